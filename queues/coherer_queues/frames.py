@@ -1,0 +1,56 @@
+"""A frame is one detected burst: a header, soft bits and perhaps a span of samples.
+
+    the stream's samples   ··········[────────── span_count ──────────]··········
+                                     [─ span_lead ─]▲
+                                                    sample + fraction: the burst starts
+
+`soft_at` and `span_at` say where the body lies in the arrays of the batch that holds the frame.
+"""
+
+from enum import IntEnum
+
+import numpy as np
+
+DOUBTS = 6
+
+FRAME = np.dtype(
+    [
+        ("seq", "<i8"),
+        ("sample", "<i8"),
+        ("captured_ns", "<i8"),
+        ("fraction", "<f4"),
+        ("snr_db", "<f4"),  # signal over the noise and interference inside the burst itself
+        ("level", "<f4"),  # amplitude, where full scale is 1
+        ("chance", "<f4"),  # that the frame holds a message, judged by its SNR
+        ("target", "<u4"),  # a guess, unless the frame is CLEAN
+        ("doubts", "<u4", DOUBTS),  # the target may be the guess xor any of these, or several
+        ("soft_at", "<u4"),
+        ("span_at", "<u4"),
+        ("span_count", "<u4"),
+        ("soft_count", "<u2"),
+        ("span_lead", "<u2"),
+        ("frame_class", "u1"),  # a guess, unless the frame is CLEAN
+        ("flags", "u1"),
+        ("channel", "u1"),
+        ("reserved", "u1"),
+    ],
+    align=True,
+)
+
+CLEAN = 1  # flag: the bits pass their check as they are
+PROBE = 2  # flag: already counted as dropped, and sent on only to estimate the loss
+
+SOFT_PER_NAT = 4  # a soft bit is an int8: 4 * ln(P(1) / P(0))
+
+
+class FrameClass(IntEnum):
+    """How much a frame matters, most first. The numbers are part of the batch format."""
+
+    WATCHED = 0
+    EVENT = 1
+    POSITION = 2
+    OTHER = 3
+
+    @property
+    def label(self) -> str:
+        return self.name.lower()

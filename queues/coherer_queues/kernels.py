@@ -1,0 +1,141 @@
+"""Compile Numba kernels, and cache them where a stale or damaged cache cannot hurt.
+
+Numba's own cache sits beside the source, which may be read-only, and notices neither a change
+to a function in another file nor bounds checking. So each package gets a folder in the user's
+cache, named for a hash of its sources and the checking mode.
+"""
+
+import contextlib
+import fcntl
+import functools
+import hashlib
+import logging
+import os
+import pickle
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+import platformdirs
+from numba.core import event, types
+from numba.core.types.misc import unliteral
+
+log = logging.getLogger(__name__)
+
+Array = np.ndarray[Any, Any]
+Record = Any  # one element of a structured array, which a kernel changes in place
+Number = Any  # a NumPy scalar inside a kernel, such as a float32, which mypy takes for no float
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+KEPT_CACHES = 6  # per package: room for a few installed versions, without growing for ever
+# Reordering lets sums vectorise. NaN and infinity keep their meaning, so that guards hold.
+FAST_MATH = {"reassoc", "contract", "arcp", "nsz", "afn"}
+
+_folders: set[Path] = set()
+
+
+@functools.cache
+def _cache_folder(package: str) -> Path | None:
+    digest = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK}".encode())
+    for name in (__package__, package):
+        for source in sorted(Path(sys.modules[name].__path__[0]).rglob("*.py")):
+            digest.update(source.read_bytes())
+    root = Path(os.environ.get("COHERER_CACHE_DIR") or platformdirs.user_cache_path("coherer"))
+    folder = root / f"{package}-{digest.hexdigest()[:16]}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        folder.touch()
+        by_age = sorted(root.glob(f"{package}-*"), key=lambda path: path.stat().st_mtime)
+    except OSError:
+        return None
+    for stale in by_age[:-KEPT_CACHES]:
+        shutil.rmtree(stale, ignore_errors=True)
+    _folders.add(folder)
+    return folder
+
+
+def kernel(function: Function) -> Function:
+    """Compile `function` on first use. It releases the GIL and may not allocate.
+
+    Without allocation Numba counts no references, which makes a slice free.
+    """
+    folder = _cache_folder(function.__module__.partition(".")[0])
+    others = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = str(folder)  # read as the function is decorated
+    try:
+        compile_ = numba.njit(
+            cache=folder is not None,
+            nogil=True,
+            fastmath=FAST_MATH,
+            error_model="numpy",
+            no_cfunc_wrapper=True,
+            _nrt=False,
+        )
+        compiled = compile_(function)
+    finally:
+        numba.config.CACHE_DIR = others
+    # Left alone, Numba compiles a kernel anew for each constant that another kernel passes it.
+    resolve = compiled.get_call_template
+    compiled.get_call_template = lambda args, kws: resolve([_plain(a) for a in args], kws)
+    return cast(Function, compiled)
+
+
+def _plain(argument: types.Type) -> types.Type:
+    argument = unliteral(argument)
+    if isinstance(argument, types.Integer):
+        return types.int64
+    return types.float64 if isinstance(argument, types.Float) else argument
+
+
+def record(**fields: str | tuple[Any, ...]) -> Record:
+    """A zeroed record of named numbers and arrays. It passes between kernels as one pointer."""
+    return np.zeros(1, np.dtype(list(fields.items()), align=True)).view(np.recarray)[0]
+
+
+class _FirstCompile(event.Listener):  # type: ignore[misc]
+    """Tells the user why the start is slow, and keeps other processes from writing the cache."""
+
+    said = False
+
+    def __init__(self, held: contextlib.ExitStack) -> None:
+        self._held, self._started = held, False
+
+    def on_start(self, _: event.Event) -> None:
+        if self._started:
+            return
+        self._started = True
+        if not _FirstCompile.said:
+            _FirstCompile.said = True
+            if _folders:
+                log.info("compiling kernels; this happens once, and takes a minute or less")
+            else:
+                log.warning(
+                    "compiling kernels; set COHERER_CACHE_DIR to a writable folder to keep them"
+                )
+        if _folders:
+            lock = os.open(min(_folders).parent, os.O_RDONLY)
+            self._held.callback(os.close, lock)
+            fcntl.flock(lock, fcntl.LOCK_EX)
+
+    def on_end(self, _: event.Event) -> None:
+        pass
+
+
+def warm_up(exercise: Callable[[], object]) -> None:
+    """Run `exercise`, so that the kernels that it calls are ready before any sample is due."""
+    with (
+        contextlib.ExitStack() as held,
+        event.install_listener("numba:compile", _FirstCompile(held)),
+    ):
+        try:
+            exercise()
+        except (EOFError, pickle.UnpicklingError):
+            log.warning("the kernel cache was damaged, and is being made again")
+            for folder in _folders:
+                for path in folder.rglob("*.nb[ic]"):
+                    path.unlink(missing_ok=True)
+            exercise()

@@ -1,0 +1,96 @@
+"""The ledger: produced = decoded + rejected + dropped + unknown + pending.
+
+Each term is counted where it happens, and none is the remainder of the others.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from coherer_queues.gaps import Amount, Count, Gap, Word, merge_into
+
+
+class Totals(msgspec.Struct, kw_only=True):
+    """All that a node has counted, over every run."""
+
+    produced: Count = 0
+    decoded: Count = 0
+    rejected: Count = 0
+    dropped: dict[Word, Count] = {}  # by reason
+    unknown: Count = 0
+    pending: Count = 0
+    messages: Count = 0
+    estimated_messages_lost: Amount = 0.0
+    blind_seconds: Amount = 0.0
+    queue_peak_frames: Count = 0
+    decoded_by_class: dict[Word, Count] = {}
+    dropped_by_class: dict[Word, dict[Word, Count]] = {}  # then by reason
+    probes: Count = 0
+    late_messages: Count = 0
+    refused_batches: Count = 0
+    unwritten_messages: Count = 0  # decoded, but their output's reader was too slow
+
+    @property
+    def balances(self) -> bool:
+        settled = self.decoded + self.rejected + sum(self.dropped.values())
+        return self.produced == settled + self.unknown + self.pending
+
+    def copy(self) -> "Totals":
+        return msgspec.convert(msgspec.to_builtins(self), Totals)
+
+    def summary(self) -> dict[str, Any]:
+        """The object that `--summary` writes."""
+        rest = msgspec.to_builtins(self)
+        terms = ("produced", "decoded", "rejected", "dropped", "unknown", "pending")
+        rest["estimated_messages_lost"] = round(self.estimated_messages_lost)
+        return {"frames": {term: rest.pop(term) for term in terms}, **rest}
+
+
+def add_to(counts: dict[str, int], key: str, count: int) -> None:
+    counts[key] = counts.get(key, 0) + count
+
+
+class Ledger:
+    """Counts into `totals`, and opens a gap for each loss."""
+
+    def __init__(self, totals: Totals | None = None, runs: dict[str, int] | None = None) -> None:
+        self.totals = totals or Totals()
+        self.runs = runs or {}  # for each run that is not settled: the frames accounted for
+        self._fresh: dict[tuple[str, ...], Gap] = {}
+
+    def produce(self, run: str, first_seq: int, produced: int) -> None:
+        """Note the DSP stage's own count. What lies before `first_seq` went to a dead process."""
+        seen = self.runs.get(run, 0)
+        self.totals.unknown += first_seq - seen
+        self.totals.produced += produced - seen
+        self.runs[run] = produced
+
+    def settle(self, run: str, produced: int) -> None:
+        """Close a run that died having produced so many frames. Doing so twice changes nothing."""
+        produced = max(produced, self.runs.get(run, 0))
+        self.produce(run, produced, produced)
+
+    def recover(self, spilled: int) -> None:
+        """After a restart, only the frames in the spill are still pending."""
+        self.totals.unknown += self.totals.pending - spilled
+        self.totals.pending = spilled
+
+    def lose(self, gaps: Iterable[Gap], calibration: float) -> None:
+        """Count gaps whose estimates are sums of chances, which `calibration` corrects."""
+        totals = self.totals
+        for gap in gaps:
+            estimate = gap.estimated_messages_lost * calibration
+            totals.estimated_messages_lost += estimate
+            totals.blind_seconds += gap.blind_seconds
+            if gap.kind == "frames":
+                add_to(totals.dropped, gap.policy, gap.count)
+                add_to(
+                    totals.dropped_by_class.setdefault(gap.frame_class, {}), gap.policy, gap.count
+                )
+            merge_into(self._fresh, msgspec.structs.replace(gap, estimated_messages_lost=estimate))
+
+    def cut_gaps(self) -> list[Gap]:
+        """The gaps opened since the last cut."""
+        gaps, self._fresh = list(self._fresh.values()), {}
+        return gaps

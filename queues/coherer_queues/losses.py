@@ -1,0 +1,56 @@
+"""Sum up lost frames as gap records, and estimate how many messages they held."""
+
+import numpy as np
+
+from coherer_queues.frames import FrameClass
+from coherer_queues.gaps import SNR_BAND_DB, SNR_BANDS, Gap
+from coherer_queues.kernels import Array
+from coherer_queues.policies import Reason
+
+PROBE_SHARE = 0.05  # of the decoder's tries, at most
+PROBE_MEMORY = 2000  # probes: more is steadier, fewer follows a changing sky sooner
+PRIOR_MESSAGES = 10  # how many probed messages it takes to outweigh the frames' own chances
+
+
+def summarise(frames: Array, reason: Reason, run: str) -> list[Gap]:
+    """One gap for each class. Its estimate is the sum of its frames' chances."""
+    gaps = []
+    classes = frames["frame_class"]
+    for number in np.flatnonzero(np.bincount(classes)).tolist():
+        chosen = classes == number
+        snr_db, seq, captured_ns = (
+            frames[name][chosen] for name in ("snr_db", "seq", "captured_ns")
+        )
+        bands = np.minimum(np.maximum(snr_db / SNR_BAND_DB, 0), SNR_BANDS - 1).astype(np.intp)
+        gap = Gap(
+            count=len(seq),
+            from_ns=int(captured_ns.min()),
+            to_ns=int(captured_ns.max()),
+            policy=reason.value,
+            frame_class=FrameClass(number).label,
+            run=run,
+            first_seq=int(seq.min()),
+            last_seq=int(seq.max()),
+            snr_min_db=round(float(snr_db.min()), 1),
+            snr_max_db=round(float(snr_db.max()), 1),
+            by_snr=np.bincount(bands, minlength=SNR_BANDS).tolist(),
+            estimated_messages_lost=float(frames["chance"][chosen].sum()),
+        )
+        gaps.append(gap)
+    return gaps
+
+
+class Calibration:
+    """Messages found in probes, over the messages that their chances promised."""
+
+    def __init__(self) -> None:
+        self._found = self._promised = 0.0
+
+    def add(self, chances: Array, found: int) -> None:
+        kept = (1 - 1 / PROBE_MEMORY) ** len(chances)
+        self._found = self._found * kept + found
+        self._promised = self._promised * kept + float(chances.sum())
+
+    @property
+    def factor(self) -> float:
+        return (self._found + PRIOR_MESSAGES) / (self._promised + PRIOR_MESSAGES)

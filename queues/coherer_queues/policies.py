@@ -1,0 +1,31 @@
+"""The backpressure policies, and every other reason for which a frame can be dropped."""
+
+from enum import StrEnum
+
+
+class Policy(StrEnum):
+    DROP_OLDEST = "drop-oldest"
+    DROP_NEWEST = "drop-newest"
+    SNR = "snr"
+    SPILL = "spill"
+    THROTTLE = "throttle"
+
+
+class Reason(StrEnum):
+    """The keys of the ledger's `dropped`. A policy drops under its own name."""
+
+    DROP_OLDEST = "drop-oldest"
+    DROP_NEWEST = "drop-newest"
+    SNR = "snr"
+    THROTTLE = "throttle"
+    AGE = "age"  # waited longer than the age limit
+    TOO_LARGE = "too-large"  # could never fit in the queue
+    LINK = "link"  # the decoder was away for longer than the DSP stage can buffer
+    SHUTDOWN = "shutdown"
+    SPILL_EXPIRED = "spill-expired"
+    SPILL_DAMAGED = "spill-damaged"
+
+    @classmethod
+    def of(cls, policy: Policy) -> "Reason":
+        """The reason under which `policy` drops. What the spill cannot take goes as under snr."""
+        return cls.SNR if policy is Policy.SPILL else cls(policy)

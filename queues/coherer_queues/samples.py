@@ -1,0 +1,56 @@
+"""The formats in which radios give samples, and in which batches carry them."""
+
+from enum import IntEnum
+
+import numpy as np
+
+from coherer_queues.kernels import Array, kernel
+
+FLOAT_LIMIT = 1e9  # larger values, and NaN, read as 0: their squares would not stay finite
+
+
+class SampleFormat(IntEnum):
+    """Interleaved I and Q, little-endian. The numbers are part of the batch format."""
+
+    CU8 = 0
+    CS8 = 1
+    CS16 = 2
+    CF32 = 3
+
+    @property
+    def dtype(self) -> str:
+        """The NumPy type of I, and of Q."""
+        return ("u1", "i1", "<i2", "<f4")[self]
+
+    @property
+    def sample_bytes(self) -> int:
+        return (2, 2, 4, 8)[self]
+
+    @property
+    def silent_byte(self) -> int:
+        return 128 if self is SampleFormat.CU8 else 0
+
+
+@kernel
+def unpack_samples(raw: Array, sample_format: int, first: int, i: Array, q: Array) -> None:
+    """Fill `i` and `q` from sample `first` of the bytes `raw`. Full scale is 1."""
+    count = len(i)
+    if sample_format <= 1:
+        # A signed byte with its top bit flipped is an unsigned byte centred on 128.
+        flip = np.uint8(0x80 * sample_format)
+        centre = np.float32(127.5 + 0.5 * sample_format)
+        pairs = raw[2 * first : 2 * (first + count)]
+        for n in range(count):
+            i[n] = (np.float32(np.uint8(pairs[2 * n] ^ flip)) - centre) * np.float32(1 / 128)
+            q[n] = (np.float32(np.uint8(pairs[2 * n + 1] ^ flip)) - centre) * np.float32(1 / 128)
+    elif sample_format == 2:
+        words = raw[4 * first : 4 * (first + count)].view(np.int16)
+        for n in range(count):
+            i[n] = np.float32(words[2 * n]) * np.float32(1 / 32768)
+            q[n] = np.float32(words[2 * n + 1]) * np.float32(1 / 32768)
+    else:
+        floats = raw[8 * first : 8 * (first + count)].view(np.float32)
+        limit, zero = np.float32(FLOAT_LIMIT), np.float32(0)
+        for n in range(count):
+            i[n] = floats[2 * n] if abs(floats[2 * n]) < limit else zero
+            q[n] = floats[2 * n + 1] if abs(floats[2 * n + 1]) < limit else zero

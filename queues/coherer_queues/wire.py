@@ -1,0 +1,119 @@
+"""A batch as bytes, for the link and the spill. docs/formats.md describes the layout."""
+
+import struct
+from typing import Annotated
+
+import msgspec
+import numpy as np
+
+from coherer_queues.batch import Batch, Signal
+from coherer_queues.frames import FRAME, PROBE, FrameClass
+from coherer_queues.gaps import Count, Gap, Word
+from coherer_queues.kernels import Array, kernel
+
+MAGIC = b"COHB"
+VERSION = 1
+PREFIX = struct.Struct("<4s5I")  # magic, version, then the sizes of the four parts
+
+MAX_BATCH_BYTES = 64 << 20
+MAX_HEADER_BYTES = 64 << 10
+MAX_SPAN_BYTES = 1 << 20
+
+FAULTS = (
+    "",
+    "its sequence numbers do not rise within the header's range",
+    "a frame's soft bits lie outside it",
+    "a frame's span lies outside it, or is too long",
+    "a frame's class, fraction, level, chance or SNR is out of range",
+)
+
+
+class BadBatchError(ValueError):
+    """The bytes are not a batch that kernels may safely read."""
+
+
+class Header(msgspec.Struct, kw_only=True):
+    """Each sequence number from `first_seq` up to `produced` is a frame or in a gap."""
+
+    signal: Signal
+    run: Word
+    number: Count = 0  # of the batch in its run
+    first_seq: Count = 0
+    produced: Count
+    gaps: Annotated[list[Gap], msgspec.Meta(max_length=64)] = []
+    waited_ns: Count = 0  # in the DSP stage's buffer
+    last: bool = False  # the source has ended
+
+
+_read_header = msgspec.json.Decoder(Header).decode
+
+
+def encode(header: Header, batch: Batch) -> bytes:
+    text = msgspec.json.encode(header)
+    prefix = PREFIX.pack(MAGIC, VERSION, len(text), len(batch), len(batch.soft), len(batch.raw))
+    return b"".join(
+        (prefix, text, batch.frames.view(np.uint8).data, batch.soft.data, batch.raw.data)
+    )
+
+
+@kernel
+def first_fault(
+    frames: Array, first_seq: int, end_seq: int, soft: int, samples: int, longest: int
+) -> int:
+    for n in range(len(frames)):
+        frame = frames[n]
+        if not first_seq <= frame.seq < end_seq:
+            return 1
+        first_seq = frame.seq + 1
+        if np.int64(frame.soft_at) + frame.soft_count > soft:
+            return 2
+        if np.int64(frame.span_at) + frame.span_count > samples or frame.span_count > longest:
+            return 3
+        placed = 0 <= frame.sample < 1 << 60 and 0 <= frame.fraction < 1
+        rated = 0 <= frame.chance <= 1 and abs(frame.snr_db) < 1000 and 0 <= frame.level < 1e12
+        if not (placed and rated and frame.frame_class <= FrameClass.OTHER):
+            return 4
+    return 0
+
+
+def decode(data: bytes | memoryview) -> tuple[Header, Batch]:
+    """Check the bytes, and copy them into writable, aligned arrays."""
+    if not PREFIX.size <= len(data) <= MAX_BATCH_BYTES:
+        raise BadBatchError(f"its size, {len(data)} bytes, is out of range")
+    magic, version, text_bytes, count, soft_bytes, raw_bytes = PREFIX.unpack_from(data)
+    if magic != MAGIC:
+        raise BadBatchError("it does not start as a batch does")
+    if version != VERSION:
+        raise BadBatchError(f"its format is version {version}, and this release reads {VERSION}")
+    frames_at = PREFIX.size + text_bytes
+    soft_at = frames_at + count * FRAME.itemsize
+    if text_bytes > MAX_HEADER_BYTES or soft_at + soft_bytes + raw_bytes != len(data):
+        raise BadBatchError("the sizes of its parts do not add up")
+    try:
+        header = _read_header(data[PREFIX.size : frames_at])
+    except (ValueError, RecursionError) as error:
+        raise BadBatchError(f"its header is wrong: {error}") from None
+
+    whole = np.frombuffer(data, np.uint8)
+    frames = whole[frames_at:soft_at].copy().view(FRAME)
+    size = header.signal.sample_format.sample_bytes
+    fault = first_fault(
+        frames,
+        header.first_seq,
+        header.produced,
+        soft_bytes,
+        raw_bytes // size,
+        MAX_SPAN_BYTES // size,
+    )
+    if fault:
+        raise BadBatchError(FAULTS[fault])
+    soft = whole[soft_at : soft_at + soft_bytes].copy().view(np.int8)
+    return header, Batch(header.signal, frames, soft, whole[soft_at + soft_bytes :].copy())
+
+
+def check_accounts(header: Header, batch: Batch) -> None:
+    """Refuse a batch from the link whose frames and gaps do not cover its sequence numbers."""
+    sent = len(batch) - np.count_nonzero(batch.frames["flags"] & PROBE)
+    held = sum(gap.count for gap in header.gaps if gap.kind == "frames")
+    if sent + held != header.produced - header.first_seq:
+        raise BadBatchError("its frames and gaps do not add up to the count in its header")

@@ -1,0 +1,87 @@
+import contextlib
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from coherer_queues import wire
+from coherer_queues.batch import join
+from tests.frames import bodies_are_whole, header_of, make_batch
+
+
+def test_a_batch_comes_back_as_it_went():
+    batch = make_batch(5, 40)
+    header, back = wire.decode(wire.encode(header_of(batch), batch))
+    assert header == header_of(batch)
+    assert np.array_equal(back.frames, batch.frames)
+    assert bodies_are_whole(back)
+
+
+@given(
+    st.lists(st.booleans(), min_size=30, max_size=30),
+    st.lists(st.integers(0, 45), min_size=30, max_size=30),
+)
+def test_a_selection_keeps_its_bodies_and_each_sample_once(chosen, spans):
+    picked = make_batch(7, 30, np.array(spans)).select(np.array(chosen))
+    samples = {f["sample"] + n for f in picked.frames for n in range(f["span_count"])}
+    assert bodies_are_whole(picked)
+    assert len(picked.raw) == 2 * len(samples)
+
+
+def test_joined_batches_are_in_capture_order():
+    batch = make_batch(0, 20)
+    joined = join([batch.select(slice(1, None, 2)), batch.select(slice(0, None, 2))])
+    assert joined.frames["seq"].tolist() == list(range(20))
+    assert bodies_are_whole(joined)
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "cause"),
+    [
+        ("soft_at", 2**32 - 1, "soft bits lie outside"),
+        ("span_at", 2**32 - 1, "span lies outside"),
+        ("span_count", 10**6, "span lies outside"),
+        ("seq", 0, "sequence numbers"),
+        ("frame_class", 4, "out of range"),
+        ("fraction", np.nan, "out of range"),
+        ("snr_db", np.inf, "out of range"),
+        ("chance", -1, "out of range"),
+    ],
+)
+def test_a_frame_that_a_kernel_could_not_trust_refuses_its_batch(column, value, cause):
+    batch = make_batch(0, 3)
+    header = header_of(batch)
+    batch.frames[column][1] = value
+    with pytest.raises(wire.BadBatchError, match=cause):
+        wire.decode(wire.encode(header, batch))
+
+
+def test_another_version_is_refused_by_name():
+    batch = make_batch(0, 1)
+    data = bytearray(wire.encode(header_of(batch), batch))
+    data[4] = 9
+    with pytest.raises(wire.BadBatchError, match="version 9"):
+        wire.decode(data)
+
+
+def test_a_header_must_account_for_every_sequence_number():
+    batch = make_batch(0, 3)
+    with pytest.raises(wire.BadBatchError, match="do not add up"):
+        wire.check_accounts(header_of(batch, produced=4), batch)
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 10**6), st.integers(0, 255)), max_size=4), st.integers(0, 2)
+)
+def test_damaged_bytes_are_refused_or_stay_within_their_arrays(changes, cut):
+    batch = make_batch(0, 4)
+    data = bytearray(wire.encode(header_of(batch), batch))
+    for place, byte in changes:
+        data[place % len(data)] = byte
+    with contextlib.suppress(wire.BadBatchError):
+        _, back = wire.decode(data[: len(data) - cut])
+        assert cut == 0
+        for frame in back.frames:
+            assert frame["soft_at"] + frame["soft_count"] <= len(back.soft)
+            assert 2 * (frame["span_at"] + frame["span_count"]) <= len(back.raw)
