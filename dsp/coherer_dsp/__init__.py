@@ -1,0 +1,1 @@
+"""Samples in, frames out: recordings, and one demodulator for each protocol."""

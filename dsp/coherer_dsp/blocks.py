@@ -1,0 +1,78 @@
+"""Cut a stream of samples into overlapping blocks, in constant memory.
+
+    raw   [─ before ─][────────── count ──────────][─── after ───]
+                      ▲ first_sample
+
+A burst belongs to the block in whose `count` samples it starts. The samples before and after are
+the neighbours', or silence at the stream's ends, so no burst is cut in two or found twice.
+"""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from coherer_queues.kernels import Array
+from coherer_queues.samples import SampleFormat
+
+log = logging.getLogger(__name__)
+
+
+class Readable(Protocol):
+    def readinto(self, buffer: memoryview, /) -> int: ...
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """What a demodulator needs of its blocks, in samples."""
+
+    stride: int  # a block's count is a multiple of this, except at the stream's end
+    before: int
+    after: int
+
+
+@dataclass(frozen=True)
+class Block:
+    raw: Array  # bytes in the radio's own format, valid until the next block is read
+    first_sample: int
+    count: int
+
+
+def read_blocks(
+    stream: Readable,
+    sample_format: SampleFormat,
+    geometry: Geometry,
+    about_samples: int,
+    first_sample: int = 0,
+) -> Iterator[Block]:
+    """Yield blocks of `about_samples`, rounded to the stride, however the reads come back."""
+    size = sample_format.sample_bytes
+    count = max(round(about_samples / geometry.stride), 1) * geometry.stride
+    raw = np.full(
+        (geometry.before + count + geometry.after) * size, sample_format.silent_byte, np.uint8
+    )
+    start = filled = geometry.before * size
+    ended, finite = False, True
+    while True:
+        while not ended and filled < len(raw):
+            got = stream.readinto(raw[filled:].data)
+            filled += got
+            ended = got == 0
+        if ended:
+            if filled % size:
+                log.warning("the input ends in the middle of a sample, which is left out")
+                filled -= filled % size
+            raw[filled:] = sample_format.silent_byte
+        if filled <= start:
+            break
+        if finite and sample_format is SampleFormat.CF32:
+            finite = bool(np.isfinite(raw.view(np.float32)).all())
+            if not finite:
+                log.warning("the input holds NaN or infinite values, which are read as 0")
+        held = min(count, (filled - start) // size)
+        yield Block(raw, first_sample, held)
+        first_sample += held
+        raw[: -count * size] = raw[count * size :]
+        filled = max(filled - count * size, 0)

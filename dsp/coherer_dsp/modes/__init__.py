@@ -1,0 +1,11 @@
+"""Find Mode S bursts on 1090 MHz, and take a first look at their bits.
+
+Mode S is pulse-position modulation at 1 Mbit/s. A chip is half a microsecond, and holds a pulse
+or none. Each bit has its pulse in its first chip (1) or its second (0).
+
+    µs    0   1   2   3   4   5   6   7   8   9   10
+          █ ▁ █ ▁ ▁ ▁ ▁ █ ▁ █ ▁ ▁ ▁ ▁ ▁ ▁ █ ▁ ▁ █ ...    56 or 112 bits
+          └────────── preamble ─────────┘  1   0
+
+This stage uses magnitudes only, and corrects nothing. The decoder does the rest.
+"""

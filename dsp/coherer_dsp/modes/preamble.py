@@ -1,0 +1,91 @@
+"""Find where a preamble may start. These loops see every sample, so each one vectorises."""
+
+import numpy as np
+
+from coherer_dsp.modes.waveform import Waveform
+from coherer_queues.kernels import Array, Number, kernel
+
+FLOOR_STRETCH = 64  # magnitudes averaged for the floor: short enough to fit between bursts
+
+
+@kernel
+def magnitudes(i: Array, q: Array, wave: Waveform, out: Array) -> None:
+    """Filter and decimate the samples, and take their magnitudes. This overwrites `i` and `q`."""
+    if wave.summed == 1:  # and so is the decimation
+        for n in range(len(out)):
+            out[n] = np.sqrt(i[n] * i[n] + q[n] * q[n])
+        return
+    scale = np.float32(1 / wave.summed)
+    for n in range(len(out)):
+        first = np.uint64(n * wave.decimation)
+        real = imag = np.float32(0)
+        for k in range(np.uint64(wave.summed)):
+            real += i[first + k]
+            imag += q[first + k]
+        i[n], q[n] = real, imag
+    for n in range(len(out)):
+        out[n] = np.sqrt(i[n] * i[n] + q[n] * q[n]) * scale
+
+
+@kernel
+def mean(values: Array) -> Number:
+    total = np.float32(0)
+    for n in range(len(values)):
+        total += values[n]
+    return total / np.float32(len(values))
+
+
+@kernel
+def noise_floor(magnitude: Array) -> float:
+    """The mean magnitude of the quietest stretch."""
+    floor = mean(magnitude[:FLOOR_STRETCH])
+    for first in range(FLOOR_STRETCH, len(magnitude) - FLOOR_STRETCH + 1, FLOOR_STRETCH):
+        floor = min(floor, mean(magnitude[first : first + FLOOR_STRETCH]))
+    return floor
+
+
+@kernel
+def pulse_level(magnitude: Array, at: Array, weights: Array, out: Array) -> None:
+    """For a preamble that starts at each magnitude, the mean level of its four pulses."""
+    a, b, c, d = magnitude[at[0] :], magnitude[at[1] :], magnitude[at[2] :], magnitude[at[3] :]
+    a0, b0, c0, d0 = weights[0, 0], weights[1, 0], weights[2, 0], weights[3, 0]
+    a1, b1, c1, d1 = weights[0, 1], weights[1, 1], weights[2, 1], weights[3, 1]
+    for n in range(len(out)):
+        early = a0 * a[n] + b0 * b[n] + c0 * c[n] + d0 * d[n]
+        out[n] = early + a1 * a[n + 1] + b1 * b[n + 1] + c1 * c[n + 1] + d1 * d[n + 1]
+
+
+@kernel
+def quiet_level(magnitude: Array, at: Array, out: Array) -> None:
+    """For a preamble that starts at each magnitude, the mean level between its pulses."""
+    a, b, c, d = magnitude[at[0] :], magnitude[at[1] :], magnitude[at[2] :], magnitude[at[3] :]
+    e, f, g, h = magnitude[at[4] :], magnitude[at[5] :], magnitude[at[6] :], magnitude[at[7] :]
+    for n in range(len(out)):
+        out[n] = (a[n] + b[n] + c[n] + d[n] + e[n] + f[n] + g[n] + h[n]) * np.float32(1 / 8)
+
+
+@kernel
+def mark_preambles(
+    whole: Array,
+    half: Array,
+    quiet: Array,
+    least: Number,
+    ratio: Number,
+    score: Array,
+    marks: Array,
+) -> None:
+    """Mark where the pulses, at either phase, reach `least` and `ratio` times the quiet level."""
+    least, ratio = np.float32(least), np.float32(ratio)
+    for n in range(len(score)):
+        pulses = whole[n] if whole[n] > half[n] else half[n]
+        score[n] = pulses - quiet[n]
+        marks[n] = (pulses > least) & (pulses > ratio * quiet[n])
+
+
+@kernel
+def is_peak(score: Array, at: int, reach: int) -> bool:
+    """Whether no score within `reach` beats the one at `at`. Of equals, the first wins."""
+    for step in range(1, reach + 1):
+        if score[at - step] >= score[at] or score[at + step] > score[at]:
+            return False
+    return True

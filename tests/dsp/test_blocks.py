@@ -1,0 +1,32 @@
+import io
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from coherer_dsp.blocks import Geometry, read_blocks
+from coherer_queues.samples import SampleFormat
+
+
+class Trickle(io.BytesIO):
+    def readinto(self, buffer):
+        return super().readinto(buffer[:7])
+
+
+@given(
+    st.integers(0, 400),
+    st.integers(1, 60),
+    st.integers(0, 9),
+    st.integers(0, 40),
+    st.integers(0, 3),
+)
+def test_blocks_cover_the_stream_once_and_show_their_neighbours(count, about, before, after, extra):
+    samples = np.arange(1, count + 1, dtype="<i4")
+    padded = np.concatenate([np.zeros(before), samples, np.zeros(200)])
+    stream, covered = Trickle(samples.tobytes() + b"\xff" * extra), 0
+    for block in read_blocks(stream, SampleFormat.CS16, Geometry(8, before, after), about):
+        seen = block.raw.view("<i4")
+        assert block.first_sample == covered
+        assert np.array_equal(seen, padded[covered : covered + len(seen)])
+        covered += block.count
+    assert covered == count
