@@ -1,0 +1,1 @@
+"""Frames in, messages out: kernels, fields and trackers, in one package for each protocol."""

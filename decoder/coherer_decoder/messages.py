@@ -1,0 +1,41 @@
+"""What every protocol's decoder gives back."""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from coherer_queues.batch import Batch
+from coherer_queues.kernels import Array
+
+
+def message_type(payload_bytes: int) -> np.dtype[Any]:
+    return np.dtype(
+        [
+            ("frame", "i8"),  # index in the batch
+            ("clock", "i8"),  # ticks of 12 MHz since the stream's first sample
+            ("captured_ns", "i8"),
+            ("snr_db", "f4"),
+            ("level", "f4"),
+            ("target", "u4"),
+            ("corrected", "u1"),  # bits
+            ("channel", "u1"),
+            ("length", "u1"),  # bytes
+            ("payload", "u1", payload_bytes),
+        ],
+        align=True,
+    )
+
+
+class Decoded(NamedTuple):
+    messages: Array  # in capture order
+    promising: int  # frames that gave a message, or would have if their target were known
+
+
+class Decodes(Protocol):
+    def decode(self, batch: Batch) -> Decoded: ...
+
+
+class Describes(Protocol):
+    """Gives messages their fields. It may remember earlier ones, so give them in capture order."""
+
+    def describe(self, messages: Array) -> list[dict[str, Any]]: ...

@@ -1,0 +1,71 @@
+"""Give Mode S messages their fields."""
+
+import math
+
+from coherer_decoder.modes import codes, comm_b, squitter
+from coherer_decoder.modes.codes import Fields, part
+from coherer_decoder.modes.cpr import Point
+from coherer_decoder.modes.tracker import Tracker
+from coherer_queues.kernels import Array
+
+ON_GROUND_BY_STATUS = {0: False, 1: True, 2: False, 3: True}
+ON_GROUND_BY_CAPABILITY = {4: True, 5: False}
+DF18_WITH_FIELDS = (0, 1, 2, 5, 6)  # control fields whose block has the layout of a DF17's
+DF18_ANONYMOUS = (1, 5)
+COLUMNS = ("captured_ns", "clock", "snr_db", "level", "corrected", "target", "length")
+
+
+class Describer:
+    def __init__(self, receiver: tuple[float, float] | None = None) -> None:
+        self._tracker = Tracker(Point(*receiver) if receiver else None)
+
+    def describe(self, messages: Array) -> list[Fields]:
+        described = []
+        columns = (messages[name].tolist() for name in COLUMNS)
+        rows = zip(messages["payload"], *columns, strict=True)
+        for payload, captured_ns, clock, snr_db, level, corrected, address, length in rows:
+            data = payload[:length].tobytes()
+            fields = {
+                "captured_ns": captured_ns,
+                "clock": clock,
+                "hex": data.hex(),
+                "snr_db": round(snr_db, 1),
+                "level_dbfs": round(20 * math.log10(level + 1e-12), 1),
+                "corrected_bits": corrected,
+                **self.fields(data, address, captured_ns * 1e-9),
+            }
+            described.append(fields)
+        return described
+
+    def fields(self, data: bytes, address: int, now_s: float) -> Fields:
+        head, block = int.from_bytes(data[:7]), int.from_bytes(data[4:11])
+        df, status, code = part(head, 1, 5), part(head, 6, 3), part(head, 20, 13)
+        fields: Fields = {"df": df, "address": f"{address:06x}"}
+        if df in (0, 4, 16, 20):
+            fields["altitude_ft"] = codes.altitude_ft(code)
+        elif df in (5, 21):
+            fields["squawk"] = codes.squawk(code)
+
+        if df in (0, 16):
+            fields |= {"on_ground": bool(part(head, 6, 1)), "acas_sensitivity": part(head, 9, 3)}
+        elif df in (11, 17):
+            fields["on_ground"] = ON_GROUND_BY_CAPABILITY.get(status)
+        elif df != 18:
+            fields["on_ground"] = ON_GROUND_BY_STATUS.get(status)
+            fields |= {"alert": status in (2, 3, 4), "ident": status in (4, 5)}
+
+        if df == 16 and part(block, 1, 8) == 0x30:
+            fields |= codes.advisory(block)
+        elif df in (20, 21):
+            fields |= comm_b.fields(data.hex(), block)
+        elif df == 17 or (df == 18 and status in DF18_WITH_FIELDS):
+            fields |= squitter.fields(block)
+            if df == 18 and status in DF18_ANONYMOUS:
+                fields["anonymous"] = True
+            position = squitter.position_code(block)
+            key = address | fields.get("anonymous", 0) << 24
+            if position and (
+                point := self._tracker.locate(key, position, fields.get("altitude_ft"), now_s)
+            ):
+                fields |= {"lat": round(point.lat, 6), "lon": round(point.lon, 6)}
+        return {name: value for name, value in fields.items() if value is not None}

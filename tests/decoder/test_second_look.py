@@ -1,0 +1,78 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from coherer_decoder.modes import carrier, equaliser, pulses
+
+RANDOM = np.random.default_rng(0).standard_normal((4, 2600), np.float32)
+
+
+def parts(values):
+    return values.real.astype(np.float32), values.imag.astype(np.float32)
+
+
+@pytest.mark.parametrize("rate_hz", [2e6, 2.4e6, 20e6])
+def test_the_matched_filter_matches_its_twin(rate_hz):
+    shape, (real, imag) = pulses.pulse_shape(rate_hz), np.zeros((2, 240), np.float32)
+    pulses.match_chips(RANDOM[0], RANDOM[1], 40.313, shape, real, imag)
+    at = 40.313 + shape.chip * (np.arange(240) + 0.5) - (shape.tap_count // 2 - 1)
+    taps = shape.taps[(at % 1 * pulses.PHASES).astype(int), : shape.tap_count]
+    windows = (RANDOM[0] + 1j * RANDOM[1])[at.astype(int)[:, None] + np.arange(shape.tap_count)]
+    np.testing.assert_allclose(real + 1j * imag, (taps * windows).sum(axis=1), atol=1e-5)
+
+
+@pytest.mark.parametrize("turn", [0.0, 0.2, -1.4, 2.5, -3.0])
+def test_the_carrier_is_found_where_a_fourier_transform_finds_it(turn):
+    noise = 0.2 * (RANDOM[0, :240] + 1j * RANDOM[1, :240])
+    phasors = (np.exp(1j * turn * np.arange(240)) + noise) * (RANDOM[2, :240] > 0)
+    peak = 2 * np.pi * np.fft.fftfreq(1 << 16)[abs(np.fft.fft(phasors, 1 << 16)).argmax()]
+    assert carrier.frequency(*parts(phasors)) == pytest.approx(peak, abs=0.002)
+
+
+def test_derotation_matches_its_twin():
+    by, out = np.zeros((2, 2, 2600), np.float32)
+    carrier.oscillator(0.37, *by)
+    carrier.derotate(RANDOM[0], RANDOM[1], *by, *out)
+    twin = (RANDOM[0] + 1j * RANDOM[1]) * np.exp(-0.37j * np.arange(2600))
+    np.testing.assert_allclose(out[0] + 1j * out[1], twin, atol=1e-4)
+
+
+def test_following_the_phase_matches_its_twin():
+    phasors, out = 1 + RANDOM[0, :240] + 1j * RANDOM[1, :240], np.zeros((2, 240), np.float32)
+    carrier.follow_phase(*parts(phasors), np.zeros(64, np.float32), *out)
+    smooth = np.convolve(phasors.reshape(-1, 16).sum(axis=1), [1, 2, 3, 4, 3, 2, 1], "same")
+    np.testing.assert_allclose(out[0] + 1j * out[1], np.repeat(smooth / abs(smooth), 16), atol=1e-5)
+
+
+def test_the_chain_is_solved_as_trying_every_word_solves_it():
+    lean, bond = RANDOM[0, :9].copy(), abs(RANDOM[1, :10])
+    llr = np.zeros(9, np.float32)
+    equaliser.solve_chain(lean, bond, np.zeros(9, np.float32), llr)
+    words = np.array([(1, *bits, -1) for bits in itertools.product((-1, 1), repeat=9)])
+    likelihood = words[:, 1:-1] @ lean + (words[:, 1:] * words[:, :-1]) @ bond
+    twin = [
+        likelihood[words[:, b] > 0].max() - likelihood[words[:, b] < 0].max() for b in range(1, 10)
+    ]
+    np.testing.assert_allclose(llr, twin, atol=1e-5)
+
+
+def test_expected_levels_and_their_fit_match_their_twins():
+    chance, overlaps, model = abs(RANDOM[0, :50]), abs(RANDOM[:, 100:150]), np.zeros(50, np.float32)
+    equaliser.expected_levels(chance, overlaps, model)
+    above = np.diag(overlaps[1, :-1], 1) + np.diag(overlaps[2, :-2], 2)
+    np.testing.assert_allclose(
+        model[2:-2], ((np.diag(overlaps[0]) + above + above.T) @ chance)[2:-2], rtol=1e-5
+    )
+
+    level, weight = 0.3 + 2 * model + RANDOM[2, :50], abs(RANDOM[3, :50])
+    slope, floor = np.polyfit(model, level, 1, w=np.sqrt(weight))
+    assert equaliser.fit_levels(level, model, weight)[:2] == pytest.approx((floor, slope), abs=1e-3)
+
+
+def test_chips_under_interference_count_for_little():
+    misfit, weight = 0.01 * RANDOM[0, :240] ** 2, np.zeros(240, np.float32)
+    misfit[100:120] = 2
+    equaliser.weigh_chips(misfit, 1.0, np.zeros(256, np.float32), weight)
+    assert weight[100:120].max() < 2
+    assert np.median(weight[:90]) == pytest.approx(1 / 0.014, rel=0.4)
