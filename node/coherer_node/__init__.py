@@ -1,0 +1,1 @@
+"""Wiring: the command line, settings, processes, the link between stages, and outputs."""

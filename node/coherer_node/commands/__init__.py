@@ -1,0 +1,1 @@
+"""The node's subcommands. Each imports the heavy parts only when it runs."""

@@ -1,0 +1,102 @@
+"""Flags, made from the settings that they override."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+from msgspec import inspect
+
+from coherer_node import settings
+from coherer_queues.errors import InputError
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+DECODING = {
+    "protocol": "input.protocol",
+    "rate": "input.rate_hz",
+    "format": "input.format",
+    "effort": "decoder.effort",
+    "output": "output.format",
+    "lat": "decoder.lat",
+    "lon": "decoder.lon",
+    "threads": "decoder.threads",
+}
+LIVE = {
+    **DECODING,
+    "policy": "queue.policy",
+    "max-frames": "queue.max_frames",
+    "max-bytes": "queue.max_bytes",
+    "max-age": "queue.max_age_s",
+    "max-frames-per-s": "decoder.max_frames_per_s",
+    "watch": "decoder.watch",
+    "state": "node.state",
+    "metrics-port": "node.metrics_port",
+}
+_DECLARED = {setting.name: setting for setting in settings.declared()}
+
+
+def _click_type(kind: inspect.Type) -> Any:
+    match kind:
+        case inspect.LiteralType():
+            return click.Choice(kind.values)
+        case inspect.EnumType():
+            return click.Choice([member.value for member in kind.cls])
+        case inspect.IntType() | inspect.FloatType():
+            whole, low = isinstance(kind, inspect.IntType), kind.ge if kind.gt is None else kind.gt
+            if low is None:
+                return int if whole else float
+            high = (
+                kind.le if kind.le and kind.le < 1e6 else None
+            )  # the huge ones would clutter the help
+            limited: Any = click.IntRange if whole else click.FloatRange
+            return limited(low, high, min_open=kind.gt is not None)
+    return str
+
+
+def flags(table: dict[str, str]) -> Callable[[Command], Command]:
+    """Add a flag for each setting, and --summary. Pass what the former give to `load`."""
+
+    def decorate(command: Command) -> Command:
+        command = click.option(
+            "--summary",
+            type=click.Path(dir_okay=False, path_type=Path),
+            help="Write the ledger to this JSON file.",
+        )(command)
+        for flag, name in reversed(table.items()):
+            setting = _DECLARED[name]
+            default = "" if setting.default in (None, ()) else f"  [default: {setting.default}]"
+            command = click.option(
+                f"--{flag}",
+                name.replace(".", "__"),
+                type=_click_type(setting.kind),
+                multiple=isinstance(setting.kind, inspect.VarTupleType),
+                help=setting.description + default,
+            )(command)
+        return command
+
+    return decorate
+
+
+def load(path: Path | None, given: dict[str, Any]) -> settings.Settings:
+    return settings.load(
+        path, {name.replace("__", "."): value for name, value in given.items() if value != ()}
+    )
+
+
+def summary_writer(path: Path | None, recording: str) -> Callable[[dict[str, Any]], object]:
+    """Check now that the summary can be written, rather than after an hour's work."""
+    if path is None:
+        return lambda _: None
+    try:
+        if path.exists() and Path(recording).exists() and path.samefile(recording):
+            raise InputError(
+                f"--summary would overwrite the recording {recording}; name another file"
+            )
+        path.open("a").close()
+    except OSError as error:
+        raise InputError(
+            f"cannot write the summary to {path}: {error.strerror}; check the path"
+        ) from None
+    return lambda summary: path.write_text(json.dumps(summary, indent=2) + "\n")

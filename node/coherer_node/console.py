@@ -1,0 +1,51 @@
+"""Notes and warnings for the operator, on standard error."""
+
+import contextlib
+import logging
+import queue
+import sys
+from collections.abc import Iterator
+from logging.handlers import QueueHandler, QueueListener
+
+BUFFERED_LINES = 1000
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warning = "warning: " if record.levelno >= logging.WARNING else ""
+        try:
+            # Looked up each time, since a progress bar puts its own stream there.
+            sys.stderr.write(f"coherer: {warning}{record.getMessage()}\n")
+            sys.stderr.flush()
+        except OSError:
+            self.handleError(record)
+
+
+class _Handover(QueueHandler):
+    def enqueue(self, record: logging.LogRecord) -> None:
+        with contextlib.suppress(queue.Full):
+            super().enqueue(record)
+
+
+def _log_to(handler: logging.Handler) -> None:
+    handler.addFilter(
+        lambda record: record.name.startswith("coherer") or record.levelno >= logging.WARNING
+    )
+    logging.basicConfig(level=logging.INFO, format="%(message)s", handlers=[handler], force=True)
+
+
+def log_to_stderr() -> None:
+    _log_to(_Handler())
+
+
+@contextlib.contextmanager
+def log_in_background() -> Iterator[None]:
+    """Write from another thread, so that a log that no one reads cannot stall this one."""
+    records: queue.Queue[logging.LogRecord] = queue.Queue(BUFFERED_LINES)
+    QueueListener(records, _Handler()).start()
+    _log_to(_Handover(records))
+    try:
+        yield
+    finally:
+        with records.all_tasks_done:
+            records.all_tasks_done.wait_for(lambda: not records.unfinished_tasks, 0.5)

@@ -1,0 +1,155 @@
+"""The link's rules, with no socket and no clock of their own.
+
+    DSP stage                          decoder
+        ── Hello(run, oldest) ──────────►      whenever it has heard nothing for a while
+        ◄── Grant(next, limit, rewind) ──      to each Hello, each batch, and each change
+        ── batch number next … limit-1 ──►
+
+A grant is absolute, so one that is lost or repeated does no harm. The DSP stage keeps a batch
+until a grant's `next` has passed it.
+"""
+
+from collections import deque
+from typing import NamedTuple
+
+import msgspec
+
+from coherer_queues import wire
+from coherer_queues.batch import Batch, Signal
+from coherer_queues.gaps import Count, Gap, Word, merge_into
+from coherer_queues.losses import summarise
+from coherer_queues.policies import Reason
+from coherer_queues.throttle import Allowance, Throttle
+
+WINDOW = 4  # batches in flight
+HELLO_NS = 250_000_000
+BUFFER_NS = 2 * 10**9  # enough for a decoder to restart; beyond it, frames are dropped
+BUFFER_BYTES = 64 << 20
+MAX_MESSAGE_BYTES = 64 << 10
+
+
+class Hello(msgspec.Struct, frozen=True, tag="hello-1"):
+    run: Word
+    oldest: Count  # the first batch that the stage still has
+
+
+class Grant(msgspec.Struct, frozen=True, tag="grant-1"):
+    boot: Word  # random at each start of the decoder
+    run: Word
+    next: Count
+    limit: Count
+    rewind: bool = False  # it answers a Hello: send again from `next`
+    allowance: Allowance | None = None
+
+
+read_hello = msgspec.json.Decoder(Hello).decode
+read_grant = msgspec.json.Decoder(Grant).decode
+
+
+class Kept(NamedTuple):
+    header: wire.Header
+    batch: Batch
+    made_ns: int
+
+
+class Sender:
+    def __init__(self, signal: Signal, run: str, lossless: bool = False) -> None:
+        self.produced = 0
+        self.grant: Grant | None = None
+        self._signal, self._run, self._lossless = signal, run, lossless
+        self._throttle = Throttle(run)
+        self._kept: deque[Kept] = deque()
+        self._kept_bytes = 0
+        self._gaps: dict[tuple[str, ...], Gap] = {}  # for the next batch's header
+        self._number = self._to_send = self._covered = 0
+        self._quiet_since_ns = -HELLO_NS
+
+    @property
+    def backlog(self) -> int:
+        """Batches that the decoder has not accounted for."""
+        return len(self._kept)
+
+    @property
+    def unsent(self) -> int:
+        return self._number - self._to_send
+
+    def put(self, batch: Batch, blind: list[Gap], now_ns: int, last: bool = False) -> None:
+        self.produced += len(batch)
+        gaps: list[Gap] = []
+        stale = bool(self._kept) and now_ns - self._kept[0].made_ns > BUFFER_NS
+        full = not self._lossless and (stale or self._kept_bytes + batch.nbytes > BUFFER_BYTES)
+        if full:
+            batch, gaps = Batch.empty(self._signal), summarise(batch.frames, Reason.LINK, self._run)
+        elif not self._lossless:
+            batch, gaps = self._throttle.apply(
+                batch, self.grant.allowance if self.grant else None, now_ns
+            )
+        for gap in (*blind, *gaps):
+            merge_into(self._gaps, gap)
+        if not last and (full or not (len(batch) or self._gaps)):
+            return
+        header = wire.Header(
+            signal=self._signal,
+            run=self._run,
+            number=self._number,
+            first_seq=self._covered,
+            produced=self.produced,
+            gaps=list(self._gaps.values()),
+            last=last,
+        )
+        self._kept.append(Kept(header, batch, now_ns))
+        self._kept_bytes += batch.nbytes
+        self._gaps, self._number, self._covered = {}, self._number + 1, self.produced
+
+    def receive(self, data: bytes, now_ns: int) -> None:
+        grant = read_grant(data)
+        if grant.run != self._run:
+            return
+        while self._kept and self._kept[0].header.number < grant.next:
+            self._kept_bytes -= self._kept.popleft().batch.nbytes
+        oldest = self._number - len(self._kept)
+        restarted = self.grant is None or grant.boot != self.grant.boot
+        self._to_send = oldest if grant.rewind or restarted else max(self._to_send, oldest)
+        self.grant, self._quiet_since_ns = grant, now_ns
+
+    def outgoing(self, now_ns: int) -> list[bytes]:
+        messages, oldest = [], self._number - len(self._kept)
+        if now_ns - self._quiet_since_ns >= HELLO_NS:
+            messages.append(msgspec.json.encode(Hello(self._run, oldest)))
+            self._quiet_since_ns = now_ns
+        while self.grant and self._to_send < min(self.grant.limit, self._number):
+            header, batch, made_ns = self._kept[self._to_send - oldest]
+            header.waited_ns = now_ns - made_ns
+            messages.append(wire.encode(header, batch))
+            self._to_send += 1
+        return messages
+
+
+class Receiver:
+    """Takes each batch of the present run once, in order."""
+
+    def __init__(self, boot: str) -> None:
+        self._boot = boot
+        self.run = ""
+        self._next = 0
+        self._owed = self._rewind = False
+        self._last: tuple[int, int, Allowance | None] | None = None
+
+    def hello(self, hello: Hello) -> None:
+        self._next = max(hello.oldest, self._next if hello.run == self.run else 0)
+        self.run, self._owed, self._rewind = hello.run, True, True
+
+    def accept(self, header: wire.Header) -> bool:
+        if header.run != self.run or header.number != self._next:
+            return False
+        self._next += 1
+        return True
+
+    def grant(self, room: int, allowance: Allowance | None) -> bytes | None:
+        """The grant for `room` more batches, unless the stage knows all that it would say."""
+        news = self._next, self._next + room, allowance
+        if not self.run or (news == self._last and not self._owed):
+            return None
+        grant = Grant(self._boot, self.run, *news[:2], self._rewind, allowance)
+        self._last, self._owed, self._rewind = news, False, False
+        return msgspec.json.encode(grant)

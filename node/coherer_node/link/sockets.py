@@ -1,0 +1,121 @@
+"""The link's two ends over ZeroMQ: the decoder binds a ROUTER, and the DSP stage is a DEALER."""
+
+import contextlib
+import logging
+import secrets
+import time
+
+import zmq
+
+from coherer_node.link import credit
+from coherer_queues import wire
+from coherer_queues.batch import Signal
+from coherer_queues.dispatcher import Dispatcher
+
+log = logging.getLogger(__name__)
+
+QUEUED_MESSAGES = 16  # credit keeps far fewer in flight; this bounds a peer that ignores it
+RECONNECT_MS = 20
+WARNING_NS = 10**9
+
+
+def _socket(context: zmq.Context[zmq.Socket[bytes]], kind: int, largest: int) -> zmq.Socket[bytes]:
+    socket = context.socket(kind)
+    socket.linger = 0  # what is unsent at the end is sent again or accounted for
+    socket.sndhwm = socket.rcvhwm = QUEUED_MESSAGES
+    socket.maxmsgsize = largest
+    return socket
+
+
+class SendingEnd:
+    def __init__(
+        self, context: zmq.Context[zmq.Socket[bytes]], address: str, sender: credit.Sender
+    ) -> None:
+        self.sender = sender
+        self._socket = _socket(context, zmq.DEALER, credit.MAX_MESSAGE_BYTES)
+        self._socket.immediate = True  # queue nothing for a decoder that is not there
+        self._socket.reconnect_ivl = RECONNECT_MS
+        self._socket.connect(address)
+
+    def pump(self, wait_s: float = 0.0) -> None:
+        """Send what may be sent, and wait up to `wait_s` for grants."""
+        self._send()
+        if self._socket.poll(round(wait_s * 1000 + 0.499)):
+            with contextlib.suppress(zmq.Again):
+                while True:
+                    self.sender.receive(self._socket.recv(zmq.NOBLOCK), time.monotonic_ns())
+            self._send()
+
+    def _send(self) -> None:
+        for message in self.sender.outgoing(time.monotonic_ns()):
+            with contextlib.suppress(zmq.Again):  # the next Hello brings it back
+                self._socket.send(message, zmq.NOBLOCK, copy=False)
+
+    def close(self) -> None:
+        self._socket.close()
+
+
+class ReceivingEnd:
+    """Gives batches to the dispatcher, and credit as soon as they are admitted or dropped."""
+
+    def __init__(
+        self,
+        context: zmq.Context[zmq.Socket[bytes]],
+        address: str,
+        signal: Signal,
+        dispatcher: Dispatcher,
+    ) -> None:
+        self.ended = False  # the run's last batch has come
+        self.receiver = credit.Receiver(secrets.token_hex(8))
+        self.socket = _socket(context, zmq.ROUTER, 2 * wire.MAX_BATCH_BYTES)
+        self.socket.router_mandatory = True
+        self.socket.bind(address)
+        self._signal, self._dispatcher = signal, dispatcher
+        self._peer = b""
+        self._warned_ns = -WARNING_NS
+
+    def receive(self) -> None:
+        """Take in what has come, up to half a window, so that the sender never runs dry."""
+        for _ in range(credit.WINDOW // 2):
+            try:
+                peer, *parts = self.socket.recv_multipart(zmq.NOBLOCK, copy=False)
+            except zmq.Again:
+                return
+            now_ns = time.monotonic_ns()
+            try:
+                if len(parts) != 1:
+                    raise wire.BadBatchError("it has several parts")
+                self._take(peer.bytes, parts[0].buffer, now_ns)
+            except (ValueError, RecursionError) as error:
+                self._dispatcher.ledger.totals.refused_batches += 1
+                if now_ns - self._warned_ns >= WARNING_NS:
+                    self._warned_ns = now_ns
+                    log.warning("refused a batch: %s", error)
+
+    def _take(self, peer: bytes, data: memoryview, now_ns: int) -> None:
+        if bytes(data[:1]) == b"{" and len(data) <= credit.MAX_MESSAGE_BYTES:
+            hello = credit.read_hello(data)
+            if hello.run != self.receiver.run:
+                if self._dispatcher.in_memory:  # the last run's frames go first
+                    return
+                self.ended = False
+            self.receiver.hello(hello)
+            self._peer = peer
+            return
+        header, batch = wire.decode(data)
+        if self.receiver.accept(header):
+            self.ended = header.last
+            if header.signal != self._signal:
+                raise wire.BadBatchError(f"it carries {header.signal}, not {self._signal}")
+            self._dispatcher.receive(header, batch, now_ns)
+
+    def grant(self) -> None:
+        room = credit.WINDOW - len(self._dispatcher.whole_batches)
+        if grant := self.receiver.grant(room, self._dispatcher.allowance()):
+            with contextlib.suppress(
+                zmq.ZMQError
+            ):  # the stage is gone or stuck, and will ask again
+                self.socket.send_multipart([self._peer, grant], zmq.NOBLOCK)
+
+    def close(self) -> None:
+        self.socket.close()

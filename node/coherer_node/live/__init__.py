@@ -1,0 +1,1 @@
+"""A live node: the two stages as supervised processes."""

@@ -1,0 +1,21 @@
+"""What the supervisor tells a stage as it starts."""
+
+from pathlib import Path
+
+import msgspec
+
+from coherer_node.plan import Plan
+
+
+class Orders(msgspec.Struct, frozen=True):
+    plan: Plan
+    state: str  # the folder in use
+    scratch: str  # a private folder that lasts as long as the supervisor
+
+    @property
+    def address(self) -> str:
+        return f"ipc://{self.scratch}/frames"
+
+    @property
+    def keeps_state(self) -> bool:
+        return not Path(self.state).is_relative_to(self.scratch)

@@ -1,0 +1,85 @@
+"""A stage's process: `python -m coherer_node.live.stage dsp|decoder DESCRIPTOR`."""
+
+import math
+import os
+import pkgutil
+import queue
+import signal
+import socket
+import sys
+import threading
+import time
+import traceback
+from typing import Any
+
+from coherer_node.console import log_in_background
+from coherer_node.live.channel import Channel
+
+BEAT_S = 0.25
+SWITCH_S = 0.001  # for the GIL, so that the receiving thread seldom waits for the output's
+
+
+class Supervision:
+    """A stage's view of its supervisor. The process ends at once if the supervisor does."""
+
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+        self.deadline = math.inf  # on the monotonic clock, once told to stop
+        self.finished = False  # the DSP stage has ended
+        self._orders: queue.Queue[Any] = queue.Queue()
+        self._ready = threading.Event()
+        self._starting = threading.Thread(target=self._beat_while_starting, daemon=True)
+        self._beaten = 0.0
+        threading.Thread(target=self._listen, name="lifeline", daemon=True).start()
+        self._starting.start()
+
+    @property
+    def stopping(self) -> bool:
+        return self.deadline < math.inf
+
+    def orders(self) -> Any:
+        return self._orders.get()
+
+    def ready(self) -> None:
+        """From now on, only `beat` shows that the stage is alive."""
+        self._ready.set()
+        self._starting.join()
+        self.channel.send("ready")
+
+    def beat(self) -> None:
+        if time.monotonic() - self._beaten >= BEAT_S:
+            self._beaten = time.monotonic()
+            self.channel.send("beat")
+
+    def _beat_while_starting(self) -> None:
+        while not self._ready.wait(BEAT_S):
+            self.beat()
+
+    def _listen(self) -> None:
+        while (messages := self.channel.receive()) is not None:
+            for kind, value in messages:
+                if kind == "plan":
+                    self._orders.put(value)
+                elif kind == "stop":
+                    self.deadline = min(self.deadline, time.monotonic() + value)
+                elif kind == "finish":
+                    self.finished = True
+        os._exit(1)
+
+
+def main(name: str, descriptor: str) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):  # a terminal and systemd signal the whole group
+        signal.signal(number, signal.SIG_IGN)
+    sys.setswitchinterval(SWITCH_S)
+    supervision = Supervision(Channel(socket.socket(fileno=int(descriptor))))
+    try:
+        with log_in_background():
+            pkgutil.resolve_name(f"coherer_node.live.{name}_stage:run")(supervision)
+    except Exception:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)  # without waiting for a thread that is stuck on a disk or a pipe
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,222 @@
+"""Start the two stages, restart one that dies or hangs, and stop them in order."""
+
+import contextlib
+import logging
+import math
+import os
+import select
+import signal
+import socket
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from coherer_node.live.channel import Channel, Kind
+from coherer_node.live.orders import Orders
+from coherer_node.plan import Plan
+from coherer_node.state import folder, store
+
+log = logging.getLogger(__name__)
+
+TICK_S = 0.05
+STARTING_HANG_S = 30.0  # a small machine can be this silent while it imports
+STOP_GRACE_S = 8.0  # beyond the drain, for the last writes
+MAX_FAILURES = 5  # errors in a row, after which restarting is no use
+HEALTHY_S = 60.0  # a stage that lived this long starts the count again
+LONGEST_SOCKET_PATH = 70  # of the temporary folder: an ipc:// address has 107 bytes
+
+
+class Stage:
+    def __init__(self, name: str, title: str) -> None:
+        self.name, self.title = name, title
+        self.process: subprocess.Popen[bytes] | None = None
+        self.channel: Channel | None = None
+        self.ready = self.ended = False
+        self.silent_s = self.started = self.start_at = 0.0
+        self.failures = 0
+
+    def start(self, orders: Orders, held: list[int]) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self.process = subprocess.Popen(
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "coherer_node.live.stage",
+                    self.name,
+                    str(theirs.fileno()),
+                ],
+                stdin=None if self.name == "dsp" else subprocess.DEVNULL,
+                stdout=None if self.name == "decoder" else subprocess.DEVNULL,
+                pass_fds=(theirs.fileno(), *held),
+            )
+        ours.settimeout(STARTING_HANG_S)
+        self.channel = Channel(ours)
+        self.ready, self.silent_s, self.started = False, 0.0, time.monotonic()
+        self.send("plan", orders)
+
+    def send(self, kind: Kind, value: Any = None) -> None:
+        if self.channel:
+            self.channel.send(kind, value)
+
+    def kill(self) -> int:
+        """Returns its exit status, which is its own if it has just ended."""
+        status = 0
+        if self.process and self.channel:
+            self.process.kill()
+            status = self.process.wait()
+            self.channel.socket.close()
+        self.process = self.channel = None
+        return status
+
+
+class Supervisor:
+    def __init__(self, plan: Plan, scratch: Path) -> None:
+        self._plan, self._scratch = plan, scratch
+        self._dsp, self._decoder = Stage("dsp", "DSP stage"), Stage("decoder", "decoder")
+        self._state = scratch / "state"
+        self._held: list[int] = []
+        self._deadline = math.inf
+        self._stops_asked = self._stops_done = 0
+        self._failed = False
+        self.summary: dict[str, Any] | None = None
+        self._state.mkdir()
+        if plan.state is not None:
+            try:
+                self._held = [folder.lock(Path(plan.state))]
+                self._state = Path(plan.state).absolute()
+            except OSError as error:
+                self._go_on_without_state(error)
+        self._prepare_state()
+
+    def _go_on_without_state(self, error: Exception) -> None:
+        log.warning(
+            "cannot write to %s: %s; decoding goes on, but the ledger will not be kept",
+            self._plan.state,
+            error,
+        )
+        self._state = self._scratch / "state"
+
+    def _prepare_state(self) -> None:
+        try:
+            store.prepare(self._state)
+        except (OSError, sqlite3.Error) as error:
+            self._go_on_without_state(error)
+            store.prepare(self._state)
+
+    def ask_to_stop(self, *_: object) -> None:
+        self._stops_asked += 1
+
+    def run(self) -> int:
+        stages, last = (self._decoder, self._dsp), time.monotonic()
+        try:
+            while not self._decoder.ended and last < self._deadline + STOP_GRACE_S:
+                self._pass_on_stops()
+                for stage in stages:
+                    if not (stage.process or stage.ended) and last >= stage.start_at:
+                        self._start(stage)
+                talking = {stage.channel.socket: stage for stage in stages if stage.channel}
+                for end in select.select(talking, [], [], TICK_S)[0]:
+                    self._hear(talking[end])
+                # Time for which we were frozen ourselves is not held against a stage.
+                elapsed_s, last = min(time.monotonic() - last, 10 * TICK_S), time.monotonic()
+                for stage in stages:
+                    self._watch(stage, elapsed_s)
+        finally:
+            for stage in stages:
+                stage.kill()
+        if self.summary is None:
+            with contextlib.closing(store.Store(self._state)) as kept:
+                self.summary = kept.checkpoint().status.totals.summary()
+        return int(self._failed or not self._decoder.ended)
+
+    def _start(self, stage: Stage) -> None:
+        if stage.started and stage is self._decoder:
+            self._prepare_state()
+        stage.start(Orders(self._plan, str(self._state), str(self._scratch)), self._held)
+        if self._deadline < math.inf:
+            stage.send("stop", self._deadline - time.monotonic())
+        if self._dsp.ended:
+            stage.send("finish")
+
+    def _pass_on_stops(self) -> None:
+        """The first request drains the queue. A second gives up on it."""
+        if self._stops_asked == self._stops_done:
+            return
+        drain_s = self._plan.settings.node.drain_s if self._stops_asked == 1 else 0.0
+        self._stops_done = self._stops_asked
+        self._deadline = min(self._deadline, time.monotonic() + drain_s)
+        for stage in (self._dsp, self._decoder):
+            stage.send("stop", drain_s)
+        if not self._dsp.ready:
+            self._end_dsp()
+            self._decoder.ended = (
+                not self._decoder.ready and not (self._scratch / "position").exists()
+            )
+
+    def _end_dsp(self) -> None:
+        self._dsp.kill()
+        self._dsp.ended = True
+        self._decoder.send("finish")
+
+    def _hear(self, stage: Stage) -> None:
+        messages = stage.channel.receive() if stage.channel else []
+        if messages is None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                assert stage.process
+                stage.process.wait(1)
+            self._after_exit(stage, stage.kill())
+            return
+        stage.silent_s = 0.0
+        for kind, value in messages:
+            if kind == "ready":
+                stage.ready = True
+            elif kind == "closed":
+                self._stops_asked = 2
+            elif kind == "done":
+                self.summary = value
+
+    def _watch(self, stage: Stage, elapsed_s: float) -> None:
+        if stage.process:
+            stage.silent_s += elapsed_s
+            hang_s = self._plan.settings.node.hang_s
+            if stage.silent_s > (hang_s if stage.ready else max(hang_s, STARTING_HANG_S)):
+                log.warning("the %s has hung for %.0f s", stage.title, stage.silent_s)
+                self._after_exit(stage, stage.kill())
+
+    def _after_exit(self, stage: Stage, status: int) -> None:
+        stage.ready = False
+        if status > 0:
+            stage.failures = (
+                1 if time.monotonic() - stage.started > HEALTHY_S else stage.failures + 1
+            )
+        if stage.failures >= MAX_FAILURES:
+            log.error("the %s has failed %d times in a row; giving up", stage.title, stage.failures)
+            self._failed = True
+        elif status and not (stage is self._dsp and self._stops_done):
+            cause = f"signal {-status}" if status < 0 else f"exit status {status}"
+            log.warning("the %s died (%s); restarting it", stage.title, cause)
+            stage.start_at = time.monotonic() + (0.1 * 2**stage.failures if status > 0 else 0)
+            return
+        stage.ended = True
+        if stage is self._dsp:
+            self._end_dsp()
+
+
+def supervise(plan: Plan, write_summary: Callable[[dict[str, Any]], object]) -> int:
+    """Run a live node until its source ends or a signal stops it. Returns the exit status."""
+    parent = None if len(os.fsencode(tempfile.gettempdir())) <= LONGEST_SOCKET_PATH else "/tmp"
+    with tempfile.TemporaryDirectory(prefix="coherer-", dir=parent) as scratch:
+        supervisor = Supervisor(plan, Path(scratch))
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, supervisor.ask_to_stop)
+        status = supervisor.run()
+    assert supervisor.summary
+    write_summary(supervisor.summary)
+    return status

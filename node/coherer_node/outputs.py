@@ -1,0 +1,124 @@
+"""Messages and gaps as bytes, and a writer that a slow reader cannot stall."""
+
+import logging
+import os
+import select
+import threading
+from collections import deque
+from collections.abc import Callable
+
+import msgspec
+
+from coherer_node.protocols import PROTOCOLS
+from coherer_node.settings import Settings
+from coherer_node.worker import lower_priority
+from coherer_queues.gaps import Gap
+from coherer_queues.kernels import Array
+
+log = logging.getLogger(__name__)
+
+BUFFER_MESSAGES = 200_000  # about 11 MB, or two minutes of a busy sky
+
+Formatter = Callable[[Array, bool], bytes]  # takes messages, and whether they are late
+
+_json_lines = msgspec.json.Encoder().encode_lines
+
+
+def formatter(settings: Settings) -> Formatter:
+    protocol = PROTOCOLS[settings.input.protocol]
+    if settings.output.format != "jsonl":
+        raw = protocol.load(settings.output.format)
+        return lambda messages, _: raw(messages)
+    # Late messages get a tracker of their own, so that they cannot drag live tracks back.
+    describers = [protocol.load("describer")(settings.decoder.receiver) for _ in ("live", "late")]
+
+    def to_json(messages: Array, late: bool) -> bytes:
+        mark = {"late": True} if late else {}
+        return _json_lines(
+            [{"type": "message", **mark, **m} for m in describers[late].describe(messages)]
+        )
+
+    return to_json
+
+
+def gap_lines(gaps: list[Gap]) -> bytes:
+    return _json_lines([{"type": "gap", **msgspec.to_builtins(gap)} for gap in gaps])
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    """Write whole lines, few enough at once that a pipe takes all or none, even in a crash."""
+    at = 0
+    while at < len(data):
+        end = data.rfind(b"\n", at, at + select.PIPE_BUF) + 1 or len(data)
+        try:
+            at += os.write(descriptor, data[at:end])
+        except BlockingIOError:
+            select.select([], [descriptor], [])
+
+
+class BufferedOutput:
+    """Formats and writes on its own thread. What its buffer cannot hold is counted, and lost."""
+
+    def __init__(self, settings: Settings, descriptor: int) -> None:
+        self.closed = False  # by its reader
+        self._format, self._descriptor = formatter(settings), descriptor
+        self._with_gaps = settings.output.format == "jsonl"
+        self._items: deque[tuple[Array | list[Gap], bool]] = deque()
+        self._changed = threading.Condition()
+        self._buffered = self._lost = 0
+        self._warned = False
+        threading.Thread(target=self._write, name="output", daemon=True).start()
+
+    @property
+    def idle(self) -> bool:
+        return not self._items
+
+    def put(self, item: Array | list[Gap], late: bool = False) -> None:
+        if len(item) == 0 or (isinstance(item, list) and not self._with_gaps):
+            return
+        with self._changed:
+            if self._buffered + len(item) > BUFFER_MESSAGES:
+                self._lose(item, "its reader is too slow")
+                return
+            self._items.append((item, late))
+            self._buffered += len(item)
+            self._changed.notify()
+
+    def wait(self, seconds: float) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self.idle, seconds)
+
+    def take_lost(self, giving_up: bool = False) -> int:
+        """The messages lost since the last call, and with `giving_up` those still buffered."""
+        with self._changed:
+            for item, _ in self._items if giving_up else ():
+                self._lose(item, "its reader did not take the last of them")
+            lost, self._lost = self._lost, 0
+        return lost
+
+    def _lose(self, item: Array | list[Gap], cause: str) -> None:
+        if not isinstance(item, list):
+            self._lost += len(item)
+        if not (self._warned or self.closed):
+            self._warned = True
+            log.warning("messages are missing from standard output: %s", cause)
+
+    def _write(self) -> None:
+        lower_priority()
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._items)
+                item, late = self._items[0]
+            try:
+                write_all(
+                    self._descriptor,
+                    gap_lines(item) if isinstance(item, list) else self._format(item, late),
+                )
+            except OSError as error:
+                with self._changed:
+                    self.closed |= isinstance(error, BrokenPipeError)
+                    self._lose(item, str(error.strerror))
+            with self._changed:
+                self._items.popleft()
+                self._buffered -= len(item)
+                self._changed.notify()

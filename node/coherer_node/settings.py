@@ -1,0 +1,161 @@
+"""Each setting, declared once. The TOML file, the flags and docs/settings.md come from here."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
+
+import msgspec
+from msgspec import inspect
+
+from coherer_queues.errors import InputError
+from coherer_queues.rules import Classes, QueueRules, Section, SpillRules, about
+
+MAX_FILE_BYTES = 1 << 20
+METRICS_PORT = 9109
+
+ProtocolName = Literal["modes"]
+FormatName = Literal["cu8", "cs8", "cs16", "cf32"]
+EffortName = Literal["fast", "balanced", "max"]
+Text = Annotated[str, msgspec.Meta(min_length=1, pattern=r"^[^\x00]*$")]
+
+
+class Input(Section, frozen=True):
+    path: Annotated[
+        Text | None, about("Where `run` reads samples: a named pipe, or - for standard input.")
+    ] = None
+    protocol: Annotated[ProtocolName, about("What to decode.")] = "modes"
+    format: Annotated[
+        FormatName | None, about("The samples' format, if the file does not give it.")
+    ] = None
+    rate_hz: Annotated[float | None, about("Samples a second, if the file does not give it.")] = (
+        None
+    )
+
+
+class Decoding(Section, frozen=True):
+    effort: Annotated[EffortName, about("How much CPU to spend on hearing more.")] = "balanced"
+    threads: Annotated[int, about("Decoding threads; 0 is one for each core.", ge=0, le=256)] = 0
+    max_frames_per_s: (
+        Annotated[
+            float,
+            about(
+                "Try at most this many frames a second, as a slower machine would.", gt=0, le=1e12
+            ),
+        ]
+        | None
+    ) = None
+    watch: Annotated[tuple[str, ...], about("Targets whose frames go last.", max_length=1000)] = ()
+    lat: (
+        Annotated[float, about("The receiver's latitude, in degrees north.", ge=-90, le=90)] | None
+    ) = None
+    lon: (
+        Annotated[float, about("The receiver's longitude, in degrees east.", ge=-180, le=180)]
+        | None
+    ) = None
+
+    def __post_init__(self) -> None:
+        if (self.lat is None) != (self.lon is None):
+            raise ValueError("give both `lat` and `lon`, or neither")
+
+    @property
+    def receiver(self) -> tuple[float, float] | None:
+        return None if self.lat is None or self.lon is None else (self.lat, self.lon)
+
+
+class Output(Section, frozen=True):
+    format: Annotated[
+        Literal["jsonl", "avr"], about("How messages are written to standard output.")
+    ] = "jsonl"
+
+
+class Node(Section, frozen=True):
+    state: Annotated[Text | None, about("The folder for the ledger and the spill.")] = None
+    metrics_port: (
+        Annotated[
+            int,
+            about(
+                f"Prometheus metrics on 127.0.0.1; 0 is none. Unset: {METRICS_PORT} for `run`.",
+                ge=0,
+                le=65535,
+            ),
+        ]
+        | None
+    ) = None
+    warn_share: Annotated[
+        float, about("Warn while more than this share of messages is lost.", ge=0, le=1)
+    ] = 0.01
+    drain_s: Annotated[
+        float, about("How long a stop may spend on draining the queue.", ge=0, le=3600)
+    ] = 3.0
+    hang_s: Annotated[
+        float, about("Restart a stage that makes no progress for this long.", ge=1, le=3600)
+    ] = 5.0
+
+
+class Settings(Section, frozen=True):
+    version: Annotated[Literal[1], about("The version of this file's format.")] = 1
+    input: Input = Input()
+    decoder: Decoding = Decoding()
+    queue: QueueRules = QueueRules()
+    classes: Classes = Classes()
+    spill: SpillRules = SpillRules()
+    output: Output = Output()
+    node: Node = Node()
+
+
+class Setting(NamedTuple):
+    name: str  # as in "queue.max_frames"
+    kind: inspect.Type
+    default: Any
+    description: str
+
+
+def declared(section: inspect.Type | None = None, prefix: str = "") -> Iterator[Setting]:
+    section = section or inspect.type_info(Settings)
+    assert isinstance(section, inspect.StructType)
+    for field in section.fields:
+        kind, description = field.type, ""
+        if isinstance(kind, inspect.StructType):
+            yield from declared(kind, f"{prefix}{field.name}.")
+            continue
+        while isinstance(kind, inspect.Metadata | inspect.UnionType):
+            if isinstance(kind, inspect.UnionType):
+                kind = kind.types[0]  # the other is None
+            else:
+                description = (kind.extra_json_schema or {}).get("description", description)
+                kind = kind.type
+        yield Setting(prefix + field.name, kind, field.default, description)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_FILE_BYTES + 1)
+        if len(text) > MAX_FILE_BYTES:
+            raise ValueError(f"it is over {MAX_FILE_BYTES >> 20} MB")
+        return tomllib.loads(text)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+
+
+def load(path: Path | None, overrides: Mapping[str, Any]) -> Settings:
+    """The file's settings, if there is one, with `overrides` by dotted name on top."""
+    tables = _read(path) if path else {}
+    for name, value in overrides.items():
+        section, key = name.split(".")
+        if value is not None and isinstance(tables.setdefault(section, {}), dict):
+            tables[section][key] = value
+    try:
+        return msgspec.convert(tables, Settings)
+    except msgspec.ValidationError as error:
+        cause = (
+            str(error)
+            .replace("`$.", "`")
+            .replace("Object contains unknown field", "there is no setting")
+        )
+        raise InputError(f"wrong setting: {cause}; see docs/settings.md") from None

@@ -1,0 +1,1 @@
+"""The state folder: what a node keeps across restarts."""

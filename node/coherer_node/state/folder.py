@@ -1,0 +1,101 @@
+"""Who may use a state folder, and each run's own count of the frames that it produced.
+
+ledger.db     the ledger, gap records and the spill's index
+spill/        segments of frames
+runs/         one tally for each run of the DSP stage that is not settled
+ballast       given up when the disk is full, so that the ledger can still be written
+"""
+
+import contextlib
+import fcntl
+import logging
+import os
+import struct
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import platformdirs
+
+from coherer_queues.errors import InputError
+
+log = logging.getLogger(__name__)
+
+LOCK_WAIT_S = 1.0  # the stages of a node that was killed take a moment to follow it
+TALLY = struct.Struct("<4sIq")  # magic, version, frames produced
+TALLY_HEAD = (b"COHT", 1)
+
+
+def default_folder() -> Path:
+    return platformdirs.user_state_path("coherer")
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def lock(folder: Path) -> int:
+    """Claim the folder for as long as any process holds the descriptor that is returned."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except (FileExistsError, NotADirectoryError):
+        raise InputError(f"{folder} is not a folder; give --state a folder") from None
+    descriptor = os.open(folder, os.O_RDONLY)
+    deadline = time.monotonic() + LOCK_WAIT_S
+    while not _try_lock(descriptor):
+        if time.monotonic() > deadline:
+            os.close(descriptor)
+            raise InputError(f"another node is using {folder}; stop it, or give another --state")
+        time.sleep(0.02)
+    return descriptor
+
+
+def in_use(path: Path) -> bool:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return not _try_lock(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+class Tally:
+    """Outlives `kill -9`. It is locked while its run is alive."""
+
+    def __init__(self, folder: Path, run: str) -> None:
+        self._descriptor: int | None = None
+        try:
+            (folder / "runs").mkdir(exist_ok=True)
+            draft = folder / "runs" / "draft"
+            descriptor = os.open(draft, os.O_CREAT | os.O_WRONLY | os.O_TRUNC, 0o644)
+            _try_lock(descriptor)
+            os.write(descriptor, TALLY.pack(*TALLY_HEAD, 0))
+            draft.rename(draft.with_name(f"{run}.tally"))
+            self._descriptor = descriptor
+        except OSError as error:
+            log.warning(
+                "cannot keep a tally in %s (%s); a crash may hide frames", folder, error.strerror
+            )
+
+    def note(self, produced: int) -> None:
+        if self._descriptor is not None:
+            with contextlib.suppress(OSError):  # the decoder reports a failing disk
+                os.pwrite(self._descriptor, TALLY.pack(*TALLY_HEAD, produced), 0)
+
+
+def dead_runs(folder: Path) -> Iterator[tuple[str, int]]:
+    """Each run that has ended, with the frames that it produced."""
+    for path in sorted(folder.glob("runs/*.tally")):
+        with contextlib.suppress(OSError):
+            if not in_use(path):
+                magic, version, produced = TALLY.unpack(
+                    path.read_bytes()[: TALLY.size].ljust(TALLY.size)
+                )
+                yield path.stem, produced if (magic, version) == TALLY_HEAD else 0
+
+
+def forget_run(folder: Path, run: str) -> None:
+    (folder / "runs" / f"{run}.tally").unlink(missing_ok=True)

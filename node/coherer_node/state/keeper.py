@@ -1,0 +1,195 @@
+"""Commit the ledger and move the spill to and from disk, on a thread that no one waits for."""
+
+import contextlib
+import logging
+import os
+import sqlite3
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from coherer_node.state.folder import dead_runs, forget_run
+from coherer_node.state.store import Changes, Checkpoint, Store
+from coherer_queues import spill as spill_format
+from coherer_queues.batch import Batch
+from coherer_queues.dispatcher import Dispatcher
+from coherer_queues.gaps import Gap
+from coherer_queues.ledger import Ledger
+from coherer_queues.policies import Reason
+from coherer_queues.reports import Status
+from coherer_queues.rules import SpillRules
+from coherer_queues.spill import Segment, Spill
+from coherer_queues.wire import BadBatchError
+
+log = logging.getLogger(__name__)
+
+GAP_WINDOW_NS = 5 * 10**9
+
+
+@dataclass
+class Written:
+    """What came of one commit."""
+
+    failed: list[int] = field(default_factory=list)  # segments
+    uncommitted: Changes | None = None
+    error: str = ""
+    forgotten: list[str] = field(default_factory=list)  # runs
+    dead: list[tuple[str, int]] = field(default_factory=list)
+
+
+class Keeper:
+    """Used from the receiving thread. Making one settles what the last node left."""
+
+    def __init__(self, folder: Path, rules: SpillRules) -> None:
+        self._folder, self._store = folder, Store(folder)
+        checkpoint = self._store.checkpoint()
+        self.spill = Spill(rules, self._store.segments(), checkpoint.wear)
+        self.ledger = Ledger(checkpoint.status.totals, checkpoint.runs)
+        self.ledger.recover(self.spill.frames)
+        self._settled: set[str] = set()
+        self.settle_dead_runs()
+        listed = {self._path(number) for number in self.spill.segments}
+        for orphan in set(folder.glob("spill/*.segment")) - listed:  # written, but never committed
+            with contextlib.suppress(OSError):
+                orphan.unlink()
+
+        self.error = ""
+        self._next_gap, self._changes = checkpoint.next_gap, Changes()
+        self._open_gaps: dict[tuple[str, ...], tuple[int, Gap]] = {}
+        self._window_end_ns = 0
+        self._disk = ThreadPoolExecutor(1, "disk")
+        self._writing: Future[Written] | None = None
+        self._reading: tuple[Segment, Future[Batch]] | None = None
+
+    @property
+    def busy(self) -> bool:
+        return self._writing is not None
+
+    def settle_dead_runs(self) -> None:
+        self._settle(list(dead_runs(self._folder)), "")
+
+    def _settle(self, dead: list[tuple[str, int]], present: str) -> None:
+        for run, produced in dead:
+            if run != present:  # whose last batches may still be on the link
+                self.ledger.settle(run, produced)
+                self._settled.add(run)
+
+    def note_gaps(self, gaps: list[Gap], now_ns: int) -> None:
+        # While the disk fails, the open gaps only grow, so that memory does not.
+        if now_ns >= self._window_end_ns and not (self.error or self.busy):
+            self._open_gaps, self._window_end_ns = {}, now_ns + GAP_WINDOW_NS
+        for gap in gaps:
+            if gap.key in self._open_gaps:
+                number, earlier = self._open_gaps[gap.key]
+                whole = earlier.merged(gap)
+            else:
+                number, whole, self._next_gap = self._next_gap, gap, self._next_gap + 1
+            self._open_gaps[gap.key], self._changes.gaps[number] = (number, whole), whole
+
+    def commit(self, status: Status, done: Callable[..., None]) -> None:
+        """Start to commit `status`, whose gaps must all have been noted."""
+        sealed = self.spill.seal(status.at_ns)
+        changes, self._changes = self._changes, Changes()
+        changes.segments |= self.spill.changes()
+        checkpoint = Checkpoint(status, dict(self.ledger.runs), self.spill.wear, self._next_gap)
+        self._writing = self._disk.submit(
+            self._write, checkpoint, changes, sealed, list(self._settled)
+        )
+        self._writing.add_done_callback(done)
+
+    def wait(self, seconds: float) -> None:
+        wait([self._writing] if self._writing else [], seconds)
+
+    def poll(self, dispatcher: Dispatcher, present_run: str, done: Callable[..., None]) -> None:
+        """Act on what the disk has finished, and ask for the spill's next segment."""
+        # Asked first, since a failed write before it would explain a failed read.
+        has_read = self._reading is not None and self._reading[1].done()
+        if self._writing and self._writing.done():
+            self._after_write(self._writing.result(), dispatcher, present_run)
+            self._writing = None
+        if self._reading and has_read:
+            (segment, reading), self._reading = self._reading, None
+            try:
+                self.spill.load(segment.number, reading.result())
+            except (OSError, BadBatchError) as error:
+                if lost := self.spill.remove(segment.number, Reason.SPILL_DAMAGED):
+                    log.warning(
+                        "dropped %d frames with a damaged spill segment: %s", segment.frames, error
+                    )
+                    dispatcher.lose(lost)
+        if self._reading is None and (wanted := self.spill.wanted()):
+            self._reading = wanted, self._disk.submit(self._read, wanted)
+            self._reading[1].add_done_callback(done)
+
+    def _after_write(self, written: Written, dispatcher: Dispatcher, present_run: str) -> None:
+        for number in written.failed:
+            dispatcher.lose(self.spill.remove(number, Reason.SNR))
+        if earlier := written.uncommitted:
+            self._changes = Changes(
+                earlier.gaps | self._changes.gaps, earlier.segments | self._changes.segments
+            )
+        if written.error:
+            self.spill.pause(time.monotonic_ns())
+            if not self.error:
+                log.warning("cannot write to %s: %s; decoding goes on", self._folder, written.error)
+            self.error = written.error
+        elif self.error and not self.spill.paused(time.monotonic_ns() - GAP_WINDOW_NS):
+            log.info("writing to %s works again", self._folder)
+            self.error = ""
+        for run in written.forgotten:
+            self._settled.discard(run)
+            self.ledger.runs.pop(run, None)
+        self._settle(written.dead, present_run)
+
+    def _path(self, number: int) -> Path:
+        return self._folder / "spill" / f"{number:010d}.segment"
+
+    def _read(self, segment: Segment) -> Batch:
+        return spill_format.from_bytes(segment, self._path(segment.number).read_bytes())
+
+    def _write_segment(self, segment: Segment, batch: Batch) -> None:
+        path = self._path(segment.number)
+        path.parent.mkdir(exist_ok=True)
+        with path.open("wb") as file:
+            file.write(spill_format.to_bytes(segment, batch))
+            file.flush()
+            os.fsync(file.fileno())
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+    def _write(
+        self,
+        checkpoint: Checkpoint,
+        changes: Changes,
+        sealed: list[tuple[Segment, Batch]],
+        settled: list[str],
+    ) -> Written:
+        written = Written()
+        for segment, batch in sealed:
+            try:
+                self._write_segment(segment, batch)
+            except OSError as error:
+                written.failed.append(segment.number)
+                written.error = str(error.strerror)
+                self._remove(segment.number)
+        try:
+            self._store.commit(checkpoint, changes)
+            for run in settled:
+                forget_run(self._folder, run)
+                written.forgotten.append(run)
+        except (OSError, sqlite3.Error) as error:
+            written.uncommitted, written.error = changes, str(error)
+        for number, left in changes.segments.items():
+            if left is None:  # even if the commit failed: this may be what makes room for it
+                self._remove(number)
+        written.dead = list(dead_runs(self._folder))
+        return written
+
+    def _remove(self, number: int) -> None:
+        with contextlib.suppress(OSError):
+            self._path(number).unlink()

@@ -1,0 +1,43 @@
+"""Call every kernel of a stage once, so that none compiles while samples are coming."""
+
+import io
+
+import numpy as np
+
+from coherer_dsp.framer import cut_frames
+from coherer_dsp.sources import Offline
+from coherer_node.plan import Plan
+from coherer_queues import wire
+from coherer_queues.batch import Batch
+from coherer_queues.dispatcher import Dispatcher
+from coherer_queues.frames import FRAME
+from coherer_queues.kernels import warm_up
+from coherer_queues.rules import Classes, QueueRules
+from coherer_queues.throttle import Allowance, Throttle
+
+
+def warm_dsp(plan: Plan) -> None:
+    def exercise() -> None:
+        demodulator = plan.protocol.load("demodulator")(plan.signal, plan.settings.decoder.effort)
+        silence = Offline(io.BytesIO(bytes(1024)), plan.signal.rate_hz, 0)
+        for cut in cut_frames(silence, demodulator, plan.signal, 1, 1):
+            Throttle("warm-up").apply(cut.batch, Allowance(0, ()), 0)
+
+    warm_up(exercise)
+
+
+def warm_decoder(plan: Plan) -> None:
+    def exercise() -> None:
+        header = wire.Header(signal=plan.signal, run="warm-up", produced=1)
+        blank = Batch(plan.signal, np.zeros(1, FRAME), np.zeros(0, np.int8), np.zeros(0, np.uint8))
+        dispatcher = Dispatcher(QueueRules(max_frames=1), Classes())
+        dispatcher.receive(*wire.decode(wire.encode(header, blank.select(slice(None)))), 0)
+        dispatcher.tick(0)
+        job = dispatcher.next_job(0)
+        assert job
+        messages, _ = plan.protocol.load("decoder")(
+            plan.signal, plan.settings.decoder.effort
+        ).decode(job.batch)
+        dispatcher.finish(messages["frame"], messages["target"], 0, 0)
+
+    warm_up(exercise)

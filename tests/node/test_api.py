@@ -1,0 +1,67 @@
+import threading
+
+import numpy as np
+import pytest
+
+import coherer
+from coherer_bench.modes import encoding
+from coherer_bench.truth import read_avr
+from tests.running import balances
+from tests.signals import on_air
+
+
+def test_a_path_and_every_shape_of_array_give_what_the_command_gives(sky, sky_avr):
+    raw = np.fromfile(sky, np.uint8)
+    values = (raw - 127.5) / 128
+    for source in (sky, raw, raw.reshape(-1, 2), values.view(complex), values.astype(">f4")):
+        decoding = coherer.decode(source, rate_hz=2.4e6)
+        assert [message.data for message in decoding] == [data for _, data in read_avr(sky_avr)]
+        assert balances(decoding.summary())
+
+
+@pytest.mark.parametrize(
+    "rate_hz", [2e6, 2.048e6, 2.4e6, 2.88e6, 4e6, 6e6, 8e6, 10e6, 12.5e6, 20e6]
+)
+def test_every_format_is_decoded_at_every_rate_up_to_both_ends_of_the_recording(rate_hz):
+    name, code = encoding.identity_block("TEST1"), encoding.altitude_code(12_000)
+    sent = [
+        encoding.squitter(7, name),
+        encoding.all_call(7, 3),
+        encoding.sealed(f"10010000{9:024b}{name}"),
+    ]
+    sent += [
+        encoding.reply(df, 7, code, name if df >= 16 else "") for df in (0, 4, 5, 16, 20, 21)
+    ] * 3
+    starts_s = 200.13e-6 * np.arange(len(sent))
+    samples = on_air(
+        [(s, m, 20) for s, m in zip(starts_s, sent, strict=True)], starts_s[-1] + 120.3e-6, rate_hz
+    )
+    messages = list(coherer.decode(samples, rate_hz=rate_hz, effort="fast"))
+    assert [message.data for message in messages] == sent
+    assert [message.captured_ns for message in messages] == pytest.approx(starts_s * 1e9, abs=200)
+    assert (messages[0].target, messages[0].fields["callsign"]) == (7, "TEST1")
+
+
+def test_stopping_early_leaves_no_thread_and_a_ledger_that_balances(sky):
+    before = threading.active_count()
+    with coherer.decode(sky) as decoding:
+        next(decoding)
+    assert threading.active_count() == before
+    assert balances(decoding.summary())
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "cause"),
+    [
+        ("absent.cu8", {}, "No such file"),
+        (np.zeros(4, np.int64), {}, "int64"),
+        (np.zeros((4, 3)), {}, "shape"),
+        (np.zeros(4), {"format": "cu8"}, "is cf32"),
+        (np.zeros(4), {"effort": "huge"}, "effort"),
+        (np.zeros(4), {"rate_hz": 1e6}, "sample rate"),
+        (np.zeros(4), {"receiver": (91, 0)}, "lat"),
+    ],
+)
+def test_bad_arguments_are_refused_at_once(source, options, cause):
+    with pytest.raises(coherer.InputError, match=cause):
+        coherer.decode(source, **options)
