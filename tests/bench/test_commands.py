@@ -1,0 +1,56 @@
+import re
+
+import pyModeS
+import pytest
+
+from coherer_bench.truth import Truth, read_truth, score
+from tests.running import coherer, program, refusal
+
+
+def test_synth_is_repeatable_and_sends_what_pymodes_reads(tmp_path):
+    for name in ("a.cs16", "b.cs16"):
+        coherer("synth", tmp_path / name, "--seconds", 1.5, "--aircraft", 5, "--rate", 8e6)
+    assert (tmp_path / "a.cs16").read_bytes() == (tmp_path / "b.cs16").read_bytes()
+    assert (tmp_path / "a.cs16").stat().st_size == 1.5 * 8e6 * 4
+    read = [
+        pyModeS.decode(sent.message.hex(), reference=(47.4, 8.5))
+        for sent in read_truth(tmp_path / "a.cs16")
+    ]
+    assert len({fields["icao"] for fields in read}) == 5
+    assert all(fields["crc_valid"] for fields in read if fields["df"] == 17)
+    assert {44 < fields["latitude"] < 51 for fields in read if "latitude" in fields} == {True}
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"), [("a.bin", []), ("a.cu8", ["--seconds", "nan"]), ("no/a.cu8", [])]
+)
+def test_synth_refuses_what_it_cannot_write(tmp_path, name, flags):
+    assert refusal("synth", tmp_path / name, *flags).startswith("coherer: ")
+
+
+def test_the_scorer_tells_right_from_false_and_repeated():
+    one, two, all_call = b"\x20one000", b"\x20two000", b"\x5dabcde\x01"
+    truth = [Truth(1, one, 9), Truth(2, two, 9), Truth(3, all_call, 9), Truth(4, two, 9)]
+    result = score(truth, [(1.5, one), (1.5, one), (2.6, two), (3.5, b"\x5dabcde\x02"), (4.5, two)])
+    assert (len(result.right), result.false, result.duplicates, result.radar_code_wrong) == (
+        3,
+        [two],
+        1,
+        1,
+    )
+
+
+def test_bench_runs_beside_the_peer_on_path(sky):
+    program("dump1090-mutability")
+    table = coherer("bench", sky, "--rounds", 1, "--effort", "fast").stdout
+    right = {
+        name: int(count.replace(",", ""))
+        for name, count in re.findall(r"^([a-z]\S*(?: [a-z]+)?) +([\d,]+) ", table, re.M)
+    }
+    assert right["coherer fast"] > 1.04 * right["dump1090-mutability"] > 1000
+
+
+def test_the_demo_shows_aircraft_and_a_ledger_that_balances(sky):
+    shown = coherer("demo", "--seconds", 3).stdout
+    assert len(re.findall(r"^[0-9a-f]{6} .* 4\d\.\d{3} ", shown, re.M)) > 20
+    assert "the ledger balances" in shown
