@@ -25,6 +25,12 @@ def sky_avr(sky):
     return coherer("decode", sky, "--output", "avr").stdout
 
 
+@pytest.fixture
+def silence(tmp_path):
+    (tmp_path / "silence.cu8").write_bytes(bytes(1000))
+    return tmp_path / "silence.cu8"
+
+
 @pytest.fixture(autouse=True)
 def _own_state_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "user-state"))

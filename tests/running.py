@@ -37,7 +37,7 @@ def shared(name):
 
 
 def program(name):
-    if found := shutil.which(name):
+    if found := shutil.which(name) or shutil.which(name, path="/usr/sbin"):
         return found
     return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {name} on PATH")
 

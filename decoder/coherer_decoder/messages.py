@@ -31,7 +31,19 @@ class Decoded(NamedTuple):
     promising: int  # frames that gave a message, or would have if their target were known
 
 
+class Sighting(NamedTuple):
+    """What a message says that central wants to know."""
+
+    target: str
+    captured_ns: int
+    position: tuple[float, float, int | None] | None  # latitude, longitude, altitude in feet
+    name: str
+    event: str
+
+
 class Decodes(Protocol):
+    effort: str  # may change between batches
+
     def decode(self, batch: Batch) -> Decoded: ...
 
 
@@ -39,3 +51,5 @@ class Describes(Protocol):
     """Gives messages their fields. It may remember earlier ones, so give them in capture order."""
 
     def describe(self, messages: Array) -> list[dict[str, Any]]: ...
+
+    def sightings(self, messages: Array) -> list[Sighting]: ...

@@ -1,20 +1,26 @@
 """Turn a source's samples into numbered, timed batches of frames, for any protocol."""
 
 import logging
+import math
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from coherer_dsp.blocks import Block, Geometry, Readable, read_blocks
+from coherer_dsp.levels import measure
 from coherer_queues.batch import Batch, Signal
 from coherer_queues.gaps import Gap
+from coherer_queues.reports import Radio
 
 log = logging.getLogger(__name__)
+
+MEASURE_NS = 10**9
 
 
 class Demodulates(Protocol):
     geometry: Geometry
+    effort: str  # may change between blocks
 
     def demodulate(self, block: Block) -> Iterator[Batch]: ...
 
@@ -35,6 +41,7 @@ class Cut(NamedTuple):
     batch: Batch
     blind: list[Gap]
     next_sample: int
+    radio: Radio | None = None
 
 
 def cut_frames(
@@ -47,10 +54,14 @@ def cut_frames(
 ) -> Iterator[Cut]:
     """Yield at least once for each block, so that a quiet sky is not mistaken for a hang."""
     seq, sample, geometry = 0, first_sample, demodulator.geometry
+    measured = -math.inf
     while True:
         for block in read_blocks(source, signal.sample_format, geometry, block_samples, sample):
             start_ns, sample_ns = source.clock(block.first_sample)
             sample = block.first_sample + block.count
+            radio = None
+            if (block.first_sample - measured) * sample_ns >= MEASURE_NS:
+                measured, radio = block.first_sample, measure(block, signal.sample_format, geometry)
             for found in demodulator.demodulate(block):
                 frames = found.frames
                 into_block = frames["sample"] - geometry.before
@@ -65,7 +76,7 @@ def cut_frames(
                     frame["sample"] = frame["fraction"] = 0
                 seq += len(frames)
                 for first in range(0, max(len(frames), 1), batch_frames):
-                    yield Cut(found.select(slice(first, first + batch_frames)), [], sample)
+                    yield Cut(found.select(slice(first, first + batch_frames)), [], sample, radio)
         lost = source.resume()
         if lost is None:
             break

@@ -13,10 +13,11 @@ from coherer_dsp.recordings import FORMATS, Recording
 from coherer_node import settings
 from coherer_node.offline import Pipeline
 from coherer_node.plan import Plan, make_plan
-from coherer_node.settings import EffortName, FormatName, ProtocolName
+from coherer_node.settings import FormatName, ProtocolName
 from coherer_queues.errors import InputError
 from coherer_queues.kernels import Array
 from coherer_queues.ledger import Totals
+from coherer_queues.uplink import EffortName
 
 ARRAY_FORMATS = {
     "u1": "cu8",

@@ -16,6 +16,7 @@ COMMANDS = {
     "replay": "coherer_node.commands.live:replay",
     "run": "coherer_node.commands.live:run",
     "status": "coherer_node.commands.status:status",
+    "central": "coherer_central.commands:central",
     "synth": "coherer_bench.commands:synth",
     "bench": "coherer_bench.commands:bench",
 }

@@ -4,10 +4,11 @@ import contextlib
 import socket
 import time
 from concurrent.futures import Future
+from typing import NamedTuple
 
 import zmq
 
-from coherer_decoder.messages import Decoded
+from coherer_decoder.messages import Decoded, Sighting
 from coherer_node.link.sockets import ReceivingEnd
 from coherer_node.worker import Worker
 from coherer_queues.dispatcher import Dispatcher, JobKind
@@ -17,10 +18,16 @@ IDLE_MS = 50
 CAPPED_MS = 10  # while frames wait for a rate cap
 
 
+class Heard(NamedTuple):
+    messages: Array
+    late: bool
+    sightings: list[Sighting]
+
+
 class DecodingLoop:
     def __init__(self, link: ReceivingEnd, dispatcher: Dispatcher, worker: Worker) -> None:
-        self.link, self.dispatcher, self._worker = link, dispatcher, worker
-        self._work: Future[Decoded] | None = None
+        self.link, self.dispatcher, self.worker = link, dispatcher, worker
+        self._work: Future[tuple[Decoded, list[Sighting]]] | None = None
         self._bell, self._ear = socket.socketpair()
         self._bell.setblocking(False)
         self._poller = zmq.Poller()
@@ -36,30 +43,30 @@ class DecodingLoop:
         with contextlib.suppress(OSError):
             self._bell.send(b"!")
 
-    def step(self) -> tuple[Array, bool] | None:
-        """Wait for news and act on it. Returns a job's messages, and whether they are late."""
+    def step(self) -> Heard | None:
+        """Wait for news and act on it. Returns what a job gave, if one has ended."""
         dispatcher, output = self.dispatcher, None
         waiting = self._work is None and (dispatcher.depth or dispatcher.spill.frames)
         ready = dict(self._poller.poll(CAPPED_MS if waiting else IDLE_MS))
         if self._ear.fileno() in ready:
             self._ear.recv(4096)
         if self._work and self._work.done() and dispatcher.job:
-            (messages, promising), kind = self._work.result(), dispatcher.job.kind
+            ((messages, promising), sightings), kind = self._work.result(), dispatcher.job.kind
             dispatcher.finish(messages["frame"], messages["target"], promising, time.monotonic_ns())
             self._work = None
             if kind is not JobKind.PROBE:
-                output = messages, kind is JobKind.LATE
+                output = Heard(messages, kind is JobKind.LATE, sightings)
         if self.link.socket in ready:
             self.link.receive()
         now_ns = time.monotonic_ns()
         dispatcher.tick(now_ns)
         if job := dispatcher.next_job(now_ns):
-            self._work = self._worker.start(job.batch)
+            self._work = self.worker.start(job)
             self._work.add_done_callback(self.wake)
         self.link.grant()
         return output
 
     def close(self) -> None:
-        self._worker.close()
+        self.worker.close()
         for end in (self.link, self._bell, self._ear):
             end.close()

@@ -57,7 +57,7 @@ class Pipeline:
     def __iter__(self) -> Iterator[Array]:
         while not (self._loop.link.ended and self._loop.idle):
             if output := self._loop.step():
-                yield output[0]
+                yield output.messages
         if self._failure:
             raise self._failure
 
@@ -79,7 +79,7 @@ class Pipeline:
                 plan.signal, plan.settings.decoder.effort
             )
             source = Offline(self._stream, plan.signal.rate_hz, plan.recording.start_ns)
-            for batch, _, self.samples_read in cut_frames(
+            for batch, _, self.samples_read, _ in cut_frames(
                 source, demodulator, plan.signal, BLOCK_SAMPLES, BATCH_FRAMES
             ):
                 if not self._send(link, batch, last=False):

@@ -12,7 +12,6 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     settings: Settings
     recording: Recording
     signal: Signal
-    watched: tuple[int, ...]
     replay: bool = False
     speed: float = 1.0
     loops: int = 1
@@ -35,7 +34,8 @@ def make_plan(
     metrics_port: int = 0,
 ) -> Plan:
     given, protocol = settings.input, PROTOCOLS[settings.input.protocol]
-    watched = tuple(map(protocol.target, settings.decoder.watch))
+    for target in settings.decoder.watch:
+        protocol.target(target)
     recording = (
         find_recording(source, given.format, given.rate_hz) if isinstance(source, str) else source
     )
@@ -43,7 +43,6 @@ def make_plan(
         settings=settings,
         recording=recording,
         signal=Signal(given.protocol, recording.sample_format, protocol.rate(recording.rate_hz)),
-        watched=watched,
         replay=replay,
         speed=speed,
         loops=loops,

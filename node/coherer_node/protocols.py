@@ -18,6 +18,7 @@ class Protocol:
     rates_hz: tuple[float, float]
     target_pattern: str
     target_base: int
+    target_form: str  # how one is written
     target_example: str
     parts: dict[str, str]  # demodulator, decoder, describer, and each raw output
 
@@ -51,6 +52,7 @@ PROTOCOLS = {
         rates_hz=(2e6, 20e6),
         target_pattern="(0[xX])?[0-9a-fA-F]{6}",
         target_base=16,
+        target_form="06x",
         target_example="4840d6",
         parts={
             "demodulator": "coherer_dsp.modes.demodulator:Demodulator",

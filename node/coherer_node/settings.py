@@ -1,23 +1,39 @@
 """Each setting, declared once. The TOML file, the flags and docs/settings.md come from here."""
 
+import importlib.util
+import re
+import ssl
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import inspect
 
 from coherer_queues.errors import InputError
+from coherer_queues.gaps import Word
 from coherer_queues.rules import Classes, QueueRules, Section, SpillRules, about
+from coherer_queues.uplink import EffortName
 
 MAX_FILE_BYTES = 1 << 20
 METRICS_PORT = 9109
 
 ProtocolName = Literal["modes"]
 FormatName = Literal["cu8", "cs8", "cs16", "cf32"]
-EffortName = Literal["fast", "balanced", "max"]
 Text = Annotated[str, msgspec.Meta(min_length=1, pattern=r"^[^\x00]*$")]
+
+
+def _check_url(url: str, schemes: tuple[str, str]) -> None:
+    parts = urlsplit(url)
+    if (
+        parts.scheme not in schemes
+        or not parts.hostname
+        or parts.port == 0
+        or re.search(r"\s", url)
+    ):
+        raise ValueError(f"`url` must be {schemes[0]}://HOST or {schemes[1]}://HOST")
 
 
 class Input(Section, frozen=True):
@@ -70,6 +86,7 @@ class Output(Section, frozen=True):
 
 
 class Node(Section, frozen=True):
+    mission: Annotated[Word, about("A label for all that the node records from now on.")] = ""
     state: Annotated[Text | None, about("The folder for the ledger and the spill.")] = None
     metrics_port: (
         Annotated[
@@ -93,6 +110,55 @@ class Node(Section, frozen=True):
     ] = 5.0
 
 
+class Central(Section, frozen=True):
+    url: Annotated[
+        Text | None, about("The central server, such as https://central.example:8700.")
+    ] = None
+    token: Annotated[Text | None, about("The node's token, from `coherer central add-node`.")] = (
+        None
+    )
+    ca_file: Annotated[Text | None, about("Certificates to trust, if not the usual ones.")] = None
+
+    def __post_init__(self) -> None:
+        if (self.url is None) != (self.token is None):
+            raise ValueError("give both `url` (--central) and `token`, or neither")
+        if self.url is not None:
+            _check_url(self.url, ("http", "https"))
+        if self.token is not None and not re.fullmatch(r"[!-~]+", self.token):
+            raise ValueError("`token` has a space or a character that no token has")
+        if self.ca_file is not None:
+            try:
+                ssl.create_default_context(cafile=self.ca_file)
+            except OSError as error:
+                raise ValueError(f"`ca_file` cannot be used ({error})") from None
+
+
+class Mqtt(Section, frozen=True):
+    url: Annotated[
+        Text | None, about("A broker, as mqtt://user:password@host:port or mqtts://.")
+    ] = None
+    topic: Annotated[str, about("The start of each topic.", pattern=r"^[^#+\x00]{1,200}$")] = (
+        "coherer"
+    )
+
+    def __post_init__(self) -> None:
+        if self.url is not None:
+            _check_url(self.url, ("mqtt", "mqtts"))
+            if importlib.util.find_spec("paho") is None:
+                raise ValueError("`url` needs the mqtt extra: pip install '.[mqtt]'")
+
+
+class Outbox(Section, frozen=True):
+    max_bytes: Annotated[int, about("The most that waits to be sent.", ge=1_000_000)] = 512_000_000
+    max_age_s: Annotated[float, about("How long positions and events wait.", ge=60, le=1e9)] = (
+        72 * 3600.0
+    )
+    raw: Annotated[
+        Literal["off", "drop-oldest", "drop-newest"],
+        about("Send raw messages too, with this policy."),
+    ] = "off"
+
+
 class Settings(Section, frozen=True):
     version: Annotated[Literal[1], about("The version of this file's format.")] = 1
     input: Input = Input()
@@ -102,6 +168,9 @@ class Settings(Section, frozen=True):
     spill: SpillRules = SpillRules()
     output: Output = Output()
     node: Node = Node()
+    central: Central = Central()
+    mqtt: Mqtt = Mqtt()
+    outbox: Outbox = Outbox()
 
 
 class Setting(NamedTuple):

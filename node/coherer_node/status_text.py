@@ -29,5 +29,10 @@ def describe(status: Status) -> str:
             f"of {gauges.capacity_frames:,} frames, policy {gauges.policy}{pressure}",
         ),
         ("spill", gauges.spill_frames, f"frames, {gauges.spill_bytes / 1e6:,.1f} MB"),
+        (
+            "outbox",
+            status.outbox.nbytes,
+            f"bytes, {sum(status.outbox.lost.values()):,} items given up",
+        ),
     ]
     return "\n".join(f"{name:<11}{count:>12,}  {remark}".rstrip() for name, count, remark in rows)

@@ -39,5 +39,6 @@ def warm_decoder(plan: Plan) -> None:
             plan.signal, plan.settings.decoder.effort
         ).decode(job.batch)
         dispatcher.finish(messages["frame"], messages["target"], 0, 0)
+        dispatcher.shut_down(0)
 
     warm_up(exercise)

@@ -6,10 +6,11 @@ import sys
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from coherer_decoder.messages import Decoded, Decodes
+from coherer_decoder.messages import Decoded, Decodes, Describes, Sighting
 from coherer_node.protocols import PROTOCOLS
 from coherer_node.settings import Decoding
-from coherer_queues.batch import Batch, Signal
+from coherer_queues.batch import Signal
+from coherer_queues.dispatcher import Job, JobKind
 
 NICENESS = 10  # a tenth of the share of a normal thread: lower still, it could sit on the GIL
 
@@ -29,22 +30,35 @@ def cores() -> int:
 
 
 class Worker:
-    def __init__(self, settings: Decoding, yielding: bool) -> None:
-        self._effort, self._threads = settings.effort, settings.threads or cores()
+    """With `observing`, it also reads positions and events from the messages."""
+
+    def __init__(self, settings: Decoding, yielding: bool, observing: bool = False) -> None:
+        self.effort: str = settings.effort
+        self._threads, self._receiver = settings.threads or cores(), settings.receiver
+        self._observing = observing
         start = lower_priority if yielding else None
         self._lead = ThreadPoolExecutor(1, "decoder", start)
         self._helpers = ThreadPoolExecutor(max(self._threads - 1, 1), "decoder", start)
         self._decoders: dict[Signal, Decodes] = {}
+        self._describers: dict[tuple[str, JobKind], Describes] = {}
 
-    def start(self, batch: Batch) -> Future[Decoded]:
-        return self._lead.submit(self._decode, batch)
+    def start(self, job: Job) -> Future[tuple[Decoded, list[Sighting]]]:
+        return self._lead.submit(self._work, job)
 
-    def _decode(self, batch: Batch) -> Decoded:
-        signal = batch.signal
+    def _work(self, job: Job) -> tuple[Decoded, list[Sighting]]:
+        signal = job.batch.signal
+        protocol = PROTOCOLS[signal.protocol]
         if signal not in self._decoders:  # the spill may hold an earlier run's
-            make = PROTOCOLS[signal.protocol].load("decoder")
-            self._decoders[signal] = make(signal, self._effort, self._helpers, self._threads)
-        return self._decoders[signal].decode(batch)
+            make = protocol.load("decoder")
+            self._decoders[signal] = make(signal, self.effort, self._helpers, self._threads)
+        self._decoders[signal].effort = self.effort
+        decoded = self._decoders[signal].decode(job.batch)
+        if not self._observing or job.kind is JobKind.PROBE:
+            return decoded, []
+        stream = signal.protocol, job.kind  # late messages must not drag live tracks back
+        if stream not in self._describers:
+            self._describers[stream] = protocol.load("describer")(self._receiver)
+        return decoded, self._describers[stream].sightings(decoded.messages)
 
     def close(self) -> None:
         self._lead.shutdown()

@@ -24,7 +24,7 @@ from coherer_queues.losses import PROBE_SHARE, Calibration, summarise
 from coherer_queues.pace import Pace, Pressure
 from coherer_queues.policies import Policy, Reason
 from coherer_queues.queue import FrameQueue, Leavers
-from coherer_queues.ranking import Ranker
+from coherer_queues.ranking import NEVER, Ranker
 from coherer_queues.reports import Gauges, Status
 from coherer_queues.rules import Classes, QueueRules, SpillRules
 from coherer_queues.spill import Spill
@@ -158,6 +158,15 @@ class Dispatcher:
                 self.queue.fill, self.rules.low_water, self.rules.high_water, now_ns
             )
 
+    def change_rules(self, rules: QueueRules, now_ns: int) -> None:
+        """Move the waiting frames to a queue with new rules, which decide which of them stay."""
+        old, self.queue = self.queue, None
+        self.rules, self._policies = rules, self.classes.policies(rules.policy)
+        if old is not None:
+            waiting = old.take(len(old))
+            ranks = self.ranker.rank(waiting.frames, now_ns)
+            self._dispose(self._queue_for(old.signal).admit(waiting, ranks, now_ns), now_ns)
+
     def expire_spill(self, wall_ns: int) -> None:
         if self.job is None or self.job.kind is not JobKind.LATE:
             self.lose(self.spill.expire(wall_ns))
@@ -177,7 +186,7 @@ class Dispatcher:
         return Allowance(max(rate, 0.0), classes, tuple(self.ranker.watched.tolist()))
 
     def lose(self, gaps: Iterable[Gap]) -> None:
-        self.ledger.lose(gaps, self._calibration.factor)
+        self._calibration.note_traffic(lost=self.ledger.lose(gaps, self._calibration.factor))
 
     def _dispose(self, gone: list[Leavers], now_ns: int, evicted: Reason | None = None) -> None:
         """Spill or drop frames that have left the queue, each as its class's policy says."""
@@ -197,6 +206,7 @@ class Dispatcher:
                 self.lose(
                     summarise(batch.frames.compress(dropped & (groups == group)), reason, self.run)
                 )
+            self.ranker.dropped(batch.frames, np.flatnonzero(dropped))
             self._probe(batch, np.flatnonzero(dropped))
 
     def _probe(self, batch: Batch, dropped: Array) -> None:
@@ -237,7 +247,7 @@ class Dispatcher:
         self.pace.served(len(frames), (now_ns - job.started_ns) * 1e-9)
         if job.kind is JobKind.PROBE:
             totals.probes += len(frames)
-            self._calibration.add(frames["chance"], promising)
+            self._calibration.add(frames["chance"], len(gave), promising - len(gave))
             return
         earned = len(frames) * PROBE_SHARE / (1 - PROBE_SHARE)
         self._probe_credit = min(self._probe_credit + earned, MAX_PROBES_SAVED + earned)
@@ -249,11 +259,11 @@ class Dispatcher:
                 totals.decoded += count
         totals.rejected += int(np.count_nonzero(~decoded))
         totals.messages += len(gave)
+        self._calibration.note_traffic(heard=len(gave))
         if job.kind is JobKind.LATE:
             totals.late_messages += len(gave)
             self.spill.advance(len(frames))
-        else:
-            self.ranker.heard(targets, now_ns)
+        self.ranker.heard(targets, now_ns if job.kind is JobKind.LIVE else NEVER)
 
     def shut_down(self, now_ns: int) -> None:
         """Give up on the frames in memory. Those of a class that spills go to the spill."""

@@ -4,10 +4,13 @@ from typing import Annotated, Literal
 
 import msgspec
 
-Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
-Nanoseconds = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
+Nanoseconds = Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)]
 Amount = Annotated[float, msgspec.Meta(ge=0, le=1e18)]
-Word = Annotated[str, msgspec.Meta(max_length=64)]
+PRINTABLE = r"^[^\x00-\x1f\x7f]*\Z"
+Word = Annotated[str, msgspec.Meta(max_length=64, pattern=PRINTABLE)]
+Sentence = Annotated[str, msgspec.Meta(max_length=400, pattern=PRINTABLE)]
+Decibels = Annotated[float, msgspec.Meta(ge=-1000, le=1000)]
 
 SNR_BAND_DB = 3
 SNR_BANDS = 8  # the first takes all below 3 dB, and the last all from 21 dB
@@ -15,24 +18,25 @@ SNR_BANDS = 8  # the first takes all below 3 dB, and the last all from 21 dB
 
 class Gap(msgspec.Struct, kw_only=True, rename={"frame_class": "class"}):
     kind: Literal["frames", "blind", "outbox"] = "frames"
-    count: Count  # frames, or the samples of blind time
+    count: Count  # frames, samples of blind time, or items of the outbox
     from_ns: Nanoseconds  # capture times
     to_ns: Nanoseconds
     policy: Word  # or other reason
-    frame_class: Word = ""
+    frame_class: Word = ""  # or the outbox's partition
     run: Word = ""
     first_seq: Count = 0
     last_seq: Count = 0
-    snr_min_db: float = 0.0
-    snr_max_db: float = 0.0
+    snr_min_db: Decibels = 0.0
+    snr_max_db: Decibels = 0.0
     by_snr: Annotated[list[Count], msgspec.Meta(max_length=SNR_BANDS)] = []
     estimated_messages_lost: Amount = 0.0
     blind_seconds: Amount = 0.0
+    resolution_s: Amount = 0.0  # of what the outbox has left there; 0 if nothing
 
     @property
     def key(self) -> tuple[str, ...]:
         """Gaps with the same key can be merged."""
-        return self.kind, self.policy, self.frame_class, self.run
+        return self.kind, self.policy, self.frame_class, self.run, str(self.resolution_s)
 
     def merged(self, other: "Gap") -> "Gap":
         bands = [self.by_snr + [0] * SNR_BANDS, other.by_snr + [0] * SNR_BANDS]

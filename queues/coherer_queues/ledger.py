@@ -36,6 +36,19 @@ class Totals(msgspec.Struct, kw_only=True):
         settled = self.decoded + self.rejected + sum(self.dropped.values())
         return self.produced == settled + self.unknown + self.pending
 
+    def then(self, later: "Totals") -> "Totals":
+        """The sum with a later life of the node. What this one left pending is now unknown."""
+
+        def add(a: Any, b: Any) -> Any:
+            if not isinstance(a, dict):
+                return a + b
+            return a | b | {key: add(a[key], b[key]) for key in a.keys() & b.keys()}
+
+        total = Totals(**add(msgspec.structs.asdict(self), msgspec.structs.asdict(later)))
+        total.unknown, total.pending = total.unknown + self.pending, later.pending
+        total.queue_peak_frames = max(self.queue_peak_frames, later.queue_peak_frames)
+        return total
+
     def copy(self) -> "Totals":
         return msgspec.convert(msgspec.to_builtins(self), Totals)
 
@@ -76,9 +89,12 @@ class Ledger:
         self.totals.unknown += self.totals.pending - spilled
         self.totals.pending = spilled
 
-    def lose(self, gaps: Iterable[Gap], calibration: float) -> None:
-        """Count gaps whose estimates are sums of chances, which `calibration` corrects."""
-        totals = self.totals
+    def lose(self, gaps: Iterable[Gap], calibration: float) -> float:
+        """Count gaps whose estimates are sums of chances, which `calibration` corrects.
+
+        Returns the estimate for them all.
+        """
+        totals, before = self.totals, self.totals.estimated_messages_lost
         for gap in gaps:
             estimate = gap.estimated_messages_lost * calibration
             totals.estimated_messages_lost += estimate
@@ -89,6 +105,7 @@ class Ledger:
                     totals.dropped_by_class.setdefault(gap.frame_class, {}), gap.policy, gap.count
                 )
             merge_into(self._fresh, msgspec.structs.replace(gap, estimated_messages_lost=estimate))
+        return totals.estimated_messages_lost - before
 
     def cut_gaps(self) -> list[Gap]:
         """The gaps opened since the last cut."""

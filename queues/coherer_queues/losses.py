@@ -9,7 +9,8 @@ from coherer_queues.policies import Reason
 
 PROBE_SHARE = 0.05  # of the decoder's tries, at most
 PROBE_MEMORY = 2000  # probes: more is steadier, fewer follows a changing sky sooner
-PRIOR_MESSAGES = 10  # how many probed messages it takes to outweigh the frames' own chances
+TRAFFIC_MEMORY = 10_000  # messages, over which the share that is lost is judged
+PRIOR_MESSAGES = 5  # how many probed messages it takes to outweigh the frames' own chances
 
 
 def summarise(frames: Array, reason: Reason, run: str) -> list[Gap]:
@@ -44,11 +45,20 @@ class Calibration:
     """Messages found in probes, over the messages that their chances promised."""
 
     def __init__(self) -> None:
-        self._found = self._promised = 0.0
+        self._found = self._promised = self._lost = self._heard = 0.0
 
-    def add(self, chances: Array, found: int) -> None:
+    def note_traffic(self, lost: float = 0.0, heard: int = 0) -> None:
+        kept = (1 - 1 / TRAFFIC_MEMORY) ** (lost + heard)
+        self._lost, self._heard = self._lost * kept + lost, self._heard * kept + heard
+
+    def add(self, chances: Array, found: int, unchecked: int) -> None:
+        """`unchecked` probes look like messages from unknown targets.
+
+        Dropping hides targets, so they count in proportion to how much is being dropped.
+        """
         kept = (1 - 1 / PROBE_MEMORY) ** len(chances)
-        self._found = self._found * kept + found
+        hidden = self._lost / (self._lost + self._heard + 1)
+        self._found = self._found * kept + found + hidden * unchecked
         self._promised = self._promised * kept + float(chances.sum())
 
     @property

@@ -2,8 +2,16 @@
 
 import msgspec
 
-from coherer_queues.gaps import Amount, Count, Nanoseconds, Word
+from coherer_queues.gaps import Amount, Count, Decibels, Nanoseconds, Word
 from coherer_queues.ledger import Totals
+
+
+class Radio(msgspec.Struct, frozen=True):
+    """How the samples look, which tells a deaf radio from a quiet sky."""
+
+    noise_dbfs: Decibels
+    clipped_share: Amount
+    dead: bool  # too little noise for any working radio
 
 
 class Gauges(msgspec.Struct, kw_only=True):
@@ -21,7 +29,39 @@ class Gauges(msgspec.Struct, kw_only=True):
     spill_bytes: Count = 0
 
 
+class Health(msgspec.Struct, kw_only=True):
+    """Durations are measured on the node, so they hold whatever its wall clock does."""
+
+    radio: Radio | None = None
+    no_samples_s: Amount = 0.0
+    no_messages_s: Amount = 0.0
+    loss_share: Amount = 0.0  # of messages, lately
+    losing_s: Amount = 0.0
+    spill_growing_s: Amount = 0.0
+
+
+class Backlog(msgspec.Struct, kw_only=True):
+    """The outbox."""
+
+    nbytes: Count = 0
+    capacity_bytes: Count = 0
+    oldest_s: Amount = 0.0
+    lost: dict[Word, Count] = {}  # by partition
+
+
+class Setup(msgspec.Struct, kw_only=True):
+    effort: Word = ""
+    max_frames: Count = 0
+    watch: tuple[Word, ...] = ()
+    mission: Word = ""
+    replay: bool = False
+
+
 class Status(msgspec.Struct, kw_only=True):
     at_ns: Nanoseconds = 0
     totals: Totals = msgspec.field(default_factory=Totals)
     gauges: Gauges = msgspec.field(default_factory=Gauges)
+    health: Health = msgspec.field(default_factory=Health)
+    outbox: Backlog = msgspec.field(default_factory=Backlog)
+    setup: Setup = msgspec.field(default_factory=Setup)
+    stopped: bool = False

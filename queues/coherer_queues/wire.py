@@ -10,6 +10,7 @@ from coherer_queues.batch import Batch, Signal
 from coherer_queues.frames import FRAME, PROBE, FrameClass
 from coherer_queues.gaps import Count, Gap, Word
 from coherer_queues.kernels import Array, kernel
+from coherer_queues.reports import Radio
 
 MAGIC = b"COHB"
 VERSION = 1
@@ -42,6 +43,7 @@ class Header(msgspec.Struct, kw_only=True):
     produced: Count
     gaps: Annotated[list[Gap], msgspec.Meta(max_length=64)] = []
     waited_ns: Count = 0  # in the DSP stage's buffer
+    radio: Radio | None = None  # about once a second
     last: bool = False  # the source has ended
 
 

@@ -21,12 +21,6 @@ FRAMES_PER_S = 4000  # a little more than the sky gives
 SPILLING = ("--loop", 1000, "--policy", "spill", "--max-frames-per-s", 500)
 
 
-@pytest.fixture
-def silence(tmp_path):
-    (tmp_path / "silence.cu8").write_bytes(bytes(1000))
-    return tmp_path / "silence.cu8"
-
-
 def spill_and_stop(sky, tmp_path):
     with Node(tmp_path, "replay", sky, *SPILLING) as node:
         until(lambda: len(list(node.state.glob("spill/*"))) >= 2)

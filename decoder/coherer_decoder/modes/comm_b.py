@@ -1,5 +1,7 @@
 """The registers of DF20 and DF21. A reply does not name its register, so rs1090 infers it."""
 
+from typing import cast
+
 import rs1090
 
 from coherer_decoder.modes import codes
@@ -33,7 +35,7 @@ NAMED = ("10", "20", "30")  # these start with their own number, which settles a
 
 def fields(message: str, block: int) -> Fields:
     """Nothing, unless exactly one register fits: a wrong guess would be worse than none."""
-    found: Fields = dict(rs1090.decode(message) or {})
+    found = cast(Fields, rs1090.decode(message)) or {}
     fitting = [number for number in REGISTERS if f"bds{number}" in found]
     fitting = [number for number in fitting if number in NAMED] or fitting
     if len(fitting) != 1:

@@ -34,7 +34,7 @@ class Decoder:
     def __init__(
         self, signal: Signal, effort: str, helpers: Executor | None = None, threads: int = 1
     ) -> None:
-        self._signal, self._effort, self._helpers = signal, EFFORTS[effort], helpers
+        self._signal, self.effort, self._helpers = signal, effort, helpers
         self._shape = pulse_shape(signal.rate_hz)
         self._book = empty_book()
         self._rooms = [
@@ -67,7 +67,7 @@ class Decoder:
             attempts.look_again(
                 chosen[n::threads].copy(), batch.frames, batch.soft, batch.raw,
                 int(self._signal.sample_format),
-                self._shape, self._effort, self._book, *self._rooms[n], results,
+                self._shape, EFFORTS[self.effort], self._book, *self._rooms[n], results,
             )  # fmt: skip
 
         others = (

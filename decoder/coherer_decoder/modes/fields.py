@@ -2,6 +2,9 @@
 
 import math
 
+import numpy as np
+
+from coherer_decoder.messages import Sighting
 from coherer_decoder.modes import codes, comm_b, squitter
 from coherer_decoder.modes.codes import Fields, part
 from coherer_decoder.modes.cpr import Point
@@ -12,7 +15,16 @@ ON_GROUND_BY_STATUS = {0: False, 1: True, 2: False, 3: True}
 ON_GROUND_BY_CAPABILITY = {4: True, 5: False}
 DF18_WITH_FIELDS = (0, 1, 2, 5, 6)  # control fields whose block has the layout of a DF17's
 DF18_ANONYMOUS = (1, 5)
+EMERGENCY_SQUAWKS = ("7500", "7600", "7700")
 COLUMNS = ("captured_ns", "clock", "snr_db", "level", "corrected", "target", "length")
+
+
+def _event(fields: Fields) -> str:
+    if fields.get("emergency", "none") != "none":
+        return f"emergency: {fields['emergency'].replace('_', ' ')}"
+    if fields.get("squawk") in EMERGENCY_SQUAWKS:
+        return f"squawk {fields['squawk']}"
+    return "collision advisory" if fields.get("acas_active") else ""
 
 
 class Describer:
@@ -36,6 +48,22 @@ class Describer:
             }
             described.append(fields)
         return described
+
+    def sightings(self, messages: Array) -> list[Sighting]:
+        df, block_start = messages["payload"][:, 0] >> 3, messages["payload"][:, 4]
+        squitters = np.isin(df, (17, 18)) & ~np.isin(block_start >> 3, (19, 29, 31))
+        worth_reading = squitters | np.isin(df, (5, 21)) | ((df >= 16) & (block_start == 0x30))
+        found = []
+        for fields in self.describe(messages.compress(worth_reading)):
+            place = (
+                (fields["lat"], fields["lon"], fields.get("altitude_ft"))
+                if "lat" in fields
+                else None
+            )
+            news = place, fields.get("callsign", ""), _event(fields)
+            if any(news):
+                found.append(Sighting(fields["address"], fields["captured_ns"], *news))
+        return found
 
     def fields(self, data: bytes, address: int, now_s: float) -> Fields:
         head, block = int.from_bytes(data[:7]), int.from_bytes(data[4:11])

@@ -117,9 +117,16 @@ def scan_page(
 
 @kernel
 def scan(
-    raw: Array, sample_format: int, first: int, end: int, wave: Waveform, bold: Boldness,
-    work: Work, frames: Array, soft: Array,
-) -> tuple[int, int]:  # fmt: skip
+    raw: Array,
+    sample_format: int,
+    first: int,
+    end: int,
+    wave: Waveform,
+    bold: Boldness,
+    work: Work,
+    frames: Array,
+    soft: Array,
+) -> tuple[int, int]:
     """Scan pages from sample `first` of `raw` towards `end`, while there is room for their frames.
 
     Returns the number of frames, and the sample at which to go on.
@@ -150,7 +157,7 @@ class Demodulator:
 
     def __init__(self, signal: Signal, effort: str) -> None:
         self._signal = signal
-        self._bold = EFFORTS[effort]
+        self.effort = effort
         self._wave = wave = waveform(signal.rate_hz)
         magnitudes = PAGE + 2 * MARGIN + math.ceil((LONG_CHIPS + SPAN_LEAD_CHIPS) * wave.chip)
         samples = magnitudes * wave.decimation + wave.summed
@@ -176,7 +183,14 @@ class Demodulator:
         end = first + block.count
         while first < end:
             found, first = scan(
-                block.raw, int(self._signal.sample_format), first, end, self._wave, self._bold,
-                self._work, self._frames, self._soft,
-            )  # fmt: skip
+                block.raw,
+                int(self._signal.sample_format),
+                first,
+                end,
+                self._wave,
+                EFFORTS[self.effort],
+                self._work,
+                self._frames,
+                self._soft,
+            )
             yield Batch(self._signal, self._frames[:found], self._soft.reshape(-1), block.raw)

@@ -33,6 +33,9 @@ LIVE = {
     "watch": "decoder.watch",
     "state": "node.state",
     "metrics-port": "node.metrics_port",
+    "mission": "node.mission",
+    "central": "central.url",
+    "token": "central.token",
 }
 _DECLARED = {setting.name: setting for setting in settings.declared()}
 
@@ -66,7 +69,7 @@ def flags(table: dict[str, str]) -> Callable[[Command], Command]:
         )(command)
         for flag, name in reversed(table.items()):
             setting = _DECLARED[name]
-            default = "" if setting.default in (None, ()) else f"  [default: {setting.default}]"
+            default = "" if setting.default in (None, (), "") else f"  [default: {setting.default}]"
             command = click.option(
                 f"--{flag}",
                 name.replace(".", "__"),

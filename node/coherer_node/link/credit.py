@@ -19,6 +19,7 @@ from coherer_queues.batch import Batch, Signal
 from coherer_queues.gaps import Count, Gap, Word, merge_into
 from coherer_queues.losses import summarise
 from coherer_queues.policies import Reason
+from coherer_queues.reports import Radio
 from coherer_queues.throttle import Allowance, Throttle
 
 WINDOW = 4  # batches in flight
@@ -40,6 +41,7 @@ class Grant(msgspec.Struct, frozen=True, tag="grant-1"):
     limit: Count
     rewind: bool = False  # it answers a Hello: send again from `next`
     allowance: Allowance | None = None
+    effort: Word | None = None  # if an operator has changed it
 
 
 read_hello = msgspec.json.Decoder(Hello).decode
@@ -73,7 +75,14 @@ class Sender:
     def unsent(self) -> int:
         return self._number - self._to_send
 
-    def put(self, batch: Batch, blind: list[Gap], now_ns: int, last: bool = False) -> None:
+    def put(
+        self,
+        batch: Batch,
+        blind: list[Gap],
+        now_ns: int,
+        last: bool = False,
+        radio: Radio | None = None,
+    ) -> None:
         self.produced += len(batch)
         gaps: list[Gap] = []
         stale = bool(self._kept) and now_ns - self._kept[0].made_ns > BUFFER_NS
@@ -86,7 +95,7 @@ class Sender:
             )
         for gap in (*blind, *gaps):
             merge_into(self._gaps, gap)
-        if not last and (full or not (len(batch) or self._gaps)):
+        if not last and (full or not (len(batch) or self._gaps or radio)):
             return
         header = wire.Header(
             signal=self._signal,
@@ -95,6 +104,7 @@ class Sender:
             first_seq=self._covered,
             produced=self.produced,
             gaps=list(self._gaps.values()),
+            radio=radio,
             last=last,
         )
         self._kept.append(Kept(header, batch, now_ns))
@@ -133,7 +143,8 @@ class Receiver:
         self.run = ""
         self._next = 0
         self._owed = self._rewind = False
-        self._last: tuple[int, int, Allowance | None] | None = None
+        self._last: object = None
+        self.effort: str | None = None
 
     def hello(self, hello: Hello) -> None:
         self._next = max(hello.oldest, self._next if hello.run == self.run else 0)
@@ -147,9 +158,9 @@ class Receiver:
 
     def grant(self, room: int, allowance: Allowance | None) -> bytes | None:
         """The grant for `room` more batches, unless the stage knows all that it would say."""
-        news = self._next, self._next + room, allowance
+        news = self._next, self._next + room, allowance, self.effort
         if not self.run or (news == self._last and not self._owed):
             return None
-        grant = Grant(self._boot, self.run, *news[:2], self._rewind, allowance)
+        grant = Grant(self._boot, self.run, *news[:2], self._rewind, *news[2:])
         self._last, self._owed, self._rewind = news, False, False
         return msgspec.json.encode(grant)

@@ -11,6 +11,7 @@ from coherer_node.link import credit
 from coherer_queues import wire
 from coherer_queues.batch import Signal
 from coherer_queues.dispatcher import Dispatcher
+from coherer_queues.reports import Radio
 
 log = logging.getLogger(__name__)
 
@@ -71,6 +72,8 @@ class ReceivingEnd:
         self.socket.router_mandatory = True
         self.socket.bind(address)
         self._signal, self._dispatcher = signal, dispatcher
+        self.radio: Radio | None = None
+        self.heard_ns = time.monotonic_ns()  # when the last batch came
         self._peer = b""
         self._warned_ns = -WARNING_NS
 
@@ -104,7 +107,8 @@ class ReceivingEnd:
             return
         header, batch = wire.decode(data)
         if self.receiver.accept(header):
-            self.ended = header.last
+            self.ended, self.heard_ns = header.last, now_ns
+            self.radio = header.radio or self.radio
             if header.signal != self._signal:
                 raise wire.BadBatchError(f"it carries {header.signal}, not {self._signal}")
             self._dispatcher.receive(header, batch, now_ns)

@@ -1,6 +1,8 @@
 """The decoder stage of a live node: the decoding loop, with its ledger, output and warnings."""
 
+import itertools
 import logging
+import pkgutil
 import sys
 import time
 from pathlib import Path
@@ -14,13 +16,16 @@ from coherer_node.live.loss_warnings import LossWarnings
 from coherer_node.live.metrics import Metrics
 from coherer_node.live.orders import Orders
 from coherer_node.live.stage import Supervision
+from coherer_node.live.vitals import Vitals
+from coherer_node.outbox.delivery import Mailbox
 from coherer_node.outputs import BufferedOutput
+from coherer_node.settings import Settings
 from coherer_node.state.keeper import Keeper
 from coherer_node.warming import warm_decoder
 from coherer_node.worker import Worker
 from coherer_queues.dispatcher import Dispatcher
 from coherer_queues.policies import Reason
-from coherer_queues.reports import Status
+from coherer_queues.reports import Setup, Status
 
 log = logging.getLogger(__name__)
 
@@ -28,33 +33,88 @@ STATUS_NS = 100_000_000
 COMMIT_NS = 700_000_000  # with the queue's own wait, this bounds what a crash leaves unknown
 STUCK_JOB_HANGS = 4  # a job may be starved of CPU for this many times `hang_s`
 LAST_WRITE_S = 2.0
+LAST_UPLINK_S = 4.0
+
+
+def _mailboxes(settings: Settings) -> dict[str, Mailbox]:
+    carriers = {
+        "central": ("coherer_node.outbox.to_central:ToCentral", settings.central),
+        "mqtt": ("coherer_node.outbox.to_mqtt:ToMqtt", settings.mqtt),
+    }
+    return {
+        name: Mailbox(name, pkgutil.resolve_name(carrier)(section))
+        for name, (carrier, section) in carriers.items()
+        if getattr(section, "url", None)
+    }
 
 
 class DecoderStage:
     def __init__(self, orders: Orders, supervision: Supervision) -> None:
-        plan, settings = orders.plan, orders.plan.settings
+        plan, settings, now_ns = orders.plan, orders.plan.settings, time.monotonic_ns()
         self._orders, self._supervision = orders, supervision
-        self._keeper = Keeper(Path(orders.state), settings.spill)
+        self._mailboxes = _mailboxes(settings)
+        self._keeper = keeper = Keeper(Path(orders.state), settings, self._mailboxes)
         self._dispatcher = dispatcher = Dispatcher(
             settings.queue,
             settings.classes,
-            watched=plan.watched,
             max_frames_per_s=settings.decoder.max_frames_per_s,
-            ledger=self._keeper.ledger,
-            spill=self._keeper.spill,
+            ledger=keeper.ledger,
+            spill=keeper.spill,
         )
+        link = ReceivingEnd(zmq.Context(), orders.address, plan.signal, dispatcher)
+        worker = Worker(settings.decoder, yielding=True, observing=bool(self._mailboxes))
+        self._loop = DecodingLoop(link, dispatcher, worker)
         self._output = BufferedOutput(settings, sys.stdout.fileno())
-        self._metrics = Metrics(self._status())
+        self._stopped = False
+        self._apply_commands()
+        first = dispatcher.status(now_ns, time.time_ns())
+        self._warnings = LossWarnings(settings.node.warn_share, first, now_ns)
+        self._vitals = Vitals(link, self._warnings, first.totals.messages, now_ns)
+        self._metrics = Metrics(first)
         if plan.metrics_port:
             self._metrics.serve(plan.metrics_port)
-        self._warnings = LossWarnings(settings.node.warn_share, self._status(), time.monotonic_ns())
-        link = ReceivingEnd(zmq.Context(), orders.address, plan.signal, dispatcher)
-        self._loop = DecodingLoop(link, dispatcher, Worker(settings.decoder, yielding=True))
+        keeper.recorder.begin(now_ns)
         self._status_due_ns = self._commit_due_ns = 0
         self._refusals_told: set[str] = {""}
 
+    def _apply_commands(self) -> None:
+        plan, dispatcher, remote = self._orders.plan, self._dispatcher, self._keeper.remote
+        settings = remote.over(plan.settings)
+        if settings != plan.settings:
+            log.info(
+                "central's commands override the settings: %s",
+                msgspec.json.encode(remote.change).decode(),
+            )
+        if settings.queue != dispatcher.rules:
+            dispatcher.change_rules(settings.queue, time.monotonic_ns())
+        dispatcher.ranker.watch(map(plan.protocol.target, settings.decoder.watch))
+        self._loop.worker.effort = self._loop.link.receiver.effort = settings.decoder.effort
+        self._setup = Setup(
+            effort=settings.decoder.effort,
+            max_frames=settings.queue.max_frames,
+            watch=tuple(
+                format(t, plan.protocol.target_form) for t in dispatcher.ranker.watched.tolist()
+            ),
+            mission=settings.node.mission,
+            replay=plan.replay,
+        )
+
+    def _take_commands(self) -> None:
+        keeper = self._keeper
+        for mailbox in self._mailboxes.values():
+            while not mailbox.commands.empty():
+                remote = keeper.remote.after(mailbox.commands.get(), self._orders.plan.protocol)
+                changed, keeper.remote = remote.change != keeper.remote.change, remote
+                if changed:
+                    self._close_window(True)  # under the mission label that it had
+                    self._apply_commands()
+
     def _status(self) -> Status:
-        return self._dispatcher.status(time.monotonic_ns(), time.time_ns())
+        now_ns = time.monotonic_ns()
+        status = self._dispatcher.status(now_ns, time.time_ns())
+        status.health, status.outbox = self._vitals.check(status, now_ns), self._keeper.backlog
+        status.setup, status.stopped = self._setup, self._stopped
+        return status
 
     def _over(self) -> bool:
         supervision = self._supervision
@@ -70,18 +130,21 @@ class DecoderStage:
 
     def run(self) -> None:
         while not self._over():
-            if decoded := self._loop.step():
-                messages, late = decoded
-                self._output.put(messages, late)
-                if not late:
-                    self._metrics.observe((time.time_ns() - messages["captured_ns"]) * 1e-9)
+            if heard := self._loop.step():
+                self._output.put(heard.messages, heard.late)
+                self._keeper.recorder.hear(heard.messages, heard.sightings)
+                if not heard.late:
+                    self._metrics.observe((time.time_ns() - heard.messages["captured_ns"]) * 1e-9)
+            self._keeper.recorder.note_depth(self._dispatcher.depth)
             self._keeper.poll(self._dispatcher, self._loop.link.receiver.run, self._loop.wake)
             now_ns = time.monotonic_ns()
             if now_ns >= self._status_due_ns:
                 self._status_due_ns = now_ns + STATUS_NS
                 self._report(now_ns)
             if not self._keeper.busy and (
-                now_ns >= self._commit_due_ns or self._dispatcher.spill.worth_sealing
+                now_ns >= self._commit_due_ns
+                or self._dispatcher.spill.worth_sealing
+                or self._window_due(now_ns)
             ):
                 self._commit_due_ns = now_ns + COMMIT_NS
                 self._commit()
@@ -89,6 +152,7 @@ class DecoderStage:
 
     def _report(self, now_ns: int) -> None:
         dispatcher = self._dispatcher
+        self._take_commands()
         dispatcher.expire_spill(time.time_ns())
         dispatcher.ledger.totals.unwritten_messages += self._output.take_lost()
         self._metrics.status = self._status()
@@ -104,17 +168,51 @@ class DecoderStage:
         if dispatcher.job is None or now_ns - dispatcher.job.started_ns < stuck_ns:
             self._supervision.beat()
 
-    def _commit(self) -> None:
+    def _note_gaps(self) -> None:
         gaps = self._dispatcher.ledger.cut_gaps()
         self._output.put(gaps)
-        self._keeper.note_gaps(gaps, time.monotonic_ns())
-        if not self._keeper.busy:
-            self._keeper.commit(self._status(), self._loop.wake)
+        self._keeper.note_gaps(gaps)
+
+    def _close_window(self, with_tallies: bool) -> None:
+        self._note_gaps()
+        now_ns, form, tallies = time.monotonic_ns(), self._orders.plan.protocol.target_form, None
+        if with_tallies:
+            counts = self._dispatcher.ranker.cut_tallies(now_ns) if self._mailboxes else {}
+            tallies = {format(target, form): pair for target, pair in counts.items()}
+        self._keeper.close_window(self._status(), now_ns, tallies)
+
+    def _window_due(self, now_ns: int) -> bool:
+        """While the disk fails, the window only grows longer, so that memory does not grow."""
+        return self._keeper.recorder.window_over(now_ns) and not self._keeper.behind
+
+    def _commit(self) -> None:
+        keeper, now_ns = self._keeper, time.monotonic_ns()
+        self._note_gaps()
+        if self._window_due(now_ns):
+            self._close_window(keeper.recorder.tallies_due(now_ns))
+        if not keeper.busy:
+            keeper.commit(self._status(), self._loop.wake)
 
     def _await_disk(self) -> None:
         self._keeper.wait(LAST_WRITE_S)
         self._keeper.poll(self._dispatcher, "", self._loop.wake)
         self._supervision.beat()
+
+    def _deliver_last(self) -> None:
+        """Commit until the outbox is empty, or its readers have had their few seconds."""
+        deadline, mailboxes = time.monotonic() + LAST_UPLINK_S, self._mailboxes.values()
+        for attempt in itertools.count():
+            if attempt == 0 or any(mailbox.wants_parcel for mailbox in mailboxes):
+                if not self._keeper.busy:
+                    self._keeper.commit(self._status(), self._loop.wake)
+                self._await_disk()
+            for mailbox in mailboxes if attempt == 0 else ():
+                mailbox.hurry()
+            if time.monotonic() > deadline or all(mailbox.all_delivered for mailbox in mailboxes):
+                return
+            self._supervision.beat()
+            for mailbox in mailboxes:
+                mailbox.wait(0.02)
 
     def _finish(self) -> None:
         dispatcher, spill = self._dispatcher, self._dispatcher.spill
@@ -128,13 +226,12 @@ class DecoderStage:
                 dispatcher.lose(spill.remove(number, Reason.SHUTDOWN))
         self._commit()
         self._await_disk()
-        self._commit()  # again, for segments that the disk has just refused
+        self._note_gaps()  # for segments that the disk has just refused
         self._output.wait(LAST_WRITE_S / 2)
-        self._await_disk()
-        if lost := self._output.take_lost(giving_up=True):
-            dispatcher.ledger.totals.unwritten_messages += lost
-            self._commit()
-            self._await_disk()
+        dispatcher.ledger.totals.unwritten_messages += self._output.take_lost(giving_up=True)
+        self._stopped = True
+        self._close_window(True)
+        self._deliver_last()
         self._supervision.channel.send("done", dispatcher.totals().summary())
 
 

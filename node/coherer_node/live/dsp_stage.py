@@ -65,11 +65,12 @@ def run(supervision: Supervision) -> None:
     for cut in cut_frames(
         source, demodulator, plan.signal, block_samples, batch_frames, start.next_sample
     ):
-        sender.put(cut.batch, cut.blind, time.monotonic_ns())
+        sender.put(cut.batch, cut.blind, time.monotonic_ns(), radio=cut.radio)
         tally.note(sender.produced)
         with contextlib.suppress(OSError):
             os.pwrite(position, POSITION.pack(*astuple(start)[:2], cut.next_sample), 0)
         wait(0)
+        demodulator.effort = (sender.grant and sender.grant.effort) or demodulator.effort
     sender.put(Batch.empty(plan.signal), [], time.monotonic_ns(), last=True)
     while sender.backlog:
         wait(BEAT_S)

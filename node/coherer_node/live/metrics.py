@@ -79,6 +79,9 @@ class Metrics(Collector):
             "coherer_frames_pending", "Frames yet to be tried.", status.totals.pending
         )
 
+        yield GaugeMetricFamily(
+            "coherer_outbox_bytes", "Waiting for central.", status.outbox.nbytes
+        )
         dropped = CounterMetricFamily(
             "coherer_frames_dropped", "Frames given up.", labels=["class", "reason"]
         )

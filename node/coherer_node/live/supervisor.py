@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 TICK_S = 0.05
 STARTING_HANG_S = 30.0  # a small machine can be this silent while it imports
-STOP_GRACE_S = 8.0  # beyond the drain, for the last writes
+STOP_GRACE_S = 15.0  # beyond the drain, for the last writes and the uplink
 MAX_FAILURES = 5  # errors in a row, after which restarting is no use
 HEALTHY_S = 60.0  # a stage that lived this long starts the count again
 LONGEST_SOCKET_PATH = 70  # of the temporary folder: an ipc:// address has 107 bytes

@@ -10,6 +10,10 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from coherer_node.outbox.delivery import Mailbox
+from coherer_node.outbox.recorder import Recorder
+from coherer_node.outbox.table import OutboxTable, Parcel
+from coherer_node.settings import Settings
 from coherer_node.state.folder import dead_runs, forget_run
 from coherer_node.state.store import Changes, Checkpoint, Store
 from coherer_queues import spill as spill_format
@@ -18,14 +22,15 @@ from coherer_queues.dispatcher import Dispatcher
 from coherer_queues.gaps import Gap
 from coherer_queues.ledger import Ledger
 from coherer_queues.policies import Reason
-from coherer_queues.reports import Status
-from coherer_queues.rules import SpillRules
+from coherer_queues.records import GapRecord, Tallies
+from coherer_queues.reports import Backlog, Status
 from coherer_queues.spill import Segment, Spill
+from coherer_queues.uplink import Present
 from coherer_queues.wire import BadBatchError
 
 log = logging.getLogger(__name__)
 
-GAP_WINDOW_NS = 5 * 10**9
+RECOVERED_NS = 5 * 10**9  # of writes that work, after a pause
 
 
 @dataclass
@@ -34,6 +39,7 @@ class Written:
 
     failed: list[int] = field(default_factory=list)  # segments
     uncommitted: Changes | None = None
+    backlog: Backlog | None = None
     error: str = ""
     forgotten: list[str] = field(default_factory=list)  # runs
     dead: list[tuple[str, int]] = field(default_factory=list)
@@ -42,10 +48,10 @@ class Written:
 class Keeper:
     """Used from the receiving thread. Making one settles what the last node left."""
 
-    def __init__(self, folder: Path, rules: SpillRules) -> None:
+    def __init__(self, folder: Path, settings: Settings, mailboxes: dict[str, Mailbox]) -> None:
         self._folder, self._store = folder, Store(folder)
         checkpoint = self._store.checkpoint()
-        self.spill = Spill(rules, self._store.segments(), checkpoint.wear)
+        self.spill = Spill(settings.spill, self._store.segments(), checkpoint.wear)
         self.ledger = Ledger(checkpoint.status.totals, checkpoint.runs)
         self.ledger.recover(self.spill.frames)
         self._settled: set[str] = set()
@@ -57,8 +63,20 @@ class Keeper:
 
         self.error = ""
         self._next_gap, self._changes = checkpoint.next_gap, Changes()
+        self._first_open_gap = checkpoint.first_open_gap
         self._open_gaps: dict[tuple[str, ...], tuple[int, Gap]] = {}
-        self._window_end_ns = 0
+        self._life, self._number, self.remote = (
+            checkpoint.life,
+            checkpoint.number,
+            checkpoint.remote,
+        )
+        self.recorder = Recorder(checkpoint.reported, settings.outbox.raw != "off")
+        for gap in self._store.open_gaps(self._first_open_gap).values():
+            self._changes.records.append(GapRecord.of(gap, checkpoint.status.setup.mission))
+        self._first_open_gap = self._next_gap
+        self.backlog = checkpoint.status.outbox
+        self._mailboxes, self._outbox = mailboxes, OutboxTable(settings.outbox, tuple(mailboxes))
+        self._written_ns = time.monotonic_ns()
         self._disk = ThreadPoolExecutor(1, "disk")
         self._writing: Future[Written] | None = None
         self._reading: tuple[Segment, Future[Batch]] | None = None
@@ -66,6 +84,11 @@ class Keeper:
     @property
     def busy(self) -> bool:
         return self._writing is not None
+
+    @property
+    def behind(self) -> bool:
+        """Whether records are waiting for a commit that works."""
+        return bool(self._changes.records)
 
     def settle_dead_runs(self) -> None:
         self._settle(list(dead_runs(self._folder)), "")
@@ -76,10 +99,7 @@ class Keeper:
                 self.ledger.settle(run, produced)
                 self._settled.add(run)
 
-    def note_gaps(self, gaps: list[Gap], now_ns: int) -> None:
-        # While the disk fails, the open gaps only grow, so that memory does not.
-        if now_ns >= self._window_end_ns and not (self.error or self.busy):
-            self._open_gaps, self._window_end_ns = {}, now_ns + GAP_WINDOW_NS
+    def note_gaps(self, gaps: list[Gap]) -> None:
         for gap in gaps:
             if gap.key in self._open_gaps:
                 number, earlier = self._open_gaps[gap.key]
@@ -88,12 +108,24 @@ class Keeper:
                 number, whole, self._next_gap = self._next_gap, gap, self._next_gap + 1
             self._open_gaps[gap.key], self._changes.gaps[number] = (number, whole), whole
 
+    def close_window(self, status: Status, now_ns: int, tallies: Tallies | None) -> None:
+        """End a reporting window: its report, gaps and positions go to the outbox."""
+        self._changes.records += self.recorder.cut(status, now_ns, tallies)
+        self._changes.records += [
+            GapRecord.of(gap, status.setup.mission) for _, gap in self._open_gaps.values()
+        ]
+        self._open_gaps, self._first_open_gap = {}, self._next_gap
+
     def commit(self, status: Status, done: Callable[..., None]) -> None:
         """Start to commit `status`, whose gaps must all have been noted."""
         sealed = self.spill.seal(status.at_ns)
         changes, self._changes = self._changes, Changes()
         changes.segments |= self.spill.changes()
-        checkpoint = Checkpoint(status, dict(self.ledger.runs), self.spill.wear, self._next_gap)
+        self._number += 1
+        checkpoint = Checkpoint(
+            status, dict(self.ledger.runs), self.spill.wear, self._next_gap, self._first_open_gap,
+            self._life, self._number, self.recorder.reported, self.remote,
+        )  # fmt: skip
         self._writing = self._disk.submit(
             self._write, checkpoint, changes, sealed, list(self._settled)
         )
@@ -127,15 +159,14 @@ class Keeper:
         for number in written.failed:
             dispatcher.lose(self.spill.remove(number, Reason.SNR))
         if earlier := written.uncommitted:
-            self._changes = Changes(
-                earlier.gaps | self._changes.gaps, earlier.segments | self._changes.segments
-            )
+            self._changes = earlier.then(self._changes)
+        self.backlog = written.backlog or self.backlog
         if written.error:
             self.spill.pause(time.monotonic_ns())
             if not self.error:
                 log.warning("cannot write to %s: %s; decoding goes on", self._folder, written.error)
             self.error = written.error
-        elif self.error and not self.spill.paused(time.monotonic_ns() - GAP_WINDOW_NS):
+        elif self.error and not self.spill.paused(time.monotonic_ns() - RECOVERED_NS):
             log.info("writing to %s works again", self._folder)
             self.error = ""
         for run in written.forgotten:
@@ -178,17 +209,42 @@ class Keeper:
                 written.error = str(error.strerror)
                 self._remove(segment.number)
         try:
-            self._store.commit(checkpoint, changes)
-            for run in settled:
-                forget_run(self._folder, run)
-                written.forgotten.append(run)
+            written.backlog = self._commit(checkpoint, changes)
         except (OSError, sqlite3.Error) as error:
             written.uncommitted, written.error = changes, str(error)
+        else:
+            for run in settled:
+                with contextlib.suppress(OSError):
+                    forget_run(self._folder, run)
+                    written.forgotten.append(run)
+        for mailbox in self._mailboxes.values():
+            mailbox.trouble = written.error and f"cannot write to its disk: {written.error}"
         for number, left in changes.segments.items():
             if left is None:  # even if the commit failed: this may be what makes room for it
                 self._remove(number)
         written.dead = list(dead_runs(self._folder))
         return written
+
+    def _commit(self, checkpoint: Checkpoint, changes: Changes) -> Backlog:
+        now_ns, outbox = time.monotonic_ns(), self._outbox
+        acknowledged = {name: box.cursor for name, box in self._mailboxes.items() if box.empty}
+        parcels: dict[str, Parcel] = {}
+
+        def cycle(db: sqlite3.Connection) -> None:
+            elapsed_s = (now_ns - self._written_ns) * 1e-9
+            handed, checkpoint.status.outbox = outbox.cycle(
+                db, changes.records, acknowledged, elapsed_s
+            )
+            parcels.update(handed)
+
+        self._store.commit(checkpoint, changes, cycle)
+        self._written_ns = now_ns
+        present = Present(
+            checkpoint.life, checkpoint.number, checkpoint.status, checkpoint.remote.results
+        )
+        for name, mailbox in self._mailboxes.items():
+            mailbox.post(present, parcels.get(name))
+        return checkpoint.status.outbox
 
     def _remove(self, number: int) -> None:
         with contextlib.suppress(OSError):

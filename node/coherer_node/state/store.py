@@ -1,16 +1,22 @@
-"""The ledger's database. One transaction holds the totals, their gaps and the spill's index."""
+"""The ledger's database. A transaction holds totals, gaps, the spill's index and the outbox."""
 
 import contextlib
 import logging
 import os
+import secrets
 import sqlite3
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
 
+from coherer_node.outbox import table as outbox
+from coherer_node.outbox.remote import Remote
 from coherer_queues.errors import InputError
 from coherer_queues.gaps import Gap, merge_into
+from coherer_queues.ledger import Totals
+from coherer_queues.records import AnyRecord
 from coherer_queues.reports import Status
 from coherer_queues.spill import Segment, Wear
 
@@ -22,6 +28,7 @@ BEGIN;
 CREATE TABLE checkpoint (id INTEGER PRIMARY KEY CHECK (id = 1), record TEXT NOT NULL);
 CREATE TABLE gaps (id INTEGER PRIMARY KEY, record TEXT NOT NULL);
 CREATE TABLE segments (id INTEGER PRIMARY KEY, record TEXT NOT NULL);
+{outbox.SCHEMA}
 PRAGMA user_version = {VERSION};
 COMMIT;
 """
@@ -35,6 +42,12 @@ class Checkpoint(msgspec.Struct):
     runs: dict[str, int] = {}
     wear: Wear = msgspec.field(default_factory=Wear)
     next_gap: int = 1
+    first_open_gap: int = 1  # those before it have gone to the outbox
+    # A new database is a new life, whose sequence numbers central does not take for repeats.
+    life: str = msgspec.field(default_factory=lambda: secrets.token_hex(8))
+    number: int = 0  # of this commit
+    reported: Totals = msgspec.field(default_factory=Totals)
+    remote: Remote = msgspec.field(default_factory=Remote)
 
 
 @dataclass
@@ -43,6 +56,12 @@ class Changes:
 
     gaps: dict[int, Gap] = field(default_factory=dict)
     segments: dict[int, Segment | None] = field(default_factory=dict)
+    records: list[AnyRecord] = field(default_factory=list)  # for the outbox
+
+    def then(self, later: "Changes") -> "Changes":
+        return Changes(
+            self.gaps | later.gaps, self.segments | later.segments, self.records + later.records
+        )
 
 
 def _text(record: object) -> str:
@@ -89,9 +108,21 @@ class Store:
                 msgspec.json.decode(record, type=Gap) for (record,) in rows
             ]
 
-    def commit(self, checkpoint: Checkpoint, changes: Changes) -> None:
+    def open_gaps(self, first: int) -> dict[int, Gap]:
+        rows = self._db.execute("SELECT id, record FROM gaps WHERE id >= ?", (first,))
+        return {number: msgspec.json.decode(record, type=Gap) for number, record in rows}
+
+    def commit(
+        self,
+        checkpoint: Checkpoint,
+        changes: Changes,
+        also: Callable[[sqlite3.Connection], object] = lambda _: None,
+    ) -> None:
+        """`also` runs first, in the same transaction."""
         try:
             with self._db:
+                self._db.execute("BEGIN")
+                also(self._db)
                 self._db.execute("REPLACE INTO checkpoint VALUES (1, ?)", (_text(checkpoint),))
                 for table, rows in (("gaps", changes.gaps), ("segments", changes.segments)):
                     for number, record in rows.items():

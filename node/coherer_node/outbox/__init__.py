@@ -1,0 +1,1 @@
+"""What a node owes to central and to MQTT, and how it gets there."""

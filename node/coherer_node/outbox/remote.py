@@ -1,0 +1,47 @@
+"""Commands from central. They are kept with the ledger, apart from the settings file."""
+
+import msgspec
+
+from coherer_node.protocols import Protocol
+from coherer_node.settings import Settings
+from coherer_queues.errors import InputError
+from coherer_queues.uplink import APPLIED, Change, Command
+
+REMEMBERED = 50  # results. Central sends a command only until it has seen its result.
+
+
+class Remote(msgspec.Struct, frozen=True):
+    change: Change = Change()  # all commands so far, as one
+    results: dict[str, str] = {}
+
+    def after(self, command: Command, protocol: Protocol) -> "Remote":
+        """Take a command in, unless it has been already."""
+        if command.id in self.results:
+            return self
+        change, result = self.change, APPLIED
+        try:
+            for target in command.change.watch or ():
+                protocol.target(target)
+        except InputError as error:
+            result = f"refused: {error}"[:400]
+        else:
+            given = msgspec.structs.asdict(command.change)
+            change = Change() if given.pop("reset") else change
+            change = msgspec.structs.replace(
+                change, **{k: v for k, v in given.items() if v is not None}
+            )
+        return Remote(change, dict([*self.results.items(), (command.id, result)][-REMEMBERED:]))
+
+    def over(self, settings: Settings) -> Settings:
+        def changed(section: msgspec.Struct, *names: str) -> msgspec.Struct:
+            given = {name: getattr(self.change, name) for name in names}
+            return msgspec.structs.replace(
+                section, **{k: v for k, v in given.items() if v is not None}
+            )
+
+        return msgspec.structs.replace(
+            settings,
+            queue=changed(settings.queue, "policy", "max_frames"),
+            decoder=changed(settings.decoder, "effort", "watch"),
+            node=changed(settings.node, "mission"),
+        )

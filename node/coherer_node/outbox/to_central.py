@@ -1,0 +1,54 @@
+"""Carry parcels to central over HTTP."""
+
+import gzip
+import ssl
+
+import httpx
+import msgspec
+
+from coherer_node.outbox.delivery import UndeliveredError
+from coherer_node.outbox.table import Parcel
+from coherer_node.settings import Central
+from coherer_queues.uplink import PATH, Ack, Command, Present, Upload
+
+TIMEOUT_S = 30.0
+MAX_ANSWER_BYTES = 1 << 20
+
+
+class ToCentral:
+    def __init__(self, settings: Central) -> None:
+        self._url = f"{settings.url}".rstrip("/") + PATH
+        self._client = httpx.Client(
+            headers={
+                "Authorization": f"Bearer {settings.token}",
+                "Content-Type": "application/json",
+                "Content-Encoding": "gzip",
+                "Accept-Encoding": "identity",
+            },
+            verify=ssl.create_default_context(cafile=settings.ca_file),
+            timeout=TIMEOUT_S,
+        )
+
+    def __call__(self, present: Present, parcel: Parcel, trouble: str) -> list[Command]:
+        body = gzip.compress(msgspec.json.encode(Upload(1, present, parcel, trouble)), 5)
+        answer = b""
+        try:
+            with self._client.stream("POST", self._url, content=body) as response:
+                for part in response.iter_raw():
+                    if len(answer := answer + part) > MAX_ANSWER_BYTES:
+                        break
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            raise UndeliveredError(str(error) or type(error).__name__) from None
+        if response.status_code in (401, 403):
+            raise UndeliveredError("it refuses this node's token")
+        if response.status_code != 200:
+            raise UndeliveredError(f"it answered {response.status_code} {answer[:200]!r}")
+        try:
+            ack = msgspec.json.decode(answer, type=Ack)
+        except (ValueError, RecursionError):
+            raise UndeliveredError(
+                "the answer is not central's; a captive portal may be in the way"
+            ) from None
+        if ack.life != present.life or (parcel and ack.cursor < parcel[-1][0]):
+            raise UndeliveredError("the answer does not acknowledge what was sent")
+        return ack.commands

@@ -1,0 +1,58 @@
+"""Carry parcels to an MQTT broker, a record to a message, at QoS 1."""
+
+import time
+from urllib.parse import unquote, urlsplit
+
+import msgspec
+from paho.mqtt.client import Client
+from paho.mqtt.enums import CallbackAPIVersion
+
+from coherer_node.outbox.delivery import UndeliveredError
+from coherer_node.outbox.table import Parcel
+from coherer_node.settings import Mqtt
+from coherer_queues.uplink import Command, Present
+
+TIMEOUT_S = 30.0
+
+
+class _Tagged(msgspec.Struct):
+    type: str
+
+
+class ToMqtt:
+    def __init__(self, settings: Mqtt) -> None:
+        self._url, self._topic = urlsplit(settings.url or ""), settings.topic
+        self._client: Client | None = None
+
+    def _connect(self) -> Client:
+        url, client = self._url, Client(CallbackAPIVersion.VERSION2)
+        if url.username:
+            client.username_pw_set(unquote(url.username), url.password and unquote(url.password))
+        if url.scheme == "mqtts":
+            client.tls_set()
+        client.connect(url.hostname or "", url.port or (8883 if url.scheme == "mqtts" else 1883))
+        return client
+
+    def __call__(self, present: Present, parcel: Parcel, trouble: str) -> list[Command]:
+        # A client that has failed is thrown away with what it holds: the outbox does the retrying.
+        client, self._client = self._client, None
+        try:
+            client = client or self._connect()
+            sent = [
+                client.publish(
+                    f"{self._topic}/status", msgspec.json.encode(present), 1, retain=True
+                )
+            ]
+            for seq, record in parcel:
+                topic = f"{self._topic}/{msgspec.json.decode(record, type=_Tagged).type}"
+                payload = {"version": 1, "life": present.life, "seq": seq, "record": record}
+                sent.append(client.publish(topic, msgspec.json.encode(payload), 1))
+            for message in sent:
+                deadline = time.monotonic() + TIMEOUT_S
+                while not message.is_published():
+                    if client.loop(0.2) or time.monotonic() > deadline:
+                        raise UndeliveredError("the broker refused us, left or fell silent")
+        except (OSError, RuntimeError, ValueError) as error:
+            raise UndeliveredError(str(error)) from None
+        self._client = client
+        return []
