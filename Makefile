@@ -21,7 +21,7 @@ lint: .venv/installed-dev
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("coherer needs Python 3.11+: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(INSTALL) --editable .
+	$(INSTALL) --editable '.[central]'
 	touch $@
 
 .venv/installed-dev: .venv/installed

@@ -8,8 +8,9 @@ from pathlib import Path
 import click
 
 from coherer_node.protocols import PROTOCOLS
-from coherer_node.settings import EffortName, FormatName
+from coherer_node.settings import FormatName
 from coherer_queues.errors import InputError
+from coherer_queues.uplink import EffortName
 
 EFFORTS = typing.get_args(EffortName)
 
@@ -33,10 +34,10 @@ rate = click.option(
 
 @click.command()
 @click.option(
-    "--seconds", type=Number(1, 300), default=15, show_default=True, help="How long it plays."
+    "--seconds", type=Number(1, 300), default=24, show_default=True, help="How long it plays."
 )
 def demo(seconds: float) -> int:
-    """Show a node at work on a simulated sky."""
+    """Show a node and central at work on a simulated sky."""
     from coherer_bench.demo import run_demo
 
     return run_demo(seconds)

@@ -1,12 +1,15 @@
-"""Play a simulated sky through a real node, and show its aircraft and its ledger."""
+"""Play a simulated sky through a real node, overload it for a while, and show what it lost."""
 
 import contextlib
 import json
 import logging
 import signal
+import socket
 import sqlite3
 import subprocess
+import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,15 +23,18 @@ from rich.text import Text
 from coherer_bench.modes.scene import Scene
 from coherer_bench.modes.sky import RECEIVER
 from coherer_bench.peers import COHERER
+from coherer_central.commands import open_database
 from coherer_node.state.store import Store
 from coherer_node.status_text import describe
+from coherer_queues.errors import InputError
 from coherer_queues.reports import Status
 
 log = logging.getLogger(__name__)
 
-AIRCRAFT = 30
+AIRCRAFT, VISITORS = 25, 100
+FRAMES_PER_S = 1000  # enough for the aircraft, but not for the visitors too
 REFRESH_S = 0.5
-LEDGER_LINES = 17  # of the screen, that are not aircraft
+LEDGER_LINES = 20  # of the screen, that are not aircraft
 COLUMNS = {
     "address": "{}", "callsign": "{}", "squawk": "{}", "altitude_ft": "{:,}", "speed_kt": "{:.0f}",
     "lat": "{:.3f}", "lon": "{:.3f}", "snr_db": "{:.0f}", "heard": "{}",
@@ -36,8 +42,8 @@ COLUMNS = {
 
 
 class Board:
-    def __init__(self, state: Path) -> None:
-        self._state = state
+    def __init__(self, state: Path, link: str) -> None:
+        self._state, self._link = state, link
         self._aircraft: dict[str, dict[str, Any]] = {}
 
     def hear(self, message: dict[str, Any]) -> None:
@@ -63,47 +69,118 @@ class Board:
             table.add_column(
                 name, justify="left" if name in ("address", "callsign") else "right", no_wrap=True
             )
-        for _, known in sorted(self._aircraft.items())[:rows]:
+        for _, known in sorted(self._aircraft.items(), key=lambda item: -item[1]["heard"])[:rows]:
             table.add_row(
                 *(
                     Text(form.format(known[name]) if name in known else "")
                     for name, form in COLUMNS.items()
                 )
             )
-        return Group(table, Text(f"\nThe node's ledger\n{describe(self._status())}"))
+        ledger = Text(f"\nThe node's ledger\n{describe(self._status())}")
+        return Group(table, ledger, Text(self._link, overflow="fold"))
 
 
 @contextlib.contextmanager
-def _child(*arguments: str) -> Iterator["subprocess.Popen[bytes]"]:
-    with subprocess.Popen([*COHERER, *arguments], stdout=subprocess.PIPE) as child:
+def _child(*arguments: str, **options: Any) -> Iterator["subprocess.Popen[bytes]"]:
+    with subprocess.Popen([*COHERER, *arguments], **options) as child:
         try:
             yield child
-        except BaseException:
+        finally:
             child.terminate()
-            raise
+
+
+@contextlib.contextmanager
+def _central(folder: str) -> Iterator[tuple[list[str], str]]:
+    """The flags with which a node reports to it, and a link that logs an operator in."""
+    url = f"sqlite:///{folder}/central.db"
+    try:
+        database = open_database(url)
+    except InputError as error:
+        log.info("going on without central: %s", error)
+        yield [], ""
+        return
+    from coherer_central.access import issue
+
+    node, operator = issue(database, "demo", for_node=True), issue(database, "you", for_node=False)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    serve = (
+        "central",
+        "serve",
+        "--db",
+        url,
+        "--port",
+        str(port),
+        "--alert-after",
+        "3",
+        "--position-spacing",
+        "2",
+    )
+    with _child(*serve, stderr=subprocess.PIPE, start_new_session=True) as server:
+        assert server.stderr
+        if b"central is at" not in (said := server.stderr.readline()):
+            raise OSError(f"central did not start: {said.decode()}")
+        address = f"http://127.0.0.1:{port}"
+        yield ["--central", address, "--token", node], f"{address}/login?token={operator}"
+
+
+def _show(node: "subprocess.Popen[bytes]", board: Board, console: Console) -> None:
+    assert node.stdout
+    with Live(console=console, auto_refresh=False, transient=True) as live:
+        shown = 0.0
+        for record in map(json.loads, node.stdout):
+            if record["type"] == "message":
+                board.hear(record)
+            if console.is_terminal and time.monotonic() - shown > REFRESH_S:
+                shown = time.monotonic()
+                live.update(board.view(max(console.height - LEDGER_LINES, 3)), refresh=True)
+
+
+def _relay(node: "subprocess.Popen[bytes]") -> None:
+    for line in node.stderr or ():
+        sys.stderr.write(line.decode(errors="replace"))
 
 
 def run_demo(seconds: float) -> int:
     console = Console()
-    with tempfile.TemporaryDirectory(prefix="coherer-demo-") as folder:
-        sky, board = Path(folder, "sky.cu8"), Board(Path(folder, "state"))
-        log.info("simulating %g s of sky", seconds)
-        Scene(seconds, AIRCRAFT, snr_db=(8, 28), mode_ac_per_s=300).write(sky)
-        flags = ("--rate", "2400000", "--lat", str(RECEIVER[0]), "--lon", str(RECEIVER[1]))
-        with _child("replay", str(sky), "--state", f"{folder}/state", *flags) as node:
-            assert node.stdout
-            for number in (
-                signal.SIGINT,
-                signal.SIGTERM,
-            ):  # the node drains, and then we show its ledger
-                signal.signal(number, lambda *_: node.terminate())
-            with Live(console=console, auto_refresh=False, transient=True) as live:
-                shown = 0.0
-                for record in map(json.loads, node.stdout):
-                    if record["type"] == "message":
-                        board.hear(record)
-                    if console.is_terminal and time.monotonic() - shown > REFRESH_S:
-                        shown = time.monotonic()
-                        live.update(board.view(max(console.height - LEDGER_LINES, 3)), refresh=True)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    with (
+        tempfile.TemporaryDirectory(prefix="coherer-demo-") as folder,
+        _central(folder) as (flags, link),
+    ):
+        invitation = f"Open central at {link}" if link else ""
+        sky, board = Path(folder, "sky.cu8"), Board(Path(folder, "state"), invitation)
+        log.info("simulating %g s of sky, whose middle third is too busy for the node", seconds)
+        Scene(seconds, AIRCRAFT, snr_db=(8, 28), mode_ac_per_s=300, visitors=VISITORS).write(sky)
+        print(invitation, flush=True)
+        flags += ["--rate", "2400000", "--lat", str(RECEIVER[0]), "--lon", str(RECEIVER[1])]
+        flags += [
+            "--state",
+            f"{folder}/state",
+            "--max-frames-per-s",
+            str(FRAMES_PER_S),
+            "--mission",
+            "demo",
+        ]
+        with _child(
+            "replay", str(sky), *flags, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        ) as node:
+            # Its warnings go through our stream, which keeps them clear of the live table.
+            relay = threading.Thread(target=_relay, args=(node,))
+            relay.start()
+            try:
+                _show(node, board, console)
+            except KeyboardInterrupt:
+                node.terminate()
+                assert node.stdout
+                node.stdout.close()
+                raise
+            finally:
+                relay.join()
+            node.wait()
         console.print(board.view(AIRCRAFT))
+        if link and console.is_terminal and sys.stdin.isatty():
+            with contextlib.suppress(KeyboardInterrupt, EOFError):
+                input("Central is still running. Press Enter to stop it. ")
         return node.returncode

@@ -1,10 +1,12 @@
 import re
+import subprocess
 
+import httpx
 import pyModeS
 import pytest
 
 from coherer_bench.truth import Truth, read_truth, score
-from tests.running import coherer, program, refusal
+from tests.running import COHERER, coherer, program, refusal, until
 
 
 def test_synth_is_repeatable_and_sends_what_pymodes_reads(tmp_path):
@@ -50,7 +52,15 @@ def test_bench_runs_beside_the_peer_on_path(sky):
     assert right["coherer fast"] > 1.04 * right["dump1090-mutability"] > 1000
 
 
-def test_the_demo_shows_aircraft_and_a_ledger_that_balances(sky):
-    shown = coherer("demo", "--seconds", 3).stdout
+def test_the_demo_overloads_its_node_and_its_link_logs_in_to_central(sky):
+    with subprocess.Popen(
+        [COHERER, "demo", "--seconds", "6"], stdout=subprocess.PIPE, text=True
+    ) as demo:
+        link = demo.stdout.readline().split()[-1]
+        with httpx.Client(follow_redirects=True) as browser:
+            until(lambda: "replay" in browser.get(link).text)
+        shown = demo.stdout.read()
+    assert demo.returncode == 0
     assert len(re.findall(r"^[0-9a-f]{6} .* 4\d\.\d{3} ", shown, re.M)) > 20
     assert "the ledger balances" in shown
+    assert re.search(r"dropped +[\d,]+  snr", shown)

@@ -32,10 +32,11 @@ class Scene:
     mode_ac_per_s: float = 1000.0
     seed: int = 1
     faults: Faults = field(default_factory=Faults)
+    visitors: int = 0  # more aircraft, heard only in the middle third
 
     def render(self) -> Iterator[tuple[Array, list[Truth]]]:
         random, rate_hz = np.random.default_rng(self.seed), self.rate_hz
-        fleet = make_aircraft(self.aircraft, self.snr_db, random)
+        fleet = make_aircraft(self.aircraft + self.visitors, self.snr_db, random)
         senders = [
             Transmitter(rate_hz, self.faults, random) for _ in range(len(fleet) + MODE_AC_SOURCES)
         ]
@@ -51,7 +52,8 @@ class Scene:
 
             truth = []
             for start_s, sender, message in sent:
-                if begin_s < start_s < end_s:
+                present = sender < self.aircraft or 1 < 3 * start_s / self.seconds < 2
+                if present and begin_s < start_s < end_s:
                     snr_db = fleet[sender].snr_db + random.normal(0, FADING_DB)
                     edges = pulse_edges_us(message)
                     senders[sender].send(

@@ -1,0 +1,144 @@
+"""Central's tables. A change here needs a migration in migrations/versions."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from coherer_queues.gaps import SNR_BANDS
+from coherer_queues.records import PEAKS, SUMS
+
+metadata = sa.MetaData()
+
+BANDS = tuple(f"snr_{band}" for band in range(SNR_BANDS))
+LOSS_SUMS = ("count", "estimated_messages_lost", "blind_seconds", *BANDS)
+SERIAL = sa.BigInteger().with_variant(sa.Integer, "sqlite")  # SQLite numbers only an INTEGER key
+
+
+def _columns(kind: Any, *names: str, key: bool = False) -> list[sa.Column[Any]]:
+    return [
+        sa.Column(name, kind, nullable=False, primary_key=key, autoincrement=False)
+        for name in names
+    ]
+
+
+def _keys(kind: Any, *names: str) -> list[sa.Column[Any]]:
+    return _columns(kind, *names, key=True)
+
+
+def _measures(*names: str) -> list[sa.Column[Any]]:
+    fractional = ("seconds", "estimated_messages_lost", "blind_seconds", "resolution_s")
+    return [_columns(sa.Double if name in fractional else sa.BigInteger, name)[0] for name in names]
+
+
+def _table(name: str, *groups: Any, clustered: bool = False) -> sa.Table:
+    parts = [part for group in groups for part in (group if isinstance(group, list) else [group])]
+    return sa.Table(name, metadata, *parts, sqlite_with_rowid=not clustered)
+
+
+def _serial() -> sa.Column[int]:
+    return sa.Column("id", SERIAL, primary_key=True)
+
+
+# The latest state.
+nodes = _table(
+    "nodes",
+    _serial(),
+    sa.Column("name", sa.Text, nullable=False, unique=True),
+    _columns(sa.Text, "life"),  # the present one, or "" before the first upload
+)
+tokens = _table(
+    "tokens",
+    _keys(sa.Text, "hash"),
+    _columns(sa.Text, "name"),
+    sa.Column("node", sa.BigInteger),  # NULL for an operator
+)
+lives = _table(
+    "lives",
+    _keys(sa.BigInteger, "node"),
+    _keys(sa.Text, "life"),
+    _columns(sa.BigInteger, "cursor", "number", "seen_ns"),
+    _columns(sa.Text, "status", "trouble"),
+)
+commands = _table(
+    "commands",
+    _keys(sa.Text, "id"),
+    _columns(sa.BigInteger, "node", "issued_ns", "expires_ns"),
+    _columns(sa.Text, "operator", "change", "result"),  # the result is "" until the node confirms
+    sa.Index("commands_by_node", "node", "issued_ns"),
+)
+alerts = _table(
+    "alerts",
+    _keys(sa.BigInteger, "node"),
+    _keys(sa.Text, "kind"),
+    _columns(sa.Text, "text"),
+    _columns(sa.BigInteger, "since_ns"),
+    _columns(sa.Boolean, "firing", "told"),
+)
+names = _table(
+    "names", _keys(sa.Text, "target"), _columns(sa.Text, "name"), _columns(sa.BigInteger, "seen_ns")
+)
+
+# History. Each report and loss is added to a bucket in every tier: see tiers.py.
+reports = _table(
+    "reports",
+    _keys(sa.BigInteger, "tier_s", "start_ns", "node"),
+    _keys(sa.Text, "mission"),
+    _measures(*SUMS, *PEAKS),
+    sa.Index("reports_by_node", "node", "tier_s", "start_ns"),
+    clustered=True,
+)
+losses = _table(
+    "losses",
+    _keys(sa.BigInteger, "tier_s", "start_ns", "node"),
+    _keys(sa.Text, "mission", "kind", "policy", "class"),
+    _measures(*LOSS_SUMS, "resolution_s"),
+    sa.Index("losses_by_node", "node", "tier_s", "start_ns"),
+    clustered=True,
+)
+gaps = _table(
+    "gaps",
+    _serial(),
+    _columns(sa.BigInteger, "node", "from_ns", "to_ns"),
+    _columns(sa.Text, "kind", "mission", "record"),
+    _columns(sa.Boolean, "merged"),
+    sa.Index("gaps_by_node", "node", "kind", "id"),
+    sa.Index("gaps_by_age", "merged", "from_ns"),
+    sa.Index("gaps_by_time", "node", "to_ns"),
+)
+positions = _table(
+    "positions",
+    _keys(sa.Text, "target"),
+    _keys(sa.BigInteger, "start_ns", "node"),
+    _columns(sa.BigInteger, "at_ns"),
+    _columns(sa.Text, "mission"),
+    _columns(sa.Double, "lat", "lon"),
+    sa.Column("altitude_ft", sa.Integer),
+    sa.Index("positions_by_age", "start_ns"),
+    clustered=True,
+)
+tallies = _table(
+    "tallies",
+    _keys(sa.Text, "target"),
+    _keys(sa.BigInteger, "start_ns", "node"),
+    _keys(sa.Text, "mission"),
+    _measures("messages", "dropped"),
+    sa.Index("tallies_by_age", "start_ns"),
+    clustered=True,
+)
+events = _table(
+    "events",
+    _serial(),
+    _columns(sa.BigInteger, "node", "start_ns"),
+    _columns(sa.Text, "mission", "target", "text"),
+    sa.Column("lat", sa.Double),
+    sa.Column("lon", sa.Double),
+    sa.Index("events_by_age", "start_ns"),
+    sa.Index("events_by_target", "target", "start_ns"),
+)
+raw = _table(
+    "raw",
+    _serial(),
+    _columns(sa.BigInteger, "node", "start_ns"),
+    _columns(sa.Text, "mission", "hex"),
+    sa.Index("raw_by_age", "start_ns"),
+)

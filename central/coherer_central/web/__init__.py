@@ -1,0 +1,1 @@
+"""The HTTP side: who may ask, the API, and the pages."""

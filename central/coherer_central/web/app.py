@@ -1,0 +1,78 @@
+"""Put the routes together, and give errors the form that their reader expects."""
+
+import importlib.metadata
+from urllib.parse import unquote_to_bytes
+
+import sqlalchemy as sa
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+from starlette.routing import Route
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from coherer_central.database import Database
+from coherer_central.ingest import Retention
+from coherer_central.web import api, pages
+from coherer_central.web.uplink import Uplink
+from coherer_queues.uplink import PATH
+
+SAFETY = [
+    (
+        b"content-security-policy",
+        b"default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
+        b"form-action 'self'; frame-ancestors 'none'",
+    ),
+    (b"x-content-type-options", b"nosniff"),
+    (b"referrer-policy", b"same-origin"),
+    (b"cache-control", b"no-store"),
+]
+
+
+def _with_safety(app: ASGIApp) -> ASGIApp:
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_safely(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], *SAFETY]
+            await send(message)
+
+        # No name holds a NUL, and PostgreSQL will not even look for one.
+        has_nul = "\0" in scope.get("path", "") or b"\0" in unquote_to_bytes(
+            scope.get("query_string", b"")
+        )
+        await (JSONResponse({"detail": "the address holds a NUL"}, 400) if has_nul else app)(
+            scope, receive, send_safely
+        )
+
+    return guarded
+
+
+def _error(request: Request, error: Exception) -> Response:
+    status, detail, headers = 503, "the database is not answering", None
+    if isinstance(error, HTTPException):
+        status, detail, headers = error.status_code, error.detail, error.headers
+    elif isinstance(error, RequestValidationError):
+        status, detail = 400, "; ".join(f"{e['loc'][-1]}: {e['msg']}" for e in error.errors())
+    if request.url.path.startswith(("/api/", "/metrics", "/openapi")):
+        return JSONResponse({"detail": detail}, status, headers)
+    return (
+        pages.page("login", 401, refused=False)
+        if status == 401
+        else pages.page("error", status, detail=detail)
+    )
+
+
+def make_app(database: Database, retention: Retention) -> ASGIApp:
+    app = FastAPI(
+        title="coherer central",
+        version=importlib.metadata.version("coherer"),
+        description=f"Times are Unix nanoseconds of capture. Nodes post to `{PATH}`.",
+        openapi_url=None,  # it is served behind the operator's token
+        routes=[Route(PATH, Uplink(database, retention).receive, methods=["POST"])],
+    )
+    app.state.database = database
+    for router in (api.router, pages.public, pages.router):
+        app.include_router(router)
+    for kind in (HTTPException, RequestValidationError, sa.exc.OperationalError):
+        app.add_exception_handler(kind, _error)
+    return _with_safety(app)

@@ -1,0 +1,122 @@
+"""What every request must pass: an operator's token, a sound range, and a body of bounded size."""
+
+import time
+from typing import Annotated
+
+import sqlalchemy as sa
+from fastapi import Depends, HTTPException, Query, Request
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+
+from coherer_central import fleet
+from coherer_central.access import holder_of
+from coherer_central.database import Database
+from coherer_central.history import Selection
+from coherer_central.tables import nodes
+
+COOKIE = "coherer_operator"
+MAX_FORM_BYTES = 64 << 10
+EARLIEST_NS, LATEST_NS = 10**17, 2**62  # 1973: any recent time in a larger unit is below it
+HOUR_NS = 3600 * 10**9
+
+
+def _database(request: Request) -> Database:
+    return request.app.state.database
+
+
+Db = Annotated[Database, Depends(_database)]
+Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+
+
+def operator(request: Request, database: Db, bearer: Bearer) -> str:
+    token = bearer.credentials if bearer else request.cookies.get(COOKIE)
+    holder = holder_of(database, token) if token else None
+    if holder is None:
+        raise HTTPException(401, "this needs an operator's token", {"WWW-Authenticate": "Bearer"})
+    if holder.node is not None:
+        raise HTTPException(403, "a node's token cannot read")
+    # A browser sends its cookie with another site's form too, but not this header.
+    if request.method != "GET" and not bearer:
+        origin = request.headers.get("origin", "").partition("://")[2]
+        if (
+            origin != request.headers.get("host")
+            and request.headers.get("sec-fetch-site") != "same-origin"
+        ):
+            raise HTTPException(403, "this form came from another site")
+    return holder.name
+
+
+Operator = Annotated[str, Depends(operator)]
+
+
+async def read_body(request: Request, limit: int) -> bytes:
+    too_large = HTTPException(413, f"the body is over {limit} bytes")
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
+    body = bytearray()
+    async for part in request.stream():
+        body += part
+        if len(body) > limit:
+            raise too_large
+    return bytes(body)
+
+
+async def _small_body(request: Request) -> bytes:
+    return await read_body(request, MAX_FORM_BYTES)
+
+
+SmallBody = Annotated[bytes, Depends(_small_body)]
+
+
+def named_node(name: str, database: Db) -> fleet.Node:
+    with database.reading() as db:
+        for node in fleet.latest(db, time.time_ns(), name):
+            return node
+    raise HTTPException(404, f"there is no node called {name!r}")
+
+
+NamedNode = Annotated[fleet.Node, Depends(named_node)]
+
+
+def select(
+    database: Database,
+    from_ns: int | None,
+    to_ns: int | None,
+    names: list[str],
+    mission: str | None,
+) -> Selection:
+    """The last hour, unless told otherwise. 0 is the beginning."""
+    for label, value in (("from_ns", from_ns), ("to_ns", to_ns)):
+        if value and not EARLIEST_NS <= value <= LATEST_NS:
+            looks = (
+                "seconds, milliseconds or microseconds" if 0 < value < EARLIEST_NS else "no time"
+            )
+            raise HTTPException(
+                400, f"{label} must be in Unix nanoseconds, and {value} looks like {looks}"
+            )
+    to_ns = time.time_ns() + 5 * 10**9 if to_ns is None else to_ns
+    from_ns = max(to_ns - HOUR_NS, 0) if from_ns is None else from_ns
+    if from_ns >= to_ns:
+        raise HTTPException(400, "the range must end after it starts")
+    with database.reading() as db:
+        found = dict(
+            db.execute(sa.select(nodes.c.name, nodes.c.id).where(nodes.c.name.in_(names))).all()
+        )
+    for name in set(names) - found.keys():
+        raise HTTPException(404, f"there is no node called {name!r}")
+    return Selection(from_ns, to_ns, list(found.values()), mission)
+
+
+Names = Annotated[
+    list[str],
+    Query(alias="node", default_factory=list, description="Repeat it for several; none is all."),
+]
+Time = Annotated[int | None, Query(description="Unix nanoseconds of capture.")]
+
+
+def _selection(
+    database: Db, names: Names, from_ns: Time = None, to_ns: Time = None, mission: str | None = None
+) -> Selection:
+    return select(database, from_ns, to_ns, names, mission)
+
+
+Chosen = Annotated[Selection, Depends(_selection)]

@@ -1,0 +1,102 @@
+"""The one route that nodes use. Uploads that arrive together share a transaction."""
+
+import asyncio
+import logging
+import time
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+
+import msgspec
+import sqlalchemy as sa
+from fastapi import HTTPException, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from coherer_central import ingest
+from coherer_central.access import hashed, holder_of
+from coherer_central.database import Database
+from coherer_central.ingest import Arrival, Retention
+from coherer_central.web.guards import read_body
+from coherer_queues.records import AnyRecord
+from coherer_queues.uplink import MAX_BODY_BYTES, MAX_PLAIN_BYTES, Ack, Upload
+
+log = logging.getLogger(__name__)
+
+GROUP_UPLOADS = 500
+GROUP_BYTES = 4 << 20
+WAITING_BYTES = 64 << 20  # past this, nodes are told to come back later
+
+_read_upload = msgspec.json.Decoder(Upload[AnyRecord]).decode
+
+
+def _inflate(body: bytes) -> bytes:
+    inflater = zlib.decompressobj(wbits=31)
+    plain = inflater.decompress(body, MAX_PLAIN_BYTES)
+    if inflater.unconsumed_tail:
+        raise HTTPException(413, f"the body is over {MAX_PLAIN_BYTES} bytes once decompressed")
+    if not inflater.eof:
+        raise zlib.error("it is cut short")
+    return plain
+
+
+class Uplink:
+    def __init__(self, database: Database, retention: Retention) -> None:
+        self._database, self._retention = database, retention
+        self._writer = ThreadPoolExecutor(1, "writer")
+        self._waiting: list[tuple[Arrival, int, asyncio.Future[Ack | Exception | None]]] = []
+        self._waiting_bytes = 0
+        self._writing: asyncio.Task[None] | None = None
+        self._seen_tokens: set[str] = set()  # worth reading a body for; storing checks again
+
+    async def receive(self, request: Request) -> Response:
+        token = request.headers.get("authorization", "").partition(" ")[2]
+        token_hash = hashed(token)
+        if token_hash not in self._seen_tokens:
+            holder = await run_in_threadpool(holder_of, self._database, token)
+            if holder is None or holder.node is None:
+                raise HTTPException(403 if holder else 401, "this needs a node's token")
+            self._seen_tokens.add(token_hash)
+        if self._waiting_bytes > WAITING_BYTES:
+            raise HTTPException(503, "central is busy")
+        body = await read_body(request, MAX_BODY_BYTES)
+        try:
+            body = _inflate(body) if request.headers.get("content-encoding") == "gzip" else body
+            upload = _read_upload(body)
+        except (zlib.error, ValueError, RecursionError) as error:
+            raise HTTPException(400, f"this is not an upload: {error}") from None
+
+        outcome = asyncio.get_running_loop().create_future()
+        self._waiting.append((Arrival(token_hash, upload), len(body), outcome))
+        self._waiting_bytes += len(body)
+        if self._writing is None or self._writing.done():
+            self._writing = asyncio.create_task(self._write())
+        ack = await outcome
+        if isinstance(ack, Exception):
+            log.warning("could not store an upload: %s", getattr(ack, "orig", ack))
+            raise HTTPException(503, "central could not store this")
+        if ack is None:
+            self._seen_tokens.discard(token_hash)
+            raise HTTPException(401, "this token has been revoked")
+        return Response(msgspec.json.encode(ack), media_type="application/json")
+
+    async def _write(self) -> None:
+        while self._waiting:
+            count = size = 0
+            while count < min(len(self._waiting), GROUP_UPLOADS) and size < GROUP_BYTES:
+                count, size = count + 1, size + self._waiting[count][1]
+            group, self._waiting = self._waiting[:count], self._waiting[count:]
+            arrivals = [arrival for arrival, _, _ in group]
+            acks = await asyncio.get_running_loop().run_in_executor(
+                self._writer, self._store, arrivals
+            )
+            self._waiting_bytes -= size
+            for (_, _, outcome), ack in zip(group, acks, strict=True):
+                if not outcome.done():
+                    outcome.set_result(ack)
+
+    def _store(self, arrivals: list[Arrival]) -> list[Ack | Exception | None]:
+        try:
+            return [*ingest.store(self._database, arrivals, self._retention, time.time_ns())]
+        except Exception as error:  # each upload gets an answer, whatever happened
+            if len(arrivals) == 1 or isinstance(error, sa.exc.OperationalError):
+                return [error] * len(arrivals)
+            return [self._store([arrival])[0] for arrival in arrivals]  # one must not fail the rest

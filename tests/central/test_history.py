@@ -1,0 +1,277 @@
+import csv
+import http.server
+import json
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import sqlalchemy as sa
+from hypothesis import given
+from hypothesis import strategies as st
+
+from coherer_central import fleet, history, ingest, tables, tiers, upkeep
+from coherer_central.access import hashed, issue
+from coherer_central.database import Database
+from coherer_queues.ledger import Totals
+from coherer_queues.records import Point, Positions, Targets
+from coherer_queues.reports import Backlog, Health, Radio, Status
+from coherer_queues.uplink import Change
+from tests.central.servers import SECOND, Central, gap, report, upload
+from tests.running import until
+
+DAY = 86_400
+
+
+def test_repeats_are_ignored_also_between_server_processes(central):
+    token, records = central.add_node("north"), [report(60 + 5 * n, messages=1) for n in range(30)]
+    with Central(central.db) as other, ThreadPoolExecutor(6) as pool:
+        sendings = [
+            (server, records[:count]) for count in range(1, 31) for server in (central, other)
+        ]
+        list(pool.map(lambda sending: sending[0].upload(token, *sending[1]), sendings))
+    assert central.upload(token, *records[:3])["cursor"] == 30
+    assert central.get("drops")["total"]["messages"] == 30
+
+
+def test_the_ledger_is_the_sum_of_lives_and_an_old_upload_cannot_set_it_back(central):
+    token = central.add_node("a/b")
+    first = Totals(produced=10, decoded=3, dropped={"snr": 2}, pending=5, queue_peak_frames=9)
+    second = Totals(
+        produced=7, rejected=1, dropped={"snr": 4, "age": 1}, pending=1, queue_peak_frames=4
+    )
+    central.upload(token, life="z", number=9, status=Status(totals=first))
+    central.upload(token, life="a", number=2, status=Status(totals=second))
+    central.upload(token, life="z", number=8)
+    ledger = central.get("nodes/a%2Fb/ledger")
+    assert ledger["frames"] == {
+        "produced": 17,
+        "decoded": 3,
+        "rejected": 1,
+        "dropped": {"snr": 6, "age": 1},
+        "unknown": 5,
+        "pending": 1,
+    }
+    assert ledger["queue_peak_frames"] == 9
+
+
+def test_the_drop_report_says_what_was_lost_by_range_node_and_mission(central):
+    north, south, now_ns = (
+        central.add_node("north"),
+        central.add_node("south"),
+        tiers.floor(time.time_ns(), 5),
+    )
+    lost = gap(100, mission="m", count=900, estimated_messages_lost=200, by_snr=[0, 800, 100])
+    central.upload(
+        north,
+        *(report(5 * n, now_ns, messages=15, mission="m") for n in range(1, 121)),
+        lost,
+        gap(5000),
+    )
+    central.upload(south, report(messages=5), gap(kind="blind", count=4_800_000, blind_seconds=2))
+    period = {"from_ns": now_ns - 600 * SECOND, "to_ns": now_ns}
+    whole = central.get("drops", **period)
+    assert [
+        (row["node"], round(row["coverage"], 2), row["resolution_s"]) for row in whole["nodes"]
+    ] == [
+        ("north", 1, 5),
+        ("south", 0.01, 5),
+    ]
+    assert (whole["by_snr"][:3], "blind for 2 s" in whole["sentence"]) == ([0, 800, 100], True)
+    assert central.get("drops", mission="m", **period)["sentence"] == (
+        "About 200 messages were lost (10.0% of all), in 900 frames, "
+        "because the decoder fell behind and dropped the least valuable frames."
+    )
+    assert central.get("drops", node="south", **period)["sentence"].startswith(
+        "No frame was dropped"
+    )
+    assert central.get("drops", from_ns=0)["total"]["dropped"] == 910
+    assert [g["count"] for g in central.gaps("north", limit=1)] == [900, 10]
+    assert (central.gaps("south"), len(central.gaps("south", kind="blind"))) == ([], 1)
+    for unit in (1, 10**3, 10**6):
+        answer = central.client.get("/api/v1/drops", params={"from_ns": int(time.time() * unit)})
+        assert (answer.status_code, "nanoseconds" in answer.text) == (400, True)
+
+
+def test_a_chart_s_buckets_keep_the_peaks_and_csv_has_the_rows_as_text(central):
+    token, now_ns = central.add_node("=1+1"), time.time_ns()
+    for first in range(0, 2400, 800):
+        records = [
+            report(5 * n + 10, now_ns, messages=1, depth_frames=999 * (n == 77), mission="@m")
+            for n in range(first, first + 800)
+        ]
+        central.upload(token, *records, first=first + 1)
+    buckets = central.get("nodes/=1+1/series", from_ns=now_ns - DAY * SECOND)["buckets"]
+    assert (
+        len(buckets) < 100,
+        max(b["depth_frames"] for b in buckets),
+        sum(b["messages"] for b in buckets),
+    ) == (True, 999, 2400)
+    rows = list(
+        csv.DictReader(central.client.get("/api/v1/export/reports.csv?from_ns=0").text.splitlines())
+    )
+    assert (len(rows), {(row["node"], row["mission"]) for row in rows}) == (
+        2400,
+        {("'=1+1", "'@m")},
+    )
+
+
+def test_a_track_marks_its_gaps_and_its_thinned_stretches(central):
+    token, now_ns = central.add_node("north"), tiers.floor(time.time_ns(), 10)
+    track = [
+        Point(now_ns // 10**6 - 1000 * ago_s, 47 + ago_s / 1e4, 8)
+        for ago_s in (900, 898, 890, 830, 600, 400)
+    ]
+    span = {"from_ns": now_ns - 900 * SECOND, "to_ns": now_ns}
+    central.upload(
+        token,
+        Positions(tracks={"abcdef": track}, **span),
+        Targets(tallies={"abcdef": (50, 4)}, names={"abcdef": "KLM1"}, **span),
+        gap(
+            880,
+            now_ns,
+            span_s=40,
+            kind="outbox",
+            policy="thinned",
+            frame_class="positions",
+            resolution_s=120,
+        ),
+        gap(700, now_ns, estimated_messages_lost=40),
+        gap(500, now_ns, estimated_messages_lost=0.1),
+    )
+    target = central.get("targets/ABCDEF")
+    assert [point["since_last"] for point in target["track"]] == [
+        "",
+        "",
+        "thinned",
+        "lost",
+        "silent",
+    ]
+    assert (target["name"], target["nodes"]) == (
+        "KLM1",
+        [{"node": "north", "messages": 50, "frames_dropped_at_least": 4}],
+    )
+
+
+def test_old_history_shrinks_and_its_totals_stay_exact(db_url):
+    database, now_ns, retention = Database(db_url), time.time_ns(), ingest.Retention()
+    token = issue(database, "north", for_node=True)
+    records = [
+        make(170 * n, now_ns)
+        for n in range(1, 400)
+        for make in (gap, lambda *a: report(*a, messages=3))
+    ]
+    records.append(
+        Positions(from_ns=now_ns, to_ns=now_ns, tracks={"a": [Point(now_ns // 10**6, 1, 1)]})
+    )
+    ingest.store(database, [ingest.Arrival(hashed(token), upload(*records))], retention, now_ns)
+    sizes = []
+    for days in (0, 1, 8, 500):
+        later_ns = now_ns + days * DAY * SECOND
+        while upkeep.tidy(database, retention, later_ns):
+            pass
+        with database.reading() as db:
+            total = history.drop_report(db, history.Selection(0, later_ns), later_ns)["total"]
+            counted = sum(
+                json.loads(record)["count"]
+                for record in db.scalars(sa.select(tables.gaps.c.record))
+            )
+            kept = (tables.reports, tables.losses, tables.gaps, tables.positions)
+            sizes.append(
+                sum(db.scalar(sa.select(sa.func.count()).select_from(table)) for table in kept)
+            )
+        assert (total["messages"], total["dropped"], counted) == (3 * 399, 3990, 3990)
+    assert sizes == sorted(set(sizes), reverse=True)
+    assert sizes[-1] <= 6
+
+
+@given(st.integers(0, 500 * DAY), st.integers(1, 500 * DAY))
+def test_spans_cover_a_range_once_from_tiers_that_still_hold_it(ago_s, length_s):
+    now_ns = 1_800_000_123 * SECOND
+    from_ns = now_ns - ago_s * SECOND
+    spans = tiers.spans(from_ns, from_ns + length_s * SECOND, now_ns)
+    assert spans[0].from_ns <= from_ns < from_ns + length_s * SECOND <= spans[-1].to_ns
+    assert [span.to_ns for span in spans[:-1]] == [span.from_ns for span in spans[1:]]
+    for span in spans:
+        assert span.tier_s == 3600 or now_ns - span.from_ns <= tiers.KEPT_S[span.tier_s] * SECOND
+
+
+def test_a_command_is_sent_until_confirmed_and_a_stale_one_is_not(central):
+    token = central.add_node("north")
+    with central.database.writing() as db:
+        fleet.send_command(db, 1, "operator", Change(effort="max"), time.time_ns() - 601 * SECOND)
+    assert (
+        central.client.post("/api/v1/nodes/north/commands", json={"max_frames": 0}).status_code
+        == 400
+    )
+    sent = central.client.post("/api/v1/nodes/north/commands", json={"policy": "spill"}).json()[
+        "id"
+    ]
+    for _ in range(2):
+        assert central.upload(token)["commands"] == [{"id": sent, "change": {"policy": "spill"}}]
+    assert central.upload(token, results={sent: "applied"})["commands"] == []
+    assert [command["state"] for command in central.get("nodes/north/commands")["commands"]] == [
+        "applied",
+        "expired",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("health", "unseen_s", "condition"),
+    [
+        (Health(), 31, "unreachable"),
+        (Health(no_samples_s=9), 0, "deaf"),
+        (Health(radio=Radio(-200, 0, True), no_messages_s=20), 0, "deaf"),
+        (Health(radio=Radio(-3, 0.5, False), no_messages_s=20), 0, "deaf"),
+        (Health(radio=Radio(-28, 0, False), no_messages_s=20), 0, "quiet sky"),
+        (Health(losing_s=3, loss_share=0.2), 0, "losing messages"),
+        (Health(loss_share=0.001), 0, "healthy"),
+    ],
+)
+def test_each_condition_is_told_from_the_others(health, unseen_s, condition):
+    assert fleet.diagnose(Status(health=health), unseen_s)[0] == condition
+
+
+def test_each_alert_reaches_the_webhook_once_though_it_fails_at_first(db_url):
+    heard, answers = [], [500]
+
+    class Hook(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            alerts = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["alerts"]
+            if not answers:
+                heard.extend((alert["node"], alert["kind"], alert["state"]) for alert in alerts)
+            self.send_response(answers.pop() if answers else 204)
+            self.end_headers()
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Hook) as hook:
+        threading.Thread(target=hook.serve_forever, daemon=True).start()
+        flags = "--webhook", f"http://127.0.0.1:{hook.server_port}", "--alert-after", 1
+        with Central(db_url, *flags) as central, Central(db_url, *flags):
+            busy, deaf, gone = (central.add_node(name) for name in ("busy", "deaf", "gone"))
+            central.upload(
+                busy,
+                status=Status(
+                    health=Health(losing_s=9, spill_growing_s=9), outbox=Backlog(oldest_s=99)
+                ),
+            )
+            central.upload(deaf, status=Status(health=Health(no_samples_s=9, no_messages_s=9)))
+            arrival = ingest.Arrival(hashed(gone), upload())
+            ingest.store(
+                central.database, [arrival], ingest.Retention(), time.time_ns() - 99 * SECOND
+            )
+            until(lambda: len(heard) >= 5)
+            assert "coherer_central_alerts 5.0" in central.client.get("/metrics").text
+            central.upload(gone)
+            until(lambda: len(heard) >= 6)
+        hook.shutdown()
+    kinds = [
+        ("busy", "loss"),
+        ("busy", "outbox"),
+        ("busy", "spill"),
+        ("deaf", "deafness"),
+        ("gone", "silence"),
+    ]
+    assert sorted(heard) == [
+        *((*kind, "firing") for kind in kinds),
+        ("gone", "silence", "resolved"),
+    ]

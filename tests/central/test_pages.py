@@ -1,0 +1,85 @@
+import time
+
+from playwright.sync_api import expect, sync_playwright
+
+from coherer_queues.records import Event, Point, Positions, Targets
+from coherer_queues.reports import Gauges, Health, Radio, Setup, Status
+from tests.central.servers import SECOND, gap, report
+from tests.running import program
+
+MARKUP = '<img src=x id="evil">"\'&'
+QUIET_BROWSER = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+
+
+def test_an_operator_can_follow_a_loss_from_the_fleet_to_a_target(central):
+    now_ns = time.time_ns()
+    span = {"from_ns": now_ns - 60 * SECOND, "to_ns": now_ns, "mission": MARKUP}
+    track = [Point(now_ns // 10**6 - 10_000 * n, 47 + n / 100, 8) for n in (20, 19, 4, 3)]
+    losing = Status(
+        health=Health(losing_s=4, loss_share=0.3),
+        gauges=Gauges(policy="snr"),
+        setup=Setup(effort="balanced", max_frames=1000, mission=MARKUP),
+    )
+    central.upload(
+        central.add_node(MARKUP),
+        report(messages=70, mission=MARKUP),
+        gap(100, mission=MARKUP, estimated_messages_lost=30),
+        Positions(tracks={"abcdef": track}, **span),
+        Targets(tallies={"abcdef": (70, 4)}, names={"abcdef": MARKUP}, **span),
+        Event(target="abcdef", text=MARKUP, **span),
+        status=losing,
+    )
+    for name, health in (
+        ("fine", Health()),
+        ("calm", Health(no_messages_s=99)),
+        ("mute", Health(radio=Radio(-99, 0, True), no_messages_s=99)),
+    ):
+        central.upload(central.add_node(name), report(messages=5), status=Status(health=health))
+    central.add_node("new")
+
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(
+            executable_path=program("chromium"), args=QUIET_BROWSER
+        ).new_page()
+        asked, complaints = [], []
+        page.on("request", lambda request: asked.append(request.url))
+
+        def shows_markup_as_text():
+            expect(page.locator("main")).to_contain_text(MARKUP)
+            assert page.locator("img").count() == 0
+
+        page.goto(central.url)
+        page.on("console", lambda message: complaints.append(message.text))
+        page.fill("[name=token]", central.operator)
+        page.click("button")
+        expect(page.locator("#nodes .tag")).to_have_text(
+            ["unreachable", "deaf", "losing messages", "quiet sky", "healthy"]
+        )
+        shows_markup_as_text()
+
+        page.locator("#nodes").get_by_role("link", name=MARKUP).click()
+        shows_markup_as_text()
+        assert page.locator("svg path.good").first.evaluate("path => path.getTotalLength()") > 1
+        page.select_option("[name=policy]", "spill")
+        page.fill("[name=watch]", "abcdef, 123456")
+        page.get_by_role("button", name="Send").click()
+        expect(page.locator("#sent td")).to_contain_text(
+            ["policy: spill; watch: abcdef 123456", "pending"]
+        )
+
+        page.get_by_role("link", name="Drop report").click()
+        page.select_option("[name=node]", [MARKUP, "fine"])
+        page.fill("[name=mission]", MARKUP)
+        page.get_by_role("button", name="Show").click()
+        expect(page.locator("#sentence")).to_contain_text(
+            "About 30 messages were lost (30.0% of all)"
+        )
+        shows_markup_as_text()
+
+        page.get_by_role("link", name="Targets").click()
+        page.get_by_role("link", name="abcdef").click()
+        expect(page.locator("main")).to_contain_text("lower bound")
+        expect(page.locator("svg path.lost")).to_have_count(1)
+        shows_markup_as_text()
+    assert [text for text in complaints if "401" not in text] == []
+    assert all(url.startswith(central.url) for url in asked)
