@@ -65,15 +65,17 @@ def demo(seconds: float) -> int:
     show_default=True,
     help="Mode A/C replies a second.",
 )
+@click.option("--fault", default="none", help="A fault of real radios to add, such as echo.")
 @click.option("--seed", type=click.IntRange(0), default=1, show_default=True)
 def synth(
     out: Path, seconds: float, aircraft: int, rate: float, format_name: str | None,
-    snr: tuple[float, float], mode_ac: float, seed: int,
+    snr: tuple[float, float], mode_ac: float, fault: str, seed: int,
 ) -> None:  # fmt: skip
     """Write a simulated recording, and its truth.
 
     OUT.truth gets a line for each message sent: its start in seconds, its hex and its SNR.
     """
+    from coherer_bench.modes.radio import TRIALS
     from coherer_bench.modes.scene import Scene
     from coherer_dsp.recordings import FORMATS
 
@@ -82,7 +84,11 @@ def synth(
         raise InputError(
             f"cannot tell a format from the name {out}; end it in .cu8, or give --format"
         )
-    scene = Scene(seconds, aircraft, PROTOCOLS["modes"].rate(rate), snr, mode_ac, seed)
+    if fault not in TRIALS:
+        raise InputError(f"there is no fault {fault!r}; give --fault {'|'.join(TRIALS)}")
+    scene = Scene(
+        seconds, aircraft, PROTOCOLS["modes"].rate(rate), snr, mode_ac, seed, TRIALS[fault]
+    )
     try:
         sent = scene.write(out, sample_format)
     except OSError as error:

@@ -61,14 +61,20 @@ def _run(command: list[str], samples: Path) -> tuple[str, float]:
     return text, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
+def score_all(
+    recording: Path, truth: list[Truth], commands: dict[str, list[str]]
+) -> dict[str, Score]:
+    return {
+        name: score(truth, read_avr(_run(command, recording)[0]))
+        for name, command in commands.items()
+    }
+
+
 def compare(
     recording: Path, truth: list[Truth], commands: dict[str, list[str]], rounds: int
 ) -> list[Result]:
     """CPU is the time for a long file less that for an empty one. Decoders take turns."""
-    scores = {
-        name: score(truth, read_avr(_run(command, recording)[0]))
-        for name, command in commands.items()
-    }
+    scores = score_all(recording, truth, commands)
     times: dict[str, list[tuple[float, float]]] = {name: [] for name in commands}
     with tempfile.TemporaryDirectory() as folder:
         long, short = Path(folder, "long"), Path(folder, "short")

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from coherer_decoder.modes import carrier, equaliser, pulses
+from coherer_decoder.modes import cancellation, carrier, equaliser, pulses
 
 RANDOM = np.random.default_rng(0).standard_normal((4, 2600), np.float32)
 
@@ -76,3 +76,38 @@ def test_chips_under_interference_count_for_little():
     equaliser.weigh_chips(misfit, 1.0, np.zeros(256, np.float32), weight)
     assert weight[100:120].max() < 2
     assert np.median(weight[:90]) == pytest.approx(1 / 0.014, rel=0.4)
+
+
+def test_rendering_a_message_is_the_matched_filter_in_reverse():
+    shape, bits = pulses.pulse_shape(2.4e6), (RANDOM[2, :56] > 0).astype(np.uint8)
+    wave, (chips, unused) = np.zeros(200, np.float32), np.zeros((2, 128), np.float32)
+    cancellation.render(bits, 9.313, shape, wave)
+    pulses.match_chips(RANDOM[0], RANDOM[1], 9.313, shape, chips, unused)
+    on = [*pulses.PREAMBLE_PULSES, *(17 + 2 * np.arange(56) - bits)]
+    assert wave @ RANDOM[0, :200] == pytest.approx(chips[on].sum(), abs=1e-3)
+
+
+def test_projecting_out_matches_least_squares():
+    left = RANDOM[1].copy()
+    cancellation.project_out(RANDOM[0], left)
+    (share,), *_ = np.linalg.lstsq(RANDOM[0][:, None], RANDOM[1])
+    np.testing.assert_allclose(left, RANDOM[1] - share * RANDOM[0], atol=1e-5)
+
+
+def test_pulse_weights_and_soft_bits_match_their_twins():
+    llr, chance = 3 * RANDOM[0, :56], np.zeros(128, np.float32)
+    equaliser.expected_pulses(llr, chance)
+    np.testing.assert_allclose(chance[16::2], 1 / (1 + np.exp(-llr)), atol=0.04)
+
+    z, out = RANDOM[1, :128] + 1j * RANDOM[2, :128], np.zeros((2, 128), np.float32)
+    carrier.pulse_phasors(*parts(z), chance, 1.0, *out)
+    np.testing.assert_allclose(
+        out[0] + 1j * out[1], z * chance * np.minimum(1.5 / abs(z) ** 2, 1), atol=1e-5
+    )
+
+    # With no leakage between chips, each bit's ratio is that of two Gaussians.
+    level, weight, overlaps = RANDOM[1, :128], abs(RANDOM[3, :128]), np.zeros((4, 128), np.float32)
+    overlaps[[0, 3]] = 1
+    equaliser.soft_bits(level, 0.1, 2.0, weight, overlaps, np.zeros((4, 128), np.float32), llr)
+    for_pulse = weight * ((level - 0.1) ** 2 - (level - 2.1) ** 2) / 2
+    np.testing.assert_allclose(llr, for_pulse[16::2] - for_pulse[17::2], atol=1e-4)

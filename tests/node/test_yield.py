@@ -1,9 +1,11 @@
 """Real recordings, and scenes from a simulator that is not ours."""
 
+import collections
 import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import coherer as api
@@ -30,6 +32,18 @@ def test_real_recordings_give_what_the_peers_get(name, rate_hz, least, effort):
         assert len(set(listed) & set(heard)) >= 0.9 * len(listed)
 
 
+def test_the_three_short_recordings_joined_give_messages_that_fit_their_aircraft():
+    parts = [np.fromfile(shared(f"recordings/modes_{n}_2400k.cs16"), "<i2") for n in (1, 2, 3)]
+    messages = list(api.decode(np.concatenate(parts), effort="max"))
+    assert len(messages) >= 24
+    altitudes = collections.defaultdict(list)
+    for message in messages:
+        assert message.target >> 20 == 0xA  # they were recorded in the United States
+        if "altitude_ft" in message.fields:
+            altitudes[message.target].append(message.fields["altitude_ft"])
+    assert max(max(feet) - min(feet) for feet in altitudes.values()) <= 100
+
+
 def make_scene(path, *flags):
     subprocess.run(
         [sys.executable, shared("referee/modes_scene.py"), path, *map(str, flags)], check=True
@@ -53,7 +67,7 @@ def test_the_referee_finds_more_right_than_from_the_baseline(tmp_path):
     scene = make_scene(tmp_path / "busy.cu8", "--seconds", 5, "--seed", 11)
     command = [program("dump1090-mutability"), "--ifile", scene, "--raw", "--mlat", "--fix"]
     baseline = judged(scene, subprocess.check_output(command, text=True))["right"]
-    for effort, times in (("fast", 1.15), ("balanced", 1.4)):
+    for effort, times in (("fast", 1.15), ("balanced", 1.4), ("max", 1.5)):
         result = judged(
             scene, coherer("decode", scene, "--output", "avr", "--effort", effort).stdout
         )

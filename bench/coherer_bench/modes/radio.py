@@ -30,6 +30,23 @@ class Faults:
     carrier_db: float = -math.inf  # a steady one, 300 kHz off, over the noise
 
 
+# The standard allows 1 MHz of offset, 0.05 µs of width and timing, and 2 dB of droop.
+TRIALS = {
+    "none": Faults(),
+    "offset": Faults(offset_hz=1e6),
+    "incoherent": Faults(incoherent_share=1),
+    "drift": Faults(phase_drift_rad=4),
+    "width": Faults(width_error_us=0.08),
+    "jitter": Faults(jitter_us=0.07),
+    "droop": Faults(droop_db=3),
+    "echo": Faults(echo_db=-6),
+    "clipping": Faults(gain_db=14),
+    "dc": Faults(dc_offset=2),
+    "iq": Faults(iq_imbalance=0.2),
+    "carrier": Faults(carrier_db=6),
+}
+
+
 class Transmitter:
     def __init__(self, rate_hz: float, faults: Faults, random: np.random.Generator) -> None:
         self._rate_hz, self._faults, self._random = rate_hz, faults, random

@@ -11,9 +11,10 @@ import numpy as np
 
 from coherer_decoder.modes import addresses
 from coherer_decoder.modes.addresses import NONE, RADAR_CODE_MEMORY, AddressBook
+from coherer_decoder.modes.cancellation import subtract
 from coherer_decoder.modes.correction import correct, cost_of
 from coherer_decoder.modes.parity import LONG_BITS, SHORT_BITS, read_field, syndrome
-from coherer_decoder.modes.second_look import demodulate, load_span
+from coherer_decoder.modes.second_look import LONG_CHIPS, demodulate, load_span, start_afresh
 from coherer_queues.frames import SOFT_PER_NAT
 from coherer_queues.kernels import Array, Record, kernel
 
@@ -32,6 +33,7 @@ RESULT = np.dtype(
 )
 HOPELESS = 100.0  # doubt
 GLANCE_SNR_DB = 9.0  # below this, magnitudes time a burst too roughly, if there are samples
+NEIGHBOURS = 2  # messages on each side that may overlap a frame
 LEAST_CROWD = 4  # known aircraft that a budget always allows for
 
 
@@ -39,6 +41,7 @@ class Effort(NamedTuple):
     most_words: int  # that one search may try
     rounds: int  # of carrier, timing and bits in a second look
     other_length_below: float  # try both lengths if the first bit is less sure than this
+    uncover: bool  # subtract decoded messages from the frames that they overlap, and look again
 
 
 @kernel
@@ -124,27 +127,62 @@ def glance(
 
 
 @kernel
+def uncover(
+    n: int, start: float, frames: Array, covers: Array, results: Array, shape: Record, look: Record
+) -> bool:
+    """Subtract the messages that overlap frame `n`. `covers` lists the frames that gave one."""
+    frame, found = frames[n], False
+    place = np.searchsorted(covers, n)
+    for other in covers[max(place - NEIGHBOURS, 0) : place + NEIGHBOURS]:
+        apart = frames[other].sample - frame.sample + frames[other].fraction - frame.fraction
+        cover = results[other]
+        if abs(apart) < LONG_CHIPS * shape.chip:
+            found |= subtract(cover.bits[: cover.length], start + apart + cover.shift, shape, look)
+    return found
+
+
+@kernel
+def is_echo(n: int, covers: Array, frames: Array, results: Array, reach: float) -> bool:
+    """Whether frame `n` gave a message from an aircraft that was sending at that moment."""
+    place = np.searchsorted(covers, n)
+    for other in covers[max(place - NEIGHBOURS, 0) : place + NEIGHBOURS]:
+        near = abs(frames[other].sample - frames[n].sample) < reach
+        if near and results[other].target == results[n].target:  # no transponder overlaps itself
+            return True
+    return False
+
+
+@kernel
 def look_again(
-    chosen: Array, frames: Array, soft: Array, raw: Array, sample_format: int, shape: Record,
-    effort: Effort, book: AddressBook, search: Record, look: Record, llr: Array, results: Array,
+    chosen: Array, covers: Array, frames: Array, soft: Array, raw: Array, sample_format: int,
+    shape: Record, effort: Effort, book: AddressBook, search: Record, look: Record, llr: Array,
+    results: Array,
 ) -> None:  # fmt: skip
-    """Take a second look at the `chosen` frames."""
+    """Take a second look at the `chosen` frames, with the messages of any `covers` taken away."""
     crowd = crowd_at(book, frames[0].captured_ns)
     for n in chosen:
         frame, result = frames[n], results[n]
         start = load_span(frame, raw, sample_format, shape, look)
-        first_bit = soft[frame.soft_at] / SOFT_PER_NAT
+        first_bit, level = soft[frame.soft_at] / SOFT_PER_NAT, 1.0 * frame.level
+        if len(covers):
+            if not uncover(n, start, frames, covers, results, shape, look):
+                continue
+            start_afresh(start, shape, look, llr[:1])
+            first_bit = 2 * llr[0]
         for attempt in range(4 if abs(first_bit) < effort.other_length_below else 2):
             coherent, other_length = attempt % 2 == 0, attempt >= 2  # not all are coherent
             bits = llr[: LONG_BITS if (first_bit > 0) != other_length else SHORT_BITS]
-            load_soft(soft[frame.soft_at :], bits)
-            moved, level = demodulate(
-                start, frame.level, coherent, effort.rounds, shape, look, bits
-            )
-            if level > 0 and settle(
+            if len(covers):
+                level = start_afresh(start, shape, look, bits)
+            else:
+                load_soft(soft[frame.soft_at :], bits)
+            moved, found = demodulate(start, level, coherent, effort.rounds, shape, look, bits)
+            if found > 0 and settle(
                 bits, book, frame.captured_ns, crowd, effort.most_words, search, result
             ):
-                result.shift, result.level = moved - start, level
+                result.shift, result.level = moved - start, found
+                if is_echo(n, covers, frames, results, SHORT_BITS * 2 * shape.chip):
+                    result.length = 0
                 break
 
 

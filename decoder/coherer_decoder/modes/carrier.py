@@ -6,8 +6,7 @@ import numpy as np
 
 from coherer_queues.kernels import Array, Number, kernel
 
-# Each lag, in chips, refines the last one's estimate. A larger step would risk a whole turn.
-LAGS = (2, 6, 18, 50)
+LAG_STEP = 3  # each lag refines the last one's estimate. A larger step would risk a whole turn.
 STRETCH = 16  # chips that share a phase. Each also leans on its neighbours.
 ZERO = np.float32(0)
 
@@ -37,13 +36,14 @@ def turn_between(real: Array, imag: Array, lag: int) -> tuple[Number, Number]:
 
 @kernel
 def frequency(real: Array, imag: Array) -> float:
-    """The carrier's offset in radians a chip, from the phasors of the pulses."""
-    turn = 0.0
-    for lag in LAGS:
+    """The carrier's offset in radians a step, from the phasors of the pulses."""
+    turn, lag = 0.0, 2
+    while 2 * lag < len(real):
         x, y = turn_between(real, imag, lag)
         error = math.atan2(y, x) - turn * lag
         turn += (error - 2 * math.pi * np.rint(error / (2 * math.pi))) / lag
-    # Even lags cannot tell offsets 1 MHz apart. An odd one can.
+        lag *= LAG_STEP
+    # Even lags cannot tell offsets half a turn apart. An odd one can.
     x, y = turn_between(real, imag, 3)
     if x * math.cos(3 * turn) + y * math.sin(3 * turn) < 0:
         turn -= math.copysign(math.pi, turn)

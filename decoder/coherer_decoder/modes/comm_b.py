@@ -10,7 +10,7 @@ from coherer_decoder.modes.codes import Fields, part
 REGISTERS = ("10", "17", "20", "30", "40", "50", "60")
 # Each field's status bit, the bits that follow it, whether they are signed, and their unit. We read
 # these ourselves, since rs1090 rounds altitudes to 100 ft and takes a rate of -1 for 0.
-NUMBERS = {
+NUMBERS: dict[str, dict[str, tuple[int, int, bool, float]]] = {
     "40": {
         "selected_altitude_ft": (1, 12, False, 16),
         "fms_altitude_ft": (14, 12, False, 16),
@@ -35,7 +35,7 @@ NAMED = ("10", "20", "30")  # these start with their own number, which settles a
 
 def fields(message: str, block: int) -> Fields:
     """Nothing, unless exactly one register fits: a wrong guess would be worse than none."""
-    found = cast(Fields, rs1090.decode(message)) or {}
+    found = dict(rs1090.decode(message) or {})
     fitting = [number for number in REGISTERS if f"bds{number}" in found]
     fitting = [number for number in fitting if number in NAMED] or fitting
     if len(fitting) != 1:
@@ -50,7 +50,7 @@ def fields(message: str, block: int) -> Fields:
         ours["acas_operational"] = bool(part(block, 16, 1))
         ours["subnetwork_version"] = part(block, 17, 7)
     elif number == "17":
-        offered = (name for name, has in found["bds17"].items() if has is True)
+        offered = (name for name, has in cast(Fields, found["bds17"]).items() if has is True)
         ours["registers"] = [",".join(name[3:].upper()) for name in offered]
     elif number == "20":
         ours["callsign"] = codes.callsign(block)

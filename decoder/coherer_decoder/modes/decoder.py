@@ -19,12 +19,13 @@ MESSAGE = message_type(LONG_BITS // 8)
 CLOCK_HZ = 12e6
 CLOCK_OFFSET = 64 * 12  # multilateration wants the end of bit 56, whatever the message's length
 FRAMES_PER_THREAD = 24  # fewer would not pay for waking it
+NO_FRAMES = np.zeros(0, np.int64)
 PROMISING_DOUBT = 1.5  # a reply this clear would have passed, had its aircraft been known
 
 EFFORTS = {
-    "fast": Effort(most_words=100, rounds=1, other_length_below=0.0),
-    "balanced": Effort(most_words=2000, rounds=1, other_length_below=4.0),
-    "max": Effort(most_words=20_000, rounds=2, other_length_below=8.0),
+    "fast": Effort(most_words=100, rounds=1, other_length_below=0.0, uncover=False),
+    "balanced": Effort(most_words=2000, rounds=1, other_length_below=4.0, uncover=False),
+    "max": Effort(most_words=20_000, rounds=2, other_length_below=8.0, uncover=True),
 }
 
 
@@ -53,19 +54,25 @@ class Decoder:
             )
             again = results["length"] == 0
             for _ in range(2):  # the second time for replies whose aircraft the first one taught
-                self._look_again(np.flatnonzero(again & usable), batch, results)
+                self._look_again(np.flatnonzero(again & usable), NO_FRAMES, batch, results)
                 attempts.teach_all(frames, self._book, results, again)
                 if not again.any():
                     break
+            heard = results["length"] > 0
+            if EFFORTS[self.effort].uncover and heard.any():
+                self._look_again(
+                    np.flatnonzero(usable & ~heard), np.flatnonzero(heard), batch, results
+                )
+                attempts.teach_all(frames, self._book, results, again)
         promising = (results["length"] > 0) | (results["doubt"] < PROMISING_DOUBT)
         return Decoded(self._messages(frames, results), int(np.count_nonzero(promising)))
 
-    def _look_again(self, chosen: Array, batch: Batch, results: Array) -> None:
+    def _look_again(self, chosen: Array, covers: Array, batch: Batch, results: Array) -> None:
         threads = max(min(len(self._rooms), len(chosen) // FRAMES_PER_THREAD), 1)
 
         def share(n: int) -> None:
             attempts.look_again(
-                chosen[n::threads].copy(), batch.frames, batch.soft, batch.raw,
+                chosen[n::threads].copy(), covers, batch.frames, batch.soft, batch.raw,
                 int(self._signal.sample_format),
                 self._shape, EFFORTS[self.effort], self._book, *self._rooms[n], results,
             )  # fmt: skip

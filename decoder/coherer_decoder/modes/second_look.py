@@ -11,7 +11,13 @@ from coherer_decoder.modes.equaliser import (
     weigh_chips,
 )
 from coherer_decoder.modes.parity import LONG_BITS
-from coherer_decoder.modes.pulses import PREAMBLE_CHIPS, PulseShape, chip_overlaps, match_chips
+from coherer_decoder.modes.pulses import (
+    PREAMBLE_CHIPS,
+    PREAMBLE_PULSES,
+    PulseShape,
+    chip_overlaps,
+    match_chips,
+)
 from coherer_queues.kernels import Array, Record, kernel, record
 from coherer_queues.samples import unpack_samples
 
@@ -20,6 +26,7 @@ TIMING_STEP_CHIPS = 0.25  # also the furthest that one step moves a burst
 ROW = LONG_CHIPS + 16
 
 
+ROUGH_NATS = 6.0  # the sureness of a bit whose chips differ by a whole pulse
 MARGIN_CHIPS = 4  # on each side of a burst: room for the filter, and for the timing to move
 MOST_SAMPLES = 2560  # a long burst and its margins, at 20 Msps
 
@@ -30,6 +37,8 @@ def look_room() -> Look:
     """Room for one second look."""
     return record(
         sample_count="i8",
+        span_end="i8",  # silence follows
+        shapes=("f4", (4, MOST_SAMPLES)),  # of a message that is being subtracted
         samples=(
             "f4",
             (6, MOST_SAMPLES),
@@ -56,7 +65,7 @@ def load_span(
     look.sample_count = count = int((LONG_CHIPS + 2 * MARGIN_CHIPS) * shape.chip) + 2
     shift = lead - frame.span_lead
     first = max(shift, 0)
-    end = max(min(shift + frame.span_count, count), first)
+    look.span_end = end = max(min(shift + frame.span_count, count), first)
     i, q = look.samples[0, :count], look.samples[1, :count]
     i[:first], q[:first], i[end:], q[end:] = 0, 0, 0, 0
     unpack_samples(
@@ -127,6 +136,23 @@ def refine(floor: float, amplitude: float, coherent: bool, look: Look, llr: Arra
     weigh_chips(misfit, amplitude, look.work[0], look.weight)
     soft_bits(level, floor, amplitude, look.weight, look.overlaps, look.work, llr)
     expected_pulses(llr, look.pulses)
+
+
+@kernel
+def start_afresh(start: float, shape: PulseShape, look: Look, llr: Array) -> float:
+    """Rough soft bits from the samples alone. Returns the amplitude of the preamble."""
+    chips = PREAMBLE_CHIPS + 2 * len(llr)
+    real, imag, level = look.chip_i[:chips], look.chip_q[:chips], look.level
+    match_chips(look.samples[0], look.samples[1], start, shape, real, imag)
+    for k in range(chips):
+        level[k] = np.sqrt(real[k] * real[k] + imag[k] * imag[k])
+    amplitude = 1e-20
+    for k in PREAMBLE_PULSES:
+        amplitude += level[k] / len(PREAMBLE_PULSES)
+    data, scale = level[PREAMBLE_CHIPS:], np.float32(ROUGH_NATS / amplitude)
+    for b in range(len(llr)):
+        llr[b] = scale * (data[2 * b] - data[2 * b + 1])
+    return amplitude / shape.overlaps[0, 0]
 
 
 @kernel

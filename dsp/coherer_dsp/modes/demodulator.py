@@ -42,12 +42,13 @@ class Boldness(NamedTuple):
     body_over_floor: float  # the data's mean magnitude over the noise floor
     head_snr_db: float
     snr_db: float
+    covered_db: float  # a head this good is enough: another burst may be lying on the rest
 
 
 EFFORTS = {
-    "fast": Boldness(2.3, 1.9, 1.6, 8.0, 8.0),
-    "balanced": Boldness(1.8, 1.5, 1.35, 4.5, 4.0),
-    "max": Boldness(1.7, 1.4, 1.3, 4.0, 0.0),
+    "fast": Boldness(2.3, 1.9, 1.6, 8.0, 8.0, math.inf),
+    "balanced": Boldness(1.8, 1.5, 1.35, 4.5, 4.0, math.inf),
+    "max": Boldness(1.7, 1.4, 1.3, 4.0, 0.0, 7.0),
 }
 
 
@@ -100,11 +101,12 @@ def scan_page(
             if body < bold.body_over_floor * floor or body < 0.3 * score[at]:
                 continue
             start = at + (0.5 if half[at] > whole[at] else 0.0)
-            if head_snr_db(magnitude, start, wave, work.chips) < bold.head_snr_db:
+            head_db = head_snr_db(magnitude, start, wave, work.chips)
+            if head_db < bold.head_snr_db:
                 continue
             start = refine_start(magnitude, start, wave, work.chips)
             amplitude, snr_db = first_look(magnitude, start, wave, work.chips, soft[found])
-            if snr_db >= bold.snr_db:
+            if snr_db >= bold.snr_db or (head_db >= bold.covered_db and amplitude > 0):
                 frame = frames[found]
                 frame.fraction, frame.level, frame.snr_db = start, amplitude, snr_db
                 known_format = guess(soft[found], work.chips[0], frame)
