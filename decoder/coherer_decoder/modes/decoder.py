@@ -18,7 +18,8 @@ from coherer_queues.kernels import Array
 MESSAGE = message_type(LONG_BITS // 8)
 CLOCK_HZ = 12e6
 CLOCK_OFFSET = 64 * 12  # multilateration wants the end of bit 56, whatever the message's length
-FRAMES_PER_THREAD = 24  # fewer would not pay for waking it
+FRAMES_PER_THREAD = 32  # fewer would not pay for waking it
+SMALLEST_PART = 12
 NO_FRAMES = np.zeros(0, np.int64)
 PROMISING_DOUBT = 1.5  # a reply this clear would have passed, had its aircraft been known
 
@@ -27,6 +28,16 @@ EFFORTS = {
     "balanced": Effort(most_words=2000, rounds=1, other_length_below=4.0, uncover=False),
     "max": Effort(most_words=20_000, rounds=2, other_length_below=8.0, uncover=True),
 }
+
+
+def _parts(chosen: Array, threads: int) -> list[Array]:
+    """Ever smaller parts, for each thread to take when it is free, so that all end together."""
+    parts: list[Array] = []
+    while len(chosen) or not parts:
+        size = max(len(chosen) // (2 * threads - 1), SMALLEST_PART)
+        parts.append(chosen[:size])
+        chosen = chosen[size:]
+    return parts
 
 
 class Decoder:
@@ -69,19 +80,17 @@ class Decoder:
 
     def _look_again(self, chosen: Array, covers: Array, batch: Batch, results: Array) -> None:
         threads = max(min(len(self._rooms), len(chosen) // FRAMES_PER_THREAD), 1)
+        parts = iter(_parts(chosen, threads))
 
         def share(n: int) -> None:
-            attempts.look_again(
-                chosen[n::threads].copy(), covers, batch.frames, batch.soft, batch.raw,
-                int(self._signal.sample_format),
-                self._shape, EFFORTS[self.effort], self._book, *self._rooms[n], results,
-            )  # fmt: skip
+            for part in parts:
+                attempts.look_again(
+                    part, covers, batch.frames, batch.soft, batch.raw,
+                    int(self._signal.sample_format), self._shape, EFFORTS[self.effort], self._book,
+                    *self._rooms[n], results,
+                )  # fmt: skip
 
-        others = (
-            self._helpers.map(share, range(1, threads))
-            if self._helpers
-            else map(share, range(1, threads))
-        )
+        others = (self._helpers.map if self._helpers else map)(share, range(1, threads))
         share(0)
         list(others)
 
