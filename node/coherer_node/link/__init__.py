@@ -1,1 +1,1 @@
-"""The link from the DSP stage to the decoder. adr/002-link.md gives the reasons."""
+"""The link from the DSP stage to the decoder. adr/N-ADR-003.md gives the reasons."""

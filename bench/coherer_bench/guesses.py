@@ -1,0 +1,28 @@
+"""`python -m coherer_bench.guesses FILE`: how often the DSP stage names a message's target."""
+
+import sys
+
+from coherer_dsp.framer import cut_frames
+from coherer_dsp.sources import Offline
+from coherer_node import settings
+from coherer_node.offline import BATCH_FRAMES, BLOCK_SAMPLES
+from coherer_node.plan import make_plan
+
+
+def main(name: str) -> None:
+    plan = make_plan(settings.Settings(), name)
+    for effort in ("fast", "balanced", "max"):
+        demodulator = plan.protocol.load("demodulator")(plan.signal, effort)
+        decoder = plan.protocol.load("decoder")(plan.signal, effort)
+        right = total = 0
+        with plan.recording.open() as stream:
+            source = Offline(stream, plan.signal.rate_hz, 0)
+            for cut in cut_frames(source, demodulator, plan.signal, BLOCK_SAMPLES, BATCH_FRAMES):
+                messages = decoder.decode(cut.batch).messages
+                right += (cut.batch.frames["target"][messages["frame"]] == messages["target"]).sum()
+                total += len(messages)
+        print(f"{effort}: {right / max(total, 1):.0%} of {total:,} messages")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
