@@ -2,15 +2,17 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from coherer_dsp.blocks import Block, Geometry, Readable, read_blocks
 from coherer_dsp.levels import measure
+from coherer_dsp.likeness import looks_like
 from coherer_queues.batch import Batch, Signal
 from coherer_queues.gaps import Gap
+from coherer_queues.kernels import Array
 from coherer_queues.reports import Radio
 
 log = logging.getLogger(__name__)
@@ -19,17 +21,32 @@ MEASURE_NS = 10**9
 
 
 class Demodulates(Protocol):
+    """Yields frames in order, in arrays that it may use again.
+
+    A frame's `sample` counts from the stream's start, at the rate of `signal`.
+    """
+
+    signal: Signal  # of the samples that the frames carry
     geometry: Geometry
     effort: str  # may change between blocks
 
     def demodulate(self, block: Block) -> Iterator[Batch]: ...
 
+    def flush(self) -> Iterator[Batch]:
+        """The frames that it still holds, at a break in the samples or at their end."""
+
+
+class Break(NamedTuple):
+    samples: int  # that were lost
+    cause: str
+    trouble: str = ""  # what is wrong with the radio, if it is still away
+
 
 class Source(Readable, Protocol):
     """Gives samples until `readinto` returns 0: at a break in them, or at their end."""
 
-    def resume(self) -> int | None:
-        """After a break, how many samples it lost. None at the end."""
+    def resume(self) -> Break | None:
+        """None at the end."""
 
     def clock(self, sample: int) -> tuple[int, float]:
         """When `sample` was captured, in Unix nanoseconds, and the nanoseconds to the next."""
@@ -44,6 +61,13 @@ class Cut(NamedTuple):
     radio: Radio | None = None
 
 
+def _check_format(raw: Array, signal: Signal) -> None:
+    likely = None if signal.audio else looks_like(raw)
+    if likely is not None and likely is not signal.sample_format:
+        name, read_as = likely.name.lower(), signal.sample_format.name.lower()
+        log.warning("the samples look like %s, not %s; give --format %s", name, read_as, name)
+
+
 def cut_frames(
     source: Source,
     demodulator: Demodulates,
@@ -51,41 +75,50 @@ def cut_frames(
     block_samples: int,
     batch_frames: int,
     first_sample: int = 0,
+    tape: Callable[[int, int, bytes], None] | None = None,
 ) -> Iterator[Cut]:
-    """Yield at least once for each block, so that a quiet sky is not mistaken for a hang."""
+    """Yield at least once for each block, so that a quiet sky is not mistaken for a hang.
+
+    `tape` is given each block's first sample, its capture time and its bytes.
+    """
     seq, sample, geometry = 0, first_sample, demodulator.geometry
-    measured = -math.inf
+    measured, size = -math.inf, signal.sample_format.sample_bytes
+    anchor, start_ns, sample_ns = 0, 0, 0.0  # the clock at the last block
+    stride = signal.rate_hz / demodulator.signal.rate_hz
+
+    def cuts(batches: Iterable[Batch], radio: Radio | None = None) -> Iterator[Cut]:
+        nonlocal seq
+        for found in batches:
+            frames = found.frames
+            since = (frames["sample"] + frames["fraction"]) * stride - anchor
+            frames["captured_ns"] = start_ns + (since * sample_ns).astype(np.int64)
+            frames["seq"], seq = np.arange(seq, seq + len(frames)), seq + len(frames)
+            for first in range(0, max(len(frames), 1), batch_frames):
+                yield Cut(found.select(slice(first, first + batch_frames)), [], sample, radio)
+
     while True:
         for block in read_blocks(source, signal.sample_format, geometry, block_samples, sample):
-            start_ns, sample_ns = source.clock(block.first_sample)
-            sample = block.first_sample + block.count
-            radio = None
-            if (block.first_sample - measured) * sample_ns >= MEASURE_NS:
-                measured, radio = block.first_sample, measure(block, signal.sample_format, geometry)
-            for found in demodulator.demodulate(block):
-                frames = found.frames
-                into_block = frames["sample"] - geometry.before
-                frames["seq"] = np.arange(seq, seq + len(frames))
-                frames["captured_ns"] = start_ns + (
-                    (into_block + frames["fraction"]) * sample_ns
-                ).astype(np.int64)
-                frames["sample"] = block.first_sample + into_block
-                # Timing can put a burst at the very start a little before the first sample.
-                for frame in frames[: np.searchsorted(frames["sample"], 0)]:
-                    frame["span_lead"] -= frame["sample"]
-                    frame["sample"] = frame["fraction"] = 0
-                seq += len(frames)
-                for first in range(0, max(len(frames), 1), batch_frames):
-                    yield Cut(found.select(slice(first, first + batch_frames)), [], sample, radio)
+            anchor, sample, radio = block.first_sample, block.first_sample + block.count, None
+            start_ns, sample_ns = source.clock(anchor)
+            own = block.raw[geometry.before * size : (geometry.before + block.count) * size]
+            if measured == -math.inf:
+                _check_format(own, signal)
+            if (anchor - measured) * sample_ns >= MEASURE_NS:
+                measured, radio = anchor, measure(own, signal)
+            if tape:
+                tape(anchor, start_ns, own.tobytes())
+            yield from cuts(demodulator.demodulate(block), radio)
+        yield from cuts(demodulator.flush())
         lost = source.resume()
         if lost is None:
             break
-        from_ns, to_ns = source.clock(sample)[0], source.clock(sample + lost)[0]
+        from_ns, to_ns = source.clock(sample)[0], source.clock(sample + lost.samples)[0]
         blind = Gap(
-            kind="blind", count=lost, from_ns=from_ns, to_ns=to_ns, policy="overrun",
-            blind_seconds=lost / signal.rate_hz,
+            kind="blind", count=lost.samples, from_ns=from_ns, to_ns=to_ns, policy=lost.cause,
+            blind_seconds=lost.samples / signal.rate_hz,
         )  # fmt: skip
-        sample += lost
-        yield Cut(Batch.empty(signal), [blind], sample)
+        sample += lost.samples
+        radio = Radio(trouble=lost.trouble) if lost.trouble else None
+        yield Cut(Batch.empty(demodulator.signal), [blind], sample, radio)
     if sample == 0:
         log.warning("the input holds no samples")

@@ -12,12 +12,15 @@ from coherer_queues.kernels import Array, kernel
 from coherer_queues.samples import SampleFormat
 
 
-class Signal(msgspec.Struct, frozen=True):
-    """What a stream's frames were cut from."""
+class Signal(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a stream's samples are: those of a source, or those that its frames carry."""
 
     protocol: Annotated[str, msgspec.Meta(max_length=32)]
     sample_format: SampleFormat
     rate_hz: Annotated[float, msgspec.Meta(gt=0, le=1e9)]
+    offset_hz: float = 0.0  # of the protocol's frequency, above the samples' centre
+    mirrored: bool = False  # Q comes before I
+    audio: bool = False  # a demodulator's output: I and Q are its left and right
 
 
 @kernel
@@ -30,10 +33,10 @@ def copy_bytes(source: Array, target: Array) -> None:
 def pack(frames: Array, soft: Array, raw: Array, size: int, new_soft: Array, new_raw: Array) -> int:
     """Copy the frames' bodies, and point the frames at the copies. Returns the bytes of samples.
 
-    A span that overlaps the one before it in the stream shares its samples.
+    A span that overlaps the one before it in its channel shares its samples.
     """
     soft_used = used = 0
-    first = end = -(1 << 62)  # where in the stream the last stretch of samples lies
+    channel = first = end = -(1 << 62)  # where in the stream the last stretch of samples lies
     for n in range(len(frames)):
         frame = frames[n]
         copy_bytes(soft[frame.soft_at : frame.soft_at + frame.soft_count], new_soft[soft_used:])
@@ -43,8 +46,8 @@ def pack(frames: Array, soft: Array, raw: Array, size: int, new_soft: Array, new
             frame.span_at = 0
             continue
         begin = frame.sample - np.int64(frame.span_lead)
-        if not first <= begin <= end:
-            first = end = begin
+        if not (first <= begin <= end and frame.channel == channel):
+            first, end, channel = begin, begin, int(frame.channel)
         at, shared, count = np.int64(frame.span_at), end - begin, np.int64(frame.span_count)
         frame.span_at = used - shared
         if count > shared:

@@ -10,6 +10,8 @@ import msgspec
 
 from coherer_queues.gaps import Amount, Count, Gap, Word, merge_into
 
+REMEMBERED_RUNS = 100  # another machine may name a dead run more than once
+
 
 class Totals(msgspec.Struct, kw_only=True):
     """All that a node has counted, over every run."""
@@ -36,17 +38,22 @@ class Totals(msgspec.Struct, kw_only=True):
         settled = self.decoded + self.rejected + sum(self.dropped.values())
         return self.produced == settled + self.unknown + self.pending
 
-    def then(self, later: "Totals") -> "Totals":
-        """The sum with a later life of the node. What this one left pending is now unknown."""
+    def plus(self, other: "Totals") -> "Totals":
+        """The sum with another stream's ledger."""
 
         def add(a: Any, b: Any) -> Any:
             if not isinstance(a, dict):
                 return a + b
             return a | b | {key: add(a[key], b[key]) for key in a.keys() & b.keys()}
 
-        total = Totals(**add(msgspec.structs.asdict(self), msgspec.structs.asdict(later)))
+        total = Totals(**add(msgspec.structs.asdict(self), msgspec.structs.asdict(other)))
+        total.queue_peak_frames = max(self.queue_peak_frames, other.queue_peak_frames)
+        return total
+
+    def then(self, later: "Totals") -> "Totals":
+        """The sum with a later life of the node. What this one left pending is now unknown."""
+        total = self.plus(later)
         total.unknown, total.pending = total.unknown + self.pending, later.pending
-        total.queue_peak_frames = max(self.queue_peak_frames, later.queue_peak_frames)
         return total
 
     def copy(self) -> "Totals":
@@ -78,6 +85,8 @@ class Ledger:
         self.totals.unknown += first_seq - seen
         self.totals.produced += produced - seen
         self.runs[run] = produced
+        if len(self.runs) > REMEMBERED_RUNS:
+            del self.runs[next(other for other in self.runs if other != run)]
 
     def settle(self, run: str, produced: int) -> None:
         """Close a run that died having produced so many frames. Doing so twice changes nothing."""

@@ -1,17 +1,29 @@
 """What a node says of itself."""
 
+from typing import Annotated
+
 import msgspec
 
-from coherer_queues.gaps import Amount, Count, Decibels, Nanoseconds, Word
+from coherer_queues.gaps import Amount, Count, Decibels, Nanoseconds, Sentence, Word
 from coherer_queues.ledger import Totals
 
 
 class Radio(msgspec.Struct, frozen=True):
     """How the samples look, which tells a deaf radio from a quiet sky."""
 
-    noise_dbfs: Decibels
-    clipped_share: Amount
-    dead: bool  # too little noise for any working radio
+    noise_dbfs: Decibels = -200.0
+    clipped_share: Amount = 0.0
+    dead: bool = False  # too little noise for any working radio
+    advice: Sentence = ""  # on the gain
+    trouble: Sentence = ""  # why there are no samples
+
+
+class Feed(msgspec.Struct, frozen=True):
+    """A port that the node serves, an address that it sends to, or one consumer of a port."""
+
+    name: Sentence
+    consumers: Count  # connected now
+    lost_messages: Count  # since the decoder started
 
 
 class Gauges(msgspec.Struct, kw_only=True):
@@ -64,4 +76,5 @@ class Status(msgspec.Struct, kw_only=True):
     health: Health = msgspec.field(default_factory=Health)
     outbox: Backlog = msgspec.field(default_factory=Backlog)
     setup: Setup = msgspec.field(default_factory=Setup)
+    feeds: Annotated[list[Feed], msgspec.Meta(max_length=100)] = []
     stopped: bool = False

@@ -54,3 +54,14 @@ def unpack_samples(raw: Array, sample_format: int, first: int, i: Array, q: Arra
         for n in range(count):
             i[n] = floats[2 * n] if abs(floats[2 * n]) < limit else zero
             q[n] = floats[2 * n + 1] if abs(floats[2 * n + 1]) < limit else zero
+
+
+def quantise(samples: Array, sample_format: SampleFormat) -> Array:
+    """I and Q in the format's own type, from complex64 samples whose full scale is 1."""
+    values = samples.view(np.float32)
+    if sample_format is SampleFormat.CF32:
+        return values
+    limits = np.iinfo(sample_format.dtype)
+    centre = 127.5 if sample_format is SampleFormat.CU8 else 0
+    scaled = np.rint(values * ((limits.max - limits.min + 1) / 2) + centre)
+    return np.clip(scaled, limits.min, limits.max).astype(sample_format.dtype)

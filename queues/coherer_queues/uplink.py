@@ -12,9 +12,11 @@ PATH = "/api/v1/uplink"
 MAX_BODY_BYTES = 4 << 20
 MAX_PLAIN_BYTES = 16 << 20  # after decompression
 MAX_RECORDS = 1000
+MAX_STREAMS = 16  # of one node
 APPLIED = "applied"
 
 Body = TypeVar("Body")
+StreamName = Annotated[str, msgspec.Meta(pattern=r"^\w[\w-]{0,31}\Z")]
 EffortName = Literal["fast", "balanced", "max"]
 
 
@@ -50,6 +52,7 @@ class Upload(msgspec.Struct, Generic[Body]):
     present: Present
     records: Annotated[list[tuple[Count, Body]], msgspec.Meta(max_length=MAX_RECORDS)]
     trouble: Sentence = ""  # why the node cannot commit
+    stream: StreamName | None = None  # if the node has several
 
 
 class Ack(msgspec.Struct):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coherer_dsp.blocks import Block, Geometry
+from coherer_dsp.centring import Centring
 from coherer_dsp.modes import preamble
 from coherer_dsp.modes.guess import guess
 from coherer_dsp.modes.slicer import first_look, head_snr_db, refine_start
@@ -32,6 +33,9 @@ EARLY = 2  # magnitudes by which pages lead, since a burst at sample 0 may peak 
 SPACING_CHIPS = 2.4
 SPAN_LEAD_CHIPS = 4  # samples kept on each side of a burst, for the decoder's filter
 SURELY_SHORT = -8 * SOFT_PER_NAT  # a first soft bit below this needs no samples for 112 bits
+
+
+NEGLIGIBLE_HZ = 100e3  # off centre: transponders are further off than this themselves
 
 
 class Boldness(NamedTuple):
@@ -157,8 +161,13 @@ def scan(
 class Demodulator:
     """Finds the same frames in a stream wherever its blocks are cut."""
 
+    @staticmethod
+    def carried(signal: Signal) -> Signal:
+        return Signal(signal.protocol, signal.sample_format, signal.rate_hz)
+
     def __init__(self, signal: Signal, effort: str) -> None:
-        self._signal = signal
+        self.signal = self.carried(signal)
+        self._centring = Centring(signal) if abs(signal.offset_hz) > NEGLIGIBLE_HZ else None
         self.effort = effort
         self._wave = wave = waveform(signal.rate_hz)
         magnitudes = PAGE + 2 * MARGIN + math.ceil((LONG_CHIPS + SPAN_LEAD_CHIPS) * wave.chip)
@@ -177,16 +186,13 @@ class Demodulator:
         self._soft = np.zeros((PAGE, LONG_BITS), np.int8)
 
     def demodulate(self, block: Block) -> Iterator[Batch]:
-        """Yield frames, in arrays that the next step uses again.
-
-        The frames' `sample` and `span_at` count from the start of `block.raw`.
-        """
+        raw = self._centring.centred(block) if self._centring else block.raw
         first = self.geometry.before
         end = first + block.count
         while first < end:
             found, first = scan(
-                block.raw,
-                int(self._signal.sample_format),
+                raw,
+                int(self.signal.sample_format),
                 first,
                 end,
                 self._wave,
@@ -195,4 +201,14 @@ class Demodulator:
                 self._frames,
                 self._soft,
             )
-            yield Batch(self._signal, self._frames[:found], self._soft.reshape(-1), block.raw)
+            frames = self._frames[:found]
+            frames["sample"] += block.first_sample - self.geometry.before
+            # Timing can put a burst at the very start a little before the first sample.
+            for frame in frames[: np.searchsorted(frames["sample"], 0)]:
+                frame["span_lead"] -= frame["sample"]
+                frame["sample"] = frame["fraction"] = 0
+            yield Batch(self.signal, frames, self._soft.reshape(-1), raw)
+
+    def flush(self) -> Iterator[Batch]:
+        """Nothing is left over, since a block holds the whole of each burst that starts in it."""
+        return iter(())

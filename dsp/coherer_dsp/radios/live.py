@@ -1,0 +1,189 @@
+"""A live source, which never makes its radio wait.
+
+Blind time has three causes. `overrun`: the stage was too slow, and we discarded samples, whose
+count is exact. `driver`: samples never came, and the count is an estimate. `radio`: it was away.
+"""
+
+import contextlib
+import logging
+import re
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+from coherer_dsp.framer import Break
+from coherer_dsp.radios.lateness import Lateness
+from coherer_dsp.radios.tuning import Opened, RadioError
+from coherer_dsp.sources import BUFFER_S, Start, Wait
+from coherer_queues.batch import Signal
+
+log = logging.getLogger(__name__)
+
+BUFFER_BYTES = 128 << 20
+POLL_S = 0.005
+READ_S = 0.1
+SLEW = 0.001  # the share by which the clock may be hurried or slowed: ten times a bad crystal
+OPENING_S = 5.0  # for the first samples
+WEDGED_S = 2.0  # with no samples, or constant ones
+FIRST_BACKOFF_S, LONGEST_BACKOFF_S = 0.5, 30.0
+STEADY_S = 30.0  # of samples, after which the backoff starts again
+TELL_NS = 10**9  # blind time is reported this often while the radio is away
+CONSTANT_SAMPLES = 256  # alike in a row, which no working radio gives
+
+
+class Live:
+    """With `reopen`, a radio that fails is opened again. Without, its end is the stream's."""
+
+    def __init__(
+        self, opener: Callable[[], Opened], reopen: bool, signal: Signal, start: Start, wait: Wait
+    ) -> None:
+        self._opener, self._reopen, self._wait = opener, reopen, wait
+        self._size, self._rate_hz = signal.sample_format.sample_bytes, signal.rate_hz
+        self._sample_ns = 1e9 / signal.rate_hz
+        self._lock, self._stop = threading.Lock(), threading.Event()
+        self._items: deque[tuple[int, memoryview] | Break] = deque()  # samples, with their arrival
+        self._held = 0  # bytes
+        self._ended = False
+        self._sample = self._anchor_sample = start.next_sample
+        self._anchor_ns = start.monotonic_ns + start.next_sample * self._sample_ns
+        self._lag_ns = 0.0
+        # Up to when samples have come or been counted as blind. A first start owes none.
+        self._covered_ns = int(self._anchor_ns)
+        self._away, self._trouble = start.next_sample > 0, ""
+        self._thread = threading.Thread(target=self._run, name="radio", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._stop.set()
+        self._thread.join(3.0)
+
+    def _run(self) -> None:
+        backoff_s = FIRST_BACKOFF_S
+        try:
+            while not self._stop.is_set():
+                began = time.monotonic()
+                try:
+                    with contextlib.closing(self._opener()) as radio:
+                        self._drain(radio)
+                except EOFError:
+                    return
+                except (RadioError, OSError) as error:
+                    self._fail(str(error))
+                    if not self._reopen:
+                        return
+                    if time.monotonic() - began > STEADY_S:
+                        backoff_s = FIRST_BACKOFF_S
+                    retry = time.monotonic() + backoff_s
+                    while time.monotonic() < retry and not self._stop.wait(READ_S):
+                        self._tell_blind(time.monotonic_ns(), TELL_NS)
+                    backoff_s = min(2 * backoff_s, LONGEST_BACKOFF_S)
+        finally:
+            self._ended = True
+
+    def _fail(self, cause: str) -> None:
+        cause = re.sub(r"[\x00-\x1f\x7f]", " ", cause)[:300]
+        if cause != self._trouble:
+            log.warning("the radio gives no samples: %s", cause)
+        self._away, self._trouble = True, cause
+        self._tell_blind(time.monotonic_ns())
+
+    def _tell_blind(self, until_ns: int, least_ns: int = 0) -> None:
+        if self._away and until_ns - self._covered_ns > least_ns:
+            lost = int((until_ns - self._covered_ns) / self._sample_ns)
+            self._covered_ns = until_ns
+            with self._lock:
+                self._add_break(Break(lost, "radio", self._trouble))
+
+    def _drain(self, radio: Opened) -> None:
+        size, lateness, rest, overruns = self._size, Lateness(self._rate_hz), b"", 0
+        deadline, complaint = time.monotonic() + OPENING_S, "it delivers nothing"
+        while not self._stop.is_set():
+            data, now_ns = rest + radio.read(READ_S), time.monotonic_ns()
+            count = len(data) // size
+            samples, rest = memoryview(data)[: count * size], data[count * size :]
+            if self._reopen and count >= CONSTANT_SAMPLES and data.startswith(samples[size:]):
+                count, complaint = 0, "it is stuck on a constant"
+            if count == 0:
+                self._tell_blind(now_ns, TELL_NS)
+                if self._reopen and time.monotonic() > deadline:
+                    raise RadioError(complaint)
+                continue
+            deadline = time.monotonic() + WEDGED_S
+            if self._trouble:
+                log.info("the radio gives samples again")
+            self._trouble = ""
+            self._tell_blind(now_ns - int(count * self._sample_ns))
+            self._away, self._covered_ns = False, now_ns
+            if radio.overruns != overruns:
+                overruns = radio.overruns
+                lateness.overrun()
+            self._add(now_ns, samples, lateness.arrived(count, now_ns))
+
+    def _add_break(self, new: Break) -> None:
+        last = self._items[-1] if self._items else None
+        if isinstance(last, Break) and last.cause == new.cause:
+            self._items[-1] = new._replace(samples=last.samples + new.samples)
+        else:
+            self._items.append(new)
+
+    def _add(self, now_ns: int, samples: memoryview, lost: int) -> None:
+        with self._lock:
+            if lost:
+                self._add_break(Break(lost, "driver"))
+            self._items.append((now_ns, samples))
+            self._held += len(samples)
+            oldest_ns = next(item[0] for item in self._items if not isinstance(item, Break))
+            if self._held > BUFFER_BYTES or now_ns - oldest_ns > BUFFER_S * 1e9:
+                items, self._items, self._held = self._items, deque(), 0
+                for item in items:
+                    self._add_break(
+                        item
+                        if isinstance(item, Break)
+                        else Break(len(item[1]) // self._size, "overrun")
+                    )
+
+    def readinto(self, buffer: memoryview, /) -> int:
+        delay_s = 0.0
+        while self._wait(delay_s):
+            ended = self._ended
+            with self._lock:
+                first = self._items[0] if self._items else None
+                if isinstance(first, Break) or (first is None and ended):
+                    return 0
+                if first is not None:
+                    arrived_ns, chunk = first
+                    count = min(len(buffer), len(chunk))
+                    buffer[:count] = chunk[:count]
+                    self._held -= count
+                    self._sample += count // self._size
+                    if count < len(chunk):
+                        self._items[0] = arrived_ns, chunk[count:]
+                    else:
+                        self._items.popleft()
+                    last = self._sample + (len(chunk) - count) // self._size
+                    self._lag_ns = arrived_ns - self._monotonic_ns(last)
+                    return count
+            delay_s = POLL_S
+        return 0
+
+    def resume(self) -> Break | None:
+        with self._lock:
+            if not (self._items and isinstance(lost := self._items[0], Break)):
+                return None
+            self._items.popleft()
+        self._sample, self._lag_ns = self._sample + lost.samples, 0.0
+        return lost
+
+    def _monotonic_ns(self, sample: int) -> float:
+        return self._anchor_ns + (sample - self._anchor_sample) * self._sample_ns
+
+    def clock(self, sample: int) -> tuple[int, float]:
+        """The sample count keeps time, steered to when samples arrive. It never runs back."""
+        elapsed_ns = (sample - self._anchor_sample) * self._sample_ns
+        steer = min(max(self._lag_ns, -SLEW * elapsed_ns), SLEW * elapsed_ns)
+        if sample == 0:  # the radio took a while to start
+            steer = max(self._lag_ns, 0)
+        self._anchor_ns, self._anchor_sample = self._monotonic_ns(sample) + steer, sample
+        self._lag_ns -= steer
+        return int(self._anchor_ns) + time.time_ns() - time.monotonic_ns(), self._sample_ns

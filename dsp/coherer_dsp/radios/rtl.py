@@ -1,0 +1,121 @@
+"""An RTL-SDR, through `rtl_sdr` or an `rtl_tcp` server."""
+
+import re
+import select
+import socket
+import struct
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from coherer_dsp.radios.programs import Program, ask, fix_for
+from coherer_dsp.radios.tuning import RadioControls, RadioError, Tuning
+
+FULL_GAIN_DB = 49.6
+TRANSFER_S = 0.055  # of samples in one USB transfer, at most; the driver keeps 15 of them
+LISTED = re.compile(r"^ +(\d+): +(.*), SN: (.*)$", re.MULTILINE)
+TCP_PORT = 1234
+TCP_TIMEOUT_S = 5.0
+GREETING = struct.Struct(">4sII")  # magic, tuner, count of gains
+ORDER = struct.Struct(">Bi")
+FREQUENCY, RATE, MANUAL_GAIN, GAIN, PPM, BIAS_TEE = 1, 2, 3, 4, 5, 14
+
+
+class Dongle(NamedTuple):
+    number: int
+    product: str
+    serial: str
+
+
+def dongles() -> list[Dongle]:
+    """Asked for a device that cannot exist, rtl_sdr lists those that do, and opens none."""
+    said = ask("rtl_sdr", "-d", "no such device, only a listing", "-")
+    return [Dongle(int(n), product, serial) for n, product, serial in LISTED.findall(said)]
+
+
+def _gain_db(controls: RadioControls) -> float:
+    return FULL_GAIN_DB if controls.gain_db is None else controls.gain_db
+
+
+def _index(controls: RadioControls) -> int:
+    """rtl_sdr takes a serial such as 00000001 for an index, so it is never given one."""
+    if controls.serial is None:
+        return controls.device or 0
+    found = dongles()
+    for dongle in found:
+        if dongle.serial == controls.serial:
+            return dongle.number
+    others = ", ".join(dongle.serial for dongle in found) or "none"
+    raise RadioError(f"no RTL-SDR has the serial {controls.serial}; those plugged in: {others}")
+
+
+class RtlSdr(Program):
+    def __init__(self, tuning: Tuning) -> None:
+        controls, self._index = tuning.controls, _index(tuning.controls)
+        self._needs_v4_driver = False
+        # Debian's rtl_sdr has no flag for the bias tee, but leaves it as rtl_biast set it.
+        if controls.bias_tee and (fix := fix_for(self._bias_tee(True))):
+            raise RadioError(fix)
+        self._powered = controls.bias_tee
+        transfer_bytes = 16384 * max(int(2 * tuning.rate_hz * TRANSFER_S / 16384), 1)
+        super().__init__(
+            "rtl_sdr", "-d", str(self._index), "-f", f"{tuning.centre_hz:.0f}",
+            "-s", f"{tuning.rate_hz:.0f}", "-p", str(controls.ppm), "-b", str(transfer_bytes),
+            "-g", f"{max(_gain_db(controls), 0.1):g}",  # 0 would mean automatic
+            "-",
+        )  # fmt: skip
+
+    def _bias_tee(self, on: bool) -> str:
+        return ask("rtl_biast", "-d", str(self._index), "-b", str(int(on)))
+
+    def hear(self, line: str) -> None:
+        super().hear(line)
+        if (listed := LISTED.match(line)) and int(listed[1]) == self._index:
+            self._needs_v4_driver = "Blog V4" in listed[2]
+        elif "V4 Detected" in line:
+            self._needs_v4_driver = False
+        elif line.startswith("Reading samples") and self._needs_v4_driver:
+            raise RadioError("an RTL-SDR Blog V4 is deaf with this driver; install rtl-sdr 2.0+")
+
+    def close(self) -> None:
+        super().close()
+        if self._powered:
+            self._bias_tee(False)
+
+
+class RtlTcp:
+    overruns = 0
+
+    def __init__(self, tuning: Tuning) -> None:
+        url, controls = urlsplit(tuning.address.replace("_", "-", 1)), tuning.controls
+        self._socket = socket.create_connection((url.hostname, url.port or TCP_PORT), TCP_TIMEOUT_S)
+        orders = {
+            RATE: round(tuning.rate_hz),
+            PPM: controls.ppm,
+            FREQUENCY: round(tuning.centre_hz),
+            MANUAL_GAIN: 1,
+            GAIN: round(10 * _gain_db(controls)),
+            BIAS_TEE: controls.bias_tee,
+        }
+        try:
+            greeting = b""
+            while len(greeting) < GREETING.size:
+                greeting += self._receive(GREETING.size - len(greeting))
+            if GREETING.unpack(greeting)[0] != b"RTL0":
+                raise RadioError("the server is not rtl_tcp; check the port")
+            self._socket.sendall(b"".join(ORDER.pack(*order) for order in orders.items()))
+        except BaseException:
+            self.close()
+            raise
+
+    def _receive(self, most: int) -> bytes:
+        if data := self._socket.recv(most):
+            return data
+        raise RadioError("rtl_tcp closed the connection")
+
+    def read(self, timeout_s: float) -> bytes:
+        return (
+            self._receive(1 << 20) if select.select([self._socket], [], [], timeout_s)[0] else b""
+        )
+
+    def close(self) -> None:
+        self._socket.close()

@@ -1,0 +1,56 @@
+"""Any other radio: its samples in a pipe, or in plain ZeroMQ messages as GNU Radio sends them."""
+
+import io
+import select
+
+import zmq
+
+from coherer_dsp.radios.tuning import RadioError, Tuning
+
+MAX_MESSAGE_BYTES = 16 << 20
+QUEUED_MESSAGES = 64
+
+
+class Pipe:
+    overruns = 0
+
+    def __init__(self, file: io.RawIOBase) -> None:
+        self._file = file
+
+    def read(self, timeout_s: float) -> bytes:
+        if not select.select([self._file], [], [], timeout_s)[0]:
+            return b""
+        if data := self._file.read(1 << 18):
+            return data
+        raise EOFError
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class ZmqStream:
+    """Connects to a PUB sink for `zmq://`, and to a PUSH sink for `zmq-pull://`."""
+
+    overruns = 0
+
+    def __init__(self, tuning: Tuning) -> None:
+        scheme, _, place = tuning.address.partition("://")
+        context: zmq.Context[zmq.Socket[bytes]] = zmq.Context.instance()
+        self._socket = context.socket(zmq.SUB if scheme == "zmq" else zmq.PULL)
+        self._socket.linger, self._socket.rcvhwm = 0, QUEUED_MESSAGES
+        self._socket.maxmsgsize = MAX_MESSAGE_BYTES
+        if scheme == "zmq":
+            self._socket.subscribe(b"")
+        try:
+            self._socket.connect(f"tcp://{place}")
+        except zmq.ZMQError as error:
+            self.close()
+            raise RadioError(f"cannot connect: {error}") from None
+
+    def read(self, timeout_s: float) -> bytes:
+        if not self._socket.poll(round(1000 * timeout_s)):
+            return b""
+        return self._socket.recv_multipart()[-1]  # a sink with a key sends that as a first part
+
+    def close(self) -> None:
+        self._socket.close()

@@ -1,0 +1,45 @@
+"""What a radio is asked for, and what it gives back."""
+
+from dataclasses import dataclass
+from typing import Annotated, Protocol
+
+from coherer_queues.rules import Section, about
+
+
+class RadioControls(Section, frozen=True):
+    device: Annotated[int, about("Which RTL-SDR, by its index.", ge=0, le=255)] | None = None
+    serial: Annotated[str, about("Which radio, by its serial.", pattern=r"^[ -~]+\Z")] | None = None
+    gain_db: (
+        Annotated[
+            float, about("Unset: 49.6 for an RTL-SDR, 72 for a HackRF's LNA and VGA.", ge=0, le=102)
+        ]
+        | None
+    ) = None
+    ppm: Annotated[int, about("How fast its crystal runs, in millionths.", ge=-999, le=999)] = 0
+    bias_tee: Annotated[bool, about("Power an amplifier through the antenna's cable.")] = False
+    amp: Annotated[bool, about("Turn on a HackRF's own amplifier.")] = False
+
+    def __post_init__(self) -> None:
+        if self.device is not None and self.serial is not None:
+            raise ValueError("give `device` or `serial`, not both")
+
+
+@dataclass(frozen=True)
+class Tuning:
+    address: str  # the input, as the user gave it
+    centre_hz: float
+    rate_hz: float
+    controls: RadioControls
+
+
+class RadioError(Exception):
+    """The radio is not there, or is of no use. The text is the cause, then any fix."""
+
+
+class Opened(Protocol):
+    overruns: int  # that the radio has reported so far
+
+    def read(self, timeout_s: float) -> bytes:
+        """The bytes that have come, if any. Raises RadioError or OSError once none ever will."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""Recordings in every container, each read as a plain stream of I and Q."""

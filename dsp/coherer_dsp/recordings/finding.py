@@ -1,0 +1,59 @@
+"""Describe a recording from its flags, then its metadata, then its name."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from coherer_dsp.recordings import sigmf
+from coherer_dsp.recordings.names import read_name
+from coherer_dsp.recordings.recording import FORMATS, STANDARD_INPUT, Recording, size_of
+from coherer_queues.errors import InputError
+from coherer_queues.samples import SampleFormat
+
+log = logging.getLogger(__name__)
+
+SOUND_ENDINGS = (".wav", ".rf64", ".flac")
+SOUND_MAGIC = (b"RIFF", b"RF64", b"fLaC")
+
+
+def _is_sound(path: Path, given: SampleFormat | None) -> bool:
+    with path.open("rb") as file:
+        magic = file.read(4)
+    return magic in SOUND_MAGIC or (given is None and path.suffix.lower() in SOUND_ENDINGS)
+
+
+def _from_contents(path: Path, given: SampleFormat | None, named: SampleFormat | None) -> Recording:
+    size = size_of(path)
+    if path.suffix in (sigmf.META, sigmf.DATA):
+        return sigmf.read_pair(path, given)
+    if size is not None and path.suffix == sigmf.ARCHIVE:
+        return sigmf.read_archive(path, given)
+    if size is not None and _is_sound(path, given):
+        from coherer_dsp.recordings.sound import read_sound
+
+        found = read_sound(path, size)
+        plain = given is not None and found.window and found.coding is None
+        return replace(found, sample_format=given) if given is not None and plain else found
+    sample_format = named if given is None else given
+    if sample_format is None:
+        raise InputError(
+            f"cannot tell the format of {path} from its name; give --format {'|'.join(FORMATS)}"
+        )
+    return Recording(str(path), sample_format, size=size)
+
+
+def find_recording(name: str, format_name: str | None = None) -> Recording:
+    """A format that is given overrides the file's own."""
+    given = None if format_name is None else FORMATS[format_name]
+    if name == STANDARD_INPUT:
+        if given is None:
+            log.info("reading standard input as cu8; give --format if it is not")
+        return Recording(name, SampleFormat.CU8 if given is None else given)
+    named = read_name(Path(name))
+    found = _from_contents(Path(name), given, named.sample_format)
+    return replace(
+        found,
+        rate_hz=named.rate_hz if found.rate_hz is None else found.rate_hz,
+        start_ns=found.start_ns or named.start_ns,
+        named_centre_hz=named.centre_hz,
+    )

@@ -1,0 +1,51 @@
+"""What recorders put in a file's name.
+
+gqrx_20260102_030405_1090000000_2400000_fc.raw    GQRX
+SDRSharp_20260102_030405Z_1090000000Hz_IQ.wav     SDR#; HDSDR and SDRuno likewise, in kHz
+baseband_1090000000Hz_03-04-05_02-01-2026.wav     SDR++, in local time
+g001_1090M_2400k.cu8                              rtl_433: M is a frequency, and k a rate
+"""
+
+import contextlib
+import re
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from coherer_dsp.recordings.recording import FORMATS, unix_ns
+from coherer_queues.samples import SampleFormat
+
+GQRX = re.compile(r"_(\d{1,12})_(\d{1,9})_fc\.raw$")
+QUANTITY = re.compile(
+    r"(?<![a-z0-9.])(\d{1,12}(?:\.\d{1,9})?)([kmg]?)(hz|sps|)(?![a-z0-9])", re.ASCII
+)
+PREFIXES = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9}
+UTC_TIME = re.compile(r"(?<=^gqrx_)\d{8}_\d{6}|\d{8}_\d{6}(?=z)")
+LOCAL_TIME = re.compile(r"\d\d-\d\d-\d\d_\d\d-\d\d-\d{4}")
+
+
+class Named(NamedTuple):
+    sample_format: SampleFormat | None
+    rate_hz: float | None
+    centre_hz: float | None
+    start_ns: int
+
+
+def _start_ns(name: str) -> int:
+    with contextlib.suppress(ValueError):  # digits that only look like a time
+        if found := UTC_TIME.search(name):
+            return unix_ns(datetime.strptime(found[0], "%Y%m%d_%H%M%S"))
+        if found := LOCAL_TIME.search(name):
+            return unix_ns(datetime.strptime(found[0], "%H-%M-%S_%d-%m-%Y").astimezone())
+    return 0
+
+
+def read_name(path: Path) -> Named:
+    name = path.name.lower()
+    if gqrx := GQRX.search(name):
+        return Named(SampleFormat.CF32, float(gqrx[2]), float(gqrx[1]), _start_ns(name))
+    values = {}
+    for number, prefix, unit in QUANTITY.findall(path.stem.lower()):
+        values[unit or {"k": "sps", "m": "hz"}.get(prefix)] = float(number) * PREFIXES[prefix]
+    ending = "cf32" if name.endswith("_fc.raw") else path.suffix.lower()[1:]
+    return Named(FORMATS.get(ending), values.get("sps"), values.get("hz"), _start_ns(name))

@@ -1,0 +1,97 @@
+"""Where a recording's samples are, and what is known of them."""
+
+import io
+import os
+import stat
+import sys
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from coherer_queues.errors import InputError
+from coherer_queues.samples import SampleFormat
+
+STANDARD_INPUT = "-"
+FORMATS = {sample_format.name.lower(): sample_format for sample_format in SampleFormat}
+
+
+class Window(io.RawIOBase):
+    """The part of a file that holds the samples."""
+
+    def __init__(self, path: str, offset: int, size: int) -> None:
+        self._offset, self._size, self._at = offset, size, 0
+        self._file = io.FileIO(path)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        self._at = offset + (0, self._at, self._size)[whence]
+        return self._at
+
+    def readinto(self, buffer: Any, /) -> int:
+        room = memoryview(buffer)[: max(self._size - self._at, 0)]
+        got = os.preadv(self._file.fileno(), [room], self._offset + self._at)
+        self._at += got
+        return got
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
+
+
+@dataclass(frozen=True)
+class Coding:
+    """Samples that soundfile must convert, in its own terms."""
+
+    container: str  # RAW or FLAC
+    subtype: str
+    channels: int
+
+
+@dataclass(frozen=True)
+class Recording:
+    path: str  # of the samples, or "-"
+    sample_format: SampleFormat
+    rate_hz: float | None = None
+    centre_hz: float | None = None
+    start_ns: int = 0  # Unix time of the first sample, if known
+    size: int | None = None  # bytes that `open` gives, unless it is a pipe
+    window: tuple[int, int] | None = None  # offset and size, if the file holds more than samples
+    coding: Coding | None = None
+    named_centre_hz: float | None = None  # what the file's name suggests
+
+    def open(self) -> io.RawIOBase:
+        if self.path == STANDARD_INPUT:
+            return io.FileIO(sys.stdin.fileno(), closefd=False)
+        file = Window(self.path, *self.window) if self.window else io.FileIO(self.path)
+        if self.coding is None:
+            return file
+        from coherer_dsp.recordings.sound import Converted
+
+        return Converted(file, self.coding, self.sample_format)
+
+
+def size_of(path: Path) -> int | None:
+    """None for a pipe. Refuses what cannot be read."""
+    try:
+        status = path.stat()
+        if not stat.S_ISFIFO(status.st_mode):  # opening a named pipe would use up its writer
+            path.open("rb").close()
+    except IsADirectoryError:
+        raise InputError(f"{path} is a folder; name a recording in it") from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
+    return status.st_size if stat.S_ISREG(status.st_mode) else None
+
+
+def unix_ns(start: datetime) -> int:
+    """A time with no zone is UTC."""
+    if not 1970 <= start.year < 2200:
+        raise ValueError(f"it starts in the year {start.year}")
+    since = start.replace(tzinfo=start.tzinfo or UTC) - datetime.fromtimestamp(0, UTC)
+    return 1000 * (since // timedelta(microseconds=1))

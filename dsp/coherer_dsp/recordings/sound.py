@@ -1,0 +1,137 @@
+"""WAV and FLAC. soundfile knows the coding; we find a WAV's samples, whatever its sizes say."""
+
+import contextlib
+import io
+import logging
+import struct
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import soundfile
+
+from coherer_dsp.recordings.recording import Coding, Recording, unix_ns
+from coherer_queues.errors import InputError
+from coherer_queues.samples import SampleFormat
+
+log = logging.getLogger(__name__)
+
+CHUNK = struct.Struct("<4sI")
+AUXI = struct.Struct("<8H16xI")  # Windows times of the start and the stop, then the centre
+MAX_CHUNKS = 100
+PLAIN = {"PCM_U8": SampleFormat.CU8, "PCM_16": SampleFormat.CS16, "FLOAT": SampleFormat.CF32}
+BYTES = {"PCM_U8": 1, "PCM_S8": 1, "PCM_16": 2, "PCM_24": 3, "PCM_32": 4, "FLOAT": 4, "DOUBLE": 8}
+
+
+class Converted(io.RawIOBase):
+    """A sound as cs16 or cf32. One channel is I, with Q silent."""
+
+    def __init__(self, file: io.RawIOBase, coding: Coding, sample_format: SampleFormat) -> None:
+        self._file, self._format = file, sample_format
+        raw = {"samplerate": 1, "channels": coding.channels, "subtype": coding.subtype}
+        options = raw | {"format": "RAW", "endian": "LITTLE"} if coding.container == "RAW" else {}
+        self._sound = soundfile.SoundFile(file, **options)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        size = self._format.sample_bytes
+        return self._sound.seek(offset // size, whence) * size
+
+    def readinto(self, buffer: Any, /) -> int:
+        pairs = np.frombuffer(buffer, self._format.dtype).reshape(-1, 2)
+        try:
+            part = self._sound.read(len(pairs), pairs.dtype.name, always_2d=True)
+        except soundfile.SoundFileError as error:
+            log.warning("the rest of the recording is damaged, and is left out: %s", error)
+            return 0
+        pairs[: len(part)] = 0
+        pairs[: len(part), : part.shape[1]] = part
+        return len(part) * self._format.sample_bytes
+
+    def close(self) -> None:
+        if hasattr(self, "_sound"):
+            self._sound.close()
+        self._file.close()
+        super().close()
+
+
+def _chunk_at(file: IO[bytes], at: int) -> tuple[bytes, int]:
+    file.seek(at)
+    name, size = CHUNK.unpack(file.read(CHUNK.size).ljust(CHUNK.size, b"\0"))
+    return name, size
+
+
+def _data_size(file: IO[bytes], at: int, stated: int, end: int) -> int:
+    """The stated size may have wrapped past 4 GB, or be what it was when the recorder died."""
+    size = stated + (end - at - stated) // 2**32 * 2**32
+    following = at + size + size % 2
+    if size >= 0:
+        name, length = _chunk_at(file, following)
+        if following >= end or (name.strip().isalnum() and following + length < end):
+            return size
+    log.warning("the WAV header has the wrong size, so all %d bytes after it are read", end - at)
+    return end - at
+
+
+def _with_auxi(recording: Recording, body: bytes) -> Recording:
+    """SDR Console's chunk of this name is XML, and fails as a date."""
+    with contextlib.suppress(ValueError, struct.error):
+        year, month, _, day, hour, minute, second, ms, centre_hz = AUXI.unpack(body)
+        start_ns = unix_ns(datetime(year, month, day, hour, minute, second, 1000 * ms))
+        return replace(recording, start_ns=start_ns, centre_hz=centre_hz or None)
+    return recording
+
+
+def _walk_wav(recording: Recording, end: int) -> Recording:
+    at, long_size = 12, None
+    with Path(recording.path).open("rb") as file:
+        for _ in range(MAX_CHUNKS):
+            name, size = _chunk_at(file, at)
+            at += CHUNK.size
+            if name == b"ds64":  # RF64: the sizes of the file, then of the data
+                long_size = int.from_bytes(file.read(16)[8:], "little")
+            elif name == b"auxi":
+                recording = _with_auxi(recording, file.read(min(size, AUXI.size)))
+            elif name == b"data" and recording.window is None:
+                size = _data_size(file, at, size if long_size is None else long_size, end)
+                recording = replace(recording, window=(at, size))
+            if (at := at + size + size % 2) >= end:
+                break
+    return recording
+
+
+def read_sound(path: Path, end: int) -> Recording:
+    try:
+        with path.open("rb") as file:
+            info = soundfile.info(file)
+    except soundfile.LibsndfileError as error:
+        raise InputError(
+            f"cannot read {path}: {error.error_string.rstrip('.')}; "
+            "convert it to WAV, or give --format if it is raw"
+        ) from None
+    known = info.format in ("WAV", "WAVEX", "RF64", "FLAC") and info.endian != "BIG"
+    if not known or info.channels > 2 or info.subtype not in BYTES:
+        raise InputError(
+            f"{path} is {info.format} {info.subtype} with {info.channels} channels; "
+            "convert it to a PCM WAV with one or two"
+        )
+    width, flac = BYTES[info.subtype], info.format == "FLAC"
+    converted = SampleFormat.CS16 if width <= 2 else SampleFormat.CF32
+    coding = Coding("FLAC" if flac else "RAW", info.subtype, info.channels)
+    recording = Recording(str(path), converted, info.samplerate, coding=coding)
+    if flac:
+        return replace(recording, size=info.frames * converted.sample_bytes)
+    recording = _walk_wav(recording, end)
+    if recording.window is None:
+        raise InputError(f"{path} has no chunk of samples; check that it was copied whole")
+    size = recording.window[1]
+    if info.channels == 2 and info.subtype in PLAIN:
+        return replace(recording, sample_format=PLAIN[info.subtype], size=size, coding=None)
+    return replace(recording, size=size // (width * info.channels) * converted.sample_bytes)

@@ -1,0 +1,97 @@
+"""Keep a live stream's latest samples as SigMF recordings, within a limit."""
+
+import logging
+import queue
+import threading
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import IO
+
+from coherer_dsp.recordings import sigmf
+from coherer_queues.batch import Signal
+
+log = logging.getLogger(__name__)
+
+PARTS = 4  # recordings that share the limit, so that three quarters of it are always in use
+META_BYTES = 4096  # a block of the disk
+BUFFERED_BLOCKS = 100  # two seconds
+PAUSE_S = 30.0  # after a failed write
+PREFIX = "coherer-"
+
+
+class Tape:
+    """Writes on its own thread. A break in the samples, or a slow disk, starts a new recording."""
+
+    def __init__(self, folder: Path, max_bytes: int, signal: Signal, centre_hz: float) -> None:
+        self._folder, self._max_bytes = folder, max_bytes
+        self._signal, self._centre_hz = signal, centre_hz
+        size = signal.sample_format.sample_bytes
+        self._part_bytes = (max_bytes // PARTS - META_BYTES) // size * size
+        self._blocks: queue.Queue[tuple[int, int, bytes] | None] = queue.Queue(BUFFERED_BLOCKS)
+        self._file: IO[bytes] | None = None
+        self._next_sample = -1
+        self._warned = False
+        self._thread = threading.Thread(target=self._run, name="tape", daemon=True)
+        self._thread.start()
+
+    def put(self, first_sample: int, start_ns: int, data: bytes) -> None:
+        try:
+            self._blocks.put_nowait((first_sample, start_ns, data))
+        except queue.Full:
+            self._warn("the disk is too slow")
+
+    def close(self) -> None:
+        if not self._blocks.full():
+            self._blocks.put(None)
+            self._thread.join(2.0)
+
+    def _warn(self, cause: str) -> None:
+        if not self._warned:
+            self._warned = True
+            log.warning("samples are missing from the recordings in %s: %s", self._folder, cause)
+
+    def _run(self) -> None:
+        paused_until = 0.0
+        while block := self._blocks.get():
+            try:
+                if time.monotonic() >= paused_until:
+                    self._write(*block)
+            except OSError as error:
+                self._warn(str(error.strerror))
+                paused_until = time.monotonic() + PAUSE_S
+
+    def _write(self, sample: int, start_ns: int, data: bytes) -> None:
+        size = self._signal.sample_format.sample_bytes
+        while data:
+            if not self._file or sample != self._next_sample or self._room(self._file) <= 0:
+                self._file = self._begin(start_ns)
+            written = self._file.write(data[: self._room(self._file)])
+            data, sample = data[written:], sample + written // size
+            start_ns += round(written // size * 1e9 / self._signal.rate_hz)
+            self._next_sample = sample
+
+    def _room(self, file: IO[bytes]) -> int:
+        return self._part_bytes - file.tell()
+
+    def _begin(self, start_ns: int) -> IO[bytes]:
+        if self._file:
+            self._file.close()
+            self._file = None
+        self._folder.mkdir(parents=True, exist_ok=True)
+        # Numbered, since a wall clock can jump back.
+        ours = sorted(self._folder.glob(f"{PREFIX}{'[0-9]' * 8}-*Z{sigmf.DATA}"), reverse=True)
+        held = self._part_bytes + META_BYTES
+        for old in ours:
+            held += old.stat().st_size + META_BYTES
+            if held > self._max_bytes:
+                old.with_suffix(sigmf.META).unlink(missing_ok=True)
+                old.unlink()
+        number = int(ours[0].name.split("-")[1]) + 1 if ours else 1
+        when = datetime.fromtimestamp(start_ns // 10**9, UTC)
+        path = self._folder / f"{PREFIX}{number:08d}-{when:%Y%m%d_%H%M%S}Z{sigmf.DATA}"
+        file, signal = path.open("wb", buffering=0), self._signal
+        path.with_suffix(sigmf.META).write_bytes(
+            sigmf.metadata(signal.sample_format, signal.rate_hz, self._centre_hz, start_ns)
+        )
+        return file

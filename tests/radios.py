@@ -1,0 +1,103 @@
+"""Stand-ins for the radios' programs, which act as the real ones' source says.
+
+RADIO_FOLDER holds `samples` to play, and `plan`: a line for each opening, whose last repeats.
+Each call is added to `calls`.
+"""
+
+import getopt
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+SERIALS = ("00000001", "00000000")
+TRANSFER_BYTES = 1 << 16
+
+
+def install(folder, samples, *plan):
+    """The environment in which a node finds the stand-ins."""
+    folder.mkdir()
+    for name in ("rtl_sdr", "rtl_biast", "hackrf_transfer", "hackrf_info"):
+        (folder / name).write_text(
+            f'#!/bin/sh\nexec "{sys.executable}" -SP "{__file__}" {name} "$@"\n'
+        )
+        (folder / name).chmod(0o755)
+    (folder / "samples").write_bytes(samples)
+    (folder / "plan").write_text("\n".join(plan or ["play"]))
+    return {"PATH": f"{folder}:{os.environ['PATH']}", "RADIO_FOLDER": str(folder)}
+
+
+def say(text):
+    print(text, file=sys.stderr, flush=True)
+
+
+def next_step(folder):
+    first, *rest = (folder / "plan").read_text().splitlines()
+    (folder / "plan").write_text("\n".join(rest or [first]))
+    return first
+
+
+def play(folder, rate_hz, step):
+    """A fault comes after half a second."""
+    samples, began, sent = (folder / "samples").read_bytes(), time.monotonic(), 0
+    while True:
+        at = sent % (len(samples) // TRANSFER_BYTES * TRANSFER_BYTES)
+        data, sent = samples[at : at + TRANSFER_BYTES], sent + TRANSFER_BYTES
+        time.sleep(max(began + sent / 2 / rate_hz - time.monotonic(), 0))
+        if sent > rate_hz and step == "unplug":
+            sys.exit("cb transfer status: 5, canceling...\n\nLibrary error 0, exiting...")
+        if sent > rate_hz and step == "wedge":
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            time.sleep(1000)
+        if sent > 6 * rate_hz and step == "overrun":
+            say(" 4.7 MB / 1.000 sec = 4.7 MB/second, 32 bytes free in buffer, 1 overruns")
+            began, step = began + 0.3, "play"
+        os.write(1, b"\x7f" * len(data) if sent > rate_hz and step == "constant" else data)
+
+
+def find_dongle(folder, wanted):
+    if (folder / "plan").read_text().startswith("absent"):
+        next_step(folder)
+        sys.exit("No supported devices found.")
+    product = "Blog V4" if (folder / "plan").read_text().startswith("v4") else "RTL2838UHIDIR"
+    say(f"Found {len(SERIALS)} device(s):")
+    for index, serial in enumerate(SERIALS):
+        say(f"  {index}:  Realtek, {product}, SN: {serial}")
+    if not (wanted.isdigit() and int(wanted) < len(SERIALS)):  # an index comes before a serial
+        sys.exit("\nNo matching devices found.")
+    say(f"\nUsing device {int(wanted)}: Generic RTL2832U OEM")
+
+
+def rtl_sdr(folder, arguments):
+    flags, rest = getopt.getopt(arguments, "d:f:g:s:b:n:p:S")
+    find_dongle(folder, dict(flags).get("-d", "0"))
+    assert list(rest) == ["-"]
+    step = next_step(folder)
+    if step == "denied":
+        sys.exit("usb_open error -3\nFailed to open rtlsdr device #0.")
+    if step == "wrong rate":
+        say("WARNING: Failed to set sample rate.")
+    if step == "v4 known":
+        say("RTL-SDR Blog V4 Detected")
+    say("Reading samples in async mode...")
+    play(folder, float(dict(flags)["-s"]), step)
+
+
+def main(name, *arguments):
+    folder = Path(os.environ["RADIO_FOLDER"])
+    with (folder / "calls").open("a") as calls:
+        print(os.getpid(), name, *arguments, file=calls)
+    if name == "rtl_sdr":
+        rtl_sdr(folder, arguments)
+    elif name == "rtl_biast":
+        find_dongle(folder, dict(getopt.getopt(arguments, "d:b:g:h")[0])["-d"])
+    elif name == "hackrf_info":
+        print("Found HackRF\nIndex: 0")
+    else:
+        flags = dict(getopt.getopt(arguments, "Hwr:t:f:i:o:m:a:p:s:Fn:b:l:g:x:c:d:C:RS:Bh")[0])
+        play(folder, float(flags["-s"]), next_step(folder))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
