@@ -34,7 +34,10 @@ def issue(database: Database, name: str, for_node: bool) -> str:
         node = None
         if for_node:
             upsert(db, nodes, [{"name": name, "life": ""}])
-            node = db.scalar(sa.select(nodes.c.id).where(nodes.c.name == name))
+            query = sa.select(nodes.c.id, nodes.c.parent).where(nodes.c.name == name)
+            node, parent = db.execute(query).one()
+            if parent is not None:
+                raise InputError(f"{name} is a stream of another node; give another name")
         db.execute(tokens.insert(), {"hash": hashed(token), "name": name, "node": node})
     return token
 

@@ -52,6 +52,8 @@ def diagnose(status: Status | None, unseen_s: float) -> tuple[Condition, str]:
             Condition.UNREACHABLE,
             f"Nothing from it for {duration(unseen_s)}; it may still be recording.",
         )
+    if radio and radio.trouble:
+        return Condition.DEAF, f"Its radio gives no samples: {radio.trouble}."
     if health.no_samples_s > NO_SAMPLES_S:
         return (
             Condition.DEAF,
@@ -90,12 +92,28 @@ class Node:
     reason: str
 
 
+def itself() -> sa.ColumnElement[bool]:
+    """True of a node, unless its streams have reported since it did, and so stand for it."""
+    streams, theirs, own = nodes.alias("streams"), lives.alias("theirs"), lives.alias("own")
+    seen_ns = sa.select(sa.func.max(own.c.seen_ns)).where(own.c.node == nodes.c.id)
+    return ~sa.exists().where(
+        streams.c.parent == nodes.c.id,
+        theirs.c.node == streams.c.id,
+        theirs.c.seen_ns > sa.func.coalesce(seen_ns.correlate(nodes).scalar_subquery(), 0),
+    )
+
+
+def family(db: sa.Connection, *numbers: int) -> list[int]:
+    """These nodes, and their streams."""
+    return [*numbers, *db.scalars(sa.select(nodes.c.id).where(nodes.c.parent.in_(numbers)))]
+
+
 def latest(db: sa.Connection, now_ns: int, name: str | None = None) -> list[Node]:
     """Every node, worst first, or the one called `name`."""
     present = (lives.c.node == nodes.c.id) & (lives.c.life == nodes.c.life)
     query = sa.select(nodes.c.id, nodes.c.name, lives.c.status, lives.c.seen_ns, lives.c.trouble)
     query = query.outerjoin(lives, present).where(
-        sa.true() if name is None else nodes.c.name == name
+        itself() if name is None else nodes.c.name == name
     )
     found = []
     for number, its_name, text, seen_ns, trouble in db.execute(query):
@@ -113,7 +131,11 @@ def latest(db: sa.Connection, now_ns: int, name: str | None = None) -> list[Node
 
 
 def ledger(db: sa.Connection, node: int) -> Totals:
-    """The sum over all of the node's lives, with the present one last."""
+    return functools.reduce(Totals.plus, (_own_ledger(db, member) for member in family(db, node)))
+
+
+def _own_ledger(db: sa.Connection, node: int) -> Totals:
+    """The sum over all of its lives, with the present one last."""
     query = (
         sa.select(lives.c.status)
         .join(nodes, nodes.c.id == lives.c.node)

@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from coherer_central import tiers
-from coherer_central.fleet import duration
+from coherer_central.fleet import duration, itself
 from coherer_central.tables import BANDS, LOSS_SUMS, losses, nodes, reports
 from coherer_queues.records import PEAKS, SUMS
 
@@ -122,12 +122,16 @@ def drop_report(db: sa.Connection, chosen: Selection, now_ns: int) -> dict[str, 
     heard = {row["node"]: row for row in _totals(db, reports, spans, chosen, ["node"], SUMS)}
     lost = _totals(db, losses, spans, chosen, ["node", "kind", "policy", "class"], LOSS_SUMS)
 
-    query = sa.select(nodes.c.id, nodes.c.name).where(
+    query = sa.select(nodes.c.id, nodes.c.name, itself()).where(
         nodes.c.id.in_(chosen.nodes) if chosen.nodes else sa.true()
     )
     by_node = {}
-    for node, name in db.execute(query):
-        if node in heard or chosen.mission is None or any(row["node"] == node for row in lost):
+    for node, name, reports_itself in db.execute(query):
+        if (
+            node in heard
+            or (reports_itself and chosen.mission is None)
+            or any(row["node"] == node for row in lost)
+        ):
             row = dict.fromkeys([*SUMS, "resolution_s"], 0) | heard.get(node, {}) | {"node": name}
             # Gap records place a loss at its capture time, which a report may not.
             row |= {"dropped": 0, "estimated_messages_lost": 0.0, "blind_seconds": 0.0}

@@ -13,7 +13,7 @@ from coherer_central.database import Database, upsert
 from coherer_central.tables import BANDS, LOSS_SUMS, commands, lives, nodes, tokens
 from coherer_queues import records
 from coherer_queues.records import PEAKS, SUMS, AnyRecord
-from coherer_queues.uplink import Ack, Change, Command, Upload
+from coherer_queues.uplink import MAX_STREAMS, Ack, Change, Command, Upload
 
 
 @dataclass(frozen=True)
@@ -153,17 +153,32 @@ _UNCONFIRMED = (
 )
 
 
+def _stream_id(db: sa.Connection, node: int, stream: str) -> int | None:
+    """A named stream is kept as a node of its own. None if it cannot have one."""
+    name = f"{db.scalar(sa.select(nodes.c.name).where(nodes.c.id == node))}:{stream}"
+    query = sa.select(nodes.c.name, nodes.c.id).where(nodes.c.parent == node)
+    streams = dict(db.execute(query).all())
+    if name not in streams and len(streams) < 4 * MAX_STREAMS:  # some may have been renamed
+        upsert(db, nodes, [{"name": name, "life": "", "parent": node}])
+        streams = dict(db.execute(query).all())
+    return streams.get(name)
+
+
 def store(
     database: Database, arrivals: Sequence[Arrival], retention: Retention, now_ns: int
 ) -> list[Ack | None]:
-    """An acknowledgement for each arrival, or None where its token is not a node's."""
+    """An acknowledgement for each arrival, or None where its token may not write as it asks."""
     rows, acks = Rows(retention, now_ns), list[Ack | None]()
     with database.writing() as db:
-        owners = {
-            row.hash: row.id
-            for row in db.execute(_LOCK_NODES, {"hashes": [a.token_hash for a in arrivals]})
-        }
-        ids = {"ids": list(owners.values())}
+        hashes = {"hashes": [arrival.token_hash for arrival in arrivals]}
+        owners = {row.hash: row.id for row in db.execute(_LOCK_NODES, hashes)}
+        writers = [
+            _stream_id(db, owners[token_hash], upload.stream)
+            if upload.stream and token_hash in owners
+            else owners.get(token_hash)
+            for token_hash, upload in arrivals
+        ]
+        ids = {"ids": [node for node in writers if node is not None]}
         known = {
             (row["node"], row["life"]): dict(row) for row in db.execute(_LIVES, ids).mappings()
         }
@@ -171,8 +186,8 @@ def store(
         for command in db.execute(_UNCONFIRMED, ids):
             waiting[command.node].append(command)
 
-        for token_hash, upload in arrivals:
-            if (node := owners.get(token_hash)) is None:
+        for node, (_, upload) in zip(writers, arrivals, strict=True):
+            if node is None:
                 acks.append(None)
                 continue
             present = upload.present

@@ -45,6 +45,8 @@ nodes = _table(
     _serial(),
     sa.Column("name", sa.Text, nullable=False, unique=True),
     _columns(sa.Text, "life"),  # the present one, or "" before the first upload
+    sa.Column("parent", sa.BigInteger),  # for a named stream, NODE:STREAM, the node that runs it
+    sa.Index("nodes_by_parent", "parent"),
 )
 tokens = _table(
     "tokens",

@@ -66,9 +66,9 @@ def node_gaps(
 ) -> Json:
     """Gap records, a page at a time. `next` is the next page's path."""
     chosen = guards.select(database, from_ns, to_ns, [], None)
-    mine = gaps.c.node == node.id, gaps.c.kind == kind, gaps.c.id > after
     when = gaps.c.to_ns >= chosen.from_ns, gaps.c.from_ns < chosen.to_ns
     with database.reading() as db:
+        mine = gaps.c.node.in_(fleet.family(db, node.id)), gaps.c.kind == kind, gaps.c.id > after
         rows = db.execute(
             sa.select(gaps).where(*mine, *when).order_by(gaps.c.id).limit(limit + 1)
         ).all()
@@ -84,7 +84,7 @@ def node_gaps(
 def node_series(node: NamedNode, database: Db, chosen: Chosen) -> Json:
     """Reports in buckets, for a chart. Counts add up, and gauges keep their peaks."""
     with database.reading() as db:
-        return history.series(db, replace(chosen, nodes=[node.id]), time.time_ns())
+        return history.series(db, replace(chosen, nodes=fleet.family(db, node.id)), time.time_ns())
 
 
 @router.get(NODE + "/commands")

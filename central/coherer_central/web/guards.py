@@ -101,9 +101,10 @@ def select(
         found = dict(
             db.execute(sa.select(nodes.c.name, nodes.c.id).where(nodes.c.name.in_(names))).all()
         )
+        members = fleet.family(db, *found.values())
     for name in set(names) - found.keys():
         raise HTTPException(404, f"there is no node called {name!r}")
-    return Selection(from_ns, to_ns, list(found.values()), mission)
+    return Selection(from_ns, to_ns, members, mission)
 
 
 Names = Annotated[

@@ -128,10 +128,11 @@ def fleet_page(database: Db) -> Response:
 
 @router.get("/nodes/{name:path}")
 def node_page(node: NamedNode, database: Db, chosen: Range) -> Response:
-    now_ns, chosen = time.time_ns(), replace(chosen, nodes=[node.id])
+    now_ns = time.time_ns()
     gauges = node.status.gauges if node.status else None
     marks = (gauges.low_water, gauges.high_water) if gauges else (0.0, 0.0)
     with database.reading() as db:
+        chosen = replace(chosen, nodes=fleet.family(db, node.id))
         return page(
             "node",
             node=node,

@@ -75,7 +75,7 @@ class Uplink:
             raise HTTPException(503, "central could not store this")
         if ack is None:
             self._seen_tokens.discard(token_hash)
-            raise HTTPException(401, "this token has been revoked")
+            raise HTTPException(401, "this token is revoked, or cannot have this stream")
         return Response(msgspec.json.encode(ack), media_type="application/json")
 
     async def _write(self) -> None:

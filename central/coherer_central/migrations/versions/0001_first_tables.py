@@ -113,10 +113,12 @@ def upgrade() -> None:
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("life", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("parent", sa.BigInteger(), nullable=True),
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("name"),
         sqlite_with_rowid=True,
     )
+    op.create_index("nodes_by_parent", "nodes", ["parent"])
     op.create_table(
         "positions",
         sa.Column("target", sa.Text(), autoincrement=False, nullable=False),
