@@ -1,5 +1,6 @@
 """Run the product as a user does, and find the outside parts that some tests need."""
 
+import contextlib
 import os
 import shutil
 import socket
@@ -48,6 +49,12 @@ def until(condition, seconds=30):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.02)
     return result
+
+
+def alive(pid):
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    return False
 
 
 def free_port():

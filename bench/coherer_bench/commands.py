@@ -1,4 +1,4 @@
-"""`coherer demo`, `synth` and `bench`."""
+"""`coherer demo`, `doctor`, `synth` and `bench`."""
 
 import math
 import tempfile
@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from coherer_node.commands import flags
 from coherer_node.protocols import PROTOCOLS
 from coherer_node.settings import FormatName
 from coherer_queues.errors import InputError
@@ -36,11 +37,29 @@ rate = click.option(
 @click.option(
     "--seconds", type=Number(1, 300), default=24, show_default=True, help="How long it plays."
 )
-def demo(seconds: float) -> int:
+@click.option("--map", "map_folder", help="Also write tar1090's files to this folder.")
+def demo(seconds: float, map_folder: str | None) -> int:
     """Show a node and central at work on a simulated sky."""
     from coherer_bench.demo import run_demo
 
-    return run_demo(seconds)
+    return run_demo(seconds, map_folder)
+
+
+@click.command()
+@flags.config_file
+@flags.flags(flags.RADIO | flags.LIVE)
+def doctor(config: Path | None, **given: typing.Any) -> int:
+    """Check that `run` would work here with these settings.
+
+    Stop the node first, since this opens its radio and its ports. A failure exits with 1.
+    """
+    from coherer_bench.doctor import examine
+
+    failed = False
+    for finding in examine(flags.load_streams(config, given)):
+        click.echo(f"{finding.verdict:<5}{finding.subject:<9}{finding.text}")
+        failed |= finding.verdict == "FAIL"
+    return int(failed)
 
 
 @click.command()
@@ -77,7 +96,7 @@ def synth(
     """
     from coherer_bench.modes.radio import TRIALS
     from coherer_bench.modes.scene import Scene
-    from coherer_dsp.recordings import FORMATS
+    from coherer_dsp.recordings.recording import FORMATS
 
     sample_format = FORMATS.get(format_name or out.suffix.lower()[1:])
     if sample_format is None:
@@ -120,7 +139,7 @@ def bench(scene: Path | None, rate: float, efforts: tuple[str, ...], rounds: int
     from coherer_bench import peers
     from coherer_bench.modes.scene import Scene
     from coherer_bench.truth import read_truth
-    from coherer_dsp.recordings import find_recording
+    from coherer_dsp.recordings.finding import find_recording
     from coherer_queues.batch import Signal
 
     rate = PROTOCOLS["modes"].rate(rate)

@@ -141,7 +141,7 @@ def _relay(node: "subprocess.Popen[bytes]") -> None:
         sys.stderr.write(line.decode(errors="replace"))
 
 
-def run_demo(seconds: float) -> int:
+def run_demo(seconds: float, map_folder: str | None) -> int:
     console = Console()
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
@@ -155,6 +155,7 @@ def run_demo(seconds: float) -> int:
         Scene(seconds, AIRCRAFT, snr_db=(8, 28), mode_ac_per_s=300, visitors=VISITORS).write(sky)
         print(invitation, flush=True)
         flags += ["--rate", "2400000", "--lat", str(RECEIVER[0]), "--lon", str(RECEIVER[1])]
+        flags += ["--map", map_folder] if map_folder else []
         flags += [
             "--state",
             f"{folder}/state",

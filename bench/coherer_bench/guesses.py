@@ -13,7 +13,7 @@ def main(name: str) -> None:
     plan = make_plan(settings.Settings(), name)
     for effort in ("fast", "balanced", "max"):
         demodulator = plan.protocol.load("demodulator")(plan.signal, effort)
-        decoder = plan.protocol.load("decoder")(plan.signal, effort)
+        decoder = plan.protocol.load("decoder")(plan.carried, effort)
         right = total = 0
         with plan.recording.open() as stream:
             source = Offline(stream, plan.signal.rate_hz, 0)

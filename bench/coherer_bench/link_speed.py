@@ -55,7 +55,7 @@ def link_frames_per_s() -> float:
     dispatcher = Dispatcher(QueueRules(max_frames=10_000), Classes())
     with tempfile.TemporaryDirectory() as folder:
         address = f"ipc://{folder}/frames"
-        link = ReceivingEnd(zmq.Context(), address, SIGNAL, dispatcher)
+        link = ReceivingEnd(zmq.Context(), address, SIGNAL.__eq__, dispatcher)
         stage = multiprocessing.get_context("spawn").Process(target=_send, args=(address,))
         stage.start()
         taken = untimed = 0

@@ -8,11 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from coherer_queues.errors import InputError
 from coherer_queues.kernels import Array
-from coherer_queues.samples import SampleFormat
+from coherer_queues.samples import SampleFormat, quantise
 
 MATCH_S = 20e-6
 
@@ -25,16 +23,6 @@ class Truth(NamedTuple):
 
 def truth_path(recording: Path) -> Path:
     return recording.with_name(f"{recording.name}.truth")
-
-
-def quantise(samples: Array, sample_format: SampleFormat) -> Array:
-    values = samples.view(np.float32)
-    if sample_format is SampleFormat.CF32:
-        return values
-    limits = np.iinfo(sample_format.dtype)
-    centre = 127.5 if sample_format is SampleFormat.CU8 else 0
-    scaled = np.rint(values * ((limits.max - limits.min + 1) / 2) + centre)
-    return np.clip(scaled, limits.min, limits.max).astype(sample_format.dtype)
 
 
 def write_scene(

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from coherer_dsp.recordings import FORMATS, Recording
-from coherer_node import settings
+from coherer_dsp.recordings.recording import FORMATS, Recording
+from coherer_node import config
 from coherer_node.offline import Pipeline
 from coherer_node.plan import Plan, make_plan
 from coherer_node.settings import FormatName, ProtocolName
@@ -136,6 +136,8 @@ def decode(
     format: FormatName | None = None,
     effort: EffortName = "balanced",
     receiver: tuple[float, float] | None = None,
+    centre_hz: float | None = None,
+    swap_iq: bool = False,
 ) -> Decoding:
     """Decode a recording or an array, as `coherer decode` does.
 
@@ -147,11 +149,13 @@ def decode(
         "input.protocol": protocol,
         "input.rate_hz": None if rate_hz is None else float(rate_hz),
         "input.format": format,
+        "input.centre_hz": None if centre_hz is None else float(centre_hz),
+        "input.swap_iq": swap_iq,
         "decoder.effort": effort,
         "decoder.lat": lat,
         "decoder.lon": lon,
     }
-    chosen = settings.load(None, given)
+    chosen = config.load(None, given)
     if isinstance(source, np.ndarray):
         return Decoding(
             make_plan(chosen, _describe_array(source, format, chosen.input.rate_hz)), source

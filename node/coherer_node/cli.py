@@ -16,6 +16,8 @@ COMMANDS = {
     "replay": "coherer_node.commands.live:replay",
     "run": "coherer_node.commands.live:run",
     "status": "coherer_node.commands.status:status",
+    "doctor": "coherer_bench.commands:doctor",
+    "keygen": "coherer_node.commands.live:keygen",
     "central": "coherer_central.commands:central",
     "synth": "coherer_bench.commands:synth",
     "bench": "coherer_bench.commands:bench",

@@ -27,11 +27,13 @@ class _Handover(QueueHandler):
             super().enqueue(record)
 
 
-def _log_to(handler: logging.Handler) -> None:
+def _log_to(handler: logging.Handler, prefix: str = "") -> None:
     handler.addFilter(
         lambda record: record.name.startswith("coherer") or record.levelno >= logging.WARNING
     )
-    logging.basicConfig(level=logging.INFO, format="%(message)s", handlers=[handler], force=True)
+    logging.basicConfig(
+        level=logging.INFO, format=f"{prefix}%(message)s", handlers=[handler], force=True
+    )
 
 
 def log_to_stderr() -> None:
@@ -39,11 +41,11 @@ def log_to_stderr() -> None:
 
 
 @contextlib.contextmanager
-def log_in_background() -> Iterator[None]:
+def log_in_background(stream: str | None) -> Iterator[None]:
     """Write from another thread, so that a log that no one reads cannot stall this one."""
     records: queue.Queue[logging.LogRecord] = queue.Queue(BUFFERED_LINES)
     QueueListener(records, _Handler()).start()
-    _log_to(_Handover(records))
+    _log_to(_Handover(records), f"{stream}: " if stream else "")
     try:
         yield
     finally:

@@ -44,11 +44,11 @@ class Pipeline:
 
     def __enter__(self) -> "Pipeline":
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context(io_threads=0)
-        link = ReceivingEnd(self._context, ADDRESS, self._plan.signal, self._dispatcher)
+        link = ReceivingEnd(self._context, ADDRESS, self._plan.protocol.takes, self._dispatcher)
         self._loop = DecodingLoop(
             link, self._dispatcher, Worker(self._plan.settings.decoder, yielding=False)
         )
-        sender = Sender(self._plan.signal, secrets.token_hex(8), lossless=True)
+        sender = Sender(self._plan.carried, secrets.token_hex(8), lossless=True)
         sending = SendingEnd(self._context, ADDRESS, sender)
         self._dsp = threading.Thread(target=self._run_dsp, args=(sending,), name="dsp", daemon=True)
         self._dsp.start()
@@ -87,7 +87,7 @@ class Pipeline:
         except Exception as error:  # raised to the caller, after the messages before it
             self._failure = error
         finally:
-            self._send(link, Batch.empty(plan.signal), last=True)
+            self._send(link, Batch.empty(plan.carried), last=True)
             link.close()
 
     def _send(self, link: SendingEnd, batch: Batch, last: bool) -> bool:

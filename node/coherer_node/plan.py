@@ -1,17 +1,28 @@
-"""A plan is all that the stages need to know, checked before either starts."""
+"""A plan is all that a stream's stages need to know, checked before either starts."""
+
+import logging
 
 import msgspec
 
-from coherer_dsp.recordings import Recording, find_recording
+from coherer_dsp.radios import kinds
+from coherer_dsp.radios.tuning import Tuning
+from coherer_dsp.recordings.finding import find_recording
+from coherer_dsp.recordings.recording import FORMATS, Recording
 from coherer_node.protocols import PROTOCOLS, Protocol
-from coherer_node.settings import Settings
+from coherer_node.settings import METRICS_PORT, Settings
+from coherer_node.state.folder import stream_folder
 from coherer_queues.batch import Signal
+from coherer_queues.errors import InputError
+
+log = logging.getLogger(__name__)
 
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
     settings: Settings
-    recording: Recording
+    recording: Recording  # for a radio: its address, and what it gives
     signal: Signal
+    tuning: Tuning | None = None  # if it is a radio
+    stream: str | None = None  # if the node has several
     replay: bool = False
     speed: float = 1.0
     loops: int = 1
@@ -22,30 +33,120 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     def protocol(self) -> Protocol:
         return PROTOCOLS[self.signal.protocol]
 
+    @property
+    def carried(self) -> Signal:
+        """What the frames hold."""
+        return self.protocol.load("demodulator").carried(self.signal)
 
-def make_plan(
-    settings: Settings,
-    source: str | Recording,
-    *,
-    replay: bool = False,
-    speed: float = 1.0,
-    loops: int = 1,
-    state: str | None = None,
-    metrics_port: int = 0,
-) -> Plan:
+
+def _left_out(protocol: Protocol, centre_hz: float, rate_hz: float) -> str:
+    return (
+        f"a centre of {centre_hz / 1e6:g} MHz, which at {rate_hz / 1e6:g} Msps leaves out "
+        f"{protocol.title} at {protocol.frequency_hz / 1e6:g} MHz"
+    )
+
+
+def _signal(settings: Settings, recording: Recording) -> Signal:
     given, protocol = settings.input, PROTOCOLS[settings.input.protocol]
+    rate_hz = recording.rate_hz if given.rate_hz is None else given.rate_hz
+    centre_hz = recording.centre_hz if given.centre_hz is None else given.centre_hz
+    for other in PROTOCOLS.values():
+        hint_hz = centre_hz or recording.named_centre_hz
+        if other is not protocol and hint_hz and other.covered(hint_hz, rate_hz or 1e6):
+            log.info("these samples may hold %s; give --protocol for that", other.title)
+    rate_hz = protocol.rate(rate_hz)
+    if centre_hz is None and (named_hz := recording.named_centre_hz):
+        if protocol.covered(named_hz, rate_hz):
+            centre_hz = named_hz
+        else:  # a name is only a hint: 2.4M may be meant as a rate
+            log.warning(
+                "the name gives %s; ignoring that. Give --centre and --rate to be sure",
+                _left_out(protocol, named_hz, rate_hz),
+            )
+    if centre_hz is not None and not protocol.covered(centre_hz, rate_hz):
+        raise InputError(
+            f"the samples have {_left_out(protocol, centre_hz, rate_hz)}; "
+            "give --centre in Hz if that is wrong"
+        )
+    offset_hz = 0.0 if centre_hz is None else protocol.frequency_hz - centre_hz
+    return Signal(given.protocol, recording.sample_format, rate_hz, offset_hz, given.swap_iq)
+
+
+def _check(settings: Settings) -> None:
+    protocol, output = PROTOCOLS[settings.input.protocol], settings.output
     for target in settings.decoder.watch:
         protocol.target(target)
-    recording = (
-        find_recording(source, given.format, given.rate_hz) if isinstance(source, str) else source
+    asked: list[str] = [output.format] if output.format != "none" else []
+    asked += [url.partition("://")[0].removesuffix("+udp") for url in output.connect]
+    asked += [
+        name.removesuffix("_port")
+        for name, port in msgspec.structs.asdict(output).items()
+        if name.endswith("_port") and name != "mlat_port" and port
+    ]
+    for name in asked:
+        if name not in ("jsonl", *protocol.formats):
+            raise InputError(
+                f"{protocol.title} has no output {name!r}; use jsonl, {', '.join(protocol.formats)}"
+            )
+    if output.map and "map" not in protocol.parts:
+        raise InputError(f"{protocol.title} has no files for a map; leave output.map out")
+    if output.mlat_port and not output.map:
+        raise InputError("multilateration results only go to the map; give output.map too")
+
+
+def make_plan(settings: Settings, source: str | Recording) -> Plan:
+    """For a recording or a pipe."""
+    _check(settings)
+    recording = find_recording(source, settings.input.format) if isinstance(source, str) else source
+    return Plan(settings=settings, recording=recording, signal=_signal(settings, recording))
+
+
+def _plan_input(settings: Settings) -> Plan:
+    """For whatever `input.path` names, or else the first radio."""
+    given, protocol = settings.input, PROTOCOLS[settings.input.protocol]
+    if settings.link.listen:  # each batch says what its samples are
+        return make_plan(settings, Recording("", FORMATS["cu8"], protocol.usual_rate_hz))
+    address = given.path or kinds.find_radio()
+    if (kind := kinds.kind_of(address)) is None:
+        return make_plan(settings, address)
+    sample_format = FORMATS[given.format] if given.format else kind.sample_format
+    if kind.rates_hz and sample_format is not kind.sample_format:
+        raise InputError(f"{address} gives {kind.sample_format.name.lower()}; leave --format out")
+    rate_hz = max(protocol.usual_rate_hz, kind.least_usual_hz) if kind.rates_hz else None
+    plan = make_plan(settings, Recording(address, sample_format, rate_hz))
+    centre_hz = protocol.frequency_hz - plan.signal.offset_hz
+    tuning = Tuning(address, centre_hz, plan.signal.rate_hz, settings.radio)
+    kinds.check(kind, tuning)
+    return msgspec.structs.replace(plan, tuning=tuning)
+
+
+def plan_stream(settings: Settings, stream: str | None, number: int = 0) -> Plan:
+    """For `run`. A named stream has its own state folder, and the next port for its metrics."""
+    node = settings.node
+    port = METRICS_PORT if node.metrics_port is None else node.metrics_port
+    return msgspec.structs.replace(
+        _plan_input(settings),
+        stream=stream,
+        state=str(stream_folder(node.state, stream)),
+        metrics_port=port and min(port + number, 65535),
     )
-    return Plan(
-        settings=settings,
-        recording=recording,
-        signal=Signal(given.protocol, recording.sample_format, protocol.rate(recording.rate_hz)),
-        replay=replay,
-        speed=speed,
-        loops=loops,
-        state=settings.node.state or state,
-        metrics_port=metrics_port,
-    )
+
+
+def plan_streams(streams: dict[str | None, Settings]) -> list[Plan]:
+    plans: list[Plan] = []
+    sources: dict[object, str | None] = {}
+    for number, (name, settings) in enumerate(streams.items()):
+        try:
+            plans.append(plan := plan_stream(settings, name, number))
+        except InputError as error:
+            raise InputError(f"stream {name}: {error}" if name else str(error)) from None
+        radio = settings.radio
+        source = settings.link.listen or (plan.recording.path, radio.serial or radio.device or 0)
+        if plan.recording.size is None and sources.setdefault(source, name) != name:
+            raise InputError(
+                f"the streams {sources[source]} and {name} have the same input; "
+                "give each its own input.path or radio.serial"
+            )
+        if len(streams) > 1 and settings.output.format == "beast":
+            raise InputError("several streams cannot share standard output in Beast; use a port")
+    return plans

@@ -4,23 +4,40 @@ import logging
 import pkgutil
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from coherer_queues.errors import InputError
+
+if TYPE_CHECKING:  # it loads Numba, which `--help` cannot wait for
+    from coherer_queues.batch import Signal
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
+class Format:
+    """A way to write messages. Its writer takes their array or, with `fields`, their fields."""
+
+    writer: str
+    fields: bool = False
+    usual_port: int = 0
+    heartbeat: bytes = b""  # for an idle connection
+
+
+@dataclass(frozen=True)
 class Protocol:
     title: str
+    frequency_hz: float
+    bandwidth_hz: float  # of the samples, that it cannot do without
     usual_rate_hz: float
     rates_hz: tuple[float, float]
     target_pattern: str
     target_base: int
     target_form: str  # how one is written
     target_example: str
-    parts: dict[str, str]  # demodulator, decoder, describer, and each raw output
+    parts: dict[str, str]  # demodulator, decoder, describer and, if it has one, map
+    formats: dict[str, Format]  # besides jsonl
+    mlat_ports: tuple[int, ...] = ()
 
     def load(self, part: str) -> Any:
         return pkgutil.resolve_name(self.parts[part])
@@ -37,6 +54,14 @@ class Protocol:
             )
         return float(rate_hz)
 
+    def covered(self, centre_hz: float, rate_hz: float) -> bool:
+        return abs(self.frequency_hz - centre_hz) + self.bandwidth_hz / 2 <= rate_hz / 2
+
+    def takes(self, signal: "Signal") -> bool:
+        """Whether its decoder can read the frames of such a signal."""
+        low, high = self.rates_hz
+        return PROTOCOLS.get(signal.protocol) is self and low <= signal.rate_hz <= high
+
     def target(self, text: str) -> int:
         if not re.fullmatch(self.target_pattern, text.strip()):
             raise InputError(
@@ -48,6 +73,8 @@ class Protocol:
 PROTOCOLS = {
     "modes": Protocol(
         "Mode S",
+        frequency_hz=1090e6,
+        bandwidth_hz=1.5e6,
         usual_rate_hz=2.4e6,
         rates_hz=(2e6, 20e6),
         target_pattern="(0[xX])?[0-9a-fA-F]{6}",
@@ -58,7 +85,13 @@ PROTOCOLS = {
             "demodulator": "coherer_dsp.modes.demodulator:Demodulator",
             "decoder": "coherer_decoder.modes.decoder:Decoder",
             "describer": "coherer_decoder.modes.fields:Describer",
-            "avr": "coherer_decoder.modes.lines:avr",
+            "map": "coherer_decoder.modes.aircraft:AircraftMap",
         },
+        formats={
+            "beast": Format("coherer_decoder.modes.beast:beast", False, 30005, b"\x1a1" + bytes(9)),
+            "avr": Format("coherer_decoder.modes.lines:avr", False, 30002, b"*0000;\n"),
+            "sbs": Format("coherer_decoder.modes.lines:sbs", True, 30003, b"\r\n"),
+        },
+        mlat_ports=(30004, 30104),
     ),
 }

@@ -3,12 +3,12 @@
 import msgspec
 from msgspec import inspect
 
-from coherer_node.commands.flags import LIVE
+from coherer_node.commands.flags import LIVE, RADIO
 from coherer_node.settings import declared
 
 
 def reference() -> str:
-    flags = {name: f"`--{flag}`" for flag, name in {"input": "input.path", **LIVE}.items()}
+    flags = {name: f"`--{flag}`" for flag, name in (RADIO | LIVE).items()}
     rows = ["| setting | flag | default | meaning |", "| --- | --- | --- | --- |"]
     for name, kind, default, description in declared():
         if name.startswith("classes."):

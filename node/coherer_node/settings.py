@@ -1,23 +1,21 @@
 """Each setting, declared once. The TOML file, the flags and docs/settings.md come from here."""
 
 import importlib.util
+import ipaddress
 import re
 import ssl
-import tomllib
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import inspect
 
-from coherer_queues.errors import InputError
+from coherer_dsp.radios.tuning import RadioControls
 from coherer_queues.gaps import Word
 from coherer_queues.rules import Classes, QueueRules, Section, SpillRules, about
 from coherer_queues.uplink import EffortName
 
-MAX_FILE_BYTES = 1 << 20
 METRICS_PORT = 9109
 
 ProtocolName = Literal["modes"]
@@ -25,20 +23,38 @@ FormatName = Literal["cu8", "cs8", "cs16", "cf32"]
 Text = Annotated[str, msgspec.Meta(min_length=1, pattern=r"^[^\x00]*$")]
 
 
-def _check_url(url: str, schemes: tuple[str, str]) -> None:
+def _check_url(url: str, schemes: tuple[str, ...], name: str = "url", port: bool = False) -> None:
     parts = urlsplit(url)
     if (
         parts.scheme not in schemes
         or not parts.hostname
         or parts.port == 0
+        or (port and parts.port is None)
         or re.search(r"\s", url)
     ):
-        raise ValueError(f"`url` must be {schemes[0]}://HOST or {schemes[1]}://HOST")
+        forms = " or ".join(f"{scheme}://HOST{':PORT' * port}" for scheme in schemes)
+        raise ValueError(f"`{name}` must be {forms}")
+
+
+def _on_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _port(what: str) -> msgspec.Meta:
+    return about(f"Serve {what} on this port; 0 is none.", ge=0, le=65535)
 
 
 class Input(Section, frozen=True):
     path: Annotated[
-        Text | None, about("Where `run` reads samples: a named pipe, or - for standard input.")
+        Text | None,
+        about(
+            "What `run` reads: rtlsdr, hackrf, rtl_tcp://HOST:PORT, zmq://HOST:PORT, "
+            "zmq-pull://HOST:PORT, a named pipe, or - for standard input. Unset: the first radio."
+        ),
     ] = None
     protocol: Annotated[ProtocolName, about("What to decode.")] = "modes"
     format: Annotated[
@@ -47,6 +63,49 @@ class Input(Section, frozen=True):
     rate_hz: Annotated[float | None, about("Samples a second, if the file does not give it.")] = (
         None
     )
+
+    centre_hz: (
+        Annotated[
+            float, about("The samples' centre frequency, if not the protocol's.", ge=0, le=1e11)
+        ]
+        | None
+    ) = None
+    swap_iq: Annotated[bool, about("Q comes before I.")] = False
+
+
+class Record(Section, frozen=True):
+    folder: Annotated[Text | None, about("Keep the latest samples here, as SigMF.")] = None
+    max_bytes: Annotated[int, about("The most that they take up.", ge=100_000)] = 1_000_000_000
+
+
+class Link(Section, frozen=True):
+    listen: Annotated[
+        Text | None, about("Run only the decoder, and take frames at tcp://ADDRESS:PORT.")
+    ] = None
+    connect: Annotated[
+        Text | None, about("Run only the DSP stage, and send frames to tcp://HOST:PORT.")
+    ] = None
+    key_file: Annotated[
+        Text | None, about("This end's .key_secret file, from `coherer keygen`.")
+    ] = None
+    peer_key_file: Annotated[Text | None, about("The other end's .key file.")] = None
+
+    def __post_init__(self) -> None:
+        if self.listen and self.connect:
+            raise ValueError("give `listen` or `connect`, not both")
+        if (self.key_file is None) != (self.peer_key_file is None):
+            raise ValueError("give both `key_file` and `peer_key_file`, or neither")
+        if self.address:
+            _check_url(self.address, ("tcp",), "listen" if self.listen else "connect", port=True)
+            if not (self.key_file or _on_loopback(self.address)):
+                raise ValueError(
+                    "a link beyond loopback needs `key_file` and `peer_key_file`, "
+                    "which 'coherer keygen' makes"
+                )
+
+    @property
+    def address(self) -> str | None:
+        return self.listen or self.connect
 
 
 class Decoding(Section, frozen=True):
@@ -81,8 +140,34 @@ class Decoding(Section, frozen=True):
 
 class Output(Section, frozen=True):
     format: Annotated[
-        Literal["jsonl", "avr"], about("How messages are written to standard output.")
+        Literal["jsonl", "avr", "beast", "sbs", "none"],
+        about("How messages are written to standard output."),
     ] = "jsonl"
+    host: Annotated[Text, about("The address on which the ports listen.")] = "127.0.0.1"
+    beast_port: Annotated[int, _port("Beast")] | None = None
+    avr_port: Annotated[int, _port("AVR")] | None = None
+    sbs_port: Annotated[int, _port("SBS")] | None = None
+    jsonl_port: Annotated[int, _port("JSON lines")] | None = None
+    mlat_port: (
+        Annotated[
+            int, about("Take multilateration results for the map here; 0 is none.", ge=0, le=65535)
+        ]
+        | None
+    ) = None
+    connect: Annotated[
+        tuple[Text, ...],
+        about("Send to each FORMAT://HOST:PORT, or FORMAT+udp://HOST:PORT.", max_length=32),
+    ] = ()
+    map: Annotated[
+        Text | None, about("A folder for tar1090's aircraft.json and receiver.json.")
+    ] = None
+    buffer_bytes: Annotated[int, about("What may wait for each consumer.", ge=4096, le=2**30)] = (
+        1_000_000
+    )
+
+    def __post_init__(self) -> None:
+        for url in self.connect:
+            _check_url(url, (urlsplit(url).scheme or "FORMAT",), "connect", port=True)
 
 
 class Node(Section, frozen=True):
@@ -162,6 +247,9 @@ class Outbox(Section, frozen=True):
 class Settings(Section, frozen=True):
     version: Annotated[Literal[1], about("The version of this file's format.")] = 1
     input: Input = Input()
+    radio: RadioControls = RadioControls()
+    record: Record = Record()
+    link: Link = Link()
     decoder: Decoding = Decoding()
     queue: QueueRules = QueueRules()
     classes: Classes = Classes()
@@ -195,36 +283,3 @@ def declared(section: inspect.Type | None = None, prefix: str = "") -> Iterator[
                 description = (kind.extra_json_schema or {}).get("description", description)
                 kind = kind.type
         yield Setting(prefix + field.name, kind, field.default, description)
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_FILE_BYTES + 1)
-        if len(text) > MAX_FILE_BYTES:
-            raise ValueError(f"it is over {MAX_FILE_BYTES >> 20} MB")
-        return tomllib.loads(text)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from None
-
-
-def load(path: Path | None, overrides: Mapping[str, Any]) -> Settings:
-    """The file's settings, if there is one, with `overrides` by dotted name on top."""
-    tables = _read(path) if path else {}
-    for name, value in overrides.items():
-        section, key = name.split(".")
-        if value is not None and isinstance(tables.setdefault(section, {}), dict):
-            tables[section][key] = value
-    try:
-        return msgspec.convert(tables, Settings)
-    except msgspec.ValidationError as error:
-        cause = (
-            str(error)
-            .replace("`$.", "`")
-            .replace("Object contains unknown field", "there is no setting")
-        )
-        raise InputError(f"wrong setting: {cause}; see docs/settings.md") from None

@@ -35,4 +35,12 @@ def describe(status: Status) -> str:
             f"bytes, {sum(status.outbox.lost.values()):,} items given up",
         ),
     ]
+    if radio := status.health.radio:
+        levels = f"dBFS of noise, {radio.clipped_share:.1%} clipped"
+        remark = radio.trouble or "; ".join(filter(None, (levels, radio.advice)))
+        rows.append(("radio", 0 if radio.trouble else radio.noise_dbfs, remark))
+    rows += [
+        ("feed", feed.consumers, f"connected: {feed.name}, {feed.lost_messages:,} messages missed")
+        for feed in status.feeds
+    ]
     return "\n".join(f"{name:<11}{count:>12,}  {remark}".rstrip() for name, count, remark in rows)

@@ -28,15 +28,15 @@ def warm_dsp(plan: Plan) -> None:
 
 def warm_decoder(plan: Plan) -> None:
     def exercise() -> None:
-        header = wire.Header(signal=plan.signal, run="warm-up", produced=1)
-        blank = Batch(plan.signal, np.zeros(1, FRAME), np.zeros(0, np.int8), np.zeros(0, np.uint8))
+        header = wire.Header(signal=plan.carried, run="warm-up", produced=1)
+        blank = Batch(plan.carried, np.zeros(1, FRAME), np.zeros(0, np.int8), np.zeros(0, np.uint8))
         dispatcher = Dispatcher(QueueRules(max_frames=1), Classes())
         dispatcher.receive(*wire.decode(wire.encode(header, blank.select(slice(None)))), 0)
         dispatcher.tick(0)
         job = dispatcher.next_job(0)
         assert job
         messages, _ = plan.protocol.load("decoder")(
-            plan.signal, plan.settings.decoder.effort
+            plan.carried, plan.settings.decoder.effort
         ).decode(job.batch)
         dispatcher.finish(messages["frame"], messages["target"], 0, 0)
         dispatcher.shut_down(0)

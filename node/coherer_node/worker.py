@@ -12,6 +12,7 @@ from coherer_node.settings import Decoding
 from coherer_queues.batch import Signal
 from coherer_queues.dispatcher import Job, JobKind
 
+MAX_DECODERS = 4  # each for a signal of its own
 NICENESS = 10  # a tenth of the share of a normal thread: lower still, it could sit on the GIL
 
 
@@ -49,6 +50,8 @@ class Worker:
         signal = job.batch.signal
         protocol = PROTOCOLS[signal.protocol]
         if signal not in self._decoders:  # the spill may hold an earlier run's
+            if len(self._decoders) == MAX_DECODERS:
+                del self._decoders[next(iter(self._decoders))]
             make = protocol.load("decoder")
             self._decoders[signal] = make(signal, self.effort, self._helpers, self._threads)
         self._decoders[signal].effort = self.effort

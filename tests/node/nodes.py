@@ -11,16 +11,10 @@ from coherer_queues.reports import Status
 from tests.running import COHERER, balances, until
 
 
-def alive(pid):
-    with contextlib.suppress(OSError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    return False
-
-
 class Node:
-    def __init__(self, folder, *arguments, **options):
+    def __init__(self, folder, *arguments, rate=("--rate", 2_400_000), **options):
         self.folder, self.state = folder, folder / "state"
-        flags = ["--rate", "2400000", "--state", self.state, "--summary", folder / "summary.json"]
+        flags = [*rate, "--state", self.state, "--summary", folder / "summary.json"]
         with (folder / "out").open("w") as out, (folder / "err").open("w") as err:
             options = {"stdout": out, "stderr": err, **options}
             self.process = subprocess.Popen([COHERER, *map(str, [*arguments, *flags])], **options)
@@ -34,7 +28,8 @@ class Node:
 
     def stages(self):
         found, pid = {}, self.process.pid
-        for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
+        lists = Path(f"/proc/{pid}").glob("task/*/children")
+        for child in " ".join(path.read_text() for path in lists).split():
             with contextlib.suppress(OSError):
                 words = Path(f"/proc/{child}/cmdline").read_text().split("\0")
                 found |= {name: int(child) for name in ("dsp", "decoder") if name in words}

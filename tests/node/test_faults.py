@@ -14,8 +14,8 @@ import pytest
 from coherer_node.state import store
 from coherer_queues.errors import InputError
 from coherer_queues.gaps import Gap
-from tests.node.nodes import Node, alive
-from tests.running import until
+from tests.node.nodes import Node
+from tests.running import alive, until
 
 FRAMES_PER_S = 4000  # a little more than the sky gives
 SPILLING = ("--loop", 1000, "--policy", "spill", "--max-frames-per-s", 500)

@@ -68,7 +68,7 @@ def test_bad_batches_are_refused_whole_and_counted_and_good_ones_still_pass(tmp_
     monkeypatch.setattr(wire, "MAX_BATCH_BYTES", 100_000)
     context, address = zmq.Context(), f"ipc://{tmp_path}/s"
     dispatcher = Dispatcher(QueueRules(), Classes())
-    link = ReceivingEnd(context, address, SIGNAL, dispatcher)
+    link = ReceivingEnd(context, address, SIGNAL.__eq__, dispatcher)
     good, large = (wire.encode(header_of(b), b) for b in (make_batch(0, 3), make_batch(0, 1000)))
     bad = [[b""], [b"{nonsense"], [good[:-1]], [large], [good, good]]
     stranger = context.socket(zmq.DEALER)

@@ -11,7 +11,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from coherer_bench.truth import read_truth, score
 from coherer_decoder.modes.decoder import MESSAGE
-from coherer_node import outputs
+from coherer_node.outputs import standard
+from coherer_node.plan import make_plan
 from coherer_node.settings import Output, Settings
 from tests.node.nodes import Node
 from tests.running import coherer, free_port, refusal, until
@@ -143,11 +144,13 @@ def test_a_reader_that_stalls_does_not_stall_decoding_and_one_that_leaves_ends_i
     assert node.log == ""
 
 
-def test_the_output_buffer_is_bounded_and_counts_what_it_loses(monkeypatch):
-    monkeypatch.setattr(outputs, "BUFFER_MESSAGES", 30_000)
+def test_the_output_buffer_is_bounded_and_counts_what_it_loses(silence, monkeypatch):
+    monkeypatch.setattr(standard, "BUFFER_MESSAGES", 30_000)
     reader, writer = os.pipe()
     output, messages = (
-        outputs.BufferedOutput(Settings(output=Output(format="avr")), writer),
+        standard.BufferedOutput(
+            make_plan(Settings(output=Output(format="avr")), str(silence)), writer
+        ),
         np.zeros(10_000, MESSAGE),
     )
     for _ in range(5):

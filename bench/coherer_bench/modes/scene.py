@@ -80,3 +80,6 @@ class Scene:
 
     def write(self, path: Path, sample_format: SampleFormat = SampleFormat.CU8) -> int:
         return write_scene(self.render(), path, sample_format)
+
+
+BUSY = Scene(aircraft=150, mode_ac_per_s=1500)

@@ -48,6 +48,9 @@ MANY_THREATS = (
 COMPLEMENTS = ("no_pass_below", "no_pass_above", "no_turn_left", "no_turn_right")
 
 
+EMERGENCY_SQUAWKS = ("7500", "7600", "7700")
+
+
 def part(block: int, first: int, width: int) -> int:
     """Bits of a 56-bit block, numbered from 1 at the left, as the standard does."""
     return block >> (57 - first - width) & (1 << width) - 1

@@ -6,7 +6,7 @@ import numpy as np
 
 from coherer_decoder.messages import Sighting
 from coherer_decoder.modes import codes, comm_b, squitter
-from coherer_decoder.modes.codes import Fields, part
+from coherer_decoder.modes.codes import EMERGENCY_SQUAWKS, Fields, part
 from coherer_decoder.modes.cpr import Point
 from coherer_decoder.modes.tracker import Tracker
 from coherer_queues.kernels import Array
@@ -15,7 +15,6 @@ ON_GROUND_BY_STATUS = {0: False, 1: True, 2: False, 3: True}
 ON_GROUND_BY_CAPABILITY = {4: True, 5: False}
 DF18_WITH_FIELDS = (0, 1, 2, 5, 6)  # control fields whose block has the layout of a DF17's
 DF18_ANONYMOUS = (1, 5)
-EMERGENCY_SQUAWKS = ("7500", "7600", "7700")
 COLUMNS = ("captured_ns", "clock", "snr_db", "level", "corrected", "target", "length")
 
 

@@ -1,10 +1,28 @@
-"""The outputs that carry raw Mode S messages, and so need no fields."""
+"""Mode S messages as lines of text: AVR and SBS."""
+
+import time
 
 import numpy as np
 
+from coherer_decoder.modes.codes import EMERGENCY_SQUAWKS, Fields
 from coherer_queues.kernels import Array
 
 DIGITS = np.frombuffer(b"0123456789ABCDEF", np.uint8)
+
+
+SBS_BY_DF = {4: 5, 20: 5, 5: 6, 21: 6, 0: 7, 16: 7, 11: 8}
+SBS_BY_TYPE_CODE = {
+    **dict.fromkeys(range(1, 5), 1),
+    **dict.fromkeys(range(5, 9), 2),
+    **dict.fromkeys(range(9, 19), 3),
+    19: 4,
+}
+SBS_VALUES = {
+    "callsign": "{:8}", "altitude_ft": "{}", "ground_speed_kt": "{:.0f}", "track_deg": "{:.0f}",
+    "lat": "{:.5f}", "lon": "{:.5f}", "vertical_rate_fpm": "{:.0f}", "squawk": "{}",
+}  # fmt: skip
+SBS_FLAGS = {None: "", False: "0", True: "-1"}
+COMM_B_MOTION = ("ground_speed_kt", "track_deg", "vertical_rate_fpm")  # only inferred, so left out
 
 
 def avr(messages: Array) -> bytes:
@@ -17,3 +35,26 @@ def avr(messages: Array) -> bytes:
     used = np.arange(text.shape[1]) <= 12 + 2 * messages["length"][:, None]
     used[:, -2:] = True
     return text[used].tobytes()
+
+
+def _sbs_time(at_ns: int) -> str:
+    seconds, ms = divmod(at_ns // 10**6, 1000)
+    return f"{time.strftime('%Y/%m/%d,%H:%M:%S', time.gmtime(seconds))}.{ms:03d}"
+
+
+def sbs(messages: list[Fields]) -> bytes:
+    """BaseStation's 22 fields, in UTC. It has no line for some messages."""
+    lines = []
+    for message in messages:
+        kind = SBS_BY_DF.get(message["df"]) or SBS_BY_TYPE_CODE.get(message.get("type_code", 0))
+        if kind is None or message.get("anonymous"):
+            continue
+        shown = message.keys() - (COMM_B_MOTION if "register" in message else ())
+        values = [form.format(message[n]) if n in shown else "" for n, form in SBS_VALUES.items()]
+        emergency = message["squawk"] in EMERGENCY_SQUAWKS if "squawk" in message else None
+        flags = message.get("alert"), emergency, message.get("ident"), message.get("on_ground")
+        # The time of logging is that of capture too, so that `decode` repeats itself.
+        when = _sbs_time(max(message["captured_ns"], 0))
+        head = f"MSG,{kind},1,1,{message['address'].upper()},1,{when},{when}"
+        lines.append(",".join([head, *values, *(SBS_FLAGS[flag] for flag in flags)]) + "\r\n")
+    return "".join(lines).encode()

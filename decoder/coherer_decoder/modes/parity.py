@@ -9,14 +9,14 @@ SHORT_BITS = 56
 LONG_BITS = 112
 
 
-def _remainder(word: int) -> int:
+def remainder(word: int) -> int:
     while word >> 24:
         word ^= GENERATOR << word.bit_length() - 25
     return word
 
 
 # The syndrome is linear: the xor of these, over the bits that are set. Short messages use the tail.
-BIT_SYNDROMES = np.array([_remainder(1 << n) for n in reversed(range(LONG_BITS))], np.int32)
+BIT_SYNDROMES = np.array([remainder(1 << n) for n in reversed(range(LONG_BITS))], np.int32)
 
 
 @kernel

@@ -28,18 +28,20 @@ def _progress_bar(total_bytes: int | None) -> Iterator[Callable[[int], object]]:
 @click.command()
 @click.argument("file")
 @flags.flags(flags.DECODING)
+@flags.summary
 def decode(file: str, summary: Path | None, **given: Any) -> None:
     """Decode a recording as fast as possible, dropping nothing.
 
-    FILE is raw (.cu8, .cs8, .cs16, .cf32), SigMF, or - for standard input.
+    FILE is raw (.cu8, .cs8, .cs16, .cf32), SigMF, WAV, FLAC, or - for standard input.
     """
     from coherer_node.offline import Pipeline
-    from coherer_node.outputs import formatter, write_all
+    from coherer_node.outputs.formats import Formatter
+    from coherer_node.outputs.standard import write_all
     from coherer_node.plan import make_plan
 
     plan = make_plan(flags.load(None, given), file)
     write_summary = flags.summary_writer(summary, plan.recording.path)
-    to_bytes = formatter(plan.settings)
+    formatter, name = Formatter(plan), plan.settings.output.format
     size = plan.signal.sample_format.sample_bytes
     with plan.recording.open() as stream:
         pipeline = Pipeline(plan, stream)
@@ -50,7 +52,7 @@ def decode(file: str, summary: Path | None, **given: Any) -> None:
                 pipeline,
             ):
                 for messages in pipeline:
-                    write_all(sys.stdout.fileno(), to_bytes(messages, False))
+                    write_all(sys.stdout.fileno(), formatter.messages(name, messages))
                     show(pipeline.samples_read * size)
                 show(pipeline.samples_read * size)
         finally:

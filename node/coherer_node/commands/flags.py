@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import click
 from msgspec import inspect
 
-from coherer_node import settings
+from coherer_node import config, settings
 from coherer_queues.errors import InputError
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -17,6 +17,8 @@ DECODING = {
     "protocol": "input.protocol",
     "rate": "input.rate_hz",
     "format": "input.format",
+    "centre": "input.centre_hz",
+    "swap-iq": "input.swap_iq",
     "effort": "decoder.effort",
     "output": "output.format",
     "lat": "decoder.lat",
@@ -36,12 +38,30 @@ LIVE = {
     "mission": "node.mission",
     "central": "central.url",
     "token": "central.token",
+    "beast-port": "output.beast_port",
+    "avr-port": "output.avr_port",
+    "sbs-port": "output.sbs_port",
+    "jsonl-port": "output.jsonl_port",
+    "mlat-port": "output.mlat_port",
+    "connect": "output.connect",
+    "map": "output.map",
+    "record": "record.folder",
+}
+RADIO = {
+    "input": "input.path",
+    "device": "radio.device",
+    "serial": "radio.serial",
+    "gain": "radio.gain_db",
+    "ppm": "radio.ppm",
+    "bias-tee": "radio.bias_tee",
 }
 _DECLARED = {setting.name: setting for setting in settings.declared()}
 
 
 def _click_type(kind: inspect.Type) -> Any:
     match kind:
+        case inspect.BoolType():
+            return bool
         case inspect.LiteralType():
             return click.Choice(kind.values)
         case inspect.EnumType():
@@ -58,22 +78,33 @@ def _click_type(kind: inspect.Type) -> Any:
     return str
 
 
+summary = click.option(
+    "--summary",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write the ledger to this JSON file.",
+)
+config_file = click.option(
+    "--config", type=click.Path(path_type=Path), help="A TOML file of settings. Flags override it."
+)
+
+
 def flags(table: dict[str, str]) -> Callable[[Command], Command]:
-    """Add a flag for each setting, and --summary. Pass what the former give to `load`."""
+    """Add a flag for each setting. Pass what they give to `load`."""
 
     def decorate(command: Command) -> Command:
-        command = click.option(
-            "--summary",
-            type=click.Path(dir_okay=False, path_type=Path),
-            help="Write the ledger to this JSON file.",
-        )(command)
         for flag, name in reversed(table.items()):
             setting = _DECLARED[name]
-            default = "" if setting.default in (None, (), "") else f"  [default: {setting.default}]"
+            default = (
+                ""
+                if setting.default in (None, (), "", False)
+                else f"  [default: {setting.default}]"
+            )
             command = click.option(
                 f"--{flag}",
                 name.replace(".", "__"),
                 type=_click_type(setting.kind),
+                is_flag=isinstance(setting.kind, inspect.BoolType),
+                default=None,
                 multiple=isinstance(setting.kind, inspect.VarTupleType),
                 help=setting.description + default,
             )(command)
@@ -82,10 +113,16 @@ def flags(table: dict[str, str]) -> Callable[[Command], Command]:
     return decorate
 
 
+def _dotted(given: dict[str, Any]) -> dict[str, Any]:
+    return {name.replace("__", "."): value for name, value in given.items() if value != ()}
+
+
 def load(path: Path | None, given: dict[str, Any]) -> settings.Settings:
-    return settings.load(
-        path, {name.replace("__", "."): value for name, value in given.items() if value != ()}
-    )
+    return config.load(path, _dotted(given))
+
+
+def load_streams(path: Path | None, given: dict[str, Any]) -> dict[str | None, settings.Settings]:
+    return config.load_streams(path, _dotted(given))
 
 
 def summary_writer(path: Path | None, recording: str) -> Callable[[dict[str, Any]], object]:

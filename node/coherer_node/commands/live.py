@@ -1,28 +1,14 @@
-"""`coherer replay` and `coherer run`."""
+"""`coherer replay`, `run` and `keygen`."""
 
 import math
 from pathlib import Path
 from typing import Any
 
 import click
+import msgspec
 
 from coherer_node.commands import flags
-from coherer_node.settings import METRICS_PORT, Settings
 from coherer_queues.errors import InputError
-
-config = click.option(
-    "--config", type=click.Path(path_type=Path), help="A TOML file of settings. Flags override it."
-)
-
-
-def _supervise(settings: Settings, name: str, summary: Path | None, **options: Any) -> int:
-    from coherer_node.live.supervisor import supervise
-    from coherer_node.plan import make_plan
-
-    plan = make_plan(settings, name, **options)
-    if options.get("replay") and plan.recording.size is None:
-        raise InputError(f"replay needs a file, not a pipe; use 'coherer run --input {name}'")
-    return supervise(plan, flags.summary_writer(summary, plan.recording.path))
 
 
 @click.command()
@@ -31,35 +17,51 @@ def _supervise(settings: Settings, name: str, summary: Path | None, **options: A
 @click.option(
     "--loop", type=click.IntRange(1, 10**6), default=1, help="Play the file this many times."
 )
-@config
+@flags.config_file
 @flags.flags(flags.LIVE)
+@flags.summary
 def replay(
     file: str, speed: float, loop: int, config: Path | None, summary: Path | None, **given: Any
 ) -> int:
     """Play a recording as a live radio, which never waits."""
+    from coherer_node.live.streams import run_streams
+    from coherer_node.plan import make_plan
+
     if not (math.isfinite(speed) and 1e-3 <= speed <= 1e6):
         raise InputError(f"--speed must be from 0.001 to 1000000, not {speed:g}")
     settings = flags.load(config, given)
-    port = settings.node.metrics_port or 0
-    return _supervise(
-        settings, file, summary, replay=True, speed=speed, loops=loop, metrics_port=port
-    )
+    plan, node = make_plan(settings, file), settings.node
+    if plan.recording.size is None:
+        raise InputError(f"replay needs a file, not a pipe; use 'coherer run --input {file}'")
+    if settings.link.listen:
+        raise InputError("a node with link.listen reads no samples; use 'coherer run'")
+    plan = msgspec.structs.replace(
+        plan, replay=True, speed=speed, loops=loop, state=node.state,
+        metrics_port=node.metrics_port or 0,
+    )  # fmt: skip
+    return run_streams([plan], flags.summary_writer(summary, plan.recording.path))
 
 
 @click.command()
-@config
-@flags.flags({"input": "input.path", **flags.LIVE})
+@flags.config_file
+@flags.flags(flags.RADIO | flags.LIVE)
+@flags.summary
 def run(config: Path | None, summary: Path | None, **given: Any) -> int:
-    """Run a node on a radio's live samples.
+    """Run a node on a radio: the first that it finds, unless --input names one."""
+    from coherer_node.live.streams import run_streams
+    from coherer_node.plan import plan_streams
 
-    For example: rtl_sdr -f 1090000000 -s 2400000 - | coherer run --input -
+    plans = plan_streams(flags.load_streams(config, given))
+    return run_streams(plans, flags.summary_writer(summary, plans[0].recording.path))
+
+
+@click.command()
+@click.argument("name", type=click.Path(dir_okay=False, path_type=Path))
+def keygen(name: Path) -> None:
+    """Make keys for one end of a link between machines.
+
+    NAME.key_secret stays on this machine, and NAME.key goes to the other.
     """
-    from coherer_node.state.folder import default_folder
+    from coherer_node.link.keys import make_keys
 
-    settings = flags.load(config, given)
-    if settings.input.path is None:
-        raise InputError("no input; pipe a radio's samples in with --input -, or set input.path")
-    port = METRICS_PORT if settings.node.metrics_port is None else settings.node.metrics_port
-    return _supervise(
-        settings, settings.input.path, summary, state=str(default_folder()), metrics_port=port
-    )
+    click.echo("\n".join(map(str, make_keys(name))))

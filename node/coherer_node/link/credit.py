@@ -10,7 +10,7 @@ until a grant's `next` has passed it.
 """
 
 from collections import deque
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 
@@ -27,11 +27,14 @@ HELLO_NS = 250_000_000
 BUFFER_NS = 2 * 10**9  # enough for a decoder to restart; beyond it, frames are dropped
 BUFFER_BYTES = 64 << 20
 MAX_MESSAGE_BYTES = 64 << 10
+MAX_DEAD_RUNS = 16
 
 
 class Hello(msgspec.Struct, frozen=True, tag="hello-1"):
     run: Word
     oldest: Count  # the first batch that the stage still has
+    # For a decoder on another machine, which cannot read the tallies: what dead runs produced.
+    dead: Annotated[dict[Word, Count], msgspec.Meta(max_length=MAX_DEAD_RUNS)] = {}
 
 
 class Grant(msgspec.Struct, frozen=True, tag="grant-1"):
@@ -58,6 +61,7 @@ class Sender:
     def __init__(self, signal: Signal, run: str, lossless: bool = False) -> None:
         self.produced = 0
         self.grant: Grant | None = None
+        self.dead: dict[str, int] = {}
         self._signal, self._run, self._lossless = signal, run, lossless
         self._throttle = Throttle(run)
         self._kept: deque[Kept] = deque()
@@ -125,7 +129,7 @@ class Sender:
     def outgoing(self, now_ns: int) -> list[bytes]:
         messages, oldest = [], self._number - len(self._kept)
         if now_ns - self._quiet_since_ns >= HELLO_NS:
-            messages.append(msgspec.json.encode(Hello(self._run, oldest)))
+            messages.append(msgspec.json.encode(Hello(self._run, oldest, self.dead)))
             self._quiet_since_ns = now_ns
         while self.grant and self._to_send < min(self.grant.limit, self._number):
             header, batch, made_ns = self._kept[self._to_send - oldest]

@@ -4,10 +4,12 @@ import contextlib
 import logging
 import secrets
 import time
+from collections.abc import Callable
 
 import zmq
 
 from coherer_node.link import credit
+from coherer_node.link.keys import Keys
 from coherer_queues import wire
 from coherer_queues.batch import Signal
 from coherer_queues.dispatcher import Dispatcher
@@ -18,24 +20,44 @@ log = logging.getLogger(__name__)
 QUEUED_MESSAGES = 16  # credit keeps far fewer in flight; this bounds a peer that ignores it
 RECONNECT_MS = 20
 WARNING_NS = 10**9
+TAKEN_NS = 750_000_000  # a stage that spoke this lately is alive, and keeps the link
+DEAD_TCP_S = 10  # of unanswered packets, after which a connection is made anew
 
 
-def _socket(context: zmq.Context[zmq.Socket[bytes]], kind: int, largest: int) -> zmq.Socket[bytes]:
+def _socket(
+    context: zmq.Context[zmq.Socket[bytes]],
+    kind: int,
+    largest: int,
+    address: str,
+    keys: Keys | None,
+) -> zmq.Socket[bytes]:
     socket = context.socket(kind)
     socket.linger = 0  # what is unsent at the end is sent again or accounted for
     socket.sndhwm = socket.rcvhwm = QUEUED_MESSAGES
     socket.maxmsgsize = largest
+    socket.ipv6 = "[" in address
+    socket.tcp_keepalive, socket.tcp_keepalive_idle = 1, DEAD_TCP_S
+    socket.tcp_maxrt = 1000 * DEAD_TCP_S
+    if keys:
+        socket.curve_publickey, socket.curve_secretkey = keys.public, keys.secret
     return socket
 
 
 class SendingEnd:
     def __init__(
-        self, context: zmq.Context[zmq.Socket[bytes]], address: str, sender: credit.Sender
+        self,
+        context: zmq.Context[zmq.Socket[bytes]],
+        address: str,
+        sender: credit.Sender,
+        keys: Keys | None = None,
     ) -> None:
         self.sender = sender
-        self._socket = _socket(context, zmq.DEALER, credit.MAX_MESSAGE_BYTES)
+        self._socket = _socket(context, zmq.DEALER, credit.MAX_MESSAGE_BYTES, address, keys)
+        if keys:
+            self._socket.curve_serverkey = keys.peer
         self._socket.immediate = True  # queue nothing for a decoder that is not there
         self._socket.reconnect_ivl = RECONNECT_MS
+        self._socket.reconnect_ivl_max = 1000 if address.startswith("tcp") else 0
         self._socket.connect(address)
 
     def pump(self, wait_s: float = 0.0) -> None:
@@ -63,19 +85,27 @@ class ReceivingEnd:
         self,
         context: zmq.Context[zmq.Socket[bytes]],
         address: str,
-        signal: Signal,
+        takes: Callable[[Signal], bool],
         dispatcher: Dispatcher,
+        keys: Keys | None = None,
     ) -> None:
         self.ended = False  # the run's last batch has come
         self.receiver = credit.Receiver(secrets.token_hex(8))
-        self.socket = _socket(context, zmq.ROUTER, 2 * wire.MAX_BATCH_BYTES)
+        self.socket = _socket(context, zmq.ROUTER, 2 * wire.MAX_BATCH_BYTES, address, keys)
+        if keys:
+            from zmq.auth.thread import ThreadAuthenticator  # slow to import, and seldom needed
+
+            self._authenticator = ThreadAuthenticator(context)
+            self._authenticator.start()
+            self._authenticator.configure_curve_callback("*", keys)
+            self.socket.curve_server = True
         self.socket.router_mandatory = True
-        self.socket.bind(address)
-        self._signal, self._dispatcher = signal, dispatcher
+        self.socket.bind(address.replace("//localhost:", "//127.0.0.1:"))
+        self._takes, self._dispatcher = takes, dispatcher
         self.radio: Radio | None = None
         self.heard_ns = time.monotonic_ns()  # when the last batch came
         self._peer = b""
-        self._warned_ns = -WARNING_NS
+        self._warned_ns, self._spoke_ns = -WARNING_NS, -TAKEN_NS
 
     def receive(self) -> None:
         """Take in what has come, up to half a window, so that the sender never runs dry."""
@@ -99,18 +129,21 @@ class ReceivingEnd:
         if bytes(data[:1]) == b"{" and len(data) <= credit.MAX_MESSAGE_BYTES:
             hello = credit.read_hello(data)
             if hello.run != self.receiver.run:
-                if self._dispatcher.in_memory:  # the last run's frames go first
+                taken = not self.ended and now_ns - self._spoke_ns < TAKEN_NS
+                if taken or self._dispatcher.in_memory:  # the last run's frames go first
                     return
                 self.ended = False
             self.receiver.hello(hello)
-            self._peer = peer
+            self._peer, self._spoke_ns = peer, now_ns
+            for run, produced in hello.dead.items():
+                self._dispatcher.ledger.settle(run, produced)
             return
         header, batch = wire.decode(data)
         if self.receiver.accept(header):
-            self.ended, self.heard_ns = header.last, now_ns
+            self.ended, self.heard_ns, self._spoke_ns = header.last, now_ns, now_ns
             self.radio = header.radio or self.radio
-            if header.signal != self._signal:
-                raise wire.BadBatchError(f"it carries {header.signal}, not {self._signal}")
+            if not self._takes(header.signal):
+                raise wire.BadBatchError(f"this stream cannot decode {header.signal}")
             self._dispatcher.receive(header, batch, now_ns)
 
     def grant(self) -> None:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-# From a stage: beat, ready, closed (its output's reader left), done (with the summary).
+# From a stage: beat, ready, closed (its output's reader left), done (with the totals).
 # To a stage: plan, stop (hurry, within so many seconds), finish (the DSP stage has ended).
 Kind = Literal["beat", "ready", "closed", "done", "plan", "stop", "finish"]
 

@@ -3,6 +3,7 @@
 import itertools
 import logging
 import pkgutil
+import socket
 import sys
 import time
 from pathlib import Path
@@ -11,6 +12,7 @@ import msgspec
 import zmq
 
 from coherer_node.decoding import DecodingLoop
+from coherer_node.link.keys import read_keys
 from coherer_node.link.sockets import ReceivingEnd
 from coherer_node.live.loss_warnings import LossWarnings
 from coherer_node.live.metrics import Metrics
@@ -18,8 +20,9 @@ from coherer_node.live.orders import Orders
 from coherer_node.live.stage import Supervision
 from coherer_node.live.vitals import Vitals
 from coherer_node.outbox.delivery import Mailbox
-from coherer_node.outputs import BufferedOutput
-from coherer_node.settings import Settings
+from coherer_node.outputs.feeds import Feeds
+from coherer_node.outputs.standard import BufferedOutput
+from coherer_node.plan import Plan
 from coherer_node.state.keeper import Keeper
 from coherer_node.warming import warm_decoder
 from coherer_node.worker import Worker
@@ -36,13 +39,14 @@ LAST_WRITE_S = 2.0
 LAST_UPLINK_S = 4.0
 
 
-def _mailboxes(settings: Settings) -> dict[str, Mailbox]:
+def _mailboxes(plan: Plan) -> dict[str, Mailbox]:
+    settings = plan.settings
     carriers = {
         "central": ("coherer_node.outbox.to_central:ToCentral", settings.central),
         "mqtt": ("coherer_node.outbox.to_mqtt:ToMqtt", settings.mqtt),
     }
     return {
-        name: Mailbox(name, pkgutil.resolve_name(carrier)(section))
+        name: Mailbox(name, pkgutil.resolve_name(carrier)(section, plan.stream))
         for name, (carrier, section) in carriers.items()
         if getattr(section, "url", None)
     }
@@ -52,7 +56,7 @@ class DecoderStage:
     def __init__(self, orders: Orders, supervision: Supervision) -> None:
         plan, settings, now_ns = orders.plan, orders.plan.settings, time.monotonic_ns()
         self._orders, self._supervision = orders, supervision
-        self._mailboxes = _mailboxes(settings)
+        self._mailboxes = _mailboxes(plan)
         self._keeper = keeper = Keeper(Path(orders.state), settings, self._mailboxes)
         self._dispatcher = dispatcher = Dispatcher(
             settings.queue,
@@ -61,10 +65,12 @@ class DecoderStage:
             ledger=keeper.ledger,
             spill=keeper.spill,
         )
-        link = ReceivingEnd(zmq.Context(), orders.address, plan.signal, dispatcher)
+        keys = read_keys(settings.link)
+        link = ReceivingEnd(zmq.Context(), orders.address, plan.protocol.takes, dispatcher, keys)
         worker = Worker(settings.decoder, yielding=True, observing=bool(self._mailboxes))
         self._loop = DecodingLoop(link, dispatcher, worker)
-        self._output = BufferedOutput(settings, sys.stdout.fileno())
+        self._output = BufferedOutput(plan, sys.stdout.fileno())
+        self._feeds = Feeds(plan, [(name, socket.socket(fileno=n)) for name, n in orders.listeners])
         self._stopped = False
         self._apply_commands()
         first = dispatcher.status(now_ns, time.time_ns())
@@ -114,6 +120,7 @@ class DecoderStage:
         status = self._dispatcher.status(now_ns, time.time_ns())
         status.health, status.outbox = self._vitals.check(status, now_ns), self._keeper.backlog
         status.setup, status.stopped = self._setup, self._stopped
+        status.feeds = self._feeds.report()
         return status
 
     def _over(self) -> bool:
@@ -134,6 +141,7 @@ class DecoderStage:
                 self._output.put(heard.messages, heard.late)
                 self._keeper.recorder.hear(heard.messages, heard.sightings)
                 if not heard.late:
+                    self._feeds.put(heard.messages)
                     self._metrics.observe((time.time_ns() - heard.messages["captured_ns"]) * 1e-9)
             self._keeper.recorder.note_depth(self._dispatcher.depth)
             self._keeper.poll(self._dispatcher, self._loop.link.receiver.run, self._loop.wake)
@@ -171,6 +179,7 @@ class DecoderStage:
     def _note_gaps(self) -> None:
         gaps = self._dispatcher.ledger.cut_gaps()
         self._output.put(gaps)
+        self._feeds.put(gaps)
         self._keeper.note_gaps(gaps)
 
     def _close_window(self, with_tallies: bool) -> None:
@@ -227,12 +236,14 @@ class DecoderStage:
         self._commit()
         self._await_disk()
         self._note_gaps()  # for segments that the disk has just refused
+        self._feeds.close(LAST_WRITE_S / 4)
+        self._supervision.beat()
         self._output.wait(LAST_WRITE_S / 2)
         dispatcher.ledger.totals.unwritten_messages += self._output.take_lost(giving_up=True)
         self._stopped = True
         self._close_window(True)
         self._deliver_last()
-        self._supervision.channel.send("done", dispatcher.totals().summary())
+        self._supervision.channel.send("done", dispatcher.totals())
 
 
 def run(supervision: Supervision) -> None:

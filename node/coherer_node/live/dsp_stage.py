@@ -1,76 +1,129 @@
 """The DSP stage of a live node."""
 
 import contextlib
+import itertools
+import logging
 import os
 import secrets
 import struct
 import time
 from dataclasses import astuple
+from functools import partial
 from pathlib import Path
 
 import msgspec
 import zmq
 
 from coherer_dsp.framer import Source, cut_frames
-from coherer_dsp.sources import Pipe, Replay, Start, Wait
-from coherer_node.link.credit import Sender
+from coherer_dsp.radios.kinds import open_radio
+from coherer_dsp.radios.live import Live
+from coherer_dsp.radios.streams import Pipe
+from coherer_dsp.recordings.taping import Tape
+from coherer_dsp.sources import Replay, Start
+from coherer_node.link.credit import MAX_DEAD_RUNS, Sender
+from coherer_node.link.keys import read_keys
 from coherer_node.link.sockets import SendingEnd
 from coherer_node.live.orders import Orders
 from coherer_node.live.stage import BEAT_S, Supervision
-from coherer_node.plan import Plan
-from coherer_node.state.folder import Tally
+from coherer_node.state.folder import Tally, dead_runs, forget_run
 from coherer_node.warming import warm_dsp
 from coherer_queues.batch import Batch
+
+log = logging.getLogger(__name__)
 
 BLOCK_S = 0.02  # of the wall clock: less gives fresher messages, more costs less CPU
 MAX_BLOCK_SAMPLES = 1 << 20
 BATCH_FRAMES = 256  # well below the queue's capacity, or an idle node would drop frames
 POSITION = struct.Struct("3q")
+SETTLED_S = 3.0  # by when a far decoder has committed what we told it of dead runs
+PATIENCE_S = 5.0  # with a far decoder, before we say that it does not answer
 
 
-def _open_source(plan: Plan, start: Start, wait: Wait) -> Source:
-    file = plan.recording.open()
-    if file.seekable():  # a file given to `run` stands in for a radio too
-        return Replay(file, plan.signal, plan.speed, plan.loops, start, wait)
-    return Pipe(file, plan.signal, start, wait)
+class DspStage:
+    def __init__(self, orders: Orders, supervision: Supervision) -> None:
+        self._orders, self._plan, self._supervision = orders, orders.plan, supervision
+        run, self._state, link = secrets.token_hex(8), Path(orders.state), orders.plan.settings.link
+        self._far = link.connect is not None
+        self._sender = Sender(orders.plan.carried, run)
+        if self._far:
+            self._sender.dead = dict(itertools.islice(dead_runs(self._state), MAX_DEAD_RUNS))
+        self._link = SendingEnd(zmq.Context(), orders.address, self._sender, read_keys(link))
+        self._tally = Tally(self._state, run)
+        # A stage that is restarted takes the stream up where the last one left it.
+        self._position = os.open(Path(orders.scratch) / "position", os.O_CREAT | os.O_RDWR)
+
+    def _wait(self, seconds: float) -> bool:
+        self._link.pump(min(seconds, BEAT_S / 2))
+        self._supervision.beat()
+        return not self._supervision.stopping
+
+    def _await_decoder(self) -> None:
+        complain_at = time.monotonic() + PATIENCE_S if self._far else None
+        while self._sender.grant is None and self._wait(BEAT_S):
+            if complain_at and time.monotonic() > complain_at:
+                complain_at = None
+                log.warning(
+                    "no decoder answers at %s; check that it runs, has no other DSP stage, "
+                    "and that each end has the other's key",
+                    self._orders.address,
+                )
+
+    def _open_source(self, start: Start, held: contextlib.ExitStack) -> Source:
+        plan = self._plan
+        if plan.tuning:
+            live = Live(partial(open_radio, plan.tuning), True, plan.signal, start, self._wait)
+            return held.enter_context(contextlib.closing(live))
+        file = plan.recording.open()  # a named pipe waits here for its writer
+        if file.seekable():  # a file given to `run` stands in for a radio too
+            return Replay(file, plan.signal, plan.speed, plan.loops, start, self._wait)
+        return Live(partial(Pipe, file), False, plan.signal, start, self._wait)
+
+    def _open_tape(self, held: contextlib.ExitStack) -> Tape | None:
+        plan, record = self._plan, self._plan.settings.record
+        if record.folder is None:
+            return None
+        centre_hz = plan.protocol.frequency_hz - plan.signal.offset_hz
+        tape = Tape(Path(record.folder), record.max_bytes, plan.signal, centre_hz)
+        return held.enter_context(contextlib.closing(tape))
+
+    def _forget_dead_runs(self) -> None:
+        for run in self._sender.dead:
+            with contextlib.suppress(OSError):
+                forget_run(self._state, run)
+        self._sender.dead = {}
+
+    def run(self) -> None:
+        plan, sender, saved = self._plan, self._sender, os.read(self._position, POSITION.size)
+        demodulator = plan.protocol.load("demodulator")(plan.signal, plan.settings.decoder.effort)
+        block_samples = min(int(BLOCK_S * plan.speed * plan.signal.rate_hz), MAX_BLOCK_SAMPLES)
+        batch_frames = min(BATCH_FRAMES, max(plan.settings.queue.max_frames // 4, 16))
+        self._await_decoder()
+        start = Start(*POSITION.unpack(saved)) if saved else Start.now()
+        settled_at = time.monotonic() + SETTLED_S
+        with contextlib.ExitStack() as held:
+            source, tape = self._open_source(start, held), self._open_tape(held)
+            self._supervision.ready()
+            for cut in cut_frames(
+                source, demodulator, plan.signal, block_samples, batch_frames, start.next_sample,
+                tape.put if tape else None,
+            ):  # fmt: skip
+                self._tally.note(sender.produced + len(cut.batch))
+                sender.put(cut.batch, cut.blind, time.monotonic_ns(), radio=cut.radio)
+                with contextlib.suppress(OSError):
+                    os.pwrite(
+                        self._position, POSITION.pack(*astuple(start)[:2], cut.next_sample), 0
+                    )
+                self._wait(0)
+                demodulator.effort = (sender.grant and sender.grant.effort) or demodulator.effort
+                if sender.dead and not sender.backlog and time.monotonic() > settled_at:
+                    self._forget_dead_runs()
+            sender.put(Batch.empty(plan.carried), [], time.monotonic_ns(), last=True)
+            self._wait(0)
+        while sender.backlog and not (self._far and time.monotonic() > self._supervision.deadline):
+            self._wait(BEAT_S)
 
 
 def run(supervision: Supervision) -> None:
     orders = msgspec.convert(supervision.orders(), Orders)
-    plan, run_id = orders.plan, secrets.token_hex(8)
-    warm_dsp(plan)
-    demodulator = plan.protocol.load("demodulator")(plan.signal, plan.settings.decoder.effort)
-    sender = Sender(plan.signal, run_id)
-    link, tally = (
-        SendingEnd(zmq.Context(), orders.address, sender),
-        Tally(Path(orders.state), run_id),
-    )
-
-    def wait(seconds: float) -> bool:
-        link.pump(min(seconds, BEAT_S / 2))
-        supervision.beat()
-        return not supervision.stopping
-
-    # A stage that is restarted takes the stream up where the last one left it.
-    position = os.open(Path(orders.scratch) / "position", os.O_CREAT | os.O_RDWR)
-    saved = os.read(position, POSITION.size)
-    while sender.grant is None and wait(BEAT_S):
-        pass
-    start = Start(*POSITION.unpack(saved)) if saved else Start.now()
-    source = _open_source(plan, start, wait)  # a named pipe waits here for its writer
-    supervision.ready()
-
-    block_samples = min(int(BLOCK_S * plan.speed * plan.signal.rate_hz), MAX_BLOCK_SAMPLES)
-    batch_frames = min(BATCH_FRAMES, max(plan.settings.queue.max_frames // 4, 16))
-    for cut in cut_frames(
-        source, demodulator, plan.signal, block_samples, batch_frames, start.next_sample
-    ):
-        sender.put(cut.batch, cut.blind, time.monotonic_ns(), radio=cut.radio)
-        tally.note(sender.produced)
-        with contextlib.suppress(OSError):
-            os.pwrite(position, POSITION.pack(*astuple(start)[:2], cut.next_sample), 0)
-        wait(0)
-        demodulator.effort = (sender.grant and sender.grant.effort) or demodulator.effort
-    sender.put(Batch.empty(plan.signal), [], time.monotonic_ns(), last=True)
-    while sender.backlog:
-        wait(BEAT_S)
+    warm_dsp(orders.plan)
+    DspStage(orders, supervision).run()

@@ -34,6 +34,8 @@ class LossWarnings:
             if count > last.dropped.get(reason, 0)
         ]
         blind_s = now.blind_seconds - last.blind_seconds
+        if status.health.radio and status.health.radio.trouble and not causes:
+            return  # the DSP stage has said why, and a radio can be away for days
         if blind_s:
             log.warning(
                 "losing messages: %s", ", ".join([f"blind for {blind_s:.2f} s of samples", *causes])

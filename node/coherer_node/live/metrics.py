@@ -82,6 +82,17 @@ class Metrics(Collector):
         yield GaugeMetricFamily(
             "coherer_outbox_bytes", "Waiting for central.", status.outbox.nbytes
         )
+        if radio := status.health.radio:
+            yield GaugeMetricFamily("coherer_noise_dbfs", "The noise floor.", radio.noise_dbfs)
+            yield GaugeMetricFamily("coherer_clipped_share", "Of samples.", radio.clipped_share)
+        consumers = GaugeMetricFamily("coherer_feed_consumers", "Connected now.", labels=["feed"])
+        missed = CounterMetricFamily(
+            "coherer_feed_lost_messages", "That consumers missed.", labels=["feed"]
+        )
+        for feed in status.feeds:
+            consumers.add_metric([feed.name], feed.consumers)
+            missed.add_metric([feed.name], feed.lost_messages)
+        yield from (consumers, missed)
         dropped = CounterMetricFamily(
             "coherer_frames_dropped", "Frames given up.", labels=["class", "reason"]
         )

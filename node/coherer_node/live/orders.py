@@ -11,10 +11,11 @@ class Orders(msgspec.Struct, frozen=True):
     plan: Plan
     state: str  # the folder in use
     scratch: str  # a private folder that lasts as long as the supervisor
+    listeners: list[tuple[str, int]]  # for the decoder: each port's format and descriptor
 
     @property
     def address(self) -> str:
-        return f"ipc://{self.scratch}/frames"
+        return self.plan.settings.link.address or f"ipc://{self.scratch}/frames"
 
     @property
     def keeps_state(self) -> bool:

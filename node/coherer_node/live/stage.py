@@ -1,4 +1,4 @@
-"""A stage's process: `python -m coherer_node.live.stage dsp|decoder DESCRIPTOR`."""
+"""A stage's process: `python -m coherer_node.live.stage dsp|decoder DESCRIPTOR STREAM`."""
 
 import math
 import os
@@ -67,13 +67,13 @@ class Supervision:
         os._exit(1)
 
 
-def main(name: str, descriptor: str) -> None:
+def main(name: str, descriptor: str, stream: str) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # a terminal and systemd signal the whole group
         signal.signal(number, signal.SIG_IGN)
     sys.setswitchinterval(SWITCH_S)
     supervision = Supervision(Channel(socket.socket(fileno=int(descriptor))))
     try:
-        with log_in_background():
+        with log_in_background(stream or None):
             pkgutil.resolve_name(f"coherer_node.live.{name}_stage:run")(supervision)
     except Exception:
         traceback.print_exc()

@@ -1,25 +1,24 @@
-"""Start the two stages, restart one that dies or hangs, and stop them in order."""
+"""Start a stream's two stages, restart one that dies or hangs, and stop them in order."""
 
 import contextlib
 import logging
 import math
-import os
 import select
-import signal
 import socket
 import sqlite3
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from coherer_node.live.channel import Channel, Kind
 from coherer_node.live.orders import Orders
 from coherer_node.plan import Plan
 from coherer_node.state import folder, store
+from coherer_queues.ledger import Totals
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +27,6 @@ STARTING_HANG_S = 30.0  # a small machine can be this silent while it imports
 STOP_GRACE_S = 15.0  # beyond the drain, for the last writes and the uplink
 MAX_FAILURES = 5  # errors in a row, after which restarting is no use
 HEALTHY_S = 60.0  # a stage that lived this long starts the count again
-LONGEST_SOCKET_PATH = 70  # of the temporary folder: an ipc:// address has 107 bytes
 
 
 class Stage:
@@ -51,10 +49,11 @@ class Stage:
                     "coherer_node.live.stage",
                     self.name,
                     str(theirs.fileno()),
+                    orders.plan.stream or "",
                 ],
                 stdin=None if self.name == "dsp" else subprocess.DEVNULL,
                 stdout=None if self.name == "decoder" else subprocess.DEVNULL,
-                pass_fds=(theirs.fileno(), *held),
+                pass_fds=(theirs.fileno(), *held, *(number for _, number in orders.listeners)),
             )
         ours.settimeout(STARTING_HANG_S)
         self.channel = Channel(ours)
@@ -77,16 +76,25 @@ class Stage:
 
 
 class Supervisor:
-    def __init__(self, plan: Plan, scratch: Path) -> None:
-        self._plan, self._scratch = plan, scratch
-        self._dsp, self._decoder = Stage("dsp", "DSP stage"), Stage("decoder", "decoder")
+    def __init__(
+        self, plan: Plan, scratch: Path, listeners: list[tuple[str, socket.socket]]
+    ) -> None:
+        self._plan, self._scratch, self._listeners = plan, scratch, listeners
+        of = f" of {plan.stream}" if plan.stream else ""
+        self._dsp, self._decoder = Stage("dsp", f"DSP stage{of}"), Stage("decoder", f"decoder{of}")
+        # A stage that is on another machine has ended, as far as we are concerned.
+        link = plan.settings.link
+        self._dsp.ended, self._decoder.ended = link.listen is not None, link.connect is not None
+        self._last = self._dsp if link.connect else self._decoder
+        self._dsp_over = False
+        self.ticked = time.monotonic()
         self._state = scratch / "state"
         self._held: list[int] = []
         self._deadline = math.inf
         self._stops_asked = self._stops_done = 0
         self._failed = False
-        self.summary: dict[str, Any] | None = None
-        self._state.mkdir()
+        self.totals: Totals | None = None
+        self._state.mkdir(parents=True)
         if plan.state is not None:
             try:
                 self._held = [folder.lock(Path(plan.state))]
@@ -116,7 +124,7 @@ class Supervisor:
     def run(self) -> int:
         stages, last = (self._decoder, self._dsp), time.monotonic()
         try:
-            while not self._decoder.ended and last < self._deadline + STOP_GRACE_S:
+            while not self._last.ended and last < self._deadline + STOP_GRACE_S:
                 self._pass_on_stops()
                 for stage in stages:
                     if not (stage.process or stage.ended) and last >= stage.start_at:
@@ -126,23 +134,25 @@ class Supervisor:
                     self._hear(talking[end])
                 # Time for which we were frozen ourselves is not held against a stage.
                 elapsed_s, last = min(time.monotonic() - last, 10 * TICK_S), time.monotonic()
+                self.ticked = last
                 for stage in stages:
                     self._watch(stage, elapsed_s)
         finally:
             for stage in stages:
                 stage.kill()
-        if self.summary is None:
+        if self.totals is None:
             with contextlib.closing(store.Store(self._state)) as kept:
-                self.summary = kept.checkpoint().status.totals.summary()
-        return int(self._failed or not self._decoder.ended)
+                self.totals = kept.checkpoint().status.totals
+        return int(self._failed or not self._last.ended)
 
     def _start(self, stage: Stage) -> None:
         if stage.started and stage is self._decoder:
             self._prepare_state()
-        stage.start(Orders(self._plan, str(self._state), str(self._scratch)), self._held)
+        ports = [(name, end.fileno()) for name, end in self._listeners if stage is self._decoder]
+        stage.start(Orders(self._plan, str(self._state), str(self._scratch), ports), self._held)
         if self._deadline < math.inf:
             stage.send("stop", self._deadline - time.monotonic())
-        if self._dsp.ended:
+        if self._dsp_over:
             stage.send("finish")
 
     def _pass_on_stops(self) -> None:
@@ -156,21 +166,18 @@ class Supervisor:
             stage.send("stop", drain_s)
         if not self._dsp.ready:
             self._end_dsp()
-            self._decoder.ended = (
+            self._decoder.ended |= (
                 not self._decoder.ready and not (self._scratch / "position").exists()
             )
 
     def _end_dsp(self) -> None:
         self._dsp.kill()
-        self._dsp.ended = True
+        self._dsp.ended = self._dsp_over = True
         self._decoder.send("finish")
 
     def _hear(self, stage: Stage) -> None:
         messages = stage.channel.receive() if stage.channel else []
         if messages is None:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                assert stage.process
-                stage.process.wait(1)
             self._after_exit(stage, stage.kill())
             return
         stage.silent_s = 0.0
@@ -180,7 +187,7 @@ class Supervisor:
             elif kind == "closed":
                 self._stops_asked = 2
             elif kind == "done":
-                self.summary = value
+                self.totals = msgspec.convert(value, Totals)
 
     def _watch(self, stage: Stage, elapsed_s: float) -> None:
         if stage.process:
@@ -207,16 +214,3 @@ class Supervisor:
         stage.ended = True
         if stage is self._dsp:
             self._end_dsp()
-
-
-def supervise(plan: Plan, write_summary: Callable[[dict[str, Any]], object]) -> int:
-    """Run a live node until its source ends or a signal stops it. Returns the exit status."""
-    parent = None if len(os.fsencode(tempfile.gettempdir())) <= LONGEST_SOCKET_PATH else "/tmp"
-    with tempfile.TemporaryDirectory(prefix="coherer-", dir=parent) as scratch:
-        supervisor = Supervisor(plan, Path(scratch))
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, supervisor.ask_to_stop)
-        status = supervisor.run()
-    assert supervisor.summary
-    write_summary(supervisor.summary)
-    return status

@@ -212,11 +212,6 @@ class OutboxTable:
         if not self._over("positions", HIGH_WATER) or state.clock_s < state.rest_until_s:
             return
         rows = list(self._rows("positions", state.swept, thinning.YOUNGEST_S))
-        if len(rows) < 3:
-            state.rest_until_s = 0.0 if state.sweep_thinned else state.clock_s + REST_S
-            state.swept = state.sweep_thinned = 0
-            return
-        state.swept = rows[-1].seq
 
         def alike(row: Row) -> tuple[int, str, str]:
             return thinning.spacing_s(state.clock_s - row.clock_s), row.readers, row.record.mission
@@ -228,6 +223,11 @@ class OutboxTable:
                 self._delete(part)
                 self._add_packed(part)
                 self._lose([row.record for row in part], count, "thinned", spacing_s, readers)
+        if len(rows) == SLICE_ROWS or sum(row.size for row in rows) >= SLICE_BYTES:
+            state.swept = rows[-1].seq
+        else:  # the sweep has reached the rows that are too young
+            state.rest_until_s = 0.0 if state.sweep_thinned else state.clock_s + REST_S
+            state.swept = state.sweep_thinned = 0
 
     def _add_packed(self, rows: list[Row]) -> None:
         """Put thinned positions back in fewer rows, or the rows would outweigh the points."""

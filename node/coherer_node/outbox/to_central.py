@@ -16,7 +16,8 @@ MAX_ANSWER_BYTES = 1 << 20
 
 
 class ToCentral:
-    def __init__(self, settings: Central) -> None:
+    def __init__(self, settings: Central, stream: str | None) -> None:
+        self._stream = stream
         self._url = f"{settings.url}".rstrip("/") + PATH
         self._client = httpx.Client(
             headers={
@@ -30,7 +31,9 @@ class ToCentral:
         )
 
     def __call__(self, present: Present, parcel: Parcel, trouble: str) -> list[Command]:
-        body = gzip.compress(msgspec.json.encode(Upload(1, present, parcel, trouble)), 5)
+        body = gzip.compress(
+            msgspec.json.encode(Upload(1, present, parcel, trouble, self._stream)), 5
+        )
         answer = b""
         try:
             with self._client.stream("POST", self._url, content=body) as response:

@@ -20,8 +20,9 @@ class _Tagged(msgspec.Struct):
 
 
 class ToMqtt:
-    def __init__(self, settings: Mqtt) -> None:
-        self._url, self._topic = urlsplit(settings.url or ""), settings.topic
+    def __init__(self, settings: Mqtt, stream: str | None) -> None:
+        self._url = urlsplit(settings.url or "")
+        self._topic = f"{settings.topic}/{stream}" if stream else settings.topic
         self._client: Client | None = None
 
     def _connect(self) -> Client:

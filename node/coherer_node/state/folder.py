@@ -4,6 +4,7 @@ ledger.db     the ledger, gap records, the spill's index and the outbox
 spill/        segments of frames
 runs/         one tally for each run of the DSP stage that is not settled
 ballast       given up when the disk is full, so that the ledger can still be written
+streams/      a folder like this one for each named stream
 """
 
 import contextlib
@@ -22,12 +23,14 @@ from coherer_queues.errors import InputError
 log = logging.getLogger(__name__)
 
 LOCK_WAIT_S = 1.0  # the stages of a node that was killed take a moment to follow it
+STREAMS = "streams"
 TALLY = struct.Struct("<4sIq")  # magic, version, frames produced
 TALLY_HEAD = (b"COHT", 1)
 
 
-def default_folder() -> Path:
-    return platformdirs.user_state_path("coherer")
+def stream_folder(state: str | None, stream: str | None = None) -> Path:
+    folder = Path(state) if state else platformdirs.user_state_path("coherer")
+    return folder / STREAMS / stream if stream else folder
 
 
 def _try_lock(descriptor: int) -> bool:

@@ -1,16 +1,13 @@
-"""Messages and gaps as bytes, and a writer that a slow reader cannot stall."""
+"""Standard output, which a slow reader cannot make the node wait for."""
 
 import logging
 import os
 import select
 import threading
 from collections import deque
-from collections.abc import Callable
 
-import msgspec
-
-from coherer_node.protocols import PROTOCOLS
-from coherer_node.settings import Settings
+from coherer_node.outputs.formats import Formatter
+from coherer_node.plan import Plan
 from coherer_node.worker import lower_priority
 from coherer_queues.gaps import Gap
 from coherer_queues.kernels import Array
@@ -18,31 +15,6 @@ from coherer_queues.kernels import Array
 log = logging.getLogger(__name__)
 
 BUFFER_MESSAGES = 200_000  # about 11 MB, or two minutes of a busy sky
-
-Formatter = Callable[[Array, bool], bytes]  # takes messages, and whether they are late
-
-_json_lines = msgspec.json.Encoder().encode_lines
-
-
-def formatter(settings: Settings) -> Formatter:
-    protocol = PROTOCOLS[settings.input.protocol]
-    if settings.output.format != "jsonl":
-        raw = protocol.load(settings.output.format)
-        return lambda messages, _: raw(messages)
-    # Late messages get a tracker of their own, so that they cannot drag live tracks back.
-    describers = [protocol.load("describer")(settings.decoder.receiver) for _ in ("live", "late")]
-
-    def to_json(messages: Array, late: bool) -> bytes:
-        mark = {"late": True} if late else {}
-        return _json_lines(
-            [{"type": "message", **mark, **m} for m in describers[late].describe(messages)]
-        )
-
-    return to_json
-
-
-def gap_lines(gaps: list[Gap]) -> bytes:
-    return _json_lines([{"type": "gap", **msgspec.to_builtins(gap)} for gap in gaps])
 
 
 def write_all(descriptor: int, data: bytes) -> None:
@@ -59,10 +31,11 @@ def write_all(descriptor: int, data: bytes) -> None:
 class BufferedOutput:
     """Formats and writes on its own thread. What its buffer cannot hold is counted, and lost."""
 
-    def __init__(self, settings: Settings, descriptor: int) -> None:
+    def __init__(self, plan: Plan, descriptor: int) -> None:
         self.closed = False  # by its reader
-        self._format, self._descriptor = formatter(settings), descriptor
-        self._with_gaps = settings.output.format == "jsonl"
+        self._name, self._descriptor = plan.settings.output.format, descriptor
+        # Late messages get a tracker of their own, so that they cannot drag live tracks back.
+        self._formatters = Formatter(plan), Formatter(plan, late=True)
         self._items: deque[tuple[Array | list[Gap], bool]] = deque()
         self._changed = threading.Condition()
         self._buffered = self._lost = 0
@@ -74,7 +47,7 @@ class BufferedOutput:
         return not self._items
 
     def put(self, item: Array | list[Gap], late: bool = False) -> None:
-        if len(item) == 0 or (isinstance(item, list) and not self._with_gaps):
+        if len(item) == 0 or (isinstance(item, list) and self._name != "jsonl"):
             return
         with self._changed:
             if self._buffered + len(item) > BUFFER_MESSAGES:
@@ -112,7 +85,9 @@ class BufferedOutput:
             try:
                 write_all(
                     self._descriptor,
-                    gap_lines(item) if isinstance(item, list) else self._format(item, late),
+                    self._formatters[late].gaps(item)
+                    if isinstance(item, list)
+                    else self._formatters[late].messages(self._name, item),
                 )
             except OSError as error:
                 with self._changed:

@@ -1,0 +1,188 @@
+"""Live messages for the network and the map, from one thread that the decoder never waits for."""
+
+import asyncio
+import logging
+import random
+import socket
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+import numpy as np
+
+from coherer_node.outputs.consumers import Consumer, UdpConsumer
+from coherer_node.outputs.formats import Formatter
+from coherer_node.outputs.map_files import MapFiles
+from coherer_node.outputs.ports import MLAT
+from coherer_node.plan import Plan
+from coherer_node.worker import lower_priority
+from coherer_queues.gaps import Gap
+from coherer_queues.kernels import Array
+from coherer_queues.reports import Feed
+
+log = logging.getLogger(__name__)
+
+TICK_S = 0.04  # messages are gathered for this long: one write a tick for each consumer
+BUFFER_MESSAGES = 20_000
+MAX_CONSUMERS = 256  # of one port
+LISTED_CONSUMERS = 8  # of one port's, those that have lost the most
+CONNECT_S = 10.0
+FIRST_BACKOFF_S, LONGEST_BACKOFF_S = 0.5, 30.0
+
+
+@dataclass
+class Outlet:
+    """A port with its consumers, or an address with its one."""
+
+    name: str
+    format: str
+    consumers: list[Consumer] = field(default_factory=list)
+    lost: int = 0  # by consumers that have left
+    serves: bool = False
+
+    def report(self) -> Iterator[Feed]:
+        consumers = list(self.consumers)
+        connected = sum(consumer.transport is not None for consumer in consumers)
+        yield Feed(self.name, connected, self.lost + sum(consumer.lost for consumer in consumers))
+        losers = sorted((c for c in consumers if c.lost and self.serves), key=lambda c: -c.lost)
+        yield from (Feed(consumer.name, 1, consumer.lost) for consumer in losers[:LISTED_CONSUMERS])
+
+
+class _Guest(Consumer):
+    def __init__(self, outlet: Outlet, buffer_bytes: int) -> None:
+        super().__init__(outlet.name, buffer_bytes)
+        self._outlet = outlet
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        host, port, *_ = transport.get_extra_info("peername") or ("?", 0)
+        self.name = f"{self._outlet.format} to {host}:{port}"
+        if len(self._outlet.consumers) < MAX_CONSUMERS:
+            self._outlet.consumers.append(self)
+        else:
+            transport.close()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        if self in self._outlet.consumers:
+            self._outlet.consumers.remove(self)
+            self._outlet.lost += self.lost
+
+
+class Feeds:
+    def __init__(self, plan: Plan, listeners: list[tuple[str, socket.socket]]) -> None:
+        self._plan, self._listeners, self._output = plan, listeners, plan.settings.output
+        self._formatter = Formatter(plan)
+        self._map = MapFiles(plan) if self._output.map else None
+        self._outlets: list[Outlet] = []
+        self._items: deque[Array | list[Gap]] = deque()
+        # Each count has one writer: the first two the decoder's thread, the others ours.
+        self._put = self._refused = self._taken = self._refused_told = 0
+        self._deadline: float | None = None
+        self._thread = threading.Thread(target=self._main, name="feeds", daemon=True)
+        if listeners or self._output.connect or self._map:
+            self._thread.start()
+
+    def put(self, item: Array | list[Gap]) -> None:
+        if len(item) == 0 or self._thread.ident is None:
+            return
+        if self._put - self._taken < BUFFER_MESSAGES:
+            self._put += len(item)
+            self._items.append(item)
+        elif not isinstance(item, list):
+            self._refused += len(item)
+
+    def report(self) -> list[Feed]:
+        return [feed for outlet in list(self._outlets) for feed in outlet.report()]
+
+    def close(self, seconds: float) -> None:
+        """Give the consumers this long to take what is left."""
+        self._deadline = time.monotonic() + seconds
+        if self._thread.is_alive():
+            self._thread.join(seconds + 1)
+
+    def _main(self) -> None:
+        lower_priority()
+        # Not asyncio.run, which at its end would wait for a disk or a name server that hangs.
+        asyncio.new_event_loop().run_until_complete(self._run())
+
+    async def _run(self) -> None:
+        self._clients = [asyncio.create_task(self._keep_up(url)) for url in self._output.connect]
+        for name, listener in self._listeners:
+            await self._serve(name, listener)
+        while True:
+            await asyncio.sleep(TICK_S)
+            deadline = self._deadline
+            self._tick()
+            waiting = any(c.buffered_bytes for outlet in self._outlets for c in outlet.consumers)
+            if deadline is not None and (not waiting or time.monotonic() > deadline):
+                break
+        if self._map:
+            self._map.close()
+
+    async def _serve(self, name: str, listener: socket.socket) -> None:
+        loop = asyncio.get_running_loop()
+        if name == MLAT and self._map:
+            await loop.create_server(self._map.results, sock=listener, backlog=MAX_CONSUMERS)
+            return
+        outlet = Outlet(f"{name} on port {listener.getsockname()[1]}", name, serves=True)
+        self._outlets.append(outlet)
+        await loop.create_server(
+            lambda: _Guest(outlet, self._output.buffer_bytes), sock=listener, backlog=MAX_CONSUMERS
+        )
+
+    async def _keep_up(self, url: str) -> None:
+        """What comes while there is no connection is counted as lost: it would be stale."""
+        loop, parts, backoff_s = asyncio.get_running_loop(), urlsplit(url), FIRST_BACKOFF_S
+        name, _, udp = parts.scheme.partition("+")
+        place = parts.hostname or "", parts.port or 0
+        shown = f"{parts.scheme} to {place[0][:253]}:{place[1]}"
+        consumer = (UdpConsumer if udp else Consumer)(shown, self._output.buffer_bytes)
+        self._outlets.append(Outlet(shown, name, [consumer]))
+        while True:
+            began, cause = time.monotonic(), "it closed the connection"
+            try:
+                async with asyncio.timeout(CONNECT_S):
+                    if udp:
+                        await loop.create_datagram_endpoint(lambda: consumer, remote_addr=place)
+                    else:
+                        await loop.create_connection(lambda: consumer, *place)
+                await consumer.gone.wait()
+            except (OSError, UnicodeError) as error:
+                cause = str(error) or "no answer"
+            if time.monotonic() - began > LONGEST_BACKOFF_S:
+                backoff_s = FIRST_BACKOFF_S
+            if backoff_s == FIRST_BACKOFF_S:
+                log.warning("cannot send %s: %s; trying again", shown, cause)
+            await asyncio.sleep(backoff_s * random.uniform(0.5, 1))
+            backoff_s = min(2 * backoff_s, LONGEST_BACKOFF_S)
+
+    def _tick(self) -> None:
+        items = [self._items.popleft() for _ in range(len(self._items))]
+        self._taken += sum(map(len, items))
+        refused, self._refused_told = (now := self._refused) - self._refused_told, now
+        arrays = [item for item in items if not isinstance(item, list)]
+        gaps = [gap for item in items if isinstance(item, list) for gap in item]
+        messages = np.concatenate(arrays) if arrays else None
+        for outlet in self._outlets:
+            if outlet.consumers:
+                self._feed(outlet, messages, gaps, refused)
+        if self._map:
+            self._map.update([] if messages is None else self._formatter.fields(messages))
+
+    def _feed(self, outlet: Outlet, messages: Array | None, gaps: list[Gap], refused: int) -> None:
+        name, parts = outlet.format, []
+        if messages is not None:
+            singly = isinstance(outlet.consumers[0], UdpConsumer)
+            parts = self._formatter.parts(name, messages, singly)
+        if name == "jsonl":
+            parts += [(self._formatter.gaps([gap]), 0) for gap in gaps]
+        form = self._plan.protocol.formats.get(name)
+        for consumer in outlet.consumers:
+            consumer.lost += refused
+            for data, count in parts:
+                consumer.send(data, count)
+            consumer.beat(form.heartbeat if form else b"")

@@ -1,0 +1,52 @@
+"""Messages and gaps as bytes."""
+
+import pkgutil
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from coherer_node.plan import Plan
+from coherer_queues.gaps import Gap
+from coherer_queues.kernels import Array
+
+_json_lines = msgspec.json.Encoder().encode_lines
+
+
+class Formatter:
+    """Give it messages in capture order: their fields depend on the ones before."""
+
+    def __init__(self, plan: Plan, late: bool = False) -> None:
+        self._protocol, self._receiver = plan.protocol, plan.settings.decoder.receiver
+        self._stream = {"stream": plan.stream} if plan.stream else {}
+        self._marks = {"type": "message", **self._stream, **({"late": True} if late else {})}
+        self._describer: Any = None
+        self._last: tuple[Array | None, list[dict[str, Any]]] = None, []
+
+    def fields(self, messages: Array) -> list[dict[str, Any]]:
+        """Worked out once, however many formats want them."""
+        if self._last[0] is not messages:
+            self._describer = self._describer or self._protocol.load("describer")(self._receiver)
+            self._last = messages, self._describer.describe(messages)
+        return self._last[1]
+
+    def messages(self, name: str, messages: Array, part: slice = slice(None)) -> bytes:
+        if name == "none":
+            return b""
+        if name == "jsonl":
+            return _json_lines([self._marks | fields for fields in self.fields(messages)[part]])
+        form = self._protocol.formats[name]
+        write = pkgutil.resolve_name(form.writer)
+        return write(self.fields(messages)[part] if form.fields else messages[part])
+
+    def parts(self, name: str, messages: Array, singly: bool) -> list[tuple[bytes, int]]:
+        """Bytes to send, each with the count of its messages."""
+        if not singly:
+            return [(self.messages(name, messages), len(messages))]
+        each = (self.messages(name, messages, slice(n, n + 1)) for n in range(len(messages)))
+        return [(data, 1) for data in each if data]
+
+    def gaps(self, gaps: Iterable[Gap]) -> bytes:
+        return _json_lines(
+            [{"type": "gap", **self._stream, **msgspec.to_builtins(g)} for g in gaps]
+        )

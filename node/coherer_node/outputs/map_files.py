@@ -1,0 +1,79 @@
+"""Keep a map's files up to date, and take the multilateration results that only they show."""
+
+import asyncio
+import logging
+import time
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from coherer_node.plan import Plan
+
+log = logging.getLogger(__name__)
+
+REFRESH_S = 1.0
+RESULT_BYTES_PER_S = 200_000  # from one client, which is over ten thousand results
+
+
+class _Results(asyncio.Protocol):
+    def __init__(self, picture: Any) -> None:
+        self._picture, self._unread = picture, b""
+
+    def connection_made(self, transport: Any) -> None:
+        self._transport = transport
+
+    def data_received(self, data: bytes) -> None:
+        self._unread = self._picture.take_results(self._unread + data, time.monotonic())
+        self._transport.pause_reading()
+        pause_s = len(data) / RESULT_BYTES_PER_S
+        asyncio.get_running_loop().call_later(pause_s, self._transport.resume_reading)
+
+
+class MapFiles:
+    """Used from the feeds' thread. The disk has a thread of its own."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._folder = Path(plan.settings.output.map or "")
+        self._picture = plan.protocol.load("map")(plan.settings.decoder.receiver, REFRESH_S)
+        self._disk = ThreadPoolExecutor(1, "map")
+        self._writing: Future[None] | None = None
+        self._last_s, self._wall_s = time.monotonic() - REFRESH_S, 0.0
+        self._written: dict[str, Any] = {}
+        self._failing = False
+
+    def results(self) -> asyncio.Protocol:
+        return _Results(self._picture)
+
+    def update(self, messages: list[dict[str, Any]]) -> None:
+        self._picture.hear(messages, time.monotonic())
+        if time.monotonic() - self._last_s >= REFRESH_S:
+            self._start_writing()
+
+    def close(self) -> None:
+        self._start_writing()
+        wait([self._writing] if self._writing else [], 0.5)
+
+    def _start_writing(self) -> None:
+        if self._writing is None or self._writing.done():
+            # tar1090 ignores a file whose time has not risen, so a clock set back only slows it.
+            now_s = time.monotonic()
+            self._wall_s = max(time.time(), self._wall_s + (now_s - self._last_s) / 2 + 0.001)
+            self._last_s = now_s
+            self._writing = self._disk.submit(self._write, self._picture.files(now_s, self._wall_s))
+
+    def _write(self, files: dict[str, Any]) -> None:
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            for name, content in files.items():
+                path, draft = self._folder / name, self._folder / f".{name}.draft"
+                if content != self._written.get(name) or not path.exists():
+                    draft.write_bytes(msgspec.json.encode(content))
+                    draft.replace(path)
+                    self._written[name] = content
+            self._failing = False
+        except OSError as error:
+            if not self._failing:
+                log.warning("cannot write the map to %s: %s", self._folder, error.strerror)
+            self._failing = True
