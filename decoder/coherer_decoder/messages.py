@@ -7,8 +7,10 @@ import numpy as np
 from coherer_queues.batch import Batch
 from coherer_queues.kernels import Array
 
+CLOCK_HZ = 12e6
 
-def message_type(payload_bytes: int) -> np.dtype[Any]:
+
+def message_type(payload_bytes: int, *own_fields: tuple[str, str]) -> np.dtype[Any]:
     return np.dtype(
         [
             ("frame", "i8"),  # index in the batch
@@ -21,6 +23,7 @@ def message_type(payload_bytes: int) -> np.dtype[Any]:
             ("channel", "u1"),
             ("length", "u1"),  # bytes
             ("payload", "u1", payload_bytes),
+            *own_fields,
         ],
         align=True,
     )

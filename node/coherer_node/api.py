@@ -36,7 +36,7 @@ class Message:
     data: bytes
     """The message as it was sent, after error correction."""
     target: int
-    """The aircraft's address."""
+    """The aircraft's address, or the ship's MMSI."""
     captured_ns: int
     """Unix nanoseconds, or nanoseconds into the recording if its start is not known."""
     snr_db: float

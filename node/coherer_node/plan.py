@@ -8,13 +8,15 @@ from coherer_dsp.radios import kinds
 from coherer_dsp.radios.tuning import Tuning
 from coherer_dsp.recordings.finding import find_recording
 from coherer_dsp.recordings.recording import FORMATS, Recording
-from coherer_node.protocols import PROTOCOLS, Protocol
+from coherer_node.protocols import PROTOCOLS, Protocol, sps
 from coherer_node.settings import METRICS_PORT, Settings
 from coherer_node.state.folder import stream_folder
 from coherer_queues.batch import Signal
 from coherer_queues.errors import InputError
 
 log = logging.getLogger(__name__)
+
+LEAST_IQ_HZ = min(protocol.rates_hz[0] for protocol in PROTOCOLS.values())  # slower sound is audio
 
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
@@ -41,14 +43,31 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
 
 def _left_out(protocol: Protocol, centre_hz: float, rate_hz: float) -> str:
     return (
-        f"a centre of {centre_hz / 1e6:g} MHz, which at {rate_hz / 1e6:g} Msps leaves out "
+        f"a centre of {centre_hz / 1e6:g} MHz, which at {sps(rate_hz)} leaves out "
         f"{protocol.title} at {protocol.frequency_hz / 1e6:g} MHz"
     )
+
+
+def _audio(settings: Settings, recording: Recording, rate_hz: float) -> Signal:
+    given, protocol = settings.input, PROTOCOLS[settings.input.protocol]
+    if protocol.audio_rates_hz is None:
+        others = " or ".join(name for name, other in PROTOCOLS.items() if other.audio_rates_hz)
+        raise InputError(
+            f"{recording.path} is audio, and {protocol.title} needs I and Q; "
+            f"give --protocol {others} if it holds that"
+        )
+    if settings.record.folder:
+        raise InputError("audio cannot be recorded as SigMF; leave --record out")
+    log.info("reading %s as a discriminator's audio", recording.path)
+    rate_hz = protocol.rate(rate_hz, audio=True)
+    return Signal(given.protocol, recording.sample_format, rate_hz, audio=True)
 
 
 def _signal(settings: Settings, recording: Recording) -> Signal:
     given, protocol = settings.input, PROTOCOLS[settings.input.protocol]
     rate_hz = recording.rate_hz if given.rate_hz is None else given.rate_hz
+    if recording.channels and rate_hz and (recording.channels == 1 or rate_hz < LEAST_IQ_HZ):
+        return _audio(settings, recording, rate_hz)
     centre_hz = recording.centre_hz if given.centre_hz is None else given.centre_hz
     for other in PROTOCOLS.values():
         hint_hz = centre_hz or recording.named_centre_hz

@@ -14,6 +14,10 @@ if TYPE_CHECKING:  # it loads Numba, which `--help` cannot wait for
 log = logging.getLogger(__name__)
 
 
+def sps(rate_hz: float) -> str:
+    return f"{rate_hz / 1e6:g} Msps" if rate_hz >= 1e6 else f"{rate_hz / 1e3:g} ksps"
+
+
 @dataclass(frozen=True)
 class Format:
     """A way to write messages. Its writer takes their array or, with `fields`, their fields."""
@@ -38,18 +42,20 @@ class Protocol:
     parts: dict[str, str]  # demodulator, decoder, describer and, if it has one, map
     formats: dict[str, Format]  # besides jsonl
     mlat_ports: tuple[int, ...] = ()
+    audio_rates_hz: tuple[float, float] | None = None  # if it can be read from a receiver's audio
+    frame_rate_hz: float | None = None  # if its frames do not carry the radio's own samples
 
     def load(self, part: str) -> Any:
         return pkgutil.resolve_name(self.parts[part])
 
-    def rate(self, rate_hz: float | None) -> float:
+    def rate(self, rate_hz: float | None, audio: bool = False) -> float:
         if rate_hz is None:
-            log.info("assuming %g Msps; give --rate if that is wrong", self.usual_rate_hz / 1e6)
+            log.info("assuming %s; give --rate if that is wrong", sps(self.usual_rate_hz))
             return self.usual_rate_hz
-        low, high = self.rates_hz
+        low, high = self.audio_rates_hz if audio and self.audio_rates_hz else self.rates_hz
         if not low <= rate_hz <= high:
             raise InputError(
-                f"{self.title} needs a sample rate from {low / 1e6:g} to {high / 1e6:g} Msps, not "
+                f"{self.title} needs a sample rate from {sps(low)} to {sps(high)}, not "
                 f"{rate_hz:g} Hz; give --rate in Hz, such as {self.usual_rate_hz:.0f}"
             )
         return float(rate_hz)
@@ -59,13 +65,13 @@ class Protocol:
 
     def takes(self, signal: "Signal") -> bool:
         """Whether its decoder can read the frames of such a signal."""
-        low, high = self.rates_hz
+        low, high = (self.frame_rate_hz,) * 2 if self.frame_rate_hz else self.rates_hz
         return PROTOCOLS.get(signal.protocol) is self and low <= signal.rate_hz <= high
 
     def target(self, text: str) -> int:
         if not re.fullmatch(self.target_pattern, text.strip()):
             raise InputError(
-                f"cannot watch {text!r}: a {self.title} target looks like {self.target_example}"
+                f"cannot watch {text!r}: a target in {self.title} looks like {self.target_example}"
             )
         return int(text, self.target_base)
 
@@ -93,5 +99,27 @@ PROTOCOLS = {
             "sbs": Format("coherer_decoder.modes.lines:sbs", True, 30003, b"\r\n"),
         },
         mlat_ports=(30004, 30104),
+    ),
+    "ais": Protocol(
+        "AIS",
+        frequency_hz=162e6,
+        bandwidth_hz=75e3,
+        usual_rate_hz=288e3,
+        rates_hz=(96e3, 10e6),
+        target_pattern="[0-9]{7,9}",
+        target_base=10,
+        target_form="09d",
+        target_example="244660123",
+        parts={
+            "demodulator": "coherer_dsp.ais.demodulator:Demodulator",
+            "decoder": "coherer_decoder.ais.decoder:Decoder",
+            "describer": "coherer_decoder.ais.fields:Describer",
+        },
+        formats={
+            "nmea": Format("coherer_decoder.ais.nmea:nmea", usual_port=10110),
+            "nmea-tagged": Format("coherer_decoder.ais.nmea:nmea_tagged"),
+        },
+        audio_rates_hz=(22_050, 384e3),
+        frame_rate_hz=38_400,
     ),
 }

@@ -18,7 +18,7 @@ from coherer_queues.uplink import EffortName
 
 METRICS_PORT = 9109
 
-ProtocolName = Literal["modes"]
+ProtocolName = Literal["modes", "ais"]
 FormatName = Literal["cu8", "cs8", "cs16", "cf32"]
 Text = Annotated[str, msgspec.Meta(min_length=1, pattern=r"^[^\x00]*$")]
 
@@ -140,13 +140,14 @@ class Decoding(Section, frozen=True):
 
 class Output(Section, frozen=True):
     format: Annotated[
-        Literal["jsonl", "avr", "beast", "sbs", "none"],
+        Literal["jsonl", "avr", "beast", "sbs", "nmea", "nmea-tagged", "none"],
         about("How messages are written to standard output."),
     ] = "jsonl"
     host: Annotated[Text, about("The address on which the ports listen.")] = "127.0.0.1"
     beast_port: Annotated[int, _port("Beast")] | None = None
     avr_port: Annotated[int, _port("AVR")] | None = None
     sbs_port: Annotated[int, _port("SBS")] | None = None
+    nmea_port: Annotated[int, _port("NMEA")] | None = None
     jsonl_port: Annotated[int, _port("JSON lines")] | None = None
     mlat_port: (
         Annotated[

@@ -4,7 +4,7 @@ from concurrent.futures import Executor
 
 import numpy as np
 
-from coherer_decoder.messages import Decoded, message_type
+from coherer_decoder.messages import CLOCK_HZ, Decoded, message_type
 from coherer_decoder.modes import attempts
 from coherer_decoder.modes.addresses import empty_book
 from coherer_decoder.modes.attempts import RESULT, Effort
@@ -16,7 +16,6 @@ from coherer_queues.batch import Batch, Signal
 from coherer_queues.kernels import Array
 
 MESSAGE = message_type(LONG_BITS // 8)
-CLOCK_HZ = 12e6
 CLOCK_OFFSET = 64 * 12  # multilateration wants the end of bit 56, whatever the message's length
 FRAMES_PER_THREAD = 32  # fewer would not pay for waking it
 SMALLEST_PART = 12

@@ -64,6 +64,7 @@ class Recording:
     window: tuple[int, int] | None = None  # offset and size, if the file holds more than samples
     coding: Coding | None = None
     named_centre_hz: float | None = None  # what the file's name suggests
+    channels: int | None = None  # if it is a sound file
 
     def open(self) -> io.RawIOBase:
         if self.path == STANDARD_INPUT:

@@ -41,6 +41,7 @@ LIVE = {
     "beast-port": "output.beast_port",
     "avr-port": "output.avr_port",
     "sbs-port": "output.sbs_port",
+    "nmea-port": "output.nmea_port",
     "jsonl-port": "output.jsonl_port",
     "mlat-port": "output.mlat_port",
     "connect": "output.connect",

@@ -1,0 +1,14 @@
+"""Find AIS bursts on 161.975 MHz (channel A) and 162.025 MHz (channel B).
+
+AIS is GMSK at 9,600 bit/s. Ships share each channel in slots of 256 bits, and a burst fills one
+to five of them. A 0 changes the frequency and a 1 keeps it (NRZI).
+
+    bits   [ramp 8][training 0101... 24][flag 01111110][data][CRC 16][flag 01111110][idle]
+
+A frame carries its channel's samples, four to a bit. The radio's own would be up to 260 times as
+many, and soft bits are of no use to a coherent decoder.
+"""
+
+BIT = 4  # samples
+RATE_HZ = 9600.0 * BIT
+SLOT = 256 * BIT
