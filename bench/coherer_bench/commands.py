@@ -1,5 +1,6 @@
 """`coherer demo`, `doctor`, `synth` and `bench`."""
 
+import dataclasses
 import math
 import tempfile
 import typing
@@ -9,11 +10,12 @@ import click
 
 from coherer_node.commands import flags
 from coherer_node.protocols import PROTOCOLS
-from coherer_node.settings import FormatName
+from coherer_node.settings import FormatName, ProtocolName
 from coherer_queues.errors import InputError
 from coherer_queues.uplink import EffortName
 
 EFFORTS = typing.get_args(EffortName)
+SCENE_FIELDS = {"snr": "snr_db", "mode_ac": "mode_ac_per_s", "fault": "faults"}  # by flag
 
 
 class Number(click.FloatRange):
@@ -28,9 +30,18 @@ class Number(click.FloatRange):
         return number
 
 
-rate = click.option(
-    "--rate", type=float, default=2.4e6, show_default=True, help="Samples a second."
+protocol = click.option(
+    "--protocol",
+    type=click.Choice(typing.get_args(ProtocolName)),
+    default="modes",
+    show_default=True,
 )
+rate = click.option("--rate", type=float, help="Samples a second.  [default: the protocol's usual]")
+
+
+def _rate(protocol: str, rate_hz: float | None) -> float:
+    known = PROTOCOLS[protocol]
+    return known.rate(known.usual_rate_hz if rate_hz is None else rate_hz)
 
 
 @click.command()
@@ -65,7 +76,9 @@ def doctor(config: Path | None, **given: typing.Any) -> int:
 @click.command()
 @click.argument("out", type=click.Path(dir_okay=False, path_type=Path))
 @click.option("--seconds", type=Number(0.001, 86_400), default=10, show_default=True)
-@click.option("--aircraft", type=click.IntRange(0, 2000), default=100, show_default=True)
+@protocol
+@click.option("--aircraft", type=click.IntRange(0, 2000), help="For Mode S.  [default: 100]")
+@click.option("--ships", type=click.IntRange(0, 2000), help="For AIS.  [default: 100]")
 @rate
 @click.option(
     "--format",
@@ -74,28 +87,22 @@ def doctor(config: Path | None, **given: typing.Any) -> int:
     help="If not OUT's ending.",
 )
 @click.option(
-    "--snr", type=Number(-20, 60), nargs=2, default=(4, 28), show_default=True, metavar="LOW HIGH",
-    help="The farthest and the nearest aircraft's SNR, in dB.",
+    "--snr", type=Number(-20, 60), nargs=2, metavar="LOW HIGH",
+    help="The farthest and the nearest target's SNR, in dB.  [default: 4 28, or 6 30 for AIS]",
 )  # fmt: skip
-@click.option(
-    "--mode-ac",
-    type=Number(0, 1e5),
-    default=1000,
-    show_default=True,
-    help="Mode A/C replies a second.",
-)
-@click.option("--fault", default="none", help="A fault of real radios to add, such as echo.")
+@click.option("--mode-ac", type=Number(0, 1e5), help="Mode A/C replies a second.  [default: 1000]")
+@click.option("--fault", help="For Mode S: a fault of real radios to add, such as echo.")
+@click.option("--ppm", type=Number(-100, 100), help="For AIS: the radio's tuning error.")
 @click.option("--seed", type=click.IntRange(0), default=1, show_default=True)
 def synth(
-    out: Path, seconds: float, aircraft: int, rate: float, format_name: str | None,
-    snr: tuple[float, float], mode_ac: float, fault: str, seed: int,
-) -> None:  # fmt: skip
+    out: Path, protocol: str, rate: float | None, format_name: str | None, **given: typing.Any
+) -> None:
     """Write a simulated recording, and its truth.
 
     OUT.truth gets a line for each message sent: its start in seconds, its hex and its SNR.
     """
     from coherer_bench.modes.radio import TRIALS
-    from coherer_bench.modes.scene import Scene
+    from coherer_bench.scenes import busy_scene
     from coherer_dsp.recordings.recording import FORMATS
 
     sample_format = FORMATS.get(format_name or out.suffix.lower()[1:])
@@ -103,22 +110,27 @@ def synth(
         raise InputError(
             f"cannot tell a format from the name {out}; end it in .cu8, or give --format"
         )
-    if fault not in TRIALS:
+    if (fault := given["fault"]) is not None and fault not in TRIALS:
         raise InputError(f"there is no fault {fault!r}; give --fault {'|'.join(TRIALS)}")
-    scene = Scene(
-        seconds, aircraft, PROTOCOLS["modes"].rate(rate), snr, mode_ac, seed, TRIALS[fault]
-    )
+    given["fault"], title = TRIALS.get(fault), PROTOCOLS[protocol].title
+    scene = type(busy_scene(protocol))(rate_hz=_rate(protocol, rate))
+    for flag, value in given.items():
+        if value is not None:
+            if not hasattr(scene, name := SCENE_FIELDS.get(flag, flag)):
+                raise InputError(f"--{flag.replace('_', '-')} is not for {title}; leave it out")
+            scene = dataclasses.replace(scene, **{name: value})
     try:
         sent = scene.write(out, sample_format)
     except OSError as error:
         raise InputError(
             f"cannot write {out}: {error.strerror}; check the path and the disk"
         ) from None
-    click.echo(f"{out}: {seconds:g} s, {sent:,} messages", err=True)
+    click.echo(f"{out}: {scene.seconds:g} s, {sent:,} messages", err=True)
 
 
 @click.command()
 @click.argument("scene", type=click.Path(path_type=Path), required=False)
+@protocol
 @rate
 @click.option(
     "--effort", "efforts", type=click.Choice(EFFORTS), multiple=True, help="Only these efforts."
@@ -130,24 +142,27 @@ def synth(
     show_default=True,
     help="Timed runs of each.",
 )
-def bench(scene: Path | None, rate: float, efforts: tuple[str, ...], rounds: int) -> None:
+def bench(
+    scene: Path | None, protocol: str, rate: float | None, efforts: tuple[str, ...], rounds: int
+) -> None:
     """Compare messages and CPU with each peer on PATH.
 
-    SCENE is a recording with a SCENE.truth beside it. Without one, a busy sky is simulated.
-    The peers are dump1090-mutability, dump1090-fa, readsb and stream1090.
+    SCENE is a recording with a SCENE.truth beside it. Without one, busy traffic is simulated.
+    The peers are dump1090-mutability, dump1090-fa, readsb, stream1090 and AIS-catcher.
     """
     from coherer_bench import peers
-    from coherer_bench.modes.scene import Scene
+    from coherer_bench.scenes import busy_scene
     from coherer_bench.truth import read_truth
     from coherer_dsp.recordings.finding import find_recording
     from coherer_queues.batch import Signal
 
-    rate = PROTOCOLS["modes"].rate(rate)
+    rate = _rate(protocol, rate)
     with tempfile.TemporaryDirectory() as folder:
         if scene is None:
             scene = Path(folder, "busy.cu8")
-            Scene(aircraft=150, rate_hz=rate, mode_ac_per_s=1500).write(scene)
-        signal = Signal("modes", find_recording(str(scene)).sample_format, rate)
-        truth, commands = read_truth(scene), peers.contestants(signal, efforts or EFFORTS)
+            dataclasses.replace(busy_scene(protocol), rate_hz=rate).write(scene)
+        signal = Signal(protocol, find_recording(str(scene)).sample_format, rate)
+        sent = len(read_truth(scene, protocol))
+        commands = peers.contestants(signal, efforts or EFFORTS)
         click.echo(f"running {', '.join(commands)}", err=True)
-        click.echo(peers.table(peers.compare(scene, truth, commands, rounds), len(truth)))
+        click.echo(peers.table(peers.compare(scene, protocol, commands, rounds), sent))

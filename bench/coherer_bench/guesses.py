@@ -1,4 +1,4 @@
-"""`python -m coherer_bench.guesses FILE`: how often the DSP stage names a message's target."""
+"""`python -m coherer_bench.guesses FILE [PROTOCOL]`: how often a frame's target is right."""
 
 import sys
 
@@ -9,8 +9,8 @@ from coherer_node.offline import BATCH_FRAMES, BLOCK_SAMPLES
 from coherer_node.plan import make_plan
 
 
-def main(name: str) -> None:
-    plan = make_plan(settings.Settings(), name)
+def main(name: str, protocol: settings.ProtocolName = "modes") -> None:
+    plan = make_plan(settings.Settings(input=settings.Input(protocol=protocol)), name)
     for effort in ("fast", "balanced", "max"):
         demodulator = plan.protocol.load("demodulator")(plan.signal, effort)
         decoder = plan.protocol.load("decoder")(plan.carried, effort)
@@ -25,4 +25,4 @@ def main(name: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*sys.argv[1:])  # type: ignore[arg-type]

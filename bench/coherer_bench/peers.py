@@ -1,4 +1,4 @@
-"""Run coherer beside the other Mode S decoders on PATH, and measure yield and CPU."""
+"""Run coherer beside the other decoders on PATH, and measure yield and CPU."""
 
 import resource
 import shutil
@@ -10,18 +10,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from coherer_bench.truth import Score, Truth, read_avr, score
+from coherer_bench.scenes import scoring
+from coherer_bench.truth import Score, read_truth
 from coherer_queues.batch import Signal
-from coherer_queues.samples import SampleFormat
 
 COHERER = (sys.executable, "-P", "-m", "coherer_node")
-DUMP1090 = ("--ifile", "-", "--raw", "--mlat", "--fix")
-PEERS = {
-    "dump1090-mutability": DUMP1090,
-    "dump1090-fa": DUMP1090,
-    "readsb": ("--device-type", "ifile", *DUMP1090),
-    "stream1090": ("-s", "2.4", "-u", "12", "-q"),
-}  # all read 2.4 Msps cu8
 REPEATS = 6  # of the scene, in the long file
 
 
@@ -34,13 +27,14 @@ class Result:
 
 
 def contestants(signal: Signal, efforts: Sequence[str]) -> dict[str, list[str]]:
-    suits = signal.rate_hz == 2.4e6 and signal.sample_format is SampleFormat.CU8
+    rules = scoring(signal.protocol)
     commands = {
-        name: [name, *flags] for name, flags in PEERS.items() if suits and shutil.which(name)
+        name: words for name, words in rules.peers(signal).items() if shutil.which(words[0])
     }
     for effort in efforts:
         commands[f"coherer {effort}"] = [
-            *COHERER, "decode", "-", "--output", "avr", "--effort", effort,
+            *COHERER, "decode", "-", "--protocol", signal.protocol, "--effort", effort,
+            "--output", rules.OUTPUT,
             "--rate", str(signal.rate_hz), "--format", signal.sample_format.name.lower(),
         ]  # fmt: skip
     return commands
@@ -61,20 +55,17 @@ def _run(command: list[str], samples: Path) -> tuple[str, float]:
     return text, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
-def score_all(
-    recording: Path, truth: list[Truth], commands: dict[str, list[str]]
-) -> dict[str, Score]:
-    return {
-        name: score(truth, read_avr(_run(command, recording)[0]))
-        for name, command in commands.items()
-    }
+def score_all(recording: Path, protocol: str, commands: dict[str, list[str]]) -> dict[str, Score]:
+    rules = scoring(protocol)
+    truth = read_truth(recording, protocol)
+    return {name: rules.score(truth, _run(words, recording)[0]) for name, words in commands.items()}
 
 
 def compare(
-    recording: Path, truth: list[Truth], commands: dict[str, list[str]], rounds: int
+    recording: Path, protocol: str, commands: dict[str, list[str]], rounds: int
 ) -> list[Result]:
     """CPU is the time for a long file less that for an empty one. Decoders take turns."""
-    scores = score_all(recording, truth, commands)
+    scores = score_all(recording, protocol, commands)
     times: dict[str, list[tuple[float, float]]] = {name: [] for name in commands}
     with tempfile.TemporaryDirectory() as folder:
         long, short = Path(folder, "long"), Path(folder, "short")

@@ -6,7 +6,6 @@ from pathlib import Path
 from coherer_bench import peers
 from coherer_bench.modes.radio import TRIALS
 from coherer_bench.modes.scene import Scene
-from coherer_bench.truth import read_truth
 from coherer_queues.batch import Signal
 from coherer_queues.samples import SampleFormat
 
@@ -18,7 +17,7 @@ def main() -> None:
         path = Path(folder, "scene.cu8")
         for name, faults in TRIALS.items():
             Scene(seconds=4, faults=faults).write(path)
-            scores = peers.score_all(path, read_truth(path), commands).values()
+            scores = peers.score_all(path, "modes", commands).values()
             cells = (f"{len(score.right):,} ({len(score.false)})" for score in scores)
             print(f"| {name} | {' | '.join(cells)} |", flush=True)
 

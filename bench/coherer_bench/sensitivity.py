@@ -25,7 +25,7 @@ def main(scene: str, plot: str) -> None:
     sent = np.histogram([message.snr_db for message in truth], EDGES_DB)[0]
     figure = Figure((7, 4), layout="constrained")
     axes = figure.subplots()
-    for name, score in peers.score_all(Path(scene), truth, commands).items():
+    for name, score in peers.score_all(Path(scene), "modes", commands).items():
         heard = np.histogram([message.snr_db for message in score.right], EDGES_DB)[0]
         style = "-" if name.startswith("coherer") else "--"
         axes.plot(EDGES_DB[1:] - 0.75, 100 * heard / np.maximum(sent, 1), style, label=name)

@@ -1,18 +1,14 @@
-"""A scene's files, and how a decoder's output is scored against its truth."""
+"""A scene's files, and a decoder's score against its truth."""
 
-import bisect
-import statistics
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from coherer_bench.scenes import scoring
 from coherer_queues.errors import InputError
 from coherer_queues.kernels import Array
 from coherer_queues.samples import SampleFormat, quantise
-
-MATCH_S = 20e-6
 
 
 class Truth(NamedTuple):
@@ -38,36 +34,19 @@ def write_scene(
     return count
 
 
-def read_truth(recording: Path) -> list[Truth]:
-    path = truth_path(recording)
+def read_truth(recording: Path, protocol: str = "modes") -> list[Truth]:
+    path, read_message = truth_path(recording), scoring(protocol).read_message
     try:
         rows = [
             line.split()
             for line in path.read_text(encoding="utf-8-sig").splitlines()
             if line.strip()
         ]
-        return [
-            Truth(float(start), bytes.fromhex(message), float(snr)) for start, message, snr in rows
-        ]
-    except (OSError, ValueError) as error:
+        return [Truth(float(at), read_message(words), float(snr)) for at, *words, snr in rows]
+    except (OSError, ValueError, TypeError) as error:
         raise InputError(
             f"cannot read the truth in {path} ({error}); make a scene with 'coherer synth'"
         ) from None
-
-
-def read_avr(text: str) -> list[tuple[float, bytes]]:
-    """Times and messages, from lines with a clock. Those that start with < also have a level."""
-    lines = (line.strip().rstrip(";") for line in text.splitlines())
-    return [
-        (int(line[1:13], 16) / 12e6, bytes.fromhex(line[13 if line[0] == "@" else 15 :]))
-        for line in lines
-        if line.startswith(("@", "<"))
-    ]
-
-
-def _checked(message: bytes) -> bytes:
-    """The part that parity vouches for, which leaves out a DF11's radar code."""
-    return message[:-1] + bytes([message[-1] & 0x80]) if message[0] >> 3 == 11 else message
 
 
 @dataclass
@@ -76,30 +55,3 @@ class Score:
     false: list[bytes] = field(default_factory=list)
     duplicates: int = 0
     radar_code_wrong: int = 0
-
-
-def score(truth: list[Truth], heard: list[tuple[float, bytes]]) -> Score:
-    """Decoders' clocks differ by a constant, which is taken from the messages sent only once."""
-    sendings: dict[bytes, list[Truth]] = defaultdict(list)
-    for sent in sorted(truth):
-        sendings[_checked(sent.message)].append(sent)
-    options = [sendings[_checked(message)] for _, message in heard]
-    offsets = [
-        at_s - sent[0].start_s
-        for (at_s, _), sent in zip(heard, options, strict=True)
-        if len(sent) == 1
-    ]
-    offset_s = statistics.median(offsets or [0])
-
-    result = Score()
-    for (at_s, message), candidates in zip(heard, options, strict=True):
-        start_s = at_s - offset_s
-        place = bisect.bisect(candidates, start_s - MATCH_S, key=lambda sent: sent.start_s)
-        if place == len(candidates) or candidates[place].start_s > start_s + MATCH_S:
-            result.false.append(message)
-        elif candidates[place] in result.right:
-            result.duplicates += 1
-        else:
-            result.right[candidates[place]] = start_s - candidates[place].start_s
-            result.radar_code_wrong += message != candidates[place].message
-    return result

@@ -5,7 +5,7 @@ import pytest
 
 import coherer
 from coherer_bench.modes import encoding
-from coherer_bench.truth import read_avr
+from coherer_bench.modes.scoring import read_output
 from tests.running import balances
 from tests.signals import on_air
 
@@ -15,7 +15,7 @@ def test_a_path_and_every_shape_of_array_give_what_the_command_gives(sky, sky_av
     values = (raw - 127.5) / 128
     for source in (sky, raw, raw.reshape(-1, 2), values.view(complex), values.astype(">f4")):
         decoding = coherer.decode(source, rate_hz=2.4e6)
-        assert [message.data for message in decoding] == [data for _, data in read_avr(sky_avr)]
+        assert [message.data for message in decoding] == [data for _, data in read_output(sky_avr)]
         assert balances(decoding.summary())
 
 

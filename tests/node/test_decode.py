@@ -9,7 +9,8 @@ import sys
 import numpy as np
 import pytest
 
-from coherer_bench.truth import read_avr, read_truth, score
+from coherer_bench.modes.scoring import match, read_output
+from coherer_bench.truth import read_truth
 from tests.running import COHERER, balances, coherer, refusal
 
 
@@ -17,8 +18,8 @@ def test_a_simulated_sky_is_decoded_rightly_and_in_order(sky, sky_avr):
     assert all(
         re.fullmatch(r"@[0-9A-F]{12}([0-9A-F]{14}){1,2};", line) for line in sky_avr.splitlines()
     )
-    heard, truth = read_avr(sky_avr), read_truth(sky)
-    result = score(truth, heard)
+    heard, truth = read_output(sky_avr), read_truth(sky)
+    result = match(truth, heard)
     assert len(result.right) > 0.6 * len(truth)
     assert (len(result.false) <= 1, result.duplicates) == (True, 0)
     assert heard == sorted(heard)

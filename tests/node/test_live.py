@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from coherer_bench.truth import read_truth, score
+from coherer_bench.modes.scoring import match
+from coherer_bench.truth import read_truth
 from coherer_decoder.modes.decoder import MESSAGE
 from coherer_node.outputs import standard
 from coherer_node.plan import make_plan
@@ -19,7 +20,7 @@ from tests.running import coherer, free_port, refusal, until
 
 
 def scored(sky, messages):
-    return score(read_truth(sky), [(m["clock"] / 12e6, bytes.fromhex(m["hex"])) for m in messages])
+    return match(read_truth(sky), [(m["clock"] / 12e6, bytes.fromhex(m["hex"])) for m in messages])
 
 
 def test_an_unloaded_replay_loses_nothing_and_status_shows_it(sky, sky_avr, tmp_path):

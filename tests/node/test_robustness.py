@@ -5,7 +5,8 @@ from coherer_bench import peers
 from coherer_bench.modes import encoding
 from coherer_bench.modes.radio import TRIALS, Faults
 from coherer_bench.modes.scene import Scene
-from coherer_bench.truth import read_truth, score
+from coherer_bench.modes.scoring import DUMP1090, match
+from coherer_bench.truth import read_truth
 from tests.running import program
 from tests.signals import on_air
 
@@ -16,9 +17,9 @@ def test_no_fault_of_real_radios_puts_us_behind_the_baseline(tmp_path, trial):
     Scene(seconds=1.5, aircraft=50, seed=5, faults=TRIALS[trial]).write(path)
     truth = read_truth(path)
     (theirs,) = peers.score_all(
-        path, truth, {"": [program("dump1090-mutability"), *peers.DUMP1090]}
+        path, "modes", {"": [program("dump1090-mutability"), *DUMP1090]}
     ).values()
-    ours = score(
+    ours = match(
         truth, [(message.captured_ns * 1e-9, message.data) for message in coherer.decode(path)]
     )
     assert len(ours.right) >= len(theirs.right) > 50

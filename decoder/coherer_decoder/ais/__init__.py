@@ -10,6 +10,8 @@ sign of its own. These signs are the *symbols* here.
 Between the flags a 0 is stuffed in after five 1s, and each byte is sent low bit first.
 """
 
+import numpy as np
+
 BIT = 4  # samples
 RATE_HZ = 9600.0 * BIT
 SLOT_BITS = 256
@@ -18,3 +20,4 @@ FLAG_BITS = 8
 OPENING_BITS = TRAINING_BITS + FLAG_BITS
 MOST_BYTES = 150  # that five slots can hold
 MOST_SAMPLES = 7 * SLOT_BITS * BIT  # of a frame, beyond which it is not read
+OPENING_LEVELS = 1 - 2 * (np.cumsum(np.array([0, 1] * 12 + [0, 1, 1, 1, 1, 1, 1, 0]) == 0) % 2)

@@ -49,6 +49,7 @@ class Effort(NamedTuple):
     least_chance: float  # of a correction that is tried; 1 is no second look
     layers: int  # bursts decoded from one frame
     neighbours: bool  # take off bursts that start a slot before or after
+    audio_models: int
 
 
 class Room(NamedTuple):
@@ -110,7 +111,9 @@ def read(samples: Array, skew: float, effort: Effort, room: Room, burst: Record)
     burst.skew, burst.corrected = skew, 0
     for count in (min(SLOT_BITS, most), most):
         values, symbols, burst.count = room.values[:count], room.symbols[:count], count
-        match(samples[: int(burst.start) + (count + 3) * BIT], burst.turn, room.rows[0], room.matched)
+        match(
+            samples[: int(burst.start) + (count + 3) * BIT], burst.turn, room.rows[0], room.matched
+        )
         pick(room.matched, burst.start, values)
         gain = opening.first_gain(values)
         detect(values, gain, skew, room.paths, room.choices, symbols)
@@ -131,7 +134,12 @@ def hear(samples: Array, at: int, effort: Effort, room: Room, burst: Record) -> 
     turn = opening.mean_turn(samples[at : at + 3 * SLOT // 4])
     searched = room.rows[1]
     for n in range(effort.openings):
-        match(samples[first - margin : first + opening.SEARCHED + margin], turn, room.rows[0], searched)
+        match(
+            samples[first - margin : first + opening.SEARCHED + margin],
+            turn,
+            room.rows[0],
+            searched,
+        )
         if n == 0:
             opening.correlate(searched[margin:], room.sums, room.powers)
         if opening.take_best(searched[margin:], room.powers, burst) < LEAST_FIT:
@@ -179,7 +187,7 @@ def peel(samples: Array, at: int, effort: Effort, room: Room, bursts: Array) -> 
 @kernel
 def load(frame: Record, raw: Array, samples: Array) -> int:
     """Copy the frame's samples, scaled to a mean power of 1. Returns how many there are."""
-    count = min(np.int64(frame.span_count), MOST_SAMPLES)
+    count = min(int(np.int64(frame.span_count)), MOST_SAMPLES)
     source = raw[8 * np.int64(frame.span_at) :][: 8 * count].view(np.float32)
     target, scale = samples.view(np.float32), np.float32(1 / max(frame.level, 1e-20))
     for n in range(2 * count):
@@ -193,6 +201,6 @@ def decode_iq(frames: Array, raw: Array, effort: Effort, room: Room, bursts: Arr
     """Fill a row of `bursts` for each frame. A length of 0 is no message."""
     for n in range(len(frames)):
         samples = room.samples[: load(frames[n], raw, room.samples)]
-        found = peel(samples, np.int64(frames[n].span_lead), effort, room, bursts[n])
+        found = peel(samples, int(np.int64(frames[n].span_lead)), effort, room, bursts[n])
         for burst in bursts[n, found:]:
             burst.length = 0

@@ -6,7 +6,7 @@ from concurrent.futures import Executor
 
 import numpy as np
 
-from coherer_decoder.ais import MOST_BYTES, RATE_HZ, attempts
+from coherer_decoder.ais import MOST_BYTES, RATE_HZ, attempts, audio
 from coherer_decoder.ais.attempts import BURST, PER_FRAME, Effort
 from coherer_decoder.messages import CLOCK_HZ, Decoded, message_type
 from coherer_queues.batch import Batch, Signal
@@ -21,9 +21,15 @@ TUNING_MESSAGES = 50  # over which the ships' own errors average out
 TUNING_STEP_PPM = 10.0  # a tuning error is told again once it has moved this far
 
 EFFORTS = {
-    "fast": Effort(openings=1, skews=1, least_chance=1.0, layers=1, neighbours=False),
-    "balanced": Effort(openings=1, skews=1, least_chance=0.01, layers=2, neighbours=False),
-    "max": Effort(openings=3, skews=3, least_chance=0.004, layers=PER_FRAME, neighbours=True),
+    "fast": Effort(
+        openings=1, skews=1, least_chance=1.0, layers=1, neighbours=False, audio_models=3
+    ),
+    "balanced": Effort(
+        openings=1, skews=1, least_chance=0.01, layers=2, neighbours=False, audio_models=5
+    ),
+    "max": Effort(
+        openings=3, skews=3, least_chance=0.004, layers=PER_FRAME, neighbours=True, audio_models=8
+    ),
 }
 
 
@@ -34,7 +40,7 @@ class Decoder:
         self, signal: Signal, effort: str, helpers: Executor | None = None, threads: int = 1
     ) -> None:
         self.effort, self._helpers = effort, helpers
-        self._attempt = attempts.decode_iq
+        self._attempt = audio.decode_audio if signal.audio else attempts.decode_iq
         self._rooms = [attempts.room() for _ in range(threads)]
         self._offsets_hz: list[float] = []
         self._told_ppm = 0.0

@@ -5,7 +5,7 @@ Each burst finds its own carrier, so a tuning error is followed however it drift
 
 import numpy as np
 
-from coherer_decoder.ais import BIT, OPENING_BITS, RATE_HZ
+from coherer_decoder.ais import BIT, OPENING_BITS, OPENING_LEVELS, RATE_HZ
 from coherer_decoder.ais.pulses import vertex
 from coherer_queues.kernels import Array, Record, kernel
 
@@ -13,8 +13,7 @@ REACH = 24 * BIT  # how far from a frame's start its bursts may start
 PLACES = 2 * REACH
 # Around the burst's mean frequency, which its bits and a second burst pull aside.
 TURNS = 2 * np.pi * np.arange(-1200, 1201, 150) / RATE_HZ
-_LEVELS = 1 - 2 * (np.cumsum(np.array([0, 1] * 12 + [0, 1, 1, 1, 1, 1, 1, 0]) == 0) % 2)
-_PULSES = np.cumprod(1j * _LEVELS)
+_PULSES = np.cumprod(1j * OPENING_LEVELS)
 # By turn and bit. With the opposite levels, every second pulse has the opposite sign.
 PATTERNS = np.conj(_PULSES * np.exp(1j * np.outer(TURNS, BIT * np.arange(OPENING_BITS))))
 PATTERNS = PATTERNS.astype(np.complex64)
@@ -62,8 +61,9 @@ def take_best(matched: Array, powers: Array, burst: Record) -> float:
         for place in range(1, PLACES - 1):
             if powers[row, place] > best:
                 best, t, n = powers[row, place], row, place
-    burst.start = n + vertex(powers[t, n - 1], best, powers[t, n + 1])
-    burst.turn = TURNS[t] + vertex(powers[t - 1, n], best, powers[t + 1, n]) * (TURNS[1] - TURNS[0])
+    peak = float(best)
+    burst.start = n + vertex(powers[t, n - 1], peak, powers[t, n + 1])
+    burst.turn = TURNS[t] + vertex(powers[t - 1, n], peak, powers[t + 1, n]) * (TURNS[1] - TURNS[0])
     for row in range(t - 1, t + 2):  # the training bits fit again every two bits
         for place in range(PLACES):
             if (place - n + 1) % BIT <= 2:
@@ -71,17 +71,17 @@ def take_best(matched: Array, powers: Array, burst: Record) -> float:
     energy = 1e-30
     for value in matched[n : n + OPENING_BITS * BIT : BIT]:
         energy += value.real * value.real + value.imag * value.imag
-    return best / (OPENING_BITS * energy)
+    return peak / (OPENING_BITS * energy)
 
 
 @kernel
 def first_gain(values: Array) -> complex:
-    """The carrier during the training bits, whose sign repeats every 8 symbols, up to its own sign."""
+    """The carrier during the opening, up to its sign."""
     best = 0j
     for opposite in (1, -1):
         total, sign, symbol = 0j, 1, 1
         for k in range(OPENING_BITS):
-            symbol *= _LEVELS[k]
+            symbol *= OPENING_LEVELS[k]
             total, sign = total + values[k] * symbol * sign, sign * opposite
         if abs(total) > abs(best):
             best = total

@@ -45,7 +45,7 @@ def detect(
             path[PHASE_RE], path[PHASE_IM] = re * unit, im * unit
             path[SCORE], choices[k, state] = max(low_score, high_score), came
         old, new = new, old
-    state = np.argmax(old[:, SCORE])
+    state = int(np.argmax(old[:, SCORE]))
     for k in range(len(values) - 1, -1, -1):
         symbols[k] = 2 * (state & 1) - 1
         state = 2 * (state & 1) + choices[k, state]

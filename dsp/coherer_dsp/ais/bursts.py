@@ -54,7 +54,7 @@ def mean(power: Array, first: int, count: int) -> float:
     total = np.float32(0)
     for value in power[first : first + count]:
         total += value
-    return total / count
+    return float(total) / count
 
 
 @kernel

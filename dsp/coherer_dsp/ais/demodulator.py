@@ -105,7 +105,9 @@ class Demodulator:
         self._first = 0  # the index of the first of them
 
     def demodulate(self, block: Block) -> Iterator[Batch]:
-        first, end = map(self._channels.index, (block.first_sample, block.first_sample + block.count))
+        first, end = map(
+            self._channels.index, (block.first_sample, block.first_sample + block.count)
+        )
         if self._held is None:
             self._first = (first // CELL - BEFORE - AFTER) * CELL
             self._held = np.zeros((2, first - self._first), np.complex64)

@@ -19,14 +19,19 @@ OPENING = (OPENING - OPENING.mean()).astype(np.float32)
 REACH = 16 * BIT  # how far from its frame's start a burst is looked for
 LEAD = REACH + 2 * BIT  # samples before the frame's start that `frequencies` is given
 SMOOTHING = np.hanning(9)[1:-1].astype(np.float32)
+FOLLOW = 0.3  # more keeps up with a steeper sag, and lets more noise in
 HEAD_BITS = 48  # the type, the MMSI and the status
 
 
 @kernel
 def frequencies(samples: Array, audio: bool, narrow: Array, out: Array) -> None:
     """The turn over each bit, less the carrier's, after a filter around the carrier."""
+    if audio:  # which its receiver has filtered enough
+        for n in range(len(out)):
+            out[n] = samples[n + BIT].real + samples[n + BIT + 1].real
+        return
     carrier = 0j
-    for n in range(LEAD, 0 if audio else LEAD + 3 * SLOT // 4, 2):
+    for n in range(LEAD, LEAD + 3 * SLOT // 4, 2):
         carrier += samples[n + 2] * samples[n].conjugate()
     step = np.angle(carrier) / 2
     narrow[:] = 0
@@ -36,8 +41,7 @@ def frequencies(samples: Array, audio: bool, narrow: Array, out: Array) -> None:
             narrow[n] += tap * shifted[n]
     back, later = np.complex64(np.exp(-1j * step * BIT)), narrow[BIT:]
     for n in range(len(out)):
-        turn = later[n] * narrow[n].conjugate() * back
-        out[n] = narrow[n + BIT // 2].real if audio else turn.imag
+        out[n] = (later[n] * narrow[n].conjugate() * back).imag
 
 
 @kernel
@@ -59,13 +63,39 @@ def find_opening(frequency: Array) -> tuple[int, float]:
 
 
 @kernel
-def read_bits(levels: Array, baseline: float, effects: Array) -> tuple[int, bool]:
+def flag_end(frequency: Array, near: int) -> int:
+    """Transmitters start the training with either bit, so the best fit can be some bits off."""
+    best, best_at = -1.0, near
+    for at in range(near - 5 * BIT, near + 12 * BIT, BIT):
+        match = -frequency[at] - frequency[at - 8 * BIT]
+        for k in range(1, 8):
+            match += frequency[at - k * BIT]
+        if abs(match) > best:
+            best, best_at = abs(match), at
+    return best_at
+
+
+@kernel
+def straighten(levels: Array) -> None:
+    """Take out audio's baseline, which sags. The first 16 levels are training bits."""
+    baseline = swing = 0.0
+    for level in levels[:16]:
+        baseline += level / 16
+    for level in levels[:16]:
+        swing += abs(level - baseline) / 16
+    for k in range(len(levels)):
+        levels[k] -= baseline
+        baseline += FOLLOW * (levels[k] - np.copysign(swing, levels[k]))
+
+
+@kernel
+def read_bits(levels: Array, effects: Array) -> tuple[int, bool]:
     """The message's first bits, and whether its CRC fits. Notes what each does to the MMSI."""
     head = count = ones = 0
     crc, fitted_at = 0xFFFF, -1
     effects[:] = 0
     for k in range(1, len(levels)):
-        bit = int((levels[k] > baseline) == (levels[k - 1] > baseline))
+        bit = int((levels[k] > 0) == (levels[k - 1] > 0))
         if ones == 5:
             if bit:  # the closing flag, of which 6 bits have been taken for data
                 return head, count > HEAD_BITS and fitted_at == count - 6
@@ -82,13 +112,13 @@ def read_bits(levels: Array, baseline: float, effects: Array) -> tuple[int, bool
 
 
 @kernel
-def note_doubts(levels: Array, baseline: float, effects: Array, frame: Record) -> None:
+def note_doubts(levels: Array, effects: Array, frame: Record) -> None:
     """A wrong frequency spoils two bits. Note what the least sure would change in the MMSI."""
     passed = -1.0
     for n in range(DOUBTS):
         least, frame.doubts[n] = np.inf, 0
         for k in range(len(effects) - 1):
-            effect, sureness = effects[k] ^ effects[k + 1], abs(levels[k] - baseline)
+            effect, sureness = effects[k] ^ effects[k + 1], abs(levels[k])
             if effect and passed < sureness < least:
                 least, frame.doubts[n] = sureness, effect
         passed = least
@@ -98,16 +128,14 @@ def note_doubts(levels: Array, baseline: float, effects: Array, frame: Record) -
 def guess(frequency: Array, audio: bool, effects: Array, frame: Record) -> float:
     """Set the frame's target, class and flags. Returns how well its opening fits."""
     at, fit = find_opening(frequency)
-    baseline = 0.0
     if audio:
-        for value in frequency[at - 23 * BIT : at - 7 * BIT]:
-            baseline += value / (16 * BIT)
-    levels = frequency[at::BIT]
-    head, clean = read_bits(levels, baseline, effects)
+        straighten(frequency[at - 23 * BIT :: BIT])
+    levels = frequency[flag_end(frequency, at) :: BIT]
+    head, clean = read_bits(levels, effects)
     kind, mmsi, status = head >> 42, head >> 10 & 0x3FFFFFFF, head >> 6 & 15
     frame.target, frame.flags = mmsi, CLEAN if clean else 0
     if not clean:
-        note_doubts(levels, baseline, effects, frame)
+        note_doubts(levels, effects, frame)
     frame.frame_class = POSITION if kind in POSITION_TYPES else OTHER
     if kind in SAFETY_TYPES or mmsi // 10**6 in BEACONS or (kind <= 3 and status == BEACON_ACTIVE):
         frame.frame_class = EVENT

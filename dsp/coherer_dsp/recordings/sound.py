@@ -125,7 +125,9 @@ def read_sound(path: Path, end: int) -> Recording:
     width, flac = BYTES[info.subtype], info.format == "FLAC"
     converted = SampleFormat.CS16 if width <= 2 else SampleFormat.CF32
     coding = Coding("FLAC" if flac else "RAW", info.subtype, info.channels)
-    recording = Recording(str(path), converted, info.samplerate, coding=coding, channels=info.channels)
+    recording = Recording(
+        str(path), converted, info.samplerate, coding=coding, channels=info.channels
+    )
     if flac:
         return replace(recording, size=info.frames * converted.sample_bytes)
     recording = _walk_wav(recording, end)

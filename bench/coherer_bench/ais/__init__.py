@@ -1,0 +1,1 @@
+"""Simulate AIS, and score its decoders."""

@@ -1,0 +1,92 @@
+"""Ships, and what they send."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+PORT = 53.54, 8.57
+KNOT_DEG_PER_S = 1 / 60 / 3600
+NAMES = ("ALBATROSS", "BORKUM", "CORMORANT", "DUNLIN", "EIDER", "FULMAR", "GANNET", "HERON")
+
+
+def pack(*fields: tuple[int, int]) -> bytes:
+    """Each field is a value and its width in bits. Zeros fill the last byte."""
+    whole = width = 0
+    for value, bits in fields:
+        whole, width = whole << bits | value % (1 << bits), width + bits
+    return (whole << -width % 8).to_bytes((width + 7) // 8)
+
+
+def text(words: str, length: int) -> list[tuple[int, int]]:
+    return [(ord(letter) % 64, 6) for letter in words.ljust(length, "@")]
+
+
+@dataclass(frozen=True)
+class Ship:
+    mmsi: int
+    name: str
+    class_b: bool
+    lat: float  # at the scene's start
+    lon: float
+    speed_kt: float
+    course_deg: float
+    snr_db: float
+
+    def _head(self, kind: int) -> list[tuple[int, int]]:
+        return [(kind, 6), (0, 2), (self.mmsi, 30)]
+
+    def position(self, now_s: float, radio_state: int, status: int = 0) -> bytes:
+        gone_deg, course = self.speed_kt * KNOT_DEG_PER_S * now_s, math.radians(self.course_deg)
+        lat = self.lat + gone_deg * math.cos(course)
+        lon = self.lon + gone_deg * math.sin(course) / math.cos(math.radians(self.lat))
+        motion = [
+            (round(10 * self.speed_kt), 10), (1, 1), (round(6e5 * lon), 28), (round(6e5 * lat), 27),
+            (int(10 * self.course_deg), 12), (int(self.course_deg), 9), (int(now_s) % 60, 6),
+        ]  # fmt: skip
+        if self.class_b:
+            return pack(*self._head(18), (0, 8), *motion, (0, 9), (radio_state, 20))
+        return pack(*self._head(1), (status, 4), (0, 8), *motion, (0, 6), (radio_state, 19))
+
+    def identity(self) -> bytes:
+        """Class A's fills two slots."""
+        if self.class_b:
+            return pack(*self._head(24), (0, 2), *text(self.name, 20))
+        return pack(
+            *self._head(5), (0, 2), (9_000_000 + self.mmsi % 10**6, 30), *text("DABC", 7),
+            *text(self.name, 20), (70, 8), (90, 9), (30, 9), (8, 6), (8, 6), (1, 4), (0, 9),
+            (24, 5), (60, 6), (65, 8), *text("ROADSTEAD", 20), (0, 2),
+        )  # fmt: skip
+
+    def binary(self, data: bytes) -> bytes:
+        return pack(*self._head(8), (0, 2), (999, 10), (63, 6)) + data
+
+    def safety(self, words: str) -> bytes:
+        return pack(*self._head(14), (0, 2), *text(words, 0))
+
+    def next_message(self, now_s: float, random: np.random.Generator) -> bytes:
+        kind = random.random()
+        if kind < 0.07:
+            return self.identity()
+        if kind < 0.08:
+            return self.binary(random.bytes(int(random.integers(1, 120))))
+        return self.position(now_s, int(random.integers(1 << 19)))
+
+
+def make_ships(count: int, snr_db: tuple[float, float], random: np.random.Generator) -> list[Ship]:
+    ships = []
+    for n in range(count):
+        far, bearing = random.random(), random.uniform(0, 2 * math.pi)
+        ships.append(
+            Ship(
+                mmsi=211_000_000 + 1000 * n + int(random.integers(1000)),
+                name=f"{NAMES[n % len(NAMES)]} {n // len(NAMES) + 1}",
+                class_b=random.random() < 0.2,
+                lat=PORT[0] + 0.3 * far * math.cos(bearing),
+                lon=PORT[1] + 0.5 * far * math.sin(bearing),
+                speed_kt=random.uniform(0, 20),
+                course_deg=random.uniform(0, 359),
+                snr_db=snr_db[1] - far * (snr_db[1] - snr_db[0]),
+            )
+        )
+    return ships

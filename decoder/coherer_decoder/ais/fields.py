@@ -1,0 +1,84 @@
+"""Give AIS messages their fields, which pyais reads."""
+
+import math
+from typing import Any
+
+from pyais.bit_vector import bit_vector
+from pyais.exceptions import AISBaseException
+from pyais.messages import MSG_CLASS
+
+from coherer_decoder.ais.nmea import CHANNELS, each_message
+from coherer_decoder.messages import Sighting
+from coherer_queues.kernels import Array
+
+Fields = dict[str, Any]
+
+COLUMNS = ("captured_ns", "clock", "snr_db", "level", "corrected", "channel", "offset_hz")
+BEACONS = {970: "rescue transmitter", 972: "man overboard", 974: "EPIRB"}  # by the MMSI's start
+BEACON_ACTIVE, BEACON_TEST = 14, 15  # as a navigational status
+SAFETY_TYPES = (12, 14)
+LONGEST_NAME = 64
+
+
+def read_fields(data: bytes) -> Fields:
+    """A message that pyais cannot read still has its type and its MMSI."""
+    fields = {"msg_type": data[0] >> 2, "mmsi": int.from_bytes(data[1:5]) >> 2}
+    try:
+        read = MSG_CLASS[data[0] >> 2].from_vector(bit_vector.from_bytes(data))
+        given: Fields = read.asdict(enum_as_int=True)
+    except (AISBaseException, LookupError, ValueError, TypeError):
+        return fields
+    if not (abs(given.get("lat") or 0) <= 90 and abs(given.get("lon") or 0) <= 180):
+        given["lat"] = given["lon"] = None  # 91 and 181 stand for "not available"
+    return fields | {
+        name: value.hex() if isinstance(value, bytes) else value
+        for name, value in given.items()
+        if value is not None and not name.startswith(("spare", "reserved"))
+    }
+
+
+def _event(fields: Fields) -> str:
+    beacon = BEACONS.get(fields["mmsi"] // 10**6, "")
+    if fields["msg_type"] in SAFETY_TYPES:
+        return f"{beacon or 'safety message'}: {fields.get('text', '')}".rstrip(": ")
+    if fields.get("status") == BEACON_ACTIVE:
+        return f"{beacon or 'distress beacon'} active"
+    return f"{beacon} under test" if beacon and fields.get("status") == BEACON_TEST else beacon
+
+
+class Describer:
+    def __init__(self, receiver: tuple[float, float] | None = None) -> None:
+        """An AIS position is whole, so the receiver's is not needed."""
+
+    def describe(self, messages: Array) -> list[Fields]:
+        rows = zip(each_message(messages), *(messages[c].tolist() for c in COLUMNS), strict=True)
+        return [
+            {
+                "captured_ns": captured_ns,
+                "clock": clock,
+                "hex": data.hex(),
+                "snr_db": round(snr_db, 1),
+                "level_dbfs": round(20 * math.log10(level + 1e-12), 1),
+                "corrected_bits": corrected,
+                "channel": CHANNELS[channel & 1],
+                "offset_hz": round(offset_hz),
+                "nmea": lines,
+                **read_fields(data),
+            }
+            for (
+                data,
+                lines,
+            ), captured_ns, clock, snr_db, level, corrected, channel, offset_hz in rows
+        ]
+
+    def sightings(self, messages: Array) -> list[Sighting]:
+        found = []
+        for fields in self.describe(messages):
+            # Type 17 has a reference station's position, and not the sender's.
+            placed = "lat" in fields and "lon" in fields and fields["msg_type"] not in (6, 8, 17)
+            name = fields.get("shipname") or (fields["msg_type"] == 21 and fields.get("name")) or ""
+            place = (fields["lat"], fields["lon"], None) if placed else None
+            news = place, name[:LONGEST_NAME], _event(fields)
+            if any(news):
+                found.append(Sighting(f"{fields['mmsi']:09d}", fields["captured_ns"], *news))
+        return found
