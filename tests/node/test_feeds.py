@@ -106,9 +106,10 @@ def test_dump1090_and_pymodes_read_our_beast_whose_clock_is_true_and_never_late(
     sent = [f"@{m['clock']:012X}{m['hex'].upper()};" for m in live]
     assert sent == sorted(sent)
     assert len(set(sent) & set(sky_avr.split())) > 0.95 * len(sent)
-    # dump1090 withholds a reply until it has heard that aircraft in a message that checks itself.
+    # dump1090 withholds a reply until it has heard that aircraft in a message that checks itself,
+    # and an aircraft's first message until its second.
     lines = printed.result().decode().split()
-    assert lines == [line for line in sent if line in set(lines)]
+    assert sorted(lines) == [line for line in sent if line in set(lines)]
     assert {line for line, m in zip(sent, live, strict=True) if m["df"] == 17} < set(lines)
     read = [
         json.loads(line)["raw_msg"].lower() for line in (tmp_path / "read").read_text().splitlines()

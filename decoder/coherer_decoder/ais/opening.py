@@ -17,6 +17,10 @@ _PULSES = np.cumprod(1j * OPENING_LEVELS)
 # By turn and bit. With the opposite levels, every second pulse has the opposite sign.
 PATTERNS = np.conj(_PULSES * np.exp(1j * np.outer(TURNS, BIT * np.arange(OPENING_BITS))))
 PATTERNS = PATTERNS.astype(np.complex64)
+# Some transmitters start their training bits with a 1. From a bit earlier, their opening is the
+# usual one with these pulses inverted.
+EITHER = (25, 27, 29)
+PARTS = np.array([2 if k in EITHER else k % 2 for k in range(OPENING_BITS)])
 SEARCHED = PLACES + OPENING_BITS * BIT  # samples
 
 
@@ -30,24 +34,31 @@ def mean_turn(samples: Array) -> float:
 
 
 @kernel
+def either_sign(a: float, b: float, c: float, d: float) -> float:
+    """The larger of |(a + jb) ± (c + jd)|²."""
+    across = abs(a * c + b * d)
+    return a * a + b * b + c * c + d * d + across + across
+
+
+@kernel
 def correlate(matched: Array, rows: Array, powers: Array) -> None:
-    """Fill `powers`, by turn and place, with the better of the opening and its opposite."""
+    """Fill `powers`, by turn and place, with the best of the openings and their opposites."""
     i, q = rows[0], rows[1]
     for n in range(SEARCHED):
         i[n], q[n] = matched[n].real, matched[n].imag
     for t in range(len(TURNS)):
-        for odd in range(2):
-            re, im = rows[2 + 2 * odd, :PLACES], rows[3 + 2 * odd, :PLACES]
-            re[:] = im[:] = 0
-            for k in range(odd, OPENING_BITS, 2):
-                a, b, x, y = PATTERNS[t, k].real, PATTERNS[t, k].imag, i[k * BIT :], q[k * BIT :]
-                for n in range(PLACES):
-                    re[n] += a * x[n] - b * y[n]
-                    im[n] += a * y[n] + b * x[n]
-        power, a, b, c, d = powers[t], rows[2], rows[3], rows[4], rows[5]
+        for row in range(2, 8):
+            rows[row, :PLACES] = 0
+        for k in range(OPENING_BITS):
+            re, im = rows[2 + 2 * PARTS[k], :PLACES], rows[3 + 2 * PARTS[k], :PLACES]
+            a, b, x, y = PATTERNS[t, k].real, PATTERNS[t, k].imag, i[k * BIT :], q[k * BIT :]
+            for n in range(PLACES):
+                re[n] += a * x[n] - b * y[n]
+                im[n] += a * y[n] + b * x[n]
+        power, a, b, c, d, e, f = powers[t], rows[2], rows[3], rows[4], rows[5], rows[6], rows[7]
         for n in range(PLACES):
-            both = a[n] * a[n] + b[n] * b[n] + c[n] * c[n] + d[n] * d[n]
-            power[n] = both + np.float32(2) * abs(a[n] * c[n] + b[n] * d[n])
+            usual = either_sign(a[n], b[n], c[n] + e[n], d[n] + f[n])
+            power[n] = max(usual, either_sign(a[n], b[n], c[n] - e[n], d[n] - f[n]))
 
 
 @kernel
@@ -82,7 +93,7 @@ def first_gain(values: Array) -> complex:
         total, sign, symbol = 0j, 1, 1
         for k in range(OPENING_BITS):
             symbol *= OPENING_LEVELS[k]
-            total, sign = total + values[k] * symbol * sign, sign * opposite
+            total, sign = total + values[k] * symbol * sign * (PARTS[k] < 2), sign * opposite
         if abs(total) > abs(best):
             best = total
-    return best / OPENING_BITS
+    return best / (OPENING_BITS - len(EITHER))

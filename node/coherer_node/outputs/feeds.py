@@ -120,6 +120,9 @@ class Feeds:
             waiting = any(c.buffered_bytes for outlet in self._outlets for c in outlet.consumers)
             if deadline is not None and (not waiting or time.monotonic() > deadline):
                 break
+        for client in self._clients:
+            client.cancel()
+        await asyncio.sleep(0)
         if self._map:
             self._map.close()
 
