@@ -4,7 +4,6 @@ import contextlib
 import json
 import logging
 import signal
-import socket
 import sqlite3
 import subprocess
 import sys
@@ -23,6 +22,7 @@ from rich.text import Text
 from coherer_bench.modes.scene import Scene
 from coherer_bench.modes.sky import RECEIVER
 from coherer_bench.peers import COHERER
+from coherer_bench.watching import free_port
 from coherer_central.commands import open_database
 from coherer_node.state.store import Store
 from coherer_node.status_text import describe
@@ -102,8 +102,7 @@ def _central(folder: str) -> Iterator[tuple[list[str], str]]:
     from coherer_central.access import issue
 
     node, operator = issue(database, "demo", for_node=True), issue(database, "you", for_node=False)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     serve = (
         "central",
         "serve",

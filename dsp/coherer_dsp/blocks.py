@@ -8,7 +8,7 @@ the neighbours', or silence at the stream's ends, so no burst is cut in two or f
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -44,18 +44,22 @@ def read_blocks(
     stream: Readable,
     sample_format: SampleFormat,
     geometry: Geometry,
-    about_samples: int,
+    about_samples: int | Callable[[int], int],
     first_sample: int = 0,
 ) -> Iterator[Block]:
-    """Yield blocks of `about_samples`, rounded to the stride, however the reads come back."""
-    size = sample_format.sample_bytes
-    count = max(round(about_samples / geometry.stride), 1) * geometry.stride
-    raw = np.full(
-        (geometry.before + count + geometry.after) * size, sample_format.silent_byte, np.uint8
-    )
+    """Yield blocks of `about_samples`, rounded to the stride, however the reads come back.
+
+    As a function, it gives the size of the block that starts at a sample.
+    """
+    size, raw = sample_format.sample_bytes, np.zeros(0, np.uint8)
     start = filled = geometry.before * size
     ended, finite = False, True
     while True:
+        about = about_samples(first_sample) if callable(about_samples) else about_samples
+        count = max(round(about / geometry.stride), 1) * geometry.stride
+        if len(raw) != (length := start + (count + geometry.after) * size):
+            kept, raw = raw[:filled], np.full(length, sample_format.silent_byte, np.uint8)
+            raw[: len(kept)] = kept
         while not ended and filled < len(raw):
             got = stream.readinto(raw[filled:].data)
             filled += got

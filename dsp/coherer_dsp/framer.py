@@ -72,7 +72,7 @@ def cut_frames(
     source: Source,
     demodulator: Demodulates,
     signal: Signal,
-    block_samples: int,
+    block_samples: int | Callable[[int], int],
     batch_frames: int,
     first_sample: int = 0,
     tape: Callable[[int, int, bytes], None] | None = None,

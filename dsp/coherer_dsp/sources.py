@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from coherer_dsp.blocks import Readable
 from coherer_dsp.framer import Break
-from coherer_queues.batch import Signal
+from coherer_dsp.schedule import Schedule
 
 BUFFER_S = 0.8  # how far the stage may fall behind: as far as an RTL-SDR's driver allows
 
@@ -43,32 +43,31 @@ class Offline:
 
 
 class Replay:
-    """A file whose samples come when the clock says that they are due."""
+    """A file whose first `length` samples come round and round, each when it is due."""
 
     def __init__(
-        self, file: io.RawIOBase, signal: Signal, speed: float, loops: int, start: Start, wait: Wait
-    ) -> None:
-        self._file, self._start, self._wait = file, start, wait
-        self._size = signal.sample_format.sample_bytes
-        self._sample_ns = 1e9 / (signal.rate_hz * speed)
-        self._length = file.seek(0, io.SEEK_END) // self._size
-        self._end = self._length * loops
-        self._sample = start.next_sample
+        self, file: io.RawIOBase, sample_bytes: int, length: int, schedule: Schedule, start: Start,
+        wait: Wait,
+    ) -> None:  # fmt: skip
+        self._file, self._size, self._length = file, sample_bytes, length
+        self._schedule, self._start, self._wait = schedule, start, wait
+        self._end, self._sample = schedule.samples, start.next_sample
         self._ended = False
 
-    def _due(self) -> int:
-        return int((time.monotonic_ns() - self._start.monotonic_ns) / self._sample_ns)
+    def _elapsed_ns(self) -> int:
+        return time.monotonic_ns() - self._start.monotonic_ns
 
     def readinto(self, buffer: memoryview, /) -> int:
         if self._sample >= self._end:
             self._ended = True
             return 0
         offset = self._sample % self._length
-        count = min(len(buffer) // self._size, self._length - offset)
-        if (self._due() - self._sample - count) * self._sample_ns > BUFFER_S * 1e9:
+        count = min(len(buffer) // self._size, self._length - offset, self._end - self._sample)
+        due_ns = self._schedule.due(self._sample + count)[0]
+        if self._elapsed_ns() - due_ns > BUFFER_S * 1e9:
             return 0
         while True:
-            early_s = (self._sample + count - self._due()) * self._sample_ns * 1e-9
+            early_s = (due_ns - self._elapsed_ns()) * 1e-9
             if not self._wait(max(early_s, 0)):
                 self._ended = True
                 return 0
@@ -83,9 +82,10 @@ class Replay:
     def resume(self) -> Break | None:
         if self._ended:
             return None
-        lost = min(self._due(), self._end) - self._sample
+        lost = min(self._schedule.samples_due(self._elapsed_ns()), self._end) - self._sample
         self._sample += lost
         return Break(lost, "overrun")
 
     def clock(self, sample: int) -> tuple[int, float]:
-        return self._start.wall_ns + round(sample * self._sample_ns), self._sample_ns
+        due_ns, sample_ns = self._schedule.due(sample)
+        return self._start.wall_ns + round(due_ns), sample_ns

@@ -17,6 +17,7 @@ COMMANDS = {
     "run": "coherer_node.commands.live:run",
     "status": "coherer_node.commands.status:status",
     "doctor": "coherer_bench.commands:doctor",
+    "loadtest": "coherer_bench.load.command:loadtest",
     "keygen": "coherer_node.commands.live:keygen",
     "central": "coherer_central.commands:central",
     "synth": "coherer_bench.commands:synth",

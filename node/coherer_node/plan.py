@@ -8,6 +8,7 @@ from coherer_dsp.radios import kinds
 from coherer_dsp.radios.tuning import Tuning
 from coherer_dsp.recordings.finding import find_recording
 from coherer_dsp.recordings.recording import FORMATS, Recording
+from coherer_dsp.schedule import Step
 from coherer_node.protocols import PROTOCOLS, Protocol, sps
 from coherer_node.settings import METRICS_PORT, Settings
 from coherer_node.state.folder import stream_folder
@@ -19,6 +20,13 @@ log = logging.getLogger(__name__)
 LEAST_IQ_HZ = min(protocol.rates_hz[0] for protocol in PROTOCOLS.values())  # slower sound is audio
 
 
+class Load(msgspec.Struct, frozen=True):
+    """A load test's replay. Standard output then has only each message's times and target."""
+
+    steps: tuple[Step, ...]
+    loop_samples: int  # from the recording's start
+
+
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
     settings: Settings
     recording: Recording  # for a radio: its address, and what it gives
@@ -28,6 +36,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     replay: bool = False
     speed: float = 1.0
     loops: int = 1
+    load: Load | None = None  # instead of `speed` and `loops`
     state: str | None = None
     metrics_port: int = 0
 

@@ -3,6 +3,7 @@ import time
 
 import numpy as np
 
+from coherer_dsp.schedule import Schedule, Step
 from coherer_dsp.sources import Replay, Start
 from tests.frames import SIGNAL
 
@@ -20,7 +21,14 @@ def read(source, samples):
 def test_a_replay_loops_and_its_clock_keeps_rising(tmp_path):
     (tmp_path / "a").write_bytes(np.arange(3, dtype="<u2").tobytes() + b"x")
     with io.FileIO(tmp_path / "a") as file:
-        source = Replay(file, SIGNAL, 2, 2, Start(1000, time.monotonic_ns()), wait)
+        source = Replay(
+            file,
+            2,
+            3,
+            Schedule([Step(6, 2)], SIGNAL.rate_hz),
+            Start(1000, time.monotonic_ns()),
+            wait,
+        )
         assert [read(source, 5) for _ in range(3)] == [[0, 1, 2], [0, 1, 2], []]
     assert source.resume() is None
     assert source.clock(4_800_000)[0] == 1000 + 10**9
@@ -29,7 +37,22 @@ def test_a_replay_loops_and_its_clock_keeps_rising(tmp_path):
 def test_a_replay_does_not_wait_for_a_stage_that_stalls(tmp_path):
     (tmp_path / "a").write_bytes(bytes(2 * 24_000))
     with io.FileIO(tmp_path / "a") as file:
-        source = Replay(file, SIGNAL, 1, 10**6, Start(0, time.monotonic_ns() - 2 * 10**9), wait)
+        source = Replay(
+            file,
+            2,
+            24_000,
+            Schedule([Step(10**10, 1)], SIGNAL.rate_hz),
+            Start(0, time.monotonic_ns() - 2 * 10**9),
+            wait,
+        )
         assert read(source, 100) == []
         assert source.resume().samples >= 2 * SIGNAL.rate_hz
         assert len(read(source, 1)) == 1
+
+
+def test_a_schedule_says_when_each_sample_is_due():
+    schedule = Schedule([Step(1000, 1), Step(4000, 4), Step(500, 0.5)], 1000)
+    assert (schedule.samples, schedule.length_ns) == (5500, 3e9)
+    for sample, seconds in ((0, 0), (500, 0.5), (3000, 1.5), (5250, 2.5), (6000, 4)):
+        assert schedule.due(sample)[0] == seconds * 1e9
+        assert schedule.samples_due(seconds * 1e9) == sample

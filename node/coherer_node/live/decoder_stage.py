@@ -57,7 +57,7 @@ class DecoderStage:
         plan, settings, now_ns = orders.plan, orders.plan.settings, time.monotonic_ns()
         self._orders, self._supervision = orders, supervision
         self._mailboxes = _mailboxes(plan)
-        self._keeper = keeper = Keeper(Path(orders.state), settings, self._mailboxes)
+        self._keeper = keeper = Keeper(Path(orders.state), plan, orders.start, self._mailboxes)
         self._dispatcher = dispatcher = Dispatcher(
             settings.queue,
             settings.classes,

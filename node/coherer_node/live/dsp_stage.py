@@ -19,6 +19,7 @@ from coherer_dsp.radios.kinds import open_radio
 from coherer_dsp.radios.live import Live
 from coherer_dsp.radios.streams import Pipe
 from coherer_dsp.recordings.taping import Tape
+from coherer_dsp.schedule import Schedule, Step
 from coherer_dsp.sources import Replay, Start
 from coherer_node.link.credit import MAX_DEAD_RUNS, Sender
 from coherer_node.link.keys import read_keys
@@ -49,6 +50,7 @@ class DspStage:
             self._sender.dead = dict(itertools.islice(dead_runs(self._state), MAX_DEAD_RUNS))
         self._link = SendingEnd(zmq.Context(), orders.address, self._sender, read_keys(link))
         self._tally = Tally(self._state, run)
+        self._schedule = Schedule([Step(0, 1.0)], orders.plan.signal.rate_hz)  # a radio's
         # A stage that is restarted takes the stream up where the last one left it.
         self._position = os.open(Path(orders.scratch) / "position", os.O_CREAT | os.O_RDWR)
 
@@ -75,8 +77,15 @@ class DspStage:
             return held.enter_context(contextlib.closing(live))
         file = plan.recording.open()  # a named pipe waits here for its writer
         if file.seekable():  # a file given to `run` stands in for a radio too
-            return Replay(file, plan.signal, plan.speed, plan.loops, start, self._wait)
+            size = plan.signal.sample_format.sample_bytes
+            length = plan.load.loop_samples if plan.load else file.seek(0, os.SEEK_END) // size
+            steps = plan.load.steps if plan.load else [Step(length * plan.loops, plan.speed)]
+            self._schedule = Schedule(steps, plan.signal.rate_hz)
+            return Replay(file, size, length, self._schedule, start, self._wait)
         return Live(partial(Pipe, file), False, plan.signal, start, self._wait)
+
+    def _block_samples(self, first: int) -> int:
+        return min(int(BLOCK_S * 1e9 / self._schedule.due(first)[1]), MAX_BLOCK_SAMPLES)
 
     def _open_tape(self, held: contextlib.ExitStack) -> Tape | None:
         plan, record = self._plan, self._plan.settings.record
@@ -95,7 +104,6 @@ class DspStage:
     def run(self) -> None:
         plan, sender, saved = self._plan, self._sender, os.read(self._position, POSITION.size)
         demodulator = plan.protocol.load("demodulator")(plan.signal, plan.settings.decoder.effort)
-        block_samples = min(int(BLOCK_S * plan.speed * plan.signal.rate_hz), MAX_BLOCK_SAMPLES)
         batch_frames = min(BATCH_FRAMES, max(plan.settings.queue.max_frames // 4, 16))
         self._await_decoder()
         start = Start(*POSITION.unpack(saved)) if saved else Start.now()
@@ -104,8 +112,8 @@ class DspStage:
             source, tape = self._open_source(start, held), self._open_tape(held)
             self._supervision.ready()
             for cut in cut_frames(
-                source, demodulator, plan.signal, block_samples, batch_frames, start.next_sample,
-                tape.put if tape else None,
+                source, demodulator, plan.signal, self._block_samples, batch_frames,
+                start.next_sample, tape.put if tape else None,
             ):  # fmt: skip
                 self._tally.note(sender.produced + len(cut.batch))
                 sender.put(cut.batch, cut.blind, time.monotonic_ns(), radio=cut.radio)

@@ -12,6 +12,7 @@ class Orders(msgspec.Struct, frozen=True):
     state: str  # the folder in use
     scratch: str  # a private folder that lasts as long as the supervisor
     listeners: list[tuple[str, int]]  # for the decoder: each port's format and descriptor
+    start: str  # random at each start of the supervisor
 
     @property
     def address(self) -> str:

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import math
+import secrets
 import select
 import socket
 import sqlite3
@@ -86,7 +87,7 @@ class Supervisor:
         link = plan.settings.link
         self._dsp.ended, self._decoder.ended = link.listen is not None, link.connect is not None
         self._last = self._dsp if link.connect else self._decoder
-        self._dsp_over = False
+        self._dsp_over, self._id = False, secrets.token_hex(8)
         self.ticked = time.monotonic()
         self._state = scratch / "state"
         self._held: list[int] = []
@@ -147,9 +148,14 @@ class Supervisor:
 
     def _start(self, stage: Stage) -> None:
         if stage.started and stage is self._decoder:
+            before = self._state
             self._prepare_state()
+            if self._state != before:  # its run is in the other ledger
+                self._dsp.kill()
         ports = [(name, end.fileno()) for name, end in self._listeners if stage is self._decoder]
-        stage.start(Orders(self._plan, str(self._state), str(self._scratch), ports), self._held)
+        stage.start(
+            Orders(self._plan, str(self._state), str(self._scratch), ports, self._id), self._held
+        )
         if self._deadline < math.inf:
             stage.send("stop", self._deadline - time.monotonic())
         if self._dsp_over:

@@ -10,6 +10,8 @@ from coherer_node.plan import Plan
 from coherer_queues.gaps import Gap
 from coherer_queues.kernels import Array
 
+ARRIVALS = "arrivals"  # for a load test: a line of whether they are late, and three columns
+
 _json_lines = msgspec.json.Encoder().encode_lines
 
 
@@ -33,6 +35,9 @@ class Formatter:
     def messages(self, name: str, messages: Array, part: slice = slice(None)) -> bytes:
         if name == "none":
             return b""
+        if name == ARRIVALS:
+            columns = (messages[column].tolist() for column in ("captured_ns", "clock", "target"))
+            return _json_lines([["late" in self._marks, *columns]])
         if name == "jsonl":
             return _json_lines([self._marks | fields for fields in self.fields(messages)[part]])
         form = self._protocol.formats[name]

@@ -6,7 +6,7 @@ import select
 import threading
 from collections import deque
 
-from coherer_node.outputs.formats import Formatter
+from coherer_node.outputs.formats import ARRIVALS, Formatter
 from coherer_node.plan import Plan
 from coherer_node.worker import lower_priority
 from coherer_queues.gaps import Gap
@@ -33,7 +33,8 @@ class BufferedOutput:
 
     def __init__(self, plan: Plan, descriptor: int) -> None:
         self.closed = False  # by its reader
-        self._name, self._descriptor = plan.settings.output.format, descriptor
+        self._name = ARRIVALS if plan.load else plan.settings.output.format
+        self._descriptor = descriptor
         # Late messages get a tracker of their own, so that they cannot drag live tracks back.
         self._formatters = Formatter(plan), Formatter(plan, late=True)
         self._items: deque[tuple[Array | list[Gap], bool]] = deque()

@@ -13,7 +13,7 @@ from pathlib import Path
 from coherer_node.outbox.delivery import Mailbox
 from coherer_node.outbox.recorder import Recorder
 from coherer_node.outbox.table import OutboxTable, Parcel
-from coherer_node.settings import Settings
+from coherer_node.plan import Plan
 from coherer_node.state.folder import dead_runs, forget_run
 from coherer_node.state.store import Changes, Checkpoint, Store
 from coherer_queues import spill as spill_format
@@ -31,6 +31,7 @@ from coherer_queues.wire import BadBatchError
 log = logging.getLogger(__name__)
 
 RECOVERED_NS = 5 * 10**9  # of writes that work, after a pause
+LEAST_DOWN_NS = 10**9
 
 
 @dataclass
@@ -45,15 +46,31 @@ class Written:
     dead: list[tuple[str, int]] = field(default_factory=list)
 
 
+def _downtime(last: Status, plan: Plan) -> list[Gap]:
+    """A node that was killed, or lost its power, has been blind since its last commit."""
+    if last.stopped or last.setup.replay or plan.replay or plan.settings.link.listen:
+        return []
+    lost_ns = max(time.time_ns() - last.at_ns, LEAST_DOWN_NS)  # the clock may have gone back
+    lost_s = lost_ns * 1e-9
+    gap = Gap(
+        kind="blind", count=min(int(lost_s * plan.signal.rate_hz), 2**53), from_ns=last.at_ns,
+        to_ns=last.at_ns + lost_ns, policy="down", blind_seconds=lost_s,
+    )  # fmt: skip
+    return [gap]
+
+
 class Keeper:
     """Used from the receiving thread. Making one settles what the last node left."""
 
-    def __init__(self, folder: Path, settings: Settings, mailboxes: dict[str, Mailbox]) -> None:
-        self._folder, self._store = folder, Store(folder)
+    def __init__(self, folder: Path, plan: Plan, start: str, mailboxes: dict[str, Mailbox]) -> None:
+        self._folder, self._store, self._start = folder, Store(folder), start
+        settings = plan.settings
         checkpoint = self._store.checkpoint()
         self.spill = Spill(settings.spill, self._store.segments(), checkpoint.wear)
         self.ledger = Ledger(checkpoint.status.totals, checkpoint.runs)
         self.ledger.recover(self.spill.frames)
+        if checkpoint.start not in ("", start):
+            self.ledger.lose(_downtime(checkpoint.status, plan), 1.0)
         self._settled: set[str] = set()
         self.settle_dead_runs()
         listed = {self._path(number) for number in self.spill.segments}
@@ -124,7 +141,7 @@ class Keeper:
         self._number += 1
         checkpoint = Checkpoint(
             status, dict(self.ledger.runs), self.spill.wear, self._next_gap, self._first_open_gap,
-            self._life, self._number, self.recorder.reported, self.remote,
+            self._life, self._number, self.recorder.reported, self.remote, self._start,
         )  # fmt: skip
         self._writing = self._disk.submit(
             self._write, checkpoint, changes, sealed, list(self._settled)

@@ -48,6 +48,7 @@ class Checkpoint(msgspec.Struct):
     number: int = 0  # of this commit
     reported: Totals = msgspec.field(default_factory=Totals)
     remote: Remote = msgspec.field(default_factory=Remote)
+    start: str = ""  # of the node that made it
 
 
 @dataclass

@@ -1,0 +1,116 @@
+"""A load test's report as one HTML page, with its charts as SVG."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jinja2
+
+from coherer_bench.load.advice import headline
+from coherer_bench.load.results import Kept, Moment, Report
+
+WIDTH, HEIGHT = 420, 150
+MOST_POINTS = 600  # of a line. Beyond it, each stretch is drawn at its peak
+
+Points = Sequence[tuple[float, float]]
+
+
+class Chart(NamedTuple):
+    title: str
+    x_label: str
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+    lines: dict[str, str]  # SVG points, by policy
+
+
+def _ticks(most: float) -> list[float]:
+    unit = 10 ** math.floor(math.log10((most or 1) / 4))
+    step = next(n * unit for n in (1, 2, 2.5, 5, 10) if 4 * n * unit >= (most or 1))
+    return [n * step for n in range(math.ceil((most or 1) / step - 1e-9) + 1)]
+
+
+def _peaks(points: Points) -> Points:
+    stride = len(points) // MOST_POINTS + 1
+    stretches = (points[at : at + stride] for at in range(0, len(points), stride))
+    return [max(stretch, key=lambda point: point[1]) for stretch in stretches]
+
+
+def chart(title: str, x_label: str, lines: dict[str, Points]) -> Chart:
+    xs, ys = (
+        _ticks(max((point[axis] for points in lines.values() for point in points), default=0))
+        for axis in (0, 1)
+    )
+    across, up = WIDTH / xs[-1], HEIGHT / ys[-1]
+    return Chart(
+        title,
+        x_label,
+        [(x * across, f"{x:,g}") for x in xs],
+        [(HEIGHT - y * up, f"{y:,g}") for y in ys],
+        {
+            name: " ".join(f"{x * across:.1f},{HEIGHT - y * up:.1f}" for x, y in _peaks(points))
+            for name, points in lines.items()
+        },
+    )
+
+
+def _target_shares(kept: Kept) -> list[float]:
+    return sorted((min(n / offered, 1) for offered, n in kept.by_target.values()), reverse=True)
+
+
+def render(report: Report) -> str:
+    runs = report.runs
+
+    def by_load(title: str, share: Callable[[Kept], float]) -> Chart:
+        lines: dict[str, Points] = {
+            r.policy: [(k.load, 100 * share(k)) for k in r.kept] for r in runs
+        }
+        return chart(title, "load, times real time", lines)
+
+    def by_time(title: str, read: Callable[[Moment], float | None]) -> Chart:
+        lines: dict[str, Points] = {
+            run.policy: [(m.at_s, y) for m in run.moments if (y := read(m)) is not None]
+            for run in runs
+        }
+        return chart(title, "seconds", lines)
+
+    def latency(n: int) -> Chart:
+        title = f"Latency, {report.latency_percentiles[n]}th percentile, in ms"
+        return by_time(title, lambda m: m.latency_ms[n] if m.latency_ms else None)
+
+    ranked: dict[str, Points] = {
+        run.policy: [(n, 100 * share) for n, share in enumerate(_target_shares(run.kept[-1]), 1)]
+        for run in runs
+    }
+    kept = [
+        by_load("Messages kept, in %", lambda k: k.share),
+        by_load("Messages kept on time, in %", lambda k: k.live_share),
+        by_load(
+            "Targets that keep half their messages, in %",
+            lambda k: sum(s >= 0.5 for s in _target_shares(k)) / max(len(k.by_target), 1),
+        ),
+        chart("Each target's messages kept at the peak, in %", "targets, best first", ranked),
+    ]
+    over_time = [
+        by_time("Load, times real time", lambda m: m.load),
+        by_time("Queue depth, in frames", lambda m: m.depth_frames),
+        latency(0),
+        latency(-1),
+        by_time("Memory, in MB", lambda m: m.memory_bytes / 1e6),
+        by_time("Disk, in MB", lambda m: m.disk_bytes / 1e6),
+        by_time("Open files", lambda m: m.open_files),
+        by_time("Recording missed by the DSP stage, in s", lambda m: m.blind_s),
+    ]
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return pages.get_template("report.html").render(
+        report=report,
+        headline=headline(report),
+        kept=kept,
+        over_time=over_time,
+        width=WIDTH,
+        height=HEIGHT,
+    )

@@ -1,0 +1,31 @@
+"""Look at a running node from outside."""
+
+import contextlib
+import socket
+from pathlib import Path
+
+import psutil
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def processes(supervisor: int) -> dict[str, psutil.Process]:
+    """Those of `supervisor`, `dsp` and `decoder` that are there."""
+    found = {}
+    with contextlib.suppress(psutil.Error):
+        found["supervisor"] = psutil.Process(supervisor)
+        for child in found["supervisor"].children():
+            with contextlib.suppress(psutil.Error):
+                found |= {name: child for name in ("dsp", "decoder") if name in child.cmdline()}
+    return found
+
+
+def folder_bytes(folder: Path) -> int:
+    total = 0
+    for path in folder.rglob("*"):
+        with contextlib.suppress(OSError):
+            total += path.stat().st_size * path.is_file()
+    return total
