@@ -7,10 +7,11 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint c
 demo: .venv/installed
 	$(BIN)/coherer demo
 
-# The kernels' own tests run again with bounds checking, which compiles them anew.
+# The kernels' own tests and the fuzzing run with bounds checking, which compiles them anew.
+CHECKED := tests/queues tests/dsp tests/decoder tests/fuzz tests/node/test_api.py
 test: .venv/installed-dev
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q tests/queues tests/dsp tests/decoder tests/node/test_api.py
-	$(BIN)/pytest -q
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n 2 $(CHECKED)
+	$(BIN)/pytest -q -n 2 $(addprefix --ignore=,$(CHECKED))
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -10,6 +10,7 @@ from coherer_queues.batch import Batch, Signal
 from coherer_queues.frames import FRAME, PROBE, FrameClass
 from coherer_queues.gaps import Count, Gap, Word
 from coherer_queues.kernels import Array, kernel
+from coherer_queues.policies import Reason
 from coherer_queues.reports import Radio
 
 MAGIC = b"COHB"
@@ -19,13 +20,16 @@ PREFIX = struct.Struct("<4s5I")  # magic, version, then the sizes of the four pa
 MAX_BATCH_BYTES = 64 << 20
 MAX_HEADER_BYTES = 64 << 10
 MAX_SPAN_BYTES = 1 << 20
+# Far beyond any radio, and far below what the ledger can store, so that no sum overflows.
+Produced = Annotated[int, msgspec.Meta(ge=0, le=2**44)]
+MAX_BLIND_SAMPLES, MAX_BLIND_S = 2**49, 1e9
 
 FAULTS = (
     "",
     "its sequence numbers do not rise within the header's range",
     "a frame's soft bits lie outside it",
     "a frame's span lies outside it, or is too long",
-    "a frame's class, fraction, level, chance or SNR is out of range",
+    "a frame's class, time, level, chance or SNR is out of range",
 )
 
 
@@ -40,7 +44,7 @@ class Header(msgspec.Struct, kw_only=True):
     run: Word
     number: Count = 0  # of the batch in its run
     first_seq: Count = 0
-    produced: Count
+    produced: Produced
     gaps: Annotated[list[Gap], msgspec.Meta(max_length=64)] = []
     waited_ns: Count = 0  # in the DSP stage's buffer
     radio: Radio | None = None  # about once a second
@@ -72,6 +76,7 @@ def first_fault(
         if np.int64(frame.span_at) + frame.span_count > samples or frame.span_count > longest:
             return 3
         placed = 0 <= frame.sample < 1 << 60 and 0 <= frame.fraction < 1
+        placed = placed and -(1 << 62) <= frame.captured_ns <= 1 << 62
         rated = 0 <= frame.chance <= 1 and abs(frame.snr_db) < 1000 and 0 <= frame.level < 1e12
         if not (placed and rated and frame.frame_class <= FrameClass.OTHER):
             return 4
@@ -113,8 +118,18 @@ def decode(data: bytes | memoryview) -> tuple[Header, Batch]:
     return header, Batch(header.signal, frames, soft, whole[soft_at + soft_bytes :].copy())
 
 
+def _is_possible(gap: Gap) -> bool:
+    if gap.kind == "frames":
+        named = gap.policy in list(Reason) and gap.frame_class in [c.label for c in FrameClass]
+        return named and max(sum(gap.by_snr), gap.estimated_messages_lost - 1) <= gap.count
+    within = gap.count <= MAX_BLIND_SAMPLES
+    return gap.kind == "blind" and within and not (gap.by_snr or gap.estimated_messages_lost)
+
+
 def check_accounts(header: Header, batch: Batch) -> None:
     """Refuse a batch from the link whose frames and gaps do not cover its sequence numbers."""
+    if not all(_is_possible(gap) and gap.blind_seconds <= MAX_BLIND_S for gap in header.gaps):
+        raise BadBatchError("a gap's reason, class or figures are impossible")
     sent = len(batch) - np.count_nonzero(batch.frames["flags"] & PROBE)
     held = sum(gap.count for gap in header.gaps if gap.kind == "frames")
     if sent + held != header.produced - header.first_seq:

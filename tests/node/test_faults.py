@@ -134,3 +134,21 @@ def test_old_gap_records_are_merged_with_their_totals_exact(tmp_path, monkeypatc
         gaps = kept.snapshot()[1]
     assert len(gaps) <= 50
     assert sum(gap.count for gap in gaps if gap.policy == "snr") == sum(range(2, 200, 2))
+
+
+def test_the_time_for_which_a_killed_node_was_down_is_blind(sky, silence, tmp_path):
+    flags = "--metrics-port", 0, "--beast-port", 0, "--avr-port", 0, "--sbs-port", 0
+    with Node(tmp_path, "run", "--input", "-", *flags, stdin=subprocess.PIPE) as node:
+        until(lambda: node.snapshot().at_ns)
+    for _ in range(2):  # but not that after a clean stop
+        with Node(tmp_path, "run", "--input", silence, *flags) as node:
+            node.finish()
+        with contextlib.closing(store.Store(node.state, read_only=True)) as kept:
+            assert [(gap.kind, gap.policy) for gap in kept.snapshot()[1]] == [("blind", "down")]
+
+
+def test_another_protocol_s_spill_is_dropped_with_its_cause(sky, silence, tmp_path):
+    before = spill_and_stop(sky, tmp_path)
+    with Node(tmp_path, "replay", silence, "--protocol", "ais") as node:
+        assert node.finish()["frames"]["dropped"]["spill-damaged"] == before["pending"]
+    assert "each protocol its own --state" in node.log

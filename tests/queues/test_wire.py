@@ -1,5 +1,3 @@
-import contextlib
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,6 +5,7 @@ from hypothesis import strategies as st
 
 from coherer_queues import wire
 from coherer_queues.batch import join
+from coherer_queues.gaps import Gap
 from tests.frames import bodies_are_whole, header_of, make_batch
 
 
@@ -47,6 +46,7 @@ def test_joined_batches_are_in_capture_order():
         ("fraction", np.nan, "out of range"),
         ("snr_db", np.inf, "out of range"),
         ("chance", -1, "out of range"),
+        ("captured_ns", 2**63 - 1, "out of range"),
     ],
 )
 def test_a_frame_that_a_kernel_could_not_trust_refuses_its_batch(column, value, cause):
@@ -71,17 +71,29 @@ def test_a_header_must_account_for_every_sequence_number():
         wire.check_accounts(header_of(batch, produced=4), batch)
 
 
-@given(
-    st.lists(st.tuples(st.integers(0, 10**6), st.integers(0, 255)), max_size=4), st.integers(0, 2)
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"by_snr": [2**53]},
+        {"estimated_messages_lost": 1e18},
+        {"blind_seconds": 1e18},
+        {"policy": "any"},
+        {"frame_class": "any"},
+        {"kind": "outbox"},
+        {"kind": "blind", "count": 2**53},
+    ],
 )
-def test_damaged_bytes_are_refused_or_stay_within_their_arrays(changes, cut):
-    batch = make_batch(0, 4)
-    data = bytearray(wire.encode(header_of(batch), batch))
-    for place, byte in changes:
-        data[place % len(data)] = byte
-    with contextlib.suppress(wire.BadBatchError):
-        _, back = wire.decode(data[: len(data) - cut])
-        assert cut == 0
-        for frame in back.frames:
-            assert frame["soft_at"] + frame["soft_count"] <= len(back.soft)
-            assert 2 * (frame["span_at"] + frame["span_count"]) <= len(back.raw)
+def test_a_gap_that_could_overflow_or_swell_the_ledger_refuses_its_batch(fields):
+    batch, usual = make_batch(0, 3), {"count": 1, "policy": "throttle", "frame_class": "other"}
+    wire.check_accounts(
+        header_of(batch, produced=4, gaps=[Gap(from_ns=0, to_ns=0, **usual)]), batch
+    )
+    gap = Gap(from_ns=0, to_ns=0, **usual | fields)
+    with pytest.raises(wire.BadBatchError, match="impossible"):
+        wire.check_accounts(header_of(batch, produced=4, gaps=[gap]), batch)
+
+
+def test_a_count_that_could_overflow_the_ledger_refuses_its_batch():
+    batch = make_batch(2**53 - 3, 3, span=0)
+    with pytest.raises(wire.BadBatchError, match="produced"):
+        wire.decode(wire.encode(header_of(batch), batch))

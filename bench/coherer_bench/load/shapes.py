@@ -6,7 +6,7 @@ SHAPES = ("ramp", "steady", "bursts")
 CALM = 0.4  # of the highest load with no loss
 REST_S = 3.0  # at the end, in which a node can show that it recovers
 RAMP_STEPS = 6
-BURST_S, BETWEEN_S = 1.5, 2.5
+BURST_S, BETWEEN_S = 1.5, 3.5
 
 
 def shape(name: str, seconds: float, lossless: float, peak: float) -> Shape:

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import logging
+import os
 import struct
 from dataclasses import replace
 from datetime import datetime
@@ -109,8 +110,9 @@ def _walk_wav(recording: Recording, end: int) -> Recording:
 
 def read_sound(path: Path, end: int) -> Recording:
     try:
-        with path.open("rb") as file:
-            info = soundfile.info(file)
+        # By descriptor: through a Python file, a wild seek would print a traceback.
+        with path.open("rb") as file, soundfile.SoundFile(os.dup(file.fileno())) as info:
+            pass
     except soundfile.LibsndfileError as error:
         raise InputError(
             f"cannot read {path}: {error.error_string.rstrip('.')}; "

@@ -34,7 +34,7 @@ class Hello(msgspec.Struct, frozen=True, tag="hello-1"):
     run: Word
     oldest: Count  # the first batch that the stage still has
     # For a decoder on another machine, which cannot read the tallies: what dead runs produced.
-    dead: Annotated[dict[Word, Count], msgspec.Meta(max_length=MAX_DEAD_RUNS)] = {}
+    dead: Annotated[dict[Word, wire.Produced], msgspec.Meta(max_length=MAX_DEAD_RUNS)] = {}
 
 
 class Grant(msgspec.Struct, frozen=True, tag="grant-1"):

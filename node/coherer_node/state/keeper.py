@@ -64,7 +64,7 @@ class Keeper:
 
     def __init__(self, folder: Path, plan: Plan, start: str, mailboxes: dict[str, Mailbox]) -> None:
         self._folder, self._store, self._start = folder, Store(folder), start
-        settings = plan.settings
+        settings, self._protocol = plan.settings, plan.protocol
         checkpoint = self._store.checkpoint()
         self.spill = Spill(settings.spill, self._store.segments(), checkpoint.wear)
         self.ledger = Ledger(checkpoint.status.totals, checkpoint.runs)
@@ -195,7 +195,12 @@ class Keeper:
         return self._folder / "spill" / f"{number:010d}.segment"
 
     def _read(self, segment: Segment) -> Batch:
-        return spill_format.from_bytes(segment, self._path(segment.number).read_bytes())
+        batch = spill_format.from_bytes(segment, self._path(segment.number).read_bytes())
+        if not self._protocol.takes(batch.signal):
+            raise BadBatchError(
+                f"it is not {self._protocol.title}; give each protocol its own --state"
+            )
+        return batch
 
     def _write_segment(self, segment: Segment, batch: Batch) -> None:
         path = self._path(segment.number)

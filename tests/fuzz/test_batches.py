@@ -1,0 +1,116 @@
+"""Batches from the link and the spill, followed through the queue, the kernels and the outputs."""
+
+import contextlib
+import dataclasses
+import io
+import json
+import zlib
+
+import msgspec
+import numpy as np
+import pytest
+
+from coherer_bench.scenes import busy_scene
+from coherer_dsp.framer import cut_frames
+from coherer_dsp.recordings.recording import Recording
+from coherer_dsp.sources import Offline
+from coherer_node.outputs.formats import Formatter
+from coherer_node.plan import make_plan
+from coherer_node.protocols import PROTOCOLS
+from coherer_node.settings import Input, Settings
+from coherer_queues import spill, wire
+from coherer_queues.dispatcher import Dispatcher
+from coherer_queues.gaps import Gap
+from coherer_queues.policies import Policy
+from coherer_queues.reports import Radio, Status
+from coherer_queues.rules import Classes, QueueRules
+from coherer_queues.samples import SampleFormat, quantise
+from tests.frames import header_of
+from tests.fuzz.mutation import chances, damage_bytes, damage_json, damage_records
+
+
+@pytest.fixture(scope="module", params=PROTOCOLS)
+def real(request):
+    """A plan, and a dozen of its frames."""
+    rate_hz = PROTOCOLS[request.param].usual_rate_hz
+    recording = Recording("", SampleFormat.CU8, rate_hz)
+    plan = make_plan(Settings(input=Input(protocol=request.param)), recording)
+    scene = dataclasses.replace(busy_scene(request.param), seconds=200_000 / rate_hz)
+    air = quantise(np.concatenate([part for part, _ in scene.render()]), SampleFormat.CU8)
+    demodulator, source = plan.protocol.load("demodulator")(plan.signal, "max"), io.BytesIO(air)
+    cuts = cut_frames(Offline(source, rate_hz, 0), demodulator, plan.signal, 1 << 18, 12)
+    return plan, next(cut.batch for cut in cuts if len(cut.batch) == 12)
+
+
+def damaged(header, batch, chance):
+    kind = chance.randrange(3)
+    if kind == 0:
+        return damage_bytes(wire.encode(header, batch), chance, chance.choice((24, 1500, None)))
+    if kind == 1:
+        frames = damage_records(batch.frames, chance)
+        return wire.encode(header, dataclasses.replace(batch, frames=frames))
+    text = json.dumps(damage_json(json.loads(msgspec.json.encode(header)), chance))
+    return wire.encode(msgspec.Raw(text), batch)
+
+
+def can_be_stored(value, kind):
+    return msgspec.json.decode(msgspec.json.encode(value), type=kind) is not None
+
+
+def serve(plan, dispatcher, decoders):
+    """Decode and write out all that is queued. Returns how many messages that gave."""
+    count = 0
+    while job := dispatcher.next_job(0):
+        signal = job.batch.signal
+        if signal not in decoders:
+            decoders[signal] = plan.protocol.load("decoder")(signal, "max")
+        messages, promising = decoders[signal].decode(job.batch)
+        for name in ("jsonl", *plan.protocol.formats):
+            Formatter(plan).messages(name, messages)
+        dispatcher.finish(messages["frame"], messages["target"], promising, 10**6)
+        count += len(messages)
+    return count
+
+
+def test_a_damaged_batch_is_refused_or_leaves_a_ledger_that_can_be_stored(real):
+    (plan, batch), decoders, refused, messages = real, {}, 0, 0
+    held = Gap(count=3, from_ns=0, to_ns=1, policy="throttle", frame_class="other", by_snr=[3])
+    blind = Gap(kind="blind", count=9, from_ns=0, to_ns=1, policy="overrun", blind_seconds=1)
+    header = header_of(batch, produced=15, gaps=[held, blind], radio=Radio(-30, 0.1))
+    for chance in chances(300):
+        rules = QueueRules(policy=chance.choice(list(Policy)), max_frames=8)
+        dispatcher = Dispatcher(rules, Classes())
+        dispatcher.receive(msgspec.structs.replace(header, run="earlier"), batch, 0)
+        dispatcher.shut_down(0)
+        try:
+            found = wire.decode(damaged(header, batch, chance))
+            if plan.protocol.takes(found[0].signal):
+                dispatcher.receive(*found, 0)
+        except wire.BadBatchError:
+            refused += 1
+        messages += serve(plan, dispatcher, decoders)
+        for segment, frames in dispatcher.spill.seal(0):
+            assert can_be_stored(segment, spill.Segment)
+            spill.from_bytes(segment, spill.to_bytes(segment, frames))
+        assert dispatcher.totals().balances
+        assert can_be_stored(dispatcher.status(0, 0), Status)
+        assert can_be_stored(dispatcher.ledger.cut_gaps(), list[Gap])
+    assert min(refused, messages) > 20
+
+
+def test_a_damaged_segment_is_refused_or_decoded_even_if_its_checksum_fits(real):
+    (plan, batch), decoders, messages = real, {}, 0
+    for chance in chances(150):
+        dispatcher = Dispatcher(QueueRules(), Classes())
+        dispatcher.spill.offer(batch, "run", 0)
+        ((segment, frames),) = dispatcher.spill.seal(0)
+        data = damaged(header_of(frames), frames, chance)
+        with pytest.raises(wire.BadBatchError):
+            spill.from_bytes(segment, data + b"\0\0\0\0"[: chance.randrange(4)])
+        with contextlib.suppress(wire.BadBatchError):
+            read = spill.from_bytes(segment, data + zlib.crc32(data).to_bytes(4, "little"))
+            if plan.protocol.takes(read.signal):
+                dispatcher.spill.load(segment.number, read)
+                messages += serve(plan, dispatcher, decoders)
+                assert dispatcher.spill.frames == 0
+    assert messages > 20

@@ -1,0 +1,116 @@
+"""Recordings' headers, an rtl_tcp server's bytes and the Beast input."""
+
+import contextlib
+import io
+import json
+import socket
+import struct
+import tarfile
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import soundfile
+
+from coherer_decoder.modes.beast import LONGEST_FRAME, read_long
+from coherer_dsp.radios.rtl import GREETING, RtlTcp
+from coherer_dsp.radios.tuning import RadioControls, RadioError, Tuning
+from coherer_node.plan import make_plan
+from coherer_node.settings import Input, Settings
+from coherer_queues.errors import InputError
+from tests.fuzz.mutation import chances, damage_bytes, damage_json
+
+META = {
+    "global": {"core:datatype": "cu8", "core:sample_rate": 288e3, "core:num_channels": 1},
+    "captures": [{"core:frequency": 162e6, "core:datetime": "2026-01-02T03:04:05Z"}],
+}
+
+
+def is_read(path):
+    """Or else refused with a cause. It may not make up samples."""
+    try:
+        plan = make_plan(Settings(input=Input(protocol="ais")), str(path))
+        with plan.recording.open() as file:
+            assert file.readinto(memoryview(bytearray(1 << 16))) <= 8 * path.stat().st_size + 4000
+    except InputError:
+        return False
+    return True
+
+
+def sound(container, subtype):
+    file = io.BytesIO()
+    soundfile.write(
+        file, np.random.default_rng(0).random((200, 2)), 288_000, subtype, format=container
+    )
+    auxi = b"auxi" + struct.pack("<I8H16xI", 36, 2026, 1, 5, 2, 3, 4, 5, 6, 162_000_000)
+    return file.getvalue().replace(b"data", auxi + b"data", container != "FLAC")
+
+
+def archive():
+    file = io.BytesIO()
+    with tarfile.open(fileobj=file, mode="w") as tar:
+        for name, data in (
+            ("a.sigmf-meta", json.dumps(META).encode()),
+            ("a.sigmf-data", bytes(99)),
+        ):
+            member = tarfile.TarInfo(name)
+            member.size, member.mtime = len(data), 0.5  # which takes an extended header
+            tar.addfile(member, io.BytesIO(data))
+    return file.getvalue()
+
+
+@pytest.mark.filterwarnings("error")  # such as a traceback from one of soundfile's callbacks
+@pytest.mark.parametrize(
+    ("name", "data", "header_bytes"),
+    [
+        ("a.wav", sound("WAV", "PCM_16"), 100),
+        ("a.wav", sound("WAVEX", "PCM_24"), 140),
+        ("a.wav", sound("RF64", "FLOAT"), 180),
+        ("a.flac", sound("FLAC", "PCM_16"), 140),
+        ("a.sigmf", archive(), 4000),
+    ],
+    ids=["wav", "wavex", "rf64", "flac", "sigmf"],
+)
+def test_a_damaged_container_is_read_or_refused(tmp_path, name, data, header_bytes):
+    outcomes = set()
+    for chance in chances(300):
+        (tmp_path / name).write_bytes(damage_bytes(data, chance, header_bytes))
+        outcomes.add(is_read(tmp_path / name))
+    assert outcomes == {True, False}
+
+
+def test_damaged_sigmf_metadata_is_read_or_refused(tmp_path):
+    (tmp_path / "a.sigmf-data").write_bytes(bytes(800))
+    outcomes = set()
+    for chance in chances(500):
+        text = json.dumps(damage_json(META, chance)).encode()
+        (tmp_path / "a.sigmf-meta").write_bytes(chance.choice([text, damage_bytes(text, chance)]))
+        outcomes.add(is_read(tmp_path / "a.sigmf-meta"))
+    assert outcomes == {True, False}
+
+
+def test_rtl_tcp_gives_exactly_what_follows_a_greeting_or_fails_as_a_radio():
+    def send(data):
+        with server.accept()[0] as end, contextlib.suppress(OSError):
+            for at in range(0, len(data), 5):
+                end.sendall(data[at : at + 5])
+            end.shutdown(socket.SHUT_WR)
+            while end.recv(100):
+                pass
+
+    with socket.create_server(("127.0.0.1", 0)) as server, ThreadPoolExecutor(1) as sender:
+        tuning = Tuning(f"rtl_tcp://127.0.0.1:{server.getsockname()[1]}", 1e9, 2e6, RadioControls())
+        for chance in chances(200):
+            data, got = damage_bytes(GREETING.pack(b"RTL0", 5, 29) + bytes(range(20)), chance), b""
+            sender.submit(send, data)
+            with contextlib.suppress(RadioError), contextlib.closing(RtlTcp(tuning)) as radio:
+                while True:
+                    got += radio.read(1)
+            assert got == data[GREETING.size :] * data.startswith(b"RTL0")
+
+
+def test_the_beast_input_keeps_little_and_gives_only_whole_messages():
+    for chance in chances(500):
+        found, rest = read_long(damage_bytes((b"\x1a3" + b"\x1a\x1a" + bytes(20)) * 5, chance))
+        assert len(rest) <= LONGEST_FRAME
+        assert all(len(message) == 14 for _, message in found)

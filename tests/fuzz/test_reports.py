@@ -1,0 +1,45 @@
+"""A node's uploads. What central takes, it must be able to show."""
+
+import json
+import time
+
+import msgspec
+
+from coherer_queues.ledger import Totals
+from coherer_queues.records import Event, Point, Positions, RawMessages, Targets
+from coherer_queues.reports import Feed, Health, Radio, Status
+from tests.central.conftest import central, db_url, postgresql  # noqa: F401
+from tests.central.servers import SECOND, gap, report, upload
+from tests.fuzz.mutation import chances, damage_bytes, damage_json
+
+PAGES = ("/", "/nodes/{}", "/drops?node={}", "/targets/abcdef", "/metrics", "/api/v1/nodes/{}/gaps")
+
+
+def test_a_damaged_upload_is_refused_or_stored_and_every_page_still_opens(central):  # noqa: F811
+    now_ns = time.time_ns()
+    span, point = (
+        {"from_ns": now_ns - 9 * SECOND, "to_ns": now_ns},
+        Point(now_ns // 10**6, 47, 8, 9),
+    )
+    totals = Totals(produced=5, dropped={"snr": 5}, dropped_by_class={"other": {"snr": 5}})
+    records = (
+        report(messages=7, produced=9), gap(by_snr=[4, 6], estimated_messages_lost=2),
+        gap(kind="blind", blind_seconds=1), Positions(tracks={"abcdef": [point]}, **span),
+        Targets(tallies={"abcdef": (7, 4)}, names={"abcdef": "A"}, **span),
+        Event(target="abcdef", text="fire", point=point, **span),
+        RawMessages(messages=[(now_ns, "8d")], **span),
+    )  # fmt: skip
+    status = Status(totals=totals, health=Health(radio=Radio()), feeds=[Feed("beast", 1, 0)])
+    central.client.get("/login", params={"token": central.operator})
+    statuses = set()
+    for n, chance in enumerate(chances(40)):
+        if n % 20 == 0:
+            token = central.add_node(name := f"n{n}")
+        whole = upload(*records, first=10 * n + 1, number=n, status=status)
+        body = json.dumps(damage_json(json.loads(msgspec.json.encode(whole)), chance)).encode()
+        body = damage_bytes(body, chance) if chance.random() < 0.1 else body
+        statuses.add(answer := central.post(token, body, "identity").status_code)
+        assert answer in (200, 400), body
+        for page in PAGES if answer == 200 else ():
+            assert central.client.get(page.format(name)).status_code == 200, (page, body)
+    assert statuses == {200, 400}
