@@ -19,7 +19,8 @@ if "decoder" in sys.orig_argv:
         finish(self, *arguments)
         totals = self.ledger.totals
         if totals.decoded > 50 and not hasattr(self, "forgot"):
-            self.forgot, totals.produced, totals.decoded = True, totals.produced - 1, totals.decoded - 1
+            self.forgot = True
+            totals.produced, totals.decoded = totals.produced - 1, totals.decoded - 1
 
     Dispatcher.finish = forget_a_frame
 """
@@ -63,7 +64,8 @@ def test_the_machine_loses_what_was_not_synced_and_its_disk_and_clock_obey(tmp_p
     python("f = open('a', 'wb', 0); f.write(b'kept'); os.fsync(f.fileno()); f.write(b' lost')")
     python("open('b', 'w').write('lost')")
     python(
-        "sqlite3.connect('c').executescript('CREATE TABLE kept (n); PRAGMA synchronous = OFF; DROP TABLE kept')"
+        "sqlite3.connect('c').executescript("
+        "'CREATE TABLE kept (n); PRAGMA synchronous = OFF; DROP TABLE kept')"
     )
     machine.cut_power()
     assert ((machine.disk / "a").read_text(), (machine.disk / "b").exists()) == ("kept", False)
