@@ -44,9 +44,7 @@ def _send(address: str) -> None:
         link.pump()
         while sender.unsent or (number == BATCHES and sender.backlog):
             link.pump(0.1)
-        batch = replace(
-            batch, frames=batch.frames.take(np.arange(BATCH_FRAMES))
-        )  # the sender still holds the last one
+        batch = replace(batch, frames=batch.frames.take(np.arange(BATCH_FRAMES)))
         batch.frames["seq"] += BATCH_FRAMES
 
 

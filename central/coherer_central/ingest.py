@@ -146,6 +146,7 @@ _LOCK_NODES = (
 )
 _IDS: sa.BindParameter[list[int]] = sa.bindparam("ids", expanding=True)
 _LIVES = sa.select(lives).where(lives.c.node.in_(_IDS))
+_CURRENT_LIVES = sa.select(nodes.c.id, nodes.c.life).where(nodes.c.id.in_(_IDS))
 _UNCONFIRMED = (
     sa.select(commands)
     .where(commands.c.node.in_(_IDS), commands.c.result == "")
@@ -182,6 +183,7 @@ def store(
         known = {
             (row["node"], row["life"]): dict(row) for row in db.execute(_LIVES, ids).mappings()
         }
+        current = dict(db.execute(_CURRENT_LIVES, ids).all())
         waiting = defaultdict(list)
         for command in db.execute(_UNCONFIRMED, ids):
             waiting[command.node].append(command)
@@ -191,16 +193,12 @@ def store(
                 acks.append(None)
                 continue
             present = upload.present
-            if (node, present.life) not in known:
-                known[node, present.life] = {
-                    "node": node,
-                    "life": present.life,
-                    "cursor": 0,
-                    "number": -1,
-                }
-                db.execute(nodes.update().where(nodes.c.id == node).values(life=present.life))
-            life = known[node, present.life]
+            fresh = {"node": node, "life": present.life, "cursor": 0, "number": -1}
+            life = known.setdefault((node, present.life), fresh)
             if present.number > life["number"]:
+                if current.get(node) != present.life:  # a new one, or one that has come back
+                    current[node] = present.life
+                    db.execute(nodes.update().where(nodes.c.id == node).values(life=present.life))
                 life |= {
                     "number": present.number,
                     "status": msgspec.json.encode(present.status).decode(),

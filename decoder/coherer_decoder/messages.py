@@ -1,5 +1,7 @@
 """What every protocol's decoder gives back."""
 
+import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -56,3 +58,22 @@ class Describes(Protocol):
     def describe(self, messages: Array) -> list[dict[str, Any]]: ...
 
     def sightings(self, messages: Array) -> list[Sighting]: ...
+
+
+def common_fields(messages: Array) -> Iterator[tuple[bytes, dict[str, Any]]]:
+    """Each message's bytes, and the fields that it has in any protocol."""
+    names = "captured_ns", "clock", "snr_db", "level", "corrected", "length"
+    rows = zip(messages["payload"], *(messages[name].tolist() for name in names), strict=True)
+    for payload, captured_ns, clock, snr_db, level, corrected, length in rows:
+        data = payload[:length].tobytes()
+        yield (
+            data,
+            {
+                "captured_ns": captured_ns,
+                "clock": clock,
+                "hex": data.hex(),
+                "snr_db": round(snr_db, 1),
+                "level_dbfs": round(20 * math.log10(level + 1e-12), 1),
+                "corrected_bits": corrected,
+            },
+        )

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 import sqlalchemy as sa
 
+from coherer_bench.watching import free_port
 from tests.central.servers import Central
-from tests.running import free_port, program
+from tests.running import program
 
 _numbers = itertools.count()
 

@@ -7,13 +7,14 @@ import time
 import httpx
 import msgspec
 
+from coherer_bench.watching import free_port
 from coherer_central.access import issue
 from coherer_central.database import Database
 from coherer_queues.gaps import Gap
 from coherer_queues.records import GapRecord, Report
 from coherer_queues.reports import Status
 from coherer_queues.uplink import PATH, Present, Upload
-from tests.running import COHERER, free_port
+from tests.running import COHERER
 
 SECOND = 10**9
 

@@ -5,6 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import msgspec
 import pytest
 import sqlalchemy as sa
 from hypothesis import given
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 from coherer_central import fleet, history, ingest, tables, tiers, upkeep
 from coherer_central.access import hashed, issue
 from coherer_central.database import Database
+from coherer_queues.errors import InputError
 from coherer_queues.ledger import Totals
 from coherer_queues.records import Point, Positions, Targets
 from coherer_queues.reports import Backlog, Health, Radio, Status
@@ -275,3 +277,22 @@ def test_each_alert_reaches_the_webhook_once_though_it_fails_at_first(db_url):
         *((*kind, "firing") for kind in kinds),
         ("gone", "silence", "resolved"),
     ]
+
+
+def test_a_state_folder_that_comes_back_after_a_stand_in_is_the_present_one_again(central):
+    token = central.add_node("north")
+    central.upload(token, life="folder")
+    central.upload(token, life="stand-in", status=Status(stopped=True))
+    central.upload(token, life="folder", number=2)
+    assert [node["condition"] for node in central.get("nodes")["nodes"]] == ["healthy"]
+
+
+def test_a_stream_and_a_node_never_share_a_name(central):
+    north, status = central.add_node("north"), Status(totals=Totals(produced=1, pending=1))
+    central.add_node("north:taken")
+    for stream, answer in (("taken", 401), ("own", 200)):
+        body = msgspec.structs.replace(upload(status=status), stream=stream)
+        assert central.post(north, msgspec.json.encode(body), "identity").status_code == answer
+    assert central.get("nodes/north:taken/ledger")["frames"]["produced"] == 0
+    with pytest.raises(InputError, match="stream of another node"):
+        central.add_node("north:own")

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from coherer_bench.modes import encoding
+from coherer_bench.watching import free_port
 from coherer_decoder.modes.aircraft import MLAT_CLOCK
 from coherer_decoder.modes.beast import beast
 from coherer_decoder.modes.decoder import MESSAGE
@@ -16,7 +17,7 @@ from coherer_node.outputs import consumers, feeds, map_files, ports
 from coherer_node.plan import make_plan
 from coherer_node.settings import Output, Settings
 from tests.node.nodes import Node
-from tests.running import free_port, program, refusal, until
+from tests.running import program, refusal, until
 
 
 def connect(port):

@@ -11,12 +11,13 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from coherer_bench.modes.scoring import match
 from coherer_bench.truth import read_truth
+from coherer_bench.watching import free_port
 from coherer_decoder.modes.decoder import MESSAGE
 from coherer_node.outputs import standard
 from coherer_node.plan import make_plan
 from coherer_node.settings import Output, Settings
 from tests.node.nodes import Node
-from tests.running import coherer, free_port, refusal, until
+from tests.running import coherer, refusal, until
 
 
 def scored(sky, messages):

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from coherer_bench.watching import free_port
 from coherer_decoder.messages import Sighting
 from coherer_node.outbox import table, thinning
 from coherer_node.outbox.recorder import Recorder
@@ -26,7 +27,7 @@ from coherer_queues.records import (
 )
 from coherer_queues.reports import Status
 from tests.node.nodes import Node
-from tests.running import free_port, program, until
+from tests.running import program, until
 
 HOUR = 3600
 

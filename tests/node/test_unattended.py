@@ -10,10 +10,11 @@ import sys
 import numpy as np
 import pytest
 
+from coherer_bench.watching import free_port
 from tests import radios
 from tests.central.servers import Central
 from tests.node.nodes import Node
-from tests.running import ROOT, alive, coherer, free_port, program, refusal, until
+from tests.running import ROOT, alive, coherer, program, refusal, until
 
 NO_PORTS = "--beast-port", 0, "--avr-port", 0, "--sbs-port", 0, "--metrics-port", 0
 

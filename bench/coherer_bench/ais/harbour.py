@@ -70,6 +70,8 @@ class Ship:
             return self.identity()
         if kind < 0.08:
             return self.binary(random.bytes(int(random.integers(1, 120))))
+        if kind < 0.082:
+            return self.safety("DRIFTING BUOY")
         return self.position(now_s, int(random.integers(1 << 19)))
 
 

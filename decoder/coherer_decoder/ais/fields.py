@@ -1,19 +1,17 @@
 """Give AIS messages their fields, which pyais reads."""
 
-import math
 from typing import Any
 
 from pyais.bit_vector import bit_vector
 from pyais.exceptions import AISBaseException
 from pyais.messages import MSG_CLASS
 
-from coherer_decoder.ais.nmea import CHANNELS, each_message
-from coherer_decoder.messages import Sighting
+from coherer_decoder.ais.nmea import CHANNELS, sentences
+from coherer_decoder.messages import Sighting, common_fields
 from coherer_queues.kernels import Array
 
 Fields = dict[str, Any]
 
-COLUMNS = ("captured_ns", "clock", "snr_db", "level", "corrected", "channel", "offset_hz")
 BEACONS = {970: "rescue transmitter", 972: "man overboard", 974: "EPIRB"}  # by the MMSI's start
 BEACON_ACTIVE, BEACON_TEST = 14, 15  # as a navigational status
 SAFETY_TYPES = (12, 14)
@@ -51,24 +49,15 @@ class Describer:
         """An AIS position is whole, so the receiver's is not needed."""
 
     def describe(self, messages: Array) -> list[Fields]:
-        rows = zip(each_message(messages), *(messages[c].tolist() for c in COLUMNS), strict=True)
+        columns = (messages[name].tolist() for name in ("channel", "offset_hz"))
         return [
-            {
-                "captured_ns": captured_ns,
-                "clock": clock,
-                "hex": data.hex(),
-                "snr_db": round(snr_db, 1),
-                "level_dbfs": round(20 * math.log10(level + 1e-12), 1),
-                "corrected_bits": corrected,
-                "channel": CHANNELS[channel & 1],
-                "offset_hz": round(offset_hz),
-                "nmea": lines,
-                **read_fields(data),
-            }
-            for (
-                data,
-                lines,
-            ), captured_ns, clock, snr_db, level, corrected, channel, offset_hz in rows
+            common
+            | {"channel": CHANNELS[channel & 1], "offset_hz": round(offset_hz)}
+            | {"nmea": sentences(data, channel, common["clock"])}
+            | read_fields(data)
+            for (data, common), channel, offset_hz in zip(
+                common_fields(messages), *columns, strict=True
+            )
         ]
 
     def sightings(self, messages: Array) -> list[Sighting]:

@@ -34,15 +34,14 @@ def sentences(data: bytes, channel: int, clock: int) -> list[str]:
     ]
 
 
-def each_message(messages: Array) -> Iterator[tuple[bytes, list[str]]]:
+def _each_message(messages: Array) -> Iterator[list[str]]:
     columns = (messages[name].tolist() for name in ("length", "channel", "clock"))
     for payload, length, channel, clock in zip(messages["payload"], *columns, strict=True):
-        data = payload[:length].tobytes()
-        yield data, sentences(data, channel, clock)
+        yield sentences(payload[:length].tobytes(), channel, clock)
 
 
 def nmea(messages: Array) -> bytes:
-    return "".join(f"{line}\r\n" for _, lines in each_message(messages) for line in lines).encode()
+    return "".join(f"{line}\r\n" for lines in _each_message(messages) for line in lines).encode()
 
 
 def nmea_tagged(messages: Array) -> bytes:
@@ -50,6 +49,6 @@ def nmea_tagged(messages: Array) -> bytes:
     tags = (_checked(f"c:{max(at_ns, 0) // 10**9}") for at_ns in messages["captured_ns"].tolist())
     return "".join(
         f"\\{tag}\\{line}\r\n"
-        for tag, (_, lines) in zip(tags, each_message(messages), strict=True)
+        for tag, lines in zip(tags, _each_message(messages), strict=True)
         for line in lines
     ).encode()

@@ -1,10 +1,8 @@
 """Give Mode S messages their fields."""
 
-import math
-
 import numpy as np
 
-from coherer_decoder.messages import Sighting
+from coherer_decoder.messages import Sighting, common_fields
 from coherer_decoder.modes import codes, comm_b, squitter
 from coherer_decoder.modes.codes import EMERGENCY_SQUAWKS, Fields, part
 from coherer_decoder.modes.cpr import Point
@@ -15,7 +13,6 @@ ON_GROUND_BY_STATUS = {0: False, 1: True, 2: False, 3: True}
 ON_GROUND_BY_CAPABILITY = {4: True, 5: False}
 DF18_WITH_FIELDS = (0, 1, 2, 5, 6)  # control fields whose block has the layout of a DF17's
 DF18_ANONYMOUS = (1, 5)
-COLUMNS = ("captured_ns", "clock", "snr_db", "level", "corrected", "target", "length")
 
 
 def _event(fields: Fields) -> str:
@@ -31,22 +28,11 @@ class Describer:
         self._tracker = Tracker(Point(*receiver) if receiver else None)
 
     def describe(self, messages: Array) -> list[Fields]:
-        described = []
-        columns = (messages[name].tolist() for name in COLUMNS)
-        rows = zip(messages["payload"], *columns, strict=True)
-        for payload, captured_ns, clock, snr_db, level, corrected, address, length in rows:
-            data = payload[:length].tobytes()
-            fields = {
-                "captured_ns": captured_ns,
-                "clock": clock,
-                "hex": data.hex(),
-                "snr_db": round(snr_db, 1),
-                "level_dbfs": round(20 * math.log10(level + 1e-12), 1),
-                "corrected_bits": corrected,
-                **self.fields(data, address, captured_ns * 1e-9),
-            }
-            described.append(fields)
-        return described
+        rows = zip(common_fields(messages), messages["target"].tolist(), strict=True)
+        return [
+            common | self.fields(data, address, common["captured_ns"] * 1e-9)
+            for (data, common), address in rows
+        ]
 
     def sightings(self, messages: Array) -> list[Sighting]:
         df, block_start = messages["payload"][:, 0] >> 3, messages["payload"][:, 4]
