@@ -42,8 +42,8 @@ COLUMNS = {
 
 
 class Board:
-    def __init__(self, state: Path, link: str) -> None:
-        self._state, self._link = state, link
+    def __init__(self, state: Path) -> None:
+        self._state = state
         self._aircraft: dict[str, dict[str, Any]] = {}
 
     def hear(self, message: dict[str, Any]) -> None:
@@ -77,7 +77,7 @@ class Board:
                 )
             )
         ledger = Text(f"\nThe node's ledger\n{describe(self._status())}")
-        return Group(table, ledger, Text(self._link, overflow="fold"))
+        return Group(table, ledger)
 
 
 @contextlib.contextmanager
@@ -149,7 +149,7 @@ def run_demo(seconds: float, map_folder: str | None) -> int:
         _central(folder) as (flags, link),
     ):
         invitation = f"Open central at {link}" if link else ""
-        sky, board = Path(folder, "sky.cu8"), Board(Path(folder, "state"), invitation)
+        sky, board = Path(folder, "sky.cu8"), Board(Path(folder, "state"))
         log.info("simulating %g s of sky, whose middle third is too busy for the node", seconds)
         Scene(seconds, AIRCRAFT, snr_db=(8, 28), mode_ac_per_s=300, visitors=VISITORS).write(sky)
         print(invitation, flush=True)
@@ -181,6 +181,7 @@ def run_demo(seconds: float, map_folder: str | None) -> int:
             node.wait()
         console.print(board.view(AIRCRAFT))
         if link and console.is_terminal and sys.stdin.isatty():
+            print(invitation)  # not through the console, which would fold the link
             with contextlib.suppress(KeyboardInterrupt, EOFError):
                 input("Central is still running. Press Enter to stop it. ")
         return node.returncode
