@@ -65,7 +65,8 @@ def test_the_machine_loses_what_was_not_synced_and_its_disk_and_clock_obey(tmp_p
     python("open('b', 'w').write('lost')")
     python(
         "sqlite3.connect('c').executescript("
-        "'CREATE TABLE kept (n); PRAGMA synchronous = OFF; DROP TABLE kept')"
+        "'PRAGMA synchronous = EXTRA; CREATE TABLE kept (n); PRAGMA synchronous = OFF;"
+        "DROP TABLE kept')"
     )
     machine.cut_power()
     assert ((machine.disk / "a").read_text(), (machine.disk / "b").exists()) == ("kept", False)

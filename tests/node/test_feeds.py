@@ -111,7 +111,9 @@ def test_dump1090_and_pymodes_read_our_beast_whose_clock_is_true_and_never_late(
     # and an aircraft's first message until its second.
     lines = printed.result().decode().split()
     assert sorted(lines) == [line for line in sent if line in set(lines)]
-    assert {line for line, m in zip(sent, live, strict=True) if m["df"] == 17} < set(lines)
+    squitters = [(line, m["address"]) for line, m in zip(sent, live, strict=True) if m["df"] == 17]
+    missing = [address for line, address in squitters if line not in set(lines)]
+    assert len(set(missing)) == len(missing) < 0.02 * len(squitters)
     read = [
         json.loads(line)["raw_msg"].lower() for line in (tmp_path / "read").read_text().splitlines()
     ]

@@ -58,7 +58,7 @@ def test_samples_that_look_like_another_format_get_a_warning(sky):
 
 def test_sbs_lines_have_the_layout_of_a_real_log(sky):
     def layouts(text):
-        rows = [line.split(",") for line in text.splitlines()]
+        rows = [line.split(",") for line in text.splitlines() if line.startswith("MSG")]
         assert {len(row) for row in rows} == {22}
         return {(row[1], n) for row in rows for n, value in enumerate(row[:18]) if value}
 

@@ -127,7 +127,7 @@ class Trial:
                     with contextlib.suppress(httpx.HTTPError, psutil.Error):  # it is ending
                         yield self._look(client, child.pid, folder / "state")
                 time.sleep(LOOK_S)
-            if child.returncode:
+            if not (folder / node.SUMMARY).exists() or child.returncode > 0:
                 raise OSError(f"the node failed: {(folder / 'log').read_text()[-500:]}")
             self.summary = msgspec.json.decode((folder / node.SUMMARY).read_bytes())
 
