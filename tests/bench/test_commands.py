@@ -65,3 +65,9 @@ def test_the_demo_overloads_its_node_and_its_link_logs_in_to_central(sky):
     assert len(re.findall(r"^[0-9a-f]{6} .* 4\d\.\d{3} ", shown, re.M)) > 20
     assert "the ledger balances" in shown
     assert re.search(r"dropped +[\d,]+  snr", shown)
+
+
+def test_the_scorer_takes_two_close_sendings_for_two():
+    one, two = b"\x20one000", b"\x20two000"
+    truth = [Truth(0, one, 9), Truth(1, two, 9), Truth(1.000015, two, 9)]
+    assert len(match(truth, [(sent.start_s, sent.message) for sent in truth]).right) == 3

@@ -51,6 +51,7 @@ class Trial:
         self._start_ns: float | None = None  # on the wall clock
         self._seen = self.latencies
         self._cpu = 0.0, np.zeros(2)
+        self._running: dict[str, psutil.Process] = {}
         self._stopping = False
 
     def stop(self) -> None:
@@ -75,7 +76,9 @@ class Trial:
         metrics: dict[str, float] = defaultdict(float)
         for family in text_string_to_metric_families(client.get("/metrics").text):
             metrics[family.name.removeprefix("coherer_")] = sum(s.value for s in family.samples)
-        at_ns, running = time.time_ns() - (self._start_ns or 0), processes(pid)
+        if not (self._running and all(process.is_running() for process in self._running.values())):
+            self._running = processes(pid)  # which reads every process of the machine
+        at_ns, running = time.time_ns() - (self._start_ns or 0), self._running
         (then_s, before), now_s = self._cpu, time.monotonic()
         cpu_s = [sum(running[n].cpu_times()[:2]) if n in running else 0 for n in ("dsp", "decoder")]
         self._cpu, cores = (

@@ -51,8 +51,8 @@ def score(truth: list[Truth], output: str) -> Score:
 def match(truth: list[Truth], heard: list[tuple[float, bytes]]) -> Score:
     """Decoders' clocks differ by a constant, which is taken from the messages sent only once."""
     sendings: dict[bytes, list[Truth]] = defaultdict(list)
-    for sent in sorted(truth):
-        sendings[_checked(sent.message)].append(sent)
+    for each in sorted(truth):
+        sendings[_checked(each.message)].append(each)
     options = [sendings[_checked(message)] for _, message in heard]
     offsets = [
         at_s - sent[0].start_s
@@ -64,12 +64,14 @@ def match(truth: list[Truth], heard: list[tuple[float, bytes]]) -> Score:
     result = Score()
     for (at_s, message), candidates in zip(heard, options, strict=True):
         start_s = at_s - offset_s
-        place = bisect.bisect(candidates, start_s - MATCH_S, key=lambda sent: sent.start_s)
-        if place == len(candidates) or candidates[place].start_s > start_s + MATCH_S:
+        place = bisect.bisect(candidates, start_s, key=lambda sent: sent.start_s)
+        near = candidates[max(place - 1, 0) : place + 1]
+        sent = min(near, key=lambda sent: abs(sent.start_s - start_s), default=None)
+        if sent is None or abs(sent.start_s - start_s) > MATCH_S:
             result.false.append(message)
-        elif candidates[place] in result.right:
+        elif sent in result.right:
             result.duplicates += 1
         else:
-            result.right[candidates[place]] = start_s - candidates[place].start_s
-            result.radar_code_wrong += message != candidates[place].message
+            result.right[sent] = start_s - sent.start_s
+            result.radar_code_wrong += message != sent.message
     return result
