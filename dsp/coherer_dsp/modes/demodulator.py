@@ -54,6 +54,8 @@ EFFORTS = {
     "balanced": Boldness(1.8, 1.5, 1.35, 4.5, 4.0, math.inf),
     "max": Boldness(1.7, 1.4, 1.3, 4.0, 0.0, 7.0),
 }
+# In a decimated stream the filter takes most of the CPU, so `fast` can afford weaker frames.
+DECIMATED_EFFORTS = EFFORTS | {"fast": EFFORTS["fast"]._replace(head_snr_db=7.0, snr_db=7.0)}
 
 
 class Work(NamedTuple):
@@ -196,7 +198,7 @@ class Demodulator:
                 first,
                 end,
                 self._wave,
-                EFFORTS[self.effort],
+                (DECIMATED_EFFORTS if self._wave.decimation > 1 else EFFORTS)[self.effort],
                 self._work,
                 self._frames,
                 self._soft,
