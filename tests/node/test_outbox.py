@@ -78,8 +78,8 @@ def of_kind(records, kind):
 
 def test_a_week_offline_stays_within_the_limit_with_exact_totals_and_whole_tracks():
     box, week_s = Box(max_bytes=7_000_000), 7 * 24 * HOUR
-    for at_s in range(0, week_s, 120):
-        box.cycle([record for n in range(4) for record in window(at_s + 30 * n)], 120)
+    for at_s in range(0, week_s, 480):
+        box.cycle([record for n in range(16) for record in window(at_s + 30 * n)], 480)
     assert box.file_bytes <= 7_000_000
     records = box.drain()
     reports, gaps = of_kind(records, Report), [record.gap for record in of_kind(records, GapRecord)]

@@ -41,6 +41,7 @@ ROW_BYTES = 70  # of a row and its index entry, beside the record
 HIGH_WATER = 0.8
 PARCEL_BYTES = 1 << 20
 SLICE_ROWS, SLICE_BYTES = 240, 2 << 20  # what one cycle rewrites at most
+PACKED_NS = 1800 * 10**9  # that one row may span: it ages and expires with its newest point
 REST_S = 600  # after a sweep that thinned nothing
 RESOLUTIONS_S = tuple(60 * 8**n for n in range(8))
 
@@ -234,9 +235,11 @@ class OutboxTable:
         for at in range(0, len(rows), 2):
             first, *rest = rows[at : at + 2]
             for row in rest:
-                if first.size + row.size > min(SLICE_BYTES, self._limits["positions"]) // 32:
+                large = first.size + row.size > min(SLICE_BYTES, self._limits["positions"]) // 32
+                if large or abs(row.record.to_ns - first.record.from_ns) > PACKED_NS:
                     self._add(row.record, row.readers, row.seq, row.clock_s)
                     continue
+                first = first._replace(clock_s=row.clock_s)
                 first.record.to_ns = max(first.record.to_ns, row.record.to_ns)
                 first.record.from_ns = min(first.record.from_ns, row.record.from_ns)
                 for target, points in row.record.tracks.items():
