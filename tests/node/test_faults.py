@@ -152,3 +152,20 @@ def test_another_protocol_s_spill_is_dropped_with_its_cause(sky, silence, tmp_pa
     with Node(tmp_path, "replay", silence, "--protocol", "ais") as node:
         assert node.finish()["frames"]["dropped"]["spill-damaged"] == before["pending"]
     assert "each protocol its own --state" in node.log
+
+
+def test_a_restart_is_blind_time_even_if_the_radio_s_count_has_run_ahead(sky, tmp_path):
+    """As after a day on a fast crystal."""
+    flags = "--metrics-port", 0, "--beast-port", 0, "--avr-port", 0, "--sbs-port", 0
+    samples = sky.read_bytes()
+    with Node(tmp_path, "run", "--input", "-", *flags, stdin=subprocess.PIPE) as node:
+        for _ in range(15):
+            node.process.stdin.write(samples)
+        until(lambda: node.snapshot().totals.decoded)
+        os.kill(node.stages()["dsp"], signal.SIGKILL)
+        until(lambda: "restarting" in node.log)
+        node.process.stdin.write(samples[:100_000])
+        node.process.stdin.close()
+        node.finish()
+    with contextlib.closing(store.Store(node.state, read_only=True)) as kept:
+        assert sum(gap.blind_seconds for gap in kept.snapshot()[1] if gap.policy == "radio") > 0.3

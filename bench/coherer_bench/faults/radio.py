@@ -17,6 +17,7 @@ BURSTS_PER_BLOCK = 8
 BLOCK_S = BURSTS_PER_BLOCK / BURSTS_PER_S
 SPACING = int(RATE_HZ / BURSTS_PER_S)
 PREAMBLE = [1, 0, 1, 0, 0, 0, 0, 1, 0, 1, 0, 0, 0, 0, 0, 0]
+MOST_LATE_S = 0.1  # that a starved thread makes up for: the air has no backlog
 BUFFER_BYTES = 1 << 20  # beyond which samples are lost, as in a driver
 AIRCRAFT = 0x3C0000
 # A weak tone: unlike noise it gives no false frame, and unlike a constant it looks alive.
@@ -62,7 +63,7 @@ class Radio:
     def _run(self) -> None:
         due = taken_at = time.monotonic()
         while True:
-            due += BLOCK_S
+            due = max(due + BLOCK_S, time.monotonic() - MOST_LATE_S)
             time.sleep(max(due - time.monotonic(), 0))
             first, sending = len(self.sent_at), self.sending
             block = b"".join(burst(first + n, sending).tobytes() for n in range(BURSTS_PER_BLOCK))

@@ -47,7 +47,7 @@ class Live:
         self._ended = False
         self._sample = self._anchor_sample = start.next_sample
         self._anchor_ns = start.monotonic_ns + start.next_sample * self._sample_ns
-        self._lag_ns = 0.0
+        self._lag_ns = self._ahead_ns = 0.0
         # Up to when samples have come or been counted as blind. A first start owes none.
         self._covered_ns = int(self._anchor_ns)
         self._away, self._trouble = start.next_sample > 0, ""
@@ -163,6 +163,7 @@ class Live:
                         self._items.popleft()
                     last = self._sample + (len(chunk) - count) // self._size
                     self._lag_ns = arrived_ns - self._monotonic_ns(last)
+                    self._ahead_ns = max(-self._lag_ns, 0)
                     return count
             delay_s = POLL_S
         return 0
@@ -174,6 +175,14 @@ class Live:
             self._items.popleft()
         self._sample, self._lag_ns = self._sample + lost.samples, 0.0
         return lost
+
+    @property
+    def origin_ns(self) -> int:
+        """When sample 0 would have come, judging by the latest. A restarted stage counts from it.
+
+        The true start will not do, since a crystal's error and any wrong estimate add up.
+        """
+        return int(self._monotonic_ns(0) - self._ahead_ns)
 
     def _monotonic_ns(self, sample: int) -> float:
         return self._anchor_ns + (sample - self._anchor_sample) * self._sample_ns

@@ -7,7 +7,6 @@ import os
 import secrets
 import struct
 import time
-from dataclasses import astuple
 from functools import partial
 from pathlib import Path
 
@@ -117,10 +116,10 @@ class DspStage:
             ):  # fmt: skip
                 self._tally.note(sender.produced + len(cut.batch))
                 sender.put(cut.batch, cut.blind, time.monotonic_ns(), radio=cut.radio)
+                origin_ns = source.origin_ns if isinstance(source, Live) else start.monotonic_ns
                 with contextlib.suppress(OSError):
-                    os.pwrite(
-                        self._position, POSITION.pack(*astuple(start)[:2], cut.next_sample), 0
-                    )
+                    position = POSITION.pack(start.wall_ns, origin_ns, cut.next_sample)
+                    os.pwrite(self._position, position, 0)
                 self._wait(0)
                 demodulator.effort = (sender.grant and sender.grant.effort) or demodulator.effort
                 if sender.dead and not sender.backlog and time.monotonic() > settled_at:
