@@ -119,6 +119,8 @@ def decode(data: bytes | memoryview) -> tuple[Header, Batch]:
 
 
 def _is_possible(gap: Gap) -> bool:
+    if gap.blind_seconds > MAX_BLIND_S:
+        return False
     if gap.kind == "frames":
         named = gap.policy in list(Reason) and gap.frame_class in [c.label for c in FrameClass]
         return named and max(sum(gap.by_snr), gap.estimated_messages_lost - 1) <= gap.count
@@ -128,7 +130,7 @@ def _is_possible(gap: Gap) -> bool:
 
 def check_accounts(header: Header, batch: Batch) -> None:
     """Refuse a batch from the link whose frames and gaps do not cover its sequence numbers."""
-    if not all(_is_possible(gap) and gap.blind_seconds <= MAX_BLIND_S for gap in header.gaps):
+    if not all(map(_is_possible, header.gaps)):
         raise BadBatchError("a gap's reason, class or figures are impossible")
     sent = len(batch) - np.count_nonzero(batch.frames["flags"] & PROBE)
     held = sum(gap.count for gap in header.gaps if gap.kind == "frames")

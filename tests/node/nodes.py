@@ -4,8 +4,8 @@ import contextlib
 import json
 import sqlite3
 import subprocess
-from pathlib import Path
 
+from coherer_bench.watching import processes
 from coherer_node.state.store import Store
 from coherer_queues.reports import Status
 from tests.running import COHERER, balances, until
@@ -27,13 +27,8 @@ class Node:
         self.process.wait()
 
     def stages(self):
-        found, pid = {}, self.process.pid
-        lists = Path(f"/proc/{pid}").glob("task/*/children")
-        for child in " ".join(path.read_text() for path in lists).split():
-            with contextlib.suppress(OSError):
-                words = Path(f"/proc/{child}/cmdline").read_text().split("\0")
-                found |= {name: int(child) for name in ("dsp", "decoder") if name in words}
-        return found
+        running = processes(self.process.pid)
+        return {name: running[name].pid for name in ("dsp", "decoder") if name in running}
 
     def snapshot(self):
         with (

@@ -9,7 +9,7 @@ import numpy as np
 from coherer_decoder.ais import BIT, OPENING_BITS, OPENING_LEVELS, framing
 from coherer_decoder.ais.attempts import FEWEST_SYMBOLS, Effort, Room, load
 from coherer_decoder.ais.pulses import vertex
-from coherer_decoder.ais.sequence import STATES
+from coherer_decoder.ais.sequence import STATES, trace_back
 from coherer_queues.kernels import Array, Record, kernel
 
 REACH = 20 * BIT  # how far from a frame's start its burst may start
@@ -19,7 +19,7 @@ COST, BASELINE, ERROR = range(3)
 
 # smear: a neighbour's share in a bit.  colour: how much of one bit's noise the next takes back.
 # sag: of the baseline, in a bit.  follow: the gain of the baseline's loop.  delay: in samples.
-# The order is that in which they added most on the one real recording at hand.
+# Most were chosen on the one real recording at hand.
 MODELS = np.array(
     [
         (0.12, 0.0, 0.06, 0.15, 0.5),
@@ -102,10 +102,7 @@ def detect(values: Array, model: Array, paths: Array, choices: Array, symbols: A
                     path[BASELINE] = source[BASELINE] + follow * rest - sag * values[k]
                     choices[k, state] = came
         old, new = new, old
-    state = int(np.argmin(old[:, COST]))
-    for k in range(len(values) - 1, -1, -1):
-        symbols[k] = 2 * (state & 1) - 1
-        state = 2 * (state & 1) + choices[k, state]
+    trace_back(choices, int(np.argmin(old[:, COST])), symbols)
     for k in range(1, len(values)):  # from levels
         symbols[k] *= symbols[k - 1]
 

@@ -17,6 +17,14 @@ SCORE, PHASE_RE, PHASE_IM, TURN = range(4)
 
 
 @kernel
+def trace_back(choices: Array, state: int, signs: Array) -> None:
+    """Fill `signs` along the survivor that ends in `state`."""
+    for k in range(len(signs) - 1, -1, -1):
+        signs[k] = 2 * (state & 1) - 1
+        state = 2 * (state & 1) + choices[k, state]
+
+
+@kernel
 def detect(
     values: Array, gain: complex, skew: float, paths: Array, choices: Array, symbols: Array
 ) -> None:
@@ -45,7 +53,4 @@ def detect(
             path[PHASE_RE], path[PHASE_IM] = re * unit, im * unit
             path[SCORE], choices[k, state] = max(low_score, high_score), came
         old, new = new, old
-    state = int(np.argmax(old[:, SCORE]))
-    for k in range(len(values) - 1, -1, -1):
-        symbols[k] = 2 * (state & 1) - 1
-        state = 2 * (state & 1) + choices[k, state]
+    trace_back(choices, int(np.argmax(old[:, SCORE])), symbols)
