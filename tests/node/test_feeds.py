@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from coherer_bench.modes import encoding
 from coherer_bench.watching import free_port
@@ -53,6 +54,7 @@ def feeding(silence, **output):
     started.close(0)
 
 
+@pytest.mark.alone
 def test_of_100_consumers_one_that_never_reads_costs_the_others_and_the_ledger_nothing(
     sky, tmp_path
 ):

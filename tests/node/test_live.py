@@ -19,6 +19,8 @@ from coherer_node.settings import Output, Settings
 from tests.node.nodes import Node
 from tests.running import coherer, refusal, until
 
+pytestmark = pytest.mark.alone
+
 
 def scored(sky, messages):
     return match(read_truth(sky), [(m["clock"] / 12e6, bytes.fromhex(m["hex"])) for m in messages])
