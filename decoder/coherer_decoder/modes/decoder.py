@@ -36,8 +36,9 @@ class Decoder:
     """Keeps an ICAO address cache. `executor` runs `threads` - 1 of the threads."""
 
     def __init__(
-        self, signal: Signal, effort: str, executor: Executor | None = None, threads: int = 1
-    ) -> None:
+        self, signal: Signal, effort: str, executor: Executor | None = None, threads: int = 1,
+        settings: object = None,
+    ) -> None:  # fmt: skip
         self._signal, self.effort, self._executor = signal, effort, executor
         self._shape = pulse_shape(signal.rate_hz)
         self._cache = new_cache()

@@ -42,7 +42,9 @@ def _event(fields: Fields) -> str:
 
 
 class FieldParser:
-    def __init__(self, receiver: tuple[float, float] | None = None) -> None:
+    def __init__(
+        self, receiver: tuple[float, float] | None = None, settings: object = None
+    ) -> None:
         self._tracker = Tracker(Point(*receiver) if receiver else None)
         self._senders: dict[int, Sender] = {}  # heard longest ago first
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -173,7 +173,7 @@ class Demodulator:
     def frame_signal(signal: Signal) -> Signal:
         return Signal(signal.protocol, signal.sample_format, signal.rate_hz)
 
-    def __init__(self, signal: Signal, effort: str) -> None:
+    def __init__(self, signal: Signal, effort: str, settings: Any = None) -> None:
         self.signal = self.frame_signal(signal)
         self._shifter = FrequencyShifter(signal) if abs(signal.offset_hz) > NEGLIGIBLE_HZ else None
         self.effort = effort

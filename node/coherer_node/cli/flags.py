@@ -42,6 +42,10 @@ LIVE = {
     "token": "central.token",
     **{f"{name}-port": f"output.{port_setting(name)}" for name in (*settings.FORMATS, "jsonl")},
     "mlat-port": "output.mlat_port",
+    "http-port": "output.http_port",
+    "beast-in-port": "output.beast_in_ports",
+    "beast-in": "output.beast_in",
+    "uuid": "output.uuid",
     "connect": "output.connect",
     "map": "output.map",
     "record": "record.folder",
@@ -78,6 +82,8 @@ def _click_type(kind: inspect.Type) -> Any:
     match kind:
         case inspect.BoolType():
             return bool
+        case inspect.VarTupleType():
+            return _click_type(kind.item_type)
         case inspect.LiteralType():
             return click.Choice(kind.values)
         case inspect.EnumType():

@@ -163,6 +163,22 @@ class _Output(Section, frozen=True):
         ]
         | None
     ) = None
+    http_port: (
+        Annotated[int, about("Serve the node's own page here; 0 is none.", ge=0, le=65535)] | None
+    ) = None
+    beast_in_ports: Annotated[
+        tuple[Annotated[int, msgspec.Meta(ge=1, le=65535)], ...],
+        about("Take other receivers' Beast on these ports, for the map and feeds.", max_length=8),
+    ] = ()
+    beast_in: Annotated[
+        tuple[Text, ...],
+        about("Fetch another receiver's Beast from each tcp://HOST:PORT.", max_length=32),
+    ] = ()
+    uuid: Annotated[Text | None, about("The station's UUID, for the aggregators.")] = None
+    uuid_file: Annotated[Text | None, about("A file that holds the station's UUID.")] = None
+    reduce_interval_s: Annotated[
+        float, about("A reduced feed repeats each value at most this often.", ge=0, le=15)
+    ] = 0.25
     connect: Annotated[
         tuple[Text, ...],
         about("Send to each FORMAT://HOST:PORT, or FORMAT+udp://HOST:PORT.", max_length=32),

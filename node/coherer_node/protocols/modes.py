@@ -8,6 +8,10 @@ from coherer_node.protocols.declaration import Format, Numbers, Protocol
 from coherer_queues.sections import Section, about
 
 
+class Settings(Section, frozen=True):
+    mode_ac: Annotated[bool, about("Decode Mode A/C replies too.")] = False
+
+
 class SceneFlags(Section, frozen=True):
     aircraft: Annotated[int, about("How many are in range.", ge=0, le=2000)] = 100
     mode_ac_per_s: Annotated[float, about("Mode A/C replies a second.", ge=0, le=1e5)] = (
@@ -31,6 +35,7 @@ PROTOCOL = Protocol(
         "avr": Format("coherer_decoder.modes.text_formats:avr", False, 30002, b"*0000;\n"),
         "sbs": Format("coherer_decoder.modes.text_formats:sbs", True, 30003, b"\r\n"),
     },
+    settings=Settings,
     scene="coherer_bench.sim.modes.scene:BUSY",
     scene_flags=SceneFlags,
     scoring="coherer_bench.sim.modes.scoring",
