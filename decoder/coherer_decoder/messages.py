@@ -1,6 +1,5 @@
 """The messages that every protocol's decoder returns, and the interfaces that it implements."""
 
-import math
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
@@ -62,8 +61,9 @@ def new_messages(batch: Batch, found: Iterable[tuple[int, bytes, int | str]]) ->
 def payloads(messages: Array) -> list[bytes]:
     if messages.dtype["payload"].hasobject:
         return messages["payload"].tolist()
-    rows = zip(messages["payload"], messages["length"].tolist(), strict=True)
-    return [payload[:length].tobytes() for payload, length in rows]
+    data, width = messages["payload"].tobytes(), messages["payload"].shape[1]
+    ends = enumerate(np.minimum(messages["length"], width).tolist())
+    return [data[n * width : n * width + length] for n, length in ends]
 
 
 def target_names(messages: Array) -> list[str]:
@@ -98,7 +98,13 @@ class Decoder(Protocol):
 
 
 class FieldParser(Protocol):
-    """Gives messages their fields. It may remember earlier ones, so give them in capture order."""
+    """Gives messages their fields. It may remember earlier ones, so give them in capture order.
+
+    A parser may also have `annotate(messages) -> Array`, so that messages are read only once. It
+    returns the same messages with more columns, which hold all that depends on earlier ones, and
+    it returns annotated messages as they are. They may be joined, sliced and passed between
+    threads, and `parse` and `observations` of any such parser take them in any order.
+    """
 
     def parse(self, messages: Array) -> list[dict[str, Any]]: ...
 
@@ -107,17 +113,23 @@ class FieldParser(Protocol):
 
 def common_fields(messages: Array) -> Iterator[tuple[bytes, dict[str, Any]]]:
     """Each message's bytes, and the fields that it has in any protocol."""
-    names = "captured_ns", "clock", "snr_db", "level", "corrected"
-    rows = zip(payloads(messages), *(messages[name].tolist() for name in names), strict=True)
-    for data, captured_ns, clock, snr_db, level, corrected in rows:
+    columns = (
+        messages["captured_ns"],
+        messages["clock"],
+        messages["snr_db"].astype(np.float64).round(1),
+        (20 * np.log10(messages["level"].astype(np.float64) + 1e-12)).round(1),
+        messages["corrected"],
+    )
+    rows = zip(payloads(messages), *(column.tolist() for column in columns), strict=True)
+    for data, captured_ns, clock, snr_db, level_dbfs, corrected in rows:
         yield (
             data,
             {
                 "captured_ns": captured_ns,
                 "clock": clock,
                 "hex": data.hex(),
-                "snr_db": round(snr_db, 1),
-                "level_dbfs": round(20 * math.log10(level + 1e-12), 1),
+                "snr_db": snr_db,
+                "level_dbfs": level_dbfs,
                 "corrected_bits": corrected,
             },
         )

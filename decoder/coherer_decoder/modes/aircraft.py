@@ -92,7 +92,7 @@ class AircraftMap:
         """
         rows, aircraft, totals = self._in_range(now_s), self._aircraft.rows, self._totals
         placed = now_s - aircraft["at_s"][rows, LAT] < STALE_S
-        by_mlat = placed & (aircraft["source"][rows, LAT] == aircraft_table.Source.MLAT)
+        by_mlat = placed & (aircraft["source"][rows, LAT] == aircraft_table.BY_MLAT)
         types = np.where(by_mlat, TYPES.index("mlat"), aircraft["value"][rows, TYPE]).astype(int)
         own, remote = (
             {df: count for df, count in enumerate(totals["by_df"][origin].tolist()) if count}

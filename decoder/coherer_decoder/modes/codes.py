@@ -1,8 +1,8 @@
-"""The codes that several kinds of message share: altitude, squawk, callsign and advisory."""
+"""What the codes in messages stand for: altitudes, squawks, callsigns and the standard's words."""
 
 from typing import Any
 
-Fields = dict[str, Any]  # a value of None is not available, and is left out
+Fields = dict[str, Any]  # a value that is not available is left out
 
 CHARACTERS = "".join(
     chr(64 + n) if 1 <= n <= 26 else chr(n) if n == 32 or 48 <= n <= 57 else "#" for n in range(64)
@@ -47,19 +47,23 @@ MANY_THREATS = (
 )
 COMPLEMENTS = ("no_pass_below", "no_pass_above", "no_turn_left", "no_turn_right")
 
-
 EMERGENCY_SQUAWKS = ("7500", "7600", "7700")
-
-
-def bit_field(block: int, first: int, width: int) -> int:
-    """Bits of a 56-bit block, numbered from 1 at the left, as the standard does."""
-    return block >> (57 - first - width) & (1 << width) - 1
-
-
-def counted(block: int, first: int, width: int, unit: float) -> float | None:
-    """A field in which 0 means no information, and 1 means zero."""
-    count = bit_field(block, first, width)
-    return (count - 1) * unit if count else None
+EMERGENCIES = (
+    "none", "general", "medical", "minimum_fuel", "no_communication",
+    "unlawful_interference", "downed", "reserved",
+)  # fmt: skip
+MODES = ("autopilot", "vnav", "altitude_hold", "approach", "lnav")
+SIL_TYPES = ("per_hour", "per_sample")
+# Kinds of address and of link, by tar1090's names.
+TYPES = (
+    "adsb_icao", "adsb_icao_nt", "adsb_other", "adsr_icao", "adsr_other", "tisb_icao",
+    "tisb_trackfile", "tisb_other", "mode_s", "mlat",
+)  # fmt: skip
+# The Comm-B registers that register 1,7 can offer, in the order of its bits.
+OFFERED_REGISTERS = (
+    "0,5", "0,6", "0,7", "0,8", "0,9", "0,A", "2,0", "2,1", "4,0", "4,1", "4,2", "4,3",
+    "4,4", "4,5", "4,8", "5,0", "5,1", "5,2", "5,3", "5,4", "5,5", "5,6", "5,F", "6,0",
+)  # fmt: skip
 
 
 def _gather(code: int, order: tuple[int, ...]) -> int:
@@ -88,35 +92,10 @@ def altitude_ft(code: int) -> int | None:
     return 500 * steps + 100 * (4 - hundreds if steps % 2 else hundreds) - 1200
 
 
-def callsign(block: int) -> str | None:
-    text = "".join(CHARACTERS[bit_field(block, first, 6)] for first in range(9, 57, 6)).strip()
-    return text if text and "#" not in text else None
+def callsign(characters: int) -> str:
+    return "".join(CHARACTERS[characters >> shift & 63] for shift in range(42, -1, -6)).strip()
 
 
-def advisory(block: int) -> Fields:
-    """A collision avoidance (ACAS) resolution advisory: register 3,0, and its broadcast."""
-    one, many = bit_field(block, 9, 1), bit_field(block, 28, 1)
-    names = ONE_THREAT if one else MANY_THREATS if many else ()
-    flags = [name for n, name in enumerate(names) if bit_field(block, 10 + n, 1)]
-    flags += [name for n, name in enumerate(COMPLEMENTS) if bit_field(block, 23 + n, 1)]
-    terminated = bool(bit_field(block, 27, 1))  # an advisory is still sent for 18 s after its end
-    return {
-        "acas_active": bool(one or many) and not terminated,
-        "acas_advisory": flags,
-        "acas_terminated": terminated,
-        "acas_multiple_threats": bool(many),
-        **_threat(block),
-    }
-
-
-def _threat(block: int) -> Fields:
-    """Its address or, if it has no Mode S, where it is."""
-    kind = bit_field(block, 29, 2)
-    if kind != 2:
-        return {"acas_threat": f"{bit_field(block, 31, 24):06x}"} if kind == 1 else {}
-    tenths, sector = bit_field(block, 44, 7), bit_field(block, 51, 6)
-    return {
-        "acas_threat_altitude_ft": altitude_ft(bit_field(block, 31, 13)),
-        "acas_threat_range_nm": (tenths - 1) / 10 if 1 <= tenths <= 126 else None,
-        "acas_threat_bearing_deg": 6 * sector - 3 if 1 <= sector <= 60 else None,
-    }
+def flagged(names: tuple[str, ...], flags: int) -> list[str]:
+    """The names whose flags are set. The first name has the highest bit."""
+    return [name for n, name in enumerate(names, 1) if flags >> len(names) - n & 1]

@@ -2,18 +2,30 @@
 
 Even and odd messages use zones of slightly different sizes, so a pair fixes the zone (global
 decoding). One message is enough near a known point (local decoding).
+
+An unknown point is NaN. So is all that is worked out from it, and no distance to it is small.
 """
 
 import math
 from typing import NamedTuple
 
+import numpy as np
+
+from coherer_queues.kernels import kernel
+
 EARTH_RADIUS_NM = 3440.0
 ROUNDING_DEG = 1e-9  # far under one step of a code
+# The degrees that the zones divide. With up to 60 zones, and 60 NM to a degree, these are also the
+# least sizes of a zone in NM.
+AIRBORNE_SPAN, SURFACE_SPAN = 360.0, 90.0
 
 
 class Point(NamedTuple):
     lat: float
     lon: float
+
+
+NOWHERE = Point(math.nan, math.nan)
 
 
 class Encoded(NamedTuple):
@@ -23,58 +35,68 @@ class Encoded(NamedTuple):
     surface: bool
     pair_s: float = 10.0  # an even and an odd message further apart may be from different zones
 
-    @property
-    def span(self) -> int:
-        """The degrees that its zones divide."""
-        return 90 if self.surface else 360
 
-    @property
-    def zone_nm(self) -> int:
-        """The least size of a zone. There are up to 60 in the span, and a degree is 60 NM."""
-        return self.span
+def point_of(place: tuple[float, float] | None) -> Point:
+    return Point(float(place[0]), float(place[1])) if place else NOWHERE
 
 
+@kernel
 def longitude_zones(lat: float) -> int:
-    if abs(lat) >= 87 - ROUNDING_DEG:
-        return 2 if abs(lat) <= 87 + ROUNDING_DEG else 1
-    ratio = (1 - math.cos(math.pi / 30)) / math.cos(math.radians(lat)) ** 2
-    return min(int(2 * math.pi / math.acos(1 - ratio)), 59)
+    if abs(lat) < 87 - ROUNDING_DEG:
+        cosine = math.cos(math.radians(lat))
+        ratio = (1 - math.cos(math.pi / 30)) / (cosine * cosine)
+        return min(int(2 * math.pi / math.acos(1 - ratio)), 59)
+    return 2 if abs(lat) <= 87 + ROUNDING_DEG else 1
 
 
+@kernel
 def _nearest(fraction: float, zone: float, near: float) -> float:
-    return zone * (math.floor(near / zone - fraction + 0.5) + fraction)
+    return zone * (np.floor(near / zone - fraction + 0.5) + fraction)
 
 
-def _point(lat: float, lon: float) -> Point | None:
-    return Point(lat, (lon + 180) % 360 - 180) if abs(lat) <= 90 + ROUNDING_DEG else None
+@kernel
+def _point(lat: float, lon: float) -> Point:
+    if abs(lat) <= 90 + ROUNDING_DEG:
+        return Point(lat, lon - 360 * np.floor((lon + 180 + ROUNDING_DEG) / 360))
+    return NOWHERE
 
 
-def decode_local(code: Encoded, near: Point) -> Point | None:
+@kernel
+def decode_local(code: Encoded, near: Point) -> Point:
     """Right within half a zone of `near`: 180 NM in the air, 45 on the ground."""
-    lat = _nearest(code.lat, code.span / (60 - code.odd), near.lat)
+    span = SURFACE_SPAN if code.surface else AIRBORNE_SPAN
+    lat = _nearest(code.lat, span / (60 - code.odd), near.lat)
     zones = max(longitude_zones(lat) - code.odd, 1)
-    return _point(lat, _nearest(code.lon, code.span / zones, near.lon))
+    return _point(lat, _nearest(code.lon, span / zones, near.lon))
 
 
-def decode_global(latest: Encoded, other: Encoded, near: Point) -> Point | None:
+@kernel
+def decode_global(latest: Encoded, other: Encoded, near: Point) -> Point:
     """The position of `latest`. On the ground it repeats every 90 degrees, so `near` picks one."""
-    pair = (other, latest) if latest.odd else (latest, other)
-    span = latest.span
-    index = math.floor(59 * pair[0].lat - 60 * pair[1].lat + 0.5)
-    near_lat = near.lat if latest.surface else 0
-    lats = [_nearest((index + code.lat) / (60 - code.odd), span, near_lat) for code in pair]
-    zones = longitude_zones(lats[0])
-    if zones != longitude_zones(lats[1]):
-        return None
-    index = math.floor(pair[0].lon * (zones - 1) - pair[1].lon * zones + 0.5)
+    even, odd = (other, latest) if latest.odd else (latest, other)
+    span, near = (SURFACE_SPAN, near) if latest.surface else (AIRBORNE_SPAN, Point(0.0, 0.0))
+    index = np.floor(59 * even.lat - 60 * odd.lat + 0.5)
+    even_lat = _nearest((index + even.lat) / 60, span, near.lat)
+    odd_lat = _nearest((index + odd.lat) / 59, span, near.lat)
+    zones = longitude_zones(even_lat)
+    if zones != longitude_zones(odd_lat):
+        return NOWHERE
+    index = np.floor(even.lon * (zones - 1) - odd.lon * zones + 0.5)
     lon = _nearest((index + latest.lon) / max(zones - latest.odd, 1), span, near.lon)
-    return _point(lats[latest.odd], lon)
+    return _point(odd_lat if latest.odd else even_lat, lon)
 
 
+@kernel
 def distance_nm(a: Point, b: Point) -> float:
-    lat_a, lat_b, across = map(math.radians, (a.lat, b.lat, b.lon - a.lon))
-    chord = (
-        math.sin((lat_b - lat_a) / 2) ** 2
-        + math.cos(lat_a) * math.cos(lat_b) * math.sin(across / 2) ** 2
-    )
-    return 2 * EARTH_RADIUS_NM * math.asin(min(math.sqrt(chord), 1))
+    lat_a, lat_b = math.radians(a.lat), math.radians(b.lat)
+    north, east = math.sin((lat_b - lat_a) / 2), math.sin(math.radians(b.lon - a.lon) / 2)
+    sine = math.sqrt(north * north + math.cos(lat_a) * math.cos(lat_b) * east * east)
+    return 2 * EARTH_RADIUS_NM * math.asin(1.0 if sine > 1 else sine)
+
+
+@kernel
+def bearing_deg(a: Point, b: Point) -> float:
+    """At `a`, of the great circle to `b`."""
+    lat_a, lat_b, across = math.radians(a.lat), math.radians(b.lat), math.radians(b.lon - a.lon)
+    north = math.cos(lat_a) * math.sin(lat_b) - math.sin(lat_a) * math.cos(lat_b) * math.cos(across)
+    return math.degrees(math.atan2(math.cos(lat_b) * math.sin(across), north)) % 360
