@@ -5,7 +5,7 @@ import re
 from pyModeS.util import icao
 
 from coherer_bench.sim.modes import encoding
-from coherer_decoder.modes.fields import FieldParser
+from coherer_decoder.modes.fields import FieldParser, messages_of
 from tests.support.running import shared
 
 ADDRESS = 0x4B1234
@@ -33,10 +33,22 @@ def surface_block(lat, lon, odd, movement=20):
     return start + encoding.cpr_bits(lat, lon, odd, 90)
 
 
-def fields(message, parser=None, now_s=0.0):
+def _address(message):
+    if len(message) == 2:  # Mode A/C
+        return 0
     announced = message[0] >> 3 in (11, 17, 18)
-    address = int.from_bytes(message[1:4]) if announced else int(icao(message.hex()), 16)
-    return (parser or FieldParser()).fields(message, address, now_s)
+    return int.from_bytes(message[1:4]) if announced else int(icao(message.hex()), 16)
+
+
+def fields(message, parser=None, now_s=0.0):
+    return (parser or FieldParser()).fields(message, _address(message), now_s)
+
+
+def heard(*messages, now_s=0.0, level=0.1):
+    """As the decoder returns them."""
+    array = messages_of([(message, _address(message)) for message in messages], now_s)
+    array["level"] = level
+    return array
 
 
 def beast_log():

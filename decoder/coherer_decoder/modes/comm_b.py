@@ -14,7 +14,7 @@ REGISTERS = (0x10, 0x17, 0x20, 0x30, 0x40, 0x50, 0x60)
 NAMED = (0x10, 0x20, 0x30)  # these start with their own number, which removes the ambiguity
 # Each field's status bit, the bits that follow it, whether they are signed, and their unit. We read
 # these ourselves, since rs1090 rounds altitudes to 100 ft and takes a rate of -1 for 0.
-NUMBERS = np.rec.fromrecords(
+NUMBERS = np.array(
     [
         (0x40, f.SELECTED_ALTITUDE, 1, 12, False, 16.0),
         (0x40, f.FMS_ALTITUDE, 14, 12, False, 16.0),
@@ -29,7 +29,10 @@ NUMBERS = np.rec.fromrecords(
         (0x60, f.BARO_RATE, 35, 10, True, 32.0),
         (0x60, f.INERTIAL_RATE, 46, 10, True, 32.0),
     ],
-    names="register,field,status,width,signed,unit",
+    [
+        *((name, "i8") for name in ("register", "field", "status", "width", "signed")),
+        ("unit", "f8"),
+    ],
 )
 CACHED_BLOCKS = 2048  # a callsign or a selected altitude comes again unchanged for minutes
 
@@ -43,9 +46,7 @@ def _may_fit(block: int) -> bool:
     fits_50 = fits_60 = True
     for n in range(len(NUMBERS)):
         number = NUMBERS[n]
-        if not bit_field(block, number.status, 1) and bit_field(
-            block, number.status + 1, number.width
-        ):
+        if 0 < bit_field(block, number.status, 1 + number.width) < 1 << number.width:
             fits_50 &= number.register != 0x50
             fits_60 &= number.register != 0x60
     return fits_40 or fits_50 or fits_60

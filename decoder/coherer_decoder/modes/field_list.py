@@ -78,6 +78,7 @@ class Legend:
         fields = records["fields"][used]
         keys, readers = (array.take(fields).tolist() for array in self._arrays)
         # A kernel's division may be wrong in its last bit, which would print as 17 digits.
-        values = records["values"][used].round(DECIMALS).tolist()
+        values = records["values"][used]
+        values = np.where(values == np.rint(values), values, values.round(DECIMALS)).tolist()
         pairs = zip(keys, map(operator.call, readers, values), strict=True)
         return (islice(pairs, count) for count in counts.tolist())

@@ -32,7 +32,7 @@ _ADDRESS_TYPES = (
 )  # fmt: skip
 ADDRESS_TYPES = np.array([[codes.TYPES.index(t) if t else -1 for t in c] for c in _ADDRESS_TYPES])
 LINK_KEY = NON_ICAO << 1  # so that a ground station's reports stay out of the aircraft's own track
-MODE_AC_BYTES = 2
+MODE_AC_BYTES, LONG_BYTES = 2, 14
 MODE_AC_IDENT, MODE_AC_D1 = 0x0080, 0x0001
 SQUAWK_ORDER = np.array(codes.SQUAWK_ORDER)
 OBSERVED = np.isin(
@@ -140,20 +140,29 @@ def _annotate(
 
 
 @functools.cache
-def _annotated_type(plain: np.dtype[Any]) -> np.dtype[Any]:
-    return np.dtype([*((name, plain[name]) for name in plain.names or ()), *ANNOTATIONS], True)
+def _layouts(given: np.dtype[Any]) -> tuple[np.dtype[Any], np.dtype[Any], int]:
+    """Its aligned form, that with the annotations, and the bytes at their start that they share."""
+    columns = [(name, given[name]) for name in given.names or ()]
+    annotated: Any = np.dtype([*columns, *ANNOTATIONS], align=True)
+    return np.dtype(columns, align=True), annotated, annotated.fields["trusted"][1]
+
+
+def _with_annotations(messages: Array) -> Array:
+    """Blank ones. The messages are copied as bytes, since NumPy would go a column at a time."""
+    plain, annotated, shared_bytes = _layouts(messages.dtype)
+    old, new = np.ascontiguousarray(messages, plain), np.zeros(len(messages), annotated)
+    new[:, None].view(np.uint8)[:, :shared_bytes] = old[:, None].view(np.uint8)[:, :shared_bytes]
+    return new
 
 
 def messages_of(heard: Sequence[tuple[bytes, int]], now_s: float) -> Array:
     """From each message's bytes and target."""
     messages = np.zeros(len(heard), MESSAGE)
     messages["captured_ns"] = round(now_s * 1e9)
-    for name, column in (
-        ("payload", [list(data.ljust(14, b"\0")) for data, _ in heard]),
-        ("length", [len(data) for data, _ in heard]),
-        ("target", [target for _, target in heard]),
-    ):
-        messages[name] = np.reshape(column, messages[name].shape)
+    padded = b"".join(data.ljust(LONG_BYTES, b"\0") for data, _ in heard)
+    messages["payload"] = np.frombuffer(padded, np.uint8).reshape(-1, LONG_BYTES)
+    messages["length"] = [len(data) for data, _ in heard]
+    messages["target"] = [target for _, target in heard]
     return messages
 
 
@@ -180,10 +189,7 @@ class FieldParser:
         """The messages, each with its list of fields. Only this step changes the tracks."""
         if "field_count" in (messages.dtype.names or ()):
             return messages
-        annotated = np.zeros(len(messages), _annotated_type(messages.dtype))
-        # As bytes, since NumPy copies records a column at a time.
-        whole = f"V{messages.itemsize}"
-        np.ndarray(len(messages), whole, annotated, 0, annotated.itemsize)[:] = messages.view(whole)
+        annotated = _with_annotations(messages)
         _annotate(annotated, comm_b.infer_registers(annotated), *self._tracker.state)
         return annotated
 

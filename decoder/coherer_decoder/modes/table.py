@@ -16,7 +16,8 @@ INDEX = np.dtype([("used", "i8"), ("key", "i4"), ("first", "i2"), ("next", "i2")
 
 class Table:
     def __init__(self, blank: Array, capacity: int) -> None:
-        self.index, self.rows = np.zeros(capacity + 1, INDEX), np.zeros(capacity + 1, blank.dtype)
+        self.index: Array = np.zeros(capacity + 1, INDEX)
+        self.rows: Array = np.zeros(capacity + 1, blank.dtype)
         self.rows[:1] = blank
 
     def __iter__(self) -> Iterator[int]:

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
@@ -21,7 +23,8 @@ def test_a_pair_gives_the_position_anywhere_on_earth(lat, lon, odd, surface):
     assume(longitude_zones(lat - 1e-4) == longitude_zones(lat + 1e-4))
     tracker, point = Tracker(Point(lat + 0.9, lon - 0.9) if surface else None), Point(lat, lon)
     locate(tracker, point, 1 - odd, surface=surface)
-    tracker._tracks[1].fix = None  # a surface message alone may have been placed in the next zone
+    # A surface message alone may have been placed in the next zone.
+    tracker._tracks.rows["fix"]["at_s"] = math.nan
     assert distance_nm(locate(tracker, point, odd, surface=surface), point) < 0.01
 
 
