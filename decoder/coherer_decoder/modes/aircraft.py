@@ -19,6 +19,8 @@ from coherer_queues.kernels import Array
 
 MLAT_CLOCK = int.from_bytes(b"\xff\x00MLAT")  # marks a multilateration result
 MAX_AIRCRAFT = 4096
+# Batches wait until the map is read. Together they cost a third as much, in a warm processor cache.
+MAX_WAITING = 32
 METRES_PER_NM = 1852
 
 
@@ -31,6 +33,7 @@ class AircraftMap:
         self._totals = aircraft_table.new_totals()
         self._outline = Outline(self._place)
         self._parsers = {origin: FieldParser(receiver) for origin in (OWN, REMOTE, MLAT)}
+        self._waiting: list[tuple[Array, float, int]] = []
         self._receiver = {
             "version": f"coherer {version('coherer')}",
             "refresh": round(1000 * refresh_s),
@@ -39,11 +42,17 @@ class AircraftMap:
         }
 
     def _hear(self, messages: Array, now_s: float, origin: int) -> None:
-        aircraft_table.hear(
-            np.ascontiguousarray(self._parsers[origin].annotate(messages)), float(now_s), origin,
-            self._aircraft.index, self._aircraft.rows, self._totals, self._place,
-            self._outline.newest,
-        )  # fmt: skip
+        self._waiting.append((self._parsers[origin].annotate(messages), float(now_s), origin))
+        if len(self._waiting) >= MAX_WAITING:
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        for messages, heard_s, origin in waiting:
+            aircraft_table.hear(
+                np.ascontiguousarray(messages), heard_s, origin, self._aircraft.index,
+                self._aircraft.rows, self._totals, self._place, self._outline.newest,
+            )  # fmt: skip
 
     def update(self, messages: Array, now_s: float, remote: bool = False) -> None:
         """`remote` messages are other receivers'. They add nothing to the range."""
@@ -65,10 +74,12 @@ class AircraftMap:
 
     def _in_range(self, now_s: float) -> Array:
         """Forget the aircraft that have gone. Returns the rows of the others."""
+        self._catch_up()
         rows, aircraft = self._aircraft.in_use(), self._aircraft.rows
         gone = now_s - aircraft["heard_s"][rows] >= STALE_S
-        self._totals["single_message_tracks"] += np.sum(aircraft["messages"][rows[gone]] == 1)
-        self._aircraft.forget(rows[gone])
+        if gone.any():
+            self._totals["single_message_tracks"] += np.sum(aircraft["messages"][rows[gone]] == 1)
+            self._aircraft.forget(rows[gone])
         return rows[~gone]
 
     def files(self, now_s: float, wall_s: float) -> dict[str, Any]:
@@ -80,7 +91,7 @@ class AircraftMap:
             "aircraft.json": {
                 "now": round(wall_s, 3),
                 "messages": int(self._totals["by_df"][[OWN, REMOTE]].sum()),
-                "aircraft": [dict(entry) for entry in aircraft_table.SHOWN.items(entries)],
+                "aircraft": list(map(dict, aircraft_table.SHOWN.items(entries))),
             },
             "outline.json": self._outline.content(now_s, wall_s),
         }
@@ -112,11 +123,13 @@ class AircraftMap:
 
     def take_range_m(self) -> float:
         """The greatest range since the last call, of the positions fit for the outline, or 0."""
+        self._catch_up()
         range_nm, self._totals["range_nm"] = float(self._totals["range_nm"]), 0
         return range_nm * METRES_PER_NM
 
     def kept(self) -> bytes:
         """What should outlast a restart, which is the outline."""
+        self._catch_up()
         return self._outline.kept()
 
     def restore(self, data: bytes) -> None:

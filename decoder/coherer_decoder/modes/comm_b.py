@@ -53,11 +53,13 @@ def _may_fit(block: int) -> bool:
 
 
 @kernel
-def _candidates(messages: Array, blocks: Array) -> None:
+def _candidates(messages: Array, found: Array) -> int:
+    count = 0
     for n in range(len(messages)):
         if messages[n].length == 14 and messages[n].payload[0] >> 3 in (20, 21):
-            block = block_at(messages[n], 4)
-            blocks[n] = block if _may_fit(block) else 0
+            found[count, 0], found[count, 1] = n, block_at(messages[n], 4)
+            count += _may_fit(found[count, 1])
+    return count
 
 
 @functools.lru_cache(CACHED_BLOCKS)
@@ -73,11 +75,10 @@ def _register(block: int) -> int:
 
 def infer_registers(messages: Array) -> Array:
     """Each message's register, or 0."""
-    found = np.zeros(len(messages), np.int64)
-    _candidates(messages, found)
-    (asked,) = found.nonzero()
-    found[asked] = [_register(block) for block in found[asked].tolist()]
-    return found
+    found, registers = np.zeros((len(messages), 2), np.int64), np.zeros(len(messages), np.int64)
+    for n, block in found[: _candidates(messages, found)].tolist():
+        registers[n] = _register(block)
+    return registers
 
 
 @kernel

@@ -70,8 +70,8 @@ def _reply(out: Record, head: int, on_surface: bool) -> None:
     if air_to_air:
         put(out, f.ACAS_SENSITIVITY, bit_field(head, 9, 3))
     elif state <= 5:  # the other two are not assigned
-        put(out, f.ALERT, 2 <= state <= 4)
-        put(out, f.IDENT, state >= 4)
+        put(out, f.ALERT, int(2 <= state <= 4))
+        put(out, f.IDENT, int(state >= 4))
 
 
 @kernel
@@ -131,7 +131,7 @@ def _annotate(
         if math.isnan(code.lat):
             put(out, f.ON_GROUND, on_ground)
             continue
-        put(out, f.ON_GROUND, code.surface or on_ground == 1)
+        put(out, f.ON_GROUND, int(code.surface or on_ground == 1))
         track = tracks[tracker.track_row(index, tracks, key)]
         point = tracker.locate(track, code, get(out, f.ALTITUDE), now_s, receiver)
         put(out, f.LAT, point.lat)
@@ -140,19 +140,21 @@ def _annotate(
 
 
 @functools.cache
-def _layouts(given: np.dtype[Any]) -> tuple[np.dtype[Any], np.dtype[Any], int]:
+def _layouts(given: np.dtype[Any]) -> tuple[np.dtype[Any], np.dtype[Any], np.dtype[Any]]:
     """Its aligned form, that with the annotations, and the bytes at their start that they share."""
     columns = [(name, given[name]) for name in given.names or ()]
+    plain = given if given == np.dtype(columns, align=True) else np.dtype(columns, align=True)
     annotated: Any = np.dtype([*columns, *ANNOTATIONS], align=True)
-    return np.dtype(columns, align=True), annotated, annotated.fields["trusted"][1]
+    return plain, annotated, np.dtype(f"V{annotated.fields['trusted'][1]}")
 
 
 def _with_annotations(messages: Array) -> Array:
-    """Blank ones. The messages are copied as bytes, since NumPy would go a column at a time."""
-    plain, annotated, shared_bytes = _layouts(messages.dtype)
-    old, new = np.ascontiguousarray(messages, plain), np.zeros(len(messages), annotated)
-    new[:, None].view(np.uint8)[:, :shared_bytes] = old[:, None].view(np.uint8)[:, :shared_bytes]
-    return new
+    """Blank ones. It all goes as bytes, since NumPy would clear and copy a column at a time."""
+    count, (plain, layout, shared) = len(messages), _layouts(messages.dtype)
+    old, new = np.ascontiguousarray(messages, plain), bytearray(count * layout.itemsize)
+    starts = np.ndarray(count, shared, new, 0, layout.itemsize)
+    starts[:] = np.ndarray(count, shared, old, 0, plain.itemsize)
+    return np.ndarray(count, layout, new)
 
 
 def messages_of(heard: Sequence[tuple[bytes, int]], now_s: float) -> Array:

@@ -64,10 +64,10 @@ def _altitude_ft(block: int, first: int) -> float:
 
 @kernel
 def _surveillance_status(out: Record, status: int) -> None:
-    alert = status in (1, 2)
+    alert = int(1 <= status <= 2)
     put(out, f.ALERT, alert)
     if not alert:  # which hides an ident
-        put(out, f.IDENT, status == 3)
+        put(out, f.IDENT, int(status == 3))
 
 
 @kernel
