@@ -15,6 +15,7 @@ from coherer_node.config import loading
 from coherer_node.config.plan import Plan, make_plan
 from coherer_node.config.settings import FormatName, ProtocolName
 from coherer_node.pipeline.offline import Pipeline
+from coherer_node.pipeline.warm_up import warm_fields
 from coherer_queues.errors import InputError
 from coherer_queues.kernels import Array
 from coherer_queues.ledger.totals import Totals
@@ -74,6 +75,7 @@ class Decoding:
         self._messages = self._run(plan, samples)
 
     def _run(self, plan: Plan, samples: Array | None) -> Generator[Message, None, None]:
+        warm_fields(plan)
         parser = plan.part("parser")(plan.settings.decoder.receiver)
         stream = (
             plan.recording.open()

@@ -42,10 +42,13 @@ def decode(file: str, summary: Path | None, **given: Any) -> None:
     from coherer_node.outputs.standard import write_all
     from coherer_node.pipeline.offline import Pipeline
     from coherer_node.pipeline.silence import Head, explain_silence
+    from coherer_node.pipeline.warm_up import warm_fields
 
     plan = make_plan(flags.load(None, given), file)
     write_summary = flags.summary_writer(summary, plan.recording.path, file)
     formatter, name = Formatter(plan), plan.settings.output.format
+    if name == "jsonl" or (name in plan.protocol.formats and plan.protocol.formats[name].fields):
+        warm_fields(plan)
     size = plan.signal.sample_format.sample_bytes
     with plan.recording.open() as stream:
         head = Head(stream)

@@ -11,6 +11,7 @@ import msgspec
 from coherer_node.config.plan import Plan
 from coherer_node.outputs.mlat_input import MlatInput
 from coherer_node.system.logs import RateLimitedLog
+from coherer_queues.kernels import Array
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +33,9 @@ class MapFiles:
     def results(self, client: str) -> MlatInput:
         return MlatInput(client, self._picture, self._log)
 
-    def update(self, messages: list[dict[str, Any]]) -> None:
-        self._picture.update(messages, time.monotonic())
+    def update(self, messages: Array | None) -> None:
+        if messages is not None:
+            self._picture.update(messages, time.monotonic())
         if time.monotonic() - self._last_s >= REFRESH_S:
             self._start_writing()
 

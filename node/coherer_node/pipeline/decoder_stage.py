@@ -21,7 +21,7 @@ from coherer_node.outbox.uploader import Uploader
 from coherer_node.outputs.feeds import Feeds
 from coherer_node.outputs.standard import BufferedOutput
 from coherer_node.pipeline.decoding import DecodingLoop
-from coherer_node.pipeline.warm_up import warm_decoder
+from coherer_node.pipeline.warm_up import warm_decoder, warm_fields
 from coherer_node.pipeline.worker import Worker
 from coherer_node.state.checkpointer import Checkpointer
 from coherer_node.supervision.stage import Supervision
@@ -258,6 +258,7 @@ class DecoderStage:
 def run(supervision: Supervision) -> None:
     config = msgspec.convert(supervision.config(), StageConfig)
     warm_decoder(config.plan)
+    warm_fields(config.plan, with_map=bool(config.plan.settings.output.map))
     stage = DecoderStage(config, supervision)
     supervision.ready()
     stage.run()

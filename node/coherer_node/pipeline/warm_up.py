@@ -43,3 +43,20 @@ def warm_decoder(plan: Plan) -> None:
         dispatcher.shut_down(0)
 
     warm_up(exercise)
+
+
+def warm_fields(plan: Plan, with_map: bool = False) -> None:
+    """Only for a run that wants fields, since their kernels take time and memory."""
+
+    def exercise() -> None:
+        receiver = plan.settings.decoder.receiver
+        decoder = plan.part("decoder")(plan.frame_signal, plan.settings.decoder.effort, None, 1)
+        messages, _ = decoder.decode(Batch.empty(plan.frame_signal))
+        plan.part("parser")(receiver).parse(messages)
+        if with_map:
+            picture = plan.protocol.load("map")(receiver, 1.0)
+            picture.update(messages, 0.0)
+            picture.files(0.0, 0.0)
+
+    if hasattr(plan.part("parser")(None), "annotate"):
+        warm_up(exercise)
