@@ -6,14 +6,14 @@ import re
 import ssl
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 import msgspec
 from msgspec import inspect
 
 from coherer_dsp.radios.tuning import RadioControls
-from coherer_node.protocols.declaration import port_setting
-from coherer_node.protocols.registry import DEFAULT, PROTOCOLS
+from coherer_node.protocols.declaration import port_setting, url_format
+from coherer_node.protocols.registry import DEFAULT, FORMATS_BY_NAME, PROTOCOLS
 from coherer_queues.ledger.gaps import Word
 from coherer_queues.queue.rules import Classes, QueueRules, SpillRules
 from coherer_queues.sections import Section, about
@@ -22,6 +22,7 @@ from coherer_queues.uplink.exchange import EffortName
 METRICS_PORT = 9109
 
 FORMATS = tuple(dict.fromkeys(name for protocol in PROTOCOLS.values() for name in protocol.formats))
+ALIASES = {alias: name for name, form in FORMATS_BY_NAME.items() for alias in form.aliases}
 if TYPE_CHECKING:
     ProtocolName = str
     OutputName = str
@@ -45,7 +46,29 @@ def _check_url(url: str, schemes: tuple[str, ...], name: str = "url", port: bool
         raise ValueError(f"`{name}` must be {forms}")
 
 
-def _on_loopback(url: str) -> bool:
+def _with_our_name(url: str) -> str:
+    scheme, mark, rest = url.partition("://")
+    name, plus, transport = scheme.partition("+")
+    return ALIASES.get(name, name) + plus + transport + mark + rest
+
+
+def canonical_uuid(text: str, where: str) -> str:
+    """The error leaves the text out, as a UUID with one slip in it is still a secret."""
+    groups = "-?".join(f"([0-9a-f]{{{digits}}})" for digits in (8, 4, 4, 4, 12))
+    if not (match := re.fullmatch(groups, text.strip().strip("{}\"'").lower())):
+        raise ValueError(
+            f"{where} is not a UUID, which is 32 hex digits in groups of 8-4-4-4-12 "
+            "with nothing else"
+        )
+    return "-".join(match.groups())
+
+
+def url_uuid(url: str) -> str | None:
+    given = parse_qs(urlsplit(url).query).get("uuid")
+    return canonical_uuid(" ".join(given), "the uuid in a URL of `connect`") if given else None
+
+
+def on_loopback(url: str) -> bool:
     host = urlsplit(url).hostname or ""
     try:
         return ipaddress.ip_address(host).is_loopback
@@ -113,7 +136,7 @@ class Link(Section, frozen=True):
             raise ValueError("give both `key_file` and `peer_key_file`, or neither")
         if self.address:
             _check_url(self.address, ("tcp",), "listen" if self.listen else "connect", port=True)
-            if not (self.key_file or _on_loopback(self.address)):
+            if not (self.key_file or on_loopback(self.address)):
                 raise ValueError(
                     "a link beyond loopback needs `key_file` and `peer_key_file`, "
                     "which 'coherer keygen' makes"
@@ -191,8 +214,16 @@ class _Output(Section, frozen=True):
     )
 
     def __post_init__(self) -> None:
+        msgspec.structs.force_setattr(self, "connect", tuple(map(_with_our_name, self.connect)))
         for url in self.connect:
             _check_url(url, (urlsplit(url).scheme or "FORMAT",), "connect", port=True)
+            if (form := FORMATS_BY_NAME.get(url_format(url))) and form.dialogue:
+                _check_url(url, (url_format(url),), "connect", port=True)  # a UUID needs TCP
+                url_uuid(url)
+        for url in self.beast_in:
+            _check_url(url, ("tcp", "beast"), "beast_in", port=True)
+        if self.uuid is not None:
+            canonical_uuid(self.uuid, "`uuid`")
 
 
 if TYPE_CHECKING:

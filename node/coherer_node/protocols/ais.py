@@ -5,6 +5,8 @@ from typing import Annotated
 from coherer_node.protocols.declaration import Format, Numbers, Protocol
 from coherer_queues.sections import Section, about
 
+LAST_SENTENCE = rb"![A-Z]{5},(\d+),\1,.*\n"  # whose number is the count of sentences
+
 
 class SceneFlags(Section, frozen=True):
     ships: Annotated[int, about("How many are in range.", ge=0, le=2000)] = 100
@@ -22,8 +24,8 @@ PROTOCOL = Protocol(
     parser="coherer_decoder.ais.fields:FieldParser",
     targets=Numbers("[0-9]{7,9}", 10, "09d", "244660123"),
     formats={
-        "nmea": Format("coherer_decoder.ais.nmea:nmea", usual_port=10110),
-        "nmea-tagged": Format("coherer_decoder.ais.nmea:nmea_tagged"),
+        "nmea": Format("coherer_decoder.ais.nmea:nmea", usual_port=10110, ending=LAST_SENTENCE),
+        "nmea-tagged": Format("coherer_decoder.ais.nmea:nmea_tagged", ending=LAST_SENTENCE),
     },
     scene="coherer_bench.sim.ais.scene:BUSY",
     scene_flags=SceneFlags,

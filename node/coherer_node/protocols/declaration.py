@@ -17,6 +17,9 @@ if TYPE_CHECKING:  # it loads Numba, which `--help` cannot wait for
 
 log = logging.getLogger(__name__)
 
+# The ports that serve no format.
+MLAT, HTTP, BEAST_IN = "mlat", "http", "beast-in"
+
 
 def sps(rate_hz: float) -> str:
     return f"{rate_hz / 1e6:g} Msps" if rate_hz >= 1e6 else f"{rate_hz / 1e3:g} ksps"
@@ -28,17 +31,31 @@ def url_format(url: str) -> str:
 
 
 def port_setting(format_name: str) -> str:
-    return f"{format_name.replace('-', '_')}_port"
+    return format_name.replace("-", "_") + ("_ports" if format_name == BEAST_IN else "_port")
 
 
 @dataclass(frozen=True)
 class Format:
-    """A way to write messages. Its writer takes their array or, with `fields`, their fields."""
+    """A way to write messages. Its writer takes their array or, with `fields`, their fields.
+
+    A `reducer` is a class, made with `output.reduce_interval_s`. Its `select(messages)` returns
+    those to write, and its `slow_down()` is called when a consumer asks for fewer.
+
+    A `dialogue` is a class, made with the station's UUID or None. A file starts with its
+    `identity`, and a TCP connection with its `greeting`. Its `hear(data, now_s)` returns whether
+    the consumer asks for fewer messages, and its `answer(now_s)` goes before each write.
+    """
 
     writer: str
     fields: bool = False
     usual_port: int = 0
     heartbeat: bytes = b""  # for an idle connection
+    ending: bytes = rb"\n"  # a pattern that matches once for each message, up to its last byte
+    skips: bool = False  # whether the writer has nothing for some messages
+    binary: bool = False  # so that several streams cannot share standard output
+    aliases: tuple[str, ...] = ()  # other programs' names for it, which `output.connect` takes
+    reducer: str | None = None
+    dialogue: str | None = None
 
 
 @dataclass(frozen=True)
@@ -77,6 +94,8 @@ class Protocol:
     scoring: str | None = None  # a module, if counting equal messages will not do
     map: str | None = None
     mlat_ports: tuple[int, ...] = ()
+    merger: str | None = None  # if it takes other receivers' messages
+    routine: bytes = rb"\s"  # a pattern of what consumers may send back without a warning
     audio_rates_hz: tuple[float, float] | None = None  # if it can be read from a receiver's audio
     frame_rate_hz: float | None = None  # if its frames do not carry the radio's own samples
     frame_format: str | None = None  # likewise: the one sample format that its kernels read

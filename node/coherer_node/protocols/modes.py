@@ -1,11 +1,24 @@
 """Mode S and ADS-B."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import msgspec
 
 from coherer_node.protocols.declaration import Format, Numbers, Protocol
 from coherer_queues.sections import Section, about
+
+TEXT = "coherer_decoder.modes.text_formats"
+TEXT_HEARTBEAT = b"*0000;\n"
+BEAST_BYTE = rb"(?:[^\x1a]|\x1a\x1a)"
+PING = rb"\x1aP%b{3}" % BEAST_BYTE  # readsb's, and the answer to it
+BEAST = Format(
+    "coherer_decoder.modes.beast:beast",
+    heartbeat=b"\x1a1" + bytes(9),
+    ending=rb"(?:%b)?\x1a[123]%b+" % (PING, BEAST_BYTE),
+    binary=True,
+)
+REDUCED = replace(BEAST, reducer="coherer_decoder.modes.reduction:Reducer")
 
 
 class Settings(Section, frozen=True):
@@ -31,9 +44,16 @@ PROTOCOL = Protocol(
     parser="coherer_decoder.modes.fields:FieldParser",
     targets=Numbers("(~|0[xX])?[0-9a-fA-F]{6}", 16, "06x", "4840d6", marked=1 << 24),
     formats={
-        "beast": Format("coherer_decoder.modes.beast:beast", False, 30005, b"\x1a1" + bytes(9)),
-        "avr": Format("coherer_decoder.modes.text_formats:avr", False, 30002, b"*0000;\n"),
-        "sbs": Format("coherer_decoder.modes.text_formats:sbs", True, 30003, b"\r\n"),
+        "beast": replace(BEAST, usual_port=30005, aliases=("beast_out",)),
+        "avr": Format(f"{TEXT}:avr", False, 30002, TEXT_HEARTBEAT),
+        "sbs": Format(f"{TEXT}:sbs", True, 30003, b"\r\n", skips=True, aliases=("sbs_out",)),
+        "raw": Format(f"{TEXT}:raw", heartbeat=TEXT_HEARTBEAT, aliases=("raw_out",)),
+        "beast-reduce": replace(REDUCED, aliases=("beast_reduce_out",)),
+        "beast-reduce-plus": replace(
+            REDUCED,
+            aliases=("beast_reduce_plus_out",),
+            dialogue="coherer_decoder.modes.aggregator:Dialogue",
+        ),
     },
     settings=Settings,
     scene="coherer_bench.sim.modes.scene:BUSY",
@@ -41,4 +61,7 @@ PROTOCOL = Protocol(
     scoring="coherer_bench.sim.modes.scoring",
     map="coherer_decoder.modes.aircraft:AircraftMap",
     mlat_ports=(30004, 30104),
+    merger="coherer_decoder.modes.merging:Merger",
+    # Heartbeats, a Beast receiver's settings, and readsb's requests and pings.
+    routine=rb"\x1a1\x00{9}|\x1a[1W].|%b|\*0000;|\s" % PING,
 )

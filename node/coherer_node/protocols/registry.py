@@ -5,7 +5,7 @@ import logging
 import re
 from dataclasses import replace
 
-from coherer_node.protocols.declaration import Protocol
+from coherer_node.protocols.declaration import BEAST_IN, HTTP, MLAT, Protocol
 from coherer_queues.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -17,7 +17,7 @@ TAKEN_NAMES = (
     "version", "input", "radio", "record", "link", "decoder", "queue", "classes", "spill", "output",
     "node", "central", "mqtt", "outbox", "streams",
 )  # fmt: skip
-TAKEN_FORMATS = ("jsonl", "none", "mlat", "metrics", "arrivals")
+TAKEN_FORMATS = ("jsonl", "none", MLAT, HTTP, BEAST_IN, "metrics", "arrivals")
 
 
 def _declared(entry: importlib.metadata.EntryPoint, found: dict[str, Protocol]) -> Protocol:
@@ -31,6 +31,8 @@ def _declared(entry: importlib.metadata.EntryPoint, found: dict[str, Protocol]) 
     for name in protocol.formats:
         if name in TAKEN_FORMATS or not re.fullmatch("[a-z][a-z0-9]*(-[a-z0-9]+)*", name):
             raise ValueError(f"a format cannot be called {name!r}")
+    for pattern in (protocol.routine, *(form.ending for form in protocol.formats.values())):
+        re.compile(pattern)
     for section in filter(None, (protocol.settings, protocol.scene_flags)):
         section()  # every field needs a default
     return replace(protocol, name=entry.name)
@@ -61,3 +63,7 @@ def _find() -> tuple[dict[str, Protocol], dict[str, str]]:
 
 
 PROTOCOLS, PACKAGES = _find()
+# Formats share one set of names. Where two protocols use a name, this has the first one's.
+FORMATS_BY_NAME = {
+    name: form for found in reversed(PROTOCOLS.values()) for name, form in found.formats.items()
+}
