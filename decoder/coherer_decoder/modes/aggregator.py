@@ -1,10 +1,10 @@
 """What readsb, as an aggregator's server, and a feeder say to each other besides messages.
 
-    1A E4, 36 characters   the feeder's UUID
-    1A "WO"                the feeder asks for pings
-    1A "P", 3 bytes        a ping: the server's time in milliseconds
-    1A "P", 3 bytes        the answer, before each write: that time, plus the time since it came
-    1A "WS"                the server asks for fewer messages, as the answers come late
+1A E4, 36 characters   the feeder's UUID
+1A "WO"                the feeder asks for pings
+1A "P", 3 bytes        a ping: the server's time in milliseconds
+1A "P", 3 bytes        the answer, before each write: that time, plus the time since it came
+1A "WS"                the server asks for fewer messages, as the answers come late
 """
 
 import re

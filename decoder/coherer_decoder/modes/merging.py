@@ -17,7 +17,9 @@ from coherer_queues.coding.crc import crc24_syndrome
 from coherer_queues.coding.modes_address import announced_target
 from coherer_queues.kernels import Array, kernel, warm_up
 
-NO_FORWARD_CLOCK = int.from_bytes(b"\xff\x00MLA\x60")  # readsb's mark for "show, but send no further"
+NO_FORWARD_CLOCK = int.from_bytes(
+    b"\xff\x00MLA\x60"
+)  # readsb's mark for "show, but send no further"
 MAX_AIRCRAFT = 4096
 MAX_MESSAGES = 1 << 16
 KNOWN_NS = 60 * 10**9  # for which a message that checks itself vouches for its address

@@ -2,14 +2,14 @@
 
 A message carries one to three items. It is forwarded if one of them is due, or has changed.
 
-    item                                               due after, in intervals   a change is of
-    even position, odd position                        3/4, and at most 7 s      air or ground, alert
-    velocity, Comm-B track, Comm-B heading and speed   3/4
-    altitude in a reply, if ADS-B gives none           3/4                       air or ground
-    ACAS advisory                                      3/4, while it lasts       any bit
-    callsign, squawk, emergency, flight status         4                         any bit
-    all-call reply                                     4                         air or ground
-    intent, operational status, other squitters        4
+    item                                              due after, in intervals   a change is of
+    even position, odd position                       3/4, and at most 7 s      air or ground, alert
+    velocity, Comm-B track, Comm-B heading and speed  3/4
+    altitude in a reply, if ADS-B gives none          3/4                       air or ground
+    ACAS advisory                                     3/4, while it lasts       any bit
+    callsign, squawk, emergency, flight status        4                         any bit
+    all-call reply                                    4                         air or ground
+    intent, operational status, other squitters       4
 
 A changed item is due again within a second, as readsb believes a squawk only at its second hearing.
 """
@@ -153,7 +153,7 @@ class Reducer:
         self._slow_until_s = clock()
         self._table = new_table(
             MAX_AIRCRAFT, ("adsb_until_ns", "i8"), ("sent_ns", "i8", ITEMS),
-            ("value", "i8", ITEMS), ("changed", "?", ITEMS),
+            ("value", "i8", ITEMS), ("changed", "u1", ITEMS),
         )  # fmt: skip
         bits, numbers = np.zeros((0, LONG_BITS), np.uint8), np.zeros(0, np.int64)
         warm_up(lambda: _choose(self._table, bits, numbers, numbers, 0, np.zeros(0, bool)))

@@ -15,6 +15,8 @@ from coherer_node.protocols.registry import PROTOCOLS
 from coherer_queues.errors import InputError
 
 PORTS = [f"output.{name}" for name in Output.__struct_fields__ if name.endswith("_port")]
+PORTS.remove(PAGE := "output.http_port")
+REMOTE = "output.beast_in_ports", "output.beast_in"
 MAP, RECORD = "output.map", "record.folder"
 
 
@@ -41,6 +43,8 @@ class Stream(NamedTuple):
         return os.path.realpath(self.value(setting)) if used and self.value(setting) else None
 
     def can_serve(self, port: str) -> bool:
+        if port in REMOTE:
+            return self.protocol.merger is not None
         name = port.removeprefix("output.").removesuffix("_port").replace("_", "-")
         if name == "mlat":
             return self.protocol.has_map and self.settings.output.map is not None
@@ -76,15 +80,31 @@ def _of_other_protocols(streams: list[Stream], setting: str) -> Iterator[Change]
 
 
 def _ports(streams: list[Stream], port: str) -> Iterator[Change]:
-    """A port goes to the first stream that can serve it, on each address."""
+    """A port goes to the first stream that can serve it, on each address.
+
+    Another receiver is fetched by one stream only, or its messages would go out twice.
+    """
     taken: set[str] = set()
     for stream in streams if any(stream.can_serve(port) for stream in streams) else ():
         if stream.inherits(port):
-            host = stream.settings.output.host
+            host = "" if port == "output.beast_in" else stream.settings.output.host
             if stream.can_serve(port) and not stream.settings.link.connect and host not in taken:
                 taken.add(host)
             else:
                 yield Change(stream.name, port)
+
+
+def _pages(streams: list[Stream]) -> Iterator[Change]:
+    """Each stream has a page of its own, on the next port that no setting gives."""
+    given = {s.value(port) for s in streams for port in (*PORTS, PAGE, "node.metrics_port")}
+    given.update(*(stream.settings.output.beast_in_ports for stream in streams))
+    heirs = [stream for stream in streams if stream.inherits(PAGE)]
+    decoding = [stream for stream in heirs if not stream.settings.link.connect]
+    if decoding:
+        free = (port for port in range(decoding[0].value(PAGE), 1 << 16) if port not in given)
+        for stream in heirs:
+            if stream is not decoding[0]:
+                yield Change(stream.name, PAGE, next(free, None) if stream in decoding else None)
 
 
 def _folders(streams: list[Stream], setting: str) -> Iterator[Change]:
@@ -100,8 +120,12 @@ def _folders(streams: list[Stream], setting: str) -> Iterator[Change]:
 def changes(streams: list[Stream]) -> Iterator[Change]:
     for setting in USES:
         yield from _of_other_protocols(streams, setting)
-    for port in PORTS:
+    for port in (*PORTS, *REMOTE):
         yield from _ports(streams, port)
+    yield from _pages(streams)
+    for stream in streams:  # a shared UUID would otherwise win over the stream's own file
+        if "output.uuid_file" in stream.own and stream.inherits("output.uuid"):
+            yield Change(stream.name, "output.uuid")
     for setting in (MAP, RECORD):
         yield from _folders(streams, setting)
 

@@ -1,4 +1,4 @@
-"""Keep a consumer connected to an address of `output.connect`."""
+"""Keep a connection up to an address of `output.connect` or `output.beast_in`."""
 
 import asyncio
 import logging
@@ -7,11 +7,11 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
-from typing import Any, Self
-from urllib.parse import urlsplit
+from typing import Any
 
-from coherer_node.outputs.consumers import Consumer
+from coherer_node.outputs.destinations import Destination
+from coherer_node.outputs.sockets import Connection
+from coherer_node.protocols.declaration import BEAST_IN
 from coherer_node.system.logs import RateLimitedLog
 from coherer_queues.backoff import Backoff
 
@@ -26,64 +26,41 @@ Address = tuple[Any, ...]  # as `socket.getaddrinfo` gives them
 Resolver = Callable[[str, int, int, int], Sequence[Address]]  # and as that is called
 
 
-@dataclass(frozen=True)
-class Destination:
-    name: str
-    format: str
-    udp: bool
-    host: str
-    port: int
-    ignored: str  # a warning, if the URL has parts that mean nothing
-
-    @classmethod
-    def of(cls, url: str) -> Self:
-        parts = urlsplit(url)
-        format_name, _, udp = parts.scheme.partition("+")
-        host, port = parts.hostname or "", parts.port or 0
-        name = f"{parts.scheme} to {host[:253]}:{port}"
-        extras = {
-            "user": "@" in parts.netloc,
-            "path": parts.path.strip("/"),
-            "query": parts.query,
-            "fragment": parts.fragment,
-        }
-        # Their text is left out, as it may hold a password or a key.
-        given = " and ".join(f"the {part}" for part, text in extras.items() if text)
-        ignored = f"ignoring {given} in the URL of {name}: only FORMAT://HOST:PORT is used"
-        return cls(name, format_name, bool(udp), host, port, ignored if given else "")
-
-
 class Client:
-    def __init__(self, place: Destination, consumer: Consumer, resolver: Resolver) -> None:
-        self._place, self._consumer, self._resolver = place, consumer, resolver
+    def __init__(self, place: Destination, connection: Connection, resolver: Resolver) -> None:
+        self._place, self._connection, self._resolver = place, connection, resolver
         self._lookup: asyncio.Future[Sequence[Address]] | None = None
         self._address: Address = ()  # the last to which a socket was connected
         self._backoff, self._log = Backoff(jitter=0.5), RateLimitedLog(log)
         self._closed = asyncio.Event()
-        consumer.on_close.append(self._closed.set)
+        connection.on_close.append(self._closed.set)
+        if place.ignored:
+            log.warning("%s", place.ignored)
 
     async def keep_up(self) -> None:
         while True:
             try:
-                await (self._send_datagrams() if self._place.udp else self._send_stream())
-                cause = self._consumer.closed_because
+                await (self._send_datagrams() if self._place.udp else self._hold_stream())
+                cause = self._connection.closed_because
             except (OSError, UnicodeError) as error:
                 cause = str(error) or "no answer"
             except Exception as error:
                 cause = repr(error)
                 self._log.warning("cannot connect %s", self._place.name, error=error)
             if not self._backoff.failures:
-                text = "cannot send %s: %s; trying again"
-                if self._consumer.end:
+                verb = "take" if self._place.format == BEAST_IN else "send"
+                text = f"cannot {verb} %s: %s; trying again"
+                if self._connection.end:
                     text = "cannot renew the address of %s: %s; keeping the last"
                 self._log.warning(text, self._place.name, cause)
             await asyncio.sleep(self._backoff.failed())
 
-    async def _send_stream(self) -> None:
+    async def _hold_stream(self) -> None:
         """Returns when the connection has closed."""
-        self._consumer.open(await self._connect(await self._resolve()))
+        end = await self._connect(await self._resolve())
         began_s = time.monotonic()
         self._closed.clear()
+        self._connection.open(end)  # which closes it again if a greeting cannot be sent
         await self._closed.wait()
         if time.monotonic() - began_s >= STEADY_S:
             self._backoff.reset()
@@ -93,14 +70,14 @@ class Client:
         while True:
             addresses = await self._resolve()
             moved = self._address not in addresses
-            if moved or not self._consumer.connected:  # our own address may have changed too
+            if moved or not self._connection.connected:  # our own address may have changed too
                 end = await self._connect(addresses if moved else [self._address])
-                self._consumer.close("its socket was renewed")
-                self._consumer.open(end)
+                self._connection.close("its socket was renewed")
+                self._connection.open(end)
             self._backoff.reset()
             due_s = time.monotonic() + RESOLVE_S
             await asyncio.sleep(REFUSED_RESOLVE_S)
-            while self._consumer.connected and time.monotonic() < due_s:
+            while self._connection.connected and time.monotonic() < due_s:
                 await asyncio.sleep(REFUSED_RESOLVE_S)
 
     async def _resolve(self) -> Sequence[Address]:

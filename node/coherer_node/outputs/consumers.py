@@ -7,7 +7,9 @@ import re
 import socket
 import time
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
 
 from coherer_node.outputs.backlog import Backlog, Budget, Chunk
 from coherer_node.outputs.connections import STALL_S
@@ -25,27 +27,58 @@ HEARTBEAT_S = 60.0
 WRITE_BYTES = 64 << 10  # the most that is copied for one write, and more than a datagram holds
 REFUSAL_S = 2.0  # a datagram not refused in this time was taken. Linux refuses one a second.
 ICMP_ERRORS = errno.ECONNREFUSED, errno.EHOSTUNREACH
-# What programs send to any feed: heartbeats, a Beast receiver's settings, and readsb's pings.
-ROUTINE = re.compile(rb"(?:\x1a1\x00{9}|\x1a[1W].|\x1aP(?:\x1a\x1a|.){3}|\*0000;|\s)*+", re.DOTALL)
+RESET_S = 0.05  # after a probe, by when a near peer that has closed has answered it
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What the consumers of one port or address have in common."""
+
+    format: str
+    buffer_bytes: int
+    budget: Budget
+    heartbeat: bytes
+    routine: re.Pattern[bytes]  # what they may send back without a warning
+    dialogue: Callable[[], Any] | None  # makes the format's, for each connection
+    slow_down: Callable[[], object]
+    attend: Callable[[], object]  # to be called when `check_at_s` may have come forward
 
 
 class Consumer(Connection):
-    def __init__(self, name: str, format_name: str, buffer_bytes: int, budget: Budget) -> None:
+    def __init__(self, name: str, terms: Terms) -> None:
         super().__init__()
-        self.name, self._buffer_bytes = name, buffer_bytes
+        self.name, self._terms = name, terms
         self.lost = 0  # messages
-        self._backlog = Backlog(budget, format_name)
+        self._backlog = Backlog(terms.budget, terms.format)
+        self._dialogue: Any = None
         self._written = time.monotonic()
         self._blocked = self._warned = False
 
     @property
-    def connected(self) -> bool:
-        return self.end is not None
+    def check_at_s(self) -> float:
+        """From when `check` has something to do."""
+        if self.end is None:
+            return math.inf
+        if self.owed_bytes or self._in_doubt:
+            return 0.0
+        return self._written + HEARTBEAT_S if self._terms.heartbeat else math.inf
+
+    @property
+    @abstractmethod
+    def _in_doubt(self) -> bool:
+        """Whether only `check` can learn if the peer is there."""
 
     @property
     def owed_bytes(self) -> int:
         """What it is not yet known to have."""
         return self._backlog.unsent_bytes + self._backlog.unconfirmed_bytes
+
+    def open(self, end: socket.socket, socket_bytes: int = SOCKET_BYTES) -> None:
+        super().open(end, socket_bytes)
+        if self._terms.dialogue:
+            self._dialogue = self._terms.dialogue()
+            self.send(Chunk(self._dialogue.greeting, 0))
+        self._terms.attend()
 
     def close(self, cause: str) -> None:
         self.give_up()
@@ -65,24 +98,26 @@ class Consumer(Connection):
         waiting = self._backlog.unsent_bytes
         if self.end is None:
             self.lost += chunk.messages
-        elif waiting and waiting + len(chunk.data) > self._buffer_bytes:
+        elif waiting and waiting + len(chunk.data) > self._terms.buffer_bytes:
             self._miss(chunk.messages)
         elif chunk.data:
-            self._backlog.add(chunk)
             self._written = time.monotonic()
+            if self._dialogue and (answer := self._dialogue.answer(self._written)):
+                chunk = Chunk(answer + chunk.data, chunk.messages)
+            self._backlog.add(chunk)
             if not self._blocked:
                 self._flush()
 
-    def heartbeat(self, heartbeat: bytes) -> None:
-        if heartbeat and time.monotonic() - self._written >= HEARTBEAT_S:
-            self.send(Chunk(heartbeat, 0))
+    def heartbeat(self) -> None:
+        if time.monotonic() - self._written >= HEARTBEAT_S:
+            self.send(Chunk(self._terms.heartbeat, 0))
 
     def shed(self) -> None:
         self._miss(self._backlog.shed())
 
     @abstractmethod
     def check(self) -> None:
-        """Learn what has become of the peer and of what was sent. Call it often."""
+        """Learn what has become of the peer and of what was sent."""
 
     @abstractmethod
     def _write(self, end: socket.socket, data: bytes) -> None:
@@ -111,7 +146,9 @@ class Consumer(Connection):
                 self._loop.remove_writer(self.end)
 
     def _received(self, data: bytes) -> None:
-        if not ROUTINE.fullmatch(data):
+        if self._dialogue and self._dialogue.hear(data, time.monotonic()):
+            self._terms.slow_down()
+        if not self._terms.routine.fullmatch(data):
             log.warning("ignoring the data that comes back on %s: a feed only sends", self.name)
 
 
@@ -119,6 +156,10 @@ class TcpConsumer(Consumer):
     """It has a message once its system has acknowledged the last byte."""
 
     _half_closed = False
+
+    @property
+    def _in_doubt(self) -> bool:
+        return self._half_closed
 
     def open(self, end: socket.socket, socket_bytes: int = SOCKET_BYTES) -> None:
         self._half_closed = False
@@ -160,6 +201,8 @@ class TcpConsumer(Consumer):
         self._confirm()
         if not self.owed_bytes:
             self._probe()
+        self._loop.call_later(RESET_S, self.check)
+        self._terms.attend()
 
     def _probe(self) -> None:
         """A close and a half-close look alike, until a closed peer answers data with a reset.
@@ -186,6 +229,10 @@ class UdpConsumer(Consumer):
     @property
     def connected(self) -> bool:
         return self.end is not None and not self._refused
+
+    @property
+    def _in_doubt(self) -> bool:
+        return self._refused and self._unrefused_since < math.inf
 
     def check(self) -> None:
         if time.monotonic() - self._unrefused_since >= REFUSAL_S:

@@ -1,66 +1,47 @@
-"""Live messages for the network and the map, from one thread that the decoder never waits for."""
+"""Live messages for the network and the map, from one thread that the decoder never waits for.
+
+The thread wakes for each `put`, for its sockets, and at most once in `CHECK_S` for the rest.
+"""
 
 import asyncio
+import contextlib
 import logging
+import math
+import re
 import socket
 import threading
 import time
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from coherer_node.config.plan import Plan
 from coherer_node.outputs.backlog import Budget, Chunk
-from coherer_node.outputs.boundaries import carried
-from coherer_node.outputs.clients import Client, Destination, Resolver
+from coherer_node.outputs.clients import Client, Resolver
 from coherer_node.outputs.connections import Acceptor, most_connections
-from coherer_node.outputs.consumers import Consumer, TcpConsumer, UdpConsumer, keep_within
+from coherer_node.outputs.consumers import Consumer, TcpConsumer, Terms, UdpConsumer, keep_within
+from coherer_node.outputs.destinations import Destination
 from coherer_node.outputs.formats import Formatter, room_for
 from coherer_node.outputs.map_files import MapFiles
-from coherer_node.outputs.ports import MLAT
+from coherer_node.outputs.outlets import Outlet
+from coherer_node.outputs.remote_input import Inlet, RemoteInput, Sender, joined
+from coherer_node.protocols.declaration import BEAST_IN, MLAT
 from coherer_node.system.logs import RateLimitedLog
-from coherer_node.system.threads import lower_priority
 from coherer_queues.kernels import Array
 from coherer_queues.ledger.gaps import Gap
 from coherer_queues.uplink.status import Feed
 
 log = logging.getLogger(__name__)
 
-TICK_S = 0.04  # messages are gathered for this long: one write a tick for each consumer
+CHECK_S = 1.0  # between looks at what consumers have taken, and at the map's files
+DRAIN_S = 0.02  # the same, at a stop
 BUFFER_MESSAGES = 20_000
 BUDGET_BYTES = 16_000_000  # for all backlogs together, unless one may be larger
 MAX_CONSUMERS = 256  # of one port
 MAX_MLAT_CLIENTS = 32  # of one port
-LISTED_CONSUMERS = 8  # of one port's, those that have lost the most
-
-
-@dataclass
-class Outlet:
-    """A port with its consumers, or an address with its one."""
-
-    name: str
-    format: str
-    consumers: list[Consumer] = field(default_factory=list)
-    lost: int = 0  # by consumers that have left
-    serves: bool = False
-    _leaving: threading.Lock = field(default_factory=threading.Lock)  # as another thread reports
-
-    def part_with(self, consumer: Consumer) -> None:
-        with self._leaving:
-            self.consumers.remove(consumer)
-            self.lost += consumer.lost
-
-    def report(self) -> Iterator[Feed]:
-        with self._leaving:
-            consumers, lost = list(self.consumers), self.lost
-        connected = sum(consumer.connected for consumer in consumers)
-        yield Feed(self.name, connected, lost + sum(consumer.lost for consumer in consumers))
-        losers = sorted((c for c in consumers if c.lost and self.serves), key=lambda c: -c.lost)
-        yield from (Feed(consumer.name, 1, consumer.lost) for consumer in losers[:LISTED_CONSUMERS])
+MAX_SENDERS = 32  # of one port
+MAX_REPORTED = 100  # feeds, which is as many as a status snapshot holds
 
 
 class Feeds:
@@ -74,48 +55,62 @@ class Feeds:
         self._plan, self._listeners, self._output = plan, listeners, plan.settings.output
         self._formatter = Formatter(plan)
         self._map = MapFiles(plan) if self._output.map else None
+        self._remote: RemoteInput | None = None
+        if self._output.beast_in or any(name == BEAST_IN for name, _ in listeners):
+            self._remote = RemoteInput(plan.protocol.load("merger")(), self._deliver_remote)
         self._outlets: list[Outlet] = []
         self._budget = Budget(max(BUDGET_BYTES, self._output.buffer_bytes))
         self._log = RateLimitedLog(log)
         self._map_lost = 0  # messages
-        self._items: deque[Array | list[Gap]] = deque()
+        self._items: deque[tuple[Array | list[Gap], int]] = deque()  # each with its room
         # Each count has one writer: the first two the decoder's thread, the others ours.
         self._put = self._refused = self._taken = self._refused_told = 0
-        self._deadline: float | None = None
+        self._always_wanted = bool(self._map or self._remote or self._output.connect)
+        self._woken = True  # until the thread has made its outlets
+        self._timer: asyncio.TimerHandle | None = None
+        self._closing, self._deadline = asyncio.Event(), math.inf
         self._last_report: list[Feed] | None = None
         self._thread = threading.Thread(target=self._main, name="feeds", daemon=True)
-        if listeners or self._output.connect or self._map:
+        if listeners or self._always_wanted:
+            self._loop = asyncio.new_event_loop()
             self._thread.start()
 
     def put(self, item: Array | list[Gap]) -> None:
-        if len(item) == 0 or self._thread.ident is None:
+        if len(item) == 0 or not (self._always_wanted or self._consumers()):
             return
         if self._put - self._taken < BUFFER_MESSAGES:
-            self._put += room_for(item)
-            self._items.append(item)
+            self._put += (room := room_for(item))
+            self._items.append((item, room))
         elif not isinstance(item, list):
             self._refused += len(item)
+        if not self._woken:
+            self._woken = True
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self._deliver_own)
 
     def report(self) -> list[Feed]:
         """After `close`, it has the consumers that stayed to the end."""
         if self._last_report is not None:
             return self._last_report
-        feeds = [feed for outlet in list(self._outlets) for feed in outlet.report()]
-        return feeds + ([Feed("the map", 1, self._map_lost)] if self._map_lost else [])
+        reports = [list(outlet.report()) for outlet in list(self._outlets)]
+        rest = [inlet.report() for inlet in self._remote.inlets] if self._remote else []
+        rest += [Feed("the map", 1, self._map_lost)] if self._map_lost else []
+        crowded = sum(map(len, reports)) + len(rest) > MAX_REPORTED
+        return [feed for feeds in reports for feed in (feeds[:1] if crowded else feeds)] + rest
 
     def close(self, seconds: float) -> None:
         """Give the consumers this long to take what is left."""
         self._deadline = time.monotonic() + seconds
         if self._thread.is_alive():
+            with contextlib.suppress(RuntimeError):  # it is ending already
+                self._loop.call_soon_threadsafe(self._closing.set)
             self._thread.join(seconds + 1)
 
     def _main(self) -> None:
-        lower_priority()
         # Not asyncio.run, which at its end would wait for a disk or a name server that hangs.
-        loop = asyncio.new_event_loop()
-        loop.set_exception_handler(self._callback_failed)
-        loop.run_until_complete(self._run())
-        loop.close()
+        self._loop.set_exception_handler(self._callback_failed)
+        self._loop.run_until_complete(self._run())
+        self._loop.close()
 
     def _callback_failed(self, _: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         self._log.warning("in the feeds: %s", context["message"], error=context.get("exception"))
@@ -126,19 +121,19 @@ class Feeds:
     async def _run(self) -> None:
         async with asyncio.TaskGroup() as tasks:  # so that a task's death is the thread's
             acceptor = Acceptor(most_connections())
-            clients = [tasks.create_task(self._keep_up(url)) for url in self._output.connect]
             for name, listener in self._listeners:
                 self._serve(acceptor, name, listener)
-            while True:
-                await asyncio.sleep(TICK_S)
-                deadline = self._deadline
-                self._tick()
-                waiting = any(consumer.owed_bytes for consumer in self._consumers())
-                if deadline is not None and (not waiting or time.monotonic() > deadline):
-                    break
+            clients = [tasks.create_task(client.keep_up()) for client in self._clients()]
+            self._show(None)
+            self._deliver_own()
+            await self._closing.wait()
             acceptor.close()
             for client in clients:
                 client.cancel()
+        self._deliver_own()
+        if self._remote:
+            self._remote.close()
+        await self._drain()
         for consumer in self._consumers():
             consumer.finish()
         self._last_report = self.report()
@@ -147,77 +142,144 @@ class Feeds:
         if self._map:
             self._map.close()
 
+    async def _drain(self) -> None:
+        while True:
+            await asyncio.sleep(DRAIN_S)
+            for consumer in self._consumers():
+                consumer.check()
+            waiting = any(consumer.owed_bytes for consumer in self._consumers())
+            if not waiting or time.monotonic() > self._deadline:
+                return
+
+    def _terms(self, name: str, uuid: str | None = None) -> Terms:
+        protocol = self._plan.protocol
+        return Terms(
+            name,
+            self._output.buffer_bytes,
+            self._budget,
+            protocol.formats[name].heartbeat if name in protocol.formats else b"",
+            re.compile(b"(?:%b)*+" % protocol.routine, re.DOTALL),
+            self._formatter.dialogue(name, uuid),
+            self._formatter.slow_down,
+            self._schedule_check,
+        )
+
     def _serve(self, acceptor: Acceptor, name: str, listener: socket.socket) -> None:
+        title = f"{name} on port {listener.getsockname()[1]}"
         if name == MLAT and self._map:
             acceptor.serve(listener, self._map.results, MAX_MLAT_CLIENTS)
-            return
-        outlet = Outlet(f"{name} on port {listener.getsockname()[1]}", name, serves=True)
-        self._outlets.append(outlet)
-        acceptor.serve(listener, partial(self._admit, outlet), MAX_CONSUMERS)
+        elif name == BEAST_IN and self._remote:
+            self._remote.inlets.append(inlet := Inlet(title))
+            acceptor.serve(listener, partial(self._sender, inlet), MAX_SENDERS)
+        else:
+            self._outlets.append(outlet := Outlet(title, name, serves=True))
+            acceptor.serve(listener, partial(self._admit, outlet, self._terms(name)), MAX_CONSUMERS)
 
-    def _admit(self, outlet: Outlet, client: str) -> Consumer:
-        name = f"{outlet.format} to {client}"
-        consumer = TcpConsumer(name, outlet.format, self._output.buffer_bytes, self._budget)
-        outlet.consumers.append(consumer)
+    def _admit(self, outlet: Outlet, terms: Terms, client: str) -> Consumer:
+        outlet.consumers.append(consumer := TcpConsumer(f"{outlet.format} to {client}", terms))
         consumer.on_close.append(partial(outlet.part_with, consumer))
         return consumer
 
-    async def _keep_up(self, url: str) -> None:
-        """What comes while there is no connection is counted as lost: it would be stale."""
-        place = Destination.of(url)
-        if place.ignored:
-            log.warning("%s", place.ignored)
-        kind = UdpConsumer if place.udp else TcpConsumer
-        consumer = kind(place.name, place.format, self._output.buffer_bytes, self._budget)
-        self._outlets.append(Outlet(place.name, place.format, [consumer]))
-        await Client(place, consumer, self._resolver).keep_up()
+    def _sender(self, inlet: Inlet, client: str) -> Sender:
+        assert self._remote
+        return Sender(client, inlet, self._remote, self._map.results(client) if self._map else None)
 
-    def _tick(self) -> None:
-        items = [self._items.popleft() for _ in range(len(self._items))]
-        self._taken += sum(map(room_for, items))
-        refused, self._refused_told = (now := self._refused) - self._refused_told, now
-        arrays = [item for item in items if not isinstance(item, list)]
-        gaps = [gap for item in items if isinstance(item, list) for gap in item]
-        count, messages = sum(map(len, arrays)), None
-        try:
-            messages = np.concatenate(arrays) if arrays else None
-        except Exception as error:
-            self._log.warning("cannot gather messages for the feeds", error=error)
-            refused, count = refused + count, 0
+    def _clients(self) -> Iterator[Client]:
+        """What comes while a consumer has no connection is counted as lost: it would be stale."""
+        for place in map(Destination.of, self._output.connect):
+            kind = UdpConsumer if place.udp else TcpConsumer
+            consumer = kind(place.name, self._terms(place.format, place.uuid))
+            self._outlets.append(Outlet(place.name, place.format, [consumer], datagrams=place.udp))
+            yield Client(place, consumer, self._resolver)
+        for place in (Destination.of(url, incoming=True) for url in self._output.beast_in):
+            assert self._remote
+            self._remote.inlets.append(inlet := Inlet(place.name))
+            yield Client(place, self._sender(inlet, f"{place.host}:{place.port}"), self._resolver)
+
+    def _schedule_check(self) -> None:
+        soonest_s = time.monotonic() + CHECK_S
+        if self._timer and self._timer.when() <= soonest_s:
+            return
+        due_s = min((consumer.check_at_s for consumer in self._consumers()), default=math.inf)
+        if self._timer:
+            self._timer.cancel()
+        due_s = soonest_s if self._map else max(due_s, soonest_s)
+        self._timer = self._loop.call_at(due_s, self._check) if due_s < math.inf else None
+
+    def _check(self) -> None:
+        self._timer = None
         for consumer in self._consumers():
             consumer.check()
-        for outlet in self._outlets:
-            if outlet.consumers:
-                self._feed(outlet, messages, gaps, refused)
-        keep_within(self._budget, self._consumers(), time.monotonic())
-        if self._map:
-            self._map_lost += refused
-            try:
-                self._map.update([] if messages is None else self._formatter.fields(messages))
-            except Exception as error:
-                self._log.warning("cannot update the map", error=error)
-                self._map_lost += count
+            consumer.heartbeat()
+        self._show(None)
+        self._schedule_check()
 
-    def _feed(self, outlet: Outlet, messages: Array | None, gaps: list[Gap], lost: int) -> None:
-        name, chunks = outlet.format, []
+    def _deliver_own(self) -> None:
+        self._woken = False
+        taken = [self._items.popleft() for _ in range(len(self._items))]
+        self._taken += sum(room for _, room in taken)
+        refused, self._refused_told = (now := self._refused) - self._refused_told, now
+        arrays = [item for item, _ in taken if not isinstance(item, list)]
+        gaps = [gap for item, _ in taken if isinstance(item, list) for gap in item]
+        messages = None
+        try:
+            messages = joined(arrays) if arrays else None
+            if self._remote and messages is not None:
+                self._remote.merger.note(messages, time.monotonic_ns())
+        except Exception as error:
+            self._log.warning("cannot gather messages for the feeds", error=error)
+            refused, messages = refused + sum(map(len, arrays)), None
+        if refused:
+            self._map_lost += refused if self._map else 0
+            for consumer in self._consumers():
+                consumer.lost += refused
+        self._send(messages, gaps)
+        if messages is not None:
+            self._show(messages)
+
+    def _deliver_remote(self, shown: Array, forwarded: Array) -> None:
+        if len(forwarded):
+            self._send(forwarded, [], remote=True)
+        self._show(shown, remote=True)
+
+    def _show(self, messages: Array | None, remote: bool = False) -> None:
+        try:
+            if self._map:
+                self._map.update(messages, remote)
+        except Exception as error:
+            self._log.warning("cannot update the map", error=error)
+            self._map_lost += 0 if messages is None else len(messages)
+
+    def _send(self, messages: Array | None, gaps: list[Gap], remote: bool = False) -> None:
+        formatted: dict[tuple[str, bool], tuple[list[Chunk], int]] = {}
+        for outlet in (outlet for outlet in self._outlets if outlet.consumers):
+            if (kind := (outlet.format, outlet.datagrams)) not in formatted:
+                formatted[kind] = self._format(outlet, messages, gaps, remote)
+            chunks, lost = formatted[kind]
+            for consumer in list(outlet.consumers):  # one whose write fails leaves the list
+                consumer.lost += lost
+                for chunk in chunks:
+                    consumer.send(chunk)
+        if self._budget.exceeded:
+            for consumer in self._consumers():
+                consumer.check()  # which frees what it has taken
+            keep_within(self._budget, self._consumers(), time.monotonic())
+        self._schedule_check()
+
+    def _format(
+        self, outlet: Outlet, messages: Array | None, gaps: list[Gap], remote: bool
+    ) -> tuple[list[Chunk], int]:
+        """The chunks, and how many messages could not be formatted."""
+        chunks, lost = [], 0
         try:
             if messages is not None:
-                singly = isinstance(outlet.consumers[0], UdpConsumer)
-                chunks = self._formatter.chunks(name, messages, singly)
-                for chunk in chunks:
-                    chunk.messages = carried(name, chunk.data, chunk.messages)
+                chunks = self._formatter.chunks(outlet.format, messages, outlet.datagrams, remote)
         except Exception as error:
             self._log.warning("cannot format messages for %s", outlet.name, error=error)
-            lost += 0 if messages is None else len(messages)
+            lost = 0 if messages is None else len(messages)
         try:
-            if name == "jsonl":
+            if outlet.format == "jsonl":
                 chunks += [Chunk(self._formatter.gaps([gap]), 0) for gap in gaps]
         except Exception as error:
             self._log.warning("cannot format gap records for %s", outlet.name, error=error)
-        form = self._plan.protocol.formats.get(name)
-        for consumer in outlet.consumers:
-            consumer.lost += lost
-        for consumer in list(outlet.consumers):  # one whose write fails leaves the list
-            for chunk in chunks:
-                consumer.send(chunk)
-            consumer.heartbeat(form.heartbeat if form else b"")
+        return chunks, lost

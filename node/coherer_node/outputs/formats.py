@@ -1,20 +1,26 @@
 """Messages and gaps as bytes."""
 
+import contextlib
 import pkgutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 from typing import Any
 
 import msgspec
 
 from coherer_decoder.messages import weight
+from coherer_node.config.feeding import asked_formats, station_uuid
 from coherer_node.config.plan import Plan
 from coherer_node.outputs.backlog import Chunk
+from coherer_node.outputs.boundaries import carried
+from coherer_queues.errors import InputError
 from coherer_queues.kernels import Array
 from coherer_queues.ledger.gaps import Gap
 
 ARRIVALS = "arrivals"  # for a load test: a line of whether they are late, and three columns
 
 _json_lines = msgspec.json.Encoder().encode_lines
+_resolve = cache(pkgutil.resolve_name)
 
 
 def room_for(item: Array | list[Gap]) -> int:
@@ -32,6 +38,12 @@ class Formatter:
         self._marks = {"type": "message", **self._stream, **({"late": True} if late else {})}
         self._parser: Any = None
         self._last: tuple[Array | None, list[dict[str, Any]]] = None, []
+        self._reducers: dict[str, Any] = {}  # by class, as formats that have one alike share it
+        self._reduced: dict[str, tuple[Array, Array]] = {}  # what each last took and gave
+        self._identified = late  # late messages join a stream that has begun
+        for name in asked_formats(plan.settings.output):  # their kernels load now
+            if (form := self._protocol.formats.get(name)) and form.reducer:
+                self._reducer(form.reducer)
 
     def fields(self, messages: Array) -> list[dict[str, Any]]:
         """Worked out once, however many formats want them."""
@@ -40,23 +52,64 @@ class Formatter:
             self._last = messages, self._parser.parse(messages)
         return self._last[1]
 
-    def messages(self, name: str, messages: Array, part: slice = slice(None)) -> bytes:
+    def messages(self, name: str, messages: Array) -> bytes:
+        """For standard output."""
+        data = self._write(name, self._select(name, messages))
+        if not self._identified:
+            self._identified = True
+            if dialogue := self.dialogue(name):
+                return dialogue().identity + data
+        return data
+
+    def chunks(self, name: str, messages: Array, singly: bool, remote: bool = False) -> list[Chunk]:
+        messages, form = self._select(name, messages), self._protocol.formats.get(name)
+        if not singly:
+            data, count = self._write(name, messages, remote), len(messages)
+            return [Chunk(data, carried(name, data, count) if form and form.skips else count)]
+        each = (self._write(name, messages, remote, slice(n, n + 1)) for n in range(len(messages)))
+        return [Chunk(data, 1) for data in each if data]
+
+    def dialogue(self, name: str, uuid: str | None = None) -> Callable[[], Any] | None:
+        """What makes the format's dialogue, with this UUID or else the station's."""
+        form = self._protocol.formats.get(name)
+        if not (form and form.dialogue):
+            return None
+        with contextlib.suppress(OSError, InputError):  # the start has said what is wrong
+            uuid = uuid or station_uuid(self._plan.settings.output)
+        return partial(pkgutil.resolve_name(form.dialogue), uuid)
+
+    def slow_down(self) -> None:
+        for reducer in self._reducers.values():
+            reducer.slow_down()
+
+    def _reducer(self, path: str) -> Any:
+        if path not in self._reducers:
+            interval_s = self._plan.settings.output.reduce_interval_s
+            self._reducers[path] = pkgutil.resolve_name(path)(interval_s)
+        return self._reducers[path]
+
+    def _select(self, name: str, messages: Array) -> Array:
+        form = self._protocol.formats.get(name)
+        if not (form and (path := form.reducer)):
+            return messages
+        if path not in self._reduced or self._reduced[path][0] is not messages:
+            self._reduced[path] = messages, self._reducer(path).select(messages)
+        return self._reduced[path][1]
+
+    def _write(
+        self, name: str, messages: Array, remote: bool = False, part: slice = slice(None)
+    ) -> bytes:
         if name == "none":
             return b""
         if name == ARRIVALS:
             columns = (messages[column].tolist() for column in ("captured_ns", "clock", "target"))
             return _json_lines([["late" in self._marks, *columns]])
         if name == "jsonl":
-            return _json_lines([self._marks | fields for fields in self.fields(messages)[part]])
+            marks = self._marks | ({"remote": True} if remote else {})
+            return _json_lines([marks | fields for fields in self.fields(messages)[part]])
         form = self._protocol.formats[name]
-        write = pkgutil.resolve_name(form.writer)
+        write = _resolve(form.writer)
         return write(self.fields(messages)[part] if form.fields else messages[part])
-
-    def chunks(self, name: str, messages: Array, singly: bool) -> list[Chunk]:
-        if not singly:
-            return [Chunk(self.messages(name, messages), len(messages))]
-        each = (self.messages(name, messages, slice(n, n + 1)) for n in range(len(messages)))
-        return [Chunk(data, 1) for data in each if data]
 
     def gaps(self, gaps: Iterable[Gap]) -> bytes:
         return _json_lines(

@@ -37,6 +37,9 @@ class MlatInput(Connection):
         self._pause_reading()
         self._loop.call_later(len(data) / RESULT_BYTES_PER_S, self._resume_reading)
         self._warn_of_other_data(self._unchecked + data)
+        self.add(data)
+
+    def add(self, data: bytes) -> None:
         self._unread = self._picture.add_mlat_results(self._unread + data, time.monotonic())
 
     def _warn_of_other_data(self, data: bytes) -> None:
@@ -45,7 +48,8 @@ class MlatInput(Connection):
             return
         self._unchecked = b""
         self._log.warning(
-            "ignoring %s from %s: the multilateration port takes only results, in Beast",
+            "ignoring %s from %s: the multilateration port takes only results, in Beast; "
+            "another receiver's messages go to a port of output.beast_in_ports",
             "ordinary Beast messages" if _ORDINARY.match(rest) else "data that is not Beast",
             self._client,
         )

@@ -2,31 +2,54 @@
 
 import logging
 import socket
+from collections.abc import Iterable, Iterator
+from urllib.parse import urlsplit
 
 from coherer_node.config.plan import Plan
-from coherer_node.protocols.declaration import port_setting
+from coherer_node.config.settings import on_loopback
+from coherer_node.protocols.declaration import BEAST_IN, HTTP, MLAT, port_setting
 from coherer_queues.errors import InputError
 
 log = logging.getLogger(__name__)
 
-MLAT = "mlat"
 BACKLOG = 256
 
 
-def wanted_ports(plan: Plan, usual: bool) -> list[tuple[str, int, bool]]:
-    """Each format, its port, and whether the settings asked for it."""
-    output, protocol = plan.settings.output, plan.protocol
-    usual_ports: dict[str, tuple[int, ...]] = {
-        name: (form.usual_port,) for name, form in protocol.formats.items()
-    }
-    usual_ports |= {"jsonl": (), MLAT: protocol.mlat_ports if output.map else ()}
-    wanted = []
-    for name, ports in usual_ports.items():
-        given = getattr(output, port_setting(name))
-        if given is not None:
-            wanted.append((name, given, True))
-        elif usual:
-            wanted += [(name, port, False) for port in ports]
+def _given_ports(plan: Plan) -> Iterator[tuple[str, int]]:
+    output = plan.settings.output
+    for name in (*plan.protocol.formats, "jsonl", MLAT, HTTP):
+        if (port := getattr(output, port_setting(name))) is not None:
+            yield name, port
+    yield from ((BEAST_IN, port) for port in dict.fromkeys(output.beast_in_ports))
+
+
+def _claimed_ports(plan: Plan) -> set[int | None]:
+    """All that the settings give, and those at which they expect a receiver on this machine."""
+    settings = plan.settings
+    urls = filter(None, [settings.link.listen, *filter(on_loopback, settings.output.beast_in)])
+    given = [] if settings.link.connect else [port for _, port in _given_ports(plan)]
+    return {*given, plan.metrics_port, *(urlsplit(url).port for url in urls)}
+
+
+def wanted_ports(
+    plan: Plan, usual: bool, others: Iterable[Plan] = ()
+) -> list[tuple[str, int, bool]]:
+    """Each format, its port, and whether the settings asked for it.
+
+    A usual port gives way to one that this stream or any of the `others` has asked for.
+    """
+    protocol, given = plan.protocol, list(_given_ports(plan))
+    usual_ports = [(name, form.usual_port) for name, form in protocol.formats.items()]
+    usual_ports += [(MLAT, port) for port in protocol.mlat_ports if plan.settings.output.map]
+    claimed = _claimed_ports(plan).union(*map(_claimed_ports, others))
+    wanted = [(name, port, True) for name, port in given]
+    wanted += [
+        (name, port, False)
+        for name, port in usual_ports
+        if usual and name not in dict(given) and port not in claimed
+    ]
+    order = [*protocol.formats, "jsonl", MLAT, BEAST_IN, HTTP]
+    wanted.sort(key=lambda entry: order.index(entry[0]))
     return [entry for entry in wanted if entry[1] and not plan.settings.link.connect]
 
 
@@ -36,11 +59,12 @@ def listen_on(host: str, port: int) -> socket.socket:
 
 
 def _decoder_settings(plan: Plan) -> list[str]:
-    names = ["connect", "map", *map(port_setting, [*plan.protocol.formats, "jsonl", MLAT])]
+    served = *plan.protocol.formats, "jsonl", MLAT, BEAST_IN, HTTP
+    names = ["connect", "beast_in", "map", *map(port_setting, served)]
     return [f"output.{name}" for name in names if getattr(plan.settings.output, name)]
 
 
-def listen(plan: Plan, usual: bool) -> list[tuple[str, socket.socket]]:
+def listen(plan: Plan, usual: bool, others: Iterable[Plan] = ()) -> list[tuple[str, socket.socket]]:
     """A usual port that is taken is left out. One that was asked for stops the start."""
     host, listening = plan.settings.output.host, []
     if plan.settings.link.connect and (unused := _decoder_settings(plan)):
@@ -48,7 +72,7 @@ def listen(plan: Plan, usual: bool) -> list[tuple[str, socket.socket]]:
             "ignoring %s: with link.connect, feeds and the map belong to the decoder's machine",
             ", ".join(unused),
         )
-    for name, port, asked in wanted_ports(plan, usual):
+    for name, port, asked in wanted_ports(plan, usual, others):
         try:
             listening.append((name, listen_on(host, port)))
         except (OSError, UnicodeError) as error:

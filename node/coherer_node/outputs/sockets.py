@@ -62,6 +62,10 @@ class Connection(ABC):
         self.on_close: list[Callable[[], object]] = []
         self._loop = asyncio.get_running_loop()
 
+    @property
+    def connected(self) -> bool:
+        return self.end is not None
+
     def open(self, end: socket.socket, socket_bytes: int = SOCKET_BYTES) -> None:
         self.end = end
         end.setblocking(False)

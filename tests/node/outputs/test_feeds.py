@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -142,6 +143,22 @@ def test_a_client_connects_again_and_counts_what_it_missed_and_an_idle_one_gets_
         assert outputs.report()[0].lost_messages == 2
 
 
+def test_the_thread_sleeps_once_its_consumers_have_all(silence):
+    def wakes():
+        with Path(f"/proc/self/task/{outputs._thread.native_id}/status").open() as lines:
+            return next(int(line.split()[1]) for line in lines if line.startswith("voluntary"))
+
+    port, messages = free_port(), messages_of(*positions(1, 47))
+    with feeding(silence, jsonl_port=port) as outputs, connect(port) as consumer:
+        until(lambda: outputs.report() and outputs.report()[0].consumers)
+        outputs.put(messages)
+        assert consumer.recv(9000)
+        until(lambda: outputs._timer is None and not outputs._consumers()[0].owed_bytes)
+        before = wakes()
+        time.sleep(0.5)
+        assert wakes() - before <= 2  # it may not have gone back to sleep yet
+
+
 def test_udp_carries_a_message_to_a_datagram(silence):
     with socket.socket(type=socket.SOCK_DGRAM) as end:
         end.bind(("127.0.0.1", 0))
@@ -155,6 +172,7 @@ def test_udp_carries_a_message_to_a_datagram(silence):
 
 def test_multilateration_results_reach_the_map_and_no_port(silence, tmp_path, monkeypatch):
     monkeypatch.setattr(map_files, "REFRESH_S", 0.05)
+    monkeypatch.setattr(feeds, "CHECK_S", 0.05)
     out, mlat, path = free_port(), free_port(), tmp_path / "map" / "aircraft.json"
     own, results = messages_of(*positions(1, 47)), [*positions(1, 48), *positions(0x1A, 46)]
 
@@ -204,8 +222,13 @@ def poison(monkeypatch):
 
 
 def test_messages_that_cannot_be_formatted_are_counted_and_the_feeds_go_on(
-    silence, tmp_path, poison, caplog
+    silence, tmp_path, poison, caplog, monkeypatch
 ):
+    monkeypatch.setattr(
+        map_files.MapFiles,
+        "update",
+        lambda _, m, *__: m is None or 0xBAD not in m["target"] or 1 / 0,
+    )
     sbs, raw, good = free_port(), free_port(), messages_of(*positions(0x600D, 47))
     with (
         feeding(silence, sbs_port=sbs, beast_port=raw, map=str(tmp_path)) as outputs,

@@ -1,0 +1,60 @@
+"""What a stream's output settings ask of its protocol, and the UUID under which it feeds."""
+
+import logging
+from pathlib import Path
+
+from coherer_node.config.settings import FORMATS, Output, canonical_uuid, url_uuid
+from coherer_node.protocols.declaration import Protocol, port_setting, url_format
+from coherer_queues.errors import InputError
+
+log = logging.getLogger(__name__)
+
+MAX_FILE_CHARACTERS = 1000
+
+
+def asked_formats(output: Output) -> list[str]:
+    """On standard output, to `output.connect`, and on the ports that the settings give."""
+    asked: list[str] = [output.format] if output.format != "none" else []
+    asked += map(url_format, output.connect)
+    return asked + [name for name in FORMATS if getattr(output, port_setting(name))]
+
+
+def _read_uuid(path: str) -> str | None:
+    try:
+        with Path(path).open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_FILE_CHARACTERS).strip()
+        return canonical_uuid(text, f"the text in {path}") if text else None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except ValueError as error:
+        raise InputError(f"{error}; check output.uuid_file") from None
+
+
+def station_uuid(output: Output) -> str | None:
+    """`output.uuid`, or else what `output.uuid_file` holds. Raises OSError if that cannot open."""
+    if output.uuid is not None:
+        return canonical_uuid(output.uuid, "`uuid`")
+    return _read_uuid(output.uuid_file) if output.uuid_file else None
+
+
+def check_feeding(protocol: Protocol, output: Output) -> None:
+    """Call it once the formats are known to be the protocol's."""
+    if (output.beast_in or output.beast_in_ports) and not protocol.merger:
+        raise InputError(
+            f"{protocol.title} takes no messages from other receivers; "
+            "leave output.beast_in and output.beast_in_ports out"
+        )
+    cause = f"{output.uuid_file} is empty" if output.uuid_file else "the settings give none"
+    try:
+        if station_uuid(output):
+            return
+    except OSError as error:
+        cause = f"output.uuid_file cannot be read ({error.strerror})"
+    asked = asked_formats(output)
+    for name in (name for name, form in protocol.formats.items() if form.dialogue):
+        with_own = sum(url_format(url) == name and bool(url_uuid(url)) for url in output.connect)
+        if asked.count(name) > with_own:
+            log.warning(
+                "%s goes without a UUID, as %s, so an aggregator cannot tell whose it is; "
+                "give output.uuid or output.uuid_file", name, cause,
+            )  # fmt: skip

@@ -1,0 +1,67 @@
+"""The line with which a stream starts: what it receives, and where it serves that."""
+
+import re
+import socket
+from collections.abc import Iterator, Sequence
+
+from coherer_dsp.radios.drivers import driver_for
+from coherer_node.config.plan import Plan
+from coherer_node.outputs.destinations import Destination
+from coherer_node.protocols.declaration import BEAST_IN, HTTP, MLAT, sps
+
+Listeners = Sequence[tuple[str, socket.socket]]
+
+
+def _without_secrets(address: str) -> str:
+    """A URL loses its user and all after its port. A path stays as it is."""
+    return re.sub(r"^([\w-]+://)(?:[^/?#]*@)?([^/?#]*).*", r"\1\2", address, flags=re.DOTALL)
+
+
+def _address(listener: socket.socket) -> str:
+    host, port, *_ = listener.getsockname()
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _receiving(plan: Plan) -> str:
+    settings, protocol = plan.settings, plan.protocol
+    effort = f", effort {settings.decoder.effort}"
+    if settings.link.listen:
+        return f"taking {protocol.title} frames at {_without_secrets(settings.link.listen)}{effort}"
+    path, gain = plan.recording.path, ""
+    driver = driver_for(path) if plan.tuning else None
+    if driver and "gain_db" in driver.controls:
+        given: float | str | None = settings.radio.gain_db
+        gain = f", gain {given:g} dB" if isinstance(given, float | int) else f", gain {given}"
+        gain = ", default gain" if given is None else gain
+    return (
+        f"{'replaying' if plan.replay else 'receiving'} {protocol.title} on "
+        f"{protocol.frequency_hz / 1e6:g} MHz at {sps(plan.signal.rate_hz)} from "
+        f"{'standard input' if path == '-' else _without_secrets(path)}{gain}"
+        + ("" if settings.link.connect else effort)
+    )
+
+
+def _serving(plan: Plan, listeners: Listeners) -> Iterator[str]:
+    output = plan.settings.output
+    if plan.settings.link.connect:
+        yield f"sending frames to {_without_secrets(plan.settings.link.connect)}"
+        return
+    ports = [(name, f"{name} on {_address(end)}") for name, end in listeners if name != HTTP]
+    taken = [text for name, text in ports if name in (MLAT, BEAST_IN)]
+    lists = {
+        "serving": [text for _, text in ports if text not in taken],
+        "sending": [Destination.of(url).name for url in output.connect],
+        "taking": taken + [Destination.of(url, incoming=True).name for url in output.beast_in],
+        "map files in": [output.map] if output.map else [],
+        "page at": [f"http://{_address(end)}/" for name, end in listeners if name == HTTP],
+    }
+    yield from (f"{verb} {', '.join(places)}" for verb, places in lists.items() if places)
+
+
+def announcement(plan: Plan, listeners: Listeners) -> str:
+    """Empty for a replay that serves nothing."""
+    serving = list(_serving(plan, listeners))
+    if plan.replay and not serving:
+        return ""
+    line = "; ".join([_receiving(plan), *(serving or ["serving no port"])])
+    return f"{plan.stream}: {line}" if plan.stream else line
