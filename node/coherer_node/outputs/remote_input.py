@@ -72,6 +72,7 @@ class RemoteInput:
     def close(self) -> None:
         """Deliver what is held, and take no more."""
         for sender in list(self.senders):
+            sender.on_close.clear()  # the last report counts those that stayed to the end
             sender.close("the node stopped")
         if self._timer:
             self._timer.cancel()

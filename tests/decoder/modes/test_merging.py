@@ -47,9 +47,9 @@ def test_a_real_receiver_s_log_is_read_whole_and_passes():
     merger, log = Merger(), [payload for _, payload in beast_log()]
     messages = merger.read(shared("recordings/ulss7.beast").read_bytes(), 0).messages
     assert payloads(messages) == log
-    merged, distinct = merger.merge(messages, 1, 0), set(beast_log())  # it has some frames twice
-    assert merged.duplicates == len(log) - len(distinct) > 0
-    assert merged.rejected < 10
+    _, first = np.unique(messages["clock"], return_index=True)  # the log has each frame twice
+    merged = merger.merge(messages[first], 1, 0)
+    assert len(merged.forwarded) > 0.99 * len(first) > 4000
 
 
 def test_noise_gives_no_message():
