@@ -12,11 +12,11 @@ from coherer_dsp.radios.tuning import Tuning
 from coherer_dsp.recordings.identification import identify_recording
 from coherer_dsp.recordings.recording import FORMATS, Recording
 from coherer_dsp.schedule import Step
+from coherer_node.config.feeding import asked_formats, check_feeding
 from coherer_node.config.paths import stream_folder
-from coherer_node.config.settings import FORMATS as OUTPUT_FORMATS
 from coherer_node.config.settings import METRICS_PORT, Settings
 from coherer_node.config.signal import signal_of
-from coherer_node.protocols.declaration import Protocol, port_setting, url_format
+from coherer_node.protocols.declaration import Protocol
 from coherer_node.protocols.registry import PROTOCOLS
 from coherer_queues.errors import InputError
 from coherer_queues.frames.batch import Signal
@@ -64,10 +64,7 @@ def _check(settings: Settings) -> None:
     protocol, output = PROTOCOLS[settings.input.protocol], settings.output
     for target in settings.decoder.watch:
         protocol.target(target)
-    asked: list[str] = [output.format] if output.format != "none" else []
-    asked += map(url_format, output.connect)
-    asked += [name for name in OUTPUT_FORMATS if getattr(output, port_setting(name))]
-    for name in asked:
+    for name in asked_formats(output):
         if not protocol.writes(name):
             raise InputError(
                 f"{protocol.title} has no output {name!r}; use "
@@ -77,6 +74,7 @@ def _check(settings: Settings) -> None:
         raise InputError(f"{protocol.title} has no files for a map; leave output.map out")
     if output.mlat_port and not output.map:
         raise InputError("multilateration results only go to the map; give output.map too")
+    check_feeding(protocol, output)
 
 
 def _warn_ignored(section: str, values: msgspec.Struct, used: Collection[str], why: str) -> None:
@@ -182,6 +180,10 @@ def plan_streams(streams: dict[str | None, Settings]) -> list[Plan]:
                 f"the streams {sources[source]} and {name} have the same input; "
                 "give each its own input.path or radio.serial"
             )
-        if len(streams) > 1 and settings.output.format == "beast":
-            raise InputError("several streams cannot share standard output in Beast; use a port")
+        form = plan.protocol.formats.get(settings.output.format)
+        if len(streams) > 1 and form and form.binary:
+            raise InputError(
+                f"several streams cannot share standard output in {settings.output.format}; "
+                "use a port"
+            )
     return plans

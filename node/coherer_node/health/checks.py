@@ -25,7 +25,7 @@ from coherer_node.config.plan import Plan
 from coherer_node.config.settings import Central
 from coherer_node.link.keys import read_keys
 from coherer_node.outputs import ports
-from coherer_node.outputs.clients import Destination
+from coherer_node.outputs.destinations import Destination
 from coherer_node.protocols.declaration import port_setting
 from coherer_queues.errors import InputError
 from coherer_queues.uplink.exchange import PATH

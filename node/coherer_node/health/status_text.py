@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from coherer_queues.uplink.status import Status, Uplink
+from coherer_queues.uplink.status import Feed, Status, Uplink
 
 CLOCK_NOTE_S = 2
 
@@ -14,6 +14,15 @@ def _uplink(uplink: Uplink) -> str:
     if uplink.clock_error_s is not None and abs(uplink.clock_error_s) >= CLOCK_NOTE_S:
         parts.append(f"our clock is {uplink.clock_error_s:+,.0f} s from its")
     return "; ".join([*parts, *filter(None, [uplink.notice])])
+
+
+def _traffic(feed: Feed) -> str:
+    if (received := feed.received) is None:
+        return f"{feed.lost_messages:,} messages missed"
+    return (
+        f"{received.merged:,} messages merged, {received.duplicates:,} duplicates, "
+        f"{received.rejected:,} rejected"
+    )
 
 
 def _facts(status: Status) -> Iterator[tuple[str, str]]:
@@ -67,7 +76,7 @@ def describe(status: Status) -> str:
         remark = radio.trouble or "; ".join(filter(None, (levels, radio.advice)))
         rows.append(("radio", 0 if radio.trouble else radio.noise_dbfs, remark))
     rows += [
-        ("feed", feed.consumers, f"connected: {feed.name}, {feed.lost_messages:,} messages missed")
+        ("feed", feed.consumers, f"connected: {feed.name}, {_traffic(feed)}")
         for feed in status.feeds
     ]
     lines = [f"{name:<11}{count:>12,}  {remark}".rstrip() for name, count, remark in rows]

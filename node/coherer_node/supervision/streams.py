@@ -17,6 +17,7 @@ from typing import Any
 from coherer_node.config.plan import Plan
 from coherer_node.link.keys import read_keys
 from coherer_node.outputs import ports
+from coherer_node.outputs.announcement import announcement
 from coherer_node.supervision.supervisor import Supervisor
 from coherer_queues.errors import InputError
 from coherer_queues.ledger.totals import Totals
@@ -68,14 +69,17 @@ def run_streams(plans: list[Plan], write_summary: Callable[[dict[str, Any]], obj
     """Run until every stream has ended or failed, or a signal comes. Returns the exit status."""
     parent = None if len(os.fsencode(tempfile.gettempdir())) <= LONGEST_SOCKET_PATH else "/tmp"
     with tempfile.TemporaryDirectory(prefix="coherer-", dir=parent) as scratch:
-        supervisors, served = [], set()
+        supervisors, served, lines = [], set(), []
         for number, plan in enumerate(plans):
             _check_link(plan)
             usual = not plan.replay and plan.signal.protocol not in served
             if not plan.settings.link.connect:  # its decoder, and so its ports, are elsewhere
                 served.add(plan.signal.protocol)
-            listeners = ports.listen(plan, usual)
+            listeners = ports.listen(plan, usual, plans)
             supervisors.append(Supervisor(plan, Path(scratch, str(number)), listeners))
+            lines.append(announcement(plan, listeners))
+        for line in filter(None, lines):
+            log.info("%s", line)
 
         def stop(*_: object) -> None:
             _tell_systemd("STOPPING=1")

@@ -18,12 +18,21 @@ class Radio(msgspec.Struct, frozen=True):
     trouble: Sentence = ""  # why there are no samples
 
 
-class Feed(msgspec.Struct, frozen=True):
+class Received(msgspec.Struct, frozen=True):
+    """Messages from other receivers, since the decoder started."""
+
+    merged: Count
+    duplicates: Count
+    rejected: Count
+
+
+class Feed(msgspec.Struct, frozen=True, omit_defaults=True):
     """A port that the node serves, an address that it sends to, or one consumer of a port."""
 
     name: Sentence
     consumers: Count  # connected now
     lost_messages: Count  # since the decoder started
+    received: Received | None = None  # if other receivers send to us there
 
 
 class Gauges(msgspec.Struct, kw_only=True):
