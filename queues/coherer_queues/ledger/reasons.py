@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+RETUNE = "retune"  # the cause of blind time in which the radio's gain was being changed
+
 
 class Policy(StrEnum):
     DROP_OLDEST = "drop-oldest"

@@ -8,6 +8,17 @@ from coherer_queues.ledger.gaps import Amount, Count, Decibels, Nanoseconds, Sen
 from coherer_queues.ledger.totals import Totals
 
 
+class GainChange(msgspec.Struct, frozen=True):
+    at_ns: Nanoseconds
+    from_db: Decibels
+    to_db: Decibels
+    reason: Sentence
+
+    @property
+    def text(self) -> str:
+        return f"gain changed from {self.from_db:g} to {self.to_db:g} dB: {self.reason}"
+
+
 class Radio(msgspec.Struct, frozen=True):
     """How the samples look, which tells a deaf radio from a quiet sky."""
 
@@ -16,6 +27,10 @@ class Radio(msgspec.Struct, frozen=True):
     dead: bool = False  # too little noise for any working radio
     advice: Sentence = ""  # on the gain
     trouble: Sentence = ""  # why there are no samples
+    loud_share: Amount = 0.0  # of samples, that 6 dB more gain would clip
+    gain_db: Decibels | None = None  # if it is known
+    auto_gain: bool = False
+    gain_change: GainChange | None = None  # the latest
 
 
 class Received(msgspec.Struct, frozen=True):
