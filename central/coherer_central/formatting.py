@@ -18,6 +18,7 @@ BLIND_CAUSES = {
     "overrun": "the DSP stage fell behind",
     "driver": "the driver lost samples",
     "radio": "the radio gave no samples",
+    "retune": "the radio's gain was being changed",
     "down": "the node was killed or lost its power",
 }
 # Of an outbox's gap records, the reasons that are mishaps and not its policy at work.

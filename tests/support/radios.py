@@ -1,11 +1,13 @@
 """Stand-ins for the radios' programs, which act as the real ones' source says.
 
 RADIO_FOLDER holds `samples` to play, and `plan`: a line for each opening, whose last repeats.
-Each call is added to `calls`.
+Each call is added to `calls`. An `rtl_sdr` whose step is `noise DBFS` plays noise that has that
+level at full gain, and keeps the times of its first and last samples in `played.PID`.
 """
 
 import getopt
 import os
+import random
 import signal
 import sys
 import time
@@ -56,6 +58,19 @@ def play(folder, rate_hz, step):
         os.write(1, b"\x7f" * len(data) if sent > rate_hz and step == "constant" else data)
 
 
+def play_noise(folder, rate_hz, noise_dbfs):
+    sigma = 127.5 * 10 ** (noise_dbfs / 20) / 2**0.5
+    levels = (int(128 + random.gauss(0, sigma)) for _ in range(TRANSFER_BYTES // 4))
+    data = bytes(min(max(level, 0), 255) for level in levels) * 4
+    began = played = time.monotonic()
+    with (folder / f"played.{os.getpid()}").open("wb", 0) as log:
+        while True:
+            played += TRANSFER_BYTES / 2 / rate_hz
+            time.sleep(max(played - time.monotonic(), 0))
+            os.write(1, data)
+            os.pwrite(log.fileno(), f"{began:.6f} {played:.6f}".encode(), 0)
+
+
 def find_dongle(folder, wanted):
     if (folder / "plan").read_text().startswith("absent"):
         next_step(folder)
@@ -87,6 +102,10 @@ def rtl_sdr(folder, arguments):
     if step == "v4 known":
         say("RTL-SDR Blog V4 Detected")
     say("Reading samples in async mode...")
+    if step.startswith("noise"):
+        time.sleep(0.5)  # as a real one takes to start
+        noise_dbfs = float(step.split()[1]) + float(dict(flags)["-g"]) - 49.6
+        play_noise(folder, float(dict(flags)["-s"]), noise_dbfs)
     play(folder, float(dict(flags)["-s"]), step)
 
 

@@ -97,11 +97,12 @@ def in_range(db: sa.Connection, chosen: Selection) -> list[dict[str, Any]]:
 def recent_events(
     db: sa.Connection, chosen: Selection, target: str | None = None
 ) -> list[dict[str, Any]]:
+    """Of one target, or of all. The target "" gives the nodes' own events."""
     query = sa.select(
         *events.c["start_ns", "target", "protocol", "text"], nodes.c.name.label("node")
     )
     query = query.join(nodes, nodes.c.id == events.c.node).where(*chosen.within(events))
-    query = query.where(sa.true() if target is None else events.c.target == target)
+    query = query.where(events.c.target != "" if target is None else events.c.target == target)
     return [
         dict(row)
         for row in db.execute(query.order_by(events.c.start_ns.desc()).limit(20)).mappings()

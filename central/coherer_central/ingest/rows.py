@@ -126,7 +126,9 @@ class Rows:
             case records.Event(point=point):
                 place = {"lat": point.lat if point else None, "lon": point.lon if point else None}
                 what = {"start_ns": record.from_ns, "text": record.text}
-                which = self._seen(record, record.target, "", record.from_ns)
+                which = {"target": "", "protocol": record.protocol}  # of the node itself
+                if record.target:
+                    which = self._seen(record, record.target, "", record.from_ns)
                 rows[tables.events].append(own | place | what | which)
             case records.RawMessages():
                 rows[tables.raw] += [

@@ -200,6 +200,7 @@ def node_page(
             charts=charts.node_charts(drops.series(db, chosen), marks),
             report=drops.drop_report(db, chosen),
             alerts=log.listed(db, chosen.span, chosen.nodes),
+            events=targets.recent_events(db, chosen, ""),
             ledger=node_state.ledger(db, node.id, now_ns),
             commands=commanding.recent(db, node.id, now_ns),
             policies=list(Policy),

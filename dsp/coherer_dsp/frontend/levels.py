@@ -1,6 +1,7 @@
 """Measure a radio's noise floor and clipping from a block of its samples."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,7 +13,9 @@ from coherer_queues.uplink.status import Radio
 
 SEGMENTS, SEGMENT = 64, 128
 NOISE_QUANTILE = 0.25  # of the segments' powers: even a busy channel leaves this many empty
+PEAK_RATIO = 2.0  # to the spectrum's upper quartile, which noise seldom passes
 CLIP_LEVEL = 0.99
+LOUD_LEVEL = CLIP_LEVEL / 2
 # Noise under a third of an LSB: the samples are constant, or the gain is far too low.
 DEAD_DBFS = {
     SampleFormat.CU8: -49.0,
@@ -27,6 +30,8 @@ MIN_NOISE_DB = 9.0  # over DEAD_DBFS: about one LSB
 MAX_NOISE_DBFS = -15.0
 MAX_CLIPPED_FRACTION = 0.02
 CLIPPED = "strong signals are clipped; lower the gain"
+NOISY = "the noise leaves little room for signals; lower the gain"
+FAINT = "the noise is too faint for weak signals to show; raise the gain, or add an amplifier"
 
 
 def _advice(noise_dbfs: float, clipped_share: float, sample_format: SampleFormat) -> str:
@@ -35,12 +40,30 @@ def _advice(noise_dbfs: float, clipped_share: float, sample_format: SampleFormat
     if clipped_share > MAX_CLIPPED_FRACTION:
         return CLIPPED
     if noise_dbfs > MAX_NOISE_DBFS:
-        return "the noise leaves little room for signals; lower the gain"
+        return NOISY
     if noise_dbfs < DEAD_DBFS[sample_format] + MIN_NOISE_DB:
-        return (
-            "the noise is too faint for weak signals to show; raise the gain, or add an amplifier"
-        )
+        return FAINT
     return ""
+
+
+def under_auto_gain(advice: str, gain_db: float | None, steps_db: Sequence[float]) -> str:
+    """What is left to advise when the node sets the gain itself."""
+    trouble = advice.partition(";")[0]
+    if advice in (CLIPPED, NOISY):
+        fix = "at the lowest gain; add a filter or an attenuator"
+        return f"{trouble} {fix}" if gain_db == steps_db[0] else ""
+    if advice == FAINT:
+        fix = "at the highest gain; check the antenna, or add an amplifier"
+        return f"{trouble} {fix}" if gain_db == steps_db[-1] else ""
+    return advice
+
+
+def _share_of_noise(rows: Array) -> float:
+    """Of the segments' power, what is not in narrow peaks. A carrier must not pass for noise."""
+    centred = (rows - rows.mean(axis=1, keepdims=True)) * np.hanning(SEGMENT)
+    spectrum = (abs(np.fft.fft(centred)) ** 2).sum(axis=0) + 1e-30
+    ceiling = PEAK_RATIO * np.sort(spectrum)[3 * SEGMENT // 4]
+    return float(np.minimum(spectrum, ceiling).sum() / spectrum.sum())
 
 
 def measure(raw: Array, signal: Signal) -> Radio | None:
@@ -50,14 +73,18 @@ def measure(raw: Array, signal: Signal) -> Radio | None:
         return None
     i, q = values = np.empty((2, segments * SEGMENT), np.float32)
     unpack_samples(raw, int(sample_format), 0, i, q)
-    powers = np.sort(values.reshape(2, segments, SEGMENT).var(axis=2).sum(axis=0))
-    noise_dbfs = 10 * math.log10(powers[int(NOISE_QUANTILE * segments)] + 1e-20)
-    clipped = (
-        0.0 if sample_format is SampleFormat.CF32 else float((abs(values) > CLIP_LEVEL).mean())
+    rows = (i + 1j * q).reshape(segments, SEGMENT)
+    powers = rows.var(axis=1)
+    quiet = np.argsort(powers)[: int(NOISE_QUANTILE * segments) + 1]
+    share = 1.0 if signal.audio else _share_of_noise(rows[quiet])
+    noise_dbfs = 10 * math.log10(powers[quiet[-1]] * share + 1e-20)
+    clipped, loud = (
+        0.0 if sample_format is SampleFormat.CF32 else float((abs(values) > level).mean())
+        for level in (CLIP_LEVEL, LOUD_LEVEL)
     )
     advice = "" if signal.audio else _advice(noise_dbfs, clipped, sample_format)
     likely = detect_format(raw.view(np.uint8)) if advice else None
     if likely is not None and likely is not sample_format:
         advice = f"the samples look like {likely.name.lower()}; check --format"
     dead = noise_dbfs < DEAD_DBFS[sample_format]
-    return Radio(round(noise_dbfs, 1), round(clipped, 4), dead, advice)
+    return Radio(round(noise_dbfs, 1), round(clipped, 4), dead, advice, loud_share=round(loud, 4))

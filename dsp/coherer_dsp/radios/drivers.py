@@ -76,7 +76,7 @@ def check(driver: Driver, tuning: Tuning) -> None:
         raise InputError("a HackRF has no index; give radio.serial, which hackrf_info prints")
     if (
         driver.sample_format is SampleFormat.CU8
-        and (tuning.controls.gain_db or 0) > RTL_MAX_GAIN_DB
+        and tuning.controls.first_gain_db(0) > RTL_MAX_GAIN_DB
     ):
         log.warning("an RTL-SDR's gain ends at %g dB, so that is used", rtl.FULL_GAIN_DB)
     if re.search(r"[@?#]|/.", tuning.address.partition("://")[2]):

@@ -29,12 +29,26 @@ def filter_hz(tuning: Tuning) -> int:
 
 
 class HackRf(Program):
+    steps_db = tuple(map(float, range(0, 103, 2)))
+
     def __init__(self, tuning: Tuning) -> None:
-        controls = tuning.controls
-        lna_db, vga_db = gains_db(USUAL_GAIN_DB if controls.gain_db is None else controls.gain_db)
+        self._tuning, self._asked_db = tuning, tuning.controls.first_gain_db(USUAL_GAIN_DB)
+        super().__init__(*self._command())
+
+    @property
+    def gain_db(self) -> float:
+        return float(sum(gains_db(self._asked_db)))
+
+    def set_gain(self, gain_db: float) -> None:
+        self._asked_db = gain_db
+        self.restart(*self._command())
+
+    def _command(self) -> tuple[str, ...]:
+        tuning, controls = self._tuning, self._tuning.controls
+        lna_db, vga_db = gains_db(self._asked_db)
         # Its own -C is unsigned, so the frequency is corrected here.
         centre_hz = tuning.centre_hz / (1 + (controls.ppm or 0) * 1e-6)
-        super().__init__(
+        return (
             "hackrf_transfer", "-r", "-", "-B",
             *(("-d", controls.serial) if controls.serial else ()),
             "-f", f"{centre_hz:.0f}", "-s", f"{tuning.rate_hz:.0f}", "-b", str(filter_hz(tuning)),

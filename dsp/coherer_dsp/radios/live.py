@@ -1,7 +1,8 @@
 """A live source, which never makes its radio wait.
 
-Blind time has three causes. `overrun`: the stage was too slow, and we discarded samples, whose
+Blind time has four causes. `overrun`: the stage was too slow, and we discarded samples, whose
 count is exact. `driver`: samples never came, and the count is an estimate. `radio`: it was away.
+`retune`: its gain was being changed.
 
 Times are on the raw monotonic clock. NTP slews the ordinary one, which would look like a loss.
 """
@@ -16,10 +17,11 @@ from collections.abc import Callable
 
 from coherer_dsp.framer import Discontinuity
 from coherer_dsp.radios.sample_loss import SampleLossEstimator
-from coherer_dsp.radios.tuning import Device, RadioError
+from coherer_dsp.radios.tuning import Device, RadioError, Tuner
 from coherer_dsp.sources import BUFFER_S, Start, Wait
 from coherer_queues.backoff import Backoff
 from coherer_queues.frames.batch import Signal
+from coherer_queues.ledger.reasons import RETUNE
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +33,7 @@ STARTUP_TIMEOUT_S = 5.0  # for the first samples
 STALL_TIMEOUT_S = 2.0  # with no samples, or constant ones
 TELL_NS = 10**9  # blind time is reported this often while the radio is away
 CONSTANT_SAMPLES = 256  # alike in a row, which no working radio gives
+RETUNE_NS = 4 * 10**9  # after a command, by when the estimator has found what that cost
 
 
 def _raw_ns() -> int:
@@ -40,13 +43,15 @@ def _raw_ns() -> int:
 class Live:
     """With `reopen`, a radio that fails is opened again. Without, its end is the stream's.
 
-    `start` and `origin_ns` are on the ordinary monotonic clock.
+    `start` and `origin_ns` are on the ordinary monotonic clock. `retune` is called between reads,
+    and returns the radio if it has changed its gain.
     """
 
     def __init__(
-        self, opener: Callable[[], Device], reopen: bool, signal: Signal, start: Start, wait: Wait
-    ) -> None:
-        self._opener, self._reopen, self._wait = opener, reopen, wait
+        self, opener: Callable[[], Device], reopen: bool, signal: Signal, start: Start, wait: Wait,
+        retune: Callable[[], Tuner | None] = lambda: None,
+    ) -> None:  # fmt: skip
+        self._opener, self._reopen, self._wait, self._retune = opener, reopen, wait, retune
         self._size, self._rate_hz = signal.sample_format.sample_bytes, signal.rate_hz
         self._sample_ns = 1e9 / signal.rate_hz
         self._lock, self._stop = threading.Lock(), threading.Event()
@@ -60,7 +65,7 @@ class Live:
         self._lag_ns = self._ahead_ns = 0.0
         # Up to when samples have come or been counted as blind. A first start owes none.
         self._covered_ns = int(self._anchor_ns)
-        self._away, self._trouble = start.next_sample > 0, ""
+        self._away, self._trouble = "radio" if start.next_sample else "", ""  # each is a cause
         self._thread = threading.Thread(target=self._run, name="radio", daemon=True)
         self._thread.start()
 
@@ -74,7 +79,8 @@ class Live:
             began = time.monotonic()
             try:
                 with contextlib.closing(self._opener()) as radio:
-                    self._drain(radio)
+                    while not self._stop.is_set():
+                        self._drain(radio)
             except EOFError:
                 self._tell_blind(_raw_ns())
                 break
@@ -92,7 +98,7 @@ class Live:
         cause = re.sub(r"[\x00-\x1f\x7f]", " ", cause)[:300]
         if cause != self._trouble:
             log.warning("the radio gives no samples: %s", cause)
-        self._away, self._trouble = True, cause
+        self._away, self._trouble = "radio", cause
         self._tell_blind(_raw_ns())
 
     def _tell_blind(self, until_ns: int, least_ns: int = 0) -> None:
@@ -100,11 +106,12 @@ class Live:
             lost = int((until_ns - self._covered_ns) / self._sample_ns)
             self._covered_ns = until_ns
             with self._lock:
-                self._add_discontinuity(Discontinuity(lost, "radio", self._trouble))
+                self._add_discontinuity(Discontinuity(lost, self._away, self._trouble))
 
     def _drain(self, radio: Device) -> None:
+        """Until we stop, or the radio restarts for a new gain."""
         size, estimator, rest, overruns = self._size, SampleLossEstimator(self._rate_hz), b"", 0
-        deadline_ns = _raw_ns() + STARTUP_TIMEOUT_S * 1e9
+        deadline_ns, retuned_ns = _raw_ns() + STARTUP_TIMEOUT_S * 1e9, -RETUNE_NS
         fault = "it delivers nothing" if self._reopen else "the input pipe has stalled"
         while not self._stop.is_set():
             overdue = _raw_ns() > deadline_ns  # before the read, as we may be frozen after it
@@ -127,11 +134,17 @@ class Live:
                 log.info("the radio gives samples again")
             self._trouble = ""
             self._tell_blind(now_ns - int(count * self._sample_ns))
-            self._away, self._covered_ns = False, now_ns
+            self._away, self._covered_ns = "", now_ns
             if radio.overruns != overruns:
                 overruns = radio.overruns
                 estimator.overrun()
-            self._add(now_ns, samples, estimator.arrived(count, now_ns))
+            cause = RETUNE if now_ns - retuned_ns < RETUNE_NS else "driver"
+            self._add(now_ns, samples, estimator.arrived(count, now_ns), cause)
+            if tuner := self._retune():
+                retuned_ns = now_ns
+                if tuner.restarts:
+                    self._away = RETUNE
+                    return
 
     def _add_discontinuity(self, new: Discontinuity) -> None:
         last = self._items[-1] if self._items else None
@@ -140,10 +153,10 @@ class Live:
         else:
             self._items.append(new)
 
-    def _add(self, now_ns: int, samples: memoryview, lost: int) -> None:
+    def _add(self, now_ns: int, samples: memoryview, lost: int, cause: str) -> None:
         with self._lock:
             if lost:
-                self._add_discontinuity(Discontinuity(lost, "driver"))
+                self._add_discontinuity(Discontinuity(lost, cause))
             self._items.append((now_ns, samples))
             self._held += len(samples)
             oldest_ns = next(item[0] for item in self._items if not isinstance(item, Discontinuity))

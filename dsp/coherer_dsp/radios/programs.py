@@ -72,7 +72,16 @@ def run_tool(*command: str) -> str:
 class Program:
     """On Linux the process dies with the thread that started it, and so releases the radio."""
 
+    restarts = True
+
     def __init__(self, *command: str) -> None:
+        self._start(*command)
+
+    def restart(self, *command: str) -> None:
+        self._end()
+        self._start(*command)
+
+    def _start(self, *command: str) -> None:
         self.overruns = 0
         self._name, self._partial_line = command[0], ""
         self._stderr_lines: deque[str] = deque(maxlen=40)
@@ -126,6 +135,11 @@ class Program:
         raise RadioError(f"{self._name} ended: {lines[-1] if lines else 'no word why'}")
 
     def close(self) -> None:
+        self._end()
+
+    def _end(self) -> None:
+        if self._process.stdout and self._process.stdout.closed:  # a restart has failed
+            return
         with self._process as process:
             process.terminate()
             try:

@@ -9,6 +9,7 @@ import struct
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from coherer_dsp.radios.gain_rule import nearest
 from coherer_dsp.radios.programs import ADVICE, RTL_DENIED, Program, advice_for, run_tool
 from coherer_dsp.radios.tuning import RadioControls, RadioError, Tuning
 
@@ -24,6 +25,21 @@ TCP_TIMEOUT_S = 5.0
 GREETING = struct.Struct(">4sII")  # magic, tuner, count of gains
 COMMAND = struct.Struct(">Bi")
 FREQUENCY, RATE, MANUAL_GAIN, GAIN, PPM, BIAS_TEE = 1, 2, 3, 4, 5, 14
+R82XX_DB = (
+    0.0, 0.9, 1.4, 2.7, 3.7, 7.7, 8.7, 12.5, 14.4, 15.7, 16.6, 19.7, 20.7, 22.9, 25.4, 28.0, 29.7,
+    32.8, 33.8, 36.4, 37.2, 38.6, 40.2, 42.1, 43.4, 43.9, 44.5, 48.0, FULL_GAIN_DB,
+)  # fmt: skip
+# The gains of the older tuners, by librtlsdr's names, in the order of rtl_tcp's numbers from 1.
+OLDER_TUNERS_DB = {
+    "E4000": (-1.0, 1.5, 4.0, 6.5, 9.0, 11.5, 14.0, 16.5, 19.0, 21.5, 24.0, 29.0, 34.0, 42.0),
+    "FC0012": (-9.9, -4.0, 7.1, 17.9, 19.2),
+    "FC0013": (
+        -9.9, -7.3, -6.5, -6.3, -6.0, -5.8, -5.4, 5.8, 6.1, 6.3, 6.5, 6.7, 6.8, 7.0, 7.1, 17.9,
+        18.1, 18.2, 18.4, 18.6, 18.8, 19.1, 19.7,
+    ),
+    "2580": (0.0,),
+}  # fmt: skip
+TUNER_FOUND = re.compile(r"Found .* (\S+) tuner")
 
 
 class Dongle(NamedTuple):
@@ -53,10 +69,6 @@ def _any_denied(found: list[Dongle]) -> bool:
     )
 
 
-def _gain_db(controls: RadioControls) -> float:
-    return FULL_GAIN_DB if controls.gain_db is None else controls.gain_db
-
-
 def _index(controls: RadioControls) -> int:
     """rtl_sdr takes a serial such as 00000001 for an index, so it is never given one."""
     if controls.serial is None:
@@ -84,12 +96,25 @@ class RtlSdr(Program):
         if controls.bias_tee and (fix := advice_for(self._bias_tee(True))):
             raise RadioError(fix)
         self._powered = controls.bias_tee
+        self._tuning, self._refused = tuning, False
+        self.steps_db: tuple[float, ...] = R82XX_DB
+        super().__init__(*self._command(controls.first_gain_db(FULL_GAIN_DB)))
+
+    @property
+    def gain_db(self) -> float | None:
+        return None if self._refused else nearest(self.steps_db, self._asked_db)
+
+    def set_gain(self, gain_db: float) -> None:
+        self.restart(*self._command(gain_db))
+
+    def _command(self, gain_db: float) -> tuple[str, ...]:
+        tuning, controls = self._tuning, self._tuning.controls
+        self._asked_db = gain_db if abs(gain_db) >= 0.1 else 0.1  # 0 would mean the tuner's AGC
         transfer_bytes = 16384 * max(int(2 * tuning.rate_hz * TRANSFER_S / 16384), 1)
-        super().__init__(
+        return (
             "rtl_sdr", "-d", str(self._index), "-f", f"{tuning.centre_hz:.0f}",
             "-s", f"{tuning.rate_hz:.0f}", "-p", str(controls.ppm or 0), "-b", str(transfer_bytes),
-            "-g", f"{max(_gain_db(controls), 0.1):g}",  # 0 would mean automatic
-            "-",
+            "-g", f"{self._asked_db:g}", "-",
         )  # fmt: skip
 
     def _bias_tee(self, on: bool) -> str:
@@ -99,6 +124,10 @@ class RtlSdr(Program):
         super().on_stderr_line(line)
         if (listed := LISTED.match(line)) and int(listed[1]) == self._index:
             self._needs_v4_driver = "Blog V4" in listed[2]
+        elif tuner := TUNER_FOUND.match(line):
+            self.steps_db = OLDER_TUNERS_DB.get(tuner[1], R82XX_DB)
+        elif "Failed to set tuner gain" in line:
+            self._refused = True
         elif "V4 Detected" in line:
             self._needs_v4_driver = False
         elif line.startswith("Reading samples") and self._needs_v4_driver:
@@ -111,30 +140,44 @@ class RtlSdr(Program):
 
 
 class RtlTcp:
-    overruns = 0
+    overruns, restarts = 0, False
 
     def __init__(self, tuning: Tuning) -> None:
         url, controls = urlsplit(tuning.address.replace("_", "-", 1)), tuning.controls
         self._socket = socket.create_connection((url.hostname, url.port or TCP_PORT), TCP_TIMEOUT_S)
-        commands = {  # the server keeps its own value for any that is None
-            RATE: round(tuning.rate_hz),
-            PPM: controls.ppm,
-            FREQUENCY: round(tuning.centre_hz),
-            MANUAL_GAIN: 1,
-            GAIN: round(10 * _gain_db(controls)),
-            BIAS_TEE: controls.bias_tee,
-        }
         try:
             greeting = b""
             while len(greeting) < GREETING.size:
                 greeting += self._receive(GREETING.size - len(greeting))
-            if GREETING.unpack(greeting)[0] != b"RTL0":
+            magic, tuner, _ = GREETING.unpack(greeting)
+            if magic != b"RTL0":
                 raise RadioError("the server is not rtl_tcp; check the port")
+            self.steps_db = dict(enumerate(OLDER_TUNERS_DB.values(), 1)).get(tuner, R82XX_DB)
+            self._asked_db = controls.first_gain_db(self.steps_db[-1])
+            if self.steps_db is not R82XX_DB:  # they refuse or misread a gain between two steps
+                self._asked_db = nearest(self.steps_db, self._asked_db)
+            commands = {  # the server keeps its own value for any that is None
+                RATE: round(tuning.rate_hz),
+                PPM: controls.ppm,
+                FREQUENCY: round(tuning.centre_hz),
+                MANUAL_GAIN: 1,
+                GAIN: round(10 * self._asked_db),
+                BIAS_TEE: controls.bias_tee,
+            }
             asked = (command for command in commands.items() if command[1] is not None)
             self._socket.sendall(b"".join(COMMAND.pack(*command) for command in asked))
         except BaseException:
             self.close()
             raise
+
+    @property
+    def gain_db(self) -> float:
+        """The driver takes the first step that is high enough."""
+        return next((db for db in self.steps_db if db >= self._asked_db), self.steps_db[-1])
+
+    def set_gain(self, gain_db: float) -> None:
+        self._socket.sendall(COMMAND.pack(GAIN, round(10 * gain_db)))
+        self._asked_db = gain_db
 
     def _receive(self, most: int) -> bytes:
         if data := self._socket.recv(most):

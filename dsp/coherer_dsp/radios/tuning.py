@@ -1,20 +1,25 @@
 """A radio's settings, and the interface of an open radio."""
 
 from dataclasses import dataclass
-from typing import Annotated, Protocol
+from typing import Annotated, Final, Literal, Protocol, runtime_checkable
+
+import msgspec
 
 from coherer_queues.sections import Section, about
+
+AUTO: Final = "auto"
+GAIN_MEANING = (
+    "`auto` follows the noise floor and clipping. "
+    "Unset: 49.6 for an RTL-SDR, 72 for a HackRF's LNA and VGA."
+)
 
 
 class RadioControls(Section, frozen=True):
     device: Annotated[int, about("Which RTL-SDR, by its index.", ge=0, le=255)] | None = None
     serial: Annotated[str, about("Which radio, by its serial.", pattern=r"^[ -~]+\Z")] | None = None
-    gain_db: (
-        Annotated[
-            float, about("Unset: 49.6 for an RTL-SDR, 72 for a HackRF's LNA and VGA.", ge=0, le=102)
-        ]
-        | None
-    ) = None
+    gain_db: Annotated[
+        Annotated[float, msgspec.Meta(ge=0, le=102)] | Literal["auto"] | None, about(GAIN_MEANING)
+    ] = None
     ppm: (
         Annotated[
             int,
@@ -35,6 +40,9 @@ class RadioControls(Section, frozen=True):
     def __post_init__(self) -> None:
         if self.device is not None and self.serial is not None:
             raise ValueError("give `device` or `serial`, not both")
+
+    def first_gain_db(self, usual_db: float) -> float:
+        return usual_db if self.gain_db is None or isinstance(self.gain_db, str) else self.gain_db
 
 
 @dataclass(frozen=True)
@@ -57,3 +65,20 @@ class Device(Protocol):
         """Return any bytes that have arrived. Raise RadioError or OSError if it has failed."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class Tuner(Protocol):
+    """An open radio whose gain we set."""
+
+    restarts: bool  # a change of gain stops its samples for a while
+
+    @property
+    def steps_db(self) -> tuple[float, ...]:
+        """The gains that it has, in rising order."""
+
+    @property
+    def gain_db(self) -> float | None:
+        """None if it is not known."""
+
+    def set_gain(self, gain_db: float) -> None: ...

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import click
 from msgspec import inspect
 
+from coherer_dsp.radios.tuning import AUTO
 from coherer_node.config import loading, settings
 from coherer_node.protocols.declaration import port_setting
 from coherer_node.protocols.registry import PROTOCOLS
@@ -78,6 +79,20 @@ DECODING |= PROTOCOLS_OWN
 LIVE |= PROTOCOLS_OWN
 
 
+class Gain(click.ParamType[float | str]):
+    name = "dB|auto"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float | str:
+        if str(value).lower() == AUTO:
+            return AUTO
+        try:
+            return float(_click_type(_DECLARED["radio.gain_db"].kind)(value))
+        except click.BadParameter as error:
+            self.fail(f"{error.message} Give the gain in dB, or {AUTO}.", param, ctx)
+
+
 def _click_type(kind: inspect.Type) -> Any:
     match kind:
         case inspect.BoolType():
@@ -116,7 +131,7 @@ def option(flag: str, setting: settings.Setting, remark: str = "") -> Callable[[
     return click.option(
         f"--{flag}",
         setting.name.replace(".", "__"),
-        type=_click_type(setting.kind),
+        type=Gain() if setting.name == "radio.gain_db" else _click_type(setting.kind),
         is_flag=isinstance(setting.kind, inspect.BoolType),
         default=None,
         multiple=isinstance(setting.kind, inspect.VarTupleType),

@@ -16,11 +16,11 @@ from typing import Literal, NamedTuple
 import httpx
 import numpy as np
 
-from coherer_dsp.frontend.levels import measure
+from coherer_dsp.frontend.levels import measure, under_auto_gain
 from coherer_dsp.radios.drivers import open_radio
 from coherer_dsp.radios.live import STARTUP_TIMEOUT_S
 from coherer_dsp.radios.programs import run_tool
-from coherer_dsp.radios.tuning import RadioError
+from coherer_dsp.radios.tuning import AUTO, RadioError, Tuner
 from coherer_node.config.plan import Plan
 from coherer_node.config.settings import Central
 from coherer_node.link.keys import read_keys
@@ -71,13 +71,18 @@ def radio(plan: Plan) -> Finding:
     except (RadioError, OSError) as error:
         return Finding("FAIL", "radio", f"{address}: {error}")
     levels = measure(np.frombuffer(data, np.uint8)[wanted // 2 // size * size :], plan.signal)
+    auto = plan.tuning.controls.gain_db == AUTO
     if levels is None or levels.dead:
         what = "no samples" if levels is None else "samples with no noise in them"
-        fix = "raise the gain, or unplug it and plug it in again"
+        fix = "raise the gain, or " * (not auto) + "unplug it and plug it in again"
         return Finding("FAIL", "radio", f"{address} gives {what}; {fix}")
     text = f"{address}: noise at {levels.noise_dbfs} dBFS, {levels.clipped_share:.1%} clipped"
-    if levels.advice:
-        return Finding("note", "radio", f"{text}; {levels.advice}")
+    advice = levels.advice
+    if auto and isinstance(opened, Tuner):
+        text += ", at the gain from which auto starts"
+        advice = under_auto_gain(advice, opened.gain_db, opened.steps_db)
+    if advice:
+        return Finding("note", "radio", f"{text}; {advice}")
     return Finding("ok", "radio", text)
 
 

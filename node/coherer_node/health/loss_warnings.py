@@ -3,6 +3,7 @@
 import logging
 from collections import deque
 
+from coherer_node.health.monitor import unplanned_blind_s
 from coherer_queues.uplink.status import Status
 
 log = logging.getLogger(__name__)
@@ -31,7 +32,7 @@ class LossWarnings:
             for reason, count in now.dropped.items()
             if count > last.dropped.get(reason, 0)
         ]
-        blind_s = now.blind_seconds - last.blind_seconds
+        blind_s = unplanned_blind_s(now.since(last))
         if status.health.radio and status.health.radio.trouble and not causes:
             return  # the DSP stage has said why, and a radio can be away for days
         if blind_s:

@@ -33,6 +33,7 @@ COUNTERS = (
     ("unwritten_messages", "unwritten_messages", "Messages that standard output's reader missed."),
     ("estimated_messages_lost", "estimated_messages_lost", "Messages that dropped frames held."),
     ("blind_seconds", "blind_seconds", "Samples that were never looked at."),
+    ("retune_seconds", "retune_seconds", "Of the blind time, what changes of gain took."),
     ("probes", "probes", "Dropped frames tried for the estimate."),
     ("refused_batches", "refused_batches", "Batches refused as malformed."),
 )
@@ -89,6 +90,8 @@ class Metrics(Collector):
         if radio := status.health.radio:
             yield GaugeMetricFamily("coherer_noise_dbfs", "The noise floor.", radio.noise_dbfs)
             yield GaugeMetricFamily("coherer_clipped_share", "Of samples.", radio.clipped_share)
+            if radio.gain_db is not None:
+                yield GaugeMetricFamily("coherer_gain_db", "The radio's gain.", radio.gain_db)
         consumers = GaugeMetricFamily("coherer_feed_consumers", "Connected now.", labels=["feed"])
         missed = CounterMetricFamily(
             "coherer_feed_lost_messages", "That consumers missed.", labels=["feed"]

@@ -16,6 +16,11 @@ LULL_NS = 15 * 10**9  # with no loss, which ends one
 SHARE_STEPS = 60
 
 
+def unplanned_blind_s(totals: Totals) -> float:
+    """Blind time, less what changes of gain took."""
+    return max(round(totals.blind_seconds - totals.retune_seconds, 6), 0.0)
+
+
 class Loss:
     """The present loss of messages or samples, which may come in waves."""
 
@@ -29,7 +34,7 @@ class Loss:
         if now_ns - self._step_ns < STEP_NS:
             return
         gain, self._totals = totals.since(self._totals), totals
-        lost, blind = gain.estimated_messages_lost, gain.blind_seconds > 0 and not deaf
+        lost, blind = gain.estimated_messages_lost, unplanned_blind_s(gain) > 0 and not deaf
         lossy = blind or lost > self._warn_share * (lost + gain.messages)
         if now_ns - self._lossy_ns > LULL_NS:
             self._steps.clear()

@@ -46,6 +46,7 @@ def describe(status: Status) -> str:
         f"{name} {sum(by.values()):,}" for name, by in totals.dropped_by_class.items()
     )
     pressure = ", under pressure" if gauges.pressure else ""
+    retunes = f", {totals.retune_seconds:.2f} in changes of gain" if totals.retune_seconds else ""
     rows = [
         (
             "produced",
@@ -58,7 +59,7 @@ def describe(status: Status) -> str:
         ("  unknown", totals.unknown, ""),
         ("  pending", totals.pending, ""),
         ("messages", totals.messages, f"and about {totals.estimated_messages_lost:,.0f} lost"),
-        ("blind", round(totals.blind_seconds, 2), "seconds"),
+        ("blind", round(totals.blind_seconds, 2), f"seconds{retunes}"),
         (
             "queue",
             gauges.depth_frames,
@@ -75,6 +76,11 @@ def describe(status: Status) -> str:
         levels = f"dBFS of noise, {radio.clipped_share:.1%} clipped"
         remark = radio.trouble or "; ".join(filter(None, (levels, radio.advice)))
         rows.append(("radio", 0 if radio.trouble else radio.noise_dbfs, remark))
+        if radio.gain_db is not None:
+            change = f"; {radio.gain_change.text}" if radio.gain_change else ""
+            rows.append(
+                ("gain", radio.gain_db, f"dB, automatic{change}" if radio.auto_gain else "dB")
+            )
     rows += [
         ("feed", feed.consumers, f"connected: {feed.name}, {_traffic(feed)}")
         for feed in status.feeds

@@ -11,6 +11,7 @@ from coherer_queues.kernels import Array
 from coherer_queues.ledger.gaps import sentence, word
 from coherer_queues.ledger.journal import Journal
 from coherer_queues.ledger.records import AnyRecord, Event, Point, Positions, RawMessages, Targets
+from coherer_queues.uplink.status import GainChange, Radio
 
 SETTLE_NS = 1_200_000_000  # after its end, by when the queue has decided a bucket's frames
 OVERDUE_NS = 2 * BUCKET_NS  # with no bucket ending, as when no samples come
@@ -40,6 +41,8 @@ class Recorder:
         self._places: dict[str, Point] = {}
         self._told: dict[tuple[str, str], int] = {}
         self._events: list[Event] = []
+        self._gain_change: GainChange | None = None
+        self._began_ns = journal.covered_ns
         # By mission.
         self._tracks: dict[str, dict[str, list[Point]]] = defaultdict(dict)
         self._raw: dict[str, list[tuple[int, str]]] = defaultdict(list)
@@ -83,6 +86,19 @@ class Recorder:
             texts = (data.hex() for data in payloads(messages))
             self._raw[mission] += zip(messages["captured_ns"].tolist(), texts, strict=True)
             self._items += weight(messages)
+
+    def note_gain(self, radio: Radio | None) -> None:
+        """A radio repeats its latest change of gain, which an earlier start may have recorded."""
+        if not (radio and (change := radio.gain_change)) or change == self._gain_change:
+            return
+        if self._gain_change or change.at_ns > self._began_ns:
+            self._events.append(
+                Event(
+                    from_ns=change.at_ns, to_ns=change.at_ns, protocol=self._protocol, target="",
+                    mission=self._journal.missions.present, text=sentence(change.text),
+                )
+            )  # fmt: skip
+        self._gain_change = change
 
     def _bulk(self) -> list[AnyRecord]:
         records: list[AnyRecord] = []

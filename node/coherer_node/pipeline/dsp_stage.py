@@ -14,7 +14,7 @@ import msgspec
 import zmq
 
 from coherer_dsp.framer import Source, detect_frames
-from coherer_dsp.radios.drivers import open_radio
+from coherer_dsp.radios.gain import GainControl
 from coherer_dsp.radios.live import Live
 from coherer_dsp.radios.streams import Pipe, open_nonblocking
 from coherer_dsp.recordings.iq_recorder import IqRecorder
@@ -52,6 +52,8 @@ class DspStage:
         self._schedule = Schedule([Step(0, 1.0)], config.plan.signal.rate_hz)  # a radio's
         # A stage that is restarted takes the stream up where the last one left it.
         self._position = os.open(Path(config.scratch) / "position", os.O_CREAT | os.O_RDWR)
+        tuning = config.plan.tuning
+        self._gain = GainControl(tuning, Path(config.scratch) / "gain") if tuning else None
 
     def _wait(self, seconds: float) -> bool:
         self._link.pump(min(seconds, HEARTBEAT_S / 2))
@@ -71,8 +73,8 @@ class DspStage:
 
     def _open_source(self, start: Start, held: contextlib.ExitStack) -> Source:
         plan = self._plan
-        if plan.tuning:
-            live = Live(partial(open_radio, plan.tuning), True, plan.signal, start, self._wait)
+        if gain := self._gain:
+            live = Live(gain.open, True, plan.signal, start, self._wait, gain.apply)
             return held.enter_context(contextlib.closing(live))
         file = open_nonblocking(plan.recording)
         if file.seekable():  # a file given to `run` stands in for a radio too
@@ -113,7 +115,7 @@ class DspStage:
         demodulator = plan.part("demodulator")(plan.signal, plan.settings.decoder.effort)
         self._await_decoder()
         start = Start(*POSITION.unpack(saved)) if saved else Start.now()
-        settled_at = time.monotonic() + SETTLED_S
+        settled_at, gain = time.monotonic() + SETTLED_S, self._gain
         with contextlib.ExitStack() as held:
             source, iq_recorder = self._open_source(start, held), self._open_iq_recorder(held)
             self._supervision.ready()
@@ -127,7 +129,7 @@ class DspStage:
                     framed.blind,
                     time.monotonic_ns(),
                     False,
-                    framed.radio,
+                    gain.observe(framed.radio, time.monotonic()) if gain else framed.radio,
                     framed.listened,
                 )
                 origin_ns = source.origin_ns if isinstance(source, Live) else start.monotonic_ns

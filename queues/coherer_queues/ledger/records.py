@@ -137,7 +137,10 @@ class OfTargets(Record, kw_only=True):
 
 
 class Event(OfTargets, kw_only=True, tag="event"):
-    """An emergency or a collision advisory. The position that it holds is never thinned."""
+    """An emergency or a collision advisory. The position that it holds is never thinned.
+
+    One with no target is of the node itself: a change of gain.
+    """
 
     partition = "events"
     target: Word

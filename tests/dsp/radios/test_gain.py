@@ -1,0 +1,99 @@
+import contextlib
+import socket
+import struct
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from coherer_dsp.frontend import levels
+from coherer_dsp.radios.gain import GainControl
+from coherer_dsp.radios.tuning import RadioControls, Tuning
+from coherer_queues.frames.samples import SampleFormat, quantise
+from coherer_queues.uplink.status import Radio
+from tests.support import radios
+from tests.support.frames import SIGNAL
+from tests.support.running import until
+
+
+@pytest.fixture
+def control(tmp_path, monkeypatch):
+    for name, value in radios.install(tmp_path / "bin", bytes(range(256)) * 256).items():
+        monkeypatch.setenv(name, value)
+    return lambda address, **controls: GainControl(
+        Tuning(address, 1090e6, SIGNAL.rate_hz, RadioControls(**controls)), tmp_path / "gain"
+    )
+
+
+def hear(gain, noise_dbfs, advice=""):
+    """The last report after three seconds of that noise."""
+    return [gain.observe(Radio(noise_dbfs, advice=advice), now_s) for now_s in range(3)][-1]
+
+
+@contextlib.contextmanager
+def rtl_tcp(control, tuner, **controls):
+    """The control of an open radio, and a function that reads the next gain that it sent."""
+
+    def next_gain():
+        while (command := struct.unpack(">Bi", client.recv(5, socket.MSG_WAITALL)))[0] != 4:
+            pass
+        return command[1]
+
+    with socket.create_server(("127.0.0.1", 0)) as server, ThreadPoolExecutor() as pool:
+        gain = control(f"rtl_tcp://127.0.0.1:{server.getsockname()[1]}", **controls)
+        opening = pool.submit(gain.open)
+        with server.accept()[0] as client:
+            client.sendall(struct.pack(">4sII", b"RTL0", tuner, 0))
+            with contextlib.closing(opening.result()):
+                yield gain, next_gain
+
+
+@pytest.mark.parametrize(
+    ("address", "before", "after", "words"),
+    [("rtlsdr", 49.6, 29.7, "-g 29.7"), ("hackrf", 72, 52, "-l 24 -g 28")],
+)
+def test_a_program_is_restarted_at_the_new_gain_which_a_new_stage_keeps(
+    control, tmp_path, address, before, after, words
+):
+    gain = control(address, gain_db="auto", bias_tee=True)
+    with contextlib.closing(gain.open()) as radio:
+        until(lambda: radio.read(0.1))
+        report = hear(gain, -10, levels.NOISY)
+        assert (report.gain_db, report.gain_change.to_db, report.advice) == (before, after, "")
+        assert (gain.apply(), gain.apply()) == (radio, None)
+        until(lambda: radio.read(0.1))
+        calls = (tmp_path / "bin/calls").read_text()
+        assert words in calls.splitlines()[-1]
+        assert "rtl_biast -d 0 -b 0" not in calls
+    again = control(address, gain_db="auto")
+    with contextlib.closing(again.open()):
+        assert hear(again, -30).gain_db == after
+
+
+@pytest.mark.parametrize(("tuner", "sent"), [(5, [496, 297]), (1, [420, 215])])
+def test_rtl_tcp_is_sent_its_own_tuner_s_steps(control, tuner, sent):
+    with rtl_tcp(control, tuner, gain_db="auto") as (gain, next_gain):
+        hear(gain, -10)
+        assert not gain.apply().restarts
+        assert [next_gain(), next_gain()] == sent
+
+
+def test_a_fixed_gain_is_reported_as_the_tuner_has_it_and_never_changed(control):
+    with rtl_tcp(control, 5, gain_db=41) as (gain, next_gain):
+        report = hear(gain, -10, levels.NOISY)
+        assert (next_gain(), report.gain_db, report.advice) == (410, 42.1, levels.NOISY)
+        assert gain.apply() is None
+
+
+def test_advice_is_given_only_at_a_limit_of_the_gain(control):
+    with rtl_tcp(control, 5, gain_db="auto") as (gain, _):
+        assert "at the highest gain" in hear(gain, -45, levels.FAINT).advice
+    assert levels.under_auto_gain(levels.FAINT, 0, (0, 9)) == ""
+    assert "attenuator" in levels.under_auto_gain(levels.CLIPPED, 0, (0, 9))
+
+
+def test_a_carrier_does_not_pass_for_noise():
+    noise = np.random.default_rng(0).normal(0, 0.02, 20_000).astype("f4").view("c8")
+    air = (noise + 0.4 * np.exp(0.77j * np.arange(len(noise)))).astype("c8")
+    found = levels.measure(quantise(air, SampleFormat.CU8), SIGNAL)
+    assert found.noise_dbfs == pytest.approx(20 * np.log10(0.02) + 3, abs=1.5)

@@ -1,0 +1,43 @@
+import os
+import signal
+
+import httpx
+import pytest
+
+from coherer_bench.inspection import free_port
+from tests.support import radios
+from tests.support.nodes import Node
+from tests.support.running import coherer, until
+from tests.support.servers import Central
+
+
+def test_a_change_of_gain_is_an_event_and_its_blind_time_is_counted_but_is_no_fault(tmp_path):
+    env, port = os.environ | radios.install(tmp_path / "bin", b"", "noise -12"), free_port()
+    flags = ["--input", "rtlsdr", "--gain", "auto", "--effort", "fast", "--metrics-port", port]
+    flags += ["--beast-port", 0, "--avr-port", 0, "--sbs-port", 0]
+    with Central(f"sqlite:///{tmp_path}/central.db") as central:
+        flags += ["--central", central.url, "--token", central.add_node("roof")]
+        with Node(tmp_path, "run", *flags, env=env) as node:
+            until(lambda: "gain changed" in node.log, 300)
+            until(lambda: (now := node.snapshot().health.radio) and now.noise_dbfs < -25)
+            assert "coherer_gain_db 32.8" in httpx.get(f"http://127.0.0.1:{port}/metrics").text
+            summary = node.finish(signal.SIGTERM)
+        page = central.client.get("/nodes/roof").text
+        gaps, alerts = central.gaps("roof", kind="blind"), central.get("alerts")["alerts"]
+
+    played = (tmp_path / "bin").glob("played.*")
+    (_, stopped), (resumed, _) = sorted(tuple(map(float, f.read_text().split())) for f in played)
+    assert summary["retune_seconds"] == pytest.approx(resumed - stopped, abs=0.25)
+    counted_s = sum(gap["blind_seconds"] for gap in gaps if gap["policy"] == "retune")
+    assert counted_s == pytest.approx(summary["retune_seconds"])
+    assert "radio" not in [gap["policy"] for gap in gaps]
+    assert alerts == []
+
+    event = "gain changed from 49.6 to 32.8 dB: the noise was high"
+    assert node.log.count(event) == page.count(event) == 1
+    assert "Its gain is 32.8 dB, and automatic." in page
+    assert "no samples" not in node.log
+    assert "lower the gain" not in node.log
+    if all(gap["policy"] == "retune" for gap in gaps):  # a busy machine may add an overrun
+        assert "blind for" not in node.log
+    assert "32.8  dB, automatic" in coherer("status", "--state", node.state).stdout
