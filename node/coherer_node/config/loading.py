@@ -19,17 +19,23 @@ Tables = dict[str, Any]
 Streams = dict[str | None, Settings]
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_text(path: Path) -> str:
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_FILE_BYTES + 1)
-        if len(text) > MAX_FILE_BYTES:
-            raise ValueError(f"it is over {MAX_FILE_BYTES >> 20} MB")
-        return tomllib.loads(text)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    if len(text) > MAX_FILE_BYTES:
+        raise InputError(f"{path} is not a file of settings: it is over {MAX_FILE_BYTES >> 20} MB")
+    return text
+
+
+def _read(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    try:
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
 

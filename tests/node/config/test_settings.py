@@ -89,7 +89,7 @@ def test_the_example_is_valid_as_it_is_and_with_every_line_in_use(tmp_path):
     assert (everything.radio.serial, everything.output.host) == ("00000001", "0.0.0.0")
     text = re.sub(r"(?m)^#(?=\S)", "", single + mark + streams)
     east, west, sea = planned(tmp_path, text)
-    assert [s.output.map for s in (east, west, sea)] == ["/run/coherer", "/run/coherer/west", None]
+    assert [s.output.map for s in (east, west, sea)] == ["/run/readsb", "/run/readsb/west", None]
     assert sea.record.folder == "/var/lib/coherer/samples/sea"
     assert (sea.decoder.watch, sea.output.connect, west.decoder.watch) == ((), (), ("4840d6",))
 

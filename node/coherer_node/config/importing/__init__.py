@@ -1,0 +1,1 @@
+"""Turn the file in /etc/default of readsb or a dump1090 into our settings."""
