@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import fcntl
-import functools
 import logging
 import os
 import re
@@ -85,14 +84,17 @@ class Program:
         self.overruns = 0
         self._name, self._partial_line = command[0], ""
         self._stderr_lines: deque[str] = deque(maxlen=40)
-        set_death_signal = None
-        if sys.platform == "linux":
-            prctl = ctypes.CDLL(None).prctl
-            set_death_signal = functools.partial(prctl, SET_DEATH_SIGNAL, int(signal.SIGKILL))
+        prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+
+        def set_signals() -> None:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)  # which a stage ignores
+            if prctl:
+                prctl(SET_DEATH_SIGNAL, int(signal.SIGKILL))
+
         try:
             self._process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE,
-                start_new_session=True, preexec_fn=set_death_signal,
+                start_new_session=True, preexec_fn=set_signals,
             )  # fmt: skip
         except FileNotFoundError:
             raise missing(self._name) from None

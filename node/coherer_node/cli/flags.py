@@ -87,10 +87,11 @@ class Gain(click.ParamType[float | str]):
     ) -> float | str:
         if str(value).lower() == AUTO:
             return AUTO
+        gains = _click_type(_DECLARED["radio.gain_db"].kind)
         try:
-            return float(_click_type(_DECLARED["radio.gain_db"].kind)(value))
-        except click.BadParameter as error:
-            self.fail(f"{error.message} Give the gain in dB, or {AUTO}.", param, ctx)
+            return float(gains(value))
+        except click.BadParameter:
+            self.fail(f"{value!r} is neither {AUTO} nor 0 to {gains.max:g} dB.", param, ctx)
 
 
 def _click_type(kind: inspect.Type) -> Any:

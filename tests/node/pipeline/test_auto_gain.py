@@ -21,15 +21,16 @@ def test_a_change_of_gain_is_an_event_and_its_blind_time_is_counted_but_is_no_fa
             until(lambda: "gain changed" in node.log, 300)
             until(lambda: (now := node.snapshot().health.radio) and now.noise_dbfs < -25)
             assert "coherer_gain_db 32.8" in httpx.get(f"http://127.0.0.1:{port}/metrics").text
-            summary = node.finish(signal.SIGTERM)
+            node.finish(signal.SIGTERM)
         page = central.client.get("/nodes/roof").text
         gaps, alerts = central.gaps("roof", kind="blind"), central.get("alerts")["alerts"]
 
     played = (tmp_path / "bin").glob("played.*")
     (_, stopped), (resumed, _) = sorted(tuple(map(float, f.read_text().split())) for f in played)
-    assert summary["retune_seconds"] == pytest.approx(resumed - stopped, abs=0.25)
+    retune_s = node.snapshot().totals.retune_seconds
+    assert retune_s == pytest.approx(resumed - stopped, abs=0.25)
     counted_s = sum(gap["blind_seconds"] for gap in gaps if gap["policy"] == "retune")
-    assert counted_s == pytest.approx(summary["retune_seconds"])
+    assert counted_s == pytest.approx(retune_s)
     assert "radio" not in [gap["policy"] for gap in gaps]
     assert alerts == []
 
