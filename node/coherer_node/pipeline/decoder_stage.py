@@ -185,6 +185,7 @@ class DecoderStage:
         dispatcher.expire_spill(self._checkpointer.running_ns)
         dispatcher.ledger.totals.unwritten_messages += self._output.take_lost()
         self._metrics.status = self._status()
+        self._checkpointer.recorder.note_gain(self._loop.link.radio)
         self._warnings.update(self._metrics.status, now_ns)
         if dispatcher.spill.refusal not in self._refusals_told:
             self._refusals_told.add(dispatcher.spill.refusal)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from coherer_queues.ledger.gaps import Amount, Count, Gap, Word, added, merge_into
+from coherer_queues.ledger.reasons import RETUNE
 
 if TYPE_CHECKING:  # it loads Numba, which central does without
     from coherer_queues.ledger.journal import Journal
@@ -35,6 +36,7 @@ class Totals(msgspec.Struct, kw_only=True):
     late_messages: Count = 0
     refused_batches: Count = 0
     unwritten_messages: Count = 0  # decoded, but their output's reader was too slow
+    retune_seconds: Amount = 0.0  # of the blind time, which changes of gain took
 
     @property
     def balances(self) -> bool:
@@ -62,6 +64,7 @@ class Totals(msgspec.Struct, kw_only=True):
         terms = ("produced", "decoded", "rejected", "dropped", "unknown", "pending")
         rest["estimated_messages_lost"] = round(self.estimated_messages_lost)
         rest["blind_seconds"] = round(self.blind_seconds, 9)  # central adds in another order
+        del rest["retune_seconds"]  # gap records give blind time by cause
         return {"frames": {term: rest.pop(term) for term in terms}, **rest}
 
 
@@ -123,6 +126,7 @@ class Ledger:
             estimate = min(gap.estimated_messages_lost * calibration, float(gap.count))
             totals.estimated_messages_lost += estimate
             totals.blind_seconds += gap.blind_seconds
+            totals.retune_seconds += gap.blind_seconds * (gap.policy == RETUNE)
             if gap.kind == "frames":
                 add_to(totals.dropped, gap.policy, gap.count)
                 add_to(
