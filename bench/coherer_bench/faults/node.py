@@ -158,8 +158,8 @@ class Node:
             contextlib.suppress(sqlite3.Error),
             contextlib.closing(Store(self.state, read_only=True)) as store,
         ):
-            if (last := store.checkpoint()).number != self.last.number:
-                last.status, gaps = store.snapshot()
+            if (last := store.synced()).number != self.last.number:
+                last.status, gaps = store.snapshot(synced=True)
                 self.note(audit.check_commit(self.totals, last.status.totals, gaps))
                 self.last, self.gaps = last, gaps
 

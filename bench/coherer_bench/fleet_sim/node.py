@@ -156,7 +156,7 @@ class Node:
         status.setup = Setup(
             protocol="modes", effort="fast", max_frames=QUEUE["max_frames"], mission=self.mission
         )
-        checkpointer.commit(status, lambda *_: None)
+        checkpointer.commit(status, lambda *_: None, lazily=not stopped)
         checkpointer.wait(60)
         checkpointer.poll(dispatcher, self._receiver.run, lambda *_: None)
 
@@ -188,6 +188,7 @@ class Node:
             behind = self._checkpointer.backlog.oldest_s > 10 and not self._uploader.failing
             if not (behind or (self._dispatcher.spill.frames and not self.overloaded)):
                 break
+        self._commit()  # an interim one, unless something is being lost
 
     def stop(self) -> None:
         """As after SIGTERM. Its uplink must be working."""

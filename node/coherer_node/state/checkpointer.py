@@ -29,7 +29,8 @@ from coherer_queues.ledger.targets import TargetNames
 from coherer_queues.ledger.totals import Ledger
 from coherer_queues.queue import spill as spill_format
 from coherer_queues.queue.dispatcher import Dispatcher
-from coherer_queues.queue.spill import Segment, Spill
+from coherer_queues.queue.segments import Segment
+from coherer_queues.queue.spill import Spill
 from coherer_queues.uplink.exchange import MAX_LINEAGE, Start, StatusSnapshot
 from coherer_queues.uplink.status import Backlog, Status
 from coherer_queues.wire import BadBatchError
@@ -37,6 +38,10 @@ from coherer_queues.wire import BadBatchError
 log = logging.getLogger(__name__)
 
 RECOVERED_NS = 5 * 10**9  # of writes that work, after a pause
+# Between synced commits while nothing is lost: more spares an SD card, less loses less to a power
+# cut. An uplink needs one for each bucket.
+CALM_COMMIT_NS = 15 * 10**9
+UNSETTLED_NS = 5 * 10**9  # after a loss, for which every checkpoint is synced
 MAX_UNWRITTEN = 600  # records that wait in memory for a disk that fails: about ten minutes
 
 
@@ -87,7 +92,9 @@ class Checkpointer:
         self.backlog = last.status.outbox
         self._uploaders = uploaders
         self._outbox = OutboxTable(settings.outbox, tuple(uploaders), lineage)
-        self._written_ns = now_ns
+        self._written_ns = self._committed_ns = now_ns
+        self._committed_number, self._committed_remote = last.number, last.remote
+        self._unsettled_until_ns = 0
         self._disk = ThreadPoolExecutor(1, "disk")
         self._writing: Future[Written] | None = None
         self._reading: tuple[Segment, Future[Batch]] | None = None
@@ -147,20 +154,35 @@ class Checkpointer:
     def note_depth(self, frames: int) -> None:
         self._deepest = max(self._deepest, frames)
 
-    def commit(self, status: Status, done: Callable[..., None]) -> None:
-        """Start to commit `status`, whose gaps must all have been noted."""
+    def _needs_sync(self, now_ns: int) -> bool:
+        changes, uploaders = self._changes, self._uploaders.values()
+        if changes.gaps or changes.segments or self.error:
+            self._unsettled_until_ns = now_ns + UNSETTLED_NS
+        behind = self.backlog.oldest_s > 0 and any(uploader.wants_batch for uploader in uploaders)
+        return (
+            now_ns < self._unsettled_until_ns
+            or now_ns - self._committed_ns >= (BUCKET_NS if uploaders else CALM_COMMIT_NS)
+            or bool(changes.starts or self._settled or behind or (uploaders and changes.records))
+            or self.remote != self._committed_remote
+        )
+
+    def commit(self, status: Status, done: Callable[..., None], lazily: bool = False) -> None:
+        """Start to commit `status`, whose gaps must all have been noted.
+
+        With `lazily`, it becomes an interim checkpoint unless something needs a synced one.
+        """
         journal, clocks, gauges = self._journal, self._clocks, status.gauges
-        sealed = self.spill.seal(self.running_ns)
+        sealed, changes = self.spill.seal(self.running_ns), self._changes
         journal.peaks(
             depth_frames=self._deepest, capacity_frames=gauges.capacity_frames,
             spill_bytes=gauges.spill_bytes, outbox_bytes=status.outbox.nbytes,
         )  # fmt: skip
-        changes, self._changes, self._deepest = self._changes, Changes(), 0
+        self._deepest, now_ns = 0, clocks.monotonic_ns()
         changes.segments |= self.spill.changes()
         first = self._settling if changes.starts else 0
         if len(changes.records) - first > MAX_UNWRITTEN:
             changes.records[first:] = condensed(changes.records[first:], MAX_UNWRITTEN // 2)
-        changes.records += self.recorder.take(clocks.monotonic_ns(), everything=status.stopped)
+        changes.records += self.recorder.take(now_ns, everything=status.stopped)
         self._number += 1
         checkpoint = Checkpoint(
             status=status, runs=dict(self.ledger.runs), wear=self.spill.wear,
@@ -169,6 +191,12 @@ class Checkpointer:
             running_ns=self.running_ns, boot=clocks.boot, uptime_ns=clocks.uptime_ns(),
             open_records=self.recorder.after_a_crash(), in_memory=journal.in_memory(),
         )  # fmt: skip
+        if lazily and not self._needs_sync(now_ns):
+            checkpoint.open_records[:0] = changes.records
+            self._writing = self._disk.submit(self._note, checkpoint, self._committed_number)
+            return
+        self._changes, self._committed_ns = Changes(), now_ns
+        self._committed_number, self._committed_remote = self._number, self.remote
         self._writing = self._disk.submit(
             self._write, checkpoint, changes, sealed, list(self._settled)
         )
@@ -241,6 +269,13 @@ class Checkpointer:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+    def _note(self, checkpoint: Checkpoint, follows: int) -> Written:
+        try:
+            self._store.note(checkpoint, follows)
+        except OSError as error:
+            return Written(error=str(error.strerror))
+        return Written(dead=list(dead_runs(self._folder)))
 
     def _write(
         self,

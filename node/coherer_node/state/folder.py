@@ -1,6 +1,7 @@
 """Who may use a state folder, and each run's own count of the frames that it produced.
 
 ledger.db     the ledger, gap records, the spill's index and the outbox
+interim       the ledger's totals, between commits
 spill/        segments of frames
 runs/         one tally for each run of the DSP stage that is not settled
 ballast       given up when the disk is full, so that the ledger can still be written

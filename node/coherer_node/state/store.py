@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import os
-import secrets
 import shutil
 import sqlite3
 import time
@@ -16,12 +15,13 @@ import msgspec
 from coherer_node.outbox import rows as outbox
 from coherer_node.outbox.remote import Remote
 from coherer_node.outbox.table import last_seq
+from coherer_node.state import interim
 from coherer_node.state.salvage import copy_readable
 from coherer_queues.errors import InputError
 from coherer_queues.ledger.gaps import Gap, merge_into
 from coherer_queues.ledger.records import PARTITIONS, AnyRecord, GapRecord, Report
 from coherer_queues.ledger.totals import Totals
-from coherer_queues.queue.spill import Segment, WriteBudget
+from coherer_queues.queue.segments import Segment, WriteBudget
 from coherer_queues.uplink.exchange import MAX_LINEAGE, Start
 from coherer_queues.uplink.status import Status
 
@@ -49,7 +49,7 @@ class Checkpoint(msgspec.Struct):
     wear: WriteBudget = msgspec.field(default_factory=WriteBudget)
     next_gap: int = 1
     # A new database is a new life, whose sequence numbers central does not take for repeats.
-    life: str = msgspec.field(default_factory=lambda: secrets.token_hex(8))
+    life: str = msgspec.field(default_factory=lambda: os.urandom(8).hex())
     number: int = 0  # of this commit
     remote: Remote = msgspec.field(default_factory=Remote)
     start: str = ""  # of the supervisor that made it
@@ -123,9 +123,23 @@ class Store:
             self.close()
             raise
 
-    def checkpoint(self) -> Checkpoint:
+    def synced(self) -> Checkpoint:
+        """Of the last commit, which a power cut does not undo."""
         row = self._db.execute("SELECT record FROM checkpoint").fetchone()
         return msgspec.json.decode(row[0], type=Checkpoint) if row else Checkpoint()
+
+    def checkpoint(self) -> Checkpoint:
+        """The latest: the last commit's, or an interim one that follows it."""
+        # In this order, so that a commit between the two reads cannot make it seem to go back.
+        found, synced = interim.read(self._path.parent), self.synced()
+        if found is None or found[0] != synced.number:
+            return synced
+        later = msgspec.json.decode(found[1], type=Checkpoint)
+        return later if later.life == synced.life else synced
+
+    def note(self, checkpoint: Checkpoint, follows: int) -> None:
+        """Keep an interim checkpoint. No row may have changed since the commit that it follows."""
+        interim.write(self._path.parent, follows, msgspec.json.encode(checkpoint))
 
     def segments(self) -> list[Segment]:
         rows = self._db.execute("SELECT record FROM segments ORDER BY id")
@@ -138,14 +152,13 @@ class Store:
     def last_seq(self) -> int:
         return last_seq(self._db)
 
-    def snapshot(self) -> tuple[Status, list[Gap]]:
-        """The status and the gaps of one commit."""
+    def snapshot(self, synced: bool = False) -> tuple[Status, list[Gap]]:
+        """The status and the gaps of one moment."""
         with self._db:
             self._db.execute("BEGIN")
+            status = (self.synced() if synced else self.checkpoint()).status
             rows = self._db.execute("SELECT record FROM gaps ORDER BY id")
-            return self.checkpoint().status, [
-                msgspec.json.decode(record, type=Gap) for (record,) in rows
-            ]
+            return status, [msgspec.json.decode(record, type=Gap) for (record,) in rows]
 
     def open_gaps(self, first: int) -> dict[int, Gap]:
         rows = self._db.execute("SELECT id, record FROM gaps WHERE id >= ?", (first,))

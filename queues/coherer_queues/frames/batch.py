@@ -2,27 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated
 
-import msgspec
 import numpy as np
 
 from coherer_queues.frames.header import FRAME
-from coherer_queues.frames.samples import SampleFormat, complex_samples
+from coherer_queues.frames.samples import complex_samples
+from coherer_queues.frames.signal import Signal
 from coherer_queues.kernels import Array, kernel
 
 PART_BYTES = 16 << 20  # of a batch of several frames, at most
-
-
-class Signal(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What a stream's samples are: those of a source, or those that its frames carry."""
-
-    protocol: Annotated[str, msgspec.Meta(max_length=32)]
-    sample_format: SampleFormat
-    rate_hz: Annotated[float, msgspec.Meta(gt=0, le=1e9)]
-    offset_hz: float = 0.0  # of the protocol's frequency, above the samples' centre
-    mirrored: bool = False  # Q comes before I
-    audio: bool = False  # a demodulator's output: I and Q are its left and right
 
 
 @kernel

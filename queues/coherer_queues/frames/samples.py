@@ -1,34 +1,11 @@
-"""The formats in which radios give samples, and in which batches carry them."""
-
-from enum import IntEnum
+"""Convert samples between a radio's format and floats."""
 
 import numpy as np
 
+from coherer_queues.frames.signal import SampleFormat
 from coherer_queues.kernels import Array, kernel
 
 FLOAT_LIMIT = 1e9  # larger values, and NaN, read as 0: their squares would not stay finite
-
-
-class SampleFormat(IntEnum):
-    """Interleaved I and Q, little-endian. The numbers are part of the batch format."""
-
-    CU8 = 0
-    CS8 = 1
-    CS16 = 2
-    CF32 = 3
-
-    @property
-    def dtype(self) -> str:
-        """The NumPy type of I, and of Q."""
-        return ("u1", "i1", "<i2", "<f4")[self]
-
-    @property
-    def sample_bytes(self) -> int:
-        return (2, 2, 4, 8)[self]
-
-    @property
-    def silent_byte(self) -> int:
-        return 128 if self is SampleFormat.CU8 else 0
 
 
 @kernel

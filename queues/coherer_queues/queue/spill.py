@@ -12,34 +12,13 @@ from coherer_queues.ledger.gaps import Gap
 from coherer_queues.ledger.journal import Missions
 from coherer_queues.ledger.reasons import Reason
 from coherer_queues.queue.rules import SpillRules
+from coherer_queues.queue.segments import Segment, WriteBudget
 
 BUFFER_BYTES = 32 << 20  # waiting for the disk. A slower disk counts as a failing one.
 SEGMENT_BYTES = 4 << 20
 HEADER_BYTES = 256
 PAUSE_NS = 5 * 10**9  # after a failed write
 DAY_NS = 86_400 * 10**9
-
-
-class Segment(msgspec.Struct, kw_only=True):
-    """One file of the spill. It is committed with the ledger, which makes it the checkpoint."""
-
-    number: int
-    run: str
-    size: int  # bytes
-    written_ns: int  # on the node's running clock, which no step of the wall clock moves
-    done: int = 0  # frames decoded
-    rest: list[Gap]  # what losing the other frames would mean, for when the file cannot say
-
-    @property
-    def frames(self) -> int:
-        return sum(gap.count for gap in self.rest)
-
-
-class WriteBudget(msgspec.Struct):
-    """Bytes written in one day of the running clock."""
-
-    day: int = 0
-    written: int = 0
 
 
 def to_bytes(segment: Segment, batch: Batch) -> bytes:
