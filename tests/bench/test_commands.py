@@ -48,12 +48,16 @@ def test_the_scorer_tells_right_from_false_and_repeated():
 
 def test_bench_runs_beside_the_peer_on_path(sky):
     program("dump1090-mutability")
-    table = coherer("bench", sky, "--rounds", 1, "--effort", "fast").stdout
+    flags = "--rounds", 1, "--effort", "fast", "--live-seconds", 1
+    table, live = coherer("bench", sky, *flags).stdout.split("\n\n")
     right = {
         name: int(count.replace(",", ""))
         for name, count in re.findall(r"^([a-z]\S*(?: [a-z]+)?) +([\d,]+) ", table, re.M)
     }
     assert right["coherer fast"] > 1.04 * right["dump1090-mutability"] > 1000
+    peer, node = ([float(n) for n in line.split()[-6:]] for line in live.splitlines()[-2:])
+    assert peer[0] > 0 < node[0]  # messages a second
+    assert peer[4] < 30 < node[4] < 200  # megabytes
 
 
 def test_the_demo_overloads_its_node_and_its_link_logs_in_to_central(sky):

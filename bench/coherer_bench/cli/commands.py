@@ -1,6 +1,7 @@
 """`coherer demo`, `doctor`, `synth` and `bench`."""
 
 import math
+import sys
 import tempfile
 import typing
 from pathlib import Path
@@ -162,15 +163,24 @@ def synth(
     show_default=True,
     help="Timed runs of each.",
 )
+@click.option(
+    "--live-seconds",
+    type=Number(0, 86_400),
+    default=15,
+    show_default=True,
+    help="Run each as a live Mode S station for this long; 0 is not at all.",
+)
 def bench(
-    scene: Path | None, protocol: str, rate: float | None, efforts: tuple[str, ...], rounds: int
-) -> None:
+    scene: Path | None, protocol: str, rate: float | None, efforts: tuple[str, ...], rounds: int,
+    live_seconds: float,
+) -> None:  # fmt: skip
     """Compare messages and CPU with each peer on PATH.
 
     SCENE is a recording with a SCENE.truth beside it. Without one, busy traffic is simulated.
     The peers are dump1090-mutability, dump1090-fa, readsb, stream1090 and AIS-catcher.
+    The live run takes cu8 at 2.4 Msps, and is at fast unless --effort says otherwise.
     """
-    from coherer_bench.benchmarks import peers
+    from coherer_bench.benchmarks import live_cost, peers
     from coherer_bench.sim.scenes import busy_scene, read_truth
     from coherer_bench.sim.truth import write_scene
     from coherer_dsp.recordings.identification import identify_recording
@@ -186,3 +196,7 @@ def bench(
         commands = peers.contestants(signal, efforts or EFFORTS)
         click.echo(f"running {', '.join(commands)}", err=True)
         click.echo(peers.table(peers.compare(scene, protocol, commands, rounds), sent))
+        if live_seconds and signal == live_cost.SIGNAL and sys.platform == "linux":
+            stations = live_cost.contestants(efforts or EFFORTS[:1]).items()
+            costs = [live_cost.measure(*station, scene, live_seconds) for station in stations]
+            click.echo(f"\n{live_cost.table(costs)}")
