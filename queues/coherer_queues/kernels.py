@@ -10,6 +10,7 @@ has a test in tests/queues/test_kernels.py. pyproject.toml admits no newer Numba
     config.CACHE_DIR     a cache folder for each package, that leaves other users of Numba alone
     _nrt=False           no reference counts
     get_call_template    one compilation of a kernel, whatever constants it is passed
+    _cache               a cached kernel loads without the compiler's tables, which take 10 MB
     trailing_zeros       the processor's own instruction
     np.arraymath         loaded without scipy's BLAS
 """
@@ -92,7 +93,15 @@ def kernel(function: Function) -> Function:
     # Left alone, Numba compiles a kernel anew for each constant that another kernel passes it.
     resolve = compiled.get_call_template
     compiled.get_call_template = lambda args, kws: resolve([_plain(a) for a in args], kws)
+    compiled._cache.load_overload = functools.partial(_load, compiled._cache)
     return cast(Function, compiled)
+
+
+def _load(cache: Any, signature: object, context: object) -> object:
+    """Numba's own way first readies the compiler, and its runtime, which no kernel calls."""
+    with contextlib.suppress(OSError, AttributeError):  # the latter if there is no cache
+        return cache._load_overload(signature, context)
+    return None
 
 
 def _plain(argument: types.Type) -> types.Type:
@@ -148,6 +157,11 @@ def _skip_blas_check() -> None:
             importlib.import_module("numba.np.arraymath")
         finally:
             del sys.modules[blas]
+
+
+def cached_anew() -> bool:
+    """Whether this process has compiled kernels, and kept them for the next."""
+    return _FirstCompile.said and bool(_folders)
 
 
 def warm_up(exercise: Callable[[], object]) -> None:

@@ -115,6 +115,12 @@ def test_trailing_zeros_gives_the_lowest_set_bit(run):
     assert done.stdout == "0 3 40\n"
 
 
+def test_a_cached_kernel_loads_without_the_compiler_s_tables(run):
+    check = "from coherer_queues.kernels import cached_anew as anew\n"
+    check += "print('numba.np.polynomial' in sys.modules, anew())"
+    assert [run(main=MAIN + check).stdout for _ in "ab"] == ["1\nTrue True\n", "1\nFalse False\n"]
+
+
 def test_warming_up_leaves_scipy_s_blas_unloaded_and_importable(run):
     check = "print('scipy.linalg' in sys.modules); import scipy.linalg.cython_blas"
     done = run(main=MAIN + check)

@@ -12,7 +12,7 @@ from coherer_dsp.radios import hackrf, rtl
 from coherer_dsp.radios.programs import missing
 from coherer_dsp.radios.tuning import Device, RadioError, Tuning
 from coherer_queues.errors import InputError
-from coherer_queues.frames.samples import SampleFormat
+from coherer_queues.frames.signal import SampleFormat
 
 log = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""A dataset's captures: where each lies in its file, and a reader that joins them into one stream.
+"""Join a dataset's captures into one stream.
 
 file     [header][─ capture 0 ─][header][─ capture 1 ─][trailer]
 stream           [─ capture 0 ─][─ capture 1 ─]
@@ -9,26 +9,17 @@ import io
 import itertools
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from coherer_dsp.recordings.file_view import FileView
-from coherer_queues.frames.samples import SampleFormat, complex_samples, quantise
+from coherer_dsp.recordings.recording import Capture
+from coherer_queues.frames.samples import complex_samples, quantise
+from coherer_queues.frames.signal import SampleFormat
 from coherer_queues.kernels import Array
 
 CHUNK = 1 << 16  # samples that are converted together
-
-
-@dataclass(frozen=True)
-class Capture:
-    offset: int  # of its first sample in the file, in bytes
-    samples: int
-    centre_hz: float | None = None
-    start_ns: int | None = None
-    lost: int | None = None  # samples since the capture before, if the recorder counted them
-    shift: float = 0.0  # cycles a sample, that move it to the stream's centre
 
 
 def _converted(values: Array, sample_format: SampleFormat) -> Array:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from coherer_dsp.recordings.recording import FORMATS, unix_ns
-from coherer_queues.frames.samples import SampleFormat
+from coherer_queues.frames.signal import SampleFormat
 
 GQRX = re.compile(r"_(\d{1,12})_(\d{1,9})_fc\.raw$")
 QUANTITY = re.compile(

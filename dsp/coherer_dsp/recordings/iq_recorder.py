@@ -11,7 +11,7 @@ from typing import IO
 import numpy as np
 
 from coherer_dsp.recordings import sigmf, sigmf_metadata
-from coherer_queues.frames.batch import Signal
+from coherer_queues.frames.signal import Signal
 
 log = logging.getLogger(__name__)
 

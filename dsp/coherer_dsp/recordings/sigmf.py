@@ -6,14 +6,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-import numpy as np
-
 from coherer_dsp.recordings import sigmf_metadata
-from coherer_dsp.recordings.captures import Capture
-from coherer_dsp.recordings.recording import Recording, size_of, unix_ns
+from coherer_dsp.recordings.recording import Capture, Recording, size_of, unix_ns
 from coherer_dsp.recordings.sigmf_metadata import CaptureFields, Metadata
 from coherer_queues.errors import InputError
-from coherer_queues.frames.samples import SampleFormat
+from coherer_queues.frames.signal import SampleFormat
 
 log = logging.getLogger(__name__)
 
@@ -78,6 +75,8 @@ def _describe(
         str(data), sample_format, whole.sample_rate, first.frequency or None, start_ns, size
     )
     framed = first.header_bytes or whole.trailing_bytes
+    import numpy as np  # which a node with a radio does without
+
     if not (later or framed) and np.dtype(dtype) == sample_format.dtype:
         return replace(recording, window=(at, size) if at and size is not None else None)
     if size is None:

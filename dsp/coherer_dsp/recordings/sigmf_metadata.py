@@ -10,7 +10,7 @@ import msgspec
 
 from coherer_dsp.recordings.recording import unix_ns
 from coherer_queues.errors import InputError
-from coherer_queues.frames.samples import SampleFormat
+from coherer_queues.frames.signal import SampleFormat
 
 log = logging.getLogger(__name__)
 

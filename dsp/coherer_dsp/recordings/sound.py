@@ -13,7 +13,7 @@ import soundfile
 
 from coherer_dsp.recordings.recording import Coding, Recording, unix_ns
 from coherer_queues.errors import InputError
-from coherer_queues.frames.samples import SampleFormat
+from coherer_queues.frames.signal import SampleFormat
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from coherer_dsp.recordings.captures import Capture
-from coherer_dsp.recordings.recording import Recording, Segment
+from coherer_dsp.recordings.recording import Capture, Recording, Segment
 
 log = logging.getLogger(__name__)
 

@@ -19,7 +19,7 @@ from coherer_node.config.signal import signal_of
 from coherer_node.protocols.declaration import Protocol
 from coherer_node.protocols.registry import PROTOCOLS
 from coherer_queues.errors import InputError
-from coherer_queues.frames.batch import Signal
+from coherer_queues.frames.signal import Signal
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from coherer_node.config.settings import Input, Settings
 from coherer_node.protocols.declaration import Protocol, sps
 from coherer_node.protocols.registry import PROTOCOLS
 from coherer_queues.errors import InputError
-from coherer_queues.frames.batch import Signal
+from coherer_queues.frames.signal import Signal
 
 log = logging.getLogger(__name__)
 

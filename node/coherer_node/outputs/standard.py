@@ -15,14 +15,12 @@ from coherer_node.outputs.boundaries import carried
 from coherer_node.outputs.formats import ARRIVALS, Formatter, room_for
 from coherer_node.outputs.sockets import unread_bytes
 from coherer_node.system.logs import RateLimitedLog
-from coherer_node.system.threads import lower_priority
 from coherer_queues.kernels import Array
 from coherer_queues.ledger.gaps import Gap
 
 log = logging.getLogger(__name__)
 
 BUFFER_MESSAGES = 200_000  # about 11 MB, or two minutes of a busy sky
-IDLE_S = 0.2  # between looks for a reader that has left, while there is nothing to write
 UNCONFIRMED_BYTES = 128 << 10  # that are kept before a pipe is asked how much it still holds
 
 
@@ -78,7 +76,8 @@ class BufferedOutput:
         return not self._items
 
     def put(self, item: Array | list[Gap], late: bool = False) -> None:
-        if len(item) == 0 or (isinstance(item, list) and self._name != "jsonl"):
+        wanted = self._name == "jsonl" if isinstance(item, list) else self._name != "none"
+        if len(item) == 0 or not wanted:
             return
         with self._changed:
             if self._buffered + room_for(item) > BUFFER_MESSAGES:
@@ -93,10 +92,14 @@ class BufferedOutput:
             self._changed.wait_for(lambda: self.idle, seconds)
 
     def take_lost(self, giving_up: bool = False) -> int:
-        """The messages lost since the last call, and with `giving_up` those still buffered."""
+        """The messages lost since the last call, and with `giving_up` those still buffered.
+
+        It also looks for a reader that has left while there was nothing to write.
+        """
         with self._changed:
-            if giving_up and not self._given_up:
+            if self.idle or giving_up:
                 self._check_reader()
+            if giving_up and not self._given_up:
                 self._given_up = True
                 self._backlog.confirm(0)  # a pipe keeps what it holds for its reader
                 waiting = sum(_messages(item) for item, _ in list(self._items)[self._writing :])
@@ -127,12 +130,9 @@ class BufferedOutput:
                 self._fail("its reader left")
 
     def _write(self) -> None:
-        lower_priority()
         while self._items or not self._given_up:
             with self._changed:
-                if not self._changed.wait_for(lambda: self._items, IDLE_S):
-                    self._check_reader()
-                    continue
+                self._changed.wait_for(lambda: self._items)
                 item, late = self._items[0]
             self._write_item(item, self._formatters[late])
             with self._changed:

@@ -27,6 +27,7 @@ from coherer_node.state.checkpointer import Checkpointer
 from coherer_node.supervision.stage import Supervision
 from coherer_node.supervision.stage_config import StageConfig
 from coherer_node.system.clocks import Clocks
+from coherer_queues.kernels import cached_anew
 from coherer_queues.ledger.reasons import Reason
 from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.uplink.status import Setup, Status
@@ -70,7 +71,7 @@ class DecoderStage:
         )
         keys = read_keys(settings.link)
         link = ReceivingEnd(zmq.Context(), config.address, plan.protocol.takes, dispatcher, keys)
-        worker = Worker(plan, yielding=True, observing=bool(self._uploaders))
+        worker = Worker(plan, observing=bool(self._uploaders))
         self._loop = DecodingLoop(link, dispatcher, worker)
         self._output = BufferedOutput(plan, sys.stdout.fileno())
         self._feeds = Feeds(plan, [(name, socket.socket(fileno=n)) for name, n in config.listeners])
@@ -176,7 +177,7 @@ class DecoderStage:
                 now_ns >= self._commit_due_ns or self._dispatcher.spill.worth_sealing
             ):
                 self._commit_due_ns = now_ns + COMMIT_NS
-                self._commit()
+                self._commit(lazily=True)
         self._finish()
 
     def _report(self, now_ns: int) -> None:
@@ -205,10 +206,10 @@ class DecoderStage:
         self._feeds.put(gaps)
         self._checkpointer.note_gaps(gaps)
 
-    def _commit(self) -> None:
+    def _commit(self, lazily: bool = False) -> None:
         self._note_gaps()
         if not self._checkpointer.busy:
-            self._checkpointer.commit(self._status(), self._loop.wake)
+            self._checkpointer.commit(self._status(), self._loop.wake, lazily)
 
     def _await_disk(self) -> None:
         self._checkpointer.wait(LAST_WRITE_S)
@@ -260,6 +261,8 @@ def run(supervision: Supervision) -> None:
     config = msgspec.convert(supervision.config(), StageConfig)
     warm_decoder(config.plan)
     warm_fields(config.plan, with_map=bool(config.plan.settings.output.map))
+    if cached_anew():
+        supervision.compiled()
     stage = DecoderStage(config, supervision)
-    supervision.ready()
+    supervision.ready(config.plan.settings.node.hang_s)
     stage.run()

@@ -28,6 +28,7 @@ from coherer_node.state.folder import Tally, dead_runs, forget_run
 from coherer_node.supervision.stage import HEARTBEAT_S, Supervision
 from coherer_node.supervision.stage_config import StageConfig
 from coherer_queues.frames.batch import Batch
+from coherer_queues.kernels import cached_anew
 
 log = logging.getLogger(__name__)
 
@@ -118,7 +119,7 @@ class DspStage:
         settled_at, gain = time.monotonic() + SETTLED_S, self._gain
         with contextlib.ExitStack() as held:
             source, iq_recorder = self._open_source(start, held), self._open_iq_recorder(held)
-            self._supervision.ready()
+            self._supervision.ready(plan.settings.node.hang_s)
             for framed in detect_frames(
                 source, demodulator, plan.signal, self._block_samples, self._batch_frames,
                 start.next_sample, iq_recorder.put if iq_recorder else None,
@@ -149,4 +150,6 @@ class DspStage:
 def run(supervision: Supervision) -> None:
     config = msgspec.convert(supervision.config(), StageConfig)
     warm_dsp(config.plan)
+    if cached_anew():
+        supervision.compiled()
     DspStage(config, supervision).run()

@@ -48,7 +48,7 @@ class Pipeline:
     def __enter__(self) -> "Pipeline":
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context(io_threads=0)
         link = ReceivingEnd(self._context, ADDRESS, self._plan.protocol.takes, self._dispatcher)
-        self._loop = DecodingLoop(link, self._dispatcher, Worker(self._plan, yielding=False))
+        self._loop = DecodingLoop(link, self._dispatcher, Worker(self._plan))
         sender = Sender(self._plan.frame_signal, secrets.token_hex(8), lossless=True)
         sending = SendingEnd(self._context, ADDRESS, sender)
         self._dsp = threading.Thread(target=self._run_dsp, args=(sending,), name="dsp", daemon=True)

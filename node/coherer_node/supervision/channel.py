@@ -6,9 +6,13 @@ from typing import Any, Literal
 
 import msgspec
 
-# From a stage: heartbeat, ready, closed (its output's reader left), done (with the totals).
-# To a stage: plan, stop (hurry, within so many seconds), finish (the DSP stage has ended).
-Kind = Literal["heartbeat", "ready", "closed", "done", "plan", "stop", "finish"]
+# From a stage: heartbeat, compiled (it waits to be started again), ready, closed (its output's
+# reader left), done (with the totals).
+# To a stage: plan, proceed (without a new start), stop (hurry, within so many seconds), finish (the
+# DSP stage has ended).
+Kind = Literal[
+    "heartbeat", "compiled", "ready", "closed", "done", "plan", "proceed", "stop", "finish"
+]
 
 
 class Channel:

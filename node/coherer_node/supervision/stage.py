@@ -11,12 +11,15 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from coherer_node.supervision.channel import Channel
 from coherer_node.system.logs import log_in_background
+from coherer_node.system.memory import release_compiler
 
-HEARTBEAT_S = 0.25
+HEARTBEAT_S = 0.25  # while it starts
+HEARTBEATS = 4  # in the time after which it counts as hung
 SWITCH_S = 0.001  # for the GIL, so that the receiving thread seldom waits for the output's
 LAST_WORDS_S = 2.0  # for a traceback, as standard error may be a pipe that no one reads
 
@@ -30,6 +33,9 @@ class Supervision:
         self.channel = channel
         self.deadline = math.inf  # on the monotonic clock, once told to stop
         self.finished = False  # the DSP stage has ended
+        self.on_news: Callable[[], object] = lambda: None  # called on another thread
+        self._proceed = threading.Event()
+        self._heartbeat_s = HEARTBEAT_S
         self._config: queue.Queue[Any] = queue.Queue()
         self._ready = threading.Event()
         self._starting = threading.Thread(target=self._heartbeat_while_starting, daemon=True)
@@ -44,14 +50,21 @@ class Supervision:
     def config(self) -> Any:
         return self._config.get()
 
-    def ready(self) -> None:
+    def compiled(self) -> None:
+        """Let the supervisor start this stage again, with its kernels in the cache."""
+        self.channel.send("compiled")
+        self._proceed.wait()
+
+    def ready(self, hang_s: float) -> None:
         """From now on, only `heartbeat` shows that the stage is alive."""
         self._ready.set()
         self._starting.join()
+        self._heartbeat_s = hang_s / HEARTBEATS
+        release_compiler()
         self.channel.send("ready")
 
     def heartbeat(self) -> None:
-        if time.monotonic() - self._beaten >= HEARTBEAT_S:
+        if time.monotonic() - self._beaten >= self._heartbeat_s:
             self._beaten = time.monotonic()
             self.channel.send("heartbeat")
 
@@ -64,10 +77,13 @@ class Supervision:
             for kind, value in messages:
                 if kind == "plan":
                     self._config.put(value)
+                elif kind == "proceed":
+                    self._proceed.set()
                 elif kind == "stop":
                     self.deadline = min(self.deadline, time.monotonic() + value)
                 elif kind == "finish":
                     self.finished = True
+            self.on_news()
         os._exit(1)
 
 

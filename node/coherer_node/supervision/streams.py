@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any
 
 from coherer_node.config.plan import Plan
-from coherer_node.link.keys import read_keys
 from coherer_node.outputs import ports
 from coherer_node.outputs.announcement import announcement
 from coherer_node.supervision.supervisor import Supervisor
@@ -25,7 +24,7 @@ from coherer_queues.ledger.totals import Totals
 log = logging.getLogger(__name__)
 
 LONGEST_SOCKET_PATH = 70  # of the temporary folder: an ipc:// address has 107 bytes
-PET_S = 0.5  # between words to systemd's watchdog
+PET_S = 2.0  # between words to systemd's watchdog
 STUCK_S = 5.0  # a supervisor this long silent gets the node no more of them
 
 
@@ -38,7 +37,10 @@ def _tell_systemd(state: str) -> None:
 
 def _check_link(plan: Plan) -> None:
     link = plan.settings.link
-    read_keys(link)
+    if link.key_file:
+        from coherer_node.link.keys import read_keys  # it loads ZeroMQ
+
+        read_keys(link)
     if link.listen:
         host, _, port = link.listen.removeprefix("tcp://").rpartition(":")
         try:

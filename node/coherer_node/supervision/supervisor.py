@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import math
-import secrets
+import os
 import select
 import socket
 import sqlite3
@@ -25,8 +25,11 @@ from coherer_queues.ledger.totals import Totals
 
 log = logging.getLogger(__name__)
 
-TICK_S = 0.05
+TICK_S = 0.05  # while a stage starts or stops
+STEADY_TICK_S = 1.0
 STARTING_HANG_S = 30.0  # a small machine can be this silent while it imports
+# Each would otherwise keep megabytes that are seldom used.
+STAGE_ENVIRONMENT = {"MALLOC_ARENA_MAX": "1", "NUMPY_MADVISE_HUGEPAGE": "0"}
 STOP_GRACE_S = 15.0  # beyond the drain, for the last writes and the uplink
 
 
@@ -35,9 +38,10 @@ class Stage:
         self.name, self.title = name, title
         self.process: subprocess.Popen[bytes] | None = None
         self.channel: Channel | None = None
-        self.ready = self.ended = False
+        self.ready = self.ended = self.heard = False
         self.silent_s = self.started = self.ready_at = 0.0
         self.restarts = Restarts()
+        self.renewed = False  # it was started again after it had compiled its kernels
 
     @property
     def down(self) -> bool:
@@ -59,6 +63,7 @@ class Stage:
                 ],
                 stdin=None if self.name == "dsp" else subprocess.DEVNULL,
                 stdout=None if self.name == "decoder" else subprocess.DEVNULL,
+                env=STAGE_ENVIRONMENT | os.environ,
                 pass_fds=(theirs.fileno(), *held, *(number for _, number in config.listeners)),
             )
         ours.settimeout(STARTING_HANG_S)
@@ -92,13 +97,15 @@ class Supervisor:
         link = plan.settings.link
         self._dsp.ended, self._decoder.ended = link.listen is not None, link.connect is not None
         self._last = self._dsp if link.connect else self._decoder
-        self._dsp_over, self._id = False, secrets.token_hex(8)
+        self._dsp_over, self._id = False, os.urandom(8).hex()
         self.ticked = time.monotonic()
         self._state = scratch / "state"
         self._held: list[int] = []
         self._deadline = math.inf
         self._stops_asked = self._stops_done = 0
         self._over = False
+        self._wake_sender, self._wake_receiver = socket.socketpair()
+        self._wake_sender.setblocking(False)
         self.totals: Totals | None = None
         self._state.mkdir(parents=True)
         if plan.state is not None:
@@ -126,6 +133,8 @@ class Supervisor:
 
     def ask_to_stop(self, *_: object) -> None:
         self._stops_asked += 1
+        with contextlib.suppress(OSError):
+            self._wake_sender.send(b"!")
 
     @property
     def running(self) -> bool:
@@ -141,10 +150,15 @@ class Supervisor:
                     if not (stage.process or stage.ended):
                         self._start_or_give_up(stage, last, node_runs())
                 talking = {stage.channel.socket: stage for stage in stages if stage.channel}
-                for end in select.select(talking, [], [], TICK_S)[0]:
-                    self._hear(talking[end])
+                steady = all(stage.ready for stage in stages if not stage.ended)
+                tick_s = STEADY_TICK_S if steady else TICK_S
+                for end in select.select([*talking, self._wake_receiver], [], [], tick_s)[0]:
+                    if end in talking:
+                        self._hear(talking[end])
+                    else:
+                        end.recv(64)
                 # Time for which we were frozen ourselves is not held against a stage.
-                elapsed_s, last = min(time.monotonic() - last, 10 * TICK_S), time.monotonic()
+                elapsed_s, last = min(time.monotonic() - last, STEADY_TICK_S), time.monotonic()
                 self.ticked = last
                 for stage in stages:
                     self._watch(stage, elapsed_s)
@@ -210,20 +224,30 @@ class Supervisor:
         if messages is None:
             self._after_exit(stage, stage.kill())
             return
-        stage.silent_s = 0.0
+        stage.heard = True
         if stage.ready:
             stage.restarts.worked(time.monotonic() - stage.ready_at)
         for kind, value in messages:
             if kind == "ready":
                 stage.ready, stage.ready_at = True, time.monotonic()
+            elif kind == "compiled":
+                self._renew(stage)
             elif kind == "closed":
                 self._stops_asked = 2
             elif kind == "done":
                 self.totals = msgspec.convert(value, Totals)
 
+    def _renew(self, stage: Stage) -> None:
+        """Compiling takes memory that only a new process gives back."""
+        if stage.renewed:
+            stage.send("proceed")
+        else:
+            stage.renewed = True
+            stage.kill()
+
     def _watch(self, stage: Stage, elapsed_s: float) -> None:
         if stage.process:
-            stage.silent_s += elapsed_s
+            stage.silent_s, stage.heard = 0.0 if stage.heard else stage.silent_s + elapsed_s, False
             hang_s = self._plan.settings.node.hang_s
             if stage.silent_s > (hang_s if stage.ready else max(hang_s, STARTING_HANG_S)):
                 log.warning("the %s has hung for %.0f s", stage.title, stage.silent_s)

@@ -16,8 +16,9 @@ import msgspec
 import numpy as np
 
 from coherer_queues.buckets import Span
-from coherer_queues.frames.batch import Batch, Signal
+from coherer_queues.frames.batch import Batch
 from coherer_queues.frames.header import PROBE, FrameClass
+from coherer_queues.frames.signal import Signal
 from coherer_queues.kernels import Array
 from coherer_queues.ledger.estimates import PROBE_SHARE, Calibration, summarise
 from coherer_queues.ledger.gaps import Gap

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coherer_queues.frames.batch import Batch, Signal
+from coherer_queues.frames.batch import Batch
 from coherer_queues.frames.header import FRAME
+from coherer_queues.frames.signal import Signal
 from coherer_queues.kernels import Array
 from coherer_queues.ledger.reasons import Policy
 from coherer_queues.queue import slots
@@ -14,6 +15,7 @@ from coherer_queues.wire import MAX_BODY_BYTES
 
 CHOICES = {Policy.DROP_OLDEST: slots.OLDEST, Policy.DROP_NEWEST: slots.NEWEST}
 SPARE_SLOTS = 1024  # for frames on their way out
+FIRST_PAGES = 2048  # doubled whenever the frames in the queue need more
 SPARE_BYTES = MAX_BODY_BYTES + 2 * slots.PAGE_BYTES  # each of its two parts is rounded up
 
 
@@ -34,7 +36,7 @@ class FrameQueue:
             CHOICES.get(p, slots.LEAST_VALUE) for p in classes.policies(rules.policy)
         ]
         self._slots = np.empty(rules.max_frames + SPARE_SLOTS, slots.SLOT)
-        self._pages = np.empty(lists.max_pages + SPARE_BYTES // slots.PAGE_BYTES, slots.PAGE)
+        self._pages = np.empty(FIRST_PAGES, slots.PAGE)
         self._numbers = lists.base.view(np.ndarray)  # reads fields faster than the record does
         self.capacity = 0
         self.set_capacity(rules.max_frames)
@@ -69,8 +71,16 @@ class FrameQueue:
                 self._lists, self._slots, self._pages,
                 batch.frames[done:], ranks[done:], soft, batch.raw, arrived_ns,
             )  # fmt: skip
-            gone += self._gone()
+            if leaving := self._gone():
+                gone += leaving
+            elif done < len(batch):
+                self._grow()
         return gone
+
+    def _grow(self) -> None:
+        most = self._lists.max_pages + SPARE_BYTES // slots.PAGE_BYTES
+        pages, self._pages = self._pages, np.empty(min(2 * len(self._pages), most), slots.PAGE)
+        self._pages[: len(pages)] = pages
 
     def trim(self, now_ns: int) -> list[Removed]:
         """Return the frames that are too old, or beyond the capacity."""

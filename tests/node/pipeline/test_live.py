@@ -3,9 +3,9 @@ import os
 import signal
 import subprocess
 import urllib.request
-from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -87,19 +87,21 @@ def test_a_signal_drains_the_queue_within_the_limit_and_accounts_for_the_rest(sk
     assert 800 < frames["dropped"]["shutdown"] < 1000
 
 
-def test_a_running_node_has_metrics_low_priority_decoding_and_its_folder_to_itself(sky, tmp_path):
+def test_a_running_node_is_lean_and_has_metrics_and_its_folder_to_itself(sky, tmp_path):
     port = free_port()
     with Node(
         tmp_path, "replay", sky, "--loop", 100, "--max-frames-per-s", 300, "--metrics-port", port
     ) as node:
         until(lambda: node.snapshot().totals.dropped)
         text = urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics").read().decode()
-        decoder = node.stages()["decoder"]
-        niceness = [
-            os.getpriority(os.PRIO_PROCESS, int(task.name))
-            for task in Path(f"/proc/{decoder}/task").iterdir()
-        ]
-        assert max(niceness) > os.getpriority(os.PRIO_PROCESS, decoder)
+        supervisor = psutil.Process(node.process.pid)
+        assert not [part for part in supervisor.memory_maps() if "numpy" in part.path]
+        for stage in supervisor.children():
+            assert stage.memory_info().vms < 500e6
+            compiler = [part.rss for part in stage.memory_maps() if "llvmlite" in part.path]
+            assert 0 < sum(compiler) < 20e6
+            niceness = {os.getpriority(os.PRIO_PROCESS, thread.id) for thread in stage.threads()}
+            assert niceness == {supervisor.nice()}
         assert "another node" in refusal("replay", sky, "--state", node.state)
         assert "running" in coherer("status", "--state", node.state).stdout
         node.finish(signal.SIGTERM)
