@@ -110,6 +110,11 @@ class Replay:
     def _elapsed_ns(self) -> int:
         return time.monotonic_ns() - self._start.monotonic_ns
 
+    @property
+    def waiting_s(self) -> float:
+        """For how long the next sample has been due."""
+        return (self._elapsed_ns() - self._schedule.due(self._sample)[0]) * 1e-9
+
     def readinto(self, buffer: memoryview, /) -> int:
         if self._sample >= self._end:
             self._ended = True

@@ -26,8 +26,7 @@ from coherer_queues.ledger.reasons import RETUNE
 log = logging.getLogger(__name__)
 
 BUFFER_BYTES = 128 << 20
-POLL_S = 0.005
-READ_S = 0.1
+READ_S = 0.25
 MAX_SLEW = 0.001  # of the sample clock's rate: ten times the error of a bad crystal
 STARTUP_TIMEOUT_S = 5.0  # for the first samples
 STALL_TIMEOUT_S = 2.0  # with no samples, or constant ones
@@ -54,11 +53,12 @@ class Live:
         self._opener, self._reopen, self._wait, self._retune = opener, reopen, wait, retune
         self._size, self._rate_hz = signal.sample_format.sample_bytes, signal.rate_hz
         self._sample_ns = 1e9 / signal.rate_hz
-        self._lock, self._stop = threading.Lock(), threading.Event()
+        self.patience_s = READ_S  # between calls of `wait`, while no samples come
+        self._lock, self._stop = threading.Condition(threading.Lock()), threading.Event()
         # Samples go with their arrival time.
         self._items: deque[tuple[int, memoryview] | Discontinuity] = deque()
-        self._held = 0  # bytes
-        self._ended = False
+        self._held = self._wanted = 0  # bytes
+        self._ended = self._abandoned = False  # by the radio, and by the reader
         self._sample = self._anchor_sample = start.next_sample
         origin_ns = start.monotonic_ns - time.monotonic_ns() + _raw_ns()
         self._anchor_ns = origin_ns + start.next_sample * self._sample_ns
@@ -92,7 +92,9 @@ class Live:
                 retry = time.monotonic() + backoff.failed()
                 while time.monotonic() < retry and not self._stop.wait(READ_S):
                     self._tell_blind(_raw_ns(), TELL_NS)
-        self._ended = True  # not after any other exception, which must not pass for the end
+        with self._lock:  # not after any other exception, which must not pass for the end
+            self._ended = True
+            self._lock.notify()
 
     def _fail(self, cause: str) -> None:
         cause = re.sub(r"[\x00-\x1f\x7f]", " ", cause)[:300]
@@ -152,6 +154,7 @@ class Live:
             self._items[-1] = new._replace(samples=last.samples + new.samples)
         else:
             self._items.append(new)
+        self._lock.notify()
 
     def _add(self, now_ns: int, samples: memoryview, lost: int, cause: str) -> None:
         with self._lock:
@@ -160,7 +163,10 @@ class Live:
             self._items.append((now_ns, samples))
             self._held += len(samples)
             oldest_ns = next(item[0] for item in self._items if not isinstance(item, Discontinuity))
-            if self._held > BUFFER_BYTES or now_ns - oldest_ns > BUFFER_S * 1e9:
+            if self._held >= self._wanted:
+                self._lock.notify()
+            gathering_ns = self._wanted // self._size * self._sample_ns
+            if self._held > BUFFER_BYTES or now_ns - oldest_ns > BUFFER_S * 1e9 + gathering_ns:
                 items, self._items, self._held = self._items, deque(), 0
                 for item in items:
                     self._add_discontinuity(
@@ -169,30 +175,50 @@ class Live:
                         else Discontinuity(len(item[1]) // self._size, "overrun")
                     )
 
-    def readinto(self, buffer: memoryview, /) -> int:
-        delay_s = 0.0
-        while self._wait(delay_s):
-            ended = self._ended
+    def _has_news(self) -> bool:
+        broken = any(isinstance(item, Discontinuity) for item in self._items)
+        return self._held >= self._wanted or broken or self._ended
+
+    def gather(self, wanted: int) -> int:
+        """Sleep until about so many bytes have come, or a discontinuity. Returns how many have."""
+        while self._wait(0):
             with self._lock:
-                first = self._items[0] if self._items else None
-                if isinstance(first, Discontinuity) or (first is None and ended):
-                    return 0
-                if first is not None:
-                    arrived_ns, chunk = first
-                    count = min(len(buffer), len(chunk))
-                    buffer[:count] = chunk[:count]
-                    self._held -= count
-                    self._sample += count // self._size
-                    if count < len(chunk):
-                        self._items[0] = arrived_ns, chunk[count:]
-                    else:
-                        self._items.popleft()
-                    last = self._sample + (len(chunk) - count) // self._size
-                    self._lag_ns = arrived_ns - self._due_ns(last)
-                    self._ahead_ns = max(-self._lag_ns, 0)
-                    return count
-            delay_s = POLL_S
+                self._wanted = wanted
+                if self._lock.wait_for(self._has_news, self.patience_s) or self._items:
+                    return self._held
+        self._abandoned = True
         return 0
+
+    def readinto(self, buffer: memoryview, /) -> int:
+        if not self._items:
+            self.gather(len(buffer))
+        if self._abandoned:
+            return 0
+        done = 0
+        with self._lock:
+            while self._items and done < len(buffer):
+                if isinstance(first := self._items[0], Discontinuity):
+                    break
+                arrived_ns, chunk = first
+                count = min(len(buffer) - done, len(chunk))
+                buffer[done : done + count] = chunk[:count]
+                done, self._held = done + count, self._held - count
+                self._sample += count // self._size
+                if count < len(chunk):
+                    self._items[0] = arrived_ns, chunk[count:]
+                else:
+                    self._items.popleft()
+                last = self._sample + (len(chunk) - count) // self._size
+                self._lag_ns = arrived_ns - self._due_ns(last)
+                self._ahead_ns = max(-self._lag_ns, 0)
+        return done
+
+    @property
+    def waiting_s(self) -> float:
+        """For how long the oldest samples that have not been read have waited."""
+        with self._lock:
+            arrivals = (item[0] for item in self._items if not isinstance(item, Discontinuity))
+            return (_raw_ns() - next(arrivals, _raw_ns())) * 1e-9
 
     def resume(self) -> Discontinuity | None:
         with self._lock:

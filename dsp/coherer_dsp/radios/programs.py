@@ -68,6 +68,12 @@ def run_tool(*command: str) -> str:
         raise RadioError(f"{command[0]} hangs; unplug the radio and plug it in again") from None
 
 
+def widen(pipe: int) -> None:
+    """For fewer, larger reads, where Linux allows."""
+    with contextlib.suppress(OSError, AttributeError):
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+
+
 class Program:
     """On Linux the process dies with the thread that started it, and so releases the radio."""
 
@@ -102,8 +108,7 @@ class Program:
         assert self._process.stderr
         self._stdout, self._stderr = self._process.stdout.fileno(), self._process.stderr.fileno()
         self._open = [self._stderr, self._stdout]
-        with contextlib.suppress(OSError, AttributeError):  # fewer, larger reads where Linux allows
-            fcntl.fcntl(self._stdout, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+        widen(self._stdout)
 
     def on_stderr_line(self, line: str) -> None:
         """Raise on a known fault, since the program only warns of some and keeps running."""

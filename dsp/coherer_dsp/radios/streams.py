@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 import zmq
 
+from coherer_dsp.radios.programs import PIPE_BYTES, widen
 from coherer_dsp.radios.tuning import RadioError, Tuning
 from coherer_dsp.recordings.recording import STANDARD_INPUT, Recording
 
@@ -29,11 +30,12 @@ class Pipe:
 
     def __init__(self, file: io.RawIOBase) -> None:
         self._file = file
+        widen(file.fileno())
 
     def read(self, timeout_s: float) -> bytes:
         if not select.select([self._file], [], [], timeout_s)[0]:
             return b""
-        if data := self._file.read(1 << 18):
+        if data := self._file.read(PIPE_BYTES):
             return data
         raise EOFError
 

@@ -150,6 +150,18 @@ class Link(Section, frozen=True):
 class Decoding(Section, frozen=True):
     effort: Annotated[EffortName, about("How much CPU to spend on hearing more.")] = "balanced"
     threads: Annotated[int, about("Decoding threads; 0 is one for each core.", ge=0, le=256)] = 0
+    block_s: (
+        Annotated[
+            float,
+            about(
+                "A live node gathers samples for this long: more costs less CPU, and delays "
+                "messages. Unset: 0.2 at fast, and else 0.05.",
+                ge=0.005,
+                le=0.5,
+            ),
+        ]
+        | None
+    ) = None
     max_frames_per_s: (
         Annotated[
             float,

@@ -26,7 +26,7 @@ from coherer_queues.ledger.totals import Totals
 log = logging.getLogger(__name__)
 
 TICK_S = 0.05  # while a stage starts or stops
-STEADY_TICK_S = 1.0
+STEADY_TICK_S = 2.0
 STARTING_HANG_S = 30.0  # a small machine can be this silent while it imports
 # Each would otherwise keep megabytes that are seldom used.
 STAGE_ENVIRONMENT = {"MALLOC_ARENA_MAX": "1", "NUMPY_MADVISE_HUGEPAGE": "0"}
@@ -143,6 +143,7 @@ class Supervisor:
     def run(self, node_runs: Callable[[], bool]) -> int:
         """A stage that has failed too often is retried for as long as any stream is running."""
         stages, last = (self._decoder, self._dsp), time.monotonic()
+        longest_s = min(self._plan.settings.node.hang_s / 3, STEADY_TICK_S)
         try:
             while not self._last.ended and last < self._deadline + STOP_GRACE_S:
                 self._pass_on_stops()
@@ -151,14 +152,14 @@ class Supervisor:
                         self._start_or_give_up(stage, last, node_runs())
                 talking = {stage.channel.socket: stage for stage in stages if stage.channel}
                 steady = all(stage.ready for stage in stages if not stage.ended)
-                tick_s = STEADY_TICK_S if steady else TICK_S
+                tick_s = longest_s if steady else TICK_S
                 for end in select.select([*talking, self._wake_receiver], [], [], tick_s)[0]:
                     if end in talking:
                         self._hear(talking[end])
                     else:
                         end.recv(64)
                 # Time for which we were frozen ourselves is not held against a stage.
-                elapsed_s, last = min(time.monotonic() - last, STEADY_TICK_S), time.monotonic()
+                elapsed_s, last = min(time.monotonic() - last, longest_s), time.monotonic()
                 self.ticked = last
                 for stage in stages:
                     self._watch(stage, elapsed_s)

@@ -53,9 +53,9 @@ class World:
     def close(self):
         pass
 
-    def _wait(self, seconds):
+    def _wait(self, _):
         """The pipe is read once whenever the source has nothing left."""
-        if seconds and not self._closed:
+        if not self._closed:
             self._turn.release()
             self._done.acquire()
         return True
@@ -66,6 +66,7 @@ class World:
         self._closed = False
         start = start or Start(self.time_ns(), self.monotonic_ns())
         self.source = source = live.Live(lambda: self, False, SIGNAL, start, self._wait)
+        source.patience_s = 0
         self._done.acquire()
         self.sample, self.troubles, blind = start.next_sample, [], Counter()
         while True:
