@@ -2,6 +2,7 @@
 
 from coherer_queues.kernels import Array, kernel
 
+MODE_AC_BITS = 16
 SHORT_BITS = 56
 LONG_BITS = 112
 

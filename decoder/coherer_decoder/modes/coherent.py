@@ -155,45 +155,47 @@ def initial_soft_bits(start: float, shape: PulseShape, work: Workspace, llr: Arr
 
 
 @kernel
-def demodulate(
-    start: float,
-    amplitude: float,
-    coherent: bool,
-    iterations: int,
-    shape: PulseShape,
-    work: Workspace,
-    llr: Array,
-) -> tuple[float, float]:
-    """Improve the soft bits `llr` of the burst in `work.samples`. Returns its start and amplitude.
-
-    The amplitude is 0 if the samples do not look like a burst.
-    """
-    chips = PREAMBLE_CHIPS + 2 * len(llr)
+def begin(amplitude: float, work: Workspace, llr: Array) -> None:
+    """Take `llr` as the first estimate of the burst in `work.samples`."""
     expected_pulses(llr, work.pulses)
     work.weight[:] = 1 / (amplitude * amplitude)
-    step = TIMING_STEP_CHIPS * shape.chip
-    for _ in range(iterations):
-        if coherent:
-            remove_carrier(start, amplitude, chips, shape, work)
-        floor, pulse_height, centre = measure(start, amplitude, chips, coherent, shape, work)
-        if not (pulse_height > 0 and centre > 0.1):
-            return start, 0.0
-        refine(floor, pulse_height, coherent, work, llr)
 
-        expected_levels(work.pulses, work.isi, work.model[:chips])
-        centre = fit_levels(work.level[:chips], work.model, work.weight)[2]
-        early = measure(start - step, pulse_height, chips, coherent, shape, work)[2]
-        late = measure(start + step, pulse_height, chips, coherent, shape, work)[2]
-        shift = (late - early) / max(2 * (2 * centre - early - late), 1e-6)
-        start += step * (shift if abs(shift) < 1 else 1.0 if late > early else -1.0)
 
-        floor, amplitude, _ = measure(start, pulse_height, chips, coherent, shape, work)
-        if not amplitude > 0:
-            return start, 0.0
-        refine(floor, amplitude, coherent, work, llr)
-        expected_levels(work.pulses, work.isi, work.model[:chips])
-        floor, amplitude, _ = fit_levels(work.level[:chips], work.model, work.weight)
-        if not amplitude > 0:
-            return start, 0.0
-        refine(floor, amplitude, coherent, work, llr)
+@kernel
+def demodulate(
+    start: float, amplitude: float, coherent: bool, shape: PulseShape, work: Workspace, llr: Array
+) -> float:
+    """Improve the soft bits at this timing. Returns the amplitude, or 0 if there is no burst."""
+    chips = PREAMBLE_CHIPS + 2 * len(llr)
+    if coherent:
+        remove_carrier(start, amplitude, chips, shape, work)
+    floor, amplitude, explained = measure(start, amplitude, chips, coherent, shape, work)
+    if not (amplitude > 0 and explained > 0.1):
+        return 0.0
+    refine(floor, amplitude, coherent, work, llr)
+    return amplitude
+
+
+@kernel
+def retime(
+    start: float, amplitude: float, coherent: bool, shape: PulseShape, work: Workspace, llr: Array
+) -> tuple[float, float]:
+    """After `demodulate`, improve the timing and then the bits. Returns the start and amplitude."""
+    chips, step = PREAMBLE_CHIPS + 2 * len(llr), TIMING_STEP_CHIPS * shape.chip
+    expected_levels(work.pulses, work.isi, work.model[:chips])
+    centre = fit_levels(work.level[:chips], work.model, work.weight)[2]
+    early = measure(start - step, amplitude, chips, coherent, shape, work)[2]
+    late = measure(start + step, amplitude, chips, coherent, shape, work)[2]
+    shift = (late - early) / max(2 * (2 * centre - early - late), 1e-6)
+    start += step * (shift if abs(shift) < 1 else 1.0 if late > early else -1.0)
+
+    floor, amplitude, _ = measure(start, amplitude, chips, coherent, shape, work)
+    if not amplitude > 0:
+        return start, 0.0
+    refine(floor, amplitude, coherent, work, llr)
+    expected_levels(work.pulses, work.isi, work.model[:chips])
+    floor, amplitude, _ = fit_levels(work.level[:chips], work.model, work.weight)
+    if not amplitude > 0:
+        return start, 0.0
+    refine(floor, amplitude, coherent, work, llr)
     return start, amplitude

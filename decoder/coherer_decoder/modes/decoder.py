@@ -1,35 +1,75 @@
-"""Decode batches of Mode S frames, on as many threads as there are to spare."""
+"""Decode batches of Mode S and Mode A/C frames, on as many threads as there are to spare."""
 
+import math
 from concurrent.futures import Executor
+from typing import Any
 
 import numpy as np
 
 from coherer_decoder.messages import CLOCK_HZ, Decoded, message_type
-from coherer_decoder.modes import receiver
+from coherer_decoder.modes import mode_ac, receiver
 from coherer_decoder.modes.address_cache import new_cache
-from coherer_decoder.modes.bits import LONG_BITS
-from coherer_decoder.modes.coherent import Workspace, new_workspace
-from coherer_decoder.modes.correction import Search, new_search
+from coherer_decoder.modes.bits import LONG_BITS, MODE_AC_BITS, read_field
+from coherer_decoder.modes.coherent import new_workspace
+from coherer_decoder.modes.correction import new_search
 from coherer_decoder.modes.matched_filter import pulse_shape
 from coherer_decoder.modes.receiver import RESULT, Effort
 from coherer_decoder.parallel import parallel_for
 from coherer_queues.frames.batch import Batch, Signal
-from coherer_queues.kernels import Array
+from coherer_queues.kernels import Array, kernel
 
 MESSAGE = message_type(LONG_BITS // 8, ("code_unsure", "?"))
 CLOCK_OFFSET = 64 * 12  # multilateration wants the end of bit 56, whatever the message's length
-FRAMES_PER_THREAD = 32  # fewer would not pay for waking it
+MODE_AC_CLOCK_OFFSET = 20.3 * 12  # and of a Mode A/C reply, the start of F2
+FRAMES_PER_THREAD = 100  # about 2 ms of work: less would not pay for waking it
 MIN_CHUNK = 12
 NO_FRAMES = np.zeros(0, np.int64)
 PROMISING_COST = 1.5  # a reply this clear would have passed, had its aircraft been known
 
 EFFORTS = {
-    "fast": Effort(max_candidates=100, iterations=1, other_length_below=0.0, cancellation=False),
-    "balanced": Effort(
-        max_candidates=2000, iterations=1, other_length_below=4.0, cancellation=False
+    "fast": Effort(
+        max_candidates=100, iterations=1, other_length_below=0.0, cancellation=False,
+        early_exit_snr_db=receiver.HARD_DECISION_SNR_DB,
     ),
-    "max": Effort(max_candidates=20_000, iterations=2, other_length_below=8.0, cancellation=True),
-}
+    "balanced": Effort(
+        max_candidates=2000, iterations=1, other_length_below=4.0, cancellation=False,
+        early_exit_snr_db=math.inf,
+    ),
+    "max": Effort(
+        max_candidates=20_000, iterations=2, other_length_below=8.0, cancellation=True,
+        early_exit_snr_db=math.inf,
+    ),
+}  # fmt: skip
+
+
+@kernel
+def build_messages(
+    frames: Array, results: Array, ticks_per_sample: float, messages: Array
+) -> tuple[int, int]:
+    """Returns the number of messages, and of promising frames."""
+    count = promising = 0
+    for n in range(len(frames)):
+        frame, result = frames[n], results[n]
+        promising += result.length > 0 or result.hard_cost < PROMISING_COST
+        if result.length == 0:
+            continue
+        message, count = messages[count], count + 1
+        start = frame.sample + np.float64(frame.fraction + result.shift)
+        offset = MODE_AC_CLOCK_OFFSET if result.length == MODE_AC_BITS else CLOCK_OFFSET
+        message.frame, message.clock = n, np.rint(start * ticks_per_sample + offset)
+        message.captured_ns, message.snr_db = frame.captured_ns, frame.snr_db
+        message.level, message.target = result.level, result.target
+        message.corrected, message.code_unsure = result.corrected, result.code_unsure
+        message.length = result.length // 8
+        for byte in range(message.length):
+            message.payload[byte] = read_field(result.bits, 8 * byte, 8)
+    return count, promising
+
+
+def _boxed(**parts: Any) -> Array:
+    """An array of one record, whose fields are copies of the `parts`."""
+    fields = [(name, part.dtype, part.shape) for name, part in parts.items()]
+    return np.array([tuple(parts.values())], np.dtype(fields, align=True))
 
 
 class Decoder:
@@ -37,67 +77,54 @@ class Decoder:
 
     def __init__(
         self, signal: Signal, effort: str, executor: Executor | None = None, threads: int = 1,
-        settings: object = None,
+        settings: Any = None,
     ) -> None:  # fmt: skip
         self._signal, self.effort, self._executor = signal, effort, executor
-        self._shape = pulse_shape(signal.rate_hz)
-        self._cache = new_cache()
+        self._mode_ac = bool(settings and settings.mode_ac)
+        self._shared = _boxed(shape=pulse_shape(signal.rate_hz), cache=new_cache())
         self._workspaces = [
-            (new_search(), new_workspace(), np.zeros(LONG_BITS, np.float32)) for _ in range(threads)
+            _boxed(search=new_search(), work=new_workspace(), llr=np.zeros(LONG_BITS, np.float32))
+            for _ in range(threads)
         ]
 
     def decode(self, batch: Batch) -> Decoded:
         frames, results = batch.frames, np.zeros(len(batch), RESULT)
-        if len(batch):
-            search, _, llr = self._workspaces[0]
-            receiver.hard_decision_check(frames, batch.soft, self._cache, search, llr, results)
-            usable = (
-                (frames["span_count"] > 0)
-                & (frames["soft_count"] == LONG_BITS)
-                & (frames["level"] > 0)
-            )
-            retry = results["length"] == 0
-            for _ in range(2):  # the second pass is for replies whose address the first one cached
-                self._decode_from_samples(np.flatnonzero(retry & usable), NO_FRAMES, batch, results)
-                receiver.cache_messages(frames, self._cache, results, retry)
-                if not retry.any():
-                    break
-            decoded = results["length"] > 0
-            if EFFORTS[self.effort].cancellation and decoded.any():
-                self._decode_from_samples(
-                    np.flatnonzero(usable & ~decoded), np.flatnonzero(decoded), batch, results
-                )
-                receiver.cache_messages(frames, self._cache, results, retry)
-        promising = (results["length"] > 0) | (results["hard_cost"] < PROMISING_COST)
-        return Decoded(self._messages(frames, results), int(np.count_nonzero(promising)))
+        if len(frames):
+            self._decode_mode_s(batch, results)
+        if self._mode_ac:  # last, so that the address cache never sees them
+            mode_ac.accept_replies(frames, batch.soft, results)
+        messages = np.zeros(len(frames), MESSAGE)
+        count, promising = build_messages(
+            frames, results, CLOCK_HZ / self._signal.rate_hz, messages
+        )
+        return Decoded(messages[:count], promising)
+
+    def _decode_mode_s(self, batch: Batch, results: Array) -> None:
+        frames, shared, chosen = batch.frames, self._shared, np.empty(len(batch), np.int64)
+        receiver.hard_decision_check(frames, batch.soft, shared, self._workspaces[0], results)
+        count = receiver.list_undecoded(frames, results, chosen)
+        for _ in range(2):  # the second pass is for replies whose address the first one cached
+            self._decode_from_samples(chosen[:count], NO_FRAMES, batch, results)
+            count = receiver.cache_messages(frames, shared, results, chosen)
+            if not count:
+                break
+        if EFFORTS[self.effort].cancellation and (decoded := results["length"] > 0).any():
+            count = receiver.list_undecoded(frames, results, chosen)
+            self._decode_from_samples(chosen[:count], np.flatnonzero(decoded), batch, results)
+            receiver.cache_messages(frames, shared, results, chosen)
 
     def _decode_from_samples(
         self, chosen: Array, interferers: Array, batch: Batch, results: Array
     ) -> None:
         sample_format, effort = int(self._signal.sample_format), EFFORTS[self.effort]
 
-        def decode_chunk(chunk: slice, workspace: tuple[Search, Workspace, Array]) -> None:
+        def decode_chunk(chunk: slice, workspace: Array) -> None:
             receiver.decode_from_samples(
                 chosen[chunk], interferers, batch.frames, batch.soft, batch.raw, sample_format,
-                self._shape, effort, self._cache, *workspace, results,
+                effort, self._shared, workspace, results,
             )  # fmt: skip
 
         parallel_for(
             decode_chunk, len(chosen), self._workspaces, self._executor,
             min_per_thread=FRAMES_PER_THREAD, min_chunk=MIN_CHUNK,
         )  # fmt: skip
-
-    def _messages(self, frames: Array, results: Array) -> Array:
-        index = np.flatnonzero(results["length"])
-        frames, results = frames.take(index), results.take(index)
-        messages = np.zeros(len(index), MESSAGE)
-        start = frames["sample"] + (frames["fraction"] + results["shift"]).astype(np.float64)
-        messages["frame"] = index
-        messages["clock"] = np.rint(start * (CLOCK_HZ / self._signal.rate_hz)) + CLOCK_OFFSET
-        for name in ("captured_ns", "snr_db"):
-            messages[name] = frames[name]
-        for name in ("level", "target", "corrected", "code_unsure"):
-            messages[name] = results[name]
-        messages["length"] = results["length"] // 8
-        messages["payload"] = np.packbits(results["bits"], axis=1)
-        return messages

@@ -2,6 +2,8 @@
 
 Only the sequential passes write to the address cache. Demodulation only reads it, so threads can
 run it in parallel, and the messages are the same for any number of threads.
+
+The kernels that Python calls take their records in arrays of one, which Numba unboxes much faster.
 """
 
 import math
@@ -13,7 +15,14 @@ from coherer_decoder.modes import address_cache
 from coherer_decoder.modes.address_cache import MAX_INTERROGATOR_COUNT, NONE, AddressCache
 from coherer_decoder.modes.bits import LONG_BITS, SHORT_BITS, read_field
 from coherer_decoder.modes.cancellation import subtract
-from coherer_decoder.modes.coherent import LONG_CHIPS, demodulate, initial_soft_bits, load_span
+from coherer_decoder.modes.coherent import (
+    LONG_CHIPS,
+    begin,
+    demodulate,
+    initial_soft_bits,
+    load_span,
+    retime,
+)
 from coherer_decoder.modes.correction import CODE_PROBABILITY_HARD, correct, cost_of
 from coherer_queues.coding.crc import crc24_syndrome
 from coherer_queues.coding.modes_address import announced_target
@@ -45,6 +54,7 @@ class Effort(NamedTuple):
     iterations: int  # of carrier, timing and bit estimation
     other_length_below: float  # try both lengths if the first bit's |LLR| is below this
     cancellation: bool  # subtract decoded messages from the frames that they overlap, and retry
+    early_exit_snr_db: float  # from this SNR up, try the bits before the timing is refined
 
 
 @kernel
@@ -112,10 +122,23 @@ def cache_message(cache: AddressCache, result: Record, now_ns: int) -> None:
 
 
 @kernel
+def list_undecoded(frames: Array, results: Array, chosen: Array) -> int:
+    """List in `chosen` the frames that have samples and no message yet. Returns their number."""
+    count = 0
+    for n in range(len(frames)):
+        frame = frames[n]
+        usable = frame.span_count > 0 and frame.soft_count == LONG_BITS and frame.level > 0
+        if usable and results[n].length == 0:
+            chosen[count], count = n, count + 1
+    return count
+
+
+@kernel
 def hard_decision_check(
-    frames: Array, soft: Array, cache: AddressCache, search: Record, llr: Array, results: Array
+    frames: Array, soft: Array, shared: Array, own: Array, results: Array
 ) -> None:
     """Accept frames whose hard decisions pass the CRC. Correct those that have no samples."""
+    cache, search, llr = shared[0].cache, own[0].search, own[0].llr
     log_known = log_known_aircraft(cache, frames[0].captured_ns)
     for n in range(len(frames)):
         frame, result = frames[n], results[n]
@@ -178,13 +201,14 @@ def is_echo(n: int, interferers: Array, frames: Array, results: Array, max_dista
 @kernel
 def decode_from_samples(
     chosen: Array, interferers: Array, frames: Array, soft: Array, raw: Array, sample_format: int,
-    shape: Record, effort: Effort, cache: AddressCache, search: Record, work: Record, llr: Array,
-    results: Array,
+    effort: Effort, shared: Array, own: Array, results: Array,
 ) -> None:  # fmt: skip
     """Demodulate the `chosen` frames coherently, or failing that by magnitude, and correct them.
 
     The messages of any `interferers` are subtracted first.
     """
+    shape, cache = shared[0].shape, shared[0].cache
+    search, work, llr = own[0].search, own[0].work, own[0].llr
     log_known = log_known_aircraft(cache, frames[0].captured_ns)
     for n in chosen:
         frame, result = frames[n], results[n]
@@ -202,10 +226,24 @@ def decode_from_samples(
                 level = initial_soft_bits(start, shape, work, bits)
             else:
                 load_soft(soft[frame.soft_at :], bits)
-            moved, found = demodulate(start, level, coherent, effort.iterations, shape, work, bits)
-            if found > 0 and decode_soft_bits(
-                bits, cache, frame.captured_ns, log_known, effort.max_candidates, search, result
-            ):
+            begin(level, work, bits)
+            moved, found, passed = start, level, False
+            last_step = 2 * effort.iterations - 1
+            for step in range(last_step + 1):
+                if step % 2 == 0:
+                    found = demodulate(moved, found, coherent, shape, work, bits)
+                else:
+                    moved, found = retime(moved, found, coherent, shape, work, bits)
+                if found > 0 and (step == last_step or frame.snr_db >= effort.early_exit_snr_db):
+                    passed = decode_soft_bits(
+                        bits, cache, frame.captured_ns, log_known, effort.max_candidates, search,
+                        result,
+                    )  # fmt: skip
+                if passed and step < last_step and result.code_unsure:
+                    passed, result.length = False, 0
+                if passed or not found > 0:
+                    break
+            if passed:
                 result.shift, result.level = moved - start, found
                 if is_echo(n, interferers, frames, results, SHORT_BITS * 2 * shape.chip):
                     result.length = 0
@@ -213,16 +251,19 @@ def decode_from_samples(
 
 
 @kernel
-def cache_messages(frames: Array, cache: AddressCache, results: Array, now_known: Array) -> None:
-    """Add new messages to the cache, and mark undecoded frames whose address is now known."""
-    for n in range(len(frames)):
-        now_known[n] = (
-            address_cache.known_entry(cache, results[n].target, frames[n].captured_ns) == NONE
-        )
+def cache_messages(frames: Array, shared: Array, results: Array, chosen: Array) -> int:
+    """Add new messages to the cache.
+
+    Undecoded frames whose address that makes known are listed in `chosen`. Returns their number.
+    """
+    cache, unknown, count = shared[0].cache, 0, 0
+    for n in chosen[: list_undecoded(frames, results, chosen)]:
+        if address_cache.known_entry(cache, results[n].target, frames[n].captured_ns) == NONE:
+            chosen[unknown], unknown = n, unknown + 1
     for n in range(len(frames)):
         if results[n].length and not results[n].cached:
             cache_message(cache, results[n], frames[n].captured_ns)
-    for n in range(len(frames)):
-        if now_known[n]:
-            entry = address_cache.known_entry(cache, results[n].target, frames[n].captured_ns)
-            now_known[n] = results[n].length == 0 and entry != NONE
+    for n in chosen[:unknown]:
+        if address_cache.known_entry(cache, results[n].target, frames[n].captured_ns) != NONE:
+            chosen[count], count = n, count + 1
+    return count

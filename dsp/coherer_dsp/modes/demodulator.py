@@ -10,7 +10,9 @@ from coherer_dsp.blocks import Block, Geometry
 from coherer_dsp.frontend.frequency_shift import FrequencyShifter
 from coherer_dsp.modes import preamble
 from coherer_dsp.modes.classifier import classify
-from coherer_dsp.modes.slicer import head_snr_db, refine_start, soft_slice
+from coherer_dsp.modes.mode_ac_search import ReplySearch
+from coherer_dsp.modes.preamble import CHUNK, EARLY, MARGIN, Workspace
+from coherer_dsp.modes.slicer import SHORT_MESSAGE_LLR, head_snr_db, refine_start, soft_slice
 from coherer_dsp.modes.waveform import (
     LONG_BITS,
     LONG_CHIPS,
@@ -21,18 +23,14 @@ from coherer_dsp.modes.waveform import (
     waveform,
 )
 from coherer_queues.frames.batch import Batch, Signal
-from coherer_queues.frames.header import CLEAN, FRAME, SOFT_PER_NAT
+from coherer_queues.frames.header import CLEAN, FRAME
 from coherer_queues.frames.samples import unpack_samples
 from coherer_queues.kernels import Array, kernel
 
-CHUNK = 4096  # magnitudes that share a noise floor, and stay in the processor's cache together
-MARGIN = 16  # magnitudes on each side of a chunk, searched for a higher correlation peak
-EARLY = 2  # magnitudes by which chunks lead, since a burst at sample 0 may peak before it
 # Frames lie further apart than this, and the decoder moves one by much less than half of it.
 # So no two frames can give the same message, even if one is decoded an hour after the other.
 SPACING_CHIPS = 2.4
 SPAN_LEAD_CHIPS = 4  # samples kept on each side of a burst, for the decoder's filter
-SHORT_MESSAGE_LLR = -8 * SOFT_PER_NAT  # a first soft bit below this needs no samples for 112 bits
 
 
 NEGLIGIBLE_HZ = 100e3  # off centre: transponders are further off than this themselves
@@ -56,15 +54,6 @@ EFFORTS = {
 }
 # In a decimated stream the filter takes most of the CPU, so `fast` can afford weaker frames.
 DECIMATED_EFFORTS = EFFORTS | {"fast": EFFORTS["fast"]._replace(head_snr_db=7.0, snr_db=7.0)}
-
-
-class Workspace(NamedTuple):
-    i: Array
-    q: Array
-    rows: Array  # magnitudes, pulse level at each of two phases, quiet level, score
-    candidates: Array
-    chips: Array
-    last_noise: Array
 
 
 @kernel
@@ -135,7 +124,8 @@ def scan(
     sample_format: int,
     first: int,
     end: int,
-    wave: Waveform,
+    offset: int,
+    waves: Array,
     thresholds: Thresholds,
     work: Workspace,
     frames: Array,
@@ -143,8 +133,10 @@ def scan(
 ) -> tuple[int, int]:
     """Scan chunks from sample `first` of `raw` towards `end`, while there is room for their frames.
 
-    Returns the number of frames, and the sample at which to go on.
+    Sample n of `raw` is sample n + `offset` of the stream. Returns the number of frames, and the
+    sample at which to go on.
     """
+    wave = waves[0]  # Numba unboxes an array much faster than a record
     found, step = 0, wave.decimation
     lead = math.ceil(SPAN_LEAD_CHIPS * wave.chip * step)
     while first < end and found + CHUNK // 4 <= len(frames):
@@ -161,6 +153,10 @@ def scan(
             chips = SHORT_CHIPS if soft[found, 0] < SHORT_MESSAGE_LLR else LONG_CHIPS
             crc_passed = frame.flags & CLEAN and soft[found, 0] > 0  # all 24 bits of the CRC agree
             frame.span_count = 0 if crc_passed else math.ceil(chips * wave.chip * step) + 2 * lead
+            frame.sample += offset
+            if frame.sample < 0:  # timing can put a burst a little before the first sample
+                frame.span_lead -= frame.sample
+                frame.sample = frame.fraction = 0
             found += 1
         first += CHUNK * step
     return found, first
@@ -177,10 +173,12 @@ class Demodulator:
         self.signal = self.frame_signal(signal)
         self._shifter = FrequencyShifter(signal) if abs(signal.offset_hz) > NEGLIGIBLE_HZ else None
         self.effort = effort
-        self._wave = wave = waveform(signal.rate_hz)
+        wave = waveform(signal.rate_hz)
+        self._waves = np.array([wave], wave.dtype)
+        self._efforts = DECIMATED_EFFORTS if wave.decimation > 1 else EFFORTS
         magnitudes = CHUNK + 2 * MARGIN + math.ceil((LONG_CHIPS + SPAN_LEAD_CHIPS) * wave.chip)
         samples = magnitudes * wave.decimation + wave.summed
-        stride, before = CHUNK * wave.decimation, (MARGIN + EARLY) * wave.decimation
+        stride, before = CHUNK * int(wave.decimation), (MARGIN + EARLY) * int(wave.decimation)
         self.geometry = Geometry(stride, before, after=samples - stride - before)
         self._work = Workspace(
             np.zeros(samples, np.float32),
@@ -192,31 +190,31 @@ class Demodulator:
         )
         self._frames = np.zeros(CHUNK, FRAME)
         self._soft = np.zeros((CHUNK, LONG_BITS), np.int8)
+        self._replies = ReplySearch(wave, self._work) if settings and settings.mode_ac else None
 
     def demodulate(self, block: Block) -> Iterator[Batch]:
         raw = self._shifter.shift(block) if self._shifter else block.raw
         first = self.geometry.before
-        end = first + block.count
+        end, offset = first + block.count, block.first_sample - first
+        if self._replies:
+            self._replies.search(raw, int(self.signal.sample_format), first, end, offset)
         while first < end:
             found, first = scan(
                 raw,
                 int(self.signal.sample_format),
                 first,
                 end,
-                self._wave,
-                (DECIMATED_EFFORTS if self._wave.decimation > 1 else EFFORTS)[self.effort],
+                offset,
+                self._waves,
+                self._efforts[self.effort],
                 self._work,
                 self._frames,
                 self._soft,
             )
-            frames = self._frames[:found]
-            frames["sample"] += block.first_sample - self.geometry.before
-            # Timing can put a burst at the very start a little before the first sample.
-            for frame in frames[: np.searchsorted(frames["sample"], 0)]:
-                frame["span_lead"] -= frame["sample"]
-                frame["sample"] = frame["fraction"] = 0
-            yield Batch(self.signal, frames, self._soft.reshape(-1), raw)
+            batch = Batch(self.signal, self._frames[:found], self._soft[:found].reshape(-1), raw)
+            yield self._replies.merge(batch, first + offset) if self._replies else batch
 
     def flush(self) -> Iterator[Batch]:
-        """Nothing is left over, since a block holds the whole of each burst that starts in it."""
-        return iter(())
+        """A block holds the whole of each Mode S burst that starts in it, so none is left over."""
+        if self._replies and len(last := self._replies.merge(Batch.empty(self.signal), math.inf)):
+            yield last

@@ -1,11 +1,25 @@
 """Preamble correlation and thresholding. These loops see every sample, so each one vectorises."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from coherer_dsp.modes.waveform import Waveform
 from coherer_queues.kernels import Array, Number, kernel
 
+CHUNK = 4096  # magnitudes that share a noise floor, and stay in the processor's cache together
+MARGIN = 16  # magnitudes on each side of a chunk, searched for a higher correlation peak
+EARLY = 2  # magnitudes by which chunks lead, since a burst at sample 0 may peak before it
 NOISE_SEGMENT = 64  # magnitudes averaged for the floor: short enough to fit between bursts
+
+
+class Workspace(NamedTuple):
+    i: Array
+    q: Array
+    rows: Array  # magnitudes, pulse level at each of two phases, quiet level, score
+    candidates: Array
+    chips: Array
+    last_noise: Array
 
 
 @kernel

@@ -3,11 +3,10 @@
 import numpy as np
 
 from coherer_dsp.modes.waveform import (
-    LONG_BITS,
-    LONG_CHIPS,
     PHASES,
     PREAMBLE_CHIPS,
     PREAMBLE_PULSES,
+    SHORT_BITS,
     SHORT_CHIPS,
     Waveform,
 )
@@ -18,6 +17,7 @@ FIXED_POINT_ONE = 1 << 20  # so that a chip's position costs one addition
 TIMING_STEP_CHIPS = 0.3  # wide enough to bracket the preamble's error, and still on the peak
 NO_SIGNAL_DB = -40.0
 HEAD_CHIPS = PREAMBLE_CHIPS + 16
+SHORT_MESSAGE_LLR = -8 * SOFT_PER_NAT  # with a first soft bit below this, 56 bits are enough
 ZERO = np.float32(0)
 
 
@@ -143,23 +143,38 @@ def refine_start(magnitude: Array, start: float, wave: Waveform, work: Array) ->
 def soft_slice(
     magnitude: Array, start: float, wave: Waveform, work: Array, soft: Array
 ) -> tuple[float, float]:
+    """After `refine_start`, fill `soft`, with zeros after a message that is surely short."""
+    if not work[3, PREAMBLE_CHIPS]:  # the first bit seemed to be 0
+        found = slice_bits(magnitude, start, wave, work, soft[:SHORT_BITS])
+        if soft[0] < SHORT_MESSAGE_LLR:
+            soft[SHORT_BITS:] = 0
+            return found
+    return slice_bits(magnitude, start, wave, work, soft)
+
+
+@kernel
+def slice_bits(
+    magnitude: Array, start: float, wave: Waveform, work: Array, soft: Array
+) -> tuple[float, float]:
     """Fill `soft` with log-likelihood ratios, and return the burst's amplitude and SNR.
 
     The noise is the residual of the pulse fit, over the burst's head or over all of it, whichever
     is worse. So a false detection inside a strong message gets a low SNR.
     """
     level, own_gain, isi_gain, pulses, metric = work[0], work[1], work[2], work[3], work[4]
-    slice_chips(magnitude, start, LONG_CHIPS, wave, work)
+    chips = PREAMBLE_CHIPS + 2 * len(soft)
+    slice_chips(magnitude, start, chips, wave, work)
     amplitude, _, residual = fit_pulses(level[:HEAD_CHIPS], own_gain, isi_gain, pulses)
     head_db = snr_db(amplitude, residual)
     amplitude, _, residual = fit_pulses(
-        level[: LONG_CHIPS if metric[0] > 0 else SHORT_CHIPS], own_gain, isi_gain, pulses
+        level[: chips if metric[0] > 0 else SHORT_CHIPS], own_gain, isi_gain, pulses
     )
     if not amplitude > 0:
+        soft[:] = 0
         return 0.0, NO_SIGNAL_DB
 
     scale = np.float32(SOFT_PER_NAT * 0.5 * amplitude / (residual + 1e-4 * amplitude * amplitude))
-    for b in range(LONG_BITS):
+    for b in range(len(soft)):
         abs_llr = min(abs(metric[b]) * scale, np.float32(126)) + np.float32(1)
         soft[b] = np.int8(abs_llr if metric[b] > 0 else -abs_llr)
     return amplitude, min(head_db, snr_db(amplitude, residual))

@@ -1,4 +1,4 @@
-"""Build Mode S messages."""
+"""Build Mode S messages and Mode A/C replies."""
 
 import math
 
@@ -91,3 +91,18 @@ def pulse_edges_us(message: bytes) -> tuple[Array, Array]:
     preamble = [1, 0, 1, 0, 0, 0, 0, 1, 0, 1, 0, 0, 0, 0, 0, 0]
     steps = np.diff(np.concatenate([[0], preamble, np.column_stack([bits, 1 - bits]).ravel(), [0]]))
     return np.flatnonzero(steps > 0) / 2, np.flatnonzero(steps < 0) / 2
+
+
+def mode_ac_reply(pulses: Array) -> bytes:
+    """The four octal digits, a nibble each, that twelve code pulses carry."""
+    bits = (bit for bit in SQUAWK_BITS if bit is not None)
+    code = sum(int(pulse) << bit for pulse, bit in zip(pulses, bits, strict=True))
+    return bytes.fromhex(f"{code:04o}")
+
+
+def mode_ac_edges_us(reply: bytes) -> tuple[Array, Array]:
+    """Two framing pulses 20.3 µs apart, the code between them, and SPI if 0x0080 is set."""
+    word = int.from_bytes(reply)
+    slots = f"1{squawk_code(f'{word & 0x7777:04x}')}100{word >> 7 & 1}"
+    rises_us = 1.45 * np.flatnonzero([int(slot) for slot in slots])
+    return rises_us, rises_us + 0.45

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from coherer_bench.sim.modes.encoding import pulse_edges_us
+from coherer_bench.sim.modes.encoding import mode_ac_edges_us, mode_ac_reply, pulse_edges_us
 from coherer_bench.sim.modes.radio import TRIALS, Faults, Transmitter, receive
 from coherer_bench.sim.modes.sky import make_aircraft, traffic
 from coherer_bench.sim.truth import Truth, write_scene
@@ -43,6 +43,10 @@ class Scene:
             object.__setattr__(self, "faults", TRIALS[fault])
 
     def render(self) -> Iterator[tuple[Array, list[Truth]]]:
+        return ((samples, truth) for samples, truth, _ in self.render_with_mode_ac())
+
+    def render_with_mode_ac(self) -> Iterator[tuple[Array, list[Truth], list[Truth]]]:
+        """Each second's samples, Mode S messages and Mode A/C replies."""
         random, rate_hz = np.random.default_rng(self.seed), self.rate_hz
         fleet = make_aircraft(self.aircraft + self.visitors, self.snr_db, random)
         senders = [
@@ -68,23 +72,22 @@ class Scene:
                         air, start_s - first / rate_hz, *edges, NOISE * 10 ** (snr_db / 20)
                     )
                     truth.append(Truth(start_s, message, snr_db))
+            replies = []
             for _ in range(random.poisson(self.mode_ac_per_s * max(end_s - begin_s, 0))):
-                # Two framing pulses 20.3 µs apart, and twelve that carry the code.
-                rises_us = 1.45 * np.flatnonzero(
-                    [1, *random.integers(2, size=6), 0, *random.integers(2, size=6), 1]
-                )
-                amplitude = NOISE * 10 ** (24 * random.beta(1, 2.2) / 20)
-                start_s = random.uniform(begin_s, end_s) - first / rate_hz
+                reply = mode_ac_reply(random.integers(2, size=12))
+                snr_db, start_s = 24 * random.beta(1, 2.2), random.uniform(begin_s, end_s)
+                edges = mode_ac_edges_us(reply)
                 senders[-1 - random.integers(MODE_AC_SOURCES)].send(
-                    air, start_s, rises_us, rises_us + 0.45, amplitude
+                    air, start_s - first / rate_hz, *edges, NOISE * 10 ** (snr_db / 20)
                 )
+                replies.append(Truth(start_s, reply, snr_db))
 
             hiss = random.standard_normal(2 * count, np.float32).view(np.complex64)
             air, carried = (
                 air[:count] + hiss * (NOISE * math.sqrt(rate_hz / 2.4e6 / 2)),
                 air[count:],
             )
-            yield receive(air, first, rate_hz, NOISE, self.faults), truth
+            yield receive(air, first, rate_hz, NOISE, self.faults), truth, sorted(replies)
 
     def write(self, path: Path, sample_format: SampleFormat = SampleFormat.CU8) -> int:
         return write_scene(self.render(), path, sample_format)
