@@ -39,6 +39,7 @@ NOISE_VARIANCE = 0.27  # of a slot's level, over the square of the noise's mean 
 PULSE_SPREAD = 0.08  # how much the pulses of one reply differ in level
 MAX_MISFIT = 0.3  # of a pulse: a slot or a gap that is further off holds another signal
 MISFIT_DEVIATIONS = 2.5  # of the noise, which are allowed on top of that
+GARBLING_LEVEL = 0.6  # of a pulse: a weaker reply's pulses would not pass for this one's
 MAX_ERROR_PROBABILITY = 0.01  # more gives more replies, and more wrong codes among them
 SPI_RARITY = 100.0  # a pulse there is often another signal's, so such a reply must be surer
 ZERO = np.float32(0)
@@ -177,6 +178,18 @@ def is_clear(magnitude: Array, noise: float, wave: Waveform, reply: Reply) -> bo
 
 
 @kernel
+def is_garbled(magnitude: Array, noise: float, wave: Waveform, reply: Reply) -> bool:
+    """Whether a pulse may frame another reply, whose slots happen to line up with this one's."""
+    for slot in range(F2 + 1):
+        for other in (slot - F2, slot + F2):
+            if reply.pulses >> slot & 1 and not 0 <= other <= SPI:
+                level, gain = filter_pulse(magnitude, reply.centre + other * reply.slot, wave)
+                if level - noise > GARBLING_LEVEL * (reply.amplitude * gain - noise):
+                    return True
+    return False
+
+
+@kernel
 def read_reply(magnitude: Array, centre: float, noise: float, wave: Waveform, reply: Reply) -> bool:
     """Read the reply whose F1 is near `centre`, if there is one."""
     reply.centre, reply.pulses = centre, FRAMING
@@ -184,7 +197,7 @@ def read_reply(magnitude: Array, centre: float, noise: float, wave: Waveform, re
         refine_centre(magnitude, wave, reply)
         if not slice_slots(magnitude, noise, wave, reply):
             return False
-    return is_clear(magnitude, noise, wave, reply)
+    return is_clear(magnitude, noise, wave, reply) and not is_garbled(magnitude, noise, wave, reply)
 
 
 @kernel

@@ -7,12 +7,12 @@ from coherer_dsp.modes.mode_ac import CODE_BITS, F2, PULSE_CHIPS, SLOTS_BEFORE, 
 from coherer_dsp.modes.preamble import CHUNK, EARLY, MARGIN, Workspace
 from coherer_dsp.modes.waveform import Waveform
 from coherer_queues.frames.batch import Batch
-from coherer_queues.frames.header import ANONYMOUS, new_frames
+from coherer_queues.frames.header import new_frames
 from coherer_queues.frames.samples import unpack_samples
 from coherer_queues.kernels import Array, kernel
 
 PEAK_RADIUS = 2  # magnitudes
-FIRST_SEARCHED = 2 * MARGIN  # which leaves room for the empty slots before a reply
+FIRST_SEARCHED = 112  # magnitudes: at any rate, room to look a whole reply further back
 MIN_SPACING = 32  # magnitudes: less than a reply and its empty slots take at any rate
 
 
@@ -73,7 +73,7 @@ def scan(
 
 
 class ReplySearch:
-    """It searches a few magnitudes past the Mode S search, and holds what it finds until due.
+    """It searches a little past the Mode S search, and holds what it finds until due.
 
     So frames are in order across the edge of a block too.
     """
@@ -89,7 +89,6 @@ class ReplySearch:
         if len(self._blank) < (room := chunks * CHUNK // MIN_SPACING):
             self._blank = new_frames(room)
             self._blank["soft_count"] = CODE_BITS
-            self._blank["flags"] = ANONYMOUS
         frames, soft = self._blank, np.empty((room, CODE_BITS), np.int8)
         found = scan(
             raw, sample_format, first, end, self._wave, self._work, self._reply, frames, soft

@@ -48,7 +48,7 @@ def busy():
 @pytest.mark.parametrize("rate_hz", [2e6, 2.4e6, 3.2e6, 4.7e6, 10e6, 20e6])
 def test_a_reply_near_a_block_edge_is_read_once_and_timed_at_f2(rate_hz):
     block = Demodulator(Signal("modes", SampleFormat.CF32, rate_hz), "fast").geometry.stride
-    offsets_us = np.arange(-25, 9, 0.53)
+    offsets_us = np.arange(-25, 50, 1.13)
     starts_s = (1 + np.arange(len(offsets_us))) * block / rate_hz + offsets_us * 1e-6
     sent = [CODES[n % len(CODES)] for n in range(len(starts_s))]
     samples = replies_on_air(zip(starts_s, sent, strict=True), starts_s[-1] + 2e-4, rate_hz)
