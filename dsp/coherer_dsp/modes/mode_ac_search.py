@@ -7,7 +7,7 @@ from coherer_dsp.modes.mode_ac import CODE_BITS, F2, PULSE_CHIPS, SLOTS_BEFORE, 
 from coherer_dsp.modes.preamble import CHUNK, EARLY, MARGIN, Workspace
 from coherer_dsp.modes.waveform import Waveform
 from coherer_queues.frames.batch import Batch
-from coherer_queues.frames.header import new_frames
+from coherer_queues.frames.header import ANONYMOUS, new_frames
 from coherer_queues.frames.samples import unpack_samples
 from coherer_queues.kernels import Array, kernel
 
@@ -89,6 +89,7 @@ class ReplySearch:
         if len(self._blank) < (room := chunks * CHUNK // MIN_SPACING):
             self._blank = new_frames(room)
             self._blank["soft_count"] = CODE_BITS
+            self._blank["flags"] = ANONYMOUS
         frames, soft = self._blank, np.empty((room, CODE_BITS), np.int8)
         found = scan(
             raw, sample_format, first, end, self._wave, self._work, self._reply, frames, soft

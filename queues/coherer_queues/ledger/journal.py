@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from coherer_queues.buckets import BUCKET_NS, Span, floor
-from coherer_queues.frames.header import by_bucket
+from coherer_queues.frames.header import ANONYMOUS, by_bucket
 from coherer_queues.kernels import Array
 from coherer_queues.ledger.gaps import Gap, merge_into
 from coherer_queues.ledger.records import AnyRecord, GapRecord, Report, Targets
@@ -112,7 +112,8 @@ class Journal:
                 place, decoded=decoded, rejected=len(each) - decoded, messages=int(each.sum())
             )
             if self.targets and decoded:
-                own = chosen if isinstance(chosen, slice) else chosen[gave]
+                named = frames["flags"][gave] & ANONYMOUS == 0
+                own = named if isinstance(chosen, slice) else named & chosen[gave]
                 self._heard[place].update(targets[own].tolist())
 
     def dropped(self, frames: Array) -> None:

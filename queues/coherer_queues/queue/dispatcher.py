@@ -17,7 +17,7 @@ import numpy as np
 
 from coherer_queues.buckets import Span
 from coherer_queues.frames.batch import Batch
-from coherer_queues.frames.header import PROBE, FrameClass
+from coherer_queues.frames.header import ANONYMOUS, PROBE, FrameClass
 from coherer_queues.frames.signal import Signal
 from coherer_queues.kernels import Array
 from coherer_queues.ledger.estimates import PROBE_SHARE, Calibration, summarise
@@ -287,6 +287,8 @@ class Dispatcher:
         if job.kind is JobKind.LATE:
             totals.late_messages += len(gave)
             self.spill.advance(len(frames))
+        if (anonymous := frames["flags"][gave] & ANONYMOUS != 0).any():
+            targets = targets[~anonymous]
         self.ranker.heard(targets, now_ns if job.kind is JobKind.LIVE else NEVER)
 
     def shut_down(self, now_ns: int) -> None:

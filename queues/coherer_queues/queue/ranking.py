@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from coherer_queues.frames.header import CLEAN, ERROR_MASKS, FrameClass
+from coherer_queues.frames.header import ANONYMOUS, CLEAN, ERROR_MASKS, FrameClass
 from coherer_queues.kernels import Array, kernel, trailing_zeros
 from coherer_queues.queue.slots import RANKS
 
@@ -54,6 +54,8 @@ def note_heard(table: Array, targets: Array, now_ns: int) -> None:
 def identify(table: Array, frames: Array, chosen: Array, certain: Array) -> None:
     for n in chosen:
         frame = frames[n]
+        if frame.flags & ANONYMOUS:
+            continue
         known = table[entry_of(table, frame.target)].target == frame.target
         if known or frame.flags & CLEAN or frame.frame_class == FrameClass.WATCHED:
             claim(table, frame.target)
@@ -65,6 +67,8 @@ def mark_watched(frames: Array, watched: Array) -> None:
     """Give each frame that may be from a `watched` target that target, and its class."""
     for n in range(len(frames) if len(watched) else 0):
         frame = frames[n]
+        if frame.flags & ANONYMOUS:
+            continue
         target = np.uint32(frame.target)
         for step in range(1, (1 if frame.flags & CLEAN else 1 << ERROR_MASKS) + 1):
             place = np.searchsorted(watched, target)
@@ -79,6 +83,9 @@ def mark_watched(frames: Array, watched: Array) -> None:
 def rank_frames(frames: Array, table: Array, weights: Array, now_ns: int, ranks: Array) -> None:
     for n in range(len(frames)):
         frame = frames[n]
+        if frame.flags & ANONYMOUS:
+            ranks[n] = min(max(frame.snr_db, 0), RANKS_PER_DOUBLING)  # below even a chance of 0
+            continue
         entry = table[entry_of(table, frame.target)]
         silent_ns = now_ns - entry.heard_ns if entry.target == frame.target else KNOWN_NS
         trusted = silent_ns < KNOWN_NS or frame.flags & CLEAN != 0
