@@ -10,7 +10,7 @@ from coherer_queues.buckets import Span
 from coherer_queues.frames.batch import Batch, Signal
 from coherer_queues.frames.header import FRAME, PROBE, FrameClass
 from coherer_queues.kernels import Array, kernel
-from coherer_queues.ledger.gaps import Count, Gap, Nanoseconds, Word
+from coherer_queues.ledger.gaps import Count, Decibels, Gap, Nanoseconds, Word
 from coherer_queues.ledger.reasons import Reason
 from coherer_queues.uplink.status import Radio
 
@@ -21,6 +21,7 @@ PREFIX = struct.Struct("<4s5I")  # magic, version, then the sizes of the four pa
 MAX_BATCH_BYTES = 64 << 20
 MAX_HEADER_BYTES = 64 << 10
 MAX_BODY_BYTES = 16 << 20  # of one frame: its soft bits and its span
+MAX_BINS = 1024  # of a spectrum
 MAX_NAMES = 64  # of a header
 MAX_STRETCHES = 64  # of a header's gaps, and of its spans of listening
 # Far beyond any radio, and far below what the ledger can store, so that no sum overflows.
@@ -50,6 +51,19 @@ class BadBatchError(ValueError):
     """The bytes are not a batch that kernels may safely read."""
 
 
+class Spectrum(msgspec.Struct, frozen=True, kw_only=True):
+    """Bin k of n is at `centre_hz + (k / n - 1 / 2) * rate_hz`.
+
+    A bin's level is that of white noise of the same density, over the whole sample rate.
+    """
+
+    centre_hz: float
+    rate_hz: Annotated[float, msgspec.Meta(gt=0)]
+    mean_dbfs: Annotated[list[Decibels], msgspec.Meta(max_length=MAX_BINS)]
+    # Over the quieter half of the time, which leaves out short bursts and keeps steady carriers.
+    quiet_dbfs: Annotated[list[Decibels], msgspec.Meta(max_length=MAX_BINS)]
+
+
 class Header(msgspec.Struct, kw_only=True):
     """Each sequence number from `first_seq` up to `produced` is a frame or in a gap."""
 
@@ -67,6 +81,8 @@ class Header(msgspec.Struct, kw_only=True):
     names: Annotated[list[Word], msgspec.Meta(max_length=MAX_NAMES)] = []  # of its frames' targets
     waited_ns: Count = 0  # in the DSP stage's buffer
     radio: Radio | None = None  # about once a second
+    cpu_ns: Count | None = None  # that the DSP stage has used in this run; it comes with `radio`
+    spectrum: Spectrum | None = None  # only while the decoder asks for it
     last: bool = False  # the source has ended
 
 

@@ -10,6 +10,7 @@ until a grant's `next` has passed it.
 """
 
 from collections import deque
+from collections.abc import Callable
 from typing import Annotated, NamedTuple
 
 import msgspec
@@ -25,6 +26,7 @@ from coherer_queues.uplink.status import Radio
 
 WINDOW = 4  # batches in flight
 HELLO_NS = 250_000_000
+SPECTRUM_NS = 500_000_000  # between spectra, while they are asked for
 BUFFER_NS = 2 * 10**9  # enough for a decoder to restart; beyond it, frames are dropped
 BUFFER_BYTES = 64 << 20
 MAX_MESSAGE_BYTES = 64 << 10
@@ -49,6 +51,7 @@ class Grant(msgspec.Struct, frozen=True, tag="grant-1"):
     effort: Word | None = None  # if an operator has changed it
     capacity: Count | None = None  # of the queue, in frames, which an operator may change too
     version: Count = 1  # of batches, the latest that the decoder reads
+    spectrum: bool = False  # someone is looking at it
 
 
 read_hello = msgspec.json.Decoder(Hello).decode
@@ -66,6 +69,7 @@ class Sender:
         self.produced = 0
         self.grant: Grant | None = None
         self.dead: dict[str, int] = {}
+        self.cpu_clock: Callable[[], int] | None = None
         self._signal, self._run, self._lossless = signal, run, lossless
         self._throttle = Throttle(run)
         self._kept: deque[Kept] = deque()
@@ -73,6 +77,8 @@ class Sender:
         # For the next batch's header.
         self._gaps: dict[tuple[object, ...], Gap] = {}
         self._listened: list[Span] = []
+        self._spectrum: wire.Spectrum | None = None
+        self._spectrum_ns = -SPECTRUM_NS
         self._number = self._to_send = self._covered = 0
         self._quiet_since_ns = -HELLO_NS
 
@@ -84,6 +90,12 @@ class Sender:
     @property
     def unsent(self) -> int:
         return self._number - self._to_send
+
+    def offer_spectrum(self, measure: Callable[[], wire.Spectrum | None], now_ns: int) -> None:
+        """Call `measure` for the next batch, if the decoder is there and a spectrum is due."""
+        asked = self.grant and self.grant.spectrum and not self.unsent
+        if asked and now_ns - self._spectrum_ns >= SPECTRUM_NS:
+            self._spectrum, self._spectrum_ns = measure(), now_ns
 
     def put(
         self,
@@ -111,7 +123,7 @@ class Sender:
             self._listened[-1] = Span(self._listened[-1].from_ns, listened.to_ns)
         elif listened and len(self._listened) < MAX_WAITING_GAPS:
             self._listened.append(listened)
-        if not last and (full or not (len(batch) or self._gaps or radio)):
+        if not last and (full or not (len(batch) or self._gaps or radio or self._spectrum)):
             return
         waiting, spans, most = list(self._gaps.values()), self._listened, wire.MAX_STRETCHES
         self._gaps, self._listened = {}, []
@@ -124,6 +136,9 @@ class Sender:
             waiting, spans = waiting[ahead:], spans[most:]
         header = self._header(self.produced, waiting, spans)
         header.radio, header.last = radio, last
+        header.spectrum, self._spectrum = self._spectrum, None
+        if radio and self.cpu_clock:
+            header.cpu_ns = self.cpu_clock()
         header.names = [word(name) for name in batch.names[: wire.MAX_NAMES]]
         self._keep(header, batch, now_ns)
 
@@ -178,6 +193,7 @@ class Receiver:
         self._last: object = None
         self.effort: str | None = None
         self.capacity: int | None = None
+        self.spectrum = False
 
     def hello(self, hello: Hello) -> None:
         self._next = max(hello.oldest, self._next if hello.run == self.run else 0)
@@ -191,11 +207,11 @@ class Receiver:
 
     def grant(self, room: int, allowance: Allowance | None) -> bytes | None:
         """The grant for `room` more batches, unless the stage knows all that it would say."""
-        asked = allowance, self.effort, self.capacity
+        asked = allowance, self.effort, self.capacity, wire.VERSION, self.spectrum
         news = self._next, room, asked
         if not self.run or (news == self._last and not self._owed):
             return None
         limit = self._next + room
-        grant = Grant(self._boot, self.run, self._next, limit, self._rewind, *asked, wire.VERSION)
+        grant = Grant(self._boot, self.run, self._next, limit, self._rewind, *asked)
         self._last, self._owed, self._rewind = news, False, False
         return msgspec.json.encode(grant)

@@ -22,6 +22,7 @@ RECONNECT_MS = 20
 WARNING_NS = 10**9
 TAKEN_NS = 750_000_000  # a stage that spoke this lately is alive, and keeps the link
 STEADY_NS = 2 * 10**9
+WATCHED_NS = 3 * 10**9  # for which spectra go on after a request, and for which one is fresh
 DEAD_TCP_S = 10  # of unanswered packets, after which a connection is made anew
 
 
@@ -61,7 +62,7 @@ class SendingEnd:
         sender: credit.Sender,
         keys: Keys | None = None,
     ) -> None:
-        self.sender = sender
+        self.sender, sender.cpu_clock = sender, time.process_time_ns
         self._socket = _socket(context, zmq.DEALER, credit.MAX_MESSAGE_BYTES, address, keys)
         if keys:
             self._socket.curve_serverkey = keys.peer
@@ -114,8 +115,18 @@ class ReceivingEnd:
         self._takes, self._dispatcher = takes, dispatcher
         self.radio: Radio | None = None
         self.heard_ns = time.monotonic_ns()  # when the last batch came
+        self.dsp_cpu_ns = 0  # that DSP stages have used since they first reported to us
+        self._cpu_told = "", 0  # the run, and its own figure
+        self._spectrum: tuple[wire.Spectrum | None, int] = None, 0  # with the time that it came
+        self._watched_until_ns = 0
         self._peer = b""
         self._warned_ns, self._spoke_ns = -WARNING_NS, -TAKEN_NS
+
+    def watch_spectrum(self) -> wire.Spectrum | None:
+        """Ask for spectra for a while, and return the last if it is fresh. Any thread may call."""
+        (spectrum, came_ns), now_ns = self._spectrum, time.monotonic_ns()
+        self._watched_until_ns = now_ns + WATCHED_NS
+        return spectrum if now_ns - came_ns < WATCHED_NS else None
 
     def receive(self) -> None:
         """Take in what has come, up to half a window, so that the sender never runs dry."""
@@ -154,11 +165,18 @@ class ReceivingEnd:
                 header.listened = _assumed_listening(header, now_ns - self.heard_ns)
             self.ended, self.heard_ns, self._spoke_ns = header.last, now_ns, now_ns
             self.radio = header.radio or self.radio
+            if header.spectrum:
+                self._spectrum = header.spectrum, now_ns
+            if header.cpu_ns is not None:
+                run, cpu_ns = self._cpu_told
+                self.dsp_cpu_ns += max(header.cpu_ns - cpu_ns, 0) if run == header.run else 0
+                self._cpu_told = header.run, header.cpu_ns
             if not self._takes(header.signal):
                 raise wire.BadBatchError(f"this stream cannot decode {header.signal}")
             self._dispatcher.receive(header, batch, now_ns)
 
     def grant(self) -> None:
+        self.receiver.spectrum = time.monotonic_ns() < self._watched_until_ns
         room = credit.WINDOW - len(self._dispatcher.whole_batches)
         if grant := self.receiver.grant(room, self._dispatcher.allowance()):
             with contextlib.suppress(
