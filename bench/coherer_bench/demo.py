@@ -150,8 +150,11 @@ def run_demo(seconds: float, map_folder: str | None) -> int:
         log.info("simulating %g s of sky, whose middle third is too busy for the node", seconds)
         Scene(seconds, AIRCRAFT, snr_db=(8, 28), mode_ac_per_s=300, visitors=VISITORS).write(sky)
         flags, link = held.enter_context(_central(folder))  # now, or it would miss its node
+        page_port = free_port()
         invitation = f"Open central at {link}" if link else ""
-        print(invitation, flush=True)
+        page = f"Open the node's own page, while it plays, at http://127.0.0.1:{page_port}/"
+        print(*filter(None, (invitation, page)), sep="\n", flush=True)
+        flags += ["--http-port", str(page_port)]
         flags += ["--rate", "2400000", "--lat", str(RECEIVER[0]), "--lon", str(RECEIVER[1])]
         flags += ["--map", map_folder] if map_folder else []
         flags += [

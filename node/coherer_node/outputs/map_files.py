@@ -1,69 +1,175 @@
-"""Keep a map's files up to date, and take the multilateration results that only they show."""
+"""Keep a map's files up to date, in a folder and for the node's page."""
 
+import contextlib
 import logging
+import os
+import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from coherer_node.config.plan import Plan
 from coherer_node.outputs.mlat_input import MlatInput
+from coherer_node.outputs.statistics import Statistics
+from coherer_node.protocols.declaration import Protocol
 from coherer_node.system.logs import RateLimitedLog
 from coherer_queues.kernels import Array
+from coherer_queues.uplink.status import Status
 
 log = logging.getLogger(__name__)
 
 REFRESH_S = 1.0
+KEEP_S = 600.0  # between writes of the outline to the state folder
+KEPT_FILE = "outline"
+STATS = "stats.json"
 
 
 class MapFiles:
-    """Used from the feeds' thread. The disk has a thread of its own."""
+    """The feeds' thread updates it, and the page's reads it. The disk has a thread of its own."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._folder = Path(plan.settings.output.map or "")
-        self._picture = plan.protocol.load("map")(plan.settings.decoder.receiver, REFRESH_S)
+    def __init__(
+        self, plan: Plan, state: Path | None = None, dsp_cpu_ns: Callable[[], int] = lambda: 0
+    ) -> None:
+        folder, place, now_s = (
+            plan.settings.output.map,
+            plan.settings.decoder.receiver,
+            time.monotonic(),
+        )
+        self.status: Status | None = None  # the decoder's thread sets it, and waits for no lock
+        self._folder = Path(folder) if folder else None
+        self._picture = plan.protocol.load("map" if plan.protocol.has_map else "ship_map")(
+            place, REFRESH_S
+        )
+        self._statistics = Statistics(now_s, place is not None)
+        self._statistics.mark(now_s, self._picture.counts(now_s), 0.0, {})
+        self._dsp_cpu_ns, self._cpu_at_start_s = dsp_cpu_ns, time.process_time()
+        self._lock, self._log = threading.Lock(), RateLimitedLog(log)
+        self._gathered: dict[bool, list[Array]] = {False: [], True: []}  # own, and remote
+        self._updated_s = self._made_s = now_s - REFRESH_S
+        self._wall_s, self._kept_s = 0.0, now_s
+        self._stats: dict[str, Any] | None = None  # until the statistics move on
+        self._files: dict[str, tuple[Any, bytes]] = {}  # each one's content, and that as JSON
         self._disk = ThreadPoolExecutor(1, "map")
         self._writing: Future[None] | None = None
-        self._last_s, self._wall_s = time.monotonic() - REFRESH_S, 0.0
-        self._written: dict[str, Any] = {}
-        self._failing, self._log = False, RateLimitedLog(log)
+        self._written: dict[str, bytes] = {}
+        self._failing: set[Path] = set()
+        self._kept = state / KEPT_FILE if state and place and plan.protocol.has_map else None
+        if self._kept:
+            with contextlib.suppress(OSError):
+                self._picture.restore(self._kept.read_bytes())
+
+    @staticmethod
+    def names(protocol: Protocol) -> tuple[str, ...]:
+        if protocol.has_map:
+            return "aircraft.json", "outline.json", "receiver.json", STATS
+        return ("ships.json", "receiver.json", STATS) if protocol.ship_map else ()
 
     def results(self, client: str) -> MlatInput:
-        return MlatInput(client, self._picture, self._log)
+        return MlatInput(client, self, self._log)
 
-    def update(self, messages: Array | None) -> None:
-        if messages is not None:
-            self._picture.update(messages, time.monotonic())
-        if time.monotonic() - self._last_s >= REFRESH_S:
-            self._start_writing()
+    def add_mlat_results(self, data: bytes, now_s: float) -> bytes:
+        with self._lock:
+            return self._picture.add_mlat_results(data, now_s)
+
+    def update(self, messages: Array | None, remote: bool = False) -> None:
+        with self._lock:
+            if messages is not None and len(messages):
+                self._gathered[remote].append(messages)
+            if (now_s := time.monotonic()) - self._updated_s >= REFRESH_S:
+                # On a steady beat, or each call that came just too early would skip a second.
+                self._updated_s = max(self._updated_s + REFRESH_S, now_s - REFRESH_S / 2)
+                self._step(now_s)
+
+    def read(self, name: str) -> bytes:
+        with self._lock:
+            if (now_s := time.monotonic()) - self._made_s >= REFRESH_S / 2 or not self._files:
+                self._make(now_s)
+            return self._files[name][1]
 
     def close(self) -> None:
-        self._start_writing()
+        wait([self._writing] if self._writing else [], 0.25)
+        with self._lock:
+            self._step(time.monotonic(), last=True)
         wait([self._writing] if self._writing else [], 0.5)
 
-    def _start_writing(self) -> None:
-        if self._writing is None or self._writing.done():
-            # tar1090 ignores a file whose time has not risen, so a clock set back only slows it.
-            now_s = time.monotonic()
-            self._wall_s = max(time.time(), self._wall_s + (now_s - self._last_s) / 2 + 0.001)
-            self._last_s = now_s
-            self._writing = self._disk.submit(self._write, self._picture.files(now_s, self._wall_s))
+    def _catch_up(self, now_s: float) -> None:
+        gathered, self._gathered = self._gathered, {False: [], True: []}
+        for remote, batches in gathered.items():
+            if batches:
+                # As bytes, since NumPy would compare the batches' types field by field.
+                joined = bytearray().join(batch.tobytes() for batch in batches)
+                messages = np.frombuffer(joined, batches[0].dtype)
+                self._statistics.hear(messages, remote)
+                self._picture.update(messages, now_s, remote)
 
-    def _write(self, files: dict[str, Any]) -> None:
+    def _step(self, now_s: float, last: bool = False) -> None:
+        self._catch_up(now_s)
+        if self.status:
+            self._statistics.note(self.status)
+        if last or self._statistics.due(now_s):
+            background_s, whole_s = time.thread_time(), time.process_time() - self._cpu_at_start_s
+            demod_s = max(whole_s - background_s, 0) + self._dsp_cpu_ns() * 1e-9
+            counts, range_m = self._picture.counts(now_s), self._picture.take_range_m()
+            self._statistics.mark(
+                now_s, counts, range_m, {"demod": demod_s, "background": background_s}
+            )
+            self._stats = None
+        if self._writing and not self._writing.done():
+            return
+        files, kept = {}, None
+        if self._folder:
+            self._make(now_s)
+            files = {name: data for name, (_, data) in self._files.items()}
+        if self._kept and (last or now_s - self._kept_s >= KEEP_S):
+            if not self._folder:  # the outline files its points by the hour when it is asked
+                self._picture.files(now_s, time.time())
+            self._kept_s, kept = now_s, self._picture.kept()
+        if files or kept:
+            self._writing = self._disk.submit(self._write, files, kept)
+
+    def _make(self, now_s: float) -> None:
+        """A content that is the same object as before has not changed."""
+        self._catch_up(now_s)
+        # tar1090 ignores a file whose time has not risen, so a clock set back only slows it.
+        self._wall_s = max(time.time(), self._wall_s + (now_s - self._made_s) / 2 + 0.001)
+        self._made_s = now_s
+        self._stats = self._stats or self._statistics.content(now_s, self._wall_s)
+        for name, content in {
+            **self._picture.files(now_s, self._wall_s),
+            STATS: self._stats,
+        }.items():
+            if name not in self._files or self._files[name][0] is not content:
+                self._files[name] = content, msgspec.json.encode(content)
+
+    def _write(self, files: dict[str, bytes], kept: bytes | None) -> None:
+        if self._folder:
+            for name, data in files.items():
+                if data != self._written.get(name) or not (self._folder / name).exists():
+                    self._written[name] = data if self._replace(self._folder / name, data) else b""
+        if self._kept and kept:
+            self._replace(self._kept, kept, sync=True)
+
+    def _replace(self, path: Path, data: bytes, sync: bool = False) -> bool:
+        draft = path.with_name(f".{path.name}.draft")
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            for name, content in files.items():
-                path, draft = self._folder / name, self._folder / f".{name}.draft"
-                if content != self._written.get(name) or not path.exists():
-                    draft.write_bytes(msgspec.json.encode(content))
-                    draft.replace(path)
-                    self._written[name] = content
-            self._failing = False
-        except OSError as error:
-            if not self._failing:
-                log.warning("cannot write the map to %s: %s", self._folder, error.strerror)
-            self._failing = True
+            if path.name not in self._written or not path.parent.exists():
+                path.parent.mkdir(parents=True, exist_ok=True)
+            with draft.open("wb") as file:
+                file.write(data)
+                if sync:
+                    file.flush()
+                    os.fsync(file.fileno())
+            draft.replace(path)
         except Exception as error:  # it would stay unseen in the future
-            self._log.warning("cannot write the map to %s", self._folder, error=error)
+            if not any(other.parent == path.parent for other in self._failing):
+                cause = error.strerror if isinstance(error, OSError) else repr(error)
+                log.warning("cannot write the map to %s: %s", path.parent, cause)
+            self._failing.add(path)
+            return False
+        self._failing.discard(path)
+        return True

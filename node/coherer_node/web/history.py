@@ -1,0 +1,82 @@
+"""Messages, losses and blind time over the last hour, from a stream's statuses."""
+
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+from coherer_queues.ledger.totals import Totals
+from coherer_queues.uplink.condition import NO_SAMPLES_S
+from coherer_queues.uplink.status import Status
+
+BIN_S = 10
+BINS = 360
+
+
+@dataclass(slots=True)
+class Bin:
+    covered_s: float = 0.0  # for which the node was listening or blind
+    blind_s: float = 0.0
+    messages: float = 0.0
+    lost: float = 0.0  # an estimate
+
+
+class History:
+    """Times are seconds on a steady clock, so that setting the wall clock moves nothing.
+
+    One thread notes statuses, and any other may read.
+    """
+
+    def __init__(self, totals: Totals, now_s: float, speed: float = 1.0) -> None:
+        """`speed` is that of a replay, whose blind time is in the recording's seconds."""
+        self._bins, self._speed = deque([Bin()], maxlen=BINS + 1), speed
+        self._noted_s, self._bin_ends_s = now_s, now_s + BIN_S
+        self._counted = totals.messages, totals.estimated_messages_lost, totals.blind_seconds
+        self._presumed_s = 0.0  # of blind time, which the DSP stage has yet to report
+
+    def note(self, status: Status, now_s: float) -> None:
+        totals, health = status.totals, status.health
+        counted = totals.messages, totals.estimated_messages_lost, totals.blind_seconds
+        messages, lost, blind_s = (a - b for a, b in zip(counted, self._counted, strict=True))
+        self._counted, elapsed_s = counted, now_s - self._noted_s
+        if health.radio or messages or lost:
+            self._cover(now_s, messages, lost)
+        else:  # no DSP stage has spoken yet
+            self._cover(now_s, 0, 0, covered=False)
+        blind_s /= self._speed
+        confirmed_s = min(blind_s, self._presumed_s)
+        silent_s = health.no_samples_s if health.no_samples_s > NO_SAMPLES_S else 0.0
+        if elapsed_s > NO_SAMPLES_S:  # we were stopped ourselves, and the stage will say
+            silent_s = 0.0
+        self._blind(blind_s - confirmed_s + max(silent_s - self._presumed_s, 0))
+        self._presumed_s = silent_s or self._presumed_s - confirmed_s
+
+    def _cover(self, now_s: float, messages: float, lost: float, covered: bool = True) -> None:
+        """Share the counts among the bins since the last status, by their time."""
+        while True:
+            until_s, last = min(now_s, self._bin_ends_s), self._bins[-1]
+            share = 1.0 if until_s == now_s else (until_s - self._noted_s) / (now_s - self._noted_s)
+            last.covered_s += (until_s - self._noted_s) * covered
+            last.messages, messages = last.messages + messages * share, messages * (1 - share)
+            last.lost, lost = last.lost + lost * share, lost * (1 - share)
+            self._noted_s = until_s
+            if until_s == now_s:
+                return
+            self._bins.append(Bin())
+            self._bin_ends_s += BIN_S
+
+    def _blind(self, seconds: float) -> None:
+        """Blind time is reported after it has passed, so it is filled in backwards."""
+        for past in reversed(self._bins):
+            if seconds <= 0:
+                return
+            taken_s = min(seconds, past.covered_s - past.blind_s)
+            past.blind_s, seconds = past.blind_s + taken_s, seconds - taken_s
+
+    def shown(self, now_s: float) -> dict[str, Any]:
+        """Oldest first. There are no bins for the time before the decoder started."""
+        bins = list(self._bins)
+        return {
+            "bin_s": BIN_S,
+            "last_began_s_ago": round(now_s - self._bin_ends_s + BIN_S, 2),
+            **{name: [round(getattr(each, name), 2) for each in bins] for name in Bin.__slots__},
+        }

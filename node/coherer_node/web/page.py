@@ -1,0 +1,147 @@
+"""What the node's page shows, and at which paths.
+
+    /                    the page, with its files and the map library's
+    /data/streams.json   the node's streams
+    /data/FILE           a file of the first stream that has it, with aircraft before ships
+    /data/STREAM/FILE    a file of the stream with that name
+
+Each stream has a decoder process of its own. With several, each also answers on a Unix socket, so
+that whichever takes a request can ask the others.
+"""
+
+import asyncio
+import functools
+import socket
+import time
+from collections.abc import Callable
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
+
+import msgspec
+
+from coherer_node.config.plan import Plan
+from coherer_node.link.sockets import ReceivingEnd
+from coherer_node.outputs.map_files import MapFiles
+from coherer_node.protocols.registry import PROTOCOLS
+from coherer_node.web.history import History
+from coherer_node.web.server import Answer, Server, ask
+from coherer_queues.uplink.condition import Condition, diagnose
+from coherer_queues.uplink.status import Status
+
+ASK_S = 2.0  # for another stream's answer
+KINDS = {
+    ".html": "text/html; charset=utf-8", ".css": "text/css; charset=utf-8",
+    ".js": "text/javascript; charset=utf-8", ".png": "image/png", ".svg": "image/svg+xml",
+}  # fmt: skip
+LEAFLET = "leaflet.js", "leaflet.css", "images/layers.png", "images/layers-2x.png"
+NOT_FOUND = Answer.refusal(404, "there is no such file")
+
+
+@functools.cache
+def _static_files() -> dict[str, Any]:
+    """By path. A request only ever picks from these, so it can name no other file."""
+    own, leaflet = files(__package__) / "static", files("js_lib_leaflet") / "static/js_lib_leaflet"
+    listed = {f"/{file.name}": file for file in own.iterdir() if Path(file.name).suffix in KINDS}
+    return listed | {"/": own / "index.html"} | {f"/leaflet/{n}": leaflet / n for n in LEAFLET}
+
+
+def _json(content: Any) -> Answer:
+    return Answer(200, msgspec.json.encode(content))
+
+
+class Page:
+    def __init__(
+        self,
+        plan: Plan,
+        listeners: list[socket.socket],
+        scratch: Path,
+        link: ReceivingEnd,
+        map_files: MapFiles | None,
+        status: Status,
+    ) -> None:
+        """`scratch` is a private folder that the node's streams share."""
+        self._plan, self._scratch, self._map = plan, scratch, map_files
+        self._name = plan.stream or ""
+        self._streams = plan.page_streams or {self._name: plan.protocol.name}
+        self._status, self._status_s = status, time.monotonic()
+        self._messages_at_start = status.totals.messages
+        self._history = History(status.totals, self._status_s, plan.speed)
+        self._files: dict[str, Callable[[], Any]] = {
+            "condition.json": self._condition,
+            "history.json": lambda: self._history.shown(time.monotonic()),
+            "spectrum.json": link.watch_spectrum,
+        }
+        if len(self._streams) > 1:
+            Path(address := self._address(self._name)).unlink(missing_ok=True)
+            listeners = [*listeners, socket.create_server(address, family=socket.AF_UNIX)]
+        self._server = Server(listeners, self._route, plan.settings.output.host)
+
+    def note(self, status: Status) -> None:
+        """From the decoder's thread, which this never makes wait."""
+        self._status, self._status_s = status, time.monotonic()
+        self._history.note(status, self._status_s)
+
+    def close(self) -> None:
+        self._server.close()
+
+    def _address(self, stream: str) -> str:
+        return str(self._scratch / f"page-{list(self._streams).index(stream)}")
+
+    def _condition(self) -> dict[str, Any]:
+        status, plan = self._status, self._plan
+        condition: str
+        condition, cause = diagnose(status, time.monotonic() - self._status_s)
+        if condition == Condition.HEALTHY and status.totals.messages == self._messages_at_start:
+            condition, cause = "starting", "It has heard no message yet."
+        return {
+            "condition": condition,
+            "cause": cause,
+            "input": plan.settings.link.listen or Path(plan.recording.path).name,
+            "replay": plan.replay,
+            "frequency_hz": plan.protocol.frequency_hz,
+            "audio": plan.signal.audio,
+            "receiver": plan.settings.decoder.receiver,
+            "health": status.health,
+            "uplinks": status.uplinks,
+        }
+
+    async def _route(self, path: str) -> Answer:
+        if file := _static_files().get(path):
+            cache = "max-age=86400" if path.startswith("/leaflet/") else "no-cache"
+            return Answer(200, file.read_bytes(), KINDS[Path(file.name).suffix], cache)
+        match [unquote(part) for part in path.split("/")]:
+            case ["", "data", "streams.json"]:
+                return _json([self._described(stream) for stream in self._streams])
+            case ["", "data", name]:
+                having = (s for s in self._streams if name in self._file_names(s))
+                first = min(having, key=lambda s: not self._described(s)["aircraft"], default=None)
+                return NOT_FOUND if first is None else await self._file(first, name)
+            case ["", "data", stream, name] if stream in self._streams:
+                known = name in self._file_names(stream)
+                return await self._file(stream, name) if known else NOT_FOUND
+        return NOT_FOUND
+
+    def _described(self, stream: str) -> dict[str, Any]:
+        protocol = PROTOCOLS[self._streams[stream]]
+        return {
+            "name": stream,
+            "title": protocol.title,
+            "aircraft": protocol.has_map,
+            "ships": protocol.ship_map is not None,
+        }
+
+    def _file_names(self, stream: str) -> list[str]:
+        return [*self._files, *MapFiles.names(PROTOCOLS[self._streams[stream]])]
+
+    async def _file(self, stream: str, name: str) -> Answer:
+        if stream != self._name:
+            try:
+                async with asyncio.timeout(ASK_S):
+                    return await ask(self._address(stream), f"/data/{quote(stream, '')}/{name}")
+            except OSError:
+                return Answer.refusal(503, "the stream's decoder does not answer")
+        if name in self._files:
+            return _json(self._files[name]())
+        return Answer(200, self._map.read(name)) if self._map else NOT_FOUND

@@ -1,0 +1,170 @@
+"""An HTTP server that only reads, on a thread that sleeps until a client comes.
+
+Its connections, their time and its pace are all bounded, whatever the clients do.
+"""
+
+import asyncio
+import contextlib
+import ipaddress
+import logging
+import socket
+import threading
+from collections.abc import Awaitable, Callable
+from http import HTTPStatus
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+import h11
+
+from coherer_node.system.logs import RateLimitedLog
+from coherer_node.system.threads import lower_priority
+
+log = logging.getLogger(__name__)
+
+MAX_CLIENTS = 48  # of one listener. A new one then takes the place of the oldest.
+CLIENT_S = 20.0  # for a request and its answer: enough for the map library over a poor link
+PACE_S = 0.005  # between connections, so that a flood leaves the decoder its CPU
+PAUSE_S = 1.0  # after the system could not accept
+READ_BYTES = 64 << 10
+MAX_REQUEST_BYTES = 32 << 10
+TILES = "https://tile.openstreetmap.org"  # which the page asks only if its user chooses them
+HEADERS = [
+    ("Connection", "close"),
+    ("Allow", "GET, HEAD"),
+    ("X-Content-Type-Options", "nosniff"),
+    (
+        "Content-Security-Policy",
+        f"default-src 'self'; img-src 'self' data: {TILES}; base-uri 'none'; form-action 'none'",
+    ),
+]
+
+
+class Answer(NamedTuple):
+    status: int
+    body: bytes
+    kind: str = "application/json"
+    cache: str = "no-store"
+
+    @classmethod
+    def refusal(cls, status: int, why: str) -> "Answer":
+        return cls(status, f"{why}\n".encode(), "text/plain; charset=utf-8")
+
+
+Route = Callable[[str], Awaitable[Answer]]  # from the path, which is still percent-encoded
+
+
+def names_this_machine(host: str, own_name: str) -> bool:
+    """Whether a Host header is one that another site's name server cannot point at us."""
+    try:
+        name = (urlsplit(f"//{host}").hostname or "localhost").removesuffix(".")
+        if name not in ("localhost", own_name.lower()) and not name.endswith(".localhost"):
+            ipaddress.ip_address(name)
+    except ValueError:
+        return False
+    return True
+
+
+async def _next_event(end: socket.socket, http: h11.Connection) -> object:
+    while (event := http.next_event()) is h11.NEED_DATA:
+        http.receive_data(await asyncio.get_running_loop().sock_recv(end, READ_BYTES))
+    return event
+
+
+async def ask(address: str, path: str) -> Answer:
+    """Make a request of the server on a Unix socket. Raises OSError if it gives no answer."""
+    loop, http, body = asyncio.get_running_loop(), h11.Connection(h11.CLIENT), b""
+    request = h11.Request(method="GET", target=path, headers=[("Host", "localhost")])
+    with socket.socket(socket.AF_UNIX) as end, contextlib.suppress(h11.ProtocolError):
+        end.setblocking(False)
+        await loop.sock_connect(end, address)
+        await loop.sock_sendall(end, http.send(request) or b"")
+        if isinstance(response := await _next_event(end, http), h11.Response):
+            while isinstance(event := await _next_event(end, http), h11.Data):
+                body += event.data
+            kind = dict(response.headers)[b"content-type"].decode()
+            return Answer(response.status_code, body, kind)
+    raise ConnectionError("its answer was cut short")
+
+
+class Server:
+    def __init__(self, listeners: list[socket.socket], route: Route, own_name: str) -> None:
+        """`own_name` is the host as the settings give it."""
+        self._listeners, self._route, self._own_name = listeners, route, own_name
+        self._log = RateLimitedLog(log)
+        self._loop = asyncio.new_event_loop()
+        self._closing = asyncio.Event()
+        self._thread = threading.Thread(target=self._main, name="page", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._loop.call_soon_threadsafe(self._closing.set)
+        self._thread.join(PAUSE_S)
+
+    def _main(self) -> None:
+        lower_priority()
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(self._run())
+
+    async def _run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:  # so that a task's death is the thread's
+            accepting = [tasks.create_task(self._accept(end)) for end in self._listeners]
+            await self._closing.wait()
+            for task in accepting:
+                task.cancel()
+
+    async def _accept(self, listener: socket.socket) -> None:
+        listener.setblocking(False)
+        tcp, clients = listener.family != socket.AF_UNIX, list[asyncio.Task[None]]()
+        private = tcp and ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+        while True:
+            try:
+                end, _ = await self._loop.sock_accept(listener)
+            except ConnectionError:
+                continue
+            except OSError as error:
+                self._log.warning("the page cannot take a connection: %s", error.strerror)
+                await asyncio.sleep(PAUSE_S)
+                continue
+            if len(clients) >= MAX_CLIENTS:
+                clients[0].cancel()
+            clients.append(task := self._loop.create_task(self._serve(end, private)))
+            task.add_done_callback(clients.remove)
+            await asyncio.sleep(PACE_S)
+
+    async def _serve(self, end: socket.socket, private: bool) -> None:
+        http = h11.Connection(h11.SERVER, MAX_REQUEST_BYTES)
+        with end, contextlib.suppress(OSError):  # a client's own trouble, such as its time ending
+            async with asyncio.timeout(CLIENT_S):
+                try:
+                    request = await _next_event(end, http)
+                    if not isinstance(request, h11.Request):
+                        return
+                    answer, head = await self._answer(request, private), request.method == b"HEAD"
+                except h11.RemoteProtocolError as error:
+                    answer, head = Answer.refusal(error.error_status_hint, "bad request"), False
+                await self._send(end, http, answer, head)
+
+    async def _answer(self, request: h11.Request, private: bool) -> Answer:
+        host = dict(request.headers).get(b"host", b"").decode("latin-1")
+        if private and not names_this_machine(host, self._own_name):
+            return Answer.refusal(403, "this page is on loopback; open it as localhost")
+        if request.method not in (b"GET", b"HEAD"):
+            return Answer.refusal(405, "this page changes nothing; use GET or HEAD")
+        try:
+            return await self._route(request.target.decode().partition("?")[0])
+        except Exception as error:
+            self._log.warning("cannot answer a request for the page", error=error)
+            return Answer.refusal(500, "the node's log has the cause")
+
+    async def _send(
+        self, end: socket.socket, http: h11.Connection, answer: Answer, head: bool
+    ) -> None:
+        own = [("Content-Type", answer.kind), ("Content-Length", str(len(answer.body)))]
+        headers = [*own, ("Cache-Control", answer.cache), *HEADERS]
+        reason = HTTPStatus(answer.status).phrase
+        start = http.send(h11.Response(status_code=answer.status, headers=headers, reason=reason))
+        await self._loop.sock_sendall(end, (start or b"") + (b"" if head else answer.body))
+        # Closing with some of the request unread would reset the connection, and lose the answer.
+        end.shutdown(socket.SHUT_WR)
+        if answer.status != 200:
+            await self._loop.sock_recv(end, READ_BYTES)

@@ -1,0 +1,177 @@
+// Asks the node for its files while the page is in view, and shows what they say.
+
+import { binsOf, drawHistory, drawSpectrum, showNothing } from "./charts.js";
+import { element, figure } from "./elements.js";
+import { METRES_PER_NM, Sky, rangeNm, targetsOf } from "./sky.js";
+
+const REFRESH_MS = 1000;
+const PATIENCE_MS = 5000;
+const SLOW_EVERY = 10; // refreshes, between those of the files that change slowly
+const RATE_S = 10;
+const NO_SAMPLES_S = 5;
+
+// Undefined if there is no answer.
+async function read(path) {
+  try {
+    const answer = await fetch(`data/${path}`, { signal: AbortSignal.timeout(PATIENCE_MS) });
+    return answer.ok ? await answer.json() : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+const sum = (bins, name) => bins.reduce((total, bin) => total + bin[name], 0);
+const farthest = (ranges) => Math.max(...ranges.filter(Number.isFinite));
+const duration = (s) => (s < 120 ? figure(s, "s") : figure(s / 60, "min"));
+
+class Stream {
+  #about; #refreshes = 0;
+  files = {};
+  section = document.querySelector("#stream").content.firstElementChild.cloneNode(true);
+
+  constructor(about) {
+    this.#about = about;
+    this.title = about.name ? `${about.name} (${about.title})` : about.title;
+    this.#part("h2").textContent = this.title;
+    this.section.dataset.name = about.name;
+    this.#part("select").addEventListener("change", () => this.show());
+  }
+
+  #part(selector) {
+    return this.section.querySelector(selector);
+  }
+
+  async refresh() {
+    const { name, aircraft, ships } = this.#about, folder = name ? `${encodeURIComponent(name)}/` : "";
+    const slow = this.#refreshes++ % SLOW_EVERY === 0 || !this.files.condition;
+    const wanted = [
+      "condition", "history", "spectrum", aircraft && "aircraft", ships && "ships",
+      slow && aircraft && "outline", slow && (aircraft || ships) && "stats",
+    ].filter(Boolean);
+    const found = await Promise.all(wanted.map(async (file) => [file, await read(`${folder}${file}.json`)]));
+    Object.assign(this.files, Object.fromEntries(found));
+    if (!this.files.condition) this.files = {};
+  }
+
+  get receiver() {
+    return this.files.condition?.receiver ?? undefined;
+  }
+
+  get targets() {
+    return targetsOf(this.files.aircraft ?? this.files.ships, this.receiver);
+  }
+
+  get outline() {
+    return this.files.outline?.actualRange.last24h.points ?? [];
+  }
+
+  // The radio's last figures, unless it has stopped giving samples since.
+  get #radio() {
+    const health = this.files.condition?.health;
+    return health?.radio && !health.radio.trouble && health.no_samples_s < NO_SAMPLES_S ? health.radio : undefined;
+  }
+
+  #figures() {
+    const { condition, history, stats } = this.files, { aircraft, ships } = this.#about, radio = this.#radio;
+    const recent = history ? binsOf(history, RATE_S) : [];
+    const rate = sum(recent, "heard") / (sum(recent, "covered") - sum(recent, "blind"));
+    const gain = radio?.gain_db == null ? "unknown" : figure(radio.gain_db, "dB", 1);
+    const figures = {
+      "Messages a second": figure(radio && rate, "", rate < 100 ? 1 : 0),
+      "Noise floor": figure(radio?.noise_dbfs, "dBFS", 1),
+      [radio?.auto_gain ? "Gain (auto)" : "Gain"]: radio ? gain : "–",
+    };
+    if (!aircraft && !ships) return figures;
+    const best = farthest(this.outline.map((point) => rangeNm(this.receiver, point)));
+    const range = (metres) => figure(metres / METRES_PER_NM || undefined, "NM");
+    return {
+      ...figures,
+      [aircraft ? "Aircraft" : "Ships"]: figure(condition && this.targets.length),
+      "Range, last minute": range(stats?.last1min.max_distance),
+      ...(aircraft ? { "Range, last day": figure(best, "NM") } : { "Range, since start": range(stats?.total.max_distance) }),
+    };
+  }
+
+  show() {
+    const { condition, history, spectrum } = this.files, seconds = +this.#part("select").value;
+    const pair = ([name, value]) => element("div", "", element("dt", "", name), element("dd", "", value));
+    this.#part(".figures").replaceChildren(...Object.entries(this.#figures()).map(pair));
+    const placeless = condition && !this.receiver && (this.#about.aircraft || this.#about.ships);
+    this.#part(".advice").textContent = [
+      this.#radio?.advice && `Radio: ${this.#radio.advice}.`,
+      ...(condition?.uplinks ?? []).map(({ name, trouble }) => trouble && `The uplink to ${name} fails: ${trouble}.`),
+      placeless && "For range, give the node --lat and --lon.",
+    ].filter(Boolean).join("\n");
+    if (history) {
+      const bins = binsOf(history, seconds);
+      drawHistory(this.#part(".history"), history, seconds);
+      this.#part(".sums").textContent =
+        `${figure(sum(bins, "heard"))} heard, about ${figure(sum(bins, "lost"))} lost and ` +
+        `${duration(sum(bins, "blind"))} blind, in ${duration(sum(bins, "covered"))} covered.`;
+    } else {
+      showNothing(this.#part(".history"), "No answer");
+      this.#part(".sums").textContent = "";
+    }
+    if (spectrum && this.#radio) return drawSpectrum(this.#part(".spectrum"), spectrum, this.#radio.noise_dbfs);
+    const why = condition?.audio ? "Audio has no radio spectrum" : this.#radio ? "Waiting for a spectrum" : "No samples";
+    showNothing(this.#part(".spectrum"), condition ? why : "No answer");
+  }
+}
+
+let streams = [], listed, sky, answeredAt, told;
+
+function conditionOf(stream) {
+  const { condition, cause, input, replay } = stream.files.condition ?? {};
+  if (!condition) return ["unreachable", `${stream.title}: Its decoder does not answer.`];
+  return [condition, `${stream.title}, ${replay ? "replaying" : "from"} ${input}: ${cause}`];
+}
+
+function showConditions(lines) {
+  if (told === JSON.stringify(lines)) return;
+  told = JSON.stringify(lines);
+  const line = ([word, text]) => element("p", "", element("b", word.split(" ")[0], word), text);
+  document.querySelector("#conditions").replaceChildren(...lines.map(line));
+  document.title = `coherer: ${(lines.find(([word]) => word !== "healthy") ?? lines[0])[0]}`;
+}
+
+async function refresh() {
+  const described = await read("streams.json");
+  if (described && JSON.stringify(described) !== listed) {
+    listed = JSON.stringify(described);
+    streams = described.map((about) => new Stream(about));
+    document.querySelector("#streams").replaceChildren(...streams.map((stream) => stream.section));
+    if (described.some((about) => about.aircraft || about.ships)) sky ??= new Sky(document.querySelector("#sky"));
+  }
+  if (described) {
+    await Promise.all(streams.map((stream) => stream.refresh()));
+    answeredAt = new Date();
+    showConditions(streams.map(conditionOf));
+  } else {
+    for (const stream of streams) stream.files = {};
+    const since = answeredAt ? ` It last did at ${answeredAt.toLocaleString()}.` : "";
+    showConditions([["unreachable", `The node does not answer.${since}`]]);
+  }
+  show();
+}
+
+function show() {
+  for (const stream of streams) stream.show();
+  const receiver = streams.find((stream) => stream.receiver)?.receiver;
+  const outline = streams.find((stream) => stream.outline.length)?.outline ?? [];
+  sky?.show(streams.flatMap((stream) => stream.targets), receiver, outline);
+}
+
+// A page out of view asks for nothing, and keeps no old figures to show when it comes back.
+async function inView() {
+  if (!document.hidden) return;
+  for (const stream of streams) stream.files = {};
+  showConditions([["starting", "Asking the node."]]);
+  show();
+  document.title = "coherer";
+  await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
+}
+
+for (;;) {
+  await inView();
+  await Promise.all([refresh().catch(reportError), new Promise((resolve) => setTimeout(resolve, REFRESH_MS))]);
+}

@@ -1,0 +1,167 @@
+// The map of aircraft and ships, and their list.
+
+import { element, figure, multiples, roundStep, shape } from "./elements.js";
+
+export const METRES_PER_NM = 1852;
+const SYMBOLS = {
+  aircraft: "M10 1l1.4 2v4.5L19 12v2l-7.6-2.3V16l2.3 1.8V19L10 18l-3.7 1v-1.2L8.6 16v-4.3L1 14v-2l7.6-4.5V3z",
+  ship: "M10 2l4 6v10H6V8z",
+  still: "M10 5l5 5-5 5-5-5z",
+};
+const OLD_S = { aircraft: 30, ship: 360 }; // after which a position is drawn faint
+const TRAIL_POINTS = 300;
+const MAX_ROWS = 500;
+
+export function rangeNm(receiver, place) {
+  return receiver && place ? L.latLng(receiver).distanceTo(place) / METRES_PER_NM : undefined;
+}
+
+export function targetsOf(file, receiver) {
+  const common = (entry) => {
+    const place = entry.lat === undefined ? undefined : [entry.lat, entry.lon];
+    return { place, seen: entry.seen, placed: entry.seen_pos, range: rangeNm(receiver, place) };
+  };
+  return [
+    ...(file?.aircraft ?? []).map((a) => ({
+      ...common(a), kind: "aircraft", id: a.hex, name: a.flight?.trim() || a.hex, speed: a.gs,
+      altitude: a.alt_baro ?? a.alt_geom, course: a.track ?? a.true_heading ?? a.mag_heading,
+    })),
+    ...(file?.ships ?? []).map((s) => ({
+      ...common(s), kind: "ship", id: String(s.mmsi).padStart(9, "0"), speed: s.speed,
+      name: s.shipname?.trim() || String(s.mmsi).padStart(9, "0"), course: s.heading ?? s.course,
+    })),
+  ];
+}
+
+function cells({ kind, name, id, altitude, speed, range, seen }) {
+  const height = kind === "ship" ? "" : altitude === "ground" ? altitude : figure(altitude, "ft");
+  const places = kind === "ship" ? 1 : 0;
+  return [name, id, height, figure(speed, "kt", places), figure(range, "NM", places), figure(seen, "s ago")];
+}
+
+function note(place, text, iconAnchor) {
+  const icon = L.divIcon({ className: "note", html: element("span", "", text), iconSize: null, iconAnchor });
+  return L.marker(place, { icon, interactive: false, keyboard: false, zIndexOffset: -1000 });
+}
+
+export class Sky {
+  #map; #rows; #chosen; #receiver; #fitted = 0; #movedByUser = false;
+  #shown = new Map();
+  #grid = L.layerGroup();
+  #outline = L.polygon([], { className: "outline", weight: 1, fill: false, interactive: false });
+  #trail = L.polyline([], { className: "trail", weight: 2, interactive: false });
+
+  constructor(root) {
+    root.hidden = false;
+    this.#rows = root.querySelector("tbody");
+    const map = (this.#map = L.map("map", { minZoom: 2, maxZoom: 17, zoomSnap: 0.25 }).setView([30, 0], 2));
+    const tiles = L.tileLayer("https://tile.openstreetmap.org/{z}/{x}/{y}.png", {
+      attribution: '© <a href="https://www.openstreetmap.org/copyright">OpenStreetMap</a> contributors',
+    });
+    const layers = { "Grid and range rings": this.#grid, "Range outline": this.#outline };
+    L.control.layers({}, { ...layers, "OpenStreetMap (needs internet)": tiles }).addTo(map);
+    L.control.scale({ imperial: false }).addTo(map);
+    for (const layer of [this.#grid, this.#outline, this.#trail]) layer.addTo(map);
+    map.on("moveend", () => this.#drawGrid());
+    for (const name of ["pointerdown", "wheel", "keydown"]) {
+      root.addEventListener(name, () => (this.#movedByUser = true), { capture: true, passive: true });
+    }
+    new ResizeObserver(() => map.invalidateSize()).observe(map.getContainer());
+  }
+
+  #drawGrid() {
+    const view = this.#map.getBounds(), add = (layer) => this.#grid.addLayer(layer);
+    const [south, west, north, east] = [view.getSouth(), view.getWest(), view.getNorth(), view.getEast()];
+    const thin = (className) => ({ className, weight: 1, fill: false, interactive: false });
+    const degrees = (value, signs) => `${+Math.abs(value).toFixed(4)}°${signs[+(value < 0)]}`;
+    this.#grid.clearLayers();
+    if (north <= south || east <= west) return;
+    for (const lat of multiples(roundStep((north - south) / 6), south, north)) {
+      add(L.polyline([[lat, west], [lat, east]], thin("graticule")));
+      add(note([lat, east], degrees(lat, "NS"), [48, 15]));
+    }
+    for (const lon of multiples(roundStep((east - west) / 7), west, east)) {
+      add(L.polyline([[south, lon], [north, lon]], thin("graticule")));
+      add(note([north, lon], degrees(L.Util.wrapNum(lon, [-180, 180]), "EW"), [-3, 0]));
+    }
+    if (!this.#receiver) return;
+    const step = Math.min(roundStep(((north - south) * 60) / 10), 100), [lat, lon] = this.#receiver;
+    for (const nm of [1, 2, 3, 4, 5].map((n) => +(n * step).toPrecision(3))) {
+      add(L.circle(this.#receiver, { radius: nm * METRES_PER_NM, ...thin("ring") }));
+      add(note([lat - nm / 60, lon], `${nm} NM`, [16, 0]));
+    }
+    add(L.circleMarker(this.#receiver, { ...thin("receiver"), radius: 3, fill: true, fillOpacity: 1 }));
+  }
+
+  // On the receiver's side of the date line.
+  #near([lat, lon]) {
+    return [lat, lon - 360 * Math.round((lon - (this.#receiver?.[1] ?? lon)) / 360)];
+  }
+
+  #choose(key) {
+    this.#chosen = key;
+    this.#markChosen();
+    const { marker } = this.#shown.get(key);
+    if (marker) this.#map.panInside(marker.openTooltip().getLatLng(), { padding: [60, 60] });
+  }
+
+  #markChosen() {
+    for (const [key, { row, marker }] of this.#shown) {
+      for (const part of [row, marker?.getElement()]) part?.classList.toggle("chosen", key === this.#chosen);
+      if (key !== this.#chosen && !marker?.getElement().matches(":hover")) marker?.closeTooltip();
+    }
+    this.#trail.setLatLngs(this.#shown.get(this.#chosen)?.trail ?? []);
+  }
+
+  #place(key, entry, target) {
+    const place = this.#near(target.place);
+    if (!entry.marker) {
+      const html = shape("svg", { viewBox: "0 0 20 20" }, shape("path", {}));
+      const icon = L.divIcon({ className: `target ${target.kind}`, html, iconSize: [20, 20] });
+      entry.marker = L.marker(place, { icon, keyboard: false }).bindTooltip(entry.tip).addTo(this.#map);
+      entry.marker.on("click", () => this.#choose(key));
+    }
+    const icon = entry.marker.setLatLng(place).getElement(), path = icon.querySelector("path");
+    Object.assign(icon.dataset, { id: target.id, place: target.place });
+    icon.classList.toggle("old", target.placed > OLD_S[target.kind]);
+    path.setAttribute("d", SYMBOLS[target.course === undefined ? "still" : target.kind]);
+    path.setAttribute("transform", `rotate(${target.course ?? 0} 10 10)`);
+    if (String(entry.trail.at(-1)) !== String(place)) entry.trail = [...entry.trail.slice(-TRAIL_POINTS), place];
+  }
+
+  show(targets, receiver, outline) {
+    this.#receiver = receiver ?? this.#receiver;
+    // Of two streams' reports of one target, the later position counts.
+    const byAge = [...targets].sort((a, b) => (b.placed ?? 1e9) - (a.placed ?? 1e9));
+    const present = new Map(byAge.map((target) => [target.kind + target.id, target]));
+    for (const [key, entry] of this.#shown) {
+      if (!present.get(key)?.place) entry.marker = void entry.marker?.remove();
+      if (!present.has(key)) this.#shown.delete(key);
+    }
+    for (const [key, target] of present) {
+      if (!this.#shown.has(key)) {
+        const row = element("tr", target.kind, ...cells(target).map(() => element("td")));
+        row.addEventListener("pointerup", () => this.#choose(key));
+        this.#shown.set(key, { row, tip: element("span"), trail: [] });
+      }
+      const entry = this.#shown.get(key), texts = cells(target);
+      texts.forEach((text, n) => (entry.row.children[n].textContent = text));
+      entry.tip.textContent = [texts[0], texts[2], texts[3]].filter(Boolean).join(", ");
+      if (target.place) this.#place(key, entry, target);
+    }
+    const order = ([, a], [, b]) => (a.range ?? 1e9) - (b.range ?? 1e9) || a.id.localeCompare(b.id);
+    const listed = [...present].sort(order).slice(0, MAX_ROWS);
+    this.#rows.replaceChildren(...listed.map(([key]) => this.#shown.get(key).row));
+    this.#outline.setLatLngs(outline.map((point) => this.#near(point)));
+    this.#markChosen();
+    this.#fit([this.#receiver, ...targets.map((target) => target.place)].filter(Boolean));
+  }
+
+  // Until the user takes over, fit the view again whenever the targets have doubled.
+  #fit(places) {
+    if (this.#movedByUser || places.length <= 2 * this.#fitted) return;
+    this.#fitted = places.length;
+    const options = { padding: [24, 24], maxZoom: places.length > 2 ? 13 : 8, animate: false };
+    this.#map.fitBounds(places.map((place) => this.#near(place)), options);
+  }
+}

@@ -1,0 +1,128 @@
+import contextlib
+import socket
+
+import httpx
+import msgspec
+import numpy as np
+import pytest
+
+from coherer_decoder.ais.ships import ShipMap
+from coherer_dsp.frontend.levels import measure
+from coherer_dsp.frontend.spectrum import measure_spectrum
+from coherer_node.link.credit import Hello, Receiver, Sender
+from coherer_node.outputs.statistics import Statistics
+from coherer_node.web.history import History
+from coherer_node.web.server import MAX_CLIENTS, Answer, Server
+from coherer_queues.frames.batch import Signal
+from coherer_queues.frames.samples import SampleFormat, quantise
+from coherer_queues.ledger.totals import Totals
+from coherer_queues.uplink.status import Health, Radio, Status
+from tests.support import ships
+
+SIGNAL = Signal("modes", SampleFormat.CS16, 2.4e6, offset_hz=300e3)
+
+
+@pytest.mark.parametrize("swapped", [False, True])
+def test_a_carrier_is_at_its_frequency_and_the_floor_is_the_noise_that_is_reported(swapped):
+    count, random = 48_000, np.random.default_rng(1)
+    noise = random.standard_normal(2 * count, np.float32).view(np.complex64) * 0.01 / 2**0.5
+    air = noise + 0.002 * np.exp(2j * np.pi * 750e3 / 2.4e6 * np.arange(count))
+    air[2000:4000] *= 3  # a burst
+    values = quantise(air.astype(np.complex64), SampleFormat.CS16).reshape(-1, 2)
+    raw = np.ascontiguousarray(values[:, ::-1] if swapped else values).ravel().view(np.uint8)
+    signal = msgspec.structs.replace(SIGNAL, mirrored=swapped)
+    spectrum = measure_spectrum(raw, signal, 1090e6)
+    share = np.argmax(spectrum.quiet_dbfs) / len(spectrum.quiet_dbfs) - 0.5
+    assert spectrum.centre_hz + share * spectrum.rate_hz == pytest.approx(1090.45e6, abs=5e3)
+    assert np.median(spectrum.quiet_dbfs) == pytest.approx(-40, abs=0.5)
+    assert np.median(spectrum.quiet_dbfs) == pytest.approx(measure(raw, signal).noise_dbfs, abs=0.5)
+
+
+def test_a_spectrum_is_measured_only_while_it_is_asked_for():
+    sender, receiver, measured = Sender(SIGNAL, "run"), Receiver("boot"), []
+    receiver.hello(Hello("run", 0))
+    for tenth in range(30):
+        receiver.spectrum = 10 <= tenth < 20
+        if grant := receiver.grant(4, None):
+            sender.receive(grant, 0)
+        sender.offer_spectrum(lambda at=tenth: measured.append(at), tenth * 10**8)
+    assert measured == [10, 15]
+
+
+def status(messages=0, blind_s=0.0, silent_s=0.0):
+    totals = Totals(messages=messages, blind_seconds=blind_s)
+    return Status(totals=totals, health=Health(radio=Radio(-30), no_samples_s=silent_s))
+
+
+def test_the_history_puts_blind_time_where_it_was_and_counts_it_once():
+    history = History(Totals(messages=500), 0)
+    for second in range(1, 41):
+        silent_s = second - 10 if 10 < second < 25 else 0
+        heard = 7 * (min(second, 10) + max(second - 25, 0))
+        history.note(status(500 + heard, 15.0 * (second >= 25), silent_s), second)
+    shown = history.shown(40)
+    assert (shown["messages"], shown["blind_s"]) == ([70, 0, 35, 70], [0, 10, 5, 0])
+    for second in range(41, 4000):
+        history.note(status(675, 15.0), second)
+    assert 3600 <= sum(history.shown(4000)["covered_s"]) <= 3610
+
+
+def test_each_period_of_the_statistics_has_its_own_sums_and_peaks():
+    statistics, messages = Statistics(0, has_place=True), ships.messages_of(*[bytes(21)] * 4)
+    messages["corrected"] = 0, 0, 1, 5
+    for step in range(1, 121):
+        messages["level"] = 0.9 if step == 100 else 0.1
+        statistics.hear(messages, remote=False)
+        statistics.hear(messages[:1], remote=True)
+        statistics.note(status())
+        statistics.mark(10 * step, {}, 200_000 - step, {"demod": 0.5 * step})
+    stats = statistics.content(1203, 5003)
+    minute, five, total = stats["last1min"], stats["last5min"], stats["total"]
+    assert (minute["start"], minute["end"], total["start"]) == (4940, 5000, 3800)
+    assert (minute["local"]["accepted"], minute["remote"]["accepted"]) == ([12, 6, 6], [6, 0, 0])
+    assert [minute["local"][name] for name in ("signal", "peak_signal", "noise")] == [-20, -20, -30]
+    assert (five["local"]["peak_signal"], five["local"]["strong_signals"]) == (-0.9, 4)
+    assert (minute["max_distance"], total["max_distance"]) == (200_000 - 115, 200_000 - 1)
+    assert (stats["last15min"]["messages"], total["messages"]) == (450, 600)
+    assert minute["cpu"]["demod"] == 3000
+    assert "gain_db" not in stats
+
+
+def test_a_ship_keeps_its_name_as_it_moves_and_goes_when_it_is_silent():
+    picture, ship = ShipMap((52.5, 8.5), 1), ships.SHIP
+    picture.update(ships.messages_of(ship.identity(), ship.position(0, 0)), 0)
+    assert picture.take_range_m() == pytest.approx(111_195, abs=1)  # a degree of latitude
+    picture.update(ships.messages_of(ship.position(300, 0)), 300)
+    (shown,) = picture.files(302, 0)["ships.json"]["ships"]
+    assert (shown["shipname"], shown["speed"], shown["seen_pos"]) == ("EIDER", 12, 2)
+    assert shown["lon"] == pytest.approx(8.528, abs=0.001)
+    assert picture.files(901, 0)["ships.json"]["ships"] == []
+
+
+def test_the_server_only_reads_and_outlasts_idle_clients_and_other_sites_names():
+    async def route(path):
+        return Answer(200, path.encode())
+
+    with contextlib.ExitStack() as held:
+        address = held.enter_context(
+            listener := socket.create_server(("127.0.0.1", 0))
+        ).getsockname()
+        held.enter_context(contextlib.closing(Server([listener], route, "127.0.0.1")))
+        client = held.enter_context(httpx.Client(base_url=f"http://127.0.0.1:{address[1]}"))
+        idle = [
+            held.enter_context(socket.create_connection(address, 10))
+            for _ in range(MAX_CLIENTS + 5)
+        ]
+        assert client.get("/a?b=1").text == "/a"
+        assert idle[0].recv(1) == b""
+        assert client.head("/abc").headers["content-length"] == "4"
+        assert client.post("/a").status_code == 405
+        hosts = {
+            "localhost:80": 200,
+            "[::1]:80": 200,
+            "site.example": 403,
+            "127.0.0.1.example": 403,
+        }
+        assert {h: client.get("/", headers={"Host": h}).status_code for h in hosts} == hosts
+        idle[-1].sendall(b"\x16\x03 nonsense\r\n\r\n")
+        assert idle[-1].recv(100).startswith(b"HTTP/1.1 400")
