@@ -15,7 +15,7 @@ import numpy as np
 
 from coherer_node.config.plan import Plan
 from coherer_node.outputs.mlat_input import MlatInput
-from coherer_node.outputs.statistics import Statistics
+from coherer_node.outputs.statistics import MODE_S_DUTY_CYCLE, Statistics
 from coherer_node.protocols.declaration import Protocol
 from coherer_node.system.logs import RateLimitedLog
 from coherer_queues.kernels import Array
@@ -45,7 +45,8 @@ class MapFiles:
         self._picture = plan.protocol.load("map" if plan.protocol.has_map else "ship_map")(
             place, REFRESH_S
         )
-        self._statistics = Statistics(now_s, place is not None)
+        duty_cycle = MODE_S_DUTY_CYCLE if plan.protocol.has_map else 1.0
+        self._statistics = Statistics(now_s, place is not None, duty_cycle)
         self._statistics.mark(now_s, self._picture.counts(now_s), 0.0, {})
         self._dsp_cpu_ns, self._cpu_at_start_s = dsp_cpu_ns, time.process_time()
         self._lock, self._log = threading.Lock(), RateLimitedLog(log)

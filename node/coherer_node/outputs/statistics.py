@@ -1,7 +1,7 @@
 """A stream's statistics, in the form of readsb's stats.json."""
 
 import math
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -15,6 +15,8 @@ PERIODS_S = {"last1min": 60, "last5min": 300, "last15min": 900}
 MAX_CORRECTED = 2  # the last entry of `accepted` also has the messages with more bits corrected
 STRONG_POWER = 10**-0.3  # -3 dBFS
 MODE_AC_BYTES = 2
+# readsb gives a message's mean power, and a Mode S pulse is on for half of each bit.
+MODE_S_DUTY_CYCLE = 0.5
 
 
 class Mark(NamedTuple):
@@ -33,9 +35,9 @@ def _decibels(name: str, power: float, count: float = 1) -> dict[str, float]:
 class Statistics:
     """`now_s` is on any steady clock. A figure that is not known is left out."""
 
-    def __init__(self, now_s: float, has_place: bool) -> None:
-        self._has_place = has_place
-        self._sums: dict[str, float] = Counter()  # type: ignore[assignment]
+    def __init__(self, now_s: float, has_place: bool, duty_cycle: float = 1.0) -> None:
+        self._has_place, self._duty_cycle = has_place, duty_cycle
+        self._sums: dict[str, float] = defaultdict(int)
         self._marks = deque([Mark(now_s, {})], maxlen=round(max(PERIODS_S.values()) / STEP_S) + 1)
         self._whole, self._peak_power = self._marks[0], 0.0
         self._status: Status | None = None
@@ -50,7 +52,7 @@ class Statistics:
         for bits, count in enumerate(corrected.tolist()):
             sums[f"{origin} {bits}"] += count
         if not remote and len(messages):
-            powers = np.square(messages["level"], dtype=np.float64)
+            powers = self._duty_cycle * np.square(messages["level"], dtype=np.float64)
             sums["signal"] += float(powers.sum())
             sums["strong"] += int(np.count_nonzero(powers > STRONG_POWER))
             self._peak_power = max(self._peak_power, float(powers.max()))

@@ -97,6 +97,7 @@ class Stream {
     const pair = ([name, value]) => element("div", "", element("dt", "", name), element("dd", "", value));
     this.#part(".figures").replaceChildren(...Object.entries(this.#figures()).map(pair));
     const placeless = condition && !this.receiver && (this.#about.aircraft || this.#about.ships);
+    const lost = history ? sum(binsOf(history, seconds), "lost") : 0;
     this.#part(".advice").textContent = [
       this.#radio?.advice && `Radio: ${this.#radio.advice}.`,
       ...(condition?.uplinks ?? []).map(({ name, trouble }) => trouble && `The uplink to ${name} fails: ${trouble}.`),
@@ -106,7 +107,7 @@ class Stream {
       const bins = binsOf(history, seconds);
       drawHistory(this.#part(".history"), history, seconds);
       this.#part(".sums").textContent =
-        `${figure(sum(bins, "heard"))} heard, about ${figure(sum(bins, "lost"))} lost and ` +
+        `${figure(sum(bins, "heard"))} heard, ${lost < 0.5 ? "none" : `about ${figure(lost)}`} lost and ` +
         `${duration(sum(bins, "blind"))} blind, in ${duration(sum(bins, "covered"))} covered.`;
     } else {
       showNothing(this.#part(".history"), "No answer");
