@@ -40,6 +40,7 @@ class Statistics:
         self._sums: dict[str, float] = defaultdict(int)
         self._marks = deque([Mark(now_s, {})], maxlen=round(max(PERIODS_S.values()) / STEP_S) + 1)
         self._whole, self._peak_power = self._marks[0], 0.0
+        self._noise_dbfs: list[float] = []  # the readings of this step
         self._status: Status | None = None
         self._counts: Mapping[str, Any] = {}
 
@@ -62,8 +63,7 @@ class Statistics:
         sums["lost"] += status.totals.estimated_messages_lost - before.estimated_messages_lost
         sums["blind"] += status.totals.blind_seconds - before.blind_seconds
         if (radio := status.health.radio) and not radio.trouble:
-            sums["noise"] += 10 ** (radio.noise_dbfs / 10)
-            sums["noise readings"] += 1
+            self._noise_dbfs.append(radio.noise_dbfs)
 
     def due(self, now_s: float) -> bool:
         return now_s - self._marks[-1].at_s >= STEP_S
@@ -73,6 +73,10 @@ class Statistics:
     ) -> None:
         """End a step. `counts` is the map's, and it and `cpu_s` are totals since the start."""
         self._counts, whole = counts, self._whole
+        if self._noise_dbfs:  # a burst only ever raises a reading, so take the lower quartile
+            self._sums["noise"] += 10 ** (sorted(self._noise_dbfs)[len(self._noise_dbfs) // 4] / 10)
+            self._sums["noise readings"] += 1
+            self._noise_dbfs = []
         totals = {name: count for name, count in counts.items() if isinstance(count, int)}
         sums = {**self._sums, **totals, **cpu_s}
         self._marks.append(Mark(now_s, sums, self._peak_power, range_m))

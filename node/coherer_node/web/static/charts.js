@@ -63,8 +63,7 @@ export function drawHistory(svg, history, seconds) {
   for (const [kind, d] of Object.entries(paths)) if (d) svg.append(shape("path", { class: kind, d }));
 }
 
-export function drawSpectrum(svg, { centre_hz, rate_hz, mean_dbfs, quiet_dbfs }, noise_dbfs) {
-  const floor = noise_dbfs ?? Math.min(...quiet_dbfs);
+export function drawSpectrum(svg, { centre_hz, rate_hz, mean_dbfs, quiet_dbfs }, floor) {
   const low = 10 * Math.floor(floor / 10 - 0.8);
   const high = 10 * Math.ceil(Math.max(floor + 20, ...mean_dbfs) / 10);
   const first = centre_hz - rate_hz / 2, step = roundStep(rate_hz / 6);
@@ -76,6 +75,5 @@ export function drawSpectrum(svg, { centre_hz, rate_hz, mean_dbfs, quiet_dbfs },
   };
   trace("mean", mean_dbfs);
   trace("quiet", quiet_dbfs);
-  if (noise_dbfs === undefined) return;
   svg.append(shape("path", { class: "floor", d: `M${x(first)} ${y(floor)}H${x(first + rate_hz)}` }));
 }

@@ -9,6 +9,8 @@ const PATIENCE_MS = 5000;
 const SLOW_EVERY = 10; // refreshes, between those of the files that change slowly
 const RATE_S = 10;
 const NO_SAMPLES_S = 5;
+const ADVICE_REFRESHES = 10; // for which advice on the gain must hold
+const BURST_DB = 3;
 
 // Undefined if there is no answer.
 async function read(path) {
@@ -25,7 +27,7 @@ const farthest = (ranges) => Math.max(...ranges.filter(Number.isFinite));
 const duration = (s) => (s < 120 ? figure(s, "s") : figure(s / 60, "min"));
 
 class Stream {
-  #about; #refreshes = 0;
+  #about; #refreshes = 0; #advice; #advisedAt = 0;
   files = {};
   section = document.querySelector("#stream").content.firstElementChild.cloneNode(true);
 
@@ -51,6 +53,7 @@ class Stream {
     const found = await Promise.all(wanted.map(async (file) => [file, await read(`${folder}${file}.json`)]));
     Object.assign(this.files, Object.fromEntries(found));
     if (!this.files.condition) this.files = {};
+    if (this.#radio?.advice !== this.#advice) [this.#advice, this.#advisedAt] = [this.#radio?.advice, this.#refreshes];
   }
 
   get receiver() {
@@ -71,14 +74,21 @@ class Stream {
     return health?.radio && !health.radio.trouble && health.no_samples_s < NO_SAMPLES_S ? health.radio : undefined;
   }
 
+  // A carrier, or a burst as long as a block, raises the radio's reading but not the spectrum's median.
+  get #noise() {
+    const levels = [...(this.files.spectrum?.quiet_dbfs ?? [])].sort((a, b) => a - b);
+    const median = levels[levels.length >> 1], reading = this.#radio?.noise_dbfs;
+    return reading > median + BURST_DB ? median : reading;
+  }
+
   #figures() {
     const { condition, history, stats } = this.files, { aircraft, ships } = this.#about, radio = this.#radio;
     const recent = history ? binsOf(history, RATE_S) : [];
     const rate = sum(recent, "heard") / (sum(recent, "covered") - sum(recent, "blind"));
     const gain = radio?.gain_db == null ? "unknown" : figure(radio.gain_db, "dB", 1);
     const figures = {
-      "Messages a second": figure(radio && rate, "", rate < 100 ? 1 : 0),
-      "Noise floor": figure(radio?.noise_dbfs, "dBFS", 1),
+      "Messages/s": figure(radio && rate, "", rate < 100 ? 1 : 0),
+      "Noise floor": figure(this.#noise, "dBFS", 1),
       [radio?.auto_gain ? "Gain (auto)" : "Gain"]: radio ? gain : "–",
     };
     if (!aircraft && !ships) return figures;
@@ -87,8 +97,8 @@ class Stream {
     return {
       ...figures,
       [aircraft ? "Aircraft" : "Ships"]: figure(condition && this.targets.length),
-      "Range, last minute": range(stats?.last1min.max_distance),
-      ...(aircraft ? { "Range, last day": figure(best, "NM") } : { "Range, since start": range(stats?.total.max_distance) }),
+      "Range, 1 min": range(stats?.last1min.max_distance),
+      ...(aircraft ? { "Range, 24 h": figure(best, "NM") } : { "Range, best": range(stats?.total.max_distance) }),
     };
   }
 
@@ -99,7 +109,7 @@ class Stream {
     const placeless = condition && !this.receiver && (this.#about.aircraft || this.#about.ships);
     const lost = history ? sum(binsOf(history, seconds), "lost") : 0;
     this.#part(".advice").textContent = [
-      this.#radio?.advice && `Radio: ${this.#radio.advice}.`,
+      this.#radio?.advice && this.#refreshes - this.#advisedAt >= ADVICE_REFRESHES && `Radio: ${this.#radio.advice}.`,
       ...(condition?.uplinks ?? []).map(({ name, trouble }) => trouble && `The uplink to ${name} fails: ${trouble}.`),
       placeless && "For range, give the node --lat and --lon.",
     ].filter(Boolean).join("\n");
@@ -113,7 +123,7 @@ class Stream {
       showNothing(this.#part(".history"), "No answer");
       this.#part(".sums").textContent = "";
     }
-    if (spectrum && this.#radio) return drawSpectrum(this.#part(".spectrum"), spectrum, this.#radio.noise_dbfs);
+    if (spectrum && this.#radio) return drawSpectrum(this.#part(".spectrum"), spectrum, this.#noise);
     const why = condition?.audio ? "Audio has no radio spectrum" : this.#radio ? "Waiting for a spectrum" : "No samples";
     showNothing(this.#part(".spectrum"), condition ? why : "No answer");
   }
