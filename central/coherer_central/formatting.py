@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime, timedelta
 
+from coherer_queues.uplink.condition import duration as duration
+
 DROP_CAUSES = {
     "snr": "the decoder fell behind and dropped the least valuable frames",
     "drop-oldest": "the decoder fell behind and dropped the oldest frames",
@@ -34,14 +36,6 @@ EPOCH = datetime.fromtimestamp(0, UTC)
 
 def clock(at_ns: int, form: str = "%Y-%m-%d %H:%M:%S") -> str:
     return (EPOCH + timedelta(seconds=at_ns // 10**9)).strftime(form)
-
-
-def duration(seconds: float) -> str:
-    for unit, size in (("years", 31_557_600), ("days", 86_400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            places = int(seconds < 100 * size)
-            return f"{f'{seconds / size:,.{places}f}'.removesuffix('.0')} {unit}"
-    return f"{seconds:.0f} s" if seconds >= 10 or seconds == int(seconds) else f"{seconds:.1f} s"
 
 
 def percent(share: float) -> str:

@@ -79,11 +79,13 @@ def detect_frames(
     batch_frames: int | Callable[[], int],
     first_sample: int = 0,
     record_iq: Callable[[int, int, bytes], None] | None = None,
+    inspect: Callable[[Array], None] | None = None,
 ) -> Iterator[FramerOutput]:
     """Run the demodulator over the source, and number and timestamp its frames.
 
     It yields at least once for each block, so that a quiet channel is not mistaken for a hang.
     `record_iq` is given each block's first sample, its capture time and its bytes.
+    `inspect` is given each block's bytes as the radio gave them, and must not keep them.
     """
     seq, sample, geometry = 0, first_sample, demodulator.geometry
     measured, size = -math.inf, signal.sample_format.sample_bytes
@@ -123,6 +125,8 @@ def detect_frames(
                 _check_format(new_samples, signal)
             if (anchor - measured) * sample_ns >= MEASURE_NS:
                 measured, radio = anchor, measure(new_samples, signal)
+            if inspect:
+                inspect(new_samples)
             if record_iq:
                 record_iq(anchor, start_ns, new_samples.tobytes())
             listened = next_span(start_ns, block.count * sample_ns)

@@ -3,82 +3,25 @@
 import functools
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from enum import StrEnum
 from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 
-from coherer_central.formatting import duration
 from coherer_central.storage.tables import alerts, nodes, starts
 from coherer_queues.buckets import SECOND_NS
 from coherer_queues.ledger.totals import Totals
+from coherer_queues.uplink.condition import UNREACHABLE_S as UNREACHABLE_S
+from coherer_queues.uplink.condition import Condition as Condition
+from coherer_queues.uplink.condition import deafness as deafness
+from coherer_queues.uplink.condition import diagnose
 from coherer_queues.uplink.status import Status
 
-UNREACHABLE_S = 30  # six reports missed
-NO_SAMPLES_S = 5
-SPILL_GROWING_S = 5
-QUIET_S = 15
-CLIPPED_SHARE = 0.2
 CLOCK_TOLERANCE_S = 10  # two buckets, and more than an upload takes to begin
 NOTICE_NS = 3600 * SECOND_NS  # for which a mishap that is over stays an alert
 
 _read_status = msgspec.json.Decoder(Status).decode
 _read_totals = msgspec.json.Decoder(Totals).decode
-
-
-class Condition(StrEnum):
-    """Worst first."""
-
-    UNREACHABLE = "unreachable"
-    DEAF = "deaf"
-    LOSING = "losing messages"
-    SPILLING = "falling behind"
-    ALERTED = "alerting"
-    QUIET = "quiet sky"
-    HEALTHY = "healthy"
-
-
-def deafness(status: Status) -> str:
-    """Why the node can hear nothing, if it cannot."""
-    health, radio = status.health, status.health.radio
-    if status.stopped:
-        return status.ended_by and f"It stopped by itself, because {status.ended_by}."
-    if radio and radio.trouble:
-        return f"Its radio gives no samples: {radio.trouble}."
-    if health.no_samples_s > NO_SAMPLES_S:
-        return f"Its radio has given no samples for {duration(health.no_samples_s)}."
-    if radio and health.no_messages_s > NO_SAMPLES_S:
-        if radio.dead:
-            return f"Its samples hold almost no noise ({radio.noise_dbfs:.0f} dBFS)."
-        if radio.clipped_share > CLIPPED_SHARE:
-            return f"{radio.clipped_share:.0%} of its samples are clipped."
-    return ""
-
-
-def diagnose(status: Status | None, unseen_s: float) -> tuple[Condition, str]:
-    if status is None:
-        return Condition.UNREACHABLE, "It has never reported."
-    health = status.health
-    if status.stopped and not status.ended_by:
-        ending = "Its replay ended" if status.setup.replay else "It was stopped"
-        return Condition.UNREACHABLE, f"{ending} {duration(round(unseen_s))} ago."
-    if unseen_s > UNREACHABLE_S and not status.stopped:
-        unseen = duration(unseen_s)
-        return Condition.UNREACHABLE, f"Nothing from it for {unseen}; it may still be recording."
-    if why := deafness(status):
-        return Condition.DEAF, why
-    if health.losing_s:
-        share = f"about {health.loss_share:.0%} of its messages" if health.loss_share else "samples"
-        lasted = duration(round(health.losing_s))
-        return Condition.LOSING, f"It has been losing {share} for {lasted}."
-    if health.spill_growing_s > SPILL_GROWING_S:
-        lasted, frames = duration(round(health.spill_growing_s)), status.gauges.spill_frames
-        return Condition.SPILLING, f"Its spill has grown for {lasted}, to {frames:,} frames."
-    if health.no_messages_s > QUIET_S:
-        lasted = duration(health.no_messages_s)
-        return Condition.QUIET, f"Its radio gives noise, but no message for {lasted}."
-    return Condition.HEALTHY, "It hears messages, and loses none to speak of."
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,6 @@ from coherer_node.protocols.registry import PROTOCOLS
 from coherer_queues.errors import InputError
 
 PORTS = [f"output.{name}" for name in Output.__struct_fields__ if name.endswith("_port")]
-PORTS.remove(PAGE := "output.http_port")
 REMOTE = "output.beast_in_ports", "output.beast_in"
 MAP, RECORD = "output.map", "record.folder"
 
@@ -48,7 +47,7 @@ class Stream(NamedTuple):
         name = port.removeprefix("output.").removesuffix("_port").replace("_", "-")
         if name == "mlat":
             return self.protocol.has_map and self.settings.output.map is not None
-        return self.protocol.writes(name)
+        return name == "http" or self.protocol.writes(name)
 
 
 class Change(NamedTuple):
@@ -94,19 +93,6 @@ def _ports(streams: list[Stream], port: str) -> Iterator[Change]:
                 yield Change(stream.name, port)
 
 
-def _pages(streams: list[Stream]) -> Iterator[Change]:
-    """Each stream has a page of its own, on the next port that no setting gives."""
-    given = {s.value(port) for s in streams for port in (*PORTS, PAGE, "node.metrics_port")}
-    given.update(*(stream.settings.output.beast_in_ports for stream in streams))
-    heirs = [stream for stream in streams if stream.inherits(PAGE)]
-    decoding = [stream for stream in heirs if not stream.settings.link.connect]
-    if decoding:
-        free = (port for port in range(decoding[0].value(PAGE), 1 << 16) if port not in given)
-        for stream in heirs:
-            if stream is not decoding[0]:
-                yield Change(stream.name, PAGE, next(free, None) if stream in decoding else None)
-
-
 def _folders(streams: list[Stream], setting: str) -> Iterator[Change]:
     """Streams that would share a folder each get one inside it. The first map stays in place."""
     for stream in streams:
@@ -122,7 +108,6 @@ def changes(streams: list[Stream]) -> Iterator[Change]:
         yield from _of_other_protocols(streams, setting)
     for port in (*PORTS, *REMOTE):
         yield from _ports(streams, port)
-    yield from _pages(streams)
     for stream in streams:  # a shared UUID would otherwise win over the stream's own file
         if "output.uuid_file" in stream.own and stream.inherits("output.uuid"):
             yield Change(stream.name, "output.uuid")

@@ -43,6 +43,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     load: Load | None = None  # instead of `speed` and `loops`
     state: str | None = None
     metrics_port: int = 0
+    page_streams: dict[str, str] = {}  # if the node has a page: each stream's protocol
 
     @property
     def protocol(self) -> Protocol:
@@ -186,4 +187,8 @@ def plan_streams(streams: dict[str | None, Settings]) -> list[Plan]:
                 f"several streams cannot share standard output in {settings.output.format}; "
                 "use a port"
             )
+    decoding = [plan for plan in plans if not plan.settings.link.connect]
+    if any(plan.settings.output.http_port for plan in decoding):
+        shown = {plan.stream or "": plan.signal.protocol for plan in decoding}
+        plans = [msgspec.structs.replace(plan, page_streams=shown) for plan in plans]
     return plans

@@ -50,11 +50,12 @@ class Feeds:
         plan: Plan,
         listeners: list[tuple[str, socket.socket]],
         resolver: Resolver = socket.getaddrinfo,
+        map_files: MapFiles | None = None,
     ) -> None:
         self._resolver = resolver
         self._plan, self._listeners, self._output = plan, listeners, plan.settings.output
         self._formatter = Formatter(plan)
-        self._map = MapFiles(plan) if self._output.map else None
+        self._map = map_files or (MapFiles(plan) if self._output.map else None)
         self._remote: RemoteInput | None = None
         if self._output.beast_in or any(name == BEAST_IN for name, _ in listeners):
             self._remote = RemoteInput(plan.protocol.load("merger")(), self._deliver_remote)

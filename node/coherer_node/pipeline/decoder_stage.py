@@ -19,6 +19,7 @@ from coherer_node.link.keys import read_keys
 from coherer_node.link.sockets import ReceivingEnd
 from coherer_node.outbox.uploader import Uploader
 from coherer_node.outputs.feeds import Feeds
+from coherer_node.outputs.map_files import MapFiles
 from coherer_node.outputs.standard import BufferedOutput
 from coherer_node.pipeline.decoding import DecodingLoop
 from coherer_node.pipeline.warm_up import warm_decoder, warm_fields
@@ -74,13 +75,24 @@ class DecoderStage:
         worker = Worker(plan, observing=bool(self._uploaders))
         self._loop = DecodingLoop(link, dispatcher, worker)
         self._output = BufferedOutput(plan, sys.stdout.fileno())
-        self._feeds = Feeds(plan, [(name, socket.socket(fileno=n)) for name, n in config.listeners])
+        listeners = [(name, socket.socket(fileno=n)) for name, n in config.listeners]
+        has_page = bool(settings.output.http_port or plan.page_streams)
+        self._map = None
+        if settings.output.map or (has_page and MapFiles.names(plan.protocol)):
+            self._map = MapFiles(plan, Path(config.state), lambda: link.dsp_cpu_ns)
+        self._feeds = Feeds(plan, [e for e in listeners if e[0] != "http"], map_files=self._map)
         self._stopped = self._closed_first = False
         self._apply_commands()
         first = dispatcher.status(now_ns, time.time_ns())
         self._warnings = LossWarnings(settings.node.warn_share, first, now_ns)
         self._monitor = HealthMonitor(link, settings.node.warn_share, first.totals, now_ns)
         self._metrics = Metrics(first)
+        self._page = None
+        if has_page:
+            from coherer_node.web.page import Page  # a node with no page saves its memory
+
+            ends = [end for name, end in listeners if name == "http"]
+            self._page = Page(plan, ends, Path(config.scratch).parent, link, self._map, first)
         if plan.metrics_port:
             self._metrics.serve(plan.metrics_port)
         for uploader in uploaders.values():
@@ -188,6 +200,10 @@ class DecoderStage:
         self._metrics.status = self._status()
         self._checkpointer.recorder.note_gain(self._loop.link.radio)
         self._warnings.update(self._metrics.status, now_ns)
+        if self._map:
+            self._map.status = self._metrics.status
+        if self._page:
+            self._page.note(self._metrics.status)
         if dispatcher.spill.refusal not in self._refusals_told:
             self._refusals_told.add(dispatcher.spill.refusal)
             log.warning(

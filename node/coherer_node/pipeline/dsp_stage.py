@@ -14,6 +14,7 @@ import msgspec
 import zmq
 
 from coherer_dsp.framer import Source, detect_frames
+from coherer_dsp.frontend.spectrum import measure_spectrum
 from coherer_dsp.radios.gain import GainControl
 from coherer_dsp.radios.live import Live
 from coherer_dsp.radios.streams import Pipe, open_nonblocking
@@ -28,7 +29,7 @@ from coherer_node.state.folder import Tally, dead_runs, forget_run
 from coherer_node.supervision.stage import HEARTBEAT_S, Supervision
 from coherer_node.supervision.stage_config import StageConfig
 from coherer_queues.frames.batch import Batch
-from coherer_queues.kernels import cached_anew
+from coherer_queues.kernels import Array, cached_anew
 
 log = logging.getLogger(__name__)
 
@@ -105,6 +106,11 @@ class DspStage:
         iq_recorder = IqRecorder(Path(record.folder), record.max_bytes, plan.signal, centre_hz)
         return held.enter_context(contextlib.closing(iq_recorder))
 
+    def _offer_spectrum(self, raw: Array) -> None:
+        signal, protocol = self._plan.signal, self._plan.protocol
+        measure = partial(measure_spectrum, raw, signal, protocol.frequency_hz)
+        self._sender.offer_spectrum(measure, time.monotonic_ns())
+
     def _forget_dead_runs(self) -> None:
         for run in self._sender.dead:
             with contextlib.suppress(OSError):
@@ -123,6 +129,7 @@ class DspStage:
             for framed in detect_frames(
                 source, demodulator, plan.signal, self._block_samples, self._batch_frames,
                 start.next_sample, iq_recorder.put if iq_recorder else None,
+                inspect=self._offer_spectrum,
             ):  # fmt: skip
                 self._tally.note(sender.produced + len(framed.batch))
                 sender.put(

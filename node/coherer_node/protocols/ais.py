@@ -30,6 +30,7 @@ PROTOCOL = Protocol(
     scene="coherer_bench.sim.ais.scene:BUSY",
     scene_flags=SceneFlags,
     scoring="coherer_bench.sim.ais.scoring",
+    ship_map="coherer_decoder.ais.ships:ShipMap",
     audio_rates_hz=(22_050, 384e3),
     frame_rate_hz=38_400,
     frame_format="cf32",

@@ -93,6 +93,7 @@ class Protocol:
     scene_flags: type[Section] | None = None  # the scene's own fields that `synth` can set
     scoring: str | None = None  # a module, if counting equal messages will not do
     map: str | None = None
+    ship_map: str | None = None  # which only the node's page shows
     mlat_ports: tuple[int, ...] = ()
     merger: str | None = None  # if it takes other receivers' messages
     routine: bytes = rb"\s"  # a pattern of what consumers may send back without a warning

@@ -17,6 +17,7 @@ from typing import Any
 from coherer_node.config.plan import Plan
 from coherer_node.outputs import ports
 from coherer_node.outputs.announcement import announcement
+from coherer_node.protocols.declaration import HTTP
 from coherer_node.supervision.supervisor import Supervisor
 from coherer_queues.errors import InputError
 from coherer_queues.ledger.totals import Totals
@@ -72,12 +73,14 @@ def run_streams(plans: list[Plan], write_summary: Callable[[dict[str, Any]], obj
     parent = None if len(os.fsencode(tempfile.gettempdir())) <= LONGEST_SOCKET_PATH else "/tmp"
     with tempfile.TemporaryDirectory(prefix="coherer-", dir=parent) as scratch:
         supervisors, served, lines = [], set(), []
+        pages: list[tuple[str, socket.socket]] = []  # later streams answer there too
         for number, plan in enumerate(plans):
             _check_link(plan)
             usual = not plan.replay and plan.signal.protocol not in served
             if not plan.settings.link.connect:  # its decoder, and so its ports, are elsewhere
                 served.add(plan.signal.protocol)
-            listeners = ports.listen(plan, usual, plans)
+            listeners = ports.listen(plan, usual, plans) + pages
+            pages = [entry for entry in listeners if entry[0] == HTTP]
             supervisors.append(Supervisor(plan, Path(scratch, str(number)), listeners))
             lines.append(announcement(plan, listeners))
         for line in filter(None, lines):
