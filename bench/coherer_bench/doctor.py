@@ -19,7 +19,8 @@ from coherer_node.pipeline.offline import Pipeline
 from coherer_node.protocols.registry import PROTOCOLS
 from coherer_node.system.threads import cores
 from coherer_queues.errors import InputError
-from coherer_queues.frames.samples import SampleFormat, quantise
+from coherer_queues.frames.samples import quantise
+from coherer_queues.frames.signal import SampleFormat
 
 EFFORTS = ("fast", "balanced", "max")
 SCENE_SAMPLES = 4_800_000  # at most

@@ -14,7 +14,7 @@ from typing import Protocol
 
 import numpy as np
 
-from coherer_queues.frames.samples import SampleFormat
+from coherer_queues.frames.signal import SampleFormat
 from coherer_queues.kernels import Array
 
 log = logging.getLogger(__name__)

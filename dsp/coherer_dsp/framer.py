@@ -11,7 +11,8 @@ from coherer_dsp.blocks import Block, Geometry, Readable, read_blocks
 from coherer_dsp.frontend.format_detection import detect_format
 from coherer_dsp.frontend.levels import measure
 from coherer_queues.buckets import Span
-from coherer_queues.frames.batch import Batch, Signal
+from coherer_queues.frames.batch import Batch
+from coherer_queues.frames.signal import Signal
 from coherer_queues.kernels import Array
 from coherer_queues.ledger.gaps import Gap
 from coherer_queues.uplink.status import Radio

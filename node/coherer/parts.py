@@ -3,9 +3,10 @@
 from coherer_bench.sim.truth import Score, Truth
 from coherer_decoder.messages import Decoded, Observation, common_fields, new_messages
 from coherer_dsp.blocks import Block, Geometry
-from coherer_queues.frames.batch import Batch, Signal
+from coherer_queues.frames.batch import Batch
 from coherer_queues.frames.header import CLEAN, FrameClass, new_frames
-from coherer_queues.frames.samples import SampleFormat, complex_samples
+from coherer_queues.frames.samples import complex_samples
+from coherer_queues.frames.signal import SampleFormat, Signal
 from coherer_queues.ledger.targets import target_key
 
 __all__ = [

@@ -7,8 +7,9 @@ import msgspec
 import numpy as np
 
 from coherer_queues.buckets import Span
-from coherer_queues.frames.batch import Batch, Signal
+from coherer_queues.frames.batch import Batch
 from coherer_queues.frames.header import FRAME, PROBE, FrameClass
+from coherer_queues.frames.signal import Signal
 from coherer_queues.kernels import Array, kernel
 from coherer_queues.ledger.gaps import Count, Decibels, Gap, Nanoseconds, Word
 from coherer_queues.ledger.reasons import Reason
@@ -83,6 +84,7 @@ class Header(msgspec.Struct, kw_only=True):
     radio: Radio | None = None  # about once a second
     cpu_ns: Count | None = None  # that the DSP stage has used in this run; it comes with `radio`
     spectrum: Spectrum | None = None  # only while the decoder asks for it
+    behind: bool = False  # the stage is short of CPU, which a decoder on its machine then yields
     last: bool = False  # the source has ended
 
 

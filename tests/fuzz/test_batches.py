@@ -19,8 +19,8 @@ from coherer_node.config.settings import Input, Settings
 from coherer_node.outputs.formats import Formatter
 from coherer_node.protocols.registry import PROTOCOLS
 from coherer_queues import wire
-from coherer_queues.frames.batch import Signal
-from coherer_queues.frames.samples import SampleFormat, quantise
+from coherer_queues.frames.samples import quantise
+from coherer_queues.frames.signal import SampleFormat, Signal
 from coherer_queues.ledger.gaps import Gap
 from coherer_queues.ledger.reasons import Policy
 from coherer_queues.queue import spill

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from coherer_queues.frames.batch import Batch, Signal
+from coherer_queues.frames.batch import Batch
 from coherer_queues.frames.header import FRAME, FrameClass
-from coherer_queues.frames.samples import SampleFormat
+from coherer_queues.frames.signal import SampleFormat, Signal
 from coherer_queues.wire import Header
 
 SIGNAL = Signal("modes", SampleFormat.CU8, 2.4e6)

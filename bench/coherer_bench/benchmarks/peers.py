@@ -12,7 +12,7 @@ from pathlib import Path
 
 from coherer_bench.sim.scenes import read_truth, scoring
 from coherer_bench.sim.truth import Score
-from coherer_queues.frames.batch import Signal
+from coherer_queues.frames.signal import Signal
 
 COHERER = (sys.executable, "-P", "-m", "coherer_node")
 REPEATS = 6  # of the scene, in the long file

@@ -6,8 +6,7 @@ from pathlib import Path
 from coherer_bench.benchmarks import peers
 from coherer_bench.sim.modes.radio import TRIALS
 from coherer_bench.sim.modes.scene import Scene
-from coherer_queues.frames.batch import Signal
-from coherer_queues.frames.samples import SampleFormat
+from coherer_queues.frames.signal import SampleFormat, Signal
 
 
 def main() -> None:

@@ -11,8 +11,7 @@ from matplotlib.figure import Figure
 
 from coherer_bench.benchmarks import peers
 from coherer_bench.sim.scenes import read_truth
-from coherer_queues.frames.batch import Signal
-from coherer_queues.frames.samples import SampleFormat
+from coherer_queues.frames.signal import SampleFormat, Signal
 
 EDGES_DB = np.arange(2, 27, 1.5)
 

@@ -184,7 +184,7 @@ def bench(
     from coherer_bench.sim.scenes import busy_scene, read_truth
     from coherer_bench.sim.truth import write_scene
     from coherer_dsp.recordings.identification import identify_recording
-    from coherer_queues.frames.batch import Signal
+    from coherer_queues.frames.signal import Signal
 
     rate = _rate(protocol, rate)
     with tempfile.TemporaryDirectory() as folder:

@@ -5,9 +5,9 @@ import random
 import numpy as np
 
 from coherer_bench.fleet_sim.truth import BUCKET
-from coherer_queues.frames.batch import Batch, Signal
+from coherer_queues.frames.batch import Batch
 from coherer_queues.frames.header import CLEAN, FRAME, FrameClass
-from coherer_queues.frames.samples import SampleFormat
+from coherer_queues.frames.signal import SampleFormat, Signal
 
 SIGNAL = Signal("modes", SampleFormat.CU8, 2.4e6)
 MISSIONS = ("", "survey", "night watch")

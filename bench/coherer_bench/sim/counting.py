@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from coherer_bench.sim.truth import Score, Truth
-from coherer_queues.frames.batch import Signal
+from coherer_queues.frames.signal import Signal
 
 OUTPUT = "jsonl"
 

@@ -10,7 +10,8 @@ from coherer_decoder.ais import MAX_BYTES, RATE_HZ, audio, receiver
 from coherer_decoder.ais.receiver import BURST, MAX_BURSTS, Effort, Workspace
 from coherer_decoder.messages import CLOCK_HZ, Decoded, message_type
 from coherer_decoder.parallel import parallel_for
-from coherer_queues.frames.batch import Batch, Signal
+from coherer_queues.frames.batch import Batch
+from coherer_queues.frames.signal import Signal
 from coherer_queues.kernels import Array
 
 log = logging.getLogger(__name__)

@@ -15,7 +15,8 @@ from coherer_decoder.modes.correction import new_search
 from coherer_decoder.modes.matched_filter import pulse_shape
 from coherer_decoder.modes.receiver import RESULT, Effort
 from coherer_decoder.parallel import parallel_for
-from coherer_queues.frames.batch import Batch, Signal
+from coherer_queues.frames.batch import Batch
+from coherer_queues.frames.signal import Signal
 from coherer_queues.kernels import Array, kernel
 
 MESSAGE = message_type(LONG_BITS // 8, ("code_unsure", "?"))

@@ -18,9 +18,9 @@ from coherer_dsp.ais.burst_detector import (
 from coherer_dsp.ais.channeliser import NOISE_BANDWIDTH_HZ, Channeliser
 from coherer_dsp.ais.image_rejection import SEGMENT, leakage_state, reject_images
 from coherer_dsp.blocks import Block
-from coherer_queues.frames.batch import Batch, Signal
+from coherer_queues.frames.batch import Batch
 from coherer_queues.frames.header import CLEAN, FRAME
-from coherer_queues.frames.samples import SampleFormat
+from coherer_queues.frames.signal import SampleFormat, Signal
 from coherer_queues.kernels import Array, Record, kernel
 
 MARGIN = 40 * BIT  # samples kept on each side of a burst's slots

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from coherer_queues.frames.samples import SampleFormat
+from coherer_queues.frames.signal import SampleFormat
 from coherer_queues.kernels import Array
 
 MIN_BYTES, MAX_BYTES = 4096, 1 << 16

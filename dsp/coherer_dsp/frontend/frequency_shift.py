@@ -3,8 +3,8 @@
 import numpy as np
 
 from coherer_dsp.blocks import Block
-from coherer_queues.frames.batch import Signal
 from coherer_queues.frames.samples import quantise, unpack_samples
+from coherer_queues.frames.signal import Signal
 from coherer_queues.kernels import Array
 
 CHUNK = 1 << 14  # samples that stay in the processor's cache together

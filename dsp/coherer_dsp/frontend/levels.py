@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from coherer_dsp.frontend.format_detection import detect_format
-from coherer_queues.frames.batch import Signal
-from coherer_queues.frames.samples import SampleFormat, unpack_samples
+from coherer_queues.frames.samples import unpack_samples
+from coherer_queues.frames.signal import SampleFormat, Signal
 from coherer_queues.kernels import Array
 from coherer_queues.uplink.status import Radio
 

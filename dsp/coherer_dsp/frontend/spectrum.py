@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from coherer_queues.frames.batch import Signal
 from coherer_queues.frames.samples import complex_samples
+from coherer_queues.frames.signal import Signal
 from coherer_queues.kernels import Array
 from coherer_queues.wire import Spectrum
 

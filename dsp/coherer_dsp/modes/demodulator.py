@@ -22,9 +22,10 @@ from coherer_dsp.modes.waveform import (
     Waveform,
     waveform,
 )
-from coherer_queues.frames.batch import Batch, Signal
+from coherer_queues.frames.batch import Batch
 from coherer_queues.frames.header import CLEAN, FRAME
 from coherer_queues.frames.samples import unpack_samples
+from coherer_queues.frames.signal import Signal
 from coherer_queues.kernels import Array, kernel
 
 # Frames lie further apart than this, and the decoder moves one by much less than half of it.

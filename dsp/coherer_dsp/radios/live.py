@@ -20,7 +20,7 @@ from coherer_dsp.radios.sample_loss import SampleLossEstimator
 from coherer_dsp.radios.tuning import Device, RadioError, Tuner
 from coherer_dsp.sources import BUFFER_S, Start, Wait
 from coherer_queues.backoff import Backoff
-from coherer_queues.frames.batch import Signal
+from coherer_queues.frames.signal import Signal
 from coherer_queues.ledger.reasons import RETUNE
 
 log = logging.getLogger(__name__)

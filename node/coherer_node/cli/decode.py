@@ -47,7 +47,7 @@ def decode(file: str, summary: Path | None, **given: Any) -> None:
     plan = make_plan(flags.load(None, given), file)
     write_summary = flags.summary_writer(summary, plan.recording.path, file)
     formatter, name = Formatter(plan), plan.settings.output.format
-    if name == "jsonl" or (name in plan.protocol.formats and plan.protocol.formats[name].fields):
+    if plan.protocol.has_fields(name):
         warm_fields(plan)
     size = plan.signal.sample_format.sample_bytes
     with plan.recording.open() as stream:

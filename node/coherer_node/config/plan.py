@@ -49,6 +49,16 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     def protocol(self) -> Protocol:
         return PROTOCOLS[self.signal.protocol]
 
+    @property
+    def has_page(self) -> bool:
+        return bool(self.settings.output.http_port or self.page_streams)
+
+    @property
+    def keeps_map(self) -> bool:
+        """For a folder, or for the node's page."""
+        shown = self.has_page and (self.protocol.map or self.protocol.ship_map)
+        return bool(self.settings.output.map or shown)
+
     def part(self, name: str) -> Any:
         """What makes the protocol's demodulator, decoder or parser, with its own settings."""
         protocol = self.protocol

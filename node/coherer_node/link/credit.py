@@ -17,7 +17,8 @@ import msgspec
 
 from coherer_queues import wire
 from coherer_queues.buckets import Span
-from coherer_queues.frames.batch import Batch, Signal
+from coherer_queues.frames.batch import Batch
+from coherer_queues.frames.signal import Signal
 from coherer_queues.ledger.estimates import summarise
 from coherer_queues.ledger.gaps import Count, Gap, Word, merge_into, word
 from coherer_queues.ledger.reasons import Reason
@@ -69,6 +70,7 @@ class Sender:
         self.produced = 0
         self.grant: Grant | None = None
         self.dead: dict[str, int] = {}
+        self.behind = False
         self.cpu_clock: Callable[[], int] | None = None
         self._signal, self._run, self._lossless = signal, run, lossless
         self._throttle = Throttle(run)
@@ -135,7 +137,7 @@ class Sender:
             self._keep(header, Batch.empty(self._signal), now_ns)
             waiting, spans = waiting[ahead:], spans[most:]
         header = self._header(self.produced, waiting, spans)
-        header.radio, header.last = radio, last
+        header.radio, header.last, header.behind = radio, last, self.behind
         header.spectrum, self._spectrum = self._spectrum, None
         if radio and self.cpu_clock:
             header.cpu_ns = self.cpu_clock()

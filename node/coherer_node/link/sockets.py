@@ -5,13 +5,14 @@ import logging
 import secrets
 import time
 from collections.abc import Callable
+from typing import cast
 
 import zmq
 
 from coherer_node.link import credit
 from coherer_node.link.keys import Keys
 from coherer_queues import wire
-from coherer_queues.frames.batch import Signal
+from coherer_queues.frames.signal import Signal
 from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.uplink.status import Radio
 
@@ -23,6 +24,8 @@ WARNING_NS = 10**9
 TAKEN_NS = 750_000_000  # a stage that spoke this lately is alive, and keeps the link
 STEADY_NS = 2 * 10**9
 WATCHED_NS = 3 * 10**9  # for which spectra go on after a request, and for which one is fresh
+BEHIND_NS = 500_000_000  # for which a batch's word that its stage is behind holds
+EVENTS, POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)  # arithmetic on their enums is slow
 DEAD_TCP_S = 10  # of unanswered packets, after which a connection is made anew
 
 
@@ -43,6 +46,10 @@ def _socket(
     if keys:
         socket.curve_publickey, socket.curve_secretkey = keys.public, keys.secret
     return socket
+
+
+def _readable(socket: zmq.Socket[bytes]) -> bool:
+    return bool(cast(int, socket.get(EVENTS)) & POLLIN)
 
 
 def _assumed_listening(header: wire.Header, since_last_ns: int) -> list[tuple[int, int]]:
@@ -73,17 +80,19 @@ class SendingEnd:
 
     def pump(self, wait_s: float = 0.0) -> None:
         """Send what may be sent, and wait up to `wait_s` for grants."""
-        self._send()
-        if self._socket.poll(round(wait_s * 1000 + 0.499)):
-            with contextlib.suppress(zmq.Again):
-                while True:
-                    self.sender.receive(self._socket.recv(zmq.NOBLOCK), time.monotonic_ns())
-            self._send()
+        if not self._exchange() and wait_s and self._socket.poll(round(wait_s * 1000 + 0.499)):
+            self._exchange()
 
-    def _send(self) -> None:
+    def _exchange(self) -> bool:
+        """Returns whether a grant had come."""
+        granted = False
+        while _readable(self._socket):
+            self.sender.receive(self._socket.recv(), time.monotonic_ns())
+            granted = True
         for message in self.sender.outgoing(time.monotonic_ns()):
             with contextlib.suppress(zmq.Again):  # the next Hello brings it back
-                self._socket.send(message, zmq.NOBLOCK, copy=False)
+                self._socket.send(message, zmq.NOBLOCK)
+        return granted
 
     def close(self) -> None:
         self._socket.close()
@@ -115,6 +124,7 @@ class ReceivingEnd:
         self._takes, self._dispatcher = takes, dispatcher
         self.radio: Radio | None = None
         self.heard_ns = time.monotonic_ns()  # when the last batch came
+        self.behind_until_ns = 0  # the DSP stage is short of CPU
         self.dsp_cpu_ns = 0  # that DSP stages have used since they first reported to us
         self._cpu_told = "", 0  # the run, and its own figure
         self._spectrum: tuple[wire.Spectrum | None, int] = None, 0  # with the time that it came
@@ -130,7 +140,9 @@ class ReceivingEnd:
 
     def receive(self) -> None:
         """Take in what has come, up to half a window, so that the sender never runs dry."""
-        for _ in range(credit.WINDOW // 2):
+        for taken in range(credit.WINDOW // 2):
+            if taken and not _readable(self.socket):
+                return
             try:
                 peer, *parts = self.socket.recv_multipart(zmq.NOBLOCK, copy=False)
             except zmq.Again:
@@ -165,6 +177,7 @@ class ReceivingEnd:
                 header.listened = _assumed_listening(header, now_ns - self.heard_ns)
             self.ended, self.heard_ns, self._spoke_ns = header.last, now_ns, now_ns
             self.radio = header.radio or self.radio
+            self.behind_until_ns = now_ns + BEHIND_NS * header.behind
             if header.spectrum:
                 self._spectrum = header.spectrum, now_ns
             if header.cpu_ns is not None:

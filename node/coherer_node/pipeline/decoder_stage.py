@@ -21,11 +21,12 @@ from coherer_node.outbox.uploader import Uploader
 from coherer_node.outputs.feeds import Feeds
 from coherer_node.outputs.map_files import MapFiles
 from coherer_node.outputs.standard import BufferedOutput
-from coherer_node.pipeline.decoding import DecodingLoop
+from coherer_node.pipeline.decoding import IDLE_S, DecodingLoop, JobOutput
 from coherer_node.pipeline.warm_up import warm_decoder, warm_fields
 from coherer_node.pipeline.worker import Worker
+from coherer_node.protocols.declaration import HTTP, url_format
 from coherer_node.state.checkpointer import Checkpointer
-from coherer_node.supervision.stage import Supervision
+from coherer_node.supervision.stage import HEARTBEATS, Supervision
 from coherer_node.supervision.stage_config import StageConfig
 from coherer_node.system.clocks import Clocks
 from coherer_queues.kernels import cached_anew
@@ -35,7 +36,8 @@ from coherer_queues.uplink.status import Setup, Status
 
 log = logging.getLogger(__name__)
 
-STATUS_NS = 100_000_000
+STATUS_NS = 100_000_000  # while frames wait. At other times, each checkpoint makes a status.
+SLACK = 1 / 3  # by which a checkpoint may be late, so that it seldom needs a wake of its own
 COMMIT_NS = 700_000_000  # with the queue's own wait, this bounds what a crash leaves unknown
 STUCK_JOB_HANGS = 4  # a job may be starved of CPU for this many times `hang_s`
 LAST_WRITE_S = 2.0
@@ -55,6 +57,12 @@ def _uploaders(plan: Plan, clocks: Clocks) -> dict[str, Uploader]:
     }
 
 
+def _annotates(plan: Plan) -> bool:
+    """Whether messages are parsed once for all. If only a feed wants fields, it parses them."""
+    on_output = not plan.load and plan.protocol.has_fields(plan.settings.output.format)
+    return on_output or plan.keeps_map or bool(plan.settings.central.url or plan.settings.mqtt.url)
+
+
 class DecoderStage:
     def __init__(self, config: StageConfig, supervision: Supervision) -> None:
         plan, settings, now_ns = config.plan, config.plan.settings, time.monotonic_ns()
@@ -72,15 +80,14 @@ class DecoderStage:
         )
         keys = read_keys(settings.link)
         link = ReceivingEnd(zmq.Context(), config.address, plan.protocol.takes, dispatcher, keys)
-        worker = Worker(plan, observing=bool(self._uploaders))
+        worker = Worker(plan, annotating=_annotates(plan), observing=bool(uploaders))
         self._loop = DecodingLoop(link, dispatcher, worker)
         self._output = BufferedOutput(plan, sys.stdout.fileno())
         listeners = [(name, socket.socket(fileno=n)) for name, n in config.listeners]
-        has_page = bool(settings.output.http_port or plan.page_streams)
         self._map = None
-        if settings.output.map or (has_page and MapFiles.names(plan.protocol)):
+        if plan.keeps_map:
             self._map = MapFiles(plan, Path(config.state), lambda: link.dsp_cpu_ns)
-        self._feeds = Feeds(plan, [e for e in listeners if e[0] != "http"], map_files=self._map)
+        self._feeds = Feeds(plan, [e for e in listeners if e[0] != HTTP], map_files=self._map)
         self._stopped = self._closed_first = False
         self._apply_commands()
         first = dispatcher.status(now_ns, time.time_ns())
@@ -88,16 +95,18 @@ class DecoderStage:
         self._monitor = HealthMonitor(link, settings.node.warn_share, first.totals, now_ns)
         self._metrics = Metrics(first)
         self._page = None
-        if has_page:
+        if plan.has_page:
             from coherer_node.web.page import Page  # a node with no page saves its memory
 
-            ends = [end for name, end in listeners if name == "http"]
+            ends = [end for name, end in listeners if name == HTTP]
             self._page = Page(plan, ends, Path(config.scratch).parent, link, self._map, first)
         if plan.metrics_port:
             self._metrics.serve(plan.metrics_port)
         for uploader in uploaders.values():
             uploader.start()
-        self._status_due_ns = self._commit_due_ns = 0
+        self._reported_ns = self._committed_ns = 0
+        self._calm_ns = min(COMMIT_NS, int(settings.node.hang_s * 1e9 / HEARTBEATS))
+        supervision.on_news = self._loop.wake
         self._refusals_told: set[str] = {""}
 
     def _apply_commands(self) -> None:
@@ -172,38 +181,43 @@ class DecoderStage:
         )
 
     def run(self) -> None:
+        checkpointer, dispatcher, loop = self._checkpointer, self._dispatcher, self._loop
         while not self._over():
-            if heard := self._loop.step():
-                self._output.put(heard.messages, heard.late)
-                self._checkpointer.recorder.hear(heard.messages, heard.observations, heard.missions)
-                if not heard.late:
-                    self._feeds.put(heard.messages)
-                    self._metrics.observe((time.time_ns() - heard.messages["captured_ns"]) * 1e-9)
-            self._checkpointer.note_depth(self._dispatcher.depth)
-            self._checkpointer.poll(self._dispatcher, self._loop.link.receiver.run, self._loop.wake)
-            now_ns = time.monotonic_ns()
-            if now_ns >= self._status_due_ns:
-                self._status_due_ns = now_ns + STATUS_NS
-                self._report(now_ns)
-            if not self._checkpointer.busy and (
-                now_ns >= self._commit_due_ns or self._dispatcher.spill.worth_sealing
-            ):
-                self._commit_due_ns = now_ns + COMMIT_NS
-                self._commit(lazily=True)
+            calm = not (dispatcher.depth or dispatcher.spill.frames or self._supervision.finished)
+            due_ns = self._reported_ns + (1 + SLACK) * self._calm_ns - time.monotonic_ns()
+            if heard := loop.step(max(due_ns, 0) * 1e-9 if calm else IDLE_S):
+                self._hand_out(heard)
+            checkpointer.note_depth(dispatcher.depth)
+            checkpointer.poll(dispatcher, loop.link.receiver.run, loop.wake)
+            now_ns, status = time.monotonic_ns(), None
+            if now_ns - self._reported_ns >= (self._calm_ns if calm else STATUS_NS):
+                self._reported_ns, status = now_ns, self._report(now_ns)
+            due = status and now_ns - self._committed_ns >= self._calm_ns
+            if (due or dispatcher.spill.worth_sealing) and not checkpointer.busy:
+                self._committed_ns = now_ns
+                self._commit(status, lazily=True)
         self._finish()
 
-    def _report(self, now_ns: int) -> None:
+    def _hand_out(self, heard: JobOutput) -> None:
+        self._output.put(heard.messages, heard.late)
+        if self._uploaders or self._config.plan.settings.outbox.raw != "off":
+            self._checkpointer.recorder.hear(heard.messages, heard.observations, heard.missions)
+        if not heard.late:
+            self._feeds.put(heard.messages)
+            self._metrics.observe((time.time_ns() - heard.messages["captured_ns"]) * 1e-9)
+
+    def _report(self, now_ns: int) -> Status:
         dispatcher = self._dispatcher
         self._take_commands()
         dispatcher.expire_spill(self._checkpointer.running_ns)
         dispatcher.ledger.totals.unwritten_messages += self._output.take_lost()
-        self._metrics.status = self._status()
+        status = self._metrics.status = self._status()
         self._checkpointer.recorder.note_gain(self._loop.link.radio)
-        self._warnings.update(self._metrics.status, now_ns)
+        self._warnings.update(status, now_ns)
         if self._map:
-            self._map.status = self._metrics.status
+            self._map.status = status
         if self._page:
-            self._page.note(self._metrics.status)
+            self._page.note(status)
         if dispatcher.spill.refusal not in self._refusals_told:
             self._refusals_told.add(dispatcher.spill.refusal)
             log.warning(
@@ -215,6 +229,7 @@ class DecoderStage:
         stuck_ns = STUCK_JOB_HANGS * self._config.plan.settings.node.hang_s * 1e9
         if dispatcher.job is None or now_ns - dispatcher.job.started_ns < stuck_ns:
             self._supervision.heartbeat()
+        return status
 
     def _note_gaps(self) -> None:
         gaps = self._dispatcher.ledger.cut_gaps()
@@ -222,10 +237,10 @@ class DecoderStage:
         self._feeds.put(gaps)
         self._checkpointer.note_gaps(gaps)
 
-    def _commit(self, lazily: bool = False) -> None:
+    def _commit(self, status: Status | None = None, lazily: bool = False) -> None:
         self._note_gaps()
         if not self._checkpointer.busy:
-            self._checkpointer.commit(self._status(), self._loop.wake, lazily)
+            self._checkpointer.commit(status or self._status(), self._loop.wake, lazily)
 
     def _await_disk(self) -> None:
         self._checkpointer.wait(LAST_WRITE_S)
@@ -276,7 +291,10 @@ class DecoderStage:
 def run(supervision: Supervision) -> None:
     config = msgspec.convert(supervision.config(), StageConfig)
     warm_decoder(config.plan)
-    warm_fields(config.plan, with_map=bool(config.plan.settings.output.map))
+    plan = config.plan
+    fed = [*(name for name, _ in config.listeners), *map(url_format, plan.settings.output.connect)]
+    if _annotates(plan) or any(map(plan.protocol.has_fields, fed)):
+        warm_fields(plan, with_map=plan.keeps_map)
     if cached_anew():
         supervision.compiled()
     stage = DecoderStage(config, supervision)

@@ -14,8 +14,8 @@ from coherer_node.pipeline.worker import Worker
 from coherer_queues.kernels import Array
 from coherer_queues.queue.dispatcher import Dispatcher, JobKind
 
-IDLE_MS = 50
-CAPPED_MS = 10  # while frames wait for a rate cap
+IDLE_S = 0.05
+CAPPED_S = 0.01  # while frames wait for a rate cap
 
 
 class JobOutput(NamedTuple):
@@ -44,11 +44,11 @@ class DecodingLoop:
         with contextlib.suppress(OSError):
             self._wake_sender.send(b"!")
 
-    def step(self) -> JobOutput | None:
+    def step(self, idle_s: float = IDLE_S) -> JobOutput | None:
         """Wait for news and act on it. Returns what a job gave, if one has ended."""
         dispatcher, output = self.dispatcher, None
         waiting = self._work is None and (dispatcher.depth or dispatcher.spill.frames)
-        ready = dict(self._poller.poll(CAPPED_MS if waiting else IDLE_MS))
+        ready = dict(self._poller.poll(round(1000 * (CAPPED_S if waiting else idle_s))))
         if self._wake_receiver.fileno() in ready:
             self._wake_receiver.recv(4096)
         if self._work and self._work.done() and dispatcher.job:
@@ -64,7 +64,7 @@ class DecodingLoop:
         now_ns = time.monotonic_ns()
         dispatcher.tick(now_ns)
         if job := dispatcher.next_job(now_ns):
-            self._work = self.worker.start(job)
+            self._work = self.worker.start(job, yielding=now_ns < self.link.behind_until_ns)
             self._work.add_done_callback(self.wake)
         self.link.grant()
         return output

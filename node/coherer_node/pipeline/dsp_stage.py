@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 import zmq
 
-from coherer_dsp.framer import Source, detect_frames
+from coherer_dsp.framer import detect_frames
 from coherer_dsp.frontend.spectrum import measure_spectrum
 from coherer_dsp.radios.gain import GainControl
 from coherer_dsp.radios.live import Live
@@ -24,6 +24,7 @@ from coherer_dsp.sources import Replay, Start, shortened
 from coherer_node.link.credit import MAX_DEAD_RUNS, Sender
 from coherer_node.link.keys import read_keys
 from coherer_node.link.sockets import SendingEnd
+from coherer_node.pipeline.block_length import QUEUE_SHARE, BlockLength
 from coherer_node.pipeline.warm_up import warm_dsp
 from coherer_node.state.folder import Tally, dead_runs, forget_run
 from coherer_node.supervision.stage import HEARTBEAT_S, Supervision
@@ -33,9 +34,10 @@ from coherer_queues.kernels import Array, cached_anew
 
 log = logging.getLogger(__name__)
 
-BLOCK_S = 0.02  # of the wall clock: less gives fresher messages, more costs less CPU
 MAX_BLOCK_SAMPLES = 1 << 20
-BATCH_FRAMES = 256  # well below the queue's capacity, or an idle node would drop frames
+BATCH_FRAMES = 512
+BEHIND_S = 0.2  # that samples wait for us, past which the decoder is asked to yield
+CREDIT_S = 0.005  # between looks for credit, while batches wait for it
 POSITION = struct.Struct("3q")
 SETTLED_S = 3.0  # by when a far decoder has committed what we told it of dead runs
 PATIENCE_S = 5.0  # with a far decoder, before we say that it does not answer
@@ -54,12 +56,16 @@ class DspStage:
         self._schedule = Schedule([Step(0, 1.0)], config.plan.signal.rate_hz)  # a radio's
         # A stage that is restarted takes the stream up where the last one left it.
         self._position = os.open(Path(config.scratch) / "position", os.O_CREAT | os.O_RDWR)
+        self._length = BlockLength(config.plan.settings.decoder.block_s)
+        self._live: Live | None = None
         tuning = config.plan.tuning
         self._gain = GainControl(tuning, Path(config.scratch) / "gain") if tuning else None
 
     def _wait(self, seconds: float) -> bool:
-        self._link.pump(min(seconds, HEARTBEAT_S / 2))
+        self._link.pump(min(seconds, HEARTBEAT_S))
         self._supervision.heartbeat()
+        if self._live:
+            self._live.patience_s = CREDIT_S if self._sender.unsent else HEARTBEAT_S
         return not self._supervision.stopping
 
     def _await_decoder(self) -> None:
@@ -73,7 +79,7 @@ class DspStage:
                     self._config.address,
                 )
 
-    def _open_source(self, start: Start, held: contextlib.ExitStack) -> Source:
+    def _open_source(self, start: Start, held: contextlib.ExitStack) -> Live | Replay:
         plan = self._plan
         if gain := self._gain:
             live = Live(gain.open, True, plan.signal, start, self._wait, gain.apply)
@@ -89,14 +95,24 @@ class DspStage:
             return Replay(file, size, length, self._schedule, start, self._wait, segments)
         return Live(partial(Pipe, file), False, plan.signal, start, self._wait)
 
+    @property
+    def _effort(self) -> str:
+        """Central may have changed this, and the capacity."""
+        grant = self._sender.grant
+        return (grant and grant.effort) or self._plan.settings.decoder.effort
+
+    @property
+    def _capacity(self) -> int:
+        grant = self._sender.grant
+        return (grant and grant.capacity) or self._plan.settings.queue.max_frames
+
     def _block_samples(self, first: int) -> int:
-        return min(int(BLOCK_S * 1e9 / self._schedule.due(first)[1]), MAX_BLOCK_SAMPLES)
+        throttled = bool(self._sender.grant and self._sender.grant.allowance)
+        block_s = self._length.next_s(self._effort, self._capacity, throttled)
+        return min(int(block_s * 1e9 / self._schedule.due(first)[1]), MAX_BLOCK_SAMPLES)
 
     def _batch_frames(self) -> int:
-        """By the queue's capacity as the decoder has it, which central may have changed."""
-        grant = self._sender.grant
-        capacity = (grant and grant.capacity) or self._plan.settings.queue.max_frames
-        return min(BATCH_FRAMES, max(capacity // 4, 16))
+        return min(BATCH_FRAMES, max(int(QUEUE_SHARE * self._capacity), 16))
 
     def _open_iq_recorder(self, held: contextlib.ExitStack) -> IqRecorder | None:
         plan, record = self._plan, self._plan.settings.record
@@ -125,6 +141,7 @@ class DspStage:
         settled_at, gain = time.monotonic() + SETTLED_S, self._gain
         with contextlib.ExitStack() as held:
             source, iq_recorder = self._open_source(start, held), self._open_iq_recorder(held)
+            self._live = source if isinstance(source, Live) else None
             self._supervision.ready(plan.settings.node.hang_s)
             for framed in detect_frames(
                 source, demodulator, plan.signal, self._block_samples, self._batch_frames,
@@ -132,6 +149,8 @@ class DspStage:
                 inspect=self._offer_spectrum,
             ):  # fmt: skip
                 self._tally.note(sender.produced + len(framed.batch))
+                self._length.note(len(framed.batch))
+                sender.behind = not self._far and source.waiting_s > BEHIND_S
                 sender.put(
                     framed.batch,
                     framed.blind,
@@ -140,12 +159,12 @@ class DspStage:
                     gain.observe(framed.radio, time.monotonic()) if gain else framed.radio,
                     framed.listened,
                 )
-                origin_ns = source.origin_ns if isinstance(source, Live) else start.monotonic_ns
+                origin_ns = self._live.origin_ns if self._live else start.monotonic_ns
                 with contextlib.suppress(OSError):
                     position = POSITION.pack(start.wall_ns, origin_ns, framed.next_sample)
                     os.pwrite(self._position, position, 0)
                 self._wait(0)
-                demodulator.effort = (sender.grant and sender.grant.effort) or demodulator.effort
+                demodulator.effort = self._effort
                 if sender.dead and not sender.backlog and time.monotonic() > settled_at:
                     self._forget_dead_runs()
             sender.put(Batch.empty(plan.frame_signal), [], time.monotonic_ns(), last=True)

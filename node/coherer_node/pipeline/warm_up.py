@@ -53,10 +53,9 @@ def warm_fields(plan: Plan, with_map: bool = False) -> None:
         decoder = plan.part("decoder")(plan.frame_signal, plan.settings.decoder.effort, None, 1)
         messages, _ = decoder.decode(Batch.empty(plan.frame_signal))
         plan.part("parser")(receiver).parse(messages)
-        if with_map:
+        if with_map and plan.protocol.has_map:
             picture = plan.protocol.load("map")(receiver, 1.0)
             picture.update(messages, 0.0)
             picture.files(0.0, 0.0)
 
-    if hasattr(plan.part("parser")(None), "annotate"):
-        warm_up(exercise)
+    warm_up(exercise)

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from coherer_decoder.messages import Decoded, Decoder, FieldParser, Observation
 from coherer_node.config.plan import Plan
 from coherer_node.system.threads import cores
-from coherer_queues.frames.batch import Signal
+from coherer_queues.frames.signal import Signal
 from coherer_queues.queue.dispatcher import Job, JobKind
 
 MAX_DECODERS = 4  # each for a signal of its own
@@ -17,14 +17,14 @@ LONGEST_YIELD_S = 0.2
 class Worker:
     """With `annotating`, its messages come with their fields parsed, where the protocol can do so.
 
-    With `observing`, it also reads positions and events from them.
+    With `observing` too, it reads positions and events from them.
     """
 
     def __init__(self, plan: Plan, annotating: bool = False, observing: bool = False) -> None:
         self._plan, settings = plan, plan.settings.decoder
         self.effort: str = settings.effort
         self._threads, self._receiver = settings.threads or cores(), settings.receiver
-        self._annotating, self._observing = annotating or observing, observing
+        self._annotating, self._observing = annotating, observing
         self._lead = ThreadPoolExecutor(1, "decoder")
         self._helpers = ThreadPoolExecutor(max(self._threads - 1, 1), "decoder")
         self._decoders: dict[Signal, Decoder] = {}

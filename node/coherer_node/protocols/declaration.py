@@ -13,7 +13,7 @@ from coherer_queues.ledger.targets import target_key
 from coherer_queues.sections import Section
 
 if TYPE_CHECKING:  # it loads Numba, which `--help` cannot wait for
-    from coherer_queues.frames.batch import Signal
+    from coherer_queues.frames.signal import Signal
 
 log = logging.getLogger(__name__)
 
@@ -112,6 +112,10 @@ class Protocol:
 
     def writes(self, name: str) -> bool:
         return name == "jsonl" or name in self.formats
+
+    def has_fields(self, name: str) -> bool:
+        """Whether the format is written from parsed messages."""
+        return name == "jsonl" or (name in self.formats and self.formats[name].fields)
 
     def load(self, part: str) -> Any:
         if (path := getattr(self, part)) is None:

@@ -16,9 +16,9 @@ from coherer_decoder.ais.decoder import Decoder
 from coherer_decoder.ais.fields import FieldParser
 from coherer_decoder.ais.nmea import nmea, nmea_tagged
 from coherer_decoder.ais.receiver import BURST
-from coherer_queues.frames.batch import Batch, Signal
+from coherer_queues.frames.batch import Batch
 from coherer_queues.frames.header import FRAME
-from coherer_queues.frames.samples import SampleFormat
+from coherer_queues.frames.signal import SampleFormat, Signal
 from coherer_queues.ledger.records import Event, Point
 from tests.support.running import program
 from tests.support.ships import OTHER, RATE, SHIP, air_of, beacon, messages_of

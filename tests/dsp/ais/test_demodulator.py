@@ -11,9 +11,8 @@ from coherer_dsp.ais.channeliser import CHANNEL_HZ, channelise, filter_bank
 from coherer_dsp.ais.demodulator import Demodulator
 from coherer_dsp.framer import detect_frames
 from coherer_dsp.sources import Offline
-from coherer_queues.frames.batch import Signal
 from coherer_queues.frames.header import CLEAN, FrameClass
-from coherer_queues.frames.samples import SampleFormat
+from coherer_queues.frames.signal import SampleFormat, Signal
 from tests.support.ships import RATE, SHIP, air_of, beacon
 
 

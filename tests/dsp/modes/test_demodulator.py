@@ -11,9 +11,9 @@ from coherer_dsp.modes.demodulator import CHUNK, Demodulator
 from coherer_dsp.modes.waveform import PHASES, waveform
 from coherer_dsp.sources import Offline
 from coherer_queues.coding.modes_address import NON_ICAO
-from coherer_queues.frames.batch import Signal, join
+from coherer_queues.frames.batch import join
 from coherer_queues.frames.header import CLEAN, FrameClass
-from coherer_queues.frames.samples import SampleFormat
+from coherer_queues.frames.signal import SampleFormat, Signal
 from tests.support.running import coherer
 from tests.support.signals import on_air
 

@@ -12,8 +12,8 @@ from coherer_dsp.framer import detect_frames
 from coherer_dsp.modes.demodulator import Demodulator
 from coherer_dsp.sources import Offline
 from coherer_node.protocols.modes import Settings
-from coherer_queues.frames.batch import Signal, join
-from coherer_queues.frames.samples import SampleFormat
+from coherer_queues.frames.batch import join
+from coherer_queues.frames.signal import SampleFormat, Signal
 from tests.support.signals import NOISE, on_air
 
 ON, OFF = Settings(mode_ac=True), Settings()

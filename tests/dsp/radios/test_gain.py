@@ -9,7 +9,8 @@ import pytest
 from coherer_dsp.frontend import levels
 from coherer_dsp.radios.gain import GainControl
 from coherer_dsp.radios.tuning import RadioControls, Tuning
-from coherer_queues.frames.samples import SampleFormat, quantise
+from coherer_queues.frames.samples import quantise
+from coherer_queues.frames.signal import SampleFormat
 from coherer_queues.uplink.status import Radio
 from tests.support import radios
 from tests.support.frames import SIGNAL

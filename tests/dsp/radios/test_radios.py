@@ -22,7 +22,8 @@ from coherer_dsp.radios.streams import Pipe
 from coherer_dsp.radios.tuning import RadioControls, RadioError, Tuning
 from coherer_dsp.sources import Start
 from coherer_queues.errors import InputError
-from coherer_queues.frames.samples import SampleFormat, quantise
+from coherer_queues.frames.samples import quantise
+from coherer_queues.frames.signal import SampleFormat
 from tests.support import radios
 from tests.support.frames import SIGNAL
 from tests.support.running import alive, program, until

@@ -12,8 +12,7 @@ from coherer_dsp.radios import live
 from coherer_dsp.radios.streams import Pipe, open_nonblocking
 from coherer_dsp.recordings.recording import Recording
 from coherer_dsp.sources import Start
-from coherer_queues.frames.batch import Signal
-from coherer_queues.frames.samples import SampleFormat
+from coherer_queues.frames.signal import SampleFormat, Signal
 
 SIGNAL = Signal("modes", SampleFormat.CU8, 1000)
 

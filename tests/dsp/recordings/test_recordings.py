@@ -16,7 +16,8 @@ from coherer_dsp.recordings.file_names import parse_file_name
 from coherer_dsp.recordings.identification import identify_recording
 from coherer_dsp.recordings.iq_recorder import IqRecorder
 from coherer_queues.errors import InputError
-from coherer_queues.frames.samples import SampleFormat, quantise
+from coherer_queues.frames.samples import quantise
+from coherer_queues.frames.signal import SampleFormat
 from tests.support.frames import SIGNAL
 from tests.support.running import shared
 

@@ -8,7 +8,8 @@ import pytest
 import soundfile
 
 from coherer_bench.sim.modes.scene import Scene
-from coherer_queues.frames.samples import SampleFormat, quantise
+from coherer_queues.frames.samples import quantise
+from coherer_queues.frames.signal import SampleFormat
 from tests.support.running import coherer, refusal, shared
 
 RATE = 2_400_000

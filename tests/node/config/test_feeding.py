@@ -61,7 +61,7 @@ def test_readsb_s_names_are_taken_for_ours():
     assert given.connect == tuple(f"{name}://h:1" for name in ours)
 
 
-def test_one_stream_takes_other_receivers_and_each_has_a_page(tmp_path):
+def test_one_stream_takes_other_receivers_and_one_has_the_page_s_port(tmp_path):
     shared = f"""[output]
         beast_in = ["tcp://h:1"]
         beast_in_ports = [81]
@@ -72,7 +72,7 @@ def test_one_stream_takes_other_receivers_and_each_has_a_page(tmp_path):
     outputs = [settings.output for settings in streams]
     assert [(o.beast_in, o.beast_in_ports, o.http_port, len(o.connect)) for o in outputs] == [
         ((), (), 80, 0),
-        (("tcp://h:1",), (81,), 82, 1),
-        ((), (), 83, 1),
+        (("tcp://h:1",), (81,), None, 1),
+        ((), (), None, 1),
     ]
     assert [output.uuid for output in outputs] == [UUID, UUID, None]

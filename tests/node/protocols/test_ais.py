@@ -13,7 +13,8 @@ import coherer as api
 from coherer_bench.sim.ais import scoring
 from coherer_bench.sim.ais.scene import Scene
 from coherer_bench.sim.scenes import read_truth
-from coherer_queues.frames.samples import SampleFormat, quantise
+from coherer_queues.frames.samples import quantise
+from coherer_queues.frames.signal import SampleFormat
 from coherer_queues.ledger.reasons import Policy
 from tests.support.nodes import Node
 from tests.support.running import coherer, program, refusal, shared

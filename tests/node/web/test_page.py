@@ -13,7 +13,8 @@ from playwright.sync_api import expect
 from coherer_bench.inspection import free_port
 from coherer_bench.sim.modes.scene import Scene
 from coherer_bench.sim.modes.sky import RECEIVER, make_aircraft
-from coherer_queues.frames.samples import SampleFormat, quantise
+from coherer_queues.frames.samples import quantise
+from coherer_queues.frames.signal import SampleFormat
 from tests.central.web.test_pages import browser
 from tests.support import radios, ships
 from tests.support.nodes import Node

@@ -13,8 +13,8 @@ from coherer_node.link.credit import Hello, Receiver, Sender
 from coherer_node.outputs.statistics import Statistics
 from coherer_node.web.history import History
 from coherer_node.web.server import MAX_CLIENTS, Answer, Server
-from coherer_queues.frames.batch import Signal
-from coherer_queues.frames.samples import SampleFormat, quantise
+from coherer_queues.frames.samples import quantise
+from coherer_queues.frames.signal import SampleFormat, Signal
 from coherer_queues.ledger.totals import Totals
 from coherer_queues.uplink.status import Health, Radio, Status
 from tests.support import ships

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from coherer_queues.frames.samples import SampleFormat, unpack_samples
+from coherer_queues.frames.samples import unpack_samples
+from coherer_queues.frames.signal import SampleFormat
 
 
 def unpack(values, sample_format, first=0):

@@ -20,9 +20,9 @@ from coherer_node.link.sockets import SendingEnd
 from coherer_node.state.store import Changes, Store
 from coherer_node.supervision.restarts import MAX_ERRORS
 from coherer_queues.buckets import floor
-from coherer_queues.frames.batch import Batch, Signal
+from coherer_queues.frames.batch import Batch
 from coherer_queues.frames.header import FRAME
-from coherer_queues.frames.samples import SampleFormat
+from coherer_queues.frames.signal import SampleFormat, Signal
 from coherer_queues.ledger.gaps import MAX_COUNT, Gap
 from coherer_queues.ledger.records import RawMessages
 from coherer_queues.wire import MAX_BLIND_SAMPLES

@@ -10,7 +10,7 @@ import numpy as np
 from coherer_bench.sim.ais.harbour import make_ships
 from coherer_bench.sim.ais.radio import BAUD, CHANNELS_HZ, Transmitter
 from coherer_bench.sim.truth import Truth, write_scene
-from coherer_queues.frames.samples import SampleFormat
+from coherer_queues.frames.signal import SampleFormat
 from coherer_queues.kernels import Array
 
 NOISE = 0.04  # amplitude in 288 kHz, where full scale is 1

@@ -2,7 +2,7 @@
 
 from coherer_bench.sim.counting import count
 from coherer_bench.sim.truth import Score, Truth
-from coherer_queues.frames.batch import Signal
+from coherer_queues.frames.signal import Signal
 
 OUTPUT = "nmea"
 MODELS = {"AIS-catcher": (), "AIS-catcher -m 11": ("-m", "11")}  # its default, and its best

@@ -12,7 +12,7 @@ from coherer_bench.sim.modes.radio import TRIALS, Faults, Transmitter, receive
 from coherer_bench.sim.modes.sky import make_aircraft, traffic
 from coherer_bench.sim.truth import Truth, write_scene
 from coherer_queues.errors import InputError
-from coherer_queues.frames.samples import SampleFormat
+from coherer_queues.frames.signal import SampleFormat
 from coherer_queues.kernels import Array
 
 NOISE = 0.04  # amplitude in 2.4 MHz, where full scale is 1: an RTL-SDR near full gain

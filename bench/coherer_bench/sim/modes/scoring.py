@@ -5,8 +5,7 @@ import statistics
 from collections import defaultdict
 
 from coherer_bench.sim.truth import Score, Truth
-from coherer_queues.frames.batch import Signal
-from coherer_queues.frames.samples import SampleFormat
+from coherer_queues.frames.signal import SampleFormat, Signal
 
 OUTPUT = "avr"
 MATCH_S = 20e-6
