@@ -38,6 +38,7 @@ class Block:
     raw: Array  # bytes in the radio's own format, valid until the next block is read
     first_sample: int
     count: int
+    padding: int = 0  # samples at the end of `raw` that are silence, since the stream has ended
 
 
 def read_blocks(
@@ -76,7 +77,7 @@ def read_blocks(
             if not finite:
                 log.warning("the input holds NaN or infinite values, which are read as 0")
         available = min(count, (filled - start) // size)
-        yield Block(raw, first_sample, available)
+        yield Block(raw, first_sample, available, (len(raw) - filled) // size)
         first_sample += available
         raw[: -count * size] = raw[count * size :]
         filled = max(filled - count * size, 0)

@@ -9,6 +9,7 @@ import numpy as np
 
 from coherer_dsp.blocks import Block, Geometry, Readable, read_blocks
 from coherer_dsp.frontend.format_detection import detect_format
+from coherer_dsp.frontend.front_end import LONGEST_TONE_S, FrontEnd
 from coherer_dsp.frontend.levels import measure
 from coherer_queues.buckets import Span
 from coherer_queues.frames.batch import Batch
@@ -27,6 +28,9 @@ class Demodulator(Protocol):
     """Detects bursts and yields their frames in order, in arrays that it may reuse.
 
     A frame's `sample` counts from the stream's start, at the rate of `signal`.
+
+    Its blocks come without DC, steady carriers and IQ imbalance. It may have a `longest_tone_s`:
+    how long its own signals can pass for a carrier. With `math.inf`, no carrier or DC is removed.
     """
 
     signal: Signal  # of the samples that the frames carry
@@ -85,14 +89,15 @@ def detect_frames(
     """Run the demodulator over the source, and number and timestamp its frames.
 
     It yields at least once for each block, so that a quiet channel is not mistaken for a hang.
-    `record_iq` is given each block's first sample, its capture time and its bytes.
-    `inspect` is given each block's bytes as the radio gave them, and must not keep them.
+    `record_iq` is given each block's first sample, its capture time and the radio's own bytes.
+    `inspect` is given those bytes too, and must not keep them.
     """
     seq, sample, geometry = 0, first_sample, demodulator.geometry
     measured, size = -math.inf, signal.sample_format.sample_bytes
     anchor, start_ns, sample_ns = 0, 0, 0.0  # the clock at the last block
     stride = signal.rate_hz / demodulator.signal.rate_hz
     reached_ns = -math.inf
+    front_end = FrontEnd(signal, geometry, getattr(demodulator, "longest_tone_s", LONGEST_TONE_S))
 
     def next_span(from_ns: int, length_ns: float) -> Span:
         """A span of capture time that starts where the last one ended, so that spans add up."""
@@ -118,7 +123,10 @@ def detect_frames(
             yield FramerOutput(Batch.empty(demodulator.signal), [], sample, radio, listened)
 
     while True:
-        for block in read_blocks(source, signal.sample_format, geometry, block_samples, sample):
+        blocks = read_blocks(
+            source, signal.sample_format, front_end.geometry, block_samples, sample
+        )
+        for block, corrected in front_end.correct(blocks):
             anchor, sample, radio = block.first_sample, block.first_sample + block.count, None
             start_ns, sample_ns = source.clock(anchor)
             new_samples = block.raw[geometry.before * size : (geometry.before + block.count) * size]
@@ -131,7 +139,7 @@ def detect_frames(
             if record_iq:
                 record_iq(anchor, start_ns, new_samples.tobytes())
             listened = next_span(start_ns, block.count * sample_ns)
-            yield from outputs(demodulator.demodulate(block), radio, listened)
+            yield from outputs(demodulator.demodulate(corrected), radio, listened)
         yield from outputs(demodulator.flush())
         lost = source.resume()
         if lost is None:

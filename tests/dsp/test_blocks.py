@@ -28,5 +28,6 @@ def test_blocks_cover_the_stream_once_and_show_their_neighbours(count, about, be
         seen = block.raw.view("<i4")
         assert block.first_sample == covered
         assert np.array_equal(seen, padded[covered : covered + len(seen)])
+        assert block.padding == max(covered - before + len(seen) - count, 0)
         covered += block.count
     assert covered == count

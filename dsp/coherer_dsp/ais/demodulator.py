@@ -1,5 +1,6 @@
 """Turn blocks of samples into AIS frames."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from coherer_dsp.ais.burst_detector import (
     POWER_CELLS,
     Thresholds,
 )
+from coherer_dsp.ais.carrier_removal import CarrierRemover
 from coherer_dsp.ais.channeliser import NOISE_BANDWIDTH_HZ, Channeliser
 from coherer_dsp.ais.image_rejection import SEGMENT, leakage_state, reject_images
 from coherer_dsp.blocks import Block
@@ -101,6 +103,8 @@ def scan(
 class Demodulator:
     """Frames come 0.15 s after their start, since a burst may be five slots long."""
 
+    longest_tone_s = math.inf  # it removes carriers itself, from each channel
+
     @staticmethod
     def frame_signal(signal: Signal) -> Signal:
         return Signal(signal.protocol, SampleFormat.CF32, RATE_HZ, audio=signal.audio)
@@ -120,6 +124,8 @@ class Demodulator:
             state.last_frame_cell = state.frame_cells = -2 * SLOT
         self._history: Array | None = None  # the samples that the next cells need, by channel
         self._first = 0  # the index of the first of them
+        self._carriers = CarrierRemover(signal)
+        self._carrier_free = 0  # the index of the first sample that may still hold a carrier
         self._cleaned = 0  # the index of the first sample that may still hold an image
         self._leakage = leakage_state()
 
@@ -130,15 +136,16 @@ class Demodulator:
         if self._history is None:
             self._first = (first // CELL - BEFORE - AFTER) * CELL
             self._history = np.zeros((2, first - self._first), np.complex64)
-            self._cleaned = first // SEGMENT * SEGMENT
+            self._carrier_free, self._cleaned = first, first // SEGMENT * SEGMENT
+            self._carriers.resume()
         samples = self._extended(self._history, end - first)
         self._channeliser.fill(block, samples[:, first - self._first :])
-        yield self._frames_in(samples, self._clean(samples))
+        yield self._frames_in(samples, self._clean(samples, samples.shape[1], False))
 
     def flush(self) -> Iterator[Batch]:
         if self._history is not None:
             samples = self._extended(self._history, AFTER * CELL)
-            self._clean(samples)  # which leaves only padding
+            self._clean(samples, self._history.shape[1], True)  # which leaves only padding
             yield self._frames_in(samples, samples.shape[1])
             self._history = None
 
@@ -148,11 +155,14 @@ class Demodulator:
         samples[:, : history.shape[1]] = history
         return samples
 
-    def _clean(self, samples: Array) -> int:
-        """Reject the images in the new samples. Returns how many of all the samples are ready."""
+    def _clean(self, samples: Array, end: int, is_last: bool) -> int:
+        """Remove carriers and images up to `end`. Returns how many of all the samples are ready."""
         if self.signal.audio:
             return samples.shape[1]
-        a, b = samples[:, self._cleaned - self._first :]
+        new = samples[:, self._carrier_free - self._first : end]
+        self._carrier_free += self._carriers.remove(new, is_last)
+        ready = None if is_last else self._carrier_free - self._first
+        a, b = samples[:, self._cleaned - self._first : ready]
         self._cleaned += reject_images(a, b, self._leakage)
         return self._cleaned - self._first
 

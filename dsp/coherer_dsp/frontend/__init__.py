@@ -1,1 +1,1 @@
-"""What every protocol needs of raw samples: their format, levels and frequency."""
+"""What every protocol needs of raw samples: their format, levels, faults and frequency."""

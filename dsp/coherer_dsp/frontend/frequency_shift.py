@@ -3,11 +3,29 @@
 import numpy as np
 
 from coherer_dsp.blocks import Block
-from coherer_queues.frames.samples import quantise, unpack_samples
-from coherer_queues.frames.signal import Signal
-from coherer_queues.kernels import Array
+from coherer_dsp.frontend.oscillator import mix, oscillate
+from coherer_dsp.frontend.requantisation import pack_samples
+from coherer_queues.frames.batch import Signal
+from coherer_queues.frames.samples import unpack_samples
+from coherer_queues.kernels import Array, kernel
 
-CHUNK = 1 << 14  # samples that stay in the processor's cache together
+CHUNK = 1024  # samples that stay in the processor's first cache together
+
+
+@kernel
+def shift_samples(
+    raw: Array, sample_format: int, count: int, first_sample: int, cycles_per_sample: float,
+    work: Array, dither: Array, out: Array,
+) -> None:  # fmt: skip
+    """Chunks lie on a grid that starts with the stream, so no cut changes a sample's rounding."""
+    i, q, cosine, sine = work[0], work[1], work[2], work[3]
+    for at in range(-(first_sample % CHUNK), count, CHUNK):
+        begin, end = max(-at, 0), min(count - at, CHUNK)
+        unpack_samples(raw, sample_format, at + begin, i[begin:end], q[begin:end])
+        cycles = cycles_per_sample * (first_sample + at) % 1.0
+        oscillate(2 * np.pi * cycles, 2 * np.pi * cycles_per_sample, cosine, sine)
+        mix(cosine, sine, i, q)
+        pack_samples(i[begin:end], q[begin:end], dither, sample_format, at + begin, out)
 
 
 class FrequencyShifter:
@@ -16,17 +34,13 @@ class FrequencyShifter:
     def __init__(self, signal: Signal) -> None:
         self._format = signal.sample_format
         self._cycles_per_sample = signal.offset_hz / signal.rate_hz * (1 if signal.mirrored else -1)
-        self._oscillator = np.exp(2j * np.pi * self._cycles_per_sample * np.arange(CHUNK)).astype(
-            np.complex64
-        )
+        self._work = np.zeros((4, CHUNK), np.float32)
+        self._nearest = np.full(2 * CHUNK, 0.5, np.float32)
 
     def shift(self, block: Block) -> Array:
-        size, raw = self._format.sample_bytes, np.empty_like(block.raw)
-        for at in range(0, len(raw) // size, CHUNK):
-            count = min(CHUNK, len(raw) // size - at)
-            i, q = np.empty((2, count), np.float32)
-            unpack_samples(block.raw, int(self._format), at, i, q)
-            start = np.exp(2j * np.pi * (self._cycles_per_sample * (block.first_sample + at) % 1))
-            mixed = (i + np.complex64(1j) * q) * self._oscillator[:count] * np.complex64(start)
-            raw[at * size : (at + count) * size] = quantise(mixed, self._format).view(np.uint8)
-        return raw
+        out, count = np.empty_like(block.raw), len(block.raw) // self._format.sample_bytes
+        shift_samples(
+            block.raw, int(self._format), count, block.first_sample, self._cycles_per_sample,
+            self._work, self._nearest, out,
+        )  # fmt: skip
+        return out

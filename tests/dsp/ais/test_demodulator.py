@@ -46,9 +46,10 @@ def test_the_channeliser_resamples_by_a_fraction_as_scipy_does():
     assert out[0].real == pytest.approx(upsampled[::down][:count], abs=1e-5)
 
 
-@pytest.mark.parametrize("leakage", [0, 0.15j])
-def test_frames_do_not_depend_on_where_blocks_are_cut(leakage):
+@pytest.mark.parametrize(("leakage", "carrier"), [(0, 0), (0.15j, 0), (0.15j, 0.1)])
+def test_frames_do_not_depend_on_where_blocks_are_cut(leakage, carrier):
     air = np.concatenate([part for part, _ in Scene(seconds=2, ships=200).render()])
+    air += carrier * np.exp(2j * np.pi * 26e3 / RATE * np.arange(len(air)))
     air += leakage * air.conj()
     whole, pieces = frames_of(air, 1 << 20), frames_of(air, 1237)
     assert len(whole) > 50

@@ -3,10 +3,11 @@ import pytest
 import coherer
 from coherer_bench.benchmarks import peers
 from coherer_bench.sim.modes import encoding
-from coherer_bench.sim.modes.radio import TRIALS, Faults
-from coherer_bench.sim.modes.scene import Scene
+from coherer_bench.sim.modes.radio import TRIALS, Faults, receive
+from coherer_bench.sim.modes.scene import NOISE, Scene
 from coherer_bench.sim.modes.scoring import DUMP1090, match
 from coherer_bench.sim.scenes import read_truth
+from coherer_queues.frames.samples import SampleFormat, quantise
 from tests.support.running import program
 from tests.support.signals import on_air
 
@@ -24,6 +25,15 @@ def test_no_fault_of_real_radios_puts_us_behind_the_baseline(tmp_path, trial):
     )
     assert len(ours.right) >= len(theirs.right) > 50
     assert (len(ours.false) <= 1, ours.duplicates) == (True, 0)
+
+
+def test_a_dc_offset_or_carriers_cost_under_three_messages_in_a_hundred():
+    ((air, _),) = Scene(seconds=1, seed=5).render()
+    heard = {}
+    for trial in ("none", "dc", "carrier", "carriers"):
+        samples = quantise(receive(air, 0, 2.4e6, NOISE, TRIALS[trial]), SampleFormat.CU8)
+        heard[trial] = len(list(coherer.decode(samples, rate_hz=2.4e6, effort="fast")))
+    assert min(heard.values()) > 0.97 * heard["none"] > 500
 
 
 @pytest.mark.parametrize("rate_hz", [2.4e6, 8e6])

@@ -27,7 +27,9 @@ class Faults:
     gain_db: float = 0.0  # enough of it clips
     dc_offset: float = 0.0  # over the noise's amplitude
     iq_imbalance: float = 0.0  # of gain, and of phase in radians
-    carrier_db: float = -math.inf  # a steady one, 300 kHz off, over the noise
+    carrier_db: float = -math.inf  # a steady one, over the noise
+    carriers_hz: tuple[float, ...] = (300e3,)  # from the centre. Each has that level
+    carrier_drift_hz_per_s: float = 0.0
 
 
 # The standard allows 1 MHz of offset, 0.05 µs of width and timing, and 2 dB of droop.
@@ -44,6 +46,7 @@ TRIALS = {
     "dc": Faults(dc_offset=2),
     "iq": Faults(iq_imbalance=0.2),
     "carrier": Faults(carrier_db=6),
+    "carriers": Faults(carrier_db=12, carriers_hz=(-700e3, 20e3), carrier_drift_hz_per_s=500),
 }
 
 
@@ -101,8 +104,10 @@ class Transmitter:
 def receive(air: Array, first_sample: int, rate_hz: float, noise: float, faults: Faults) -> Array:
     """Add the receiver's own faults. `noise` is the amplitude of the noise in 2.4 MHz."""
     if faults.carrier_db > -math.inf:
-        turns = (first_sample + np.arange(len(air))) * (300e3 / rate_hz)
-        air = air + noise * 10 ** (faults.carrier_db / 20) * np.exp(2j * np.pi * turns)
+        at_s = (first_sample + np.arange(len(air))) / rate_hz
+        for carrier_hz in faults.carriers_hz:
+            turns = (carrier_hz + faults.carrier_drift_hz_per_s * at_s / 2) * at_s
+            air = air + noise * 10 ** (faults.carrier_db / 20) * np.exp(2j * np.pi * turns)
     if skew := faults.iq_imbalance:
         air = air.real + 1j * (1 + skew) * (air.imag * math.cos(skew) + air.real * math.sin(skew))
     return ((air + faults.dc_offset * noise) * 10 ** (faults.gain_db / 20)).astype(np.complex64)

@@ -1,0 +1,43 @@
+"""Write corrected samples back in the radio's own format.
+
+Rounding leaves up to half a step of a constant that was subtracted from whole numbers. Dither
+turns that bias into white noise of a sixth of a step squared, on average.
+"""
+
+import numpy as np
+
+from coherer_queues.kernels import Array, kernel
+
+STEP = (1 / 128, 1 / 128, 1 / 32768, 0.0)  # by sample format, where full scale is 1
+
+
+@kernel
+def pack_samples(
+    i: Array, q: Array, dither: Array, sample_format: int, first: int, raw: Array
+) -> None:
+    """The reverse of `unpack_samples`. Each value is rounded down after its `dither` is added.
+
+    So a dither of 0.5 rounds to the nearest, and one that is uniform from 0 to 1 has no bias.
+    """
+    count, zero = len(i), np.float32(0)
+    for_i, for_q = dither[:count], dither[count:]
+    if sample_format <= 1:
+        scale, centre, top = np.float32(128), np.float32(127.5 + sample_format / 2), np.float32(255)
+        flip, pairs = 0x8080 * sample_format, raw[2 * first : 2 * (first + count)].view(np.uint16)
+        for n in range(count):
+            x, y = i[n] * scale + centre + for_i[n], q[n] * scale + centre + for_q[n]
+            x, y = x if x > zero else zero, y if y > zero else zero
+            x, y = x if x < top else top, y if y < top else top
+            pairs[n] = (np.int32(x) | np.int32(y) << 8) ^ flip
+    elif sample_format == 2:
+        scale, top = np.float32(32768), np.float32(65535)
+        pairs32 = raw[4 * first : 4 * (first + count)].view(np.uint32)
+        for n in range(count):
+            x, y = i[n] * scale + scale + for_i[n], q[n] * scale + scale + for_q[n]
+            x, y = x if x > zero else zero, y if y > zero else zero
+            x, y = x if x < top else top, y if y < top else top
+            pairs32[n] = (np.int32(x) | np.int32(y) << 16) ^ 0x80008000
+    else:
+        floats = raw[8 * first : 8 * (first + count)].view(np.float32)
+        for n in range(count):
+            floats[2 * n], floats[2 * n + 1] = i[n], q[n]
