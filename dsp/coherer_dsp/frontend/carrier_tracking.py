@@ -114,7 +114,10 @@ def follow(track: Record, power: float, floor: float, length: int) -> None:
         track.outliers += 1
         is_absent = 4 * power_of(track.amplitude + track.error) < carrier_power
         track.absences = track.absences + 1 if is_absent else 0
-        track.error *= (limit / error_power) ** 0.5  # Huber's limit on what a signal can move
+        track.error *= (limit / error_power) ** 0.5  # Huber's limit, for a loop that is locking
+        if track.stage == REMOVED:
+            predict(track, quiet_noise, length)
+            return
     if track.stage == ON_TRIAL:
         track.bandwidth = track.max_bandwidth
     elif is_quiet:

@@ -10,6 +10,7 @@ stream is cut.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 
@@ -150,8 +151,8 @@ class Corrector:
             lambda size: CarrierSearch(size, sample_format, min_power)
         )
         self._search = self._search_of(length)
-        self._lengths = [length, *(min(count * segment, MAX_SNAPSHOT) for count in FINE_SEGMENTS)]
-        self._fineness = 0  # the index in those of the last search that started a track
+        self._length = length
+        self._fine_lengths = itertools.cycle(min(n * segment, MAX_SNAPSHOT) for n in FINE_SEGMENTS)
         self._trial_failed = False
         self._imbalance = ImbalanceEstimator()
         self._tracks = np.zeros(0, TRACK)
@@ -205,7 +206,7 @@ class Corrector:
 
     def _hurry(self) -> None:
         """Search at once, and often for a while."""
-        self._snapshot_at, self._pause = self._position, float(self._lengths[0])
+        self._snapshot_at, self._pause = self._position, float(self._length)
         self._search.restart()
         self._removed = self._tracks["stage"] == REMOVED
 
@@ -222,8 +223,8 @@ class Corrector:
                 self._start_track(tone)
             self._snapshot_at += int(self._pause) // self.segment * self.segment
             self._pause = min(self._pause * PAUSE_GROWTH, self._longest_pause)
-            finer = (self._fineness + 1) % len(self._lengths) if self._trial_failed else 0
-            self._search, self._trial_failed = self._search_of(self._lengths[finer]), False
+            length = next(self._fine_lengths) if self._trial_failed else self._length
+            self._search, self._trial_failed = self._search_of(length), False
         if tones or bool(leakage) != bool(self._imbalance.leakage):
             self._choose_work()
 
@@ -234,7 +235,6 @@ class Corrector:
             track = new_track(tone.power, tone.step_rad, bin_rad / 4 * self.segment)
             self._tracks = np.concatenate([tracks, track], dtype=TRACK)
             self._removed = np.append(self._removed, False)
-            self._fineness = self._lengths.index(self._search.length)
 
     def _review_tracks(self) -> None:
         stages = self._tracks["stage"]
@@ -251,7 +251,7 @@ class Corrector:
 
     def _frequency_hz(self, step_rad: float) -> float:
         cycles = math.remainder(step_rad / (2 * math.pi), 1)
-        return cycles * self._rate_hz if abs(cycles) * self._lengths[0] > 0.1 else 0.0
+        return cycles * self._rate_hz if abs(cycles) * self._length > 0.1 else 0.0
 
     def _choose_work(self) -> None:
         limit_bandwidths(self._tracks, self.segment)

@@ -97,8 +97,8 @@ def keyed(baud, values):
     ("signal", "options"),
     [
         pytest.param(0 * TIME, {}, id="noise"),
-        pytest.param(tone(20, 0) * keyed(1000, [0, 1]), {}, id="OOK"),
-        pytest.param(tone(20, 0) * keyed(1200, [-1, 1]), {}, id="BPSK"),
+        pytest.param(tone(20, 700) * keyed(1000, [0, 1]), {}, id="OOK"),
+        pytest.param(tone(20, 700) * keyed(1200, [-1, 1]), {}, id="BPSK"),
         pytest.param(tone(20, 9e3) * (TIME % 0.5 < 0.4), {"longest_tone_s": 0.5}, id="long tones"),
         pytest.param(tone(20, 9e3), {"longest_tone_s": math.inf}, id="declined"),
         pytest.param(tone(20, 0) + HISS.conj() / 5, {"audio": True}, id="audio"),
