@@ -19,6 +19,8 @@ from coherer_queues.kernels import Array
 
 log = logging.getLogger(__name__)
 
+MAX_SPARE_SAMPLES = 1 << 17  # one transfer of an RTL-SDR
+
 
 class Readable(Protocol):
     def readinto(self, buffer: memoryview, /) -> int: ...
@@ -51,16 +53,23 @@ def read_blocks(
     """Yield blocks of `block_samples`, rounded to the stride, whatever size the reads have.
 
     If `block_samples` is a function, it gives the size of the block that starts at a sample.
+    A live stream has a `gather` method, and its blocks also take what else has come by then.
     """
-    size, raw = sample_format.sample_bytes, np.zeros(0, np.uint8)
+    size, store = sample_format.sample_bytes, np.zeros(0, np.uint8)
+    gather = getattr(stream, "gather", None)
     start = filled = geometry.before * size
     ended, finite = False, True
     while True:
         wanted = block_samples(first_sample) if callable(block_samples) else block_samples
         count = max(round(wanted / geometry.stride), 1) * geometry.stride
-        if len(raw) != (length := start + (count + geometry.after) * size):
-            kept, raw = raw[:filled], np.full(length, sample_format.silent_byte, np.uint8)
-            raw[: len(kept)] = kept
+        if gather and not ended:
+            missing = start + (count + geometry.after) * size - filled
+            spare = min(max(gather(missing) - missing, 0) // size, MAX_SPARE_SAMPLES)
+            count += spare // geometry.stride * geometry.stride
+        if len(store) < (length := start + (count + geometry.after) * size):
+            kept, store = store[:filled], np.full(length, sample_format.silent_byte, np.uint8)
+            store[: len(kept)] = kept
+        raw = store[:length]
         while not ended and filled < len(raw):
             got = stream.readinto(raw[filled:].data)
             filled += got

@@ -11,6 +11,7 @@ has a test in tests/queues/test_kernels.py. pyproject.toml admits no newer Numba
     _nrt=False           no reference counts
     get_call_template    one compilation of a kernel, whatever constants it is passed
     _cache               a cached kernel loads without the compiler's tables, which take 10 MB
+    _shared_module       a loaded kernel keeps its IR packed, which saves as much again
     trailing_zeros       the processor's own instruction
     np.arraymath         loaded without scipy's BLAS
 """
@@ -25,10 +26,12 @@ import os
 import pickle
 import shutil
 import sys
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import llvmlite.binding as llvm
 import numba
 import numpy as np
 import platformdirs
@@ -99,9 +102,17 @@ def kernel(function: Function) -> Function:
 
 def _load(cache: Any, signature: object, context: object) -> object:
     """Numba's own way first readies the compiler, and its runtime, which no kernel calls."""
-    with contextlib.suppress(OSError, AttributeError):  # the latter if there is no cache
-        return cache._load_overload(signature, context)
-    return None
+    try:
+        loaded = cache._load_overload(signature, context)
+    except (OSError, AttributeError):  # the latter if there is no cache
+        return None
+    if loaded:
+        # Only a caller that is being compiled needs the kernel's IR, which is large unless packed.
+        library = loaded.library
+        packed = zlib.compress(library._shared_module.as_bitcode(), 1)
+        library._shared_module.close()
+        library._get_module_for_linking = lambda: llvm.parse_bitcode(zlib.decompress(packed))
+    return loaded
 
 
 def _plain(argument: types.Type) -> types.Type:

@@ -121,6 +121,13 @@ def test_a_cached_kernel_loads_without_the_compiler_s_tables(run):
     assert [run(main=MAIN + check).stdout for _ in "ab"] == ["1\nTrue True\n", "1\nFalse False\n"]
 
 
+def test_a_new_kernel_can_call_one_that_was_loaded_and_is_cached_whole(run):
+    run(main="from tiny.other import *; inner(1)")
+    caller = "from tiny.kernels import *; print(constants())"
+    assert run(main=f"from tiny.other import *; inner(1); {caller}").stdout == "9\n"
+    assert run(main=caller).stdout == "9\n"
+
+
 def test_warming_up_leaves_scipy_s_blas_unloaded_and_importable(run):
     check = "print('scipy.linalg' in sys.modules); import scipy.linalg.cython_blas"
     done = run(main=MAIN + check)

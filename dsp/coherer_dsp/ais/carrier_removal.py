@@ -12,8 +12,7 @@ from coherer_dsp.ais import RATE_HZ
 from coherer_dsp.ais.channeliser import CHANNEL_HZ
 from coherer_dsp.frontend.correction import Corrector
 from coherer_dsp.frontend.front_end import Notices
-from coherer_queues.frames.batch import Signal
-from coherer_queues.frames.samples import SampleFormat
+from coherer_queues.frames.signal import SampleFormat, Signal
 from coherer_queues.kernels import Array
 
 LONGEST_TONE_S = 0.15  # five slots of equal bits

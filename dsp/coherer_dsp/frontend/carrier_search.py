@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coherer_queues.frames.samples import SampleFormat, unpack_samples
+from coherer_queues.frames.samples import unpack_samples
+from coherer_queues.frames.signal import SampleFormat
 from coherer_queues.kernels import Array, kernel
 
 SPECTRA = 3  # in a row that must show a tone

@@ -32,7 +32,8 @@ from coherer_dsp.frontend.carrier_tracking import (
 from coherer_dsp.frontend.iq_imbalance import ImbalanceEstimator, balance
 from coherer_dsp.frontend.oscillator import correlate, oscillate, subtract
 from coherer_dsp.frontend.requantisation import STEP, pack_samples
-from coherer_queues.frames.samples import SampleFormat, unpack_samples
+from coherer_queues.frames.samples import unpack_samples
+from coherer_queues.frames.signal import SampleFormat
 from coherer_queues.kernels import Array, Record, kernel, record
 
 SEGMENT_S, MIN_SEGMENT = 200e-6, 64  # shorter fits between more bursts, and costs more CPU

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from coherer_dsp.blocks import Block, Geometry
 from coherer_dsp.frontend.correction import Corrector
-from coherer_queues.frames.batch import Signal
+from coherer_queues.frames.signal import Signal
 
 log = logging.getLogger(__name__)
 

@@ -166,6 +166,8 @@ def scan(
 class Demodulator:
     """Finds the same frames in a stream wherever its blocks are cut."""
 
+    longest_tone_s = 0.004  # many replies long, so that a run of them does not pass for a carrier
+
     @staticmethod
     def frame_signal(signal: Signal) -> Signal:
         return Signal(signal.protocol, signal.sample_format, signal.rate_hz)

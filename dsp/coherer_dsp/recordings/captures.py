@@ -1,67 +1,13 @@
-"""Join a dataset's captures into one stream.
+"""A dataset's capture: a run of samples with its own place in the file, centre and time."""
 
-file     [header][─ capture 0 ─][header][─ capture 1 ─][trailer]
-stream           [─ capture 0 ─][─ capture 1 ─]
-"""
-
-import bisect
-import io
-import itertools
-import os
-from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
-
-from coherer_dsp.recordings.file_view import FileView
-from coherer_dsp.recordings.recording import Capture
-from coherer_queues.frames.samples import complex_samples, quantise
-from coherer_queues.frames.signal import SampleFormat
-from coherer_queues.kernels import Array
-
-CHUNK = 1 << 16  # samples that are converted together
+from dataclasses import dataclass
 
 
-def _converted(values: Array, sample_format: SampleFormat) -> Array:
-    """Full scale stays full scale."""
-    if values.dtype.kind == "u" and values.itemsize > 1:
-        values = values.astype(np.int64) - 2 ** (8 * values.itemsize - 1)
-    if values.dtype.kind == "i" and sample_format is SampleFormat.CF32:
-        values = values / 2**31
-    with np.errstate(over="ignore", invalid="ignore"):  # what is not finite is reported later
-        return values.astype(sample_format.dtype, copy=False)
-
-
-class CaptureReader(FileView):
-    """`dtype` is the NumPy type of I and of Q in the file."""
-
-    def __init__(
-        self, path: str, captures: Sequence[Capture], dtype: str, sample_format: SampleFormat
-    ) -> None:
-        self._captures, self._dtype, self._format = captures, np.dtype(dtype), sample_format
-        self._firsts = list(itertools.accumulate((c.samples for c in captures), initial=0))
-        self._sample = 0
-        super().__init__(io.FileIO(path))
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
-        size = self._format.sample_bytes
-        self._sample = offset // size + (0, self._sample, self._firsts[-1])[whence]
-        return self._sample * size
-
-    def readinto(self, buffer: Any, /) -> int:
-        if self._sample >= self._firsts[-1]:
-            return 0
-        n, stored = bisect.bisect(self._firsts, self._sample) - 1, 2 * self._dtype.itemsize
-        capture, first = self._captures[n], self._sample - self._firsts[n]
-        count = min(len(buffer) // self._format.sample_bytes, capture.samples - first, CHUNK)
-        data = np.empty(count * stored, np.uint8)
-        count = os.preadv(self._file.fileno(), [data.data], capture.offset + first * stored)
-        count //= stored
-        raw = _converted(data[: count * stored].view(self._dtype), self._format).view(np.uint8)
-        if capture.shift:
-            turns = capture.shift * (first + np.arange(count)) % 1
-            mixed = complex_samples(raw, self._format) * np.exp(2j * np.pi * turns)
-            raw = quantise(mixed.astype(np.complex64), self._format).view(np.uint8)
-        memoryview(buffer)[: len(raw)] = raw.data
-        self._sample += count
-        return len(raw)
+@dataclass(frozen=True)
+class Capture:
+    offset: int  # of its first sample in the file, in bytes
+    samples: int
+    centre_hz: float | None = None
+    start_ns: int | None = None
+    lost: int | None = None  # samples since the capture before, if the recorder counted them
+    shift: float = 0.0  # cycles a sample, that move it to the stream's centre

@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from coherer_dsp.recordings.captures import Capture
 from coherer_dsp.recordings.file_view import FileView
 from coherer_queues.errors import InputError
 from coherer_queues.frames.signal import SampleFormat
@@ -44,16 +45,6 @@ class Coding:
     channels: int
 
 
-@dataclass(frozen=True)
-class Capture:
-    offset: int  # of its first sample in the file, in bytes
-    samples: int
-    centre_hz: float | None = None
-    start_ns: int | None = None
-    lost: int | None = None  # samples since the capture before, if the recorder counted them
-    shift: float = 0.0  # cycles a sample, that move it to the stream's centre
-
-
 class Segment(NamedTuple):
     """A run of samples with no break in time."""
 
@@ -82,7 +73,7 @@ class Recording:
         if self.path == STANDARD_INPUT:
             return io.FileIO(sys.stdin.fileno(), closefd=False)
         if self.captures:
-            from coherer_dsp.recordings.captures import CaptureReader  # it loads Numba
+            from coherer_dsp.recordings.capture_reader import CaptureReader  # it loads Numba
 
             return CaptureReader(self.path, self.captures, self.stored_dtype, self.sample_format)
         file = FileSlice(self.path, *self.window) if self.window else io.FileIO(self.path)

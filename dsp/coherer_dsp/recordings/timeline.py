@@ -5,7 +5,8 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from coherer_dsp.recordings.recording import Capture, Recording, Segment
+from coherer_dsp.recordings.captures import Capture
+from coherer_dsp.recordings.recording import Recording, Segment
 
 log = logging.getLogger(__name__)
 

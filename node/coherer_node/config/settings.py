@@ -3,7 +3,6 @@
 import importlib.util
 import ipaddress
 import re
-import ssl
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 from urllib.parse import parse_qs, urlsplit
@@ -286,6 +285,8 @@ class Central(Section, frozen=True):
         if self.token is not None and not re.fullmatch(r"[!-~]+", self.token):
             raise ValueError("`token` has a space or a character that no token has")
         if self.ca_file is not None:
+            import ssl  # which takes 3 MB
+
             try:
                 ssl.create_default_context(cafile=self.ca_file)
             except OSError as error:

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 from coherer_node.supervision.channel import Channel
 from coherer_node.system.logs import log_in_background
-from coherer_node.system.memory import release_compiler
+from coherer_node.system.memory import settle_memory
 
 HEARTBEAT_S = 0.25  # while it starts
 HEARTBEATS = 4  # in the time after which it counts as hung
@@ -60,7 +60,7 @@ class Supervision:
         self._ready.set()
         self._starting.join()
         self._heartbeat_s = hang_s / HEARTBEATS
-        release_compiler()
+        settle_memory()
         self.channel.send("ready")
 
     def heartbeat(self) -> None:

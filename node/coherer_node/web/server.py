@@ -17,7 +17,6 @@ from urllib.parse import urlsplit
 import h11
 
 from coherer_node.system.logs import RateLimitedLog
-from coherer_node.system.threads import lower_priority
 
 log = logging.getLogger(__name__)
 
@@ -101,7 +100,6 @@ class Server:
         self._thread.join(PAUSE_S)
 
     def _main(self) -> None:
-        lower_priority()
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(self._run())
 

@@ -14,8 +14,8 @@ from coherer_dsp.framer import detect_frames
 from coherer_dsp.frontend.front_end import FrontEnd
 from coherer_dsp.modes.demodulator import Demodulator
 from coherer_dsp.sources import Offline
-from coherer_queues.frames.batch import Signal
-from coherer_queues.frames.samples import SampleFormat, complex_samples, quantise
+from coherer_queues.frames.samples import complex_samples, quantise
+from coherer_queues.frames.signal import SampleFormat, Signal
 
 RATE = 250e3
 TIME = np.arange(round(RATE)) / RATE

@@ -8,8 +8,8 @@ from coherer_dsp.frontend.frequency_shift import FrequencyShifter
 from coherer_dsp.frontend.iq_imbalance import balance, leakage_in
 from coherer_dsp.frontend.oscillator import correlate, oscillate, subtract
 from coherer_dsp.frontend.requantisation import STEP, pack_samples
-from coherer_queues.frames.batch import Signal
-from coherer_queues.frames.samples import SampleFormat, complex_samples, quantise
+from coherer_queues.frames.samples import complex_samples, quantise
+from coherer_queues.frames.signal import SampleFormat, Signal
 
 
 def noise(count, seed=0):

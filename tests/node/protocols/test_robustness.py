@@ -7,7 +7,8 @@ from coherer_bench.sim.modes.radio import TRIALS, Faults, receive
 from coherer_bench.sim.modes.scene import NOISE, Scene
 from coherer_bench.sim.modes.scoring import DUMP1090, match
 from coherer_bench.sim.scenes import read_truth
-from coherer_queues.frames.samples import SampleFormat, quantise
+from coherer_queues.frames.samples import quantise
+from coherer_queues.frames.signal import SampleFormat
 from tests.support.running import program
 from tests.support.signals import on_air
 
