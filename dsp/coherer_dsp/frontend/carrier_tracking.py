@@ -105,6 +105,9 @@ def follow(track: Record, power: float, floor: float, length: int) -> None:
     track.age += 1
     if track.stage == ON_TRIAL and track.age < SETTLING_RAD / track.max_bandwidth:
         track.settled_at = track.age
+        if track.max_bandwidth < MAX_BANDWIDTH:  # a fast lock would chase the beat of a neighbour
+            track.amplitude_variance = track.max_bandwidth * quiet_noise
+            track.covariance = track.slope_variance = 0
     elif error_power < limit:
         track.absences = 0
         track.confirmations += is_quiet
