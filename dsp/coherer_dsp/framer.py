@@ -31,6 +31,7 @@ class Demodulator(Protocol):
 
     Its blocks come without DC, steady carriers and IQ imbalance. It may have a `longest_tone_s`:
     how long its own signals can pass for a carrier. With `math.inf`, no carrier or DC is removed.
+    If it has a true `rejects_images`, IQ imbalance is left to it.
     """
 
     signal: Signal  # of the samples that the frames carry
@@ -97,7 +98,9 @@ def detect_frames(
     anchor, start_ns, sample_ns = 0, 0, 0.0  # the clock at the last block
     stride = signal.rate_hz / demodulator.signal.rate_hz
     reached_ns = -math.inf
-    front_end = FrontEnd(signal, geometry, getattr(demodulator, "longest_tone_s", LONGEST_TONE_S))
+    longest_tone_s = getattr(demodulator, "longest_tone_s", LONGEST_TONE_S)
+    balances = not getattr(demodulator, "rejects_images", False)
+    front_end = FrontEnd(signal, geometry, longest_tone_s, balances)
 
     def next_span(from_ns: int, length_ns: float) -> Span:
         """A span of capture time that starts where the last one ended, so that spans add up."""

@@ -111,6 +111,8 @@ class Demodulator:
 
     def __init__(self, signal: Signal, effort: str) -> None:
         self.signal, self.effort = self.frame_signal(signal), effort
+        # Where the channels mirror each other, a burst gives a far better estimate than noise does.
+        self.rejects_images = signal.offset_hz == 0
         self._channeliser = Channeliser(signal)
         self.geometry = self._channeliser.geometry
         longest = MAX_SLOTS * SLOT + 2 * MARGIN

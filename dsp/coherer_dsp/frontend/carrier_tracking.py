@@ -43,7 +43,8 @@ OUTLIER_RATIO = 12.0  # of an error's power to its variance. Noise passes it onc
 PHASE_NOISE_SHARE = 0.02  # of a carrier's power: an error that it may make itself
 MIN_BANDWIDTH, MAX_BANDWIDTH = 0.01, 0.7  # a wider loop follows faster, and adds more noise
 WEAK_BANDWIDTH = 0.07  # the most for a carrier that is as strong as the noise of a measurement
-ADAPTATION = 0.03  # of the bandwidth in one segment
+ADAPTATION = 0.06  # of the bandwidth in one segment
+AGREEMENT = 0.2  # of errors in a row, to aim at: a loop that lags a little takes less of a signal
 MIN_CONFIRMATIONS = 16  # quiet segments that agree with the prediction
 SETTLING_RAD = 6.0  # over the bandwidth: the segments in which a new loop locks, and is not judged
 SPARE_OUTLIERS, MAX_OUTLIER_SHARE = 2, 0.1  # on trial
@@ -90,7 +91,7 @@ def adapt(track: Record, variance: float) -> None:
     """Widen the loop while errors in a row agree, and narrow it while they alternate."""
     error = track.error * max(variance, power_of(track.error) / OUTLIER_RATIO) ** -0.5
     agreement = (error * track.last_error.conjugate()).real
-    track.bandwidth *= 1 + ADAPTATION * agreement
+    track.bandwidth *= 1 + ADAPTATION * (agreement - AGREEMENT)
     track.last_error = error
 
 
@@ -121,7 +122,7 @@ def follow(track: Record, power: float, floor: float, length: int) -> None:
         if track.stage == REMOVED:
             predict(track, quiet_noise, length)
             return
-    if track.stage == ON_TRIAL:
+    if track.age == track.settled_at:
         track.bandwidth = track.max_bandwidth
     elif is_quiet:
         adapt(track, variance)

@@ -30,19 +30,22 @@ class Notices:
 class FrontEnd:
     """Gives blocks of a demodulator's `geometry`, from blocks of its own."""
 
-    def __init__(self, signal: Signal, geometry: Geometry, longest_tone_s: float) -> None:
+    def __init__(
+        self, signal: Signal, geometry: Geometry, longest_tone_s: float, balances: bool = True
+    ) -> None:
         self._signal, self._notices = signal, Notices()
         self._corrector = Corrector(
             signal.sample_format, signal.rate_hz, longest_tone_s, self._on_carrier,
-            self._on_imbalance,
+            self._on_imbalance if balances else None,
         )  # fmt: skip
         # Only whole segments are corrected, so a block must reach to the end of its last one.
-        self._extra = 0 if signal.audio else self._corrector.segment
+        self._is_bypassed = signal.audio or (longest_tone_s == math.inf and not balances)
+        self._extra = 0 if self._is_bypassed else self._corrector.segment
         self.geometry = replace(geometry, after=geometry.after + self._extra)
 
     def correct(self, blocks: Iterable[Block]) -> Iterator[tuple[Block, Block]]:
         """Yield each block with its corrected twin, from one discontinuity to the next."""
-        if self._signal.audio:
+        if self._is_bypassed:
             yield from ((block, block) for block in blocks)
             return
         size, before = self._signal.sample_format.sample_bytes, self.geometry.before

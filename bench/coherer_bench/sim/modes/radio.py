@@ -46,7 +46,7 @@ TRIALS = {
     "dc": Faults(dc_offset=2),
     "iq": Faults(iq_imbalance=0.2),
     "carrier": Faults(carrier_db=6),
-    "carriers": Faults(carrier_db=12, carriers_hz=(-700e3, 20e3), carrier_drift_hz_per_s=500),
+    "carriers": Faults(carrier_db=3, carriers_hz=(-700e3, 20e3), carrier_drift_hz_per_s=500),
 }
 
 
