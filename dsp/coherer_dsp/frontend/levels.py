@@ -68,11 +68,15 @@ def _share_of_noise(rows: Array) -> float:
 
 def measure(raw: Array, signal: Signal) -> Radio | None:
     sample_format = signal.sample_format
-    segments = min(len(raw) // sample_format.sample_bytes // SEGMENT, SEGMENTS)
+    segments = min(raw.nbytes // sample_format.sample_bytes // SEGMENT, SEGMENTS)
     if segments == 0:
         return None
     i, q = values = np.empty((2, segments * SEGMENT), np.float32)
-    unpack_samples(raw, int(sample_format), 0, i, q)
+    # From all over the block, since one long burst could fill its start.
+    size = SEGMENT * sample_format.sample_bytes
+    whole = raw.view(np.uint8)[: raw.nbytes // size * size].reshape(-1, size)
+    spread = whole[:: len(whole) // segments][:segments].ravel()
+    unpack_samples(spread, int(sample_format), 0, i, q)
     rows = (i + 1j * q).reshape(segments, SEGMENT)
     powers = rows.var(axis=1)
     quiet = np.argsort(powers)[: int(NOISE_QUANTILE * segments) + 1]

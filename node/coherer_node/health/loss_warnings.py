@@ -10,6 +10,7 @@ log = logging.getLogger(__name__)
 
 SECOND_NS = 10**9
 WINDOW_S = 2  # over which the loss is judged
+MIN_MESSAGES = 10  # heard or lost in that time. A share of fewer would mislead.
 
 
 class LossWarnings:
@@ -26,7 +27,8 @@ class LossWarnings:
         self._recent.append(status.totals)
         then, last, now = self._recent[0], self._recent[-2], status.totals
         lost = now.estimated_messages_lost - then.estimated_messages_lost
-        share = lost / max(lost + now.messages - then.messages, 1)
+        whole = lost + now.messages - then.messages
+        share = lost / max(whole, 1)
         causes = [
             f"{count - last.dropped.get(reason, 0)} frames dropped ({reason})"
             for reason, count in now.dropped.items()
@@ -41,9 +43,8 @@ class LossWarnings:
             )
         elif causes and lost >= 1 and share > self._share:
             depth = f"queue {status.gauges.depth_frames}/{status.gauges.capacity_frames}"
-            log.warning(
-                "losing about %.0f%% of messages: %s, %s", 100 * share, ", ".join(causes), depth
-            )
+            part = f"{share:.0%} of" if whole >= MIN_MESSAGES else f"{lost:.0f} of {whole:.0f}"
+            log.warning("losing about %s messages: %s, %s", part, ", ".join(causes), depth)
         else:
             if share <= self._share or lost < 1:
                 self.end(status, now_ns)

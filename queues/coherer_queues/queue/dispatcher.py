@@ -264,7 +264,7 @@ class Dispatcher:
         job, self.job = self.job, None
         assert job
         frames, totals = job.batch.frames, self.ledger.totals
-        self.pace.served(len(frames), (now_ns - job.started_ns) * 1e-9)
+        self.pace.served(len(frames), job.started_ns, now_ns)
         if job.kind is JobKind.PROBE:
             totals.probes += len(frames)
             self._calibration.add(frames["chance"], len(gave), promising - len(gave))

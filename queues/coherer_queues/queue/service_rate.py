@@ -7,12 +7,13 @@ LONGEST_JOB_S = 1.0  # up to which a job still holds 16 frames, so that threads 
 MAX_JOB_FRAMES = 1024
 BURST_S = 0.05  # of a rate cap, that an idle decoder may save up
 MEMORY_S = 1.0  # of busy time, over which the service rate is measured
+IDLE_MEMORY_S = 3.0  # of idle time, likewise, so that a quiet stream soon forgets one slow job
 
 
 class ServiceRate:
     def __init__(self, max_frames_per_s: float | None) -> None:
         self._cap = max_frames_per_s
-        self._tokens, self._filled_ns = 0.0, 0
+        self._tokens, self._filled_ns, self._served_ns = 0.0, 0, 0
         self._frames, self._busy_s = 2000.0, 0.1  # hopeful, so that a start drops nothing
 
     @property
@@ -32,8 +33,10 @@ class ServiceRate:
     def spend(self, frames: int) -> None:
         self._tokens -= frames
 
-    def served(self, frames: int, busy_s: float) -> None:
-        kept = math.exp(-busy_s / MEMORY_S)
+    def served(self, frames: int, from_ns: int, to_ns: int) -> None:
+        busy_s, idle_s = (to_ns - from_ns) * 1e-9, (from_ns - (self._served_ns or from_ns)) * 1e-9
+        kept = math.exp(-busy_s / MEMORY_S - min(idle_s / IDLE_MEMORY_S, 1))
+        self._served_ns = to_ns
         self._frames, self._busy_s = self._frames * kept + frames, self._busy_s * kept + busy_s
 
 
