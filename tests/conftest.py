@@ -16,7 +16,8 @@ def sky(tmp_path_factory):
     """Two busy seconds, with every kernel compiled by the time that they are ready."""
     path = tmp_path_factory.mktemp("sky") / "sky.cu8"
     Scene(seconds=2, aircraft=150, mode_ac_per_s=1500).write(path)
-    coherer("decode", path, "--output", "avr")
+    (start := path.with_name("start.cu8")).write_bytes(bytes(1000))
+    coherer("replay", start, "--map", path.with_name("map"))
     return path
 
 

@@ -10,8 +10,8 @@ has a test in tests/queues/test_kernels.py. pyproject.toml admits no newer Numba
     config.CACHE_DIR     a cache folder for each package, that leaves other users of Numba alone
     _nrt=False           no reference counts
     get_call_template    one compilation of a kernel, whatever constants it is passed
-    _cache               a cached kernel loads without the compiler's tables, which take 10 MB
-    _shared_module       a loaded kernel keeps its IR packed, which saves as much again
+    _cache, _rebuild_env a cached kernel loads without the compiler's tables, which take 16 MB
+    _shared_module       a loaded kernel keeps its IR packed, which saves up to 10 MB
     trailing_zeros       the processor's own instruction
     np.arraymath         loaded without scipy's BLAS
 """
@@ -35,7 +35,7 @@ import llvmlite.binding as llvm
 import numba
 import numpy as np
 import platformdirs
-from numba.core import event, types
+from numba.core import environment, event, types
 from numba.core.types.misc import unliteral
 from numba.cpython.unsafe.numbers import trailing_zeros as trailing_zeros
 
@@ -102,10 +102,15 @@ def kernel(function: Function) -> Function:
 
 def _load(cache: Any, signature: object, context: object) -> object:
     """Numba's own way first readies the compiler, and its runtime, which no kernel calls."""
+    rebuild = environment._rebuild_env
+    # It would also import each module that a kernel took code from, for globals that go unread.
+    environment._rebuild_env = lambda _, *rest: rebuild("builtins", *rest)
     try:
         loaded = cache._load_overload(signature, context)
     except (OSError, AttributeError):  # the latter if there is no cache
         return None
+    finally:
+        environment._rebuild_env = rebuild
     if loaded:
         # Only a caller that is being compiled needs the kernel's IR, which is large unless packed.
         library = loaded.library
@@ -139,6 +144,7 @@ class _FirstCompile(event.Listener):  # type: ignore[misc]
         if self._started:
             return
         self._started = True
+        _skip_blas_check()
         if not _FirstCompile.said:
             _FirstCompile.said = True
             if _folders:
@@ -147,8 +153,8 @@ class _FirstCompile(event.Listener):  # type: ignore[misc]
                 log.warning(
                     "compiling kernels; set COHERER_CACHE_DIR to a writable folder to keep them"
                 )
-        if _folders:
-            lock = os.open(min(_folders).parent, os.O_RDONLY)
+        if folder := _cache_folder(__package__):  # which all kernels depend on
+            lock = os.open(folder, os.O_RDONLY)
             self._held.callback(os.close, lock)
             fcntl.flock(lock, fcntl.LOCK_EX)
 
@@ -177,7 +183,6 @@ def cached_anew() -> bool:
 
 def warm_up(exercise: Callable[[], object]) -> None:
     """Run `exercise`, so that the kernels that it calls are ready before any sample is due."""
-    _skip_blas_check()
     with (
         contextlib.ExitStack() as held,
         event.install_listener("numba:compile", _FirstCompile(held)),

@@ -117,7 +117,7 @@ def test_trailing_zeros_gives_the_lowest_set_bit(run):
 
 def test_a_cached_kernel_loads_without_the_compiler_s_tables(run):
     check = "from coherer_queues.kernels import cached_anew as anew\n"
-    check += "print('numba.np.polynomial' in sys.modules, anew())"
+    check += "print('numba.np.arrayobj' in sys.modules, anew())"
     assert [run(main=MAIN + check).stdout for _ in "ab"] == ["1\nTrue True\n", "1\nFalse False\n"]
 
 

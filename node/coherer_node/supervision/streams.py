@@ -19,6 +19,7 @@ from coherer_node.outputs import ports
 from coherer_node.outputs.announcement import announcement
 from coherer_node.protocols.declaration import HTTP
 from coherer_node.supervision.supervisor import Supervisor
+from coherer_node.system.memory import settle_memory
 from coherer_queues.errors import InputError
 from coherer_queues.ledger.totals import Totals
 
@@ -93,6 +94,7 @@ def run_streams(plans: list[Plan], write_summary: Callable[[dict[str, Any]], obj
 
         for kind in (signal.SIGINT, signal.SIGTERM):
             signal.signal(kind, stop)
+        settle_memory()
         _tell_systemd("READY=1")
         with ThreadPoolExecutor(len(supervisors), "supervisor") as threads:
             runs = [

@@ -129,3 +129,22 @@ def test_a_watched_ship_and_a_beacon_outlast_an_overload_and_reach_central_besid
     assert streams["sea"]["frames"]["dropped"]["snr"] > 30
     ships = [message.get("mmsi") for message in node.records("message")]
     assert (ships.count(OTHER.mmsi), ships.count(972_000_001)) == (4, 1)
+
+
+SLOW_IMPORT = """
+import sys, time
+class Slow:
+    def find_spec(self, name, *_):
+        time.sleep(1.5 * (name == "coherer_decoder.ais.fields"))
+sys.meta_path.insert(0, Slow())
+"""
+
+
+def test_a_parser_that_is_slow_to_load_costs_no_frame(harbour, tmp_path, monkeypatch):
+    """As on a small machine, where the first job once outlasted the queue's age limit."""
+    (tmp_path / "sitecustomize.py").write_text(SLOW_IMPORT)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with Node(tmp_path, "replay", harbour, *AIS, "--speed", 3, rate=RATE) as node:
+        frames = node.finish()["frames"]
+    assert frames["decoded"] > 100
+    assert "age" not in frames["dropped"]

@@ -1,4 +1,6 @@
+import base64
 import contextlib
+import hashlib
 import socket
 
 import httpx
@@ -12,6 +14,7 @@ from coherer_dsp.frontend.spectrum import measure_spectrum
 from coherer_node.link.credit import Hello, Receiver, Sender
 from coherer_node.outputs.statistics import Statistics
 from coherer_node.web.history import History
+from coherer_node.web.page import _static_files
 from coherer_node.web.server import MAX_CLIENTS, Answer, Server
 from coherer_queues.frames.samples import quantise
 from coherer_queues.frames.signal import SampleFormat, Signal
@@ -126,3 +129,16 @@ def test_the_server_only_reads_and_outlasts_idle_clients_and_other_sites_names()
         assert {h: client.get("/", headers={"Host": h}).status_code for h in hosts} == hosts
         idle[-1].sendall(b"\x16\x03 nonsense\r\n\r\n")
         assert idle[-1].recv(100).startswith(b"HTTP/1.1 400")
+
+
+def test_the_map_library_is_as_its_makers_released_it():
+    """The hashes are those that Leaflet gives for version 1.9.4."""
+    digests = {
+        name: base64.b64encode(hashlib.sha256(file.read_bytes()).digest()).decode()
+        for name, file in _static_files().items()
+        if name.startswith("/leaflet/leaflet")
+    }
+    assert digests == {
+        "/leaflet/leaflet.js": "20nQCchB9co0qIjJZRGuk2/Z9VM+kNiyxNV1lvTlZBo=",
+        "/leaflet/leaflet.css": "p4NxAoJBhIIN+hmNHrzRCf9tD/miZyoHS5obTRR9BMY=",
+    }
