@@ -4,6 +4,7 @@ import math
 
 JOB_S = 0.01  # work handed over at once: longer costs less, shorter keeps the queue's choice fresh
 LONGEST_JOB_S = 1.0  # up to which a job still holds 16 frames, so that threads can share it
+SHORTEST_JOB_NS = 1000  # which keeps the rate finite, on a clock too coarse to see a job
 MAX_JOB_FRAMES = 1024
 BURST_S = 0.05  # of a rate cap, that an idle decoder may save up
 MEMORY_S = 1.0  # of busy time, over which the service rate is measured
@@ -34,7 +35,8 @@ class ServiceRate:
         self._tokens -= frames
 
     def served(self, frames: int, from_ns: int, to_ns: int) -> None:
-        busy_s, idle_s = (to_ns - from_ns) * 1e-9, (from_ns - (self._served_ns or from_ns)) * 1e-9
+        busy_s = max(to_ns - from_ns, SHORTEST_JOB_NS) * 1e-9
+        idle_s = (from_ns - (self._served_ns or from_ns)) * 1e-9
         kept = math.exp(-busy_s / MEMORY_S - min(idle_s / IDLE_MEMORY_S, 1))
         self._served_ns = to_ns
         self._frames, self._busy_s = self._frames * kept + frames, self._busy_s * kept + busy_s
