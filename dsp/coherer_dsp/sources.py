@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from coherer_dsp.blocks import Readable
 from coherer_dsp.framer import Discontinuity
 from coherer_dsp.recordings.recording import Segment
+from coherer_dsp.recordings.timeline import MAX_REPLAYED_PAUSE_S
 from coherer_dsp.schedule import Schedule
 
 BUFFER_S = 0.8  # how far the stage may fall behind: as far as an RTL-SDR's driver allows
 CLOCK_STEP_NS = 10**9  # a replay follows a larger step of the wall clock
-MAX_REPLAYED_PAUSE_S = 12.0  # long enough that no CPR pair spans it, and short enough to wait for
 TELL_NS = 10**9  # a replay reports the blind time of a pause this often
 
 # Sleeps for up to so many seconds, and returns False once the source should end.

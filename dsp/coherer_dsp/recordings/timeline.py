@@ -13,6 +13,7 @@ log = logging.getLogger(__name__)
 ROUNDING_NS = 1_000_000  # a start time this near the sample count's is no pause
 JITTER_NS = 10**9  # a start time this near it does not overrule a count of lost samples
 MAX_PAUSE_S = 86_400  # on the sample clock, which must not overflow; capture times are not limited
+MAX_REPLAYED_PAUSE_S = 12.0  # long enough that no CPR pair spans it, and short enough to wait for
 
 
 def _timed(captures: Sequence[Capture], start_ns: int, rate_hz: float) -> Iterator[Segment]:

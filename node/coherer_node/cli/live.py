@@ -29,9 +29,8 @@ def replay(
     file: str, speed: float, loop: int, config: Path | None, summary: Path | None, **given: Any
 ) -> int:
     """Play a recording as a live radio, which never waits."""
-    from coherer_dsp.sources import MAX_REPLAYED_PAUSE_S
+    from coherer_dsp.recordings.timeline import MAX_REPLAYED_PAUSE_S
     from coherer_node.config.plan import make_plan
-    from coherer_node.pipeline.silence import explain_silence, read_head
     from coherer_node.supervision.streams import run_streams
 
     if not (math.isfinite(speed) and 1e-3 <= speed <= 1e6):
@@ -59,6 +58,8 @@ def replay(
         if not (ledger["messages"] or settings.link.connect) and time.monotonic() > played_at:
             for kind in (signal.SIGINT, signal.SIGTERM):  # no stage is left for them to stop
                 signal.signal(kind, signal.SIG_DFL)
+            from coherer_node.pipeline.silence import explain_silence, read_head  # loads NumPy
+
             explain_silence(plan, read_head(plan))
 
     return run_streams([plan], finish)
