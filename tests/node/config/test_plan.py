@@ -47,7 +47,7 @@ def test_a_hackrf_is_tuned_beside_the_signal(plan, caplog, given, centre_hz, wid
     assert ("DC spike" in caplog.text) == warned
 
 
-def test_a_hackrf_s_dc_spike_costs_no_messages_where_it_is_tuned(plan):
+def test_a_hackrf_s_dc_spike_costs_no_messages_wherever_it_is_tuned(plan):
     air = np.concatenate([part for part, _ in Scene(seconds=0.2, rate_hz=8e6).render()])
 
     def heard(centre_hz, dc):
@@ -57,7 +57,7 @@ def test_a_hackrf_s_dc_spike_costs_no_messages_where_it_is_tuned(plan):
 
     clean = heard(1090e6, 0)
     assert heard(plan("hackrf", {}).tuning.centre_hz, 0.08) > 0.96 * clean > 100
-    assert heard(1090e6, 0.08) < 0.7 * clean
+    assert heard(1090e6, 0.08) > 0.96 * clean
 
 
 def test_a_hackrf_s_recorded_samples_have_its_true_centre_and_decode_again(tmp_path):

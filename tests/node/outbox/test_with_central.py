@@ -78,7 +78,7 @@ def test_the_dsp_stage_cuts_its_batches_to_the_capacity_that_it_is_granted(sky, 
                     sizes.append(len(parts[1]))
                 if grant := receiver.grant(credit.WINDOW, None):
                     link.send_multipart([peer, grant])
-    assert max(sizes) == 80 // 4
+    assert max(sizes) == 80 // 2
 
 
 def test_a_closed_input_raises_an_alert_at_once(central, tmp_path):

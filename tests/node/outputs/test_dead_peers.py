@@ -261,8 +261,9 @@ def test_a_reader_that_leaves_standard_output_is_noticed_and_the_pipe_s_rest_cou
         output.put(messages)
         received = count(name, pipe.read(400))
         pipe.close()
-        until(lambda: output.closed and output.idle, 5)
-        assert 0 < received == len(messages) - output.take_lost()
+        lost = []
+        until(lambda: lost.append(output.take_lost()) or (output.closed and output.idle), 5)
+        assert 0 < received == len(messages) - sum(lost) - output.take_lost()
 
 
 def test_at_a_stop_standard_output_has_missed_only_what_the_pipe_does_not_hold(silence):

@@ -32,6 +32,7 @@ def name_in(message):
 
 class Demodulator:
     geometry = Geometry(stride=1, before=1, after=MOST_BYTES + 1)
+    longest_tone_s, rejects_images = np.inf, True  # so that the front end leaves its bytes alone
 
     @staticmethod
     def frame_signal(signal):

@@ -45,5 +45,5 @@ def test_each_broken_declaration_is_left_out_with_its_cause(declare):
 
 def test_a_part_that_is_missing_is_named(declare, silence, tmp_path):
     declare(good="stub:GOOD")
-    assert "the demodulator of Stub" in refusal("decode", silence, "--protocol", "good")
+    assert "of Stub (No module named 'absent')" in refusal("decode", silence, "--protocol", "good")
     assert "Stub has no simulator" in refusal("synth", tmp_path / "a.cu8", "--protocol", "good")

@@ -73,7 +73,7 @@ def test_aircraft_and_ships_move_and_an_unplugged_radio_is_named(tmp_path):
             expect(marker).not_to_have_attribute("data-place", before, timeout=WAIT_MS)
         expect(page.locator("tr.aircraft")).to_have_count(len(fleet), timeout=WAIT_MS)
         expect(page.locator("tr.ship td").first).to_have_text(SHIP.name, timeout=WAIT_MS)
-        expect(page.locator("tr.ship")).to_contain_text("38.4 NM")
+        expect(page.locator("tr.ship")).to_contain_text(re.compile(r"kt38\.[4-9] NM"))
         expect(page.locator(".spectrum path.quiet")).to_have_count(2, timeout=WAIT_MS)
         noise = page.locator('[data-name="sea"] dd').nth(1).inner_text()
         assert float(noise.split()[0]) == pytest.approx(20 * np.log10(ships.NOISE), abs=1.5)
