@@ -1,0 +1,59 @@
+"""Receive a span in known modes."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from coherer_decoder.satellite.demodulators import afsk, bpsk, fsk, fsk_audio
+from coherer_decoder.satellite.framings.deframing import deframe
+from coherer_decoder.satellite.symbols import Reception, Span, Symbols
+from coherer_queues.frames.downlink import Mode
+
+Demodulate = Callable[[Span, Mode, str], Iterator[Symbols]]
+
+# By modulation, and whether the span is audio. Each yields its attempts, the likeliest first.
+DEMODULATORS: dict[tuple[str, bool], Demodulate] = {
+    ("fsk", False): fsk.demodulate,
+    ("fsk", True): fsk_audio.demodulate,
+    ("afsk", False): afsk.demodulate,
+    ("afsk", True): afsk.demodulate,
+    ("bpsk", False): bpsk.demodulate,
+    ("bpsk", True): bpsk.demodulate,
+}
+
+
+def demodulate(span: Span, mode: Mode, effort: str) -> Iterator[Symbols]:
+    return DEMODULATORS[mode.modulation, span.audio](span, mode, effort)
+
+
+def _overlap(a: Reception, b: Reception) -> bool:
+    shared = min(a.end_sample, b.end_sample) - max(a.first_sample, b.first_sample)
+    return shared > min(a.end_sample - a.first_sample, b.end_sample - b.first_sample) / 2
+
+
+def distinct(receptions: Iterable[Reception]) -> list[Reception]:
+    """One for each packet on the air, in order. The one that needed least correction stands."""
+    kept: list[Reception] = []
+    for reception in sorted(receptions, key=lambda r: r.packet.corrected_bits):
+        if not any(_overlap(reception, other) for other in kept):
+            kept.append(reception)
+    return sorted(kept, key=lambda r: r.first_sample)
+
+
+def _by_waveform(modes: Sequence[Mode]) -> Iterable[list[Mode]]:
+    """Modes that differ only in their framing are demodulated once."""
+    groups: dict[Mode, list[Mode]] = {}
+    for mode in modes:
+        waveform = Mode(mode.modulation, mode.baud, "ax25", mode.deviation_hz, mode.af_carrier_hz)
+        groups.setdefault(waveform, []).append(mode)
+    return groups.values()
+
+
+def receive(span: Span, modes: Sequence[Mode], effort: str) -> list[Reception]:
+    """Below `max`, the first attempt that gives a packet is the last."""
+    found: list[Reception] = []
+    for group in _by_waveform(modes):
+        for symbols in demodulate(span, group[0], effort):
+            packets = [packet for mode in group for packet in deframe(symbols, mode, effort)]
+            found += [Reception.of(packet, symbols) for packet in packets]
+            if packets and effort != "max":
+                break
+    return distinct(found)
