@@ -1,13 +1,18 @@
 """Receive a span in known modes."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import get_args
+
+import numpy as np
 
 from coherer_decoder.satellite.demodulators import afsk, bpsk, fsk, fsk_audio
 from coherer_decoder.satellite.framings.deframing import deframe
 from coherer_decoder.satellite.symbols import Reception, Span, Symbols
-from coherer_queues.frames.downlink import Mode
+from coherer_queues.frames.downlink import Framing, Mode, Modulation
 
 Demodulate = Callable[[Span, Mode, str], Iterator[Symbols]]
+
+WARM_UP_SAMPLES = 16_384
 
 # By modulation, and whether the span is audio. Each yields its attempts, the likeliest first.
 DEMODULATORS: dict[tuple[str, bool], Demodulate] = {
@@ -57,3 +62,12 @@ def receive(span: Span, modes: Sequence[Mode], effort: str) -> list[Reception]:
             if packets and effort != "max":
                 break
     return distinct(found)
+
+
+def warm_up(audio: bool) -> None:
+    """Receive a little noise in every modulation and framing, which loads their kernels."""
+    noise = np.random.default_rng(0).standard_normal(2 * WARM_UP_SAMPLES, np.float32)
+    span = Span(noise[:WARM_UP_SAMPLES] if audio else noise.view(np.complex64), 0.0)
+    for modulation in get_args(Modulation):
+        baud = 1200 if modulation == "afsk" else 9600
+        receive(span, [Mode(modulation, baud, framing) for framing in get_args(Framing)], "max")

@@ -1,0 +1,167 @@
+"""Decode batches of satellites' frames, on as many threads as there are to spare."""
+
+import math
+from collections import deque
+from concurrent.futures import Executor
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from coherer_decoder.messages import CLOCK_HZ, Decoded, message_type
+from coherer_decoder.parallel import parallel_for
+from coherer_decoder.satellite import receiver
+from coherer_decoder.satellite.symbols import Reception, Span
+from coherer_queues.frames.batch import Batch
+from coherer_queues.frames.downlink import MAX_SPAN, RATE_HZ, TAIL, Downlink
+from coherer_queues.frames.signal import Signal
+from coherer_queues.kernels import Array
+from coherer_queues.ledger.gaps import word
+from coherer_queues.ledger.targets import target_key
+
+MESSAGE = message_type(
+    None, ("offset_hz", "f4"), ("name", "O"), ("mode", "O"), ("frequency_hz", "f8")
+)
+# Two frames that hold the same packet agree on its end within this many symbols. More would only
+# fill the memory of cuts sooner.
+CUT_SYMBOLS = 8
+REMEMBERED_CUTS = 1024  # packets that ended at a cut, whose other frame may be decoded much later
+MAX_TIME = 1 << 62  # of a clock or a capture time, so that a damaged one still fits its column
+
+
+class Job(NamedTuple):
+    """A frame that can be read."""
+
+    frame: int  # index in the batch
+    downlink: Downlink
+    lead: int  # where in the span the owned part starts
+    end: int  # and where it ends
+
+
+class Claim(NamedTuple):
+    """A packet that a frame gave, and that the frame on the other side of a cut may also hold."""
+
+    channel: int
+    data: bytes
+    frame_sample: int
+    end_sample: float  # in the stream
+    end_s: float  # which tells one run's samples from another's
+
+    def repeats(self, other: "Claim", margin: float) -> bool:
+        return (
+            (self.channel, self.data) == (other.channel, other.data)
+            and self.frame_sample != other.frame_sample
+            and abs(self.end_sample - other.end_sample) <= 2 * margin
+            and abs(self.end_s - other.end_s) < 1
+        )
+
+
+def _job(batch: Batch, index: int) -> Job | None:
+    frame = batch.frames[index]
+    at, lead, count = (int(frame[name]) for name in ("soft_at", "span_lead", "span_count"))
+    if not lead < count - TAIL or count > MAX_SPAN:
+        return None
+    text = batch.soft[at : at + int(frame["soft_count"])].tobytes()
+    try:
+        downlink = msgspec.json.decode(text, type=Downlink)
+    except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError):
+        return None
+    return Job(index, downlink, lead, count - TAIL)
+
+
+def _span(batch: Batch, index: int) -> Span:
+    samples, offset_hz = batch.samples(index), float(batch.frames[index]["offset_hz"])
+    if batch.signal.audio:
+        return Span(np.ascontiguousarray(samples.real), 0.0)
+    return Span(samples, offset_hz if abs(offset_hz) < RATE_HZ / 2 else 0.0)
+
+
+def _bounded(time: float) -> int:
+    return max(-MAX_TIME, min(round(time), MAX_TIME))
+
+
+class Decoder:
+    """`executor` runs `threads` - 1 of the threads. Frames carry all that `settings` could say."""
+
+    def __init__(
+        self,
+        signal: Signal,
+        effort: str,
+        executor: Executor | None = None,
+        threads: int = 1,
+        settings: object = None,
+    ) -> None:
+        self.effort, self._executor, self._threads = effort, executor, threads
+        self._claims: deque[Claim] = deque(maxlen=REMEMBERED_CUTS)
+        self._warm = False
+
+    def decode(self, batch: Batch) -> Decoded:
+        """A frame with no samples, as a node gives while it starts, loads every kernel."""
+        if not self._warm and not batch.frames["span_count"].all():
+            self._warm = True
+            receiver.warm_up(batch.signal.audio)
+        jobs = [job for index in range(len(batch)) if (job := _job(batch, index))]
+        rows = [
+            self._row(batch.frames[job.frame], job, reception)
+            for job, receptions in zip(jobs, self._receive(batch, jobs), strict=True)
+            for reception in receptions
+            if self._claim(batch.frames[job.frame], job, reception)
+        ]
+        messages = np.zeros(len(rows), MESSAGE)
+        for message, row in zip(messages, rows, strict=True):
+            for name, value in row.items():
+                message[name] = value
+        messages = messages[np.argsort(messages["captured_ns"], kind="stable")]
+        return Decoded(messages, len(set(messages["frame"].tolist())))
+
+    def _receive(self, batch: Batch, jobs: list[Job]) -> list[list[Reception]]:
+        effort = self.effort
+        found: list[list[Reception]] = [[] for _ in jobs]
+
+        def receive_chunk(chunk: slice, _: None) -> None:
+            found[chunk] = [
+                receiver.receive(_span(batch, job.frame), job.downlink.modes, effort)
+                for job in jobs[chunk]
+            ]
+
+        parallel_for(
+            receive_chunk, len(jobs), [None] * self._threads, self._executor,
+            min_per_thread=1, min_chunk=1,
+        )  # fmt: skip
+        return found
+
+    def _claim(self, frame: Array, job: Job, reception: Reception) -> bool:
+        """Whether the packet is this frame's. One that ends at a cut is the first claimant's."""
+        end, margin = reception.end_sample, CUT_SYMBOLS * RATE_HZ / reception.packet.mode.baud
+        if not job.lead - margin <= end < job.end + margin:
+            return False
+        if job.lead + 2 * margin <= end < job.end - 2 * margin:
+            return True
+        sample, after = int(frame["sample"]), end - job.lead
+        end_s = int(frame["captured_ns"]) / 1e9 + after / RATE_HZ
+        claim = Claim(int(frame["channel"]), reception.packet.data, sample, sample + after, end_s)
+        if any(claim.repeats(other, margin) for other in self._claims):
+            return False
+        self._claims.append(claim)
+        return True
+
+    @staticmethod
+    def _row(frame: Array, job: Job, reception: Reception) -> dict[str, object]:
+        packet, after = reception.packet, reception.first_sample - job.lead
+        offset_hz, snr_db = (v if math.isfinite(v) else math.nan for v in reception.quality)
+        return {
+            "frame": job.frame,
+            "clock": _bounded((int(frame["sample"]) + after) * (CLOCK_HZ / RATE_HZ)),
+            "captured_ns": _bounded(int(frame["captured_ns"]) + round(after * 1e9 / RATE_HZ)),
+            "snr_db": snr_db,
+            "level": frame["level"],
+            "target": target_key(job.downlink.name),
+            "corrected": packet.corrected_bits,
+            "channel": frame["channel"],
+            "length": len(packet.data),
+            "payload": packet.data,
+            "offset_hz": offset_hz,
+            "name": word(job.downlink.name),
+            "mode": packet.mode,
+            "frequency_hz": job.downlink.frequency_hz,
+        }
