@@ -1,0 +1,125 @@
+"""Mix, filter, resample and interpolate a span's samples."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import scipy.fft
+from scipy.ndimage import uniform_filter1d
+
+from coherer_queues.frames.downlink import RATE_HZ
+from coherer_queues.kernels import Array, kernel
+
+TINY = 1e-12  # of a power near 1: it keeps silence from being divided by
+GUARD = 512  # samples of silence, which keep a filter from wrapping the span's end to its start
+
+
+def normalised(samples: Array) -> Array:
+    """A copy whose largest part is 1 or 0. What is not finite becomes 0."""
+    parts = np.ascontiguousarray(samples).view(np.float32)
+    peak = float(np.abs(parts).max(initial=0))
+    if not np.isfinite(peak):
+        parts = np.where(np.isfinite(parts), parts, np.float32(0))
+        peak = float(np.abs(parts).max(initial=0))
+    return (parts / np.float32(max(peak, 1e-30))).view(samples.dtype)
+
+
+def power(samples: Array) -> Array:
+    return samples.real**2 + samples.imag**2 if samples.dtype.kind == "c" else samples**2
+
+
+def phasors(cycles: Array) -> Array:
+    """exp(2πj cycles), as complex64."""
+    radians = (cycles - np.rint(cycles)).astype(np.float32) * np.float32(2 * np.pi)
+    turned = np.empty(len(radians), np.complex64)
+    turned.real, turned.imag = np.cos(radians), np.sin(radians)
+    return turned
+
+
+def moving_mean(values: Array, width: float) -> Array:
+    """Over the odd count of values nearest to `width`, with zeros beyond the ends."""
+    return uniform_filter1d(values, int(width) | 1, mode="constant")
+
+
+def smoothed(values: Array, width: float) -> Array:
+    """The mean under a triangle that is `width` values wide at half its height."""
+    return moving_mean(moving_mean(values, width), width)
+
+
+def block_sums(values: Array, size: int) -> Array:
+    """The last block may be short."""
+    return np.add.reduceat(values, np.arange(0, len(values), size))
+
+
+class Baseband(NamedTuple):
+    """Sample k was taken at k / rate_hz seconds into the span."""
+
+    samples: Array
+    rate_hz: float
+    centre_hz: float  # the span's frequency that is now 0
+
+
+def resampled(
+    samples: Array, rate_hz: float, response: Callable[[Array], Array], centre_hz: float = 0.0
+) -> Baseband:
+    """Shift `centre_hz` to 0, filter with a gain of `response(hz)`, and resample, all by FFT.
+
+    The rate is `rate_hz` or a little more, and the centre is the nearest bin's. Real samples stay
+    real if the centre is 0. Otherwise their positive frequencies are kept.
+    """
+    size = scipy.fft.next_fast_len(len(samples) + GUARD, real=True)
+    new_size = scipy.fft.next_fast_len(int(np.ceil(size * rate_hz / RATE_HZ)), real=True)
+    bin_hz, kept = RATE_HZ / size, len(samples) * new_size // size
+    real = samples.dtype.kind == "f"
+    spectrum = (scipy.fft.rfft if real else scipy.fft.fft)(samples, size, norm="forward")
+    if real and not centre_hz:
+        spectrum = spectrum[: new_size // 2 + 1]
+        spectrum *= response(np.arange(len(spectrum), dtype=np.float32) * np.float32(bin_hz))
+        moved = scipy.fft.irfft(spectrum, new_size, norm="forward")
+        return Baseband(moved[:kept], new_size * bin_hz, 0.0)
+    centre, half = round(centre_hz / bin_hz), (min(size, new_size) - 1) // 2
+    low, high = -half, half + 1
+    if real:
+        low, high = max(low, -centre), min(high, len(spectrum) - centre)
+    bins = np.arange(low, high)
+    gains = response(bins.astype(np.float32) * np.float32(bin_hz))
+    shifted = np.zeros(new_size, np.complex64)
+    shifted[bins] = spectrum.take(bins + centre, mode="wrap") * gains
+    moved = scipy.fft.ifft(shifted, norm="forward", overwrite_x=True)
+    return Baseband(moved[:kept], new_size * bin_hz, centre * bin_hz)
+
+
+def low_pass(hz: Array, edge_hz: float, slope_hz: float) -> Array:
+    """A root raised cosine, at half power at `edge_hz`, that falls over a width of `slope_hz`."""
+    fallen = np.clip((np.abs(hz) - np.float32(edge_hz)) / np.float32(slope_hz) + 0.5, 0, 1)
+    return np.cos(np.float32(np.pi / 2) * fallen)
+
+
+@kernel
+def _interpolate(samples: Array, places: Array, values: Array) -> None:
+    """Lagrange's cubic. Each row of `samples` and `values` is one sample's parts."""
+    for k in range(len(places)):
+        if not 1 <= places[k] < len(samples) - 2:
+            continue
+        at = int(places[k])
+        x = places[k] - at
+        outer, inner = x * (x - 1) / 6, (x + 1) * (x - 2) / 2
+        for part in range(samples.shape[1]):
+            values[k, part] = outer * (
+                (x + 1) * samples[at + 2, part] - (x - 2) * samples[at - 1, part]
+            ) + inner * ((x - 1) * samples[at, part] - x * samples[at + 1, part])
+
+
+def interpolated(samples: Array, places: Array) -> Array:
+    """float32 or complex64 samples at fractional indices, and 0 at and beyond the ends.
+
+    The signal should fill no more than half of the band that the samples can hold.
+    """
+    parts = samples.itemsize // 4
+    values = np.zeros(len(places), samples.dtype)
+    _interpolate(
+        np.ascontiguousarray(samples).view(np.float32).reshape(-1, parts),
+        np.ascontiguousarray(places, np.float64),
+        values.view(np.float32).reshape(-1, parts),
+    )
+    return values

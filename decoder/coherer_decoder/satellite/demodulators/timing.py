@@ -1,0 +1,59 @@
+"""Feed-forward symbol timing, after Oerder and Meyr.
+
+The power of a filtered signal peaks once a symbol, so its spectrum has a line at the baud rate.
+The line's frequency is the true rate, and its phase, smoothed both ways, places each symbol.
+"""
+
+import numpy as np
+
+from coherer_decoder.satellite.demodulators.baseband import phasors, smoothed
+from coherer_decoder.satellite.demodulators.lines import Agility, follow_line
+from coherer_queues.kernels import Array
+
+BAUD_TOLERANCE = 0.04  # a wider search finds worse clocks, and more lines in noise
+BLOCK_SYMBOLS = 6  # summed into one sample of the line; fewer cost more, and more narrow the search
+CLOCK = Agility(step_cost=3.0, jump_cost=25.0)  # a transmitter's clock hardly moves
+
+
+class Clock:
+    """The symbol clock in `peaks`: real samples, three or more a symbol, that peak once in each.
+
+    Loud noise should have been scaled down in them. The rate is found over `window` symbols.
+    """
+
+    def __init__(
+        self,
+        peaks: Array,
+        per_symbol: float,
+        window: int = 1024,
+        tolerance: float = BAUD_TOLERANCE,
+    ) -> None:
+        self._count, self._per_symbol = len(peaks), per_symbol
+        self._block = round(BLOCK_SYMBOLS * per_symbol)
+        # The peaks' mean would leak through the blocks' sums, so it is differenced away.
+        slopes = np.zeros(-(-max(len(peaks), 1) // self._block) * self._block, np.float32)
+        slopes[1 : len(peaks)] = np.diff(peaks)
+        within = phasors((0.5 - np.arange(self._block)) / per_symbol + 0.75)
+        starts = np.arange(0, len(slopes), self._block)
+        rows = slopes.reshape(-1, self._block)
+        line = (rows @ within.real + 1j * (rows @ within.imag)) * phasors(-starts / per_symbol)
+        reach = tolerance * self._block / per_symbol
+        self.line = follow_line(line, max(window // BLOCK_SYMBOLS, 4), reach, CLOCK)
+        self._drift = self.line.cycles(len(line))
+        self._steady = line * phasors(-self._drift)
+
+    def centres(self, width: float) -> Array:
+        """The fractional index of each peak, from the line's phase over `width` symbols."""
+        mean = smoothed(self._steady, width / BLOCK_SYMBOLS)
+        turns = np.angle(mean[1:] * mean[:-1].conj())
+        phase = np.cumsum(np.append(np.angle(mean[0]), turns), dtype=np.float64) / (2 * np.pi)
+        # A block is added at each end, so that the symbols reach the ends.
+        middles = (np.arange(-1, len(mean) + 1) + 0.5) * self._block
+        cycles = middles / self._per_symbol + np.pad(self._drift + phase, 1, mode="edge")
+        places = np.interp(np.arange(np.ceil(cycles[0]), cycles[-1]), cycles, middles)
+        return places[(places >= 0) & (places < self._count)]
+
+
+def symbol_centres(peaks: Array, per_symbol: float, width: int = 512) -> Array:
+    """Where `peaks` peaks, for a caller that needs only one width."""
+    return Clock(peaks, per_symbol, 2 * width).centres(width)
