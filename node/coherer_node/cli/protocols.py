@@ -2,7 +2,7 @@
 
 import click
 
-from coherer_node.protocols.declaration import sps
+from coherer_node.protocols.declaration import mhz, sps
 from coherer_node.protocols.registry import PACKAGES, PROTOCOLS
 
 
@@ -12,8 +12,9 @@ def protocols() -> None:
     width = max(map(len, PROTOCOLS))
     for name, protocol in PROTOCOLS.items():
         low, high = map(sps, protocol.rates_hz)
+        frequency = mhz(protocol.frequency_hz) if protocol.frequency_hz else "any frequency"
         click.echo(
-            f"{name:<{width}}  {protocol.title} on {protocol.frequency_hz / 1e6:g} MHz, "
+            f"{name:<{width}}  {protocol.title} on {frequency}, "
             f"at {low} to {high}; writes {', '.join(['jsonl', *protocol.formats])}; "
             f"from {PACKAGES[name]}"
         )

@@ -16,7 +16,7 @@ from coherer_node.config.feeding import asked_formats, check_feeding
 from coherer_node.config.paths import stream_folder
 from coherer_node.config.settings import METRICS_PORT, Settings
 from coherer_node.config.signal import signal_of
-from coherer_node.protocols.declaration import Protocol
+from coherer_node.protocols.declaration import Protocol, Resolution
 from coherer_node.protocols.registry import PROTOCOLS
 from coherer_queues.errors import InputError
 from coherer_queues.frames.signal import Signal
@@ -35,6 +35,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     settings: Settings
     recording: Recording  # for a radio: its address, and what it gives
     signal: Signal
+    resolution: Resolution | None = None  # with its settings as msgspec's builtins
     tuning: Tuning | None = None  # if it is a radio
     stream: str | None = None  # if the node has several
     replay: bool = False
@@ -50,6 +51,11 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
         return PROTOCOLS[self.signal.protocol]
 
     @property
+    def frequency_hz(self) -> float:
+        """What the signal's offset refers to, or 0 if that is unknown."""
+        return (self.resolution or self.protocol).frequency_hz
+
+    @property
     def has_page(self) -> bool:
         return bool(self.settings.output.http_port or self.page_streams)
 
@@ -63,6 +69,8 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
         """What makes the protocol's demodulator, decoder or parser, with its own settings."""
         protocol = self.protocol
         own = {"settings": getattr(self.settings, protocol.name)} if protocol.settings else {}
+        if protocol.resolver and self.resolution:
+            own = {"settings": msgspec.convert(self.resolution.settings, protocol.resolver.result)}
         return functools.partial(protocol.load(name), **own)
 
     @property
@@ -98,16 +106,18 @@ def _warn_ignored(section: str, values: msgspec.Struct, used: Collection[str], w
         log.warning("ignoring %s: %s", ", ".join(ignored), why)
 
 
-def make_plan(settings: Settings, source: str | Recording) -> Plan:
-    """For a recording or a pipe."""
+def make_plan(settings: Settings, source: str | Recording, radio: bool = False) -> Plan:
+    """For a recording or a pipe, or for what a radio gives."""
     _check(settings)
     if isinstance(source, str):
         if settings.input.path not in (None, source):
             log.warning("ignoring input.path: %s is read instead", source)
         _warn_ignored("radio", settings.radio, (), "a file or a pipe has no radio to set")
         source = identify_recording(source, settings.input.format)
-    signal, recording = signal_of(settings, source)
-    return Plan(settings=settings, recording=recording, signal=signal)
+    signal, recording, resolution = signal_of(settings, source, radio)
+    if resolution:
+        resolution = resolution._replace(settings=msgspec.to_builtins(resolution.settings))
+    return Plan(settings=settings, recording=recording, signal=signal, resolution=resolution)
 
 
 def _off_centre(plan: Plan, address: str, wanted_hz: float) -> Plan:
@@ -138,13 +148,14 @@ def _plan_radio(settings: Settings, address: str, driver: drivers.Driver) -> Pla
         given = msgspec.structs.replace(given, swap_iq=False)
         settings = msgspec.structs.replace(settings, input=given)
     rate_hz = max(protocol.usual_rate_hz, driver.min_default_rate_hz) if driver.rates_hz else None
-    plan = make_plan(settings, Recording(address, sample_format, rate_hz))
-    if driver.offset_hz:
+    plan = make_plan(settings, Recording(address, sample_format, rate_hz), bool(driver.rates_hz))
+    if driver.offset_hz and not plan.resolution:
         plan = _off_centre(plan, address, driver.offset_hz)
-    offset_hz = plan.signal.offset_hz
+    offset_hz, used_hz = plan.signal.offset_hz, plan.signal.rate_hz
+    needed_hz = 2 * abs(offset_hz) + max(protocol.usual_rate_hz, protocol.bandwidth_hz)
     tuning = Tuning(
-        address, protocol.frequency_hz - offset_hz, plan.signal.rate_hz, settings.radio,
-        bandwidth_hz=2 * abs(offset_hz) + max(protocol.usual_rate_hz, protocol.bandwidth_hz),
+        address, plan.frequency_hz - offset_hz, used_hz, settings.radio,
+        bandwidth_hz=used_hz if plan.resolution else needed_hz,
     )  # fmt: skip
     drivers.check(driver, tuning)
     _warn_ignored("radio", settings.radio, driver.controls, f"{address} has no such control")
@@ -158,6 +169,9 @@ def _plan_input(settings: Settings) -> Plan:
         for section in ("input", "radio", "record"):
             why = "with link.listen, the samples are read at the other end"
             _warn_ignored(section, getattr(settings, section), ("protocol",), why)
+        if protocol.resolver and protocol.settings:
+            _warn_ignored(protocol.name, getattr(settings, protocol.name), (), why)
+            settings = msgspec.structs.replace(settings, **{protocol.name: protocol.settings()})
         return make_plan(settings, Recording("", FORMATS["cu8"], protocol.usual_rate_hz))
     address = given.path or drivers.find_radio()
     driver = drivers.driver_for(address)

@@ -1,12 +1,15 @@
 """Work out what a recording's samples are to a protocol: their rate, centre and usable captures."""
 
 import logging
+import pkgutil
 from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
 
 from coherer_dsp.recordings.recording import Recording
 from coherer_dsp.recordings.timeline import arrange
 from coherer_node.config.settings import Input, Settings
-from coherer_node.protocols.declaration import Protocol, sps
+from coherer_node.protocols.declaration import Coverage, Protocol, Resolution, sps
 from coherer_node.protocols.registry import PROTOCOLS
 from coherer_queues.errors import InputError
 from coherer_queues.frames.signal import Signal
@@ -16,11 +19,17 @@ log = logging.getLogger(__name__)
 LEAST_IQ_HZ = 96e3  # slower sound is audio, unless its protocol takes I and Q that slow
 
 
+class Samples(NamedTuple):
+    signal: Signal
+    recording: Recording  # with only the captures that hold the signal, all on one centre
+    resolution: Resolution | None  # if the protocol has a resolver
+
+
 def _hint(protocol: Protocol, fits: Callable[[Protocol], bool]) -> str:
     return " or ".join(
         f"--protocol {name} for {other.title}"
         for name, other in PROTOCOLS.items()
-        if other is not protocol and fits(other)
+        if other is not protocol and other.frequency_hz and fits(other)
     )
 
 
@@ -61,13 +70,32 @@ def _rate(protocol: Protocol, rate_hz: float | None, centre_hz: float | None) ->
         raise InputError(f"{error}, or {hint}" if hint else str(error)) from None
 
 
-def _centre(given: Input, recording: Recording, rate_hz: float) -> float:
-    protocol = PROTOCOLS[given.protocol]
+def _stated_centres(given: Input, recording: Recording) -> list[float | None]:
     stated = [capture.centre_hz for capture in recording.captures] or [recording.centre_hz]
     if given.centre_hz is not None:
         if len(set(stated) - {None}) > 1:
             log.warning("--centre overrides the different frequencies of the captures")
-        stated = [given.centre_hz]
+        return [given.centre_hz]
+    return stated
+
+
+def _coverage(given: Input, recording: Recording, rate_hz: float, radio: bool) -> Coverage:
+    known = tuple(dict.fromkeys(filter(None, _stated_centres(given, recording))))
+    if not known and recording.named_centre_hz and given.centre_hz is None:
+        return Coverage(rate_hz, (recording.named_centre_hz,), guessed=True)
+    return Coverage(rate_hz, known, radio=radio)
+
+
+def _resolve(settings: Settings, coverage: Coverage) -> Resolution | None:
+    protocol = PROTOCOLS[settings.input.protocol]
+    if protocol.resolver is None:
+        return None
+    own = getattr(settings, protocol.name, None)
+    return pkgutil.resolve_name(protocol.resolver.function)(own, coverage)
+
+
+def _centre(given: Input, recording: Recording, rate_hz: float) -> float:
+    protocol, stated = PROTOCOLS[given.protocol], _stated_centres(given, recording)
     known, named_hz = [hz for hz in stated if hz is not None], recording.named_centre_hz
     centres = known or ([named_hz] if named_hz else [])
     if usable := [hz for hz in centres if protocol.covered(hz, rate_hz)]:
@@ -84,15 +112,20 @@ def _centre(given: Input, recording: Recording, rate_hz: float) -> float:
     return protocol.frequency_hz
 
 
-def signal_of(settings: Settings, recording: Recording) -> tuple[Signal, Recording]:
-    """The recording comes back with only the captures that hold the signal, all on one centre."""
+def signal_of(settings: Settings, recording: Recording, radio: bool = False) -> Samples:
     given, protocol = settings.input, PROTOCOLS[settings.input.protocol]
     rate_hz = recording.rate_hz if given.rate_hz is None else given.rate_hz
     slow = rate_hz and rate_hz < min(LEAST_IQ_HZ, protocol.rates_hz[0])
     if recording.channels and rate_hz and (recording.channels == 1 or slow):
-        return _audio(settings, recording, rate_hz), recording
+        signal = _audio(settings, recording, rate_hz)
+        return Samples(signal, recording, _resolve(settings, Coverage(rate_hz, audio=True)))
     used_hz = _rate(protocol, rate_hz, given.centre_hz or recording.centre_hz)
-    centre_hz = _centre(given, recording, used_hz)
+    resolution = None
+    if protocol.resolver:
+        resolution = _resolve(settings, _coverage(given, recording, used_hz, radio))
+    if resolution:
+        protocol = replace(protocol, frequency_hz=resolution.frequency_hz)
+    centre_hz = resolution.centre_hz if resolution else _centre(given, recording, used_hz)
 
     def shift_hz(own_hz: float | None) -> float | None:
         if own_hz is None or given.centre_hz is not None:
@@ -104,4 +137,4 @@ def signal_of(settings: Settings, recording: Recording) -> tuple[Signal, Recordi
         recording = arrange(recording, used_hz, shift_hz)
     offset_hz = protocol.frequency_hz - centre_hz
     signal = Signal(given.protocol, recording.sample_format, used_hz, offset_hz, given.swap_iq)
-    return signal, recording
+    return Samples(signal, recording, resolution)

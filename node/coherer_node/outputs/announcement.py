@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from coherer_dsp.radios.drivers import driver_for
 from coherer_node.config.plan import Plan
 from coherer_node.outputs.destinations import Destination
-from coherer_node.protocols.declaration import BEAST_IN, HTTP, MLAT, sps
+from coherer_node.protocols.declaration import BEAST_IN, HTTP, MLAT, mhz, sps
 
 Listeners = Sequence[tuple[str, socket.socket]]
 
@@ -33,9 +33,10 @@ def _receiving(plan: Plan) -> str:
         given: float | str | None = settings.radio.gain_db
         gain = f", gain {given:g} dB" if isinstance(given, float | int) else f", gain {given}"
         gain = ", default gain" if given is None else gain
+    frequency = f" on {mhz(plan.frequency_hz)}" if plan.frequency_hz else ""
     return (
-        f"{'replaying' if plan.replay else 'receiving'} {protocol.title} on "
-        f"{protocol.frequency_hz / 1e6:g} MHz at {sps(plan.signal.rate_hz)} from "
+        f"{'replaying' if plan.replay else 'receiving'} {protocol.title}{frequency} "
+        f"at {sps(plan.signal.rate_hz)} from "
         f"{'standard input' if path == '-' else _without_secrets(path)}{gain}"
         + ("" if settings.link.connect else effort)
     )

@@ -118,13 +118,12 @@ class DspStage:
         plan, record = self._plan, self._plan.settings.record
         if record.folder is None:
             return None
-        centre_hz = plan.protocol.frequency_hz - plan.signal.offset_hz
+        centre_hz = plan.frequency_hz - plan.signal.offset_hz
         iq_recorder = IqRecorder(Path(record.folder), record.max_bytes, plan.signal, centre_hz)
         return held.enter_context(contextlib.closing(iq_recorder))
 
     def _offer_spectrum(self, raw: Array) -> None:
-        signal, protocol = self._plan.signal, self._plan.protocol
-        measure = partial(measure_spectrum, raw, signal, protocol.frequency_hz)
+        measure = partial(measure_spectrum, raw, self._plan.signal, self._plan.frequency_hz)
         self._sender.offer_spectrum(measure, time.monotonic_ns())
 
     def _forget_dead_runs(self) -> None:

@@ -1,1 +1,1 @@
-"""Protocol plug-ins: how one is declared, how they are found, and the two that are built in."""
+"""Protocol plug-ins: how one is declared, how they are found, and those that are built in."""

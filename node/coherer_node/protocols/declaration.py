@@ -5,7 +5,7 @@ import pkgutil
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from coherer_queues.errors import InputError
 from coherer_queues.ledger.gaps import word
@@ -23,6 +23,10 @@ MLAT, HTTP, BEAST_IN = "mlat", "http", "beast-in"
 
 def sps(rate_hz: float) -> str:
     return f"{rate_hz / 1e6:g} Msps" if rate_hz >= 1e6 else f"{rate_hz / 1e3:g} ksps"
+
+
+def mhz(frequency_hz: float) -> str:
+    return f"{frequency_hz / 1e6:.10g} MHz"
 
 
 def url_format(url: str) -> str:
@@ -76,10 +80,38 @@ class Numbers:
         return "~" * bool(number & self.marked) + format(number & ~self.marked, self.form)
 
 
+class Coverage(NamedTuple):
+    """What is known of a stream's samples before its protocol's frequency is."""
+
+    rate_hz: float
+    centres_hz: tuple[float, ...] = ()  # none if unknown, and several if its captures differ
+    guessed: bool = False  # the centre is from a file's name, so it may be something else
+    radio: bool = False  # with no centre, the resolver chooses where it is tuned
+    audio: bool = False
+
+
+class Resolution(NamedTuple):
+    settings: Any  # what the three parts are given
+    frequency_hz: float  # 0 if unknown
+    centre_hz: float  # of the samples
+
+
+@dataclass(frozen=True)
+class Resolver:
+    """For a protocol whose settings name files, or give its frequency.
+
+    `function(settings, coverage)` returns a `Resolution`, or raises InputError. It is called once,
+    before the stages start. Its settings are of the type `result`, which msgspec can encode.
+    """
+
+    function: str
+    result: type
+
+
 @dataclass(frozen=True, kw_only=True)
 class Protocol:
     title: str
-    frequency_hz: float
+    frequency_hz: float  # 0 if its resolver gives it
     bandwidth_hz: float  # of the samples, that it cannot do without
     usual_rate_hz: float
     rates_hz: tuple[float, float]
@@ -89,6 +121,7 @@ class Protocol:
     targets: Numbers | None = None  # without it, targets are names
     formats: Mapping[str, Format] = field(default_factory=dict)  # besides jsonl
     settings: type[Section] | None = None  # its own table, which its three parts are given
+    resolver: Resolver | None = None  # what turns that table into what they are given instead
     scene: str | None = None  # busy simulated traffic
     scene_flags: type[Section] | None = None  # the scene's own fields that `synth` can set
     scoring: str | None = None  # a module, if counting equal messages will not do

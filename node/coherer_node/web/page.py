@@ -100,7 +100,7 @@ class Page:
             "cause": cause,
             "input": plan.settings.link.listen or Path(plan.recording.path).name,
             "replay": plan.replay,
-            "frequency_hz": plan.protocol.frequency_hz,
+            "frequency_hz": plan.frequency_hz,
             "audio": plan.signal.audio,
             "receiver": plan.settings.decoder.receiver,
             "health": status.health,

@@ -1,0 +1,54 @@
+"""Amateur satellites' telemetry."""
+
+from typing import Annotated
+
+import msgspec
+
+from coherer_node.protocols.declaration import Format, Protocol, Resolver
+from coherer_queues.frames.downlink import RATE_HZ, Band
+from coherer_queues.sections import Section, about
+
+Text = Annotated[str, msgspec.Meta(min_length=1, pattern=r"^[^\x00]*$")]
+
+
+class Settings(Section, frozen=True):
+    satellite: Annotated[
+        tuple[Text, ...], about("A SatYAML file, or a folder of them.", max_length=1000)
+    ] = ()
+    mode: Annotated[
+        tuple[Text, ...],
+        about("With no SatYAML: a mode, such as fsk9600-ax25. Unset: find it.", max_length=16),
+    ] = ()
+    frequency_hz: (
+        Annotated[
+            float, about("With no SatYAML: the downlink's, if not the centre.", gt=0, le=1e11)
+        ]
+        | None
+    ) = msgspec.field(name="frequency", default=None)
+
+
+PROTOCOL = Protocol(
+    title="satellite telemetry",
+    frequency_hz=0,
+    bandwidth_hz=8e3,
+    usual_rate_hz=RATE_HZ,
+    rates_hz=(8e3, 20e6),
+    demodulator="coherer_dsp.satellite.demodulator:Demodulator",
+    decoder="coherer_decoder.satellite.decoder:Decoder",
+    parser="coherer_decoder.satellite.fields:FieldParser",
+    formats={
+        "hex": Format("coherer_decoder.satellite.formats:hex_lines"),
+        "kiss": Format(
+            "coherer_decoder.satellite.formats:kiss",
+            usual_port=8100,
+            ending=rb"\xc0\x00[^\xc0]*\xc0",
+            binary=True,
+        ),
+    },
+    settings=Settings,
+    resolver=Resolver("coherer_node.protocols.downlinks:resolve", Band),
+    scene="coherer_bench.sim.satellite.scene:BUSY",
+    audio_rates_hz=(8e3, 384e3),
+    frame_rate_hz=RATE_HZ,
+    routine=rb"\xc0|[\x01-\x06][^\xc0]{0,8}",  # a KISS client's settings for a transmitter
+)
