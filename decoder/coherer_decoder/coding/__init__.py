@@ -1,0 +1,1 @@
+"""Error-correcting codes and scramblers, which belong to no one protocol."""

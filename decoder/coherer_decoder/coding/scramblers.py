@@ -1,0 +1,41 @@
+"""Undo scramblers and differential codes on soft bits, which are ln(P(1) / P(0))."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from coherer_queues.kernels import Array
+
+# Each is the delays of the received bits whose sum is a data bit.
+DIFFERENTIAL = (0, 1)
+G3RUH = (0, 12, 17)
+
+
+def _ccsds_sequence() -> Array:
+    bits = [1] * 8
+    while len(bits) < 255:
+        bits.append(bits[-1] ^ bits[-3] ^ bits[-5] ^ bits[-8])  # x^8 + x^7 + x^5 + x^3 + 1
+    return np.array(bits, np.uint8)
+
+
+CCSDS_SEQUENCE = _ccsds_sequence()
+
+
+def ccsds_sequence(bits: int) -> Array:
+    return np.tile(CCSDS_SEQUENCE, bits // 255 + 1)[:bits]
+
+
+def derandomise(llr: Array) -> Array:
+    return np.where(ccsds_sequence(len(llr)), -llr, llr)
+
+
+def descramble(llr: Array, delays: Sequence[int]) -> Array:
+    """By the min-sum rule: a sum of bits is as reliable as the least reliable of them."""
+    reach = max(delays)
+    padded = np.concatenate([np.zeros(reach, llr.dtype), llr])
+    hard, sizes = padded > 0, np.abs(padded)
+    ones, least = np.zeros(len(llr), bool), np.abs(llr)
+    for delay in delays:
+        ones ^= hard[reach - delay :][: len(llr)]
+        np.minimum(least, sizes[reach - delay :][: len(llr)], out=least)
+    return np.copysign(least, ones - np.float32(0.5))

@@ -1,0 +1,1 @@
+"""From channel symbols to packets, in each framing."""

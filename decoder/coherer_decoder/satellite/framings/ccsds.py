@@ -1,0 +1,128 @@
+"""CCSDS 131.0-B's Reed-Solomon and concatenated framings.
+
+    [1acffc1d][randomised: data, parity of `interleaving` codewords, byte by byte]
+
+All of that may then be coded differentially, and then by the convolutional code.
+"""
+
+import functools
+
+import numpy as np
+
+from coherer_decoder.coding import convolutional, scramblers, soft_reed_solomon
+from coherer_decoder.coding.convolutional import KNOWN, MEMORY
+from coherer_decoder.coding.reed_solomon import LENGTH, PARITY
+from coherer_decoder.satellite.framings import codeblocks, sync_words
+from coherer_decoder.satellite.framings.sync_words import Sync, bits_of
+from coherer_decoder.satellite.symbols import Packet
+from coherer_queues.frames.downlink import SYNC_BITS, Mode
+from coherer_queues.kernels import Array
+
+SYNC = bits_of(bytes.fromhex("1acffc1d"))
+FLUSH_BITS = 32  # decoded beyond a frame, so that its last bits are as reliable as the rest
+# The coded sync word is longer and noisier than a plain one. Noise passes in 3 places of 100,000.
+MIN_CODED_SCORE = 4.0
+# Chance gives this score in under one place of 10 million. See `_is_misplaced`.
+SURE_SCORE = 4.9
+_POLARITY_BLOCK = 64  # symbols, over which a count of corrections takes the polarity as steady
+
+
+def _symbols_per_bit(mode: Mode) -> int:
+    return 2 if mode.framing == "ccsds-concatenated" else 1
+
+
+def _channel_bits(bits: Array, mode: Mode) -> Array:
+    """Of the convolutional code's, the first 12 are left out: they depend on earlier bits."""
+    if mode.differential:
+        bits = np.cumsum(bits, dtype=np.int64) % 2
+    return convolutional.encode(bits, mode.convolutional) if _symbols_per_bit(mode) == 2 else bits
+
+
+def find_syncs(llr: Array, mode: Mode) -> list[Sync]:
+    pattern = _channel_bits(SYNC, mode)
+    if _symbols_per_bit(mode) == 1:
+        return sync_words.find(llr, pattern)
+    return sync_words.find(llr, pattern, MIN_CODED_SCORE, 2 * MEMORY)
+
+
+def soft_bits(llr: Array, sync: Sync, mode: Mode, priors: Array) -> Array:
+    """As many after the sync word as there are `priors`, with zeros beyond the symbols' end."""
+    count = SYNC_BITS + len(priors) + FLUSH_BITS
+    soft = np.zeros(count * _symbols_per_bit(mode), np.float32)
+    heard = llr[sync.first : sync.first + len(soft)]
+    soft[: len(heard)] = sync.sign * heard
+    if _symbols_per_bit(mode) == 2:
+        priors = np.concatenate([KNOWN * (2.0 * SYNC - 1), priors, np.zeros(FLUSH_BITS)])
+        soft = convolutional.decode(soft, priors, mode.convolutional, mode.differential)
+    elif mode.differential:
+        soft = scramblers.descramble(soft, scramblers.DIFFERENTIAL)
+    return soft[SYNC_BITS:-FLUSH_BITS]
+
+
+def _decode_block(llr: Array, sync: Sync, mode: Mode, effort: str) -> tuple[Array, Array] | None:
+    """The codeblock's bytes on the air, and their first hard decisions.
+
+    Each codeword that decodes pins its bits in the trellis, which helps those between them.
+    """
+    depth = mode.interleaving
+    length = mode.frame_size // depth + PARITY
+    sequence = codeblocks.randomise(np.zeros(length * depth, np.uint8), mode.randomised)
+    signs = (1 - 2 * bits_of(sequence).astype(np.float32)).reshape(length, depth, 8)
+    block, priors = np.zeros((length, depth), np.uint8), np.zeros_like(signs)
+    soft = soft_bits(llr, sync, mode, priors.ravel())
+    hard, waiting = np.packbits(soft > 0), list(range(depth))
+    while True:
+        words, failed = soft.reshape(signs.shape) * signs, []
+        for n in waiting:
+            order = codeblocks.ORDERS[effort]
+            word = soft_reed_solomon.decode(words[:, n].ravel(), mode.dual_basis, order)
+            if word is None:
+                failed.append(n)
+            else:
+                block[:, n] = word
+                priors[:, n] = KNOWN * (2.0 * bits_of(word).reshape(-1, 8) - 1) * signs[:, n]
+        if not failed:
+            return block.ravel() ^ sequence, hard
+        if failed == waiting or _symbols_per_bit(mode) == 1:
+            return None
+        soft, waiting = soft_bits(llr, sync, mode, priors.ravel()), failed
+
+
+def _is_misplaced(errors: Array, sync: Sync, mode: Mode) -> bool:
+    """At full length, a codeword stays one if it is rotated by bytes or inverted.
+
+    So a false sync word near a true one decodes, with errors at one end. So does a frame whose
+    polarity slips just after its sync word, with its first bytes inverted.
+    """
+    if len(errors) < (LENGTH - PARITY // 2) * mode.interleaving:
+        return False
+    is_inverted = not mode.differential and bits_of(errors[:1]).all()
+    return bool(is_inverted or (sync.score < SURE_SCORE and (errors[0] or errors[-1])))
+
+
+def _corrected_bits(llr: Array, end: int, sent: Array, mode: Mode) -> int:
+    bits = _channel_bits(np.concatenate([SYNC, bits_of(sent)]), mode)
+    wrong = bits != (llr[end - len(bits) : end] > 0)
+    blocks = np.arange(0, len(wrong) - _POLARITY_BLOCK // 2, _POLARITY_BLOCK)
+    counts, sizes = np.add.reduceat(wrong, blocks, dtype=int), np.diff(blocks, append=len(wrong))
+    return int(np.minimum(counts, sizes - counts).sum())
+
+
+def read(llr: Array, mode: Mode, effort: str, sync: Sync) -> Packet | None:
+    block_bits = 8 * (mode.frame_size + mode.interleaving * PARITY)
+    end = sync.first + (SYNC_BITS + block_bits) * _symbols_per_bit(mode)
+    if end > len(llr) or (decoded := _decode_block(llr, sync, mode, effort)) is None:
+        return None
+    sent, hard = decoded
+    if codeblocks.is_idle(sent) or _is_misplaced(sent ^ hard, sync, mode):
+        return None
+    data = codeblocks.randomise(sent, mode.randomised)[: mode.frame_size].tobytes()
+    return Packet(data, sync.first, end, _corrected_bits(llr, end, sent, mode), mode)
+
+
+def deframe(llr: Array, mode: Mode, effort: str) -> list[Packet]:
+    data_bytes, left_over = divmod(mode.frame_size, mode.interleaving)
+    if left_over or data_bytes > LENGTH - PARITY:
+        return []
+    reader = functools.partial(read, llr, mode, effort)
+    return sync_words.read_each(find_syncs(llr, mode), len(llr), reader)

@@ -1,0 +1,37 @@
+"""Find the packets of a known framing in channel symbols."""
+
+import numpy as np
+
+from coherer_decoder.coding import convolutional, soft_reed_solomon
+from coherer_decoder.satellite.framings import ax25, ccsds, gomspace
+from coherer_decoder.satellite.symbols import Packet, Symbols
+from coherer_queues.frames.downlink import Mode
+
+MAX_LLR = 60.0  # beyond which one symbol could outweigh a known bit, or a sum overflow
+
+
+def bounded(symbols: Symbols) -> Symbols:
+    """With finite LLRs. Those of a strong signal are scaled down, which keeps their order."""
+    llr = np.clip(symbols.llr, -1e9, 1e9).astype(np.float32, copy=False)
+    llr[np.isnan(llr)] = 0
+    sizes = np.abs(llr)
+    large = sizes > MAX_LLR / 2
+    llr[large] *= MAX_LLR / (sizes[large] + MAX_LLR / 2)
+    return symbols._replace(llr=llr)
+
+
+def deframe(symbols: Symbols, mode: Mode, effort: str) -> list[Packet]:
+    """In the order in which they were sent."""
+    symbols = bounded(symbols)
+    if mode.framing.startswith("ax25"):
+        return ax25.deframe(symbols, mode, effort)
+    family = ccsds if mode.framing.startswith("ccsds") else gomspace
+    packets: list[Packet] = family.deframe(symbols.llr, mode, effort)
+    return packets
+
+
+def warm_up() -> None:
+    """Compile the kernels, which noise alone may never reach."""
+    ax25.warm_up()
+    convolutional.decode(np.zeros(2), np.zeros(1), "CCSDS")
+    soft_reed_solomon.decode(np.sin(np.arange(400, dtype=np.float32) ** 2), False, order=4)
