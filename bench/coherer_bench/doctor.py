@@ -9,18 +9,15 @@ import msgspec
 import numpy as np
 
 from coherer_bench.sim.scenes import busy_scene
-from coherer_dsp.recordings.recording import Recording
 from coherer_node.config.paths import stream_folder
-from coherer_node.config.plan import Plan, make_plan, plan_stream
+from coherer_node.config.plan import Plan, plan_stream, plan_without_input
 from coherer_node.config.settings import METRICS_PORT, Settings
 from coherer_node.health import checks
 from coherer_node.health.checks import Finding
 from coherer_node.pipeline.offline import Pipeline
-from coherer_node.protocols.registry import PROTOCOLS
 from coherer_node.system.threads import cores
 from coherer_queues.errors import InputError
 from coherer_queues.frames.samples import quantise
-from coherer_queues.frames.signal import SampleFormat
 
 EFFORTS = ("fast", "balanced", "max")
 SCENE_SAMPLES = 4_800_000  # at most
@@ -66,8 +63,7 @@ def _stream(settings: Settings, name: str | None, number: int) -> Iterator[Findi
         yield checks.radio(plan)
     except InputError as error:
         yield Finding("FAIL", "input", str(error))
-        rate_hz = PROTOCOLS[settings.input.protocol].usual_rate_hz
-        plan = make_plan(settings, Recording("", SampleFormat.CU8, rate_hz))
+        plan = plan_without_input(settings)
         port = METRICS_PORT if settings.node.metrics_port is None else settings.node.metrics_port
         plan = msgspec.structs.replace(plan, metrics_port=port)
     yield from checks.listening(plan)

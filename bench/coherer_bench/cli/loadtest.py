@@ -11,7 +11,7 @@ from coherer_node.cli import flags
 from coherer_queues.ledger.reasons import Policy
 
 FLAGS = (
-    "protocol", "rate", "format", "centre", "swap-iq", "effort", "threads", "max-frames",
+    "protocol", "rate", "format", "centre", "swap-iq", "audio", "effort", "threads", "max-frames",
     "max-bytes", "max-age", "max-frames-per-s", "watch",
 )  # fmt: skip
 

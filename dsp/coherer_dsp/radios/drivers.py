@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import pkgutil
 import re
 import shutil
@@ -30,6 +31,14 @@ class Driver:
     program: str | None = None
     min_default_rate_hz: float = 0.0
     offset_hz: float = 0.0  # how far off to tune, if it has a spike at its centre
+    carries_audio: bool = False  # if its sender may be a receiver
+
+    def default_rate_hz(self, usual_hz: float) -> float | None:
+        """A protocol's usual rate or, below all of this radio's, the first multiple that fits."""
+        if not self.rates_hz:
+            return None
+        rate_hz = max(usual_hz, self.min_default_rate_hz)
+        return rate_hz * math.ceil(self.rates_hz[0][0] / rate_hz)
 
 
 DRIVERS = {
@@ -48,6 +57,7 @@ DRIVERS = {
     ),
     "zmq://": Driver("streams:ZmqStream", SampleFormat.CF32),
     "zmq-pull://": Driver("streams:ZmqStream", SampleFormat.CF32),
+    "udp://": Driver("udp:UdpStream", SampleFormat.CS16, carries_audio=True),
 }
 
 

@@ -114,17 +114,20 @@ class Live:
         """Until we stop, or the radio restarts for a new gain."""
         size, estimator, rest, overruns = self._size, SampleLossEstimator(self._rate_hz), b"", 0
         deadline_ns, retuned_ns = _raw_ns() + STARTUP_TIMEOUT_S * 1e9, -RETUNE_NS
-        fault = "it delivers nothing" if self._reopen else "the input pipe has stalled"
+        listens = getattr(radio, "listens", False)
+        fails, fault = self._reopen and not listens, "it delivers nothing"
+        if not fails:
+            fault = "nothing is being sent to it" if listens else "the input pipe has stalled"
         while not self._stop.is_set():
             overdue = _raw_ns() > deadline_ns  # before the read, as we may be frozen after it
             data, now_ns = rest + radio.read(READ_S), _raw_ns()
             count = len(data) // size
             samples, rest = memoryview(data)[: count * size], data[count * size :]
-            if self._reopen and count >= CONSTANT_SAMPLES and data.startswith(samples[size:]):
+            if fails and count >= CONSTANT_SAMPLES and data.startswith(samples[size:]):
                 count, fault = 0, "it is stuck on a constant"
             if count == 0:
                 self._tell_blind(now_ns, TELL_NS)
-                if overdue and self._reopen:
+                if overdue and fails:
                     raise RadioError(fault)
                 if overdue and not self._trouble:
                     self._fail(fault)

@@ -52,6 +52,7 @@ class Tuning:
     rate_hz: float
     controls: RadioControls
     bandwidth_hz: float = 0.0  # around the centre, that the signal needs
+    audio: bool = False  # a stream gives one channel of 16-bit samples
 
 
 class RadioError(Exception):
@@ -59,6 +60,8 @@ class RadioError(Exception):
 
 
 class Device(Protocol):
+    """With a true `listens`, it waits for a sender, and stays open while nothing comes."""
+
     overruns: int  # that the radio has reported so far
 
     def read(self, timeout_s: float) -> bytes:

@@ -32,6 +32,8 @@ class ConvertingReader(FileView):
 
     def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
         size = self._format.sample_bytes
+        if whence == io.SEEK_SET and offset // size == self._sound.tell():
+            return offset  # a replay asks before each read, and Ogg would search the file
         return self._sound.seek(offset // size, whence) * size
 
     def readinto(self, buffer: Any, /) -> int:

@@ -4,6 +4,7 @@ gqrx_20260102_030405_1090000000_2400000_fc.raw    GQRX
 SDRSharp_20260102_030405Z_1090000000Hz_IQ.wav     SDR#; HDSDR and SDRuno likewise, in kHz
 baseband_1090000000Hz_03-04-05_02-01-2026.wav     SDR++, in local time
 g001_1090M_2400k.cu8                              rtl_433: M is a frequency, and k a rate
+satnogs_1234567_2026-01-02T03-04-05.ogg           SatNOGS
 """
 
 import contextlib
@@ -21,6 +22,7 @@ QUANTITY = re.compile(
 )
 PREFIXES = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9}
 UTC_TIME = re.compile(r"(?<=^gqrx_)\d{8}_\d{6}|\d{8}_\d{6}(?=z)")
+SATNOGS_TIME = re.compile(r"^satnogs_\d+_(\d{4}-\d\d-\d\dt\d\d-\d\d-\d\d)")
 LOCAL_TIME = re.compile(r"\d\d-\d\d-\d\d_\d\d-\d\d-\d{4}")
 
 
@@ -35,6 +37,8 @@ def _start_ns(name: str) -> int:
     with contextlib.suppress(ValueError):  # digits that only look like a time
         if found := UTC_TIME.search(name):
             return unix_ns(datetime.strptime(found[0], "%Y%m%d_%H%M%S"))
+        if found := SATNOGS_TIME.search(name):
+            return unix_ns(datetime.strptime(found[1], "%Y-%m-%dt%H-%M-%S"))
         if found := LOCAL_TIME.search(name):
             return unix_ns(datetime.strptime(found[0], "%H-%M-%S_%d-%m-%Y").astimezone())
     return 0

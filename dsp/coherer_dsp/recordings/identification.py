@@ -12,8 +12,8 @@ from coherer_queues.frames.signal import SampleFormat
 
 log = logging.getLogger(__name__)
 
-SOUND_ENDINGS = (".wav", ".rf64", ".flac")
-SOUND_MAGIC = (b"RIFF", b"RF64", b"fLaC")
+SOUND_ENDINGS = (".wav", ".rf64", ".flac", ".ogg", ".oga", ".opus")
+SOUND_MAGIC = (b"RIFF", b"RF64", b"fLaC", b"OggS")
 
 
 def _is_sound(path: Path, given: SampleFormat | None) -> bool:
@@ -46,15 +46,15 @@ def _from_contents(path: Path, given: SampleFormat | None, named: SampleFormat |
     return Recording(str(path), sample_format, size=size)
 
 
-def identify_recording(name: str, format_name: str | None = None) -> Recording:
-    """A format that is given overrides the file's own."""
+def identify_recording(name: str, format_name: str | None = None, audio: bool = False) -> Recording:
+    """A format that is given overrides the file's own. With `audio`, none is needed."""
     given = None if format_name is None else FORMATS[format_name]
     if name == STANDARD_INPUT:
-        if given is None:
+        if given is None and not audio:
             log.info("reading standard input as cu8; give --format if it is not")
         return Recording(name, SampleFormat.CU8 if given is None else given)
     named = parse_file_name(Path(name))
-    found = _from_contents(Path(name), given, named.sample_format)
+    found = _from_contents(Path(name), given, SampleFormat.CS16 if audio else named.sample_format)
     return replace(
         found,
         rate_hz=named.rate_hz if found.rate_hz is None else found.rate_hz,

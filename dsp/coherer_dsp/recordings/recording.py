@@ -4,13 +4,14 @@ import io
 import os
 import stat
 import sys
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from coherer_dsp.recordings.captures import Capture
 from coherer_dsp.recordings.file_view import FileView
+from coherer_dsp.recordings.mono import MonoPipe
 from coherer_queues.errors import InputError
 from coherer_queues.frames.signal import SampleFormat
 
@@ -40,7 +41,7 @@ class FileSlice(FileView):
 class Coding:
     """The encoding of samples that need conversion, as soundfile names it."""
 
-    container: str  # RAW or FLAC
+    container: str  # RAW, FLAC or OGG
     subtype: str
     channels: int
 
@@ -64,21 +65,33 @@ class Recording:
     window: tuple[int, int] | None = None  # offset and size, if the file holds more than samples
     coding: Coding | None = None
     named_centre_hz: float | None = None  # what the file's name suggests
-    channels: int | None = None  # if it is a sound file
+    channels: int | None = None  # if it is sound
     captures: tuple[Capture, ...] = ()  # unless the file is one plain run of samples
     stored_dtype: str = ""  # of the captures' I and Q
     segments: tuple[Segment, ...] = ()  # of what `open` gives, once the captures are arranged
 
+    def _widened(self, pipe: io.RawIOBase) -> io.RawIOBase:
+        return MonoPipe(pipe) if self.channels == 1 else pipe
+
+    def as_audio(self) -> "Recording":
+        """Samples with no header are one channel of 16 bits."""
+        if self.channels:
+            return self
+        mono = replace(self, sample_format=SampleFormat.CS16, channels=1)
+        if self.size is None:
+            return mono
+        return replace(mono, size=self.size // 2 * 4, coding=Coding("RAW", "PCM_16", 1))
+
     def open(self) -> io.RawIOBase:
         if self.path == STANDARD_INPUT:
-            return io.FileIO(sys.stdin.fileno(), closefd=False)
+            return self._widened(io.FileIO(sys.stdin.fileno(), closefd=False))
         if self.captures:
             from coherer_dsp.recordings.capture_reader import CaptureReader  # it loads Numba
 
             return CaptureReader(self.path, self.captures, self.stored_dtype, self.sample_format)
         file = FileSlice(self.path, *self.window) if self.window else io.FileIO(self.path)
         if self.coding is None:
-            return file
+            return self._widened(file)
         from coherer_dsp.recordings.conversion import ConvertingReader  # soundfile is slow to load
 
         return ConvertingReader(file, self.sample_format, **asdict(self.coding))

@@ -1,4 +1,4 @@
-"""Read the headers of WAV and FLAC files, and find a WAV's samples even if its sizes are wrong."""
+"""Read the headers of WAV, FLAC and Ogg files, and find the samples even if a size is wrong."""
 
 import contextlib
 import logging
@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 CHUNK = struct.Struct("<4sI")
 AUXI = struct.Struct("<8H16xI")  # Windows times of the start and the stop, then the centre
 MAX_CHUNKS = 100
+UNKNOWN_FRAMES = 2**63 - 1  # libsndfile's length of a stream that has no end
 PLAIN = {"PCM_U8": SampleFormat.CU8, "PCM_16": SampleFormat.CS16, "FLOAT": SampleFormat.CF32}
 BYTES = {"PCM_U8": 1, "PCM_S8": 1, "PCM_16": 2, "PCM_24": 3, "PCM_32": 4, "FLOAT": 4, "DOUBLE": 8}
 
@@ -69,6 +70,17 @@ def _walk_wav(recording: Recording, end: int) -> Recording:
     return recording
 
 
+def _ogg(path: Path, info: soundfile.SoundFile) -> Recording:
+    coding = Coding("OGG", info.subtype, info.channels)
+    recording = Recording(
+        str(path), SampleFormat.CF32, info.samplerate, coding=coding, channels=info.channels
+    )
+    if info.frames < UNKNOWN_FRAMES:
+        return replace(recording, size=info.frames * SampleFormat.CF32.sample_bytes)
+    with recording.open() as file:  # its recorder died, so only reading it gives its length
+        return replace(recording, size=sum(iter(lambda: len(file.read(1 << 20) or b""), 0)))
+
+
 def read_sound(path: Path, end: int) -> Recording:
     try:
         # By descriptor: through a Python file, a wild seek would print a traceback.
@@ -79,6 +91,8 @@ def read_sound(path: Path, end: int) -> Recording:
             f"cannot read {path}: {error.error_string.rstrip('.')}; "
             "convert it to WAV, or give --format if it is raw"
         ) from None
+    if info.format == "OGG" and info.channels <= 2:
+        return _ogg(path, info)
     known = info.format in ("WAV", "WAVEX", "RF64", "FLAC") and info.endian != "BIG"
     if not known or info.channels > 2 or info.subtype not in BYTES:
         raise InputError(

@@ -35,7 +35,7 @@ def _progress_bar(total_bytes: int | None) -> Iterator[Callable[[int], object]]:
 def decode(file: str, summary: Path | None, **given: Any) -> None:
     """Decode a recording as fast as possible, dropping nothing.
 
-    FILE is raw (.cu8, .cs8, .cs16, .cf32), SigMF, WAV, FLAC, or - for standard input.
+    FILE is raw (.cu8, .cs8, .cs16, .cf32), SigMF, WAV, FLAC, Ogg, or - for standard input.
     """
     from coherer_node.config.plan import make_plan
     from coherer_node.outputs.formats import Formatter

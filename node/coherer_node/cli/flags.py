@@ -1,7 +1,8 @@
 """Flags, made from the settings that they override."""
 
 import json
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,6 +15,8 @@ from coherer_node.protocols.declaration import port_setting
 from coherer_node.protocols.registry import PROTOCOLS
 from coherer_queues.errors import InputError
 
+log = logging.getLogger(__name__)
+
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 DECODING = {
@@ -22,6 +25,7 @@ DECODING = {
     "format": "input.format",
     "centre": "input.centre_hz",
     "swap-iq": "input.swap_iq",
+    "audio": "input.audio",
     "effort": "decoder.effort",
     "output": "output.format",
     "lat": "decoder.lat",
@@ -155,12 +159,21 @@ def _dotted(given: dict[str, Any]) -> dict[str, Any]:
     return {name.replace("__", "."): value for name, value in given.items() if value != ()}
 
 
+def _warn_of_others(given: dict[str, Any], streams: Iterable[settings.Settings]) -> None:
+    used, values = {stream.input.protocol for stream in streams}, _dotted(given)
+    for flag, name in PROTOCOLS_OWN.items():
+        if values.get(name) and (owner := name.partition(".")[0]) not in used:
+            log.warning("ignoring --%s, which is for --protocol %s", flag, owner)
+
+
 def load(path: Path | None, given: dict[str, Any]) -> settings.Settings:
-    return loading.load(path, _dotted(given))
+    _warn_of_others(given, [loaded := loading.load(path, _dotted(given))])
+    return loaded
 
 
 def load_streams(path: Path | None, given: dict[str, Any]) -> dict[str | None, settings.Settings]:
-    return loading.load_streams(path, _dotted(given))
+    _warn_of_others(given, (streams := loading.load_streams(path, _dotted(given))).values())
+    return streams
 
 
 def summary_writer(path: Path | None, *recordings: str) -> Callable[[dict[str, Any]], object]:

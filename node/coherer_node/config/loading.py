@@ -10,6 +10,7 @@ import msgspec
 
 from coherer_node.config import inheritance
 from coherer_node.config.settings import Settings
+from coherer_node.protocols.registry import PROTOCOLS
 from coherer_queues.errors import InputError
 from coherer_queues.uplink.exchange import MAX_STREAMS, StreamName
 
@@ -53,6 +54,10 @@ def _convert(tables: Tables, flags: Mapping[str, Any], where: str = "") -> Setti
         if value is not None and isinstance(tables.setdefault(section, {}), dict):
             tables[section][key] = value
     try:
+        protocol = PROTOCOLS[msgspec.convert(tables, Settings).input.protocol]
+        for name, value in protocol.defaults.items():
+            section, _, key = name.partition(".")
+            tables.setdefault(section, {}).setdefault(key, value)
         return msgspec.convert(tables, Settings)
     except msgspec.ValidationError as error:
         cause = (

@@ -110,10 +110,12 @@ def make_plan(settings: Settings, source: str | Recording, radio: bool = False) 
     """For a recording or a pipe, or for what a radio gives."""
     _check(settings)
     if isinstance(source, str):
+        if source.startswith("udp://"):
+            raise InputError(f"{source} is no recording; use 'coherer run --input {source}'")
         if settings.input.path not in (None, source):
             log.warning("ignoring input.path: %s is read instead", source)
         _warn_ignored("radio", settings.radio, (), "a file or a pipe has no radio to set")
-        source = identify_recording(source, settings.input.format)
+        source = identify_recording(source, settings.input.format, settings.input.audio)
     signal, recording, resolution = signal_of(settings, source, radio)
     if resolution:
         resolution = resolution._replace(settings=msgspec.to_builtins(resolution.settings))
@@ -147,7 +149,9 @@ def _plan_radio(settings: Settings, address: str, driver: drivers.Driver) -> Pla
         log.warning("ignoring input.swap_iq: %s gives I before Q", address)
         given = msgspec.structs.replace(given, swap_iq=False)
         settings = msgspec.structs.replace(settings, input=given)
-    rate_hz = max(protocol.usual_rate_hz, driver.min_default_rate_hz) if driver.rates_hz else None
+    if given.audio and not driver.carries_audio:
+        raise InputError(f"{address} gives I and Q; leave --audio out")
+    rate_hz = driver.default_rate_hz(protocol.usual_rate_hz)
     plan = make_plan(settings, Recording(address, sample_format, rate_hz), bool(driver.rates_hz))
     if driver.offset_hz and not plan.resolution:
         plan = _off_centre(plan, address, driver.offset_hz)
@@ -155,11 +159,19 @@ def _plan_radio(settings: Settings, address: str, driver: drivers.Driver) -> Pla
     needed_hz = 2 * abs(offset_hz) + max(protocol.usual_rate_hz, protocol.bandwidth_hz)
     tuning = Tuning(
         address, plan.frequency_hz - offset_hz, used_hz, settings.radio,
-        bandwidth_hz=used_hz if plan.resolution else needed_hz,
+        bandwidth_hz=used_hz if plan.resolution else needed_hz, audio=plan.signal.audio,
     )  # fmt: skip
     drivers.check(driver, tuning)
     _warn_ignored("radio", settings.radio, driver.controls, f"{address} has no such control")
     return msgspec.structs.replace(plan, tuning=tuning)
+
+
+def plan_without_input(settings: Settings) -> Plan:
+    """For the protocol's usual samples, with nothing that a resolver would need them for."""
+    protocol = PROTOCOLS[settings.input.protocol]
+    if protocol.resolver and protocol.settings:
+        settings = msgspec.structs.replace(settings, **{protocol.name: protocol.settings()})
+    return make_plan(settings, Recording("", FORMATS["cu8"], protocol.usual_rate_hz))
 
 
 def _plan_input(settings: Settings) -> Plan:
@@ -171,8 +183,7 @@ def _plan_input(settings: Settings) -> Plan:
             _warn_ignored(section, getattr(settings, section), ("protocol",), why)
         if protocol.resolver and protocol.settings:
             _warn_ignored(protocol.name, getattr(settings, protocol.name), (), why)
-            settings = msgspec.structs.replace(settings, **{protocol.name: protocol.settings()})
-        return make_plan(settings, Recording("", FORMATS["cu8"], protocol.usual_rate_hz))
+        return plan_without_input(settings)
     address = given.path or drivers.find_radio()
     driver = drivers.driver_for(address)
     return _plan_radio(settings, address, driver) if driver else make_plan(settings, address)

@@ -91,7 +91,8 @@ class Input(Section, frozen=True):
         Text | None,
         about(
             "What `run` reads: rtlsdr, hackrf, rtl_tcp://HOST:PORT, zmq://HOST:PORT, "
-            "zmq-pull://HOST:PORT, a named pipe, or - for standard input. Unset: the first radio."
+            "zmq-pull://HOST:PORT, udp://HOST:PORT, a named pipe, or - for standard input. "
+            "Unset: the first radio."
         ),
     ] = None
     protocol: Annotated[ProtocolName, about("What to decode.")] = DEFAULT
@@ -109,6 +110,9 @@ class Input(Section, frozen=True):
         | None
     ) = None
     swap_iq: Annotated[bool, about("Q comes before I.")] = False
+    audio: Annotated[
+        bool, about("The samples are a receiver's audio: 16-bit mono, if they have no header.")
+    ] = False
 
 
 class Record(Section, frozen=True):

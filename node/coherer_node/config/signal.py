@@ -17,6 +17,7 @@ from coherer_queues.frames.signal import Signal
 log = logging.getLogger(__name__)
 
 LEAST_IQ_HZ = 96e3  # slower sound is audio, unless its protocol takes I and Q that slow
+USUAL_AUDIO_HZ = 48e3
 
 
 class Samples(NamedTuple):
@@ -26,11 +27,10 @@ class Samples(NamedTuple):
 
 
 def _hint(protocol: Protocol, fits: Callable[[Protocol], bool]) -> str:
-    return " or ".join(
-        f"--protocol {name} for {other.title}"
-        for name, other in PROTOCOLS.items()
-        if other is not protocol and other.frequency_hz and fits(other)
-    )
+    """One that has no frequency of its own fits nearly anything, so it is named only alone."""
+    others = [other for other in PROTOCOLS.values() if other is not protocol and fits(other)]
+    named = [other for other in others if other.frequency_hz] or others
+    return " or ".join(f"--protocol {other.name} for {other.title}" for other in named)
 
 
 def _left_out(protocol: Protocol, centre_hz: float, rate_hz: float) -> str:
@@ -40,7 +40,7 @@ def _left_out(protocol: Protocol, centre_hz: float, rate_hz: float) -> str:
     )
 
 
-def _audio(settings: Settings, recording: Recording, rate_hz: float) -> Signal:
+def _audio(settings: Settings, recording: Recording, rate_hz: float | None) -> Signal:
     given, protocol = settings.input, PROTOCOLS[settings.input.protocol]
     if protocol.audio_rates_hz is None:
         others = " or ".join(name for name, other in PROTOCOLS.items() if other.audio_rates_hz)
@@ -52,7 +52,9 @@ def _audio(settings: Settings, recording: Recording, rate_hz: float) -> Signal:
         raise InputError("audio cannot be recorded as SigMF; leave --record out")
     if given.centre_hz is not None or given.swap_iq:
         log.warning("--centre and --swap-iq are ignored, since audio has no I and Q")
-    log.info("reading %s as a discriminator's audio", recording.path)
+    log.info("reading %s as a receiver's audio", recording.path)
+    if rate_hz is None:
+        log.info("assuming %s; give --rate if that is wrong", sps(rate_hz := USUAL_AUDIO_HZ))
     rate_hz = protocol.rate(rate_hz, audio=True)
     return Signal(given.protocol, recording.sample_format, rate_hz, audio=True)
 
@@ -116,9 +118,13 @@ def signal_of(settings: Settings, recording: Recording, radio: bool = False) -> 
     given, protocol = settings.input, PROTOCOLS[settings.input.protocol]
     rate_hz = recording.rate_hz if given.rate_hz is None else given.rate_hz
     slow = rate_hz and rate_hz < min(LEAST_IQ_HZ, protocol.rates_hz[0])
-    if recording.channels and rate_hz and (recording.channels == 1 or slow):
+    if given.audio and not recording.channels:
+        if given.format not in (None, "cs16") or recording.captures or recording.window:
+            raise InputError("--audio reads sound files, or 16-bit samples with no header")
+        recording = recording.as_audio()
+    if given.audio or (recording.channels and rate_hz and (recording.channels == 1 or slow)):
         signal = _audio(settings, recording, rate_hz)
-        return Samples(signal, recording, _resolve(settings, Coverage(rate_hz, audio=True)))
+        return Samples(signal, recording, _resolve(settings, Coverage(signal.rate_hz, audio=True)))
     used_hz = _rate(protocol, rate_hz, given.centre_hz or recording.centre_hz)
     resolution = None
     if protocol.resolver:

@@ -14,7 +14,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from coherer_node.config.plan import Plan
 from coherer_node.outputs.backlog import Budget, Chunk
@@ -44,6 +44,12 @@ MAX_SENDERS = 32  # of one port
 MAX_REPORTED = 100  # feeds, which is as many as a status snapshot holds
 
 
+class Item(NamedTuple):
+    content: Array | list[Gap]
+    room: int  # that it takes in the buffer
+    late: bool
+
+
 class Feeds:
     def __init__(
         self,
@@ -54,7 +60,7 @@ class Feeds:
     ) -> None:
         self._resolver = resolver
         self._plan, self._listeners, self._output = plan, listeners, plan.settings.output
-        self._formatter = Formatter(plan)
+        self._formatter, self._late_formatter = Formatter(plan), Formatter(plan, late=True)
         self._map = map_files or (MapFiles(plan) if self._output.map else None)
         self._remote: RemoteInput | None = None
         if self._output.beast_in or any(name == BEAST_IN for name, _ in listeners):
@@ -63,7 +69,7 @@ class Feeds:
         self._budget = Budget(max(BUDGET_BYTES, self._output.buffer_bytes))
         self._log = RateLimitedLog(log)
         self._map_lost = 0  # messages
-        self._items: deque[tuple[Array | list[Gap], int]] = deque()  # each with its room
+        self._items: deque[Item] = deque()
         # Each count has one writer: the first two the decoder's thread, the others ours.
         self._put = self._refused = self._taken = self._refused_told = 0
         self._always_wanted = bool(self._map or self._remote or self._output.connect)
@@ -76,12 +82,12 @@ class Feeds:
             self._loop = asyncio.new_event_loop()
             self._thread.start()
 
-    def put(self, item: Array | list[Gap]) -> None:
+    def put(self, item: Array | list[Gap], late: bool = False) -> None:
         if len(item) == 0 or not (self._always_wanted or self._consumers()):
             return
         if self._put - self._taken < BUFFER_MESSAGES:
             self._put += (room := room_for(item))
-            self._items.append((item, room))
+            self._items.append(Item(item, room, late))
         elif not isinstance(item, list):
             self._refused += len(item)
         if not self._woken:
@@ -218,10 +224,10 @@ class Feeds:
     def _deliver_own(self) -> None:
         self._woken = False
         taken = [self._items.popleft() for _ in range(len(self._items))]
-        self._taken += sum(room for _, room in taken)
+        self._taken += sum(item.room for item in taken)
         refused, self._refused_told = (now := self._refused) - self._refused_told, now
-        arrays = [item for item, _ in taken if not isinstance(item, list)]
-        gaps = [gap for item, _ in taken if isinstance(item, list) for gap in item]
+        arrays = [item for item, _, late in taken if not (late or isinstance(item, list))]
+        gaps = [gap for item, _, _ in taken if isinstance(item, list) for gap in item]
         messages = None
         try:
             messages = joined(arrays) if arrays else None
@@ -237,6 +243,9 @@ class Feeds:
         self._send(messages, gaps)
         if messages is not None:
             self._show(messages)
+        for item, _, late in taken:
+            if late and not isinstance(item, list):
+                self._send(item, [], late=True)
 
     def _deliver_remote(self, shown: Array, forwarded: Array) -> None:
         if len(forwarded):
@@ -251,11 +260,13 @@ class Feeds:
             self._log.warning("cannot update the map", error=error)
             self._map_lost += 0 if messages is None else len(messages)
 
-    def _send(self, messages: Array | None, gaps: list[Gap], remote: bool = False) -> None:
+    def _send(
+        self, messages: Array | None, gaps: list[Gap], remote: bool = False, late: bool = False
+    ) -> None:
         formatted: dict[tuple[str, bool], tuple[list[Chunk], int]] = {}
         for outlet in (outlet for outlet in self._outlets if outlet.consumers):
             if (kind := (outlet.format, outlet.datagrams)) not in formatted:
-                formatted[kind] = self._format(outlet, messages, gaps, remote)
+                formatted[kind] = self._format(outlet, messages, gaps, remote, late)
             chunks, lost = formatted[kind]
             for consumer in list(outlet.consumers):  # one whose write fails leaves the list
                 consumer.lost += lost
@@ -268,13 +279,13 @@ class Feeds:
         self._schedule_check()
 
     def _format(
-        self, outlet: Outlet, messages: Array | None, gaps: list[Gap], remote: bool
+        self, outlet: Outlet, messages: Array | None, gaps: list[Gap], remote: bool, late: bool
     ) -> tuple[list[Chunk], int]:
         """The chunks, and how many messages could not be formatted."""
-        chunks, lost = [], 0
+        chunks, lost, formatter = [], 0, self._late_formatter if late else self._formatter
         try:
             if messages is not None:
-                chunks = self._formatter.chunks(outlet.format, messages, outlet.datagrams, remote)
+                chunks = formatter.chunks(outlet.format, messages, outlet.datagrams, remote)
         except Exception as error:
             self._log.warning("cannot format messages for %s", outlet.name, error=error)
             lost = 0 if messages is None else len(messages)

@@ -32,6 +32,7 @@ from coherer_node.system.clocks import Clocks
 from coherer_queues.kernels import cached_anew
 from coherer_queues.ledger.reasons import Reason
 from coherer_queues.queue.dispatcher import Dispatcher
+from coherer_queues.queue.service_rate import MAX_JOB_FRAMES
 from coherer_queues.uplink.status import Setup, Status
 
 log = logging.getLogger(__name__)
@@ -71,16 +72,17 @@ class DecoderStage:
         self._checkpointer = checkpointer = Checkpointer(
             Path(config.state), plan, config.start, uploaders, clocks
         )
+        worker = Worker(plan, annotating=_annotates(plan), observing=bool(uploaders))
         self._dispatcher = dispatcher = Dispatcher(
             settings.queue,
             settings.classes,
             max_frames_per_s=settings.decoder.max_frames_per_s,
+            job_frames=worker.threads if plan.protocol.slow_frames else MAX_JOB_FRAMES,
             ledger=checkpointer.ledger,
             spill=checkpointer.spill,
         )
         keys = read_keys(settings.link)
         link = ReceivingEnd(zmq.Context(), config.address, plan.protocol.takes, dispatcher, keys)
-        worker = Worker(plan, annotating=_annotates(plan), observing=bool(uploaders))
         self._loop = DecodingLoop(link, dispatcher, worker)
         self._output = BufferedOutput(plan, sys.stdout.fileno())
         listeners = [(name, socket.socket(fileno=n)) for name, n in config.listeners]
@@ -202,8 +204,9 @@ class DecoderStage:
         self._output.put(heard.messages, heard.late)
         if self._uploaders or self._config.plan.settings.outbox.raw != "off":
             self._checkpointer.recorder.hear(heard.messages, heard.observations, heard.missions)
+        if not heard.late or self._config.plan.protocol.feeds_late:
+            self._feeds.put(heard.messages, heard.late)
         if not heard.late:
-            self._feeds.put(heard.messages)
             self._metrics.observe((time.time_ns() - heard.messages["captured_ns"]) * 1e-9)
 
     def _report(self, now_ns: int) -> Status:

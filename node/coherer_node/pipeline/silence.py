@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import msgspec
+import numpy as np
 
 from coherer_dsp.blocks import Readable
 from coherer_node.config.plan import Plan, make_plan
@@ -66,10 +67,24 @@ def _count(trial: Plan, head: bytes) -> int:
         return 0
 
 
+def _fix(plan: Plan, head: bytes) -> str:
+    if plan.signal.audio:
+        return ""
+    form = plan.signal.sample_format
+    pairs = np.frombuffer(head, form.dtype, len(head) // form.sample_bytes * 2).reshape(-1, 2)
+    if plan.recording.channels and np.array_equal(*pairs.T):
+        return "; both channels are the same, so give --audio"
+    return "; check --rate, --format and --centre"
+
+
 def explain_silence(plan: Plan, head: bytes) -> None:
     if head[8:] == head[:-8]:  # constant, or too short to hold anything
         return
-    others = [other for other in PROTOCOLS.values() if other is not plan.protocol]
+    if not plan.protocol.frequency_hz:
+        log.info("no %s message was heard%s", plan.protocol.title, _fix(plan, head))
+        return
+    # One that has no frequency of its own would have to search every signal in the samples.
+    others = [p for p in PROTOCOLS.values() if p is not plan.protocol and p.frequency_hz]
     log.info("no %s message was heard; trying the other protocols", plan.protocol.title)
     with _quietly():
         heard = [(_count(trial, head), trial) for other in others for trial in _trials(plan, other)]

@@ -23,10 +23,10 @@ class Worker:
     def __init__(self, plan: Plan, annotating: bool = False, observing: bool = False) -> None:
         self._plan, settings = plan, plan.settings.decoder
         self.effort: str = settings.effort
-        self._threads, self._receiver = settings.threads or cores(), settings.receiver
+        self.threads, self._receiver = settings.threads or cores(), settings.receiver
         self._annotating, self._observing = annotating, observing
         self._lead = ThreadPoolExecutor(1, "decoder")
-        self._helpers = ThreadPoolExecutor(max(self._threads - 1, 1), "decoder")
+        self._helpers = ThreadPoolExecutor(max(self.threads - 1, 1), "decoder")
         self._decoders: dict[Signal, Decoder] = {}
         self._parsers: dict[JobKind, FieldParser] = {}
         self._last_cpu_s = 0.0
@@ -54,7 +54,7 @@ class Worker:
             if len(self._decoders) == MAX_DECODERS:
                 del self._decoders[next(iter(self._decoders))]
             make = self._plan.part("decoder")
-            self._decoders[signal] = make(signal, self.effort, self._helpers, self._threads)
+            self._decoders[signal] = make(signal, self.effort, self._helpers, self.threads)
         self._decoders[signal].effort = self.effort
         return self._decoders[signal]
 

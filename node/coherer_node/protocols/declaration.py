@@ -133,6 +133,9 @@ class Protocol:
     audio_rates_hz: tuple[float, float] | None = None  # if it can be read from a receiver's audio
     frame_rate_hz: float | None = None  # if its frames do not carry the radio's own samples
     frame_format: str | None = None  # likewise: the one sample format that its kernels read
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # of settings, by dotted name
+    slow_frames: bool = False  # one can take a second, so a job holds one for each thread
+    feeds_late: bool = False  # whether the spill's messages go to its ports and connections too
     name: str = ""  # that of its entry point
 
     @property

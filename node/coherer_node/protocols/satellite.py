@@ -50,5 +50,14 @@ PROTOCOL = Protocol(
     scene="coherer_bench.sim.satellite.scene:BUSY",
     audio_rates_hz=(8e3, 384e3),
     frame_rate_hz=RATE_HZ,
+    # A pass does not come again, and nothing that reads its frames needs them fresh.
+    defaults={
+        "decoder.block_s": 0.25,
+        "queue.max_age_s": 120.0,
+        "queue.max_bytes": 100_000_000,
+        "node.drain_s": 10.0,
+    },
+    slow_frames=True,
+    feeds_late=True,
     routine=rb"\xc0|[\x01-\x06][^\xc0]{0,8}",  # a KISS client's settings for a transmitter
 )

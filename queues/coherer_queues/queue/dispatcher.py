@@ -16,7 +16,7 @@ import msgspec
 import numpy as np
 
 from coherer_queues.buckets import Span
-from coherer_queues.frames.batch import Batch
+from coherer_queues.frames.batch import Batch, join
 from coherer_queues.frames.header import ANONYMOUS, PROBE, FrameClass
 from coherer_queues.frames.signal import Signal
 from coherer_queues.kernels import Array
@@ -29,7 +29,7 @@ from coherer_queues.queue import slots
 from coherer_queues.queue.frame_queue import FrameQueue, Removed
 from coherer_queues.queue.ranking import NEVER, Ranker
 from coherer_queues.queue.rules import Classes, QueueRules, SpillRules
-from coherer_queues.queue.service_rate import Pressure, ServiceRate
+from coherer_queues.queue.service_rate import MAX_JOB_FRAMES, Pressure, ServiceRate
 from coherer_queues.queue.spill import Spill
 from coherer_queues.queue.throttle import Allowance
 from coherer_queues.uplink.status import Gauges, Status
@@ -68,6 +68,7 @@ class Dispatcher:
         *,
         watched: Iterable[int] = (),
         max_frames_per_s: float | None = None,
+        job_frames: int = MAX_JOB_FRAMES,
         lossless: bool = False,
         ledger: Ledger | None = None,
         spill: Spill | None = None,
@@ -77,7 +78,7 @@ class Dispatcher:
         self._journal = self.ledger.journal
         self._missions = self._journal.missions if self._journal else Missions()
         self.ranker = Ranker(classes.weights, watched)
-        self.pace, self.pressure = ServiceRate(max_frames_per_s), Pressure()
+        self.pace, self.pressure = ServiceRate(max_frames_per_s, job_frames), Pressure()
         self.queue: FrameQueue | None = None  # the first batch says what it must hold
         self.run = ""
         self.job: Job | None = None
@@ -295,7 +296,7 @@ class Dispatcher:
         """Give up on the frames in memory. Those of a class that spills go to the spill."""
         left = [] if self.queue is None else [self.queue.take(self.depth)]
         if self.job and self.job.kind is JobKind.LIVE:
-            left.append(self.job.batch)
+            left = [join([self.job.batch, *left])]  # as one, which the spill takes at any size
         self.job = None
         gone = [Removed(batch, np.full(len(batch), slots.EVICTED, np.uint8)) for batch in left]
         self._dispose(gone, now_ns, Reason.SHUTDOWN)

@@ -12,8 +12,8 @@ IDLE_MEMORY_S = 3.0  # of idle time, likewise, so that a quiet stream soon forge
 
 
 class ServiceRate:
-    def __init__(self, max_frames_per_s: float | None) -> None:
-        self._cap = max_frames_per_s
+    def __init__(self, max_frames_per_s: float | None, job_frames: int = MAX_JOB_FRAMES) -> None:
+        self._cap, self._job_frames = max_frames_per_s, job_frames
         self._tokens, self._filled_ns, self._served_ns = 0.0, 0, 0
         self._frames, self._busy_s = 2000.0, 0.1  # hopeful, so that a start drops nothing
 
@@ -24,7 +24,7 @@ class ServiceRate:
     def allowance(self, now_ns: int) -> int:
         """How many frames the next job may hold."""
         rate = self._frames / self._busy_s
-        most = min(int(max(rate * JOB_S, min(rate * LONGEST_JOB_S, 16), 1)), MAX_JOB_FRAMES)
+        most = min(int(max(rate * JOB_S, min(rate * LONGEST_JOB_S, 16), 1)), self._job_frames)
         if self._cap is None:
             return most
         earned = (now_ns - self._filled_ns) * 1e-9 * self._cap

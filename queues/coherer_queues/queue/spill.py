@@ -1,7 +1,7 @@
 """What the spill holds, and what may join it. No I/O: the node writes and reads the segments."""
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
@@ -64,10 +64,11 @@ class Spill:
         return self._buffered_bytes >= SEGMENT_BYTES
 
     def offer(self, batch: Batch, run: str, now_ns: int) -> bool:
-        size = batch.nbytes + HEADER_BYTES
+        """While the disk keeps up, a batch of any size is taken: a whole queue may go at once."""
+        size = batch.nbytes + HEADER_BYTES * (len(batch) if batch.nbytes > SEGMENT_BYTES else 1)
         if self.paused(now_ns):
             self.refusal = "the disk is failing"
-        elif self._buffered_bytes + size > BUFFER_BYTES:
+        elif self.worth_sealing and self._buffered_bytes + size > BUFFER_BYTES:
             self.refusal = "the disk is too slow"
         elif self.nbytes + size > self.rules.max_bytes:
             self.refusal = "it has reached spill.max_bytes"
@@ -81,14 +82,19 @@ class Spill:
             self.frames += len(batch)
         return not self.refusal
 
+    def _joined(self) -> Iterator[tuple[str, Batch]]:
+        for run, batches in self._buffers.items():
+            batch = join(batches)
+            parts = batch.split(len(batch)) if batch.nbytes > BUFFER_BYTES else [batch]
+            yield from ((run, part) for part in parts)
+
     def seal(self, running_ns: int) -> list[tuple[Segment, Batch]]:
         """Make segments of the frames taken since the last call, for the node to write."""
         if self.wear.day != running_ns // DAY_NS:
             self.wear = WriteBudget(running_ns // DAY_NS)
         sealed = []
         self.nbytes -= self._buffered_bytes
-        for run, batches in self._buffers.items():
-            batch = join(batches)
+        for run, batch in self._joined():
             segment = Segment(
                 number=self._next_number,
                 run=run,

@@ -1,0 +1,50 @@
+"""Samples in UDP datagrams with no header, as GQRX and GNU Radio send them.
+
+Nothing marks a lost datagram, so only the samples' arrival times can show one.
+"""
+
+import contextlib
+import select
+import socket
+from urllib.parse import urlsplit
+
+from coherer_dsp.radios.tuning import RadioError, Tuning
+from coherer_dsp.recordings.mono import Widener
+
+BUFFER_BYTES = 8 << 20  # asked of the system, which gives at most net.core.rmem_max
+DATAGRAM_BYTES = 1 << 16
+MAX_DATAGRAMS = 256  # in one read
+
+
+class UdpStream:
+    """Listens at the address. A sender may come and go, so a silence is no reason to reopen it."""
+
+    overruns = 0
+    listens = True
+
+    def __init__(self, tuning: Tuning) -> None:
+        url = urlsplit(tuning.address)
+        family = socket.AF_INET6 if ":" in (url.hostname or "") else socket.AF_INET
+        self._socket = socket.socket(family, socket.SOCK_DGRAM)
+        self._widener = Widener() if tuning.audio else None
+        try:
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, BUFFER_BYTES)
+            self._socket.bind((url.hostname, url.port))
+        except (OSError, UnicodeError) as error:
+            self.close()
+            raise RadioError(
+                f"cannot listen there ({error}); give an address of this machine, and a free port"
+            ) from None
+        self._socket.setblocking(False)
+
+    def read(self, timeout_s: float) -> bytes:
+        datagrams: list[bytes] = []
+        select.select([self._socket], [], [], timeout_s)
+        with contextlib.suppress(BlockingIOError):
+            while len(datagrams) < MAX_DATAGRAMS:
+                datagrams.append(self._socket.recv(DATAGRAM_BYTES))
+        data = b"".join(datagrams)
+        return bytes(self._widener.widen(data)) if self._widener else data
+
+    def close(self) -> None:
+        self._socket.close()
