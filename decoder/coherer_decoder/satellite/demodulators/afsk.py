@@ -3,20 +3,61 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
 
-from coherer_decoder.satellite.demodulators.fsk import discriminate, sliced
-from coherer_decoder.satellite.symbols import Span, Symbols
+from coherer_decoder.satellite.demodulators.baseband import (
+    TINY,
+    low_pass,
+    moving_mean,
+    normalised,
+    power,
+    resampled,
+)
+from coherer_decoder.satellite.demodulators.cpfsk import detector, search
+from coherer_decoder.satellite.demodulators.cpfsk.waveform import Signal
+from coherer_decoder.satellite.symbols import Quality, Span, Symbols
 from coherer_queues.frames.downlink import RATE_HZ, Mode
+from coherer_queues.kernels import Array
+
+PASSES = {"fast": (4,), "balanced": (4, 8), "max": (4, 8, 8)}
+EDGE, LIMIT, TILTS = 4500, 0.0, (0.0,)
+
+
+def _discriminated(span: Span) -> Array:
+    narrow = resampled(
+        normalised(span.samples), RATE_HZ, lambda hz: low_pass(hz, EDGE, 3000), span.offset_hz
+    ).samples
+    products = narrow[1:] * narrow[:-1].conj()
+    sizes = abs(products)
+    return products.imag / (moving_mean(sizes, 2000) + LIMIT * sizes + TINY)
+
+
+def tones(audio, mode, effort, tilt):
+    rate_hz, centre = 4 * mode.baud, mode.af_carrier_hz
+
+    def response(hz):
+        f = np.maximum(hz / np.float32(centre) + 1, 0)
+        return (
+            low_pass(hz, 1.3 * mode.baud, 0.5 * mode.baud)
+            * np.clip(f, 0.4, 2) ** np.float32(tilt)
+            * np.clip(f * 6 - 0.3, 0, 1)
+        )
+
+    baseband = resampled(normalised(audio), rate_hz, response, centre)
+    signal = Signal(baseband.samples, baseband.rate_hz / mode.baud, 1.5)
+    index = 2 * abs(mode.deviation_hz or 500) / mode.baud
+    indices = index + 0.03 * (np.arange(search.SIDE) - (search.SIDE - 1) / 2)
+    detection = detector.acquire(signal, indices, 0.07, carrier=False)
+    if detection is None:
+        return None
+    for group in PASSES[effort]:
+        detection = detector.improve(signal, detection, group)
+    return baseband, signal, detection
 
 
 def demodulate(span: Span, mode: Mode, effort: str) -> Iterator[Symbols]:
-    period = RATE_HZ / mode.baud
-    if len(span.samples) > 32 * period:
-        audio = np.nan_to_num(span.samples) if span.audio else discriminate(span, 1.5)
-        turns = -2j * np.pi * np.arange(len(audio)) / RATE_HZ
-        low, high = (
-            abs(uniform_filter1d(audio * np.exp(turns * hz), int(period)))
-            for hz in mode.af_carrier_hz + np.array([-1, 1]) * (mode.deviation_hz or 500)
-        )
-        yield sliced(high - low, period)
+    if len(span.samples) < 100:
+        return
+    audio = span.samples if span.audio else _discriminated(span)
+    for tilt in TILTS:
+        if found := tones(audio, mode, effort, tilt):
+            yield detector.symbols(*found)._replace(measure=lambda *_: Quality(np.nan, np.nan))
