@@ -1,0 +1,1 @@
+"""Cut narrow channels out of a wide band."""

@@ -1,0 +1,113 @@
+"""A frame's frequency, SNR and chance, for far less than decoding it would cost."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from coherer_dsp.satellite import BIN_HZ, BINS, CELL, LOOKS, MAX_OFFSET_HZ
+from coherer_dsp.satellite.burst_detector import QUIET
+from coherer_dsp.satellite.noise_floor import GROUP
+from coherer_dsp.satellite.occupancy import Occupancy
+from coherer_queues.kernels import Array
+
+FREQUENCIES_HZ = (np.arange(BINS) - BINS // 2) * BIN_HZ
+MIN_SNR_DB, MAX_SNR_DB = -20.0, 99.0
+# A wider band is the signal's if it adds this share of power, and more than the noise could.
+WIDER_SHARE, WIDER_SIGMAS, FLOOR_ERROR = 0.3, 4.0, 0.08
+WINDOW_WIDTHS = 1.5  # of the band, for its centroid. More takes in more skirts, and more noise.
+CENTROID_STEPS = 3
+BEST_CHANCE, CHANCE_SLOPE_DB = 0.97, 0.6
+
+SOUND_CELLS = 2  # in which audio's kurtosis is taken. More is steadier, and misses short packets.
+SIGNAL_KURTOSIS, NOISE_KURTOSIS = 1.5, 3.0  # of a tone, and of Gaussian noise
+TELLING_KURTOSIS, KURTOSIS_SLOPE = 2.45, 0.08
+SOUND_CHANCES = 0.05, 0.8
+
+
+class Look(NamedTuple):
+    offset_hz: float
+    snr_db: float
+    level: float
+    chance: float
+
+
+def _decibels(ratio: float) -> float:
+    return min(max(10 * math.log10(max(ratio, 1e-30)), MIN_SNR_DB), MAX_SNR_DB)
+
+
+def _logistic(x: float) -> float:
+    return 0.5 + 0.5 * math.tanh(x / 2)
+
+
+def _strongest_band(running: Array, bins: int) -> tuple[float, float]:
+    """The power and the centre of the best band of that width, from the spectrum's running sum."""
+    centres_hz = FREQUENCIES_HZ[: BINS + 1 - bins] + (bins - 1) / 2 * BIN_HZ
+    sums = np.where(abs(centres_hz) <= MAX_OFFSET_HZ, running[bins:] - running[:-bins], -np.inf)
+    best = sums.argmax()
+    return float(sums[best]), float(centres_hz[best])
+
+
+def _occupied_band(excess: Array, cells: int, modes: Sequence[Occupancy]) -> tuple[float, float]:
+    """Its centre and width, grown from the narrowest mode's while that takes in much more power."""
+    running = np.concatenate([[0], np.cumsum(excess)])
+    bins = tried = round(min(mode.core_hz for mode in modes) / BIN_HZ)
+    most = min(round(max(mode.widest_hz for mode in modes) / BIN_HZ), BINS)
+    bins = min(bins, most)
+    power, centre_hz = _strongest_band(running, bins)
+    while tried < most:
+        tried = min(round(tried * math.sqrt(2)), most)
+        wider, wider_hz = _strongest_band(running, tried)
+        noise = WIDER_SIGMAS * math.sqrt(tried / (LOOKS * cells)) + FLOOR_ERROR * (tried - bins)
+        if wider - power > max(WIDER_SHARE * power, noise):
+            bins, power, centre_hz = tried, wider, wider_hz
+    return centre_hz, bins * BIN_HZ
+
+
+def look_at_spectra(readings: Array, modes: Sequence[Occupancy]) -> Look:
+    """From the detector's readings of a frame of IQ. The SNR is Es/N0."""
+    busy = np.flatnonzero(readings["age"] != QUIET)
+    if len(busy) > 4:
+        busy = busy[1:-1]  # which the burst fills only in part
+    if len(busy) == 0:
+        return Look(0.0, MIN_SNR_DB, 0.0, 0.0)
+    excess = readings["ratios"][busy].mean(axis=0, dtype=float) - 1
+    centre_hz, width_hz = _occupied_band(excess, len(busy), modes)
+    # The logarithm keeps the louder of two tones from pulling the centre to itself.
+    weights = np.log1p(np.maximum(excess, -0.5))
+    for _ in range(CENTROID_STEPS):
+        inside = np.clip(
+            (WINDOW_WIDTHS * width_hz / 2 - abs(FREQUENCIES_HZ - centre_hz)) / BIN_HZ, 0, 1
+        )
+        if (total := weights @ inside) > 0:
+            pull_hz = (weights * inside) @ (FREQUENCIES_HZ - centre_hz) / total
+            centre_hz += min(max(pull_hz, -width_hz / 4), width_hz / 4)
+    mode = min(modes, key=lambda mode: (abs(math.log(mode.core_hz / width_hz)), mode.needed_db))
+    snr_db = _decibels(excess @ inside * BIN_HZ / mode.baud)
+    floor = np.repeat(readings["floor"][busy].mean(axis=0, dtype=float), GROUP)
+    level = math.sqrt(max((excess * floor) @ inside, 0))
+    chance = BEST_CHANCE * _logistic((snr_db - mode.needed_db) / CHANCE_SLOPE_DB)
+    return Look(centre_hz, snr_db, level, chance)
+
+
+def look_at_sound(sound: Array) -> Look:
+    """From the stretch of audio with the least kurtosis, by the M2M4 estimator.
+
+    Loudness says nothing, after an FM receiver or an AGC. But data keeps near its peaks, and noise
+    does not. The SNR is over the whole of the audio's band.
+    """
+    size = min(SOUND_CELLS * CELL, len(sound))
+    stretches = sound[: len(sound) // size * size].reshape(-1, size).astype(float)
+    stretches -= stretches.mean(axis=1, keepdims=True)
+    squares = np.square(stretches, out=stretches)
+    powers = squares.mean(axis=1)
+    fourths = np.einsum("ij,ij->i", squares, squares) / size
+    kurtoses = (fourths + NOISE_KURTOSIS * 1e-60) / (powers**2 + 1e-60)
+    best = kurtoses.argmin()
+    lack = (NOISE_KURTOSIS - kurtoses[best]) / (NOISE_KURTOSIS - SIGNAL_KURTOSIS)
+    share = math.sqrt(min(max(lack, 0), 0.99))  # of the power, that is the signal's
+    least, most = SOUND_CHANCES
+    told = _logistic((TELLING_KURTOSIS - kurtoses[best]) / KURTOSIS_SLOPE)
+    level = math.sqrt(share * powers[best])
+    return Look(0.0, _decibels(share / (1 - share)), level, least + (most - least) * told)
