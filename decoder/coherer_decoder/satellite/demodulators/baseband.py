@@ -11,6 +11,7 @@ from coherer_queues.frames.downlink import RATE_HZ
 from coherer_queues.kernels import Array, kernel
 
 TINY = 1e-12  # of a power near 1: it keeps silence from being divided by
+STEPS_IN_WIDTH = 9  # of a local mean: more are smoother, and slower
 GUARD = 512  # samples of silence, which keep a filter from wrapping the span's end to its start
 
 
@@ -51,6 +52,24 @@ def block_sums(values: Array, size: int) -> Array:
     return np.add.reduceat(values, np.arange(0, len(values), size))
 
 
+def local_mean(values: Array, width: float, weights: Array | None = None) -> Array:
+    """Like `smoothed`, but in steps, which is faster, and true up to the ends."""
+    step = max(int(width / STEPS_IN_WIDTH), 1)
+    if weights is None:
+        counts = np.full(-(-len(values) // step), step, np.float32)
+        counts[-1] -= -len(values) % step
+    else:
+        values, counts = values * weights, block_sums(weights, step)
+    total = smoothed(block_sums(values, step), width / step)
+    means = total / np.maximum(smoothed(counts, width / step), np.float32(TINY))
+    return np.repeat(means, step)[: len(values)]
+
+
+def levelled(samples: Array, width: float) -> Array:
+    """Scaled to a power of 1 over `width` samples."""
+    return samples / np.sqrt(np.maximum(local_mean(power(samples), width), np.float32(TINY)))
+
+
 class Baseband(NamedTuple):
     """Sample k was taken at k / rate_hz seconds into the span."""
 
@@ -87,6 +106,14 @@ def resampled(
     shifted[bins] = spectrum.take(bins + centre, mode="wrap") * gains
     moved = scipy.fft.ifft(shifted, norm="forward", overwrite_x=True)
     return Baseband(moved[:kept], new_size * bin_hz, centre * bin_hz)
+
+
+def filtered(samples: Array, rate_hz: float, response: Callable[[Array], Array]) -> Array:
+    """Complex samples through a filter with a gain of `response(hz)`."""
+    size = scipy.fft.next_fast_len(len(samples) + GUARD, real=True)
+    spectrum = scipy.fft.fft(samples, size)
+    spectrum *= response(scipy.fft.fftfreq(size, 1 / rate_hz).astype(np.float32))
+    return scipy.fft.ifft(spectrum, overwrite_x=True)[: len(samples)]
 
 
 def low_pass(hz: Array, edge_hz: float, slope_hz: float) -> Array:

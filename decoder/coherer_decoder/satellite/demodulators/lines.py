@@ -5,13 +5,14 @@ the path through them that scores most, less a cost for each drift and jump. So 
 holds into the noise on both sides of it, and nothing has to pull in.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import scipy.fft
 from numpy.lib.stride_tricks import sliding_window_view
 
-from coherer_decoder.satellite.demodulators.baseband import TINY, power
+from coherer_decoder.satellite.demodulators.baseband import TINY, levelled, power, smoothed
 from coherer_queues.kernels import Array, kernel
 
 PADDING = 2  # bins for each sample of a window
@@ -85,3 +86,23 @@ def follow_line(series: Array, window: int, reach: float, agility: Agility) -> L
     below, at, above = (np.sqrt(snr[rows, np.clip(path + k, 0, 2 * half)]) for k in (-1, 0, 1))
     between = np.clip((above - below) / np.maximum(4 * at - 2 * (above + below), TINY), -0.5, 0.5)
     return Line(rows * (window // 2), (path - half + between) / size, at**2)
+
+
+def line_phase(series: Array, widths: Sequence[int], trial: int) -> Array:
+    """The unwrapped phase, in cycles, of a line near 0 in complex `series`.
+
+    A wide mean averages more noise, and a narrow one follows a jump or an unsteady oscillator.
+    Cross-validation chooses: each of the odd `widths` counts by how well it predicts the `trial`
+    samples nearby, each from the others.
+    """
+    series = levelled(series, trial)
+    means, losses = [], []
+    for width in widths:
+        means.append(smoothed(series, width))
+        others = (means[-1] * width - series) / (width - 1)
+        losses.append(smoothed(power(series - others), trial))
+    least = np.maximum(np.min(losses, axis=0), np.float32(TINY))
+    shares = np.exp(np.clip(trial * (1 - np.array(losses) / least), -30, 0))
+    mean = (shares * np.array(means)).sum(axis=0)
+    turns = np.angle(mean[1:] * mean[:-1].conj())
+    return np.cumsum(np.append(np.angle(mean[0]), turns), dtype=np.float64) / (2 * np.pi)

@@ -6,12 +6,13 @@ The line's frequency is the true rate, and its phase, smoothed both ways, places
 
 import numpy as np
 
-from coherer_decoder.satellite.demodulators.baseband import phasors, smoothed
-from coherer_decoder.satellite.demodulators.lines import Agility, follow_line
+from coherer_decoder.satellite.demodulators.baseband import phasors
+from coherer_decoder.satellite.demodulators.lines import Agility, follow_line, line_phase
 from coherer_queues.kernels import Array
 
 BAUD_TOLERANCE = 0.04  # a wider search finds worse clocks, and more lines in noise
 BLOCK_SYMBOLS = 6  # summed into one sample of the line; fewer cost more, and more narrow the search
+TRIAL_SYMBOLS = 384  # over which widths are compared: more choose better, and change later
 CLOCK = Agility(step_cost=3.0, jump_cost=25.0)  # a transmitter's clock hardly moves
 
 
@@ -42,13 +43,15 @@ class Clock:
         self._drift = self.line.cycles(len(line))
         self._steady = line * phasors(-self._drift)
 
-    def centres(self, width: float) -> Array:
-        """The fractional index of each peak, from the line's phase over `width` symbols."""
-        mean = smoothed(self._steady, width / BLOCK_SYMBOLS)
-        turns = np.angle(mean[1:] * mean[:-1].conj())
-        phase = np.cumsum(np.append(np.angle(mean[0]), turns), dtype=np.float64) / (2 * np.pi)
+    def centres(self, *widths: float) -> Array:
+        """The fractional index of each peak, from the line's phase over a width in symbols.
+
+        Of several widths, the one that suits each place is used there.
+        """
+        blocks = [max(int(width / BLOCK_SYMBOLS) | 1, 3) for width in widths]
+        phase = line_phase(self._steady, blocks, TRIAL_SYMBOLS // BLOCK_SYMBOLS)
         # A block is added at each end, so that the symbols reach the ends.
-        middles = (np.arange(-1, len(mean) + 1) + 0.5) * self._block
+        middles = (np.arange(-1, len(phase) + 1) + 0.5) * self._block
         cycles = middles / self._per_symbol + np.pad(self._drift + phase, 1, mode="edge")
         places = np.interp(np.arange(np.ceil(cycles[0]), cycles[-1]), cycles, middles)
         return places[(places >= 0) & (places < self._count)]
