@@ -134,7 +134,7 @@ def signal_of(settings: Settings, recording: Recording, radio: bool = False) -> 
     centre_hz = resolution.centre_hz if resolution else _centre(given, recording, used_hz)
 
     def shift_hz(own_hz: float | None) -> float | None:
-        if own_hz is None or given.centre_hz is not None:
+        if own_hz is None or given.centre_hz is not None or (resolution and not own_hz):
             return 0.0
         sign = -1 if given.swap_iq else 1
         return sign * (own_hz - centre_hz) if protocol.covered(own_hz, used_hz) else None

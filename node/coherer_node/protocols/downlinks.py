@@ -66,7 +66,9 @@ def _joined(downlinks: Sequence[Downlink]) -> Downlink:
     name = word(" or ".join(names))
     if len(modes) > MAX_MODES:
         log.warning("%s has %d modes; only the first %d are tried", name, len(modes), MAX_MODES)
-    return Downlink(name, downlinks[0].frequency_hz, tuple(modes[:MAX_MODES]))
+    first_hz = downlinks[0].frequency_hz
+    agree = all(abs(d.frequency_hz - first_hz) < SAME_CHANNEL_HZ for d in downlinks)
+    return Downlink(name, first_hz if agree else 0.0, tuple(modes[:MAX_MODES]))
 
 
 def _channels(downlinks: Sequence[Downlink]) -> list[Downlink]:

@@ -91,7 +91,8 @@ def _load(path: Path) -> Any:
 
 
 def _text(table: dict[Any, Any], key: str, default: str | None = None) -> str:
-    value = table.get(key, "")
+    """A key's case is ignored, or a slip in it would silently give the default."""
+    value = next((v for name, v in table.items() if str(name).lower() == key.lower()), "")
     if isinstance(value, dict | list):
         raise ValueError(f"`{key}` must be one value")
     if (text := str(value).strip()) not in ("", "~", "null"):

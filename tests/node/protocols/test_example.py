@@ -60,7 +60,7 @@ def test_it_imports_only_names_that_its_page_documents():
 def test_it_is_listed_and_decodes_with_its_own_setting_and_format(garden):
     path, sent = garden
     listed = [line.split()[0] for line in coherer("protocols").stdout.splitlines()]
-    assert listed == ["modes", "ais", "wh2"]
+    assert listed == ["modes", "ais", "satellite", "wh2"]
     messages = decoded(path)
     assert [message["hex"] for message in messages] == sent
     lines = coherer("decode", path, *WH2, "--output", "csv").stdout.splitlines()

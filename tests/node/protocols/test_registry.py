@@ -37,7 +37,8 @@ def test_each_broken_declaration_is_left_out_with_its_cause(declare):
     }
     declare(good="stub:GOOD", **{name: value for name, (value, _) in broken.items()})
     done = coherer("protocols")
-    assert [line.split()[0] for line in done.stdout.splitlines()] == ["modes", "ais", "good"]
+    listed = [line.split()[0] for line in done.stdout.splitlines()]
+    assert listed == ["modes", "ais", "satellite", "good"]
     for name, (_, cause) in broken.items():
         (line,) = (line for line in done.stderr.splitlines() if f" {name} of stranger" in line)
         assert cause in line
