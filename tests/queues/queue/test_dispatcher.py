@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 from coherer_queues.ledger.reasons import Policy
-from coherer_queues.queue.rules import Classes, ClassRules, SpillRules
+from coherer_queues.queue import spill
+from coherer_queues.queue.dispatcher import Dispatcher
+from coherer_queues.queue.rules import Classes, ClassRules, QueueRules, SpillRules
 from coherer_queues.wire import BadBatchError
 from tests.queues.queue.simulation import SERVICE, Simulation
 from tests.support.frames import header_of, make_batch
@@ -113,3 +115,14 @@ def test_the_ledger_notices_a_frame_that_vanishes():
     node.run(1, 10 * SERVICE)
     node.dispatcher.queue.take(1)
     assert not node.dispatcher.totals().balances
+
+
+def test_a_queue_of_large_frames_is_served_a_few_at_a_time_and_spills_whole_at_a_stop():
+    dispatcher = Dispatcher(QueueRules(policy=Policy.SPILL), Classes(), job_frames=3)
+    for first in range(0, 70, 10):
+        dispatcher.receive(header_of(batch := make_batch(first, 10, span=500_000)), batch, 0)
+    assert len(dispatcher.next_job(0).batch) == 3
+    dispatcher.shut_down(0)
+    assert (dispatcher.totals().pending, dispatcher.totals().dropped) == (70, {})
+    read = [spill.from_bytes(s, spill.to_bytes(s, part)) for s, part in dispatcher.spill.seal(0)]
+    assert [seq for part in read for seq in part.frames["seq"]] == list(range(70))
