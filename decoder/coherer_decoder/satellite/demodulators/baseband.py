@@ -1,6 +1,6 @@
 """Mix, filter, resample and interpolate a span's samples."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -63,6 +63,22 @@ def local_mean(values: Array, width: float, weights: Array | None = None) -> Arr
     total = smoothed(block_sums(values, step), width / step)
     means = total / np.maximum(smoothed(counts, width / step), np.float32(TINY))
     return np.repeat(means, step)[: len(values)]
+
+
+def adaptive_mean(values: Array, widths: Sequence[int], trial: int) -> Array:
+    """`smoothed`, over whichever of the odd `widths` suits each place.
+
+    A wide mean averages more noise, and a narrow one follows a jump. Cross-validation chooses: each
+    counts by how well it predicts the `trial` values nearby, each from the others.
+    """
+    means = np.array([smoothed(values, width) for width in widths])
+    if len(widths) == 1:
+        return means[0]
+    left_out = np.array([[width / (width - 1)] for width in widths], np.float32)
+    losses = smoothed(power((values - means) * left_out), trial)
+    least = np.maximum(losses.min(axis=0), np.float32(TINY))
+    shares = np.exp(np.clip(trial * (1 - losses / least), -30, 0))
+    return (shares * means).sum(axis=0) / shares.sum(axis=0)
 
 
 def levelled(samples: Array, width: float) -> Array:

@@ -12,12 +12,13 @@ import numpy as np
 import scipy.fft
 from numpy.lib.stride_tricks import sliding_window_view
 
-from coherer_decoder.satellite.demodulators.baseband import TINY, levelled, power, smoothed
+from coherer_decoder.satellite.demodulators.baseband import TINY, adaptive_mean, levelled, power
 from coherer_queues.kernels import Array, kernel
 
 PADDING = 2  # bins for each sample of a window
 MAX_STEP = 3  # bins from one spectrum to the next, beyond which a move is a jump
-KNEE = 12.0  # of a bin's SNR, above which it counts less: a strong line's skirts do not lead it
+NOISE_SNR = 2.5  # near which a bin counts little, so that long noise cannot outweigh a short burst
+KNEE = 40.0  # of a bin's SNR, above which it counts less: a strong line's skirts do not lead it
 
 
 class Agility(NamedTuple):
@@ -25,6 +26,7 @@ class Agility(NamedTuple):
 
     step_cost: float  # for each bin
     jump_cost: float
+    home_bonus: float = 0.0  # for each spectrum that it spends at a frequency of 0
 
 
 class Line(NamedTuple):
@@ -79,7 +81,8 @@ def follow_line(series: Array, window: int, reach: float, agility: Agility) -> L
     snr = powers.take(np.arange(-half, half + 1), axis=1)
     # The mean of the magnitudes is that of the noise, nearly, even beside a strong line.
     snr /= np.sqrt(snr).mean(axis=1, keepdims=True) ** 2 * np.float32(4 / np.pi) + TINY**2
-    scores = np.float32(2 * KNEE) * np.sqrt(1 + snr / np.float32(KNEE))
+    scores = np.maximum(snr / 4, np.minimum(snr, np.sqrt(KNEE * snr)) - NOISE_SNR)
+    scores[:, half] += agility.home_bonus
     rows, path = np.arange(len(snr)), np.zeros(len(snr), np.int64)
     _best_path(scores, float(agility.step_cost), float(agility.jump_cost), path)
     # A parabola through three bins puts the line between them.
@@ -89,20 +92,7 @@ def follow_line(series: Array, window: int, reach: float, agility: Agility) -> L
 
 
 def line_phase(series: Array, widths: Sequence[int], trial: int) -> Array:
-    """The unwrapped phase, in cycles, of a line near 0 in complex `series`.
-
-    A wide mean averages more noise, and a narrow one follows a jump or an unsteady oscillator.
-    Cross-validation chooses: each of the odd `widths` counts by how well it predicts the `trial`
-    samples nearby, each from the others.
-    """
-    series = levelled(series, trial)
-    means, losses = [], []
-    for width in widths:
-        means.append(smoothed(series, width))
-        others = (means[-1] * width - series) / (width - 1)
-        losses.append(smoothed(power(series - others), trial))
-    least = np.maximum(np.min(losses, axis=0), np.float32(TINY))
-    shares = np.exp(np.clip(trial * (1 - np.array(losses) / least), -30, 0))
-    mean = (shares * np.array(means)).sum(axis=0)
+    """The unwrapped phase, in cycles, of a line near 0 in complex `series`."""
+    mean = adaptive_mean(levelled(series, trial), widths, trial)
     turns = np.angle(mean[1:] * mean[:-1].conj())
     return np.cumsum(np.append(np.angle(mean[0]), turns), dtype=np.float64) / (2 * np.pi)

@@ -13,7 +13,7 @@ from coherer_queues.kernels import Array
 BAUD_TOLERANCE = 0.04  # a wider search finds worse clocks, and more lines in noise
 BLOCK_SYMBOLS = 6  # summed into one sample of the line; fewer cost more, and more narrow the search
 TRIAL_SYMBOLS = 384  # over which widths are compared: more choose better, and change later
-CLOCK = Agility(step_cost=3.0, jump_cost=25.0)  # a transmitter's clock hardly moves
+CLOCK = Agility(step_cost=2.0, jump_cost=9.0, home_bonus=0.4)  # most clocks are steady and true
 
 
 class Clock:
