@@ -43,32 +43,41 @@ def syndromes(word: Array) -> Array:
 
 
 @kernel
+def _berlekamp_massey(sequence: Array, count: int, work: Array) -> int:
+    """Put the shortest recurrence of the first `count` terms in `work[0]`. Returns its length."""
+    locator, previous, spare = work[0], work[1], work[2]
+    for i in range(PARITY + 1):
+        locator[i] = previous[i] = spare[i] = i == 0
+    degree, shift, last_log = 0, 1, 0
+    for step in range(count):
+        discrepancy = 0
+        for i in range(degree + 1):
+            discrepancy ^= _EXP[_LOG[locator[i]] + _LOG[sequence[step - i]]]
+        if discrepancy:
+            factor = (_LOG[discrepancy] + LENGTH - last_log) % LENGTH
+            next_degree = max(degree, step + 1 - degree)
+            for i in range(next_degree + 1):
+                spare[i] = locator[i]
+                if i >= shift:
+                    locator[i] ^= _EXP[_LOG[previous[i - shift]] + factor]
+            if next_degree > degree:
+                degree, shift, last_log = next_degree, 0, _LOG[discrepancy]
+                previous, spare = spare, previous
+        shift += 1
+    return degree
+
+
+@kernel
 def _locate(syndrome: Array, length: int, erased: Array, work: Array, located: Array) -> int:
     """Find the errors outside the erasures, as logs of locators. Returns their count, or -1."""
-    forney, locator, previous, spare = work[0], work[1], work[2], work[3]
+    locator, forney, count = work[0], work[3], PARITY
     for i in range(PARITY):
-        forney[i], locator[i], previous[i] = syndrome[i], i == 0, i == 0
-    count = PARITY
+        forney[i] = syndrome[i]
     for place in erased:  # Forney's syndromes, to which the erasures add nothing
         count -= 1
         for i in range(count):
             forney[i] = forney[i + 1] ^ _EXP[_LOG[forney[i]] + place]
-
-    degree, shift, last_log = 0, 1, 0  # Berlekamp-Massey
-    for step in range(count):
-        discrepancy = 0
-        for i in range(degree + 1):
-            discrepancy ^= _EXP[_LOG[locator[i]] + _LOG[forney[step - i]]]
-        if discrepancy:
-            factor = (_LOG[discrepancy] + LENGTH - last_log) % LENGTH
-            for i in range(PARITY):
-                spare[i] = locator[i]
-                if i >= shift:
-                    locator[i] ^= _EXP[_LOG[previous[i - shift]] + factor]
-            if 2 * degree <= step:
-                degree, shift, last_log = step + 1 - degree, 0, _LOG[discrepancy]
-                previous, spare = spare, previous
-        shift += 1
+    degree = _berlekamp_massey(forney, count, work)
     if 2 * degree > count:
         return -1
 
@@ -83,6 +92,21 @@ def _locate(syndrome: Array, length: int, erased: Array, work: Array, located: A
             located[roots] = place
             roots += 1
     return roots if roots == degree else -1
+
+
+def _work() -> Array:
+    return np.zeros((4, PARITY + 1), np.int64)
+
+
+def errors_by_length(stream: Array, lengths: Array) -> Array:
+    """How many errors the stream's first bytes have as a codeword, for each of some lengths.
+
+    It is 16 or more if they are too many, but for a chance of 2^-16 for each one below that.
+    """
+    padded = np.pad(stream, (0, LENGTH - len(stream)))  # which only multiplies the locators
+    rows = np.bitwise_xor.accumulate(byte_syndromes(padded))[lengths - 1].astype(np.int64)
+    work = _work()
+    return np.array([_berlekamp_massey(row, PARITY, work) for row in rows], int)
 
 
 def _values(syndrome: Array, places: Array) -> Array:
@@ -105,7 +129,7 @@ def error_patterns(
     """
     length = len(by_reliability)
     doubtful = np.array(length - 1 - by_reliability, np.int64)
-    work, located = np.zeros((4, PARITY), np.int64), np.zeros(length, np.int64)
+    work, located = _work(), np.zeros(length, np.int64)
     for erasures in erasure_counts:
         errors = _locate(syndrome, length, doubtful[:erasures], work, located)
         if errors < 0:

@@ -1,41 +1,141 @@
-"""AX.25."""
+"""AX.25: HDLC frames in NRZI, with or without G3RUH's scrambler.
+
+The CRC alone lets about one frame through in each 16 hours of noise at 9,600 baud. So a frame
+also needs more flags around it than the two that delimit it, or a plausible address.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from coherer_decoder.coding import scramblers
+from coherer_decoder.satellite.framings import flags, list_search
+from coherer_decoder.satellite.framings.list_search import Events, Limits
 from coherer_decoder.satellite.symbols import Packet, Symbols
-from coherer_queues.coding import hdlc
-from coherer_queues.frames.downlink import Mode
-from coherer_queues.kernels import Array, kernel
+from coherer_queues.coding.hdlc import FCS_BYTES, FLAG_BITS
+from coherer_queues.frames.downlink import MAX_AX25_BYTES, Mode
+from coherer_queues.kernels import Array
+
+# The delays of the symbols whose sum is the complement of a data bit.
+DELAYS = {"ax25": (0, 1), "ax25-g3ruh": (0, 1, 12, 13, 17, 18)}
+MIN_BITS, MAX_BITS = 8 * (10 + FCS_BYTES), 9 * MAX_AX25_BYTES
+
+# Halving the odds gains about 0.1 dB, and doubles the false frames.
+LIMITS = {
+    "fast": Limits(min_odds=200, max_tries=16, max_candidates=48),
+    "balanced": Limits(min_odds=120, max_tries=64, max_candidates=256),
+    "max": Limits(min_odds=120, max_tries=64, max_candidates=1024),
+}
+SYMBOLS_PER_SEARCH, SPARE_SEARCHES = 500, 4  # which limit a span's cost
+
+# Random bytes have at most this many odd ones in their address once in 40 million times.
+MAX_ODD_BYTES = 3
+# A frame with no plausible address needs this many more flags within 4 bytes of its own two, or
+# if it is to be corrected, this much evidence for flags.
+MIN_EXTRA_FLAGS, MIN_FLAG_EVIDENCE = 2, 28.0
+MAX_ODD_BYTES_UNCORRECTED = 7  # beyond which a frame with few flags is not searched
+# A boundary with less evidence is a lone flag, which errors in a frame's body often make.
+RUN_EVIDENCE, LONE_FLAG_PRIOR = 8.0, 0.25
 
 
-@kernel
-def _unstuff(bits: Array, data: Array) -> int:
-    state = hdlc.Deframer(0, 0, 0, 0xFFFF, -1, False)
-    for bit in bits:
-        state = hdlc.receive(state, bit)
-        if state.bits % 8 == 0 and state.bits:
-            data[state.bits // 8 - 1] = state.byte
-        if state.closed:
+class _Extent(NamedTuple):
+    """Where a frame may lie, between its flags."""
+
+    evidence: float
+    start: int
+    end: int
+    prior: float
+    surprise: float
+
+
+def _packet(data: bytes, start: int, end: int, corrected_bits: int, mode: Mode) -> Packet:
+    return Packet(data, start - FLAG_BITS, end, corrected_bits, mode)
+
+
+def _uncorrected(bits: Array, is_flag: Array, mode: Mode) -> list[Packet]:
+    places, passed = np.flatnonzero(is_flag), []
+    for n in np.flatnonzero(np.diff(places) >= FLAG_BITS + MIN_BITS):
+        start, end = int(places[n]) + FLAG_BITS, int(places[n + 1])
+        data = list_search.buffer_for(bits[start:end])
+        verdict, count = list_search.unstuff(bits[start:end], data)
+        if verdict == list_search.PASSED:
+            passed.append((_packet(data[: count - FCS_BYTES].tobytes(), start, end, 0, mode), data))
+
+    def is_credible(packet: Packet, data: Array) -> bool:
+        steps = FLAG_BITS * np.arange(1, 5)
+        extra_flags = np.isin([packet.first - steps, packet.end + steps], places).sum()
+        in_a_train = any(packet.first == p.end or packet.end == p.first for p, _ in passed)
+        is_addressed = list_search.odd_bytes(data) <= MAX_ODD_BYTES
+        return bool(is_addressed or extra_flags >= MIN_EXTRA_FLAGS or in_a_train)
+
+    return [packet for packet, data in passed if is_credible(packet, data)]
+
+
+def _extents(llr: Array, is_flag: Array, costs: Array, limits: Limits) -> Iterator[_Extent]:
+    """Those that have few enough errors to be searched."""
+    starts, ends = flags.boundaries(llr)
+    stops = np.append(flags.sure(llr, is_flag), len(llr))
+    reach = np.minimum(stops[np.searchsorted(stops, starts.places)], starts.places + MAX_BITS)
+    nearest = np.searchsorted(ends.places, starts.places + MIN_BITS)
+    surprises = np.append(0, np.cumsum(np.log1p(np.exp(-costs)), dtype=float))
+    most = surprises[starts.places] + list_search.budget(0, 1, limits)
+    reach = np.minimum(reach, np.searchsorted(surprises, most) - 1)
+    furthest = np.searchsorted(ends.places, reach, "right")
+    for s in np.flatnonzero(furthest > nearest):
+        for e in range(nearest[s], furthest[s]):
+            start, end = int(starts.places[s]), int(ends.places[e])
+            evidence = starts.evidence[s], ends.evidence[e]
+            prior = np.exp(-starts.shortfall[s] - ends.shortfall[e])
+            prior *= LONE_FLAG_PRIOR ** sum(side < RUN_EVIDENCE for side in evidence)
+            yield _Extent(sum(evidence), start, end, prior, surprises[end] - surprises[start])
+
+
+def _events(costs: Array, masks: Array, extent: _Extent, reach: int) -> Events:
+    first = max(extent.start - reach, 0)
+    cheapest = first + np.argsort(costs[first : extent.end + 2])[: list_search.MAX_EVENTS]
+    return Events(costs[cheapest].astype(float), cheapest - extent.start, masks[cheapest].astype(int))
+
+
+def _may_be_addressed(bits: Array) -> bool:
+    data = list_search.buffer_for(bits)
+    list_search.unstuff(bits[: 9 * list_search.ADDRESS_BYTES], data)
+    return bool(list_search.odd_bytes(data) <= MAX_ODD_BYTES_UNCORRECTED)
+
+
+def deframe_with_risk(symbols: Symbols, mode: Mode, effort: str) -> tuple[list[Packet], float]:
+    """The packets, and a bound on the false ones to expect from the searches that found none."""
+    if len(symbols.llr) < MIN_BITS:
+        return [], 0.0
+    delays, limits, costs = DELAYS[mode.framing], LIMITS[effort], symbols.error_costs
+    llr = -scramblers.descramble(symbols.llr, delays)
+    bits = (llr > 0).astype(np.uint8)
+    is_flag = flags.hard(bits)
+    packets, tries = _uncorrected(bits, is_flag, mode), 0
+    searches_left = SPARE_SEARCHES + len(bits) // SYMBOLS_PER_SEARCH
+    for extent in sorted(_extents(llr, is_flag, costs, limits), reverse=True):
+        evidence, start, end, prior, surprise = extent
+        has_flags = evidence >= MIN_FLAG_EVIDENCE
+        if (
+            any(start < packet.end and packet.first + FLAG_BITS < end for packet in packets)
+            or list_search.budget(surprise, prior, limits) <= 0
+            or not (has_flags or _may_be_addressed(bits[start:end]))
+        ):
+            continue
+        events = _events(costs, symbols.error_masks, extent, max(delays))
+        found, tried = list_search.search(
+            bits[start:end], events, np.array(delays), surprise, prior, limits
+        )
+        if found and (has_flags or found.odd_bytes <= MAX_ODD_BYTES):
+            packets.append(_packet(found.data, start, end, found.flipped, mode))
+        else:
+            tries += tried
+        if (searches_left := searches_left - 1) == 0:
             break
-    return state.checked_bits // 8 if hdlc.is_valid(state) else 0
-
-
-def deframe(symbols: Symbols, mode: Mode, effort: str) -> list[Packet]:
-    delays = (0, 1, 12, 13, 17, 18) if mode.framing == "ax25-g3ruh" else (0, 1)
-    bits = (scramblers.descramble(symbols.llr, delays) < 0).astype(np.uint8)
-    data, packets = np.zeros(len(bits) // 8 + 1, np.uint8), []
-    _unstuff(bits[:0], data)
-    if len(bits) < 8:
-        return []
-    flags = np.flatnonzero(np.convolve(bits, 1 << np.arange(8), "valid") == hdlc.FLAG)
-    for n in np.flatnonzero(np.diff(flags) > 136):
-        if count := _unstuff(bits[flags[n] + 8 : flags[n + 1] + 8], data):
-            packets.append(
-                Packet(data[: count - 2].tobytes(), int(flags[n]), int(flags[n + 1]), 0, mode)
-            )
-    return packets
+    return sorted(packets, key=lambda packet: packet.first), tries * list_search.CHANCE
 
 
 def warm_up() -> None:
-    _unstuff(np.zeros(0, np.uint8), np.zeros(1, np.uint8))
+    events = Events(np.ones(1), np.zeros(1, int), np.ones(1, int))
+    bits, delays = np.zeros(MIN_BITS, np.uint8), np.array(DELAYS["ax25"])
+    list_search.search(bits, events, delays, 0, 1, LIMITS["fast"])

@@ -27,7 +27,7 @@ SURE_SCORE = 4.9
 _POLARITY_BLOCK = 64  # symbols, over which a count of corrections takes the polarity as steady
 
 
-def _symbols_per_bit(mode: Mode) -> int:
+def symbols_per_bit(mode: Mode) -> int:
     return 2 if mode.framing == "ccsds-concatenated" else 1
 
 
@@ -35,23 +35,24 @@ def _channel_bits(bits: Array, mode: Mode) -> Array:
     """Of the convolutional code's, the first 12 are left out: they depend on earlier bits."""
     if mode.differential:
         bits = np.cumsum(bits, dtype=np.int64) % 2
-    return convolutional.encode(bits, mode.convolutional) if _symbols_per_bit(mode) == 2 else bits
+    return convolutional.encode(bits, mode.convolutional) if symbols_per_bit(mode) == 2 else bits
 
 
-def find_syncs(llr: Array, mode: Mode) -> list[Sync]:
+def find_syncs(llr: Array, mode: Mode, margin: float = 0.0) -> list[Sync]:
+    """Those that score `margin` more than is usually needed."""
     pattern = _channel_bits(SYNC, mode)
-    if _symbols_per_bit(mode) == 1:
-        return sync_words.find(llr, pattern)
-    return sync_words.find(llr, pattern, MIN_CODED_SCORE, 2 * MEMORY)
+    if symbols_per_bit(mode) == 1:
+        return sync_words.find(llr, pattern, sync_words.MIN_SCORE + margin)
+    return sync_words.find(llr, pattern, MIN_CODED_SCORE + margin, 2 * MEMORY)
 
 
 def soft_bits(llr: Array, sync: Sync, mode: Mode, priors: Array) -> Array:
     """As many after the sync word as there are `priors`, with zeros beyond the symbols' end."""
     count = SYNC_BITS + len(priors) + FLUSH_BITS
-    soft = np.zeros(count * _symbols_per_bit(mode), np.float32)
+    soft = np.zeros(count * symbols_per_bit(mode), np.float32)
     heard = llr[sync.first : sync.first + len(soft)]
     soft[: len(heard)] = sync.sign * heard
-    if _symbols_per_bit(mode) == 2:
+    if symbols_per_bit(mode) == 2:
         priors = np.concatenate([KNOWN * (2.0 * SYNC - 1), priors, np.zeros(FLUSH_BITS)])
         soft = convolutional.decode(soft, priors, mode.convolutional, mode.differential)
     elif mode.differential:
@@ -74,8 +75,7 @@ def _decode_block(llr: Array, sync: Sync, mode: Mode, effort: str) -> tuple[Arra
     while True:
         words, failed = soft.reshape(signs.shape) * signs, []
         for n in waiting:
-            order = codeblocks.ORDERS[effort]
-            word = soft_reed_solomon.decode(words[:, n].ravel(), mode.dual_basis, order)
+            word = soft_reed_solomon.decode(words[:, n].ravel(), mode.dual_basis, effort)
             if word is None:
                 failed.append(n)
             else:
@@ -83,7 +83,7 @@ def _decode_block(llr: Array, sync: Sync, mode: Mode, effort: str) -> tuple[Arra
                 priors[:, n] = KNOWN * (2.0 * bits_of(word).reshape(-1, 8) - 1) * signs[:, n]
         if not failed:
             return block.ravel() ^ sequence, hard
-        if failed == waiting or _symbols_per_bit(mode) == 1:
+        if failed == waiting or symbols_per_bit(mode) == 1:
             return None
         soft, waiting = soft_bits(llr, sync, mode, priors.ravel()), failed
 
@@ -110,7 +110,7 @@ def _corrected_bits(llr: Array, end: int, sent: Array, mode: Mode) -> int:
 
 def read(llr: Array, mode: Mode, effort: str, sync: Sync) -> Packet | None:
     block_bits = 8 * (mode.frame_size + mode.interleaving * PARITY)
-    end = sync.first + (SYNC_BITS + block_bits) * _symbols_per_bit(mode)
+    end = sync.first + (SYNC_BITS + block_bits) * symbols_per_bit(mode)
     if end > len(llr) or (decoded := _decode_block(llr, sync, mode, effort)) is None:
         return None
     sent, hard = decoded

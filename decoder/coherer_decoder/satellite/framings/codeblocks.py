@@ -5,8 +5,6 @@ import numpy as np
 from coherer_decoder.coding import scramblers, soft_reed_solomon
 from coherer_queues.kernels import Array
 
-# How many errors ordered-statistics decoding looks for among the reliable bits; 0 skips it.
-ORDERS = {"fast": 0, "balanced": 2, "max": 4}
 
 
 def randomise(block: Array, randomised: bool) -> Array:
@@ -22,5 +20,5 @@ def is_idle(sent: Array) -> bool:
 def decode_word(llr: Array, randomised: bool, effort: str) -> Array | None:
     """One codeword in the conventional basis."""
     soft = scramblers.derandomise(llr) if randomised else llr
-    word = soft_reed_solomon.decode(soft, False, ORDERS[effort])
+    word = soft_reed_solomon.decode(soft, False, effort)
     return None if word is None or is_idle(randomise(word, randomised)) else word

@@ -17,14 +17,15 @@ def bounded(symbols: Symbols) -> Symbols:
     sizes = np.abs(llr)
     large = sizes > MAX_LLR / 2
     llr[large] *= MAX_LLR / (sizes[large] + MAX_LLR / 2)
-    return symbols._replace(llr=llr)
+    costs = np.fmax(np.fmin(symbols.error_costs, MAX_LLR), 0).astype(np.float32, copy=False)
+    return symbols._replace(llr=llr, error_costs=costs)
 
 
 def deframe(symbols: Symbols, mode: Mode, effort: str) -> list[Packet]:
     """In the order in which they were sent."""
     symbols = bounded(symbols)
     if mode.framing.startswith("ax25"):
-        return ax25.deframe(symbols, mode, effort)
+        return ax25.deframe_with_risk(symbols, mode, effort)[0]
     family = ccsds if mode.framing.startswith("ccsds") else gomspace
     packets: list[Packet] = family.deframe(symbols.llr, mode, effort)
     return packets
@@ -34,4 +35,4 @@ def warm_up() -> None:
     """Compile the kernels, which noise alone may never reach."""
     ax25.warm_up()
     convolutional.decode(np.zeros(2), np.zeros(1), "CCSDS")
-    soft_reed_solomon.decode(np.sin(np.arange(400, dtype=np.float32) ** 2), False, order=4)
+    soft_reed_solomon.warm_up()

@@ -155,7 +155,8 @@ def read_u482c(llr: Array, sync: Sync, mode: Mode, effort: str) -> Packet | None
     return None
 
 
-def deframe(llr: Array, mode: Mode, effort: str) -> list[Packet]:
+def deframe(llr: Array, mode: Mode, effort: str, margin: float = 0.0) -> list[Packet]:
+    """A sync word must score `margin` more than is usually needed."""
     pattern, read = {
         "ax100-golay": (AX100_SYNC, read_ax100_golay),
         "ax100-rs": (AX100_SYNC, read_ax100_rs),
@@ -163,5 +164,5 @@ def deframe(llr: Array, mode: Mode, effort: str) -> list[Packet]:
     }[mode.framing]
     if mode.framing == "ax100-rs":
         llr = scramblers.descramble(llr, scramblers.G3RUH)
-    syncs = sync_words.find(llr, pattern)
+    syncs = sync_words.find(llr, pattern, sync_words.MIN_SCORE + margin)
     return sync_words.read_each(syncs, len(llr), lambda sync: read(llr, sync, mode, effort))
