@@ -11,7 +11,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from coherer_dsp.satellite import BIN_HZ, BINS, LOOKS, MAX_OFFSET_HZ
-from coherer_dsp.satellite.noise_floor import FLOOR, GROUP, GROUPS, average, open_mean
+from coherer_dsp.satellite.carriers import LINES, blank_carriers
+from coherer_dsp.satellite.noise_floor import FLOOR, GROUP, GROUPS, MEMORY_CELLS, average, open_mean
 from coherer_dsp.satellite.occupancy import Occupancy
 from coherer_queues.kernels import Array, Record, kernel
 
@@ -22,28 +23,28 @@ EXCESS_SIGMAS = 3.0  # of a cell's noise, which keeps a narrow band clear of fai
 PLACES_PER_WIDTH = 4
 MAX_RISE_CELLS = 48  # that a burst is traced back
 
-CARRIER_CELLS = 8  # over which a carrier is looked for
-CARRIER_BINS = 2  # on each side of its peak
-SIDE_BINS = 3  # beyond those, that show what lies under it
-# A carrier's peak stands above the sides by the noise, and by this many times their signal.
-CARRIER_CONTRAST = 4.0
-SIDE_NOISE = 1.3  # of the floor, which the higher side often reaches with no signal
 LEAKAGE = 4e-6  # of the strongest bin into others, through the window's side lobes
 TINY = 1e-30
+OPENING_CELLS = 4  # between updates of a settled floor
 
 QUIET = 0
 # What is kept of a cell: its power over the floor without carriers, and what the tests said.
 READING = np.dtype([("ratios", "f4", BINS), ("floor", "f4", GROUPS), ("age", "i4")], align=True)
 TEST = np.dtype(
-    [("low", "i8"), ("high", "i8"), ("slope", "f8"), ("cost", "f8"), ("sum", "f8"), ("age", "i8")]
+    [
+        *((name, "i8") for name in ("low", "high")),  # the band's bins
+        *((name, "f8") for name in ("slope", "cost")),  # of its log-likelihood ratio
+        ("sum", "f8"),
+        ("rise", "f8"),  # the same, but from 0 after each detection
+        ("age", "i8"),  # of the rise, in cells
+    ]
 )
 CHANNEL = np.dtype(
     [
         ("first_test", "i8"),
         ("end_test", "i8"),
         ("opening", "i8"),  # in groups
-        ("cells", "i8"),
-        ("recent", "f4", (CARRIER_CELLS, BINS)),
+        ("age", "i8"),  # of the last cell
     ],
     align=True,
 )
@@ -58,31 +59,6 @@ def whiten(spectrum: Array, peak: float, level: Array, reading: Record) -> None:
 
 
 @kernel
-def blank_carriers(ratios: Array, channel: Record, mean: Array) -> None:
-    """Replace each narrow line of the last few cells by what lies beside it."""
-    recent, reach = channel.recent, CARRIER_BINS + SIDE_BINS
-    for k in range(BINS):
-        recent[channel.cells % CARRIER_CELLS, k], mean[k] = ratios[k], 0
-    channel.cells += 1
-    count = min(channel.cells, CARRIER_CELLS)
-    share = np.float32(1 / count)
-    for n in range(count):
-        for k in range(BINS):
-            mean[k] += share * recent[n, k]
-    for k in range(reach, BINS - reach):
-        if mean[k] < 1.5 or mean[k] < mean[k - 1] or mean[k] < mean[k + 1]:
-            continue
-        below = above = beside = 0.0
-        for step in range(CARRIER_BINS + 1, reach + 1):
-            below, above = below + mean[k - step], above + mean[k + step]
-            beside += ratios[k - step] + ratios[k + step]
-        side = max(below, above) / SIDE_BINS
-        if mean[k] - side > 1 + CARRIER_CONTRAST * max(side - SIDE_NOISE, 0):
-            for n in range(k - CARRIER_BINS, k + CARRIER_BINS + 1):
-                ratios[n] = beside / (2 * SIDE_BINS)
-
-
-@kernel
 def run_tests(ratios: Array, tests: Array, running: Array) -> int:
     """How many cells of a burst this one shows, itself included, or QUIET."""
     running[0], age = 0, QUIET
@@ -90,17 +66,17 @@ def run_tests(ratios: Array, tests: Array, running: Array) -> int:
         running[k + 1] = running[k] + ratios[k]
     for n in range(len(tests)):
         test = tests[n]
-        test.age = min(test.age + 1, MAX_RISE_CELLS) if test.sum > 0 else 1
-        total = test.sum + test.slope * (running[test.high] - running[test.low]) - test.cost
-        test.sum = min(max(total, 0), THRESHOLD)
-        if total >= THRESHOLD:
-            age, test.age = max(age, test.age), 1
+        evidence = test.slope * (running[test.high] - running[test.low]) - test.cost
+        test.age = min(test.age + 1, MAX_RISE_CELLS) if test.rise > 0 else 1
+        test.sum, test.rise = max(test.sum + evidence, 0), max(test.rise + evidence, 0)
+        if test.sum >= THRESHOLD:
+            age, test.sum, test.rise = max(age, test.age), THRESHOLD, 0
     return age
 
 
 @kernel
 def read_cells(
-    spectra: Array, peaks: Array, channels: Array, floors: Array, tests: Array, mean: Array,
+    spectra: Array, peaks: Array, channels: Array, floors: Array, lines: Array, tests: Array,
     running: Array, readings: Array,
 ) -> None:  # fmt: skip
     for c in range(len(channels)):
@@ -109,11 +85,13 @@ def read_cells(
             reading = readings[c, n]
             if peaks[c, n] > TINY:
                 average(spectra[c, n], floor)
-                open_mean(channel.opening, floor)
+                if floor.cells <= MEMORY_CELLS or floor.cells % OPENING_CELLS == 0:
+                    open_mean(channel.opening, floor)
             whiten(spectra[c, n], peaks[c, n], floor.level, reading)
-            blank_carriers(reading.ratios, channel, mean)
+            if peaks[c, n] > TINY:
+                blank_carriers(reading.ratios, channel.age != QUIET, lines[c])
             own = tests[channel.first_test : channel.end_test]
-            reading.age = run_tests(reading.ratios, own, running)
+            reading.age = channel.age = run_tests(reading.ratios, own, running)
 
 
 def _tests(width_hz: float) -> Array:
@@ -135,6 +113,7 @@ class BurstDetector:
     def __init__(self, occupancies: Sequence[Sequence[Occupancy]], passband_hz: float) -> None:
         self._channels = np.zeros(len(occupancies), CHANNEL)
         self._floors = np.zeros(len(occupancies), FLOOR)
+        self._lines = np.zeros(len(occupancies), LINES)
         tests = [np.zeros(0, TEST)]
         for channel, modes in zip(self._channels, occupancies, strict=True):
             channel["first_test"] = sum(map(len, tests))
@@ -143,14 +122,15 @@ class BurstDetector:
             widest_hz = min(max(mode.whole_hz for mode in modes), passband_hz)
             channel["opening"] = min(math.ceil(widest_hz / BIN_HZ / GROUP) + 1, GROUPS)
         self._tests = np.concatenate(tests)
-        self._work = np.zeros(BINS, np.float32), np.zeros(BINS + 1)
+        self._running = np.zeros(BINS + 1)
 
     def resume(self) -> None:
         """After a break in the samples. The floor is likely to be the same."""
-        self._tests["sum"] = 0
+        self._tests["sum"] = self._tests["rise"] = 0
 
     def read(self, spectra: Array) -> Array:
         """A READING for each channel and cell."""
         readings, peaks = np.empty(spectra.shape[:2], READING), spectra.max(axis=2)
-        read_cells(spectra, peaks, self._channels, self._floors, self._tests, *self._work, readings)
+        states = self._channels, self._floors, self._lines, self._tests
+        read_cells(spectra, peaks, *states, self._running, readings)
         return readings

@@ -86,7 +86,8 @@ class Demodulator:
     def demodulate(self, block: Block) -> Iterator[Batch]:
         if self._end is None:
             self._resume(self._channeliser.index(block.first_sample))
-        yield self._batch(self._take(self._channeliser.push(block), 0))
+        if found := self._take(self._channeliser.push(block), 0):
+            yield self._batch(found)
 
     def flush(self) -> Iterator[Batch]:
         if self._end is None:
@@ -96,7 +97,8 @@ class Demodulator:
             found += [self._found(cut, number) for cut in channel.cutter.finish(self._cell)]
             channel.forget(math.inf)
         self._end = None
-        yield self._batch(found)
+        if found:
+            yield self._batch(found)
 
     def _resume(self, first: int) -> None:
         self._end, self._unread = first, self._unread[:, :0]
@@ -149,8 +151,6 @@ class Demodulator:
         return Found(cut, number, span, look)
 
     def _batch(self, found: list[Found]) -> Batch:
-        if not found:
-            return Batch.empty(self.signal)
         found.sort(key=lambda each: (each.cut.decided, each.channel))
         frames, soft, span_at = new_frames(len(found)), bytearray(), 0
         for frame, (cut, number, span, look) in zip(frames, found, strict=True):
