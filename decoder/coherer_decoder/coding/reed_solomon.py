@@ -98,15 +98,22 @@ def _work() -> Array:
     return np.zeros((4, PARITY + 1), np.int64)
 
 
-def errors_by_length(stream: Array, lengths: Array) -> Array:
-    """How many errors the stream's first bytes have as a codeword, for each of some lengths.
-
-    It is 16 or more if they are too many, but for a chance of 2^-16 for each one below that.
-    """
-    padded = np.pad(stream, (0, LENGTH - len(stream)))  # which only multiplies the locators
-    rows = np.bitwise_xor.accumulate(byte_syndromes(padded))[lengths - 1].astype(np.int64)
+def _errors(rows: Array) -> Array:
+    """How many each row of syndromes shows. Each one under 16 is 2^-16 as likely by chance."""
     work = _work()
-    return np.array([_berlekamp_massey(row, PARITY, work) for row in rows], int)
+    return np.array([_berlekamp_massey(row, PARITY, work) for row in rows.astype(np.int64)], int)
+
+
+def errors_by_length(stream: Array, lengths: Array) -> Array:
+    """How many errors the stream's first bytes have as a codeword, for each of some lengths."""
+    padded = np.pad(stream, (0, LENGTH - len(stream)))  # which only multiplies the locators
+    return _errors(np.bitwise_xor.accumulate(byte_syndromes(padded))[lengths - 1])
+
+
+def errors_by_splice(head: Array, tail: Array, places: Array) -> Array:
+    """How many errors a word has that is `head` before each of some places, and then `tail`."""
+    changes = np.bitwise_xor.accumulate(byte_syndromes(head ^ tail))
+    return _errors(syndromes(tail) ^ changes[places - 1])
 
 
 def _values(syndrome: Array, places: Array) -> Array:

@@ -8,6 +8,7 @@ scale, right or wrong, and so does counting the errors outside the erasures.
 
 import functools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,19 @@ _ERASURE_COUNTS = range(0, 25, 2)
 SEARCHES = {"balanced": (100, 1), "max": (400, 3)}
 # It is skipped unless the LLRs' sizes have this squared mean over variance. Noise has 1.75.
 MIN_STEADINESS = 2.2
+_MAX_FLIPS = 12  # bits of one event, beyond which it is cut short
+_EVENT_REACH = 20  # bits, over which a descrambler spreads a short event
+
+
+class Events(NamedTuple):
+    """The likeliest error event that ends at each bit. Bit j of mask k flips bit k - j."""
+
+    costs: Array
+    masks: Array
+
+    def between(self, first: int, end: int) -> "Events":
+        """Those that reach a range of bits, numbered from its first."""
+        return Events(*(values[first : end + _EVENT_REACH] for values in self))
 
 
 def _few_enough(length: int, erasures: int, errors: int) -> bool:
@@ -32,10 +46,10 @@ def _few_enough(length: int, erasures: int, errors: int) -> bool:
     return math.log(patterns) < _MAX_SURPRISE
 
 
-def _likely_enough(sizes: Array, pattern: Array) -> bool:
+def _likely_enough(sizes: Array, happened: Array) -> bool:
     scaled = _MEAN_SIZES * (sizes / max(sizes.mean(), 1e-20))
     surprise = np.log1p(np.exp(-np.minimum(scaled, 30))).sum(axis=1)
-    surprise += scaled @ np.unpackbits(pattern)
+    surprise += scaled @ happened
     return bool(surprise.min() < _MAX_SURPRISE)
 
 
@@ -47,8 +61,37 @@ def _bit_syndromes(dual_basis: bool) -> Array:
     return reed_solomon.byte_syndromes(words).swapaxes(0, 1).reshape(-1, PARITY)
 
 
-def decode(llr: Array, dual_basis: bool, effort: str) -> Array | None:
-    """The codeword's bytes as they were sent, from their bits' LLRs, high bit first."""
+def _flipped_bits(events: Events, bits: int) -> Array:
+    """A column for each event, of the bits that it flips. The number `bits` stands for none."""
+    masks, rows = events.masks.astype(np.uint64), []
+    while masks.any() and len(rows) < _MAX_FLIPS:
+        rest = masks & masks - np.uint64(1)
+        places = np.arange(len(masks)) - np.bitwise_count((masks ^ rest) - np.uint64(1))
+        rows.append(np.where((masks > 0) & (places >= 0) & (places < bits), places, bits))
+        masks = rest
+    return np.array(rows, int).reshape(len(rows), len(masks))
+
+
+def _by_ordered_statistics(
+    syndrome: Array, bits: int, events: Events, dual_basis: bool, effort: str
+) -> Array | None:
+    flips = _flipped_bits(events, bits)
+    columns = np.pad(_bit_syndromes(dual_basis)[-bits:], ((0, 1), (0, 0))).view(np.uint64)
+    checks = np.bitwise_xor.reduce(columns.take(flips, axis=0), axis=0).view(np.uint8)
+    search = ordered_statistics.error_patterns(checks, syndrome, events.costs, *SEARCHES[effort])
+    for happened in search:
+        if _likely_enough(events.costs, happened):
+            return np.packbits(
+                np.bincount(flips[:, happened > 0].ravel(), minlength=bits)[:bits] & 1
+            )
+    return None
+
+
+def decode(llr: Array, dual_basis: bool, effort: str, events: Events | None = None) -> Array | None:
+    """The codeword's bytes as they were sent, from their bits' LLRs, high bit first.
+
+    Without `events`, the bits' errors are taken to be independent.
+    """
     hard, sizes = np.packbits(llr > 0), np.abs(llr)
     syndrome = reed_solomon.syndromes(FROM_DUAL[hard] if dual_basis else hard)
     if not syndrome.any():
@@ -56,15 +99,13 @@ def decode(llr: Array, dual_basis: bool, effort: str) -> Array | None:
     by_reliability = np.argsort(sizes.reshape(-1, 8).min(axis=1))
     for pattern, *counts in reed_solomon.error_patterns(syndrome, by_reliability, _ERASURE_COUNTS):
         sent = TO_DUAL[pattern] if dual_basis else pattern
-        if _few_enough(len(hard), *counts) or _likely_enough(sizes, sent):
+        if _few_enough(len(hard), *counts) or _likely_enough(sizes, np.unpackbits(sent)):
             return np.asarray(hard ^ sent)
-    if effort not in SEARCHES or sizes.mean() ** 2 <= MIN_STEADINESS * sizes.var():
+    events = events or Events(sizes, np.ones(len(llr), np.uint64))
+    if effort not in SEARCHES or events.costs.mean() ** 2 <= MIN_STEADINESS * events.costs.var():
         return None
-    checks = _bit_syndromes(dual_basis)[-len(llr) :]
-    for bits in ordered_statistics.error_patterns(checks, syndrome, sizes, *SEARCHES[effort]):
-        if _likely_enough(sizes, sent := np.packbits(bits)):
-            return np.asarray(hard ^ sent)
-    return None
+    errors = _by_ordered_statistics(syndrome, len(llr), events, dual_basis, effort)
+    return None if errors is None else hard ^ errors
 
 
 def warm_up() -> None:

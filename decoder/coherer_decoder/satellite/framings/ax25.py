@@ -94,7 +94,9 @@ def _extents(llr: Array, is_flag: Array, costs: Array, limits: Limits) -> Iterat
 def _events(costs: Array, masks: Array, extent: _Extent, reach: int) -> Events:
     first = max(extent.start - reach, 0)
     cheapest = first + np.argsort(costs[first : extent.end + 2])[: list_search.MAX_EVENTS]
-    return Events(costs[cheapest].astype(float), cheapest - extent.start, masks[cheapest].astype(int))
+    return Events(
+        costs[cheapest].astype(float), cheapest - extent.start, masks[cheapest].astype(int)
+    )
 
 
 def _may_be_addressed(bits: Array) -> bool:

@@ -9,9 +9,9 @@ import functools
 
 import numpy as np
 
-from coherer_decoder.coding import convolutional, scramblers, soft_reed_solomon
+from coherer_decoder.coding import convolutional, reed_solomon, scramblers, soft_reed_solomon
 from coherer_decoder.coding.convolutional import KNOWN, MEMORY
-from coherer_decoder.coding.reed_solomon import LENGTH, PARITY
+from coherer_decoder.coding.reed_solomon import FROM_DUAL, LENGTH, PARITY
 from coherer_decoder.satellite.framings import codeblocks, sync_words
 from coherer_decoder.satellite.framings.sync_words import Sync, bits_of
 from coherer_decoder.satellite.symbols import Packet
@@ -22,8 +22,10 @@ SYNC = bits_of(bytes.fromhex("1acffc1d"))
 FLUSH_BITS = 32  # decoded beyond a frame, so that its last bits are as reliable as the rest
 # The coded sync word is longer and noisier than a plain one. Noise passes in 3 places of 100,000.
 MIN_CODED_SCORE = 4.0
-# Chance gives this score in under one place of 10 million. See `_is_misplaced`.
+# Chance gives this score in under one place of 10 million. See `_is_misread`.
 SURE_SCORE = 4.9
+# A slip of polarity is looked for at every so many bytes, and must leave no more errors than this.
+SLIP_STEP, MAX_SLIP_ERRORS = 2, 15
 _POLARITY_BLOCK = 64  # symbols, over which a count of corrections takes the polarity as steady
 
 
@@ -88,16 +90,32 @@ def _decode_block(llr: Array, sync: Sync, mode: Mode, effort: str) -> tuple[Arra
         soft, waiting = soft_bits(llr, sync, mode, priors.ravel()), failed
 
 
-def _is_misplaced(errors: Array, sync: Sync, mode: Mode) -> bool:
+def _find_slip(llr: Array, sync: Sync, mode: Mode) -> int | None:
+    """The symbol from which a carrier's slip of half a turn has inverted the frame."""
+    block_bits = 8 * (mode.frame_size + mode.interleaving * PARITY)
+    sent = np.packbits(soft_bits(llr, sync, mode, np.zeros(block_bits)) > 0)
+    word = codeblocks.randomise(sent, mode.randomised)[:: mode.interleaving]
+    head, tail = (FROM_DUAL[part] if mode.dual_basis else part for part in (word, ~word))
+    places = np.arange(1, len(word), SLIP_STEP)
+    errors = reed_solomon.errors_by_splice(head, tail, places)
+    if errors.min() > MAX_SLIP_ERRORS:
+        return None
+    bit = SYNC_BITS + 8 * mode.interleaving * int(places[errors.argmin()])
+    return sync.first + bit * symbols_per_bit(mode)
+
+
+def _is_misread(errors: Array, after: Array, sync: Sync, mode: Mode) -> bool:
     """At full length, a codeword stays one if it is rotated by bytes or inverted.
 
     So a false sync word near a true one decodes, with errors at one end. So does a frame whose
-    polarity slips just after its sync word, with its first bytes inverted.
+    polarity slips at its start, with its first bytes inverted, or else the next sync word.
     """
     if len(errors) < (LENGTH - PARITY // 2) * mode.interleaving:
         return False
-    is_inverted = not mode.differential and bits_of(errors[:1]).all()
-    return bool(is_inverted or (sync.score < SURE_SCORE and (errors[0] or errors[-1])))
+    if sync.score < SURE_SCORE and (errors[0] or errors[-1]):
+        return True
+    is_next_inverted = any(s.first == 0 and s.sign != sync.sign for s in find_syncs(after, mode))
+    return not mode.differential and (errors[0] == 0xFF or is_next_inverted)
 
 
 def _corrected_bits(llr: Array, end: int, sent: Array, mode: Mode) -> int:
@@ -108,13 +126,23 @@ def _corrected_bits(llr: Array, end: int, sent: Array, mode: Mode) -> int:
     return int(np.minimum(counts, sizes - counts).sum())
 
 
-def read(llr: Array, mode: Mode, effort: str, sync: Sync) -> Packet | None:
+def _read_steady(llr: Array, sync: Sync, end: int, mode: Mode, effort: str) -> Array | None:
+    if (decoded := _decode_block(llr, sync, mode, effort)) is None:
+        return None
+    (sent, hard), after = decoded, llr[end : end + SYNC_BITS * symbols_per_bit(mode)]
+    return None if codeblocks.is_idle(sent) or _is_misread(sent ^ hard, after, sync, mode) else sent
+
+
+def _read(llr: Array, mode: Mode, effort: str, sync: Sync) -> Packet | None:
     block_bits = 8 * (mode.frame_size + mode.interleaving * PARITY)
     end = sync.first + (SYNC_BITS + block_bits) * symbols_per_bit(mode)
-    if end > len(llr) or (decoded := _decode_block(llr, sync, mode, effort)) is None:
+    if end > len(llr):
         return None
-    sent, hard = decoded
-    if codeblocks.is_idle(sent) or _is_misplaced(sent ^ hard, sync, mode):
+    sent = _read_steady(llr, sync, end, mode, effort)
+    may_have_slipped = sent is None and sync.score >= SURE_SCORE and not mode.differential
+    if may_have_slipped and (slip := _find_slip(llr, sync, mode)):
+        sent = _read_steady(np.append(llr[:slip], -llr[slip:]), sync, end, mode, effort)
+    if sent is None:
         return None
     data = codeblocks.randomise(sent, mode.randomised)[: mode.frame_size].tobytes()
     return Packet(data, sync.first, end, _corrected_bits(llr, end, sent, mode), mode)
@@ -124,5 +152,5 @@ def deframe(llr: Array, mode: Mode, effort: str) -> list[Packet]:
     data_bytes, left_over = divmod(mode.frame_size, mode.interleaving)
     if left_over or data_bytes > LENGTH - PARITY:
         return []
-    reader = functools.partial(read, llr, mode, effort)
+    reader = functools.partial(_read, llr, mode, effort)
     return sync_words.read_each(find_syncs(llr, mode), len(llr), reader)

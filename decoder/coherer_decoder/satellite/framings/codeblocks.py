@@ -3,8 +3,8 @@
 import numpy as np
 
 from coherer_decoder.coding import scramblers, soft_reed_solomon
+from coherer_decoder.coding.soft_reed_solomon import Events
 from coherer_queues.kernels import Array
-
 
 
 def randomise(block: Array, randomised: bool) -> Array:
@@ -17,8 +17,8 @@ def is_idle(sent: Array) -> bool:
     return bool((sent == sent[0]).all())
 
 
-def decode_word(llr: Array, randomised: bool, effort: str) -> Array | None:
+def decode_word(llr: Array, randomised: bool, effort: str, events: Events | None) -> Array | None:
     """One codeword in the conventional basis."""
     soft = scramblers.derandomise(llr) if randomised else llr
-    word = soft_reed_solomon.decode(soft, False, effort)
+    word = soft_reed_solomon.decode(soft, False, effort, events)
     return None if word is None or is_idle(randomise(word, randomised)) else word

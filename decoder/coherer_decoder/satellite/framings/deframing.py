@@ -26,9 +26,9 @@ def deframe(symbols: Symbols, mode: Mode, effort: str) -> list[Packet]:
     symbols = bounded(symbols)
     if mode.framing.startswith("ax25"):
         return ax25.deframe_with_risk(symbols, mode, effort)[0]
-    family = ccsds if mode.framing.startswith("ccsds") else gomspace
-    packets: list[Packet] = family.deframe(symbols.llr, mode, effort)
-    return packets
+    if mode.framing.startswith("ccsds"):
+        return ccsds.deframe(symbols.llr, mode, effort)
+    return gomspace.deframe(symbols, mode, effort)
 
 
 def warm_up() -> None:

@@ -7,13 +7,16 @@
 No checksum covers the length, so the likeliest few are tried, and the Reed-Solomon code decides.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from coherer_decoder.coding import convolutional, golay, scramblers
-from coherer_decoder.coding.reed_solomon import PARITY
+from coherer_decoder.coding.reed_solomon import LENGTH, PARITY
+from coherer_decoder.coding.soft_reed_solomon import Events
 from coherer_decoder.satellite.framings import codeblocks, sync_words
 from coherer_decoder.satellite.framings.sync_words import Sync, bits_of
-from coherer_decoder.satellite.symbols import Packet
+from coherer_decoder.satellite.symbols import Packet, Symbols
 from coherer_queues.frames.downlink import SYNC_BITS, Mode
 from coherer_queues.kernels import Array
 
@@ -30,6 +33,16 @@ MAX_UNCHECKED_ERRORS = 1e-4
 
 _WORDS = np.arange(4096)
 _LENGTH_BYTES = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.float32)
+
+
+class _Heard(NamedTuple):
+    """From a sync word on, in its polarity."""
+
+    first: int  # symbol
+    marker: Array
+    header: Array
+    body: Array
+    events: Events  # of the body
 
 
 def _likeliest(costs: Array, allowed: Array, header: Array, effort: str) -> list[int]:
@@ -50,59 +63,38 @@ def _true_length(word: Array, body: Array, randomised: bool, length_costs: Array
 
 
 def _read_word(
-    body: Array, length: int, randomised: bool, costs: Array, effort: str
+    body: Array, events: Events | None, randomised: bool, length_costs: Array, effort: str
 ) -> Array | None:
-    """`costs` has one for each length."""
-    word = codeblocks.decode_word(body[: 8 * length], randomised, effort)
-    if word is None:
-        return None
-    return word[: _true_length(word, body[: 8 * length], randomised, costs)]
+    word = codeblocks.decode_word(body, randomised, effort, events and events.between(0, len(body)))
+    return None if word is None else word[: _true_length(word, body, randomised, length_costs)]
 
 
-def _packet(data: Array, sent: list[Array], soft: Array, sync: Sync, mode: Mode) -> Packet:
+def _packet(data: Array, sent: list[Array], heard: _Heard, mode: Mode) -> Packet:
     bits = np.concatenate(sent)
-    wrong = bits != (soft[: len(bits)] > 0)
+    wrong = bits != (np.concatenate([heard.marker, heard.header, heard.body])[: len(bits)] > 0)
     if mode.framing == "ax100-rs":  # the descrambler makes three errors of each
         padded = np.append(wrong, np.ones(17, bool))
         corrected = max((wrong & padded[12:-5] & padded[17:]).sum(), wrong.any())
     else:
         corrected = wrong.sum()
-    return Packet(data.tobytes(), sync.first, sync.first + len(bits), int(corrected), mode)
+    return Packet(data.tobytes(), heard.first, heard.first + len(bits), int(corrected), mode)
 
 
-def _from_sync(llr: Array, sync: Sync) -> Array:
-    return sync.sign * llr[sync.first : sync.first + SYNC_BITS + golay.BITS + 8 * 255]
-
-
-def read_ax100_golay(llr: Array, sync: Sync, mode: Mode, effort: str) -> Packet | None:
-    soft = _from_sync(llr, sync)
-    _, header, body = np.split(soft, [SYNC_BITS, SYNC_BITS + golay.BITS])
-    if len(body) <= 8 * PARITY:
-        return None
-    by_flags = golay.costs(header).reshape(16, 256)  # radios differ in the flags that they set
-    costs, lengths = by_flags.min(axis=0), _WORDS[:256]
-    for length in _likeliest(
-        costs, (lengths > PARITY) & (8 * lengths <= len(body)), header, effort
-    ):
-        if (word := _read_word(body, length, mode.randomised, costs, effort)) is not None:
-            sent_header = golay.codewords()[256 * by_flags[:, len(word)].argmin() + len(word)]
-            sent = [AX100_SYNC, sent_header, bits_of(codeblocks.randomise(word, mode.randomised))]
-            return _packet(word[:-PARITY], sent, soft, sync, mode)
-    return None
-
-
-def read_ax100_rs(descrambled: Array, sync: Sync, mode: Mode, effort: str) -> Packet | None:
-    soft = _from_sync(descrambled, sync)
-    _, header, body = np.split(soft, [SYNC_BITS, SYNC_BITS + 8])
-    if len(body) <= 8 * PARITY:
-        return None
-    costs, lengths = -_LENGTH_BYTES[1:] @ header, _WORDS[:255]
-    for length in _likeliest(
-        costs, (lengths > PARITY) & (8 * lengths <= len(body)), header, effort
-    ):
-        if (word := _read_word(body, length, False, costs, effort)) is not None:
-            sent = [AX100_SYNC, _LENGTH_BYTES[len(word) + 1], bits_of(word)]
-            return _packet(word[:-PARITY], sent, soft, sync, mode)
+def _read_ax100(heard: _Heard, mode: Mode, effort: str) -> Packet | None:
+    if mode.framing == "ax100-rs":
+        headers, randomised = _LENGTH_BYTES[1:], False
+        costs = -headers @ heard.header
+    else:
+        by_flags = golay.costs(heard.header).reshape(16, 256)  # radios differ in their flags
+        headers = golay.codewords()[256 * by_flags.argmin(axis=0) + _WORDS[:256]]
+        costs, randomised = by_flags.min(axis=0), mode.randomised
+    lengths = _WORDS[: len(costs)]
+    allowed = (lengths > PARITY) & (8 * lengths <= len(heard.body))
+    for length in _likeliest(costs, allowed, heard.header, effort):
+        word = _read_word(heard.body[: 8 * length], heard.events, randomised, costs, effort)
+        if word is not None:
+            sent = [AX100_SYNC, headers[len(word)], bits_of(codeblocks.randomise(word, randomised))]
+            return _packet(word[:-PARITY], sent, heard, mode)
     return None
 
 
@@ -120,49 +112,64 @@ def _undo_convolution(body: Array, length: int) -> Array:
 
 
 def _read_unchecked(body: Array, randomised: bool) -> Array | None:
-    sent = np.packbits(body > 0)
-    if np.exp(-np.minimum(np.abs(body), 30)).sum() > MAX_UNCHECKED_ERRORS or codeblocks.is_idle(
-        sent
-    ):
+    sent, expected_errors = np.packbits(body > 0), np.exp(-np.minimum(np.abs(body), 30)).sum()
+    if expected_errors > MAX_UNCHECKED_ERRORS or codeblocks.is_idle(sent):
         return None
     return codeblocks.randomise(sent, randomised)
 
 
-def read_u482c(llr: Array, sync: Sync, mode: Mode, effort: str) -> Packet | None:
-    soft = _from_sync(llr, sync)
-    marker, header, body = np.split(soft, [SYNC_BITS, SYNC_BITS + golay.BITS])
-    if len(body) < 8:
-        return None
-    costs = golay.costs(header)
-    is_clean = np.array_equal(marker > 0, U482C_SYNC) & (costs < 1e-3)
-    allowed = np.where(_WORDS & REED_SOLOMON, _u482c_bytes(_WORDS) > PARITY, is_clean)
-    allowed &= (_u482c_bytes(_WORDS) > 0) & (8 * (_WORDS & 0xFF) <= len(body))
-    for guess in _likeliest(costs, allowed, header, effort):
-        flags, length, randomised = guess & ~0xFF, int(_u482c_bytes(guess)), guess & RANDOMISED > 0
-        lengths = 2 * _WORDS[1:128] if flags & CONVOLUTIONAL else _WORDS[:256]
-        inner = _undo_convolution(body, length) if flags & CONVOLUTIONAL else body[: 8 * length]
-        if flags & REED_SOLOMON:
-            word = _read_word(inner, length, randomised, costs[flags + lengths], effort)
+def _read_u482c(heard: _Heard, mode: Mode, effort: str) -> Packet | None:
+    costs, sizes = golay.costs(heard.header), _u482c_bytes(_WORDS)
+    is_clean = np.array_equal(heard.marker > 0, U482C_SYNC) & (costs < 1e-3)
+    allowed = np.where(_WORDS & REED_SOLOMON, sizes > PARITY, is_clean & (sizes > 0))
+    allowed &= 8 * (_WORDS & 0xFF) <= len(heard.body)
+    for guess in _likeliest(costs, allowed, heard.header, effort):
+        flags, size, randomised = guess & ~0xFF, int(sizes[guess]), guess & RANDOMISED > 0
+        if flags & CONVOLUTIONAL:
+            headers, body, events = (
+                flags + 2 * _WORDS[1:128],
+                _undo_convolution(heard.body, size),
+                None,
+            )
         else:
-            word = _read_unchecked(inner, randomised)
+            headers, body, events = flags + _WORDS[:256], heard.body[: 8 * size], heard.events
+        if flags & REED_SOLOMON:
+            word = _read_word(body, events, randomised, costs[headers], effort)
+        else:
+            word = _read_unchecked(body, randomised)
         if word is None:
             continue
         bits = bits_of(codeblocks.randomise(word, randomised))
         if flags & CONVOLUTIONAL:
             bits = convolutional.encode(np.pad(bits, (convolutional.MEMORY, 8)), U482C_CONVENTION)
-        sent = [U482C_SYNC, golay.codewords()[flags + lengths[len(word)]], bits]
-        return _packet(word[:-PARITY] if flags & REED_SOLOMON else word, sent, soft, sync, mode)
+        sent = [U482C_SYNC, golay.codewords()[headers[len(word)]], bits]
+        return _packet(word[:-PARITY] if flags & REED_SOLOMON else word, sent, heard, mode)
     return None
 
 
-def deframe(llr: Array, mode: Mode, effort: str, margin: float = 0.0) -> list[Packet]:
+def _descrambled(events: Events) -> Events:
+    """Each now ends 17 bits later."""
+    masks, reach = events.masks.astype(np.uint64), max(scramblers.G3RUH)
+    spread = np.bitwise_xor.reduce([masks << np.uint64(reach - d) for d in scramblers.G3RUH])
+    return Events(np.pad(events.costs, (reach, 0)), np.pad(spread, (reach, 0)))
+
+
+def deframe(symbols: Symbols, mode: Mode, effort: str, margin: float = 0.0) -> list[Packet]:
     """A sync word must score `margin` more than is usually needed."""
-    pattern, read = {
-        "ax100-golay": (AX100_SYNC, read_ax100_golay),
-        "ax100-rs": (AX100_SYNC, read_ax100_rs),
-        "u482c": (U482C_SYNC, read_u482c),
-    }[mode.framing]
+    llr, events = symbols.llr, Events(symbols.error_costs, symbols.error_masks)
+    pattern, reader = (
+        (U482C_SYNC, _read_u482c) if mode.framing == "u482c" else (AX100_SYNC, _read_ax100)
+    )
+    body_at = SYNC_BITS + golay.BITS
     if mode.framing == "ax100-rs":
-        llr = scramblers.descramble(llr, scramblers.G3RUH)
+        llr, events = scramblers.descramble(llr, scramblers.G3RUH), _descrambled(events)
+        body_at = SYNC_BITS + 8
+
+    def read(sync: Sync) -> Packet | None:
+        first, end = sync.first, sync.first + body_at + 8 * LENGTH
+        marker, header, body = np.split(sync.sign * llr[first:end], [SYNC_BITS, body_at])
+        heard = _Heard(first, marker, header, body, events.between(first + body_at, end))
+        return reader(heard, mode, effort) if len(body) else None
+
     syncs = sync_words.find(llr, pattern, sync_words.MIN_SCORE + margin)
-    return sync_words.read_each(syncs, len(llr), lambda sync: read(llr, sync, mode, effort))
+    return sync_words.read_each(syncs, len(llr), read)

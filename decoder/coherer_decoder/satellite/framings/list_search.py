@@ -151,7 +151,9 @@ def search(
     `surprise` is -ln of the chance that no event happened, and `prior` is the chance that a frame
     lies exactly here.
     """
-    sets, costs = cheapest_sets(events.costs, budget(surprise, prior, limits), limits.max_candidates)
+    sets, costs = cheapest_sets(
+        events.costs, budget(surprise, prior, limits), limits.max_candidates
+    )
     data, parsed = buffer_for(bits), np.zeros((len(sets), 1 + ADDRESS_BYTES), np.uint8)
     _parse_all(bits.copy(), events, delays, sets, data, parsed)
     tries = _tries(np.exp(-surprise - costs), parsed, prior, limits)

@@ -42,13 +42,15 @@ def _is_plainer_unrandomised(data: Array) -> bool:
     return _coincidences(codeblocks.randomise(data, True)) > PLAINER * _coincidences(data)
 
 
-def _ax100_golay(llr: Array, mode: Mode, effort: str) -> list[Packet]:
+def _ax100_golay(symbols: Symbols, mode: Mode, effort: str) -> list[Packet]:
     packets = []
-    for packet in gomspace.deframe(llr, mode, effort, SYNC_MARGIN):
+    for packet in gomspace.deframe(symbols, mode, effort, SYNC_MARGIN):
         data = np.frombuffer(packet.data, np.uint8)
         if len(data) < LENGTH - PARITY or not _is_plainer_unrandomised(data):
             packets.append(packet)
-    return packets or gomspace.deframe(llr, replace(mode, randomised=False), effort, SYNC_MARGIN)
+    return packets or gomspace.deframe(
+        symbols, replace(mode, randomised=False), effort, SYNC_MARGIN
+    )
 
 
 def _codeword_length(stream: Array, effort: str) -> int | None:
@@ -58,7 +60,10 @@ def _codeword_length(stream: Array, effort: str) -> int | None:
     changes = np.cumsum(np.diff(stream, prepend=0) != 0)
     lengths = np.arange(len(stream), PARITY, -step)
     lengths = lengths[changes[lengths - 1] > 2 * MAX_ERRORS + 1]
-    if len(lengths) == 0 or (errors := reed_solomon.errors_by_length(stream, lengths)).min() > MAX_ERRORS:
+    if (
+        len(lengths) == 0
+        or (errors := reed_solomon.errors_by_length(stream, lengths)).min() > MAX_ERRORS
+    ):
         return None
     word = np.pad(stream[: lengths[errors.argmin()]], (0, LENGTH - lengths[errors.argmin()]))
     found = reed_solomon.error_patterns(reed_solomon.syndromes(word), np.arange(LENGTH), range(1))
@@ -105,10 +110,12 @@ def _ccsds_forms(mode: Mode) -> Iterator[Mode]:
 def recognise(symbols: Symbols, waveform: Mode, effort: str) -> list[Packet]:
     """Each packet's mode has the framing that was found. The waveform's own framing is ignored."""
     symbols = bounded(symbols)
-    mode = Mode(waveform.modulation, waveform.baud, "ax25", waveform.deviation_hz, waveform.af_carrier_hz)
-    packets = _ax100_golay(symbols.llr, replace(mode, framing="ax100-golay"), effort)
+    mode = Mode(
+        waveform.modulation, waveform.baud, "ax25", waveform.deviation_hz, waveform.af_carrier_hz
+    )
+    packets = _ax100_golay(symbols, replace(mode, framing="ax100-golay"), effort)
     for other in (replace(mode, framing="ax100-rs"), replace(mode, framing="u482c")):
-        packets += gomspace.deframe(symbols.llr, other, effort, SYNC_MARGIN)
+        packets += gomspace.deframe(symbols, other, effort, SYNC_MARGIN)
     for other in (mode, replace(mode, framing="ax25-g3ruh")):
         packets += ax25.deframe_with_risk(symbols, other, effort)[0]
     for other in _ccsds_forms(mode):

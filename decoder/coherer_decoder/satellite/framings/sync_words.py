@@ -11,6 +11,7 @@ from coherer_queues.kernels import Array
 # In standard deviations of the correlation with noise, which passes it in about 3 places of
 # 100,000. Each costs a failed decoding. A sync word of n clean symbols scores √n.
 MIN_SCORE = 3.8
+MAX_HARD_ERRORS = 0.3  # of a sync word's symbols, beyond which it is not worth scoring
 # A span's failed decodings are limited to this many, and one for each so many symbols.
 SPARE_FAILURES, SYMBOLS_PER_FAILURE = 3, 1000
 # Where one packet may overlap the next, in symbols: a convolutional code's memory.
@@ -29,26 +30,26 @@ def bits_of(data: bytes | Array) -> Array:
 
 def find(llr: Array, pattern: Array, min_score: float = MIN_SCORE, skipped: int = 0) -> list[Sync]:
     """The best first. The pattern is the word's bits, less the `skipped` that start it."""
-    llr = llr[skipped:]
-    if len(llr) < len(pattern):
+    llr, width = llr[skipped:], len(pattern)
+    if len(llr) < width:
         return []
-    signs = 2 * pattern.astype(np.float32) - 1
-    sums, energies = _correlate(llr, signs), _correlate(llr * llr, np.abs(signs))
-    places = np.flatnonzero(sums * sums > min_score**2 * energies + 1e-20)
-    scores = sums[places] / np.sqrt(energies[places] + 1e-20)
-    return [
-        Sync(int(places[n]), 1 if scores[n] > 0 else -1, abs(float(scores[n])))
-        for n in np.argsort(-np.abs(scores), kind="stable")
-    ]
+    word = np.packbits(np.pad(pattern, (64 - width, 0))).view(">u8")
+    errors = np.bitwise_count(_windows(llr > 0, width) ^ word)
+    most = int(MAX_HARD_ERRORS * width)
+    places = np.flatnonzero((errors <= most) | (errors >= width - most))
+    heard = llr[places[:, None] + np.arange(width)]
+    scores = heard @ (2.0 * pattern - 1) / np.sqrt(np.square(heard).sum(axis=1) + 1e-20)
+    good = np.flatnonzero(np.abs(scores) > min_score)
+    syncs = [Sync(int(places[n]), int(np.sign(scores[n])), abs(float(scores[n]))) for n in good]
+    return sorted(syncs, key=lambda sync: -sync.score)
 
 
-def _correlate(values: Array, taps: Array) -> Array:
-    """NumPy is several times faster with 8 taps at a time than with all of them."""
-    count = len(values) - len(taps) + 1
-    total = np.zeros(count, np.float32)
-    for n in range(0, len(taps), 8):
-        total += np.correlate(values[n:], taps[n : n + 8])[:count]
-    return total
+def _windows(bits: Array, width: int) -> Array:
+    """Each run of `width` bits, up to 56, as a number."""
+    packed = np.packbits(bits).tobytes()
+    words = np.ndarray(len(packed), ">u8", packed + bytes(8), strides=1).astype(np.uint64)
+    windows = words[:, None] << np.arange(8, dtype=np.uint64) >> np.uint64(64 - width)
+    return windows.ravel()[: len(bits) - width + 1]
 
 
 def read_each(
