@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from coherer_bench.sim.scenes import read_truth, scoring
-from coherer_bench.sim.truth import Score
+from coherer_bench.sim.truth import Contest, Score
 from coherer_queues.frames.signal import Signal
 
 COHERER = (sys.executable, "-P", "-m", "coherer_node")
@@ -26,15 +26,16 @@ class Result:
     start_s: float
 
 
-def contestants(signal: Signal, efforts: Sequence[str]) -> dict[str, list[str]]:
+def contestants(
+    signal: Signal, efforts: Sequence[str], contest: Contest | None = None
+) -> dict[str, list[str]]:
     rules = scoring(signal.protocol)
-    commands = {
-        name: words for name, words in rules.peers(signal).items() if shutil.which(words[0])
-    }
+    flags, peers, _ = contest or Contest([], rules.peers(signal))
+    commands = {name: words for name, words in peers.items() if shutil.which(words[0])}
     for effort in efforts:
         commands[f"coherer {effort}"] = [
             *COHERER, "decode", "-", "--protocol", signal.protocol, "--effort", effort,
-            "--output", rules.OUTPUT,
+            "--output", rules.OUTPUT, *flags,
             "--rate", str(signal.rate_hz), "--format", signal.sample_format.name.lower(),
         ]  # fmt: skip
     return commands
@@ -43,7 +44,7 @@ def contestants(signal: Signal, efforts: Sequence[str]) -> dict[str, list[str]]:
 def _run(command: list[str], samples: Path) -> tuple[str, float]:
     """Its output, and the user and system time of all its threads."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    with samples.open("rb") as source, tempfile.TemporaryFile("w+") as output:
+    with samples.open("rb") as source, tempfile.TemporaryFile("w+", errors="replace") as output:
         done = subprocess.run(
             command, stdin=source, stdout=output, stderr=subprocess.PIPE, text=True, check=False
         )
@@ -62,10 +63,14 @@ def score_all(recording: Path, protocol: str, commands: dict[str, list[str]]) ->
 
 
 def compare(
-    recording: Path, protocol: str, commands: dict[str, list[str]], rounds: int
-) -> list[Result]:
-    """CPU is the time for a long file less that for an empty one. Decoders take turns."""
-    scores = score_all(recording, protocol, commands)
+    recording: Path, protocol: str, commands: dict[str, list[str]], rounds: int,
+    contest: Contest | None = None,
+) -> list[Result]:  # fmt: skip
+    """CPU is the time for a long file less that for an empty one. Decoders take turns.
+
+    A peer that needs another kind of file is given it ready made.
+    """
+    rules, truth = scoring(protocol), read_truth(recording, protocol)
     times: dict[str, list[tuple[float, float]]] = {name: [] for name in commands}
     with tempfile.TemporaryDirectory() as folder:
         long, short = Path(folder, "long"), Path(folder, "short")
@@ -74,9 +79,20 @@ def compare(
             for _ in range(REPEATS):
                 with recording.open("rb") as source:
                     shutil.copyfileobj(source, target)
+        files = dict.fromkeys(commands, [recording, long, short])
+        if contest and contest.convert and (peers := commands.keys() & contest.peers):
+            converted = [Path(folder, f"converted-{n}") for n in range(3)]
+            for original, path in zip([recording, long, short], converted, strict=True):
+                contest.convert(original, path)
+            files |= dict.fromkeys(peers, converted)
+        scores = {
+            name: rules.score(truth, _run(command, files[name][0])[0])
+            for name, command in commands.items()
+        }
         for _ in range(rounds):
             for name, command in commands.items():
-                times[name].append((_run(command, long)[1], _run(command, short)[1]))
+                long_s, short_s = (_run(command, path)[1] for path in files[name][1:])
+                times[name].append((long_s, short_s))
     results = []
     for name, pairs in times.items():
         start_s = statistics.median(short_s for _, short_s in pairs)

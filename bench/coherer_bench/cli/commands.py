@@ -154,6 +154,9 @@ def synth(
 @protocol
 @rate
 @click.option(
+    "--mode", help="Satellites: such as afsk1200-ax25.  [default: that in SCENE.yml, or find it]"
+)
+@click.option(
     "--effort", "efforts", type=click.Choice(EFFORTS), multiple=True, help="Only these efforts."
 )
 @click.option(
@@ -171,31 +174,37 @@ def synth(
     help="Run each as a live Mode S station for this long; 0 is not at all.",
 )
 def bench(
-    scene: Path | None, protocol: str, rate: float | None, efforts: tuple[str, ...], rounds: int,
-    live_seconds: float,
+    scene: Path | None, protocol: str, rate: float | None, mode: str | None,
+    efforts: tuple[str, ...], rounds: int, live_seconds: float,
 ) -> None:  # fmt: skip
     """Compare messages and CPU with each peer on PATH.
 
     SCENE is a recording with a SCENE.truth beside it. Without one, busy traffic is simulated.
-    The peers are dump1090-mutability, dump1090-fa, readsb, stream1090 and AIS-catcher.
+    The peers are dump1090-mutability, dump1090-fa, readsb, stream1090, AIS-catcher and
+    Dire Wolf's atest.
     The live run takes cu8 at 2.4 Msps, and is at fast unless --effort says otherwise.
     """
     from coherer_bench.benchmarks import live_cost, peers
-    from coherer_bench.sim.scenes import busy_scene, read_truth
+    from coherer_bench.sim.scenes import busy_scene, read_truth, scoring
     from coherer_bench.sim.truth import write_scene
     from coherer_dsp.recordings.identification import identify_recording
     from coherer_queues.frames.signal import Signal
 
-    rate = _rate(protocol, rate)
+    rate, arrange = _rate(protocol, rate), getattr(scoring(protocol), "contest", None)
+    if mode and not arrange:
+        raise InputError(f"--mode is not for {PROTOCOLS[protocol].title}; leave it out")
     with tempfile.TemporaryDirectory() as folder:
         if scene is None:
             scene = Path(folder, "busy.cu8")
-            write_scene(busy_scene(protocol, rate_hz=rate).render(), scene)
+            busy = busy_scene(protocol, rate_hz=rate, **({"mode": mode} if mode else {}))
+            mode = getattr(busy, "mode", None)
+            write_scene(busy.render(), scene)
         signal = Signal(protocol, identify_recording(str(scene)).sample_format, rate)
         sent = len(read_truth(scene, protocol))
-        commands = peers.contestants(signal, efforts or EFFORTS)
+        contest = arrange(scene, signal, mode) if arrange else None
+        commands = peers.contestants(signal, efforts or EFFORTS, contest)
         click.echo(f"running {', '.join(commands)}", err=True)
-        click.echo(peers.table(peers.compare(scene, protocol, commands, rounds), sent))
+        click.echo(peers.table(peers.compare(scene, protocol, commands, rounds, contest), sent))
         if live_seconds and signal == live_cost.SIGNAL and sys.platform == "linux":
             stations = live_cost.contestants(efforts or EFFORTS[:1]).items()
             costs = [live_cost.measure(*station, scene, live_seconds) for station in stations]

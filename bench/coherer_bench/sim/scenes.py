@@ -1,6 +1,7 @@
 """Each protocol's simulator and scorer, as its declaration names them."""
 
 import dataclasses
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,12 @@ def scoring(protocol: str) -> Any:
     return known.load("scoring") if known.scoring else counting
 
 
+def _truth(row: list[str], read_message: Callable[[list[str]], bytes]) -> Truth:
+    """A start, a message and an SNR. The sender's name may follow, if it starts with a letter."""
+    at, *words, snr = row[:-1] if len(row) > 3 and row[-1][0].isalpha() else row
+    return Truth(float(at), read_message(words), float(snr))
+
+
 def read_truth(recording: Path, protocol: str = DEFAULT) -> list[Truth]:
     path, read_message = truth_path(recording), scoring(protocol).read_message
     try:
@@ -31,7 +38,7 @@ def read_truth(recording: Path, protocol: str = DEFAULT) -> list[Truth]:
             for line in path.read_text(encoding="utf-8-sig").splitlines()
             if line.strip()
         ]
-        return [Truth(float(at), read_message(words), float(snr)) for at, *words, snr in rows]
+        return [_truth(row, read_message) for row in rows]
     except (OSError, ValueError, TypeError) as error:
         raise InputError(
             f"cannot read the truth in {path} ({error}); make a scene with 'coherer synth'"

@@ -1,6 +1,6 @@
 """A scene's files, and a decoder's score against its truth."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +14,14 @@ class Truth(NamedTuple):
     start_s: float
     message: bytes
     snr_db: float
+
+
+class Contest(NamedTuple):
+    """How decoders are run on one recording."""
+
+    flags: list[str]  # more for `coherer decode`
+    peers: dict[str, list[str]]  # command lines, by name
+    convert: Callable[[Path, Path], None] | None = None  # a recording to the file that peers read
 
 
 def truth_path(recording: Path) -> Path:

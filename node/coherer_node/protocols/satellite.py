@@ -27,6 +27,13 @@ class Settings(Section, frozen=True):
     ) = msgspec.field(name="frequency", default=None)
 
 
+class SceneFlags(Section, frozen=True):
+    mode: Annotated[Text, about("What it sends, such as afsk1200-ax25.")] = "fsk9600-ax25"
+    doppler_hz: Annotated[
+        float, about("The most Doppler shift that is left in the samples.", ge=0, le=12e3)
+    ] = 0
+
+
 PROTOCOL = Protocol(
     title="satellite telemetry",
     frequency_hz=0,
@@ -48,8 +55,11 @@ PROTOCOL = Protocol(
     settings=Settings,
     resolver=Resolver("coherer_node.protocols.downlinks:resolve", Band),
     scene="coherer_bench.sim.satellite.scene:BUSY",
+    scene_flags=SceneFlags,
+    scoring="coherer_bench.sim.satellite.scoring",
     audio_rates_hz=(8e3, 384e3),
     frame_rate_hz=RATE_HZ,
+    frame_format="cf32",
     # A pass does not come again, and nothing that reads its frames needs them fresh.
     defaults={
         "decoder.block_s": 0.25,

@@ -12,6 +12,7 @@ from coherer_queues.kernels import Array
 STEPS = 32  # in a symbol, between which a waveform is interpolated
 PULSE_SYMBOLS = 6  # on each side of a pulse's peak
 BELL_202_HZ = 500.0  # the tones' deviation, where the mode gives none
+FILTER_REACH = 64  # samples on each side, of a receiver's filter
 AUDIO_LEVEL = 0.25
 
 
@@ -104,10 +105,10 @@ def modulate(
 
 
 def _band_pass(samples: Array, low_hz: float, high_hz: float) -> Array:
-    at = np.arange(-64, 65) / RATE_HZ
+    at = np.arange(-FILTER_REACH, FILTER_REACH + 1) / RATE_HZ
     taps = np.sinc((high_hz - low_hz) * at) * np.hamming(len(at))
     taps = taps / taps.sum() * np.exp(1j * np.pi * (low_hz + high_hz) * at)
-    return np.convolve(np.pad(samples, 64), taps.astype(np.complex64), "valid")
+    return np.convolve(np.pad(samples, FILTER_REACH), taps.astype(np.complex64), "valid")
 
 
 def fm_audio(samples: Array, bandwidth_hz: float = 20e3, de_emphasis_s: float = 0.0) -> Array:
