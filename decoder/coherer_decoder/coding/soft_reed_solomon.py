@@ -24,8 +24,6 @@ _MEAN_SIZES = np.array([[4.0], [6.0], [9.0], [13.0], [20.0]], np.float32)
 _ERASURE_COUNTS = range(0, 25, 2)
 # The reach and rounds of ordered-statistics decoding, which follows where erasures fail.
 SEARCHES = {"balanced": (100, 1), "max": (400, 3)}
-# It is skipped unless the LLRs' sizes have this squared mean over variance. Noise has 1.75.
-MIN_STEADINESS = 2.2
 _MAX_FLIPS = 12  # bits of one event, beyond which it is cut short
 _EVENT_REACH = 20  # bits, over which a descrambler spreads a short event
 
@@ -101,9 +99,9 @@ def decode(llr: Array, dual_basis: bool, effort: str, events: Events | None = No
         sent = TO_DUAL[pattern] if dual_basis else pattern
         if _few_enough(len(hard), *counts) or _likely_enough(sizes, np.unpackbits(sent)):
             return np.asarray(hard ^ sent)
-    events = events or Events(sizes, np.ones(len(llr), np.uint64))
-    if effort not in SEARCHES or events.costs.mean() ** 2 <= MIN_STEADINESS * events.costs.var():
+    if effort not in SEARCHES:
         return None
+    events = events or Events(sizes, np.ones(len(llr), np.uint64))
     errors = _by_ordered_statistics(syndrome, len(llr), events, dual_basis, effort)
     return None if errors is None else hard ^ errors
 

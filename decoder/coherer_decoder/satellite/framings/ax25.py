@@ -106,7 +106,7 @@ def _may_be_addressed(bits: Array) -> bool:
 
 
 def deframe_with_risk(symbols: Symbols, mode: Mode, effort: str) -> tuple[list[Packet], float]:
-    """The packets, and a bound on the false ones to expect from the searches that found none."""
+    """The packets, and a bound on the false ones to expect from the searches."""
     if len(symbols.llr) < MIN_BITS:
         return [], 0.0
     delays, limits, costs = DELAYS[mode.framing], LIMITS[effort], symbols.error_costs
@@ -130,8 +130,7 @@ def deframe_with_risk(symbols: Symbols, mode: Mode, effort: str) -> tuple[list[P
         )
         if found and (has_flags or found.odd_bytes <= MAX_ODD_BYTES):
             packets.append(_packet(found.data, start, end, found.flipped, mode))
-        else:
-            tries += tried
+        tries += tried
         if (searches_left := searches_left - 1) == 0:
             break
     return sorted(packets, key=lambda packet: packet.first), tries * list_search.CHANCE

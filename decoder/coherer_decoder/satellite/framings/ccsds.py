@@ -138,6 +138,8 @@ def _read(llr: Array, mode: Mode, effort: str, sync: Sync) -> Packet | None:
     end = sync.first + (SYNC_BITS + block_bits) * symbols_per_bit(mode)
     if end > len(llr):
         return None
+    # Ordered statistics gain nothing on the bursts of errors that the trellis leaves.
+    effort = sync.worth(effort) if symbols_per_bit(mode) == 1 else "fast"
     sent = _read_steady(llr, sync, end, mode, effort)
     may_have_slipped = sent is None and sync.score >= SURE_SCORE and not mode.differential
     if may_have_slipped and (slip := _find_slip(llr, sync, mode)):

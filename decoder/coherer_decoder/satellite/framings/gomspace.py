@@ -169,7 +169,7 @@ def deframe(symbols: Symbols, mode: Mode, effort: str, margin: float = 0.0) -> l
         first, end = sync.first, sync.first + body_at + 8 * LENGTH
         marker, header, body = np.split(sync.sign * llr[first:end], [SYNC_BITS, body_at])
         heard = _Heard(first, marker, header, body, events.between(first + body_at, end))
-        return reader(heard, mode, effort) if len(body) else None
+        return reader(heard, mode, sync.worth(effort)) if len(body) else None
 
     syncs = sync_words.find(llr, pattern, sync_words.MIN_SCORE + margin)
     return sync_words.read_each(syncs, len(llr), read)

@@ -146,7 +146,7 @@ def budget(surprise: float, prior: float, limits: Limits) -> float:
 def search(
     bits: Array, events: Events, delays: Array, surprise: float, prior: float, limits: Limits
 ) -> tuple[Correction | None, int]:
-    """The frame in `bits`, if one is found, and the number of tries.
+    """The frame in `bits`, if one is found, and the number of tries that failed.
 
     `surprise` is -ln of the chance that no event happened, and `prior` is the chance that a frame
     lies exactly here.
@@ -157,14 +157,14 @@ def search(
     data, parsed = buffer_for(bits), np.zeros((len(sets), 1 + ADDRESS_BYTES), np.uint8)
     _parse_all(bits.copy(), events, delays, sets, data, parsed)
     tries = _tries(np.exp(-surprise - costs), parsed, prior, limits)
-    passed = tries[parsed[tries, 0] == PASSED]
+    passed = np.flatnonzero(parsed[tries, 0] == PASSED)
     if len(passed) == 0:
         return None, len(tries)
     corrected, flipped = bits.copy(), set[int]()
-    for e in np.flatnonzero(sets[passed[0]] >> np.arange(len(events.costs)) & 1):
+    for e in np.flatnonzero(sets[tries[passed[0]]] >> np.arange(len(events.costs)) & 1):
         last, mask = int(events.lasts[e]), int(events.masks[e])
         _toggle(corrected, last, mask, delays)
         flipped ^= {last - j for j in range(mask.bit_length()) if mask >> j & 1}
     _, count = unstuff(corrected, data)
     frame = data[: count - hdlc.FCS_BYTES].tobytes()
-    return Correction(frame, len(flipped), int(odd_bytes(data))), len(tries)
+    return Correction(frame, len(flipped), int(odd_bytes(data))), int(passed[0])

@@ -11,6 +11,7 @@ from coherer_queues.kernels import Array
 # In standard deviations of the correlation with noise, which passes it in about 3 places of
 # 100,000. Each costs a failed decoding. A sync word of n clean symbols scores √n.
 MIN_SCORE = 3.8
+SEARCH_SCORE = 4.3  # which earns a costly search, and which noise passes 30 times less often
 MAX_HARD_ERRORS = 0.3  # of a sync word's symbols, beyond which it is not worth scoring
 # A span's failed decodings are limited to this many, and one for each so many symbols.
 SPARE_FAILURES, SYMBOLS_PER_FAILURE = 3, 1000
@@ -22,6 +23,10 @@ class Sync(NamedTuple):
     first: int  # symbol
     sign: int  # by which to multiply the symbols
     score: float
+
+    def worth(self, effort: str) -> str:
+        """The effort to spend on it."""
+        return effort if self.score >= SEARCH_SCORE else "fast"
 
 
 def bits_of(data: bytes | Array) -> Array:
@@ -38,7 +43,9 @@ def find(llr: Array, pattern: Array, min_score: float = MIN_SCORE, skipped: int 
     most = int(MAX_HARD_ERRORS * width)
     places = np.flatnonzero((errors <= most) | (errors >= width - most))
     heard = llr[places[:, None] + np.arange(width)]
-    scores = heard @ (2.0 * pattern - 1) / np.sqrt(np.square(heard).sum(axis=1) + 1e-20)
+    # Square roots keep a few large LLRs from deciding the score.
+    sums = np.copysign(np.sqrt(np.abs(heard)), heard) @ (2.0 * pattern - 1)
+    scores = sums / np.sqrt(np.abs(heard).sum(axis=1) + 1e-20)
     good = np.flatnonzero(np.abs(scores) > min_score)
     syncs = [Sync(int(places[n]), int(np.sign(scores[n])), abs(float(scores[n]))) for n in good]
     return sorted(syncs, key=lambda sync: -sync.score)
