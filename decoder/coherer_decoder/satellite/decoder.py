@@ -11,9 +11,11 @@ import numpy as np
 from coherer_decoder.messages import CLOCK_HZ, Decoded, message_type
 from coherer_decoder.parallel import parallel_for
 from coherer_decoder.satellite import receiver
+from coherer_decoder.satellite.identification.memory import ModeMemory
+from coherer_decoder.satellite.identification.search import search
 from coherer_decoder.satellite.symbols import Reception, Span
 from coherer_queues.frames.batch import Batch
-from coherer_queues.frames.downlink import MAX_SPAN, RATE_HZ, TAIL, Downlink
+from coherer_queues.frames.downlink import MAX_SPAN, RATE_HZ, TAIL, UNKNOWN, Downlink, Mode
 from coherer_queues.frames.signal import Signal
 from coherer_queues.kernels import Array
 from coherer_queues.ledger.gaps import word
@@ -26,6 +28,7 @@ MESSAGE = message_type(
 # fill the memory of cuts sooner.
 CUT_SYMBOLS = 8
 REMEMBERED_CUTS = 1024  # packets that ended at a cut, whose other frame may be decoded much later
+FRAMES_AHEAD = 8  # for each spare thread: more keeps them busier, and wastes more on a new mode
 MAX_TIME = 1 << 62  # of a clock or a capture time, so that a damaged one still fits its column
 
 
@@ -33,6 +36,7 @@ class Job(NamedTuple):
     """A frame that can be read."""
 
     frame: int  # index in the batch
+    channel: int
     downlink: Downlink
     lead: int  # where in the span the owned part starts
     end: int  # and where it ends
@@ -66,7 +70,7 @@ def _job(batch: Batch, index: int) -> Job | None:
         downlink = msgspec.json.decode(text, type=Downlink)
     except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError):
         return None
-    return Job(index, downlink, lead, count - TAIL)
+    return Job(index, int(frame["channel"]), downlink, lead, count - TAIL)
 
 
 def _span(batch: Batch, index: int) -> Span:
@@ -93,6 +97,7 @@ class Decoder:
     ) -> None:
         self.effort, self._executor, self._threads = effort, executor, threads
         self._claims: deque[Claim] = deque(maxlen=REMEMBERED_CUTS)
+        self._memory = ModeMemory()
         self._warm = False
 
     def decode(self, batch: Batch) -> Decoded:
@@ -115,14 +120,38 @@ class Decoder:
         return Decoded(messages, len(set(messages["frame"].tolist())))
 
     def _receive(self, batch: Batch, jobs: list[Job]) -> list[list[Reception]]:
+        """The result is that of one frame after another, whatever the threads and the batches.
+
+        Threads work ahead with the modes known so far. Where a frame adds one, which is seldom,
+        the later frames that were searched without it are received again.
+        """
+        found: list[list[Reception]] = []
+        while len(found) < len(jobs):
+            ahead = jobs[len(found) :][: 1 + FRAMES_AHEAD * (self._threads - 1)]
+            modes = [self._modes(job) for job in ahead]
+            results = self._receive_together(batch, ahead, modes)
+            for job, used, receptions in zip(ahead, modes, results, strict=True):
+                if used != self._modes(job):
+                    break
+                found.append(receptions)
+                if not job.downlink.modes:
+                    name = None if job.downlink.name == UNKNOWN.name else word(job.downlink.name)
+                    self._memory.add(job.channel, name, (r.packet.mode for r in receptions))
+        return found
+
+    def _modes(self, job: Job) -> tuple[Mode, ...]:
+        return job.downlink.modes or self._memory.known(job.channel)
+
+    def _receive_together(
+        self, batch: Batch, jobs: list[Job], modes: list[tuple[Mode, ...]]
+    ) -> list[list[Reception]]:
         effort = self.effort
         found: list[list[Reception]] = [[] for _ in jobs]
 
         def receive_chunk(chunk: slice, _: None) -> None:
-            found[chunk] = [
-                receiver.receive(_span(batch, job.frame), job.downlink.modes, effort)
-                for job in jobs[chunk]
-            ]
+            for n in range(len(jobs))[chunk]:
+                receive = receiver.receive if jobs[n].downlink.modes else search
+                found[n] = receive(_span(batch, jobs[n].frame), modes[n], effort)
 
         parallel_for(
             receive_chunk, len(jobs), [None] * self._threads, self._executor,
@@ -139,7 +168,7 @@ class Decoder:
             return True
         sample, after = int(frame["sample"]), end - job.lead
         end_s = int(frame["captured_ns"]) / 1e9 + after / RATE_HZ
-        claim = Claim(int(frame["channel"]), reception.packet.data, sample, sample + after, end_s)
+        claim = Claim(job.channel, reception.packet.data, sample, sample + after, end_s)
         if any(claim.repeats(other, margin) for other in self._claims):
             return False
         self._claims.append(claim)
@@ -157,7 +186,7 @@ class Decoder:
             "level": frame["level"],
             "target": target_key(job.downlink.name),
             "corrected": packet.corrected_bits,
-            "channel": frame["channel"],
+            "channel": job.channel,
             "length": len(packet.data),
             "payload": packet.data,
             "offset_hz": offset_hz,

@@ -6,9 +6,9 @@ from typing import get_args
 import numpy as np
 
 from coherer_decoder.satellite.demodulators import afsk, bpsk, fsk, fsk_audio
-from coherer_decoder.satellite.framings.deframing import deframe
+from coherer_decoder.satellite.framings import deframing
 from coherer_decoder.satellite.symbols import Reception, Span, Symbols
-from coherer_queues.frames.downlink import Framing, Mode, Modulation
+from coherer_queues.frames.downlink import Mode, Modulation
 
 Demodulate = Callable[[Span, Mode, str], Iterator[Symbols]]
 
@@ -57,7 +57,9 @@ def receive(span: Span, modes: Sequence[Mode], effort: str) -> list[Reception]:
     found: list[Reception] = []
     for group in _by_waveform(modes):
         for symbols in demodulate(span, group[0], effort):
-            packets = [packet for mode in group for packet in deframe(symbols, mode, effort)]
+            packets = [
+                packet for mode in group for packet in deframing.deframe(symbols, mode, effort)
+            ]
             found += [Reception.of(packet, symbols) for packet in packets]
             if packets and effort != "max":
                 break
@@ -65,9 +67,10 @@ def receive(span: Span, modes: Sequence[Mode], effort: str) -> list[Reception]:
 
 
 def warm_up(audio: bool) -> None:
-    """Receive a little noise in every modulation and framing, which loads their kernels."""
+    """Load every kernel. A little noise reaches all those of a demodulator."""
+    deframing.warm_up()
     noise = np.random.default_rng(0).standard_normal(2 * WARM_UP_SAMPLES, np.float32)
     span = Span(noise[:WARM_UP_SAMPLES] if audio else noise.view(np.complex64), 0.0)
     for modulation in get_args(Modulation):
         baud = 1200 if modulation == "afsk" else 9600
-        receive(span, [Mode(modulation, baud, framing) for framing in get_args(Framing)], "max")
+        receive(span, [Mode(modulation, baud, "ax25")], "max")

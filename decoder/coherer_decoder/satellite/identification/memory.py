@@ -1,0 +1,42 @@
+"""Remember the modes found on each channel, and tell the user of each once."""
+
+import logging
+from collections.abc import Iterable
+
+from coherer_queues.frames.downlink import Framing, Mode
+from coherer_queues.frames.mode_names import mode_name
+
+log = logging.getLogger(__name__)
+
+MODES_PER_CHANNEL = 4  # each is tried on every frame, and the oldest makes room for a new one
+MAX_LOGGED = 1024
+FRAMING_TITLES: dict[Framing, str] = {
+    "ax25": "AX.25",
+    "ax25-g3ruh": "AX.25 G3RUH",
+    "ax100-golay": "AX100 ASM+Golay",
+    "ax100-rs": "AX100 Reed-Solomon",
+    "u482c": "U482C",
+    "ccsds-rs": "CCSDS Reed-Solomon",
+    "ccsds-concatenated": "CCSDS concatenated",
+}
+
+
+class ModeMemory:
+    def __init__(self) -> None:
+        self._modes: dict[int, tuple[Mode, ...]] = {}
+        self._logged: set[tuple[int, Mode]] = set()
+
+    def known(self, channel: int) -> tuple[Mode, ...]:
+        return self._modes.get(channel, ())
+
+    def add(self, channel: int, satellite: str | None, modes: Iterable[Mode]) -> None:
+        for mode in modes:
+            if mode not in self.known(channel):
+                self._modes[channel] = (*self.known(channel), mode)[-MODES_PER_CHANNEL:]
+            if (channel, mode) not in self._logged and len(self._logged) < MAX_LOGGED:
+                self._logged.add((channel, mode))
+                log.info(
+                    "found %s at %s baud with %s framing%s: next time you can give --mode %s",
+                    mode.modulation.upper(), f"{mode.baud:,.0f}", FRAMING_TITLES[mode.framing],
+                    f" from {satellite}" if satellite else "", mode_name(mode),
+                )  # fmt: skip
