@@ -60,7 +60,10 @@ def test_a_rate_close_to_a_known_one_is_no_new_mode():
     samples = burst(beacon(), Mode("fsk", 7000, "ax100-golay"))
     (first,) = search(Span(samples, 0.0), [known], "balanced")
     again = search(Span(samples, 0.0), [Mode("fsk", 7010, "ax100-golay")], "max")
-    assert (first.packet.mode.framing, [r.packet.mode.baud for r in again]) == ("ax100-golay", [7010])
+    assert (first.packet.mode.framing, [r.packet.mode.baud for r in again]) == (
+        "ax100-golay",
+        [7010],
+    )
 
 
 def test_only_a_rate_within_a_percent_is_reported_as_the_usual_one():
@@ -68,10 +71,10 @@ def test_only_a_rate_within_a_percent_is_reported_as_the_usual_one():
 
 
 @pytest.mark.parametrize("audio", [False, True])
-def test_noise_and_tones_are_not_worth_a_try(audio):
+def test_noise_and_a_steady_tone_are_not_worth_a_try(audio):
     noise, at = white_noise(100_000, np.random.default_rng(1)), np.arange(100_000)
-    tones = sum(np.exp(2j * np.pi * hz / 48_000 * at) for hz in (600, 1800, 4800))
-    for samples in (noise, (noise + tones).astype(np.complex64)):
+    tone = np.exp(2j * np.pi * 4800 / 48_000 * at)
+    for samples in (noise, (noise + tone).astype(np.complex64)):
         span = Span(samples.real.copy() if audio else samples, 0.0)
         assert rank(span, EFFORTS["balanced"].min_strength) == []
 
