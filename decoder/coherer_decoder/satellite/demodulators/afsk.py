@@ -12,7 +12,8 @@ from coherer_decoder.satellite.demodulators.baseband import (
     power,
     resampled,
 )
-from coherer_decoder.satellite.demodulators.cpfsk import detector, search
+from coherer_decoder.satellite.demodulators.cpfsk import detector
+from coherer_decoder.satellite.demodulators.cpfsk.acquisition import Prior
 from coherer_decoder.satellite.demodulators.cpfsk.waveform import Signal
 from coherer_decoder.satellite.symbols import Quality, Span, Symbols
 from coherer_queues.frames.downlink import RATE_HZ, Mode
@@ -43,21 +44,14 @@ def tones(audio, mode, effort, tilt):
         )
 
     baseband = resampled(normalised(audio), rate_hz, response, centre)
-    signal = Signal(baseband.samples, baseband.rate_hz / mode.baud, 1.5)
+    signal = Signal(baseband, mode.baud, 1.5)
     index = 2 * abs(mode.deviation_hz or 500) / mode.baud
-    indices = index + 0.03 * (np.arange(search.SIDE) - (search.SIDE - 1) / 2)
-    detection = detector.acquire(signal, indices, 0.07, carrier=False)
-    if detection is None:
-        return None
-    for group in PASSES[effort]:
-        detection = detector.improve(signal, detection, group)
-    return baseband, signal, detection
+    return detector.converge(detector.acquire(signal, Prior(index, 0.1, 0.07, True), effort), effort)
 
 
 def demodulate(span: Span, mode: Mode, effort: str) -> Iterator[Symbols]:
-    if len(span.samples) < 100:
+    if len(span.samples) / RATE_HZ * mode.baud < detector.MIN_SYMBOLS:
         return
     audio = span.samples if span.audio else _discriminated(span)
     for tilt in TILTS:
-        if found := tones(audio, mode, effort, tilt):
-            yield detector.symbols(*found)._replace(measure=lambda *_: Quality(np.nan, np.nan))
+        yield tones(audio, mode, effort, tilt).symbols()

@@ -1,50 +1,62 @@
-"""FSK and GMSK on IQ, by sequence detection. `cpfsk` has the steps."""
+"""FSK and GMSK on IQ, by sequence detection. `cpfsk` has the steps.
+
+A mode's `deviation_hz` is so often wrong that it is not read. The index comes from the samples.
+"""
 
 from collections.abc import Iterator
 
-import numpy as np
-from scipy.ndimage import gaussian_filter1d
-
-from coherer_decoder.satellite.demodulators.baseband import (
-    TINY,
-    low_pass,
-    normalised,
-    power,
-    resampled,
-)
-from coherer_decoder.satellite.demodulators.cpfsk import detector, search
+from coherer_decoder.satellite.demodulators.baseband import low_pass, normalised, resampled
+from coherer_decoder.satellite.demodulators.cpfsk import detector
+from coherer_decoder.satellite.demodulators.cpfsk.acquisition import Prior
 from coherer_decoder.satellite.demodulators.cpfsk.waveform import Signal
+from coherer_decoder.satellite.demodulators.cpfsk.wide_tones import wide_index
 from coherer_decoder.satellite.symbols import Span, Symbols
 from coherer_queues.frames.downlink import RATE_HZ, Mode
-from coherer_queues.kernels import Array
 
-USUAL_INDEX = 0.75  # the middle of the search
-INDEX_STEP = 0.105  # a larger one searches further, and starts the refinement further off
-CARRIER_REACH = 0.12  # of the baud rate, about the spectrum's centroid; it trades the same way
+# Longer reaches search further, and start the refinement further off.
+USUAL = Prior(index=0.75, index_reach=0.37, carrier_reach=0.12, centred=False)
 BANDWIDTH_TIME = 0.6  # between GMSK's 0.3 to 0.5, and a transmitter with no filter
-OFFSET_ERROR_HZ, DRIFT_HZ_PER_S = 400.0, 150.0  # more of either takes more samples
-PASSES = {"fast": (4,), "balanced": (4, 8), "max": (4, 8, 8)}
+OFFSET_ERROR_HZ, DRIFT_HZ_PER_S = 400.0, 150.0  # room for more of either takes more samples
+MAX_STRAY_HZ = 2500.0
 
 
-def _attempts(
-    span: Span, samples: Array, baud: float, index: float, effort: str
-) -> Iterator[Symbols]:
-    stray_hz = OFFSET_ERROR_HZ + DRIFT_HZ_PER_S * len(samples) / RATE_HZ / 2
-    per_symbol = max(round(1.4 * (index + 1.5 + 2 * stray_hz / baud)), 4)
-    rate_hz = per_symbol * baud
+def _signal(span: Span, baud: float, index: float, stray_hz: float) -> Signal:
+    """The filter is flat and wide, so that the noise stays white wherever the carrier is."""
+    rate_hz = baud * max(round(1.4 * (index + 1.5 + 2 * stray_hz / baud)), 4)
     baseband = resampled(
-        samples, rate_hz, lambda hz: low_pass(hz, 0.47 * rate_hz, 0.06 * rate_hz), span.offset_hz
+        span.samples,
+        rate_hz,
+        lambda hz: low_pass(hz, 0.47 * rate_hz, 0.06 * rate_hz),
+        span.offset_hz,
     )
-    signal = Signal(baseband.samples, baseband.rate_hz / baud, BANDWIDTH_TIME)
-    indices = index + INDEX_STEP * (np.arange(search.SIDE) - (search.SIDE - 1) / 2)
-    detection = detector.acquire(signal, indices, CARRIER_REACH, carrier=True)
-    if detection is None:
-        return
-    for group in PASSES[effort]:
-        detection = detector.improve(signal, detection, group)
-    yield detector.symbols(baseband, signal, detection)
+    return Signal(baseband, baud, BANDWIDTH_TIME * max(index / 2, 1))
+
+
+def _usual(signal: Signal, effort: str) -> Iterator[Symbols]:
+    first = detector.acquire(signal, USUAL, effort)
+    best = detector.converge(first, effort)
+    yield best.symbols()
+    if effort == "max":
+        yield detector.with_memory(best, detector.SHORT_MEMORY).symbols()
+        yield detector.with_memory(first, 0).symbols()
+
+
+def _wide(signal: Signal, index: float, effort: str) -> Iterator[Symbols]:
+    """The wider the tones, the less the phase between them can be predicted."""
+    first = detector.acquire(signal, USUAL._replace(index=index), effort, memory=0)
+    yield first.symbols()
+    if effort == "max":
+        yield detector.converge(first, effort).symbols()
 
 
 def demodulate(span: Span, mode: Mode, effort: str) -> Iterator[Symbols]:
-    samples = normalised(span.samples)
-    yield from _attempts(span, samples, mode.baud, USUAL_INDEX, effort)
+    duration_s = len(span.samples) / RATE_HZ
+    if duration_s * mode.baud < detector.MIN_SYMBOLS:
+        return
+    span = span._replace(samples=normalised(span.samples))
+    stray_hz = min(OFFSET_ERROR_HZ + DRIFT_HZ_PER_S * duration_s / 2, MAX_STRAY_HZ)
+    if index := wide_index(span.samples, mode.baud, span.offset_hz, stray_hz + mode.baud / 10):
+        yield from _wide(_signal(span, mode.baud, index, stray_hz), index, effort)
+        if effort == "fast":
+            return
+    yield from _usual(_signal(span, mode.baud, USUAL.index, stray_hz), effort)

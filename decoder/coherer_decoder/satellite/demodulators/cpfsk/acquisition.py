@@ -1,11 +1,13 @@
 """First estimates of the carrier, the clock and the modulation index, which need no decisions."""
 
+from typing import NamedTuple
+
 import numpy as np
+from scipy.ndimage import uniform_filter1d
 
 from coherer_decoder.satellite.demodulators.baseband import (
     TINY,
     block_sums,
-    moving_mean,
     phasors,
     power,
 )
@@ -27,9 +29,16 @@ WIDE_INDEX = 1.35  # from here on, the tones are filtered apart
 CARRIER_WINDOW = 1024
 CLOCK_WINDOW = 512
 SEARCH_WINDOW = 288
-# The clock's line is strongest behind a filter far narrower than the signal.
-CLOCK_FILTER = 0.45  # of the baud rate, at half power
-FIRST_MEMORY = 0.7  # a longer one decides better, and needs better estimates
+GRID = np.linspace(-1, 1, search.SIDE)
+
+
+class Prior(NamedTuple):
+    """Where to search. Each reach is to either side."""
+
+    index: float
+    index_reach: float
+    carrier_reach: float  # in cycles a symbol
+    centred: bool  # whether that is about 0, or else about the spectrum's centroid
 
 
 def centroid(signal: Signal, index: float) -> Array:
@@ -51,40 +60,52 @@ def centroid(signal: Signal, index: float) -> Array:
 def _centred(signal: Signal, carriers: Array) -> Array:
     size, count = round(BLOCK * signal.per_symbol), len(signal.samples)
     steps = np.append(carriers, carriers[-1]) / signal.per_symbol
-    cycles = np.outer(steps, np.arange(size, dtype=np.float32))
+    cycles = np.outer(steps.astype(np.float32), np.arange(size, dtype=np.float32))
     cycles += ((np.cumsum(steps, dtype=np.float64) - steps) * size % 1).astype(np.float32)[:, None]
     centred: Array = signal.samples * phasors(-cycles.ravel()[:count])
     return centred
 
 
-def _filtered(samples: Array, taps: Array) -> Array:
-    """The count of real `taps` is odd."""
-    filtered = np.empty_like(samples)
-    taps = taps.astype(np.float32)
-    filtered.real = np.convolve(samples.real, taps, "same")
-    filtered.imag = np.convolve(samples.imag, taps, "same")
-    return filtered
+def _moving_sum(samples: Array, width: int) -> Array:
+    """Of each `width` samples in a row. It is quicker than a filter, for a few."""
+    count = len(samples) - width + 1
+    if width % 2:
+        return samples if width == 1 else _moving_sum(samples, width - 1)[:count] + samples[-count:]
+    halves = _moving_sum(samples, width // 2)
+    sums: Array = halves[:count] + halves[-count:]
+    return sums
 
 
 def _peaks(samples: Array, per_symbol: float, index: float) -> tuple[Array, float]:
     """Real samples that peak once a symbol, and by how many samples they lead its centre."""
+    width = round(per_symbol)
     if index > WIDE_INDEX:
         tone = phasors(np.arange(len(samples)) * (index / 2 / per_symbol))
-        low, high = (abs(moving_mean(samples * t, per_symbol)) for t in (tone, tone.conj()))
-        return abs(high - low), 0.0
-    times = np.arange(-int(1.75 * per_symbol), int(1.75 * per_symbol) + 1) / per_symbol
-    edge = 1.12 * CLOCK_FILTER
-    narrow = _filtered(samples, np.sinc(2 * edge * times) * np.cos(times * np.pi / 4) ** 2)
-    lag = round(per_symbol * min(1, 0.6 / index))
-    return abs((narrow[lag:] * narrow[:-lag].conj()).imag), lag / 2
+        low, high = (abs(_moving_sum(samples * t, width)) for t in (tone, tone.conj()))
+        return abs(high - low), (width - 1) / 2
+    # The line is strongest behind a filter far narrower than the signal.
+    second, lag = round(0.7 * per_symbol), round(per_symbol * min(1, 0.7 / index))
+    narrow = _moving_sum(_moving_sum(samples, width), second)
+    return abs((narrow[lag:] * narrow[:-lag].conj()).imag), (width + second + lag - 2) / 2
 
 
-def symbol_centres(signal: Signal, carriers: Array, index: float) -> Array:
-    """In samples. They may fall short of a whole block."""
-    peaks, lead = _peaks(_centred(signal, carriers), signal.per_symbol, index)
-    size = round(BLOCK * signal.per_symbol)
-    peaks /= (moving_mean(block_sums(peaks, size), 3) / size + TINY).repeat(size)[: len(peaks)]
-    return Clock(peaks, signal.per_symbol, 2 * CLOCK_WINDOW).centres(CLOCK_WINDOW) + lead
+def _symbol_centres(samples: Array, per_symbol: float, index: float) -> Array:
+    peaks, lead = _peaks(samples, per_symbol, index)
+    size = round(BLOCK * per_symbol)
+    peaks /= (along(block_sums(peaks, size), 2 * BLOCK) / size + TINY).astype(np.float32).repeat(size)[: len(peaks)]
+    return Clock(peaks, per_symbol, 2 * CLOCK_WINDOW).centres(CLOCK_WINDOW) + lead
+
+
+def first_estimates(signal: Signal, prior: Prior, memory: float) -> Estimates:
+    carriers = np.zeros(1) if prior.centred else centroid(signal, prior.index)
+    samples = signal.samples if prior.centred else _centred(signal, carriers)
+    centres = _symbol_centres(samples, signal.per_symbol, prior.index)
+    extra = np.arange(1, -len(centres) % BLOCK + 1)
+    centres = np.append(centres, centres[-1] + extra * signal.per_symbol)
+    places = centres[BLOCK // 2 :: BLOCK] / round(BLOCK * signal.per_symbol) - 0.5
+    carriers = np.interp(places, np.arange(len(carriers)), carriers)
+    each = np.ones(len(carriers))
+    return Estimates(centres, carriers, prior.index * each, memory * each)
 
 
 def _peak(scores: Array, grid: Array) -> Array:
@@ -97,22 +118,25 @@ def _peak(scores: Array, grid: Array) -> Array:
 
 
 def searched(
-    signal: Signal, samples: Array, start: Estimates, indices: Array, reach: float
+    signal: Signal, samples: Array, start: Estimates, prior: Prior, stride: int
 ) -> Estimates:
-    """The likeliest of `indices`, and of the carriers within `reach` of those at the start."""
-    times = sample_times(signal)
-    tones = np.add.outer(start.carriers, np.array([-0.5, 0.5]) * np.median(indices))
-    correlations = correlate(samples, tones[:, None, :] * times[:, None])
+    """The likeliest index and carrier about those at the start, from one block in `stride`."""
+    samples, carriers = samples[::stride], start.carriers[::stride]
+    tones = np.add.outer(carriers, np.array([-0.5, 0.5]) * prior.index).astype(np.float32)
+    correlations = correlate(samples, tones[:, None, :] * sample_times(signal)[:, None])
     # The carrier is taken out between symbols too, and loud blocks count no more than others.
-    steps = start.carriers.repeat(BLOCK).astype(np.float64)
+    steps = carriers.repeat(BLOCK).astype(np.float64)
     turns = phasors(-np.cumsum(steps)).reshape(-1, BLOCK) / np.sqrt(levels(samples))[:, None]
     for tone in range(2):
         correlations[:, :, tone] *= turns
-    offsets = np.linspace(-reach, reach, search.SIDE)
-    scores = along(search.score(correlations, indices, offsets), SEARCH_WINDOW)
-    rows = np.arange(len(scores))
+    indices, offsets = prior.index + prior.index_reach * GRID, prior.carrier_reach * GRID
+    scores = search.score(correlations, indices, offsets)
+    for _ in range(2):
+        size = SEARCH_WINDOW // BLOCK // stride | 1
+        scores = uniform_filter1d(scores, size, axis=0, mode="constant")
+    rows, count = np.arange(len(scores)), len(start.carriers)
     index, offset = np.divmod(scores.reshape(len(rows), -1).argmax(axis=1), search.SIDE)
     return start._replace(
-        carriers=start.carriers + _peak(scores[rows, index], offsets),
-        indices=_peak(scores[rows, :, offset], indices),
+        carriers=start.carriers + _peak(scores[rows, index], offsets).repeat(stride)[:count],
+        indices=_peak(scores[rows, :, offset], indices).repeat(stride)[:count],
     )

@@ -32,7 +32,7 @@ MAX_CLOCK_STEP = 0.2  # of a symbol, beyond which the regression is not linear
 def residuals(correlations: Array, rotations: Array, path: Path) -> Array:
     """The correlations along `path`, each turned back by the rotations before it."""
     symbols = np.arange(len(path.patterns))
-    steps = rotations.take(symbols // BLOCK * STATES + path.patterns).astype(np.float64)
+    steps = rotations.ravel().take(symbols // BLOCK * STATES + path.patterns).astype(np.float64)
     chosen = correlations.take(symbols * STATES + path.patterns)
     turned: Array = chosen * phasors(steps - np.cumsum(steps))
     return turned

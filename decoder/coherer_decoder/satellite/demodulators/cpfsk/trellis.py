@@ -16,6 +16,10 @@ import numpy as np
 from coherer_queues.kernels import Array, kernel
 
 STATES = 8
+# The work array has rows of STATES. These start the survivors, each state's two predecessors, and
+# the rotations. Each is a real part, and is followed by the next rows.
+NEW, LOW, HIGH, TURN, Z, LEAD, GAIN, END = (STATES * row for row in (0, 4, 8, 12, 15, 17, 18, 19))
+IM, SIZE, METRIC = STATES, 2 * STATES, 3 * STATES
 
 
 class Path(NamedTuple):
@@ -39,41 +43,47 @@ class Events(NamedTuple):
 
 
 @kernel
+def _step(work: Array, states: int) -> None:
+    """Add, compare and select. `states` is no constant, so the loop is vectorised, not unrolled."""
+    for s in range(states):
+        x, y = work[Z + s], work[Z + IM + s]
+        low_x, low_y = work[LOW + s] + x, work[LOW + IM + s] + y
+        high_x, high_y = work[HIGH + s] + x, work[HIGH + IM + s] + y
+        low_size = np.sqrt(low_x * low_x + low_y * low_y)
+        high_size = np.sqrt(high_x * high_x + high_y * high_y)
+        low_gain, high_gain = low_size - work[LOW + SIZE + s], high_size - work[HIGH + SIZE + s]
+        low, high = work[LOW + METRIC + s] + low_gain, work[HIGH + METRIC + s] + high_gain
+        up, memory = high > low, work[TURN + SIZE + s]
+        x, y = high_x if up else low_x, high_y if up else low_y
+        work[NEW + s] = memory * (x * work[TURN + s] - y * work[TURN + IM + s])
+        work[NEW + IM + s] = memory * (x * work[TURN + IM + s] + y * work[TURN + s])
+        work[NEW + SIZE + s] = memory * (high_size if up else low_size)
+        work[NEW + METRIC + s] = high if up else low
+        work[LEAD + s], work[GAIN + s] = high - low, high_gain if up else low_gain
+
+
+@kernel
 def _forward(
-    correlations: Array,
-    rotations: Array,
-    memories: Array,
-    work: Array,
-    leads: Array,
-    gains: Array,
+    correlations: Array, rotations: Array, memories: Array, work: Array, leads: Array, gains: Array
 ) -> None:
-    """`work` holds the survivors' references and metrics, and then those of the next step."""
-    re, im, size, metric, new = 0, STATES, 2 * STATES, 3 * STATES, 4 * STATES
-    for block in range(len(memories)):
-        memory, turn = memories[block], rotations[block]
-        for at in range(correlations.shape[1]):
-            z, k = correlations[block, at], block * correlations.shape[1] + at
-            for state in range(STATES):
-                low, high = state >> 1, (state + STATES) >> 1
-                x, y = z[state].real, z[state].imag
-                low_x, low_y = memory * work[re + low] + x, memory * work[im + low] + y
-                high_x, high_y = memory * work[re + high] + x, memory * work[im + high] + y
-                low_size = np.sqrt(low_x * low_x + low_y * low_y)
-                high_size = np.sqrt(high_x * high_x + high_y * high_y)
-                low_gain = low_size - memory * work[size + low]
-                high_gain = high_size - memory * work[size + high]
-                low_metric = work[metric + low] + low_gain
-                high_metric = work[metric + high] + high_gain
-                up = high_metric > low_metric
-                x, y = high_x if up else low_x, high_y if up else low_y
-                work[new + re + state] = x * turn[state].real - y * turn[state].imag
-                work[new + im + state] = x * turn[state].imag + y * turn[state].real
-                work[new + size + state] = high_size if up else low_size
-                work[new + metric + state] = (high_metric if up else low_metric) - work[metric]
-                leads[k, state] = high_metric - low_metric
-                gains[k, state] = high_gain if up else low_gain
-            for n in range(new):
-                work[n] = work[new + n]
+    blocks, symbols, states = correlations.shape
+    for block in range(blocks):
+        base = work[NEW + METRIC]
+        for s in range(STATES):
+            work[TURN + s], work[TURN + IM + s] = rotations[block, s].real, rotations[block, s].imag
+            work[TURN + SIZE + s] = memories[block]
+            work[NEW + METRIC + s] -= base
+        for at in range(symbols):
+            for s in range(STATES):
+                z = correlations[block, at, s]
+                work[Z + s], work[Z + IM + s] = z.real, z.imag
+                for row in range(0, 4 * STATES, STATES):
+                    work[LOW + row + s] = work[NEW + row + s // 2]
+                    work[HIGH + row + s] = work[NEW + row + (s + STATES) // 2]
+            _step(work, states)
+            k = block * symbols + at
+            for s in range(STATES):
+                leads[k, s], gains[k, s] = work[LEAD + s], work[GAIN + s]
 
 
 @kernel
@@ -103,11 +113,11 @@ def _trace_rivals(leads: Array, patterns: Array, costs: Array, masks: Array, lea
 def detect(correlations: Array, rotations: Array, memories: Array) -> Path:
     """`correlations` is by block, symbol and pattern, and `rotations` by block and pattern."""
     count = correlations.shape[0] * correlations.shape[1]
-    work = np.zeros(8 * STATES, np.float32)
+    work = np.zeros(END, np.float32)
     leads, gains = np.empty((2, count, STATES), np.float32)
     _forward(correlations, rotations, memories.astype(np.float32), work, leads, gains)
     path = Path(np.empty(count, np.uint8), np.empty(count, np.float32), leads)
-    best = int(np.argmax(work[3 * STATES : 4 * STATES]))
+    best = int(np.argmax(work[NEW + METRIC : LOW]))
     _trace_back(leads, gains, best, path.patterns, path.gains)
     return path
 

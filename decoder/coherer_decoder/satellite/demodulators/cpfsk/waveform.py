@@ -4,18 +4,26 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d, uniform_filter1d
+from scipy.ndimage import gaussian_filter1d
 
-from coherer_decoder.satellite.demodulators.baseband import TINY, interpolated, phasors
+from coherer_decoder.satellite.demodulators.baseband import TINY, Baseband, interpolated, phasors
 from coherer_queues.kernels import Array
 
 BLOCK = 32  # symbols that share their parameters
 
 
 class Signal(NamedTuple):
-    samples: Array  # complex baseband
-    per_symbol: float  # samples
+    baseband: Baseband
+    baud: float
     bandwidth_time: float  # of the transmitter's Gaussian filter
+
+    @property
+    def samples(self) -> Array:
+        return self.baseband.samples
+
+    @property
+    def per_symbol(self) -> float:
+        return self.baseband.rate_hz / self.baud
 
 
 class Estimates(NamedTuple):
@@ -27,12 +35,15 @@ class Estimates(NamedTuple):
     memories: Array  # of the phase reference
 
 
-def along(values: Array, symbols: float) -> Array:
+@functools.cache
+def _triangle(size: int) -> Array:
+    return (size - abs(np.arange(1 - size, size))) / size**2
+
+
+def along(values: Array, symbols: int) -> Array:
     """Smooth values by block, under a triangle that is `symbols` wide at half its height."""
-    size = int(symbols / BLOCK) | 1
-    for _ in range(2):
-        values = uniform_filter1d(values, size, axis=0, mode="constant")
-    return values
+    size = symbols // BLOCK
+    return np.convolve(values, _triangle(size))[size - 1 : size - 1 + len(values)]
 
 
 def by_block(values: Array) -> Array:
