@@ -19,7 +19,7 @@ LIMIT = 2.2  # times the level, at which a click is cut before it is counted
 LEAST_VARIANCE = 2e-3
 # The eye's SNR is that of the values about their own decisions, which is 1.75 for noise. The LLRs
 # fade in between two such figures, which can be lower over a longer window.
-SHORT_FADE, LONG_FADE, LONG_WINDOW = (3.2, 4.5), (2.15, 2.5), 101
+SHORT_FADE, LONG_FADE, LONG_WINDOW = (3.8, 5.0), (2.5, 2.9), 101
 CLICK_VARIANCE = 4.0  # of a symbol that a click falls on
 LEAST_CLICK_RATE = 1e-5
 
