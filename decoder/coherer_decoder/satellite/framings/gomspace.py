@@ -4,17 +4,19 @@
     AX100 Reed-Solomon  [930b51de][length + 1][data, parity], all scrambled by G3RUH
     U482C               [c3aa6655][Golay: flags, length][data, coded as the flags say]
 
-No checksum covers the length, so the likeliest few are tried, and the Reed-Solomon code decides.
+The Reed-Solomon code does not cover the header. So the likeliest few are tried, and it decides.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from coherer_decoder.coding import convolutional, golay, scramblers
+from coherer_decoder.coding import convolutional, golay, scramblers, soft_reed_solomon
+from coherer_decoder.coding.convolutional import KNOWN, MEMORY
 from coherer_decoder.coding.reed_solomon import LENGTH, PARITY
 from coherer_decoder.coding.soft_reed_solomon import Events
-from coherer_decoder.satellite.framings import codeblocks, sync_words
+from coherer_decoder.satellite.framings import codeblocks, slips, sync_words
 from coherer_decoder.satellite.framings.sync_words import Sync, bits_of
 from coherer_decoder.satellite.symbols import Packet, Symbols
 from coherer_queues.frames.downlink import SYNC_BITS, Mode
@@ -25,24 +27,25 @@ CONVOLUTIONAL, RANDOMISED, REED_SOLOMON = 0x100, 0x200, 0x400  # U482C's flags
 U482C_CONVENTION = "NASA-DSN uninverted"
 
 # Headers tried for each sync word. Each costs a decoding, and the first is nearly always right.
-HEADERS = {"fast": 2, "balanced": 3, "max": 6}
+HEADERS = {"fast": 2, "balanced": 2, "max": 4}
 # A header is not tried if its cost is over the best one's by this many times the mean |LLR|.
-MAX_HEADER_COST = 1.5
+MAX_HEADER_COST = 1.2
+# The most symbols that a frame may have lost or gained. Each costs about 0.5 ms where one fails.
+MAX_SLIP = {"fast": 0, "balanced": 1, "max": 16}
 # A U482C frame may have no parity. It is then kept only if it should have fewer errors than this.
 MAX_UNCHECKED_ERRORS = 1e-4
 
 _WORDS = np.arange(4096)
-_LENGTH_BYTES = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.float32)
+_LENGTH_BYTES = np.unpackbits(np.arange(1, 256, dtype=np.uint8)[:, None], axis=1).astype(np.float32)
 
 
-class _Heard(NamedTuple):
-    """From a sync word on, in its polarity."""
+class _Layout(NamedTuple):
+    """What a header says."""
 
-    first: int  # symbol
-    marker: Array
-    header: Array
-    body: Array
-    events: Events  # of the body
+    length: int  # in bytes, with the parity and without the convolutional code
+    flags: int
+    headers: Array  # the bits of the one that would say each length
+    costs: Array  # of each of those
 
 
 def _likeliest(costs: Array, allowed: Array, header: Array, effort: str) -> list[int]:
@@ -51,100 +54,110 @@ def _likeliest(costs: Array, allowed: Array, header: Array, effort: str) -> list
     return [int(n) for n in near[np.argsort(costs[near], kind="stable")][: HEADERS[effort]]]
 
 
-def _true_length(word: Array, body: Array, randomised: bool, length_costs: Array) -> int:
-    """A codeword with zeros appended is a codeword, so too great a length decodes as well."""
-    shortest = max(len(np.trim_zeros(word, "b")), PARITY + 1)
-    if shortest == len(word):
-        return shortest
-    soft = (scramblers.derandomise(body) if randomised else body)[8 * shortest : 8 * len(word)]
-    against_zeros = (np.logaddexp(0, soft) - np.log(2)).reshape(-1, 8).sum(axis=1)
-    costs = length_costs[shortest : len(word) + 1] + np.append(0, np.cumsum(against_zeros))
-    return shortest + int(np.argmin(costs))
-
-
-def _read_word(
-    body: Array, events: Events | None, randomised: bool, length_costs: Array, effort: str
-) -> Array | None:
-    word = codeblocks.decode_word(body, randomised, effort, events and events.between(0, len(body)))
-    return None if word is None else word[: _true_length(word, body, randomised, length_costs)]
-
-
-def _packet(data: Array, sent: list[Array], heard: _Heard, mode: Mode) -> Packet:
-    bits = np.concatenate(sent)
-    wrong = bits != (np.concatenate([heard.marker, heard.header, heard.body])[: len(bits)] > 0)
-    if mode.framing == "ax100-rs":  # the descrambler makes three errors of each
-        padded = np.append(wrong, np.ones(17, bool))
-        corrected = max((wrong & padded[12:-5] & padded[17:]).sum(), wrong.any())
-    else:
-        corrected = wrong.sum()
-    return Packet(data.tobytes(), heard.first, heard.first + len(bits), int(corrected), mode)
-
-
-def _read_ax100(heard: _Heard, mode: Mode, effort: str) -> Packet | None:
+def _ax100_layouts(header: Array, most_bytes: int, mode: Mode, effort: str) -> Iterator[_Layout]:
     if mode.framing == "ax100-rs":
-        headers, randomised = _LENGTH_BYTES[1:], False
-        costs = -headers @ heard.header
+        headers, costs, flags = _LENGTH_BYTES, -_LENGTH_BYTES @ header, REED_SOLOMON
     else:
-        by_flags = golay.costs(heard.header).reshape(16, 256)  # radios differ in their flags
+        by_flags = golay.costs(header).reshape(16, 256)  # which an AX100 sets to no purpose
         headers = golay.codewords()[256 * by_flags.argmin(axis=0) + _WORDS[:256]]
-        costs, randomised = by_flags.min(axis=0), mode.randomised
+        costs, flags = by_flags.min(axis=0), REED_SOLOMON | RANDOMISED * mode.randomised
     lengths = _WORDS[: len(costs)]
-    allowed = (lengths > PARITY) & (8 * lengths <= len(heard.body))
-    for length in _likeliest(costs, allowed, heard.header, effort):
-        word = _read_word(heard.body[: 8 * length], heard.events, randomised, costs, effort)
-        if word is not None:
-            sent = [AX100_SYNC, headers[len(word)], bits_of(codeblocks.randomise(word, randomised))]
-            return _packet(word[:-PARITY], sent, heard, mode)
-    return None
+    for length in _likeliest(costs, (lengths > PARITY) & (lengths <= most_bytes), header, effort):
+        yield _Layout(length, flags, headers, costs)
 
 
-def _u482c_bytes(header: Array | int) -> Array:
-    """How many there are without the convolutional code, which has a tail of one byte."""
-    return np.where(header & CONVOLUTIONAL, (header & 0xFF) // 2 - 1, header & 0xFF)
+def _u482c_layouts(
+    header: Array, most_bytes: int, is_clean: bool, effort: str
+) -> Iterator[_Layout]:
+    costs, on_air = golay.costs(header), _WORDS & 0xFF
+    lengths = np.where(_WORDS & CONVOLUTIONAL, on_air // 2 - 1, on_air)  # it has a byte of tail
+    allowed = np.where(_WORDS & REED_SOLOMON, lengths > PARITY, is_clean & (costs < 1e-2))
+    for word in _likeliest(costs, allowed & (lengths > 0) & (on_air <= most_bytes), header, effort):
+        flags = word & ~0xFF
+        words = flags + (2 * _WORDS[1:128] if flags & CONVOLUTIONAL else _WORDS[:256])
+        yield _Layout(int(lengths[word]), flags, golay.codewords()[words], costs[words])
 
 
 def _undo_convolution(body: Array, length: int) -> Array:
     """The register starts and ends at zero."""
-    memory = convolutional.MEMORY
-    llr = np.append(np.zeros(2 * memory), body[: 16 * (length + 1)])
-    priors = np.pad(np.zeros(8 * length), (memory, 8), constant_values=-convolutional.KNOWN)
-    return convolutional.decode(llr, priors, U482C_CONVENTION)[memory:-8]
+    llr = np.append(np.zeros(2 * MEMORY), body[: 16 * (length + 1)])
+    priors = np.pad(np.zeros(8 * length), (MEMORY, 8), constant_values=-KNOWN)
+    return convolutional.decode(llr, priors, U482C_CONVENTION)[MEMORY:-8]
 
 
-def _read_unchecked(body: Array, randomised: bool) -> Array | None:
-    sent, expected_errors = np.packbits(body > 0), np.exp(-np.minimum(np.abs(body), 30)).sum()
-    if expected_errors > MAX_UNCHECKED_ERRORS or codeblocks.is_idle(sent):
+def _true_length(word: Array, soft: Array, length_costs: Array) -> int:
+    """A codeword with zeros appended is a codeword, so too great a length decodes as well."""
+    shortest = max(len(np.trim_zeros(word, "b")), PARITY + 1)
+    against_zeros = (np.logaddexp(0, soft[8 * shortest :]) - np.log(2)).reshape(-1, 8).sum(axis=1)
+    costs = length_costs[shortest : len(word) + 1] + np.append(0, np.cumsum(against_zeros))
+    return shortest + int(np.argmin(costs))
+
+
+def _decode(body: Array, events: Events | None, layout: _Layout, effort: str) -> Array | None:
+    """The data and any parity."""
+    if layout.flags & CONVOLUTIONAL:
+        body, events = _undo_convolution(body, layout.length), None
+    soft = body[: 8 * layout.length]
+    if layout.flags & RANDOMISED:
+        soft = scramblers.derandomise(soft)
+    if not layout.flags & REED_SOLOMON:
+        expected_errors = np.exp(-np.minimum(np.abs(soft), 30)).sum()
+        return np.packbits(soft > 0) if expected_errors < MAX_UNCHECKED_ERRORS else None
+    word = soft_reed_solomon.decode(soft, False, effort, events and events.between(0, len(soft)))
+    return None if word is None else word[: _true_length(word, soft, layout.costs)]
+
+
+def _mend(body: Array, layout: _Layout, effort: str) -> Array | None:
+    if layout.flags & (CONVOLUTIONAL | REED_SOLOMON) != REED_SOLOMON or not MAX_SLIP[effort]:
         return None
-    return codeblocks.randomise(sent, randomised)
+
+    def word_of(llr: Array) -> Array:
+        sent = np.packbits(llr[: 8 * layout.length] > 0)
+        return codeblocks.randomise(sent, layout.flags & RANDOMISED > 0)
+
+    return slips.mend(body, slips.shifted(body, MAX_SLIP[effort]), word_of, range(0, len(body), 8))
 
 
-def _read_u482c(heard: _Heard, mode: Mode, effort: str) -> Packet | None:
-    costs, sizes = golay.costs(heard.header), _u482c_bytes(_WORDS)
-    is_clean = np.array_equal(heard.marker > 0, U482C_SYNC) & (costs < 1e-3)
-    allowed = np.where(_WORDS & REED_SOLOMON, sizes > PARITY, is_clean & (sizes > 0))
-    allowed &= 8 * (_WORDS & 0xFF) <= len(heard.body)
-    for guess in _likeliest(costs, allowed, heard.header, effort):
-        flags, size, randomised = guess & ~0xFF, int(sizes[guess]), guess & RANDOMISED > 0
-        if flags & CONVOLUTIONAL:
-            headers, body, events = (
-                flags + 2 * _WORDS[1:128],
-                _undo_convolution(heard.body, size),
-                None,
-            )
-        else:
-            headers, body, events = flags + _WORDS[:256], heard.body[: 8 * size], heard.events
-        if flags & REED_SOLOMON:
-            word = _read_word(body, events, randomised, costs[headers], effort)
-        else:
-            word = _read_unchecked(body, randomised)
+def _corrected_bits(wrong: Array, mode: Mode) -> int:
+    if mode.framing != "ax100-rs":
+        return int(wrong.sum())
+    padded = np.append(wrong, np.ones(17, bool))  # the descrambler makes three errors of each
+    return int(max((wrong & padded[12:-5] & padded[17:]).sum(), wrong.any()))
+
+
+def _read(llr: Array, events: Events, mode: Mode, effort: str, sync: Sync) -> Packet | None:
+    body_at = SYNC_BITS + (8 if mode.framing == "ax100-rs" else golay.BITS)
+    end, effort = sync.first + body_at + 8 * LENGTH, sync.worth(effort)
+    marker, header, body = np.split(sync.sign * llr[sync.first : end], [SYNC_BITS, body_at])
+    if len(body) == 0:
+        return None
+    if mode.framing == "u482c":
+        is_clean = np.array_equal(marker > 0, U482C_SYNC)
+        layouts = _u482c_layouts(header, len(body) // 8, is_clean, effort)
+    else:
+        layouts = _ax100_layouts(header, len(body) // 8, mode, effort)
+    for rank, layout in enumerate(layouts):
+        heard, word = body, _decode(body, events.between(sync.first + body_at, end), layout, effort)
+        may_have_slipped = word is None and rank == 0 and sync.score >= sync_words.SURE_SCORE
+        if may_have_slipped and (mended := _mend(body, layout, effort)) is not None:
+            heard, word = mended, _decode(mended, None, layout, effort)
         if word is None:
             continue
-        bits = bits_of(codeblocks.randomise(word, randomised))
-        if flags & CONVOLUTIONAL:
-            bits = convolutional.encode(np.pad(bits, (convolutional.MEMORY, 8)), U482C_CONVENTION)
-        sent = [U482C_SYNC, golay.codewords()[headers[len(word)]], bits]
-        return _packet(word[:-PARITY] if flags & REED_SOLOMON else word, sent, heard, mode)
+        sent = codeblocks.randomise(word, layout.flags & RANDOMISED > 0)
+        if codeblocks.is_idle(sent):
+            return None
+        bits = bits_of(sent)
+        if layout.flags & CONVOLUTIONAL:
+            bits = convolutional.encode(np.pad(bits, (MEMORY, 8)), U482C_CONVENTION)
+        bits = np.concatenate([_sync_word(mode), layout.headers[len(word)], bits])
+        wrong = bits != (np.concatenate([marker, header, heard])[: len(bits)] > 0)
+        data = (word[:-PARITY] if layout.flags & REED_SOLOMON else word).tobytes()
+        return Packet(data, sync.first, sync.first + len(bits), _corrected_bits(wrong, mode), mode)
     return None
+
+
+def _sync_word(mode: Mode) -> Array:
+    return U482C_SYNC if mode.framing == "u482c" else AX100_SYNC
 
 
 def _descrambled(events: Events) -> Events:
@@ -157,19 +170,9 @@ def _descrambled(events: Events) -> Events:
 def deframe(symbols: Symbols, mode: Mode, effort: str, margin: float = 0.0) -> list[Packet]:
     """A sync word must score `margin` more than is usually needed."""
     llr, events = symbols.llr, Events(symbols.error_costs, symbols.error_masks)
-    pattern, reader = (
-        (U482C_SYNC, _read_u482c) if mode.framing == "u482c" else (AX100_SYNC, _read_ax100)
-    )
-    body_at = SYNC_BITS + golay.BITS
     if mode.framing == "ax100-rs":
         llr, events = scramblers.descramble(llr, scramblers.G3RUH), _descrambled(events)
-        body_at = SYNC_BITS + 8
-
-    def read(sync: Sync) -> Packet | None:
-        first, end = sync.first, sync.first + body_at + 8 * LENGTH
-        marker, header, body = np.split(sync.sign * llr[first:end], [SYNC_BITS, body_at])
-        heard = _Heard(first, marker, header, body, events.between(first + body_at, end))
-        return reader(heard, mode, sync.worth(effort)) if len(body) else None
-
-    syncs = sync_words.find(llr, pattern, sync_words.MIN_SCORE + margin)
-    return sync_words.read_each(syncs, len(llr), read)
+    syncs = sync_words.find(llr, _sync_word(mode), sync_words.MIN_SCORE + margin)
+    return sync_words.read_each(
+        syncs, len(llr), lambda sync: _read(llr, events, mode, effort, sync)
+    )

@@ -92,7 +92,9 @@ def _ccsds(llr: Array, mode: Mode, effort: str) -> list[Packet]:
     for sync in ccsds.find_syncs(llr, mode, SYNC_MARGIN)[: SYNCS_STUDIED[effort]]:
         bits_left = (len(llr) - sync.first) // ccsds.symbols_per_bit(mode) - SYNC_BITS
         count = min(bits_left // 8, max(DEPTHS) * LENGTH)
-        sent = np.packbits(ccsds.soft_bits(llr, sync, mode, np.zeros(8 * count)) > 0)
+        sent = np.packbits(
+            ccsds.soft_bits(sync.sign * llr[sync.first :], mode, np.zeros(8 * count)) > 0
+        )
         for layout in _layouts(sent, mode, effort):
             if packets := ccsds.deframe(llr, layout, effort):
                 return packets

@@ -12,6 +12,7 @@ from coherer_queues.kernels import Array
 # 100,000. Each costs a failed decoding. A sync word of n clean symbols scores √n.
 MIN_SCORE = 3.8
 SEARCH_SCORE = 4.3  # which earns a costly search, and which noise passes 30 times less often
+SURE_SCORE = 4.9  # which noise passes in under one place of 10 million
 MAX_HARD_ERRORS = 0.3  # of a sync word's symbols, beyond which it is not worth scoring
 # A span's failed decodings are limited to this many, and one for each so many symbols.
 SPARE_FAILURES, SYMBOLS_PER_FAILURE = 3, 1000
