@@ -20,6 +20,8 @@ from coherer_queues.frames.downlink import RATE_HZ, Mode
 from coherer_queues.kernels import Array
 
 PASSES = {"fast": (4,), "balanced": (4, 8), "max": (4, 8, 8)}
+from coherer_decoder.satellite.demodulators.cpfsk.equaliser import equalised
+EQ = 0
 EDGE, LIMIT, TILTS = 4500, 0.0, (0.0,)
 
 
@@ -46,7 +48,11 @@ def tones(audio, mode, effort, tilt):
     baseband = resampled(normalised(audio), rate_hz, response, centre)
     signal = Signal(baseband, mode.baud, 1.5)
     index = 2 * abs(mode.deviation_hz or 500) / mode.baud
-    return detector.converge(detector.acquire(signal, Prior(index, 0.1, 0.07, True), effort), effort)
+    prior = Prior(index, 0.1, 0.07, True)
+    d = detector.acquire(signal, prior, effort)
+    for _ in range(EQ):
+        d = detector.acquire(equalised(d), prior, effort)
+    return detector.converge(d, effort)
 
 
 def demodulate(span: Span, mode: Mode, effort: str) -> Iterator[Symbols]:

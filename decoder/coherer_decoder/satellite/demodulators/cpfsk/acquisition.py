@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import scipy.fft
 from scipy.ndimage import uniform_filter1d
 
 from coherer_decoder.satellite.demodulators.baseband import (
@@ -21,14 +22,17 @@ from coherer_decoder.satellite.demodulators.cpfsk.waveform import (
     levels,
     sample_times,
 )
-from coherer_decoder.satellite.demodulators.timing import Clock
+from coherer_decoder.satellite.demodulators.timing import BAUD_TOLERANCE, Clock
 from coherer_queues.kernels import Array
 
 WIDE_INDEX = 1.35  # from here on, the tones are filtered apart
 # Longer windows, in symbols, average more noise, and mix more of one burst into the next.
 CARRIER_WINDOW = 1024
-CLOCK_WINDOW = 512
 SEARCH_WINDOW = 288
+SPECTRUM_BLOCKS = 2  # more tell a steady tone from data better, and follow a drift less well
+CIRCLE = 3.0  # baud rates to a turn. Fewer give a steadier centroid, but fail at an index near 1.
+# Of a burst against noise, in finding the clock. More lets a strong burst drown a weak one.
+MAX_WEIGHT = 6.0
 GRID = np.linspace(-1, 1, search.SIDE)
 
 
@@ -38,28 +42,40 @@ class Prior(NamedTuple):
     index: float
     index_reach: float
     carrier_reach: float  # in cycles a symbol
-    centred: bool  # whether that is about 0, or else about the spectrum's centroid
+    audio: bool  # whose tones are about 0, and whose noise may be louder than they are
+    baud_tolerance: float = BAUD_TOLERANCE
+    clock_window: int = 512  # symbols
 
 
 def centroid(signal: Signal, index: float) -> Array:
-    """The middle of the spectrum, in cycles a symbol, for each block's worth of samples.
+    """The middle of the spectrum, in cycles a symbol, for each SPECTRUM_BLOCKS of samples.
 
-    It is the phase of the autocorrelation. Wide tones have the same phase there at a lag of one
-    over their spacing, however much more is sent of one than of the other.
+    It is a circular mean. Wide tones are a whole turn apart on the circle, so that both point the
+    same way. Magnitudes are taken for powers, or the tone that is sent more would pull too hard.
     """
-    wide, size = index > WIDE_INDEX, round(BLOCK * signal.per_symbol)
-    lag = max(round(signal.per_symbol / (index if wide else 2)), 1)
-    samples = signal.samples
-    products = block_sums(samples[lag:] * samples[:-lag].conj(), size)
-    products /= block_sums(power(samples[lag:]), size) + TINY
-    turns = np.angle(along(-products if wide else products, CARRIER_WINDOW)) / (2 * np.pi)
-    carriers: Array = turns * (signal.per_symbol / lag)
+    wide, size = index > WIDE_INDEX, _spectrum_size(signal)
+    rows = np.zeros(-(-len(signal.samples) // size) * size, np.complex64)
+    rows[: len(signal.samples)] = signal.samples
+    magnitudes = abs(scipy.fft.fft(rows.reshape(-1, size), overwrite_x=True))
+    magnitudes /= magnitudes.sum(axis=1, keepdims=True) + TINY
+    lag = 1 / (index if wide else CIRCLE)
+    bins = scipy.fft.fftfreq(size, 1 / signal.per_symbol)
+    # The weights sum to 0 over the filter's pass band, so that noise points nowhere.
+    weights = phasors(bins * lag)
+    inside = abs(bins) < 0.42 * signal.per_symbol
+    weights = (weights - weights[inside].mean()) * inside
+    means = along(magnitudes @ weights, CARRIER_WINDOW // SPECTRUM_BLOCKS)
+    carriers: Array = np.angle(-means if wide else means) / (2 * np.pi * lag)
     return carriers
 
 
+def _spectrum_size(signal: Signal) -> int:
+    return SPECTRUM_BLOCKS * BLOCK * round(signal.per_symbol)
+
+
 def _centred(signal: Signal, carriers: Array) -> Array:
-    size, count = round(BLOCK * signal.per_symbol), len(signal.samples)
-    steps = np.append(carriers, carriers[-1]) / signal.per_symbol
+    size, count = _spectrum_size(signal), len(signal.samples)
+    steps = carriers / signal.per_symbol
     cycles = np.outer(steps.astype(np.float32), np.arange(size, dtype=np.float32))
     cycles += ((np.cumsum(steps, dtype=np.float64) - steps) * size % 1).astype(np.float32)[:, None]
     centred: Array = signal.samples * phasors(-cycles.ravel()[:count])
@@ -89,20 +105,24 @@ def _peaks(samples: Array, per_symbol: float, index: float) -> tuple[Array, floa
     return abs((narrow[lag:] * narrow[:-lag].conj()).imag), (width + second + lag - 2) / 2
 
 
-def _symbol_centres(samples: Array, per_symbol: float, index: float) -> Array:
-    peaks, lead = _peaks(samples, per_symbol, index)
+def _symbol_centres(samples: Array, per_symbol: float, prior: Prior) -> Array:
+    peaks, lead = _peaks(samples, per_symbol, prior.index)
     size = round(BLOCK * per_symbol)
-    peaks /= (along(block_sums(peaks, size), 2 * BLOCK) / size + TINY).astype(np.float32).repeat(size)[: len(peaks)]
-    return Clock(peaks, per_symbol, 2 * CLOCK_WINDOW).centres(CLOCK_WINDOW) + lead
+    loudness = along(block_sums(peaks, size), 2 * BLOCK) / size
+    if not prior.audio:
+        loudness = np.maximum(loudness, MAX_WEIGHT * np.sort(loudness)[len(loudness) // 8])
+    peaks /= (loudness + TINY).astype(np.float32).repeat(size)[: len(peaks)]
+    window = prior.clock_window
+    return Clock(peaks, per_symbol, 2 * window, prior.baud_tolerance).centres(window) + lead
 
 
 def first_estimates(signal: Signal, prior: Prior, memory: float) -> Estimates:
-    carriers = np.zeros(1) if prior.centred else centroid(signal, prior.index)
-    samples = signal.samples if prior.centred else _centred(signal, carriers)
-    centres = _symbol_centres(samples, signal.per_symbol, prior.index)
+    carriers = np.zeros(1) if prior.audio else centroid(signal, prior.index)
+    samples = signal.samples if prior.audio else _centred(signal, carriers)
+    centres = _symbol_centres(samples, signal.per_symbol, prior)
     extra = np.arange(1, -len(centres) % BLOCK + 1)
     centres = np.append(centres, centres[-1] + extra * signal.per_symbol)
-    places = centres[BLOCK // 2 :: BLOCK] / round(BLOCK * signal.per_symbol) - 0.5
+    places = centres[BLOCK // 2 :: BLOCK] / _spectrum_size(signal) - 0.5
     carriers = np.interp(places, np.arange(len(carriers)), carriers)
     each = np.ones(len(carriers))
     return Estimates(centres, carriers, prior.index * each, memory * each)

@@ -23,9 +23,10 @@ SNR_BLOCKS = 4  # more give a steadier SNR, and blur a burst's ends and its fade
 MIN_SYMBOLS = (SNR_BLOCKS + 1) * BLOCK  # fewer hold no packet
 SHORT_MEMORY = 0.7  # a longer one decides better, and needs better estimates
 # For each round of refinement, the symbols that it sums into one phase.
-ROUNDS = {"fast": (), "balanced": (4,), "max": (4, 8, 8)}
+ROUNDS = {"fast": (), "balanced": (4,), "max": (4, 8)}
 AMPLE_SNR = 10.0  # as a ratio, above which `balanced` spares the refinement
 MAX_LLR = 60.0
+EDGE_PRESENCE = 0.03  # of a block with noise on one side. More lets noise into the estimates.
 MIN_PRESENCE = 0.02  # it keeps the order of the costs where the signal seems absent
 
 
@@ -52,8 +53,9 @@ class Reliability(NamedTuple):
         presence = np.clip(2 * (snr / floor - 1.1), 0, 1)
         scales = np.maximum(presence, MIN_PRESENCE) * 2 * np.maximum(mean, 0) / noise
         before, after = np.maximum(blocks - SNR_BLOCKS + 1, 0), np.minimum(blocks, len(snr) - 1)
+        sides = presence[before], presence[after]
         return cls(
-            presence=(presence[before] + presence[after]) / 2,
+            presence=np.minimum(*sides) + EDGE_PRESENCE * abs(sides[0] - sides[1]),
             snr=np.maximum(snr[before], snr[after]),
             scales=(scales[before] + scales[after]) / 2,
         )
@@ -80,8 +82,17 @@ class Detection:
         self.path = trellis.detect(self._correlations, rotations, estimates.memories)
         self.reliability = Reliability.of(self.path.gains, estimates.memories)
 
+    def rotations(self) -> Array:
+        """The cycles that each decided symbol adds to the phase."""
+        patterns = self.path.patterns.reshape(-1, BLOCK)
+        return np.take_along_axis(self.cycles[:, -1], patterns, axis=1).ravel().astype(np.float64)
+
     def residuals(self) -> Array:
-        return refinement.residuals(self._correlations, self.cycles[:, -1], self.path)
+        """The correlations along the path, each turned back by the rotations before it."""
+        patterns, steps = self.path.patterns, self.rotations()
+        chosen = self._correlations.take(np.arange(len(patterns)) * trellis.STATES + patterns)
+        turned: Array = chosen * phasors(steps - np.cumsum(steps))
+        return turned
 
     def symbols(self) -> Symbols:
         signal, estimates, gains = self.signal, self.estimates, self.path.gains

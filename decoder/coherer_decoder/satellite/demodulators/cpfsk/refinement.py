@@ -9,8 +9,7 @@ and each error is found by regression on its own term.
 
 import numpy as np
 
-from coherer_decoder.satellite.demodulators.baseband import TINY, phasors, power, smoothed
-from coherer_decoder.satellite.demodulators.cpfsk.trellis import STATES, Path
+from coherer_decoder.satellite.demodulators.baseband import TINY, power, smoothed
 from coherer_decoder.satellite.demodulators.cpfsk.waveform import (
     BLOCK,
     Estimates,
@@ -26,16 +25,8 @@ INDEX_WINDOW = 416
 CLOCK_WINDOW = 416
 MEMORY_WINDOW = 416
 MAX_MEMORY = 0.94  # a longer one gains under 0.1 dB
+VARIANCE_MARGIN = 0.003  # rad² a symbol that noise may feign. More trusts the oscillator more.
 MAX_CLOCK_STEP = 0.2  # of a symbol, beyond which the regression is not linear
-
-
-def residuals(correlations: Array, rotations: Array, path: Path) -> Array:
-    """The correlations along `path`, each turned back by the rotations before it."""
-    symbols = np.arange(len(path.patterns))
-    steps = rotations.ravel().take(symbols // BLOCK * STATES + path.patterns).astype(np.float64)
-    chosen = correlations.take(symbols * STATES + path.patterns)
-    turned: Array = chosen * phasors(steps - np.cumsum(steps))
-    return turned
 
 
 def _sums(values: Array, group: int) -> Array:
@@ -96,7 +87,7 @@ def best_memories(left: Array, presence: Array) -> Array:
     far = _mean(_sums(_phase_steps(left, 4, lag=2), BLOCK // 4) / 8, presence, MEMORY_WINDOW)
     near, far = np.clip(abs(near), 0.01, 0.999), abs(far)
     # The autocorrelation of a random walk of phase falls as exp(-lag variance / 2).
-    variance = np.maximum(2 * np.log(near / (far + 1e-3)) / 7, 1e-9)
+    variance = np.maximum(2 * np.log(near / (far + 1e-3)) / 7 - VARIANCE_MARGIN, 1e-9)
     signal = np.minimum(near * np.exp(variance / 2), 0.97)
     ratio = variance / ((1 - signal) / (2 * signal))
     gains = (np.sqrt(ratio**2 + 4 * ratio) - ratio) / 2
