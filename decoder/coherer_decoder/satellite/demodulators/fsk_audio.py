@@ -1,4 +1,10 @@
-"""FSK and GMSK, on an FM receiver's audio."""
+"""FSK and GMSK, on an FM receiver's audio.
+
+    low-pass filter → timing → levels → equaliser → LLRs
+                                 └→ remodulation → the detector for IQ
+
+The first path copes with any station's audio. The second hears more where the audio is faithful.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -6,75 +12,138 @@ from typing import NamedTuple
 import numpy as np
 
 from coherer_decoder.satellite.demodulators import baseband as bb
-from coherer_decoder.satellite.demodulators import slicer
+from coherer_decoder.satellite.demodulators import fsk, slicer
 from coherer_decoder.satellite.demodulators.equaliser import equalised, twice_a_symbol
+from coherer_decoder.satellite.demodulators.remodulation import emphasised, phase_per_index
 from coherer_decoder.satellite.demodulators.timing import Clock
 from coherer_decoder.satellite.symbols import Quality, Span, Symbols
 from coherer_queues.frames.downlink import RATE_HZ, Mode
 from coherer_queues.kernels import Array
 
-MIN_SYMBOLS = 64
-PER_SYMBOL = 3
-EDGE_BAUDS, SLOPE_BAUDS = 0.55, 0.6
-WANDER_WIDTHS = (3, 9, 41)
+MIN_SYMBOLS = 64  # in a span, which is less than any packet has
+PER_SYMBOL = 3  # samples, which are the fewest that timing needs
+EDGE_BAUDS, SLOPE_BAUDS = 0.55, 0.6  # a lower edge passes less noise, and smears the symbols
+WANDER_WIDTHS = (3, 9, 41)  # in fours of symbols
+EQUALISER_REACH = 5  # symbols to each side: more undo a longer smear, and need more to learn from
+# Of de-emphasis: a data port's, a broadcast receiver's or GQRX's, and a voice radio's.
+FLAT_S, BROADCAST_S, VOICE_S = 0.0, 75e-6, 530e-6
+DULL = 0.6  # correlation from one symbol to the next, above which de-emphasis has closed the eye
+TRIAL_SYMBOLS = 2000  # on which de-emphases are compared
+MARGIN_SYMBOLS = 1200  # remodulated on each side of a signal, since it may fade in or out
 
 
-class Attempt(NamedTuple):
-    emphasis_symbols: float
-    clock_widths: tuple[int, ...]
+class Plan(NamedTuple):
+    clock_widths: tuple[int, ...]  # in symbols
     equaliser_passes: int
+    indices: tuple[float, ...]  # to remodulate with; nearly all satellites use 0.5 to 1
 
 
-ATTEMPTS = {
-    "fast": (Attempt(0, (100, 600), 1),),
-    "balanced": (Attempt(0, (100, 600), 2),),
-    "max": (Attempt(0, (60, 200, 800), 3), Attempt(0, (400,), 0), Attempt(1.2, (60, 200, 800), 4)),
+PLANS = {
+    "fast": Plan((100, 600), 1, ()),
+    "balanced": Plan((100, 600), 1, (0.57,)),
+    "max": Plan((60, 200, 800), 3, (0.52, 0.68, 0.95)),
 }
+TRIAL = Plan((400,), 0, ())
 
 
-def _slice(audio: Array, baud: float, attempt: Attempt) -> tuple[slicer.Eye, Array]:
-    def response(hz: Array) -> Array:
-        gain = bb.low_pass(hz, EDGE_BAUDS * baud, SLOPE_BAUDS * baud)
-        if attempt.emphasis_symbols:
-            return gain * (1 + hz * np.complex64(2j * np.pi * attempt.emphasis_symbols / baud))
-        return gain
+class Sliced(NamedTuple):
+    eye: slicer.Eye
+    starts: Array  # of the symbols, in samples
 
-    band = bb.resampled(audio, PER_SYMBOL * baud, response)
-    per_symbol = band.rate_hz / baud
-    swing = band.samples - bb.local_mean(band.samples, 64 * per_symbol)
-    peaks = np.minimum(bb.levelled(swing, 48 * per_symbol) ** 2, 3)
-    centres = Clock(peaks, per_symbol).centres(*attempt.clock_widths)
-    halves = twice_a_symbol(band.samples, centres)
-    values = halves[::2]
-    eye = slicer.open_eye(values, slicer.first_middle(values), 2)
-    if eye.presence.any():
-        for _ in range(attempt.equaliser_passes):
-            values = slicer.without_wander(eye, WANDER_WIDTHS)
-            if _ == 0:
-                branch = np.repeat(values, 2)
-                branch[1::2] += (halves[1::2] - halves[::2]) / eye.level
-                branch = np.clip(branch, -8, 8)
-            weights = eye.presence / (eye.variance + 0.05) * (np.abs(values) < slicer.LIMIT)
-            decisions = np.tanh(values / eye.variance)
-            eye = slicer.open_eye(equalised((branch,), branch[::2], decisions, weights, 5), 0.0, 1)
-        eye = slicer.open_eye(slicer.without_wander(eye, WANDER_WIDTHS), 0.0, 1)
-    return eye, centres * (RATE_HZ / band.rate_hz) - RATE_HZ / baud / 2
+    @property
+    def openness(self) -> Array:
+        return self.eye.presence / (self.eye.variance + 0.01)
 
-
-def _symbols(eye: slicer.Eye, positions: Array) -> Symbols:
-    def measure(first: int, end: int) -> Quality:
-        sizes = np.abs(eye.values[first:end])
-        if len(sizes) < 2 or not sizes.any():
+    def quality(self, first: int, end: int) -> Quality:
+        sizes = np.abs(self.eye.values[first:end])
+        if len(sizes) < 2 or sizes.mean() < 1e-3:
             return Quality(np.nan, np.nan)
         return Quality(np.nan, float(10 * np.log10(sizes.mean() ** 2 / (sizes.var() + 1e-6))))
 
-    llr = slicer.log_likelihood_ratios(eye)
-    return Symbols(llr, np.abs(llr), np.ones(len(llr), np.uint32), positions, measure)
+    def symbols(self) -> Symbols:
+        llr = slicer.log_likelihood_ratios(self.eye)
+        return Symbols(llr, np.abs(llr), np.ones(len(llr), np.uint32), self.starts, self.quality)
+
+
+def _equalise(eye: slicer.Eye, halves: Array, passes: int) -> slicer.Eye:
+    branch = np.repeat(slicer.without_wander(eye, WANDER_WIDTHS), 2)
+    branch[1::2] += (halves[1::2] - halves[::2]) / eye.level
+    branch = np.clip(branch, -slicer.LARGEST, slicer.LARGEST)
+    eye = eye._replace(values=branch[::2])
+    for _ in range(passes):
+        weights = eye.presence / (eye.variance + 0.05) * (np.abs(eye.values) < slicer.LIMIT)
+        decisions = np.tanh(eye.values / eye.variance)
+        values = equalised((branch,), branch[::2], decisions, weights, EQUALISER_REACH)
+        eye = slicer.open_eye(values, 0.0, 1)
+    return eye
+
+
+def _slice(audio: Array, baud: float, plan: Plan) -> Sliced:
+    band = bb.resampled(
+        audio, PER_SYMBOL * baud, lambda hz: bb.low_pass(hz, EDGE_BAUDS * baud, SLOPE_BAUDS * baud)
+    )
+    per_symbol = band.rate_hz / baud
+    swing = band.samples - bb.local_mean(band.samples, 64 * per_symbol)
+    peaks = np.minimum(bb.levelled(swing, 48 * per_symbol) ** 2, slicer.LIMIT)
+    centres = Clock(peaks, per_symbol).centres(*plan.clock_widths)
+    halves = twice_a_symbol(band.samples, centres)
+    eye = slicer.open_eye(halves[::2], slicer.first_middle(halves[::2]), 2)
+    if plan.equaliser_passes and eye.presence.any():
+        eye = _equalise(eye, halves, plan.equaliser_passes)
+    return Sliced(eye, np.maximum(centres * (RATE_HZ / band.rate_hz) - RATE_HZ / baud / 2, 0))
+
+
+def _is_dull(audio: Array, baud: float) -> bool:
+    means = bb.block_sums(audio, round(RATE_HZ / baud))
+    swing = bb.levelled(means - bb.local_mean(means, 256), 256)
+    return float(swing[1:] @ swing[:-1]) > DULL * float(swing @ swing)
+
+
+def _de_emphasis_s(audio: Array, baud: float, sliced: Sliced) -> float:
+    """The one whose undoing opens the eye most, where the signal is best."""
+    middle = sliced.starts[bb.moving_mean(np.minimum(sliced.openness, 8), TRIAL_SYMBOLS).argmax()]
+    reach = TRIAL_SYMBOLS / 2 * RATE_HZ / baud
+    excerpt = audio[max(int(middle - reach), 0) : int(middle + reach)]
+    return max(
+        (FLAT_S, BROADCAST_S, VOICE_S),
+        key=lambda each: _slice(emphasised(excerpt, each), baud, TRIAL).openness.mean(),
+    )
+
+
+def _remodulated(audio: Array, mode: Mode, sliced: Sliced, plan: Plan) -> Iterator[Symbols]:
+    heard = sliced.starts[sliced.eye.presence == 1]
+    if not plan.indices or len(heard) < 2 * MIN_SYMBOLS:
+        return
+    margin = MARGIN_SYMBOLS * RATE_HZ / mode.baud
+    start, end = max(int(heard[0] - margin), 0), int(heard[-1] + margin)
+    flat = emphasised(audio[start:end], _de_emphasis_s(audio, mode.baud, sliced))
+    cycles = phase_per_index(flat, *_slice(flat, mode.baud, TRIAL))
+    if cycles is None:
+        return
+    for index in plan.indices:
+        hinted = Mode("fsk", mode.baud, mode.framing, index * mode.baud / 2)
+        for symbols in fsk.demodulate(Span(bb.phasors(cycles * index), 0.0), hinted, "balanced"):
+            positions = symbols.positions + start
+
+            def measure(first: int, end: int, positions: Array = positions) -> Quality:
+                own = positions[first:end]
+                places = np.searchsorted(sliced.starts, own[[0, -1]]) if len(own) else (0, 0)
+                return sliced.quality(*places)
+
+            yield symbols._replace(positions=positions, measure=measure)
+            break
 
 
 def demodulate(span: Span, mode: Mode, effort: str) -> Iterator[Symbols]:
     if len(span.samples) < MIN_SYMBOLS * RATE_HZ / mode.baud:
         return
-    audio = bb.normalised(span.samples)
-    for attempt in ATTEMPTS[effort]:
-        yield _symbols(*_slice(audio, mode.baud, attempt))
+    audio, plan = bb.normalised(span.samples), PLANS[effort]
+    audio -= audio.mean()
+    first_s, second_s = (VOICE_S, FLAT_S) if _is_dull(audio, mode.baud) else (FLAT_S, VOICE_S)
+    sliced = _slice(emphasised(audio, first_s), mode.baud, plan)
+    yield sliced.symbols()
+    if effort == "max" or (effort == "balanced" and first_s):
+        other = _slice(emphasised(audio, second_s), mode.baud, plan)
+        yield other.symbols()
+        sliced = max(sliced, other, key=lambda each: each.openness.sum())
+    yield from _remodulated(audio, mode, sliced, plan)

@@ -16,6 +16,7 @@ BLOCK = 8  # symbols that share their figures
 WINDOW = 21  # blocks: more give steadier figures, and miss a shorter burst
 CENTRED_ADVANTAGE = 1.5  # in SNR, which a window to one side must beat
 LIMIT = 2.2  # times the level, at which a click is cut before it is counted
+LARGEST = 8.0  # times the level, beyond which a value says no more
 LEAST_VARIANCE = 2e-3
 # The eye's SNR is that of the values about their own decisions, which is 1.75 for noise. The LLRs
 # fade in between two such figures, which can be lower over a longer window.
@@ -108,7 +109,7 @@ def log_likelihood_ratios(eye: Eye) -> Array:
     """For Gaussian noise with a share of clicks. A value far beyond its level is a click."""
     # Decisions hide some of the noise: this is the true variance, within a tenth.
     variance = eye.variance * (1 + 3.5 * eye.variance**2)
-    sizes = np.minimum(np.abs(eye.values), 8)
+    sizes = np.minimum(np.abs(eye.values), LARGEST)
     outliers = (sizes > 1 + 3 * np.sqrt(variance)).astype(np.float32)
     rate = 2 * bb.local_mean(outliers, 512, eye.presence**2 / variance) + variance**2 / 4
     rate = np.clip(rate, LEAST_CLICK_RATE, 0.3)
