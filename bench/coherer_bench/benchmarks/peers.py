@@ -79,7 +79,7 @@ def compare(
             for _ in range(REPEATS):
                 with recording.open("rb") as source:
                     shutil.copyfileobj(source, target)
-        files = dict.fromkeys(commands, [recording, long, short])
+        files = {name: [recording, long, short] for name in commands}
         if contest and contest.convert and (peers := commands.keys() & contest.peers):
             converted = [Path(folder, f"converted-{n}") for n in range(3)]
             for original, path in zip([recording, long, short], converted, strict=True):

@@ -23,7 +23,8 @@ EXCESS_SIGMAS = 3.0  # of a cell's noise, which keeps a narrow band clear of fai
 PLACES_PER_WIDTH = 4
 MAX_RISE_CELLS = 48  # that a burst is traced back
 
-LEAKAGE = 4e-6  # of the strongest bin into others, through the window's side lobes
+# Through the window's side lobes: of a group into those near it, and of the peak into any bin.
+NEAR_GROUPS, NEAR_LEAKAGE, FAR_LEAKAGE = 2, 2e-5, 3e-9
 TINY = 1e-30
 OPENING_CELLS = 4  # between updates of a settled floor
 
@@ -51,9 +52,12 @@ CHANNEL = np.dtype(
 
 
 @kernel
-def whiten(spectrum: Array, peak: float, level: Array, reading: Record) -> None:
+def whiten(spectrum: Array, peak: float, floor: Record, reading: Record) -> None:
     for g in range(GROUPS):
-        reading.floor[g] = max(level[g], LEAKAGE * peak, TINY)
+        level = max(floor.level[g], FAR_LEAKAGE * peak, TINY)
+        for near in range(max(g - NEAR_GROUPS, 0), min(g + NEAR_GROUPS + 1, GROUPS)):
+            level = max(level, NEAR_LEAKAGE * floor.newest[near])
+        reading.floor[g] = level
         for k in range(g * GROUP, (g + 1) * GROUP):
             reading.ratios[k] = spectrum[k] / reading.floor[g]
 
@@ -87,7 +91,7 @@ def read_cells(
                 average(spectra[c, n], floor)
                 if floor.cells <= MEMORY_CELLS or floor.cells % OPENING_CELLS == 0:
                     open_mean(channel.opening, floor)
-            whiten(spectra[c, n], peaks[c, n], floor.level, reading)
+            whiten(spectra[c, n], peaks[c, n], floor, reading)
             if peaks[c, n] > TINY:
                 blank_carriers(reading.ratios, channel.age != QUIET, lines[c])
             own = tests[channel.first_test : channel.end_test]

@@ -12,7 +12,8 @@ from coherer_queues.kernels import Array, Record, kernel
 RECENT_CELLS = 8  # in which a line is looked for. More finds fainter ones, and smears a drift.
 LOBE_BINS = 2  # on each side of its peak
 SIDE_BINS = 3  # beyond those, that show what lies under it
-REACH = LOBE_BINS + SIDE_BINS
+STRONG = 50.0  # times the floor, above which the lobe shows a bin wider, and again at its square
+REACH = LOBE_BINS + 2 + SIDE_BINS
 # A line stands above its sides by the noise, and by this many times the signal in them.
 CONTRAST = 4.0
 SIDE_NOISE = 1.3  # of the floor, which the higher side often reaches with no signal
@@ -50,7 +51,7 @@ def is_line(mean: Array, k: int) -> bool:
     if mean[k] < mean[k - 1] or mean[k] <= mean[k + 1]:
         return False
     below = above = 0.0
-    for step in range(LOBE_BINS + 1, REACH + 1):
+    for step in range(LOBE_BINS + 1, LOBE_BINS + SIDE_BINS + 1):
         below, above = below + mean[k - step], above + mean[k + step]
     side = max(below, above) / SIDE_BINS
     return bool(mean[k] - side > 1 + CONTRAST * max(side - SIDE_NOISE, 0))
@@ -72,8 +73,8 @@ def blank_carriers(ratios: Array, is_busy: bool, lines: Record) -> None:
         elif ages[k] > 0 and not is_busy:
             ages[k] -= 1
         if ages[k] >= STEADY_CELLS:
-            beside = 0.0
-            for step in range(LOBE_BINS + 1, REACH + 1):
+            lobe, beside = LOBE_BINS + (mean[k] > STRONG) + (mean[k] > STRONG**2), 0.0
+            for step in range(lobe + 1, lobe + SIDE_BINS + 1):
                 beside += ratios[k - step] + ratios[k + step]
-            for n in range(k - LOBE_BINS, k + LOBE_BINS + 1):
+            for n in range(k - lobe, k + lobe + 1):
                 ratios[n] = beside / (2 * SIDE_BINS)

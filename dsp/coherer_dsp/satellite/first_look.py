@@ -18,12 +18,17 @@ MIN_SNR_DB, MAX_SNR_DB = -20.0, 99.0
 WIDER_SHARE, WIDER_SIGMAS, FLOOR_ERROR = 0.3, 4.0, 0.08
 WINDOW_WIDTHS = 1.5  # of the band, for its centroid. More takes in more skirts, and more noise.
 CENTROID_STEPS = 3
+# A bin is cut down to this many times the median around it. A keyed carrier then counts for little.
+LINE_RATIO, LINE_BINS = 3.0, 15
+LINES_DB = 3.0  # of its power, that a signal may have in lines, as FSK with an index of 1 does
 BEST_CHANCE, CHANCE_SLOPE_DB = 0.97, 0.6
 
 SOUND_CELLS = 2  # in which audio's kurtosis is taken. More is steadier, and misses short packets.
 SIGNAL_KURTOSIS, NOISE_KURTOSIS = 1.5, 3.0  # of a tone, and of Gaussian noise
 TELLING_KURTOSIS, KURTOSIS_SLOPE = 2.45, 0.08
 SOUND_CHANCES = 0.05, 0.8
+
+_AROUND = np.clip(np.arange(BINS)[:, None] + np.arange(LINE_BINS) - LINE_BINS // 2, 0, BINS - 1)
 
 
 class Look(NamedTuple):
@@ -41,12 +46,17 @@ def _logistic(x: float) -> float:
     return 0.5 + 0.5 * math.tanh(x / 2)
 
 
+def _without_lines(excess: Array) -> Array:
+    around = np.partition(excess[_AROUND], LINE_BINS // 2)[:, LINE_BINS // 2]
+    return np.asarray(np.minimum(excess, 1 + LINE_RATIO * np.maximum(around, 0)))
+
+
 def _strongest_band(running: Array, bins: int) -> tuple[float, float]:
     """The power and the centre of the best band of that width, from the spectrum's running sum."""
-    centres_hz = FREQUENCIES_HZ[: BINS + 1 - bins] + (bins - 1) / 2 * BIN_HZ
-    sums = np.where(abs(centres_hz) <= MAX_OFFSET_HZ, running[bins:] - running[:-bins], -np.inf)
-    best = sums.argmax()
-    return float(sums[best]), float(centres_hz[best])
+    beyond = max(round((BINS - bins) / 2 - MAX_OFFSET_HZ / BIN_HZ), 0)
+    sums = (running[bins:] - running[:-bins])[beyond : BINS + 1 - bins - beyond]
+    best = int(sums.argmax())
+    return float(sums[best]), (beyond + best + (bins - 1 - BINS) / 2) * BIN_HZ
 
 
 def _occupied_band(excess: Array, cells: int, modes: Sequence[Occupancy]) -> tuple[float, float]:
@@ -73,9 +83,10 @@ def look_at_spectra(readings: Array, modes: Sequence[Occupancy]) -> Look:
     if len(busy) == 0:
         return Look(0.0, MIN_SNR_DB, 0.0, 0.0)
     excess = readings["ratios"][busy].mean(axis=0, dtype=float) - 1
-    centre_hz, width_hz = _occupied_band(excess, len(busy), modes)
+    smooth = _without_lines(excess)
+    centre_hz, width_hz = _occupied_band(smooth, len(busy), modes)
     # The logarithm keeps the louder of two tones from pulling the centre to itself.
-    weights = np.log1p(np.maximum(excess, -0.5))
+    weights = np.log1p(np.maximum(smooth, -0.5))
     for _ in range(CENTROID_STEPS):
         inside = np.clip(
             (WINDOW_WIDTHS * width_hz / 2 - abs(FREQUENCIES_HZ - centre_hz)) / BIN_HZ, 0, 1
@@ -87,7 +98,8 @@ def look_at_spectra(readings: Array, modes: Sequence[Occupancy]) -> Look:
     snr_db = _decibels(excess @ inside * BIN_HZ / mode.baud)
     floor = np.repeat(readings["floor"][busy].mean(axis=0, dtype=float), GROUP)
     level = math.sqrt(max((excess * floor) @ inside, 0))
-    chance = BEST_CHANCE * _logistic((snr_db - mode.needed_db) / CHANCE_SLOPE_DB)
+    useful_db = min(snr_db, _decibels(smooth @ inside * BIN_HZ / mode.baud) + LINES_DB)
+    chance = BEST_CHANCE * _logistic((useful_db - mode.needed_db) / CHANCE_SLOPE_DB)
     return Look(centre_hz, snr_db, level, chance)
 
 

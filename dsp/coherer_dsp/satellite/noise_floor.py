@@ -18,7 +18,8 @@ FIRST_CELLS = 4  # after a start, which are all taken for noise
 OUTLIER = 2.3  # times the mean, which noise hardly reaches
 CREEP = 1.005  # of the mean, for each outlier: slow enough to stay under a burst's skirts
 COLLAPSE = 0.6  # of the floor. With less power than this, the gain has been turned down.
-DOUBT = 0.35  # how far the opening of one cell's noise lies under its mean
+# The lowest of w groups of one cell's noise lies about SPREAD sqrt(ln w) under their mean.
+SPREAD = 0.32
 STOPBAND = 1e-3  # of the highest floor, under which there is only leakage
 
 FLOOR = np.dtype(
@@ -60,7 +61,8 @@ def open_mean(width: int, floor: Record) -> None:
         for k in range(1, width):
             lowest = min(lowest, mean[g + k])
         eroded[g], highest = lowest, max(highest, lowest)
-    unbiased = 1 + DOUBT / np.sqrt(min(max(floor.cells - 1, 1), 2 * MEMORY_CELLS))
+    averaged = min(max(floor.cells - 1, 1), 2 * MEMORY_CELLS)
+    unbiased = 1 / (1 - SPREAD * np.sqrt(np.log(width) / averaged))
     for g in range(GROUPS):
         opened = np.float32(STOPBAND) * highest
         for k in range(max(g - width, 0), min(g + 2, places)):

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from coherer_queues.frames.downlink import Downlink, Mode
 
-SKIRTS = 1.6  # a signal's whole width, over its baud rate
+# A signal's width 10 dB down, over its baud rate. More takes a drooping passband for a signal.
+SKIRTS = 1.25
 MIN_WHOLE_HZ = 6e3  # which leaves room for Doppler to smear a slow mode
 FM_CORE_HZ, MAX_FM_DEVIATION_HZ = 8e3, 5e3  # of a voice radio
 USUAL_BAUDS = 1200, 2400, 4800, 9600, 19200
@@ -17,7 +18,7 @@ PENALTY_DB = {"bpsk": 0.0, "fsk": 1.0, "afsk": 7.0}
 class Occupancy(NamedTuple):
     baud: float
     core_hz: float  # that holds most of its power
-    whole_hz: float  # outside which there is next to none, if the mode's deviation is right
+    whole_hz: float  # outside which there is little, if the mode's deviation is right
     widest_hz: float  # if it is wrong
     needed_db: float
 
