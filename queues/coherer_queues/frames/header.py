@@ -49,6 +49,7 @@ FRAME = np.dtype(
 CLEAN = 1  # flag: the bits pass their check as they are
 PROBE = 2  # flag: already counted as dropped, and sent on only to estimate the loss
 ANONYMOUS = 4  # flag: its message names no target, so it is worth less than any other frame
+ASSIGNED = 8  # flag: its target is its channel's, even if it is noise, so its chance is not raised
 
 SOFT_PER_NAT = 4  # a soft bit is an int8: 4 * ln(P(1) / P(0))
 

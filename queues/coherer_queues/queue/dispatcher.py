@@ -31,7 +31,7 @@ from coherer_queues.queue.ranking import NEVER, Ranker
 from coherer_queues.queue.rules import Classes, QueueRules, SpillRules
 from coherer_queues.queue.service_rate import MAX_JOB_FRAMES, Pressure, ServiceRate
 from coherer_queues.queue.spill import Spill
-from coherer_queues.queue.throttle import Allowance
+from coherer_queues.queue.throttle import WINDOW_FRAMES, Allowance
 from coherer_queues.uplink.status import Gauges, Status
 from coherer_queues.wire import BadBatchError, Header, check_accounts
 
@@ -201,7 +201,8 @@ class Dispatcher:
             return None
         aim = (self.rules.low_water + self.rules.high_water) / 2
         room = (aim - self.queue.fill) * self.queue.capacity
-        rate = self.pace.frames_per_s * (1 - PROBE_SHARE) + room / SETTLE_S
+        settle_s = max(SETTLE_S, WINDOW_FRAMES / self.pace.frames_per_s)
+        rate = self.pace.frames_per_s * (1 - PROBE_SHARE) + room / settle_s
         return Allowance(max(rate, 0.0), classes, tuple(self.ranker.watched.tolist()))
 
     def lose(self, gaps: Iterable[Gap]) -> None:

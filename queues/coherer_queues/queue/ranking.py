@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from coherer_queues.frames.header import ANONYMOUS, CLEAN, ERROR_MASKS, FrameClass
+from coherer_queues.frames.header import ANONYMOUS, ASSIGNED, CLEAN, ERROR_MASKS, FrameClass
 from coherer_queues.kernels import Array, kernel, trailing_zeros
 from coherer_queues.queue.slots import RANKS
 
@@ -12,6 +12,7 @@ TABLE_SIZE = 1 << 13
 PLACES = 8  # entries in which a target may stand
 KNOWN_NS = 300 * 10**9
 KNOWN_CHANCE = 0.9  # noise almost never names a known target
+LIKELY_CHANCE = 0.5  # below it, an assigned frame that is dropped may not be its target's
 LIFT = 1.5  # added to 1 for a target silent for LIFT_NS: enough to pass the next class
 LIFT_NS = 5 * 10**9
 RANKS_PER_DOUBLING = 128
@@ -54,7 +55,7 @@ def note_heard(table: Array, targets: Array, now_ns: int) -> None:
 def identify(table: Array, frames: Array, chosen: Array, certain: Array) -> None:
     for n in chosen:
         frame = frames[n]
-        if frame.flags & ANONYMOUS:
+        if frame.flags & ANONYMOUS or (frame.flags & ASSIGNED and frame.chance < LIKELY_CHANCE):
             continue
         known = table[entry_of(table, frame.target)].target == frame.target
         if known or frame.flags & CLEAN or frame.frame_class == FrameClass.WATCHED:
@@ -94,7 +95,7 @@ def rank_frames(frames: Array, table: Array, weights: Array, now_ns: int, ranks:
         elif not trusted:  # noise has random bits
             frame.frame_class = FrameClass.OTHER.value
         lift = 1.0
-        if trusted:
+        if trusted and not frame.flags & ASSIGNED:
             frame.chance = max(frame.chance, KNOWN_CHANCE)
             lift += LIFT * min(silent_ns / LIFT_NS, 1.0)
         value = (frame.chance + 1e-6) * weights[frame.frame_class] * lift

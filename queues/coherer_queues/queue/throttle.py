@@ -14,6 +14,7 @@ from coherer_queues.ledger.reasons import Reason
 from coherer_queues.queue.ranking import mark_watched
 
 WINDOW_NS = 250_000_000  # of frames from which the floor is found
+WINDOW_FRAMES = 16  # for which the window grows where frames are few: more finds it better, later
 
 
 class Allowance(msgspec.Struct, frozen=True):
@@ -28,27 +29,39 @@ class Throttle:
     def __init__(self, run: str) -> None:
         self._run = run
         self._recent: deque[tuple[int, Array]] = deque()
+        self._frames = 0  # in the window
         self._probes = 0.0
         self._random = np.random.default_rng()
+
+    def _note(self, snr_db: Array, now_ns: int) -> int:
+        """Move the window on, and return its length."""
+        recent = self._recent
+        recent.append((now_ns, snr_db))
+        self._frames += len(snr_db)
+        while (
+            recent[0][0] < now_ns - WINDOW_NS and self._frames - len(recent[0][1]) >= WINDOW_FRAMES
+        ):
+            self._frames -= len(recent.popleft()[1])
+        return max(now_ns - recent[0][0], WINDOW_NS)
 
     def apply(
         self, batch: Batch, allowance: Allowance | None, now_ns: int
     ) -> tuple[Batch, list[Gap]]:
         """Return the frames to send, with a few probes among them, and gaps for the rest."""
         frames = batch.frames
-        while self._recent and self._recent[0][0] < now_ns - WINDOW_NS:
-            self._recent.popleft()
+        if len(frames) == 0:
+            return batch, []
         if allowance is None:
-            self._recent.append((now_ns, frames["snr_db"].copy()))
+            self._note(frames["snr_db"].copy(), now_ns)
             return batch, []
         mark_watched(frames, np.array(allowance.watched, np.uint32))
         trusted = (frames["flags"] & CLEAN != 0) | (frames["frame_class"] == FrameClass.WATCHED)
         classes = np.where(trusted, frames["frame_class"], FrameClass.OTHER)
         snr_db = np.where(np.isin(classes, allowance.classes), frames["snr_db"], np.inf)
-        self._recent.append((now_ns, snr_db))
+        window_ns = self._note(snr_db, now_ns)
 
         recent = np.concatenate([part for _, part in self._recent])
-        surplus = len(recent) - int(allowance.frames_per_s * WINDOW_NS * 1e-9)
+        surplus = len(recent) - int(allowance.frames_per_s * window_ns * 1e-9)
         if surplus <= 0:
             return batch, []
         floor_db = np.partition(recent, surplus - 1)[surplus - 1]

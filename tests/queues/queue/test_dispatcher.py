@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
 
+from coherer_queues.frames.header import ASSIGNED
 from coherer_queues.ledger.reasons import Policy
 from coherer_queues.queue import spill
 from coherer_queues.queue.dispatcher import Dispatcher
+from coherer_queues.queue.ranking import Ranker
 from coherer_queues.queue.rules import Classes, ClassRules, QueueRules, SpillRules
+from coherer_queues.queue.throttle import Throttle
 from coherer_queues.wire import BadBatchError
 from tests.queues.queue.simulation import SERVICE, Simulation
 from tests.support.frames import header_of, make_batch
@@ -126,3 +129,28 @@ def test_a_queue_of_large_frames_is_served_a_few_at_a_time_and_spills_whole_at_a
     assert (dispatcher.totals().pending, dispatcher.totals().dropped) == (70, {})
     read = [spill.from_bytes(s, spill.to_bytes(s, part)) for s, part in dispatcher.spill.seal(0)]
     assert [seq for part in read for seq in part.frames["seq"]] == list(range(70))
+
+
+def test_throttle_chooses_by_snr_even_at_a_frame_a_second():
+    rules = QueueRules(policy=Policy.THROTTLE, max_age_s=120)
+    dispatcher, throttle = Dispatcher(rules, Classes(), max_frames_per_s=0.5), Throttle("run")
+    tried, none = [], np.zeros(0, np.uint32)
+    for second, snr_db in enumerate(np.random.default_rng(1).uniform(0, 20, 800)):
+        batch, now_ns = make_batch(second, 1, snr_db=snr_db), second * 10**9
+        sent, gaps = throttle.apply(batch, dispatcher.allowance(), now_ns)
+        dispatcher.receive(header_of(batch, gaps=gaps), sent, now_ns)
+        dispatcher.tick(now_ns)
+        if job := dispatcher.next_job(now_ns):
+            tried += job.batch.frames["snr_db"].tolist()
+            dispatcher.finish(none, none, 0, now_ns + 1)
+    assert len(tried) > 380
+    assert np.mean(tried[100:]) > 13
+
+
+def test_an_assigned_frame_keeps_its_own_chance_though_its_target_is_heard_and_watched():
+    ranker, frames = Ranker((16, 8, 2, 1), [7]), make_batch(0, 2, target=7, flags=ASSIGNED).frames
+    frames["chance"] = 0.25, 0.75
+    ranker.heard(frames["target"], 0)
+    weak, strong = ranker.rank(frames, 1)
+    assert (weak < strong, frames["chance"].tolist()) == (True, [0.25, 0.75])
+    assert ranker.identified(frames, np.arange(2))["seq"].tolist() == [1]
