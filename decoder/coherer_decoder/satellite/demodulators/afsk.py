@@ -1,63 +1,91 @@
-"""AFSK over FM."""
+"""AFSK over FM.
+
+    IQ → discriminator → audio → the tones at baseband → equaliser → the detector for FSK
+
+The tones are themselves FSK, with a continuous phase, so they too are detected coherently.
+"""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from coherer_decoder.satellite.demodulators.baseband import (
-    TINY,
-    low_pass,
-    moving_mean,
-    normalised,
-    power,
-    resampled,
-)
+from coherer_decoder.satellite.demodulators import baseband as bb
 from coherer_decoder.satellite.demodulators.cpfsk import detector
 from coherer_decoder.satellite.demodulators.cpfsk.acquisition import Prior
+from coherer_decoder.satellite.demodulators.cpfsk.equaliser import equalised
 from coherer_decoder.satellite.demodulators.cpfsk.waveform import Signal
+from coherer_decoder.satellite.demodulators.fm import carrier_quality, discriminated
 from coherer_decoder.satellite.symbols import Quality, Span, Symbols
 from coherer_queues.frames.downlink import RATE_HZ, Mode
 from coherer_queues.kernels import Array
 
-PASSES = {"fast": (4,), "balanced": (4, 8), "max": (4, 8, 8)}
-from coherer_decoder.satellite.demodulators.cpfsk.equaliser import equalised
-EQ = 0
-EDGE, LIMIT, TILTS = 4500, 0.0, (0.0,)
+BELL_202_HZ = 500.0  # from the middle to each tone, where the mode does not say
+# From the higher tone to the edge of the filter before the discriminator. The narrow one hears
+# weaker signals, and the wide one passes all of a deviation of 5 kHz.
+NARROW_HZ, WIDE_HZ = 1700.0, 5000.0
+PER_SYMBOL = 4  # samples
+BANDWIDTH_TIME = 1.5  # the tones change abruptly
+INDEX_REACH, CARRIER_REACH = (
+    0.1,
+    0.07,
+)  # a sound card or a crystal makes the tones, so they are true
 
 
-def _discriminated(span: Span) -> Array:
-    narrow = resampled(
-        normalised(span.samples), RATE_HZ, lambda hz: low_pass(hz, EDGE, 3000), span.offset_hz
-    ).samples
-    products = narrow[1:] * narrow[:-1].conj()
-    sizes = abs(products)
-    return products.imag / (moving_mean(sizes, 2000) + LIMIT * sizes + TINY)
+class Attempt(NamedTuple):
+    margin_hz: float
+    tilt: float  # the audio's gain goes with this power of the frequency: 1 undoes de-emphasis
+    equalise: bool
 
 
-def tones(audio, mode, effort, tilt):
-    rate_hz, centre = 4 * mode.baud, mode.af_carrier_hz
+ATTEMPTS = {
+    "fast": (Attempt(NARROW_HZ, 0, False),),
+    "balanced": (Attempt(NARROW_HZ, 0, True),),
+    "max": (
+        Attempt(NARROW_HZ, 0, True),
+        Attempt(WIDE_HZ, -1, True),
+        Attempt(NARROW_HZ, 1, True),
+    ),
+}
 
-    def response(hz):
-        f = np.maximum(hz / np.float32(centre) + 1, 0)
-        return (
-            low_pass(hz, 1.3 * mode.baud, 0.5 * mode.baud)
-            * np.clip(f, 0.4, 2) ** np.float32(tilt)
-            * np.clip(f * 6 - 0.3, 0, 1)
-        )
 
-    baseband = resampled(normalised(audio), rate_hz, response, centre)
-    signal = Signal(baseband, mode.baud, 1.5)
-    index = 2 * abs(mode.deviation_hz or 500) / mode.baud
-    prior = Prior(index, 0.1, 0.07, True)
-    d = detector.acquire(signal, prior, effort)
-    for _ in range(EQ):
-        d = detector.acquire(equalised(d), prior, effort)
-    return detector.converge(d, effort)
+def _tones(audio: Array, mode: Mode, tilt: float) -> Signal:
+    def response(hz: Array) -> Array:
+        ratios = np.maximum(hz / np.float32(mode.af_carrier_hz) + 1, 0)
+        without_hum = np.clip(6 * ratios - 0.3, 0, 1)
+        tilted = np.clip(ratios, 0.4, 2) ** np.float32(tilt)
+        gains: Array = bb.low_pass(hz, 1.3 * mode.baud, 0.5 * mode.baud) * tilted * without_hum
+        return gains
+
+    band = bb.resampled(bb.normalised(audio), PER_SYMBOL * mode.baud, response, mode.af_carrier_hz)
+    return Signal(band, mode.baud, BANDWIDTH_TIME)
+
+
+def _measured(symbols: Symbols, span: Span, baud: float, edge_hz: float) -> Symbols:
+    """The detector measures the tones. The carrier shows only in IQ."""
+
+    def measure(first: int, end: int) -> Quality:
+        places = symbols.positions[first:end]
+        if span.audio or not len(places):
+            return symbols.measure(first, end)._replace(offset_hz=np.nan)
+        own = span.samples[int(places[0]) : int(places[-1])]
+        return carrier_quality(own, span.offset_hz, edge_hz, baud)
+
+    return symbols._replace(measure=measure)
 
 
 def demodulate(span: Span, mode: Mode, effort: str) -> Iterator[Symbols]:
     if len(span.samples) / RATE_HZ * mode.baud < detector.MIN_SYMBOLS:
         return
-    audio = span.samples if span.audio else _discriminated(span)
-    for tilt in TILTS:
-        yield tones(audio, mode, effort, tilt).symbols()
+    deviation_hz = abs(mode.deviation_hz or BELL_202_HZ)
+    high_hz = mode.af_carrier_hz + deviation_hz
+    prior = Prior(2 * deviation_hz / mode.baud, INDEX_REACH, CARRIER_REACH, audio=True)
+    for margin_hz, tilt, equalise in ATTEMPTS[effort]:
+        audio = span.samples
+        if not span.audio:
+            audio = discriminated(span.samples, span.offset_hz, high_hz + margin_hz)
+        detection = detector.acquire(_tones(audio, mode, tilt), prior, effort)
+        if equalise and detection.reliability.presence.any():
+            detection = detector.acquire(equalised(detection), prior, effort)
+        symbols = detector.converge(detection, effort).symbols()
+        yield _measured(symbols, span, mode.baud, high_hz + WIDE_HZ)

@@ -14,7 +14,7 @@ from coherer_decoder.satellite.symbols import Span, Symbols
 from coherer_queues.frames.downlink import RATE_HZ, Mode
 
 # Longer reaches search further, and start the refinement further off.
-USUAL = Prior(index=0.75, index_reach=0.37, carrier_reach=0.12, audio=False)
+USUAL = Prior(modulation_index=0.75, index_reach=0.37, carrier_reach=0.12, audio=False)
 # A short, weak burst shows its clock only if the search is narrow, which suits most transmitters.
 TRUE_RATE = USUAL._replace(baud_tolerance=0.001, clock_window=320)
 BANDWIDTH_TIME = 0.6  # between GMSK's 0.3 to 0.5, and a transmitter with no filter
@@ -46,7 +46,7 @@ def _usual(signal: Signal, effort: str) -> Iterator[Symbols]:
 
 def _wide(signal: Signal, index: float, effort: str) -> Iterator[Symbols]:
     """The wider the tones, the less the phase between them can be predicted."""
-    first = detector.acquire(signal, USUAL._replace(index=index), effort, memory=0)
+    first = detector.acquire(signal, USUAL._replace(modulation_index=index), effort, memory=0)
     yield first.symbols()
     if effort == "max":
         yield detector.converge(first, effort).symbols()
@@ -62,4 +62,4 @@ def demodulate(span: Span, mode: Mode, effort: str) -> Iterator[Symbols]:
         yield from _wide(_signal(span, mode.baud, index, stray_hz), index, effort)
         if effort == "fast":
             return
-    yield from _usual(_signal(span, mode.baud, USUAL.index, stray_hz), effort)
+    yield from _usual(_signal(span, mode.baud, USUAL.modulation_index, stray_hz), effort)

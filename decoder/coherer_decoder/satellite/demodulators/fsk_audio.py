@@ -121,8 +121,7 @@ def _remodulated(audio: Array, mode: Mode, sliced: Sliced, plan: Plan) -> Iterat
     if cycles is None:
         return
     for index in plan.indices:
-        hinted = Mode("fsk", mode.baud, mode.framing, index * mode.baud / 2)
-        for symbols in fsk.demodulate(Span(bb.phasors(cycles * index), 0.0), hinted, "balanced"):
+        for symbols in fsk.demodulate(Span(bb.phasors(cycles * index), 0.0), mode, "balanced"):
             positions = symbols.positions + start
 
             def measure(first: int, end: int, positions: Array = positions) -> Quality:

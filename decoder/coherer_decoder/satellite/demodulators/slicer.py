@@ -70,7 +70,7 @@ def _decisions(values: Array) -> Array:
 
 
 def first_middle(values: Array) -> Array:
-    """Halfway between the levels. The skew allows for flags, which are at one level 7 times in 8."""
+    """Halfway between the levels. The skew allows for flags, which have one level 7 times in 8."""
     mean = _means(values)
     square = _means(values**2)
     variance = np.maximum(square - mean**2, bb.TINY)

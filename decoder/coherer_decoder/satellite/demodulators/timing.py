@@ -55,8 +55,3 @@ class Clock:
         cycles = middles / self._per_symbol + np.pad(self._drift + phase, 1, mode="edge")
         places = np.interp(np.arange(np.ceil(cycles[0]), cycles[-1]), cycles, middles)
         return places[(places >= 0) & (places < self._count)]
-
-
-def symbol_centres(peaks: Array, per_symbol: float, width: int = 512) -> Array:
-    """Where `peaks` peaks, for a caller that needs only one width."""
-    return Clock(peaks, per_symbol, 2 * width).centres(width)

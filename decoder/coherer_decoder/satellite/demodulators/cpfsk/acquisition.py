@@ -10,7 +10,6 @@ from coherer_decoder.satellite.demodulators.baseband import (
     TINY,
     block_sums,
     phasors,
-    power,
 )
 from coherer_decoder.satellite.demodulators.cpfsk import search
 from coherer_decoder.satellite.demodulators.cpfsk.waveform import (
@@ -39,7 +38,7 @@ GRID = np.linspace(-1, 1, search.SIDE)
 class Prior(NamedTuple):
     """Where to search. Each reach is to either side."""
 
-    index: float
+    modulation_index: float
     index_reach: float
     carrier_reach: float  # in cycles a symbol
     audio: bool  # whose tones are about 0, and whose noise may be louder than they are
@@ -106,7 +105,7 @@ def _peaks(samples: Array, per_symbol: float, index: float) -> tuple[Array, floa
 
 
 def _symbol_centres(samples: Array, per_symbol: float, prior: Prior) -> Array:
-    peaks, lead = _peaks(samples, per_symbol, prior.index)
+    peaks, lead = _peaks(samples, per_symbol, prior.modulation_index)
     size = round(BLOCK * per_symbol)
     loudness = along(block_sums(peaks, size), 2 * BLOCK) / size
     if not prior.audio:
@@ -117,7 +116,7 @@ def _symbol_centres(samples: Array, per_symbol: float, prior: Prior) -> Array:
 
 
 def first_estimates(signal: Signal, prior: Prior, memory: float) -> Estimates:
-    carriers = np.zeros(1) if prior.audio else centroid(signal, prior.index)
+    carriers = np.zeros(1) if prior.audio else centroid(signal, prior.modulation_index)
     samples = signal.samples if prior.audio else _centred(signal, carriers)
     centres = _symbol_centres(samples, signal.per_symbol, prior)
     extra = np.arange(1, -len(centres) % BLOCK + 1)
@@ -125,7 +124,7 @@ def first_estimates(signal: Signal, prior: Prior, memory: float) -> Estimates:
     places = centres[BLOCK // 2 :: BLOCK] / _spectrum_size(signal) - 0.5
     carriers = np.interp(places, np.arange(len(carriers)), carriers)
     each = np.ones(len(carriers))
-    return Estimates(centres, carriers, prior.index * each, memory * each)
+    return Estimates(centres, carriers, prior.modulation_index * each, memory * each)
 
 
 def _peak(scores: Array, grid: Array) -> Array:
@@ -142,14 +141,16 @@ def searched(
 ) -> Estimates:
     """The likeliest index and carrier about those at the start, from one block in `stride`."""
     samples, carriers = samples[::stride], start.carriers[::stride]
-    tones = np.add.outer(carriers, np.array([-0.5, 0.5]) * prior.index).astype(np.float32)
+    tones = np.add.outer(carriers, np.array([-0.5, 0.5]) * prior.modulation_index).astype(
+        np.float32
+    )
     correlations = correlate(samples, tones[:, None, :] * sample_times(signal)[:, None])
     # The carrier is taken out between symbols too, and loud blocks count no more than others.
     steps = carriers.repeat(BLOCK).astype(np.float64)
     turns = phasors(-np.cumsum(steps)).reshape(-1, BLOCK) / np.sqrt(levels(samples))[:, None]
     for tone in range(2):
         correlations[:, :, tone] *= turns
-    indices, offsets = prior.index + prior.index_reach * GRID, prior.carrier_reach * GRID
+    indices, offsets = prior.modulation_index + prior.index_reach * GRID, prior.carrier_reach * GRID
     scores = search.score(correlations, indices, offsets)
     for _ in range(2):
         size = SEARCH_WINDOW // BLOCK // stride | 1

@@ -36,7 +36,9 @@ def equalised(detection: Detection) -> Signal:
     sent, reach = _remodulated(detection, blocks), max(LAGS)
 
     def lagged(rows: Array) -> Array:
-        return np.stack([rows[:, reach - lag : rows.shape[1] - reach - lag].ravel() for lag in LAGS])
+        return np.stack(
+            [rows[:, reach - lag : rows.shape[1] - reach - lag].ravel() for lag in LAGS]
+        )
 
     probes, middle = lagged(sent * weights).conj(), LAGS.index(0)
     cross, wanted = probes @ lagged(received).T, probes @ lagged(sent)[middle]
@@ -45,5 +47,5 @@ def equalised(detection: Detection) -> Signal:
     taps = np.linalg.lstsq(cross + loading, wanted + loading[middle])[0]
     taps = (taps / (np.linalg.norm(taps) + TINY)).astype(np.complex64)
     signal = detection.signal
-    filtered = sum(tap * np.roll(signal.samples, lag) for tap, lag in zip(taps, LAGS, strict=True))
+    filtered = taps @ np.stack([np.roll(signal.samples, lag) for lag in LAGS])
     return signal._replace(baseband=signal.baseband._replace(samples=filtered))
