@@ -19,6 +19,7 @@ from coherer_queues.frames.downlink import MAX_SPAN, RATE_HZ, RS_PARITY_BYTES, T
 TAIL_CELLS = math.ceil(TAIL / CELL)
 MIN_MARGIN_CELLS = 2  # which cover the part cells at the stream's ends
 MARGIN_SYMBOLS = 64
+UNSETTLED_CELLS = 12  # at a start, in which the noise floor may hide a weak downlink
 SETTLING_SYMBOLS = 128  # before a packet, for a descrambler, a trellis and the estimates
 SLOWEST = 1.05  # a packet's length, over that at the stated baud rate
 # A longer cut decodes fewer samples twice, and its packets come later.
@@ -61,7 +62,7 @@ class Cutter:
     def resume(self, cell: int) -> None:
         """The samples go on from within this cell, after a break."""
         self._owned_to = max(self._owned_to, cell)
-        self._is_open = False
+        self._is_open, self._resumed = False, cell
         self._burst_from = self._busy_to = -(1 << 62)  # the first includes the margin
 
     def needed_from(self, cell: int) -> int:
@@ -77,7 +78,7 @@ class Cutter:
         for cell, age in enumerate(ages, first_cell):
             if age != QUIET:
                 if not self._is_open:
-                    self._open(cell + 1 - age)
+                    self._open(self._onset(cell, age))
                 self._busy_to = cell + 1
             if self._is_open:
                 complete = cell + 1 - TAIL_CELLS  # the latest end whose tail has come
@@ -92,6 +93,11 @@ class Cutter:
         was_open, self._is_open = self._is_open, False
         end = self._busy_to + self._margin
         return [self._cut(end, cell)] if was_open and end > self._owned_to else []
+
+    def _onset(self, cell: int, age: int) -> int:
+        since = cell + 1 - self._resumed
+        is_early = since <= min(age + UNSETTLED_CELLS, MAX_RISE_CELLS)
+        return cell + 1 - (max(since, age) if is_early else age)
 
     def _continues(self, onset: int) -> bool:
         return onset <= self._busy_to + self._margin + TAIL_CELLS

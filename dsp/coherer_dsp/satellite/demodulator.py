@@ -12,13 +12,13 @@ from coherer_dsp.channeliser.overlap_save import Channeliser
 from coherer_dsp.satellite import CELL
 from coherer_dsp.satellite.burst_detector import QUIET, READING, BurstDetector
 from coherer_dsp.satellite.cutting import Cut, Cutter
-from coherer_dsp.satellite.first_look import Look, look_at_sound, look_at_spectra
+from coherer_dsp.satellite.first_look import Look, look_at_sound, look_at_spectra, sound_decimation
 from coherer_dsp.satellite.history import History
 from coherer_dsp.satellite.occupancy import occupancies
 from coherer_dsp.satellite.spectrogram import OVERHANG, cell_spectra
 from coherer_queues.frames.batch import Batch
 from coherer_queues.frames.downlink import RATE_HZ, TAIL, Band, Downlink
-from coherer_queues.frames.header import new_frames
+from coherer_queues.frames.header import ASSIGNED, new_frames
 from coherer_queues.frames.signal import SampleFormat, Signal
 from coherer_queues.kernels import Array
 from coherer_queues.ledger.targets import target_key
@@ -42,6 +42,7 @@ class Channel:
     def __init__(self, downlink: Downlink) -> None:
         self.target, self.soft = target_key(downlink.name), msgspec.json.encode(downlink)
         self.modes, self.cutter = occupancies(downlink), Cutter(downlink.modes)
+        self.decimation = sound_decimation(downlink.modes)
         self.samples, self.readings = History(np.complex64), History(READING)
 
     def forget(self, before_cell: float) -> None:
@@ -145,7 +146,8 @@ class Demodulator:
         channel = self._channels[number]
         span = channel.samples.read(cut.first * CELL, cut.end * CELL + TAIL)
         if self.signal.audio:
-            look = look_at_sound(span.real[(cut.start - cut.first) * CELL : -TAIL])
+            owned = span.real[(cut.start - cut.first) * CELL : -TAIL]
+            look = look_at_sound(owned, channel.decimation)
         else:
             look = look_at_spectra(channel.readings.read(cut.start, cut.end), channel.modes)
         return Found(cut, number, span, look)
@@ -153,6 +155,7 @@ class Demodulator:
     def _batch(self, found: list[Found]) -> Batch:
         found.sort(key=lambda each: (each.cut.decided, each.channel))
         frames, soft, span_at = new_frames(len(found)), bytearray(), 0
+        frames["flags"] = ASSIGNED
         for frame, (cut, number, span, look) in zip(frames, found, strict=True):
             channel = self._channels[number]
             frame["sample"], frame["span_lead"] = cut.start * CELL, (cut.start - cut.first) * CELL

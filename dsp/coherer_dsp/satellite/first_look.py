@@ -10,6 +10,7 @@ from coherer_dsp.satellite import BIN_HZ, BINS, CELL, LOOKS, MAX_OFFSET_HZ
 from coherer_dsp.satellite.burst_detector import QUIET
 from coherer_dsp.satellite.noise_floor import GROUP
 from coherer_dsp.satellite.occupancy import Occupancy
+from coherer_queues.frames.downlink import RATE_HZ, Mode
 from coherer_queues.kernels import Array
 
 FREQUENCIES_HZ = (np.arange(BINS) - BINS // 2) * BIN_HZ
@@ -92,23 +93,35 @@ def look_at_spectra(readings: Array, modes: Sequence[Occupancy]) -> Look:
             (WINDOW_WIDTHS * width_hz / 2 - abs(FREQUENCIES_HZ - centre_hz)) / BIN_HZ, 0, 1
         )
         if (total := weights @ inside) > 0:
-            pull_hz = (weights * inside) @ (FREQUENCIES_HZ - centre_hz) / total
+            pull_hz = float((weights * inside) @ (FREQUENCIES_HZ - centre_hz) / total)
             centre_hz += min(max(pull_hz, -width_hz / 4), width_hz / 4)
     mode = min(modes, key=lambda mode: (abs(math.log(mode.core_hz / width_hz)), mode.needed_db))
-    snr_db = _decibels(excess @ inside * BIN_HZ / mode.baud)
+    snr_db = _decibels(float(excess @ inside) * BIN_HZ / mode.baud)
     floor = np.repeat(readings["floor"][busy].mean(axis=0, dtype=float), GROUP)
     level = math.sqrt(max((excess * floor) @ inside, 0))
-    useful_db = min(snr_db, _decibels(smooth @ inside * BIN_HZ / mode.baud) + LINES_DB)
+    useful_db = min(snr_db, _decibels(float(smooth @ inside) * BIN_HZ / mode.baud) + LINES_DB)
     chance = BEST_CHANCE * _logistic((useful_db - mode.needed_db) / CHANCE_SLOPE_DB)
     return Look(centre_hz, snr_db, level, chance)
 
 
-def look_at_sound(sound: Array) -> Look:
+def sound_decimation(modes: Sequence[Mode]) -> int:
+    """How many samples of audio can be summed with little loss to any of the modes."""
+
+    def most(mode: Mode) -> float:
+        if mode.modulation == "afsk":
+            return RATE_HZ / 3 / (mode.af_carrier_hz + mode.baud / 4)
+        return RATE_HZ / 5 / mode.baud if mode.modulation == "fsk" else 1
+
+    return max(int(min(map(most, modes), default=1)), 1)
+
+
+def look_at_sound(sound: Array, decimation: int) -> Look:
     """From the stretch of audio with the least kurtosis, by the M2M4 estimator.
 
     Loudness says nothing, after an FM receiver or an AGC. But data keeps near its peaks, and noise
-    does not. The SNR is over the whole of the audio's band.
+    does not. The SNR is over the band that is left after decimation.
     """
+    sound = sound[: len(sound) // decimation * decimation].reshape(-1, decimation).mean(axis=1)
     size = min(SOUND_CELLS * CELL, len(sound))
     stretches = sound[: len(sound) // size * size].reshape(-1, size).astype(float)
     stretches -= stretches.mean(axis=1, keepdims=True)
