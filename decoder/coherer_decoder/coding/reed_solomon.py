@@ -1,7 +1,8 @@
 """CCSDS's Reed-Solomon code (255, 223), shortened to any length: errors and erasures.
 
-The field is GF(2^8) modulo x^8 + x^7 + x^2 + x + 1. The generator's roots are β^112 to β^143,
-where β = α^11, and logarithms here are to the base β. Byte i of n has the locator β^(n - 1 - i).
+The field is GF(2^8) modulo x^8 + x^7 + x^2 + x + 1. The generator's roots are beta^112 to beta^143,
+where beta = alpha^11, and logarithms here are to the base beta.
+Byte i of n has the locator beta^(n - 1 - i).
 """
 
 from collections.abc import Iterator
@@ -22,7 +23,7 @@ def _tables() -> tuple[Array, Array, Array]:
     exp, log = np.zeros(2 * _LOG_ZERO + 1, np.uint8), np.full(256, _LOG_ZERO)
     exp[:_LOG_ZERO] = np.array(alpha)[11 * np.arange(_LOG_ZERO) % LENGTH]
     log[exp[:LENGTH]] = np.arange(LENGTH)
-    # In the dual basis, an element's bit k is the trace of its product with α^117k.
+    # In the dual basis, an element's bit k is the trace of its product with alpha^117k.
     products = log[1:, None] + log[alpha[117]] * np.arange(8)
     traces = np.bitwise_xor.reduce(exp[(products[..., None] << np.arange(8)) % LENGTH], axis=2)
     return exp, log, np.append(np.uint8(0), np.packbits(traces))

@@ -61,7 +61,7 @@ def _bit_syndromes(dual_basis: bool) -> Array:
 
 def _flipped_bits(events: Events, bits: int) -> Array:
     """A column for each event, of the bits that it flips. The number `bits` stands for none."""
-    masks, rows = events.masks.astype(np.uint64), []
+    masks, rows = events.masks.astype(np.uint64), list[Array]()
     while masks.any() and len(rows) < _MAX_FLIPS:
         rest = masks & masks - np.uint64(1)
         places = np.arange(len(masks)) - np.bitwise_count((masks ^ rest) - np.uint64(1))

@@ -103,13 +103,17 @@ def test_settings_that_cannot_work_are_refused(tmp_path, iq, transmitters, given
     [(1, 48_000, False, True), (2, 48_000, False, False), (2, 44_100, False, False),
      (2, 48_000, True, True)],
 )  # fmt: skip
-def test_only_mono_sound_is_audio_unless_the_flag_says_so(tmp_path, channels, rate_hz, given, audio):
+def test_only_mono_sound_is_audio_unless_the_flag_says_so(
+    tmp_path, channels, rate_hz, given, audio
+):
     soundfile.write(path := tmp_path / "pass.wav", np.zeros((100, channels)), rate_hz)
     assert make_plan(settings(audio=given), str(path)).signal.audio is audio
 
 
 def test_a_radio_is_tuned_beside_its_downlink_at_a_rate_that_it_has(tmp_path):
-    plan = plan_stream(settings(satyaml(tmp_path, "A", {"frequency": 437.1275e6}), path=RADIO), None)
+    plan = plan_stream(
+        settings(satyaml(tmp_path, "A", {"frequency": 437.1275e6}), path=RADIO), None
+    )
     assert (plan.tuning.centre_hz, plan.tuning.rate_hz) == (437.1275e6 - 48e3, 240e3)
     assert plan.signal.offset_hz == 48e3
     assert " on 437.1275 MHz at 240 ksps" in announcement(plan, [])
@@ -122,7 +126,9 @@ def test_a_radio_is_tuned_to_take_in_most_satellites(tmp_path):
         satyaml(tmp_path, name, {"frequency": frequency_hz})
     plan = plan_stream(settings(tmp_path, path=RADIO, rate_hz=2.4e6), None)
     assert [downlink.name for downlink in band(plan).downlinks] == ["B", "C", "D"]
-    assert all(48e3 <= abs(d.frequency_hz - plan.tuning.centre_hz) <= 960e3 for d in band(plan).downlinks)
+    assert all(
+        48e3 <= abs(d.frequency_hz - plan.tuning.centre_hz) <= 960e3 for d in band(plan).downlinks
+    )
 
 
 def test_a_protocol_s_defaults_give_way_to_the_file_and_stay_in_its_own_stream(tmp_path):

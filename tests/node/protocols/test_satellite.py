@@ -40,7 +40,11 @@ def downlink(name, rng, **transmitter):
 
 def unkissed(data):
     """Each packet's time in milliseconds, and its bytes."""
-    frames = [f.replace(b"\xdb\xdc", b"\xc0").replace(b"\xdb\xdd", b"\xdb") for f in data.split(b"\xc0") if f]
+    frames = [
+        f.replace(b"\xdb\xdc", b"\xc0").replace(b"\xdb\xdd", b"\xdb")
+        for f in data.split(b"\xc0")
+        if f
+    ]
     assert [(f[0], len(f)) for f in frames[::2]] == [(9, 9)] * len(frames[1::2])
     return [(int.from_bytes(t[1:]), f[1:]) for t, f in zip(frames[::2], frames[1::2], strict=True)]
 
@@ -131,7 +135,9 @@ def test_the_spill_s_frames_reach_the_feeds_and_central(central, band, tmp_path)
     assert Counter((m["satellite"], m["hex"]) for m in messages) == sent
     assert any(message.get("late") for message in messages)
     assert not any(summary["frames"]["dropped"].values())
-    assert sorted(fed) == sorted((m["captured_ns"] // 10**6, bytes.fromhex(m["hex"])) for m in messages)
+    assert sorted(fed) == sorted(
+        (m["captured_ns"] // 10**6, bytes.fromhex(m["hex"])) for m in messages
+    )
     assert {t["target"]: t["messages"] for t in targets} == dict.fromkeys(names, PACKETS)
 
 

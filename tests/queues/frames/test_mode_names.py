@@ -1,5 +1,5 @@
-import itertools
 import typing
+from itertools import product
 
 import pytest
 
@@ -26,7 +26,7 @@ def test_a_name_means_its_mode(name, mode):
 
 def test_every_framing_and_option_reads_back():
     both, framings = (False, True), typing.get_args(Framing)
-    for modulation, framing, randomised, (size, depth), dual, differential, code in itertools.product(
+    for modulation, framing, randomised, (size, depth), dual, differential, code in product(
         ("fsk", "afsk", "bpsk"), framings, both, ((223, 1), (1115, 5)), both, both,
         typing.get_args(Convolutional),
     ):  # fmt: skip

@@ -92,7 +92,7 @@ def _generator_multiples() -> list[int]:
 
 @functools.cache
 def _to_dual() -> bytes:
-    """Berlekamp's representation: bit k from the top is the trace of the element times α^117k."""
+    """Berlekamp's basis: bit k from the top is the trace of the element times alpha^117k."""
     basis = [_alpha(117 * k) for k in range(8)]
     return bytes(
         sum(_trace(_times(n, b)) << 7 - k for k, b in enumerate(basis)) for n in range(256)

@@ -1,0 +1,26 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from coherer_bench.sim.satellite.encoding import convolve
+from coherer_decoder.coding import convolutional
+from coherer_decoder.coding.convolutional import CONVENTIONS, MEMORY
+
+
+def margins_by_trying_every_sequence(llr, priors, convention, differential):
+    inputs = np.array(list(itertools.product((0, 1), repeat=MEMORY + len(priors))))
+    data = inputs[:, MEMORY:] ^ inputs[:, MEMORY - 1 : -1] * differential
+    symbols = np.array([convolve(row, convention)[2 * MEMORY :] for row in inputs])
+    totals = symbols @ llr + data @ priors
+    return [totals[bit == 1].max() - totals[bit == 0].max() for bit in data.T]
+
+
+@pytest.mark.parametrize("differential", [False, True])
+@pytest.mark.parametrize("convention", CONVENTIONS)
+def test_each_bit_s_margin_is_that_of_an_exhaustive_search(convention, differential):
+    rng = np.random.default_rng(len(convention))
+    llr, priors = rng.normal(0, 3, 10), rng.normal(0, 1, 5)
+    expected = margins_by_trying_every_sequence(llr, priors, convention, differential)
+    found = convolutional.decode(llr, priors, convention, differential)
+    assert found == pytest.approx(expected, abs=1e-4)
