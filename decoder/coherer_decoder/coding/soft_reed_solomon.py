@@ -7,6 +7,7 @@ scale, right or wrong, and so does counting the errors outside the erasures.
 """
 
 import functools
+import hashlib
 import math
 from typing import NamedTuple
 
@@ -26,6 +27,8 @@ _ERASURE_COUNTS = range(0, 25, 2)
 SEARCHES = {"balanced": (100, 1), "max": (400, 3)}
 _MAX_FLIPS = 12  # bits of one event, beyond which it is cut short
 _EVENT_REACH = 20  # bits, over which a descrambler spreads a short event
+# For bits of which nothing is known. Taken for zeros, silence would be the codeword of zeros.
+_TOSSES = np.unpackbits(np.frombuffer(hashlib.shake_128().digest(LENGTH), np.uint8))
 
 
 class Events(NamedTuple):
@@ -90,7 +93,7 @@ def decode(llr: Array, dual_basis: bool, effort: str, events: Events | None = No
 
     Without `events`, the bits' errors are taken to be independent.
     """
-    hard, sizes = np.packbits(llr > 0), np.abs(llr)
+    hard, sizes = np.packbits(np.where(llr == 0, _TOSSES[: len(llr)], llr > 0)), np.abs(llr)
     syndrome = reed_solomon.syndromes(FROM_DUAL[hard] if dual_basis else hard)
     if not syndrome.any():
         return hard

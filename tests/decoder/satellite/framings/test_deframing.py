@@ -65,6 +65,14 @@ def test_a_lost_symbol_is_mended(framing):
     assert [p.data for p in deframe(symbols_of(llr), mode, "max")] == [data]
 
 
+@pytest.mark.parametrize("framing", FRAMINGS)
+def test_a_burst_that_stops_after_its_header_gives_no_packet(framing):
+    mode, _, bits, rng = sent(framing)
+    llr = heard(bits, 12, rng)
+    llr[320:] = 0
+    assert deframe(symbols_of(llr), mode, "max") == []
+
+
 def test_frames_with_one_flag_between_them_all_come_out():
     frames, rng = [beacon(n) for n in range(5)], np.random.default_rng(0)
     llr = heard(encoding.g3ruh(encoding.hdlc(frames, 8, 2), rng), 12, rng)
