@@ -148,7 +148,7 @@ class _FirstCompile(event.Listener):  # type: ignore[misc]
         if not _FirstCompile.said:
             _FirstCompile.said = True
             if _folders:
-                log.info("compiling kernels; this happens once, and takes a minute or less")
+                log.info("compiling kernels; this happens once, and takes about a minute")
             else:
                 log.warning(
                     "compiling kernels; set COHERER_CACHE_DIR to a writable folder to keep them"

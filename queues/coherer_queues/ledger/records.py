@@ -1,5 +1,6 @@
 """The records that a node's outbox holds, and central takes."""
 
+import re
 from collections.abc import Hashable
 from typing import Annotated, ClassVar, get_args
 
@@ -19,6 +20,8 @@ from coherer_queues.ledger.gaps import (
 
 Tallies = dict[Word, tuple[Count, Count]]  # for each target: messages heard, frames dropped
 Hex = Annotated[str, msgspec.Meta(max_length=2 << 16, pattern=PRINTABLE)]  # a message of 64 kB
+
+WHOLE_BYTES = re.compile("(?:[0-9a-f]{2})*")
 
 # Of a report. Two reports merge by adding the former, and taking the larger of the latter.
 SUMS = (
@@ -137,7 +140,7 @@ class OfTargets(Record, kw_only=True):
 
 
 class Event(OfTargets, kw_only=True, tag="event"):
-    """An emergency or a collision advisory. The position that it holds is never thinned.
+    """An emergency, a collision advisory or a change of lock. Its position is never thinned.
 
     One with no target is of the node itself: a change of gain.
     """
@@ -176,9 +179,30 @@ class Positions(OfTargets, kw_only=True, tag="positions"):
         return sum(map(len, self.tracks.values()))
 
 
-class RawMessages(Record, kw_only=True, tag="raw"):
+Measure = Annotated[float, msgspec.Meta(ge=-1e12, le=1e12)] | None
+
+
+class Reception(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """How a satellite's packet was received."""
+
+    target: Word
+    snr_db: Measure
+    offset_hz: Measure
+    frequency_hz: Measure
+    late: bool
+
+
+class RawMessages(OfTargets, kw_only=True, tag="raw"):
     partition = "raw"
     messages: list[tuple[Nanoseconds, Hex]]  # with its capture time
+    receptions: list[Reception] = []  # one for each, or none
+
+    def __post_init__(self) -> None:
+        if self.receptions and not (
+            len(self.receptions) == len(self.messages)
+            and all(WHOLE_BYTES.fullmatch(text) for _, text in self.messages)
+        ):
+            raise ValueError("each reception needs a message in hex")
 
     @property
     def items(self) -> int:

@@ -7,6 +7,7 @@
 The time is passed in and nothing here does I/O, so tests run hours of overload in a second.
 """
 
+import math
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -36,6 +37,7 @@ from coherer_queues.uplink.status import Gauges, Status
 from coherer_queues.wire import BadBatchError, Header, check_accounts
 
 AGE_SHARE = 0.7  # of the age limit that a full queue takes to serve. The rest is for hiccups.
+DRAIN_SHARE = 0.9  # likewise, of the time that is left before a stop
 SETTLE_S = 0.5  # in which a throttled stage should bring the depth between the marks
 MAX_PROBES_SAVED = 32
 RESERVED_CLASSES = (FrameClass.WATCHED, FrameClass.EVENT)
@@ -82,6 +84,7 @@ class Dispatcher:
         self.queue: FrameQueue | None = None  # the first batch says what it must hold
         self.run = ""
         self.job: Job | None = None
+        self.ends_ns: float = math.inf  # when the node will stop, once no more frames can come
         self.whole_batches: deque[int] = deque()  # their sizes, if lossless
         self._policies = classes.policies(rules.policy)
         self._calibration = Calibration()
@@ -164,15 +167,19 @@ class Dispatcher:
             self._fit_capacity(self.queue)
         return self.queue
 
-    def _fit_capacity(self, queue: FrameQueue) -> None:
+    def _fit_capacity(self, queue: FrameQueue, left_s: float = math.inf) -> None:
         if not self.lossless:
-            queue.set_capacity(int(self.pace.frames_per_s * self.rules.max_age_s * AGE_SHARE))
+            seconds = min(self.rules.max_age_s * AGE_SHARE, left_s)
+            queue.set_capacity(int(self.pace.frames_per_s * seconds))
 
     def tick(self, now_ns: int) -> None:
-        """Apply the limits that time moves."""
+        """Apply the limits that time moves. Before a stop, the policy picks what can be done."""
         if self.queue is not None and not self.lossless:
             self._fit_capacity(self.queue)
             self._dispose(self.queue.trim(now_ns), now_ns)
+            if self.ends_ns < math.inf:
+                self._fit_capacity(self.queue, DRAIN_SHARE * (self.ends_ns - now_ns) * 1e-9)
+                self._dispose(self.queue.trim(now_ns), now_ns, Reason.SHUTDOWN)
             self.pressure.update(
                 self.queue.fill, self.rules.low_water, self.rules.high_water, now_ns
             )
@@ -211,6 +218,7 @@ class Dispatcher:
     def _dispose(self, gone: list[Removed], now_ns: int, evicted: Reason | None = None) -> None:
         """Spill or drop frames that have left the queue, each as its class's policy says."""
         for batch, causes in gone:
+            self.ranker.evicted(batch.frames)
             classes = batch.frames["frame_class"]
             dropped = np.ones(len(batch), bool)
             if Policy.SPILL in self._policies:

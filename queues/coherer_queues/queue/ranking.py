@@ -6,6 +6,7 @@ import numpy as np
 
 from coherer_queues.frames.header import ANONYMOUS, ASSIGNED, CLEAN, ERROR_MASKS, FrameClass
 from coherer_queues.kernels import Array, kernel, trailing_zeros
+from coherer_queues.queue.fair_share import FairShare
 from coherer_queues.queue.slots import RANKS
 
 TABLE_SIZE = 1 << 13
@@ -103,10 +104,16 @@ def rank_frames(frames: Array, table: Array, weights: Array, now_ns: int, ranks:
         ranks[n] = min(max(RANKS_PER_DOUBLING * (doublings + 23), 0), RANKS - 1)
 
 
+def _are_assigned(frames: Array) -> bool:
+    """All of a protocol's frames are, or none."""
+    return bool(len(frames) and frames["flags"][0] & ASSIGNED)
+
+
 class Ranker:
     def __init__(self, weights: Iterable[float], watched: Iterable[int]) -> None:
         self._table = np.full(TABLE_SIZE, np.array((-1, NEVER), HEARD))
         self._weights = np.array(list(weights), np.float64)
+        self.shares = FairShare()
         self.watch(watched)
 
     def watch(self, targets: Iterable[int]) -> None:
@@ -114,6 +121,10 @@ class Ranker:
 
     def heard(self, targets: Array, now_ns: int) -> None:
         note_heard(self._table, targets.astype(np.int64), now_ns)
+
+    def evicted(self, frames: Array) -> None:
+        if _are_assigned(frames):
+            self.shares.refund(frames)
 
     def identified(self, frames: Array, chosen: Array) -> Array:
         """Those of the `chosen` frames whose target can be told without decoding them."""
@@ -126,4 +137,7 @@ class Ranker:
         ranks = np.empty(len(frames), np.int16)
         mark_watched(frames, self.watched)
         rank_frames(frames, self._table, self._weights, now_ns, ranks)
+        if _are_assigned(frames):
+            steps = RANKS_PER_DOUBLING * np.log2(self.shares.factors(frames, now_ns))
+            ranks[:] = np.clip(ranks + steps, 0, RANKS - 1)
         return ranks

@@ -1,0 +1,57 @@
+"""Downlinks that offer a decoder three times what it can try, on a made-up clock."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from coherer_queues.frames.header import ASSIGNED
+from coherer_queues.queue.dispatcher import Dispatcher, JobKind
+from coherer_queues.queue.rules import Classes, QueueRules
+from tests.support.frames import header_of, make_batch
+
+SECOND = 10**9
+BEACON = 9
+
+
+def served(seconds, weights=(), watched=(), max_frames=12, drain_s=100):
+    """Six strong downlinks send a frame of a second in each, and a weak beacon one in ten."""
+    rules = QueueRules(max_frames=max_frames, max_age_s=120)
+    dispatcher = Dispatcher(rules, Classes(), watched=watched, max_frames_per_s=2, job_frames=1)
+    dispatcher.ranker.shares.weights, tried, seq = dict(weights), Counter(), 0
+    for step in range(20 * (seconds + drain_s)):
+        now_ns = step * SECOND // 20
+        if step >= 20 * seconds:
+            dispatcher.ends_ns = (seconds + drain_s) * SECOND
+        elif step % 20 == 0:
+            targets = np.array([*range(1, 7), *[BEACON] * (step % 200 == 0)])
+            weak = targets == BEACON
+            batch = make_batch(
+                seq, len(targets), np.where(weak, 10_000, 48_000), target=targets, flags=ASSIGNED,
+                chance=np.where(weak, 0.3, 0.97), snr_db=np.where(weak, 6, 30),
+            )  # fmt: skip
+            dispatcher.receive(header_of(batch), batch, now_ns)
+            seq += len(targets)
+        dispatcher.tick(now_ns)
+        if job := dispatcher.next_job(now_ns):
+            tried.update(job.batch.frames["target"].tolist() * (job.kind is JobKind.LIVE))
+            dispatcher.finish(np.zeros(0, int), np.zeros(0, np.uint32), 0, now_ns)
+    assert dispatcher.totals().balances
+    return tried
+
+
+def test_strong_downlinks_that_never_stop_do_not_starve_a_weak_beacon():
+    tried = served(100, drain_s=10)
+    assert tried.pop(BEACON) >= 9  # the first comes before any share is used
+    assert 0.8 * max(tried.values()) < min(tried.values())
+
+
+def test_downlinks_are_served_in_proportion_to_their_weights():
+    tried = served(200, weights={2: 2, 5: 0.5}, drain_s=10)
+    assert [tried[2] / tried[1], tried[5] / tried[1]] == pytest.approx([2, 0.5], rel=0.3)
+
+
+@pytest.mark.parametrize("max_frames", [12, 1000])
+def test_a_watched_downlink_keeps_its_frames_even_if_the_node_stops_with_a_backlog(max_frames):
+    tried = served(20, watched=[4], max_frames=max_frames, drain_s=10)
+    assert (tried[4], tried.total() < 65) == (20, True)
