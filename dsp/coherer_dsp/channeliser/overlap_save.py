@@ -9,6 +9,7 @@ stream, wherever blocks are cut and however long it runs.
 
 import math
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from fractions import Fraction
 
 import numpy as np
@@ -40,8 +41,15 @@ def _phasors(turns: Array) -> Array:
 class Channeliser:
     """Gives a row of samples at `rate_hz` for each of `centres_hz`. Of audio it reads only I."""
 
-    def __init__(self, signal: Signal, centres_hz: Sequence[float], rate_hz: float) -> None:
-        self._signal, self._channels = signal, len(centres_hz)
+    def __init__(
+        self,
+        signal: Signal,
+        centres_hz: Sequence[float],
+        rate_hz: float,
+        executor: Executor | None = None,
+    ) -> None:
+        self._signal, self._channels, self._rate_hz = signal, len(centres_hz), rate_hz
+        self._map = executor.map if executor else map
         self._step = step = Fraction(signal.rate_hz) / Fraction(rate_hz)
         self._planes = np.zeros((2, 0), np.float32)  # I and Q, from the next window's start
         self._next = self._first = self._end = 0  # the next hop; the stream's bounds, in outputs
@@ -62,12 +70,17 @@ class Channeliser:
             bins = math.floor(self._size / step)
             self._hop = bins - 2 * margin - math.ceil(1 / step)
             self._chirp_z = ChirpZ(bins, self._hop, float(step / self._size))
-        self._margin = margin
-
-        bin_hz, centres = signal.rate_hz / self._size, np.array(centres_hz, float)[:, None]
+        self._margin, self._width_hz = margin, width_hz
         self._k = np.arange(bins) - bins // 2
         if self._chirp_z is None:
             self._k = fft.ifftshift(self._k)
+        self.tune(centres_hz)
+
+    def tune(self, centres_hz: Sequence[float]) -> None:
+        """From the next output on. A channel whose centre stays the same is not disturbed."""
+        signal, rate_hz, width_hz, bins = self._signal, self._rate_hz, self._width_hz, len(self._k)
+        bin_hz, centres = signal.rate_hz / self._size, np.array(centres_hz, float)[:, None]
+        self._channels = len(centres_hz)
         self._nearest = np.rint(centres / bin_hz)
         chosen = self._nearest + self._k
         self._bins = (chosen % self._size).astype(np.intp)
@@ -137,9 +150,12 @@ class Channeliser:
             self._next += 1
         out = np.empty((self._channels, len(starts), self._hop), np.complex64)
         group = max(GROUP_SAMPLES // max(self._size, self._bins.size), 1)
-        for n in range(0, len(starts), group):
+
+        def fill(n: int) -> None:
             part = slice(n, n + group)
             out[:, part] = self._filter(first_hop + n, starts[part], delays[part]).swapaxes(0, 1)
+
+        list(self._map(fill, range(0, len(starts), group)))
         self._planes = self._planes[:, start - origin :]
         first = first_hop * self._hop
         rows = out.reshape(self._channels, len(starts) * self._hop)

@@ -1,6 +1,7 @@
 """The DSP stage for satellites: a channel for each downlink, and a frame for each burst in it.
 
-    channeliser ─► spectrogram ─► noise floor ─► burst detector ─► cutting ─► first look
+    survey ─► channeliser ─► spectrogram ─► noise floor ─► burst detector ─► cutting
+                                           ─► notch ─► first look ─► attribution
 
 Time is counted in cells, on a grid that starts with the stream.
 """
@@ -12,4 +13,3 @@ BINS = 512  # of a cell's spectrum, from -RATE_HZ / 2 up. A carrier is then narr
 BIN_HZ = RATE_HZ / BINS
 # Independent values in a bin of a cell: CELL / BINS, less what the window loses.
 LOOKS = 1.6
-MAX_OFFSET_HZ = 13e3  # Doppler on 70 cm, and a tuning error

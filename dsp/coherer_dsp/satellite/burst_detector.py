@@ -10,10 +10,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from coherer_dsp.satellite import BIN_HZ, BINS, LOOKS, MAX_OFFSET_HZ
-from coherer_dsp.satellite.carriers import LINES, blank_carriers
+from coherer_dsp.satellite import BIN_HZ, BINS, LOOKS
+from coherer_dsp.satellite.carriers import CARRIER, LINES, MAX_CARRIERS, blank_carriers
 from coherer_dsp.satellite.noise_floor import FLOOR, GROUP, GROUPS, MEMORY_CELLS, average, open_mean
 from coherer_dsp.satellite.occupancy import Occupancy
+from coherer_queues.frames.downlink import MAX_OFFSET_HZ
 from coherer_queues.kernels import Array, Record, kernel
 
 THRESHOLD = 18.0  # nats. Each one less gives e times as many frames of noise.
@@ -30,7 +31,15 @@ OPENING_CELLS = 4  # between updates of a settled floor
 
 QUIET = 0
 # What is kept of a cell: its power over the floor without carriers, and what the tests said.
-READING = np.dtype([("ratios", "f4", BINS), ("floor", "f4", GROUPS), ("age", "i4")], align=True)
+READING = np.dtype(
+    [
+        ("ratios", "f4", BINS),
+        ("floor", "f4", GROUPS),
+        ("age", "i4"),
+        ("carriers", CARRIER, MAX_CARRIERS),
+    ],
+    align=True,
+)
 TEST = np.dtype(
     [
         *((name, "i8") for name in ("low", "high")),  # the band's bins
@@ -93,7 +102,7 @@ def read_cells(
                     open_mean(channel.opening, floor)
             whiten(spectra[c, n], peaks[c, n], floor, reading)
             if peaks[c, n] > TINY:
-                blank_carriers(reading.ratios, channel.age != QUIET, lines[c])
+                blank_carriers(reading.ratios, channel.age != QUIET, lines[c], reading.carriers)
             own = tests[channel.first_test : channel.end_test]
             reading.age = channel.age = run_tests(reading.ratios, own, running)
 
@@ -112,29 +121,38 @@ def _tests(width_hz: float) -> Array:
 
 
 class BurstDetector:
-    """For all the channels at once. Each has the occupancies of its modes."""
+    """For all the channels at once. Threads may read different channels at the same time."""
 
-    def __init__(self, occupancies: Sequence[Sequence[Occupancy]], passband_hz: float) -> None:
-        self._channels = np.zeros(len(occupancies), CHANNEL)
-        self._floors = np.zeros(len(occupancies), FLOOR)
-        self._lines = np.zeros(len(occupancies), LINES)
-        tests = [np.zeros(0, TEST)]
-        for channel, modes in zip(self._channels, occupancies, strict=True):
-            channel["first_test"] = sum(map(len, tests))
-            tests += map(_tests, sorted({mode.core_hz for mode in modes}))
-            channel["end_test"] = sum(map(len, tests))
-            widest_hz = min(max(mode.whole_hz for mode in modes), passband_hz)
-            channel["opening"] = min(math.ceil(widest_hz / BIN_HZ / GROUP) + 1, GROUPS)
-        self._tests = np.concatenate(tests)
-        self._running = np.zeros(BINS + 1)
+    def __init__(self, passband_hz: float) -> None:
+        self._passband_hz = passband_hz
+        self._channels, self._tests = np.zeros(0, CHANNEL), np.zeros(0, TEST)
+        self._floors, self._lines = np.zeros(0, FLOOR), np.zeros(0, LINES)
+
+    def add(self, modes: Sequence[Occupancy]) -> None:
+        """Another channel, with the occupancies of its modes."""
+        first = len(self._tests)
+        widths_hz = sorted({mode.core_hz for mode in modes})
+        self._tests = np.concatenate([self._tests, *map(_tests, widths_hz)])
+        widest_hz = min(max(mode.whole_hz for mode in modes), self._passband_hz)
+        opening = min(math.ceil(widest_hz / BIN_HZ / GROUP) + 1, GROUPS)
+        channel = np.array([(first, len(self._tests), opening, QUIET)], CHANNEL)
+        self._channels = np.append(self._channels, channel)
+        self._floors = np.append(self._floors, np.zeros(1, FLOOR))
+        self._lines = np.append(self._lines, np.zeros(1, LINES))
+
+    def forget(self, number: int) -> None:
+        """The channel has been tuned elsewhere."""
+        self._floors[number], self._lines[number] = np.zeros((), FLOOR), np.zeros((), LINES)
+        own = self._tests[self._channels["first_test"][number] : self._channels["end_test"][number]]
+        own["sum"] = own["rise"] = 0
 
     def resume(self) -> None:
         """After a break in the samples. The floor is likely to be the same."""
         self._tests["sum"] = self._tests["rise"] = 0
 
-    def read(self, spectra: Array) -> Array:
-        """A READING for each channel and cell."""
-        readings, peaks = np.empty(spectra.shape[:2], READING), spectra.max(axis=2)
-        states = self._channels, self._floors, self._lines, self._tests
-        read_cells(spectra, peaks, *states, self._running, readings)
+    def read(self, spectra: Array, chosen: slice) -> Array:
+        """A READING for each cell of the chosen channels."""
+        readings, peaks = np.zeros(spectra.shape[:2], READING), spectra.max(axis=2)
+        states = self._channels[chosen], self._floors[chosen], self._lines[chosen]
+        read_cells(spectra, peaks, *states, self._tests, np.zeros(BINS + 1), readings)
         return readings

@@ -62,13 +62,13 @@ class Cutter:
     def resume(self, cell: int) -> None:
         """The samples go on from within this cell, after a break."""
         self._owned_to = max(self._owned_to, cell)
-        self._is_open, self._resumed = False, cell
+        self.is_open, self._resumed = False, cell
         self._burst_from = self._busy_to = -(1 << 62)  # the first includes the margin
 
     def needed_from(self, cell: int) -> int:
         """The first cell that a frame may yet carry, when `cell` is the next to be read."""
         earliest = cell - MAX_RISE_CELLS
-        if self._is_open or self._continues(earliest):
+        if self.is_open or self._continues(earliest):
             return min(self._first(self._owned_to), earliest - self._margin)
         return earliest - self._margin
 
@@ -77,10 +77,10 @@ class Cutter:
         cuts = []
         for cell, age in enumerate(ages, first_cell):
             if age != QUIET:
-                if not self._is_open:
+                if not self.is_open:
                     self._open(self._onset(cell, age))
                 self._busy_to = cell + 1
-            if self._is_open:
+            if self.is_open:
                 complete = cell + 1 - TAIL_CELLS  # the latest end whose tail has come
                 if complete >= self._busy_to + self._margin:
                     cuts += self.finish(cell)
@@ -90,7 +90,7 @@ class Cutter:
 
     def finish(self, cell: int) -> list[Cut]:
         """End the open frame, if there is one."""
-        was_open, self._is_open = self._is_open, False
+        was_open, self.is_open = self.is_open, False
         end = self._busy_to + self._margin
         return [self._cut(end, cell)] if was_open and end > self._owned_to else []
 
@@ -103,7 +103,7 @@ class Cutter:
         return onset <= self._busy_to + self._margin + TAIL_CELLS
 
     def _open(self, onset: int) -> None:
-        self._is_open = True
+        self.is_open = True
         if not self._continues(onset):
             self._burst_from = onset - self._margin
             self._owned_to = max(self._owned_to, self._burst_from)

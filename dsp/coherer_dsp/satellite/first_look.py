@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coherer_dsp.satellite import BIN_HZ, BINS, CELL, LOOKS, MAX_OFFSET_HZ
+from coherer_dsp.satellite import BIN_HZ, BINS, CELL, LOOKS
 from coherer_dsp.satellite.burst_detector import QUIET
 from coherer_dsp.satellite.noise_floor import GROUP
 from coherer_dsp.satellite.occupancy import Occupancy
@@ -32,6 +32,9 @@ SOUND_CHANCES = 0.05, 0.8
 _AROUND = np.clip(np.arange(BINS)[:, None] + np.arange(LINE_BINS) - LINE_BINS // 2, 0, BINS - 1)
 
 
+Reach = tuple[float, float]  # the lowest offset and the highest
+
+
 class Look(NamedTuple):
     offset_hz: float
     snr_db: float
@@ -52,32 +55,37 @@ def _without_lines(excess: Array) -> Array:
     return np.asarray(np.minimum(excess, 1 + LINE_RATIO * np.maximum(around, 0)))
 
 
-def _strongest_band(running: Array, bins: int) -> tuple[float, float]:
+def _strongest_band(running: Array, bins: int, reach: Reach) -> tuple[float, float]:
     """The power and the centre of the best band of that width, from the spectrum's running sum."""
-    beyond = max(round((BINS - bins) / 2 - MAX_OFFSET_HZ / BIN_HZ), 0)
-    sums = (running[bins:] - running[:-bins])[beyond : BINS + 1 - bins - beyond]
+    centred = (BINS + 1 - bins) / 2
+    first, last = (min(max(round(centred + hz / BIN_HZ), 0), BINS - bins) for hz in reach)
+    sums = (running[bins:] - running[:-bins])[first : last + 1]
     best = int(sums.argmax())
-    return float(sums[best]), (beyond + best + (bins - 1 - BINS) / 2) * BIN_HZ
+    return float(sums[best]), (first + best - centred) * BIN_HZ
 
 
-def _occupied_band(excess: Array, cells: int, modes: Sequence[Occupancy]) -> tuple[float, float]:
+def _occupied_band(
+    excess: Array, cells: int, modes: Sequence[Occupancy], reach: Reach
+) -> tuple[float, float]:
     """Its centre and width, grown from the narrowest mode's while that takes in much more power."""
     running = np.concatenate([[0], np.cumsum(excess)])
     bins = tried = round(min(mode.core_hz for mode in modes) / BIN_HZ)
     most = min(round(max(mode.widest_hz for mode in modes) / BIN_HZ), BINS)
     bins = min(bins, most)
-    power, centre_hz = _strongest_band(running, bins)
+    power, centre_hz = _strongest_band(running, bins, reach)
     while tried < most:
         tried = min(round(tried * math.sqrt(2)), most)
-        wider, wider_hz = _strongest_band(running, tried)
+        wider, wider_hz = _strongest_band(running, tried, reach)
         noise = WIDER_SIGMAS * math.sqrt(tried / (LOOKS * cells)) + FLOOR_ERROR * (tried - bins)
         if wider - power > max(WIDER_SHARE * power, noise):
             bins, power, centre_hz = tried, wider, wider_hz
     return centre_hz, bins * BIN_HZ
 
 
-def look_at_spectra(readings: Array, modes: Sequence[Occupancy]) -> Look:
-    """From the detector's readings of a frame of IQ. The SNR is Es/N0."""
+def look_at_spectra(
+    readings: Array, modes: Sequence[Occupancy], low_hz: float, high_hz: float
+) -> Look:
+    """The strongest signal between two offsets, in a frame's readings. The SNR is Es/N0."""
     busy = np.flatnonzero(readings["age"] != QUIET)
     if len(busy) > 4:
         busy = busy[1:-1]  # which the burst fills only in part
@@ -85,7 +93,7 @@ def look_at_spectra(readings: Array, modes: Sequence[Occupancy]) -> Look:
         return Look(0.0, MIN_SNR_DB, 0.0, 0.0)
     excess = readings["ratios"][busy].mean(axis=0, dtype=float) - 1
     smooth = _without_lines(excess)
-    centre_hz, width_hz = _occupied_band(smooth, len(busy), modes)
+    centre_hz, width_hz = _occupied_band(smooth, len(busy), modes, (low_hz, high_hz))
     # The logarithm keeps the louder of two tones from pulling the centre to itself.
     weights = np.log1p(np.maximum(smooth, -0.5))
     for _ in range(CENTROID_STEPS):

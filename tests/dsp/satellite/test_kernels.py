@@ -36,12 +36,14 @@ def test_the_floor_is_the_opening_of_the_mean_spectrum():
 
 def test_a_carrier_is_replaced_by_the_mean_of_its_sides():
     cells, lines = spectra(20), record_of(carriers.LINES)
+    named = np.zeros(carriers.MAX_CARRIERS, carriers.CARRIER)
     cells[:, 99:102] += [10, 30, 10]
     expected = cells[-1].copy()
     expected[98:103] = expected[[95, 96, 97, 103, 104, 105]].mean()
     for ratios in cells:
-        carriers.blank_carriers(ratios, False, lines)
+        carriers.blank_carriers(ratios, False, lines, named)
     assert cells[-1] == pytest.approx(expected)
+    assert max(named.tolist(), key=lambda each: each[1]) == (100, pytest.approx(31, abs=1))
 
 
 def test_a_band_is_busy_when_pages_sum_reaches_the_threshold():

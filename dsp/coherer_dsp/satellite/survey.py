@@ -1,0 +1,104 @@
+"""Find where in a band there are signals, a little before the channels get the samples.
+
+The samples are held back, so a channel that is opened for a signal hears the noise before its
+first burst. A false find costs only a channel's CPU. Periods lie on a grid that starts with the
+stream, so nothing depends on where blocks are cut.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import fft, ndimage
+
+from coherer_dsp.blocks import Block
+from coherer_queues.frames.samples import complex_samples
+from coherer_queues.frames.signal import Signal
+from coherer_queues.kernels import Array
+
+PERIOD_S, LEAD_PERIODS = 0.25, 3
+SEGMENTS = 12  # of a period, that are transformed. More find weaker signals than can be decoded.
+BIN_HZ = 150.0  # at which a carrier is narrower than the slowest mode
+CARRIER_BINS = 9  # of the median that removes it
+GROUP_BINS = 8  # that share a floor
+FLOOR_HZ = 40e3  # a hump that is wider is the passband's, and no signal
+MEMORY_PERIODS = 16
+FLOOR_BIAS = 0.2  # by which the lowest groups of one period lie under their mean
+# Bands in bins, each with the power over the floor that noise passes about once in a million.
+TESTS = ((9, 1.3), (27, 0.7), (65, 0.42))
+APART_HZ = 12e3  # from a signal, within which a weaker one is taken for its skirt
+FLAT_SHARE = 0.92  # of the rate. Beyond it, signals from outside the band are folded in.
+
+
+class Period(NamedTuple):
+    block: Block  # of earlier samples
+    offsets_hz: list[float]  # of the signals, from the samples' centre
+
+
+class Survey:
+    def __init__(self, signal: Signal) -> None:
+        self._signal, self._period = signal, round(PERIOD_S * signal.rate_hz)
+        self._size = GROUP_BINS * fft.next_fast_len(round(signal.rate_hz / BIN_HZ / GROUP_BINS))
+        self._window = np.blackman(self._size).astype(np.float32)
+        self._mean, self._periods = np.zeros(self._size // GROUP_BINS), 0
+        self._parts: list[Array] = []
+        self._first = self._end = 0  # of those parts
+        self._held: deque[Block] = deque()
+        self._offsets_hz: list[float] = []
+
+    def push(self, block: Block) -> Iterator[Period]:
+        size, done = self._signal.sample_format.sample_bytes, 0
+        if not self._parts:
+            self._first = self._end = block.first_sample
+        while count := min(block.count - done, self._period - self._end % self._period):
+            self._parts.append(block.raw[done * size : (done + count) * size].copy())
+            done, self._end = done + count, self._end + count
+            if self._end % self._period == 0:
+                yield from self._release(LEAD_PERIODS)
+
+    def flush(self) -> Iterator[Period]:
+        return self._release(0)
+
+    def _release(self, kept: int) -> Iterator[Period]:
+        if self._parts:
+            block = Block(np.concatenate(self._parts), self._first, self._end - self._first, 0)
+            self._parts, self._first = [], self._end
+            self._held.append(block)
+            if block.count > self._period // 2:
+                self._offsets_hz += self._signals(self._spectrum(block))
+        while len(self._held) > kept:
+            offsets_hz, self._offsets_hz = self._offsets_hz, []
+            yield Period(self._held.popleft(), offsets_hz)
+
+    def _spectrum(self, block: Block) -> Array:
+        form, size = self._signal.sample_format, self._size
+        starts = np.linspace(0, block.count - size, SEGMENTS).astype(int) * form.sample_bytes
+        raw = np.concatenate([block.raw[at : at + size * form.sample_bytes] for at in starts])
+        rows = complex_samples(raw, form).reshape(SEGMENTS, size) * self._window
+        parts = fft.fft(rows.conj() if self._signal.mirrored else rows).view(np.float32)
+        squares = np.einsum("ij,ij->j", parts, parts)
+        powers = fft.fftshift(squares[::2] + squares[1::2])
+        return np.asarray(ndimage.median_filter(np.nan_to_num(powers), CARRIER_BINS), float)
+
+    def _floor(self, powers: Array) -> Array:
+        """As in a channel, it is the morphological opening of the mean spectrum."""
+        self._periods = min(self._periods + 1, MEMORY_PERIODS)
+        self._mean += (powers.reshape(-1, GROUP_BINS).mean(axis=1) - self._mean) / self._periods
+        width = round(FLOOR_HZ / BIN_HZ / GROUP_BINS)
+        opened = ndimage.maximum_filter1d(ndimage.grey_opening(self._mean, width), 3)
+        return np.repeat(opened / (1 - FLOOR_BIAS / np.sqrt(self._periods)), GROUP_BINS)
+
+    def _signals(self, powers: Array) -> list[float]:
+        if not powers.any():
+            return []
+        ratios = powers / np.maximum(self._floor(powers), 1e-9 * powers.max())
+        ratios /= min(max(np.quantile(ratios[::GROUP_BINS], 0.3), 1), 1e9)  # if the gain has risen
+        means = [ndimage.uniform_filter1d(ratios, bins) - 1 for bins, _ in TESTS]
+        is_busy = np.any([mean > least for mean, (_, least) in zip(means, TESTS, strict=True)], 0)
+        heights = np.log(np.maximum(ratios, 1)) * is_busy
+        for _ in range(2):
+            heights = ndimage.uniform_filter1d(heights, TESTS[-1][0])
+        highest = ndimage.maximum_filter1d(heights, round(2 * APART_HZ / BIN_HZ))
+        shares = np.flatnonzero((heights == highest) & (heights > 1e-3)) / self._size - 0.5
+        return (shares[abs(shares) < FLAT_SHARE / 2] * self._signal.rate_hz).tolist()

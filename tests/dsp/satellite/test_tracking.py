@@ -1,0 +1,31 @@
+import numpy as np
+
+from coherer_dsp.satellite.tracking import FORGOTTEN_S, Tracker
+from coherer_queues.frames.downlink import MAX_DOWNLINKS, MAX_OFFSET_HZ, Downlink
+
+
+def hear(tracker, offset_hz, at_s, is_busy=False):
+    return tracker.hear(offset_hz, at_s, [is_busy] * len(tracker.tracks))
+
+
+def test_a_beacon_keeps_its_name_and_stays_in_its_channel_through_a_whole_pass():
+    for every_s, is_busy in ((1, True), (5, False), (60, False)):
+        tracker = Tracker(Downlink("unknown", 436.5e6))
+        for at_s in range(0, 600, every_s):
+            offset_hz = 200e3 - 11e3 * (at_s - 300) / np.hypot(at_s - 300, 73)
+            hear(tracker, offset_hz, at_s, is_busy)
+            [_, track] = tracker.tracks
+            assert abs(offset_hz - track.offset_hz) < MAX_OFFSET_HZ
+            assert track.downlink.centre_hz == 436.5e6 + track.offset_hz
+        assert track.downlink.name == "436.711 MHz"
+
+
+def test_a_neighbour_gets_its_own_channel_and_a_forgotten_one_is_used_again(caplog):
+    tracker = Tracker(Downlink("unknown"))
+    assert [hear(tracker, hz, 0) for hz in (3e3, 100e3, 118e3, 101e3)] == [None, 1, 2, None]
+    assert tracker.tracks[1].downlink == Downlink("centre +100 kHz", tuned_hz=100e3)
+    hear(tracker, 100e3, FORGOTTEN_S - 1)
+    assert hear(tracker, -300e3, FORGOTTEN_S) == 2
+    for n in range(300):
+        hear(tracker, 200e3 + 30e3 * n, FORGOTTEN_S)
+    assert (len(tracker.tracks), len(caplog.messages)) == (MAX_DOWNLINKS, 1)
