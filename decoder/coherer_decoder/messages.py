@@ -111,6 +111,18 @@ class FieldParser(Protocol):
     def observations(self, messages: Array) -> list[Observation]: ...
 
 
+class Follower(Protocol):
+    """Follows downlinks in capture time, and returns their events."""
+
+    def hear(self, frames: Array, messages: Array, late: bool) -> list[Observation]: ...
+
+    def tick(self, decoded_ns: int) -> list[Observation]: ...
+
+    def close(self, at_ns: int) -> list[Observation]: ...
+
+    def shown(self, since_ns: int) -> dict[str, Any]: ...
+
+
 def common_fields(messages: Array) -> Iterator[tuple[bytes, dict[str, Any]]]:
     """Each message's bytes, and the fields that it has in any protocol."""
     columns = (

@@ -1,7 +1,6 @@
 """Decode batches of satellites' frames, on as many threads as there are to spare."""
 
 import math
-from collections import deque
 from concurrent.futures import Executor
 from typing import NamedTuple
 
@@ -27,7 +26,8 @@ MESSAGE = message_type(
 # Two frames that hold the same packet agree on its end within this many symbols. More would only
 # fill the memory of cuts sooner.
 CUT_SYMBOLS = 8
-REMEMBERED_CUTS = 1024  # packets that ended at a cut, whose other frame may be decoded much later
+REMEMBERED_PACKETS = 8192  # whose other frame may be decoded much later
+REMEMBERED_REPEATS = 16  # of one packet's bytes
 FRAMES_AHEAD = 8  # for each spare thread: more keeps them busier, and wastes more on a new mode
 MAX_TIME = 1 << 62  # of a clock or a capture time, so that a damaged one still fits its column
 
@@ -43,18 +43,15 @@ class Job(NamedTuple):
 
 
 class Claim(NamedTuple):
-    """A packet that a frame gave, and that the frame on the other side of a cut may also hold."""
+    """A packet that a frame gave. One across a cut, or of a channel nearby, may also hold it."""
 
-    channel: int
-    data: bytes
-    frame_sample: int
+    frame: tuple[int, int, float]  # its channel, first sample and offset
     end_sample: float  # in the stream
     end_s: float  # which tells one run's samples from another's
 
     def repeats(self, other: "Claim", margin: float) -> bool:
         return (
-            (self.channel, self.data) == (other.channel, other.data)
-            and self.frame_sample != other.frame_sample
+            self.frame != other.frame
             and abs(self.end_sample - other.end_sample) <= 2 * margin
             and abs(self.end_s - other.end_s) < 1
         )
@@ -96,7 +93,7 @@ class Decoder:
         settings: object = None,
     ) -> None:
         self.effort, self._executor, self._threads = effort, executor, threads
-        self._claims: deque[Claim] = deque(maxlen=REMEMBERED_CUTS)
+        self._claims: dict[int, list[Claim]] = {}  # by the hash of the bytes, the latest last
         self._memory = ModeMemory()
         self._warm = False
 
@@ -160,37 +157,39 @@ class Decoder:
         return found
 
     def _claim(self, frame: Array, job: Job, reception: Reception) -> bool:
-        """Whether the packet is this frame's. One that ends at a cut is the first claimant's."""
+        """Whether the packet is this frame's. One that two frames hold is the first claimant's."""
         end, margin = reception.end_sample, CUT_SYMBOLS * RATE_HZ / reception.packet.mode.baud
         if not job.lead - margin <= end < job.end + margin:
             return False
-        if job.lead + 2 * margin <= end < job.end - 2 * margin:
-            return True
         sample, after = int(frame["sample"]), end - job.lead
         end_s = int(frame["captured_ns"]) / 1e9 + after / RATE_HZ
-        claim = Claim(job.channel, reception.packet.data, sample, sample + after, end_s)
-        if any(claim.repeats(other, margin) for other in self._claims):
+        claim = Claim((job.channel, sample, float(frame["offset_hz"])), sample + after, end_s)
+        key = hash(reception.packet.data)
+        if any(claim.repeats(other, margin) for other in self._claims.get(key, ())):
             return False
-        self._claims.append(claim)
+        self._claims[key] = [*self._claims.pop(key, ()), claim][-REMEMBERED_REPEATS:]
+        if len(self._claims) > REMEMBERED_PACKETS:
+            del self._claims[next(iter(self._claims))]
         return True
 
     @staticmethod
     def _row(frame: Array, job: Job, reception: Reception) -> dict[str, object]:
         packet, after = reception.packet, reception.first_sample - job.lead
         offset_hz, snr_db = (v if math.isfinite(v) else math.nan for v in reception.quality)
+        name = job.downlink.sender_of(packet.mode)
         return {
             "frame": job.frame,
             "clock": _bounded((int(frame["sample"]) + after) * (CLOCK_HZ / RATE_HZ)),
             "captured_ns": _bounded(int(frame["captured_ns"]) + round(after * 1e9 / RATE_HZ)),
             "snr_db": snr_db,
             "level": frame["level"],
-            "target": target_key(job.downlink.name),
+            "target": target_key(name),
             "corrected": packet.corrected_bits,
             "channel": job.channel,
             "length": len(packet.data),
             "payload": packet.data,
-            "offset_hz": offset_hz,
-            "name": word(job.downlink.name),
+            "offset_hz": offset_hz + job.downlink.tuned_hz,
+            "name": word(name),
             "mode": packet.mode,
             "frequency_hz": job.downlink.frequency_hz,
         }

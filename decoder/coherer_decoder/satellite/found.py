@@ -1,0 +1,45 @@
+"""The downlinks that have given packets, as the CSV that `--downlinks` reads."""
+
+import csv
+import io
+import logging
+import math
+from pathlib import Path
+
+log = logging.getLogger(__name__)
+
+MAX_ROWS = 4096
+
+
+class FoundList:
+    """A downlink's frequency is the middle of those that it was heard on."""
+
+    def __init__(self, path: str | None, announces: bool) -> None:
+        self._path, self._announces, self._written = path, announces, ""
+        self._ranges_hz: dict[tuple[str, str], tuple[float, float]] = {}
+
+    def hear(self, name: str, mode: str, frequency_hz: float) -> None:
+        is_new = (name, mode) not in self._ranges_hz
+        if not math.isfinite(frequency_hz) or (is_new and len(self._ranges_hz) == MAX_ROWS):
+            return
+        low_hz, high_hz = self._ranges_hz.get((name, mode), (frequency_hz, frequency_hz))
+        self._ranges_hz[name, mode] = min(low_hz, frequency_hz), max(high_hz, frequency_hz)
+        if is_new and self._announces:
+            log.info("found a downlink: %s,%.0f,%s", name, round(frequency_hz, -2), mode)
+
+    def _text(self) -> str:
+        rows = sorted((round(sum(hz) / 2, -3), *key) for key, hz in self._ranges_hz.items())
+        csv.writer(text := io.StringIO()).writerows(
+            [("name", "frequency_hz", "mode")]
+            # A space keeps a spreadsheet from running a name, and is not read back.
+            + [(" " * (name[0] in "=+-@") + name, f"{hz:.0f}", mode) for hz, name, mode in rows]
+        )
+        return text.getvalue()
+
+    def write(self) -> None:
+        if self._path and (text := self._text()) != self._written:
+            self._written = text
+            try:
+                Path(self._path).write_text(text, encoding="utf-8", newline="")
+            except OSError as error:
+                log.warning("cannot write %s: %s", self._path, error.strerror)
