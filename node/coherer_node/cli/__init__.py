@@ -17,6 +17,7 @@ COMMANDS = {
     "run": "coherer_node.cli.live:run",
     "status": "coherer_node.cli.status:status",
     "protocols": "coherer_node.cli.protocols:protocols",
+    "passes": "coherer_node.cli.passes:passes",
     "import-settings": "coherer_node.cli.import_settings:import_settings",
     "doctor": "coherer_bench.cli.commands:doctor",
     "loadtest": "coherer_bench.cli.loadtest:loadtest",

@@ -11,26 +11,12 @@ import msgspec
 from coherer_node.config import inheritance
 from coherer_node.config.settings import Settings
 from coherer_node.protocols.registry import PROTOCOLS
+from coherer_node.system.text_files import read_text
 from coherer_queues.errors import InputError
 from coherer_queues.uplink.exchange import MAX_STREAMS, StreamName
 
-MAX_FILE_BYTES = 1 << 20
-
 Tables = dict[str, Any]
 Streams = dict[str | None, Settings]
-
-
-def read_text(path: Path) -> str:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    if len(text) > MAX_FILE_BYTES:
-        raise InputError(f"{path} is not a file of settings: it is over {MAX_FILE_BYTES >> 20} MB")
-    return text
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -88,11 +88,13 @@ def _coverage(given: Input, recording: Recording, rate_hz: float, radio: bool) -
     return Coverage(rate_hz, known, radio=radio)
 
 
-def _resolve(settings: Settings, coverage: Coverage) -> Resolution | None:
+def _resolve(settings: Settings, recording: Recording, coverage: Coverage) -> Resolution | None:
     protocol = PROTOCOLS[settings.input.protocol]
     if protocol.resolver is None:
         return None
     own = getattr(settings, protocol.name, None)
+    start_ns = None if recording.size is None else recording.start_ns
+    coverage = coverage._replace(start_ns=start_ns, receiver=settings.decoder.receiver)
     return pkgutil.resolve_name(protocol.resolver.function)(own, coverage)
 
 
@@ -124,11 +126,12 @@ def signal_of(settings: Settings, recording: Recording, radio: bool = False) -> 
         recording = recording.as_audio()
     if given.audio or (recording.channels and rate_hz and (recording.channels == 1 or slow)):
         signal = _audio(settings, recording, rate_hz)
-        return Samples(signal, recording, _resolve(settings, Coverage(signal.rate_hz, audio=True)))
+        coverage = Coverage(signal.rate_hz, audio=True)
+        return Samples(signal, recording, _resolve(settings, recording, coverage))
     used_hz = _rate(protocol, rate_hz, given.centre_hz or recording.centre_hz)
     resolution = None
     if protocol.resolver:
-        resolution = _resolve(settings, _coverage(given, recording, used_hz, radio))
+        resolution = _resolve(settings, recording, _coverage(given, recording, used_hz, radio))
     if resolution:
         protocol = replace(protocol, frequency_hz=resolution.frequency_hz)
     centre_hz = resolution.centre_hz if resolution else _centre(given, recording, used_hz)

@@ -28,6 +28,7 @@ from coherer_queues.uplink.status import Radio
 WINDOW = 4  # batches in flight
 HELLO_NS = 250_000_000
 SPECTRUM_NS = 500_000_000  # between spectra, while they are asked for
+WATERFALL_NS = 150_000_000  # likewise, for a waterfall
 BUFFER_NS = 2 * 10**9  # enough for a decoder to restart; beyond it, frames are dropped
 BUFFER_BYTES = 64 << 20
 MAX_MESSAGE_BYTES = 64 << 10
@@ -93,10 +94,12 @@ class Sender:
     def unsent(self) -> int:
         return self._number - self._to_send
 
-    def offer_spectrum(self, measure: Callable[[], wire.Spectrum | None], now_ns: int) -> None:
+    def offer_spectrum(
+        self, measure: Callable[[], wire.Spectrum | None], now_ns: int, every_ns: int = SPECTRUM_NS
+    ) -> None:
         """Call `measure` for the next batch, if the decoder is there and a spectrum is due."""
         asked = self.grant and self.grant.spectrum and not self.unsent
-        if asked and now_ns - self._spectrum_ns >= SPECTRUM_NS:
+        if asked and now_ns - self._spectrum_ns >= every_ns:
             self._spectrum, self._spectrum_ns = measure(), now_ns
 
     def put(

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import secrets
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import cast
 
@@ -23,6 +24,7 @@ RECONNECT_MS = 20
 WARNING_NS = 10**9
 TAKEN_NS = 750_000_000  # a stage that spoke this lately is alive, and keeps the link
 STEADY_NS = 2 * 10**9
+KEPT_SPECTRA = 12
 WATCHED_NS = 3 * 10**9  # for which spectra go on after a request, and for which one is fresh
 BEHIND_NS = 500_000_000  # for which a batch's word that its stage is behind holds
 EVENTS, POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)  # arithmetic on their enums is slow
@@ -128,6 +130,7 @@ class ReceivingEnd:
         self.dsp_cpu_ns = 0  # that DSP stages have used since they first reported to us
         self._cpu_told = "", 0  # the run, and its own figure
         self._spectrum: tuple[wire.Spectrum | None, int] = None, 0  # with the time that it came
+        self.spectra = deque[tuple[int, wire.Spectrum]](maxlen=KEPT_SPECTRA)  # with capture times
         self._watched_until_ns = 0
         self._peer = b""
         self._warned_ns, self._spoke_ns = -WARNING_NS, -TAKEN_NS
@@ -180,6 +183,7 @@ class ReceivingEnd:
             self.behind_until_ns = now_ns + BEHIND_NS * header.behind
             if header.spectrum:
                 self._spectrum = header.spectrum, now_ns
+                self.spectra.extend((to, header.spectrum) for _, to in (header.listened or [])[-1:])
             if header.cpu_ns is not None:
                 run, cpu_ns = self._cpu_told
                 self.dsp_cpu_ns += max(header.cpu_ns - cpu_ns, 0) if run == header.run else 0

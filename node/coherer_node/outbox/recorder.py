@@ -1,5 +1,6 @@
 """Gather records for the outbox until they are due. No I/O, and the time is passed in."""
 
+import math
 from collections import defaultdict
 from typing import Any
 
@@ -10,7 +11,15 @@ from coherer_queues.buckets import BUCKET_NS, SECOND_NS, Span, floor
 from coherer_queues.kernels import Array
 from coherer_queues.ledger.gaps import sentence, word
 from coherer_queues.ledger.journal import Journal
-from coherer_queues.ledger.records import AnyRecord, Event, Point, Positions, RawMessages, Targets
+from coherer_queues.ledger.records import (
+    AnyRecord,
+    Event,
+    Point,
+    Positions,
+    RawMessages,
+    Reception,
+    Targets,
+)
 from coherer_queues.uplink.status import GainChange, Radio
 
 SETTLE_NS = 1_200_000_000  # after its end, by when the queue has decided a bucket's frames
@@ -29,9 +38,23 @@ def _remember(table: dict[Any, Any], key: object, value: object) -> None:
         del table[next(iter(table))]
 
 
+def _receptions(messages: Array, late: bool) -> list[Reception | None]:
+    """Messages have them if they say on what frequency they were sent."""
+    if "frequency_hz" not in (messages.dtype.names or ()):
+        return [None] * len(messages)
+
+    def known(value: float) -> float | None:
+        return round(value, 1) if math.isfinite(value) else None
+
+    rows = messages[["name", "snr_db", "offset_hz", "frequency_hz"]].tolist()
+    return [
+        Reception(n, known(snr), known(off), known(hz) or None, late) for n, snr, off, hz in rows
+    ]
+
+
 class Recorder:
     def __init__(self, journal: Journal, with_raw: bool, now_ns: int) -> None:
-        self.watched: list[int] = []
+        self.watched: list[int] = []  # which get a tally even if they are silent
         self._journal, self._with_raw = journal, with_raw
         self._protocol = journal.targets.protocol if journal.targets else ""
         self._cut_ns, self._reminded_ns = now_ns, now_ns - REMIND_NS
@@ -45,10 +68,12 @@ class Recorder:
         self._began_ns = journal.covered_ns
         # By mission.
         self._tracks: dict[str, dict[str, list[Point]]] = defaultdict(dict)
-        self._raw: dict[str, list[tuple[int, str]]] = defaultdict(list)
+        self._raw: dict[str, list[tuple[int, str, Reception | None]]] = defaultdict(list)
         self._items = 0
 
-    def hear(self, messages: Array, observations: list[Observation], missions: Array) -> None:
+    def hear(
+        self, messages: Array, observations: list[Observation], missions: Array, late: bool = False
+    ) -> None:
         """`missions` has the number that each message's frame had."""
         for number in np.unique(missions).tolist():
             own = messages[missions == number]
@@ -59,9 +84,13 @@ class Recorder:
                 ]
             else:
                 seen = observations
-            self._hear(own, seen, self._journal.missions[number])
+            self.observe(seen, mission := self._journal.missions[number])
+            if self._with_raw:
+                times_ns, texts = own["captured_ns"].tolist(), map(bytes.hex, payloads(own))
+                self._raw[mission] += zip(times_ns, texts, _receptions(own, late), strict=True)
+                self._items += weight(own)
 
-    def _hear(self, messages: Array, observations: list[Observation], mission: str) -> None:
+    def observe(self, observations: list[Observation], mission: str) -> None:
         for target, at_ns, position, name, event in observations:
             target = word(target)
             if name and self._names.get(target) != (name := word(name)):
@@ -82,10 +111,6 @@ class Recorder:
                         target=target, text=sentence(event), point=self._places.get(target),
                     )
                 )  # fmt: skip
-        if self._with_raw and len(messages):
-            texts = (data.hex() for data in payloads(messages))
-            self._raw[mission] += zip(messages["captured_ns"].tolist(), texts, strict=True)
-            self._items += weight(messages)
 
     def note_gain(self, radio: Radio | None) -> None:
         """A radio repeats its latest change of gain, which an earlier start may have recorded."""
@@ -112,12 +137,18 @@ class Recorder:
                 )
             )  # fmt: skip
         for mission, raw in self._raw.items():
-            most = max(RAW_BYTES // max(len(text) + 30 for _, text in raw), 1)
+            most = max(
+                RAW_BYTES // max(len(text) + 30 + 300 * bool(how) for _, text, how in raw), 1
+            )
             for part in (raw[first : first + most] for first in range(0, len(raw), most)):
-                from_ns, to_ns = min(part)[0], max(part)[0]
+                times_ns = [at_ns for at_ns, _, _ in part]
                 records.append(
-                    RawMessages(from_ns=from_ns, to_ns=to_ns, mission=mission, messages=part)
-                )
+                    RawMessages(
+                        from_ns=min(times_ns), to_ns=max(times_ns), mission=mission,
+                        protocol=self._protocol, messages=[each[:2] for each in part],
+                        receptions=[how for _, _, how in part if how],
+                    )
+                )  # fmt: skip
         return records
 
     def _with_names(self, records: list[AnyRecord]) -> list[AnyRecord]:

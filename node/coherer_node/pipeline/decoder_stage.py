@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 import zmq
 
+from coherer_decoder.messages import Follower, Observation
 from coherer_node.config.plan import Plan
 from coherer_node.health.loss_warnings import LossWarnings
 from coherer_node.health.metrics import Metrics
@@ -31,6 +32,7 @@ from coherer_node.supervision.stage_config import StageConfig
 from coherer_node.system.clocks import Clocks
 from coherer_queues.kernels import cached_anew
 from coherer_queues.ledger.reasons import Reason
+from coherer_queues.ledger.targets import target_key
 from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.queue.service_rate import MAX_JOB_FRAMES
 from coherer_queues.uplink.status import Setup, Status
@@ -90,6 +92,9 @@ class DecoderStage:
         if plan.keeps_map:
             self._map = MapFiles(plan, Path(config.state), lambda: link.dsp_cpu_ns)
         self._feeds = Feeds(plan, [e for e in listeners if e[0] != HTTP], map_files=self._map)
+        self._follower: Follower | None = None
+        if plan.protocol.follower:
+            self._follower = plan.part("follower")()
         self._stopped = self._closed_first = False
         self._apply_commands()
         first = dispatcher.status(now_ns, time.time_ns())
@@ -101,7 +106,8 @@ class DecoderStage:
             from coherer_node.web.page import Page  # a node with no page saves its memory
 
             ends = [end for name, end in listeners if name == HTTP]
-            self._page = Page(plan, ends, Path(config.scratch).parent, link, self._map, first)
+            scratch = Path(config.scratch).parent
+            self._page = Page(plan, ends, scratch, link, self._map, first, self._follower)
         if plan.metrics_port:
             self._metrics.serve(plan.metrics_port)
         for uploader in uploaders.values():
@@ -121,12 +127,14 @@ class DecoderStage:
             )
         if settings.queue != dispatcher.rules:
             dispatcher.change_rules(settings.queue, time.monotonic_ns())
-        dispatcher.learn_names(settings.decoder.watch)
+        listed = plan.resolution.weights if plan.resolution else {}
+        dispatcher.learn_names([*settings.decoder.watch, *listed])
+        dispatcher.ranker.shares.weights = weights = {target_key(n): w for n, w in listed.items()}
         dispatcher.ranker.watch(map(plan.protocol.target, settings.decoder.watch))
         self._loop.worker.effort = self._loop.link.receiver.effort = settings.decoder.effort
         self._loop.link.receiver.capacity = settings.queue.max_frames
         self._checkpointer.missions.begin(settings.node.mission)
-        self._checkpointer.recorder.watched = dispatcher.ranker.watched.tolist()
+        self._checkpointer.recorder.watched = [*dispatcher.ranker.watched.tolist(), *weights]
         self._setup = Setup(
             protocol=plan.protocol.name,
             effort=settings.decoder.effort,
@@ -203,11 +211,20 @@ class DecoderStage:
     def _hand_out(self, heard: JobOutput) -> None:
         self._output.put(heard.messages, heard.late)
         if self._uploaders or self._config.plan.settings.outbox.raw != "off":
-            self._checkpointer.recorder.hear(heard.messages, heard.observations, heard.missions)
+            recorder = self._checkpointer.recorder
+            recorder.hear(heard.messages, heard.observations, heard.missions, heard.late)
+        if self._follower:
+            self._tell(self._follower.hear(heard.frames, heard.messages, heard.late))
         if not heard.late or self._config.plan.protocol.feeds_late:
             self._feeds.put(heard.messages, heard.late)
         if not heard.late:
             self._metrics.observe((time.time_ns() - heard.messages["captured_ns"]) * 1e-9)
+
+    def _tell(self, events: list[Observation]) -> None:
+        for event in () if self._stopped else events:
+            log.info("%s: %s", event.target, event.event)
+        if self._uploaders:
+            self._checkpointer.recorder.observe(events, self._checkpointer.missions.present)
 
     def _report(self, now_ns: int) -> Status:
         dispatcher = self._dispatcher
@@ -216,6 +233,11 @@ class DecoderStage:
         dispatcher.ledger.totals.unwritten_messages += self._output.take_lost()
         status = self._metrics.status = self._status()
         self._checkpointer.recorder.note_gain(self._loop.link.radio)
+        if self._follower:
+            waiting_ns = int(status.gauges.oldest_age_s * 1e9)
+            self._tell(self._follower.tick(self._checkpointer.covered_ns - waiting_ns))
+        if self._supervision.finished and self._config.plan.protocol.slow_frames:
+            dispatcher.ends_ns = self._supervision.deadline * 1e9
         self._warnings.update(status, now_ns)
         if self._map:
             self._map.status = status
@@ -287,6 +309,8 @@ class DecoderStage:
         self._output.wait(LAST_WRITE_S / 2)
         dispatcher.ledger.totals.unwritten_messages += self._output.take_lost(giving_up=True)
         self._stopped = True
+        if self._follower:
+            self._tell(self._follower.close(self._checkpointer.covered_ns))
         self._deliver_last()
         self._supervision.channel.send("done", dispatcher.totals())
 

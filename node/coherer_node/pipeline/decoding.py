@@ -23,6 +23,7 @@ class JobOutput(NamedTuple):
     late: bool
     observations: list[Observation]
     missions: Array  # of each message, as its frame has it
+    frames: Array  # that were tried
 
 
 class DecodingLoop:
@@ -53,12 +54,13 @@ class DecodingLoop:
             self._wake_receiver.recv(4096)
         if self._work and self._work.done() and dispatcher.job:
             ((messages, promising), observations), kind = self._work.result(), dispatcher.job.kind
-            missions = dispatcher.job.batch.frames["mission"][messages["frame"]]
+            frames = dispatcher.job.batch.frames
+            missions = frames["mission"][messages["frame"]]
             dispatcher.learn_names(target_names(messages))
             dispatcher.finish(messages["frame"], messages["target"], promising, time.monotonic_ns())
             self._work = None
             if kind is not JobKind.PROBE:
-                output = JobOutput(messages, kind is JobKind.LATE, observations, missions)
+                output = JobOutput(messages, kind is JobKind.LATE, observations, missions, frames)
         if self.link.socket in ready:
             self.link.receive()
         now_ns = time.monotonic_ns()

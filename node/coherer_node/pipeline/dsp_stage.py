@@ -14,14 +14,14 @@ import msgspec
 import zmq
 
 from coherer_dsp.framer import detect_frames
-from coherer_dsp.frontend.spectrum import measure_spectrum
+from coherer_dsp.frontend.spectrum import BINS, FINE_BINS, measure_spectrum
 from coherer_dsp.radios.gain import GainControl
 from coherer_dsp.radios.live import Live
 from coherer_dsp.radios.streams import Pipe, open_nonblocking
 from coherer_dsp.recordings.iq_recorder import IqRecorder
 from coherer_dsp.schedule import Schedule, Step
 from coherer_dsp.sources import Replay, Start, shortened
-from coherer_node.link.credit import MAX_DEAD_RUNS, Sender
+from coherer_node.link.credit import MAX_DEAD_RUNS, SPECTRUM_NS, WATERFALL_NS, Sender
 from coherer_node.link.keys import read_keys
 from coherer_node.link.sockets import SendingEnd
 from coherer_node.pipeline.block_length import QUEUE_SHARE, BlockLength
@@ -123,8 +123,12 @@ class DspStage:
         return held.enter_context(contextlib.closing(iq_recorder))
 
     def _offer_spectrum(self, raw: Array) -> None:
-        measure = partial(measure_spectrum, raw, self._plan.signal, self._plan.frequency_hz)
-        self._sender.offer_spectrum(measure, time.monotonic_ns())
+        plan = self._plan
+        bins, every_ns = (
+            (FINE_BINS, WATERFALL_NS) if plan.protocol.follower else (BINS, SPECTRUM_NS)
+        )
+        measure = partial(measure_spectrum, raw, plan.signal, plan.frequency_hz, bins)
+        self._sender.offer_spectrum(measure, time.monotonic_ns(), every_ns)
 
     def _forget_dead_runs(self) -> None:
         for run in self._sender.dead:

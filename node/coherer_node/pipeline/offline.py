@@ -56,9 +56,14 @@ class Pipeline:
         return self
 
     def __iter__(self) -> Iterator[Array]:
+        follower = self._plan.part("follower")() if self._plan.protocol.follower else None
         while not (self._loop.link.ended and self._loop.idle):
             if output := self._loop.step():
+                if follower:
+                    follower.hear(output.frames, output.messages, False)
                 yield output.messages
+        if follower:
+            follower.close(0)
         if self._failure:
             raise self._failure
 

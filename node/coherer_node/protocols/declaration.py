@@ -88,12 +88,15 @@ class Coverage(NamedTuple):
     guessed: bool = False  # the centre is from a file's name, so it may be something else
     radio: bool = False  # with no centre, the resolver chooses where it is tuned
     audio: bool = False
+    start_ns: int | None = None  # of a recording, or 0 if that is unknown. None if they are live.
+    receiver: tuple[float, float] | None = None  # the station's latitude and longitude
 
 
 class Resolution(NamedTuple):
     settings: Any  # what the three parts are given
     frequency_hz: float  # 0 if unknown
     centre_hz: float  # of the samples
+    weights: dict[str, float] = {}  # of every target that the settings name, by its name
 
 
 @dataclass(frozen=True)
@@ -134,6 +137,7 @@ class Protocol:
     frame_rate_hz: float | None = None  # if its frames do not carry the radio's own samples
     frame_format: str | None = None  # likewise: the one sample format that its kernels read
     defaults: Mapping[str, Any] = field(default_factory=dict)  # of settings, by dotted name
+    follower: str | None = None  # a class that follows downlinks, for events and the waterfall
     slow_frames: bool = False  # one can take a second, so a job holds one for each thread
     feeds_late: bool = False  # whether the spill's messages go to its ports and connections too
     name: str = ""  # that of its entry point

@@ -5,31 +5,40 @@ import logging
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from coherer_node.protocols import senders
 from coherer_node.protocols.declaration import Coverage, Resolution, mhz, sps
+from coherer_node.protocols.downlink_list import Listed
 from coherer_node.protocols.satellite import Settings
+from coherer_node.protocols.senders import some
 from coherer_queues.errors import InputError
-from coherer_queues.frames.downlink import MAX_MODES, RATE_HZ, UNKNOWN, Band, Downlink, Mode
+from coherer_queues.frames.downlink import (
+    MAX_DOWNLINKS,
+    MAX_MODES,
+    MAX_OFFSET_HZ,
+    RATE_HZ,
+    SAME_CHANNEL_HZ,
+    UNKNOWN,
+    Band,
+    Downlink,
+    Sender,
+    joined,
+)
 from coherer_queues.frames.mode_names import read_mode
-from coherer_queues.ledger.gaps import word
 
 log = logging.getLogger(__name__)
 
-MAX_DOWNLINKS = 256  # since a frame's `channel` is a byte
-MAX_NAMED = 8  # in one message
+SURVEY_RATE_HZ = 96e3  # from which samples hold more than one channel
 EDGE_HZ = 12e3  # from the samples' edge to a downlink: more keeps a faster mode whole
-SAME_CHANNEL_HZ = 10e3  # a low orbit's Doppler shift, within which frequency tells nothing
 FLAT_SHARE = 0.8  # of a radio's rate, beyond which its filter weakens the signal
 CLEAR_OF_DC_HZ = RATE_HZ  # from a downlink, so that a radio's DC spike is outside its channel
 
 
 class Choice(NamedTuple):
-    downlinks: list[Downlink]
+    downlinks: list[Downlink]  # one for each channel
     centre_hz: float
-
-
-def _listed(items: Sequence[str]) -> str:
-    more = f"; and {len(items) - MAX_NAMED} more" * (len(items) > MAX_NAMED)
-    return "; ".join(items[:MAX_NAMED]) + more
+    senders: Sequence[Downlink] = ()  # that the channels hold, if their frequencies tell anything
 
 
 def _named(downlinks: Sequence[Downlink]) -> str:
@@ -37,38 +46,27 @@ def _named(downlinks: Sequence[Downlink]) -> str:
         f"{d.name} on {mhz(d.frequency_hz)}" if d.frequency_hz else f"{d.name}, with no frequency"
         for d in downlinks
     )
-    return _listed(list(dict.fromkeys(places)))
+    return some(list(dict.fromkeys(places)))
 
 
-def _wanted(settings: Settings) -> list[Downlink]:
-    """One for each transmitter that can be received."""
-    if not settings.satellite:
+def _wanted(settings: Settings) -> list[Listed]:
+    if not (settings.satellite or settings.downlinks):
         modes = tuple(dict.fromkeys(map(read_mode, settings.mode)))
-        return [Downlink(UNKNOWN.name, settings.frequency_hz or 0.0, modes)]
+        return [Listed(Downlink(UNKNOWN.name, settings.frequency_hz or 0.0, modes))]
     if settings.mode or settings.frequency_hz:
-        raise InputError("--satellite gives the mode and the frequency; leave those flags out")
-    from coherer_node.protocols.satyaml import read_satellites  # PyYAML takes 2 MB
-
-    satellites = list(read_satellites(settings.satellite))
-    lacking = [f"{s.name}'s {cause}" for s in satellites for cause in s.lacking]
-    wanted = [Downlink(s.name, hz, (mode,)) for s in satellites for hz, mode in s.transmitters]
-    if not wanted:
-        raise InputError(f"cannot receive {_listed(lacking)}; docs/satellites.md lists the modes")
-    if lacking:
-        log.warning("leaving out %s", _listed(lacking))
-    return wanted
+        flag = "--satellite" if settings.satellite else "--downlinks"
+        raise InputError(f"{flag} gives the mode and the frequency; leave those flags out")
+    return senders.listed(settings)
 
 
 def _joined(downlinks: Sequence[Downlink]) -> Downlink:
     """One channel takes them all, so that no packet is received twice."""
-    names = list(dict.fromkeys(downlink.name for downlink in downlinks))
-    modes: list[Mode] = list(dict.fromkeys(mode for d in downlinks for mode in d.modes))
-    name = word(" or ".join(names))
+    both, modes = joined(downlinks), {mode for d in downlinks for mode in d.modes}
     if len(modes) > MAX_MODES:
-        log.warning("%s has %d modes; only the first %d are tried", name, len(modes), MAX_MODES)
-    first_hz = downlinks[0].frequency_hz
-    agree = all(abs(d.frequency_hz - first_hz) < SAME_CHANNEL_HZ for d in downlinks)
-    return Downlink(name, first_hz if agree else 0.0, tuple(modes[:MAX_MODES]))
+        log.warning(
+            "%s has %d modes; only the first %d are tried", both.name, len(modes), MAX_MODES
+        )
+    return both
 
 
 def _channels(downlinks: Sequence[Downlink]) -> list[Downlink]:
@@ -80,10 +78,7 @@ def _channels(downlinks: Sequence[Downlink]) -> list[Downlink]:
             groups.append([downlink])
     if len(groups) > MAX_DOWNLINKS:
         raise InputError(f"the samples hold over {MAX_DOWNLINKS} downlinks; give fewer satellites")
-    channels = list(map(_joined, groups))
-    if shared := [c for c, group in zip(channels, groups, strict=True) if c.name != group[0].name]:
-        log.warning("satellites that share a frequency cannot be told apart: %s", _named(shared))
-    return channels
+    return list(map(_joined, groups))
 
 
 def _inside(wanted: Sequence[Downlink], centre_hz: float, rate_hz: float) -> list[Downlink]:
@@ -98,7 +93,9 @@ def _tuning_hz(wanted: Sequence[Downlink], rate_hz: float) -> float:
     """
     known_hz = list(dict.fromkeys(d.frequency_hz for d in wanted if d.frequency_hz))
     if not known_hz:
-        raise InputError("a radio needs a frequency; give --satellite FILE.yml or --frequency HZ")
+        raise InputError(
+            "a radio needs a frequency; give --satellite, --downlinks, --frequency or --centre"
+        )
     reach_hz = FLAT_SHARE * rate_hz / 2
     clear_hz = min(CLEAR_OF_DC_HZ, reach_hz / 2)
 
@@ -136,7 +133,7 @@ def _choose(wanted: list[Downlink], coverage: Coverage) -> Choice:
             if outside := [downlink for downlink in wanted if downlink not in inside]:
                 band = f"{sps(rate_hz)} around {mhz(centre_hz)}"
                 log.warning("leaving out what lies outside %s: %s", band, _named(outside))
-            return Choice(_channels(inside), centre_hz)
+            return Choice(_channels(inside), centre_hz, inside)
     cause = f"a centre of {mhz(centres_hz[0])}, which at {sps(rate_hz)} leaves out {_named(wanted)}"
     if not coverage.guessed:
         raise InputError(f"the samples have {cause}; give --centre in Hz if that is wrong")
@@ -144,7 +141,66 @@ def _choose(wanted: list[Downlink], coverage: Coverage) -> Choice:
     return _centred(wanted, coverage)
 
 
+def _rivals(downlinks: Sequence[Downlink]) -> list[Downlink]:
+    """Those whose bursts can lie where another satellite's can."""
+    return [
+        one
+        for one in downlinks
+        if any(
+            other.name != one.name
+            and abs(other.frequency_hz - one.frequency_hz) < 2 * MAX_OFFSET_HZ
+            for other in downlinks
+        )
+    ]
+
+
+def _with_orbits(
+    band: Band, path: str, wanted: list[Listed], choice: Choice, coverage: Coverage
+) -> Band:
+    if coverage.receiver is None:
+        raise InputError("--tle needs the station's place; give --lat and --lon")
+    elements = senders.orbits(path, [each for each in wanted if each.downlink in choice.senders])
+    if not choice.senders or coverage.start_ns == 0:
+        lack = "a start time" if choice.senders else "a list of downlinks, and a centre"
+        log.warning("ignoring --tle, which needs samples with %s", lack)
+        return band
+    known = tuple(Sender(downlink, elements.get(downlink.name)) for downlink in choice.senders)
+    return replace(band, senders=known, place=coverage.receiver, start_ns=coverage.start_ns)
+
+
+def _warn_of_twins(rivals: list[Downlink]) -> None:
+    twins = [
+        one
+        for one in rivals
+        if any(
+            other.name != one.name
+            and abs(other.frequency_hz - one.frequency_hz) < 2 * MAX_OFFSET_HZ
+            and (set(one.modes) & set(other.modes) or not (one.modes and other.modes))
+            for other in rivals
+        )
+    ]
+    if twins:
+        log.warning("without --tle, these cannot always be told apart: %s", _named(twins))
+
+
 def resolve(settings: Settings, coverage: Coverage) -> Resolution:
-    downlinks, centre_hz = _choose(_wanted(settings), coverage)
-    frequency_hz = downlinks[0].frequency_hz if len(downlinks) == 1 else centre_hz
-    return Resolution(Band(frequency_hz, tuple(downlinks)), frequency_hz, centre_hz)
+    wanted = _wanted(settings)
+    choice = _choose([each.downlink for each in wanted], coverage)
+    downlinks, centre_hz, held = choice
+    is_listed = bool(settings.satellite or settings.downlinks)
+    band = Band(
+        downlinks[0].frequency_hz if len(downlinks) == 1 else centre_hz,
+        tuple(downlinks),
+        senders=tuple(map(Sender, held if _rivals(held) else ())),
+        survey=not (is_listed or settings.frequency_hz or coverage.audio)
+        and coverage.rate_hz >= SURVEY_RATE_HZ,
+        found_path=settings.found,
+    )
+    if settings.tle:
+        band = _with_orbits(band, settings.tle, wanted, choice, coverage)
+    if band.place is None:
+        _warn_of_twins(_rivals(held))
+    weights = senders.weights(settings, wanted if is_listed else [])
+    if held:
+        weights = {downlink.name: weights[downlink.name] for downlink in held if is_listed}
+    return Resolution(band, band.frequency_hz, centre_hz, weights)

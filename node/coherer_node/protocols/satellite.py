@@ -15,14 +15,23 @@ class Settings(Section, frozen=True):
     satellite: Annotated[
         tuple[Text, ...], about("A SatYAML file, or a folder of them.", max_length=1000)
     ] = ()
+    downlinks: Annotated[Text | None, about("A CSV file of names, frequencies and modes.")] = None
+    tle: Annotated[Text | None, about("A file of two-line elements. It needs --lat and --lon.")] = (
+        None
+    )
+    weight: Annotated[
+        tuple[Text, ...],
+        about("NAME=WEIGHT multiplies the value of a satellite's frames.", max_length=1000),
+    ] = ()
+    found: Annotated[Text | None, about("Write the downlinks that are heard to this CSV file.")] = (
+        msgspec.field(name="found_downlinks", default=None)
+    )
     mode: Annotated[
         tuple[Text, ...],
-        about("With no SatYAML: a mode, such as fsk9600-ax25. Unset: find it.", max_length=16),
+        about("With no list: a mode, such as fsk9600-ax25. Unset: find it.", max_length=16),
     ] = ()
     frequency_hz: (
-        Annotated[
-            float, about("With no SatYAML: the downlink's, if not the centre.", gt=0, le=1e11)
-        ]
+        Annotated[float, about("With no list: the downlink's, if not the centre.", gt=0, le=1e11)]
         | None
     ) = msgspec.field(name="frequency", default=None)
 
@@ -32,6 +41,9 @@ class SceneFlags(Section, frozen=True):
     doppler_hz: Annotated[
         float, about("The most Doppler shift that is left in the samples.", ge=0, le=12e3)
     ] = 0
+    downlinks: Annotated[
+        int, about("Over 1: a band around 436.5 MHz, which OUT.csv lists.", ge=1, le=200)
+    ] = 1
 
 
 PROTOCOL = Protocol(
@@ -66,7 +78,11 @@ PROTOCOL = Protocol(
         "queue.max_age_s": 120.0,
         "queue.max_bytes": 100_000_000,
         "node.drain_s": 10.0,
+        "spill.max_bytes": 4_000_000_000,
+        "spill.max_age_s": 6 * 3600.0,
+        "outbox.raw": "drop-oldest",
     },
+    follower="coherer_decoder.satellite.follower:Follower",
     slow_frames=True,
     feeds_late=True,
     routine=rb"\xc0|[\x01-\x06][^\xc0]{0,8}",  # a KISS client's settings for a transmitter

@@ -47,6 +47,7 @@ class Satellite(NamedTuple):
     name: str
     transmitters: list[Transmitter]
     lacking: list[str]  # for each transmitter that cannot be received, its name and the cause
+    norad: int | None = None  # its catalogue number
 
 
 def _check_size(data: bytes) -> None:
@@ -170,7 +171,9 @@ def read_satellite(path: Path) -> Satellite:
         tables = document.get("transmitters") if isinstance(document, dict) else None
         if not (tables and isinstance(tables, dict)):
             raise ValueError("it has no `transmitters`, each under its name")
-        satellite = Satellite(word(_text(document, "name")) or "unknown", [], [])
+        norad = _text(document, "norad", "")
+        number = int(norad) if norad.isdecimal() and len(norad) < 10 else None
+        satellite = Satellite(word(_text(document, "name")) or "unknown", [], [], number)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}; check --satellite") from None
     except ValueError as error:

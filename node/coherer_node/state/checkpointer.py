@@ -125,6 +125,11 @@ class Checkpointer:
         return self._clocks.monotonic_ns() - self._running_origin_ns
 
     @property
+    def covered_ns(self) -> int:
+        """The capture time up to which samples are accounted for."""
+        return self._journal.covered_ns
+
+    @property
     def busy(self) -> bool:
         return self._writing is not None
 

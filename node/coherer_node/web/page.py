@@ -21,6 +21,7 @@ from urllib.parse import quote, unquote
 
 import msgspec
 
+from coherer_decoder.messages import Follower
 from coherer_node.config.plan import Plan
 from coherer_node.link.sockets import ReceivingEnd
 from coherer_node.outputs.map_files import MapFiles
@@ -31,6 +32,7 @@ from coherer_queues.uplink.condition import Condition, diagnose
 from coherer_queues.uplink.status import Status
 
 ASK_S = 2.0  # for another stream's answer
+BAND, BAND_NS = "band.json", 60 * 10**9
 KINDS = {
     ".html": "text/html; charset=utf-8", ".css": "text/css; charset=utf-8",
     ".js": "text/javascript; charset=utf-8", ".png": "image/png", ".svg": "image/svg+xml",
@@ -60,6 +62,7 @@ class Page:
         link: ReceivingEnd,
         map_files: MapFiles | None,
         status: Status,
+        follower: Follower | None = None,
     ) -> None:
         """`scratch` is a private folder that the node's streams share."""
         self._plan, self._scratch, self._map = plan, scratch, map_files
@@ -73,6 +76,8 @@ class Page:
             "history.json": lambda: self._history.shown(time.monotonic()),
             "spectrum.json": link.watch_spectrum,
         }
+        if follower:
+            self._files[BAND] = functools.partial(self._band, link, follower)
         if len(self._streams) > 1:
             Path(address := self._address(self._name)).unlink(missing_ok=True)
             listeners = [*listeners, socket.create_server(address, family=socket.AF_UNIX)]
@@ -107,6 +112,17 @@ class Page:
             "uplinks": status.uplinks,
         }
 
+    def _band(self, link: ReceivingEnd, follower: Follower) -> dict[str, Any]:
+        link.watch_spectrum()
+        spectra, now_ns = list(link.spectra), time.time_ns()
+        last = spectra[-1][1] if spectra else None
+        return follower.shown(now_ns - BAND_NS) | {
+            "now_ms": now_ns // 10**6,
+            "centre_hz": last and last.centre_hz,
+            "rate_hz": last and last.rate_hz,
+            "spectra": [(at_ns // 10**6, spectrum.mean_dbfs) for at_ns, spectrum in spectra],
+        }
+
     async def _route(self, path: str) -> Answer:
         if file := _static_files().get(path):
             cache = "max-age=86400" if path.startswith("/leaflet/") else "no-cache"
@@ -130,10 +146,13 @@ class Page:
             "title": protocol.title,
             "aircraft": protocol.has_map,
             "ships": protocol.ship_map is not None,
+            "band": protocol.follower is not None,
         }
 
     def _file_names(self, stream: str) -> list[str]:
-        return [*self._files, *MapFiles.names(PROTOCOLS[self._streams[stream]])]
+        protocol = PROTOCOLS[self._streams[stream]]
+        common = (name for name in self._files if name != BAND)
+        return [*common, *MapFiles.names(protocol), *[BAND] * bool(protocol.follower)]
 
     async def _file(self, stream: str, name: str) -> Answer:
         if stream != self._name:

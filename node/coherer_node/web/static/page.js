@@ -3,6 +3,7 @@
 import { binsOf, drawHistory, drawSpectrum, showNothing } from "./charts.js";
 import { element, figure } from "./elements.js";
 import { METRES_PER_NM, Sky, rangeNm, targetsOf } from "./sky.js";
+import { Waterfall } from "./waterfall.js";
 
 const REFRESH_MS = 1000;
 const PATIENCE_MS = 5000;
@@ -27,7 +28,7 @@ const farthest = (ranges) => Math.max(...ranges.filter(Number.isFinite));
 const duration = (s) => (s < 120 ? figure(s, "s") : figure(s / 60, "min"));
 
 class Stream {
-  #about; #refreshes = 0; #advice; #advisedAt = 0;
+  #about; #refreshes = 0; #advice; #advisedAt = 0; #waterfall;
   files = {};
   section = document.querySelector("#stream").content.firstElementChild.cloneNode(true);
 
@@ -36,6 +37,7 @@ class Stream {
     this.title = about.name ? `${about.name} (${about.title})` : about.title;
     this.#part("h2").textContent = this.title;
     this.section.dataset.name = about.name;
+    if (about.band) this.#waterfall = new Waterfall(this.#part(".band"));
     this.#part("select").addEventListener("change", () => this.show());
   }
 
@@ -44,10 +46,10 @@ class Stream {
   }
 
   async refresh() {
-    const { name, aircraft, ships } = this.#about, folder = name ? `${encodeURIComponent(name)}/` : "";
+    const { name, aircraft, ships, band } = this.#about, folder = name ? `${encodeURIComponent(name)}/` : "";
     const slow = this.#refreshes++ % SLOW_EVERY === 0 || !this.files.condition;
     const wanted = [
-      "condition", "history", "spectrum", aircraft && "aircraft", ships && "ships",
+      "condition", "history", "spectrum", aircraft && "aircraft", ships && "ships", band && "band",
       slow && aircraft && "outline", slow && (aircraft || ships) && "stats",
     ].filter(Boolean);
     const found = await Promise.all(wanted.map(async (file) => [file, await read(`${folder}${file}.json`)]));
@@ -104,6 +106,8 @@ class Stream {
 
   show() {
     const { condition, history, spectrum } = this.files, seconds = +this.#part("select").value;
+    this.#waterfall?.add(this.files.band);
+    this.#waterfall?.show();
     const pair = ([name, value]) => element("div", "", element("dt", "", name), element("dd", "", value));
     this.#part(".figures").replaceChildren(...Object.entries(this.#figures()).map(pair));
     const placeless = condition && !this.receiver && (this.#about.aircraft || this.#about.ships);
