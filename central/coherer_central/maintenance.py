@@ -64,6 +64,7 @@ def prune(database: Database, retention: Retention, now_ns: int) -> bool:
         (tables.events.c.start_ns, EVENTS_KEPT_S),
         (tables.commands.c.issued_ns, EVENTS_KEPT_S),
         (tables.alerts.c.ended_ns, EVENTS_KEPT_S),
+        (tables.packets.c.start_ns, EVENTS_KEPT_S),
         (tables.raw.c.start_ns, RAW_KEPT_S),
     ]
     expired: list[tuple[sa.Table, list[sa.ColumnElement[bool]]]] = []

@@ -103,6 +103,8 @@ def recent_events(
     )
     query = query.join(nodes, nodes.c.id == events.c.node).where(*chosen.within(events))
     query = query.where(events.c.target != "" if target is None else events.c.target == target)
+    if target is None:  # changes of lock would crowd out emergencies
+        query = query.where(events.c.protocol != "satellite")
     return [
         dict(row)
         for row in db.execute(query.order_by(events.c.start_ns.desc()).limit(20)).mappings()

@@ -134,6 +134,9 @@ class Rows:
                 rows[tables.raw] += [
                     own | {"start_ns": at_ns, "hex": text} for at_ns, text in record.messages
                 ]
+                for (at_ns, text), how in zip(record.messages, record.receptions, strict=False):
+                    what = {"start_ns": at_ns, "hex": text, "protocol": record.protocol}
+                    rows[tables.packets].append(own | what | msgspec.structs.asdict(how))
 
     def _add_report(self, own: dict[str, Any], report: records.Report) -> None:
         whole = self._span(report)

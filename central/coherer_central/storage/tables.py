@@ -197,3 +197,14 @@ raw = _table(
     _columns(sa.Text, "mission", "hex"),
     sa.Index("raw_by_age", "start_ns"),
 )
+packets = _table(  # a satellite's, at each station that heard it
+    "packets",
+    _serial(),
+    _columns(sa.BigInteger, "node", "start_ns"),
+    _columns(sa.Text, "mission", "target", "hex"),
+    _optional(sa.Double, "snr_db", "offset_hz", "frequency_hz"),
+    _columns(sa.Boolean, "late"),
+    _protocol(),
+    sa.Index("packets_by_age", "start_ns"),
+    sa.Index("packets_by_target", "target", "start_ns"),
+)

@@ -18,7 +18,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from coherer_central.ingest.rows import Retention
 from coherer_central.storage.database import Database
-from coherer_central.web import api, ignored, pages
+from coherer_central.web import api, ignored, pages, passes
 from coherer_central.web.uplink import Uplink
 from coherer_queues.uplink.exchange import PATH
 
@@ -87,7 +87,7 @@ def make_app(
         routes=[Route(PATH, Uplink(database, retention, clock).receive, methods=["POST"])],
     )
     app.state.database, app.state.retention, app.state.clock = database, retention, clock
-    for router in (api.router, pages.public, pages.router):
+    for router in (api.router, passes.router, pages.public, pages.router):
         app.include_router(router)
     for kind in (HTTPException, RequestValidationError, sa.exc.OperationalError):
         app.add_exception_handler(kind, _error)

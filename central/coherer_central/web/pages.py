@@ -125,7 +125,22 @@ def _form_range(
 Range = Annotated[Selection, Depends(_form_range)]
 
 
-def _ranged(chosen: Selection, names: list[str]) -> dict[str, Any]:
+def _at_least(request: Request, chosen: Selection, hours: int) -> Selection:
+    """For a page whose usual range is longer, unless the request gives one."""
+    if request.query_params.keys() & {"start", "last"}:
+        return chosen
+    from_ns, to_ns = chosen.asked
+    return replace(chosen, asked=Span(min(from_ns, to_ns - hours * guards.HOUR_NS), to_ns))
+
+
+def _day_range(request: Request, chosen: Range) -> Selection:
+    return _at_least(request, chosen, 24)
+
+
+DayRange = Annotated[Selection, Depends(_day_range)]
+
+
+def ranged(chosen: Selection, names: list[str]) -> dict[str, Any]:
     """What every page with a range needs. Its links keep the selection."""
     from_ns, to_ns = chosen.span
     filters = {"node": names, "mission": chosen.mission or [], "protocol": chosen.protocol or []}
@@ -165,9 +180,7 @@ def fleet_page(request: Request, database: Db, now_ns: Now) -> Response:
 @router.get("/alerts")
 def alerts_page(request: Request, database: Db, chosen: Range, names: Names) -> Response:
     ignored.unused(request, ["mission"], "alerts have no mission")
-    if not request.query_params.keys() & {"start", "last"}:
-        from_ns, to_ns = chosen.asked
-        chosen = replace(chosen, asked=Span(min(from_ns, to_ns - 168 * guards.HOUR_NS), to_ns))
+    chosen = _at_least(request, chosen, 168)
     with database.reading() as db:
         found, undelivered = log.listed(db, chosen.span, chosen.nodes), log.undelivered(db)
     more = len(found) == log.MAX_LISTED
@@ -177,7 +190,7 @@ def alerts_page(request: Request, database: Db, chosen: Range, names: Names) -> 
         alerts=found,
         more=more,
         undelivered=undelivered,
-        **_ranged(chosen, names),
+        **ranged(chosen, names),
     )
 
 
@@ -204,7 +217,7 @@ def node_page(
             ledger=node_state.ledger(db, node.id, now_ns),
             commands=commanding.recent(db, node.id, now_ns),
             policies=list(Policy),
-            **_ranged(chosen, [node.name]) | {"live": True},
+            **ranged(chosen, [node.name]) | {"live": True},
         )
 
 
@@ -247,7 +260,7 @@ def drops_page(request: Request, database: Db, chosen: Range, names: Names) -> R
         report=report,
         missions=missions,
         everyone=everyone,
-        **_ranged(chosen, names),
+        **ranged(chosen, names),
     )
 
 
@@ -268,9 +281,9 @@ def targets_page(
         ignored.unused(request, ranging, "q searches all targets of any time")
     with database.reading() as db:
         found = targets.search(db, q.strip()) if q.strip() else targets.in_range(db, chosen)
-    ranged = _ranged(chosen, names) | ({"live": False} if q.strip() else {})
+    shown = ranged(chosen, names) | ({"live": False} if q.strip() else {})
     return page(
-        request, "targets", q=q.strip(), found=found[:FLEET_ROWS], count=len(found), **ranged
+        request, "targets", q=q.strip(), found=found[:FLEET_ROWS], count=len(found), **shown
     )
 
 
@@ -295,5 +308,5 @@ def target_page(
         "target",
         map=maps.track_map(found["track"], stretches) if found["track"] else None,
         bars=maps.timeline(stretches) if stretches else None,
-        **found | _ranged(chosen, names),
+        **found | ranged(chosen, names),
     )
