@@ -74,6 +74,13 @@ def test_the_demo_overloads_its_node_and_its_link_logs_in_to_central(sky):
     assert re.search(r"dropped +[\d,]+  snr", shown)
 
 
+def test_the_satellite_demo_spills_and_recovers_every_satellite_s_packets():
+    command = [COHERER, "demo", "--protocol", "satellite", "--seconds", "5"]
+    shown = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert len(re.findall(r"^SAT-\d+ .* 43\d,\d{3},000 ", shown, re.M)) == 12
+    assert "the ledger balances" in shown
+
+
 def test_the_scorer_takes_two_close_sendings_for_two():
     one, two = b"\x20one000", b"\x20two000"
     truth = [Truth(0, one, 9), Truth(1, two, 9), Truth(1.000015, two, 9)]

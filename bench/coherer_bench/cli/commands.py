@@ -50,11 +50,17 @@ def _rate(protocol: str, rate_hz: float | None) -> float:
     "--seconds", type=Number(1, 300), default=24, show_default=True, help="How long it plays."
 )
 @click.option("--map", "map_folder", help="Also write tar1090's files to this folder.")
-def demo(seconds: float, map_folder: str | None) -> int:
+@click.option(
+    "--protocol", type=click.Choice(["modes", "satellite"]), default="modes", show_default=True
+)
+def demo(seconds: float, map_folder: str | None, protocol: str) -> int:
     """Show a node and central at work on a simulated sky."""
-    from coherer_bench.demo import run_demo
+    from coherer_bench.demo.playing import run_demo
+    from coherer_bench.demo.shows import SHOWS
 
-    return run_demo(seconds, map_folder)
+    if map_folder and protocol != "modes":
+        raise InputError("satellites have no map; leave --map out")
+    return run_demo(SHOWS[protocol](), seconds, map_folder)
 
 
 @click.command()
@@ -142,6 +148,8 @@ def synth(
     scene = busy_scene(protocol, seconds=seconds, rate_hz=_rate(protocol, rate), seed=seed, **own)
     try:
         sent = write_scene(scene.render(), out, sample_format)
+        if write_beside := getattr(scene, "write_beside", None):
+            write_beside(out)
     except OSError as error:
         raise InputError(
             f"cannot write {out}: {error.strerror}; check the path and the disk"

@@ -14,6 +14,7 @@ class Truth(NamedTuple):
     start_s: float
     message: bytes
     snr_db: float
+    sender: str = ""  # if the scene has several that its messages do not name
 
 
 class Contest(NamedTuple):
@@ -38,7 +39,11 @@ def write_scene(
     with path.open("wb") as samples, truth_path(path).open("w") as lines:
         for part, truth in parts:
             samples.write(quantise(part, sample_format).data)
-            lines.writelines(f"{t.start_s:.9f} {t.message.hex()} {t.snr_db:.1f}\n" for t in truth)
+            for t in truth:
+                print(
+                    f"{t.start_s:.9f} {t.message.hex()} {t.snr_db:.1f} {t.sender}".strip(),
+                    file=lines,
+                )
             count += len(truth)
     return count
 

@@ -47,6 +47,7 @@ def test_numbers_anchors_and_several_transmitters_are_read(tmp_path, encoding):
             (145.825e6, Mode("afsk", 1200, "ax25", 600, 1800)),
         ],
         [],
+        99999,
     )
 
 

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from coherer_bench.sim.satellite import band
 from coherer_bench.sim.satellite.encoding import encode
 from coherer_bench.sim.satellite.modulation import Transmitter, white_noise
 from coherer_bench.sim.truth import Truth
@@ -64,19 +66,45 @@ class Scene:
     seed: int = 1
     mode: str = "fsk9600-ax25"
     doppler_hz: float = 0.0  # at most, that is left uncorrected
+    downlinks: int = 1  # with more it is a band, whose modes and Doppler shifts are its own
 
     def __post_init__(self) -> None:
         read_mode(self.mode)  # so that a wrong name is refused before any file is made
+        if self.downlinks > 1:
+            band.places(self.downlinks, self.rate_hz)
+
+    def write_beside(self, recording: Path) -> None:
+        if self.downlinks > 1:
+            listed = band.places(self.downlinks, self.rate_hz)
+            band.write_list(recording.with_name(f"{recording.name}.csv"), listed)
 
     def render(self) -> Iterator[tuple[Array, list[Truth]]]:
+        if self.downlinks > 1:
+            yield from band.render_band(self._channels(), self.rate_hz, NOISE, self.seed)
+            return
         hissing = np.random.default_rng([self.seed, 1])  # so that every rate has the same traffic
+        for air, truth in self.render_signal():
+            yield air + NOISE * white_noise(len(air), hissing), truth
+
+    def _channels(self) -> dict[band.Place, "Scene"]:
+        """Each satellite keeps to a part of the scene's range of SNR."""
+        random, channels = np.random.default_rng([self.seed, 3]), {}
+        for place in band.places(self.downlinks, self.rate_hz):
+            low_db, high_db = np.sort(random.uniform(*self.snr_db, 2)) + band.MODES[place.mode]
+            channels[place] = replace(
+                self, rate_hz=RATE_HZ, snr_db=(low_db, high_db), seed=int(random.integers(1 << 30)),
+                mode=place.mode, doppler_hz=self.doppler_hz or band.DOPPLER_HZ, downlinks=1,
+            )  # fmt: skip
+        return channels
+
+    def render_signal(self) -> Iterator[tuple[Array, list[Truth]]]:
         total = round(self.seconds * self.rate_hz)
         part = min(math.ceil(PART_S * self.rate_hz), MAX_PART)
         bursts = self._bursts()
         burst = next(bursts, None)
         for first in range(0, total, part):
             end = min(first + part, total)
-            air, truth = NOISE * white_noise(end - first, hissing), []
+            air, truth = np.zeros(end - first, np.complex64), []
             while burst and (start := round(burst.truth.start_s * self.rate_hz)) < end:
                 truth += [burst.truth] * (start >= first)
                 stop = round(burst.end_s * self.rate_hz)

@@ -20,9 +20,8 @@ from rich.table import Table
 from rich.text import Text
 
 from coherer_bench.benchmarks.peers import COHERER
+from coherer_bench.demo.shows import Show
 from coherer_bench.inspection import free_port
-from coherer_bench.sim.modes.scene import Scene
-from coherer_bench.sim.modes.sky import RECEIVER
 from coherer_central.cli import open_database
 from coherer_node.health.status_text import describe
 from coherer_node.state.store import Store
@@ -31,27 +30,21 @@ from coherer_queues.uplink.status import Status
 
 log = logging.getLogger(__name__)
 
-AIRCRAFT, VISITORS = 25, 100
-FRAMES_PER_S = 1000  # enough for the aircraft, but not for the visitors too
 REFRESH_S = 0.5
-LEDGER_LINES = 20  # of the screen, that are not aircraft
-COLUMNS = {
-    "address": "{}", "callsign": "{}", "squawk": "{}", "altitude_ft": "{:,}", "speed_kt": "{:.0f}",
-    "lat": "{:.3f}", "lon": "{:.3f}", "snr_db": "{:.0f}", "heard": "{}",
-}  # fmt: skip
+LEDGER_LINES = 20  # of the screen, that are not targets
+FINAL_ROWS = 25
 
 
 class Dashboard:
-    def __init__(self, state: Path) -> None:
-        self._state = state
-        self._aircraft: dict[str, dict[str, Any]] = {}
+    def __init__(self, show: Show, state: Path) -> None:
+        self._show, self._state = show, state
+        self._targets: dict[str, dict[str, Any]] = {}
 
     def hear(self, message: dict[str, Any]) -> None:
-        known = self._aircraft.setdefault(message["address"], {"heard": 0})
+        values = self._show.values(message)
+        known = self._targets.setdefault(values[next(iter(self._show.columns))], {"heard": 0})
         known["heard"] += 1
-        if message["df"] == 17 and "ground_speed_kt" in message:
-            known["speed_kt"] = message["ground_speed_kt"]
-        known |= {name: message[name] for name in COLUMNS if name in message}
+        known |= {name: values[name] for name in self._show.columns if values.get(name) is not None}
 
     def _status(self) -> Status:
         with (
@@ -62,18 +55,15 @@ class Dashboard:
         return Status()
 
     def view(self, rows: int) -> Group:
-        table = Table(
-            box=None, pad_edge=False, title=f"A simulated sky: {len(self._aircraft)} aircraft heard"
-        )
-        for name in COLUMNS:
-            table.add_column(
-                name, justify="left" if name in ("address", "callsign") else "right", no_wrap=True
-            )
-        for _, known in sorted(self._aircraft.items(), key=lambda item: -item[1]["heard"])[:rows]:
+        columns = self._show.columns
+        table = Table(box=None, pad_edge=False, title=self._show.title.format(len(self._targets)))
+        for name, form in columns.items():
+            table.add_column(name, justify="left" if form == "{:s}" else "right", no_wrap=True)
+        for _, known in sorted(self._targets.items(), key=lambda item: -item[1]["heard"])[:rows]:
             table.add_row(
                 *(
                     Text(form.format(known[name]) if name in known else "")
-                    for name, form in COLUMNS.items()
+                    for name, form in columns.items()
                 )
             )
         ledger = Text(f"\nThe node's ledger\n{describe(self._status())}")
@@ -140,31 +130,22 @@ def _relay(node: "subprocess.Popen[bytes]") -> None:
         sys.stderr.write(line.decode(errors="replace"))
 
 
-def run_demo(seconds: float, map_folder: str | None) -> int:
+def run_demo(show: Show, seconds: float, map_folder: str | None) -> int:
     console = Console()
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     with contextlib.ExitStack() as held:
         folder = held.enter_context(tempfile.TemporaryDirectory(prefix="coherer-demo-"))
-        sky, dashboard = Path(folder, "sky.cu8"), Dashboard(Path(folder, "state"))
-        log.info("simulating %g s of sky, whose middle third is too busy for the node", seconds)
-        Scene(seconds, AIRCRAFT, snr_db=(8, 28), mode_ac_per_s=300, visitors=VISITORS).write(sky)
+        sky, dashboard = Path(folder, "sky.cu8"), Dashboard(show, Path(folder, "state"))
+        own_flags = show.simulate(sky, seconds)
         flags, link = held.enter_context(_central(folder))  # now, or it would miss its node
         page_port = free_port()
         invitation = f"Open central at {link}" if link else ""
         page = f"Open the node's own page, while it plays, at http://127.0.0.1:{page_port}/"
         print(*filter(None, (invitation, page)), sep="\n", flush=True)
         flags += ["--http-port", str(page_port)]
-        flags += ["--rate", "2400000", "--lat", str(RECEIVER[0]), "--lon", str(RECEIVER[1])]
         flags += ["--map", map_folder] if map_folder else []
-        flags += [
-            "--state",
-            f"{folder}/state",
-            "--max-frames-per-s",
-            str(FRAMES_PER_S),
-            "--mission",
-            "demo",
-        ]
+        flags += [*own_flags, "--state", f"{folder}/state", "--mission", "demo"]
         with _child(
             "replay", str(sky), *flags, stdout=subprocess.PIPE, stderr=subprocess.PIPE
         ) as node:
@@ -181,7 +162,7 @@ def run_demo(seconds: float, map_folder: str | None) -> int:
             finally:
                 relay.join()
             node.wait()
-        console.print(dashboard.view(AIRCRAFT))
+        console.print(dashboard.view(FINAL_ROWS))
         if link and console.is_terminal and sys.stdin.isatty():
             print(invitation)  # not through the console, which would fold the link
             with contextlib.suppress(KeyboardInterrupt, EOFError):

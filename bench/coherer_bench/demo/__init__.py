@@ -1,0 +1,1 @@
+"""`coherer demo`: a node and central at work, with no radio."""
