@@ -11,7 +11,7 @@ demo: .venv/installed
 CHECKED := tests/queues tests/dsp tests/decoder tests/fuzz tests/node/test_api.py
 test: .venv/installed-dev
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n 2 $(CHECKED)
-	$(BIN)/pytest -q -n 2 --dist worksteal -m 'not alone' $(addprefix --ignore=,$(CHECKED))
+	$(BIN)/pytest -q -n 3 --dist worksteal -m 'not alone' $(addprefix --ignore=,$(CHECKED))
 	$(BIN)/pytest -q -m alone
 
 lint: .venv/installed-dev

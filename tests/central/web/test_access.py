@@ -17,6 +17,11 @@ from tests.support.running import coherer, program, refusal
 from tests.support.servers import Central, report, upload
 
 
+def pass_of(name):
+    span = {"from_ns": report().from_ns, "to_ns": report().to_ns}
+    return Targets(**span, protocol="satellite", tallies={name: (1, 0)})
+
+
 def test_the_migrations_make_the_declared_tables(db_url):
     with Database(db_url).reading() as db:
         assert compare_metadata(MigrationContext.configure(db), tables.metadata) == []
@@ -33,12 +38,16 @@ def test_nothing_is_read_without_an_operator_s_token_and_a_node_writes_only_as_i
         central.get(f"nodes/{name}/ledger")["frames"]["produced"] for name in ("north", "south")
     ] == [5, 0]
     described = central.client.get("/openapi.json").json()["paths"]
-    paths = [path.format(name="north", target="abc", table="gaps") for path in described]
+    central.upload(north, pass_of("SAT"), first=2)
+    values = {"name": "north", "target": "abc", "satellite": "SAT", "table": "gaps"}
+    paths = [path.format(kind="kiss", **values) for path in described]
     assert len(paths) > 8
     for path in [
         *paths,
         "/",
         "/alerts",
+        "/passes",
+        "/passes/SAT",
         "/drops",
         "/targets",
         "/targets/abc",

@@ -3,12 +3,14 @@
 import html
 import re
 
+import msgspec
 import pytest
 
 from coherer_queues.ledger.records import Targets
 from tests.support.servers import Central, gap, report
 
 PAGES = "/", "/alerts", "/drops", "/targets", "/targets/abcdef", "/nodes/north", "/login"
+PAGES += "/passes", "/passes/SAT"
 
 
 @pytest.fixture(scope="module")
@@ -16,7 +18,8 @@ def central(tmp_path_factory):
     with Central(f"sqlite:///{tmp_path_factory.mktemp('central')}/c.db") as server:
         reported = report(messages=7, mission="trial")
         heard = Targets(from_ns=reported.from_ns, to_ns=reported.to_ns, tallies={"abcdef": (1, 0)})
-        server.upload(server.add_node("north"), reported, heard, gap())
+        passed = msgspec.structs.replace(heard, protocol="satellite", tallies={"SAT": (1, 0)})
+        server.upload(server.add_node("north"), reported, heard, passed, gap())
         yield server
 
 
@@ -26,7 +29,8 @@ def warned(answer):
 
 def test_every_route_answers_and_warns_of_an_unknown_parameter(central):
     described = central.client.get("/openapi.json").json()["paths"]
-    paths = [path.format(name="north", target="abcdef", table="gaps") for path in described]
+    values = {"name": "north", "target": "abcdef", "satellite": "SAT", "table": "gaps"}
+    paths = [path.format(kind="kiss", **values) for path in described]
     for path in [*paths, *PAGES, "/openapi.json"]:
         plain, odd = central.client.get(path), central.client.get(path, params={"from": 1})
         (text,) = warned(odd)
@@ -34,7 +38,7 @@ def test_every_route_answers_and_warns_of_an_unknown_parameter(central):
         assert "unknown parameter 'from'" in text
         if path in PAGES:
             assert text in html.unescape(odd.text)
-        elif path.endswith((".csv", "openapi.json")):
+        elif path.endswith((".csv", ".kiss", "openapi.json")):
             assert odd.content == plain.content
         elif path != "/metrics":
             assert odd.json().keys() - plain.json().keys() == {"warnings"}
