@@ -9,8 +9,8 @@ import tomlkit
 from coherer_node.config.importing.assignments import read_assignments
 from coherer_node.config.importing.command_line import options_of, program_of
 from coherer_node.config.importing.translation import SERVICE_MAP, Translation
-from coherer_node.system.text_files import read_text
 from coherer_queues.errors import InputError
+from coherer_queues.text_files import read_text
 
 log = logging.getLogger(__name__)
 

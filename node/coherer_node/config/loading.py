@@ -11,8 +11,8 @@ import msgspec
 from coherer_node.config import inheritance
 from coherer_node.config.settings import Settings
 from coherer_node.protocols.registry import PROTOCOLS
-from coherer_node.system.text_files import read_text
 from coherer_queues.errors import InputError
+from coherer_queues.text_files import read_text
 from coherer_queues.uplink.exchange import MAX_STREAMS, StreamName
 
 Tables = dict[str, Any]

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from coherer_node.protocols.satyaml import LEAST_FREQUENCY_HZ, MOST_FREQUENCY_HZ
-from coherer_node.system.text_files import read_text
 from coherer_queues.errors import InputError
 from coherer_queues.frames.downlink import Downlink
 from coherer_queues.frames.mode_names import read_mode
 from coherer_queues.ledger.gaps import word
+from coherer_queues.text_files import read_text
 
 COLUMNS, OPTIONAL_COLUMNS = ("name", "frequency_hz", "mode"), ("weight", "norad")
 DELIMITERS = ",;\t"

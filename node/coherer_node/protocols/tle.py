@@ -6,10 +6,10 @@ from pathlib import Path
 from sgp4.api import Satrec
 from sgp4.io import compute_checksum
 
-from coherer_node.system.text_files import read_text
 from coherer_queues.errors import InputError
 from coherer_queues.frames.downlink import Elements
 from coherer_queues.ledger.gaps import word
+from coherer_queues.text_files import read_text
 
 MAX_FILE_BYTES = 8 << 20  # the whole public catalogue has about 5 MB
 LINE_CHARACTERS = 69
