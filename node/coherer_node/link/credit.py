@@ -23,6 +23,7 @@ from coherer_queues.ledger.estimates import summarise
 from coherer_queues.ledger.gaps import Count, Gap, Word, merge_into, word
 from coherer_queues.ledger.reasons import Reason
 from coherer_queues.queue.throttle import Allowance, Throttle
+from coherer_queues.uplink.exchange import Gain
 from coherer_queues.uplink.status import Radio
 
 WINDOW = 4  # batches in flight
@@ -54,6 +55,7 @@ class Grant(msgspec.Struct, frozen=True, tag="grant-1"):
     capacity: Count | None = None  # of the queue, in frames, which an operator may change too
     version: Count = 1  # of batches, the latest that the decoder reads
     spectrum: bool = False  # someone is looking at it
+    gain_db: Gain | None = None  # if an operator has set it
 
 
 read_hello = msgspec.json.Decoder(Hello).decode
@@ -199,6 +201,7 @@ class Receiver:
         self.effort: str | None = None
         self.capacity: int | None = None
         self.spectrum = False
+        self.gain_db: Gain | None = None
 
     def hello(self, hello: Hello) -> None:
         self._next = max(hello.oldest, self._next if hello.run == self.run else 0)
@@ -212,7 +215,7 @@ class Receiver:
 
     def grant(self, room: int, allowance: Allowance | None) -> bytes | None:
         """The grant for `room` more batches, unless the stage knows all that it would say."""
-        asked = allowance, self.effort, self.capacity, wire.VERSION, self.spectrum
+        asked = allowance, self.effort, self.capacity, wire.VERSION, self.spectrum, self.gain_db
         news = self._next, room, asked
         if not self.run or (news == self._last and not self._owed):
             return None

@@ -27,20 +27,17 @@ class Remote(msgspec.Struct, frozen=True):
         """
         if command.id in self.results:
             return self
-        change, result = self.change, APPLIED
-        given = msgspec.structs.asdict(command.change)
-        if among_others and given["watch"]:
-            given["watch"] = tuple(t for t in given["watch"] if not _another_s(t, protocol))
+        change, result, given = self.change, APPLIED, command.change
+        if among_others and given.watch:
+            own = tuple(target for target in given.watch if not _another_s(target, protocol))
+            given = msgspec.structs.replace(given, watch=own)
         try:
-            for target in given["watch"] or ():
+            for target in given.watch or ():
                 protocol.target(target)
         except InputError as error:
             result = f"refused: {error}"[:400]
         else:
-            change = Change() if given.pop("reset") else change
-            change = msgspec.structs.replace(
-                change, **{k: v for k, v in given.items() if v is not None}
-            )
+            change = change.then(given)
         return Remote(change, dict([*self.results.items(), (command.id, result)][-REMEMBERED:]))
 
     def over(self, settings: Settings) -> Settings:

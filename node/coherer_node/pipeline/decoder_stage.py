@@ -120,7 +120,7 @@ class DecoderStage:
     def _apply_commands(self) -> None:
         plan, dispatcher, remote = self._config.plan, self._dispatcher, self._checkpointer.remote
         settings = remote.over(plan.settings)
-        if settings != plan.settings:
+        if settings != plan.settings or remote.change.gain_db is not None:
             log.info(
                 "central's commands override the settings: %s",
                 msgspec.json.encode(remote.change).decode(),
@@ -133,6 +133,7 @@ class DecoderStage:
         dispatcher.ranker.watch(map(plan.protocol.target, settings.decoder.watch))
         self._loop.worker.effort = self._loop.link.receiver.effort = settings.decoder.effort
         self._loop.link.receiver.capacity = settings.queue.max_frames
+        self._loop.link.receiver.gain_db = remote.change.gain_db
         self._checkpointer.missions.begin(settings.node.mission)
         self._checkpointer.recorder.watched = [*dispatcher.ranker.watched.tolist(), *weights]
         self._setup = Setup(
@@ -143,6 +144,7 @@ class DecoderStage:
             mission=settings.node.mission,
             replay=plan.replay,
             warn_share=settings.node.warn_share,
+            takes_gain=plan.sets_gain,
         )
 
     def _take_commands(self) -> None:

@@ -168,6 +168,8 @@ class DspStage:
                     os.pwrite(self._position, position, 0)
                 self._wait(0)
                 demodulator.effort = self._effort
+                if gain and sender.grant:
+                    gain.commanded = sender.grant.gain_db
                 if sender.dead and not sender.backlog and time.monotonic() > settled_at:
                     self._forget_dead_runs()
             sender.put(Batch.empty(plan.frame_signal), [], time.monotonic_ns(), last=True)

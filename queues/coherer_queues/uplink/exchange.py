@@ -21,6 +21,7 @@ APPLIED = "applied"
 Body = TypeVar("Body")
 StreamName = Annotated[str, msgspec.Meta(pattern=r"^\w[\w-]{0,31}\Z")]
 EffortName = Literal["fast", "balanced", "max"]
+Gain = Annotated[float, msgspec.Meta(ge=0, le=102)] | Literal["auto"]
 
 
 class Change(
@@ -34,6 +35,12 @@ class Change(
     effort: EffortName | None = None
     watch: Annotated[tuple[Word, ...], msgspec.Meta(max_length=1000)] | None = None
     mission: Word | None = None
+    gain_db: Gain | None = None  # only for a node whose setup `takes_gain`
+
+    def then(self, later: "Change") -> "Change":
+        """What the two leave in force."""
+        given = {k: v for k, v in msgspec.structs.asdict(later).items() if v is not None}
+        return msgspec.structs.replace(Change() if given.pop("reset") else self, **given)
 
 
 class Command(msgspec.Struct, frozen=True):

@@ -94,6 +94,7 @@ class Setup(msgspec.Struct, kw_only=True):
     mission: Word = ""
     replay: bool = False
     warn_share: Amount = 0.01
+    takes_gain: bool = False  # from a command
 
 
 class Uplink(msgspec.Struct, frozen=True):
