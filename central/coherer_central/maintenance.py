@@ -1,12 +1,14 @@
 """Keep the database bounded. A row is claimed by deleting it, so processes can share the work."""
 
+from collections import defaultdict
 from typing import Any
 
 import sqlalchemy as sa
 
 from coherer_central.history.gaps import stored
+from coherer_central.history.positions import HOUR_NS, OWNER
 from coherer_central.ingest.rows import MERGES, Retention, gap_row
-from coherer_central.storage import tables, tiers
+from coherer_central.storage import packing, tables, tiers
 from coherer_central.storage.database import Database, upsert
 from coherer_central.storage.tables import gaps
 from coherer_central.storage.tiers import DAY_S, FOLDED_S, HOUR_S, MINUTE_S
@@ -17,6 +19,7 @@ ROWS_AT_ONCE = 5000  # so that uploads never wait long
 MARGIN_S = 600  # for which a tier outlasts its horizon, for queries that have already begun
 EVENTS_KEPT_S = 400 * DAY_S
 RAW_KEPT_S = DAY_S
+TARGETS_AT_ONCE = 40  # whose hour of positions is packed
 
 
 def _claim(
@@ -48,6 +51,28 @@ def _fold_hours(db: sa.Connection, table: sa.Table, before_ns: int) -> int:
     return len(claimed)
 
 
+def _pack_positions(db: sa.Connection, before_ns: int) -> bool:
+    """Some targets of the oldest hour that ends by then. Returns whether there was one."""
+    table = tables.positions
+    oldest = sa.select(table.c.start_ns, table.c.target).order_by(table.c.start_ns)
+    rows = db.execute(oldest.where(table.c.start_ns < before_ns).limit(TARGETS_AT_ONCE)).all()
+    if not rows:
+        return False
+    hour_ns = floor(rows[0].start_ns, HOUR_S)
+    theirs = table.c.target.in_({row.target for row in rows})
+    claim = table.delete().where(theirs, table.c.start_ns.between(hour_ns, hour_ns + HOUR_NS - 1))
+    points: dict[tuple[Any, ...], list[Any]] = defaultdict(list)
+    for row in db.execute(claim.returning(table)).mappings():
+        points[tuple(row[name] for name in OWNER)].append(row)
+    packed = [
+        dict(zip(OWNER, owner, strict=True), start_ns=hour_ns, points=packing.pack(own))
+        for owner, own in points.items()
+    ]
+    if packed:  # unless another server was first
+        db.execute(tables.tracks.insert(), packed)
+    return True
+
+
 def prune(database: Database, retention: Retention, now_ns: int) -> bool:
     """Do one short round of each job. Returns whether there is more to do."""
 
@@ -60,14 +85,17 @@ def prune(database: Database, retention: Retention, now_ns: int) -> bool:
     tracks_s, tallies = retention.position_days * DAY_S, tables.tallies
     ages = [
         (tables.positions.c.start_ns, tracks_s),
+        (tables.tracks.c.start_ns, tracks_s + HOUR_S),
+        (tables.audit.c.at_ns, EVENTS_KEPT_S),
         (tables.names.c.seen_ns, tracks_s),
         (tables.events.c.start_ns, EVENTS_KEPT_S),
-        (tables.commands.c.issued_ns, EVENTS_KEPT_S),
         (tables.alerts.c.ended_ns, EVENTS_KEPT_S),
         (tables.packets.c.start_ns, EVENTS_KEPT_S),
         (tables.raw.c.start_ns, RAW_KEPT_S),
     ]
-    expired: list[tuple[sa.Table, list[sa.ColumnElement[bool]]]] = []
+    expired: list[tuple[sa.Table, list[sa.ColumnElement[bool]]]] = [
+        (tables.tokens, [tables.tokens.c.expires_ns < now_ns])
+    ]
     for column, kept_s in ages:  # a node's clock may also have run far ahead
         expired += [(column.table, [column < ago(kept_s)]), (column.table, [column > ago(-kept_s)])]
     horizons = [(tallies, 5, horizon(5)), (tallies, MINUTE_S, ago(tracks_s + MARGIN_S))]
@@ -84,4 +112,6 @@ def prune(database: Database, retention: Retention, now_ns: int) -> bool:
     for from_s, to_s, tier_s in ((0, HOUR_S, MINUTE_S), (HOUR_S, FOLDED_S, HOUR_S)):
         with database.writing() as db:
             counts.append(_merge_gaps(db, from_s, to_s, horizon(tier_s)))
-    return max(counts) == ROWS_AT_ONCE
+    with database.writing() as db:
+        is_packing = _pack_positions(db, floor(ago(MARGIN_S), HOUR_S))
+    return is_packing or max(counts) == ROWS_AT_ONCE

@@ -1,6 +1,7 @@
 """Run the web server, and the periodic tasks beside it."""
 
 import contextlib
+import gc
 import logging
 import socket
 import ssl
@@ -16,6 +17,7 @@ from coherer_central import maintenance
 from coherer_central.alerts.evaluator import Evaluator
 from coherer_central.alerts.webhook import tell
 from coherer_central.ingest.rows import Retention
+from coherer_central.storage import disk
 from coherer_central.storage.database import Database
 from coherer_central.web.app import make_app
 from coherer_queues.errors import InputError
@@ -25,7 +27,9 @@ log = logging.getLogger(__name__)
 ALERTS_S = 5.0
 WEBHOOK_S = 2.0
 PRUNE_S = 60.0
+DISK_S = 3600.0
 BETWEEN_ROUNDS_S = 0.2
+YOUNG_OBJECTS = 50_000  # with the usual 700, collecting takes half of a large fleet's page
 KEEP_ALIVE_S = 30  # longer than a node waits between reports
 
 
@@ -78,6 +82,8 @@ def serve(
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
+    gc.freeze()
+    gc.set_threshold(YOUNG_OBJECTS)
     evaluator = Evaluator(database, alert_after, webhook is not None, time.time_ns())
 
     def raise_alerts() -> bool:
@@ -95,5 +101,12 @@ def serve(
         shown,
         listener.getsockname()[1],
     )
+
+    def check_disk() -> bool:
+        if warning := disk.usage(database).warning:
+            log.warning("%s", warning)
+        return False
+
+    _repeat(check_disk, DISK_S)
     with contextlib.suppress(KeyboardInterrupt):
         uvicorn.Server(config).run([listener])

@@ -55,8 +55,12 @@ class _Case:
             self.changes.append((alert, {k: v for k, v in alert.items() if k != "id"}, news))
 
     def _raise(self, kind: str, since_ns: int, known_ns: int, **values: Any) -> None:
-        alert = dict.fromkeys([*ALERT_TOTALS, "ended_ns"]) | {"node": self._node.id, "kind": kind}
+        alert = dict.fromkeys([*ALERT_TOTALS, "ended_ns", "held"]) | {
+            "node": self._node.id,
+            "kind": kind,
+        }
         self._firing[kind] = alert
+        values["held"] = self._node.muted_until_ns is not None
         self._set(
             alert, True, since_ns=since_ns, known_ns=known_ns, raised_ns=self._now_ns, **values
         )
@@ -64,6 +68,12 @@ class _Case:
     def _resolve(self, kind: str, ended_ns: int, **values: Any) -> None:
         alert = self._firing.pop(kind)
         self._set(alert, True, ended_ns=max(ended_ns, alert["since_ns"]), **values)
+
+    def release(self) -> None:
+        """What still fires when a mute ends is news then."""
+        for alert in self._firing.values():
+            if alert["held"] and self._node.muted_until_ns is None:
+                self._set(alert, True, held=False)
 
     def _totals(self, kind: str, from_ns: int, to_ns: int) -> dict[str, Any]:
         """As the drop report for the alert's range has them."""
@@ -194,6 +204,7 @@ class Evaluator:
             and (changed.troubled or firing.keys() & READINGS)
         ):
             case.review(Span(changed.from_ns, changed.to_ns), shown)
+        case.release()
         return case
 
     def _write(self, cases: list[tuple[str, _Case]], judged: list[Any]) -> None:
@@ -204,7 +215,7 @@ class Evaluator:
                 for alert, values, news in case.changes:
                     alert |= values  # as it was at that change
                     log.save(db, alert)
-                    if news and self._announce:
+                    if news and self._announce and not alert["held"]:
                         log.announce(db, alert, name)
             if judged:  # a row that has changed again meanwhile stays
                 same = unjudged.c.node == sa.bindparam("n"), unjudged.c.changes == sa.bindparam("c")
@@ -213,12 +224,12 @@ class Evaluator:
                 )
 
     def _retire(self, firing: dict[int, dict[str, Alert]], now_ns: int) -> None:
-        """A node whose streams now report in its place has no alerts of its own."""
+        """A node that is retired, or whose streams now report in its place, has no alerts."""
         for node, own in firing.items():
             with self._database.writing() as db:
                 name = db.execute(sa.select(nodes.c.name).where(nodes.c.id == node)).scalar_one()
                 for alert in own.values():
                     alert["ended_ns"] = max(now_ns, alert["since_ns"])
                     log.save(db, alert)
-                    if self._announce:
+                    if self._announce and not alert["held"]:
                         log.announce(db, alert, name)

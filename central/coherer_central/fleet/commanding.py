@@ -1,34 +1,94 @@
-"""Operators' commands, from being issued to being confirmed. One to a node goes to each stream."""
+"""Operators' commands, from being issued to being confirmed or undone.
+
+What an operator sends at once is a batch, which has a command for each stream of each node.
+"""
 
 import secrets
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 
 from coherer_central.fleet import node_state
-from coherer_central.storage.tables import commands, nodes
-from coherer_queues.uplink.exchange import Change, Command
+from coherer_central.storage.tables import batches, commands, nodes
+from coherer_queues.errors import InputError
+from coherer_queues.uplink.exchange import APPLIED, Change, Command
 
-TTL_S = 600
+TTL_S = 7 * 86_400
 AT_ONCE = 10
+MAX_BATCHES = 100
 PASSED_ON = "passed to its streams"
+NO_GAIN = "refused: it has no radio whose gain it can set"
+STATES = APPLIED, "pending", "refused", "expired"
+
+_read_change = msgspec.json.Decoder(Change).decode
 
 
-def _insert(db: sa.Connection, row: Any, node: int) -> str:
-    number = secrets.token_hex(8)
-    db.execute(commands.insert(), {**row, "id": number, "node": node, "result": ""})
-    return number
+def _text(change: Change) -> str:
+    return msgspec.json.encode(change).decode()
 
 
-def send(db: sa.Connection, node: int, operator: str, change: Change, now_ns: int) -> list[str]:
-    """Returns the id of each stream's command."""
-    row = {"operator": operator, "change": msgspec.json.encode(change).decode()}
-    when = {"issued_ns": now_ns, "expires_ns": now_ns + TTL_S * 10**9}
-    query = sa.select(nodes.c.id).where(node_state.in_family(node), node_state.itself())
-    return [
-        _insert(db, row | when, member) for member in db.scalars(query.order_by(nodes.c.id)).all()
+def _issue(
+    db: sa.Connection, batch: dict[str, Any], changes: dict[int, Change], now_ns: int
+) -> tuple[int, list[str]]:
+    own = {"operator": batch["operator"], "issued_ns": now_ns}
+    insert = batches.insert().returning(batches.c.id)
+    number = db.execute(insert, batch | own | {"undone": False}).scalar_one()
+    own |= {"batch": number, "expires_ns": now_ns + TTL_S * 10**9, "result": ""}
+    rows = [
+        own | {"id": secrets.token_hex(8), "node": node, "change": _text(change)}
+        for node, change in changes.items()
     ]
+    if rows:
+        db.execute(commands.insert(), rows)
+    return number, [str(row["id"]) for row in rows]
+
+
+def send(
+    db: sa.Connection, to: Sequence[int] | None, audience: str, operator: str, change: Change,
+    now_ns: int,
+) -> tuple[int, list[str]]:  # fmt: skip
+    """To some nodes, or to all. Returns the batch's number, and the id of each command."""
+    query = sa.select(nodes.c.id).where(node_state.itself(), nodes.c.retired_ns.is_(None))
+    query = query if to is None else query.where(node_state.in_family(*to))
+    if not (members := db.scalars(query.order_by(nodes.c.id)).all()):
+        raise InputError(f"no node is in service among {audience}")
+    batch = {"operator": operator, "audience": audience, "change": _text(change)}
+    return _issue(db, batch, dict.fromkeys(members, change), now_ns)
+
+
+def undo(db: sa.Connection, number: int, operator: str, now_ns: int) -> int:
+    """Give each node that it went to what all its other commands add up to.
+
+    So later changes stay. To undo an undoing brings its batch back. Returns the new batch's number.
+    """
+    mark = batches.update().where(batches.c.id == number, ~batches.c.undone).values(undone=True)
+    if (batch := db.execute(mark.returning(batches)).first()) is None:
+        raise InputError(f"there is no command {number}, or it has been undone")
+    earlier, undone = batch.undoes, False
+    while earlier is not None:
+        mark = batches.update().where(batches.c.id == earlier).values(undone=undone)
+        earlier, undone = db.scalar(mark.returning(batches.c.undoes)), not undone
+    theirs = sa.select(commands.c.node).where(commands.c.batch == number, _is_own())
+    changes = dict.fromkeys(db.scalars(theirs), Change())
+    taken = (commands.c.result == APPLIED) | (commands.c.result == "") & (
+        commands.c.expires_ns > now_ns
+    )
+    query = sa.select(commands).join(batches, batches.c.id == commands.c.batch)
+    query = query.where(
+        commands.c.node.in_(theirs), taken, ~batches.c.undone, batches.c.undoes.is_(None)
+    )
+    for row in db.execute(query.order_by(batches.c.id)):
+        changes[row.node] = changes[row.node].then(_read_change(row.change))
+    own = {"operator": operator, "audience": batch.audience, "change": batch.change}
+    whole = {node: msgspec.structs.replace(each, reset=True) for node, each in changes.items()}
+    return _issue(db, own | {"undoes": number}, whole, now_ns)[0]
+
+
+def _is_own() -> sa.ColumnElement[bool]:
+    return commands.c.result != PASSED_ON
 
 
 def pass_on(db: sa.Connection, node: int, stream: int, now_ns: int) -> None:
@@ -37,28 +97,34 @@ def pass_on(db: sa.Connection, node: int, stream: int, now_ns: int) -> None:
     waiting = commands.c.node == node, commands.c.expires_ns > now_ns, unconfirmed
     passed = commands.update().where(*waiting).values(result=PASSED_ON).returning(commands)
     for row in db.execute(passed).mappings().all():
-        _insert(db, row, stream)
+        own = {"id": secrets.token_hex(8), "node": stream, "result": ""}
+        db.execute(commands.insert(), {**row, **own})
 
 
 def settle(
-    db: sa.Connection, waiting: list[sa.Row[Any]], results: dict[str, str], now_ns: int
-) -> list[Command]:
-    """Note the commands that the node confirms, and return the oldest that are still to be sent."""
+    db: sa.Connection, waiting: list[sa.Row[Any]], results: dict[str, str], takes_gain: bool,
+    now_ns: int,
+) -> list[Command]:  # fmt: skip
+    """Note the commands that the node confirms, and return the oldest that are still to be sent.
+
+    A node of an earlier release could not read an answer that has a gain.
+    """
     due = []
     for command in waiting:
-        if command.id in results:
-            confirmed = commands.update().where(commands.c.id == command.id)
-            db.execute(confirmed.values(result=results[command.id]))
+        change, result = _read_change(command.change), results.get(command.id)
+        if change.gain_db is not None and not takes_gain:
+            # What undoes another command must not fail for a gain that was itself refused.
+            result = result or (None if change.reset else NO_GAIN)
+            change = msgspec.structs.replace(change, gain_db=None)
+        if result is not None:
+            db.execute(commands.update().where(commands.c.id == command.id).values(result=result))
         elif now_ns < command.expires_ns:
-            due.append(Command(command.id, msgspec.json.decode(command.change, type=Change)))
+            due.append(Command(command.id, change))
     return due[:AT_ONCE]
 
 
-def recent(db: sa.Connection, node: int, now_ns: int) -> list[dict[str, Any]]:
-    query = sa.select(commands, nodes.c.name).join(nodes, nodes.c.id == commands.c.node)
-    query = query.where(
-        commands.c.node.in_(node_state.family(db, node)), commands.c.result != PASSED_ON
-    )
+def _described(db: sa.Connection, query: sa.Select[Any], now_ns: int) -> list[dict[str, Any]]:
+    query = query.add_columns(nodes.c.name).join(nodes, nodes.c.id == commands.c.node)
     return [
         {
             "id": row.id,
@@ -67,6 +133,41 @@ def recent(db: sa.Connection, node: int, now_ns: int) -> list[dict[str, Any]]:
             "operator": row.operator,
             "change": msgspec.json.decode(row.change),
             "state": row.result or ("expired" if now_ns >= row.expires_ns else "pending"),
+            "batch": row.batch,
         }
-        for row in db.execute(query.order_by(commands.c.issued_ns.desc(), nodes.c.name).limit(20))
+        for row in db.execute(
+            query.where(_is_own()).order_by(commands.c.batch.desc(), nodes.c.name)
+        )
+    ]
+
+
+def recent(db: sa.Connection, node: int, now_ns: int) -> list[dict[str, Any]]:
+    query = sa.select(commands).where(commands.c.node.in_(node_state.family(db, node)))
+    return _described(db, query.limit(20), now_ns)
+
+
+def of_batch(db: sa.Connection, number: int, now_ns: int) -> list[dict[str, Any]]:
+    return _described(db, sa.select(commands).where(commands.c.batch == number), now_ns)
+
+
+def log(db: sa.Connection, now_ns: int, number: int | None = None) -> list[dict[str, Any]]:
+    """The latest batches, or one, each with the count of its commands in each state."""
+    query = sa.select(batches).order_by(batches.c.id.desc()).limit(MAX_BATCHES)
+    rows = db.execute(query if number is None else query.where(batches.c.id == number)).all()
+    state = sa.case(
+        (commands.c.result == APPLIED, APPLIED),
+        (commands.c.result != "", "refused"),
+        (commands.c.expires_ns > now_ns, "pending"),
+        else_="expired",
+    ).label("state")
+    counted = sa.select(commands.c.batch, state, sa.func.count()).group_by(
+        commands.c.batch, "state"
+    )
+    counts: dict[int, dict[str, int]] = defaultdict(lambda: dict.fromkeys(STATES, 0))
+    theirs = commands.c.batch.in_([row.id for row in rows])
+    for batch, name, count in db.execute(counted.where(theirs, _is_own())):
+        counts[batch][name] = count
+    return [
+        row._asdict() | {"change": msgspec.json.decode(row.change), "states": counts[row.id]}
+        for row in rows
     ]

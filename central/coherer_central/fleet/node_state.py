@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from coherer_central.storage.tables import alerts, nodes, starts
+from coherer_central.storage.tables import alerts, memberships, nodes, starts
 from coherer_queues.buckets import SECOND_NS
 from coherer_queues.ledger.totals import Totals
 from coherer_queues.uplink.condition import UNREACHABLE_S as UNREACHABLE_S
@@ -24,7 +24,7 @@ _read_status = msgspec.json.Decoder(Status).decode
 _read_totals = msgspec.json.Decoder(Totals).decode
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Node:
     id: int
     name: str
@@ -35,6 +35,9 @@ class Node:
     alerts: dict[str, str]  # that are firing: the text of each kind
     condition: Condition
     reason: str
+    groups: tuple[str, ...] = ()  # its own, and its node's if it is a stream
+    muted_until_ns: int | None = None  # while it is muted
+    retired_ns: int | None = None
 
     @property
     def trouble(self) -> str:
@@ -67,11 +70,19 @@ def family(db: sa.Connection, *numbers: int) -> list[int]:
     return [*numbers, *db.scalars(sa.select(nodes.c.id).where(nodes.c.parent.in_(numbers)))]
 
 
-def latest(db: sa.Connection, now_ns: int, among: list[int] | None = None) -> list[Node]:
+def latest(
+    db: sa.Connection, now_ns: int, among: list[int] | None = None, with_retired: bool = False
+) -> list[Node]:
     """Every node and stream that reports for itself, worst first."""
+    groups: dict[int, tuple[str, ...]] = {}
+    for group, node in db.execute(sa.select(memberships).order_by(memberships.c.name)):
+        groups[node] = *groups.get(node, ()), group
     firing: dict[int, dict[str, str]] = defaultdict(dict)
-    for alert in db.execute(sa.select(alerts).where(alerts.c.ended_ns.is_(None))):
-        firing[alert.node][alert.kind] = alert.text
+    texts_of = sa.select(*alerts.c["node", "kind", "text"]).where(alerts.c.ended_ns.is_(None))
+    if among is not None:
+        texts_of = texts_of.where(alerts.c.node.in_(sa.select(nodes.c.id).where(in_family(*among))))
+    for node, kind, text in db.execute(texts_of).all():
+        firing[node][kind] = text
     present = (starts.c.node == nodes.c.id) & (starts.c.start == nodes.c.start)
     columns = (
         "status",
@@ -82,18 +93,25 @@ def latest(db: sa.Connection, now_ns: int, among: list[int] | None = None) -> li
         "clock_error_s",
         "skewed_ns",
     )
-    query = sa.select(nodes.c.id, nodes.c.name, nodes.c.added_ns, *starts.c[columns])
-    query = query.outerjoin(starts, present).where(itself())
+    own = nodes.c["id", "name", "added_ns", "parent", "muted_until_ns", "retired_ns"]
+    query = sa.select(*own, *starts.c[columns]).outerjoin(starts, present).where(itself())
+    query = query if with_retired else query.where(nodes.c.retired_ns.is_(None))
     found = []
-    for row in db.execute(query if among is None else query.where(in_family(*among))):
-        status = _read_status(row.status) if row.status else None
-        unseen_s = max(now_ns - row.seen_ns, 0) * 1e-9 if status else 0.0
-        (condition, reason), own = diagnose(status, unseen_s), firing.get(row.id, {})
-        if condition in (Condition.QUIET, Condition.HEALTHY) and (own or row.trouble):
-            condition, reason = Condition.ALERTED, " ".join(own.values())
+    for row in db.execute(query if among is None else query.where(in_family(*among))).all():
+        # Unpacking is much faster than a row's attributes.
+        node, name, added_ns, parent, muted_ns, retired_ns, stored, trouble, seen_ns, *_ = row
+        status = _read_status(stored) if stored else None
+        unseen_s = max(now_ns - seen_ns, 0) * 1e-9 if status else 0.0
+        (condition, reason), texts = diagnose(status, unseen_s), firing.get(node, {})
+        if (texts or trouble) and condition in (Condition.QUIET, Condition.HEALTHY):
+            condition, reason = Condition.ALERTED, " ".join(texts.values())
         found.append(
-            Node(row.id, row.name, row.added_ns, status, row, unseen_s, own, condition, reason)
-        )
+            Node(
+                node, name, added_ns, status, row, unseen_s, texts, condition, reason,
+                groups.get(parent, ()) + groups.get(node, ()),
+                muted_ns if (muted_ns or 0) > now_ns else None, retired_ns,
+            )
+        )  # fmt: skip
     order = {condition: rank for rank, condition in enumerate(Condition)}
     return sorted(
         found,
@@ -106,7 +124,7 @@ def named(db: sa.Connection, name: str, now_ns: int) -> Node | None:
     number = db.scalar(sa.select(nodes.c.id).where(nodes.c.name == name))
     if number is None:
         return None
-    worst = latest(db, now_ns, [number])[0]
+    worst = latest(db, now_ns, [number], with_retired=True)[0]
     if worst.id == number:
         return worst
     return replace(worst, id=number, name=name, reason=f"{worst.name}: {worst.reason}")

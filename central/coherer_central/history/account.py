@@ -34,6 +34,8 @@ class Cell:
 
     def lost(self, amount: str, kind: str, *policies: str) -> Any:
         """For any reason, unless some are named."""
+        if not self.losses:
+            return 0
         return sum(
             sums[amount]
             for cause, sums in self.losses.items()
@@ -101,7 +103,7 @@ def _rows(
     coarsest_s = max(size for size in tiers.KEPT_S if (step_s or size) % size == 0)
     for run in tiers.runs(whole, chosen.now_ns, coarsest_s):
         length_ns = max(step_s or 0, run.tier_s) * SECOND_NS
-        for row in db.execute(query.where(*chosen.inside(table, run))):
+        for row in db.execute(query.where(*chosen.inside(table, run))).all():
             approximate, *values = row[len(keys) :]
             span = whole
             if step_s:
@@ -114,7 +116,8 @@ def _rows(
 
 def _add(into: dict[str, Any], amounts: dict[str, Any]) -> None:
     for name, amount in amounts.items():
-        into[name] = max(into[name], amount) if name in PEAKS else into[name] + amount
+        if amount:  # most are 0
+            into[name] = max(into[name], amount) if name in PEAKS else into[name] + amount
 
 
 def account(

@@ -108,11 +108,12 @@ def notes(db: sa.Connection, chosen: Selection, approximate: bool) -> list[str]:
 def _node_rows(db: sa.Connection, chosen: Selection, cells: list[Cell]) -> list[dict[str, Any]]:
     by_node, period_s = {cell.node: cell for cell in cells}, (chosen.past or chosen.span).seconds
     edges_s = tiers.finest_at(chosen.span.from_ns, chosen.now_ns)
-    query = sa.select(nodes.c.id, nodes.c.name, itself()).where(
+    in_service = sa.func.coalesce(nodes.c.retired_ns, chosen.span.to_ns) > chosen.span.from_ns
+    query = sa.select(nodes.c.id, nodes.c.name, itself() & in_service).where(
         nodes.c.id.in_(chosen.nodes) if chosen.nodes else sa.true()
     )
     rows = []
-    for node, name, reports_itself in db.execute(query):
+    for node, name, reports_itself in db.execute(query).all():
         if node in by_node or (reports_itself and chosen.mission is None):
             cell = by_node.get(node) or Cell(chosen.span)
             covered_s = cell.figures["listening_s"] + cell.blind_s

@@ -1,4 +1,4 @@
-"""Stream a selection as CSV, a page at a time, so that a slow reader holds no transaction open."""
+"""Stream a selection a page at a time, so that a slow reader holds no transaction open."""
 
 import csv
 import io
@@ -9,7 +9,7 @@ from typing import Any, Literal
 import msgspec
 import sqlalchemy as sa
 
-from coherer_central.history import gaps, targets
+from coherer_central.history import gaps, positions, targets
 from coherer_central.history.account import account
 from coherer_central.history.selection import Selection
 from coherer_central.storage import tables, tiers
@@ -88,6 +88,8 @@ def _pages(database: Database, name: Export, chosen: Selection, node_count: int)
     elif name == "gaps":
         for rows in _stored(database, table, gaps.touching(chosen)):
             yield [gap | {"node": row["node"]} for row, gap in gaps.clipped(rows, chosen)]
+    elif name == "positions":
+        yield from positions.pages(database, chosen)
     elif name == "tallies":
         for run in targets.tally_runs(chosen, min(tiers.KEPT_S)):
             yield from _stored(database, table, chosen.inside(table, run))
@@ -95,16 +97,24 @@ def _pages(database: Database, name: Export, chosen: Selection, node_count: int)
         yield from _stored(database, table, chosen.within(table))
 
 
-def csv_parts(database: Database, name: Export, chosen: Selection) -> Iterator[str]:
+def columns_of(name: Export) -> list[str]:
     table = tables.metadata.tables[name]
-    columns = COLUMNS.get(name) or [c.name for c in table.c if c.name not in ("id", "node")]
-    yield ",".join(["node", *columns]) + "\r\n"
+    return [
+        "node",
+        *(COLUMNS.get(name) or [c.name for c in table.c if c.name not in ("id", "node")]),
+    ]
+
+
+def rows_of(database: Database, name: Export, chosen: Selection) -> Iterator[list[list[Any]]]:
+    columns = columns_of(name)[1:]
     with database.reading() as db:
         names = dict(db.execute(sa.select(nodes.c.id, nodes.c.name)).all())
     for page in _pages(database, name, chosen, len(chosen.nodes or names) or 1):
-        text = io.StringIO()
-        csv.writer(text).writerows(
-            map(as_text, [names.get(row["node"], ""), *(row[column] for column in columns)])
-            for row in page
-        )
+        yield [[names.get(row["node"], ""), *(row[column] for column in columns)] for row in page]
+
+
+def csv_parts(database: Database, name: Export, chosen: Selection) -> Iterator[str]:
+    yield ",".join(columns_of(name)) + "\r\n"
+    for rows in rows_of(database, name, chosen):
+        csv.writer(text := io.StringIO()).writerows(map(as_text, row) for row in rows)
         yield text.getvalue()

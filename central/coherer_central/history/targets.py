@@ -8,13 +8,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from coherer_central.history import timeline
+from coherer_central.history import positions, timeline
 from coherer_central.history.account import account, stepped, total
 from coherer_central.history.drops import notes
 from coherer_central.history.selection import Selection
 from coherer_central.history.timeline import State, Step, Verdict
 from coherer_central.storage import tiers
-from coherer_central.storage.tables import events, names, nodes, positions, tallies
+from coherer_central.storage.tables import events, names, nodes, tallies
 from coherer_queues.buckets import SECOND_NS, Span, ceiling, floor
 
 MAX_POINTS = 2000
@@ -123,11 +123,9 @@ def _tallies(db: sa.Connection, target: str, chosen: Selection, step_s: int | No
     ]
 
 
-def _its_positions(target: str, chosen: Selection) -> sa.ColumnElement[bool]:
-    return sa.and_(positions.c.target == target, *chosen.within(positions))
-
-
-def _steps(db: sa.Connection, target: str, chosen: Selection) -> tuple[int, dict[int, Step]]:
+def _steps(
+    db: sa.Connection, target: str, chosen: Selection, points: list[dict[str, Any]]
+) -> tuple[int, dict[int, Step]]:
     """The finest steps that are kept and not too many, by their start. `chosen` names its nodes."""
     span, finest_s = chosen.span, tiers.finest_at(chosen.span.from_ns, chosen.now_ns)
     most = min(MAX_STEPS, MAX_CELLS // len(chosen.nodes))
@@ -141,31 +139,24 @@ def _steps(db: sa.Connection, target: str, chosen: Selection) -> tuple[int, dict
             if count:
                 counts[node] = counts.get(node, 0) + int(count)
     # A position shows that it was heard, also where the tally is late or was given up.
-    query = sa.select(positions.c.node, stepped(positions.c.at_ns, step_s)).distinct()
-    for node, start_ns in db.execute(query.where(_its_positions(target, chosen))):
-        steps[start_ns].heard.setdefault(node, 0)
+    for point in points:
+        if step := steps.get(floor(point["at_ns"], step_s)):
+            step.heard.setdefault(point["node"], 0)
     return step_s, steps
 
 
-def _track(db: sa.Connection, target: str, chosen: Selection) -> tuple[list[dict[str, Any]], int]:
-    """Its points, and the nanoseconds between two that make a gap."""
-    mine = _its_positions(target, chosen)
-    slots, first_ns, last_ns = db.execute(
-        sa.select(
-            sa.func.count(positions.c.start_ns.distinct()),
-            sa.func.min(positions.c.at_ns),
-            sa.func.max(positions.c.at_ns),
-        ).where(mine)
-    ).one()
+def _track(points: list[dict[str, Any]]) -> tuple[list[dict[str, Any]], int]:
+    """The points to show, and the nanoseconds between two that make a gap."""
     # One point for each slot, from whichever node, or for each longer step if they are too many.
-    step_ns = 1 if slots <= MAX_POINTS else (last_ns - first_ns) // MAX_POINTS
-    step = positions.c.start_ns - positions.c.start_ns % sa.literal_column(str(step_ns))
-    order = positions.c.at_ns, positions.c.node
-    turn = sa.func.row_number().over(partition_by=step, order_by=order).label("turn")
-    ranked = sa.select(positions, turn).where(mine).subquery()
-    columns = (ranked.c[name] for name in ("at_ns", "node", "lat", "lon", "altitude_ft"))
-    query = sa.select(*columns).where(ranked.c.turn == 1).order_by(ranked.c.at_ns)
-    return [dict(row) for row in db.execute(query).mappings()], BREAK_S * SECOND_NS + 2 * step_ns
+    step_ns = 1
+    if len({point["start_ns"] for point in points}) > MAX_POINTS:
+        step_ns = (points[-1]["at_ns"] - points[0]["at_ns"]) // MAX_POINTS
+    firsts: dict[int, dict[str, Any]] = {}
+    for point in points:
+        firsts.setdefault(point["start_ns"] // step_ns, point)
+    shown = "at_ns", "node", "lat", "lon", "altitude_ft"
+    track = [{name: point[name] for name in shown} for point in firsts.values()]
+    return track, BREAK_S * SECOND_NS + 2 * step_ns
 
 
 def during(stretches: list[dict[str, Any]], from_ns: int, to_ns: int) -> list[dict[str, Any]]:
@@ -197,10 +188,9 @@ def describe(db: sa.Connection, target: str, chosen: Selection, kept_days: float
     for node, heard, dropped, shared in _tallies(db, target, chosen, None):
         counts[node] = [counts[node][0] + int(heard), counts[node][1] + int(dropped)]
         approximate |= bool(shared)
-    track, break_ns = _track(db, target, chosen)
+    track, break_ns = _track(points := positions.of_target(db, target, chosen))
     ever = sa.select(tallies.c.node).where(tallies.c.target == target, *chosen.picks(tallies))
-    placed = sa.select(positions.c.node).where(_its_positions(target, chosen))
-    hearers = set(counts) | set(db.scalars(placed.distinct()))
+    hearers = set(counts) | {point["node"] for point in points}
     hearers = hearers or set(db.scalars(ever.distinct())) or set(chosen.nodes)
 
     # A timeline ends now, and says nothing of the time whose tallies are no longer kept.
@@ -209,7 +199,9 @@ def describe(db: sa.Connection, target: str, chosen: Selection, kept_days: float
     kept = chosen.span.overlap(Span(kept_ns, ceiling(chosen.now_ns)))
     step_s, steps = 0, dict[int, Step]()
     if kept and hearers:
-        step_s, steps = _steps(db, target, replace(chosen, asked=kept, nodes=sorted(hearers)))
+        step_s, steps = _steps(
+            db, target, replace(chosen, asked=kept, nodes=sorted(hearers)), points
+        )
     stretches = timeline.stretches(list(steps.values()), hearers)
     if hearers and (gone := chosen.span.overlap(Span(tiers.ALL_TIME.from_ns, kept_ns))):
         verdict = Verdict(State.UNCOVERED, "central no longer keeps targets from this time")

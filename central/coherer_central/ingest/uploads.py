@@ -8,6 +8,7 @@ import msgspec
 import sqlalchemy as sa
 
 from coherer_central.fleet import commanding
+from coherer_central.fleet.access import is_live
 from coherer_central.fleet.node_state import CLOCK_TOLERANCE_S, NOTICE_NS, UNREACHABLE_S
 from coherer_central.ingest.rows import Retention, Rows
 from coherer_central.ingest.starts import Row, Starts, text
@@ -35,6 +36,7 @@ _LOCK_NODES = (
     sa.select(tokens.c.hash, nodes.c.id)
     .join(nodes, nodes.c.id == tokens.c.node)
     .where(tokens.c.hash.in_(sa.bindparam("hashes", expanding=True)))
+    .where(is_live(sa.bindparam("now_ns")))
     .order_by(nodes.c.id)
     .with_for_update(of=nodes)
 )
@@ -43,7 +45,7 @@ _PRESENT = sa.select(nodes.c.id, nodes.c.start).where(nodes.c.id.in_(_IDS))
 _UNCONFIRMED = (
     sa.select(commands)
     .where(commands.c.node.in_(_IDS), commands.c.result == "")
-    .order_by(commands.c.issued_ns)
+    .order_by(commands.c.batch)
 )
 _CLONES = sa.select(notices.c.node, notices.c.text).where(
     notices.c.node.in_(_IDS), notices.c.kind == "clone", notices.c.at_ns > sa.bindparam("since_ns")
@@ -106,7 +108,8 @@ class _Transaction:
         self._note_present(sender, upload, at_ns)
         if upload.after <= sender["cursor"]:
             self._take_records(sender, writer, upload.records)
-        due = commanding.settle(self._db, self._commands[node], snapshot.results, self._now_ns)
+        waiting, takes_gain = self._commands[node], snapshot.status.setup.takes_gain
+        due = commanding.settle(self._db, waiting, snapshot.results, takes_gain, self._now_ns)
         return Ack(
             snapshot.life, sender["cursor"], due, sender["newest_ns"],
             clock_error_s=sender["clock_error_s"], notice=self._clones.get(node, ""),
@@ -193,7 +196,7 @@ def store(
 ) -> list[Ack | None]:
     """An acknowledgement for each arrival, or None where its token may not write as it asks."""
     with database.writing() as db:
-        hashes = {"hashes": [arrival.token_hash for arrival in arrivals]}
+        hashes = {"hashes": [arrival.token_hash for arrival in arrivals], "now_ns": now_ns}
         owners: dict[str, Any] = {row.hash: row.id for row in db.execute(_LOCK_NODES, hashes)}
         senders = [
             _stream_id(db, owners[token_hash], upload.stream, now_ns)

@@ -43,6 +43,7 @@ class Database:
                 raise sa.exc.ArgumentError("only SQLite and PostgreSQL will do")
             if self.is_sqlite and address.database in (None, "", ":memory:"):
                 raise sa.exc.ArgumentError("it names no file")
+            self.path = Path(str(address.database)) if self.is_sqlite else None
             self.engine = sa.create_engine(
                 address, pool_pre_ping=not self.is_sqlite, max_overflow=40
             )

@@ -61,13 +61,29 @@ nodes = _table(
     _columns(sa.Text, "start"),  # the present one, or "" before the first upload
     _columns(sa.BigInteger, "added_ns"),
     sa.Column("parent", sa.BigInteger),  # for a named stream, NODE:STREAM, the node that runs it
+    _optional(sa.BigInteger, "muted_until_ns", "retired_ns"),
     sa.Index("nodes_by_parent", "parent"),
 )
 tokens = _table(
     "tokens",
     _keys(sa.Text, "hash"),
     _columns(sa.Text, "name"),
-    sa.Column("node", sa.BigInteger),  # NULL for an operator
+    sa.Column("node", sa.BigInteger),  # NULL unless it is a node's
+    _optional(sa.BigInteger, "issued_ns", "expires_ns"),
+    sa.Column("role", sa.Text, nullable=False, server_default="operator"),  # see fleet/access.py
+    sa.Column("parent", sa.Text),
+)
+memberships = _table("memberships", _keys(sa.Text, "name"), _keys(sa.BigInteger, "node"))
+audit = _table(
+    "audit", _serial(), _columns(sa.BigInteger, "at_ns"), _columns(sa.Text, "who", "text")
+)
+batches = _table(  # of commands
+    "batches",
+    _serial(),
+    _columns(sa.BigInteger, "issued_ns"),
+    _columns(sa.Text, "operator", "audience", "change"),
+    _optional(sa.BigInteger, "undoes"),
+    _columns(sa.Boolean, "undone"),
 )
 starts = _table(  # see ingest/starts.py
     "starts",
@@ -96,6 +112,8 @@ commands = _table(
     _keys(sa.Text, "id"),
     _columns(sa.BigInteger, "node", "issued_ns", "expires_ns"),
     _columns(sa.Text, "operator", "change", "result"),  # the result is "" until the node confirms
+    _optional(sa.BigInteger, "batch"),
+    sa.Index("commands_by_batch", "batch"),
     sa.Index("commands_by_node", "node", "issued_ns"),
 )
 alerts = _table(
@@ -107,6 +125,7 @@ alerts = _table(
     _columns(sa.BigInteger, "known_ns"),  # the trouble is known to have lasted until then
     _optional(sa.BigInteger, "ended_ns", "messages", "dropped"),
     _optional(sa.Double, "estimated_messages_lost", "blind_seconds"),
+    _optional(sa.Boolean, "held"),  # it was raised on a muted node, and has not been announced
     sa.Index("alerts_by_end", "ended_ns"),
     sa.Index("alerts_by_node", "node", "since_ns"),
 )
@@ -168,6 +187,16 @@ positions = _table(
     _protocol(),
     sa.Index("positions_by_age", "start_ns"),
     clustered=True,
+)
+tracks = _table(  # older positions, by the hour: see packing.py
+    "tracks",
+    _serial(),
+    _columns(sa.BigInteger, "node", "start_ns"),
+    _columns(sa.Text, "target", "mission"),
+    _protocol(),
+    _columns(sa.LargeBinary, "points"),
+    sa.Index("tracks_by_age", "start_ns"),
+    sa.Index("tracks_by_target", "target", "start_ns"),
 )
 tallies = _table(
     "tallies",

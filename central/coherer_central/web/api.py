@@ -8,20 +8,20 @@ from urllib.parse import quote, urlencode
 import msgspec
 import prometheus_client
 import sqlalchemy as sa
-from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from coherer_central.alerts import log
-from coherer_central.fleet import commanding, node_state
+from coherer_central.fleet import node_state
 from coherer_central.fleet.node_state import Condition
 from coherer_central.history import drops, export, gaps, targets
-from coherer_central.storage import tables
+from coherer_central.history.selection import Selection
+from coherer_central.storage import disk, tables
 from coherer_central.storage.database import Database
 from coherer_central.web import guards, ignored
-from coherer_central.web.guards import Chosen, Db, NamedNode, Now, Operator, SmallBody, Time
-from coherer_queues.uplink.exchange import Change
+from coherer_central.web.guards import Chosen, Db, NamedNode, Now, Time
 
 Json = dict[str, Any]
 NODE = "/api/v1/nodes/{name:path}"
@@ -44,6 +44,8 @@ def _node_json(node: node_state.Node) -> Json:
         "unseen_s": node.unseen_s,
         "clock_error_s": node.clock_error_s,
         "alerts": sorted(node.alerts),
+        "groups": node.groups,
+        "muted_until_ns": node.muted_until_ns,
     }
     return shown | {"trouble": node.trouble, "status": msgspec.to_builtins(node.status)}
 
@@ -98,38 +100,6 @@ def node_series(request: Request, node: NamedNode, database: Db, chosen: Chosen)
     _not_by_protocol(request)
     with database.reading() as db:
         return drops.series(db, replace(chosen, nodes=node_state.family(db, node.id)))
-
-
-@router.get(NODE + "/commands")
-def node_commands(node: NamedNode, database: Db, now_ns: Now) -> Json:
-    """The last commands, each pending, applied, refused or expired."""
-    with database.reading() as db:
-        return {"commands": commanding.recent(db, node.id, now_ns)}
-
-
-def _change_schema() -> Json:
-    parts = msgspec.json.schema_components([Change])[1]
-    parts["Change"]["properties"]["policy"] = parts["Policy"]
-    return {
-        "requestBody": {
-            "required": True,
-            "content": {"application/json": {"schema": parts["Change"]}},
-        }
-    }
-
-
-@router.post(NODE + "/commands", status_code=202, openapi_extra=_change_schema())
-def send_command(
-    node: NamedNode, database: Db, operator: Operator, body: SmallBody, now_ns: Now
-) -> Json:
-    """Change a node's policy, capacity, effort, watch list or mission label, on each stream."""
-    try:
-        change = msgspec.json.decode(body, type=Change)
-    except (ValueError, RecursionError) as error:
-        raise HTTPException(400, f"this is not a command: {error}") from None
-    with database.writing() as db:
-        ids = commanding.send(db, node.id, operator, change, now_ns)
-    return {"id": ids[0], "ids": ids}
 
 
 @router.get("/api/v1/drops", operation_id="drops_api_v1_drops_get")
@@ -191,16 +161,34 @@ def alert_history(request: Request, database: Db, chosen: Chosen) -> Json:
         return {"alerts": log.listed(db, chosen.span, chosen.nodes)}
 
 
+def _exported(
+    request: Request, name: str, chosen: Selection, parts: Iterator[Any], media: str
+) -> StreamingResponse:
+    if "protocol" not in tables.metadata.tables[name.partition(".")[0]].c:
+        _not_by_protocol(request)
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+    headers |= {"X-From-Ns": str(chosen.span.from_ns), "X-To-Ns": str(chosen.span.to_ns)}
+    return StreamingResponse(parts, 200, headers, media)
+
+
 @router.get("/api/v1/export/{table}.csv", response_class=StreamingResponse)
 def export_csv(
     request: Request, table: export.Export, database: Db, chosen: Chosen
 ) -> StreamingResponse:
     """The rows of a range, as CSV. The headers X-From-Ns and X-To-Ns give the range as widened."""
-    if "protocol" not in tables.metadata.tables[table].c:
-        _not_by_protocol(request)
-    headers = {"Content-Disposition": f'attachment; filename="{table}.csv"'}
-    headers |= {"X-From-Ns": str(chosen.span.from_ns), "X-To-Ns": str(chosen.span.to_ns)}
-    return StreamingResponse(export.csv_parts(database, table, chosen), 200, headers, "text/csv")
+    parts = export.csv_parts(database, table, chosen)
+    return _exported(request, f"{table}.csv", chosen, parts, "text/csv")
+
+
+@router.get("/api/v1/export/{table}.parquet", response_class=StreamingResponse)
+def export_parquet(
+    request: Request, table: export.Export, database: Db, chosen: Chosen
+) -> StreamingResponse:
+    """The same rows, as Parquet."""
+    from coherer_central.history import parquet  # pyarrow takes 50 MB
+
+    parts = parquet.parts(database, table, chosen)
+    return _exported(request, f"{table}.parquet", chosen, parts, "application/vnd.apache.parquet")
 
 
 class FleetMetrics(Collector):
@@ -210,6 +198,17 @@ class FleetMetrics(Collector):
     def collect(self) -> Iterator[Metric]:
         with self._database.reading() as db:
             nodes, firing = node_state.latest(db, self._now_ns), log.listed(db)
+            undelivered = log.undelivered(db)
+        used = disk.usage(self._database)
+        for name, meaning, value in (
+            ("undelivered_changes", "Of alerts, that wait for the webhook.", undelivered),
+            ("database_bytes", "The database's size.", used.database_bytes),
+            ("free_bytes", "What an SQLite database can still grow by.", used.free_bytes),
+            ("disk_low", "1 if that is too little.", bool(used.warning)),
+        ):
+            if value is not None:
+                yield GaugeMetricFamily(f"coherer_central_{name}", meaning, value)
+        muted = GaugeMetricFamily("coherer_node_muted", "1 while it is muted.", labels=["node"])
         counts = GaugeMetricFamily(
             "coherer_central_nodes", "Nodes in each condition.", labels=["condition"]
         )
@@ -233,6 +232,7 @@ class FleetMetrics(Collector):
             for name in ("messages", "estimated_messages_lost", "blind_seconds")
         }
         for node in nodes:
+            muted.add_metric([node.name], node.muted_until_ns is not None)
             if node.clock_error_s is not None:
                 clock.add_metric([node.name], node.clock_error_s)
             if node.status:
@@ -243,7 +243,7 @@ class FleetMetrics(Collector):
                     )
                 for name, counter in counters.items():
                     counter.add_metric([node.name], getattr(node.status.totals, name))
-        yield from (unseen, clock, frames, *counters.values())
+        yield from (muted, unseen, clock, frames, *counters.values())
 
 
 @router.get("/metrics", response_class=Response)

@@ -18,8 +18,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from coherer_central.ingest.rows import Retention
 from coherer_central.storage.database import Database
-from coherer_central.web import api, ignored, pages, passes
+from coherer_central.web import api, commands, ignored, logins, pages, passes
 from coherer_central.web.uplink import Uplink
+from coherer_queues.errors import InputError
 from coherer_queues.uplink.exchange import PATH
 
 SCRIPT_HASH = base64.b64encode(hashlib.sha256(pages.REFRESH_SCRIPT.encode()).digest())
@@ -59,10 +60,19 @@ def _error(request: Request, error: Exception) -> Response:
         status, detail, headers = error.status_code, error.detail, error.headers
     elif isinstance(error, RequestValidationError):
         status, detail = 400, "; ".join(f"{e['loc'][-1]}: {e['msg']}" for e in error.errors())
-    if request.url.path.startswith(("/api/", "/metrics", "/openapi")):
+    elif isinstance(error, InputError):
+        status, detail = 409, str(error)
+    if request.url.path.startswith(("/api/", "/metrics", "/openapi", "/healthz")):
         return ignored.with_warnings(request, JSONResponse({"detail": detail}, status, headers))
+    asked = b"?".join(filter(None, (request.scope["raw_path"], request.scope["query_string"])))
     page = (
-        pages.page(request, "login", 401, refused=False)
+        pages.page(
+            request,
+            "login",
+            401,
+            refused=False,
+            after=asked.decode("latin-1") if request.method == "GET" else "/",
+        )
         if status == 401
         else pages.page(
             request,
@@ -87,8 +97,8 @@ def make_app(
         routes=[Route(PATH, Uplink(database, retention, clock).receive, methods=["POST"])],
     )
     app.state.database, app.state.retention, app.state.clock = database, retention, clock
-    for router in (api.router, passes.router, pages.public, pages.router):
+    for router in (api.router, commands.router, passes.router, logins.router, pages.router):
         app.include_router(router)
-    for kind in (HTTPException, RequestValidationError, sa.exc.OperationalError):
+    for kind in (HTTPException, RequestValidationError, InputError, sa.exc.OperationalError):
         app.add_exception_handler(kind, _error)
     return _with_safety(app)

@@ -8,7 +8,7 @@ from fastapi import Depends, HTTPException, Query, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from coherer_central.fleet import node_state
-from coherer_central.fleet.access import holder_of
+from coherer_central.fleet.access import PEOPLE, Role, holder_of, logged_in
 from coherer_central.history.selection import Selection
 from coherer_central.storage.database import Database
 from coherer_central.storage.tables import nodes
@@ -33,13 +33,18 @@ Now = Annotated[int, Depends(_now)]  # read once for each request
 Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
-def operator(request: Request, database: Db, bearer: Bearer) -> str:
-    token = bearer.credentials if bearer else request.cookies.get(COOKIE)
-    holder = holder_of(database, token) if token else None
+def operator(request: Request, database: Db, bearer: Bearer, now_ns: Now) -> str:
+    if bearer:
+        holder = holder_of(database, bearer.credentials, now_ns)
+    else:
+        holder = logged_in(database, request.cookies.get(COOKIE, ""), now_ns)
     if holder is None:
         raise HTTPException(401, "this needs an operator's token", {"WWW-Authenticate": "Bearer"})
-    if holder.node is not None:
-        raise HTTPException(403, "a node's token cannot read")
+    if holder.role not in PEOPLE:
+        raise HTTPException(403, f"a {holder.role}'s token cannot read")
+    request.state.may_command = holder.role is Role.OPERATOR
+    if request.method != "GET" and not request.state.may_command:
+        raise HTTPException(403, "this token is read-only")
     # A browser sends its cookie with another site's form too, but not this header.
     if request.method != "GET" and not bearer:
         origin = request.headers.get("origin", "").partition("://")[2]

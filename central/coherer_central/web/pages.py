@@ -7,7 +7,6 @@ from typing import Annotated, Any
 from urllib.parse import parse_qsl, quote, urlencode
 
 import jinja2
-import msgspec
 import sqlalchemy as sa
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
@@ -15,17 +14,17 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from coherer_central import formatting
 from coherer_central.alerts import log
 from coherer_central.fleet import commanding, node_state
-from coherer_central.fleet.access import holder_of
 from coherer_central.history import drops, targets
 from coherer_central.history.selection import Selection
-from coherer_central.storage import tables
+from coherer_central.storage import disk, tables
 from coherer_central.web import charts, guards, ignored, maps
-from coherer_central.web.guards import COOKIE, Db, NamedNode, Names, Now, Operator, SmallBody
+from coherer_central.web.guards import Db, NamedNode, Names, Now
 from coherer_queues.buckets import Span, ceiling
 from coherer_queues.ledger.reasons import Policy
-from coherer_queues.uplink.exchange import Change
+from coherer_queues.uplink.status import Setup
 
 FLEET_ROWS = 300
+FLEET_ALERTS = 20
 RANGES_S = {"10 min": 600, "hour": 3600, "day": 86_400, "week": 7 * 86_400, "30 days": 30 * 86_400}
 FORM_TIME = "%Y-%m-%dT%H:%M:%S"
 # The only script. A page that shows the present reloads, but not under the hands of its reader.
@@ -59,9 +58,9 @@ templates.globals |= {
     "blind_causes": formatting.BLIND_CAUSES,
     "refresh_script": REFRESH_SCRIPT,
     "live": False,
+    "policies": list(Policy),
 }
 
-public = APIRouter(route_class=ignored.WarningRoute, include_in_schema=False)
 router = APIRouter(
     route_class=ignored.WarningRoute,
     include_in_schema=False,
@@ -70,33 +69,12 @@ router = APIRouter(
 
 
 def page(request: Request, template: str, status_code: int = 200, **values: Any) -> HTMLResponse:
+    values["may_command"] = getattr(request.state, "may_command", False)
     values["warnings"] = ignored.warnings(request)
     return HTMLResponse(templates.get_template(f"{template}.html").render(values), status_code)
 
 
-@public.get("/login")
-def login(request: Request, database: Db, token: str = "") -> Response:
-    holder = holder_of(database, token.strip())
-    if holder is None or holder.node is not None:
-        return page(request, "login", 401 if token else 200, refused=bool(token))
-    response = RedirectResponse("/", 303)
-    response.set_cookie(COOKIE, token.strip(), httponly=True, secure=request.url.scheme == "https")
-    return response
-
-
-@public.post("/login")
-def login_form(request: Request, database: Db, body: SmallBody) -> Response:
-    return login(request, database, _form(body).get("token", ""))
-
-
-@router.post("/logout")
-def logout() -> Response:
-    response = RedirectResponse("/login", 303)
-    response.delete_cookie(COOKIE)
-    return response
-
-
-def _form(body: bytes) -> dict[str, str]:
+def form_of(body: bytes) -> dict[str, str]:
     return dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
 
 
@@ -119,7 +97,13 @@ def _form_range(
     )
     to_ns = ceiling(now_ns) if to_ns is None else to_ns
     from_ns = to_ns - last * 10**9 if from_ns is None else from_ns
-    return guards.select(database, from_ns, to_ns, names, mission or None, now_ns)
+    chosen = guards.select(database, from_ns, to_ns, names, mission or None, now_ns)
+    if mission:  # as it was typed, unless only another spelling of it has been used
+        with database.reading() as db:
+            known = [row["mission"] for row in drops.missions(db, replace(chosen, mission=None))]
+        alike = [each for each in known if each.casefold().split() == mission.casefold().split()]
+        chosen = replace(chosen, mission=alike[0]) if len(alike) == 1 else chosen
+    return chosen
 
 
 Range = Annotated[Selection, Depends(_form_range)]
@@ -158,12 +142,27 @@ def ranged(chosen: Selection, names: list[str]) -> dict[str, Any]:
     }
 
 
+def _searched(node: node_state.Node) -> str:
+    setup = node.status.setup if node.status else Setup()
+    policy = node.status.gauges.policy if node.status else ""
+    words = node.name, *node.groups, node.condition, setup.protocol, setup.mission, policy
+    return " ".join(words).casefold()
+
+
 @router.get("/")
-def fleet_page(request: Request, database: Db, now_ns: Now) -> Response:
+def fleet_page(
+    request: Request, database: Db, now_ns: Now, q: str = "", group: str = ""
+) -> Response:
     with database.reading() as db:
-        nodes, firing = node_state.latest(db, now_ns), log.listed(db)
+        everyone = node_state.latest(db, now_ns)
         lately = Selection(Span(now_ns - guards.HOUR_NS, guards.LATEST_NS), now_ns)
         events, undelivered = targets.recent_events(db, lately), log.undelivered(db)
+    nodes = [node for node in everyone if not group or group in node.groups]
+    for word in q.casefold().split():
+        nodes = [node for node in nodes if word in _searched(node)]
+    heeded = [node for node in nodes if node.alerts and not node.muted_until_ns]
+    with database.reading() as db:
+        firing = log.listed(db, None, [node.id for node in heeded[:FLEET_ROWS]]) if heeded else []
     return page(
         request,
         "fleet",
@@ -171,9 +170,15 @@ def fleet_page(request: Request, database: Db, now_ns: Now) -> Response:
         nodes=nodes[:FLEET_ROWS],
         count=len(nodes),
         counts=Counter(node.condition for node in nodes),
-        alerts=firing,
+        alerts=firing[:FLEET_ALERTS],
+        alert_count=sum(len(node.alerts) for node in heeded),
         undelivered=undelivered,
         events=events,
+        q=q.strip(),
+        group=group,
+        groups=Counter(name for node in everyone for name in node.groups),
+        total=len(everyone),
+        disk_warning=disk.usage(database).warning,
     )
 
 
@@ -216,50 +221,33 @@ def node_page(
             events=targets.recent_events(db, chosen, ""),
             ledger=node_state.ledger(db, node.id, now_ns),
             commands=commanding.recent(db, node.id, now_ns),
-            policies=list(Policy),
             **ranged(chosen, [node.name]) | {"live": True},
         )
-
-
-@router.post("/nodes/{name:path}")
-def command_form(
-    node: NamedNode, database: Db, operator: Operator, body: SmallBody, now_ns: Now
-) -> Response:
-    form = _form(body)
-    # Only what the operator changed, so that the rest still follows the node's own settings.
-    given: dict[str, Any] = {
-        name: form[name].strip()
-        for name in ("policy", "max_frames", "effort", "watch", "mission")
-        if name in form and form[name] != form.get(f"was_{name}")
-    }
-    if "watch" in given:
-        given["watch"] = given["watch"].replace(",", " ").split()
-    try:
-        change = (
-            Change(reset=True) if "reset" in form else msgspec.convert(given, Change, strict=False)
-        )
-    except msgspec.ValidationError as error:
-        raise HTTPException(400, f"this is not a command: {error}") from None
-    if change != Change():
-        with database.writing() as db:
-            commanding.send(db, node.id, operator, change, now_ns)
-    return RedirectResponse(f"/nodes/{quote(node.name, safe='')}#commands", 303)
 
 
 @router.get("/drops")
 def drops_page(request: Request, database: Db, chosen: Range, names: Names) -> Response:
     with database.reading() as db:
-        everyone = db.scalars(sa.select(tables.nodes.c.name).order_by(tables.nodes.c.name)).all()
+        by_name = sa.select(tables.nodes.c.name).order_by(tables.nodes.c.name)
+        first = db.scalars(by_name.limit(FLEET_ROWS)).all()
         report, missions = (
             drops.drop_report(db, chosen),
             drops.missions(db, replace(chosen, mission=None)),
         )
+        others = []
+        if chosen.mission:
+            shown = {row["node"] for row in report["nodes"]}
+            all_rows = drops.drop_report(db, replace(chosen, mission=None))["nodes"]
+            others = sorted({row["node"] for row in all_rows} - shown)
+    worst = report["nodes"][:FLEET_ROWS]
     return page(
         request,
         "drops",
         report=report,
         missions=missions,
-        everyone=everyone,
+        worst=worst,
+        choices=sorted({*first, *names, *(row["node"] for row in worst)}),
+        others=others,
         **ranged(chosen, names),
     )
 

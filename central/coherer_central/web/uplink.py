@@ -55,7 +55,7 @@ class Uplink:
         token = request.headers.get("authorization", "").partition(" ")[2]
         token_hash = hashed(token)
         if token_hash not in self._seen_tokens:
-            holder = await run_in_threadpool(holder_of, self._database, token)
+            holder = await run_in_threadpool(holder_of, self._database, token, at_ns)
             if holder is None or holder.node is None:
                 raise HTTPException(403 if holder else 401, "this needs a node's token")
             self._seen_tokens.add(token_hash)

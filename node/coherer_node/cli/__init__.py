@@ -21,6 +21,7 @@ COMMANDS = {
     "import-settings": "coherer_node.cli.import_settings:import_settings",
     "doctor": "coherer_bench.cli.commands:doctor",
     "loadtest": "coherer_bench.cli.loadtest:loadtest",
+    "join": "coherer_node.cli.join:join",
     "keygen": "coherer_node.cli.live:keygen",
     "central": "coherer_central.cli:central",
     "synth": "coherer_bench.cli.commands:synth",

@@ -205,7 +205,7 @@ def test_old_history_shrinks_and_its_totals_stay_exact(db_url):
                 json.loads(record)["count"]
                 for record in db.scalars(sa.select(tables.gaps.c.record))
             )
-            kept = (tables.reports, tables.losses, tables.gaps, tables.positions)
+            kept = (tables.reports, tables.losses, tables.gaps, tables.positions, tables.tracks)
             sizes.append(
                 sum(db.scalar(sa.select(sa.func.count()).select_from(table)) for table in kept)
             )
@@ -232,7 +232,9 @@ def test_runs_cover_a_range_once_from_tiers_that_still_hold_it(ago_s, length_s, 
 def test_a_command_is_sent_until_confirmed_and_a_stale_one_is_not(central):
     token = central.add_node("north")
     with central.database.writing() as db:
-        commanding.send(db, 1, "operator", Change(effort="max"), time.time_ns() - 601 * SECOND)
+        commanding.send(
+            db, [1], "north", "operator", Change(effort="max"), time.time_ns() - 8 * DAY * SECOND
+        )
     assert (
         central.client.post("/api/v1/nodes/north/commands", json={"max_frames": 0}).status_code
         == 400

@@ -39,13 +39,17 @@ def test_nothing_is_read_without_an_operator_s_token_and_a_node_writes_only_as_i
     ] == [5, 0]
     described = central.client.get("/openapi.json").json()["paths"]
     central.upload(north, pass_of("SAT"), first=2)
+    central.client.post("/api/v1/nodes/north/commands", json={"effort": "max"})
     values = {"name": "north", "target": "abc", "satellite": "SAT", "table": "gaps"}
-    paths = [path.format(kind="kiss", **values) for path in described]
+    values |= {"kind": "kiss", "batch": 1}
+    paths = [path.format(**values) for path in described if "get" in described[path]]
     assert len(paths) > 8
     for path in [
         *paths,
         "/",
         "/alerts",
+        "/commands",
+        "/commands/1",
         "/passes",
         "/passes/SAT",
         "/drops",

@@ -10,7 +10,7 @@ from coherer_queues.ledger.records import Targets
 from tests.support.servers import Central, gap, report
 
 PAGES = "/", "/alerts", "/drops", "/targets", "/targets/abcdef", "/nodes/north", "/login"
-PAGES += "/passes", "/passes/SAT"
+PAGES += "/passes", "/passes/SAT", "/commands", "/commands/1"
 
 
 @pytest.fixture(scope="module")
@@ -20,6 +20,7 @@ def central(tmp_path_factory):
         heard = Targets(from_ns=reported.from_ns, to_ns=reported.to_ns, tallies={"abcdef": (1, 0)})
         passed = msgspec.structs.replace(heard, protocol="satellite", tallies={"SAT": (1, 0)})
         server.upload(server.add_node("north"), reported, heard, passed, gap())
+        server.client.post("/api/v1/nodes/north/commands", json={"effort": "max"})
         yield server
 
 
@@ -30,7 +31,8 @@ def warned(answer):
 def test_every_route_answers_and_warns_of_an_unknown_parameter(central):
     described = central.client.get("/openapi.json").json()["paths"]
     values = {"name": "north", "target": "abcdef", "satellite": "SAT", "table": "gaps"}
-    paths = [path.format(kind="kiss", **values) for path in described]
+    values |= {"kind": "kiss", "batch": 1}
+    paths = [path.format(**values) for path in described if "get" in described[path]]
     for path in [*paths, *PAGES, "/openapi.json"]:
         plain, odd = central.client.get(path), central.client.get(path, params={"from": 1})
         (text,) = warned(odd)
@@ -38,7 +40,7 @@ def test_every_route_answers_and_warns_of_an_unknown_parameter(central):
         assert "unknown parameter 'from'" in text
         if path in PAGES:
             assert text in html.unescape(odd.text)
-        elif path.endswith((".csv", ".kiss", "openapi.json")):
+        elif path.endswith((".csv", ".kiss", ".parquet", "openapi.json")):
             assert odd.content == plain.content
         elif path != "/metrics":
             assert odd.json().keys() - plain.json().keys() == {"warnings"}

@@ -117,7 +117,7 @@ def test_every_page_shows_markup_as_text_and_a_command_can_be_sent(central):
 
         page.get_by_role("link", name="Drop report").click()
         page.select_option("[name=node]", [MARKUP, "fine"])
-        page.fill("[name=mission]", MARKUP)
+        page.select_option("[name=mission]", MARKUP)
         page.get_by_role("button", name="Show").click()
         expect(page.locator("#sentence")).to_contain_text(
             "About 30 messages were lost (30.0% of all)"

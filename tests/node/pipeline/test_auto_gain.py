@@ -42,3 +42,19 @@ def test_a_change_of_gain_is_an_event_and_its_blind_time_is_counted_but_is_no_fa
     if all(gap["policy"] == "retune" for gap in gaps):  # a busy machine may add an overrun
         assert "blind for" not in node.log
     assert "32.8  dB, automatic" in coherer("status", "--state", node.state).stdout
+
+
+def test_an_operator_sets_the_gain_from_central_and_undoes_it(tmp_path):
+    env = os.environ | radios.install(tmp_path / "bin", b"", "noise -12")
+    flags = ["--input", "rtlsdr", "--gain", 40, "--effort", "fast", "--metrics-port", 0]
+    flags += ["--beast-port", 0, "--avr-port", 0, "--sbs-port", 0]
+    with Central(f"sqlite:///{tmp_path}/central.db") as central:
+        flags += ["--central", central.url, "--token", central.add_node("roof")]
+        sent = central.client.post("/api/v1/commands?all=true", json={"gain_db": 20}).json()
+        with Node(tmp_path, "run", *flags, env=env) as node:
+            until(lambda: "from 40.2 to 19.7 dB: an operator's command" in node.log, 300)
+            central.client.post(f"/api/v1/commands/{sent['batch']}/undo").raise_for_status()
+            until(lambda: "from 19.7 to 40.2 dB" in node.log)
+            until(lambda: (tmp_path / "bin" / "calls").read_text().count("-g ") == 3)
+            node.finish(signal.SIGTERM)
+        assert [each["states"]["applied"] for each in central.get("commands")["batches"]] == [1, 1]

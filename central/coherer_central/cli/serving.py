@@ -1,27 +1,14 @@
-"""`coherer central`. What it needs beyond a node is the extra `central`."""
+"""`coherer central serve`."""
 
-import importlib.util
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from coherer_central.cli.opening import db, open_database
 from coherer_queues.errors import InputError
 
-if TYPE_CHECKING:
-    from coherer_central.storage.database import Database
-
-db = click.option("--db", help="An SQLAlchemy URL.  [default: SQLite, in ~/.local/share/coherer]")
-name = click.argument("name")
 existing_file = click.Path(exists=True, dir_okay=False, path_type=Path)
-
-
-def open_database(url: str | None) -> "Database":
-    if not all(map(importlib.util.find_spec, ("sqlalchemy", "alembic", "fastapi", "uvicorn"))):
-        raise InputError("central is not installed; in the checkout, run: pip install '.[central]'")
-    from coherer_central.storage.database import Database, default_url
-
-    return Database(url or default_url())
 
 
 def _check_webhook(text: str) -> None:
@@ -38,12 +25,7 @@ def _check_webhook(text: str) -> None:
         raise InputError(f"--webhook is not a URL that can be used: {error}") from None
 
 
-@click.group()
-def central() -> None:
-    """Run the server that shows operators what their nodes lost."""
-
-
-@central.command()
+@click.command()
 @db
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8700, show_default=True)
@@ -83,38 +65,3 @@ def serve(db: str | None, position_spacing: int, position_days: int, **options: 
     from coherer_central.server import serve
 
     serve(database, Retention(position_spacing, position_days), **options)
-
-
-def _print_token(url: str | None, name: str, for_node: bool) -> None:
-    database = open_database(url)
-    from coherer_central.fleet.access import issue
-
-    click.echo(issue(database, name, for_node))
-
-
-@central.command()
-@name
-@db
-def add_node(name: str, db: str | None) -> None:
-    """Print a new token, with which a node can write as NAME."""
-    _print_token(db, name, for_node=True)
-
-
-@central.command()
-@name
-@db
-def add_operator(name: str, db: str | None) -> None:
-    """Print a new token, with which NAME can read and send commands."""
-    _print_token(db, name, for_node=False)
-
-
-@central.command()
-@name
-@db
-def revoke(name: str, db: str | None) -> None:
-    """Revoke every token of the node or operator NAME. A node's history stays."""
-    database = open_database(db)
-    from coherer_central.fleet.access import revoke
-
-    if not revoke(database, name):
-        raise InputError(f"no token belongs to {name!r}; check the name")

@@ -1,0 +1,17 @@
+"""`coherer central`. What it needs beyond a node is the extra `central`."""
+
+import click
+
+from coherer_central.cli import backups, nodes, serving, tokens
+from coherer_central.cli.opening import open_database as open_database
+
+
+@click.group()
+def central() -> None:
+    """Run the server that shows operators what their nodes lost."""
+
+
+for _module in (serving, nodes, tokens, backups):
+    for _command in vars(_module).values():
+        if isinstance(_command, click.Command):
+            central.add_command(_command)

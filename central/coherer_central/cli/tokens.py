@@ -1,0 +1,138 @@
+"""Make, list, rotate and revoke tokens, and end logins."""
+
+import itertools
+import time
+from typing import Any
+
+import click
+
+from coherer_central.cli import opening
+from coherer_central.cli.opening import changing, db, name, open_database, print_table
+from coherer_central.formatting import clock, counted
+from coherer_queues.errors import InputError
+
+
+def kind(command: opening.Command) -> opening.Command:
+    for each in ("operator", "node"):
+        meaning = f"The {each}, if a node and an operator have the name."
+        command = click.option(f"--{each}", "kind", flag_value=each, help=meaning)(command)
+    return command
+
+
+def _listed(url: str | None) -> list[Any]:
+    database = open_database(url)
+    from coherer_central.fleet.tokens import listed
+
+    with database.reading() as connection:
+        return list(listed(connection, time.time_ns()))
+
+
+@click.command()
+@name
+@click.option("--read-only", is_flag=True, help="It can send no command, as for a dashboard.")
+@db
+def add_operator(name: str, read_only: bool, db: str | None) -> None:
+    """Print a new token, with which NAME can read and send commands."""
+    with changing(db, quietly=True) as change:
+        from coherer_central.fleet.access import Role, checked_name, new_token
+
+        role = Role.READER if read_only else Role.OPERATOR
+        token = new_token(change.db, role, checked_name(name), change.now_ns)
+        change.did = f"gave the operator {name} a {'read-only ' * read_only}token"
+    click.echo(token)
+
+
+@click.command()
+@db
+def operators(db: str | None) -> None:
+    """List the operators, with their tokens and their logins."""
+    people = sorted((t.name, t.role) for t in _listed(db) if t.role not in ("node", "join"))
+    rows = []
+    for person, own in itertools.groupby(people, lambda each: each[0]):
+        roles = [role for _, role in own]
+        rows.append((person, *map(roles.count, ("operator", "reader", "login"))))
+    print_table(("operator", "tokens", "read-only tokens", "logins"), rows)
+
+
+@click.command()
+@db
+def tokens(db: str | None) -> None:
+    """List the tokens and logins that work. An id is no secret, and `revoke --id` takes it."""
+    found = _listed(db)
+    from coherer_central.fleet.access import ID_CHARACTERS
+
+    rows = [
+        (
+            token.hash[:ID_CHARACTERS],
+            token.role,
+            token.name,
+            clock(token.issued_ns) if token.issued_ns else "unknown",
+            clock(token.expires_ns) if token.expires_ns else "never",
+        )
+        for token in found
+    ]
+    print_table(("id", "role", "name", "issued (UTC)", "expires"), rows)
+
+
+@click.command()
+@name
+@kind
+@opening.hours("--grace-hours", 24, "For which the old ones still work.")
+@db
+def rotate(name: str, kind: str | None, seconds: float, db: str | None) -> None:
+    """Print a new token for the node or operator NAME, and let the old ones expire."""
+    with changing(db, quietly=True) as change:
+        from coherer_central.fleet.tokens import rotate
+
+        token = rotate(change.db, name, kind, seconds, change.now_ns)
+        until = clock(change.now_ns + int(seconds * 1e9))
+        change.did = f"rotated the token of {name}; the old stop working by {until} UTC"
+    click.echo(change.did, err=True)
+    click.echo(token)
+
+
+@click.command()
+@click.argument("name", required=False)
+@kind
+@click.option("--id", "number", help="Instead of a name: the one token or login with this id.")
+@db
+def revoke(name: str | None, kind: str | None, number: str | None, db: str | None) -> None:
+    """Revoke every token of the node or operator NAME. A node's history stays."""
+    if (name is None) == (number is None):
+        raise InputError("give a name, or --id")
+    with changing(db) as change:
+        from coherer_central.fleet.tokens import revoke, revoke_one
+
+        if name is not None:
+            kind, count = revoke(change.db, name, kind, change.now_ns)
+            change.did = f"revoked {counted(count, 'token')} of the {kind} {name}"
+        elif number is not None:
+            row = revoke_one(change.db, number)
+            change.did = f"revoked the {row.role} token {number}" + f" of {row.name}" * bool(
+                row.name
+            )
+
+
+@click.command()
+@name
+@click.option("--url", default="http://127.0.0.1:8700", show_default=True, help="Central's.")
+@db
+def login_link(name: str, url: str, db: str | None) -> None:
+    """Print a link that logs the operator NAME in, once, within 10 minutes."""
+    with changing(db, quietly=True) as change:
+        from coherer_central.fleet.tokens import link
+
+        token, change.did = link(change.db, name, change.now_ns), f"made a login link for {name}"
+    click.echo(f"{url.rstrip('/')}/login?token={token}")
+
+
+@click.command()
+@name
+@db
+def end_logins(name: str, db: str | None) -> None:
+    """Log the operator NAME out of every browser. The tokens stay."""
+    with changing(db) as change:
+        from coherer_central.fleet.tokens import end_logins
+
+        count = end_logins(change.db, name, change.now_ns)
+        change.did = f"ended {counted(count, 'login')} of {name}"

@@ -1,0 +1,91 @@
+"""Positions, whether they are still rows or have been packed into tracks."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import sqlalchemy as sa
+
+from coherer_central.history.selection import Selection
+from coherer_central.storage import packing
+from coherer_central.storage.database import Database
+from coherer_central.storage.tables import positions, tracks
+from coherer_central.storage.tiers import HOUR_S
+from coherer_queues.buckets import SECOND_NS
+
+HOUR_NS = HOUR_S * SECOND_NS
+POINT = "start_ns", "at_ns", "lat", "lon", "altitude_ft"
+OWNER = "target", "node", "mission", "protocol"
+TARGETS_AT_ONCE = 200
+PAGE_POINTS = 20_000
+TRACK_POINTS = 100  # about as many as an aircraft leaves in an hour
+
+Where = dict[sa.Table, sa.ColumnElement[bool]]
+
+
+def _near(table: sa.Table, chosen: Selection) -> list[sa.ColumnElement[bool]]:
+    """A position is filed under its slot's start, and a track under that of its slots' hour."""
+    from_ns, to_ns = chosen.span
+    return [
+        table.c.start_ns > from_ns - 2 * HOUR_NS,
+        table.c.start_ns < to_ns,
+        *chosen.picks(table),
+    ]
+
+
+def _read(db: sa.Connection, chosen: Selection, where: Where) -> list[dict[str, Any]]:
+    """In one statement, so that none is missed while it is being packed."""
+    unpacked = sa.select(
+        *positions.c[OWNER], sa.cast(sa.null(), sa.LargeBinary), *positions.c[POINT]
+    )
+    packed = sa.select(*tracks.c[OWNER], tracks.c.points, *(sa.null() for _ in POINT))
+    query = sa.union_all(
+        unpacked.where(where[positions], *chosen.within(positions)),
+        packed.where(where[tracks], *_near(tracks, chosen)),
+    )
+    found: dict[tuple[Any, ...], dict[str, Any]] = {}
+    from_ns, to_ns = chosen.span
+    for target, node, mission, protocol, data, *point in db.execute(query):
+        owner = {"target": target, "node": node, "mission": mission, "protocol": protocol}
+        for each in packing.unpack(data) if data else [dict(zip(POINT, point, strict=True))]:
+            slot = target, each["start_ns"], node  # which a late record may have filled again
+            is_first = slot not in found or each["at_ns"] < found[slot]["at_ns"]
+            if from_ns <= each["at_ns"] < to_ns and is_first:
+                found[slot] = each | owner
+    return list(found.values())
+
+
+def of_target(db: sa.Connection, target: str, chosen: Selection) -> list[dict[str, Any]]:
+    """In order of time."""
+    found = _read(db, chosen, {table: table.c.target == target for table in (positions, tracks)})
+    return sorted(found, key=lambda point: (point["at_ns"], point["node"]))
+
+
+def _batches(db: sa.Connection, chosen: Selection) -> list[list[str]]:
+    """The targets that the selection has, in order, as many to a batch as fill a page."""
+    sizes: Counter[str] = Counter()
+    for table, points_in_a_row in ((positions, 1), (tracks, TRACK_POINTS)):
+        # The "+" keeps SQLite from walking the whole table in the order of targets.
+        heard = sa.select((table.c.target + "").label("name")).where(*_near(table, chosen))
+        name = heard.subquery().c.name
+        for target, rows in db.execute(sa.select(name, sa.func.count()).group_by(name)):
+            sizes[target] += rows * points_in_a_row
+    batches: list[list[str]] = []
+    room = 0
+    for target, size in sorted(sizes.items()):
+        if size > room or len(batches[-1]) == TARGETS_AT_ONCE:
+            batches.append([])
+            room = PAGE_POINTS
+        batches[-1].append(target)
+        room -= size
+    return batches
+
+
+def pages(database: Database, chosen: Selection) -> Iterator[list[dict[str, Any]]]:
+    """Target by target. It reads only the hours that the selection has."""
+    with database.reading() as db:
+        batches = _batches(db, chosen)
+    for some in batches:
+        with database.reading() as db:
+            found = _read(db, chosen, {t: t.c.target.in_(some) for t in (positions, tracks)})
+        yield sorted(found, key=lambda point: (point["target"], point["start_ns"], point["node"]))

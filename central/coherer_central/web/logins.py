@@ -1,0 +1,74 @@
+"""The routes that need no login: logging in and out, joining the fleet, and central's health."""
+
+import re
+from typing import Annotated, Any
+
+import msgspec
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi.responses import RedirectResponse
+
+from coherer_central.fleet import access, roster
+from coherer_central.storage import disk
+from coherer_central.web import ignored
+from coherer_central.web.guards import COOKIE, Bearer, Db, Now, SmallBody
+from coherer_central.web.pages import form_of, page
+
+OWN_PATH = re.compile(r"/(?![/\\]|log(in|out))[!-~]*")  # which leads to no other site
+
+router = APIRouter(route_class=ignored.WarningRoute, include_in_schema=False)
+
+
+class Joining(msgspec.Struct):
+    name: str
+
+
+@router.get("/login")
+def login(
+    request: Request,
+    database: Db,
+    now_ns: Now,
+    token: str = "",
+    after: Annotated[str, Query(alias="next")] = "/",
+) -> Response:
+    after = after if OWN_PATH.fullmatch(after) else "/"
+    response = RedirectResponse(after, 303)
+    if cookie := access.log_in(database, token.strip(), now_ns):
+        secure = request.url.scheme == "https"
+        response.set_cookie(COOKIE, cookie, access.LOGIN_S, httponly=True, secure=secure)
+    elif not (token and access.logged_in(database, request.cookies.get(COOKIE, ""), now_ns)):
+        return page(request, "login", 401 if token else 200, refused=bool(token), after=after)
+    return response
+
+
+@router.post("/login")
+def login_form(request: Request, database: Db, now_ns: Now, body: SmallBody) -> Response:
+    form = form_of(body)
+    return login(request, database, now_ns, form.get("token", ""), form.get("next", "/"))
+
+
+@router.post("/logout")
+def logout(request: Request, database: Db) -> Response:
+    response = RedirectResponse("/login", 303)
+    if cookie := request.cookies.get(COOKIE):  # which another site's form does not bring
+        access.log_out(database, cookie)
+        response.delete_cookie(COOKIE)
+    return response
+
+
+@router.post("/api/v1/join")
+def join(database: Db, now_ns: Now, bearer: Bearer, body: SmallBody) -> dict[str, Any]:
+    holder = bearer and access.holder_of(database, bearer.credentials, now_ns)
+    if not (bearer and holder and holder.role is access.Role.JOIN):
+        raise HTTPException(401, "this needs a join token that has not expired")
+    try:
+        name = msgspec.json.decode(body, type=Joining).name
+    except (ValueError, RecursionError) as error:
+        raise HTTPException(400, f"this is not a node's name: {error}") from None
+    with database.writing() as db:
+        return {"name": name, "token": roster.join(db, bearer.credentials, name, now_ns)}
+
+
+@router.get("/healthz")
+def health(database: Db) -> dict[str, Any]:
+    """It fails with 503 if the database does not answer."""
+    return {"status": "ok", "disk": "low" if disk.usage(database).warning else "ok"}
