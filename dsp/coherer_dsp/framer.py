@@ -31,7 +31,8 @@ class Demodulator(Protocol):
 
     Its blocks come without DC, steady carriers and IQ imbalance. It may have a `longest_tone_s`:
     how long its own signals can pass for a carrier. With `math.inf`, no carrier or DC is removed.
-    If it has a true `rejects_images`, IQ imbalance is left to it.
+    If it has a true `rejects_images`, IQ imbalance is left to it. If it leaves out some frames'
+    samples, it may have `unsent`. When that is set to a dict, it puts them there, by `sample`.
     """
 
     signal: Signal  # of the samples that the frames carry

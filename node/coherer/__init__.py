@@ -9,13 +9,36 @@ from typing import TYPE_CHECKING, Any
 from coherer_queues.errors import InputError
 
 if TYPE_CHECKING:
-    from coherer_node.api import Decoding, Message, decode
+    from coherer_node.api import (
+        Decoding,
+        Frame,
+        Framing,
+        Message,
+        Outcome,
+        decode,
+        frames,
+        simulate,
+    )
 
-__all__ = ["Decoding", "InputError", "Message", "decode"]
+    __version__: str
+
+__all__ = [
+    "Decoding",
+    "Frame",
+    "Framing",
+    "InputError",
+    "Message",
+    "Outcome",
+    "decode",
+    "frames",
+    "simulate",
+]
 
 
 def __getattr__(name: str) -> Any:
     """On first use, since every command imports each plug-in, and that imports this package."""
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("coherer")
     if name not in __all__:
         raise AttributeError(f"module 'coherer' has no attribute {name!r}")
     return getattr(importlib.import_module("coherer_node.api"), name)

@@ -194,6 +194,17 @@ class Demodulator:
         self._frames = np.zeros(CHUNK, FRAME)
         self._soft = np.zeros((CHUNK, LONG_BITS), np.int8)
         self._replies = ReplySearch(wave, self._work) if settings and settings.mode_ac else None
+        self.unsent: dict[int, Array] | None = None
+
+    def _keep_unsent(self, batch: Batch, unsent: dict[int, Array]) -> None:
+        """A frame whose CRC has passed is a long one, and goes without its samples."""
+        wave, frames = self._waves[0], batch.frames[batch.frames["span_count"] == 0]
+        chip = wave["chip"] * wave["decimation"]
+        frames["span_count"] = math.ceil(LONG_CHIPS * chip) + 2 * math.ceil(SPAN_LEAD_CHIPS * chip)
+        whole = Batch(self.signal, frames, batch.soft, batch.raw)
+        unsent.update(
+            (at, whole.samples(n).copy()) for n, at in enumerate(frames["sample"].tolist())
+        )
 
     def demodulate(self, block: Block) -> Iterator[Batch]:
         raw = self._shifter.shift(block) if self._shifter else block.raw
@@ -215,6 +226,8 @@ class Demodulator:
                 self._soft,
             )
             batch = Batch(self.signal, self._frames[:found], self._soft[:found].reshape(-1), raw)
+            if self.unsent is not None:
+                self._keep_unsent(batch, self.unsent)
             yield self._replies.merge(batch, first + offset) if self._replies else batch
 
     def flush(self) -> Iterator[Batch]:

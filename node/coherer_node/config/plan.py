@@ -56,6 +56,11 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
         return (self.resolution or self.protocol).frequency_hz
 
     @property
+    def sets_gain(self) -> bool:
+        driver = self.tuning and drivers.driver_for(self.tuning.address)
+        return bool(driver and "gain_db" in driver.controls)
+
+    @property
     def has_page(self) -> bool:
         return bool(self.settings.output.http_port or self.page_streams)
 

@@ -9,7 +9,7 @@ from typing import Any
 import zmq
 
 from coherer_dsp.blocks import Readable
-from coherer_dsp.framer import detect_frames
+from coherer_dsp.framer import FramerOutput, detect_frames
 from coherer_dsp.frontend.levels import CLIPPED
 from coherer_dsp.recordings.recording import Segment
 from coherer_dsp.sources import Offline
@@ -30,6 +30,20 @@ ADDRESS = "inproc://frames"
 BLOCK_SAMPLES = 1 << 19
 BATCH_FRAMES = 2048
 RULES = QueueRules(policy=Policy.THROTTLE, max_frames=WINDOW * BATCH_FRAMES)
+
+
+def frames_of(
+    plan: Plan,
+    stream: Readable,
+    segments: Sequence[Segment],
+    unsent: dict[int, Array] | None = None,
+) -> Iterator[FramerOutput]:
+    demodulator = plan.part("demodulator")(plan.signal, plan.settings.decoder.effort)
+    if hasattr(demodulator, "unsent"):
+        demodulator.unsent = unsent
+    size = plan.signal.sample_format.sample_bytes
+    source = Offline(stream, plan.signal.rate_hz, plan.recording.start_ns, segments, size)
+    return detect_frames(source, demodulator, plan.signal, BLOCK_SAMPLES, BATCH_FRAMES)
 
 
 class Pipeline:
@@ -81,15 +95,8 @@ class Pipeline:
     def _run_dsp(self, link: SendingEnd) -> None:
         plan = self._plan
         try:
-            demodulator = plan.part("demodulator")(plan.signal, plan.settings.decoder.effort)
-            source = Offline(
-                self._stream, plan.signal.rate_hz, plan.recording.start_ns, self._segments,
-                plan.signal.sample_format.sample_bytes,
-            )  # fmt: skip
             paused = 0
-            for framed in detect_frames(
-                source, demodulator, plan.signal, BLOCK_SAMPLES, BATCH_FRAMES
-            ):
+            for framed in frames_of(plan, self._stream, self._segments):
                 paused += sum(gap.count for gap in framed.blind)
                 self.samples_read = framed.next_sample - paused
                 self.clipped |= framed.radio is not None and framed.radio.advice == CLIPPED

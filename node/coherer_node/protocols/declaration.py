@@ -138,6 +138,7 @@ class Protocol:
     frame_format: str | None = None  # likewise: the one sample format that its kernels read
     defaults: Mapping[str, Any] = field(default_factory=dict)  # of settings, by dotted name
     follower: str | None = None  # a class that follows downlinks, for events and the waterfall
+    has_soft_bits: bool = True  # or else its frames have other bytes in their place
     slow_frames: bool = False  # one can take a second, so a job holds one for each thread
     feeds_late: bool = False  # whether the spill's messages go to its ports and connections too
     name: str = ""  # that of its entry point

@@ -83,6 +83,7 @@ PROTOCOL = Protocol(
         "outbox.raw": "drop-oldest",
     },
     follower="coherer_decoder.satellite.follower:Follower",
+    has_soft_bits=False,
     slow_frames=True,
     feeds_late=True,
     routine=rb"\xc0|[\x01-\x06][^\xc0]{0,8}",  # a KISS client's settings for a transmitter

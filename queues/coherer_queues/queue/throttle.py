@@ -26,12 +26,12 @@ class Allowance(msgspec.Struct, frozen=True):
 
 
 class Throttle:
-    def __init__(self, run: str) -> None:
+    def __init__(self, run: str, seed: int | None = None) -> None:
         self._run = run
         self._recent: deque[tuple[int, Array]] = deque()
         self._frames = 0  # in the window
         self._probes = 0.0
-        self._random = np.random.default_rng()
+        self._random = np.random.default_rng(seed)
 
     def _note(self, snr_db: Array, now_ns: int) -> int:
         """Move the window on, and return its length."""

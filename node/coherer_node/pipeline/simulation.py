@@ -1,0 +1,215 @@
+"""Play a recording's frames through the real queue, throttle and spill, on a simulated clock.
+
+The recording is decoded once. A frame then gives the messages that it gave that time, and each
+costs the decoder the same. The DSP stage and the disk are taken to keep up.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from coherer_decoder.messages import target_names
+from coherer_dsp.blocks import Readable
+from coherer_node.config.plan import Plan
+from coherer_node.pipeline.block_length import BLOCK_S, QUEUE_SHARE
+from coherer_node.pipeline.direct import decode_directly
+from coherer_queues.buckets import SECOND_NS
+from coherer_queues.frames.batch import Batch
+from coherer_queues.frames.header import FRAME
+from coherer_queues.kernels import Array
+from coherer_queues.ledger.reasons import Policy
+from coherer_queues.ledger.targets import TargetNames, target_key
+from coherer_queues.queue.dispatcher import Dispatcher, JobKind
+from coherer_queues.queue.ranking import Ranker
+from coherer_queues.queue.service_rate import MAX_JOB_FRAMES
+from coherer_queues.queue.slots import RANKS
+from coherer_queues.queue.spill import Spill
+from coherer_queues.queue.throttle import Throttle
+from coherer_queues.wire import Header
+
+RUN = "simulated"
+COMMIT_NS = 700_000_000
+
+
+class _Counted:
+    def __init__(self, stream: Readable) -> None:
+        self._stream, self.nbytes = stream, 0
+
+    def readinto(self, buffer: memoryview, /) -> int:
+        self.nbytes += (count := self._stream.readinto(buffer))
+        return count
+
+
+@dataclass(frozen=True)
+class Trace:
+    frames: Array  # without their bodies
+    due_s: Array  # when each was complete, in the recording
+    targets: list[list[int]]  # of each one's messages
+    names: TargetNames
+    seconds: float
+    cpu_s: float  # that the decoder took, on one core
+
+    @classmethod
+    def of(cls, plan: Plan, stream: Readable) -> "Trace":
+        parts, targets, cpu_s, counted = (
+            [np.zeros(0, FRAME)],
+            list[list[int]](),
+            0.0,
+            _Counted(stream),
+        )
+        names = TargetNames(plan.protocol.name, plan.protocol.target_form)
+        for batch, messages, cost_s in decode_directly(plan, counted):
+            own: list[list[int]] = [[] for _ in range(len(batch))]
+            for frame, target in messages[["frame", "target"]].tolist():
+                own[frame].append(target)
+            parts.append(batch.frames.copy())
+            targets, cpu_s = [*targets, *own], cpu_s + cost_s
+            names.learn(target_names(messages))
+        frames = np.concatenate(parts)
+        frames["soft_at"] = frames["span_at"] = 0
+        ends = frames["sample"] + frames["span_count"].astype(np.int64) - frames["span_lead"]
+        due_s = np.maximum.accumulate(ends / plan.frame_signal.rate_hz)
+        read_s = counted.nbytes / plan.signal.sample_format.sample_bytes / plan.signal.rate_hz
+        seconds = read_s + sum(each.pause for each in plan.recording.segments) / plan.signal.rate_hz
+        return cls(frames, np.minimum(due_s, seconds * (1 - 1e-9)), targets, names, seconds, cpu_s)
+
+    def count_by(self, played_s: float) -> int:
+        """How many frames have come, when so much of the loop has been played."""
+        loops, rest_s = divmod(played_s, self.seconds) if len(self.frames) else (0, 0)
+        return int(loops) * len(self.frames) + int(np.searchsorted(self.due_s, rest_s, "right"))
+
+
+class Outcome(msgspec.Struct, frozen=True, kw_only=True):
+    """In messages, unless it says otherwise."""
+
+    offered: int
+    on_time: int
+    late: int  # from the spill
+    by_target: dict[str, tuple[int, int]]  # offered, and kept
+    longest_wait_s: float  # of a frame that was not spilled
+    drained_s: float  # from the last sample, until the queue and the spill were empty
+    summary: dict[str, Any]  # the ledger, as `--summary` writes it
+
+    @property
+    def lost(self) -> int:
+        return self.offered - self.on_time - self.late
+
+
+class _ByValue(Ranker):
+    """Classes, and so reservations, are settled as usual."""
+
+    def __init__(self, plan: Plan, values: Array) -> None:
+        super().__init__(plan.settings.classes.weights, ())
+        distinct, places = np.unique(values, return_inverse=True)
+        self._ranks = (places * (RANKS - 1) // max(len(distinct) - 1, 1)).astype(np.int16)
+
+    def rank(self, frames: Array, now_ns: int) -> Array:
+        super().rank(frames, now_ns)
+        return self._ranks.take(frames["seq"], mode="wrap")
+
+
+class _Node:
+    def __init__(
+        self, plan: Plan, trace: Trace, policy: Policy, frames_per_s: float, values: Array | None
+    ) -> None:
+        settings, frames = plan.settings, trace.frames
+        self._trace, self._signal, self._rate = trace, plan.frame_signal, frames_per_s
+        self.dispatcher = dispatcher = Dispatcher(
+            msgspec.structs.replace(settings.queue, policy=policy), settings.classes,
+            job_frames=1 if plan.protocol.slow_frames else MAX_JOB_FRAMES,
+            spill=Spill(settings.spill),
+        )  # fmt: skip
+        dispatcher.pace.served(round(100 * frames_per_s), 0, 100 * SECOND_NS)
+        if values is not None:
+            dispatcher.ranker = _ByValue(plan, values)
+        dispatcher.ranker.watch(map(plan.protocol.target, settings.decoder.watch))
+        weights = plan.resolution.weights if plan.resolution else {}
+        dispatcher.ranker.shares.weights = {target_key(n): weight for n, weight in weights.items()}
+        self._soft = np.zeros(frames["soft_count"].max(initial=0), np.int8)
+        longest = int(frames["span_count"].max(initial=0)) * self._signal.sample_format.sample_bytes
+        self._raw, self._throttle = np.zeros(longest, np.uint8), Throttle(RUN, seed=0)
+        self._disk: dict[int, Batch] = {}
+        self.now_ns = self._committed_ns = self.produced = self.longest_wait_ns = 0
+        self.heard = {JobKind.LIVE: Counter[int](), JobKind.LATE: Counter[int]()}
+
+    def arrive(self, produced: int) -> None:
+        most = max(int(QUEUE_SHARE * self.dispatcher.rules.max_frames), 16)
+        for first in range(self.produced, produced, most):
+            seq = np.arange(first, end := min(first + most, produced))
+            frames = self._trace.frames.take(seq, mode="wrap")
+            frames["seq"], frames["captured_ns"] = seq, self.now_ns
+            batch = Batch(self._signal, frames, self._soft, self._raw)
+            batch, gaps = self._throttle.apply(batch, self.dispatcher.allowance(), self.now_ns)
+            header = Header(signal=self._signal, run=RUN, first_seq=first, produced=end, gaps=gaps)
+            self.dispatcher.receive(header, batch, self.now_ns)
+        self.produced = produced
+
+    def work(self, until_ns: int) -> None:
+        dispatcher, targets = self.dispatcher, self._trace.targets
+        while True:
+            dispatcher.tick(self.now_ns)
+            self._commit()
+            if (job := dispatcher.job or dispatcher.next_job(self.now_ns)) is None:
+                break
+            done_ns = job.started_ns + math.ceil(len(job.batch) / self._rate * SECOND_NS)
+            if done_ns > until_ns:
+                break
+            self.now_ns, frames = done_ns, job.batch.frames
+            own = [targets[seq % len(targets)] for seq in frames["seq"].tolist()]
+            gave = np.repeat(np.arange(len(own)), list(map(len, own)))
+            heard = [target for each in own for target in each]
+            dispatcher.finish(gave, np.array(heard, np.uint32), sum(map(bool, own)), done_ns)
+            self.heard.get(job.kind, Counter()).update(heard)
+            if job.kind is JobKind.LIVE:
+                waited_ns = done_ns - int(frames["captured_ns"].min())
+                self.longest_wait_ns = max(self.longest_wait_ns, waited_ns)
+        self.now_ns = until_ns
+
+    def _commit(self) -> None:
+        spill = self.dispatcher.spill
+        if spill.worth_sealing or self.now_ns - self._committed_ns >= COMMIT_NS:
+            self._committed_ns = self.now_ns
+            self.dispatcher.expire_spill(self.now_ns)
+            self.dispatcher.ledger.cut_gaps()
+            self._disk |= {segment.number: batch for segment, batch in spill.seal(self.now_ns)}
+        if wanted := spill.wanted():
+            spill.load(wanted.number, self._disk.pop(wanted.number))
+
+
+def _blocks(steps: Sequence[tuple[float, float]], longest_s: float) -> Iterator[tuple[int, float]]:
+    """When each ends, and how much of the recording has been played by then."""
+    start_s = played_s = 0.0
+    for seconds, load in steps:
+        for at_s in np.linspace(0, seconds, math.ceil(seconds / longest_s) + 1)[1:].tolist():
+            yield round((start_s + at_s) * SECOND_NS), (played_s + at_s * load) * (1 - 1e-12)
+        start_s, played_s = start_s + seconds, played_s + seconds * load
+
+
+def play(
+    plan: Plan, trace: Trace, policy: Policy, frames_per_s: float,
+    steps: Sequence[tuple[float, float]], values: Array | None = None,
+) -> Outcome:  # fmt: skip
+    """Each step is seconds at a load. With `values`, one for each frame, they replace its rank."""
+    node = _Node(plan, trace, policy, frames_per_s, values)
+    for at_ns, played_s in _blocks(steps, plan.settings.decoder.block_s or BLOCK_S):
+        node.work(at_ns)
+        node.arrive(trace.count_by(played_s))
+    ended_ns, dispatcher = node.now_ns, node.dispatcher
+    while pending := dispatcher.in_memory + dispatcher.spill.frames:
+        node.work(node.now_ns + round(max(BLOCK_S, pending / frames_per_s / 8) * SECOND_NS))
+    offered = Counter(t for n in range(node.produced) for t in trace.targets[n % len(trace.frames)])
+    live, late = node.heard.values()
+    return Outcome(
+        offered=offered.total(),
+        on_time=live.total(),
+        late=late.total(),
+        by_target={trace.names[t]: (n, live[t] + late[t]) for t, n in offered.most_common()},
+        longest_wait_s=node.longest_wait_ns / SECOND_NS,
+        drained_s=(node.now_ns - ended_ns) / SECOND_NS,
+        summary=dispatcher.totals().summary(),
+    )
