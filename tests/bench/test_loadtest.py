@@ -7,7 +7,11 @@ import msgspec
 import pytest
 from playwright.sync_api import sync_playwright
 
+from coherer_bench.loadtest.advice import advise, headline
 from coherer_bench.loadtest.page import chart
+from coherer_bench.loadtest.results import Capacity, Check, Kept, PolicyRun, Report
+from coherer_node.config import loading
+from coherer_node.config.plan import make_plan
 from coherer_node.config.settings import Settings
 from tests.central.web.test_pages import QUIET_BROWSER
 from tests.support.running import balances, coherer, program, refusal
@@ -38,7 +42,9 @@ def test_a_load_test_finds_the_cap_compares_policies_and_writes_a_page(sky, tmp_
     assert max(moment["depth_frames"] for moment in snr["moments"]) <= 300
     assert report["settings"] in done.stdout
     settings = msgspec.convert(tomllib.loads(report["settings"]), Settings)
-    assert settings.queue.policy in ("snr", "spill")
+    assert (settings.queue.policy, settings.input.protocol) == ("snr", "modes")
+    assert (report["outputs"], report["checks"][0]["effort"]) == (["jsonl", "beast"], "balanced")
+    assert "Do not choose spill" in done.stdout
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
@@ -50,6 +56,44 @@ def test_a_load_test_finds_the_cap_compares_policies_and_writes_a_page(sky, tmp_
         assert page.locator("h1").inner_text() == f"Load test of {name.name}"
         assert page.locator("svg .spill").count() == page.locator("figure").count() > 8
     assert len(asked) == 1
+
+
+def test_a_simulated_comparison_gives_the_same_answer_each_time(sky, tmp_path):
+    flags = "--simulated", "--out", tmp_path, "--seconds", 1, "--shape", "steady", "--effort", "max"
+    first, second = (coherer("loadtest", sky, *flags) for _ in range(2))
+    assert first.stdout == second.stdout
+    kept = json.loads((tmp_path / "simulated.json").read_text())["outcomes"]
+    assert kept["snr"]["on_time"] > kept["drop-oldest"]["on_time"]
+
+
+def advice_on(silence, load, checks, shape="ramp", **flags):
+    kept = [Kept(load=2 * load, offered=100, live=80, late=20, by_target={})]
+    runs = [
+        PolicyRun(policy="spill", kept=kept, latency_ms=None, recovery_s=0, moments=[], ledger={})
+    ]
+    report = Report(
+        recording="", simulated=True, protocol="", effort="max", cores=1, max_frames_per_s=None,
+        seconds=1, messages_per_s=1, frames_per_s=1, latency_percentiles=(), shape=shape,
+        capacity=Capacity(load=load, failing_load=9, set_by="decoder", queue_peak_frames=0),
+        max_frames=1000, runs=runs, checks=[Check(effort=e, held=h) for e, h in checks.items()],
+    )  # fmt: skip
+    said, text = advise(report, make_plan(loading.load(None, flags), str(silence)))
+    return " ".join([headline(report), *said]), msgspec.convert(tomllib.loads(text), Settings)
+
+
+def test_a_node_under_real_time_is_given_the_effort_that_held_and_no_spill(silence):
+    said, settings = advice_on(silence, 0.34, {"max": False, "balanced": True})
+    assert (settings.decoder.effort, settings.queue.policy) == ("balanced", "snr")
+    assert re.search("cannot keep up.* Choose the effort balanced.* Do not choose spill", said)
+    said, _ = advice_on(silence, 0.34, dict.fromkeys(("max", "balanced", "fast"), False))
+    assert "It will always lose messages" in said
+
+
+def test_the_settings_to_paste_name_the_protocol_and_keep_its_own(silence):
+    flags = {"input.protocol": "satellite", "satellite.mode": ["fsk9600-ax25"]}
+    said, settings = advice_on(silence, 3, {"max": True}, **flags)
+    assert (settings.input.protocol, settings.satellite.mode) == ("satellite", ("fsk9600-ax25",))
+    assert "about 90 s of ordinary traffic to drain" in said
 
 
 def test_a_load_test_refuses_what_it_cannot_use(silence, tmp_path):

@@ -12,7 +12,7 @@ from coherer_queues.ledger.reasons import Policy
 
 FLAGS = (
     "protocol", "rate", "format", "centre", "swap-iq", "audio", "effort", "threads", "max-frames",
-    "max-bytes", "max-age", "max-frames-per-s", "watch",
+    "max-bytes", "max-age", "max-frames-per-s", "watch", "output",
 )  # fmt: skip
 
 
@@ -50,11 +50,15 @@ FLAGS = (
     type=Number(0),
     help="Exit with 1 unless this load, in times real time, loses nothing.",
 )
+@click.option(
+    "--simulated", is_flag=True, help="Only compare the policies, quickly, on a simulated clock."
+)
 @flags.config_file
 @flags.flags({name: flags.LIVE[name] for name in FLAGS} | flags.PROTOCOLS_OWN)
 def loadtest(
     file: str | None, out: Path, shape: str, seconds: float, peak: float | None,
-    policies: tuple[str, ...], min_load: float | None, config: Path | None, **given: Any,
+    policies: tuple[str, ...], min_load: float | None, simulated: bool, config: Path | None,
+    **given: Any,
 ) -> int:  # fmt: skip
     """Find how much a node can take, and what each policy keeps beyond that.
 
@@ -62,14 +66,18 @@ def loadtest(
     """
     from coherer_bench.loadtest.advice import headline
     from coherer_bench.loadtest.running import Request, run_load_test
+    from coherer_bench.loadtest.simulated import compare, table
 
     chosen = list(dict.fromkeys(map(Policy, policies))) or list(Policy)
-    report = run_load_test(
-        Request(file, flags.load(config, given), out, shape, seconds, peak, chosen)
-    )
-    click.echo("\n".join([headline(report), *report.advice, "", report.settings]))
-    click.echo(f"The report is {out / 'report.html'}")
-    if min_load is not None and report.capacity.load < min_load:
+    request = Request(file, flags.load(config, given), out, shape, seconds, peak, chosen)
+    if simulated:
+        click.echo(table(comparison := compare(request)))
+        load = comparison.lossless_load
+    else:
+        load = (report := run_load_test(request)).capacity.load
+        click.echo("\n".join([headline(report), *report.advice, "", report.settings]))
+        click.echo(f"The report is {out / 'report.html'}")
+    if min_load is not None and load < min_load:
         raise click.ClickException(
             f"the highest load with no loss is under --min-load {min_load:g}"
         )

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from coherer_bench.loadtest.reference import Reference
-from coherer_bench.loadtest.results import Capacity, Limiter, Moment, PolicyRun
+from coherer_bench.loadtest.results import Capacity, Check, Limiter, Moment, PolicyRun
 from coherer_bench.loadtest.shapes import Shape
 from coherer_bench.loadtest.trial import Trial, percentiles
 from coherer_node.config.plan import Plan
@@ -21,6 +21,10 @@ RUNGS = 40
 FIRST_RUNG = 0.45  # of the speed that an unhurried decoder reaches
 RETREAT, LEAST_LOAD = 0.3, 0.01  # for another try, if the first rung loses
 BEHIND_MS = 150.0  # of median latency beyond its least: the node is falling behind
+# Slow frames' latency goes with their length. For them it is this many waiting, and this long's.
+BEHIND_FRAMES, BEHIND_S = 8, 0.25
+CHECK_S = 5.0
+EFFORTS = "max", "balanced", "fast"
 BUSY_CORES = 0.8  # a DSP stage that takes this much of its one core is the limit
 
 # Is told what is going on, and the share of that which is done.
@@ -35,6 +39,8 @@ def with_queue(plan: Plan, **rules: object) -> Plan:
 
 
 def _limiter(last: list[Moment]) -> Limiter:
+    if last[-1].unwritten_messages and not (last[-1].blind_s or last[-1].dropped_frames):
+        return "output"
     busy = statistics.mean(moment.dsp_cores for moment in last) > BUSY_CORES
     return "DSP stage" if last[-1].blind_s or (busy and not last[-1].dropped_frames) else "decoder"
 
@@ -46,10 +52,13 @@ def _climb(trial: Trial, folder: Path, progress: Progress) -> Capacity:
     for moment in trial.play(folder):
         moments.append(moment)
         progress(f"raising the load: {moment.load:g} times real time", 0)
-        if moment.latency_ms:
+        if trial.plan.protocol.slow_frames:
+            most = BEHIND_FRAMES + BEHIND_S * trial.reference.frames_per_s * moment.load
+            behind = behind + 1 if moment.depth_frames > most else 0
+        elif moment.latency_ms:
             least_ms = min(least_ms, moment.latency_ms[0])
             behind = behind + 1 if moment.latency_ms[0] > least_ms + BEHIND_MS else 0
-        if moment.dropped_frames or moment.blind_s or behind > 1:
+        if moment.dropped_frames or moment.blind_s or moment.unwritten_messages or behind > 1:
             # What shows now began a moment ago, perhaps on the rung before.
             rung = trial.schedule.step_at((moment.at_s - RUNG_S / 2) * 1e9)
             found.load, found.failing_load = loads[rung - 1] if rung else 0, loads[rung]
@@ -70,6 +79,22 @@ def find_capacity(plan: Plan, reference: Reference, folder: Path, progress: Prog
         found, first = _climb(trial, folder, progress), first * RETREAT
         if found.load or first < LEAST_LOAD:
             return found
+
+
+def check(plan: Plan, reference: Reference, folder: Path, progress: Progress) -> list[Check]:
+    """Run the plan at real time, and with less effort for as long as it falls behind."""
+    checks, decoder = [], plan.settings.decoder
+    for effort in EFFORTS[EFFORTS.index(decoder.effort) :]:
+        settings = msgspec.structs.replace(
+            plan.settings, decoder=msgspec.structs.replace(decoder, effort=effort)
+        )
+        trial = Trial(msgspec.structs.replace(plan, settings=settings), reference, [(CHECK_S, 1.0)])
+        doing = f"checking the advice at real time, with the effort {effort}"
+        found = _climb(trial, folder, lambda *_: progress(doing, 0))  # noqa: B023
+        checks.append(Check(effort=effort, held=not found.failing_load))
+        if checks[-1].held:
+            break
+    return checks
 
 
 def _recovery_s(moments: list[Moment], end_s: float) -> float:

@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-Limiter = Literal["DSP stage", "decoder", "nothing tried"]
+Limiter = Literal["DSP stage", "decoder", "output", "nothing tried"]
 
 
 class Moment(msgspec.Struct, kw_only=True):
@@ -15,6 +15,7 @@ class Moment(msgspec.Struct, kw_only=True):
     spill_frames: int
     dropped_frames: int  # so far
     blind_s: float  # of the recording, so far
+    unwritten_messages: int = 0  # that an output had no time for, so far
     memory_bytes: int  # resident, of all the node's processes
     open_files: int
     disk_bytes: int
@@ -57,6 +58,13 @@ class Capacity(msgspec.Struct, kw_only=True):
     queue_peak_frames: int  # at that load
 
 
+class Check(msgspec.Struct, kw_only=True):
+    """A run of the recommended settings at real time."""
+
+    effort: str
+    held: bool  # it lost nothing, and did not fall behind
+
+
 class Report(msgspec.Struct, kw_only=True):
     version: int = 1
     recording: str
@@ -73,5 +81,7 @@ class Report(msgspec.Struct, kw_only=True):
     shape: str
     max_frames: int  # in the runs
     runs: list[PolicyRun]
+    outputs: list[str] = []  # that the node wrote
+    checks: list[Check] = []  # with less and less effort, until one held
     advice: list[str] = []
     settings: str = ""

@@ -13,7 +13,7 @@ import msgspec
 from rich import progress as bars
 from rich.console import Console
 
-from coherer_bench.loadtest import advice, campaign, page, shapes
+from coherer_bench.loadtest import advice, campaign, page, shapes, sinks
 from coherer_bench.loadtest.reference import Reference
 from coherer_bench.loadtest.results import Report
 from coherer_bench.loadtest.trial import PERCENTILES
@@ -21,7 +21,8 @@ from coherer_bench.sim.scenes import busy_scene
 from coherer_bench.sim.truth import write_scene
 from coherer_dsp.recordings.recording import FORMATS, Recording
 from coherer_node.config.plan import Plan, make_plan
-from coherer_node.config.settings import Settings
+from coherer_node.config.settings import Output, Settings
+from coherer_node.protocols.declaration import url_format
 from coherer_node.protocols.registry import PROTOCOLS
 from coherer_node.system.threads import cores
 from coherer_queues.errors import InputError
@@ -45,7 +46,7 @@ class Request(NamedTuple):
     policies: list[Policy]
 
 
-def _plan(request: Request, folder: Path) -> Plan:
+def planned(request: Request, folder: Path) -> Plan:
     """Without the node's feeds, central and state, which must not get a test's traffic."""
     given = request.settings
     kept = {"input", "decoder", "queue", "classes", "spill", given.input.protocol}
@@ -94,10 +95,19 @@ def _progress() -> Iterator[campaign.Progress]:
         yield tell
 
 
-def _measure(request: Request, folder: Path) -> Report:
-    plan = _plan(request, folder)
+def _with_outputs(plan: Plan, given: Output) -> Plan:
+    """A trial points each at a stand-in of its own."""
+    connect = tuple(f"{name}://stand-in:1" for name in sinks.formats_of(plan, given))
+    has_map = plan.protocol.has_map and bool(given.map or given.http_port)
+    output = Output(connect=connect, map="stand-in" if has_map else None)
+    return msgspec.structs.replace(
+        plan, settings=msgspec.structs.replace(plan.settings, output=output)
+    )
+
+
+def _measure(request: Request, plan: Plan, folder: Path) -> Report:
     log.info("decoding without hurry, to know what there is to lose")
-    reference, rules = Reference(plan), plan.settings.queue
+    reference, rules, output = Reference(plan), plan.settings.queue, plan.settings.output
     sized = rules.max_frames != QueueRules().max_frames  # by the user
     with _progress() as progress:
         roomy = plan if sized else campaign.with_queue(plan, max_frames=ROOMY_FRAMES)
@@ -107,7 +117,7 @@ def _measure(request: Request, folder: Path) -> Report:
         )
         lossless = capacity.load or capacity.failing_load
         shape = shapes.shape(
-            request.shape, request.seconds, lossless, request.peak or PEAK * lossless
+            request.shape, request.seconds, lossless, request.peak or max(PEAK * lossless, 1)
         )
         runs = [
             campaign.run_policy(
@@ -119,7 +129,7 @@ def _measure(request: Request, folder: Path) -> Report:
             )
             for policy in request.policies
         ]
-    return Report(
+    report = Report(
         recording=click.format_filename(request.file, shorten=True)
         if request.file
         else "busy traffic",
@@ -136,22 +146,35 @@ def _measure(request: Request, folder: Path) -> Report:
         shape=request.shape,
         max_frames=frames,
         runs=runs,
+        outputs=[*map(url_format, output.connect), *["the map"] * bool(output.map)],
     )
+    best = advice.live_policy(report)
+    advised = campaign.with_queue(
+        plan, policy=Policy(best.policy if best else "snr"), max_frames=frames
+    )
+    with _progress() as progress:
+        report.checks = campaign.check(advised, reference, folder, progress)
+    report.advice, report.settings = advice.advise(report, plan)
+    return report
+
+
+@contextlib.contextmanager
+def scratch_folder(out: Path) -> Iterator[Path]:
+    """It lies under `out`, so that the spill meets a real disk."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        scratch = tempfile.TemporaryDirectory(prefix=".running-", dir=out.absolute())
+    except OSError as error:
+        raise InputError(f"cannot write to {out}: {error.strerror}; give another --out") from None
+    with scratch as folder:
+        yield Path(folder)
 
 
 def run_load_test(request: Request) -> Report:
-    """The nodes' state goes under `out` for the while, so that the spill meets a real disk."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        request.out.mkdir(parents=True, exist_ok=True)
-        scratch = tempfile.TemporaryDirectory(prefix=".running-", dir=request.out.absolute())
-    except OSError as error:
-        raise InputError(
-            f"cannot write to {request.out}: {error.strerror}; give another --out"
-        ) from None
-    with scratch as folder:
-        report = _measure(request, Path(folder))
-    report.advice, report.settings = advice.advise(report)
+    with scratch_folder(request.out) as folder:
+        plan = _with_outputs(planned(request, folder), request.settings.output)
+        report = _measure(request, plan, folder)
     (request.out / "report.json").write_bytes(msgspec.json.encode(report))
     (request.out / "report.html").write_text(page.render(report), encoding="utf-8")
     return report

@@ -18,12 +18,14 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from coherer_bench.inspection import folder_bytes, free_port, processes
-from coherer_bench.loadtest import node
+from coherer_bench.loadtest import node, sinks
 from coherer_bench.loadtest.reference import Reference, samples_of
 from coherer_bench.loadtest.results import Kept, Moment
 from coherer_bench.loadtest.shapes import Shape
 from coherer_dsp.schedule import Schedule, Step
 from coherer_node.config.plan import Load, Plan
+from coherer_node.config.settings import Output
+from coherer_node.protocols.declaration import url_format
 from coherer_queues.kernels import Array
 
 LOOK_S = 0.2
@@ -46,7 +48,7 @@ class Trial:
         self.schedule = Schedule(self.steps, rate_hz)
         self.summary: dict[str, Any] = {}
         self.latencies = np.zeros(len(EDGES_MS), np.int64)
-        self._plan, self._reference = plan, reference
+        self.plan, self.reference = plan, reference
         self._heard: dict[tuple[float, bool], Counter[int]] = defaultdict(Counter)  # by load, late
         self._start_ns: float | None = None  # on the wall clock
         self._seen = self.latencies
@@ -61,7 +63,7 @@ class Trial:
         for line in lines:
             now_ns = time.time_ns()
             late, due_ns, clocks, targets = msgspec.json.decode(line)
-            samples = samples_of(self._plan, np.array(clocks))
+            samples = samples_of(self.plan, np.array(clocks))
             if self._start_ns is None:
                 self._start_ns = due_ns[0] - self.schedule.due(int(samples[0]))[0]
             steps = np.searchsorted(self.schedule.firsts, samples, "right") - 1
@@ -95,6 +97,7 @@ class Trial:
             spill_frames=int(metrics["spill_frames"]),
             dropped_frames=int(metrics["frames_dropped"]),
             blind_s=metrics["blind_seconds"],
+            unwritten_messages=int(metrics["feed_lost_messages"]),
             memory_bytes=sum(process.memory_info().rss for process in running.values()),
             open_files=sum(process.num_fds() for process in running.values()),
             disk_bytes=folder_bytes(state),
@@ -107,8 +110,14 @@ class Trial:
         """The node keeps its state in a folder under `parent`, which is then removed."""
         with contextlib.ExitStack() as held:
             folder = Path(held.enter_context(tempfile.TemporaryDirectory(prefix=".", dir=parent)))
+            port, output = held.enter_context(sinks.sink()), self.plan.settings.output
+            output = Output(
+                connect=tuple(f"{url_format(url)}://127.0.0.1:{port}" for url in output.connect),
+                map=output.map and str(folder / "map"),
+            )
             plan = msgspec.structs.replace(
-                self._plan, replay=True, load=Load(self.steps, self._reference.samples),
+                self.plan, settings=msgspec.structs.replace(self.plan.settings, output=output),
+                replay=True, load=Load(self.steps, self.reference.samples),
                 state=str(folder / "state"), metrics_port=free_port(),
             )  # fmt: skip
             (folder / node.PLAN).write_bytes(msgspec.json.encode(plan))
@@ -138,8 +147,8 @@ class Trial:
         """Of all but the last step, which is the rest."""
         offered: dict[float, Counter[int]] = defaultdict(Counter)
         for first, step in zip(self.schedule.firsts, self.steps[:-1], strict=False):
-            offered[step.speed] += self._reference.offered(first, first + step.samples)
-        found, names = [], self._reference.names
+            offered[step.speed] += self.reference.offered(first, first + step.samples)
+        found, names = [], self.reference.names
         for load, counts in sorted(offered.items()):
             live, late = self._heard[load, False], self._heard[load, True]
             each = {names[t]: (n, live[t] + late[t]) for t, n in counts.most_common()}
