@@ -35,7 +35,7 @@ LOSING_EVERY = 5  # of the nodes, one in so many drops frames all the time
 Window = Callable[[int, int], list[records.AnyRecord]]  # a node's records for the window at a time
 
 
-def _report(node: int, at_ns: int, seconds: int = 5) -> list[records.AnyRecord]:
+def reporting(node: int, at_ns: int, seconds: int = 5) -> list[records.AnyRecord]:
     span = {"from_ns": at_ns, "to_ns": at_ns + seconds * 10**9}
     counts = {"produced": 3000 * seconds, "decoded": 1400 * seconds, "messages": 1400 * seconds}
     found: list[records.AnyRecord] = [
@@ -56,12 +56,12 @@ def _with_positions(node: int, at_ns: int) -> list[records.AnyRecord]:
     ]
     tracks = {f"{10 * node + target:06x}": track for target in range(TARGETS)}
     return [
-        *_report(node, at_ns),
+        *reporting(node, at_ns),
         records.Positions(from_ns=at_ns, to_ns=at_ns + BUCKET_NS, tracks=tracks),
     ]
 
 
-def _requests(
+def uploads_of(
     tokens: list[str], window: Window, first: int, rounds: int, introducing: bool = True
 ) -> list[bytes]:
     requests, start_ns = [], floor(time.time_ns()) - rounds * BUCKET_NS
@@ -112,7 +112,7 @@ def _fill_history(database: Database) -> None:
         for tier_s, kept_s in tiers.KEPT_S.items():
             rows = Rows(Retention(), now_ns)
             for node in range(1, HISTORY_NODES + 1):
-                for record in _report(node, floor(now_ns, tier_s), tier_s):
+                for record in reporting(node, floor(now_ns, tier_s), tier_s):
                     rows.add(node, record)
             for table in (tables.reports, tables.losses):
                 newest = [row for row in rows.by_table[table] if row["tier_s"] == tier_s]
@@ -159,7 +159,7 @@ def main(url: str) -> None:
         try:
             assert server.stderr
             port = int(server.stderr.readline().rpartition(b":")[2])
-            rate = _per_second(port, _requests(tokens, _with_positions, 0, 12))
+            rate = _per_second(port, uploads_of(tokens, _with_positions, 0, 12))
             print(
                 f"uploads with {TARGETS} tracks: {rate:.0f} a second, as from {5 * rate:,.0f} nodes"
             )
@@ -180,8 +180,8 @@ def main(url: str) -> None:
             tokens += [
                 issue(database, f"node{n}", for_node=True) for n in range(HISTORY_NODES, FLEET)
             ]
-            _per_second(port, _requests(tokens, _report, 20, 1))  # first contact
-            rate = _per_second(port, _requests(tokens, _report, 21, 3, introducing=False))
+            _per_second(port, uploads_of(tokens, reporting, 20, 1))  # first contact
+            rate = _per_second(port, uploads_of(tokens, reporting, 21, 3, introducing=False))
             print(f"reports from {FLEET:,} nodes: {rate:,.0f} a second")
         finally:
             server.terminate()
