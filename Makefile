@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint
+.PHONY: demo test test-long lint
 
 demo: .venv/installed
 	$(BIN)/coherer demo
@@ -10,9 +10,12 @@ demo: .venv/installed
 # The kernels' own tests and the fuzzing run with bounds checking, which compiles them anew.
 CHECKED := tests/queues tests/dsp tests/decoder tests/fuzz tests/node/test_api.py
 test: .venv/installed-dev
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n 2 $(CHECKED)
-	$(BIN)/pytest -q -n 3 --dist worksteal -m 'not alone' $(addprefix --ignore=,$(CHECKED))
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n 2 --dist worksteal $(CHECKED)
+	$(BIN)/pytest -q -n 3 --dist worksteal -m 'not alone and not long' $(addprefix --ignore=,$(CHECKED))
 	$(BIN)/pytest -q -m alone
+
+test-long: .venv/installed-dev
+	$(BIN)/pytest -q -n 2 -m long
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -2,29 +2,54 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.running import ROOT
 
 
-def test_the_wheel_decodes_outside_the_checkout_and_writes_nothing_beside_itself(
-    sky, sky_avr, tmp_path
-):
+@pytest.fixture
+def site(tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=ROOT, check=True)
     site = tmp_path / "site"
     subprocess.run(
         [sys.executable, "-m", "zipfile", "-e", next(tmp_path.glob("*.whl")), site], check=True
     )
-    files = set(site.rglob("*"))
+    return site
+
+
+def run_from(site, *arguments):
     # -S leaves out the editable install, so only the wheel's files can be imported.
     libraries = [path for path in sys.path if path.endswith("site-packages")]
     env = os.environ | {
         "PYTHONPATH": os.pathsep.join([str(site), *libraries]),
-        "COHERER_CACHE_DIR": str(tmp_path / "cache"),
+        "COHERER_CACHE_DIR": str(site.parent / "cache"),
     }
-    command = [sys.executable, "-SB", "-m", "coherer_node", "decode", sky, "--output", "avr"]
-    done = subprocess.run(
-        command, cwd=tmp_path, env=env, capture_output=True, text=True, check=True
+    command = [sys.executable, "-SB", "-m", "coherer_node", *arguments]
+    return subprocess.run(
+        command, cwd=site.parent, env=env, capture_output=True, text=True, check=True
     )
+
+
+def test_the_wheel_has_every_file_of_its_packages_and_runs_outside_the_checkout(site):
+    wanted = {
+        path.relative_to(package.parent)
+        for package in ROOT.glob("[!.]*/coherer*/")
+        for path in package.rglob("*")
+        if path.is_file() and "__pycache__" not in path.parts
+    }
+    assert len(wanted) > 400
+    assert {path for path in wanted if not (site / path).exists()} == set()
+    assert (site / "coherer" / "py.typed").exists()
+    added = run_from(site, "central", "add-node", "north", "--db", "sqlite:///central.db")
+    assert added.stdout.startswith("node_")
+
+
+@pytest.mark.long
+def test_the_wheel_decodes_outside_the_checkout_and_writes_nothing_beside_itself(
+    sky, sky_avr, site
+):
+    files = set(site.rglob("*"))
+    done = run_from(site, "decode", sky, "--output", "avr")
     assert (done.stdout, done.stderr.count("compiling")) == (sky_avr, 1)
     assert set(site.rglob("*")) == files
-    assert site / "coherer" / "py.typed" in files

@@ -46,6 +46,7 @@ def test_the_scorer_tells_right_from_false_and_repeated():
     )
 
 
+@pytest.mark.long
 def test_bench_runs_beside_the_peer_on_path(sky):
     program("dump1090-mutability")
     flags = "--rounds", 1, "--effort", "fast", "--live-seconds", 1

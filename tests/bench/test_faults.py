@@ -66,6 +66,7 @@ def test_the_invariants_hold_through_faults_that_overlap(tmp_path):
     assert "with 3 at once" in done.stdout
 
 
+@pytest.mark.long
 def test_a_counter_that_is_one_short_and_a_report_that_central_loses_fail_the_run(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(FORGETFUL)
     flags = "--faults", 1, "--nodes", 1, "--seed", 2, "--only", "uplink cut"  # it excuses no frame

@@ -1,6 +1,9 @@
+import pytest
+
 from coherer_bench.benchmarks import fleet_load
 
 
+@pytest.mark.long
 def test_a_small_fleet_gives_every_figure(tmp_path, monkeypatch, capsys):
     for name, value in (("FLEET", 12), ("HISTORY_NODES", 10), ("TARGETS", 2)):
         monkeypatch.setattr(fleet_load, name, value)

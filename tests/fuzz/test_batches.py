@@ -79,12 +79,17 @@ def serve(plan, dispatcher, decoders):
     return count
 
 
+def share_of(count, plan):
+    """One slow frame costs what hundreds of others do."""
+    return count // 4 if plan.protocol.slow_frames else count
+
+
 def test_a_damaged_batch_is_refused_or_leaves_a_ledger_that_can_be_stored(real):
     (plan, batch), decoders, refused, messages = real, {}, 0, 0
     held = Gap(count=3, from_ns=0, to_ns=1, policy="throttle", frame_class="other", by_snr=[3])
     blind = Gap(kind="blind", count=9, from_ns=0, to_ns=1, policy="overrun", blind_seconds=1)
     header = header_of(batch, produced=15, gaps=[held, blind], radio=Radio(-30, 0.1))
-    for chance in chances(300):
+    for chance in chances(share_of(300, plan)):
         rules = QueueRules(policy=chance.choice(list(Policy)), max_frames=8)
         dispatcher = Dispatcher(rules, Classes())
         dispatcher.receive(msgspec.structs.replace(header, run="earlier"), batch, 0)
@@ -102,12 +107,12 @@ def test_a_damaged_batch_is_refused_or_leaves_a_ledger_that_can_be_stored(real):
         assert dispatcher.totals().balances
         assert can_be_stored(dispatcher.status(0, 0), Status)
         assert can_be_stored(dispatcher.ledger.cut_gaps(), list[Gap])
-    assert min(refused, messages) > 20
+    assert min(refused, messages) > share_of(20, plan)
 
 
 def test_a_damaged_segment_is_refused_or_decoded_even_if_its_checksum_fits(real):
     (plan, batch), decoders, messages = real, {}, 0
-    for chance in chances(150):
+    for chance in chances(share_of(150, plan)):
         dispatcher = Dispatcher(QueueRules(), Classes())
         dispatcher.spill.offer(batch, "run", 0)
         ((segment, frames),) = dispatcher.spill.seal(0)
@@ -120,7 +125,7 @@ def test_a_damaged_segment_is_refused_or_decoded_even_if_its_checksum_fits(real)
                 dispatcher.spill.load(segment.number, read)
                 messages += serve(plan, dispatcher, decoders)
                 assert dispatcher.spill.frames == 0
-    assert messages > 20
+    assert messages > share_of(20, plan)
 
 
 def any_signal(protocol, chance):

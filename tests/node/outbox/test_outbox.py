@@ -76,6 +76,7 @@ def of_kind(records, kind):
     return [record for record in records if isinstance(record, kind)]
 
 
+@pytest.mark.long
 def test_a_week_offline_stays_within_the_limit_with_exact_totals_and_whole_tracks():
     box, week_s = Box(max_bytes=7_000_000), 7 * 24 * HOUR
     for at_s in range(0, week_s, 480):

@@ -56,6 +56,7 @@ def test_any_rate_and_tuning_error_hears_as_much(tmp_path, rate_hz, ppm):
     )
 
 
+@pytest.mark.long
 def test_the_referee_finds_more_right_than_ais_catcher_s_recorded_scores(tmp_path):
     referee, scene = [sys.executable, shared("referee/ais_scene.py")], tmp_path / "ais.cu8"
     subprocess.run([*referee, "make", scene], check=True)

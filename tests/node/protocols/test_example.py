@@ -107,6 +107,7 @@ def test_doctor_measures_it(garden):
     assert "sustains --effort" in report
 
 
+@pytest.mark.long
 def test_the_load_test_scores_it(garden, tmp_path):
     path, sent = garden
     brief = "--policy", "snr", "--seconds", 1, "--max-frames-per-s", 50

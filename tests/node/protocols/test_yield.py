@@ -81,6 +81,7 @@ def scored(scene, lines):
     return json.loads(subprocess.check_output(command))
 
 
+@pytest.mark.long
 def test_the_referee_finds_more_right_than_from_the_baseline(tmp_path):
     scene = make_scene(tmp_path / "busy.cu8", "--seconds", 5, "--seed", 11)
     command = [program("dump1090-mutability"), "--ifile", scene, "--raw", "--mlat", "--fix"]
