@@ -59,6 +59,7 @@ def fault_run(tmp_path, *flags, **environment):
 
 
 @pytest.mark.timeout(600)  # for a busy machine
+@pytest.mark.long
 def test_the_invariants_hold_through_faults_that_overlap(tmp_path):
     done = fault_run(tmp_path, "--nodes", 3, *(f"--only={kind}" for kind in SUBSET))
     assert done.returncode == 0, done.stderr

@@ -16,6 +16,7 @@ def findings(folder, days, minutes, questions):
         return simulation, list(itertools.islice(simulation.run(days, minutes, questions), 500))
 
 
+@pytest.mark.long
 def test_every_view_and_every_alert_agrees_with_the_truth_through_days_of_trouble(tmp_path):
     simulation, wrong = findings(tmp_path, days=5, minutes=5, questions=80)
     assert wrong == []
@@ -58,6 +59,7 @@ def blame_nodes_for_central_s_absence(patch):
         (blame_nodes_for_central_s_absence, scenes.overload, "an alert was not due"),
     ],
 )
+@pytest.mark.long
 def test_it_finds_a_fault_put_into_the_product(tmp_path, monkeypatch, fault, scene, finding):
     for deck in ("SCENES", "RECORDED"):
         monkeypatch.setattr(scenes, deck, [scene])

@@ -17,6 +17,7 @@ from tests.central.web.test_pages import QUIET_BROWSER
 from tests.support.running import balances, coherer, program, refusal
 
 
+@pytest.mark.long
 def test_a_load_test_finds_the_cap_compares_policies_and_writes_a_page(sky, tmp_path):
     name = tmp_path / "<b id=x>é.cu8"
     name.symlink_to(sky)

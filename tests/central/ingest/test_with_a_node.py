@@ -66,6 +66,7 @@ def north(central):
     return central.add_node("north")
 
 
+@pytest.mark.long
 def test_after_a_run_with_central_down_and_another_behind_a_captive_portal(
     central, north, sky, silence, tmp_path
 ):
