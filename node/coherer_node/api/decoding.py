@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from coherer_decoder.messages import FieldParser, payloads, target_names
-from coherer_node.api.columns import as_array, as_columns
+from coherer_node.api.columns import as_columns
+from coherer_node.api.results import Results
 from coherer_node.api.sources import Source, opened, planned
 from coherer_node.config.plan import Plan
 from coherer_node.config.settings import FormatName, ProtocolName
@@ -44,12 +45,12 @@ def messages_of(messages: Array, parser: FieldParser) -> Iterator[Message]:
         yield Message(data, target, fields["captured_ns"], fields["snr_db"], fields, name)
 
 
-class Decoding:
+class Decoding(Results[Message]):
     """An iterator of messages, in capture order. Close it, or use `with`, to stop early."""
 
     def __init__(self, plan: Plan, samples: Array | Iterable[Array] | None) -> None:
         self._pipeline: Pipeline | None = None
-        self._messages = self._run(plan, samples)
+        super().__init__(self._run(plan, samples))
 
     def _run(
         self, plan: Plan, samples: Array | Iterable[Array] | None
@@ -62,21 +63,6 @@ class Decoding:
             for messages in self._pipeline:
                 yield from messages_of(messages, parser)
 
-    def __iter__(self) -> Iterator[Message]:
-        return self
-
-    def __next__(self) -> Message:
-        return next(self._messages)
-
-    def __enter__(self) -> "Decoding":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._messages.close()
-
     def summary(self) -> dict[str, Any]:
         """The ledger so far, as `--summary` writes it."""
         return self._pipeline.summary() if self._pipeline else Totals().summary()
@@ -84,10 +70,6 @@ class Decoding:
     def columns(self) -> dict[str, Array]:
         """The messages that are left, with a column for each field. pandas takes it as it is."""
         return as_columns(({**m.fields, "target": m.target} for m in self), COLUMNS)
-
-    def array(self) -> Array:
-        """The same, as a structured array."""
-        return as_array(self.columns())
 
 
 def decode(

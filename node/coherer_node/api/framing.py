@@ -2,14 +2,15 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable
 from dataclasses import dataclass
 from typing import Literal, Unpack
 
 import numpy as np
 
-from coherer_node.api.columns import as_array, as_columns
+from coherer_node.api.columns import as_columns
 from coherer_node.api.decoding import Message, messages_of
+from coherer_node.api.results import Results
 from coherer_node.api.sources import Options, Source, opened, planned
 from coherer_node.config.plan import Plan
 from coherer_node.pipeline.direct import decode_directly
@@ -45,11 +46,11 @@ class Frame:
     messages: tuple[Message, ...]
 
 
-class Framing:
+class Framing(Results[Frame]):
     """An iterator of frames, in the order in which they were detected."""
 
     def __init__(self, plan: Plan, samples: Iterable[Array] | None) -> None:
-        self._frames = self._run(plan, samples)
+        super().__init__(self._run(plan, samples))
 
     @staticmethod
     def _run(plan: Plan, samples: Iterable[Array] | None) -> Generator[Frame, None, None]:
@@ -75,29 +76,10 @@ class Framing:
                         rate_hz=batch.signal.rate_hz, lead=lead, messages=tuple(given[n]),
                     )  # fmt: skip
 
-    def __iter__(self) -> Iterator[Frame]:
-        return self
-
-    def __next__(self) -> Frame:
-        return next(self._frames)
-
-    def __enter__(self) -> "Framing":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._frames.close()
-
     def columns(self) -> dict[str, Array]:
         """The frames that are left, with `messages` as their count."""
         rows = ({n: getattr(f, n) for n in COLUMNS} | {"messages": len(f.messages)} for f in self)
         return as_columns(rows, COLUMNS | {"messages": int})
-
-    def array(self) -> Array:
-        """The same, as a structured array."""
-        return as_array(self.columns())
 
 
 def frames(source: Source, **options: Unpack[Options]) -> Framing:

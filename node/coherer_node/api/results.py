@@ -1,0 +1,34 @@
+"""What `decode` and `frames` return have in common."""
+
+from abc import abstractmethod
+from collections.abc import Generator, Iterator
+from typing import Self, TypeVar
+
+from coherer_node.api.columns import as_array
+from coherer_queues.kernels import Array
+
+Item = TypeVar("Item")
+
+
+class Results(Iterator[Item]):
+    def __init__(self, items: Generator[Item, None, None]) -> None:
+        self._items = items
+
+    def __next__(self) -> Item:
+        return next(self._items)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._items.close()
+
+    @abstractmethod
+    def columns(self) -> dict[str, Array]: ...
+
+    def array(self) -> Array:
+        """What `columns` gives, as a structured array."""
+        return as_array(self.columns())
