@@ -9,9 +9,10 @@ has a test in tests/queues/test_kernels.py. pyproject.toml admits no newer Numba
 
     config.CACHE_DIR     a cache folder for each package, that leaves other users of Numba alone
     _nrt=False           no reference counts
+    JITCodeLibrary       machine code only for the kernels that Python calls, which halves the time
     get_call_template    one compilation of a kernel, whatever constants it is passed
     _cache, _rebuild_env a cached kernel loads without the compiler's tables, which take 16 MB
-    _shared_module       a loaded kernel keeps its IR packed, which saves up to 10 MB
+    _shared_module       a loaded kernel drops its IR
     trailing_zeros       the processor's own instruction
     np.arraymath         loaded without scipy's BLAS
 """
@@ -19,6 +20,7 @@ has a test in tests/queues/test_kernels.py. pyproject.toml admits no newer Numba
 import contextlib
 import fcntl
 import functools
+import gc
 import hashlib
 import importlib
 import logging
@@ -26,16 +28,15 @@ import os
 import pickle
 import shutil
 import sys
-import zlib
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
-import llvmlite.binding as llvm
 import numba
 import numpy as np
 import platformdirs
-from numba.core import environment, event, types
+from numba.core import codegen, compiler, environment, event, types
 from numba.core.types.misc import unliteral
 from numba.cpython.unsafe.numbers import trailing_zeros as trailing_zeros
 
@@ -47,6 +48,7 @@ Number = Any  # a NumPy scalar inside a kernel, such as a float32, which mypy ta
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 KEPT_CACHES = 6  # per package: room for a few installed versions, without growing for ever
+COMPILING_GC_THRESHOLD = 100_000  # objects. At the usual 700, collecting takes a tenth of the time.
 # Reordering lets sums vectorise. NaN and infinity keep their meaning, so that guards hold.
 FAST_MATH = {"reassoc", "contract", "arcp", "nsz", "afn"}
 
@@ -73,31 +75,92 @@ def _cache_folder(package: str) -> Path | None:
     return folder
 
 
+class _Unit(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """A kernel's IR as it is linked into those that call it. It gets no machine code of its own."""
+
+    codegen = SimpleNamespace(set_env=lambda name, environment: None)
+
+    def finalize(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        return 0
+
+
+class _Program(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """A kernel that Python calls, with all that it calls in turn, optimised once and as a whole."""
+
+    def finalize(self) -> None:
+        self._own = {each.name for each in self._final_module.functions if not each.is_declaration}
+        for library in self._linking_libraries:  # which grows
+            if isinstance(library, _Unit):
+                self._linking_libraries += [
+                    called for called in library._linking_libraries
+                    if called not in self._linking_libraries
+                ]  # fmt: skip
+        super().finalize()
+
+    def _optimize_final_module(self) -> None:
+        for function in self._final_module.functions:
+            if not function.is_declaration and function.name not in self._own:
+                function.linkage = "internal"
+        passes, builder = self._codegen._module_pass_manager()
+        passes.run(self._final_module, builder)
+
+
+class _Compiler(compiler.Compiler):  # type: ignore[misc]
+    def compile_extra(self, function: Callable[..., Any]) -> object:
+        state = self.state
+        library = _Unit if state.flags.no_cpython_wrapper else _Program
+        state.library = library(state.targetctx.codegen(), function.__qualname__)
+        state.library.enable_object_caching()
+        return super().compile_extra(function)
+
+
 def kernel(function: Function) -> Function:
     """Compile `function` on first use. It releases the GIL and may not allocate.
 
     Without allocation Numba counts no references, which makes a slice free.
     """
+    compile_ = functools.partial(
+        numba.njit, function, nogil=True, fastmath=FAST_MATH, error_model="numpy",
+        no_cfunc_wrapper=True, _nrt=False, pipeline_class=_Compiler,
+    )  # fmt: skip
     folder = _cache_folder(function.__module__.partition(".")[0])
     others = numba.config.CACHE_DIR
     numba.config.CACHE_DIR = str(folder)  # read as the function is decorated
     try:
-        compile_ = numba.njit(
-            cache=folder is not None,
-            nogil=True,
-            fastmath=FAST_MATH,
-            error_model="numpy",
-            no_cfunc_wrapper=True,
-            _nrt=False,
-        )
-        compiled = compile_(function)
+        program = compile_(cache=folder is not None)
     finally:
         numba.config.CACHE_DIR = others
-    # Left alone, Numba compiles a kernel anew for each constant that another kernel passes it.
-    resolve = compiled.get_call_template
-    compiled.get_call_template = lambda args, kws: resolve([_plain(a) for a in args], kws)
-    compiled._cache.load_overload = functools.partial(_load, compiled._cache)
-    return cast(Function, compiled)
+    if folder:
+        _share_cache(program, folder / f"{function.__module__}.{function.__qualname__}.lock")
+
+    # Another kernel calls the unit instead, with any constants taken as plain numbers.
+    unit = functools.cache(lambda: compile_(no_cpython_wrapper=True))
+    program.get_call_template = lambda args, kws: unit().get_call_template(
+        [*map(_plain, args)], kws
+    )
+    program.get_overload = lambda signature: unit().get_overload(signature)
+    return cast(Function, program)
+
+
+def _share_cache(program: Any, lock: Path) -> None:
+    """Of several processes that need a kernel, one compiles it, and the others then load it."""
+    held, compile_ = contextlib.ExitStack(), program.compile
+
+    def load_or_lock(signature: object, context: object) -> object:
+        if loaded := _load(program._cache, signature, context):
+            return loaded
+        with contextlib.suppress(OSError):
+            fcntl.flock(held.enter_context(lock.open("a")), fcntl.LOCK_EX)
+        return _load(program._cache, signature, context)
+
+    def compile_and_unlock(signature: object) -> object:
+        with held:
+            return compile_(signature)
+
+    program._cache.load_overload, program.compile = load_or_lock, compile_and_unlock
 
 
 def _load(cache: Any, signature: object, context: object) -> object:
@@ -107,16 +170,12 @@ def _load(cache: Any, signature: object, context: object) -> object:
     environment._rebuild_env = lambda _, *rest: rebuild("builtins", *rest)
     try:
         loaded = cache._load_overload(signature, context)
-    except (OSError, AttributeError):  # the latter if there is no cache
+    except OSError:
         return None
     finally:
         environment._rebuild_env = rebuild
     if loaded:
-        # Only a caller that is being compiled needs the kernel's IR, which is large unless packed.
-        library = loaded.library
-        packed = zlib.compress(library._shared_module.as_bitcode(), 1)
-        library._shared_module.close()
-        library._get_module_for_linking = lambda: llvm.parse_bitcode(zlib.decompress(packed))
+        loaded.library._shared_module.close()  # its IR, which nothing links to
     return loaded
 
 
@@ -132,31 +191,36 @@ def record(**fields: str | tuple[Any, ...]) -> Record:
     return np.zeros(1, np.dtype(list(fields.items()), align=True)).view(np.recarray)[0]
 
 
+def boxed(**parts: Any) -> Array:
+    """An array of one record, with copies of the `parts`. Numba unboxes it faster than a record."""
+    fields = [(name, part.dtype, part.shape) for name, part in parts.items()]
+    return np.array([tuple(parts.values())], np.dtype(fields, align=True))
+
+
 class _FirstCompile(event.Listener):  # type: ignore[misc]
-    """Tells the user why the start is slow, and keeps other processes from writing the cache."""
+    """Tells the user why the start is slow."""
 
     said = False
 
-    def __init__(self, held: contextlib.ExitStack) -> None:
-        self._held, self._started = held, False
+    def __init__(self, on_compile: Callable[[], object]) -> None:
+        self._on_compile, self._started = on_compile, False
 
     def on_start(self, _: event.Event) -> None:
         if self._started:
             return
         self._started = True
+        if _folders:
+            self._on_compile()
         _skip_blas_check()
+        gc.set_threshold(COMPILING_GC_THRESHOLD)
         if not _FirstCompile.said:
             _FirstCompile.said = True
             if _folders:
-                log.info("compiling kernels; this happens once, and takes about a minute")
+                log.info("compiling kernels; this happens once, and takes about half a minute")
             else:
                 log.warning(
                     "compiling kernels; set COHERER_CACHE_DIR to a writable folder to keep them"
                 )
-        if folder := _cache_folder(__package__):  # which all kernels depend on
-            lock = os.open(folder, os.O_RDONLY)
-            self._held.callback(os.close, lock)
-            fcntl.flock(lock, fcntl.LOCK_EX)
 
     def on_end(self, _: event.Event) -> None:
         pass
@@ -181,12 +245,18 @@ def cached_anew() -> bool:
     return _FirstCompile.said and bool(_folders)
 
 
-def warm_up(exercise: Callable[[], object]) -> None:
-    """Run `exercise`, so that the kernels that it calls are ready before any sample is due."""
+def warm_up(
+    exercise: Callable[[], object], on_compile: Callable[[], object] = lambda: None
+) -> None:
+    """Run `exercise`, so that the kernels that it calls are ready before any sample is due.
+
+    `on_compile` is called once, if a kernel is about to be compiled for the cache.
+    """
     with (
         contextlib.ExitStack() as held,
-        event.install_listener("numba:compile", _FirstCompile(held)),
+        event.install_listener("numba:compile", _FirstCompile(on_compile)),
     ):
+        held.callback(gc.set_threshold, *gc.get_threshold())
         try:
             exercise()
         except (EOFError, pickle.UnpicklingError):

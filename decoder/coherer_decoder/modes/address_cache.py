@@ -19,6 +19,7 @@ NEIGHBOUR_BITS = 3  # in which the addresses of neighbours may differ
 NEIGHBOUR_COST = 20.0  # nats. Interference flips surer bits than noise does, so this is generous.
 IDENTIFICATION = 0x20  # the first byte of the Comm-B register that holds a callsign
 NONE = -1
+REPLY_KINDS, SQUITTER_KINDS = 3, 7  # of message, whose last is kept: see `kind_of`
 
 AIRCRAFT = np.dtype(
     [
@@ -28,8 +29,12 @@ AIRCRAFT = np.dtype(
         ("squawk_ns", "i8"),
         ("squitter_ns", "i8"),  # of the last altitude that came with a full CRC
         ("callsign", "i8"),  # as its last squitter had it, or NONE
+        # A short reply, or a squitter's 56 bits of message.
+        ("last_by_kind", "i8", REPLY_KINDS + SQUITTER_KINDS),
+        ("last_ns_by_kind", "i8", REPLY_KINDS + SQUITTER_KINDS),
         ("altitude", "i4"),  # in steps of 25 ft, or NONE
         ("squawk", "i4"),  # as sent, or NONE
+        ("capability", "i4"),  # as its last DF11 or DF17 had it, or NONE
         ("confirmed", "?"),
     ],
     align=True,
@@ -99,7 +104,8 @@ def insert(cache: AddressCache, address: int, now_ns: int) -> int:
     aircraft = cache.aircraft[entry]
     aircraft.first_ns = aircraft.last_ns = now_ns
     aircraft.squitter_ns = now_ns - EXPIRY_NS
-    aircraft.altitude = aircraft.squawk = aircraft.callsign = NONE
+    aircraft.altitude = aircraft.squawk = aircraft.callsign = aircraft.capability = NONE
+    aircraft.last_ns_by_kind[:] = now_ns - 10**6 * EXPIRY_NS
     aircraft.confirmed = False
     return int(entry)
 
@@ -180,14 +186,34 @@ def is_neighbours(
 
 
 @kernel
+def kind_of(bits: Array) -> int:
+    """DF0, 4 and 5; then even and odd position, velocity, identification and three of status."""
+    df = read_field(bits, 0, 5)
+    if df != 17:
+        return max(df - 3, 0) if df <= 5 else NONE
+    type_code = read_field(bits, 32, 5)
+    if 9 <= type_code <= 18:
+        return REPLY_KINDS + bits[53]
+    for n, highest in enumerate((19, 4, 28, 29, 31)):
+        if type_code == highest or type_code < highest == 4:
+            return REPLY_KINDS + 2 + n
+    return NONE
+
+
+@kernel
 def remember(aircraft: Record, bits: Array, now_ns: int) -> None:
-    """Keep a message's altitude, squawk or callsign."""
-    df, steps = read_field(bits, 0, 5), altitude_steps(bits)
+    """Keep a message's altitude, squawk or callsign, and the message as its kind's last."""
+    df, steps, kind = read_field(bits, 0, 5), altitude_steps(bits), kind_of(bits)
+    if df in (11, 17):
+        aircraft.capability = read_field(bits, 5, 3)
+    elif steps != NONE and contradicts_squitter(aircraft, bits, now_ns):
+        return
+    if kind != NONE:
+        aircraft.last_by_kind[kind] = read_field(bits, 32 if df == 17 else 0, 56)
+        aircraft.last_ns_by_kind[kind] = now_ns
     if steps != NONE:
         if df == 17:
             aircraft.squitter_ns = now_ns
-        elif contradicts_squitter(aircraft, bits, now_ns):
-            return
         aircraft.altitude, aircraft.altitude_ns = steps, now_ns
     elif df in (5, 21):
         aircraft.squawk, aircraft.squawk_ns = read_field(bits, 19, 13), now_ns

@@ -2,24 +2,25 @@
 
 import numpy as np
 
-from coherer_decoder.modes import carrier
 from coherer_decoder.modes.bits import LONG_BITS
 from coherer_decoder.modes.equaliser import (
     expected_levels,
-    expected_pulses,
     fit_levels,
     soft_bits,
     weigh_chips,
 )
-from coherer_decoder.modes.matched_filter import (
+from coherer_queues.frames.samples import unpack_samples
+from coherer_queues.kernels import Array, Record, kernel, record
+from coherer_queues.modes import carrier
+from coherer_queues.modes.cancellation import WORK_ROWS
+from coherer_queues.modes.matched_filter import (
     PREAMBLE_CHIPS,
     PREAMBLE_PULSES,
     PulseShape,
     chip_isi,
+    expected_pulses,
     match_chips,
 )
-from coherer_queues.frames.samples import unpack_samples
-from coherer_queues.kernels import Array, Record, kernel, record
 
 LONG_CHIPS = PREAMBLE_CHIPS + 2 * LONG_BITS
 TIMING_STEP_CHIPS = 0.25  # also the furthest that one step moves a burst
@@ -38,7 +39,7 @@ def new_workspace() -> Workspace:
     return record(
         sample_count="i8",
         span_end="i8",  # silence follows
-        basis=("f4", (4, MAX_SAMPLES)),  # of a message that is being subtracted
+        cancelling=("f4", (WORK_ROWS, MAX_SAMPLES)),
         # I and Q: as received, without the carrier, and of the carrier.
         samples=("f4", (6, MAX_SAMPLES)),
         chip_i=("f4", ROW),  # by chip: the matched filter's output

@@ -35,6 +35,7 @@ KNOWN_ALL_CALL = 22.0  # DF11 from a known aircraft, less ln(known aircraft)
 REPLY = 11.0  # address in the parity, less ln(known aircraft)
 CONSISTENT_BONUS = 4.5  # added if the reply's altitude or squawk fits the aircraft's last
 INCONSISTENT_PENALTY = 3.0  # taken off if it does not
+NEW_CAPABILITY_PENALTY = 8.0  # taken off a corrected DF11 whose capability has changed
 REPLY_LIMIT = 11.0  # with few aircraft known, the risk is another word from the same one
 MIN_LEAD = 4.0  # by how much the best word must beat the next
 # No parity covers the interrogator code, so it must be this probable: without and with a search.
@@ -280,6 +281,8 @@ def fit_all_call(
             if candidate_margin > margin:
                 best, margin = capability, candidate_margin
         write_field(word, 5, 3, best)
+        if best != cache.aircraft[entry].capability:
+            margin -= NEW_CAPABILITY_PENALTY
         if margin > 0 and choose_among_neighbours(word, cache, now_ns, search) < MIN_LEAD:
             return -1.0
     clear_syndrome(word)
@@ -310,7 +313,9 @@ def fit_reply(
         entry = known_entry(cache, crc24_syndrome(word), now_ns)
         if entry != NONE:
             consistent = consistency(cache.aircraft[entry], word, now_ns)
-            bonus = (-INCONSISTENT_PENALTY, 0.0, CONSISTENT_BONUS)[consistent + 1]
+            # With no search, nothing shows whether a likelier word is a flip away.
+            penalty = INCONSISTENT_PENALTY if max_candidates > 1 else INFINITE_COST
+            bonus = (-penalty, 0.0, CONSISTENT_BONUS)[consistent + 1]
             margin = REPLY + bonus - log_known - base_cost - search.passed_cost[n]
             second_margin = max(second_margin, min(best_margin, margin))
             if margin > best_margin:

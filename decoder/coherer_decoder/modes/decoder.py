@@ -12,33 +12,35 @@ from coherer_decoder.modes.address_cache import new_cache
 from coherer_decoder.modes.bits import LONG_BITS, MODE_AC_BITS, read_field
 from coherer_decoder.modes.coherent import new_workspace
 from coherer_decoder.modes.correction import new_search
-from coherer_decoder.modes.matched_filter import pulse_shape
+from coherer_decoder.modes.prediction import new_prediction
 from coherer_decoder.modes.receiver import RESULT, Effort
 from coherer_decoder.parallel import parallel_for
 from coherer_queues.frames.batch import Batch
 from coherer_queues.frames.signal import Signal
-from coherer_queues.kernels import Array, kernel
+from coherer_queues.kernels import Array, boxed, kernel
+from coherer_queues.modes.matched_filter import pulse_shape
 
 MESSAGE = message_type(LONG_BITS // 8, ("code_unsure", "?"))
 CLOCK_OFFSET = 64 * 12  # multilateration wants the end of bit 56, whatever the message's length
 MODE_AC_CLOCK_OFFSET = 20.3 * 12  # and of a Mode A/C reply, the start of F2
 FRAMES_PER_THREAD = 100  # about 2 ms of work: less would not pay for waking it
 MIN_CHUNK = 12
-NO_FRAMES = np.zeros(0, np.int64)
+NO_FRAMES = np.zeros(0, bool)
+ECHO_S = 56e-6  # less than the shortest message lasts
 PROMISING_COST = 1.5  # a reply this clear would have passed, had its aircraft been known
 
 EFFORTS = {
     "fast": Effort(
-        max_candidates=100, iterations=1, other_length_below=0.0, cancellation=False,
-        early_exit_snr_db=receiver.HARD_DECISION_SNR_DB,
+        max_candidates=100, iterations=1, other_length_below=0.0, cancellations=0,
+        prediction=False, early_exit_snr_db=receiver.HARD_DECISION_SNR_DB,
     ),
     "balanced": Effort(
-        max_candidates=2000, iterations=1, other_length_below=4.0, cancellation=False,
-        early_exit_snr_db=math.inf,
+        max_candidates=2000, iterations=1, other_length_below=4.0, cancellations=1,
+        prediction=False, early_exit_snr_db=math.inf,
     ),
     "max": Effort(
-        max_candidates=20_000, iterations=2, other_length_below=8.0, cancellation=True,
-        early_exit_snr_db=math.inf,
+        max_candidates=20_000, iterations=2, other_length_below=8.0, cancellations=2,
+        prediction=True, early_exit_snr_db=-math.inf,
     ),
 }  # fmt: skip
 
@@ -67,12 +69,6 @@ def build_messages(
     return count, promising
 
 
-def _boxed(**parts: Any) -> Array:
-    """An array of one record, whose fields are copies of the `parts`."""
-    fields = [(name, part.dtype, part.shape) for name, part in parts.items()]
-    return np.array([tuple(parts.values())], np.dtype(fields, align=True))
-
-
 class Decoder:
     """Keeps an ICAO address cache. `executor` runs `threads` - 1 of the threads."""
 
@@ -82,9 +78,14 @@ class Decoder:
     ) -> None:  # fmt: skip
         self._signal, self.effort, self._executor = signal, effort, executor
         self._mode_ac = bool(settings and settings.mode_ac)
-        self._shared = _boxed(shape=pulse_shape(signal.rate_hz), cache=new_cache())
+        self._shared = boxed(shape=pulse_shape(signal.rate_hz), cache=new_cache())
         self._workspaces = [
-            _boxed(search=new_search(), work=new_workspace(), llr=np.zeros(LONG_BITS, np.float32))
+            boxed(
+                search=new_search(),
+                work=new_workspace(),
+                prediction=new_prediction(),
+                llr=np.zeros(LONG_BITS, np.float32),
+            )
             for _ in range(threads)
         ]
 
@@ -109,10 +110,15 @@ class Decoder:
             count = receiver.cache_messages(frames, shared, results, chosen)
             if not count:
                 break
-        if EFFORTS[self.effort].cancellation and (decoded := results["length"] > 0).any():
+        cancelled = 0
+        for _ in range(EFFORTS[self.effort].cancellations):
+            decoded = results["length"] > 0
+            if cancelled == (cancelled := np.count_nonzero(decoded)):
+                break
             count = receiver.list_undecoded(frames, results, chosen)
-            self._decode_from_samples(chosen[:count], np.flatnonzero(decoded), batch, results)
+            self._decode_from_samples(chosen[:count], decoded, batch, results)
             receiver.cache_messages(frames, shared, results, chosen)
+        receiver.drop_echoes(frames, results, ECHO_S * self._signal.rate_hz)
 
     def _decode_from_samples(
         self, chosen: Array, interferers: Array, batch: Batch, results: Array

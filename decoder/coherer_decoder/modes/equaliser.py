@@ -10,25 +10,13 @@ the overlap of adjacent pulses. The forward-backward algorithm solves that chain
 
 import numpy as np
 
-from coherer_decoder.modes.matched_filter import PREAMBLE_CHIPS, PREAMBLE_PULSES
 from coherer_queues.kernels import Array, Number, kernel
+from coherer_queues.modes.matched_filter import PREAMBLE_CHIPS
 
-ZERO, HALF, UNIT = np.float32(0), np.float32(0.5), np.float32(1)
+ZERO, UNIT = np.float32(0), np.float32(1)
 HALF_WINDOW = 6  # chips on each side that show whether another burst overlaps this one
 OWN_WEIGHT = np.float32(0.12)  # of a chip's own error in its variance: guards against lone pulses
 MODEL_ERROR = 0.004  # variance over A², which even a strong burst keeps
-
-
-@kernel
-def expected_pulses(llr: Array, pulses: Array) -> None:
-    """The probability that each chip holds a pulse."""
-    pulses[:PREAMBLE_CHIPS] = 0
-    for k in PREAMBLE_PULSES:
-        pulses[k] = 1
-    data = pulses[PREAMBLE_CHIPS:]
-    for b in range(len(llr)):
-        swing = HALF * llr[b] / np.sqrt(np.float32(3) + llr[b] * llr[b])  # near tanh(llr / 2) / 2
-        data[2 * b], data[2 * b + 1] = HALF + swing, HALF - swing
 
 
 @kernel

@@ -14,7 +14,6 @@ import numpy as np
 from coherer_decoder.modes import address_cache
 from coherer_decoder.modes.address_cache import MAX_INTERROGATOR_COUNT, NONE, AddressCache
 from coherer_decoder.modes.bits import LONG_BITS, SHORT_BITS, read_field
-from coherer_decoder.modes.cancellation import subtract
 from coherer_decoder.modes.coherent import (
     LONG_CHIPS,
     begin,
@@ -24,10 +23,13 @@ from coherer_decoder.modes.coherent import (
     retime,
 )
 from coherer_decoder.modes.correction import CODE_PROBABILITY_HARD, correct, cost_of
+from coherer_decoder.modes.prediction import predict
 from coherer_queues.coding.crc import crc24_syndrome
 from coherer_queues.coding.modes_address import announced_target
 from coherer_queues.frames.header import SOFT_PER_NAT
 from coherer_queues.kernels import Array, Record, kernel
+from coherer_queues.modes.cancellation import subtract
+from coherer_queues.modes.matched_filter import PREAMBLE_CHIPS, expected_pulses
 
 RESULT = np.dtype(
     [
@@ -45,7 +47,8 @@ RESULT = np.dtype(
 )
 MAX_HARD_COST = 100.0
 HARD_DECISION_SNR_DB = 9.0  # below this, magnitudes time a burst too roughly, if there are samples
-NEIGHBOURS = 2  # messages on each side that may overlap a frame
+CERTAIN_NATS = np.float32(1e3)
+NEIGHBOURS = 6  # frames on each side that may overlap a frame
 MIN_KNOWN_AIRCRAFT = 4  # known aircraft that a budget always allows for
 
 
@@ -53,7 +56,8 @@ class Effort(NamedTuple):
     max_candidates: int  # words that one Chase search may test
     iterations: int  # of carrier, timing and bit estimation
     other_length_below: float  # try both lengths if the first bit's |LLR| is below this
-    cancellation: bool  # subtract decoded messages from the frames that they overlap, and retry
+    cancellations: int  # rounds of subtracting decoded messages from the frames that they overlap
+    prediction: bool  # try what each aircraft last sent, where correction fails
     early_exit_snr_db: float  # from this SNR up, try the bits before the timing is refined
 
 
@@ -70,36 +74,26 @@ def load_soft(stored: Array, llr: Array) -> None:
 
 
 @kernel
-def decode_soft_bits(
-    llr: Array,
-    cache: AddressCache,
-    now_ns: int,
-    log_known: float,
-    max_candidates: int,
-    search: Record,
-    result: Record,
-) -> bool:
-    """Run error correction on the soft bits, and store the outcome in `result`."""
-    found = correct(llr, cache, now_ns, log_known, max_candidates, search)
-    hard = search.hard[: len(llr)]
-    hard_cost = cost_of(hard, search, 0, len(llr))
-    bits = search.bits[: len(llr)] if found else hard
+def store_outcome(found: bool, length: int, search: Record, result: Record) -> None:
+    """Store the message that the search has found, or else what the hard decisions point to."""
+    hard = search.hard[:length]
+    hard_cost = cost_of(hard, search, 0, length)
+    bits = search.bits[:length] if found else hard
     df = read_field(bits, 0, 5)
     if found or (
         hard_cost < result.hard_cost
         and df in (0, 4, 5, 16, 20, 21)
-        and (df >= 16) == (len(llr) == LONG_BITS)
+        and (df >= 16) == (length == LONG_BITS)
     ):
         result.hard_cost = hard_cost
         result.target = announced_target(bits) if df in (11, 17, 18) else crc24_syndrome(bits)
     if found:
         corrected = 0
-        for b in range(len(llr)):
+        for b in range(length):
             result.bits[b] = bits[b]
             corrected += bits[b] != hard[b]
-        result.length, result.corrected = len(llr), corrected
+        result.length, result.corrected = length, corrected
         result.code_unsure = df == 11 and search.code_probability < CODE_PROBABILITY_HARD
-    return found
 
 
 @kernel
@@ -149,19 +143,13 @@ def hard_decision_check(
             continue
         bits = llr[: LONG_BITS if soft[frame.soft_at] > 0 else SHORT_BITS]
         load_soft(soft[frame.soft_at :], bits)
-        if decode_soft_bits(
-            bits,
-            cache,
-            frame.captured_ns,
-            log_known,
-            1 if frame.span_count else 1000,
-            search,
-            result,
-        ):
-            if result.corrected and frame.span_count:
-                result.length = 0
-            else:
-                cache_message(cache, result, frame.captured_ns)
+        most = 1 if frame.span_count else 1000
+        found = correct(bits, cache, frame.captured_ns, log_known, most, search)
+        store_outcome(found, len(bits), search, result)
+        if found and result.corrected and frame.span_count:
+            result.length = 0
+        elif found:
+            cache_message(cache, result, frame.captured_ns)
 
 
 @kernel
@@ -174,28 +162,36 @@ def cancel_interferers(
     shape: Record,
     work: Record,
 ) -> bool:
-    """Subtract the messages that overlap frame `n`. `interferers` lists the decoded frames."""
+    """Subtract the messages that overlap frame `n`. `interferers` marks the decoded frames."""
     frame, found = frames[n], False
-    place = np.searchsorted(interferers, n)
-    for other in interferers[max(place - NEIGHBOURS, 0) : place + NEIGHBOURS]:
+    for other in range(max(n - NEIGHBOURS, 0), min(n + NEIGHBOURS + 1, len(frames))):
+        if not interferers[other]:
+            continue
         apart = frames[other].sample - frame.sample + frames[other].fraction - frame.fraction
         interferer = results[other]
         if abs(apart) < LONG_CHIPS * shape.chip:
+            pulses = work.pulses[: PREAMBLE_CHIPS + 2 * interferer.length]
+            llr = work.scratch[0, : interferer.length]
+            for b in range(len(llr)):
+                llr[b] = CERTAIN_NATS if interferer.bits[b] else -CERTAIN_NATS
+            expected_pulses(llr, pulses)
+            i, q = work.samples[0, : work.span_end], work.samples[1, : work.span_end]
             found |= subtract(
-                interferer.bits[: interferer.length], start + apart + interferer.shift, shape, work
+                pulses, start + apart + interferer.shift, shape, i, q, work.cancelling
             )
     return found
 
 
 @kernel
-def is_echo(n: int, interferers: Array, frames: Array, results: Array, max_distance: float) -> bool:
-    """Whether frame `n` gave a message from an aircraft that was sending at that moment."""
-    place = np.searchsorted(interferers, n)
-    for other in interferers[max(place - NEIGHBOURS, 0) : place + NEIGHBOURS]:
-        near = abs(frames[other].sample - frames[n].sample) < max_distance
-        if near and results[other].target == results[n].target:  # no transponder overlaps itself
-            return True
-    return False
+def drop_echoes(frames: Array, results: Array, max_distance: float) -> None:
+    """No transponder overlaps itself, so of two such messages only the stronger stands."""
+    for n in range(len(frames)):
+        other = n - 1
+        while other >= 0 and abs(frames[n].sample - frames[other].sample) < max_distance:
+            late, early = results[n], results[other]
+            if late.length and early.length and late.target == early.target:
+                results[other if early.level < late.level else n].length = 0
+            other -= 1
 
 
 @kernel
@@ -217,12 +213,14 @@ def decode_from_samples(
         if len(interferers):
             if not cancel_interferers(n, start, frames, interferers, results, shape, work):
                 continue
+        garbled = len(interferers) > 0 and frame.offset_hz == 0
+        if garbled:
             initial_soft_bits(start, shape, work, llr[:1])
             first_bit = 2 * llr[0]
         for attempt in range(4 if abs(first_bit) < effort.other_length_below else 2):
             coherent, other_length = attempt % 2 == 0, attempt >= 2  # not all are coherent
             bits = llr[: LONG_BITS if (first_bit > 0) != other_length else SHORT_BITS]
-            if len(interferers):
+            if garbled:
                 level = initial_soft_bits(start, shape, work, bits)
             else:
                 load_soft(soft[frame.soft_at :], bits)
@@ -235,18 +233,18 @@ def decode_from_samples(
                 else:
                     moved, found = retime(moved, found, coherent, shape, work, bits)
                 if found > 0 and (step == last_step or frame.snr_db >= effort.early_exit_snr_db):
-                    passed = decode_soft_bits(
-                        bits, cache, frame.captured_ns, log_known, effort.max_candidates, search,
-                        result,
-                    )  # fmt: skip
+                    now_ns, most = frame.captured_ns, effort.max_candidates
+                    passed = correct(bits, cache, now_ns, log_known, most, search) or (
+                        effort.prediction
+                        and predict(bits, cache, now_ns, log_known, most, search, own[0].prediction)
+                    )
+                    store_outcome(passed, len(bits), search, result)
                 if passed and step < last_step and result.code_unsure:
                     passed, result.length = False, 0
                 if passed or not found > 0:
                     break
             if passed:
                 result.shift, result.level = moved - start, found
-                if is_echo(n, interferers, frames, results, SHORT_BITS * 2 * shape.chip):
-                    result.length = 0
                 break
 
 

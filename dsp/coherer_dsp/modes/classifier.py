@@ -69,3 +69,28 @@ def classify(soft: Array, level: Array, frame: Record) -> bool:
     elif df in (16, 20, 21) and field(soft, 32, 8) == 0x30 and field(soft, 40, 14) != 0:
         frame.frame_class = EVENT  # an active collision advisory
     return df in (0, 4, 5, 11, 16, 17, 18, 20, 21)
+
+
+@kernel
+def message_probability(snr_db: float, coherent: bool) -> float:
+    """The probability that a frame holds a message: curves fitted to simulated traffic."""
+    if coherent:
+        return float(0.96 / (1 + np.exp((7.3 - snr_db) / 1.8)))
+    return float(0.98 / (1 + np.exp((8.8 - snr_db) / 0.9)) + 0.01 / (1 + np.exp(3 - snr_db)))
+
+
+@kernel
+def describe(
+    start: float, carrier_hz: float, amplitude: float, snr_db: float, soft: Array, level: Array,
+    frame: Record,
+) -> None:  # fmt: skip
+    """Fill in a frame, with `start` as its `fraction`. `carrier_hz` is 0 if it was not measured."""
+    frame.fraction, frame.offset_hz, frame.level, frame.snr_db = (
+        start,
+        carrier_hz,
+        amplitude,
+        snr_db,
+    )
+    known_format = classify(soft, level, frame)
+    chance = message_probability(snr_db - 2 * (not known_format), carrier_hz != 0)
+    frame.chance = 1.0 if frame.flags & CLEAN else chance

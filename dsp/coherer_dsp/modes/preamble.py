@@ -11,6 +11,9 @@ CHUNK = 4096  # magnitudes that share a noise floor, and stay in the processor's
 MARGIN = 16  # magnitudes on each side of a chunk, searched for a higher correlation peak
 EARLY = 2  # magnitudes by which chunks lead, since a burst at sample 0 may peak before it
 NOISE_SEGMENT = 64  # magnitudes averaged for the floor: short enough to fit between bursts
+# Frames lie further apart than this, and the decoder moves one by much less than half of it.
+# So no two frames can give the same message, even if one is decoded an hour after the other.
+SPACING_CHIPS = 2.4
 
 
 class Workspace(NamedTuple):
@@ -24,7 +27,7 @@ class Workspace(NamedTuple):
 
 @kernel
 def magnitudes(i: Array, q: Array, wave: Waveform, out: Array) -> None:
-    """Filter and decimate the samples, and take their magnitudes. This overwrites `i` and `q`."""
+    """Filter and decimate `i` and `q` in place, and take their magnitudes."""
     if wave.summed == 1:  # and so is the decimation
         for n in range(len(out)):
             out[n] = np.sqrt(i[n] * i[n] + q[n] * q[n])
@@ -36,9 +39,9 @@ def magnitudes(i: Array, q: Array, wave: Waveform, out: Array) -> None:
         for k in range(np.uint64(wave.summed)):
             real += i[first + k]
             imag += q[first + k]
-        i[n], q[n] = real, imag
+        i[n], q[n] = real * scale, imag * scale
     for n in range(len(out)):
-        out[n] = np.sqrt(i[n] * i[n] + q[n] * q[n]) * scale
+        out[n] = np.sqrt(i[n] * i[n] + q[n] * q[n])
 
 
 @kernel

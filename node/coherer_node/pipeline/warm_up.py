@@ -1,6 +1,12 @@
 """Call every kernel of a stage once, so that none compiles while samples are coming."""
 
+import contextlib
 import io
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Callable
 
 import numpy as np
 
@@ -26,7 +32,7 @@ def warm_dsp(plan: Plan) -> None:
     warm_up(exercise)
 
 
-def warm_decoder(plan: Plan) -> None:
+def warm_decoder(plan: Plan, on_compile: Callable[[], object] = lambda: None) -> None:
     def exercise() -> None:
         header = wire.Header(signal=plan.frame_signal, run="warm-up", produced=1)
         blank = Batch(
@@ -42,7 +48,7 @@ def warm_decoder(plan: Plan) -> None:
         dispatcher.finish(messages["frame"], messages["target"], 0, 0)
         dispatcher.shut_down(0)
 
-    warm_up(exercise)
+    warm_up(exercise, on_compile)
 
 
 def warm_fields(plan: Plan, with_map: bool = False) -> None:

@@ -11,9 +11,8 @@ PREAMBLE_CHIPS = 16
 PHASES = 32
 FIXED_POINT_ONE = 1 << 20  # so that a chip's position costs one addition
 MAX_BANDWIDTH_HZ = 4e6  # a transponder's edges are no sharper than this, however fast it is sampled
-
-
 MAX_TAPS = 12  # at 20 Msps
+HALF = np.float32(0.5)
 
 PulseShape = Record
 
@@ -43,6 +42,18 @@ def pulse_shape(rate_hz: float) -> PulseShape:
     shape.chip, shape.tap_count, shape.taps[:, :count] = chip, count, taps
     shape.isi = np.column_stack([*isi, taps.sum(axis=1)])
     return shape
+
+
+@kernel
+def expected_pulses(llr: Array, pulses: Array) -> None:
+    """The probability that each chip holds a pulse."""
+    pulses[:PREAMBLE_CHIPS] = 0
+    for k in PREAMBLE_PULSES:
+        pulses[k] = 1
+    data = pulses[PREAMBLE_CHIPS:]
+    for b in range(len(llr)):
+        swing = HALF * llr[b] / np.sqrt(np.float32(3) + llr[b] * llr[b])  # near tanh(llr / 2) / 2
+        data[2 * b], data[2 * b + 1] = HALF + swing, HALF - swing
 
 
 @kernel

@@ -1,0 +1,189 @@
+"""Decode a weak message as one much like its aircraft's last of that kind.
+
+The last message only proposes the bits that seldom change. The signal must then bear them out:
+
+1. The parity, which depends on every proposed bit, must pass within a budget of its own.
+2. On the soft bits alone, the word must be likelier than each rival that differs in one field.
+
+So a changed altitude or squawk is missed, or found by the ordinary search, and is not given its old value.
+"""
+
+import numpy as np
+
+from coherer_decoder.modes.address_cache import (
+    NONE,
+    REPLY_KINDS,
+    SQUITTER_KINDS,
+    AddressCache,
+    is_known,
+)
+from coherer_decoder.modes.bits import LONG_BITS, SHORT_BITS, read_field, write_field
+from coherer_decoder.modes.correction import (
+    INFINITE_COST,
+    KNOWN_ADDRESS,
+    MIN_LEAD,
+    Search,
+    chase_search,
+    cost_of,
+    flip,
+    hard_decisions,
+    nearest_address,
+    new_search,
+)
+from coherer_queues.coding.crc import CRC24_BIT_SYNDROMES, crc24_syndrome
+from coherer_queues.kernels import Array, Record, kernel, record, trailing_zeros
+
+MAX_AGE_NS = 30 * 10**9  # of the last message
+# Budgets, in nats, as in correction.py.
+REPLY_HEAD = 9.0  # the 19 bits before the altitude or squawk, which most aircraft share
+REPLY_REST = 17.0  # the other 37, less ln(known aircraft)
+SQUITTER_PROPOSED = 0.4  # for each proposed bit. Unrelated bits cost at least ln 2.
+SQUITTER_REST = 8.0  # the parity and the bits that are not proposed
+CERTAIN = np.float32(100)
+PARITY_BITS = 24
+
+
+def _mask(*spans: tuple[int, int]) -> int:
+    """Of a squitter's 56 bits of message, from the first bit and the width of each span."""
+    return sum(((1 << width) - 1) << 56 - first - width for first, width in spans)
+
+
+# By kind: the low bits of the altitude and the position, or of the speeds and the rates.
+_POSITION, _VELOCITY = _mask((18, 2), (29, 10), (46, 10)), _mask((22, 2), (33, 2), (43, 3), (54, 2))
+CHANGING = np.array([_POSITION, _POSITION, _VELOCITY] + [0] * (SQUITTER_KINDS - 3))
+# Where the fields that are checked against rivals begin and end.
+REPLY_FIELDS = np.array([5, 13, 19, 32])
+SQUITTER_FIELDS = np.array([32, 40, 52, 64, 76, 88])
+
+Prediction = Record
+
+
+def new_prediction() -> Prediction:
+    return record(
+        search=new_search().dtype,  # over the bits that are not proposed
+        llr=("f4", LONG_BITS),
+        flip_costs=("f4", LONG_BITS),
+        parity_costs=("f4", (3, 256)),  # of flipping any bits of each byte
+    )
+
+
+@kernel
+def price_flips(word: Array, llr: Array, prediction: Prediction) -> None:
+    """What flipping each bit of `word`, or any of its parity bits, would add to its cost."""
+    costs, tables = prediction.flip_costs, prediction.parity_costs
+    for b in range(len(word)):
+        costs[b] = llr[b] if word[b] else -llr[b]
+    for byte in range(3):
+        for flips in range(1, 256):
+            lowest = costs[len(word) - 1 - 8 * byte - trailing_zeros(flips)]
+            tables[byte, flips] = tables[byte, flips & flips - 1] + lowest
+
+
+@kernel
+def parity_cost(flips: int, prediction: Prediction) -> float:
+    tables = prediction.parity_costs
+    return tables[0, flips & 255] + tables[1, flips >> 8 & 255] + tables[2, flips >> 16 & 255]
+
+
+@kernel
+def beats_rivals(word: Array, fields: Array, llr: Array, prediction: Prediction) -> bool:
+    """Whether the soft bits favour `word` over every other value of each field, with its parity."""
+    price_flips(word, llr, prediction)
+    syndromes = CRC24_BIT_SYNDROMES[LONG_BITS - len(word) :]
+    for n in range(len(fields) - 1):
+        parity, cost = 0, 0.0
+        for step in range(1, 1 << fields[n + 1] - fields[n]):  # a Gray code flips one bit a step
+            place = trailing_zeros(step)
+            bit, is_flipped = fields[n] + place, (step ^ step >> 1) >> place & 1
+            parity ^= syndromes[bit]
+            cost += prediction.flip_costs[bit] * (2 * is_flipped - 1)
+            if cost + parity_cost(parity, prediction) < MIN_LEAD:
+                return False
+    return True
+
+
+@kernel
+def predict_reply(
+    llr: Array, cache: AddressCache, now_ns: int, log_known: float, search: Search,
+    prediction: Prediction,
+) -> bool:  # fmt: skip
+    """Find the reply that the soft bits repeat."""
+    word, received = search.bits[:SHORT_BITS], read_field(search.hard, 0, SHORT_BITS)
+    best, best_cost, second_cost = 0, INFINITE_COST, INFINITE_COST
+    most = REPLY_HEAD + REPLY_REST - log_known
+    for entry in range(cache.count):
+        aircraft = cache.aircraft[entry]
+        for kind in range(REPLY_KINDS):
+            if abs(now_ns - aircraft.last_ns_by_kind[kind]) > MAX_AGE_NS:
+                continue
+            errors, cost = aircraft.last_by_kind[kind] ^ received, 0.0
+            while errors and cost < most:
+                cost += search.abs_llr[SHORT_BITS - 1 - trailing_zeros(errors)]
+                errors &= errors - 1
+            if cost < most and is_known(aircraft, now_ns):
+                second_cost = min(second_cost, max(cost, best_cost))
+                if cost < best_cost:
+                    best, best_cost = aircraft.last_by_kind[kind], cost
+    if second_cost - best_cost < MIN_LEAD:
+        return False
+    write_field(word, 0, SHORT_BITS, best)
+    if (
+        cost_of(word, search, 0, 19) > REPLY_HEAD
+        or cost_of(word, search, 19, SHORT_BITS) > REPLY_REST - log_known
+        or not beats_rivals(word, REPLY_FIELDS, llr, prediction)
+    ):
+        return False
+    address = crc24_syndrome(word)
+    for other in cache.addresses[: cache.count]:  # which may have sent the same altitude or squawk
+        if other != address and parity_cost(other ^ address, prediction) < MIN_LEAD:
+            return False
+    return True
+
+
+@kernel
+def predict_squitter(
+    llr: Array, cache: AddressCache, now_ns: int, max_candidates: int, search: Search,
+    prediction: Prediction,
+) -> bool:  # fmt: skip
+    """Find the DF17 that is an aircraft's last but for the bits that keep changing."""
+    entry, word = nearest_address(cache, search, now_ns), search.bits
+    if entry == NONE:
+        return False
+    aircraft, rest = cache.aircraft[entry], prediction.search
+    for kind in range(REPLY_KINDS, REPLY_KINDS + SQUITTER_KINDS):
+        if abs(now_ns - aircraft.last_ns_by_kind[kind]) > MAX_AGE_NS:
+            continue
+        last, changing = aircraft.last_by_kind[kind], CHANGING[kind - REPLY_KINDS]
+        write_field(word, 0, 32, 17 << 27 | aircraft.capability << 24 | cache.addresses[entry])
+        write_field(word, 32, 56, last)
+        proposed = 0
+        for b in range(LONG_BITS):
+            if b >= LONG_BITS - PARITY_BITS or changing >> min(87 - b, 63) & 1:
+                word[b], prediction.llr[b] = search.hard[b], llr[b]
+            else:
+                prediction.llr[b], proposed = CERTAIN if word[b] else -CERTAIN, proposed + (b >= 32)
+        hard_decisions(prediction.llr, rest)
+        base_cost = cost_of(word, rest, 0, LONG_BITS)
+        if (
+            cost_of(word, search, 0, 32) < KNOWN_ADDRESS
+            and cost_of(word, search, 32, LONG_BITS) - base_cost < SQUITTER_PROPOSED * proposed
+            and base_cost < SQUITTER_REST
+            and chase_search(
+                word, 32, SQUITTER_REST - base_cost, cache.bloom[:0], max_candidates, rest
+            )
+            == 1
+        ):
+            flip(word, rest.passed[0], rest)
+            return beats_rivals(word, SQUITTER_FIELDS, llr, prediction)
+    return False
+
+
+@kernel
+def predict(
+    llr: Array, cache: AddressCache, now_ns: int, log_known: float, max_candidates: int,
+    search: Search, prediction: Prediction,
+) -> bool:  # fmt: skip
+    """After `correct` has failed on the same soft bits. A message is left in `search.bits`."""
+    if len(llr) == SHORT_BITS:
+        return predict_reply(llr, cache, now_ns, log_known, search, prediction)
+    return predict_squitter(llr, cache, now_ns, max_candidates, search, prediction)

@@ -1,0 +1,72 @@
+"""Find a burst's carrier as a spectral line. Pulses fill half of the time, so it is a strong one."""
+
+import math
+
+import numpy as np
+
+from coherer_queues.kernels import Array, Record, kernel, record
+
+MAX_POINTS = 512
+MAX_STAGES = 9
+
+Transform = Record
+
+
+def new_transform(samples: int) -> Transform:
+    """A fast Fourier transform with about two points for each of `samples`."""
+    stages = min(round(math.log2(2 * samples)), MAX_STAGES)
+    points = 1 << stages
+    transform = record(
+        points="i8",
+        stages="i8",
+        twiddles=("f4", (MAX_STAGES, 2, MAX_POINTS // 2)),
+        bit_reversed=("i8", MAX_POINTS),
+        rows=("f4", (2, 2, MAX_POINTS)),  # each stage reads one pair, and writes the other
+    )
+    transform.points, transform.stages = points, stages
+    for stage in range(stages):
+        angle = -2 * np.pi / points * (np.arange(points // 2) >> stage << stage)
+        transform.twiddles[stage, :, : points // 2] = np.cos(angle), np.sin(angle)
+    transform.bit_reversed[:points] = [int(f"{n:0{stages}b}"[::-1], 2) for n in range(points)]
+    return transform
+
+
+@kernel
+def butterflies(source: Array, twiddles: Array, half: int, target: Array) -> None:
+    """One stage of Pease's transform, whose stages all have the same shape and so vectorise."""
+    a, b, c, d = source[0], source[1], source[0, half:], source[1, half:]
+    cos, sin, real, imag = twiddles[0], twiddles[1], target[0], target[1]
+    for k in range(half):
+        x, y = a[k] - c[k], b[k] - d[k]
+        real[2 * k], real[2 * k + 1] = a[k] + c[k], x * cos[k] - y * sin[k]
+    for k in range(half):
+        x, y = a[k] - c[k], b[k] - d[k]
+        imag[2 * k], imag[2 * k + 1] = b[k] + d[k], x * sin[k] + y * cos[k]
+
+
+@kernel
+def strongest_line(i: Array, q: Array, transform: Transform) -> tuple[float, float]:
+    """Its frequency in radians a sample, and its power over that of the average bin."""
+    rows, points = transform.rows, transform.points
+    real, imag, energy = rows[0, 0], rows[0, 1], np.float32(1e-30)
+    real[len(i) : points], imag[len(i) : points] = 0, 0
+    for n in range(len(i)):
+        real[n], imag[n], energy = i[n], q[n], energy + i[n] * i[n] + q[n] * q[n]
+    for stage in range(transform.stages):
+        butterflies(rows[stage & 1], transform.twiddles[stage], points // 2, rows[~stage & 1])
+
+    last = transform.stages & 1
+    real, imag, power = rows[last, 0], rows[last, 1], rows[1 - last, 0, :points]
+    for n in range(points):
+        power[n] = real[n] * real[n] + imag[n] * imag[n]
+    # Positive floats sort as their bits do. With the index in the low bits, one maximum vectorises.
+    bits, best = power.view(np.int32), np.int32(0)
+    for n in range(points):
+        best = max(best, np.int32(bits[n] & -MAX_POINTS | n))
+    order = transform.bit_reversed
+    peak = order[best & MAX_POINTS - 1]
+    here = math.sqrt(power[order[peak]])
+    before = math.sqrt(power[order[(peak - 1) % points]])
+    after = math.sqrt(power[order[(peak + 1) % points]])
+    cycles = (peak + (after - before) / max(2 * (2 * here - before - after), 1e-30)) / points
+    return 2 * math.pi * (cycles - (cycles > 0.5)), here * here / energy
