@@ -4,6 +4,7 @@ import io
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import get_args
 
 import msgspec
 import numpy as np
@@ -18,8 +19,8 @@ from coherer_node.pipeline.offline import Pipeline
 from coherer_node.system.threads import cores
 from coherer_queues.errors import InputError
 from coherer_queues.frames.samples import quantise
+from coherer_queues.uplink.exchange import EffortName
 
-EFFORTS = ("fast", "balanced", "max")
 SCENE_SAMPLES = 4_800_000  # at most
 SCENE_S = 4.0
 HEADROOM = 0.6  # of the cores: a live node's small batches and its outputs take the rest
@@ -47,7 +48,7 @@ def _effort(plan: Plan) -> Finding:
     air *= np.exp(2j * np.pi * signal.offset_hz / signal.rate_hz * np.arange(len(air)))
     samples = quantise(air, signal.sample_format).tobytes()
     upright = msgspec.structs.replace(plan, signal=msgspec.structs.replace(signal, mirrored=False))
-    needs = {effort: _cores_needed(upright, samples, effort) for effort in EFFORTS}
+    needs = {effort: _cores_needed(upright, samples, effort) for effort in get_args(EffortName)}
     fitting = [effort for effort, need in needs.items() if need <= HEADROOM * cores()]
     costs = ", ".join(f"{effort} {need:.2f}" for effort, need in needs.items())
     text = f"cores needed for busy simulated traffic, of {cores()}: {costs}"

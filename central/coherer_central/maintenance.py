@@ -6,12 +6,12 @@ from typing import Any
 import sqlalchemy as sa
 
 from coherer_central.history.gaps import stored
-from coherer_central.history.positions import HOUR_NS, OWNER
+from coherer_central.history.positions import OWNER
 from coherer_central.ingest.rows import MERGES, Retention, gap_row
 from coherer_central.storage import packing, tables, tiers
 from coherer_central.storage.database import Database, upsert
 from coherer_central.storage.tables import gaps
-from coherer_central.storage.tiers import DAY_S, FOLDED_S, HOUR_S, MINUTE_S
+from coherer_central.storage.tiers import DAY_S, FOLDED_S, HOUR_NS, HOUR_S, MINUTE_S
 from coherer_queues.buckets import SECOND_NS, floor
 from coherer_queues.ledger.gaps import Gap, merge_into
 

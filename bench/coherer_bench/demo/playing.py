@@ -22,7 +22,7 @@ from rich.text import Text
 from coherer_bench.benchmarks.peers import COHERER
 from coherer_bench.demo.shows import Show
 from coherer_bench.inspection import free_port
-from coherer_central.cli import open_database
+from coherer_central.cli.opening import open_database
 from coherer_node.health.status_text import describe
 from coherer_node.state.store import Store
 from coherer_queues.errors import InputError

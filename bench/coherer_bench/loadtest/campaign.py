@@ -5,6 +5,7 @@ import math
 import statistics
 from collections.abc import Callable
 from pathlib import Path
+from typing import get_args
 
 import msgspec
 
@@ -14,6 +15,7 @@ from coherer_bench.loadtest.shapes import Shape
 from coherer_bench.loadtest.trial import Trial, percentiles
 from coherer_node.config.plan import Plan
 from coherer_queues.ledger.reasons import Policy
+from coherer_queues.uplink.exchange import EffortName
 
 RUNG_S = 1.6  # long enough for a load 10% too high to show in the latency
 RUNG = 1.12  # each load over the last
@@ -24,7 +26,7 @@ BEHIND_MS = 150.0  # of median latency beyond its least: the node is falling beh
 # Slow frames' latency goes with their length. For them it is this many waiting, and this long's.
 BEHIND_FRAMES, BEHIND_S = 8, 0.25
 CHECK_S = 5.0
-EFFORTS = "max", "balanced", "fast"
+EFFORTS = get_args(EffortName)[::-1]  # the greatest first
 BUSY_CORES = 0.8  # a DSP stage that takes this much of its one core is the limit
 
 # Is told what is going on, and the share of that which is done.

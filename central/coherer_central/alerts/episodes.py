@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from coherer_central.history.account import Cell
+from coherer_central.history.account import NOISE, Cell
 from coherer_queues.buckets import SECOND_NS
 
 MEMORY = 10  # times `sustained_s`: how far back a trouble may have started
@@ -112,10 +112,10 @@ class Rule:
                 return None
             if whole.seconds - whole.blind_s >= self.calm_s - SLACK_S:
                 slight = whole.share <= RELEASE * self.share or (
-                    whole.lost < RELEASE and not whole.blind_s
+                    whole.lost < NOISE and not whole.blind_s
                 )
                 bad_start = window[n].share > self.share and (
-                    window[n].lost >= RELEASE or window[n].blind_s
+                    window[n].lost >= NOISE or window[n].blind_s
                 )
                 return n if slight and not bad_start else None
         return None

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from coherer_central.fleet import node_state
-from coherer_central.fleet.node_state import UNREACHABLE_S, Node
+from coherer_central.fleet.node_state import Node
 from coherer_central.formatting import clock_error, duration
 from coherer_central.storage import tiers
 from coherer_queues.buckets import SECOND_NS
+from coherer_queues.uplink.condition import UNREACHABLE_S, deafness
 
 CATCHING_UP_S = 10  # that a node gets to send a backlog, at least
 RETURN_S = 45  # after central's own absence, by when a node's longest backoff has run out
@@ -52,7 +52,7 @@ def others(node: Node, sustained_s: float, now_ns: int) -> dict[str, Symptom]:
         if lasted_s >= sustained_s:
             found[kind] = Symptom(seen_ns - _ns(lasted_s), text)
 
-    if why := node_state.deafness(status):
+    if why := deafness(status):
         if status.stopped:
             found["deafness"] = Symptom(seen_ns, why)
         elif not (has_history(node) and health.radio and health.radio.trouble):

@@ -3,7 +3,6 @@
 import click
 
 from coherer_central.cli import backups, nodes, serving, tokens
-from coherer_central.cli.opening import open_database as open_database
 
 
 @click.group()

@@ -9,16 +9,15 @@ import msgspec
 import sqlalchemy as sa
 
 from coherer_central.storage.tables import alerts, memberships, nodes, starts
+from coherer_central.storage.tiers import HOUR_NS
 from coherer_queues.buckets import SECOND_NS
 from coherer_queues.ledger.totals import Totals
-from coherer_queues.uplink.condition import UNREACHABLE_S as UNREACHABLE_S
-from coherer_queues.uplink.condition import Condition as Condition
-from coherer_queues.uplink.condition import deafness as deafness
-from coherer_queues.uplink.condition import diagnose
+from coherer_queues.uplink.condition import UNREACHABLE_S, Condition, diagnose
 from coherer_queues.uplink.status import Status
 
 CLOCK_TOLERANCE_S = 10  # two buckets, and more than an upload takes to begin
-NOTICE_NS = 3600 * SECOND_NS  # for which a mishap that is over stays an alert
+UNREACHABLE_NS = UNREACHABLE_S * SECOND_NS
+NOTICE_NS = HOUR_NS  # for which a mishap that is over stays an alert
 
 _read_status = msgspec.json.Decoder(Status).decode
 _read_totals = msgspec.json.Decoder(Totals).decode
@@ -141,7 +140,7 @@ def ledger(db: sa.Connection, node: int, now_ns: int) -> Totals:
     for row in rows:
         work = _read_totals(row.totals).since(_read_totals(row.base))
         work.produced += row.shared
-        twin = (row.node, row.life) in lives and now_ns - row.seen_ns <= UNREACHABLE_S * SECOND_NS
+        twin = (row.node, row.life) in lives and now_ns - row.seen_ns <= UNREACHABLE_NS
         if row.ended is not None:  # the next start took its pending frames over
             work.pending = 0
         elif row.start != row.present and not twin:  # no one will decide them now

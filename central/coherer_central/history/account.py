@@ -12,6 +12,7 @@ from coherer_central.storage.tables import FRACTIONAL, LOSS_SUMS, REPORT_SUMS, l
 from coherer_queues.buckets import SECOND_NS, Span
 from coherer_queues.ledger.records import PEAKS
 
+NOISE = 0.5  # an estimate of fewer messages than this is taken for none
 ZEROS = {name: 0.0 if name in FRACTIONAL else 0 for name in (*REPORT_SUMS, *PEAKS)}
 
 

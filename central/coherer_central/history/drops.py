@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from coherer_central.fleet.node_state import itself
 from coherer_central.formatting import DROP_CAUSES, MISHAPS, clock, counted, duration, percent
-from coherer_central.history.account import Cell, account, summed
+from coherer_central.history.account import NOISE, Cell, account, summed
 from coherer_central.history.selection import Selection
 from coherer_central.storage import tiers
 from coherer_central.storage.tables import BANDS, alerts, nodes
@@ -16,7 +16,6 @@ from coherer_queues.ledger.records import PEAKS
 MAX_BUCKETS = 400
 COVERED = 0.9  # of a period. The last few seconds are always still on their way.
 MAX_NOTES = 10
-NOISE = 0.5  # an estimate of fewer messages than this is taken for none
 
 
 def _losses(whole: Cell, kind: str, *amounts: str) -> list[dict[str, Any]]:

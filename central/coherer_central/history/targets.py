@@ -32,7 +32,7 @@ SINCE_LAST = {
 
 
 def _spellings(text: str) -> list[str]:
-    """An address may have 0x before it, and either kind of number may lack its leading zeros."""
+    """An address may have 0x before it. It may then lack its leading zeros, as an MMSI may."""
     plain = text.strip().lower()
     if re.fullmatch("0x[0-9a-f]{1,6}", plain):
         return [plain[2:].zfill(6)]
@@ -194,7 +194,7 @@ def describe(db: sa.Connection, target: str, chosen: Selection, kept_days: float
     hearers = hearers or set(db.scalars(ever.distinct())) or set(chosen.nodes)
 
     # A timeline ends now, and says nothing of the time whose tallies are no longer kept.
-    oldest_ns = chosen.now_ns - int(kept_days * tiers.DAY_S * SECOND_NS)
+    oldest_ns = chosen.now_ns - int(kept_days * tiers.DAY_NS)
     kept_ns = ceiling(oldest_ns, tiers.finest_at(oldest_ns, chosen.now_ns))
     kept = chosen.span.overlap(Span(kept_ns, ceiling(chosen.now_ns)))
     step_s, steps = 0, dict[int, Step]()

@@ -12,8 +12,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from coherer_central.formatting import BLIND_CAUSES, DROP_CAUSES
-from coherer_central.history.account import Cell
-from coherer_central.history.drops import NOISE
+from coherer_central.history.account import NOISE, Cell
 from coherer_queues.buckets import Span
 
 UNLISTENED_S = 0.1  # that a step may lack and count as listened to, for a clock's steering

@@ -12,12 +12,12 @@ from coherer_central.formatting import MISHAPS, clock
 from coherer_central.storage import tables, tiers
 from coherer_central.storage.database import upsert
 from coherer_central.storage.tables import BANDS, LOSS_SUMS, REPORT_SUMS
-from coherer_queues.buckets import SECOND_NS, Span, floor
+from coherer_central.storage.tiers import DAY_NS, HOUR_NS
+from coherer_queues.buckets import Span, floor
 from coherer_queues.ledger import records
 from coherer_queues.ledger.gaps import Gap
 from coherer_queues.ledger.records import PEAKS, AnyRecord, OfTargets
 
-DAY_NS = tiers.DAY_S * SECOND_NS
 LONGEST_DOWN_NS = 30 * DAY_NS  # a node of version 1 that boots in 1970 claims decades
 MMSI = re.compile("[0-9]{9,10}")  # a record of version 1 names no protocol, and had only two
 
@@ -182,7 +182,7 @@ class Rows:
     def _add_tallies(self, own: dict[str, Any], record: records.Targets) -> None:
         # A node never tallies for longer, unless its disk was failing.
         from_ns, to_ns = self._span(record)
-        whole = Span(max(from_ns, to_ns - tiers.HOUR_S * SECOND_NS), to_ns)
+        whole = Span(max(from_ns, to_ns - HOUR_NS), to_ns)
         fine = whole.overlap(Span(tiers.horizon(5, self._now_ns), tiers.ALL_TIME.to_ns))
         parts = [(tiers.MINUTE_S, part) for part in whole.cut(tiers.MINUTE_S)]
         parts += [(5, part) for part in fine.cut()] if fine else []

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from coherer_central.fleet import commanding
 from coherer_central.fleet.access import is_live
-from coherer_central.fleet.node_state import CLOCK_TOLERANCE_S, NOTICE_NS, UNREACHABLE_S
+from coherer_central.fleet.node_state import CLOCK_TOLERANCE_S, NOTICE_NS, UNREACHABLE_NS
 from coherer_central.ingest.rows import Retention, Rows
 from coherer_central.ingest.starts import Row, Starts, text
 from coherer_central.storage.database import Database, upsert
@@ -21,7 +21,6 @@ from coherer_queues.uplink.exchange import MAX_STREAMS, Ack, Start, Upload
 from coherer_queues.uplink.status import Status
 
 MAX_ROWS = 100_000  # from one upload. The node sends the rest of its records again.
-UNREACHABLE_NS = UNREACHABLE_S * SECOND_NS
 CAUGHT_UP_S = 10
 NEVER_FULL = 0.02  # of an outbox, below which no partition can have been merged
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from coherer_queues.buckets import SECOND_NS, Span, ceiling, floor
 
 MINUTE_S, HOUR_S, DAY_S = 60, 3600, 86_400
+HOUR_NS, DAY_NS = HOUR_S * SECOND_NS, DAY_S * SECOND_NS
 # A tier's bucket size, and how long it is kept. Older hours are folded into FOLDED_S for good.
 KEPT_S = {5: 6 * HOUR_S, MINUTE_S: 3 * DAY_S, HOUR_S: 400 * DAY_S}
 FOLDED_S = 30 * DAY_S

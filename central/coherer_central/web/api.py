@@ -15,13 +15,13 @@ from prometheus_client.registry import Collector
 
 from coherer_central.alerts import log
 from coherer_central.fleet import node_state
-from coherer_central.fleet.node_state import Condition
 from coherer_central.history import drops, export, gaps, targets
 from coherer_central.history.selection import Selection
 from coherer_central.storage import disk, tables
 from coherer_central.storage.database import Database
 from coherer_central.web import guards, ignored
 from coherer_central.web.guards import Chosen, Db, NamedNode, Now, Time
+from coherer_queues.uplink.condition import Condition
 
 Json = dict[str, Any]
 NODE = "/api/v1/nodes/{name:path}"

@@ -9,6 +9,7 @@ import leather
 from markupsafe import Markup
 
 from coherer_central.formatting import clock
+from coherer_central.storage.tiers import DAY_NS
 
 DIGITS = 5  # of a coordinate. leather computes in Decimal, and would write 28
 LABEL_CHARS = 6  # the least room for a y label, so that the time axes of a page line up
@@ -81,7 +82,7 @@ class TimeAxis(NamedTuple):
 
     def chart(self) -> leather.Chart:
         range_ns = self.to_ns - self.from_ns
-        form = "%H:%M:%S" if range_ns < 86_400 * 10**9 else "%d %b %H:%M"
+        form = "%H:%M:%S" if range_ns < DAY_NS else "%d %b %H:%M"
 
         def label(share: decimal.Decimal, *_: int) -> str:
             text = clock(self.from_ns + round(float(share) * range_ns), form)

@@ -12,12 +12,12 @@ from coherer_central.fleet.access import PEOPLE, Role, holder_of, logged_in
 from coherer_central.history.selection import Selection
 from coherer_central.storage.database import Database
 from coherer_central.storage.tables import nodes
+from coherer_central.storage.tiers import HOUR_NS
 from coherer_queues.buckets import BUCKET_NS, Span, ceiling
 
 COOKIE = "coherer_operator"
 MAX_FORM_BYTES = 64 << 10
 EARLIEST_NS, LATEST_NS = 10**17, 2**62  # 1973: any recent time in a larger unit is below it
-HOUR_NS = 3600 * 10**9
 
 
 def _database(request: Request) -> Database:

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 from urllib.parse import parse_qsl, quote, urlencode
 
 import jinja2
@@ -15,12 +15,15 @@ from coherer_central import formatting
 from coherer_central.alerts import log
 from coherer_central.fleet import commanding, node_state
 from coherer_central.history import drops, targets
+from coherer_central.history.account import NOISE
 from coherer_central.history.selection import Selection
 from coherer_central.storage import disk, tables
+from coherer_central.storage.tiers import HOUR_NS
 from coherer_central.web import charts, guards, ignored, maps
 from coherer_central.web.guards import Db, NamedNode, Names, Now
 from coherer_queues.buckets import Span, ceiling
 from coherer_queues.ledger.reasons import Policy
+from coherer_queues.uplink.exchange import EffortName
 from coherer_queues.uplink.status import Setup
 
 FLEET_ROWS = 300
@@ -45,7 +48,7 @@ templates.filters |= {
     "clock_error": formatting.clock_error,
     "counted": formatting.counted,
     "duration": formatting.duration,
-    "estimate": lambda value: f"{value:,.0f}" if value >= 0.5 or not value else "under 1",
+    "estimate": lambda value: f"{value:,.0f}" if value >= NOISE or not value else "under 1",
     "snr_chart": charts.by_snr,
     "style": maps.style,
     "number": lambda value: f"{value:,.0f}",
@@ -59,6 +62,7 @@ templates.globals |= {
     "refresh_script": REFRESH_SCRIPT,
     "live": False,
     "policies": list(Policy),
+    "efforts": get_args(EffortName),
 }
 
 router = APIRouter(
@@ -114,7 +118,7 @@ def _at_least(request: Request, chosen: Selection, hours: int) -> Selection:
     if request.query_params.keys() & {"start", "last"}:
         return chosen
     from_ns, to_ns = chosen.asked
-    return replace(chosen, asked=Span(min(from_ns, to_ns - hours * guards.HOUR_NS), to_ns))
+    return replace(chosen, asked=Span(min(from_ns, to_ns - hours * HOUR_NS), to_ns))
 
 
 def _day_range(request: Request, chosen: Range) -> Selection:
@@ -155,7 +159,7 @@ def fleet_page(
 ) -> Response:
     with database.reading() as db:
         everyone = node_state.latest(db, now_ns)
-        lately = Selection(Span(now_ns - guards.HOUR_NS, guards.LATEST_NS), now_ns)
+        lately = Selection(Span(now_ns - HOUR_NS, guards.LATEST_NS), now_ns)
         events, undelivered = targets.recent_events(db, lately), log.undelivered(db)
     nodes = [node for node in everyone if not group or group in node.groups]
     for word in q.casefold().split():
