@@ -28,6 +28,11 @@ def logged(db: sa.Connection) -> list[dict[str, Any]]:
     return [dict(row) for row in db.execute(query.limit(MAX_LOGGED)).mappings()]
 
 
+def names_by_id(db: sa.Connection) -> dict[int, str]:
+    """Of every node and stream."""
+    return dict(db.execute(sa.select(nodes.c.id, nodes.c.name)).all())
+
+
 def ids_of(db: sa.Connection, names: Iterable[str]) -> list[int]:
     wanted = set(names)
     query = sa.select(nodes.c.name, nodes.c.id).where(nodes.c.name.in_(wanted))

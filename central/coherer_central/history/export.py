@@ -2,19 +2,19 @@
 
 import csv
 import io
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
 import msgspec
 import sqlalchemy as sa
 
+from coherer_central.fleet import roster
 from coherer_central.history import gaps, positions, targets
 from coherer_central.history.account import account
 from coherer_central.history.selection import Selection
 from coherer_central.storage import tables, tiers
 from coherer_central.storage.database import Database
-from coherer_central.storage.tables import nodes
 from coherer_queues.buckets import SECOND_NS, Span
 from coherer_queues.ledger.gaps import Gap
 from coherer_queues.ledger.records import PEAKS, SUMS
@@ -38,19 +38,28 @@ def as_text(value: Any) -> Any:
     )
 
 
-def _stored(
-    database: Database, table: sa.Table, conditions: list[sa.ColumnElement[bool]]
-) -> Iterator[Page]:
-    key = list(table.primary_key)
-    query = sa.select(table).where(*conditions).order_by(*key).limit(PAGE_ROWS)
+def paged(
+    database: Database, query: sa.Select[Any], *key: sa.ColumnElement[Any]
+) -> Iterator[Sequence[sa.Row[Any]]]:
+    """In the order of `key`, which must be unique. Each page is read on its own."""
+    query = query.order_by(None).order_by(*key).limit(PAGE_ROWS)
     after: sa.ColumnElement[bool] = sa.true()
     while True:
         with database.reading() as db:
-            rows = db.execute(query.where(after)).mappings().all()
+            rows = db.execute(query.where(after)).all()
         if not rows:
             return
         yield rows
-        after = sa.tuple_(*key) > sa.tuple_(*(sa.literal(rows[-1][c.name], c.type) for c in key))
+        after = sa.tuple_(*key) > sa.tuple_(
+            *(sa.literal(rows[-1]._mapping[c], c.type) for c in key)
+        )
+
+
+def _stored(
+    database: Database, table: sa.Table, conditions: list[sa.ColumnElement[bool]]
+) -> Iterator[Page]:
+    for rows in paged(database, sa.select(table).where(*conditions), *table.primary_key):
+        yield [row._mapping for row in rows]
 
 
 def _next_bucket(db: sa.Connection, chosen: Selection, run: tiers.Run) -> int | None:
@@ -108,7 +117,7 @@ def columns_of(name: Export) -> list[str]:
 def rows_of(database: Database, name: Export, chosen: Selection) -> Iterator[list[list[Any]]]:
     columns = columns_of(name)[1:]
     with database.reading() as db:
-        names = dict(db.execute(sa.select(nodes.c.id, nodes.c.name)).all())
+        names = roster.names_by_id(db)
     for page in _pages(database, name, chosen, len(chosen.nodes or names) or 1):
         yield [[names.get(row["node"], ""), *(row[column] for column in columns)] for row in page]
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from coherer_central.formatting import clock
-from coherer_central.history.export import PAGE_ROWS, as_text
+from coherer_central.history.export import PAGE_ROWS, as_text, paged
 from coherer_central.history.selection import Selection
 from coherer_central.storage.database import Database
 from coherer_central.storage.tables import nodes, packets
@@ -67,18 +67,6 @@ def rows_of(chosen: Selection, satellite: str | None) -> sa.Select[Any]:
     return query if satellite is None else query.where(packets.c.target == satellite)
 
 
-def _paged(database: Database, query: sa.Select[Any]) -> Iterator[Any]:
-    after: sa.ColumnElement[bool] = sa.true()
-    while True:
-        with database.reading() as db:
-            rows = db.execute(query.where(after).limit(PAGE_ROWS)).all()
-        yield from rows
-        if len(rows) < PAGE_ROWS:
-            return
-        last = (sa.literal(value, sa.BigInteger) for value in (rows[-1].start_ns, rows[-1].id))
-        after = sa.tuple_(packets.c.start_ns, packets.c.id) > sa.tuple_(*last)
-
-
 def _csv_row(packet: Packet) -> list[Any]:
     best = max(packet.heard_by, key=lambda heard: -1e9 if heard.snr_db is None else heard.snr_db)
     time = f"{clock(packet.at_ns, '%Y-%m-%dT%H:%M:%S')}.{packet.at_ns // 10**6 % 1000:03}Z"
@@ -96,7 +84,8 @@ def export(
     database: Database, chosen: Selection, satellite: str | None, as_kiss: bool
 ) -> Iterator[bytes]:
     parts = [] if as_kiss else [_csv_line(CSV_COLUMNS)]
-    for packet in merged(_paged(database, rows_of(chosen, satellite))):
+    pages = paged(database, rows_of(chosen, satellite), packets.c.start_ns, packets.c.id)
+    for packet in merged(row for page in pages for row in page):
         if as_kiss:
             parts.append(timed_packet(bytes.fromhex(packet.hex), packet.at_ns))
         else:

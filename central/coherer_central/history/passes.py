@@ -13,13 +13,14 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from coherer_central.fleet import roster
 from coherer_central.history import packets
 from coherer_central.history.account import Cell, account, total
 from coherer_central.history.packets import Packet
 from coherer_central.history.selection import Selection
 from coherer_central.history.targets import tally_runs
 from coherer_central.storage import tiers
-from coherer_central.storage.tables import events, nodes, tallies
+from coherer_central.storage.tables import events, tallies
 from coherer_queues.buckets import SECOND_NS, Span
 
 PROTOCOL = "satellite"
@@ -126,13 +127,9 @@ def _described(
     }, heard
 
 
-def _node_names(db: sa.Connection) -> dict[int, str]:
-    return dict(db.execute(sa.select(nodes.c.id, nodes.c.name)).all())
-
-
 def report(db: sa.Connection, chosen: Selection, satellite: str | None = None) -> dict[str, Any]:
     """The latest passes, and the listed satellites of which nothing was heard or dropped."""
-    chosen, names = replace(chosen, protocol=PROTOCOL), _node_names(db)
+    chosen, names = replace(chosen, protocol=PROTOCOL), roster.names_by_id(db)
     tallied = _tallies(db, chosen, satellite)
     found = [each for name, own in tallied.items() for each in _passes(name, own)]
     found.sort(key=lambda each: (-each.span.from_ns // APART_NS, each.satellite))
@@ -151,7 +148,7 @@ def report(db: sa.Connection, chosen: Selection, satellite: str | None = None) -
 
 def last_pass(db: sa.Connection, chosen: Selection, satellite: str) -> dict[str, Any] | None:
     """The last in the selection, with each packet and each change of lock."""
-    chosen, names = replace(chosen, protocol=PROTOCOL), _node_names(db)
+    chosen, names = replace(chosen, protocol=PROTOCOL), roster.names_by_id(db)
     own = _tallies(db, chosen, satellite).get(satellite, [])
     if not (found := list(_passes(satellite, own))):
         return None

@@ -10,17 +10,13 @@ from coherer_central.history.selection import Selection
 from coherer_central.storage import packing
 from coherer_central.storage.database import Database
 from coherer_central.storage.tables import positions, tracks
-from coherer_central.storage.tiers import HOUR_S
-from coherer_queues.buckets import SECOND_NS
+from coherer_central.storage.tiers import HOUR_NS
 
-HOUR_NS = HOUR_S * SECOND_NS
 POINT = "start_ns", "at_ns", "lat", "lon", "altitude_ft"
 OWNER = "target", "node", "mission", "protocol"
 TARGETS_AT_ONCE = 200
 PAGE_POINTS = 20_000
 TRACK_POINTS = 100  # about as many as an aircraft leaves in an hour
-
-Where = dict[sa.Table, sa.ColumnElement[bool]]
 
 
 def _near(table: sa.Table, chosen: Selection) -> list[sa.ColumnElement[bool]]:
@@ -33,18 +29,19 @@ def _near(table: sa.Table, chosen: Selection) -> list[sa.ColumnElement[bool]]:
     ]
 
 
-def _read(db: sa.Connection, chosen: Selection, where: Where) -> list[dict[str, Any]]:
+def _read(db: sa.Connection, chosen: Selection, targets: list[str]) -> list[dict[str, Any]]:
     """In one statement, so that none is missed while it is being packed."""
     unpacked = sa.select(
         *positions.c[OWNER], sa.cast(sa.null(), sa.LargeBinary), *positions.c[POINT]
     )
     packed = sa.select(*tracks.c[OWNER], tracks.c.points, *(sa.null() for _ in POINT))
+    from_ns, to_ns = chosen.span
+    in_range = positions.c.at_ns >= from_ns, positions.c.at_ns < to_ns
     query = sa.union_all(
-        unpacked.where(where[positions], *chosen.within(positions)),
-        packed.where(where[tracks], *_near(tracks, chosen)),
+        unpacked.where(positions.c.target.in_(targets), *_near(positions, chosen), *in_range),
+        packed.where(tracks.c.target.in_(targets), *_near(tracks, chosen)),
     )
     found: dict[tuple[Any, ...], dict[str, Any]] = {}
-    from_ns, to_ns = chosen.span
     for target, node, mission, protocol, data, *point in db.execute(query):
         owner = {"target": target, "node": node, "mission": mission, "protocol": protocol}
         for each in packing.unpack(data) if data else [dict(zip(POINT, point, strict=True))]:
@@ -57,7 +54,7 @@ def _read(db: sa.Connection, chosen: Selection, where: Where) -> list[dict[str, 
 
 def of_target(db: sa.Connection, target: str, chosen: Selection) -> list[dict[str, Any]]:
     """In order of time."""
-    found = _read(db, chosen, {table: table.c.target == target for table in (positions, tracks)})
+    found = _read(db, chosen, [target])
     return sorted(found, key=lambda point: (point["at_ns"], point["node"]))
 
 
@@ -87,5 +84,5 @@ def pages(database: Database, chosen: Selection) -> Iterator[list[dict[str, Any]
         batches = _batches(db, chosen)
     for some in batches:
         with database.reading() as db:
-            found = _read(db, chosen, {t: t.c.target.in_(some) for t in (positions, tracks)})
+            found = _read(db, chosen, some)
         yield sorted(found, key=lambda point: (point["target"], point["start_ns"], point["node"]))

@@ -47,11 +47,7 @@ class Selection:
     def within(self, table: sa.Table) -> list[sa.ColumnElement[bool]]:
         """For a table of things that each have one time."""
         from_ns, to_ns = self.span
-        if "at_ns" not in table.c:
-            return [table.c.start_ns >= from_ns, table.c.start_ns < to_ns, *self.picks(table)]
-        # A position is filed under the start of its slot, which is at most an hour earlier.
-        slots = table.c.start_ns > from_ns - tiers.HOUR_S * 10**9, table.c.start_ns < to_ns
-        return [*slots, table.c.at_ns >= from_ns, table.c.at_ns < to_ns, *self.picks(table)]
+        return [table.c.start_ns >= from_ns, table.c.start_ns < to_ns, *self.picks(table)]
 
     def inside(self, table: sa.Table, run: tiers.Run) -> list[sa.ColumnElement[bool]]:
         """For a table of buckets."""

@@ -3,17 +3,16 @@
 from dataclasses import replace
 from typing import Annotated
 
-import sqlalchemy as sa
 from fastapi import Depends, HTTPException, Query, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from coherer_central.fleet import node_state
+from coherer_central.fleet import node_state, roster
 from coherer_central.fleet.access import PEOPLE, Role, holder_of, logged_in
 from coherer_central.history.selection import Selection
 from coherer_central.storage.database import Database
-from coherer_central.storage.tables import nodes
 from coherer_central.storage.tiers import HOUR_NS
 from coherer_queues.buckets import BUCKET_NS, Span, ceiling
+from coherer_queues.errors import InputError
 
 COOKIE = "coherer_operator"
 MAX_FORM_BYTES = 64 << 10
@@ -110,12 +109,10 @@ def select(
     if from_ns >= to_ns:
         raise HTTPException(400, "the range must end after it starts")
     with database.reading() as db:
-        found = dict(
-            db.execute(sa.select(nodes.c.name, nodes.c.id).where(nodes.c.name.in_(names))).all()
-        )
-        members = node_state.family(db, *found.values())
-    for name in set(names) - found.keys():
-        raise HTTPException(404, f"there is no node called {name!r}")
+        try:
+            members = node_state.family(db, *roster.ids_of(db, names))
+        except InputError as error:
+            raise HTTPException(404, str(error)) from None
     return Selection(Span(from_ns, to_ns), now_ns, members, mission)
 
 

@@ -7,7 +7,10 @@ import msgspec
 import pytest
 from playwright.sync_api import expect
 
-from coherer_queues.buckets import floor
+from coherer_central.history import export
+from coherer_central.history import packets as stored_packets
+from coherer_central.history.selection import Selection
+from coherer_queues.buckets import Span, floor
 from coherer_queues.ledger.records import Event, RawMessages, Reception, Targets
 from tests.central.web.test_pages import MARKUP, browser
 from tests.node.protocols.test_satellite import unkissed
@@ -78,6 +81,22 @@ def test_frames_export_once_each_as_kiss_and_as_csv(stations):
     rows = list(csv.DictReader(text.text.splitlines()))
     assert [row["heard_by"] for row in rows] == ["north", "north;south", "north", "south", "north"]
     assert {row["satellite"] for row in rows} == {f"'{NAME}"}
+
+
+def test_an_export_is_the_same_in_pages_of_any_size(stations, monkeypatch):
+    chosen = Selection(Span(START_NS, time.time_ns()), time.time_ns())
+
+    def exported():
+        frames = b"".join(stored_packets.export(stations.database, chosen, None, as_kiss=False))
+        return (
+            frames.count(b"\n"),
+            frames,
+            "".join(export.csv_parts(stations.database, "raw", chosen)),
+        )
+
+    whole = exported()
+    monkeypatch.setattr(export, "PAGE_ROWS", 2)
+    assert (whole[0], exported()) == (7, whole)
 
 
 @pytest.mark.parametrize("messages", [[[1, "zz"]], [[1, "abc"]], []])
