@@ -1,7 +1,8 @@
 """The one account of a selection. Pages, the API, charts, CSV and alerts all read it from here."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -159,3 +160,14 @@ def summed(cells: Sequence[Cell], span: Span) -> Cell:
         for cause, amounts in cell.losses.items():
             _add(whole.losses.setdefault(cause, dict.fromkeys(amounts, 0)), amounts)
     return whole
+
+
+def summed_by(cells: Iterable[Cell], name: str) -> list[Cell]:
+    """A cell for each "node" or "mission", in order, from finer cells of one span."""
+    groups: dict[Any, list[Cell]] = defaultdict(list)
+    for cell in cells:
+        groups[getattr(cell, name)].append(cell)
+    return [
+        own[0] if len(own) == 1 else replace(summed(own, own[0].span), **{name: key})
+        for key, own in sorted(groups.items())
+    ]

@@ -1,13 +1,14 @@
 """The drop report, and the series for a node's charts."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from coherer_central.fleet.node_state import itself
 from coherer_central.formatting import DROP_CAUSES, MISHAPS, clock, counted, duration, percent
-from coherer_central.history.account import NOISE, Cell, account, summed
+from coherer_central.history.account import NOISE, Cell, account, summed, summed_by
 from coherer_central.history.selection import Selection
 from coherer_central.storage import tiers
 from coherer_central.storage.tables import BANDS, alerts, nodes
@@ -16,6 +17,19 @@ from coherer_queues.ledger.records import PEAKS
 MAX_BUCKETS = 400
 COVERED = 0.9  # of a period. The last few seconds are always still on their way.
 MAX_NOTES = 10
+
+
+class Member(NamedTuple):
+    node: int
+    name: str
+    is_expected: bool  # it was in service, and no stream reports in its place
+
+
+class Overview(NamedTuple):
+    chosen: Selection  # with its mission as the history spells it
+    report: dict[str, Any]
+    missions: list[dict[str, Any]]  # all of the period
+    others: list[str]  # the nodes that were not on the chosen mission
 
 
 def _losses(whole: Cell, kind: str, *amounts: str) -> list[dict[str, Any]]:
@@ -104,16 +118,21 @@ def notes(db: sa.Connection, chosen: Selection, approximate: bool) -> list[str]:
     return found + [f"{name}, at {clock(at_ns)} UTC: {text}" for name, at_ns, text in rows]
 
 
-def _node_rows(db: sa.Connection, chosen: Selection, cells: list[Cell]) -> list[dict[str, Any]]:
+def _members(db: sa.Connection, chosen: Selection) -> Sequence[Member]:
+    in_service = sa.func.coalesce(nodes.c.retired_ns, chosen.span.to_ns) > chosen.span.from_ns
+    query = sa.select(nodes.c.id, nodes.c.name, itself() & in_service)
+    query = query.where(nodes.c.id.in_(chosen.nodes) if chosen.nodes else sa.true())
+    return list(map(Member._make, db.execute(query).all()))
+
+
+def _node_rows(
+    chosen: Selection, members: Sequence[Member], cells: list[Cell]
+) -> list[dict[str, Any]]:
     by_node, period_s = {cell.node: cell for cell in cells}, (chosen.past or chosen.span).seconds
     edges_s = tiers.finest_at(chosen.span.from_ns, chosen.now_ns)
-    in_service = sa.func.coalesce(nodes.c.retired_ns, chosen.span.to_ns) > chosen.span.from_ns
-    query = sa.select(nodes.c.id, nodes.c.name, itself() & in_service).where(
-        nodes.c.id.in_(chosen.nodes) if chosen.nodes else sa.true()
-    )
     rows = []
-    for node, name, reports_itself in db.execute(query).all():
-        if node in by_node or (reports_itself and chosen.mission is None):
+    for node, name, is_expected in members:
+        if node in by_node or (is_expected and chosen.mission is None):
             cell = by_node.get(node) or Cell(chosen.span)
             covered_s = cell.figures["listening_s"] + cell.blind_s
             rows.append(
@@ -125,9 +144,11 @@ def _node_rows(db: sa.Connection, chosen: Selection, cells: list[Cell]) -> list[
     return sorted(rows, key=lambda r: (-r["estimated_messages_lost"], r["coverage"], r["node"]))
 
 
-def drop_report(db: sa.Connection, chosen: Selection) -> dict[str, Any]:
-    cells = account(db, chosen, ["node"])
-    whole, rows = summed(cells, chosen.span), _node_rows(db, chosen, cells)
+def _report(
+    db: sa.Connection, chosen: Selection, members: Sequence[Member], cells: list[Cell]
+) -> dict[str, Any]:
+    """From a cell for each node."""
+    whole, rows = summed(cells, chosen.span), _node_rows(chosen, members, cells)
     causes = _losses(whole, "frames", "estimated_messages_lost", "count")
     return chosen.described() | {
         "sentence": " ".join(_sentences(whole, causes, [row["coverage"] for row in rows])),
@@ -140,6 +161,30 @@ def drop_report(db: sa.Connection, chosen: Selection) -> dict[str, Any]:
         "blind": _losses(whole, "blind", "blind_seconds"),
         "outbox": _losses(whole, "outbox", "count", "resolution_s"),
     }
+
+
+def drop_report(db: sa.Connection, chosen: Selection) -> dict[str, Any]:
+    return _report(db, chosen, _members(db, chosen), account(db, chosen, ["node"]))
+
+
+def _mission_rows(cells: list[Cell]) -> list[dict[str, Any]]:
+    return [{"mission": cell.mission} | cell.sums() for cell in cells]
+
+
+def missions(db: sa.Connection, chosen: Selection) -> list[dict[str, Any]]:
+    return _mission_rows(account(db, chosen, ["mission"]))
+
+
+def overview(db: sa.Connection, typed: Selection) -> Overview:
+    """A drop report and the missions around it, from one account."""
+    cells = account(db, replace(typed, mission=None), ["node", "mission"])
+    chosen, members = typed.spelt_as_in(cell.mission for cell in cells), _members(db, typed)
+    own = summed_by((cell for cell in cells if chosen.mission in (None, cell.mission)), "node")
+    report = _report(db, chosen, members, own)
+    reported = {cell.node for cell in cells}
+    every = {name for node, name, is_expected in members if is_expected or node in reported}
+    others = sorted(every - {row["node"] for row in report["nodes"]})
+    return Overview(chosen, report, _mission_rows(summed_by(cells, "mission")), others)
 
 
 def series(db: sa.Connection, chosen: Selection) -> dict[str, Any]:
@@ -155,7 +200,3 @@ def series(db: sa.Connection, chosen: Selection) -> dict[str, Any]:
         for cell in account(db, chosen, step_s=step_s)
     ]
     return chosen.described() | {"bucket_s": step_s, "buckets": buckets}
-
-
-def missions(db: sa.Connection, chosen: Selection) -> list[dict[str, Any]]:
-    return [{"mission": cell.mission} | cell.sums() for cell in account(db, chosen, ["mission"])]

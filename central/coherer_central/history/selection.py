@@ -1,7 +1,7 @@
 """What an operator asks about: a range of capture time, some nodes, and a mission."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import sqlalchemy as sa
@@ -35,6 +35,12 @@ class Selection:
             "asked_to_ns": self.asked.to_ns,
             "widened": self.span != self.asked,
         }
+
+    def spelt_as_in(self, missions: Iterable[str]) -> "Selection":
+        """With the one of those missions that differs from its own only in case and spaces."""
+        words = (self.mission or "").casefold().split()
+        alike = {each for each in missions if each.casefold().split() == words}
+        return replace(self, mission=alike.pop()) if self.mission and len(alike) == 1 else self
 
     def picks(self, table: sa.Table) -> list[sa.ColumnElement[bool]]:
         conditions: list[sa.ColumnElement[bool]] = []

@@ -101,16 +101,22 @@ def _form_range(
     )
     to_ns = ceiling(now_ns) if to_ns is None else to_ns
     from_ns = to_ns - last * 10**9 if from_ns is None else from_ns
-    chosen = guards.select(database, from_ns, to_ns, names, mission or None, now_ns)
-    if mission:  # as it was typed, unless only another spelling of it has been used
-        with database.reading() as db:
-            known = [row["mission"] for row in drops.missions(db, replace(chosen, mission=None))]
-        alike = [each for each in known if each.casefold().split() == mission.casefold().split()]
-        chosen = replace(chosen, mission=alike[0]) if len(alike) == 1 else chosen
-    return chosen
+    return guards.select(database, from_ns, to_ns, names, mission or None, now_ns)
 
 
-Range = Annotated[Selection, Depends(_form_range)]
+TypedRange = Annotated[Selection, Depends(_form_range)]
+
+
+def _spelt(database: Db, typed: TypedRange) -> Selection:
+    """With its mission as the history spells it."""
+    if not typed.mission:
+        return typed
+    with database.reading() as db:
+        known = drops.missions(db, replace(typed, mission=None))
+    return typed.spelt_as_in(row["mission"] for row in known)
+
+
+Range = Annotated[Selection, Depends(_spelt)]
 
 
 def _at_least(request: Request, chosen: Selection, hours: int) -> Selection:
@@ -121,8 +127,8 @@ def _at_least(request: Request, chosen: Selection, hours: int) -> Selection:
     return replace(chosen, asked=Span(min(from_ns, to_ns - hours * HOUR_NS), to_ns))
 
 
-def _day_range(request: Request, chosen: Range) -> Selection:
-    return _at_least(request, chosen, 24)
+def _day_range(request: Request, database: Db, typed: TypedRange) -> Selection:
+    return _spelt(database, _at_least(request, typed, 24))
 
 
 DayRange = Annotated[Selection, Depends(_day_range)]
@@ -187,9 +193,9 @@ def fleet_page(
 
 
 @router.get("/alerts")
-def alerts_page(request: Request, database: Db, chosen: Range, names: Names) -> Response:
+def alerts_page(request: Request, database: Db, typed: TypedRange, names: Names) -> Response:
     ignored.unused(request, ["mission"], "alerts have no mission")
-    chosen = _at_least(request, chosen, 168)
+    chosen = _at_least(request, replace(typed, mission=None), 168)
     with database.reading() as db:
         found, undelivered = log.listed(db, chosen.span, chosen.nodes), log.undelivered(db)
     more = len(found) == log.MAX_LISTED
@@ -230,19 +236,11 @@ def node_page(
 
 
 @router.get("/drops")
-def drops_page(request: Request, database: Db, chosen: Range, names: Names) -> Response:
+def drops_page(request: Request, database: Db, typed: TypedRange, names: Names) -> Response:
     with database.reading() as db:
         by_name = sa.select(tables.nodes.c.name).order_by(tables.nodes.c.name)
         first = db.scalars(by_name.limit(FLEET_ROWS)).all()
-        report, missions = (
-            drops.drop_report(db, chosen),
-            drops.missions(db, replace(chosen, mission=None)),
-        )
-        others = []
-        if chosen.mission:
-            shown = {row["node"] for row in report["nodes"]}
-            all_rows = drops.drop_report(db, replace(chosen, mission=None))["nodes"]
-            others = sorted({row["node"] for row in all_rows} - shown)
+        chosen, report, missions, others = drops.overview(db, typed)
     worst = report["nodes"][:FLEET_ROWS]
     return page(
         request,

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from coherer_central import maintenance
 from coherer_central.fleet import commanding, node_state
 from coherer_central.fleet.access import hashed, issue
-from coherer_central.history.drops import drop_report
+from coherer_central.history.drops import drop_report, missions, overview
 from coherer_central.history.selection import Selection
 from coherer_central.ingest.rows import Retention
 from coherer_central.ingest.uploads import Arrival, store
@@ -300,3 +300,26 @@ def test_a_node_is_found_while_its_first_stream_reports(db_url):
         sa.event.listen(db, "before_cursor_execute", report_meanwhile)
         assert node_state.named(db, "north", now_ns).reason.startswith("north:air: ")
     database.engine.dispose()
+
+
+@pytest.mark.parametrize(
+    ("typed", "mission", "lost", "others"),
+    [(None, None, 7, []), ("NIGHT ", "Night", 3, ["east", "west"]), ("x", "x", 0, None)],
+)
+def test_the_drop_page_s_one_account_gives_what_the_api_s_several_do(
+    db_url, typed, mission, lost, others
+):
+    database, now_ns = Database(db_url), time.time_ns()
+    flown = {"north": {"Night": 1, "day": 4}, "south": {"Night": 2}, "west": {"": 0}, "east": {}}
+    for name, losses in flown.items():
+        records = [report(60, now_ns, mission=m, messages=5, produced=30) for m in losses]
+        records += [gap(60, now_ns, m, estimated_messages_lost=n) for m, n in losses.items()]
+        arrival = Arrival(hashed(issue(database, name, True)), upload(*records))
+        store(database, [arrival], Retention(), now_ns)
+    span = Span(now_ns - 600 * SECOND, now_ns)
+    with database.reading() as db:
+        found = overview(db, Selection(span, now_ns, mission=typed))
+        assert found.report == drop_report(db, Selection(span, now_ns, mission=mission))
+        assert found.missions == missions(db, Selection(span, now_ns))
+    assert found.report["total"]["estimated_messages_lost"] == lost
+    assert found.others == (sorted(flown) if others is None else others)

@@ -14,7 +14,7 @@ from coherer_queues.buckets import Span, floor
 from coherer_queues.ledger.records import Event, RawMessages, Reception, Targets
 from tests.central.web.test_pages import MARKUP, browser
 from tests.node.protocols.test_satellite import unkissed
-from tests.support.servers import SECOND, gap, upload
+from tests.support.servers import SECOND, gap, report, upload
 
 NAME = f"={MARKUP}/1"
 START_NS = floor(time.time_ns() - 3 * 3600 * SECOND)
@@ -58,9 +58,9 @@ def stations(central):
 
 
 def test_each_pass_has_each_station_s_counts_and_a_shared_frame_counts_once(stations):
-    report = stations.get("passes", from_ns=START_NS)
+    answer = stations.get("passes", from_ns=START_NS)
     names = "heard", "recovered", "frames_dropped_at_least", "blind_seconds", "only_here"
-    later, first = report["passes"]
+    later, first = answer["passes"]
     assert {row["node"]: [row[name] for name in names] for row in first["stations"]} == {
         "deaf": [0, 0, 0, 0, 0],
         "north": [4, 1, 2, 4, 3],
@@ -68,7 +68,7 @@ def test_each_pass_has_each_station_s_counts_and_a_shared_frame_counts_once(stat
     }
     assert (first["frames"], first["to_ns"] - first["from_ns"]) == (5, 305 * SECOND)
     assert [(row["heard"], row["not_at_central"]) for row in later["stations"]] == [(2, 1)]
-    assert report["silent"] == [{"satellite": "MUTE", "stations": ["north"]}]
+    assert answer["silent"] == [{"satellite": "MUTE", "stations": ["north"]}]
 
 
 def test_frames_export_once_each_as_kiss_and_as_csv(stations):
@@ -97,6 +97,12 @@ def test_an_export_is_the_same_in_pages_of_any_size(stations, monkeypatch):
     whole = exported()
     monkeypatch.setattr(export, "PAGE_ROWS", 2)
     assert (whole[0], exported()) == (7, whole)
+
+
+def test_a_mission_s_spelling_is_looked_up_over_the_page_s_whole_day(central):
+    flown = [msgspec.structs.replace(r, mission="Night") for r in (tally(0, 3), report(3 * 3600))]
+    central.upload(central.add_node("north"), *flown)
+    assert "1 pass in this period" in central.client.get("/passes?mission=night").text
 
 
 @pytest.mark.parametrize("messages", [[[1, "zz"]], [[1, "abc"]], []])
