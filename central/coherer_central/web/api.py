@@ -158,17 +158,19 @@ def alert_history(request: Request, database: Db, chosen: Chosen) -> Json:
     ignored.unused(request, ["mission"], "alerts have no mission")
     _not_by_protocol(request)
     with database.reading() as db:
-        return {"alerts": log.listed(db, chosen.span, chosen.nodes)}
+        return chosen.described() | {"alerts": log.listed(db, chosen.span, chosen.nodes)}
 
 
-def _exported(
-    request: Request, name: str, chosen: Selection, parts: Iterator[Any], media: str
-) -> StreamingResponse:
-    if "protocol" not in tables.metadata.tables[name.partition(".")[0]].c:
-        _not_by_protocol(request)
+def download(name: str, chosen: Selection, parts: Iterator[Any], media: str) -> StreamingResponse:
+    """A file, with the range as it was widened."""
     headers = {"Content-Disposition": f'attachment; filename="{name}"'}
     headers |= {"X-From-Ns": str(chosen.span.from_ns), "X-To-Ns": str(chosen.span.to_ns)}
     return StreamingResponse(parts, 200, headers, media)
+
+
+def _check_protocol(request: Request, table: export.Export) -> None:
+    if "protocol" not in tables.metadata.tables[table].c:
+        _not_by_protocol(request)
 
 
 @router.get("/api/v1/export/{table}.csv", response_class=StreamingResponse)
@@ -176,8 +178,9 @@ def export_csv(
     request: Request, table: export.Export, database: Db, chosen: Chosen
 ) -> StreamingResponse:
     """The rows of a range, as CSV. The headers X-From-Ns and X-To-Ns give the range as widened."""
+    _check_protocol(request, table)
     parts = export.csv_parts(database, table, chosen)
-    return _exported(request, f"{table}.csv", chosen, parts, "text/csv")
+    return download(f"{table}.csv", chosen, parts, "text/csv")
 
 
 @router.get("/api/v1/export/{table}.parquet", response_class=StreamingResponse)
@@ -187,8 +190,9 @@ def export_parquet(
     """The same rows, as Parquet."""
     from coherer_central.history import parquet  # pyarrow takes 50 MB
 
+    _check_protocol(request, table)
     parts = parquet.parts(database, table, chosen)
-    return _exported(request, f"{table}.parquet", chosen, parts, "application/vnd.apache.parquet")
+    return download(f"{table}.parquet", chosen, parts, "application/vnd.apache.parquet")
 
 
 class FleetMetrics(Collector):

@@ -10,13 +10,12 @@ from fastapi.responses import RedirectResponse
 
 from coherer_central.fleet import commanding, roster
 from coherer_central.web import guards, ignored
+from coherer_central.web.api import NODE, Json
 from coherer_central.web.guards import Db, NamedNode, Now, Operator, SmallBody
 from coherer_central.web.pages import form_of, page
 from coherer_queues.uplink.exchange import Change
 
-Json = dict[str, Any]
 Number = Annotated[int, Path(ge=1, le=2**62)]
-NODE = "/api/v1/nodes/{name:path}/commands"
 FIELDS = "policy", "max_frames", "effort", "watch", "mission", "gain_db"
 
 router = APIRouter(dependencies=[Depends(guards.operator)], route_class=ignored.WarningRoute)
@@ -67,14 +66,14 @@ def _send_to_many(
     return commanding.send(db, to, f"the group {group}", operator, change, now_ns)[0]
 
 
-@router.get(NODE)
+@router.get(NODE + "/commands")
 def node_commands(node: NamedNode, database: Db, now_ns: Now) -> Json:
     """The last commands, each pending, applied, refused or expired."""
     with database.reading() as db:
         return {"commands": commanding.recent(db, node.id, now_ns)}
 
 
-@router.post(NODE, status_code=202, openapi_extra=_change_schema())
+@router.post(NODE + "/commands", status_code=202, openapi_extra=_change_schema())
 def send_command(
     node: NamedNode, database: Db, operator: Operator, body: SmallBody, now_ns: Now
 ) -> Json:

@@ -14,6 +14,7 @@ from coherer_central.web.guards import COOKIE, Bearer, Db, Now, SmallBody
 from coherer_central.web.pages import form_of, page
 
 OWN_PATH = re.compile(r"/(?![/\\]|log(in|out))[!-~]*")  # which leads to no other site
+NO_JOIN_TOKEN = "this needs a join token that has not expired"
 
 router = APIRouter(route_class=ignored.WarningRoute, include_in_schema=False)
 
@@ -59,13 +60,15 @@ def logout(request: Request, database: Db) -> Response:
 def join(database: Db, now_ns: Now, bearer: Bearer, body: SmallBody) -> dict[str, Any]:
     holder = bearer and access.holder_of(database, bearer.credentials, now_ns)
     if not (bearer and holder and holder.role is access.Role.JOIN):
-        raise HTTPException(401, "this needs a join token that has not expired")
+        raise HTTPException(401, NO_JOIN_TOKEN)
     try:
         name = msgspec.json.decode(body, type=Joining).name
     except (ValueError, RecursionError) as error:
         raise HTTPException(400, f"this is not a node's name: {error}") from None
     with database.writing() as db:
-        return {"name": name, "token": roster.join(db, bearer.credentials, name, now_ns)}
+        if token := roster.join(db, bearer.credentials, name, now_ns):
+            return {"name": name, "token": token}
+    raise HTTPException(401, NO_JOIN_TOKEN)  # it was revoked meanwhile
 
 
 @router.get("/healthz")

@@ -1,6 +1,6 @@
 """The pass report's pages, its API and its exports."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import leather
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
@@ -10,15 +10,19 @@ from coherer_central.history import packets, passes
 from coherer_central.history.selection import Selection
 from coherer_central.storage.database import Database
 from coherer_central.web import drawing, guards, ignored, pages
+from coherer_central.web.api import Json, download
 from coherer_central.web.charts import HEIGHT, WIDTH, Chart, Line
 from coherer_central.web.drawing import Mark, TimeAxis
 from coherer_central.web.guards import Chosen, Db, Names
 
-Json = dict[str, Any]
 STYLES = "plain", "good", "warn", "blind", "bad", "dim"  # of stations, in turn
 MAX_DOTS = 1500  # of one station, in one chart
 
 router = APIRouter(dependencies=[Depends(guards.operator)], route_class=ignored.WarningRoute)
+
+
+def _only_satellites(request: Request) -> None:
+    ignored.unused(request, ["protocol"], "only satellites have passes")
 
 
 def _last_pass(database: Database, chosen: Selection, satellite: str) -> Json:
@@ -29,15 +33,19 @@ def _last_pass(database: Database, chosen: Selection, satellite: str) -> Json:
 
 
 @router.get("/api/v1/passes")
-def list_passes(database: Db, chosen: Chosen, satellite: str | None = None) -> Json:
+def list_passes(
+    request: Request, database: Db, chosen: Chosen, satellite: str | None = None
+) -> Json:
     """For each satellite, pass and station: what was heard, dropped and recovered."""
+    _only_satellites(request)
     with database.reading() as db:
         return passes.report(db, chosen, satellite)
 
 
 @router.get("/api/v1/passes/{satellite:path}")
-def one_pass(satellite: str, database: Db, chosen: Chosen) -> Json:
+def one_pass(request: Request, satellite: str, database: Db, chosen: Chosen) -> Json:
     """A satellite's last pass in a range, with each frame, who heard it, and changes of lock."""
+    _only_satellites(request)
     return _last_pass(database, chosen, satellite)
 
 
@@ -47,9 +55,8 @@ def export_frames(
 ) -> StreamingResponse:
     """Satellites' frames in a range, each once, however many stations heard it."""
     parts = packets.export(database, chosen, satellite, as_kiss=kind == "kiss")
-    headers = {"Content-Disposition": f'attachment; filename="frames.{kind}"'}
     media = "text/csv" if kind == "csv" else "application/octet-stream"
-    return StreamingResponse(parts, 200, headers, media)
+    return download(f"frames.{kind}", chosen, parts, media)
 
 
 def _dots(title: str, found: Json, name: str, scale: float) -> Chart | None:

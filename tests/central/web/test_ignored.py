@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from coherer_queues.ledger.records import Targets
-from tests.support.servers import Central, gap, report
+from tests.support.servers import SECOND, Central, gap, report
 
 PAGES = "/", "/alerts", "/drops", "/targets", "/targets/abcdef", "/nodes/north", "/login"
 PAGES += "/passes", "/passes/SAT", "/commands", "/commands/1"
@@ -63,6 +63,8 @@ def test_a_command_and_an_error_carry_the_warning_too(central):
         ("/api/v1/drops?mission=a&mission=b", "mission"),
         ("/api/v1/drops?protocol=ais", "protocol"),
         ("/api/v1/export/reports.csv?protocol=ais", "protocol"),
+        ("/api/v1/passes?protocol=ais", "protocol"),
+        ("/api/v1/passes/SAT?protocol=ais", "protocol"),
         ("/api/v1/alerts/history?mission=trial", "mission"),
         ("/api/v1/nodes/north/series?node=north", "node"),
         ("/api/v1/targets?q=abc&from_ns=0", "from_ns"),
@@ -74,6 +76,20 @@ def test_a_command_and_an_error_carry_the_warning_too(central):
 def test_a_parameter_that_does_not_apply_is_named(central, address, name):
     (text,) = warned(central.client.get(address).raise_for_status())
     assert f"parameter '{name}'" in text
+
+
+def test_the_alerts_page_does_not_claim_the_mission_that_it_ignores(central):
+    assert "mission trial" not in central.client.get("/alerts?mission=trial").text
+
+
+def test_every_file_and_the_alerts_history_give_their_range_as_widened(central):
+    edge_ns = report().from_ns
+    asked, widened = {"from_ns": edge_ns + 1, "to_ns": edge_ns + 2}, [edge_ns, edge_ns + 5 * SECOND]
+    for name in ("export/gaps.csv", "export/gaps.parquet", "frames.csv", "frames.kiss"):
+        headers = central.client.get(f"/api/v1/{name}", params=asked).headers
+        assert [int(headers["X-From-Ns"]), int(headers["X-To-Ns"])] == widened
+    answer = central.get("alerts/history", **asked)
+    assert [answer["from_ns"], answer["to_ns"]] == widened
 
 
 def test_the_pages_own_links_give_no_warning(central):
