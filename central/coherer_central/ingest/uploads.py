@@ -53,11 +53,13 @@ _CLONES = sa.select(notices.c.node, notices.c.text).where(
 
 def _stream_id(db: sa.Connection, node: int, stream: str, now_ns: int) -> int | None:
     """A named stream is kept as a node of its own. None if it cannot have one."""
-    name = f"{db.scalar(sa.select(nodes.c.name).where(nodes.c.id == node))}:{stream}"
+    parent = db.execute(sa.select(nodes).where(nodes.c.id == node)).one()
+    name = f"{parent.name}:{stream}"
     query = sa.select(nodes.c.name, nodes.c.id).where(nodes.c.parent == node)
     streams = dict(db.execute(query).all())
     if name not in streams and len(streams) < 4 * MAX_STREAMS:  # some may have been renamed
-        upsert(db, nodes, [{"name": name, "start": "", "parent": node, "added_ns": now_ns}])
+        row = {"name": name, "start": "", "parent": node, "added_ns": now_ns}
+        upsert(db, nodes, [row | {"muted_until_ns": parent.muted_until_ns}])
         streams = dict(db.execute(query).all())
         if name in streams:
             commanding.pass_on(db, node, streams[name], now_ns)

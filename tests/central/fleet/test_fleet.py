@@ -18,7 +18,9 @@ from playwright.sync_api import expect
 
 from coherer_central import cli
 from coherer_central.alerts.evaluator import Evaluator
-from coherer_central.fleet import access, commanding, roster
+from coherer_central.fleet import access, commanding, node_state, roster
+from coherer_central.ingest.rows import Retention
+from coherer_central.ingest.uploads import Arrival, store
 from coherer_central.storage import disk, tables
 from coherer_central.storage.database import Database
 from coherer_node.outbox.remote import Remote
@@ -207,6 +209,18 @@ def test_a_muted_node_s_alert_is_announced_only_if_it_outlasts_the_mute(tmp_path
     run(url, "retire", "retired")
     assert announced(3000) == ["loud"]
     assert announced(3700) == announced(3800) == ["loud", "muted"]
+
+
+def test_a_stream_that_first_reports_during_its_node_s_mute_is_muted_too(db_url):
+    database, now_ns = Database(db_url), time.time_ns()
+    token, until_ns = access.hashed(access.issue(database, "north", True)), now_ns + 60 * SECOND
+    with database.writing() as db:
+        roster.mute(db, "north", until_ns)
+    arrival = Arrival(token, msgspec.structs.replace(upload(), stream="air"))
+    store(database, [arrival], Retention(), now_ns)
+    with database.reading() as db:
+        (stream,) = node_state.latest(db, now_ns)
+    assert (stream.name, stream.muted_until_ns) == ("north:air", until_ns)
 
 
 def test_each_login_has_a_cookie_of_its_own_that_expires_and_can_be_ended(central):
