@@ -1,57 +1,25 @@
 """A load test's report as one HTML page, with its charts as SVG."""
 
-import decimal
-import xml.etree.ElementTree as ET
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jinja2
 import leather
 
 from coherer_bench.loadtest.advice import headline
 from coherer_bench.loadtest.results import Kept, Moment, Report
+from coherer_central.web import drawing
 
 WIDTH, HEIGHT = 470, 175
-DIGITS = 5  # of a coordinate. leather computes in Decimal, and would write 28
 MOST_POINTS = 600  # of a line. Beyond it, each stretch is drawn at its peak
 
 Points = Sequence[tuple[float, float]]
-
-
-# The page supplies the background, the legend and the margins.
-leather.theme.background_color = "none"
-leather.theme.legend_font_char_height = leather.theme.legend_gap = 0
-leather.theme.margin = 0.0
 
 
 class Chart(NamedTuple):
     title: str
     x_label: str
     svg: str
-
-
-class _PolicyShape(leather.Shape):  # type: ignore[misc]
-    """One of leather's shapes, which the page's style sheet colours by its policy."""
-
-    def __init__(self, shape: leather.Shape, policy: str) -> None:
-        self._shape, self._policy = shape, policy
-
-    def validate_series(self, series: leather.Series) -> None:
-        self._shape.validate_series(series)
-
-    def legend_to_svg(self, *_: Any) -> list[Any]:
-        return []
-
-    def to_svg(self, *layout: Any) -> ET.Element:
-        group: ET.Element = self._shape.to_svg(*layout)
-        for element in group:
-            element.set("class", self._policy)
-            ET.SubElement(element, "title").text = self._policy
-        return group
-
-
-def _label(tick: decimal.Decimal, *_: int) -> str:
-    return f"{float(tick):,.12g}".rjust(6)  # so that the axes of a page line up
 
 
 def _peaks(points: Points) -> Points:
@@ -66,17 +34,15 @@ def chart(title: str, x_label: str, lines: dict[str, Points]) -> Chart:
     xs, ys = zip(*every, strict=True)
     drawn.add_x_scale(min(xs), max(xs))
     drawn.add_y_scale(min(ys), max(ys))
-    drawn.add_x_axis(tick_formatter=_label)
-    drawn.add_y_axis(tick_formatter=_label)
+    drawn.set_x_axis(drawing.number_axis())
+    drawn.set_y_axis(drawing.number_axis())
     for policy, points in lines.items():
-        # leather needs a number on each axis. It draws nothing for a row with None.
-        series = leather.Series([*_peaks(points), (0, None), (None, 0)])
-        shape = leather.Dots if len(points) == 1 else leather.Line
-        drawn.add_series(series, _PolicyShape(shape("currentColor"), policy))
-    svg = ET.Element("svg", {"aria-label": title}, viewBox=f"0 0 {WIDTH} {HEIGHT}", role="img")
-    with decimal.localcontext(prec=DIGITS):
-        svg.append(drawn.to_svg_group(WIDTH, HEIGHT))
-    return Chart(title, x_label, ET.tostring(svg, encoding="unicode"))
+        shape = leather.Dots() if len(points) == 1 else leather.Line()
+        marks = [drawing.Mark(policy, _peaks(points), policy)] if points else []
+        drawing.add_marks(drawn, shape, marks)
+    return Chart(
+        title, x_label, drawing.inline(drawing.layout(drawn, WIDTH, HEIGHT), title, "chart")
+    )
 
 
 def _target_shares(kept: Kept) -> list[float]:

@@ -1,4 +1,4 @@
-"""Charts as inline SVG. leather makes the scales, ticks and shapes, and style.css colours them."""
+"""Charts as inline SVG. leather makes the scales, ticks and shapes, and the page colours them."""
 
 import decimal
 import xml.etree.ElementTree as ET
