@@ -68,6 +68,7 @@ def test_the_demo_overloads_its_node_and_its_link_logs_in_to_central(sky):
         link = demo.stdout.readline().split()[-1]
         with httpx.Client(follow_redirects=True) as browser:
             until(lambda: "replay" in browser.get(link).text)
+        assert httpx.get(link).status_code == 401
         shown = demo.stdout.read()
     assert demo.returncode == 0
     assert len(re.findall(r"^[0-9a-f]{6} .* 4\d\.\d{3} ", shown, re.M)) > 20

@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 REFRESH_S = 0.5
 LEDGER_LINES = 20  # of the screen, that are not targets
 FINAL_ROWS = 25
+OPERATOR = "you"
 
 
 class Dashboard:
@@ -80,37 +81,33 @@ def _child(*arguments: str, **options: Any) -> Iterator["subprocess.Popen[bytes]
 
 
 @contextlib.contextmanager
-def _central(folder: str) -> Iterator[tuple[list[str], str]]:
-    """The flags with which a node reports to it, and a link that logs an operator in."""
+def _central(folder: str) -> Iterator[tuple[list[str], Callable[[], str] | None]]:
+    """The flags with which a node reports to it, and what makes a line with a new login link."""
     url = f"sqlite:///{folder}/central.db"
     try:
         database = open_database(url)
     except InputError as error:
         log.info("going on without central: %s", error)
-        yield [], ""
+        yield [], None
         return
-    from coherer_central.fleet.access import issue
+    from coherer_central.fleet import access, tokens
 
-    node, operator = issue(database, "demo", for_node=True), issue(database, "you", for_node=False)
-    port = free_port()
-    serve = (
-        "central",
-        "serve",
-        "--db",
-        url,
-        "--port",
-        str(port),
-        "--alert-after",
-        "3",
-        "--position-spacing",
-        "2",
-    )
-    with _child(*serve, stderr=subprocess.PIPE, start_new_session=True) as server:
+    node, port = access.issue(database, "demo", for_node=True), free_port()
+    access.issue(database, OPERATOR, for_node=False)
+    address = f"http://127.0.0.1:{port}"
+
+    def invitation() -> str:
+        with database.writing() as db:
+            link = f"{address}/login?token={tokens.link(db, OPERATOR, time.time_ns())}"
+        return f"Open central, with a link that works once within 10 minutes, at {link}"
+
+    serve = "central", "serve", "--db", url, "--port", str(port)
+    quickly = "--alert-after", "3", "--position-spacing", "2"
+    with _child(*serve, *quickly, stderr=subprocess.PIPE, start_new_session=True) as server:
         assert server.stderr
         if b"central is at" not in (said := server.stderr.readline()):
             raise OSError(f"central did not start: {said.decode()}")
-        address = f"http://127.0.0.1:{port}"
-        yield ["--central", address, "--token", node], f"{address}/login?token={operator}"
+        yield ["--central", address, "--token", node], invitation
 
 
 def _show(node: "subprocess.Popen[bytes]", dashboard: Dashboard, console: Console) -> None:
@@ -138,11 +135,10 @@ def run_demo(show: Show, seconds: float, map_folder: str | None) -> int:
         folder = held.enter_context(tempfile.TemporaryDirectory(prefix="coherer-demo-"))
         sky, dashboard = Path(folder, "sky.cu8"), Dashboard(show, Path(folder, "state"))
         own_flags = show.simulate(sky, seconds)
-        flags, link = held.enter_context(_central(folder))  # now, or it would miss its node
+        flags, invitation = held.enter_context(_central(folder))  # now, or it would miss its node
         page_port = free_port()
-        invitation = f"Open central at {link}" if link else ""
         page = f"Open the node's own page, while it plays, at http://127.0.0.1:{page_port}/"
-        print(*filter(None, (invitation, page)), sep="\n", flush=True)
+        print(*filter(None, (invitation and invitation(), page)), sep="\n", flush=True)
         flags += ["--http-port", str(page_port)]
         flags += ["--map", map_folder] if map_folder else []
         flags += [*own_flags, "--state", f"{folder}/state", "--mission", "demo"]
@@ -163,8 +159,8 @@ def run_demo(show: Show, seconds: float, map_folder: str | None) -> int:
                 relay.join()
             node.wait()
         console.print(dashboard.view(FINAL_ROWS))
-        if link and console.is_terminal and sys.stdin.isatty():
-            print(invitation)  # not through the console, which would fold the link
+        if invitation and console.is_terminal and sys.stdin.isatty():
+            print(invitation())  # not through the console, which would fold the link
             with contextlib.suppress(KeyboardInterrupt, EOFError):
                 input("Central is still running. Press Enter to stop it. ")
         return node.returncode
