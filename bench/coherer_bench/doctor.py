@@ -1,6 +1,8 @@
 """`coherer doctor`: the node's checks, and the effort that this machine can sustain."""
 
+import contextlib
 import io
+import logging
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,6 +11,7 @@ from typing import get_args
 import msgspec
 import numpy as np
 
+from coherer_bench.inspection import without_found_downlinks
 from coherer_bench.sim.scenes import busy_scene
 from coherer_node.config.paths import stream_folder
 from coherer_node.config.plan import Plan, plan_stream, plan_without_input
@@ -26,12 +29,24 @@ SCENE_S = 4.0
 HEADROOM = 0.6  # of the cores: a live node's small batches and its outputs take the rest
 
 
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """What a decoder finds in simulated traffic, such as a satellite's mode, is no news."""
+    decoders = logging.getLogger("coherer_decoder")
+    level = decoders.level
+    decoders.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        decoders.setLevel(level)
+
+
 def _cores_needed(plan: Plan, samples: bytes, effort: str) -> float:
     decoder = msgspec.structs.replace(plan.settings.decoder, effort=effort)
     settings = msgspec.structs.replace(plan.settings, decoder=decoder)
     pipeline = Pipeline(msgspec.structs.replace(plan, settings=settings), io.BytesIO(samples))
     began = time.process_time()
-    with pipeline:
+    with _quietly(), pipeline:
         for _ in pipeline:
             pass
     return (time.process_time() - began) * plan.signal.rate_hz / pipeline.samples_read
@@ -84,5 +99,5 @@ def examine(streams: dict[str | None, Settings]) -> Iterator[Finding]:
     yield from checks.tools()
     yield checks.clock()
     for number, (name, settings) in enumerate(streams.items()):
-        for finding in _stream(settings, name, number):
+        for finding in _stream(without_found_downlinks(settings), name, number):
             yield finding._replace(text=f"{name}: {finding.text}") if name else finding

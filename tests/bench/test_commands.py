@@ -83,6 +83,14 @@ def test_the_satellite_demo_spills_and_recovers_every_satellite_s_packets():
     assert "the ledger balances" in shown
 
 
+def test_doctor_neither_tells_nor_writes_what_it_finds_in_its_own_simulation(silence, tmp_path):
+    (found := tmp_path / "found.csv").write_text("the node's own list")
+    flags = "--protocol", "satellite", "--input", silence, "--found-downlinks", found
+    done = coherer("doctor", *flags, "--rate", 48e3, "--kiss-port", 0, "--metrics-port", 0)
+    assert "this machine sustains" in done.stdout
+    assert ("found" in done.stderr, found.read_text()) == (False, "the node's own list")
+
+
 def test_the_scorer_takes_two_close_sendings_for_two():
     one, two = b"\x20one000", b"\x20two000"
     truth = [Truth(0, one, 9), Truth(1, two, 9), Truth(1.000015, two, 9)]

@@ -10,6 +10,7 @@ from playwright.sync_api import sync_playwright
 from coherer_bench.loadtest.advice import advise, headline
 from coherer_bench.loadtest.page import chart
 from coherer_bench.loadtest.results import Capacity, Check, Kept, PolicyRun, Report
+from coherer_bench.loadtest.running import Request, planned
 from coherer_node.config import loading
 from coherer_node.config.plan import make_plan
 from coherer_node.config.settings import Settings
@@ -95,6 +96,12 @@ def test_the_settings_to_paste_name_the_protocol_and_keep_its_own(silence):
     said, settings = advice_on(silence, 3, {"max": True}, **flags)
     assert (settings.input.protocol, settings.satellite.mode) == ("satellite", ("fsk9600-ax25",))
     assert "about 90 s of ordinary traffic to drain" in said
+
+
+def test_a_load_test_leaves_the_node_s_list_of_found_downlinks_alone(silence, tmp_path):
+    flags = {"input.protocol": "satellite", "satellite.found_downlinks": "found.csv"}
+    request = Request(str(silence), loading.load(None, flags), tmp_path, "ramp", 1, None, [])
+    assert planned(request, tmp_path).resolution.settings["found_path"] is None
 
 
 def test_a_load_test_refuses_what_it_cannot_use(silence, tmp_path):

@@ -14,6 +14,7 @@ FLAGS = (
     "protocol", "rate", "format", "centre", "swap-iq", "audio", "effort", "threads", "max-frames",
     "max-bytes", "max-age", "max-frames-per-s", "watch", "output",
 )  # fmt: skip
+PROTOCOL_FLAGS = {f: s for f, s in flags.PROTOCOLS_OWN.items() if f != "found-downlinks"}
 
 
 @click.command()
@@ -54,7 +55,7 @@ FLAGS = (
     "--simulated", is_flag=True, help="Only compare the policies, quickly, on a simulated clock."
 )
 @flags.config_file
-@flags.flags({name: flags.LIVE[name] for name in FLAGS} | flags.PROTOCOLS_OWN)
+@flags.flags({name: flags.LIVE[name] for name in FLAGS} | PROTOCOL_FLAGS)
 def loadtest(
     file: str | None, out: Path, shape: str, seconds: float, peak: float | None,
     policies: tuple[str, ...], min_load: float | None, simulated: bool, config: Path | None,
