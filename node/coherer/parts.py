@@ -26,4 +26,4 @@ __all__ = [
     "new_frames",
     "new_messages",
     "target_key",
-]  # fmt: skip
+]

@@ -112,9 +112,7 @@ def _click_type(kind: inspect.Type) -> Any:
             whole, low = isinstance(kind, inspect.IntType), kind.ge if kind.gt is None else kind.gt
             if low is None:
                 return int if whole else float
-            high = (
-                kind.le if kind.le and kind.le < 1e6 else None
-            )  # the huge ones would clutter the help
+            high = kind.le if kind.le and kind.le < 1e6 else None  # more would clutter the help
             limited: Any = click.IntRange if whole else click.FloatRange
             return limited(low, high, min_open=kind.gt is not None)
     return str

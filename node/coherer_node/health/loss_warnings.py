@@ -4,11 +4,11 @@ import logging
 from collections import deque
 
 from coherer_node.health.monitor import unplanned_blind_s
+from coherer_queues.buckets import SECOND_NS
 from coherer_queues.uplink.status import Status
 
 log = logging.getLogger(__name__)
 
-SECOND_NS = 10**9
 WINDOW_S = 2  # over which the loss is judged
 MIN_MESSAGES = 10  # heard or lost in that time. A share of fewer would mislead.
 

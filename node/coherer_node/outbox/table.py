@@ -42,7 +42,7 @@ SHARES = {
 }
 PAGE_USE = 0.7  # of SQLite's pages, that rows fill once some have been thinned
 HIGH_WATER = 0.8
-PARCEL_BYTES = 1 << 20
+BATCH_BYTES = 1 << 20  # of the records that a reader is handed at once
 SLICE_ROWS, SLICE_BYTES = 240, 2 << 20  # what one cycle rewrites at most
 PACKED_NS = 1800 * 10**9  # that one row may span: it ages and expires with its newest point
 DAMAGED_NS = 10 * 10**9  # before it was written, in which a record that cannot be read lay
@@ -204,7 +204,7 @@ class OutboxTable:
         return self._read(seq)
 
     def _hand_out(self, reader: str) -> RecordBatch:
-        state, room = self._state, min(PARCEL_BYTES, self._rules.max_bytes // 100)
+        state, room = self._state, min(BATCH_BYTES, self._rules.max_bytes // 100)
         query = "SELECT seq FROM outbox WHERE seq > ?"
         query += " AND (readers = '' OR instr(readers, ?)) ORDER BY seq LIMIT ?"
         after, records = state.cursor[reader], list[tuple[int, msgspec.Raw]]()

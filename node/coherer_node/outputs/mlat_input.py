@@ -6,16 +6,15 @@ import time
 from typing import Any
 
 from coherer_node.outputs.sockets import SOCKET_BYTES, Connection
+from coherer_node.protocols.modes import BEAST, BEAST_BYTE
 from coherer_node.system.logs import RateLimitedLog
 
 RESULT_BYTES_PER_S = 200_000  # from one client, which is over ten thousand results
 QUIET_S = 120.0  # between results, before their client counts as idle
 
 RESULT = b"\x1a3\xff\x00MLAT"  # the start of a long Beast message whose clock marks it as one
-HEARTBEAT = b"\x1a1" + bytes(9)
-_BYTE = rb"(?:[^\x1a]|\x1a\x1a)"
-_EXPECTED = re.compile(rb"(?:%b%b{15}|%b)*+" % (RESULT, _BYTE, HEARTBEAT))
-_UNFINISHED = re.compile(rb"%b%b{0,14}\x1a?" % (RESULT, _BYTE))
+_EXPECTED = re.compile(rb"(?:%b%b{15}|%b)*+" % (RESULT, BEAST_BYTE, BEAST.heartbeat))
+_UNFINISHED = re.compile(rb"%b%b{0,14}\x1a?" % (RESULT, BEAST_BYTE))
 _ORDINARY = re.compile(rb"\x1a[123]")
 
 
@@ -44,7 +43,8 @@ class MlatInput(Connection):
 
     def _warn_of_other_data(self, data: bytes) -> None:
         self._unchecked = rest = _EXPECTED.sub(b"", data, count=1)
-        if RESULT.startswith(rest) or HEARTBEAT.startswith(rest) or _UNFINISHED.fullmatch(rest):
+        begun = RESULT.startswith(rest) or BEAST.heartbeat.startswith(rest)
+        if begun or _UNFINISHED.fullmatch(rest):
             return
         self._unchecked = b""
         self._log.warning(

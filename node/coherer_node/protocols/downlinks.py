@@ -141,17 +141,13 @@ def _choose(wanted: list[Downlink], coverage: Coverage) -> Choice:
     return _centred(wanted, coverage)
 
 
+def _overlap(one: Downlink, other: Downlink) -> bool:
+    """Whether they are of two satellites whose bursts can lie in the same place."""
+    return other.name != one.name and abs(other.frequency_hz - one.frequency_hz) < 2 * MAX_OFFSET_HZ
+
+
 def _rivals(downlinks: Sequence[Downlink]) -> list[Downlink]:
-    """Those whose bursts can lie where another satellite's can."""
-    return [
-        one
-        for one in downlinks
-        if any(
-            other.name != one.name
-            and abs(other.frequency_hz - one.frequency_hz) < 2 * MAX_OFFSET_HZ
-            for other in downlinks
-        )
-    ]
+    return [one for one in downlinks if any(_overlap(one, other) for other in downlinks)]
 
 
 def _with_orbits(
@@ -173,8 +169,7 @@ def _warn_of_twins(rivals: list[Downlink]) -> None:
         one
         for one in rivals
         if any(
-            other.name != one.name
-            and abs(other.frequency_hz - one.frequency_hz) < 2 * MAX_OFFSET_HZ
+            _overlap(one, other)
             and (set(one.modes) & set(other.modes) or not (one.modes and other.modes))
             for other in rivals
         )

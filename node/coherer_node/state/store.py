@@ -235,9 +235,8 @@ class Store:
     def add_ballast(self) -> None:
         try:
             if not self._ballast.exists():
-                self._ballast.write_bytes(
-                    os.urandom(BALLAST_BYTES)
-                )  # so that no file system compresses it
+                # Random, so that no file system compresses it.
+                self._ballast.write_bytes(os.urandom(BALLAST_BYTES))
         except OSError:
             self.drop_ballast()
 

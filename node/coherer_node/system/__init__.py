@@ -1,1 +1,1 @@
-"""What the operating system gives every part: clocks, logs and thread priorities."""
+"""What the operating system gives every part: clocks, logs, memory and cores."""

@@ -9,8 +9,9 @@ from coherer_decoder.modes.aircraft import MLAT_CLOCK
 from coherer_decoder.modes.beast import beast
 from coherer_node.config.plan import make_plan
 from coherer_node.config.settings import Link, Output, Settings
-from coherer_node.outputs import consumers, mlat_input, ports
+from coherer_node.outputs import consumers, ports
 from coherer_node.outputs.clients import Destination
+from coherer_node.protocols.modes import BEAST
 from coherer_node.system.logs import RateLimitedLog
 from tests.node.outputs.test_feeds import connect, feeding, messages_of, positions
 from tests.support.running import until
@@ -50,7 +51,7 @@ def test_results_and_heartbeats_give_no_warning_however_they_are_cut(
     monkeypatch.setattr("coherer_node.outputs.sockets.READ_BYTES", 1)
     port = free_port()
     with feeding(silence, mlat_port=port, map=str(tmp_path)), connect(port) as client:
-        client.sendall(RESULTS + mlat_input.HEARTBEAT + RESULTS)
+        client.sendall(RESULTS + BEAST.heartbeat + RESULTS)
         client.shutdown(socket.SHUT_WR)
         assert client.recv(1) == b""
     assert caplog.messages == []
