@@ -41,7 +41,7 @@ def decode(file: str, summary: Path | None, **given: Any) -> None:
     from coherer_node.outputs.formats import Formatter
     from coherer_node.outputs.standard import write_all
     from coherer_node.pipeline.offline import Pipeline
-    from coherer_node.pipeline.silence import Head, explain_silence
+    from coherer_node.pipeline.silence import Head, explain_silence, read_head
     from coherer_node.pipeline.warm_up import warm_fields
 
     plan = make_plan(flags.load(None, given), file)
@@ -51,8 +51,8 @@ def decode(file: str, summary: Path | None, **given: Any) -> None:
         warm_fields(plan)
     size = plan.signal.sample_format.sample_bytes
     with plan.recording.open() as stream:
-        head = Head(stream)
-        pipeline = Pipeline(plan, head, plan.recording.segments)
+        head = Head(stream) if plan.recording.size is None else None
+        pipeline = Pipeline(plan, head or stream, plan.recording.segments)
         try:
             with (
                 _progress_bar(plan.recording.size) as show,
@@ -68,4 +68,4 @@ def decode(file: str, summary: Path | None, **given: Any) -> None:
     if pipeline.clipped:
         log.warning("strong signals are clipped; record with less gain")
     if not pipeline.summary()["messages"]:
-        explain_silence(plan, bytes(head.data))
+        explain_silence(plan, bytes(head.data) if head else read_head(plan))

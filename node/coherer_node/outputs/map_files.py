@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 REFRESH_S = 1.0
 KEEP_S = 600.0  # between writes of the outline to the state folder
+FIRST_OUTLINE_S = 15.0  # for which the outline follows each position, and not its slow refresh
 KEPT_FILE = "outline"
 STATS = "stats.json"
 
@@ -35,11 +36,8 @@ class MapFiles:
     def __init__(
         self, plan: Plan, state: Path | None = None, dsp_cpu_ns: Callable[[], int] = lambda: 0
     ) -> None:
-        folder, place, now_s = (
-            plan.settings.output.map,
-            plan.settings.decoder.receiver,
-            time.monotonic(),
-        )
+        folder, place = plan.settings.output.map, plan.settings.decoder.receiver
+        now_s = time.monotonic()
         self.status: Status | None = None  # the decoder's thread sets it, and waits for no lock
         self._folder = Path(folder) if folder else None
         self._picture = plan.protocol.load("map" if plan.protocol.has_map else "ship_map")(
@@ -52,14 +50,15 @@ class MapFiles:
         self._lock, self._log = threading.Lock(), RateLimitedLog(log)
         self._gathered: dict[bool, list[Array]] = {False: [], True: []}  # own, and remote
         self._updated_s = self._made_s = now_s - REFRESH_S
-        self._wall_s, self._kept_s = 0.0, now_s
+        self._wall_s, self._kept_s, self._began_s = 0.0, now_s, now_s
         self._stats: dict[str, Any] | None = None  # until the statistics move on
         self._files: dict[str, tuple[Any, bytes]] = {}  # each one's content, and that as JSON
         self._disk = ThreadPoolExecutor(1, "map")
         self._writing: Future[None] | None = None
         self._written: dict[str, bytes] = {}
         self._failing: set[Path] = set()
-        self._kept = state / KEPT_FILE if state and place and plan.protocol.has_map else None
+        self._has_outline = place is not None and plan.protocol.has_map
+        self._kept = state / KEPT_FILE if state and self._has_outline else None
         if self._kept:
             with contextlib.suppress(OSError):
                 self._picture.restore(self._kept.read_bytes())
@@ -124,7 +123,7 @@ class MapFiles:
             return
         files, kept = {}, None
         if self._folder:
-            self._make(now_s)
+            self._make(now_s, last)
             files = {name: data for name, (_, data) in self._files.items()}
         if self._kept and (last or now_s - self._kept_s >= KEEP_S):
             if not self._folder:  # the outline files its points by the hour when it is asked
@@ -133,9 +132,11 @@ class MapFiles:
         if files or kept:
             self._writing = self._disk.submit(self._write, files, kept)
 
-    def _make(self, now_s: float) -> None:
+    def _make(self, now_s: float, last: bool = False) -> None:
         """A content that is the same object as before has not changed."""
         self._catch_up(now_s)
+        if self._has_outline and (last or now_s - self._began_s < FIRST_OUTLINE_S):
+            self._picture.restore(self._picture.kept())  # which makes its refresh due
         # tar1090 ignores a file whose time has not risen, so a clock set back only slows it.
         self._wall_s = max(time.time(), self._wall_s + (now_s - self._made_s) / 2 + 0.001)
         self._made_s = now_s

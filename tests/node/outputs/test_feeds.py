@@ -18,7 +18,7 @@ from coherer_decoder.modes.aircraft import MLAT_CLOCK
 from coherer_decoder.modes.beast import beast
 from coherer_decoder.modes.decoder import MESSAGE
 from coherer_node.config.plan import make_plan
-from coherer_node.config.settings import Output, Settings
+from coherer_node.config.settings import Decoding, Output, Settings
 from coherer_node.outputs import consumers, feeds, map_files, ports, standard
 from coherer_node.outputs.formats import Formatter
 from tests.support.nodes import Node
@@ -56,6 +56,21 @@ def feeding(silence, resolver=socket.getaddrinfo, **output):
     started = feeds.Feeds(plan, ports.listen(plan, usual=False), resolver)
     yield started
     started.close(0)
+
+
+@pytest.mark.parametrize("first_s", [15, 0])
+def test_the_outline_is_fresh_at_the_start_and_at_a_stop(silence, tmp_path, monkeypatch, first_s):
+    monkeypatch.setattr(map_files, "FIRST_OUTLINE_S", first_s)
+    monkeypatch.setattr(map_files, "REFRESH_S", 0)
+    settings = Settings(output=Output(map=str(tmp_path)), decoder=Decoding(lat=47.5, lon=8))
+    files = map_files.MapFiles(make_plan(settings, str(silence)))
+    files.update(None)
+    files.update(messages_of(*positions(0x600D, 47) * 4))
+    early = files.read("outline.json")
+    files.close()
+    last = json.loads((tmp_path / "outline.json").read_text())
+    assert last["actualRange"]["last24h"]["points"] == [pytest.approx([47, 8, 9000], abs=1e-3)]
+    assert (json.loads(early) == last) == bool(first_s)
 
 
 @pytest.mark.alone
