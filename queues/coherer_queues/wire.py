@@ -11,7 +11,7 @@ from coherer_queues.frames.batch import Batch
 from coherer_queues.frames.header import FRAME, PROBE, FrameClass
 from coherer_queues.frames.signal import Signal
 from coherer_queues.kernels import Array, kernel
-from coherer_queues.ledger.gaps import Count, Decibels, Gap, Nanoseconds, Word
+from coherer_queues.ledger.gaps import Amount, Count, Decibels, Gap, Nanoseconds, Word
 from coherer_queues.ledger.reasons import Reason
 from coherer_queues.uplink.status import Radio
 
@@ -85,6 +85,8 @@ class Header(msgspec.Struct, kw_only=True):
     cpu_ns: Count | None = None  # that the DSP stage has used in this run; it comes with `radio`
     spectrum: Spectrum | None = None  # only while the decoder asks for it
     behind: bool = False  # the stage is short of CPU, which a decoder on its machine then yields
+    load: Amount = 0.0  # the share of the time for which the stage has lately been at work
+    lag_s: Amount = 0.0  # for which its next samples have waited
     last: bool = False  # the source has ended
 
 

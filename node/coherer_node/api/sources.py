@@ -12,10 +12,9 @@ import numpy as np
 from coherer_dsp.recordings.recording import FORMATS, Recording
 from coherer_node.config import loading
 from coherer_node.config.plan import Plan, make_plan
-from coherer_node.config.settings import FormatName, ProtocolName
+from coherer_node.config.settings import EffortChoice, FormatName, ProtocolName
 from coherer_queues.errors import InputError
 from coherer_queues.kernels import Array
-from coherer_queues.uplink.exchange import EffortName
 
 Source = str | os.PathLike[str] | Array | Iterable[Array]
 
@@ -31,7 +30,7 @@ class Options(TypedDict, total=False):
     protocol: ProtocolName
     rate_hz: float | None
     format: FormatName | None
-    effort: EffortName
+    effort: EffortChoice
     receiver: tuple[float, float] | None
     centre_hz: float | None
     swap_iq: bool

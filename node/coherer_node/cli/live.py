@@ -3,7 +3,6 @@
 import logging
 import math
 import signal
-import time
 from pathlib import Path
 from typing import Any
 
@@ -30,13 +29,13 @@ def replay(
 ) -> int:
     """Play a recording as a live radio, which never waits."""
     from coherer_dsp.recordings.timeline import MAX_REPLAYED_PAUSE_S
-    from coherer_node.config.plan import make_plan
+    from coherer_node.config.plan import for_live, make_plan
     from coherer_node.supervision.streams import run_streams
 
     if not (math.isfinite(speed) and 1e-3 <= speed <= 1e6):
         raise InputError(f"--speed must be from 0.001 to 1000000, not {speed:g}")
     settings = flags.load(config, given)
-    plan, node = make_plan(settings, file), settings.node
+    plan, node = for_live(make_plan(settings, file), settings), settings.node
     if plan.recording.size is None:
         raise InputError(f"replay needs a file, not a pipe; use 'coherer run --input {file}'")
     if settings.link.listen:
@@ -50,19 +49,17 @@ def replay(
         log.info("pauses between captures are cut to %g s of the recording", MAX_REPLAYED_PAUSE_S)
     write_summary = flags.summary_writer(summary, plan.recording.path, file)
 
-    size = plan.signal.sample_format.sample_bytes
-    played_at = time.monotonic() + (plan.recording.size or 0) / size / plan.signal.rate_hz / speed
+    length = (plan.recording.size or 0) // plan.signal.sample_format.sample_bytes
 
-    def finish(ledger: dict[str, Any]) -> None:
-        write_summary(ledger)
-        if not (ledger["messages"] or settings.link.connect) and time.monotonic() > played_at:
+    def explain(played: int) -> None:
+        if played >= length and not settings.link.connect:
             for kind in (signal.SIGINT, signal.SIGTERM):  # no stage is left for them to stop
                 signal.signal(kind, signal.SIG_DFL)
             from coherer_node.pipeline.silence import explain_silence, read_head  # loads NumPy
 
             explain_silence(plan, read_head(plan))
 
-    return run_streams([plan], finish)
+    return run_streams([plan], write_summary, explain)
 
 
 @click.command()
@@ -75,7 +72,7 @@ def run(config: Path | None, summary: Path | None, **given: Any) -> int:
     from coherer_node.supervision.streams import run_streams
 
     plans = plan_streams(flags.load_streams(config, given))
-    return run_streams(plans, flags.summary_writer(summary, plans[0].recording.path))
+    return run_streams(plans, flags.summary_writer(summary, *(p.recording.path for p in plans)))
 
 
 @click.command()

@@ -20,6 +20,7 @@ from coherer_node.protocols.declaration import Protocol, Resolution
 from coherer_node.protocols.registry import PROTOCOLS
 from coherer_queues.errors import InputError
 from coherer_queues.frames.signal import Signal
+from coherer_queues.uplink.exchange import EffortName
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     tuning: Tuning | None = None  # if it is a radio
     stream: str | None = None  # if the node has several
     replay: bool = False
+    auto_effort: bool = False  # the settings then have the effort with which it starts
     speed: float = 1.0
     loops: int = 1
     load: Load | None = None  # instead of `speed` and `loops`
@@ -111,9 +113,27 @@ def _warn_ignored(section: str, values: msgspec.Struct, used: Collection[str], w
         log.warning("ignoring %s: %s", ", ".join(ignored), why)
 
 
+def _with_effort(settings: Settings, effort: EffortName) -> Settings:
+    decoder = msgspec.structs.replace(settings.decoder, effort=effort)
+    return msgspec.structs.replace(settings, decoder=decoder)
+
+
+def for_live(plan: Plan, given: Settings) -> Plan:
+    """If the settings that it was made from ask for it, its effort is automatic."""
+    if given.decoder.effort != "auto":
+        return plan
+    settings = _with_effort(plan.settings, "fast")
+    return msgspec.structs.replace(plan, settings=settings, auto_effort=True)
+
+
 def make_plan(settings: Settings, source: str | Recording, radio: bool = False) -> Plan:
-    """For a recording or a pipe, or for what a radio gives."""
+    """For a recording or a pipe, or for what a radio gives.
+
+    The effort `auto` becomes `max`, as for samples that can wait. `for_live` says otherwise.
+    """
     _check(settings)
+    if settings.decoder.effort == "auto":
+        settings = _with_effort(settings, "max")
     if isinstance(source, str):
         if source.startswith("udp://"):
             raise InputError(f"{source} is no recording; use 'coherer run --input {source}'")
@@ -199,7 +219,7 @@ def plan_stream(settings: Settings, stream: str | None, number: int = 0) -> Plan
     node = settings.node
     port = METRICS_PORT if node.metrics_port is None else node.metrics_port
     return msgspec.structs.replace(
-        _plan_input(settings),
+        for_live(_plan_input(settings), settings),
         stream=stream,
         state=str(stream_folder(node.state, stream)),
         metrics_port=port and min(port + number, 65535),

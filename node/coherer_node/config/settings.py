@@ -15,7 +15,7 @@ from coherer_node.protocols.declaration import port_setting, url_format
 from coherer_node.protocols.registry import DEFAULT, FORMATS_BY_NAME, PROTOCOLS
 from coherer_queues.ledger.gaps import Word
 from coherer_queues.queue.rules import Classes, QueueRules, SpillRules
-from coherer_queues.sections import Section, about
+from coherer_queues.sections import Section, Text, about
 from coherer_queues.uplink.exchange import EffortName
 
 METRICS_PORT = 9109
@@ -29,7 +29,7 @@ else:
     ProtocolName = Literal[tuple(PROTOCOLS)]
     OutputName = Literal[("jsonl", *FORMATS, "none")]
 FormatName = Literal["cu8", "cs8", "cs16", "cf32"]
-Text = Annotated[str, msgspec.Meta(min_length=1, pattern=r"^[^\x00]*$")]
+EffortChoice = Literal[EffortName, "auto"]
 
 
 def _check_url(url: str, schemes: tuple[str, ...], name: str = "url", port: bool = False) -> None:
@@ -151,7 +151,9 @@ class Link(Section, frozen=True):
 
 
 class Decoding(Section, frozen=True):
-    effort: Annotated[EffortName, about("How much CPU to spend on hearing more.")] = "balanced"
+    effort: Annotated[
+        EffortChoice, about("How much CPU to spend on hearing more; `auto` spends what is spare.")
+    ] = "balanced"
     threads: Annotated[int, about("Decoding threads; 0 is one for each core.", ge=0, le=256)] = 0
     block_s: (
         Annotated[
@@ -222,7 +224,7 @@ class _Output(Section, frozen=True):
         about("Send to each FORMAT://HOST:PORT, or FORMAT+udp://HOST:PORT.", max_length=32),
     ] = ()
     map: Annotated[
-        Text | None, about("A folder for tar1090's aircraft.json and receiver.json.")
+        Text | None, about("A folder for the files that tar1090 and graphs1090 read.")
     ] = None
     buffer_bytes: Annotated[int, about("What may wait for each consumer.", ge=4096, le=2**30)] = (
         1_000_000

@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Iterator
+from typing import get_args
 
 import numpy as np
 import prometheus_client
@@ -17,6 +18,7 @@ from prometheus_client.registry import Collector
 from coherer_node.health.metrics_server import MetricsServer
 from coherer_queues.kernels import Array
 from coherer_queues.ledger.reasons import Reason
+from coherer_queues.uplink.exchange import EffortName
 from coherer_queues.uplink.status import Status
 
 log = logging.getLogger(__name__)
@@ -83,7 +85,13 @@ class Metrics(Collector):
         yield GaugeMetricFamily(
             "coherer_frames_pending", "Frames yet to be tried.", status.totals.pending
         )
-
+        efforts = GaugeMetricFamily("coherer_effort", "1 for the one in use.", labels=["effort"])
+        for effort in get_args(EffortName):
+            efforts.add_metric([effort], effort == status.setup.effort)
+        yield efforts
+        yield GaugeMetricFamily(
+            "coherer_auto_effort", "1 if the effort is automatic.", status.setup.auto_effort
+        )
         yield GaugeMetricFamily(
             "coherer_outbox_bytes", "Waiting for central.", status.outbox.nbytes
         )

@@ -14,6 +14,7 @@ TREND_NS = 10 * 10**9  # the spill grows if it is larger than this long ago
 STEP_NS = 10**9
 LULL_NS = 15 * 10**9  # with no loss, which ends one
 SHARE_STEPS = 60
+LONGEST_START_NS = 900 * 10**9  # of a DSP stage, after which the node is deaf. A small one is slow.
 
 
 def unplanned_blind_s(totals: Totals) -> float:
@@ -61,6 +62,7 @@ class HealthMonitor:
     def __init__(self, link: ReceivingEnd, warn_share: float, totals: Totals, now_ns: int) -> None:
         self._link, self._loss = link, Loss(warn_share, totals, now_ns)
         self._messages, self._message_ns, self._spill_steady_ns = totals.messages, now_ns, now_ns
+        self._began_ns = self._starting_ns = now_ns
         self._spilled: deque[tuple[int, int]] = deque()
         self._advice, self._advice_ns, self._advised = "", now_ns, {""}
 
@@ -72,8 +74,10 @@ class HealthMonitor:
             self._advised = {"", advice}
             log.warning("%s", advice)
 
-    def check(self, status: Status, now_ns: int) -> Health:
+    def check(self, status: Status, now_ns: int, dsp_starting: bool) -> Health:
         self._advise(now_ns)
+        if starting := dsp_starting and now_ns - self._began_ns < LONGEST_START_NS:
+            self._starting_ns = self._message_ns = now_ns
         if status.totals.messages != self._messages:
             self._messages, self._message_ns = status.totals.messages, now_ns
         self._spilled.append((now_ns, status.gauges.spill_frames))
@@ -85,9 +89,10 @@ class HealthMonitor:
         self._loss.update(status.totals, radio is None or bool(radio.trouble), now_ns)
         return Health(
             radio=radio,
-            no_samples_s=(now_ns - self._link.heard_ns) * 1e-9,
+            no_samples_s=(now_ns - max(self._link.heard_ns, self._starting_ns)) * 1e-9,
             no_messages_s=(now_ns - self._message_ns) * 1e-9,
             loss_share=self._loss.share,
             losing_s=self._loss.seconds,
             spill_growing_s=(now_ns - self._spill_steady_ns) * 1e-9,
+            starting=starting,
         )

@@ -29,11 +29,13 @@ def _facts(status: Status) -> Iterator[tuple[str, str]]:
     setup, health = status.setup, status.health
     if status.ended_by:
         yield "stopped", f"because {status.ended_by}"
+    elif health.starting and not status.stopped:
+        yield "starting", "the DSP stage is loading or compiling its kernels"
     elif health.losing_s and not status.stopped:
         what = f"about {health.loss_share:.0%} of messages" if health.loss_share else "samples"
         yield "losing", f"{what}, for {health.losing_s:.0f} s"
     if setup.effort:
-        yield "effort", setup.effort
+        yield "effort", setup.effort + ", automatic" * setup.auto_effort
         yield "watch list", " ".join(setup.watch) or "empty"
         yield "mission", setup.mission or "none"
     yield from ((uplink.name, _uplink(uplink)) for uplink in status.uplinks)

@@ -30,6 +30,9 @@ WINDOW = 4  # batches in flight
 HELLO_NS = 250_000_000
 SPECTRUM_NS = 500_000_000  # between spectra, while they are asked for
 WATERFALL_NS = 150_000_000  # likewise, for a waterfall
+# Of the stage, past which it tells of it even with no frame to send, and an automatic effort falls.
+# That is half of the lag at which the decoder yields, and so may drop frames.
+LAG_S = 0.1
 BUFFER_NS = 2 * 10**9  # enough for a decoder to restart; beyond it, frames are dropped
 BUFFER_BYTES = 64 << 20
 MAX_MESSAGE_BYTES = 64 << 10
@@ -51,8 +54,8 @@ class Grant(msgspec.Struct, frozen=True, tag="grant-1"):
     limit: Count
     rewind: bool = False  # it answers a Hello: send again from `next`
     allowance: Allowance | None = None
-    effort: Word | None = None  # if an operator has changed it
-    capacity: Count | None = None  # of the queue, in frames, which an operator may change too
+    effort: Word | None = None  # the decoder's, which overrides the stage's own
+    capacity: Count | None = None  # of the queue, in frames, likewise
     version: Count = 1  # of batches, the latest that the decoder reads
     spectrum: bool = False  # someone is looking at it
     gain_db: Gain | None = None  # if an operator has set it
@@ -73,7 +76,7 @@ class Sender:
         self.produced = 0
         self.grant: Grant | None = None
         self.dead: dict[str, int] = {}
-        self.behind = False
+        self.behind, self.load, self.lag_s = False, 0.0, 0.0
         self.cpu_clock: Callable[[], int] | None = None
         self._signal, self._run, self._lossless = signal, run, lossless
         self._throttle = Throttle(run)
@@ -130,7 +133,8 @@ class Sender:
             self._listened[-1] = Span(self._listened[-1].from_ns, listened.to_ns)
         elif listened and len(self._listened) < MAX_WAITING_GAPS:
             self._listened.append(listened)
-        if not last and (full or not (len(batch) or self._gaps or radio or self._spectrum)):
+        news = len(batch) or self._gaps or radio or self._spectrum or self.lag_s > LAG_S
+        if not last and (full or not news):
             return
         waiting, spans, most = list(self._gaps.values()), self._listened, wire.MAX_STRETCHES
         self._gaps, self._listened = {}, []
@@ -143,6 +147,7 @@ class Sender:
             waiting, spans = waiting[ahead:], spans[most:]
         header = self._header(self.produced, waiting, spans)
         header.radio, header.last, header.behind = radio, last, self.behind
+        header.load, header.lag_s = self.load, self.lag_s
         header.spectrum, self._spectrum = self._spectrum, None
         if radio and self.cpu_clock:
             header.cpu_ns = self.cpu_clock()

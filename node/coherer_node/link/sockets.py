@@ -127,6 +127,8 @@ class ReceivingEnd:
         self.radio: Radio | None = None
         self.heard_ns = time.monotonic_ns()  # when the last batch came
         self.behind_until_ns = 0  # the DSP stage is short of CPU
+        self._dsp_load: float | None = None
+        self._dsp_lag_s = 0.0
         self.dsp_cpu_ns = 0  # that DSP stages have used since they first reported to us
         self._cpu_told = "", 0  # the run, and its own figure
         self._spectrum: tuple[wire.Spectrum | None, int] = None, 0  # with the time that it came
@@ -140,6 +142,12 @@ class ReceivingEnd:
         (spectrum, came_ns), now_ns = self._spectrum, time.monotonic_ns()
         self._watched_until_ns = now_ns + WATCHED_NS
         return spectrum if now_ns - came_ns < WATCHED_NS else None
+
+    def dsp_strain(self, now_ns: int) -> tuple[float | None, float]:
+        """The DSP stage's load and lag, or None and 0 while no samples come."""
+        if now_ns - self.heard_ns > STEADY_NS or (self.radio and self.radio.trouble):
+            return None, 0.0
+        return self._dsp_load, self._dsp_lag_s * (now_ns - self.heard_ns < BEHIND_NS)
 
     def receive(self) -> None:
         """Take in what has come, up to half a window, so that the sender never runs dry."""
@@ -181,6 +189,8 @@ class ReceivingEnd:
             self.ended, self.heard_ns, self._spoke_ns = header.last, now_ns, now_ns
             self.radio = header.radio or self.radio
             self.behind_until_ns = now_ns + BEHIND_NS * header.behind
+            self._dsp_load = header.load
+            self._dsp_lag_s = header.lag_s
             if header.spectrum:
                 self._spectrum = header.spectrum, now_ns
                 self.spectra.extend((to, header.spectrum) for _, to in (header.listened or [])[-1:])
@@ -196,9 +206,7 @@ class ReceivingEnd:
         self.receiver.spectrum = time.monotonic_ns() < self._watched_until_ns
         room = credit.WINDOW - len(self._dispatcher.whole_batches)
         if grant := self.receiver.grant(room, self._dispatcher.allowance()):
-            with contextlib.suppress(
-                zmq.ZMQError
-            ):  # the stage is gone or stuck, and will ask again
+            with contextlib.suppress(zmq.ZMQError):  # a stage that is gone or stuck will ask again
                 self.socket.send_multipart([self._peer, grant], zmq.NOBLOCK)
 
     def close(self) -> None:

@@ -24,7 +24,7 @@ def _address(listener: socket.socket) -> str:
 
 def _receiving(plan: Plan) -> str:
     settings, protocol = plan.settings, plan.protocol
-    effort = f", effort {settings.decoder.effort}"
+    effort = f", effort {'auto' if plan.auto_effort else settings.decoder.effort}"
     if settings.link.listen:
         return f"taking {protocol.title} frames at {_without_secrets(settings.link.listen)}{effort}"
     path, gain = plan.recording.path, ""

@@ -22,11 +22,12 @@ from coherer_node.outbox.uploader import Uploader
 from coherer_node.outputs.feeds import Feeds
 from coherer_node.outputs.map_files import MapFiles
 from coherer_node.outputs.standard import BufferedOutput
+from coherer_node.pipeline.auto_effort import AutoEffort, ChangeLog
 from coherer_node.pipeline.decoding import IDLE_S, DecodingLoop, JobOutput
 from coherer_node.pipeline.warm_up import warm_decoder, warm_fields
 from coherer_node.pipeline.worker import Worker
 from coherer_node.protocols.declaration import HTTP, url_format
-from coherer_node.state.checkpointer import Checkpointer
+from coherer_node.state.checkpointer import CHECKPOINT_NS, Checkpointer
 from coherer_node.supervision.stage import HEARTBEATS, Supervision
 from coherer_node.supervision.stage_config import StageConfig
 from coherer_node.system.clocks import Clocks
@@ -41,7 +42,6 @@ log = logging.getLogger(__name__)
 
 STATUS_NS = 100_000_000  # while frames wait. At other times, each checkpoint makes a status.
 SLACK = 1 / 3  # by which a checkpoint may be late, so that it seldom needs a wake of its own
-COMMIT_NS = 700_000_000  # with the queue's own wait, this bounds what a crash leaves unknown
 STUCK_JOB_HANGS = 4  # a job may be starved of CPU for this many times `hang_s`
 LAST_WRITE_S = 2.0
 LAST_UPLINK_S = 4.0
@@ -96,8 +96,11 @@ class DecoderStage:
         if plan.protocol.follower:
             self._follower = plan.part("follower")()
         self._stopped = self._closed_first = False
+        self._auto: AutoEffort | None = None
+        self._effort_log = ChangeLog()
         self._apply_commands()
         first = dispatcher.status(now_ns, time.time_ns())
+        first.setup = self._setup
         self._warnings = LossWarnings(settings.node.warn_share, first, now_ns)
         self._monitor = HealthMonitor(link, settings.node.warn_share, first.totals, now_ns)
         self._metrics = Metrics(first)
@@ -113,14 +116,15 @@ class DecoderStage:
         for uploader in uploaders.values():
             uploader.start()
         self._reported_ns = self._committed_ns = 0
-        self._calm_ns = min(COMMIT_NS, int(settings.node.hang_s * 1e9 / HEARTBEATS))
+        self._calm_ns = min(CHECKPOINT_NS, int(settings.node.hang_s * 1e9 / HEARTBEATS))
         supervision.on_news = self._loop.wake
         self._refusals_told: set[str] = {""}
 
     def _apply_commands(self) -> None:
         plan, dispatcher, remote = self._config.plan, self._dispatcher, self._checkpointer.remote
         settings = remote.over(plan.settings)
-        if settings != plan.settings or remote.change.gain_db is not None:
+        fixes_effort = plan.auto_effort and remote.change.effort
+        if settings != plan.settings or remote.change.gain_db is not None or fixes_effort:
             log.info(
                 "central's commands override the settings: %s",
                 msgspec.json.encode(remote.change).decode(),
@@ -131,14 +135,18 @@ class DecoderStage:
         dispatcher.learn_names([*settings.decoder.watch, *listed])
         dispatcher.ranker.shares.weights = weights = {target_key(n): w for n, w in listed.items()}
         dispatcher.ranker.watch(map(plan.protocol.target, settings.decoder.watch))
-        self._loop.worker.effort = self._loop.link.receiver.effort = settings.decoder.effort
+        if not plan.auto_effort or remote.change.effort:
+            self._auto = None
+        elif self._auto is None:
+            self._auto = AutoEffort(dispatcher, settings.decoder.block_s, time.monotonic_ns())
+            self._effort_log = ChangeLog()
         self._loop.link.receiver.capacity = settings.queue.max_frames
         self._loop.link.receiver.gain_db = remote.change.gain_db
         self._checkpointer.missions.begin(settings.node.mission)
         self._checkpointer.recorder.watched = [*dispatcher.ranker.watched.tolist(), *weights]
         self._setup = Setup(
             protocol=plan.protocol.name,
-            effort=settings.decoder.effort,
+            auto_effort=self._auto is not None,
             max_frames=settings.queue.max_frames,
             watch=tuple(sorted(set(map(plan.protocol.written, settings.decoder.watch)))),
             mission=settings.node.mission,
@@ -146,6 +154,20 @@ class DecoderStage:
             warn_share=settings.node.warn_share,
             takes_gain=plan.sets_gain,
         )
+        self._use_effort(self._auto.effort if self._auto else settings.decoder.effort)
+
+    def _use_effort(self, effort: str) -> None:
+        self._loop.worker.effort = self._loop.link.receiver.effort = effort
+        self._setup = msgspec.structs.replace(self._setup, effort=effort)
+
+    def _adapt_effort(self, auto: AutoEffort, now_ns: int) -> None:
+        link, before = self._loop.link, self._setup.effort
+        if reason := auto.update(*link.dsp_strain(now_ns), now_ns):
+            self._use_effort(auto.effort)
+            link.grant()
+            self._effort_log.note(before, auto.effort, reason)
+        if line := self._effort_log.line(now_ns * 1e-9):
+            log.info("%s", line)
 
     def _take_commands(self) -> None:
         checkpointer, plan = self._checkpointer, self._config.plan
@@ -170,10 +192,8 @@ class DecoderStage:
     def _status(self) -> Status:
         now_ns = time.monotonic_ns()
         status = self._dispatcher.status(now_ns, time.time_ns())
-        status.health, status.outbox = (
-            self._monitor.check(status, now_ns),
-            self._checkpointer.backlog,
-        )
+        status.health = self._monitor.check(status, now_ns, self._supervision.dsp_starting)
+        status.outbox = self._checkpointer.backlog
         status.setup, status.stopped = self._setup, self._stopped
         status.ended_by = self._ended_by() if self._stopped else ""
         status.feeds = self._feeds.report()
@@ -199,6 +219,8 @@ class DecoderStage:
             due_ns = self._reported_ns + (1 + SLACK) * self._calm_ns - time.monotonic_ns()
             if heard := loop.step(max(due_ns, 0) * 1e-9 if calm else IDLE_S):
                 self._hand_out(heard)
+            if self._auto:
+                self._adapt_effort(self._auto, time.monotonic_ns())
             checkpointer.note_depth(dispatcher.depth)
             checkpointer.poll(dispatcher, loop.link.receiver.run, loop.wake)
             now_ns, status = time.monotonic_ns(), None
@@ -319,13 +341,12 @@ class DecoderStage:
 
 def run(supervision: Supervision) -> None:
     config = msgspec.convert(supervision.config(), StageConfig)
-    warm_decoder(config.plan)
-    plan = config.plan
+    warm_decoder(plan := config.plan)
     fed = [*(name for name, _ in config.listeners), *map(url_format, plan.settings.output.connect)]
     if _annotates(plan) or any(map(plan.protocol.has_fields, fed)):
         warm_fields(plan, with_map=plan.keeps_map)
     if cached_anew():
         supervision.compiled()
     stage = DecoderStage(config, supervision)
-    supervision.ready(config.plan.settings.node.hang_s)
+    supervision.ready(plan.settings.node.hang_s)
     stage.run()

@@ -5,7 +5,6 @@ import itertools
 import logging
 import os
 import secrets
-import struct
 import time
 from functools import partial
 from pathlib import Path
@@ -24,11 +23,12 @@ from coherer_dsp.sources import Replay, Start, shortened
 from coherer_node.link.credit import MAX_DEAD_RUNS, SPECTRUM_NS, WATERFALL_NS, Sender
 from coherer_node.link.keys import read_keys
 from coherer_node.link.sockets import SendingEnd
-from coherer_node.pipeline.block_length import QUEUE_SHARE, BlockLength
+from coherer_node.pipeline.auto_effort import LoadMeter
+from coherer_node.pipeline.block_length import BlockLength, fitting_frames
 from coherer_node.pipeline.warm_up import warm_dsp
 from coherer_node.state.folder import Tally, dead_runs, forget_run
 from coherer_node.supervision.stage import HEARTBEAT_S, Supervision
-from coherer_node.supervision.stage_config import StageConfig
+from coherer_node.supervision.stage_config import POSITION, POSITION_FILE, StageConfig
 from coherer_queues.frames.batch import Batch
 from coherer_queues.kernels import Array, cached_anew
 
@@ -38,7 +38,6 @@ MAX_BLOCK_SAMPLES = 1 << 20
 BATCH_FRAMES = 512
 BEHIND_S = 0.2  # that samples wait for us, past which the decoder is asked to yield
 CREDIT_S = 0.005  # between looks for credit, while batches wait for it
-POSITION = struct.Struct("3q")
 SETTLED_S = 3.0  # by when a far decoder has committed what we told it of dead runs
 PATIENCE_S = 5.0  # with a far decoder, before we say that it does not answer
 
@@ -54,10 +53,11 @@ class DspStage:
         self._link = SendingEnd(zmq.Context(), config.address, self._sender, read_keys(link))
         self._tally = Tally(self._state, run)
         self._schedule = Schedule([Step(0, 1.0)], config.plan.signal.rate_hz)  # a radio's
-        # A stage that is restarted takes the stream up where the last one left it.
-        self._position = os.open(Path(config.scratch) / "position", os.O_CREAT | os.O_RDWR)
+        self._position = os.open(Path(config.scratch) / POSITION_FILE, os.O_CREAT | os.O_RDWR)
         self._length = BlockLength(config.plan.settings.decoder.block_s)
         self._live: Live | None = None
+        self._meter = LoadMeter(time.monotonic())
+        self._working_since_s: float | None = None  # None while it waits for samples
         tuning = config.plan.tuning
         self._gain = GainControl(tuning, Path(config.scratch) / "gain") if tuning else None
 
@@ -97,7 +97,7 @@ class DspStage:
 
     @property
     def _effort(self) -> str:
-        """Central may have changed this, and the capacity."""
+        """The decoder may have changed this, and the capacity."""
         grant = self._sender.grant
         return (grant and grant.effort) or self._plan.settings.decoder.effort
 
@@ -107,12 +107,13 @@ class DspStage:
         return (grant and grant.capacity) or self._plan.settings.queue.max_frames
 
     def _block_samples(self, first: int) -> int:
+        self._working_since_s = None
         throttled = bool(self._sender.grant and self._sender.grant.allowance)
         block_s = self._length.next_s(self._effort, self._capacity, throttled)
         return min(int(block_s * 1e9 / self._schedule.due(first)[1]), MAX_BLOCK_SAMPLES)
 
     def _batch_frames(self) -> int:
-        return min(BATCH_FRAMES, max(int(QUEUE_SHARE * self._capacity), 16))
+        return min(BATCH_FRAMES, fitting_frames(self._capacity))
 
     def _open_iq_recorder(self, held: contextlib.ExitStack) -> IqRecorder | None:
         plan, record = self._plan, self._plan.settings.record
@@ -122,8 +123,14 @@ class DspStage:
         iq_recorder = IqRecorder(Path(record.folder), record.max_bytes, plan.signal, centre_hz)
         return held.enter_context(contextlib.closing(iq_recorder))
 
-    def _offer_spectrum(self, raw: Array) -> None:
-        plan = self._plan
+    def _note_strain(self, lag_s: float) -> None:
+        sender, now_s = self._sender, time.monotonic()
+        sender.load = round(self._meter.add(now_s - (self._working_since_s or now_s), now_s), 3)
+        sender.lag_s, sender.behind = round(max(lag_s, 0), 3), not self._far and lag_s > BEHIND_S
+        self._working_since_s = self._working_since_s and now_s
+
+    def _begin_block(self, raw: Array) -> None:
+        plan, self._working_since_s = self._plan, time.monotonic()
         bins, every_ns = (
             (FINE_BINS, WATERFALL_NS) if plan.protocol.follower else (BINS, SPECTRUM_NS)
         )
@@ -140,6 +147,7 @@ class DspStage:
         plan, sender, saved = self._plan, self._sender, os.read(self._position, POSITION.size)
         demodulator = plan.part("demodulator")(plan.signal, plan.settings.decoder.effort)
         self._await_decoder()
+        demodulator.effort = self._effort
         start = Start(*POSITION.unpack(saved)) if saved else Start.now()
         settled_at, gain = time.monotonic() + SETTLED_S, self._gain
         with contextlib.ExitStack() as held:
@@ -149,11 +157,11 @@ class DspStage:
             for framed in detect_frames(
                 source, demodulator, plan.signal, self._block_samples, self._batch_frames,
                 start.next_sample, iq_recorder.put if iq_recorder else None,
-                inspect=self._offer_spectrum,
+                inspect=self._begin_block,
             ):  # fmt: skip
                 self._tally.note(sender.produced + len(framed.batch))
                 self._length.note(len(framed.batch))
-                sender.behind = not self._far and source.waiting_s > BEHIND_S
+                self._note_strain(source.waiting_s)
                 sender.put(
                     framed.batch,
                     framed.blind,

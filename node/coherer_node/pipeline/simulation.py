@@ -16,8 +16,9 @@ import numpy as np
 from coherer_decoder.messages import target_names
 from coherer_dsp.blocks import Readable
 from coherer_node.config.plan import Plan
-from coherer_node.pipeline.block_length import BLOCK_S, QUEUE_SHARE
+from coherer_node.pipeline.block_length import BLOCK_S, fitting_frames
 from coherer_node.pipeline.direct import decode_directly
+from coherer_node.state.checkpointer import CHECKPOINT_NS
 from coherer_queues.buckets import SECOND_NS
 from coherer_queues.frames.batch import Batch
 from coherer_queues.frames.header import FRAME
@@ -33,7 +34,6 @@ from coherer_queues.queue.throttle import Throttle
 from coherer_queues.wire import Header
 
 RUN = "simulated"
-COMMIT_NS = 700_000_000
 
 
 class _Counted:
@@ -56,19 +56,16 @@ class Trace:
 
     @classmethod
     def of(cls, plan: Plan, stream: Readable) -> "Trace":
-        parts, targets, cpu_s, counted = (
-            [np.zeros(0, FRAME)],
-            list[list[int]](),
-            0.0,
-            _Counted(stream),
-        )
+        parts, targets = [np.zeros(0, FRAME)], list[list[int]]()
+        cpu_s, counted = 0.0, _Counted(stream)
         names = TargetNames(plan.protocol.name, plan.protocol.target_form)
         for batch, messages, cost_s in decode_directly(plan, counted):
             own: list[list[int]] = [[] for _ in range(len(batch))]
             for frame, target in messages[["frame", "target"]].tolist():
                 own[frame].append(target)
             parts.append(batch.frames.copy())
-            targets, cpu_s = [*targets, *own], cpu_s + cost_s
+            targets += own
+            cpu_s += cost_s
             names.learn(target_names(messages))
         frames = np.concatenate(parts)
         frames["soft_at"] = frames["span_at"] = 0
@@ -138,7 +135,7 @@ class _Node:
         self.heard = {JobKind.LIVE: Counter[int](), JobKind.LATE: Counter[int]()}
 
     def arrive(self, produced: int) -> None:
-        most = max(int(QUEUE_SHARE * self.dispatcher.rules.max_frames), 16)
+        most = fitting_frames(self.dispatcher.rules.max_frames)
         for first in range(self.produced, produced, most):
             seq = np.arange(first, end := min(first + most, produced))
             frames = self._trace.frames.take(seq, mode="wrap")
@@ -172,7 +169,7 @@ class _Node:
 
     def _commit(self) -> None:
         spill = self.dispatcher.spill
-        if spill.worth_sealing or self.now_ns - self._committed_ns >= COMMIT_NS:
+        if spill.worth_sealing or self.now_ns - self._committed_ns >= CHECKPOINT_NS:
             self._committed_ns = self.now_ns
             self.dispatcher.expire_spill(self.now_ns)
             self.dispatcher.ledger.cut_gaps()

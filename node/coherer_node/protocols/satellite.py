@@ -6,9 +6,7 @@ import msgspec
 
 from coherer_node.protocols.declaration import Format, Protocol, Resolver
 from coherer_queues.frames.downlink import RATE_HZ, Band
-from coherer_queues.sections import Section, about
-
-Text = Annotated[str, msgspec.Meta(min_length=1, pattern=r"^[^\x00]*$")]
+from coherer_queues.sections import Section, Text, about
 
 
 class Settings(Section, frozen=True):

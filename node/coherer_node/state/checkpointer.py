@@ -37,6 +37,7 @@ from coherer_queues.wire import BadBatchError
 
 log = logging.getLogger(__name__)
 
+CHECKPOINT_NS = 700_000_000  # with the queue's own wait, this bounds what a crash leaves unknown
 RECOVERED_NS = 5 * 10**9  # of writes that work, after a pause
 # Between synced commits while nothing is lost: more spares an SD card, less loses less to a power
 # cut. An uplink needs one for each bucket.

@@ -9,10 +9,11 @@ import msgspec
 # From a stage: heartbeat, compiled (it waits to be started again), ready, closed (its output's
 # reader left), done (with the totals).
 # To a stage: plan, proceed (without a new start), stop (hurry, within so many seconds), finish (the
-# DSP stage has ended).
+# DSP stage has ended), starting (whether the DSP stage is still on its first start).
 Kind = Literal[
-    "heartbeat", "compiled", "ready", "closed", "done", "plan", "proceed", "stop", "finish"
-]
+    "heartbeat", "compiled", "ready", "closed", "done",
+    "plan", "proceed", "stop", "finish", "starting",
+]  # fmt: skip
 
 
 class Channel:

@@ -33,6 +33,7 @@ class Supervision:
         self.channel = channel
         self.deadline = math.inf  # on the monotonic clock, once told to stop
         self.finished = False  # the DSP stage has ended
+        self.dsp_starting = False
         self.on_news: Callable[[], object] = lambda: None  # called on another thread
         self._proceed = threading.Event()
         self._heartbeat_s = HEARTBEAT_S
@@ -83,6 +84,8 @@ class Supervision:
                     self.deadline = min(self.deadline, time.monotonic() + value)
                 elif kind == "finish":
                     self.finished = True
+                elif kind == "starting":
+                    self.dsp_starting = value
             self.on_news()
         os._exit(1)
 

@@ -1,10 +1,15 @@
 """What the supervisor tells a stage as it starts."""
 
+import struct
 from pathlib import Path
 
 import msgspec
 
 from coherer_node.config.plan import Plan
+
+# The file in `scratch` by which a DSP stage that is restarted takes the stream up where it was.
+POSITION_FILE = "position"
+POSITION = struct.Struct("3q")  # the start by the wall and the monotonic clock, and the next sample
 
 
 class StageConfig(msgspec.Struct, frozen=True):

@@ -69,8 +69,15 @@ def _supervise(stream: str | None, supervisor: Supervisor, everyone: list[Superv
         return 1
 
 
-def run_streams(plans: list[Plan], write_summary: Callable[[dict[str, Any]], object]) -> int:
-    """Run until every stream has ended or failed, or a signal comes. Returns the exit status."""
+def run_streams(
+    plans: list[Plan],
+    write_summary: Callable[[dict[str, Any]], object],
+    on_silence: Callable[[int], object] = lambda _: None,
+) -> int:
+    """Run until every stream has ended or failed, or a signal comes. Returns the exit status.
+
+    If all went well but there was no message, `on_silence` is told how many samples there were.
+    """
     parent = None if len(os.fsencode(tempfile.gettempdir())) <= LONGEST_SOCKET_PATH else "/tmp"
     with tempfile.TemporaryDirectory(prefix="coherer-", dir=parent) as scratch:
         supervisors, served, lines = [], set(), []
@@ -105,5 +112,8 @@ def run_streams(plans: list[Plan], write_summary: Callable[[dict[str, Any]], obj
                 pairs = list(zip(runs, supervisors, strict=True))
                 if all(time.monotonic() - s.ticked < STUCK_S for run, s in pairs if run in running):
                     _tell_systemd("WATCHDOG=1")
-    write_summary(_summary(plans, supervisors))
-    return max(run.result() for run in runs)
+    write_summary(summary := _summary(plans, supervisors))
+    status = max(run.result() for run in runs)
+    if not (status or summary["messages"]):
+        on_silence(sum(supervisor.samples for supervisor in supervisors))
+    return status

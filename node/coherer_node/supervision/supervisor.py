@@ -7,6 +7,7 @@ import os
 import select
 import socket
 import sqlite3
+import struct
 import subprocess
 import sys
 import time
@@ -20,7 +21,7 @@ from coherer_node.config.plan import Plan
 from coherer_node.state import folder, store
 from coherer_node.supervision.channel import Channel, Kind
 from coherer_node.supervision.restarts import Restarts
-from coherer_node.supervision.stage_config import StageConfig
+from coherer_node.supervision.stage_config import POSITION, POSITION_FILE, StageConfig
 from coherer_queues.ledger.totals import Totals
 
 log = logging.getLogger(__name__)
@@ -98,6 +99,7 @@ class Supervisor:
         self._dsp.ended, self._decoder.ended = link.listen is not None, link.connect is not None
         self._last = self._dsp if link.connect else self._decoder
         self._dsp_over, self._id = False, os.urandom(8).hex()
+        self._dsp_starting = not self._dsp.ended
         self.ticked = time.monotonic()
         self._state = scratch / "state"
         self._held: list[int] = []
@@ -107,6 +109,7 @@ class Supervisor:
         self._wake_sender, self._wake_receiver = socket.socketpair()
         self._wake_sender.setblocking(False)
         self.totals: Totals | None = None
+        self.samples = 0  # that the stream had reached at its end
         self._state.mkdir(parents=True)
         if plan.state is not None:
             try:
@@ -167,6 +170,8 @@ class Supervisor:
             self._over = True
             for stage in stages:
                 stage.kill()
+        with contextlib.suppress(OSError, struct.error):
+            *_, self.samples = POSITION.unpack((self._scratch / POSITION_FILE).read_bytes())
         if self.totals is None:
             with contextlib.closing(store.Store(self._state)) as kept:
                 self.totals = kept.checkpoint().status.totals
@@ -198,6 +203,14 @@ class Supervisor:
             stage.send("stop", self._deadline - time.monotonic())
         if self._dsp_over:
             stage.send("finish")
+        if self._dsp_starting:
+            stage.send("starting", True)
+
+    def _end_dsp_start(self, stage: Stage) -> None:
+        """Once the DSP stage has been ready or has died, a lack of samples is a fault."""
+        if stage is self._dsp and self._dsp_starting:
+            self._dsp_starting = False
+            self._decoder.send("starting", False)
 
     def _pass_on_stops(self) -> None:
         """The first request drains the queue. A second gives up on it."""
@@ -212,11 +225,12 @@ class Supervisor:
         if not self._dsp.ready:
             self._end_dsp()
             self._decoder.ended |= (
-                not self._decoder.ready and not (self._scratch / "position").exists()
+                not self._decoder.ready and not (self._scratch / POSITION_FILE).exists()
             )
 
     def _end_dsp(self) -> None:
         self._dsp.kill()
+        self._end_dsp_start(self._dsp)
         self._dsp.ended = self._dsp_over = True
         self._decoder.send("finish")
 
@@ -231,6 +245,7 @@ class Supervisor:
         for kind, value in messages:
             if kind == "ready":
                 stage.ready, stage.ready_at = True, time.monotonic()
+                self._end_dsp_start(stage)
             elif kind == "compiled":
                 self._renew(stage)
             elif kind == "closed":
@@ -266,6 +281,7 @@ class Supervisor:
             self._after_death(stage, status, f"died ({cause})")
 
     def _after_death(self, stage: Stage, status: int, what: str) -> None:
+        self._end_dsp_start(stage)
         stage.restarts.died(status, now_s := time.monotonic())
         delay_s = stage.restarts.due_s - now_s
         when = f" in {delay_s:.3g} s" if delay_s else ""

@@ -96,10 +96,9 @@ class Page:
 
     def _condition(self) -> dict[str, Any]:
         status, plan = self._status, self._plan
-        condition: str
         condition, cause = diagnose(status, time.monotonic() - self._status_s)
         if condition == Condition.HEALTHY and status.totals.messages == self._messages_at_start:
-            condition, cause = "starting", "It has heard no message yet."
+            condition, cause = Condition.STARTING, "It has heard no message yet."
         return {
             "condition": condition,
             "cause": cause,
@@ -108,6 +107,8 @@ class Page:
             "frequency_hz": plan.frequency_hz,
             "audio": plan.signal.audio,
             "receiver": plan.settings.decoder.receiver,
+            "effort": status.setup.effort,
+            "auto_effort": status.setup.auto_effort,
             "health": status.health,
             "uplinks": status.uplinks,
         }

@@ -102,6 +102,13 @@ class Dispatcher:
         live = self.job is not None and self.job.kind is JobKind.LIVE
         return self.depth + (len(self.job.batch) if self.job and live else 0)
 
+    def backlog(self, now_ns: int) -> float:
+        """The queue's share in use, or that of its time which the oldest frame has waited."""
+        if self.queue is None:
+            return 0.0
+        waited_s = self.queue.oldest_age_ns(now_ns) * 1e-9
+        return max(self.queue.fill, waited_s / (self.rules.max_age_s * AGE_SHARE))
+
     def totals(self) -> Totals:
         self.ledger.totals.pending = self.in_memory + self.spill.frames
         return self.ledger.totals.copy()

@@ -9,27 +9,32 @@ MAX_JOB_FRAMES = 1024
 BURST_S = 0.05  # of a rate cap, that an idle decoder may save up
 MEMORY_S = 1.0  # of busy time, over which the service rate is measured
 IDLE_MEMORY_S = 3.0  # of idle time, likewise, so that a quiet stream soon forgets one slow job
+GUESS_S = 0.02  # of busy time, that a guess at the rate counts for
 
 
 class ServiceRate:
     def __init__(self, max_frames_per_s: float | None, job_frames: int = MAX_JOB_FRAMES) -> None:
-        self._cap, self._job_frames = max_frames_per_s, job_frames
+        self.cap, self._job_frames = max_frames_per_s or math.inf, job_frames
         self._tokens, self._filled_ns, self._served_ns = 0.0, 0, 0
         self._frames, self._busy_s = 2000.0, 0.1  # hopeful, so that a start drops nothing
 
     @property
     def frames_per_s(self) -> float:
-        return min(self._frames / self._busy_s, self._cap or math.inf)
+        return min(self._frames / self._busy_s, self.cap)
 
     def allowance(self, now_ns: int) -> int:
         """How many frames the next job may hold."""
         rate = self._frames / self._busy_s
         most = min(int(max(rate * JOB_S, min(rate * LONGEST_JOB_S, 16), 1)), self._job_frames)
-        if self._cap is None:
+        if self.cap == math.inf:
             return most
-        earned = (now_ns - self._filled_ns) * 1e-9 * self._cap
-        self._tokens, self._filled_ns = min(self._tokens + earned, 1 + self._cap * BURST_S), now_ns
+        earned = (now_ns - self._filled_ns) * 1e-9 * self.cap
+        self._tokens, self._filled_ns = min(self._tokens + earned, 1 + self.cap * BURST_S), now_ns
         return min(most, int(self._tokens))
+
+    def measure_anew(self, cost: float) -> None:
+        """The work for a frame has changed, by a guess to `cost` times as much."""
+        self._frames, self._busy_s = self._frames / self._busy_s / cost * GUESS_S, GUESS_S
 
     def spend(self, frames: int) -> None:
         self._tokens -= frames

@@ -27,6 +27,7 @@ class Condition(StrEnum):
     LOSING = "losing messages"
     SPILLING = "falling behind"
     ALERTED = "alerting"
+    STARTING = "starting"
     QUIET = "quiet sky"
     HEALTHY = "healthy"
 
@@ -67,6 +68,8 @@ def diagnose(status: Status | None, unseen_s: float) -> tuple[Condition, str]:
     if health.spill_growing_s > SPILL_GROWING_S:
         lasted, frames = duration(round(health.spill_growing_s)), status.gauges.spill_frames
         return Condition.SPILLING, f"Its spill has grown for {lasted}, to {frames:,} frames."
+    if health.starting:
+        return Condition.STARTING, "Its DSP stage is loading or compiling its kernels."
     if health.no_messages_s > QUIET_S:
         lasted = duration(health.no_messages_s)
         return Condition.QUIET, f"Its radio gives noise, but no message for {lasted}."

@@ -74,6 +74,7 @@ class Health(msgspec.Struct, kw_only=True):
     loss_share: Amount = 0.0  # of messages, over the last minute of the present loss
     losing_s: Amount = 0.0  # from the start of that loss, which a short lull does not end
     spill_growing_s: Amount = 0.0
+    starting: bool = False  # the DSP stage has yet to open its input, as when it compiles kernels
 
 
 class Backlog(msgspec.Struct, kw_only=True):
@@ -88,7 +89,8 @@ class Backlog(msgspec.Struct, kw_only=True):
 
 class Setup(msgspec.Struct, kw_only=True):
     protocol: Word = ""
-    effort: Word = ""
+    effort: Word = ""  # in use
+    auto_effort: bool = False
     max_frames: Count = 0
     watch: tuple[Word, ...] = ()
     mission: Word = ""

@@ -80,6 +80,15 @@ def test_bad_input_exits_2_with_one_line(tmp_path, arguments, cause):
     assert cause in refusal("decode", *(argument.format(tmp_path) for argument in arguments))
 
 
+def test_the_summary_overwrites_no_stream_s_recording(tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.cu8").write_bytes(bytes(1000))
+    (config := tmp_path / "node.toml").write_text(
+        "".join(f"streams.{name}.input.path = '{tmp_path}/{name}.cu8'\n" for name in "ab")
+    )
+    assert "overwrite" in refusal("run", "--config", config, "--summary", tmp_path / "b.cu8")
+
+
 def test_an_empty_file_is_survived_with_a_warning(sky, tmp_path):
     (tmp_path / "a.cu8").touch()
     done = coherer("decode", tmp_path / "a.cu8")

@@ -92,6 +92,7 @@ class Stream {
       "Messages/s": figure(radio && rate, "", rate < 100 ? 1 : 0),
       "Noise floor": figure(this.#noise, "dBFS", 1),
       [radio?.auto_gain ? "Gain (auto)" : "Gain"]: radio ? gain : "–",
+      [condition?.auto_effort ? "Effort (auto)" : "Effort"]: condition?.effort || "–",
     };
     if (!aircraft && !ships) return figures;
     const best = farthest(this.outline.map((point) => rangeNm(this.receiver, point)));
