@@ -1,13 +1,17 @@
 """`coherer doctor`: the node's checks, and the effort that this machine can sustain."""
 
+import contextlib
 import io
+import logging
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import get_args
 
 import msgspec
 import numpy as np
 
+from coherer_bench.inspection import without_found_downlinks
 from coherer_bench.sim.scenes import busy_scene
 from coherer_node.config.paths import stream_folder
 from coherer_node.config.plan import Plan, plan_stream, plan_without_input
@@ -18,11 +22,23 @@ from coherer_node.pipeline.offline import Pipeline
 from coherer_node.system.threads import cores
 from coherer_queues.errors import InputError
 from coherer_queues.frames.samples import quantise
+from coherer_queues.uplink.exchange import EffortName
 
-EFFORTS = ("fast", "balanced", "max")
 SCENE_SAMPLES = 4_800_000  # at most
 SCENE_S = 4.0
 HEADROOM = 0.6  # of the cores: a live node's small batches and its outputs take the rest
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """What a decoder finds in simulated traffic, such as a satellite's mode, is no news."""
+    decoders = logging.getLogger("coherer_decoder")
+    level = decoders.level
+    decoders.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        decoders.setLevel(level)
 
 
 def _cores_needed(plan: Plan, samples: bytes, effort: str) -> float:
@@ -30,7 +46,7 @@ def _cores_needed(plan: Plan, samples: bytes, effort: str) -> float:
     settings = msgspec.structs.replace(plan.settings, decoder=decoder)
     pipeline = Pipeline(msgspec.structs.replace(plan, settings=settings), io.BytesIO(samples))
     began = time.process_time()
-    with pipeline:
+    with _quietly(), pipeline:
         for _ in pipeline:
             pass
     return (time.process_time() - began) * plan.signal.rate_hz / pipeline.samples_read
@@ -47,7 +63,7 @@ def _effort(plan: Plan) -> Finding:
     air *= np.exp(2j * np.pi * signal.offset_hz / signal.rate_hz * np.arange(len(air)))
     samples = quantise(air, signal.sample_format).tobytes()
     upright = msgspec.structs.replace(plan, signal=msgspec.structs.replace(signal, mirrored=False))
-    needs = {effort: _cores_needed(upright, samples, effort) for effort in EFFORTS}
+    needs = {effort: _cores_needed(upright, samples, effort) for effort in get_args(EffortName)}
     fitting = [effort for effort, need in needs.items() if need <= HEADROOM * cores()]
     costs = ", ".join(f"{effort} {need:.2f}" for effort, need in needs.items())
     text = f"cores needed for busy simulated traffic, of {cores()}: {costs}"
@@ -83,5 +99,5 @@ def examine(streams: dict[str | None, Settings]) -> Iterator[Finding]:
     yield from checks.tools()
     yield checks.clock()
     for number, (name, settings) in enumerate(streams.items()):
-        for finding in _stream(settings, name, number):
+        for finding in _stream(without_found_downlinks(settings), name, number):
             yield finding._replace(text=f"{name}: {finding.text}") if name else finding

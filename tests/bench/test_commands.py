@@ -68,6 +68,7 @@ def test_the_demo_overloads_its_node_and_its_link_logs_in_to_central(sky):
         link = demo.stdout.readline().split()[-1]
         with httpx.Client(follow_redirects=True) as browser:
             until(lambda: "replay" in browser.get(link).text)
+        assert httpx.get(link).status_code == 401
         shown = demo.stdout.read()
     assert demo.returncode == 0
     assert len(re.findall(r"^[0-9a-f]{6} .* 4\d\.\d{3} ", shown, re.M)) > 20
@@ -80,6 +81,14 @@ def test_the_satellite_demo_spills_and_recovers_every_satellite_s_packets():
     shown = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert len(re.findall(r"^SAT-\d+ .* 43\d,\d{3},000 ", shown, re.M)) == 12
     assert "the ledger balances" in shown
+
+
+def test_doctor_neither_tells_nor_writes_what_it_finds_in_its_own_simulation(silence, tmp_path):
+    (found := tmp_path / "found.csv").write_text("the node's own list")
+    flags = "--protocol", "satellite", "--input", silence, "--found-downlinks", found
+    done = coherer("doctor", *flags, "--rate", 48e3, "--kiss-port", 0, "--metrics-port", 0)
+    assert "this machine sustains" in done.stdout
+    assert ("found" in done.stderr, found.read_text()) == (False, "the node's own list")
 
 
 def test_the_scorer_takes_two_close_sendings_for_two():

@@ -1,7 +1,8 @@
 """The one account of a selection. Pages, the API, charts, CSV and alerts all read it from here."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -12,6 +13,7 @@ from coherer_central.storage.tables import FRACTIONAL, LOSS_SUMS, REPORT_SUMS, l
 from coherer_queues.buckets import SECOND_NS, Span
 from coherer_queues.ledger.records import PEAKS
 
+NOISE = 0.5  # an estimate of fewer messages than this is taken for none
 ZEROS = {name: 0.0 if name in FRACTIONAL else 0 for name in (*REPORT_SUMS, *PEAKS)}
 
 
@@ -158,3 +160,14 @@ def summed(cells: Sequence[Cell], span: Span) -> Cell:
         for cause, amounts in cell.losses.items():
             _add(whole.losses.setdefault(cause, dict.fromkeys(amounts, 0)), amounts)
     return whole
+
+
+def summed_by(cells: Iterable[Cell], name: str) -> list[Cell]:
+    """A cell for each "node" or "mission", in order, from finer cells of one span."""
+    groups: dict[Any, list[Cell]] = defaultdict(list)
+    for cell in cells:
+        groups[getattr(cell, name)].append(cell)
+    return [
+        own[0] if len(own) == 1 else replace(summed(own, own[0].span), **{name: key})
+        for key, own in sorted(groups.items())
+    ]

@@ -1,7 +1,7 @@
 """What an operator asks about: a range of capture time, some nodes, and a mission."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import sqlalchemy as sa
@@ -36,6 +36,12 @@ class Selection:
             "widened": self.span != self.asked,
         }
 
+    def spelt_as_in(self, missions: Iterable[str]) -> "Selection":
+        """With the one of those missions that differs from its own only in case and spaces."""
+        words = (self.mission or "").casefold().split()
+        alike = {each for each in missions if each.casefold().split() == words}
+        return replace(self, mission=alike.pop()) if self.mission and len(alike) == 1 else self
+
     def picks(self, table: sa.Table) -> list[sa.ColumnElement[bool]]:
         conditions: list[sa.ColumnElement[bool]] = []
         if self.nodes:
@@ -47,11 +53,7 @@ class Selection:
     def within(self, table: sa.Table) -> list[sa.ColumnElement[bool]]:
         """For a table of things that each have one time."""
         from_ns, to_ns = self.span
-        if "at_ns" not in table.c:
-            return [table.c.start_ns >= from_ns, table.c.start_ns < to_ns, *self.picks(table)]
-        # A position is filed under the start of its slot, which is at most an hour earlier.
-        slots = table.c.start_ns > from_ns - tiers.HOUR_S * 10**9, table.c.start_ns < to_ns
-        return [*slots, table.c.at_ns >= from_ns, table.c.at_ns < to_ns, *self.picks(table)]
+        return [table.c.start_ns >= from_ns, table.c.start_ns < to_ns, *self.picks(table)]
 
     def inside(self, table: sa.Table, run: tiers.Run) -> list[sa.ColumnElement[bool]]:
         """For a table of buckets."""
