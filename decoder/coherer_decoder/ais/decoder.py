@@ -7,7 +7,9 @@ from concurrent.futures import Executor
 import numpy as np
 
 from coherer_decoder.ais import MAX_BYTES, RATE_HZ, audio, receiver
-from coherer_decoder.ais.receiver import BURST, MAX_BURSTS, Effort, Workspace
+from coherer_decoder.ais.bursts import BURST
+from coherer_decoder.ais.joint_detection import PAIRS
+from coherer_decoder.ais.receiver import MAX_BURSTS, Effort, Workspace
 from coherer_decoder.messages import CLOCK_HZ, Decoded, message_type
 from coherer_decoder.parallel import parallel_for
 from coherer_queues.frames.batch import Batch
@@ -26,9 +28,11 @@ EFFORTS = {
     "fast": Effort(
         sync_peaks=1,
         deviations=1,
-        min_probability=1.0,
-        max_bursts=1,
+        min_probability=0.01,
+        max_bursts=2,
         adjacent_slots=False,
+        joint_tries=0,
+        min_weaker_to_noise=3.0,
         audio_models=3,
     ),
     "balanced": Effort(
@@ -37,6 +41,8 @@ EFFORTS = {
         min_probability=0.01,
         max_bursts=2,
         adjacent_slots=False,
+        joint_tries=1,
+        min_weaker_to_noise=0.6,
         audio_models=5,
     ),
     "max": Effort(
@@ -45,6 +51,8 @@ EFFORTS = {
         min_probability=0.004,
         max_bursts=MAX_BURSTS,
         adjacent_slots=True,
+        joint_tries=len(PAIRS),
+        min_weaker_to_noise=0.3,
         audio_models=8,
     ),
 }

@@ -24,6 +24,14 @@ def bit(symbols: Array, k: int) -> int:
 
 
 @kernel
+def is_flag(symbols: Array, at: int) -> bool:
+    byte = 0
+    for k in range(at, min(at + FLAG_BITS, len(symbols))):
+        byte |= bit(symbols, k) << k - at
+    return byte == FLAG
+
+
+@kernel
 def find_data(symbols: Array) -> int:
     """The first symbol after the start flag, which may have a wrong bit or two."""
     best, best_at = -1, PREAMBLE_BITS

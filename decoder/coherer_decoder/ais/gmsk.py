@@ -31,7 +31,8 @@ def _laurent() -> Array:
 
 
 PHASE_PULSE = _phase_pulse()
-_PULSE = _laurent()[:: OVERSAMPLING // BIT]
+LAURENT_PULSE = _laurent()  # four bits long
+_PULSE = LAURENT_PULSE[:: OVERSAMPLING // BIT]
 # Scaled so that a symbol comes out as 1.
 MATCHED_TAPS = (_PULSE / (_PULSE @ _PULSE))[3:-3].astype(np.float32)
 # Intersymbol interference at the filter's output: one bit away (in quadrature), and two bits away.
@@ -39,13 +40,19 @@ ISI_1, ISI_2 = (float(_PULSE[n:] @ _PULSE[:-n] / (_PULSE @ _PULSE)) for n in (BI
 
 
 @kernel
+def derotate(samples: Array, carrier_offset: float, out: Array) -> None:
+    """Remove `carrier_offset` radians a sample."""
+    phasor, step = 1 + 0j, np.exp(-1j * carrier_offset)
+    for n in range(len(samples)):
+        out[n], phasor = samples[n] * phasor, phasor * step
+
+
+@kernel
 def matched_filter(samples: Array, carrier_offset: float, derotated: Array, out: Array) -> None:
     """Remove `carrier_offset` radians a sample, and filter. `out` has no delay."""
     count, half = len(samples), len(MATCHED_TAPS) // 2
-    phasor, step = 1 + 0j, np.exp(-1j * carrier_offset)
     derotated[:half] = derotated[half + count : 2 * half + count] = 0
-    for n in range(count):
-        derotated[half + n], phasor = samples[n] * phasor, phasor * step
+    derotate(samples, carrier_offset, derotated[half:])
     target = out[:count].view(np.float32)
     target[:] = 0
     for k in range(len(MATCHED_TAPS)):

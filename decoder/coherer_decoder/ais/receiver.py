@@ -6,7 +6,6 @@ import numpy as np
 
 from coherer_decoder.ais import (
     BIT,
-    MAX_BYTES,
     MAX_SAMPLES,
     PREAMBLE_BITS,
     SLOT_BITS,
@@ -15,33 +14,21 @@ from coherer_decoder.ais import (
     refinement,
     synchronisation,
 )
+from coherer_decoder.ais.bursts import BURST
 from coherer_decoder.ais.cancellation import cancel
+from coherer_decoder.ais.collisions import SHARED_FROM, SHARED_TO, two_powers
 from coherer_decoder.ais.gmsk import MATCHED_TAPS, matched_filter, sample_symbols
+from coherer_decoder.ais.joint_detection import decode_pair, new_pair
 from coherer_decoder.ais.viterbi import STATES, detect
-from coherer_queues.coding.hdlc import FCS_BYTES, FLAG_BITS
-from coherer_queues.kernels import Array, Record, kernel
+from coherer_queues.coding.hdlc import FLAG_BITS
+from coherer_queues.kernels import Array, Record, boxed, kernel
 
 SLOT = SLOT_BITS * BIT
 MIN_SYMBOLS = PREAMBLE_BITS + 96
 MIN_CORRELATION = 0.4  # with the preamble. Noise reaches it about once in ten frames
 DEVIATION_ERRORS = (0.0, 0.1, -0.1)  # radians a bit: the deviation right, 6% high and 6% low
+NOISE_BITS = 35e3 / 9600  # the bandwidth of a frame's noise, over the bit rate
 MAX_BURSTS = 3  # from one frame
-
-BURST = np.dtype(
-    [
-        ("start", "f8"),  # the sample of the first symbol
-        ("carrier_offset", "f8"),  # radians a sample
-        ("deviation_error", "f8"),  # radians a bit
-        ("level", "f8"),
-        ("data_at", "i8"),
-        ("end_at", "i8"),
-        ("count", "i8"),  # symbols
-        ("length", "i8"),
-        ("corrected", "i8"),
-        ("payload", "u1", MAX_BYTES + FCS_BYTES),
-    ],
-    align=True,
-)
 
 
 class Effort(NamedTuple):
@@ -50,6 +37,8 @@ class Effort(NamedTuple):
     min_probability: float  # of a Chase test pattern; 1 turns refinement and correction off
     max_bursts: int  # bursts decoded from one frame
     adjacent_slots: bool  # cancel bursts that start a slot before or after
+    joint_tries: int  # pairs of carriers with which two bursts are detected together
+    min_weaker_to_noise: float  # the power that must seem to lie under a burst, to subtract it
     audio_models: int
 
 
@@ -68,6 +57,7 @@ class Workspace(NamedTuple):
     symbols: Array
     least_reliable: Array
     adjacent: Array
+    pair: Array
 
 
 def new_workspace() -> Workspace:
@@ -85,6 +75,7 @@ def new_workspace() -> Workspace:
         np.zeros(symbols, np.int8),
         np.zeros(chase.TEST_POSITIONS, np.int64),
         np.zeros(1, BURST),
+        boxed(pair=new_pair()),
     )
 
 
@@ -133,6 +124,12 @@ def demodulate(
 
 
 @kernel
+def starts_near(burst: Record, at: int) -> bool:
+    """Whether the burst is that of a frame at sample `at`, and so of no other frame."""
+    return bool(abs(burst.start + (burst.data_at - PREAMBLE_BITS) * BIT - at) < 30 * BIT)
+
+
+@kernel
 def decode_burst(samples: Array, at: int, effort: Effort, work: Workspace, burst: Record) -> bool:
     """Decode the strongest burst that starts within the search radius of sample `at`."""
     first, margin = at - synchronisation.SEARCH_RADIUS, 2 * BIT
@@ -155,7 +152,7 @@ def decode_burst(samples: Array, at: int, effort: Effort, work: Workspace, burst
         for k in range(effort.deviations):
             burst.start = start
             if demodulate(samples, DEVIATION_ERRORS[k], effort, work, burst):
-                return abs(burst.start + (burst.data_at - PREAMBLE_BITS) * BIT - at) < 30 * BIT
+                return starts_near(burst, at)
     return False
 
 
@@ -173,28 +170,44 @@ def is_new(bursts: Array, count: int) -> bool:
 
 @kernel
 def decode_with_cancellation(
-    samples: Array, at: int, effort: Effort, work: Workspace, bursts: Array
+    samples: Array, at: int, noise: float, effort: Effort, work: Workspace, bursts: Array
 ) -> int:
     """Successive interference cancellation: decode a frame's bursts, the strongest first.
 
-    Returns their number. This changes `samples`.
+    Where that fails, a burst in an adjacent slot, or a pair, is sought and subtracted. Returns the
+    number of the frame's bursts. This changes `samples`.
     """
-    found, adjacent_slots = 0, 2 * effort.adjacent_slots
+    found, joint_tried, pair = 0, 0, work.pair[0].pair
+    adjacent_slots, joint_slots = (
+        2 * effort.adjacent_slots,
+        (effort.joint_tries > 0) + effort.adjacent_slots,
+    )
     while found < effort.max_bursts:
+        stronger, weaker = two_powers(samples[at + SHARED_FROM : at + SHARED_TO], noise)
+        if found and stronger < effort.min_weaker_to_noise * noise:
+            break
         burst = bursts[found]
-        if decode_burst(samples, at, effort, work, burst) and is_new(bursts, found):
-            found += 1
-        else:
-            burst, decoded = work.adjacent[0], False
-            while adjacent_slots and not decoded:
-                adjacent_slots -= 1
-                decoded = decode_burst(
-                    samples, at + (SLOT, -SLOT)[adjacent_slots], effort, work, burst
-                )
-            if not decoded:
-                break
-        if found < effort.max_bursts:
+        decoded = decode_burst(samples, at, effort, work, burst) and is_new(bursts, found)
+        found += decoded
+        if decoded and (found == effort.max_bursts or weaker < effort.min_weaker_to_noise * noise):
+            break
+        while adjacent_slots and not decoded:
+            burst, adjacent_slots = work.adjacent[0], adjacent_slots - 1
+            decoded = decode_burst(samples, at + (SLOT, -SLOT)[adjacent_slots], effort, work, burst)
+        if decoded:
             cancel(samples, work.symbols[: burst.count], burst, work.reals, work.rows)
+            continue
+        while joint_tried < joint_slots and not decoded:
+            decoded = decode_pair(samples, at + SLOT * joint_tried, noise, effort.joint_tries, pair)
+            joint_tried += 1
+        if not decoded:
+            break
+        for u in range(2):
+            burst = pair.bursts[u]
+            if burst.length and found < effort.max_bursts:
+                cancel(samples, pair.symbols[u], burst, work.reals, work.rows)
+                bursts[found] = burst
+                found += starts_near(burst, at) and is_new(bursts, found)
     return found
 
 
@@ -215,8 +228,7 @@ def decode_iq(frames: Array, raw: Array, effort: Effort, work: Workspace, bursts
     """Fill a row of `bursts` for each frame. A length of 0 is no message."""
     for n in range(len(frames)):
         samples = work.samples[: load_samples(frames[n], raw, work.samples)]
-        found = decode_with_cancellation(
-            samples, int(np.int64(frames[n].span_lead)), effort, work, bursts[n]
-        )
+        at, noise = int(np.int64(frames[n].span_lead)), NOISE_BITS * 10 ** (-frames[n].snr_db / 10)
+        found = decode_with_cancellation(samples, at, noise, effort, work, bursts[n])
         for burst in bursts[n, found:]:
             burst.length = 0

@@ -36,7 +36,7 @@ EFFORTS = {
     ),
     "balanced": Effort(
         max_candidates=2000, iterations=1, other_length_below=4.0, cancellations=1,
-        prediction=False, early_exit_snr_db=math.inf,
+        prediction=False, early_exit_snr_db=receiver.HARD_DECISION_SNR_DB,
     ),
     "max": Effort(
         max_candidates=20_000, iterations=2, other_length_below=8.0, cancellations=2,

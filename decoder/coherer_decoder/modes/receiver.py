@@ -219,6 +219,8 @@ def decode_from_samples(
             first_bit = 2 * llr[0]
         for attempt in range(4 if abs(first_bit) < effort.other_length_below else 2):
             coherent, other_length = attempt % 2 == 0, attempt >= 2  # not all are coherent
+            if frame.offset_hz and not coherent:  # it was found by its carrier
+                continue
             bits = llr[: LONG_BITS if (first_bit > 0) != other_length else SHORT_BITS]
             if garbled:
                 level = initial_soft_bits(start, shape, work, bits)

@@ -25,7 +25,7 @@ PERIOD = 192  # output samples, after which e^jwt repeats
 FILTER_S = 220e-6
 KAISER_BETA = 4.5
 PHASES_PER_SAMPLE = 128  # of the output: its timing error then lies 40 dB down
-CHUNK = 8192  # input samples that stay in the processor's cache together
+CHUNK = 32768  # input samples that stay in the processor's cache together
 NOISE_BANDWIDTH_HZ = 35e3  # of the filter
 
 

@@ -29,6 +29,8 @@ TILE_CHIPS, WINDOW_AT_CHIPS, WINDOW_CHIPS = 56, 36, 108
 REACH_CHIPS = 20  # searched on each side of a tile, for a better start that is another tile's
 LEAD = 64  # samples kept from before the chunk: that reach, at any rate
 ROW = 1024  # a tile, its reach and a long burst, at any rate
+TILES_BACK = 3  # searched again once a burst is subtracted, for a weaker one that began earlier
+CANCELLED_SNR_DB = 8.0  # a frame below this may be a false alarm, and is not subtracted
 MAX_BURSTS = 128  # in a chunk, which bounds the work
 FLOOR_TO_POWER = 1.76  # the noise's power over the square of its floor, which is a low magnitude
 COHERENT_GAIN_DB = 1.6  # by which the same weak burst reads higher here than by its magnitudes
@@ -170,7 +172,7 @@ def search_tile(
 
 
 @kernel
-def insert(frames: Array, count: int, spacing: float, cancelled_snr_db: float) -> int:
+def insert(frames: Array, count: int, spacing: float) -> int:
     """Put frame `count` in order among those before it. Returns their new number, or -1.
 
     It may take the place of a weaker frame that is too near, unless that one has been subtracted.
@@ -184,7 +186,7 @@ def insert(frames: Array, count: int, spacing: float, cancelled_snr_db: float) -
         frames[place] = frames[count + 1]
         return count + 1
     near = frames[place]
-    if near.offset_hz or near.snr_db >= min(frames[count].snr_db, cancelled_snr_db):
+    if near.offset_hz or near.snr_db >= min(frames[count].snr_db, CANCELLED_SNR_DB):
         return -1
     if place + 1 < count and frames[place + 1].fraction < start + spacing:
         return -1
@@ -202,7 +204,7 @@ def detect(
     A frame's `soft_at` is its row of `soft`. Up to MAX_BURSTS more rows are used.
     """
     for n in range(found):
-        if frames[n].snr_db >= thresholds.cancelled_snr_db:
+        if frames[n].snr_db >= CANCELLED_SNR_DB:
             cancel(frames[n].fraction, soft[n], detector)
     spacing, width = SPACING_CHIPS * wave.chip, int(TILE_CHIPS * wave.chip)
     first, end = MARGIN + spacing + 1, MARGIN + count - spacing - 1  # clear of other chunks' frames
@@ -215,8 +217,8 @@ def detect(
             continue
         start, frame.soft_at = frame.fraction, row
         if first < start < end:
-            total = insert(frames, found, spacing, thresholds.cancelled_snr_db)
+            total = insert(frames, found, spacing)
             if total >= 0:
                 cancel(start, soft[row], detector)
-                found, row, tile = total, row + 1, max(tile - thresholds.tiles_back, 0)
+                found, row, tile = total, row + 1, max(tile - TILES_BACK, 0)
     return found

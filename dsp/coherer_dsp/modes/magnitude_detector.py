@@ -12,7 +12,9 @@ from coherer_dsp.modes.thresholds import Thresholds
 from coherer_dsp.modes.waveform import LONG_CHIPS, PREAMBLE_CHIPS, SHORT_BITS, SHORT_CHIPS, Waveform
 from coherer_queues.kernels import Array, kernel
 
-CLEAR_SNR_DB = 7.0  # Such a burst's data sets off many false alarms, so one inside it needs as much.
+CLEAR_SNR_DB = (
+    7.0  # Such a burst's data sets off many false alarms, so one inside it needs as much.
+)
 
 
 @kernel

@@ -12,18 +12,16 @@ class Thresholds(NamedTuple):
     head_snr_db: float  # of the preamble and the first 8 bits
     snr_db: float
     overlapped_snr_db: float  # a head SNR this high is enough: another burst may overlap the rest
-    # Coherently, in what is left:
+    # Coherently, in what is left. An infinite threshold turns this search off.
     power_to_noise: float  # the clipped power of 54 µs
     line_to_power: float  # the carrier's spectral line over that power. Noise gives about 6.
     coherent_snr_db: float
-    cancelled_snr_db: float  # a burst with this SNR is subtracted
-    tiles_back: int  # searched again after that, for a weaker burst that began earlier
 
 
 EFFORTS = {
-    "fast": Thresholds(2.3, 1.9, 1.6, 8.0, 8.0, math.inf, math.inf, 0.0, 0.0, 0.0, 0),
-    "balanced": Thresholds(2.1, 1.8, 1.5, 7.0, 6.5, 9.0, 1.4, 16.0, 2.0, 8.0, 3),
-    "max": Thresholds(2.0, 1.7, 1.4, 6.0, 5.5, 8.5, 1.2, 11.0, 2.0, 8.0, 3),
+    "fast": Thresholds(2.3, 1.9, 1.6, 8.0, 8.0, math.inf, math.inf, math.inf, math.inf),
+    "balanced": Thresholds(2.0, 1.6, 1.4, 6.0, 6.0, 9.0, 1.4, 16.0, 2.0),
+    "max": Thresholds(1.9, 1.6, 1.4, 5.5, 5.0, 8.5, 1.2, 11.0, 2.0),
 }
 # In a decimated stream the filter takes most of the CPU, so `fast` can afford weaker frames.
 DECIMATED_EFFORTS = EFFORTS | {"fast": EFFORTS["fast"]._replace(head_snr_db=7.0, snr_db=7.0)}

@@ -11,7 +11,7 @@ from coherer_queues.modes.matched_filter import (
     phase_of,
 )
 
-SHIFT_CHIPS = 0.3  # copies this much earlier and later absorb errors of timing and pulse shape
+FAINTEST_PULSE = np.float32(0.01)  # a chip that is less likely to hold a pulse is left out
 PASSES = 2  # over the basis functions, which are not quite orthogonal
 MIN_OVERLAP_CHIPS = 8  # of overlap, to be worth fitting
 BASIS_FUNCTIONS = 4
@@ -19,15 +19,22 @@ WORK_ROWS = BASIS_FUNCTIONS + 4
 
 
 @kernel
-def remodulate(pulses: Array, start: float, shape: PulseShape, wave: Array) -> None:
-    """The `pulses` of each chip as a waveform, if the first starts `start` samples into `wave`."""
-    wave[:] = 0
+def remodulate(pulses: Array, start: float, shape: PulseShape, count: int, rows: Array) -> None:
+    """Fill three rows with the waveform of each chip's `pulses`, and with its two derivatives.
+
+    The first chip starts `start` samples into their `count`.
+    """
+    wave, slope, curvature = rows[0, :count], rows[1, :count], rows[2, :count]
+    wave[:], slope[:], curvature[:] = 0, 0, 0
     position, step = first_position(start, shape), int(shape.chip * FIXED_POINT_ONE)
     for pulse in pulses:
-        at, taps = position // FIXED_POINT_ONE, shape.taps[phase_of(position)]
-        position += step
-        for tap in range(max(-at, 0), min(shape.tap_count, len(wave) - at)):
-            wave[at + tap] += pulse * taps[tap]
+        at, phase, position = position // FIXED_POINT_ONE, phase_of(position), position + step
+        if pulse > FAINTEST_PULSE:
+            for each in range(max(-at, 0), min(shape.tap_count, count - at)):
+                n, tap = np.uint64(at + each), np.uint64(each)
+                wave[n] += pulse * shape.taps[phase, tap]
+                slope[n] += pulse * shape.derivatives[phase, 0, tap]
+                curvature[n] += pulse * shape.derivatives[phase, 1, tap]
 
 
 @kernel
@@ -61,16 +68,11 @@ def subtract(
     if count < MIN_OVERLAP_CHIPS * shape.chip:
         return False
     i, q = i[first:end], q[first:end]
-    wave, slope, curvature, ramp = work[0, :count], work[1, :count], work[2, :count], work[3]
+    wave, ramp = work[0, :count], work[3]
     x, y, oscillator_i, oscillator_q = work[4, :count], work[5, :count], work[6, :count], work[7]
 
-    # 1. The basis functions: the burst, its two derivatives, and a linear drift.
-    for row in range(3):
-        shift = (0.0, -SHIFT_CHIPS, SHIFT_CHIPS)[row] * shape.chip
-        remodulate(pulses, start - first + shift, shape, work[row, :count])
-    for n in range(count):
-        early, late = slope[n], curvature[n]
-        slope[n], curvature[n] = late - early, late + early - wave[n] - wave[n]
+    # 1. The basis functions: the burst, and what errors of timing, shape and carrier add to it.
+    remodulate(pulses, start - first, shape, count, work)
     for n in range(count):
         ramp[n] = wave[n] * np.float32(np.int32(n - count // 2))
     for n in range(count):

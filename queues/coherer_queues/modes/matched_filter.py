@@ -12,6 +12,7 @@ PHASES = 32
 FIXED_POINT_ONE = 1 << 20  # so that a chip's position costs one addition
 MAX_BANDWIDTH_HZ = 4e6  # a transponder's edges are no sharper than this, however fast it is sampled
 MAX_TAPS = 12  # at 20 Msps
+SHIFT_CHIPS = 0.3  # the step over which derivatives are taken
 HALF = np.float32(0.5)
 
 PulseShape = Record
@@ -32,15 +33,18 @@ def pulse_shape(rate_hz: float) -> PulseShape:
     ) / chip
     taps = np.interp(chips, fine, pulse) / chip
     isi = [(taps * np.interp(chips - later, fine, pulse)).sum(axis=1) for later in range(3)]
+    early, late = (np.interp(chips + side * SHIFT_CHIPS, fine, pulse) / chip for side in (1, -1))
     shape = record(
         chip="f8",  # samples per chip
         tap_count="i8",  # a multiple of four
         taps=("f4", (PHASES, MAX_TAPS)),
+        derivatives=("f4", (PHASES, 2, MAX_TAPS)),  # of the taps in time: first and second
         # By phase: the response to the chip's own pulse, to the next two chips', and to all.
         isi=("f4", (PHASES, 4)),
     )
     shape.chip, shape.tap_count, shape.taps[:, :count] = chip, count, taps
     shape.isi = np.column_stack([*isi, taps.sum(axis=1)])
+    shape.derivatives[..., :count] = np.stack([late - early, late + early - 2 * taps], axis=1)
     return shape
 
 
