@@ -88,7 +88,7 @@ class Central:
         shutil.copyfile(self._backup, self._path)
         logs: list[list[tuple[int, Any]]] = [self.rounds, *self.contacts.values()]
         for kept in logs:
-            while kept[-1][0] > self._backed_up_ns:
+            while kept and kept[-1][0] > self._backed_up_ns:
                 kept.pop()
 
     def receive(self, name: str, upload: Upload[msgspec.Raw]) -> Ack:

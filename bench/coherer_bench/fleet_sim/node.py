@@ -9,25 +9,24 @@ import numpy as np
 
 from coherer_bench.fleet_sim import air
 from coherer_bench.fleet_sim.central import Central
+from coherer_bench.fleet_sim.stage import Stage
 from coherer_bench.fleet_sim.truth import BUCKET, SECOND, Truth
 from coherer_decoder.messages import Observation
 from coherer_dsp.recordings.recording import Recording
 from coherer_node.config.plan import Plan
 from coherer_node.config.settings import Settings
 from coherer_node.link import credit
-from coherer_node.outbox.uploader import UndeliveredError, Uploader
-from coherer_node.state.checkpointer import Checkpointer
+from coherer_node.outbox.uploader import UndeliveredError
 from coherer_node.state.folder import Tally
 from coherer_node.system.clocks import Clocks
-from coherer_queues import wire
 from coherer_queues.backoff import LONGEST_BACKOFF_S
 from coherer_queues.buckets import Span
 from coherer_queues.frames.batch import Batch
 from coherer_queues.kernels import Array
 from coherer_queues.ledger.gaps import Gap
-from coherer_queues.queue.dispatcher import Dispatcher, JobKind
+from coherer_queues.queue.dispatcher import JobKind
 from coherer_queues.uplink.exchange import Ack, Upload
-from coherer_queues.uplink.status import Health, Radio, Setup
+from coherer_queues.uplink.status import Radio
 
 POLICIES = ("snr", "spill", "drop-oldest", "drop-newest")  # by node
 QUEUE = {"max_frames": 40, "max_age_s": 8}
@@ -72,14 +71,9 @@ class Node:
         recording = Recording("", air.SIGNAL.sample_format, air.SIGNAL.rate_hz)
         plan = Plan(settings=settings, recording=recording, signal=air.SIGNAL)
         self.folder.mkdir(exist_ok=True)
-        self._uploader = Uploader("central", self._carry, None, clocks)
-        self._checkpointer = checkpointer = Checkpointer(
-            self.folder, plan, run, {"central": self._uploader}, clocks
-        )
-        self._dispatcher = Dispatcher(
-            settings.queue, settings.classes, ledger=checkpointer.ledger, spill=checkpointer.spill
-        )
-        self._sender, self._receiver = credit.Sender(air.SIGNAL, run), credit.Receiver(run)
+        self._stage = stage = Stage(self.folder, plan, run, run, clocks, self._carry)
+        self._checkpointer, self._dispatcher = stage.checkpointer, stage.dispatcher
+        self._uploader, self._sender = stage.uploader, credit.Sender(air.SIGNAL, run)
         self._tally = Tally(self.folder, run)
         if self._killed_ns:
             down = self._killed_ns, central.now_ns + self.usual_error_ns
@@ -117,11 +111,8 @@ class Node:
             self._sender.put(batch, [], now_ns, radio=Radio(-30.0), listened=span)
         while self._sender.backlog:
             for data in self._sender.outgoing(now_ns):
-                if data.startswith(b"{"):
-                    self._receiver.hello(credit.read_hello(data))
-                elif self._receiver.accept((parts := wire.decode(data))[0]):
-                    self._dispatcher.receive(*parts, now_ns)
-            if grant := self._receiver.grant(credit.WINDOW, None):
+                self._stage.take(data)
+            if grant := self._stage.receiver.grant(credit.WINDOW, None):
                 self._sender.receive(grant, now_ns)
         self._checkpointer.note_depth(self._dispatcher.depth)
         self._dispatcher.tick(now_ns)
@@ -147,18 +138,9 @@ class Node:
         return True
 
     def _commit(self, stopped: bool = False) -> None:
-        checkpointer, dispatcher = self._checkpointer, self._dispatcher
-        dispatcher.expire_spill(checkpointer.running_ns)
-        checkpointer.note_gaps(dispatcher.ledger.cut_gaps())
-        status = dispatcher.status(self.central.now_ns, self.wall_ns())
-        status.health = Health(radio=Radio(-30.0, trouble="unplugged" * (self.blind == "radio")))
-        status.outbox, status.stopped = checkpointer.backlog, stopped
-        status.setup = Setup(
-            protocol="modes", effort="fast", max_frames=QUEUE["max_frames"], mission=self.mission
-        )
-        checkpointer.commit(status, lambda *_: None, lazily=not stopped)
-        checkpointer.wait(60)
-        checkpointer.poll(dispatcher, self._receiver.run, lambda *_: None)
+        self._stage.commit(self.mission, "unplugged" * (self.blind == "radio"), stopped)
+        self._checkpointer.wait(60)
+        self._stage.poll()
 
     def _carry(self, upload: Upload[msgspec.Raw]) -> Ack:
         if self.cut_off:

@@ -19,7 +19,7 @@ DAY_NS = 86_400 * SECOND
 Card = TypeVar("Card")
 
 
-def _deck(cards: Sequence[Card], chance: random.Random) -> Iterator[Card]:
+def deck(cards: Sequence[Card], chance: random.Random) -> Iterator[Card]:
     """Shuffled anew whenever it runs out, so that a short run has every kind."""
     while True:
         yield from chance.sample(cards, len(cards))
@@ -35,8 +35,8 @@ class Simulation:
         for name in (*(node.name for node in self.nodes), "never started"):
             self.central.add_node(name)
         self.script, self.played = Script(list(self.nodes)), Counter[str]()
-        self._any, self._recorded = _deck(scenes.SCENES, chance), _deck(scenes.RECORDED, chance)
-        self._at_central = _deck(scenes.CENTRAL_SCENES, chance)
+        self._any, self._recorded = deck(scenes.SCENES, chance), deck(scenes.RECORDED, chance)
+        self._at_central = deck(scenes.CENTRAL_SCENES, chance)
         self._days: list[tuple[int, int]] = []  # when the fleet ran
 
     def play(self, playing: list[Steps]) -> None:

@@ -37,6 +37,9 @@ class Truth:
             counts["messages"] += fate == "decoded"
             counts[target, "messages"] += fate == "decoded"
 
+    def count(self, node: str, at_ns: int, term: Term) -> None:
+        self._counts(node, "", at_ns)[term] += 1
+
     def time(self, node: str, mission: str, from_ns: int, to_ns: int, state: str) -> None:
         """`state` is "listening" or "blind"."""
         while from_ns < to_ns:

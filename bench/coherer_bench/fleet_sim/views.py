@@ -20,7 +20,7 @@ TERMS = (*FRAMES, LOST, *TIMES)
 HOUR = 3600 * SECOND
 
 
-def _differences(view: str, told: Mapping[str, Any], true: Counts) -> Iterator[str]:
+def differences(view: str, told: Mapping[str, Any], true: Counts) -> Iterator[str]:
     """Of the terms that the view has. An estimate and a time are sums of floats."""
     for term in told.keys() & TERMS:
         right = true[TIMES[term]] / SECOND if term in TIMES else true[term]
@@ -80,28 +80,28 @@ class Question:
         report = self._api("drops").json()
         true = self._true(report)
         yield from self._check_edges(report)
-        yield from _differences("the API", report["total"], true)
+        yield from differences("the API", report["total"], true)
         for row in report["nodes"]:
-            yield from _differences(f"{row['node']}'s row", row, self._true(report, [row["node"]]))
+            yield from differences(f"{row['node']}'s row", row, self._true(report, [row["node"]]))
         causes = _sums(report["causes"], ["count", LOST])
-        yield from _differences("the list of causes", causes | {"dropped": causes["count"]}, true)
-        yield from _differences("the chart by SNR", {"dropped": sum(report["by_snr"])}, true)
+        yield from differences("the list of causes", causes | {"dropped": causes["count"]}, true)
+        yield from differences("the chart by SNR", {"dropped": sum(report["by_snr"])}, true)
         if ("No frame was dropped" in report["sentence"]) and true["dropped"]:
             yield f"the sentence is wrong: {report['sentence']}"
         last_row = self._page("/drops").partition("<b>All</b>")[2].partition("</tr>")[0]
         shown = _numbers(r">([\d,]+)<", last_row)
         terms = "messages", LOST, "dropped", "unknown"
-        yield from _differences("the page", dict(zip(terms, shown, strict=True)), true)
+        yield from differences("the page", dict(zip(terms, shown, strict=True)), true)
         yield from self._check_files(true)
         yield from self._check_charts(self.nodes[0])
         yield from self._check_halves(report)
 
     def _check_files(self, true: Counts) -> Iterator[str]:
-        yield from _differences("reports.csv", _sums(self._csv("reports"), TERMS), true)
+        yield from differences("reports.csv", _sums(self._csv("reports"), TERMS), true)
         gaps = self._csv("gaps")
         dropped = sum(int(gap["count"]) for gap in gaps if gap["kind"] == "frames")
         sums = _sums(gaps, [LOST, "blind_seconds"]) | {"dropped": dropped}
-        yield from _differences("gaps.csv", sums, true)
+        yield from differences("gaps.csv", sums, true)
         for view, rows, lost in (
             ("tallies.csv", self._csv("tallies"), "dropped"),
             (
@@ -111,22 +111,22 @@ class Question:
             ),
         ):
             sums = _sums(rows, ["messages", lost])
-            yield from _differences(view, {"messages": sums["messages"], LOST: sums[lost]}, true)
+            yield from differences(view, {"messages": sums["messages"], LOST: sums[lost]}, true)
         missions = self._api("missions").json()["missions"]
-        yield from _differences("the list of missions", _sums(missions, TERMS), true)
+        yield from differences("the list of missions", _sums(missions, TERMS), true)
 
     def _check_charts(self, node: str) -> Iterator[str]:
         series = self._api(f"nodes/{node}/series").json()
         true = self._true(series, [node])
-        yield from _differences("the series", _sums(series["buckets"], TERMS), true)
+        yield from differences("the series", _sums(series["buckets"], TERMS), true)
         for bucket in series["buckets"]:
             own = self._true({"from_ns": bucket["at_ns"], "to_ns": bucket["to_ns"]}, [node])
-            yield from _differences(f"the series at {bucket['at_ns']}", bucket, own)
+            yield from differences(f"the series at {bucket['at_ns']}", bucket, own)
         keys = _numbers(
             r'class="key \w+">([\d,]+) (?:heard|lost|prod|deco|drop)', self._page(f"/nodes/{node}")
         )
         terms = "messages", LOST, "produced", "decoded", "dropped"
-        yield from _differences("the charts", dict(zip(terms, keys, strict=True)), true)
+        yield from differences("the charts", dict(zip(terms, keys, strict=True)), true)
 
     def _check_halves(self, report: Mapping[str, Any]) -> Iterator[str]:
         """The second starts where the first says that it ended."""
@@ -135,7 +135,7 @@ class Question:
         if first["to_ns"] < self.to_ns:
             second = self._api("drops", from_ns=first["to_ns"]).json()
             halves = _sums([first["total"], second["total"]], TERMS)
-            yield from _differences("the sum of its halves", halves, self._true(report))
+            yield from differences("the sum of its halves", halves, self._true(report))
 
     def about_a_target(self, target: int, spelling: str) -> Iterator[str]:
         address, told = f"{target:06x}", self._api(f"targets/{spelling}").json()
