@@ -16,12 +16,12 @@ from pathlib import Path
 import click
 
 from coherer_bench.benchmarks.peers import COHERER
-from coherer_bench.faults import schedule
+from coherer_bench.faults import schedule, slack
+from coherer_bench.faults.bursts import BURSTS, Bursts
 from coherer_bench.faults.central import Central
 from coherer_bench.faults.kinds import CENTRAL_FAULTS, NODE_FAULTS
 from coherer_bench.faults.machine import build_shim
 from coherer_bench.faults.node import Node
-from coherer_bench.faults.radio import RATE_HZ
 from coherer_bench.faults.reconciliation import reconcile
 from coherer_bench.faults.rounds import run_round
 from coherer_bench.faults.schedule import KINDS, Injection
@@ -79,22 +79,25 @@ def finish(node: Node) -> None:
         node.note([str(error)])
 
 
-def compile_kernels(folder: Path) -> None:
+def compile_kernels(folder: Path, heard: list[Bursts]) -> None:
     """Beforehand, or a first run would take the compiler's minutes for a stuck node."""
     (path := folder / "silence.cu8").write_bytes(bytes(1000))
-    for protocol in ("modes", "ais"):
-        flags = "--protocol", protocol, "--rate", f"{RATE_HZ:.0f}", "--effort", "fast"
-        subprocess.run([*COHERER, "decode", path, *flags], check=True, capture_output=True)
+    for protocol in {"ais", *(bursts.protocol for bursts in heard)}:  # a second stream is AIS
+        flags = "--protocol", protocol, "--rate", f"{BURSTS[protocol].rate_hz:.0f}"
+        command = *COHERER, "decode", path, *flags, "--effort", "fast"
+        subprocess.run(command, check=True, capture_output=True)
 
 
 def run(
-    folder: Path, rounds: list[list[list[Injection]]], at_central: list[Injection]
-) -> list[Node]:
-    compile_kernels(folder)
+    folder: Path, rounds: list[list[list[Injection]]], at_central: list[Injection],
+    heard: list[Bursts],
+) -> list[Node]:  # fmt: skip
+    compile_kernels(folder, heard)
     central, fleet = Central(folder / "central", build_shim(folder)), []
     for n in range(len(rounds)):
         token, with_side = central.add("node", f"node{n}"), schedule.has_side_stream(n, len(rounds))
-        fleet.append(Node(folder / f"node{n}", central, token, schedule.policy(n), with_side))
+        own = schedule.policy(n), with_side, heard[n % len(heard)]
+        fleet.append(Node(folder / f"node{n}", central, token, *own))
     with contextlib.ExitStack() as held:
         for machine in (central.machine, *(node.machine for node in fleet)):
             held.callback(machine.kill)
@@ -119,7 +122,13 @@ def run(
     "--only", type=click.Choice(KINDS), multiple=True, metavar="KIND",
     help=f"Draw from these kinds, of: {'; '.join(KINDS)}.",
 )  # fmt: skip
-def main(faults: int | None, nodes: int, seed: int, only: tuple[str, ...]) -> None:
+@click.option(
+    "--protocol", "protocols", type=click.Choice(BURSTS), multiple=True, default=list(BURSTS),
+    help="The nodes take these in turn.  [default: all]",
+)  # fmt: skip
+def main(
+    faults: int | None, nodes: int, seed: int, only: tuple[str, ...], protocols: tuple[str, ...]
+) -> None:
     """Inject random faults into a fleet. Exits with 1 if an invariant does not hold."""
     log_to_stderr()
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -130,15 +139,16 @@ def main(faults: int | None, nodes: int, seed: int, only: tuple[str, ...]) -> No
     drawn = schedule.draw(kinds, faults or len(kinds), random.Random(seed))
     rounds = schedule.into_rounds([each for each in drawn if each.name in NODE_FAULTS], nodes)
     sizes = Counter(len(each) for own in rounds for each in own)
-    fleet = run(folder, rounds, [each for each in drawn if each.name in CENTRAL_FAULTS])
+    at_central = [each for each in drawn if each.name in CENTRAL_FAULTS]
+    fleet = run(folder, rounds, at_central, [BURSTS[name] for name in protocols])
     for name, count in sorted(Counter(each.name for each in drawn).items()):
         click.echo(f"{count:>6} {name}")
     click.echo("Rounds: " + ", ".join(f"{sizes[n]} with {n} at once" for n in sorted(sizes)))
     for node in fleet:
         sent, blind_s = len(node.radio.sent_at), node.totals.blind_seconds
-        click.echo(
-            f"{node.name}: {sent} sent, {node.totals.summary()['frames']}, {blind_s:.0f} s blind"
-        )
+        name = f"{node.name} ({node.radio.bursts.protocol}, {node.policy})"
+        click.echo(f"{name}: {sent} sent, {node.totals.summary()['frames']}, {blind_s:.0f} s blind")
+    click.echo("\n".join(slack.describe([node.needs for node in fleet])))
     if findings := [finding for node in fleet for finding in node.findings]:
         raise click.ClickException("\n".join([*findings[:50], f"The logs are in {folder}"]))
     shutil.rmtree(folder)

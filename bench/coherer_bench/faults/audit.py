@@ -3,12 +3,14 @@
 A round starts and ends with the radio quiet and nothing pending, so counts can be exact.
 """
 
+import contextlib
 import math
+import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
-from coherer_bench.faults.radio import BURSTS_PER_S
+from coherer_bench.faults.slack import BREAK, DECODER_CRASH, DSP_CRASH, OUTPUT, Needs
 from coherer_queues.ledger.gaps import Gap
 from coherer_queues.ledger.totals import Totals
 
@@ -19,9 +21,10 @@ DISK_BYTES = SPILL_BYTES + OUTBOX_BYTES + 12_000_000  # with gap records, ballas
 MEMORY_BYTES = 400_000_000  # of one process
 FRESH_S = 2.5  # the queue's 1 s, the DSP stage's 0.8 s, and the run's own delays
 RADIO_WAIT_S = 0.5
-BLIND_SLACK_S = 0.5  # for each break: blind time is reckoned from the clock, not counted
 DRIVER_SLACK_S = 0.15  # under half of what the shortest slew adds up to
-CRASH_S = 4.0  # of frames, that one crash may leave unknown: a commit, the queue and the link
+CUT_BURSTS = 2  # one at each edge of a break
+
+Span = list[float]  # from and to, on the monotonic clock
 
 
 @dataclass
@@ -30,15 +33,24 @@ class Round:
 
     faults: list[str] = field(default_factory=list)
     killed: set[str] = field(default_factory=set)  # processes
-    frozen: set[str] = field(default_factory=set)
-    held_since: float = math.inf  # from when commits or output were held up
-    uncertain_s: float = 0.0  # of work that crashes may have left uncommitted
+    frozen: dict[str, float] = field(default_factory=dict)  # with when each was let go
+    crashes: list[float] = field(default_factory=list)  # when
+    holds: dict[str, list[Span]] = field(default_factory=lambda: {"commits": [], "output": []})
+    decoder_crashes: int = 0
+    dsp_crashes: int = 0  # with the decoder left running
     breaks: int = 0  # in the samples
     delays: int = 0  # of the node or its reader, which no output can be fresh across
     slewed: bool = False
     ended: set[str] = field(default_factory=set)
     seconds: float = 0.0
+    per_s: int = 1  # bursts
     sent: int = 0
+    # From the radio's record. Those that a crash found sent, while commits or output were held up.
+    sent_in_holds: dict[str, int] = field(default_factory=lambda: {"commits": 0, "output": 0})
+    # Those in time that the node rightly calls neither listening nor blind: from the decoder's
+    # start until the radio is opened, and from the last commit until a boot with no clock.
+    sent_uncovered: int = 0
+    queue_frames: int = 0  # the most that can be in memory
     skipped_s: float = 0.0  # of samples, by a radio that was itself starved
     driver_s: float = 0.0  # that the node says the driver lost
     read: int = 0  # distinct messages on standard output
@@ -49,13 +61,29 @@ class Round:
     memory_bytes: int = 0
     disk_bytes: int = 0
 
-    def note_crash(self, names: Iterable[str], now: float) -> None:
+    def note_crash(self, names: Collection[str], at: float) -> None:
         self.killed.update(names)
+        self.crashes.append(at)
+        self.decoder_crashes += "decoder" in names
+        self.dsp_crashes += set(names) == {"dsp"}
         self.breaks += "dsp" in names
-        self.uncertain_s += CRASH_S + max(now - self.held_since, 0)
 
-    def note_hold(self, now: float) -> None:
-        self.held_since = min(self.held_since, now)
+    @contextlib.contextmanager
+    def holding(self, *what: str) -> Iterator[None]:
+        """While commits or output are held up."""
+        span = [time.monotonic(), math.inf]
+        for name in what:
+            self.holds[name].append(span)
+        yield
+        span[1] = time.monotonic()
+
+    def held_at_crashes(self, what: str) -> list[tuple[float, float]]:
+        """A stage that is down holds commits up too, until the next crash."""
+        if not self.crashes:
+            return []
+        first, last = min(self.crashes), max(self.crashes)
+        spans = [(began, min(ended, last)) for began, ended in self.holds[what]]
+        return spans + [(first, last)] * (what == "commits")
 
 
 @dataclass
@@ -88,10 +116,13 @@ def check_commit(before: Totals, now: Totals, gaps: list[Gap]) -> Iterator[str]:
         yield f"2: the queue held {now.queue_peak_frames} frames"
 
 
-def _check_samples(seen: Round, gain: Totals) -> Iterator[str]:
+def _check_samples(seen: Round, gain: Totals, needs: Needs) -> Iterator[str]:
     produced, blind_s = gain.produced, gain.blind_seconds
-    slack_s = BLIND_SLACK_S * seen.breaks if blind_s else 0.0
-    if not produced <= seen.sent <= produced + round((blind_s + slack_s) * BURSTS_PER_S):
+    breaks = seen.breaks if blind_s else 0
+    missing = seen.sent - produced - round(blind_s * seen.per_s)
+    missing -= CUT_BURSTS * breaks + seen.sent_uncovered
+    halves = gain.rejected if blind_s else 0  # a break may cut a burst in two
+    if not needs.covers(missing / seen.per_s, {BREAK: breaks}) or produced - halves > seen.sent:
         yield f"1: {seen.sent} bursts were sent, but {produced} produced and {blind_s:.2f} s blind"
     if blind_s > seen.seconds:
         yield f"1: it was blind for {blind_s:.0f} s of {seen.seconds:.0f} s"
@@ -99,26 +130,29 @@ def _check_samples(seen: Round, gain: Totals) -> Iterator[str]:
         yield f"3: a slewed clock was taken for {seen.driver_s:.2f} s that the driver lost"
 
 
-def _check_frames(seen: Round, gain: Totals) -> Iterator[str]:
-    decoded, unknown = gain.decoded, gain.unknown
+def _check_frames(seen: Round, gain: Totals, needs: Needs) -> Iterator[str]:
+    messages, unknown, crashes = gain.messages, gain.unknown, seen.decoder_crashes
     # A crash may come between the output and the commit, whichever of them was first.
-    uncertain = round(seen.uncertain_s * BURSTS_PER_S)
-    most = decoded + (unknown + seen.sent - gain.produced) * bool(seen.killed)
-    if not decoded - gain.unwritten_messages - uncertain <= seen.read <= most:
-        yield f"1: {seen.read} messages were read, but {decoded} decoded and {unknown} unknown"
-    if unknown > uncertain:
-        yield f"1: {unknown} frames are unknown, and crashes explain {uncertain}"
-    if seen.repeats and not seen.killed:
+    most = messages + (unknown + max(seen.sent - gain.produced, 0)) * bool(crashes)
+    unread = messages - gain.unwritten_messages - seen.read
+    unread -= (seen.sent_in_holds["output"] + 1) * bool(crashes)
+    if not needs.covers(unread / seen.per_s, {OUTPUT: crashes}) or seen.read > most:
+        yield f"1: {seen.read} messages were read, but {messages} decoded and {unknown} unknown"
+    explained = seen.queue_frames * crashes + seen.sent_in_holds["commits"] + len(seen.crashes)
+    events = {DECODER_CRASH: crashes, DSP_CRASH: seen.dsp_crashes}
+    if not needs.covers((unknown - explained) / seen.per_s, events):
+        yield f"1: {unknown} frames are unknown, which its crashes do not explain"
+    if seen.repeats and not crashes:
         yield f"1: {seen.repeats} messages came twice"
     damaged = gain.dropped.get("spill-damaged", 0) * all("disk" not in f for f in seen.faults)
     if lost := damaged + gain.dropped.get("spill-expired", 0):
         yield f"1: {lost} frames that were committed to the spill are lost"
 
 
-def check_round(seen: Round, before: Totals, now: Totals) -> Iterator[str]:
+def check_round(seen: Round, before: Totals, now: Totals, needs: Needs) -> Iterator[str]:
     """Each finding starts with its invariant's number."""
-    yield from _check_samples(seen, now.since(before))
-    yield from _check_frames(seen, now.since(before))
+    yield from _check_samples(seen, now.since(before), needs)
+    yield from _check_frames(seen, now.since(before), needs)
     if seen.memory_bytes > MEMORY_BYTES or seen.disk_bytes > DISK_BYTES:
         yield f"2: it took {seen.memory_bytes} bytes of memory and {seen.disk_bytes} of disk"
     if seen.radio_waited_s > RADIO_WAIT_S and not seen.breaks:

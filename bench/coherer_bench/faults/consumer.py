@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import msgspec
 
 from coherer_bench.faults.audit import FRESH_S
-from coherer_bench.faults.radio import Radio, number_of
+from coherer_bench.faults.radio import Radio
 
 
 class Line(msgspec.Struct):
@@ -32,7 +32,7 @@ class Consumer:
             self.reading.wait()
             line = msgspec.json.decode(text, type=Line) if text.endswith(b"\n") else Line("cut")
             if line.type == "message":
-                number = number_of(line.hex)
+                number = self._radio.bursts.number_of(line.hex)
                 self.repeats += number in self.numbers
                 self.numbers.add(number)
                 if not line.late:

@@ -14,13 +14,15 @@ import psutil
 
 from coherer_bench.faults import audit
 from coherer_bench.faults.audit import History, Round
+from coherer_bench.faults.bursts import Bursts
 from coherer_bench.faults.central import Central
 from coherer_bench.faults.consumer import Consumer
-from coherer_bench.faults.cpu_wait import CpuWait
+from coherer_bench.faults.cpu_wait import SAMPLE_S, CpuWait
 from coherer_bench.faults.machine import Disk, Machine
 from coherer_bench.faults.ports import unused_port
 from coherer_bench.faults.proxy import Proxy
-from coherer_bench.faults.radio import BURSTS_PER_S, RATE_HZ, Radio
+from coherer_bench.faults.radio import Radio
+from coherer_bench.faults.slack import DECODER_CRASH, Needs
 from coherer_bench.faults.uplink import Uplink
 from coherer_bench.faults.waiting import TIMEOUT_S, StuckError, until
 from coherer_bench.inspection import folder_bytes
@@ -28,15 +30,18 @@ from coherer_node.config.paths import stream_folder
 from coherer_node.state.store import Checkpoint, Store
 from coherer_queues.ledger.gaps import Gap
 from coherer_queues.ledger.totals import Totals
+from coherer_queues.queue.dispatcher import AGE_SHARE
+from coherer_queues.queue.service_rate import BURST_S
 
 log = logging.getLogger("coherer.faults")
 
-HANG_S = 3.0
+HANG_S, MAX_AGE_S = 3.0, 1.0
 MAX_STOPS = 10
+MEASURE_S = 0.5  # between looks at memory and disk, which cost more than a look at the ledger
 MAIN, SIDE = "air", "sea"  # the streams of a node that has two. The radio feeds the first.
 SETTINGS = """
 decoder = {{effort = "fast", threads = 1, max_frames_per_s = {cap}}}
-queue = {{policy = "{policy}", max_frames = {audit.MAX_FRAMES}}}
+queue = {{policy = "{policy}", max_frames = {audit.MAX_FRAMES}, max_age_s = {age_s}}}
 spill.max_bytes = {audit.SPILL_BYTES}
 outbox = {{max_bytes = {audit.OUTBOX_BYTES}, raw = "drop-oldest"}}
 output = {{jsonl_port = {port}, beast_port = 0, avr_port = 0, sbs_port = 0, nmea_port = 0, \
@@ -44,7 +49,7 @@ buffer_bytes = 4096}}
 node = {{metrics_port = 0, hang_s = {hang_s}}}
 central = {{url = "{url}", token = "{token}"}}
 """
-INPUT = 'input = {{path = "rtl_tcp://127.0.0.1:{}", rate_hz = {}}}\n'
+INPUT = 'input = {{path = "rtl_tcp://127.0.0.1:{}", protocol = "{}", rate_hz = {}}}\n'
 SIDE_INPUT = 'streams.{} = {{input = {{protocol = "ais"}}, link = {{listen = "{}"}}}}\n'
 
 
@@ -52,7 +57,13 @@ class Node:
     """Its decoder is capped below the radio's rate, so that its policy is always at work."""
 
     def __init__(
-        self, folder: Path, central: Central, token: str, policy: str, with_side: bool
+        self,
+        folder: Path,
+        central: Central,
+        token: str,
+        policy: str,
+        with_side: bool,
+        bursts: Bursts,
     ) -> None:
         self.name, self.machine = folder.name, Machine(folder, central.machine.shim)
         self.central, self.token, self.policy = central, token, policy
@@ -60,13 +71,14 @@ class Node:
         self.central_name = f"{self.name}:{MAIN}" if with_side else self.name  # at central
         self.state = stream_folder(str(self.machine.disk), self.stream)
         self.radio, self.proxy = (
-            Radio(self.machine.hold_raw_clock),
+            Radio(bursts, self.machine.hold_raw_clock),
             Proxy(central.port, self.stream),
         )
         self.uplink = Uplink(self.proxy.port)
         self.piped, self.fed = Consumer(self.radio), Consumer(self.radio)  # stdout, and a port
         self.port, self.link = unused_port(), f"tcp://127.0.0.1:{unused_port()}"
         self.findings: list[str] = []
+        self.needs, self._measured_at = Needs(), 0.0
         self.round, self.history, self.last = Round(), History(), Checkpoint()
         self.gaps: list[Gap] = []
         self.deaths = Counter[str]()  # of each stage, since the supervisor started
@@ -74,10 +86,11 @@ class Node:
         self.history_lock = threading.Lock()
         self._piping = threading.Thread()
         settings = SETTINGS.format(
-            cap=0.75 * BURSTS_PER_S, policy=policy, audit=audit, port=self.port, hang_s=HANG_S,
-            url=self.uplink.url, token=token,
+            cap=bursts.cap_per_s, policy=policy, audit=audit, port=self.port, hang_s=HANG_S,
+            age_s=MAX_AGE_S, url=self.uplink.url, token=token,
         )  # fmt: skip
-        settings += f"streams.{MAIN}." * with_side + INPUT.format(self.radio.port, RATE_HZ)
+        own = INPUT.format(self.radio.port, bursts.protocol, bursts.rate_hz), bursts.settings
+        settings += "".join(f"streams.{MAIN}." * with_side + line for line in own if line)
         (folder / "node.toml").write_text(settings + SIDE_INPUT.format(SIDE, self.link) * with_side)
         threading.Thread(target=self.fed.follow, args=(self.port,), daemon=True).start()
 
@@ -98,6 +111,7 @@ class Node:
         self._piping = threading.Thread(target=self.piped.read, args=(process.stdout,), daemon=True)
         self._piping.start()
         self.deaths.clear()
+        self._started_at = time.monotonic()
 
     def start_and_settle(self) -> None:
         """Outside a round: until it hears the radio, and has decided all that it found pending."""
@@ -131,11 +145,32 @@ class Node:
             self.start_and_settle()
         raise StuckError(f"{MAX_STOPS} stops did not deliver its outbox")
 
-    def crash(self, *names: str) -> None:
-        """Call before these processes are ended. The disk works again for their restart."""
-        self.round.note_crash(names, time.monotonic())
+    def crash(self, *names: str, at: float | None = None) -> None:
+        """Call as these processes are ended. The disk works again for their restart."""
+        at = at or time.monotonic()
+        self.round.note_crash(names, at)
+        starved_s = self.cpu_wait.between(at - 2 * DECODER_CRASH.seconds, at - SAMPLE_S)
+        for spans in self.round.holds.values():
+            spans.append([at - starved_s, at])
         self.deaths.update(names)
         self.machine.set_disk(Disk.WORKING)
+
+    def unledgered(self) -> int:
+        """The bursts of this round that are not in the last commit."""
+        self.poll()
+        produced = self.totals.produced - self._before.produced
+        return self.round.sent + len(self.radio.sent_at) - produced
+
+    def _uncovered(self) -> tuple[float, float]:
+        """From its start or the end of its `down` record, until it opened the radio."""
+        opened_at = next(at for at in self.radio.opened_at if at > self._started_at)
+        ends = (
+            gap.to_ns / 1e9 - error_s - time.time() + time.monotonic()
+            for gap in self.gaps
+            if gap.policy == "down"
+            for error_s in set(self.machine.clock_errors_s)
+        )
+        return max([self._started_at, *(at for at in ends if at < opened_at + 1)]), opened_at
 
     def reload_ledger(self) -> None:
         """Its disk has been replaced, so its ledger may go back."""
@@ -150,10 +185,8 @@ class Node:
 
     def poll(self) -> None:
         """Check the last commit."""
-        with contextlib.suppress(psutil.Error):
-            sizes = (process.memory_info().rss for process in self.processes().values())
-            self.round.memory_bytes = max([self.round.memory_bytes, *sizes])
-        self.round.disk_bytes = max(self.round.disk_bytes, folder_bytes(self.state))
+        if time.monotonic() > self._measured_at + MEASURE_S:
+            self._measure()
         with (
             contextlib.suppress(sqlite3.Error),
             contextlib.closing(Store(self.state, read_only=True)) as store,
@@ -162,6 +195,13 @@ class Node:
                 last.status, gaps = store.snapshot(synced=True)
                 self.note(audit.check_commit(self.totals, last.status.totals, gaps))
                 self.last, self.gaps = last, gaps
+
+    def _measure(self) -> None:
+        self._measured_at = time.monotonic()
+        with contextlib.suppress(psutil.Error):
+            sizes = (process.memory_info().rss for process in self.processes().values())
+            self.round.memory_bytes = max([self.round.memory_bytes, *sizes])
+        self.round.disk_bytes = max(self.round.disk_bytes, folder_bytes(self.state))
 
     def until(self, what: str, condition: Callable[[], object]) -> None:
         def polled() -> object:
@@ -214,6 +254,10 @@ class Node:
         radio, consumers, began = self.radio, (self.piped, self.fed), time.monotonic()
         before, processes, driver_s = self.totals, self.processes(), audit.driver_s(self.gaps)
         self.round = seen = Round(faults, sent=-len(radio.sent_at), read=-len(self.piped.numbers))
+        self._before, seen.per_s = before, radio.bursts.per_s
+        cap_per_s = radio.bursts.cap_per_s  # which bounds both the queue and a job
+        queued = min(audit.MAX_FRAMES, int(AGE_SHARE * MAX_AGE_S * cap_per_s))
+        seen.queue_frames = queued + int(1 + BURST_S * cap_per_s)
         radio.waited_s, radio.sending = 0.0, True
         for consumer in consumers:
             consumer.repeats, consumer.out_of_order, consumer.stale = 0, 0, []
@@ -231,6 +275,11 @@ class Node:
         seen.seconds, seen.skipped_s = time.monotonic() - began, radio.skipped_s(began)
         seen.driver_s = audit.driver_s(self.gaps) - driver_s
         seen.ended = {name for name, process in processes.items() if not process.is_running()}
-        for name in seen.ended & (seen.frozen - seen.killed):  # it was taken for hung
-            self.crash(name)
-        self.note(audit.check_round(seen, before, self.totals))
+        for name in seen.ended & (seen.frozen.keys() - seen.killed):  # it was taken for hung
+            self.crash(name, at=seen.frozen[name])
+        if "supervisor" in seen.killed:
+            from_s, to_s = self._uncovered()
+            seen.sent_uncovered += radio.sent_within([(from_s, to_s)])
+            self.needs.uncovered_s = max(self.needs.uncovered_s, to_s - from_s)
+        seen.sent_in_holds = {w: radio.sent_within(seen.held_at_crashes(w)) for w in seen.holds}
+        self.note(audit.check_round(seen, before, self.totals, self.needs))

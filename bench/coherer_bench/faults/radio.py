@@ -1,47 +1,20 @@
 """An rtl_tcp server whose every burst carries its own number, and is counted as it goes."""
 
+import bisect
 import contextlib
 import socket
 import threading
 import time
 from collections.abc import Callable
 
-import numpy as np
-
-from coherer_bench.sim.modes import encoding
+from coherer_bench.faults.bursts import Bursts
 from coherer_dsp.radios.rtl import GREETING
-from coherer_queues.kernels import Array
 
-RATE_HZ = 2e6  # a sample for each half bit
-BURSTS_PER_S = 400
-BURSTS_PER_BLOCK = 8
-BLOCK_S = BURSTS_PER_BLOCK / BURSTS_PER_S
-SPACING = int(RATE_HZ / BURSTS_PER_S)
-PREAMBLE = [1, 0, 1, 0, 0, 0, 0, 1, 0, 1, 0, 0, 0, 0, 0, 0]
+BLOCK_S = 0.02
 MOST_LATE_S = 0.1  # that a starved thread makes up for: the air has no backlog
-BUFFER_BYTES = 1 << 20  # beyond which samples are lost, as in a driver
+BUFFER_S = 0.25  # beyond which samples are lost, as in a driver
 NOTICED_S = 5.0  # by when a node has noticed samples that never came
 SLEW = 1 / 12  # the most by which chrony hurries a clock
-AIRCRAFT = 0x3C0000
-# A weak tone: unlike noise it gives no false frame, and unlike a constant it looks alive.
-BACKGROUND = np.tile(np.array([130, 128, 127, 130, 125, 127, 128, 125], np.uint8), SPACING // 4)
-
-
-def number_of(message_hex: str) -> int:
-    return int(message_hex[10:22], 16)
-
-
-def burst(number: int, on_air: bool = True) -> Array:
-    """Its share of the samples, as cu8. Levels differ, so that a policy has a choice."""
-    samples = BACKGROUND.copy()
-    if on_air:
-        message = encoding.squitter(AIRCRAFT + number % 7, f"{23:05b}000{number:048b}")
-        bits = np.unpackbits(np.frombuffer(message, np.uint8))
-        chips = np.concatenate([PREAMBLE, np.column_stack([bits, 1 - bits]).ravel()])
-        samples[2000 : 2000 + 2 * len(chips) : 2] += (chips * (30 + number * 37 % 80)).astype(
-            np.uint8
-        )
-    return samples
 
 
 class Radio:
@@ -51,11 +24,13 @@ class Radio:
     clock along. To the node that is NTP hurrying the others, and its sleeps keep their lengths.
     """
 
-    def __init__(self, hold_raw_clock: Callable[[float], None]) -> None:
+    def __init__(self, bursts: Bursts, hold_raw_clock: Callable[[float], None]) -> None:
+        self.bursts, self._air = bursts, b""  # the samples that are made and not yet due
         self.sending, self.plugged, self.slewing = False, True, False
         self.running, self._hold_raw_clock = True, hold_raw_clock
         self._skips: list[tuple[float, float]] = []  # when it was starved, and for how long
         self.sent_at: list[float] = []  # by number, on the monotonic clock
+        self.opened_at: list[float] = []  # by each reader
         self.waited_s = 0.0  # for its reader, at the longest
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._listener.setblocking(False)
@@ -67,6 +42,22 @@ class Radio:
     def skipped_s(self, since: float) -> float:
         """The samples that it failed to make, and that a node could have noticed since then."""
         return sum(seconds for at, seconds in self._skips if at > since - NOTICED_S)
+
+    def sent_within(self, spans: list[tuple[float, float]]) -> int:
+        """The bursts that it began in any of these times."""
+        edges = ([bisect.bisect(self.sent_at, at) for at in span] for span in spans)
+        return len({number for first, end in edges for number in range(first, end)})
+
+    def _next_block(self) -> bytes:
+        bursts, size = self.bursts, 2 * round(BLOCK_S * self.bursts.rate_hz)
+        while len(self._air) < size:
+            if self.sending:
+                self._air += bursts.samples(len(self.sent_at)).tobytes()
+                self.sent_at.append(time.monotonic())
+            else:
+                self._air += bursts.background.tobytes()
+        block, self._air = self._air[:size], self._air[size:]
+        return block
 
     def _hang_up(self) -> None:
         if self._reader:
@@ -81,13 +72,12 @@ class Radio:
             if (skipped_s := time.monotonic() - MOST_LATE_S - due) > 0:
                 self._skips.append((due := due + skipped_s, skipped_s))
             time.sleep(max(due - time.monotonic(), 0))
-            first, sending = len(self.sent_at), self.sending
-            block = b"".join(burst(first + n, sending).tobytes() for n in range(BURSTS_PER_BLOCK))
-            self.sent_at += [time.monotonic()] * BURSTS_PER_BLOCK * sending
+            block = self._next_block()
             with contextlib.suppress(BlockingIOError):
                 reader = self._listener.accept()[0]
                 self._hang_up()
                 self._reader = reader
+                self.opened_at.append(time.monotonic())
                 block = GREETING.pack(b"RTL0", 5, 29) + block
                 reader.setblocking(False)
             if not (self.plugged and self._reader):
@@ -95,7 +85,7 @@ class Radio:
                 taken_at = due
                 continue
             try:
-                self._unsent += block * (len(self._unsent) < BUFFER_BYTES)
+                self._unsent += block * (len(self._unsent) < 2 * BUFFER_S * self.bursts.rate_hz)
                 self._unsent = self._unsent[self._reader.send(self._unsent) :]
             except BlockingIOError:
                 pass

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from coherer_bench.faults.kinds import CENTRAL_FAULTS, NODE_FAULTS
 
-POLICIES = ("spill", "snr", "spill", "throttle", "drop-oldest", "drop-newest")  # by node
+# By node. Of the first six, each of three protocols has one that spills.
+POLICIES = ("spill", "snr", "spill", "throttle", "spill", "drop-oldest", "drop-newest")
 MAX_OVERLAP = 4
 KINDS = (*NODE_FAULTS, *CENTRAL_FAULTS)
 
@@ -21,7 +22,7 @@ def policy(node: int) -> str:
 
 
 def has_side_stream(node: int, nodes: int) -> bool:
-    return node % 3 == 1 or nodes == 1
+    return node % 4 == 1 or nodes == 1
 
 
 def draw(kinds: list[str], count: int, chance: random.Random) -> list[Injection]:

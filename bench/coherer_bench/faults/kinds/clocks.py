@@ -39,7 +39,7 @@ def _boot_in_1970(node: Node, size: float) -> Phases:
     """Until NTP sets its clock."""
     _await_spill(node)
     cut_power(node)
-    node.round.breaks += 4  # it cannot know how long before the boot its last commit was
+    node.round.sent_uncovered = node.unledgered()
     node.machine.step_clock(error_s := BOOT_S - time.time())
     node.start()
     yield 0

@@ -58,8 +58,10 @@ def _clone(node: Node, size: float) -> Phases:
     yield 0
     node.await_central()
     folder = image.with_name(f"clone of {node.name}")
-    clone = Node(folder, node.central, node.token, node.policy, node.stream is not None)
+    with_side, bursts = node.stream is not None, node.radio.bursts
+    clone = Node(folder, node.central, node.token, node.policy, with_side, bursts)
     clone.findings, clone.radio.sent_at = node.findings, list(node.radio.sent_at)
+    clone.needs = node.needs
     try:
         clone.machine.restore(image)
         clone.start_and_settle()

@@ -2,7 +2,6 @@
 
 import contextlib
 import socket
-import time
 from functools import partial
 
 from coherer_bench.faults.kinds.fault import Fault, Phases, Resource
@@ -21,10 +20,10 @@ def _unplug(node: Node, size: float) -> Phases:
 
 
 def _fail_disk(state: Disk, node: Node, size: float) -> Phases:
-    node.round.note_hold(time.monotonic())
-    node.machine.set_disk(state)
-    yield 1 + size
-    node.machine.set_disk(Disk.WORKING)
+    with node.round.holding("commits"):
+        node.machine.set_disk(state)
+        yield 1 + size
+        node.machine.set_disk(Disk.WORKING)
 
 
 def _fail_uplink(how: str, node: Node, size: float) -> Phases:
@@ -35,10 +34,10 @@ def _fail_uplink(how: str, node: Node, size: float) -> Phases:
 
 def _stall(consumer: str, node: Node, size: float) -> Phases:
     node.round.delays += 1
-    node.round.note_hold(time.monotonic())
-    getattr(node, consumer).reading.clear()
-    yield 1 + size
-    getattr(node, consumer).reading.set()
+    with node.round.holding(*["output"] * (consumer == "piped")):
+        getattr(node, consumer).reading.clear()
+        yield 1 + size
+        getattr(node, consumer).reading.set()
 
 
 def _connect_idle_clients(node: Node, size: float) -> Phases:

@@ -71,21 +71,24 @@ def _cut_power(node: Node, size: float) -> Phases:
 def _freeze(name: str, node: Node, size: float) -> Phases:
     """Sometimes for long enough to be taken for hung."""
     process = node.processes()[name]
-    node.round.frozen |= {name} - {"supervisor"}
     node.round.breaks += name == "dsp"
     node.round.delays += 1
-    node.round.note_hold(time.monotonic())
-    process.suspend()
-    yield 1.3 * HANG_S * size**2
-    with contextlib.suppress(psutil.NoSuchProcess):
-        process.resume()
+    with node.round.holding(*["commits"] * (name == "decoder")):
+        process.suspend()
+        yield 1.3 * HANG_S * size**2
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.resume()
+    if name != "supervisor":
+        node.round.frozen[name] = time.monotonic()
 
 
 def _end_thread(name: str, node: Node, size: float) -> Phases:
     decoder = node.processes()["decoder"]
     node.crash("decoder")
-    decoder.send_signal(signal.SIGRTMIN + THREADS.index(name))
-    node.until("a restart for the dead thread", partial(_gone, decoder))
+    with node.round.holding(*["output"] * (name == "output")):
+        decoder.send_signal(signal.SIGRTMIN + THREADS.index(name))
+        node.until("a restart for the dead thread", partial(_gone, decoder))
+    node.round.crashes.append(time.monotonic())  # it ended between the two times
     yield 0
 
 

@@ -1,0 +1,53 @@
+"""What the count from outside cannot pin down, and how much of that a run needed.
+
+Each slack is seconds of traffic for each event, beyond what the radio's record gives exactly.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+
+class Slack(NamedTuple):
+    seconds: float
+    what: str
+
+
+# Blind time is reckoned from the clock, and a detector that is killed takes its bursts along.
+BREAK = Slack(0.25, "bursts neither produced nor in blind time, for each break in the samples")
+# Checkpoints are up to 0.93 s apart, and one takes a moment to write.
+DECODER_CRASH = Slack(1.0, "unknown frames, for each crash of the decoder")
+# One block's frames may not have crossed the link.
+DSP_CRASH = Slack(0.25, "unknown frames, for each crash of the DSP stage alone")
+# Another thread writes them out, and a checkpoint may come first.
+OUTPUT = Slack(0.1, "messages counted and not written, for each crash of the decoder")
+SLACKS = BREAK, DECODER_CRASH, DSP_CRASH, OUTPUT
+
+
+class Needs:
+    """The most of each slack that one event needed, and how many events there were."""
+
+    def __init__(self) -> None:
+        self.most_s: dict[Slack, float] = dict.fromkeys(SLACKS, 0.0)
+        self.events = Counter[Slack]()
+        self.uncovered_s = 0.0  # at the longest, after a start of the whole node
+
+    def covers(self, excess_s: float, events: dict[Slack, int]) -> bool:
+        """Events of several kinds are taken to have used the same share of their slacks."""
+        allowed_s = sum(slack.seconds * count for slack, count in events.items())
+        self.events.update(events)
+        for slack in (slack for slack, count in events.items() if count):
+            self.most_s[slack] = max(self.most_s[slack], slack.seconds * excess_s / allowed_s)
+        return excess_s <= allowed_s + 1e-9
+
+
+def describe(needs: list[Needs]) -> Iterator[str]:
+    yield "Slack, in seconds of traffic:"
+    yield "allowed  needed  events"
+    for slack in SLACKS:
+        most_s, events = max(n.most_s[slack] for n in needs), sum(n.events[slack] for n in needs)
+        yield f"{slack.seconds:>7.2f} {most_s:>7.2f} {events:>7}  {slack.what}"
+    yield (
+        "A node that started again was neither listening nor blind for up to "
+        f"{max(n.uncovered_s for n in needs):.2f} s, as the radio timed it."
+    )
