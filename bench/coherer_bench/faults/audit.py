@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
-from coherer_bench.faults.slack import BREAK, DECODER_CRASH, DSP_CRASH, OUTPUT, Needs
+from coherer_bench.faults.slack import BREAK, DECODER_CRASH, DSP_CRASH, OUTPUT, RESENT, Needs
 from coherer_queues.ledger.gaps import Gap
 from coherer_queues.ledger.totals import Totals
 
@@ -39,6 +39,8 @@ class Round:
     decoder_crashes: int = 0
     dsp_crashes: int = 0  # with the decoder left running
     breaks: int = 0  # in the samples
+    broke_at: float = math.inf  # the first
+    decoder_ended_at: float = 0.0  # with the DSP stage left to go on
     delays: int = 0  # of the node or its reader, which no output can be fresh across
     slewed: bool = False
     ended: set[str] = field(default_factory=set)
@@ -50,6 +52,8 @@ class Round:
     # Those in time that the node rightly calls neither listening nor blind: from the decoder's
     # start until the radio is opened, and from the last commit until a boot with no clock.
     sent_uncovered: int = 0
+    # From a break until a crash of the decoder, which may take the break's blind time with it.
+    sent_before_crash: int = 0
     queue_frames: int = 0  # the most that can be in memory
     skipped_s: float = 0.0  # of samples, by a radio that was itself starved
     driver_s: float = 0.0  # that the node says the driver lost
@@ -66,7 +70,13 @@ class Round:
         self.crashes.append(at)
         self.decoder_crashes += "decoder" in names
         self.dsp_crashes += set(names) == {"dsp"}
-        self.breaks += "dsp" in names
+        if "dsp" in names:
+            self.note_break(at)
+        elif "decoder" in names:
+            self.decoder_ended_at = at
+
+    def note_break(self, at: float) -> None:
+        self.breaks, self.broke_at = self.breaks + 1, min(self.broke_at, at)
 
     @contextlib.contextmanager
     def holding(self, *what: str) -> Iterator[None]:
@@ -118,9 +128,12 @@ def check_commit(before: Totals, now: Totals, gaps: list[Gap]) -> Iterator[str]:
 
 def _check_samples(seen: Round, gain: Totals, needs: Needs) -> Iterator[str]:
     produced, blind_s = gain.produced, gain.blind_seconds
-    breaks = seen.breaks if blind_s else 0
+    breaks = seen.breaks if blind_s or seen.sent_before_crash else 0
     missing = seen.sent - produced - round(blind_s * seen.per_s)
     missing -= CUT_BURSTS * breaks + seen.sent_uncovered
+    if seen.sent_before_crash and missing > BREAK.seconds * breaks * seen.per_s:
+        needs.forgotten_s.append(missing / seen.per_s)
+        missing -= seen.sent_before_crash
     halves = gain.rejected if blind_s else 0  # a break may cut a burst in two
     if not needs.covers(missing / seen.per_s, {BREAK: breaks}) or produced - halves > seen.sent:
         yield f"1: {seen.sent} bursts were sent, but {produced} produced and {blind_s:.2f} s blind"
@@ -133,10 +146,13 @@ def _check_samples(seen: Round, gain: Totals, needs: Needs) -> Iterator[str]:
 def _check_frames(seen: Round, gain: Totals, needs: Needs) -> Iterator[str]:
     messages, unknown, crashes = gain.messages, gain.unknown, seen.decoder_crashes
     # A crash may come between the output and the commit, whichever of them was first.
-    most = messages + (unknown + max(seen.sent - gain.produced, 0)) * bool(crashes)
+    undecided = unknown + max(seen.sent - gain.produced, 0) + gain.dropped.get("spill-damaged", 0)
+    surplus = seen.read - messages - undecided * bool(crashes)
+    resent = needs.covers(surplus / seen.per_s, {RESENT: crashes})
+    resent = resent and surplus <= sum(gain.dropped.values())
     unread = messages - gain.unwritten_messages - seen.read
     unread -= (seen.sent_in_holds["output"] + 1) * bool(crashes)
-    if not needs.covers(unread / seen.per_s, {OUTPUT: crashes}) or seen.read > most:
+    if not needs.covers(unread / seen.per_s, {OUTPUT: crashes}) or not resent:
         yield f"1: {seen.read} messages were read, but {messages} decoded and {unknown} unknown"
     explained = seen.queue_frames * crashes + seen.sent_in_holds["commits"] + len(seen.crashes)
     events = {DECODER_CRASH: crashes, DSP_CRASH: seen.dsp_crashes}

@@ -13,7 +13,7 @@ IDLE_CLIENTS_BYTES = 50_000_000  # that it may add to the decoder's memory
 
 
 def _unplug(node: Node, size: float) -> Phases:
-    node.round.breaks += 1
+    node.round.note_break(time.monotonic())
     node.radio.plugged = False
     yield 0.1 + size
     node.radio.plugged = True
