@@ -139,12 +139,13 @@ class Live:
                 log.info("the radio gives samples again")
             self._trouble = ""
             self._tell_blind(now_ns - int(count * self._sample_ns))
-            self._away, self._covered_ns = "", now_ns
+            self._away = ""
             if radio.overruns != overruns:
                 overruns = radio.overruns
                 estimator.overrun()
             cause = RETUNE if now_ns - retuned_ns < RETUNE_NS else "driver"
             self._add(now_ns, samples, estimator.arrived(count, now_ns), cause)
+            self._covered_ns = now_ns - estimator.owed_ns
             if tuner := self._retune():
                 retuned_ns = now_ns
                 if tuner.restarts:

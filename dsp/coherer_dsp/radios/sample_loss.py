@@ -20,6 +20,7 @@ class SampleLossEstimator:
         self._samples = self._suspect = 0
         self._began_ns: int | None = None
         self._baseline = self._previous_min = self._window_min = math.inf  # latencies
+        self._latest = 0.0
 
     def overrun(self) -> None:
         self._suspect = SUSPECT_WINDOWS
@@ -33,8 +34,15 @@ class SampleLossEstimator:
             lost = self._end_window(now_ns - self._began_ns)
             self._began_ns = now_ns
         self._samples += samples + lost
-        self._window_min = min(self._window_min, now_ns - self._samples * self._sample_ns)
+        self._latest = now_ns - self._samples * self._sample_ns
+        self._window_min = min(self._window_min, self._latest)
         return lost
+
+    @property
+    def owed_ns(self) -> int:
+        """Of samples that are overdue and not yet judged lost. If no more come, they are lost."""
+        rise_ns = self._latest - min(self._baseline, self._window_min)
+        return int(rise_ns) if rise_ns > STEP_NS else 0
 
     def _end_window(self, elapsed_ns: int) -> int:
         window_min, previous_min, self._window_min = self._window_min, self._previous_min, math.inf

@@ -104,6 +104,12 @@ def test_a_stalled_pipe_is_trouble_and_blind_time_once(monkeypatch, spells_s, bl
     assert world.sample == pytest.approx(sum(spells_s) * SIGNAL.rate_hz, abs=10)
 
 
+def test_a_loss_just_before_a_failure_is_blind_time_too(monkeypatch):
+    world = World(monkeypatch)
+    assert sum(world.listen(5, 1.5, 0.3, 3, 4).values()) == pytest.approx(4.5, abs=0.01)
+    assert world.captured_ns == pytest.approx(world.time_ns(), abs=2e7)
+
+
 def test_a_pipe_may_be_slow_to_start_and_a_short_stall_is_the_driver_s(monkeypatch):
     world = World(monkeypatch)
     assert world.listen(0, 4.5, 5, 1.5, 9) == {"driver": pytest.approx(1.5, abs=0.01)}
