@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+import time
 from functools import partial
 
 from coherer_bench.faults.kinds.fault import Fault, Phases, Resource
