@@ -3,6 +3,7 @@
 import copy
 import os
 import random
+import re
 
 import numpy as np
 
@@ -39,6 +40,12 @@ VALUES = (
     {},
     [[]],
 )
+WORDS = (
+    *map(str, EDGES), "", "nan", "inf", "-inf", "1e999", "1e-320", "0.5", "-0", "9" * 5000, "²",
+    "٣", "1_0", "0x1F", "x" * 300, "é", "\0", "\n", "\r", "\t", "\u2028", "\ufeff",
+    *"\"'\\,;:#=$%&[{*/",
+    "${", "$(", "..", "%00", "%ff", "&a", "*a", "<<", "!!binary", "!!set", "!!timestamp", "--",
+)  # fmt: skip
 
 
 def chances(count):
@@ -62,6 +69,17 @@ def damage_bytes(data, chance, within=None):
         else:
             del data[at:]
     return bytes(data)
+
+
+def damage_text(text, chance):
+    """Replace, repeat or drop a few of its words and signs."""
+    parts = re.findall(r"[\w.]+|\W", text) or [""]
+    for _ in range(chance.randint(1, 3)):
+        words = [n for n, part in enumerate(parts) if part[:1].isalnum()]
+        at = chance.choice(words if words and chance.random() < 0.7 else range(len(parts)))
+        other = chance.choice(WORDS if chance.random() < 0.7 else parts)
+        parts[at] = chance.choice([other, other, other, parts[at] + other, other + parts[at]])
+    return "".join(parts)
 
 
 def _places(tree):

@@ -1,0 +1,138 @@
+"""Files that a user writes. Each is read, or else refused with a cause."""
+
+import tomllib
+
+import msgspec
+import pytest
+from click.testing import CliRunner
+
+from coherer_central.fleet.roster import read_list
+from coherer_dsp.recordings.recording import Recording
+from coherer_node.cli.import_settings import import_settings
+from coherer_node.config.loading import load, load_streams
+from coherer_node.config.plan import make_plan
+from coherer_queues.errors import InputError
+from coherer_queues.frames.mode_names import mode_name, read_mode
+from coherer_queues.frames.signal import SampleFormat
+from tests.fuzz.mutation import chances, damage_bytes, damage_text
+
+SATYAML = """name: SAT-1
+norad: 90001
+data: &data {tlm: unknown}
+transmitters:
+  a: &a {frequency: 436.5e+6, modulation: FSK, baudrate: 9600, deviation: 2400, framing: AX.25}
+  b: {<<: *a, modulation: AFSK, baudrate: 1200, af_carrier: 1700, deviation: 500, data: [*data]}
+  c:
+    frequency: 436.52e+6
+    modulation: BPSK
+    baudrate: 4800
+    framing: CCSDS Concatenated
+    frame size: 446
+    RS interleaving: 2
+    precoding: differential
+"""
+DOWNLINKS = """name,frequency_hz,mode,weight,norad
+SAT-1,436500000,fsk9600-ax25,2,90001
+"SAT, 2","436,540,000",bpsk9600-ccsds-size114-dual,0.5,
+SAT-3,436460000,afsk1200-ax25-tones1200+2200,,
+"""
+MODES = "afsk1200-ax25-tones1200+2200", "bpsk9600.5-ccsds-size446-depth2-dual-dsn", "fsk4800-ax100"
+DEFAULTS = {
+    "readsb": """RECEIVER_OPTIONS="--device 0 --device-type rtlsdr --gain -10 --ppm 3"
+PLACE='--lat 47.4 --lon 8.5' # a comment
+DECODER_OPTIONS="${PLACE} --max-range 450 --write-json-every 1 --modeac"
+NET_OPTIONS="--net --net-ro-port 30002 --net-bo-port 30005,30006 --net-bi-port 30004 \\
+ --net-connector feed.example,30004,beast_reduce_plus_out --net-beast-reduce-interval 0.5"
+export JSON_OPTIONS="--json-location-accuracy 2 --write-json /run/readsb"
+""",
+    "dump1090-fa": """ENABLED=yes
+RECEIVER=rtlsdr
+RECEIVER_SERIAL=00001090
+RECEIVER_GAIN=49.6
+RECEIVER_LAT=47.4
+RECEIVER_LON=8.5
+ERROR_CORRECTION=yes
+NET_BEAST_OUTPUT_PORTS=30005,30006
+EXTRA_OPTIONS="--ppm=2 --freq 1090000000 --net-bind-address 127.0.0.1"
+""",
+}
+SETTINGS = """queue = {policy = "spill", max_frames = 100}
+output = {jsonl_port = 30100, map = "map"}
+[streams.air]
+input = {path = "a.cu8", rate_hz = 2.4e6}
+decoder.watch = ["4b1234"]
+[streams.space]
+input = {protocol = "satellite", path = "b.cu8"}
+satellite = {mode = ["fsk9600-ax25"], weight = ["A=2"]}
+"""
+
+
+def check(path, text, read, count):
+    outcomes = set()
+    for chance in chances(count):
+        data = damage_text(text, chance).encode()
+        path.write_bytes(damage_bytes(data, chance) if chance.random() < 0.1 else data)
+        try:
+            read(path)
+            outcomes.add("read")
+        except InputError:
+            outcomes.add("refused")
+    assert outcomes == {"read", "refused"}
+
+
+@pytest.mark.parametrize(
+    ("setting", "name", "text"),
+    [("satellite", "a.yml", SATYAML), ("downlinks", "a.csv", DOWNLINKS)],
+    ids=["satyaml", "downlinks"],
+)
+def test_damaged_satellites_are_refused_or_give_a_plan_for_the_stages(
+    tmp_path, setting, name, text
+):
+    def plan(path):
+        flags = {"input.protocol": "satellite", "input.centre_hz": 436.5e6}
+        flags[f"satellite.{setting}"] = [str(path)] if setting == "satellite" else str(path)
+        made = make_plan(load(None, flags), Recording("", SampleFormat.CU8, 240e3))
+        sent = msgspec.json.decode(msgspec.json.encode(made), type=type(made))
+        assert sent.part("demodulator").keywords["settings"].downlinks
+
+    check(tmp_path / name, text, plan, 60)
+
+
+def test_a_damaged_mode_s_name_is_refused_or_names_one_mode():
+    read = 0
+    for chance in chances(500):
+        name = chance.choice(MODES)
+        digits = "".join(chance.choice("0159.") if chance.random() < 0.05 else c for c in name)
+        try:
+            mode = read_mode(chance.choice([damage_text(name, chance), digits]))
+        except InputError:
+            continue
+        read += 1
+        assert mode_name(read_mode(mode_name(mode))) == mode_name(mode)
+    assert read > 20
+
+
+@pytest.mark.parametrize("name", DEFAULTS)
+def test_damaged_defaults_are_refused_or_imported_as_settings_that_load(tmp_path, name):
+    def run(path):
+        done = CliRunner().invoke(import_settings, [str(path)], catch_exceptions=False)
+        assert done.exit_code == 0
+        tomllib.loads(done.stdout)
+        (tmp_path / "a.toml").write_text(done.stdout)
+        try:
+            load(tmp_path / "a.toml", {})
+        except InputError as error:
+            pytest.fail(f"{error}, from {path.read_text()!r}")
+
+    check(tmp_path / name, DEFAULTS[name], run, 40)
+
+
+def test_damaged_settings_of_several_streams_are_refused_or_loaded(tmp_path):
+    check(tmp_path / "a.toml", SETTINGS, lambda path: load_streams(path, {}), 200)
+
+
+def test_a_damaged_list_of_nodes_is_refused_or_gives_each_row_a_name(tmp_path):
+    def read(path):
+        assert all(read_list(path.read_text(errors="replace")))
+
+    check(tmp_path / "a.csv", 'site,name,group\n"a, b",north,alps\nc,south,\n', read, 300)
