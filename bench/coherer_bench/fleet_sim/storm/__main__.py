@@ -2,7 +2,9 @@
 
 import logging
 import tempfile
+from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -18,7 +20,8 @@ def _print(outcome: Outcome) -> None:
         click.echo(f"{count:>6} {name}")
     at_once = sorted(outcome.at_once.items())
     click.echo("In force as each began: " + ", ".join(f"{n} for {count}" for n, count in at_once))
-    for label, counts in (*outcome.frames.items(), ("Dropped", outcome.reasons)):
+    tables: dict[str, Counter[Any]] = {**outcome.frames, "Dropped": outcome.reasons}
+    for label, counts in tables.items():
         click.echo(f"{label}: " + ", ".join(f"{count} {term}" for term, count in counts.items()))
 
 
