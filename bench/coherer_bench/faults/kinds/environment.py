@@ -14,17 +14,17 @@ IDLE_CLIENTS_BYTES = 50_000_000  # that it may add to the decoder's memory
 
 
 def _unplug(node: Node, size: float) -> Phases:
-    node.round.breaks += 1
+    node.round.note_break(time.monotonic())
     node.radio.plugged = False
     yield 0.1 + size
     node.radio.plugged = True
 
 
 def _fail_disk(state: Disk, node: Node, size: float) -> Phases:
-    node.round.note_hold(time.monotonic())
-    node.machine.set_disk(state)
-    yield 1 + size
-    node.machine.set_disk(Disk.WORKING)
+    with node.round.holding("commits"):
+        node.machine.set_disk(state)
+        yield 1 + size
+        node.machine.set_disk(Disk.WORKING)
 
 
 def _fail_uplink(how: str, node: Node, size: float) -> Phases:
@@ -35,10 +35,10 @@ def _fail_uplink(how: str, node: Node, size: float) -> Phases:
 
 def _stall(consumer: str, node: Node, size: float) -> Phases:
     node.round.delays += 1
-    node.round.note_hold(time.monotonic())
-    getattr(node, consumer).reading.clear()
-    yield 1 + size
-    getattr(node, consumer).reading.set()
+    with node.round.holding(*["output"] * (consumer == "piped")):
+        getattr(node, consumer).reading.clear()
+        yield 1 + size
+        getattr(node, consumer).reading.set()
 
 
 def _connect_idle_clients(node: Node, size: float) -> Phases:
