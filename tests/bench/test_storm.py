@@ -64,3 +64,23 @@ def test_it_fails_only_if_a_fault_is_put_into_the_product(tmp_path, monkeypatch,
     fault(monkeypatch)
     found = findings(tmp_path, [Traffic("modes")], 40)
     assert any(finding in text for text in found) if finding else found == []
+
+
+def test_a_batch_of_no_frames_that_comes_again_after_a_crash_counts_once(tmp_path):
+    storm = Storm(tmp_path, [Traffic("modes")], 1, 1, Outcome())
+    (node,) = storm.nodes
+    node.faults["unplug the radio"] = 1
+    node.start()
+    node.pass_batches()
+    storm.central.now_ns += 10**9
+    node.listen()
+    for data in node.sender.outgoing(storm.central.now_ns):  # whose grant is lost
+        node.stage.take(data)
+    node.commit()
+    node.write()
+    node.kill_decoder()
+    node.start()
+    storm.central.now_ns += 10**9
+    node.pass_batches()
+    assert (node.sender.backlog, node.stage.dispatcher.totals().blind_seconds) == (0, 1)
+    node.kill()

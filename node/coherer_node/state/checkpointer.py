@@ -77,7 +77,7 @@ class Checkpointer:
             TargetNames(plan.protocol.name, plan.protocol.target_form) if uploaders else None,
         )
         self.spill = Spill(settings.spill, self._store.segments(), last.wear, self.missions)
-        self.ledger = Ledger(last.status.totals.copy(), last.runs, self._journal)
+        self.ledger = Ledger(last.status.totals.copy(), last.runs, self._journal, last.taken)
         self.recorder = Recorder(self._journal, settings.outbox.raw != "off", now_ns)
         self._settled: set[str] = set()
         self._changes = self._settle_last_start(last, plan)
@@ -196,6 +196,7 @@ class Checkpointer:
             start=self._start, missions=self.missions.labels, covered_ns=journal.covered_ns,
             running_ns=self.running_ns, boot=clocks.boot, uptime_ns=clocks.uptime_ns(),
             open_records=self.recorder.after_a_crash(), in_memory=journal.in_memory(),
+            taken=self.ledger.taken,
         )  # fmt: skip
         if lazily and not self._needs_sync(now_ns):
             checkpoint.open_records[:0] = changes.records

@@ -46,6 +46,7 @@ DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 class Checkpoint(msgspec.Struct):
     status: Status = msgspec.field(default_factory=Status)
     runs: dict[str, int] = {}
+    taken: tuple[str, int] = ("", 0)  # the last run, and its batches that are accounted for
     wear: WriteBudget = msgspec.field(default_factory=WriteBudget)
     next_gap: int = 1
     # A new database is a new life, whose sequence numbers central does not take for repeats.

@@ -90,9 +90,12 @@ class Ledger:
         totals: Totals | None = None,
         runs: dict[str, int] | None = None,
         journal: "Journal | None" = None,
+        taken: tuple[str, int] = ("", 0),
     ) -> None:
         self.totals, self.journal = totals or Totals(), journal
         self.runs = runs or {}  # for each run that is not settled: the frames accounted for
+        # A run and how many of its batches are accounted for: now, and by earlier starts.
+        self.taken = self.taken_before = taken
         self._fresh: dict[tuple[object, ...], Gap] = {}
 
     def produce(self, run: str, first_seq: int, produced: int) -> None:

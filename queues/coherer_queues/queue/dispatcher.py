@@ -136,10 +136,13 @@ class Dispatcher:
         check_accounts(header, batch)
         if header.first_seq < self.ledger.runs.get(header.run, 0):
             raise BadBatchError("it repeats sequence numbers that are accounted for")
+        run, taken = self.ledger.taken_before
+        if header.run == run and header.number < taken:  # it may hold time, and no frames
+            raise BadBatchError("it is accounted for")
         if header.run == self.run and self.queue is not None and header.signal != self.queue.signal:
             raise BadBatchError("its signal is not that of its run")  # which the spill joins
         queue = self._queue_for(header.signal)
-        self.run = header.run
+        self.run, self.ledger.taken = header.run, (header.run, header.number + 1)
         self.ledger.produce(header.run, header.first_seq, header.produced)
         gaps = [msgspec.structs.replace(gap, mission=self._missions.present) for gap in header.gaps]
         self.lose(gaps)
