@@ -1,20 +1,25 @@
 """Files that a user writes. Each is read, or else refused with a cause."""
 
+import math
 import tomllib
 
 import msgspec
 import pytest
 from click.testing import CliRunner
+from sgp4.io import fix_checksum
 
 from coherer_central.fleet.roster import read_list
 from coherer_dsp.recordings.recording import Recording
+from coherer_dsp.satellite.orbits import Orbit
 from coherer_node.cli.import_settings import import_settings
 from coherer_node.config.loading import load, load_streams
 from coherer_node.config.plan import make_plan
+from coherer_node.protocols.tle import read_elements
 from coherer_queues.errors import InputError
 from coherer_queues.frames.mode_names import mode_name, read_mode
 from coherer_queues.frames.signal import SampleFormat
 from tests.fuzz.mutation import chances, damage_bytes, damage_text
+from tests.support.orbits import EPOCH_S, PLACE, elements
 
 SATYAML = """name: SAT-1
 norad: 90001
@@ -110,6 +115,26 @@ def test_a_damaged_mode_s_name_is_refused_or_names_one_mode():
         read += 1
         assert mode_name(read_mode(mode_name(mode))) == mode_name(mode)
     assert read > 20
+
+
+def test_damaged_elements_are_refused_or_predict_even_if_their_checksums_fit(tmp_path):
+    path, sound, read = tmp_path / "a.tle", elements("SAT-1"), 0
+    for chance in chances(20):
+        lines = [list(sound.first), list(sound.second)]
+        for _ in range(chance.randint(1, 3)):
+            chance.choice(lines)[chance.randrange(7, 68)] = chance.choice("00000123456789999 -+.eN")
+        text = "\n".join([sound.name, *(fix_checksum("".join(line)) for line in lines)])
+        path.write_text(damage_text(text, chance) if chance.random() < 0.2 else text)
+        try:
+            orbits = [Orbit(own, PLACE) for own in read_elements(path).values()]
+        except InputError:
+            continue
+        for orbit in orbits:
+            read += 1
+            orbit.warn_if_stale(EPOCH_S)
+            orbit.at(EPOCH_S)
+            assert all(math.isfinite(sum(p)) for p in orbit.passes(EPOCH_S, EPOCH_S + 600))
+    assert read > 5
 
 
 @pytest.mark.parametrize("name", DEFAULTS)

@@ -13,7 +13,10 @@ from coherer_queues.text_files import read_text
 
 MAX_FILE_BYTES = 8 << 20  # the whole public catalogue has about 5 MB
 LINE_CHARACTERS = 69
+MAX_DRAG = 10.0  # B*, far beyond a real one. With much more, the search for passes never ends.
 LINE = re.compile(r"([12]) [ \dA-Z]{4}\d[A-Z ] ?.{30}")
+# The checksum cannot tell a decimal point from a 0, so these are checked by their columns.
+POINTS = {"1": (23,), "2": (11, 20, 37, 46, 54)}
 
 
 def _checked(line: str, kind: str) -> str:
@@ -23,6 +26,8 @@ def _checked(line: str, kind: str) -> str:
         raise ValueError(f"it must have {LINE_CHARACTERS} characters, with every space kept")
     if line[-1] != str(compute_checksum(line)):
         raise ValueError("its checksum is wrong")
+    if any(line[at] != "." for at in POINTS[kind]) or re.search("[eE]", line[17:]):
+        raise ValueError("a number in it is damaged")
     return line
 
 
@@ -39,7 +44,7 @@ def read_elements(path: Path) -> dict[int, Elements]:
             first = _checked(line, "1")
             number, line = next(lines, (number, ""))
             orbit = Satrec.twoline2rv(first, second := _checked(line, "2"))
-            if first[2:7] != second[2:7] or orbit.error:
+            if first[2:7] != second[2:7] or orbit.error or not abs(orbit.bstar) < MAX_DRAG:
                 raise ValueError("the two lines do not make an orbit")
         except ValueError as error:
             raise InputError(f"line {number} of {path} is not a TLE's: {error}") from None
