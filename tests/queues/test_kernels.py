@@ -3,6 +3,7 @@ import re
 import subprocess
 import sys
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 
 import numba
 import pytest
@@ -37,6 +38,13 @@ from coherer_queues.kernels import warm_up
 from tiny.kernels import outer
 logging.basicConfig(level="INFO")
 warm_up(lambda: print(outer(numpy.zeros(4, int)[:2], int(sys.argv[1]))))
+"""
+RECORDED = """
+from numba.core.event import install_recorder
+from tiny.kernels import constants, inner
+with install_recorder("numba:compile") as recorder:
+    print(constants())
+ends = [event for _, event in recorder.buffer if event.is_end]
 """
 
 
@@ -106,8 +114,23 @@ def test_a_kernel_cannot_allocate(run):
 
 
 def test_a_kernel_is_compiled_once_whatever_constants_it_is_passed(run):
-    done = run(main="from tiny.kernels import *; print(constants(), inner.signatures)")
-    assert done.stdout == "9 [(int64,)]\n"
+    done = run(main=RECORDED + "print(sum(e.data['dispatcher'].__name__ == 'inner' for e in ends))")
+    assert done.stdout == "9\n1\n"
+
+
+def test_only_a_kernel_that_python_calls_gets_machine_code(run, tmp_path):
+    done = run(main=RECORDED + "print(inner.signatures)")
+    assert done.stdout == "9\n[]\n"
+    assert [path.name.split("-")[0] for path in tmp_path.rglob("*.nbc")] == ["kernels.constants"]
+
+
+def test_of_processes_that_start_together_one_compiles(run):
+    with ThreadPoolExecutor(2) as threads:
+        done = list(threads.map(lambda _: run(), "ab"))
+    assert sorted((each.stdout, "compiling" in each.stderr) for each in done) == [
+        ("1\n", False),
+        ("1\n", True),
+    ]
 
 
 def test_trailing_zeros_gives_the_lowest_set_bit(run):

@@ -3,7 +3,14 @@
 import numpy as np
 
 from coherer_decoder.ais import BIT, PREAMBLE_BITS
-from coherer_decoder.ais.gmsk import OVERSAMPLING, PHASE_PULSE, PULSE_RADIUS, moving_average
+from coherer_decoder.ais.gmsk import (
+    OVERSAMPLING,
+    PHASE_PULSE,
+    PULSE_RADIUS,
+    moving_average,
+    phasor,
+    power,
+)
 from coherer_queues.coding.hdlc import FLAG_BITS
 from coherer_queues.kernels import Array, Record, kernel
 
@@ -13,6 +20,7 @@ RAMP_BITS, TAIL_BITS = 12, 5
 # Samples on each side. Fewer follow fading better, and take more of the weaker burst with them.
 CARRIER_HALF_WINDOW = 24 * BIT
 ITERATIONS = 3
+DERIVATIVES = np.array([[0.0, 1, 0], [-1, 0, 1], [1, -2, 1]])
 
 
 @kernel
@@ -34,18 +42,23 @@ def remodulate(
     symbols: Array, burst: Record, unmodulated: bool, first: float, phase: Array
 ) -> None:
     """The phase at each sample from symbol `first`, in units of 90°. Symbol k ends bit k."""
-    done, whole = int(np.floor(first)) - 3, 0
-    for n in range(len(phase)):
-        at = first + n / BIT + 0.5  # so that bit k has its middle at k
-        while at - done >= PULSE_RADIUS:
-            whole, done = whole + level(symbols, done, burst, unmodulated), done + 1
-        quarter_cycles = float(whole)
-        for k in range(done, done + 3):
-            index = max((at - k + PULSE_RADIUS) * OVERSAMPLING, 0)
-            low = min(int(index), len(PHASE_PULSE) - 2)
-            fraction = PHASE_PULSE[low] + (index - low) * (PHASE_PULSE[low + 1] - PHASE_PULSE[low])
-            quarter_cycles += level(symbols, k, burst, unmodulated) * fraction
-        phase[n] = quarter_cycles
+    whole = 0
+    for done in range(int(np.floor(first)) - 3, int(first + len(phase) / BIT) + 1):
+        # Bit k has its middle at k - 0.5. Those before `done` have moved the phase all the way.
+        a, b = (
+            level(symbols, done, burst, unmodulated),
+            level(symbols, done + 1, burst, unmodulated),
+        )
+        c = level(symbols, done + 2, burst, unmodulated)
+        begin = int(np.ceil((done + PULSE_RADIUS - 1.5 - first) * BIT))
+        for n in range(max(begin, 0), min(begin + BIT, len(phase))):
+            index = (first + n / BIT + 0.5 - done + PULSE_RADIUS - 2) * OVERSAMPLING
+            low = min(max(int(index), 0), OVERSAMPLING - 1)
+            below, above = PHASE_PULSE[low::OVERSAMPLING], PHASE_PULSE[low + 1 :: OVERSAMPLING]
+            lower = a * below[2] + b * below[1] + c * below[0]
+            upper = a * above[2] + b * above[1] + c * above[0]
+            phase[n] = whole + lower + (index - low) * (upper - lower)
+        whole += a
 
 
 @kernel
@@ -55,19 +68,20 @@ def fit_phase(samples: Array, ideal: Array, phase: Array, rows: Array) -> None:
     gains, carrier, basis = rows[0, :count], rows[1, :count], rows[2, :count]
     trend = rows[3, :count]
     for n in range(count):
-        gains[n] = samples[n] * np.exp(-1j * phase[n])
+        gains[n] = samples[n] * phasor(-phase[n])
     moving_average(gains, CARRIER_HALF_WINDOW, carrier)
     drift = 0j
     for n in range(CARRIER_HALF_WINDOW, count - 2 * CARRIER_HALF_WINDOW):
         drift += carrier[n + CARRIER_HALF_WINDOW] * carrier[n].conjugate()
     carrier_offset = np.angle(drift) / CARRIER_HALF_WINDOW
     for n in range(count):
-        gains[n] = (gains[n] * carrier[n].conjugate()).imag / (abs(carrier[n]) ** 2 + 1e-30)
+        gains[n] = (gains[n] * carrier[n].conjugate()).imag / (power(carrier[n]) + 1e-30)
         phase[n] += carrier_offset * n
     for order in range(3):  # the ideal phase, and its first two derivatives
-        for n in range(count):
-            before, here, after = ideal[max(n - 1, 0)], ideal[n], ideal[min(n + 1, count - 1)]
-            basis[n] = (here, after - before, after - 2 * here + before)[order]
+        a, b, c = DERIVATIVES[order, 0], DERIVATIVES[order, 1], DERIVATIVES[order, 2]
+        for n in range(count - 2):
+            basis[n + 1] = a * ideal[n] + b * ideal[n + 1] + c * ideal[n + 2]
+        basis[0], basis[count - 1] = basis[1], basis[count - 2]
         moving_average(basis, CARRIER_HALF_WINDOW, trend)  # which the carrier estimate has absorbed
         projection = energy = 1e-30
         for n in range(1, count - 1):
@@ -83,9 +97,9 @@ def choose_ramp(samples: Array, phase: Array, change: Array, at_body: float) -> 
     """Some transmitters modulate their power ramps, and some do not. Keep the better fit."""
     modulated_fit = unmodulated_fit = 0j
     for n in range(len(samples)):
-        gain = samples[n] * np.exp(-1j * phase[n])
+        gain = samples[n] * phasor(-phase[n])
         modulated_fit = modulated_fit + gain
-        unmodulated_fit = unmodulated_fit + gain * np.exp(-1j * (change[n] - at_body))
+        unmodulated_fit = unmodulated_fit + gain * phasor(at_body - change[n])
     if abs(unmodulated_fit) > abs(modulated_fit):
         for n in range(len(samples)):
             phase[n] += change[n] - at_body
@@ -95,10 +109,10 @@ def choose_ramp(samples: Array, phase: Array, change: Array, at_body: float) -> 
 def cancel_ramp(samples: Array, phase: Array, gains: Array, full: complex) -> None:
     """Subtract a ramp from the body outwards, and stop where its amplitude reaches 0."""
     for n in range(len(samples)):
-        fraction = (gains[n] * full.conjugate()).real / (abs(full) ** 2 + 1e-30)
+        fraction = (gains[n] * full.conjugate()).real / (power(full) + 1e-30)
         if not fraction > 0:
             return
-        samples[n] -= min(fraction, 1) * full * np.exp(1j * phase[n])
+        samples[n] -= min(fraction, 1) * full * phasor(phase[n])
 
 
 @kernel
@@ -129,10 +143,10 @@ def cancel(samples: Array, symbols: Array, burst: Record, reals: Array, rows: Ar
     carrier = rows[1, : len(whole)]
     short_average = rows[2, : len(whole)]
     for n in range(len(whole)):
-        gains[n] = whole[n] * np.exp(-1j * phase[n])
+        gains[n] = whole[n] * phasor(-phase[n])
     moving_average(gains[low:high], CARRIER_HALF_WINDOW, carrier[low:high])
     moving_average(gains, BIT // 2, short_average)
     for n in range(low, high):
-        whole[n] -= carrier[n] * np.exp(1j * phase[n])
+        whole[n] -= carrier[n] * phasor(phase[n])
     cancel_ramp(whole[:low][::-1], phase[:low][::-1], short_average[:low][::-1], carrier[low])
     cancel_ramp(whole[high:], phase[high:], short_average[high:], carrier[high - 1])

@@ -3,9 +3,10 @@
 import numpy as np
 
 from coherer_decoder.ais import framing
-from coherer_queues.kernels import Array, Record, kernel
+from coherer_queues.kernels import Array, Record, kernel, trailing_zeros
 
 TEST_POSITIONS = 10  # the least reliable symbols, of which any may be flipped
+SURE_NATS = 10.0  # a symbol this reliable adds next to nothing to a pattern's cost
 
 
 @kernel
@@ -27,7 +28,8 @@ def search(
     """
     budget = -np.log(min_probability)
     for k in range(burst.data_at, len(abs_llr)):
-        budget -= np.log1p(np.exp(-abs_llr[k]))
+        if abs_llr[k] < SURE_NATS:
+            budget -= np.log1p(np.exp(-abs_llr[k]))
     if not budget > 0:
         return False
     data = abs_llr[burst.data_at - 2 :]
@@ -37,9 +39,9 @@ def search(
         abs_llr[n], abs_llr[least_reliable[n]] = (abs_llr[least_reliable[n]], np.inf)
     for pattern in range(1, 1 << TEST_POSITIONS):
         cost, count = 0.0, 0
-        for n in range(TEST_POSITIONS):
-            if pattern >> n & 1:
-                cost, count = cost + abs_llr[n], count + 1
+        rest = pattern
+        while rest and cost <= budget:
+            cost, count, rest = cost + abs_llr[trailing_zeros(rest)], count + 1, rest & rest - 1
         if cost <= budget:
             flip(symbols, least_reliable, pattern)
             if framing.deframe(symbols, burst) and framing.is_standard(burst):

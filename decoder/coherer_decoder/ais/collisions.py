@@ -1,8 +1,8 @@
 """Tell whether a slot holds two bursts, and estimate both without their preambles.
 
 Two preambles in one slot are alike, and each hides the other. But GMSK has a constant envelope, so
-what varies in a slot's power shows a second burst. And a burst's square has two spectral lines, half
-the bit rate on each side of twice its carrier, whose phases give its timing and its own phase.
+what varies in a slot's power shows a second burst. And a burst's square has two spectral lines,
+half the bit rate on each side of twice its carrier, whose phases give its timing and its own phase.
 """
 
 import numpy as np
@@ -37,8 +37,8 @@ def two_powers(samples: Array, noise: float) -> tuple[float, float]:
     for n in range(len(samples)):
         power = values[2 * n] * values[2 * n] + values[2 * n + 1] * values[2 * n + 1]
         total, squares = total + power, squares + power * power
-    mean = total / max(len(samples), 1)
-    both = max(mean - noise, 0.0)
+    mean = np.float64(total) / max(len(samples), 1)
+    both = max(float(mean - noise), 0.0)
     # The variance is 2 P1 P2 + 2 N (P1 + P2) + N².
     product = (squares / max(len(samples), 1) - mean * mean - 2 * noise * both - noise * noise) / 2
     apart = np.sqrt(max(both * both / 4 - max(product, 0.0), 0.0))

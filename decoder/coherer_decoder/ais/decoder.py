@@ -26,6 +26,7 @@ TUNING_STEP_PPM = 10.0  # a tuning error is logged again once it has moved this 
 
 EFFORTS = {
     "fast": Effort(
+        offsets_left_out=3,
         sync_peaks=1,
         deviations=1,
         min_probability=0.01,
@@ -36,6 +37,7 @@ EFFORTS = {
         audio_models=3,
     ),
     "balanced": Effort(
+        offsets_left_out=0,
         sync_peaks=1,
         deviations=1,
         min_probability=0.01,
@@ -46,6 +48,7 @@ EFFORTS = {
         audio_models=5,
     ),
     "max": Effort(
+        offsets_left_out=0,
         sync_peaks=3,
         deviations=3,
         min_probability=0.004,

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from coherer_decoder.ais import BIT
-from coherer_queues.kernels import Array, kernel
+from coherer_queues.kernels import Array, Number, kernel
 
 OVERSAMPLING = 64  # points a bit
 PULSE_RADIUS = 1.5  # bits on each side of its middle, within which a bit moves the phase
@@ -37,14 +37,15 @@ _PULSE = LAURENT_PULSE[:: OVERSAMPLING // BIT]
 MATCHED_TAPS = (_PULSE / (_PULSE @ _PULSE))[3:-3].astype(np.float32)
 # Intersymbol interference at the filter's output: one bit away (in quadrature), and two bits away.
 ISI_1, ISI_2 = (float(_PULSE[n:] @ _PULSE[:-n] / (_PULSE @ _PULSE)) for n in (BIT, 2 * BIT))
+PHASORS = np.exp(2j * np.pi * np.arange(2048) / 2048).astype(np.complex64)  # errors 61 dB down
 
 
 @kernel
 def derotate(samples: Array, carrier_offset: float, out: Array) -> None:
     """Remove `carrier_offset` radians a sample."""
-    phasor, step = 1 + 0j, np.exp(-1j * carrier_offset)
+    rotation, step = 1 + 0j, np.exp(-1j * carrier_offset)
     for n in range(len(samples)):
-        out[n], phasor = samples[n] * phasor, phasor * step
+        out[n], rotation = samples[n] * rotation, rotation * step
 
 
 @kernel
@@ -73,12 +74,27 @@ def sample_symbols(matched: Array, start: float, values: Array) -> None:
 
 
 @kernel
+def power(value: Number) -> Number:
+    return value.real * value.real + value.imag * value.imag
+
+
+@kernel
+def phasor(angle: float) -> Number:
+    """exp(j angle), from a table."""
+    return PHASORS[int(np.floor(angle * (len(PHASORS) / (2 * np.pi)) + 0.5)) & len(PHASORS) - 1]
+
+
+@kernel
 def moving_average(values: Array, half_window: int, means: Array) -> None:
     """The mean of the values within `half_window` of each."""
-    total, count = 0j, len(values)
+    total, count, whole = 0j, len(values), 1 / (2 * half_window + 1)
     for value in values[:half_window]:
         total += value
     for n in range(count):
+        if half_window < n < count - half_window:
+            total += values[np.uint64(n + half_window)] - values[np.uint64(n - half_window - 1)]
+            means[n] = complex(total.real * whole, total.imag * whole)
+            continue
         if n + half_window < count:
             total += values[n + half_window]
         if n > half_window:

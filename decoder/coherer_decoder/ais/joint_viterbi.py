@@ -7,7 +7,7 @@ The samples are taken a bit at a time. Three pulses of each burst reach into tha
 import numpy as np
 
 from coherer_decoder.ais import BIT, SLOT_BITS
-from coherer_decoder.ais.gmsk import LAURENT_PULSE, OVERSAMPLING, moving_average
+from coherer_decoder.ais.gmsk import LAURENT_PULSE, OVERSAMPLING, moving_average, power
 from coherer_queues.kernels import Array, Record, kernel, record
 
 PATTERNS, STATES = 8, 16
@@ -57,11 +57,6 @@ def correlation(wave: Array, samples: Array) -> np.complex64:
     for n in range(BIT):
         total += samples[n] * wave[n].conjugate()
     return total
-
-
-@kernel
-def power(value: np.complex64) -> np.float32:
-    return value.real * value.real + value.imag * value.imag
 
 
 @kernel

@@ -32,9 +32,10 @@ MAX_BURSTS = 3  # from one frame
 
 
 class Effort(NamedTuple):
+    offsets_left_out: int  # of the preamble search's carrier offsets, on each side
     sync_peaks: int  # preamble correlation peaks that are tried
     deviations: int  # of DEVIATION_ERRORS that are tried
-    min_probability: float  # of a Chase test pattern; 1 turns refinement and correction off
+    min_probability: float  # of a Chase test pattern
     max_bursts: int  # bursts decoded from one frame
     adjacent_slots: bool  # cancel bursts that start a slot before or after
     joint_tries: int  # pairs of carriers with which two bursts are detected together
@@ -120,7 +121,7 @@ def demodulate(
             return True
         if count == available or framing.likely_end(burst, available) < count:
             break
-    return effort.min_probability < 1 and refine_and_correct(effort, work, burst)
+    return refine_and_correct(effort, work, burst)
 
 
 @kernel
@@ -145,7 +146,9 @@ def decode_burst(samples: Array, at: int, effort: Effort, work: Workspace, burst
             searched,
         )
         if n == 0:
-            synchronisation.correlate(searched[margin:], work.sums, work.powers)
+            synchronisation.correlate(
+                searched[margin:], effort.offsets_left_out, work.sums, work.powers
+            )
         if synchronisation.take_peak(searched[margin:], work.powers, burst) < MIN_CORRELATION:
             continue
         start, burst.carrier_offset = first + burst.start, carrier_offset + burst.carrier_offset

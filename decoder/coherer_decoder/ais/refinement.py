@@ -6,7 +6,14 @@ each symbol. Each symbol is then decided again, with a log-likelihood ratio.
 
 import numpy as np
 
-from coherer_decoder.ais.gmsk import ISI_1, ISI_2, moving_average, parabolic_peak, sample_symbols
+from coherer_decoder.ais.gmsk import (
+    ISI_1,
+    ISI_2,
+    moving_average,
+    parabolic_peak,
+    power,
+    sample_symbols,
+)
 from coherer_queues.kernels import Array, Record, kernel
 
 BLOCK = 32  # symbols over which the carrier holds its phase
@@ -72,15 +79,15 @@ def symbol_llrs(
     correct_deviation(values, symbols, deviation_error, corrected)
     for k in range(count):
         expected = ideal(symbols, k)
-        per_symbol[k] = corrected[k] * expected.conjugate() / abs(expected) ** 2
+        per_symbol[k] = corrected[k] * expected.conjugate() * (1 / power(expected))
     moving_average(per_symbol, CARRIER_HALF_WINDOW, carrier)
     for k in range(count):
-        carrier[k] += (carrier[k] - per_symbol[k]) / (2 * CARRIER_HALF_WINDOW)  # leave one out
-        per_symbol[k] = abs(corrected[k] - carrier[k] * ideal(symbols, k)) ** 2
+        carrier[k] += (carrier[k] - per_symbol[k]) * (0.5 / CARRIER_HALF_WINDOW)  # leave one out
+        per_symbol[k] = power(corrected[k] - carrier[k] * ideal(symbols, k))
     moving_average(per_symbol, NOISE_HALF_WINDOW, noise)
     for k in range(count):
         in_phase = (corrected[k] * carrier[k].conjugate()).real
-        in_phase -= abs(carrier[k]) ** 2 * (ideal(symbols, k).real - symbols[k])
+        in_phase -= power(carrier[k]) * (ideal(symbols, k).real - symbols[k])
         abs_llr[k] = 4 * in_phase / max(noise[k].real, 1e-30)
     for k in range(count):
         symbols[k], abs_llr[k] = 1 if abs_llr[k] > 0 else -1, abs(abs_llr[k])

@@ -23,6 +23,10 @@ TEMPLATES = TEMPLATES.astype(np.complex64)
 # usual one with these pulses inverted.
 INVERTED_PULSES = (25, 27, 29)
 PULSE_GROUPS = np.array([2 if k in INVERTED_PULSES else k % 2 for k in range(PREAMBLE_BITS)])
+_GROUPS = [np.flatnonzero(group == PULSE_GROUPS) for group in range(3)]
+PULSE_PAIRS = np.array(
+    [each[n : n + 2][[0, -1]] for each in _GROUPS for n in range(0, len(each), 2)]
+)
 SEARCH_SAMPLES = LAGS + PREAMBLE_BITS * BIT
 
 
@@ -43,20 +47,27 @@ def either_sign(a: float, b: float, c: float, d: float) -> float:
 
 
 @kernel
-def correlate(matched: Array, rows: Array, powers: Array) -> None:
-    """Fill `powers`, by offset and lag, with the best correlation of the preamble's variants."""
+def correlate(matched: Array, left_out: int, rows: Array, powers: Array) -> None:
+    """Fill `powers`, by offset and lag, with the best correlation of the preamble's variants.
+
+    The `left_out` furthest offsets on each side get 0.
+    """
+    powers[:] = 0
     i, q = rows[0], rows[1]
     for n in range(SEARCH_SAMPLES):
         i[n], q[n] = matched[n].real, matched[n].imag
-    for t in range(len(CARRIER_OFFSETS)):
+    for t in range(left_out, len(CARRIER_OFFSETS) - left_out):
         for row in range(2, 8):
             rows[row, :LAGS] = 0
-        for k in range(PREAMBLE_BITS):
+        for pair in range(len(PULSE_PAIRS)):  # two at a time, which halves the traffic to memory
+            k, m = PULSE_PAIRS[pair, 0], PULSE_PAIRS[pair, 1]
             re, im = rows[2 + 2 * PULSE_GROUPS[k], :LAGS], rows[3 + 2 * PULSE_GROUPS[k], :LAGS]
-            a, b, x, y = TEMPLATES[t, k].real, TEMPLATES[t, k].imag, i[k * BIT :], q[k * BIT :]
+            g, h = TEMPLATES[t, k], TEMPLATES[t, m] * np.float32(k != m)
+            x, y, u, v = i[k * BIT :], q[k * BIT :], i[m * BIT :], q[m * BIT :]
             for n in range(LAGS):
-                re[n] += a * x[n] - b * y[n]
-                im[n] += a * y[n] + b * x[n]
+                real = g.real * x[n] - g.imag * y[n] + h.real * u[n] - h.imag * v[n]
+                imag = g.real * y[n] + g.imag * x[n] + h.real * v[n] + h.imag * u[n]
+                re[n], im[n] = re[n] + real, im[n] + imag
         power, a, b, c, d, e, f = powers[t], rows[2], rows[3], rows[4], rows[5], rows[6], rows[7]
         for n in range(LAGS):
             usual = either_sign(a[n], b[n], c[n] + e[n], d[n] + f[n])
@@ -69,12 +80,17 @@ def take_peak(matched: Array, powers: Array, burst: Record) -> float:
 
     Returns the normalised correlation: the fraction of the power that the preamble explains.
     """
-    best, t, n = np.float32(0), 1, 1
+    bits, best, t = powers.view(np.int32), np.int32(0), 1  # positive floats sort as their bits do
     for row in range(1, len(CARRIER_OFFSETS) - 1):
+        highest = np.int32(0)
         for lag in range(1, LAGS - 1):
-            if powers[row, lag] > best:
-                best, t, n = powers[row, lag], row, lag
-    peak = float(best)
+            highest = max(highest, bits[row, lag])
+        if highest > best:
+            best, t = highest, row
+    n = 1
+    while n < LAGS - 2 and bits[t, n] != best:
+        n += 1
+    peak = float(powers[t, n])
     burst.start = n + parabolic_peak(powers[t, n - 1], peak, powers[t, n + 1])
     step = CARRIER_OFFSETS[1] - CARRIER_OFFSETS[0]
     fraction = parabolic_peak(powers[t - 1, n], peak, powers[t + 1, n])

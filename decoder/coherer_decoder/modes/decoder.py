@@ -110,10 +110,10 @@ class Decoder:
             count = receiver.cache_messages(frames, shared, results, chosen)
             if not count:
                 break
-        cancelled = 0
+        cancelled = 0  # a round with no more messages to subtract would find no more
         for _ in range(EFFORTS[self.effort].cancellations):
             decoded = results["length"] > 0
-            if cancelled == (cancelled := np.count_nonzero(decoded)):
+            if cancelled == (cancelled := int(decoded.sum())):
                 break
             count = receiver.list_undecoded(frames, results, chosen)
             self._decode_from_samples(chosen[:count], decoded, batch, results)

@@ -5,7 +5,7 @@ The last message only proposes the bits that seldom change. The signal must then
 1. The parity, which depends on every proposed bit, must pass within a budget of its own.
 2. On the soft bits alone, the word must be likelier than each rival that differs in one field.
 
-So a changed altitude or squawk is missed, or found by the ordinary search, and is not given its old value.
+So a changed altitude or squawk is left to the ordinary search, and is not given its old value.
 """
 
 import numpy as np

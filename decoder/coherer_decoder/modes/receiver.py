@@ -195,6 +195,37 @@ def drop_echoes(frames: Array, results: Array, max_distance: float) -> None:
 
 
 @kernel
+def try_hypothesis(
+    frame: Record, start: float, level: float, coherent: bool, effort: Effort, log_known: float,
+    shared: Record, own: Record, llr: Array, result: Record,
+) -> bool:  # fmt: skip
+    """Improve the soft bits `llr` and the timing in turn, and correct them. Fills in `result`."""
+    shape, cache, search, work = shared.shape, shared.cache, own.search, own.work
+    now_ns, most, last_step = frame.captured_ns, effort.max_candidates, 2 * effort.iterations - 1
+    begin(level, work, llr)
+    moved = start
+    for step in range(last_step + 1):
+        if step % 2 == 0:
+            level = demodulate(moved, level, coherent, shape, work, llr)
+        else:
+            moved, level = retime(moved, level, coherent, shape, work, llr)
+        if not level > 0:
+            break
+        if step < last_step and frame.snr_db < effort.early_exit_snr_db:
+            continue
+        found = correct(llr, cache, now_ns, log_known, most, search) or (
+            effort.prediction
+            and predict(llr, cache, now_ns, log_known, most, search, own.prediction)
+        )
+        store_outcome(found, len(llr), search, result)
+        if found and (step == last_step or not result.code_unsure):
+            result.shift, result.level = moved - start, level
+            return True
+        result.length = 0
+    return False
+
+
+@kernel
 def decode_from_samples(
     chosen: Array, interferers: Array, frames: Array, soft: Array, raw: Array, sample_format: int,
     effort: Effort, shared: Array, own: Array, results: Array,
@@ -203,50 +234,32 @@ def decode_from_samples(
 
     The messages of any `interferers` are subtracted first.
     """
-    shape, cache = shared[0].shape, shared[0].cache
-    search, work, llr = own[0].search, own[0].work, own[0].llr
-    log_known = log_known_aircraft(cache, frames[0].captured_ns)
+    shape, work, llr, cancels = shared[0].shape, own[0].work, own[0].llr, len(interferers) > 0
+    log_known = log_known_aircraft(shared[0].cache, frames[0].captured_ns)
     for n in chosen:
-        frame, result = frames[n], results[n]
+        frame = frames[n]
         start = load_span(frame, raw, sample_format, shape, work)
+        if cancels and not cancel_interferers(n, start, frames, interferers, results, shape, work):
+            continue
+        # One that was found by its carrier has one, and was sliced with the others subtracted.
+        has_carrier = frame.offset_hz != 0
+        garbled = cancels and not has_carrier
         first_bit, level = soft[frame.soft_at] / SOFT_PER_NAT, 1.0 * frame.level
-        if len(interferers):
-            if not cancel_interferers(n, start, frames, interferers, results, shape, work):
-                continue
-        garbled = len(interferers) > 0 and frame.offset_hz == 0
         if garbled:
             initial_soft_bits(start, shape, work, llr[:1])
             first_bit = 2 * llr[0]
-        for attempt in range(4 if abs(first_bit) < effort.other_length_below else 2):
-            coherent, other_length = attempt % 2 == 0, attempt >= 2  # not all are coherent
-            if frame.offset_hz and not coherent:  # it was found by its carrier
-                continue
+        hypotheses = 4 if abs(first_bit) < effort.other_length_below else 2
+        for hypothesis in range(0, hypotheses, 1 + has_carrier):
+            coherent, other_length = hypothesis % 2 == 0, hypothesis >= 2
             bits = llr[: LONG_BITS if (first_bit > 0) != other_length else SHORT_BITS]
             if garbled:
                 level = initial_soft_bits(start, shape, work, bits)
             else:
                 load_soft(soft[frame.soft_at :], bits)
-            begin(level, work, bits)
-            moved, found, passed = start, level, False
-            last_step = 2 * effort.iterations - 1
-            for step in range(last_step + 1):
-                if step % 2 == 0:
-                    found = demodulate(moved, found, coherent, shape, work, bits)
-                else:
-                    moved, found = retime(moved, found, coherent, shape, work, bits)
-                if found > 0 and (step == last_step or frame.snr_db >= effort.early_exit_snr_db):
-                    now_ns, most = frame.captured_ns, effort.max_candidates
-                    passed = correct(bits, cache, now_ns, log_known, most, search) or (
-                        effort.prediction
-                        and predict(bits, cache, now_ns, log_known, most, search, own[0].prediction)
-                    )
-                    store_outcome(passed, len(bits), search, result)
-                if passed and step < last_step and result.code_unsure:
-                    passed, result.length = False, 0
-                if passed or not found > 0:
-                    break
-            if passed:
-                result.shift, result.level = moved - start, found
+            if try_hypothesis(
+                frame, start, level, coherent, effort, log_known, shared[0], own[0], bits,
+                results[n],
+            ):  # fmt: skip
                 break
 
 

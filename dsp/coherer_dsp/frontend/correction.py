@@ -41,7 +41,7 @@ MIN_SNAPSHOT = 1024  # samples, in which a carrier shows from 16 dB under the no
 # A tone that fails its trial may be two carriers that beat, so longer snapshots are tried in turn.
 FINE_SEGMENTS, MAX_SNAPSHOT = (32, 128), 1 << 18
 # Between searches, once all is calm. Less finds a new carrier sooner, and costs CPU all the time.
-PAUSE_S, MIN_PAUSE_SNAPSHOTS = 0.125, 8
+PAUSE_S, MIN_PAUSE_SNAPSHOTS = 0.125, 16
 PAUSE_GROWTH = 1.3  # from one search to the next, after the start or a change
 MAX_CARRIERS = 12
 SEPARATION_BINS = 1.5  # a tone any nearer to a track is that track's carrier

@@ -19,7 +19,14 @@ from coherer_dsp.modes.preamble import CHUNK, MARGIN, SPACING_CHIPS, Workspace
 from coherer_dsp.modes.slicer import refine_start, soft_slice
 from coherer_dsp.modes.spectral_line import new_transform, strongest_line
 from coherer_dsp.modes.thresholds import Thresholds
-from coherer_dsp.modes.waveform import LONG_BITS, LONG_CHIPS, PREAMBLE_CHIPS, SHORT_BITS, Waveform
+from coherer_dsp.modes.waveform import (
+    LONG_BITS,
+    LONG_CHIPS,
+    PREAMBLE_CHIPS,
+    SHORT_BITS,
+    SHORT_CHIPS,
+    Waveform,
+)
 from coherer_queues.frames.header import SOFT_PER_NAT
 from coherer_queues.kernels import Array, Number, Record, kernel, record
 from coherer_queues.modes import cancellation, carrier
@@ -31,6 +38,7 @@ LEAD = 64  # samples kept from before the chunk: that reach, at any rate
 ROW = 1024  # a tile, its reach and a long burst, at any rate
 TILES_BACK = 3  # searched again once a burst is subtracted, for a weaker one that began earlier
 CANCELLED_SNR_DB = 8.0  # a frame below this may be a false alarm, and is not subtracted
+ECHO_DISAGREEMENT = 0.05  # of the soft bits' weight. Two aircraft's parities differ by more.
 MAX_BURSTS = 128  # in a chunk, which bounds the work
 FLOOR_TO_POWER = 1.76  # the noise's power over the square of its floor, which is a low magnitude
 COHERENT_GAIN_DB = 1.6  # by which the same weak burst reads higher here than by its magnitudes
@@ -172,6 +180,21 @@ def search_tile(
 
 
 @kernel
+def is_echo(frames: Array, count: int, chip: float, soft: Array) -> bool:
+    """Whether frame `count` has the bits of a frame that it overlaps, as a reflection does."""
+    own = soft[frames[count].soft_at]
+    for other in frames[:count]:
+        if abs(other.fraction - frames[count].fraction) < SHORT_CHIPS * chip:
+            theirs, against, total = soft[other.soft_at], 0, 0
+            for b in range(SHORT_BITS):
+                total += abs(own[b])
+                against += abs(own[b]) * ((own[b] > 0) != (theirs[b] > 0))
+            if other.level > frames[count].level and against < ECHO_DISAGREEMENT * total:
+                return True
+    return False
+
+
+@kernel
 def insert(frames: Array, count: int, spacing: float) -> int:
     """Put frame `count` in order among those before it. Returns their new number, or -1.
 
@@ -216,7 +239,7 @@ def detect(
         ):
             continue
         start, frame.soft_at = frame.fraction, row
-        if first < start < end:
+        if first < start < end and not is_echo(frames, found, wave.chip, soft):
             total = insert(frames, found, spacing)
             if total >= 0:
                 cancel(start, soft[row], detector)

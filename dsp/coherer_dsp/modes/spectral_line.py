@@ -1,4 +1,4 @@
-"""Find a burst's carrier as a spectral line. Pulses fill half of the time, so it is a strong one."""
+"""Find a burst's carrier as a spectral line, which is strong since pulses fill half the time."""
 
 import math
 
@@ -69,4 +69,4 @@ def strongest_line(i: Array, q: Array, transform: Transform) -> tuple[float, flo
     before = math.sqrt(power[order[(peak - 1) % points]])
     after = math.sqrt(power[order[(peak + 1) % points]])
     cycles = (peak + (after - before) / max(2 * (2 * here - before - after), 1e-30)) / points
-    return 2 * math.pi * (cycles - (cycles > 0.5)), here * here / energy
+    return 2 * math.pi * (cycles - (cycles > 0.5)), float(here * here / energy)

@@ -12,7 +12,6 @@ from coherer_node.api.sources import Source, opened, planned
 from coherer_node.config.plan import Plan
 from coherer_node.config.settings import EffortChoice, FormatName, ProtocolName
 from coherer_node.pipeline.offline import Pipeline
-from coherer_node.pipeline.warm_up import warm_fields
 from coherer_queues.kernels import Array
 from coherer_queues.ledger.totals import Totals
 
@@ -54,11 +53,13 @@ class Decoding(Results[Message]):
     def _run(
         self, plan: Plan, samples: Array | Iterable[Array] | None
     ) -> Generator[Message, None, None]:
-        warm_fields(plan)
         parser = plan.part("parser")(plan.settings.decoder.receiver)
         stream = opened(plan, samples)
         segments = plan.recording.segments
-        with contextlib.closing(stream), Pipeline(plan, stream, segments) as self._pipeline:
+        with (
+            contextlib.closing(stream),
+            Pipeline(plan, stream, segments, with_fields=True) as self._pipeline,
+        ):
             for messages in self._pipeline:
                 yield from messages_of(messages, parser)
 

@@ -14,7 +14,6 @@ from coherer_node.api.results import Results
 from coherer_node.api.sources import Options, Source, opened, planned
 from coherer_node.config.plan import Plan
 from coherer_node.pipeline.direct import decode_directly
-from coherer_node.pipeline.warm_up import warm_fields
 from coherer_queues.frames.header import SOFT_PER_NAT
 from coherer_queues.kernels import Array
 
@@ -54,11 +53,10 @@ class Framing(Results[Frame]):
 
     @staticmethod
     def _run(plan: Plan, samples: Iterable[Array] | None) -> Generator[Frame, None, None]:
-        warm_fields(plan)
         parser = plan.part("parser")(plan.settings.decoder.receiver)
         unsent: dict[int, Array] = {}
         with contextlib.closing(opened(plan, samples)) as stream:
-            for batch, messages, _ in decode_directly(plan, stream, unsent):
+            for batch, messages, _ in decode_directly(plan, stream, unsent, with_fields=True):
                 given, frames = defaultdict(list), batch.frames
                 for n, message in zip(
                     messages["frame"].tolist(), messages_of(messages, parser), strict=True

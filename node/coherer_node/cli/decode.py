@@ -42,17 +42,16 @@ def decode(file: str, summary: Path | None, **given: Any) -> None:
     from coherer_node.outputs.standard import write_all
     from coherer_node.pipeline.offline import Pipeline
     from coherer_node.pipeline.silence import Head, explain_silence, read_head
-    from coherer_node.pipeline.warm_up import warm_fields
 
     plan = make_plan(flags.load(None, given), file)
     write_summary = flags.summary_writer(summary, plan.recording.path, file)
     formatter, name = Formatter(plan), plan.settings.output.format
-    if plan.protocol.has_fields(name):
-        warm_fields(plan)
     size = plan.signal.sample_format.sample_bytes
     with plan.recording.open() as stream:
         head = Head(stream) if plan.recording.size is None else None
-        pipeline = Pipeline(plan, head or stream, plan.recording.segments)
+        pipeline = Pipeline(
+            plan, head or stream, plan.recording.segments, plan.protocol.has_fields(name)
+        )
         try:
             with (
                 _progress_bar(plan.recording.size) as show,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from coherer_dsp.blocks import Readable
 from coherer_node.config.plan import Plan
 from coherer_node.pipeline.offline import frames_of
-from coherer_node.pipeline.warm_up import warm_decoder, warm_dsp
+from coherer_node.pipeline.warm_up import warm_both_stages
 from coherer_queues.frames.batch import Batch
 from coherer_queues.kernels import Array
 
@@ -19,11 +19,10 @@ class Tried(NamedTuple):
 
 
 def decode_directly(
-    plan: Plan, stream: Readable, unsent: dict[int, Array] | None = None
+    plan: Plan, stream: Readable, unsent: dict[int, Array] | None = None, with_fields: bool = False
 ) -> Iterator[Tried]:
     """It gives the messages that `Pipeline` gives."""
-    warm_dsp(plan)
-    warm_decoder(plan)
+    warm_both_stages(plan, with_fields)
     decoder = plan.part("decoder")(plan.frame_signal, plan.settings.decoder.effort, None, 1)
     for framed in frames_of(plan, stream, plan.recording.segments, unsent):
         if len(framed.batch):

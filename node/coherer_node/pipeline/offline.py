@@ -17,7 +17,7 @@ from coherer_node.config.plan import Plan
 from coherer_node.link.credit import WINDOW, Sender
 from coherer_node.link.sockets import ReceivingEnd, SendingEnd
 from coherer_node.pipeline.decoding import DecodingLoop
-from coherer_node.pipeline.warm_up import warm_decoder, warm_dsp
+from coherer_node.pipeline.warm_up import warm_both_stages
 from coherer_node.pipeline.worker import Worker
 from coherer_queues.frames.batch import Batch
 from coherer_queues.kernels import Array
@@ -49,9 +49,14 @@ def frames_of(
 class Pipeline:
     """Enter it, then iterate for arrays of messages. The caller's thread runs the decoder stage."""
 
-    def __init__(self, plan: Plan, stream: Readable, segments: Sequence[Segment] = ()) -> None:
-        warm_dsp(plan)
-        warm_decoder(plan)
+    def __init__(
+        self,
+        plan: Plan,
+        stream: Readable,
+        segments: Sequence[Segment] = (),
+        with_fields: bool = False,
+    ) -> None:
+        warm_both_stages(plan, with_fields)
         self.samples_read = 0
         self.clipped = False
         self._plan, self._stream, self._segments = plan, stream, segments

@@ -2,17 +2,18 @@
 
 import contextlib
 import io
-import os
 import pickle
 import subprocess
 import sys
 from collections.abc import Callable
 
 import numpy as np
+import psutil
 
 from coherer_dsp.framer import detect_frames
 from coherer_dsp.sources import Offline
 from coherer_node.config.plan import Plan
+from coherer_node.system.threads import cores
 from coherer_queues import wire
 from coherer_queues.frames.batch import Batch
 from coherer_queues.frames.header import FRAME
@@ -20,6 +21,8 @@ from coherer_queues.kernels import warm_up
 from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.queue.rules import Classes, QueueRules
 from coherer_queues.queue.throttle import Allowance, Throttle
+
+SECOND_COMPILER_BYTES = 1 << 30  # of free memory, as each compiler takes up to 400 MB
 
 
 def warm_dsp(plan: Plan) -> None:
@@ -65,3 +68,36 @@ def warm_fields(plan: Plan, with_map: bool = False) -> None:
             picture.files(0.0, 0.0)
 
     warm_up(exercise)
+
+
+def warm_both_stages(plan: Plan, with_fields: bool = False) -> None:
+    """For a process that runs both. If the decoder must be compiled, another process helps.
+
+    That one only fills the cache, so if it fails, this one compiles what is left.
+    """
+    with contextlib.ExitStack() as held:
+
+        def start_second_compiler() -> None:
+            if cores() > 1 and psutil.virtual_memory().available > SECOND_COMPILER_BYTES:
+                command, quiet = [sys.executable, "-P", "-m", __name__], subprocess.DEVNULL
+                with contextlib.suppress(OSError):
+                    other = held.enter_context(
+                        subprocess.Popen(
+                            command, 0, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet
+                        )
+                    )
+                    held.callback(other.kill)
+                    assert other.stdin
+                    pickle.dump((plan, with_fields), other.stdin)
+
+        warm_decoder(plan, start_second_compiler)
+        if with_fields:
+            warm_fields(plan)
+        warm_dsp(plan)
+
+
+if __name__ == "__main__":
+    _plan, _with_fields = pickle.load(sys.stdin.buffer)
+    warm_dsp(_plan)
+    if _with_fields:
+        warm_fields(_plan)

@@ -11,11 +11,20 @@ from hypothesis import strategies as st
 import coherer
 from coherer_bench.sim.ais.radio import line_bits
 from coherer_bench.sim.ais.scoring import read_output
-from coherer_decoder.ais import BIT, MAX_BYTES, PREAMBLE_BITS, RATE_HZ, framing, gmsk, viterbi
+from coherer_decoder.ais import (
+    BIT,
+    MAX_BYTES,
+    PREAMBLE_BITS,
+    RATE_HZ,
+    collisions,
+    framing,
+    gmsk,
+    viterbi,
+)
+from coherer_decoder.ais.bursts import BURST
 from coherer_decoder.ais.decoder import Decoder
 from coherer_decoder.ais.fields import FieldParser
 from coherer_decoder.ais.nmea import nmea, nmea_tagged
-from coherer_decoder.ais.receiver import BURST
 from coherer_queues.frames.batch import Batch
 from coherer_queues.frames.header import FRAME
 from coherer_queues.frames.signal import SampleFormat, Signal
@@ -87,8 +96,40 @@ def test_the_weaker_of_two_colliding_bursts_is_recovered():
     strong, weak = ([ship.position(n, n) for n in range(20)] for ship in (SHIP, OTHER))
     pairs = (((0.1 + n / 10, strong[n], 28), (0.1004 + n / 10, weak[n], 18)) for n in range(20))
     air = air_of(*itertools.chain(*pairs))
-    assert decoded(air, "fast") == strong
-    assert len(set(decoded(air)) & set(weak)) >= 17
+    for effort in ("fast", "balanced"):
+        heard = decoded(air, effort)
+        assert [message for message in heard if message not in weak] == strong
+        assert len(set(heard) & set(weak)) >= 17
+
+
+@pytest.mark.parametrize("apart_db", [0, 2])
+def test_two_bursts_of_like_strength_are_detected_jointly(apart_db):
+    first, second = ([ship.position(n, n) for n in range(30)] for ship in (SHIP, OTHER))
+    air = air_of(*((0.1 + n / 10, first[n], 22) for n in range(30)))
+    later = air_of(*((0.1 + n / 10 + n * 3.3e-5, second[n], 22 - apart_db) for n in range(30)))
+    count = min(len(air), len(later))
+    air = air[:count] + later[:count] * np.exp(2j * np.pi * 230 / RATE * np.arange(count))
+    heard = decoded(air, "max")
+    assert len(set(heard)) == len(heard) >= 48
+    assert set(heard) <= {*first, *second}
+    assert len(decoded(air, "fast")) < 15
+
+
+def test_the_envelope_gives_the_powers_of_two_bursts():
+    random = np.random.default_rng(0)
+    a, b = np.exp(2j * np.pi * random.random((2, 20_000)))
+    samples = 2 * a + b + 0.5 * random.standard_normal(40_000).view(complex)
+    powers = collisions.two_powers(samples.astype(np.complex64), 0.5)
+    assert powers == pytest.approx((4, 1), abs=0.1)
+
+
+@given(st.integers(0, 30), st.integers(1, 80))
+def test_a_moving_average_matches_numpy(half_window, count):
+    values = np.random.default_rng(0).standard_normal(2 * count, np.float32).view(np.complex64)
+    means = np.zeros(count, np.complex64)
+    gmsk.moving_average(values, half_window, means)
+    expected = [values[max(n - half_window, 0) : n + half_window + 1].mean() for n in range(count)]
+    assert means == pytest.approx(expected, abs=1e-5)
 
 
 def test_refinement_and_chase_search_decode_weak_bursts_and_nothing_false():

@@ -3,7 +3,8 @@ import itertools
 import numpy as np
 import pytest
 
-from coherer_decoder.modes import cancellation, carrier, equaliser, matched_filter
+from coherer_decoder.modes import equaliser
+from coherer_queues.modes import cancellation, carrier, matched_filter
 
 RANDOM = np.random.default_rng(0).standard_normal((4, 2600), np.float32)
 
@@ -80,23 +81,24 @@ def test_chips_under_interference_count_for_little():
 
 def test_remodulating_a_message_is_the_matched_filter_in_reverse():
     shape, bits = matched_filter.pulse_shape(2.4e6), (RANDOM[2, :56] > 0).astype(np.uint8)
-    wave, (chips, unused) = np.zeros(200, np.float32), np.zeros((2, 128), np.float32)
-    cancellation.remodulate(bits, 9.313, shape, wave)
-    matched_filter.match_chips(RANDOM[0], RANDOM[1], 9.313, shape, chips, unused)
+    rows, (chips, unused, pulses) = np.zeros((3, 200), np.float32), np.zeros((3, 128), np.float32)
     on = [*matched_filter.PREAMBLE_PULSES, *(17 + 2 * np.arange(56) - bits)]
-    assert wave @ RANDOM[0, :200] == pytest.approx(chips[on].sum(), abs=1e-3)
+    pulses[on] = 1
+    cancellation.remodulate(pulses, 9.313, shape, 200, rows)
+    matched_filter.match_chips(RANDOM[0], RANDOM[1], 9.313, shape, chips, unused)
+    assert rows[0] @ RANDOM[0, :200] == pytest.approx(chips[on].sum(), abs=1e-3)
 
 
 def test_projecting_out_matches_least_squares():
-    left = RANDOM[1].copy()
-    cancellation.project_out(RANDOM[0], left)
-    (coefficient,), *_ = np.linalg.lstsq(RANDOM[0][:, None], RANDOM[1])
-    np.testing.assert_allclose(left, RANDOM[1] - coefficient * RANDOM[0], atol=1e-5)
+    left = RANDOM[1:3].copy()
+    cancellation.project_out(RANDOM[0], *left)
+    coefficients, *_ = np.linalg.lstsq(RANDOM[0][:, None], RANDOM[1:3].T)
+    np.testing.assert_allclose(left, RANDOM[1:3] - coefficients.T * RANDOM[0], atol=1e-5)
 
 
 def test_pulse_weights_and_soft_bits_match_their_twins():
     llr, probability = 3 * RANDOM[0, :56], np.zeros(128, np.float32)
-    equaliser.expected_pulses(llr, probability)
+    matched_filter.expected_pulses(llr, probability)
     np.testing.assert_allclose(probability[16::2], 1 / (1 + np.exp(-llr)), atol=0.04)
 
     z, out = RANDOM[1, :128] + 1j * RANDOM[2, :128], np.zeros((2, 128), np.float32)
