@@ -52,7 +52,7 @@ class Round:
     # Those in time that the node rightly calls neither listening nor blind: from the decoder's
     # start until the radio is opened, and from the last commit until a boot with no clock.
     sent_uncovered: int = 0
-    # From a break until a crash of the decoder, which may take the break's blind time with it.
+    # From a break until a crash of the decoder, if the DSP stage that knew of it died too.
     sent_before_crash: int = 0
     queue_frames: int = 0  # the most that can be in memory
     skipped_s: float = 0.0  # of samples, by a radio that was itself starved

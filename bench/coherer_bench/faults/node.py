@@ -281,6 +281,7 @@ class Node:
             from_s, to_s = self._uncovered()
             seen.sent_uncovered += radio.sent_within([(from_s, to_s)])
             self.needs.uncovered_s = max(self.needs.uncovered_s, to_s - from_s)
-        seen.sent_before_crash = radio.sent_within([(seen.broke_at, seen.decoder_ended_at)])
+        if "dsp" in seen.killed:  # which would else have told of the break again
+            seen.sent_before_crash = radio.sent_within([(seen.broke_at, seen.decoder_ended_at)])
         seen.sent_in_holds = {w: radio.sent_within(seen.held_at_crashes(w)) for w in seen.holds}
         self.note(audit.check_round(seen, before, self.totals, self.needs))

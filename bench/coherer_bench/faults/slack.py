@@ -33,7 +33,7 @@ class Needs:
         self.most_s: dict[Slack, float] = dict.fromkeys(SLACKS, 0.0)
         self.events = Counter[Slack]()
         self.uncovered_s = 0.0  # at the longest, after a start of the whole node
-        self.forgotten_s: list[float] = []  # blind time that a crash of the decoder took
+        self.forgotten_s: list[float] = []  # blind time that crashes of both stages took
 
     def covers(self, excess_s: float, events: dict[Slack, int]) -> bool:
         """Events of several kinds are taken to have used the same share of their slacks."""
@@ -56,6 +56,6 @@ def describe(needs: list[Needs]) -> Iterator[str]:
     )
     forgotten_s = [seconds for n in needs for seconds in n.forgotten_s]
     yield (
-        f"In {len(forgotten_s)} rounds a crash of the decoder took blind time that it had not yet "
+        f"In {len(forgotten_s)} rounds crashes of both stages took blind time that was not yet "
         f"committed, of up to {max(forgotten_s, default=0):.2f} s."
     )

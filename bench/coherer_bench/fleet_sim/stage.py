@@ -31,7 +31,7 @@ class Stage:
             settings.queue, settings.classes, ledger=self.checkpointer.ledger,
             spill=self.checkpointer.spill,
         )  # fmt: skip
-        self.receiver = credit.Receiver(boot)
+        self.receiver = credit.Receiver(boot, self.dispatcher.ledger.taken_before)
 
     def take(self, data: bytes) -> wire.Header | None:
         """A message from the link. Returns its header, if it is a batch that is accounted for."""

@@ -22,6 +22,8 @@ NOTICE_NS = HOUR_NS  # for which a mishap that is over stays an alert
 _read_status = msgspec.json.Decoder(Status).decode
 _read_totals = msgspec.json.Decoder(Totals).decode
 
+CALM = Condition.STARTING, Condition.QUIET, Condition.HEALTHY  # an alert is shown instead
+
 
 @dataclass(slots=True)
 class Node:
@@ -102,7 +104,7 @@ def latest(
         status = _read_status(stored) if stored else None
         unseen_s = max(now_ns - seen_ns, 0) * 1e-9 if status else 0.0
         (condition, reason), texts = diagnose(status, unseen_s), firing.get(node, {})
-        if (texts or trouble) and condition in (Condition.QUIET, Condition.HEALTHY):
+        if (texts or trouble) and condition in CALM:
             condition, reason = Condition.ALERTED, " ".join(texts.values())
         found.append(
             Node(

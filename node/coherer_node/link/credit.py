@@ -6,7 +6,8 @@
         ── batch number next … limit-1 ──►
 
 A grant is absolute, so one that is lost or repeated does no harm. The DSP stage keeps a batch
-until a grant's `next` has passed it.
+until a grant's `next` has passed it. It keeps the batch's blind time for longer, and sends that
+again if the decoder starts anew without it.
 """
 
 from collections import deque
@@ -38,6 +39,7 @@ BUFFER_BYTES = 64 << 20
 MAX_MESSAGE_BYTES = 64 << 10
 MAX_DEAD_RUNS = 16
 MAX_WAITING_GAPS = 20_000  # for a decoder that is away. Past this, they merge across buckets.
+BLIND_KEPT_NS = 600 * 10**9  # longer than a decoder goes without a commit, unless its disk fails
 
 
 class Hello(msgspec.Struct, frozen=True, tag="hello-1"):
@@ -59,6 +61,7 @@ class Grant(msgspec.Struct, frozen=True, tag="grant-1"):
     version: Count = 1  # of batches, the latest that the decoder reads
     spectrum: bool = False  # someone is looking at it
     gain_db: Gain | None = None  # if an operator has set it
+    committed: Count | None = None  # batches of the run that the ledger held at this boot
 
 
 read_hello = msgspec.json.Decoder(Hello).decode
@@ -82,6 +85,7 @@ class Sender:
         self._throttle = Throttle(run)
         self._kept: deque[Kept] = deque()
         self._kept_bytes = 0
+        self._told_blind = deque[tuple[int, int, Gap]](maxlen=MAX_WAITING_GAPS)  # when, and batch
         # For the next batch's header.
         self._gaps: dict[tuple[object, ...], Gap] = {}
         self._listened: list[Span] = []
@@ -175,11 +179,30 @@ class Sender:
         if grant.run != self._run:
             return
         while self._kept and self._kept[0].header.number < grant.next:
-            self._kept_bytes -= self._kept.popleft().batch.nbytes
+            header, batch, _ = self._kept.popleft()
+            self._kept_bytes -= batch.nbytes
+            self._told_blind += (
+                (now_ns, header.number, g) for g in header.gaps if g.kind == "blind"
+            )
+        while self._told_blind and now_ns - self._told_blind[0][0] > BLIND_KEPT_NS:
+            self._told_blind.popleft()
         oldest = self._number - len(self._kept)
         restarted = self.grant is None or grant.boot != self.grant.boot
         self._to_send = oldest if grant.rewind or restarted else max(self._to_send, oldest)
         self.grant, self._quiet_since_ns = grant, now_ns
+        if restarted and grant.committed is not None:
+            self._tell_blind_again(grant.committed)
+
+    def _tell_blind_again(self, committed: int) -> None:
+        """In the next batch that the decoder gets, as far as its header has room."""
+        lost: dict[tuple[object, ...], Gap] = {}
+        while self._told_blind and self._told_blind[-1][1] >= committed:
+            merge_into(lost, self._told_blind.pop()[2])
+        for gap in lost.values():
+            if self._kept and len(self._kept[0].header.gaps) < wire.MAX_STRETCHES:
+                self._kept[0].header.gaps.append(gap)
+            else:
+                merge_into(self._gaps, gap)
 
     def outgoing(self, now_ns: int) -> list[bytes]:
         messages, oldest = [], self._number - len(self._kept)
@@ -197,8 +220,9 @@ class Sender:
 class Receiver:
     """Takes each batch of the present run once, in order."""
 
-    def __init__(self, boot: str) -> None:
-        self._boot = boot
+    def __init__(self, boot: str, committed: tuple[str, int] | None = None) -> None:
+        """`committed` is the last run that the ledger holds, and how many of its batches."""
+        self._boot, self._committed = boot, committed
         self.run = ""
         self._next = 0
         self._owed = self._rewind = False
@@ -225,6 +249,9 @@ class Receiver:
         if not self.run or (news == self._last and not self._owed):
             return None
         limit = self._next + room
-        grant = Grant(self._boot, self.run, self._next, limit, self._rewind, *asked)
+        committed = None
+        if self._committed:
+            committed = self._committed[1] if self._committed[0] == self.run else 0
+        grant = Grant(self._boot, self.run, self._next, limit, self._rewind, *asked, committed)
         self._last, self._owed, self._rewind = news, False, False
         return msgspec.json.encode(grant)

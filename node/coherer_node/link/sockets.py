@@ -112,7 +112,7 @@ class ReceivingEnd:
         keys: Keys | None = None,
     ) -> None:
         self.ended = False  # the run's last batch has come
-        self.receiver = credit.Receiver(secrets.token_hex(8))
+        self.receiver = credit.Receiver(secrets.token_hex(8), dispatcher.ledger.taken_before)
         self.socket = _socket(context, zmq.ROUTER, 2 * wire.MAX_BATCH_BYTES, address, keys)
         if keys:
             from zmq.auth.thread import ThreadAuthenticator  # slow to import, and seldom needed

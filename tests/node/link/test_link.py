@@ -5,6 +5,8 @@ import zmq
 from coherer_node.link import credit
 from coherer_node.link.sockets import ReceivingEnd, SendingEnd
 from coherer_queues import wire
+from coherer_queues.frames.batch import Batch
+from coherer_queues.ledger.gaps import Gap
 from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.queue.rules import Classes, QueueRules
 from tests.support.frames import SIGNAL, header_of, make_batch
@@ -87,3 +89,22 @@ def test_bad_batches_are_refused_whole_and_counted_and_good_ones_still_pass(tmp_
     until(all_seen)
     assert (dispatcher.totals().produced, dispatcher.depth) == (7, 7)
     context.destroy(0)
+
+
+@pytest.mark.parametrize(("committed", "told_again"), [(0, [1, 2]), (1, [2]), (2, []), (None, [])])
+def test_blind_time_that_a_crash_took_from_the_ledger_is_sent_again(committed, told_again):
+    sender = credit.Sender(SIGNAL, "run")
+
+    def answer(receiver):
+        receiver.hello(credit.Hello("run", 2))
+        sender.receive(receiver.grant(4, None), 0)
+
+    for n in (1, 2):
+        at_ns = n * 10**10
+        gap = Gap(kind="blind", count=n, from_ns=at_ns, to_ns=at_ns + 9, policy="radio")
+        sender.put(Batch.empty(SIGNAL), [gap], 0)
+    answer(credit.Receiver("first"))
+    answer(credit.Receiver("second", None if committed is None else ("run", committed)))
+    sender.put(Batch.empty(SIGNAL), [], 0, last=True)
+    (data,) = sender.outgoing(0)
+    assert sorted(gap.count for gap in wire.decode(data)[0].gaps) == told_again

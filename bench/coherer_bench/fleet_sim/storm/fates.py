@@ -81,9 +81,11 @@ class Fates:
         taken = {(deed.run, deed.number) for deed in self.log if deed.kind == "taken"}
         ends = {deed.number: deed.kind for deed in self.log if deed.kind != "taken"}
         for run, parts in self.parts.items():
+            last = max((number for each, number in taken if each == run), default=-1)
             for place, part in enumerate(parts):
-                for time in part.times if (run, place) in taken else ():
-                    truth.time(node, "", *time)
+                for time in part.times:  # blind time outlasts a crash, if its DSP stage does
+                    if (run, place) in taken or (time[2] == "blind" and place < last):
+                        truth.time(node, "", *time)
                 for number in set(part.frames) - self.erased:
                     (at_ns, messages), end = self.frames[number], ends.get(number)
                     if end == "tried":
