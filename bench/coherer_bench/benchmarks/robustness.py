@@ -8,9 +8,11 @@ from coherer_bench.sim.modes.radio import TRIALS
 from coherer_bench.sim.modes.scene import Scene
 from coherer_queues.frames.signal import SampleFormat, Signal
 
+EFFORTS = "fast", "balanced", "max"
+
 
 def main() -> None:
-    commands = peers.contestants(Signal("modes", SampleFormat.CU8, 2.4e6), ("fast", "balanced"))
+    commands = peers.contestants(Signal("modes", SampleFormat.CU8, 2.4e6), EFFORTS)
     print(f"| fault | {' | '.join(commands)} |\n|{' --- |' * (1 + len(commands))}")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "scene.cu8")

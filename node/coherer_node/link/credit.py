@@ -178,6 +178,8 @@ class Sender:
         grant = read_grant(data)
         if grant.run != self._run:
             return
+        restarted = self.grant is None or grant.boot != self.grant.boot
+        lost = self._take_uncommitted_blind(grant.committed) if restarted else []
         while self._kept and self._kept[0].header.number < grant.next:
             header, batch, _ = self._kept.popleft()
             self._kept_bytes -= batch.nbytes
@@ -187,22 +189,20 @@ class Sender:
         while self._told_blind and now_ns - self._told_blind[0][0] > BLIND_KEPT_NS:
             self._told_blind.popleft()
         oldest = self._number - len(self._kept)
-        restarted = self.grant is None or grant.boot != self.grant.boot
         self._to_send = oldest if grant.rewind or restarted else max(self._to_send, oldest)
         self.grant, self._quiet_since_ns = grant, now_ns
-        if restarted and grant.committed is not None:
-            self._tell_blind_again(grant.committed)
-
-    def _tell_blind_again(self, committed: int) -> None:
-        """In the next batch that the decoder gets, as far as its header has room."""
-        lost: dict[tuple[object, ...], Gap] = {}
-        while self._told_blind and self._told_blind[-1][1] >= committed:
-            merge_into(lost, self._told_blind.pop()[2])
-        for gap in lost.values():
+        for gap in lost:  # in the next batch that the decoder gets, as far as its header has room
             if self._kept and len(self._kept[0].header.gaps) < wire.MAX_STRETCHES:
                 self._kept[0].header.gaps.append(gap)
             else:
                 merge_into(self._gaps, gap)
+
+    def _take_uncommitted_blind(self, committed: int | None) -> list[Gap]:
+        """The blind time that an earlier boot of the decoder took, and did not commit."""
+        lost: dict[tuple[object, ...], Gap] = {}
+        while committed is not None and self._told_blind and self._told_blind[-1][1] >= committed:
+            merge_into(lost, self._told_blind.pop()[2])
+        return list(lost.values())
 
     def outgoing(self, now_ns: int) -> list[bytes]:
         messages, oldest = [], self._number - len(self._kept)
