@@ -48,13 +48,14 @@ ZERO = np.float32(0)
 Detector = Record
 
 
-def new_detector(wave: Waveform, magnitudes: int) -> Detector:
+def new_detector(wave: Waveform) -> Detector:
+    """Its sizes are the same at every rate, or each rate would compile the kernels anew."""
     shape, transform = pulse_shape(2e6 * wave.chip), new_transform(int(WINDOW_CHIPS * wave.chip))
     detector = record(
         shape=shape.dtype,
         transform=transform.dtype,
         next_chunk="i8",  # the sample of the stream at which `residual` can be carried on
-        residual=("f4", (2, LEAD + magnitudes + ROW)),
+        residual=("f4", (2, LEAD + CHUNK + 2 * ROW)),
         rows=("f4", (cancellation.WORK_ROWS, ROW)),
         llr=("f4", LONG_BITS),
         pulses=("f4", LONG_CHIPS),

@@ -97,7 +97,7 @@ class Demodulator:
         samples = magnitudes * wave.decimation + wave.summed
         stride, before = CHUNK * int(wave.decimation), (MARGIN + EARLY) * int(wave.decimation)
         self.geometry = Geometry(stride, before, after=samples - stride - before)
-        self._shared = boxed(wave=wave, detector=coherent_detector.new_detector(wave, magnitudes))
+        self._shared = boxed(wave=wave, detector=coherent_detector.new_detector(wave))
         self._work = Workspace(
             np.zeros(samples, np.float32),
             np.zeros(samples, np.float32),

@@ -45,6 +45,7 @@ def outcomes(sent, cache, tries, now_ns=SECOND):
         (IDENTITY, IDENTITY),
         (position(52, 9000), position(52.001, 9000)),
     ],
+    ids=bytes.hex,
 )
 def test_a_message_like_the_last_is_decoded(last, sent):
     seen = outcomes(sent, cache_with(IDENTITY, last), 300)
@@ -61,6 +62,7 @@ def test_a_message_like_the_last_is_decoded(last, sent):
         (position(52, 9000), position(52.1, 9000)),
         (IDENTITY, encoding.squitter(ADDRESS, encoding.identity_block("TEST3"))),
     ],
+    ids=bytes.hex,
 )
 def test_a_value_that_has_changed_is_never_given_as_it_was(last, sent):
     assert set(outcomes(sent, cache_with(IDENTITY, last), 1000)) <= {sent}

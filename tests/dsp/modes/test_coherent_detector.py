@@ -5,7 +5,7 @@ import pytest
 
 from coherer_bench.sim.modes import encoding
 from coherer_dsp.modes import spectral_line
-from coherer_dsp.modes.demodulator import CHUNK
+from coherer_dsp.modes.demodulator import CHUNK, scan
 from coherer_dsp.modes.waveform import waveform
 from tests.dsp.modes.test_demodulator import IDENTITY, frames_of
 from tests.support.signals import PERFECT, on_air
@@ -66,3 +66,9 @@ def test_a_reflection_gets_no_frame_of_its_own():
 
 def test_noise_gives_almost_no_frame():
     assert len(frames_of(on_air([], 0.5), effort="max")) < 25
+
+
+def test_one_compilation_serves_every_rate():
+    for rate_hz in (2e6, 3.2e6, 20e6):
+        frames_of(on_air([], 1e-3, rate_hz), rate_hz, "max")
+    assert len(scan.signatures) == 1
