@@ -15,6 +15,7 @@ from coherer_decoder.modes.decoder import MESSAGE
 from coherer_decoder.modes.recent import new_table, row_for
 from coherer_queues.coding.crc import crc24_syndrome
 from coherer_queues.coding.modes_address import announced_target
+from coherer_queues.hashing import scrambled
 from coherer_queues.kernels import Array, kernel, warm_up
 
 NO_FORWARD_CLOCK = int.from_bytes(
@@ -75,7 +76,7 @@ def _checked_target(aircraft: Array, bits: Array, now_ns: int) -> int:
 def _is_new(recent: Array, bits: Array, source: int, clock: int, now_ns: int) -> bool:
     # The parity depends on all the bits before it, so a long message's two halves hash it well.
     tail = read_field(bits, SHORT_BITS, SHORT_BITS) if len(bits) == LONG_BITS else 0
-    key = (read_field(bits, 0, SHORT_BITS) * 0x100000001B3 ^ tail) << 1 | 1
+    key = (scrambled(read_field(bits, 0, SHORT_BITS)) ^ tail) << 1 | 1
     last = recent[row_for(recent, key)]
     if last.key == key and source != OURSELVES:
         age_ns = now_ns - last.heard_ns

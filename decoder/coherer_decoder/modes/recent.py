@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from coherer_queues.hashing import place_of
 from coherer_queues.kernels import Array, kernel
 
 WAYS = 8  # the rows in which a key may be
-FIBONACCI = 0x9E3779B97F4A7C15 - (1 << 64)  # 2^64 over the golden ratio, as an int64
 
 
 def new_table(rows: int, *fields: tuple[str, str] | tuple[str, str, int]) -> Array:
@@ -16,7 +16,7 @@ def new_table(rows: int, *fields: tuple[str, str] | tuple[str, str, int]) -> Arr
 @kernel
 def row_for(table: Array, key: int) -> int:
     """The row that has the key, or else the one that it should replace."""
-    first = (key * FIBONACCI >> 32 & 0xFFFFFFFF) % (len(table) // WAYS) * WAYS
+    first = place_of(key, len(table) // WAYS) * WAYS
     oldest = first
     for row in range(first, first + WAYS):
         if table[row].key == key or table[row].key == 0:

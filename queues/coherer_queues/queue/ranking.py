@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from coherer_queues.frames.header import ANONYMOUS, ASSIGNED, CLEAN, ERROR_MASKS, FrameClass
+from coherer_queues.hashing import place_of
 from coherer_queues.kernels import Array, kernel, trailing_zeros
 from coherer_queues.queue.fair_share import FairShare
 from coherer_queues.queue.slots import RANKS
@@ -26,7 +27,7 @@ HEARD = np.dtype([("target", "i8"), ("heard_ns", "i8")])
 @kernel
 def entry_of(table: Array, target: int) -> int:
     """The target's entry or, if it has none, the one that it should replace."""
-    home = (target * 2654435761 >> 12) % (TABLE_SIZE - PLACES)
+    home = place_of(target, TABLE_SIZE - PLACES)
     stalest = home
     for entry in range(home, home + PLACES):
         if table[entry].target == target:

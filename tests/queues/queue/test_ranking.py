@@ -45,3 +45,11 @@ def test_a_watched_target_is_found_through_the_error_masks_of_a_frame_that_is_no
         flags=[0, 0, CLEAN],
     )
     assert classes == [FrameClass.WATCHED, FrameClass.OTHER, FrameClass.OTHER]
+
+
+def test_targets_of_all_32_bits_are_known_again():
+    targets = [3909084875, 4027733352, *np.random.default_rng(1).integers(2**32, size=300).tolist()]
+    ranker = Ranker(Classes().weights, [])
+    ranker.heard(np.array(targets), 0)
+    frames = make_batch(0, len(targets) + 1, target=[*targets, 2**32 - 1]).frames
+    assert ranker.identified(frames, np.arange(len(frames)))["target"].tolist() == targets
