@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 
 from coherer_bench.fleet_sim.storm.kinds import CENTRAL_FAULTS, NODE_FAULTS
@@ -30,13 +32,13 @@ def forget_the_frames_that_a_dead_stage_kept(patch):
     patch.setattr(Ledger, "settle", lambda *_: None)
 
 
-def store_one_report_twice(patch):
-    add, doubled = Rows.add, []
+def store_some_reports_twice(patch):
+    add, count = Rows.add, itertools.count()
 
     def add_again(self, node, record):
         add(self, node, record)
-        if getattr(record, "decoded", 0) and not doubled:
-            doubled.append(add(self, node, record))
+        if getattr(record, "decoded", 0) and next(count) % 3 == 0:  # a restore undoes some
+            add(self, node, record)
 
     patch.setattr(Rows, "add", add_again)
 
@@ -56,7 +58,7 @@ def change_a_bit_in_the_spill(patch):
     [
         (lambda patch: None, None),
         (forget_the_frames_that_a_dead_stage_kept, "for unknown"),
-        (store_one_report_twice, "the bucket at"),
+        (store_some_reports_twice, "the bucket at"),
         (change_a_bit_in_the_spill, "has another body"),
     ],
 )

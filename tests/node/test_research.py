@@ -85,7 +85,8 @@ def test_a_simulation_repeats_itself_and_accounts_for_every_message(sky, heard):
     assert {outcome.offered for outcome in first.values()} == {len(heard)}
     assert (first["spill"].lost, first["spill"].late > 0) == (0, True)
     assert first["drop-oldest"].on_time == pytest.approx(0.55 * len(heard), rel=0.15)
-    assert first["snr"].on_time > 1.4 * first["drop-oldest"].on_time
+    tried = sum(first["snr"].summary["frames"][fate] for fate in ("decoded", "rejected"))
+    assert first["snr"].on_time > max(0.95 * tried, 1.3 * first["drop-oldest"].on_time)
     easy = coherer.simulate(sky, frames_per_s=1e6, **RATE)
     assert {outcome.on_time for outcome in easy.values()} == {len(heard)}
 
@@ -96,7 +97,7 @@ def test_a_value_function_decides_what_is_kept(sky):
         coherer.simulate(sky, policies=[], max_frames=100, value=value, **RATE)["value"].on_time
         for value in (lambda frames: fates[frames["seq"]], lambda frames: -fates[frames["seq"]])
     ]
-    assert kept[0] > 3 * kept[1]
+    assert kept[0] - kept[1] == pytest.approx((fates == 0).sum(), rel=0.03)
 
 
 ARRAY = np.zeros(100, np.uint8)

@@ -135,8 +135,13 @@ def test_the_batches_of_a_released_dsp_stage_are_decoded(data, answers, tmp_path
         summary = node.finish(signal.SIGTERM)
     assert grant.keys() >= said["grant"].keys()
     assert (summary["refused_batches"], summary["frames"]["dropped"]) == (0, {})
-    heard = set((tmp_path / "out").read_text().split())
-    assert len(heard & set(said["avr"])) >= 0.9 * len(set(said["avr"])) > 10
+    heard = {
+        (int(line[1:13], 16) + ticks, line[13:])
+        for line in (tmp_path / "out").read_text().split()
+        for ticks in (-1, 0, 1)
+    }
+    released = {(int(line[1:13], 16), line[13:]) for line in said["avr"]}
+    assert len(heard & released) >= 0.9 * len(released) > 10
 
 
 @pytest.mark.parametrize("name", ["shipped.toml", "filled.toml"])

@@ -118,6 +118,8 @@ class Decoder:
             count = receiver.list_undecoded(frames, results, chosen)
             self._decode_from_samples(chosen[:count], decoded, batch, results)
             receiver.cache_messages(frames, shared, results, chosen)
+        most = EFFORTS[self.effort].max_candidates
+        receiver.correct_parted(frames, batch.soft, most, shared, self._workspaces[0], results)
         receiver.drop_echoes(frames, results, ECHO_S * self._signal.rate_hz)
 
     def _decode_from_samples(

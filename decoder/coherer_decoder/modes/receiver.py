@@ -264,6 +264,27 @@ def decode_from_samples(
 
 
 @kernel
+def correct_parted(
+    frames: Array, soft: Array, most: int, shared: Array, own: Array, results: Array
+) -> None:
+    """Correct the soft bits of undecoded frames that lack a neighbour, which may have overlapped.
+
+    The DSP stage sliced each that it found by its carrier with the bursts over it subtracted.
+    """
+    cache, search = shared[0].cache, own[0].search
+    log_known = log_known_aircraft(cache, frames[0].captured_ns)
+    for n in range(len(frames)):
+        frame = frames[n]
+        parted = not (2 <= n < len(frames) - 2 and frames[n + 2].seq - frames[n - 2].seq == 4)
+        if parted and frame.offset_hz and frame.soft_count == LONG_BITS and not results[n].length:
+            bits = own[0].llr[: LONG_BITS if soft[frame.soft_at] > 0 else SHORT_BITS]
+            load_soft(soft[frame.soft_at :], bits)
+            if correct(bits, cache, frame.captured_ns, log_known, most, search):
+                store_outcome(True, len(bits), search, results[n])
+                cache_message(cache, results[n], frame.captured_ns)
+
+
+@kernel
 def cache_messages(frames: Array, shared: Array, results: Array, chosen: Array) -> int:
     """Add new messages to the cache.
 

@@ -75,8 +75,8 @@ def classify(soft: Array, level: Array, frame: Record) -> bool:
 def message_probability(snr_db: float, coherent: bool) -> float:
     """The probability that a frame holds a message: curves fitted to simulated traffic."""
     if coherent:
-        return float(0.96 / (1 + np.exp((7.3 - snr_db) / 1.8)))
-    return float(0.98 / (1 + np.exp((8.8 - snr_db) / 0.9)) + 0.01 / (1 + np.exp(3 - snr_db)))
+        return float(0.1 + 0.88 / (1 + np.exp((7.6 - snr_db) / 1.6)))
+    return float(0.07 + 0.92 / (1 + np.exp((8.6 - snr_db) / 0.75)))
 
 
 @kernel

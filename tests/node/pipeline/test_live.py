@@ -58,7 +58,7 @@ def test_overload_is_counted_warned_of_and_shown_in_the_stream(sky, sky_avr, tmp
     assert node.log.count("has ended") == 1
 
 
-def test_the_spill_keeps_every_message_and_marks_the_late_ones(sky, sky_avr, tmp_path):
+def test_the_spill_keeps_every_frame_and_marks_the_late_ones(sky, sky_avr, tmp_path):
     with Node(tmp_path, "replay", sky, "--policy", "spill", "--max-frames-per-s", 1200) as node:
         summary = node.finish()
     messages = node.records("message")
