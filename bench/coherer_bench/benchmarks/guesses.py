@@ -2,28 +2,20 @@
 
 import sys
 
-from coherer_dsp.framer import detect_frames
-from coherer_dsp.sources import Offline
 from coherer_node.config import settings
 from coherer_node.config.plan import make_plan
-from coherer_node.pipeline.offline import BATCH_FRAMES, BLOCK_SAMPLES
+from coherer_node.pipeline.direct import decode_directly
 
 
 def main(name: str, protocol: settings.ProtocolName = "modes") -> None:
-    plan = make_plan(settings.Settings(input=settings.Input(protocol=protocol)), name)
     for effort in ("fast", "balanced", "max"):
-        demodulator = plan.part("demodulator")(plan.signal, effort)
-        decoder = plan.part("decoder")(plan.frame_signal, effort, None, 1)
-        right = total = 0
+        chosen = settings.Settings(
+            input=settings.Input(protocol=protocol), decoder=settings.Decoding(effort=effort)
+        )
+        plan, right, total = make_plan(chosen, name), 0, 0
         with plan.recording.open() as stream:
-            source = Offline(stream, plan.signal.rate_hz, 0)
-            for framed in detect_frames(
-                source, demodulator, plan.signal, BLOCK_SAMPLES, BATCH_FRAMES
-            ):
-                messages = decoder.decode(framed.batch).messages
-                right += (
-                    framed.batch.frames["target"][messages["frame"]] == messages["target"]
-                ).sum()
+            for batch, messages, _ in decode_directly(plan, stream):
+                right += (batch.frames["target"][messages["frame"]] == messages["target"]).sum()
                 total += len(messages)
         print(f"{effort}: {right / max(total, 1):.0%} of {total:,} messages")
 

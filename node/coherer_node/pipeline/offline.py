@@ -26,9 +26,9 @@ from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.queue.rules import Classes, QueueRules
 
 ADDRESS = "inproc://frames"
-# Large, so that Python's share of the CPU is small. No one is waiting for fresh messages.
-BLOCK_SAMPLES = 1 << 19
-BATCH_FRAMES = 2048
+# A block is a second, within these limits, so that Python's share of the CPU is small.
+MIN_BLOCK_SAMPLES, MAX_BLOCK_SAMPLES = 1 << 19, 1 << 21
+BATCH_FRAMES = 4096
 RULES = QueueRules(policy=Policy.THROTTLE, max_frames=WINDOW * BATCH_FRAMES)
 
 
@@ -43,7 +43,8 @@ def frames_of(
         demodulator.unsent = unsent
     size = plan.signal.sample_format.sample_bytes
     source = Offline(stream, plan.signal.rate_hz, plan.recording.start_ns, segments, size)
-    return detect_frames(source, demodulator, plan.signal, BLOCK_SAMPLES, BATCH_FRAMES)
+    block = min(max(int(plan.signal.rate_hz), MIN_BLOCK_SAMPLES), MAX_BLOCK_SAMPLES)
+    return detect_frames(source, demodulator, plan.signal, block, BATCH_FRAMES)
 
 
 class Pipeline:
