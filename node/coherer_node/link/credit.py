@@ -93,6 +93,7 @@ class Sender:
         self._spectrum_ns = -SPECTRUM_NS
         self._number = self._to_send = self._covered = 0
         self._quiet_since_ns = -HELLO_NS
+        self._awaits_grant = False
 
     @property
     def backlog(self) -> int:
@@ -190,7 +191,7 @@ class Sender:
             self._told_blind.popleft()
         oldest = self._number - len(self._kept)
         self._to_send = oldest if grant.rewind or restarted else max(self._to_send, oldest)
-        self.grant, self._quiet_since_ns = grant, now_ns
+        self.grant, self._quiet_since_ns, self._awaits_grant = grant, now_ns, False
         for gap in lost:  # in the next batch that the decoder gets, as far as its header has room
             if self._kept and len(self._kept[0].header.gaps) < wire.MAX_STRETCHES:
                 self._kept[0].header.gaps.append(gap)
@@ -208,8 +209,10 @@ class Sender:
         messages, oldest = [], self._number - len(self._kept)
         if now_ns - self._quiet_since_ns >= HELLO_NS:
             messages.append(msgspec.json.encode(Hello(self._run, oldest, self.dead)))
-            self._quiet_since_ns = now_ns
-        while self.grant and self._to_send < min(self.grant.limit, self._number):
+            # A new decoder must get any blind time that it lacks before it commits a later batch.
+            self._quiet_since_ns, self._awaits_grant = now_ns, bool(self._told_blind)
+        limit = self.grant.limit if self.grant and not self._awaits_grant else 0
+        while self.grant and self._to_send < min(limit, self._number):
             header, batch, made_ns = self._kept[self._to_send - oldest]
             header.waited_ns = now_ns - made_ns
             messages.append(wire.encode(header, batch, 1 if self.grant.version < 2 else 2))

@@ -108,3 +108,18 @@ def test_blind_time_that_a_crash_took_from_the_ledger_is_sent_again(committed, t
     sender.put(Batch.empty(SIGNAL), [], 0, last=True)
     (data,) = sender.outgoing(0)
     assert sorted(gap.count for gap in wire.decode(data)[0].gaps) == told_again
+
+
+def test_after_blind_time_a_decoder_that_may_be_new_gets_no_batch_before_it_answers():
+    sender, first = credit.Sender(SIGNAL, "run"), credit.Receiver("first")
+    sender.put(
+        Batch.empty(SIGNAL), [Gap(kind="blind", count=7, from_ns=0, to_ns=9, policy="radio")], 0
+    )
+    first.hello(credit.Hello("run", 1))
+    sender.receive(first.grant(4, None), 0)
+    sender.put(make_batch(0, 3), [], credit.HELLO_NS)
+    (hello,) = sender.outgoing(credit.HELLO_NS)
+    (second := credit.Receiver("second", ("run", 0))).hello(credit.read_hello(hello))
+    sender.receive(second.grant(4, None), credit.HELLO_NS)
+    header, batch = wire.decode(*sender.outgoing(credit.HELLO_NS))
+    assert ([gap.count for gap in header.gaps], len(batch)) == ([7], 3)
