@@ -35,6 +35,7 @@ def findings(killed=(), needs=None, unknown=0, blind_s=0.0, dropped=0, **seen):
         ({}, "unknown", 0, 1, "are unknown"),
         ({"breaks": 1}, "sent", 1000, 1, "bursts were sent"),
         ({"breaks": 1, "blind_s": 1.0}, "sent", 1127, 1, "bursts were sent"),
+        ({"skips_s": [0.5] * 2, "blind_s": 1.0, "dropped": 9}, "sent", 998, -1, "bursts were sent"),
         ({"breaks": 1, "sent_before_crash": 300}, "sent", 1327, 1, "bursts were sent"),
         ({"killed": ["dsp"]}, "read", 1000, -1, "messages were read"),
         ({"killed": ["dsp"]}, "repeats", 0, 1, "came twice"),

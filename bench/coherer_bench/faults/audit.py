@@ -7,7 +7,7 @@ import contextlib
 import math
 import time
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from coherer_bench.faults.slack import BREAK, DECODER_CRASH, DSP_CRASH, OUTPUT, RESENT, Needs
@@ -55,7 +55,7 @@ class Round:
     # From a break until a crash of the decoder, if the DSP stage that knew of it died too.
     sent_before_crash: int = 0
     queue_frames: int = 0  # the most that can be in memory
-    skipped_s: float = 0.0  # of samples, by a radio that was itself starved
+    skips_s: Sequence[float] = ()  # of samples, by a radio that was itself starved
     driver_s: float = 0.0  # that the node says the driver lost
     read: int = 0  # distinct messages on standard output
     repeats: int = 0
@@ -134,12 +134,13 @@ def _check_samples(seen: Round, gain: Totals, needs: Needs) -> Iterator[str]:
     if seen.sent_before_crash and missing > BREAK.seconds * breaks * seen.per_s:
         needs.forgotten_s.append(missing / seen.per_s)
         missing -= seen.sent_before_crash
-    halves = gain.rejected if blind_s else 0  # a break may cut a burst in two
+    # A break may cut a burst in two. A skip is one too, whose halves the queue may drop untried.
+    halves = gain.rejected + min(len(seen.skips_s), sum(gain.dropped.values())) if blind_s else 0
     if not needs.covers(missing / seen.per_s, {BREAK: breaks}) or produced - halves > seen.sent:
         yield f"1: {seen.sent} bursts were sent, but {produced} produced and {blind_s:.2f} s blind"
     if blind_s > seen.seconds:
         yield f"1: it was blind for {blind_s:.0f} s of {seen.seconds:.0f} s"
-    if seen.slewed and seen.driver_s > seen.skipped_s + DRIVER_SLACK_S:
+    if seen.slewed and seen.driver_s > sum(seen.skips_s) + DRIVER_SLACK_S:
         yield f"3: a slewed clock was taken for {seen.driver_s:.2f} s that the driver lost"
 
 

@@ -272,7 +272,7 @@ class Node:
         seen.out_of_order = sum(consumer.out_of_order for consumer in consumers)
         stale = [] if seen.delays else [*self.piped.stale, *self.fed.stale]
         seen.oldest_s = max((self.lasted_s(*times) for times in stale), default=0.0)
-        seen.seconds, seen.skipped_s = time.monotonic() - began, radio.skipped_s(began)
+        seen.seconds, seen.skips_s = time.monotonic() - began, radio.skips_s(began)
         seen.driver_s = audit.driver_s(self.gaps) - driver_s
         seen.ended = {name for name, process in processes.items() if not process.is_running()}
         for name in seen.ended & (seen.frozen.keys() - seen.killed):  # it was taken for hung

@@ -39,9 +39,9 @@ class Radio:
         self._unsent = b""
         threading.Thread(target=self._run, daemon=True).start()
 
-    def skipped_s(self, since: float) -> float:
-        """The samples that it failed to make, and that a node could have noticed since then."""
-        return sum(seconds for at, seconds in self._skips if at > since - NOTICED_S)
+    def skips_s(self, since: float) -> list[float]:
+        """Each stretch that it failed to make, and that a node could have noticed since then."""
+        return [seconds for at, seconds in self._skips if at > since - NOTICED_S]
 
     def sent_within(self, spans: list[tuple[float, float]]) -> int:
         """The bursts that it began in any of these times."""
