@@ -28,7 +28,7 @@ from coherer_queues.ledger.records import GapRecord, Report
 
 SILENT_NODES = 20
 PAGES = "/", "/alerts", "/commands", "/drops", "/nodes/node5"
-SETTLE_S = 300  # after a slow round of alerts, nodes get the time that follows central's absence
+SETTLE_S = 300  # for the alerts of the silent nodes
 
 
 @contextlib.contextmanager

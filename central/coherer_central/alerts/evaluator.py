@@ -1,6 +1,9 @@
 """Bring the alerts up to date with the history, and with each node's status snapshot."""
 
+import time
 from collections import defaultdict
+from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import sqlalchemy as sa
@@ -19,7 +22,7 @@ from coherer_central.storage.database import Database
 from coherer_central.storage.tables import ALERT_TOTALS, alerts, nodes, notices, starts, unjudged
 from coherer_queues.buckets import BUCKET_S, SECOND_NS, Span
 
-STALL_NS = 20 * SECOND_NS  # between two rounds, which means that central itself was away
+STALL_NS = 20 * SECOND_NS  # with no progress in judging, which means that central itself was away
 NOTICES = ("clone", "records")
 NODES_AT_ONCE = 50  # in a transaction, so that uploads never wait long
 
@@ -148,21 +151,26 @@ class _Case:
 class Evaluator:
     """All that it knows is in the database, but for when central was last away."""
 
-    def __init__(self, database: Database, sustained_s: float, announce: bool, now_ns: int) -> None:
+    def __init__(
+        self, database: Database, sustained_s: float, announce: bool, now_ns: int,
+        timer: Callable[[], int] = time.monotonic_ns,
+    ) -> None:  # fmt: skip
         self._database, self._sustained_s, self._announce = database, sustained_s, announce
         with database.reading() as db:  # a central that no node has ever reached has missed none
             self._awake_ns = now_ns if db.scalar(sa.select(starts.c.node).limit(1)) else 0
-        self._round_ns = now_ns
+        self._timer, self._round_ns, self._worked_ns = timer, now_ns, 0
 
     def evaluate(self, now_ns: int) -> None:
-        if not 0 <= now_ns - self._round_ns <= STALL_NS:
+        if not 0 <= now_ns - self._round_ns <= self._worked_ns + STALL_NS:
             self._awake_ns = now_ns
         with self._database.alone("alerts") as ours:
-            if ours:
-                self._round(now_ns)
+            times = self._round(now_ns) if ours else []
         self._round_ns = now_ns  # not after an error, which may have kept nodes out too
+        self._worked_ns = sum(b - a for a, b in pairwise(times) if b - a <= STALL_NS)
 
-    def _round(self, now_ns: int) -> None:
+    def _round(self, now_ns: int) -> list[int]:
+        """Returns the timer's readings, from between its steps."""
+        times = [self._timer()]
         firing: dict[int, dict[str, Alert]] = defaultdict(dict)
         noticed: dict[int, dict[str, Symptom]] = defaultdict(dict)
         with self._database.reading() as db:
@@ -181,7 +189,9 @@ class Evaluator:
                     own = firing.pop(node.id, {}), noticed[node.id], changed.get(node.id)
                     cases.append((node.name, self._case(db, node, *own, now_ns)))
             self._write(cases, [changed[node.id] for node in some if node.id in changed])
+            times.append(self._timer())
         self._retire(firing, now_ns)
+        return times
 
     def _case(
         self,

@@ -2,6 +2,7 @@
 
 import contextlib
 import http.server
+import itertools
 import json
 import threading
 import time
@@ -133,3 +134,20 @@ def test_an_outbox_raises_an_alert_only_if_it_stays_behind(tmp_path):
         with database.reading() as db:
             firing.append([alert["kind"] for alert in log.listed(db)])
     assert firing == [[]] * 12 + [["outbox"]] * 2
+
+
+@pytest.mark.parametrize(("steps_s", "silent"), [((15, 15, 15), 3), ((1, 43, 1), 0)])
+def test_a_long_round_is_taken_for_centrals_absence_only_if_it_stalled(
+    tmp_path, monkeypatch, steps_s, silent
+):
+    monkeypatch.setattr("coherer_central.alerts.evaluator.NODES_AT_ONCE", 1)
+    database = Database(f"sqlite:///{tmp_path}/c.db")
+    readings = itertools.accumulate((0, *steps_s, 0, 0, 0, 0))
+    evaluator = Evaluator(database, 30, False, FIRST_NS, lambda: next(readings) * SECOND)
+    for name in "abc":
+        token = hashed(issue(database, name, True, FIRST_NS))
+        store(database, [Arrival(token, upload(status=Status()))], Retention(), FIRST_NS)
+    for after_s in (1, 51):
+        evaluator.evaluate(FIRST_NS + after_s * SECOND)
+    with database.reading() as db:
+        assert [alert["kind"] for alert in log.listed(db)] == ["silence"] * silent
