@@ -6,6 +6,8 @@ from typing import NamedTuple
 from coherer_queues.frames.downlink import Mode
 from coherer_queues.kernels import Array
 
+MIN_SYMBOLS = 64  # in a span, which is less than any packet has
+
 
 class Span(NamedTuple):
     """A frame's samples. They may hold noise, silence and any number of bursts."""

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from coherer_queues.frames.downlink import MAX_DOWNLINKS, MAX_OFFSET_HZ, Downlink
+from coherer_queues.frames.downlink import DRIFT_HZ_PER_S, MAX_DOWNLINKS, MAX_OFFSET_HZ, Downlink
 
 log = logging.getLogger(__name__)
 
-DRIFT_HZ_PER_S = 150.0  # of a low orbit overhead, at 437 MHz
 ERROR_HZ = 4e3  # between two finds of one signal
 # From its centre. Past the first a channel is tuned again between bursts, and past the second at
 # once, which may cost a packet.

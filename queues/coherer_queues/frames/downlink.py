@@ -19,6 +19,7 @@ MIN_BAUD, MAX_BAUD = 1_000.0, 21_000.0
 MAX_MODES = 16
 MAX_DOWNLINKS = 256  # since a frame's `channel` is a byte
 MAX_OFFSET_HZ = 13e3  # Doppler on 70 cm, and a tuning error
+DRIFT_HZ_PER_S = 150.0  # the Doppler of a low orbit, overhead, at 437 MHz
 SAME_CHANNEL_HZ = 10e3  # a low orbit's Doppler shift, within which frequency tells nothing
 MAX_NAME = 64  # characters
 MAX_AX25_BYTES = 400

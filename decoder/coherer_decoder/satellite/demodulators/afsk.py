@@ -26,10 +26,7 @@ BELL_202_HZ = 500.0  # from the middle to each tone, where the mode does not say
 NARROW_HZ, WIDE_HZ = 1700.0, 5000.0
 PER_SYMBOL = 4  # samples
 BANDWIDTH_TIME = 1.5  # the tones change abruptly
-INDEX_REACH, CARRIER_REACH = (
-    0.1,
-    0.07,
-)  # a sound card or a crystal makes the tones, so they are true
+INDEX_REACH, CARRIER_REACH = 0.1, 0.07  # a sound card or a crystal makes the tones true
 
 
 class Attempt(NamedTuple):

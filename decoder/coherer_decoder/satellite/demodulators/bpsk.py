@@ -19,13 +19,11 @@ from coherer_decoder.satellite.demodulators.carrier import (
 )
 from coherer_decoder.satellite.demodulators.equaliser import equalised, twice_a_symbol
 from coherer_decoder.satellite.demodulators.timing import Clock
-from coherer_decoder.satellite.symbols import Quality, Span, Symbols
-from coherer_queues.frames.downlink import RATE_HZ, Mode
+from coherer_decoder.satellite.symbols import MIN_SYMBOLS, Quality, Span, Symbols
+from coherer_queues.frames.downlink import DRIFT_HZ_PER_S, RATE_HZ, Mode
 from coherer_queues.kernels import Array
 
-MIN_SYMBOLS = 64  # in a span, which is less than any packet has
 OFFSET_ERROR_BAUDS, OFFSET_ERROR_HZ = 0.1, 300.0  # of a guessed centre; more admits more noise
-DRIFT_HZ_PER_S = 150.0  # the Doppler of a low orbit, overhead, at 437 MHz
 WINDOW_S, MIN_WINDOW_SYMBOLS = 0.05, 80  # of a spectrum: longer hears more, and drift smears it
 CONVINCING = 100.0  # evidence of a carrier, with which no other place in the audio is tried
 LEVEL_SYMBOLS = 192  # for signal and noise: more are steadier, and follow a fade later

@@ -11,14 +11,14 @@ from coherer_decoder.satellite.demodulators.cpfsk.acquisition import Prior
 from coherer_decoder.satellite.demodulators.cpfsk.waveform import Signal
 from coherer_decoder.satellite.demodulators.cpfsk.wide_tones import wide_index
 from coherer_decoder.satellite.symbols import Span, Symbols
-from coherer_queues.frames.downlink import RATE_HZ, Mode
+from coherer_queues.frames.downlink import DRIFT_HZ_PER_S, RATE_HZ, Mode
 
 # Longer reaches search further, and start the refinement further off.
 USUAL = Prior(modulation_index=0.75, index_reach=0.37, carrier_reach=0.12, audio=False)
 # A short, weak burst shows its clock only if the search is narrow, which suits most transmitters.
 TRUE_RATE = USUAL._replace(baud_tolerance=0.001, clock_window=320)
 BANDWIDTH_TIME = 0.6  # between GMSK's 0.3 to 0.5, and a transmitter with no filter
-OFFSET_ERROR_HZ, DRIFT_HZ_PER_S = 400.0, 150.0  # room for more of either takes more samples
+OFFSET_ERROR_HZ = 400.0  # room for more takes more samples
 MAX_STRAY_HZ = 2500.0
 
 
