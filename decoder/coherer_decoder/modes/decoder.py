@@ -12,6 +12,7 @@ from coherer_decoder.modes.address_cache import new_cache
 from coherer_decoder.modes.bits import LONG_BITS, MODE_AC_BITS, read_field
 from coherer_decoder.modes.coherent import new_workspace
 from coherer_decoder.modes.correction import new_search
+from coherer_decoder.modes.interferers import new_interferers, remember
 from coherer_decoder.modes.prediction import new_prediction
 from coherer_decoder.modes.receiver import RESULT, Effort
 from coherer_decoder.parallel import parallel_for
@@ -25,7 +26,6 @@ CLOCK_OFFSET = 64 * 12  # multilateration wants the end of bit 56, whatever the 
 MODE_AC_CLOCK_OFFSET = 20.3 * 12  # and of a Mode A/C reply, the start of F2
 FRAMES_PER_THREAD = 100  # about 2 ms of work: less would not pay for waking it
 MIN_CHUNK = 12
-NO_FRAMES = np.zeros(0, bool)
 ECHO_S = 56e-6  # less than the shortest message lasts
 PROMISING_COST = 1.5  # a reply this clear would have passed, had its aircraft been known
 
@@ -79,6 +79,7 @@ class Decoder:
         self._signal, self.effort, self._executor = signal, effort, executor
         self._mode_ac = bool(settings and settings.mode_ac)
         self._shared = boxed(shape=pulse_shape(signal.rate_hz), cache=new_cache())
+        self._interferers = new_interferers()
         self._workspaces = [
             boxed(
                 search=new_search(),
@@ -106,21 +107,22 @@ class Decoder:
         receiver.hard_decision_check(frames, batch.soft, shared, self._workspaces[0], results)
         count = receiver.list_undecoded(frames, results, chosen)
         for _ in range(2):  # the second pass is for replies whose address the first one cached
-            self._decode_from_samples(chosen[:count], NO_FRAMES, batch, results)
+            self._decode_from_samples(chosen[:count], self._interferers[:0], batch, results)
             count = receiver.cache_messages(frames, shared, results, chosen)
             if not count:
                 break
-        cancelled = 0  # a round with no more messages to subtract would find no more
-        for _ in range(EFFORTS[self.effort].cancellations):
-            decoded = results["length"] > 0
-            if cancelled == (cancelled := int(decoded.sum())):
-                break
+        rounds, cancelled = EFFORTS[self.effort].cancellations, -1
+        for _ in range(rounds):
+            if cancelled == (cancelled := remember(frames, results, self._interferers)):
+                break  # a round with no more messages to subtract would find no more
             count = receiver.list_undecoded(frames, results, chosen)
-            self._decode_from_samples(chosen[:count], decoded, batch, results)
+            self._decode_from_samples(chosen[:count], self._interferers, batch, results)
             receiver.cache_messages(frames, shared, results, chosen)
         most = EFFORTS[self.effort].max_candidates
         receiver.correct_parted(frames, batch.soft, most, shared, self._workspaces[0], results)
         receiver.drop_echoes(frames, results, ECHO_S * self._signal.rate_hz)
+        if rounds:
+            remember(frames, results, self._interferers)
 
     def _decode_from_samples(
         self, chosen: Array, interferers: Array, batch: Batch, results: Array

@@ -15,7 +15,6 @@ from coherer_decoder.modes import address_cache
 from coherer_decoder.modes.address_cache import MAX_INTERROGATOR_COUNT, NONE, AddressCache
 from coherer_decoder.modes.bits import LONG_BITS, SHORT_BITS, read_field
 from coherer_decoder.modes.coherent import (
-    LONG_CHIPS,
     begin,
     demodulate,
     initial_soft_bits,
@@ -23,13 +22,12 @@ from coherer_decoder.modes.coherent import (
     retime,
 )
 from coherer_decoder.modes.correction import CODE_PROBABILITY_HARD, correct, cost_of
+from coherer_decoder.modes.interferers import cancel
 from coherer_decoder.modes.prediction import predict
 from coherer_queues.coding.crc import crc24_syndrome
 from coherer_queues.coding.modes_address import announced_target
 from coherer_queues.frames.header import SOFT_PER_NAT
 from coherer_queues.kernels import Array, Record, kernel
-from coherer_queues.modes.cancellation import subtract
-from coherer_queues.modes.matched_filter import PREAMBLE_CHIPS, expected_pulses
 
 RESULT = np.dtype(
     [
@@ -47,8 +45,6 @@ RESULT = np.dtype(
 )
 MAX_HARD_COST = 100.0
 HARD_DECISION_SNR_DB = 9.0  # below this, magnitudes time a burst too roughly, if there are samples
-CERTAIN_NATS = np.float32(1e3)
-NEIGHBOURS = 6  # frames on each side that may overlap a frame
 MIN_KNOWN_AIRCRAFT = 4  # known aircraft that a budget always allows for
 
 
@@ -153,36 +149,6 @@ def hard_decision_check(
 
 
 @kernel
-def cancel_interferers(
-    n: int,
-    start: float,
-    frames: Array,
-    interferers: Array,
-    results: Array,
-    shape: Record,
-    work: Record,
-) -> bool:
-    """Subtract the messages that overlap frame `n`. `interferers` marks the decoded frames."""
-    frame, found = frames[n], False
-    for other in range(max(n - NEIGHBOURS, 0), min(n + NEIGHBOURS + 1, len(frames))):
-        if not interferers[other]:
-            continue
-        apart = frames[other].sample - frame.sample + frames[other].fraction - frame.fraction
-        interferer = results[other]
-        if abs(apart) < LONG_CHIPS * shape.chip:
-            pulses = work.pulses[: PREAMBLE_CHIPS + 2 * interferer.length]
-            llr = work.scratch[0, : interferer.length]
-            for b in range(len(llr)):
-                llr[b] = CERTAIN_NATS if interferer.bits[b] else -CERTAIN_NATS
-            expected_pulses(llr, pulses)
-            i, q = work.samples[0, : work.span_end], work.samples[1, : work.span_end]
-            found |= subtract(
-                pulses, start + apart + interferer.shift, shape, i, q, work.cancelling
-            )
-    return found
-
-
-@kernel
 def drop_echoes(frames: Array, results: Array, max_distance: float) -> None:
     """No transponder overlaps itself, so of two such messages only the stronger stands."""
     for n in range(len(frames)):
@@ -239,7 +205,7 @@ def decode_from_samples(
     for n in chosen:
         frame = frames[n]
         start = load_span(frame, raw, sample_format, shape, work)
-        if cancels and not cancel_interferers(n, start, frames, interferers, results, shape, work):
+        if cancels and not cancel(frame, start, interferers, shape, work):
             continue
         # One that was found by its carrier has one, and was sliced with the others subtracted.
         has_carrier = frame.offset_hz != 0

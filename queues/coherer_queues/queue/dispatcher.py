@@ -88,7 +88,7 @@ class Dispatcher:
         self.whole_batches: deque[int] = deque()  # their sizes, if lossless
         self._policies = classes.policies(rules.policy)
         self._calibration = Calibration()
-        self._probes: deque[Batch] = deque()
+        self._probes: deque[tuple[int, Batch]] = deque()  # each with when it was dropped
         self._probe_credit = 0.0
         self._random = np.random.default_rng(0)
 
@@ -150,7 +150,7 @@ class Dispatcher:
             self.pressure.held_back(now_ns)
         probes = batch.frames["flags"] & PROBE != 0
         if probes.any():
-            self._probe(batch, np.flatnonzero(probes))
+            self._probe(batch, np.flatnonzero(probes), now_ns)
             batch = batch.select(~probes)
         self.learn_names(header.names)
         batch.frames["mission"] = self._missions.number
@@ -247,22 +247,28 @@ class Dispatcher:
             if self._journal:
                 self._journal.left_memory(batch.frames)
                 self._journal.dropped(identified)
-            self._probe(batch, np.flatnonzero(dropped))
+            self._probe(batch, np.flatnonzero(dropped), now_ns)
 
-    def _probe(self, batch: Batch, dropped: Array) -> None:
+    def _probe(self, batch: Batch, dropped: Array, now_ns: int) -> None:
         count = min(int(self._probe_credit), len(dropped))
         if count and len(self._probes) < MAX_PROBES_SAVED:
             self._probe_credit -= count
-            self._probes.append(batch.select(np.sort(self._random.permutation(dropped)[:count])))
+            chosen = np.sort(self._random.permutation(dropped)[:count])
+            self._probes.append((now_ns, batch.select(chosen)))
+
+    def _probe_is_due(self, now_ns: int) -> bool:
+        """It waits its turn, so that the decoder has seen the frames that were kept around it."""
+        waited_ns = 0 if self.queue is None else self.queue.oldest_age_ns(now_ns)
+        return bool(self._probes) and (not self.depth or now_ns - self._probes[0][0] > waited_ns)
 
     def next_job(self, now_ns: int) -> Job | None:
         allowed = self.pace.allowance(now_ns) if self.job is None else 0
         if allowed <= 0:
             return None
-        if self._probes:
-            kind, batch = JobKind.PROBE, self._probes.popleft()
+        if self._probe_is_due(now_ns):
+            kind, (dropped_ns, batch) = JobKind.PROBE, self._probes.popleft()
             if len(batch) > allowed:
-                self._probes.appendleft(batch.select(slice(allowed, None)))
+                self._probes.appendleft((dropped_ns, batch.select(slice(allowed, None))))
                 batch = batch.select(slice(allowed))
         elif self.queue is not None and self.depth:
             kind = JobKind.LIVE

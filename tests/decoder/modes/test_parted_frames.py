@@ -1,8 +1,9 @@
-"""The queue may part a frame from that of the stronger burst which it began under."""
+"""The queue may part a frame from that of the stronger burst which overlaps it."""
 
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 from coherer_bench.sim.modes import encoding
 from coherer_decoder.modes.decoder import Decoder
@@ -12,13 +13,30 @@ from tests.support.signals import PERFECT, on_air
 BURIED = encoding.squitter(0x3C6589, encoding.identity_block("BURIED"))
 
 
-def test_a_buried_burst_is_decoded_without_the_frame_of_the_stronger():
+def parted(after_s):
+    """The frames of 40 strong bursts, and those of weak ones that start that long after each."""
     strong_s = 5e-4 * np.arange(1, 41)
-    weak_s = strong_s + np.linspace(14e-6, 60e-6, 40)
+    weak_s = strong_s + np.linspace(*after_s, 40)
     bursts = [(s, IDENTITY, 26) for s in strong_s] + [(s, BURIED, 13) for s in weak_s]
     samples = on_air(bursts, 0.021, 2.4e6, replace(PERFECT, offset_hz=150e3))
     batch = frames_of(samples, effort="balanced")
-    alone = batch.select(abs(batch.frames["sample"][:, None] / 2.4e6 - weak_s).min(axis=1) < 1e-6)
-    messages = Decoder(batch.signal, "balanced").decode(alone).messages
+    weak = abs(batch.frames["sample"][:, None] / 2.4e6 - weak_s).min(axis=1) < 1e-6
+    return batch.select(~weak), batch.select(weak)
+
+
+def test_a_buried_burst_is_decoded_without_the_frame_of_the_stronger():
+    _, weak = parted((14e-6, 60e-6))
+    messages = Decoder(weak.signal, "balanced").decode(weak).messages
     assert {bytes(payload) for payload in messages["payload"]} == {BURIED}
     assert len(messages) >= 30
+
+
+@pytest.mark.parametrize(("moved", "least", "most"), [(0, 35, 40), (10**6, 0, 25)])
+def test_an_earlier_batch_s_messages_are_subtracted_only_where_they_overlap(moved, least, most):
+    strong, weak = parted((-100e-6, -20e-6))
+    strong.frames["sample"] += moved
+    decoder = Decoder(weak.signal, "balanced")
+    decoder.decode(strong)
+    messages = decoder.decode(weak).messages
+    assert {bytes(payload) for payload in messages["payload"]} == {BURIED}
+    assert least <= len(messages) <= most

@@ -4,7 +4,7 @@ import pytest
 from coherer_queues.frames.header import ASSIGNED
 from coherer_queues.ledger.reasons import Policy
 from coherer_queues.queue import spill
-from coherer_queues.queue.dispatcher import Dispatcher
+from coherer_queues.queue.dispatcher import Dispatcher, JobKind
 from coherer_queues.queue.ranking import Ranker
 from coherer_queues.queue.rules import Classes, ClassRules, QueueRules, SpillRules
 from coherer_queues.queue.throttle import Throttle
@@ -111,6 +111,20 @@ def test_frames_that_a_dead_process_took_are_unknown_once():
         dispatcher.ledger.settle("run", 45)
     totals = dispatcher.totals()
     assert (totals.produced, totals.unknown, totals.pending) == (45, 35, 10)
+
+
+def test_a_probe_is_tried_after_the_frames_that_were_kept_around_it_and_before_later_ones():
+    dispatcher = Dispatcher(QueueRules(max_frames=100), Classes(), job_frames=10)
+    none, jobs = np.zeros(0, np.uint32), []
+    for now_ns, first, count in ((0, 0, 100), (1, 100, 150), (2, 250, 20)):
+        batch = make_batch(first, count, snr_db=np.random.default_rng(1).uniform(0, 20, count))
+        dispatcher.receive(header_of(batch), batch, now_ns)
+        for _ in range((10, 2, 99)[now_ns]):
+            if job := dispatcher.next_job(now_ns):
+                jobs.append((job.kind, job.batch.frames["seq"].max()))
+                dispatcher.finish(none, none, 0, now_ns + 1)
+    probe = [kind for kind, _ in jobs].index(JobKind.PROBE)
+    assert 240 < jobs[probe - 1][1] < 250 < jobs[probe + 1][1]
 
 
 def test_the_ledger_notices_a_frame_that_vanishes():
