@@ -258,8 +258,10 @@ class Dispatcher:
 
     def _probe_is_due(self, now_ns: int) -> bool:
         """It waits its turn, so that the decoder has seen the frames that were kept around it."""
-        waited_ns = 0 if self.queue is None else self.queue.oldest_age_ns(now_ns)
-        return bool(self._probes) and (not self.depth or now_ns - self._probes[0][0] > waited_ns)
+        if not self._probes:
+            return False
+        dropped_ns, _ = self._probes[0]
+        return not self.queue or now_ns - dropped_ns > self.queue.oldest_age_ns(now_ns)
 
     def next_job(self, now_ns: int) -> Job | None:
         allowed = self.pace.allowance(now_ns) if self.job is None else 0
