@@ -2,7 +2,7 @@
 
 Numba's own cache sits beside the source, which may be read-only, and notices neither a change
 to a function in another file nor bounds checking. So each package gets a folder in the user's
-cache, named for a hash of its sources and the checking mode.
+cache, named for a hash of the sources that its kernels reach, and for the checking mode.
 
 This is the only module that uses Numba's internals. Each of these has no public equivalent, and
 has a test in tests/queues/test_kernels.py. pyproject.toml admits no newer Numba than has passed.
@@ -26,6 +26,7 @@ import importlib
 import logging
 import os
 import pickle
+import re
 import shutil
 import sys
 from collections.abc import Callable
@@ -52,15 +53,32 @@ COMPILING_GC_THRESHOLD = 100_000  # objects. At the usual 700, collecting takes 
 # Reordering lets sums vectorise. NaN and infinity keep their meaning, so that guards hold.
 FAST_MATH = {"reassoc", "contract", "arcp", "nsz", "afn"}
 
+IMPORT = re.compile(r"^(?:from ([\w.]+) )?import (\([^)]*\)|.*)", re.MULTILINE)
+
 _folders: set[Path] = set()
+
+
+def _reached_sources(package: str) -> list[str]:
+    """The text of the package's modules that have kernels, and of all that those import."""
+    sources: dict[str, str] = {}
+    for name in (__package__, package):
+        folder = Path(sys.modules[name].__path__[0])
+        for path in folder.rglob("*.py"):
+            parts = path.relative_to(folder.parent).with_suffix("").parts
+            sources[".".join(parts).removesuffix(".__init__")] = path.read_text("utf-8")
+    reached = [n for n, text in sources.items() if n.startswith(package) and "@kernel" in text]
+    for name in reached:  # which grows
+        for parent, names in IMPORT.findall(sources[name]):
+            children = (f"{parent}.{n}".lstrip(".") for n in re.findall(r"[\w.]+", names))
+            reached += {parent, *children}.intersection(sources).difference(reached)
+    return [sources[name] for name in sorted(reached)]
 
 
 @functools.cache
 def _cache_folder(package: str) -> Path | None:
     digest = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK}".encode())
-    for name in (__package__, package):
-        for source in sorted(Path(sys.modules[name].__path__[0]).rglob("*.py")):
-            digest.update(source.read_bytes())
+    for source in _reached_sources(package):
+        digest.update(source.encode())
     root = Path(os.environ.get("COHERER_CACHE_DIR") or platformdirs.user_cache_path("coherer"))
     folder = root / f"{package}-{digest.hexdigest()[:16]}"
     try:

@@ -80,6 +80,21 @@ def test_a_change_in_another_file_is_noticed(run, tmp_path):
     assert run().stdout == "2\n"
 
 
+def test_a_change_that_no_kernel_reaches_compiles_nothing(run, tmp_path):
+    run()
+    (tmp_path / "tiny" / "unrelated.py").write_text("LIMIT = 1")
+    assert run().stderr == ""
+
+
+def test_a_change_of_an_imported_constant_is_noticed(run, tmp_path):
+    (tmp_path / "tiny" / "other.py").write_text(
+        "from tiny import sizes\n" + OTHER.format("sizes.N")
+    )
+    for step in (1, 2):
+        (tmp_path / "tiny" / "sizes.py").write_text(f"N = {step}")
+        assert run().stdout == f"{step}\n"
+
+
 def test_the_cache_does_not_defeat_bounds_checking(run):
     assert run(3).stdout == "1\n"
     assert "IndexError" in run(3, NUMBA_BOUNDSCHECK="1").stderr
