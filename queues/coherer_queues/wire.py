@@ -8,7 +8,7 @@ import numpy as np
 
 from coherer_queues.buckets import Span
 from coherer_queues.frames.batch import Batch
-from coherer_queues.frames.header import FRAME, PROBE, FrameClass
+from coherer_queues.frames.header import FRAME, GIVEN_UP, FrameClass
 from coherer_queues.frames.signal import Signal
 from coherer_queues.kernels import Array, kernel
 from coherer_queues.ledger.gaps import Amount, Count, Decibels, Gap, Nanoseconds, Word
@@ -181,7 +181,7 @@ def check_accounts(header: Header, batch: Batch) -> None:
         raise BadBatchError("a gap's reason, class or figures are impossible")
     if not all(_can_be(Span(*span)) for span in header.listened or ()):
         raise BadBatchError("a span of listening is impossible")
-    sent = len(batch) - np.count_nonzero(batch.frames["flags"] & PROBE)
+    sent = len(batch) - np.count_nonzero(batch.frames["flags"] & GIVEN_UP)
     held = sum(gap.count for gap in header.gaps if gap.kind == "frames")
     if sent + held != header.produced - header.first_seq:
         raise BadBatchError("its frames and gaps do not add up to the count in its header")

@@ -16,7 +16,7 @@ from coherer_node.protocols.registry import DEFAULT, FORMATS_BY_NAME, PROTOCOLS
 from coherer_queues.ledger.gaps import Word
 from coherer_queues.queue.rules import Classes, QueueRules, SpillRules
 from coherer_queues.sections import Section, Text, about
-from coherer_queues.uplink.exchange import EffortName
+from coherer_queues.uplink.exchange import EffortChoice
 
 METRICS_PORT = 9109
 
@@ -29,7 +29,6 @@ else:
     ProtocolName = Literal[tuple(PROTOCOLS)]
     OutputName = Literal[("jsonl", *FORMATS, "none")]
 FormatName = Literal["cu8", "cs8", "cs16", "cf32"]
-EffortChoice = Literal[EffortName, "auto"]
 
 
 def _check_url(url: str, schemes: tuple[str, ...], name: str = "url", port: bool = False) -> None:

@@ -47,9 +47,13 @@ FRAME = np.dtype(
 )
 
 CLEAN = 1  # flag: the bits pass their check as they are
-PROBE = 2  # flag: already counted as dropped, and sent on only to estimate the loss
+GIVEN_UP = 2  # flag: the DSP stage has dropped it, and sends its header for the estimate of loss
 ANONYMOUS = 4  # flag: its message names no target, so it is worth less than any other frame
 ASSIGNED = 8  # flag: its target is its channel's, even if it is noise, so its chance is not raised
+JOINED = 16  # flag: it overlaps the frame before it, and either may need the other to be decoded
+SAMPLED = 32  # flag: the queue keeps it whatever its value, to measure the loss
+# The flags' top two bits are the least effort that detects the frame, as an index into EFFORTS.
+LEAST_EFFORT_SHIFT = 6
 
 SOFT_PER_NAT = 4  # a soft bit is an int8: 4 * ln(P(1) / P(0))
 

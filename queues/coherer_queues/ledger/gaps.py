@@ -50,6 +50,7 @@ class Gap(msgspec.Struct, kw_only=True, rename={"frame_class": "class"}):
     snr_max_db: Decibels = 0.0
     by_snr: Annotated[list[Count], msgspec.Meta(max_length=SNR_BANDS)] = []
     estimated_messages_lost: Amount = 0.0
+    loss_variance: Amount | None = None  # of that estimate. None if it was not measured.
     blind_seconds: Amount = 0.0
     resolution_s: Amount = 0.0  # of what the outbox has left there; 0 if nothing
     mission: Word = ""
@@ -68,7 +69,8 @@ class Gap(msgspec.Struct, kw_only=True, rename={"frame_class": "class"}):
     @property
     def cause(self) -> tuple[object, ...]:
         """Gaps with the same cause can be merged."""
-        return self.kind, self.policy, self.frame_class, self.resolution_s, self.mission
+        measured = self.loss_variance is not None
+        return self.kind, self.policy, self.frame_class, self.resolution_s, self.mission, measured
 
     @property
     def key(self) -> tuple[object, ...]:
@@ -77,6 +79,7 @@ class Gap(msgspec.Struct, kw_only=True, rename={"frame_class": "class"}):
 
     def merged(self, other: "Gap") -> "Gap":
         bands = [self.by_snr + [0] * SNR_BANDS, other.by_snr + [0] * SNR_BANDS]
+        variances = self.loss_variance, other.loss_variance
         return msgspec.structs.replace(
             self,
             from_ns=min(self.from_ns, other.from_ns),
@@ -88,6 +91,7 @@ class Gap(msgspec.Struct, kw_only=True, rename={"frame_class": "class"}):
             snr_max_db=max(self.snr_max_db, other.snr_max_db),
             by_snr=list(map(added, *bands))[: max(len(self.by_snr), len(other.by_snr))],
             approximate=self.approximate or other.approximate,
+            loss_variance=None if None in variances else added(*variances),
             **{
                 name: added(getattr(self, name), getattr(other, name))
                 for name in ("count", "estimated_messages_lost", "blind_seconds")
@@ -102,13 +106,15 @@ class Gap(msgspec.Struct, kw_only=True, rename={"frame_class": "class"}):
             return part and self
         by_snr = [whole.share(count, part) for count in self.by_snr]
         count = sum(by_snr) + whole.share(max(self.count - sum(self.by_snr), 0), part)
+        share = count / self.count if self.count else part.seconds / whole.seconds
         return msgspec.structs.replace(
             self,
             count=count,
             from_ns=part.from_ns,
             to_ns=part.to_ns - (self.kind != "blind"),
             by_snr=by_snr,
-            estimated_messages_lost=self.estimated_messages_lost * count / max(self.count, 1),
+            estimated_messages_lost=self.estimated_messages_lost * share,
+            loss_variance=self.loss_variance and self.loss_variance * share,
             blind_seconds=self.blind_seconds * part.seconds / whole.seconds,
             approximate=self.approximate or not self.even,
         )

@@ -26,7 +26,7 @@ WHOLE_BYTES = re.compile("(?:[0-9a-f]{2})*")
 # Of a report. Two reports merge by adding the former, and taking the larger of the latter.
 SUMS = (
     "seconds", "produced", "decoded", "rejected", "dropped", "unknown", "messages",
-    "estimated_messages_lost", "blind_seconds",
+    "estimated_messages_lost", "estimated_messages_forgone", "blind_seconds",
 )  # fmt: skip
 PEAKS = ("depth_frames", "capacity_frames", "spill_bytes", "outbox_bytes", "resolution_s")
 
@@ -74,6 +74,7 @@ class Report(Record, kw_only=True, tag="report"):
     unknown: Count = 0
     messages: Count = 0
     estimated_messages_lost: Amount = 0.0
+    estimated_messages_forgone: Amount = 0.0  # by the effort `auto`, against `max`
     blind_seconds: Amount = 0.0
     depth_frames: Count = 0
     capacity_frames: Count = 0
@@ -155,6 +156,8 @@ class Targets(OfTargets, kw_only=True, tag="targets"):
     partition = "targets"
     tallies: Tallies
     names: dict[Word, Word] = {}
+    # For each target: the messages that the dropped frames in its tally are estimated to have held.
+    messages_lost: dict[Word, Amount] = {}
 
     def merged(self, other: "Targets") -> "Targets":
         both = {
@@ -167,6 +170,10 @@ class Targets(OfTargets, kw_only=True, tag="targets"):
             to_ns=max(self.to_ns, other.to_ns),
             tallies=self.tallies | other.tallies | both,
             names=self.names | other.names,
+            messages_lost={
+                target: added(*(each.messages_lost.get(target, 0.0) for each in (self, other)))
+                for target in self.messages_lost | other.messages_lost
+            },
         )
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from coherer_queues.ledger.gaps import Amount, Count, Gap, Word, added, merge_into
+from coherer_queues.ledger.interval import loss_interval
 from coherer_queues.ledger.reasons import RETUNE
 
 if TYPE_CHECKING:  # it loads Numba, which central does without
@@ -28,6 +29,9 @@ class Totals(msgspec.Struct, kw_only=True):
     pending: Count = 0
     messages: Count = 0
     estimated_messages_lost: Amount = 0.0
+    measured_loss: Amount = 0.0  # the part of that estimate which has a variance
+    loss_variance: Amount = 0.0
+    estimated_messages_forgone: Amount = 0.0  # by the effort `auto`, against `max`
     blind_seconds: Amount = 0.0
     queue_peak_frames: Count = 0
     decoded_by_class: dict[Word, Count] = {}
@@ -42,6 +46,11 @@ class Totals(msgspec.Struct, kw_only=True):
     def balances(self) -> bool:
         settled = self.decoded + self.rejected + sum(self.dropped.values())
         return self.produced == settled + self.unknown + self.pending
+
+    @property
+    def loss_interval(self) -> tuple[int, int]:
+        lost = self.estimated_messages_lost
+        return loss_interval(lost, self.loss_variance, max(round(lost - self.measured_loss, 3), 0))
 
     def plus(self, other: "Totals") -> "Totals":
         """The sum with another stream's ledger."""
@@ -62,7 +71,10 @@ class Totals(msgspec.Struct, kw_only=True):
         """The object that `--summary` writes."""
         rest = msgspec.to_builtins(self)
         terms = ("produced", "decoded", "rejected", "dropped", "unknown", "pending")
-        rest["estimated_messages_lost"] = round(self.estimated_messages_lost)
+        for name in ("estimated_messages_lost", "estimated_messages_forgone"):
+            rest[name] = round(rest[name])
+        rest["estimated_messages_lost_interval"] = list(self.loss_interval)
+        del rest["measured_loss"], rest["loss_variance"]
         rest["blind_seconds"] = round(self.blind_seconds, 9)  # central adds in another order
         del rest["retune_seconds"]  # gap records give blind time by cause
         return {"frames": {term: rest.pop(term) for term in terms}, **rest}

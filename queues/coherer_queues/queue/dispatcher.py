@@ -18,7 +18,7 @@ import numpy as np
 
 from coherer_queues.buckets import Span
 from coherer_queues.frames.batch import Batch, join
-from coherer_queues.frames.header import ANONYMOUS, PROBE, FrameClass
+from coherer_queues.frames.header import ANONYMOUS, GIVEN_UP, FrameClass
 from coherer_queues.frames.signal import Signal
 from coherer_queues.kernels import Array
 from coherer_queues.ledger.estimates import PROBE_SHARE, Calibration, summarise
@@ -148,7 +148,7 @@ class Dispatcher:
         self.lose(gaps)
         if any(gap.policy == Reason.THROTTLE for gap in header.gaps):
             self.pressure.held_back(now_ns)
-        probes = batch.frames["flags"] & PROBE != 0
+        probes = batch.frames["flags"] & GIVEN_UP != 0
         if probes.any():
             self._probe(batch, np.flatnonzero(probes), now_ns)
             batch = batch.select(~probes)

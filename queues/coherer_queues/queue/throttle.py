@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from coherer_queues.frames.batch import Batch
-from coherer_queues.frames.header import CLEAN, PROBE, FrameClass
+from coherer_queues.frames.header import CLEAN, GIVEN_UP, FrameClass
 from coherer_queues.kernels import Array
 from coherer_queues.ledger.estimates import PROBE_SHARE, summarise
 from coherer_queues.ledger.gaps import Gap
@@ -71,7 +71,7 @@ class Throttle:
         self._probes = min(self._probes + PROBE_SHARE * (len(frames) - len(held)), 32)
         probes = self._random.permutation(held)[: int(self._probes)]
         self._probes -= len(probes)
-        frames["flags"][probes] |= PROBE
+        frames["flags"][probes] |= GIVEN_UP
         sent = np.ones(len(frames), bool)
         sent[held], sent[probes] = False, True
         return batch.select(sent), summarise(frames.take(held), Reason.THROTTLE, self._run)

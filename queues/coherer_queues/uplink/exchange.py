@@ -21,6 +21,8 @@ APPLIED = "applied"
 Body = TypeVar("Body")
 StreamName = Annotated[str, msgspec.Meta(pattern=r"^\w[\w-]{0,31}\Z")]
 EffortName = Literal["fast", "balanced", "max"]
+EffortChoice = Literal[EffortName, "auto"]
+Cores = Annotated[float, msgspec.Meta(ge=0.01, le=1024)]
 Gain = Annotated[float, msgspec.Meta(ge=0, le=102)] | Literal["auto"]
 
 
@@ -32,10 +34,16 @@ class Change(
     reset: bool = False  # first go back to the node's own settings
     policy: Policy | None = None
     max_frames: Annotated[int, msgspec.Meta(gt=0, le=10**7)] | None = None
-    effort: EffortName | None = None
+    effort: EffortChoice | None = None
+    max_cpu: Cores | Literal["none"] | None = None  # "none" lifts the limit
     watch: Annotated[tuple[Word, ...], msgspec.Meta(max_length=1000)] | None = None
     mission: Word | None = None
     gain_db: Gain | None = None  # only for a node whose setup `takes_gain`
+
+    @property
+    def needs_shedding(self) -> bool:
+        """Whether only a node whose setup `sheds_work` can read it."""
+        return self.max_cpu is not None or self.effort == "auto" or self.policy is Policy.DECIMATE
 
     def then(self, later: "Change") -> "Change":
         """What the two leave in force."""

@@ -97,6 +97,8 @@ class Setup(msgspec.Struct, kw_only=True):
     replay: bool = False
     warn_share: Amount = 0.01
     takes_gain: bool = False  # from a command
+    sheds_work: bool = False  # and so takes `max_cpu`, the effort `auto` and the policy `decimate`
+    max_cpu: Amount | None = None  # in cores
 
 
 class Uplink(msgspec.Struct, frozen=True):
