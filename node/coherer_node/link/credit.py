@@ -6,8 +6,11 @@
         ── batch number next … limit-1 ──►
 
 A grant is absolute, so one that is lost or repeated does no harm. The DSP stage keeps a batch
-until a grant's `next` has passed it. It keeps the batch's blind time for longer, and sends that
-again if the decoder starts anew without it.
+until a grant's `next` has passed it. It keeps the batch's blind time and listening time for
+longer, and sends them again if the decoder starts anew without them.
+
+A frame goes to at most one boot of the decoder. A boot that died may have written the frame's
+messages, so the next boot must not count the frame as dropped. It counts the frame as unknown.
 """
 
 from collections import deque
@@ -40,6 +43,8 @@ MAX_MESSAGE_BYTES = 64 << 10
 MAX_DEAD_RUNS = 16
 MAX_WAITING_GAPS = 20_000  # for a decoder that is away. Past this, they merge across buckets.
 BLIND_KEPT_NS = 600 * 10**9  # longer than a decoder goes without a commit, unless its disk fails
+# At 20 batches a second this is 200 s, in under 1 MB. Synced commits are at most 15 s apart.
+KEPT_SPANS = 4096
 
 
 class Hello(msgspec.Struct, frozen=True, tag="hello-1"):
@@ -62,6 +67,7 @@ class Grant(msgspec.Struct, frozen=True, tag="grant-1"):
     spectrum: bool = False  # someone is looking at it
     gain_db: Gain | None = None  # if an operator has set it
     committed: Count | None = None  # batches of the run that the ledger held at this boot
+    closed: bool = False  # the decoder is stopping, and takes no batch from `next` on
 
 
 read_hello = msgspec.json.Decoder(Hello).decode
@@ -72,6 +78,19 @@ class Kept(NamedTuple):
     header: wire.Header
     batch: Batch
     made_ns: int
+
+
+def _frames_in(gaps: list[Gap]) -> int:
+    return sum(gap.count for gap in gaps if gap.kind == "frames")
+
+
+def _joined(spans: list[Span]) -> list[Span]:
+    """Join each span to the one before it, where the two meet."""
+    joined: list[Span] = []
+    for span in spans:
+        meets = joined and joined[-1].to_ns == span.from_ns
+        joined.append(Span(joined.pop().from_ns, span.to_ns) if meets else span)
+    return joined
 
 
 class Sender:
@@ -86,12 +105,14 @@ class Sender:
         self._kept: deque[Kept] = deque()
         self._kept_bytes = 0
         self._told_blind = deque[tuple[int, int, Gap]](maxlen=MAX_WAITING_GAPS)  # when, and batch
+        self._told_listened = deque[tuple[int, Span]](maxlen=KEPT_SPANS)  # with its batch
         # For the next batch's header.
         self._gaps: dict[tuple[object, ...], Gap] = {}
         self._listened: list[Span] = []
         self._spectrum: wire.Spectrum | None = None
         self._spectrum_ns = -SPECTRUM_NS
         self._number = self._to_send = self._covered = 0
+        self._never_sent = 0  # the first batch that the decoder's present boot cannot have taken
         self._quiet_since_ns = -HELLO_NS
         self._awaits_grant = False
 
@@ -146,8 +167,8 @@ class Sender:
         # What one header cannot hold goes first. The gaps of this batch's own frames are the last.
         while max(len(waiting), len(spans)) > most:
             ahead = min(max(len(waiting) - most, 0), most)
-            held = sum(gap.count for gap in waiting[:ahead] if gap.kind == "frames")
-            header = self._header(self._covered + held, waiting[:ahead], spans[:most])
+            produced = self._covered + _frames_in(waiting[:ahead])
+            header = self._header(produced, waiting[:ahead], spans[:most])
             self._keep(header, Batch.empty(self._signal), now_ns)
             waiting, spans = waiting[ahead:], spans[most:]
         header = self._header(self.produced, waiting, spans)
@@ -180,43 +201,76 @@ class Sender:
         if grant.run != self._run:
             return
         restarted = self.grant is None or grant.boot != self.grant.boot
-        lost = self._take_uncommitted_blind(grant.committed) if restarted else []
         while self._kept and self._kept[0].header.number < grant.next:
             header, batch, _ = self._kept.popleft()
             self._kept_bytes -= batch.nbytes
             self._told_blind += (
                 (now_ns, header.number, g) for g in header.gaps if g.kind == "blind"
             )
+            self._told_listened += ((header.number, Span(*s)) for s in header.listened or ())
+        if restarted:
+            self._withdraw_sent_frames()
+        if restarted and grant.committed is not None:
+            self._repeat_blind(grant.committed)
+            self._repeat_listened(grant.committed)
         while self._told_blind and now_ns - self._told_blind[0][0] > BLIND_KEPT_NS:
             self._told_blind.popleft()
         oldest = self._number - len(self._kept)
         self._to_send = oldest if grant.rewind or restarted else max(self._to_send, oldest)
+        if restarted or grant.closed:
+            self._never_sent = oldest
         self.grant, self._quiet_since_ns, self._awaits_grant = grant, now_ns, False
-        for gap in lost:  # in the next batch that the decoder gets, as far as its header has room
+
+    def _withdraw_sent_frames(self) -> None:
+        """Leave only the header of each batch that went to a boot of the decoder that has died.
+
+        The header then skips as many sequence numbers, which the ledger counts as unknown.
+        """
+        for place, (header, batch, made_ns) in enumerate(list(self._kept)):
+            if header.number < self._never_sent:
+                header.first_seq = header.produced - _frames_in(header.gaps)
+                self._kept[place] = Kept(header, Batch.empty(self._signal), made_ns)
+                self._kept_bytes += self._kept[place].batch.nbytes - batch.nbytes
+
+    def _repeat_blind(self, committed: int) -> None:
+        """Put blind time that was taken and not committed in the first header that has room."""
+        lost: dict[tuple[object, ...], Gap] = {}
+        while self._told_blind and self._told_blind[-1][1] >= committed:
+            merge_into(lost, self._told_blind.pop()[2])
+        later, self._gaps = self._gaps, {}
+        for gap in reversed(lost.values()):
             if self._kept and len(self._kept[0].header.gaps) < wire.MAX_STRETCHES:
                 self._kept[0].header.gaps.append(gap)
             else:
                 merge_into(self._gaps, gap)
+        for key, gap in later.items():
+            merge_into(self._gaps, gap, key)
 
-    def _take_uncommitted_blind(self, committed: int | None) -> list[Gap]:
-        """The blind time that an earlier boot of the decoder took, and did not commit."""
-        lost: dict[tuple[object, ...], Gap] = {}
-        while committed is not None and self._told_blind and self._told_blind[-1][1] >= committed:
-            merge_into(lost, self._told_blind.pop()[2])
-        return list(lost.values())
+    def _repeat_listened(self, committed: int) -> None:
+        """Put listening time that was taken and not committed ahead of all that is to be sent."""
+        spans: list[Span] = []
+        while self._told_listened and self._told_listened[-1][0] >= committed:
+            spans.append(self._told_listened.pop()[1])
+        spans.reverse()
+        for header, _, _ in self._kept:
+            spans = _joined([*spans, *(Span(*span) for span in header.listened or ())])
+            header.listened, spans = list(spans[: wire.MAX_STRETCHES]), spans[wire.MAX_STRETCHES :]
+        self._listened = _joined([*spans, *self._listened])
 
     def outgoing(self, now_ns: int) -> list[bytes]:
+        """Call this only while a decoder is connected, since its batches count as sent."""
         messages, oldest = [], self._number - len(self._kept)
         if now_ns - self._quiet_since_ns >= HELLO_NS:
             messages.append(msgspec.json.encode(Hello(self._run, oldest, self.dead)))
-            # A new decoder must get any blind time that it lacks before it commits a later batch.
-            self._quiet_since_ns, self._awaits_grant = now_ns, bool(self._told_blind)
+            # A silent decoder may be dead, and a new one must first get the time that it lacks.
+            self._quiet_since_ns, self._awaits_grant = now_ns, True
         limit = self.grant.limit if self.grant and not self._awaits_grant else 0
         while self.grant and self._to_send < min(limit, self._number):
             header, batch, made_ns = self._kept[self._to_send - oldest]
             header.waited_ns = now_ns - made_ns
             messages.append(wire.encode(header, batch, 1 if self.grant.version < 2 else 2))
             self._to_send += 1
+            self._never_sent = max(self._never_sent, self._to_send)
         return messages
 
 
@@ -229,18 +283,25 @@ class Receiver:
         self.run = ""
         self._next = 0
         self._owed = self._rewind = False
+        self.closed = False  # it takes no more batches, and its grants say so
         self._last: object = None
         self.effort: str | None = None
         self.capacity: int | None = None
         self.spectrum = False
         self.gain_db: Gain | None = None
 
+    def _committed_of(self, run: str) -> int | None:
+        if self._committed is None:
+            return None
+        return self._committed[1] if self._committed[0] == run else 0
+
     def hello(self, hello: Hello) -> None:
-        self._next = max(hello.oldest, self._next if hello.run == self.run else 0)
+        taken = self._next if hello.run == self.run else self._committed_of(hello.run) or 0
+        self._next = max(hello.oldest, taken)
         self.run, self._owed, self._rewind = hello.run, True, True
 
     def accept(self, header: wire.Header) -> bool:
-        if header.run != self.run or header.number != self._next:
+        if self.closed or header.run != self.run or header.number != self._next:
             return False
         self._next += 1
         return True
@@ -248,13 +309,13 @@ class Receiver:
     def grant(self, room: int, allowance: Allowance | None) -> bytes | None:
         """The grant for `room` more batches, unless the stage knows all that it would say."""
         asked = allowance, self.effort, self.capacity, wire.VERSION, self.spectrum, self.gain_db
-        news = self._next, room, asked
+        news = self._next, room, asked, self.closed
         if not self.run or (news == self._last and not self._owed):
             return None
-        limit = self._next + room
-        committed = None
-        if self._committed:
-            committed = self._committed[1] if self._committed[0] == self.run else 0
-        grant = Grant(self._boot, self.run, self._next, limit, self._rewind, *asked, committed)
+        limit = self._next if self.closed else self._next + room
+        grant = Grant(
+            self._boot, self.run, self._next, limit, self._rewind, *asked,
+            committed=self._committed_of(self.run), closed=self.closed,
+        )  # fmt: skip
         self._last, self._owed, self._rewind = news, False, False
         return msgspec.json.encode(grant)

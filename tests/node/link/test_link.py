@@ -5,6 +5,7 @@ import zmq
 from coherer_node.link import credit
 from coherer_node.link.sockets import ReceivingEnd, SendingEnd
 from coherer_queues import wire
+from coherer_queues.buckets import Span
 from coherer_queues.frames.batch import Batch
 from coherer_queues.ledger.gaps import Gap
 from coherer_queues.queue.dispatcher import Dispatcher
@@ -49,21 +50,83 @@ def test_lost_and_repeated_messages_and_outages_lose_no_frame_uncounted(seed):
     assert 0 < dropped < 0.2 * sender.produced
 
 
-def test_no_more_than_a_window_is_in_flight_and_a_new_decoder_gets_it_again():
+def connect(sender, receiver, now_ns):
+    """Exchange a Hello and its grant, and return the headers and batches that follow."""
+    (hello,) = sender.outgoing(now_ns)
+    receiver.hello(credit.read_hello(hello))
+    sender.receive(receiver.grant(credit.WINDOW, None), now_ns)
+    return [wire.decode(message) for message in sender.outgoing(now_ns)]
+
+
+def sender_with_batches(count):
+    """Each batch has one frame, a second of listening, and then a second of blind time."""
     sender = credit.Sender(SIGNAL, "run")
-    for _ in range(10):
-        sender.put(make_batch(sender.produced, 1), [], 0)
-    for boot in (1, 2):
-        now_ns, receiver = boot * credit.HELLO_NS, credit.Receiver(str(boot))
-        (hello,) = sender.outgoing(now_ns)
-        receiver.hello(credit.read_hello(hello))
-        sender.receive(receiver.grant(credit.WINDOW, None), now_ns)
-        assert [wire.decode(message)[0].number for message in sender.outgoing(now_ns)] == [
-            0,
-            1,
-            2,
-            3,
-        ]
+    for at_ns in range(0, 10 * count * 10**9, 10 * 10**9):
+        blind = Gap(
+            kind="blind", count=1, from_ns=at_ns + 10**9, to_ns=at_ns + 2 * 10**9, policy="radio",
+            blind_seconds=1.0,
+        )  # fmt: skip
+        sender.put(make_batch(sender.produced, 1), [blind], 0, listened=Span(at_ns, at_ns + 10**9))
+    return sender
+
+
+def test_no_more_than_a_window_is_in_flight_and_the_same_decoder_gets_it_again_whole():
+    sender, receiver = sender_with_batches(10), credit.Receiver("boot")
+    for attempt in (1, 2):
+        sent = connect(sender, receiver, attempt * credit.HELLO_NS)
+        assert [(header.number, len(batch)) for header, batch in sent] == [(n, 1) for n in range(4)]
+
+
+@pytest.mark.parametrize("acknowledged", [0, 2, 4])
+@pytest.mark.parametrize("committed", [0, 1, 3])
+def test_a_new_decoder_gets_no_frame_that_the_last_may_have_taken_and_all_the_time_once(
+    acknowledged, committed
+):
+    sender, first = sender_with_batches(7), credit.Receiver("first")
+    before = connect(sender, first, 0)
+    for header, _ in before[:acknowledged]:
+        assert first.accept(header)
+    sender.receive(first.grant(0, None), 0)
+    second, after = credit.Receiver("second", ("run", committed)), []
+    while sender.backlog:
+        for header, batch in connect(sender, second, (1 + len(after)) * credit.HELLO_NS):
+            assert second.accept(header)
+            after.append((header, batch))
+        sender.receive(second.grant(0, None), 0)
+    dispatcher, counted = Dispatcher(QueueRules(), Classes()), before[:committed] + after
+    for header, batch in counted:
+        dispatcher.receive(header, batch, 0)
+    assert [seq for _, batch in after for seq in batch.frames["seq"]] == [4, 5, 6]
+    totals = dispatcher.totals()
+    assert (totals.produced, totals.unknown, totals.blind_seconds) == (7, 4 - committed, 7.0)
+    listened = [span for header, _ in counted for span in header.listened]
+    assert listened == [(n * 10**10, n * 10**10 + 10**9) for n in range(7)]
+
+
+def test_the_stages_own_gaps_outlive_the_frames_that_went_with_them_to_a_dead_decoder():
+    sender, first = credit.Sender(SIGNAL, "run"), credit.Receiver("first")
+    sender.put(make_batch(0, 1), [], 0)
+    sender.put(make_batch(1, 5), [], 2 * credit.BUFFER_NS)
+    first.accept(connect(sender, first, 2 * credit.BUFFER_NS)[0][0])
+    sender.receive(first.grant(credit.WINDOW, None), 2 * credit.BUFFER_NS)
+    sender.put(make_batch(6, 3), [], 2 * credit.BUFFER_NS)
+    assert len(sender.outgoing(2 * credit.BUFFER_NS)) == 1
+    dispatcher = Dispatcher(QueueRules(), Classes())
+    for sent in connect(sender, credit.Receiver("second", ("", 0)), 3 * credit.BUFFER_NS):
+        dispatcher.receive(*sent, 0)
+    totals = dispatcher.totals()
+    assert (totals.produced, totals.unknown, totals.dropped) == (9, 4, {"link": 5})
+
+
+def test_frames_that_a_stopping_decoder_declined_go_to_the_next():
+    sender, first = sender_with_batches(3), credit.Receiver("first")
+    (taken, _), (declined, _), _ = connect(sender, first, 0)
+    assert first.accept(taken)
+    first.closed = True
+    assert not first.accept(declined)
+    sender.receive(first.grant(credit.WINDOW, None), 0)
+    sent = connect(sender, credit.Receiver("second", ("run", 1)), credit.HELLO_NS)
+    assert [batch.frames["seq"].tolist() for _, batch in sent] == [[1], [2]]
 
 
 def test_bad_batches_are_refused_whole_and_counted_and_good_ones_still_pass(tmp_path, monkeypatch):
@@ -110,7 +173,7 @@ def test_blind_time_that_a_crash_took_from_the_ledger_is_sent_again(committed, t
     assert sorted(gap.count for gap in wire.decode(data)[0].gaps) == told_again
 
 
-def test_after_blind_time_a_decoder_that_may_be_new_gets_no_batch_before_it_answers():
+def test_a_decoder_that_may_be_new_gets_no_batch_before_it_answers():
     sender, first = credit.Sender(SIGNAL, "run"), credit.Receiver("first")
     sender.put(
         Batch.empty(SIGNAL), [Gap(kind="blind", count=7, from_ns=0, to_ns=9, policy="radio")], 0
