@@ -20,9 +20,9 @@ from coherer_node.health import checks
 from coherer_node.health.checks import Finding
 from coherer_node.pipeline.offline import Pipeline
 from coherer_node.system.threads import cores
+from coherer_queues.efforts import EffortName
 from coherer_queues.errors import InputError
 from coherer_queues.frames.samples import quantise
-from coherer_queues.uplink.exchange import EffortName
 
 SCENE_SAMPLES = 4_800_000  # at most
 SCENE_S = 4.0

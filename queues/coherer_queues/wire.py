@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from coherer_queues.buckets import Span
+from coherer_queues.efforts import EffortName
 from coherer_queues.frames.batch import Batch
 from coherer_queues.frames.header import FRAME, GIVEN_UP, FrameClass
 from coherer_queues.frames.signal import Signal
@@ -84,9 +85,9 @@ class Header(msgspec.Struct, kw_only=True):
     radio: Radio | None = None  # about once a second
     cpu_ns: Count | None = None  # that the DSP stage has used in this run; it comes with `radio`
     spectrum: Spectrum | None = None  # only while the decoder asks for it
-    behind: bool = False  # the stage is short of CPU, which a decoder on its machine then yields
-    load: Amount = 0.0  # the share of the time for which the stage has lately been at work
-    lag_s: Amount = 0.0  # for which its next samples have waited
+    effort: EffortName | None = None  # at which its frames were searched for, if not the grant's
+    sample: bool = False  # it answers a request for one, so it is at the ceiling and not throttled
+    lag_s: Amount = 0.0  # for which its samples waited for the stage
     last: bool = False  # the source has ended
 
 

@@ -12,8 +12,8 @@ import msgspec
 from coherer_node.cli import flags
 from coherer_node.config.settings import FormatName, declared
 from coherer_node.protocols.registry import DEFAULT, PROTOCOLS
+from coherer_queues.efforts import EffortName
 from coherer_queues.errors import InputError
-from coherer_queues.uplink.exchange import EffortName
 
 EFFORTS = typing.get_args(EffortName)
 SYNTH_FLAGS = ("seconds", "protocol", "rate", "format", "snr", "seed", "help")

@@ -14,8 +14,8 @@ from coherer_bench.loadtest.results import Capacity, Check, Limiter, Moment, Pol
 from coherer_bench.loadtest.shapes import Shape
 from coherer_bench.loadtest.trial import Trial, percentiles
 from coherer_node.config.plan import Plan
+from coherer_queues.efforts import EffortName
 from coherer_queues.ledger.reasons import Policy
-from coherer_queues.uplink.exchange import EffortName
 
 RUNG_S = 1.6  # long enough for a load 10% too high to show in the latency
 RUNG = 1.12  # each load over the last

@@ -22,8 +22,8 @@ from coherer_central.storage.tiers import HOUR_NS
 from coherer_central.web import charts, guards, ignored, maps
 from coherer_central.web.guards import Db, NamedNode, Names, Now
 from coherer_queues.buckets import Span, ceiling
+from coherer_queues.efforts import EffortName
 from coherer_queues.ledger.reasons import Policy
-from coherer_queues.uplink.exchange import EffortName
 from coherer_queues.uplink.status import Setup
 
 FLEET_ROWS = 300

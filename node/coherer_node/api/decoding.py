@@ -12,9 +12,9 @@ from coherer_node.api.sources import Source, opened, planned
 from coherer_node.config.plan import Plan
 from coherer_node.config.settings import FormatName, ProtocolName
 from coherer_node.pipeline.offline import Pipeline
+from coherer_queues.efforts import EffortChoice
 from coherer_queues.kernels import Array
 from coherer_queues.ledger.totals import Totals
-from coherer_queues.uplink.exchange import EffortChoice
 
 COLUMNS = {"captured_ns": int, "target": int, "snr_db": float, "hex": object}
 

@@ -39,6 +39,7 @@ LIVE = {
     "max-bytes": "queue.max_bytes",
     "max-age": "queue.max_age_s",
     "max-frames-per-s": "decoder.max_frames_per_s",
+    "max-cpu": "decoder.max_cpu",
     "watch": "decoder.watch",
     "state": "node.state",
     "metrics-port": "node.metrics_port",

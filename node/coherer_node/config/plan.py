@@ -18,9 +18,9 @@ from coherer_node.config.settings import METRICS_PORT, Settings
 from coherer_node.config.signal import signal_of
 from coherer_node.protocols.declaration import Protocol, Resolution
 from coherer_node.protocols.registry import PROTOCOLS
+from coherer_queues.efforts import EffortName
 from coherer_queues.errors import InputError
 from coherer_queues.frames.signal import Signal
-from coherer_queues.uplink.exchange import EffortName
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     tuning: Tuning | None = None  # if it is a radio
     stream: str | None = None  # if the node has several
     replay: bool = False
-    auto_effort: bool = False  # the settings then have the effort with which it starts
+    auto_effort: bool = False  # the settings then have `max`
     speed: float = 1.0
     loops: int = 1
     load: Load | None = None  # instead of `speed` and `loops`
@@ -120,10 +120,7 @@ def _with_effort(settings: Settings, effort: EffortName) -> Settings:
 
 def for_live(plan: Plan, given: Settings) -> Plan:
     """If the settings that it was made from ask for it, its effort is automatic."""
-    if given.decoder.effort != "auto":
-        return plan
-    settings = _with_effort(plan.settings, "fast")
-    return msgspec.structs.replace(plan, settings=settings, auto_effort=True)
+    return msgspec.structs.replace(plan, auto_effort=given.decoder.effort == "auto")
 
 
 def make_plan(settings: Settings, source: str | Recording, radio: bool = False) -> Plan:

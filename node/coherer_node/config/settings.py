@@ -13,10 +13,10 @@ from msgspec import inspect
 from coherer_dsp.radios.tuning import RadioControls
 from coherer_node.protocols.declaration import port_setting, url_format
 from coherer_node.protocols.registry import DEFAULT, FORMATS_BY_NAME, PROTOCOLS
+from coherer_queues.efforts import EffortChoice
 from coherer_queues.ledger.gaps import Word
 from coherer_queues.queue.rules import Classes, QueueRules, SpillRules
 from coherer_queues.sections import Section, Text, about
-from coherer_queues.uplink.exchange import EffortChoice
 
 METRICS_PORT = 9109
 
@@ -151,7 +151,11 @@ class Link(Section, frozen=True):
 
 class Decoding(Section, frozen=True):
     effort: Annotated[
-        EffortChoice, about("How much CPU to spend on hearing more; `auto` spends what is spare.")
+        EffortChoice,
+        about(
+            "The most work to spend on hearing more. What does not fit is a loss, except under "
+            "`auto`, which does as much of `max` as fits."
+        ),
     ] = "balanced"
     threads: Annotated[int, about("Decoding threads; 0 is one for each core.", ge=0, le=256)] = 0
     block_s: (
@@ -159,7 +163,7 @@ class Decoding(Section, frozen=True):
             float,
             about(
                 "A live node gathers samples for this long: more costs less CPU, and delays "
-                "messages. Unset: 0.2 at fast, and else 0.05.",
+                "messages. Unset: 0.2 at fast or while it sheds work, and else 0.05.",
                 ge=0.005,
                 le=0.5,
             ),
@@ -169,9 +173,14 @@ class Decoding(Section, frozen=True):
     max_frames_per_s: (
         Annotated[
             float,
-            about(
-                "Try at most this many frames a second, as a slower machine would.", gt=0, le=1e12
-            ),
+            about("Try at most this many frames a second, whatever they cost.", gt=0, le=1e12),
+        ]
+        | None
+    ) = None
+    max_cpu: (
+        Annotated[
+            float,
+            about("Use at most this many cores, and hear the most for that.", ge=0.01, le=1024),
         ]
         | None
     ) = None

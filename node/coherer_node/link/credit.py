@@ -21,24 +21,27 @@ import msgspec
 
 from coherer_queues import wire
 from coherer_queues.buckets import Span
+from coherer_queues.efforts import EffortName
 from coherer_queues.frames.batch import Batch
+from coherer_queues.frames.header import GIVEN_UP
 from coherer_queues.frames.signal import Signal
 from coherer_queues.ledger.estimates import summarise
 from coherer_queues.ledger.gaps import Count, Gap, Word, merge_into, word
 from coherer_queues.ledger.reasons import Reason
+from coherer_queues.queue.sampling import SampleRequest
+from coherer_queues.queue.shedding import FULL_S
 from coherer_queues.queue.throttle import Allowance, Throttle
-from coherer_queues.uplink.exchange import Gain
+from coherer_queues.uplink.exchange import Cores, Gain
 from coherer_queues.uplink.status import Radio
 
 WINDOW = 4  # batches in flight
 HELLO_NS = 250_000_000
 SPECTRUM_NS = 500_000_000  # between spectra, while they are asked for
 WATERFALL_NS = 150_000_000  # likewise, for a waterfall
-# Of the stage, past which it tells of it even with no frame to send, and an automatic effort falls.
-# That is half of the lag at which the decoder yields, and so may drop frames.
-LAG_S = 0.1
+LAG_S = 0.1  # of the stage, past which it tells of that even with no frame to send
 BUFFER_NS = 2 * 10**9  # enough for a decoder to restart; beyond it, frames are dropped
 BUFFER_BYTES = 64 << 20
+UP_NS = 10**9  # for which a decoder counts as up, after a grant
 MAX_MESSAGE_BYTES = 64 << 10
 MAX_DEAD_RUNS = 16
 MAX_WAITING_GAPS = 20_000  # for a decoder that is away. Past this, they merge across buckets.
@@ -67,6 +70,9 @@ class Grant(msgspec.Struct, frozen=True, tag="grant-1"):
     spectrum: bool = False  # someone is looking at it
     gain_db: Gain | None = None  # if an operator has set it
     committed: Count | None = None  # batches of the run that the ledger held at this boot
+    max_cpu: Cores | None = None  # the decoder's, which a stage on its machine shares
+    shed: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.0  # the share of `effort`'s work
+    sample: SampleRequest | None = None
     closed: bool = False  # the decoder is stopping, and takes no batch from `next` on
 
 
@@ -98,7 +104,9 @@ class Sender:
         self.produced = 0
         self.grant: Grant | None = None
         self.dead: dict[str, int] = {}
-        self.behind, self.load, self.lag_s = False, 0.0, 0.0
+        # Of the block whose frames are being put.
+        self.lag_s, self.is_sample = 0.0, False
+        self.effort: EffortName | None = None
         self.cpu_clock: Callable[[], int] | None = None
         self._signal, self._run, self._lossless = signal, run, lossless
         self._throttle = Throttle(run)
@@ -113,7 +121,7 @@ class Sender:
         self._spectrum_ns = -SPECTRUM_NS
         self._number = self._to_send = self._covered = 0
         self._never_sent = 0  # the first batch that the decoder's present boot cannot have taken
-        self._quiet_since_ns = -HELLO_NS
+        self._quiet_since_ns, self._granted_ns = -HELLO_NS, -UP_NS
         self._awaits_grant = False
 
     @property
@@ -124,6 +132,29 @@ class Sender:
     @property
     def unsent(self) -> int:
         return self._number - self._to_send
+
+    def decoder_is_up(self, now_ns: int) -> bool:
+        return now_ns - self._granted_ns < UP_NS
+
+    def is_held(self, in_flight: int, lag_s: float, now_ns: int) -> bool:
+        """Whether the stage should let its samples wait, as the decoder is not taking batches."""
+        return self.backlog > in_flight and lag_s < FULL_S and self.decoder_is_up(now_ns)
+
+    def has_room(self, batch: Batch, now_ns: int) -> bool:
+        """Without room, `put` drops the batch's frames."""
+        if self._lossless or not self._kept:
+            return True
+        stale = now_ns - self._kept[0].made_ns > BUFFER_NS
+        return not stale and self._kept_bytes + batch.nbytes <= BUFFER_BYTES
+
+    def _thinned(self, batch: Batch, now_ns: int) -> tuple[Batch, list[Gap]]:
+        """Throttle the batch, and make gaps for all its frames that are given up."""
+        shed = batch.frames.compress(batch.frames["flags"] & GIVEN_UP != 0)
+        gaps = summarise(shed, Reason.MEMORY, self._run)
+        if self._lossless or self.is_sample:
+            return batch, gaps
+        batch, held = self._throttle.apply(batch, self.grant and self.grant.allowance, now_ns)
+        return batch, gaps + held
 
     def offer_spectrum(
         self, measure: Callable[[], wire.Spectrum | None], now_ns: int, every_ns: int = SPECTRUM_NS
@@ -143,15 +174,10 @@ class Sender:
         listened: Span | None = None,
     ) -> None:
         self.produced += len(batch)
-        gaps: list[Gap] = []
-        stale = bool(self._kept) and now_ns - self._kept[0].made_ns > BUFFER_NS
-        full = not self._lossless and (stale or self._kept_bytes + batch.nbytes > BUFFER_BYTES)
-        if full:
+        if full := not self.has_room(batch, now_ns):
             batch, gaps = Batch.empty(self._signal), summarise(batch.frames, Reason.LINK, self._run)
-        elif not self._lossless:
-            batch, gaps = self._throttle.apply(
-                batch, self.grant.allowance if self.grant else None, now_ns
-            )
+        else:
+            batch, gaps = self._thinned(batch, now_ns)
         for gap in (*blind, *gaps):
             crowded = len(self._gaps) >= MAX_WAITING_GAPS
             merge_into(self._gaps, gap, gap.cause if crowded else gap.key)
@@ -172,8 +198,8 @@ class Sender:
             self._keep(header, Batch.empty(self._signal), now_ns)
             waiting, spans = waiting[ahead:], spans[most:]
         header = self._header(self.produced, waiting, spans)
-        header.radio, header.last, header.behind = radio, last, self.behind
-        header.load, header.lag_s = self.load, self.lag_s
+        header.radio, header.last = radio, last
+        header.lag_s, header.effort, header.sample = self.lag_s, self.effort, self.is_sample
         header.spectrum, self._spectrum = self._spectrum, None
         if radio and self.cpu_clock:
             header.cpu_ns = self.cpu_clock()
@@ -219,7 +245,8 @@ class Sender:
         self._to_send = oldest if grant.rewind or restarted else max(self._to_send, oldest)
         if restarted or grant.closed:
             self._never_sent = oldest
-        self.grant, self._quiet_since_ns, self._awaits_grant = grant, now_ns, False
+        self.grant, self._awaits_grant = grant, False
+        self._quiet_since_ns = self._granted_ns = now_ns
 
     def _withdraw_sent_frames(self) -> None:
         """Leave only the header of each batch that went to a boot of the decoder that has died.
@@ -289,6 +316,7 @@ class Receiver:
         self.capacity: int | None = None
         self.spectrum = False
         self.gain_db: Gain | None = None
+        self.max_cpu: float | None = None
 
     def _committed_of(self, run: str) -> int | None:
         if self._committed is None:
@@ -306,16 +334,23 @@ class Receiver:
         self._next += 1
         return True
 
-    def grant(self, room: int, allowance: Allowance | None) -> bytes | None:
-        """The grant for `room` more batches, unless the stage knows all that it would say."""
+    def grant(
+        self, room: int, allowance: Allowance | None, shed: float = 0.0,
+        sample: SampleRequest | None = None,
+    ) -> bytes | None:  # fmt: skip
+        """The grant for `room` more batches, unless the stage knows all that it would say.
+
+        `shed` changes all the time, so it is no reason for a grant, and waits for the next.
+        """
         asked = allowance, self.effort, self.capacity, wire.VERSION, self.spectrum, self.gain_db
-        news = self._next, room, asked, self.closed
+        news = self._next, room, asked, self.closed, self.max_cpu, sample and sample.number
         if not self.run or (news == self._last and not self._owed):
             return None
         limit = self._next if self.closed else self._next + room
         grant = Grant(
             self._boot, self.run, self._next, limit, self._rewind, *asked,
-            committed=self._committed_of(self.run), closed=self.closed,
+            committed=self._committed_of(self.run), closed=self.closed, max_cpu=self.max_cpu,
+            shed=round(shed, 3), sample=sample,
         )  # fmt: skip
         self._last, self._owed, self._rewind = news, False, False
         return msgspec.json.encode(grant)

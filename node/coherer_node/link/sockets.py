@@ -26,7 +26,6 @@ TAKEN_NS = 750_000_000  # a stage that spoke this lately is alive, and keeps the
 STEADY_NS = 2 * 10**9
 KEPT_SPECTRA = 12
 WATCHED_NS = 3 * 10**9  # for which spectra go on after a request, and for which one is fresh
-BEHIND_NS = 500_000_000  # for which a batch's word that its stage is behind holds
 EVENTS, POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)  # arithmetic on their enums is slow
 DEAD_TCP_S = 10  # of unanswered packets, after which a connection is made anew
 
@@ -126,9 +125,6 @@ class ReceivingEnd:
         self._takes, self._dispatcher = takes, dispatcher
         self.radio: Radio | None = None
         self.heard_ns = time.monotonic_ns()  # when the last batch came
-        self.behind_until_ns = 0  # the DSP stage is short of CPU
-        self._dsp_load: float | None = None
-        self._dsp_lag_s = 0.0
         self.dsp_cpu_ns = 0  # that DSP stages have used since they first reported to us
         self._cpu_told = "", 0  # the run, and its own figure
         self._spectrum: tuple[wire.Spectrum | None, int] = None, 0  # with the time that it came
@@ -143,16 +139,10 @@ class ReceivingEnd:
         self._watched_until_ns = now_ns + WATCHED_NS
         return spectrum if now_ns - came_ns < WATCHED_NS else None
 
-    def dsp_strain(self, now_ns: int) -> tuple[float | None, float]:
-        """The DSP stage's load and lag, or None and 0 while no samples come."""
-        if now_ns - self.heard_ns > STEADY_NS or (self.radio and self.radio.trouble):
-            return None, 0.0
-        return self._dsp_load, self._dsp_lag_s * (now_ns - self.heard_ns < BEHIND_NS)
-
     def receive(self) -> None:
         """Take in what has come, up to half a window, so that the sender never runs dry."""
         for taken in range(credit.WINDOW // 2):
-            if taken and not _readable(self.socket):
+            if taken and (self._dispatcher.governor.holds or not _readable(self.socket)):
                 return
             try:
                 peer, *parts = self.socket.recv_multipart(zmq.NOBLOCK, copy=False)
@@ -188,9 +178,6 @@ class ReceivingEnd:
                 header.listened = _assumed_listening(header, now_ns - self.heard_ns)
             self.ended, self.heard_ns, self._spoke_ns = header.last, now_ns, now_ns
             self.radio = header.radio or self.radio
-            self.behind_until_ns = now_ns + BEHIND_NS * header.behind
-            self._dsp_load = header.load
-            self._dsp_lag_s = header.lag_s
             if header.spectrum:
                 self._spectrum = header.spectrum, now_ns
                 self.spectra.extend((to, header.spectrum) for _, to in (header.listened or [])[-1:])
@@ -204,8 +191,10 @@ class ReceivingEnd:
 
     def grant(self) -> None:
         self.receiver.spectrum = time.monotonic_ns() < self._watched_until_ns
-        room = credit.WINDOW - len(self._dispatcher.whole_batches)
-        if grant := self.receiver.grant(room, self._dispatcher.allowance()):
+        dispatcher = self._dispatcher
+        room = credit.WINDOW - len(dispatcher.whole_batches)
+        shed, sample = dispatcher.governor.share, dispatcher.losses.sampler.request
+        if grant := self.receiver.grant(room, dispatcher.allowance(), shed, sample):
             with contextlib.suppress(zmq.ZMQError):  # a stage that is gone or stuck will ask again
                 self.socket.send_multipart([self._peer, grant], zmq.NOBLOCK)
 

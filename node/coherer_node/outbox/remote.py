@@ -47,9 +47,12 @@ class Remote(msgspec.Struct, frozen=True):
                 section, **{k: v for k, v in given.items() if v is not None}
             )
 
+        decoder = changed(settings.decoder, "watch")
+        if cores := self.change.max_cpu:
+            decoder = msgspec.structs.replace(decoder, max_cpu=None if cores == "none" else cores)
         return msgspec.structs.replace(
             settings,
             queue=changed(settings.queue, "policy", "max_frames"),
-            decoder=changed(settings.decoder, "effort", "watch"),
+            decoder=decoder,
             node=changed(settings.node, "mission"),
         )

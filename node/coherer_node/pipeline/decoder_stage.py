@@ -22,8 +22,7 @@ from coherer_node.outbox.uploader import Uploader
 from coherer_node.outputs.feeds import Feeds
 from coherer_node.outputs.map_files import MapFiles
 from coherer_node.outputs.standard import BufferedOutput
-from coherer_node.pipeline.auto_effort import AutoEffort, ChangeLog
-from coherer_node.pipeline.decoding import IDLE_S, DecodingLoop, JobOutput
+from coherer_node.pipeline.decoding import IDLE_S, DecodingLoop, JobOutput, live_dispatcher
 from coherer_node.pipeline.warm_up import warm_decoder, warm_fields
 from coherer_node.pipeline.worker import Worker
 from coherer_node.protocols.declaration import HTTP, url_format
@@ -31,11 +30,11 @@ from coherer_node.state.checkpointer import CHECKPOINT_NS, Checkpointer
 from coherer_node.supervision.stage import HEARTBEATS, Supervision
 from coherer_node.supervision.stage_config import StageConfig
 from coherer_node.system.clocks import Clocks
+from coherer_node.system.cpu_limit import CpuLimit
+from coherer_queues.efforts import EFFORTS
 from coherer_queues.kernels import cached_anew
 from coherer_queues.ledger.reasons import Reason
 from coherer_queues.ledger.targets import target_key
-from coherer_queues.queue.dispatcher import Dispatcher
-from coherer_queues.queue.service_rate import MAX_JOB_FRAMES
 from coherer_queues.uplink.status import Setup, Status
 
 log = logging.getLogger(__name__)
@@ -75,17 +74,13 @@ class DecoderStage:
             Path(config.state), plan, config.start, uploaders, clocks
         )
         worker = Worker(plan, annotating=_annotates(plan), observing=bool(uploaders))
-        self._dispatcher = dispatcher = Dispatcher(
-            settings.queue,
-            settings.classes,
-            max_frames_per_s=settings.decoder.max_frames_per_s,
-            job_frames=worker.threads if plan.protocol.slow_frames else MAX_JOB_FRAMES,
-            ledger=checkpointer.ledger,
-            spill=checkpointer.spill,
+        self._dispatcher = dispatcher = live_dispatcher(
+            plan, worker.threads, checkpointer.ledger, checkpointer.spill
         )
         keys = read_keys(settings.link)
         link = ReceivingEnd(zmq.Context(), config.address, plan.protocol.takes, dispatcher, keys)
-        self._loop = DecodingLoop(link, dispatcher, worker)
+        limit = CpuLimit(Path(config.scratch).parent, is_dsp=False)
+        self._loop = DecodingLoop(link, dispatcher, worker, limit)
         self._output = BufferedOutput(plan, sys.stdout.fileno())
         listeners = [(name, socket.socket(fileno=n)) for name, n in config.listeners]
         self._map = None
@@ -96,8 +91,6 @@ class DecoderStage:
         if plan.protocol.follower:
             self._follower = plan.part("follower")()
         self._stopped = self._closed_first = False
-        self._auto: AutoEffort | None = None
-        self._effort_log = ChangeLog()
         self._apply_commands()
         first = dispatcher.status(now_ns, time.time_ns())
         first.setup = self._setup
@@ -123,8 +116,9 @@ class DecoderStage:
     def _apply_commands(self) -> None:
         plan, dispatcher, remote = self._config.plan, self._dispatcher, self._checkpointer.remote
         settings = remote.over(plan.settings)
-        fixes_effort = plan.auto_effort and remote.change.effort
-        if settings != plan.settings or remote.change.gain_db is not None or fixes_effort:
+        own_effort = "auto" if plan.auto_effort else plan.settings.decoder.effort
+        effort = remote.change.effort or own_effort
+        if settings != plan.settings or remote.change.gain_db is not None or effort != own_effort:
             log.info(
                 "central's commands override the settings: %s",
                 msgspec.json.encode(remote.change).decode(),
@@ -135,18 +129,16 @@ class DecoderStage:
         dispatcher.learn_names([*settings.decoder.watch, *listed])
         dispatcher.ranker.shares.weights = weights = {target_key(n): w for n, w in listed.items()}
         dispatcher.ranker.watch(map(plan.protocol.target, settings.decoder.watch))
-        if not plan.auto_effort or remote.change.effort:
-            self._auto = None
-        elif self._auto is None:
-            self._auto = AutoEffort(dispatcher, settings.decoder.block_s, time.monotonic_ns())
-            self._effort_log = ChangeLog()
-        self._loop.link.receiver.capacity = settings.queue.max_frames
+        self._loop.set_work(effort, settings.decoder.max_cpu)
         self._loop.link.receiver.gain_db = remote.change.gain_db
         self._checkpointer.missions.begin(settings.node.mission)
         self._checkpointer.recorder.watched = [*dispatcher.ranker.watched.tolist(), *weights]
         self._setup = Setup(
             protocol=plan.protocol.name,
-            auto_effort=self._auto is not None,
+            effort=EFFORTS[dispatcher.governor.ceiling],
+            auto_effort=dispatcher.governor.auto,
+            sheds_work=True,
+            max_cpu=settings.decoder.max_cpu,
             max_frames=settings.queue.max_frames,
             watch=tuple(sorted(set(map(plan.protocol.written, settings.decoder.watch)))),
             mission=settings.node.mission,
@@ -154,20 +146,6 @@ class DecoderStage:
             warn_share=settings.node.warn_share,
             takes_gain=plan.sets_gain,
         )
-        self._use_effort(self._auto.effort if self._auto else settings.decoder.effort)
-
-    def _use_effort(self, effort: str) -> None:
-        self._loop.worker.effort = self._loop.link.receiver.effort = effort
-        self._setup = msgspec.structs.replace(self._setup, effort=effort)
-
-    def _adapt_effort(self, auto: AutoEffort, now_ns: int) -> None:
-        link, before = self._loop.link, self._setup.effort
-        if reason := auto.update(*link.dsp_strain(now_ns), now_ns):
-            self._use_effort(auto.effort)
-            link.grant()
-            self._effort_log.note(before, auto.effort, reason)
-        if line := self._effort_log.line(now_ns * 1e-9):
-            log.info("%s", line)
 
     def _take_commands(self) -> None:
         checkpointer, plan = self._checkpointer, self._config.plan
@@ -195,6 +173,9 @@ class DecoderStage:
         status.health = self._monitor.check(status, now_ns, self._supervision.dsp_starting)
         status.outbox = self._checkpointer.backlog
         status.setup, status.stopped = self._setup, self._stopped
+        if (governor := self._dispatcher.governor).auto:
+            in_use = EFFORTS[round(governor.level)]
+            status.setup = msgspec.structs.replace(self._setup, effort=in_use)
         status.ended_by = self._ended_by() if self._stopped else ""
         status.feeds = self._feeds.report()
         status.uplinks = [uploader.uplink for uploader in self._uploaders.values()]
@@ -219,8 +200,6 @@ class DecoderStage:
             due_ns = self._reported_ns + (1 + SLACK) * self._calm_ns - time.monotonic_ns()
             if heard := loop.step(max(due_ns, 0) * 1e-9 if calm else IDLE_S):
                 self._hand_out(heard)
-            if self._auto:
-                self._adapt_effort(self._auto, time.monotonic_ns())
             checkpointer.note_depth(dispatcher.depth)
             checkpointer.poll(dispatcher, loop.link.receiver.run, loop.wake)
             now_ns, status = time.monotonic_ns(), None

@@ -1,6 +1,7 @@
 """The decoder stage's inner loop: link, dispatcher and worker, on the thread that receives."""
 
 import contextlib
+import math
 import socket
 import time
 from concurrent.futures import Future
@@ -8,11 +9,19 @@ from typing import NamedTuple
 
 import zmq
 
-from coherer_decoder.messages import Decoded, Observation, target_names
+from coherer_decoder.messages import Observation, target_names
+from coherer_node.config.plan import Plan
 from coherer_node.link.sockets import ReceivingEnd
-from coherer_node.pipeline.worker import Worker
+from coherer_node.pipeline.worker import Work, Worker
+from coherer_node.system.cpu_limit import CpuLimit
+from coherer_queues.efforts import EFFORTS, EffortChoice
 from coherer_queues.kernels import Array
-from coherer_queues.queue.dispatcher import Dispatcher, JobKind
+from coherer_queues.ledger.totals import Ledger
+from coherer_queues.queue.dispatcher import Dispatcher
+from coherer_queues.queue.governor import Governor
+from coherer_queues.queue.jobs import JobKind
+from coherer_queues.queue.service_rate import JOB_S, MAX_JOB_FRAMES, RESTING_JOB_S
+from coherer_queues.queue.spill import Spill
 
 IDLE_S = 0.05
 CAPPED_S = 0.01  # while frames wait for a rate cap
@@ -26,47 +35,89 @@ class JobOutput(NamedTuple):
     frames: Array  # that were tried
 
 
+def live_dispatcher(
+    plan: Plan, threads: int, ledger: Ledger | None = None, spill: Spill | None = None
+) -> Dispatcher:
+    settings = plan.settings
+    return Dispatcher(
+        settings.queue,
+        settings.classes,
+        governor=Governor(settings.decoder.effort, sheds=True, near=not settings.link.listen),
+        max_frames_per_s=settings.decoder.max_frames_per_s,
+        job_frames=threads if plan.protocol.slow_frames else MAX_JOB_FRAMES,
+        ledger=ledger,
+        spill=spill or Spill(settings.spill),
+    )
+
+
 class DecodingLoop:
-    def __init__(self, link: ReceivingEnd, dispatcher: Dispatcher, worker: Worker) -> None:
-        self.link, self.dispatcher, self.worker = link, dispatcher, worker
-        self._work: Future[tuple[Decoded, list[Observation]]] | None = None
+    def __init__(
+        self, link: ReceivingEnd, dispatcher: Dispatcher, worker: Worker,
+        limit: CpuLimit | None = None,
+    ) -> None:  # fmt: skip
+        self.link, self.dispatcher, self.worker, self._limit = link, dispatcher, worker, limit
+        self._work: Future[Work] | None = None
         self._wake_sender, self._wake_receiver = socket.socketpair()
         self._wake_sender.setblocking(False)
         self._poller = zmq.Poller()
-        self._poller.register(link.socket, zmq.POLLIN)
         self._poller.register(self._wake_receiver.fileno(), zmq.POLLIN)
 
     @property
     def idle(self) -> bool:
         return self.dispatcher.in_memory == 0 and self._work is None
 
+    def set_work(self, effort: EffortChoice, max_cpu: float | None) -> None:
+        """For both stages."""
+        assert self._limit
+        dispatcher, receiver = self.dispatcher, self.link.receiver
+        dispatcher.set_effort(effort)
+        dispatcher.pace.job_s = RESTING_JOB_S if max_cpu else JOB_S
+        receiver.effort, receiver.capacity = (
+            EFFORTS[dispatcher.governor.ceiling],
+            dispatcher.rules.max_frames,
+        )
+        receiver.max_cpu = self._limit.cores = max_cpu
+
     def wake(self, *_: object) -> None:
         """Cut the present wait short. Any thread may call this."""
         with contextlib.suppress(OSError):
             self._wake_sender.send(b"!")
 
+    def _patience_s(self, idle_s: float) -> float:
+        dispatcher = self.dispatcher
+        if self._work or not (dispatcher.depth or dispatcher.spill.frames):
+            return idle_s
+        resting_s = (dispatcher.pace.resting_until_ns - time.monotonic_ns()) * 1e-9
+        return min(resting_s, idle_s) if resting_s > 0 else CAPPED_S
+
+    def _finish(self, work: Work) -> JobOutput:
+        dispatcher, messages, now_ns = self.dispatcher, work.messages, time.monotonic_ns()
+        job = dispatcher.job
+        assert job
+        frames, gave = job.batch.frames, messages["frame"]
+        rest_ns = dispatcher.governor.rest_ns(work.cpu_s)
+        if self._limit:
+            rest_ns = max(rest_ns, self._limit.rest_ns(now_ns))
+        dispatcher.learn_names(target_names(messages))
+        dispatcher.finish(gave, messages["target"], now_ns, work.comparison, rest_ns)
+        late = job.kind is JobKind.LATE
+        return JobOutput(messages, late, work.observations, frames["mission"][gave], frames)
+
     def step(self, idle_s: float = IDLE_S) -> JobOutput | None:
         """Wait for news and act on it. Returns what a job gave, if one has ended."""
         dispatcher, output = self.dispatcher, None
-        waiting = self._work is None and (dispatcher.depth or dispatcher.spill.frames)
-        ready = dict(self._poller.poll(round(1000 * (CAPPED_S if waiting else idle_s))))
+        self._poller.register(self.link.socket, 0 if dispatcher.governor.holds else zmq.POLLIN)
+        ready = dict(self._poller.poll(math.ceil(1000 * self._patience_s(idle_s))))
         if self._wake_receiver.fileno() in ready:
             self._wake_receiver.recv(4096)
-        if self._work and self._work.done() and dispatcher.job:
-            ((messages, promising), observations), kind = self._work.result(), dispatcher.job.kind
-            frames = dispatcher.job.batch.frames
-            missions = frames["mission"][messages["frame"]]
-            dispatcher.learn_names(target_names(messages))
-            dispatcher.finish(messages["frame"], messages["target"], promising, time.monotonic_ns())
-            self._work = None
-            if kind is not JobKind.PROBE:
-                output = JobOutput(messages, kind is JobKind.LATE, observations, missions, frames)
+        if self._work and self._work.done():
+            output, self._work = self._finish(self._work.result()), None
         if self.link.socket in ready:
             self.link.receive()
         now_ns = time.monotonic_ns()
         dispatcher.tick(now_ns)
         if job := dispatcher.next_job(now_ns):
-            self._work = self.worker.start(job, yielding=now_ns < self.link.behind_until_ns)
+            self._work = self.worker.start(job)
             self._work.add_done_callback(self.wake)
         self.link.grant()
         return output

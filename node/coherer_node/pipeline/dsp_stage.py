@@ -20,15 +20,15 @@ from coherer_dsp.radios.streams import Pipe, open_nonblocking
 from coherer_dsp.recordings.iq_recorder import IqRecorder
 from coherer_dsp.schedule import Schedule, Step
 from coherer_dsp.sources import Replay, Start, shortened
-from coherer_node.link.credit import MAX_DEAD_RUNS, SPECTRUM_NS, WATERFALL_NS, Sender
+from coherer_node.link.credit import MAX_DEAD_RUNS, SPECTRUM_NS, WATERFALL_NS, WINDOW, Sender
 from coherer_node.link.keys import read_keys
 from coherer_node.link.sockets import SendingEnd
-from coherer_node.pipeline.auto_effort import LoadMeter
-from coherer_node.pipeline.block_length import BlockLength, fitting_frames
+from coherer_node.pipeline.block_planning import BlockPlanner, fitting_frames
 from coherer_node.pipeline.warm_up import warm_dsp
 from coherer_node.state.folder import Tally, dead_runs, forget_run
 from coherer_node.supervision.stage import HEARTBEAT_S, Supervision
 from coherer_node.supervision.stage_config import POSITION, POSITION_FILE, StageConfig
+from coherer_node.system.cpu_limit import CpuLimit
 from coherer_queues.frames.batch import Batch
 from coherer_queues.kernels import Array, cached_anew
 
@@ -36,8 +36,8 @@ log = logging.getLogger(__name__)
 
 MAX_BLOCK_SAMPLES = 1 << 20
 BATCH_FRAMES = 512
-BEHIND_S = 0.2  # that samples wait for us, past which the decoder is asked to yield
 CREDIT_S = 0.005  # between looks for credit, while batches wait for it
+HELD_S = 0.02  # between looks at the lag, while the decoder takes no batch
 SETTLED_S = 3.0  # by when a far decoder has committed what we told it of dead runs
 PATIENCE_S = 5.0  # with a far decoder, before we say that it does not answer
 
@@ -54,10 +54,13 @@ class DspStage:
         self._tally = Tally(self._state, run)
         self._schedule = Schedule([Step(0, 1.0)], config.plan.signal.rate_hz)  # a radio's
         self._position = os.open(Path(config.scratch) / POSITION_FILE, os.O_CREAT | os.O_RDWR)
-        self._length = BlockLength(config.plan.settings.decoder.block_s)
+        decoding, queue = config.plan.settings.decoder, config.plan.settings.queue
+        self._demodulator = config.plan.part("demodulator")(config.plan.signal, decoding.effort)
+        self._planner = BlockPlanner(decoding.effort, queue.max_frames, decoding.block_s)
+        self._limit = CpuLimit(Path(config.scratch).parent, is_dsp=True)
+        self._source: Live | Replay | None = None
         self._live: Live | None = None
-        self._meter = LoadMeter(time.monotonic())
-        self._working_since_s: float | None = None  # None while it waits for samples
+        self._sample_s = 0.0  # of the wall clock, for each sample of the block
         tuning = config.plan.tuning
         self._gain = GainControl(tuning, Path(config.scratch) / "gain") if tuning else None
 
@@ -96,24 +99,39 @@ class DspStage:
         return Live(partial(Pipe, file), False, plan.signal, start, self._wait)
 
     @property
-    def _effort(self) -> str:
-        """The decoder may have changed this, and the capacity."""
-        grant = self._sender.grant
-        return (grant and grant.effort) or self._plan.settings.decoder.effort
+    def _lag_s(self) -> float:
+        return max(self._source.waiting_s, 0) if self._source else 0.0
 
-    @property
-    def _capacity(self) -> int:
-        grant = self._sender.grant
-        return (grant and grant.capacity) or self._plan.settings.queue.max_frames
+    def _rest(self) -> None:
+        """A far decoder's limit on CPU is for its own machine."""
+        grant, own = self._sender.grant, self._plan.settings.decoder.max_cpu
+        self._limit.cores = own if self._far or not grant else grant.max_cpu
+        until_ns = time.monotonic_ns() + self._limit.rest_ns(time.monotonic_ns())
+        while (left_ns := until_ns - time.monotonic_ns()) > 0 and self._wait(left_ns * 1e-9):
+            pass
+
+    def _await_room(self, batch: Batch) -> None:
+        """Frames are not dropped on the link of a decoder that is up, however slow it is."""
+        sender = self._sender
+        while not sender.has_room(batch, now_ns := time.monotonic_ns()):
+            if not (sender.decoder_is_up(now_ns) and self._wait(HELD_S)):
+                return
+
+    def _wait_while_held(self) -> None:
+        in_flight = WINDOW if self._far else 1
+        while self._sender.is_held(in_flight, self._lag_s, time.monotonic_ns()):
+            if not self._wait(HELD_S):
+                return
 
     def _block_samples(self, first: int) -> int:
-        self._working_since_s = None
-        throttled = bool(self._sender.grant and self._sender.grant.allowance)
-        block_s = self._length.next_s(self._effort, self._capacity, throttled)
-        return min(int(block_s * 1e9 / self._schedule.due(first)[1]), MAX_BLOCK_SAMPLES)
+        self._rest()
+        sender, block = self._sender, self._planner.plan(self._sender.grant)
+        self._demodulator.effort = sender.effort = block.effort
+        sender.is_sample, self._sample_s = block.is_sample, self._schedule.due(first)[1] * 1e-9
+        return min(int(block.seconds / self._sample_s), MAX_BLOCK_SAMPLES)
 
     def _batch_frames(self) -> int:
-        return min(BATCH_FRAMES, fitting_frames(self._capacity))
+        return min(BATCH_FRAMES, fitting_frames(self._planner.capacity))
 
     def _open_iq_recorder(self, held: contextlib.ExitStack) -> IqRecorder | None:
         plan, record = self._plan, self._plan.settings.record
@@ -123,14 +141,10 @@ class DspStage:
         iq_recorder = IqRecorder(Path(record.folder), record.max_bytes, plan.signal, centre_hz)
         return held.enter_context(contextlib.closing(iq_recorder))
 
-    def _note_strain(self, lag_s: float) -> None:
-        sender, now_s = self._sender, time.monotonic()
-        sender.load = round(self._meter.add(now_s - (self._working_since_s or now_s), now_s), 3)
-        sender.lag_s, sender.behind = round(max(lag_s, 0), 3), not self._far and lag_s > BEHIND_S
-        self._working_since_s = self._working_since_s and now_s
-
     def _begin_block(self, raw: Array) -> None:
-        plan, self._working_since_s = self._plan, time.monotonic()
+        plan, size = self._plan, self._plan.signal.sample_format.sample_bytes
+        self._sender.lag_s = round(self._lag_s, 3)
+        self._planner.begin(len(raw) // size * self._sample_s, self._lag_s, time.monotonic_ns())
         bins, every_ns = (
             (FINE_BINS, WATERFALL_NS) if plan.protocol.follower else (BINS, SPECTRUM_NS)
         )
@@ -145,23 +159,21 @@ class DspStage:
 
     def run(self) -> None:
         plan, sender, saved = self._plan, self._sender, os.read(self._position, POSITION.size)
-        demodulator = plan.part("demodulator")(plan.signal, plan.settings.decoder.effort)
         self._await_decoder()
-        demodulator.effort = self._effort
         start = Start(*POSITION.unpack(saved)) if saved else Start.now()
         settled_at, gain = time.monotonic() + SETTLED_S, self._gain
         with contextlib.ExitStack() as held:
             source, iq_recorder = self._open_source(start, held), self._open_iq_recorder(held)
-            self._live = source if isinstance(source, Live) else None
+            self._source, self._live = source, source if isinstance(source, Live) else None
             self._supervision.ready(plan.settings.node.hang_s)
             for framed in detect_frames(
-                source, demodulator, plan.signal, self._block_samples, self._batch_frames,
+                source, self._demodulator, plan.signal, self._block_samples, self._batch_frames,
                 start.next_sample, iq_recorder.put if iq_recorder else None,
                 inspect=self._begin_block,
             ):  # fmt: skip
                 self._tally.note(sender.produced + len(framed.batch))
-                self._length.note(len(framed.batch))
-                self._note_strain(source.waiting_s)
+                self._planner.note(len(framed.batch))
+                self._await_room(framed.batch)
                 sender.put(
                     framed.batch,
                     framed.blind,
@@ -175,7 +187,7 @@ class DspStage:
                     position = POSITION.pack(start.wall_ns, origin_ns, framed.next_sample)
                     os.pwrite(self._position, position, 0)
                 self._wait(0)
-                demodulator.effort = self._effort
+                self._wait_while_held()
                 if gain and sender.grant:
                     gain.commanded = sender.grant.gain_db
                 if sender.dead and not sender.backlog and time.monotonic() > settled_at:

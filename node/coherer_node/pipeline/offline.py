@@ -23,6 +23,7 @@ from coherer_queues.frames.batch import Batch
 from coherer_queues.kernels import Array
 from coherer_queues.ledger.reasons import Policy
 from coherer_queues.queue.dispatcher import Dispatcher
+from coherer_queues.queue.governor import Governor
 from coherer_queues.queue.rules import Classes, QueueRules
 
 ADDRESS = "inproc://frames"
@@ -61,7 +62,9 @@ class Pipeline:
         self.samples_read = 0
         self.clipped = False
         self._plan, self._stream, self._segments = plan, stream, segments
-        self._dispatcher = Dispatcher(RULES, Classes(), lossless=True)
+        self._dispatcher = Dispatcher(
+            RULES, Classes(), governor=Governor(plan.settings.decoder.effort), lossless=True
+        )
         self._stop = threading.Event()
         self._failure: Exception | None = None
 

@@ -16,7 +16,7 @@ import numpy as np
 from coherer_decoder.messages import target_names
 from coherer_dsp.blocks import Readable
 from coherer_node.config.plan import Plan
-from coherer_node.pipeline.block_length import BLOCK_S, fitting_frames
+from coherer_node.pipeline.block_planning import BLOCK_S, fitting_frames
 from coherer_node.pipeline.direct import decode_directly
 from coherer_node.state.checkpointer import CHECKPOINT_NS
 from coherer_queues.buckets import SECOND_NS
@@ -25,7 +25,9 @@ from coherer_queues.frames.header import FRAME
 from coherer_queues.kernels import Array
 from coherer_queues.ledger.reasons import Policy
 from coherer_queues.ledger.targets import TargetNames, target_key
-from coherer_queues.queue.dispatcher import Dispatcher, JobKind
+from coherer_queues.queue.dispatcher import Dispatcher
+from coherer_queues.queue.governor import Governor
+from coherer_queues.queue.jobs import JobKind
 from coherer_queues.queue.ranking import Ranker
 from coherer_queues.queue.service_rate import MAX_JOB_FRAMES
 from coherer_queues.queue.slots import RANKS
@@ -118,10 +120,13 @@ class _Node:
         self._trace, self._signal, self._rate = trace, plan.frame_signal, frames_per_s
         self.dispatcher = dispatcher = Dispatcher(
             msgspec.structs.replace(settings.queue, policy=policy), settings.classes,
+            governor=Governor(settings.decoder.effort),
             job_frames=1 if plan.protocol.slow_frames else MAX_JOB_FRAMES,
             spill=Spill(settings.spill),
         )  # fmt: skip
-        dispatcher.pace.served(round(100 * frames_per_s), 0, 100 * SECOND_NS)
+        dispatcher.pace.served(
+            dispatcher.governor.ceiling, round(100 * frames_per_s), -100 * SECOND_NS, 0
+        )
         if values is not None:
             dispatcher.ranker = _ByValue(plan, values)
         dispatcher.ranker.watch(map(plan.protocol.target, settings.decoder.watch))
@@ -129,7 +134,7 @@ class _Node:
         dispatcher.ranker.shares.weights = {target_key(n): weight for n, weight in weights.items()}
         self._soft = np.zeros(frames["soft_count"].max(initial=0), np.int8)
         longest = int(frames["span_count"].max(initial=0)) * self._signal.sample_format.sample_bytes
-        self._raw, self._throttle = np.zeros(longest, np.uint8), Throttle(RUN, seed=0)
+        self._raw, self._throttle = np.zeros(longest, np.uint8), Throttle(RUN)
         self._disk: dict[int, Batch] = {}
         self.now_ns = self._committed_ns = self.produced = self.longest_wait_ns = 0
         self.heard = {JobKind.LIVE: Counter[int](), JobKind.LATE: Counter[int]()}
@@ -141,8 +146,11 @@ class _Node:
             frames = self._trace.frames.take(seq, mode="wrap")
             frames["seq"], frames["captured_ns"] = seq, self.now_ns
             batch = Batch(self._signal, frames, self._soft, self._raw)
-            batch, gaps = self._throttle.apply(batch, self.dispatcher.allowance(), self.now_ns)
+            allowance = self.dispatcher.allowance()
+            is_sample = bool(allowance and self.dispatcher.losses.sampler.request)
+            batch, gaps = self._throttle.apply(batch, None if is_sample else allowance, self.now_ns)
             header = Header(signal=self._signal, run=RUN, first_seq=first, produced=end, gaps=gaps)
+            header.sample = is_sample
             self.dispatcher.receive(header, batch, self.now_ns)
         self.produced = produced
 
@@ -160,8 +168,8 @@ class _Node:
             own = [targets[seq % len(targets)] for seq in frames["seq"].tolist()]
             gave = np.repeat(np.arange(len(own)), list(map(len, own)))
             heard = [target for each in own for target in each]
-            dispatcher.finish(gave, np.array(heard, np.uint32), sum(map(bool, own)), done_ns)
-            self.heard.get(job.kind, Counter()).update(heard)
+            dispatcher.finish(gave, np.array(heard, np.uint32), done_ns)
+            self.heard[job.kind].update(heard)
             if job.kind is JobKind.LIVE:
                 waited_ns = done_ns - int(frames["captured_ns"].min())
                 self.longest_wait_ns = max(self.longest_wait_ns, waited_ns)

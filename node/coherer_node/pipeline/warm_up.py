@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import psutil
@@ -13,6 +14,7 @@ import psutil
 from coherer_dsp.framer import detect_frames
 from coherer_dsp.sources import Offline
 from coherer_node.config.plan import Plan
+from coherer_node.pipeline.worker import decode_job
 from coherer_node.system.threads import cores
 from coherer_queues import wire
 from coherer_queues.frames.batch import Batch
@@ -47,8 +49,8 @@ def warm_decoder(plan: Plan, on_compile: Callable[[], object] = lambda: None) ->
         job = dispatcher.next_job(0)
         assert job
         decoder = plan.part("decoder")(plan.frame_signal, plan.settings.decoder.effort, None, 1)
-        messages, _ = decoder.decode(job.batch)
-        dispatcher.finish(messages["frame"], messages["target"], 0, 0)
+        messages, _ = decode_job(decoder, replace(job, overheard=blank.frames))
+        dispatcher.finish(messages["frame"], messages["target"], 0)
         dispatcher.shut_down(0)
 
     warm_up(exercise, on_compile)

@@ -1,17 +1,49 @@
-"""The decoding threads, which yield the processor to a DSP stage that falls behind."""
+"""The decoding threads."""
 
 import time
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from typing import NamedTuple
 
-from coherer_decoder.messages import Decoded, Decoder, FieldParser, Observation
+import numpy as np
+
+from coherer_decoder.messages import Decoder, FieldParser, Observation
 from coherer_node.config.plan import Plan
 from coherer_node.system.threads import cores
+from coherer_queues.efforts import EFFORTS
 from coherer_queues.frames.signal import Signal
-from coherer_queues.queue.dispatcher import Job, JobKind
+from coherer_queues.kernels import Array
+from coherer_queues.queue.jobs import Comparison, Job, JobKind
 
 MAX_DECODERS = 4  # each for a signal of its own
-YIELD_RATIO = 9  # of a pause to the CPU time of the job before it: a tenth of a core is left
-LONGEST_YIELD_S = 0.2
+
+
+class Work(NamedTuple):
+    messages: Array
+    comparison: Comparison | None
+    observations: list[Observation]
+    cpu_s: float
+
+
+def decode_job(
+    decoder: Decoder, job: Job, cpu_s: Callable[[], float] = time.process_time
+) -> tuple[Array, Comparison | None]:
+    """Samples are tried at the ceiling first, so that no memory of the other try can cost one."""
+    batch, began_s = job.batch, cpu_s()
+    if len(job.overheard) and (overhear := getattr(decoder, "overhear", None)):
+        overhear(job.overheard)
+    if job.effort == job.ceiling or len(job.sampled) == 0:
+        decoder.effort = EFFORTS[job.effort]
+        return decoder.decode(batch).messages, None
+    decoder.effort = EFFORTS[job.ceiling]
+    most = decoder.decode(replace(batch, frames=batch.frames.take(job.sampled))).messages
+    most["frame"], sampling_s = job.sampled[most["frame"]], cpu_s() - began_s
+    decoder.effort = EFFORTS[job.effort]
+    fewer = decoder.decode(batch).messages
+    both = np.concatenate([fewer[~np.isin(fewer["frame"], job.sampled)], most], dtype=most.dtype)
+    comparison = Comparison(fewer["frame"], sampling_s / max(cpu_s() - began_s, 1e-9))
+    return both.take(np.argsort(both["captured_ns"], kind="stable")), comparison
 
 
 class Worker:
@@ -22,40 +54,33 @@ class Worker:
 
     def __init__(self, plan: Plan, annotating: bool = False, observing: bool = False) -> None:
         self._plan, settings = plan, plan.settings.decoder
-        self.effort: str = settings.effort
         self.threads, self._receiver = settings.threads or cores(), settings.receiver
         self._annotating, self._observing = annotating, observing
         self._lead = ThreadPoolExecutor(1, "decoder")
         self._helpers = ThreadPoolExecutor(max(self.threads - 1, 1), "decoder")
         self._decoders: dict[Signal, Decoder] = {}
         self._parsers: dict[JobKind, FieldParser] = {}
-        self._last_cpu_s = 0.0
 
-    def start(self, job: Job, yielding: bool = False) -> Future[tuple[Decoded, list[Observation]]]:
-        """With `yielding` it pauses first. The queue counts that as time spent on the job."""
-        return self._lead.submit(self._work, job, yielding)
+    def start(self, job: Job) -> Future[Work]:
+        return self._lead.submit(self._work, job)
 
-    def _work(self, job: Job, yielding: bool) -> tuple[Decoded, list[Observation]]:
-        if yielding:
-            time.sleep(min(YIELD_RATIO * self._last_cpu_s, LONGEST_YIELD_S))
-        began_s = time.process_time()
-        decoded, observations = self._decoder(job.batch.signal).decode(job.batch), []
-        if self._annotating and job.kind is not JobKind.PROBE:
+    def _work(self, job: Job) -> Work:
+        began_s, observations = time.process_time(), []
+        messages, comparison = decode_job(self._decoder(job.batch.signal), job)
+        if self._annotating:
             parser = self._parser(job.kind)
             if annotate := getattr(parser, "annotate", None):
-                decoded = Decoded(annotate(decoded.messages), decoded.promising)
+                messages = annotate(messages)
             if self._observing:
-                observations = parser.observations(decoded.messages)
-        self._last_cpu_s = time.process_time() - began_s
-        return decoded, observations
+                observations = parser.observations(messages)
+        return Work(messages, comparison, observations, time.process_time() - began_s)
 
     def _decoder(self, signal: Signal) -> Decoder:
         if signal not in self._decoders:  # the spill may hold an earlier run's
             if len(self._decoders) == MAX_DECODERS:
                 del self._decoders[next(iter(self._decoders))]
-            make = self._plan.part("decoder")
-            self._decoders[signal] = make(signal, self.effort, self._helpers, self.threads)
-        self._decoders[signal].effort = self.effort
+            make, effort = self._plan.part("decoder"), self._plan.settings.decoder.effort
+            self._decoders[signal] = make(signal, effort, self._helpers, self.threads)
         return self._decoders[signal]
 
     def _parser(self, kind: JobKind) -> FieldParser:

@@ -106,7 +106,7 @@ class Checkpointer:
         self.settle_dead_runs()
         killed = last.start not in ("", self._start) and not last.status.stopped
         if killed and not (last.status.setup.replay or plan.replay or plan.settings.link.listen):
-            self.ledger.lose([recovery.downtime(last, plan.signal.rate_hz, self._clocks)], 1.0)
+            self.ledger.lose([recovery.downtime(last, plan.signal.rate_hz, self._clocks)])
         listed = {self._path(number) for number in self.spill.segments}
         for orphan in set(self._folder.glob("spill/*.segment")) - listed:  # never committed
             with contextlib.suppress(OSError):

@@ -19,6 +19,7 @@ from coherer_node.outputs import ports
 from coherer_node.outputs.announcement import announcement
 from coherer_node.protocols.declaration import HTTP
 from coherer_node.supervision.supervisor import Supervisor
+from coherer_node.system.cpu_limit import make_clocks
 from coherer_node.system.memory import settle_memory
 from coherer_queues.errors import InputError
 from coherer_queues.ledger.totals import Totals
@@ -80,6 +81,7 @@ def run_streams(
     """
     parent = None if len(os.fsencode(tempfile.gettempdir())) <= LONGEST_SOCKET_PATH else "/tmp"
     with tempfile.TemporaryDirectory(prefix="coherer-", dir=parent) as scratch:
+        make_clocks(Path(scratch))
         supervisors, served, lines = [], set(), []
         pages: list[tuple[str, socket.socket]] = []  # later streams answer there too
         for number, plan in enumerate(plans):

@@ -1,11 +1,11 @@
 """Frames and their bodies, as three arrays."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from coherer_queues.frames.header import FRAME
+from coherer_queues.frames.header import FRAME, GIVEN_UP
 from coherer_queues.frames.samples import complex_samples
 from coherer_queues.frames.signal import Signal
 from coherer_queues.kernels import Array, kernel
@@ -73,6 +73,20 @@ class Batch:
         raw = np.empty(int(frames["span_count"].sum()) * size, np.uint8)
         used = pack(frames, self.soft, self.raw, size, soft, raw)
         return Batch(self.signal, frames, soft, raw[:used], self.names)
+
+    def without_bodies(self, which: Array) -> "Batch":
+        """A copy in which those frames are GIVEN_UP, and have only their headers.
+
+        Such a frame's `span_lead` is the number of samples that it had from its start on.
+        """
+        frames = self.frames.copy()
+        counts, leads = (
+            frames[name][which].astype(np.int64) for name in ("span_count", "span_lead")
+        )
+        frames["span_lead"][which] = abs(counts - leads)
+        frames["span_count"][which] = frames["soft_count"][which] = 0
+        frames["flags"][which] |= GIVEN_UP
+        return replace(self, frames=frames).select(slice(None))
 
     def samples(self, index: int) -> Array:
         """A frame's span, as complex64."""

@@ -58,6 +58,7 @@ class Journal:
         self._gaps: dict[Place, dict[tuple[object, ...], Gap]] = defaultdict(dict)
         self._heard: dict[Place, Counter[int]] = defaultdict(Counter)
         self._dropped: dict[Place, Counter[int]] = defaultdict(Counter)
+        self._worth: dict[Place, dict[int, float]] = defaultdict(dict)  # of those, in messages
         self._held: Counter[Place] = Counter()
 
     def _places(self, frames: Array) -> Iterator[tuple[Place, Array | slice]]:
@@ -116,10 +117,18 @@ class Journal:
                 own = named if isinstance(chosen, slice) else named & chosen[gave]
                 self._heard[place].update(targets[own].tolist())
 
-    def dropped(self, frames: Array) -> None:
-        """Dropped frames whose targets are certain enough."""
-        for place, chosen in self._places(frames) if self.targets else ():
-            self._dropped[place].update(frames["target"][chosen].tolist())
+    def dropped(self, frames: Array, worth: Array) -> None:
+        """Dropped frames whose targets are certain enough, with the messages that each held."""
+        for place, chosen in self._places(frames):
+            targets, which = np.unique(frames["target"][chosen], return_inverse=True)
+            sums = np.bincount(which).tolist(), np.bincount(which, worth[chosen]).tolist()
+            dropped, lost = self._dropped[place], self._worth[place]
+            for target, count, messages in zip(targets.tolist(), *sums, strict=True):
+                dropped[target] += count
+                lost[target] = lost.get(target, 0.0) + messages
+
+    def forgone(self, when: Gap, messages: float) -> None:
+        self._add((when.span.widened(), when.mission), estimated_messages_forgone=messages)
 
     def lost(self, gap: Gap) -> None:
         place = gap.span.widened(), gap.mission
@@ -163,13 +172,15 @@ class Journal:
                 for key in heard.keys() | dropped.keys()
                 if (name := targets[key])
             }
+            worth = self._worth.get(place, {}).items()
             yield Targets(
                 from_ns=from_ns, to_ns=to_ns, mission=mission, protocol=targets.protocol,
                 tallies=tallies,
+                messages_lost={name: round(n, 2) for key, n in worth if (name := targets[key])},
             )  # fmt: skip
 
     def _tables(self) -> tuple[dict[Place, Any], ...]:
-        return self._reports, self._gaps, self._heard, self._dropped
+        return self._reports, self._gaps, self._heard, self._dropped, self._worth
 
     def _records(self, places: list[Place]) -> list[AnyRecord]:
         """A report comes last, so whoever has it also has the losses of its bucket."""

@@ -131,27 +131,30 @@ class Ledger:
         self.totals.unknown += in_memory
         self.totals.pending = spilled
 
-    def lose(self, gaps: Iterable[Gap], calibration: float) -> float:
-        """Count gaps whose estimates are sums of chances, which `calibration` corrects.
-
-        Returns the estimate for them all. None is more than a message for each frame.
-        """
-        totals, before = self.totals, self.totals.estimated_messages_lost
+    def lose(self, gaps: Iterable[Gap]) -> None:
+        totals = self.totals
         for gap in gaps:
-            estimate = min(gap.estimated_messages_lost * calibration, float(gap.count))
-            totals.estimated_messages_lost += estimate
+            totals.estimated_messages_lost += gap.estimated_messages_lost
+            if gap.loss_variance is not None:
+                totals.measured_loss += gap.estimated_messages_lost
+                totals.loss_variance += gap.loss_variance
             totals.blind_seconds += gap.blind_seconds
             totals.retune_seconds += gap.blind_seconds * (gap.policy == RETUNE)
-            if gap.kind == "frames":
+            if gap.kind == "frames" and gap.count:
                 add_to(totals.dropped, gap.policy, gap.count)
                 add_to(
                     totals.dropped_by_class.setdefault(gap.frame_class, {}), gap.policy, gap.count
                 )
-            for piece in msgspec.structs.replace(gap, estimated_messages_lost=estimate).pieces():
+            for piece in gap.pieces():
                 merge_into(self._fresh, piece)
                 if self.journal:
                     self.journal.lost(piece)
-        return totals.estimated_messages_lost - before
+
+    def forgo(self, when: Gap, messages: float) -> None:
+        """Count what the effort `auto` gave up in that gap's time and mission. It opens no gap."""
+        self.totals.estimated_messages_forgone += messages
+        if self.journal:
+            self.journal.forgone(when, messages)
 
     def cut_gaps(self) -> list[Gap]:
         """The gaps opened since the last cut."""

@@ -1,8 +1,8 @@
 """Decide what the decoder tries next, and account for every frame that it does not.
 
-    batches ──► rank ──► queue ──────────────────────► live jobs
+    batches ──► rank ──► queue ──────────────────────► live jobs, at an effort that keeps up
                            └─ evicted ─┬─► spill ────► late jobs, when no live frame waits
-                                       └─► dropped ──► probe jobs, for a sample of them
+                                       └─► dropped ──► an estimate of their messages
 
 The time is passed in and nothing here does I/O, so tests run hours of overload in a second.
 """
@@ -10,24 +10,26 @@ The time is passed in and nothing here does I/O, so tests run hours of overload 
 import math
 from collections import deque
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from enum import Enum
 
 import msgspec
 import numpy as np
 
 from coherer_queues.buckets import Span
+from coherer_queues.efforts import EFFORTS, EffortChoice
 from coherer_queues.frames.batch import Batch, join
-from coherer_queues.frames.header import ANONYMOUS, GIVEN_UP, FrameClass
+from coherer_queues.frames.header import ANONYMOUS, CLEAN, FRAME, GIVEN_UP, SAMPLED, FrameClass
 from coherer_queues.frames.signal import Signal
 from coherer_queues.kernels import Array
-from coherer_queues.ledger.estimates import PROBE_SHARE, Calibration, summarise
+from coherer_queues.ledger.estimates import summarise
 from coherer_queues.ledger.gaps import Gap
 from coherer_queues.ledger.journal import Missions
 from coherer_queues.ledger.reasons import Policy, Reason
 from coherer_queues.ledger.totals import Ledger, Totals, add_to
 from coherer_queues.queue import slots
 from coherer_queues.queue.frame_queue import FrameQueue, Removed
+from coherer_queues.queue.governor import ROOMY_FILL, Governor, QueueState
+from coherer_queues.queue.jobs import Comparison, Job, JobKind
+from coherer_queues.queue.losses import NO_FRAMES, Losses
 from coherer_queues.queue.ranking import NEVER, Ranker
 from coherer_queues.queue.rules import Classes, QueueRules, SpillRules
 from coherer_queues.queue.service_rate import MAX_JOB_FRAMES, Pressure, ServiceRate
@@ -39,21 +41,10 @@ from coherer_queues.wire import BadBatchError, Header, check_accounts
 AGE_SHARE = 0.7  # of the age limit that a full queue takes to serve. The rest is for hiccups.
 DRAIN_SHARE = 0.9  # likewise, of the time that is left before a stop
 SETTLE_S = 0.5  # in which a throttled stage should bring the depth between the marks
-MAX_PROBES_SAVED = 32
+SPILL_AGE_S = 3.0  # for which a frame waits in memory, where a crash would take it, under `spill`
+SPILL_ROOM = 0.9  # of a limit of the spill, past which work is shed before that limit drops frames
+MAX_OVERHEARD = 8  # arrays of frames that wait for a job. The latest say enough.
 RESERVED_CLASSES = (FrameClass.WATCHED, FrameClass.EVENT)
-
-
-class JobKind(Enum):
-    LIVE = "live"
-    LATE = "late"
-    PROBE = "probe"
-
-
-@dataclass(frozen=True)
-class Job:
-    kind: JobKind
-    batch: Batch
-    started_ns: int
 
 
 class Dispatcher:
@@ -68,6 +59,7 @@ class Dispatcher:
         rules: QueueRules,
         classes: Classes,
         *,
+        governor: Governor | None = None,
         watched: Iterable[int] = (),
         max_frames_per_s: float | None = None,
         job_frames: int = MAX_JOB_FRAMES,
@@ -87,10 +79,20 @@ class Dispatcher:
         self.ends_ns: float = math.inf  # when the node will stop, once no more frames can come
         self.whole_batches: deque[int] = deque()  # their sizes, if lossless
         self._policies = classes.policies(rules.policy)
-        self._calibration = Calibration()
-        self._probes: deque[tuple[int, Batch]] = deque()  # each with when it was dropped
-        self._probe_credit = 0.0
-        self._random = np.random.default_rng(0)
+        self.governor = governor or Governor("balanced")
+        self.losses = Losses(self.ledger, self._missions, self.governor.ceiling)
+        self.losses.forgoes = self.governor.auto
+        self._overheard = deque[Array](maxlen=MAX_OVERHEARD)
+        self._max_age_s = rules.max_age_s  # in memory
+
+    def set_effort(self, effort: EffortChoice) -> None:
+        self.governor.set_effort(effort)
+        self.losses.set_ceiling(self.governor.ceiling, self.governor.auto)
+
+    @property
+    def frames_per_s(self) -> float:
+        """That the decoder can serve, at the least effort that it would fall to."""
+        return self.pace.frames_per_s(0 if self.governor.lowers_effort else self.governor.ceiling)
 
     @property
     def depth(self) -> int:
@@ -101,13 +103,6 @@ class Dispatcher:
         """Frames in the queue or with the worker."""
         live = self.job is not None and self.job.kind is JobKind.LIVE
         return self.depth + (len(self.job.batch) if self.job and live else 0)
-
-    def backlog(self, now_ns: int) -> float:
-        """The queue's share in use, or that of its time which the oldest frame has waited."""
-        if self.queue is None:
-            return 0.0
-        waited_s = self.queue.oldest_age_ns(now_ns) * 1e-9
-        return max(self.queue.fill, waited_s / (self.rules.max_age_s * AGE_SHARE))
 
     def totals(self) -> Totals:
         self.ledger.totals.pending = self.in_memory + self.spill.frames
@@ -125,7 +120,7 @@ class Dispatcher:
             low_water=rules.low_water,
             pressure=self.pressure.on,
             oldest_age_s=0.0 if queue is None else queue.oldest_age_ns(now_ns) * 1e-9,
-            service_frames_per_s=self.pace.frames_per_s,
+            service_frames_per_s=self.frames_per_s,
             spill_frames=self.spill.frames,
             spill_bytes=self.spill.nbytes,
         )
@@ -144,25 +139,37 @@ class Dispatcher:
         queue = self._queue_for(header.signal)
         self.run, self.ledger.taken = header.run, (header.run, header.number + 1)
         self.ledger.produce(header.run, header.first_seq, header.produced)
+        self.governor.note_lag(header.lag_s, now_ns)
+        self.learn_names(header.names)
+        frames, listened = batch.frames, [Span(*span) for span in header.listened or ()]
+        frames["mission"], frames["flags"] = (
+            self._missions.number,
+            frames["flags"] & ~np.uint8(SAMPLED),
+        )
+        ranks, ceiling = self.ranker.rank(frames, now_ns), self.governor.ceiling
+        effort = min(EFFORTS.index(header.effort), ceiling) if header.effort else ceiling
+        self.losses.detected(header.signal, frames, effort, listened, now_ns)
         gaps = [msgspec.structs.replace(gap, mission=self._missions.present) for gap in header.gaps]
-        self.lose(gaps)
+        given_up = np.flatnonzero(frames["flags"] & GIVEN_UP)
+        if gaps:
+            self.losses.lose(gaps, frames.take(given_up))
+        if len(given_up):
+            self._note_untried(frames, given_up)
+            kept = frames["flags"] & GIVEN_UP == 0
+            self.ranker.evicted(frames.take(given_up))
+            batch, ranks = batch.select(kept), ranks[kept]
         if any(gap.policy == Reason.THROTTLE for gap in header.gaps):
             self.pressure.held_back(now_ns)
-        probes = batch.frames["flags"] & GIVEN_UP != 0
-        if probes.any():
-            self._probe(batch, np.flatnonzero(probes), now_ns)
-            batch = batch.select(~probes)
-        self.learn_names(header.names)
-        batch.frames["mission"] = self._missions.number
+        if header.sample or (effort == ceiling and not self._throttled_classes()):
+            ranks[self.losses.sampler.mark(batch.frames)] = slots.RANKS - 1
         if self._journal:
-            self._journal.received(batch.frames, gaps, [Span(*s) for s in header.listened or ()])
+            self._journal.received(batch.frames, gaps, listened)
         if self.lossless and len(batch):
             self.whole_batches.append(len(batch))
-        ranks = self.ranker.rank(batch.frames, now_ns)
         self._dispose(queue.admit(batch, ranks, now_ns - header.waited_ns), now_ns)
         totals = self.ledger.totals
         totals.queue_peak_frames = max(totals.queue_peak_frames, len(queue))
-        self.pressure.update(queue.fill, self.rules.low_water, self.rules.high_water, now_ns)
+        self._govern(queue, now_ns)
 
     def learn_names(self, names: Sequence[str]) -> None:
         """From now on, frames and messages with these targets' keys are tallied under them."""
@@ -179,25 +186,51 @@ class Dispatcher:
 
     def _fit_capacity(self, queue: FrameQueue, left_s: float = math.inf) -> None:
         if not self.lossless:
-            seconds = min(self.rules.max_age_s * AGE_SHARE, left_s)
-            queue.set_capacity(int(self.pace.frames_per_s * seconds))
+            seconds = min(self._max_age_s * AGE_SHARE, left_s)
+            queue.set_capacity(int(self.frames_per_s * seconds))
+
+    def _spills(self, now_ns: int) -> bool:
+        """Whether all that leaves the queue would go to disk."""
+        spill, rules = self.spill, self.spill.rules
+        return (
+            all(policy is Policy.SPILL for policy in self._policies)
+            and not spill.paused(now_ns)
+            and spill.nbytes < SPILL_ROOM * rules.max_bytes
+            and spill.wear.written < SPILL_ROOM * rules.max_bytes_per_day
+        )
+
+    def _govern(self, queue: FrameQueue, now_ns: int) -> None:
+        rules, governor, fill, spills = self.rules, self.governor, queue.fill, self._spills(now_ns)
+        self._max_age_s = min(rules.max_age_s, SPILL_AGE_S) if spills else rules.max_age_s
+        urgent = bool(self._throttled_classes()) or self.ends_ns < math.inf
+        state = QueueState(
+            fill, queue.oldest_age_ns(now_ns) * 1e-9, self._max_age_s, self.pace.is_capped, spills,
+            self.spill.frames > 0, urgent,
+        )  # fmt: skip
+        governor.update(state, now_ns)
+        if fill < rules.high_water or not governor.holds:
+            self.pressure.update(fill, rules.low_water, rules.high_water, now_ns)
 
     def tick(self, now_ns: int) -> None:
         """Apply the limits that time moves. Before a stop, the policy picks what can be done."""
-        if self.queue is not None and not self.lossless:
-            self._fit_capacity(self.queue)
-            self._dispose(self.queue.trim(now_ns), now_ns)
-            if self.ends_ns < math.inf:
-                self._fit_capacity(self.queue, DRAIN_SHARE * (self.ends_ns - now_ns) * 1e-9)
-                self._dispose(self.queue.trim(now_ns), now_ns, Reason.SHUTDOWN)
-            self.pressure.update(
-                self.queue.fill, self.rules.low_water, self.rules.high_water, now_ns
-            )
+        self.losses.tick(now_ns)
+        if (queue := self.queue) is None or self.lossless:
+            return
+        self._fit_capacity(queue)
+        sooner_ns = round((self.rules.max_age_s - self._max_age_s) * 1e9)
+        self._dispose(queue.trim(now_ns + sooner_ns), now_ns)
+        if self.ends_ns < math.inf:
+            self._fit_capacity(queue, DRAIN_SHARE * (self.ends_ns - now_ns) * 1e-9)
+            self._dispose(queue.trim(now_ns), now_ns, Reason.SHUTDOWN)
+        self._govern(queue, now_ns)
+        most = 2 * self.pace.job_frames(self.governor.ceiling)
+        self.losses.sampler.tick(self.governor.share, queue.capacity, most, now_ns)
 
     def change_rules(self, rules: QueueRules, now_ns: int) -> None:
         """Move the waiting frames to a queue with new rules, which decide which of them stay."""
         old, self.queue = self.queue, None
         self.rules, self._policies = rules, self.classes.policies(rules.policy)
+        self._max_age_s = rules.max_age_s
         if old is not None:
             waiting = old.take(len(old))
             ranks = self.ranker.rank(waiting.frames, now_ns)
@@ -207,23 +240,25 @@ class Dispatcher:
         if self.job is None or self.job.kind is not JobKind.LATE:
             self.lose(self.spill.expire(running_ns))
 
+    def _throttled_classes(self) -> tuple[FrameClass, ...]:
+        if self.lossless or not self.pressure.on:
+            return ()
+        throttled = (c for c in FrameClass if self._policies[c] is Policy.THROTTLE)
+        return tuple(c for c in throttled if c not in RESERVED_CLASSES)
+
     def allowance(self) -> Allowance | None:
         """What to ask of the DSP stage, if anything."""
-        classes = tuple(
-            c
-            for c in FrameClass
-            if self._policies[c] is Policy.THROTTLE and c not in RESERVED_CLASSES
-        )
-        if self.lossless or not (classes and self.pressure.on and self.queue is not None):
+        if not (classes := self._throttled_classes()) or self.queue is None:
             return None
         aim = (self.rules.low_water + self.rules.high_water) / 2
         room = (aim - self.queue.fill) * self.queue.capacity
-        settle_s = max(SETTLE_S, WINDOW_FRAMES / self.pace.frames_per_s)
-        rate = self.pace.frames_per_s * (1 - PROBE_SHARE) + room / settle_s
+        settle_s = max(SETTLE_S, WINDOW_FRAMES / self.frames_per_s)
+        rate = self.frames_per_s + room / settle_s
         return Allowance(max(rate, 0.0), classes, tuple(self.ranker.watched.tolist()))
 
-    def lose(self, gaps: Iterable[Gap]) -> None:
-        self._calibration.note_traffic(lost=self.ledger.lose(gaps, self._calibration.factor))
+    def lose(self, gaps: Sequence[Gap]) -> None:
+        """For frames that have gone from the spill."""
+        self.losses.lose(gaps)
 
     def _dispose(self, gone: list[Removed], now_ns: int, evicted: Reason | None = None) -> None:
         """Spill or drop frames that have left the queue, each as its class's policy says."""
@@ -235,70 +270,66 @@ class Dispatcher:
                 spills = np.array([policy is Policy.SPILL for policy in self._policies])[classes]
                 if spills.any() and self.spill.offer(batch.select(spills), self.run, now_ns):
                     dropped = ~spills
-            groups = 4 * causes + classes
+            groups, gaps = 4 * causes + classes, []
             for group in np.flatnonzero(np.bincount(groups[dropped])):
                 cause, frame_class = divmod(int(group), 4)
                 reason = {slots.EXPIRED: Reason.AGE, slots.TOO_LARGE: Reason.TOO_LARGE}.get(
                     cause, evicted or Reason.of(self._policies[frame_class])
                 )
                 frames = batch.frames.compress(dropped & (groups == group))
-                self.lose(summarise(frames, reason, self.run, self._missions))
-            identified = self.ranker.identified(batch.frames, np.flatnonzero(dropped))
+                gaps += summarise(frames, reason, self.run, self._missions)
+            self.losses.lose(gaps, batch.frames.compress(dropped))
             if self._journal:
                 self._journal.left_memory(batch.frames)
-                self._journal.dropped(identified)
-            self._probe(batch, np.flatnonzero(dropped), now_ns)
+            self._note_untried(batch.frames, np.flatnonzero(dropped))
 
-    def _probe(self, batch: Batch, dropped: Array, now_ns: int) -> None:
-        count = min(int(self._probe_credit), len(dropped))
-        if count and len(self._probes) < MAX_PROBES_SAVED:
-            self._probe_credit -= count
-            chosen = np.sort(self._random.permutation(dropped)[:count])
-            self._probes.append((now_ns, batch.select(chosen)))
-
-    def _probe_is_due(self, now_ns: int) -> bool:
-        """It waits its turn, so that the decoder has seen the frames that were kept around it."""
-        if not self._probes:
-            return False
-        dropped_ns, _ = self._probes[0]
-        return not self.queue or now_ns - dropped_ns > self.queue.oldest_age_ns(now_ns)
+    def _note_untried(self, frames: Array, dropped: Array) -> None:
+        """Tell the decoder of the clean frames' targets, and each target of its dropped frames."""
+        self._overheard.append(frames.compress(frames["flags"] & CLEAN != 0))
+        identified = self.ranker.identified(frames, dropped)
+        if self._journal and self._journal.targets and len(identified):
+            self._journal.dropped(identified, self.losses.worth(identified))
 
     def next_job(self, now_ns: int) -> Job | None:
-        allowed = self.pace.allowance(now_ns) if self.job is None else 0
-        if allowed <= 0:
+        if self.job:
             return None
-        if self._probe_is_due(now_ns):
-            kind, (dropped_ns, batch) = JobKind.PROBE, self._probes.popleft()
-            if len(batch) > allowed:
-                self._probes.appendleft((dropped_ns, batch.select(slice(allowed, None))))
-                batch = batch.select(slice(allowed))
-        elif self.queue is not None and self.depth:
+        governor = self.governor
+        effort = governor.next_effort() if self.depth else governor.ceiling
+        if (allowed := self.pace.allowance(effort, now_ns)) <= 0:
+            return None
+        if self.queue is not None and self.depth:
             kind = JobKind.LIVE
             batch = self.queue.take(self.whole_batches.popleft() if self.lossless else allowed)
+            governor.spend(effort, len(batch))
+            governor.holds &= self.queue.fill > ROOMY_FILL
         elif (late := self.spill.peek(allowed)) is not None:
             kind, batch = JobKind.LATE, late
         else:
             return None
         self.pace.spend(len(batch))
-        self.job = Job(kind, batch, now_ns)
+        sampled = np.flatnonzero(batch.frames["flags"] & SAMPLED)
+        overheard = np.concatenate(self._overheard, dtype=FRAME) if self._overheard else NO_FRAMES
+        self._overheard.clear()
+        self.job = Job(kind, batch, now_ns, effort, governor.ceiling, sampled, overheard)
         return self.job
 
-    def finish(self, gave: Array, targets: Array, promising: int, now_ns: int) -> None:
-        """Account for the job in hand.
+    def finish(
+        self, gave: Array, targets: Array, now_ns: int, comparison: Comparison | None = None,
+        rest_ns: int = 0,
+    ) -> None:  # fmt: skip
+        """Account for the job in hand. The decoder then rests for `rest_ns`.
 
         `gave` is, for each message, the index of its frame, and `targets` its target.
-        `promising` counts the frames that gave one, or would have if their target were known.
         """
         job, self.job = self.job, None
         assert job
         frames, totals = job.batch.frames, self.ledger.totals
-        self.pace.served(len(frames), job.started_ns, now_ns)
-        if job.kind is JobKind.PROBE:
-            totals.probes += len(frames)
-            self._calibration.add(frames["chance"], len(gave), promising - len(gave))
-            return
-        earned = len(frames) * PROBE_SHARE / (1 - PROBE_SHARE)
-        self._probe_credit = min(self._probe_credit + earned, MAX_PROBES_SAVED + earned)
+        self.pace.served(job.effort, len(frames), job.started_ns, now_ns + rest_ns)
+        self.losses.tried(job, gave, comparison, now_ns)
+        busy_s = (now_ns + rest_ns - job.started_ns) * 1e-9
+        sampling_s = busy_s * comparison.time_share if comparison else 0.0
+        self.losses.sampler.note_job(len(frames), sampling_s, now_ns)
+        totals.probes += len(job.sampled)
         decoded = np.zeros(len(frames), bool)
         decoded[gave] = True
         for number, count in enumerate(np.bincount(frames["frame_class"][decoded]).tolist()):
@@ -307,7 +338,6 @@ class Dispatcher:
                 totals.decoded += count
         totals.rejected += int(np.count_nonzero(~decoded))
         totals.messages += len(gave)
-        self._calibration.note_traffic(heard=len(gave))
         if self._journal:
             self._journal.tried(frames, gave, targets)
             if job.kind is JobKind.LIVE:
@@ -327,3 +357,4 @@ class Dispatcher:
         self.job = None
         gone = [Removed(batch, np.full(len(batch), slots.EVICTED, np.uint8)) for batch in left]
         self._dispose(gone, now_ns, Reason.SHUTDOWN)
+        self.losses.book_shed_work()

@@ -2,49 +2,70 @@
 
 import math
 
+from coherer_queues.efforts import EFFORTS
+
 JOB_S = 0.01  # work handed over at once: longer costs less, shorter keeps the queue's choice fresh
+RESTING_JOB_S = 0.1  # likewise under a limit on CPU, where a job's time includes the rest after it
 LONGEST_JOB_S = 1.0  # up to which a job still holds 16 frames, so that threads can share it
 SHORTEST_JOB_NS = 1000  # which keeps the rate finite, on a clock too coarse to see a job
 MAX_JOB_FRAMES = 1024
 BURST_S = 0.05  # of a rate cap, that an idle decoder may save up
 MEMORY_S = 1.0  # of busy time, over which the service rate is measured
 IDLE_MEMORY_S = 3.0  # of idle time, likewise, so that a quiet stream soon forgets one slow job
-GUESS_S = 0.02  # of busy time, that a guess at the rate counts for
+FIRST_GUESS, GUESS_S = 20_000.0, 0.02  # frames a second, and the busy time that a guess counts for
+STEP_COST = 3.0  # of an effort over the one below it, as a guess
 
 
 class ServiceRate:
+    """It is measured for each effort, which is an index into EFFORTS."""
+
     def __init__(self, max_frames_per_s: float | None, job_frames: int = MAX_JOB_FRAMES) -> None:
-        self.cap, self._job_frames = max_frames_per_s or math.inf, job_frames
-        self._tokens, self._filled_ns, self._served_ns = 0.0, 0, 0
-        self._frames, self._busy_s = 2000.0, 0.1  # hopeful, so that a start drops nothing
+        self.cap, self._job_frames, self.job_s = max_frames_per_s or math.inf, job_frames, JOB_S
+        self.resting_until_ns = 0
+        self._tokens, self._filled_ns, self._latest = 0.0, 0, 0
+        # Frames, the busy time that they took, and when that ended.
+        self._measured: list[tuple[float, float, int] | None] = [None] * len(EFFORTS)
+
+    def _rate(self, effort: int) -> float:
+        """One that has not been measured lately is judged by the latest that has."""
+        own, latest = self._measured[effort], self._measured[self._latest]
+        if latest is None:
+            return FIRST_GUESS  # hopeful, so that a start drops nothing
+        if own and latest[2] - own[2] < IDLE_MEMORY_S * 1e9:
+            return own[0] / own[1]
+        return latest[0] / latest[1] * STEP_COST ** (self._latest - effort)
+
+    def frames_per_s(self, effort: int) -> float:
+        return min(self._rate(effort), self.cap)
 
     @property
-    def frames_per_s(self) -> float:
-        return min(self._frames / self._busy_s, self.cap)
+    def is_capped(self) -> bool:
+        return self.cap < self._rate(self._latest)
 
-    def allowance(self, now_ns: int) -> int:
+    def job_frames(self, effort: int) -> int:
+        rate = self._rate(effort)
+        return min(int(max(rate * self.job_s, min(rate * LONGEST_JOB_S, 16), 1)), self._job_frames)
+
+    def allowance(self, effort: int, now_ns: int) -> int:
         """How many frames the next job may hold."""
-        rate = self._frames / self._busy_s
-        most = min(int(max(rate * JOB_S, min(rate * LONGEST_JOB_S, 16), 1)), self._job_frames)
+        most = self.job_frames(effort) * (now_ns >= self.resting_until_ns)
         if self.cap == math.inf:
             return most
         earned = (now_ns - self._filled_ns) * 1e-9 * self.cap
         self._tokens, self._filled_ns = min(self._tokens + earned, 1 + self.cap * BURST_S), now_ns
         return min(most, int(self._tokens))
 
-    def measure_anew(self, cost: float) -> None:
-        """The work for a frame has changed, by a guess to `cost` times as much."""
-        self._frames, self._busy_s = self._frames / self._busy_s / cost * GUESS_S, GUESS_S
-
     def spend(self, frames: int) -> None:
         self._tokens -= frames
 
-    def served(self, frames: int, from_ns: int, to_ns: int) -> None:
+    def served(self, effort: int, frames: int, from_ns: int, to_ns: int) -> None:
+        """`to_ns` is the end of any rest after the job, before which no other may start."""
         busy_s = max(to_ns - from_ns, SHORTEST_JOB_NS) * 1e-9
-        idle_s = (from_ns - (self._served_ns or from_ns)) * 1e-9
-        kept = math.exp(-busy_s / MEMORY_S - min(idle_s / IDLE_MEMORY_S, 1))
-        self._served_ns = to_ns
-        self._frames, self._busy_s = self._frames * kept + frames, self._busy_s * kept + busy_s
+        guess = self._rate(effort) * GUESS_S, GUESS_S, from_ns
+        frames_before, before_s, ended_ns = self._measured[effort] or guess
+        kept = math.exp(-busy_s / MEMORY_S - min((from_ns - ended_ns) * 1e-9 / IDLE_MEMORY_S, 1))
+        self._measured[effort] = frames_before * kept + frames, before_s * kept + busy_s, to_ns
+        self._latest, self.resting_until_ns = effort, to_ns
 
 
 class Pressure:

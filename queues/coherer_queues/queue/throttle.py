@@ -8,7 +8,7 @@ import numpy as np
 from coherer_queues.frames.batch import Batch
 from coherer_queues.frames.header import CLEAN, GIVEN_UP, FrameClass
 from coherer_queues.kernels import Array
-from coherer_queues.ledger.estimates import PROBE_SHARE, summarise
+from coherer_queues.ledger.estimates import summarise
 from coherer_queues.ledger.gaps import Gap
 from coherer_queues.ledger.reasons import Reason
 from coherer_queues.queue.ranking import mark_watched
@@ -26,12 +26,10 @@ class Allowance(msgspec.Struct, frozen=True):
 
 
 class Throttle:
-    def __init__(self, run: str, seed: int | None = None) -> None:
+    def __init__(self, run: str) -> None:
         self._run = run
         self._recent: deque[tuple[int, Array]] = deque()
         self._frames = 0  # in the window
-        self._probes = 0.0
-        self._random = np.random.default_rng(seed)
 
     def _note(self, snr_db: Array, now_ns: int) -> int:
         """Move the window on, and return its length."""
@@ -47,31 +45,26 @@ class Throttle:
     def apply(
         self, batch: Batch, allowance: Allowance | None, now_ns: int
     ) -> tuple[Batch, list[Gap]]:
-        """Return the frames to send, with a few probes among them, and gaps for the rest."""
+        """Return the batch with only the headers of the frames held back, and gaps for those."""
         frames = batch.frames
         if len(frames) == 0:
             return batch, []
+        whole = frames["flags"] & GIVEN_UP == 0
         if allowance is None:
-            self._note(frames["snr_db"].copy(), now_ns)
+            self._note(frames["snr_db"][whole], now_ns)
             return batch, []
         mark_watched(frames, np.array(allowance.watched, np.uint32))
         trusted = (frames["flags"] & CLEAN != 0) | (frames["frame_class"] == FrameClass.WATCHED)
         classes = np.where(trusted, frames["frame_class"], FrameClass.OTHER)
         snr_db = np.where(np.isin(classes, allowance.classes), frames["snr_db"], np.inf)
-        window_ns = self._note(snr_db, now_ns)
+        window_ns = self._note(snr_db[whole], now_ns)
 
         recent = np.concatenate([part for _, part in self._recent])
         surplus = len(recent) - int(allowance.frames_per_s * window_ns * 1e-9)
         if surplus <= 0:
             return batch, []
         floor_db = np.partition(recent, surplus - 1)[surplus - 1]
-        held = np.flatnonzero((snr_db <= floor_db) & np.isfinite(snr_db))
+        held = np.flatnonzero((snr_db <= floor_db) & np.isfinite(snr_db) & whole)
         frames["frame_class"][held] = classes[held]
-
-        self._probes = min(self._probes + PROBE_SHARE * (len(frames) - len(held)), 32)
-        probes = self._random.permutation(held)[: int(self._probes)]
-        self._probes -= len(probes)
-        frames["flags"][probes] |= GIVEN_UP
-        sent = np.ones(len(frames), bool)
-        sent[held], sent[probes] = False, True
-        return batch.select(sent), summarise(frames.take(held), Reason.THROTTLE, self._run)
+        gaps = summarise(frames.take(held), Reason.THROTTLE, self._run)
+        return batch.without_bodies(held), gaps

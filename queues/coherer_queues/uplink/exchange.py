@@ -4,6 +4,7 @@ from typing import Annotated, Final, Generic, Literal, TypeVar
 
 import msgspec
 
+from coherer_queues.efforts import EffortChoice
 from coherer_queues.ledger.gaps import Count, Nanoseconds, Sentence, Word
 from coherer_queues.ledger.reasons import Policy
 from coherer_queues.ledger.totals import Totals
@@ -20,8 +21,6 @@ APPLIED = "applied"
 
 Body = TypeVar("Body")
 StreamName = Annotated[str, msgspec.Meta(pattern=r"^\w[\w-]{0,31}\Z")]
-EffortName = Literal["fast", "balanced", "max"]
-EffortChoice = Literal[EffortName, "auto"]
 Cores = Annotated[float, msgspec.Meta(ge=0.01, le=1024)]
 Gain = Annotated[float, msgspec.Meta(ge=0, le=102)] | Literal["auto"]
 

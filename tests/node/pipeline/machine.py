@@ -1,113 +1,211 @@
-"""Streams with the real queue, throttle, blocks and effort rule, on made-up cores and time."""
+"""A node's two stages on a made-up clock, and on made-up cores.
 
+The DSP stage, the link, the queue and the decoder are the product's own, and work on real samples.
+Only the CPU time that they take is modelled, so a run gives the same result on any machine.
+"""
+
+import contextlib
+import math
+import sys
+import tempfile
+from concurrent.futures import Future
+from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
+import pytest
+import zmq
 
-from coherer_node.pipeline.auto_effort import EFFORTS, AutoEffort, LoadMeter
-from coherer_node.pipeline.block_length import BlockLength
-from coherer_queues.queue.dispatcher import Dispatcher
-from coherer_queues.queue.rules import Classes, QueueRules
-from coherer_queues.queue.throttle import Throttle
-from coherer_queues.wire import Header
-from tests.support.frames import SIGNAL, make_batch
+from coherer_node.config import loading
+from coherer_node.config.plan import for_live, make_plan
+from coherer_node.link.sockets import ReceivingEnd
+from coherer_node.pipeline import dsp_stage
+from coherer_node.pipeline.decoding import DecodingLoop, live_dispatcher
+from coherer_node.pipeline.worker import Worker
+from coherer_node.system.cpu_limit import CpuLimit, make_clocks
+from coherer_queues.efforts import EFFORTS
 
-STEP_S = 0.005
-NONE = np.zeros(0, np.int64)
+CLOCKED = (
+    "coherer_dsp.sources", "coherer_node.link.sockets", "coherer_node.pipeline.decoding",
+    "coherer_node.pipeline.dsp_stage", "coherer_node.pipeline.worker",
+    "coherer_node.system.cpu_limit",
+)  # fmt: skip
+EPOCH_NS, ADDRESS = 1_800_000_000 * 10**9, "inproc://frames"
+BLOCK_S, JOB_S = 300e-6, 200e-6  # of CPU, whatever a block or a job holds
+TICK_S, COMMIT_S = 0.01, 0.7
 
 
 class Costs(NamedTuple):
-    """For each effort, in a second of usual traffic."""
+    """Seconds of CPU at each effort, as measured on busy scenes."""
 
-    frames: tuple[float, ...]
-    dsp_s: tuple[float, ...]
-    decoder_s: tuple[float, ...]
-
-
-MODE_S = Costs((1700, 3300, 5000), (0.02, 0.04, 0.06), (0.01, 0.08, 0.44))
+    sample_s: tuple[float, ...]  # in the DSP stage
+    frame_s: tuple[float, ...]
+    failure_s: tuple[float, ...] = (0, 0, 0)  # more, for a frame that gives no message
+    span_sample_s: tuple[float, ...] = (0, 0, 0)
 
 
-class Stream:
-    def __init__(self, costs=MODE_S, block_s=None, cap=None, job_frames=1024, seed=1, **rules):
-        self.dispatcher = Dispatcher(
-            QueueRules(**rules), Classes(), max_frames_per_s=cap, job_frames=job_frames
-        )
-        self.auto, self.changes = AutoEffort(self.dispatcher, block_s, 0), []
-        self.dsp_s = self.decoder_s = 0.0  # of work in hand
-        self.lag_s = self.longest_lag_s = self._read_s = self._block_s = 0.0
-        self.spilled = self._produced = 0
-        self._costs, self._random = costs, np.random.default_rng(seed)
-        self._length, self._meter = BlockLength(block_s), LoadMeter(0)
-        self._throttle, self._frames = Throttle("run", seed), None
-        self._plan_block()
+COSTS = {
+    "modes": Costs((2.6e-9, 8.2e-9, 10e-9), (2.5e-6, 3.2e-6, 3.2e-6), (6e-6, 19e-6, 118e-6)),
+    "ais": Costs((4.2e-9,) * 3, (28e-6, 90e-6, 380e-6)),
+    "satellite": Costs((20e-9,) * 3, (0, 0, 0), span_sample_s=(90e-9, 100e-9, 350e-9)),
+}
 
-    @property
-    def lost(self):
-        return sum(self.dispatcher.totals().dropped.values()) + self.spilled
 
-    def _plan_block(self):
-        self._level, dispatcher = EFFORTS.index(self.auto.effort), self.dispatcher
-        throttled = dispatcher.allowance() is not None
-        self._block_s = self._length.next_s(
-            self.auto.effort, dispatcher.rules.max_frames, throttled
-        )
-
-    def _send(self, now_s, now_ns):
-        count, first = self._frames, self._produced
-        self._frames, self._produced = None, first + count
-        self._length.note(count)
-        batch = make_batch(first, count + 1, snr_db=self._random.uniform(0, 20, count + 1))
-        batch, gaps = self._throttle.apply(
-            batch.select(slice(count)), self.dispatcher.allowance(), now_ns
-        )
-        header = Header(
-            signal=SIGNAL, run="run", first_seq=first, produced=first + count, gaps=gaps
-        )
-        self.dispatcher.receive(header, batch, now_ns)
-        self.lag_s = now_s - self._read_s
-        self.longest_lag_s = max(self.longest_lag_s, self.lag_s)
-        self._plan_block()
-
-    def _attend(self, now_s):
-        """What the decoder stage does after each event."""
-        dispatcher, costs, now_ns = self.dispatcher, self._costs, round(now_s * 1e9)
-        dispatcher.tick(now_ns)
-        if job := dispatcher.next_job(now_ns):
-            level = EFFORTS.index(self.auto.effort)
-            self.decoder_s = len(job.batch) * costs.decoder_s[level] / costs.frames[level]
-        self.spilled = max(self.spilled, dispatcher.spill.frames)
-        if self.auto.update(self._meter.load, self.lag_s, now_ns):
-            self.changes.append((round(now_s, 2), self.auto.effort))
-
-    def step(self, now_s, speed, traffic):
-        """Each stage that has work does `speed` times as much as on a core of its own."""
-        dispatcher, costs, left_s = self.dispatcher, self._costs, STEP_S
-        while dispatcher.job and (left_s := left_s - self.decoder_s / speed) >= 0:
-            self.decoder_s = 0.0
-            dispatcher.finish(NONE, NONE, 0, round((now_s - left_s) * 1e9))
-            self._attend(now_s - left_s)
-        self.decoder_s = max(-left_s * speed, 0.0)
-        self._meter.add(min(self.dsp_s / speed, STEP_S), now_s)
-        self.dsp_s = max(self.dsp_s - speed * STEP_S, 0)
-        if sent := self._frames is not None and not self.dsp_s:
-            self._send(now_s, round(now_s * 1e9))
-        if self._frames is None and now_s >= self._read_s + self._block_s:
-            self._read_s += self._block_s
-            self._frames = self._random.poisson(costs.frames[self._level] * traffic * self._block_s)
-            self.dsp_s = costs.dsp_s[self._level] * self._block_s
-        if sent or (dispatcher.depth and not dispatcher.job):
-            self._attend(now_s)
+class Outcome(NamedTuple):
+    summary: dict
+    messages: np.ndarray
+    cores: float  # that both stages used, until the samples ended
 
 
 class Machine:
-    def __init__(self, *streams):
-        self.streams, self.now_s = streams, 0.0
+    """Each stage takes `slowness` times its cost. Two that are busy share `cores` evenly."""
 
-    def run(self, seconds, cores=2.0, speed=1.0, traffic=1.0):
-        """Returns each stream's effort at the end."""
-        for _ in range(round(seconds / STEP_S)):
-            self.now_s += STEP_S
-            working = sum(bool(each.dsp_s) + bool(each.decoder_s) for each in self.streams)
-            for stream in self.streams:
-                stream.step(self.now_s, speed * min(cores / max(working, 1), 1), traffic)
-        return [stream.auto.effort for stream in self.streams]
+    def __init__(self, plan, slowness, cores):
+        self.plan, self.costs = plan, COSTS[plan.protocol.name]
+        self.slowness, self.cores = slowness, cores
+        self.now_s, self.stage = 1000.0, "dsp"
+        self.cpu_s = {"dsp": 1.0, "decoder": 1.0}
+        self.left_s = {"dsp": 0.0, "decoder": 0.0}  # of the work in hand
+        self.heard, self.disk, self.committed_s, self.job = [], {}, 0.0, None
+
+    def clock(self):
+        return SimpleNamespace(
+            monotonic=lambda: self.now_s,
+            monotonic_ns=lambda: round(self.now_s * 1e9),
+            time_ns=lambda: EPOCH_NS + round(self.now_s * 1e9),
+            process_time=lambda: self.cpu_s[self.stage],
+            process_time_ns=lambda: round(self.cpu_s[self.stage] * 1e9),
+        )
+
+    def charge(self, seconds):
+        self.cpu_s[self.stage] += seconds * self.slowness
+        self.left_s[self.stage] += seconds * self.slowness
+
+    def attend(self):
+        """Let the decoder stage act on all that has happened."""
+        self.stage, spill = "decoder", self.loop.dispatcher.spill
+        for _ in range(2):
+            if self.job and not self.left_s["decoder"]:
+                self.job, (future, work) = None, self.job
+                future.set_result(work)
+            if output := self.loop.step(0):
+                self.heard.append(output.messages)
+        if spill.worth_sealing or self.now_s - self.committed_s > COMMIT_S:
+            self.committed_s = self.now_s
+            self.disk |= {segment.number: batch for segment, batch in spill.seal(0)}
+        if wanted := spill.wanted():
+            spill.load(wanted.number, self.disk.pop(wanted.number))
+        self.stage = "dsp"
+
+    def advance(self, longest_s):
+        """Up to the next event."""
+        busy = [stage for stage, left_s in self.left_s.items() if left_s]
+        speed = min(self.cores / max(len(busy), 1), 1)
+        resting_s = self.loop.dispatcher.pace.resting_until_ns * 1e-9 - self.now_s
+        ends_s = [self.left_s[stage] / speed for stage in busy] + [resting_s] * (resting_s > 0)
+        step_s = max(min(longest_s, TICK_S, *ends_s), 1e-6)
+        self.now_s += step_s
+        for stage in busy:
+            self.left_s[stage] = max(round(self.left_s[stage] - step_s * speed, 12), 0)
+        self.attend()
+
+    def costed_demodulator(self, demodulator):
+        demodulate = demodulator.demodulate
+
+        def costed(block):
+            self.charge(
+                BLOCK_S + block.count * self.costs.sample_s[EFFORTS.index(demodulator.effort)]
+            )
+            while self.left_s["dsp"]:
+                self.advance(math.inf)
+            return demodulate(block)
+
+        demodulator.demodulate = costed
+
+    def costed_worker(self):
+        worker, costs = Worker(self.plan), self.costs
+        decoder = worker._decoder(self.plan.frame_signal)
+        decode = decoder.decode
+
+        def costed(batch):
+            decoded, effort = decode(batch), EFFORTS.index(decoder.effort)
+            failures = len(batch) - len(set(decoded.messages["frame"].tolist()))
+            self.charge(
+                JOB_S + len(batch) * costs.frame_s[effort] + failures * costs.failure_s[effort]
+                + int(batch.frames["span_count"].sum()) * costs.span_sample_s[effort]
+            )  # fmt: skip
+            return decoded
+
+        def submit(work, *arguments):
+            self.job = Future(), work(*arguments)
+            return self.job[0]
+
+        decoder.decode, worker._lead.submit = costed, submit
+        return worker
+
+    def pump_of(self, link):
+        exchange = link.pump
+
+        def pump(wait_s=0.0):
+            until_s, grant = self.now_s + wait_s, link.sender.grant
+            while True:
+                exchange()
+                self.attend()
+                exchange()
+                if link.sender.grant is not grant or self.now_s >= until_s:
+                    return
+                self.advance(until_s - self.now_s)
+
+        return pump
+
+    def run(self, folder, context):
+        plan, scratch = self.plan, folder / "stream"
+        scratch.mkdir()
+        make_clocks(folder)
+        dispatcher = live_dispatcher(plan, threads=1)
+        link = ReceivingEnd(context, ADDRESS, plan.protocol.takes, dispatcher)
+        self.loop = loop = DecodingLoop(
+            link, dispatcher, self.costed_worker(), CpuLimit(folder, False)
+        )
+        loop.set_work(
+            "auto" if plan.auto_effort else plan.settings.decoder.effort,
+            plan.settings.decoder.max_cpu,
+        )
+        poll = loop._poller.poll
+        loop._poller.poll = lambda _: poll(0)
+        config = SimpleNamespace(plan=plan, state=scratch, scratch=scratch, address=ADDRESS)
+        supervision = SimpleNamespace(heartbeat=lambda: None, ready=lambda _: None, stopping=False)
+        dsp = dsp_stage.DspStage(config, supervision)
+        with (
+            contextlib.closing(loop),
+            contextlib.closing(dsp._link),
+            contextlib.closing(dsp._tally),
+        ):
+            self.costed_demodulator(dsp._demodulator)
+            dsp._link.pump, began_s = self.pump_of(dsp._link), self.now_s
+            dsp.run()
+            cores = (sum(self.cpu_s.values()) - 2) / (self.now_s - began_s)
+            while not loop.idle or dispatcher.spill.frames:
+                self.advance(math.inf)
+        dispatcher.shut_down(round(self.now_s * 1e9))
+        return Outcome(dispatcher.totals().summary(), np.concatenate(self.heard), cores)
+
+
+def replay(recording, settings, *, slowness=1.0, cores=1.0, speed=1.0, loops=1):
+    """As `coherer replay` does, with the settings by their dotted names."""
+    given = loading.load(None, settings | {"decoder.threads": 1})
+    plan = for_live(make_plan(given, str(recording)), given)
+    machine = Machine(
+        msgspec.structs.replace(plan, replay=True, speed=speed, loops=loops), slowness, cores
+    )
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        tempfile.TemporaryDirectory() as folder,
+        zmq.Context(io_threads=0) as context,
+    ):
+        for name in CLOCKED:
+            patch.setattr(sys.modules[name], "time", machine.clock())
+        patch.setattr(dsp_stage, "zmq", SimpleNamespace(Context=lambda: context))
+        return machine.run(Path(folder), context)

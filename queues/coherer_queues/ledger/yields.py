@@ -1,0 +1,90 @@
+"""How many messages a frame of each kind holds, learnt from the frames that were tried.
+
+This is a stratified ratio estimator. Frames fall into cells, and cells into groups. A cell's yield
+is its messages for each unit of its frames' weight. A cell with little evidence leans on its group,
+a group on the whole table, and the table on a prior.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from coherer_queues.kernels import Array
+
+# The sums that a cell keeps over its frames, of weight w and messages y.
+W, Y, WW, WY, YY = range(5)
+FOLDED_FRAMES = 2000  # wait to be summed, until an estimate is wanted. Summing costs by the call.
+
+
+class Prior(NamedTuple):
+    messages: float  # for each unit of weight
+    weight: float  # of evidence, that counts as much as the level above
+    spread: float  # the standard deviation of a yield, as a share of that of the level above
+    dispersion: float  # the variance of a count of messages, over its mean
+
+
+class _Level(NamedTuple):
+    """The table, its groups or its cells."""
+
+    yields: Array
+    dispersions: Array  # the variance of the messages, for each unit of weight
+    evidence: Array  # weight, with the prior's
+
+
+class YieldTable:
+    def __init__(self, groups: int, cells_in_group: int, prior: Prior) -> None:
+        self.size, self._prior = groups * cells_in_group, prior
+        self._sums = np.zeros((5, groups, cells_in_group))
+        self._unsummed: list[tuple[Array, Array, Array]] = []
+        self._unsummed_frames = 0
+        self._levels: list[_Level] = []
+        self.fit()
+
+    def exposure(self, cells: Array, weights: Array) -> Array:
+        """The frames' weight in each cell."""
+        return np.bincount(cells, weights, self.size)
+
+    def learn(self, cells: Array, weights: Array, messages: Array) -> None:
+        self._unsummed.append((cells, weights, messages))
+        self._unsummed_frames += len(cells)
+        if self._unsummed_frames >= FOLDED_FRAMES:
+            self._sum()
+
+    def _sum(self) -> None:
+        if self._unsummed:
+            cells, w, y = map(np.concatenate, zip(*self._unsummed, strict=True))
+            for sums, values in zip(self._sums, (w, y, w * w, w * y, y * y), strict=True):
+                sums += self.exposure(cells, values).reshape(sums.shape)
+            self._unsummed, self._unsummed_frames = [], 0
+
+    def forget(self, kept: float) -> None:
+        self._sums *= kept
+
+    def fit(self) -> None:
+        """Bring the yields up to date with all that has been learnt."""
+        self._sum()
+        prior, above, self._levels = self._prior, np.array(self._prior.messages), []
+        for axes in ((1, 2), (2,), ()):
+            sums = self._sums.sum(axes, keepdims=True)
+            evidence = sums[W] + prior.weight
+            yields = np.maximum(sums[Y] + prior.weight * above, 0) / evidence
+            residual = np.maximum(sums[YY] - 2 * yields * sums[WY] + yields**2 * sums[WW], 0)
+            expected = prior.dispersion * above + prior.weight * (prior.spread * above) ** 2
+            dispersions = (residual + prior.weight * expected) / evidence
+            self._levels.insert(0, _Level(yields, dispersions, evidence))
+            above = yields
+
+    @property
+    def yields(self) -> Array:
+        """Of each cell."""
+        return self._levels[0].yields.reshape(-1)
+
+    def variance(self, exposure: Array) -> float:
+        """Of the messages in that exposure: their own scatter, and the error of the yields."""
+        leaning = exposure.reshape(self._sums.shape[1:])
+        total = (leaning * self._levels[0].dispersions).sum()
+        for level, axis in zip(self._levels, ((), 1, 0), strict=True):
+            leaning = leaning.sum(axis, keepdims=True)
+            total += (leaning**2 * level.dispersions / level.evidence).sum()
+            leaning = leaning * self._prior.weight / level.evidence
+        return float(total)
