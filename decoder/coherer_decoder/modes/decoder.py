@@ -17,6 +17,7 @@ from coherer_decoder.modes.prediction import new_prediction
 from coherer_decoder.modes.receiver import RESULT, Effort
 from coherer_decoder.parallel import parallel_for
 from coherer_queues.frames.batch import Batch
+from coherer_queues.frames.header import LEAST_EFFORT_SHIFT
 from coherer_queues.frames.signal import Signal
 from coherer_queues.kernels import Array, boxed, kernel
 from coherer_queues.modes.matched_filter import pulse_shape
@@ -57,6 +58,9 @@ def build_messages(
         if result.length == 0:
             continue
         message, count = messages[count], count + 1
+        if result.least_effort > frame.flags >> LEAST_EFFORT_SHIFT:
+            frame.flags %= 1 << LEAST_EFFORT_SHIFT
+            frame.flags |= result.least_effort << LEAST_EFFORT_SHIFT
         start = frame.sample + np.float64(frame.fraction + result.shift)
         offset = MODE_AC_CLOCK_OFFSET if result.length == MODE_AC_BITS else CLOCK_OFFSET
         message.frame, message.clock = n, np.rint(start * ticks_per_sample + offset)
@@ -91,6 +95,10 @@ class Decoder:
         ]
 
     def decode(self, batch: Batch) -> Decoded:
+        """A frame whose message needed another subtracted takes that one's least effort, if higher.
+
+        So the frames marked with an effort give the messages that detection at that effort would.
+        """
         frames, results = batch.frames, np.zeros(len(batch), RESULT)
         if len(frames):
             self._decode_mode_s(batch, results)

@@ -5,6 +5,7 @@ They outlast their batch, since a probe or a frame from the spill comes without 
 
 import numpy as np
 
+from coherer_decoder.modes.address_cache import NONE
 from coherer_decoder.modes.bits import SHORT_BITS, read_field
 from coherer_decoder.modes.coherent import LONG_CHIPS
 from coherer_queues.kernels import Array, Record, kernel
@@ -20,6 +21,7 @@ INTERFERER = np.dtype(
         ("sample", "i8"),
         ("fraction", "f4"),  # samples from there to the message's start
         ("length", "u1"),  # bits, or 0 for no message
+        ("least_effort", "u1"),
         ("halves", "i8", 2),  # of its bits
     ],
     align=True,
@@ -39,15 +41,19 @@ def remember(frames: Array, results: Array, interferers: Array) -> int:
         kept = interferers[frame.seq & CAPACITY - 1]
         kept.sample, kept.fraction = frame.sample, frame.fraction + result.shift
         kept.length, count = result.length, count + (result.length > 0)
+        kept.least_effort = result.least_effort
         for half in range(result.length // SHORT_BITS):
             kept.halves[half] = read_field(result.bits, half * SHORT_BITS, SHORT_BITS)
     return count
 
 
 @kernel
-def cancel(frame: Record, start: float, interferers: Array, shape: Record, work: Record) -> bool:
-    """Subtract the messages that overlap the frame, which is at `start` in the workspace."""
-    found = False
+def cancel(frame: Record, start: float, interferers: Array, shape: Record, work: Record) -> int:
+    """Subtract the messages that overlap the frame, which is at `start` in the workspace.
+
+    Returns the least effort that detects all of them, or NONE if there are none.
+    """
+    effort = NONE
     for step in range(-NEIGHBOURS, NEIGHBOURS + 1):
         other = interferers[frame.seq + step & CAPACITY - 1]
         apart = other.sample - frame.sample + other.fraction - frame.fraction
@@ -59,5 +65,6 @@ def cancel(frame: Record, start: float, interferers: Array, shape: Record, work:
                 llr[b] = CERTAIN_NATS if bit else -CERTAIN_NATS
             expected_pulses(llr, pulses)
             i, q = work.samples[0, : work.span_end], work.samples[1, : work.span_end]
-            found |= subtract(pulses, start + apart, shape, i, q, work.cancelling)
-    return found
+            if subtract(pulses, start + apart, shape, i, q, work.cancelling):
+                effort = max(effort, int(other.least_effort))
+    return effort

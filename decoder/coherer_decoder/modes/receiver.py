@@ -26,7 +26,7 @@ from coherer_decoder.modes.interferers import cancel
 from coherer_decoder.modes.prediction import predict
 from coherer_queues.coding.crc import crc24_syndrome
 from coherer_queues.coding.modes_address import announced_target
-from coherer_queues.frames.header import SOFT_PER_NAT
+from coherer_queues.frames.header import LEAST_EFFORT_SHIFT, SOFT_PER_NAT
 from coherer_queues.kernels import Array, Record, kernel
 
 RESULT = np.dtype(
@@ -37,6 +37,7 @@ RESULT = np.dtype(
         ("target", "u4"),  # with no message: the address that those bits point to
         ("length", "u1"),  # bits, or 0 for no message
         ("corrected", "u1"),
+        ("least_effort", "u1"),  # that detects the frame, and each that was subtracted from it
         ("cached", "?"),
         ("code_unsure", "?"),  # a DF11 whose interrogator code is only the likeliest
         ("bits", "u1", LONG_BITS),
@@ -133,6 +134,7 @@ def hard_decision_check(
     for n in range(len(frames)):
         frame, result = frames[n], results[n]
         result.hard_cost, result.level = MAX_HARD_COST, frame.level
+        result.least_effort = frame.flags >> LEAST_EFFORT_SHIFT
         if frame.soft_count != LONG_BITS or (
             frame.span_count and frame.snr_db < HARD_DECISION_SNR_DB
         ):
@@ -205,7 +207,8 @@ def decode_from_samples(
     for n in chosen:
         frame = frames[n]
         start = load_span(frame, raw, sample_format, shape, work)
-        if cancels and not cancel(frame, start, interferers, shape, work):
+        needed_effort = cancel(frame, start, interferers, shape, work) if cancels else 0
+        if needed_effort == NONE:
             continue
         # One that was found by its carrier has one, and was sliced with the others subtracted.
         has_carrier = frame.offset_hz != 0
@@ -226,6 +229,7 @@ def decode_from_samples(
                 frame, start, level, coherent, effort, log_known, shared[0], own[0], bits,
                 results[n],
             ):  # fmt: skip
+                results[n].least_effort = max(results[n].least_effort, needed_effort)
                 break
 
 

@@ -18,7 +18,6 @@ from coherer_dsp.modes.classifier import describe
 from coherer_dsp.modes.preamble import CHUNK, MARGIN, SPACING_CHIPS, Workspace
 from coherer_dsp.modes.slicer import refine_start, soft_slice
 from coherer_dsp.modes.spectral_line import new_transform, strongest_line
-from coherer_dsp.modes.thresholds import Thresholds
 from coherer_dsp.modes.waveform import (
     LONG_BITS,
     LONG_CHIPS,
@@ -27,7 +26,7 @@ from coherer_dsp.modes.waveform import (
     SHORT_CHIPS,
     Waveform,
 )
-from coherer_queues.frames.header import SOFT_PER_NAT
+from coherer_queues.frames.header import LEAST_EFFORT_SHIFT, SOFT_PER_NAT
 from coherer_queues.kernels import Array, Number, Record, kernel, record
 from coherer_queues.modes import cancellation, carrier
 from coherer_queues.modes.matched_filter import expected_pulses, pulse_shape
@@ -44,6 +43,7 @@ FLOOR_TO_POWER = 1.76  # the noise's power over the square of its floor, which i
 COHERENT_GAIN_DB = 1.6  # by which the same weak burst reads higher here than by its magnitudes
 CLIP = np.float32(3)  # times the power that is expected, so that a few strong pulses count little
 ZERO = np.float32(0)
+HUGE = 1e30  # passes any finite threshold
 
 Detector = Record
 
@@ -128,8 +128,22 @@ def likeliest_start(in_phase: Array, count: int, line: float, wave: Waveform, ro
 
 
 @kernel
+def least_effort(rungs: Array, power_to_noise: float, line_to_power: float, snr_db: float) -> int:
+    """The first rung whose thresholds a burst passes, given that it passes those of the last."""
+    for effort in range(len(rungs) - 1):
+        rung = rungs[effort]
+        if (
+            power_to_noise > rung.power_to_noise
+            and line_to_power > rung.line_to_power
+            and snr_db >= rung.coherent_snr_db
+        ):
+            return effort
+    return len(rungs) - 1
+
+
+@kernel
 def search_tile(
-    tile: int, noise_power: float, wave: Waveform, thresholds: Thresholds, detector: Detector,
+    tile: int, noise_power: float, wave: Waveform, rungs: Array, detector: Detector,
     chips: Array, frame: Record, soft: Array,
 ) -> bool:  # fmt: skip
     """Look for a burst that starts in the tile from magnitude `tile`, and fill in its frame."""
@@ -137,10 +151,8 @@ def search_tile(
     low = reach + int(WINDOW_AT_CHIPS * wave.chip)
     high = low + int(WINDOW_CHIPS * wave.chip)
     i, q = detector.residual[0, LEAD + tile - reach :], detector.residual[1, LEAD + tile - reach :]
-    if (
-        not clipped_power(i[low:high], q[low:high], noise_power)
-        > thresholds.power_to_noise * noise_power
-    ):
+    thresholds, clipped = rungs[-1], clipped_power(i[low:high], q[low:high], noise_power)
+    if not clipped > thresholds.power_to_noise * noise_power:
         return False
 
     # 1. The carrier.
@@ -177,6 +189,9 @@ def search_tile(
         return False
     carrier_hz = carrier_offset * wave.chip * 1e6 / math.pi
     describe(tile - reach + start, carrier_hz, amplitude, snr_db, soft, chips[0], frame)
+    frame.flags |= (
+        least_effort(rungs, clipped / noise_power, strength, snr_db) << LEAST_EFFORT_SHIFT
+    )
     return True
 
 
@@ -196,6 +211,13 @@ def is_echo(frames: Array, count: int, chip: float, soft: Array) -> bool:
 
 
 @kernel
+def lower_least_effort(frame: Record, effort: int) -> None:
+    """Note that `effort` detects the frame's burst too, by another route."""
+    if effort < frame.flags >> LEAST_EFFORT_SHIFT:
+        frame.flags = frame.flags % (1 << LEAST_EFFORT_SHIFT) | effort << LEAST_EFFORT_SHIFT
+
+
+@kernel
 def insert(frames: Array, count: int, spacing: float) -> int:
     """Put frame `count` in order among those before it. Returns their new number, or -1.
 
@@ -210,6 +232,8 @@ def insert(frames: Array, count: int, spacing: float) -> int:
         frames[place] = frames[count + 1]
         return count + 1
     near = frames[place]
+    lower_least_effort(near, frames[count].flags >> LEAST_EFFORT_SHIFT)
+    lower_least_effort(frames[count], near.flags >> LEAST_EFFORT_SHIFT)
     if near.offset_hz or near.snr_db >= min(frames[count].snr_db, CANCELLED_SNR_DB):
         return -1
     if place + 1 < count and frames[place + 1].fraction < start + spacing:
@@ -220,7 +244,7 @@ def insert(frames: Array, count: int, spacing: float) -> int:
 
 @kernel
 def detect(
-    count: int, noise: float, wave: Waveform, thresholds: Thresholds, work: Workspace,
+    count: int, noise: float, wave: Waveform, rungs: Array, work: Workspace,
     detector: Detector, frames: Array, soft: Array, found: int,
 ) -> int:  # fmt: skip
     """After `load`, add to the chunk's `found` frames. Returns the number of all of them.
@@ -230,14 +254,14 @@ def detect(
     for n in range(found):
         if frames[n].snr_db >= CANCELLED_SNR_DB:
             cancel(frames[n].fraction, soft[n], detector)
+            # An effort that left so strong a burst in the samples would find its carrier.
+            lower_least_effort(frames[n], least_effort(rungs, HUGE, HUGE, frames[n].snr_db))
     spacing, width = SPACING_CHIPS * wave.chip, int(TILE_CHIPS * wave.chip)
     first, end = MARGIN + spacing + 1, MARGIN + count - spacing - 1  # clear of other chunks' frames
     noise_power, row, last_row, tile = FLOOR_TO_POWER * noise * noise, found, found + MAX_BURSTS, 0
     while tile * width < count and row < last_row:
         frame, at, tile = frames[found], MARGIN + tile * width, tile + 1
-        if not search_tile(
-            at, noise_power, wave, thresholds, detector, work.chips, frame, soft[row]
-        ):
+        if not search_tile(at, noise_power, wave, rungs, detector, work.chips, frame, soft[row]):
             continue
         start, frame.soft_at = frame.fraction, row
         if first < start < end and not is_echo(frames, found, wave.chip, soft):

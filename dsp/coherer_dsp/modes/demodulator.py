@@ -12,7 +12,7 @@ from coherer_dsp.modes import coherent_detector, magnitude_detector, preamble
 from coherer_dsp.modes.mode_ac_search import ReplySearch
 from coherer_dsp.modes.preamble import CHUNK, EARLY, MARGIN, Workspace
 from coherer_dsp.modes.slicer import SHORT_MESSAGE_LLR
-from coherer_dsp.modes.thresholds import DECIMATED_EFFORTS, EFFORTS, Thresholds
+from coherer_dsp.modes.thresholds import EFFORTS, ladder
 from coherer_dsp.modes.waveform import LONG_BITS, LONG_CHIPS, SHORT_CHIPS, waveform
 from coherer_queues.frames.batch import Batch
 from coherer_queues.frames.header import CLEAN, FRAME
@@ -28,7 +28,7 @@ CHUNK_FRAMES = CHUNK // 4 + coherent_detector.MAX_BURSTS + 2  # the room that on
 @kernel
 def scan(
     raw: Array, sample_format: int, first: int, end: int, offset: int, shared: Array,
-    thresholds: Thresholds, work: Workspace, frames: Array, soft: Array,
+    effort: int, work: Workspace, frames: Array, soft: Array,
 ) -> tuple[int, int]:  # fmt: skip
     """Scan chunks from sample `first` of `raw` towards `end`, while there is room for their frames.
 
@@ -36,6 +36,7 @@ def scan(
     sample at which to go on.
     """
     wave, detector, magnitude = shared[0].wave, shared[0].detector, work.rows[0]
+    rungs = shared[0].ladder[: effort + 1]
     found, rows_used, step = 0, 0, wave.decimation
     lead = math.ceil(SPAN_LEAD_CHIPS * wave.chip * step)
     while first < end and rows_used + CHUNK_FRAMES <= len(frames):
@@ -49,15 +50,15 @@ def scan(
         work.last_noise[0] = noise
 
         new, rows = frames[found:], soft[rows_used:]
-        bursts = magnitude_detector.detect(count, noise, wave, thresholds, work, new, rows)
-        if thresholds.power_to_noise < math.inf:
+        bursts = magnitude_detector.detect(count, noise, wave, rungs, work, new, rows)
+        if rungs[-1].power_to_noise < math.inf:
             follows = detector.next_chunk == first + offset
             coherent_detector.load(
                 work.i[: len(magnitude)], work.q[: len(magnitude)], follows, detector
             )
             detector.next_chunk = first + offset + CHUNK * step
             bursts = coherent_detector.detect(
-                count, noise, wave, thresholds, work, detector, new, rows, bursts
+                count, noise, wave, rungs, work, detector, new, rows, bursts
             )
         first_row = rows_used
         for frame in new[:bursts]:
@@ -92,12 +93,15 @@ class Demodulator:
         self.effort = effort
         wave = waveform(signal.rate_hz)
         self._span_chip = wave.chip * wave.decimation
-        self._efforts = DECIMATED_EFFORTS if wave.decimation > 1 else EFFORTS
         magnitudes = CHUNK + 2 * MARGIN + math.ceil((LONG_CHIPS + SPAN_LEAD_CHIPS) * wave.chip)
         samples = magnitudes * wave.decimation + wave.summed
         stride, before = CHUNK * int(wave.decimation), (MARGIN + EARLY) * int(wave.decimation)
         self.geometry = Geometry(stride, before, after=samples - stride - before)
-        self._shared = boxed(wave=wave, detector=coherent_detector.new_detector(wave))
+        self._shared = boxed(
+            wave=wave,
+            detector=coherent_detector.new_detector(wave),
+            ladder=ladder(wave.decimation > 1),
+        )
         self._work = Workspace(
             np.zeros(samples, np.float32),
             np.zeros(samples, np.float32),
@@ -134,7 +138,7 @@ class Demodulator:
                 end,
                 offset,
                 self._shared,
-                self._efforts[self.effort],
+                list(EFFORTS).index(self.effort),
                 self._work,
                 self._frames,
                 self._soft,

@@ -8,9 +8,9 @@ from coherer_dsp.modes import preamble
 from coherer_dsp.modes.classifier import describe
 from coherer_dsp.modes.preamble import MARGIN, SPACING_CHIPS, Workspace
 from coherer_dsp.modes.slicer import head_snr_db, refine_start, soft_slice
-from coherer_dsp.modes.thresholds import Thresholds
 from coherer_dsp.modes.waveform import LONG_CHIPS, PREAMBLE_CHIPS, SHORT_BITS, SHORT_CHIPS, Waveform
-from coherer_queues.kernels import Array, kernel
+from coherer_queues.frames.header import LEAST_EFFORT_SHIFT
+from coherer_queues.kernels import Array, Record, kernel
 
 CLEAR_SNR_DB = (
     7.0  # Such a burst's data sets off many false alarms, so one inside it needs as much.
@@ -18,15 +18,40 @@ CLEAR_SNR_DB = (
 
 
 @kernel
+def passes_snr(thresholds: Record, head_db: float, snr_db: float) -> bool:
+    return bool(
+        head_db >= thresholds.head_snr_db
+        and (snr_db >= thresholds.snr_db or head_db >= thresholds.overlapped_snr_db)
+    )
+
+
+@kernel
+def least_effort(
+    rungs: Array, pulses: float, quiet: float, body: float, noise: float, head_db: float,
+    snr_db: float,
+) -> int:  # fmt: skip
+    """The first rung whose thresholds a burst passes, given that it passes those of the last."""
+    for effort in range(len(rungs) - 1):
+        rung = rungs[effort]
+        if (
+            pulses > max(rung.pulse_to_noise * noise, rung.pulse_to_quiet * quiet)
+            and body >= rung.data_to_noise * noise
+            and passes_snr(rung, head_db, snr_db)
+        ):
+            return effort
+    return len(rungs) - 1
+
+
+@kernel
 def detect(
-    count: int, noise: float, wave: Waveform, thresholds: Thresholds, work: Workspace,
+    count: int, noise: float, wave: Waveform, rungs: Array, work: Workspace,
     frames: Array, soft: Array,
 ) -> int:  # fmt: skip
     """Find the bursts that start in the chunk's first `count` magnitudes, and say how many.
 
     A frame's `fraction` is left as its start, in magnitudes.
     """
-    magnitude, searched = work.rows[0], count + 2 * MARGIN
+    thresholds, magnitude, searched = rungs[-1], work.rows[0], count + 2 * MARGIN
     whole, half = work.rows[1, :searched], work.rows[2, :searched]
     quiet, score = work.rows[3, :searched], work.rows[4, :searched]
     preamble.pulse_level(magnitude, wave.pulse_at[0], wave.pulse_weights[0], whole)
@@ -56,10 +81,11 @@ def detect(
                 continue
             start = refine_start(magnitude, start, wave, work.chips)
             amplitude, snr_db = soft_slice(magnitude, start, wave, work.chips, soft[found])
-            if snr_db >= thresholds.snr_db or (
-                head_db >= thresholds.overlapped_snr_db and amplitude > 0
-            ):
+            if amplitude > 0 and passes_snr(thresholds, head_db, snr_db):
                 describe(start, 0.0, amplitude, snr_db, soft[found], work.chips[0], frames[found])
+                pulses = max(whole[at], half[at])
+                effort = least_effort(rungs, pulses, quiet[at], body, noise, head_db, snr_db)
+                frames[found].flags |= effort << LEAST_EFFORT_SHIFT
                 if snr_db >= CLEAR_SNR_DB:
                     chips = LONG_CHIPS if soft[found, 0] > 0 else SHORT_CHIPS
                     busy_until = at + int(chips * wave.chip)

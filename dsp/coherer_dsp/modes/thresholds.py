@@ -3,6 +3,10 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
+from coherer_queues.kernels import Array
+
 
 class Thresholds(NamedTuple):
     # By magnitude:
@@ -18,6 +22,7 @@ class Thresholds(NamedTuple):
     coherent_snr_db: float
 
 
+# Least effort first. No threshold rises from one effort to the next.
 EFFORTS = {
     "fast": Thresholds(2.3, 1.9, 1.6, 8.0, 8.0, math.inf, math.inf, math.inf, math.inf),
     "balanced": Thresholds(2.0, 1.6, 1.4, 6.0, 6.0, 9.0, 1.4, 16.0, 2.0),
@@ -25,3 +30,13 @@ EFFORTS = {
 }
 # In a decimated stream the filter takes most of the CPU, so `fast` can afford weaker frames.
 DECIMATED_EFFORTS = EFFORTS | {"fast": EFFORTS["fast"]._replace(head_snr_db=7.0, snr_db=7.0)}
+
+
+def ladder(decimated: bool) -> Array:
+    """Every effort's thresholds as records, least effort first.
+
+    A detector is given the rungs up to its own effort. It detects by the last of them, and marks
+    each frame with the first rung whose thresholds the burst also passes.
+    """
+    rungs = list((DECIMATED_EFFORTS if decimated else EFFORTS).values())
+    return np.array(rungs, [(name, "f8") for name in Thresholds._fields])

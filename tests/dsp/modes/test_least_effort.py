@@ -1,0 +1,61 @@
+"""Frames are marked with the least effort that detects them, and the effort may change."""
+
+import io
+import itertools
+
+import numpy as np
+import pytest
+
+from coherer_decoder.modes.decoder import Decoder
+from coherer_dsp.framer import detect_frames
+from coherer_dsp.modes.demodulator import CHUNK, Demodulator
+from coherer_dsp.modes.thresholds import DECIMATED_EFFORTS, EFFORTS
+from coherer_dsp.sources import Offline
+from coherer_queues.frames.batch import join
+from coherer_queues.frames.header import LEAST_EFFORT_SHIFT
+from coherer_queues.frames.signal import SampleFormat, Signal
+
+SIGNAL = Signal("modes", SampleFormat.CU8, 2.4e6)
+
+
+def detected(path, *efforts, block=8 * CHUNK):
+    """The recording's frames, with the `efforts` taken in turn for each block."""
+    demodulator, turns = Demodulator(SIGNAL, efforts[0]), itertools.cycle(efforts)
+    source = Offline(io.BytesIO(path.read_bytes()), SIGNAL.rate_hz, 0)
+
+    def next_effort(_):
+        demodulator.effort = next(turns)
+
+    outputs = detect_frames(source, demodulator, SIGNAL, block, 4096, inspect=next_effort)
+    return join([output.batch for output in outputs])
+
+
+def marks_of_messages(batch, effort):
+    gave = Decoder(SIGNAL, effort).decode(batch).messages["frame"]
+    return batch.frames["flags"][gave] >> LEAST_EFFORT_SHIFT
+
+
+@pytest.mark.parametrize("efforts", [EFFORTS, DECIMATED_EFFORTS])
+def test_no_threshold_rises_with_the_effort(efforts):
+    thresholds = np.array(list(efforts.values()))
+    assert (thresholds[1:] <= thresholds[:-1]).all()
+
+
+@pytest.mark.parametrize(("lower", "ceiling"), list(itertools.combinations(EFFORTS, 2)))
+def test_the_marks_tell_what_detection_at_a_lower_effort_would_give(sky, lower, ceiling):
+    marks = marks_of_messages(detected(sky, ceiling), ceiling)
+    actual = len(marks_of_messages(detected(sky, lower), ceiling))
+    told = np.count_nonzero(marks <= list(EFFORTS).index(lower))
+    assert told < len(marks)
+    assert told == pytest.approx(actual, abs=0.007 * len(marks))
+
+
+def test_an_effort_that_changes_with_every_block_finds_what_each_effort_finds_there(sky):
+    mixed = detected(sky, *EFFORTS).frames
+    assert np.diff(mixed["sample"] + mixed["fraction"].astype(float)).min() > 2.4  # 1 µs
+    for turn, effort in enumerate(EFFORTS):
+        steady, changing = (
+            {at for at in frames["sample"].tolist() if at // (8 * CHUNK) % len(EFFORTS) == turn}
+            for frames in (detected(sky, effort).frames, mixed)
+        )
+        assert len(steady ^ changing) < 0.01 * len(steady)
