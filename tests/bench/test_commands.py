@@ -39,7 +39,7 @@ def test_the_scorer_tells_right_from_false_and_repeated():
     truth = [Truth(1, one, 9), Truth(2, two, 9), Truth(3, all_call, 9), Truth(4, two, 9)]
     result = match(truth, [(1.5, one), (1.5, one), (2.6, two), (3.5, b"\x5dabcde\x02"), (4.5, two)])
     assert (len(result.right), result.false, result.duplicates, result.interrogator_code_wrong) == (
-        3,
+        2,
         [two],
         1,
         1,

@@ -12,7 +12,8 @@ EXPIRY_NS = 60 * 10**9
 CONFIRM_NS = 5 * 10**9  # two all-call replies this close together make an aircraft known
 CLIMB_STEPS_PER_S = 4  # 6,000 ft a minute, in steps of 25 ft
 ALTITUDE_SLACK_STEPS = 4
-MAX_INTERROGATOR_COUNT = 50  # the most that an interrogator code is favoured over an unseen one
+MAX_INTERROGATOR_COUNT = 500  # the most that an interrogator code is favoured over an unseen one
+FIRST_SQUITTER_COUNT = 10  # code 0 is favoured from the start, since every transponder sends it
 SQUITTER_NS = 15 * 10**9  # for which no reply overrules a squitter's altitude
 SQUAWK_NS = 30 * 10**9  # for which a squawk is evidence against a reply with a neighbour's
 NEIGHBOUR_BITS = 3  # in which the addresses of neighbours may differ
@@ -52,8 +53,18 @@ def new_cache() -> AddressCache:
         bloom=("u1", BLOOM_SIZE),  # a counting Bloom filter, whose hash is the low bits
         interrogator_counts=("f4", 128),  # how often each code was received cleanly
     )
-    cache.interrogator_counts[0] = MAX_INTERROGATOR_COUNT  # every transponder sends code 0 unasked
+    cache.interrogator_counts[0] = FIRST_SQUITTER_COUNT
     return cache
+
+
+@kernel
+def count_interrogator(cache: AddressCache, code: int) -> None:
+    """Count a code. Halving every count at the limit keeps their ratios, and forgets old radars."""
+    counts = cache.interrogator_counts
+    counts[code] += 1
+    if counts[code] >= MAX_INTERROGATOR_COUNT:
+        for other in range(len(counts)):
+            counts[other] /= 2
 
 
 @kernel

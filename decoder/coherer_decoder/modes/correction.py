@@ -38,11 +38,9 @@ INCONSISTENT_PENALTY = 3.0  # taken off if it does not
 NEW_CAPABILITY_PENALTY = 8.0  # taken off a corrected DF11 whose capability has changed
 REPLY_LIMIT = 11.0  # with few aircraft known, the risk is another word from the same one
 MIN_LEAD = 4.0  # by how much the best word must beat the next
-# No parity covers the interrogator code, so it must be this probable: without and with a search.
-CODE_PROBABILITY_HARD = 0.99
-CODE_PROBABILITY_SEARCHED = 0.55
 
 INTERROGATOR_CODES = 80
+NEGLIGIBLE_CODE = 14.0  # nats. Even the commonest code has no chance to speak of at this cost.
 FORMAT_BUDGET = 8.0  # the most to spend on the five bits of the format
 MAX_TEST_POSITIONS = 28
 INFINITE_COST = 1e3
@@ -198,23 +196,27 @@ def fit_squitter(
 
 
 @kernel
-def fit_interrogator_code(word: Array, cache: AddressCache, search: Search) -> float:
-    """Put the likeliest interrogator code in a `word` of syndrome 0. Returns its probability."""
+def fit_interrogator_code(word: Array, trust: float, cache: AddressCache, search: Search) -> None:
+    """Give a DF11 its likeliest interrogator code, and `search` that code's probability.
+
+    The LLRs are multiplied by `trust`. A code's prior is how often it has been received.
+    """
+    clear_syndrome(word)
     parity = read_field(word, SHORT_BITS - 7, 7)
     received = read_field(search.hard, SHORT_BITS - 7, 7) ^ parity
     best, best_weight, total = 0, 0.0, 1e-30
     for code in range(INTERROGATOR_CODES):
         errors, cost = code ^ received, 0.0
         while errors:
-            cost += search.abs_llr[SHORT_BITS - 1 - trailing_zeros(errors)]
+            cost += trust * search.abs_llr[SHORT_BITS - 1 - trailing_zeros(errors)]
             errors &= errors - 1
-        if cost < 10:
+        if cost < NEGLIGIBLE_CODE:
             weight = (1 + cache.interrogator_counts[code]) * np.exp(-cost)
             total += weight
             if weight > best_weight:
                 best, best_weight = code, weight
     write_field(word, SHORT_BITS - 7, 7, parity ^ best)
-    return best_weight / total
+    search.code_probability = best_weight / total
 
 
 @kernel
@@ -251,12 +253,7 @@ def choose_among_neighbours(word: Array, cache: AddressCache, now_ns: int, searc
 
 @kernel
 def fit_all_call(
-    word: Array,
-    cache: AddressCache,
-    now_ns: int,
-    log_known: float,
-    max_candidates: int,
-    search: Search,
+    word: Array, cache: AddressCache, now_ns: int, log_known: float, search: Search
 ) -> float:
     """Make `word` a DF11 that passes. Returns its margin under the budget, or below 0."""
     checked, margin = SHORT_BITS - 7, -1.0
@@ -285,12 +282,9 @@ def fit_all_call(
             margin -= NEW_CAPABILITY_PENALTY
         if margin > 0 and choose_among_neighbours(word, cache, now_ns, search) < MIN_LEAD:
             return -1.0
-    clear_syndrome(word)
-    needed = CODE_PROBABILITY_SEARCHED if max_candidates > 1 else CODE_PROBABILITY_HARD
-    if margin <= 0:
-        return -1.0
-    search.code_probability = fit_interrogator_code(word, cache, search)
-    return margin if search.code_probability > needed else -1.0
+    if margin > 0:
+        fit_interrogator_code(word, 1.0, cache, search)
+    return margin
 
 
 @kernel
@@ -356,7 +350,7 @@ def correct(
             word[b] = search.hard[b]
         write_field(word, 0, 5, df)
         if df == 11:
-            margin = fit_all_call(word, cache, now_ns, log_known, max_candidates, search)
+            margin = fit_all_call(word, cache, now_ns, log_known, search)
         elif df in (17, 18):
             margin = fit_squitter(word, cache, now_ns, max_candidates, search)
         else:

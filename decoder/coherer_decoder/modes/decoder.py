@@ -22,7 +22,7 @@ from coherer_queues.frames.signal import Signal
 from coherer_queues.kernels import Array, boxed, kernel
 from coherer_queues.modes.matched_filter import pulse_shape
 
-MESSAGE = message_type(LONG_BITS // 8, ("code_unsure", "?"))
+MESSAGE = message_type(LONG_BITS // 8)
 CLOCK_OFFSET = 64 * 12  # multilateration wants the end of bit 56, whatever the message's length
 MODE_AC_CLOCK_OFFSET = 20.3 * 12  # and of a Mode A/C reply, the start of F2
 FRAMES_PER_THREAD = 100  # about 2 ms of work: less would not pay for waking it
@@ -54,8 +54,8 @@ def build_messages(
     count = promising = 0
     for n in range(len(frames)):
         frame, result = frames[n], results[n]
-        promising += result.length > 0 or result.hard_cost < PROMISING_COST
-        if result.length == 0:
+        if not receiver.is_exact(result):
+            promising += result.length == 0 and result.hard_cost < PROMISING_COST
             continue
         message, count = messages[count], count + 1
         if result.least_effort > frame.flags >> LEAST_EFFORT_SHIFT:
@@ -66,11 +66,11 @@ def build_messages(
         message.frame, message.clock = n, np.rint(start * ticks_per_sample + offset)
         message.captured_ns, message.snr_db = frame.captured_ns, frame.snr_db
         message.level, message.target = result.level, result.target
-        message.corrected, message.code_unsure = result.corrected, result.code_unsure
+        message.corrected = result.corrected
         message.length = result.length // 8
         for byte in range(message.length):
             message.payload[byte] = read_field(result.bits, 8 * byte, 8)
-    return count, promising
+    return count, count + promising
 
 
 class Decoder:

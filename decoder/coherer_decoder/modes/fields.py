@@ -100,7 +100,7 @@ def _annotate(
             put(out, f.ON_GROUND, on_ground)
             for shift in range(31, -1, -1):
                 head ^= (head >> shift + 24 & 1) * CRC24_GENERATOR << shift
-            put(out, f.INTERROGATOR_CODE, math.nan if out.code_unsure else head)
+            put(out, f.INTERROGATOR_CODE, head)
             continue
 
         link = squitter.ADSB
@@ -221,8 +221,7 @@ class FieldParser:
                 found.append(Observation(target_name(fields), captured_ns, *values))
         return found
 
-    def fields(self, data: bytes, target: int, now_s: float, code_unsure: bool = False) -> Fields:
+    def fields(self, data: bytes, target: int, now_s: float) -> Fields:
         """Of one message, without those that all protocols have."""
         message = messages_of([(data, target)], now_s)
-        message["code_unsure"] = code_unsure
         return dict(next(LEGEND.items(self.annotate(message))))

@@ -11,4 +11,4 @@ def accept_replies(frames: Array, soft: Array, results: Array) -> None:
         if frame.soft_count == MODE_AC_BITS:
             for b in range(MODE_AC_BITS):
                 result.bits[b] = soft[frame.soft_at + b] > 0
-            result.length = MODE_AC_BITS
+            result.length, result.certainty = MODE_AC_BITS, 1

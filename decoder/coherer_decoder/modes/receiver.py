@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coherer_decoder.modes import address_cache
-from coherer_decoder.modes.address_cache import MAX_INTERROGATOR_COUNT, NONE, AddressCache
+from coherer_decoder.modes.address_cache import NONE, AddressCache
 from coherer_decoder.modes.bits import LONG_BITS, SHORT_BITS, read_field
 from coherer_decoder.modes.coherent import (
     begin,
@@ -21,7 +21,7 @@ from coherer_decoder.modes.coherent import (
     load_span,
     retime,
 )
-from coherer_decoder.modes.correction import CODE_PROBABILITY_HARD, correct, cost_of
+from coherer_decoder.modes.correction import correct, cost_of, fit_interrogator_code
 from coherer_decoder.modes.interferers import cancel
 from coherer_decoder.modes.prediction import predict
 from coherer_queues.coding.crc import crc24_syndrome
@@ -34,18 +34,23 @@ RESULT = np.dtype(
         ("shift", "f4"),  # samples from the frame's start to the message's
         ("level", "f4"),
         ("hard_cost", "f4"),  # the lowest cost of any attempt's hard decisions, in nats
+        ("certainty", "f4"),  # the probability of a DF11's interrogator code, or 1 in other formats
         ("target", "u4"),  # with no message: the address that those bits point to
         ("length", "u1"),  # bits, or 0 for no message
         ("corrected", "u1"),
         ("least_effort", "u1"),  # that detects the frame, and each that was subtracted from it
         ("cached", "?"),
-        ("code_unsure", "?"),  # a DF11 whose interrogator code is only the likeliest
         ("bits", "u1", LONG_BITS),
     ],
     align=True,
 )
 MAX_HARD_COST = 100.0
 HARD_DECISION_SNR_DB = 9.0  # below this, magnitudes time a burst too roughly, if there are samples
+# No parity covers a DF11's interrogator code. A DF11 whose code is less probable than this makes
+# its aircraft known and is subtracted from other bursts, but is not given as a message.
+MIN_CERTAINTY = 0.995  # about 1 message in 3,000 then has a wrong code, and 0.99 doubles that
+HARD_DECISION_CERTAINTY = 0.999  # below this, the samples are demodulated for a surer code
+NON_COHERENT_TRUST = 0.5  # LLRs from magnitudes are twice as large as their errors bear out
 MIN_KNOWN_AIRCRAFT = 4  # known aircraft that a budget always allows for
 
 
@@ -71,8 +76,16 @@ def load_soft(stored: Array, llr: Array) -> None:
 
 
 @kernel
+def is_exact(result: Record) -> bool:
+    """Whether the result is a message all of whose bits can be trusted."""
+    return bool(result.length and result.certainty >= MIN_CERTAINTY)
+
+
+@kernel
 def store_outcome(found: bool, length: int, search: Record, result: Record) -> None:
     """Store the message that the search has found, or else what the hard decisions point to."""
+    if result.length and not found:
+        return
     hard = search.hard[:length]
     hard_cost = cost_of(hard, search, 0, length)
     bits = search.bits[:length] if found else hard
@@ -90,7 +103,7 @@ def store_outcome(found: bool, length: int, search: Record, result: Record) -> N
             result.bits[b] = bits[b]
             corrected += bits[b] != hard[b]
         result.length, result.corrected = length, corrected
-        result.code_unsure = df == 11 and search.code_probability < CODE_PROBABILITY_HARD
+        result.certainty = search.code_probability if df == 11 else 1
 
 
 @kernel
@@ -102,11 +115,9 @@ def cache_message(cache: AddressCache, result: Record, now_ns: int) -> None:
     if df == 11:
         code = crc24_syndrome(bits)
         if result.corrected == 0:
-            evidence = 2 if code == 0 else 1
+            evidence = 2 if code == 0 and is_exact(result) else 1
         if result.hard_cost < 0.1:
-            cache.interrogator_counts[code] = min(
-                cache.interrogator_counts[code] + 1, MAX_INTERROGATOR_COUNT
-            )
+            address_cache.count_interrogator(cache, code)
     if df != 18:  # its sender has no transponder, and its address may not be an aircraft's
         address_cache.add(cache, result.target, bits, evidence, now_ns)
     result.cached = True
@@ -114,12 +125,12 @@ def cache_message(cache: AddressCache, result: Record, now_ns: int) -> None:
 
 @kernel
 def list_undecoded(frames: Array, results: Array, chosen: Array) -> int:
-    """List in `chosen` the frames that have samples and no message yet. Returns their number."""
+    """List in `chosen` the frames with samples and no exact message. Returns their number."""
     count = 0
     for n in range(len(frames)):
         frame = frames[n]
         usable = frame.span_count > 0 and frame.soft_count == LONG_BITS and frame.level > 0
-        if usable and results[n].length == 0:
+        if usable and not is_exact(results[n]):
             chosen[count], count = n, count + 1
     return count
 
@@ -144,7 +155,8 @@ def hard_decision_check(
         most = 1 if frame.span_count else 1000
         found = correct(bits, cache, frame.captured_ns, log_known, most, search)
         store_outcome(found, len(bits), search, result)
-        if found and result.corrected and frame.span_count:
+        doubtful = result.corrected or result.certainty < HARD_DECISION_CERTAINTY
+        if found and doubtful and frame.span_count:
             result.length = 0
         elif found:
             cache_message(cache, result, frame.captured_ns)
@@ -171,7 +183,7 @@ def try_hypothesis(
     shape, cache, search, work = shared.shape, shared.cache, own.search, own.work
     now_ns, most, last_step = frame.captured_ns, effort.max_candidates, 2 * effort.iterations - 1
     begin(level, work, llr)
-    moved = start
+    moved, decoded = start, False
     for step in range(last_step + 1):
         if step % 2 == 0:
             level = demodulate(moved, level, coherent, shape, work, llr)
@@ -185,12 +197,14 @@ def try_hypothesis(
             effort.prediction
             and predict(llr, cache, now_ns, log_known, most, search, own.prediction)
         )
+        if found and not coherent and read_field(search.bits, 0, 5) == 11:
+            fit_interrogator_code(search.bits[:SHORT_BITS], NON_COHERENT_TRUST, cache, search)
         store_outcome(found, len(llr), search, result)
-        if found and (step == last_step or not result.code_unsure):
-            result.shift, result.level = moved - start, level
-            return True
-        result.length = 0
-    return False
+        if found:
+            result.shift, result.level, decoded = moved - start, level, True
+            if result.certainty >= HARD_DECISION_CERTAINTY:
+                break
+    return decoded
 
 
 @kernel

@@ -168,18 +168,6 @@ def test_a_track_number_is_a_target_apart_from_the_aircraft_with_its_bits():
     assert found == {"4b1234": 47, "~4b1234": 46}
 
 
-def test_an_interrogator_code_is_given_only_when_it_is_sure(sky):
-    lines = (line.split() for line in sky.with_name("sky.cu8.truth").read_text().splitlines())
-    sent = [(float(at_s), bytes.fromhex(data)) for at_s, data, *_ in lines if data[:2] == "5d"]
-    starts, wrong = np.array([at_s for at_s, _ in sent]), {True: [], False: []}
-    for message in coherer.decode(sky, rate_hz=2.4e6):
-        if message.fields["df"] == 11:
-            _, data = sent[np.abs(starts - message.captured_ns * 1e-9).argmin()]
-            wrong["interrogator_code" in message.fields].append(data != message.data)
-    assert len(wrong[True]) > 3 * len(wrong[False]) > 0
-    assert np.mean(wrong[True]) < 0.01 < np.mean(wrong[False])
-
-
 def test_a_track_number_is_written_and_watched_with_a_tilde():
     modes = PROTOCOLS["modes"]
     assert modes.target("~4B1234") == ADDRESS + NON_ICAO

@@ -48,7 +48,11 @@ def score(truth: list[Truth], output: str) -> Score:
 
 
 def match(truth: list[Truth], heard: list[tuple[float, bytes]]) -> Score:
-    """Decoders' clocks differ by a constant, which is taken from the messages sent only once."""
+    """Only a message with exactly the bytes that were sent is right.
+
+    A DF11 with a wrong interrogator code is counted apart, as neither right nor false. Decoders'
+    clocks differ by a constant, which is taken from the messages sent only once.
+    """
     sendings: dict[bytes, list[Truth]] = defaultdict(list)
     for each in sorted(truth):
         sendings[_checked(each.message)].append(each)
@@ -68,9 +72,10 @@ def match(truth: list[Truth], heard: list[tuple[float, bytes]]) -> Score:
         sent = min(near, key=lambda sent: abs(sent.start_s - start_s), default=None)
         if sent is None or abs(sent.start_s - start_s) > MATCH_S:
             result.false.append(message)
+        elif message != sent.message:
+            result.interrogator_code_wrong += 1
         elif sent in result.right:
             result.duplicates += 1
         else:
             result.right[sent] = start_s - sent.start_s
-            result.interrogator_code_wrong += message != sent.message
     return result
