@@ -10,6 +10,7 @@ CAPACITY = 2048  # an hour of a busy sky, so that frames back from the spill fin
 BLOOM_SIZE = 1 << 14
 EXPIRY_NS = 60 * 10**9
 CONFIRM_NS = 5 * 10**9  # two all-call replies this close together make an aircraft known
+SAME_BURST_NS = 120_000  # two that are closer than this are one burst seen twice, or its reflection
 CLIMB_STEPS_PER_S = 4  # 6,000 ft a minute, in steps of 25 ft
 ALTITUDE_SLACK_STEPS = 4
 MAX_INTERROGATOR_COUNT = 500  # the most that an interrogator code is favoured over an unseen one
@@ -235,20 +236,26 @@ def remember(aircraft: Record, bits: Array, now_ns: int) -> None:
 
 
 @kernel
-def add(cache: AddressCache, address: int, bits: Array, evidence: int, now_ns: int) -> None:
-    """Add a message. `evidence` is 2 if it alone confirms its address, 1 if two such do, or 0."""
+def note_address(cache: AddressCache, address: int, evidence: int, now_ns: int) -> int:
+    """Note that a burst named an address, and return its entry.
+
+    `evidence` is 2 if the burst alone confirms the address, or 1 if two such bursts do.
+    """
     entry = entry_of(cache, address)
     if entry == NONE:
-        if evidence == 0:
-            return
-        aircraft = cache.aircraft[insert(cache, address, now_ns)]
-        aircraft.confirmed = evidence == 2
-    else:
-        aircraft = cache.aircraft[entry]
-        if not is_known(aircraft, now_ns):
-            again = abs(now_ns - aircraft.last_ns) < CONFIRM_NS
-            aircraft.confirmed = evidence == 2 or (evidence == 1 and again)
-    if evidence:  # a reply that was validated against the cache must not refresh its own entry
-        aircraft.first_ns = min(aircraft.first_ns, now_ns)
-        aircraft.last_ns = max(aircraft.last_ns, now_ns)
-    remember(aircraft, bits, now_ns)
+        entry = insert(cache, address, now_ns)
+    aircraft = cache.aircraft[entry]
+    if not is_known(aircraft, now_ns):
+        again = SAME_BURST_NS < abs(now_ns - aircraft.last_ns) < CONFIRM_NS
+        aircraft.confirmed = evidence == 2 or again
+    aircraft.first_ns = min(aircraft.first_ns, now_ns)
+    aircraft.last_ns = max(aircraft.last_ns, now_ns)
+    return entry
+
+
+@kernel
+def add(cache: AddressCache, address: int, bits: Array, evidence: int, now_ns: int) -> None:
+    """Add a message. A reply that the cache validated has no `evidence`, and renews no entry."""
+    entry = note_address(cache, address, evidence, now_ns) if evidence else entry_of(cache, address)
+    if entry != NONE:
+        remember(cache.aircraft[entry], bits, now_ns)

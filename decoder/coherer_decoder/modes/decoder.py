@@ -110,6 +110,10 @@ class Decoder:
         )
         return Decoded(messages[:count], promising)
 
+    def overhear(self, frames: Array) -> None:
+        """Learn aircraft from the headers of clean frames that will be decoded late, or never."""
+        receiver.overhear(np.ascontiguousarray(frames), self._shared)
+
     def _decode_mode_s(self, batch: Batch, results: Array) -> None:
         frames, shared, chosen = batch.frames, self._shared, np.empty(len(batch), np.int64)
         receiver.hard_decision_check(frames, batch.soft, shared, self._workspaces[0], results)

@@ -39,6 +39,8 @@ def remember(frames: Array, results: Array, interferers: Array) -> int:
     for n in range(len(frames)):
         frame, result = frames[n], results[n]
         kept = interferers[frame.seq & CAPACITY - 1]
+        if kept.sample == frame.sample and not result.length:
+            continue  # the frame may have given a message when it was decoded before
         kept.sample, kept.fraction = frame.sample, frame.fraction + result.shift
         kept.length, count = result.length, count + (result.length > 0)
         kept.least_effort = result.least_effort

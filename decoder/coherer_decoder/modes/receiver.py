@@ -25,8 +25,8 @@ from coherer_decoder.modes.correction import correct, cost_of, fit_interrogator_
 from coherer_decoder.modes.interferers import cancel
 from coherer_decoder.modes.prediction import predict
 from coherer_queues.coding.crc import crc24_syndrome
-from coherer_queues.coding.modes_address import announced_target
-from coherer_queues.frames.header import LEAST_EFFORT_SHIFT, SOFT_PER_NAT
+from coherer_queues.coding.modes_address import NON_ICAO, announced_target
+from coherer_queues.frames.header import CLEAN, LEAST_EFFORT_SHIFT, SOFT_PER_NAT
 from coherer_queues.kernels import Array, Record, kernel
 
 RESULT = np.dtype(
@@ -121,6 +121,14 @@ def cache_message(cache: AddressCache, result: Record, now_ns: int) -> None:
     if df != 18:  # its sender has no transponder, and its address may not be an aircraft's
         address_cache.add(cache, result.target, bits, evidence, now_ns)
     result.cached = True
+
+
+@kernel
+def overhear(frames: Array, shared: Array) -> None:
+    """Note the addresses of clean frames. A header does not tell a DF17 from the weaker DF11."""
+    for frame in frames:
+        if frame.flags & CLEAN and frame.target < NON_ICAO:
+            address_cache.note_address(shared[0].cache, frame.target, 1, frame.captured_ns)
 
 
 @kernel

@@ -8,8 +8,9 @@ from coherer_bench.sim.modes import encoding
 from coherer_bench.sim.modes.scoring import match
 from coherer_bench.sim.truth import Truth
 from coherer_decoder.modes.decoder import Decoder
+from coherer_queues.coding.modes_address import NON_ICAO
 from coherer_queues.frames.batch import Batch
-from coherer_queues.frames.header import new_frames
+from coherer_queues.frames.header import CLEAN, new_frames
 from coherer_queues.frames.signal import SampleFormat, Signal
 
 ADDRESS = 0x4840D6
@@ -36,6 +37,39 @@ def test_unsure_all_calls_give_no_message_but_make_their_aircraft_known():
     unsure = decoder.decode(sliced((1, ALL_CALL), (2, ALL_CALL), weak_bits=[54]))
     assert (len(unsure.messages), unsure.promising) == (0, 0)
     assert len(decoder.decode(sliced((3, ALTITUDE), (4, ALL_CALL))).messages) == 2
+
+
+def test_one_all_call_decoded_twice_does_not_make_its_aircraft_known():
+    decoder = Decoder(SIGNAL, "balanced")
+    for _ in range(2):
+        assert len(decoder.decode(sliced((1, ALL_CALL))).messages) == 1
+    assert len(decoder.decode(sliced((2, ALTITUDE))).messages) == 0
+
+
+@pytest.mark.parametrize(
+    ("times_s", "target", "flags", "known"),
+    [
+        ((), ADDRESS, CLEAN, False),
+        ((99,), ADDRESS, CLEAN, False),
+        ((99, 99), ADDRESS, CLEAN, False),
+        ((98, 99), ADDRESS, CLEAN, True),
+        ((98, 99), ADDRESS, 0, False),
+        ((98, 99), ADDRESS | NON_ICAO, CLEAN, False),
+        ((1, 2), ADDRESS, CLEAN, False),
+        ((1, 2, 50), ADDRESS, CLEAN, True),
+    ],
+)
+def test_two_overheard_frames_make_an_aircraft_known_and_one_keeps_it(
+    times_s, target, flags, known
+):
+    decoder, frames = Decoder(SIGNAL, "fast"), new_frames(len(times_s))
+    frames["captured_ns"], frames["target"], frames["flags"] = (
+        np.array(times_s) * 1e9,
+        target,
+        flags,
+    )
+    decoder.overhear(frames)
+    assert len(decoder.decode(sliced((100, ALTITUDE))).messages) == known
 
 
 @pytest.mark.parametrize("effort", ["fast", "balanced", "max"])

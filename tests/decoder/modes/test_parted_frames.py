@@ -40,3 +40,11 @@ def test_an_earlier_batch_s_messages_are_subtracted_only_where_they_overlap(move
     messages = decoder.decode(weak).messages
     assert {bytes(payload) for payload in messages["payload"]} == {BURIED}
     assert least <= len(messages) <= most
+
+
+def test_a_second_decoding_that_gives_nothing_leaves_the_first_s_messages_to_subtract():
+    strong, weak = parted((-100e-6, -20e-6))
+    decoder = Decoder(weak.signal, "balanced")
+    decoder.decode(strong)
+    decoder.decode(replace(strong, soft=0 * strong.soft, raw=0 * strong.raw))
+    assert len(decoder.decode(weak).messages) >= 35
