@@ -153,7 +153,8 @@ class Sender:
         gaps = summarise(shed, Reason.MEMORY, self._run)
         if self._lossless or self.is_sample:
             return batch, gaps
-        batch, held = self._throttle.apply(batch, self.grant and self.grant.allowance, now_ns)
+        allowance = self.grant.allowance if self.grant else None
+        batch, held = self._throttle.apply(batch, allowance, now_ns)
         return batch, gaps + held
 
     def offer_spectrum(

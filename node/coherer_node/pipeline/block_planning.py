@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from coherer_node.link.credit import Grant
 from coherer_queues.efforts import EFFORTS, EffortName
-from coherer_queues.queue.shedding import YIELD_S, EffortMixer, Shedding, dsp_level
+from coherer_queues.queue.shedding import EffortMixer, Shedding, dsp_level
 
 # Of the wall clock. The longer is for `fast`, and for any node that is shedding work.
 THRIFTY_BLOCK_S, BLOCK_S = 0.2, 0.05
@@ -35,13 +35,13 @@ class BlockPlanner:
         self._effort, self.capacity, self._given_s = effort, capacity, given_s
         self._shedding, self._mixer = Shedding(), EffortMixer()
         self._level, self._chosen = 0.0, 0
-        self._fitting_s = self._last_s = self._lag_s = 0.0
+        self._fitting_s = self._last_s = 0.0
         self._frames, self._frames_per_s = 0, 0.0
         self._sample: tuple[str, int] | None = None  # the last that was made, by boot and number
 
     def begin(self, seconds: float, lag_s: float, now_ns: int) -> None:
         """The block has come, with this length, and has waited for `lag_s`."""
-        self._last_s, self._lag_s, self._frames = seconds, lag_s, 0
+        self._last_s, self._frames = seconds, 0
         self._mixer.spend(self._level, self._chosen, seconds)
         self._shedding.update(lag_s, now_ns)
 
@@ -65,8 +65,7 @@ class BlockPlanner:
         self._level = dsp_level(ceiling, shed)
         if grant and grant.sample and self._sample != (grant.boot, grant.sample.number):
             self._sample = grant.boot, grant.sample.number
-            thinned = grant.allowance or self._level < ceiling
-            if thinned and self._lag_s < YIELD_S:
+            if grant.allowance or self._level < ceiling:
                 self._chosen = ceiling
                 seconds = max(grant.sample.frames / self._frames_per_s, SHORTEST_SAMPLE_S)
                 return BlockPlan(EFFORTS[ceiling], min(seconds, longest_s), True)

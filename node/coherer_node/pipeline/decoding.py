@@ -20,7 +20,7 @@ from coherer_queues.ledger.totals import Ledger
 from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.queue.governor import Governor
 from coherer_queues.queue.jobs import JobKind
-from coherer_queues.queue.service_rate import JOB_S, MAX_JOB_FRAMES, RESTING_JOB_S
+from coherer_queues.queue.service_rate import MAX_JOB_FRAMES
 from coherer_queues.queue.spill import Spill
 
 IDLE_S = 0.05
@@ -71,7 +71,6 @@ class DecodingLoop:
         assert self._limit
         dispatcher, receiver = self.dispatcher, self.link.receiver
         dispatcher.set_effort(effort)
-        dispatcher.pace.job_s = RESTING_JOB_S if max_cpu else JOB_S
         receiver.effort, receiver.capacity = (
             EFFORTS[dispatcher.governor.ceiling],
             dispatcher.rules.max_frames,
@@ -95,7 +94,7 @@ class DecodingLoop:
         job = dispatcher.job
         assert job
         frames, gave = job.batch.frames, messages["frame"]
-        rest_ns = dispatcher.governor.rest_ns(work.cpu_s)
+        rest_ns = dispatcher.governor.rest_ns(work.cpu_s, (now_ns - job.started_ns) * 1e-9)
         if self._limit:
             rest_ns = max(rest_ns, self._limit.rest_ns(now_ns))
         dispatcher.learn_names(target_names(messages))

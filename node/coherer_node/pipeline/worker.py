@@ -1,7 +1,6 @@
 """The decoding threads."""
 
 import time
-from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
@@ -26,11 +25,9 @@ class Work(NamedTuple):
     cpu_s: float
 
 
-def decode_job(
-    decoder: Decoder, job: Job, cpu_s: Callable[[], float] = time.process_time
-) -> tuple[Array, Comparison | None]:
+def decode_job(decoder: Decoder, job: Job) -> tuple[Array, Comparison | None]:
     """Samples are tried at the ceiling first, so that no memory of the other try can cost one."""
-    batch, began_s = job.batch, cpu_s()
+    batch, began_s = job.batch, time.process_time()
     if len(job.overheard) and (overhear := getattr(decoder, "overhear", None)):
         overhear(job.overheard)
     if job.effort == job.ceiling or len(job.sampled) == 0:
@@ -38,11 +35,11 @@ def decode_job(
         return decoder.decode(batch).messages, None
     decoder.effort = EFFORTS[job.ceiling]
     most = decoder.decode(replace(batch, frames=batch.frames.take(job.sampled))).messages
-    most["frame"], sampling_s = job.sampled[most["frame"]], cpu_s() - began_s
+    most["frame"], sampling_s = job.sampled[most["frame"]], time.process_time() - began_s
     decoder.effort = EFFORTS[job.effort]
     fewer = decoder.decode(batch).messages
     both = np.concatenate([fewer[~np.isin(fewer["frame"], job.sampled)], most], dtype=most.dtype)
-    comparison = Comparison(fewer["frame"], sampling_s / max(cpu_s() - began_s, 1e-9))
+    comparison = Comparison(fewer["frame"], sampling_s / max(time.process_time() - began_s, 1e-9))
     return both.take(np.argsort(both["captured_ns"], kind="stable")), comparison
 
 

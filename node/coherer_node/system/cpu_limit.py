@@ -11,8 +11,9 @@ import struct
 import time
 from pathlib import Path
 
+from coherer_queues.queue.shedding import DECODER_SHARE
+
 SAVED_NS = 250_000_000  # of idle time, whose CPU may be used later: more than a block
-DSP_SHARE = 0.8  # of the limit, that the DSP stages may take from the decoders
 FILE = "cpu"  # in the folder that all of a node's streams share
 CLOCKS = struct.Struct("2q")
 
@@ -21,7 +22,7 @@ def charged(clocks: list[int], cost_ns: int, is_dsp: bool, now_ns: int) -> int:
     """Move the clocks on for CPU that takes `cost_ns` at the limit. Returns the time to rest."""
     whole_ns, dsp_ns = (max(at_ns, now_ns - SAVED_NS) for at_ns in clocks)
     whole_ns += cost_ns
-    clocks[:] = whole_ns, min(dsp_ns + is_dsp * round(cost_ns / DSP_SHARE), whole_ns)
+    clocks[:] = whole_ns, min(dsp_ns + is_dsp * round(cost_ns / (1 - DECODER_SHARE)), whole_ns)
     return max(clocks[is_dsp] - now_ns, 0)
 
 

@@ -80,10 +80,8 @@ class Batch:
         Such a frame's `span_lead` is the number of samples that it had from its start on.
         """
         frames = self.frames.copy()
-        counts, leads = (
-            frames[name][which].astype(np.int64) for name in ("span_count", "span_lead")
-        )
-        frames["span_lead"][which] = abs(counts - leads)
+        owned = frames["span_count"][which].astype(np.int64) - frames["span_lead"][which]
+        frames["span_lead"][which] = abs(owned)
         frames["span_count"][which] = frames["soft_count"][which] = 0
         frames["flags"][which] |= GIVEN_UP
         return replace(self, frames=frames).select(slice(None))

@@ -83,8 +83,8 @@ class YieldTable:
         """Of the messages in that exposure: their own scatter, and the error of the yields."""
         leaning = exposure.reshape(self._sums.shape[1:])
         total = (leaning * self._levels[0].dispersions).sum()
-        for level, axis in zip(self._levels, ((), 1, 0), strict=True):
-            leaning = leaning.sum(axis, keepdims=True)
+        for level, axes in zip(self._levels, ((), (1,), (0,)), strict=True):
+            leaning = leaning.sum(axes, keepdims=True)
             total += (leaning**2 * level.dispersions / level.evidence).sum()
             leaning = leaning * self._prior.weight / level.evidence
         return float(total)

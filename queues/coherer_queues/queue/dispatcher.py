@@ -23,7 +23,7 @@ from coherer_queues.kernels import Array
 from coherer_queues.ledger.estimates import summarise
 from coherer_queues.ledger.gaps import Gap
 from coherer_queues.ledger.journal import Missions
-from coherer_queues.ledger.reasons import Policy, Reason
+from coherer_queues.ledger.reasons import OVERRUN, Policy, Reason
 from coherer_queues.ledger.totals import Ledger, Totals, add_to
 from coherer_queues.queue import slots
 from coherer_queues.queue.frame_queue import FrameQueue, Removed
@@ -139,13 +139,12 @@ class Dispatcher:
         queue = self._queue_for(header.signal)
         self.run, self.ledger.taken = header.run, (header.run, header.number + 1)
         self.ledger.produce(header.run, header.first_seq, header.produced)
-        self.governor.note_lag(header.lag_s, now_ns)
+        overran = any(gap.policy == OVERRUN for gap in header.gaps)
+        self.governor.note_lag(header.lag_s, overran, now_ns)
         self.learn_names(header.names)
         frames, listened = batch.frames, [Span(*span) for span in header.listened or ()]
-        frames["mission"], frames["flags"] = (
-            self._missions.number,
-            frames["flags"] & ~np.uint8(SAMPLED),
-        )
+        frames["mission"] = self._missions.number
+        frames["flags"] &= ~np.uint8(SAMPLED)
         ranks, ceiling = self.ranker.rank(frames, now_ns), self.governor.ceiling
         effort = min(EFFORTS.index(header.effort), ceiling) if header.effort else ceiling
         self.losses.detected(header.signal, frames, effort, listened, now_ns)

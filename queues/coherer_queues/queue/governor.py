@@ -1,4 +1,4 @@
-"""Decide how much work is shed, and when the decoder waits for the DSP stage or the other way round.
+"""Decide how much work is shed, and when one stage waits for the other.
 
 A short burst or a hiccup should cost nothing. So before any frame is dropped, the queue stops
 taking batches for a while, and samples wait in the DSP stage's buffer. That delay sheds work in
@@ -8,15 +8,22 @@ both stages, until they keep up.
 from typing import NamedTuple
 
 from coherer_queues.efforts import EFFORTS, EffortChoice
-from coherer_queues.queue.shedding import FULL_S, YIELD_S, EffortMixer, Shedding, decoder_level
+from coherer_queues.queue.shedding import (
+    DECODER_SHARE,
+    FULL_S,
+    YIELD_S,
+    EffortMixer,
+    Shedding,
+    decoder_level,
+)
 
 ROOMY_FILL = 0.5  # up to which the queue has room for any batch
 LAG_KNOWN_NS = 500_000_000  # for which a batch's word on its stage's lag holds
+OVERRUN_NS = 2 * 10**9  # after an overrun, which ends the lag but not the overload
 # Delays are tuned for an age limit of 1 s, and a longer one stretches the queue's part of them. It
 # stretches them no further than this, so that a stop can drain what waits.
 LONGEST_AGE_S = 20.0
 SPILLING_YIELD_S = 0.05  # of lag. Frames can wait on disk, so the DSP stage comes first.
-YIELD_RATIO = 4  # of a rest to the CPU time of the job before it: the decoder keeps a fifth
 LONGEST_YIELD_S = 0.2
 
 
@@ -36,7 +43,7 @@ class Governor:
     def __init__(self, effort: EffortChoice, sheds: bool = False, near: bool = True) -> None:
         self._sheds, self._near = sheds, near
         self._shedding, self._mixer = Shedding(), EffortMixer()
-        self._lag_s, self._heard_ns = 0.0, 0
+        self._lag_s, self._heard_ns, self._overran_ns = 0.0, 0, -OVERRUN_NS
         self.lowers_effort = False  # for a queue that fills, so that its policy need not act
         self.holds = False  # the next batch should wait on the link
         self._yields = False
@@ -55,7 +62,9 @@ class Governor:
     def level(self) -> float:
         return decoder_level(self.ceiling, self.share)
 
-    def note_lag(self, lag_s: float, now_ns: int) -> None:
+    def note_lag(self, lag_s: float, overran: bool, now_ns: int) -> None:
+        if overran and self._near:
+            self._overran_ns = now_ns
         self._lag_s, self._heard_ns = lag_s * self._near, now_ns
 
     def update(self, queue: QueueState, now_ns: int) -> None:
@@ -66,20 +75,20 @@ class Governor:
         waited_s = queue.waited_s / min(queue.max_age_s, LONGEST_AGE_S)
         defers = queue.spills and not self.auto
         self.lowers_effort = self.auto or not (queue.capped or defers)
-        if not self.lowers_effort:
-            delay_s = 0.0 if defers else lag_s
-        elif queue.urgent or (self.auto and queue.spilled):
+        urgent = self.lowers_effort and (queue.urgent or (self.auto and queue.spilled))
+        if urgent or now_ns - self._overran_ns < OVERRUN_NS:
             delay_s = FULL_S
         else:
-            delay_s = lag_s + waited_s
+            delay_s = 0.0 if defers else lag_s + waited_s * self.lowers_effort
         self._shedding.update(delay_s, now_ns)
         may_hold = self._near and not (queue.capped or defers) and queue.fill > ROOMY_FILL
         self.holds = may_hold and lag_s + max(waited_s, silent_ns * 1e-9) < FULL_S
         self._yields = lag_s > (SPILLING_YIELD_S if defers else YIELD_S)
 
-    def rest_ns(self, cpu_s: float) -> int:
-        """After a job that took so much CPU, so that a DSP stage that is behind can catch up."""
-        return round(1e9 * min(YIELD_RATIO * cpu_s, LONGEST_YIELD_S)) if self._yields else 0
+    def rest_ns(self, cpu_s: float, wall_s: float) -> int:
+        """After a job that took those times, so that a DSP stage that is behind can catch up."""
+        rest_s = min(cpu_s / DECODER_SHARE - wall_s, LONGEST_YIELD_S)
+        return round(1e9 * max(rest_s, 0)) * self._yields
 
     def next_effort(self) -> int:
         return self._mixer.choose(self.level)

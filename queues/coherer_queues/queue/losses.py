@@ -17,9 +17,7 @@ from coherer_queues.ledger.totals import Ledger
 from coherer_queues.queue.jobs import Comparison, Job
 from coherer_queues.queue.sampling import Sampler
 
-BOOKING_NS = (
-    100_000_000  # between entries for shed work. An entry for each job would cost too much.
-)
+BOOKING_NS = 100_000_000  # between entries for shed work. One for each job would cost too much.
 NO_FRAMES = np.zeros(0, FRAME)
 
 

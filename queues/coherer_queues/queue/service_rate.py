@@ -4,8 +4,7 @@ import math
 
 from coherer_queues.efforts import EFFORTS
 
-JOB_S = 0.01  # work handed over at once: longer costs less, shorter keeps the queue's choice fresh
-RESTING_JOB_S = 0.1  # likewise under a limit on CPU, where a job's time includes the rest after it
+JOB_S = 0.05  # work handed over at once: longer costs less, shorter keeps the queue's choice fresh
 LONGEST_JOB_S = 1.0  # up to which a job still holds 16 frames, so that threads can share it
 SHORTEST_JOB_NS = 1000  # which keeps the rate finite, on a clock too coarse to see a job
 MAX_JOB_FRAMES = 1024
@@ -20,7 +19,7 @@ class ServiceRate:
     """It is measured for each effort, which is an index into EFFORTS."""
 
     def __init__(self, max_frames_per_s: float | None, job_frames: int = MAX_JOB_FRAMES) -> None:
-        self.cap, self._job_frames, self.job_s = max_frames_per_s or math.inf, job_frames, JOB_S
+        self.cap, self._job_frames = max_frames_per_s or math.inf, job_frames
         self.resting_until_ns = 0
         self._tokens, self._filled_ns, self._latest = 0.0, 0, 0
         # Frames, the busy time that they took, and when that ended.
@@ -44,7 +43,7 @@ class ServiceRate:
 
     def job_frames(self, effort: int) -> int:
         rate = self._rate(effort)
-        return min(int(max(rate * self.job_s, min(rate * LONGEST_JOB_S, 16), 1)), self._job_frames)
+        return min(int(max(rate * JOB_S, min(rate * LONGEST_JOB_S, 16), 1)), self._job_frames)
 
     def allowance(self, effort: int, now_ns: int) -> int:
         """How many frames the next job may hold."""

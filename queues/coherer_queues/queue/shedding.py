@@ -25,6 +25,9 @@ IDLE_S = 0.02  # under which there is CPU to spare, and the share falls faster
 SLOPE_PER_S, IDLE_STEP = 0.6, 0.15  # more settles sooner, and swings over more rungs
 SETTLE_S = 0.7  # the controller's integral time
 LOWEST_RUNG = 0.9
+# Of a core that both stages need, or of a limit. At `fast` a frame costs about twice as much to
+# detect as to decode, so with less the DSP stage would listen on and the decoder hear fewer.
+DECODER_SHARE = 1 / 3
 
 
 class Shedding:
