@@ -29,7 +29,7 @@ from coherer_queues.ledger.estimates import summarise
 from coherer_queues.ledger.gaps import Count, Gap, Word, merge_into, word
 from coherer_queues.ledger.reasons import Reason
 from coherer_queues.queue.sampling import SampleRequest
-from coherer_queues.queue.shedding import FULL_S
+from coherer_queues.queue.shedding import PATIENCE_S
 from coherer_queues.queue.throttle import Allowance, Throttle
 from coherer_queues.uplink.exchange import Cores, Gain
 from coherer_queues.uplink.status import Radio
@@ -138,7 +138,7 @@ class Sender:
 
     def is_held(self, in_flight: int, lag_s: float, now_ns: int) -> bool:
         """Whether the stage should let its samples wait, as the decoder is not taking batches."""
-        return self.backlog > in_flight and lag_s < FULL_S and self.decoder_is_up(now_ns)
+        return self.backlog > in_flight and lag_s < PATIENCE_S and self.decoder_is_up(now_ns)
 
     def has_room(self, batch: Batch, now_ns: int) -> bool:
         """Without room, `put` drops the batch's frames."""

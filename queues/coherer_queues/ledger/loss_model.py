@@ -34,9 +34,12 @@ CHANNEL_PRIOR = Prior(messages=1.0, weight=0.3, spread=1.5, dispersion=1.0)
 GAIN_PRIOR = Prior(messages=0.1, weight=2.0, spread=1.0, dispersion=1.0)
 DECODED_WEIGHT = 0.05
 
-# Evidence fades by 1/e in this time, or in this many frames tried at the ceiling. More is steadier,
+# Evidence fades by 1/e in this time, or in this many frames tried. More is steadier,
 # and less follows a changing sky sooner.
-MEMORY_S, MEMORY_FRAMES = 300.0, 20_000
+MEMORY_S, MEMORY_FRAMES = 300.0, 100_000
+# A decoder that has just started knows no target, and hears less. For this long, evidence counts in
+# proportion to the decoder's age.
+WARMING_S = 5.0
 FIT_NS = 50_000_000  # at least, between fits of the tables
 TRAFFIC_MEMORY_S = 5.0  # of listening, from which an overrun's traffic is judged
 TRAFFIC_DRIFT = 0.05  # the standard deviation of traffic between then and the overrun, as a share
@@ -104,7 +107,7 @@ class LossModel:
         self._traffic, self._traffic_s = np.zeros(size), 0.0
         self._weight = self._chance = 1e-9  # of all frames, lately
         self._faded_ns: int | None = None
-        self._fitted_ns, self._tried = -FIT_NS, 0
+        self._fitted_ns, self._tried, self._age_s = -FIT_NS, 0, 0.0
 
     @staticmethod
     def is_by_channel(frames: Array) -> bool:
@@ -146,10 +149,10 @@ class LossModel:
         return missed
 
     def tried_at_ceiling(self, strata: Strata, messages: Array, now_ns: int) -> None:
+        if self._tried > MEMORY_FRAMES / 20 or self._age_s < WARMING_S:
+            self._fade(now_ns)
         self._table.learn(strata.cells, strata.weights, messages)
         self._tried += len(messages)
-        if self._tried > MEMORY_FRAMES / 20:
-            self._fade(now_ns)
 
     def _gain_strata(self, strata: Strata, effort: int, messages: Array) -> tuple[Array, Array]:
         cells = (2 * effort + (messages > 0)) * len(EFFORTS) + strata.least_efforts
@@ -159,13 +162,22 @@ class LossModel:
         """The frames gave `messages` at that effort, and `most` at the ceiling."""
         self._gains.learn(*self._gain_strata(strata, effort, messages), most - messages)
 
-    def tried_below(self, strata: Strata, effort: int, messages: Array) -> Array:
-        """Returns the frames' exposure to `undecoded`."""
-        return self._gains.exposure(*self._gain_strata(strata, effort, messages))
+    def tried_below(self, strata: Strata, effort: int, messages: Array, now_ns: int) -> Array:
+        """Returns the frames' exposure to `undecoded`.
+
+        With what the ceiling would have added, they also show what such frames give there.
+        """
+        cells, weights = self._gain_strata(strata, effort, messages)
+        self.tried_at_ceiling(strata, messages + weights * self._gains.yields[cells], now_ns)
+        return self._gains.exposure(cells, weights)
 
     def _fade(self, now_ns: int) -> None:
         elapsed_s = 0.0 if self._faded_ns is None else max(now_ns - self._faded_ns, 0) * 1e-9
         kept = math.exp(-elapsed_s / MEMORY_S - self._tried / MEMORY_FRAMES)
+        if self._age_s < WARMING_S and not self._by_channel:
+            for table in (self._table, self._gains):
+                table.forget((self._age_s + 0.01) / (self._age_s + elapsed_s + 0.01))
+        self._age_s += elapsed_s
         self._faded_ns, self._tried = now_ns, 0
         accounts = self._dropped, self._overrun, self._undecoded, self._undetected
         for part in (self._table, self._gains, *accounts):

@@ -58,6 +58,7 @@ class YieldTable:
             self._unsummed, self._unsummed_frames = [], 0
 
     def forget(self, kept: float) -> None:
+        self._sum()
         self._sums *= kept
 
     def fit(self) -> None:

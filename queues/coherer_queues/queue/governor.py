@@ -11,7 +11,7 @@ from coherer_queues.efforts import EFFORTS, EffortChoice
 from coherer_queues.queue.shedding import (
     DECODER_SHARE,
     FULL_S,
-    YIELD_S,
+    PATIENCE_S,
     EffortMixer,
     Shedding,
     decoder_level,
@@ -82,8 +82,8 @@ class Governor:
             delay_s = 0.0 if defers else lag_s + waited_s * self.lowers_effort
         self._shedding.update(delay_s, now_ns)
         may_hold = self._near and not (queue.capped or defers) and queue.fill > ROOMY_FILL
-        self.holds = may_hold and lag_s + max(waited_s, silent_ns * 1e-9) < FULL_S
-        self._yields = lag_s > (SPILLING_YIELD_S if defers else YIELD_S)
+        self.holds = may_hold and lag_s + max(waited_s, silent_ns * 1e-9) < PATIENCE_S
+        self._yields = lag_s > (SPILLING_YIELD_S if defers else PATIENCE_S)
 
     def rest_ns(self, cpu_s: float, wall_s: float) -> int:
         """After a job that took those times, so that a DSP stage that is behind can catch up."""

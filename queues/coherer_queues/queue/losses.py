@@ -73,7 +73,7 @@ class Losses:
             model.tried_at_both(sample, job.effort, fewer, most)
             rest[job.sampled] = False
         if rest.any():
-            exposure = model.tried_below(strata.of(rest), job.effort, messages[rest])
+            exposure = model.tried_below(strata.of(rest), job.effort, messages[rest], now_ns)
             self._fall_short("undecoded", frames, exposure)
 
     def _fall_short(self, how: str, frames: Array, exposure: Array) -> None:

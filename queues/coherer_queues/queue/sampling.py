@@ -19,7 +19,7 @@ from coherer_queues.queue.shedding import LOWEST_RUNG
 # The samples' share of the frames tried. It starts high, so that a short overload is measured too,
 # and has halved once there are `AMPLE_FRAMES`.
 FIRST_SHARE, LEAST_SHARE, AMPLE_FRAMES = 0.2, 0.04, 1500
-TIME_SHARE = 0.08  # of the wall clock, that the decoder may spend on them
+TIME_RATIO = 0.5  # of the share of the time that the decoder may spend on them, to that share
 SAVED_S = 0.05  # of that time, at most
 INTERVAL_NS = 200_000_000  # at least, between samples, each of which costs a block
 LEAST_FRAMES = 24  # for which a sample waits, unless the queue is small
@@ -43,6 +43,10 @@ class Sampler:
         self._lost_ns = self._dropped_ns = -LOSS_NS
         self._random = np.random.default_rng(0)
 
+    @property
+    def _share(self) -> float:
+        return max(FIRST_SHARE * AMPLE_FRAMES / (AMPLE_FRAMES + self._sampled), LEAST_SHARE)
+
     def note_loss(self, now_ns: int, dropped: bool) -> None:
         self._lost_ns = now_ns
         if dropped:
@@ -52,8 +56,7 @@ class Sampler:
         """`sampling_s` is the time that its samples took."""
         self._time_s -= sampling_s
         if now_ns - self._lost_ns < LOSS_NS:
-            share = FIRST_SHARE * AMPLE_FRAMES / (AMPLE_FRAMES + self._sampled)
-            self._frames += frames * max(share, LEAST_SHARE)
+            self._frames += frames * self._share
 
     def tick(self, shed: float, capacity: int, most_frames: int, now_ns: int) -> None:
         """Ask for a sample, if one is due. A node that only just keeps every frame takes none."""
@@ -63,7 +66,8 @@ class Sampler:
             self._sampled *= math.exp(-elapsed_s / MEMORY_S)
             return
         room = 1.0 if now_ns - self._dropped_ns < LOSS_NS else (1 - shed) / (1 - LOWEST_RUNG)
-        self._time_s = min(self._time_s + TIME_SHARE * min(room, 1) * elapsed_s, SAVED_S)
+        earned_s = TIME_RATIO * self._share * min(room, 1) * elapsed_s
+        self._time_s = min(self._time_s + earned_s, SAVED_S)
         most = max(min(int(QUEUE_SHARE * capacity), most_frames), 1)
         self._frames = min(self._frames, 2 * most)
         due = self._time_s > 0 and self._frames >= min(LEAST_FRAMES, most)

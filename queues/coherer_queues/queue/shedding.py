@@ -17,10 +17,11 @@ Only past that does the policy drop frames. An effort is an index into EFFORTS.
 import math
 
 # A delay is the time for which samples have waited for the DSP stage, and frames for the decoder.
-TARGET_S = 0.15  # at which the share holds steady. Less would take a hiccup for an overload.
-STEEP_S = 0.3  # past which the share rises at once
-FULL_S = 0.4  # at which all is shed, and frames no longer wait for room in the queue
-YIELD_S = 0.45  # of the DSP stage alone, at which the decoder rests. It goes blind at 0.8 s.
+TARGET_S = 0.13  # at which the share holds steady. Less would take a hiccup for an overload.
+STEEP_S, FULL_S = 0.25, 0.35  # between which the share rises at once to all
+# Past this, batches no longer wait for room in the queue, and the decoder yields to a DSP stage
+# that is as far behind. That stage goes blind at 0.8 s.
+PATIENCE_S = 0.5
 IDLE_S = 0.02  # under which there is CPU to spare, and the share falls faster
 SLOPE_PER_S, IDLE_STEP = 0.6, 0.15  # more settles sooner, and swings over more rungs
 SETTLE_S = 0.7  # the controller's integral time
