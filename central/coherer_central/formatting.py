@@ -1,17 +1,20 @@
 """Times, shares and causes in plain words."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
 from coherer_queues.uplink.condition import duration as duration
 
 DROP_CAUSES = {
     "snr": "the decoder fell behind and dropped the least valuable frames",
+    "decimate": "the decoder fell behind and dropped the most redundant frames",
     "drop-oldest": "the decoder fell behind and dropped the oldest frames",
     "drop-newest": "the decoder fell behind and dropped arriving frames",
     "throttle": "the decoder fell behind and throttled the DSP stage",
     "age": "frames waited too long in the queue",
     "too-large": "frames were too large for the queue",
     "link": "the decoder was down",
+    "memory": "the DSP stage shed a channel at its memory limit",
     "shutdown": "a node stopped with frames in its queue",
     "spill-expired": "frames waited too long in the spill",
     "spill-damaged": "the spill was damaged",
@@ -22,6 +25,11 @@ BLIND_CAUSES = {
     "radio": "the radio gave no samples",
     "retune": "the radio's gain was being changed",
     "down": "the node was killed or lost its power",
+}
+# Every cause that an estimate of messages lost can have. The last two drop no frame.
+LOSS_CAUSES = DROP_CAUSES | {
+    "effort": "there was too little CPU to search and correct at the chosen effort",
+    "overrun": "the DSP stage fell behind and discarded samples",
 }
 # Of an outbox's gap records, the reasons that are mishaps and not its policy at work.
 MISHAPS = {
@@ -40,6 +48,10 @@ def clock(at_ns: int, form: str = "%Y-%m-%d %H:%M:%S") -> str:
 
 def percent(share: float) -> str:
     return "under 0.1%" if share < 0.001 else f"{share:.1%}"
+
+
+def interval(limits: Sequence[int]) -> str:
+    return f"{limits[0]:,} to {limits[1]:,}"
 
 
 def clock_error(error_s: float) -> str:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from coherer_central.history.account import NOISE, Cell
 from coherer_queues.buckets import SECOND_NS
+from coherer_queues.ledger.reasons import OVERRUN
 
 MEMORY = 10  # times `sustained_s`: how far back a trouble may have started
 LEAST_CALM_S = 15
@@ -22,7 +23,7 @@ class Reading(NamedTuple):
     """One cell, as one kind of trouble sees it."""
 
     seconds: float  # for which it can tell
-    blind_s: float = 0.0
+    blind_s: float = 0.0  # whose messages are not in `lost`
     lost: float = 0.0
     heard: float = 0.0
     spill_bytes: float = 0.0
@@ -39,9 +40,15 @@ class Reading(NamedTuple):
 
 
 def loss(cell: Cell) -> Reading:
-    blind_s = cell.lost("blind_seconds", "blind", "overrun", "driver")
+    """Blind time counts once: by its estimate, or else by its length.
+
+    An estimate of 0 is not used, since a node that is always blind has no rate to estimate from.
+    """
+    blind_s = cell.lost("blind_seconds", "blind", OVERRUN, "driver")
+    has_estimate = cell.lost("estimated_messages_lost", "blind", OVERRUN) > 0
+    estimated_s = cell.lost("estimated_blind_s", "blind", OVERRUN) * has_estimate
     return Reading(
-        cell.figures["listening_s"] + blind_s, blind_s, cell.messages_lost,
+        cell.figures["listening_s"] + blind_s, round(blind_s - estimated_s, 9), cell.messages_lost,
         cell.figures["messages"], undecided=cell.undecided,
     )  # fmt: skip
 

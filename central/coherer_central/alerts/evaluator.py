@@ -14,7 +14,7 @@ from coherer_central.alerts.log import Alert
 from coherer_central.alerts.symptoms import Symptom
 from coherer_central.fleet import node_state
 from coherer_central.fleet.node_state import NOTICE_NS, Node
-from coherer_central.formatting import counted, duration
+from coherer_central.formatting import counted, duration, interval
 from coherer_central.history.account import NOISE, Cell, account, summed
 from coherer_central.history.selection import Selection
 from coherer_central.storage import tiers
@@ -34,8 +34,10 @@ def _summary(kind: str, whole: Cell) -> str:
     if kind == "spill":
         peak = f"{whole.figures['spill_bytes'] / 1e6:,.1f} MB"
         return f"Its decoder fell behind, and its spill grew to {peak} in {lasted}."
-    reading = loss(whole)
-    parts = [f"about {counted(reading.lost, 'message')}"] * (reading.lost >= NOISE)
+    reading, limits = loss(whole), interval(whole.sums()["estimated_messages_lost_interval"])
+    parts = [f"about {counted(max(reading.lost, 1), 'message')} ({limits})"] * (
+        reading.lost >= NOISE
+    )
     parts += [f"{duration(reading.blind_s)} of samples"] * (reading.blind_s > 0)
     return (
         f"It lost about {reading.share:.0%} of its messages over {lasted}: {' and '.join(parts)}."

@@ -6,7 +6,7 @@ What an operator sends at once is a batch, which has a command for each stream o
 import secrets
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 import sqlalchemy as sa
@@ -14,13 +14,19 @@ import sqlalchemy as sa
 from coherer_central.fleet import node_state
 from coherer_central.storage.tables import batches, commands, nodes
 from coherer_queues.errors import InputError
-from coherer_queues.uplink.exchange import APPLIED, Change, Command
+from coherer_queues.ledger.reasons import Policy
+from coherer_queues.uplink.exchange import APPLIED, Change, Command, EffortName
+from coherer_queues.uplink.status import Setup
 
 TTL_S = 7 * 86_400
 AT_ONCE = 10
 MAX_BATCHES = 100
 PASSED_ON = "passed to its streams"
 NO_GAIN = "refused: it has no radio whose gain it can set"
+NO_SHEDDING = (
+    "refused: its release has no CPU limit, and cannot be sent the effort auto or the policy "
+    "decimate; upgrade it"
+)
 STATES = APPLIED, "pending", "refused", "expired"
 
 _read_change = msgspec.json.Decoder(Change).decode
@@ -28,6 +34,33 @@ _read_change = msgspec.json.Decoder(Change).decode
 
 def _text(change: Change) -> str:
     return msgspec.json.encode(change).decode()
+
+
+def refusal(change: Change, setup: Setup) -> str | None:
+    """Why a node must not be sent a change. An earlier release could not read the answer."""
+    if change.gain_db is not None and not setup.takes_gain:
+        return NO_GAIN
+    return NO_SHEDDING if change.needs_shedding and not setup.sheds_work else None
+
+
+def choices(setup: Setup | None) -> dict[str, list[str]]:
+    """The policies and the efforts that a node takes, or all if no node is named."""
+    every: dict[str, list[Any]] = {
+        "policy": list(Policy),
+        "effort": [*get_args(EffortName), "auto"],
+    }
+    return {
+        name: [each for each in values if not (setup and refusal(Change(**{name: each}), setup))]
+        for name, values in every.items()
+    }
+
+
+def _standing(now_ns: int) -> sa.Select[Any]:
+    """The commands that are applied or pending, and are not undone or undoings, oldest first."""
+    pending = (commands.c.result == "") & (commands.c.expires_ns > now_ns)
+    query = sa.select(commands).join(batches, batches.c.id == commands.c.batch)
+    query = query.where((commands.c.result == APPLIED) | pending)
+    return query.where(~batches.c.undone, batches.c.undoes.is_(None)).order_by(batches.c.id)
 
 
 def _issue(
@@ -73,14 +106,7 @@ def undo(db: sa.Connection, number: int, operator: str, now_ns: int) -> int:
         earlier, undone = db.scalar(mark.returning(batches.c.undoes)), not undone
     theirs = sa.select(commands.c.node).where(commands.c.batch == number, _is_own())
     changes = dict.fromkeys(db.scalars(theirs), Change())
-    taken = (commands.c.result == APPLIED) | (commands.c.result == "") & (
-        commands.c.expires_ns > now_ns
-    )
-    query = sa.select(commands).join(batches, batches.c.id == commands.c.batch)
-    query = query.where(
-        commands.c.node.in_(theirs), taken, ~batches.c.undone, batches.c.undoes.is_(None)
-    )
-    for row in db.execute(query.order_by(batches.c.id)):
+    for row in db.execute(_standing(now_ns).where(commands.c.node.in_(theirs))):
         changes[row.node] = changes[row.node].then(_read_change(row.change))
     own = {"operator": operator, "audience": batch.audience, "change": batch.change}
     whole = {node: msgspec.structs.replace(each, reset=True) for node, each in changes.items()}
@@ -101,21 +127,37 @@ def pass_on(db: sa.Connection, node: int, stream: int, now_ns: int) -> None:
         db.execute(commands.insert(), {**row, **own})
 
 
+def _is_undoing(db: sa.Connection, command: sa.Row[Any]) -> bool:
+    return db.scalar(sa.select(batches.c.undoes).where(batches.c.id == command.batch)) is not None
+
+
+def _without_refused(db: sa.Connection, undoing: sa.Row[Any], setup: Setup, now_ns: int) -> Change:
+    """Add up the commands of an undoing again, and leave out those that its node cannot take."""
+    change, earlier = Change(), (commands.c.node == undoing.node, commands.c.batch < undoing.batch)
+    for row in db.execute(_standing(now_ns).where(*earlier)).all():
+        if not refusal(each := _read_change(row.change), setup):
+            change = change.then(each)
+    change = msgspec.structs.replace(change, reset=True)
+    db.execute(commands.update().where(commands.c.id == undoing.id).values(change=_text(change)))
+    return change
+
+
 def settle(
-    db: sa.Connection, waiting: list[sa.Row[Any]], results: dict[str, str], takes_gain: bool,
+    db: sa.Connection, waiting: list[sa.Row[Any]], results: dict[str, str], setup: Setup,
     now_ns: int,
 ) -> list[Command]:  # fmt: skip
     """Note the commands that the node confirms, and return the oldest that are still to be sent.
 
-    A node of an earlier release could not read an answer that has a gain.
+    A command that the node cannot take is refused whole, and no undoing brings a part of it back.
     """
-    due = []
+    due, has_refused = [], False
     for command in waiting:
         change, result = _read_change(command.change), results.get(command.id)
-        if change.gain_db is not None and not takes_gain:
-            # What undoes another command must not fail for a gain that was itself refused.
-            result = result or (None if change.reset else NO_GAIN)
-            change = msgspec.structs.replace(change, gain_db=None)
+        if result is None:
+            result = refusal(change, setup)
+            has_refused |= result is not None
+            if has_refused and _is_undoing(db, command):
+                change, result = _without_refused(db, command, setup, now_ns), None
         if result is not None:
             db.execute(commands.update().where(commands.c.id == command.id).values(result=result))
         elif now_ns < command.expires_ns:

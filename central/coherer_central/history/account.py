@@ -1,7 +1,7 @@
 """The one account of a selection. Pages, the API, charts, CSV and alerts all read it from here."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -11,6 +11,8 @@ from coherer_central.history.selection import Selection
 from coherer_central.storage import tiers
 from coherer_central.storage.tables import FRACTIONAL, LOSS_SUMS, REPORT_SUMS, losses, reports
 from coherer_queues.buckets import SECOND_NS, Span
+from coherer_queues.ledger.interval import loss_interval
+from coherer_queues.ledger.reasons import EFFORT
 from coherer_queues.ledger.records import PEAKS
 
 NOISE = 0.5  # an estimate of fewer messages than this is taken for none
@@ -21,6 +23,21 @@ class Cause(NamedTuple):
     kind: str
     policy: str
     frame_class: str
+
+
+def estimate(parts: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """The messages that some causes lost together, and the 95% interval of that figure."""
+    lost = measured = variance = 0.0
+    for sums in parts:
+        lost += sums["estimated_messages_lost"]
+        measured += sums["measured_loss"]
+        variance += sums["loss_variance"]
+    limits = (
+        loss_interval(lost, variance, max(round(lost - measured, 3), 0))
+        if lost or variance
+        else (0, 0)
+    )
+    return {"estimated_messages_lost": lost, "estimated_messages_lost_interval": list(limits)}
 
 
 @dataclass(slots=True)
@@ -50,7 +67,14 @@ class Cell:
 
     @property
     def messages_lost(self) -> float:
-        return self.lost("estimated_messages_lost", "frames")
+        """All that overload cost: dropped, throttled, not searched for, and overrun."""
+        return sum(sums["estimated_messages_lost"] for sums in self.losses.values())
+
+    @property
+    def messages_missed(self) -> float:
+        """The part of `messages_lost` for which no frame was dropped."""
+        unsearched = self.lost("estimated_messages_lost", "frames", EFFORT)
+        return float(unsearched + self.lost("estimated_messages_lost", "blind"))
 
     @property
     def blind_s(self) -> float:
@@ -66,14 +90,16 @@ class Cell:
     def sums(self) -> dict[str, Any]:
         return {name: self.figures[name] for name in REPORT_SUMS} | {
             "dropped": self.dropped,
-            "estimated_messages_lost": float(self.messages_lost),
+            **estimate(self.losses.values()),
             "blind_seconds": float(self.blind_s),
             "undecided": self.undecided,
         }
 
 
-def total(column: sa.ColumnElement[Any]) -> sa.ColumnElement[float]:
-    """As a float, which is exact up to 2^53 and cannot overflow beyond."""
+def total(db: sa.Connection, column: sa.ColumnElement[Any]) -> sa.ColumnElement[float]:
+    """Sum a column as a float, which is exact up to 2^53 and cannot overflow beyond."""
+    if db.dialect.name == "sqlite":
+        return sa.func.total(column)  # this saves a cast for each row
     return sa.func.sum(sa.cast(column, sa.Double))
 
 
@@ -97,7 +123,7 @@ def _rows(
     query = sa.select(
         *keys,
         sa.func.max(table.c.approximate),
-        *(total(table.c[name]) for name in sums),
+        *(total(db, table.c[name]) for name in sums),
         *(sa.func.max(table.c[name]) for name in peaks),
     ).group_by(*keys)
     names, whole = (*sums, *peaks), chosen.span
@@ -111,7 +137,7 @@ def _rows(
             if step_s:
                 start_ns = row[len(by)]
                 span = Span(max(start_ns, whole.from_ns), min(start_ns + length_ns, whole.to_ns))
-            if approximate is not None:  # a sum over no rows is one row of nulls
+            if approximate is not None:  # a sum over no rows is one row, with a null here
                 amounts = {n: kind(v) for n, kind, v in zip(names, kinds, values, strict=True)}
                 yield span, row[: len(by)], bool(approximate), amounts
 

@@ -1,5 +1,6 @@
 """The drop report, and the series for a node's charts."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -7,8 +8,16 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from coherer_central.fleet.node_state import itself
-from coherer_central.formatting import DROP_CAUSES, MISHAPS, clock, counted, duration, percent
-from coherer_central.history.account import NOISE, Cell, account, summed, summed_by
+from coherer_central.formatting import (
+    LOSS_CAUSES,
+    MISHAPS,
+    clock,
+    counted,
+    duration,
+    interval,
+    percent,
+)
+from coherer_central.history.account import NOISE, Cell, account, estimate, summed, summed_by
 from coherer_central.history.selection import Selection
 from coherer_central.storage import tiers
 from coherer_central.storage.tables import BANDS, alerts, nodes
@@ -17,6 +26,7 @@ from coherer_queues.ledger.records import PEAKS
 MAX_BUCKETS = 400
 COVERED = 0.9  # of a period. The last few seconds are always still on their way.
 MAX_NOTES = 10
+ROUNDING_S = 1e-6  # by which two sums of the same times may differ
 
 
 class Member(NamedTuple):
@@ -43,6 +53,17 @@ def _losses(whole: Cell, kind: str, *amounts: str) -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: [-row[name] for name in amounts])
 
 
+def _causes(whole: Cell) -> list[dict[str, Any]]:
+    """Each cause of dropped frames or of messages lost, the costliest first. `count` is frames."""
+    rows = [
+        {"policy": cause.policy, "class": cause.frame_class, **estimate([sums])}
+        | {"count": sums["count"] * (cause.kind == "frames")}
+        for cause, sums in sorted(whole.losses.items())
+    ]
+    rows = [row for row in rows if row["count"] or row["estimated_messages_lost"]]
+    return sorted(rows, key=lambda row: (-row["estimated_messages_lost"], -row["count"]))
+
+
 def _incomplete(whole: Cell) -> list[str]:
     """Why some of the reports or gap records are not here."""
     return sorted(
@@ -56,11 +77,55 @@ def _incomplete(whole: Cell) -> list[str]:
     )
 
 
+def _because(causes: list[dict[str, Any]], amount: str) -> str:
+    """Name the reason that has the most of `amount`, over all classes of frame."""
+    by_reason: dict[str, float] = defaultdict(float)
+    for row in causes:
+        by_reason[row["policy"]] += row[amount]
+    reason = max(by_reason, key=by_reason.__getitem__)
+    return f"{'mostly ' * (len(by_reason) > 1)}because {LOSS_CAUSES.get(reason, f'of {reason}')}"
+
+
+def _about_the_loss(whole: Cell, causes: list[dict[str, Any]]) -> Iterator[str]:
+    lost, heard, frames = whole.messages_lost, whole.figures["messages"], whole.dropped
+    is_all_in_frames = frames and whole.messages_missed < NOISE
+    if lost >= NOISE:
+        messages = counted(max(lost, 1), "message") + (" were" if lost >= 1.5 else " was")
+        where = f" in {counted(frames, 'frame')}," if is_all_in_frames else ""
+        why = _because(causes, "estimated_messages_lost")
+        yield f"About {messages} lost ({percent(lost / (lost + heard))} of all),{where} {why}."
+    elif frames:
+        why = _because([row for row in causes if row["count"]], "count")
+        yield f"Probably no message was lost: {counted(frames, 'frame')} of noise went {why}."
+    else:
+        yield f"No frame was dropped, and {heard:,} messages were heard."
+    if any(limits := estimate(whole.losses.values())["estimated_messages_lost_interval"]):
+        yield f"The 95% interval of the loss is {interval(limits)}."
+    if lost >= NOISE and not frames:
+        yield "No frame was dropped."
+    elif lost >= NOISE and not is_all_in_frames:
+        held = counted(max(lost - whole.messages_missed, 0), "message")
+        yield f"The {counted(frames, 'frame')} dropped held about {held}."
+
+
+def _about_blind_time(whole: Cell) -> str:
+    estimated_s, blind = whole.lost("estimated_blind_s", "blind"), duration(whole.blind_s)
+    if not estimated_s:
+        return f"Radios were blind for {blind}, and what was sent then is not counted."
+    if (rest_s := whole.blind_s - estimated_s) < ROUNDING_S:
+        return f"Radios were blind for {blind}, and the estimate includes what was sent then."
+    return (
+        f"Radios were blind for {blind}: the estimate includes what was sent in "
+        f"{duration(estimated_s)} of that, but not in the other {duration(rest_s)}."
+    )
+
+
 def _sentences(whole: Cell, causes: list[dict[str, Any]], coverages: list[float]) -> Iterator[str]:
-    lost, heard, incomplete = whole.messages_lost, whole.figures["messages"], _incomplete(whole)
+    figures, incomplete = whole.figures, _incomplete(whole)
+    forgone = figures["estimated_messages_forgone"]
     if incomplete:
         yield f"Records of this period are missing, because {' and '.join(incomplete)}."
-    if not (whole.figures["seconds"] or whole.figures["produced"] or causes or whole.blind_s):
+    if not (figures["seconds"] or figures["produced"] or forgone or causes or whole.blind_s):
         yield (
             "Nothing is known of it."
             if incomplete
@@ -69,22 +134,16 @@ def _sentences(whole: Cell, causes: list[dict[str, Any]], coverages: list[float]
         return
     if incomplete:
         yield "These figures are for the rest."
-    if causes:
-        cause = DROP_CAUSES.get(causes[0]["policy"], f"of {causes[0]['policy']}")
-        why = f"{'mostly ' if len({row['policy'] for row in causes}) > 1 else ''}because {cause}"
-        frames = counted(whole.dropped, "frame")
-        if lost >= NOISE:
-            messages = counted(max(lost, 1), "message") + (" were" if lost >= 1.5 else " was")
-            share = percent(lost / (lost + heard))
-            yield f"About {messages} lost ({share} of all), in {frames}, {why}."
-        else:
-            yield f"Probably no message was lost: {frames} of noise went {why}."
-    else:
-        yield f"No frame was dropped, and {heard:,} messages were heard."
+    yield from _about_the_loss(whole, causes)
     if whole.blind_s:
-        blind = duration(whole.blind_s)
-        yield f"Radios were blind for {blind}, and what was sent then is not counted."
-    if unknown := whole.figures["unknown"]:
+        yield _about_blind_time(whole)
+    if forgone >= NOISE:
+        share = percent(forgone / (forgone + whole.messages_lost + figures["messages"]))
+        yield (
+            f"The automatic effort gave up about {counted(max(forgone, 1), 'message')} "
+            f"({share} of what the effort max would hear), which is not counted as a loss."
+        )
+    if unknown := figures["unknown"]:
         yield f"Crashes left {counted(unknown, 'frame')} unaccounted for."
     if whole.undecided and not incomplete:
         yield f"The fate of {counted(whole.undecided, 'frame')} is not known yet."
@@ -149,7 +208,7 @@ def _report(
 ) -> dict[str, Any]:
     """From a cell for each node."""
     whole, rows = summed(cells, chosen.span), _node_rows(chosen, members, cells)
-    causes = _losses(whole, "frames", "estimated_messages_lost", "count")
+    causes = _causes(whole)
     return chosen.described() | {
         "sentence": " ".join(_sentences(whole, causes, [row["coverage"] for row in rows])),
         "approximate": whole.approximate,
@@ -158,7 +217,7 @@ def _report(
         "nodes": rows,
         "causes": causes,
         "by_snr": [whole.lost(band, "frames") for band in BANDS],
-        "blind": _losses(whole, "blind", "blind_seconds"),
+        "blind": _losses(whole, "blind", "blind_seconds", "estimated_blind_s"),
         "outbox": _losses(whole, "outbox", "count", "resolution_s"),
     }
 
@@ -193,10 +252,12 @@ def series(db: sa.Connection, chosen: Selection) -> dict[str, Any]:
     finest_s = min(tiers.finest_at(chosen.span.from_ns, chosen.now_ns), tiers.HOUR_S)
     tier_s = max(size for size in tiers.KEPT_S if size <= max(needed_s, finest_s))
     step_s = tier_s * max(int(-(-needed_s // tier_s)), 1)
+    cells = account(db, chosen, step_s=step_s)
     buckets = [
         {"at_ns": cell.span.from_ns, "to_ns": cell.span.to_ns, "approximate": cell.approximate}
         | cell.sums()
         | {name: cell.figures[name] for name in PEAKS}
-        for cell in account(db, chosen, step_s=step_s)
+        for cell in cells
     ]
-    return chosen.described() | {"bucket_s": step_s, "buckets": buckets}
+    whole = summed(cells, chosen.span).sums()
+    return chosen.described() | {"bucket_s": step_s, "buckets": buckets, "total": whole}

@@ -6,27 +6,37 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
-import msgspec
 import sqlalchemy as sa
 
 from coherer_central.fleet import roster
 from coherer_central.history import gaps, positions, targets
-from coherer_central.history.account import account
+from coherer_central.history.account import Cell, account
 from coherer_central.history.selection import Selection
 from coherer_central.storage import tables, tiers
 from coherer_central.storage.database import Database
 from coherer_queues.buckets import SECOND_NS, Span
-from coherer_queues.ledger.gaps import Gap
-from coherer_queues.ledger.records import PEAKS, SUMS
+from coherer_queues.ledger.records import PEAKS
 
 Export = Literal["reports", "gaps", "positions", "tallies", "events", "raw"]
 Page = Iterable[Mapping[Any, Any]]
 PAGE_ROWS = 2000
+LIMITS = "estimated_messages_lost_low", "estimated_messages_lost_high"
+# A script may read a column by its place, so a new column goes last.
 COLUMNS = {
-    "reports": ["tier_s", "start_ns", "mission", *SUMS, *PEAKS, "listening_s", "approximate"],
-    "gaps": list(dict.fromkeys(["mission", *(f.encode_name for f in msgspec.structs.fields(Gap))])),
-    "tallies": ["target", "start_ns", "mission", "messages", "dropped", "protocol"],
-}
+    "reports": [
+        "tier_s", "start_ns", "mission", "seconds", "produced", "decoded", "rejected", "dropped",
+        "unknown", "messages", "estimated_messages_lost", "blind_seconds", *PEAKS, "listening_s",
+        "approximate", *LIMITS, "estimated_messages_forgone",
+    ],
+    "gaps": [
+        "mission", "kind", "count", "from_ns", "to_ns", "policy", "class", "run", "first_seq",
+        "last_seq", "snr_min_db", "snr_max_db", "by_snr", "estimated_messages_lost",
+        "blind_seconds", "resolution_s", "approximate", "loss_variance",
+    ],
+    "tallies": [
+        "target", "start_ns", "mission", "messages", "dropped", "protocol", "messages_lost",
+    ],
+}  # fmt: skip
 
 
 def as_text(value: Any) -> Any:
@@ -70,6 +80,17 @@ def _next_bucket(db: sa.Connection, chosen: Selection, run: tiers.Run) -> int | 
     return min((first for first in firsts if first is not None), default=None)
 
 
+def _report_row(cell: Cell, tier_s: int) -> dict[str, Any]:
+    sums = cell.sums()
+    return (
+        {"node": cell.node, "mission": cell.mission, "approximate": cell.approximate}
+        | {"tier_s": tier_s, "start_ns": cell.span.from_ns}
+        | cell.figures
+        | sums
+        | dict(zip(LIMITS, sums["estimated_messages_lost_interval"], strict=True))
+    )
+
+
 def _reports(database: Database, chosen: Selection, node_count: int) -> Iterator[Page]:
     """Each stretch of time from the finest tier that still has it."""
     for run in tiers.runs(chosen.span, chosen.now_ns, min(tiers.KEPT_S)):
@@ -80,13 +101,7 @@ def _reports(database: Database, chosen: Selection, node_count: int) -> Iterator
                     break
                 page = replace(chosen, asked=Span(from_ns, min(from_ns + page_ns, run.to_ns)))
                 cells = account(db, page, ["node", "mission"], run.tier_s)
-            yield [
-                {"node": cell.node, "mission": cell.mission, "approximate": cell.approximate}
-                | {"tier_s": run.tier_s, "start_ns": cell.span.from_ns}
-                | cell.figures
-                | cell.sums()
-                for cell in cells
-            ]
+            yield [_report_row(cell, run.tier_s) for cell in cells]
             run = run._replace(from_ns=page.span.to_ns)
 
 

@@ -10,13 +10,11 @@ import pyarrow.parquet as pq
 from coherer_central.history import export
 from coherer_central.history.selection import Selection
 from coherer_central.storage.database import Database
+from coherer_central.storage.tables import FRACTIONAL
 
 GROUP_ROWS = 50_000
 TEXTS = "node", "mission", "target", "protocol", "text", "hex", "kind", "policy", "class", "run"
-REALS = (
-    "lat", "lon", "seconds", "listening_s", "estimated_messages_lost", "blind_seconds",
-    "resolution_s", "snr_min_db", "snr_max_db",
-)  # fmt: skip
+REALS = "lat", "lon", "snr_min_db", "snr_max_db", *FRACTIONAL, *export.LIMITS
 TYPES = dict.fromkeys(TEXTS, pa.string()) | dict.fromkeys(REALS, pa.float64())
 TYPES |= {"approximate": pa.bool_(), "by_snr": pa.list_(pa.int64())}
 

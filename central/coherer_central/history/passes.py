@@ -15,10 +15,10 @@ import sqlalchemy as sa
 
 from coherer_central.fleet import roster
 from coherer_central.history import packets
-from coherer_central.history.account import Cell, account, total
+from coherer_central.history.account import Cell, account
 from coherer_central.history.packets import Packet
 from coherer_central.history.selection import Selection
-from coherer_central.history.targets import tally_runs
+from coherer_central.history.targets import tally_runs, tally_sums
 from coherer_central.storage import tiers
 from coherer_central.storage.tables import events, tallies
 from coherer_queues.buckets import SECOND_NS, Span
@@ -35,6 +35,7 @@ class Tally(NamedTuple):
     node: int
     heard: int
     dropped: int
+    lost: float  # the packets in the dropped frames
 
 
 class Pass(NamedTuple):
@@ -48,13 +49,15 @@ class Pass(NamedTuple):
 
 def _tallies(db: sa.Connection, chosen: Selection, satellite: str | None) -> dict[str, list[Tally]]:
     keys = tallies.c.target, tallies.c.start_ns, tallies.c.node
-    query = sa.select(*keys, total(tallies.c.messages), total(tallies.c.dropped)).group_by(*keys)
+    query = sa.select(*keys, *tally_sums(db)).group_by(*keys)
     query = query if satellite is None else query.where(tallies.c.target == satellite)
     found = defaultdict(list)
     for run in tally_runs(chosen, min(tiers.KEPT_S)):
-        for name, at_ns, node, *counts in db.execute(query.where(*chosen.inside(tallies, run))):
+        for name, at_ns, node, heard, dropped, lost in db.execute(
+            query.where(*chosen.inside(tallies, run))
+        ):
             span = Span(at_ns, at_ns + run.tier_s * SECOND_NS)
-            found[name].append(Tally(span, node, *map(int, counts)))
+            found[name].append(Tally(span, node, int(heard), int(dropped), lost))
     return {name: sorted(own) for name, own in found.items()}
 
 
@@ -92,6 +95,8 @@ def _station(
         "only_here": sum([h.node for h in packet.heard_by] == [name] for packet in heard),
         "not_at_central": count - len(own),
         "frames_dropped_at_least": sum(each.dropped for each in tallied),
+        "messages_lost": float(sum(each.lost for each in tallied)),
+        "node_messages_missed": cell.messages_missed,
         "blind_seconds": float(cell.blind_s),
         "listening_s": cell.figures["listening_s"],
         "node_frames_undecided": cell.undecided + cell.figures["unknown"],

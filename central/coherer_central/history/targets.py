@@ -14,7 +14,7 @@ from coherer_central.history.drops import notes
 from coherer_central.history.selection import Selection
 from coherer_central.history.timeline import State, Step, Verdict
 from coherer_central.storage import tiers
-from coherer_central.storage.tables import events, names, nodes, tallies
+from coherer_central.storage.tables import TALLY_SUMS, events, names, nodes, tallies
 from coherer_queues.buckets import SECOND_NS, Span, ceiling, floor
 
 MAX_POINTS = 2000
@@ -29,6 +29,20 @@ SINCE_LAST = {
     State.SILENT: "silent",
     State.HEARD: "heard",
 }
+
+
+def tally_sums(db: sa.Connection) -> list[sa.ColumnElement[float]]:
+    return [total(db, tallies.c[name]) for name in TALLY_SUMS]
+
+
+def _no_tally() -> dict[str, Any]:
+    return {"messages": 0, "frames_dropped_at_least": 0, "messages_lost": 0.0}
+
+
+def _add_tally(row: dict[str, Any], heard: float, dropped: float, lost: float) -> None:
+    row["messages"] += int(heard)
+    row["frames_dropped_at_least"] += int(dropped)
+    row["messages_lost"] += lost
 
 
 def _spellings(text: str) -> list[str]:
@@ -74,19 +88,17 @@ def in_range(db: sa.Connection, chosen: Selection) -> list[dict[str, Any]]:
     """Every target with a tally in the selection, the most heard first."""
     found: dict[tuple[str, str], dict[str, Any]] = {}
     # The "+" keeps SQLite from walking the whole table in the order of targets.
-    sums = total(tallies.c.messages), total(tallies.c.dropped), sa.func.max(tallies.c.start_ns)
+    sums = *tally_sums(db), sa.func.max(tallies.c.start_ns)
     query = sa.select(tallies.c.target + "", tallies.c.protocol, *sums)
     query = query.group_by(sa.literal_column("1"), tallies.c.protocol)
     for run in tally_runs(chosen):
-        for target, protocol, heard, dropped, last_ns in db.execute(
+        for target, protocol, heard, dropped, lost, last_ns in db.execute(
             query.where(*chosen.inside(tallies, run))
         ):
-            none = {"messages": 0, "frames_dropped_at_least": 0}
             row = found.setdefault(
-                (target, protocol), {"target": target, "protocol": protocol} | none
+                (target, protocol), {"target": target, "protocol": protocol} | _no_tally()
             )
-            row["messages"] += int(heard)
-            row["frames_dropped_at_least"] += int(dropped)
+            _add_tally(row, heard, dropped, lost)
             row["seen_ns"] = last_ns
     named = db.execute(sa.select(names).where(names.c.name != ""))
     known = {(row.target, row.protocol): row.name for row in named}
@@ -112,9 +124,9 @@ def recent_events(
 
 
 def _tallies(db: sa.Connection, target: str, chosen: Selection, step_s: int | None) -> list[Any]:
-    """Rows of node, messages, frames dropped, whether approximate, and the step's start."""
+    """Rows of node, TALLY_SUMS, whether approximate, and the step's start."""
     step = [stepped(tallies.c.start_ns, step_s)] if step_s else []
-    sums = total(tallies.c.messages), total(tallies.c.dropped), sa.func.max(tallies.c.approximate)
+    sums = *tally_sums(db), sa.func.max(tallies.c.approximate)
     query = sa.select(tallies.c.node, *sums, *step).group_by(tallies.c.node, *step)
     return [
         row
@@ -134,7 +146,8 @@ def _steps(
     steps = {floor(part.from_ns, step_s): Step(part) for part in span.cut(step_s)}
     for cell in account(db, chosen, ["node"], step_s):
         steps[floor(cell.span.from_ns, step_s)].cells[cell.node] = cell
-    for node, heard, dropped, _, start_ns in _tallies(db, target, chosen, step_s):
+    for node, heard, dropped, lost, _, start_ns in _tallies(db, target, chosen, step_s):
+        steps[start_ns].lost[node] = steps[start_ns].lost.get(node, 0.0) + lost
         for counts, count in ((steps[start_ns].heard, heard), (steps[start_ns].dropped, dropped)):
             if count:
                 counts[node] = counts.get(node, 0) + int(count)
@@ -183,10 +196,10 @@ def _since_last(
 
 def describe(db: sa.Connection, target: str, chosen: Selection, kept_days: float) -> dict[str, Any]:
     """`chosen` names its protocol."""
-    counts: dict[int, list[int]] = defaultdict(lambda: [0, 0])
+    counts: dict[int, dict[str, Any]] = defaultdict(_no_tally)
     approximate = False
-    for node, heard, dropped, shared in _tallies(db, target, chosen, None):
-        counts[node] = [counts[node][0] + int(heard), counts[node][1] + int(dropped)]
+    for node, heard, dropped, lost, shared in _tallies(db, target, chosen, None):
+        _add_tally(counts[node], heard, dropped, lost)
         approximate |= bool(shared)
     track, break_ns = _track(points := positions.of_target(db, target, chosen))
     ever = sa.select(tallies.c.node).where(tallies.c.target == target, *chosen.picks(tallies))
@@ -206,7 +219,8 @@ def describe(db: sa.Connection, target: str, chosen: Selection, kept_days: float
     if hearers and (gone := chosen.span.overlap(Span(tiers.ALL_TIME.from_ns, kept_ns))):
         verdict = Verdict(State.UNCOVERED, "central no longer keeps targets from this time")
         stretches.insert(0, timeline.stretches([Step(gone)], set())[0] | verdict._asdict())
-    approximate |= any(cell.approximate for step in steps.values() for cell in step.cells.values())
+    cells = [cell for step in steps.values() for cell in step.cells.values()]
+    approximate |= any(cell.approximate for cell in cells)
 
     for before, point in zip([*track[:1], *track], track, strict=False):
         between = during(stretches, before["at_ns"], point["at_ns"])
@@ -220,10 +234,7 @@ def describe(db: sa.Connection, target: str, chosen: Selection, kept_days: float
         row["node"] = named.get(row["node"], "")
     itself = names.c.target == target, names.c.protocol == chosen.protocol
     known = db.execute(sa.select(names).where(*itself)).first()
-    by_node = [
-        {"node": named[node], "messages": heard, "frames_dropped_at_least": dropped}
-        for node, (heard, dropped) in counts.items()
-    ]
+    by_node = [{"node": named[node]} | tally for node, tally in counts.items()]
     return chosen.described() | {
         "target": target,
         "protocol": chosen.protocol,
@@ -233,6 +244,7 @@ def describe(db: sa.Connection, target: str, chosen: Selection, kept_days: float
         "approximate": approximate,
         "notes": notes(db, replace(chosen, nodes=sorted(hearers)), approximate),
         "nodes": sorted(by_node, key=lambda row: row["node"]),
+        "node_messages_missed": float(sum(cell.messages_missed for cell in cells)),
         "resolution_s": step_s,
         "timeline": stretches,
         "holes": timeline.holes(stretches),

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from coherer_central.formatting import BLIND_CAUSES, DROP_CAUSES
+from coherer_central.formatting import BLIND_CAUSES, LOSS_CAUSES
 from coherer_central.history.account import NOISE, Cell
 from coherer_queues.buckets import Span
 
@@ -41,6 +41,7 @@ class Step:
     span: Span
     heard: dict[int, int] = field(default_factory=dict)  # messages, by node
     dropped: dict[int, int] = field(default_factory=dict)  # frames known to be the target's
+    lost: dict[int, float] = field(default_factory=dict)  # the messages in those frames
     cells: dict[int, Cell] = field(default_factory=dict)
 
 
@@ -55,10 +56,19 @@ def _largest(cell: Cell, kind: str, amount: str, words: Mapping[str, str]) -> st
     return words.get(policy, policy)
 
 
-def _lost(cell: Cell | None, node: int) -> Verdict:
+def _dropped(cell: Cell | None, node: int) -> Verdict:
+    """The verdict on a step in which the target's own frames were dropped."""
     if cell and cell.dropped:
-        return Verdict(State.LOST, _largest(cell, "frames", "count", DROP_CAUSES), node)
+        return Verdict(State.LOST, _largest(cell, "frames", "count", LOSS_CAUSES), node)
     return Verdict(State.LOST, "its frames were dropped", node)
+
+
+def _lost(cell: Cell, node: int) -> Verdict:
+    """The verdict on a step in which the node lost messages, which may have been the target's."""
+    amount = "estimated_messages_lost"
+    if cell.lost(amount, "frames") >= min(cell.lost(amount, "blind"), NOISE):
+        return Verdict(State.LOST, _largest(cell, "frames", amount, LOSS_CAUSES), node)
+    return Verdict(State.BLIND, _largest(cell, "blind", "blind_seconds", BLIND_CAUSES), node)
 
 
 def _verdict(step: Step, node: int) -> Verdict:
@@ -68,15 +78,19 @@ def _verdict(step: Step, node: int) -> Verdict:
         for cause in cell.losses
     ):
         return Verdict(State.UNCOVERED, "the node's records of targets were lost", node)
-    if step.dropped.get(node) or (cell and cell.messages_lost >= NOISE):
-        return _lost(cell, node)
+    if step.dropped.get(node):
+        return _dropped(cell, node)
     if cell is None:
         return Verdict(State.UNCOVERED, NO_RECORD, node)
+    if cell.lost("estimated_messages_lost", "frames") >= NOISE:
+        return _lost(cell, node)
     if cell.figures["unknown"]:
         return Verdict(State.LOST, "a crash took frames with it", node)
     unlistened_s = UNLISTENED_SHARE * step.span.seconds if cell.approximate else UNLISTENED_S
     if cell.blind_s > unlistened_s:
         return Verdict(State.BLIND, _largest(cell, "blind", "blind_seconds", BLIND_CAUSES), node)
+    if cell.messages_lost >= NOISE:
+        return _lost(cell, node)
     if cell.figures["listening_s"] < step.span.seconds - unlistened_s:
         return Verdict(State.UNCOVERED, NO_RECORD, node)
     if cell.undecided:
@@ -146,6 +160,7 @@ def stretches(steps: Sequence[Step], usual_nodes: set[int]) -> list[dict[str, An
             | {
                 "messages": sum(sum(step.heard.values()) for step in group),
                 "frames_dropped_at_least": sum(sum(step.dropped.values()) for step in group),
+                "messages_lost": float(sum(sum(step.lost.values()) for step in group)),
                 "node_messages_lost": float(sum(cell.messages_lost for cell in cells)),
                 "usual": verdict.state is State.SILENT
                 and span.seconds + group[0].span.seconds <= pause_s,
@@ -168,7 +183,10 @@ def _near_s(stretch: dict[str, Any], heard: Sequence[dict[str, Any]]) -> float:
 
 
 def _estimate(found: list[dict[str, Any]]) -> None:
-    """A target lost what it usually sends, but no more than its node lost in all."""
+    """A target lost what it usually sends, but no more than its node lost in all.
+
+    It lost no less than its own dropped frames held.
+    """
     heard = [stretch for stretch in found if stretch["state"] is State.HEARD]
     pauses = [
         stretch
@@ -184,7 +202,7 @@ def _estimate(found: list[dict[str, Any]]) -> None:
         stretch["estimated_messages_lost"] = 0.0
         if stretch["state"] is State.LOST:
             likely = min(rate * _near_s(stretch, heard), stretch["node_messages_lost"])
-            stretch["estimated_messages_lost"] += max(likely, stretch["frames_dropped_at_least"])
+            stretch["estimated_messages_lost"] += max(likely, stretch["messages_lost"])
 
 
 def holes(found: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:

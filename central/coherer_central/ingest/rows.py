@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from coherer_central.formatting import MISHAPS, clock
 from coherer_central.storage import tables, tiers
 from coherer_central.storage.database import upsert
-from coherer_central.storage.tables import BANDS, LOSS_SUMS, REPORT_SUMS
+from coherer_central.storage.tables import BANDS, LOSS_SUMS, REPORT_SUMS, TALLY_SUMS
 from coherer_central.storage.tiers import DAY_NS, HOUR_NS
 from coherer_queues.buckets import Span, floor
 from coherer_queues.ledger import records
@@ -25,7 +25,7 @@ MMSI = re.compile("[0-9]{9,10}")  # a record of version 1 names no protocol, and
 MERGES: dict[sa.Table, dict[str, tuple[str, ...]]] = {
     tables.reports: {"add": REPORT_SUMS, "peak": (*PEAKS, "approximate")},
     tables.losses: {"add": LOSS_SUMS, "peak": ("resolution_s", "approximate")},
-    tables.tallies: {"add": ("messages", "dropped"), "peak": ("approximate",)},
+    tables.tallies: {"add": TALLY_SUMS, "peak": ("approximate",)},
     tables.positions: {},
     tables.notices: {"replace": ("at_ns", "text")},
     tables.unjudged: {"least": ("from_ns",), "peak": ("to_ns", "troubled"), "add": ("changes",)},
@@ -39,15 +39,12 @@ class Retention:
 
 
 def believable(gap: Gap, now_ns: int) -> Gap:
-    """No more messages than frames, and no span that only a wrong clock can explain."""
+    """Cut short a span that only a wrong clock can explain."""
     to_ns = min(gap.to_ns, max(gap.from_ns, now_ns) + DAY_NS)
     if gap.policy == "down" and gap.to_ns - gap.from_ns > LONGEST_DOWN_NS:
         to_ns = gap.from_ns
     return msgspec.structs.replace(
-        gap,
-        to_ns=to_ns,
-        estimated_messages_lost=min(gap.estimated_messages_lost, float(gap.count)),
-        approximate=gap.approximate or to_ns != gap.to_ns,
+        gap, to_ns=to_ns, approximate=gap.approximate or to_ns != gap.to_ns
     )
 
 
@@ -64,7 +61,13 @@ def loss_rows(node: int, gap: Gap, now_ns: int) -> list[dict[str, Any]]:
     for tier_s, start_ns, span in tiers.parts(gap.span, now_ns):
         part = gap.part(span)
         assert part
-        amounts = part.count, part.estimated_messages_lost, part.blind_seconds, *part.by_snr
+        lost, blind_s, variance = (
+            part.estimated_messages_lost,
+            part.blind_seconds,
+            part.loss_variance,
+        )
+        measured = (0.0, 0.0, 0.0) if variance is None else (lost, variance, blind_s)
+        amounts = part.count, lost, blind_s, *measured, *part.by_snr
         rows.append(
             own
             | {"tier_s": tier_s, "start_ns": start_ns, "approximate": int(part.approximate)}
@@ -188,10 +191,15 @@ class Rows:
         parts += [(5, part) for part in fine.cut()] if fine else []
         for target, (messages, dropped) in record.tallies.items():
             which = self._seen(record, target, record.names.get(target, ""), to_ns)
+            # A node that gives no estimate tallies only frames that probably held a message.
+            lost = record.messages_lost.get(target, dropped)
             for tier_s, part in parts:
+                frames = whole.share(dropped, part)
+                share = frames / dropped if dropped else part.seconds / whole.seconds
                 counts = {
                     "messages": whole.share(messages, part),
-                    "dropped": whole.share(dropped, part),
+                    "dropped": frames,
+                    "messages_lost": lost * share,
                 }
                 bucket = {"tier_s": tier_s, "start_ns": floor(part.from_ns, tier_s)}
                 self.by_table[tables.tallies].append(

@@ -109,8 +109,8 @@ class _Transaction:
         self._note_present(sender, upload, at_ns)
         if upload.after <= sender["cursor"]:
             self._take_records(sender, writer, upload.records)
-        waiting, takes_gain = self._commands[node], snapshot.status.setup.takes_gain
-        due = commanding.settle(self._db, waiting, snapshot.results, takes_gain, self._now_ns)
+        waiting, setup = self._commands[node], snapshot.status.setup
+        due = commanding.settle(self._db, waiting, snapshot.results, setup, self._now_ns)
         return Ack(
             snapshot.life, sender["cursor"], due, sender["newest_ns"],
             clock_error_s=sender["clock_error_s"], notice=self._clones.get(node, ""),

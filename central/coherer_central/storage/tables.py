@@ -10,13 +10,20 @@ from coherer_queues.ledger.records import PEAKS
 metadata = sa.MetaData()
 
 BANDS = tuple(f"snr_{band}" for band in range(SNR_BANDS))
-LOSS_SUMS = ("count", "estimated_messages_lost", "blind_seconds", *BANDS)
+# Of gap records that have a variance: their estimates, their variances and their blind time.
+MEASURED = ("measured_loss", "loss_variance", "estimated_blind_s")
+LOSS_SUMS = ("count", "estimated_messages_lost", "blind_seconds", *MEASURED, *BANDS)
 # What was dropped, and blind time, are the sums of `losses`.
 REPORT_SUMS = (
     "seconds", "listening_s", "produced", "decoded", "rejected", "unknown", "messages",
+    "estimated_messages_forgone",
 )  # fmt: skip
 ALERT_TOTALS = ("messages", "estimated_messages_lost", "dropped", "blind_seconds")
-FRACTIONAL = ("seconds", "listening_s", "estimated_messages_lost", "blind_seconds", "resolution_s")
+TALLY_SUMS = ("messages", "dropped", "messages_lost")  # the last are those in the dropped frames
+FRACTIONAL = (
+    "seconds", "listening_s", "estimated_messages_lost", "estimated_messages_forgone",
+    "blind_seconds", "resolution_s", "messages_lost", *MEASURED,
+)  # fmt: skip
 SERIAL = sa.BigInteger().with_variant(sa.Integer, "sqlite")  # SQLite numbers only an INTEGER key
 
 
@@ -203,7 +210,7 @@ tallies = _table(
     _keys(sa.Text, "target"),
     _keys(sa.BigInteger, "tier_s", "start_ns", "node"),
     _keys(sa.Text, "mission"),
-    _measures("messages", "dropped", "approximate"),
+    _measures(*TALLY_SUMS, "approximate"),
     _protocol(),
     sa.Index("tallies_by_age", "tier_s", "start_ns"),
     clustered=True,

@@ -233,7 +233,12 @@ class FleetMetrics(Collector):
             name: CounterMetricFamily(
                 f"coherer_node_{name}", "In the node's present life.", labels=["node"]
             )
-            for name in ("messages", "estimated_messages_lost", "blind_seconds")
+            for name in (
+                "messages",
+                "estimated_messages_lost",
+                "estimated_messages_forgone",
+                "blind_seconds",
+            )
         }
         for node in nodes:
             muted.add_metric([node.name], node.muted_until_ns is not None)

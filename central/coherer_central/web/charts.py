@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import leather
 from markupsafe import Markup
 
-from coherer_central.formatting import duration
+from coherer_central.formatting import duration, interval
 from coherer_central.web import drawing
 from coherer_central.web.drawing import Mark, TimeAxis
 from coherer_queues.ledger.gaps import SNR_BAND_DB
@@ -90,13 +90,18 @@ def node_charts(series: dict[str, Any], marks: tuple[float, float]) -> list[Char
         ]
         return Line(f"{sum(b[name] for b in buckets):,.0f} {label}", style, rates)
 
+    whole = series["total"]
+    limits = whole["estimated_messages_lost_interval"]
+    lost = f"lost, estimated ({interval(limits)})" if any(limits) else "lost, estimated"
+    forgone = rate("forgone by auto", "plain", "estimated_messages_forgone")
     blind_s = [bucket["blind_seconds"] for bucket in buckets]
     return [
         steps(
             "Messages a second",
             series,
             rate("heard", "good", "messages"),
-            rate("lost, estimated", "bad", "estimated_messages_lost"),
+            *[forgone] * bool(whole["estimated_messages_forgone"]),
+            rate(lost, "bad", "estimated_messages_lost"),
         ),
         steps(
             "Frames a second",

@@ -16,7 +16,8 @@ from coherer_central.web.pages import form_of, page
 from coherer_queues.uplink.exchange import Change
 
 Number = Annotated[int, Path(ge=1, le=2**62)]
-FIELDS = "policy", "max_frames", "effort", "watch", "mission", "gain_db"
+UNITS = {"gain_db": "db", "max_cpu": "cores"}  # of the fields that take a number or a word
+FIELDS = "policy", "max_frames", "effort", "max_cpu", "watch", "mission", "gain_db"
 
 router = APIRouter(dependencies=[Depends(guards.operator)], route_class=ignored.WarningRoute)
 
@@ -35,6 +36,10 @@ def _from_json(body: bytes) -> Change:
         raise HTTPException(400, f"this is not a command: {error}") from None
 
 
+def _number_or_word(text: str) -> float | str:
+    return text if text.isalpha() else float(text.replace(",", "."))
+
+
 def _from_form(form: dict[str, str]) -> Change:
     """Only what the operator changed, so that the rest still follows each node's own settings."""
     given: dict[str, Any] = {
@@ -45,9 +50,9 @@ def _from_form(form: dict[str, str]) -> Change:
     if "watch" in given:
         given["watch"] = given["watch"].replace(",", " ").split()
     try:
-        if (gain := given.pop("gain_db", "").lower().removesuffix("db")) not in ("", "auto"):
-            gain = float(gain.replace(",", "."))
-        given |= {"gain_db": gain} if gain != "" else {}
+        for name, unit in UNITS.items():
+            if text := given.pop(name, "").lower().removesuffix(unit):
+                given[name] = _number_or_word(text)
         return msgspec.convert({"reset": True} if "reset" in form else given, Change, strict=False)
     except ValueError as error:
         raise HTTPException(400, f"this is not a command: {error}") from None
@@ -77,7 +82,7 @@ def node_commands(node: NamedNode, database: Db, now_ns: Now) -> Json:
 def send_command(
     node: NamedNode, database: Db, operator: Operator, body: SmallBody, now_ns: Now
 ) -> Json:
-    """Change a node's policy, capacity, effort, watch list, mission or gain, on each stream."""
+    """Change a node's policy, capacity, effort, CPU limit, watch list, mission or gain."""
     change = _from_json(body)
     with database.writing() as db:
         batch, ids = commanding.send(db, [node.id], node.name, operator, change, now_ns)

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any
 from urllib.parse import parse_qsl, quote, urlencode
 
 import jinja2
@@ -22,8 +22,6 @@ from coherer_central.storage.tiers import HOUR_NS
 from coherer_central.web import charts, guards, ignored, maps
 from coherer_central.web.guards import Db, NamedNode, Names, Now
 from coherer_queues.buckets import Span, ceiling
-from coherer_queues.efforts import EffortName
-from coherer_queues.ledger.reasons import Policy
 from coherer_queues.uplink.status import Setup
 
 FLEET_ROWS = 300
@@ -49,6 +47,7 @@ templates.filters |= {
     "counted": formatting.counted,
     "duration": formatting.duration,
     "estimate": lambda value: f"{value:,.0f}" if value >= NOISE or not value else "under 1",
+    "interval": formatting.interval,
     "snr_chart": charts.by_snr,
     "style": maps.style,
     "number": lambda value: f"{value:,.0f}",
@@ -57,12 +56,12 @@ templates.filters |= {
 templates.globals |= {
     "ranges": RANGES_S,
     "form_time": FORM_TIME,
-    "drop_causes": formatting.DROP_CAUSES,
+    "loss_causes": formatting.LOSS_CAUSES,
     "blind_causes": formatting.BLIND_CAUSES,
     "refresh_script": REFRESH_SCRIPT,
     "live": False,
-    "policies": list(Policy),
-    "efforts": get_args(EffortName),
+    "noise": NOISE,
+    "choices_for": commanding.choices,
 }
 
 router = APIRouter(

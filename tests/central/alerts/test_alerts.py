@@ -88,7 +88,9 @@ def test_a_webhook_that_was_away_gets_every_change_in_order_with_the_whole_loss(
         ("resolved", 600),
         ("firing", 240),
     ]
-    assert heard[1]["text"] == "It lost about 50% of its messages over 60 s: about 600 messages."
+    assert heard[1]["text"] == (
+        "It lost about 50% of its messages over 60 s: about 600 messages (516 to 1,046)."
+    )
 
 
 @pytest.mark.parametrize("url", ["hook", "ftp://a/", "http://", "http://[::1", "http://a..b/"])

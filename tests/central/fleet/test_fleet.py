@@ -46,7 +46,8 @@ def status_of(central, token):
 class Station:
     """A node's own handling of commands, with an outbox that keeps everything."""
 
-    def __init__(self, token):
+    def __init__(self, token, setup=None):
+        self.setup = setup or Setup()
         self.token, self.remote, self.records, self.changes, self.commits = (
             token,
             Remote(),
@@ -59,7 +60,9 @@ class Station:
         self.records += records
         for _ in range(2):  # the second confirms
             self.commits += 1
-            status = Status(gauges=Gauges(policy=self.remote.change.policy or "snr"))
+            status = Status(
+                gauges=Gauges(policy=self.remote.change.policy or "snr"), setup=self.setup
+            )
             own = {"number": self.commits, "status": status, "results": self.remote.results}
             for command in central.upload(self.token, *self.records, **own)["commands"]:
                 after = self.remote.after(
@@ -146,6 +149,68 @@ def test_an_undo_leaves_later_commands_in_force_and_can_itself_be_undone(central
     assert station.remote.change == Change(policy="throttle", effort="max", mission="later")
     assert central.get(f"commands/{refused}")["commands"][0]["state"] == commanding.NO_GAIN
     assert {batch["operator"] for batch in central.get("commands")["batches"]} == {"operator"}
+
+
+@pytest.mark.parametrize(
+    "change", [{"max_cpu": 0.5}, {"max_cpu": "none"}, {"effort": "auto"}, {"policy": "decimate"}]
+)
+def test_only_a_node_that_sheds_work_is_told_to_and_an_undo_takes_it_back(central, change):
+    old, new = (
+        Station(central.add_node("old")),
+        Station(central.add_node("new"), Setup(sheds_work=True)),
+    )
+
+    def post(path, **change):
+        return central.client.post(f"/api/v1/{path}", json=change).json()["batch"]
+
+    def in_force():
+        for station in (old, new):
+            station.report(central)
+        return old.remote.change, new.remote.change
+
+    # The nodes are away for all of these, so the undo cannot know what each will refuse.
+    first = Change(policy="spill", effort="max")
+    post("commands?all=true", policy="spill", effort="max")
+    shedding = post("commands?all=true", mission="night", **change)
+    post(f"commands/{post('commands?all=true', max_frames=7)}/undo")
+    with_reset = post("nodes/old/commands", reset=True, **change)
+    assert in_force() == (first, first.then(Change(mission="night", **change)))
+    states = {row["node"]: row["state"] for row in central.get(f"commands/{shedding}")["commands"]}
+    assert states == {"new": "applied", "old": commanding.NO_SHEDDING}
+    assert central.get(f"commands/{with_reset}")["states"]["refused"] == 1
+    post(f"commands/{shedding}/undo")
+    assert in_force() == (first, first)
+
+
+def test_a_node_s_form_shows_its_settings_and_offers_only_what_it_takes(central):
+    setups = {
+        "old": Setup(effort="fast", max_frames=9),
+        "new": Setup(effort="fast", max_frames=9, auto_effort=True, sheds_work=True, max_cpu=1.5),
+    }
+    for name, setup in setups.items():
+        central.upload(
+            central.add_node(name), status=Status(gauges=Gauges(policy="snr"), setup=setup)
+        )
+    with browser() as page:
+        page.goto(f"{central.url}/login?token={central.operator}")
+        page.goto(f"{central.url}/nodes/old")
+        assert {"auto", "decimate"}.isdisjoint(page.locator("option").all_inner_texts())
+        expect(page.locator("[name=max_cpu]")).to_have_count(0)
+        page.goto(f"{central.url}/nodes/new")
+        expect(page.locator("[name=effort]")).to_have_value("auto")
+        expect(page.locator("[name=max_cpu]")).to_have_value("1.5")
+        page.select_option("[name=policy]", "decimate")
+        page.select_option("[name=effort]", "fast")
+        page.fill("[name=max_cpu]", "None")
+        page.fill("[name=watch]", "KLM1023")
+        page.get_by_role("button", name="Send").click()
+        expect(page.locator("#sent")).to_contain_text(
+            "policy: decimate; effort: fast; max_cpu: none; watch: KLM1023"
+        )
+    for text, status in (("0,5 cores", 303), ("0", 400), ("nan", 400), ("half", 400)):
+        form = {"to": "all", "max_cpu": text}
+        assert central.client.post("/commands", data=form).status_code == status
+    assert central.get("commands")["batches"][0]["change"] == {"max_cpu": 0.5}
 
 
 def test_nodes_join_with_one_token_but_cannot_take_a_name_or_read(central):

@@ -89,7 +89,8 @@ def test_the_drop_report_says_what_was_lost_by_range_node_and_mission(central):
     assert central.get("drops", **period)["sentence"].endswith(coverage)
     assert central.get("drops", mission="m", **period)["sentence"] == (
         "About 200 messages were lost (10.0% of all), in 900 frames, "
-        "because the decoder fell behind and dropped the least valuable frames."
+        "because the decoder fell behind and dropped the least valuable frames. "
+        "The 95% interval of the loss is 172 to 350."
     )
     assert central.get("drops", node="south", **period)["sentence"].startswith(
         "No frame was dropped"
@@ -111,7 +112,7 @@ def test_a_record_that_spans_edges_is_shared_out_alike_in_every_view_and_marked(
         told = central.get("drops", **span)
         parts.append(dropped := told["total"]["dropped"])
         assert told["approximate"]
-        assert told["total"]["estimated_messages_lost"] == pytest.approx(dropped)
+        assert told["total"]["estimated_messages_lost"] == pytest.approx(2 * dropped)
         assert sum(part["count"] for part in central.gaps("north", **span)) == dropped
         for table, column in (("gaps", "count"), ("reports", "dropped")):
             lines = central.client.get(f"/api/v1/export/{table}.csv", params=span).text.splitlines()
@@ -178,7 +179,7 @@ def test_a_track_marks_its_gaps_and_its_thinned_stretches(central):
     ]
     assert (target["name"], target["nodes"]) == (
         "KLM1",
-        [{"node": "north", "messages": 50, "frames_dropped_at_least": 4}],
+        [{"node": "north", "messages": 50, "frames_dropped_at_least": 4, "messages_lost": 4}],
     )
 
 

@@ -122,7 +122,7 @@ def test_every_page_shows_markup_as_text_and_a_command_can_be_sent(central):
         expect(page.locator("#sentence")).to_contain_text(
             "About 30 messages were lost (30.0% of all)"
         )
-        expect(page.locator("#method")).to_contain_text("can be a third low")
+        expect(page.locator("#method")).to_contain_text("95% interval")
         shows_markup_as_text()
 
         page.get_by_role("link", name="Targets", exact=True).click()
