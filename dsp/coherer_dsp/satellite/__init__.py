@@ -1,8 +1,9 @@
 """The DSP stage for satellites: a channel for each downlink, and a frame for each burst in it.
 
     survey ─► channeliser ─► spectrogram ─► noise floor ─► burst detector ─► cutting
-                                           ─► notch ─► first look ─► attribution
+                                           ─► first look ─► attribution ─► notch ─► batching
 
+The envelope test tells modulation from noise, for the first look and for shedding.
 Time is counted in cells, on a grid that starts with the stream.
 """
 

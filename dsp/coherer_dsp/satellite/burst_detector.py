@@ -36,6 +36,7 @@ READING = np.dtype(
         ("ratios", "f4", BINS),
         ("floor", "f4", GROUPS),
         ("age", "i4"),
+        ("nats", "f4"),  # of evidence that it is modulated, or 0 if its envelope was not tested
         ("carriers", CARRIER, MAX_CARRIERS),
     ],
     align=True,
@@ -149,6 +150,11 @@ class BurstDetector:
     def resume(self) -> None:
         """After a break in the samples. The floor is likely to be the same."""
         self._tests["sum"] = self._tests["rise"] = 0
+
+    def rise_cells(self) -> list[int]:
+        """For each channel, how many cells back a burst that is yet to be detected can start."""
+        ages = np.where(self._tests["rise"] > 0, self._tests["age"], 0)
+        return list(np.maximum.reduceat(ages, self._channels["first_test"]).tolist())
 
     def read(self, spectra: Array, chosen: slice) -> Array:
         """A READING for each cell of the chosen channels."""

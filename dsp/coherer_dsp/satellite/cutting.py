@@ -56,20 +56,30 @@ class Cutter:
         self._length = _cells(min(max(CUT_REACHES * reach_s, MIN_CUT_S), MAX_CUT_S))
         longest = self._length + 2 * self._margin + MAX_RISE_CELLS + 2 * TAIL_CELLS
         self._reach = min(_cells(reach_s), MAX_SPAN // CELL - longest)
-        self._owned_to = 0
+        self.owned_to = 0
         self.resume(0)
 
     def resume(self, cell: int) -> None:
         """The samples go on from within this cell, after a break."""
-        self._owned_to = max(self._owned_to, cell)
+        self.owned_to = max(self.owned_to, cell)
         self.is_open, self._resumed = False, cell
         self._burst_from = self._busy_to = -(1 << 62)  # the first includes the margin
 
-    def needed_from(self, cell: int) -> int:
-        """The first cell that a frame may yet carry, when `cell` is the next to be read."""
-        earliest = cell - MAX_RISE_CELLS
+    @property
+    def was_cut(self) -> bool:
+        """Whether an earlier frame owns a part of the latest burst."""
+        return self.owned_to > self._burst_from
+
+    def needed_from(self, cell: int, rise_cells: int) -> int:
+        """The first cell that a frame may yet carry, when `cell` is the next to be read.
+
+        The detector can trace a burst back through the last `rise_cells`, and no further.
+        """
+        earliest = cell - rise_cells
+        if cell - self._resumed < MAX_RISE_CELLS:
+            earliest = min(earliest, self._resumed)
         if self.is_open or self._continues(earliest):
-            return min(self._first(self._owned_to), earliest - self._margin)
+            return min(self._first(self.owned_to), earliest - self._margin)
         return earliest - self._margin
 
     def take(self, first_cell: int, ages: Sequence[int]) -> list[Cut]:
@@ -84,7 +94,7 @@ class Cutter:
                 complete = cell + 1 - TAIL_CELLS  # the latest end whose tail has come
                 if complete >= self._busy_to + self._margin:
                     cuts += self.finish(cell)
-                elif age != QUIET and complete >= self._owned_to + self._length:
+                elif age != QUIET and complete >= self.owned_to + self._length:
                     cuts.append(self._cut(complete, cell))
         return cuts
 
@@ -92,7 +102,7 @@ class Cutter:
         """End the open frame, if there is one."""
         was_open, self.is_open = self.is_open, False
         end = self._busy_to + self._margin
-        return [self._cut(end, cell)] if was_open and end > self._owned_to else []
+        return [self._cut(end, cell)] if was_open and end > self.owned_to else []
 
     def _onset(self, cell: int, age: int) -> int:
         since = cell + 1 - self._resumed
@@ -106,11 +116,11 @@ class Cutter:
         self.is_open = True
         if not self._continues(onset):
             self._burst_from = onset - self._margin
-            self._owned_to = max(self._owned_to, self._burst_from)
+            self.owned_to = max(self.owned_to, self._burst_from)
 
     def _first(self, start: int) -> int:
         return max(self._burst_from, start - self._reach)
 
     def _cut(self, end: int, cell: int) -> Cut:
-        start, self._owned_to = self._owned_to, end
+        start, self.owned_to = self.owned_to, end
         return Cut(self._first(start), start, end, cell)

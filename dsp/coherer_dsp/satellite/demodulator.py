@@ -1,37 +1,45 @@
 """Turn blocks of samples into the frames of each downlink."""
 
 import functools
+import logging
 import math
 import os
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-import msgspec
 import numpy as np
 
 from coherer_dsp.blocks import Block, Geometry
 from coherer_dsp.channeliser.overlap_save import Channeliser
 from coherer_dsp.satellite import CELL
 from coherer_dsp.satellite.attribution import Attribution, reach_hz
-from coherer_dsp.satellite.burst_detector import QUIET, BurstDetector
-from coherer_dsp.satellite.channel import Channel, Found
+from coherer_dsp.satellite.batching import Batcher
+from coherer_dsp.satellite.burst_detector import QUIET, READING, BurstDetector
+from coherer_dsp.satellite.channel import Channel
 from coherer_dsp.satellite.cutting import Cut
+from coherer_dsp.satellite.envelope import EVERY_CELLS, modulation_nats
+from coherer_dsp.satellite.noise_floor import GROUPS
+from coherer_dsp.satellite.shedding import choose
 from coherer_dsp.satellite.spectrogram import OVERHANG, cell_spectra
 from coherer_dsp.satellite.survey import Period, Survey
+from coherer_dsp.satellite.tally import Tally
 from coherer_dsp.satellite.tracking import Tracker
 from coherer_queues.frames.batch import Batch
-from coherer_queues.frames.downlink import RATE_HZ, Band, Downlink
-from coherer_queues.frames.header import ASSIGNED, ERROR_MASKS, new_frames
+from coherer_queues.frames.downlink import MAX_DOWNLINKS, RATE_HZ, Band, Downlink
 from coherer_queues.frames.signal import SampleFormat, Signal
 from coherer_queues.kernels import Array
-from coherer_queues.ledger.targets import target_key
-from coherer_queues.wire import MAX_NAMES
+
+log = logging.getLogger(__name__)
 
 MIN_RADIO_RATE_HZ = 200e3  # samples at less were filtered by a program, and have no images
 THREADED_RATE_HZ = 5e6  # of all the samples in and out, from which threads repay their hand-overs
 FLAT_SHARE = 0.65  # of a stream's band, that its filters leave flat
-GROUP_CELLS = 32  # of all channels, that are read in one call and stay in the processor's cache
+# Of all channels, that are read in one call and stay in the processor's cache. Memory is shared out
+# at each multiple of this, so that shedding does not depend on where blocks are cut.
+GROUP_CELLS = 32
+# Of the band, or of all channels together, that are channelised at once and held several times.
+PIECE_SAMPLES = 1 << 20
 EDGE = 128  # samples at a stream's ends, where a carrier's sudden start or stop would look wide
 
 
@@ -45,6 +53,15 @@ def _centre_hz(signal: Signal, band: Band, downlink: Downlink) -> float:
         return 0.0
     is_placed = downlink.frequency_hz and band.frequency_hz
     return signal.offset_hz + (downlink.frequency_hz - band.frequency_hz if is_placed else 0)
+
+
+def _test_envelopes(samples: Array, readings: Array, first_cell: int) -> None:
+    """Give some of the busy cells' readings their evidence of modulation."""
+    tested = slice(-first_cell % EVERY_CELLS, None, EVERY_CELLS)
+    readings = readings[:, tested]
+    if (is_busy := readings["age"] != QUIET).any():
+        cells = samples[:, OVERHANG:-OVERHANG].reshape(len(samples), -1, CELL)[:, tested]
+        readings["nats"][is_busy] = modulation_nats(cells[is_busy], readings["floor"][is_busy])
 
 
 class Demodulator:
@@ -71,6 +88,8 @@ class Demodulator:
         self._survey = Survey(signal) if band.survey else None
         self._tracker = Tracker(band.downlinks[0])
         self._channels: list[Channel] = []
+        self._batcher, self._has_shed = Batcher(self.signal), False
+        self._input = signal
         self._unread = np.zeros((0, 0), np.complex64)  # from the next overhang
         self._cell = 0  # the next to be read
         self._end: int | None = None  # of the samples so far, or None after a flush
@@ -79,32 +98,43 @@ class Demodulator:
         self._share_out()
         if not signal.audio:  # which loads the kernels
             self._detector.read(cell_spectra(np.zeros((1, 2 * OVERHANG), "c8")), slice(1))
+            modulation_nats(np.zeros((1, CELL), "c8"), np.ones((1, GROUPS), "f4"))
+            Tally().add(np.zeros(1, READING))
 
     def demodulate(self, block: Block) -> Iterator[Batch]:
-        periods = self._survey.push(block) if self._survey else [Period(block, [])]
-        return self._batches(self._receive(periods))
+        yield from self._receive(self._survey.push(block) if self._survey else [Period(block, [])])
+        yield from self._batcher.drain()
 
     def flush(self) -> Iterator[Batch]:
-        found = self._receive(self._survey.flush() if self._survey else ())
+        yield from self._receive(self._survey.flush() if self._survey else ())
         if self._end is not None:
-            found += self._take(self._channeliser.flush(), EDGE)
+            yield from self._take(self._channeliser.flush(), EDGE)
             for channel in self._channels:
-                found += self._finish(channel)
+                self._finish(channel)
             self._end = None
-        return self._batches(found)
+        yield from self._batcher.drain()
 
-    def _receive(self, periods: Iterable[Period]) -> list[Found]:
-        found = []
+    def _receive(self, periods: Iterable[Period]) -> Iterator[Batch]:
         for block, offsets_hz in periods:
             if self._end is None:
                 self._resume(self._channeliser.index(block.first_sample))
-            found += self._follow(offsets_hz)
-            found += self._take(self._channeliser.push(block), 0)
-        return found
+            self._follow(offsets_hz)
+            for piece in self._pieces(block):
+                yield from self._take(self._channeliser.push(piece), 0)
+
+    def _pieces(self, block: Block) -> Iterator[Block]:
+        growth = max(len(self._channels) * RATE_HZ / self._input.rate_hz, 1)
+        pieces = math.ceil(block.count * growth / PIECE_SAMPLES)
+        size = self._input.sample_format.sample_bytes
+        for n in range(pieces):
+            first, end = n * block.count // pieces, (n + 1) * block.count // pieces
+            yield Block(
+                block.raw[first * size : end * size], block.first_sample + first, end - first
+            )
 
     def _open(self, downlink: Downlink) -> None:
         channel = Channel(len(self._channels), downlink, self.signal.audio)
-        channel.cutter.resume(self._cell)
+        channel.resume(self._cell)
         self._channels.append(channel)
         self._detector.add(channel.modes)
         self._unread = np.pad(self._unread, ((0, 1), (0, 0)))
@@ -114,38 +144,38 @@ class Demodulator:
         for channel in self._channels:
             channel.reach_hz = reach_hz(channel.downlink, downlinks)
 
-    def _follow(self, offsets_hz: list[float]) -> list[Found]:
-        """Open and tune channels for the survey's signals. Returns the frames that this ends."""
-        found, tracks, changed = [], self._tracker.tracks, False
+    def _follow(self, offsets_hz: list[float]) -> None:
+        """Open and tune channels for the survey's signals."""
+        tracks, changed, humps = self._tracker.tracks, False, []
+        if len(tracks) == MAX_DOWNLINKS:
+            humps = [n for n, channel in enumerate(self._channels) if n and channel.is_hump]
         for offset_hz in offsets_hz:
             is_busy = [channel.cutter.is_open for channel in self._channels]
-            number = self._tracker.hear(offset_hz, self._cell * CELL / RATE_HZ, is_busy)
+            number = self._tracker.hear(offset_hz, self._cell * CELL / RATE_HZ, is_busy, humps)
             if number == len(self._channels):
                 self._open(tracks[number].downlink)
             elif number is not None:
-                found += self._finish(channel := self._channels[number])
-                channel.cutter.resume(self._cell)
+                self._finish(channel := self._channels[number])
+                channel.resume(self._cell)
                 channel.downlink = tracks[number].downlink
                 self._detector.forget(number)
             changed |= number is not None
         if changed:
             self._channeliser.tune([track.offset_hz for track in tracks])
             self._share_out()
-        return found
 
     def _resume(self, first: int) -> None:
         self._end, self._unread = first, self._unread[:, :0]
         self._cell = -(-(first + EDGE + OVERHANG) // CELL)
         self._detector.resume()
         for channel in self._channels:
-            channel.cutter.resume(first // CELL)
+            channel.resume(first // CELL)
 
-    def _finish(self, channel: Channel) -> list[Found]:
-        found = self._frames(channel, channel.cutter.finish(self._cell))
-        channel.forget(math.inf)
-        return found
+    def _finish(self, channel: Channel) -> None:
+        self._cut(channel, channel.cutter.finish(self._cell))
+        channel.clear()
 
-    def _take(self, samples: Array, spare: int) -> list[Found]:
+    def _take(self, samples: Array, spare: int) -> Iterator[Batch]:
         """Read each cell that the samples complete, but for the last `spare` of them."""
         assert self._end is not None
         if samples.size:
@@ -154,32 +184,55 @@ class Demodulator:
         skipped = max(self._cell * CELL - OVERHANG - self._end, 0)
         self._end += samples.shape[1]
         unread = np.concatenate([self._unread, samples[:, skipped:]], axis=1)
-        cells = max(unread.shape[1] - 2 * OVERHANG - spare, 0) // CELL
-        found = []
-        for n in range(0, cells, GROUP_CELLS):
-            end = min(n + GROUP_CELLS, cells) * CELL + 2 * OVERHANG
-            found += self._read(unread[:, n * CELL : end])
-        self._unread = unread[:, cells * CELL :]
-        return found
+        while cells := max(unread.shape[1] - 2 * OVERHANG - spare, 0) // CELL:
+            if self._cell % GROUP_CELLS == 0:
+                self._share_memory()
+            cells = min(cells, GROUP_CELLS - self._cell % GROUP_CELLS)
+            self._read(unread[:, : cells * CELL + 2 * OVERHANG])
+            unread = unread[:, cells * CELL :]
+            if self._batcher.is_full:
+                yield from self._batcher.drain()
+        self._unread = unread.copy()
 
-    def _read(self, samples: Array) -> list[Found]:
+    def _share_memory(self) -> None:
+        """Decide which channels keep their samples through the next group of cells."""
+        channels, max_bytes = self._channels, self._band.max_bytes
+        needs = [channel.need_bytes(self._cell, self._cell + GROUP_CELLS) for channel in channels]
+        is_kept = [True] * len(channels)
+        if sum(needs) > max_bytes:
+            weights = self._band.weights
+            promises = [weights.get(each.downlink.name, 1) * each.promise for each in channels]
+            is_kept = choose(needs, promises, max_bytes)
+            if not self._has_shed:
+                log.warning(
+                    "%d channels need over %g MB, so the least promising are shed; "
+                    "raise satellite.max_channel_bytes to keep more",
+                    len(channels), max_bytes / 1e6,
+                )  # fmt: skip
+            self._has_shed = True
+        for channel, kept in zip(channels, is_kept, strict=True):
+            channel.set_kept(kept, self._cell)
+
+    def _read(self, samples: Array) -> None:
         """Of whole cells with their overhangs."""
-        count, found = samples.shape[1] // CELL, []
+        count = samples.shape[1] // CELL
         if self.signal.audio:
             sound = samples.real[:, OVERHANG:-OVERHANG].reshape(len(samples), count, CELL)
             ages = np.where((sound != sound[..., :1]).any(axis=2), 1, QUIET).tolist()
         else:
             ages = self._detect(samples, GROUP_CELLS // count)
-        for channel, own in zip(self._channels, ages, strict=True):
-            found += self._frames(channel, channel.cutter.take(self._cell, own))
-            channel.forget(channel.cutter.needed_from(self._cell + count))
+        rises = self._detector.rise_cells()
+        for channel, own, rise_cells in zip(self._channels, ages, rises, strict=True):
+            self._cut(channel, channel.cutter.take(self._cell, own))
+            channel.forget(self._cell + count, rise_cells)
         self._cell += count
-        return found
 
     def _detect(self, samples: Array, together: int) -> list[list[int]]:
         def read(first: int) -> Array:
             chosen = slice(first, first + together)
-            return self._detector.read(cell_spectra(samples[chosen]), chosen)
+            readings = self._detector.read(cell_spectra(samples[chosen]), chosen)
+            _test_envelopes(samples[chosen], readings, self._cell)
+            return readings
 
         each = self._executor.map if self._executor else map
         rows = [row for part in each(read, range(0, len(samples), together)) for row in part]
@@ -187,37 +240,11 @@ class Demodulator:
             channel.readings.add(self._cell, row.copy())
         return [row["age"].tolist() for row in rows]
 
-    def _frames(self, channel: Channel, cuts: list[Cut]) -> list[Found]:
-        found = []
+    def _cut(self, channel: Channel, cuts: list[Cut]) -> None:
         for cut in cuts:
             middle = (cut.start + cut.end) / 2 * CELL
             if self._band.start_ns is None:
                 at_s = time.time() - ((self._end or 0) - middle) / RATE_HZ
             else:
                 at_s = self._band.start_ns / 1e9 + middle / RATE_HZ
-            found += channel.frames(cut, self._attribution, at_s)
-        return found
-
-    def _batches(self, found: list[Found]) -> Iterator[Batch]:
-        found.sort(key=lambda each: (each.cut.decided, each.channel))
-        for first in range(0, len(found), MAX_NAMES):
-            yield self._batch(found[first : first + MAX_NAMES])
-
-    def _batch(self, found: list[Found]) -> Batch:
-        frames, soft, span_at = new_frames(len(found)), bytearray(), 0
-        frames["flags"] = ASSIGNED
-        for frame, (cut, number, span, (look, downlink, names)) in zip(frames, found, strict=True):
-            text, target = msgspec.json.encode(downlink), target_key(downlink.name)
-            frame["sample"], frame["span_lead"] = cut.start * CELL, (cut.start - cut.first) * CELL
-            frame["span_at"], frame["span_count"] = span_at, len(span)
-            frame["soft_at"], frame["soft_count"] = len(soft), len(text)
-            frame["channel"], frame["target"] = number, target
-            for n, name in enumerate(names[:ERROR_MASKS]):  # so that a watch on any of them holds
-                frame["error_masks"][n] = target ^ target_key(name)
-            for name, value in look._asdict().items():
-                frame[name] = value
-            soft += text
-            span_at += len(span)
-        raw = np.concatenate([each.span for each in found]).view(np.uint8)
-        names = tuple(dict.fromkeys(each.claim.downlink.name for each in found))
-        return Batch(self.signal, frames, np.frombuffer(soft, np.int8), raw, names)
+            self._batcher.add(channel.frames(cut, self._attribution, at_s))

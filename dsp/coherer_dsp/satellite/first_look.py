@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from coherer_dsp.satellite import BIN_HZ, BINS, CELL, LOOKS
-from coherer_dsp.satellite.burst_detector import QUIET
 from coherer_dsp.satellite.noise_floor import GROUP
 from coherer_dsp.satellite.occupancy import Occupancy
+from coherer_dsp.satellite.tally import Tally
 from coherer_queues.frames.downlink import RATE_HZ, Mode
 from coherer_queues.kernels import Array
 
@@ -23,6 +23,9 @@ CENTROID_STEPS = 3
 LINE_RATIO, LINE_BINS = 3.0, 15
 LINES_DB = 3.0  # of its power, that a signal may have in lines, as FSK with an index of 1 does
 BEST_CHANCE, CHANCE_SLOPE_DB = 0.97, 0.6
+# With less evidence of modulation than this, a frame's chance falls by e for each nat. It keeps a
+# share, since a weak packet can hide in a hump of noise.
+NOISE_NATS, NOISE_SHARE = -4.0, 0.01
 
 SOUND_CELLS = 2  # in which audio's kurtosis is taken. More is steadier, and misses short packets.
 SIGNAL_KURTOSIS, NOISE_KURTOSIS = 1.5, 3.0  # of a tone, and of Gaussian noise
@@ -82,18 +85,23 @@ def _occupied_band(
     return centre_hz, bins * BIN_HZ
 
 
+def strength(tally: Tally, modes: Sequence[Occupancy]) -> float:
+    """Roughly, the SNR over the least that any mode needs, from the spectrum's highest group."""
+    density = tally.means()[0].reshape(-1, GROUP).mean(axis=1).max() - 1
+    needed = min(10 ** (mode.needed_db / 10) * mode.baud / mode.core_hz for mode in modes)
+    return max(float(density), 0) / needed
+
+
 def look_at_spectra(
-    readings: Array, modes: Sequence[Occupancy], low_hz: float, high_hz: float
+    tally: Tally, modes: Sequence[Occupancy], low_hz: float, high_hz: float
 ) -> Look:
-    """The strongest signal between two offsets, in a frame's readings. The SNR is Es/N0."""
-    busy = np.flatnonzero(readings["age"] != QUIET)
-    if len(busy) > 4:
-        busy = busy[1:-1]  # which the burst fills only in part
-    if len(busy) == 0:
+    """The strongest signal between two offsets, in a frame's busy cells. The SNR is Es/N0."""
+    if tally.cells == 0:
         return Look(0.0, MIN_SNR_DB, 0.0, 0.0)
-    excess = readings["ratios"][busy].mean(axis=0, dtype=float) - 1
+    ratios, floor = tally.means()
+    excess = ratios - 1
     smooth = _without_lines(excess)
-    centre_hz, width_hz = _occupied_band(smooth, len(busy), modes, (low_hz, high_hz))
+    centre_hz, width_hz = _occupied_band(smooth, tally.averaged_cells, modes, (low_hz, high_hz))
     # The logarithm keeps the louder of two tones from pulling the centre to itself.
     weights = np.log1p(np.maximum(smooth, -0.5))
     for _ in range(CENTROID_STEPS):
@@ -105,10 +113,10 @@ def look_at_spectra(
             centre_hz += min(max(pull_hz, -width_hz / 4), width_hz / 4)
     mode = min(modes, key=lambda mode: (abs(math.log(mode.core_hz / width_hz)), mode.needed_db))
     snr_db = _decibels(float(excess @ inside) * BIN_HZ / mode.baud)
-    floor = np.repeat(readings["floor"][busy].mean(axis=0, dtype=float), GROUP)
-    level = math.sqrt(max((excess * floor) @ inside, 0))
+    level = math.sqrt(max((excess * np.repeat(floor, GROUP)) @ inside, 0))
     useful_db = min(snr_db, _decibels(float(smooth @ inside) * BIN_HZ / mode.baud) + LINES_DB)
     chance = BEST_CHANCE * _logistic((useful_db - mode.needed_db) / CHANCE_SLOPE_DB)
+    chance *= max(math.exp(min(tally.modulation_nats - NOISE_NATS, 0)), NOISE_SHARE)
     return Look(centre_hz, snr_db, level, chance)
 
 

@@ -1,6 +1,7 @@
 """The recent part of an endless array."""
 
 from collections import deque
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -22,10 +23,27 @@ class History:
         while self._parts and self._parts[0][0] + len(self._parts[0][1]) <= before:
             self._parts.popleft()
 
+    def copy(self) -> "History":
+        """Another that shares the arrays, and keeps them when this one forgets them."""
+        other = History(self._dtype)
+        other._parts = self._parts.copy()
+        return other
+
+    def parts(self, first: int, end: int) -> Iterator[Array]:
+        """Views of what it holds between two indices."""
+        return (values for _, values in self._placed(first, end))
+
     def read(self, first: int, end: int) -> Array:
         out = np.zeros(end - first, self._dtype)
+        self.read_into(first, out)
+        return out
+
+    def read_into(self, first: int, zeros: Array) -> None:
+        for at, values in self._placed(first, first + len(zeros)):
+            zeros[at - first : at - first + len(values)] = values
+
+    def _placed(self, first: int, end: int) -> Iterator[tuple[int, Array]]:
         for at, values in self._parts:
             low, high = max(first, at), min(end, at + len(values))
             if low < high:
-                out[low - first : high - first] = values[low - at : high - at]
-        return out
+                yield low, values[low - at : high - at]

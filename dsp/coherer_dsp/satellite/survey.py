@@ -42,17 +42,19 @@ class Survey:
         self._size = GROUP_BINS * fft.next_fast_len(round(signal.rate_hz / BIN_HZ / GROUP_BINS))
         self._window = np.blackman(self._size).astype(np.float32)
         self._mean, self._periods = np.zeros(self._size // GROUP_BINS), 0
-        self._parts: list[Array] = []
-        self._first = self._end = 0  # of those parts
+        self._raw = np.zeros(0, np.uint8)  # of the period that is being filled
+        self._first = self._end = 0  # of the samples in that
         self._held: deque[Block] = deque()
         self._offsets_hz: list[float] = []
 
     def push(self, block: Block) -> Iterator[Period]:
         size, done = self._signal.sample_format.sample_bytes, 0
-        if not self._parts:
+        if self._first == self._end:
             self._first = self._end = block.first_sample
         while count := min(block.count - done, self._period - self._end % self._period):
-            self._parts.append(block.raw[done * size : (done + count) * size].copy())
+            if (at := (self._end - self._first) * size) == 0:
+                self._raw = np.empty(self._period * size, np.uint8)
+            self._raw[at : at + count * size] = block.raw[done * size : (done + count) * size]
             done, self._end = done + count, self._end + count
             if self._end % self._period == 0:
                 yield from self._release(LEAD_PERIODS)
@@ -61,9 +63,9 @@ class Survey:
         return self._release(0)
 
     def _release(self, kept: int) -> Iterator[Period]:
-        if self._parts:
-            block = Block(np.concatenate(self._parts), self._first, self._end - self._first, 0)
-            self._parts, self._first = [], self._end
+        if count := self._end - self._first:
+            raw = self._raw[: count * self._signal.sample_format.sample_bytes]
+            block, self._first = Block(raw, self._first, count, 0), self._end
             self._held.append(block)
             if block.count > self._period // 2:
                 self._offsets_hz += self._signals(self._spectrum(block))

@@ -178,6 +178,15 @@ def _warn_of_twins(rivals: list[Downlink]) -> None:
         log.warning("without --tle, these cannot always be told apart: %s", _named(twins))
 
 
+def _channel_weights(channels: Sequence[Downlink], weights: dict[str, float]) -> dict[str, float]:
+    """A channel of several satellites has the greatest of their weights."""
+    shared = {
+        channel.name: max(weights.get(name, 1.0) for name in channel.name.split(" or "))
+        for channel in channels
+    }
+    return {name: weight for name, weight in (shared | weights).items() if weight != 1}
+
+
 def resolve(settings: Settings, coverage: Coverage) -> Resolution:
     wanted = _wanted(settings)
     choice = _choose([each.downlink for each in wanted], coverage)
@@ -190,6 +199,7 @@ def resolve(settings: Settings, coverage: Coverage) -> Resolution:
         survey=not (is_listed or settings.frequency_hz or coverage.audio)
         and coverage.rate_hz >= SURVEY_RATE_HZ,
         found_path=settings.found,
+        max_bytes=settings.max_channel_bytes,
     )
     if settings.tle:
         band = _with_orbits(band, settings.tle, wanted, choice, coverage)
@@ -198,4 +208,5 @@ def resolve(settings: Settings, coverage: Coverage) -> Resolution:
     weights = senders.weights(settings, wanted if is_listed else [])
     if held:
         weights = {downlink.name: weights[downlink.name] for downlink in held if is_listed}
+    band = replace(band, weights=_channel_weights(downlinks, weights))
     return Resolution(band, band.frequency_hz, centre_hz, weights)

@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 
 from coherer_node.protocols.declaration import Format, Protocol, Resolver
-from coherer_queues.frames.downlink import RATE_HZ, Band
+from coherer_queues.frames.downlink import CHANNEL_BYTES, RATE_HZ, Band
 from coherer_queues.sections import Section, Text, about
 
 
@@ -32,6 +32,10 @@ class Settings(Section, frozen=True):
         Annotated[float, about("With no list: the downlink's, if not the centre.", gt=0, le=1e11)]
         | None
     ) = msgspec.field(name="frequency", default=None)
+    max_channel_bytes: Annotated[
+        int,
+        about("The most that channels' samples take. Past it, channels are shed.", ge=10_000_000),
+    ] = CHANNEL_BYTES
 
 
 class SceneFlags(Section, frozen=True):

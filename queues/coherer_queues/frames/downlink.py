@@ -5,6 +5,9 @@
 
 A frame carries its channel's samples, and gives the packets that end in the part that it owns.
 Its soft bytes are its `Downlink` as JSON, so a spilled frame outlives a change of settings.
+
+The frame of a channel that was shed for lack of memory is GIVEN_UP. It has no body, and its
+`span_lead` is the number of samples that it would have owned.
 """
 
 from collections.abc import Sequence
@@ -18,6 +21,8 @@ MAX_SPAN = 24 * int(RATE_HZ)  # samples of a frame, beyond which it is not read
 MIN_BAUD, MAX_BAUD = 1_000.0, 21_000.0
 MAX_MODES = 16
 MAX_DOWNLINKS = 256  # since a frame's `channel` is a byte
+# Of all channels' samples. A downlink that never stops takes up to 3.8 MB if its mode is not given.
+CHANNEL_BYTES = 150_000_000
 MAX_OFFSET_HZ = 13e3  # Doppler on 70 cm, and a tuning error
 DRIFT_HZ_PER_S = 150.0  # the Doppler of a low orbit, overhead, at 437 MHz
 SAME_CHANNEL_HZ = 10e3  # a low orbit's Doppler shift, within which frequency tells nothing
@@ -120,3 +125,5 @@ class Band(msgspec.Struct, frozen=True):
     start_ns: int | None = None  # of a recording, for orbits. Without it the samples are live.
     survey: bool = False  # more channels are opened wherever signals appear
     found_path: str | None = None  # where the downlinks that were heard are written
+    max_bytes: int = CHANNEL_BYTES  # past which the least promising channels are shed
+    weights: dict[str, float] = {}  # by a channel's name, where not 1. They multiply its promise.

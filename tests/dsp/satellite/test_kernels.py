@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from scipy import ndimage, signal
 
-from coherer_dsp.satellite import BINS, CELL, burst_detector, carriers, noise_floor
+from coherer_dsp.satellite import BINS, CELL, burst_detector, carriers, envelope, noise_floor
 from coherer_dsp.satellite.noise_floor import GROUP, GROUPS
 from coherer_dsp.satellite.spectrogram import HOP, OVERHANG, cell_spectra
+from coherer_dsp.satellite.tally import Tally
 
 
 def record_of(dtype):
@@ -58,3 +59,34 @@ def test_a_band_is_busy_when_pages_sum_reaches_the_threshold():
     assert (ages != burst_detector.QUIET).tolist() == expected
     found = expected.index(True)
     assert found + 1 - ages[found] == 20 < found
+
+
+@pytest.mark.parametrize(("busy", "kept"), [(1, slice(None)), (4, slice(None)), (9, slice(1, -1))])
+def test_a_tally_is_the_mean_of_the_busy_cells_less_a_long_burst_s_ends(busy, kept):
+    readings, tally = np.zeros(2 * busy, burst_detector.READING), Tally()
+    readings["ratios"], readings["floor"] = spectra(2 * busy), spectra(2 * busy)[:, -GROUPS:]
+    readings["age"][::2] = 1
+    tally.add(readings[:3])
+    tally.add(readings[3:])
+    for name, mean in zip(("ratios", "floor"), tally.means(), strict=True):
+        assert mean == pytest.approx(readings[name][::2][kept].mean(axis=0), rel=1e-5)
+
+
+def test_the_evidence_of_modulation_is_that_of_the_filtered_envelope_s_kurtosis():
+    rng, floor = np.random.default_rng(0), np.linspace(1, 2, GROUPS, dtype="f4") / BINS
+    cells = rng.standard_normal((8, 2 * CELL)).view(complex) * 0.8
+    cells += np.exp(0.4j * rng.choice([-1, 1], (8, CELL // 4)).repeat(4, axis=1).cumsum(axis=1))
+    white = np.fft.fft(cells) / CELL / np.sqrt(np.fft.ifftshift(floor.repeat(CELL // GROUPS)) / 2)
+    steps = (abs(white) ** 2).reshape(8, -1, envelope.STEP).mean(axis=2)
+    gains = np.maximum(ndimage.uniform_filter1d(steps, 5, mode="wrap") - envelope.LEAST_RATIO, 0)
+    gains = np.minimum(gains / gains.max(axis=1)[:, None] / envelope.FLAT_FROM, 1)
+    gains = gains.repeat(envelope.STEP, axis=1)
+    powers = gains * abs(white) ** 2
+    shares = powers / powers.sum(axis=1)[:, None]
+    useful = 1 - gains.sum(axis=1) / powers.sum(axis=1) - np.sort(shares)[:, -3:].sum(axis=1)
+    power, squares = abs(np.fft.ifft(white * gains**0.5)) ** 2, (shares**2).sum(axis=1)
+    shortfall = 2 - squares - (power**2).mean(axis=1) / power.mean(axis=1) ** 2
+    mean = envelope.SHORTFALL * useful**2
+    expected = (shortfall**2 - (shortfall - mean) ** 2) / (2 * envelope.VARIANCE * squares)
+    nats = envelope.modulation_nats(cells.astype("c8"), np.tile(floor, (8, 1)))
+    assert nats == pytest.approx(expected, abs=1e-3)

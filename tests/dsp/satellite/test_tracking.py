@@ -1,6 +1,6 @@
 import numpy as np
 
-from coherer_dsp.satellite.tracking import FORGOTTEN_S, Tracker
+from coherer_dsp.satellite.tracking import BARRED_S, FORGOTTEN_S, Tracker
 from coherer_queues.frames.downlink import MAX_DOWNLINKS, MAX_OFFSET_HZ, Downlink
 
 
@@ -29,3 +29,13 @@ def test_a_neighbour_gets_its_own_channel_and_a_forgotten_one_is_used_again(capl
     for n in range(300):
         hear(tracker, 200e3 + 30e3 * n, FORGOTTEN_S)
     assert (len(tracker.tracks), len(caplog.messages)) == (MAX_DOWNLINKS, 1)
+
+
+def test_a_hump_that_has_lost_its_channel_waits_before_it_takes_another():
+    tracker, is_busy = Tracker(Downlink("unknown")), [True] * MAX_DOWNLINKS
+    for n in range(1, MAX_DOWNLINKS):
+        hear(tracker, 50e3 * n, 0)
+    assert tracker.hear(-50e3, 1, is_busy, []) is None
+    assert tracker.hear(-50e3, 1, is_busy, [7]) == 7
+    assert tracker.hear(350e3, 2, is_busy, [9]) is None
+    assert tracker.hear(350e3, 1 + BARRED_S, is_busy, [9]) == 9

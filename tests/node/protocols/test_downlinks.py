@@ -137,3 +137,12 @@ def test_a_protocol_s_defaults_give_way_to_the_file_and_stay_in_its_own_stream(t
     )
     air, sky = loading.load_streams(path, {}).values()
     assert (air.queue.max_age_s, sky.queue.max_age_s, sky.node.drain_s) == (1, 120, 3)
+
+
+def test_the_dsp_stage_is_given_the_memory_limit_and_each_channel_s_weight(tmp_path, iq):
+    rows = "A,436500000,,", "B,436502000,,3", "C,436600000,,0.5", "D,436700000,,"
+    (path := tmp_path / "ours.csv").write_text("\n".join(["name,frequency_hz,mode,weight", *rows]))
+    own = {"downlinks": str(path), "max_channel_bytes": 20_000_000}
+    given = band(make_plan(settings(own=own, centre_hz=436.6e6, rate_hz=1e6), iq))
+    assert given.max_bytes == 20_000_000
+    assert [given.weights.get(channel.name, 1) for channel in given.downlinks] == [3, 0.5, 1]
