@@ -1,5 +1,4 @@
 import json
-import shutil
 import tarfile
 from pathlib import Path
 
@@ -8,10 +7,16 @@ import pytest
 from tests.central.conftest import db_url, postgresql  # noqa: F401
 
 
-@pytest.fixture(scope="session")
-def _unpacked(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("released")
-    with tarfile.open(Path(__file__).with_name("data.tar.xz")) as archive:
+@pytest.fixture(params=["d18d3e8", "c767bec"])
+def release(request):
+    return request.param
+
+
+@pytest.fixture
+def data(release, tmp_path):
+    """A copy of what make_data.py describes."""
+    folder = tmp_path / "data"
+    with tarfile.open(Path(__file__).with_name(f"{release}.tar.xz")) as archive:
         for member in filter(tarfile.TarInfo.isfile, archive):
             (folder / member.name).parent.mkdir(parents=True, exist_ok=True)
             (folder / member.name).write_bytes(archive.extractfile(member).read())
@@ -19,11 +24,5 @@ def _unpacked(tmp_path_factory):
 
 
 @pytest.fixture
-def data(_unpacked, tmp_path):
-    """A copy of what make_data.py describes."""
-    return shutil.copytree(_unpacked, tmp_path / "data")
-
-
-@pytest.fixture(scope="session")
-def answers(_unpacked):
-    return json.loads((_unpacked / "answers.json").read_text())
+def answers(data):
+    return json.loads((data / "answers.json").read_text())

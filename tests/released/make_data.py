@@ -1,4 +1,4 @@
-"""Have release d18d3e8 write data.tar.xz: python tests/released/make_data.py CHECKOUT
+"""Have a release write RELEASE.tar.xz: python tests/released/make_data.py RELEASE CHECKOUT
 
 central.db       after the nodes below and a long history, but before `uploads/`
 killed/          a state folder with a spill, an undelivered outbox and frames in memory
@@ -9,6 +9,11 @@ later/           its state folder after that
 link/            what a DSP stage sent to its decoder
 *.toml           the example settings, as shipped and with their optional lines in use
 answers.json     what the release itself said of all these
+
+Releases after the first also write:
+
+interim/         a state folder whose interim checkpoint is ahead of its last commit
+central.backup   a backup of central.db, which then also has a group, an undo and a satellite's pass
 """
 
 import contextlib
@@ -26,7 +31,8 @@ import threading
 import time
 from pathlib import Path
 
-CHECKOUT, ARCHIVE = Path(sys.argv[1]).resolve(), Path(__file__).resolve().with_name("data.tar.xz")
+RELEASE, CHECKOUT = sys.argv[1], Path(sys.argv[2]).resolve()
+ARCHIVE, IS_FIRST = Path(__file__).resolve().with_name(f"{RELEASE}.tar.xz"), RELEASE == "d18d3e8"
 FOLDERS = [str(CHECKOUT / f) for f in ("queues", "dsp", "decoder", "node", "central", "bench")]
 sys.path[:0], os.environ["PYTHONPATH"] = FOLDERS, os.pathsep.join(FOLDERS)
 
@@ -35,20 +41,48 @@ import msgspec
 import zmq
 from starlette.testclient import TestClient
 
-from coherer_bench.ais.scene import Scene as Harbour
-from coherer_bench.modes.scene import Scene
-from coherer_bench.watching import processes
-from coherer_central import alerts, ingest, upkeep
-from coherer_central.access import hashed, issue
-from coherer_central.database import Database
 from coherer_central.web.app import make_app
-from coherer_node.commands.flags import load_streams
 from coherer_node.link import credit
-from coherer_queues import records, wire
-from coherer_queues.gaps import Gap
-from coherer_queues.ledger import Totals
-from coherer_queues.reports import Status
-from coherer_queues.uplink import Present, Upload
+from coherer_queues import wire
+
+if IS_FIRST:
+    from coherer_bench.ais.scene import Scene as Harbour
+    from coherer_bench.modes.scene import Scene
+    from coherer_bench.watching import processes
+    from coherer_central.access import hashed, issue
+    from coherer_central.alerts import evaluate
+    from coherer_central.database import Database
+    from coherer_central.ingest import Arrival, Retention, store
+    from coherer_central.upkeep import tidy as prune
+    from coherer_node.commands.flags import load_streams
+    from coherer_queues import records
+    from coherer_queues.gaps import Gap
+    from coherer_queues.ledger import Totals
+    from coherer_queues.reports import Status
+    from coherer_queues.uplink import Present as StatusSnapshot, Upload
+else:
+    from coherer_bench.inspection import processes
+    from coherer_bench.sim.ais.scene import Scene as Harbour
+    from coherer_bench.sim.modes.scene import Scene
+    from coherer_central.alerts.evaluator import Evaluator
+    from coherer_central.fleet import roster
+    from coherer_central.fleet.access import hashed, issue
+    from coherer_central.ingest.rows import Retention
+    from coherer_central.ingest.uploads import Arrival, store
+    from coherer_central.maintenance import prune
+    from coherer_central.storage.backup import back_up
+    from coherer_central.storage.database import Database
+    from coherer_node.cli.flags import load_streams
+    from coherer_node.state.store import Store
+    from coherer_queues.ledger import records
+    from coherer_queues.ledger.gaps import Gap
+    from coherer_queues.ledger.totals import Totals
+    from coherer_queues.uplink.exchange import StatusSnapshot, Upload
+    from coherer_queues.uplink.status import Status
+
+    def evaluate(database, sustained_s, now_ns):
+        Evaluator(database, sustained_s, True, now_ns).evaluate(now_ns)
+
 
 COHERER = str(Path(sys.executable).with_name("coherer"))
 SECOND, HOUR_S, DAY_S = 10**9, 3600, 86_400
@@ -102,6 +136,38 @@ def stop_cut_off(node):
     Proxy.cut = False
 
 
+def kill(node):
+    for pid in [node.pid, *(process.pid for process in processes(node.pid).values())]:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    node.wait()
+
+
+def messages_of(state):
+    """The messages in the last commit, and in the latest checkpoint."""
+    with contextlib.closing(Store(state, read_only=True)) as ledger:
+        return [each.status.totals.messages for each in (ledger.synced(), ledger.checkpoint())]
+
+
+def run_interim():
+    """A node that loses nothing and has no uplink seldom syncs."""
+    state, settings = DATA / "interim", QUIET + "queue.max_age_s = 60\n"
+    flags = "--effort", "fast", "--state", state
+    node, synced, latest = (
+        start("run", "--input", "sky.cu8", *SKY[:2], *flags, settings=settings),
+        0,
+        0,
+    )
+    while latest < synced + 200:
+        time.sleep(0.5)
+        assert node.poll() is None
+        synced, latest = messages_of(state) if (state / "interim").exists() else (0, 0)
+    kill(node)
+    synced, latest = messages_of(shutil.copytree(state, Path("read-interim")))
+    assert latest > synced
+    return {"synced_messages": synced}
+
+
 def run_killed(uplink):
     settings = QUIET + "spill.max_bytes = 150_000\nnode.mission = 'dawn'\n"
     flags = "--policy", "spill", "--state", DATA / "killed"
@@ -109,10 +175,7 @@ def run_killed(uplink):
     until_acknowledged(0)
     Proxy.cut = True
     time.sleep(7)
-    for pid in [node.pid, *(process.pid for process in processes(node.pid).values())]:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
-    node.wait()
+    kill(node)
     Proxy.cut = False
     shutil.copytree(DATA / "killed", "reopened")
     start("replay", "silence.cu8", *SKY[:2], "--state", "reopened").wait()
@@ -175,16 +238,41 @@ def store_long_history(database, token):
             estimated_messages_lost=90, blind_seconds=90,
         )  # fmt: skip
         totals = totals.plus(gain)
-        present = Present("old", number, Status(at_ns=down["to_ns"], totals=totals))
-        arrival = ingest.Arrival(hashed(token), Upload(1, present, list(enumerate(made, seq))))
-        ingest.store(database, [arrival], ingest.Retention(), down["to_ns"])
+        present = StatusSnapshot("old", number, Status(at_ns=down["to_ns"], totals=totals))
+        arrival = Arrival(hashed(token), Upload(1, present, list(enumerate(made, seq))))
+        store(database, [arrival], Retention(), down["to_ns"])
         seq += len(made)
-    upkeep.tidy(database, ingest.Retention(), now_ns)
+    while prune(database, Retention(), now_ns):
+        pass
+
+
+def store_a_fleet(database, central):
+    """Fill the tables that the first release did not have."""
+    now_ns, token = time.time_ns(), issue(database, "station", True)
+    at_ns = (now_ns // SECOND - 900) // 5 * 5 * SECOND
+    when = {"from_ns": at_ns, "to_ns": at_ns + 5 * SECOND, "protocol": "satellite"}
+    heard = [records.Reception("AO-73", 9.5, 3000.0, 145.935e6, late) for late in (False, True)]
+    made = [
+        records.Targets(**when, tallies={"AO-73": (2, 3)}),
+        records.RawMessages(
+            **when, messages=[(at_ns, "aa"), (at_ns + 1, "c0db")], receptions=heard
+        ),
+    ]
+    upload = Upload(1, StatusSnapshot("station", 1, Status(at_ns=now_ns)), list(enumerate(made, 1)))
+    store(database, [Arrival(hashed(token), upload)], Retention(), now_ns)
+    with database.writing() as db:
+        roster.add_to(db, "coast", ["old", "station"])
+        roster.mute(db, "station", now_ns + DAY_S * SECOND)
+        roster.note(db, "operator", "put old, station in coast", now_ns)
+    sent = central.post("/api/v1/commands?group=coast", json={"gain_db": 38.6}).json()
+    central.post(f"/api/v1/commands/{sent['batch']}/undo").raise_for_status()
 
 
 def ask(central):
     paths = ["nodes", "alerts", f"drops?{ALWAYS}", f"drops?{ALWAYS}&mission=survey"]
     paths += [f"targets/4840d6?{ALWAYS}"]
+    if not IS_FIRST:
+        paths += ["groups", "commands", f"passes/AO-73?{ALWAYS}", f"alerts/history?{ALWAYS}"]
     for node in ("killed", "stopped", "streams", "streams:sea", "old"):
         paths += [f"nodes/{node}/{what}" for what in ("ledger", "commands", "series")]
         paths += [f"nodes/{node}/gaps?kind={kind}" for kind in ("frames", "blind", "outbox")]
@@ -224,7 +312,7 @@ def record_link():
 
 def record_settings():
     shipped = (CHECKOUT / "deploy/coherer.toml").read_text()
-    filled = re.sub(r"(?m)^#(?=\w)", "", shipped.partition("#[streams")[0])
+    filled = re.sub(r"(?m)^#(?=[\w[])", "", shipped.partition("#[streams")[0])
     found = {}
     for name, text in (("shipped.toml", shipped), ("filled.toml", filled)):
         (DATA / name).write_text(text)
@@ -253,6 +341,9 @@ def main():
     Path("silence.cu8").write_bytes(bytes(1000))
     answers = {"link": record_link(), "settings": record_settings()}
 
+    if not IS_FIRST:
+        answers["interim"] = run_interim()
+
     database = Database("sqlite:///central.db")
     names = "killed", "stopped", "streams", "old", "never", "operator"
     answers["tokens"] = tokens = {name: issue(database, name, name != "operator") for name in names}
@@ -260,7 +351,7 @@ def main():
     proxy = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Proxy)
     threading.Thread(target=proxy.serve_forever, daemon=True).start()
     uplink = "--central", f"http://127.0.0.1:{proxy.server_port}", "--token"
-    with TestClient(make_app(database, ingest.Retention()), headers=headers) as Proxy.central:
+    with TestClient(make_app(database, Retention()), headers=headers) as Proxy.central:
         store_long_history(database, tokens["old"])
         change = {
             "policy": "drop-newest",
@@ -270,12 +361,16 @@ def main():
         }
         for node, command in (("stopped", change), ("stopped", {"watch": ["x"]}), ("old", change)):
             Proxy.central.post(f"/api/v1/nodes/{node}/commands", json=command).raise_for_status()
+        if not IS_FIRST:
+            store_a_fleet(database, Proxy.central)
         run_killed([*uplink, tokens["killed"]])
         run_streams([*uplink, tokens["streams"]])
         run_stopped(DATA / "stopped", [*uplink, tokens["stopped"]])
-        alerts.evaluate(database, 1, time.time_ns() + 100 * SECOND)
-        alerts.evaluate(database, 300, time.time_ns())
+        evaluate(database, 1, time.time_ns() + 100 * SECOND)
+        evaluate(database, 300, time.time_ns())
         answers |= ask(Proxy.central)
+        if not IS_FIRST:
+            back_up(database, DATA / "central.backup")
         database.engine.dispose()
         shutil.copy("central.db", DATA)
 
@@ -286,7 +381,7 @@ def main():
         answers["acks"], answers["after_uploads"] = [a for _, a in Proxy.bodies], ask(Proxy.central)
 
     answers["status"] = {"reopened": status("reopened")}
-    for name in ("killed", "stopped", "streams", "later"):
+    for name in ("killed", "stopped", "streams", "later", *["interim"] * (not IS_FIRST)):
         answers["status"][name] = status(shutil.copytree(DATA / name, f"copy-{name}"))
     (DATA / "answers.json").write_text(json.dumps(answers))
     with tarfile.open(ARCHIVE, "w:xz") as archive:

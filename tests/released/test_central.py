@@ -1,6 +1,8 @@
-"""The release's database opens whole, at any age, and its nodes and scripts go on working."""
+"""Each release's database opens whole, at any age, and its nodes and scripts go on working."""
 
+import gzip
 import itertools
+import json
 import re
 import time
 
@@ -9,7 +11,17 @@ import pytest
 from coherer_central import maintenance
 from coherer_central.alerts.evaluator import Evaluator
 from coherer_central.ingest.rows import Retention
-from tests.released.upgrading import ALWAYS, as_released, exported, rows, total, upgraded
+from coherer_queues.ledger.interval import loss_interval
+from tests.released.upgrading import (
+    ALWAYS,
+    as_released,
+    exported,
+    restored,
+    rows,
+    since_the_second_release,
+    total,
+    upgraded,
+)
 
 SECOND, DAY = 10**9, 86_400 * 10**9
 EVERYTHING = f"from_ns=0&to_ns={2**62}"
@@ -33,13 +45,23 @@ def ask(central, path):
     return central.client.get(f"/api/v1/{path}").raise_for_status().json()
 
 
+def with_unmeasured_loss(summary):
+    """A release's summary, with the two keys that it did not have."""
+    lost = summary["estimated_messages_lost"]
+    added = {"estimated_messages_lost_interval": pytest.approx(loss_interval(lost, 0, lost), abs=2)}
+    return summary | added | {"estimated_messages_forgone": 0}
+
+
 def assert_same_totals(central, said):
     for path in (f"drops?{EVERYTHING}", f"drops?{EVERYTHING}&mission=survey"):
         old, new = said["api"][path], ask(central, path)
         for key in ("total", "causes", "by_snr", "outbox"):
             assert as_released(new[key], old[key]) == old[key], key
+        wanted = with_unmeasured_loss(old["total"])
+        assert as_released(new["total"], wanted) == wanted
     for node in NODES:
-        assert central.get(f"nodes/{node}/ledger") == said["api"][f"nodes/{node}/ledger"]
+        wanted = with_unmeasured_loss(said["api"][f"nodes/{node}/ledger"])
+        assert central.get(f"nodes/{node}/ledger") == wanted
         for kind in ("frames", "blind", "outbox"):
             old = said["api"][f"nodes/{node}/gaps?kind={kind}"]["gaps"]
             assert total(central.gaps(node, kind=kind), "count") == total(old, "count")
@@ -66,6 +88,7 @@ def test_tracks_tallies_events_commands_alerts_and_tokens_are_kept(central, answ
     old, new = rows(answers["csv"]["tallies"]), exported(central, "tallies")
     for column in ("messages", "dropped"):
         assert total(new, column) == total(old, column) > 0
+    assert total(new, "messages_lost") == total(old, "dropped")
     for path in ("alerts", "nodes/stopped/commands", "nodes/old/commands"):
         assert as_released(ask(central, path), answers["api"][path]) == answers["api"][path]
     old, new = (
@@ -78,6 +101,27 @@ def test_tracks_tallies_events_commands_alerts_and_tokens_are_kept(central, answ
     statuses = {node["name"]: node["status"] for node in central.get("nodes")["nodes"]}
     old = {node["name"]: node["status"] for node in answers["api"]["nodes"]["nodes"]}
     assert as_released(statuses, old) == old
+
+
+@since_the_second_release
+@pytest.mark.parametrize("opened", [upgraded, restored])
+def test_the_database_and_its_backup_give_every_answer_and_row_as_before(
+    data, answers, db_url, opened
+):
+    backup = (data / "central.backup").read_bytes()
+    with opened(data, db_url, answers["now_ns"]) as central:
+        central.client.headers["Authorization"] = f"Bearer {answers['tokens']['operator']}"
+        assert_same_totals(central, answers)
+        for path, old in answers["api"].items():
+            old.pop("sentence", None)  # it now gives the interval
+            for node in old["nodes"] if path == "nodes" else ():
+                del node["unseen_s"], node["reason"]  # they tell the time of the question
+            if path.endswith("series"):
+                path += f"?from_ns={old['asked_from_ns']}&to_ns={old['asked_to_ns']}"
+            assert as_released(ask(central, path), old) == old, path
+        for table, text in answers["csv"].items():
+            assert as_released(exported(central, table), rows(text)) == rows(text), table
+    assert (data / "central.backup").read_bytes() == backup
 
 
 def test_an_alert_that_was_firing_is_not_resolved_by_the_upgrade(on_sqlite, answers):
@@ -154,8 +198,10 @@ def form(from_ns, to_ns):
 
 def test_a_released_node_goes_on_reporting_and_repeats_count_once(data, answers, db_url):
     bodies = [path.read_bytes() for path in sorted((data / "uploads").iterdir())]
-    with upgraded(data, db_url, answers["after_uploads"]["now_ns"]) as central:
+    with upgraded(data, db_url, now_ns := answers["after_uploads"]["now_ns"]) as central:
         for body, ack in zip(bodies, answers["acks"], strict=True):
+            if sent_ns := json.loads(gzip.decompress(body)).get("sent_ns"):
+                ack["clock_error_s"] = (sent_ns - now_ns) / SECOND  # this central's clock stands
             for _ in range(2):
                 answer = central.post(answers["tokens"]["stopped"], body).json()
                 assert as_released(answer, ack) == ack

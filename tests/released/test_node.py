@@ -1,4 +1,4 @@
-"""The release's state folders and settings open whole, and its DSP stage is still understood."""
+"""Each release's state folders and settings open whole, and its DSP stage is still understood."""
 
 import json
 import signal
@@ -9,7 +9,14 @@ import zmq
 
 from coherer_bench.inspection import free_port
 from coherer_node.cli.flags import load_streams
-from tests.released.upgrading import ALWAYS, as_released, exported, total, upgraded
+from tests.released.upgrading import (
+    ALWAYS,
+    as_released,
+    exported,
+    since_the_second_release,
+    total,
+    upgraded,
+)
 from tests.support.nodes import Node
 from tests.support.running import coherer, until
 
@@ -38,7 +45,7 @@ def run_on(state, central, token, *arguments, **options):
     return summary, shown
 
 
-def assert_each_frame_is_at_central_once(central, name, summary):
+def assert_each_frame_is_at_central_once(central, name, summary, outbox_losses=()):
     frames = summary["frames"]
     assert central.get(f"nodes/{name}/ledger") == summary
     dropped, report = sum(frames["dropped"].values()), central.get("drops", node=name, **ALWAYS)
@@ -46,7 +53,7 @@ def assert_each_frame_is_at_central_once(central, name, summary):
     del wanted["pending"]
     assert as_released(report["total"], wanted) == wanted
     assert total(central.gaps(name), "count") == dropped
-    assert report["outbox"] == []
+    assert [(row["policy"], row["class"]) for row in report["outbox"]] == list(outbox_losses)
 
 
 @pytest.mark.parametrize("name", ["killed", "stopped", "streams"])
@@ -55,7 +62,20 @@ def test_status_shows_what_the_release_showed(data, answers, name):
     assert as_released(json.loads(shown), old) == old
 
 
-def test_a_killed_node_decodes_its_spill_and_delivers_its_outbox(data, answers, central, silence):
+@since_the_second_release
+def test_a_node_carries_on_from_its_interim_checkpoint(data, answers, central, silence):
+    before = answers["status"]["interim"]
+    shown = json.loads(coherer("status", "--json", "--state", data / "interim").stdout)
+    assert as_released(shown, before) == before
+    summary, _ = run_on(data / "interim", central, answers["tokens"]["never"], "replay", silence)
+    assert summary["messages"] == before["messages"] > answers["interim"]["synced_messages"]
+    assert summary["frames"]["decoded"] == before["frames"]["decoded"]
+    assert_each_frame_is_at_central_once(central, "never", summary)
+
+
+def test_a_killed_node_decodes_its_spill_and_delivers_its_outbox(
+    release, data, answers, central, silence
+):
     before, wanted = answers["status"]["killed"], answers["status"]["reopened"]
     spilled = before["gauges"]["spill_frames"]
     assert before["frames"]["pending"] > spilled > 0
@@ -63,7 +83,9 @@ def test_a_killed_node_decodes_its_spill_and_delivers_its_outbox(data, answers, 
     for term in ("produced", "dropped", "unknown", "pending"):
         assert summary["frames"][term] == wanted["frames"][term]
     assert summary["late_messages"] >= wanted["late_messages"] > before["late_messages"]
-    assert_each_frame_is_at_central_once(central, "killed", summary)
+    # The first release left no record of the positions that a crash takes.
+    losses = [("crash", "positions")] * (release != "d18d3e8")
+    assert_each_frame_is_at_central_once(central, "killed", summary, losses)
     dawn = central.get("drops", node="killed", mission="dawn", **ALWAYS)["total"]
     assert dawn["messages"] == summary["messages"]
 
@@ -145,8 +167,9 @@ def test_the_batches_of_a_released_dsp_stage_are_decoded(data, answers, tmp_path
 
 
 @pytest.mark.parametrize("name", ["shipped.toml", "filled.toml"])
-def test_the_example_settings_mean_what_they_meant(data, answers, name):
+def test_the_example_settings_mean_what_they_meant(release, data, answers, name):
     settings = json.loads(msgspec.json.encode(load_streams(data / name, {})[None]))
-    radio = settings["radio"]  # unset is still 0 and off, except that rtl_tcp keeps its own
-    radio |= {"ppm": radio["ppm"] or 0, "bias_tee": bool(radio["bias_tee"])}
+    if release == "d18d3e8":  # unset is still 0 and off, except that rtl_tcp keeps its own
+        radio = settings["radio"]
+        radio |= {"ppm": radio["ppm"] or 0, "bias_tee": bool(radio["bias_tee"])}
     assert as_released(settings, answers["settings"][name]) == answers["settings"][name]

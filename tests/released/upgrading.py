@@ -12,9 +12,12 @@ import pytest
 import sqlalchemy as sa
 
 import coherer_central.storage
+from coherer_central.storage import backup
+from coherer_central.storage.database import Database
 from tests.support.threaded import ThreadedCentral
 
 ALWAYS = {"from_ns": 0, "to_ns": 2**62}
+since_the_second_release = pytest.mark.parametrize("release", ["c767bec"])
 
 
 def _load_into_postgresql(source, url):
@@ -23,11 +26,12 @@ def _load_into_postgresql(source, url):
         config = alembic.config.Config(attributes={"connection": db})
         folder = Path(coherer_central.storage.__file__).with_name("migrations")
         config.set_main_option("script_location", str(folder))
-        alembic.command.upgrade(config, "0001")
+        alembic.command.upgrade(config, reading.scalar(sa.text("SELECT * FROM alembic_version")))
         tables = sa.MetaData()
         tables.reflect(db, only=lambda name, _: name != "alembic_version")
         for table in tables.sorted_tables:
-            db.execute(table.insert(), list(map(dict, reading.execute(table.select()).mappings())))
+            if found := list(map(dict, reading.execute(table.select()).mappings())):
+                db.execute(table.insert(), found)
             if table.autoincrement_column is not None:
                 serial = sa.func.pg_get_serial_sequence(table.name, "id")
                 db.execute(sa.select(sa.func.setval(serial, sa.func.max(table.c.id))))
@@ -43,6 +47,14 @@ def upgraded(data, url, now_ns=None):
         return ThreadedCentral(url)
     with mock.patch("time.time_ns", return_value=now_ns):
         return ThreadedCentral(url, lambda: now_ns)
+
+
+def restored(data, url, now_ns):
+    """A central with the release's backup, whose clock stands at `now_ns`."""
+    database = Database(url)
+    backup.restore(data / "central.backup", database)
+    database.engine.dispose()
+    return ThreadedCentral(url, lambda: now_ns)
 
 
 def rows(text):
