@@ -10,6 +10,8 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
+
 from coherer_node.config.plan import Plan
 from coherer_node.outbox.recorder import Recorder
 from coherer_node.outbox.rollup import condensed
@@ -17,7 +19,9 @@ from coherer_node.outbox.rows import RecordBatch
 from coherer_node.outbox.table import OutboxTable
 from coherer_node.outbox.uploader import Uploader
 from coherer_node.state import recovery
+from coherer_node.state.downtime import Downtime
 from coherer_node.state.folder import dead_runs, forget_run
+from coherer_node.state.opened_segments import RecoveredSpill, read_mark, write_mark
 from coherer_node.state.store import Changes, Checkpoint, Store, is_damage
 from coherer_node.system.clocks import Clocks
 from coherer_queues.buckets import BUCKET_NS
@@ -25,15 +29,15 @@ from coherer_queues.frames.batch import Batch
 from coherer_queues.ledger.gaps import Gap
 from coherer_queues.ledger.journal import Journal, Missions
 from coherer_queues.ledger.reasons import Reason
+from coherer_queues.ledger.records import Report
 from coherer_queues.ledger.targets import TargetNames
 from coherer_queues.ledger.totals import Ledger
 from coherer_queues.queue import spill as spill_format
 from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.queue.segments import Segment
-from coherer_queues.queue.spill import Spill
 from coherer_queues.uplink.exchange import MAX_LINEAGE, Start, StatusSnapshot
 from coherer_queues.uplink.status import Backlog, Status
-from coherer_queues.wire import BadBatchError
+from coherer_queues.wire import BadBatchError, Header
 
 log = logging.getLogger(__name__)
 
@@ -62,8 +66,10 @@ class Checkpointer:
     """Used from the receiving thread. Making one settles what the last start left."""
 
     def __init__(
-        self, folder: Path, plan: Plan, start: str, uploaders: dict[str, Uploader], clocks: Clocks
-    ) -> None:
+        self, folder: Path, plan: Plan, start: str, uploaders: dict[str, Uploader], clocks: Clocks,
+        launched_ns: int | None = None,
+    ) -> None:  # fmt: skip
+        """`launched_ns` is the uptime at which the supervisor `start` began, if that is not now."""
         self._folder, self._store, self._start = folder, Store(folder), start
         settings, self._protocol, self._clocks = plan.settings, plan.protocol, clocks
         last, now_ns = self._store.checkpoint(), clocks.monotonic_ns()
@@ -76,11 +82,14 @@ class Checkpointer:
             last.covered_ns or last.status.at_ns or clocks.wall_ns(),
             TargetNames(plan.protocol.name, plan.protocol.target_form) if uploaders else None,
         )
-        self.spill = Spill(settings.spill, self._store.segments(), last.wear, self.missions)
+        self.spill = self._recover_spill(last, plan)
         self.ledger = Ledger(last.status.totals.copy(), last.runs, self._journal, last.taken)
         self.recorder = Recorder(self._journal, settings.outbox.raw != "off", now_ns)
         self._settled: set[str] = set()
-        self._changes = self._settle_last_start(last, plan)
+        self._downtime = Downtime(plan.signal.rate_hz, clocks)
+        self._has_radio = not (plan.replay or settings.link.listen)  # else no time is `down`
+        launched_ns = clocks.uptime_ns() if launched_ns is None else launched_ns
+        self._changes = self._settle_last_start(last, launched_ns)
         lineage = [*self._store.lineage(), *self._changes.starts][-MAX_LINEAGE:]
         self._id, self._settling = lineage[-1].id, len(self._changes.records)
         for uploader in uploaders.values():
@@ -100,13 +109,39 @@ class Checkpointer:
         self._writing: Future[Written] | None = None
         self._reading: tuple[Segment, Future[Batch]] | None = None
 
-    def _settle_last_start(self, last: Checkpoint, plan: Plan) -> Changes:
+    def _recover_spill(self, last: Checkpoint, plan: Plan) -> RecoveredSpill:
+        segments = self._store.segments()
+        numbers = [segment.number for segment in segments]
+        self._doubt_reaches = min(read_mark(self._folder), max(numbers, default=0))
+        doubtful = {number for number in numbers if number <= self._doubt_reaches}
+        if not last.status.stopped:  # a finished segment is deleted even if no write works
+            on_disk = set(self._folder.glob("spill/*.segment"))
+            doubtful |= {number for number in numbers if self._path(number) not in on_disk}
+        return RecoveredSpill(
+            plan.settings.spill, segments, last.wear, self.missions, doubtful, self._count_unknown
+        )
+
+    def _count_unknown(self, gaps: list[Gap]) -> None:
+        for gap in gaps:
+            from_ns, to_ns = gap.span.widened()
+            self.ledger.totals.unknown += gap.count
+            self._changes.records.append(
+                Report(
+                    from_ns=from_ns, to_ns=to_ns, mission=gap.mission, unknown=gap.count,
+                    listening_s=0.0,
+                )
+            )  # fmt: skip
+
+    def _count_down(self, gaps: list[Gap]) -> None:
+        if gaps and self._has_radio:
+            mission = self.missions.present
+            self.ledger.lose([msgspec.structs.replace(gap, mission=mission) for gap in gaps], 1.0)
+
+    def _settle_last_start(self, last: Checkpoint, launched_ns: int) -> Changes:
         records, in_memory = recovery.left_open(last, self._store)
         self.ledger.recover(sum(report.unknown for report in in_memory), self.spill.frames)
-        self.settle_dead_runs()
-        killed = last.start not in ("", self._start) and not last.status.stopped
-        if killed and not (last.status.setup.replay or plan.replay or plan.settings.link.listen):
-            self.ledger.lose([recovery.downtime(last, plan.signal.rate_hz, self._clocks)])
+        self._settle(list(dead_runs(self._folder)), "")
+        self._count_down(self._downtime.resume(last, self._start, launched_ns))
         listed = {self._path(number) for number in self.spill.segments}
         for orphan in set(self._folder.glob("spill/*.segment")) - listed:  # never committed
             with contextlib.suppress(OSError):
@@ -134,8 +169,14 @@ class Checkpointer:
     def busy(self) -> bool:
         return self._writing is not None
 
+    def note_batch(self, header: Header) -> None:
+        """Call this for each batch that the ledger has taken."""
+        self._count_down(self._downtime.note_batch(header))
+
     def settle_dead_runs(self) -> None:
+        """Before a stop, account for the frames and the time that no DSP stage will now report."""
         self._settle(list(dead_runs(self._folder)), "")
+        self._count_down(self._downtime.stop())
 
     def _settle(self, dead: list[tuple[str, int]], present_run: str) -> None:
         for run, produced in dead:
@@ -196,7 +237,8 @@ class Checkpointer:
             start=self._start, missions=self.missions.labels, covered_ns=journal.covered_ns,
             running_ns=self.running_ns, boot=clocks.boot, uptime_ns=clocks.uptime_ns(),
             open_records=self.recorder.after_a_crash(), in_memory=journal.in_memory(),
-            taken=self.ledger.taken,
+            taken=self.ledger.taken, accounted_to=self._downtime.accounted_to,
+            unmeasured_from_ns=self._downtime.unmeasured_from_ns,
         )  # fmt: skip
         if lazily and not self._needs_sync(now_ns):
             checkpoint.open_records[:0] = changes.records
@@ -224,10 +266,12 @@ class Checkpointer:
             try:
                 self.spill.load(segment.number, reading.result())
             except (OSError, BadBatchError) as error:
-                if lost := self.spill.remove(segment.number, Reason.SPILL_DAMAGED):
+                if segment.number in self.spill.segments:
+                    lost = self.spill.remove(segment.number, Reason.SPILL_DAMAGED)
                     log.warning(
-                        "dropped %d frames with a damaged spill segment: %s", segment.frames, error
-                    )
+                        "%s %d frames with a damaged spill segment: %s",
+                        "dropped" if lost else "cannot account for", segment.frames, error,
+                    )  # fmt: skip
                     dispatcher.lose(lost)
         if self._reading is None and (wanted := self.spill.wanted()):
             self._reading = wanted, self._disk.submit(self._read, wanted)
@@ -257,6 +301,7 @@ class Checkpointer:
         return self._folder / "spill" / f"{number:010d}.segment"
 
     def _read(self, segment: Segment) -> Batch:
+        write_mark(self._folder, max(segment.number, self._doubt_reaches))
         batch = spill_format.from_bytes(segment, self._path(segment.number).read_bytes())
         if not self._protocol.takes(batch.signal):
             raise BadBatchError(
@@ -304,6 +349,8 @@ class Checkpointer:
         except (OSError, sqlite3.Error) as error:
             written.uncommitted, written.error = changes, str(error)
         else:
+            if checkpoint.status.stopped:  # every frame that this process decoded is committed
+                write_mark(self._folder, self._doubt_reaches)
             for run in settled:
                 with contextlib.suppress(OSError):
                     forget_run(self._folder, run)

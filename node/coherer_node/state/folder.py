@@ -4,6 +4,7 @@ ledger.db     the ledger, gap records, the spill's index and the outbox
 interim       the ledger's totals, between commits
 outline       the map's range outline
 spill/        segments of frames
+opened        the last segment that was read, whose frames a crash leaves in doubt
 runs/         one tally for each run of the DSP stage that is not settled
 ballast       given up when the disk is full, so that the ledger can still be written
 streams/      a folder like this one for each named stream

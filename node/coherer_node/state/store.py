@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -43,6 +44,13 @@ MAX_GAPS = 20_000  # about 7 MB. Past this, the oldest tenth is merged, with its
 DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
+class Moment(NamedTuple):
+    """One instant by two clocks. The uptime measures a stretch in which the wall clock was set."""
+
+    wall_ns: int
+    uptime_ns: int
+
+
 class Checkpoint(msgspec.Struct):
     status: Status = msgspec.field(default_factory=Status)
     runs: dict[str, int] = {}
@@ -59,6 +67,8 @@ class Checkpoint(msgspec.Struct):
     running_ns: int | None = None  # a clock that goes only while the node runs
     boot: str = ""
     uptime_ns: int = 0
+    accounted_to: Moment | None = None  # from which a crash leaves time to count as `down`
+    unmeasured_from_ns: int | None = None  # the start of an outage, until the wall clock is set
     # For the next start, if this one crashes. Together with the outbox they add up to the totals.
     open_records: list[AnyRecord] = []
     in_memory: list[Report] | None = None  # None in version 1, which had these two instead:

@@ -18,6 +18,7 @@ class StageConfig(msgspec.Struct, frozen=True):
     scratch: str  # a private folder that lasts as long as the supervisor
     listeners: list[tuple[str, int]]  # for the decoder: each port's format and descriptor
     start: str  # random at each start of the supervisor
+    launched_ns: int | None = None  # the machine's uptime at that start
 
     @property
     def address(self) -> str:

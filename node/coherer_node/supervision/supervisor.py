@@ -22,6 +22,7 @@ from coherer_node.state import folder, store
 from coherer_node.supervision.channel import Channel, Kind
 from coherer_node.supervision.restarts import Restarts
 from coherer_node.supervision.stage_config import POSITION, POSITION_FILE, StageConfig
+from coherer_node.system.clocks import Clocks
 from coherer_queues.ledger.totals import Totals
 
 log = logging.getLogger(__name__)
@@ -99,6 +100,7 @@ class Supervisor:
         self._dsp.ended, self._decoder.ended = link.listen is not None, link.connect is not None
         self._last = self._dsp if link.connect else self._decoder
         self._dsp_over, self._id = False, os.urandom(8).hex()
+        self._launched_ns = Clocks().uptime_ns()
         self._dsp_starting = not self._dsp.ended
         self.ticked = time.monotonic()
         self._state = scratch / "state"
@@ -195,10 +197,10 @@ class Supervisor:
             if self._state != before:  # its run is in the other ledger
                 self._dsp.kill()
         ports = [(name, end.fileno()) for name, end in self._listeners if stage is self._decoder]
-        stage.start(
-            StageConfig(self._plan, str(self._state), str(self._scratch), ports, self._id),
-            self._held,
+        config = StageConfig(
+            self._plan, str(self._state), str(self._scratch), ports, self._id, self._launched_ns
         )
+        stage.start(config, self._held)
         if self._deadline < math.inf:
             stage.send("stop", self._deadline - time.monotonic())
         if self._dsp_over:

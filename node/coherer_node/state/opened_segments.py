@@ -1,0 +1,60 @@
+"""Which segments of the spill a decoder that crashed may have decoded past its last commit.
+
+Their frames are decoded again. If they expire or are damaged first, they count as unknown and not
+as dropped, since their messages may have been written. Segments are read in order, so one number
+says how far that doubt reaches. It is synced before each segment is read.
+"""
+
+import contextlib
+import os
+import struct
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+from coherer_queues.ledger.gaps import Gap
+from coherer_queues.ledger.journal import Missions
+from coherer_queues.ledger.reasons import Reason
+from coherer_queues.queue.rules import SpillRules
+from coherer_queues.queue.segments import Segment, WriteBudget
+from coherer_queues.queue.spill import Spill
+
+NAME = "opened"
+MARK = struct.Struct("<4sIq")  # magic, version, the number of the last segment that was opened
+MARK_HEAD = (b"COHO", 1)
+
+
+def read_mark(folder: Path) -> int:
+    with contextlib.suppress(OSError, struct.error):
+        magic, version, number = MARK.unpack((folder / NAME).read_bytes())
+        return int(number) if (magic, version) == MARK_HEAD else 0
+    return 0
+
+
+def write_mark(folder: Path, number: int) -> None:
+    """The write is in place, so it needs no room on the disk. Decoding goes on if it fails."""
+    with contextlib.suppress(OSError):
+        if read_mark(folder) != number:
+            descriptor = os.open(folder / NAME, os.O_CREAT | os.O_WRONLY, 0o644)
+            try:
+                os.pwrite(descriptor, MARK.pack(*MARK_HEAD, number), 0)
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+
+class RecoveredSpill(Spill):
+    """A spill that gives the losses of its `doubtful` segments to `count_unknown` instead."""
+
+    def __init__(
+        self, rules: SpillRules, segments: list[Segment], wear: WriteBudget, missions: Missions,
+        doubtful: Collection[int], count_unknown: Callable[[list[Gap]], None],
+    ) -> None:  # fmt: skip
+        super().__init__(rules, segments, wear, missions)
+        self._doubtful, self._count_unknown = doubtful, count_unknown
+
+    def remove(self, number: int, reason: Reason) -> list[Gap]:
+        gaps = super().remove(number, reason)
+        if number not in self._doubtful:
+            return gaps
+        self._count_unknown(gaps)
+        return []
