@@ -12,16 +12,17 @@ from coherer_node.pipeline.direct import decode_directly
 from coherer_queues.ledger.totals import Totals
 
 
-def findings(killed=(), needs=None, unknown=0, blind_s=0.0, dropped=0, **seen):
+def findings(killed=(), needs=None, unknown=0, blind_s=0.0, dropped=0, damaged=0, **seen):
     """Of a round at 100 bursts a second, whose ledger has 1,000 frames."""
-    decoded = 1000 - unknown - dropped
+    decoded = 1000 - unknown - dropped - damaged
     seen = Round(per_s=100, seconds=20, queue_frames=50, **{"sent": 1000, "read": decoded} | seen)
     if killed:
         seen.note_crash(killed, 5.0)
     totals = Totals(
         produced=1000, decoded=decoded, messages=decoded, unknown=unknown, blind_seconds=blind_s
     )
-    totals.dropped = {"age": dropped}
+    totals.dropped = {"age": dropped, "spill-damaged": damaged}
+    seen.faults = ["disk broken"] * bool(damaged)
     return list(check_round(seen, Totals(), totals, needs or slack.Needs()))
 
 
@@ -36,14 +37,16 @@ def findings(killed=(), needs=None, unknown=0, blind_s=0.0, dropped=0, **seen):
         ({"breaks": 1}, "sent", 1000, 1, "bursts were sent"),
         ({"breaks": 1, "blind_s": 1.0}, "sent", 1127, 1, "bursts were sent"),
         ({"skips_s": [0.5] * 2, "blind_s": 1.0, "dropped": 9}, "sent", 998, -1, "bursts were sent"),
-        ({"breaks": 1, "sent_before_crash": 300}, "sent", 1327, 1, "bursts were sent"),
+        ({"killed": ["dsp", "decoder"]}, "sent", 1000, 1, "bursts were sent"),
         ({"killed": ["dsp"]}, "read", 1000, -1, "messages were read"),
         ({"killed": ["dsp"]}, "repeats", 0, 1, "came twice"),
         ({"killed": ["dsp"]}, "unknown", 26, 1, "are unknown"),
         ({"killed": ["decoder"]}, "unknown", 151, 1, "are unknown"),
         ({"killed": ["decoder"]}, "read", 989, -1, "messages were read"),
         ({"killed": ["decoder"]}, "read", 1000, 1, "messages were read"),
-        ({"killed": ["decoder"], "dropped": 100}, "read", 925, 1, "messages were read"),
+        ({"killed": ["decoder"], "dropped": 100}, "read", 900, 1, "messages were read"),
+        ({"killed": ["decoder"], "damaged": 100}, "read", 900, 1, "messages were read"),
+        ({"killed": ["decoder"], "spilled_at_crash": 9}, "unknown", 160, 1, "are unknown"),
     ],
 )
 def test_one_frame_past_its_slack_is_a_finding(round_, term, most, step, finding):

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from coherer_bench.faults.slack import BREAK, DECODER_CRASH, DSP_CRASH, OUTPUT, RESENT, Needs
+from coherer_bench.faults.slack import BREAK, DECODER_CRASH, DSP_CRASH, OUTPUT, Needs
 from coherer_queues.ledger.gaps import Gap
 from coherer_queues.ledger.totals import Totals
 
@@ -39,8 +39,6 @@ class Round:
     decoder_crashes: int = 0
     dsp_crashes: int = 0  # with the decoder left running
     breaks: int = 0  # in the samples
-    broke_at: float = math.inf  # the first
-    decoder_ended_at: float = 0.0  # with the DSP stage left to go on
     delays: int = 0  # of the node or its reader, which no output can be fresh across
     slewed: bool = False
     ended: set[str] = field(default_factory=set)
@@ -49,11 +47,7 @@ class Round:
     sent: int = 0
     # From the radio's record. Those that a crash found sent, while commits or output were held up.
     sent_in_holds: dict[str, int] = field(default_factory=lambda: {"commits": 0, "output": 0})
-    # Those in time that the node rightly calls neither listening nor blind: from the decoder's
-    # start until the radio is opened, and from the last commit until a boot with no clock.
-    sent_uncovered: int = 0
-    # From a break until a crash of the decoder, if the DSP stage that knew of it died too.
-    sent_before_crash: int = 0
+    spilled_at_crash: int = 0  # frames, at a crash of the decoder while its disk was failing
     queue_frames: int = 0  # the most that can be in memory
     skips_s: Sequence[float] = ()  # of samples, by a radio that was itself starved
     driver_s: float = 0.0  # that the node says the driver lost
@@ -70,13 +64,7 @@ class Round:
         self.crashes.append(at)
         self.decoder_crashes += "decoder" in names
         self.dsp_crashes += set(names) == {"dsp"}
-        if "dsp" in names:
-            self.note_break(at)
-        elif "decoder" in names:
-            self.decoder_ended_at = at
-
-    def note_break(self, at: float) -> None:
-        self.breaks, self.broke_at = self.breaks + 1, min(self.broke_at, at)
+        self.breaks += "dsp" in names
 
     @contextlib.contextmanager
     def holding(self, *what: str) -> Iterator[None]:
@@ -128,12 +116,8 @@ def check_commit(before: Totals, now: Totals, gaps: list[Gap]) -> Iterator[str]:
 
 def _check_samples(seen: Round, gain: Totals, needs: Needs) -> Iterator[str]:
     produced, blind_s = gain.produced, gain.blind_seconds
-    breaks = seen.breaks if blind_s or seen.sent_before_crash else 0
-    missing = seen.sent - produced - round(blind_s * seen.per_s)
-    missing -= CUT_BURSTS * breaks + seen.sent_uncovered
-    if seen.sent_before_crash and missing > BREAK.seconds * breaks * seen.per_s:
-        needs.forgotten_s.append(missing / seen.per_s)
-        missing -= seen.sent_before_crash
+    breaks = seen.breaks if blind_s else 0
+    missing = seen.sent - produced - round(blind_s * seen.per_s) - CUT_BURSTS * breaks
     # A break may cut a burst in two. A skip is one too, whose halves the queue may drop untried.
     halves = gain.rejected + min(len(seen.skips_s), sum(gain.dropped.values())) if blind_s else 0
     if not needs.covers(missing / seen.per_s, {BREAK: breaks}) or produced - halves > seen.sent:
@@ -147,15 +131,14 @@ def _check_samples(seen: Round, gain: Totals, needs: Needs) -> Iterator[str]:
 def _check_frames(seen: Round, gain: Totals, needs: Needs) -> Iterator[str]:
     messages, unknown, crashes = gain.messages, gain.unknown, seen.decoder_crashes
     # A crash may come between the output and the commit, whichever of them was first.
-    undecided = unknown + max(seen.sent - gain.produced, 0) + gain.dropped.get("spill-damaged", 0)
+    undecided = unknown + max(seen.sent - gain.produced, 0)
     surplus = seen.read - messages - undecided * bool(crashes)
-    resent = needs.covers(surplus / seen.per_s, {RESENT: crashes})
-    resent = resent and surplus <= sum(gain.dropped.values())
     unread = messages - gain.unwritten_messages - seen.read
     unread -= (seen.sent_in_holds["output"] + 1) * bool(crashes)
-    if not needs.covers(unread / seen.per_s, {OUTPUT: crashes}) or not resent:
+    if not needs.covers(unread / seen.per_s, {OUTPUT: crashes}) or surplus > 0:
         yield f"1: {seen.read} messages were read, but {messages} decoded and {unknown} unknown"
     explained = seen.queue_frames * crashes + seen.sent_in_holds["commits"] + len(seen.crashes)
+    explained += seen.spilled_at_crash
     events = {DECODER_CRASH: crashes, DSP_CRASH: seen.dsp_crashes}
     if not needs.covers((unknown - explained) / seen.per_s, events):
         yield f"1: {unknown} frames are unknown, which its crashes do not explain"

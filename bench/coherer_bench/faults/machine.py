@@ -43,7 +43,6 @@ class Machine:
         for made in (self.disk, self.synced, folder / "tmp"):
             made.mkdir(parents=True)
         self._control = np.memmap(folder / "control", np.int64, "w+", shape=4)
-        self.clock_errors_s = [0.0]  # each that it has had
         self._boot()
         paths = [*filter(None, [os.environ.get("PYTHONPATH")]), str(HOOK)]
         self.environment = os.environ | {
@@ -82,7 +81,6 @@ class Machine:
     def step_clock(self, seconds: float) -> None:
         """To so far from the true time."""
         self._control[1] = int(seconds * 1e9)
-        self.clock_errors_s.append(seconds)
 
     def hold_raw_clock(self, seconds: float) -> None:
         self._control[2] -= int(seconds * 1e9)

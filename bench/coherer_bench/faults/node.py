@@ -111,7 +111,6 @@ class Node:
         self._piping = threading.Thread(target=self.piped.read, args=(process.stdout,), daemon=True)
         self._piping.start()
         self.deaths.clear()
-        self._started_at = time.monotonic()
 
     def start_and_settle(self) -> None:
         """Outside a round: until it hears the radio, and has decided all that it found pending."""
@@ -153,24 +152,10 @@ class Node:
         for spans in self.round.holds.values():
             spans.append([at - starved_s, at])
         self.deaths.update(names)
+        if "decoder" in names and any("disk" in fault for fault in self.round.faults):
+            self.poll()  # segments that were decoded since this commit are gone
+            self.round.spilled_at_crash += self.last.status.gauges.spill_frames
         self.machine.set_disk(Disk.WORKING)
-
-    def unledgered(self) -> int:
-        """The bursts of this round that are not in the last commit."""
-        self.poll()
-        produced = self.totals.produced - self._before.produced
-        return self.round.sent + len(self.radio.sent_at) - produced
-
-    def _uncovered(self) -> tuple[float, float]:
-        """From its start or the end of its `down` record, until it opened the radio."""
-        opened_at = next(at for at in self.radio.opened_at if at > self._started_at)
-        ends = (
-            gap.to_ns / 1e9 - error_s - time.time() + time.monotonic()
-            for gap in self.gaps
-            if gap.policy == "down"
-            for error_s in set(self.machine.clock_errors_s)
-        )
-        return max([self._started_at, *(at for at in ends if at < opened_at + 1)]), opened_at
 
     def reload_ledger(self) -> None:
         """Its disk has been replaced, so its ledger may go back."""
@@ -254,7 +239,7 @@ class Node:
         radio, consumers, began = self.radio, (self.piped, self.fed), time.monotonic()
         before, processes, driver_s = self.totals, self.processes(), audit.driver_s(self.gaps)
         self.round = seen = Round(faults, sent=-len(radio.sent_at), read=-len(self.piped.numbers))
-        self._before, seen.per_s = before, radio.bursts.per_s
+        seen.per_s = radio.bursts.per_s
         cap_per_s = radio.bursts.cap_per_s  # which bounds both the queue and a job
         queued = min(audit.MAX_FRAMES, int(AGE_SHARE * MAX_AGE_S * cap_per_s))
         seen.queue_frames = queued + int(1 + BURST_S * cap_per_s)
@@ -277,11 +262,5 @@ class Node:
         seen.ended = {name for name, process in processes.items() if not process.is_running()}
         for name in seen.ended & (seen.frozen.keys() - seen.killed):  # it was taken for hung
             self.crash(name, at=seen.frozen[name])
-        if "supervisor" in seen.killed:
-            from_s, to_s = self._uncovered()
-            seen.sent_uncovered += radio.sent_within([(from_s, to_s)])
-            self.needs.uncovered_s = max(self.needs.uncovered_s, to_s - from_s)
-        if "dsp" in seen.killed:  # which would else have told of the break again
-            seen.sent_before_crash = radio.sent_within([(seen.broke_at, seen.decoder_ended_at)])
         seen.sent_in_holds = {w: radio.sent_within(seen.held_at_crashes(w)) for w in seen.holds}
         self.note(audit.check_round(seen, before, self.totals, self.needs))

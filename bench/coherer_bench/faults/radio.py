@@ -30,7 +30,6 @@ class Radio:
         self.running, self._hold_raw_clock = True, hold_raw_clock
         self._skips: list[tuple[float, float]] = []  # when it was starved, and for how long
         self.sent_at: list[float] = []  # by number, on the monotonic clock
-        self.opened_at: list[float] = []  # by each reader
         self.waited_s = 0.0  # for its reader, at the longest
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._listener.setblocking(False)
@@ -77,7 +76,6 @@ class Radio:
                 reader = self._listener.accept()[0]
                 self._hang_up()
                 self._reader = reader
-                self.opened_at.append(time.monotonic())
                 block = GREETING.pack(b"RTL0", 5, 29) + block
                 reader.setblocking(False)
             if not (self.plugged and self._reader):

@@ -21,9 +21,7 @@ DECODER_CRASH = Slack(1.0, "unknown frames, for each crash of the decoder")
 DSP_CRASH = Slack(0.25, "unknown frames, for each crash of the DSP stage alone")
 # Another thread writes them out, and a checkpoint may come first.
 OUTPUT = Slack(0.1, "messages counted and not written, for each crash of the decoder")
-# A block whose grant was lost goes to the next decoder too, and may be too old by then.
-RESENT = Slack(0.25, "messages written and then counted as dropped, for each crash of the decoder")
-SLACKS = BREAK, DECODER_CRASH, DSP_CRASH, OUTPUT, RESENT
+SLACKS = BREAK, DECODER_CRASH, DSP_CRASH, OUTPUT
 
 
 class Needs:
@@ -32,8 +30,6 @@ class Needs:
     def __init__(self) -> None:
         self.most_s: dict[Slack, float] = dict.fromkeys(SLACKS, 0.0)
         self.events = Counter[Slack]()
-        self.uncovered_s = 0.0  # at the longest, after a start of the whole node
-        self.forgotten_s: list[float] = []  # blind time that crashes of both stages took
 
     def covers(self, excess_s: float, events: dict[Slack, int]) -> bool:
         """Events of several kinds are taken to have used the same share of their slacks."""
@@ -50,12 +46,3 @@ def describe(needs: list[Needs]) -> Iterator[str]:
     for slack in SLACKS:
         most_s, events = max(n.most_s[slack] for n in needs), sum(n.events[slack] for n in needs)
         yield f"{slack.seconds:>7.2f} {most_s:>7.2f} {events:>7}  {slack.what}"
-    yield (
-        "A node that started again was neither listening nor blind for up to "
-        f"{max(n.uncovered_s for n in needs):.2f} s, as the radio timed it."
-    )
-    forgotten_s = [seconds for n in needs for seconds in n.forgotten_s]
-    yield (
-        f"In {len(forgotten_s)} rounds crashes of both stages took blind time that was not yet "
-        f"committed, of up to {max(forgotten_s, default=0):.2f} s."
-    )

@@ -12,7 +12,9 @@ from coherer_queues import wire
 from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.uplink.status import Health, Radio, Setup
 
-MakeCheckpointer = Callable[[Path, Plan, str, dict[str, Uploader], Clocks], Checkpointer]
+MakeCheckpointer = Callable[
+    [Path, Plan, str, dict[str, Uploader], Clocks, int | None], Checkpointer
+]
 
 
 class Stage:
@@ -21,11 +23,12 @@ class Stage:
     def __init__(
         self, folder: Path, plan: Plan, start: str, boot: str, clocks: Clocks,
         transport: Transport, make_checkpointer: MakeCheckpointer = Checkpointer,
+        launched_ns: int | None = None,
     ) -> None:  # fmt: skip
         self._plan, self._clocks, settings = plan, clocks, plan.settings
         self.uploader = Uploader("central", transport, None, clocks)
         self.checkpointer = make_checkpointer(
-            folder, plan, start, {"central": self.uploader}, clocks
+            folder, plan, start, {"central": self.uploader}, clocks, launched_ns
         )
         self.dispatcher = Dispatcher(
             settings.queue, settings.classes, ledger=self.checkpointer.ledger,
@@ -48,6 +51,7 @@ class Stage:
         except wire.BadBatchError:
             self.dispatcher.ledger.totals.refused_batches += 1
             return None
+        self.checkpointer.note_batch(header)
         return header
 
     def commit(self, mission: str = "", trouble: str = "", stopped: bool = False) -> None:

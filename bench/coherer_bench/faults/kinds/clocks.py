@@ -39,7 +39,6 @@ def _boot_in_1970(node: Node, size: float) -> Phases:
     """Until NTP sets its clock."""
     _await_spill(node)
     cut_power(node)
-    node.round.sent_uncovered = node.unledgered()
     node.machine.step_clock(error_s := BOOT_S - time.time())
     node.start()
     yield 0

@@ -2,7 +2,6 @@
 
 import contextlib
 import socket
-import time
 from functools import partial
 
 from coherer_bench.faults.kinds.fault import Fault, Phases, Resource
@@ -14,7 +13,7 @@ IDLE_CLIENTS_BYTES = 50_000_000  # that it may add to the decoder's memory
 
 
 def _unplug(node: Node, size: float) -> Phases:
-    node.round.note_break(time.monotonic())
+    node.round.breaks += 1
     node.radio.plugged = False
     yield 0.1 + size
     node.radio.plugged = True

@@ -72,7 +72,7 @@ def _freeze(name: str, node: Node, size: float) -> Phases:
     """Sometimes for long enough to be taken for hung."""
     process = node.processes()[name]
     if name == "dsp":
-        node.round.note_break(time.monotonic())
+        node.round.breaks += 1
     node.round.delays += 1
     with node.round.holding(*["commits"] * (name == "decoder")):
         process.suspend()
@@ -89,8 +89,7 @@ def _end_thread(name: str, node: Node, size: float) -> Phases:
     with node.round.holding(*["output"] * (name == "output")):
         decoder.send_signal(signal.SIGRTMIN + THREADS.index(name))
         node.until("a restart for the dead thread", partial(_gone, decoder))
-    node.round.decoder_ended_at = time.monotonic()
-    node.round.crashes.append(node.round.decoder_ended_at)  # it ended between the two times
+    node.round.crashes.append(time.monotonic())  # it ended between the two times
     yield 0
 
 

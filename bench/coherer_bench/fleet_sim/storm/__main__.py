@@ -23,6 +23,7 @@ def _print(outcome: Outcome) -> None:
     tables: dict[str, Counter[Any]] = {**outcome.frames, "Dropped": outcome.reasons}
     for label, counts in tables.items():
         click.echo(f"{label}: " + ", ".join(f"{count} {term}" for term, count in counts.items()))
+    click.echo(f"Down: {outcome.down_s:.0f} s")
 
 
 @click.command()

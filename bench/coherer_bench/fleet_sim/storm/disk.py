@@ -8,6 +8,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from coherer_bench.fleet_sim.storm.fates import Fates
+from coherer_bench.fleet_sim.storm.traffic import numbers_of
 from coherer_node.config.plan import Plan
 from coherer_node.outbox.uploader import Uploader
 from coherer_node.state.checkpointer import Checkpointer
@@ -20,10 +22,12 @@ from coherer_queues.queue.segments import Segment
 class Disk(ThreadPoolExecutor):
     """It has no thread: what is submitted waits for `work`."""
 
-    def __init__(self, is_on: Callable[[str], bool], written: Callable[[bool], None]) -> None:
+    def __init__(
+        self, is_on: Callable[[str], bool], written: Callable[[bool], None], fates: Fates
+    ) -> None:
         """`is_on` knows the node's faults. `written` is told whether a checkpoint is synced."""
         super().__init__(1)
-        self.is_on, self.written, self.has_synced = is_on, written, False
+        self.is_on, self.written, self.has_synced, self.fates = is_on, written, False, fates
         self._tasks: list[tuple[Future[Any], Callable[[], Any]]] = []
 
     def submit(self, task: Callable[..., Any], /, *arguments: Any, **named: Any) -> Future[Any]:
@@ -73,16 +77,18 @@ class CheckpointerOnDisk(Checkpointer):
 
     def __init__(
         self, disk: Disk, folder: Path, plan: Plan, start: str, uploaders: dict[str, Uploader],
-        clocks: Clocks,
+        clocks: Clocks, launched_ns: int | None,
     ) -> None:  # fmt: skip
-        super().__init__(folder, plan, start, uploaders, clocks)
+        super().__init__(folder, plan, start, uploaders, clocks, launched_ns)
         self._store.close()
         self._store, self._disk = _Store(folder, disk), disk
 
     def _read(self, segment: Segment) -> Batch:
         self._disk.fail_if("disk broken")
+        self._disk.fates.open_segment(segment.number)
         return super()._read(segment)
 
     def _write_segment(self, segment: Segment, batch: Batch) -> None:
+        self._disk.fates.segments[segment.number] = numbers_of(batch.frames)
         self._disk.fail_if("disk full", "disk broken", "the spill cannot be written")
         super()._write_segment(segment, batch)

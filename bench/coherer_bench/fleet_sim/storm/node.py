@@ -11,6 +11,7 @@ from coherer_bench.fleet_sim.central import Central
 from coherer_bench.fleet_sim.stage import Stage
 from coherer_bench.fleet_sim.storm.disk import CheckpointerOnDisk, Disk
 from coherer_bench.fleet_sim.storm.fates import Deed, Fates, Frame, Mark, Part
+from coherer_bench.fleet_sim.storm.outages import Event, EventKind
 from coherer_bench.fleet_sim.storm.traffic import Traffic, numbers_of
 from coherer_bench.fleet_sim.truth import SECOND
 from coherer_decoder.messages import target_names
@@ -20,7 +21,9 @@ from coherer_node.state import interim
 from coherer_node.state.folder import Tally
 from coherer_node.state.store import prepare
 from coherer_node.system.clocks import Clocks
+from coherer_queues import wire
 from coherer_queues.buckets import Span
+from coherer_queues.frames.header import GIVEN_UP
 from coherer_queues.ledger.gaps import Gap
 from coherer_queues.ledger.reasons import Policy
 from coherer_queues.queue.dispatcher import Dispatcher, JobKind
@@ -32,6 +35,7 @@ STEP_NS = SECOND
 MAX_FRAMES, MAX_AGE_S = 6, 4.0
 USUAL_FRAMES, FLOOD_FRAMES = 8, 24  # in a step, at most
 SPILL = SpillRules(max_bytes=2_000_000, max_age_s=6)  # so that it fills, and frames expire
+LONGEST_OPENING_STEPS = 2  # that a radio takes to give its first samples
 BAD_SHARE = 0.4  # of the messages that a fault of the link strikes
 
 
@@ -60,6 +64,7 @@ class Node:
         self.sender: credit.Sender | None = None
         self.quiet, self.clock_error_ns = False, chance.randrange(-SECOND, SECOND)
         self._booted_ns, self._starts, self._start = central.now_ns, 0, ""
+        self._launched_ns = self._opening_steps = 0
         self._mark = Mark()  # of the checkpoint that is being written
         folder.mkdir()
 
@@ -78,6 +83,15 @@ class Node:
         self._starts += 1
         return f"{self._starts:06d}"
 
+    def _event(self, kind: EventKind) -> Event:
+        return Event(
+            kind, self.central.now_ns, self.clock_error_ns, self._booted_ns, self._start,
+            self._launched_ns,
+        )  # fmt: skip
+
+    def _log(self, kind: EventKind) -> None:
+        self.fates.log.append(Deed("event", event=self._event(kind)))
+
     def start(self) -> None:
         """Each stage that is down, unless a fault keeps it so."""
         if self.is_on("kill the node", "power cut", "stop the node"):
@@ -87,13 +101,14 @@ class Node:
                 return
             prepare(self.folder)
             self.fates.sync()
-            self._start = self._new_name()
+            self._start, self._launched_ns = self._new_name(), self.central.now_ns
         if not (self.stage or self.is_on("kill decoder", "a torn checkpoint")):
             self._start_decoder()
         if not (self.sender or self.is_on("kill dsp")):
             self._run = self._new_name()
             self.sender = credit.Sender(self.traffic.signal, self._run)
             self._tally = Tally(self.folder, self._run)
+            self._opening_steps = self.chance.randint(0, LONGEST_OPENING_STEPS)
 
     def _start_decoder(self) -> None:
         central, plan = self.central, self.traffic.plan
@@ -102,11 +117,19 @@ class Node:
             str(self._booted_ns),
         )  # fmt: skip
         settings = msgspec.structs.replace(plan.settings, queue=self.rules, spill=SPILL)
-        self._disk = Disk(self.is_on, lambda synced: self.fates.written(self._mark, synced))
+        self._disk = Disk(
+            self.is_on, lambda synced: self.fates.written(self._mark, synced), self.fates
+        )
+        self._boot = self._new_name()
         self.stage = Stage(
             self.folder, msgspec.structs.replace(plan, settings=settings), self._start,
-            self._new_name(), clocks, self._carry, partial(CheckpointerOnDisk, self._disk),
+            self._boot, clocks, self._carry, partial(CheckpointerOnDisk, self._disk),
+            self._launched_ns - self._booted_ns,
         )  # fmt: skip
+        self._log("start")
+        on_disk = {int(path.stem) for path in self.folder.glob("spill/*.segment")}
+        listed = self.stage.dispatcher.spill.segments.keys()
+        self.fates.find_spill(listed, listed - on_disk)
 
     def kill_dsp(self) -> None:
         if self.sender:
@@ -138,19 +161,29 @@ class Node:
             path.unlink()
         self._booted_ns = self.central.now_ns
 
+    def settle_dead_runs(self, stage: Stage) -> None:
+        stage.checkpointer.settle_dead_runs()
+        self._log("stop")
+
     def stop(self) -> None:
         """As after SIGTERM, with no time for the link or the queue to empty."""
         self.kill_dsp()
         if stage := self.stage:
             stage.dispatcher.shut_down(self.central.now_ns)
-            stage.checkpointer.settle_dead_runs()
+            self.settle_dead_runs(stage)
             self.commit(stopped=True)
             self.write()
         self.kill()
 
     def listen(self) -> None:
-        """The DSP stage makes a batch of the last step's frames."""
-        if not (sender := self.sender):
+        """The DSP stage makes a batch of the last step's frames.
+
+        It opens its radio once a decoder has answered.
+        """
+        if not ((sender := self.sender) and sender.grant):
+            return
+        if self._opening_steps:
+            self._opening_steps -= 1
             return
         chance, traffic, fates = self.chance, self.traffic, self.fates
         span, unplugged = (
@@ -163,7 +196,8 @@ class Node:
         times_ns = sorted(chance.randrange(*span) for _ in places)
         batch = traffic.batch(places, times_ns, sender.produced, len(fates.frames))
         frames = [Frame(at, traffic.messages[n]) for at, n in zip(times_ns, places, strict=True)]
-        fates.produce(self._run, frames, (*span, "blind" if unplugged else "listening"))
+        state = "blind" if unplugged else "listening"
+        fates.produce(self._run, frames, (*span, state), self.clock_error_ns)
         self._tally.note(sender.produced + count)
         gap = Gap(
             kind="blind", count=int(span.seconds * traffic.signal.rate_hz), policy="radio",
@@ -185,13 +219,26 @@ class Node:
     def _awake(self) -> Stage | None:
         return None if self.is_on("freeze decoder") else self.stage
 
+    def _note_sent(self, data: bytes) -> None:
+        header, batch = wire.decode(data)
+        if not (part := self.fates.parts[header.run][header.number]).sent_to:
+            part.sent_to = self._boot
+            part.carried = numbers_of(batch.frames[batch.frames["flags"] & GIVEN_UP == 0])
+
+    def take_in(self, outgoing: list[bytes]) -> None:
+        """The link carries the DSP stage's messages to the decoder."""
+        assert self.stage
+        for data in (message for message in outgoing if not message.startswith(b"{")):
+            self._note_sent(data)
+        for data in (copy for message in outgoing for copy in self._carried(message)):
+            cut = not data.startswith(b"{") and self._strikes("the link cuts batches short")
+            if header := self.stage.take(data[:-1] if cut else data):
+                self.fates.take(header.run, header.number, self._boot, self._event("batch"))
+
     def pass_batches(self) -> None:
         now_ns, sender, stage = self.central.now_ns, self.sender, self._awake
         while sender and stage and (outgoing := sender.outgoing(now_ns)):
-            for data in (copy for message in outgoing for copy in self._carried(message)):
-                cut = not data.startswith(b"{") and self._strikes("the link cuts batches short")
-                if header := stage.take(data[:-1] if cut else data):
-                    self.fates.log.append(Deed("taken", header.number, header.run))
+            self.take_in(outgoing)
             grant = stage.receiver.grant(credit.WINDOW, stage.dispatcher.allowance())
             for data in self._carried(grant) if grant else ():
                 sender.receive(data, now_ns)
@@ -212,7 +259,7 @@ class Node:
             dispatcher.learn_names(target_names(messages))
             dispatcher.finish(messages["frame"], messages["target"], len(messages), now_ns)
             if job.kind is not JobKind.PROBE:
-                self.fates.log += [Deed("tried", number) for number in numbers_of(frames)]
+                self.fates.try_frames(numbers_of(frames))
                 missions, late = frames["mission"][messages["frame"]], job.kind is JobKind.LATE
                 stage.checkpointer.recorder.hear(messages, [], missions, late)
             if self.is_on("overload"):
@@ -220,7 +267,8 @@ class Node:
 
     def commit(self, stopped: bool = False) -> None:
         if (stage := self._awake) and not stage.checkpointer.busy:
-            self._mark = Mark(len(self.fates.log), _in_memory(stage.dispatcher))
+            self._log("last commit" if stopped else "commit")
+            self._mark = Mark(len(self.fates.log), _in_memory(stage.dispatcher), stopped)
             if not (totals := stage.dispatcher.totals()).balances:
                 self.findings.append(f"the ledger does not balance: {totals}")
             stage.commit(stopped=stopped)

@@ -39,6 +39,7 @@ class Outcome:
     at_once: Counter[int] = field(default_factory=Counter)  # as each began, at its node
     frames: dict[str, Counts] = field(default_factory=lambda: defaultdict(Counter))  # by protocol
     reasons: Counter[str] = field(default_factory=Counter)  # of the frames dropped
+    down_s: float = 0.0
 
 
 class Storm:
@@ -107,18 +108,20 @@ class Storm:
         if self._at_central and next(self._at_central, "over"):
             self._at_central = None
 
-    def _calm(self, node: Node) -> bool:
-        """Stop it once nothing is pending. Returns whether central then has all its records."""
-        node.quiet = True
+    def _calm(self) -> None:
+        """Run the fleet with no faults and no frames until nothing is pending."""
+        for node in self.nodes:
+            node.quiet = True
         for _ in range(CALM_STEPS):
-            self.central.now_ns += STEP_NS
-            for action in ACTIONS:
-                action(node)
-            if not node.is_busy:
+            self._step()
+            if not any(node.is_busy for node in self.nodes):
                 break
+
+    def _stop(self, node: Node) -> bool:
+        """Returns whether central then has all its records."""
         node.kill_dsp()
         assert node.stage
-        node.stage.checkpointer.settle_dead_runs()
+        node.settle_dead_runs(node.stage)
         for _ in range(CALM_STEPS):
             node.commit(stopped=True)
             node.write()
@@ -153,6 +156,10 @@ class Storm:
             "blind_seconds": sum(float(g["blind_seconds"]) for g in gaps if g["policy"] == "radio"),
         }
         yield from differences("gaps.csv", sums, true)
+        down_s = sum(float(gap["blind_seconds"]) for gap in gaps if gap["policy"] == "down")
+        if abs(down_s - (true_s := node.fates.down_ns() / SECOND)) > 1e-6:
+            yield f"gaps.csv has {down_s} s for which it was down, and the truth is {true_s} s"
+        self.outcome.down_s += true_s
         counts = self.outcome.frames[node.traffic.signal.protocol]
         counts.update({term: true[term] for term in FRAMES} | {"erased": len(node.fates.erased)})
         self.outcome.reasons.update(ledger["frames"]["dropped"])
@@ -163,9 +170,10 @@ class Storm:
         try:
             while self._wanted > 0 or self._ends or self._at_central:
                 self._step()
+            self._calm()
             with self.central.serving():
                 for node in self.nodes:
-                    stuck = [] if self._calm(node) else ["its outbox was not delivered"]
+                    stuck = [] if self._stop(node) else ["its outbox was not delivered"]
                     wrong = stuck, node.findings, node.fates.check(), self._compare(node)
                     yield from (f"{node.name}: {text}" for text in itertools.chain(*wrong))
         finally:
