@@ -238,7 +238,7 @@ class Checkpointer:
             running_ns=self.running_ns, boot=clocks.boot, uptime_ns=clocks.uptime_ns(),
             open_records=self.recorder.after_a_crash(), in_memory=journal.in_memory(),
             taken=self.ledger.taken, accounted_to=self._downtime.accounted_to,
-            unmeasured_from_ns=self._downtime.unmeasured_from_ns,
+            unmeasured=self._downtime.unmeasured,
         )  # fmt: skip
         if lazily and not self._needs_sync(now_ns):
             checkpoint.open_records[:0] = changes.records

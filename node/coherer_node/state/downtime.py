@@ -37,8 +37,8 @@ class Downtime:
     def __init__(self, rate_hz: float, clocks: Clocks) -> None:
         self._rate_hz, self._clocks, self._run = rate_hz, clocks, ""
         self._reached: Moment | None = None  # None while no time is owed, as at a first start
-        # The wall clock at the start of an outage that it could not measure after the reboot.
-        self.unmeasured_from_ns: int | None = None
+        # What is counted so far of an outage that the wall clock could not measure at the boot.
+        self.unmeasured: Span | None = None
 
     @property
     def accounted_to(self) -> Moment:
@@ -65,32 +65,31 @@ class Downtime:
         The count stops at the launch, since a DSP stage may have listened at any time after it.
         """
         same_boot = last.start == start or (bool(last.boot) and last.boot == self._clocks.boot)
-        self.unmeasured_from_ns = last.unmeasured_from_ns if same_boot else None
+        self.unmeasured = last.unmeasured if same_boot else None
         if not last.start or last.status.stopped or last.status.setup.replay:
             return []
         self._reached = reached = _accounted_to(last)
         if last.start == start:
             return []
         self._reached = launch = self._ago(self._clocks.uptime_ns() - launched_ns)
+        lost_ns, measured = launch.wall_ns - reached.wall_ns, True
         if same_boot:
             lost_ns = launch.uptime_ns - reached.uptime_ns
-            # If the wall clock was set meanwhile, the later of the two times is the likelier.
-            return self._gaps(max(reached.wall_ns, launch.wall_ns - lost_ns), lost_ns)
-        if 0 <= launch.wall_ns - reached.wall_ns <= LONGEST_DOWN_NS:
-            return self._gaps(reached.wall_ns, launch.wall_ns - reached.wall_ns)
-        self.unmeasured_from_ns = reached.wall_ns
-        lost_ns = launched_ns if 0 <= launched_ns <= LONGEST_DOWN_NS else LEAST_DOWN_NS
-        return self._gaps(launch.wall_ns - lost_ns, lost_ns, approximate=True)
+        elif not 0 <= lost_ns <= LONGEST_DOWN_NS:  # all we know is the time since the boot
+            lost_ns = launched_ns if 0 <= launched_ns <= LONGEST_DOWN_NS else LEAST_DOWN_NS
+            self.unmeasured, measured = Span(reached.wall_ns, reached.wall_ns + lost_ns), False
+        # If the wall clock was set meanwhile, the later of the two times is the likelier.
+        return self._gaps(max(reached.wall_ns, launch.wall_ns - lost_ns), lost_ns, not measured)
 
     def _before_boot(self) -> list[Gap]:
         """The rest of an outage that was not measured, once the wall clock has been set."""
-        if (from_ns := self.unmeasured_from_ns) is None:
+        if (counted := self.unmeasured) is None:
             return []
-        lost_ns = self._clocks.wall_ns() - self._clocks.uptime_ns() - from_ns
+        lost_ns = self._clocks.wall_ns() - self._clocks.uptime_ns() - counted.from_ns
         if not 0 < lost_ns <= LONGEST_DOWN_NS:
             return []
-        self.unmeasured_from_ns = None
-        return self._gaps(from_ns, lost_ns)
+        self.unmeasured = None
+        return self._gaps(counted.to_ns, lost_ns)
 
     def _until(self, moment: Moment) -> list[Gap]:
         if (reached := self._reached) is None:

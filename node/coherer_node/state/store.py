@@ -18,6 +18,7 @@ from coherer_node.outbox.remote import Remote
 from coherer_node.outbox.table import last_seq
 from coherer_node.state import interim
 from coherer_node.state.salvage import copy_readable
+from coherer_queues.buckets import Span
 from coherer_queues.errors import InputError
 from coherer_queues.ledger.gaps import Gap, merge_into
 from coherer_queues.ledger.records import PARTITIONS, AnyRecord, GapRecord, Report
@@ -68,7 +69,7 @@ class Checkpoint(msgspec.Struct):
     boot: str = ""
     uptime_ns: int = 0
     accounted_to: Moment | None = None  # from which a crash leaves time to count as `down`
-    unmeasured_from_ns: int | None = None  # the start of an outage, until the wall clock is set
+    unmeasured: Span | None = None  # the counted part of an outage, until the wall clock is set
     # For the next start, if this one crashes. Together with the outbox they add up to the totals.
     open_records: list[AnyRecord] = []
     in_memory: list[Report] | None = None  # None in version 1, which had these two instead:

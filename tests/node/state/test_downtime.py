@@ -198,7 +198,7 @@ def test_after_a_boot_in_1970_the_time_without_power_counts_once_the_clock_is_se
     node.start_decoder()
     node.error_s = 0
     node.listen(2)
-    assert node.account()[1][-1] == (10, 40)
+    assert node.account() == (11, [(10, 60)])
     assert node.stage.dispatcher.totals().blind_seconds == 50
 
 
