@@ -5,6 +5,7 @@ import numpy as np
 from coherer_dsp.ais import BIT, SLOT
 from coherer_queues.coding import hdlc
 from coherer_queues.frames.header import CLEAN, ERROR_MASKS, FrameClass
+from coherer_queues.frames.identity import IDENTIFIES
 from coherer_queues.kernels import Array, Record, kernel
 
 EVENT, POSITION, OTHER = (int(c) for c in (FrameClass.EVENT, FrameClass.POSITION, FrameClass.OTHER))
@@ -131,6 +132,8 @@ def classify(frequency: Array, audio: bool, mmsi_masks: Array, frame: Record) ->
     frame.target, frame.flags = mmsi, CLEAN if clean else 0
     if not clean:
         set_error_masks(levels, mmsi_masks, frame)
+    if message_type == 5 or (message_type == 24 and header >> 8 & 3 == 1):  # 24 is then part B
+        frame.error_masks[ERROR_MASKS - 1] = IDENTIFIES
     frame.frame_class = POSITION if message_type in POSITION_TYPES else OTHER
     if (
         message_type in SAFETY_TYPES

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from coherer_queues.frames.downlink import RATE_HZ
-from coherer_queues.frames.header import FrameClass
+from coherer_queues.frames.header import GIVEN_UP, FrameClass
 from coherer_queues.kernels import Array
 
 MEMORY_S = 20.0  # more is fair over a longer time, and is slower to forgive
@@ -26,8 +26,10 @@ class FairShare:
     def factors(self, frames: Array, now_ns: int) -> Array:
         """For each frame's value. A watched target is not held to its share."""
         factors = np.ones(len(frames))
-        rows = frames[["target", "span_count", "frame_class"]].tolist()
-        for n, (target, samples, frame_class) in enumerate(rows):
+        rows = frames[["target", "span_count", "frame_class", "flags"]].tolist()
+        for n, (target, samples, frame_class, flags) in enumerate(rows):
+            if flags & GIVEN_UP:  # it never enters the queue
+                continue
             used_s, at_ns = self._used.pop(target, (0.0, now_ns))
             used_s = used_s * math.exp(min(at_ns - now_ns, 0) * 1e-9 / MEMORY_S) + samples / RATE_HZ
             self._used[target] = used_s, now_ns
@@ -39,6 +41,6 @@ class FairShare:
 
     def refund(self, frames: Array) -> None:
         """These have left the queue without being tried."""
-        for target, samples in frames[["target", "span_count"]].tolist():
-            if used := self._used.get(target):
+        for target, samples, flags in frames[["target", "span_count", "flags"]].tolist():
+            if (used := self._used.get(target)) and not flags & GIVEN_UP:
                 self._used[target] = max(used[0] - samples / RATE_HZ, 0), used[1]

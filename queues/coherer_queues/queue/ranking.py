@@ -1,67 +1,62 @@
-"""Settle each frame's class, and rank it by value: its chance times a weight and a lift."""
+"""Settle each frame's target, class and chance, and rank it by value.
 
-from collections.abc import Iterable
+A frame's value is its chance times its class's weight and a lift, which is greater if its target
+has been silent. Under `decimate`, the frame's age in `decimation.py` takes the lift's place.
+"""
+
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from coherer_queues.frames.header import ANONYMOUS, ASSIGNED, CLEAN, ERROR_MASKS, FrameClass
-from coherer_queues.hashing import place_of
-from coherer_queues.kernels import Array, kernel, trailing_zeros
+from coherer_queues.frames.header import ANONYMOUS, ASSIGNED, CLEAN, GIVEN_UP, FrameClass
+from coherer_queues.kernels import Array, Record, kernel
+from coherer_queues.ledger.reasons import Policy
+from coherer_queues.queue import decimation, known_targets
+from coherer_queues.queue.decimation import (
+    IDENTIFICATIONS,
+    LONGEST_AGE_S,
+    expect,
+    is_named,
+    kind_of,
+)
 from coherer_queues.queue.fair_share import FairShare
+from coherer_queues.queue.known_targets import (
+    KNOWN_NS,
+    NONE,
+    count_guesses,
+    entry_of,
+    match,
+    next_guess,
+    see,
+)
+from coherer_queues.queue.known_targets import NEVER as NEVER
 from coherer_queues.queue.slots import RANKS
 
-TABLE_SIZE = 1 << 13
-PLACES = 8  # entries in which a target may stand
-KNOWN_NS = 300 * 10**9
-KNOWN_CHANCE = 0.9  # noise almost never names a known target
+EVENT, OTHER = int(FrameClass.EVENT), int(FrameClass.OTHER)
+TOP_RANK = RANKS - 2  # the last is for the frames that are sampled to measure the loss
+MATCHED_DOUBT = 0.5  # a match halves the chance that a frame gives nothing, in simulated traffic
+LEAST_CHANCE = 1e-4  # added to each, so that noise still ranks above an anonymous frame
 LIKELY_CHANCE = 0.5  # below it, an assigned frame that is dropped may not be its target's
 LIFT = 1.5  # added to 1 for a target silent for LIFT_NS: enough to pass the next class
 LIFT_NS = 5 * 10**9
 RANKS_PER_DOUBLING = 128
 PER_DB = 0.01  # among frames that are all but sure, the strongest stay
-NEVER = -(1 << 62)
-
-HEARD = np.dtype([("target", "i8"), ("heard_ns", "i8")])
-
-
-@kernel
-def entry_of(table: Array, target: int) -> int:
-    """The target's entry or, if it has none, the one that it should replace."""
-    home = place_of(target, TABLE_SIZE - PLACES)
-    stalest = home
-    for entry in range(home, home + PLACES):
-        if table[entry].target == target:
-            return entry
-        if table[entry].heard_ns < table[stalest].heard_ns:
-            stalest = entry
-    return stalest
+# Under `decimate`, twice the weight is worth 16 times the age. A position then never passes an
+# event, and positions are thinned only after the rest have all but gone.
+AGE_POWER = 1 / 4
+NAMED_S = 30.0  # for which a target's next identifications cannot be news to the watch list
+BLOOM_NS = 60 * 10**9  # between rebuilds
 
 
 @kernel
-def claim(table: Array, target: int) -> int:
-    index = entry_of(table, target)
-    entry = table[index]
-    if entry.target != target:
-        entry.target, entry.heard_ns = target, NEVER + 1
-    return index
-
-
-@kernel
-def note_heard(table: Array, targets: Array, now_ns: int) -> None:
-    for target in targets:
-        entry = table[claim(table, target)]
-        entry.heard_ns = max(entry.heard_ns, now_ns)
-
-
-@kernel
-def identify(table: Array, frames: Array, chosen: Array, certain: Array) -> None:
+def identify(tables: Array, frames: Array, chosen: Array, certain: Array) -> None:
     for n in chosen:
         frame = frames[n]
         if frame.flags & ANONYMOUS or (frame.flags & ASSIGNED and frame.chance < LIKELY_CHANCE):
             continue
-        known = table[entry_of(table, frame.target)].target == frame.target
+        known = entry_of(tables[0], frame.target) != NONE
         if known or frame.flags & CLEAN or frame.frame_class == FrameClass.WATCHED:
-            claim(table, frame.target)
+            see(tables[0], frame.target, NEVER)
             certain[n] = True
 
 
@@ -72,37 +67,77 @@ def mark_watched(frames: Array, watched: Array) -> None:
         frame = frames[n]
         if frame.flags & ANONYMOUS:
             continue
-        target = np.uint32(frame.target)
-        for step in range(1, (1 if frame.flags & CLEAN else 1 << ERROR_MASKS) + 1):
-            place = np.searchsorted(watched, target)
-            if place < len(watched) and watched[place] == target:
-                frame.target, frame.frame_class = target, FrameClass.WATCHED.value
+        guess = int(np.int64(frame.target))
+        for step in range(1, count_guesses(frame) + 1):
+            place = np.searchsorted(watched, np.uint32(guess))
+            if place < len(watched) and watched[place] == guess:
+                frame.target, frame.frame_class = guess, FrameClass.WATCHED.value
                 break
-            # A Gray code: each step changes one mask, and all their sets are visited.
-            target = np.uint32(target ^ frame.error_masks[trailing_zeros(step) % ERROR_MASKS])
+            guess = next_guess(frame, guess, step)
 
 
 @kernel
-def rank_frames(frames: Array, table: Array, weights: Array, now_ns: int, ranks: Array) -> None:
+def settle(table: Record, frame: Record, decimated: int, now_ns: int) -> int:
+    """Correct the frame's target, class and chance. Returns its target's entry, or NONE."""
+    if frame.flags & CLEAN or frame.frame_class == FrameClass.WATCHED:
+        index = see(table, frame.target, now_ns if frame.flags & CLEAN else NEVER)
+    elif frame.flags & ASSIGNED:  # its masks name its channel's other targets, and are no errors
+        index = entry_of(table, frame.target)
+        if index != NONE and now_ns - table.entries[index].seen_ns >= KNOWN_NS:
+            index = NONE
+    else:
+        index = match(table, frame, now_ns)
+    if index == NONE:
+        # Noise has random bits. But `decimate` must try such positions, to find far targets.
+        if frame.frame_class != FrameClass.POSITION or not decimated >> frame.frame_class & 1:
+            frame.frame_class = FrameClass.OTHER.value
+    elif not frame.flags & ASSIGNED:
+        frame.target = table.entries[index].target
+        frame.chance = 1 - MATCHED_DOUBT * (1 - frame.chance)
+    return index
+
+
+@kernel
+def lifted_value(frame: Record, weight: float, silent_ns: int) -> float:
+    """The chance has the power 1.5, so that a lift puts few doubtful frames before sure ones."""
+    if frame.flags & ASSIGNED:
+        return float((frame.chance + LEAST_CHANCE) * weight)
+    chance = frame.chance + LEAST_CHANCE
+    return float(chance * np.sqrt(chance) * weight * (1 + LIFT * min(silent_ns / LIFT_NS, 1.0)))
+
+
+@kernel
+def rank_frames(
+    frames: Array, tables: Array, tracks: Array, weights: Array, decimated: int,
+    seeks_callsigns: bool, now_ns: int, ranks: Array,
+) -> None:  # fmt: skip
+    """`decimated` has a bit for each class whose policy is `decimate`."""
+    table = tables[0]
     for n in range(len(frames)):
         frame = frames[n]
         if frame.flags & ANONYMOUS:
             ranks[n] = min(max(frame.snr_db, 0), RANKS_PER_DOUBLING)  # below even a chance of 0
             continue
-        entry = table[entry_of(table, frame.target)]
-        silent_ns = now_ns - entry.heard_ns if entry.target == frame.target else KNOWN_NS
-        trusted = silent_ns < KNOWN_NS or frame.flags & CLEAN != 0
-        if frame.frame_class == FrameClass.WATCHED:
-            trusted = True
-        elif not trusted:  # noise has random bits
-            frame.frame_class = FrameClass.OTHER.value
-        lift = 1.0
-        if trusted and not frame.flags & ASSIGNED:
-            frame.chance = max(frame.chance, KNOWN_CHANCE)
-            lift += LIFT * min(silent_ns / LIFT_NS, 1.0)
-        value = (frame.chance + 1e-6) * weights[frame.frame_class] * lift
-        doublings = np.log2(np.float32(value)) + PER_DB * frame.snr_db
-        ranks[n] = min(max(RANKS_PER_DOUBLING * (doublings + 23), 0), RANKS - 1)
+        guess = frame.target
+        index = settle(table, frame, decimated, now_ns)
+        weight, urgent = weights[frame.frame_class], frame.frame_class <= FrameClass.EVENT
+        thinned = decimated >> frame.frame_class & 1 and not frame.flags & ASSIGNED
+        sought = seeks_callsigns and index != NONE and kind_of(frame) == IDENTIFICATIONS
+        age_s = LONGEST_AGE_S
+        if (thinned or sought) and not (urgent or frame.flags & GIVEN_UP):
+            age_s = expect(tracks[0], index, frame)
+        if sought and (age_s > NAMED_S or not is_named(tracks[0], index)):
+            weight, urgent, age_s = max(weight, weights[EVENT]), True, LONGEST_AGE_S
+
+        silent_ns = KNOWN_NS if index == NONE else now_ns - table.entries[index].heard_ns
+        if thinned:
+            value = weight * (age_s * (frame.chance + LEAST_CHANCE)) ** AGE_POWER
+        elif urgent or frame.flags & CLEAN or (frame.target == guess and silent_ns < KNOWN_NS):
+            value = lifted_value(frame, weight, silent_ns)
+        else:  # to favour a frame that needed a correction would cost messages
+            value = lifted_value(frame, weights[OTHER], 0)
+        doublings = np.log2(np.float32(value)) + (0 if thinned else PER_DB * frame.snr_db)
+        ranks[n] = min(max(RANKS_PER_DOUBLING * (doublings + 23), 0), TOP_RANK)
 
 
 def _are_assigned(frames: Array) -> bool:
@@ -112,20 +147,32 @@ def _are_assigned(frames: Array) -> bool:
 
 class Ranker:
     def __init__(self, weights: Iterable[float], watched: Iterable[int]) -> None:
-        self._table = np.full(TABLE_SIZE, np.array((-1, NEVER), HEARD))
+        self._table, self._tracks = known_targets.new_table(), decimation.new_tracks()
         self._weights = np.array(list(weights), np.float64)
+        self._follows_series = False
+        self._bloom_ns = 0
         self.shares = FairShare()
+        self.seeks_callsigns = False  # whether identifications that may be news rank as events
         self.watch(watched)
 
     def watch(self, targets: Iterable[int]) -> None:
         self.watched = np.array(sorted(set(targets)), np.uint32)
 
     def heard(self, targets: Array, now_ns: int) -> None:
-        note_heard(self._table, targets.astype(np.int64), now_ns)
+        known_targets.note_heard(self._table, targets.astype(np.int64), now_ns)
+
+    def tried(self, frames: Array, gave: Array, targets: Array) -> None:
+        """Call this before `heard`. For each message, `gave` has its frame's index."""
+        if self._follows_series:
+            decimation.note_left(self._table, self._tracks, frames)
+            gave, targets = gave.astype(np.int64), targets.astype(np.int64)
+            decimation.note_kept(self._table, self._tracks, frames, gave, targets)
 
     def evicted(self, frames: Array) -> None:
         if _are_assigned(frames):
             self.shares.refund(frames)
+        elif self._follows_series:
+            decimation.note_left(self._table, self._tracks, frames)
 
     def identified(self, frames: Array, chosen: Array) -> Array:
         """Those of the `chosen` frames whose target can be told without decoding them."""
@@ -133,12 +180,20 @@ class Ranker:
         identify(self._table, frames, chosen, certain)
         return frames.compress(certain)
 
-    def rank(self, frames: Array, now_ns: int) -> Array:
-        """Settle the frames' classes and chances in place, and return their ranks."""
+    def rank(self, frames: Array, now_ns: int, policies: Sequence[Policy] = ()) -> Array:
+        """Settle the frames in place, and return their ranks. `policies` are the classes'."""
+        decimated = sum(1 << n for n, policy in enumerate(policies) if policy is Policy.DECIMATE)
+        self._follows_series = bool(decimated or self.seeks_callsigns)
+        if now_ns - self._bloom_ns > BLOOM_NS or not self._bloom_ns:
+            self._bloom_ns = now_ns
+            known_targets.rebuild_bloom(self._table, now_ns)
         ranks = np.empty(len(frames), np.int16)
         mark_watched(frames, self.watched)
-        rank_frames(frames, self._table, self._weights, now_ns, ranks)
-        if _are_assigned(frames):
+        rank_frames(
+            frames, self._table, self._tracks, self._weights, decimated, self.seeks_callsigns,
+            now_ns, ranks,
+        )  # fmt: skip
+        if _are_assigned(frames):  # the fair share already thins each downlink, under any policy
             steps = RANKS_PER_DOUBLING * np.log2(self.shares.factors(frames, now_ns))
-            ranks[:] = np.clip(ranks + steps, 0, RANKS - 1)
+            ranks[:] = np.clip(ranks + steps, 0, TOP_RANK)
         return ranks

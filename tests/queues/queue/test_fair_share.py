@@ -5,8 +5,10 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from coherer_queues.frames.header import ASSIGNED
+from coherer_queues.frames.header import ASSIGNED, GIVEN_UP
+from coherer_queues.ledger.reasons import Policy
 from coherer_queues.queue.dispatcher import Dispatcher, JobKind
+from coherer_queues.queue.fair_share import FairShare
 from coherer_queues.queue.rules import Classes, QueueRules
 from tests.support.frames import header_of, make_batch
 
@@ -14,9 +16,9 @@ SECOND = 10**9
 BEACON = 9
 
 
-def served(seconds, weights=(), watched=(), max_frames=12, drain_s=100):
+def served(seconds, weights=(), watched=(), max_frames=12, drain_s=100, policy=Policy.SNR):
     """Six strong downlinks send a frame of a second in each, and a weak beacon one in ten."""
-    rules = QueueRules(max_frames=max_frames, max_age_s=120)
+    rules = QueueRules(policy=policy, max_frames=max_frames, max_age_s=120)
     dispatcher = Dispatcher(rules, Classes(), watched=watched, max_frames_per_s=2, job_frames=1)
     dispatcher.ranker.shares.weights, tried, seq = dict(weights), Counter(), 0
     for step in range(20 * (seconds + drain_s)):
@@ -40,8 +42,9 @@ def served(seconds, weights=(), watched=(), max_frames=12, drain_s=100):
     return tried
 
 
-def test_strong_downlinks_that_never_stop_do_not_starve_a_weak_beacon():
-    tried = served(100, drain_s=10)
+@pytest.mark.parametrize("policy", [Policy.SNR, Policy.DECIMATE])
+def test_strong_downlinks_that_never_stop_do_not_starve_a_weak_beacon(policy):
+    tried = served(100, drain_s=10, policy=policy)
     assert tried.pop(BEACON) >= 9  # the first comes before any share is used
     assert 0.8 * max(tried.values()) < min(tried.values())
 
@@ -55,3 +58,8 @@ def test_downlinks_are_served_in_proportion_to_their_weights():
 def test_a_watched_downlink_keeps_its_frames_even_if_the_node_stops_with_a_backlog(max_frames):
     tried = served(20, watched=[4], max_frames=max_frames, drain_s=10)
     assert (tried[4], tried.total() < 65) == (20, True)
+
+
+def test_a_frame_that_the_dsp_stage_gave_up_uses_none_of_its_downlink_s_share():
+    frames = make_batch(0, 3, 48_000, flags=[ASSIGNED | GIVEN_UP] * 2 + [ASSIGNED]).frames
+    assert FairShare().factors(frames, 0)[2] == FairShare().factors(frames[2:], 0)[0]

@@ -1,8 +1,12 @@
 import numpy as np
+import pytest
 
-from coherer_queues.frames.header import CLEAN, FrameClass
+from coherer_queues.frames.header import ASSIGNED, CLEAN, GIVEN_UP, FrameClass
+from coherer_queues.frames.identity import IDENTIFIES
+from coherer_queues.ledger.reasons import Policy
 from coherer_queues.queue.ranking import Ranker
 from coherer_queues.queue.rules import Classes
+from coherer_queues.queue.slots import RANKS
 from tests.support.frames import make_batch
 
 SECOND = 10**9
@@ -53,3 +57,52 @@ def test_targets_of_all_32_bits_are_known_again():
     ranker.heard(np.array(targets), 0)
     frames = make_batch(0, len(targets) + 1, target=[*targets, 2**32 - 1]).frames
     assert ranker.identified(frames, np.arange(len(frames)))["target"].tolist() == targets
+
+
+def test_a_weak_frame_takes_the_known_target_that_its_error_masks_reach():
+    ranker = Ranker(Classes().weights, [])
+    ranker.heard(np.array([0xABCDEF]), 0)
+    targets = [0xABCDEF ^ 0x210, 0xABCDEF ^ 0x211, 0xABCDEF ^ 0x210]
+    frames = make_batch(
+        0, 3, 0, target=targets, error_masks=[0x10, 0, 0x200, 0, 0, 0], flags=[GIVEN_UP, 0, CLEAN]
+    ).frames
+    ranker.rank(frames, SECOND)
+    assert frames["target"].tolist() == [0xABCDEF, *targets[1:]]
+    assert frames["chance"][0] > frames["chance"][1] == 0.5
+    assert ranker.identified(frames, np.arange(2))["seq"].tolist() == [0]
+
+
+def test_a_target_is_matched_for_five_minutes_after_a_clean_frame_that_was_never_decoded():
+    ranker = Ranker(Classes().weights, [])
+    ranked(ranker, SECOND, target=[6], flags=[CLEAN])
+    for at_s, target in ((290, 6), (310, 7)):
+        frames = make_batch(0, 1, target=7, error_masks=[1, 0, 0, 0, 0, 0]).frames
+        ranker.rank(frames, at_s * SECOND)
+        assert frames["target"][0] == target
+
+
+@pytest.mark.parametrize("flags", [CLEAN, ASSIGNED])
+def test_the_top_rank_is_left_for_sampled_frames(flags):
+    (rank,), _ = ranked(Ranker([100] * 4, [1]), target=[1], snr_db=[999], chance=[1], flags=[flags])
+    assert rank == RANKS - 2
+
+
+@pytest.mark.parametrize("policy", [Policy.SNR, Policy.DECIMATE])
+def test_an_identification_passes_positions_while_it_may_be_news_to_the_watch_list(policy):
+    ranker = Ranker(Classes().weights, [])
+
+    def passes(at_s):
+        frames = make_batch(0, 2, target=[1, 2], flags=CLEAN, chance=1).frames
+        frames["captured_ns"], frames["frame_class"][1] = at_s * SECOND, FrameClass.POSITION
+        frames["error_masks"][0, -1] = IDENTIFIES
+        identification, position = ranker.rank(frames, at_s * SECOND, [policy] * 4)
+        if ranker.seeks_callsigns:
+            ranker.tried(frames, np.arange(2), frames["target"])
+            ranker.heard(frames["target"], at_s * SECOND)
+        else:
+            ranker.evicted(frames)
+        return identification > position
+
+    assert not passes(1)
+    ranker.seeks_callsigns = True
+    assert [passes(2), passes(7), passes(60)] == [True, False, True]
