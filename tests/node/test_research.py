@@ -136,7 +136,7 @@ def test_every_wrong_argument_is_an_input_error(name, wrong):
     "wrong",
     [
         {"load": 0}, {"load": None}, {"frames_per_s": np.inf}, {"policies": "snr"}, {"watch": 5},
-        {"watch": ["nobody"]}, {"value": 5}, {"value": lambda _: [1, 2]}, {"max_frames": 0},
+        {"watch": ["no body"]}, {"value": 5}, {"value": lambda _: [1, 2]}, {"max_frames": 0},
         {"rate": 1},
     ],
     ids=lambda wrong: next(iter(wrong)),

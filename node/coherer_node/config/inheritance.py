@@ -59,7 +59,7 @@ class Change(NamedTuple):
 USES: dict[str, Callable[[Protocol, str], bool]] = {
     "output.format": lambda protocol, name: name == "none" or protocol.writes(name),
     "output.connect": lambda protocol, url: protocol.writes(url_format(url)),
-    "decoder.watch": Protocol.is_target,
+    "decoder.watch": Protocol.can_watch,
     MAP: lambda protocol, _: protocol.has_map,
 }
 

@@ -88,8 +88,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
 
 def _check(settings: Settings) -> None:
     protocol, output = PROTOCOLS[settings.input.protocol], settings.output
-    for target in settings.decoder.watch:
-        protocol.target(target)
+    protocol.check_watch(settings.decoder.watch)
     for name in asked_formats(output):
         if not protocol.writes(name):
             raise InputError(

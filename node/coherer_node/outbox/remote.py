@@ -12,7 +12,7 @@ REMEMBERED = 50  # results. Central sends a command only until it has seen its r
 
 
 def _another_s(target: str, protocol: Protocol) -> bool:
-    readers = [p for p in PROTOCOLS.values() if p.is_target(target)]
+    readers = [p for p in PROTOCOLS.values() if p.can_watch(target)]
     return bool(readers) and protocol not in readers
 
 
@@ -32,8 +32,7 @@ class Remote(msgspec.Struct, frozen=True):
             own = tuple(target for target in given.watch if not _another_s(target, protocol))
             given = msgspec.structs.replace(given, watch=own)
         try:
-            for target in given.watch or ():
-                protocol.target(target)
+            protocol.check_watch(given.watch or ())
         except InputError as error:
             result = f"refused: {error}"[:400]
         else:

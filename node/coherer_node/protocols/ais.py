@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from coherer_node.protocols.declaration import Format, Numbers, Protocol
+from coherer_node.protocols.declaration import Callsigns, Format, Numbers, Protocol
 from coherer_queues.sections import Section, about
 
 LAST_SENTENCE = rb"![A-Z]{5},(\d+),\1,.*\n"  # whose number is the count of sentences
@@ -23,6 +23,9 @@ PROTOCOL = Protocol(
     decoder="coherer_decoder.ais.decoder:Decoder",
     parser="coherer_decoder.ais.fields:FieldParser",
     targets=Numbers("[0-9]{7,9}", 10, "09d", "244660123"),
+    notices="coherer_decoder.ais.notices:notices",
+    # No country's prefix is two digits.
+    callsigns=Callsigns("(?![0-9]{2})[A-Z0-9]{3,7}", "PD2345"),
     formats={
         "nmea": Format("coherer_decoder.ais.nmea:nmea", usual_port=10110, ending=LAST_SENTENCE),
         "nmea-tagged": Format("coherer_decoder.ais.nmea:nmea_tagged", ending=LAST_SENTENCE),

@@ -3,7 +3,7 @@
 import logging
 import pkgutil
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -80,6 +80,11 @@ class Numbers:
         return "~" * bool(number & self.marked) + format(number & ~self.marked, self.form)
 
 
+class Callsigns(NamedTuple):
+    pattern: str  # of one in capitals
+    example: str
+
+
 class Coverage(NamedTuple):
     """What is known of a stream's samples before its protocol's frequency is."""
 
@@ -122,6 +127,8 @@ class Protocol:
     decoder: str
     parser: str
     targets: Numbers | None = None  # without it, targets are names
+    notices: str | None = None  # a function that reads callsigns and emergencies from messages
+    callsigns: Callsigns | None = None  # if `notices` gives them, so that they can be watched
     formats: Mapping[str, Format] = field(default_factory=dict)  # besides jsonl
     settings: type[Section] | None = None  # its own table, which its three parts are given
     resolver: Resolver | None = None  # what turns that table into what they are given instead
@@ -201,13 +208,34 @@ class Protocol:
             return word(text) == text.strip() != ""
         return re.fullmatch(self.targets.pattern, text.strip()) is not None
 
+    def callsign(self, text: str) -> str:
+        """In capitals, or empty if the text can be no callsign."""
+        capitals = text.strip().upper()
+        fits = self.callsigns and text.isascii() and re.fullmatch(self.callsigns.pattern, capitals)
+        return capitals if fits else ""
+
+    def can_watch(self, text: str) -> bool:
+        return self.is_target(text) or bool(self.callsign(text))
+
+    def check_watch(self, entries: Iterable[str]) -> None:
+        for text in entries:
+            if not self.can_watch(text):
+                raise self._cannot_watch(text)
+
+    def _cannot_watch(self, text: str) -> InputError:
+        like = self.targets.example if self.targets else "a name of 1 to 64 printable letters"
+        if self.callsigns:
+            like += f", and a callsign like {self.callsigns.example}"
+        return InputError(f"cannot watch {text!r}: a target in {self.title} looks like {like}")
+
     def target(self, text: str) -> int:
         """The number by which the queue knows it."""
         if not self.is_target(text):
-            like = self.targets.example if self.targets else "a name of 1 to 64 printable letters"
-            raise InputError(f"cannot watch {text!r}: a target in {self.title} looks like {like}")
+            raise self._cannot_watch(text)
         return self.targets.read(text) if self.targets else target_key(text)
 
     def written(self, text: str) -> str:
-        """A target as records have it."""
+        """An entry of the watch list as records have it."""
+        if not self.is_target(text) and (callsign := self.callsign(text)):
+            return callsign
         return self.targets.write(self.target(text)) if self.targets else word(text)

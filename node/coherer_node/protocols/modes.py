@@ -5,7 +5,7 @@ from typing import Annotated
 
 import msgspec
 
-from coherer_node.protocols.declaration import Format, Numbers, Protocol
+from coherer_node.protocols.declaration import Callsigns, Format, Numbers, Protocol
 from coherer_queues.sections import Section, about
 
 TEXT = "coherer_decoder.modes.text_formats"
@@ -43,6 +43,9 @@ PROTOCOL = Protocol(
     decoder="coherer_decoder.modes.decoder:Decoder",
     parser="coherer_decoder.modes.fields:FieldParser",
     targets=Numbers("(~|0[xX])?[0-9a-fA-F]{6}", 16, "06x", "4840d6", marked=1 << 24),
+    notices="coherer_decoder.modes.notices:notices",
+    # With a letter, so that an MMSI is never taken for a flight.
+    callsigns=Callsigns("(?=.*[A-Z])[A-Z0-9]{2,8}", "KLM123"),
     formats={
         "beast": replace(BEAST, usual_port=30005, aliases=("beast_out",)),
         "avr": Format(f"{TEXT}:avr", False, 30002, TEXT_HEARTBEAT),

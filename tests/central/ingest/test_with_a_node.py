@@ -173,7 +173,7 @@ def test_commands_apply_without_a_restart_and_outlast_one(sky, silence, tmp_path
         with node_of(central, token, tmp_path, sky, "--loop", 100, *config) as node:
             until(lambda: node.snapshot().totals.dropped)
             stages = node.stages()
-            for command in (change, {"watch": ["KLM1"]}):
+            for command in (change, {"watch": ["KLM-1"]}):
                 central.client.post("/api/v1/nodes/north/commands", json=command).raise_for_status()
             until(lambda: central.get("nodes/north/commands")["commands"][0]["state"] != "pending")
             assert [c["state"][:7] for c in central.get("nodes/north/commands")["commands"]] == [

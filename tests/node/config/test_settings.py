@@ -66,7 +66,7 @@ def test_another_encoding_is_refused_with_the_fix(tmp_path):
         ("--max-frames", "2.5"),
         ("--speed", "0"),
         ("--loop", "0"),
-        ("--watch", "KLM123"),
+        ("--watch", "KLM-123"),
     ],
 )
 def test_a_wrong_flag_stops_the_start_with_its_name(sky, flag, value):
@@ -150,7 +150,7 @@ def test_what_only_one_stream_would_use_stays_as_it_is_given(tmp_path):
         (three("output.map = 'm'", sea="output.map = 'n'"), "sea: AIS has no files for a map"),
         (three(sea="output.beast_port = 1"), "sea: AIS has no output 'beast'"),
         (three(a="decoder.watch = ['244660123']"), "a: cannot watch"),
-        (three("decoder.watch = ['KLM123']"), "cannot watch"),
+        (three("decoder.watch = ['KLM-123']"), "cannot watch"),
         (three("output.connect = ['morse://h:1']"), "no output 'morse'"),
         (three("output.mlat_port = 1"), "give output.map"),
         ("output.map = 'm'\n[streams.sea]\ninput.protocol = 'ais'", "no files for a map"),
