@@ -2,8 +2,10 @@ import dataclasses
 
 import pytest
 
+import coherer
 from coherer_bench.sim.ais.harbour import pack, text
 from coherer_bench.sim.modes import encoding
+from coherer_bench.sim.modes.scene import Scene
 from coherer_node.outbox.remote import Remote
 from coherer_node.pipeline.watch_list import MAX_EMERGENCIES, WatchList
 from coherer_node.protocols.registry import PROTOCOLS
@@ -140,3 +142,19 @@ def test_a_command_s_callsigns_go_to_the_streams_that_they_fit():
     assert (sky.change.watch, sea.change.watch) == (("klm1234a", "dabc"), ("dabc", "244660123"))
     assert sky.results == sea.results == {"1": APPLIED}
     assert PROTOCOLS["modes"].written("klm1234a") == "KLM1234A"
+
+
+def test_a_far_flight_that_is_watched_by_its_callsign_outlasts_an_overload(tmp_path):
+    Scene(seconds=8, aircraft=60, seed=3).write(path := tmp_path / "sky.cu8")
+    far = next(
+        fields
+        for fields in (message.fields for message in coherer.decode(path, rate_hz=2.4e6))
+        if fields["df"] == 17 and "callsign" in fields and 10 < fields["snr_db"] < 13
+    )
+    options = {"rate_hz": 2.4e6, "frames_per_s": 150, "policies": ["snr", "throttle", "decimate"]}
+    plain, watched = (
+        coherer.simulate(path, watch=entries, **options) for entries in ([], [far["callsign"]])
+    )
+    for policy, outcome in watched.items():
+        offered, kept = outcome.by_target[far["address"]]
+        assert kept > 0.6 * offered > 2 * plain[policy].by_target[far["address"]][1]
