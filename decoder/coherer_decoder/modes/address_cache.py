@@ -1,4 +1,8 @@
-"""The ICAO address cache: recently seen aircraft, with their altitudes, squawks and callsigns."""
+"""The ICAO address cache: recently seen aircraft, with their altitudes, squawks and callsigns.
+
+Live frames and those from the spill may be decoded in turn, minutes apart in capture time. So each
+value that changes in flight is kept twice, and a frame is judged by the one nearer its own time.
+"""
 
 import numpy as np
 
@@ -13,6 +17,8 @@ CONFIRM_NS = 5 * 10**9  # two all-call replies this close together make an aircr
 SAME_BURST_NS = 120_000  # two that are closer than this are one burst seen twice, or its reflection
 CLIMB_STEPS_PER_S = 4  # 6,000 ft a minute, in steps of 25 ft
 ALTITUDE_SLACK_STEPS = 4
+CLIMB_EVIDENCE_S = 10.0  # a longer climb allows so many altitudes that a match says little
+LATE_NS = 2 * 10**9  # a message this much older than the newest of its kind came from the spill
 MAX_INTERROGATOR_COUNT = 500  # the most that an interrogator code is favoured over an unseen one
 FIRST_SQUITTER_COUNT = 10  # code 0 is favoured from the start, since every transponder sends it
 SQUITTER_NS = 15 * 10**9  # for which no reply overrules a squitter's altitude
@@ -22,20 +28,20 @@ NEIGHBOUR_COST = 20.0  # nats. Interference flips surer bits than noise does, so
 IDENTIFICATION = 0x20  # the first byte of the Comm-B register that holds a callsign
 NONE = -1
 REPLY_KINDS, SQUITTER_KINDS = 3, 7  # of message, whose last is kept: see `kind_of`
+# The other values that are kept: an altitude in steps of 25 ft, one that came with a full CRC, and
+# a squawk as sent.
+ALTITUDE, SQUITTER_ALTITUDE, SQUAWK = (REPLY_KINDS + SQUITTER_KINDS + n for n in range(3))
+KINDS = SQUAWK + 1
+NEWEST, LATE = 0, 1
 
 AIRCRAFT = np.dtype(
     [
         ("first_ns", "i8"),
         ("last_ns", "i8"),
-        ("altitude_ns", "i8"),
-        ("squawk_ns", "i8"),
-        ("squitter_ns", "i8"),  # of the last altitude that came with a full CRC
         ("callsign", "i8"),  # as its last squitter had it, or NONE
-        # A short reply, or a squitter's 56 bits of message.
-        ("last_by_kind", "i8", REPLY_KINDS + SQUITTER_KINDS),
-        ("last_ns_by_kind", "i8", REPLY_KINDS + SQUITTER_KINDS),
-        ("altitude", "i4"),  # in steps of 25 ft, or NONE
-        ("squawk", "i4"),  # as sent, or NONE
+        # By kind, NEWEST and LATE: a short reply, a squitter's 56 bits of message, or a code.
+        ("values", "i8", (KINDS, 2)),
+        ("values_ns", "i8", (KINDS, 2)),
         ("capability", "i4"),  # as its last DF11 or DF17 had it, or NONE
         ("confirmed", "?"),
     ],
@@ -115,11 +121,27 @@ def insert(cache: AddressCache, address: int, now_ns: int) -> int:
     cache.bloom[address & BLOOM_SIZE - 1] += 1
     aircraft = cache.aircraft[entry]
     aircraft.first_ns = aircraft.last_ns = now_ns
-    aircraft.squitter_ns = now_ns - EXPIRY_NS
-    aircraft.altitude = aircraft.squawk = aircraft.callsign = aircraft.capability = NONE
-    aircraft.last_ns_by_kind[:] = now_ns - 10**6 * EXPIRY_NS
+    aircraft.callsign = aircraft.capability = NONE
+    for kind in range(KINDS):
+        for era in (NEWEST, LATE):
+            aircraft.values[kind, era] = NONE
+            aircraft.values_ns[kind, era] = now_ns - 10**6 * EXPIRY_NS
     aircraft.confirmed = False
     return int(entry)
+
+
+@kernel
+def keep(aircraft: Record, kind: int, value: int, now_ns: int) -> None:
+    era = LATE if now_ns < aircraft.values_ns[kind, NEWEST] - LATE_NS else NEWEST
+    aircraft.values[kind, era], aircraft.values_ns[kind, era] = value, now_ns
+
+
+@kernel
+def recall(aircraft: Record, kind: int, now_ns: int) -> tuple[int, int]:
+    """The value of a kind that is nearest in time, or NONE, and how far away it is in ns."""
+    newest_ns = abs(now_ns - aircraft.values_ns[kind, NEWEST])
+    late_ns = abs(now_ns - aircraft.values_ns[kind, LATE])
+    return aircraft.values[kind, LATE if late_ns < newest_ns else NEWEST], min(newest_ns, late_ns)
 
 
 @kernel
@@ -138,21 +160,24 @@ def consistency(aircraft: Record, bits: Array, now_ns: int) -> int:
     """1 if the altitude or squawk agrees with the aircraft's last, -1 if not, 0 if unknown."""
     df = read_field(bits, 0, 5)
     if df in (5, 21):
-        if aircraft.squawk == NONE:
+        squawk, _ = recall(aircraft, SQUAWK, now_ns)
+        if squawk == NONE:
             return 0
-        return 1 if aircraft.squawk == read_field(bits, 19, 13) else -1
-    steps = altitude_steps(bits)
-    if aircraft.altitude == NONE or (steps == NONE and df in (11, 17, 18)):
+        return 1 if squawk == read_field(bits, 19, 13) else -1
+    steps, (altitude, age_ns) = altitude_steps(bits), recall(aircraft, ALTITUDE, now_ns)
+    if altitude == NONE or (steps == NONE and df in (11, 17, 18)):
         return 0
-    slack = ALTITUDE_SLACK_STEPS + CLIMB_STEPS_PER_S * abs(now_ns - aircraft.altitude_ns) * 1e-9
-    return 1 if steps != NONE and abs(steps - aircraft.altitude) <= slack else -1
+    climb_s = (abs(steps - altitude) - ALTITUDE_SLACK_STEPS) / CLIMB_STEPS_PER_S
+    if steps == NONE or climb_s > age_ns * 1e-9:
+        return -1
+    return 1 if climb_s <= CLIMB_EVIDENCE_S else 0
 
 
 @kernel
 def agreement(aircraft: Record, bits: Array, now_ns: int) -> int:
     """A reply's `consistency`, with its callsign too, and without a squawk that may be old."""
     df, verdict = read_field(bits, 0, 5), consistency(aircraft, bits, now_ns)
-    if df in (5, 21) and verdict < 0 and abs(now_ns - aircraft.squawk_ns) > SQUAWK_NS:
+    if df in (5, 21) and verdict < 0 and recall(aircraft, SQUAWK, now_ns)[1] > SQUAWK_NS:
         verdict = 0
     if df >= 20 and aircraft.callsign != NONE and read_field(bits, 32, 8) == IDENTIFICATION:
         return 1 if aircraft.callsign == read_field(bits, 40, 48) and verdict >= 0 else -1
@@ -162,7 +187,7 @@ def agreement(aircraft: Record, bits: Array, now_ns: int) -> int:
 @kernel
 def contradicts_squitter(aircraft: Record, bits: Array, now_ns: int) -> bool:
     """Whether a reply's altitude is at odds with one that a squitter gave lately."""
-    recent = abs(now_ns - aircraft.squitter_ns) < SQUITTER_NS
+    recent = recall(aircraft, SQUITTER_ALTITUDE, now_ns)[1] < SQUITTER_NS
     return recent and consistency(aircraft, bits, now_ns) < 0
 
 
@@ -221,18 +246,17 @@ def remember(aircraft: Record, bits: Array, now_ns: int) -> None:
     elif steps != NONE and contradicts_squitter(aircraft, bits, now_ns):
         return
     if kind != NONE:
-        aircraft.last_by_kind[kind] = read_field(bits, 32 if df == 17 else 0, 56)
-        aircraft.last_ns_by_kind[kind] = now_ns
+        keep(aircraft, kind, read_field(bits, 32 if df == 17 else 0, 56), now_ns)
     if steps != NONE:
         if df == 17:
-            aircraft.squitter_ns = now_ns
-        aircraft.altitude, aircraft.altitude_ns = steps, now_ns
+            keep(aircraft, SQUITTER_ALTITUDE, steps, now_ns)
+        keep(aircraft, ALTITUDE, steps, now_ns)
     elif df in (5, 21):
-        aircraft.squawk, aircraft.squawk_ns = read_field(bits, 19, 13), now_ns
+        keep(aircraft, SQUAWK, read_field(bits, 19, 13), now_ns)
     elif df == 17 and 1 <= read_field(bits, 32, 5) <= 4:
         aircraft.callsign = read_field(bits, 40, 48)
     elif df == 17 and read_field(bits, 32, 8) == EMERGENCY_STATUS and read_field(bits, 43, 13):
-        aircraft.squawk, aircraft.squawk_ns = read_field(bits, 43, 13), now_ns
+        keep(aircraft, SQUAWK, read_field(bits, 43, 13), now_ns)
 
 
 @kernel
@@ -246,6 +270,8 @@ def note_address(cache: AddressCache, address: int, evidence: int, now_ns: int) 
         entry = insert(cache, address, now_ns)
     aircraft = cache.aircraft[entry]
     if not is_known(aircraft, now_ns):
+        if evidence < 2 and aircraft.confirmed and now_ns < aircraft.first_ns:
+            return entry  # a late burst must not undo what has been confirmed since
         again = SAME_BURST_NS < abs(now_ns - aircraft.last_ns) < CONFIRM_NS
         aircraft.confirmed = evidence == 2 or again
     aircraft.first_ns = min(aircraft.first_ns, now_ns)

@@ -12,7 +12,6 @@ from coherer_decoder.modes.address_cache import new_cache
 from coherer_decoder.modes.bits import LONG_BITS, MODE_AC_BITS, read_field
 from coherer_decoder.modes.coherent import new_workspace
 from coherer_decoder.modes.correction import new_search
-from coherer_decoder.modes.interferers import new_interferers, remember
 from coherer_decoder.modes.prediction import new_prediction
 from coherer_decoder.modes.receiver import RESULT, Effort
 from coherer_decoder.parallel import parallel_for
@@ -83,7 +82,6 @@ class Decoder:
         self._signal, self.effort, self._executor = signal, effort, executor
         self._mode_ac = bool(settings and settings.mode_ac)
         self._shared = boxed(shape=pulse_shape(signal.rate_hz), cache=new_cache())
-        self._interferers = new_interferers()
         self._workspaces = [
             boxed(
                 search=new_search(),
@@ -119,22 +117,21 @@ class Decoder:
         receiver.hard_decision_check(frames, batch.soft, shared, self._workspaces[0], results)
         count = receiver.list_undecoded(frames, results, chosen)
         for _ in range(2):  # the second pass is for replies whose address the first one cached
-            self._decode_from_samples(chosen[:count], self._interferers[:0], batch, results)
+            self._decode_from_samples(chosen[:count], results[:0], batch, results)
             count = receiver.cache_messages(frames, shared, results, chosen)
             if not count:
                 break
-        rounds, cancelled = EFFORTS[self.effort].cancellations, -1
-        for _ in range(rounds):
-            if cancelled == (cancelled := remember(frames, results, self._interferers)):
+        cancelled = 0
+        for _ in range(EFFORTS[self.effort].cancellations):
+            if cancelled == (cancelled := int(np.count_nonzero(results["length"]))):
                 break  # a round with no more messages to subtract would find no more
             count = receiver.list_undecoded(frames, results, chosen)
-            self._decode_from_samples(chosen[:count], self._interferers, batch, results)
+            earlier = results.view(np.uint8).copy().view(RESULT)  # which no thread changes
+            self._decode_from_samples(chosen[:count], earlier, batch, results)
             receiver.cache_messages(frames, shared, results, chosen)
         most = EFFORTS[self.effort].max_candidates
         receiver.correct_parted(frames, batch.soft, most, shared, self._workspaces[0], results)
         receiver.drop_echoes(frames, results, ECHO_S * self._signal.rate_hz)
-        if rounds:
-            remember(frames, results, self._interferers)
 
     def _decode_from_samples(
         self, chosen: Array, interferers: Array, batch: Batch, results: Array

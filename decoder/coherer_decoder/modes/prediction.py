@@ -16,6 +16,7 @@ from coherer_decoder.modes.address_cache import (
     SQUITTER_KINDS,
     AddressCache,
     is_known,
+    recall,
 )
 from coherer_decoder.modes.bits import LONG_BITS, SHORT_BITS, read_field, write_field
 from coherer_decoder.modes.correction import (
@@ -114,16 +115,17 @@ def predict_reply(
     for entry in range(cache.count):
         aircraft = cache.aircraft[entry]
         for kind in range(REPLY_KINDS):
-            if abs(now_ns - aircraft.last_ns_by_kind[kind]) > MAX_AGE_NS:
+            last, age_ns = recall(aircraft, kind, now_ns)
+            if age_ns > MAX_AGE_NS:
                 continue
-            errors, cost = aircraft.last_by_kind[kind] ^ received, 0.0
+            errors, cost = last ^ received, 0.0
             while errors and cost < most:
                 cost += search.abs_llr[SHORT_BITS - 1 - trailing_zeros(errors)]
                 errors &= errors - 1
             if cost < most and is_known(aircraft, now_ns):
                 second_cost = min(second_cost, max(cost, best_cost))
                 if cost < best_cost:
-                    best, best_cost = aircraft.last_by_kind[kind], cost
+                    best, best_cost = last, cost
     if second_cost - best_cost < MIN_LEAD:
         return False
     write_field(word, 0, SHORT_BITS, best)
@@ -151,9 +153,10 @@ def predict_squitter(
         return False
     aircraft, rest = cache.aircraft[entry], prediction.search
     for kind in range(REPLY_KINDS, REPLY_KINDS + SQUITTER_KINDS):
-        if abs(now_ns - aircraft.last_ns_by_kind[kind]) > MAX_AGE_NS:
+        last, age_ns = recall(aircraft, kind, now_ns)
+        if age_ns > MAX_AGE_NS:
             continue
-        last, changing = aircraft.last_by_kind[kind], CHANGING[kind - REPLY_KINDS]
+        changing = CHANGING[kind - REPLY_KINDS]
         write_field(word, 0, 32, 17 << 27 | aircraft.capability << 24 | cache.addresses[entry])
         write_field(word, 32, 56, last)
         proposed = 0

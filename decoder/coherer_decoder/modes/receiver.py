@@ -222,14 +222,14 @@ def decode_from_samples(
 ) -> None:  # fmt: skip
     """Demodulate the `chosen` frames coherently, or failing that by magnitude, and correct them.
 
-    The messages of any `interferers` are subtracted first.
+    `interferers` is empty, or a copy of earlier results, whose messages are subtracted first.
     """
     shape, work, llr, cancels = shared[0].shape, own[0].work, own[0].llr, len(interferers) > 0
     log_known = log_known_aircraft(shared[0].cache, frames[0].captured_ns)
     for n in chosen:
         frame = frames[n]
         start = load_span(frame, raw, sample_format, shape, work)
-        needed_effort = cancel(frame, start, interferers, shape, work) if cancels else 0
+        needed_effort = cancel(n, start, frames, interferers, shape, work) if cancels else 0
         if needed_effort == NONE:
             continue
         # One that was found by its carrier has one, and was sliced with the others subtracted.

@@ -10,6 +10,7 @@ from coherer_dsp.blocks import Block, Geometry
 from coherer_dsp.frontend.frequency_shift import FrequencyShifter
 from coherer_dsp.modes import coherent_detector, magnitude_detector, preamble
 from coherer_dsp.modes.mode_ac_search import ReplySearch
+from coherer_dsp.modes.overlaps import join_overlapping
 from coherer_dsp.modes.preamble import CHUNK, EARLY, MARGIN, Workspace
 from coherer_dsp.modes.slicer import SHORT_MESSAGE_LLR
 from coherer_dsp.modes.thresholds import EFFORTS, ladder
@@ -148,7 +149,10 @@ class Demodulator:
             batch = Batch(self.signal, frames, soft, raw)
             if self.unsent is not None:
                 self._keep_unsent(batch, self.unsent)
-            yield self._replies.merge(batch, first + offset) if self._replies else batch
+            if self._replies:
+                batch = self._replies.merge(batch, first + offset)
+            join_overlapping(batch.frames, batch.soft, self._span_chip)
+            yield batch
 
     def flush(self) -> Iterator[Batch]:
         """A block holds the whole of each Mode S burst that starts in it, so none is left over."""

@@ -35,6 +35,7 @@ class FrameQueue:
         lists.class_choice = [
             CHOICES.get(p, slots.LEAST_VALUE) for p in classes.policies(rules.policy)
         ]
+        lists.spills = [policy is Policy.SPILL for policy in classes.policies(rules.policy)]
         self._slots = np.empty(rules.max_frames + SPARE_SLOTS, slots.SLOT)
         self._pages = np.empty(FIRST_PAGES, slots.PAGE)
         self._numbers = lists.base.view(np.ndarray)  # reads fields faster than the record does
@@ -66,10 +67,12 @@ class FrameQueue:
     def admit(self, batch: Batch, ranks: Array, arrived_ns: int) -> list[Removed]:
         """Add frames with their ranks, and return those that had to go."""
         done, gone, soft = 0, [], batch.soft.view(np.uint8)
+        ranks, groups = ranks.copy(), np.empty(len(batch), np.int64)
+        slots.rank_groups(self._lists, batch.frames, ranks, groups)
         while done < len(batch):
             done += slots.admit(
                 self._lists, self._slots, self._pages,
-                batch.frames[done:], ranks[done:], soft, batch.raw, arrived_ns,
+                batch.frames[done:], ranks[done:], groups[done:], soft, batch.raw, arrived_ns,
             )  # fmt: skip
             if leaving := self._gone():
                 gone += leaving
@@ -89,7 +92,7 @@ class FrameQueue:
         return self._gone()
 
     def take(self, count: int) -> Batch:
-        """Remove up to `count` of the oldest frames."""
+        """Remove up to `count` of the oldest frames, and more if that would cut a group."""
         slots.serve(self._lists, self._slots, count)
         return self._collect().batch
 

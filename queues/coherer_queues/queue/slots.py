@@ -7,11 +7,15 @@ Each frame has a slot, which is on two doubly linked lists:
 
 Two levels of bit masks give a class's lowest rank in use. Bodies are copied into chains of
 pages, so that one surviving frame does not keep its whole batch alive.
+
+A group's frames are neighbours in capture order. They are served in one job and, where the policy
+is to spill, they leave together.
 """
 
 import numpy as np
 
 from coherer_queues.frames.batch import copy_bytes
+from coherer_queues.frames.groups import group_end
 from coherer_queues.frames.header import FRAME, FrameClass
 from coherer_queues.kernels import Array, Record, kernel, record, trailing_zeros
 
@@ -27,6 +31,7 @@ SLOT = np.dtype(
     [
         ("frame", FRAME),
         ("arrived_ns", "i8"),
+        ("group", "i8"),  # the sequence number of its group's first frame
         ("older", "i4"),
         ("newer", "i4"),  # also chains the free slots, and those that are leaving
         ("before", "i4"),
@@ -40,6 +45,8 @@ SLOT = np.dtype(
 )
 PAGE = np.dtype([("bytes", "u1", PAGE_BYTES), ("next", "i4")])
 
+_group_end = kernel(group_end)
+
 
 def empty_lists() -> Record:
     lists = record(
@@ -48,6 +55,7 @@ def empty_lists() -> Record:
         max_pages="i8",
         choice="i8",  # among the classes' nominees
         class_choice=("i8", CLASSES),  # within each class
+        spills=("i8", CLASSES),
         reserved=("i8", CLASSES),
         frames="i8",
         pages="i8",
@@ -182,6 +190,27 @@ def remove(lists: Record, slots: Array, index: int, cause: int) -> None:
 
 
 @kernel
+def is_reserved(lists: Record, frame_class: int) -> bool:
+    return bool(lists.class_frames[frame_class] <= lists.reserved[frame_class])
+
+
+@kernel
+def remove_with_group(lists: Record, slots: Array, index: int, cause: int) -> None:
+    """Remove a frame and, if it will be spilled, those of its group that may be spilled too."""
+    if not lists.spills[slots[index].frame.frame_class]:
+        remove(lists, slots, index, cause)
+        return
+    group, member = slots[index].group, index
+    while slots[member].older != NONE and slots[slots[member].older].group == group:
+        member = slots[member].older
+    while member != NONE and slots[member].group == group:
+        following, frame_class = slots[member].newer, slots[member].frame.frame_class
+        if member == index or (lists.spills[frame_class] and not is_reserved(lists, frame_class)):
+            remove(lists, slots, member, cause)
+        member = following
+
+
+@kernel
 def victim(lists: Record, slots: Array, spare_reserved: bool) -> int:
     """Each class nominates a frame by its own policy, and the queue's policy picks among them."""
     chosen, lowest = NONE, 0
@@ -207,13 +236,34 @@ def victim(lists: Record, slots: Array, spare_reserved: bool) -> int:
 def evict(lists: Record, slots: Array) -> None:
     while lists.frames > lists.max_frames or lists.pages > lists.max_pages:
         index = victim(lists, slots, True)
-        remove(lists, slots, index if index != NONE else victim(lists, slots, False), EVICTED)
+        index = index if index != NONE else victim(lists, slots, False)
+        remove_with_group(lists, slots, index, EVICTED)
+
+
+@kernel
+def rank_groups(lists: Record, frames: Array, ranks: Array, groups: Array) -> None:
+    """Number each frame's group, and give one rank to those of its frames that would be spilled.
+
+    That is the lowest of their ranks, since a weak frame decodes best after its aircraft's other
+    weak frames, which are in the spill. But an urgent frame keeps its group with it.
+    """
+    first = 0
+    while first < len(frames):
+        end, lowest, urgent = _group_end(frames, first), RANKS - 1, 0
+        for n in range(first, end):
+            groups[n], lowest = frames[first].seq, min(lowest, ranks[n])
+            if frames[n].frame_class <= FrameClass.EVENT or ranks[n] == RANKS - 1:
+                urgent = max(urgent, ranks[n])
+        for n in range(first, end):
+            if lists.spills[frames[n].frame_class]:
+                ranks[n] = max(lowest, urgent)
+        first = end
 
 
 @kernel
 def admit(
-    lists: Record, slots: Array, pages: Array, frames: Array, ranks: Array, soft: Array, raw: Array,
-    arrived_ns: int,
+    lists: Record, slots: Array, pages: Array, frames: Array, ranks: Array, groups: Array,
+    soft: Array, raw: Array, arrived_ns: int,
 ) -> int:  # fmt: skip
     """Admit frames until those that are leaving fill the spare memory. Returns how many."""
     size = lists.sample_bytes
@@ -223,6 +273,8 @@ def admit(
         if lists.frames + lists.leaving == len(
             slots
         ) or lists.pages + lists.leaving_pages + needed > len(pages):
+            if lists.leaving == 0:  # the spare memory cannot hold the rest of the group
+                evict(lists, slots)
             return n
         index = lists.free_slot
         if index == NONE:
@@ -231,29 +283,37 @@ def admit(
             lists.free_slot = slots[index].newer
         slot, at = slots[index], np.int64(frame.span_at)
         slot.frame, slot.rank, slot.arrived_ns = frame, ranks[n], arrived_ns
+        slot.group = groups[n]
         slot.soft_page = store(lists, pages, soft[frame.soft_at : frame.soft_at + frame.soft_count])
         slot.span_page = store(lists, pages, raw[at * size : (at + frame.span_count) * size])
         link(lists, slots, index)
         if needed > lists.max_pages:
             remove(lists, slots, index, TOO_LARGE)
-        evict(lists, slots)
+        if n + 1 == len(frames) or groups[n + 1] != groups[n]:
+            evict(lists, slots)
     return len(frames)
 
 
 @kernel
 def expire(lists: Record, slots: Array, before_ns: int) -> None:
-    """Remove the frames that arrived before `before_ns`, unless a reservation holds them."""
+    """Remove the frames that arrived before `before_ns`, unless a reservation holds them.
+
+    A group arrives at one time, so it expires whole.
+    """
     index = lists.oldest
     while index != NONE and slots[index].arrived_ns < before_ns:
         following, frame_class = slots[index].newer, slots[index].frame.frame_class
-        if lists.class_frames[frame_class] > lists.reserved[frame_class]:
+        if not is_reserved(lists, frame_class):
             remove(lists, slots, index, EXPIRED)
         index = following
 
 
 @kernel
 def serve(lists: Record, slots: Array, count: int) -> None:
-    for _ in range(min(count, lists.frames)):
+    """Remove the `count` oldest frames, and the rest of the last one's group."""
+    served, group = 0, NONE
+    while lists.frames and (served < count or (served and slots[lists.oldest].group == group)):
+        served, group = served + 1, slots[lists.oldest].group
         remove(lists, slots, lists.oldest, SERVED)
 
 

@@ -7,6 +7,7 @@ import msgspec
 
 from coherer_queues import wire
 from coherer_queues.frames.batch import Batch, join
+from coherer_queues.frames.groups import group_end
 from coherer_queues.ledger.estimates import summarise
 from coherer_queues.ledger.gaps import Gap
 from coherer_queues.ledger.journal import Missions
@@ -130,11 +131,15 @@ class Spill:
             self._head = self.segments[number], batch
 
     def peek(self, count: int) -> Batch | None:
-        """The next frames to decode. They stay in the spill until `advance`."""
+        """The next frames to decode. They stay in the spill until `advance`.
+
+        There are more than `count` if that would cut a group.
+        """
         if self._head is None:
             return None
         segment, batch = self._head
-        return batch.select(slice(segment.done, segment.done + count))
+        last = min(segment.done + count, len(batch)) - 1
+        return batch.select(slice(segment.done, group_end(batch.frames, last)))
 
     def advance(self, count: int) -> None:
         assert self._head

@@ -190,3 +190,25 @@ def test_an_all_call_reply_goes_to_the_neighbour_that_fits_its_parity():
     llr[30] *= -0.3
     assert correction.correct(llr, cache, 0, 5.0, 2000, search)
     assert np.packbits(search.bits[:56]).tobytes() == message
+
+
+def test_live_and_late_replies_are_each_judged_by_the_altitude_of_their_own_time():
+    cache, higher = cache_with(), encoding.reply(4, ADDRESS, encoding.altitude_code(36_000))
+    address_cache.add(cache, ADDRESS, bits_of(higher), 2, 200 * SECOND)
+    address_cache.add(cache, ADDRESS, bits_of(ALTITUDE), 2, 0)
+    for now_s, right, wrong in ((1, ALTITUDE, higher), (201, higher, ALTITUDE)):
+        assert corrected(right, cache, [10, 22, 30, 40], now_ns=now_s * SECOND) == right
+        assert corrected(wrong, cache, [10, 22, 30, 40], now_ns=now_s * SECOND) is None
+
+
+def test_an_altitude_that_only_a_long_climb_explains_earns_no_bonus():
+    cache, higher = cache_with(ALTITUDE), encoding.reply(4, ADDRESS, encoding.altitude_code(34_000))
+    aircraft = cache.aircraft[0]
+    assert address_cache.consistency(aircraft, bits_of(ALTITUDE), 50 * SECOND) == 1
+    assert address_cache.consistency(aircraft, bits_of(higher), 50 * SECOND) == 0
+
+
+def test_a_late_all_call_does_not_make_a_known_aircraft_unknown():
+    cache = cache_with(IDENTITY)
+    address_cache.add(cache, ADDRESS, bits_of(encoding.all_call(ADDRESS, 5)), 1, -100 * SECOND)
+    assert address_cache.count_known(cache, SECOND) == 1

@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
-import pytest
 
 from coherer_bench.sim.modes import encoding
 from coherer_decoder.modes.decoder import Decoder
+from coherer_queues.frames.batch import join
+from coherer_queues.frames.header import JOINED
 from tests.dsp.modes.test_demodulator import IDENTITY, frames_of
 from tests.support.signals import PERFECT, on_air
 
@@ -31,20 +32,13 @@ def test_a_buried_burst_is_decoded_without_the_frame_of_the_stronger():
     assert len(messages) >= 30
 
 
-@pytest.mark.parametrize(("moved", "least", "most"), [(0, 35, 40), (10**6, 0, 25)])
-def test_an_earlier_batch_s_messages_are_subtracted_only_where_they_overlap(moved, least, most):
+def test_a_burst_that_starts_before_a_stronger_one_is_in_its_group_and_needs_it():
     strong, weak = parted((-100e-6, -20e-6))
-    strong.frames["sample"] += moved
-    decoder = Decoder(weak.signal, "balanced")
-    decoder.decode(strong)
-    messages = decoder.decode(weak).messages
-    assert {bytes(payload) for payload in messages["payload"]} == {BURIED}
-    assert least <= len(messages) <= most
-
-
-def test_a_second_decoding_that_gives_nothing_leaves_the_first_s_messages_to_subtract():
-    strong, weak = parted((-100e-6, -20e-6))
-    decoder = Decoder(weak.signal, "balanced")
-    decoder.decode(strong)
-    decoder.decode(replace(strong, soft=0 * strong.soft, raw=0 * strong.raw))
-    assert len(decoder.decode(weak).messages) >= 35
+    assert np.mean(weak.frames["flags"] & JOINED > 0) < 0.1  # after a false alarm
+    assert np.count_nonzero(strong.frames["flags"] & JOINED) >= len(weak) >= 35
+    alone, together = (
+        [bytes(payload) for payload in Decoder(b.signal, "balanced").decode(b).messages["payload"]]
+        for b in (weak, join([strong, weak]))
+    )
+    assert alone.count(BURIED) <= 25
+    assert together.count(BURIED) >= 35

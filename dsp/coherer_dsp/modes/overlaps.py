@@ -1,0 +1,27 @@
+"""Flag the frames that overlap, so that the queue can keep them together for the decoder."""
+
+from coherer_dsp.modes.slicer import SHORT_MESSAGE_LLR
+from coherer_dsp.modes.waveform import LONG_BITS, LONG_CHIPS, SHORT_CHIPS
+from coherer_queues.frames.groups import MAX_GROUP_FRAMES
+from coherer_queues.frames.header import JOINED
+from coherer_queues.kernels import Array, kernel
+
+GUARD_CHIPS = 4  # after a burst, in which its last pulse still reaches a neighbour's filter
+
+
+@kernel
+def join_overlapping(frames: Array, soft: Array, chip: float) -> None:
+    """Set JOINED on each frame that starts before an earlier Mode S burst has ended.
+
+    `chip` is in samples. A Mode A/C reply is never subtracted, so it only joins a group.
+    """
+    busy_until, size = -1.0, 0
+    for frame in frames:
+        if frame.sample < busy_until and size < MAX_GROUP_FRAMES:
+            frame.flags |= JOINED
+            size += 1
+        else:
+            busy_until, size = -1.0, 1
+        if frame.soft_count == LONG_BITS:
+            chips = SHORT_CHIPS if soft[frame.soft_at] < SHORT_MESSAGE_LLR else LONG_CHIPS
+            busy_until = max(busy_until, frame.sample + (chips + GUARD_CHIPS) * chip)
