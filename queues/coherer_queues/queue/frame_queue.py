@@ -26,10 +26,14 @@ class Removed(NamedTuple):
 
 class FrameQueue:
     def __init__(self, signal: Signal, rules: QueueRules, classes: Classes) -> None:
-        self.signal, self.rules = signal, rules
+        self.signal = signal
+        self._start_empty(rules, classes)
+
+    def _start_empty(self, rules: QueueRules, classes: Classes) -> None:
+        self.rules = rules
         self._reservations = classes.reservations
         self._lists = lists = slots.empty_lists()
-        lists.sample_bytes = signal.sample_format.sample_bytes
+        lists.sample_bytes = self.signal.sample_format.sample_bytes
         lists.max_pages = min(rules.max_bytes, rules.max_frames * SPARE_BYTES) // slots.PAGE_BYTES
         lists.choice = CHOICES.get(rules.policy, slots.LEAST_VALUE)
         lists.class_choice = [
@@ -55,7 +59,18 @@ class FrameQueue:
         return max(len(self) / self.capacity, self.nbytes / self.rules.max_bytes)
 
     def oldest_age_ns(self, now_ns: int) -> int:
-        return now_ns - int(self._slots["arrived_ns"][self._lists.oldest]) if len(self) else 0
+        arrived_ns = self._slots["ticket"]["arrived_ns"]
+        return now_ns - int(arrived_ns[self._lists.oldest]) if len(self) else 0
+
+    def change_rules(self, rules: QueueRules, classes: Classes) -> list[Removed]:
+        """Keep each frame's arrival time and rank, and return those that the new rules evict.
+
+        The capacity is then the new rules' limit, until `set_capacity`.
+        """
+        slots.serve(self._lists, self._slots, len(self))
+        (waiting, _), tickets = self._collect()
+        self._start_empty(rules, classes)
+        return self._admit(waiting, tickets)
 
     def set_capacity(self, frames: int) -> None:
         """From the next `admit` or `trim`, hold at most `frames`, within the rules' limit."""
@@ -66,13 +81,16 @@ class FrameQueue:
 
     def admit(self, batch: Batch, ranks: Array, arrived_ns: int) -> list[Removed]:
         """Add frames with their ranks, and return those that had to go."""
+        tickets = np.empty(len(batch), slots.TICKET)
+        slots.issue_tickets(self._lists, batch.frames, ranks, arrived_ns, tickets)
+        return self._admit(batch, tickets)
+
+    def _admit(self, batch: Batch, tickets: Array) -> list[Removed]:
         done, gone, soft = 0, [], batch.soft.view(np.uint8)
-        ranks, groups = ranks.copy(), np.empty(len(batch), np.int64)
-        slots.rank_groups(self._lists, batch.frames, ranks, groups)
         while done < len(batch):
             done += slots.admit(
                 self._lists, self._slots, self._pages,
-                batch.frames[done:], ranks[done:], groups[done:], soft, batch.raw, arrived_ns,
+                batch.frames[done:], tickets[done:], soft, batch.raw,
             )  # fmt: skip
             if leaving := self._gone():
                 gone += leaving
@@ -94,19 +112,20 @@ class FrameQueue:
     def take(self, count: int) -> Batch:
         """Remove up to `count` of the oldest frames, and more if that would cut a group."""
         slots.serve(self._lists, self._slots, count)
-        return self._collect().batch
+        return self._collect()[0].batch
 
     def _gone(self) -> list[Removed]:
-        return [self._collect()] if self._numbers["leaving"][0] else []
+        return [self._collect()[0]] if self._numbers["leaving"][0] else []
 
-    def _collect(self) -> Removed:
+    def _collect(self) -> tuple[Removed, Array]:
+        """The frames that are leaving, and their tickets."""
         count = int(self._numbers["leaving"][0])
         room = int(self._numbers["leaving_pages"][0]) * slots.PAGE_BYTES
         frames, causes = np.empty(count, FRAME), np.empty(count, np.uint8)
+        tickets = np.empty(count, slots.TICKET)
         soft, raw = np.empty(room, np.uint8), np.empty(room, np.uint8)
         soft_used, raw_used = slots.collect(
-            self._lists, self._slots, self._pages, frames, causes, soft, raw
+            self._lists, self._slots, self._pages, frames, tickets, causes, soft, raw
         )
-        return Removed(
-            Batch(self.signal, frames, soft[:soft_used].view(np.int8), raw[:raw_used]), causes
-        )
+        batch = Batch(self.signal, frames, soft[:soft_used].view(np.int8), raw[:raw_used])
+        return Removed(batch, causes), tickets

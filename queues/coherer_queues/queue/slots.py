@@ -27,18 +27,19 @@ NONE = -1
 OLDEST, NEWEST, LEAST_VALUE = range(3)  # how a victim is chosen
 SERVED, EVICTED, EXPIRED, TOO_LARGE = range(4)  # why a frame leaves
 
+# What the queue knows of a frame beside its header. `group` is the sequence number of its group's
+# first frame.
+TICKET = np.dtype([("arrived_ns", "i8"), ("group", "i8"), ("rank", "i2")], align=True)
 SLOT = np.dtype(
     [
         ("frame", FRAME),
-        ("arrived_ns", "i8"),
-        ("group", "i8"),  # the sequence number of its group's first frame
+        ("ticket", TICKET),
         ("older", "i4"),
         ("newer", "i4"),  # also chains the free slots, and those that are leaving
         ("before", "i4"),
         ("after", "i4"),
         ("soft_page", "i4"),
         ("span_page", "i4"),
-        ("rank", "i2"),
         ("cause", "u1"),
     ],
     align=True,
@@ -122,7 +123,7 @@ def fetch(lists: Record, pages: Array, page: int, body: Array) -> None:
 def list_of(lists: Record, slot: Record) -> tuple[int, int | np.int64]:
     frame_class = np.int64(slot.frame.frame_class)
     by_value = lists.class_choice[frame_class] == LEAST_VALUE
-    return int(frame_class), np.int64(slot.rank) if by_value else 0
+    return int(frame_class), np.int64(slot.ticket.rank) if by_value else 0
 
 
 @kernel
@@ -200,10 +201,10 @@ def remove_with_group(lists: Record, slots: Array, index: int, cause: int) -> No
     if not lists.spills[slots[index].frame.frame_class]:
         remove(lists, slots, index, cause)
         return
-    group, member = slots[index].group, index
-    while slots[member].older != NONE and slots[slots[member].older].group == group:
+    group, member = slots[index].ticket.group, index
+    while slots[member].older != NONE and slots[slots[member].older].ticket.group == group:
         member = slots[member].older
-    while member != NONE and slots[member].group == group:
+    while member != NONE and slots[member].ticket.group == group:
         following, frame_class = slots[member].newer, slots[member].frame.frame_class
         if member == index or (lists.spills[frame_class] and not is_reserved(lists, frame_class)):
             remove(lists, slots, member, cause)
@@ -223,10 +224,8 @@ def victim(lists: Record, slots: Array, spare_reserved: bool) -> int:
         rank = 64 * word + np.int64(trailing_zeros(lists.ranks_in_use[frame_class, word]))
         newest = lists.class_choice[frame_class] == NEWEST
         index = lists.last[frame_class, rank] if newest else lists.first[frame_class, rank]
-        seq = slots[index].frame.seq
-        worth = (
-            seq if lists.choice == OLDEST else -seq if lists.choice == NEWEST else slots[index].rank
-        )
+        seq, value = slots[index].frame.seq, slots[index].ticket.rank
+        worth = seq if lists.choice == OLDEST else -seq if lists.choice == NEWEST else value
         if chosen == NONE or worth <= lowest:
             chosen, lowest = index, worth
     return chosen
@@ -241,7 +240,9 @@ def evict(lists: Record, slots: Array) -> None:
 
 
 @kernel
-def rank_groups(lists: Record, frames: Array, ranks: Array, groups: Array) -> None:
+def issue_tickets(
+    lists: Record, frames: Array, ranks: Array, arrived_ns: int, tickets: Array
+) -> None:
     """Number each frame's group, and give one rank to those of its frames that would be spilled.
 
     That is the lowest of their ranks, since a weak frame decodes best after its aircraft's other
@@ -251,19 +252,20 @@ def rank_groups(lists: Record, frames: Array, ranks: Array, groups: Array) -> No
     while first < len(frames):
         end, lowest, urgent = _group_end(frames, first), RANKS - 1, 0
         for n in range(first, end):
-            groups[n], lowest = frames[first].seq, min(lowest, ranks[n])
+            lowest = min(lowest, ranks[n])
             if frames[n].frame_class <= FrameClass.EVENT or ranks[n] == RANKS - 1:
                 urgent = max(urgent, ranks[n])
         for n in range(first, end):
-            if lists.spills[frames[n].frame_class]:
-                ranks[n] = max(lowest, urgent)
+            ticket = tickets[n]
+            ticket.arrived_ns, ticket.group = arrived_ns, frames[first].seq
+            ticket.rank = max(lowest, urgent) if lists.spills[frames[n].frame_class] else ranks[n]
         first = end
 
 
 @kernel
 def admit(
-    lists: Record, slots: Array, pages: Array, frames: Array, ranks: Array, groups: Array,
-    soft: Array, raw: Array, arrived_ns: int,
+    lists: Record, slots: Array, pages: Array, frames: Array, tickets: Array, soft: Array,
+    raw: Array,
 ) -> int:  # fmt: skip
     """Admit frames until those that are leaving fill the spare memory. Returns how many."""
     size = lists.sample_bytes
@@ -282,14 +284,13 @@ def admit(
         else:
             lists.free_slot = slots[index].newer
         slot, at = slots[index], np.int64(frame.span_at)
-        slot.frame, slot.rank, slot.arrived_ns = frame, ranks[n], arrived_ns
-        slot.group = groups[n]
+        slot.frame, slot.ticket = frame, tickets[n]
         slot.soft_page = store(lists, pages, soft[frame.soft_at : frame.soft_at + frame.soft_count])
         slot.span_page = store(lists, pages, raw[at * size : (at + frame.span_count) * size])
         link(lists, slots, index)
         if needed > lists.max_pages:
             remove(lists, slots, index, TOO_LARGE)
-        if n + 1 == len(frames) or groups[n + 1] != groups[n]:
+        if n + 1 == len(frames) or tickets[n + 1].group != tickets[n].group:
             evict(lists, slots)
     return len(frames)
 
@@ -301,7 +302,7 @@ def expire(lists: Record, slots: Array, before_ns: int) -> None:
     A group arrives at one time, so it expires whole.
     """
     index = lists.oldest
-    while index != NONE and slots[index].arrived_ns < before_ns:
+    while index != NONE and slots[index].ticket.arrived_ns < before_ns:
         following, frame_class = slots[index].newer, slots[index].frame.frame_class
         if not is_reserved(lists, frame_class):
             remove(lists, slots, index, EXPIRED)
@@ -312,20 +313,23 @@ def expire(lists: Record, slots: Array, before_ns: int) -> None:
 def serve(lists: Record, slots: Array, count: int) -> None:
     """Remove the `count` oldest frames, and the rest of the last one's group."""
     served, group = 0, NONE
-    while lists.frames and (served < count or (served and slots[lists.oldest].group == group)):
-        served, group = served + 1, slots[lists.oldest].group
+    while lists.frames and (
+        served < count or (served and slots[lists.oldest].ticket.group == group)
+    ):
+        served, group = served + 1, slots[lists.oldest].ticket.group
         remove(lists, slots, lists.oldest, SERVED)
 
 
 @kernel
 def collect(
-    lists: Record, slots: Array, pages: Array, frames: Array, causes: Array, soft: Array, raw: Array
-) -> tuple[int, int]:
+    lists: Record, slots: Array, pages: Array, frames: Array, tickets: Array, causes: Array,
+    soft: Array, raw: Array,
+) -> tuple[int, int]:  # fmt: skip
     """Copy out and free the frames that are leaving. Returns the bytes of `soft` and `raw` used."""
     index, soft_used, raw_used = lists.first_leaving, 0, 0
     for n in range(lists.leaving):
         slot = slots[index]
-        frames[n], causes[n] = slot.frame, slot.cause
+        frames[n], tickets[n], causes[n] = slot.frame, slot.ticket, slot.cause
         frame = frames[n]
         frame.soft_at, frame.span_at = soft_used, raw_used // lists.sample_bytes
         soft_end = soft_used + frame.soft_count

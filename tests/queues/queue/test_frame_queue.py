@@ -107,3 +107,18 @@ def test_a_batch_far_larger_than_the_queue_is_accounted_for_whole():
     queue = FrameQueue(SIGNAL, QueueRules(max_frames=3), Classes())
     gone = queue.admit(make_batch(0, 5000, 2000), np.zeros(5000, np.int16), 0)
     assert sorted(seqs(gone) + queue.take(9).frames["seq"].tolist()) == list(range(5000))
+
+
+def test_new_rules_keep_each_frame_s_arrival_time_and_rank():
+    queue = FrameQueue(SIGNAL, QueueRules(policy=Policy.DROP_OLDEST), Classes())
+    queue.admit(make_batch(0, 3), np.array([30, 10, 50], np.int16), 1 * 10**9)
+    queue.admit(make_batch(3, 3), np.array([60, 40, 20], np.int16), 2 * 10**9)
+    gone = queue.change_rules(QueueRules(policy=Policy.SNR, max_frames=4, max_age_s=2), Classes())
+    assert seqs(gone) == [1, 5]
+    assert queue.oldest_age_ns(3 * 10**9) == 2 * 10**9
+    assert seqs(queue.trim(3 * 10**9 + 1)) == [0, 2]
+    rest = queue.take(9)
+    assert rest.frames["seq"].tolist() == [3, 4]
+    assert bodies_are_whole(rest)
+    assert bodies_are_whole(gone[0].batch)
+    assert queue.change_rules(QueueRules(), Classes()) == []

@@ -70,3 +70,10 @@ def test_the_spill_gives_whole_groups_back():
         sizes.append(len(late))
         spill.advance(len(late))
     assert sizes == [4, 2]
+
+
+def test_a_change_to_spill_keeps_the_waiting_frames_in_their_groups():
+    queue = queue_of(Policy.SNR, 6)
+    queue.admit(make_batch(0, 6, flags=PAIRS), np.array([90, 50, 60, 10, 70, 80], np.int16), 0)
+    gone = queue.change_rules(QueueRules(policy=Policy.SPILL, max_frames=5), Classes())
+    assert seqs(gone) == [2, 3]
