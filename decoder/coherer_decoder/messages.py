@@ -71,6 +71,11 @@ def target_names(messages: Array) -> list[str]:
     return messages["name"].tolist() if "name" in (messages.dtype.names or ()) else []
 
 
+def hidden_behind(messages: Array) -> Array | None:
+    """For each message, how many others are likely to be lost if it is."""
+    return messages["hidden"] if "hidden" in (messages.dtype.names or ()) else None
+
+
 def weight(messages: Array) -> int:
     """The number of buffer places that the messages take. A long message takes several."""
     return len(messages) + int(messages["length"].sum()) // WEIGHT_BYTES
@@ -78,7 +83,7 @@ def weight(messages: Array) -> int:
 
 class Decoded(NamedTuple):
     messages: Array  # in capture order
-    promising: int  # frames that gave a message, or would have if their target were known
+    promising: int = 0  # nothing reads it
 
 
 class Observation(NamedTuple):

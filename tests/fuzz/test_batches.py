@@ -71,10 +71,10 @@ def serve(plan, dispatcher, decoders):
         signal = job.batch.signal
         if signal not in decoders:
             decoders[signal] = plan.part("decoder")(signal, "max", None, 1)
-        messages, promising = decoders[signal].decode(job.batch)
+        messages, _ = decoders[signal].decode(job.batch)
         for name in ("jsonl", *plan.protocol.formats):
             Formatter(plan).messages(name, messages)
-        dispatcher.finish(messages["frame"], messages["target"], promising, 10**6)
+        dispatcher.finish(messages["frame"], messages["target"], 10**6)
         count += len(messages)
     return count
 

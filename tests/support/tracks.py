@@ -10,7 +10,8 @@ from coherer_node.pipeline.offline import frames_of
 from coherer_node.protocols.registry import PROTOCOLS
 from coherer_queues.frames.batch import join
 from coherer_queues.ledger.reasons import Policy
-from coherer_queues.queue.dispatcher import Dispatcher, JobKind
+from coherer_queues.queue.dispatcher import Dispatcher
+from coherer_queues.queue.jobs import JobKind
 from coherer_queues.queue.rules import Classes, QueueRules
 from tests.support.frames import header_of
 
@@ -54,8 +55,8 @@ def play(whole, effort, policy=None, share=1.0, classes=None):
             dispatcher.receive(header_of(batch), batch, now_ns)
         dispatcher.tick(now_ns)
         while job := dispatcher.next_job(now_ns):
-            messages, promising = decoder.decode(job.batch)
-            dispatcher.finish(messages["frame"], messages["target"], promising, now_ns)
+            messages, _ = decoder.decode(job.batch)
+            dispatcher.finish(messages["frame"], messages["target"], now_ns)
             found += [messages] * (job.kind is JobKind.LIVE)
     return np.concatenate(found)
 

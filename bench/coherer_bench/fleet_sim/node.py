@@ -24,7 +24,7 @@ from coherer_queues.buckets import Span
 from coherer_queues.frames.batch import Batch
 from coherer_queues.kernels import Array
 from coherer_queues.ledger.gaps import Gap
-from coherer_queues.queue.dispatcher import JobKind
+from coherer_queues.queue.jobs import JobKind
 from coherer_queues.uplink.exchange import Ack, Upload
 from coherer_queues.uplink.status import Radio
 
@@ -125,16 +125,15 @@ class Node:
             return False
         frames = job.batch.frames
         gave = np.flatnonzero(frames["target"] != air.NOISE)
-        self._dispatcher.finish(gave, frames["target"][gave], len(gave), now_ns)
-        if job.kind is not JobKind.PROBE:
-            self._note(frames, "decoded")
-            self.late_ns = self.wall_ns() if job.kind is JobKind.LATE else self.late_ns
-            last = dict(frames[["target", "captured_ns"]][gave].tolist())
-            observations = [
-                Observation(f"{target:06x}", at, air.position(target, at), air.callsign(target), "")
-                for target, at in last.items()
-            ]
-            self._checkpointer.recorder.hear(frames[gave], observations, frames["mission"][gave])
+        self._dispatcher.finish(gave, frames["target"][gave], now_ns)
+        self._note(frames, "decoded")
+        self.late_ns = self.wall_ns() if job.kind is JobKind.LATE else self.late_ns
+        last = dict(frames[["target", "captured_ns"]][gave].tolist())
+        observations = [
+            Observation(f"{target:06x}", at, air.position(target, at), air.callsign(target), "")
+            for target, at in last.items()
+        ]
+        self._checkpointer.recorder.hear(frames[gave], observations, frames["mission"][gave])
         return True
 
     def _commit(self, stopped: bool = False) -> None:

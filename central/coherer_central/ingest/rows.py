@@ -192,7 +192,7 @@ class Rows:
         for target, (messages, dropped) in record.tallies.items():
             which = self._seen(record, target, record.names.get(target, ""), to_ns)
             # A node that gives no estimate tallies only frames that probably held a message.
-            lost = record.messages_lost.get(target, dropped)
+            lost = record.lost_by(target)
             for tier_s, part in parts:
                 frames = whole.share(dropped, part)
                 share = frames / dropped if dropped else part.seconds / whole.seconds

@@ -86,7 +86,7 @@ class Decoder:
         )  # fmt: skip
         messages = self._messages(batch.frames, bursts)
         self._track_tuning(messages)
-        return Decoded(messages, int(np.count_nonzero(bursts["length"][:, 0])))
+        return Decoded(messages)
 
     @staticmethod
     def _messages(frames: Array, bursts: Array) -> Array:

@@ -21,13 +21,15 @@ from coherer_queues.frames.signal import Signal
 from coherer_queues.kernels import Array, boxed, kernel
 from coherer_queues.modes.matched_filter import pulse_shape
 
-MESSAGE = message_type(LONG_BITS // 8)
+MESSAGE = message_type(LONG_BITS // 8, ("hidden", "u1"))
 CLOCK_OFFSET = 64 * 12  # multilateration wants the end of bit 56, whatever the message's length
 MODE_AC_CLOCK_OFFSET = 20.3 * 12  # and of a Mode A/C reply, the start of F2
 FRAMES_PER_THREAD = 100  # about 2 ms of work: less would not pay for waking it
 MIN_CHUNK = 12
 ECHO_S = 56e-6  # less than the shortest message lasts
-PROMISING_COST = 1.5  # a reply this clear would have passed, had its aircraft been known
+# Of a faint aircraft's messages, most can be decoded only once it is known. In simulated traffic,
+# about this many fail for each that makes an aircraft known.
+HIDDEN_BY_UNKNOWN = {"fast": 4, "balanced": 7, "max": 14}
 
 EFFORTS = {
     "fast": Effort(
@@ -47,19 +49,22 @@ EFFORTS = {
 
 @kernel
 def build_messages(
-    frames: Array, results: Array, ticks_per_sample: float, messages: Array
-) -> tuple[int, int]:
-    """Returns the number of messages, and of promising frames."""
-    count = promising = 0
+    frames: Array, results: Array, ticks_per_sample: float, hidden_by_unknown: int, messages: Array
+) -> int:
+    """Returns the number of messages.
+
+    A message that `fast` would not detect has `hidden` set to the others that go with it: those of
+    its aircraft if it makes that known, and those which needed such a burst subtracted.
+    """
+    count = uncovered = 0
     for n in range(len(frames)):
         frame, result = frames[n], results[n]
         if not receiver.is_exact(result):
-            promising += result.length == 0 and result.hard_cost < PROMISING_COST
             continue
-        message, count = messages[count], count + 1
-        if result.least_effort > frame.flags >> LEAST_EFFORT_SHIFT:
-            frame.flags %= 1 << LEAST_EFFORT_SHIFT
-            frame.flags |= result.least_effort << LEAST_EFFORT_SHIFT
+        message, count, least_effort = messages[count], count + 1, frame.flags >> LEAST_EFFORT_SHIFT
+        uncovered += result.least_effort > least_effort == 0
+        if least_effort:
+            message.hidden, uncovered = uncovered + hidden_by_unknown * result.discovers, 0
         start = frame.sample + np.float64(frame.fraction + result.shift)
         offset = MODE_AC_CLOCK_OFFSET if result.length == MODE_AC_BITS else CLOCK_OFFSET
         message.frame, message.clock = n, np.rint(start * ticks_per_sample + offset)
@@ -69,7 +74,7 @@ def build_messages(
         message.length = result.length // 8
         for byte in range(message.length):
             message.payload[byte] = read_field(result.bits, 8 * byte, 8)
-    return count, count + promising
+    return count
 
 
 class Decoder:
@@ -93,20 +98,15 @@ class Decoder:
         ]
 
     def decode(self, batch: Batch) -> Decoded:
-        """A frame whose message needed another subtracted takes that one's least effort, if higher.
-
-        So the frames marked with an effort give the messages that detection at that effort would.
-        """
         frames, results = batch.frames, np.zeros(len(batch), RESULT)
         if len(frames):
             self._decode_mode_s(batch, results)
         if self._mode_ac:  # last, so that the address cache never sees them
             mode_ac.accept_replies(frames, batch.soft, results)
         messages = np.zeros(len(frames), MESSAGE)
-        count, promising = build_messages(
-            frames, results, CLOCK_HZ / self._signal.rate_hz, messages
-        )
-        return Decoded(messages[:count], promising)
+        ticks, hidden = CLOCK_HZ / self._signal.rate_hz, HIDDEN_BY_UNKNOWN[self.effort]
+        count = build_messages(frames, results, ticks, hidden, messages)
+        return Decoded(messages[:count])
 
     def overhear(self, frames: Array) -> None:
         """Learn aircraft from the headers of clean frames that will be decoded late, or never."""

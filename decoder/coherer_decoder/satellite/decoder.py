@@ -114,7 +114,7 @@ class Decoder:
             for name, value in row.items():
                 message[name] = value
         messages = messages[np.argsort(messages["captured_ns"], kind="stable")]
-        return Decoded(messages, len(set(messages["frame"].tolist())))
+        return Decoded(messages)
 
     def _receive(self, batch: Batch, jobs: list[Job]) -> list[list[Reception]]:
         """The result is that of one frame after another, whatever the threads and the batches.

@@ -184,7 +184,10 @@ class Decoding(Section, frozen=True):
         ]
         | None
     ) = None
-    watch: Annotated[tuple[str, ...], about("Targets whose frames go last.", max_length=1000)] = ()
+    watch: Annotated[
+        tuple[str, ...],
+        about("Drop the frames of these targets or callsigns last.", max_length=1000),
+    ] = ()
     lat: (
         Annotated[float, about("The receiver's latitude, in degrees north.", ge=-90, le=90)] | None
     ) = None

@@ -18,8 +18,8 @@ LONGEST_START_NS = 900 * 10**9  # of a DSP stage, after which the node is deaf. 
 
 
 def unplanned_blind_s(totals: Totals) -> float:
-    """Blind time, less what changes of gain took."""
-    return max(round(totals.blind_seconds - totals.retune_seconds, 6), 0.0)
+    """Blind time, less what changes of gain took, and what crashes that are over took."""
+    return max(round(totals.blind_seconds - totals.retune_seconds - totals.down_seconds, 6), 0.0)
 
 
 class Loss:

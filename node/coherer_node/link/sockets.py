@@ -26,7 +26,8 @@ TAKEN_NS = 750_000_000  # a stage that spoke this lately is alive, and keeps the
 STEADY_NS = 2 * 10**9
 KEPT_SPECTRA = 12
 WATCHED_NS = 3 * 10**9  # for which spectra go on after a request, and for which one is fresh
-EVENTS, POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)  # arithmetic on their enums is slow
+# Arithmetic on their enums is slow.
+EVENTS, POLLIN, POLLOUT = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.POLLOUT)
 DEAD_TCP_S = 10  # of unanswered packets, after which a connection is made anew
 
 
@@ -90,7 +91,8 @@ class SendingEnd:
         while _readable(self._socket):
             self.sender.receive(self._socket.recv(), time.monotonic_ns())
             granted = True
-        for message in self.sender.outgoing(time.monotonic_ns()):
+        connected = cast(int, self._socket.get(EVENTS)) & POLLOUT
+        for message in self.sender.outgoing(time.monotonic_ns()) if connected else ():
             with contextlib.suppress(zmq.Again):  # the next Hello brings it back
                 self._socket.send(message, zmq.NOBLOCK)
         return granted
@@ -123,6 +125,7 @@ class ReceivingEnd:
         self.socket.router_mandatory = True
         self.socket.bind(address.replace("//localhost:", "//127.0.0.1:"))
         self._takes, self._dispatcher = takes, dispatcher
+        self.on_batch: Callable[[wire.Header], None] = lambda _: None  # once it is accounted for
         self.radio: Radio | None = None
         self.heard_ns = time.monotonic_ns()  # when the last batch came
         self.dsp_cpu_ns = 0  # that DSP stages have used since they first reported to us
@@ -188,6 +191,7 @@ class ReceivingEnd:
             if not self._takes(header.signal):
                 raise wire.BadBatchError(f"this stream cannot decode {header.signal}")
             self._dispatcher.receive(header, batch, now_ns)
+            self.on_batch(header)
 
     def grant(self) -> None:
         self.receiver.spectrum = time.monotonic_ns() < self._watched_until_ns

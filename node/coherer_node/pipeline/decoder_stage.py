@@ -24,6 +24,7 @@ from coherer_node.outputs.map_files import MapFiles
 from coherer_node.outputs.standard import BufferedOutput
 from coherer_node.pipeline.decoding import IDLE_S, DecodingLoop, JobOutput, live_dispatcher
 from coherer_node.pipeline.warm_up import warm_decoder, warm_fields
+from coherer_node.pipeline.watch_list import WatchList
 from coherer_node.pipeline.worker import Worker
 from coherer_node.protocols.declaration import HTTP, url_format
 from coherer_node.state.checkpointer import CHECKPOINT_NS, Checkpointer
@@ -71,7 +72,7 @@ class DecoderStage:
         self._config, self._supervision = config, supervision
         self._uploaders = uploaders = _uploaders(plan, clocks := Clocks())
         self._checkpointer = checkpointer = Checkpointer(
-            Path(config.state), plan, config.start, uploaders, clocks
+            Path(config.state), plan, config.start, uploaders, clocks, config.launched_ns
         )
         worker = Worker(plan, annotating=_annotates(plan), observing=bool(uploaders))
         self._dispatcher = dispatcher = live_dispatcher(
@@ -79,6 +80,7 @@ class DecoderStage:
         )
         keys = read_keys(settings.link)
         link = ReceivingEnd(zmq.Context(), config.address, plan.protocol.takes, dispatcher, keys)
+        link.on_batch = checkpointer.note_batch
         limit = CpuLimit(Path(config.scratch).parent, is_dsp=False)
         self._loop = DecodingLoop(link, dispatcher, worker, limit)
         self._output = BufferedOutput(plan, sys.stdout.fileno())
@@ -91,6 +93,7 @@ class DecoderStage:
         if plan.protocol.follower:
             self._follower = plan.part("follower")()
         self._stopped = self._closed_first = False
+        self._watch_list = WatchList(plan.protocol, dispatcher.ranker)
         self._apply_commands()
         first = dispatcher.status(now_ns, time.time_ns())
         first.setup = self._setup
@@ -127,12 +130,11 @@ class DecoderStage:
             dispatcher.change_rules(settings.queue, time.monotonic_ns())
         listed = plan.resolution.weights if plan.resolution else {}
         dispatcher.learn_names([*settings.decoder.watch, *listed])
-        dispatcher.ranker.shares.weights = weights = {target_key(n): w for n, w in listed.items()}
-        dispatcher.ranker.watch(map(plan.protocol.target, settings.decoder.watch))
+        dispatcher.ranker.shares.weights = {target_key(n): w for n, w in listed.items()}
+        self._watch_list.replace(settings.decoder.watch)
         self._loop.set_work(effort, settings.decoder.max_cpu)
         self._loop.link.receiver.gain_db = remote.change.gain_db
         self._checkpointer.missions.begin(settings.node.mission)
-        self._checkpointer.recorder.watched = [*dispatcher.ranker.watched.tolist(), *weights]
         self._setup = Setup(
             protocol=plan.protocol.name,
             effort=EFFORTS[dispatcher.governor.ceiling],
@@ -221,6 +223,7 @@ class DecoderStage:
         if not heard.late or self._config.plan.protocol.feeds_late:
             self._feeds.put(heard.messages, heard.late)
         if not heard.late:
+            self._watch_list.hear(heard.messages, time.monotonic_ns())
             self._metrics.observe((time.time_ns() - heard.messages["captured_ns"]) * 1e-9)
 
     def _tell(self, events: list[Observation]) -> None:
@@ -232,6 +235,9 @@ class DecoderStage:
     def _report(self, now_ns: int) -> Status:
         dispatcher = self._dispatcher
         self._take_commands()
+        self._watch_list.tick(now_ns)
+        ranker = dispatcher.ranker
+        self._checkpointer.recorder.watched = [*ranker.watched.tolist(), *ranker.shares.weights]
         dispatcher.expire_spill(self._checkpointer.running_ns)
         dispatcher.ledger.totals.unwritten_messages += self._output.take_lost()
         status = self._metrics.status = self._status()
@@ -296,6 +302,8 @@ class DecoderStage:
 
     def _finish(self) -> None:
         dispatcher, spill = self._dispatcher, self._dispatcher.spill
+        self._loop.link.receiver.closed = True
+        self._loop.link.grant()
         self._warnings.end(self._status(), time.monotonic_ns())
         self._await_disk()
         dispatcher.shut_down(time.monotonic_ns())

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import zmq
 
-from coherer_decoder.messages import Observation, target_names
+from coherer_decoder.messages import Observation, hidden_behind, target_names
 from coherer_node.config.plan import Plan
 from coherer_node.link.sockets import ReceivingEnd
 from coherer_node.pipeline.worker import Work, Worker
@@ -98,7 +98,9 @@ class DecodingLoop:
         if self._limit:
             rest_ns = max(rest_ns, self._limit.rest_ns(now_ns))
         dispatcher.learn_names(target_names(messages))
-        dispatcher.finish(gave, messages["target"], now_ns, work.comparison, rest_ns)
+        dispatcher.finish(
+            gave, messages["target"], now_ns, work.comparison, hidden_behind(messages), rest_ns
+        )
         late = job.kind is JobKind.LATE
         return JobOutput(messages, late, work.observations, frames["mission"][gave], frames)
 

@@ -7,17 +7,19 @@ costs the decoder the same. The DSP stage and the disk are taken to keep up.
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from coherer_decoder.messages import target_names
+from coherer_decoder.notices import Notice
 from coherer_dsp.blocks import Readable
 from coherer_node.config.plan import Plan
 from coherer_node.pipeline.block_planning import BLOCK_S, fitting_frames
 from coherer_node.pipeline.direct import decode_directly
+from coherer_node.pipeline.watch_list import WatchList, all_notices
 from coherer_node.state.checkpointer import CHECKPOINT_NS
 from coherer_queues.buckets import SECOND_NS
 from coherer_queues.frames.batch import Batch
@@ -28,9 +30,8 @@ from coherer_queues.ledger.targets import TargetNames, target_key
 from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.queue.governor import Governor
 from coherer_queues.queue.jobs import JobKind
-from coherer_queues.queue.ranking import Ranker
+from coherer_queues.queue.ranking import TOP_RANK, Ranker
 from coherer_queues.queue.service_rate import MAX_JOB_FRAMES
-from coherer_queues.queue.slots import RANKS
 from coherer_queues.queue.spill import Spill
 from coherer_queues.queue.throttle import Throttle
 from coherer_queues.wire import Header
@@ -55,13 +56,17 @@ class Trace:
     names: TargetNames
     seconds: float
     cpu_s: float  # that the decoder took, on one core
+    notices: dict[int, list[Notice]] = field(default_factory=dict)  # by frame
 
     @classmethod
     def of(cls, plan: Plan, stream: Readable) -> "Trace":
         parts, targets = [np.zeros(0, FRAME)], list[list[int]]()
         cpu_s, counted = 0.0, _Counted(stream)
         names = TargetNames(plan.protocol.name, plan.protocol.target_form)
+        notices: dict[int, list[Notice]] = {}
         for batch, messages, cost_s in decode_directly(plan, counted):
+            for frame, notice in all_notices(plan.protocol, messages):
+                notices.setdefault(len(targets) + frame, []).append(notice)
             own: list[list[int]] = [[] for _ in range(len(batch))]
             for frame, target in messages[["frame", "target"]].tolist():
                 own[frame].append(target)
@@ -75,7 +80,8 @@ class Trace:
         due_s = np.maximum.accumulate(ends / plan.frame_signal.rate_hz)
         read_s = counted.nbytes / plan.signal.sample_format.sample_bytes / plan.signal.rate_hz
         seconds = read_s + sum(each.pause for each in plan.recording.segments) / plan.signal.rate_hz
-        return cls(frames, np.minimum(due_s, seconds * (1 - 1e-9)), targets, names, seconds, cpu_s)
+        due_s = np.minimum(due_s, seconds * (1 - 1e-9))
+        return cls(frames, due_s, targets, names, seconds, cpu_s, notices)
 
     def count_by(self, played_s: float) -> int:
         """How many frames have come, when so much of the loop has been played."""
@@ -105,9 +111,9 @@ class _ByValue(Ranker):
     def __init__(self, plan: Plan, values: Array) -> None:
         super().__init__(plan.settings.classes.weights, ())
         distinct, places = np.unique(values, return_inverse=True)
-        self._ranks = (places * (RANKS - 1) // max(len(distinct) - 1, 1)).astype(np.int16)
+        self._ranks = (places * TOP_RANK // max(len(distinct) - 1, 1)).astype(np.int16)
 
-    def rank(self, frames: Array, now_ns: int) -> Array:
+    def rank(self, frames: Array, now_ns: int, policies: Sequence[Policy] = ()) -> Array:
         super().rank(frames, now_ns)
         return self._ranks.take(frames["seq"], mode="wrap")
 
@@ -129,7 +135,8 @@ class _Node:
         )
         if values is not None:
             dispatcher.ranker = _ByValue(plan, values)
-        dispatcher.ranker.watch(map(plan.protocol.target, settings.decoder.watch))
+        self._watch_list = WatchList(plan.protocol, dispatcher.ranker)
+        self._watch_list.replace(settings.decoder.watch)
         weights = plan.resolution.weights if plan.resolution else {}
         dispatcher.ranker.shares.weights = {target_key(n): weight for n, weight in weights.items()}
         self._soft = np.zeros(frames["soft_count"].max(initial=0), np.int8)
@@ -158,6 +165,7 @@ class _Node:
         dispatcher, targets = self.dispatcher, self._trace.targets
         while True:
             dispatcher.tick(self.now_ns)
+            self._watch_list.tick(self.now_ns)
             self._commit()
             if (job := dispatcher.job or dispatcher.next_job(self.now_ns)) is None:
                 break
@@ -171,6 +179,8 @@ class _Node:
             dispatcher.finish(gave, np.array(heard, np.uint32), done_ns)
             self.heard[job.kind].update(heard)
             if job.kind is JobKind.LIVE:
+                told = (self._trace.notices.get(n, ()) for n in frames["seq"] % len(targets))
+                self._watch_list.note([n for each in told for n in each], heard, done_ns)
                 waited_ns = done_ns - int(frames["captured_ns"].min())
                 self.longest_wait_ns = max(self.longest_wait_ns, waited_ns)
         self.now_ns = until_ns

@@ -14,12 +14,14 @@ import psutil
 from coherer_dsp.framer import detect_frames
 from coherer_dsp.sources import Offline
 from coherer_node.config.plan import Plan
+from coherer_node.pipeline.watch_list import WatchList
 from coherer_node.pipeline.worker import decode_job
 from coherer_node.system.threads import cores
 from coherer_queues import wire
 from coherer_queues.frames.batch import Batch
 from coherer_queues.frames.header import FRAME
 from coherer_queues.kernels import warm_up
+from coherer_queues.ledger.reasons import Policy
 from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.queue.rules import Classes, QueueRules
 from coherer_queues.queue.throttle import Allowance, Throttle
@@ -43,7 +45,7 @@ def warm_decoder(plan: Plan, on_compile: Callable[[], object] = lambda: None) ->
         blank = Batch(
             plan.frame_signal, np.zeros(1, FRAME), np.zeros(0, np.int8), np.zeros(0, np.uint8)
         )
-        dispatcher = Dispatcher(QueueRules(max_frames=1), Classes())
+        dispatcher = Dispatcher(QueueRules(policy=Policy.DECIMATE, max_frames=1), Classes())
         dispatcher.receive(*wire.decode(wire.encode(header, blank.select(slice(None)))), 0)
         dispatcher.tick(0)
         job = dispatcher.next_job(0)
@@ -51,6 +53,7 @@ def warm_decoder(plan: Plan, on_compile: Callable[[], object] = lambda: None) ->
         decoder = plan.part("decoder")(plan.frame_signal, plan.settings.decoder.effort, None, 1)
         messages, _ = decode_job(decoder, replace(job, overheard=blank.frames))
         dispatcher.finish(messages["frame"], messages["target"], 0)
+        WatchList(plan.protocol, dispatcher.ranker).hear(messages, 0)
         dispatcher.shut_down(0)
 
     warm_up(exercise, on_compile)

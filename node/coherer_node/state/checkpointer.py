@@ -135,7 +135,7 @@ class Checkpointer:
     def _count_down(self, gaps: list[Gap]) -> None:
         if gaps and self._has_radio:
             mission = self.missions.present
-            self.ledger.lose([msgspec.structs.replace(gap, mission=mission) for gap in gaps], 1.0)
+            self.ledger.lose([msgspec.structs.replace(gap, mission=mission) for gap in gaps])
 
     def _settle_last_start(self, last: Checkpoint, launched_ns: int) -> Changes:
         records, in_memory = recovery.left_open(last, self._store)

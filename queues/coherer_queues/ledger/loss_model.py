@@ -20,19 +20,21 @@ import numpy as np
 from coherer_queues.efforts import EFFORTS
 from coherer_queues.frames.header import ASSIGNED, LEAST_EFFORT_SHIFT, FrameClass
 from coherer_queues.kernels import Array
+from coherer_queues.ledger.gaps import Gap
 from coherer_queues.ledger.yields import Prior, YieldTable
 
 # A frame that holds one burst weighs its chance, so a yield is about 1.
 CHANCE_EDGES = np.array([0.15, 0.3, 0.45, 0.6, 0.75, 0.87, 0.93, 0.999], np.float32)
-SNR_EDGES_DB = np.array([5.0, 7.0, 9.0, 12.0], np.float32)
-BURST_PRIOR = Prior(messages=1.0, weight=5.0, spread=0.2, dispersion=0.3)
+SNR_EDGES_DB = np.array([5, 7, 9, 12, 15, 18, 22], np.float32)
+BURST_PRIOR = Prior(messages=1.0, dispersion=0.2, weights=(10, 10, 10), spreads=(0.1, 0.15, 0.1))
 # A frame that is a stretch of a channel weighs its chance times its seconds. Each channel is a
 # group, since one may send a packet a minute, and the next 50 a second.
 CHANNELS, CHANNEL_CHANCE_EDGES = 256, np.array([0.2, 0.5, 0.75], np.float32)
-CHANNEL_PRIOR = Prior(messages=1.0, weight=0.3, spread=1.5, dispersion=1.0)
+CHANNEL_PRIOR = Prior(messages=1.0, dispersion=0.5, weights=(1, 0.2, 0.02), spreads=(0.5, 1.5, 5))
 # What a higher effort adds. A frame that has already given a message seldom gives another.
-GAIN_PRIOR = Prior(messages=0.1, weight=2.0, spread=1.0, dispersion=1.0)
-DECODED_WEIGHT = 0.05
+BURST_GAIN_PRIOR = Prior(messages=0.25, dispersion=0.7, weights=(6, 2, 6), spreads=(0.3, 0.8, 0.5))
+CHANNEL_GAIN_PRIOR = BURST_GAIN_PRIOR._replace(messages=0.1)
+DECODED_WEIGHT = 0.15
 
 # Evidence fades by 1/e in this time, or in this many frames tried. More is steadier,
 # and less follows a changing sky sooner.
@@ -43,6 +45,7 @@ WARMING_S = 5.0
 FIT_NS = 50_000_000  # at least, between fits of the tables
 TRAFFIC_MEMORY_S = 5.0  # of listening, from which an overrun's traffic is judged
 TRAFFIC_DRIFT = 0.05  # the standard deviation of traffic between then and the overrun, as a share
+MOST_CUT = 0.4  # of a stretch of listening, that is taken to hold messages which an overrun cut
 # One estimate is scaled by no more than this to make up for earlier ones, or it would put their
 # loss at the wrong time.
 MOST_CORRECTION = 4.0
@@ -97,7 +100,9 @@ class LossModel:
         else:
             groups, cells = efforts * (len(CHANCE_EDGES) + 1), 2 * (len(SNR_EDGES_DB) + 1)
             self._table = YieldTable(groups, cells, BURST_PRIOR)
-        self._gains = YieldTable(2 * efforts, efforts, GAIN_PRIOR)
+        self._gains = YieldTable(
+            2 * efforts, efforts, CHANNEL_GAIN_PRIOR if by_channel else BURST_GAIN_PRIOR
+        )
         size = self._table.size
         self._dropped, self._overrun = _Account(size), _Account(size)
         self._undecoded, self._undetected = _Account(self._gains.size), _Account(efforts)
@@ -105,6 +110,7 @@ class LossModel:
         # the frames that need it, and the weight of those that any effort detects.
         self._needing, self._base = np.zeros((efforts, size)), np.zeros(efforts)
         self._traffic, self._traffic_s = np.zeros(size), 0.0
+        self._unbroken_s = 0.0  # of listening, since the last overrun
         self._weight = self._chance = 1e-9  # of all frames, lately
         self._faded_ns: int | None = None
         self._fitted_ns, self._tried, self._age_s = -FIT_NS, 0, 0.0
@@ -144,6 +150,7 @@ class LossModel:
         if effort < self.ceiling:
             self._traffic += self._imputed(missed)
         self._traffic_s = kept * self._traffic_s + listened_s
+        self._unbroken_s += listened_s
         self._weight += by_effort.sum()
         self._chance += float(frames["chance"].sum())
         return missed
@@ -208,26 +215,39 @@ class LossModel:
         cells, weights, _ = self.strata(frames)
         return weights * self._table.yields[cells]
 
-    def dropped(self, frames: Array, chances: float, now_ns: int) -> Estimate:
-        """For frames whose chances have that sum. `frames` has any of their headers that are left.
-
-        With none, they are taken to be like the recent traffic.
+    def dropped(self, frames: Array, known: float, chances: float, now_ns: int) -> Estimate:
+        """For frames whose chances have that sum. `frames` has any of their headers that are left,
+        and `known` is their part of it. With none, they are taken to be like the recent traffic.
         """
         self._fit(now_ns)
-        if known := float(frames["chance"].sum()):
+        if known:
             exposure = self._table.exposure(*self.strata(frames)[:2]) * (chances / known)
             return self._book(self._dropped, self._table, exposure)
         mix = self._traffic if self._traffic.any() else np.ones(self._table.size)
         exposure = mix * (chances * self._weight / self._chance / mix.sum())
         return self._book(self._dropped, self._table, exposure, TRAFFIC_DRIFT**2)
 
-    def overrun(self, seconds: float, now_ns: int) -> Estimate:
-        """For so much capture time."""
+    def _cut_s(self, gap: Gap) -> float:
+        """The capture time whose messages the gap costs by cutting them at its edges.
+
+        Each edge costs half a message's length. Such cuts have also thinned the traffic that is
+        seen, by that length's share of each stretch of listening.
+        """
+        messages, listened_s = float(self._traffic @ self._table.yields), self._unbroken_s
+        if not (self._by_channel and messages and listened_s and gap.blind_seconds):
+            return 0.0
+        length_s = self._traffic.sum() / messages * gap.span.seconds / gap.blind_seconds
+        cut = min(float(length_s) / listened_s, MOST_CUT)
+        return (listened_s + gap.span.seconds) * cut / (1 - cut)
+
+    def overrun(self, gap: Gap, now_ns: int) -> Estimate:
         self._fit(now_ns)
+        cut_s, self._unbroken_s = self._cut_s(gap), 0.0
+        seconds = gap.span.seconds + cut_s
         share = seconds / self._traffic_s if self._traffic_s else 0.0
         # Both the traffic that was seen and that which was not are Poisson counts.
         seen = float(self._traffic.sum()) * self._chance / self._weight + 1
-        drift = TRAFFIC_DRIFT**2 + (1 + 1 / share if share else 0) / seen
+        drift = TRAFFIC_DRIFT**2 + (cut_s / seconds) ** 2 + (1 + 1 / share if share else 0) / seen
         return self._book(self._overrun, self._table, share * self._traffic, drift)
 
     def undecoded(self, exposure: Array, now_ns: int) -> Estimate:

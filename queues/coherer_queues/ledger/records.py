@@ -159,6 +159,10 @@ class Targets(OfTargets, kw_only=True, tag="targets"):
     # For each target: the messages that the dropped frames in its tally are estimated to have held.
     messages_lost: dict[Word, Amount] = {}
 
+    def lost_by(self, target: str) -> float:
+        """A record with no estimate has a message for each dropped frame."""
+        return self.messages_lost.get(target, float(self.tallies.get(target, (0, 0))[1]))
+
     def merged(self, other: "Targets") -> "Targets":
         both = {
             target: tuple(map(added, self.tallies[target], other.tallies[target]))
@@ -171,7 +175,7 @@ class Targets(OfTargets, kw_only=True, tag="targets"):
             tallies=self.tallies | other.tallies | both,
             names=self.names | other.names,
             messages_lost={
-                target: added(*(each.messages_lost.get(target, 0.0) for each in (self, other)))
+                target: added(self.lost_by(target), other.lost_by(target))
                 for target in self.messages_lost | other.messages_lost
             },
         )

@@ -41,6 +41,7 @@ class Totals(msgspec.Struct, kw_only=True):
     refused_batches: Count = 0
     unwritten_messages: Count = 0  # decoded, but their output's reader was too slow
     retune_seconds: Amount = 0.0  # of the blind time, which changes of gain took
+    down_seconds: Amount = 0.0  # likewise, which crashes took
 
     @property
     def balances(self) -> bool:
@@ -76,7 +77,7 @@ class Totals(msgspec.Struct, kw_only=True):
         rest["estimated_messages_lost_interval"] = list(self.loss_interval)
         del rest["measured_loss"], rest["loss_variance"]
         rest["blind_seconds"] = round(self.blind_seconds, 9)  # central adds in another order
-        del rest["retune_seconds"]  # gap records give blind time by cause
+        del rest["retune_seconds"], rest["down_seconds"]  # gap records give blind time by cause
         return {"frames": {term: rest.pop(term) for term in terms}, **rest}
 
 
@@ -140,6 +141,7 @@ class Ledger:
                 totals.loss_variance += gap.loss_variance
             totals.blind_seconds += gap.blind_seconds
             totals.retune_seconds += gap.blind_seconds * (gap.policy == RETUNE)
+            totals.down_seconds += gap.blind_seconds * (gap.policy == "down")
             if gap.kind == "frames" and gap.count:
                 add_to(totals.dropped, gap.policy, gap.count)
                 add_to(

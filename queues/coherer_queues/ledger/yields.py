@@ -18,9 +18,11 @@ FOLDED_FRAMES = 2000  # wait to be summed, until an estimate is wanted. Summing 
 
 class Prior(NamedTuple):
     messages: float  # for each unit of weight
-    weight: float  # of evidence, that counts as much as the level above
-    spread: float  # the standard deviation of a yield, as a share of that of the level above
     dispersion: float  # the variance of a count of messages, over its mean
+    # For a cell, a group and the table: the evidence that counts as much as the level above, and
+    # the standard deviation of a yield as a share of that of the level above.
+    weights: tuple[float, float, float]
+    spreads: tuple[float, float, float]
 
 
 class _Level(NamedTuple):
@@ -62,17 +64,30 @@ class YieldTable:
         self._sums *= kept
 
     def fit(self) -> None:
-        """Bring the yields up to date with all that has been learnt."""
+        """Bring the yields up to date with all that has been learnt.
+
+        However much evidence a cell has, it is only one of its group's cells. So it counts there
+        for no more than the prior's weight, and so does a group in the table.
+        """
         self._sum()
-        prior, above, self._levels = self._prior, np.array(self._prior.messages), []
-        for axes in ((1, 2), (2,), ()):
-            sums = self._sums.sum(axes, keepdims=True)
-            evidence = sums[W] + prior.weight
-            yields = np.maximum(sums[Y] + prior.weight * above, 0) / evidence
-            residual = np.maximum(sums[YY] - 2 * yields * sums[WY] + yields**2 * sums[WW], 0)
-            expected = prior.dispersion * above + prior.weight * (prior.spread * above) ** 2
-            dispersions = (residual + prior.weight * expected) / evidence
-            self._levels.insert(0, _Level(yields, dispersions, evidence))
+        prior, sums = self._prior, [self._sums]
+        for weight, axis in zip(prior.weights, (2, 1), strict=False):
+            sums.append((sums[-1] * (weight / (sums[-1][W] + weight))).sum(axis, keepdims=True))
+        above, self._levels = np.array(prior.messages), []
+        for own, weight, spread in reversed(
+            list(zip(sums, prior.weights, prior.spreads, strict=True))
+        ):
+            evidence = own[W] + weight
+            yields = np.maximum(own[Y] + weight * above, 0) / evidence
+            residual = np.maximum(own[YY] - 2 * yields * own[WY] + yields**2 * own[WW], 0)
+            # A few frames that gave nothing do not show that there is nothing to give.
+            expected = (
+                prior.dispersion * np.maximum(above, prior.messages)
+                + weight * (spread * above) ** 2
+            )
+            self._levels.insert(
+                0, _Level(yields, (residual + weight * expected) / evidence, evidence)
+            )
             above = yields
 
     @property
@@ -84,8 +99,10 @@ class YieldTable:
         """Of the messages in that exposure: their own scatter, and the error of the yields."""
         leaning = exposure.reshape(self._sums.shape[1:])
         total = (leaning * self._levels[0].dispersions).sum()
-        for level, axes in zip(self._levels, ((), (1,), (0,)), strict=True):
+        for level, weight, axes in zip(
+            self._levels, self._prior.weights, ((), (1,), (0,)), strict=True
+        ):
             leaning = leaning.sum(axes, keepdims=True)
             total += (leaning**2 * level.dispersions / level.evidence).sum()
-            leaning = leaning * self._prior.weight / level.evidence
+            leaning = leaning * weight / level.evidence
         return float(total)

@@ -40,6 +40,7 @@ from coherer_queues.wire import BadBatchError, Header, check_accounts
 
 AGE_SHARE = 0.7  # of the age limit that a full queue takes to serve. The rest is for hiccups.
 DRAIN_SHARE = 0.9  # likewise, of the time that is left before a stop
+JOB_AGE_SHARE = 0.1  # likewise, that a job may take so as to be worth sharing among threads
 SETTLE_S = 0.5  # in which a throttled stage should bring the depth between the marks
 SPILL_AGE_S = 3.0  # for which a frame waits in memory, where a crash would take it, under `spill`
 SPILL_ROOM = 0.9  # of a limit of the spill, past which work is shed before that limit drops frames
@@ -139,36 +140,42 @@ class Dispatcher:
         queue = self._queue_for(header.signal)
         self.run, self.ledger.taken = header.run, (header.run, header.number + 1)
         self.ledger.produce(header.run, header.first_seq, header.produced)
-        overran = any(gap.policy == OVERRUN for gap in header.gaps)
-        self.governor.note_lag(header.lag_s, overran, now_ns)
-        self.learn_names(header.names)
-        frames, listened = batch.frames, [Span(*span) for span in header.listened or ()]
-        frames["mission"] = self._missions.number
-        frames["flags"] &= ~np.uint8(SAMPLED)
-        ranks, ceiling = self.ranker.rank(frames, now_ns), self.governor.ceiling
-        effort = min(EFFORTS.index(header.effort), ceiling) if header.effort else ceiling
-        self.losses.detected(header.signal, frames, effort, listened, now_ns)
-        gaps = [msgspec.structs.replace(gap, mission=self._missions.present) for gap in header.gaps]
-        given_up = np.flatnonzero(frames["flags"] & GIVEN_UP)
-        if gaps:
-            self.losses.lose(gaps, frames.take(given_up))
-        if len(given_up):
-            self._note_untried(frames, given_up)
-            kept = frames["flags"] & GIVEN_UP == 0
-            self.ranker.evicted(frames.take(given_up))
-            batch, ranks = batch.select(kept), ranks[kept]
-        if any(gap.policy == Reason.THROTTLE for gap in header.gaps):
+        causes = {gap.policy for gap in header.gaps}
+        self.governor.note_lag(header.lag_s, OVERRUN in causes, now_ns)
+        if Reason.THROTTLE in causes:
             self.pressure.held_back(now_ns)
-        if header.sample or (effort == ceiling and not self._throttled_classes()):
-            ranks[self.losses.sampler.mark(batch.frames)] = slots.RANKS - 1
-        if self._journal:
-            self._journal.received(batch.frames, gaps, listened)
+        self.learn_names(header.names)
+        batch, ranks = self._take_in(header, batch, now_ns)
         if self.lossless and len(batch):
             self.whole_batches.append(len(batch))
         self._dispose(queue.admit(batch, ranks, now_ns - header.waited_ns), now_ns)
         totals = self.ledger.totals
         totals.queue_peak_frames = max(totals.queue_peak_frames, len(queue))
         self._govern(queue, now_ns)
+
+    def _take_in(self, header: Header, batch: Batch, now_ns: int) -> tuple[Batch, Array]:
+        """Count what the DSP stage lost. Returns the frames that it kept, with their ranks."""
+        frames, listened = batch.frames, [Span(*span) for span in header.listened or ()]
+        frames["mission"] = self._missions.number
+        frames["flags"] &= ~np.uint8(SAMPLED)
+        kept = frames["flags"] & GIVEN_UP == 0
+        given_up = np.flatnonzero(~kept)
+        chances = float(frames["chance"][given_up].sum())  # as the gaps have them
+        ranks, ceiling = self.ranker.rank(frames, now_ns, self._policies), self.governor.ceiling
+        effort = min(EFFORTS.index(header.effort), ceiling) if header.effort else ceiling
+        self.losses.detected(header.signal, frames, effort, listened, now_ns)
+        gaps = [msgspec.structs.replace(gap, mission=self._missions.present) for gap in header.gaps]
+        if gaps:
+            self.losses.lose(gaps, frames.take(given_up), chances)
+        if len(given_up):
+            self.ranker.evicted(frames.take(given_up))
+            self._note_untried(frames.take(given_up), np.arange(len(given_up)))
+            batch, ranks = batch.select(kept), ranks[kept]
+        if header.sample or (effort == ceiling and not self._throttled_classes()):
+            ranks[self.losses.sampler.mark(batch.frames)] = slots.RANKS - 1
+        if self._journal:
+            self._journal.received(batch.frames, gaps, listened)
+        return batch, ranks
 
     def learn_names(self, names: Sequence[str]) -> None:
         """From now on, frames and messages with these targets' keys are tallied under them."""
@@ -215,6 +222,7 @@ class Dispatcher:
         self.losses.tick(now_ns)
         if (queue := self.queue) is None or self.lossless:
             return
+        self.pace.longest_job_s = JOB_AGE_SHARE * self._max_age_s
         self._fit_capacity(queue)
         sooner_ns = round((self.rules.max_age_s - self._max_age_s) * 1e9)
         self._dispose(queue.trim(now_ns + sooner_ns), now_ns)
@@ -222,18 +230,16 @@ class Dispatcher:
             self._fit_capacity(queue, DRAIN_SHARE * (self.ends_ns - now_ns) * 1e-9)
             self._dispose(queue.trim(now_ns), now_ns, Reason.SHUTDOWN)
         self._govern(queue, now_ns)
-        most = 2 * self.pace.job_frames(self.governor.ceiling)
+        most = self.pace.job_frames(self.governor.ceiling)
         self.losses.sampler.tick(self.governor.share, queue.capacity, most, now_ns)
 
     def change_rules(self, rules: QueueRules, now_ns: int) -> None:
-        """Move the waiting frames to a queue with new rules, which decide which of them stay."""
-        old, self.queue = self.queue, None
+        """The new rules decide which of the waiting frames stay. Their ages and ranks are kept."""
         self.rules, self._policies = rules, self.classes.policies(rules.policy)
         self._max_age_s = rules.max_age_s
-        if old is not None:
-            waiting = old.take(len(old))
-            ranks = self.ranker.rank(waiting.frames, now_ns)
-            self._dispose(self._queue_for(old.signal).admit(waiting, ranks, now_ns), now_ns)
+        if self.queue is not None:
+            self._dispose(self.queue.change_rules(rules, self.classes), now_ns)
+            self._fit_capacity(self.queue)
 
     def expire_spill(self, running_ns: int) -> None:
         if self.job is None or self.job.kind is not JobKind.LATE:
@@ -253,7 +259,8 @@ class Dispatcher:
         room = (aim - self.queue.fill) * self.queue.capacity
         settle_s = max(SETTLE_S, WINDOW_FRAMES / self.frames_per_s)
         rate = self.frames_per_s + room / settle_s
-        return Allowance(max(rate, 0.0), classes, tuple(self.ranker.watched.tolist()))
+        watched = tuple(self.ranker.watched.tolist())
+        return Allowance(max(rate, 0.0), classes, watched, self.ranker.seeks_callsigns)
 
     def lose(self, gaps: Sequence[Gap]) -> None:
         """For frames that have gone from the spill."""
@@ -277,7 +284,8 @@ class Dispatcher:
                 )
                 frames = batch.frames.compress(dropped & (groups == group))
                 gaps += summarise(frames, reason, self.run, self._missions)
-            self.losses.lose(gaps, batch.frames.compress(dropped))
+            chances = sum(gap.estimated_messages_lost for gap in gaps)
+            self.losses.lose(gaps, batch.frames.compress(dropped), chances)
             if self._journal:
                 self._journal.left_memory(batch.frames)
             self._note_untried(batch.frames, np.flatnonzero(dropped))
@@ -314,17 +322,19 @@ class Dispatcher:
 
     def finish(
         self, gave: Array, targets: Array, now_ns: int, comparison: Comparison | None = None,
+        hidden: Array | None = None,
         rest_ns: int = 0,
     ) -> None:  # fmt: skip
         """Account for the job in hand. The decoder then rests for `rest_ns`.
 
-        `gave` is, for each message, the index of its frame, and `targets` its target.
+        `gave` is, for each message, the index of its frame, and `targets` its target. `hidden`
+        is how many others each stands for, which would be lost without it.
         """
         job, self.job = self.job, None
         assert job
         frames, totals = job.batch.frames, self.ledger.totals
         self.pace.served(job.effort, len(frames), job.started_ns, now_ns + rest_ns)
-        self.losses.tried(job, gave, comparison, now_ns)
+        self.losses.tried(job, gave, comparison, hidden, now_ns)
         busy_s = (now_ns + rest_ns - job.started_ns) * 1e-9
         sampling_s = busy_s * comparison.time_share if comparison else 0.0
         self.losses.sampler.note_job(len(frames), sampling_s, now_ns)
@@ -344,6 +354,8 @@ class Dispatcher:
         if job.kind is JobKind.LATE:
             totals.late_messages += len(gave)
             self.spill.advance(len(frames))
+        else:
+            self.ranker.tried(frames, gave, targets)
         if (anonymous := frames["flags"][gave] & ANONYMOUS != 0).any():
             targets = targets[~anonymous]
         self.ranker.heard(targets, now_ns if job.kind is JobKind.LIVE else NEVER)

@@ -57,23 +57,31 @@ class Losses:
         if effort < self._model.ceiling and len(frames):
             self._fall_short("undetected", frames, missed)
 
-    def tried(self, job: Job, gave: Array, comparison: Comparison | None, now_ns: int) -> None:
+    def tried(
+        self,
+        job: Job,
+        gave: Array,
+        comparison: Comparison | None,
+        hidden: Array | None,
+        now_ns: int,
+    ) -> None:
         self._now_ns, model, frames = now_ns, self._model, job.batch.frames
         if job.ceiling != model.ceiling:
             return
         strata, messages = model.strata(frames), np.bincount(gave, minlength=len(frames))
+        held = messages if hidden is None else np.bincount(gave, 1.0 + hidden, len(frames))
         if job.effort == job.ceiling:
-            model.tried_at_ceiling(strata, messages, now_ns)
+            model.tried_at_ceiling(strata, held, now_ns)
             return
         rest = np.ones(len(frames), bool)
         if comparison:
             sample, most = strata.of(job.sampled), messages[job.sampled]
             fewer = np.bincount(comparison.gave, minlength=len(frames))[job.sampled]
-            model.tried_at_ceiling(sample, most, now_ns)
+            model.tried_at_ceiling(sample, held[job.sampled], now_ns)
             model.tried_at_both(sample, job.effort, fewer, most)
             rest[job.sampled] = False
         if rest.any():
-            exposure = model.tried_below(strata.of(rest), job.effort, messages[rest], now_ns)
+            exposure = model.tried_below(strata.of(rest), job.effort, held[rest], now_ns)
             self._fall_short("undecoded", frames, exposure)
 
     def _fall_short(self, how: str, frames: Array, exposure: Array) -> None:
@@ -112,19 +120,22 @@ class Losses:
     def worth(self, frames: Array) -> Array:
         return self._model.worth(frames, self._now_ns)
 
-    def lose(self, gaps: Sequence[Gap], frames: Array = NO_FRAMES) -> None:
+    def lose(self, gaps: Sequence[Gap], frames: Array = NO_FRAMES, known: float = 0.0) -> None:
         """A gap of frames comes with the sum of their chances as its estimate.
 
-        `frames` has the headers of any of those frames that are at hand.
+        `frames` has the headers of any of those frames that are at hand, whose part of that sum is
+        `known`.
         """
         chances = sum(gap.estimated_messages_lost for gap in gaps)
-        whole = self._model.dropped(frames, chances, self._now_ns) if chances else Estimate(0, 0)
+        whole = (
+            self._model.dropped(frames, known, chances, self._now_ns) if chances else Estimate(0, 0)
+        )
         priced = []
         for gap in gaps:
             if gap.kind == "frames":
                 priced.append(_priced(gap, whole, gap.estimated_messages_lost / (chances or 1)))
             elif gap.policy == OVERRUN:
-                priced.append(_priced(gap, self._model.overrun(gap.span.seconds, self._now_ns)))
+                priced.append(_priced(gap, self._model.overrun(gap, self._now_ns)))
             else:
                 priced.append(gap)
         if any(gap.kind == "frames" for gap in gaps):

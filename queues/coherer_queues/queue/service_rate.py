@@ -4,14 +4,16 @@ import math
 
 from coherer_queues.efforts import EFFORTS
 
-JOB_S = 0.05  # work handed over at once: longer costs less, shorter keeps the queue's choice fresh
-LONGEST_JOB_S = 1.0  # up to which a job still holds 16 frames, so that threads can share it
+# The work that is handed over at once, by effort. A job has a fixed cost, which matters most when
+# all else has been shed. A longer one delays the next choice of effort.
+JOB_S = (0.2, 0.1, 0.05)
+SHARED_JOB_FRAMES = 16  # that a job holds if it can, so that threads can share it
 SHORTEST_JOB_NS = 1000  # which keeps the rate finite, on a clock too coarse to see a job
 MAX_JOB_FRAMES = 1024
 BURST_S = 0.05  # of a rate cap, that an idle decoder may save up
 MEMORY_S = 1.0  # of busy time, over which the service rate is measured
 IDLE_MEMORY_S = 3.0  # of idle time, likewise, so that a quiet stream soon forgets one slow job
-FIRST_GUESS, GUESS_S = 20_000.0, 0.02  # frames a second, and the busy time that a guess counts for
+FIRST_GUESS, GUESS_FRAMES = 20_000.0, 8.0  # frames a second, and the frames that a guess counts for
 STEP_COST = 3.0  # of an effort over the one below it, as a guess
 
 
@@ -20,7 +22,7 @@ class ServiceRate:
 
     def __init__(self, max_frames_per_s: float | None, job_frames: int = MAX_JOB_FRAMES) -> None:
         self.cap, self._job_frames = max_frames_per_s or math.inf, job_frames
-        self.resting_until_ns = 0
+        self.resting_until_ns, self.longest_job_s = 0, 1.0
         self._tokens, self._filled_ns, self._latest = 0.0, 0, 0
         # Frames, the busy time that they took, and when that ended.
         self._measured: list[tuple[float, float, int] | None] = [None] * len(EFFORTS)
@@ -43,7 +45,8 @@ class ServiceRate:
 
     def job_frames(self, effort: int) -> int:
         rate = self._rate(effort)
-        return min(int(max(rate * JOB_S, min(rate * LONGEST_JOB_S, 16), 1)), self._job_frames)
+        shared = min(rate * self.longest_job_s, SHARED_JOB_FRAMES)
+        return min(int(max(rate * JOB_S[effort], shared, 1)), self._job_frames)
 
     def allowance(self, effort: int, now_ns: int) -> int:
         """How many frames the next job may hold."""
@@ -60,7 +63,7 @@ class ServiceRate:
     def served(self, effort: int, frames: int, from_ns: int, to_ns: int) -> None:
         """`to_ns` is the end of any rest after the job, before which no other may start."""
         busy_s = max(to_ns - from_ns, SHORTEST_JOB_NS) * 1e-9
-        guess = self._rate(effort) * GUESS_S, GUESS_S, from_ns
+        guess = GUESS_FRAMES, GUESS_FRAMES / self._rate(effort), from_ns
         frames_before, before_s, ended_ns = self._measured[effort] or guess
         kept = math.exp(-busy_s / MEMORY_S - min((from_ns - ended_ns) * 1e-9 / IDLE_MEMORY_S, 1))
         self._measured[effort] = frames_before * kept + frames, before_s * kept + busy_s, to_ns

@@ -7,6 +7,7 @@ import numpy as np
 
 from coherer_queues.frames.batch import Batch
 from coherer_queues.frames.header import CLEAN, GIVEN_UP, FrameClass
+from coherer_queues.frames.identity import IDENTIFIES
 from coherer_queues.kernels import Array
 from coherer_queues.ledger.estimates import summarise
 from coherer_queues.ledger.gaps import Gap
@@ -23,6 +24,7 @@ class Allowance(msgspec.Struct, frozen=True):
     frames_per_s: float
     classes: tuple[FrameClass, ...]  # that may be held back
     watched: tuple[int, ...] = ()  # in order
+    callsigns: bool = False  # whether frames that seem to hold a callsign are let through
 
 
 class Throttle:
@@ -57,6 +59,8 @@ class Throttle:
         trusted = (frames["flags"] & CLEAN != 0) | (frames["frame_class"] == FrameClass.WATCHED)
         classes = np.where(trusted, frames["frame_class"], FrameClass.OTHER)
         snr_db = np.where(np.isin(classes, allowance.classes), frames["snr_db"], np.inf)
+        if allowance.callsigns:
+            snr_db[frames["error_masks"][:, -1] == IDENTIFIES] = np.inf
         window_ns = self._note(snr_db[whole], now_ns)
 
         recent = np.concatenate([part for _, part in self._recent])

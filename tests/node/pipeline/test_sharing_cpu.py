@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 import zmq
+from coherer_node.pipeline.block_length import BlockLength
 
 from coherer_dsp.recordings.recording import Recording
 from coherer_node.config.plan import Plan
@@ -14,9 +15,9 @@ from coherer_node.health.loss_warnings import LossWarnings
 from coherer_node.link.credit import Sender
 from coherer_node.link.sockets import ReceivingEnd, SendingEnd
 from coherer_node.pipeline import worker
-from coherer_node.pipeline.block_length import BlockLength
 from coherer_node.pipeline.decoding import DecodingLoop
-from coherer_queues.ledger.totals import Totals
+from coherer_queues.ledger.gaps import Gap
+from coherer_queues.ledger.totals import Ledger, Totals
 from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.queue.service_rate import ServiceRate
 from coherer_queues.uplink.status import Status
@@ -85,3 +86,12 @@ def test_a_few_lost_messages_are_counted_and_not_given_as_a_share(caplog, lost, 
     with caplog.at_level(logging.WARNING):
         warnings.update(Status(totals=totals), SECOND)
     assert f"losing about {said} messages" in caplog.text
+
+
+@pytest.mark.parametrize(("cause", "warns"), [("down", False), ("overrun", True)])
+def test_the_time_that_a_restart_took_raises_no_warning(caplog, cause, warns):
+    warnings, ledger = LossWarnings(0.01, Status(), 0), Ledger()
+    gap = Gap(kind="blind", count=1, from_ns=0, to_ns=SECOND, policy=cause, blind_seconds=1.0)
+    ledger.lose([gap], 1.0)
+    warnings.update(Status(totals=ledger.totals), SECOND)
+    assert ("losing messages" in caplog.text) == warns

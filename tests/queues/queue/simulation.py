@@ -4,7 +4,8 @@ import numpy as np
 
 from coherer_queues.ledger.reasons import Policy
 from coherer_queues.queue import spill as spill_format
-from coherer_queues.queue.dispatcher import Dispatcher, JobKind
+from coherer_queues.queue.dispatcher import Dispatcher
+from coherer_queues.queue.jobs import JobKind
 from coherer_queues.queue.rules import Classes, QueueRules, SpillRules
 from coherer_queues.queue.spill import Spill
 from coherer_queues.queue.throttle import Throttle
@@ -64,9 +65,8 @@ class Simulation:
     def decode(self):
         while job := self.dispatcher.next_job(self.now_ns):
             gave = np.flatnonzero(job.batch.frames["level"])
-            if job.kind is not JobKind.PROBE:
-                (self.late if job.kind is JobKind.LATE else self.live).append(job.batch.frames)
-            self.dispatcher.finish(gave, np.zeros(0), len(gave), self.now_ns)
+            (self.late if job.kind is JobKind.LATE else self.live).append(job.batch.frames)
+            self.dispatcher.finish(gave, np.zeros(0), self.now_ns)
 
     def commit(self):
         spill = self.dispatcher.spill

@@ -4,7 +4,8 @@ import pytest
 from coherer_queues.frames.header import ASSIGNED
 from coherer_queues.ledger.reasons import Policy
 from coherer_queues.queue import spill
-from coherer_queues.queue.dispatcher import Dispatcher, JobKind
+from coherer_queues.queue.dispatcher import Dispatcher
+from coherer_queues.queue.jobs import JobKind
 from coherer_queues.queue.ranking import Ranker
 from coherer_queues.queue.rules import Classes, ClassRules, QueueRules, SpillRules
 from coherer_queues.queue.throttle import Throttle
@@ -122,7 +123,7 @@ def test_a_probe_is_tried_after_the_frames_that_were_kept_around_it_and_before_l
         for _ in range((10, 2, 99)[now_ns]):
             if job := dispatcher.next_job(now_ns):
                 jobs.append((job.kind, job.batch.frames["seq"].max()))
-                dispatcher.finish(none, none, 0, now_ns + 1)
+                dispatcher.finish(none, none, now_ns + 1)
     probe = [kind for kind, _ in jobs].index(JobKind.PROBE)
     assert 240 < jobs[probe - 1][1] < 250 < jobs[probe + 1][1]
 
@@ -156,7 +157,7 @@ def test_throttle_chooses_by_snr_even_at_a_frame_a_second():
         dispatcher.tick(now_ns)
         if job := dispatcher.next_job(now_ns):
             tried += job.batch.frames["snr_db"].tolist()
-            dispatcher.finish(none, none, 0, now_ns + 1)
+            dispatcher.finish(none, none, now_ns + 1)
     assert len(tried) > 380
     assert np.mean(tried[100:]) > 13
 

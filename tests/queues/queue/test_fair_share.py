@@ -7,8 +7,9 @@ import pytest
 
 from coherer_queues.frames.header import ASSIGNED, GIVEN_UP
 from coherer_queues.ledger.reasons import Policy
-from coherer_queues.queue.dispatcher import Dispatcher, JobKind
+from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.queue.fair_share import FairShare
+from coherer_queues.queue.jobs import JobKind
 from coherer_queues.queue.rules import Classes, QueueRules
 from tests.support.frames import header_of, make_batch
 
@@ -37,7 +38,7 @@ def served(seconds, weights=(), watched=(), max_frames=12, drain_s=100, policy=P
         dispatcher.tick(now_ns)
         if job := dispatcher.next_job(now_ns):
             tried.update(job.batch.frames["target"].tolist() * (job.kind is JobKind.LIVE))
-            dispatcher.finish(np.zeros(0, int), np.zeros(0, np.uint32), 0, now_ns)
+            dispatcher.finish(np.zeros(0, int), np.zeros(0, np.uint32), now_ns)
     assert dispatcher.totals().balances
     return tried
 

@@ -26,7 +26,8 @@ from coherer_queues.buckets import Span
 from coherer_queues.frames.header import GIVEN_UP
 from coherer_queues.ledger.gaps import Gap
 from coherer_queues.ledger.reasons import Policy
-from coherer_queues.queue.dispatcher import Dispatcher, JobKind
+from coherer_queues.queue.dispatcher import Dispatcher
+from coherer_queues.queue.jobs import JobKind
 from coherer_queues.queue.rules import QueueRules, SpillRules
 from coherer_queues.uplink.exchange import Ack, Upload
 from coherer_queues.uplink.status import Radio
@@ -257,11 +258,10 @@ class Node:
                 self.findings.append(f"a frame of a {job.kind.value} job has another body")
             frames, messages = job.batch.frames, self.traffic.decode(job.batch.frames)
             dispatcher.learn_names(target_names(messages))
-            dispatcher.finish(messages["frame"], messages["target"], len(messages), now_ns)
-            if job.kind is not JobKind.PROBE:
-                self.fates.try_frames(numbers_of(frames))
-                missions, late = frames["mission"][messages["frame"]], job.kind is JobKind.LATE
-                stage.checkpointer.recorder.hear(messages, [], missions, late)
+            dispatcher.finish(messages["frame"], messages["target"], now_ns)
+            self.fates.try_frames(numbers_of(frames))
+            missions, late = frames["mission"][messages["frame"]], job.kind is JobKind.LATE
+            stage.checkpointer.recorder.hear(messages, [], missions, late)
             if self.is_on("overload"):
                 return
 
