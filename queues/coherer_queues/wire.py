@@ -182,7 +182,7 @@ def check_accounts(header: Header, batch: Batch) -> None:
         raise BadBatchError("a gap's reason, class or figures are impossible")
     if not all(_can_be(Span(*span)) for span in header.listened or ()):
         raise BadBatchError("a span of listening is impossible")
-    sent = len(batch) - np.count_nonzero(batch.frames["flags"] & GIVEN_UP)
-    held = sum(gap.count for gap in header.gaps if gap.kind == "frames")
-    if sent + held != header.produced - header.first_seq:
+    given_up = np.count_nonzero(batch.frames["flags"] & GIVEN_UP)
+    sent, held = len(batch) - given_up, sum(g.count for g in header.gaps if g.kind == "frames")
+    if given_up > held or sent + held != header.produced - header.first_seq:
         raise BadBatchError("its frames and gaps do not add up to the count in its header")

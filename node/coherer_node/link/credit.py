@@ -149,8 +149,8 @@ class Sender:
 
     def _thinned(self, batch: Batch, now_ns: int) -> tuple[Batch, list[Gap]]:
         """Throttle the batch, and make gaps for all its frames that are given up."""
-        shed = batch.frames.compress(batch.frames["flags"] & GIVEN_UP != 0)
-        gaps = summarise(shed, Reason.MEMORY, self._run)
+        shed = batch.frames["flags"] & GIVEN_UP
+        gaps = summarise(batch.frames[shed > 0], Reason.MEMORY, self._run) if shed.any() else []
         if self._lossless or self.is_sample:
             return batch, gaps
         allowance = self.grant.allowance if self.grant else None

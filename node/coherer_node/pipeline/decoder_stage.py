@@ -22,7 +22,7 @@ from coherer_node.outbox.uploader import Uploader
 from coherer_node.outputs.feeds import Feeds
 from coherer_node.outputs.map_files import MapFiles
 from coherer_node.outputs.standard import BufferedOutput
-from coherer_node.pipeline.decoding import IDLE_S, DecodingLoop, JobOutput, live_dispatcher
+from coherer_node.pipeline.decoding import DecodingLoop, JobOutput, live_dispatcher
 from coherer_node.pipeline.warm_up import warm_decoder, warm_fields
 from coherer_node.pipeline.watch_list import WatchList
 from coherer_node.pipeline.worker import Worker
@@ -40,7 +40,7 @@ from coherer_queues.uplink.status import Setup, Status
 
 log = logging.getLogger(__name__)
 
-STATUS_NS = 100_000_000  # while frames wait. At other times, each checkpoint makes a status.
+STATUS_NS = 100_000_000  # while it drains at its end. Before that, each checkpoint makes a status.
 SLACK = 1 / 3  # by which a checkpoint may be late, so that it seldom needs a wake of its own
 STUCK_JOB_HANGS = 4  # a job may be starved of CPU for this many times `hang_s`
 LAST_WRITE_S = 2.0
@@ -198,14 +198,14 @@ class DecoderStage:
     def run(self) -> None:
         checkpointer, dispatcher, loop = self._checkpointer, self._dispatcher, self._loop
         while not self._over():
-            calm = not (dispatcher.depth or dispatcher.spill.frames or self._supervision.finished)
-            due_ns = self._reported_ns + (1 + SLACK) * self._calm_ns - time.monotonic_ns()
-            if heard := loop.step(max(due_ns, 0) * 1e-9 if calm else IDLE_S):
+            period_ns = STATUS_NS if self._supervision.finished else self._calm_ns
+            due_ns = self._reported_ns + (1 + SLACK) * period_ns - time.monotonic_ns()
+            if heard := loop.step(max(due_ns, 0) * 1e-9):
                 self._hand_out(heard)
             checkpointer.note_depth(dispatcher.depth)
             checkpointer.poll(dispatcher, loop.link.receiver.run, loop.wake)
             now_ns, status = time.monotonic_ns(), None
-            if now_ns - self._reported_ns >= (self._calm_ns if calm else STATUS_NS):
+            if now_ns - self._reported_ns >= period_ns / (2 if dispatcher.depth else 1):
                 self._reported_ns, status = now_ns, self._report(now_ns)
             due = status and now_ns - self._committed_ns >= self._calm_ns
             if (due or dispatcher.spill.worth_sealing) and not checkpointer.busy:

@@ -25,6 +25,7 @@ from coherer_queues.queue.spill import Spill
 
 IDLE_S = 0.05
 CAPPED_S = 0.01  # while frames wait for a rate cap
+LIMITED_SHARE = 0.5  # of a limit on CPU, that jobs are taken to get
 
 
 class JobOutput(NamedTuple):
@@ -83,23 +84,29 @@ class DecodingLoop:
             self._wake_sender.send(b"!")
 
     def _patience_s(self, idle_s: float) -> float:
-        dispatcher = self.dispatcher
+        """Each wake costs CPU, so it sleeps until there is something to do."""
+        dispatcher, now_ns = self.dispatcher, time.monotonic_ns()
+        if dispatcher.governor.holds:
+            idle_s = min(idle_s, dispatcher.governor.held_for_s)
         if self._work or not (dispatcher.depth or dispatcher.spill.frames):
             return idle_s
-        resting_s = (dispatcher.pace.resting_until_ns - time.monotonic_ns()) * 1e-9
-        return min(resting_s, idle_s) if resting_s > 0 else CAPPED_S
+        resting_s = (dispatcher.pace.resting_until_ns - now_ns) * 1e-9
+        return min(resting_s if resting_s > 0 else CAPPED_S, idle_s)
 
     def _finish(self, work: Work) -> JobOutput:
         dispatcher, messages, now_ns = self.dispatcher, work.messages, time.monotonic_ns()
         job = dispatcher.job
         assert job
         frames, gave = job.batch.frames, messages["frame"]
-        rest_ns = dispatcher.governor.rest_ns(work.cpu_s, (now_ns - job.started_ns) * 1e-9)
-        if self._limit:
-            rest_ns = max(rest_ns, self._limit.rest_ns(now_ns))
+        busy_ns = now_ns - job.started_ns
+        rest_ns = dispatcher.governor.rest_ns(work.cpu_s, busy_ns * 1e-9)
+        # A rest for a limit also pays for the DSP stage's work, so it says little of the job.
+        owed_ns, cost_ns = self._limit.charge(now_ns) if self._limit else (0, 0)
+        dispatcher.pace.resting_until_ns = now_ns + max(rest_ns, owed_ns)
+        busy_ns = max(busy_ns + rest_ns, round(cost_ns / LIMITED_SHARE))
         dispatcher.learn_names(target_names(messages))
         dispatcher.finish(
-            gave, messages["target"], now_ns, work.comparison, hidden_behind(messages), rest_ns
+            gave, messages["target"], now_ns, work.comparison, hidden_behind(messages), busy_ns
         )
         late = job.kind is JobKind.LATE
         return JobOutput(messages, late, work.observations, frames["mission"][gave], frames)

@@ -31,15 +31,15 @@ from coherer_node.supervision.stage_config import POSITION, POSITION_FILE, Stage
 from coherer_node.system.cpu_limit import CpuLimit
 from coherer_queues.frames.batch import Batch
 from coherer_queues.kernels import Array, cached_anew
+from coherer_queues.queue.shedding import PATIENCE_S
 
 log = logging.getLogger(__name__)
 
 MAX_BLOCK_SAMPLES = 1 << 20
 BATCH_FRAMES = 512
 CREDIT_S = 0.005  # between looks for credit, while batches wait for it
-HELD_S = 0.02  # between looks at the lag, while the decoder takes no batch
 SETTLED_S = 3.0  # by when a far decoder has committed what we told it of dead runs
-PATIENCE_S = 5.0  # with a far decoder, before we say that it does not answer
+UNANSWERED_S = 5.0  # with a far decoder, before we say that it does not answer
 
 
 class DspStage:
@@ -72,7 +72,7 @@ class DspStage:
         return not self._supervision.stopping
 
     def _await_decoder(self) -> None:
-        complain_at = time.monotonic() + PATIENCE_S if self._far else None
+        complain_at = time.monotonic() + UNANSWERED_S if self._far else None
         while self._sender.grant is None and self._wait(HEARTBEAT_S):
             if complain_at and time.monotonic() > complain_at:
                 complain_at = None
@@ -106,7 +106,7 @@ class DspStage:
         """A far decoder's limit on CPU is for its own machine."""
         grant, own = self._sender.grant, self._plan.settings.decoder.max_cpu
         self._limit.cores = own if self._far or not grant else grant.max_cpu
-        until_ns = time.monotonic_ns() + self._limit.rest_ns(time.monotonic_ns())
+        until_ns = time.monotonic_ns() + self._limit.charge(time.monotonic_ns())[0]
         while (left_ns := until_ns - time.monotonic_ns()) > 0 and self._wait(left_ns * 1e-9):
             pass
 
@@ -114,13 +114,13 @@ class DspStage:
         """Frames are not dropped on the link of a decoder that is up, however slow it is."""
         sender = self._sender
         while not sender.has_room(batch, now_ns := time.monotonic_ns()):
-            if not (sender.decoder_is_up(now_ns) and self._wait(HELD_S)):
+            if not (sender.decoder_is_up(now_ns) and self._wait(HEARTBEAT_S)):
                 return
 
     def _wait_while_held(self) -> None:
         in_flight = WINDOW if self._far else 1
-        while self._sender.is_held(in_flight, self._lag_s, time.monotonic_ns()):
-            if not self._wait(HELD_S):
+        while self._sender.is_held(in_flight, lag_s := self._lag_s, time.monotonic_ns()):
+            if not self._wait(PATIENCE_S - lag_s):
                 return
 
     def _block_samples(self, first: int) -> int:

@@ -131,7 +131,7 @@ class _Node:
             spill=Spill(settings.spill),
         )  # fmt: skip
         dispatcher.pace.served(
-            dispatcher.governor.ceiling, round(100 * frames_per_s), -100 * SECOND_NS, 0
+            dispatcher.governor.ceiling, round(100 * frames_per_s), 100 * SECOND_NS, 0
         )
         if values is not None:
             dispatcher.ranker = _ByValue(plan, values)

@@ -1,9 +1,10 @@
 """Hold all of a node's stages to a number of cores, by telling each how long to rest.
 
 The stages share two clocks. Each second of CPU that any of them uses moves the first on by a second
-over the number of cores, and a stage rests while that clock is ahead of the time. A DSP stage also
-moves the second clock, and need not rest while that one shows it to be within its own share. So
-a decoder's long job does not make the radio blind.
+over the number of cores, and a stage rests while that clock is ahead of the time. The CPU for
+listening, which is that of a DSP stage and of the thread that takes in its frames, also moves the
+second clock. A DSP stage need not rest while that one shows listening to be within its share. So a
+decoder's long job does not make the radio blind, and listening does not starve the decoder.
 """
 
 import mmap
@@ -18,14 +19,6 @@ FILE = "cpu"  # in the folder that all of a node's streams share
 CLOCKS = struct.Struct("2q")
 
 
-def charged(clocks: list[int], cost_ns: int, is_dsp: bool, now_ns: int) -> int:
-    """Move the clocks on for CPU that takes `cost_ns` at the limit. Returns the time to rest."""
-    whole_ns, dsp_ns = (max(at_ns, now_ns - SAVED_NS) for at_ns in clocks)
-    whole_ns += cost_ns
-    clocks[:] = whole_ns, min(dsp_ns + is_dsp * round(cost_ns / (1 - DECODER_SHARE)), whole_ns)
-    return max(clocks[is_dsp] - now_ns, 0)
-
-
 class CpuLimit:
     """One stage's part in it. `cores` is None while there is no limit.
 
@@ -37,18 +30,31 @@ class CpuLimit:
         self.cores: float | None = None
         with (folder / FILE).open("r+b") as file:
             self._clocks = mmap.mmap(file.fileno(), CLOCKS.size)
-        self._is_dsp, self._charged_ns = is_dsp, 0
+        self._is_dsp = is_dsp
+        self._charged_ns: tuple[int, int] | None = None  # in all, and for listening
 
-    def rest_ns(self, now_ns: int) -> int:
-        """Charge the CPU that the process has used since the last call."""
-        before_ns, self._charged_ns = self._charged_ns, time.process_time_ns() if self.cores else 0
-        if not (self.cores and before_ns):
-            return 0
-        clocks = list(CLOCKS.unpack(self._clocks))
-        cost_ns = round((self._charged_ns - before_ns) / self.cores)
-        rest_ns = charged(clocks, cost_ns, self._is_dsp, now_ns)
-        CLOCKS.pack_into(self._clocks, 0, *clocks)
-        return rest_ns
+    def charge(self, now_ns: int) -> tuple[int, int]:
+        """Charge the CPU used since the last call. A decoder calls from its receiving thread.
+
+        Returns the time to rest, and the time that the CPU not used for listening takes.
+        """
+        if not self.cores:
+            self._charged_ns = None
+            return 0, 0
+        used_ns = time.process_time_ns()
+        charged_ns = used_ns, used_ns if self._is_dsp else time.thread_time_ns()
+        before_ns, self._charged_ns = self._charged_ns or charged_ns, charged_ns
+        cost_ns, listening_ns = ((charged_ns[n] - before_ns[n]) / self.cores for n in (0, 1))
+        whole_at_ns, listening_at_ns = (
+            max(at, now_ns - SAVED_NS) for at in CLOCKS.unpack(self._clocks)
+        )
+        whole_at_ns += round(cost_ns)
+        listening_at_ns = min(
+            listening_at_ns + round(listening_ns / (1 - DECODER_SHARE)), whole_at_ns
+        )
+        CLOCKS.pack_into(self._clocks, 0, whole_at_ns, listening_at_ns)
+        until_ns = listening_at_ns if self._is_dsp else whole_at_ns
+        return max(until_ns - now_ns, 0), round(cost_ns - listening_ns)
 
 
 def make_clocks(folder: Path) -> None:

@@ -42,7 +42,7 @@ MEMORY_S, MEMORY_FRAMES = 300.0, 100_000
 # A decoder that has just started knows no target, and hears less. For this long, evidence counts in
 # proportion to the decoder's age.
 WARMING_S = 5.0
-FIT_NS = 50_000_000  # at least, between fits of the tables
+FIT_NS = 200_000_000  # at least, between fits of the tables
 TRAFFIC_MEMORY_S = 5.0  # of listening, from which an overrun's traffic is judged
 TRAFFIC_DRIFT = 0.05  # the standard deviation of traffic between then and the overrun, as a share
 MOST_CUT = 0.4  # of a stretch of listening, that is taken to hold messages which an overrun cut
@@ -156,7 +156,7 @@ class LossModel:
         return missed
 
     def tried_at_ceiling(self, strata: Strata, messages: Array, now_ns: int) -> None:
-        if self._tried > MEMORY_FRAMES / 20 or self._age_s < WARMING_S:
+        if self._faded_ns is None or now_ns - self._faded_ns >= FIT_NS:
             self._fade(now_ns)
         self._table.learn(strata.cells, strata.weights, messages)
         self._tried += len(messages)

@@ -45,6 +45,7 @@ SETTLE_S = 0.5  # in which a throttled stage should bring the depth between the 
 SPILL_AGE_S = 3.0  # for which a frame waits in memory, where a crash would take it, under `spill`
 SPILL_ROOM = 0.9  # of a limit of the spill, past which work is shed before that limit drops frames
 MAX_OVERHEARD = 8  # arrays of frames that wait for a job. The latest say enough.
+NO_INDICES = np.zeros(0, np.intp)
 RESERVED_CLASSES = (FrameClass.WATCHED, FrameClass.EVENT)
 
 
@@ -81,8 +82,7 @@ class Dispatcher:
         self.whole_batches: deque[int] = deque()  # their sizes, if lossless
         self._policies = classes.policies(rules.policy)
         self.governor = governor or Governor("balanced")
-        self.losses = Losses(self.ledger, self._missions, self.governor.ceiling)
-        self.losses.forgoes = self.governor.auto
+        self.losses = Losses(self.ledger, self._missions, self.governor.ceiling, self.governor.auto)
         self._overheard = deque[Array](maxlen=MAX_OVERHEARD)
         self._max_age_s = rules.max_age_s  # in memory
 
@@ -158,9 +158,10 @@ class Dispatcher:
         frames, listened = batch.frames, [Span(*span) for span in header.listened or ()]
         frames["mission"] = self._missions.number
         frames["flags"] &= ~np.uint8(SAMPLED)
-        kept = frames["flags"] & GIVEN_UP == 0
-        given_up = np.flatnonzero(~kept)
-        chances = float(frames["chance"][given_up].sum())  # as the gaps have them
+        given_up = np.flatnonzero(frames["flags"] & GIVEN_UP) if header.gaps else NO_INDICES
+        chances = (
+            float(frames["chance"][given_up].sum()) if len(given_up) else 0.0
+        )  # as in the gaps
         ranks, ceiling = self.ranker.rank(frames, now_ns, self._policies), self.governor.ceiling
         effort = min(EFFORTS.index(header.effort), ceiling) if header.effort else ceiling
         self.losses.detected(header.signal, frames, effort, listened, now_ns)
@@ -170,8 +171,10 @@ class Dispatcher:
         if len(given_up):
             self.ranker.evicted(frames.take(given_up))
             self._note_untried(frames.take(given_up), np.arange(len(given_up)))
+            kept = frames["flags"] & GIVEN_UP == 0
             batch, ranks = batch.select(kept), ranks[kept]
-        if header.sample or (effort == ceiling and not self._throttled_classes()):
+        unthinned = header.sample or (effort == ceiling and not self._throttled_classes())
+        if unthinned and self.losses.sampler.request:
             ranks[self.losses.sampler.mark(batch.frames)] = slots.RANKS - 1
         if self._journal:
             self._journal.received(batch.frames, gaps, listened)
@@ -230,8 +233,9 @@ class Dispatcher:
             self._fit_capacity(queue, DRAIN_SHARE * (self.ends_ns - now_ns) * 1e-9)
             self._dispose(queue.trim(now_ns), now_ns, Reason.SHUTDOWN)
         self._govern(queue, now_ns)
-        most = self.pace.job_frames(self.governor.ceiling)
-        self.losses.sampler.tick(self.governor.share, queue.capacity, most, now_ns)
+        if (sampler := self.losses.sampler).is_active(now_ns):
+            most = self.pace.job_frames(self.governor.ceiling)
+            sampler.tick(self.governor.share, queue.capacity, most, now_ns)
 
     def change_rules(self, rules: QueueRules, now_ns: int) -> None:
         """The new rules decide which of the waiting frames stay. Their ages and ranks are kept."""
@@ -323,9 +327,9 @@ class Dispatcher:
     def finish(
         self, gave: Array, targets: Array, now_ns: int, comparison: Comparison | None = None,
         hidden: Array | None = None,
-        rest_ns: int = 0,
+        busy_ns: int | None = None,
     ) -> None:  # fmt: skip
-        """Account for the job in hand. The decoder then rests for `rest_ns`.
+        """Account for the job in hand. `busy_ns` is its time, if a rest adds to that.
 
         `gave` is, for each message, the index of its frame, and `targets` its target. `hidden`
         is how many others each stands for, which would be lost without it.
@@ -333,10 +337,10 @@ class Dispatcher:
         job, self.job = self.job, None
         assert job
         frames, totals = job.batch.frames, self.ledger.totals
-        self.pace.served(job.effort, len(frames), job.started_ns, now_ns + rest_ns)
+        busy_ns = busy_ns or now_ns - job.started_ns
+        self.pace.served(job.effort, len(frames), busy_ns, now_ns)
         self.losses.tried(job, gave, comparison, hidden, now_ns)
-        busy_s = (now_ns + rest_ns - job.started_ns) * 1e-9
-        sampling_s = busy_s * comparison.time_share if comparison else 0.0
+        sampling_s = busy_ns * 1e-9 * comparison.time_share if comparison else 0.0
         self.losses.sampler.note_job(len(frames), sampling_s, now_ns)
         totals.probes += len(job.sampled)
         decoded = np.zeros(len(frames), bool)

@@ -46,6 +46,7 @@ class Governor:
         self._lag_s, self._heard_ns, self._overran_ns = 0.0, 0, -OVERRUN_NS
         self.lowers_effort = False  # for a queue that fills, so that its policy need not act
         self.holds = False  # the next batch should wait on the link
+        self.held_for_s = 0.0  # at most, from now
         self._yields = False
         self.set_effort(effort)
 
@@ -82,7 +83,8 @@ class Governor:
             delay_s = 0.0 if defers else lag_s + waited_s * self.lowers_effort
         self._shedding.update(delay_s, now_ns)
         may_hold = self._near and not (queue.capped or defers) and queue.fill > ROOMY_FILL
-        self.holds = may_hold and lag_s + max(waited_s, silent_ns * 1e-9) < PATIENCE_S
+        self.held_for_s = PATIENCE_S - lag_s - max(waited_s, silent_ns * 1e-9)
+        self.holds = may_hold and self.held_for_s > 0
         self._yields = lag_s > (SPILLING_YIELD_S if defers else PATIENCE_S)
 
     def rest_ns(self, cpu_s: float, wall_s: float) -> int:

@@ -1,6 +1,7 @@
 """Put an estimate of messages on each loss, and enter it in the ledger."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from msgspec.structs import replace
@@ -17,33 +18,60 @@ from coherer_queues.ledger.totals import Ledger
 from coherer_queues.queue.jobs import Comparison, Job
 from coherer_queues.queue.sampling import Sampler
 
-BOOKING_NS = 100_000_000  # between entries for shed work. One for each job would cost too much.
+BOOKING_NS = 250_000_000  # between entries for shed work. One for each job would cost too much.
+# While nothing is lost, this many batches wait for the model, which costs by the call.
+UNSTUDIED_BATCHES = 32
 NO_FRAMES = np.zeros(0, FRAME)
 
+Pricing = Callable[[LossModel, Array, int], Estimate]  # of an exposure, at a time
 
+
+@dataclass
 class _Shortfall:
     """Work that one stage has shed in one bucket and mission, and that is not yet booked."""
 
-    def __init__(self, gap: Gap, exposure: Array, now_ns: int) -> None:
-        self.gap, self.exposure, self.since_ns = gap, exposure, now_ns
+    gap: Gap
+    exposure: Array
+    since_ns: int
 
 
 class Losses:
     """With `forgoes`, shed work is counted as forgone and not as lost."""
 
-    def __init__(self, ledger: Ledger, missions: Missions, ceiling: int) -> None:
-        self._ledger, self._missions = ledger, missions
-        self.sampler, self.forgoes = Sampler(), False
-        self._model = LossModel(ceiling, False, 1.0)
-        self._kind = False, 1.0  # of the model's frames
-        self._shortfalls: dict[str, _Shortfall] = {}  # by the model's method that prices it
+    def __init__(self, ledger: Ledger, missions: Missions, ceiling: int, forgoes: bool) -> None:
+        self._ledger, self._missions, self._forgoes = ledger, missions, forgoes
+        self.sampler = Sampler()
+        self._kind = False, 1.0  # whether frames are stretches of channels, and their sample rate
+        self._model = LossModel(ceiling, *self._kind)
+        self._shortfalls: dict[Pricing, _Shortfall] = {}
+        # At the ceiling: frames with the seconds of listening, and frames with their messages.
+        self._detected: list[tuple[Array, float]] = []
+        self._tried: list[tuple[Array, Array]] = []
         self._now_ns = 0
+
+    def _studied(self) -> LossModel:
+        """The model, once it has seen all that waits for it."""
+        model = self._model
+        if self._detected:
+            frames, seconds = zip(*self._detected, strict=True)
+            model.detected(_joined(frames), model.ceiling, sum(seconds))
+        if self._tried:
+            frames, messages = zip(*self._tried, strict=True)
+            strata = model.strata(_joined(frames))
+            model.tried_at_ceiling(strata, np.concatenate(messages), self._now_ns)
+        self._detected, self._tried = [], []
+        return model
+
+    def _start_anew(self, ceiling: int, kind: tuple[bool, float]) -> None:
+        self.book_shed_work()
+        self._kind, self._model = kind, LossModel(ceiling, *kind)
+        self._detected, self._tried = [], []
 
     def set_ceiling(self, ceiling: int, forgoes: bool) -> None:
         self.book_shed_work()
-        self.forgoes = forgoes
+        self._forgoes = forgoes
         if ceiling != self._model.ceiling:
-            self._model = LossModel(ceiling, *self._kind)
+            self._start_anew(ceiling, self._kind)
 
     def detected(
         self, signal: Signal, frames: Array, effort: int, listened: Sequence[Span], now_ns: int
@@ -51,74 +79,82 @@ class Losses:
         """For all of a batch's frames, which the DSP stage searched for at that effort."""
         self._now_ns, kind = now_ns, (LossModel.is_by_channel(frames), signal.rate_hz)
         if len(frames) and kind != self._kind:
-            self.book_shed_work()
-            self._kind, self._model = kind, LossModel(self._model.ceiling, *kind)
-        missed = self._model.detected(frames, effort, sum(span.seconds for span in listened))
-        if effort < self._model.ceiling and len(frames):
-            self._fall_short("undetected", frames, missed)
+            self._start_anew(self._model.ceiling, kind)
+        listened_s = sum(span.seconds for span in listened)
+        if effort == self._model.ceiling:
+            self._detected.append((frames, listened_s))
+            if len(self._detected) >= UNSTUDIED_BATCHES:
+                self._studied()
+            return
+        missed = self._studied().detected(frames, effort, listened_s)
+        if len(frames):
+            self._fall_short(LossModel.undetected, frames, missed)
 
     def tried(
-        self,
-        job: Job,
-        gave: Array,
-        comparison: Comparison | None,
-        hidden: Array | None,
+        self, job: Job, gave: Array, comparison: Comparison | None, hidden: Array | None,
         now_ns: int,
-    ) -> None:
-        self._now_ns, model, frames = now_ns, self._model, job.batch.frames
-        if job.ceiling != model.ceiling:
+    ) -> None:  # fmt: skip
+        self._now_ns, frames = now_ns, job.batch.frames
+        if job.ceiling != self._model.ceiling:
             return
-        strata, messages = model.strata(frames), np.bincount(gave, minlength=len(frames))
-        held = messages if hidden is None else np.bincount(gave, 1.0 + hidden, len(frames))
+        held = np.bincount(gave, None if hidden is None else 1.0 + hidden, len(frames))
         if job.effort == job.ceiling:
-            model.tried_at_ceiling(strata, held, now_ns)
+            self._tried.append((frames, held))
+            if len(self._tried) >= UNSTUDIED_BATCHES:
+                self._studied()
             return
-        rest = np.ones(len(frames), bool)
+        model, rest = self._studied(), np.ones(len(frames), bool)
+        strata = model.strata(frames)
         if comparison:
-            sample, most = strata.of(job.sampled), messages[job.sampled]
-            fewer = np.bincount(comparison.gave, minlength=len(frames))[job.sampled]
+            sample = strata.of(job.sampled)
+            fewer, most = (
+                np.bincount(each, minlength=len(frames))[job.sampled]
+                for each in (comparison.gave, gave)
+            )
             model.tried_at_ceiling(sample, held[job.sampled], now_ns)
             model.tried_at_both(sample, job.effort, fewer, most)
             rest[job.sampled] = False
         if rest.any():
             exposure = model.tried_below(strata.of(rest), job.effort, held[rest], now_ns)
-            self._fall_short("undecoded", frames, exposure)
+            self._fall_short(LossModel.undecoded, frames, exposure)
 
-    def _fall_short(self, how: str, frames: Array, exposure: Array) -> None:
+    def _fall_short(self, pricing: Pricing, frames: Array, exposure: Array) -> None:
         """It goes to the bucket and the mission of the last of the frames."""
         self.sampler.note_loss(self._now_ns, dropped=False)
         to_ns, mission = int(frames["captured_ns"][-1]), self._missions[int(frames["mission"][-1])]
-        if waiting := self._shortfalls.get(how):
+        if waiting := self._shortfalls.get(pricing):
             if (floor(to_ns), mission) == (floor(waiting.gap.to_ns), waiting.gap.mission):
                 waiting.gap.to_ns = max(to_ns, waiting.gap.to_ns)
                 waiting.exposure = waiting.exposure + exposure
                 return
-            self._book(how)
+            self._book(pricing)
         gap = Gap(
             count=0, from_ns=min(max(int(frames["captured_ns"][0]), floor(to_ns)), to_ns),
             to_ns=to_ns, policy=EFFORT, frame_class=FrameClass.OTHER.label, mission=mission,
         )  # fmt: skip
-        self._shortfalls[how] = _Shortfall(gap, exposure, self._now_ns)
+        self._shortfalls[pricing] = _Shortfall(gap, exposure, self._now_ns)
 
-    def _book(self, how: str) -> None:
-        shortfall = self._shortfalls.pop(how)
-        estimate = getattr(self._model, how)(shortfall.exposure, self._now_ns)
-        if self.forgoes:
+    def _book(self, pricing: Pricing) -> None:
+        shortfall = self._shortfalls.pop(pricing)
+        estimate = pricing(self._studied(), shortfall.exposure, self._now_ns)
+        if self._forgoes:
             self._ledger.forgo(shortfall.gap, estimate.messages)
         elif estimate.variance:
             self._ledger.lose([_priced(shortfall.gap, estimate)])
 
     def tick(self, now_ns: int) -> None:
         self._now_ns = now_ns
-        for how in [h for h, s in self._shortfalls.items() if now_ns - s.since_ns >= BOOKING_NS]:
-            self._book(how)
+        for pricing, shortfall in list(self._shortfalls.items()):
+            if now_ns - shortfall.since_ns >= BOOKING_NS:
+                self._book(pricing)
 
     def book_shed_work(self) -> None:
-        for how in list(self._shortfalls):
-            self._book(how)
+        for pricing in list(self._shortfalls):
+            self._book(pricing)
 
     def worth(self, frames: Array) -> Array:
-        return self._model.worth(frames, self._now_ns)
+        """The messages that each frame is expected to hold."""
+        return self._studied().worth(frames, self._now_ns)
 
     def lose(self, gaps: Sequence[Gap], frames: Array = NO_FRAMES, known: float = 0.0) -> None:
         """A gap of frames comes with the sum of their chances as its estimate.
@@ -126,21 +162,25 @@ class Losses:
         `frames` has the headers of any of those frames that are at hand, whose part of that sum is
         `known`.
         """
-        chances = sum(gap.estimated_messages_lost for gap in gaps)
-        whole = (
-            self._model.dropped(frames, known, chances, self._now_ns) if chances else Estimate(0, 0)
-        )
-        priced = []
+        if not gaps:
+            return
+        model, whole, priced = self._studied(), Estimate(0, 0), []
+        if chances := sum(gap.estimated_messages_lost for gap in gaps):
+            whole = model.dropped(frames, known, chances, self._now_ns)
         for gap in gaps:
             if gap.kind == "frames":
+                self.sampler.note_loss(self._now_ns, dropped=True)
                 priced.append(_priced(gap, whole, gap.estimated_messages_lost / (chances or 1)))
             elif gap.policy == OVERRUN:
-                priced.append(_priced(gap, self._model.overrun(gap, self._now_ns)))
+                priced.append(_priced(gap, model.overrun(gap, self._now_ns)))
             else:
                 priced.append(gap)
-        if any(gap.kind == "frames" for gap in gaps):
-            self.sampler.note_loss(self._now_ns, dropped=True)
         self._ledger.lose(priced)
+
+
+def _joined(parts: Sequence[Array]) -> Array:
+    """As bytes, since NumPy joins records field by field."""
+    return np.concatenate([part.view(np.uint8) for part in parts]).view(FRAME)
 
 
 def _priced(gap: Gap, estimate: Estimate, share: float = 1.0) -> Gap:

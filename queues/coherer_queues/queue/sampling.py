@@ -58,13 +58,17 @@ class Sampler:
         if now_ns - self._lost_ns < LOSS_NS:
             self._frames += frames * self._share
 
+    def is_active(self, now_ns: int) -> bool:
+        """Samples are taken only while messages are being lost."""
+        if now_ns - self._lost_ns < LOSS_NS:
+            return True
+        self.request, self._frames = None, 0.0
+        return False
+
     def tick(self, shed: float, capacity: int, most_frames: int, now_ns: int) -> None:
         """Ask for a sample, if one is due. A node that only just keeps every frame takes none."""
         elapsed_s, self._at_ns = (now_ns - self._at_ns) * 1e-9, now_ns
-        if now_ns - self._lost_ns >= LOSS_NS:
-            self.request, self._frames = None, 0.0
-            self._sampled *= math.exp(-elapsed_s / MEMORY_S)
-            return
+        self._sampled *= math.exp(-elapsed_s / MEMORY_S)
         room = 1.0 if now_ns - self._dropped_ns < LOSS_NS else (1 - shed) / (1 - LOWEST_RUNG)
         earned_s = TIME_RATIO * self._share * min(room, 1) * elapsed_s
         self._time_s = min(self._time_s + earned_s, SAVED_S)

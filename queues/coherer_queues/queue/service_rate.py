@@ -6,7 +6,7 @@ from coherer_queues.efforts import EFFORTS
 
 # The work that is handed over at once, by effort. A job has a fixed cost, which matters most when
 # all else has been shed. A longer one delays the next choice of effort.
-JOB_S = (0.2, 0.1, 0.05)
+JOB_S = (0.35, 0.1, 0.05)
 SHARED_JOB_FRAMES = 16  # that a job holds if it can, so that threads can share it
 SHORTEST_JOB_NS = 1000  # which keeps the rate finite, on a clock too coarse to see a job
 MAX_JOB_FRAMES = 1024
@@ -60,14 +60,14 @@ class ServiceRate:
     def spend(self, frames: int) -> None:
         self._tokens -= frames
 
-    def served(self, effort: int, frames: int, from_ns: int, to_ns: int) -> None:
-        """`to_ns` is the end of any rest after the job, before which no other may start."""
-        busy_s = max(to_ns - from_ns, SHORTEST_JOB_NS) * 1e-9
-        guess = GUESS_FRAMES, GUESS_FRAMES / self._rate(effort), from_ns
+    def served(self, effort: int, frames: int, busy_ns: int, now_ns: int) -> None:
+        busy_s = max(busy_ns, SHORTEST_JOB_NS) * 1e-9
+        guess = GUESS_FRAMES, GUESS_FRAMES / self._rate(effort), now_ns
         frames_before, before_s, ended_ns = self._measured[effort] or guess
-        kept = math.exp(-busy_s / MEMORY_S - min((from_ns - ended_ns) * 1e-9 / IDLE_MEMORY_S, 1))
-        self._measured[effort] = frames_before * kept + frames, before_s * kept + busy_s, to_ns
-        self._latest, self.resting_until_ns = effort, to_ns
+        idle_s = max(now_ns - ended_ns - busy_ns, 0) * 1e-9
+        kept = math.exp(-busy_s / MEMORY_S - min(idle_s / IDLE_MEMORY_S, 1))
+        self._measured[effort] = frames_before * kept + frames, before_s * kept + busy_s, now_ns
+        self._latest = effort
 
 
 class Pressure:

@@ -75,6 +75,7 @@ class Machine:
             monotonic=lambda: self.now_s,
             monotonic_ns=lambda: round(self.now_s * 1e9),
             time_ns=lambda: EPOCH_NS + round(self.now_s * 1e9),
+            thread_time_ns=lambda: 0,
             process_time=lambda: self.cpu_s[self.stage],
             process_time_ns=lambda: round(self.cpu_s[self.stage] * 1e9),
         )
