@@ -12,10 +12,10 @@ import msgspec
 from coherer_node.cli import flags
 from coherer_node.config.settings import FormatName, declared
 from coherer_node.protocols.registry import DEFAULT, PROTOCOLS
-from coherer_queues.efforts import EffortName
+from coherer_queues.efforts import EFFORTS
 from coherer_queues.errors import InputError
+from coherer_queues.ledger.reasons import Policy
 
-EFFORTS = typing.get_args(EffortName)
 SYNTH_FLAGS = ("seconds", "protocol", "rate", "format", "snr", "seed", "help")
 
 
@@ -181,9 +181,29 @@ def synth(
     show_default=True,
     help="Run each as a live Mode S station for this long; 0 is not at all.",
 )
+@click.option(
+    "--curve",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Also draw messages against CPU, under each policy, in this SVG file.",
+)
+@click.option(
+    "--curve-seconds",
+    type=Number(0.1, 3600),
+    default=6,
+    show_default=True,
+    help="The length of each of the curve's replays.",
+)
+@click.option(
+    "--policy",
+    "policies",
+    type=click.Choice([policy.value for policy in Policy]),
+    multiple=True,
+    help="Only these policies in the curve.",
+)
 def bench(
     scene: Path | None, protocol: str, rate: float | None, mode: str | None,
-    efforts: tuple[str, ...], rounds: int, live_seconds: float,
+    efforts: tuple[str, ...], rounds: int, live_seconds: float, curve: Path | None,
+    curve_seconds: float, policies: tuple[str, ...],
 ) -> None:  # fmt: skip
     """Compare messages and CPU with each peer on PATH.
 
@@ -192,7 +212,7 @@ def bench(
     Dire Wolf's atest.
     The live run takes cu8 at 2.4 Msps, and is at fast unless --effort says otherwise.
     """
-    from coherer_bench.benchmarks import live_cost, peers
+    from coherer_bench.benchmarks import cpu_curve, live_cost, peers
     from coherer_bench.sim.scenes import busy_scene, read_truth, scoring
     from coherer_bench.sim.truth import write_scene
     from coherer_dsp.recordings.identification import identify_recording
@@ -201,6 +221,13 @@ def bench(
     rate, arrange = _rate(protocol, rate), getattr(scoring(protocol), "contest", None)
     if mode and not arrange:
         raise InputError(f"--mode is not for {PROTOCOLS[protocol].title}; leave it out")
+    if curve:
+        if efforts:
+            raise InputError("the curve needs every effort; leave --effort out")
+        try:
+            curve.open("a").close()
+        except OSError as error:
+            raise InputError(f"cannot write {curve}: {error.strerror}; check the path") from None
     with tempfile.TemporaryDirectory() as folder:
         if scene is None:
             scene = Path(folder, "busy.cu8")
@@ -212,7 +239,16 @@ def bench(
         contest = arrange(scene, signal, mode) if arrange else None
         commands = peers.contestants(signal, efforts or EFFORTS, contest)
         click.echo(f"running {', '.join(commands)}", err=True)
-        click.echo(peers.table(peers.compare(scene, protocol, commands, rounds, contest), sent))
+        results = peers.compare(scene, protocol, commands, rounds, contest)
+        click.echo(peers.table(results, sent))
+        if curve:
+            curves = cpu_curve.measure(
+                scene, signal, contest.flags if contest else [], results, max(sent, 1),
+                [*map(Policy, policies)] or [*Policy], curve_seconds,
+                lambda text: click.echo(text, err=True),
+            )  # fmt: skip
+            cpu_curve.draw(curves, PROTOCOLS[protocol].title, curve)
+            click.echo(f"\n{cpu_curve.table(curves)}")
         if live_seconds and signal == live_cost.SIGNAL and sys.platform == "linux":
             stations = live_cost.contestants(efforts or EFFORTS[:1]).items()
             costs = [live_cost.measure(*station, scene, live_seconds) for station in stations]

@@ -48,7 +48,7 @@ def _limiter(last: list[Moment]) -> Limiter:
 
 
 def _climb(trial: Trial, folder: Path, progress: Progress) -> Capacity:
-    """Stop at the first rung that drops a frame, misses a sample or falls behind."""
+    """Stop at the first rung that drops a frame, sheds work, misses a sample or falls behind."""
     loads, moments, least_ms, behind = [step.speed for step in trial.steps], [], math.inf, 0
     found = Capacity(load=loads[-1], failing_load=0, set_by="nothing tried", queue_peak_frames=0)
     for moment in trial.play(folder):
@@ -60,7 +60,8 @@ def _climb(trial: Trial, folder: Path, progress: Progress) -> Capacity:
         elif moment.latency_ms:
             least_ms = min(least_ms, moment.latency_ms[0])
             behind = behind + 1 if moment.latency_ms[0] > least_ms + BEHIND_MS else 0
-        if moment.dropped_frames or moment.blind_s or moment.unwritten_messages or behind > 1:
+        lost = moment.dropped_frames or moment.blind_s or moment.messages_lost >= 1
+        if lost or moment.unwritten_messages or behind > 1:
             # What shows now began a moment ago, perhaps on the rung before.
             rung = trial.schedule.step_at((moment.at_s - RUNG_S / 2) * 1e9)
             found.load, found.failing_load = loads[rung - 1] if rung else 0, loads[rung]
@@ -107,6 +108,7 @@ def _recovery_s(moments: list[Moment], end_s: float) -> float:
         if now.pressure
         or now.spill_frames
         or (now.dropped_frames, now.blind_s) != (then.dropped_frames, then.blind_s)
+        or now.messages_lost != then.messages_lost
     ]
     return round(max([end_s, *troubled]) - end_s, 1)
 

@@ -15,6 +15,7 @@ class Moment(msgspec.Struct, kw_only=True):
     spill_frames: int
     dropped_frames: int  # so far
     blind_s: float  # of the recording, so far
+    messages_lost: float = 0.0  # by the node's estimate, so far, which includes shed work
     unwritten_messages: int = 0  # that an output had no time for, so far
     memory_bytes: int  # resident, of all the node's processes
     open_files: int

@@ -97,6 +97,7 @@ class Trial:
             spill_frames=int(metrics["spill_frames"]),
             dropped_frames=int(metrics["frames_dropped"]),
             blind_s=metrics["blind_seconds"],
+            messages_lost=round(metrics["estimated_messages_lost"], 2),
             unwritten_messages=int(metrics["feed_lost_messages"]),
             memory_bytes=sum(process.memory_info().rss for process in running.values()),
             open_files=sum(process.num_fds() for process in running.values()),

@@ -27,9 +27,6 @@ MODE_AC_CLOCK_OFFSET = 20.3 * 12  # and of a Mode A/C reply, the start of F2
 FRAMES_PER_THREAD = 100  # about 2 ms of work: less would not pay for waking it
 MIN_CHUNK = 12
 ECHO_S = 56e-6  # less than the shortest message lasts
-# Of a faint aircraft's messages, most can be decoded only once it is known. In simulated traffic,
-# about this many fail for each that makes an aircraft known.
-HIDDEN_BY_UNKNOWN = {"fast": 4, "balanced": 7, "max": 14}
 
 EFFORTS = {
     "fast": Effort(
@@ -48,13 +45,11 @@ EFFORTS = {
 
 
 @kernel
-def build_messages(
-    frames: Array, results: Array, ticks_per_sample: float, hidden_by_unknown: int, messages: Array
-) -> int:
+def build_messages(frames: Array, results: Array, ticks_per_sample: float, messages: Array) -> int:
     """Returns the number of messages.
 
-    A message that `fast` would not detect has `hidden` set to the others that go with it: those of
-    its aircraft if it makes that known, and those which needed such a burst subtracted.
+    Some bursts that `fast` detects are decoded only once one that it does not is subtracted. Each
+    is counted as `hidden` by the next message of that kind.
     """
     count = uncovered = 0
     for n in range(len(frames)):
@@ -64,7 +59,7 @@ def build_messages(
         message, count, least_effort = messages[count], count + 1, frame.flags >> LEAST_EFFORT_SHIFT
         uncovered += result.least_effort > least_effort == 0
         if least_effort:
-            message.hidden, uncovered = uncovered + hidden_by_unknown * result.discovers, 0
+            message.hidden, uncovered = uncovered, 0
         start = frame.sample + np.float64(frame.fraction + result.shift)
         offset = MODE_AC_CLOCK_OFFSET if result.length == MODE_AC_BITS else CLOCK_OFFSET
         message.frame, message.clock = n, np.rint(start * ticks_per_sample + offset)
@@ -104,8 +99,7 @@ class Decoder:
         if self._mode_ac:  # last, so that the address cache never sees them
             mode_ac.accept_replies(frames, batch.soft, results)
         messages = np.zeros(len(frames), MESSAGE)
-        ticks, hidden = CLOCK_HZ / self._signal.rate_hz, HIDDEN_BY_UNKNOWN[self.effort]
-        count = build_messages(frames, results, ticks, hidden, messages)
+        count = build_messages(frames, results, CLOCK_HZ / self._signal.rate_hz, messages)
         return Decoded(messages[:count])
 
     def overhear(self, frames: Array) -> None:

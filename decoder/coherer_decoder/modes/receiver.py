@@ -40,7 +40,6 @@ RESULT = np.dtype(
         ("corrected", "u1"),
         ("least_effort", "u1"),  # that detects the frame, and each that was subtracted from it
         ("cached", "?"),
-        ("discovers", "?"),  # it has made its aircraft known
         ("bits", "u1", LONG_BITS),
     ],
     align=True,
@@ -120,11 +119,7 @@ def cache_message(cache: AddressCache, result: Record, now_ns: int) -> None:
         if result.hard_cost < 0.1:
             address_cache.count_interrogator(cache, code)
     if df != 18:  # its sender has no transponder, and its address may not be an aircraft's
-        unknown = evidence > 0 and address_cache.known_entry(cache, result.target, now_ns) == NONE
         address_cache.add(cache, result.target, bits, evidence, now_ns)
-        result.discovers = (
-            unknown and address_cache.known_entry(cache, result.target, now_ns) != NONE
-        )
     result.cached = True
 
 

@@ -44,7 +44,7 @@ class Workspace(NamedTuple):
 @kernel
 def message_probability(snr_db: float, correlation: float) -> float:
     """The probability that a frame holds a message: a curve fitted to simulated traffic."""
-    ceiling = 0.9 if correlation > PREAMBLE_CORRELATION else 0.3
+    ceiling = 0.9 if correlation > PREAMBLE_CORRELATION else 0.2
     return float(ceiling / (1 + np.exp((5.5 - snr_db) / 0.9)))
 
 

@@ -37,26 +37,35 @@ class LossWarnings:
         blind_s = unplanned_blind_s(now.since(last))
         if status.health.radio and status.health.radio.trouble and not causes:
             return  # the DSP stage has said why, and a radio can be away for days
+        newly_lost = now.estimated_messages_lost - last.estimated_messages_lost
+        if newly_lost and not (causes or blind_s):
+            causes = [f"too little CPU for the effort {status.setup.effort}"]
         if blind_s:
-            log.warning(
-                "losing messages: %s", ", ".join([f"blind for {blind_s:.2f} s of samples", *causes])
-            )
+            blind = f"blind for {blind_s:.2f} s of samples"
+            log.warning("losing messages: %s", ", ".join([blind, *causes]))
         elif causes and lost >= 1 and share > self._share:
             depth = f"queue {status.gauges.depth_frames}/{status.gauges.capacity_frames}"
             part = f"{share:.0%} of" if whole >= MIN_MESSAGES else f"{lost:.0f} of {whole:.0f}"
             log.warning("losing about %s messages: %s, %s", part, ", ".join(causes), depth)
         else:
             if share <= self._share or lost < 1:
-                self.end(status, now_ns)
+                self._end(status, now_ns)
             return
         self._began = self._began or (now_ns - SECOND_NS, last.estimated_messages_lost)
 
-    def end(self, status: Status, now_ns: int) -> None:
+    def finish(self, status: Status, now_ns: int) -> None:
+        """At the node's end, which may come before a loss has been warned of."""
+        self._due_ns = now_ns
+        self.update(status, now_ns)
+        self._end(status, now_ns)
+
+    def _end(self, status: Status, now_ns: int) -> None:
         if self._began:
             (since_ns, before), self._began = self._began, None
-            lost = status.totals.estimated_messages_lost - before
-            log.info(
-                "the loss has ended: about %.0f messages dropped in %.0f s",
-                lost,
+            lost, seconds = (
+                status.totals.estimated_messages_lost - before,
                 (now_ns - since_ns) * 1e-9,
             )
+            # Only an overrun's blind time has an estimate.
+            count = f"about {lost:.0f} messages" if lost >= 1 else "an unknown number of messages"
+            log.info("the loss has ended: %s lost in %.0f s", count, seconds)

@@ -33,10 +33,11 @@ COUNTERS = (
     ("messages", "messages", "Messages decoded."),
     ("late_messages", "late_messages", "Messages decoded from the spill."),
     ("unwritten_messages", "unwritten_messages", "Messages that standard output's reader missed."),
-    ("estimated_messages_lost", "estimated_messages_lost", "Messages that dropped frames held."),
+    ("estimated_messages_lost", "estimated_messages_lost", "Messages that overload cost."),
+    ("estimated_messages_forgone", "estimated_messages_forgone", "By `auto`, against `max`."),
     ("blind_seconds", "blind_seconds", "Samples that were never looked at."),
     ("retune_seconds", "retune_seconds", "Of the blind time, what changes of gain took."),
-    ("probes", "probes", "Dropped frames tried for the estimate."),
+    ("probes", "probes", "Frames that were sampled for the estimate."),
     ("refused_batches", "refused_batches", "Batches refused as malformed."),
 )
 GAUGES = (
@@ -92,6 +93,8 @@ class Metrics(Collector):
         yield GaugeMetricFamily(
             "coherer_auto_effort", "1 if the effort is automatic.", status.setup.auto_effort
         )
+        if status.setup.max_cpu:
+            yield GaugeMetricFamily("coherer_max_cpu_cores", "The limit.", status.setup.max_cpu)
         yield GaugeMetricFamily(
             "coherer_outbox_bytes", "Waiting for central.", status.outbox.nbytes
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from coherer_queues.ledger.totals import Totals
 from coherer_queues.uplink.status import Feed, Status, Uplink
 
 CLOCK_NOTE_S = 2
@@ -36,9 +37,21 @@ def _facts(status: Status) -> Iterator[tuple[str, str]]:
         yield "losing", f"{what}, for {health.losing_s:.0f} s"
     if setup.effort:
         yield "effort", setup.effort + ", automatic" * setup.auto_effort
+        if setup.max_cpu:
+            yield (
+                "CPU limit",
+                f"{setup.max_cpu:g} of a core" if setup.max_cpu < 1 else f"{setup.max_cpu:g} cores",
+            )
         yield "watch list", " ".join(setup.watch) or "empty"
         yield "mission", setup.mission or "none"
     yield from ((uplink.name, _uplink(uplink)) for uplink in status.uplinks)
+
+
+def _loss(totals: Totals) -> str:
+    (low, high), forgone = totals.loss_interval, round(totals.estimated_messages_forgone)
+    text = f"and about {totals.estimated_messages_lost:,.0f} lost"
+    text += f" ({low:,} to {high:,})" * bool(high)
+    return text + f"; the effort auto gave up about {forgone:,}" * bool(forgone)
 
 
 def describe(status: Status) -> str:
@@ -60,7 +73,7 @@ def describe(status: Status) -> str:
         ("  dropped", sum(totals.dropped.values()), reasons and f"{reasons} ({classes})"),
         ("  unknown", totals.unknown, ""),
         ("  pending", totals.pending, ""),
-        ("messages", totals.messages, f"and about {totals.estimated_messages_lost:,.0f} lost"),
+        ("messages", totals.messages, _loss(totals)),
         ("blind", round(totals.blind_seconds, 2), f"seconds{retunes}"),
         (
             "queue",

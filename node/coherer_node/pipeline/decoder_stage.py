@@ -304,7 +304,8 @@ class DecoderStage:
         dispatcher, spill = self._dispatcher, self._dispatcher.spill
         self._loop.link.receiver.closed = True
         self._loop.link.grant()
-        self._warnings.end(self._status(), time.monotonic_ns())
+        dispatcher.losses.book_shed_work()
+        self._warnings.finish(self._status(), time.monotonic_ns())
         self._await_disk()
         dispatcher.shut_down(time.monotonic_ns())
         self._checkpointer.settle_dead_runs()

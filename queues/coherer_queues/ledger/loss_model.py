@@ -20,20 +20,21 @@ import numpy as np
 from coherer_queues.efforts import EFFORTS
 from coherer_queues.frames.header import ASSIGNED, LEAST_EFFORT_SHIFT, FrameClass
 from coherer_queues.kernels import Array
+from coherer_queues.ledger.faint_targets import FaintTargets
 from coherer_queues.ledger.gaps import Gap
 from coherer_queues.ledger.yields import Prior, YieldTable
 
 # A frame that holds one burst weighs its chance, so a yield is about 1.
 CHANCE_EDGES = np.array([0.15, 0.3, 0.45, 0.6, 0.75, 0.87, 0.93, 0.999], np.float32)
 SNR_EDGES_DB = np.array([5, 7, 9, 12, 15, 18, 22], np.float32)
-BURST_PRIOR = Prior(messages=1.0, dispersion=0.2, weights=(10, 10, 10), spreads=(0.1, 0.15, 0.1))
+BURST_PRIOR = Prior(messages=1.0, dispersion=0.2, weights=(3, 5, 10), spreads=(0.2, 0.25, 0.1))
 # A frame that is a stretch of a channel weighs its chance times its seconds. Each channel is a
 # group, since one may send a packet a minute, and the next 50 a second.
 CHANNELS, CHANNEL_CHANCE_EDGES = 256, np.array([0.2, 0.5, 0.75], np.float32)
 CHANNEL_PRIOR = Prior(messages=1.0, dispersion=0.5, weights=(1, 0.2, 0.02), spreads=(0.5, 1.5, 5))
 # What a higher effort adds. A frame that has already given a message seldom gives another.
-BURST_GAIN_PRIOR = Prior(messages=0.25, dispersion=0.7, weights=(6, 2, 6), spreads=(0.3, 0.8, 0.5))
-CHANNEL_GAIN_PRIOR = BURST_GAIN_PRIOR._replace(messages=0.1)
+BURST_GAIN_PRIOR = Prior(messages=0.4, dispersion=0.7, weights=(4, 1, 2), spreads=(0.3, 1, 0.7))
+CHANNEL_GAIN_PRIOR = BURST_GAIN_PRIOR._replace(messages=0.1, weights=(6, 2, 6))
 DECODED_WEIGHT = 0.15
 
 # Evidence fades by 1/e in this time, or in this many frames tried. More is steadier,
@@ -111,6 +112,8 @@ class LossModel:
         self._needing, self._base = np.zeros((efforts, size)), np.zeros(efforts)
         self._traffic, self._traffic_s = np.zeros(size), 0.0
         self._unbroken_s = 0.0  # of listening, since the last overrun
+        self._faint = FaintTargets(ceiling)
+        self._is_faint = np.arange(size) >= (size if by_channel else size // efforts)  # by cell
         self._weight = self._chance = 1e-9  # of all frames, lately
         self._faded_ns: int | None = None
         self._fitted_ns, self._tried, self._age_s = -FIT_NS, 0, 0.0
@@ -149,6 +152,8 @@ class LossModel:
         self._traffic = kept * self._traffic + exposure
         if effort < self.ceiling:
             self._traffic += self._imputed(missed)
+        if len(frames) and not self._by_channel:
+            self._faint.note_listening(int(frames["sample"][-1]) / self._rate_hz, by_effort[0])
         self._traffic_s = kept * self._traffic_s + listened_s
         self._unbroken_s += listened_s
         self._weight += by_effort.sum()
@@ -160,6 +165,7 @@ class LossModel:
             self._fade(now_ns)
         self._table.learn(strata.cells, strata.weights, messages)
         self._tried += len(messages)
+        self._faint.note_tried(float(strata.weights @ (strata.least_efforts == 1)))
 
     def _gain_strata(self, strata: Strata, effort: int, messages: Array) -> tuple[Array, Array]:
         cells = (2 * effort + (messages > 0)) * len(EFFORTS) + strata.least_efforts
@@ -185,6 +191,7 @@ class LossModel:
             for table in (self._table, self._gains):
                 table.forget((self._age_s + 0.01) / (self._age_s + elapsed_s + 0.01))
         self._age_s += elapsed_s
+        self._faint.age(elapsed_s)
         self._faded_ns, self._tried = now_ns, 0
         accounts = self._dropped, self._overrun, self._undecoded, self._undetected
         for part in (self._table, self._gains, *accounts):
@@ -198,6 +205,8 @@ class LossModel:
             self._fade(now_ns)
             self._table.fit()
             self._gains.fit()
+            needing = self._needing[1].sum() / (self._base[1] + 1e-9)
+            self._table.raise_by(self._faint.unseen_share(needing) * self._is_faint)
 
     @staticmethod
     def _book(account: _Account, table: YieldTable, exposure: Array, drift: float = 0) -> Estimate:

@@ -40,6 +40,7 @@ class YieldTable:
         self._unsummed: list[tuple[Array, Array, Array]] = []
         self._unsummed_frames = 0
         self._levels: list[_Level] = []
+        self._raised = np.zeros(self.size)
         self.fit()
 
     def exposure(self, cells: Array, weights: Array) -> Array:
@@ -90,15 +91,19 @@ class YieldTable:
             )
             above = yields
 
+    def raise_by(self, shares: Array) -> None:
+        """Correct each cell for a known bias. The correction is as uncertain as it is large."""
+        self._raised = shares * self._levels[0].yields.reshape(-1)
+
     @property
     def yields(self) -> Array:
         """Of each cell."""
-        return self._levels[0].yields.reshape(-1)
+        return self._levels[0].yields.reshape(-1) + self._raised
 
     def variance(self, exposure: Array) -> float:
         """Of the messages in that exposure: their own scatter, and the error of the yields."""
         leaning = exposure.reshape(self._sums.shape[1:])
-        total = (leaning * self._levels[0].dispersions).sum()
+        total = (leaning * self._levels[0].dispersions).sum() + (exposure @ self._raised) ** 2
         for level, weight, axes in zip(
             self._levels, self._prior.weights, ((), (1,), (0,)), strict=True
         ):
