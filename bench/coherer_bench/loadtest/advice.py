@@ -115,7 +115,9 @@ def advise(report: Report, plan: Plan) -> tuple[list[str], str]:
 def headline(report: Report) -> str:
     capacity = report.capacity
     if not capacity.load:
-        return f"The {capacity.set_by} lost messages even at {capacity.failing_load:g} times real time."
+        return (
+            f"The {capacity.set_by} fell behind even at {capacity.failing_load:g} times real time."
+        )
     if capacity.load < 1 and capacity.failing_load:
         return (
             f"This machine cannot keep up at the effort {report.effort}: the {capacity.set_by} "

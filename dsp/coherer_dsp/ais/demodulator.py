@@ -42,9 +42,12 @@ class Workspace(NamedTuple):
 
 
 @kernel
-def message_probability(snr_db: float, correlation: float) -> float:
-    """The probability that a frame holds a message: a curve fitted to simulated traffic."""
-    ceiling = 0.9 if correlation > PREAMBLE_CORRELATION else 0.2
+def message_probability(snr_db: float, correlation: float, overlapped: bool) -> float:
+    """The probability that a frame holds a message: a curve fitted to simulated traffic.
+
+    A frame with no preamble that starts in a busy channel is nearly always the rest of a burst.
+    """
+    ceiling = 0.9 if correlation > PREAMBLE_CORRELATION else 0.07 if overlapped else 0.55
     return float(ceiling / (1 + np.exp((5.5 - snr_db) / 0.9)))
 
 
@@ -56,7 +59,7 @@ def make_frame(
     """Fill in the frame for cell `c`. `sample` and `span_at` are left as indices of `samples`."""
     audio, body = len(tones) > 0, burst_detector.mean(power, c + 1, BODY_CELLS)
     if audio:  # its power says nothing of a burst's length
-        start, slots, slots_before = c * CELL, MAX_SLOTS, 0
+        start, slots, slots_before, overlapped = c * CELL, MAX_SLOTS, 0, False
         signal, ratio = body, tones[c] / max(1 - tones[c], 1e-3)
     else:
         start, slots = (c + 1) * CELL, burst_detector.busy_slots(power, c, noise)
@@ -75,7 +78,8 @@ def make_frame(
     filtered = work.filtered[: len(frequency) + BIT]
     classifier.discriminate(samples[start - classifier.LEAD :], audio, filtered, frequency)
     correlation = classifier.classify(frequency, audio, work.mmsi_masks, frame)
-    frame.chance = 1.0 if frame.flags & CLEAN else message_probability(frame.snr_db, correlation)
+    chance = message_probability(frame.snr_db, correlation, overlapped)
+    frame.chance = 1.0 if frame.flags & CLEAN else chance
 
 
 @kernel

@@ -9,10 +9,11 @@ SKIRTS = 1.25
 MIN_WHOLE_HZ = 6e3  # which leaves room for Doppler to smear a slow mode
 FM_CORE_HZ, MAX_FM_DEVIATION_HZ = 8e3, 5e3  # of a voice radio
 USUAL_BAUDS = 1200, 2400, 4800, 9600, 19200
-# The Es/N0 at which half of all packets are decoded, and what a modulation adds to it.
-NEEDED_DB = {"ax25": 6.3, "ax25-g3ruh": 6.3, "ccsds-concatenated": -1.0}
-REED_SOLOMON_DB = 4.5
-PENALTY_DB = {"bpsk": 0.0, "fsk": 1.0, "afsk": 7.0}
+# The Es/N0 that a frame reads when half of all packets are decoded, and what a modulation adds to
+# it. FSK reads low, since some of its power lies outside the band that is measured.
+NEEDED_DB = {"ax25": 5.3, "ax25-g3ruh": 5.3, "ccsds-concatenated": -2.0}
+REED_SOLOMON_DB = 3.1
+PENALTY_DB = {"bpsk": 0.0, "fsk": -0.7, "afsk": 6.3}
 
 
 class Occupancy(NamedTuple):

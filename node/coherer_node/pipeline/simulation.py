@@ -147,19 +147,22 @@ class _Node:
         self.heard = {JobKind.LIVE: Counter[int](), JobKind.LATE: Counter[int]()}
 
     def arrive(self, produced: int) -> None:
-        most = fitting_frames(self.dispatcher.rules.max_frames)
-        for first in range(self.produced, produced, most):
+        dispatcher = self.dispatcher
+        while (first := self.produced) < produced:
+            allowance, most = dispatcher.allowance(), fitting_frames(dispatcher.rules.max_frames)
+            if sample := allowance and dispatcher.losses.sampler.request:
+                allowance, most = None, sample.frames
             seq = np.arange(first, end := min(first + most, produced))
             frames = self._trace.frames.take(seq, mode="wrap")
             frames["seq"], frames["captured_ns"] = seq, self.now_ns
             batch = Batch(self._signal, frames, self._soft, self._raw)
-            allowance = self.dispatcher.allowance()
-            is_sample = bool(allowance and self.dispatcher.losses.sampler.request)
-            batch, gaps = self._throttle.apply(batch, None if is_sample else allowance, self.now_ns)
-            header = Header(signal=self._signal, run=RUN, first_seq=first, produced=end, gaps=gaps)
-            header.sample = is_sample
-            self.dispatcher.receive(header, batch, self.now_ns)
-        self.produced = produced
+            batch, gaps = self._throttle.apply(batch, allowance, self.now_ns)
+            header = Header(
+                signal=self._signal, run=RUN, first_seq=first, produced=end, gaps=gaps,
+                sample=bool(sample),
+            )  # fmt: skip
+            dispatcher.receive(header, batch, self.now_ns)
+            self.produced = end
 
     def work(self, until_ns: int) -> None:
         dispatcher, targets = self.dispatcher, self._trace.targets

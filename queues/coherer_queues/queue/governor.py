@@ -24,7 +24,8 @@ OVERRUN_NS = 2 * 10**9  # after an overrun, which ends the lag but not the overl
 # stretches them no further than this, so that a stop can drain what waits.
 LONGEST_AGE_S = 20.0
 SPILLING_YIELD_S = 0.05  # of lag. Frames can wait on disk, so the DSP stage comes first.
-LONGEST_YIELD_S = 0.2
+SPILLING_SHARE = 0.1  # of a core, that the decoder then keeps
+LONGEST_YIELD_S = 0.5
 
 
 class QueueState(NamedTuple):
@@ -47,7 +48,7 @@ class Governor:
         self.lowers_effort = False  # for a queue that fills, so that its policy need not act
         self.holds = False  # the next batch should wait on the link
         self.held_for_s = 0.0  # at most, from now
-        self._yields = False
+        self._own_share = 1.0  # of a core, that the decoder may take
         self.set_effort(effort)
 
     def set_effort(self, effort: EffortChoice) -> None:
@@ -85,12 +86,15 @@ class Governor:
         may_hold = self._near and not (queue.capped or defers) and queue.fill > ROOMY_FILL
         self.held_for_s = PATIENCE_S - lag_s - max(waited_s, silent_ns * 1e-9)
         self.holds = may_hold and self.held_for_s > 0
-        self._yields = lag_s > (SPILLING_YIELD_S if defers else PATIENCE_S)
+        yield_s, share = (
+            (SPILLING_YIELD_S, SPILLING_SHARE) if defers else (PATIENCE_S, DECODER_SHARE)
+        )
+        self._own_share = share if lag_s > yield_s else 1.0
 
     def rest_ns(self, cpu_s: float, wall_s: float) -> int:
         """After a job that took those times, so that a DSP stage that is behind can catch up."""
-        rest_s = min(cpu_s / DECODER_SHARE - wall_s, LONGEST_YIELD_S)
-        return round(1e9 * max(rest_s, 0)) * self._yields
+        rest_s = min(cpu_s / self._own_share - wall_s, LONGEST_YIELD_S)
+        return round(1e9 * max(rest_s, 0)) * (self._own_share < 1)
 
     def next_effort(self) -> int:
         return self._mixer.choose(self.level)

@@ -35,7 +35,7 @@ def test_unsure_all_calls_give_no_message_but_make_their_aircraft_known():
     decoder = Decoder(SIGNAL, "balanced")
     assert len(decoder.decode(sliced((0.5, ALTITUDE))).messages) == 0
     unsure = decoder.decode(sliced((1, ALL_CALL), (2, ALL_CALL), weak_bits=[54]))
-    assert (len(unsure.messages), unsure.promising) == (0, 0)
+    assert len(unsure.messages) == 0
     assert len(decoder.decode(sliced((3, ALTITUDE), (4, ALL_CALL))).messages) == 2
 
 

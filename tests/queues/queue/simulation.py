@@ -41,7 +41,10 @@ class Simulation:
         self.commit()
         return self.dispatcher.totals()
 
-    def arrive(self, count):
+    def arrive(self, count, is_sample=False):
+        if not is_sample and (request := self.dispatcher.losses.sampler.request):
+            self.arrive(min(request.frames, count), True)
+            count = max(count - request.frames, 0)
         snr_db = 3 + self.random.exponential(4, count)
         chance = 0.7 / (1 + np.exp(10 - snr_db))
         holds = self.random.random(count) < 1.4 * chance
@@ -51,13 +54,15 @@ class Simulation:
         )
         self.sent_messages += holds.sum()
         self.watched_sent += (targets == 42).sum()
-        batch, gaps = self.throttle.apply(batch, self.dispatcher.allowance(), self.now_ns)
+        allowance = None if is_sample else self.dispatcher.allowance()
+        batch, gaps = self.throttle.apply(batch, allowance, self.now_ns)
         header = Header(
             signal=SIGNAL,
             run="run",
             first_seq=self.produced,
             produced=self.produced + count,
             gaps=gaps,
+            sample=is_sample,
         )
         self.produced += count
         self.dispatcher.receive(header, batch, self.now_ns)

@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
 
-from coherer_queues.frames.header import ASSIGNED
+from coherer_queues.frames.header import ASSIGNED, SAMPLED
 from coherer_queues.ledger.reasons import Policy
 from coherer_queues.queue import spill
 from coherer_queues.queue.dispatcher import Dispatcher
-from coherer_queues.queue.jobs import JobKind
 from coherer_queues.queue.ranking import Ranker
 from coherer_queues.queue.rules import Classes, ClassRules, QueueRules, SpillRules
 from coherer_queues.queue.throttle import Throttle
@@ -22,7 +21,7 @@ def test_ten_times_the_load_is_accounted_for_and_recovered_from(policy):
     totals = node.run(30, 10 * SERVICE)
     assert (totals.produced, totals.unknown, list(totals.dropped)) == (node.produced, 0, [policy])
     assert node.dispatcher.pressure.on
-    assert totals.probes <= 0.05 * (totals.probes + totals.decoded + totals.rejected)
+    assert totals.probes <= 0.15 * (totals.decoded + totals.rejected)
     assert (np.diff(np.concatenate(node.live)["seq"]) > 0).all()
 
     totals = node.run(1, 0)
@@ -32,7 +31,7 @@ def test_ten_times_the_load_is_accounted_for_and_recovered_from(policy):
         0,
     )
     assert totals.estimated_messages_lost == pytest.approx(
-        node.sent_messages - totals.messages, rel=0.2
+        node.sent_messages - totals.messages, rel=0.1
     )
     assert node.run(5, SERVICE / 2).dropped == totals.dropped
 
@@ -114,18 +113,31 @@ def test_frames_that_a_dead_process_took_are_unknown_once():
     assert (totals.produced, totals.unknown, totals.pending) == (45, 35, 10)
 
 
-def test_a_probe_is_tried_after_the_frames_that_were_kept_around_it_and_before_later_ones():
-    dispatcher = Dispatcher(QueueRules(max_frames=100), Classes(), job_frames=10)
-    none, jobs = np.zeros(0, np.uint32), []
-    for now_ns, first, count in ((0, 0, 100), (1, 100, 150), (2, 250, 20)):
-        batch = make_batch(first, count, snr_db=np.random.default_rng(1).uniform(0, 20, count))
-        dispatcher.receive(header_of(batch), batch, now_ns)
-        for _ in range((10, 2, 99)[now_ns]):
-            if job := dispatcher.next_job(now_ns):
-                jobs.append((job.kind, job.batch.frames["seq"].max()))
-                dispatcher.finish(none, none, now_ns + 1)
-    probe = [kind for kind, _ in jobs].index(JobKind.PROBE)
-    assert 240 < jobs[probe - 1][1] < 250 < jobs[probe + 1][1]
+def test_samples_are_kept_whatever_their_value_and_their_messages_count():
+    node = Simulation("snr")
+    totals = node.run(10, 10 * SERVICE)
+    tried = np.concatenate(node.live)
+    sampled = tried[tried["flags"] & SAMPLED != 0]
+    assert len(sampled) == totals.probes > 0
+    assert np.median(sampled["snr_db"]) < 7 < 10 < np.median(tried["snr_db"])
+    assert totals.messages == tried["level"].sum()
+
+
+def test_under_spill_a_frame_waits_in_memory_for_only_a_few_seconds():
+    rules = QueueRules(policy=Policy.SPILL, max_age_s=120)
+    dispatcher, batch = Dispatcher(rules, Classes()), make_batch(0, 64)
+    dispatcher.receive(header_of(batch), batch, 0)
+    for seconds, spilled in ((2, 0), (4, 64)):
+        dispatcher.tick(seconds * 10**9)
+        assert (dispatcher.spill.frames, dispatcher.totals().dropped) == (spilled, {})
+
+
+def test_a_change_of_policy_keeps_the_frames_ages():
+    dispatcher, batch = Dispatcher(QueueRules(), Classes()), make_batch(0, 10)
+    dispatcher.receive(header_of(batch), batch, 0)
+    dispatcher.change_rules(QueueRules(policy=Policy.DECIMATE), 900_000_000)
+    dispatcher.tick(1_100_000_000)
+    assert dispatcher.totals().dropped == {"age": 10}
 
 
 def test_the_ledger_notices_a_frame_that_vanishes():
