@@ -83,7 +83,7 @@ def weight(messages: Array) -> int:
 
 class Decoded(NamedTuple):
     messages: Array  # in capture order
-    promising: int = 0  # nothing reads it
+    promising: int = 0  # A plug-in may give it, and nothing reads it.
 
 
 class Observation(NamedTuple):

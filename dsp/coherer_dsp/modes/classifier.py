@@ -127,6 +127,12 @@ def message_probability(snr_db: float, coherent: bool) -> float:
 
 
 @kernel
+def sure_code_probability(snr_db: float) -> float:
+    """The probability that a DF11's interrogator code is sure enough to be written, fitted too."""
+    return float(1 / (1 + np.exp((9.0 - snr_db) / 1.7)))
+
+
+@kernel
 def describe(
     start: float, carrier_hz: float, amplitude: float, snr_db: float, soft: Array, level: Array,
     frame: Record,
@@ -141,3 +147,5 @@ def describe(
     known_format = classify(soft, level, frame)
     chance = message_probability(snr_db - 2 * (not known_format), carrier_hz != 0)
     frame.chance = 1.0 if frame.flags & CLEAN else chance
+    if field(soft, 0, 5) == 11:
+        frame.chance *= sure_code_probability(snr_db)

@@ -21,6 +21,7 @@ from coherer_queues.queue.sampling import Sampler
 BOOKING_NS = 250_000_000  # between entries for shed work. One for each job would cost too much.
 # While nothing is lost, this many batches wait for the model, which costs by the call.
 UNSTUDIED_BATCHES = 32
+MOST_MESSAGES = 1e12  # of one estimate, so that no sum of absurd batches overflows the ledger
 NO_FRAMES = np.zeros(0, FRAME)
 
 Pricing = Callable[[LossModel, Array, int], Estimate]  # of an exposure, at a time
@@ -186,6 +187,6 @@ def _joined(parts: Sequence[Array]) -> Array:
 def _priced(gap: Gap, estimate: Estimate, share: float = 1.0) -> Gap:
     return replace(
         gap,
-        estimated_messages_lost=float(share * estimate.messages),
-        loss_variance=float(share * estimate.variance),
+        estimated_messages_lost=min(float(share * estimate.messages), MOST_MESSAGES),
+        loss_variance=min(float(share * estimate.variance), MOST_MESSAGES),
     )

@@ -34,7 +34,7 @@ from coherer_queues.queue.slots import RANKS
 
 EVENT, OTHER = int(FrameClass.EVENT), int(FrameClass.OTHER)
 TOP_RANK = RANKS - 2  # the last is for the frames that are sampled to measure the loss
-MATCHED_DOUBT = 0.7  # multiplies the chance that a frame gives nothing, in simulated traffic
+MATCHED_DOUBT = 0.55  # multiplies the chance that a frame gives nothing, in simulated traffic
 LEAST_CHANCE = 1e-4  # added to each, so that noise still ranks above an anonymous frame
 LIKELY_CHANCE = 0.5  # below it, an assigned frame that is dropped may not be its target's
 LIFT = 1.5  # added to 1 for a target silent for LIFT_NS: enough to pass the next class

@@ -31,8 +31,9 @@ def detected(path, *efforts, block=8 * CHUNK):
 
 
 def marks_of_messages(batch, effort):
-    gave = Decoder(SIGNAL, effort).decode(batch).messages["frame"]
-    return batch.frames["flags"][gave] >> LEAST_EFFORT_SHIFT
+    """With the number of those that `fast` detects, and that needed one which it does not."""
+    messages = Decoder(SIGNAL, effort).decode(batch).messages
+    return batch.frames["flags"][messages["frame"]] >> LEAST_EFFORT_SHIFT, messages["hidden"].sum()
 
 
 @pytest.mark.parametrize("efforts", [EFFORTS, DECIMATED_EFFORTS])
@@ -43,9 +44,9 @@ def test_no_threshold_rises_with_the_effort(efforts):
 
 @pytest.mark.parametrize(("lower", "ceiling"), list(itertools.combinations(EFFORTS, 2)))
 def test_the_marks_tell_what_detection_at_a_lower_effort_would_give(sky, lower, ceiling):
-    marks = marks_of_messages(detected(sky, ceiling), ceiling)
-    actual = len(marks_of_messages(detected(sky, lower), ceiling))
-    told = np.count_nonzero(marks <= list(EFFORTS).index(lower))
+    marks, hidden = marks_of_messages(detected(sky, ceiling), ceiling)
+    actual = len(marks_of_messages(detected(sky, lower), ceiling)[0])
+    told = np.count_nonzero(marks <= list(EFFORTS).index(lower)) - hidden * (lower == "fast")
     assert told < len(marks)
     assert told == pytest.approx(actual, abs=0.007 * len(marks))
 
