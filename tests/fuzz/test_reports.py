@@ -41,5 +41,7 @@ def test_a_damaged_upload_is_refused_or_stored_and_every_page_still_opens(centra
         statuses.add(answer := central.post(token, body, "identity").status_code)
         assert answer in (200, 400), body
         for page in PAGES if answer == 200 else ():
-            assert central.client.get(page.format(name)).status_code == 200, (page, body)
+            # A target that has come to have two protocols leads to the list of them.
+            shown = central.client.get(page.format(name), follow_redirects=True)
+            assert shown.status_code == 200, (page, body)
     assert statuses == {200, 400}

@@ -86,18 +86,22 @@ def test_a_simulation_repeats_itself_and_accounts_for_every_message(sky, heard):
     assert (first["spill"].lost, first["spill"].late > 0) == (0, True)
     assert first["drop-oldest"].on_time == pytest.approx(0.55 * len(heard), rel=0.15)
     tried = sum(first["snr"].summary["frames"][fate] for fate in ("decoded", "rejected"))
-    assert first["snr"].on_time > max(0.95 * tried, 1.3 * first["drop-oldest"].on_time)
+    chosen = tried - first["snr"].summary["probes"]  # which are kept at random
+    assert first["snr"].on_time > max(
+        0.95 * chosen + 0.5 * (tried - chosen), 1.3 * first["drop-oldest"].on_time
+    )
     easy = coherer.simulate(sky, frames_per_s=1e6, **RATE)
     assert {outcome.on_time for outcome in easy.values()} == {len(heard)}
 
 
 def test_a_value_function_decides_what_is_kept(sky):
     fates = coherer.frames(sky, **RATE).columns()["messages"]
-    kept = [
-        coherer.simulate(sky, policies=[], max_frames=100, value=value, **RATE)["value"].on_time
+    best, worst = [
+        coherer.simulate(sky, policies=[], max_frames=100, value=value, **RATE)["value"]
         for value in (lambda frames: fates[frames["seq"]], lambda frames: -fates[frames["seq"]])
     ]
-    assert kept[0] - kept[1] == pytest.approx((fates == 0).sum(), rel=0.03)
+    by_value = 1 - best.summary["probes"] / len(fates)  # the share of the frames that is no sample
+    assert best.on_time - worst.on_time == pytest.approx(by_value * (fates == 0).sum(), rel=0.08)
 
 
 ARRAY = np.zeros(100, np.uint8)

@@ -82,7 +82,13 @@ def test_a_killed_node_decodes_its_spill_and_delivers_its_outbox(
     summary, _ = run_on(data / "killed", central, answers["tokens"]["killed"], "replay", silence)
     for term in ("produced", "dropped", "unknown", "pending"):
         assert summary["frames"][term] == wanted["frames"][term]
-    assert summary["late_messages"] >= wanted["late_messages"] > before["late_messages"]
+    tried, wanted_tried = (
+        each["frames"]["decoded"] + each["frames"]["rejected"] for each in (summary, wanted)
+    )
+    assert tried == wanted_tried
+    # Each release also wrote the DF11s of this spill whose interrogator codes it had to guess.
+    guessed = {"d18d3e8": 1, "c767bec": 11}[release]
+    assert summary["late_messages"] + guessed >= wanted["late_messages"] > before["late_messages"]
     # The first release left no record of the positions that a crash takes.
     losses = [("crash", "positions")] * (release != "d18d3e8")
     assert_each_frame_is_at_central_once(central, "killed", summary, losses)

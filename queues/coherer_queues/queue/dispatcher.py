@@ -41,6 +41,7 @@ from coherer_queues.wire import BadBatchError, Header, check_accounts
 AGE_SHARE = 0.7  # of the age limit that a full queue takes to serve. The rest is for hiccups.
 DRAIN_SHARE = 0.9  # likewise, of the time that is left before a stop
 JOB_AGE_SHARE = 0.1  # likewise, that a job may take so as to be worth sharing among threads
+JOB_QUEUE_SHARE = 0.2  # that a job takes under pressure. More leaves the policy less choice.
 SETTLE_S = 0.5  # in which a throttled stage should bring the depth between the marks
 SPILL_AGE_S = 3.0  # for which a frame waits in memory, where a crash would take it, under `spill`
 SPILL_ROOM = 0.9  # of a limit of the spill, past which work is shed before that limit drops frames
@@ -310,6 +311,8 @@ class Dispatcher:
             return None
         if self.queue is not None and self.depth:
             kind = JobKind.LIVE
+            if self.pressure.on:
+                allowed = min(allowed, math.ceil(JOB_QUEUE_SHARE * self.rules.max_frames))
             batch = self.queue.take(self.whole_batches.popleft() if self.lossless else allowed)
             governor.spend(effort, len(batch))
             governor.holds &= self.queue.fill > ROOMY_FILL

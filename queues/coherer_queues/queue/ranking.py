@@ -34,7 +34,8 @@ from coherer_queues.queue.slots import RANKS
 
 EVENT, OTHER = int(FrameClass.EVENT), int(FrameClass.OTHER)
 TOP_RANK = RANKS - 2  # the last is for the frames that are sampled to measure the loss
-MATCHED_DOUBT = 0.55  # multiplies the chance that a frame gives nothing, in simulated traffic
+# A match multiplies the chance that a frame gives nothing by one of these, in simulated traffic.
+EXACT_DOUBT, CORRECTED_DOUBT = 0.55, 0.9
 LEAST_CHANCE = 1e-4  # added to each, so that noise still ranks above an anonymous frame
 LIKELY_CHANCE = 0.5  # below it, an assigned frame that is dropped may not be its target's
 LIFT = 1.5  # added to 1 for a target silent for LIFT_NS: enough to pass the next class
@@ -92,8 +93,8 @@ def settle(table: Record, frame: Record, decimated: int, now_ns: int) -> int:
         if frame.frame_class != FrameClass.POSITION or not decimated >> frame.frame_class & 1:
             frame.frame_class = FrameClass.OTHER.value
     elif not frame.flags & ASSIGNED:
-        frame.target = table.entries[index].target
-        frame.chance = 1 - MATCHED_DOUBT * (1 - frame.chance)
+        doubt = EXACT_DOUBT if frame.target == table.entries[index].target else CORRECTED_DOUBT
+        frame.target, frame.chance = table.entries[index].target, 1 - doubt * (1 - frame.chance)
     return index
 
 

@@ -310,7 +310,8 @@ def test_a_node_is_found_while_its_first_stream_reports(db_url):
 def test_the_drop_page_s_one_account_gives_what_the_api_s_several_do(
     db_url, typed, mission, lost, others
 ):
-    database, now_ns = Database(db_url), time.time_ns()
+    # Each gap lies in one bucket, so that its estimate is not shared out and summed with rounding.
+    database, now_ns = Database(db_url), time.time_ns() // (5 * SECOND) * 5 * SECOND
     flown = {"north": {"Night": 1, "day": 4}, "south": {"Night": 2}, "west": {"": 0}, "east": {}}
     for name, losses in flown.items():
         records = [report(60, now_ns, mission=m, messages=5, produced=30) for m in losses]
