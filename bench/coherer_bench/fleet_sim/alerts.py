@@ -48,7 +48,7 @@ def _check_one(alert: dict[str, Any], central: Central, truth: Truth) -> Iterato
     if not since_ns + AFTER_NS - 2 * SECOND <= alert["raised_ns"] <= told_ns + CATCHING_UP_NS:
         yield f"an alert was raised too early or too late: {alert}"
     true = truth.total(since_ns, alert["ended_ns"], [node])
-    if [round(alert[name], 3) for name in TOTALS] != [true[name] for name in TOTALS]:
+    if any(abs(alert[name] - true[name]) > 5e-4 for name in TOTALS):
         yield f"an alert's totals are not {[true[name] for name in TOTALS]}: {alert}"
 
 

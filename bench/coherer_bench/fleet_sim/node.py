@@ -97,7 +97,8 @@ class Node:
         """Pass the last step's frames over the link, and return them."""
         now_ns, span = self.central.now_ns, Span(self.wall_ns() - BUCKET, self.wall_ns())
         self._checkpointer.missions.begin(self.mission)
-        self.truth.time(self.name, self.mission, *span, "blind" if self.blind else "listening")
+        totals = self._dispatcher.ledger.totals
+        lost_before = totals.estimated_messages_lost
         if self.blind:
             batch = self._produce([])
             gap = Gap(
@@ -114,6 +115,11 @@ class Node:
                 self._stage.take(data)
             if grant := self._stage.receiver.grant(credit.WINDOW, None):
                 self._sender.receive(grant, now_ns)
+        # Nobody knows what was sent in an overrun, so the views must repeat the node's estimate.
+        lost = (totals.estimated_messages_lost - lost_before) * (self.blind == "overrun")
+        self.truth.time(
+            self.name, self.mission, *span, "blind" if self.blind else "listening", lost
+        )
         self._checkpointer.note_depth(self._dispatcher.depth)
         self._dispatcher.tick(now_ns)
         return batch.frames

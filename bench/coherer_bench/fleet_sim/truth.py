@@ -33,6 +33,7 @@ class Truth:
         counts["rejected" if fate == "decoded" and not target else fate] += 1
         if target:
             counts["estimated_messages_lost"] += dropped
+            counts["messages_dropped"] += dropped
             counts[target, "dropped"] += dropped
             counts["messages"] += fate == "decoded"
             counts[target, "messages"] += fate == "decoded"
@@ -40,11 +41,16 @@ class Truth:
     def count(self, node: str, at_ns: int, term: Term) -> None:
         self._counts(node, "", at_ns)[term] += 1
 
-    def time(self, node: str, mission: str, from_ns: int, to_ns: int, state: str) -> None:
-        """`state` is "listening" or "blind"."""
+    def time(
+        self, node: str, mission: str, from_ns: int, to_ns: int, state: str, lost: float = 0
+    ) -> None:
+        """`state` is "listening" or "blind". The `lost` messages are spread over the time."""
+        length_ns = to_ns - from_ns
         while from_ns < to_ns:
             end_ns = min((from_ns // BUCKET + 1) * BUCKET, to_ns)
-            self._counts(node, mission, from_ns)[state] += end_ns - from_ns
+            counts = self._counts(node, mission, from_ns)
+            counts[state] += end_ns - from_ns
+            counts.update({"estimated_messages_lost": lost * (end_ns - from_ns) / length_ns})
             from_ns = end_ns
 
     def buckets(

@@ -15,6 +15,7 @@ from coherer_bench.fleet_sim.truth import BUCKET, SECOND, Counts, Truth
 
 FRAMES = ("produced", "decoded", "rejected", "dropped", "unknown", "messages")
 LOST = "estimated_messages_lost"
+DROPPED = "messages_dropped"  # the part of the loss that was in frames, and so has a target
 TIMES = {"listening_s": "listening", "blind_seconds": "blind"}
 TERMS = (*FRAMES, LOST, *TIMES)
 HOUR = 3600 * SECOND
@@ -22,10 +23,17 @@ HOUR = 3600 * SECOND
 
 def differences(view: str, told: Mapping[str, Any], true: Counts) -> Iterator[str]:
     """Of the terms that the view has. An estimate and a time are sums of floats."""
-    for term in told.keys() & TERMS:
+    for term in told.keys() & {*TERMS, DROPPED}:
         right = true[TIMES[term]] / SECOND if term in TIMES else true[term]
         if abs(told[term] - right) > 1e-3:
             yield f"{view} has {told[term]} for {term}, and not {right}"
+
+
+def _shown(true: Counts) -> Counts:
+    """A page gives an estimate as a whole number."""
+    shown = true.copy()
+    shown[LOST] = round(true[LOST])
+    return shown
 
 
 def _sums(rows: Iterable[Mapping[str, Any]], terms: Iterable[str]) -> dict[str, float]:
@@ -91,7 +99,7 @@ class Question:
         last_row = self._page("/drops").partition("<b>All</b>")[2].partition("</tr>")[0]
         shown = _numbers(r">([\d,]+)<", last_row)
         terms = "messages", LOST, "dropped", "unknown"
-        yield from differences("the page", dict(zip(terms, shown, strict=True)), true)
+        yield from differences("the page", dict(zip(terms, shown, strict=True)), _shown(true))
         yield from self._check_files(true)
         yield from self._check_charts(self.nodes[0])
         yield from self._check_halves(report)
@@ -111,7 +119,8 @@ class Question:
             ),
         ):
             sums = _sums(rows, ["messages", lost])
-            yield from differences(view, {"messages": sums["messages"], LOST: sums[lost]}, true)
+            told = {"messages": sums["messages"], DROPPED: sums[lost]}
+            yield from differences(view, told, true)
         missions = self._api("missions").json()["missions"]
         yield from differences("the list of missions", _sums(missions, TERMS), true)
 
@@ -126,7 +135,7 @@ class Question:
             r'class="key \w+">([\d,]+) (?:heard|lost|prod|deco|drop)', self._page(f"/nodes/{node}")
         )
         terms = "messages", LOST, "produced", "decoded", "dropped"
-        yield from differences("the charts", dict(zip(terms, keys, strict=True)), true)
+        yield from differences("the charts", dict(zip(terms, keys, strict=True)), _shown(true))
 
     def _check_halves(self, report: Mapping[str, Any]) -> Iterator[str]:
         """The second starts where the first says that it ended."""
@@ -182,7 +191,7 @@ def _states(true: Counts, length_ns: int, address: str, shared: bool) -> list[st
         return ["heard"]
     if true[address, "dropped"]:
         return ["lost"]
-    states = ["lost"] * bool(true[LOST] or true["unknown"]) + ["blind"] * bool(true["blind"])
+    states = ["lost"] * bool(true[DROPPED] or true["unknown"]) + ["blind"] * bool(true["blind"])
     if shared:
         return [*states, "not covered", *["silent"] * (true["listening"] >= length_ns)]
     return states[:1] or ["silent" if true["listening"] >= length_ns else "not covered"]

@@ -28,6 +28,7 @@ class Reading(NamedTuple):
     heard: float = 0.0
     spill_bytes: float = 0.0
     undecided: float = 0.0
+    estimated_s: float = 0.0  # blind time whose messages are in `lost`
 
     def plus(self, other: "Reading") -> "Reading":
         return Reading(*(a + b for a, b in zip(self, other, strict=True)))
@@ -49,7 +50,7 @@ def loss(cell: Cell) -> Reading:
     estimated_s = cell.lost("estimated_blind_s", "blind", OVERRUN) * has_estimate
     return Reading(
         cell.figures["listening_s"] + blind_s, round(blind_s - estimated_s, 9), cell.messages_lost,
-        cell.figures["messages"], undecided=cell.undecided,
+        cell.figures["messages"], undecided=cell.undecided, estimated_s=estimated_s,
     )  # fmt: skip
 
 
@@ -122,7 +123,7 @@ class Rule:
                     whole.lost < NOISE and not whole.blind_s
                 )
                 bad_start = window[n].share > self.share and (
-                    window[n].lost >= NOISE or window[n].blind_s
+                    window[n].lost >= NOISE or window[n].blind_s or window[n].estimated_s
                 )
                 return n if slight and not bad_start else None
         return None
