@@ -108,3 +108,22 @@ def test_a_benchmark_runs_by_its_released_name(sky):
     command = [sys.executable, "-m", "coherer_bench.guesses", sky]
     shown = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert re.findall(r"^(\w+): [6-9]\d% of", shown, re.M) == ["fast", "balanced", "max"]
+
+
+@pytest.mark.long
+def test_bench_draws_messages_against_cpu(sky, tmp_path):
+    program("dump1090-mutability")
+    flags = "--rounds", 1, "--live-seconds", 0, "--curve-seconds", 1, "--policy", "snr"
+    text = coherer("bench", sky, *flags, "--curve", tmp_path / "curve.svg").stdout
+    node, peer = (
+        [float(share) for share in re.findall(r"([\d.]+)%", line)]
+        for line in text.splitlines()[-2:]
+    )
+    assert node[0] < node[-1] > peer[-1] > 0
+    drawn = (tmp_path / "curve.svg").read_text()
+    assert ">snr<" in drawn and ">dump1090-mutability<" in drawn
+
+
+def test_bench_refuses_a_curve_that_it_cannot_make(tmp_path):
+    assert "cannot write" in refusal("bench", "--curve", tmp_path / "no/curve.svg")
+    assert "every effort" in refusal("bench", "--curve", tmp_path / "a.svg", "--effort", "max")
