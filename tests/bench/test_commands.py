@@ -121,7 +121,8 @@ def test_bench_draws_messages_against_cpu(sky, tmp_path):
     )
     assert node[0] < node[-1] > peer[-1] > 0
     drawn = (tmp_path / "curve.svg").read_text()
-    assert ">snr<" in drawn and ">dump1090-mutability<" in drawn
+    assert ">snr<" in drawn
+    assert ">dump1090-mutability<" in drawn
 
 
 def test_bench_refuses_a_curve_that_it_cannot_make(tmp_path):

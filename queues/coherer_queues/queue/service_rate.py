@@ -12,6 +12,7 @@ SHORTEST_JOB_NS = 1000  # which keeps the rate finite, on a clock too coarse to 
 MAX_JOB_FRAMES = 1024
 BURST_S = 0.05  # of a rate cap, that an idle decoder may save up
 MEMORY_S = 1.0  # of busy time, over which the service rate is measured
+MEMORY_FRAMES = 16  # at least, since one satellite's frame can take a hundred times another's time
 IDLE_MEMORY_S = 3.0  # of idle time, likewise, so that a quiet stream soon forgets one slow job
 FIRST_GUESS, GUESS_FRAMES = 20_000.0, 8.0  # frames a second, and the frames that a guess counts for
 STEP_COST = 3.0  # of an effort over the one below it, as a guess
@@ -65,7 +66,8 @@ class ServiceRate:
         guess = GUESS_FRAMES, GUESS_FRAMES / self._rate(effort), now_ns
         frames_before, before_s, ended_ns = self._measured[effort] or guess
         idle_s = max(now_ns - ended_ns - busy_ns, 0) * 1e-9
-        kept = math.exp(-busy_s / MEMORY_S - min(idle_s / IDLE_MEMORY_S, 1))
+        passed = min(busy_s / MEMORY_S, frames / MEMORY_FRAMES)
+        kept = math.exp(-passed - min(idle_s / IDLE_MEMORY_S, 1))
         self._measured[effort] = frames_before * kept + frames, before_s * kept + busy_s, now_ns
         self._latest = effort
 

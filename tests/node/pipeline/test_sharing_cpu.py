@@ -118,3 +118,11 @@ def test_shed_work_is_warned_of_unless_the_effort_is_auto(caplog, forgone):
         "losing about 10% of messages: too little CPU for the effort max, queue 0/0",
         "the loss has ended: about 10 messages lost in 1 s",
     ] * (not forgone)
+
+
+def test_one_hard_frame_among_slow_ones_does_not_set_the_rate():
+    pace = ServiceRate(None)
+    for n in range(1, 101):
+        pace.served(0, 1, SECOND // 5, n * SECOND // 5)
+    pace.served(0, 1, 3 * SECOND, 23 * SECOND)
+    assert 2.5 < pace.frames_per_s(0) < 5
