@@ -9,7 +9,7 @@ import pytest
 from tests.support import radios
 from tests.support.running import COHERER, ROOT, until
 
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("adr/*.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("adr/*.md")]
 
 
 def test_the_readme_s_commands_work(sky, tmp_path):

@@ -42,7 +42,7 @@ class Decoder:
     def decode(self, batch: Batch) -> Decoded:
         read = ((n, self._read(batch.samples(n))) for n in range(len(batch)))
         messages = new_messages(batch, [(n, data, sensor(data)) for n, data in read if data])
-        return Decoded(messages, promising=len(messages))
+        return Decoded(messages)
 
 
 class FieldParser:
