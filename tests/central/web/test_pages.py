@@ -7,6 +7,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from coherer_bench.fleet_sim import scenes
 from coherer_bench.fleet_sim.run import Simulation
+from coherer_bench.fleet_sim.views import DROPPED
 from coherer_queues.ledger.records import Event, Point, Positions, Targets
 from coherer_queues.uplink.status import Gauges, Health, Radio, Setup, Status
 from tests.support.running import program
@@ -39,13 +40,13 @@ def test_an_operator_follows_an_alert_to_its_drop_report_and_on_to_a_target(tmp_
 
         node.overloaded = False
         fleet.play([itertools.chain(scenes.wait(100), scenes.blind(script, node))])
-        since_ns, ended_ns = fleet.truth.extent(0, central.now_ns, node.name, scenes.LOST)
+        since_ns, ended_ns = fleet.truth.extent(0, central.now_ns, node.name, DROPPED)
         true = fleet.truth.total(since_ns, ended_ns, [node.name])
         page.get_by_role("link", name="Alerts").click()
-        alert = page.locator("#alerts tr", has_text=f"about {true[scenes.LOST]:,} messages")
+        alert = page.locator("#alerts tr", has_text=f"about {true[DROPPED]:,} messages")
         alert.get_by_role("link", name="drop report").click()
         expect(page.locator("#sentence")).to_contain_text(
-            re.compile(f"About {true[scenes.LOST]:,} messages .* in {true['dropped']:,} frames")
+            re.compile(f"About {true[DROPPED]:,} messages .* in {true['dropped']:,} frames")
         )
         page.get_by_role("link", name="The targets of this period").click()
         page.get_by_role("link", name="400001").click()
