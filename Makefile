@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/coherer demo
 
 # The kernels' own tests and the fuzzing run with bounds checking, which compiles them anew.
-CHECKED := tests/queues tests/dsp tests/decoder tests/fuzz tests/node/test_api.py
+CHECKED := tests/core tests/queues tests/dsp tests/decoder tests/fuzz tests/node/test_api.py
 test: .venv/installed-dev
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n 2 --dist worksteal $(CHECKED)
 	$(BIN)/pytest -q -n 3 --dist worksteal -m 'not alone and not long' $(addprefix --ignore=,$(CHECKED))

@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from coherer_bench.sim.modes.scene import Scene
+from coherer_bench.modes.scene import Scene
 from tests.support.running import coherer
 
 settings.register_profile(

@@ -13,6 +13,9 @@ import numpy as np
 
 from coherer_bench.inspection import without_found_downlinks
 from coherer_bench.sim.scenes import busy_scene
+from coherer_core.efforts import EffortName
+from coherer_core.errors import InputError
+from coherer_core.frames.samples import quantise
 from coherer_node.config.paths import stream_folder
 from coherer_node.config.plan import Plan, plan_stream, plan_without_input
 from coherer_node.config.settings import METRICS_PORT, Settings
@@ -20,9 +23,6 @@ from coherer_node.health import checks
 from coherer_node.health.checks import Finding
 from coherer_node.pipeline.offline import Pipeline
 from coherer_node.system.threads import cores
-from coherer_queues.efforts import EffortName
-from coherer_queues.errors import InputError
-from coherer_queues.frames.samples import quantise
 
 SCENE_SAMPLES = 4_800_000  # at most
 SCENE_S = 4.0

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
-from coherer_queues.uplink.condition import duration as duration
+from coherer_core.uplink.condition import duration as duration
 
 DROP_CAUSES = {
     "snr": "the decoder fell behind and dropped the least valuable frames",

@@ -12,8 +12,8 @@ from coherer_central.storage import packing, tables, tiers
 from coherer_central.storage.database import Database, upsert
 from coherer_central.storage.tables import gaps
 from coherer_central.storage.tiers import DAY_S, FOLDED_S, HOUR_NS, HOUR_S, MINUTE_S
-from coherer_queues.buckets import SECOND_NS, floor
-from coherer_queues.ledger.gaps import Gap, merge_into
+from coherer_core.buckets import SECOND_NS, floor
+from coherer_core.records.gaps import Gap, merge_into
 
 ROWS_AT_ONCE = 5000  # so that uploads never wait long
 MARGIN_S = 600  # for which a tier outlasts its horizon, for queries that have already begun

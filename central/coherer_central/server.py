@@ -20,7 +20,7 @@ from coherer_central.ingest.rows import Retention
 from coherer_central.storage import disk
 from coherer_central.storage.database import Database
 from coherer_central.web.app import make_app
-from coherer_queues.errors import InputError
+from coherer_core.errors import InputError
 
 log = logging.getLogger(__name__)
 

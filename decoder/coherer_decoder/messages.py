@@ -5,10 +5,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from coherer_queues.frames.batch import Batch
-from coherer_queues.kernels import Array
-from coherer_queues.ledger.gaps import word
-from coherer_queues.ledger.targets import target_key
+from coherer_core.frames.batch import Batch
+from coherer_core.kernels import Array
+from coherer_core.records.gaps import word
+from coherer_core.records.targets import target_key
 
 CLOCK_HZ = 12e6
 MAX_MESSAGE_BYTES = 1 << 16

@@ -14,8 +14,8 @@ from typing import Protocol
 
 import numpy as np
 
-from coherer_queues.frames.signal import SampleFormat
-from coherer_queues.kernels import Array
+from coherer_core.frames.signal import SampleFormat
+from coherer_core.kernels import Array
 
 log = logging.getLogger(__name__)
 

@@ -7,16 +7,16 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from coherer_core.buckets import Span
+from coherer_core.frames.batch import Batch
+from coherer_core.frames.signal import Signal
+from coherer_core.kernels import Array
+from coherer_core.records.gaps import Gap
+from coherer_core.uplink.status import Radio
 from coherer_dsp.blocks import Block, Geometry, Readable, read_blocks
 from coherer_dsp.frontend.format_detection import detect_format
 from coherer_dsp.frontend.front_end import LONGEST_TONE_S, FrontEnd
 from coherer_dsp.frontend.levels import measure
-from coherer_queues.buckets import Span
-from coherer_queues.frames.batch import Batch
-from coherer_queues.frames.signal import Signal
-from coherer_queues.kernels import Array
-from coherer_queues.ledger.gaps import Gap
-from coherer_queues.uplink.status import Radio
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ These names, and those of `coherer.plugin` and `coherer.parts`, are the whole pu
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from coherer_queues.errors import InputError
+from coherer_core.errors import InputError
 
 if TYPE_CHECKING:
     from coherer_node.api import (

@@ -1,13 +1,13 @@
 """What a protocol's demodulator, decoder, parser, scene and scorer work with."""
 
-from coherer_bench.sim.truth import Score, Truth
+from coherer_core.frames.batch import Batch
+from coherer_core.frames.header import CLEAN, FrameClass, new_frames
+from coherer_core.frames.samples import complex_samples
+from coherer_core.frames.signal import SampleFormat, Signal
+from coherer_core.records.targets import target_key
 from coherer_decoder.messages import Decoded, Observation, common_fields, new_messages
 from coherer_dsp.blocks import Block, Geometry
-from coherer_queues.frames.batch import Batch
-from coherer_queues.frames.header import CLEAN, FrameClass, new_frames
-from coherer_queues.frames.samples import complex_samples
-from coherer_queues.frames.signal import SampleFormat, Signal
-from coherer_queues.ledger.targets import target_key
+from coherer_node.protocols.truth import Score, Truth
 
 __all__ = [
     "CLEAN",

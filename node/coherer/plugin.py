@@ -1,5 +1,6 @@
 """What declares a protocol. It is quick to import, as a declaration must be."""
 
+from coherer_core.sections import Section, about
 from coherer_node.protocols.declaration import (
     Coverage,
     Format,
@@ -8,7 +9,6 @@ from coherer_node.protocols.declaration import (
     Resolution,
     Resolver,
 )
-from coherer_queues.sections import Section, about
 
 __all__ = [
     "Coverage",

@@ -7,9 +7,9 @@ import httpx
 import pyModeS
 import pytest
 
-from coherer_bench.sim.modes.scoring import match
+from coherer_bench.modes.scoring import match
 from coherer_bench.sim.scenes import read_truth
-from coherer_bench.sim.truth import Truth
+from coherer_node.protocols.truth import Truth
 from tests.support.running import COHERER, coherer, program, refusal, until
 
 

@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from coherer_core.frames.signal import SampleFormat
 from coherer_dsp.blocks import Geometry, read_blocks
-from coherer_queues.frames.signal import SampleFormat
 
 
 class Trickle(io.BytesIO):

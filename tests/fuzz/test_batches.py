@@ -11,6 +11,12 @@ import numpy as np
 import pytest
 
 from coherer_bench.sim.scenes import busy_scene
+from coherer_core import wire
+from coherer_core.frames.samples import quantise
+from coherer_core.frames.signal import SampleFormat, Signal
+from coherer_core.records.gaps import Gap
+from coherer_core.records.reasons import Policy
+from coherer_core.uplink.status import Radio, Status
 from coherer_dsp.framer import detect_frames
 from coherer_dsp.recordings.recording import Recording
 from coherer_dsp.sources import Offline
@@ -18,15 +24,9 @@ from coherer_node.config.plan import make_plan
 from coherer_node.config.settings import Input, Settings
 from coherer_node.outputs.formats import Formatter
 from coherer_node.protocols.registry import PROTOCOLS
-from coherer_queues import wire
-from coherer_queues.frames.samples import quantise
-from coherer_queues.frames.signal import SampleFormat, Signal
-from coherer_queues.ledger.gaps import Gap
-from coherer_queues.ledger.reasons import Policy
 from coherer_queues.queue import spill
 from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.queue.rules import Classes, QueueRules
-from coherer_queues.uplink.status import Radio, Status
 from tests.fuzz.mutation import chances, damage_bytes, damage_json, damage_records
 from tests.support.frames import header_of
 

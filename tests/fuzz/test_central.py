@@ -7,16 +7,16 @@ import httpx
 import msgspec
 import pytest
 
-from coherer_bench.fleet_sim.central import Central
 from coherer_central.fleet.access import issue
 from coherer_central.storage.backup import back_up, restore
 from coherer_central.storage.database import Database
-from coherer_queues.errors import InputError
-from coherer_queues.ledger.records import Point, Positions, RawMessages, Reception, Targets
-from coherer_queues.ledger.totals import Totals
-from coherer_queues.uplink.exchange import PATH, Start, StatusSnapshot, Upload
-from coherer_queues.uplink.status import Status
+from coherer_core.errors import InputError
+from coherer_core.records.kinds import Point, Positions, RawMessages, Reception, Targets
+from coherer_core.records.totals import Totals
+from coherer_core.uplink.exchange import PATH, Start, StatusSnapshot, Upload
+from coherer_core.uplink.status import Status
 from tests.fuzz.mutation import WORDS, chances, damage_bytes, damage_json, damage_text
+from tests.harness.fleet_sim.central import Central
 from tests.support.servers import SECOND, gap, report
 
 NOW_NS = 1_800_000_000 * SECOND

@@ -12,12 +12,12 @@ import numpy as np
 import pytest
 import soundfile
 
-from coherer_decoder.modes.beast import LONGEST_FRAME, read_long
+from coherer_core.errors import InputError
 from coherer_dsp.radios.rtl import GREETING, RtlTcp
 from coherer_dsp.radios.tuning import RadioControls, RadioError, Tuning
 from coherer_node.config.plan import make_plan
 from coherer_node.config.settings import Input, Settings
-from coherer_queues.errors import InputError
+from coherer_node.modes.beast import LONGEST_FRAME, read_long
 from tests.fuzz.mutation import chances, damage_bytes, damage_json
 
 META = {

@@ -7,16 +7,16 @@ import msgspec
 import numpy as np
 import pytest
 
-from coherer_bench.sim.modes import encoding as modes
-from coherer_bench.sim.satellite.scene import AX25_HEADER
-from coherer_decoder.modes.aircraft import MLAT_CLOCK, AircraftMap
-from coherer_decoder.modes.beast import LONGEST_FRAME, beast
-from coherer_decoder.modes.merging import Merger
+from coherer_bench.modes import encoding as modes
+from coherer_bench.satellite.scene import AX25_HEADER
+from coherer_core.records.kiss import timed_packet
 from coherer_decoder.satellite.framings.deframing import deframe
 from coherer_decoder.satellite.framings.recognition import recognise
 from coherer_decoder.satellite.headers import ax25_header, csp_header
+from coherer_node.modes.aircraft import MLAT_CLOCK, AircraftMap
+from coherer_node.modes.beast import LONGEST_FRAME, beast
+from coherer_node.modes.merging import Merger
 from coherer_node.web.server import Answer, Server
-from coherer_queues.coding.kiss import timed_packet
 from tests.decoder.satellite.framings.test_deframing import FRAMINGS, heard, sent, symbols_of
 from tests.fuzz.mutation import chances, damage_bytes, damage_text
 from tests.support import messages

@@ -5,9 +5,9 @@ import time
 
 import msgspec
 
-from coherer_queues.ledger.records import Event, Point, Positions, RawMessages, Targets
-from coherer_queues.ledger.totals import Totals
-from coherer_queues.uplink.status import Feed, Health, Radio, Status
+from coherer_core.records.kinds import Event, Point, Positions, RawMessages, Targets
+from coherer_core.records.totals import Totals
+from coherer_core.uplink.status import Feed, Health, Radio, Status
 from tests.central.conftest import central, db_url, postgresql  # noqa: F401
 from tests.fuzz.mutation import chances, damage_bytes, damage_json
 from tests.support.servers import SECOND, gap, report, upload

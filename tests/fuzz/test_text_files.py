@@ -9,15 +9,15 @@ from click.testing import CliRunner
 from sgp4.io import fix_checksum
 
 from coherer_central.fleet.roster import read_list
+from coherer_core.errors import InputError
+from coherer_core.frames.signal import SampleFormat
 from coherer_dsp.recordings.recording import Recording
+from coherer_dsp.satellite.mode_names import mode_name, read_mode
 from coherer_dsp.satellite.orbits import Orbit
-from coherer_node.cli.import_settings import import_settings
 from coherer_node.config.loading import load, load_streams
 from coherer_node.config.plan import make_plan
-from coherer_node.protocols.tle import read_elements
-from coherer_queues.errors import InputError
-from coherer_queues.frames.mode_names import mode_name, read_mode
-from coherer_queues.frames.signal import SampleFormat
+from coherer_node.modes.import_command import import_settings
+from coherer_node.satellite.tle import read_elements
 from tests.fuzz.mutation import chances, damage_bytes, damage_text
 from tests.support.orbits import EPOCH_S, PLACE, elements
 

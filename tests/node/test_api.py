@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import coherer
-from coherer_bench.sim.modes import encoding
-from coherer_bench.sim.modes.scoring import read_output
+from coherer_bench.modes import encoding
+from coherer_bench.modes.scoring import read_output
 from tests.support.running import balances
 from tests.support.signals import on_air
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from coherer_queues.frames.header import ANONYMOUS, FrameClass, new_frames
+from coherer_core.frames.header import ANONYMOUS, FrameClass, new_frames
 from coherer_queues.queue.ranking import Ranker
 from coherer_queues.queue.rules import DEFAULT_WEIGHTS
 

@@ -11,7 +11,7 @@ import pytest
 from coherer_central import maintenance
 from coherer_central.alerts.evaluator import Evaluator
 from coherer_central.ingest.rows import Retention
-from coherer_queues.ledger.interval import loss_interval
+from coherer_core.records.interval import loss_interval
 from tests.released.upgrading import (
     ALWAYS,
     as_released,

@@ -4,7 +4,7 @@ import re
 
 from pyModeS.util import icao
 
-from coherer_bench.sim.modes import encoding
+from coherer_bench.modes import encoding
 from coherer_decoder.modes.fields import FieldParser, messages_of
 from tests.support.running import shared
 

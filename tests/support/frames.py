@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from coherer_queues.frames.batch import Batch
-from coherer_queues.frames.header import FRAME, FrameClass
-from coherer_queues.frames.signal import SampleFormat, Signal
-from coherer_queues.wire import Header
+from coherer_core.frames.batch import Batch
+from coherer_core.frames.header import FRAME, FrameClass
+from coherer_core.frames.signal import SampleFormat, Signal
+from coherer_core.wire import Header
 
 SIGNAL = Signal("modes", SampleFormat.CU8, 2.4e6)
 SOFT = 8

@@ -6,8 +6,8 @@ import sqlite3
 import subprocess
 
 from coherer_bench.inspection import processes
+from coherer_core.uplink.status import Status
 from coherer_node.state.store import Store
-from coherer_queues.uplink.status import Status
 from tests.support.running import COHERER, balances, until
 
 

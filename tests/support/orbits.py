@@ -7,7 +7,7 @@ import ephem
 from sgp4.api import WGS72, Satrec
 from sgp4.exporter import export_tle
 
-from coherer_queues.frames.downlink import Elements
+from coherer_dsp.satellite.downlink import Elements
 
 PLACE = 47.4, 8.5
 EPOCH = datetime(2026, 3, 1, tzinfo=UTC)

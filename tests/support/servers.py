@@ -10,11 +10,11 @@ import msgspec
 from coherer_bench.inspection import free_port
 from coherer_central.fleet.access import issue
 from coherer_central.storage.database import Database
-from coherer_queues.buckets import floor
-from coherer_queues.ledger.gaps import Gap
-from coherer_queues.ledger.records import GapRecord, Report
-from coherer_queues.uplink.exchange import PATH, StatusSnapshot, Upload
-from coherer_queues.uplink.status import Status
+from coherer_core.buckets import floor
+from coherer_core.records.gaps import Gap
+from coherer_core.records.kinds import GapRecord, Report
+from coherer_core.uplink.exchange import PATH, StatusSnapshot, Upload
+from coherer_core.uplink.status import Status
 from tests.support.running import COHERER
 
 SECOND = 10**9

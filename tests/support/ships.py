@@ -4,8 +4,8 @@ import dataclasses
 
 import numpy as np
 
-from coherer_bench.sim.ais.harbour import Ship
-from coherer_bench.sim.ais.radio import BAUD, CHANNELS_HZ, Transmitter
+from coherer_bench.ais.harbour import Ship
+from coherer_bench.ais.radio import BAUD, CHANNELS_HZ, Transmitter
 from coherer_decoder.ais.decoder import MESSAGE
 
 RATE = 288e3

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from coherer_bench.sim.modes.encoding import pulse_edges_us
-from coherer_bench.sim.modes.radio import Faults, Transmitter
+from coherer_bench.modes.encoding import pulse_edges_us
+from coherer_bench.modes.radio import Faults, Transmitter
 
 NOISE = 0.02
 PERFECT = Faults(0, 0, 0, 0, 0, 0)

@@ -5,11 +5,11 @@ from collections import Counter
 
 import numpy as np
 
+from coherer_core.frames.batch import join
+from coherer_core.records.reasons import Policy
 from coherer_node.api.sources import opened, planned
 from coherer_node.pipeline.offline import frames_of
 from coherer_node.protocols.registry import PROTOCOLS
-from coherer_queues.frames.batch import join
-from coherer_queues.ledger.reasons import Policy
 from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.queue.jobs import JobKind
 from coherer_queues.queue.rules import Classes, QueueRules

@@ -17,8 +17,8 @@ import leather
 import numpy as np
 
 from coherer_bench.benchmarks.peers import COHERER, Result
-from coherer_queues.frames.signal import Signal
-from coherer_queues.ledger.reasons import Policy
+from coherer_core.frames.signal import Signal
+from coherer_core.records.reasons import Policy
 
 LIMIT_CORES = 0.8  # which one stage alone can use, and a machine with one core can give
 POINTS = 7

@@ -24,7 +24,7 @@ from coherer_bench.benchmarks.fleet_load import CONNECTIONS, reporting, uploads_
 from coherer_bench.benchmarks.peers import COHERER
 from coherer_central.fleet import access, roster
 from coherer_central.storage.database import Database
-from coherer_queues.ledger.records import GapRecord, Report
+from coherer_core.records.kinds import GapRecord, Report
 
 SILENT_NODES = 20
 PAGES = "/", "/alerts", "/commands", "/drops", "/nodes/node5"

@@ -22,11 +22,11 @@ from coherer_central.fleet.access import issue
 from coherer_central.ingest.rows import Retention, Rows
 from coherer_central.storage import tables, tiers
 from coherer_central.storage.database import Database
-from coherer_queues.buckets import BUCKET_NS, floor
-from coherer_queues.ledger import records
-from coherer_queues.ledger.gaps import Gap
-from coherer_queues.uplink.exchange import PATH, VERSION, Start, StatusSnapshot, Upload
-from coherer_queues.uplink.status import Status
+from coherer_core.buckets import BUCKET_NS, floor
+from coherer_core.records import kinds as records
+from coherer_core.records.gaps import Gap
+from coherer_core.uplink.exchange import PATH, VERSION, Start, StatusSnapshot, Upload
+from coherer_core.uplink.status import Status
 
 CONNECTIONS = 100
 FLEET, HISTORY_NODES, TARGETS = 5000, 100, 50

@@ -8,13 +8,13 @@ from dataclasses import replace
 import numpy as np
 import zmq
 
-from coherer_node.link.credit import Sender
+from coherer_core.frames.batch import Batch
+from coherer_core.frames.header import FRAME, FrameClass
+from coherer_core.frames.signal import SampleFormat, Signal
+from coherer_core.records.reasons import Policy
 from coherer_node.link.sockets import ReceivingEnd, SendingEnd
 from coherer_node.pipeline.dsp_stage import BATCH_FRAMES
-from coherer_queues.frames.batch import Batch
-from coherer_queues.frames.header import FRAME, FrameClass
-from coherer_queues.frames.signal import SampleFormat, Signal
-from coherer_queues.ledger.reasons import Policy
+from coherer_queues.link.credit import Sender
 from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.queue.frame_queue import FrameQueue
 from coherer_queues.queue.rules import Classes, QueueRules

@@ -21,7 +21,7 @@ import psutil
 
 from coherer_bench.benchmarks.peers import COHERER
 from coherer_bench.inspection import free_port
-from coherer_queues.frames.signal import SampleFormat, Signal
+from coherer_core.frames.signal import SampleFormat, Signal
 
 RATE_HZ = 2_400_000
 SIGNAL = Signal("modes", SampleFormat.CU8, RATE_HZ)

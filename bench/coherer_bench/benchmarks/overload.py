@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from coherer_bench.benchmarks.peers import COHERER
-from coherer_queues.ledger.reasons import Policy
+from coherer_core.records.reasons import Policy
 
 UNLOADED = ("--max-frames-per-s", "1e9", "--max-frames", "100000", "--max-age", "60")
 LONGEST_BURST_MS = 0.12

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from coherer_bench.sim.scenes import read_truth, scoring
-from coherer_bench.sim.truth import Contest, Score
-from coherer_queues.frames.signal import Signal
+from coherer_bench.sim.truth import Contest
+from coherer_core.frames.signal import Signal
+from coherer_node.protocols.truth import Score
 
 COHERER = (sys.executable, "-P", "-m", "coherer_node")
 REPEATS = 6  # of the scene, in the long file

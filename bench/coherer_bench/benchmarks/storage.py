@@ -13,8 +13,8 @@ from coherer_central import maintenance
 from coherer_central.ingest.rows import Retention, Rows
 from coherer_central.storage import disk, tiers
 from coherer_central.storage.database import Database
-from coherer_queues.buckets import BUCKET_NS, SECOND_NS
-from coherer_queues.ledger.records import AnyRecord, Point, Positions, Targets
+from coherer_core.buckets import BUCKET_NS, SECOND_NS
+from coherer_core.records.kinds import AnyRecord, Point, Positions, Targets
 
 START_NS, HOUR_NS = 1_800_000_000 * SECOND_NS, 3600 * SECOND_NS
 FLIGHT_S = 1200

@@ -9,12 +9,12 @@ from pathlib import Path
 import click
 import msgspec
 
+from coherer_core.efforts import EFFORTS
+from coherer_core.errors import InputError
+from coherer_core.records.reasons import Policy
 from coherer_node.cli import flags
 from coherer_node.config.settings import FormatName, declared
 from coherer_node.protocols.registry import DEFAULT, PROTOCOLS
-from coherer_queues.efforts import EFFORTS
-from coherer_queues.errors import InputError
-from coherer_queues.ledger.reasons import Policy
 
 SYNTH_FLAGS = ("seconds", "protocol", "rate", "format", "snr", "seed", "help")
 
@@ -215,8 +215,8 @@ def bench(
     from coherer_bench.benchmarks import cpu_curve, live_cost, peers
     from coherer_bench.sim.scenes import busy_scene, read_truth, scoring
     from coherer_bench.sim.truth import write_scene
+    from coherer_core.frames.signal import Signal
     from coherer_dsp.recordings.identification import identify_recording
-    from coherer_queues.frames.signal import Signal
 
     rate, arrange = _rate(protocol, rate), getattr(scoring(protocol), "contest", None)
     if mode and not arrange:

@@ -7,8 +7,8 @@ import click
 
 from coherer_bench.cli.commands import Number
 from coherer_bench.loadtest.shapes import SHAPES
+from coherer_core.records.reasons import Policy
 from coherer_node.cli import flags
-from coherer_queues.ledger.reasons import Policy
 
 FLAGS = (
     "protocol", "rate", "format", "centre", "swap-iq", "audio", "effort", "threads", "max-frames",

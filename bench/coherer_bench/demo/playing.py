@@ -23,10 +23,10 @@ from coherer_bench.benchmarks.peers import COHERER
 from coherer_bench.demo.shows import Show
 from coherer_bench.inspection import free_port
 from coherer_central.cli.opening import open_database
+from coherer_core.errors import InputError
+from coherer_core.uplink.status import Status
 from coherer_node.health.status_text import describe
 from coherer_node.state.store import Store
-from coherer_queues.errors import InputError
-from coherer_queues.uplink.status import Status
 
 log = logging.getLogger(__name__)
 

@@ -4,10 +4,10 @@ import logging
 from pathlib import Path
 from typing import Any, Protocol
 
-from coherer_bench.sim.modes import scene as modes
-from coherer_bench.sim.modes.sky import RECEIVER
-from coherer_bench.sim.satellite import scene as satellite
-from coherer_bench.sim.satellite.band import CENTRE_HZ
+from coherer_bench.modes import scene as modes
+from coherer_bench.modes.sky import RECEIVER
+from coherer_bench.satellite import scene as satellite
+from coherer_bench.satellite.band import CENTRE_HZ
 from coherer_bench.sim.truth import write_scene
 
 log = logging.getLogger(__name__)

@@ -13,9 +13,9 @@ from coherer_bench.loadtest.reference import Reference
 from coherer_bench.loadtest.results import Capacity, Check, Limiter, Moment, PolicyRun
 from coherer_bench.loadtest.shapes import Shape
 from coherer_bench.loadtest.trial import Trial, percentiles
+from coherer_core.efforts import EffortName
+from coherer_core.records.reasons import Policy
 from coherer_node.config.plan import Plan
-from coherer_queues.efforts import EffortName
-from coherer_queues.ledger.reasons import Policy
 
 RUNG_S = 1.6  # long enough for a load 10% too high to show in the latency
 RUNG = 1.12  # each load over the last

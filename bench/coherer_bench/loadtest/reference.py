@@ -6,12 +6,12 @@ from collections import Counter
 
 import numpy as np
 
+from coherer_core.errors import InputError
+from coherer_core.kernels import Array
+from coherer_core.records.targets import TargetNames
 from coherer_decoder.messages import CLOCK_HZ, target_names
 from coherer_node.config.plan import Plan
 from coherer_node.pipeline.offline import Pipeline
-from coherer_queues.errors import InputError
-from coherer_queues.kernels import Array
-from coherer_queues.ledger.targets import TargetNames
 
 LONGEST_S = 30.0  # of a recording, that is used
 

@@ -20,14 +20,14 @@ from coherer_bench.loadtest.results import Report
 from coherer_bench.loadtest.trial import PERCENTILES
 from coherer_bench.sim.scenes import busy_scene
 from coherer_bench.sim.truth import write_scene
+from coherer_core.errors import InputError
+from coherer_core.records.reasons import Policy
 from coherer_dsp.recordings.recording import FORMATS, Recording
 from coherer_node.config.plan import Plan, make_plan
 from coherer_node.config.settings import Output, Settings
 from coherer_node.protocols.declaration import url_format
 from coherer_node.protocols.registry import PROTOCOLS
 from coherer_node.system.threads import cores
-from coherer_queues.errors import InputError
-from coherer_queues.ledger.reasons import Policy
 from coherer_queues.queue.rules import QueueRules
 
 log = logging.getLogger(__name__)

@@ -11,9 +11,9 @@ import msgspec
 from coherer_bench.loadtest import shapes
 from coherer_bench.loadtest.reference import LONGEST_S
 from coherer_bench.loadtest.running import PEAK, Request, planned, scratch_folder
+from coherer_core.errors import InputError
 from coherer_node.config.plan import Plan
 from coherer_node.pipeline.simulation import Outcome, Trace, play
-from coherer_queues.errors import InputError
 
 log = logging.getLogger(__name__)
 

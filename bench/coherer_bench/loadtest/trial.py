@@ -22,11 +22,11 @@ from coherer_bench.loadtest import node, sinks
 from coherer_bench.loadtest.reference import Reference, samples_of
 from coherer_bench.loadtest.results import Kept, Moment
 from coherer_bench.loadtest.shapes import Shape
+from coherer_core.kernels import Array
 from coherer_dsp.schedule import Schedule, Step
 from coherer_node.config.plan import Load, Plan
 from coherer_node.config.settings import Output
 from coherer_node.protocols.declaration import url_format
-from coherer_queues.kernels import Array
 
 LOOK_S = 0.2
 PERCENTILES = (50, 90, 99)

@@ -4,8 +4,8 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable
 
-from coherer_bench.sim.truth import Score, Truth
-from coherer_queues.frames.signal import Signal
+from coherer_core.frames.signal import Signal
+from coherer_node.protocols.truth import Score, Truth
 
 OUTPUT = "jsonl"
 

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from coherer_bench.sim import counting
-from coherer_bench.sim.truth import Truth, truth_path
+from coherer_bench.sim.truth import truth_path
+from coherer_core.errors import InputError
 from coherer_node.protocols.registry import DEFAULT, PROTOCOLS
-from coherer_queues.errors import InputError
+from coherer_node.protocols.truth import Truth
 
 
 def busy_scene(protocol: str, **changes: Any) -> Any:

@@ -1,20 +1,13 @@
 """A scene's files, and a decoder's score against its truth."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from coherer_queues.frames.samples import quantise
-from coherer_queues.frames.signal import SampleFormat
-from coherer_queues.kernels import Array
-
-
-class Truth(NamedTuple):
-    start_s: float
-    message: bytes
-    snr_db: float
-    sender: str = ""  # if the scene has several that its messages do not name
+from coherer_core.frames.samples import quantise
+from coherer_core.frames.signal import SampleFormat
+from coherer_core.kernels import Array
+from coherer_node.protocols.truth import Truth
 
 
 class Contest(NamedTuple):
@@ -46,11 +39,3 @@ def write_scene(
                 )
             count += len(truth)
     return count
-
-
-@dataclass
-class Score:
-    right: dict[Truth, float] = field(default_factory=dict)  # with each one's timing error
-    false: list[bytes] = field(default_factory=list)
-    duplicates: int = 0
-    interrogator_code_wrong: int = 0

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from coherer_central.history.account import NOISE, Cell
-from coherer_queues.buckets import SECOND_NS
-from coherer_queues.ledger.reasons import OVERRUN
+from coherer_core.buckets import SECOND_NS
+from coherer_core.records.reasons import OVERRUN
 
 MEMORY = 10  # times `sustained_s`: how far back a trouble may have started
 LEAST_CALM_S = 15

@@ -20,7 +20,7 @@ from coherer_central.history.selection import Selection
 from coherer_central.storage import tiers
 from coherer_central.storage.database import Database
 from coherer_central.storage.tables import ALERT_TOTALS, alerts, nodes, notices, starts, unjudged
-from coherer_queues.buckets import BUCKET_S, SECOND_NS, Span
+from coherer_core.buckets import BUCKET_S, SECOND_NS, Span
 
 STALL_NS = 20 * SECOND_NS  # with no progress in judging, which means that central itself was away
 NOTICES = ("clone", "records")

@@ -7,7 +7,7 @@ import msgspec
 import sqlalchemy as sa
 
 from coherer_central.storage.tables import ALERT_TOTALS, alert_changes, alerts, nodes
-from coherer_queues.buckets import Span
+from coherer_core.buckets import Span
 
 Alert = dict[str, Any]
 

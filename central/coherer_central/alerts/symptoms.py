@@ -5,8 +5,8 @@ from typing import NamedTuple
 from coherer_central.fleet.node_state import Node
 from coherer_central.formatting import clock_error, duration
 from coherer_central.storage import tiers
-from coherer_queues.buckets import SECOND_NS
-from coherer_queues.uplink.condition import UNREACHABLE_S, deafness
+from coherer_core.buckets import SECOND_NS
+from coherer_core.uplink.condition import UNREACHABLE_S, deafness
 
 CATCHING_UP_S = 10  # that a node gets to send a backlog, at least
 RETURN_S = 45  # after central's own absence, by when a node's longest backoff has run out

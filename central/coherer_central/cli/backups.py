@@ -6,7 +6,7 @@ import click
 
 from coherer_central.cli.opening import db, open_database
 from coherer_central.formatting import counted
-from coherer_queues.errors import InputError
+from coherer_core.errors import InputError
 
 
 @click.command()

@@ -10,7 +10,7 @@ import click
 from coherer_central.cli import opening
 from coherer_central.cli.opening import changing, db, name, open_database, print_table
 from coherer_central.formatting import clock, counted
-from coherer_queues.text_files import read_text
+from coherer_core.text_files import read_text
 
 groups = click.option("--group", "groups", multiple=True, help="Put it in this group too.")
 

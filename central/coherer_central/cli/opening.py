@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from coherer_queues.errors import InputError
+from coherer_core.errors import InputError
 
 if TYPE_CHECKING:
     import sqlalchemy as sa

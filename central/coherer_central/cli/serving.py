@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from coherer_central.cli.opening import db, open_database
-from coherer_queues.errors import InputError
+from coherer_core.errors import InputError
 
 existing_file = click.Path(exists=True, dir_okay=False, path_type=Path)
 

@@ -9,7 +9,7 @@ import click
 from coherer_central.cli import opening
 from coherer_central.cli.opening import changing, db, name, open_database, print_table
 from coherer_central.formatting import clock, counted
-from coherer_queues.errors import InputError
+from coherer_core.errors import InputError
 
 
 def kind(command: opening.Command) -> opening.Command:

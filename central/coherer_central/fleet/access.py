@@ -11,9 +11,9 @@ import sqlalchemy as sa
 
 from coherer_central.storage.database import Database, upsert
 from coherer_central.storage.tables import nodes, tokens
-from coherer_queues.buckets import SECOND_NS
-from coherer_queues.errors import InputError
-from coherer_queues.ledger.gaps import Word
+from coherer_core.buckets import SECOND_NS
+from coherer_core.errors import InputError
+from coherer_core.records.gaps import Word
 
 LOGIN_S, LINK_S = 12 * 3600, 600
 ID_CHARACTERS = 12  # of a hash, by which a token is listed

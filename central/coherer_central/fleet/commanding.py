@@ -13,11 +13,11 @@ import sqlalchemy as sa
 
 from coherer_central.fleet import node_state
 from coherer_central.storage.tables import batches, commands, nodes
-from coherer_queues.efforts import EffortName
-from coherer_queues.errors import InputError
-from coherer_queues.ledger.reasons import Policy
-from coherer_queues.uplink.exchange import APPLIED, Change, Command
-from coherer_queues.uplink.status import Setup
+from coherer_core.efforts import EffortName
+from coherer_core.errors import InputError
+from coherer_core.records.reasons import Policy
+from coherer_core.uplink.exchange import APPLIED, Change, Command
+from coherer_core.uplink.status import Setup
 
 TTL_S = 7 * 86_400
 AT_ONCE = 10

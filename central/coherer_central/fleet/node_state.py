@@ -10,10 +10,10 @@ import sqlalchemy as sa
 
 from coherer_central.storage.tables import alerts, memberships, nodes, starts
 from coherer_central.storage.tiers import HOUR_NS
-from coherer_queues.buckets import SECOND_NS
-from coherer_queues.ledger.totals import Totals
-from coherer_queues.uplink.condition import UNREACHABLE_S, Condition, diagnose
-from coherer_queues.uplink.status import Status
+from coherer_core.buckets import SECOND_NS
+from coherer_core.records.totals import Totals
+from coherer_core.uplink.condition import UNREACHABLE_S, Condition, diagnose
+from coherer_core.uplink.status import Status
 
 CLOCK_TOLERANCE_S = 10  # two buckets, and more than an upload takes to begin
 UNREACHABLE_NS = UNREACHABLE_S * SECOND_NS

@@ -12,7 +12,7 @@ from coherer_central.fleet.access import Role, checked_name, hashed, is_live, no
 from coherer_central.fleet.node_state import in_family
 from coherer_central.storage.database import upsert
 from coherer_central.storage.tables import audit, memberships, nodes, tokens
-from coherer_queues.errors import InputError
+from coherer_core.errors import InputError
 
 MAX_LISTED_NODES = 20_000
 NAME_TITLES = "name", "node", "node name", "hostname"

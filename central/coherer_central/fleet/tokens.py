@@ -7,8 +7,8 @@ import sqlalchemy as sa
 
 from coherer_central.fleet.access import ID_CHARACTERS, LINK_S, PEOPLE, Role, is_live, new_token
 from coherer_central.storage.tables import tokens
-from coherer_queues.buckets import SECOND_NS
-from coherer_queues.errors import InputError
+from coherer_core.buckets import SECOND_NS
+from coherer_core.errors import InputError
 
 KINDS = {"node": (Role.NODE,), "operator": PEOPLE}
 

@@ -10,10 +10,10 @@ import sqlalchemy as sa
 from coherer_central.history.selection import Selection
 from coherer_central.storage import tiers
 from coherer_central.storage.tables import FRACTIONAL, LOSS_SUMS, REPORT_SUMS, losses, reports
-from coherer_queues.buckets import SECOND_NS, Span
-from coherer_queues.ledger.interval import loss_interval
-from coherer_queues.ledger.reasons import EFFORT
-from coherer_queues.ledger.records import PEAKS
+from coherer_core.buckets import SECOND_NS, Span
+from coherer_core.records.interval import loss_interval
+from coherer_core.records.kinds import PEAKS
+from coherer_core.records.reasons import EFFORT
 
 NOISE = 0.5  # an estimate of fewer messages than this is taken for none
 ZEROS = {name: 0.0 if name in FRACTIONAL else 0 for name in (*REPORT_SUMS, *PEAKS)}

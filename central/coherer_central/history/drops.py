@@ -21,7 +21,7 @@ from coherer_central.history.account import NOISE, Cell, account, estimate, summ
 from coherer_central.history.selection import Selection
 from coherer_central.storage import tiers
 from coherer_central.storage.tables import BANDS, alerts, nodes
-from coherer_queues.ledger.records import PEAKS
+from coherer_core.records.kinds import PEAKS
 
 MAX_BUCKETS = 400
 COVERED = 0.9  # of a period. The last few seconds are always still on their way.

@@ -14,8 +14,8 @@ from coherer_central.history.account import Cell, account
 from coherer_central.history.selection import Selection
 from coherer_central.storage import tables, tiers
 from coherer_central.storage.database import Database
-from coherer_queues.buckets import SECOND_NS, Span
-from coherer_queues.ledger.records import PEAKS
+from coherer_core.buckets import SECOND_NS, Span
+from coherer_core.records.kinds import PEAKS
 
 Export = Literal["reports", "gaps", "positions", "tallies", "events", "raw"]
 Page = Iterable[Mapping[Any, Any]]

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from coherer_central.history.selection import Selection
 from coherer_central.storage.tables import gaps
-from coherer_queues.ledger.gaps import Gap
+from coherer_core.records.gaps import Gap
 
 _read = msgspec.json.Decoder(Gap).decode
 

@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from coherer_central.storage import tiers
-from coherer_queues.buckets import Span
+from coherer_core.buckets import Span
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from coherer_central.history.selection import Selection
 from coherer_central.history.timeline import State, Step, Verdict
 from coherer_central.storage import tiers
 from coherer_central.storage.tables import TALLY_SUMS, events, names, nodes, tallies
-from coherer_queues.buckets import SECOND_NS, Span, ceiling, floor
+from coherer_core.buckets import SECOND_NS, Span, ceiling, floor
 
 MAX_POINTS = 2000
 MAX_LISTED = 200

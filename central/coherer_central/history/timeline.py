@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from coherer_central.formatting import BLIND_CAUSES, LOSS_CAUSES
 from coherer_central.history.account import NOISE, Cell
-from coherer_queues.buckets import Span
+from coherer_core.buckets import Span
 
 UNLISTENED_S = 0.1  # that a step may lack and count as listened to, for a clock's steering
 UNLISTENED_SHARE = 0.02  # likewise, of a step whose records were shared out

@@ -13,10 +13,10 @@ from coherer_central.storage import tables, tiers
 from coherer_central.storage.database import upsert
 from coherer_central.storage.tables import BANDS, LOSS_SUMS, REPORT_SUMS, TALLY_SUMS
 from coherer_central.storage.tiers import DAY_NS, HOUR_NS
-from coherer_queues.buckets import Span, floor
-from coherer_queues.ledger import records
-from coherer_queues.ledger.gaps import Gap
-from coherer_queues.ledger.records import PEAKS, AnyRecord, OfTargets
+from coherer_core.buckets import Span, floor
+from coherer_core.records import kinds as records
+from coherer_core.records.gaps import Gap
+from coherer_core.records.kinds import PEAKS, AnyRecord, OfTargets
 
 LONGEST_DOWN_NS = 30 * DAY_NS  # a node of version 1 that boots in 1970 claims decades
 MMSI = re.compile("[0-9]{9,10}")  # a record of version 1 names no protocol, and had only two

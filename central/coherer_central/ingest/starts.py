@@ -17,9 +17,9 @@ from coherer_central.formatting import clock, counted
 from coherer_central.ingest.rows import Rows
 from coherer_central.storage.database import upsert
 from coherer_central.storage.tables import starts
-from coherer_queues.ledger.records import Report
-from coherer_queues.ledger.totals import Totals
-from coherer_queues.uplink.exchange import Start
+from coherer_core.records.kinds import Report
+from coherer_core.records.totals import Totals
+from coherer_core.uplink.exchange import Start
 
 Row = dict[str, Any]
 

@@ -14,11 +14,11 @@ from coherer_central.ingest.rows import Retention, Rows
 from coherer_central.ingest.starts import Row, Starts, text
 from coherer_central.storage.database import Database, upsert
 from coherer_central.storage.tables import commands, nodes, notices, tokens
-from coherer_queues.buckets import SECOND_NS
-from coherer_queues.ledger.gaps import Gap
-from coherer_queues.ledger.records import PARTITIONS, AnyRecord, GapRecord, Report
-from coherer_queues.uplink.exchange import MAX_STREAMS, Ack, Start, Upload
-from coherer_queues.uplink.status import Status
+from coherer_core.buckets import SECOND_NS
+from coherer_core.records.gaps import Gap
+from coherer_core.records.kinds import PARTITIONS, AnyRecord, GapRecord, Report
+from coherer_core.uplink.exchange import MAX_STREAMS, Ack, Start, Upload
+from coherer_core.uplink.status import Status
 
 MAX_ROWS = 100_000  # from one upload. The node sends the rest of its records again.
 CAUGHT_UP_S = 10

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from coherer_central.storage import tables
 from coherer_central.storage.database import Database
-from coherer_queues.errors import InputError
+from coherer_core.errors import InputError
 
 ROWS_AT_ONCE = 5000
 SQLITE_MAGIC = b"SQLite format 3\0"

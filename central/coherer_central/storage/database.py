@@ -16,7 +16,7 @@ import platformdirs
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from coherer_queues.errors import InputError
+from coherer_core.errors import InputError
 
 MIGRATION_LOCK = 0xC04E  # any number that our processes agree on
 LARGEST_SUM = 2**61  # at which a stored count stops, so that adding to it cannot overflow

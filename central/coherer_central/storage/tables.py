@@ -4,8 +4,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from coherer_queues.ledger.gaps import SNR_BANDS
-from coherer_queues.ledger.records import PEAKS
+from coherer_core.records.gaps import SNR_BANDS
+from coherer_core.records.kinds import PEAKS
 
 metadata = sa.MetaData()
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from coherer_queues.buckets import SECOND_NS, Span, ceiling, floor
+from coherer_core.buckets import SECOND_NS, Span, ceiling, floor
 
 MINUTE_S, HOUR_S, DAY_S = 60, 3600, 86_400
 HOUR_NS, DAY_NS = HOUR_S * SECOND_NS, DAY_S * SECOND_NS

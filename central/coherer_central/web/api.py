@@ -21,7 +21,7 @@ from coherer_central.storage import disk, tables
 from coherer_central.storage.database import Database
 from coherer_central.web import guards, ignored
 from coherer_central.web.guards import Chosen, Db, NamedNode, Now, Time
-from coherer_queues.uplink.condition import Condition
+from coherer_core.uplink.condition import Condition
 
 Json = dict[str, Any]
 NODE = "/api/v1/nodes/{name:path}"

@@ -17,11 +17,12 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from coherer_central.ingest.rows import Retention
+from coherer_central.satellite import pages as passes
 from coherer_central.storage.database import Database
-from coherer_central.web import api, commands, ignored, logins, pages, passes
+from coherer_central.web import api, commands, ignored, logins, pages
 from coherer_central.web.uplink import Uplink
-from coherer_queues.errors import InputError
-from coherer_queues.uplink.exchange import PATH
+from coherer_core.errors import InputError
+from coherer_core.uplink.exchange import PATH
 
 SCRIPT_HASH = base64.b64encode(hashlib.sha256(pages.REFRESH_SCRIPT.encode()).digest())
 SAFETY = [

@@ -11,7 +11,7 @@ from markupsafe import Markup
 from coherer_central.formatting import duration, interval
 from coherer_central.web import drawing
 from coherer_central.web.drawing import Mark, TimeAxis
-from coherer_queues.ledger.gaps import SNR_BAND_DB
+from coherer_core.records.gaps import SNR_BAND_DB
 
 WIDTH, HEIGHT = 460, 150
 BANDS_WIDTH = 500  # room for counts of seven digits

@@ -13,7 +13,7 @@ from coherer_central.web import guards, ignored
 from coherer_central.web.api import NODE, Json
 from coherer_central.web.guards import Db, NamedNode, Now, Operator, SmallBody
 from coherer_central.web.pages import form_of, page
-from coherer_queues.uplink.exchange import Change
+from coherer_core.uplink.exchange import Change
 
 Number = Annotated[int, Path(ge=1, le=2**62)]
 UNITS = {"gain_db": "db", "max_cpu": "cores"}  # of the fields that take a number or a word

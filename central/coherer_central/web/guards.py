@@ -11,8 +11,8 @@ from coherer_central.fleet.access import PEOPLE, Role, holder_of, logged_in
 from coherer_central.history.selection import Selection
 from coherer_central.storage.database import Database
 from coherer_central.storage.tiers import HOUR_NS
-from coherer_queues.buckets import BUCKET_NS, Span, ceiling
-from coherer_queues.errors import InputError
+from coherer_core.buckets import BUCKET_NS, Span, ceiling
+from coherer_core.errors import InputError
 
 COOKIE = "coherer_operator"
 MAX_FORM_BYTES = 64 << 10

@@ -21,8 +21,8 @@ from coherer_central.storage import disk, tables
 from coherer_central.storage.tiers import HOUR_NS
 from coherer_central.web import charts, guards, ignored, maps
 from coherer_central.web.guards import Db, NamedNode, Names, Now
-from coherer_queues.buckets import Span, ceiling
-from coherer_queues.uplink.status import Setup
+from coherer_core.buckets import Span, ceiling
+from coherer_core.uplink.status import Setup
 
 FLEET_ROWS = 300
 FLEET_ALERTS = 20

@@ -18,8 +18,8 @@ from coherer_central.ingest.uploads import Arrival, store
 from coherer_central.storage.database import Database
 from coherer_central.web import ignored
 from coherer_central.web.guards import read_body
-from coherer_queues.ledger.records import AnyRecord
-from coherer_queues.uplink.exchange import MAX_BODY_BYTES, MAX_PLAIN_BYTES, Ack, Upload
+from coherer_core.records.kinds import AnyRecord
+from coherer_core.uplink.exchange import MAX_BODY_BYTES, MAX_PLAIN_BYTES, Ack, Upload
 
 log = logging.getLogger(__name__)
 

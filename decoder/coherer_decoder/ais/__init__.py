@@ -8,7 +8,7 @@ signs are the *symbols* here. The *preamble* is the training sequence and the st
     bit k    =  1 if symbol k == symbol k-2    after NRZI
 """
 
-from coherer_queues.coding.hdlc import FLAG_BITS, FLAG_SEQUENCE, nrzi_encode
+from coherer_dsp.hdlc import FLAG_BITS, FLAG_SEQUENCE, nrzi_encode
 
 BIT = 4  # samples
 RATE_HZ = 9600.0 * BIT

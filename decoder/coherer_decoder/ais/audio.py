@@ -6,11 +6,11 @@ baseline wander. Neither is known, so a Viterbi detector tries a few channel mod
 
 import numpy as np
 
+from coherer_core.kernels import Array, Record, kernel
 from coherer_decoder.ais import BIT, PREAMBLE_BITS, PREAMBLE_LEVELS, framing
 from coherer_decoder.ais.gmsk import parabolic_peak
 from coherer_decoder.ais.receiver import MIN_SYMBOLS, Effort, Workspace, load_samples
 from coherer_decoder.ais.viterbi import STATES, trace_back
-from coherer_queues.kernels import Array, Record, kernel
 
 SEARCH_RADIUS = 20 * BIT  # how far from a frame's start its burst may start
 MIN_CORRELATION = 0.6  # with the preamble: a lower one only spends time on noise

@@ -3,7 +3,7 @@
 import numpy as np
 
 from coherer_decoder.ais import MAX_BYTES
-from coherer_queues.coding.hdlc import FCS_BYTES
+from coherer_dsp.hdlc import FCS_BYTES
 
 BURST = np.dtype(
     [

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from coherer_core.kernels import Array, Record, kernel
 from coherer_decoder.ais import BIT, PREAMBLE_BITS
 from coherer_decoder.ais.gmsk import (
     OVERSAMPLING,
@@ -11,8 +12,7 @@ from coherer_decoder.ais.gmsk import (
     phasor,
     power,
 )
-from coherer_queues.coding.hdlc import FLAG_BITS
-from coherer_queues.kernels import Array, Record, kernel
+from coherer_dsp.hdlc import FLAG_BITS
 
 # Before the training bits and after the flag, in which the power may come and go. A longer tail
 # takes the end of a later burst with it.

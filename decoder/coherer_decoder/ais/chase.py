@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from coherer_core.kernels import Array, Record, kernel, trailing_zeros
 from coherer_decoder.ais import framing
-from coherer_queues.kernels import Array, Record, kernel, trailing_zeros
 
 TEST_POSITIONS = 10  # the least reliable symbols, of which any may be flipped
 SURE_NATS = 10.0  # a symbol this reliable adds next to nothing to a pattern's cost

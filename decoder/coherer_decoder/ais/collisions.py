@@ -7,9 +7,9 @@ half the bit rate on each side of twice its carrier, whose phases give its timin
 
 import numpy as np
 
+from coherer_core.kernels import Array, kernel
 from coherer_decoder.ais import BIT, RATE_HZ
 from coherer_decoder.ais.gmsk import parabolic_peak
-from coherer_queues.kernels import Array, kernel
 
 SHARED_FROM, SHARED_TO = 12 * BIT, 220 * BIT  # after a frame's start, where its bursts are all on
 BLOCK = 2 * BIT  # samples to each point of the transform, and one period of the lines

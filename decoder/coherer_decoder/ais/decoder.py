@@ -6,15 +6,15 @@ from concurrent.futures import Executor
 
 import numpy as np
 
+from coherer_core.frames.batch import Batch
+from coherer_core.frames.signal import Signal
+from coherer_core.kernels import Array
 from coherer_decoder.ais import MAX_BYTES, RATE_HZ, audio, receiver
 from coherer_decoder.ais.bursts import BURST
 from coherer_decoder.ais.joint_detection import PAIRS
 from coherer_decoder.ais.receiver import MAX_BURSTS, Effort, Workspace
 from coherer_decoder.messages import CLOCK_HZ, Decoded, message_type
 from coherer_decoder.parallel import parallel_for
-from coherer_queues.frames.batch import Batch
-from coherer_queues.frames.signal import Signal
-from coherer_queues.kernels import Array
 
 log = logging.getLogger(__name__)
 

@@ -1,11 +1,11 @@
 """Give AIS messages their fields, and derive what central shows from them."""
 
+from coherer_core.kernels import Array
 from coherer_decoder.ais import layouts
 from coherer_decoder.ais.applications import APPLICATIONS, SHIP_WEATHER, UNKNOWN
 from coherer_decoder.ais.field_types import Fields, Layout, read_layout, six_bit_text
 from coherer_decoder.ais.nmea import CHANNELS, sentences
 from coherer_decoder.messages import Observation, common_fields, payloads
-from coherer_queues.kernels import Array
 
 BEACONS = {970: "rescue transmitter", 972: "man overboard", 974: "EPIRB"}  # by the MMSI's start
 BEACON_ACTIVE, BEACON_TEST = 14, 15  # as a navigational status

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from coherer_core.kernels import Array, Record, kernel
 from coherer_decoder.ais import MAX_BYTES, PREAMBLE_BITS
-from coherer_queues.coding import hdlc
-from coherer_queues.coding.hdlc import FCS_BYTES, FLAG, FLAG_BITS
-from coherer_queues.kernels import Array, Record, kernel
+from coherer_dsp import hdlc
+from coherer_dsp.hdlc import FCS_BYTES, FLAG, FLAG_BITS
 
 MIN_BYTES = 5  # the type and the MMSI
 FLAG_SEARCH_BITS = 16  # around the expected flag, since the training bits repeat

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from coherer_core.kernels import Array, Number, kernel
 from coherer_decoder.ais import BIT
-from coherer_queues.kernels import Array, Number, kernel
 
 OVERSAMPLING = 64  # points a bit
 PULSE_RADIUS = 1.5  # bits on each side of its middle, within which a bit moves the phase

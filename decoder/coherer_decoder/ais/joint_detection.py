@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from coherer_core.kernels import Array, Record, kernel, record
 from coherer_decoder.ais import BIT, SLOT_BITS, collisions, framing, joint_viterbi
 from coherer_decoder.ais.bursts import BURST
 from coherer_decoder.ais.collisions import SHARED_FROM, SHARED_TO
 from coherer_decoder.ais.gmsk import derotate
 from coherer_decoder.ais.synchronisation import coarse_carrier_offset
-from coherer_queues.coding.hdlc import FLAG_BITS
-from coherer_queues.kernels import Array, Record, kernel, record
+from coherer_dsp.hdlc import FLAG_BITS
 
 MIN_WEAKER_SHARE = 0.03  # of the stronger's power. Under it, the stronger decodes by itself.
 MIN_WEAKER_TO_NOISE = 0.5  # an Eb/N0 of 3 dB

@@ -6,9 +6,9 @@ The samples are taken a bit at a time. Three pulses of each burst reach into tha
 
 import numpy as np
 
+from coherer_core.kernels import Array, Record, kernel, record
 from coherer_decoder.ais import BIT, SLOT_BITS
 from coherer_decoder.ais.gmsk import LAURENT_PULSE, OVERSAMPLING, moving_average, power
-from coherer_queues.kernels import Array, Record, kernel, record
 
 PATTERNS, STATES = 8, 16
 FIRST_SPREAD = 0.25  # radians between the phases with which the first pass's states start

@@ -3,9 +3,6 @@
 import base64
 import functools
 import operator
-from collections.abc import Iterator
-
-from coherer_queues.kernels import Array
 
 PART = 60  # characters of a message in one sentence, which keeps it within 82
 CHANNELS = "AB"
@@ -18,7 +15,7 @@ def armour(data: bytes) -> tuple[str, int]:
     return base64.b64encode(data).rstrip(b"=").translate(_ARMOUR).decode(), -8 * len(data) % 6
 
 
-def _checked(text: str) -> str:
+def with_checksum(text: str) -> str:
     return f"{text}*{functools.reduce(operator.xor, text.encode()):02X}"
 
 
@@ -29,26 +26,6 @@ def sentences(data: bytes, channel: int, clock: int) -> list[str]:
     digit = clock // 5000 % 10 if len(parts) > 1 else ""
     head, name = f"AIVDM,{len(parts)}", CHANNELS[channel & 1]
     return [
-        "!" + _checked(f"{head},{n},{digit},{name},{part},{fill * (n == len(parts))}")
+        "!" + with_checksum(f"{head},{n},{digit},{name},{part},{fill * (n == len(parts))}")
         for n, part in enumerate(parts, 1)
     ]
-
-
-def _each_message(messages: Array) -> Iterator[list[str]]:
-    columns = (messages[name].tolist() for name in ("length", "channel", "clock"))
-    for payload, length, channel, clock in zip(messages["payload"], *columns, strict=True):
-        yield sentences(payload[:length].tobytes(), channel, clock)
-
-
-def nmea(messages: Array) -> bytes:
-    return "".join(f"{line}\r\n" for lines in _each_message(messages) for line in lines).encode()
-
-
-def nmea_tagged(messages: Array) -> bytes:
-    """Each sentence after a tag block, with its capture time in Unix seconds."""
-    tags = (_checked(f"c:{max(at_ns, 0) // 10**9}") for at_ns in messages["captured_ns"].tolist())
-    return "".join(
-        f"\\{tag}\\{line}\r\n"
-        for tag, lines in zip(tags, _each_message(messages), strict=True)
-        for line in lines
-    ).encode()

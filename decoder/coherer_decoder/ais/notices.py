@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
+from coherer_core.kernels import Array
 from coherer_decoder.ais.fields import BEACON_ACTIVE, BEACONS, SAFETY_TYPES, read_fields
 from coherer_decoder.notices import Alarm, Callsign, Notice
-from coherer_queues.kernels import Array
 
 STATUS_TYPES = (1, 2, 3, 27)  # which have a navigational status
 STATIC_TYPES = (5, 24)

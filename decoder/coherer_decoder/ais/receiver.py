@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coherer_core.kernels import Array, Record, boxed, kernel
 from coherer_decoder.ais import (
     BIT,
     MAX_SAMPLES,
@@ -20,8 +21,7 @@ from coherer_decoder.ais.collisions import SHARED_FROM, SHARED_TO, two_powers
 from coherer_decoder.ais.gmsk import MATCHED_TAPS, matched_filter, sample_symbols
 from coherer_decoder.ais.joint_detection import decode_pair, new_pair
 from coherer_decoder.ais.viterbi import STATES, detect
-from coherer_queues.coding.hdlc import FLAG_BITS
-from coherer_queues.kernels import Array, Record, boxed, kernel
+from coherer_dsp.hdlc import FLAG_BITS
 
 SLOT = SLOT_BITS * BIT
 MIN_SYMBOLS = PREAMBLE_BITS + 96

@@ -6,6 +6,7 @@ each symbol. Each symbol is then decided again, with a log-likelihood ratio.
 
 import numpy as np
 
+from coherer_core.kernels import Array, Record, kernel
 from coherer_decoder.ais.gmsk import (
     ISI_1,
     ISI_2,
@@ -14,7 +15,6 @@ from coherer_decoder.ais.gmsk import (
     power,
     sample_symbols,
 )
-from coherer_queues.kernels import Array, Record, kernel
 
 BLOCK = 32  # symbols over which the carrier holds its phase
 DEVIATION_STEP = 0.04  # radians a bit: a deviation 2.5% off

@@ -5,9 +5,9 @@ The carrier is estimated for each burst, so a drifting tuning error needs no tra
 
 import numpy as np
 
+from coherer_core.kernels import Array, Record, kernel
 from coherer_decoder.ais import BIT, PREAMBLE_BITS, PREAMBLE_LEVELS, RATE_HZ
 from coherer_decoder.ais.gmsk import parabolic_peak
-from coherer_queues.kernels import Array, Record, kernel
 
 SEARCH_RADIUS = 24 * BIT  # how far from a frame's start its bursts may start
 LAGS = 2 * SEARCH_RADIUS

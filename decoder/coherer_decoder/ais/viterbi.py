@@ -6,8 +6,8 @@ decision costs one path its phase, and not the whole burst.
 
 import numpy as np
 
+from coherer_core.kernels import Array, kernel
 from coherer_decoder.ais.gmsk import ISI_1, ISI_2
-from coherer_queues.kernels import Array, kernel
 
 # Larger gains follow a wrong deviation or frequency better, and let more noise into the phase.
 PHASE_GAIN = 0.16

@@ -8,7 +8,7 @@ import functools
 
 import numpy as np
 
-from coherer_queues.kernels import Array, kernel
+from coherer_core.kernels import Array, kernel
 
 MEMORY = 6
 STATES = 1 << MEMORY

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from coherer_queues.kernels import Array
+from coherer_core.kernels import Array
 
 BITS = 24
 _CHECKS = (0x8ED, 0x1DB, 0x3B5, 0x769, 0xED1, 0xDA3, 0xB47, 0x68F, 0xD1D, 0xA3B, 0x477, 0xFFE)

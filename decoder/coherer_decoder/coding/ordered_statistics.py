@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from coherer_queues.kernels import Array, kernel
+from coherer_core.kernels import Array, kernel
 
 CHECKS, WORDS = 256, 4
 MAX_BITS = 1280  # the least reliable, beyond which errors are too rare to pay for the time

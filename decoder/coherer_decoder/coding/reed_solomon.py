@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from coherer_queues.kernels import Array, kernel
+from coherer_core.kernels import Array, kernel
 
 LENGTH, PARITY = 255, 32
 _FIRST_ROOT = 112

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from coherer_queues.kernels import Array
+from coherer_core.kernels import Array
 
 # Each is the delays of the received bits whose sum is a data bit.
 DIFFERENTIAL = (0, 1)

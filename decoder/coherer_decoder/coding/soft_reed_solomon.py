@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coherer_core.kernels import Array
 from coherer_decoder.coding import ordered_statistics, reed_solomon
 from coherer_decoder.coding.reed_solomon import FROM_DUAL, LENGTH, PARITY, TO_DUAL
-from coherer_queues.kernels import Array
 
 # For each q that is tried, of which a word has under 20. Each tenfold costs about 0.02 dB.
 MAX_CHANCE = 1e-9

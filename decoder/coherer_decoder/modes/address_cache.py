@@ -6,9 +6,9 @@ value that changes in flight is kept twice, and a frame is judged by the one nea
 
 import numpy as np
 
+from coherer_core.kernels import Array, Record, kernel, record, trailing_zeros
 from coherer_decoder.modes.bits import read_field
-from coherer_queues.coding.modes_address import EMERGENCY_STATUS
-from coherer_queues.kernels import Array, Record, kernel, record, trailing_zeros
+from coherer_dsp.modes.address import EMERGENCY_STATUS
 
 CAPACITY = 2048  # an hour of a busy sky, so that frames back from the spill find their aircraft
 BLOOM_SIZE = 1 << 14

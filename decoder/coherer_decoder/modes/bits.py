@@ -1,6 +1,6 @@
 """Read and write the fields of a message that is held as an array of bits."""
 
-from coherer_queues.kernels import Array, kernel
+from coherer_core.kernels import Array, kernel
 
 MODE_AC_BITS = 16
 SHORT_BITS = 56

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from coherer_core.kernels import Record, kernel
 from coherer_decoder.modes import codes
 from coherer_decoder.modes import legend as f
 from coherer_decoder.modes.field_list import put
-from coherer_queues.kernels import Record, kernel
 
 ALTITUDES_FT = np.array([codes.altitude_ft(code) for code in range(1 << 13)], np.float32)  # or NaN
 IS_CHARACTER = np.array([character != "#" for character in codes.CHARACTERS])

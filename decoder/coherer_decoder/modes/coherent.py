@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from coherer_core.frames.samples import unpack_samples
+from coherer_core.kernels import Array, Record, kernel, record
 from coherer_decoder.modes.bits import LONG_BITS
 from coherer_decoder.modes.equaliser import (
     expected_levels,
@@ -9,11 +11,9 @@ from coherer_decoder.modes.equaliser import (
     soft_bits,
     weigh_chips,
 )
-from coherer_queues.frames.samples import unpack_samples
-from coherer_queues.kernels import Array, Record, kernel, record
-from coherer_queues.modes import carrier
-from coherer_queues.modes.cancellation import WORK_ROWS
-from coherer_queues.modes.matched_filter import (
+from coherer_dsp.modes import carrier
+from coherer_dsp.modes.cancellation import WORK_ROWS
+from coherer_dsp.modes.matched_filter import (
     PREAMBLE_CHIPS,
     PREAMBLE_PULSES,
     PulseShape,

@@ -4,11 +4,11 @@ import functools
 
 import numpy as np
 
+from coherer_core.kernels import Array, Record, kernel
 from coherer_decoder.modes import legend as f
 from coherer_decoder.modes.blocks import advisory, bit_field, block_at, callsign
 from coherer_decoder.modes.field_list import put, rounded
 from coherer_decoder.modes.status import ALTITUDE_HOLD, APPROACH
-from coherer_queues.kernels import Array, Record, kernel
 
 REGISTERS = (0x10, 0x17, 0x20, 0x30, 0x40, 0x50, 0x60)
 NAMED = (0x10, 0x20, 0x30)  # these start with their own number, which removes the ambiguity

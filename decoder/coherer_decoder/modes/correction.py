@@ -12,6 +12,7 @@ so the bound on false messages also bounds the search.
 
 import numpy as np
 
+from coherer_core.kernels import Array, Record, kernel, record, trailing_zeros
 from coherer_decoder.modes.address_cache import (
     BLOOM_SIZE,
     NEIGHBOUR_BITS,
@@ -23,8 +24,7 @@ from coherer_decoder.modes.address_cache import (
     known_entry,
 )
 from coherer_decoder.modes.bits import LONG_BITS, SHORT_BITS, read_field, write_field
-from coherer_queues.coding.crc import CRC24_BIT_SYNDROMES, crc24_syndrome
-from coherer_queues.kernels import Array, Record, kernel, record, trailing_zeros
+from coherer_dsp.modes.crc import CRC24_BIT_SYNDROMES, crc24_syndrome
 
 # Budgets, in nats. One more nat decodes a little more, and lets e times as many false messages in.
 NEW_SQUITTER = 5.0  # DF17 or DF18 from an aircraft that is not known

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coherer_queues.kernels import kernel
+from coherer_core.kernels import kernel
 
 EARTH_RADIUS_NM = 3440.0
 ROUNDING_DEG = 1e-9  # far under one step of a code

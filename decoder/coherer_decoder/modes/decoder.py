@@ -6,6 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from coherer_core.frames.batch import Batch
+from coherer_core.frames.header import LEAST_EFFORT_SHIFT
+from coherer_core.frames.signal import Signal
+from coherer_core.kernels import Array, boxed, kernel
 from coherer_decoder.messages import CLOCK_HZ, Decoded, message_type
 from coherer_decoder.modes import mode_ac, receiver
 from coherer_decoder.modes.address_cache import new_cache
@@ -15,11 +19,7 @@ from coherer_decoder.modes.correction import new_search
 from coherer_decoder.modes.prediction import new_prediction
 from coherer_decoder.modes.receiver import RESULT, Effort
 from coherer_decoder.parallel import parallel_for
-from coherer_queues.frames.batch import Batch
-from coherer_queues.frames.header import LEAST_EFFORT_SHIFT
-from coherer_queues.frames.signal import Signal
-from coherer_queues.kernels import Array, boxed, kernel
-from coherer_queues.modes.matched_filter import pulse_shape
+from coherer_dsp.modes.matched_filter import pulse_shape
 
 MESSAGE = message_type(LONG_BITS // 8, ("hidden", "u1"))
 CLOCK_OFFSET = 64 * 12  # multilateration wants the end of bit 56, whatever the message's length

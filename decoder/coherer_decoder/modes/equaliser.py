@@ -10,8 +10,8 @@ the overlap of adjacent pulses. The forward-backward algorithm solves that chain
 
 import numpy as np
 
-from coherer_queues.kernels import Array, Number, kernel
-from coherer_queues.modes.matched_filter import PREAMBLE_CHIPS
+from coherer_core.kernels import Array, Number, kernel
+from coherer_dsp.modes.matched_filter import PREAMBLE_CHIPS
 
 ZERO, UNIT = np.float32(0), np.float32(1)
 HALF_WINDOW = 6  # chips on each side that show whether another burst overlaps this one

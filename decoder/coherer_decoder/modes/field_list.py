@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from coherer_queues.kernels import Array, Record, kernel
+from coherer_core.kernels import Array, Record, kernel
 
 Reader = Callable[[float], Any]  # from a value in a list to one in JSON
 DECIMALS = 6  # which no field exceeds

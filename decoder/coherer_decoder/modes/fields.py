@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from coherer_core.kernels import Array, Record, kernel
 from coherer_decoder.messages import Observation, common_fields
 from coherer_decoder.modes import codes, comm_b, field_list, squitter, status, tracker
 from coherer_decoder.modes import legend as f
@@ -17,10 +18,9 @@ from coherer_decoder.modes.decoder import MESSAGE
 from coherer_decoder.modes.field_list import get, put
 from coherer_decoder.modes.legend import LEGEND
 from coherer_decoder.modes.table import find
-from coherer_queues.coding import modes_address
-from coherer_queues.coding.crc import CRC24_GENERATOR
-from coherer_queues.coding.modes_address import COARSE_TISB, NON_ICAO
-from coherer_queues.kernels import Array, Record, kernel
+from coherer_dsp.modes import address as modes_address
+from coherer_dsp.modes.address import COARSE_TISB, NON_ICAO
+from coherer_dsp.modes.crc import CRC24_GENERATOR
 
 # `trusted` marks a position of a track that two pairs with no message in common agree on.
 ANNOTATIONS = [("trusted", "?"), *field_list.columns(f.MOST_FIELDS)]

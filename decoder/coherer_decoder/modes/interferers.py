@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from coherer_core.kernels import Array, Record, kernel
 from coherer_decoder.modes.address_cache import NONE
 from coherer_decoder.modes.coherent import LONG_CHIPS
-from coherer_queues.kernels import Array, Record, kernel
-from coherer_queues.modes.cancellation import subtract
-from coherer_queues.modes.matched_filter import PREAMBLE_CHIPS, expected_pulses
+from coherer_dsp.modes.cancellation import subtract
+from coherer_dsp.modes.matched_filter import PREAMBLE_CHIPS, expected_pulses
 
 NEIGHBOURS = 6  # frames on each side that may overlap a frame
 CERTAIN_NATS = np.float32(1e3)

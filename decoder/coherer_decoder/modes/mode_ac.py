@@ -1,7 +1,7 @@
 """Make messages of Mode A/C frames. They have no parity, so the DSP stage's decisions stand."""
 
+from coherer_core.kernels import Array, kernel
 from coherer_decoder.modes.bits import MODE_AC_BITS
-from coherer_queues.kernels import Array, kernel
 
 
 @kernel

@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
+from coherer_core.kernels import Array, kernel
 from coherer_decoder.modes import codes
 from coherer_decoder.notices import Alarm, Callsign, Notice
-from coherer_queues.coding.modes_address import EMERGENCY_STATUS
-from coherer_queues.kernels import Array, kernel
+from coherer_dsp.modes.address import EMERGENCY_STATUS
 
 # As the 13 bits of an identity code. Each digit has three pulses.
 EMERGENCY_CODES = tuple(

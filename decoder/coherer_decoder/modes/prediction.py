@@ -10,6 +10,7 @@ So a changed altitude or squawk is left to the ordinary search, and is not given
 
 import numpy as np
 
+from coherer_core.kernels import Array, Record, kernel, record, trailing_zeros
 from coherer_decoder.modes.address_cache import (
     NONE,
     REPLY_KINDS,
@@ -31,8 +32,7 @@ from coherer_decoder.modes.correction import (
     nearest_address,
     new_search,
 )
-from coherer_queues.coding.crc import CRC24_BIT_SYNDROMES, crc24_syndrome
-from coherer_queues.kernels import Array, Record, kernel, record, trailing_zeros
+from coherer_dsp.modes.crc import CRC24_BIT_SYNDROMES, crc24_syndrome
 
 MAX_AGE_NS = 30 * 10**9  # of the last message
 # Budgets, in nats, as in correction.py.

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coherer_core.frames.header import CLEAN, LEAST_EFFORT_SHIFT, SOFT_PER_NAT
+from coherer_core.kernels import Array, Record, kernel
 from coherer_decoder.modes import address_cache
 from coherer_decoder.modes.address_cache import NONE, AddressCache
 from coherer_decoder.modes.bits import LONG_BITS, SHORT_BITS, read_field
@@ -24,10 +26,8 @@ from coherer_decoder.modes.coherent import (
 from coherer_decoder.modes.correction import correct, cost_of, fit_interrogator_code
 from coherer_decoder.modes.interferers import cancel
 from coherer_decoder.modes.prediction import predict
-from coherer_queues.coding.crc import crc24_syndrome
-from coherer_queues.coding.modes_address import NON_ICAO, announced_target
-from coherer_queues.frames.header import CLEAN, LEAST_EFFORT_SHIFT, SOFT_PER_NAT
-from coherer_queues.kernels import Array, Record, kernel
+from coherer_dsp.modes.address import NON_ICAO, announced_target
+from coherer_dsp.modes.crc import crc24_syndrome
 
 RESULT = np.dtype(
     [

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
+from coherer_core.kernels import Record, kernel
 from coherer_decoder.modes import legend as f
 from coherer_decoder.modes.blocks import ALTITUDES_FT, advisory, bit_field, callsign, counted
 from coherer_decoder.modes.codes import TYPES
 from coherer_decoder.modes.cpr import Encoded
 from coherer_decoder.modes.field_list import put, rounded
 from coherer_decoder.modes.status import target_state
-from coherer_queues.kernels import Record, kernel
 
 ADSB, ADSR, TISB, NO_LINK = range(4)
 LINKS = np.array([{"adsb": ADSB, "adsr": ADSR, "tisb": TISB}.get(t[:4], NO_LINK) for t in TYPES])

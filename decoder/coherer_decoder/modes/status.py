@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from coherer_core.kernels import Record, kernel
 from coherer_decoder.modes import legend as f
 from coherer_decoder.modes.blocks import bit_field, counted
 from coherer_decoder.modes.field_list import put, rounded
-from coherer_queues.kernels import Record, kernel
 
 # The flags of the modes. Only the map shows the last among them.
 LNAV, APPROACH, ALTITUDE_HOLD, VNAV, AUTOPILOT, ACAS = (1 << n for n in range(6))

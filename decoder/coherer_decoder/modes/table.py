@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from coherer_queues.kernels import Array, kernel
+from coherer_core.kernels import Array, kernel
 
 # `used` is when the row was last claimed, or 0 if it is free. Row 0's counts the claims. `first`
 # starts the chain of the keys that hash to this row, and `next` goes on with the row's own chain.

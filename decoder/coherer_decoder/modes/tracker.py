@@ -9,11 +9,11 @@ import math
 
 import numpy as np
 
+from coherer_core.kernels import Array, Record, kernel
 from coherer_decoder.modes import cpr
 from coherer_decoder.modes.cpr import NOWHERE, Encoded, Point, decode_local, distance_nm
 from coherer_decoder.modes.status import SENDER
 from coherer_decoder.modes.table import Table, claim
-from coherer_queues.kernels import Array, Record, kernel
 
 FIX_S = 120.0  # a position serves this long as the next one's reference
 SURFACE_S = 15.0  # an aircraft that stands still sends its position every 5 s

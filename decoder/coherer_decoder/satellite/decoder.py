@@ -7,18 +7,18 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from coherer_core.frames.batch import Batch
+from coherer_core.frames.signal import Signal
+from coherer_core.kernels import Array
+from coherer_core.records.gaps import word
+from coherer_core.records.targets import target_key
 from coherer_decoder.messages import CLOCK_HZ, Decoded, message_type
 from coherer_decoder.parallel import parallel_for
 from coherer_decoder.satellite import receiver
 from coherer_decoder.satellite.identification.memory import ModeMemory
 from coherer_decoder.satellite.identification.search import search
 from coherer_decoder.satellite.symbols import Reception, Span
-from coherer_queues.frames.batch import Batch
-from coherer_queues.frames.downlink import MAX_SPAN, RATE_HZ, TAIL, UNKNOWN, Downlink, Mode
-from coherer_queues.frames.signal import Signal
-from coherer_queues.kernels import Array
-from coherer_queues.ledger.gaps import word
-from coherer_queues.ledger.targets import target_key
+from coherer_dsp.satellite.downlink import MAX_SPAN, RATE_HZ, TAIL, UNKNOWN, Downlink, Mode
 
 MESSAGE = message_type(
     None, ("offset_hz", "f4"), ("name", "O"), ("mode", "O"), ("frequency_hz", "f8")

@@ -4,11 +4,11 @@ import math
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from coherer_core.kernels import Array
 from coherer_decoder.messages import Observation, common_fields
 from coherer_decoder.satellite.headers import ax25_header, csp_header
-from coherer_queues.frames.downlink import Mode
-from coherer_queues.frames.mode_names import mode_name
-from coherer_queues.kernels import Array
+from coherer_dsp.satellite.downlink import Mode
+from coherer_dsp.satellite.mode_names import mode_name
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 EARLIEST_NS = 365 * 86_400 * 10**9  # an earlier time counts from the start of a recording

@@ -8,7 +8,7 @@ import numpy as np
 from coherer_decoder.satellite.demodulators import afsk, bpsk, fsk, fsk_audio
 from coherer_decoder.satellite.framings import deframing
 from coherer_decoder.satellite.symbols import Reception, Span, Symbols
-from coherer_queues.frames.downlink import Mode, Modulation
+from coherer_dsp.satellite.downlink import Mode, Modulation
 
 Demodulate = Callable[[Span, Mode, str], Iterator[Symbols]]
 

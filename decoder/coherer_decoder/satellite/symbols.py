@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from coherer_queues.frames.downlink import Mode
-from coherer_queues.kernels import Array
+from coherer_core.kernels import Array
+from coherer_dsp.satellite.downlink import Mode
 
 MIN_SYMBOLS = 64  # in a span, which is less than any packet has
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coherer_core.kernels import Array, Record, kernel, record
 from coherer_dsp.ais import BIT, SLOT
-from coherer_queues.kernels import Array, Record, kernel, record
 
 CELL = 4 * BIT  # samples, and one period of the tone
 SLOT_CELLS = SLOT // CELL

@@ -8,12 +8,12 @@ none to requantise. The channel filter stops the other carriers and DC, or leave
 import math
 from functools import partial
 
+from coherer_core.frames.signal import SampleFormat, Signal
+from coherer_core.kernels import Array
 from coherer_dsp.ais import RATE_HZ
 from coherer_dsp.ais.channeliser import CHANNEL_HZ
 from coherer_dsp.frontend.correction import Corrector
 from coherer_dsp.frontend.front_end import Notices
-from coherer_queues.frames.signal import SampleFormat, Signal
-from coherer_queues.kernels import Array
 
 LONGEST_TONE_S = 0.15  # five slots of equal bits
 DC_HZ = 5.0  # from the radio's centre

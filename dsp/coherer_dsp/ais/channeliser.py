@@ -12,12 +12,12 @@ import math
 
 import numpy as np
 
+from coherer_core.frames.samples import unpack_samples
+from coherer_core.frames.signal import Signal
+from coherer_core.kernels import Array, kernel
 from coherer_dsp.ais import RATE_HZ
 from coherer_dsp.blocks import Block, Geometry
 from coherer_dsp.frontend.frequency_shift import FrequencyShifter
-from coherer_queues.frames.samples import unpack_samples
-from coherer_queues.frames.signal import Signal
-from coherer_queues.kernels import Array, kernel
 
 CHANNEL_HZ = 25e3
 PERIOD = 192  # output samples, after which e^jwt repeats

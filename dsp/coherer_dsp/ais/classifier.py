@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from coherer_core.frames.header import CLEAN, ERROR_MASKS, FrameClass
+from coherer_core.frames.identity import IDENTIFIES
+from coherer_core.kernels import Array, Record, kernel
+from coherer_dsp import hdlc
 from coherer_dsp.ais import BIT, SLOT
-from coherer_queues.coding import hdlc
-from coherer_queues.frames.header import CLEAN, ERROR_MASKS, FrameClass
-from coherer_queues.frames.identity import IDENTIFIES
-from coherer_queues.kernels import Array, Record, kernel
 
 EVENT, POSITION, OTHER = (int(c) for c in (FrameClass.EVENT, FrameClass.POSITION, FrameClass.OTHER))
 POSITION_TYPES = (1, 2, 3, 9, 18, 19, 27)

@@ -6,6 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coherer_core.frames.batch import Batch
+from coherer_core.frames.header import CLEAN, FRAME
+from coherer_core.frames.signal import SampleFormat, Signal
+from coherer_core.kernels import Array, Record, kernel
 from coherer_dsp.ais import BIT, RATE_HZ, SLOT, burst_detector, classifier
 from coherer_dsp.ais.burst_detector import (
     AFTER,
@@ -20,10 +24,6 @@ from coherer_dsp.ais.carrier_removal import CarrierRemover
 from coherer_dsp.ais.channeliser import NOISE_BANDWIDTH_HZ, Channeliser
 from coherer_dsp.ais.image_rejection import SEGMENT, leakage_state, reject_images
 from coherer_dsp.blocks import Block
-from coherer_queues.frames.batch import Batch
-from coherer_queues.frames.header import CLEAN, FRAME
-from coherer_queues.frames.signal import SampleFormat, Signal
-from coherer_queues.kernels import Array, Record, kernel
 
 MARGIN = 40 * BIT  # samples kept on each side of a burst's slots
 BODY_CELLS = 3 * SLOT // 4 // CELL  # cells that even a short burst fills

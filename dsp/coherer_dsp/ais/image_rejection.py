@@ -11,8 +11,8 @@ of the channel still correlates with the other one. So in a balanced radio it st
 
 import numpy as np
 
+from coherer_core.kernels import Array, Record, kernel, record
 from coherer_dsp.ais import BIT
-from coherer_queues.kernels import Array, Record, kernel, record
 
 SEGMENT = 32 * BIT  # samples, on a grid that starts with the stream
 # Segments that must each show the image. More would miss the shortest bursts. With fewer, two ships

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import fft
 
-from coherer_queues.kernels import Array
+from coherer_core.kernels import Array
 
 
 class ChirpZ:

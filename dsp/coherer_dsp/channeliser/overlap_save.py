@@ -15,11 +15,11 @@ from fractions import Fraction
 import numpy as np
 from scipy import fft
 
+from coherer_core.frames.samples import unpack_samples
+from coherer_core.frames.signal import Signal
+from coherer_core.kernels import Array
 from coherer_dsp.blocks import Block
 from coherer_dsp.channeliser.chirp_z import ChirpZ
-from coherer_queues.frames.samples import unpack_samples
-from coherer_queues.frames.signal import Signal
-from coherer_queues.kernels import Array
 
 # The filter falls to 0 over this share of the lower rate. Less keeps more, and needs longer FFTs.
 TRANSITION = 1 / 24

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coherer_queues.frames.samples import unpack_samples
-from coherer_queues.frames.signal import SampleFormat
-from coherer_queues.kernels import Array, kernel
+from coherer_core.frames.samples import unpack_samples
+from coherer_core.frames.signal import SampleFormat
+from coherer_core.kernels import Array, kernel
 
 SPECTRA = 3  # in a row that must show a tone
 NEAR, FAR = 3, 10  # a peak is compared with the bins this far from it, past the window's main lobe

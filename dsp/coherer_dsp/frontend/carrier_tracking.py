@@ -10,8 +10,8 @@ The measurement's noise grows with a burst's power, so the filter coasts through
 
 import numpy as np
 
+from coherer_core.kernels import Array, Record, kernel
 from coherer_dsp.frontend.oscillator import phasor
-from coherer_queues.kernels import Array, Record, kernel
 
 GONE, ON_TRIAL, REMOVED = range(3)
 TRACK = np.dtype(

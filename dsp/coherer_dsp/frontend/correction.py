@@ -16,6 +16,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from coherer_core.frames.samples import unpack_samples
+from coherer_core.frames.signal import SampleFormat
+from coherer_core.kernels import Array, Record, kernel, record
 from coherer_dsp.frontend.carrier_search import CarrierSearch, Tone
 from coherer_dsp.frontend.carrier_tracking import (
     GONE,
@@ -32,9 +35,6 @@ from coherer_dsp.frontend.carrier_tracking import (
 from coherer_dsp.frontend.iq_imbalance import ImbalanceEstimator, balance
 from coherer_dsp.frontend.oscillator import correlate, oscillate, subtract
 from coherer_dsp.frontend.requantisation import STEP, pack_samples
-from coherer_queues.frames.samples import unpack_samples
-from coherer_queues.frames.signal import SampleFormat
-from coherer_queues.kernels import Array, Record, kernel, record
 
 SEGMENT_S, MIN_SEGMENT = 200e-6, 64  # shorter fits between more bursts, and costs more CPU
 MIN_SNAPSHOT = 1024  # samples, in which a carrier shows from 16 dB under the noise

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from coherer_queues.frames.signal import SampleFormat
-from coherer_queues.kernels import Array
+from coherer_core.frames.signal import SampleFormat
+from coherer_core.kernels import Array
 
 MIN_BYTES, MAX_BYTES = 4096, 1 << 16
 FLOAT_RANGE = 1e-12, 1e9  # the top byte of a small integer makes a float far outside these

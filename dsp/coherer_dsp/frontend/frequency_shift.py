@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from coherer_core.frames.samples import unpack_samples
+from coherer_core.frames.signal import Signal
+from coherer_core.kernels import Array, kernel
 from coherer_dsp.blocks import Block
 from coherer_dsp.frontend.oscillator import mix, oscillate
 from coherer_dsp.frontend.requantisation import pack_samples
-from coherer_queues.frames.samples import unpack_samples
-from coherer_queues.frames.signal import Signal
-from coherer_queues.kernels import Array, kernel
 
 CHUNK = 1024  # samples that stay in the processor's first cache together
 

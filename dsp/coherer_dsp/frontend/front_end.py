@@ -5,9 +5,9 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from coherer_core.frames.signal import Signal
 from coherer_dsp.blocks import Block, Geometry
 from coherer_dsp.frontend.correction import Corrector
-from coherer_queues.frames.signal import Signal
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ however strong it is, so the noise decides, and no carrier or narrow signal can.
 
 import numpy as np
 
-from coherer_queues.kernels import Array, kernel
+from coherer_core.kernels import Array, kernel
 
 MIN_SPECTRA, MAX_SPECTRA = 8, 200  # averaged: more is more exact, and follows a change more slowly
 MIN_LEAKAGE = 0.02  # an image 34 dB down costs less than correcting it would

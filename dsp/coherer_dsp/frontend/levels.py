@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from coherer_core.frames.samples import unpack_samples
+from coherer_core.frames.signal import SampleFormat, Signal
+from coherer_core.kernels import Array
+from coherer_core.uplink.status import Radio
 from coherer_dsp.frontend.format_detection import detect_format
-from coherer_queues.frames.samples import unpack_samples
-from coherer_queues.frames.signal import SampleFormat, Signal
-from coherer_queues.kernels import Array
-from coherer_queues.uplink.status import Radio
 
 SEGMENTS, SEGMENT = 64, 128
 NOISE_QUANTILE = 0.25  # of the segments' powers: even a busy channel leaves this many empty

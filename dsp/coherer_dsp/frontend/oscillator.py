@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from coherer_queues.kernels import Array, kernel
+from coherer_core.kernels import Array, kernel
 
 SEED = 16  # values that are made one by one, since shorter loops do not vectorise
 

@@ -6,7 +6,7 @@ turns that bias into white noise of a sixth of a step squared, on average.
 
 import numpy as np
 
-from coherer_queues.kernels import Array, kernel
+from coherer_core.kernels import Array, kernel
 
 STEP = (1 / 128, 1 / 128, 1 / 32768, 0.0)  # by sample format, where full scale is 1
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from coherer_queues.frames.samples import complex_samples
-from coherer_queues.frames.signal import Signal
-from coherer_queues.kernels import Array
-from coherer_queues.wire import Spectrum
+from coherer_core.frames.samples import complex_samples
+from coherer_core.frames.signal import Signal
+from coherer_core.kernels import Array
+from coherer_core.wire import Spectrum
 
 BINS = 256  # more would resolve finer, and leave fewer segments with no burst in them
 FINE_BINS = 1024  # for a waterfall

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from coherer_core.frames.header import CLEAN, ERROR_MASKS, SOFT_PER_NAT, FrameClass
+from coherer_core.frames.identity import IDENTIFIES
+from coherer_core.kernels import Array, Record, kernel
+from coherer_dsp.modes.address import COARSE_TISB, announced_target
+from coherer_dsp.modes.crc import CRC24_BIT_SYNDROMES, crc24_syndrome
 from coherer_dsp.modes.waveform import LONG_BITS, SHORT_BITS
-from coherer_queues.coding.crc import CRC24_BIT_SYNDROMES, crc24_syndrome
-from coherer_queues.coding.modes_address import COARSE_TISB, announced_target
-from coherer_queues.frames.header import CLEAN, ERROR_MASKS, SOFT_PER_NAT, FrameClass
-from coherer_queues.frames.identity import IDENTIFIES
-from coherer_queues.kernels import Array, Record, kernel
 
 EVENT, POSITION, OTHER = (int(c) for c in (FrameClass.EVENT, FrameClass.POSITION, FrameClass.OTHER))
 EMERGENCY_SQUAWKS = (0x0AA2, 0x0A8A, 0x0AAA)  # 7500, 7600 and 7700, in the order of the pulses

@@ -13,8 +13,11 @@ import math
 
 import numpy as np
 
-from coherer_dsp.modes import preamble
+from coherer_core.frames.header import LEAST_EFFORT_SHIFT, SOFT_PER_NAT
+from coherer_core.kernels import Array, Number, Record, kernel, record
+from coherer_dsp.modes import cancellation, carrier, preamble
 from coherer_dsp.modes.classifier import describe
+from coherer_dsp.modes.matched_filter import expected_pulses, pulse_shape
 from coherer_dsp.modes.preamble import CHUNK, MARGIN, SPACING_CHIPS, Workspace
 from coherer_dsp.modes.slicer import refine_start, soft_slice
 from coherer_dsp.modes.spectral_line import new_transform, strongest_line
@@ -26,10 +29,6 @@ from coherer_dsp.modes.waveform import (
     SHORT_CHIPS,
     Waveform,
 )
-from coherer_queues.frames.header import LEAST_EFFORT_SHIFT, SOFT_PER_NAT
-from coherer_queues.kernels import Array, Number, Record, kernel, record
-from coherer_queues.modes import cancellation, carrier
-from coherer_queues.modes.matched_filter import expected_pulses, pulse_shape
 
 TILE_CHIPS, WINDOW_AT_CHIPS, WINDOW_CHIPS = 56, 36, 108
 REACH_CHIPS = 20  # searched on each side of a tile, for a better start that is another tile's

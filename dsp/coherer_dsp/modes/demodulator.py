@@ -6,6 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from coherer_core.frames.batch import Batch
+from coherer_core.frames.header import CLEAN, FRAME
+from coherer_core.frames.samples import unpack_samples
+from coherer_core.frames.signal import Signal
+from coherer_core.kernels import Array, boxed, kernel
 from coherer_dsp.blocks import Block, Geometry
 from coherer_dsp.frontend.frequency_shift import FrequencyShifter
 from coherer_dsp.modes import coherent_detector, magnitude_detector, preamble
@@ -15,11 +20,6 @@ from coherer_dsp.modes.preamble import CHUNK, EARLY, MARGIN, Workspace
 from coherer_dsp.modes.slicer import SHORT_MESSAGE_LLR
 from coherer_dsp.modes.thresholds import EFFORTS, ladder
 from coherer_dsp.modes.waveform import LONG_BITS, LONG_CHIPS, SHORT_CHIPS, waveform
-from coherer_queues.frames.batch import Batch
-from coherer_queues.frames.header import CLEAN, FRAME
-from coherer_queues.frames.samples import unpack_samples
-from coherer_queues.frames.signal import Signal
-from coherer_queues.kernels import Array, boxed, kernel
 
 SPAN_LEAD_CHIPS = 4  # samples kept on each side of a burst, for the decoder's filter
 NEGLIGIBLE_HZ = 100e3  # off centre: transponders are further off than this themselves

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
+from coherer_core.frames.header import LEAST_EFFORT_SHIFT
+from coherer_core.kernels import Array, Record, kernel
 from coherer_dsp.modes import preamble
 from coherer_dsp.modes.classifier import describe
 from coherer_dsp.modes.preamble import MARGIN, SPACING_CHIPS, Workspace
 from coherer_dsp.modes.slicer import head_snr_db, refine_start, soft_slice
 from coherer_dsp.modes.waveform import LONG_CHIPS, PREAMBLE_CHIPS, SHORT_BITS, SHORT_CHIPS, Waveform
-from coherer_queues.frames.header import LEAST_EFFORT_SHIFT
-from coherer_queues.kernels import Array, Record, kernel
 
 CLEAR_SNR_DB = (
     7.0  # Such a burst's data sets off many false alarms, so one inside it needs as much.

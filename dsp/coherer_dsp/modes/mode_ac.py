@@ -12,10 +12,10 @@ quiet between the slots and on both sides. That rejects Mode S bursts and garble
 
 import numpy as np
 
+from coherer_core.frames.header import SOFT_PER_NAT
+from coherer_core.kernels import Array, Number, Record, kernel, record
 from coherer_dsp.modes import preamble
 from coherer_dsp.modes.waveform import PHASES, Waveform
-from coherer_queues.frames.header import SOFT_PER_NAT
-from coherer_queues.kernels import Array, Number, Record, kernel, record
 
 SLOT_CHIPS = 2.9
 PULSE_CHIPS = 0.9

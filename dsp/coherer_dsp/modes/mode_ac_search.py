@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from coherer_core.frames.batch import Batch
+from coherer_core.frames.header import ANONYMOUS, new_frames
+from coherer_core.frames.samples import unpack_samples
+from coherer_core.kernels import Array, kernel
 from coherer_dsp.modes import mode_ac, preamble
 from coherer_dsp.modes.mode_ac import CODE_BITS, F2, PULSE_CHIPS, SLOTS_BEFORE, Reply
 from coherer_dsp.modes.preamble import CHUNK, EARLY, MARGIN, Workspace
 from coherer_dsp.modes.waveform import Waveform
-from coherer_queues.frames.batch import Batch
-from coherer_queues.frames.header import ANONYMOUS, new_frames
-from coherer_queues.frames.samples import unpack_samples
-from coherer_queues.kernels import Array, kernel
 
 PEAK_RADIUS = 2  # magnitudes
 FIRST_SEARCHED = 112  # magnitudes: at any rate, room to look a whole reply further back

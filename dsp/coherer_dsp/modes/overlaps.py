@@ -1,10 +1,10 @@
 """Flag the frames that overlap, so that the queue can keep them together for the decoder."""
 
+from coherer_core.frames.groups import MAX_GROUP_FRAMES
+from coherer_core.frames.header import JOINED
+from coherer_core.kernels import Array, kernel
 from coherer_dsp.modes.slicer import SHORT_MESSAGE_LLR
 from coherer_dsp.modes.waveform import LONG_BITS, LONG_CHIPS, SHORT_CHIPS
-from coherer_queues.frames.groups import MAX_GROUP_FRAMES
-from coherer_queues.frames.header import JOINED
-from coherer_queues.kernels import Array, kernel
 
 GUARD_CHIPS = 4  # after a burst, in which its last pulse still reaches a neighbour's filter
 

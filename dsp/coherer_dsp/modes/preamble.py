@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coherer_core.kernels import Array, Number, kernel
 from coherer_dsp.modes.waveform import Waveform
-from coherer_queues.kernels import Array, Number, kernel
 
 CHUNK = 4096  # magnitudes that share a noise floor, and stay in the processor's cache together
 MARGIN = 16  # magnitudes on each side of a chunk, searched for a higher correlation peak

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from coherer_core.frames.header import SOFT_PER_NAT
+from coherer_core.kernels import Array, Number, kernel
 from coherer_dsp.modes.waveform import (
     PHASES,
     PREAMBLE_CHIPS,
@@ -10,8 +12,6 @@ from coherer_dsp.modes.waveform import (
     SHORT_CHIPS,
     Waveform,
 )
-from coherer_queues.frames.header import SOFT_PER_NAT
-from coherer_queues.kernels import Array, Number, kernel
 
 FIXED_POINT_ONE = 1 << 20  # so that a chip's position costs one addition
 TIMING_STEP_CHIPS = 0.3  # wide enough to bracket the preamble's error, and still on the peak

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from coherer_queues.kernels import Array, Record, kernel, record
+from coherer_core.kernels import Array, Record, kernel, record
 
 MAX_POINTS = 512
 MAX_STAGES = 9

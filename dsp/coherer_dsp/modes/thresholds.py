@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coherer_queues.kernels import Array
+from coherer_core.kernels import Array
 
 
 class Thresholds(NamedTuple):

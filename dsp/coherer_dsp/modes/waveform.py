@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from coherer_queues.kernels import Array, Record, record
+from coherer_core.kernels import Array, Record, record
 
 PREAMBLE_PULSES = (0, 2, 7, 9)  # chips
 PREAMBLE_CHIPS = 16

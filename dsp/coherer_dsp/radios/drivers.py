@@ -9,11 +9,11 @@ import shutil
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+from coherer_core.errors import InputError
+from coherer_core.frames.signal import SampleFormat
 from coherer_dsp.radios import hackrf, rtl
 from coherer_dsp.radios.programs import missing
 from coherer_dsp.radios.tuning import Device, RadioError, Tuning
-from coherer_queues.errors import InputError
-from coherer_queues.frames.signal import SampleFormat
 
 log = logging.getLogger(__name__)
 

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import msgspec
 
+from coherer_core.uplink.status import GainChange, Radio
 from coherer_dsp.frontend.levels import under_auto_gain
 from coherer_dsp.radios.drivers import open_radio
 from coherer_dsp.radios.gain_rule import GainRule, nearest
 from coherer_dsp.radios.tuning import AUTO, Device, Tuner, Tuning
-from coherer_queues.uplink.status import GainChange, Radio
 
 log = logging.getLogger(__name__)
 

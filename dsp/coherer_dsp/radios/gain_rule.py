@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from coherer_queues.uplink.status import Radio
+from coherer_core.uplink.status import Radio
 
 # More noise hides the quantisation of 8 bits, which is at -50 dBFS. Less leaves room for signals.
 TARGET_DBFS = -30.0

@@ -15,13 +15,13 @@ import time
 from collections import deque
 from collections.abc import Callable
 
+from coherer_core.backoff import Backoff
+from coherer_core.frames.signal import Signal
+from coherer_core.records.reasons import RETUNE
 from coherer_dsp.framer import Discontinuity
 from coherer_dsp.radios.sample_loss import SampleLossEstimator
 from coherer_dsp.radios.tuning import Device, RadioError, Tuner
 from coherer_dsp.sources import BUFFER_S, Start, Wait
-from coherer_queues.backoff import Backoff
-from coherer_queues.frames.signal import Signal
-from coherer_queues.ledger.reasons import RETUNE
 
 log = logging.getLogger(__name__)
 

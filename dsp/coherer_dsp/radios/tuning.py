@@ -5,7 +5,7 @@ from typing import Annotated, Final, Literal, Protocol, runtime_checkable
 
 import msgspec
 
-from coherer_queues.sections import Section, about
+from coherer_core.sections import Section, about
 
 AUTO: Final = "auto"
 GAIN_MEANING = (

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from coherer_core.frames.samples import complex_samples, quantise
+from coherer_core.frames.signal import SampleFormat
+from coherer_core.kernels import Array
 from coherer_dsp.recordings.captures import Capture
 from coherer_dsp.recordings.file_view import FileView
-from coherer_queues.frames.samples import complex_samples, quantise
-from coherer_queues.frames.signal import SampleFormat
-from coherer_queues.kernels import Array
 
 CHUNK = 1 << 16  # samples that are converted together
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import soundfile
 
+from coherer_core.frames.signal import SampleFormat
 from coherer_dsp.recordings.file_view import FileView
-from coherer_queues.frames.signal import SampleFormat
 
 log = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
+from coherer_core.frames.signal import SampleFormat
 from coherer_dsp.recordings.recording import FORMATS, unix_ns
-from coherer_queues.frames.signal import SampleFormat
 
 GQRX = re.compile(r"_(\d{1,12})_(\d{1,9})_fc\.raw$")
 QUANTITY = re.compile(

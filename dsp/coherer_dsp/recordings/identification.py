@@ -4,11 +4,11 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
+from coherer_core.errors import InputError
+from coherer_core.frames.signal import SampleFormat
 from coherer_dsp.recordings import sigmf
 from coherer_dsp.recordings.file_names import parse_file_name
 from coherer_dsp.recordings.recording import FORMATS, STANDARD_INPUT, Recording, size_of
-from coherer_queues.errors import InputError
-from coherer_queues.frames.signal import SampleFormat
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from typing import IO
 
 import numpy as np
 
+from coherer_core.frames.signal import Signal
 from coherer_dsp.recordings import sigmf, sigmf_metadata
-from coherer_queues.frames.signal import Signal
 
 log = logging.getLogger(__name__)
 

@@ -9,11 +9,11 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from coherer_core.errors import InputError
+from coherer_core.frames.signal import SampleFormat
 from coherer_dsp.recordings.captures import Capture
 from coherer_dsp.recordings.file_view import FileView
 from coherer_dsp.recordings.mono import MonoPipe
-from coherer_queues.errors import InputError
-from coherer_queues.frames.signal import SampleFormat
 
 STANDARD_INPUT = "-"
 FORMATS = {sample_format.name.lower(): sample_format for sample_format in SampleFormat}

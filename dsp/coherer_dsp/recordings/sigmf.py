@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
+from coherer_core.errors import InputError
+from coherer_core.frames.signal import SampleFormat
 from coherer_dsp.recordings import sigmf_metadata
 from coherer_dsp.recordings.captures import Capture
 from coherer_dsp.recordings.recording import Recording, size_of, unix_ns
 from coherer_dsp.recordings.sigmf_metadata import CaptureFields, Metadata
-from coherer_queues.errors import InputError
-from coherer_queues.frames.signal import SampleFormat
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from typing import IO, Annotated
 
 import msgspec
 
+from coherer_core.errors import InputError
+from coherer_core.frames.signal import SampleFormat
 from coherer_dsp.recordings.recording import unix_ns
-from coherer_queues.errors import InputError
-from coherer_queues.frames.signal import SampleFormat
 
 log = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ from typing import IO
 
 import soundfile
 
+from coherer_core.errors import InputError
+from coherer_core.frames.signal import SampleFormat
 from coherer_dsp.recordings.recording import Coding, Recording, unix_ns
-from coherer_queues.errors import InputError
-from coherer_queues.frames.signal import SampleFormat
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ The envelope test tells modulation from noise, for the first look and for sheddi
 Time is counted in cells, on a grid that starts with the stream.
 """
 
-from coherer_queues.frames.downlink import RATE_HZ
+from coherer_dsp.satellite.downlink import RATE_HZ
 
 CELL = 1024  # samples
 BINS = 512  # of a cell's spectrum, from -RATE_HZ / 2 up. A carrier is then narrower than any mode.

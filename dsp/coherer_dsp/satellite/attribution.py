@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
+from coherer_dsp.satellite.downlink import MAX_OFFSET_HZ, Band, Downlink, joined
 from coherer_dsp.satellite.first_look import Look
-from coherer_queues.frames.downlink import MAX_OFFSET_HZ, Band, Downlink, joined
 
 if TYPE_CHECKING:
     from coherer_dsp.satellite.orbits import Orbit

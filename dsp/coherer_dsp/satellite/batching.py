@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 import msgspec
 import numpy as np
 
+from coherer_core.frames.batch import Batch
+from coherer_core.frames.header import ASSIGNED, ERROR_MASKS, GIVEN_UP, new_frames
+from coherer_core.frames.signal import Signal
+from coherer_core.records.targets import target_key
+from coherer_core.wire import MAX_NAMES
 from coherer_dsp.satellite import CELL
 from coherer_dsp.satellite.channel import Found
-from coherer_queues.frames.batch import Batch
-from coherer_queues.frames.header import ASSIGNED, ERROR_MASKS, GIVEN_UP, new_frames
-from coherer_queues.frames.signal import Signal
-from coherer_queues.ledger.targets import target_key
-from coherer_queues.wire import MAX_NAMES
 
 # Of a batch of several frames. Downlinks that never stop are all cut at once, and one batch of them
 # all would double the memory that they take.

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from coherer_core.kernels import Array, Record, kernel
 from coherer_dsp.satellite import BIN_HZ, BINS, LOOKS
 from coherer_dsp.satellite.carriers import CARRIER, LINES, MAX_CARRIERS, blank_carriers
+from coherer_dsp.satellite.downlink import MAX_OFFSET_HZ
 from coherer_dsp.satellite.noise_floor import FLOOR, GROUP, GROUPS, MEMORY_CELLS, average, open_mean
 from coherer_dsp.satellite.occupancy import Occupancy
-from coherer_queues.frames.downlink import MAX_OFFSET_HZ
-from coherer_queues.kernels import Array, Record, kernel
 
 THRESHOLD = 18.0  # nats. Each one less gives e times as many frames of noise.
 # The signal that a band is tuned for, as a share of its noise. It detects down to about half that.

@@ -6,8 +6,8 @@ only once it has outlasted a packet, or if it was there from the start.
 
 import numpy as np
 
+from coherer_core.kernels import Array, Record, kernel
 from coherer_dsp.satellite import BINS
-from coherer_queues.kernels import Array, Record, kernel
 
 RECENT_CELLS = 8  # in which a line is looked for. More finds fainter ones, and smears a drift.
 LOBE_BINS = 2  # on each side of its peak

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coherer_core.kernels import Array
 from coherer_dsp.satellite import CELL
 from coherer_dsp.satellite.attribution import Attribution, Claim
 from coherer_dsp.satellite.burst_detector import READING
 from coherer_dsp.satellite.cutting import TAIL_CELLS, Cut, Cutter
+from coherer_dsp.satellite.downlink import MAX_OFFSET_HZ, TAIL, Downlink
 from coherer_dsp.satellite.first_look import (
     NOISE_NATS,
     look_at_sound,
@@ -22,8 +24,6 @@ from coherer_dsp.satellite.notch import notch
 from coherer_dsp.satellite.occupancy import occupancies
 from coherer_dsp.satellite.shedding import INCUMBENCY, burst_promise
 from coherer_dsp.satellite.tally import Tally
-from coherer_queues.frames.downlink import MAX_OFFSET_HZ, TAIL, Downlink
-from coherer_queues.kernels import Array
 
 CELL_BYTES = CELL * np.dtype(np.complex64).itemsize
 

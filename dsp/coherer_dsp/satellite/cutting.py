@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from coherer_dsp.satellite import CELL
 from coherer_dsp.satellite.burst_detector import MAX_RISE_CELLS, QUIET
-from coherer_queues.frames.downlink import MAX_SPAN, RATE_HZ, RS_PARITY_BYTES, TAIL, Mode
+from coherer_dsp.satellite.downlink import MAX_SPAN, RATE_HZ, RS_PARITY_BYTES, TAIL, Mode
 
 TAIL_CELLS = math.ceil(TAIL / CELL)
 MIN_MARGIN_CELLS = 2  # which cover the part cells at the stream's ends

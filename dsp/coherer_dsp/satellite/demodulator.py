@@ -10,6 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from coherer_core.frames.batch import Batch
+from coherer_core.frames.signal import SampleFormat, Signal
+from coherer_core.kernels import Array
 from coherer_dsp.blocks import Block, Geometry
 from coherer_dsp.channeliser.overlap_save import Channeliser
 from coherer_dsp.satellite import CELL
@@ -18,6 +21,7 @@ from coherer_dsp.satellite.batching import Batcher
 from coherer_dsp.satellite.burst_detector import QUIET, READING, BurstDetector
 from coherer_dsp.satellite.channel import Channel
 from coherer_dsp.satellite.cutting import Cut
+from coherer_dsp.satellite.downlink import MAX_DOWNLINKS, RATE_HZ, Band, Downlink
 from coherer_dsp.satellite.envelope import EVERY_CELLS, modulation_nats
 from coherer_dsp.satellite.noise_floor import GROUPS
 from coherer_dsp.satellite.shedding import choose
@@ -25,10 +29,6 @@ from coherer_dsp.satellite.spectrogram import OVERHANG, cell_spectra
 from coherer_dsp.satellite.survey import Period, Survey
 from coherer_dsp.satellite.tally import Tally
 from coherer_dsp.satellite.tracking import Tracker
-from coherer_queues.frames.batch import Batch
-from coherer_queues.frames.downlink import MAX_DOWNLINKS, RATE_HZ, Band, Downlink
-from coherer_queues.frames.signal import SampleFormat, Signal
-from coherer_queues.kernels import Array
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ that, by an amount that grows with the square of their share of the power.
 import numpy as np
 from scipy import fft
 
+from coherer_core.kernels import Array, kernel
 from coherer_dsp.satellite import BINS, CELL
 from coherer_dsp.satellite.noise_floor import GROUPS
-from coherer_queues.kernels import Array, kernel
 
 EVERY_CELLS = 4  # between the cells that are tested. Fewer finds shorter packets, for more CPU.
 STEP = 4  # bins that share a gain

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coherer_core.kernels import Array
 from coherer_dsp.satellite import BIN_HZ, BINS, CELL, LOOKS
+from coherer_dsp.satellite.downlink import RATE_HZ, Mode
 from coherer_dsp.satellite.noise_floor import GROUP
 from coherer_dsp.satellite.occupancy import Occupancy
 from coherer_dsp.satellite.tally import Tally
-from coherer_queues.frames.downlink import RATE_HZ, Mode
-from coherer_queues.kernels import Array
 
 FREQUENCIES_HZ = (np.arange(BINS) - BINS // 2) * BIN_HZ
 MIN_SNR_DB, MAX_SNR_DB = -20.0, 99.0

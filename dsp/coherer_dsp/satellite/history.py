@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import DTypeLike
 
-from coherer_queues.kernels import Array
+from coherer_core.kernels import Array
 
 
 class History:

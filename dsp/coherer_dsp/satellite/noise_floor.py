@@ -8,8 +8,8 @@ narrow as the signal counts as signal, which costs CPU and loses nothing.
 
 import numpy as np
 
+from coherer_core.kernels import Array, Record, kernel
 from coherer_dsp.satellite import BINS
-from coherer_queues.kernels import Array, Record, kernel
 
 GROUP = 8  # bins that share a floor
 GROUPS = BINS // GROUP

@@ -4,9 +4,9 @@ import numpy as np
 from scipy import fft
 from scipy.ndimage import uniform_filter1d
 
+from coherer_core.kernels import Array, Record
 from coherer_dsp.satellite import BINS
 from coherer_dsp.satellite.noise_floor import GROUP
-from coherer_queues.kernels import Array, Record
 
 STEP = 64  # samples that are summed into one of the carrier's course
 SMOOTHING_STEPS = 225  # 0.3 s: less follows a carrier that wanders, and takes more of the signal

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from coherer_queues.frames.downlink import Downlink, Mode
+from coherer_dsp.satellite.downlink import Downlink, Mode
 
 # A signal's width 10 dB down, over its baud rate. More takes a drooping passband for a signal.
 SKIRTS = 1.25

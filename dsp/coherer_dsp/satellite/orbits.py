@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from skyfield.api import EarthSatellite, load, wgs84
 
-from coherer_queues.frames.downlink import Elements
+from coherer_dsp.satellite.downlink import Elements
 
 log = logging.getLogger(__name__)
 

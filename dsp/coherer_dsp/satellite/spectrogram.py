@@ -4,8 +4,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from scipy import fft
 
+from coherer_core.kernels import Array
 from coherer_dsp.satellite import BINS, CELL
-from coherer_queues.kernels import Array
 
 HOP = BINS // 2
 OVERHANG = (BINS - HOP) // 2  # samples on each side of a cell, that its windows reach

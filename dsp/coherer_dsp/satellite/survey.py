@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft, ndimage
 
+from coherer_core.frames.samples import complex_samples
+from coherer_core.frames.signal import Signal
+from coherer_core.kernels import Array
 from coherer_dsp.blocks import Block
-from coherer_queues.frames.samples import complex_samples
-from coherer_queues.frames.signal import Signal
-from coherer_queues.kernels import Array
 
 PERIOD_S, LEAD_PERIODS = 0.25, 3
 SEGMENTS = 12  # of a period, that are transformed. More find weaker signals than can be decoded.

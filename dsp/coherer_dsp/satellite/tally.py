@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from coherer_core.kernels import Array, kernel
 from coherer_dsp.satellite import BINS
 from coherer_dsp.satellite.burst_detector import QUIET
 from coherer_dsp.satellite.noise_floor import GROUPS
-from coherer_queues.kernels import Array, kernel
 
 FEWEST_CELLS = 5  # from which the first and the last are left out, which a burst fills only in part
 SURE_NATS = 8.0  # that one stretch of a frame needs, to show a packet however long the noise lasts

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from coherer_queues.frames.downlink import DRIFT_HZ_PER_S, MAX_DOWNLINKS, MAX_OFFSET_HZ, Downlink
+from coherer_dsp.satellite.downlink import DRIFT_HZ_PER_S, MAX_DOWNLINKS, MAX_OFFSET_HZ, Downlink
 
 log = logging.getLogger(__name__)
 

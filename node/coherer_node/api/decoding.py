@@ -5,6 +5,9 @@ from collections.abc import Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from coherer_core.efforts import EffortChoice
+from coherer_core.kernels import Array
+from coherer_core.records.totals import Totals
 from coherer_decoder.messages import FieldParser, payloads, target_names
 from coherer_node.api.columns import as_columns
 from coherer_node.api.results import Results
@@ -12,9 +15,6 @@ from coherer_node.api.sources import Source, opened, planned
 from coherer_node.config.plan import Plan
 from coherer_node.config.settings import FormatName, ProtocolName
 from coherer_node.pipeline.offline import Pipeline
-from coherer_queues.efforts import EffortChoice
-from coherer_queues.kernels import Array
-from coherer_queues.ledger.totals import Totals
 
 COLUMNS = {"captured_ns": int, "target": int, "snr_db": float, "hex": object}
 

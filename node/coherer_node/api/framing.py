@@ -8,14 +8,14 @@ from typing import Literal, Unpack
 
 import numpy as np
 
+from coherer_core.frames.header import SOFT_PER_NAT
+from coherer_core.kernels import Array
 from coherer_node.api.columns import as_columns
 from coherer_node.api.decoding import Message, messages_of
 from coherer_node.api.results import Results
 from coherer_node.api.sources import Options, Source, opened, planned
 from coherer_node.config.plan import Plan
 from coherer_node.pipeline.direct import decode_directly
-from coherer_queues.frames.header import SOFT_PER_NAT
-from coherer_queues.kernels import Array
 
 HEADER = {
     "seq": int, "captured_ns": int, "snr_db": float, "chance": float, "offset_hz": float,

@@ -4,8 +4,8 @@ from abc import abstractmethod
 from collections.abc import Generator, Iterator
 from typing import Self, TypeVar
 
+from coherer_core.kernels import Array
 from coherer_node.api.columns import as_array
-from coherer_queues.kernels import Array
 
 Item = TypeVar("Item")
 

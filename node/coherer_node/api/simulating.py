@@ -8,11 +8,11 @@ from typing import Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
+from coherer_core.errors import InputError
+from coherer_core.kernels import Array
+from coherer_core.records.reasons import Policy
 from coherer_node.api.sources import Options, Source, argument, number, opened, planned
 from coherer_node.pipeline.simulation import Outcome, Trace, play
-from coherer_queues.errors import InputError
-from coherer_queues.kernels import Array
-from coherer_queues.ledger.reasons import Policy
 
 OWN = "value"
 # What a queue can know of a frame before it is decoded.

@@ -9,13 +9,13 @@ from typing import Any, TypedDict
 
 import numpy as np
 
+from coherer_core.efforts import EffortChoice
+from coherer_core.errors import InputError
+from coherer_core.kernels import Array
 from coherer_dsp.recordings.recording import FORMATS, Recording
 from coherer_node.config import loading
 from coherer_node.config.plan import Plan, make_plan
 from coherer_node.config.settings import FormatName, ProtocolName
-from coherer_queues.efforts import EffortChoice
-from coherer_queues.errors import InputError
-from coherer_queues.kernels import Array
 
 Source = str | os.PathLike[str] | Array | Iterable[Array]
 

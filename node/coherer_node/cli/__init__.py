@@ -1,43 +1,31 @@
 """The `coherer` command. Subcommands load on use, so that help is quick."""
 
 import os
-import pkgutil
 import sys
+from importlib.metadata import entry_points
 from typing import NoReturn
 
 import click
 
+from coherer_core.errors import InputError
 from coherer_node.system.logs import log_to_stderr
-from coherer_queues.errors import InputError
 
-COMMANDS = {
-    "demo": "coherer_bench.cli.commands:demo",
-    "decode": "coherer_node.cli.decode:decode",
-    "replay": "coherer_node.cli.live:replay",
-    "run": "coherer_node.cli.live:run",
-    "status": "coherer_node.cli.status:status",
-    "protocols": "coherer_node.cli.protocols:protocols",
-    "passes": "coherer_node.cli.passes:passes",
-    "import-settings": "coherer_node.cli.import_settings:import_settings",
-    "doctor": "coherer_bench.cli.commands:doctor",
-    "loadtest": "coherer_bench.cli.loadtest:loadtest",
-    "join": "coherer_node.cli.join:join",
-    "keygen": "coherer_node.cli.live:keygen",
-    "central": "coherer_central.cli:central",
-    "synth": "coherer_bench.cli.commands:synth",
-    "bench": "coherer_bench.cli.commands:bench",
-}
+ENTRY_POINT_GROUP = "coherer.commands"
 
 
-class LazyGroup(click.Group):
+class EntryPointGroup(click.Group):
+    """The commands that packages register as entry points. Each is imported only when used."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return sorted(entry_points(group=ENTRY_POINT_GROUP).names)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return pkgutil.resolve_name(COMMANDS[cmd_name]) if cmd_name in COMMANDS else None
+        for entry in entry_points(group=ENTRY_POINT_GROUP, name=cmd_name):
+            return entry.load()
+        return None
 
 
-@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=EntryPointGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="coherer")
 def coherer() -> None:
     """Decode frames from a software radio, and account for every one."""

@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 import click
 from msgspec import inspect
 
+from coherer_core.errors import InputError
 from coherer_dsp.radios.tuning import AUTO
 from coherer_node.config import loading, settings
 from coherer_node.protocols.declaration import port_setting
 from coherer_node.protocols.registry import PROTOCOLS
-from coherer_queues.errors import InputError
 
 log = logging.getLogger(__name__)
 

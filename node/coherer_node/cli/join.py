@@ -5,7 +5,7 @@ import ssl
 
 import click
 
-from coherer_queues.errors import InputError
+from coherer_core.errors import InputError
 
 TIMEOUT_S = 30
 

@@ -9,8 +9,8 @@ from typing import Any
 import click
 import msgspec
 
+from coherer_core.errors import InputError
 from coherer_node.cli import flags
-from coherer_queues.errors import InputError
 
 log = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ from typing import Any
 import click
 import msgspec
 
+from coherer_core.errors import InputError
 from coherer_node.cli import flags
-from coherer_queues.errors import InputError
 
 
 @click.command()
@@ -23,11 +23,11 @@ from coherer_queues.errors import InputError
 )
 def status(state: str | None, config: Path | None, as_json: bool) -> None:
     """Show a node's ledger and queue, running or not."""
+    from coherer_core.records.totals import Totals
     from coherer_node.config.paths import STREAMS, stream_folder
     from coherer_node.health.status_text import describe
     from coherer_node.state.folder import in_use
     from coherer_node.state.store import Store
-    from coherer_queues.ledger.totals import Totals
 
     streams = flags.load_streams(config, {"node__state": state})
     folders = {name: stream_folder(settings.node.state, name) for name, settings in streams.items()}

@@ -3,9 +3,9 @@
 import logging
 from pathlib import Path
 
+from coherer_core.errors import InputError
 from coherer_node.config.settings import FORMATS, Output, canonical_uuid, url_uuid
 from coherer_node.protocols.declaration import Protocol, port_setting, url_format
-from coherer_queues.errors import InputError
 
 log = logging.getLogger(__name__)
 

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from coherer_core.errors import InputError
 from coherer_node.config.settings import Output, Settings
 from coherer_node.protocols.declaration import Protocol, url_format
 from coherer_node.protocols.registry import PROTOCOLS
-from coherer_queues.errors import InputError
 
 PORTS = [f"output.{name}" for name in Output.__struct_fields__ if name.endswith("_port")]
 REMOTE = "output.beast_in_ports", "output.beast_in"

@@ -8,12 +8,12 @@ from typing import Any
 
 import msgspec
 
+from coherer_core.errors import InputError
+from coherer_core.text_files import read_text
+from coherer_core.uplink.exchange import MAX_STREAMS, StreamName
 from coherer_node.config import inheritance
 from coherer_node.config.settings import Settings
 from coherer_node.protocols.registry import PROTOCOLS
-from coherer_queues.errors import InputError
-from coherer_queues.text_files import read_text
-from coherer_queues.uplink.exchange import MAX_STREAMS, StreamName
 
 Tables = dict[str, Any]
 Streams = dict[str | None, Settings]

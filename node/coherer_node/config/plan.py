@@ -7,6 +7,9 @@ from typing import Any
 
 import msgspec
 
+from coherer_core.efforts import EffortName
+from coherer_core.errors import InputError
+from coherer_core.frames.signal import Signal
 from coherer_dsp.radios import drivers
 from coherer_dsp.radios.tuning import Tuning
 from coherer_dsp.recordings.identification import identify_recording
@@ -18,9 +21,6 @@ from coherer_node.config.settings import METRICS_PORT, Settings
 from coherer_node.config.signal import signal_of
 from coherer_node.protocols.declaration import Protocol, Resolution
 from coherer_node.protocols.registry import PROTOCOLS
-from coherer_queues.efforts import EffortName
-from coherer_queues.errors import InputError
-from coherer_queues.frames.signal import Signal
 
 log = logging.getLogger(__name__)
 

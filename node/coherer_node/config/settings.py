@@ -10,13 +10,13 @@ from urllib.parse import parse_qs, urlsplit
 import msgspec
 from msgspec import inspect
 
+from coherer_core.efforts import EffortChoice
+from coherer_core.records.gaps import Word
+from coherer_core.sections import Section, Text, about
 from coherer_dsp.radios.tuning import RadioControls
 from coherer_node.protocols.declaration import port_setting, url_format
 from coherer_node.protocols.registry import DEFAULT, FORMATS_BY_NAME, PROTOCOLS
-from coherer_queues.efforts import EffortChoice
-from coherer_queues.ledger.gaps import Word
 from coherer_queues.queue.rules import Classes, QueueRules, SpillRules
-from coherer_queues.sections import Section, Text, about
 
 METRICS_PORT = 9109
 

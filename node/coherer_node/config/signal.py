@@ -6,13 +6,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
+from coherer_core.errors import InputError
+from coherer_core.frames.signal import Signal
 from coherer_dsp.recordings.recording import Recording
 from coherer_dsp.recordings.timeline import arrange
 from coherer_node.config.settings import Input, Settings
 from coherer_node.protocols.declaration import Coverage, Protocol, Resolution, sps
 from coherer_node.protocols.registry import PROTOCOLS
-from coherer_queues.errors import InputError
-from coherer_queues.frames.signal import Signal
 
 log = logging.getLogger(__name__)
 

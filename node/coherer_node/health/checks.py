@@ -16,6 +16,8 @@ from typing import Literal, NamedTuple
 import httpx
 import numpy as np
 
+from coherer_core.errors import InputError
+from coherer_core.uplink.exchange import PATH
 from coherer_dsp.frontend.levels import measure, under_auto_gain
 from coherer_dsp.radios.drivers import open_radio
 from coherer_dsp.radios.live import STARTUP_TIMEOUT_S
@@ -27,8 +29,6 @@ from coherer_node.link.keys import read_keys
 from coherer_node.outputs import ports
 from coherer_node.outputs.destinations import Destination
 from coherer_node.protocols.declaration import port_setting
-from coherer_queues.errors import InputError
-from coherer_queues.uplink.exchange import PATH
 
 SAMPLES_S = 0.25
 SPARE_BYTES = 50_000_000  # for the ledger

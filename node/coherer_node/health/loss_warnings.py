@@ -3,9 +3,9 @@
 import logging
 from collections import deque
 
+from coherer_core.buckets import SECOND_NS
+from coherer_core.uplink.status import Status
 from coherer_node.health.monitor import unplanned_blind_s
-from coherer_queues.buckets import SECOND_NS
-from coherer_queues.uplink.status import Status
 
 log = logging.getLogger(__name__)
 

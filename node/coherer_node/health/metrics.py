@@ -15,11 +15,11 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
+from coherer_core.efforts import EffortName
+from coherer_core.kernels import Array
+from coherer_core.records.reasons import Reason
+from coherer_core.uplink.status import Status
 from coherer_node.health.metrics_server import MetricsServer
-from coherer_queues.efforts import EffortName
-from coherer_queues.kernels import Array
-from coherer_queues.ledger.reasons import Reason
-from coherer_queues.uplink.status import Status
 
 log = logging.getLogger(__name__)
 

@@ -3,9 +3,9 @@
 import logging
 from collections import deque
 
+from coherer_core.records.totals import Totals
+from coherer_core.uplink.status import Health, Status
 from coherer_node.link.sockets import ReceivingEnd
-from coherer_queues.ledger.totals import Totals
-from coherer_queues.uplink.status import Health, Status
 
 log = logging.getLogger(__name__)
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from coherer_queues.ledger.totals import Totals
-from coherer_queues.uplink.status import Feed, Status, Uplink
+from coherer_core.records.totals import Totals
+from coherer_core.uplink.status import Feed, Status, Uplink
 
 CLOCK_NOTE_S = 2
 

@@ -9,8 +9,8 @@ import zmq
 import zmq.auth
 from zmq.utils import z85
 
+from coherer_core.errors import InputError
 from coherer_node.config.settings import Link
-from coherer_queues.errors import InputError
 
 KEY_CHARACTERS = 40
 

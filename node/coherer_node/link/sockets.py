@@ -10,12 +10,12 @@ from typing import cast
 
 import zmq
 
-from coherer_node.link import credit
+from coherer_core import wire
+from coherer_core.frames.signal import Signal
+from coherer_core.uplink.status import Radio
 from coherer_node.link.keys import Keys
-from coherer_queues import wire
-from coherer_queues.frames.signal import Signal
+from coherer_queues.link import credit
 from coherer_queues.queue.dispatcher import Dispatcher
-from coherer_queues.uplink.status import Radio
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ import contextlib
 import sqlite3
 from collections.abc import Iterator
 
+from coherer_core.records.gaps import Gap
 from coherer_node.outbox.rows import CENTRAL, State, read_record
-from coherer_queues.ledger.gaps import Gap
 
 
 def move_done(db: sqlite3.Connection, state: State, done: int) -> None:

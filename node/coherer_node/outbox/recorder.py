@@ -6,12 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from coherer_decoder.messages import Observation, payloads, weight
-from coherer_queues.buckets import BUCKET_NS, SECOND_NS, Span, floor
-from coherer_queues.kernels import Array
-from coherer_queues.ledger.gaps import sentence, word
-from coherer_queues.ledger.journal import Journal
-from coherer_queues.ledger.records import (
+from coherer_core.buckets import BUCKET_NS, SECOND_NS, Span, floor
+from coherer_core.kernels import Array
+from coherer_core.records.gaps import sentence, word
+from coherer_core.records.kinds import (
     AnyRecord,
     Event,
     Point,
@@ -20,7 +18,9 @@ from coherer_queues.ledger.records import (
     Reception,
     Targets,
 )
-from coherer_queues.uplink.status import GainChange, Radio
+from coherer_core.uplink.status import GainChange, Radio
+from coherer_decoder.messages import Observation, payloads, weight
+from coherer_queues.ledger.journal import Journal
 
 SETTLE_NS = 1_200_000_000  # after its end, by when the queue has decided a bucket's frames
 OVERDUE_NS = 2 * BUCKET_NS  # with no bucket ending, as when no samples come

@@ -2,11 +2,11 @@
 
 import msgspec
 
+from coherer_core.errors import InputError
+from coherer_core.uplink.exchange import APPLIED, Change, Command
 from coherer_node.config.settings import Settings
 from coherer_node.protocols.declaration import Protocol
 from coherer_node.protocols.registry import PROTOCOLS
-from coherer_queues.errors import InputError
-from coherer_queues.uplink.exchange import APPLIED, Change, Command
 
 REMEMBERED = 50  # results. Central sends a command only until it has seen its result.
 

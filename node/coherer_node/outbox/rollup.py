@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeVar
 
-from coherer_queues.ledger.records import AnyRecord, GapRecord, Report
+from coherer_core.records.kinds import AnyRecord, GapRecord, Report
 
 RESOLUTIONS_S = (60, 3600, 86_400, 30 * 86_400, 3600 * 86_400)  # the edges of central's buckets
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from coherer_queues.ledger.records import AnyRecord
+from coherer_core.records.kinds import AnyRecord
 
 SCHEMA = """
 CREATE TABLE outbox (

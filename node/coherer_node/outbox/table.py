@@ -13,6 +13,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 
+from coherer_core.records.gaps import Gap
+from coherer_core.records.kinds import PARTITIONS, AnyRecord, GapRecord
+from coherer_core.uplink.exchange import MAX_RECORDS, Start
+from coherer_core.uplink.status import Backlog
 from coherer_node.config.settings import Outbox
 from coherer_node.outbox import backfill, rollup, thinning
 from coherer_node.outbox.rows import (
@@ -24,10 +28,6 @@ from coherer_node.outbox.rows import (
     State,
     read_record,
 )
-from coherer_queues.ledger.gaps import Gap
-from coherer_queues.ledger.records import PARTITIONS, AnyRecord, GapRecord
-from coherer_queues.uplink.exchange import MAX_RECORDS, Start
-from coherer_queues.uplink.status import Backlog
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from coherer_queues.ledger.records import Point, Positions
+from coherer_core.records.kinds import Point, Positions
 
 HOUR_S = 3600
 SPACINGS_S = ((72 * HOUR_S, 120), (24 * HOUR_S, 30), (6 * HOUR_S, 5))  # from this age, this spacing

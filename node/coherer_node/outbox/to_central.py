@@ -6,9 +6,9 @@ import ssl
 import httpx
 import msgspec
 
+from coherer_core.uplink.exchange import PATH, Ack, Upload
 from coherer_node.config.settings import Central
 from coherer_node.outbox.uploader import RefusedError, UndeliveredError
-from coherer_queues.uplink.exchange import PATH, Ack, Upload
 
 TIMEOUT_S = 30.0
 MAX_ANSWER_BYTES = 1 << 20

@@ -8,9 +8,9 @@ import msgspec
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
+from coherer_core.uplink.exchange import Ack, Upload
 from coherer_node.config.settings import Mqtt
 from coherer_node.outbox.uploader import UndeliveredError
-from coherer_queues.uplink.exchange import Ack, Upload
 
 TIMEOUT_S = 30.0
 

@@ -8,11 +8,9 @@ from collections.abc import Callable, Sequence
 
 import msgspec
 
-from coherer_node.outbox.rows import Receipt, RecordBatch, read_record
-from coherer_node.system.clocks import Clocks
-from coherer_queues.backoff import Backoff
-from coherer_queues.ledger.gaps import sentence
-from coherer_queues.uplink.exchange import (
+from coherer_core.backoff import Backoff
+from coherer_core.records.gaps import sentence
+from coherer_core.uplink.exchange import (
     MAX_RECORDS,
     VERSION,
     Ack,
@@ -21,7 +19,9 @@ from coherer_queues.uplink.exchange import (
     StatusSnapshot,
     Upload,
 )
-from coherer_queues.uplink.status import Uplink
+from coherer_core.uplink.status import Uplink
+from coherer_node.outbox.rows import Receipt, RecordBatch, read_record
+from coherer_node.system.clocks import Clocks
 
 log = logging.getLogger(__name__)
 

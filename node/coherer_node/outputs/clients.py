@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
+from coherer_core.backoff import Backoff
 from coherer_node.outputs.destinations import Destination
 from coherer_node.outputs.sockets import Connection
 from coherer_node.protocols.declaration import BEAST_IN
 from coherer_node.system.logs import RateLimitedLog
-from coherer_queues.backoff import Backoff
 
 log = logging.getLogger(__name__)
 

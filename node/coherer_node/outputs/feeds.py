@@ -16,6 +16,9 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+from coherer_core.kernels import Array
+from coherer_core.records.gaps import Gap
+from coherer_core.uplink.status import Feed
 from coherer_node.config.plan import Plan
 from coherer_node.outputs.backlog import Budget, Chunk
 from coherer_node.outputs.clients import Client, Resolver
@@ -28,9 +31,6 @@ from coherer_node.outputs.outlets import Outlet
 from coherer_node.outputs.remote_input import Inlet, RemoteInput, Sender, joined
 from coherer_node.protocols.declaration import BEAST_IN, MLAT
 from coherer_node.system.logs import RateLimitedLog
-from coherer_queues.kernels import Array
-from coherer_queues.ledger.gaps import Gap
-from coherer_queues.uplink.status import Feed
 
 log = logging.getLogger(__name__)
 

@@ -8,14 +8,14 @@ from typing import Any
 
 import msgspec
 
+from coherer_core.errors import InputError
+from coherer_core.kernels import Array
+from coherer_core.records.gaps import Gap
 from coherer_decoder.messages import weight
 from coherer_node.config.feeding import asked_formats, station_uuid
 from coherer_node.config.plan import Plan
 from coherer_node.outputs.backlog import Chunk
 from coherer_node.outputs.boundaries import carried
-from coherer_queues.errors import InputError
-from coherer_queues.kernels import Array
-from coherer_queues.ledger.gaps import Gap
 
 ARRIVALS = "arrivals"  # for a load test: a line of whether they are late, and three columns
 

@@ -13,13 +13,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from coherer_core.kernels import Array
+from coherer_core.uplink.status import Status
 from coherer_node.config.plan import Plan
-from coherer_node.outputs.mlat_input import MlatInput
+from coherer_node.modes.mlat_input import MlatInput
 from coherer_node.outputs.statistics import MODE_S_DUTY_CYCLE, Statistics
 from coherer_node.protocols.declaration import Protocol
 from coherer_node.system.logs import RateLimitedLog
-from coherer_queues.kernels import Array
-from coherer_queues.uplink.status import Status
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from coherer_core.uplink.status import Feed
 from coherer_node.outputs.consumers import Consumer
-from coherer_queues.uplink.status import Feed
 
 LISTED_CONSUMERS = 8  # of one port's, those that have lost the most
 

@@ -5,10 +5,10 @@ import socket
 from collections.abc import Iterable, Iterator
 from urllib.parse import urlsplit
 
+from coherer_core.errors import InputError
 from coherer_node.config.plan import Plan
 from coherer_node.config.settings import on_loopback
 from coherer_node.protocols.declaration import BEAST_IN, HTTP, MLAT, port_setting
-from coherer_queues.errors import InputError
 
 log = logging.getLogger(__name__)
 

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coherer_node.outputs.mlat_input import QUIET_S, MlatInput
+from coherer_core.kernels import Array
+from coherer_core.uplink.status import Feed, Received
+from coherer_node.modes.mlat_input import QUIET_S, MlatInput
 from coherer_node.outputs.sockets import SOCKET_BYTES, Connection
 from coherer_node.system.logs import RateLimitedLog
-from coherer_queues.kernels import Array
-from coherer_queues.uplink.status import Feed, Received
 
 log = logging.getLogger(__name__)
 

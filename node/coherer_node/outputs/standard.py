@@ -9,14 +9,14 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 
+from coherer_core.kernels import Array
+from coherer_core.records.gaps import Gap
 from coherer_node.config.plan import Plan
 from coherer_node.outputs.backlog import Backlog, Budget, Chunk
 from coherer_node.outputs.boundaries import carried
 from coherer_node.outputs.formats import ARRIVALS, Formatter, room_for
 from coherer_node.outputs.sockets import unread_bytes
 from coherer_node.system.logs import RateLimitedLog
-from coherer_queues.kernels import Array
-from coherer_queues.ledger.gaps import Gap
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coherer_queues.kernels import Array
-from coherer_queues.uplink.status import Status
+from coherer_core.kernels import Array
+from coherer_core.uplink.status import Status
 
 STEP_S = 10.0  # by which the periods move on, as in readsb
 PERIODS_S = {"last1min": 60, "last5min": 300, "last15min": 900}

@@ -5,8 +5,8 @@ Each block costs a fixed time, so longer ones cost less CPU and delay their mess
 
 from typing import NamedTuple
 
-from coherer_node.link.credit import Grant
-from coherer_queues.efforts import EFFORTS, EffortName
+from coherer_core.efforts import EFFORTS, EffortName
+from coherer_queues.link.credit import Grant
 from coherer_queues.queue.shedding import LOWEST_RUNG, PATIENCE_S, EffortMixer, Shedding, dsp_level
 from coherer_queues.queue.throttle import Allowance
 

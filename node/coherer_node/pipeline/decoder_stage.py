@@ -3,40 +3,35 @@
 import itertools
 import logging
 import pkgutil
-import socket
-import sys
 import time
 from pathlib import Path
 
 import msgspec
 import zmq
 
-from coherer_decoder.messages import Follower, Observation
+from coherer_core.efforts import EFFORTS
+from coherer_core.kernels import cached_anew
+from coherer_core.records.reasons import Reason
+from coherer_core.records.targets import target_key
+from coherer_core.uplink.status import Setup, Status
+from coherer_decoder.messages import Observation
 from coherer_node.config.plan import Plan
 from coherer_node.health.loss_warnings import LossWarnings
-from coherer_node.health.metrics import Metrics
 from coherer_node.health.monitor import HealthMonitor
 from coherer_node.link.keys import read_keys
 from coherer_node.link.sockets import ReceivingEnd
 from coherer_node.outbox.uploader import Uploader
-from coherer_node.outputs.feeds import Feeds
-from coherer_node.outputs.map_files import MapFiles
-from coherer_node.outputs.standard import BufferedOutput
 from coherer_node.pipeline.decoding import DecodingLoop, JobOutput, live_dispatcher
+from coherer_node.pipeline.delivery import Delivery
 from coherer_node.pipeline.warm_up import warm_decoder, warm_fields
 from coherer_node.pipeline.watch_list import WatchList
 from coherer_node.pipeline.worker import Worker
-from coherer_node.protocols.declaration import HTTP, url_format
+from coherer_node.protocols.declaration import url_format
 from coherer_node.state.checkpointer import CHECKPOINT_NS, Checkpointer
 from coherer_node.supervision.stage import HEARTBEATS, Supervision
 from coherer_node.supervision.stage_config import StageConfig
 from coherer_node.system.clocks import Clocks
 from coherer_node.system.cpu_limit import CpuLimit
-from coherer_queues.efforts import EFFORTS
-from coherer_queues.kernels import cached_anew
-from coherer_queues.ledger.reasons import Reason
-from coherer_queues.ledger.targets import target_key
-from coherer_queues.uplink.status import Setup, Status
 
 log = logging.getLogger(__name__)
 
@@ -83,15 +78,6 @@ class DecoderStage:
         link.on_batch = checkpointer.note_batch
         limit = CpuLimit(Path(config.scratch).parent, is_dsp=False)
         self._loop = DecodingLoop(link, dispatcher, worker, limit)
-        self._output = BufferedOutput(plan, sys.stdout.fileno())
-        listeners = [(name, socket.socket(fileno=n)) for name, n in config.listeners]
-        self._map = None
-        if plan.keeps_map:
-            self._map = MapFiles(plan, Path(config.state), lambda: link.dsp_cpu_ns)
-        self._feeds = Feeds(plan, [e for e in listeners if e[0] != HTTP], map_files=self._map)
-        self._follower: Follower | None = None
-        if plan.protocol.follower:
-            self._follower = plan.part("follower")()
         self._stopped = self._closed_first = False
         self._watch_list = WatchList(plan.protocol, dispatcher.ranker)
         self._apply_commands()
@@ -99,16 +85,9 @@ class DecoderStage:
         first.setup = self._setup
         self._warnings = LossWarnings(settings.node.warn_share, first, now_ns)
         self._monitor = HealthMonitor(link, settings.node.warn_share, first.totals, now_ns)
-        self._metrics = Metrics(first)
-        self._page = None
-        if plan.has_page:
-            from coherer_node.web.page import Page  # a node with no page saves its memory
-
-            ends = [end for name, end in listeners if name == HTTP]
-            scratch = Path(config.scratch).parent
-            self._page = Page(plan, ends, scratch, link, self._map, first, self._follower)
-        if plan.metrics_port:
-            self._metrics.serve(plan.metrics_port)
+        self._delivery = delivery = Delivery(config, link, first)
+        self._output, self._feeds = delivery.output, delivery.feeds
+        self._follower = delivery.follower
         for uploader in uploaders.values():
             uploader.start()
         self._reported_ns = self._committed_ns = 0
@@ -214,17 +193,14 @@ class DecoderStage:
         self._finish()
 
     def _hand_out(self, heard: JobOutput) -> None:
-        self._output.put(heard.messages, heard.late)
+        self._delivery.put_messages(heard.messages, heard.late)
         if self._uploaders or self._config.plan.settings.outbox.raw != "off":
             recorder = self._checkpointer.recorder
             recorder.hear(heard.messages, heard.observations, heard.missions, heard.late)
         if self._follower:
             self._tell(self._follower.hear(heard.frames, heard.messages, heard.late))
-        if not heard.late or self._config.plan.protocol.feeds_late:
-            self._feeds.put(heard.messages, heard.late)
         if not heard.late:
             self._watch_list.hear(heard.messages, time.monotonic_ns())
-            self._metrics.observe((time.time_ns() - heard.messages["captured_ns"]) * 1e-9)
 
     def _tell(self, events: list[Observation]) -> None:
         for event in () if self._stopped else events:
@@ -240,7 +216,7 @@ class DecoderStage:
         self._checkpointer.recorder.watched = [*ranker.watched.tolist(), *ranker.shares.weights]
         dispatcher.expire_spill(self._checkpointer.running_ns)
         dispatcher.ledger.totals.unwritten_messages += self._output.take_lost()
-        status = self._metrics.status = self._status()
+        status = self._status()
         self._checkpointer.recorder.note_gain(self._loop.link.radio)
         if self._follower:
             waiting_ns = int(status.gauges.oldest_age_s * 1e9)
@@ -248,10 +224,7 @@ class DecoderStage:
         if self._supervision.finished and self._config.plan.protocol.slow_frames:
             dispatcher.ends_ns = self._supervision.deadline * 1e9
         self._warnings.update(status, now_ns)
-        if self._map:
-            self._map.status = status
-        if self._page:
-            self._page.note(status)
+        self._delivery.put_status(status)
         if dispatcher.spill.refusal not in self._refusals_told:
             self._refusals_told.add(dispatcher.spill.refusal)
             log.warning(
@@ -267,8 +240,7 @@ class DecoderStage:
 
     def _note_gaps(self) -> None:
         gaps = self._dispatcher.ledger.cut_gaps()
-        self._output.put(gaps)
-        self._feeds.put(gaps)
+        self._delivery.put_gaps(gaps)
         self._checkpointer.note_gaps(gaps)
 
     def _commit(self, status: Status | None = None, lazily: bool = False) -> None:

@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import zmq
 
+from coherer_core.efforts import EFFORTS, EffortChoice
+from coherer_core.kernels import Array
 from coherer_decoder.messages import Observation, hidden_behind, target_names
 from coherer_node.config.plan import Plan
 from coherer_node.link.sockets import ReceivingEnd
 from coherer_node.pipeline.worker import Work, Worker
 from coherer_node.system.cpu_limit import CpuLimit
-from coherer_queues.efforts import EFFORTS, EffortChoice
-from coherer_queues.kernels import Array
-from coherer_queues.ledger.totals import Ledger
+from coherer_queues.ledger.ledger import Ledger
 from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.queue.governor import Governor
 from coherer_queues.queue.jobs import JobKind

@@ -4,12 +4,12 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from coherer_core.frames.batch import Batch
+from coherer_core.kernels import Array
 from coherer_dsp.blocks import Readable
 from coherer_node.config.plan import Plan
 from coherer_node.pipeline.offline import frames_of
 from coherer_node.pipeline.warm_up import warm_both_stages
-from coherer_queues.frames.batch import Batch
-from coherer_queues.kernels import Array
 
 
 class Tried(NamedTuple):

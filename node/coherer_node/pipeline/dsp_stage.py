@@ -12,6 +12,8 @@ from pathlib import Path
 import msgspec
 import zmq
 
+from coherer_core.frames.batch import Batch
+from coherer_core.kernels import Array, cached_anew
 from coherer_dsp.framer import detect_frames
 from coherer_dsp.frontend.spectrum import BINS, FINE_BINS, measure_spectrum
 from coherer_dsp.radios.gain import GainControl
@@ -20,7 +22,6 @@ from coherer_dsp.radios.streams import Pipe, open_nonblocking
 from coherer_dsp.recordings.iq_recorder import IqRecorder
 from coherer_dsp.schedule import Schedule, Step
 from coherer_dsp.sources import Replay, Start, shortened
-from coherer_node.link.credit import MAX_DEAD_RUNS, SPECTRUM_NS, WATERFALL_NS, WINDOW, Sender
 from coherer_node.link.keys import read_keys
 from coherer_node.link.sockets import SendingEnd
 from coherer_node.pipeline.block_planning import BlockPlanner, fitting_frames
@@ -29,8 +30,7 @@ from coherer_node.state.folder import Tally, dead_runs, forget_run
 from coherer_node.supervision.stage import HEARTBEAT_S, Supervision
 from coherer_node.supervision.stage_config import POSITION, POSITION_FILE, StageConfig
 from coherer_node.system.cpu_limit import CpuLimit
-from coherer_queues.frames.batch import Batch
-from coherer_queues.kernels import Array, cached_anew
+from coherer_queues.link.credit import MAX_DEAD_RUNS, SPECTRUM_NS, WATERFALL_NS, WINDOW, Sender
 from coherer_queues.queue.shedding import PATIENCE_S
 
 log = logging.getLogger(__name__)

@@ -8,20 +8,20 @@ from typing import Any
 
 import zmq
 
+from coherer_core.frames.batch import Batch
+from coherer_core.kernels import Array
+from coherer_core.records.reasons import Policy
 from coherer_dsp.blocks import Readable
 from coherer_dsp.framer import FramerOutput, detect_frames
 from coherer_dsp.frontend.levels import CLIPPED
 from coherer_dsp.recordings.recording import Segment
 from coherer_dsp.sources import Offline
 from coherer_node.config.plan import Plan
-from coherer_node.link.credit import WINDOW, Sender
 from coherer_node.link.sockets import ReceivingEnd, SendingEnd
 from coherer_node.pipeline.decoding import DecodingLoop
 from coherer_node.pipeline.warm_up import warm_both_stages
 from coherer_node.pipeline.worker import Worker
-from coherer_queues.frames.batch import Batch
-from coherer_queues.kernels import Array
-from coherer_queues.ledger.reasons import Policy
+from coherer_queues.link.credit import WINDOW, Sender
 from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.queue.governor import Governor
 from coherer_queues.queue.rules import Classes, QueueRules

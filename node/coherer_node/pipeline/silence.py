@@ -9,13 +9,13 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
+from coherer_core.errors import InputError
 from coherer_dsp.blocks import Readable
 from coherer_node.config.plan import Plan, make_plan
 from coherer_node.config.settings import Decoding, Settings
 from coherer_node.pipeline.offline import Pipeline
 from coherer_node.protocols.declaration import Protocol
 from coherer_node.protocols.registry import PROTOCOLS
-from coherer_queues.errors import InputError
 
 log = logging.getLogger(__name__)
 

@@ -13,6 +13,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from coherer_core.buckets import SECOND_NS
+from coherer_core.frames.batch import Batch
+from coherer_core.frames.header import FRAME
+from coherer_core.kernels import Array
+from coherer_core.records.reasons import Policy
+from coherer_core.records.targets import TargetNames, target_key
+from coherer_core.wire import Header
 from coherer_decoder.messages import target_names
 from coherer_decoder.notices import Notice
 from coherer_dsp.blocks import Readable
@@ -21,12 +28,6 @@ from coherer_node.pipeline.block_planning import BLOCK_S, fitting_frames
 from coherer_node.pipeline.direct import decode_directly
 from coherer_node.pipeline.watch_list import WatchList, all_notices
 from coherer_node.state.checkpointer import CHECKPOINT_NS
-from coherer_queues.buckets import SECOND_NS
-from coherer_queues.frames.batch import Batch
-from coherer_queues.frames.header import FRAME
-from coherer_queues.kernels import Array
-from coherer_queues.ledger.reasons import Policy
-from coherer_queues.ledger.targets import TargetNames, target_key
 from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.queue.governor import Governor
 from coherer_queues.queue.jobs import JobKind
@@ -34,7 +35,6 @@ from coherer_queues.queue.ranking import TOP_RANK, Ranker
 from coherer_queues.queue.service_rate import MAX_JOB_FRAMES
 from coherer_queues.queue.spill import Spill
 from coherer_queues.queue.throttle import Throttle
-from coherer_queues.wire import Header
 
 RUN = "simulated"
 

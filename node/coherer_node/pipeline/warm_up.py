@@ -11,17 +11,17 @@ from dataclasses import replace
 import numpy as np
 import psutil
 
+from coherer_core import wire
+from coherer_core.frames.batch import Batch
+from coherer_core.frames.header import FRAME
+from coherer_core.kernels import warm_up
+from coherer_core.records.reasons import Policy
 from coherer_dsp.framer import detect_frames
 from coherer_dsp.sources import Offline
 from coherer_node.config.plan import Plan
 from coherer_node.pipeline.watch_list import WatchList
 from coherer_node.pipeline.worker import decode_job
 from coherer_node.system.threads import cores
-from coherer_queues import wire
-from coherer_queues.frames.batch import Batch
-from coherer_queues.frames.header import FRAME
-from coherer_queues.kernels import warm_up
-from coherer_queues.ledger.reasons import Policy
 from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.queue.rules import Classes, QueueRules
 from coherer_queues.queue.throttle import Allowance, Throttle

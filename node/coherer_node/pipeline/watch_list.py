@@ -5,10 +5,10 @@ The time is passed in, and nothing here does I/O.
 
 from collections.abc import Iterable, Iterator
 
+from coherer_core.buckets import SECOND_NS
+from coherer_core.kernels import Array
 from coherer_decoder.notices import Alarm, Callsign, Notice
 from coherer_node.protocols.declaration import Protocol
-from coherer_queues.buckets import SECOND_NS
-from coherer_queues.kernels import Array
 from coherer_queues.queue.ranking import Ranker
 
 SILENCE_NS = 300 * SECOND_NS  # that ends an emergency. A beacon sends once a minute.

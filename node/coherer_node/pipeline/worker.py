@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coherer_core.efforts import EFFORTS
+from coherer_core.frames.signal import Signal
+from coherer_core.kernels import Array
 from coherer_decoder.messages import Decoder, FieldParser, Observation
 from coherer_node.config.plan import Plan
 from coherer_node.system.threads import cores
-from coherer_queues.efforts import EFFORTS
-from coherer_queues.frames.signal import Signal
-from coherer_queues.kernels import Array
 from coherer_queues.queue.jobs import Comparison, Job, JobKind
 
 MAX_DECODERS = 4  # each for a signal of its own

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from coherer_queues.errors import InputError
-from coherer_queues.ledger.gaps import word
-from coherer_queues.ledger.targets import target_key
-from coherer_queues.sections import Section
+from coherer_core.errors import InputError
+from coherer_core.records.gaps import word
+from coherer_core.records.targets import target_key
+from coherer_core.sections import Section
 
 if TYPE_CHECKING:  # it loads Numba, which `--help` cannot wait for
-    from coherer_queues.frames.signal import Signal
+    from coherer_core.frames.signal import Signal
 
 log = logging.getLogger(__name__)
 

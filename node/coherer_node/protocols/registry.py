@@ -5,8 +5,8 @@ import logging
 import re
 from dataclasses import replace
 
+from coherer_core.errors import InputError
 from coherer_node.protocols.declaration import BEAST_IN, HTTP, MLAT, Protocol
-from coherer_queues.errors import InputError
 
 log = logging.getLogger(__name__)
 

@@ -12,6 +12,15 @@ from pathlib import Path
 
 import msgspec
 
+from coherer_core.buckets import BUCKET_NS
+from coherer_core.frames.batch import Batch
+from coherer_core.records.gaps import Gap
+from coherer_core.records.kinds import Report
+from coherer_core.records.reasons import Reason
+from coherer_core.records.targets import TargetNames
+from coherer_core.uplink.exchange import MAX_LINEAGE, Start, StatusSnapshot
+from coherer_core.uplink.status import Backlog, Status
+from coherer_core.wire import BadBatchError, Header
 from coherer_node.config.plan import Plan
 from coherer_node.outbox.recorder import Recorder
 from coherer_node.outbox.rollup import condensed
@@ -24,20 +33,11 @@ from coherer_node.state.folder import dead_runs, forget_run
 from coherer_node.state.opened_segments import RecoveredSpill, read_mark, write_mark
 from coherer_node.state.store import Changes, Checkpoint, Store, is_damage
 from coherer_node.system.clocks import Clocks
-from coherer_queues.buckets import BUCKET_NS
-from coherer_queues.frames.batch import Batch
-from coherer_queues.ledger.gaps import Gap
 from coherer_queues.ledger.journal import Journal, Missions
-from coherer_queues.ledger.reasons import Reason
-from coherer_queues.ledger.records import Report
-from coherer_queues.ledger.targets import TargetNames
-from coherer_queues.ledger.totals import Ledger
+from coherer_queues.ledger.ledger import Ledger
 from coherer_queues.queue import spill as spill_format
 from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.queue.segments import Segment
-from coherer_queues.uplink.exchange import MAX_LINEAGE, Start, StatusSnapshot
-from coherer_queues.uplink.status import Backlog, Status
-from coherer_queues.wire import BadBatchError, Header
 
 log = logging.getLogger(__name__)
 

@@ -9,11 +9,11 @@ The second part also covers a stage that dies alone. A DSP stage that outlives i
 uncommitted time again, which leaves nothing to count.
 """
 
+from coherer_core.buckets import BUCKET_NS, SECOND_NS, Span
+from coherer_core.records.gaps import MAX_COUNT, Gap
+from coherer_core.wire import Header
 from coherer_node.state.store import Checkpoint, Moment
 from coherer_node.system.clocks import Clocks
-from coherer_queues.buckets import BUCKET_NS, SECOND_NS, Span
-from coherer_queues.ledger.gaps import MAX_COUNT, Gap
-from coherer_queues.wire import Header
 
 LEAST_DOWN_NS = SECOND_NS  # if no clock can measure the time
 LONGEST_DOWN_NS = 30 * 86_400 * SECOND_NS  # longer is more likely the wall clock's fault

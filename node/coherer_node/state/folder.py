@@ -19,7 +19,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from coherer_queues.errors import InputError
+from coherer_core.errors import InputError
 
 log = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ import struct
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from coherer_queues.ledger.gaps import Gap
+from coherer_core.records.gaps import Gap
+from coherer_core.records.reasons import Reason
 from coherer_queues.ledger.journal import Missions
-from coherer_queues.ledger.reasons import Reason
 from coherer_queues.queue.rules import SpillRules
 from coherer_queues.queue.segments import Segment, WriteBudget
 from coherer_queues.queue.spill import Spill

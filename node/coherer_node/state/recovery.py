@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from coherer_core.buckets import BUCKET_NS, floor
+from coherer_core.records.kinds import SUMS, AnyRecord, GapRecord, Report
 from coherer_node.state.store import Checkpoint, Store
-from coherer_queues.buckets import BUCKET_NS, floor
-from coherer_queues.ledger.records import SUMS, AnyRecord, GapRecord, Report
 
 
 def left_open(last: Checkpoint, store: Store) -> tuple[list[AnyRecord], list[Report]]:

@@ -5,11 +5,11 @@ import sqlite3
 
 import msgspec
 
+from coherer_core.records.gaps import Gap
+from coherer_core.records.kinds import PARTITIONS, GapRecord
 from coherer_node.outbox.backfill import note_forgotten
 from coherer_node.outbox.rows import ROW_BYTES, State, read_record
 from coherer_node.outbox.table import last_seq
-from coherer_queues.ledger.gaps import Gap
-from coherer_queues.ledger.records import PARTITIONS, GapRecord
 
 WHOLE_TABLES = ("checkpoint", "segments", "starts")  # without which the ledger is no use
 STRIDE = 256  # rows that are skipped at once, where every reader has had them

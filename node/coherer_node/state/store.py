@@ -13,19 +13,19 @@ from typing import NamedTuple
 
 import msgspec
 
+from coherer_core.buckets import Span
+from coherer_core.errors import InputError
+from coherer_core.records.gaps import Gap, merge_into
+from coherer_core.records.kinds import PARTITIONS, AnyRecord, GapRecord, Report
+from coherer_core.records.totals import Totals
+from coherer_core.uplink.exchange import MAX_LINEAGE, Start
+from coherer_core.uplink.status import Status
 from coherer_node.outbox import rows as outbox
 from coherer_node.outbox.remote import Remote
 from coherer_node.outbox.table import last_seq
 from coherer_node.state import interim
 from coherer_node.state.salvage import copy_readable
-from coherer_queues.buckets import Span
-from coherer_queues.errors import InputError
-from coherer_queues.ledger.gaps import Gap, merge_into
-from coherer_queues.ledger.records import PARTITIONS, AnyRecord, GapRecord, Report
-from coherer_queues.ledger.totals import Totals
 from coherer_queues.queue.segments import Segment, WriteBudget
-from coherer_queues.uplink.exchange import MAX_LINEAGE, Start
-from coherer_queues.uplink.status import Status
 
 log = logging.getLogger(__name__)
 

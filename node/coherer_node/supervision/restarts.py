@@ -2,7 +2,7 @@
 
 import signal
 
-from coherer_queues.backoff import LONGEST_BACKOFF_S, Backoff
+from coherer_core.backoff import LONGEST_BACKOFF_S, Backoff
 
 FIRST_BACKOFF_S = 0.4
 MAX_ERRORS = 5  # in a row

@@ -14,6 +14,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
+from coherer_core.errors import InputError
+from coherer_core.records.totals import Totals
 from coherer_node.config.plan import Plan
 from coherer_node.outputs import ports
 from coherer_node.outputs.announcement import announcement
@@ -21,8 +23,6 @@ from coherer_node.protocols.declaration import HTTP
 from coherer_node.supervision.supervisor import Supervisor
 from coherer_node.system.cpu_limit import make_clocks
 from coherer_node.system.memory import settle_memory
-from coherer_queues.errors import InputError
-from coherer_queues.ledger.totals import Totals
 
 log = logging.getLogger(__name__)
 

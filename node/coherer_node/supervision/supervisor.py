@@ -17,13 +17,13 @@ from typing import Any
 
 import msgspec
 
+from coherer_core.records.totals import Totals
 from coherer_node.config.plan import Plan
 from coherer_node.state import folder, store
 from coherer_node.supervision.channel import Channel, Kind
 from coherer_node.supervision.restarts import Restarts
 from coherer_node.supervision.stage_config import POSITION, POSITION_FILE, StageConfig
 from coherer_node.system.clocks import Clocks
-from coherer_queues.ledger.totals import Totals
 
 log = logging.getLogger(__name__)
 

@@ -4,9 +4,9 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
-from coherer_queues.ledger.totals import Totals
-from coherer_queues.uplink.condition import NO_SAMPLES_S
-from coherer_queues.uplink.status import Status
+from coherer_core.records.totals import Totals
+from coherer_core.uplink.condition import NO_SAMPLES_S
+from coherer_core.uplink.status import Status
 
 BIN_S = 10
 BINS = 360

@@ -21,6 +21,8 @@ from urllib.parse import quote, unquote
 
 import msgspec
 
+from coherer_core.uplink.condition import Condition, diagnose
+from coherer_core.uplink.status import Status
 from coherer_decoder.messages import Follower
 from coherer_node.config.plan import Plan
 from coherer_node.link.sockets import ReceivingEnd
@@ -28,8 +30,6 @@ from coherer_node.outputs.map_files import MapFiles
 from coherer_node.protocols.registry import PROTOCOLS
 from coherer_node.web.history import History
 from coherer_node.web.server import Answer, Server, ask
-from coherer_queues.uplink.condition import Condition, diagnose
-from coherer_queues.uplink.status import Status
 
 ASK_S = 2.0  # for another stream's answer
 BAND, BAND_NS = "band.json", 60 * 10**9

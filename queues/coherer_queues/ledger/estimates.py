@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from coherer_queues.frames.header import FrameClass, by_bucket
-from coherer_queues.kernels import Array
-from coherer_queues.ledger.gaps import SNR_BAND_DB, SNR_BANDS, Gap
+from coherer_core.frames.header import FrameClass, by_bucket
+from coherer_core.kernels import Array
+from coherer_core.records.gaps import SNR_BAND_DB, SNR_BANDS, Gap
+from coherer_core.records.reasons import Reason
 from coherer_queues.ledger.journal import Missions
-from coherer_queues.ledger.reasons import Reason
 
 
 def summarise(

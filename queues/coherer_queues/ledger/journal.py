@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from coherer_queues.buckets import BUCKET_NS, Span, floor
-from coherer_queues.frames.header import ANONYMOUS, by_bucket
-from coherer_queues.kernels import Array
-from coherer_queues.ledger.gaps import Gap, merge_into
-from coherer_queues.ledger.records import AnyRecord, GapRecord, Report, Targets
-from coherer_queues.ledger.targets import TargetNames
+from coherer_core.buckets import BUCKET_NS, Span, floor
+from coherer_core.frames.header import ANONYMOUS, by_bucket
+from coherer_core.kernels import Array
+from coherer_core.records.gaps import Gap, merge_into
+from coherer_core.records.kinds import AnyRecord, GapRecord, Report, Targets
+from coherer_core.records.targets import TargetNames
 
 MAX_MISSIONS = 256  # that a frame's `mission` byte can tell apart
 

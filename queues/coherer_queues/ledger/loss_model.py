@@ -17,11 +17,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coherer_queues.efforts import EFFORTS
-from coherer_queues.frames.header import ASSIGNED, LEAST_EFFORT_SHIFT, FrameClass
-from coherer_queues.kernels import Array
+from coherer_core.efforts import EFFORTS
+from coherer_core.frames.header import ASSIGNED, LEAST_EFFORT_SHIFT, FrameClass
+from coherer_core.kernels import Array
+from coherer_core.records.gaps import Gap
 from coherer_queues.ledger.faint_targets import FaintTargets
-from coherer_queues.ledger.gaps import Gap
 from coherer_queues.ledger.yields import Prior, YieldTable
 
 # A frame that holds one burst weighs its chance, so a yield is about 1.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coherer_queues.kernels import Array
+from coherer_core.kernels import Array
 
 # The sums that a cell keeps over its frames, of weight w and messages y.
 W, Y, WW, WY, YY = range(5)

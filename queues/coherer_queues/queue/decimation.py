@@ -10,9 +10,9 @@ message of its series.
 
 import numpy as np
 
-from coherer_queues.frames.header import ANONYMOUS, ERROR_MASKS, FrameClass
-from coherer_queues.frames.identity import IDENTIFIES
-from coherer_queues.kernels import Array, Record, kernel
+from coherer_core.frames.header import ANONYMOUS, ERROR_MASKS, FrameClass
+from coherer_core.frames.identity import IDENTIFIES
+from coherer_core.kernels import Array, Record, kernel
 from coherer_queues.queue.known_targets import NEVER, NONE, TABLE_SIZE, entry_of, see
 
 KINDS = 3

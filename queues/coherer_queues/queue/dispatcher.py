@@ -14,17 +14,20 @@ from collections.abc import Iterable, Sequence
 import msgspec
 import numpy as np
 
-from coherer_queues.buckets import Span
-from coherer_queues.efforts import EFFORTS, EffortChoice
-from coherer_queues.frames.batch import Batch, join
-from coherer_queues.frames.header import ANONYMOUS, CLEAN, FRAME, GIVEN_UP, SAMPLED, FrameClass
-from coherer_queues.frames.signal import Signal
-from coherer_queues.kernels import Array
+from coherer_core.buckets import Span
+from coherer_core.efforts import EFFORTS, EffortChoice
+from coherer_core.frames.batch import Batch, join
+from coherer_core.frames.header import ANONYMOUS, CLEAN, FRAME, GIVEN_UP, SAMPLED, FrameClass
+from coherer_core.frames.signal import Signal
+from coherer_core.kernels import Array
+from coherer_core.records.gaps import Gap
+from coherer_core.records.reasons import OVERRUN, Policy, Reason
+from coherer_core.records.totals import Totals, add_to
+from coherer_core.uplink.status import Gauges, Status
+from coherer_core.wire import BadBatchError, Header, check_accounts
 from coherer_queues.ledger.estimates import summarise
-from coherer_queues.ledger.gaps import Gap
 from coherer_queues.ledger.journal import Missions
-from coherer_queues.ledger.reasons import OVERRUN, Policy, Reason
-from coherer_queues.ledger.totals import Ledger, Totals, add_to
+from coherer_queues.ledger.ledger import Ledger
 from coherer_queues.queue import slots
 from coherer_queues.queue.frame_queue import FrameQueue, Removed
 from coherer_queues.queue.governor import ROOMY_FILL, Governor, QueueState
@@ -35,8 +38,6 @@ from coherer_queues.queue.rules import Classes, QueueRules, SpillRules
 from coherer_queues.queue.service_rate import MAX_JOB_FRAMES, Pressure, ServiceRate
 from coherer_queues.queue.spill import Spill
 from coherer_queues.queue.throttle import WINDOW_FRAMES, Allowance
-from coherer_queues.uplink.status import Gauges, Status
-from coherer_queues.wire import BadBatchError, Header, check_accounts
 
 AGE_SHARE = 0.7  # of the age limit that a full queue takes to serve. The rest is for hiccups.
 DRAIN_SHARE = 0.9  # likewise, of the time that is left before a stop

@@ -9,9 +9,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from coherer_queues.frames.downlink import RATE_HZ
-from coherer_queues.frames.header import GIVEN_UP, FrameClass
-from coherer_queues.kernels import Array
+from coherer_core.frames.header import GIVEN_UP, FrameClass
+from coherer_core.kernels import Array
+from coherer_dsp.satellite.downlink import RATE_HZ
 
 MEMORY_S = 20.0  # more is fair over a longer time, and is slower to forgive
 FREE_S = 1.0  # of air time, which halves a value

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coherer_queues.frames.batch import Batch
-from coherer_queues.frames.header import FRAME
-from coherer_queues.frames.signal import Signal
-from coherer_queues.kernels import Array
-from coherer_queues.ledger.reasons import Policy
+from coherer_core.frames.batch import Batch
+from coherer_core.frames.header import FRAME
+from coherer_core.frames.signal import Signal
+from coherer_core.kernels import Array
+from coherer_core.records.reasons import Policy
+from coherer_core.wire import MAX_BODY_BYTES
 from coherer_queues.queue import slots
 from coherer_queues.queue.rules import Classes, QueueRules
-from coherer_queues.wire import MAX_BODY_BYTES
 
 CHOICES = {Policy.DROP_OLDEST: slots.OLDEST, Policy.DROP_NEWEST: slots.NEWEST}
 SPARE_SLOTS = 1024  # for frames on their way out

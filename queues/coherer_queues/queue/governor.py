@@ -7,7 +7,7 @@ both stages, until they keep up.
 
 from typing import NamedTuple
 
-from coherer_queues.efforts import EFFORTS, EffortChoice
+from coherer_core.efforts import EFFORTS, EffortChoice
 from coherer_queues.queue.shedding import (
     DECODER_SHARE,
     FULL_S,

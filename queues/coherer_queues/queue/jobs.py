@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
-from coherer_queues.frames.batch import Batch
-from coherer_queues.kernels import Array
+from coherer_core.frames.batch import Batch
+from coherer_core.kernels import Array
 
 
 class JobKind(Enum):

@@ -7,10 +7,10 @@ so a frame of noise matches one of 250 aircraft once in a thousand times.
 
 import numpy as np
 
-from coherer_queues.frames.header import CLEAN, ERROR_MASKS
-from coherer_queues.frames.identity import IDENTIFIES
-from coherer_queues.hashing import place_of
-from coherer_queues.kernels import Array, Record, kernel, trailing_zeros
+from coherer_core.frames.header import CLEAN, ERROR_MASKS
+from coherer_core.frames.identity import IDENTIFIES
+from coherer_core.hashing import place_of
+from coherer_core.kernels import Array, Record, kernel, trailing_zeros
 
 TABLE_SIZE = 1 << 13
 PLACES = 8  # entries in which a target may stand

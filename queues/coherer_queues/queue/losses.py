@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
-from coherer_queues.buckets import Span, floor
-from coherer_queues.frames.header import FRAME, FrameClass
-from coherer_queues.frames.signal import Signal
-from coherer_queues.kernels import Array
-from coherer_queues.ledger.gaps import Gap
+from coherer_core.buckets import Span, floor
+from coherer_core.frames.header import FRAME, FrameClass
+from coherer_core.frames.signal import Signal
+from coherer_core.kernels import Array
+from coherer_core.records.gaps import Gap
+from coherer_core.records.reasons import EFFORT, OVERRUN
 from coherer_queues.ledger.journal import Missions
+from coherer_queues.ledger.ledger import Ledger
 from coherer_queues.ledger.loss_model import Estimate, LossModel
-from coherer_queues.ledger.reasons import EFFORT, OVERRUN
-from coherer_queues.ledger.totals import Ledger
 from coherer_queues.queue.jobs import Comparison, Job
 from coherer_queues.queue.sampling import Sampler
 

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from coherer_queues.frames.header import ANONYMOUS, ASSIGNED, CLEAN, GIVEN_UP, FrameClass
-from coherer_queues.kernels import Array, Record, kernel
-from coherer_queues.ledger.reasons import Policy
+from coherer_core.frames.header import ANONYMOUS, ASSIGNED, CLEAN, GIVEN_UP, FrameClass
+from coherer_core.kernels import Array, Record, kernel
+from coherer_core.records.reasons import Policy
 from coherer_queues.queue import decimation, known_targets
 from coherer_queues.queue.decimation import (
     IDENTIFICATIONS,

@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 import msgspec
 
-from coherer_queues.ledger.reasons import Policy
-from coherer_queues.sections import Section, about
+from coherer_core.records.reasons import Policy
+from coherer_core.sections import Section, about
 
 
 class QueueRules(Section, frozen=True):

@@ -10,9 +10,9 @@ import math
 import msgspec
 import numpy as np
 
-from coherer_queues.frames.header import SAMPLED
-from coherer_queues.kernels import Array
-from coherer_queues.ledger.gaps import Count
+from coherer_core.frames.header import SAMPLED
+from coherer_core.kernels import Array
+from coherer_core.records.gaps import Count
 from coherer_queues.ledger.loss_model import MEMORY_S
 from coherer_queues.queue.shedding import LOWEST_RUNG
 

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from coherer_queues.ledger.gaps import Gap
+from coherer_core.records.gaps import Gap
 
 
 class Segment(msgspec.Struct, kw_only=True):

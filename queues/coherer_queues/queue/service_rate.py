@@ -2,7 +2,7 @@
 
 import math
 
-from coherer_queues.efforts import EFFORTS
+from coherer_core.efforts import EFFORTS
 
 # The work that is handed over at once, by effort. A job has a fixed cost, which matters most when
 # all else has been shed. A longer one delays the next choice of effort.

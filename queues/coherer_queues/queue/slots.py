@@ -14,10 +14,10 @@ is to spill, they leave together.
 
 import numpy as np
 
-from coherer_queues.frames.batch import copy_bytes
-from coherer_queues.frames.groups import group_end
-from coherer_queues.frames.header import FRAME, FrameClass
-from coherer_queues.kernels import Array, Record, kernel, record, trailing_zeros
+from coherer_core.frames.batch import copy_bytes
+from coherer_core.frames.groups import group_end
+from coherer_core.frames.header import FRAME, FrameClass
+from coherer_core.kernels import Array, Record, kernel, record, trailing_zeros
 
 PAGE_BYTES = 128
 RANKS = 64 * 64

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from coherer_queues import wire
-from coherer_queues.frames.batch import Batch, join
-from coherer_queues.frames.groups import group_end
+from coherer_core import wire
+from coherer_core.frames.batch import Batch, join
+from coherer_core.frames.groups import group_end
+from coherer_core.records.gaps import Gap
+from coherer_core.records.reasons import Reason
 from coherer_queues.ledger.estimates import summarise
-from coherer_queues.ledger.gaps import Gap
 from coherer_queues.ledger.journal import Missions
-from coherer_queues.ledger.reasons import Reason
 from coherer_queues.queue.rules import SpillRules
 from coherer_queues.queue.segments import Segment, WriteBudget
 

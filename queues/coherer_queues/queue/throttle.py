@@ -5,13 +5,13 @@ from collections import deque
 import msgspec
 import numpy as np
 
-from coherer_queues.frames.batch import Batch
-from coherer_queues.frames.header import CLEAN, GIVEN_UP, FrameClass
-from coherer_queues.frames.identity import IDENTIFIES
-from coherer_queues.kernels import Array
+from coherer_core.frames.batch import Batch
+from coherer_core.frames.header import CLEAN, GIVEN_UP, FrameClass
+from coherer_core.frames.identity import IDENTIFIES
+from coherer_core.kernels import Array
+from coherer_core.records.gaps import Gap
+from coherer_core.records.reasons import Reason
 from coherer_queues.ledger.estimates import summarise
-from coherer_queues.ledger.gaps import Gap
-from coherer_queues.ledger.reasons import Reason
 from coherer_queues.queue.ranking import mark_watched
 
 WINDOW_NS = 250_000_000  # of frames from which the floor is found

@@ -16,8 +16,8 @@ from coherer_central.fleet.access import hashed, issue
 from coherer_central.ingest.rows import Retention
 from coherer_central.ingest.uploads import Arrival, store
 from coherer_central.storage.database import Database
-from coherer_queues.buckets import Span
-from coherer_queues.uplink.status import Backlog, Health, Status
+from coherer_core.buckets import Span
+from coherer_core.uplink.status import Backlog, Health, Status
 from tests.support.running import refusal, until
 from tests.support.servers import SECOND, Central, gap, report, upload
 

@@ -23,11 +23,11 @@ from coherer_central.ingest.rows import Retention
 from coherer_central.ingest.uploads import Arrival, store
 from coherer_central.storage import disk, tables
 from coherer_central.storage.database import Database
+from coherer_core.errors import InputError
+from coherer_core.uplink.exchange import Change, Command
+from coherer_core.uplink.status import Gauges, Setup, Status
 from coherer_node.outbox.remote import Remote
 from coherer_node.protocols.registry import PROTOCOLS
-from coherer_queues.errors import InputError
-from coherer_queues.uplink.exchange import Change, Command
-from coherer_queues.uplink.status import Gauges, Setup, Status
 from tests.central.web.test_pages import MARKUP, browser
 from tests.support.running import ROOT, coherer, program, refusal
 from tests.support.servers import SECOND, Central, gap, report, upload

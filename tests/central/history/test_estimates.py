@@ -17,10 +17,10 @@ from coherer_central.ingest.rows import Retention
 from coherer_central.ingest.uploads import Arrival, store
 from coherer_central.storage import backup
 from coherer_central.storage.database import Database
-from coherer_queues.buckets import Span, floor
-from coherer_queues.ledger.interval import loss_interval
-from coherer_queues.ledger.records import Targets
-from coherer_queues.uplink.status import Status
+from coherer_core.buckets import Span, floor
+from coherer_core.records.interval import loss_interval
+from coherer_core.records.kinds import Targets
+from coherer_core.uplink.status import Status
 from tests.support.servers import SECOND, gap, report, upload
 from tests.support.threaded import ThreadedCentral
 

@@ -18,12 +18,12 @@ from coherer_central.ingest.rows import Retention
 from coherer_central.ingest.uploads import Arrival, store
 from coherer_central.storage import tables, tiers
 from coherer_central.storage.database import Database
-from coherer_queues.buckets import Span, floor
-from coherer_queues.errors import InputError
-from coherer_queues.ledger.records import Point, Positions, Targets
-from coherer_queues.ledger.totals import Totals
-from coherer_queues.uplink.exchange import Change
-from coherer_queues.uplink.status import Health, Radio, Status
+from coherer_core.buckets import Span, floor
+from coherer_core.errors import InputError
+from coherer_core.records.kinds import Point, Positions, Targets
+from coherer_core.records.totals import Totals
+from coherer_core.uplink.exchange import Change
+from coherer_core.uplink.status import Health, Radio, Status
 from tests.support.servers import SECOND, Central, gap, report, upload
 
 DAY = 86_400

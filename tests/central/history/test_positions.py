@@ -12,7 +12,7 @@ from coherer_central import maintenance
 from coherer_central.history.export import Export
 from coherer_central.ingest.rows import Retention
 from coherer_central.storage import packing, tables
-from coherer_queues.ledger.records import Event, Point, Positions, RawMessages, Targets
+from coherer_core.records.kinds import Event, Point, Positions, RawMessages, Targets
 from tests.support.servers import SECOND, gap, report
 
 

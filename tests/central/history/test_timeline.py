@@ -5,8 +5,8 @@ import pytest
 from coherer_central.history import timeline
 from coherer_central.history.account import Cause, Cell
 from coherer_central.history.timeline import Step
-from coherer_queues.buckets import BUCKET_NS, Span
-from coherer_queues.ledger.records import Point, Positions, Targets
+from coherer_core.buckets import BUCKET_NS, Span
+from coherer_core.records.kinds import Point, Positions, Targets
 from tests.support.servers import SECOND, gap, report
 
 LOST = {"!": 40.0, "~": 0.2}

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from coherer_bench.fleet_sim import scenes
-from coherer_bench.fleet_sim.run import Simulation
 from coherer_node.outbox import table
+from tests.harness.fleet_sim import scenes
+from tests.harness.fleet_sim.run import Simulation
 
 
 @pytest.fixture

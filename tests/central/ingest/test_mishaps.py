@@ -10,16 +10,16 @@ import pytest
 from starlette.requests import Request
 from starlette.responses import Response
 
-from coherer_bench.faults.sqlite_pages import zero_page
-from coherer_bench.fleet_sim import scenes
-from coherer_bench.fleet_sim.run import Simulation
+from coherer_core.records.gaps import MAX_COUNT
+from coherer_core.records.kinds import Event, RawMessages, Report
+from coherer_core.uplink.exchange import MAX_BODY_BYTES, PATH
 from coherer_node.config import settings
 from coherer_node.outbox.rows import read_record
 from coherer_node.outbox.to_central import ToCentral
 from coherer_node.state.store import Changes, Store
-from coherer_queues.ledger.gaps import MAX_COUNT
-from coherer_queues.ledger.records import Event, RawMessages, Report
-from coherer_queues.uplink.exchange import MAX_BODY_BYTES, PATH
+from tests.harness.faults.sqlite_pages import zero_page
+from tests.harness.fleet_sim import scenes
+from tests.harness.fleet_sim.run import Simulation
 from tests.support.servers import SECOND, gap, report, upload
 from tests.support.threaded import ThreadedCentral
 

@@ -10,9 +10,9 @@ from alembic.migration import MigrationContext
 
 from coherer_central.storage import tables
 from coherer_central.storage.database import Database
-from coherer_queues.ledger.records import Targets
-from coherer_queues.ledger.totals import Totals
-from coherer_queues.uplink.status import Status
+from coherer_core.records.kinds import Targets
+from coherer_core.records.totals import Totals
+from coherer_core.uplink.status import Status
 from tests.support.running import coherer, program, refusal
 from tests.support.servers import Central, report, upload
 

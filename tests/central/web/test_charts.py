@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from coherer_central.history.timeline import State
 from coherer_central.web import charts, maps
-from coherer_queues.ledger.gaps import MAX_AMOUNT
+from coherer_core.records.gaps import MAX_AMOUNT
 from tests.support.servers import SECOND
 
 # leather warns of a point that lies outside its scale.

@@ -6,7 +6,7 @@ import re
 import msgspec
 import pytest
 
-from coherer_queues.ledger.records import Targets
+from coherer_core.records.kinds import Targets
 from tests.support.servers import SECOND, Central, gap, report
 
 PAGES = "/", "/alerts", "/drops", "/targets", "/targets/abcdef", "/nodes/north", "/login"

@@ -5,11 +5,11 @@ import time
 
 from playwright.sync_api import expect, sync_playwright
 
-from coherer_bench.fleet_sim import scenes
-from coherer_bench.fleet_sim.run import Simulation
-from coherer_bench.fleet_sim.views import DROPPED
-from coherer_queues.ledger.records import Event, Point, Positions, Targets
-from coherer_queues.uplink.status import Gauges, Health, Radio, Setup, Status
+from coherer_core.records.kinds import Event, Point, Positions, Targets
+from coherer_core.uplink.status import Gauges, Health, Radio, Setup, Status
+from tests.harness.fleet_sim import scenes
+from tests.harness.fleet_sim.run import Simulation
+from tests.harness.fleet_sim.views import DROPPED
 from tests.support.running import program
 from tests.support.servers import SECOND, gap, report
 

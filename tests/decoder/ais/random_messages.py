@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pyais import messages as pyais
 
-from coherer_bench.sim.ais.harbour import pack
+from coherer_bench.ais.harbour import pack
 
 
 class Scale(NamedTuple):

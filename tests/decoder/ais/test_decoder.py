@@ -9,8 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import coherer
-from coherer_bench.sim.ais.radio import line_bits
-from coherer_bench.sim.ais.scoring import read_output
+from coherer_bench.ais.radio import line_bits
+from coherer_bench.ais.scoring import read_output
+from coherer_core.frames.batch import Batch
+from coherer_core.frames.header import FRAME
+from coherer_core.frames.signal import SampleFormat, Signal
+from coherer_core.records.kinds import Event, Point
 from coherer_decoder.ais import (
     BIT,
     MAX_BYTES,
@@ -24,11 +28,7 @@ from coherer_decoder.ais import (
 from coherer_decoder.ais.bursts import BURST
 from coherer_decoder.ais.decoder import Decoder
 from coherer_decoder.ais.fields import FieldParser
-from coherer_decoder.ais.nmea import nmea, nmea_tagged
-from coherer_queues.frames.batch import Batch
-from coherer_queues.frames.header import FRAME
-from coherer_queues.frames.signal import SampleFormat, Signal
-from coherer_queues.ledger.records import Event, Point
+from coherer_node.ais.formats import nmea, nmea_tagged
 from tests.support.running import program
 from tests.support.ships import OTHER, RATE, SHIP, air_of, beacon, messages_of
 

@@ -3,7 +3,7 @@ import random
 import pytest
 
 import coherer
-from coherer_bench.sim.ais.harbour import pack, text
+from coherer_bench.ais.harbour import pack, text
 from coherer_decoder.ais.fields import FieldParser, read_fields
 from tests.decoder.ais.random_messages import FORMS, LAST_FIELDS, random_message, values_of
 from tests.support.ships import RATE, SHIP, air_of, messages_of

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from coherer_bench.sim.satellite.encoding import convolve
+from coherer_bench.satellite.encoding import convolve
 from coherer_decoder.coding import convolutional
 from coherer_decoder.coding.convolutional import CONVENTIONS, MEMORY
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from coherer_bench.sim.satellite.encoding import reed_solomon as encoded
+from coherer_bench.satellite.encoding import reed_solomon as encoded
 from coherer_decoder.coding import ordered_statistics, reed_solomon, soft_reed_solomon
 
 

@@ -8,7 +8,7 @@ import socket
 import subprocess
 import threading
 
-from coherer_bench.sim.modes import encoding
+from coherer_bench.modes import encoding
 from coherer_decoder.modes.fields import FieldParser
 from tests.support.aircraft import beast_log, block, fields, squitter, surface_block
 from tests.support.running import program, until

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 import coherer
-from coherer_bench.sim.modes import encoding
-from coherer_bench.sim.modes.scoring import match
-from coherer_bench.sim.truth import Truth
+from coherer_bench.modes import encoding
+from coherer_bench.modes.scoring import match
+from coherer_core.frames.batch import Batch
+from coherer_core.frames.header import CLEAN, new_frames
+from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_decoder.modes.decoder import Decoder
-from coherer_queues.coding.modes_address import NON_ICAO
-from coherer_queues.frames.batch import Batch
-from coherer_queues.frames.header import CLEAN, new_frames
-from coherer_queues.frames.signal import SampleFormat, Signal
+from coherer_dsp.modes.address import NON_ICAO
+from coherer_node.protocols.truth import Truth
 
 ADDRESS = 0x4840D6
 SIGNAL = Signal("modes", SampleFormat.CU8, 2.4e6)

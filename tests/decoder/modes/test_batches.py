@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import rs1090
 
-from coherer_bench.sim.modes import encoding
+from coherer_bench.modes import encoding
 from coherer_decoder.modes import comm_b
-from coherer_decoder.modes.aircraft import AircraftMap
 from coherer_decoder.modes.fields import FieldParser
-from coherer_decoder.modes.text_formats import avr, raw, sbs
+from coherer_node.modes.aircraft import AircraftMap
+from coherer_node.modes.text_formats import avr, raw, sbs
 from tests.support.aircraft import block, fields, heard, reply, squitter
 
 FLIGHT = [squitter(encoding.position_block(47, 8, 9000, n % 2)) for n in range(6)]

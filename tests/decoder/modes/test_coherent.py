@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from coherer_decoder.modes import equaliser
-from coherer_queues.modes import cancellation, carrier, matched_filter
+from coherer_dsp.modes import cancellation, carrier, matched_filter
 
 RANDOM = np.random.default_rng(0).standard_normal((4, 2600), np.float32)
 

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyModeS.util import crc
 
-from coherer_bench.sim.modes import encoding
+from coherer_bench.modes import encoding
 from coherer_decoder.modes import address_cache, correction
-from coherer_queues.coding.crc import crc24_syndrome
+from coherer_dsp.modes.crc import crc24_syndrome
 
 ADDRESS = 0x4840D6
 SECOND = 10**9

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coherer_bench.sim.modes import encoding
+from coherer_bench.modes import encoding
 from coherer_decoder.modes import codes
 from coherer_decoder.modes.fields import FieldParser
 from tests.support.aircraft import beast_log, fields

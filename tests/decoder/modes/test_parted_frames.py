@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from coherer_bench.sim.modes import encoding
+from coherer_bench.modes import encoding
+from coherer_core.frames.batch import join
+from coherer_core.frames.header import JOINED
 from coherer_decoder.modes.decoder import Decoder
-from coherer_queues.frames.batch import join
-from coherer_queues.frames.header import JOINED
 from tests.dsp.modes.test_demodulator import IDENTITY, frames_of
 from tests.support.signals import PERFECT, on_air
 

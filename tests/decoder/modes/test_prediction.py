@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from coherer_bench.sim.modes import encoding
+from coherer_bench.modes import encoding
 from coherer_decoder.modes import address_cache, correction, prediction
 from tests.decoder.modes.test_correction import ADDRESS, IDENTITY, SECOND, bits_of, cache_with
 

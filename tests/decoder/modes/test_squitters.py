@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import coherer
-from coherer_bench.sim.modes import encoding
+from coherer_bench.modes import encoding
+from coherer_core.records.targets import TargetNames
 from coherer_decoder.modes.decoder import MESSAGE
 from coherer_decoder.modes.fields import FieldParser
-from coherer_decoder.modes.text_formats import sbs
+from coherer_dsp.modes.address import NON_ICAO, announced_target
+from coherer_node.modes.text_formats import sbs
 from coherer_node.protocols.registry import PROTOCOLS
-from coherer_queues.coding.modes_address import NON_ICAO, announced_target
-from coherer_queues.ledger.targets import TargetNames
 from tests.support.aircraft import ADDRESS, block, fields, reply, squitter, surface_block
 
 ALTITUDE = encoding.altitude_code(1500)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from coherer_bench.sim.modes.encoding import cpr_bits
+from coherer_bench.modes.encoding import cpr_bits
 from coherer_decoder.modes import tracker as tracker_module
 from coherer_decoder.modes.cpr import Encoded, Point, distance_nm, longitude_zones
 from coherer_decoder.modes.tracker import Tracker

@@ -3,12 +3,12 @@
 import msgspec
 import numpy as np
 
-from coherer_bench.sim.satellite.encoding import encode
-from coherer_bench.sim.satellite.modulation import modulate
-from coherer_queues.frames.batch import Batch
-from coherer_queues.frames.downlink import RATE_HZ, TAIL, Downlink
-from coherer_queues.frames.header import new_frames
-from coherer_queues.frames.signal import SampleFormat, Signal
+from coherer_bench.satellite.encoding import encode
+from coherer_bench.satellite.modulation import modulate
+from coherer_core.frames.batch import Batch
+from coherer_core.frames.header import new_frames
+from coherer_core.frames.signal import SampleFormat, Signal
+from coherer_dsp.satellite.downlink import RATE_HZ, TAIL, Downlink
 
 START_NS = 1_700_000_000 * 10**9
 LEAD_BITS = 256

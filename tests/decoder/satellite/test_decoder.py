@@ -6,13 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from coherer_bench.sim.satellite.encoding import encode
+from coherer_bench.satellite.encoding import encode
+from coherer_core.records.targets import target_key
 from coherer_decoder.messages import CLOCK_HZ
 from coherer_decoder.satellite import receiver
 from coherer_decoder.satellite.decoder import Decoder
 from coherer_decoder.satellite.symbols import Packet, Quality, Reception
-from coherer_queues.frames.downlink import MAX_SPAN, RATE_HZ, TAIL, Mode
-from coherer_queues.ledger.targets import target_key
+from coherer_dsp.satellite.downlink import MAX_SPAN, RATE_HZ, TAIL, Mode
 from tests.decoder.satellite.batches import LEAD_BITS, START_NS, beacon, burst, framed, one_each
 
 FSK, BPSK = Mode("fsk", 9600, "ax25-g3ruh"), Mode("bpsk", 9600, "ax25-g3ruh")

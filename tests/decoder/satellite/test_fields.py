@@ -8,10 +8,10 @@ import pytest
 
 from coherer_decoder.satellite.decoder import MESSAGE
 from coherer_decoder.satellite.fields import FieldParser
-from coherer_decoder.satellite.formats import hex_lines, kiss
 from coherer_decoder.satellite.headers import ax25_header
+from coherer_dsp.satellite.mode_names import read_mode
 from coherer_node.outputs.boundaries import whole_messages
-from coherer_queues.frames.mode_names import read_mode
+from coherer_node.satellite.formats import hex_lines, kiss
 
 # N0CALL-7>APRS,WIDE1-1, and then a UI frame's control and PID bytes
 AX25 = bytes.fromhex("82a0a4a64040e0 9c60868298986e ae92888a624063 03f0") + b"hello"

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from coherer_bench.sim.satellite.modulation import fm_audio, ssb_audio
+from coherer_bench.satellite.modulation import fm_audio, ssb_audio
 from coherer_decoder.satellite.receiver import DEMODULATORS, receive
 from coherer_decoder.satellite.symbols import Span
-from coherer_queues.frames.mode_names import read_mode
+from coherer_dsp.satellite.mode_names import read_mode
 from tests.decoder.satellite.batches import beacon, burst
 
 DATA = beacon()

@@ -3,7 +3,7 @@
 import pytest
 
 import coherer
-from coherer_queues.frames.mode_names import read_mode
+from coherer_dsp.satellite.mode_names import read_mode
 from tests.support.running import shared
 
 # Short recordings, which between them have every modulation and most framings.

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 from scipy.signal import upfirdn
 
-from coherer_bench.sim.ais.harbour import pack
-from coherer_bench.sim.ais.scene import Scene
+from coherer_bench.ais.harbour import pack
+from coherer_bench.ais.scene import Scene
+from coherer_core.frames.header import CLEAN, FrameClass
+from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_dsp.ais import RATE_HZ
 from coherer_dsp.ais.channeliser import CHANNEL_HZ, channelise, filter_bank
 from coherer_dsp.ais.demodulator import Demodulator
 from coherer_dsp.framer import detect_frames
 from coherer_dsp.sources import Offline
-from coherer_queues.frames.header import CLEAN, FrameClass
-from coherer_queues.frames.signal import SampleFormat, Signal
 from tests.support.ships import RATE, SHIP, air_of, beacon
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import coherer
-from coherer_bench.sim.ais.harbour import pack
+from coherer_bench.ais.harbour import pack
 from coherer_dsp.ais.image_rejection import SEGMENT, WINDOW, leakage_state, reject_images
 from tests.support.ships import OTHER, RATE, SHIP, air_of
 

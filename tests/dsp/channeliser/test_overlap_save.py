@@ -4,9 +4,9 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_dsp.blocks import Geometry, read_blocks
 from coherer_dsp.channeliser.overlap_save import Channeliser
-from coherer_queues.frames.signal import SampleFormat, Signal
 
 RATE = 48_000
 

@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from coherer_bench.sim.modes.scene import NOISE, Scene
+from coherer_bench.modes.scene import NOISE, Scene
+from coherer_core.frames.samples import complex_samples, quantise
+from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_dsp.blocks import Geometry, read_blocks
 from coherer_dsp.framer import detect_frames
 from coherer_dsp.frontend.front_end import FrontEnd
 from coherer_dsp.modes.demodulator import Demodulator
 from coherer_dsp.sources import Offline
-from coherer_queues.frames.samples import complex_samples, quantise
-from coherer_queues.frames.signal import SampleFormat, Signal
 
 RATE = 250e3
 TIME = np.arange(round(RATE)) / RATE

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from coherer_core.frames.samples import complex_samples, quantise
+from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_dsp.blocks import Block
 from coherer_dsp.frontend import carrier_tracking
 from coherer_dsp.frontend.carrier_search import CarrierSearch
@@ -8,8 +10,6 @@ from coherer_dsp.frontend.frequency_shift import FrequencyShifter
 from coherer_dsp.frontend.iq_imbalance import balance, leakage_in
 from coherer_dsp.frontend.oscillator import correlate, oscillate, subtract
 from coherer_dsp.frontend.requantisation import STEP, pack_samples
-from coherer_queues.frames.samples import complex_samples, quantise
-from coherer_queues.frames.signal import SampleFormat, Signal
 
 
 def noise(count, seed=0):

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from coherer_bench.sim.modes import encoding
+from coherer_bench.modes import encoding
 from coherer_dsp.modes import spectral_line
 from coherer_dsp.modes.demodulator import CHUNK, scan
 from coherer_dsp.modes.waveform import waveform

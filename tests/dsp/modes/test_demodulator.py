@@ -4,16 +4,16 @@ import os
 import numpy as np
 import pytest
 
-from coherer_bench.sim.modes import encoding
+from coherer_bench.modes import encoding
+from coherer_core.frames.batch import join
+from coherer_core.frames.header import CLEAN, FrameClass
+from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_dsp.framer import detect_frames
 from coherer_dsp.modes import preamble, slicer
+from coherer_dsp.modes.address import NON_ICAO
 from coherer_dsp.modes.demodulator import CHUNK, Demodulator
 from coherer_dsp.modes.waveform import PHASES, waveform
 from coherer_dsp.sources import Offline
-from coherer_queues.coding.modes_address import NON_ICAO
-from coherer_queues.frames.batch import join
-from coherer_queues.frames.header import CLEAN, FrameClass
-from coherer_queues.frames.signal import SampleFormat, Signal
 from tests.support.running import coherer
 from tests.support.signals import on_air
 

@@ -6,14 +6,14 @@ import itertools
 import numpy as np
 import pytest
 
+from coherer_core.frames.batch import join
+from coherer_core.frames.header import LEAST_EFFORT_SHIFT
+from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_decoder.modes.decoder import Decoder
 from coherer_dsp.framer import detect_frames
 from coherer_dsp.modes.demodulator import CHUNK, Demodulator
 from coherer_dsp.modes.thresholds import DECIMATED_EFFORTS, EFFORTS
 from coherer_dsp.sources import Offline
-from coherer_queues.frames.batch import join
-from coherer_queues.frames.header import LEAST_EFFORT_SHIFT
-from coherer_queues.frames.signal import SampleFormat, Signal
 
 SIGNAL = Signal("modes", SampleFormat.CU8, 2.4e6)
 

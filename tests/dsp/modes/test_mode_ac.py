@@ -3,17 +3,17 @@ import io
 import numpy as np
 import pytest
 
-from coherer_bench.sim.modes.encoding import mode_ac_edges_us
-from coherer_bench.sim.modes.radio import Faults, Transmitter
-from coherer_bench.sim.modes.scene import Scene
+from coherer_bench.modes.encoding import mode_ac_edges_us
+from coherer_bench.modes.radio import Faults, Transmitter
+from coherer_bench.modes.scene import Scene
+from coherer_core.frames.batch import join
+from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_decoder.messages import payloads
 from coherer_decoder.modes.decoder import Decoder
 from coherer_dsp.framer import detect_frames
 from coherer_dsp.modes.demodulator import Demodulator
 from coherer_dsp.sources import Offline
-from coherer_node.protocols.modes import Settings
-from coherer_queues.frames.batch import join
-from coherer_queues.frames.signal import SampleFormat, Signal
+from coherer_node.modes.declaration import Settings
 from tests.support.signals import NOISE, on_air
 
 ON, OFF = Settings(mode_ac=True), Settings()

@@ -1,8 +1,8 @@
 import numpy as np
 
+from coherer_core.frames.groups import MAX_GROUP_FRAMES
+from coherer_core.frames.header import JOINED, new_frames
 from coherer_dsp.modes.overlaps import join_overlapping
-from coherer_queues.frames.groups import MAX_GROUP_FRAMES
-from coherer_queues.frames.header import JOINED, new_frames
 
 SHORT, LONG, MODE_AC = range(3)
 

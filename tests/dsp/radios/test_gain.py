@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from coherer_core.frames.samples import quantise
+from coherer_core.frames.signal import SampleFormat
+from coherer_core.uplink.status import Radio
 from coherer_dsp.frontend import levels
 from coherer_dsp.radios.gain import GainControl
 from coherer_dsp.radios.tuning import RadioControls, Tuning
-from coherer_queues.frames.samples import quantise
-from coherer_queues.frames.signal import SampleFormat
-from coherer_queues.uplink.status import Radio
 from tests.support import radios
 from tests.support.frames import SIGNAL
 from tests.support.running import until

@@ -6,10 +6,10 @@ from itertools import pairwise
 
 import pytest
 
+from coherer_core.uplink.status import Radio
 from coherer_dsp.radios.gain_rule import GainRule
 from coherer_dsp.radios.hackrf import HackRf
 from coherer_dsp.radios.rtl import OLDER_TUNERS_DB, R82XX_DB
-from coherer_queues.uplink.status import Radio
 
 HOUR_S = 3600
 CONVERTER_DBFS = -47

@@ -15,15 +15,15 @@ import numpy as np
 import pytest
 import zmq
 
+from coherer_core.errors import InputError
+from coherer_core.frames.samples import quantise
+from coherer_core.frames.signal import SampleFormat
 from coherer_dsp.frontend.levels import measure
 from coherer_dsp.radios import drivers, live, programs, rtl
 from coherer_dsp.radios.live import Live
 from coherer_dsp.radios.streams import Pipe
 from coherer_dsp.radios.tuning import RadioControls, RadioError, Tuning
 from coherer_dsp.sources import Start
-from coherer_queues.errors import InputError
-from coherer_queues.frames.samples import quantise
-from coherer_queues.frames.signal import SampleFormat
 from tests.support import radios
 from tests.support.frames import SIGNAL
 from tests.support.running import alive, program, until

@@ -8,11 +8,11 @@ from collections import Counter
 
 import pytest
 
+from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_dsp.radios import live
 from coherer_dsp.radios.streams import Pipe, open_nonblocking
 from coherer_dsp.recordings.recording import Recording
 from coherer_dsp.sources import Start
-from coherer_queues.frames.signal import SampleFormat, Signal
 
 SIGNAL = Signal("modes", SampleFormat.CU8, 1000)
 

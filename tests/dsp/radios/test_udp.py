@@ -5,11 +5,11 @@ import time
 import numpy as np
 import pytest
 
+from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_dsp.radios import live
 from coherer_dsp.radios.drivers import open_radio
 from coherer_dsp.radios.tuning import RadioControls, RadioError, Tuning
 from coherer_dsp.sources import Start
-from coherer_queues.frames.signal import SampleFormat, Signal
 from tests.support.running import until
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import soundfile
 
+from coherer_core.errors import InputError
 from coherer_dsp.recordings.identification import identify_recording
 from coherer_dsp.recordings.mono import MonoPipe
-from coherer_queues.errors import InputError
 
 RATE_HZ = 48_000
 CHIRP = 0.5 * np.sin(np.cumsum(np.linspace(0.05, 0.4, 4 * RATE_HZ)))

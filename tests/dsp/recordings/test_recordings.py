@@ -10,14 +10,14 @@ import numpy as np
 import pytest
 import soundfile
 
+from coherer_core.errors import InputError
+from coherer_core.frames.samples import quantise
+from coherer_core.frames.signal import SampleFormat
 from coherer_dsp.frontend.format_detection import detect_format
 from coherer_dsp.recordings import iq_recorder
 from coherer_dsp.recordings.file_names import parse_file_name
 from coherer_dsp.recordings.identification import identify_recording
 from coherer_dsp.recordings.iq_recorder import IqRecorder
-from coherer_queues.errors import InputError
-from coherer_queues.frames.samples import quantise
-from coherer_queues.frames.signal import SampleFormat
 from tests.support.frames import SIGNAL
 from tests.support.running import shared
 

@@ -7,10 +7,10 @@ import tarfile
 import numpy as np
 import pytest
 
+from coherer_core.errors import InputError
+from coherer_core.frames.samples import complex_samples
 from coherer_dsp.recordings.identification import identify_recording
 from coherer_dsp.recordings.timeline import arrange
-from coherer_queues.errors import InputError
-from coherer_queues.frames.samples import complex_samples
 
 DATA = bytes(range(200))
 HOUR = "2026-01-02T03:"

@@ -4,21 +4,21 @@ import msgspec
 import numpy as np
 import pytest
 
-from coherer_bench.sim.satellite.modulation import (
+from coherer_bench.satellite.modulation import (
     Transmitter,
     fm_audio,
     modulate,
     ssb_audio,
     white_noise,
 )
+from coherer_core.frames.signal import SampleFormat, Signal
+from coherer_core.records.targets import target_key
 from coherer_dsp.blocks import Block
 from coherer_dsp.framer import detect_frames
 from coherer_dsp.satellite.demodulator import Demodulator
+from coherer_dsp.satellite.downlink import MAX_SPAN, RATE_HZ, TAIL, Band, Downlink, Mode
+from coherer_dsp.satellite.mode_names import read_mode
 from coherer_dsp.sources import Offline
-from coherer_queues.frames.downlink import MAX_SPAN, RATE_HZ, TAIL, Band, Downlink, Mode
-from coherer_queues.frames.mode_names import read_mode
-from coherer_queues.frames.signal import SampleFormat, Signal
-from coherer_queues.ledger.targets import target_key
 
 RATE = int(RATE_HZ)
 FSK, BPSK, AFSK = map(read_mode, ("fsk9600-ax25", "bpsk1200-ax25", "afsk1200-ax25"))

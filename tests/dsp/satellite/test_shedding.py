@@ -8,20 +8,20 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from coherer_bench.sim.satellite.modulation import Transmitter, white_noise
+from coherer_bench.satellite.modulation import Transmitter, white_noise
+from coherer_core.frames.header import ASSIGNED, GIVEN_UP
+from coherer_core.frames.signal import SampleFormat, Signal
+from coherer_core.records.targets import target_key
 from coherer_dsp.framer import detect_frames
 from coherer_dsp.satellite import demodulator, tracking
 from coherer_dsp.satellite.attribution import Attribution
 from coherer_dsp.satellite.burst_detector import READING
 from coherer_dsp.satellite.channel import Channel
 from coherer_dsp.satellite.demodulator import Demodulator
+from coherer_dsp.satellite.downlink import TAIL, Band, Downlink
+from coherer_dsp.satellite.mode_names import read_mode
 from coherer_dsp.satellite.shedding import choose
 from coherer_dsp.sources import Offline
-from coherer_queues.frames.downlink import TAIL, Band, Downlink
-from coherer_queues.frames.header import ASSIGNED, GIVEN_UP
-from coherer_queues.frames.mode_names import read_mode
-from coherer_queues.frames.signal import SampleFormat, Signal
-from coherer_queues.ledger.targets import target_key
 from tests.dsp.satellite.test_demodulator import FSK, RATE, burst, carrier, frames_of
 
 BAND_HZ, SECONDS = 384_000, 9

@@ -1,7 +1,7 @@
 import numpy as np
 
+from coherer_dsp.satellite.downlink import MAX_DOWNLINKS, MAX_OFFSET_HZ, Downlink
 from coherer_dsp.satellite.tracking import BARRED_S, FORGOTTEN_S, Tracker
-from coherer_queues.frames.downlink import MAX_DOWNLINKS, MAX_OFFSET_HZ, Downlink
 
 
 def hear(tracker, offset_hz, at_s, is_busy=False):

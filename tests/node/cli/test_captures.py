@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import coherer as api
-from coherer_queues.frames.samples import quantise
-from coherer_queues.frames.signal import SampleFormat
+from coherer_core.frames.samples import quantise
+from coherer_core.frames.signal import SampleFormat
 from tests.support.running import coherer, refusal
 from tests.support.signals import on_air
 

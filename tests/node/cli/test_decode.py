@@ -9,7 +9,7 @@ import sys
 import numpy as np
 import pytest
 
-from coherer_bench.sim.modes.scoring import match, read_output
+from coherer_bench.modes.scoring import match, read_output
 from coherer_bench.sim.scenes import read_truth
 from tests.support.running import COHERER, balances, coherer, refusal
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from coherer_bench.sim.ais.scene import Scene as Harbour
-from coherer_bench.sim.modes.scene import Scene as Sky
+from coherer_bench.ais.scene import Scene as Harbour
+from coherer_bench.modes.scene import Scene as Sky
 from tests.support.running import coherer, refusal
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import soundfile
 
-from coherer_bench.sim.modes.scene import Scene
-from coherer_queues.frames.samples import quantise
-from coherer_queues.frames.signal import SampleFormat
+from coherer_bench.modes.scene import Scene
+from coherer_core.frames.samples import quantise
+from coherer_core.frames.signal import SampleFormat
 from tests.support.running import coherer, refusal, shared
 
 RATE = 2_400_000

@@ -1,8 +1,8 @@
 import pytest
 
+from coherer_core.errors import InputError
 from coherer_node.config.feeding import station_uuid
 from coherer_node.config.settings import Output
-from coherer_queues.errors import InputError
 from tests.node.config.test_settings import planned, three
 
 UUID = "0f8fad5b-d9cb-469f-a165-70867728950e"

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 import coherer as api
-from coherer_bench.sim.modes.scene import Scene
+from coherer_bench.modes.scene import Scene
+from coherer_core.frames.samples import quantise
+from coherer_core.frames.signal import SampleFormat
 from coherer_dsp.radios.hackrf import filter_hz
 from coherer_node.config import loading
 from coherer_node.config.plan import plan_stream
-from coherer_queues.frames.samples import quantise
-from coherer_queues.frames.signal import SampleFormat
 from tests.support import radios
 from tests.support.running import COHERER
 

@@ -2,10 +2,10 @@ import re
 
 import pytest
 
+from coherer_core.errors import InputError
 from coherer_node.config import loading
 from coherer_node.config.plan import plan_streams
 from coherer_node.reference import reference
-from coherer_queues.errors import InputError
 from tests.support.running import ROOT, refusal
 
 TEXT = '# Zürich\n[queue]\npolicy = "spill"\nmax_frames = 50\n[classes.event]\nweight = 3\n'

@@ -4,10 +4,10 @@ import os
 import signal
 from types import SimpleNamespace
 
+from coherer_core.records.totals import Totals
+from coherer_core.uplink.condition import diagnose
+from coherer_core.uplink.status import Status
 from coherer_node.health.monitor import HealthMonitor
-from coherer_queues.ledger.totals import Totals
-from coherer_queues.uplink.condition import diagnose
-from coherer_queues.uplink.status import Status
 from tests.support.nodes import Node
 from tests.support.running import until
 

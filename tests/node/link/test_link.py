@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import zmq
 
-from coherer_node.link import credit
+from coherer_core import wire
+from coherer_core.buckets import Span
+from coherer_core.frames.batch import Batch
+from coherer_core.records.gaps import Gap
 from coherer_node.link.sockets import ReceivingEnd, SendingEnd
-from coherer_queues import wire
-from coherer_queues.buckets import Span
-from coherer_queues.frames.batch import Batch
-from coherer_queues.ledger.gaps import Gap
+from coherer_queues.link import credit
 from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.queue.rules import Classes, QueueRules
 from tests.support.frames import SIGNAL, header_of, make_batch

@@ -11,13 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from coherer_bench.inspection import free_port
-from coherer_decoder.messages import Observation
-from coherer_node.config.settings import Outbox
-from coherer_node.outbox import rows, table, thinning
-from coherer_node.outbox.recorder import Recorder
-from coherer_queues.ledger.gaps import Gap
-from coherer_queues.ledger.journal import Journal, Missions
-from coherer_queues.ledger.records import (
+from coherer_core.records.gaps import Gap
+from coherer_core.records.kinds import (
     AnyRecord,
     Event,
     GapRecord,
@@ -26,7 +21,12 @@ from coherer_queues.ledger.records import (
     RawMessages,
     Report,
 )
-from coherer_queues.uplink.exchange import Start
+from coherer_core.uplink.exchange import Start
+from coherer_decoder.messages import Observation
+from coherer_node.config.settings import Outbox
+from coherer_node.outbox import rows, table, thinning
+from coherer_node.outbox.recorder import Recorder
+from coherer_queues.ledger.journal import Journal, Missions
 from tests.support.nodes import Node
 from tests.support.running import program, until
 

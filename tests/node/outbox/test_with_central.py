@@ -9,8 +9,8 @@ import zmq
 
 from coherer_bench.inspection import free_port
 from coherer_central.alerts.evaluator import Evaluator
-from coherer_node.link import credit
-from coherer_queues import wire
+from coherer_core import wire
+from coherer_queues.link import credit
 from tests.support.nodes import Node
 from tests.support.running import coherer, until
 from tests.support.threaded import ThreadedCentral

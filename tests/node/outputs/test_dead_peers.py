@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 from coherer_bench.inspection import free_port
-from coherer_decoder.modes.beast import beast, read_long
 from coherer_node.config.plan import make_plan
 from coherer_node.config.settings import Output, Settings
+from coherer_node.modes.beast import beast, read_long
 from coherer_node.outputs import clients, consumers, sockets, standard
 from coherer_node.outputs.boundaries import whole_messages
 from coherer_node.outputs.sockets import unread_bytes

@@ -13,12 +13,12 @@ import numpy as np
 import pytest
 
 from coherer_bench.inspection import free_port
-from coherer_bench.sim.modes import encoding
-from coherer_decoder.modes.aircraft import MLAT_CLOCK
-from coherer_decoder.modes.beast import beast
+from coherer_bench.modes import encoding
 from coherer_decoder.modes.decoder import MESSAGE
 from coherer_node.config.plan import make_plan
 from coherer_node.config.settings import Decoding, Output, Settings
+from coherer_node.modes.aircraft import MLAT_CLOCK
+from coherer_node.modes.beast import beast
 from coherer_node.outputs import consumers, feeds, map_files, ports, standard
 from coherer_node.outputs.formats import Formatter
 from tests.support.nodes import Node

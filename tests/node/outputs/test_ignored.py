@@ -5,13 +5,13 @@ import socket
 import pytest
 
 from coherer_bench.inspection import free_port
-from coherer_decoder.modes.aircraft import MLAT_CLOCK
-from coherer_decoder.modes.beast import beast
 from coherer_node.config.plan import make_plan
 from coherer_node.config.settings import Link, Output, Settings
+from coherer_node.modes.aircraft import MLAT_CLOCK
+from coherer_node.modes.beast import beast
+from coherer_node.modes.declaration import BEAST
 from coherer_node.outputs import consumers, ports
 from coherer_node.outputs.clients import Destination
-from coherer_node.protocols.modes import BEAST
 from coherer_node.system.logs import RateLimitedLog
 from tests.node.outputs.test_feeds import connect, feeding, messages_of, positions
 from tests.support.running import until

@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 from coherer_bench.inspection import free_port, processes
-from coherer_decoder.modes.aircraft import MLAT_CLOCK
-from coherer_decoder.modes.beast import beast, read_long
 from coherer_node.health.metrics_server import MAX_CLIENTS
+from coherer_node.modes.aircraft import MLAT_CLOCK
+from coherer_node.modes.beast import beast, read_long
 from coherer_node.outputs import connections, consumers, feeds
 from coherer_node.outputs.backlog import Backlog, Budget, Chunk
 from tests.node.outputs.test_feeds import connect, feeding, messages_of, positions

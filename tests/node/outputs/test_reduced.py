@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from coherer_bench.inspection import free_port
-from coherer_decoder.modes.aggregator import Dialogue
-from coherer_decoder.modes.beast import beast
 from coherer_node.config.plan import make_plan
 from coherer_node.config.settings import Output, Settings
+from coherer_node.modes.aggregator import Dialogue
+from coherer_node.modes.beast import beast
 from coherer_node.outputs.boundaries import carried, whole_messages
 from coherer_node.outputs.formats import Formatter
 from tests.node.outputs.test_dead_peers import PAIR, state

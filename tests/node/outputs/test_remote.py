@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from coherer_bench.inspection import free_port
-from coherer_decoder.modes.aircraft import MLAT_CLOCK
-from coherer_decoder.modes.beast import beast
+from coherer_core.uplink.status import Received
+from coherer_node.modes.aircraft import MLAT_CLOCK
+from coherer_node.modes.beast import beast
 from coherer_node.outputs import feeds, map_files, remote_input
-from coherer_queues.uplink.status import Received
 from tests.node.outputs.test_feeds import connect, feeding, messages_of, positions
 from tests.node.outputs.test_many_clients import is_closed
 from tests.support.running import until

@@ -18,6 +18,7 @@ import numpy as np
 import pytest
 import zmq
 
+from coherer_core.efforts import EFFORTS
 from coherer_node.config import loading
 from coherer_node.config.plan import for_live, make_plan
 from coherer_node.link.sockets import ReceivingEnd
@@ -25,7 +26,6 @@ from coherer_node.pipeline import dsp_stage
 from coherer_node.pipeline.decoding import DecodingLoop, live_dispatcher
 from coherer_node.pipeline.worker import Worker
 from coherer_node.system.cpu_limit import CpuLimit, make_clocks
-from coherer_queues.efforts import EFFORTS
 
 CLOCKED = (
     "coherer_dsp.sources", "coherer_node.link.sockets", "coherer_node.pipeline.decoding",

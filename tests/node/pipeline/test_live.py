@@ -10,7 +10,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from coherer_bench.inspection import free_port
-from coherer_bench.sim.modes.scoring import match
+from coherer_bench.modes.scoring import match
 from coherer_bench.sim.scenes import read_truth
 from coherer_decoder.modes.decoder import MESSAGE
 from coherer_node.config.plan import make_plan

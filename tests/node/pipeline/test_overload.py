@@ -7,7 +7,7 @@ import pytest
 
 from coherer_bench.sim.scenes import busy_scene
 from coherer_bench.sim.truth import write_scene
-from coherer_queues.ledger.reasons import Policy
+from coherer_core.records.reasons import Policy
 from tests.node.pipeline.machine import replay
 
 POLICIES = [policy.value for policy in Policy]

@@ -5,16 +5,17 @@ from types import SimpleNamespace
 
 import pytest
 
+from coherer_core.records.gaps import Gap
+from coherer_core.records.totals import Totals
+from coherer_core.uplink.status import Setup, Status
 from coherer_node.health.loss_warnings import LossWarnings
-from coherer_node.link.credit import Grant
 from coherer_node.pipeline.block_planning import BlockPlanner
 from coherer_node.system import cpu_limit
-from coherer_queues.ledger.gaps import Gap
-from coherer_queues.ledger.totals import Ledger, Totals
+from coherer_queues.ledger.ledger import Ledger
+from coherer_queues.link.credit import Grant
 from coherer_queues.queue.sampling import SampleRequest
 from coherer_queues.queue.service_rate import ServiceRate
 from coherer_queues.queue.throttle import Allowance
-from coherer_queues.uplink.status import Setup, Status
 
 SECOND = 10**9
 

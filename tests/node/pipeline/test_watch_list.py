@@ -3,16 +3,16 @@ import dataclasses
 import pytest
 
 import coherer
-from coherer_bench.sim.ais.harbour import pack, text
-from coherer_bench.sim.modes import encoding
-from coherer_bench.sim.modes.scene import Scene
+from coherer_bench.ais.harbour import pack, text
+from coherer_bench.modes import encoding
+from coherer_bench.modes.scene import Scene
+from coherer_core.errors import InputError
+from coherer_core.uplink.exchange import APPLIED, Change, Command
 from coherer_node.outbox.remote import Remote
 from coherer_node.pipeline.watch_list import MAX_EMERGENCIES, WatchList
 from coherer_node.protocols.registry import PROTOCOLS
-from coherer_queues.errors import InputError
 from coherer_queues.queue.ranking import Ranker
 from coherer_queues.queue.rules import DEFAULT_WEIGHTS
-from coherer_queues.uplink.exchange import APPLIED, Change, Command
 from tests.support import aircraft, ships
 from tests.support.aircraft import ADDRESS, block, squitter
 

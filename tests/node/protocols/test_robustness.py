@@ -2,13 +2,13 @@ import pytest
 
 import coherer
 from coherer_bench.benchmarks import peers
-from coherer_bench.sim.modes import encoding
-from coherer_bench.sim.modes.radio import TRIALS, Faults, receive
-from coherer_bench.sim.modes.scene import NOISE, Scene
-from coherer_bench.sim.modes.scoring import DUMP1090, match
+from coherer_bench.modes import encoding
+from coherer_bench.modes.radio import TRIALS, Faults, receive
+from coherer_bench.modes.scene import NOISE, Scene
+from coherer_bench.modes.scoring import DUMP1090, match
 from coherer_bench.sim.scenes import read_truth
-from coherer_queues.frames.samples import quantise
-from coherer_queues.frames.signal import SampleFormat
+from coherer_core.frames.samples import quantise
+from coherer_core.frames.signal import SampleFormat
 from tests.support.running import program
 from tests.support.signals import on_air
 

@@ -4,18 +4,18 @@ import contextlib
 
 import pytest
 
-from coherer_bench.fleet_sim.stage import Stage
+from coherer_core.buckets import Span
+from coherer_core.frames.batch import Batch
+from coherer_core.records.kinds import GapRecord, Report
+from coherer_core.uplink.status import Radio
 from coherer_dsp.recordings.recording import Recording
 from coherer_node.config.plan import Plan
 from coherer_node.config.settings import Settings
-from coherer_node.link import credit
 from coherer_node.outbox.rows import read_record
 from coherer_node.state.store import Store
 from coherer_node.system.clocks import Clocks
-from coherer_queues.buckets import Span
-from coherer_queues.frames.batch import Batch
-from coherer_queues.ledger.records import GapRecord, Report
-from coherer_queues.uplink.status import Radio
+from coherer_queues.link import credit
+from tests.harness.fleet_sim.stage import Stage
 from tests.support.frames import SIGNAL
 
 SECOND = 10**9

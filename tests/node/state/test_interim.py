@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 import pytest
 
+from coherer_core.records.kinds import Report
 from coherer_dsp.recordings.recording import Recording
 from coherer_node.config.plan import Plan
 from coherer_node.config.settings import Settings
@@ -16,7 +17,6 @@ from coherer_node.state import interim
 from coherer_node.state.checkpointer import Checkpointer
 from coherer_node.state.store import Store
 from coherer_node.system.clocks import Clocks
-from coherer_queues.ledger.records import Report
 from coherer_queues.queue.dispatcher import Dispatcher
 from tests.support.frames import header_of, make_batch
 

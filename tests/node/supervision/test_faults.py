@@ -11,9 +11,9 @@ import time
 
 import pytest
 
+from coherer_core.errors import InputError
+from coherer_core.records.gaps import Gap
 from coherer_node.state import store
-from coherer_queues.errors import InputError
-from coherer_queues.ledger.gaps import Gap
 from tests.support.nodes import Node
 from tests.support.running import alive, until
 

@@ -11,10 +11,10 @@ import pytest
 from playwright.sync_api import expect
 
 from coherer_bench.inspection import free_port
-from coherer_bench.sim.modes.scene import Scene
-from coherer_bench.sim.modes.sky import RECEIVER, make_aircraft
-from coherer_queues.frames.samples import quantise
-from coherer_queues.frames.signal import SampleFormat
+from coherer_bench.modes.scene import Scene
+from coherer_bench.modes.sky import RECEIVER, make_aircraft
+from coherer_core.frames.samples import quantise
+from coherer_core.frames.signal import SampleFormat
 from tests.central.web.test_pages import browser
 from tests.support import radios, ships
 from tests.support.nodes import Node

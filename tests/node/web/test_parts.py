@@ -8,18 +8,18 @@ import msgspec
 import numpy as np
 import pytest
 
-from coherer_decoder.ais.ships import ShipMap
+from coherer_core.frames.samples import quantise
+from coherer_core.frames.signal import SampleFormat, Signal
+from coherer_core.records.totals import Totals
+from coherer_core.uplink.status import Health, Radio, Status
 from coherer_dsp.frontend.levels import measure
 from coherer_dsp.frontend.spectrum import measure_spectrum
-from coherer_node.link.credit import Hello, Receiver, Sender
+from coherer_node.ais.ships import ShipMap
 from coherer_node.outputs.statistics import Statistics
 from coherer_node.web.history import History
 from coherer_node.web.page import _static_files
 from coherer_node.web.server import MAX_CLIENTS, Answer, Server
-from coherer_queues.frames.samples import quantise
-from coherer_queues.frames.signal import SampleFormat, Signal
-from coherer_queues.ledger.totals import Totals
-from coherer_queues.uplink.status import Health, Radio, Status
+from coherer_queues.link.credit import Hello, Receiver, Sender
 from tests.support import ships
 
 SIGNAL = Signal("modes", SampleFormat.CS16, 2.4e6, offset_hz=300e3)

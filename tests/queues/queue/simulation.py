@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from coherer_queues.ledger.reasons import Policy
+from coherer_core.records.reasons import Policy
+from coherer_core.wire import Header
 from coherer_queues.queue import spill as spill_format
 from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.queue.jobs import JobKind
 from coherer_queues.queue.rules import Classes, QueueRules, SpillRules
 from coherer_queues.queue.spill import Spill
 from coherer_queues.queue.throttle import Throttle
-from coherer_queues.wire import Header
 from tests.support.frames import SIGNAL, make_batch
 
 STEP_NS = 20_000_000

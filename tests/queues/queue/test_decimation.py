@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from coherer_bench.sim.ais import scene as harbour
-from coherer_bench.sim.modes import scene as sky
+from coherer_bench.ais import scene as harbour
+from coherer_bench.modes import scene as sky
+from coherer_core.frames.header import CLEAN, FrameClass
+from coherer_core.frames.identity import IDENTIFIES
+from coherer_core.records.reasons import Policy
 from coherer_node.protocols.registry import PROTOCOLS
-from coherer_queues.frames.header import CLEAN, FrameClass
-from coherer_queues.frames.identity import IDENTIFIES
-from coherer_queues.ledger.reasons import Policy
 from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.queue.ranking import Ranker
 from coherer_queues.queue.rules import Classes, ClassRules, QueueRules

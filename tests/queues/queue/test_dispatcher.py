@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-from coherer_queues.frames.header import ASSIGNED, SAMPLED
-from coherer_queues.ledger.reasons import Policy
+from coherer_core.frames.header import ASSIGNED, SAMPLED
+from coherer_core.records.reasons import Policy
+from coherer_core.wire import BadBatchError
 from coherer_queues.queue import spill
 from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.queue.ranking import Ranker
 from coherer_queues.queue.rules import Classes, ClassRules, QueueRules, SpillRules
 from coherer_queues.queue.throttle import Throttle
-from coherer_queues.wire import BadBatchError
 from tests.queues.queue.simulation import SERVICE, Simulation
 from tests.support.frames import header_of, make_batch
 

@@ -5,8 +5,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from coherer_queues.frames.header import ASSIGNED, GIVEN_UP
-from coherer_queues.ledger.reasons import Policy
+from coherer_core.frames.header import ASSIGNED, GIVEN_UP
+from coherer_core.records.reasons import Policy
 from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.queue.fair_share import FairShare
 from coherer_queues.queue.jobs import JobKind

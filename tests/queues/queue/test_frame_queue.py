@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coherer_queues.frames.header import FrameClass
-from coherer_queues.ledger.reasons import Policy
+from coherer_core.frames.header import FrameClass
+from coherer_core.records.reasons import Policy
 from coherer_queues.queue import slots
 from coherer_queues.queue.frame_queue import FrameQueue
 from coherer_queues.queue.rules import Classes, ClassRules, QueueRules

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coherer_core.kernels import Array
 from coherer_decoder.satellite.demodulators import baseband as bb
 from coherer_decoder.satellite.demodulators.cpfsk import detector
 from coherer_decoder.satellite.demodulators.cpfsk.acquisition import Prior
@@ -17,8 +18,7 @@ from coherer_decoder.satellite.demodulators.cpfsk.equaliser import equalised
 from coherer_decoder.satellite.demodulators.cpfsk.waveform import Signal
 from coherer_decoder.satellite.demodulators.fm import carrier_quality, discriminated
 from coherer_decoder.satellite.symbols import Quality, Span, Symbols
-from coherer_queues.frames.downlink import RATE_HZ, Mode
-from coherer_queues.kernels import Array
+from coherer_dsp.satellite.downlink import RATE_HZ, Mode
 
 BELL_202_HZ = 500.0  # from the middle to each tone, where the mode does not say
 # From the higher tone to the edge of the filter before the discriminator. The narrow one hears

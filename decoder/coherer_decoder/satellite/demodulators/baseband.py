@@ -7,8 +7,8 @@ import numpy as np
 import scipy.fft
 from scipy.ndimage import uniform_filter1d
 
-from coherer_queues.frames.downlink import RATE_HZ
-from coherer_queues.kernels import Array, kernel
+from coherer_core.kernels import Array, kernel
+from coherer_dsp.satellite.downlink import RATE_HZ
 
 TINY = 1e-12  # of a power near 1: it keeps silence from being divided by
 STEPS_IN_WIDTH = 9  # of a local mean: more are smoother, and slower

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coherer_core.kernels import Array
 from coherer_decoder.satellite.demodulators import baseband as bb
 from coherer_decoder.satellite.demodulators.carrier import (
     Carrier,
@@ -20,8 +21,7 @@ from coherer_decoder.satellite.demodulators.carrier import (
 from coherer_decoder.satellite.demodulators.equaliser import equalised, twice_a_symbol
 from coherer_decoder.satellite.demodulators.timing import Clock
 from coherer_decoder.satellite.symbols import MIN_SYMBOLS, Quality, Span, Symbols
-from coherer_queues.frames.downlink import DRIFT_HZ_PER_S, RATE_HZ, Mode
-from coherer_queues.kernels import Array
+from coherer_dsp.satellite.downlink import DRIFT_HZ_PER_S, RATE_HZ, Mode
 
 OFFSET_ERROR_BAUDS, OFFSET_ERROR_HZ = 0.1, 300.0  # of a guessed centre; more admits more noise
 WINDOW_S, MIN_WINDOW_SYMBOLS = 0.05, 80  # of a spectrum: longer hears more, and drift smears it

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import scipy.fft
 
+from coherer_core.kernels import Array
 from coherer_decoder.satellite.demodulators import baseband as bb
 from coherer_decoder.satellite.demodulators.lines import Agility, follow_line, line_phase
-from coherer_queues.frames.downlink import RATE_HZ
-from coherer_queues.kernels import Array
+from coherer_dsp.satellite.downlink import RATE_HZ
 
 PER_SYMBOL = 3  # samples, which are the fewest that timing needs
 ROLL_OFF = 0.45  # of the matched filter; the equaliser makes up the difference

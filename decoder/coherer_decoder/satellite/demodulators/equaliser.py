@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from coherer_core.kernels import Array
 from coherer_decoder.satellite.demodulators.baseband import TINY, interpolated
-from coherer_queues.kernels import Array
 
 RIDGE = 2e-4  # of the taps' power: more keeps them tame on a repeating pattern, and equalises less
 MAX_TRAINING = 8192  # symbols: more fit better, and cost more

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from coherer_core.kernels import Array
 from coherer_decoder.satellite.demodulators import baseband as bb
 from coherer_decoder.satellite.symbols import Quality
-from coherer_queues.frames.downlink import RATE_HZ
-from coherer_queues.kernels import Array
+from coherer_dsp.satellite.downlink import RATE_HZ
 
 SLOPE_HZ = 3000.0
 LEVEL_SAMPLES = 2000  # over which the signal is taken not to fade

@@ -11,7 +11,7 @@ from coherer_decoder.satellite.demodulators.cpfsk.acquisition import Prior
 from coherer_decoder.satellite.demodulators.cpfsk.waveform import Signal
 from coherer_decoder.satellite.demodulators.cpfsk.wide_tones import wide_index
 from coherer_decoder.satellite.symbols import Span, Symbols
-from coherer_queues.frames.downlink import DRIFT_HZ_PER_S, RATE_HZ, Mode
+from coherer_dsp.satellite.downlink import DRIFT_HZ_PER_S, RATE_HZ, Mode
 
 # Longer reaches search further, and start the refinement further off.
 USUAL = Prior(modulation_index=0.75, index_reach=0.37, carrier_reach=0.12, audio=False)

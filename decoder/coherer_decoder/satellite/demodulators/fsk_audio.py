@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coherer_core.kernels import Array
 from coherer_decoder.satellite.demodulators import baseband as bb
 from coherer_decoder.satellite.demodulators import fsk, slicer
 from coherer_decoder.satellite.demodulators.equaliser import equalised, twice_a_symbol
 from coherer_decoder.satellite.demodulators.remodulation import emphasised, phase_per_index
 from coherer_decoder.satellite.demodulators.timing import Clock
 from coherer_decoder.satellite.symbols import MIN_SYMBOLS, Quality, Span, Symbols
-from coherer_queues.frames.downlink import RATE_HZ, Mode
-from coherer_queues.kernels import Array
+from coherer_dsp.satellite.downlink import RATE_HZ, Mode
 
 PER_SYMBOL = 3  # samples, which are the fewest that timing needs
 EDGE_BAUDS, SLOPE_BAUDS = 0.55, 0.6  # a lower edge passes less noise, and smears the symbols

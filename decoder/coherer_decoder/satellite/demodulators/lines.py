@@ -12,8 +12,8 @@ import numpy as np
 import scipy.fft
 from numpy.lib.stride_tricks import sliding_window_view
 
+from coherer_core.kernels import Array, kernel
 from coherer_decoder.satellite.demodulators.baseband import TINY, adaptive_mean, levelled, power
-from coherer_queues.kernels import Array, kernel
 
 PADDING = 2  # bins for each sample of a window
 MAX_STEP = 3  # bins from one spectrum to the next, beyond which a move is a jump

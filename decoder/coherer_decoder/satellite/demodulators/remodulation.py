@@ -7,10 +7,10 @@ gain is unknown, so its levels are scaled to a guessed modulation index, which m
 
 import numpy as np
 
+from coherer_core.kernels import Array
 from coherer_decoder.satellite.demodulators import baseband as bb
 from coherer_decoder.satellite.demodulators.slicer import Eye
-from coherer_queues.frames.downlink import RATE_HZ
-from coherer_queues.kernels import Array
+from coherer_dsp.satellite.downlink import RATE_HZ
 
 PULSE_REACH = 2  # symbols to each side, over which a symbol's swing is spread
 MIDDLE_SYMBOLS = 600  # for the DC level: fewer follow a drift, and put more wander on the phase

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coherer_core.kernels import Array
 from coherer_decoder.satellite.demodulators import baseband as bb
-from coherer_queues.kernels import Array
 
 BLOCK = 8  # symbols that share their figures
 WINDOW = 21  # blocks: more give steadier figures, and miss a shorter burst

@@ -6,9 +6,9 @@ The line's frequency is the true rate, and its phase, smoothed both ways, places
 
 import numpy as np
 
+from coherer_core.kernels import Array
 from coherer_decoder.satellite.demodulators.baseband import phasors
 from coherer_decoder.satellite.demodulators.lines import Agility, follow_line, line_phase
-from coherer_queues.kernels import Array
 
 BAUD_TOLERANCE = 0.04  # a wider search finds worse clocks, and more lines in noise
 BLOCK_SYMBOLS = 6  # summed into one sample of the line; fewer cost more, and more narrow the search

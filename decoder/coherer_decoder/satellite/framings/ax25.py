@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coherer_core.kernels import Array
 from coherer_decoder.coding import scramblers
 from coherer_decoder.satellite.framings import flags, list_search
 from coherer_decoder.satellite.framings.list_search import Events, Limits
 from coherer_decoder.satellite.symbols import Packet, Symbols
-from coherer_queues.coding.hdlc import FCS_BYTES, FLAG_BITS
-from coherer_queues.frames.downlink import MAX_AX25_BYTES, Mode
-from coherer_queues.kernels import Array
+from coherer_dsp.hdlc import FCS_BYTES, FLAG_BITS
+from coherer_dsp.satellite.downlink import MAX_AX25_BYTES, Mode
 
 # The delays of the symbols whose sum is the complement of a data bit.
 DELAYS = {"ax25": (0, 1), "ax25-g3ruh": (0, 1, 12, 13, 17, 18)}

@@ -9,14 +9,14 @@ import functools
 
 import numpy as np
 
+from coherer_core.kernels import Array
 from coherer_decoder.coding import convolutional, scramblers, soft_reed_solomon
 from coherer_decoder.coding.convolutional import KNOWN, MEMORY
 from coherer_decoder.coding.reed_solomon import FROM_DUAL, LENGTH, PARITY
 from coherer_decoder.satellite.framings import codeblocks, slips, sync_words
 from coherer_decoder.satellite.framings.sync_words import SURE_SCORE, Sync, bits_of
 from coherer_decoder.satellite.symbols import Packet
-from coherer_queues.frames.downlink import SYNC_BITS, Mode
-from coherer_queues.kernels import Array
+from coherer_dsp.satellite.downlink import SYNC_BITS, Mode
 
 SYNC = bits_of(bytes.fromhex("1acffc1d"))
 FLUSH_BITS = 32  # decoded beyond a frame, so that its last bits are as reliable as the rest

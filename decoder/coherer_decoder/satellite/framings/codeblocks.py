@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from coherer_core.kernels import Array
 from coherer_decoder.coding import scramblers
-from coherer_queues.kernels import Array
 
 
 def randomise(block: Array, randomised: bool) -> Array:

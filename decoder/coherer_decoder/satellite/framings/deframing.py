@@ -5,7 +5,7 @@ import numpy as np
 from coherer_decoder.coding import convolutional, soft_reed_solomon
 from coherer_decoder.satellite.framings import ax25, ccsds, gomspace
 from coherer_decoder.satellite.symbols import Packet, Symbols
-from coherer_queues.frames.downlink import Mode
+from coherer_dsp.satellite.downlink import Mode
 
 MAX_LLR = 60.0  # beyond which one symbol could outweigh a known bit, or a sum overflow
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coherer_queues.coding.hdlc import FLAG, FLAG_BITS
-from coherer_queues.kernels import Array
+from coherer_core.kernels import Array
+from coherer_dsp.hdlc import FLAG, FLAG_BITS
 
 MIN_EVIDENCE = 3.0  # at each end: a lone flag with one doubtful error
 # An end is tried if it has at most this much less evidence than the best one near it.

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coherer_core.kernels import Array
 from coherer_decoder.coding import convolutional, golay, scramblers, soft_reed_solomon
 from coherer_decoder.coding.convolutional import KNOWN, MEMORY
 from coherer_decoder.coding.reed_solomon import LENGTH, PARITY
@@ -19,8 +20,7 @@ from coherer_decoder.coding.soft_reed_solomon import Events
 from coherer_decoder.satellite.framings import codeblocks, slips, sync_words
 from coherer_decoder.satellite.framings.sync_words import Sync, bits_of
 from coherer_decoder.satellite.symbols import Packet, Symbols
-from coherer_queues.frames.downlink import SYNC_BITS, Mode
-from coherer_queues.kernels import Array
+from coherer_dsp.satellite.downlink import SYNC_BITS, Mode
 
 AX100_SYNC, U482C_SYNC = bits_of(bytes.fromhex("930b51de")), bits_of(bytes.fromhex("c3aa6655"))
 CONVOLUTIONAL, RANDOMISED, REED_SOLOMON = 0x100, 0x200, 0x400  # U482C's flags

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coherer_queues.coding import hdlc
-from coherer_queues.coding.crc import CRC16_INITIAL, CRC16_RESIDUE
-from coherer_queues.kernels import Array, kernel
+from coherer_core.kernels import Array, kernel
+from coherer_dsp import hdlc
+from coherer_dsp.crc16 import CRC16_INITIAL, CRC16_RESIDUE
 
 CHANCE = 2.0**-15
 MAX_EVENTS = 62  # the cheapest, of which any may be undone

@@ -11,13 +11,13 @@ from typing import get_args
 import numpy as np
 from msgspec.structs import replace
 
+from coherer_core.kernels import Array
 from coherer_decoder.coding import reed_solomon
 from coherer_decoder.coding.reed_solomon import FROM_DUAL, LENGTH, PARITY
 from coherer_decoder.satellite.framings import ax25, ccsds, codeblocks, gomspace
 from coherer_decoder.satellite.framings.deframing import bounded
 from coherer_decoder.satellite.symbols import Packet, Symbols
-from coherer_queues.frames.downlink import SYNC_BITS, Convolutional, Mode
-from coherer_queues.kernels import Array
+from coherer_dsp.satellite.downlink import SYNC_BITS, Convolutional, Mode
 
 # Added to the score that a sync word needs. Noise then passes in about one place of 10 million.
 SYNC_MARGIN = 0.7

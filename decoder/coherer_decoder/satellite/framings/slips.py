@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from coherer_core.kernels import Array
 from coherer_decoder.coding import reed_solomon
-from coherer_queues.kernels import Array
 
 # Bytes between splices. The best is up to half of this from the slip, and each byte is an error.
 STEP = 4

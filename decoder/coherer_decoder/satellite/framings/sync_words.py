@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coherer_core.kernels import Array
 from coherer_decoder.satellite.symbols import Packet
-from coherer_queues.kernels import Array
 
 # In standard deviations of the correlation with noise, which passes it in about 3 places of
 # 100,000. Each costs a failed decoding. A sync word of n clean symbols scores √n.

@@ -21,8 +21,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, ndimage
 
-from coherer_queues.frames.downlink import RATE_HZ
-from coherer_queues.kernels import Array
+from coherer_core.kernels import Array
+from coherer_dsp.satellite.downlink import RATE_HZ
 
 OCTAVES_BAUD = (1200, 2400, 4800, 9600, 19200)  # the rate in the middle of each
 WINDOW_SYMBOLS = 819.2  # at that rate, which is also the rate in bins. It suits a short packet.

@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Iterable
 
-from coherer_queues.frames.downlink import Framing, Mode
-from coherer_queues.frames.mode_names import mode_name
+from coherer_dsp.satellite.downlink import Framing, Mode
+from coherer_dsp.satellite.mode_names import mode_name
 
 log = logging.getLogger(__name__)
 

@@ -17,11 +17,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coherer_core.kernels import Array
 from coherer_decoder.satellite.identification.cyclic import OCTAVES_BAUD, Line, Spectrogram
 from coherer_decoder.satellite.symbols import Span
-from coherer_queues.frames.downlink import MAX_BAUD, Mode, Modulation
-from coherer_queues.frames.mode_names import BELL_202_HZ
-from coherer_queues.kernels import Array
+from coherer_dsp.satellite.downlink import MAX_BAUD, Mode, Modulation
+from coherer_dsp.satellite.mode_names import BELL_202_HZ
 
 USUAL_BAUDS = (*OCTAVES_BAUD, 20_000)
 USUAL_TOLERANCE = 0.01  # a transmitter's clock error; 9,766 is 1.7% from 9,600

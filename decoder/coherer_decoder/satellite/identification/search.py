@@ -15,7 +15,7 @@ from coherer_decoder.satellite.identification.ranking import (
 )
 from coherer_decoder.satellite.receiver import demodulate, distinct, receive
 from coherer_decoder.satellite.symbols import Reception, Span
-from coherer_queues.frames.downlink import MAX_BAUD, MIN_BAUD, RATE_HZ, Mode
+from coherer_dsp.satellite.downlink import MAX_BAUD, MIN_BAUD, RATE_HZ, Mode
 
 # A line this near a packet is taken to come from its burst. More would hide another transmitter.
 BURST_MARGIN_SAMPLES = 0.5 * RATE_HZ

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from coherer_bench.sim.satellite.modulation import fm_audio, ssb_audio, white_noise
+from coherer_bench.satellite.modulation import fm_audio, ssb_audio, white_noise
 from coherer_decoder.satellite.identification.ranking import nominal_baud, rank
 from coherer_decoder.satellite.identification.search import EFFORTS, search
 from coherer_decoder.satellite.symbols import Span
-from coherer_queues.frames.downlink import Mode
-from coherer_queues.frames.mode_names import mode_name, read_mode
+from coherer_dsp.satellite.downlink import Mode
+from coherer_dsp.satellite.mode_names import mode_name, read_mode
 from tests.decoder.satellite.batches import beacon, burst
 
 NAMES = [

@@ -13,8 +13,8 @@ from coherer_central.history.gaps import stored
 from coherer_central.ingest.rows import believable, gap_row, loss_rows
 from coherer_central.storage import tiers
 from coherer_central.storage.database import upsert
-from coherer_queues.buckets import SECOND_NS, Span, floor
-from coherer_queues.ledger.gaps import MAX_COUNT, Gap
+from coherer_core.buckets import SECOND_NS, Span, floor
+from coherer_core.records.gaps import MAX_COUNT, Gap
 
 revision = "0002"
 down_revision = "0001"

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.fft
 from scipy.ndimage import uniform_filter1d
 
+from coherer_core.kernels import Array
 from coherer_decoder.satellite.demodulators.baseband import (
     TINY,
     block_sums,
@@ -22,7 +23,6 @@ from coherer_decoder.satellite.demodulators.cpfsk.waveform import (
     sample_times,
 )
 from coherer_decoder.satellite.demodulators.timing import BAUD_TOLERANCE, Clock
-from coherer_queues.kernels import Array
 
 WIDE_INDEX = 1.35  # from here on, the tones are filtered apart
 # Longer windows, in symbols, average more noise, and mix more of one burst into the next.

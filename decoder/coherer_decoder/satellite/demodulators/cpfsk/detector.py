@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coherer_core.kernels import Array
 from coherer_decoder.satellite.demodulators.baseband import TINY, phasors
 from coherer_decoder.satellite.demodulators.cpfsk import acquisition, refinement, trellis
 from coherer_decoder.satellite.demodulators.cpfsk.waveform import (
@@ -16,8 +17,7 @@ from coherer_decoder.satellite.demodulators.cpfsk.waveform import (
     waveforms,
 )
 from coherer_decoder.satellite.symbols import Quality, Symbols
-from coherer_queues.frames.downlink import RATE_HZ
-from coherer_queues.kernels import Array
+from coherer_dsp.satellite.downlink import RATE_HZ
 
 SNR_BLOCKS = 4  # more give a steadier SNR, and blur a burst's ends and its fades
 MIN_SYMBOLS = (SNR_BLOCKS + 1) * BLOCK  # fewer hold no packet

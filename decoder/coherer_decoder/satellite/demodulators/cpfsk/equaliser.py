@@ -6,10 +6,10 @@ would also narrow the band to shut out noise, which the trellis's correlations d
 
 import numpy as np
 
+from coherer_core.kernels import Array
 from coherer_decoder.satellite.demodulators.baseband import TINY, phasors, smoothed
 from coherer_decoder.satellite.demodulators.cpfsk.detector import Detection
 from coherer_decoder.satellite.demodulators.cpfsk.waveform import BLOCK, Signal, levels
-from coherer_queues.kernels import Array
 
 LAGS = (-2, 0, 2)  # in samples, of about four a symbol. More taps fit more, and learn more noise.
 MAX_BLOCKS = 128  # to learn from

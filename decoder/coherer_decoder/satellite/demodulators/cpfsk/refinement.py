@@ -9,6 +9,7 @@ and each error is found by regression on its own term.
 
 import numpy as np
 
+from coherer_core.kernels import Array
 from coherer_decoder.satellite.demodulators.baseband import TINY, power, smoothed
 from coherer_decoder.satellite.demodulators.cpfsk.waveform import (
     BLOCK,
@@ -17,7 +18,6 @@ from coherer_decoder.satellite.demodulators.cpfsk.waveform import (
     along,
     by_block,
 )
-from coherer_queues.kernels import Array
 
 # Longer windows, in symbols, average more noise, and follow a change less well.
 CARRIER_WINDOW = 160

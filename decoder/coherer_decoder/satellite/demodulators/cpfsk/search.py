@@ -6,8 +6,8 @@ trace-back. All share one set of correlations, and lie side by side so that the 
 
 import numpy as np
 
+from coherer_core.kernels import Array, kernel
 from coherer_decoder.satellite.demodulators.baseband import phasors
-from coherer_queues.kernels import Array, kernel
 
 SIDE = 8  # of the grid
 LANES = SIDE * SIDE

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coherer_queues.kernels import Array, kernel
+from coherer_core.kernels import Array, kernel
 
 STATES = 8
 # The work array has rows of STATES. These start the survivors, each state's two predecessors, and

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
+from coherer_core.kernels import Array
 from coherer_decoder.satellite.demodulators.baseband import TINY, Baseband, interpolated, phasors
-from coherer_queues.kernels import Array
 
 BLOCK = 32  # symbols that share their parameters
 

@@ -3,10 +3,10 @@
 import numpy as np
 import scipy.fft
 
+from coherer_core.kernels import Array
 from coherer_decoder.satellite.demodulators.baseband import moving_mean, power
 from coherer_decoder.satellite.demodulators.cpfsk.acquisition import WIDE_INDEX
-from coherer_queues.frames.downlink import RATE_HZ
-from coherer_queues.kernels import Array
+from coherer_dsp.satellite.downlink import RATE_HZ
 
 MAX_DEVIATION_HZ = 7000.0  # a larger one would fit no 25 kHz channel
 ROW_SYMBOLS = 32  # in one spectrum

@@ -1,0 +1,97 @@
+"""The pass report's pages, its API and its exports."""
+
+from typing import Literal
+
+import leather
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from fastapi.responses import StreamingResponse
+
+from coherer_central.history.selection import Selection
+from coherer_central.satellite import packets, passes
+from coherer_central.storage.database import Database
+from coherer_central.web import drawing, guards, ignored, pages
+from coherer_central.web.api import Json, download
+from coherer_central.web.charts import HEIGHT, WIDTH, Chart, Line
+from coherer_central.web.drawing import Mark, TimeAxis
+from coherer_central.web.guards import Chosen, Db, Names
+
+STYLES = "plain", "good", "warn", "blind", "bad", "dim"  # of stations, in turn
+MAX_DOTS = 1500  # of one station, in one chart
+
+router = APIRouter(dependencies=[Depends(guards.operator)], route_class=ignored.WarningRoute)
+
+
+def _only_satellites(request: Request) -> None:
+    ignored.unused(request, ["protocol"], "only satellites have passes")
+
+
+def _last_pass(database: Database, chosen: Selection, satellite: str) -> Json:
+    with database.reading() as db:
+        if found := passes.last_pass(db, chosen, satellite):
+            return found
+    raise HTTPException(404, f"nothing of {satellite!r} was heard or dropped in this period")
+
+
+@router.get("/api/v1/passes")
+def list_passes(
+    request: Request, database: Db, chosen: Chosen, satellite: str | None = None
+) -> Json:
+    """For each satellite, pass and station: what was heard, dropped and recovered."""
+    _only_satellites(request)
+    with database.reading() as db:
+        return passes.report(db, chosen, satellite)
+
+
+@router.get("/api/v1/passes/{satellite:path}")
+def one_pass(request: Request, satellite: str, database: Db, chosen: Chosen) -> Json:
+    """A satellite's last pass in a range, with each frame, who heard it, and changes of lock."""
+    _only_satellites(request)
+    return _last_pass(database, chosen, satellite)
+
+
+@router.get("/api/v1/frames.{kind}", response_class=StreamingResponse)
+def export_frames(
+    kind: Literal["csv", "kiss"], database: Db, chosen: Chosen, satellite: str | None = None
+) -> StreamingResponse:
+    """Satellites' frames in a range, each once, however many stations heard it."""
+    parts = packets.export(database, chosen, satellite, as_kiss=kind == "kiss")
+    media = "text/csv" if kind == "csv" else "application/octet-stream"
+    return download(f"frames.{kind}", chosen, parts, media)
+
+
+def _dots(title: str, found: Json, name: str, scale: float) -> Chart | None:
+    time, lines, marks = TimeAxis(found["from_ns"], found["to_ns"]), [], []
+    hearings = [heard for packet in found["packets"] for heard in packet["heard_by"]]
+    for n, station in enumerate(row["node"] for row in found["stations"]):
+        own = [h for h in hearings if h["node"] == station and h[name] is not None]
+        style = STYLES[n % len(STYLES)]
+        lines += [Line(station, style, ())] * bool(own)
+        for heard in own[:: len(own) // MAX_DOTS + 1]:
+            marks.append(Mark(style, [(time.share(heard["at_ns"]), scale * heard[name])]))
+    if not marks:
+        return None
+    chart, values = time.chart(), [0, *(mark.points[0][1] for mark in marks)]
+    chart.add_y_scale(min(values) // 1, max(values) // 1 + 1)
+    chart.set_y_axis(drawing.number_axis())
+    drawing.add_marks(chart, leather.Dots("currentColor", radius=2), marks)
+    return Chart(title, lines, drawing.inline(drawing.layout(chart, WIDTH, HEIGHT), title, "steps"))
+
+
+@router.get("/passes", include_in_schema=False)
+def passes_page(request: Request, database: Db, chosen: pages.DayRange, names: Names) -> Response:
+    with database.reading() as db:
+        found = passes.report(db, chosen)
+    return pages.page(request, "passes", **found | pages.ranged(chosen, names))
+
+
+@router.get("/passes/{satellite:path}", include_in_schema=False)
+def pass_page(
+    request: Request, satellite: str, database: Db, chosen: pages.DayRange, names: Names
+) -> Response:
+    found = _last_pass(database, chosen, satellite)
+    charts = [
+        _dots("SNR, in dB", found, "snr_db", 1),
+        _dots("Doppler shift and tuning error, in kHz", found, "offset_hz", 1e-3),
+    ]
+    shown = found | pages.ranged(chosen, names)
+    return pages.page(request, "pass", charts=list(filter(None, charts)), **shown)

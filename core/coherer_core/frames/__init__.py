@@ -1,0 +1,1 @@
+"""Frames, the batches that hold them, and the samples that they carry."""

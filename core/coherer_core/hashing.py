@@ -1,0 +1,21 @@
+"""The hash of the kernels' tables."""
+
+import numpy as np
+
+from coherer_core.kernels import kernel
+
+FIBONACCI = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio
+
+
+@kernel
+def scrambled(key: int) -> int:
+    """The key times FIBONACCI, modulo 2^64, as a signed number. Its high bits are well mixed.
+
+    The product is unsigned, since the optimiser assumes that a signed one never overflows.
+    """
+    return int(np.int64(np.uint64(key) * FIBONACCI))
+
+
+@kernel
+def place_of(key: int, places: int) -> int:
+    return (scrambled(key) >> 32 & 0xFFFFFFFF) % places

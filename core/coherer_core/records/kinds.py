@@ -1,0 +1,224 @@
+"""The records that a node's outbox holds, and central takes."""
+
+import re
+from collections.abc import Hashable
+from typing import Annotated, ClassVar, get_args
+
+import msgspec
+
+from coherer_core.buckets import Span, floor
+from coherer_core.records.gaps import (
+    PRINTABLE,
+    Amount,
+    Count,
+    Gap,
+    Nanoseconds,
+    Sentence,
+    Word,
+    added,
+)
+
+Tallies = dict[Word, tuple[Count, Count]]  # for each target: messages heard, frames dropped
+Hex = Annotated[str, msgspec.Meta(max_length=2 << 16, pattern=PRINTABLE)]  # a message of 64 kB
+
+WHOLE_BYTES = re.compile("(?:[0-9a-f]{2})*")
+
+# Of a report. Two reports merge by adding the former, and taking the larger of the latter.
+SUMS = (
+    "seconds", "produced", "decoded", "rejected", "dropped", "unknown", "messages",
+    "estimated_messages_lost", "estimated_messages_forgone", "blind_seconds",
+)  # fmt: skip
+PEAKS = ("depth_frames", "capacity_frames", "spill_bytes", "outbox_bytes", "resolution_s")
+
+
+class Record(msgspec.Struct, kw_only=True, tag_field="type"):
+    partition: ClassVar[str]
+    from_ns: Nanoseconds  # capture times
+    to_ns: Nanoseconds
+    mission: Word = ""
+
+    @property
+    def span(self) -> Span:
+        return Span(self.from_ns, max(self.to_ns, self.from_ns + 1))
+
+    @property
+    def items(self) -> int:
+        """What it counts as, if it is lost."""
+        return 1
+
+    def merge_key(self, size_s: int) -> Hashable:
+        """Records with the same key may merge, if buckets of that size are fine enough."""
+        return self.partition, self.mission, floor(self.from_ns, size_s), self.span.fits(size_s)
+
+    def lost(self, policy: str) -> "GapRecord":
+        """The gap record that takes its place."""
+        gap = Gap(
+            kind="outbox", count=self.items, from_ns=self.from_ns, to_ns=self.span.to_ns - 1,
+            policy=policy, frame_class=self.partition, mission=self.mission,
+        )  # fmt: skip
+        return GapRecord.of(gap)
+
+
+class Report(Record, kw_only=True, tag="report"):
+    """What the ledger gained for a bucket, and the peaks of its gauges. A bucket's reports add.
+
+    One of version 1 has no `listening_s`. It is for a window in which frames were decided.
+    """
+
+    partition = "reports"
+    seconds: Amount = 0.0  # for which the node ran
+    produced: Count = 0
+    decoded: Count = 0
+    rejected: Count = 0
+    dropped: Count = 0
+    unknown: Count = 0
+    messages: Count = 0
+    estimated_messages_lost: Amount = 0.0
+    estimated_messages_forgone: Amount = 0.0  # by the effort `auto`, against `max`
+    blind_seconds: Amount = 0.0
+    depth_frames: Count = 0
+    capacity_frames: Count = 0
+    spill_bytes: Count = 0
+    outbox_bytes: Count = 0
+    resolution_s: Amount = 5.0
+    listening_s: Amount | None = None
+    approximate: bool = False  # some of its counts may belong to a neighbouring bucket
+
+    @property
+    def listened_s(self) -> float:
+        if self.listening_s is None:
+            return max(self.seconds - self.blind_seconds, 0.0)
+        return self.listening_s
+
+    @property
+    def exact(self) -> bool:
+        return self.listening_s is not None and not self.approximate
+
+    def copy(self) -> "Report":
+        return msgspec.structs.replace(self)
+
+    def merged(self, other: "Report") -> "Report":
+        return msgspec.structs.replace(
+            self,
+            from_ns=min(self.from_ns, other.from_ns),
+            to_ns=max(self.to_ns, other.to_ns),
+            listening_s=added(self.listened_s, other.listened_s),
+            approximate=not (self.exact and other.exact),
+            **{name: added(getattr(self, name), getattr(other, name)) for name in SUMS},
+            **{name: max(getattr(self, name), getattr(other, name)) for name in PEAKS},
+        )
+
+
+class GapRecord(Record, kw_only=True, tag="gap"):
+    partition = "gaps"
+    gap: Gap
+
+    @classmethod
+    def of(cls, gap: Gap, mission: str = "") -> "GapRecord":
+        gap = msgspec.structs.replace(gap, mission=gap.mission or mission)
+        return cls(from_ns=gap.from_ns, to_ns=gap.to_ns, mission=gap.mission, gap=gap)
+
+    @property
+    def span(self) -> Span:
+        return self.gap.span
+
+    def merge_key(self, size_s: int) -> Hashable:
+        return super().merge_key(size_s), self.gap.cause
+
+    def merged(self, other: "GapRecord") -> "GapRecord":
+        return self.of(self.gap.merged(other.gap), self.mission)
+
+
+class Point(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    at_ms: Annotated[int, msgspec.Meta(ge=-(2**42), le=2**42)]
+    lat: Annotated[float, msgspec.Meta(ge=-90, le=90)]
+    lon: Annotated[float, msgspec.Meta(ge=-180, le=180)]
+    altitude_ft: Annotated[int, msgspec.Meta(ge=-(10**6), le=10**6)] | None = None
+
+
+class OfTargets(Record, kw_only=True):
+    protocol: Word = ""  # not given in version 1
+
+
+class Event(OfTargets, kw_only=True, tag="event"):
+    """An emergency, a collision advisory or a change of lock. Its position is never thinned.
+
+    One with no target is of the node itself: a change of gain.
+    """
+
+    partition = "events"
+    target: Word
+    text: Sentence
+    point: Point | None = None
+
+
+class Targets(OfTargets, kw_only=True, tag="targets"):
+    partition = "targets"
+    tallies: Tallies
+    names: dict[Word, Word] = {}
+    # For each target: the messages that the dropped frames in its tally are estimated to have held.
+    messages_lost: dict[Word, Amount] = {}
+
+    def lost_by(self, target: str) -> float:
+        """A record with no estimate has a message for each dropped frame."""
+        return self.messages_lost.get(target, float(self.tallies.get(target, (0, 0))[1]))
+
+    def merged(self, other: "Targets") -> "Targets":
+        both = {
+            target: tuple(map(added, self.tallies[target], other.tallies[target]))
+            for target in self.tallies.keys() & other.tallies.keys()
+        }
+        return msgspec.structs.replace(
+            self,
+            from_ns=min(self.from_ns, other.from_ns),
+            to_ns=max(self.to_ns, other.to_ns),
+            tallies=self.tallies | other.tallies | both,
+            names=self.names | other.names,
+            messages_lost={
+                target: added(self.lost_by(target), other.lost_by(target))
+                for target in self.messages_lost | other.messages_lost
+            },
+        )
+
+
+class Positions(OfTargets, kw_only=True, tag="positions"):
+    partition = "positions"
+    tracks: dict[Word, list[Point]]
+
+    @property
+    def items(self) -> int:
+        return sum(map(len, self.tracks.values()))
+
+
+Measure = Annotated[float, msgspec.Meta(ge=-1e12, le=1e12)] | None
+
+
+class Reception(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """How a satellite's packet was received."""
+
+    target: Word
+    snr_db: Measure
+    offset_hz: Measure
+    frequency_hz: Measure
+    late: bool
+
+
+class RawMessages(OfTargets, kw_only=True, tag="raw"):
+    partition = "raw"
+    messages: list[tuple[Nanoseconds, Hex]]  # with its capture time
+    receptions: list[Reception] = []  # one for each, or none
+
+    def __post_init__(self) -> None:
+        if self.receptions and not (
+            len(self.receptions) == len(self.messages)
+            and all(WHOLE_BYTES.fullmatch(text) for _, text in self.messages)
+        ):
+            raise ValueError("each reception needs a message in hex")
+
+    @property
+    def items(self) -> int:
+        return len(self.messages)
+
+
+AnyRecord = Report | GapRecord | Event | Targets | Positions | RawMessages
+PARTITIONS = tuple(sorted(kind.partition for kind in get_args(AnyRecord)))

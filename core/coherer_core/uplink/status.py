@@ -1,0 +1,124 @@
+"""What a node says of itself."""
+
+from typing import Annotated
+
+import msgspec
+
+from coherer_core.records.gaps import Amount, Count, Decibels, Nanoseconds, Sentence, Word
+from coherer_core.records.totals import Totals
+
+
+class GainChange(msgspec.Struct, frozen=True):
+    at_ns: Nanoseconds
+    from_db: Decibels
+    to_db: Decibels
+    reason: Sentence
+
+    @property
+    def text(self) -> str:
+        return f"gain changed from {self.from_db:g} to {self.to_db:g} dB: {self.reason}"
+
+
+class Radio(msgspec.Struct, frozen=True):
+    """How the samples look, which tells a deaf radio from a quiet sky."""
+
+    noise_dbfs: Decibels = -200.0
+    clipped_share: Amount = 0.0
+    dead: bool = False  # too little noise for any working radio
+    advice: Sentence = ""  # on the gain
+    trouble: Sentence = ""  # why there are no samples
+    loud_share: Amount = 0.0  # of samples, that 6 dB more gain would clip
+    gain_db: Decibels | None = None  # if it is known
+    auto_gain: bool = False
+    gain_change: GainChange | None = None  # the latest
+
+
+class Received(msgspec.Struct, frozen=True):
+    """Messages from other receivers, since the decoder started."""
+
+    merged: Count
+    duplicates: Count
+    rejected: Count
+
+
+class Feed(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A port that the node serves, an address that it sends to, or one consumer of a port."""
+
+    name: Sentence
+    consumers: Count  # connected now
+    lost_messages: Count  # since the decoder started
+    received: Received | None = None  # if other receivers send to us there
+
+
+class Gauges(msgspec.Struct, kw_only=True):
+    policy: Word = ""
+    depth_frames: Count = 0
+    capacity_frames: Count = 0  # now: less than the setting, if the decoder is too slow for it
+    depth_bytes: Count = 0
+    capacity_bytes: Count = 0
+    high_water: Amount = 0.0
+    low_water: Amount = 0.0
+    pressure: bool = False
+    oldest_age_s: Amount = 0.0
+    service_frames_per_s: Amount = 0.0
+    spill_frames: Count = 0
+    spill_bytes: Count = 0
+
+
+class Health(msgspec.Struct, kw_only=True):
+    """Durations are measured on the node, so they hold whatever its wall clock does."""
+
+    radio: Radio | None = None
+    no_samples_s: Amount = 0.0
+    no_messages_s: Amount = 0.0
+    loss_share: Amount = 0.0  # of messages, over the last minute of the present loss
+    losing_s: Amount = 0.0  # from the start of that loss, which a short lull does not end
+    spill_growing_s: Amount = 0.0
+    starting: bool = False  # the DSP stage has yet to open its input, as when it compiles kernels
+
+
+class Backlog(msgspec.Struct, kw_only=True):
+    """The outbox."""
+
+    nbytes: Count = 0
+    capacity_bytes: Count = 0
+    oldest_s: Amount = 0.0
+    lost: dict[Word, Count] = {}  # by partition
+    kept_bytes: Count = 0  # acknowledged, and kept in case central is restored from a backup
+
+
+class Setup(msgspec.Struct, kw_only=True):
+    protocol: Word = ""
+    effort: Word = ""  # in use
+    auto_effort: bool = False
+    max_frames: Count = 0
+    watch: tuple[Word, ...] = ()
+    mission: Word = ""
+    replay: bool = False
+    warn_share: Amount = 0.01
+    takes_gain: bool = False  # from a command
+    sheds_work: bool = False  # and so takes `max_cpu`, the effort `auto` and the policy `decimate`
+    max_cpu: Amount | None = None  # in cores
+
+
+class Uplink(msgspec.Struct, frozen=True):
+    """A reader of the outbox: central or an MQTT broker."""
+
+    name: Word
+    trouble: Sentence = ""  # why it fails
+    clock_error_s: float | None = None  # by which our clock is ahead of its
+    notice: Sentence = ""  # from it, for the node's operator
+    set_aside: Count = 0  # records that it refused, since the decoder started
+
+
+class Status(msgspec.Struct, kw_only=True):
+    at_ns: Nanoseconds = 0
+    totals: Totals = msgspec.field(default_factory=Totals)
+    gauges: Gauges = msgspec.field(default_factory=Gauges)
+    health: Health = msgspec.field(default_factory=Health)
+    outbox: Backlog = msgspec.field(default_factory=Backlog)
+    setup: Setup = msgspec.field(default_factory=Setup)
+    feeds: Annotated[list[Feed], msgspec.Meta(max_length=100)] = []
+    stopped: bool = False
+    ended_by: Sentence = ""  # why it stopped, if no one told it to
+    uplinks: Annotated[list[Uplink], msgspec.Meta(max_length=8)] = []

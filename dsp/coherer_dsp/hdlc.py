@@ -1,0 +1,64 @@
+"""HDLC framing: NRZI, flags, bit stuffing and the frame check sequence (FCS).
+
+    [flag 01111110][data][FCS 16][flag 01111110]
+
+Between the flags a 0 is stuffed in after five 1s, and each byte is sent low bit first.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from coherer_core.kernels import Array, kernel
+from coherer_dsp.crc16 import CRC16_INITIAL, CRC16_RESIDUE, crc16_update
+
+FLAG = 0x7E
+FLAG_BITS = 8
+FLAG_SEQUENCE = [FLAG >> n & 1 for n in range(FLAG_BITS)]
+FCS_BYTES = 2
+FLAG_BITS_READ = 6  # of the closing flag, that are taken for data before it is recognised
+
+
+class Deframer(NamedTuple):
+    """A receiver's state, from the opening flag on."""
+
+    bits: int  # received, without the stuffed ones
+    byte: int  # the last 8 of them
+    ones: int  # in a row
+    crc: int
+    checked_bits: int  # the last whole number of bytes at which the FCS passed, in bits, or -1
+    closed: bool  # by a flag or an abort
+
+
+START = Deframer(bits=0, byte=0, ones=0, crc=CRC16_INITIAL, checked_bits=-1, closed=False)
+
+
+def nrzi_encode(bits: Sequence[int]) -> Array:
+    """Levels of +1 and -1, following a level of +1. A 0 changes the level, and a 1 keeps it."""
+    return 1 - 2 * (np.cumsum(np.array(bits) == 0) % 2)
+
+
+@kernel
+def nrzi_decode(previous_level: int, level: int) -> int:
+    return 1 if level == previous_level else 0
+
+
+@kernel
+def receive(state: Deframer, bit: int) -> Deframer:
+    """The state after one more bit."""
+    bits, byte, ones, crc, checked_bits, closed = state
+    if ones == 5:  # a 0 is stuffing, and a 1 belongs to a flag
+        ones, closed = 0, bit != 0
+    else:
+        bits, byte, ones = bits + 1, byte >> 1 | bit << 7, ones + 1 if bit else 0
+        crc = crc16_update(crc, bit)
+        if crc == CRC16_RESIDUE and bits % 8 == 0:
+            checked_bits = bits
+    return Deframer(bits, byte, ones, crc, checked_bits, closed)
+
+
+@kernel
+def is_valid(state: Deframer) -> bool:
+    """Whether the frame has closed straight after a correct FCS."""
+    return state.closed and 0 < state.checked_bits == state.bits - FLAG_BITS_READ

@@ -1,0 +1,101 @@
+"""A mode's name, such as fsk9600-ax25 or bpsk9600-ccsds-size114-differential.
+
+It is a modulation, a baud rate, a framing, and the options that differ from the usual.
+FSK's deviation is only a hint, and is left out.
+"""
+
+import re
+from typing import Any
+
+import msgspec
+
+from coherer_core.errors import InputError
+from coherer_dsp.satellite.downlink import MAX_BAUD, MIN_BAUD, Framing, Mode
+
+BELL_202_HZ = 1200.0, 2200.0
+FRAMINGS: dict[str, Framing] = {
+    "ax25-plain": "ax25",
+    "ax25-g3ruh": "ax25-g3ruh",
+    "ax100-rs": "ax100-rs",
+    "ax100": "ax100-golay",
+    "u482c": "u482c",
+    "ccsds-rs": "ccsds-rs",
+    "ccsds": "ccsds-concatenated",
+}
+# What "ax25" alone means.
+USUAL_AX25: dict[str, Framing] = {"fsk": "ax25-g3ruh", "afsk": "ax25", "bpsk": "ax25-g3ruh"}
+# Each word, with the field that it sets and the value.
+SWITCHES: dict[str, tuple[str, Any]] = {
+    "dual": ("dual_basis", True),
+    "differential": ("differential", True),
+    "unrandomised": ("randomised", False),
+}
+COUNTS = {"size": "frame_size", "depth": "interleaving"}
+NUMBER = r"[0-9]{1,6}(?:\.[0-9]{1,20})?"
+NAME = re.compile(rf"(fsk|afsk|bpsk)({NUMBER})-({'|'.join(FRAMINGS)}|ax25)((?:-[^-]+)*)")
+USUAL = Mode("fsk", 9600, "ax25")
+
+
+def _number(value: float) -> str:
+    return repr(float(value)).removesuffix(".0")
+
+
+def _tones_hz(mode: Mode) -> tuple[float, float]:
+    half_hz = abs(mode.deviation_hz or (BELL_202_HZ[1] - BELL_202_HZ[0]) / 2)
+    return max(round(mode.af_carrier_hz - half_hz), 0), round(mode.af_carrier_hz + half_hz)
+
+
+def mode_name(mode: Mode) -> str:
+    spelt = {framing: word for word, framing in FRAMINGS.items()}
+    words = [
+        mode.modulation + _number(mode.baud),
+        "ax25" if mode.framing == USUAL_AX25[mode.modulation] else spelt[mode.framing],
+    ]
+    for word, field in COUNTS.items():
+        if getattr(mode, field) != getattr(USUAL, field):
+            words.append(f"{word}{getattr(mode, field)}")
+    words += [word for word, (field, value) in SWITCHES.items() if getattr(mode, field) == value]
+    words += [word for word in ("dsn", "uninverted") if word in mode.convolutional.lower()]
+    if mode.modulation == "afsk" and _tones_hz(mode) != BELL_202_HZ:
+        words.append("tones" + "+".join(map(_number, _tones_hz(mode))))
+    return "-".join(words)
+
+
+def _options(modulation: str, words: list[str]) -> dict[str, Any]:
+    code = ("NASA-DSN" if "dsn" in words else "CCSDS") + " uninverted" * ("uninverted" in words)
+    fields: dict[str, Any] = {"convolutional": code}
+    low_hz, high_hz = BELL_202_HZ
+    for word in words:
+        if word in SWITCHES:
+            fields.update([SWITCHES[word]])
+        elif count := re.fullmatch(rf"({'|'.join(COUNTS)})([0-9]{{1,6}})", word):
+            fields[COUNTS[count[1]]] = int(count[2])
+        elif modulation == "afsk" and (
+            tones := re.fullmatch(rf"tones({NUMBER})\+({NUMBER})", word)
+        ):
+            low_hz, high_hz = sorted(map(float, tones.groups()))
+        elif word not in ("dsn", "uninverted"):
+            raise ValueError(f"{word!r} is no option of it")
+    if modulation == "afsk":
+        fields |= {"af_carrier_hz": (low_hz + high_hz) / 2, "deviation_hz": (high_hz - low_hz) / 2}
+    return fields
+
+
+def read_mode(name: str) -> Mode:
+    try:
+        if not (match := NAME.fullmatch(name.strip().lower())):
+            raise ValueError(
+                "a name has fsk, afsk or bpsk, the baud rate, and one of "
+                + ", ".join(["ax25", *FRAMINGS])
+            )
+        modulation, baud, framing, options = match.groups()
+        if not MIN_BAUD <= float(baud) <= MAX_BAUD:
+            raise ValueError(f"the baud rate must be from {MIN_BAUD:g} to {MAX_BAUD:g}")
+        fields = _options(modulation, options.split("-")[1:])
+        fields["framing"] = FRAMINGS.get(framing, USUAL_AX25[modulation])
+        return msgspec.convert(fields | {"modulation": modulation, "baud": float(baud)}, Mode)
+    except (ValueError, msgspec.ValidationError) as error:
+        cause = str(error).replace("`$.", "`")
+        raise InputError(
+            f"there is no mode {name[:80]!r}: {cause}; give one like fsk9600-ax25"
+        ) from None

@@ -1,0 +1,1 @@
+"""AIS in the node: its declaration, feed formats and map."""

@@ -1,0 +1,40 @@
+"""AIS, on both of its channels."""
+
+from typing import Annotated
+
+from coherer_core.sections import Section, about
+from coherer_node.protocols.declaration import Callsigns, Format, Numbers, Protocol
+
+LAST_SENTENCE = rb"![A-Z]{5},(\d+),\1,.*\n"  # whose number is the count of sentences
+
+
+class SceneFlags(Section, frozen=True):
+    ships: Annotated[int, about("How many are in range.", ge=0, le=2000)] = 100
+    ppm: Annotated[float, about("The radio's tuning error.", ge=-100, le=100)] = 0
+
+
+PROTOCOL = Protocol(
+    title="AIS",
+    frequency_hz=162e6,
+    bandwidth_hz=75e3,
+    usual_rate_hz=288e3,
+    rates_hz=(96e3, 10e6),
+    demodulator="coherer_dsp.ais.demodulator:Demodulator",
+    decoder="coherer_decoder.ais.decoder:Decoder",
+    parser="coherer_decoder.ais.fields:FieldParser",
+    targets=Numbers("[0-9]{7,9}", 10, "09d", "244660123"),
+    notices="coherer_decoder.ais.notices:notices",
+    # No country's prefix is two digits.
+    callsigns=Callsigns("(?![0-9]{2})[A-Z0-9]{3,7}", "PD2345"),
+    formats={
+        "nmea": Format("coherer_node.ais.formats:nmea", usual_port=10110, ending=LAST_SENTENCE),
+        "nmea-tagged": Format("coherer_node.ais.formats:nmea_tagged", ending=LAST_SENTENCE),
+    },
+    scene="coherer_bench.ais.scene:BUSY",
+    scene_flags=SceneFlags,
+    scoring="coherer_bench.ais.scoring",
+    ship_map="coherer_node.ais.ships:ShipMap",
+    audio_rates_hz=(22_050, 384e3),
+    frame_rate_hz=38_400,
+    frame_format="cf32",
+)

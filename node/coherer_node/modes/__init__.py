@@ -1,0 +1,1 @@
+"""Mode S in the node: its declaration, feed formats, map and imported settings."""

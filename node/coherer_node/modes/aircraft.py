@@ -1,0 +1,136 @@
+"""The aircraft in range, as the files that tar1090 reads."""
+
+from collections import Counter
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from coherer_core.kernels import Array
+from coherer_decoder.modes.codes import TYPES
+from coherer_decoder.modes.cpr import point_of
+from coherer_decoder.modes.fields import FieldParser, messages_of
+from coherer_decoder.modes.table import Table
+from coherer_dsp.modes.crc import crc24_remainder
+from coherer_node.modes import aircraft_table
+from coherer_node.modes.aircraft_table import ENTRY, LAT, MLAT, OWN, REMOTE, STALE_S, TYPE
+from coherer_node.modes.beast import read_long
+from coherer_node.modes.outline import Outline
+
+MLAT_CLOCK = int.from_bytes(b"\xff\x00MLAT")  # marks a multilateration result
+MAX_AIRCRAFT = 4096
+# Batches wait until the map is read. Together they cost a third as much, in a warm processor cache.
+MAX_WAITING = 32
+METRES_PER_NM = 1852
+
+
+class AircraftMap:
+    """Use it from one thread. `now_s` is on any steady clock, and `wall_s` is Unix time."""
+
+    def __init__(self, receiver: tuple[float, float] | None, refresh_s: float) -> None:
+        self._place = point_of(receiver)
+        self._aircraft = Table(aircraft_table.blank(), MAX_AIRCRAFT)
+        self._totals = aircraft_table.new_totals()
+        self._outline = Outline(self._place)
+        self._parsers = {origin: FieldParser(receiver) for origin in (OWN, REMOTE, MLAT)}
+        self._waiting: list[tuple[Array, float, int]] = []
+        self._receiver = {
+            "version": f"coherer {version('coherer')}",
+            "refresh": round(1000 * refresh_s),
+            "history": 0,
+            **({"lat": receiver[0], "lon": receiver[1], "outlineJson": True} if receiver else {}),
+        }
+
+    def _hear(self, messages: Array, now_s: float, origin: int) -> None:
+        self._waiting.append((self._parsers[origin].annotate(messages), float(now_s), origin))
+        if len(self._waiting) >= MAX_WAITING:
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        for messages, heard_s, origin in waiting:
+            aircraft_table.hear(
+                np.ascontiguousarray(messages), heard_s, origin, self._aircraft.index,
+                self._aircraft.rows, self._totals, self._place, self._outline.newest,
+            )  # fmt: skip
+
+    def update(self, messages: Array, now_s: float, remote: bool = False) -> None:
+        """`remote` messages are other receivers'. They add nothing to the range."""
+        self._hear(messages, now_s, REMOTE if remote else OWN)
+
+    def add_mlat_results(self, data: bytes, now_s: float) -> bytes:
+        """Apply the multilateration results in some Beast data. Returns the unparsed remainder."""
+        frames, rest = read_long(data)
+        results = [
+            (message, int.from_bytes(message[1:4]))
+            for clock, message in frames
+            if clock == MLAT_CLOCK
+            and message[0] >> 3 in (17, 18)
+            and crc24_remainder(int.from_bytes(message)) == 0
+        ]
+        if results:
+            self._hear(messages_of(results, now_s), now_s, MLAT)
+        return rest
+
+    def _in_range(self, now_s: float) -> Array:
+        """Forget the aircraft that have gone. Returns the rows of the others."""
+        self._catch_up()
+        rows, aircraft = self._aircraft.in_use(), self._aircraft.rows
+        gone = now_s - aircraft["heard_s"][rows] >= STALE_S
+        if gone.any():
+            self._totals["single_message_tracks"] += np.sum(aircraft["messages"][rows[gone]] == 1)
+            self._aircraft.forget(rows[gone])
+        return rows[~gone]
+
+    def files(self, now_s: float, wall_s: float) -> dict[str, Any]:
+        rows = self._in_range(now_s)
+        entries = np.zeros(len(rows), ENTRY)
+        aircraft_table.show(self._aircraft.rows, rows, float(now_s), self._place, entries)
+        return {
+            "receiver.json": self._receiver,
+            "aircraft.json": {
+                "now": round(wall_s, 3),
+                "messages": int(self._totals["by_df"][[OWN, REMOTE]].sum()),
+                "aircraft": list(map(dict, aircraft_table.SHOWN.items(entries))),
+            },
+            "outline.json": self._outline.content(now_s, wall_s),
+        }
+
+    def counts(self, now_s: float) -> dict[str, Any]:
+        """The first three are of the aircraft in range now. The rest are totals since the start.
+
+        A track counts as one of a single message when its aircraft has gone.
+        """
+        rows, aircraft, totals = self._in_range(now_s), self._aircraft.rows, self._totals
+        placed = now_s - aircraft["at_s"][rows, LAT] < STALE_S
+        by_mlat = placed & (aircraft["source"][rows, LAT] == aircraft_table.BY_MLAT)
+        types = np.where(by_mlat, TYPES.index("mlat"), aircraft["value"][rows, TYPE]).astype(int)
+        own, remote = (
+            {df: count for df, count in enumerate(totals["by_df"][origin].tolist()) if count}
+            for origin in (OWN, REMOTE)
+        )
+        return {
+            "with_position": int(placed.sum()),
+            "without_position": int((~placed).sum()),
+            "by_type": {TYPES[kind]: count for kind, count in Counter(types.tolist()).items()},
+            "tracks": int(totals["tracks"]),
+            "single_message_tracks": int(totals["single_message_tracks"]),
+            "airborne_positions": int(totals["airborne_positions"]),
+            "surface_positions": int(totals["surface_positions"]),
+            "messages_by_df": own,
+            "remote_messages_by_df": remote,
+        }
+
+    def take_range_m(self) -> float:
+        """The greatest range since the last call, of the positions fit for the outline, or 0."""
+        self._catch_up()
+        range_nm, self._totals["range_nm"] = float(self._totals["range_nm"]), 0
+        return range_nm * METRES_PER_NM
+
+    def kept(self) -> bytes:
+        """What should outlast a restart, which is the outline."""
+        self._catch_up()
+        return self._outline.kept()
+
+    def restore(self, data: bytes) -> None:
+        self._outline.restore(data)

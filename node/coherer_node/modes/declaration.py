@@ -1,0 +1,70 @@
+"""Mode S and ADS-B."""
+
+from dataclasses import replace
+from typing import Annotated
+
+import msgspec
+
+from coherer_core.sections import Section, about
+from coherer_node.protocols.declaration import Callsigns, Format, Numbers, Protocol
+
+TEXT = "coherer_node.modes.text_formats"
+TEXT_HEARTBEAT = b"*0000;\n"
+BEAST_BYTE = rb"(?:[^\x1a]|\x1a\x1a)"
+PING = rb"\x1aP%b{3}" % BEAST_BYTE  # readsb's, and the answer to it
+BEAST = Format(
+    "coherer_node.modes.beast:beast",
+    heartbeat=b"\x1a1" + bytes(9),
+    ending=rb"(?:%b)?\x1a[123]%b+" % (PING, BEAST_BYTE),
+    binary=True,
+)
+REDUCED = replace(BEAST, reducer="coherer_node.modes.reduction:Reducer")
+
+
+class Settings(Section, frozen=True):
+    mode_ac: Annotated[bool, about("Decode Mode A/C replies too.")] = False
+
+
+class SceneFlags(Section, frozen=True):
+    aircraft: Annotated[int, about("How many are in range.", ge=0, le=2000)] = 100
+    mode_ac_per_s: Annotated[float, about("Mode A/C replies a second.", ge=0, le=1e5)] = (
+        msgspec.field(name="mode_ac", default=1000)
+    )
+    fault: Annotated[str, about("A fault of real radios to add, such as echo.")] = ""
+
+
+PROTOCOL = Protocol(
+    title="Mode S",
+    frequency_hz=1090e6,
+    bandwidth_hz=1.5e6,
+    usual_rate_hz=2.4e6,
+    rates_hz=(2e6, 20e6),
+    demodulator="coherer_dsp.modes.demodulator:Demodulator",
+    decoder="coherer_decoder.modes.decoder:Decoder",
+    parser="coherer_decoder.modes.fields:FieldParser",
+    targets=Numbers("(~|0[xX])?[0-9a-fA-F]{6}", 16, "06x", "4840d6", marked=1 << 24),
+    notices="coherer_decoder.modes.notices:notices",
+    # With a letter, so that an MMSI is never taken for a flight.
+    callsigns=Callsigns("(?=.*[A-Z])[A-Z0-9]{2,8}", "KLM123"),
+    formats={
+        "beast": replace(BEAST, usual_port=30005, aliases=("beast_out",)),
+        "avr": Format(f"{TEXT}:avr", False, 30002, TEXT_HEARTBEAT),
+        "sbs": Format(f"{TEXT}:sbs", True, 30003, b"\r\n", skips=True, aliases=("sbs_out",)),
+        "raw": Format(f"{TEXT}:raw", heartbeat=TEXT_HEARTBEAT, aliases=("raw_out",)),
+        "beast-reduce": replace(REDUCED, aliases=("beast_reduce_out",)),
+        "beast-reduce-plus": replace(
+            REDUCED,
+            aliases=("beast_reduce_plus_out",),
+            dialogue="coherer_node.modes.aggregator:Dialogue",
+        ),
+    },
+    settings=Settings,
+    scene="coherer_bench.modes.scene:BUSY",
+    scene_flags=SceneFlags,
+    scoring="coherer_bench.modes.scoring",
+    map="coherer_node.modes.aircraft:AircraftMap",
+    mlat_ports=(30004, 30104),
+    merger="coherer_node.modes.merging:Merger",
+    # Heartbeats, a Beast receiver's settings, and readsb's requests and pings.
+    routine=rb"\x1a1\x00{9}|\x1a[1W].|%b|\*0000;|\s" % PING,
+)

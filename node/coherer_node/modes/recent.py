@@ -1,0 +1,26 @@
+"""A set-associative cache of fixed size, whose rows are records with a `key` and a `heard_ns`."""
+
+import numpy as np
+
+from coherer_core.hashing import place_of
+from coherer_core.kernels import Array, kernel
+
+WAYS = 8  # the rows in which a key may be
+
+
+def new_table(rows: int, *fields: tuple[str, str] | tuple[str, str, int]) -> Array:
+    """An empty row has the key 0, so no key may be 0."""
+    return np.zeros(rows, np.dtype([("key", "i8"), ("heard_ns", "i8"), *fields], align=True))
+
+
+@kernel
+def row_for(table: Array, key: int) -> int:
+    """The row that has the key, or else the one that it should replace."""
+    first = place_of(key, len(table) // WAYS) * WAYS
+    oldest = first
+    for row in range(first, first + WAYS):
+        if table[row].key == key or table[row].key == 0:
+            return row
+        if table[row].heard_ns < table[oldest].heard_ns:
+            oldest = row
+    return oldest

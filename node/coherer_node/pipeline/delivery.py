@@ -1,0 +1,63 @@
+"""Deliver a live stream's messages, gaps and status to the readers on this machine's ports."""
+
+import socket
+import sys
+import time
+from pathlib import Path
+
+from coherer_core.kernels import Array
+from coherer_core.records.gaps import Gap
+from coherer_core.uplink.status import Status
+from coherer_decoder.messages import Follower
+from coherer_node.health.metrics import Metrics
+from coherer_node.link.sockets import ReceivingEnd
+from coherer_node.outputs.feeds import Feeds
+from coherer_node.outputs.map_files import MapFiles
+from coherer_node.outputs.standard import BufferedOutput
+from coherer_node.protocols.declaration import HTTP
+from coherer_node.supervision.stage_config import StageConfig
+
+
+class Delivery:
+    """Standard output, the feeds, the map, the page and the metrics. None of them ever blocks."""
+
+    def __init__(self, config: StageConfig, link: ReceivingEnd, first: Status) -> None:
+        self._plan = plan = config.plan
+        self.output = BufferedOutput(plan, sys.stdout.fileno())
+        listeners = [(name, socket.socket(fileno=n)) for name, n in config.listeners]
+        self._map = None
+        if plan.keeps_map:
+            self._map = MapFiles(plan, Path(config.state), lambda: link.dsp_cpu_ns)
+        self.feeds = Feeds(plan, [e for e in listeners if e[0] != HTTP], map_files=self._map)
+        self.follower: Follower | None = None
+        if plan.protocol.follower:
+            self.follower = plan.part("follower")()
+        self._metrics = Metrics(first)
+        self._page = None
+        if plan.has_page:
+            from coherer_node.web.page import Page  # A node with no page saves this memory.
+
+            ends = [end for name, end in listeners if name == HTTP]
+            scratch = Path(config.scratch).parent
+            self._page = Page(plan, ends, scratch, link, self._map, first, self.follower)
+        if plan.metrics_port:
+            self._metrics.serve(plan.metrics_port)
+
+    def put_messages(self, messages: Array, late: bool) -> None:
+        """Deliver decoded messages. They are `late` if their frames waited in the spill."""
+        self.output.put(messages, late)
+        if not late or self._plan.protocol.feeds_late:
+            self.feeds.put(messages, late)
+        if not late:
+            self._metrics.observe((time.time_ns() - messages["captured_ns"]) * 1e-9)
+
+    def put_gaps(self, gaps: list[Gap]) -> None:
+        self.output.put(gaps)
+        self.feeds.put(gaps)
+
+    def put_status(self, status: Status) -> None:
+        self._metrics.status = status
+        if self._map:
+            self._map.status = status
+        if self._page:
+            self._page.note(status)

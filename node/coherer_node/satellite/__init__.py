@@ -1,0 +1,1 @@
+"""Satellites in the node: their declaration, feed formats, downlink lists and orbits."""

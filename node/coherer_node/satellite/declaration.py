@@ -1,0 +1,92 @@
+"""Amateur satellites' telemetry."""
+
+from typing import Annotated
+
+import msgspec
+
+from coherer_core.sections import Section, Text, about
+from coherer_dsp.satellite.downlink import CHANNEL_BYTES, RATE_HZ, Band
+from coherer_node.protocols.declaration import Format, Protocol, Resolver
+
+
+class Settings(Section, frozen=True):
+    satellite: Annotated[
+        tuple[Text, ...], about("A SatYAML file, or a folder of them.", max_length=1000)
+    ] = ()
+    downlinks: Annotated[Text | None, about("A CSV file of names, frequencies and modes.")] = None
+    tle: Annotated[Text | None, about("A file of two-line elements. It needs --lat and --lon.")] = (
+        None
+    )
+    weight: Annotated[
+        tuple[Text, ...],
+        about("NAME=WEIGHT multiplies the value of a satellite's frames.", max_length=1000),
+    ] = ()
+    found: Annotated[Text | None, about("Write the downlinks that are heard to this CSV file.")] = (
+        msgspec.field(name="found_downlinks", default=None)
+    )
+    mode: Annotated[
+        tuple[Text, ...],
+        about("With no list: a mode, such as fsk9600-ax25. Unset: find it.", max_length=16),
+    ] = ()
+    frequency_hz: (
+        Annotated[float, about("With no list: the downlink's, if not the centre.", gt=0, le=1e11)]
+        | None
+    ) = msgspec.field(name="frequency", default=None)
+    max_channel_bytes: Annotated[
+        int,
+        about("The most that channels' samples take. Past it, channels are shed.", ge=10_000_000),
+    ] = CHANNEL_BYTES
+
+
+class SceneFlags(Section, frozen=True):
+    mode: Annotated[Text, about("What it sends, such as afsk1200-ax25.")] = "fsk9600-ax25"
+    doppler_hz: Annotated[
+        float, about("The most Doppler shift that is left in the samples.", ge=0, le=12e3)
+    ] = 0
+    downlinks: Annotated[
+        int, about("Over 1: a band around 436.5 MHz, which OUT.csv lists.", ge=1, le=200)
+    ] = 1
+
+
+PROTOCOL = Protocol(
+    title="satellite telemetry",
+    frequency_hz=0,
+    bandwidth_hz=8e3,
+    usual_rate_hz=RATE_HZ,
+    rates_hz=(8e3, 20e6),
+    demodulator="coherer_dsp.satellite.demodulator:Demodulator",
+    decoder="coherer_decoder.satellite.decoder:Decoder",
+    parser="coherer_decoder.satellite.fields:FieldParser",
+    formats={
+        "hex": Format("coherer_node.satellite.formats:hex_lines"),
+        "kiss": Format(
+            "coherer_node.satellite.formats:kiss",
+            usual_port=8100,
+            ending=rb"\xc0\x00[^\xc0]*\xc0",
+            binary=True,
+        ),
+    },
+    settings=Settings,
+    resolver=Resolver("coherer_node.satellite.downlinks:resolve", Band),
+    scene="coherer_bench.satellite.scene:BUSY",
+    scene_flags=SceneFlags,
+    scoring="coherer_bench.satellite.scoring",
+    audio_rates_hz=(8e3, 384e3),
+    frame_rate_hz=RATE_HZ,
+    frame_format="cf32",
+    # A pass does not come again, and nothing that reads its frames needs them fresh.
+    defaults={
+        "decoder.block_s": 0.25,
+        "queue.max_age_s": 120.0,
+        "queue.max_bytes": 100_000_000,
+        "node.drain_s": 10.0,
+        "spill.max_bytes": 4_000_000_000,
+        "spill.max_age_s": 6 * 3600.0,
+        "outbox.raw": "drop-oldest",
+    },
+    follower="coherer_node.satellite.follower:Follower",
+    has_soft_bits=False,
+    slow_frames=True,
+    feeds_late=True,
+    routine=rb"\xc0|[\x01-\x06][^\xc0]{0,8}",  # a KISS client's settings for a transmitter
+)

@@ -1,0 +1,205 @@
+"""Read SatYAML, in which gr-satellites describes a satellite. A missing key has its default."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import yaml
+
+from coherer_core.errors import InputError
+from coherer_core.records.gaps import word
+from coherer_dsp.satellite.downlink import MAX_BAUD, MIN_BAUD, RS_BYTES, RS_PARITY_BYTES, Mode
+
+MAX_FILE_BYTES = 1 << 16  # twenty times the largest known
+MAX_DEPTH = 16
+MAX_VALUES = 20_000  # with each alias counted as all that it stands for
+MAX_FILES = 2000
+SUFFIXES = ".yml", ".yaml"
+MODULATIONS = {"FSK": "fsk", "GFSK": "fsk", "MSK": "fsk", "GMSK": "fsk"}
+MODULATIONS |= {"AFSK": "afsk", "BPSK": "bpsk"}
+FRAMINGS = {
+    "AX.25": "ax25",
+    "AX.25 G3RUH": "ax25-g3ruh",
+    "AX100 ASM+Golay": "ax100-golay",
+    "AX100 Reed Solomon": "ax100-rs",
+    "U482C": "u482c",
+    "CCSDS Reed-Solomon": "ccsds-rs",
+    "CCSDS Concatenated": "ccsds-concatenated",
+}
+CONVOLUTIONAL = "CCSDS", "NASA-DSN", "CCSDS uninverted", "NASA-DSN uninverted"
+KEYS = {  # by the field of `Mode`, for messages
+    "deviation_hz": "deviation",
+    "af_carrier_hz": "af_carrier",
+    "frame_size": "frame size",
+    "interleaving": "RS interleaving",
+}
+LEAST_FREQUENCY_HZ, MOST_FREQUENCY_HZ = 1e6, 1e11
+
+
+class Transmitter(NamedTuple):
+    frequency_hz: float  # 0 if the file does not give it
+    mode: Mode
+
+
+class Satellite(NamedTuple):
+    name: str
+    transmitters: list[Transmitter]
+    lacking: list[str]  # for each transmitter that cannot be received, its name and the cause
+    norad: int | None = None  # its catalogue number
+
+
+def _check_size(data: bytes) -> None:
+    """From the parser's events, before anything is built."""
+    values, opened, anchored = 0, [], dict[str | None, int]()
+    for event in yaml.parse(data, yaml.BaseLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, values))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            anchored[anchor] = values - before
+        elif isinstance(event, yaml.AliasEvent):
+            values += anchored.get(event.anchor, 0)
+        values += 1
+        if len(opened) > MAX_DEPTH:
+            raise ValueError(f"it is nested over {MAX_DEPTH} deep")
+        if values > MAX_VALUES:
+            raise ValueError(f"it has over {MAX_VALUES} values, counting those of its aliases")
+
+
+class _Loader(yaml.SafeLoader):
+    """Every scalar stays text, since YAML 1.1 reads 436.5e6 as text, and a name like 0123 as 83."""
+
+    yaml_implicit_resolvers = {"<": yaml.SafeLoader.yaml_implicit_resolvers["<"]}  # merge keys
+
+
+def _load(path: Path) -> Any:
+    with path.open("rb") as file:
+        data = file.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
+        raise ValueError(f"it is over {MAX_FILE_BYTES >> 10} kB")
+    try:
+        _check_size(data)
+        return yaml.load(data, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise ValueError(f"{error.problem}{line}") from None
+    except yaml.reader.ReaderError:
+        raise ValueError("it is not UTF-8 text") from None
+    except (LookupError, AttributeError, TypeError):  # from PyYAML, as for `!!bool maybe`
+        raise ValueError("a value does not fit its tag") from None
+
+
+def _text(table: dict[Any, Any], key: str, default: str | None = None) -> str:
+    """A key's case is ignored, or a slip in it would silently give the default."""
+    value = next((v for name, v in table.items() if str(name).lower() == key.lower()), "")
+    if isinstance(value, dict | list):
+        raise ValueError(f"`{key}` must be one value")
+    if (text := str(value).strip()) not in ("", "~", "null"):
+        return text
+    if default is None:
+        raise ValueError(f"`{key}` is missing")
+    return default
+
+
+def _number(table: dict[Any, Any], key: str, default: str | None = None) -> float:
+    text = _text(table, key, default)
+    with contextlib.suppress(ValueError):
+        return float(text)
+    raise ValueError(f"`{key}` must be a number, not {word(text)!r}")
+
+
+def _choice(
+    table: dict[Any, Any], key: str, known: Iterable[str], default: str | None = None
+) -> str:
+    text = _text(table, key, default)
+    for choice in known:
+        if choice.lower() == text.lower():
+            return choice
+    raise ValueError(f"coherer lacks the {key} {word(text)!r}")
+
+
+def _ccsds_options(table: dict[Any, Any]) -> dict[str, Any]:
+    size, depth = _number(table, "frame size", "223"), _number(table, "RS interleaving", "1")
+    if depth >= 1 and (size % depth or size / depth > RS_BYTES - RS_PARITY_BYTES):
+        raise ValueError(f"a `frame size` of {size:g} does not fit `RS interleaving` {depth:g}")
+    return {
+        "frame_size": size,
+        "interleaving": depth,
+        "dual_basis": _choice(table, "RS basis", ("conventional", "dual"), "dual") == "dual",
+        "differential": _choice(table, "precoding", ("differential", "none"), "none") != "none",
+        "convolutional": _choice(table, "convolutional", CONVOLUTIONAL, "CCSDS"),
+    }
+
+
+def _mode(table: dict[Any, Any]) -> Mode:
+    framing = FRAMINGS[_choice(table, "framing", FRAMINGS)]
+    modulation = MODULATIONS[_choice(table, "modulation", MODULATIONS)]
+    if not MIN_BAUD <= (baud := _number(table, "baudrate")) <= MAX_BAUD:
+        raise ValueError(
+            f"coherer lacks the baud rate {baud:g}, as it takes {MIN_BAUD:g} to {MAX_BAUD:g}"
+        )
+    fields: dict[str, Any] = {"modulation": modulation, "baud": baud, "framing": framing}
+    if modulation != "bpsk":
+        fields["deviation_hz"] = _number(table, "deviation", "0") or None
+    if modulation == "afsk":
+        fields["af_carrier_hz"] = _number(table, "af_carrier", "1700")
+    if framing.startswith("ccsds"):
+        fields |= _ccsds_options(table)
+    if framing.startswith("ccsds") or framing == "ax100-golay":
+        fields["randomised"] = _choice(table, "scrambler", ("CCSDS", "none"), "CCSDS") == "CCSDS"
+    try:
+        return msgspec.convert(fields, Mode, strict=False)
+    except msgspec.ValidationError as error:
+        field = next(field for field in KEYS if field in str(error))
+        raise ValueError(f"coherer lacks the {KEYS[field]} {fields[field]:g}") from None
+
+
+def _transmitter(table: Any) -> Transmitter:
+    if not isinstance(table, dict):
+        raise ValueError("it must have keys such as `framing`")
+    mode, frequency_hz = _mode(table), _number(table, "frequency", "0")
+    if frequency_hz and not LEAST_FREQUENCY_HZ <= frequency_hz <= MOST_FREQUENCY_HZ:
+        raise ValueError(f"`frequency` must be in Hz, such as 436.5e+6, not {frequency_hz:g}")
+    return Transmitter(frequency_hz, mode)
+
+
+def read_satellite(path: Path) -> Satellite:
+    try:
+        document = _load(path)
+        tables = document.get("transmitters") if isinstance(document, dict) else None
+        if not (tables and isinstance(tables, dict)):
+            raise ValueError("it has no `transmitters`, each under its name")
+        norad = _text(document, "norad", "")
+        number = int(norad) if norad.isdecimal() and len(norad) < 10 else None
+        satellite = Satellite(word(_text(document, "name")) or "unknown", [], [], number)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}; check --satellite") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not SatYAML: {error}; see docs/satellites.md") from None
+    for name, table in tables.items():
+        try:
+            satellite.transmitters.append(_transmitter(table))
+        except ValueError as error:
+            satellite.lacking.append(f"{word(str(name))!r}: {error}")
+    return satellite
+
+
+def _files(path: Path) -> list[Path]:
+    try:
+        if not path.is_dir():
+            return [path]
+        visible = (file for file in path.iterdir() if not file.name.startswith("."))
+        files = sorted(f for f in visible if f.suffix.lower() in SUFFIXES and f.is_file())
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}; check --satellite") from None
+    if not 0 < len(files) <= MAX_FILES:
+        raise InputError(f"{path} has {len(files)} .yml files; give a folder with 1 to {MAX_FILES}")
+    return files
+
+
+def read_satellites(paths: Iterable[str]) -> Iterator[Satellite]:
+    """A file that is named twice is read once."""
+    files = {file.absolute(): file for path in paths for file in _files(Path(path))}
+    return map(read_satellite, files.values())

@@ -1,1 +1,0 @@
-"""Channel coding that both the DSP stage and the decoder use."""

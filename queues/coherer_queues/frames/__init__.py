@@ -1,1 +1,0 @@
-"""Frames, the batches that hold them, and their samples."""

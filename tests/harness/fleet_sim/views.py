@@ -1,0 +1,197 @@
+"""Ask central about a range or a target in every way there is, and compare with the truth."""
+
+import csv
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+import httpx
+
+from tests.harness.fleet_sim import air
+from tests.harness.fleet_sim.truth import BUCKET, SECOND, Counts, Truth
+
+FRAMES = ("produced", "decoded", "rejected", "dropped", "unknown", "messages")
+LOST = "estimated_messages_lost"
+DROPPED = "messages_dropped"  # the part of the loss that was in frames, and so has a target
+TIMES = {"listening_s": "listening", "blind_seconds": "blind"}
+TERMS = (*FRAMES, LOST, *TIMES)
+HOUR = 3600 * SECOND
+
+
+def differences(view: str, told: Mapping[str, Any], true: Counts) -> Iterator[str]:
+    """Of the terms that the view has. An estimate and a time are sums of floats."""
+    for term in told.keys() & {*TERMS, DROPPED}:
+        right = true[TIMES[term]] / SECOND if term in TIMES else true[term]
+        if abs(told[term] - right) > 1e-3:
+            yield f"{view} has {told[term]} for {term}, and not {right}"
+
+
+def _shown(true: Counts) -> Counts:
+    """A page gives an estimate as a whole number."""
+    shown = true.copy()
+    shown[LOST] = round(true[LOST])
+    return shown
+
+
+def _sums(rows: Iterable[Mapping[str, Any]], terms: Iterable[str]) -> dict[str, float]:
+    listed = list(rows)
+    return {term: sum(float(row[term]) for row in listed) for term in terms}
+
+
+def _numbers(pattern: str, page: str) -> list[int]:
+    return [int(text.replace(",", "")) for text in re.findall(pattern, page)]
+
+
+@dataclass
+class Question:
+    client: httpx.Client = field(repr=False)
+    truth: Truth = field(repr=False)
+    now_ns: int
+    from_ns: int
+    to_ns: int
+    nodes: list[str]
+    mission: str | None
+
+    def _ask(self, path: str, **query: Any) -> Any:
+        query = {"node": self.nodes} | ({"mission": self.mission} if self.mission else {}) | query
+        return self.client.get(path, params=query).raise_for_status()
+
+    def _api(self, path: str, **query: Any) -> Any:
+        return self._ask(
+            f"/api/v1/{path}", **{"from_ns": self.from_ns, "to_ns": self.to_ns} | query
+        )
+
+    def _page(self, path: str) -> str:
+        start, end = (datetime.fromtimestamp(t // SECOND, UTC) for t in (self.from_ns, self.to_ns))
+        return self._ask(path, start=start.isoformat(), end=end.isoformat()).text
+
+    def _csv(self, table: str) -> list[dict[str, str]]:
+        return list(csv.DictReader(self._api(f"export/{table}.csv").text.splitlines()))
+
+    def _true(self, span: Mapping[str, Any], nodes: list[str] | None = None) -> Counts:
+        return self.truth.total(span["from_ns"], span["to_ns"], nodes or self.nodes, self.mission)
+
+    def _check_edges(self, told: Mapping[str, Any]) -> Iterator[str]:
+        """A range may grow by less than a bucket of its age, and must then say so."""
+        moves = self.from_ns - told["from_ns"], told["to_ns"] - self.to_ns
+        for at_ns, moved_ns in zip((self.from_ns, self.to_ns), moves, strict=True):
+            hours = (self.now_ns - at_ns) / HOUR
+            if not 0 <= moved_ns < (BUCKET if hours <= 6 else 60 * SECOND if hours <= 72 else HOUR):
+                yield f"an edge moved by {moved_ns} ns"
+        if not any(moves) == told["widened"] == any("widened" in note for note in told["notes"]):
+            yield "it does not say rightly whether the range was widened"
+
+    def about_a_range(self) -> Iterator[str]:
+        report = self._api("drops").json()
+        true = self._true(report)
+        yield from self._check_edges(report)
+        yield from differences("the API", report["total"], true)
+        for row in report["nodes"]:
+            yield from differences(f"{row['node']}'s row", row, self._true(report, [row["node"]]))
+        causes = _sums(report["causes"], ["count", LOST])
+        yield from differences("the list of causes", causes | {"dropped": causes["count"]}, true)
+        yield from differences("the chart by SNR", {"dropped": sum(report["by_snr"])}, true)
+        if ("No frame was dropped" in report["sentence"]) and true["dropped"]:
+            yield f"the sentence is wrong: {report['sentence']}"
+        last_row = self._page("/drops").partition("<b>All</b>")[2].partition("</tr>")[0]
+        shown = _numbers(r">([\d,]+)<", last_row)
+        terms = "messages", LOST, "dropped", "unknown"
+        yield from differences("the page", dict(zip(terms, shown, strict=True)), _shown(true))
+        yield from self._check_files(true)
+        yield from self._check_charts(self.nodes[0])
+        yield from self._check_halves(report)
+
+    def _check_files(self, true: Counts) -> Iterator[str]:
+        yield from differences("reports.csv", _sums(self._csv("reports"), TERMS), true)
+        gaps = self._csv("gaps")
+        dropped = sum(int(gap["count"]) for gap in gaps if gap["kind"] == "frames")
+        sums = _sums(gaps, [LOST, "blind_seconds"]) | {"dropped": dropped}
+        yield from differences("gaps.csv", sums, true)
+        for view, rows, lost in (
+            ("tallies.csv", self._csv("tallies"), "dropped"),
+            (
+                "the list of targets",
+                self._api("targets").json()["targets"],
+                "frames_dropped_at_least",
+            ),
+        ):
+            sums = _sums(rows, ["messages", lost])
+            told = {"messages": sums["messages"], DROPPED: sums[lost]}
+            yield from differences(view, told, true)
+        missions = self._api("missions").json()["missions"]
+        yield from differences("the list of missions", _sums(missions, TERMS), true)
+
+    def _check_charts(self, node: str) -> Iterator[str]:
+        series = self._api(f"nodes/{node}/series").json()
+        true = self._true(series, [node])
+        yield from differences("the series", _sums(series["buckets"], TERMS), true)
+        for bucket in series["buckets"]:
+            own = self._true({"from_ns": bucket["at_ns"], "to_ns": bucket["to_ns"]}, [node])
+            yield from differences(f"the series at {bucket['at_ns']}", bucket, own)
+        keys = _numbers(
+            r'class="key \w+">([\d,]+) (?:heard|lost|prod|deco|drop)', self._page(f"/nodes/{node}")
+        )
+        terms = "messages", LOST, "produced", "decoded", "dropped"
+        yield from differences("the charts", dict(zip(terms, keys, strict=True)), _shown(true))
+
+    def _check_halves(self, report: Mapping[str, Any]) -> Iterator[str]:
+        """The second starts where the first says that it ended."""
+        middle_ns = (self.from_ns + self.to_ns) // 2 + 1
+        first = self._api("drops", to_ns=middle_ns).json()
+        if first["to_ns"] < self.to_ns:
+            second = self._api("drops", from_ns=first["to_ns"]).json()
+            halves = _sums([first["total"], second["total"]], TERMS)
+            yield from differences("the sum of its halves", halves, self._true(report))
+
+    def about_a_target(self, target: int, spelling: str) -> Iterator[str]:
+        address, told = f"{target:06x}", self._api(f"targets/{spelling}").json()
+        true = self._true(told)
+        right = [true[address, "messages"], true[address, "dropped"]]
+        yield from self._check_edges(told)
+        sentence = self._page(f"/targets/{spelling}").partition('id="sentence"')[2]
+        sentence = sentence.replace("none of its frames is known", "0 of its frames were")
+        for view, figures in (
+            ("the API", _sums(told["nodes"], ["messages", "frames_dropped_at_least"]).values()),
+            (
+                "the timeline",
+                _sums(told["timeline"], ["messages", "frames_dropped_at_least"]).values(),
+            ),
+            ("the page", _numbers(r"([\d,]+) of its (?:messages|frames) were", sentence)),
+        ):
+            if list(figures) != right:
+                yield f"{view} has {list(figures)} heard and dropped, and not {right}"
+        yield from self._check_timeline(told, address, target == air.SHARED)
+
+    def _check_timeline(self, told: Mapping[str, Any], address: str, shared: bool) -> Iterator[str]:
+        step_ns, reached_ns = told["resolution_s"] * SECOND, told["from_ns"]
+        steps: dict[int, Counts] = defaultdict(Counter)
+        for at_ns, _, counts in self.truth.buckets(
+            told["from_ns"], told["to_ns"], self.nodes, self.mission
+        ):
+            steps[at_ns // step_ns].update(counts)
+        for stretch in told["timeline"]:
+            if stretch["from_ns"] != reached_ns:
+                yield f"the timeline skips from {reached_ns}"
+            while reached_ns < stretch["to_ns"]:
+                end_ns = min((reached_ns // step_ns + 1) * step_ns, stretch["to_ns"])
+                states = _states(steps[reached_ns // step_ns], end_ns - reached_ns, address, shared)
+                if stretch["state"] not in states:
+                    yield f"the timeline at {reached_ns} is {stretch['state']}, and not {states}"
+                reached_ns = end_ns
+        if reached_ns != told["to_ns"]:
+            yield f"the timeline ends at {reached_ns}"
+
+
+def _states(true: Counts, length_ns: int, address: str, shared: bool) -> list[str]:
+    """There is one right state if one node is in range. Of several, one may vouch for the rest."""
+    if true[address, "messages"]:
+        return ["heard"]
+    if true[address, "dropped"]:
+        return ["lost"]
+    states = ["lost"] * bool(true[DROPPED] or true["unknown"]) + ["blind"] * bool(true["blind"])
+    if shared:
+        return [*states, "not covered", *["silent"] * (true["listening"] >= length_ns)]
+    return states[:1] or ["silent" if true["listening"] >= length_ns else "not covered"]
