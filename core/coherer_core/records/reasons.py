@@ -2,12 +2,16 @@
 
 from enum import StrEnum
 
-RETUNE = "retune"  # the cause of blind time in which the radio's gain was being changed
-OVERRUN = "overrun"  # the cause of blind time in which the DSP stage was too slow
-EFFORT = "effort"  # the cause of a gap with no frames: they were searched for or tried less hard
+# These are causes of gaps that hold no frames.
+RETUNE = "retune"  # blind time, while the radio's gain was being changed
+OVERRUN = "overrun"  # blind time, because the DSP stage was too slow
+DOWN = "down"  # blind time, because the node was not running after a crash
+EFFORT = "effort"  # shed work: frames were searched for or decoded at a lower effort
 
 
 class Policy(StrEnum):
+    """A policy chooses the frames that leave a full queue."""
+
     DROP_OLDEST = "drop-oldest"
     DROP_NEWEST = "drop-newest"
     SNR = "snr"
@@ -16,23 +20,33 @@ class Policy(StrEnum):
     THROTTLE = "throttle"
 
 
+POLICY_DESCRIPTIONS: dict[Policy, str] = {
+    Policy.DROP_OLDEST: "Drop the oldest frame, which leaves an unbiased sample.",
+    Policy.DROP_NEWEST: "Drop the arriving frame, which keeps the start of an incident.",
+    Policy.SNR: "Drop the frame least likely to decode, which keeps the most messages.",
+    Policy.DECIMATE: "Thin each target's messages evenly, which keeps every track.",
+    Policy.SPILL: "Write the surplus frames to disk, and decode them later.",
+    Policy.THROTTLE: "Drop weak frames in the DSP stage, which spares a narrow link.",
+}
+
+
 class Reason(StrEnum):
-    """The keys of the ledger's `dropped`. A policy drops under its own name."""
+    """The ledger counts dropped frames under these keys. A policy drops under its own name."""
 
     DROP_OLDEST = "drop-oldest"
     DROP_NEWEST = "drop-newest"
     SNR = "snr"
     DECIMATE = "decimate"
     THROTTLE = "throttle"
-    AGE = "age"  # waited longer than the age limit
-    TOO_LARGE = "too-large"  # could never fit in the queue
-    LINK = "link"  # the decoder was away for longer than the DSP stage can buffer
-    MEMORY = "memory"  # the DSP stage had no room for their samples
+    AGE = "age"  # The frame waited longer than the age limit.
+    TOO_LARGE = "too-large"  # The frame would not fit even in an empty queue.
+    LINK = "link"  # The decoder was away for longer than the DSP stage can buffer.
+    MEMORY = "memory"  # The DSP stage had no room for the frame's samples.
     SHUTDOWN = "shutdown"
     SPILL_EXPIRED = "spill-expired"
     SPILL_DAMAGED = "spill-damaged"
 
     @classmethod
     def of(cls, policy: Policy) -> "Reason":
-        """The reason under which `policy` drops. What the spill cannot take goes as under snr."""
+        """Return the reason under which `policy` drops. A full spill falls back to `snr`."""
         return cls.SNR if policy is Policy.SPILL else cls(policy)

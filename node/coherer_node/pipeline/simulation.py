@@ -113,9 +113,9 @@ class _ByValue(Ranker):
         distinct, places = np.unique(values, return_inverse=True)
         self._ranks = (places * TOP_RANK // max(len(distinct) - 1, 1)).astype(np.int16)
 
-    def rank(self, frames: Array, now_ns: int, policies: Sequence[Policy] = ()) -> Array:
-        super().rank(frames, now_ns)
-        return self._ranks.take(frames["seq"], mode="wrap")
+    def rank(self, batch: Batch, now_ns: int, policies: Sequence[Policy] = ()) -> Array:
+        super().rank(batch, now_ns)
+        return self._ranks.take(batch.frames["seq"], mode="wrap")
 
 
 class _Node:

@@ -164,14 +164,14 @@ class Dispatcher:
         chances = (
             float(frames["chance"][given_up].sum()) if len(given_up) else 0.0
         )  # as in the gaps
-        ranks, ceiling = self.ranker.rank(frames, now_ns, self._policies), self.governor.ceiling
+        ranks, ceiling = self.ranker.rank(batch, now_ns, self._policies), self.governor.ceiling
         effort = min(EFFORTS.index(header.effort), ceiling) if header.effort else ceiling
         self.losses.detected(header.signal, frames, effort, listened, now_ns)
         gaps = [msgspec.structs.replace(gap, mission=self._missions.present) for gap in header.gaps]
         if gaps:
             self.losses.lose(gaps, frames.take(given_up), chances)
         if len(given_up):
-            self.ranker.evicted(frames.take(given_up))
+            self.ranker.evicted(batch.select(given_up))
             self._note_untried(frames.take(given_up), np.arange(len(given_up)))
             kept = frames["flags"] & GIVEN_UP == 0
             batch, ranks = batch.select(kept), ranks[kept]
@@ -275,7 +275,7 @@ class Dispatcher:
     def _dispose(self, gone: list[Removed], now_ns: int, evicted: Reason | None = None) -> None:
         """Spill or drop frames that have left the queue, each as its class's policy says."""
         for batch, causes in gone:
-            self.ranker.evicted(batch.frames)
+            self.ranker.evicted(batch)
             classes = batch.frames["frame_class"]
             dropped = np.ones(len(batch), bool)
             if Policy.SPILL in self._policies:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from coherer_core.frames.batch import Batch
 from coherer_core.frames.header import ANONYMOUS, ASSIGNED, CLEAN, GIVEN_UP, FrameClass
 from coherer_core.kernels import Array, Record, kernel
 from coherer_core.records.reasons import Policy
@@ -169,11 +170,11 @@ class Ranker:
             gave, targets = gave.astype(np.int64), targets.astype(np.int64)
             decimation.note_kept(self._table, self._tracks, frames, gave, targets)
 
-    def evicted(self, frames: Array) -> None:
-        if _are_assigned(frames):
-            self.shares.refund(frames)
+    def evicted(self, batch: Batch) -> None:
+        if _are_assigned(batch.frames):
+            self.shares.refund(batch)
         elif self._follows_series:
-            decimation.note_left(self._table, self._tracks, frames)
+            decimation.note_left(self._table, self._tracks, batch.frames)
 
     def identified(self, frames: Array, chosen: Array) -> Array:
         """Those of the `chosen` frames whose target can be told without decoding them."""
@@ -181,8 +182,9 @@ class Ranker:
         identify(self._table, frames, chosen, certain)
         return frames.compress(certain)
 
-    def rank(self, frames: Array, now_ns: int, policies: Sequence[Policy] = ()) -> Array:
+    def rank(self, batch: Batch, now_ns: int, policies: Sequence[Policy] = ()) -> Array:
         """Settle the frames in place, and return their ranks. `policies` are the classes'."""
+        frames = batch.frames
         decimated = sum(1 << n for n, policy in enumerate(policies) if policy is Policy.DECIMATE)
         self._follows_series = bool(decimated or self.seeks_callsigns)
         if now_ns - self._bloom_ns > BLOOM_NS or not self._bloom_ns:
@@ -195,6 +197,6 @@ class Ranker:
             now_ns, ranks,
         )  # fmt: skip
         if _are_assigned(frames):  # the fair share already thins each downlink, under any policy
-            steps = RANKS_PER_DOUBLING * np.log2(self.shares.factors(frames, now_ns))
+            steps = RANKS_PER_DOUBLING * np.log2(self.shares.charge(batch, now_ns))
             ranks[:] = np.clip(ranks + steps, 0, TOP_RANK)
         return ranks

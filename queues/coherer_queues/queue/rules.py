@@ -9,16 +9,28 @@ from coherer_core.sections import Section, about
 
 
 class QueueRules(Section, frozen=True):
-    policy: Annotated[Policy, about("What goes when the queue is full.")] = Policy.SNR
-    max_frames: Annotated[int, about("The queue's capacity, in frames.", gt=0, le=10**8)] = 1000
-    max_bytes: Annotated[int, about("Its capacity in bytes of frame bodies.", gt=0, le=2**37)] = (
-        500_000_000
+    """The queue's policy and limits."""
+
+    policy: Annotated[Policy, about("The policy chooses which frames leave a full queue.")] = (
+        Policy.SNR
     )
-    max_age_s: Annotated[float, about("How long a frame may wait in it.", gt=0, le=86_400)] = 1.0
+    max_frames: Annotated[
+        int, about("The queue holds at most this many frames.", gt=0, le=10**8)
+    ] = 1000
+    max_bytes: Annotated[
+        int,
+        about("The queue holds at most this many bytes of samples and soft bits.", gt=0, le=2**37),
+    ] = 500_000_000
+    max_age_s: Annotated[
+        float, about("A frame waits in the queue for at most this many seconds.", gt=0, le=86_400)
+    ] = 1.0
     high_water: Annotated[
-        float, about("Pressure starts at this share of capacity.", gt=0, le=1)
+        float, about("Backpressure starts when this fraction of the queue is full.", gt=0, le=1)
     ] = 0.8
-    low_water: Annotated[float, about("Pressure ends below this share.", gt=0, le=1)] = 0.5
+    low_water: Annotated[
+        float,
+        about("Backpressure ends when less than this fraction of the queue is full.", gt=0, le=1),
+    ] = 0.5
 
     def __post_init__(self) -> None:
         if self.low_water >= self.high_water:
@@ -26,24 +38,41 @@ class QueueRules(Section, frozen=True):
 
 
 class ClassRules(Section, frozen=True):
-    """What is left out keeps the class's default."""
+    """The rules of one class of frames. A setting that is left out keeps the class's default."""
 
-    policy: Annotated[Policy | None, about("The class's own policy, if not the queue's.")] = None
-    weight: Annotated[float, about("Multiplies its frames' value.", ge=0.01, le=100)] | None = None
+    policy: Annotated[
+        Policy | None, about("This class follows this policy in place of the queue's.")
+    ] = None
+    weight: (
+        Annotated[
+            float,
+            about(
+                "The value of this class's frames is multiplied by this factor.", ge=0.01, le=100
+            ),
+        ]
+        | None
+    ) = None
     reservation: (
         Annotated[
-            float, about("The share of capacity within which it is never dropped.", ge=0, le=1)
+            float,
+            about(
+                "This class loses no frame while it fills at most this fraction of the queue.",
+                ge=0,
+                le=1,
+            ),
         ]
         | None
     ) = None
 
 
+# These are in the order of FrameClass. A larger weight keeps more of a class's doubtful frames, at
+# the cost of sure frames of the other classes.
 DEFAULT_WEIGHTS = (16.0, 8.0, 2.0, 1.0)
 DEFAULT_RESERVATIONS = (0.25, 0.1, 0.0, 0.0)
 
 
 class Classes(Section, frozen=True):
-    """In the order of FrameClass."""
+    """The rules of every class of frames, in the order of FrameClass."""
 
     watched: ClassRules = ClassRules()
     event: ClassRules = ClassRules()
@@ -55,6 +84,7 @@ class Classes(Section, frozen=True):
             raise ValueError("the classes' `reservation` shares add up to more than 1")
 
     def _each(self, name: str, defaults: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Return one setting's value for each class, with the defaults filled in."""
         given = (getattr(rules, name) for rules in msgspec.structs.astuple(self))
         return tuple(
             d if value is None else value for value, d in zip(given, defaults, strict=True)
@@ -73,10 +103,17 @@ class Classes(Section, frozen=True):
 
 
 class SpillRules(Section, frozen=True):
-    max_bytes: Annotated[int, about("The most that the spill keeps on disk.", gt=0)] = 1_000_000_000
+    """The limits of the spill, which holds frames on disk until the decoder has time for them."""
+
+    max_bytes: Annotated[int, about("The spill keeps at most this many bytes on disk.", gt=0)] = (
+        1_000_000_000
+    )
     max_age_s: Annotated[
-        float, about("How long it keeps a frame, in running time.", gt=0, le=1e8)
+        float,
+        about(
+            "The spill keeps a frame for at most this many seconds of running time.", gt=0, le=1e8
+        ),
     ] = 3600.0
     max_bytes_per_day: Annotated[
-        int, about("The most that it writes in a day, to spare an SD card.", gt=0)
+        int, about("The spill writes at most this many bytes a day, to spare an SD card.", gt=0)
     ] = 10_000_000_000

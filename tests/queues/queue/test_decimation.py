@@ -54,9 +54,10 @@ def test_decimate_keeps_every_ship(ships):
 
 def test_weak_frames_are_matched_to_their_own_aircraft_with_a_true_chance(aircraft):
     whole, unloaded = aircraft
-    ranker, frames = Ranker(Classes().weights, []), whole.frames.copy()
+    ranker, batch = Ranker(Classes().weights, []), whole.select(slice(None))
+    frames = batch.frames
     ranker.heard(unloaded["target"], 0)
-    ranker.rank(frames, SECOND)
+    ranker.rank(batch, SECOND)
     truth = dict(unloaded[["captured_ns", "target"]].tolist())
     weak = np.flatnonzero(frames["flags"] & CLEAN == 0)
     matched = ranker.identified(frames, weak)

@@ -175,9 +175,10 @@ def test_throttle_chooses_by_snr_even_at_a_frame_a_second():
 
 
 def test_an_assigned_frame_keeps_its_own_chance_though_its_target_is_heard_and_watched():
-    ranker, frames = Ranker((16, 8, 2, 1), [7]), make_batch(0, 2, target=7, flags=ASSIGNED).frames
+    ranker, batch = Ranker((16, 8, 2, 1), [7]), make_batch(0, 2, target=7, flags=ASSIGNED)
+    frames = batch.frames
     frames["chance"] = 0.25, 0.75
     ranker.heard(frames["target"], 0)
-    weak, strong = ranker.rank(frames, 1)
+    weak, strong = ranker.rank(batch, 1)
     assert (weak < strong, frames["chance"].tolist()) == (True, [0.25, 0.75])
     assert ranker.identified(frames, np.arange(2))["seq"].tolist() == [1]

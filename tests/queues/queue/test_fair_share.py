@@ -1,11 +1,13 @@
 """Downlinks that offer a decoder three times what it can try, on a made-up clock."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from coherer_core.frames.header import ASSIGNED, GIVEN_UP
+from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_core.records.reasons import Policy
 from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.queue.fair_share import FairShare
@@ -15,6 +17,11 @@ from tests.support.frames import header_of, make_batch
 
 SECOND = 10**9
 BEACON = 9
+
+
+def channel_batch(*arguments, rate_hz=48_000, **columns):
+    signal = Signal("satellite", SampleFormat.CU8, rate_hz)
+    return replace(make_batch(*arguments, **columns), signal=signal)
 
 
 def served(seconds, weights=(), watched=(), max_frames=12, drain_s=100, policy=Policy.SNR):
@@ -29,7 +36,7 @@ def served(seconds, weights=(), watched=(), max_frames=12, drain_s=100, policy=P
         elif step % 20 == 0:
             targets = np.array([*range(1, 7), *[BEACON] * (step % 200 == 0)])
             weak = targets == BEACON
-            batch = make_batch(
+            batch = channel_batch(
                 seq, len(targets), np.where(weak, 10_000, 48_000), target=targets, flags=ASSIGNED,
                 chance=np.where(weak, 0.3, 0.97), snr_db=np.where(weak, 6, 30),
             )  # fmt: skip
@@ -62,5 +69,11 @@ def test_a_watched_downlink_keeps_its_frames_even_if_the_node_stops_with_a_backl
 
 
 def test_a_frame_that_the_dsp_stage_gave_up_uses_none_of_its_downlink_s_share():
-    frames = make_batch(0, 3, 48_000, flags=[ASSIGNED | GIVEN_UP] * 2 + [ASSIGNED]).frames
-    assert FairShare().factors(frames, 0)[2] == FairShare().factors(frames[2:], 0)[0]
+    batch = channel_batch(0, 3, 48_000, flags=[ASSIGNED | GIVEN_UP] * 2 + [ASSIGNED])
+    assert FairShare().charge(batch, 0)[2] == FairShare().charge(batch.select([2]), 0)[0]
+
+
+@pytest.mark.parametrize("rate_hz", [8_000, 48_000])
+def test_a_second_of_air_time_halves_a_frame_s_value_at_any_sample_rate(rate_hz):
+    batch = channel_batch(0, 1, rate_hz, rate_hz=rate_hz, flags=ASSIGNED)
+    assert FairShare().charge(batch, 0).tolist() == [0.5]

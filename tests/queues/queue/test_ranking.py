@@ -13,8 +13,8 @@ SECOND = 10**9
 
 
 def ranked(ranker, now_ns=0, **columns):
-    frames = make_batch(0, max(map(len, columns.values())), **columns).frames
-    return ranker.rank(frames, now_ns).tolist(), frames["frame_class"].tolist()
+    batch = make_batch(0, max(map(len, columns.values())), **columns)
+    return ranker.rank(batch, now_ns).tolist(), batch.frames["frame_class"].tolist()
 
 
 def test_a_class_counts_only_where_the_frame_is_clean_or_its_target_known():
@@ -63,10 +63,11 @@ def test_a_weak_frame_takes_the_known_target_that_its_error_masks_reach():
     ranker = Ranker(Classes().weights, [])
     ranker.heard(np.array([0xABCDEF]), 0)
     targets = [0xABCDEF ^ 0x210, 0xABCDEF ^ 0x211, 0xABCDEF ^ 0x210]
-    frames = make_batch(
+    batch = make_batch(
         0, 3, 0, target=targets, error_masks=[0x10, 0, 0x200, 0, 0, 0], flags=[GIVEN_UP, 0, CLEAN]
-    ).frames
-    ranker.rank(frames, SECOND)
+    )
+    ranker.rank(batch, SECOND)
+    frames = batch.frames
     assert frames["target"].tolist() == [0xABCDEF, *targets[1:]]
     assert frames["chance"][0] > frames["chance"][1] == 0.5
     assert ranker.identified(frames, np.arange(2))["seq"].tolist() == [0]
@@ -76,9 +77,9 @@ def test_a_target_is_matched_for_five_minutes_after_a_clean_frame_that_was_never
     ranker = Ranker(Classes().weights, [])
     ranked(ranker, SECOND, target=[6], flags=[CLEAN])
     for at_s, target in ((290, 6), (310, 7)):
-        frames = make_batch(0, 1, target=7, error_masks=[1, 0, 0, 0, 0, 0]).frames
-        ranker.rank(frames, at_s * SECOND)
-        assert frames["target"][0] == target
+        batch = make_batch(0, 1, target=7, error_masks=[1, 0, 0, 0, 0, 0])
+        ranker.rank(batch, at_s * SECOND)
+        assert batch.frames["target"][0] == target
 
 
 @pytest.mark.parametrize("flags", [CLEAN, ASSIGNED])
@@ -92,15 +93,16 @@ def test_an_identification_passes_positions_while_it_may_be_news_to_the_watch_li
     ranker = Ranker(Classes().weights, [])
 
     def passes(at_s):
-        frames = make_batch(0, 2, target=[1, 2], flags=CLEAN, chance=1).frames
+        batch = make_batch(0, 2, target=[1, 2], flags=CLEAN, chance=1)
+        frames = batch.frames
         frames["captured_ns"], frames["frame_class"][1] = at_s * SECOND, FrameClass.POSITION
         frames["error_masks"][0, -1] = IDENTIFIES
-        identification, position = ranker.rank(frames, at_s * SECOND, [policy] * 4)
+        identification, position = ranker.rank(batch, at_s * SECOND, [policy] * 4)
         if ranker.seeks_callsigns:
             ranker.tried(frames, np.arange(2), frames["target"])
             ranker.heard(frames["target"], at_s * SECOND)
         else:
-            ranker.evicted(frames)
+            ranker.evicted(batch)
         return identification > position
 
     assert not passes(1)
