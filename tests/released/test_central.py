@@ -1,9 +1,11 @@
 """Each release's database opens whole, at any age, and its nodes and scripts go on working."""
 
+import contextlib
 import gzip
 import itertools
 import json
 import re
+import sqlite3
 import time
 
 import pytest
@@ -12,6 +14,11 @@ from coherer_central import maintenance
 from coherer_central.alerts.evaluator import Evaluator
 from coherer_central.ingest.rows import Retention
 from coherer_core.records.interval import loss_interval
+from coherer_core.records.kinds import Event, Positions, Targets
+from coherer_core.uplink.exchange import Start
+from coherer_node.config.settings import Outbox
+from coherer_node.outbox.rows import Receipt, read_record
+from coherer_node.outbox.table import OutboxTable
 from tests.released.upgrading import (
     ALWAYS,
     as_released,
@@ -196,14 +203,37 @@ def form(from_ns, to_ns):
     return dict(zip(("start", "end"), times, strict=True))
 
 
-def test_a_released_node_goes_on_reporting_and_repeats_count_once(data, answers, db_url):
+@since_the_second_release
+def test_a_node_of_c767bec_reports_to_this_central_and_repeats_count_once(data, answers, db_url):
     bodies = [path.read_bytes() for path in sorted((data / "uploads").iterdir())]
     with upgraded(data, db_url, now_ns := answers["after_uploads"]["now_ns"]) as central:
         for body, ack in zip(bodies, answers["acks"], strict=True):
-            if sent_ns := json.loads(gzip.decompress(body)).get("sent_ns"):
-                ack["clock_error_s"] = (sent_ns - now_ns) / SECOND  # this central's clock stands
+            sent_ns = json.loads(gzip.decompress(body))["sent_ns"]
+            ack["clock_error_s"] = (sent_ns - now_ns) / SECOND  # this central's clock stands
             for _ in range(2):
                 answer = central.post(answers["tokens"]["stopped"], body).json()
                 assert as_released(answer, ack) == ack
         assert_same_totals(central, answers["after_uploads"])
         assert central.gaps("stopped", kind="outbox") == []
+
+
+@pytest.mark.parametrize("release", ["d18d3e8"])
+def test_a_node_of_d18d3e8_is_told_to_upgrade_and_nothing_is_stored(data, answers, on_sqlite):
+    """That release keeps its records on any status but 200, and logs 200 bytes of the answer."""
+    for path in sorted((data / "uploads").iterdir()):
+        answer = on_sqlite.post(answers["tokens"]["stopped"], path.read_bytes())
+        assert answer.status_code == 400
+        assert b"upgrade this node" in answer.content[:200]
+    assert_same_totals(on_sqlite, answers)
+
+
+@pytest.mark.parametrize("release", ["d18d3e8"])
+@pytest.mark.parametrize(
+    ("folder", "protocol"), [("stopped", "modes"), ("streams/streams/sea", "ais")]
+)
+def test_the_records_in_an_outbox_of_d18d3e8_are_sent_with_their_protocol(data, folder, protocol):
+    table = OutboxTable(Outbox(), ("central",), [Start(id="first")])
+    with contextlib.closing(sqlite3.connect(data / folder / "ledger.db")) as db:
+        batches, _ = table.cycle(db, [], {"central": Receipt()}, 0, 0)
+    sent = [read_record(record) for _, record in batches["central"].records]
+    assert {r.protocol for r in sent if isinstance(r, Targets | Positions | Event)} == {protocol}

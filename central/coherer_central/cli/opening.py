@@ -24,7 +24,9 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 db = click.option(
     "--db",
     envvar="COHERER_DB",
-    help="An SQLAlchemy URL, or set COHERER_DB.  [default: SQLite, in ~/.local/share/coherer]",
+    metavar="FILE|URL",
+    help="The database: the path of an SQLite file, or a URL such as postgresql://USER@HOST/NAME. "
+    "COHERER_DB sets it too.  [default: ~/.local/share/coherer/central.db]",
 )
 name = click.argument("name")
 
@@ -43,12 +45,12 @@ def hours(flag: str, default: float, meaning: str) -> Callable[[Command], Comman
     )  # fmt: skip
 
 
-def open_database(url: str | None) -> "Database":
+def open_database(location: str | None) -> "Database":
     if not all(map(importlib.util.find_spec, ("sqlalchemy", "alembic", "fastapi", "uvicorn"))):
         raise InputError("central is not installed; in the checkout, run: pip install '.[central]'")
-    from coherer_central.storage.database import Database, default_url
+    from coherer_central.storage.database import Database, default_path
 
-    return Database(url or default_url())
+    return Database(location or default_path())
 
 
 @dataclass
@@ -59,9 +61,9 @@ class Changing:
 
 
 @contextlib.contextmanager
-def changing(url: str | None, quietly: bool = False) -> Iterator[Changing]:
+def changing(location: str | None, quietly: bool = False) -> Iterator[Changing]:
     """One transaction. What it did is logged under this machine's user, and said."""
-    database = open_database(url)
+    database = open_database(location)
     from coherer_central.fleet.roster import note
 
     who = f"user {os.getuid()}"

@@ -3,6 +3,7 @@
 import bisect
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -107,7 +108,10 @@ def in_range(db: sa.Connection, chosen: Selection) -> list[dict[str, Any]]:
 
 
 def recent_events(
-    db: sa.Connection, chosen: Selection, target: str | None = None
+    db: sa.Connection,
+    chosen: Selection,
+    target: str | None = None,
+    without_protocols: Sequence[str] = (),
 ) -> list[dict[str, Any]]:
     """Of one target, or of all. The target "" gives the nodes' own events."""
     query = sa.select(
@@ -115,8 +119,8 @@ def recent_events(
     )
     query = query.join(nodes, nodes.c.id == events.c.node).where(*chosen.within(events))
     query = query.where(events.c.target != "" if target is None else events.c.target == target)
-    if target is None:  # changes of lock would crowd out emergencies
-        query = query.where(events.c.protocol != "satellite")
+    if without_protocols:
+        query = query.where(events.c.protocol.not_in(without_protocols))
     return [
         dict(row)
         for row in db.execute(query.order_by(events.c.start_ns.desc()).limit(20)).mappings()

@@ -1,6 +1,5 @@
 """The rows that records become. Each count goes to the buckets in which it was captured."""
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +18,6 @@ from coherer_core.records.gaps import Gap
 from coherer_core.records.kinds import PEAKS, AnyRecord, OfTargets
 
 LONGEST_DOWN_NS = 30 * DAY_NS  # a node of version 1 that boots in 1970 claims decades
-MMSI = re.compile("[0-9]{9,10}")  # a record of version 1 names no protocol, and had only two
 
 # How rows with the same key come together: which columns add, peak, or are replaced.
 MERGES: dict[sa.Table, dict[str, tuple[str, ...]]] = {
@@ -92,9 +90,8 @@ class Rows:
 
     def _seen(self, record: OfTargets, target: str, name: str, at_ns: int) -> dict[str, Any]:
         """Returns the columns that say which target it is."""
-        protocol = record.protocol or ("ais" if MMSI.fullmatch(target) else "modes")
-        which = {"target": target, "protocol": protocol}
-        row = self._names.setdefault((target, protocol), {**which, "name": "", "seen_ns": 0})
+        which = {"target": target, "protocol": record.protocol}
+        row = self._names.setdefault((target, record.protocol), {**which, "name": "", "seen_ns": 0})
         row |= {
             "name": name or row["name"],
             "seen_ns": max(row["seen_ns"], min(at_ns, self._now_ns)),

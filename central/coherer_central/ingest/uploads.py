@@ -15,14 +15,11 @@ from coherer_central.ingest.starts import Row, Starts, text
 from coherer_central.storage.database import Database, upsert
 from coherer_central.storage.tables import commands, nodes, notices, tokens
 from coherer_core.buckets import SECOND_NS
-from coherer_core.records.gaps import Gap
-from coherer_core.records.kinds import PARTITIONS, AnyRecord, GapRecord, Report
-from coherer_core.uplink.exchange import MAX_STREAMS, Ack, Start, Upload
+from coherer_core.records.kinds import AnyRecord, OfTargets, Report
+from coherer_core.uplink.exchange import MAX_STREAMS, Ack, Upload
 from coherer_core.uplink.status import Status
 
 MAX_ROWS = 100_000  # from one upload. The node sends the rest of its records again.
-CAUGHT_UP_S = 10
-NEVER_FULL = 0.02  # of an outbox, below which no partition can have been merged
 
 
 class Arrival(NamedTuple):
@@ -70,11 +67,6 @@ def _status(row: Row) -> Status | None:
     return msgspec.json.decode(row["status"], type=Status) if row["status"] else None
 
 
-def _start_of(upload: Upload[AnyRecord]) -> str:
-    """In version 1, a whole life is one start."""
-    return upload.present.start if upload.version > 1 else upload.present.life
-
-
 class _Transaction:
     def __init__(
         self, db: sa.Connection, ids: list[int], named: set[str], retention: Retention, now_ns: int
@@ -91,24 +83,15 @@ class _Transaction:
 
     def take(self, node: int, upload: Upload[AnyRecord], at_ns: int) -> Ack:
         snapshot, starts = upload.present, self.starts
-        if upload.version == 1:
-            row = starts.get(node, snapshot.life)
-            row = row or starts.new(node, snapshot.life, Start(id=snapshot.life), -1)
-            self._check_version_1(row, upload)
-            return self._take_from(row, row, upload, at_ns)
         if upload.lineage:
             starts.register(node, snapshot.life, upload.lineage)
         sender = starts.get(node, snapshot.start)
         writer = starts.get(node, upload.writer) if upload.records else sender
         if sender is None or writer is None or not (sender["seen_ns"] or upload.lineage):
             return Ack(snapshot.life, 0, wants_lineage=True)
-        return self._take_from(sender, writer, upload, at_ns)
-
-    def _take_from(self, sender: Row, writer: Row, upload: Upload[AnyRecord], at_ns: int) -> Ack:
-        snapshot, node = upload.present, sender["node"]
         self._note_present(sender, upload, at_ns)
         if upload.after <= sender["cursor"]:
-            self._take_records(sender, writer, upload.records)
+            self._take_records(sender, writer, upload)
         waiting, setup = self._commands[node], snapshot.status.setup
         due = commanding.settle(self._db, waiting, snapshot.results, setup, self._now_ns)
         return Ack(
@@ -116,12 +99,14 @@ class _Transaction:
             clock_error_s=sender["clock_error_s"], notice=self._clones.get(node, ""),
         )  # fmt: skip
 
-    def _take_records(self, sender: Row, writer: Row, records: list[tuple[int, AnyRecord]]) -> None:
+    def _take_records(self, sender: Row, writer: Row, upload: Upload[AnyRecord]) -> None:
         limit = len(self.rows) + MAX_ROWS
-        for seq, record in records:
+        for seq, record in upload.records:
             if seq > max(writer["held"], writer["skipped"] or 0):
                 if len(self.rows) > limit:
                     return
+                if isinstance(record, OfTargets):  # the field is optional on the wire
+                    record.protocol = record.protocol or upload.present.status.setup.protocol
                 self.rows.add(sender["node"], record)
             if seq > writer["held"]:
                 self.starts.change(writer, held=seq)
@@ -132,14 +117,13 @@ class _Transaction:
 
     def _note_present(self, row: Row, upload: Upload[AnyRecord], at_ns: int) -> None:
         snapshot, now_ns = upload.present, self._now_ns
-        is_new, moved = not row["seen_ns"], snapshot.number > row["number"]
-        if moved or is_new:
+        is_new = not row["seen_ns"]
+        if is_new or snapshot.number > row["number"]:
             self.starts.advance(row, snapshot.number, snapshot.status.totals)
             row["status"] = text(snapshot.status)
             self._choose_present(row, is_new)
-        # Version 1 does not say when it sent, but a commit that is new to us is under a second old.
-        if sent_ns := upload.sent_ns or (moved and snapshot.status.at_ns):
-            row["clock_error_s"] = error_s = (sent_ns - at_ns) / SECOND_NS
+        if upload.sent_ns:
+            row["clock_error_s"] = error_s = (upload.sent_ns - at_ns) / SECOND_NS
             wrong = abs(error_s) > CLOCK_TOLERANCE_S
             row["skewed_ns"] = (row["skewed_ns"] or now_ns) if wrong else None
         if now_ns - row["seen_ns"] > UNREACHABLE_NS:
@@ -165,32 +149,6 @@ class _Transaction:
         self._present[node] = row["start"]
         self._db.execute(nodes.update().where(nodes.c.id == node).values(start=row["start"]))
 
-    def _check_version_1(self, row: Row, upload: Upload[AnyRecord]) -> None:
-        """Such a node cannot tell us of a copy or of a hole, so look for their signs."""
-        status = upload.present.status
-        first, record = upload.records[0] if upload.records else (0, None)
-        went_back, skips = upload.present.number < row["number"], first > row["cursor"] + 1
-        last = (_status(row) if went_back or skips else None) or Status()
-        if went_back and status.at_ns > last.at_ns:
-            self.rows.notice(
-                row["node"],
-                "clone",
-                "Its state folder was copied or restored, and its release is too old for the "
-                "copy's records to be told from repeats. They are being lost: upgrade the node.",
-            )
-        # Its numbers also skip where its outbox has given records up, or merged them.
-        box, before = status.outbox, last.outbox
-        roomy = all(b.nbytes <= NEVER_FULL * b.capacity_bytes for b in (box, before))
-        intact = box.lost == before.lost and (roomy or before.oldest_s < CAUGHT_UP_S)
-        if record and skips and intact:
-            from_ns = min(row["newest_ns"] or last.at_ns or record.from_ns, record.from_ns)
-            gap = Gap(
-                kind="outbox", policy="missing", frame_class=",".join(PARTITIONS),
-                count=first - row["cursor"] - 1, first_seq=row["cursor"] + 1, last_seq=first - 1,
-                from_ns=from_ns, to_ns=record.from_ns, approximate=True,
-            )  # fmt: skip
-            self.rows.add(row["node"], GapRecord.of(gap))
-
 
 def store(
     database: Database, arrivals: Sequence[Arrival], retention: Retention, now_ns: int
@@ -205,7 +163,8 @@ def store(
             else owners.get(token_hash)
             for token_hash, upload, _ in arrivals
         ]
-        named = {name for _, upload, _ in arrivals for name in (_start_of(upload), upload.writer)}
+        uploads = [arrival.upload for arrival in arrivals]
+        named = {upload.present.start for upload in uploads} | {upload.writer for upload in uploads}
         ids = [node for node in senders if node is not None]
         transaction = _Transaction(db, ids, named, retention, now_ns)
         acks = [

@@ -32,7 +32,7 @@ def _copy(source: sa.Connection, target: sa.Connection) -> None:
 
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[Database]:
-    database = Database(sa.URL.create("sqlite", database=str(path)).render_as_string())
+    database = Database(path)
     try:
         yield database
     finally:

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import functools
+import re
 import threading
 import zlib
 from collections.abc import Iterator, Sequence
@@ -20,11 +21,40 @@ from coherer_core.errors import InputError
 
 MIGRATION_LOCK = 0xC04E  # any number that our processes agree on
 LARGEST_SUM = 2**61  # at which a stored count stops, so that adding to it cannot overflow
+EXTRA_CONNECTIONS = 40  # beyond the pool's own: one for each thread in which FastAPI runs routes
+# A location that starts like this is read as a URL, so that a mistyped URL is an error and does not
+# become the name of a new, empty file. `./` before a path keeps it from matching.
+MEANT_AS_URL = re.compile(r"\s*([\w+-]*:/|(sqlite|postgres)[\w+]*(:|//)|:memory:)", re.IGNORECASE)
 
 
-def default_url() -> str:
-    folder = platformdirs.user_data_path("coherer", ensure_exists=True)
-    return f"sqlite:///{folder / 'central.db'}"
+def default_path() -> Path:
+    return platformdirs.user_data_path("coherer", ensure_exists=True) / "central.db"
+
+
+def _url_of(location: str | Path) -> sa.URL:
+    """Return the URL for a location, which is an SQLAlchemy URL or the path of an SQLite file."""
+    if isinstance(location, Path) or not MEANT_AS_URL.match(location):
+        # Made from parts, so that a `?` or a `%` in the path is not read as URL syntax.
+        return sa.URL.create("sqlite", database=str(Path(location).expanduser().absolute()))
+    try:
+        url = sa.make_url(location)
+    except (sa.exc.ArgumentError, ValueError):  # the text may hold a password, so is not shown
+        raise ValueError("it looks like a URL, but is not a valid one") from None
+    if url.get_backend_name() not in ("sqlite", "postgresql"):
+        raise ValueError(f"{url.get_backend_name()!r} is neither sqlite nor postgresql")
+    if url.get_backend_name() == "sqlite" and url.database in (None, "", ":memory:"):
+        raise ValueError("the URL names no file")
+    return url
+
+
+def _path_fault(path: Path | None) -> str:
+    """Say what is wrong with the path of a database, since SQLite only says that it cannot open."""
+    with contextlib.suppress(OSError):
+        if path and path.is_dir():
+            return f"{path} is a folder"
+        if path and not path.parent.is_dir():
+            return f"there is no folder {path.parent}"
+    return ""
 
 
 def _prepare_sqlite(connection: Any, _: object) -> None:
@@ -35,26 +65,27 @@ def _prepare_sqlite(connection: Any, _: object) -> None:
 
 
 class Database:
-    def __init__(self, url: str) -> None:
+    """An open database, whose tables have been brought up to date."""
+
+    def __init__(self, location: str | Path) -> None:
+        """Open an SQLAlchemy URL or an SQLite file's path. Raise InputError if that fails."""
+        self.path: Path | None = None  # of an SQLite database
         try:
-            address = sa.make_url(url)
-            self.is_sqlite = address.get_backend_name() == "sqlite"
-            if not (self.is_sqlite or address.get_backend_name() == "postgresql"):
-                raise sa.exc.ArgumentError("only SQLite and PostgreSQL will do")
-            if self.is_sqlite and address.database in (None, "", ":memory:"):
-                raise sa.exc.ArgumentError("it names no file")
-            self.path = Path(str(address.database)) if self.is_sqlite else None
+            url = _url_of(location)
+            self.is_sqlite = url.get_backend_name() == "sqlite"
+            self.path = Path(str(url.database)) if self.is_sqlite else None
             self.engine = sa.create_engine(
-                address, pool_pre_ping=not self.is_sqlite, max_overflow=40
+                url, pool_pre_ping=not self.is_sqlite, max_overflow=EXTRA_CONNECTIONS
             )
             if self.is_sqlite:
                 sa.event.listen(self.engine, "connect", _prepare_sqlite)
             self._one_writer = threading.Lock() if self.is_sqlite else contextlib.nullcontext()
             self._migrate()
-        except (sa.exc.SQLAlchemyError, ImportError, ValueError) as error:
-            cause = getattr(error, "orig", error)
+        except (sa.exc.SQLAlchemyError, ImportError, ValueError, RuntimeError) as error:
+            cause = _path_fault(self.path) or getattr(error, "orig", error)
             raise InputError(
-                f"cannot use the database ({cause}); give --db as sqlite:///FILE or postgresql://USER@HOST/NAME"
+                f"cannot use the database ({cause}); give --db as the path of an SQLite file, "
+                "or as postgresql://USER@HOST/NAME"
             ) from None
         except alembic.util.CommandError:
             raise InputError("the database is from a newer coherer; upgrade this one") from None

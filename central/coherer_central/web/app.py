@@ -17,10 +17,10 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from coherer_central.ingest.rows import Retention
-from coherer_central.satellite import pages as passes
 from coherer_central.storage.database import Database
 from coherer_central.web import api, commands, ignored, logins, pages
 from coherer_central.web.uplink import Uplink
+from coherer_central.web.views import installed_views
 from coherer_core.errors import InputError
 from coherer_core.uplink.exchange import PATH
 
@@ -98,7 +98,8 @@ def make_app(
         routes=[Route(PATH, Uplink(database, retention, clock).receive, methods=["POST"])],
     )
     app.state.database, app.state.retention, app.state.clock = database, retention, clock
-    for router in (api.router, commands.router, passes.router, logins.router, pages.router):
+    added = [router for views in installed_views().values() for router in views.routers]
+    for router in (api.router, commands.router, *added, logins.router, pages.router):
         app.include_router(router)
     for kind in (HTTPException, RequestValidationError, InputError, sa.exc.OperationalError):
         app.add_exception_handler(kind, _error)

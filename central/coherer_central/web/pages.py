@@ -1,8 +1,10 @@
 """The pages: HTML and inline SVG made on the server."""
 
+import functools
 from collections import Counter
 from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import parse_qsl, quote, urlencode
 
@@ -21,6 +23,7 @@ from coherer_central.storage import disk, tables
 from coherer_central.storage.tiers import HOUR_NS
 from coherer_central.web import charts, guards, ignored, maps
 from coherer_central.web.guards import Db, NamedNode, Names, Now
+from coherer_central.web.views import installed_views
 from coherer_core.buckets import Span, ceiling
 from coherer_core.uplink.status import Setup
 
@@ -34,36 +37,6 @@ REFRESH_SCRIPT = (
     "edited || document.activeElement.matches('input, select') || location.reload(), 5000);"
 )
 
-templates = jinja2.Environment(
-    loader=jinja2.PackageLoader(__package__),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-templates.filters |= {
-    "clock": formatting.clock,
-    "clock_error": formatting.clock_error,
-    "counted": formatting.counted,
-    "duration": formatting.duration,
-    "estimate": lambda value: f"{value:,.0f}" if value >= NOISE or not value else "under 1",
-    "interval": formatting.interval,
-    "snr_chart": charts.by_snr,
-    "style": maps.style,
-    "number": lambda value: f"{value:,.0f}",
-    "segment": lambda text: quote(text, safe=""),
-}
-templates.globals |= {
-    "ranges": RANGES_S,
-    "form_time": FORM_TIME,
-    "loss_causes": formatting.LOSS_CAUSES,
-    "blind_causes": formatting.BLIND_CAUSES,
-    "refresh_script": REFRESH_SCRIPT,
-    "live": False,
-    "noise": NOISE,
-    "choices_for": commanding.choices,
-}
-
 router = APIRouter(
     route_class=ignored.WarningRoute,
     include_in_schema=False,
@@ -71,10 +44,54 @@ router = APIRouter(
 )
 
 
+def _last_heard_query(seen_ns: int) -> str:
+    """Return the query string that selects the hour in which a target was last heard."""
+    return urlencode({"end": formatting.clock(ceiling(seen_ns, 60), FORM_TIME), "last": 3600})
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    """Return the general templates and the protocols' own, with their filters and globals."""
+    added = installed_views().values()
+    folders = [Path(__file__).with_name("templates"), *(views.templates for views in added)]
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader([folder for folder in folders if folder]),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {
+        "clock": formatting.clock,
+        "clock_error": formatting.clock_error,
+        "counted": formatting.counted,
+        "duration": formatting.duration,
+        "estimate": lambda value: f"{value:,.0f}" if value >= NOISE or not value else "under 1",
+        "interval": formatting.interval,
+        "last_heard_query": _last_heard_query,
+        "snr_chart": charts.by_snr,
+        "style": maps.style,
+        "number": lambda value: f"{value:,.0f}",
+        "segment": lambda text: quote(text, safe=""),
+    }
+    templates.globals |= {
+        "ranges": RANGES_S,
+        "form_time": FORM_TIME,
+        "loss_causes": formatting.LOSS_CAUSES,
+        "blind_causes": formatting.BLIND_CAUSES,
+        "refresh_script": REFRESH_SCRIPT,
+        "live": False,
+        "negligible": NOISE,
+        "choices_for": commanding.choices,
+        "protocol_links": {label: path for views in added for label, path in views.links.items()},
+    }
+    return templates
+
+
 def page(request: Request, template: str, status_code: int = 200, **values: Any) -> HTMLResponse:
     values["may_command"] = getattr(request.state, "may_command", False)
     values["warnings"] = ignored.warnings(request)
-    return HTMLResponse(templates.get_template(f"{template}.html").render(values), status_code)
+    return HTMLResponse(_templates().get_template(f"{template}.html").render(values), status_code)
 
 
 def form_of(body: bytes) -> dict[str, str]:
@@ -165,7 +182,9 @@ def fleet_page(
     with database.reading() as db:
         everyone = node_state.latest(db, now_ns)
         lately = Selection(Span(now_ns - HOUR_NS, guards.LATEST_NS), now_ns)
-        events, undelivered = targets.recent_events(db, lately), log.undelivered(db)
+        routine = [name for name, views in installed_views().items() if views.routine_events]
+        events = targets.recent_events(db, lately, without_protocols=routine)
+        undelivered = log.undelivered(db)
     nodes = [node for node in everyone if not group or group in node.groups]
     for word in q.casefold().split():
         nodes = [node for node in nodes if word in _searched(node)]
@@ -251,14 +270,6 @@ def drops_page(request: Request, database: Db, typed: TypedRange, names: Names) 
         others=others,
         **ranged(chosen, names),
     )
-
-
-def _around(seen_ns: int) -> str:
-    """The hour in which a target was last heard."""
-    return urlencode({"end": formatting.clock(ceiling(seen_ns, 60), FORM_TIME), "last": 3600})
-
-
-templates.filters["around"] = _around
 
 
 @router.get("/targets")

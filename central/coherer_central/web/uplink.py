@@ -1,6 +1,7 @@
 """The one route that nodes use. Uploads that arrive together share a transaction."""
 
 import asyncio
+import contextlib
 import logging
 import zlib
 from collections.abc import Callable
@@ -19,7 +20,7 @@ from coherer_central.storage.database import Database
 from coherer_central.web import ignored
 from coherer_central.web.guards import read_body
 from coherer_core.records.kinds import AnyRecord
-from coherer_core.uplink.exchange import MAX_BODY_BYTES, MAX_PLAIN_BYTES, Ack, Upload
+from coherer_core.uplink.exchange import MAX_BODY_BYTES, MAX_PLAIN_BYTES, VERSION, Ack, Upload
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +39,23 @@ def _inflate(body: bytes) -> bytes:
     if not inflater.eof:
         raise zlib.error("it is cut short")
     return plain
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+def _refusal_text(body: bytes, error: Exception) -> str:
+    """Say why a body was refused. A node logs the first 200 bytes, and keeps its records."""
+    with contextlib.suppress(ValueError, RecursionError):
+        version = msgspec.json.decode(body, type=_Versioned).version
+        if version != VERSION:
+            older = "this node" if version < VERSION else "central"
+            return (
+                f"upgrade {older}: the node sends uplink version {version}, and central takes "
+                f"only version {VERSION}"
+            )
+    return f"this is not an upload: {error}"
 
 
 class Uplink:
@@ -68,7 +86,7 @@ class Uplink:
             if upload.lineage and not is_sound(upload.lineage, upload.present.start):
                 raise ValueError("its lineage does not lead to its present start")
         except (zlib.error, ValueError, RecursionError) as error:
-            raise HTTPException(400, f"this is not an upload: {error}") from None
+            raise HTTPException(400, _refusal_text(body, error)) from None
 
         outcome = asyncio.get_running_loop().create_future()
         self._waiting.append((Arrival(token_hash, upload, at_ns), len(body), outcome))

@@ -84,12 +84,11 @@ class StatusSnapshot(msgspec.Struct):
 
 
 class Upload(msgspec.Struct, Generic[Body]):
-    version: Literal[1, 2]
+    version: Literal[2]
     present: StatusSnapshot
     records: Annotated[list[tuple[Count, Body]], msgspec.Meta(max_length=MAX_RECORDS)]
     trouble: Sentence = ""  # why the node cannot commit
     stream: StreamName | None = None  # if the node has several
-    # From version 2:
     writer: Word = ""  # the start that wrote the records
     after: Count = 0  # they are all that the outbox has from here on, up to the last of them
     sent_ns: Nanoseconds | None = None  # by the node's clock

@@ -19,6 +19,7 @@ from coherer_core.uplink.exchange import MAX_RECORDS, Start
 from coherer_core.uplink.status import Backlog
 from coherer_node.config.settings import Outbox
 from coherer_node.outbox import backfill, rollup, thinning
+from coherer_node.outbox.missing_protocol import fill_in_protocol
 from coherer_node.outbox.rows import (
     CENTRAL,
     ROW_BYTES,
@@ -189,9 +190,11 @@ class OutboxTable:
         query = "SELECT record, part, size, clock_s, readers FROM outbox WHERE seq = ?"
         data, part, size, clock_s, readers = self._db.execute(query, (seq,)).fetchone()
         try:
-            return data, read_record(data), size
+            record = read_record(data)
         except (ValueError, TypeError) as error:
             log.warning("record %d of the outbox is damaged (%s); a gap record says so", seq, error)
+        else:
+            return msgspec.json.encode(record) if fill_in_protocol(record) else data, record, size
         at_ns = self._wall_ns - int((self._state.clock_s - clock_s) * 1e9)
         gap = Gap(
             kind="outbox", count=1, from_ns=at_ns - DAMAGED_NS, to_ns=at_ns, policy="damaged",

@@ -40,8 +40,6 @@ class ToCentral:
             raise UndeliveredError(str(error) or type(error).__name__) from None
         if response.status_code in (401, 403):
             raise UndeliveredError("it refuses this node's token")
-        if response.status_code == 400 and b"`$.version`" in answer:
-            raise UndeliveredError("it is older than this node, and must be upgraded")
         if response.status_code != 200:
             failure = RefusedError if response.status_code in (400, 413, 422) else UndeliveredError
             raise failure(f"it answered {response.status_code} {answer[:200]!r}")

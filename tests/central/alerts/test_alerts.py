@@ -51,7 +51,6 @@ def play(database, shares):
             report(5, now_ns, messages=100 - round(lost)),
         ]
         sent = upload(*records, first=2 * n + 1 + (not lost), number=n, status=Status(at_ns=now_ns))
-        sent.present.status.outbox.lost = {"positions": n}
         store(database, [Arrival(token, sent)], Retention(), now_ns)
         Evaluator(database, 60, True, now_ns).evaluate(now_ns)
     with database.reading() as db:

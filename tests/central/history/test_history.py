@@ -154,8 +154,8 @@ def test_a_track_marks_its_gaps_and_its_thinned_stretches(central):
     central.upload(
         token,
         *(report(ago_s, now_ns) for ago_s in range(900, 300, -5)),
-        Positions(tracks={"abcdef": track}, **span),
-        Targets(tallies={"abcdef": (50, 4)}, names={"abcdef": "KLM1"}, **first),
+        Positions(protocol="modes", tracks={"abcdef": track}, **span),
+        Targets(protocol="modes", tallies={"abcdef": (50, 4)}, names={"abcdef": "KLM1"}, **first),
         gap(
             880,
             now_ns,

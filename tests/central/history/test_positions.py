@@ -64,8 +64,8 @@ def test_parquet_has_the_rows_that_csv_has(central):
     point = Point(span["from_ns"] // 10**6, 47.5, 8.5)
     central.upload(
         central.add_node("north"), gap(by_snr=[3, 7]), report(messages=4),
-        Positions(**span, tracks={"abcdef": [point]}), Targets(**span, tallies={"abcdef": (4, 1)}),
-        Event(**span, target="abcdef", text="7700"),
+        Positions(**span, protocol="modes", tracks={"abcdef": [point]}), Targets(**span, protocol="modes", tallies={"abcdef": (4, 1)}),
+        Event(**span, protocol="modes", target="abcdef", text="7700"),
         RawMessages(**span, messages=[(span["from_ns"], "8d")]),
     )  # fmt: skip
     for name in typing.get_args(Export):

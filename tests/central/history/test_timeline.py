@@ -71,8 +71,10 @@ def test_a_ship_is_found_by_mmsi_or_name_and_a_loss_after_thousands_of_others_is
         span = {"from_ns": now_ns - ago_s * SECOND, "to_ns": now_ns - (ago_s - 5) * SECOND}
         track = [Point(span["from_ns"] // 10**6, 53.5, 9.9 + ago_s * 1e-7)]
         records += [
-            Targets(tallies={"002111240": (1, 0)}, names={"002111240": "ELBE 1"}, **span),
-            Positions(tracks={"002111240": track}, **span),
+            Targets(
+                protocol="ais", tallies={"002111240": (1, 0)}, names={"002111240": "ELBE 1"}, **span
+            ),
+            Positions(protocol="ais", tracks={"002111240": track}, **span),
         ]
     records.append(gap(240, now_ns, estimated_messages_lost=3))
     central.upload(token, *records, first=6001)
@@ -87,7 +89,9 @@ def test_a_ship_is_found_by_mmsi_or_name_and_a_loss_after_thousands_of_others_is
 def test_each_node_that_placed_a_target_counts_though_only_one_s_point_is_drawn(central):
     now_ns = report(0).from_ns
     span = {"from_ns": now_ns - 60 * SECOND, "to_ns": now_ns - 55 * SECOND}
-    placed = Positions(tracks={"abcdef": [Point(span["from_ns"] // 10**6, 47, 8)]}, **span)
+    placed = Positions(
+        protocol="modes", tracks={"abcdef": [Point(span["from_ns"] // 10**6, 47, 8)]}, **span
+    )
     for name, losses in (("north", []), ("south", [gap(50, now_ns, estimated_messages_lost=3)])):
         reports = [report(ago_s, now_ns) for ago_s in range(60, 0, -5)]
         central.upload(central.add_node(name), *reports, *losses, placed)

@@ -11,9 +11,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from coherer_core.records.gaps import MAX_COUNT
-from coherer_core.records.kinds import Event, RawMessages, Report
+from coherer_core.records.kinds import Event, RawMessages, Report, Targets
 from coherer_core.uplink.exchange import MAX_BODY_BYTES, PATH
+from coherer_core.uplink.status import Setup, Status
 from coherer_node.config import settings
+from coherer_node.outbox import uploader
 from coherer_node.outbox.rows import read_record
 from coherer_node.outbox.to_central import ToCentral
 from coherer_node.state.store import Changes, Store
@@ -117,6 +119,30 @@ def test_a_refused_record_becomes_a_gap_record_and_the_rest_arrive(fleet, server
     assert f"it answered {status}" in caplog.text
     assert unreported(fleet, server, "node0") == 0
     assert "records" in firing(server)
+
+
+@pytest.mark.parametrize("in_contact_before", [False, True])
+def test_a_central_that_refuses_every_upload_costs_no_record(
+    fleet, server, monkeypatch, caplog, in_contact_before
+):
+    """A central refuses every upload if it does not take the node's version of the uplink."""
+    node = fleet.nodes[0]
+    node.start()
+    run_for(fleet, 15 * in_contact_before)
+    with monkeypatch.context() as patch:
+        patch.setattr(uploader, "VERSION", uploader.VERSION + 1)
+        run_for(fleet, 60)
+    assert "upgrade central" in caplog.text
+    run_for(fleet, 30)
+    node.stop()
+    assert (outbox_gaps(server), unreported(fleet, server, "node0")) == ([], 0)
+
+
+def test_a_record_with_no_protocol_takes_that_of_its_node(tmp_path):
+    with ThreadedCentral(f"sqlite:///{tmp_path}/central.db") as server:
+        heard = Targets(**report().span._asdict(), tallies={"244660123": (1, 0)})
+        server.upload(server.add_node("north"), heard, status=Status(setup=Setup(protocol="ais")))
+        assert [target["protocol"] for target in server.get("targets")["targets"]] == ["ais"]
 
 
 def test_a_raw_message_of_over_200_bytes_arrives(fleet, server):

@@ -32,7 +32,7 @@ def test_nothing_is_read_without_an_operator_s_token_and_a_node_writes_only_as_i
         coherer("central", "add-node", name, "--db", central.db).stdout.strip()
         for name in ("north", "south")
     )
-    heard = Targets(from_ns=1, to_ns=2, tallies={"abc": (1, 0)})
+    heard = Targets(protocol="modes", from_ns=1, to_ns=2, tallies={"abc": (1, 0)})
     central.upload(north, heard, status=Status(totals=Totals(produced=5, pending=5)))
     assert [
         central.get(f"nodes/{name}/ledger")["frames"]["produced"] for name in ("north", "south")
@@ -86,7 +86,7 @@ def test_bad_and_oversized_bodies_are_refused_and_store_nothing(central):
         (gzip.compress(b" " * (17 << 20)), "gzip", 413),
         (b" " * (5 << 20), "identity", 413),
         (gzip.compress(good)[:-9], "gzip", 400),
-        (good.replace(b'"version":1', b'"version":3'), "identity", 400),
+        (good.replace(b'"version":2', b'"version":3'), "identity", 400),
         (good.replace(b'"messages":7', b'"messages":-7'), "identity", 400),
         (good.replace(b'"mission":""', b'"mission":"\\u0000"'), "identity", 400),
         (b'{"x":' + b"[" * 10**6, "identity", 400),
@@ -137,7 +137,7 @@ def test_it_serves_tls_and_a_node_can_trust_its_certificate(sky, tmp_path):
 def test_a_database_that_cannot_be_used_is_named_in_one_line(tmp_path):
     (tmp_path / "text.db").write_text("not a database, " * 100)
     for url in (
-        "central.db",
+        "sqlite:/central.db",
         f"sqlite:///{tmp_path}/text.db",
         f"sqlite:///{tmp_path}/no/c.db",
         "mysql://u@127.0.0.1/x",

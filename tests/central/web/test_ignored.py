@@ -17,7 +17,12 @@ PAGES += "/passes", "/passes/SAT", "/commands", "/commands/1"
 def central(tmp_path_factory):
     with Central(f"sqlite:///{tmp_path_factory.mktemp('central')}/c.db") as server:
         reported = report(messages=7, mission="trial")
-        heard = Targets(from_ns=reported.from_ns, to_ns=reported.to_ns, tallies={"abcdef": (1, 0)})
+        heard = Targets(
+            protocol="modes",
+            from_ns=reported.from_ns,
+            to_ns=reported.to_ns,
+            tallies={"abcdef": (1, 0)},
+        )
         passed = msgspec.structs.replace(heard, protocol="satellite", tallies={"SAT": (1, 0)})
         server.upload(server.add_node("north"), reported, heard, passed, gap())
         server.client.post("/api/v1/nodes/north/commands", json={"effort": "max"})

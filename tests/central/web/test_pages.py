@@ -76,9 +76,9 @@ def test_every_page_shows_markup_as_text_and_a_command_can_be_sent(central):
         central.add_node(MARKUP),
         report(messages=70, capacity_frames=9, mission=MARKUP),
         gap(100, mission=MARKUP, count=90, estimated_messages_lost=30),
-        Positions(tracks={"abcdef": track}, **span),
-        Targets(tallies={"abcdef": (70, 4)}, names={"abcdef": MARKUP}, **span),
-        Event(target="abcdef", text=MARKUP, **span),
+        Positions(protocol="modes", tracks={"abcdef": track}, **span),
+        Targets(protocol="modes", tallies={"abcdef": (70, 4)}, names={"abcdef": MARKUP}, **span),
+        Event(protocol="modes", target="abcdef", text=MARKUP, **span),
         status=losing,
     )
     for name, health in (

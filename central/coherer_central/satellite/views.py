@@ -1,5 +1,6 @@
 """The pass report's pages, its API and its exports."""
 
+from pathlib import Path
 from typing import Literal
 
 import leather
@@ -14,11 +15,19 @@ from coherer_central.web.api import Json, download
 from coherer_central.web.charts import HEIGHT, WIDTH, Chart, Line
 from coherer_central.web.drawing import Mark, TimeAxis
 from coherer_central.web.guards import Chosen, Db, Names
+from coherer_central.web.views import Views
 
 STYLES = "plain", "good", "warn", "blind", "bad", "dim"  # of stations, in turn
 MAX_DOTS = 1500  # of one station, in one chart
 
 router = APIRouter(dependencies=[Depends(guards.operator)], route_class=ignored.WarningRoute)
+
+VIEWS = Views(
+    routers=[router],
+    links={"Passes": "/passes"},
+    templates=Path(__file__).with_name("templates"),
+    routine_events=True,  # the receiver gains and loses lock in every pass
+)
 
 
 def _only_satellites(request: Request) -> None:
