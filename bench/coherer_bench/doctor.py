@@ -1,4 +1,4 @@
-"""`coherer doctor`: the node's checks, and the effort that this machine can sustain."""
+"""Run the node's health checks for `coherer doctor`, and measure the CPU that each effort needs."""
 
 import contextlib
 import io
@@ -11,8 +11,8 @@ from typing import get_args
 import msgspec
 import numpy as np
 
-from coherer_bench.inspection import without_found_downlinks
 from coherer_bench.sim.scenes import busy_scene
+from coherer_bench.sim.stations import without_output_files
 from coherer_core.efforts import EffortName
 from coherer_core.errors import InputError
 from coherer_core.frames.samples import quantise
@@ -24,14 +24,17 @@ from coherer_node.health.checks import Finding
 from coherer_node.pipeline.offline import Pipeline
 from coherer_node.system.threads import cores
 
-SCENE_SAMPLES = 4_800_000  # at most
-SCENE_S = 4.0
-HEADROOM = 0.6  # of the cores: a live node's small batches and its outputs take the rest
+# Both limits apply to the simulated traffic. More of it gives a steadier figure, and takes longer.
+MAX_SCENE_SAMPLES = 4_800_000
+MAX_SCENE_S = 4.0
+# An effort fits if decoding a file needs at most this share of the cores. A live node spends the
+# rest on its smaller batches and on its outputs.
+MAX_CORE_SHARE = 0.6
 
 
 @contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """What a decoder finds in simulated traffic, such as a satellite's mode, is no news."""
+def _decoder_log_muted() -> Iterator[None]:
+    """Hide the decoders' reports on the simulated traffic, which a user could take for real."""
     decoders = logging.getLogger("coherer_decoder")
     level = decoders.level
     decoders.setLevel(logging.WARNING)
@@ -42,38 +45,40 @@ def _quietly() -> Iterator[None]:
 
 
 def _cores_needed(plan: Plan, samples: bytes, effort: str) -> float:
+    """Decode the samples, and return the CPU seconds used for each second of samples."""
     decoder = msgspec.structs.replace(plan.settings.decoder, effort=effort)
     settings = msgspec.structs.replace(plan.settings, decoder=decoder)
     pipeline = Pipeline(msgspec.structs.replace(plan, settings=settings), io.BytesIO(samples))
-    began = time.process_time()
-    with _quietly(), pipeline:
+    began_s = time.process_time()
+    with _decoder_log_muted(), pipeline:
         for _ in pipeline:
             pass
-    return (time.process_time() - began) * plan.signal.rate_hz / pipeline.samples_read
+    return (time.process_time() - began_s) * plan.signal.rate_hz / pipeline.samples_read
 
 
-def _effort(plan: Plan) -> Finding:
+def _check_effort(plan: Plan) -> Finding:
+    """Find the highest effort at which this machine keeps up with busy simulated traffic."""
     signal, chosen = plan.signal, plan.settings.decoder.effort
     if plan.protocol.scene is None:
         return Finding("note", "effort", f"not measured, as {plan.protocol.title} has no simulator")
-    seconds = min(SCENE_S, SCENE_SAMPLES / signal.rate_hz)
+    seconds = min(MAX_SCENE_S, MAX_SCENE_SAMPLES / signal.rate_hz)
     scene = busy_scene(signal.protocol, seconds=seconds, rate_hz=signal.rate_hz)
     air = np.concatenate([part for part, _ in scene.render()])
-    # Off centre as the radio is, since shifting it back takes CPU too.
+    # Give the signal the radio's tuning offset, since removing that offset takes CPU too.
     air *= np.exp(2j * np.pi * signal.offset_hz / signal.rate_hz * np.arange(len(air)))
     samples = quantise(air, signal.sample_format).tobytes()
-    upright = msgspec.structs.replace(plan, signal=msgspec.structs.replace(signal, mirrored=False))
-    needs = {effort: _cores_needed(upright, samples, effort) for effort in get_args(EffortName)}
-    fitting = [effort for effort, need in needs.items() if need <= HEADROOM * cores()]
+    plan = msgspec.structs.replace(plan, signal=msgspec.structs.replace(signal, mirrored=False))
+    needs = {effort: _cores_needed(plan, samples, effort) for effort in get_args(EffortName)}
+    fitting = [effort for effort, need in needs.items() if need <= MAX_CORE_SHARE * cores()]
     costs = ", ".join(f"{effort} {need:.2f}" for effort, need in needs.items())
-    text = f"cores needed for busy simulated traffic, of {cores()}: {costs}"
+    text = f"cores needed for busy simulated traffic: {costs} ({cores()} available)"
     if not fitting:
         return Finding("FAIL", "effort", f"{text}; use --effort fast and a lower --rate")
     text += f"; this machine sustains --effort {fitting[-1]}"
     return Finding("ok" if chosen in fitting else "note", "effort", text)
 
 
-def _stream(settings: Settings, name: str | None, number: int) -> Iterator[Finding]:
+def _check_stream(settings: Settings, name: str | None, number: int) -> Iterator[Finding]:
     try:
         plan = plan_stream(settings, name, number)
         yield checks.radio(plan)
@@ -91,13 +96,14 @@ def _stream(settings: Settings, name: str | None, number: int) -> Iterator[Findi
     if settings.output.map:
         yield checks.disk(Path(settings.output.map), 0, "output.map")
     yield from checks.central(settings.central)
-    yield _effort(plan)
+    yield _check_effort(plan)
 
 
 def examine(streams: dict[str | None, Settings]) -> Iterator[Finding]:
+    """Check the machine and then each stream. The only stream of a node has the name None."""
     yield checks.python()
     yield from checks.tools()
     yield checks.clock()
     for number, (name, settings) in enumerate(streams.items()):
-        for finding in _stream(without_found_downlinks(settings), name, number):
+        for finding in _check_stream(without_output_files(settings), name, number):
             yield finding._replace(text=f"{name}: {finding.text}") if name else finding

@@ -1,43 +1,52 @@
-"""Try a node out, and look at it from outside."""
+"""Start a node as a child process, and inspect its processes and files from outside."""
 
 import contextlib
 import socket
+import sys
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
-import msgspec
 import psutil
 
-from coherer_node.config.settings import Settings
+COHERER = (sys.executable, "-P", "-m", "coherer_node")  # the `coherer` command of this Python
 
 
 def free_port() -> int:
+    """Return a TCP port on loopback that is not in use at this moment."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
 
 
-def without_found_downlinks(settings: Settings) -> Settings:
-    """A trial's traffic must not replace the list that the real node has written."""
-    if (own := getattr(settings, "satellite", None)) is None:
-        return settings
-    changes: dict[str, Any] = {"satellite": msgspec.structs.replace(own, found=None)}
-    return msgspec.structs.replace(settings, **changes)
-
-
 def processes(supervisor: int, stream: str | None = None) -> dict[str, psutil.Process]:
-    """Those of `supervisor`, `dsp` and `decoder` that are there."""
+    """Return a node's running processes, under the keys `supervisor`, `dsp` and `decoder`.
+
+    `supervisor` is a process id. In a node with several streams, `stream` selects the stages.
+    """
     found = {}
     with contextlib.suppress(psutil.Error):
         found["supervisor"] = psutil.Process(supervisor)
         for child in found["supervisor"].children():
             with contextlib.suppress(psutil.Error):
-                words = child.cmdline()
-                if stream is None or stream in words:
-                    found |= {name: child for name in ("dsp", "decoder") if name in words}
+                arguments = child.cmdline()
+                if stream is None or stream in arguments:
+                    found |= {name: child for name in ("dsp", "decoder") if name in arguments}
     return found
 
 
+def memory_bytes(family: Iterable[psutil.Process]) -> int:
+    """Return the sum of the processes' proportional set sizes (PSS).
+
+    PSS divides each resident page among the processes that map it, so a page that the family
+    shares counts once. A page that is also mapped by another program counts only in part. Only
+    Linux reports PSS. On other systems this returns the sum of the resident set sizes.
+    """
+    if sys.platform == "linux":
+        return sum(process.memory_full_info().pss for process in family)
+    return sum(process.memory_info().rss for process in family)
+
+
 def folder_bytes(folder: Path) -> int:
+    """Return the total size of the files under a folder, skipping any that vanish meanwhile."""
     total = 0
     for path in folder.rglob("*"):
         with contextlib.suppress(OSError):

@@ -1,12 +1,14 @@
+import importlib
 import re
-import runpy
 import subprocess
 import sys
 
 import httpx
+import psutil
 import pyModeS
 import pytest
 
+from coherer_bench.inspection import memory_bytes
 from coherer_bench.modes.scoring import match
 from coherer_bench.sim.scenes import read_truth
 from coherer_node.protocols.truth import Truth
@@ -83,7 +85,7 @@ def test_the_satellite_demo_spills_and_recovers_every_satellite_s_packets():
     assert "the ledger balances" in shown
 
 
-def test_doctor_neither_tells_nor_writes_what_it_finds_in_its_own_simulation(silence, tmp_path):
+def test_doctor_neither_logs_nor_saves_the_downlinks_in_its_own_simulation(silence, tmp_path):
     (found := tmp_path / "found.csv").write_text("the node's own list")
     flags = "--protocol", "satellite", "--input", silence, "--found-downlinks", found
     done = coherer("doctor", *flags, "--rate", 48e3, "--kiss-port", 0, "--metrics-port", 0)
@@ -91,21 +93,47 @@ def test_doctor_neither_tells_nor_writes_what_it_finds_in_its_own_simulation(sil
     assert ("found" in done.stderr, found.read_text()) == (False, "the node's own list")
 
 
-def test_the_scorer_takes_two_close_sendings_for_two():
+def test_the_scorer_counts_two_close_transmissions_of_a_message_separately():
     one, two = b"\x20one000", b"\x20two000"
     truth = [Truth(0, one, 9), Truth(1, two, 9), Truth(1.000015, two, 9)]
     assert len(match(truth, [(sent.start_s, sent.message) for sent in truth]).right) == 3
 
 
 @pytest.mark.parametrize(
-    "name", ["faults", "fleet_load", "link_speed", "overload", "robustness", "sensitivity"]
-)
-def test_each_released_module_is_still_found_by_python_dash_m(name):
-    assert callable(runpy.run_module(f"coherer_bench.{name}")["main"])
+    "name",
+    [
+        "benchmarks.failover", "benchmarks.fleet_load", "benchmarks.link_speed",
+        "benchmarks.overload", "benchmarks.storage", "modes.robustness", "modes.sensitivity",
+    ],
+)  # fmt: skip
+def test_each_benchmark_imports_and_has_a_main_function(name):
+    assert callable(importlib.import_module(f"coherer_bench.{name}").main)
 
 
-def test_a_benchmark_runs_by_its_released_name(sky):
-    command = [sys.executable, "-m", "coherer_bench.guesses", sky]
+def test_the_live_benchmark_loads_none_of_the_large_libraries_that_it_measures():
+    code = "import sys, coherer_bench.benchmarks.live_cost; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"numpy", "numba", "llvmlite"} & set(loaded)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux reports PSS")
+def test_memory_that_two_processes_share_is_counted_once():
+    code = "import os; block = b'x' * 100_000_000; os.fork() and print(flush=True); os.read(0, 1)"
+    command = [sys.executable, "-c", code]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        child.stdout.readline()
+        parent = psutil.Process(child.pid)
+        family = [parent, *parent.children()]
+        assert len(family) == 2
+        assert 100e6 < memory_bytes(family) < 130e6
+
+
+def test_the_demo_refuses_a_map_for_a_protocol_that_has_none(tmp_path):
+    assert "has no map" in refusal("demo", "--protocol", "satellite", "--map", tmp_path)
+
+
+def test_the_dsp_stage_guesses_most_targets_correctly_at_each_effort(sky):
+    command = [sys.executable, "-m", "coherer_bench.benchmarks.guesses", sky]
     shown = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert re.findall(r"^(\w+): [6-9]\d% of", shown, re.M) == ["fast", "balanced", "max"]
 

@@ -5,7 +5,7 @@ from coherer_bench.benchmarks import fleet_load
 
 @pytest.mark.long
 def test_a_small_fleet_gives_every_figure(tmp_path, monkeypatch, capsys):
-    for name, value in (("FLEET", 12), ("HISTORY_NODES", 10), ("TARGETS", 2)):
+    for name, value in (("FLEET_NODES", 12), ("HISTORY_NODES", 10), ("TARGETS", 2)):
         monkeypatch.setattr(fleet_load, name, value)
     fleet_load.main(f"sqlite:///{tmp_path}/central.db")
     lines = capsys.readouterr().out.splitlines()

@@ -1,4 +1,7 @@
-"""`python -m coherer_bench.link_speed`: how fast the link and the queue are, with no decoding."""
+"""Measure the speed of the link and of the queue, with no decoding.
+
+Usage: python -m coherer_bench.benchmarks.link_speed
+"""
 
 import multiprocessing
 import tempfile
@@ -14,16 +17,17 @@ from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_core.records.reasons import Policy
 from coherer_node.link.sockets import ReceivingEnd, SendingEnd
 from coherer_node.pipeline.dsp_stage import BATCH_FRAMES
+from coherer_node.protocols.registry import DEFAULT, PROTOCOLS
 from coherer_queues.link.credit import Sender
 from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.queue.frame_queue import FrameQueue
 from coherer_queues.queue.rules import Classes, QueueRules
 from coherer_queues.queue.slots import RANKS
 
-SIGNAL = Signal("modes", SampleFormat.CU8, 2.4e6)
-BODY_BYTES = 128
+SIGNAL = Signal(DEFAULT, SampleFormat.CU8, PROTOCOLS[DEFAULT].usual_rate_hz)
+BODY_BYTES = 128  # the soft bits of each frame
 BATCHES = 12_000
-WARM_BATCHES = 100
+WARM_BATCHES = 100  # The first batches are not timed, since they wait for kernels to load.
 
 
 def _batch() -> Batch:
@@ -37,6 +41,7 @@ def _batch() -> Batch:
 
 
 def _send(address: str) -> None:
+    """Stand in for the DSP stage, and send batches as fast as the link's credit allows."""
     batch, sender = _batch(), Sender(SIGNAL, "run", lossless=True)
     link = SendingEnd(zmq.Context(), address, sender)
     for number in range(1, BATCHES + 1):
@@ -49,7 +54,7 @@ def _send(address: str) -> None:
 
 
 def link_frames_per_s() -> float:
-    """From another process over ipc://, through ranking and the queue, and out again."""
+    """Time frames from another process over ipc://, through ranking, and in and out of a queue."""
     dispatcher = Dispatcher(QueueRules(max_frames=10_000), Classes())
     with tempfile.TemporaryDirectory() as folder:
         address = f"ipc://{folder}/frames"
@@ -72,12 +77,12 @@ def link_frames_per_s() -> float:
 
 
 def queue_ns_per_frame(capacity: int, policy: Policy) -> float:
-    """In a full queue, where half of the frames that come are served and half are evicted."""
+    """Time a full queue, which serves half of the arriving frames and evicts the other half."""
     queue = FrameQueue(SIGNAL, QueueRules(policy=policy, max_frames=capacity), Classes())
     batch, random = _batch(), np.random.default_rng(0)
     ranks = random.integers(RANKS, size=(2 * BATCHES, BATCH_FRAMES), dtype=np.int16)
     for number, row in enumerate(ranks):
-        if number == BATCHES:  # by now the queue is full, and its memory well shuffled
+        if number == BATCHES:  # By now the queue is full, and its slots are well shuffled.
             started = time.perf_counter_ns()
         queue.admit(batch, row, 0)
         queue.take(BATCH_FRAMES // 2)
@@ -88,7 +93,7 @@ def main() -> None:
     print(f"link and queue: {link_frames_per_s():,.0f} frames of {BODY_BYTES} bytes a second")
     for policy in (Policy.DROP_OLDEST, Policy.DROP_NEWEST, Policy.SNR):
         small, large = (queue_ns_per_frame(capacity, policy) for capacity in (10**3, 10**6))
-        print(f"{policy}: {small:.0f} ns a frame at a thousand, {large:.0f} ns at a million")
+        print(f"{policy}: {small:.0f} ns a frame with 1,000 queued, {large:.0f} ns with a million")
 
 
 if __name__ == "__main__":

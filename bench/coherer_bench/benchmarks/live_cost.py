@@ -1,6 +1,12 @@
-"""What a Mode S station costs as users run it: a radio's pace, a Beast client, and the map's files.
+"""Measure the CPU, memory and disk writes of a live station, for coherer and for each peer.
 
-Each decoder reads the same pipe in turn, in an RTL-SDR's transfers. It needs Linux.
+Usage: python -m coherer_bench.benchmarks.live_cost RECORDING [--seconds S] [--effort EFFORT]
+
+Each decoder in turn reads the recording from a pipe at a radio's pace, serves a feed to one client
+and writes its map's files. The measurement needs Linux.
+
+`coherer bench` runs this benchmark too, but its own process has NumPy and Numba loaded and takes a
+share of their pages, which lowers coherer's memory figure. Run alone, this module loads neither.
 """
 
 import contextlib
@@ -11,50 +17,55 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
+import click
 import psutil
 
-from coherer_bench.benchmarks.peers import COHERER
-from coherer_bench.inspection import free_port
-from coherer_core.frames.signal import SampleFormat, Signal
+from coherer_bench.inspection import COHERER, free_port, memory_bytes
+from coherer_bench.sim.stations import station_module
+from coherer_core.efforts import EFFORTS
+from coherer_node.protocols.registry import DEFAULT
 
-RATE_HZ = 2_400_000
-SIGNAL = Signal("modes", SampleFormat.CU8, RATE_HZ)
-TRANSFER_BYTES = 1 << 18
-START_S = 180.0  # for the first message, since kernels may have to be compiled
-SETTLE_S = 3.0
+FORMAT, SAMPLE_BYTES = "cu8", 2  # an RTL-SDR's samples
+TRANSFER_BYTES = 1 << 18  # an RTL-SDR's USB transfer
+START_TIMEOUT_S = 180.0  # The first message may have to wait for kernels to compile.
+SETTLE_S = 3.0  # from the first message to the measurement, so that start-up work is left out
+POLL_S = 0.1
 DAY_S = 86_400
-NETWORK = (
-    "--net", "--net-bind-address", "127.0.0.1", "--net-bo-port", "{port}", "--write-json", "{map}",
-    "--quiet",
-)  # fmt: skip
-PEERS = {
-    "dump1090-mutability": ("--ifile", "-", "--fix", *NETWORK, *(
-        word for kind in ("ri", "ro", "sbs", "bi") for word in (f"--net-{kind}-port", "0")
-    )),
-    "readsb": ("--device-type", "ifile", "--ifile", "-", *NETWORK),
-}  # fmt: skip
-NODE = (
-    "run", "--input", "-", "--rate", str(RATE_HZ), "--format", "cu8", "--output", "none",
-    "--beast-port", "{port}", "--map", "{map}", "--state", "{state}",
-)  # fmt: skip
 
 
-class Counts(NamedTuple):
+class Station(Protocol):
+    """The members of a protocol's `station` module that this benchmark needs.
+
+    In the flags, "{port}" stands for the feed's TCP port and "{map}" for the map's folder.
+    """
+
+    RATE_HZ: int
+    OUTPUTS: str  # the outputs in words, for the table's heading
+    NODE_FLAGS: Sequence[str]  # the flags that turn those outputs on in `coherer run`
+    PEERS: Mapping[str, Sequence[str]]  # each peer's flags, by the name of its program
+
+    def count_messages(self, feed: bytes) -> int: ...
+
+
+class Counters(NamedTuple):
+    """A decoder's running totals at one time."""
+
     at_s: float
     messages: int
     cpu_s: float
-    wakes: int
+    wakes: int  # times that a thread was given a CPU
     written_bytes: int
 
 
 @dataclass(frozen=True)
 class Cost:
+    """One decoder's row of the table."""
+
     name: str
     messages_per_s: float
     cores: float
@@ -63,107 +74,131 @@ class Cost:
     written_bytes_per_day: float
 
 
-def contestants(efforts: Sequence[str]) -> dict[str, list[str]]:
-    commands = {name: [name, *flags] for name, flags in PEERS.items() if shutil.which(name)}
-    return commands | {f"coherer {e}": [*COHERER, *NODE, "--effort", e] for e in efforts}
+def has_station(protocol: str, format_name: str, rate_hz: float) -> bool:
+    """Return whether the protocol describes a live station that reads such samples."""
+    station_rate_hz = getattr(station_module(protocol), "RATE_HZ", None)
+    return (format_name, rate_hz) == (FORMAT, station_rate_hz)
 
 
-def _play(recording: Path, process: subprocess.Popen[bytes]) -> None:
-    """Loop it at a radio's pace. The clock starts once the decoder reads."""
+def _command_lines(protocol: str, station: Station, efforts: Sequence[str]) -> dict[str, list[str]]:
+    """Return the command of each peer on PATH, and of coherer at each effort, by name."""
+    peers = {name: [name, *flags] for name, flags in station.PEERS.items() if shutil.which(name)}
+    node = [
+        *COHERER, "run", "--protocol", protocol, "--input", "-", "--rate", str(station.RATE_HZ),
+        "--format", FORMAT, "--output", "none", "--state", "{state}", *station.NODE_FLAGS,
+    ]  # fmt: skip
+    return peers | {f"coherer {effort}": [*node, "--effort", effort] for effort in efforts}
+
+
+def _feed_samples(recording: Path, rate_hz: float, process: subprocess.Popen[bytes]) -> None:
+    """Write the recording to the decoder in a loop, in real time from the decoder's first read."""
     assert process.stdin
     samples, began_s = recording.read_bytes(), None
-    samples = samples[: len(samples) // 2 * 2]
+    samples = samples[: len(samples) // SAMPLE_BYTES * SAMPLE_BYTES]
     ring = memoryview(samples * (2 + TRANSFER_BYTES // len(samples)))
     with contextlib.suppress(OSError, ValueError):
-        for sent in itertools.count(0, TRANSFER_BYTES):
-            process.stdin.write(ring[sent % len(samples) :][:TRANSFER_BYTES])
+        for sent_bytes in itertools.count(0, TRANSFER_BYTES):
+            process.stdin.write(ring[sent_bytes % len(samples) :][:TRANSFER_BYTES])
             began_s = began_s or time.monotonic()
-            time.sleep(max(began_s + (sent + TRANSFER_BYTES) / 2 / RATE_HZ - time.monotonic(), 0))
+            next_due_s = began_s + (sent_bytes + TRANSFER_BYTES) / SAMPLE_BYTES / rate_hz
+            time.sleep(max(next_due_s - time.monotonic(), 0))
 
 
-class _Client(threading.Thread):
-    """Counts the Mode S messages on a Beast port."""
+class _FeedClient(threading.Thread):
+    """A client that counts the messages in a decoder's feed for as long as the decoder runs."""
 
-    def __init__(self, port: int, process: subprocess.Popen[bytes]) -> None:
+    def __init__(self, station: Station, port: int, process: subprocess.Popen[bytes]) -> None:
         super().__init__(daemon=True)
-        self._port, self._process, self.messages = port, process, 0
+        self._station, self._port, self._process = station, port, process
+        self.messages = 0
 
     def run(self) -> None:
         while self._process.poll() is None:
             with contextlib.suppress(OSError):
                 self._read()
-            time.sleep(0.1)
+            time.sleep(POLL_S)
 
     def _read(self) -> None:
-        with socket.create_connection(("127.0.0.1", self._port)) as end:
-            while data := end.recv(1 << 20).replace(b"\x1a\x1a", b"."):
-                self.messages += data.count(b"\x1a2") + data.count(b"\x1a3")
+        with socket.create_connection(("127.0.0.1", self._port)) as connection:
+            while data := connection.recv(1 << 20):
+                self.messages += self._station.count_messages(data)
 
 
-def _counts(family: list[psutil.Process], messages: int) -> Counts:
-    """The scheduler's own account of each thread, which is exact where clock ticks are not."""
-    tasks = [task for p in family for task in Path(f"/proc/{p.pid}/task").iterdir()]
-    rows = [[int(word) for word in (task / "schedstat").read_text().split()] for task in tasks]
-    return Counts(
-        time.monotonic(), messages, sum(row[0] for row in rows) * 1e-9, sum(row[2] for row in rows),
-        sum(p.io_counters().write_bytes for p in family),
-    )  # fmt: skip
-
-
-def memory_bytes(family: list[psutil.Process]) -> int:
-    """Resident pages. A file's are counted once, and in full if other programs share them."""
-    files: Counter[str] = Counter()
-    private = 0
-    for maps in (process.memory_maps() for process in family):
-        private += sum(part.anonymous for part in maps)
-        files |= Counter({part.path: part.rss - part.anonymous for part in maps})
-    return private + files.total()
+def _read_counters(family: list[psutil.Process], messages: int) -> Counters:
+    """Sum the scheduler's statistics over all threads. They are exact, unlike clock ticks."""
+    cpu_ns = wakes = 0
+    for process in family:
+        for thread in Path(f"/proc/{process.pid}/task").iterdir():
+            running_ns, _, timeslices = map(int, (thread / "schedstat").read_text().split())
+            cpu_ns, wakes = cpu_ns + running_ns, wakes + timeslices
+    written_bytes = sum(process.io_counters().write_bytes for process in family)
+    return Counters(time.monotonic(), messages, cpu_ns * 1e-9, wakes, written_bytes)
 
 
 @contextlib.contextmanager
-def _running(command: list[str], recording: Path) -> Iterator[tuple[psutil.Process, _Client]]:
-    """The map's files are in memory, as under /run on a station. The state is on a disk."""
+def _run_decoder(
+    station: Station, command: list[str], recording: Path
+) -> Iterator[tuple[psutil.Process, _FeedClient]]:
+    """Start a decoder and its client, and wait for the first message.
+
+    The map's files go to memory, as they do under /run on a station. The state goes to a disk.
+    """
     with (
         tempfile.TemporaryDirectory(dir="/dev/shm") as map_folder,
         tempfile.TemporaryDirectory(dir="/var/tmp") as state,
-        tempfile.TemporaryFile("w+") as said,
+        tempfile.TemporaryFile("w+") as log,
     ):
-        places = {"{port}": str(port := free_port()), "{map}": map_folder, "{state}": state}
-        words = [places.get(word, word) for word in command]
+        port = free_port()
+        placeholders = {"{port}": str(port), "{map}": map_folder, "{state}": state}
+        arguments = [placeholders.get(word, word) for word in command]
         with subprocess.Popen(
-            words, bufsize=0, stdin=subprocess.PIPE, stdout=said, stderr=said
+            arguments, bufsize=0, stdin=subprocess.PIPE, stdout=log, stderr=log
         ) as process:
             try:
-                threading.Thread(target=_play, args=(recording, process), daemon=True).start()
-                (client := _Client(port, process)).start()
-                deadline = time.monotonic() + START_S
+                threading.Thread(
+                    target=_feed_samples, args=(recording, station.RATE_HZ, process), daemon=True
+                ).start()
+                (client := _FeedClient(station, port, process)).start()
+                deadline_s = time.monotonic() + START_TIMEOUT_S
                 while not client.messages:
-                    if process.poll() is not None or time.monotonic() > deadline:
-                        said.seek(0)
-                        raise OSError(f"{words[0]} gave no message: {said.read()[-300:]}")
-                    time.sleep(0.1)
+                    if process.poll() is not None or time.monotonic() > deadline_s:
+                        log.seek(0)
+                        raise OSError(f"{arguments[0]} gave no message: {log.read()[-300:]}")
+                    time.sleep(POLL_S)
                 yield psutil.Process(process.pid), client
             finally:
                 process.terminate()
 
 
-def measure(name: str, command: list[str], recording: Path, seconds: float) -> Cost:
-    with _running(command, recording) as (process, client):
+def _measure(
+    station: Station, name: str, command: list[str], recording: Path, seconds: float
+) -> Cost:
+    with _run_decoder(station, command, recording) as (process, client):
         time.sleep(min(SETTLE_S, seconds))
         family = [process, *process.children(recursive=True)]
-        before = _counts(family, client.messages)
+        before = _read_counters(family, client.messages)
         time.sleep(seconds)
-        after = _counts(family, client.messages)
-        gain = Counts._make(b - a for a, b in zip(before, after, strict=True))
+        after = _read_counters(family, client.messages)
+        elapsed_s = after.at_s - before.at_s
         return Cost(
-            name, gain.messages / gain.at_s, gain.cpu_s / gain.at_s, gain.wakes / gain.at_s,
-            memory_bytes(family), gain.written_bytes / gain.at_s * DAY_S,
-        )  # fmt: skip
+            name=name,
+            messages_per_s=(after.messages - before.messages) / elapsed_s,
+            cores=(after.cpu_s - before.cpu_s) / elapsed_s,
+            wakes_per_s=(after.wakes - before.wakes) / elapsed_s,
+            memory_bytes=memory_bytes(family),
+            written_bytes_per_day=(after.written_bytes - before.written_bytes) / elapsed_s * DAY_S,
+        )
 
 
-def table(costs: list[Cost]) -> str:
+def compare(protocol: str, recording: Path, efforts: Sequence[str], seconds: float) -> str:
+    """Run each peer, and coherer at each effort, for `seconds`. Return a table of their costs."""
+    station: Station = station_module(protocol)
+    costs = [
+        _measure(station, name, command, recording, seconds)
+        for name, command in _command_lines(protocol, station, efforts).items()
+    ]
     lines = [
-        f"live, with a Beast client and the map; the ratio is to {costs[0].name}",
+        f"live, with {station.OUTPUTS}; the ratio is to {costs[0].name}; memory is PSS",
         f"{'station':<22}{'messages/s':>11}{'cores':>8}{'ratio':>7}{'wakes/s':>9}"
         f"{'memory MB':>11}{'disk MB/day':>13}",
     ]
@@ -174,3 +209,16 @@ def table(costs: list[Cost]) -> str:
         for cost in costs
     ]
     return "\n".join(lines)
+
+
+@click.command()
+@click.argument("recording", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--seconds", type=click.FloatRange(0.1), default=20, show_default=True)
+@click.option("--effort", "efforts", type=click.Choice(EFFORTS), multiple=True, default=EFFORTS[:1])
+def main(recording: Path, seconds: float, efforts: tuple[str, ...]) -> None:
+    """Measure live stations of the default protocol on RECORDING, cu8 at the usual rate."""
+    click.echo(compare(DEFAULT, recording, efforts, seconds))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,49 +1,58 @@
-"""Run coherer beside the other decoders on PATH, and measure yield and CPU."""
+"""Measure the yield and the CPU time of coherer and of its peers, the other decoders on PATH."""
 
 import resource
 import shutil
 import statistics
 import subprocess
-import sys
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
+from coherer_bench.inspection import COHERER
 from coherer_bench.sim.scenes import read_truth, scoring
 from coherer_bench.sim.truth import Contest
 from coherer_core.frames.signal import Signal
 from coherer_node.protocols.truth import Score
 
-COHERER = (sys.executable, "-P", "-m", "coherer_node")
-REPEATS = 6  # of the scene, in the long file
+# The timed file holds the scene this many times, so that decoding outweighs the noise in the time
+# that a decoder takes to start.
+REPEATS = 6
+SHORT_FILE_BYTES = 1024  # A file this short measures the start-up alone.
 
 
 @dataclass(frozen=True)
 class Result:
+    """One decoder's score and CPU time on a scene."""
+
     name: str
     score: Score
-    cpu_s: list[float]  # for one play of the scene, in each round
-    start_s: float
+    cpu_s: list[float]  # the time to decode the scene once, as measured in each round
+    startup_s: float  # CPU time
 
 
-def contestants(
+def command_lines(
     signal: Signal, efforts: Sequence[str], contest: Contest | None = None
 ) -> dict[str, list[str]]:
-    rules = scoring(signal.protocol)
-    flags, peers, _ = contest or Contest([], rules.peers(signal))
-    commands = {name: words for name, words in peers.items() if shutil.which(words[0])}
+    """Return the command of each peer on PATH, and of coherer at each effort, by name.
+
+    Each command reads samples from standard input, and writes messages to standard output.
+    """
+    scorer = scoring(signal.protocol)
+    flags, peers, _ = contest or Contest([], scorer.peers(signal))
+    commands = {name: command for name, command in peers.items() if shutil.which(command[0])}
     for effort in efforts:
         commands[f"coherer {effort}"] = [
             *COHERER, "decode", "-", "--protocol", signal.protocol, "--effort", effort,
-            "--output", rules.OUTPUT, *flags,
+            "--output", scorer.OUTPUT, *flags,
             "--rate", str(signal.rate_hz), "--format", signal.sample_format.name.lower(),
         ]  # fmt: skip
     return commands
 
 
 def _run(command: list[str], samples: Path) -> tuple[str, float]:
-    """Its output, and the user and system time of all its threads."""
+    """Run a decoder, and return its output and the user and system time of all its threads."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     with samples.open("rb") as source, tempfile.TemporaryFile("w+", errors="replace") as output:
         done = subprocess.run(
@@ -58,55 +67,63 @@ def _run(command: list[str], samples: Path) -> tuple[str, float]:
 
 
 def score_all(recording: Path, protocol: str, commands: dict[str, list[str]]) -> dict[str, Score]:
-    rules = scoring(protocol)
-    truth = read_truth(recording, protocol)
-    return {name: rules.score(truth, _run(words, recording)[0]) for name, words in commands.items()}
+    """Run each decoder on the recording, and score its output against the recording's truth."""
+    scorer, truth = scoring(protocol), read_truth(recording, protocol)
+    return {
+        name: scorer.score(truth, _run(command, recording)[0]) for name, command in commands.items()
+    }
+
+
+class _InputFiles(NamedTuple):
+    scored: Path  # the scene once
+    long: Path  # the scene REPEATS times
+    short: Path  # next to no samples
 
 
 def compare(
     recording: Path, protocol: str, commands: dict[str, list[str]], rounds: int,
     contest: Contest | None = None,
 ) -> list[Result]:  # fmt: skip
-    """CPU is the time for a long file less that for an empty one. Decoders take turns.
+    """Score and time each decoder on the recording.
 
-    A peer that needs another kind of file is given it ready made.
+    A decoder's CPU time is its time on a long file less its time on an empty one. The decoders take
+    turns in each round, so that a change in the machine's speed affects them alike. If the peers
+    need another kind of file, the conversion is not counted.
     """
-    rules, truth = scoring(protocol), read_truth(recording, protocol)
-    times: dict[str, list[tuple[float, float]]] = {name: [] for name in commands}
+    scorer, truth = scoring(protocol), read_truth(recording, protocol)
+    long_s: dict[str, list[float]] = {name: [] for name in commands}
+    short_s: dict[str, list[float]] = {name: [] for name in commands}
     with tempfile.TemporaryDirectory() as folder:
-        long, short = Path(folder, "long"), Path(folder, "short")
-        short.write_bytes(bytes(1024))
-        with long.open("wb") as target:
+        originals = _InputFiles(recording, Path(folder, "long"), Path(folder, "short"))
+        originals.short.write_bytes(bytes(SHORT_FILE_BYTES))
+        with originals.long.open("wb") as target:
             for _ in range(REPEATS):
                 with recording.open("rb") as source:
                     shutil.copyfileobj(source, target)
-        files = {name: [recording, long, short] for name in commands}
+        files = dict.fromkeys(commands, originals)
         if contest and contest.convert and (peers := commands.keys() & contest.peers):
-            converted = [Path(folder, f"converted-{n}") for n in range(3)]
-            for original, path in zip([recording, long, short], converted, strict=True):
+            converted = _InputFiles(*(Path(folder, f"converted-{n}") for n in originals._fields))
+            for original, path in zip(originals, converted, strict=True):
                 contest.convert(original, path)
             files |= dict.fromkeys(peers, converted)
         scores = {
-            name: rules.score(truth, _run(command, files[name][0])[0])
+            name: scorer.score(truth, _run(command, files[name].scored)[0])
             for name, command in commands.items()
         }
         for _ in range(rounds):
             for name, command in commands.items():
-                long_s, short_s = (_run(command, path)[1] for path in files[name][1:])
-                times[name].append((long_s, short_s))
+                long_s[name].append(_run(command, files[name].long)[1])
+                short_s[name].append(_run(command, files[name].short)[1])
     results = []
-    for name, pairs in times.items():
-        start_s = statistics.median(short_s for _, short_s in pairs)
-        results.append(
-            Result(
-                name, scores[name], [(long_s - start_s) / REPEATS for long_s, _ in pairs], start_s
-            )
-        )
+    for name in commands:
+        startup_s = statistics.median(short_s[name])
+        cpu_s = [(total_s - startup_s) / REPEATS for total_s in long_s[name]]
+        results.append(Result(name, scores[name], cpu_s, startup_s))
     return results
 
 
 def table(results: list[Result], sent: int) -> str:
-    """Ratios are to the first row."""
+    """Format the results as a table, whose ratios are relative to the first decoder."""
     first = results[0]
     lines = [
         f"{sent:,} messages sent (simulated); ratios are to {first.name}",
@@ -115,12 +132,12 @@ def table(results: list[Result], sent: int) -> str:
     ]
     for result in results:
         right = len(result.score.right)
-        cost = statistics.median(
+        cpu_ratio = statistics.median(
             a / max(b, 1e-6) for a, b in zip(result.cpu_s, first.cpu_s, strict=True)
         )
         lines.append(
             f"{result.name:<22}{right:>8,}{right / max(len(first.score.right), 1):>7.2f}"
             f"{len(result.score.false):>7}{result.score.duplicates:>7}"
-            f"{statistics.median(result.cpu_s):>8.3f}{cost:>7.2f}{result.start_s:>12.2f}"
+            f"{statistics.median(result.cpu_s):>8.3f}{cpu_ratio:>7.2f}{result.startup_s:>12.2f}"
         )
     return "\n".join(lines)

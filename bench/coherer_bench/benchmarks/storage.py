@@ -1,43 +1,58 @@
-"""`python -m coherer_bench.benchmarks.storage [TARGETS]`: what a node costs central's disk.
+"""Measure how much of central's disk one node's records take.
 
-A simulated node hears that many aircraft at all times, each for 20 minutes. An hour of its records
-goes into SQLite, and each part's bytes are multiplied by the time for which it is kept.
+Usage: python -m coherer_bench.benchmarks.storage [TARGETS]
+
+A simulated node hears TARGETS moving targets at all times, each for 20 minutes. An hour of its
+records goes into SQLite. The size of each kind of row is then multiplied by the time for which
+central keeps that kind.
 """
 
 import random
 import sys
 import tempfile
 
-from coherer_bench.benchmarks.fleet_load import reporting
+from coherer_bench.benchmarks.fleet_load import report_records
 from coherer_central import maintenance
 from coherer_central.ingest.rows import Retention, Rows
 from coherer_central.storage import disk, tiers
 from coherer_central.storage.database import Database
 from coherer_core.buckets import BUCKET_NS, SECOND_NS
 from coherer_core.records.kinds import AnyRecord, Point, Positions, Targets
+from coherer_node.protocols.registry import DEFAULT
 
 START_NS, HOUR_NS = 1_800_000_000 * SECOND_NS, 3600 * SECOND_NS
-FLIGHT_S = 1200
-UNPACKED_HOURS = 1.2  # at the most
+IN_RANGE_S = 1200  # how long each target is heard
+UNPACKED_HOURS = 1.2  # the longest that positions stay in central before it packs them
+PACKED_AFTER_HOURS = 2  # By then central has packed all of the hour's positions.
+PRUNED_AFTER_HOURS = 8  # By then central has deleted the hour's 5 s buckets.
+
+# The tracks are straight lines with noise, since their regularity sets how well they compress.
+ORIGIN_DEG = 47, 8
+MAX_SPEED_DEG_PER_S = 2e-3
+POSITION_NOISE_DEG = 5e-5
+ALTITUDE_STEP_FT = 25
 
 
-def _bucket(targets: int, at_s: int, chance: random.Random) -> list[AnyRecord]:
+def _bucket_records(targets: int, at_s: int, noise: random.Random) -> list[AnyRecord]:
+    """Return the node's records for the bucket that starts `at_s` into the hour."""
     from_ns, tracks, tallies = START_NS + at_s * SECOND_NS, {}, {}
     for n in range(targets):
-        flight, whole_s = divmod(at_s + n * FLIGHT_S // targets, FLIGHT_S)
-        own, after_s = random.Random(flight * targets + n), chance.random()
-        name, flown_s = f"{own.getrandbits(24):06x}", whole_s + after_s
-        lat, lon = (
-            round(at + own.uniform(-2e-3, 2e-3) * flown_s + chance.gauss(0, 5e-5), 5)
-            for at in (47, 8)
-        )
-        feet = 25 * round(800 + own.uniform(-0.5, 0.5) * flown_s)
-        tracks[name] = [Point(from_ns // 10**6 + int(1000 * after_s), lat, lon, feet)]
-        tallies[name] = chance.randrange(10, 90), 0
+        visit, whole_s = divmod(at_s + n * IN_RANGE_S // targets, IN_RANGE_S)
+        # A visit has the same seed in every bucket, and so keeps its name and its velocity.
+        course, jitter_s = random.Random(visit * targets + n), noise.random()
+        name, elapsed_s = f"{course.getrandbits(24):06x}", whole_s + jitter_s
+        position = []
+        for origin in ORIGIN_DEG:
+            speed = course.uniform(-MAX_SPEED_DEG_PER_S, MAX_SPEED_DEG_PER_S)
+            position.append(origin + speed * elapsed_s + noise.gauss(0, POSITION_NOISE_DEG))
+        lat, lon = (round(degrees, 5) for degrees in position)
+        feet = ALTITUDE_STEP_FT * round(800 + course.uniform(-0.5, 0.5) * elapsed_s)
+        tracks[name] = [Point(from_ns // 10**6 + int(1000 * jitter_s), lat, lon, feet)]
+        tallies[name] = noise.randrange(10, 90), 0
     return [
-        *reporting(1, from_ns),
-        Positions(from_ns=from_ns, to_ns=from_ns + BUCKET_NS, protocol="modes", tracks=tracks),
-        Targets(from_ns=from_ns, to_ns=from_ns + BUCKET_NS, protocol="modes", tallies=tallies),
+        *report_records(1, from_ns),
+        Positions(from_ns=from_ns, to_ns=from_ns + BUCKET_NS, protocol=DEFAULT, tracks=tracks),
+        Targets(from_ns=from_ns, to_ns=from_ns + BUCKET_NS, protocol=DEFAULT, tallies=tallies),
     ]
 
 
@@ -47,29 +62,27 @@ def _megabytes(database: Database) -> float:
 
 def main(targets: int = 100) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        database, chance, retention = (
-            Database(f"sqlite:///{folder}/db"),
-            random.Random(1),
-            Retention(),
-        )
-        empty = _megabytes(database)
+        database = Database(f"sqlite:///{folder}/db")
+        noise, retention = random.Random(1), Retention()
+        empty_mb = _megabytes(database)
         for minute_s in range(0, 3600, 60):
             rows = Rows(retention, START_NS + HOUR_NS)
             for at_s in range(minute_s, minute_s + 60, 5):
-                for record in _bucket(targets, at_s, chance):
+                for record in _bucket_records(targets, at_s, noise):
                     rows.add(1, record)
             with database.writing() as db:
                 rows.write(db)
-        sizes = [_megabytes(database) - empty]
-        for hours in (2, 8):  # by when positions are packed, and the 5 s buckets are gone
+        sizes_mb = [_megabytes(database) - empty_mb]
+        for hours in (PACKED_AFTER_HOURS, PRUNED_AFTER_HOURS):
             while maintenance.prune(database, retention, START_NS + hours * HOUR_NS):
                 pass
-            sizes.append(_megabytes(database) - empty)
-    fresh, packed, lasting = sizes
-    fixed = (fresh - packed) * UNPACKED_HOURS + (packed - lasting) * tiers.KEPT_S[5] / 3600
-    whole = fixed + 24 * lasting * retention.position_days
-    print(f"{24 * lasting:.1f} MB a day, and {fixed:.0f} MB for the last hours")
-    print(f"{whole:.0f} MB for {retention.position_days:g} days")
+            sizes_mb.append(_megabytes(database) - empty_mb)
+    fresh_mb, packed_mb, pruned_mb = sizes_mb
+    recent_mb = (fresh_mb - packed_mb) * UNPACKED_HOURS
+    recent_mb += (packed_mb - pruned_mb) * tiers.KEPT_S[5] / 3600
+    total_mb = recent_mb + 24 * pruned_mb * retention.position_days
+    print(f"{24 * pruned_mb:.1f} MB a day, and {recent_mb:.0f} MB for the last hours")
+    print(f"{total_mb:.0f} MB for {retention.position_days:g} days")
 
 
 if __name__ == "__main__":

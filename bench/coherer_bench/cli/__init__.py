@@ -1,1 +1,1 @@
-"""The subcommands that need a simulator. Each imports the heavy parts only when it runs."""
+"""The subcommands that need a simulator. Each imports its heavy parts only when it runs."""

@@ -1,4 +1,4 @@
-"""`coherer demo`, `doctor`, `synth` and `bench`."""
+"""The commands `coherer demo`, `doctor`, `synth` and `bench`."""
 
 import math
 import sys
@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 import msgspec
 
+from coherer_bench.demo.shows import SHOWS
 from coherer_core.efforts import EFFORTS
 from coherer_core.errors import InputError
 from coherer_core.records.reasons import Policy
@@ -19,8 +20,8 @@ from coherer_node.protocols.registry import DEFAULT, PROTOCOLS
 SYNTH_FLAGS = ("seconds", "protocol", "rate", "format", "snr", "seed", "help")
 
 
-class Number(click.FloatRange):
-    """A range that also refuses NaN."""
+class NumberRange(click.FloatRange):
+    """A range of floats that also refuses NaN, which Click's own range lets through."""
 
     def convert(
         self, value: typing.Any, param: click.Parameter | None, ctx: click.Context | None
@@ -31,45 +32,66 @@ class Number(click.FloatRange):
         return number
 
 
-protocol = click.option(
-    "--protocol",
-    type=click.Choice(list(PROTOCOLS)),
-    default=DEFAULT,
-    show_default=True,
-)
-rate = click.option("--rate", type=float, help="Samples a second.  [default: the protocol's usual]")
+def _protocol_option(names: list[str]) -> typing.Callable[[flags.Command], flags.Command]:
+    return click.option(
+        "--protocol",
+        type=click.Choice(names),
+        default=DEFAULT,
+        show_default=True,
+        help="The kind of signal.",
+    )
 
 
-def _rate(protocol: str, rate_hz: float | None) -> float:
-    known = PROTOCOLS[protocol]
-    return known.rate(known.usual_rate_hz if rate_hz is None else rate_hz)
+# This is the node's own --rate. Its value is passed as `input__rate_hz`.
+_rate_option = flags.flags({"rate": "input.rate_hz"})
+
+
+def _checked_rate(protocol: str, rate_hz: float | None) -> float:
+    """Return the sample rate if the protocol can use it, or the protocol's usual rate for None."""
+    declaration = PROTOCOLS[protocol]
+    return declaration.rate(declaration.usual_rate_hz if rate_hz is None else rate_hz)
 
 
 @click.command()
 @click.option(
-    "--seconds", type=Number(1, 300), default=24, show_default=True, help="How long it plays."
+    "--seconds",
+    type=NumberRange(1, 300),
+    default=24,
+    show_default=True,
+    help="The length of the demo, in seconds.",
 )
-@click.option("--map", "map_folder", help="Also write tar1090's files to this folder.")
-@click.option(
-    "--protocol", type=click.Choice(["modes", "satellite"]), default="modes", show_default=True
-)
+@click.option("--map", "map_folder", metavar="FOLDER", help="Also write tar1090's files here.")
+@_protocol_option([name for name in PROTOCOLS if name in SHOWS])
 def demo(seconds: float, map_folder: str | None, protocol: str) -> int:
-    """Show a node and central at work on a simulated sky."""
-    from coherer_bench.demo.playing import run_demo
-    from coherer_bench.demo.shows import SHOWS
+    """Run a node and central on simulated signals.
 
-    if map_folder and protocol != "modes":
-        raise InputError("satellites have no map; leave --map out")
-    return run_demo(SHOWS[protocol](), seconds, map_folder)
+    The demo needs no radio. It overloads the node on purpose, lists the targets that the node
+    hears and the frames that it loses, and prints links to the node's page and to central.
+
+    \b
+    Example:
+      coherer demo --seconds 60
+    """
+    from coherer_bench.demo.playing import run_demo
+
+    if map_folder and not PROTOCOLS[protocol].has_map:
+        raise InputError(f"{PROTOCOLS[protocol].title} has no map; leave --map out")
+    return run_demo(SHOWS[protocol].load()(), seconds, map_folder)
 
 
 @click.command()
 @flags.config_file
 @flags.flags(flags.RADIO | flags.LIVE)
 def doctor(config: Path | None, **given: typing.Any) -> int:
-    """Check that `run` would work here with these settings.
+    """Check that `run` would work on this machine.
 
-    Stop the node first, since this opens its radio and its ports. A failure exits with 1.
+    Give the settings that you would give to `run`. The doctor checks the radio, the ports, the
+    disk, the clock and central, and measures how many cores each effort needs. Stop the node first,
+    since the doctor opens the same radio and ports. The exit status is 1 if a check fails.
+
+    \b
+    Example:
+      coherer doctor --config node.toml
     """
     from coherer_bench.doctor import examine
 
@@ -80,60 +102,83 @@ def doctor(config: Path | None, **given: typing.Any) -> int:
     return int(failed)
 
 
-def scene_flags(command: flags.Command) -> flags.Command:
-    """Those of every protocol. One that is taken gets its protocol's name before it."""
+def _scene_options(command: flags.Command) -> flags.Command:
+    """Add every protocol's scene flags. A name already in use gets the protocol as a prefix."""
     options: dict[str, typing.Any] = {}
-    for name, known in PROTOCOLS.items():
-        sections = [msgspec.inspect.type_info(known.scene_flags)] if known.scene_flags else []
-        for setting in (s for section in sections for s in declared(section, f"{name}.")):
+    for name, declaration in PROTOCOLS.items():
+        if declaration.scene_flags is None:
+            continue
+        for setting in declared(msgspec.inspect.type_info(declaration.scene_flags), f"{name}."):
             flag = setting.name.partition(".")[2].replace("_", "-")
             flag = f"{name}-{flag}" if flag in (*SYNTH_FLAGS, *options) else flag
-            options[flag] = flags.option(flag, setting, f"{known.title}: ")
+            options[flag] = flags.option(flag, setting, f"{declaration.title}: ")
     for option in reversed(options.values()):
         command = option(command)
     return command
 
 
 def _scene_fields(protocol: str, given: dict[str, typing.Any]) -> dict[str, typing.Any]:
-    known, own = PROTOCOLS[protocol], {}
+    """Convert the scene flags to fields of the protocol's scene, and refuse other protocols'."""
+    declaration, values = PROTOCOLS[protocol], {}
     for name, value in given.items():
         owner, _, field = name.partition("__")
         if value not in (None, ()):
             if owner != protocol:
                 flag = field.replace("_", "-")
-                raise InputError(f"--{flag} is not for {known.title}; leave it out")
-            own[field] = value
+                raise InputError(f"--{flag} is not for {declaration.title}; leave it out")
+            values[field] = value
+    if declaration.scene_flags is None:
+        return {}
     try:
-        chosen = msgspec.convert(own, known.scene_flags) if known.scene_flags else None
+        return msgspec.structs.asdict(msgspec.convert(values, declaration.scene_flags))
     except msgspec.ValidationError as error:
         raise InputError(f"wrong flag: {str(error).replace('`$.', '`')}") from None
-    return msgspec.structs.asdict(chosen) if chosen else {}
 
 
 @click.command()
 @click.argument("out", type=click.Path(dir_okay=False, path_type=Path))
-@click.option("--seconds", type=Number(0.001, 86_400), default=10, show_default=True)
-@protocol
-@rate
+@click.option(
+    "--seconds",
+    type=NumberRange(0.001, 86_400),
+    default=10,
+    show_default=True,
+    help="The length of the recording, in seconds.",
+)
+@_protocol_option(list(PROTOCOLS))
+@_rate_option
 @click.option(
     "--format",
     "format_name",
     type=click.Choice(typing.get_args(FormatName)),
-    help="If not OUT's ending.",
+    help="The sample format.  [default: the ending of OUT]",
 )
 @click.option(
-    "--snr", type=Number(-20, 60), nargs=2, metavar="LOW HIGH",
-    help="The farthest and the nearest target's SNR, in dB.  [default: the protocol's]",
-)  # fmt: skip
-@click.option("--seed", type=click.IntRange(0), default=1, show_default=True)
-@scene_flags
+    "--snr",
+    type=NumberRange(-20, 60),
+    nargs=2,
+    metavar="LOW HIGH",
+    help="The SNR of the weakest and of the strongest target, in dB.  [default: the protocol's]",
+)
+@click.option(
+    "--seed",
+    type=click.IntRange(0),
+    default=1,
+    show_default=True,
+    help="The random seed. The same seed and flags give the same recording.",
+)
+@_scene_options
 def synth(
-    out: Path, seconds: float, protocol: str, rate: float | None, format_name: str | None,
-    snr: tuple[float, float] | None, seed: int, **given: typing.Any,
+    out: Path, seconds: float, protocol: str, input__rate_hz: float | None,
+    format_name: str | None, snr: tuple[float, float] | None, seed: int, **given: typing.Any,
 ) -> None:  # fmt: skip
-    """Write a simulated recording, and its truth.
+    """Write a simulated recording and a list of its messages.
 
-    OUT.truth gets a line for each message sent: its start in seconds, its hex and its SNR.
+    The samples go to OUT, at the protocol's usual rate unless you give --rate. OUT.truth gets a
+    line for each message sent: its start in seconds, its bytes in hex and its SNR in dB.
+
+    \b
+    Example:
+      coherer synth scene.cu8 --seconds 30 --snr 6 20
     """
     from coherer_bench.sim.scenes import busy_scene
     from coherer_bench.sim.truth import write_scene
@@ -144,8 +189,9 @@ def synth(
         raise InputError(
             f"cannot tell a format from the name {out}; end it in .cu8, or give --format"
         )
-    own = _scene_fields(protocol, given) | ({"snr_db": snr} if snr else {})
-    scene = busy_scene(protocol, seconds=seconds, rate_hz=_rate(protocol, rate), seed=seed, **own)
+    fields = _scene_fields(protocol, given) | ({"snr_db": snr} if snr else {})
+    rate_hz = _checked_rate(protocol, input__rate_hz)
+    scene = busy_scene(protocol, seconds=seconds, rate_hz=rate_hz, seed=seed, **fields)
     try:
         sent = write_scene(scene.render(), out, sample_format)
         if write_beside := getattr(scene, "write_beside", None):
@@ -159,58 +205,71 @@ def synth(
 
 @click.command()
 @click.argument("scene", type=click.Path(path_type=Path), required=False)
-@protocol
-@rate
+@_protocol_option(list(PROTOCOLS))
+@_rate_option
 @click.option(
-    "--mode", help="Satellites: such as afsk1200-ax25.  [default: that in SCENE.yml, or find it]"
+    "--mode",
+    help="The mode sent in SCENE, if the protocol has several.  "
+    "[default: the mode in SCENE.yml, or else search for it]",
 )
 @click.option(
-    "--effort", "efforts", type=click.Choice(EFFORTS), multiple=True, help="Only these efforts."
+    "--effort",
+    "efforts",
+    type=click.Choice(EFFORTS),
+    multiple=True,
+    help="Run coherer only at this effort. Repeat the flag for several.  "
+    f"[default: all, and {EFFORTS[0]} for the live station]",
 )
 @click.option(
     "--rounds",
     type=click.IntRange(1, 100),
     default=5,
     show_default=True,
-    help="Timed runs of each.",
+    help="How many times each decoder is timed.",
 )
 @click.option(
     "--live-seconds",
-    type=Number(0, 86_400),
+    type=NumberRange(0, 86_400),
     default=15,
     show_default=True,
-    help="Run each as a live Mode S station for this long; 0 is not at all.",
+    help="How long each decoder runs as a live station, in seconds. 0 skips that part.",
 )
 @click.option(
     "--curve",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Also draw messages against CPU, under each policy, in this SVG file.",
+    help="Also plot messages against CPU under each policy, and write the plot to this SVG file.",
 )
 @click.option(
     "--curve-seconds",
-    type=Number(0.1, 3600),
+    type=NumberRange(0.1, 3600),
     default=6,
     show_default=True,
-    help="The length of each of the curve's replays.",
+    help="How long the replay for each point of the curve lasts, in seconds.",
 )
 @click.option(
     "--policy",
     "policies",
     type=click.Choice([policy.value for policy in Policy]),
     multiple=True,
-    help="Only these policies in the curve.",
+    help="Plot only this policy. Repeat the flag for several.  [default: all]",
 )
 def bench(
-    scene: Path | None, protocol: str, rate: float | None, mode: str | None,
+    scene: Path | None, protocol: str, input__rate_hz: float | None, mode: str | None,
     efforts: tuple[str, ...], rounds: int, live_seconds: float, curve: Path | None,
     curve_seconds: float, policies: tuple[str, ...],
 ) -> None:  # fmt: skip
-    """Compare messages and CPU with each peer on PATH.
+    """Compare coherer's messages and CPU with other decoders'.
 
-    SCENE is a recording with a SCENE.truth beside it. Without one, busy traffic is simulated.
-    The peers are dump1090-mutability, dump1090-fa, readsb, stream1090, AIS-catcher and
-    Dire Wolf's atest.
-    The live run takes cu8 at 2.4 Msps, and is at fast unless --effort says otherwise.
+    SCENE is a recording with a SCENE.truth beside it, as `synth` writes them. Without SCENE, busy
+    traffic is simulated. Every known decoder of the protocol that is on PATH takes part:
+    docs/decoding.md lists them.
+
+    On Linux each decoder then runs as a live station, which also measures its memory and disk
+    writes. That part needs cu8 samples at the protocol's usual rate, and not every protocol has it.
+
+    \b
+    Example:
+      coherer bench scene.cu8 --effort fast --live-seconds 20
     """
     from coherer_bench.benchmarks import cpu_curve, live_cost, peers
     from coherer_bench.sim.scenes import busy_scene, read_truth, scoring
@@ -218,8 +277,9 @@ def bench(
     from coherer_core.frames.signal import Signal
     from coherer_dsp.recordings.identification import identify_recording
 
-    rate, arrange = _rate(protocol, rate), getattr(scoring(protocol), "contest", None)
-    if mode and not arrange:
+    rate_hz = _checked_rate(protocol, input__rate_hz)
+    make_contest = getattr(scoring(protocol), "contest", None)
+    if mode and not make_contest:
         raise InputError(f"--mode is not for {PROTOCOLS[protocol].title}; leave it out")
     if curve:
         if efforts:
@@ -231,13 +291,13 @@ def bench(
     with tempfile.TemporaryDirectory() as folder:
         if scene is None:
             scene = Path(folder, "busy.cu8")
-            busy = busy_scene(protocol, rate_hz=rate, **({"mode": mode} if mode else {}))
+            busy = busy_scene(protocol, rate_hz=rate_hz, **({"mode": mode} if mode else {}))
             mode = getattr(busy, "mode", None)
             write_scene(busy.render(), scene)
-        signal = Signal(protocol, identify_recording(str(scene)).sample_format, rate)
+        signal = Signal(protocol, identify_recording(str(scene)).sample_format, rate_hz)
         sent = len(read_truth(scene, protocol))
-        contest = arrange(scene, signal, mode) if arrange else None
-        commands = peers.contestants(signal, efforts or EFFORTS, contest)
+        contest = make_contest(scene, signal, mode) if make_contest else None
+        commands = peers.command_lines(signal, efforts or EFFORTS, contest)
         click.echo(f"running {', '.join(commands)}", err=True)
         results = peers.compare(scene, protocol, commands, rounds, contest)
         click.echo(peers.table(results, sent))
@@ -249,7 +309,7 @@ def bench(
             )  # fmt: skip
             cpu_curve.draw(curves, PROTOCOLS[protocol].title, curve)
             click.echo(f"\n{cpu_curve.table(curves)}")
-        if live_seconds and signal == live_cost.SIGNAL and sys.platform == "linux":
-            stations = live_cost.contestants(efforts or EFFORTS[:1]).items()
-            costs = [live_cost.measure(*station, scene, live_seconds) for station in stations]
-            click.echo(f"\n{live_cost.table(costs)}")
+        has_station = live_cost.has_station(protocol, signal.sample_format.name.lower(), rate_hz)
+        if live_seconds and has_station and sys.platform == "linux":
+            costs = live_cost.compare(protocol, scene, efforts or EFFORTS[:1], live_seconds)
+            click.echo(f"\n{costs}")

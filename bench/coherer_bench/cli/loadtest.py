@@ -1,20 +1,27 @@
-"""`coherer loadtest`."""
+"""The command `coherer loadtest`."""
 
 from pathlib import Path
 from typing import Any
 
 import click
 
-from coherer_bench.cli.commands import Number
+from coherer_bench.cli.commands import NumberRange
 from coherer_bench.loadtest.shapes import SHAPES
+from coherer_bench.sim.stations import output_file_settings
 from coherer_core.records.reasons import Policy
 from coherer_node.cli import flags
+from coherer_node.protocols.registry import PROTOCOLS
 
-FLAGS = (
+NODE_FLAGS = (
     "protocol", "rate", "format", "centre", "swap-iq", "audio", "effort", "threads", "max-frames",
     "max-bytes", "max-age", "max-frames-per-s", "watch", "output",
 )  # fmt: skip
-PROTOCOL_FLAGS = {f: s for f, s in flags.PROTOCOLS_OWN.items() if f != "found-downlinks"}
+
+
+def _protocol_flags() -> dict[str, str]:
+    """Return the protocols' own flags, apart from those that name a file for the node to write."""
+    files = {f"{name}.{key}" for name in PROTOCOLS for key in output_file_settings(name)}
+    return {flag: setting for flag, setting in flags.PROTOCOLS_OWN.items() if setting not in files}
 
 
 @click.command()
@@ -26,44 +33,58 @@ PROTOCOL_FLAGS = {f: s for f, s in flags.PROTOCOLS_OWN.items() if f != "found-do
     show_default=True,
     help="The folder for report.html and report.json.",
 )
-@click.option("--shape", type=click.Choice(SHAPES), default="ramp", show_default=True)
+@click.option(
+    "--shape",
+    type=click.Choice(SHAPES),
+    default="ramp",
+    show_default=True,
+    help="How the load varies: in steps up to the peak, always at the peak, or in short bursts.",
+)
 @click.option(
     "--seconds",
-    type=Number(1, 86_400),
+    type=NumberRange(1, 86_400),
     default=10,
     show_default=True,
-    help="Of that shape, for each policy.",
+    help="How long each policy is tested, in seconds.",
 )
 @click.option(
     "--peak",
-    type=Number(0.01, 1e5),
-    help="The highest load, in times real time.  [default: twice the highest with no loss]",
+    type=NumberRange(0.01, 1e5),
+    help="The peak load, as a multiple of real time.  [default: twice the highest lossless load]",
 )
 @click.option(
     "--policy",
     "policies",
     type=click.Choice([policy.value for policy in Policy]),
     multiple=True,
-    help="Only these policies.",
+    help="Test only this policy. Repeat the flag for several.  [default: all]",
 )
 @click.option(
     "--min-load",
-    type=Number(0),
-    help="Exit with 1 unless this load, in times real time, loses nothing.",
+    type=NumberRange(0),
+    help="Exit with status 1 if the highest lossless load is below this multiple of real time.",
 )
 @click.option(
-    "--simulated", is_flag=True, help="Only compare the policies, quickly, on a simulated clock."
+    "--simulated",
+    is_flag=True,
+    help="Only compare the policies, on a simulated clock. This is quick, and starts no node.",
 )
 @flags.config_file
-@flags.flags({name: flags.LIVE[name] for name in FLAGS} | PROTOCOL_FLAGS)
+@flags.flags({name: flags.LIVE[name] for name in NODE_FLAGS} | _protocol_flags())
 def loadtest(
     file: str | None, out: Path, shape: str, seconds: float, peak: float | None,
     policies: tuple[str, ...], min_load: float | None, simulated: bool, config: Path | None,
     **given: Any,
 ) -> int:  # fmt: skip
-    """Find how much a node can take, and what each policy keeps beyond that.
+    """Find how much traffic this machine can decode.
 
-    FILE is a recording, which is played faster and faster. Without one, busy traffic is simulated.
+    The recording FILE is played through a node faster and faster, until the node loses something.
+    The node is then overloaded under each policy, and the report recommends settings. A load is a
+    multiple of real time. Without FILE, busy traffic is simulated.
+
+    \b
+    Example:
+      coherer loadtest recording.cu8 --policy snr --min-load 3
     """
     from coherer_bench.loadtest.advice import headline
     from coherer_bench.loadtest.running import Request, run_load_test

@@ -1,1 +1,1 @@
-"""`coherer demo`: a node and central at work, with no radio."""
+"""`coherer demo`, which runs a node and central on simulated signals."""

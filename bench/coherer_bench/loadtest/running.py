@@ -13,12 +13,12 @@ import msgspec
 from rich import progress as bars
 from rich.console import Console
 
-from coherer_bench.inspection import without_found_downlinks
 from coherer_bench.loadtest import advice, campaign, page, shapes, sinks
 from coherer_bench.loadtest.reference import Reference
 from coherer_bench.loadtest.results import Report
 from coherer_bench.loadtest.trial import PERCENTILES
 from coherer_bench.sim.scenes import busy_scene
+from coherer_bench.sim.stations import without_output_files
 from coherer_bench.sim.truth import write_scene
 from coherer_core.errors import InputError
 from coherer_core.records.reasons import Policy
@@ -49,7 +49,7 @@ class Request(NamedTuple):
 
 def planned(request: Request, folder: Path) -> Plan:
     """Without the node's feeds, central and state, which must not get a test's traffic."""
-    given = without_found_downlinks(request.settings)
+    given = without_output_files(request.settings)
     kept = {"input", "decoder", "queue", "classes", "spill", given.input.protocol}
     settings = Settings(**{n: getattr(given, n) for n in kept & set(given.__struct_fields__)})
     if request.file is not None:

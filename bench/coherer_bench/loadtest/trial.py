@@ -17,7 +17,7 @@ import numpy as np
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from coherer_bench.inspection import folder_bytes, free_port, processes
+from coherer_bench.inspection import folder_bytes, free_port, memory_bytes, processes
 from coherer_bench.loadtest import node, sinks
 from coherer_bench.loadtest.reference import Reference, samples_of
 from coherer_bench.loadtest.results import Kept, Moment
@@ -99,7 +99,7 @@ class Trial:
             blind_s=metrics["blind_seconds"],
             messages_lost=round(metrics["estimated_messages_lost"], 2),
             unwritten_messages=int(metrics["feed_lost_messages"]),
-            memory_bytes=sum(process.memory_info().rss for process in running.values()),
+            memory_bytes=memory_bytes(running.values()),
             open_files=sum(process.num_fds() for process in running.values()),
             disk_bytes=folder_bytes(state),
             dsp_cores=round(float(cores[0]), 2),

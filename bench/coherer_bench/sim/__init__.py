@@ -1,1 +1,4 @@
-"""Simulated signals with their truth, and the scorers. A folder for each protocol."""
+"""The code that all protocols' simulators and scorers share, and the means to find them.
+
+A scene is a simulated recording. Its truth is the list of the messages that were sent in it.
+"""

@@ -1,4 +1,4 @@
-"""The scorer of a protocol that brings none: a message counts as often as it was sent."""
+"""The default scorer, which ignores time: a message is right as many times as it was sent."""
 
 import json
 from collections import defaultdict
@@ -15,7 +15,7 @@ def peers(signal: Signal) -> dict[str, list[str]]:
 
 
 def read_message(words: list[str]) -> bytes:
-    """From a line of truth."""
+    """Return the message from the words between the start and the SNR in a line of truth."""
     return bytes.fromhex(*words)
 
 
@@ -23,16 +23,17 @@ def score(truth: list[Truth], output: str) -> Score:
     return count(truth, (bytes.fromhex(json.loads(line)["hex"]) for line in output.splitlines()))
 
 
-def count(truth: list[Truth], heard: Iterable[bytes]) -> Score:
-    unheard: dict[bytes, list[Truth]] = defaultdict(list)
+def count(truth: list[Truth], decoded: Iterable[bytes]) -> Score:
+    """Score messages by their bytes alone. Equal messages are matched strongest first."""
+    unmatched: dict[bytes, list[Truth]] = defaultdict(list)
     for sent in sorted(truth, key=lambda sent: sent.snr_db):
-        unheard[sent.message].append(sent)
+        unmatched[sent.message].append(sent)
     result = Score()
-    for message in heard:
-        if message not in unheard:
+    for message in decoded:
+        if message not in unmatched:
             result.false.append(message)
-        elif unheard[message]:
-            result.right[unheard[message].pop()] = 0.0
+        elif unmatched[message]:
+            result.right[unmatched[message].pop()] = 0.0
         else:
             result.duplicates += 1
     return result

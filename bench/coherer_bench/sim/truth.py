@@ -1,4 +1,4 @@
-"""A scene's files, and a decoder's score against its truth."""
+"""Write a scene's samples and truth, and describe how decoders are run on such a recording."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -11,11 +11,12 @@ from coherer_node.protocols.truth import Truth
 
 
 class Contest(NamedTuple):
-    """How decoders are run on one recording."""
+    """The decoders' arguments for one recording, where they depend on its contents."""
 
-    flags: list[str]  # more for `coherer decode`
-    peers: dict[str, list[str]]  # command lines, by name
-    convert: Callable[[Path, Path], None] | None = None  # a recording to the file that peers read
+    flags: list[str]  # extra flags for `coherer decode`
+    peers: dict[str, list[str]]  # each peer's command line, by name
+    # A function that converts a recording (the first path) to a file that the peers can read.
+    convert: Callable[[Path, Path], None] | None = None
 
 
 def truth_path(recording: Path) -> Path:
@@ -27,15 +28,13 @@ def write_scene(
     path: Path,
     sample_format: SampleFormat = SampleFormat.CU8,
 ) -> int:
-    """Write the samples, and beside them a line for each message. Returns how many there are."""
+    """Write a recording and its truth file, and return the number of messages in it."""
     count = 0
     with path.open("wb") as samples, truth_path(path).open("w") as lines:
         for part, truth in parts:
             samples.write(quantise(part, sample_format).data)
-            for t in truth:
-                print(
-                    f"{t.start_s:.9f} {t.message.hex()} {t.snr_db:.1f} {t.sender}".strip(),
-                    file=lines,
-                )
+            for sent in truth:
+                line = f"{sent.start_s:.9f} {sent.message.hex()} {sent.snr_db:.1f} {sent.sender}"
+                print(line.strip(), file=lines)
             count += len(truth)
     return count

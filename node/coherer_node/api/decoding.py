@@ -15,6 +15,7 @@ from coherer_node.api.sources import Source, opened, planned
 from coherer_node.config.plan import Plan
 from coherer_node.config.settings import FormatName, ProtocolName
 from coherer_node.pipeline.offline import Pipeline
+from coherer_node.protocols.registry import DEFAULT
 
 COLUMNS = {"captured_ns": int, "target": int, "snr_db": float, "hex": object}
 
@@ -76,7 +77,7 @@ class Decoding(Results[Message]):
 def decode(
     source: Source,
     *,
-    protocol: ProtocolName = "modes",
+    protocol: ProtocolName = DEFAULT,
     rate_hz: float | None = None,
     format: FormatName | None = None,
     effort: EffortChoice = "balanced",

@@ -16,6 +16,7 @@ from coherer_dsp.recordings.recording import FORMATS, Recording
 from coherer_node.config import loading
 from coherer_node.config.plan import Plan, make_plan
 from coherer_node.config.settings import FormatName, ProtocolName
+from coherer_node.protocols.registry import DEFAULT
 
 Source = str | os.PathLike[str] | Array | Iterable[Array]
 
@@ -103,7 +104,7 @@ def opened(plan: Plan, samples: Array | Iterable[Array] | None) -> io.RawIOBase:
 def _flags(options: Mapping[str, Any]) -> dict[str, Any]:
     if unknown := options.keys() - Options.__annotations__.keys():
         raise InputError(f"there is no argument `{min(unknown)}`; see docs/python.md")
-    given, protocol = options.get, options.get("protocol", "modes")
+    given, protocol = options.get, options.get("protocol", DEFAULT)
     with argument("receiver", "a latitude and a longitude"):
         place = given("receiver")
         lat, lon = (None, None) if place is None else map(float, np.asarray(place))

@@ -1,0 +1,35 @@
+"""Find out how a real station of a protocol is set up.
+
+A protocol's folder in the bench may hold a module `station`, which must be quick to import. That
+module may define `OUTPUT_FILE_SETTINGS`, and the members of `benchmarks.live_cost.Station`.
+"""
+
+import importlib
+from typing import Any
+
+import msgspec
+
+from coherer_node.config.settings import Settings
+
+
+def station_module(protocol: str) -> Any:
+    """Return the protocol's `station` module, or None if it has none."""
+    try:
+        return importlib.import_module(f"coherer_bench.{protocol}.station")
+    except ModuleNotFoundError:
+        return None
+
+
+def output_file_settings(protocol: str) -> tuple[str, ...]:
+    """Return the keys in the protocol's table of settings that name a file for a node to write."""
+    return getattr(station_module(protocol), "OUTPUT_FILE_SETTINGS", ())
+
+
+def without_output_files(settings: Settings) -> Settings:
+    """Unset the protocol's output files, so that test traffic cannot overwrite the real node's."""
+    protocol = settings.input.protocol
+    if not (keys := output_file_settings(protocol)):
+        return settings
+    table = getattr(settings, protocol)
+    unset = {f.name: None for f in msgspec.structs.fields(table) if f.encode_name in keys}
+    return msgspec.structs.replace(settings, **{protocol: msgspec.structs.replace(table, **unset)})
