@@ -64,7 +64,8 @@ def test_parquet_has_the_rows_that_csv_has(central):
     point = Point(span["from_ns"] // 10**6, 47.5, 8.5)
     central.upload(
         central.add_node("north"), gap(by_snr=[3, 7]), report(messages=4),
-        Positions(**span, protocol="modes", tracks={"abcdef": [point]}), Targets(**span, protocol="modes", tallies={"abcdef": (4, 1)}),
+        Positions(**span, protocol="modes", tracks={"abcdef": [point]}),
+        Targets(**span, protocol="modes", tallies={"abcdef": (4, 1)}),
         Event(**span, protocol="modes", target="abcdef", text="7700"),
         RawMessages(**span, messages=[(span["from_ns"], "8d")]),
     )  # fmt: skip
