@@ -1,4 +1,7 @@
-"""Decode samples as they come, as from a radio's library: python chunks.py sky.cu8"""
+"""Decode samples in chunks, as a radio's library delivers them.
+
+Usage: python chunks.py sky.cu8
+"""
 
 import sys
 from collections.abc import Iterator

@@ -1,4 +1,7 @@
-"""Messages as a table for pandas: python columns.py sky.cu8"""
+"""Load a recording's messages into a pandas table.
+
+Usage: python columns.py sky.cu8
+"""
 
 import sys
 

@@ -1,4 +1,7 @@
-"""Compare your own idea of a frame's value with the policies: python simulate.py sky.cu8"""
+"""Compare a ranking of your own, here by SNR alone, with the built-in policies.
+
+Usage: python simulate.py sky.cu8
+"""
 
 import sys
 

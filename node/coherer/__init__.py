@@ -1,6 +1,17 @@
-"""Decode frames from a software radio.
+"""Decode messages from a software radio's samples.
 
-These names, and those of `coherer.plugin` and `coherer.parts`, are the whole public Python API.
+    import coherer
+
+    with coherer.decode("recording.cu8", rate_hz=2.4e6) as messages:
+        for message in messages:
+            print(message.captured_ns, message.data.hex())
+
+`decode` gives the messages in a recording or in NumPy arrays. `frames` gives every burst that was
+detected, with its samples and soft bits. `simulate` compares the queue's policies under overload.
+Each raises `InputError` if an argument cannot be used.
+
+The names in this module, with those in `coherer.plugin` and `coherer.parts` for writing a protocol,
+are the whole public Python API.
 """
 
 import importlib
@@ -36,7 +47,10 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """On first use, since every command imports each plug-in, and that imports this package."""
+    """Import the API on first use.
+
+    Every command imports each plug-in, and so this package, and must not wait for Numba to load.
+    """
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("coherer")
     if name not in __all__:

@@ -1,4 +1,11 @@
-"""What a protocol's demodulator, decoder, parser, scene and scorer work with."""
+"""The types and functions with which a protocol's parts are written.
+
+A demodulator turns each `Block` of samples into a `Batch` of frames, and a decoder turns a batch
+into `Decoded` messages. A parser gives each message's fields, and an `Observation` of its target.
+A simulated scene lists its messages as `Truth`, and a scorer returns a `Score`.
+
+This module loads NumPy and Numba. A protocol's declaration should import only `coherer.plugin`.
+"""
 
 from coherer_core.frames.batch import Batch
 from coherer_core.frames.header import CLEAN, FrameClass, new_frames

@@ -9,8 +9,8 @@ from playwright.sync_api import sync_playwright
 
 from coherer_bench.loadtest.advice import advise, headline
 from coherer_bench.loadtest.page import chart
-from coherer_bench.loadtest.results import Capacity, Check, Kept, PolicyRun, Report
-from coherer_bench.loadtest.running import Request, planned
+from coherer_bench.loadtest.results import Capacity, Check, KeptMessages, PolicyRun, Report
+from coherer_bench.loadtest.running import Request, make_test_plan
 from coherer_node.config import loading
 from coherer_node.config.plan import make_plan
 from coherer_node.config.settings import Settings
@@ -19,7 +19,7 @@ from tests.support.running import balances, coherer, program, refusal
 
 
 @pytest.mark.long
-def test_a_load_test_finds_the_cap_compares_policies_and_writes_a_page(sky, tmp_path):
+def test_a_load_test_finds_the_capacity_compares_policies_and_writes_a_page(sky, tmp_path):
     name = tmp_path / "<b id=x>é.cu8"
     name.symlink_to(sky)
     (tmp_path / "node.toml").write_text("[central]\nurl = 'http://127.0.0.1:1'\ntoken = 'x'")
@@ -52,12 +52,12 @@ def test_a_load_test_finds_the_cap_compares_policies_and_writes_a_page(sky, tmp_
         browser = playwright.chromium.launch(
             executable_path=program("chromium"), args=QUIET_BROWSER
         )
-        page, asked = browser.new_page(), []
-        page.on("request", lambda request: asked.append(request.url))
+        page, requested = browser.new_page(), []
+        page.on("request", lambda request: requested.append(request.url))
         page.goto((tmp_path / "out" / "report.html").as_uri())
         assert page.locator("h1").inner_text() == f"Load test of {name.name}"
         assert page.locator("svg .spill").count() == page.locator("figure").count() > 8
-    assert len(asked) == 1
+    assert len(requested) == 1
 
 
 def test_a_simulated_comparison_gives_the_same_answer_each_time(sky, tmp_path):
@@ -69,7 +69,7 @@ def test_a_simulated_comparison_gives_the_same_answer_each_time(sky, tmp_path):
 
 
 def advice_on(silence, load, checks, shape="ramp", **flags):
-    kept = [Kept(load=2 * load, offered=100, live=80, late=20, by_target={})]
+    kept = [KeptMessages(load=2 * load, offered=100, live=80, late=20, by_target={})]
     runs = [
         PolicyRun(policy="spill", kept=kept, latency_ms=None, recovery_s=0, moments=[], ledger={})
     ]
@@ -79,29 +79,29 @@ def advice_on(silence, load, checks, shape="ramp", **flags):
         capacity=Capacity(load=load, failing_load=9, set_by="decoder", queue_peak_frames=0),
         max_frames=1000, runs=runs, checks=[Check(effort=e, held=h) for e, h in checks.items()],
     )  # fmt: skip
-    said, text = advise(report, make_plan(loading.load(None, flags), str(silence)))
-    return " ".join([headline(report), *said]), msgspec.convert(tomllib.loads(text), Settings)
+    advice, text = advise(report, make_plan(loading.load(None, flags), str(silence)))
+    return " ".join([headline(report), *advice]), msgspec.convert(tomllib.loads(text), Settings)
 
 
-def test_a_node_under_real_time_is_given_the_effort_that_held_and_no_spill(silence):
-    said, settings = advice_on(silence, 0.34, {"max": False, "balanced": True})
+def test_a_node_slower_than_real_time_is_advised_a_lower_effort_and_no_spill(silence):
+    advice, settings = advice_on(silence, 0.34, {"max": False, "balanced": True})
     assert (settings.decoder.effort, settings.queue.policy) == ("balanced", "snr")
-    assert re.search("cannot keep up.* Choose the effort balanced.* Do not choose spill", said)
-    said, _ = advice_on(silence, 0.34, dict.fromkeys(("max", "balanced", "fast"), False))
-    assert "It will always lose messages" in said
+    assert re.search("cannot keep up.* Choose the effort balanced.* Do not choose spill", advice)
+    advice, _ = advice_on(silence, 0.34, dict.fromkeys(("max", "balanced", "fast"), False))
+    assert "It will always lose messages" in advice
 
 
-def test_the_settings_to_paste_name_the_protocol_and_keep_its_own(silence):
+def test_the_recommended_settings_include_the_protocol_and_its_changed_settings(silence):
     flags = {"input.protocol": "satellite", "satellite.mode": ["fsk9600-ax25"]}
-    said, settings = advice_on(silence, 3, {"max": True}, **flags)
+    advice, settings = advice_on(silence, 3, {"max": True}, **flags)
     assert (settings.input.protocol, settings.satellite.mode) == ("satellite", ("fsk9600-ax25",))
-    assert "about 90 s of ordinary traffic to drain" in said
+    assert "about 90 s of ordinary traffic to drain" in advice
 
 
 def test_a_load_test_leaves_the_node_s_list_of_found_downlinks_alone(silence, tmp_path):
     flags = {"input.protocol": "satellite", "satellite.found_downlinks": "found.csv"}
     request = Request(str(silence), loading.load(None, flags), tmp_path, "ramp", 1, None, [])
-    assert planned(request, tmp_path).resolution.settings["found_path"] is None
+    assert make_test_plan(request, tmp_path).resolution.settings["found_path"] is None
 
 
 def test_a_load_test_refuses_what_it_cannot_use(silence, tmp_path):

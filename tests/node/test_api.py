@@ -10,7 +10,7 @@ from tests.support.running import balances
 from tests.support.signals import on_air
 
 
-def test_a_path_and_every_shape_of_array_give_what_the_command_gives(sky, sky_avr):
+def test_a_path_and_every_shape_of_array_give_the_same_messages_as_the_command(sky, sky_avr):
     raw = np.fromfile(sky, np.uint8)
     values = (raw - 127.5) / 128
     for source in (sky, raw, raw.reshape(-1, 2), values.view(complex), values.astype(">f4")):

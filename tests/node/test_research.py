@@ -1,4 +1,4 @@
-"""The Python API's arrays, frames, columns and simulation, against what `decode` gives."""
+"""Check the Python API's arrays, frames, columns and simulation against `decode`'s messages."""
 
 import importlib.metadata
 import io
@@ -26,12 +26,12 @@ def test_arrays_give_the_same_messages_however_they_are_cut(sky, heard, seed):
     cuts = np.sort(np.random.default_rng(seed).integers(len(raw), size=10 * 30**seed))
     buffer = np.empty_like(raw)
 
-    def reusing():
+    def chunks_in_one_buffer():
         for part in np.split(raw, [0, 0, 1, *cuts]):
             buffer[: len(part)] = part
             yield buffer[: len(part)]
 
-    assert list(coherer.decode(reusing(), **RATE)) == heard
+    assert list(coherer.decode(chunks_in_one_buffer(), **RATE)) == heard
 
 
 def test_an_iterable_s_own_error_and_a_wrong_array_reach_the_caller():
@@ -46,7 +46,7 @@ def test_an_iterable_s_own_error_and_a_wrong_array_reach_the_caller():
     assert list(coherer.decode([], **RATE)) == []
 
 
-def test_frames_hold_every_message_and_the_rejected_too(sky, heard):
+def test_frames_give_every_message_and_include_the_rejected_frames(sky, heard):
     frames, decoding = list(coherer.frames(sky, **RATE)), coherer.decode(sky, **RATE)
     assert sorted((m.captured_ns, m.data) for f in frames for m in f.messages) == sorted(
         (m.captured_ns, m.data) for m in decoding
@@ -69,7 +69,7 @@ def test_frames_hold_every_message_and_the_rejected_too(sky, heard):
 
 
 @pytest.mark.parametrize("form", ["columns", "array"])
-def test_pandas_takes_the_messages_as_they_are(sky, heard, form):
+def test_pandas_accepts_the_columns_and_the_array(sky, heard, form):
     table = pd.DataFrame(getattr(coherer.decode(sky, **RATE), form)())
     assert table["captured_ns"].tolist() == [message.captured_ns for message in heard]
     assert table["captured_ns"].dtype == np.int64
@@ -86,7 +86,7 @@ def test_a_simulation_repeats_itself_and_accounts_for_every_message(sky, heard):
     assert (first["spill"].lost, first["spill"].late > 0) == (0, True)
     assert first["drop-oldest"].on_time == pytest.approx(0.55 * len(heard), rel=0.15)
     tried = sum(first["snr"].summary["frames"][fate] for fate in ("decoded", "rejected"))
-    chosen = tried - first["snr"].summary["probes"]  # which are kept at random
+    chosen = tried - first["snr"].summary["probes"]  # The probes are kept at random.
     assert first["snr"].on_time > max(
         0.95 * chosen + 0.5 * (tried - chosen), 1.3 * first["drop-oldest"].on_time
     )
@@ -100,7 +100,7 @@ def test_a_value_function_decides_what_is_kept(sky):
         coherer.simulate(sky, policies=[], max_frames=100, value=value, **RATE)["value"]
         for value in (lambda frames: fates[frames["seq"]], lambda frames: -fates[frames["seq"]])
     ]
-    by_value = 1 - best.summary["probes"] / len(fates)  # the share of the frames that is no sample
+    by_value = 1 - best.summary["probes"] / len(fates)  # the share of frames that are not probes
     assert best.on_time - worst.on_time == pytest.approx(by_value * (fates == 0).sum(), rel=0.08)
 
 
@@ -151,7 +151,7 @@ def test_a_wrong_argument_of_a_simulation_is_an_input_error(wrong):
 
 
 @pytest.mark.parametrize(
-    ("name", "said"),
+    ("name", "expected"),
     [
         ("chunks", f"coherer {importlib.metadata.version('coherer')} heard {{}} messages"),
         ("columns", "altitude_ft"),
@@ -159,6 +159,6 @@ def test_a_wrong_argument_of_a_simulation_is_an_input_error(wrong):
         ("simulate", "value: "),
     ],
 )
-def test_each_example_runs(sky, heard, name, said):
+def test_each_example_runs(sky, heard, name, expected):
     command = [sys.executable, ROOT / "examples" / "python" / f"{name}.py", sky]
-    assert said.format(len(heard)) in subprocess.check_output(command, text=True)
+    assert expected.format(len(heard)) in subprocess.check_output(command, text=True)

@@ -1,1 +1,1 @@
-"""The programs behind the figures in docs/measurements.md."""
+"""The programs that measure the figures in docs/measurements.md."""

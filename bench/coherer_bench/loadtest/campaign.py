@@ -1,131 +1,150 @@
-"""Find the highest load with no loss, then go past it with each policy."""
+"""The phases of a load test: find the capacity, overload each policy, and check the advice."""
 
 import itertools
 import math
 import statistics
 from collections.abc import Callable
 from pathlib import Path
-from typing import get_args
 
 import msgspec
 
 from coherer_bench.loadtest.reference import Reference
-from coherer_bench.loadtest.results import Capacity, Check, Limiter, Moment, PolicyRun
+from coherer_bench.loadtest.results import Bottleneck, Capacity, Check, PolicyRun, Reading
 from coherer_bench.loadtest.shapes import Shape
-from coherer_bench.loadtest.trial import Trial, percentiles
-from coherer_core.efforts import EffortName
+from coherer_bench.loadtest.trial import Trial, latency_percentiles_ms
+from coherer_core.efforts import EFFORTS
 from coherer_core.records.reasons import Policy
 from coherer_node.config.plan import Plan
 
-RUNG_S = 1.6  # long enough for a load 10% too high to show in the latency
-RUNG = 1.12  # each load over the last
-RUNGS = 40
-FIRST_RUNG = 0.45  # of the speed that an unhurried decoder reaches
-RETREAT, LEAST_LOAD = 0.3, 0.01  # for another try, if the first rung loses
-BEHIND_MS = 150.0  # of median latency beyond its least: the node is falling behind
-# Slow frames' latency goes with their length. For them it is this many waiting, and this long's.
-BEHIND_FRAMES, BEHIND_S = 8, 0.25
-CHECK_S = 5.0
-EFFORTS = get_args(EffortName)[::-1]  # the greatest first
-BUSY_CORES = 0.8  # a DSP stage that takes this much of its one core is the limit
+# The search for the capacity raises the load in steps.
+STEP_S = 1.6  # This is long enough for a load 10% too high to show in the latency.
+STEP_FACTOR = 1.12  # Smaller steps would find the capacity more exactly, and take longer.
+MAX_STEPS = 40
+FIRST_LOAD_SHARE = 0.45  # The search starts at this share of the unloaded decoder's speed.
+RETRY_FACTOR = 0.3  # If the first step already loses, the search starts again this much lower.
+MIN_LOAD = 0.01
 
-# Is told what is going on, and the share of that which is done.
+# The node is falling behind if its median latency has grown by this much from its lowest.
+MAX_LATENCY_GROWTH_MS = 150.0
+# A slow frame's latency depends on its length, so such protocols go by the queue's depth instead.
+# Their node is behind if the queue holds this many frames more than arrive in this time.
+MAX_WAITING_FRAMES, MAX_WAITING_S = 8, 0.25
+BEHIND_READINGS = 2  # The node must be behind in this many readings in a row, as one may be noise.
+
+BOTTLENECK_READINGS = 3  # the last readings, from which the bottleneck is judged
+BUSY_DSP_CORES = 0.8  # A DSP stage that uses this much of its one core is the bottleneck.
+CHECK_S = 5.0  # the length of the check at real time
+
+# A function that is given the current activity in words, and the share of it that is done.
 Progress = Callable[[str, float], None]
 
 
-def with_queue(plan: Plan, **rules: object) -> Plan:
+def with_queue_rules(plan: Plan, **rules: object) -> Plan:
     queue = msgspec.structs.replace(plan.settings.queue, **rules)
     return msgspec.structs.replace(
         plan, settings=msgspec.structs.replace(plan.settings, queue=queue)
     )
 
 
-def _limiter(last: list[Moment]) -> Limiter:
-    if last[-1].unwritten_messages and not (last[-1].blind_s or last[-1].dropped_frames):
+def _bottleneck(readings: list[Reading]) -> Bottleneck:
+    """Name the part of the node that fell behind, from the readings up to the first loss."""
+    last = readings[-1]
+    if last.unwritten_messages and not (last.blind_s or last.dropped_frames):
         return "output"
-    busy = statistics.mean(moment.dsp_cores for moment in last) > BUSY_CORES
-    return "DSP stage" if last[-1].blind_s or (busy and not last[-1].dropped_frames) else "decoder"
+    dsp_cores = statistics.mean(each.dsp_cores for each in readings[-BOTTLENECK_READINGS:])
+    if last.blind_s or (dsp_cores > BUSY_DSP_CORES and not last.dropped_frames):
+        return "DSP stage"
+    return "decoder"
 
 
-def _climb(trial: Trial, folder: Path, progress: Progress) -> Capacity:
-    """Stop at the first rung that drops a frame, sheds work, misses a sample or falls behind."""
-    loads, moments, least_ms, behind = [step.speed for step in trial.steps], [], math.inf, 0
-    found = Capacity(load=loads[-1], failing_load=0, set_by="nothing tried", queue_peak_frames=0)
-    for moment in trial.play(folder):
-        moments.append(moment)
-        progress(f"raising the load: {moment.load:g} times real time", 0)
+def _play_until_loss(trial: Trial, folder: Path, progress: Progress) -> Capacity:
+    """Play the trial until the node drops a frame, sheds work, misses a sample or falls behind."""
+    loads, readings = [step.speed for step in trial.steps], []
+    lowest_latency_ms, behind = math.inf, 0
+    capacity = Capacity(load=loads[-1], failing_load=0, set_by="nothing tried", queue_peak_frames=0)
+    for reading in trial.play(folder):
+        readings.append(reading)
+        progress(f"raising the load: {reading.load:g} times real time", 0)
         if trial.plan.protocol.slow_frames:
-            most = BEHIND_FRAMES + BEHIND_S * trial.reference.frames_per_s * moment.load
-            behind = behind + 1 if moment.depth_frames > most else 0
-        elif moment.latency_ms:
-            least_ms = min(least_ms, moment.latency_ms[0])
-            behind = behind + 1 if moment.latency_ms[0] > least_ms + BEHIND_MS else 0
-        lost = moment.dropped_frames or moment.blind_s or moment.messages_lost >= 1
-        if lost or moment.unwritten_messages or behind > 1:
-            # What shows now began a moment ago, perhaps on the rung before.
-            rung = trial.schedule.step_at((moment.at_s - RUNG_S / 2) * 1e9)
-            found.load, found.failing_load = loads[rung - 1] if rung else 0, loads[rung]
-            found.set_by = _limiter(moments[-3:])
+            frames_per_s = trial.reference.frames_per_s * reading.load
+            max_depth = MAX_WAITING_FRAMES + MAX_WAITING_S * frames_per_s
+            behind = behind + 1 if reading.depth_frames > max_depth else 0
+        elif reading.latency_ms:
+            median_ms = reading.latency_ms[0]
+            lowest_latency_ms = min(lowest_latency_ms, median_ms)
+            behind = behind + 1 if median_ms > lowest_latency_ms + MAX_LATENCY_GROWTH_MS else 0
+        lost = reading.dropped_frames or reading.blind_s or reading.messages_lost >= 1
+        if lost or reading.unwritten_messages or behind >= BEHIND_READINGS:
+            # A loss takes a while to show, so blame the load of half a step earlier.
+            step = trial.schedule.step_at((reading.at_s - STEP_S / 2) * 1e9)
+            capacity.load, capacity.failing_load = loads[step - 1] if step else 0, loads[step]
+            capacity.set_by = _bottleneck(readings)
             trial.stop()
-    found.queue_peak_frames = max(
-        (m.depth_frames for m in moments if m.load <= found.load), default=0
+    capacity.queue_peak_frames = max(
+        (each.depth_frames for each in readings if each.load <= capacity.load), default=0
     )
-    return found
+    return capacity
 
 
 def find_capacity(plan: Plan, reference: Reference, folder: Path, progress: Progress) -> Capacity:
-    cap = plan.settings.decoder.max_frames_per_s or math.inf
-    first = FIRST_RUNG * min(reference.speed, cap / reference.frames_per_s)
+    """Raise the load step by step, and return the highest load at which the node loses nothing."""
+    max_frames_per_s = plan.settings.decoder.max_frames_per_s or math.inf
+    first_load = FIRST_LOAD_SHARE * min(reference.speed, max_frames_per_s / reference.frames_per_s)
     while True:
-        ladder = [(RUNG_S, float(f"{first * RUNG**n:.3g}")) for n in range(RUNGS)]
-        trial = Trial(with_queue(plan, policy=Policy.SNR), reference, ladder)
-        found, first = _climb(trial, folder, progress), first * RETREAT
-        if found.load or first < LEAST_LOAD:
-            return found
+        steps = [(STEP_S, float(f"{first_load * STEP_FACTOR**n:.3g}")) for n in range(MAX_STEPS)]
+        trial = Trial(with_queue_rules(plan, policy=Policy.SNR), reference, steps)
+        capacity = _play_until_loss(trial, folder, progress)
+        first_load *= RETRY_FACTOR
+        if capacity.load or first_load < MIN_LOAD:
+            return capacity
 
 
-def check(plan: Plan, reference: Reference, folder: Path, progress: Progress) -> list[Check]:
-    """Run the plan at real time, and with less effort for as long as it falls behind."""
+def check_at_real_time(
+    plan: Plan, reference: Reference, folder: Path, progress: Progress
+) -> list[Check]:
+    """Run the plan at real time, and again at each lower effort until the node keeps up."""
     checks, decoder = [], plan.settings.decoder
-    for effort in EFFORTS[EFFORTS.index(decoder.effort) :]:
+    for effort in EFFORTS[EFFORTS.index(decoder.effort) :: -1]:
         settings = msgspec.structs.replace(
             plan.settings, decoder=msgspec.structs.replace(decoder, effort=effort)
         )
         trial = Trial(msgspec.structs.replace(plan, settings=settings), reference, [(CHECK_S, 1.0)])
-        doing = f"checking the advice at real time, with the effort {effort}"
-        found = _climb(trial, folder, lambda *_: progress(doing, 0))  # noqa: B023
-        checks.append(Check(effort=effort, held=not found.failing_load))
+        progress(f"checking the advice at real time, with the effort {effort}", 0)
+        capacity = _play_until_loss(trial, folder, lambda *_: None)
+        checks.append(Check(effort=effort, held=not capacity.failing_load))
         if checks[-1].held:
             break
     return checks
 
 
-def _recovery_s(moments: list[Moment], end_s: float) -> float:
-    """Until the last moment with pressure, a spill or a new loss."""
-    troubled = [
+def _recovery_s(readings: list[Reading], overload_end_s: float) -> float:
+    """Return the time from the overload's end to the last pressure, spilled frame or new loss."""
+    overloaded_s = [
         now.at_s
-        for then, now in itertools.pairwise(moments)
+        for before, now in itertools.pairwise(readings)
         if now.pressure
         or now.spill_frames
-        or (now.dropped_frames, now.blind_s) != (then.dropped_frames, then.blind_s)
-        or now.messages_lost != then.messages_lost
+        or (now.dropped_frames, now.blind_s) != (before.dropped_frames, before.blind_s)
+        or now.messages_lost != before.messages_lost
     ]
-    return round(max([end_s, *troubled]) - end_s, 1)
+    return round(max([overload_end_s, *overloaded_s]) - overload_end_s, 1)
 
 
 def run_policy(
     plan: Plan, reference: Reference, shape: Shape, folder: Path, progress: Progress
 ) -> PolicyRun:
-    trial, moments, policy = Trial(plan, reference, shape), [], plan.settings.queue.policy.value
+    """Play the shape through a new node, under the plan's policy."""
+    trial, readings, policy = Trial(plan, reference, shape), [], plan.settings.queue.policy.value
     length_s = trial.schedule.length_ns * 1e-9
-    for moment in trial.play(folder):
-        moments.append(moment)
-        progress(f"overloading under {policy}", min(moment.at_s / length_s, 1))
+    for reading in trial.play(folder):
+        readings.append(reading)
+        progress(f"overloading under {policy}", min(reading.at_s / length_s, 1))
+    rest_s, _ = shape[-1]
     return PolicyRun(
         policy=policy,
         kept=trial.kept(),
-        latency_ms=percentiles(trial.latencies),
-        recovery_s=_recovery_s(moments, length_s - shape[-1][0]),
-        moments=moments,
+        latency_ms=latency_percentiles_ms(trial.latencies),
+        recovery_s=_recovery_s(readings, length_s - rest_s),
+        moments=readings,
         ledger=trial.summary,
     )

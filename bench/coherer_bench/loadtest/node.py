@@ -1,4 +1,7 @@
-"""The node under test: `python -m coherer_bench.loadtest.node FOLDER` runs the plan in FOLDER."""
+"""The process of the node under test.
+
+`python -m coherer_bench.loadtest.node FOLDER` runs the plan in FOLDER, and writes a summary there.
+"""
 
 import sys
 from pathlib import Path

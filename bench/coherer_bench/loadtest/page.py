@@ -1,4 +1,4 @@
-"""A load test's report as one HTML page, with its charts as SVG."""
+"""Render a load test's report as one HTML page, with inline SVG charts."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -7,11 +7,11 @@ import jinja2
 import leather
 
 from coherer_bench.loadtest.advice import headline
-from coherer_bench.loadtest.results import Kept, Moment, Report
+from coherer_bench.loadtest.results import KeptMessages, Reading, Report
 from coherer_central.web import drawing
 
 WIDTH, HEIGHT = 470, 175
-MOST_POINTS = 600  # of a line. Beyond it, each stretch is drawn at its peak
+MAX_LINE_POINTS = 600  # A line with more points is thinned, to keep the page small.
 
 Points = Sequence[tuple[float, float]]
 
@@ -22,52 +22,55 @@ class Chart(NamedTuple):
     svg: str
 
 
-def _peaks(points: Points) -> Points:
-    stride = len(points) // MOST_POINTS + 1
+def _thin(points: Points) -> Points:
+    """Keep the highest point of each stretch, so that thinning hides no peak."""
+    stride = len(points) // MAX_LINE_POINTS + 1
     stretches = (points[at : at + stride] for at in range(0, len(points), stride))
     return [max(stretch, key=lambda point: point[1]) for stretch in stretches]
 
 
 def chart(title: str, x_label: str, lines: dict[str, Points]) -> Chart:
-    drawn = leather.Chart()
-    every = [(0.0, 0.0), *(point for points in lines.values() for point in points)]
-    xs, ys = zip(*every, strict=True)
-    drawn.add_x_scale(min(xs), max(xs))
-    drawn.add_y_scale(min(ys), max(ys))
-    drawn.set_x_axis(drawing.number_axis())
-    drawn.set_y_axis(drawing.number_axis())
+    """Draw a line for each policy, on axes that include the origin."""
+    figure = leather.Chart()
+    all_points = [(0.0, 0.0), *(point for points in lines.values() for point in points)]
+    xs, ys = zip(*all_points, strict=True)
+    figure.add_x_scale(min(xs), max(xs))
+    figure.add_y_scale(min(ys), max(ys))
+    figure.set_x_axis(drawing.number_axis())
+    figure.set_y_axis(drawing.number_axis())
     for policy, points in lines.items():
         shape = leather.Dots() if len(points) == 1 else leather.Line()
-        marks = [drawing.Mark(policy, _peaks(points), policy)] if points else []
-        drawing.add_marks(drawn, shape, marks)
+        marks = [drawing.Mark(policy, _thin(points), policy)] if points else []
+        drawing.add_marks(figure, shape, marks)
     return Chart(
-        title, x_label, drawing.inline(drawing.layout(drawn, WIDTH, HEIGHT), title, "chart")
+        title, x_label, drawing.inline(drawing.layout(figure, WIDTH, HEIGHT), title, "chart")
     )
 
 
-def _target_shares(kept: Kept) -> list[float]:
+def _target_shares(kept: KeptMessages) -> list[float]:
+    """Return the share of each target's messages that was kept, highest first."""
     return sorted((min(n / offered, 1) for offered, n in kept.by_target.values()), reverse=True)
 
 
 def render(report: Report) -> str:
     runs = report.runs
 
-    def by_load(title: str, share: Callable[[Kept], float]) -> Chart:
+    def by_load(title: str, share: Callable[[KeptMessages], float]) -> Chart:
         lines: dict[str, Points] = {
             r.policy: [(k.load, 100 * share(k)) for k in r.kept] for r in runs
         }
         return chart(title, "load, times real time", lines)
 
-    def by_time(title: str, read: Callable[[Moment], float | None]) -> Chart:
+    def by_time(title: str, read: Callable[[Reading], float | None]) -> Chart:
         lines: dict[str, Points] = {
             run.policy: [(m.at_s, y) for m in run.moments if (y := read(m)) is not None]
             for run in runs
         }
         return chart(title, "seconds", lines)
 
-    def latency(n: int) -> Chart:
-        title = f"Latency, {report.latency_percentiles[n]}th percentile, in ms"
-        return by_time(title, lambda m: m.latency_ms[n] if m.latency_ms else None)
+    def latency(index: int) -> Chart:
+        title = f"Latency, {report.latency_percentiles[index]}th percentile, in ms"
+        return by_time(title, lambda m: m.latency_ms[index] if m.latency_ms else None)
 
     ranked: dict[str, Points] = {
         run.policy: [(n, 100 * share) for n, share in enumerate(_target_shares(run.kept[-1]), 1)]
@@ -87,18 +90,18 @@ def render(report: Report) -> str:
         by_time("Queue depth, in frames", lambda m: m.depth_frames),
         latency(0),
         latency(-1),
-        by_time("Memory, in MB", lambda m: m.memory_bytes / 1e6),
+        by_time("Memory (PSS), in MB", lambda m: m.memory_bytes / 1e6),
         by_time("Disk, in MB", lambda m: m.disk_bytes / 1e6),
         by_time("Open files", lambda m: m.open_files),
         by_time("Recording missed by the DSP stage, in s", lambda m: m.blind_s),
     ]
-    pages = jinja2.Environment(
+    templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return pages.get_template("report.html").render(
+    return templates.get_template("report.html").render(
         report=report,
         headline=headline(report),
         kept=kept,

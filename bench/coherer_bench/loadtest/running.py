@@ -1,4 +1,4 @@
-"""A whole load test, from its settings to its files."""
+"""Run a whole load test: make its plan, run its phases, and write its report."""
 
 import contextlib
 import logging
@@ -32,12 +32,14 @@ from coherer_queues.queue.rules import QueueRules
 
 log = logging.getLogger(__name__)
 
-PEAK = 2.0  # times the highest load with no loss
-SIMULATED_S = 10.0
-ROOMY_FRAMES = 200_000  # so that a stage sets the highest load, and not the queue's size
+SIMULATED_S = 10.0  # the length of the scene, if no recording is given
+# The search for the capacity uses this large a queue, so that the queue's size is never the limit.
+SEARCH_QUEUE_FRAMES = 200_000
 
 
 class Request(NamedTuple):
+    """The arguments of `coherer loadtest`."""
+
     file: str | None
     settings: Settings
     out: Path
@@ -47,8 +49,11 @@ class Request(NamedTuple):
     policies: list[Policy]
 
 
-def planned(request: Request, folder: Path) -> Plan:
-    """Without the node's feeds, central and state, which must not get a test's traffic."""
+def make_test_plan(request: Request, folder: Path) -> Plan:
+    """Return the plan of the node under test. With no recording, simulate one in `folder`.
+
+    The plan leaves out the real node's feeds, central and state, which must not get test traffic.
+    """
     given = without_output_files(request.settings)
     kept = {"input", "decoder", "queue", "classes", "spill", given.input.protocol}
     settings = Settings(**{n: getattr(given, n) for n in kept & set(given.__struct_fields__)})
@@ -70,7 +75,7 @@ def planned(request: Request, folder: Path) -> Plan:
 
 @contextlib.contextmanager
 def _progress() -> Iterator[campaign.Progress]:
-    """A bar on a terminal, and elsewhere a line for each new activity."""
+    """Show a progress bar on a terminal. Elsewhere, log a line for each new activity."""
     console, last = Console(stderr=True), ""
     columns = (
         bars.SpinnerColumn(),
@@ -85,20 +90,21 @@ def _progress() -> Iterator[campaign.Progress]:
         refresh_per_second=4,
         disable=not console.is_terminal,
     ) as bar:
+        # The total is just over 1, since Rich stops the spinner of a task that is complete.
         task = bar.add_task("starting a node", total=1.001)
 
-        def tell(activity: str, share: float) -> None:
+        def update(activity: str, share: float) -> None:
             nonlocal last
             if activity != last and not console.is_terminal:
                 log.info("%s", last := activity)
             bar.update(task, description=activity, completed=share)
 
-        yield tell
+        yield update
 
 
 def _with_outputs(plan: Plan, given: Output) -> Plan:
-    """A trial points each at a stand-in of its own."""
-    connect = tuple(f"{name}://stand-in:1" for name in sinks.formats_of(plan, given))
+    """Give the plan the user's outputs, with placeholder addresses that each trial replaces."""
+    connect = tuple(f"{name}://stand-in:1" for name in sinks.output_formats(plan, given))
     has_map = plan.protocol.has_map and bool(given.map or given.http_port)
     output = Output(connect=connect, map="stand-in" if has_map else None)
     return msgspec.structs.replace(
@@ -107,22 +113,20 @@ def _with_outputs(plan: Plan, given: Output) -> Plan:
 
 
 def _measure(request: Request, plan: Plan, folder: Path) -> Report:
-    log.info("decoding without hurry, to know what there is to lose")
+    log.info("decoding the recording with no time limit, to count the messages in it")
     reference, rules, output = Reference(plan), plan.settings.queue, plan.settings.output
-    sized = rules.max_frames != QueueRules().max_frames  # by the user
+    user_set_size = rules.max_frames != QueueRules().max_frames
     with _progress() as progress:
-        roomy = plan if sized else campaign.with_queue(plan, max_frames=ROOMY_FRAMES)
-        capacity = campaign.find_capacity(roomy, reference, folder, progress)
-        frames = (
-            rules.max_frames if sized else advice.queue_frames(capacity, reference.frames_per_s)
-        )
+        frames = rules.max_frames if user_set_size else SEARCH_QUEUE_FRAMES
+        search_plan = campaign.with_queue_rules(plan, max_frames=frames)
+        capacity = campaign.find_capacity(search_plan, reference, folder, progress)
+        if not user_set_size:
+            frames = advice.recommended_queue_frames(capacity, reference.frames_per_s)
         lossless = capacity.load or capacity.failing_load
-        shape = shapes.shape(
-            request.shape, request.seconds, lossless, request.peak or max(PEAK * lossless, 1)
-        )
+        shape = shapes.make_shape(request.shape, request.seconds, lossless, request.peak)
         runs = [
             campaign.run_policy(
-                campaign.with_queue(plan, policy=policy, max_frames=frames),
+                campaign.with_queue_rules(plan, policy=policy, max_frames=frames),
                 reference,
                 shape,
                 folder,
@@ -149,19 +153,22 @@ def _measure(request: Request, plan: Plan, folder: Path) -> Report:
         runs=runs,
         outputs=[*map(url_format, output.connect), *["the map"] * bool(output.map)],
     )
-    best = advice.live_policy(report)
-    advised = campaign.with_queue(
+    best = advice.best_live_policy(report)
+    advised = campaign.with_queue_rules(
         plan, policy=Policy(best.policy if best else "snr"), max_frames=frames
     )
     with _progress() as progress:
-        report.checks = campaign.check(advised, reference, folder, progress)
+        report.checks = campaign.check_at_real_time(advised, reference, folder, progress)
     report.advice, report.settings = advice.advise(report, plan)
     return report
 
 
 @contextlib.contextmanager
 def scratch_folder(out: Path) -> Iterator[Path]:
-    """It lies under `out`, so that the spill meets a real disk."""
+    """Yield a temporary folder, which is removed even if the test is ended by SIGTERM.
+
+    The folder lies under `out`, so that the user chooses the disk on which the spill is tested.
+    """
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         out.mkdir(parents=True, exist_ok=True)
@@ -174,7 +181,7 @@ def scratch_folder(out: Path) -> Iterator[Path]:
 
 def run_load_test(request: Request) -> Report:
     with scratch_folder(request.out) as folder:
-        plan = _with_outputs(planned(request, folder), request.settings.output)
+        plan = _with_outputs(make_test_plan(request, folder), request.settings.output)
         report = _measure(request, plan, folder)
     (request.out / "report.json").write_bytes(msgspec.json.encode(report))
     (request.out / "report.html").write_text(page.render(report), encoding="utf-8")

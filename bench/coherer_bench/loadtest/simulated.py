@@ -1,4 +1,4 @@
-"""`coherer loadtest --simulated`: compare the policies on a simulated clock."""
+"""Compare the policies on a simulated clock, for `coherer loadtest --simulated`."""
 
 import contextlib
 import hashlib
@@ -9,8 +9,8 @@ from pathlib import Path
 import msgspec
 
 from coherer_bench.loadtest import shapes
-from coherer_bench.loadtest.reference import LONGEST_S
-from coherer_bench.loadtest.running import PEAK, Request, planned, scratch_folder
+from coherer_bench.loadtest.reference import MAX_RECORDING_S
+from coherer_bench.loadtest.running import Request, make_test_plan, scratch_folder
 from coherer_core.errors import InputError
 from coherer_node.config.plan import Plan
 from coherer_node.pipeline.simulation import Outcome, Trace, play
@@ -21,15 +21,17 @@ COSTS, RESULT = "costs.json", "simulated.json"
 
 
 class Comparison(msgspec.Struct, kw_only=True):
+    """The whole of simulated.json."""
+
     version: int = 1
-    frames_per_s: float  # that the decoder tries
-    lossless_load: float
+    frames_per_s: float  # the decoder's speed
+    lossless_load: float  # the highest load with which that decoder keeps up
     shape: shapes.Shape
-    outcomes: dict[str, Outcome]
+    outcomes: dict[str, Outcome]  # by policy
 
 
-def _measured_once(path: Path, plan: Plan, trace: Trace) -> float:
-    """Frames a second on one core. It is kept, so that the next answer is the same."""
+def _cached_frames_per_s(path: Path, plan: Plan, trace: Trace) -> float:
+    """Return the decoder's speed on one core. Save it in `path`, so that later runs agree."""
     key = hashlib.sha256(trace.frames["sample"].tobytes()).hexdigest()[:16]
     key, costs = f"{plan.protocol.name} {plan.settings.decoder.effort} {key}", dict[str, float]()
     with contextlib.suppress(OSError, msgspec.DecodeError):
@@ -42,40 +44,43 @@ def _measured_once(path: Path, plan: Plan, trace: Trace) -> float:
 
 
 def compare(request: Request) -> Comparison:
+    """Simulate each policy, and write the results to simulated.json."""
     with scratch_folder(request.out) as folder:
-        plan = planned(request, folder)
-        most = int(LONGEST_S * plan.signal.rate_hz) * plan.signal.sample_format.sample_bytes
+        plan = make_test_plan(request, folder)
+        max_bytes = (
+            int(MAX_RECORDING_S * plan.signal.rate_hz) * plan.signal.sample_format.sample_bytes
+        )
         with plan.recording.open() as file:
-            trace = Trace.of(plan, io.BytesIO(io.BufferedReader(file).read(most)))
+            trace = Trace.of(plan, io.BytesIO(io.BufferedReader(file).read(max_bytes)))
     if not any(trace.targets):
         raise InputError(f"the recording gives no {plan.protocol.title} messages; check --protocol")
-    rate = plan.settings.decoder.max_frames_per_s or _measured_once(
+    frames_per_s = plan.settings.decoder.max_frames_per_s or _cached_frames_per_s(
         request.out / COSTS, plan, trace
     )
-    lossless = rate * trace.seconds / len(trace.frames)
-    peak = request.peak or max(PEAK * lossless, 1)
-    shape = shapes.shape(request.shape, request.seconds, lossless, peak)
-    outcomes = {p.value: play(plan, trace, p, rate, shape[:-1]) for p in request.policies}
-    found = Comparison(
-        frames_per_s=rate, lossless_load=lossless, shape=shape[:-1], outcomes=outcomes
+    lossless = frames_per_s * trace.seconds / len(trace.frames)
+    # The simulation drains its own queue, so it needs no final rest.
+    shape = shapes.make_shape(request.shape, request.seconds, lossless, request.peak)[:-1]
+    outcomes = {p.value: play(plan, trace, p, frames_per_s, shape) for p in request.policies}
+    comparison = Comparison(
+        frames_per_s=frames_per_s, lossless_load=lossless, shape=shape, outcomes=outcomes
     )
-    (request.out / RESULT).write_bytes(msgspec.json.encode(found))
-    return found
+    (request.out / RESULT).write_bytes(msgspec.json.encode(comparison))
+    return comparison
 
 
-def table(found: Comparison) -> str:
-    peak = max(load for _, load in found.shape)
+def table(comparison: Comparison) -> str:
+    peak = max(load for _, load in comparison.shape)
     lines = [
-        f"Simulated: a decoder that tries {found.frames_per_s:,g} frames a second keeps up with "
-        f"{found.lossless_load:.3g} times real time. The peak is {peak:g}.",
+        f"Simulated: a decoder that tries {comparison.frames_per_s:,g} frames a second keeps up "
+        f"with {comparison.lossless_load:.3g} times real time. The peak load is {peak:g}.",
         "policy        on time    late    lost  longest wait, s  drained after, s",
     ]
-    for policy, each in found.outcomes.items():
+    for policy, outcome in comparison.outcomes.items():
         on_time, late, lost = (
-            n / max(each.offered, 1) for n in (each.on_time, each.late, each.lost)
+            n / max(outcome.offered, 1) for n in (outcome.on_time, outcome.late, outcome.lost)
         )
         lines.append(
             f"{policy:<12}{on_time:>9.1%}{late:>8.1%}{lost:>8.1%}"
-            f"{each.longest_wait_s:>17.2f}{each.drained_s:>18.1f}"
+            f"{outcome.longest_wait_s:>17.2f}{outcome.drained_s:>18.1f}"
         )
     return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""Stand-ins for a node's consumers, so that a load test pays for its outputs."""
+"""A stand-in for a node's consumers, so that a load test includes the cost of the outputs."""
 
 import contextlib
 import socketserver
@@ -10,8 +10,8 @@ from coherer_node.config.settings import Output
 from coherer_node.protocols.declaration import port_setting, url_format
 
 
-def formats_of(plan: Plan, output: Output) -> list[str]:
-    """Those that the settings write anywhere, and the first that `run` serves unasked."""
+def output_formats(plan: Plan, output: Output) -> list[str]:
+    """Return the formats that the settings ask for, and the first that `run` serves by default."""
     formats = plan.protocol.formats
     ports = {name: getattr(output, port_setting(name)) for name in (*formats, "jsonl")}
     usual = [name for name in formats if formats[name].usual_port and ports[name] is None]
@@ -19,7 +19,7 @@ def formats_of(plan: Plan, output: Output) -> list[str]:
     return [name for name in dict.fromkeys([*asked, *usual[:1]]) if name in ports]
 
 
-class _Drain(socketserver.BaseRequestHandler):
+class _Discard(socketserver.BaseRequestHandler):
     def handle(self) -> None:
         with contextlib.suppress(OSError):
             while self.request.recv(1 << 20):
@@ -28,8 +28,8 @@ class _Drain(socketserver.BaseRequestHandler):
 
 @contextlib.contextmanager
 def sink() -> Iterator[int]:
-    """A port on loopback that takes all that it is sent."""
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), _Drain) as server:
+    """Yield a TCP port on loopback that reads and discards all that it is sent."""
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), _Discard) as server:
         server.daemon_threads = True
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:

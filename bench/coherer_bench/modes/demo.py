@@ -34,6 +34,6 @@ class Aircraft:
         ]  # fmt: skip
 
     def row(self, message: dict[str, Any]) -> dict[str, Any]:
-        """Take the speed from squitters only, since a Comm-B reply's register is a guess."""
+        """Take the speed from the aircraft's own squitters, and not from its replies to radars."""
         is_squitter = message["df"] == EXTENDED_SQUITTER
         return message | {"speed_kt": message.get("ground_speed_kt") if is_squitter else None}

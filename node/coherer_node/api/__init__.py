@@ -1,4 +1,4 @@
-"""What the `coherer` package exports."""
+"""The implementation of the Python API, which users import from the package `coherer`."""
 
 from coherer_node.api.decoding import Decoding, Message, decode
 from coherer_node.api.framing import Frame, Framing, frames

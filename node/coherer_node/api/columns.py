@@ -1,4 +1,4 @@
-"""Rows of fields as NumPy columns."""
+"""Convert rows of named fields to NumPy columns, or to a structured array."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -9,6 +9,7 @@ from coherer_core.kernels import Array
 
 
 def _column(values: list[Any]) -> Array:
+    """Return an array of ints or bools if none is missing, else of floats, else of objects."""
     kinds = set(map(type, values))
     if kinds in ({int}, {bool}):
         return np.array(values)
@@ -17,9 +18,13 @@ def _column(values: list[Any]) -> Array:
     return np.fromiter(values, object, len(values))
 
 
-def as_columns(rows: Iterable[Mapping[str, Any]], first: Mapping[str, type]) -> dict[str, Array]:
-    """A missing number is NaN, and anything else None. Those in `first` are there with no rows."""
-    lists: dict[str, list[Any]] = {name: [] for name in first}
+def as_columns(rows: Iterable[Mapping[str, Any]], fixed: Mapping[str, type]) -> dict[str, Array]:
+    """Return a column for each field that any row has.
+
+    A missing number becomes NaN, and any other missing value None. The columns in `fixed` come
+    first, and exist with the given types even if there are no rows.
+    """
+    lists: dict[str, list[Any]] = {name: [] for name in fixed}
     count = 0
     for count, row in enumerate(rows, 1):
         for name, value in row.items():
@@ -27,7 +32,7 @@ def as_columns(rows: Iterable[Mapping[str, Any]], first: Mapping[str, type]) -> 
             values += [None] * (count - 1 - len(values))
             values.append(value)
     if not count:
-        return {name: np.zeros(0, kind) for name, kind in first.items()}
+        return {name: np.zeros(0, kind) for name, kind in fixed.items()}
     return {
         name: _column(values + [None] * (count - len(values))) for name, values in lists.items()
     }

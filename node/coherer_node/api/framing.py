@@ -1,4 +1,4 @@
-"""`coherer.frames`."""
+"""The function `coherer.frames`, and the types that it returns."""
 
 import contextlib
 from collections import defaultdict
@@ -11,7 +11,7 @@ import numpy as np
 from coherer_core.frames.header import SOFT_PER_NAT
 from coherer_core.kernels import Array
 from coherer_node.api.columns import as_columns
-from coherer_node.api.decoding import Message, messages_of
+from coherer_node.api.decoding import Message, to_messages
 from coherer_node.api.results import Results
 from coherer_node.api.sources import Options, Source, opened, planned
 from coherer_node.config.plan import Plan
@@ -26,27 +26,47 @@ COLUMNS = HEADER | {"fate": object, "soft_bits": object, "samples": object}
 
 @dataclass(frozen=True, eq=False)
 class Frame:
+    """One burst that the DSP stage detected, and the decoder's result. The burst may be noise.
+
+    Attributes:
+        seq: The frame's sequence number, which rises in the order of detection.
+        captured_ns: The start of the burst in Unix nanoseconds, or in nanoseconds from the first
+            sample if the recording's start time is unknown.
+        snr_db: The ratio of the signal to the noise and interference inside the burst, in dB.
+        chance: The DSP stage's estimate of the probability that the frame holds a message.
+        offset_hz: The burst's frequency less the protocol's, or 0 if it was not measured.
+        channel: The number of the channel, or 0 if the protocol has only one.
+        target: The DSP stage's guess at the sender, numbered as `Message.target` is.
+        fate: "decoded" if the frame gave a message, and otherwise "rejected".
+        soft_bits: The log-likelihood ratio ln(P(1) / P(0)) of each bit. The array is empty if the
+            protocol's bits are demodulated by the decoder and not by the DSP stage.
+        samples: The complex samples around the burst, with DC and carriers removed.
+        rate_hz: The sample rate of `samples`, which may be lower than the recording's.
+        lead: The index in `samples` at which the burst starts.
+        messages: The messages that were decoded from the frame.
+    """
+
     seq: int
     captured_ns: int
     snr_db: float
     chance: float
-    """Of a message, as the DSP stage judged it."""
     offset_hz: float
     channel: int
     target: int
-    """The DSP stage's guess."""
     fate: Literal["decoded", "rejected"]
     soft_bits: Array
-    """ln(P(1) / P(0)), if the DSP stage slices the protocol's bits, as for Mode S."""
     samples: Array
-    """Complex, at `rate_hz`. The burst starts at `lead`."""
     rate_hz: float
     lead: int
     messages: tuple[Message, ...]
 
 
 class Framing(Results[Frame]):
-    """An iterator of frames, in the order in which they were detected."""
+    """The iterator that `frames` returns. It gives each `Frame` in the order of detection.
+
+    The source is decoded as the iterator is read, and can be read once. To stop before the end,
+    call `close`, or use the iterator in a `with` statement.
+    """
 
     def __init__(self, plan: Plan, samples: Iterable[Array] | None) -> None:
         super().__init__(self._run(plan, samples))
@@ -54,32 +74,52 @@ class Framing(Results[Frame]):
     @staticmethod
     def _run(plan: Plan, samples: Iterable[Array] | None) -> Generator[Frame, None, None]:
         parser = plan.part("parser")(plan.settings.decoder.receiver)
+        # A demodulator sends no samples with a frame whose soft bits are all that the decoder
+        # needs. It leaves them here instead, under the number of the burst's first sample.
         unsent: dict[int, Array] = {}
         with contextlib.closing(opened(plan, samples)) as stream:
             for batch, messages, _ in decode_directly(plan, stream, unsent, with_fields=True):
-                given, frames = defaultdict(list), batch.frames
+                by_frame, frames = defaultdict(list), batch.frames
                 for n, message in zip(
-                    messages["frame"].tolist(), messages_of(messages, parser), strict=True
+                    messages["frame"].tolist(), to_messages(messages, parser), strict=True
                 ):
-                    given[n].append(message)
+                    by_frame[n].append(message)
                 bodies = frames[["soft_at", "soft_count", "span_lead", "sample"]].tolist()
                 for n, header in enumerate(frames[list(HEADER)].tolist()):
                     at, count, lead, sample = bodies[n]
-                    samples = unsent.pop(sample) if sample in unsent else batch.samples(n).copy()
+                    span = unsent.pop(sample) if sample in unsent else batch.samples(n).copy()
                     soft = batch.soft[at : at + count * plan.protocol.has_soft_bits]
                     yield Frame(
                         **dict(zip(HEADER, header, strict=True)),
-                        fate="decoded" if given[n] else "rejected",
-                        soft_bits=soft / np.float32(SOFT_PER_NAT), samples=samples,
-                        rate_hz=batch.signal.rate_hz, lead=lead, messages=tuple(given[n]),
+                        fate="decoded" if by_frame[n] else "rejected",
+                        soft_bits=soft / np.float32(SOFT_PER_NAT), samples=span,
+                        rate_hz=batch.signal.rate_hz, lead=lead, messages=tuple(by_frame[n]),
                     )  # fmt: skip
 
     def columns(self) -> dict[str, Array]:
-        """The frames that are left, with `messages` as their count."""
+        """Decode the rest of the source, and return a NumPy array for each attribute of its frames.
+
+        Frames that have already been read are left out. The column "messages" holds each frame's
+        number of messages, and there is no column for `rate_hz` or `lead`. `pandas.DataFrame`
+        accepts the result.
+        """
         rows = ({n: getattr(f, n) for n in COLUMNS} | {"messages": len(f.messages)} for f in self)
         return as_columns(rows, COLUMNS | {"messages": int})
 
 
 def frames(source: Source, **options: Unpack[Options]) -> Framing:
-    """Every frame that `decode` tries with these arguments, whether it held a message or not."""
+    """Decode a source as `decode` does, and give every frame, whether or not it held a message.
+
+    Use this function to study the detector, or to try a decoder of your own on the same bursts.
+
+    Args:
+        source: The path of a recording, a NumPy array, or an iterable of arrays, as for `decode`.
+        **options: Any keyword arguments of `decode`.
+
+    Returns:
+        An iterator of `Frame`, which decodes the source as it is read.
+
+    Raises:
+        InputError: The source or an argument cannot be used.
+    """
     return Framing(*planned(source, options))

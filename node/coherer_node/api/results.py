@@ -1,4 +1,4 @@
-"""What `decode` and `frames` return have in common."""
+"""The base class of the iterators that `decode` and `frames` return."""
 
 from abc import abstractmethod
 from collections.abc import Generator, Iterator
@@ -11,6 +11,8 @@ Item = TypeVar("Item")
 
 
 class Results(Iterator[Item]):
+    """An iterator that decodes as it is read, and a context manager that closes it."""
+
     def __init__(self, items: Generator[Item, None, None]) -> None:
         self._items = items
 
@@ -24,11 +26,12 @@ class Results(Iterator[Item]):
         self.close()
 
     def close(self) -> None:
+        """Stop decoding, and close the recording. The iterator then gives nothing more."""
         self._items.close()
 
     @abstractmethod
     def columns(self) -> dict[str, Array]: ...
 
     def array(self) -> Array:
-        """What `columns` gives, as a structured array."""
+        """Read the rest of the source, and return `columns()` as one NumPy structured array."""
         return as_array(self.columns())

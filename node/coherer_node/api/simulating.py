@@ -1,4 +1,4 @@
-"""`coherer.simulate`."""
+"""The function `coherer.simulate`."""
 
 import contextlib
 import math
@@ -11,13 +11,16 @@ from numpy.typing import ArrayLike
 from coherer_core.errors import InputError
 from coherer_core.kernels import Array
 from coherer_core.records.reasons import Policy
-from coherer_node.api.sources import Options, Source, argument, number, opened, planned
+from coherer_node.api.sources import Options, Source, argument, as_float, opened, planned
 from coherer_node.pipeline.simulation import Outcome, Trace, play
 
-OWN = "value"
-# What a queue can know of a frame before it is decoded.
-KNOWN = "seq", "captured_ns", "snr_db", "chance", "offset_hz", "channel", "target", "frame_class"
-LEAST_LOAD, MOST_LOAD = 0.01, 1e5
+# The fields of a frame that a queue can know before the frame is decoded.
+QUEUE_FIELDS = (
+    "seq", "captured_ns", "snr_db", "chance", "offset_hz", "channel", "target", "frame_class",
+)  # fmt: skip
+MIN_LOAD, MAX_LOAD = 0.01, 1e5
+MIN_FRAMES_PER_S = 0.01
+DEFAULT_DECODED_SHARE = 0.5  # A decoder that manages half of the frames makes the policies differ.
 
 
 def simulate(
@@ -32,40 +35,61 @@ def simulate(
     watch: Iterable[str] = (),
     **options: Unpack[Options],
 ) -> dict[str, Outcome]:
-    """Play a recording through the real queue under each policy, on a simulated clock.
+    """Compare the queue's policies on a recording, with a decoder that cannot keep up.
 
-    The decoder tries `frames_per_s`, by default half of what comes, and the recording plays at
-    `load` times real time. `value` takes the columns of all frames and returns a number for each.
-    It adds the outcome "value", in which the frame with the least goes. The other arguments are
-    those of `decode`. The same arguments always give the same answer.
+    The source is decoded once. Its frames are then played through the node's real queue under each
+    policy, on a simulated clock. Every frame takes the decoder the same time, and gives the
+    messages that it gave at first. The same arguments therefore always give the same result.
+
+    Args:
+        source: The path of a recording, a NumPy array, or an iterable of arrays, as for `decode`.
+        frames_per_s: The speed of the simulated decoder. The default is half the rate at which
+            frames arrive.
+        load: The speed at which the recording plays, as a multiple of real time.
+        policies: The names of the policies to compare. The default is all of them.
+        value: A ranking of your own. The function gets a dict of arrays with an element for each
+            frame: "seq", "captured_ns", "snr_db", "chance", "offset_hz", "channel", "target" and
+            "frame_class". It returns a number for each frame. The result then has one more
+            outcome, "value", from a queue that drops the frames with the lowest numbers first.
+        max_frames: The most frames that the queue holds. The default is the node's.
+        max_age_s: The longest that a frame may wait in the queue. The default is the node's.
+        watch: The targets whose frames are dropped last, written as for `--watch`.
+        **options: Any keyword arguments of `decode`.
+
+    Returns:
+        An `Outcome` for each policy, by the policy's name.
+
+    Raises:
+        InputError: The source or an argument cannot be used.
     """
-    rate, speed = number("frames_per_s", frames_per_s), number("load", load)
-    if speed is None or not LEAST_LOAD <= speed <= MOST_LOAD:
-        raise InputError(f"`load` must be from {LEAST_LOAD:g} to {MOST_LOAD:g}")
-    if rate is not None and not 0.01 <= rate < math.inf:
-        raise InputError("`frames_per_s` must be a finite number from 0.01 up")
-    with argument("policies", f"a list of some of {', '.join(Policy)}"):
+    rate, speed = as_float("frames_per_s", frames_per_s), as_float("load", load)
+    if speed is None or not MIN_LOAD <= speed <= MAX_LOAD:
+        raise InputError(f"`load` must be from {MIN_LOAD:g} to {MAX_LOAD:g}")
+    if rate is not None and not MIN_FRAMES_PER_S <= rate < math.inf:
+        raise InputError(f"`frames_per_s` must be finite, and at least {MIN_FRAMES_PER_S:g}")
+    with argument("policies", f"a list of policies from {', '.join(Policy)}"):
         chosen = list(Policy if policies is None else map(Policy, policies))
     with argument("watch", "a list of targets"):
         watched = [watch] if isinstance(watch, str) else list(watch)
     if not (value is None or callable(value)):
         raise InputError("`value` must be a function")
-    more = {
+    extra_settings = {
         "queue.max_frames": int(max_frames) if isinstance(max_frames, np.integer) else max_frames,
-        "queue.max_age_s": number("max_age_s", max_age_s),
+        "queue.max_age_s": as_float("max_age_s", max_age_s),
         "decoder.watch": watched,
     }
-    plan, samples = planned(source, options, more)
+    plan, samples = planned(source, options, extra_settings)
     with contextlib.closing(opened(plan, samples)) as stream:
         trace = Trace.of(plan, stream)
-    rate = rate or max(len(trace.frames) / max(trace.seconds, 1e-9) * speed / 2, 0.01)
+    arriving_per_s = len(trace.frames) / max(trace.seconds, 1e-9) * speed
+    rate = rate or max(DEFAULT_DECODED_SHARE * arriving_per_s, MIN_FRAMES_PER_S)
     steps = [(trace.seconds / speed, speed)]
-    found = {policy.value: play(plan, trace, policy, rate, steps) for policy in chosen}
+    outcomes = {policy.value: play(plan, trace, policy, rate, steps) for policy in chosen}
     if value:
-        given = value({name: trace.frames[name].copy() for name in KNOWN})
+        returned = value({name: trace.frames[name].copy() for name in QUEUE_FIELDS})
         with argument("value", "a function that returns a number for each frame, and no NaN"):
-            values = np.asarray(given, float).reshape(len(trace.frames))
+            values = np.asarray(returned, float).reshape(len(trace.frames))
             if np.isnan(values).any():
                 raise ValueError
-        found[OWN] = play(plan, trace, Policy.SNR, rate, steps, values)
-    return found
+        outcomes["value"] = play(plan, trace, Policy.SNR, rate, steps, values)
+    return outcomes

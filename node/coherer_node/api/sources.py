@@ -1,4 +1,4 @@
-"""From the API's arguments to a plan and its samples."""
+"""Check the API's arguments, and turn them into a plan and a stream of samples."""
 
 import contextlib
 import io
@@ -20,14 +20,15 @@ from coherer_node.protocols.registry import DEFAULT
 
 Source = str | os.PathLike[str] | Array | Iterable[Array]
 
+# The sample format of each dtype, whose code is given without its byte order.
 ARRAY_FORMATS = {"u1": "cu8", "i1": "cs8", "i2": "cs16"} | dict.fromkeys(
     ("f4", "f8", "c8", "c16"), "cf32"
 )
-ARRAY_CHUNK = 1 << 16
+ARRAY_CHUNK = 1 << 16  # elements that are converted at a time
 
 
 class Options(TypedDict, total=False):
-    """Those of `decode`."""
+    """The keyword arguments of `decode`, which `frames` and `simulate` also take."""
 
     protocol: ProtocolName
     rate_hz: float | None
@@ -41,28 +42,29 @@ class Options(TypedDict, total=False):
 
 @contextlib.contextmanager
 def argument(name: str, kind: str) -> Iterator[None]:
-    """For the lines that convert it."""
+    """Turn an error in converting an argument into an InputError that says what `name` must be."""
     try:
         yield
     except (TypeError, ValueError, AttributeError, OverflowError):
         raise InputError(f"`{name}` must be {kind}") from None
 
 
-def number(name: str, value: Any) -> float | None:
+def as_float(name: str, value: Any) -> float | None:
     with argument(name, "a number"):
         return None if value is None else float(value)
 
 
 def _format_of(samples: object, expected: str | None) -> str:
+    """Return the name of an array's sample format, or raise InputError if it is not usable."""
     if not isinstance(samples, np.ndarray):
-        raise InputError(f"cannot decode a part of the type {type(samples).__name__}; give arrays")
-    if (own := ARRAY_FORMATS.get(samples.dtype.str[1:])) is None:
+        raise InputError(f"the source holds a {type(samples).__name__}; give NumPy arrays")
+    if (name := ARRAY_FORMATS.get(samples.dtype.str[1:])) is None:
         raise InputError(
             f"cannot decode an array of {samples.dtype}; use complex, float, uint8, int8 or int16"
         )
-    if expected not in (None, own):
+    if expected not in (None, name):
         raise InputError(
-            f"an array of {samples.dtype} is {own}, not {expected}; "
+            f"an array of {samples.dtype} is {name}, not {expected}; "
             "leave the format out, and give arrays of one type"
         )
     if samples.ndim != 1 and (samples.shape[1:] != (2,) or samples.dtype.kind == "c"):
@@ -70,11 +72,11 @@ def _format_of(samples: object, expected: str | None) -> str:
             f"cannot decode an array of shape {samples.shape}; "
             "give one run of samples, or I and Q columns"
         )
-    return own
+    return name
 
 
 class _ArrayReader(io.RawIOBase):
-    """Arrays' samples as bytes, a part at a time, so that a mapped file stays on disk."""
+    """A stream of arrays' samples. It converts a chunk at a time, so a memory map stays on disk."""
 
     def __init__(self, arrays: Iterable[Array], plan: Plan) -> None:
         self._parts, self._part = self._bytes(arrays, plan), io.BytesIO()
@@ -96,28 +98,30 @@ class _ArrayReader(io.RawIOBase):
 
 
 def opened(plan: Plan, samples: Array | Iterable[Array] | None) -> io.RawIOBase:
+    """Open the arrays as a stream of bytes, or the plan's recording if there are no arrays."""
     if samples is None:
         return plan.recording.open()
     return _ArrayReader([samples] if isinstance(samples, np.ndarray) else samples, plan)
 
 
-def _flags(options: Mapping[str, Any]) -> dict[str, Any]:
+def _as_settings(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Convert the keyword arguments of `decode` to settings, by dotted name."""
     if unknown := options.keys() - Options.__annotations__.keys():
-        raise InputError(f"there is no argument `{min(unknown)}`; see docs/python.md")
+        raise InputError(f"there is no argument `{min(unknown)}`; see help(coherer.decode)")
     given, protocol = options.get, options.get("protocol", DEFAULT)
     with argument("receiver", "a latitude and a longitude"):
         place = given("receiver")
         lat, lon = (None, None) if place is None else map(float, np.asarray(place))
-    with argument("settings", "a dict of the protocol's own"):
-        own = {
+    with argument("settings", "a dict of the protocol's own settings"):
+        protocol_settings = {
             f"{protocol}.{name}": os.fspath(value) if isinstance(value, os.PathLike) else value
             for name, value in ({} if given("settings") is None else options["settings"]).items()
         }
-    return own | {
+    return protocol_settings | {
         "input.protocol": protocol,
-        "input.rate_hz": number("rate_hz", given("rate_hz")),
+        "input.rate_hz": as_float("rate_hz", given("rate_hz")),
         "input.format": given("format"),
-        "input.centre_hz": number("centre_hz", given("centre_hz")),
+        "input.centre_hz": as_float("centre_hz", given("centre_hz")),
         "input.swap_iq": given("swap_iq"),
         "decoder.effort": given("effort"),
         "decoder.lat": lat,
@@ -126,23 +130,27 @@ def _flags(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def planned(
-    source: Source, options: Mapping[str, Any], more: Mapping[str, Any] | None = None
+    source: Source, options: Mapping[str, Any], extra_settings: Mapping[str, Any] | None = None
 ) -> tuple[Plan, Iterable[Array] | None]:
-    """`more` has other settings, by dotted name. An iterable's first array is taken now."""
-    chosen = loading.load(None, _flags(options) | dict(more or {}))
+    """Return the plan for a source, and the source's arrays, or None if the source is a path.
+
+    `extra_settings` are given by dotted name. The first array of an iterable is read here, since
+    the plan needs its sample format.
+    """
+    settings = loading.load(None, _as_settings(options) | dict(extra_settings or {}))
     if isinstance(source, str | os.PathLike):
         if "\0" in (path := os.fsdecode(source)):
-            raise InputError("a path cannot hold a NUL")
-        return make_plan(chosen, path), None
+            raise InputError("a path cannot contain a NUL character")
+        return make_plan(settings, path), None
     if isinstance(source, bytes | bytearray | memoryview):
-        raise InputError("bytes do not say their format; give numpy.frombuffer(data, numpy.uint8)")
+        raise InputError("bytes have no sample format; give numpy.frombuffer(data, numpy.uint8)")
     if isinstance(source, io.IOBase):
         raise InputError(
             "cannot decode an open file; give its path, or arrays that are read from it"
         )
     with argument("source", "a path, an array or an iterable of arrays"):
         arrays = iter([source] if isinstance(source, np.ndarray) else source)
-    first, name = list(itertools.islice(arrays, 1)), chosen.input.format
-    name_used = _format_of(first[0], name) if first else name or "cf32"
-    recording = Recording("", FORMATS[name_used], chosen.input.rate_hz)
-    return make_plan(chosen, recording), itertools.chain(first, arrays)
+    first, requested = list(itertools.islice(arrays, 1)), settings.input.format
+    format_name = _format_of(first[0], requested) if first else requested or "cf32"
+    recording = Recording("", FORMATS[format_name], settings.input.rate_hz)
+    return make_plan(settings, recording), itertools.chain(first, arrays)
