@@ -1,6 +1,7 @@
-"""The fields of application-specific messages, after the area code (DAC) and the function (FID).
+"""The fields of application-specific messages, after the area code (DAC) and function (FID).
 
-DAC 1 is IMO's circulars 236 and 289, and DAC 200 is Inland AIS. Lists of records stay in hex.
+DAC 1 is defined by IMO's circulars 236 and 289, and DAC 200 is Inland AIS. Lists of records are
+given in hex.
 """
 
 from coherer_decoder.ais.field_types import (
@@ -22,11 +23,11 @@ from coherer_decoder.ais.field_types import (
 )
 from coherer_decoder.ais.layouts import FINE, PERSONS
 
-MEDIUM = 60_000  # steps in a degree
+MEDIUM = 60_000  # a position's steps in one degree
 
 
 def _water_level(name: str) -> Field:
-    """Centimetres, and then a bit that is set above the reference level. 0 is unknown."""
+    """Make a water level: centimetres, then a bit that is set above the reference. 0 is unknown."""
 
     def read(code: int, _: int) -> Fields:
         size, above = divmod(code, 2)
@@ -36,7 +37,7 @@ def _water_level(name: str) -> Field:
 
 
 def _warning_value(name: str) -> Field:
-    """A sign and a magnitude. 255 is unknown."""
+    """Make a value with a sign bit and a magnitude. A magnitude of 255 is unknown."""
 
     def read(code: int, _: int) -> Fields:
         negative, size = divmod(code, 256)
@@ -46,7 +47,7 @@ def _warning_value(name: str) -> Field:
 
 
 def _tenths(name: str) -> Field:
-    """Knots or metres. 251 is 25.1 or more."""
+    """Make a quantity in tenths of a knot or a metre. The code 251 means 25.1 or more."""
     return number(name, 8, 0, 251, 10)
 
 
@@ -95,9 +96,9 @@ BERTH = (
     text("berth_name", 20), position(MEDIUM, "berth_"),
 )
 AREA_NOTICE = LINKAGE, *codes(notice=7), *START, DURATION, binary("area_data", 870)
-SHIP_WEATHER = 8, 1, 21  # which has another layout if its first bit is set
+SHIP_WEATHER = 8, 1, 21  # if its first bit is set, it has a WMO layout that is not parsed
 
-# By message type, DAC and FID.
+# The layouts by message type, DAC and FID.
 APPLICATIONS: dict[tuple[int, int, int], Layout] = {
     (6, 1, 16): (PERSONS,),
     (6, 1, 18): (LINKAGE, *START, text("port_name", 20), text("destination", 5), position(MEDIUM)),

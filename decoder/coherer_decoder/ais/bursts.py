@@ -1,4 +1,4 @@
-"""What the receiver knows of one burst."""
+"""The record in which the receiver's steps collect their estimates of one burst."""
 
 import numpy as np
 
@@ -7,15 +7,15 @@ from coherer_dsp.hdlc import FCS_BYTES
 
 BURST = np.dtype(
     [
-        ("start", "f8"),  # the sample of the first symbol
+        ("start", "f8"),  # the first symbol's position in the frame, in samples
         ("carrier_offset", "f8"),  # radians a sample
-        ("deviation_error", "f8"),  # radians a bit
-        ("level", "f8"),
-        ("data_at", "i8"),
-        ("end_at", "i8"),
-        ("count", "i8"),  # symbols
-        ("length", "i8"),
-        ("corrected", "i8"),
+        ("deviation_error", "f8"),  # a bit's phase change beyond 90°, in radians
+        ("amplitude", "f8"),  # relative to the frame's level
+        ("data_start", "i8"),  # the index of the first symbol after the start flag
+        ("data_end", "i8"),  # the index of the first symbol after the CRC
+        ("symbol_count", "i8"),  # how many symbols were detected
+        ("payload_bytes", "i8"),  # 0 in a decoder's result means that there is no message
+        ("corrected_bits", "i8"),
         ("payload", "u1", MAX_BYTES + FCS_BYTES),
     ],
     align=True,

@@ -5,47 +5,54 @@ import numpy as np
 from coherer_core.kernels import Array, Record, kernel, trailing_zeros
 from coherer_decoder.ais import framing
 
-TEST_POSITIONS = 10  # the least reliable symbols, of which any may be flipped
-SURE_NATS = 10.0  # a symbol this reliable adds next to nothing to a pattern's cost
+# How many of the least reliable symbols may be flipped. Each one more doubles the patterns.
+TEST_POSITIONS = 10
+SURE_NATS = 10.0  # a symbol this reliable has too small a chance of error to be worth counting
+BITS_PER_FLIP = 2  # one wrong symbol makes two wrong bits
+
+TEST_POSITION = np.dtype([("symbol", "i8"), ("abs_llr", "f8")], align=True)
 
 
 @kernel
 def flip(symbols: Array, least_reliable: Array, pattern: int) -> None:
+    """Invert the symbols at the test positions whose bits are set in `pattern`."""
     for n in range(TEST_POSITIONS):
         if pattern >> n & 1:
-            symbols[least_reliable[n]] *= -1
+            symbols[least_reliable[n].symbol] *= -1
 
 
 @kernel
 def search(
     symbols: Array, abs_llr: Array, min_probability: float, least_reliable: Array, burst: Record
 ) -> bool:
-    """Try each test pattern that is the true error pattern with at least `min_probability`.
+    """Try each error pattern that has at least `min_probability`. Return whether one passed.
 
-    A wrong pattern passes the CRC once in 32,768 times, since its bit errors come in pairs. So each
-    one tried is at least 32,768 * `min_probability` times as likely to be right as false, and none
-    is tried on noise.
+    A wrong pattern passes the CRC once in 32,768 times, because its bit errors come in pairs. So
+    each pattern that is tried is at least 32,768 * `min_probability` times as likely to give a true
+    message as a false one, and no pattern is tried on noise.
     """
-    budget = -np.log(min_probability)
-    for k in range(burst.data_at, len(abs_llr)):
+    # A pattern's probability is P(no error) * exp(-sum of the flipped symbols' |LLR|).
+    max_cost = -np.log(min_probability)
+    for k in range(burst.data_start, len(abs_llr)):
         if abs_llr[k] < SURE_NATS:
-            budget -= np.log1p(np.exp(-abs_llr[k]))
-    if not budget > 0:
+            max_cost -= np.log1p(np.exp(-abs_llr[k]))
+    if not max_cost > 0:
         return False
-    data = abs_llr[burst.data_at - 2 :]
+    data = abs_llr[burst.data_start - 2 :]
     for n in range(TEST_POSITIONS):
-        least_reliable[n] = burst.data_at - 2 + np.argmin(data)
-        # Their magnitudes go in the training bits' places, which are not needed.
-        abs_llr[n], abs_llr[least_reliable[n]] = (abs_llr[least_reliable[n]], np.inf)
+        k = burst.data_start - 2 + np.argmin(data)
+        least_reliable[n].symbol, least_reliable[n].abs_llr = k, abs_llr[k]
+        abs_llr[k] = np.inf
     for pattern in range(1, 1 << TEST_POSITIONS):
-        cost, count = 0.0, 0
+        cost, flips = 0.0, 0
         rest = pattern
-        while rest and cost <= budget:
-            cost, count, rest = cost + abs_llr[trailing_zeros(rest)], count + 1, rest & rest - 1
-        if cost <= budget:
+        while rest and cost <= max_cost:
+            cost += least_reliable[trailing_zeros(rest)].abs_llr
+            flips, rest = flips + 1, rest & rest - 1
+        if cost <= max_cost:
             flip(symbols, least_reliable, pattern)
             if framing.deframe(symbols, burst) and framing.is_standard(burst):
-                burst.corrected = 2 * count
+                burst.corrected_bits = BITS_PER_FLIP * flips
                 return True
             flip(symbols, least_reliable, pattern)
     return False

@@ -1,4 +1,4 @@
-"""The kinds of field that an AIS message is made of, and how a row of them is read."""
+"""The kinds of field that make up an AIS message, and the reader of a layout of fields."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,13 +7,16 @@ from coherer_decoder.ais import MAX_BYTES
 
 Fields = dict[str, Any]
 
-REST = 8 * MAX_BYTES  # bits, of a field that runs to the message's end
+REST_BITS = 8 * MAX_BYTES  # the width of a field that runs to the message's end
 CHARACTERS = "".join(chr(code if code >= 32 else code + 64) for code in range(64))
 
 
 class Field(NamedTuple):
+    """A field's width, and the function that turns its bits into keys and values."""
+
     bits: int
-    read: Callable[[int, int], Fields]  # from the code and its width. Empty if it is not available
+    # Takes the code and its width, and returns no keys if the value is "not available".
+    read: Callable[[int, int], Fields]
     variable: bool = False  # whether the message may end inside it
 
 
@@ -21,7 +24,7 @@ Layout = tuple[Field, ...]
 
 
 def read_layout(layout: Layout, message: int, left: int) -> Fields:
-    """Read the lowest `left` bits of `message`, as far as they hold whole fields."""
+    """Read the lowest `left` bits of `message`, stopping at the first field that is cut off."""
     fields: Fields = {}
     for bits, read, variable in layout:
         if bits > left:
@@ -34,6 +37,7 @@ def read_layout(layout: Layout, message: int, left: int) -> Fields:
 
 
 def signed(code: int, bits: int) -> int:
+    """Interpret a code as two's complement."""
     return code - (code >> bits - 1 << bits)
 
 
@@ -42,7 +46,7 @@ def spare(bits: int) -> Field:
 
 
 def codes(**widths: int) -> Layout:
-    """Identifiers, counters and entries of a list, which are given as they were sent."""
+    """Make fields that keep their codes as sent: identifiers, counters and enumerations."""
 
     def field(name: str) -> Field:
         return Field(widths[name], lambda code, _: {name: code})
@@ -55,9 +59,9 @@ def flag(name: str) -> Field:
 
 
 def number(name: str, bits: int, low: int, high: int, divisor: int = 0, offset: int = 0) -> Field:
-    """A quantity whose codes run from `low` to `high`. Any other is "not available" or reserved.
+    """Make a quantity whose valid codes run from `low` to `high`. Other codes give no key.
 
-    A negative `low` means two's complement. With a `divisor` the value is a float.
+    A negative `low` means two's complement. With a `divisor`, the value is a float.
     """
 
     def read(code: int, _: int) -> Fields:
@@ -70,7 +74,10 @@ def number(name: str, bits: int, low: int, high: int, divisor: int = 0, offset: 
 
 
 def position(per_degree: int, prefix: str = "", lat_first: bool = False) -> Field:
-    """Both coordinates or neither. 181° and 91° stand for "not available"."""
+    """Make a position, which gives both coordinates or neither.
+
+    A longitude of 181° or a latitude of 91° means "not available".
+    """
     lat_bits = (90 * per_degree).bit_length() + 1
     lon_bits, lon_name, lat_name = lat_bits + 1, f"{prefix}lon", f"{prefix}lat"
 
@@ -88,34 +95,36 @@ def position(per_degree: int, prefix: str = "", lat_first: bool = False) -> Fiel
 
 
 def group(*layout: Field, unused: int = 0) -> Field:
-    """Fields that are left out together, if the message ends inside them or they hold `unused`."""
+    """Join fields that are left out together, if they are cut off or their code is `unused`."""
     width = sum(field.bits for field in layout)
     return Field(width, lambda code, _: {} if code == unused else read_layout(layout, code, width))
 
 
 def six_bit_text(code: int, bits: int, end: str = "@") -> str:
-    """The whole characters before `end`, without the padding after them."""
+    """Return the complete characters before `end`, without trailing padding."""
     letters = "".join([CHARACTERS[code >> at & 63] for at in range(bits - 6, -1, -6)])
     return letters.partition(end)[0].rstrip("@ ")
 
 
 def text(name: str, length: int) -> Field:
-    """A name ends at its first @, since stations leave old characters after it."""
+    """Make a name. A name ends at its first @, since stations leave stale characters after that."""
     return Field(6 * length, lambda code, bits: {name: six_bit_text(code, bits)}, variable=True)
 
 
 def free_text(name: str) -> Field:
-    """A single @ may be part of a sentence, so it takes two to end one."""
-    return Field(REST, lambda code, bits: {name: six_bit_text(code, bits, "@@")}, variable=True)
+    """Make a free text, which ends at @@, since a single @ may be part of a sentence."""
+    return Field(
+        REST_BITS, lambda code, bits: {name: six_bit_text(code, bits, "@@")}, variable=True
+    )
 
 
-def binary(name: str, most_bits: int = REST) -> Field:
-    """In hex, with zeros to fill the last byte."""
+def binary(name: str, max_bits: int = REST_BITS) -> Field:
+    """Make a field that gives its bits in hex, with zeros to fill the last byte."""
 
     def read(code: int, bits: int) -> Fields:
         return {name: (code << -bits % 8).to_bytes((bits + 7) // 8).hex()}
 
-    return Field(most_bits, read, variable=True)
+    return Field(max_bits, read, variable=True)
 
 
 def date(prefix: str = "") -> Layout:

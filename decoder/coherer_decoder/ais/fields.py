@@ -1,4 +1,4 @@
-"""Give AIS messages their fields, and derive what central shows from them."""
+"""Parse AIS messages into fields, and into the positions, names and events that central shows."""
 
 from coherer_core.kernels import Array
 from coherer_decoder.ais import layouts
@@ -6,31 +6,34 @@ from coherer_decoder.ais.applications import APPLICATIONS, SHIP_WEATHER, UNKNOWN
 from coherer_decoder.ais.field_types import Fields, Layout, read_layout, six_bit_text
 from coherer_decoder.ais.nmea import CHANNELS, sentences
 from coherer_decoder.messages import Observation, common_fields, payloads
+from coherer_dsp.ais.message_types import BEACON_ACTIVE, BEACON_TEST, BEACONS, SAFETY_TYPES
 
-BEACONS = {970: "rescue transmitter", 972: "man overboard", 974: "EPIRB"}  # by the MMSI's start
-BEACON_ACTIVE, BEACON_TEST = 14, 15  # as a navigational status
-SAFETY_TYPES = (12, 14)
-OTHERS_POSITION_TYPES = (6, 8, 17)  # whose position is a sensor's, a berth's or a reference's
-AUXILIARY_CRAFT = 98  # the MMSI's start
-STATE_BITS, STATE_SPARE_BITS = 20, 4  # that end type 26
+# In these types a position may be a sensor's, a berth's or a reference station's, not the sender's.
+OTHERS_POSITION_TYPES = (6, 8, 17)
+AUXILIARY_CRAFT = 98  # the first two digits of the MMSI
+STATE_BITS, STATE_SPARE_BITS = 20, 4  # the communication state at the end of type 26
+# Type 21's name and its extension: the first bit and the greatest width of each.
+NAME_AT, NAME_BITS, EXTENSION_AT, EXTENSION_BITS = 43, 120, 272, 84
 METRES_PER_FOOT = 0.3048
 
 
 def _bits(data: bytes, at: int, count: int) -> int:
-    """Bits past the message's end are 0."""
+    """Return `count` bits from bit `at` as a number. Bits past the message's end are 0."""
     return int.from_bytes(data) << at + count >> 8 * len(data) & (1 << count) - 1
 
 
 def _layout(data: bytes) -> Layout:
-    """The fields after the MMSI, in the form that this message has."""
-    match kind := data[0] >> 2:
+    """Return the layout of the fields after the MMSI, for this message's type and variant."""
+    match message_type := data[0] >> 2:
         case 6 if len(data) == 9 and (_bits(data, 40, 10), _bits(data, 50, 6)) == (1, 16):
             return layouts.UNADDRESSED_PERSONS
         case 6 | 8:
-            at = 72 if kind == 6 else 40
-            key = kind, _bits(data, at, 10), _bits(data, at + 10, 6)
+            at = 72 if message_type == 6 else 40
+            key = message_type, _bits(data, at, 10), _bits(data, at + 10, 6)
             is_wmo = key == SHIP_WEATHER and _bits(data, at + 16, 1)
-            return layouts.LAYOUTS[kind] + (UNKNOWN if is_wmo else APPLICATIONS.get(key, UNKNOWN))
+            return layouts.LAYOUTS[message_type] + (
+                UNKNOWN if is_wmo else APPLICATIONS.get(key, UNKNOWN)
+            )
         case 22:
             return layouts.channel_management(addressed=bool(_bits(data, 139, 1)))
         case 24:
@@ -38,25 +41,26 @@ def _layout(data: bytes) -> Layout:
             return layouts.static_data(_bits(data, 38, 2), auxiliary_craft)
         case 25 | 26:
             return layouts.binary_message(bool(_bits(data, 38, 1)), bool(_bits(data, 39, 1)))
-    return layouts.LAYOUTS.get(kind, ())
+    return layouts.LAYOUTS.get(message_type, ())
 
 
 def read_fields(data: bytes) -> Fields:
-    """A field is left out if it is "not available", or if the message is too short to hold it."""
+    """Return a message's fields, without those that are "not available" or cut off."""
     layout, message, bits = layouts.HEADER + _layout(data), int.from_bytes(data), 8 * len(data)
     if data[0] >> 2 == 26 and bits >= 40 + (end := STATE_SPARE_BITS + STATE_BITS):
         state = message & (1 << STATE_BITS) - 1
         return read_layout(layout, message >> end, bits - end) | {"radio": state}
     fields = read_layout(layout, message, bits)
     if fields["msg_type"] == 21 and "name" in fields:  # spaces before the extension are kept
-        name = min(bits - 43, 120) // 6 * 6
-        extension = min(max(bits - 272, 0), 84) // 6 * 6
-        code = _bits(data, 43, name) << extension | _bits(data, 272, extension)
+        name = min(bits - NAME_AT, NAME_BITS) // 6 * 6
+        extension = min(max(bits - EXTENSION_AT, 0), EXTENSION_BITS) // 6 * 6
+        code = _bits(data, NAME_AT, name) << extension | _bits(data, EXTENSION_AT, extension)
         fields["full_name"] = six_bit_text(code, name + extension)
     return fields
 
 
 def _event(fields: Fields) -> str:
+    """Describe the distress or safety event that a message reports, or return an empty string."""
     beacon = BEACONS.get(fields["mmsi"] // 10**6, "")
     if fields["msg_type"] in SAFETY_TYPES:
         return ": ".join(filter(None, (beacon or "safety message", fields.get("text"))))
@@ -65,7 +69,8 @@ def _event(fields: Fields) -> str:
     return f"{beacon} under test" if beacon and fields.get("status") == BEACON_TEST else beacon
 
 
-def _place(fields: Fields) -> tuple[float, float, int | None] | None:
+def _own_position(fields: Fields) -> tuple[float, float, int | None] | None:
+    """Return the sender's own latitude, longitude and altitude in feet, if the message has them."""
     if "lat" not in fields or fields["msg_type"] in OTHERS_POSITION_TYPES:
         return None
     altitude_ft = round(fields["alt"] / METRES_PER_FOOT) if "alt" in fields else None
@@ -73,8 +78,10 @@ def _place(fields: Fields) -> tuple[float, float, int | None] | None:
 
 
 class FieldParser:
+    """Parses AIS messages for the JSON output and for central."""
+
     def __init__(self, receiver: tuple[float, float] | None = None) -> None:
-        """An AIS position is whole, so the receiver's is not needed."""
+        """Ignore the receiver's position, since an AIS position needs no reference."""
 
     def parse(self, messages: Array) -> list[Fields]:
         columns = (messages[name].tolist() for name in ("channel", "offset_hz"))
@@ -95,7 +102,7 @@ class FieldParser:
         ):
             fields = read_fields(data)
             name = fields.get("shipname") or fields.get("full_name") or ""
-            values = _place(fields), name.strip(), _event(fields)
+            values = _own_position(fields), name.strip(), _event(fields)
             if any(values):
                 found.append(Observation(f"{fields['mmsi']:09d}", captured_ns, *values))
         return found

@@ -1,4 +1,4 @@
-"""From symbols to an AIS message: find the start flag, deframe, and check the length."""
+"""Turn symbols into an AIS message: find the start flag, deframe, and check the length."""
 
 import numpy as np
 
@@ -8,18 +8,23 @@ from coherer_dsp import hdlc
 from coherer_dsp.hdlc import FCS_BYTES, FLAG, FLAG_BITS
 
 MIN_BYTES = 5  # the type and the MMSI
-FLAG_SEARCH_BITS = 16  # around the expected flag, since the training bits repeat
+# The training bits repeat, so synchronisation can be a few bits off. The flag is looked for up to
+# this many bits late, and half as many early.
+FLAG_SEARCH_BITS = 16
+CHECKED_TRAINING_BITS = 8  # before a candidate flag. Each counts half as much as a bit of the flag.
 LAST_TYPE = 28
+BITS_PER_STUFFED_BIT = 40  # a rough allowance for bit stuffing
+MIN_DATA_BITS = 88  # the shortest message of fixed length (type 10) and its CRC
 
 # Bytes in a message of each type, or 0 where that varies.
-LENGTHS = np.zeros(64, np.int64)
-LENGTHS[[1, 2, 3, 4, 9, 11, 18, 22]] = 21
-LENGTHS[[5, 10, 19, 23]] = 53, 9, 39, 20
+BYTES_BY_TYPE = np.zeros(64, np.int64)
+BYTES_BY_TYPE[[1, 2, 3, 4, 9, 11, 18, 22]] = 21
+BYTES_BY_TYPE[[5, 10, 19, 23]] = 53, 9, 39, 20
 
 
 @kernel
 def bit(symbols: Array, k: int) -> int:
-    """NRZI decoding of levels k - 1 and k, with their common symbol divided out."""
+    """Return bit `k`. NRZI compares levels k - 1 and k, whose shared symbol cancels."""
     return hdlc.nrzi_decode(symbols[k - 2], symbols[k])
 
 
@@ -33,13 +38,13 @@ def is_flag(symbols: Array, at: int) -> bool:
 
 @kernel
 def find_data(symbols: Array) -> int:
-    """The first symbol after the start flag, which may have a wrong bit or two."""
+    """Return the index of the first symbol after the start flag, which may have wrong bits."""
     best, best_at = -1, PREAMBLE_BITS
     for at in range(PREAMBLE_BITS - FLAG_SEARCH_BITS // 2, PREAMBLE_BITS + FLAG_SEARCH_BITS):
         score = 0
         for k in range(FLAG_BITS):
             score += 2 * (bit(symbols, at - FLAG_BITS + k) == FLAG >> k & 1)
-        for k in range(at - FLAG_BITS - 8, at - FLAG_BITS):
+        for k in range(at - FLAG_BITS - CHECKED_TRAINING_BITS, at - FLAG_BITS):
             score += bit(symbols, k) != bit(symbols, k - 1)
         if score > best:
             best, best_at = score, at
@@ -48,41 +53,51 @@ def find_data(symbols: Array) -> int:
 
 @kernel
 def deframe(symbols: Array, burst: Record) -> bool:
-    """Read from `burst.data_at` up to the closing flag, or as far as the message's type says.
+    """Read from `burst.data_start` to the closing flag, and return whether the CRC passes.
 
-    Sets `end_at`, the symbol after the CRC. If the CRC passes, also sets `payload` and `length`.
-    The CRC is tried in one place only, so a wrong reading passes once in 65,536 times at most.
+    A message of fixed length also ends at that length. This always sets `data_end`. If the CRC
+    passes, `payload` and `payload_bytes` hold the message. The CRC is tested in one place only, so
+    wrong symbols pass at most once in 65,536 times.
     """
     state, payload = hdlc.START, burst.payload
-    burst.end_at = len(symbols)
-    for k in range(burst.data_at, len(symbols)):
+    burst.data_end = len(symbols)
+    for k in range(burst.data_start, len(symbols)):
         before = state.bits
         state = hdlc.receive(state, bit(symbols, k))
         if state.closed:
-            burst.end_at = k - hdlc.FLAG_BITS_READ
-            burst.length = state.checked_bits // 8 - FCS_BYTES
-            return hdlc.is_valid(state) and burst.length >= MIN_BYTES
+            burst.data_end = k - hdlc.FLAG_BITS_READ
+            burst.payload_bytes = state.checked_bits // 8 - FCS_BYTES
+            return hdlc.is_valid(state) and burst.payload_bytes >= MIN_BYTES
         if state.bits > before and state.bits % 8 == 0:
             length = state.bits // 8 - FCS_BYTES
             if length > MAX_BYTES:
                 return False
             payload[state.bits // 8 - 1] = state.byte
-            if state.checked_bits == state.bits and length == LENGTHS[payload[0] >> 2] > 0:
-                burst.end_at, burst.length = k + 1, length  # even if the closing flag is damaged
+            if state.checked_bits == state.bits and length == BYTES_BY_TYPE[payload[0] >> 2] > 0:
+                # The closing flag is not needed here, so it may be damaged.
+                burst.data_end, burst.payload_bytes = k + 1, length
                 return True
     return False
 
 
 @kernel
 def is_standard(burst: Record) -> bool:
-    """Whether the type is in the standard, and the length is that type's."""
+    """Return whether the standard defines the message's type, and allows it this length."""
     message_type = burst.payload[0] >> 2
-    return 1 <= message_type <= LAST_TYPE and LENGTHS[message_type] in (0, np.int64(burst.length))
+    return 1 <= message_type <= LAST_TYPE and BYTES_BY_TYPE[message_type] in (
+        0,
+        np.int64(burst.payload_bytes),
+    )
 
 
 @kernel
 def likely_end(burst: Record, count: int) -> int:
-    """Estimate the symbol after the CRC when deframing failed, as the flag may be wrong."""
-    bits = 8 * (LENGTHS[burst.payload[0] >> 2] + FCS_BYTES)
-    end_at = burst.data_at + bits + bits // 40 if bits > 16 else burst.end_at
-    return min(max(end_at, burst.data_at + 88), count)
+    """Estimate `data_end` after a failed CRC, when the closing flag may have been misread."""
+    bits = 8 * (BYTES_BY_TYPE[burst.payload[0] >> 2] + FCS_BYTES)
+    has_fixed_length = bits > 8 * FCS_BYTES
+    end = (
+        burst.data_start + bits + bits // BITS_PER_STUFFED_BIT
+        if has_fixed_length
+        else burst.data_end
+    )
+    return min(max(end, burst.data_start + MIN_DATA_BITS), count)

@@ -1,50 +1,58 @@
 """Joint sequence detection of two bursts, with per-survivor tracking of both carriers.
 
-The samples are taken a bit at a time. Three pulses of each burst reach into that bit, so a burst's
-*pattern* there is three symbols, the earliest in the top bit. A state is the last two of each.
+The trellis advances by one bit's samples at each step. Three pulses of each burst overlap that bit,
+so a burst's *pattern* there is three symbols, with the earliest in the top bit. A state is the last
+two symbols of each burst. The index `u` is the burst, 0 or 1.
 """
 
 import numpy as np
 
 from coherer_core.kernels import Array, Record, kernel, record
-from coherer_decoder.ais import BIT, SLOT_BITS
 from coherer_decoder.ais.gmsk import LAURENT_PULSE, OVERSAMPLING, moving_average, power
+from coherer_dsp.ais import BIT_SAMPLES, SLOT_BITS
 
 PATTERNS, STATES = 8, 16
-FIRST_SPREAD = 0.25  # radians between the phases with which the first pass's states start
-SMOOTHING = 10  # symbols on each side, averaged twice for a burst's gain
-TIMING_STEP = 0.1  # samples
+# In the first pass the states start from different phases, this many radians apart, so that some
+# survivor starts near the true phases.
+FIRST_SPREAD = 0.25
+# A burst's gain is averaged twice over this many symbols on each side. A shorter window follows
+# the carrier better, and lets more noise in.
+GAIN_HALF_WINDOW = 10
+TIMING_STEP = 0.1  # samples of delay, over which a waveform's slope is measured
+MAX_TIMING_CHANGE = 0.5  # samples, beyond which that slope is a poor guide
 
 Trellis = Record
 
 
 def new_trellis() -> Trellis:
+    """Make the detector's record. A leading dimension of 2 is the burst, except in `metrics`."""
     return record(
-        # By burst. `timing` is the sample of each bit at which its middle pulse peaks.
-        offset=("f8", 2),
-        timing=("f8", 2),
-        gains=("c8", (2, SLOT_BITS)),  # at each symbol, without the turns of carrier and symbols
-        turns=("c8", (2, SLOT_BITS)),
-        signs=("i1", (2, SLOT_BITS + 2)),  # from the symbol before the first
-        waves=("c8", (3, PATTERNS, BIT)),  # and then those of one burst, a little later
-        overlaps=("c8", (PATTERNS, PATTERNS)),
-        energies=("f4", (2, PATTERNS)),
-        matches=("c8", (2, PATTERNS)),
-        metrics=("f4", (2, STATES)),
-        corrections=("c8", (SLOT_BITS + 1, STATES, 2)),  # of the gains, along each survivor
-        decisions=("u1", (SLOT_BITS, STATES)),
-        rows=("c8", (2, SLOT_BITS)),
+        carrier_offset=("f8", 2),  # radians a sample
+        timing=("f8", 2),  # the sample within each bit at which the middle pulse peaks
+        gains=("c8", (2, SLOT_BITS)),  # the complex gain at each symbol, without `rotations`
+        rotations=("c8", (2, SLOT_BITS)),  # from the carrier offset, and 90° for each symbol
+        symbols=("i1", (2, SLOT_BITS + 2)),  # starting with the symbol before the first
+        waves=("c8", (2, PATTERNS, BIT_SAMPLES)),  # each pattern's samples in one bit
+        delayed_waves=("c8", (PATTERNS, BIT_SAMPLES)),  # one burst's waves, TIMING_STEP later
+        overlaps=("c8", (PATTERNS, PATTERNS)),  # the correlation of the two bursts' waves
+        energies=("f4", (2, PATTERNS)),  # each wave's energy
+        matches=("c8", (2, PATTERNS)),  # each wave's correlation with this bit's samples
+        metrics=("f4", (2, STATES)),  # path metrics, before and after this step
+        corrections=("c8", (SLOT_BITS + 1, STATES, 2)),  # each survivor's factors on the gains
+        decisions=("u1", (SLOT_BITS, STATES)),  # each state's predecessor
+        measured_gains=("c8", SLOT_BITS),
+        smoothed_gains=("c8", SLOT_BITS),
     )
 
 
 @kernel
-def draw_waves(timing: float, offset: float, waves: Array) -> None:
-    """A bit's samples for each pattern."""
+def make_waves(timing: float, carrier_offset: float, waves: Array) -> None:
+    """Fill `waves` with one bit's samples for each pattern."""
     waves[:] = 0
-    for n in range(BIT):
-        rotation = np.exp(1j * offset * n) * -1j
+    for n in range(BIT_SAMPLES):
+        rotation = np.exp(1j * carrier_offset * n) * -1j
         for symbol in range(3):
-            at = ((n - timing) / BIT + 3 - symbol) * OVERSAMPLING
+            at = ((n - timing) / BIT_SAMPLES + 3 - symbol) * OVERSAMPLING
             pulse = LAURENT_PULSE[min(max(int(at + 0.5), 0), len(LAURENT_PULSE) - 1)] * rotation
             for pattern in range(PATTERNS):
                 waves[pattern, n] += pulse if pattern >> 2 - symbol & 1 else -pulse
@@ -54,7 +62,7 @@ def draw_waves(timing: float, offset: float, waves: Array) -> None:
 @kernel
 def correlation(wave: Array, samples: Array) -> np.complex64:
     total = np.complex64(0)
-    for n in range(BIT):
+    for n in range(BIT_SAMPLES):
         total += samples[n] * wave[n].conjugate()
     return total
 
@@ -63,11 +71,11 @@ def correlation(wave: Array, samples: Array) -> np.complex64:
 def detect(
     samples: Array, phase_gain: float, amplitude_gain: float, spread: float, trellis: Trellis
 ) -> None:
-    """Fill `signs`, and correct `gains` along the best path."""
-    count, waves, overlaps = len(samples) // BIT, trellis.waves, trellis.overlaps
+    """Fill the trellis's `symbols` with the best path, and correct its `gains` along that path."""
+    count, waves, overlaps = len(samples) // BIT_SAMPLES, trellis.waves, trellis.overlaps
     energies, matches, corrections = trellis.energies, trellis.matches, trellis.corrections
     for u in range(2):
-        draw_waves(trellis.timing[u], trellis.offset[u], waves[u])
+        make_waves(trellis.timing[u], trellis.carrier_offset[u], waves[u])
         for pattern in range(PATTERNS):
             energies[u, pattern] = correlation(waves[u, pattern], waves[u, pattern]).real
         for state in range(STATES):
@@ -80,13 +88,12 @@ def detect(
     for k in range(count):
         old, new = trellis.metrics[k & 1], trellis.metrics[~k & 1]
         for u in range(2):
-            for pattern in range(PATTERNS // 2):  # the other half are their opposites
-                match = correlation(waves[u, pattern], samples[k * BIT :])
+            for pattern in range(PATTERNS // 2):  # the other patterns are the negatives of these
+                match = correlation(waves[u, pattern], samples[k * BIT_SAMPLES :])
                 matches[u, pattern], matches[u, PATTERNS - 1 - pattern] = match, -match
-        first, second = (
-            trellis.gains[0, k] * trellis.turns[0, k],
-            trellis.gains[1, k] * trellis.turns[1, k],
-        )
+        first = trellis.gains[0, k] * trellis.rotations[0, k]
+        second = trellis.gains[1, k] * trellis.rotations[1, k]
+        # Add, compare and select. A branch's metric is its squared distance from the samples.
         new[:] = np.inf
         for source in range(STATES):
             a, b = first * corrections[k, source, 0], second * corrections[k, source, 1]
@@ -109,6 +116,7 @@ def detect(
                 is_better = metric < new[state]
                 trellis.decisions[k, state] = source if is_better else trellis.decisions[k, state]
                 new[state] = metric if is_better else new[state]
+        # Each survivor updates both gains, from each burst's match without the other burst.
         for state in range(STATES):
             source = trellis.decisions[k, state]
             p, q = (source & 3) << 1 | state & 1, (source >> 2) << 1 | state >> 2 & 1
@@ -121,53 +129,61 @@ def detect(
                 gain = b if u else a
                 ratio = alone[u] * gain.conjugate()
                 scale = np.float32(1) / (power(gain) * energies[u, q if u else p])
-                turn = np.float32(phase_gain) * ratio.imag * scale
+                phase_step = np.float32(phase_gain) * ratio.imag * scale
                 growth = np.float32(amplitude_gain) * (ratio.real * scale - np.float32(1))
-                change = complex(np.float32(1) + growth - np.float32(0.5) * turn * turn, turn)
+                change = complex(
+                    np.float32(1) + growth - np.float32(0.5) * phase_step * phase_step, phase_step
+                )
                 corrections[k + 1, state, u] = corrections[k, source, u] * change
 
+    # Trace back from the best state.
     state, last = 0, trellis.metrics[count & 1]
     for other in range(STATES):
         state = other if last[other] < last[state] else state
     for k in range(count - 1, -1, -1):
         for u in range(2):
-            trellis.signs[u, k + 2] = 2 * (state >> 2 * u & 1) - 1
-            trellis.signs[u, k + 1] = (state >> 2 * u & 2) - 1
+            trellis.symbols[u, k + 2] = 2 * (state >> 2 * u & 1) - 1
+            trellis.symbols[u, k + 1] = (state >> 2 * u & 2) - 1
             trellis.gains[u, k] *= corrections[k + 1, state, u]
         state = int(trellis.decisions[k, state])
 
 
 @kernel
-def pattern_at(signs: Array, k: int) -> int:
-    return 4 * (signs[k] > 0) + 2 * (signs[k + 1] > 0) + (signs[k + 2] > 0)
+def pattern_at(symbols: Array, k: int) -> int:
+    """Return the pattern of the three symbols from index `k`."""
+    return 4 * (symbols[k] > 0) + 2 * (symbols[k + 1] > 0) + (symbols[k + 2] > 0)
 
 
 @kernel
-def estimate(samples: Array, shared: int, u: int, trellis: Trellis) -> None:
-    """Estimate burst `u`'s gains and timing anew, with the other's symbols taken out.
+def refine_estimates(samples: Array, shared: int, u: int, trellis: Trellis) -> None:
+    """Estimate burst `u`'s gains and timing again, with the other burst subtracted.
 
-    Its amplitude and timing come from the first `shared` symbols, which both bursts fill.
+    The amplitude and the timing come from the first `shared` symbols, in which both bursts are at
+    full power.
     """
-    count, waves, gains = len(samples) // BIT, trellis.waves, trellis.gains
-    draw_waves(trellis.timing[u] + TIMING_STEP, trellis.offset[u], waves[2])
-    by_symbol, smoothed = trellis.rows[0, :count], trellis.rows[1, :count]
+    count, waves, gains = len(samples) // BIT_SAMPLES, trellis.waves, trellis.gains
+    make_waves(trellis.timing[u] + TIMING_STEP, trellis.carrier_offset[u], trellis.delayed_waves[:])
+    measured, smoothed = trellis.measured_gains[:count], trellis.smoothed_gains[:count]
     projection, energy = 0.0, 1e-30
     for k in range(count):
-        p, q = pattern_at(trellis.signs[u], k), pattern_at(trellis.signs[1 - u], k)
-        own, other = gains[u, k] * trellis.turns[u, k], gains[1 - u, k] * trellis.turns[1 - u, k]
-        by_symbol[k] = 0
-        for n in range(BIT):
-            alone = samples[k * BIT + n] - other * waves[1 - u, q, n]
-            by_symbol[k] += alone * (trellis.turns[u, k] * waves[u, p, n]).conjugate()
+        p, q = pattern_at(trellis.symbols[u], k), pattern_at(trellis.symbols[1 - u], k)
+        own = gains[u, k] * trellis.rotations[u, k]
+        other = gains[1 - u, k] * trellis.rotations[1 - u, k]
+        measured[k] = 0
+        for n in range(BIT_SAMPLES):
+            alone = samples[k * BIT_SAMPLES + n] - other * waves[1 - u, q, n]
+            measured[k] += alone * (trellis.rotations[u, k] * waves[u, p, n]).conjugate()
             if k < shared:
-                slope = own * (waves[2, p, n] - waves[u, p, n])
+                slope = own * (trellis.delayed_waves[p, n] - waves[u, p, n])
                 projection += ((alone - own * waves[u, p, n]) * slope.conjugate()).real
                 energy += power(slope)
-    trellis.timing[u] += min(max(TIMING_STEP * projection / energy, -0.5), 0.5)
-    moving_average(by_symbol, SMOOTHING, smoothed)
-    moving_average(smoothed, SMOOTHING, by_symbol)
+    trellis.timing[u] += min(
+        max(TIMING_STEP * projection / energy, -MAX_TIMING_CHANGE), MAX_TIMING_CHANGE
+    )
+    moving_average(measured, GAIN_HALF_WINDOW, smoothed)
+    moving_average(smoothed, GAIN_HALF_WINDOW, measured)
     amplitude = 0.0
     for k in range(shared):
-        amplitude += np.sqrt(power(by_symbol[k])) / (BIT * shared)
+        amplitude += np.sqrt(power(measured[k])) / (BIT_SAMPLES * shared)
     for k in range(count):
-        gains[u, k] = by_symbol[k] * (amplitude / np.sqrt(power(by_symbol[k]) + 1e-30))
+        gains[u, k] = measured[k] * (amplitude / np.sqrt(power(measured[k]) + 1e-30))

@@ -21,14 +21,15 @@ from coherer_decoder.ais.field_types import (
     time_of_day,
 )
 
-FINE, COARSE = 600_000, 600  # steps in a degree
-POSITIONING = {61: "manual", 62: "estimated", 63: "inoperative"}  # in place of a time stamp
-FAST_TURNS = {127: "right", -127: "left"}  # over 10° a minute, from a ship with no turn indicator
+FINE, COARSE = 600_000, 600  # a position's steps in one degree
+POSITIONING = {61: "manual", 62: "estimated", 63: "inoperative"}  # special time stamps
+# A ship with no turn indicator sends these codes when it turns by over 10° a minute.
+FAST_TURNS = {127: "right", -127: "left"}
 NO_TURN = -128
 
 
 def _turn(code: int, bits: int) -> Fields:
-    """The code is 4.733 times the root of the degrees a minute."""
+    """Read the rate of turn, whose code is 4.733 times the square root of the degrees a minute."""
     code = signed(code, bits)
     if code in FAST_TURNS:
         return {"turning": FAST_TURNS[code]}
@@ -63,7 +64,7 @@ TIME_AND_POSITION = (
 )
 ACKNOWLEDGEMENT = spare(2), *(group(*codes(**{f"mmsi{n}": 30, f"mmsiseq{n}": 2})) for n in "1234")
 
-# Types 6 and 8 go on with an application's fields. Types 22 and 24 to 26 have several forms.
+# Types 6 and 8 continue with an application's fields. Types 22 and 24 to 26 have variants, below.
 LAYOUTS: dict[int, Layout] = {
     1: CLASS_A_POSITION,
     2: CLASS_A_POSITION,
@@ -138,7 +139,7 @@ UNADDRESSED_PERSONS = *LAYOUTS[8], PERSONS
 
 @functools.cache
 def channel_management(addressed: bool) -> Layout:
-    """Type 22."""
+    """Return the layout of type 22."""
     stations = *codes(dest1=30), spare(5), *codes(dest2=30), spare(5)
     return (
         spare(2), *codes(channel_a=12, channel_b=12, txrx=4), flag("power"),
@@ -149,7 +150,7 @@ def channel_management(addressed: bool) -> Layout:
 
 @functools.cache
 def static_data(part: int, auxiliary_craft: bool) -> Layout:
-    """Type 24."""
+    """Return the layout of type 24, whose part A is 0 and part B is 1."""
     size = number("mothership_mmsi", 30, 1, 2**30 - 1) if auxiliary_craft else DIMENSIONS
     part_b = (
         *codes(ship_type=8), text("vendorid", 3), *codes(model=4, serial=20), text("callsign", 7),
@@ -160,7 +161,7 @@ def static_data(part: int, auxiliary_craft: bool) -> Layout:
 
 @functools.cache
 def binary_message(addressed: bool, structured: bool) -> Layout:
-    """Type 25, and type 26 before its communication state."""
+    """Return the layout of type 25, or of type 26 without its communication state."""
     return (
         flag("addressed"), flag("structured"),
         *((*codes(dest_mmsi=30), spare(2)) if addressed else ()),

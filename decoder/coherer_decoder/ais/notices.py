@@ -5,28 +5,36 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from coherer_core.kernels import Array
-from coherer_decoder.ais.fields import BEACON_ACTIVE, BEACONS, SAFETY_TYPES, read_fields
+from coherer_decoder.ais.fields import read_fields
 from coherer_decoder.notices import Alarm, Callsign, Notice
-
-STATUS_TYPES = (1, 2, 3, 27)  # which have a navigational status
-STATIC_TYPES = (5, 24)
+from coherer_dsp.ais.message_types import (
+    BEACON_ACTIVE,
+    BEACONS,
+    SAFETY_TYPES,
+    STATIC_TYPES,
+    STATUS_TYPES,
+)
 
 
 def notices(
     messages: Array, in_emergency: Collection[int], callsigns: bool
 ) -> Iterator[tuple[int, Notice]]:
-    """A beacon's text is "SART ACTIVE", "MOB TEST" and so on. Any other's text is no emergency."""
+    """Yield each call sign and each change of a beacon's alarm, with its message's index.
+
+    A beacon sends texts such as "SART ACTIVE" and "MOB TEST". A safety text from any other station
+    raises no alarm.
+    """
     payload = messages["payload"]
     rows = zip(messages["target"].tolist(), payload[:, :6].tobytes()[::6], strict=True)
     statuses = (payload[:, 4].astype(np.int64) << 8 | payload[:, 5]).tolist()
     for n, (target, first_byte) in enumerate(rows):
-        kind = first_byte >> 2
-        if kind in STATUS_TYPES:
-            active = statuses[n] >> (4 if kind == 27 else 6) & 15 == BEACON_ACTIVE
+        message_type = first_byte >> 2
+        if message_type in STATUS_TYPES:
+            active = statuses[n] >> (4 if message_type == 27 else 6) & 15 == BEACON_ACTIVE
             if active or target in in_emergency:
                 yield n, Alarm(target, "beacon", active)
-        elif (kind in STATIC_TYPES and callsigns) or (
-            kind in SAFETY_TYPES and target // 10**6 in BEACONS
+        elif (message_type in STATIC_TYPES and callsigns) or (
+            message_type in SAFETY_TYPES and target // 10**6 in BEACONS
         ):
             fields = read_fields(payload[n, : messages["length"][n]].tobytes())
             words = fields.get("text", "").split()

@@ -5,10 +5,13 @@ to five of them. A 0 changes the frequency and a 1 keeps it (NRZI).
 
     bits   [ramp 8][training 0101... 24][flag 01111110][data][CRC 16][flag 01111110][idle]
 
-A frame carries its channel's samples, four to a bit. The radio's own would be up to 260 times as
-many, and soft bits are of no use to a coherent decoder.
+A frame carries its channel's filtered samples, four to a bit. The radio's raw samples would be up
+to 260 times as many, and soft bits are of no use to a coherent decoder.
 """
 
-BIT = 4  # samples
-RATE_HZ = 9600.0 * BIT
-SLOT = 256 * BIT
+BAUD = 9600.0
+BIT_SAMPLES = 4
+RATE_HZ = BAUD * BIT_SAMPLES
+SLOT_BITS = 256
+SLOT_SAMPLES = SLOT_BITS * BIT_SAMPLES
+NOISE_BANDWIDTH_HZ = 35e3  # the noise bandwidth of the channel filter

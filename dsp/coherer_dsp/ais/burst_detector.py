@@ -1,9 +1,9 @@
-"""Detect the starts of bursts, on a grid of cells of 4 bits.
+"""Detect the starts of bursts, on a grid of cells that are 4 bits long.
 
-In IQ this is an energy detector: a burst is a rise in power. A strong burst can mask a weak one, so
-a frame is also made one slot after each frame, for as long as the channel stays busy. In a
-discriminator's audio the noise is louder than a burst, so a tone detector looks for the 2,400 Hz of
-the training sequence.
+For IQ samples this is an energy detector, which looks for a rise in power. A strong burst can mask
+the start of a weak burst, so a frame is also made one slot after each frame for as long as the
+channel stays busy. In a discriminator's audio the noise is louder than a burst, so a tone detector
+looks for the training sequence's 2,400 Hz instead.
 """
 
 from typing import NamedTuple
@@ -11,49 +11,60 @@ from typing import NamedTuple
 import numpy as np
 
 from coherer_core.kernels import Array, Record, kernel, record
-from coherer_dsp.ais import BIT, SLOT
+from coherer_dsp.ais import BIT_SAMPLES, SLOT_SAMPLES
 
-CELL = 4 * BIT  # samples, and one period of the tone
-SLOT_CELLS = SLOT // CELL
-POWER_CELLS, REFERENCE_CELLS, TRAINING_CELLS = 8, 4, 6  # after an edge, before it, and of the tone
-# Frames lie at least this many cells apart, and the decoder looks less than half as far from each.
-# So no two frames can give the same message.
-MIN_SPACING = 16
-MAX_SLOTS = 5
-BEFORE = SLOT_CELLS + 2 * MIN_SPACING  # cells of context around the cell under test
-AFTER = MAX_SLOTS * SLOT_CELLS + MIN_SPACING
-FLOOR_CELLS = 2400  # the noise floor is the minimum power of the last second or two,
-FLOOR_BIAS = 1.3  # which lies this far under the mean
-BUSY_RATIO = 1.4  # times the floor: Eb/N0 of 2 dB
-TONE = np.exp(-2j * np.pi * np.arange(CELL) / CELL).astype(np.complex64)
+CELL_SAMPLES = 4 * BIT_SAMPLES  # one period of the training tone
+SLOT_CELLS = SLOT_SAMPLES // CELL_SAMPLES
+# The cells over which power is averaged, after and before a candidate start. Longer averages are
+# less noisy, and place the start less sharply.
+POWER_CELLS, REFERENCE_CELLS = 8, 4
+TRAINING_CELLS = 6  # the length of the training sequence
+# Frames lie at least this many cells apart, and the decoder searches less than half as far from
+# each frame's start. So no two frames can give the same message.
+MIN_SPACING_CELLS = 16
+MAX_SLOTS = 5  # the longest burst
+# The context that is needed on each side of the cell under test.
+CELLS_BEFORE = SLOT_CELLS + 2 * MIN_SPACING_CELLS
+CELLS_AFTER = MAX_SLOTS * SLOT_CELLS + MIN_SPACING_CELLS
+FLOOR_CELLS = 2400  # the noise floor comes from the minimum power in the last one to two seconds
+FLOOR_BIAS = 1.3  # the noise's mean power is this many times that minimum
+BUSY_RATIO = 1.4  # a channel is busy above this many times the noise floor, an Eb/N0 of 2 dB
+TONE = np.exp(-2j * np.pi * np.arange(CELL_SAMPLES) / CELL_SAMPLES).astype(np.complex64)
 
 
 class Thresholds(NamedTuple):
     """Detection thresholds. Lower values detect more bursts, and give more false alarms."""
 
-    power_ratio: float  # after the burst's start, over before it
-    tone: float  # the tone's fraction of the audio's power
-    slots_before: int  # kept in a frame, so that the decoder can cancel a long burst
+    power_ratio: float  # the power after a burst's start, divided by the power before
+    tone: float  # the training tone's fraction of the audio's power
+    slots_before: int  # earlier slots kept in a frame, so that the decoder can cancel a long burst
 
 
 def channel_state() -> Record:
-    return record(
-        minimum="f4", previous_minimum="f4", frame_cells=("i8", SLOT_CELLS), last_frame_cell="i8"
+    """Make one channel's detector state, in which no frame has been made yet."""
+    state = record(
+        minimum="f4",  # the least power in this period of FLOOR_CELLS, or 0 if there is none yet
+        previous_minimum="f4",
+        frame_cells=("i8", SLOT_CELLS),  # the latest cell that began a frame, by place in a slot
+        last_frame_cell="i8",
     )
+    state.last_frame_cell = state.frame_cells = -2 * SLOT_SAMPLES  # long before the first cell
+    return state
 
 
 @kernel
 def cell_powers(samples: Array, power: Array) -> None:
+    """Fill `power` with each cell's mean power."""
     values = samples.view(np.float32)
     for c in range(len(power)):
-        total, cell = np.float32(0), values[2 * CELL * c :]
-        for n in range(2 * CELL):
+        total, cell = np.float32(0), values[2 * CELL_SAMPLES * c :]
+        for n in range(2 * CELL_SAMPLES):
             total += cell[n] * cell[n]
-        power[c] = total / CELL
+        power[c] = total / CELL_SAMPLES
 
 
 @kernel
-def mean(power: Array, first: int, count: int) -> float:
+def mean_power(power: Array, first: int, count: int) -> float:
     total = np.float32(0)
     for value in power[first : first + count]:
         total += value
@@ -62,25 +73,29 @@ def mean(power: Array, first: int, count: int) -> float:
 
 @kernel
 def tone_fractions(audio: Array, fraction: Array) -> None:
-    """For each cell, the tone's fraction of the power in a training sequence that starts there."""
+    """Fill in, for each cell, the tone's share of the power in the TRAINING_CELLS from there."""
     fraction[:] = 0
     for c in range(len(fraction) - TRAINING_CELLS):
         tone, total, squares = 0j, 0.0, 0.0
-        for n in range(TRAINING_CELLS * CELL):
-            value = audio[c * CELL + n].real
-            tone, total = tone + value * TONE[n % CELL], total + value
+        for n in range(TRAINING_CELLS * CELL_SAMPLES):
+            value = audio[c * CELL_SAMPLES + n].real
+            tone, total = tone + value * TONE[n % CELL_SAMPLES], total + value
             squares += value * value
-        variance = TRAINING_CELLS * CELL * squares - total * total
+        variance = TRAINING_CELLS * CELL_SAMPLES * squares - total * total
         fraction[c] = 2 * abs(tone) ** 2 / variance if variance > 1e-6 * total * total else 0
 
 
 @kernel
 def track_noise_floor(power: Array, c: int, cell: int, state: Record) -> float:
-    """Minimum statistics, updated with cell `c` (`cell` of the stream). Padding cells are 0."""
+    """Update the minimum statistics with `power[c]`, and return the noise floor.
+
+    `cell` counts cells from the stream's start. Cells of padding have a power of 0, and are
+    ignored.
+    """
     if cell % FLOOR_CELLS == 0:
         state.previous_minimum, state.minimum = state.minimum, 0
     if power[c] > 0 and power[c + POWER_CELLS - 1] > 0:
-        level = mean(power, c, POWER_CELLS)
+        level = mean_power(power, c, POWER_CELLS)
         if level < state.minimum or state.minimum == 0:
             state.minimum = level
     minima = state.minimum, state.previous_minimum
@@ -92,11 +107,11 @@ def track_noise_floor(power: Array, c: int, cell: int, state: Record) -> float:
 def detection_statistic(
     power: Array, tones: Array, c: int, noise: float, thresholds: Thresholds
 ) -> float:
-    """The evidence that a burst starts in cell `c`, scaled so that the threshold is 1."""
+    """Return the evidence that a burst starts in cell `c`, scaled so that the threshold is 1."""
     if len(tones):
         return tones[c] / thresholds.tone
-    reference = max(mean(power, c - REFERENCE_CELLS, REFERENCE_CELLS), noise)
-    return mean(power, c, POWER_CELLS) / (thresholds.power_ratio * reference)
+    reference = max(mean_power(power, c - REFERENCE_CELLS, REFERENCE_CELLS), noise)
+    return mean_power(power, c, POWER_CELLS) / (thresholds.power_ratio * reference)
 
 
 @kernel
@@ -109,14 +124,18 @@ def starts_frame(
     thresholds: Thresholds,
     state: Record,
 ) -> bool:
-    """Whether cell `c` is a local peak over the threshold, or begins the next busy slot."""
-    if cell < state.last_frame_cell + MIN_SPACING:
+    """Return whether cell `c` is a local peak over the threshold, or begins the next busy slot."""
+    if cell < state.last_frame_cell + MIN_SPACING_CELLS:
         return False
     score = detection_statistic(power, tones, c, noise, thresholds)
-    follows = len(tones) == 0 and state.frame_cells[cell % SLOT_CELLS] == cell - SLOT_CELLS
-    if score < 1 and not (follows and mean(power, c + 1, POWER_CELLS) > BUSY_RATIO * noise):
+    is_slot_after_frame = (
+        len(tones) == 0 and state.frame_cells[cell % SLOT_CELLS] == cell - SLOT_CELLS
+    )
+    if score < 1 and not (
+        is_slot_after_frame and mean_power(power, c + 1, POWER_CELLS) > BUSY_RATIO * noise
+    ):
         return False
-    for later in range(c + 1, c + MIN_SPACING):
+    for later in range(c + 1, c + MIN_SPACING_CELLS):
         if detection_statistic(power, tones, later, noise, thresholds) > max(score, 1):
             return False
     state.last_frame_cell = state.frame_cells[cell % SLOT_CELLS] = cell
@@ -125,10 +144,11 @@ def starts_frame(
 
 @kernel
 def busy_slots(power: Array, c: int, noise: float) -> int:
-    """How many slots the burst from cell `c` may fill."""
+    """Return how many slots the burst that starts in cell `c` may fill."""
     slots = 1
     while (
-        slots < MAX_SLOTS and mean(power, c + slots * SLOT_CELLS, POWER_CELLS) > BUSY_RATIO * noise
+        slots < MAX_SLOTS
+        and mean_power(power, c + slots * SLOT_CELLS, POWER_CELLS) > BUSY_RATIO * noise
     ):
         slots += 1
     return slots

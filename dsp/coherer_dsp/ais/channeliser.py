@@ -1,10 +1,10 @@
 """Channeliser: a polyphase resampler that extracts both channels from any rate, in one pass.
 
-With h the low-pass filter and w the channels' distance from the centre,
+With x the samples, h the low-pass filter and w the channels' distance from the centre,
 
     C = sum of x h cos(w t),  S = sum of x h sin(w t),  A = (C + jS) e^jwt,  B = (C - jS) e^-jwt
 
-so the channels share their sums, and nothing is mixed at the radio's rate. scipy designs the
+so the two channels share their sums, and nothing is mixed at the radio's rate. scipy designs the
 filter. A kernel applies it, since scipy's resamplers need a rational ratio and share no sums.
 """
 
@@ -19,21 +19,24 @@ from coherer_dsp.ais import RATE_HZ
 from coherer_dsp.blocks import Block, Geometry
 from coherer_dsp.frontend.frequency_shift import FrequencyShifter
 
-CHANNEL_HZ = 25e3
-PERIOD = 192  # output samples, after which e^jwt repeats
-# Long enough to pass 13 kHz (50 ppm, and the signal) and stop its aliases by 50 dB.
+CHANNEL_HZ = 25e3  # each channel's distance from 162 MHz
+OSCILLATOR_PERIOD = 192  # e^jwt repeats after this many output samples
+# The filter is long enough to pass 13 kHz, which holds the signal and 50 ppm of tuning error, and
+# to attenuate that band's aliases by 50 dB.
 FILTER_S = 220e-6
-KAISER_BETA = 4.5
-PHASES_PER_SAMPLE = 128  # of the output: its timing error then lies 40 dB down
-CHUNK = 32768  # input samples that stay in the processor's cache together
-NOISE_BANDWIDTH_HZ = 35e3  # of the filter
+KAISER_BETA = 4.5  # gives a stop band of 50 dB
+PHASES_PER_SAMPLE = 128  # for each output sample, which puts timing errors 40 dB down
+CHUNK_SAMPLES = 32768  # this many input samples stay in the processor's cache together
 
 
 def filter_bank(rate_hz: float, shift_hz: float) -> Array:
-    """Polyphase taps by [phase, cosine or sine, sample], centred `phase` past the middle sample."""
-    from scipy.signal import firwin  # here, so that only the DSP stage pays a second to load it
+    """Return the polyphase taps, indexed by [phase, cosine or sine, sample].
 
-    count = 32 * math.ceil(FILTER_S * rate_hz / 32)  # whole iterations of the vectorised loop
+    Each phase's taps are centred that fraction of a sample after the middle sample.
+    """
+    from scipy.signal import firwin  # takes a second to load, and only the DSP stage needs it
+
+    count = 32 * math.ceil(FILTER_S * rate_hz / 32)  # whole iterations of the vector loop
     phases = 2 ** max(math.ceil(math.log2(PHASES_PER_SAMPLE * RATE_HZ / rate_hz)), 0)
     prototype = firwin(
         count * phases + 1,
@@ -59,7 +62,10 @@ def channelise(
     a: Array,
     b: Array,
 ) -> None:
-    """Fill `a` and `b`, with the first output's taps at `start`. Audio has no `oscillator`."""
+    """Fill channels `a` and `b`. The first output's taps begin at input position `start`.
+
+    For audio the `oscillator` is empty, and `a` and `b` are the resampled left and right.
+    """
     count = bank.shape[2]
     for m in range(len(a)):
         at = start + m * step
@@ -80,7 +86,7 @@ def channelise(
 
 
 class Channeliser:
-    """Output sample m lies at m / RATE_HZ seconds into the stream, wherever blocks are cut."""
+    """Extracts both channels. Output m lies at m / RATE_HZ seconds, wherever blocks are cut."""
 
     def __init__(self, signal: Signal) -> None:
         self._signal, self._step = signal, signal.rate_hz / RATE_HZ
@@ -88,14 +94,14 @@ class Channeliser:
         self._bank = filter_bank(signal.rate_hz, 0 if signal.audio else CHANNEL_HZ)
         taps = self._bank.shape[2]
         self.geometry = Geometry(1, taps // 2 - 1, taps // 2 + 2)
-        self._outputs = max(int(CHUNK / self._step), 32)
-        self._iq = np.zeros((2, math.ceil(self._outputs * self._step) + taps + 2), np.float32)
-        count = 0 if signal.audio else PERIOD + self._outputs
+        self._chunk_outputs = max(int(CHUNK_SAMPLES / self._step), 32)
+        self._iq = np.zeros((2, math.ceil(self._chunk_outputs * self._step) + taps + 2), np.float32)
+        count = 0 if signal.audio else OSCILLATOR_PERIOD + self._chunk_outputs
         oscillator = np.exp(2j * np.pi * CHANNEL_HZ / RATE_HZ * np.arange(count))
         self._oscillator = oscillator.astype(np.complex64)
 
     def index(self, sample: int) -> int:
-        """The index of the first output at or after an input sample."""
+        """Return the index of the first output at or after an input sample."""
         return math.ceil(sample / self._step)
 
     def fill(self, block: Block, out: Array) -> None:
@@ -103,12 +109,12 @@ class Channeliser:
         raw = self._shifter.shift(block) if self._shifter else block.raw
         sample_format, first = self._signal.sample_format, self.index(block.first_sample)
         available = len(raw) // sample_format.sample_bytes
-        for done in range(0, out.shape[1], self._outputs):
+        for done in range(0, out.shape[1], self._chunk_outputs):
             start = max((first + done) * self._step - block.first_sample, 0)
             i, q = self._iq[:, : available - int(start)]
             unpack_samples(raw, int(sample_format), int(start), i, q)
             if self._signal.mirrored:
                 i, q = q, i
-            a, b = out[:, done : done + self._outputs]
-            oscillator = self._oscillator[(first + done) % PERIOD :]
+            a, b = out[:, done : done + self._chunk_outputs]
+            oscillator = self._oscillator[(first + done) % OSCILLATOR_PERIOD :]
             channelise(i, q, start % 1.0, self._step, self._bank, oscillator, a, b)

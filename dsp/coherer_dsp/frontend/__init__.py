@@ -1,1 +1,1 @@
-"""What every protocol needs of raw samples: their format, levels, faults and frequency."""
+"""The front end, which measures and corrects a radio's raw samples for every protocol."""

@@ -1,7 +1,8 @@
 """Search spectra for tones that may be steady carriers. A DC offset is a carrier at 0 Hz.
 
-A tone is a narrow peak in the lowest power that each bin has had in a few spectra in a row. The
-minimum leaves out a burst that is in only some of them, and uncovers a carrier beneath it.
+The search takes each bin's minimum power over a few consecutive spectra, and a tone is a narrow
+peak in that minimum. The minimum leaves out any burst that is in only some of the spectra, and so
+uncovers a carrier beneath the burst.
 """
 
 from typing import NamedTuple
@@ -12,19 +13,23 @@ from coherer_core.frames.samples import unpack_samples
 from coherer_core.frames.signal import SampleFormat
 from coherer_core.kernels import Array, kernel
 
-SPECTRA = 3  # in a row that must show a tone
-NEAR, FAR = 3, 10  # a peak is compared with the bins this far from it, past the window's main lobe
-PEAK_RATIO = 10.0  # over most of those. Less finds weaker tones, and asks for more spectra in noise
-MAX_RIVALS = 4  # of those bins may be higher, so that two carriers do not hide each other
+SPECTRA = 3  # a tone must show in this many spectra in a row
+# A peak is compared with the bins at these distances, which lie outside the window's main lobe.
+NEAR_BINS, FAR_BINS = 3, 10
+# A peak must exceed those bins by this ratio. A lower ratio finds weaker tones, but noise then
+# makes more false peaks, and each costs further spectra.
+PEAK_RATIO = 10.0
+MAX_RIVALS = 4  # bins that may fail that test, so that two close carriers do not hide each other
 
 
 class Tone(NamedTuple):
     power: float
-    step_rad: float  # from one sample to the next
+    step_rad: float  # the frequency, as the phase change from one sample to the next
 
 
 @kernel
 def apply_window(raw: Array, sample_format: int, window: Array, iq: Array, out: Array) -> None:
+    """Fill `out` with the raw samples times the window. `iq` is scratch."""
     i, q, values = iq[0], iq[1], out.view(np.float64)
     unpack_samples(raw, sample_format, 0, i, q)
     for n in range(len(window)):
@@ -33,22 +38,26 @@ def apply_window(raw: Array, sample_format: int, window: Array, iq: Array, out: 
 
 @kernel
 def is_peak(power: Array, at: int) -> bool:
-    last = len(power) - 1  # a mask, since the length is a power of two
+    """Return whether bin `at` is a local maximum that stands far above the bins around it."""
+    index_mask = len(power) - 1  # the length is a power of two
     limit, rivals = power[at] / PEAK_RATIO, 0
-    for distance in range(NEAR, FAR + 1):
-        rivals += (power[(at - distance) & last] > limit) + (power[(at + distance) & last] > limit)
+    for distance in range(NEAR_BINS, FAR_BINS + 1):
+        rivals += (power[(at - distance) & index_mask] > limit) + (
+            power[(at + distance) & index_mask] > limit
+        )
         if rivals > MAX_RIVALS:
             return False
-    return bool(power[(at - 1) & last] < power[at] >= power[(at + 1) & last])
+    return bool(power[(at - 1) & index_mask] < power[at] >= power[(at + 1) & index_mask])
 
 
 @kernel
 def keep_peaks(spectrum: Array, min_power: float, lowest: Array, peaks: Array, count: int) -> int:
-    """Take a spectrum into `lowest`, and keep those of `count` `peaks` that remain, or count anew.
+    """Update the minimum `lowest` with a spectrum, and return the number of `peaks` in it.
 
-    A `count` of 0 starts a search. Returns the number of peaks.
+    A `count` of 0 starts a new search of all bins. Otherwise only the first `count` peaks are
+    tested again, and the survivors are kept.
     """
-    values, kept, last = spectrum.view(np.float64), 0, len(lowest) - 1
+    values, kept, index_mask = spectrum.view(np.float64), 0, len(lowest) - 1
     if count == 0:
         lowest[:] = np.inf
     for n in range(len(lowest)):
@@ -57,7 +66,7 @@ def keep_peaks(spectrum: Array, min_power: float, lowest: Array, peaks: Array, c
     for n in range(count or len(lowest)):
         at = peaks[n] if count else n
         if count:  # a tone between two bins may peak in either
-            higher = (at + (1 if lowest[(at + 1) & last] > lowest[at] else -1)) & last
+            higher = (at + (1 if lowest[(at + 1) & index_mask] > lowest[at] else -1)) & index_mask
             at = higher if lowest[higher] > lowest[at] else at
         if lowest[at] > min_power and is_peak(lowest, at):
             peaks[kept] = at
@@ -66,23 +75,25 @@ def keep_peaks(spectrum: Array, min_power: float, lowest: Array, peaks: Array, c
 
 
 class CarrierSearch:
+    """Finds tones in snapshots of `length` samples. The caller fills `snapshot` with raw bytes."""
+
     def __init__(self, length: int, sample_format: SampleFormat, min_power: float) -> None:
         self.length, self.bin_rad = length, 2 * np.pi / length
-        self.snapshot = np.zeros(length * sample_format.sample_bytes, np.uint8)  # to be filled
+        self.snapshot = np.zeros(length * sample_format.sample_bytes, np.uint8)
         self._format, self._min_power = int(sample_format), min_power
-        # Hann's, scaled so that a tone's bin holds its amplitude.
+        # A Hann window, scaled so that a tone's bin holds the tone's amplitude.
         self._window = np.hanning(length + 1)[:-1] * (2 / length)
         self._iq, self._lowest = np.zeros((2, length), np.float32), np.zeros(length)
         self._spectrum, self._peaks = np.zeros(length, complex), np.zeros(length, np.int64)
         self._count = self._spectra = 0
 
     def spectrum(self) -> Array:
-        """The snapshot's, valid until the next call."""
+        """Return the snapshot's spectrum, in an array that the next call reuses."""
         apply_window(self.snapshot, self._format, self._window, self._iq, self._spectrum)
         return np.fft.fft(self._spectrum, out=self._spectrum)
 
     def add(self, spectrum: Array) -> list[Tone] | None:
-        """Return the tones, strongest first, or None if it takes the next spectrum to tell."""
+        """Add a spectrum. Return the tones, strongest first, or None until enough are added."""
         self._count = keep_peaks(spectrum, self._min_power, self._lowest, self._peaks, self._count)
         self._spectra += 1
         if self._count and self._spectra < SPECTRA:
@@ -95,7 +106,7 @@ class CarrierSearch:
         self._count = self._spectra = 0
 
     def _tone(self, at: int) -> Tone:
-        """Interpolate between the bins, by the ratios that a Hann window gives them."""
+        """Return the tone at a peak, with its frequency interpolated for a Hann window."""
         below, peak, above = np.sqrt(self._lowest.take([at - 1, at, at + 1], mode="wrap")).tolist()
         between = 2 * (above - below) / (below + 2 * peak + above)
         return Tone(peak**2, (at + between) * self.bin_rad)

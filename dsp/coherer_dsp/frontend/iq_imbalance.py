@@ -1,23 +1,25 @@
 """Estimate IQ imbalance blindly, and correct it.
 
 A radio whose I and Q differ in gain or phase gives x + k conj(x), so each frequency leaks into its
-mirror image. Without that leakage k, the two are uncorrelated. Each pair of bins has one vote,
-however strong it is, so the noise decides, and no carrier or narrow signal can.
+mirror image. Without the leakage k, a frequency and its mirror image are uncorrelated. Each pair of
+bins has the same weight, whatever its power. So the noise decides the estimate, and no carrier or
+narrow signal can bias it.
 """
 
 import numpy as np
 
 from coherer_core.kernels import Array, kernel
 
-MIN_SPECTRA, MAX_SPECTRA = 8, 200  # averaged: more is more exact, and follows a change more slowly
+# How many spectra are averaged. More give a better estimate, which follows a change more slowly.
+MIN_SPECTRA, MAX_SPECTRA = 8, 200
 MIN_LEAKAGE = 0.02  # an image 34 dB down costs less than correcting it would
-MAX_LEAKAGE = 0.4  # more is no quadrature radio: its samples may be real, or made up
-SIGNIFICANCE = 16.0  # of the estimate's power over its variance
+MAX_LEAKAGE = 0.4  # no quadrature radio leaks more, so the samples may be real or synthetic
+SIGNIFICANCE = 16.0  # correction starts when the estimate's power is this many times its variance
 
 
 @kernel
-def leakage_in(spectrum: Array) -> complex:
-    """A vote is X(f) X(-f) over the two bins' power, and in noise its mean is 2k/3."""
+def estimate_leakage(spectrum: Array) -> complex:
+    """Estimate k from the mean of X(f) X(-f) / (|X(f)|² + |X(-f)|²), which in noise is 2k/3."""
     real = imag = 0.0
     pairs = len(spectrum) // 2 - 1
     for n in range(1, pairs + 1):
@@ -29,7 +31,7 @@ def leakage_in(spectrum: Array) -> complex:
 
 @kernel
 def balance(leakage: complex, i: Array, q: Array, out_i: Array, out_q: Array) -> None:
-    """The samples x, less k conj(x)."""
+    """Fill the outputs with x - k conj(x), for samples x and leakage k."""
     a, b = np.float32(leakage.real), np.float32(leakage.imag)
     for n in range(len(i)):
         x, y = i[n], q[n]
@@ -37,21 +39,26 @@ def balance(leakage: complex, i: Array, q: Array, out_i: Array, out_q: Array) ->
 
 
 class ImbalanceEstimator:
+    """Averages the leakage over spectra, and decides whether it is worth correcting."""
+
     def __init__(self) -> None:
-        self.leakage = 0j  # to correct, which is 0 unless that is worth while
+        self.leakage = 0j  # the leakage to correct, or 0 if none is worth correcting
         self._mean, self._mean_square, self._count = 0j, 0.0, 0
 
     def add(self, spectrum: Array) -> None:
-        """Take in the spectrum of samples that were corrected by `leakage`."""
-        estimate = self.leakage + leakage_in(spectrum)
+        """Update `leakage` from the spectrum of samples that its present value has corrected."""
+        estimate = self.leakage + estimate_leakage(spectrum)
         self._count = min(self._count + 1, MAX_SPECTRA)
         self._mean += (estimate - self._mean) / self._count
         self._mean_square += (abs(estimate) ** 2 - self._mean_square) / self._count
-        size = abs(self._mean)
+        magnitude = abs(self._mean)
         if self.leakage:
-            is_worth_while = size > MIN_LEAKAGE / 2
+            is_worth_correcting = magnitude > MIN_LEAKAGE / 2
         else:
-            spare = self._count - MIN_SPECTRA + 1  # a variance from few values may be far too low
-            is_sure = size**2 * spare > SIGNIFICANCE * (self._mean_square - size**2) and spare > 0
-            is_worth_while = is_sure and size > MIN_LEAKAGE
-        self.leakage = self._mean if is_worth_while and size < MAX_LEAKAGE else 0j
+            # The first spectra are not counted, since a variance from few values may be far too
+            # low.
+            weight = self._count - MIN_SPECTRA + 1
+            variance = self._mean_square - magnitude**2
+            is_significant = weight > 0 and magnitude**2 * weight > SIGNIFICANCE * variance
+            is_worth_correcting = is_significant and magnitude > MIN_LEAKAGE
+        self.leakage = self._mean if is_worth_correcting and magnitude < MAX_LEAKAGE else 0j

@@ -1,4 +1,4 @@
-"""A numerically controlled oscillator, and the loops that use it. Each of them vectorises."""
+"""A numerically controlled oscillator, and the vectorised loops that use its output."""
 
 import math
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from coherer_core.kernels import Array, kernel
 
-SEED = 16  # values that are made one by one, since shorter loops do not vectorise
+SEED_SAMPLES = 16  # these first values are computed singly, as shorter loops do not vectorise
 
 
 @kernel
@@ -16,15 +16,16 @@ def phasor(angle_rad: float) -> complex:
 
 @kernel
 def oscillate(start_rad: float, step_rad: float, cosine: Array, sine: Array) -> None:
-    """Fill with e^j(start + n step). The length is a power of two, and at least `SEED`.
+    """Fill in e^j(start + n step). The length is a power of two, and at least `SEED_SAMPLES`.
 
-    Each pass doubles what there is by turning it, so errors grow only with the length's logarithm.
+    Each pass doubles the filled part by rotating it, so rounding errors grow only with the
+    logarithm of the length.
     """
     value, step, turn = phasor(start_rad), phasor(step_rad), 1 + 0j
-    for n in range(SEED):
+    for n in range(SEED_SAMPLES):
         cosine[n], sine[n] = value.real, value.imag
         value, turn = value * step, turn * step
-    done = SEED
+    done = SEED_SAMPLES
     while done < len(cosine):
         c, s = np.float32(turn.real), np.float32(turn.imag)
         next_cosine, next_sine = cosine[done:], sine[done:]
@@ -44,7 +45,7 @@ def mix(cosine: Array, sine: Array, i: Array, q: Array) -> None:
 
 @kernel
 def subtract(amplitude: complex, cosine: Array, sine: Array, i: Array, q: Array) -> None:
-    """Take `amplitude` times the oscillator from the samples."""
+    """Subtract `amplitude` times the oscillator from the samples."""
     a, b = np.float32(amplitude.real), np.float32(amplitude.imag)
     for n in range(len(i)):
         c, s = cosine[n], sine[n]
@@ -54,7 +55,7 @@ def subtract(amplitude: complex, cosine: Array, sine: Array, i: Array, q: Array)
 
 @kernel
 def correlate(cosine: Array, sine: Array, i: Array, q: Array) -> complex:
-    """The mean of the samples times the oscillator's conjugate."""
+    """Return the mean of the samples times the oscillator's conjugate."""
     real = imag = np.float32(0)
     for n in range(len(i)):
         real += i[n] * cosine[n] + q[n] * sine[n]

@@ -1,4 +1,4 @@
-"""The power spectrum of a block of samples, by Welch's method."""
+"""Measure the power spectrum of a block of samples, by Welch's method."""
 
 import numpy as np
 
@@ -7,13 +7,14 @@ from coherer_core.frames.signal import Signal
 from coherer_core.kernels import Array
 from coherer_core.wire import Spectrum
 
-BINS = 256  # more would resolve finer, and leave fewer segments with no burst in them
+BINS = 256  # more bins resolve finer, and leave fewer segments without a burst
 FINE_BINS = 1024  # for a waterfall
-MAX_SEGMENTS = 128
-FLOOR_POWER = 1e-20
+MAX_SEGMENTS = 128  # more segments give a smoother spectrum, and cost CPU
+FLOOR_POWER = 1e-20  # keeps the logarithm of silence finite
 
 
 def _decibels(powers: Array) -> list[float]:
+    """Return the mean of the segments' spectra in dB, from the lowest frequency to the highest."""
     mean = np.fft.fftshift(powers.mean(axis=0, dtype=np.float64))
     return np.round(10 * np.log10(mean + FLOOR_POWER), 1).tolist()
 
@@ -21,7 +22,10 @@ def _decibels(powers: Array) -> list[float]:
 def measure_spectrum(
     raw: Array, signal: Signal, frequency_hz: float, bins: int = BINS
 ) -> Spectrum | None:
-    """From segments all along the block. `frequency_hz` is the protocol's. Audio has none."""
+    """Return the spectrum of segments from all over a block, or None for audio or a short block.
+
+    `frequency_hz` is the protocol's frequency.
+    """
     size = bins * signal.sample_format.sample_bytes
     rows = raw[: len(raw) // size * size].reshape(-1, size)
     if (segments := min(len(rows), MAX_SEGMENTS)) < 2 or signal.audio:

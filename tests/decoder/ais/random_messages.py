@@ -86,7 +86,7 @@ class Form(NamedTuple):
 
 
 def form(name, cut="", **fixed):
-    """The fields of pyais's class of that name, up to the field `cut`."""
+    """Return the fields of pyais's class of that name, up to the field `cut`."""
     fields = getattr(pyais, f"MessageType{name}").fields()
     rows = [(f.name, f.metadata["width"], f.metadata["d_type"]) for f in fields]
     rows = rows[: next((n for n, row in enumerate(rows) if row[0] == cut), None)]
@@ -144,7 +144,7 @@ def scale_of(name, bits, kind, fid):
 
 
 def random_message(form, random):
-    """The message, and the code or text of each of its fields."""
+    """Return a random message, and the code or text of each of its fields."""
     parts, sent = [], {}
     for name, bits, kind in form.fields:
         scale = scale_of(name, bits, form.fixed["msg_type"], form.fixed.get("fid"))
@@ -174,7 +174,7 @@ def random_message(form, random):
 
 
 def values_of(form, codes):
-    """What the fields should be."""
+    """Return the fields that the parser should give."""
     widths, values = {name: bits for name, bits, _ in form.fields}, {}
     for name, code in codes.items():
         scale = scale_of(name, widths.get(name), form.fixed["msg_type"], form.fixed.get("fid"))

@@ -1,4 +1,4 @@
-"""Our fields against those that gpsdecode reads from our own sentences."""
+"""Compare coherer's fields with those that gpsdecode reads from coherer's sentences."""
 
 import json
 import random
@@ -21,7 +21,7 @@ UNREAD = {
     "6Dac1Fid23": "up to 1,013 bits by IMO circular 289, where it stops at 1,008",
     "8Dac1Fid19": "its JSON lacks a comma",
 }
-# Where it is wrong: the forms, our keys, and the clause. The tables are ITU-R M.1371-5, Annex 8.
+# gpsdecode's errors: the forms, our keys, and the clause or table of ITU-R M.1371-5, Annex 8.
 DIFFERENCES = [
     ("25/1/.", "app_id|data", "table 80: two spare bits follow the destination"),
     ("26/1/1", "app_id", "table 82: two spare bits follow the destination"),
@@ -31,7 +31,7 @@ DIFFERENCES = [
     ("6Dac1Fid16B", "persons", "IMO circular 289, FID 16: the count follows the FID, at bit 88"),
     ("8Dac200Fid24", r"water_level_\d", "Inland AIS, FID 24: the lowest bit is the sign"),
 ]
-# What it leaves out of the types that it reads.
+# The fields that gpsdecode leaves out of the types that it reads.
 UNPRINTED = {"7|13": r"mmsiseq\d", "9|18|21": "assigned|name_ext", "23": "txrx", "24": "epfd"}
 
 OUR_NAMES = {"shiptype": "ship_type", "stationtype": "station_type", "portname": "port_name"}
@@ -41,14 +41,14 @@ SCALED = "lon", "lat", "speed", "course", "turn", "draught", "alt", "ne_lon", "s
 
 
 def gpsdecode(messages, *flags):
-    """Each of its objects as a list of pairs, since some have a key twice."""
+    """Return each of gpsdecode's objects as a list of pairs, since some have a key twice."""
     lines = "".join(f"{line}\r\n" for data in messages for line in sentences(data, 0, 0))
     printed = subprocess.check_output([program("gpsdecode"), "-s", *flags], input=lines, text=True)
     return [json.loads(line, object_pairs_hook=list) for line in printed.splitlines()]
 
 
 def as_our_codes(pairs, sent):
-    """Its unscaled output under our names, for the fields that the message has."""
+    """Return gpsdecode's unscaled output under our names, for the fields that the message has."""
     codes = {"msg_type": next(value for key, value in pairs if key == "type")}
     for key, value in pairs:
         if key in ("timestamp", "eta", "arrival", "start") and "day" in sent:
@@ -81,7 +81,7 @@ def test_fields_equal_gpsdecode_s_except_where_the_standard_says_otherwise(name)
         codes, ours = as_our_codes(pairs, sent), read_fields(data)
         theirs = values_of(FORMS[name], codes)
         compared = codes.keys() | theirs.keys()
-        if "water_level_1" in codes:  # which it has scaled already
+        if "water_level_1" in codes:  # gpsdecode has already scaled the levels
             theirs |= {key: codes[key] for key in codes if key.startswith("water_level")}
         different |= {key for key in compared if ours.get(key) != theirs.get(key)}
         if "Dac" not in name:
@@ -96,12 +96,12 @@ def test_fields_equal_gpsdecode_s_except_where_the_standard_says_otherwise(name)
 @pytest.mark.parametrize("name", ["1", "4", "5", "9", "17", "18", "21", "22 broadcast", "23", "27"])
 def test_units_equal_gpsdecode_s(name):
     messages, compared = [data for data, _ in seeded_messages(name)], 0
-    tolerance = 0.051 if name in ("17", "27") else 1.1e-6  # it prints those to a tenth of a degree
+    tolerance = 0.051 if name in ("17", "27") else 1.1e-6  # gpsdecode rounds these to 0.1°
     for data, pairs in zip(messages, gpsdecode(messages), strict=True):
         ours, theirs = read_fields(data), dict(pairs)
         for key in ours.keys() & SCALED:
-            if theirs[key] not in ("fast", "high"):  # its words for the highest code
-                size = abs if key == "turn" else float  # it drops the sign of a turn
+            if theirs[key] not in ("fast", "high"):  # gpsdecode's words for the highest code
+                size = abs if key == "turn" else float  # gpsdecode drops a turn's sign
                 assert size(ours[key]) == pytest.approx(float(theirs[key]), abs=tolerance), key
                 compared += 1
     assert compared > COUNT / 2

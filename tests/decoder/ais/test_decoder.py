@@ -15,19 +15,11 @@ from coherer_core.frames.batch import Batch
 from coherer_core.frames.header import FRAME
 from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_core.records.kinds import Event, Point
-from coherer_decoder.ais import (
-    BIT,
-    MAX_BYTES,
-    PREAMBLE_BITS,
-    RATE_HZ,
-    collisions,
-    framing,
-    gmsk,
-    viterbi,
-)
+from coherer_decoder.ais import MAX_BYTES, PREAMBLE_BITS, collisions, framing, gmsk, viterbi
 from coherer_decoder.ais.bursts import BURST
 from coherer_decoder.ais.decoder import Decoder
 from coherer_decoder.ais.fields import FieldParser
+from coherer_dsp.ais import BIT_SAMPLES, RATE_HZ
 from coherer_node.ais.formats import nmea, nmea_tagged
 from tests.support.running import program
 from tests.support.ships import OTHER, RATE, SHIP, air_of, beacon, messages_of
@@ -46,10 +38,10 @@ def symbols_of(message):
 @given(any_message, st.integers(0))
 def test_deframing_gives_back_what_was_framed_and_refuses_a_wrong_symbol(message, wrong):
     symbols, burst = symbols_of(message), np.zeros(1, BURST)[0]
-    burst["data_at"] = framing.find_data(symbols)
-    assert burst["data_at"] == PREAMBLE_BITS
+    burst["data_start"] = framing.find_data(symbols)
+    assert burst["data_start"] == PREAMBLE_BITS
     assert framing.deframe(symbols, burst)
-    assert burst["payload"][: burst["length"]].tobytes() == message
+    assert burst["payload"][: burst["payload_bytes"]].tobytes() == message
     symbols[PREAMBLE_BITS + wrong % (8 * len(message))] *= -1
     assert not framing.deframe(symbols, burst)
 
@@ -63,22 +55,22 @@ def test_the_matched_filter_matches_numpy():
     )
     assert out[:200] == pytest.approx(expected, abs=1e-5)
     gmsk.sample_symbols(out, 3.25, values[:40])
-    picked = np.interp(3.25 + BIT * np.arange(40), np.arange(200), expected)
+    picked = np.interp(3.25 + BIT_SAMPLES * np.arange(40), np.arange(200), expected)
     assert values[:40] == pytest.approx(picked * (-1j) ** np.arange(40), abs=1e-5)
 
 
-def test_sequence_detection_follows_a_carrier_that_is_off():
+def test_sequence_detection_follows_a_carrier_offset():
     random = np.random.default_rng(0)
     sent = random.choice([-1, 1], 300)
     clean = sent + 1j * gmsk.ISI_1 * (np.roll(sent, -1) - np.roll(sent, 1))
     noise = 0.15 * random.standard_normal(600).view(complex)
     values = (clean * np.exp(0.02j * np.arange(300)) + noise).astype(np.complex64)
-    symbols, paths, decisions = (
+    symbols, survivors, decisions = (
         np.zeros(300, np.int8),
-        np.zeros((2, 4, 4)),
+        np.zeros((2, 4), viterbi.SURVIVOR),
         np.zeros((300, 4), "u1"),
     )
-    viterbi.detect(values, 1 + 0j, 0.0, paths, decisions, symbols)
+    viterbi.detect(values, 1 + 0j, 0.0, survivors, decisions, symbols)
     assert (symbols == sent).all()
     assert (np.sign(values.real) != sent).sum() > 50
 
@@ -97,21 +89,21 @@ def test_the_weaker_of_two_colliding_bursts_is_recovered():
     pairs = (((0.1 + n / 10, strong[n], 28), (0.1004 + n / 10, weak[n], 18)) for n in range(20))
     air = air_of(*itertools.chain(*pairs))
     for effort in ("fast", "balanced"):
-        heard = decoded(air, effort)
-        assert [message for message in heard if message not in weak] == strong
-        assert len(set(heard) & set(weak)) >= 17
+        received = decoded(air, effort)
+        assert [message for message in received if message not in weak] == strong
+        assert len(set(received) & set(weak)) >= 17
 
 
 @pytest.mark.parametrize("apart_db", [0, 2])
-def test_two_bursts_of_like_strength_are_detected_jointly(apart_db):
+def test_two_bursts_of_similar_strength_are_detected_jointly(apart_db):
     first, second = ([ship.position(n, n) for n in range(30)] for ship in (SHIP, OTHER))
     air = air_of(*((0.1 + n / 10, first[n], 22) for n in range(30)))
     later = air_of(*((0.1 + n / 10 + n * 3.3e-5, second[n], 22 - apart_db) for n in range(30)))
     count = min(len(air), len(later))
     air = air[:count] + later[:count] * np.exp(2j * np.pi * 230 / RATE * np.arange(count))
-    heard = decoded(air, "max")
-    assert len(set(heard)) == len(heard) >= 48
-    assert set(heard) <= {*first, *second}
+    received = decoded(air, "max")
+    assert len(set(received)) == len(received) >= 48
+    assert set(received) <= {*first, *second}
     assert len(decoded(air, "fast")) < 15
 
 
@@ -119,7 +111,7 @@ def test_the_envelope_gives_the_powers_of_two_bursts():
     random = np.random.default_rng(0)
     a, b = np.exp(2j * np.pi * random.random((2, 20_000)))
     samples = 2 * a + b + 0.5 * random.standard_normal(40_000).view(complex)
-    powers = collisions.two_powers(samples.astype(np.complex64), 0.5)
+    powers = collisions.burst_powers(samples.astype(np.complex64), 0.5)
     assert powers == pytest.approx((4, 1), abs=0.1)
 
 
@@ -142,7 +134,9 @@ def test_refinement_and_chase_search_decode_weak_bursts_and_nothing_false():
 
 @pytest.mark.parametrize("audio", [False, True])
 @given(st.integers(0, 2**32), st.integers(0, 9000), st.integers(0, 9000), st.floats(0, 1e11))
-def test_any_span_is_survived(audio, seed, count, lead, level):
+def test_a_frame_with_any_length_and_any_bytes_does_not_crash_the_decoder(
+    audio, seed, count, lead, level
+):
     random = np.random.default_rng(seed)
     raw = random.standard_normal(2 * count, np.float32).view(np.uint8)
     raw[random.random(len(raw)) < random.choice([0, 0.01, 1])] = random.integers(256)
@@ -177,7 +171,7 @@ def test_gpsdecode_reads_our_sentences():
 
 
 @given(st.integers(0, 63), any_message)
-def test_any_message_gets_fields_that_json_and_central_take(kind, data):
+def test_any_message_gives_fields_that_json_and_central_accept(kind, data):
     messages = messages_of(bytes([kind << 2]) + data[1:])
     (fields,) = msgspec.json.decode(msgspec.json.encode(FieldParser().parse(messages)))
     assert (fields["msg_type"], "type" in fields) == (kind, False)

@@ -5,7 +5,12 @@ import pytest
 
 import coherer
 from coherer_bench.ais.harbour import pack
-from coherer_dsp.ais.image_rejection import SEGMENT, WINDOW, leakage_state, reject_images
+from coherer_dsp.ais.image_rejection import (
+    SEGMENT_SAMPLES,
+    WINDOW_SEGMENTS,
+    leakage_state,
+    reject_images,
+)
 from tests.support.ships import OTHER, RATE, SHIP, air_of
 
 
@@ -28,18 +33,18 @@ def channels(count, seed):
 
 
 def test_the_leakage_is_estimated_and_its_image_is_subtracted():
-    (a, noise), state = channels(20 * SEGMENT + 5, 0), leakage_state()
+    (a, noise), state = channels(20 * SEGMENT_SAMPLES + 5, 0), leakage_state()
     b = noise + np.complex64(0.03 - 0.04j) * a.conj()
     given = b.copy()
     done = reject_images(a, b, state)
-    assert done == (20 - WINDOW) * SEGMENT
+    assert done == (20 - WINDOW_SEGMENTS) * SEGMENT_SAMPLES
     assert state.leakage == pytest.approx([0.03 - 0.04j] * 2, abs=0.002)
     assert b[:done] == pytest.approx(noise[:done], abs=0.2)
     assert (b[done:] == given[done:]).all()
 
 
 def test_a_balanced_radio_s_samples_are_not_changed():
-    a, b = channels(500 * SEGMENT, 1)
+    a, b = channels(500 * SEGMENT_SAMPLES, 1)
     given = a.copy(), b.copy()
     reject_images(a, b, leakage_state())
     assert np.array_equal((a, b), given)

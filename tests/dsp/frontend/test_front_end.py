@@ -33,7 +33,7 @@ def as_bytes(air, sample_format=SampleFormat.CF32):
 
 
 def corrected(*stretches, sample_format=SampleFormat.CF32, longest_tone_s=0.02, **signal):
-    """The samples that a demodulator gets. A discontinuity follows each stretch."""
+    """Return the samples that a demodulator gets. A discontinuity follows each stretch."""
     signal = Signal("any", sample_format, RATE, **signal)
     front_end, parts = FrontEnd(signal, Geometry(1, 0, 0), longest_tone_s), []
     for air in stretches:
@@ -63,7 +63,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_what_is_left_of_a_fault_is_far_under_the_noise(fault):
+def test_the_residue_of_a_corrected_fault_is_far_under_the_noise(fault):
     assert level_db((corrected(HISS + FAULTS[fault]) - HISS)[LATE]) < -14
 
 
@@ -82,11 +82,11 @@ def test_a_carrier_is_removed_straight_after_a_discontinuity():
     assert level_db(samples[100_501:110_001] - 1j * HISS[150_500:160_000]) < -14
 
 
-def test_imbalance_is_corrected_without_being_told():
+def test_iq_imbalance_is_estimated_blindly_and_corrected():
     air = HISS + tone(20, 40e3)
     samples = corrected(air + (0.08 - 0.06j) * air.conj(), longest_tone_s=math.inf)
     wanted, image = (abs(np.vdot(tone(0, hz)[LATE], samples[LATE])) for hz in (40e3, -40e3))
-    assert 20 * np.log10(wanted / image) > 34  # from 20
+    assert 20 * np.log10(wanted / image) > 34  # it is 20 dB without correction
 
 
 def keyed(baud, values):

@@ -7,9 +7,9 @@ from coherer_dsp.blocks import Block
 from coherer_dsp.frontend import carrier_tracking
 from coherer_dsp.frontend.carrier_search import CarrierSearch
 from coherer_dsp.frontend.frequency_shift import FrequencyShifter
-from coherer_dsp.frontend.iq_imbalance import balance, leakage_in
+from coherer_dsp.frontend.iq_imbalance import balance, estimate_leakage
 from coherer_dsp.frontend.oscillator import correlate, oscillate, subtract
-from coherer_dsp.frontend.requantisation import STEP, pack_samples
+from coherer_dsp.frontend.requantisation import QUANTISATION_STEP, pack_samples
 
 
 def noise(count, seed=0):
@@ -49,7 +49,7 @@ def test_the_frequency_shift_matches_numpy_wherever_it_is_cut(sample_format, mir
     expected = complex_samples(raw, sample_format) * np.exp(2j * np.pi * turns)
     whole = shifter.shift(Block(raw, first, 3000))
     error = abs(complex_samples(whole, sample_format) - expected).max()
-    assert error < 0.71 * STEP[sample_format] + 1e-6
+    assert error < 0.71 * QUANTISATION_STEP[sample_format] + 1e-6
     cut = 1237 * sample_format.sample_bytes
     assert np.array_equal(shifter.shift(Block(raw[cut:], first + 1237, 1763)), whole[cut:])
 
@@ -60,8 +60,8 @@ def test_the_imbalance_kernels_match_numpy():
     spectrum, out = np.fft.fft(x.astype(complex)), np.zeros((2, len(x)), np.float32)
     above, below = spectrum[1 : len(x) // 2], spectrum[: len(x) // 2 : -1]
     votes = above * below / (abs(above) ** 2 + abs(below) ** 2)
-    assert leakage_in(spectrum) == pytest.approx(1.5 * votes.mean())
-    assert leakage_in(spectrum) == pytest.approx(0.05 - 0.03j, abs=0.01)
+    assert estimate_leakage(spectrum) == pytest.approx(1.5 * votes.mean())
+    assert estimate_leakage(spectrum) == pytest.approx(0.05 - 0.03j, abs=0.01)
     balance(0.1 + 0.2j, *rows(x), *out)
     np.testing.assert_allclose(out, rows(x - (0.1 + 0.2j) * x.conj()), atol=1e-5)
 
