@@ -1,1 +1,1 @@
-"""Samples in, frames out: recordings, and one demodulator for each protocol."""
+"""The DSP stage, which reads samples from a radio or a recording and detects frames in them."""

@@ -9,4 +9,5 @@ CRC16_RESIDUE = 0xF0B8  # the register after a message and its correct CRC
 
 @kernel
 def crc16_update(register: int, bit: int) -> int:
+    """Return the CRC's shift register after one more bit."""
     return register >> 1 ^ (CRC16_GENERATOR if (register ^ bit) & 1 else 0)

@@ -20,22 +20,26 @@ from coherer_dsp.frontend.levels import measure
 
 log = logging.getLogger(__name__)
 
-MEASURE_NS = 10**9
-JOIN_NS = 50_000_000  # a smaller change of the clock between blocks is slew, and not a step
+LEVELS_INTERVAL_NS = 10**9  # the radio's levels are measured this often
+MAX_SLEW_NS = 50_000_000  # a smaller jump of the clock between two blocks is slew, and not a step
 
 
 class Demodulator(Protocol):
-    """Detects bursts and yields their frames in order, in arrays that it may reuse.
+    """Detects bursts, and yields their frames in order, in arrays that it may reuse.
 
     A frame's `sample` counts from the stream's start, at the rate of `signal`.
 
-    Its blocks come without DC, steady carriers and IQ imbalance. It may have a `longest_tone_s`:
-    how long its own signals can pass for a carrier. With `math.inf`, no carrier or DC is removed.
-    If it has a true `rejects_images`, IQ imbalance is left to it. If it leaves out some frames'
-    samples, it may have `unsent`. When that is set to a dict, it puts them there, by `sample`.
+    The front end removes DC, steady carriers and IQ imbalance from the demodulator's blocks.
+    A demodulator may also have these attributes:
+
+        longest_tone_s  How long the protocol's own signals can look like a carrier. With
+                        `math.inf`, the front end removes no carrier and no DC.
+        rejects_images  If true, the front end leaves IQ imbalance to the demodulator.
+        unsent          For a demodulator that leaves the samples out of some frames. If the caller
+                        sets it to a dict, the demodulator puts those samples there, by `sample`.
     """
 
-    signal: Signal  # of the samples that the frames carry
+    signal: Signal  # describes the samples that the frames carry
     geometry: Geometry
     effort: str  # may change between blocks
 
@@ -46,23 +50,25 @@ class Demodulator(Protocol):
 
 
 class Discontinuity(NamedTuple):
-    samples: int  # that were lost
+    """A break in a source's samples."""
+
+    samples: int  # how many samples were lost
     cause: str
-    trouble: str = ""  # the radio's fault, if it still gives no samples
+    trouble: str = ""  # describes the radio's fault, while the radio still gives no samples
 
 
 class Source(Readable, Protocol):
-    """Gives samples until `readinto` returns 0, at a discontinuity or at the stream's end."""
+    """A stream of samples whose `readinto` returns 0 at a discontinuity and at the end."""
 
     def resume(self) -> Discontinuity | None:
         """Step over the discontinuity and return it, or return None at the stream's end."""
 
     def clock(self, sample: int) -> tuple[int, float]:
-        """The capture time of `sample` in Unix nanoseconds, and the sample period."""
+        """Return a sample's capture time in Unix nanoseconds, and the sample period."""
 
 
 class FramerOutput(NamedTuple):
-    """A batch of frames, with the listening time, blind time and levels that go with it."""
+    """A batch of frames, with the listening time, blind time and levels that accompany it."""
 
     batch: Batch
     blind: list[Gap]
@@ -72,6 +78,7 @@ class FramerOutput(NamedTuple):
 
 
 def _check_format(raw: Array, signal: Signal) -> None:
+    """Warn if the samples seem to be in another format than the one that was given."""
     likely = None if signal.audio else detect_format(raw)
     if likely is not None and likely is not signal.sample_format:
         name, read_as = likely.name.lower(), signal.sample_format.name.lower()
@@ -90,34 +97,37 @@ def detect_frames(
 ) -> Iterator[FramerOutput]:
     """Run the demodulator over the source, and number and timestamp its frames.
 
-    It yields at least once for each block, so that a quiet channel is not mistaken for a hang.
-    `record_iq` is given each block's first sample, its capture time and the radio's own bytes.
-    `inspect` is given those bytes too, and must not keep them.
+    Each block yields at least one output, so that a quiet channel is not mistaken for a hang.
+    `record_iq` is called with each block's first sample, capture time and uncorrected bytes.
+    `inspect` is called with the same bytes, and must not keep them.
     """
     seq, sample, geometry = 0, first_sample, demodulator.geometry
-    measured, size = -math.inf, signal.sample_format.sample_bytes
-    anchor, start_ns, sample_ns = 0, 0, 0.0  # the clock at the last block
-    stride = signal.rate_hz / demodulator.signal.rate_hz
-    reached_ns = -math.inf
+    measured_sample, size = -math.inf, signal.sample_format.sample_bytes
+    anchor, start_ns, sample_ns = 0, 0, 0.0  # the source's clock at the latest block
+    decimation = signal.rate_hz / demodulator.signal.rate_hz
+    last_span_end_ns = -math.inf
     longest_tone_s = getattr(demodulator, "longest_tone_s", LONGEST_TONE_S)
-    balances = not getattr(demodulator, "rejects_images", False)
-    front_end = FrontEnd(signal, geometry, longest_tone_s, balances)
+    corrects_imbalance = not getattr(demodulator, "rejects_images", False)
+    front_end = FrontEnd(signal, geometry, longest_tone_s, corrects_imbalance)
 
     def next_span(from_ns: int, length_ns: float) -> Span:
-        """A span of capture time that starts where the last one ended, so that spans add up."""
-        nonlocal reached_ns
-        joined_ns = int(reached_ns) if abs(from_ns - reached_ns) < JOIN_NS else from_ns
-        reached_ns = to_ns = max(from_ns + round(length_ns), joined_ns + 1)
+        """Return a span of capture time that joins the previous span, so that spans add up."""
+        nonlocal last_span_end_ns
+        joined_ns = (
+            int(last_span_end_ns) if abs(from_ns - last_span_end_ns) < MAX_SLEW_NS else from_ns
+        )
+        last_span_end_ns = to_ns = max(from_ns + round(length_ns), joined_ns + 1)
         return Span(joined_ns, to_ns)
 
     def outputs(
         batches: Iterable[Batch], radio: Radio | None = None, listened: Span | None = None
     ) -> Iterator[FramerOutput]:
+        """Number and timestamp the batches' frames, and split them to the batch size."""
         nonlocal seq
         max_frames = batch_frames() if callable(batch_frames) else batch_frames
         for found in batches:
             frames = found.frames
-            since = (frames["sample"] + frames["fraction"]) * stride - anchor
+            since = (frames["sample"] + frames["fraction"]) * decimation - anchor
             frames["captured_ns"] = start_ns + (since * sample_ns).astype(np.int64)
             frames["seq"], seq = np.arange(seq, seq + len(frames)), seq + len(frames)
             for part in found.split(max_frames):
@@ -134,10 +144,10 @@ def detect_frames(
             anchor, sample, radio = block.first_sample, block.first_sample + block.count, None
             start_ns, sample_ns = source.clock(anchor)
             new_samples = block.raw[geometry.before * size : (geometry.before + block.count) * size]
-            if measured == -math.inf:
+            if measured_sample == -math.inf:
                 _check_format(new_samples, signal)
-            if (anchor - measured) * sample_ns >= MEASURE_NS:
-                measured, radio = anchor, measure(new_samples, signal)
+            if (anchor - measured_sample) * sample_ns >= LEVELS_INTERVAL_NS:
+                measured_sample, radio = anchor, measure(new_samples, signal)
             if inspect:
                 inspect(new_samples)
             if record_iq:
@@ -148,7 +158,7 @@ def detect_frames(
         lost = source.resume()
         if lost is None:
             break
-        # One reading of the clock, which could be set between two.
+        # Read the clock only once, since it could be set between two readings.
         lost_from_ns, lost_sample_ns = source.clock(sample)
         from_ns, to_ns = next_span(lost_from_ns, lost.samples * lost_sample_ns)
         blind = Gap(

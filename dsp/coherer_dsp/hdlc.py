@@ -17,25 +17,25 @@ FLAG = 0x7E
 FLAG_BITS = 8
 FLAG_SEQUENCE = [FLAG >> n & 1 for n in range(FLAG_BITS)]
 FCS_BYTES = 2
-FLAG_BITS_READ = 6  # of the closing flag, that are taken for data before it is recognised
+FLAG_BITS_READ = 6  # this many bits of the closing flag are read as data before it is recognised
 
 
 class Deframer(NamedTuple):
-    """A receiver's state, from the opening flag on."""
+    """The state of an HDLC receiver, from the opening flag on."""
 
-    bits: int  # received, without the stuffed ones
-    byte: int  # the last 8 of them
-    ones: int  # in a row
+    bits: int  # how many bits have been received, not counting stuffed bits
+    byte: int  # the last 8 bits
+    ones: int  # how many 1s have come in a row
     crc: int
-    checked_bits: int  # the last whole number of bytes at which the FCS passed, in bits, or -1
-    closed: bool  # by a flag or an abort
+    checked_bits: int  # `bits` at the last byte boundary where the FCS passed, or -1
+    closed: bool  # whether a flag or an abort has ended the frame
 
 
 START = Deframer(bits=0, byte=0, ones=0, crc=CRC16_INITIAL, checked_bits=-1, closed=False)
 
 
 def nrzi_encode(bits: Sequence[int]) -> Array:
-    """Levels of +1 and -1, following a level of +1. A 0 changes the level, and a 1 keeps it."""
+    """Return levels of +1 and -1, after a level of +1. A 0 changes the level, and a 1 keeps it."""
     return 1 - 2 * (np.cumsum(np.array(bits) == 0) % 2)
 
 
@@ -46,7 +46,7 @@ def nrzi_decode(previous_level: int, level: int) -> int:
 
 @kernel
 def receive(state: Deframer, bit: int) -> Deframer:
-    """The state after one more bit."""
+    """Return the receiver's state after one more bit."""
     bits, byte, ones, crc, checked_bits, closed = state
     if ones == 5:  # a 0 is stuffing, and a 1 belongs to a flag
         ones, closed = 0, bit != 0
@@ -60,5 +60,5 @@ def receive(state: Deframer, bit: int) -> Deframer:
 
 @kernel
 def is_valid(state: Deframer) -> bool:
-    """Whether the frame has closed straight after a correct FCS."""
+    """Return whether the frame has closed directly after a correct FCS."""
     return state.closed and 0 < state.checked_bits == state.bits - FLAG_BITS_READ

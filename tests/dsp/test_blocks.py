@@ -15,7 +15,7 @@ class Trickle(io.BytesIO):
 
 class Live(Trickle):
     def gather(self, wanted):
-        """More has come than was wanted, or less."""
+        """Report that more or fewer bytes have arrived than were wanted."""
         return wanted + self.tell() * 37 % 200 - 50
 
 

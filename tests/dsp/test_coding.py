@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coherer_dsp import hdlc
+from coherer_dsp import crc16, hdlc
 from coherer_dsp.modes import crc
 
 
@@ -13,7 +13,7 @@ def reflected(value, width):
 
 
 def stuffed(data):
-    """With its FCS, which comes from the standard library's unreflected CRC."""
+    """Return the data's bits with an FCS from the standard library's unreflected CRC."""
     fcs = reflected(binascii.crc_hqx(bytes(reflected(b, 8) for b in data), 0xFFFF), 16) ^ 0xFFFF
     text = "".join(f"{byte:08b}"[::-1] for byte in data + fcs.to_bytes(2, "little"))
     return [int(bit) for bit in text.replace("11111", "111110")]
@@ -39,9 +39,9 @@ def test_the_crc24_syndrome_of_hard_or_soft_bits_is_the_remainder(message):
 
 
 def test_the_crc16_has_the_check_value_of_x25():
-    register = crc.CRC16_INITIAL
+    register = crc16.CRC16_INITIAL
     for bit in np.unpackbits(np.frombuffer(b"123456789", np.uint8), bitorder="little").tolist():
-        register = crc.crc16_update(register, bit)
+        register = crc16.crc16_update(register, bit)
     assert register ^ 0xFFFF == 0x906E
 
 

@@ -1,1 +1,1 @@
-"""Simulate AIS, and score its decoders."""
+"""Simulate AIS traffic, and score decoders on it."""

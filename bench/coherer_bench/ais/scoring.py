@@ -1,31 +1,32 @@
-"""The other AIS decoders, and how any decoder's sentences are scored."""
+"""Run other AIS decoders for comparison, and score any decoder's sentences."""
 
 from coherer_bench.sim.counting import count
 from coherer_core.frames.signal import Signal
 from coherer_node.protocols.truth import Score, Truth
 
 OUTPUT = "nmea"
-MODELS = {"AIS-catcher": (), "AIS-catcher -m 11": ("-m", "11")}  # its default, and its best
+MODELS = {"AIS-catcher": (), "AIS-catcher -m 11": ("-m", "11")}  # its default and best models
 
 
 def peers(signal: Signal) -> dict[str, list[str]]:
-    """`-X off` keeps it from sharing simulated ships with its community feed."""
+    """Return each peer's command. `-X off` keeps simulated ships out of its community feed."""
     samples = "-r", signal.sample_format.name, ".", "-s", f"{signal.rate_hz:.0f}"
     return {name: ["AIS-catcher", "-X", "off", *samples, "-n", *m] for name, m in MODELS.items()}
 
 
 def unarmour(text: str) -> bytes:
-    """The whole bytes of a sentence's payload."""
+    """Return the complete bytes of a sentence's payload."""
     bits = "".join(f"{ord(c) - (48 if c < '`' else 56):06b}" for c in text)
     return bytes(int(bits[at : at + 8], 2) for at in range(0, len(bits) - 7, 8))
 
 
 def read_message(words: list[str]) -> bytes:
-    """From a line of truth: hex, or a channel and a sentence's payload."""
+    """Parse a true message, which is either hex, or a channel and a sentence's payload."""
     return unarmour(words[1]) if len(words) == 2 else bytes.fromhex(*words)
 
 
 def read_output(text: str) -> list[bytes]:
+    """Return the messages in a decoder's sentences, with their parts joined."""
     messages, payload = [], ""
     for line in text.splitlines():
         if "!AIVDM" in line:
@@ -37,5 +38,5 @@ def read_output(text: str) -> list[bytes]:
 
 
 def score(truth: list[Truth], output: str) -> Score:
-    """A sentence has no time, so a message counts as often as it was sent."""
+    """Score the output. Sentences have no time, so a message counts as often as it was sent."""
     return count(truth, read_output(output))

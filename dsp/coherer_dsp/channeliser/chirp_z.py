@@ -1,4 +1,4 @@
-"""The chirp z-transform: an inverse DFT at any spacing. scipy's own needs scipy.signal."""
+"""The chirp z-transform, an inverse DFT at any spacing. This avoids importing scipy.signal."""
 
 import numpy as np
 from scipy import fft
@@ -7,7 +7,7 @@ from coherer_core.kernels import Array
 
 
 class ChirpZ:
-    """y[m] = sum of x[k] exp(2 pi j turns (k - bins // 2) m), by Bluestein's convolution."""
+    """Computes y[m] = sum of x[k] exp(2 pi j turns (k - bins // 2) m), by Bluestein's method."""
 
     def __init__(self, bins: int, outputs: int, turns: float) -> None:
         def chirp(n: Array) -> Array:

@@ -1,1 +1,1 @@
-"""Live radios. Each is opened, drained and reopened on a thread of its own."""
+"""Live radios. Each radio is opened, read and reopened on a thread of its own."""

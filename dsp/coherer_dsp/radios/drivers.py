@@ -3,38 +3,46 @@
 import contextlib
 import logging
 import math
-import pkgutil
 import re
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from coherer_core.errors import InputError
 from coherer_core.frames.signal import SampleFormat
 from coherer_dsp.radios import hackrf, rtl
-from coherer_dsp.radios.programs import missing
+from coherer_dsp.radios.programs import not_installed
+from coherer_dsp.radios.streams import ZmqStream
 from coherer_dsp.radios.tuning import Device, RadioError, Tuning
+from coherer_dsp.radios.udp import UdpStream
 
 log = logging.getLogger(__name__)
 
 RTL_RATES_HZ = ((225_001, 300_000), (900_001, 3_200_000))
-RTL_MAX_GAIN_DB = 50  # which people give for the full 49.6
-TUNER = ("gain_db", "ppm", "bias_tee")
+RTL_MAX_GAIN_DB = 50  # people give 50 for the full 49.6, which deserves no warning
+TUNER_CONTROLS = ("gain_db", "ppm", "bias_tee")
 
 
 @dataclass(frozen=True)
 class Driver:
-    opener: str
+    """How to open one kind of radio, and what that radio can do."""
+
+    open: Callable[[Tuning], Device]
     sample_format: SampleFormat
-    rates_hz: tuple[tuple[float, float], ...] = ()  # none if we do not set the rate or the format
-    controls: tuple[str, ...] = ()  # the radio settings that it obeys
-    program: str | None = None
+    # The ranges of sample rates. There are none if the sender sets the rate and the format.
+    rates_hz: tuple[tuple[float, float], ...] = ()
+    controls: tuple[str, ...] = ()  # the fields of `RadioControls` that the radio obeys
+    program: str | None = None  # the program that must be installed
     min_default_rate_hz: float = 0.0
-    offset_hz: float = 0.0  # how far off to tune, if it has a spike at its centre
-    carries_audio: bool = False  # if its sender may be a receiver
+    offset_hz: float = 0.0  # how far from the signal to tune, to avoid a spike at the centre
+    carries_audio: bool = False  # whether the sender may give a receiver's audio in place of IQ
 
     def default_rate_hz(self, usual_hz: float) -> float | None:
-        """A protocol's usual rate or, below all of this radio's, the first multiple that fits."""
+        """Return a protocol's usual rate, or its first multiple that is high enough.
+
+        Return None if the sender sets the rate.
+        """
         if not self.rates_hz:
             return None
         rate_hz = max(usual_hz, self.min_default_rate_hz)
@@ -43,26 +51,26 @@ class Driver:
 
 DRIVERS = {
     "rtlsdr": Driver(
-        "rtl:RtlSdr", SampleFormat.CU8, RTL_RATES_HZ, (*TUNER, "device", "serial"), "rtl_sdr"
+        rtl.RtlSdr, SampleFormat.CU8, RTL_RATES_HZ, (*TUNER_CONTROLS, "device", "serial"), "rtl_sdr"
     ),
-    "rtl_tcp://": Driver("rtl:RtlTcp", SampleFormat.CU8, RTL_RATES_HZ, TUNER),
+    "rtl_tcp://": Driver(rtl.RtlTcp, SampleFormat.CU8, RTL_RATES_HZ, TUNER_CONTROLS),
     "hackrf": Driver(
-        "hackrf:HackRf",
+        hackrf.HackRf,
         SampleFormat.CS8,
         ((2e6, 20e6),),
-        (*TUNER, "serial", "amp"),
+        (*TUNER_CONTROLS, "serial", "amp"),
         "hackrf_transfer",
-        min_default_rate_hz=8e6,  # below it, the filters and converter are out of specification
+        min_default_rate_hz=8e6,  # the filters and the converter are not specified below this
         offset_hz=2e6,
     ),
-    "zmq://": Driver("streams:ZmqStream", SampleFormat.CF32),
-    "zmq-pull://": Driver("streams:ZmqStream", SampleFormat.CF32),
-    "udp://": Driver("udp:UdpStream", SampleFormat.CS16, carries_audio=True),
+    "zmq://": Driver(ZmqStream, SampleFormat.CF32),
+    "zmq-pull://": Driver(ZmqStream, SampleFormat.CF32),
+    "udp://": Driver(UdpStream, SampleFormat.CS16, carries_audio=True),
 }
 
 
 def driver_for(address: str) -> Driver | None:
-    """Return None if the address is a path."""
+    """Return the driver for an input's address, or None if the address is a path."""
     scheme, separator, host_port = address.partition("://")
     driver = DRIVERS.get(scheme + separator)
     if separator:
@@ -76,19 +84,21 @@ def driver_for(address: str) -> Driver | None:
 
 
 def check(driver: Driver, tuning: Tuning) -> None:
-    """Refuse settings that would fail however often the radio is reopened."""
+    """Refuse settings that can never work, and warn of settings that will be ignored."""
     if driver.program and not shutil.which(driver.program):
-        raise InputError(str(missing(driver.program)))
+        raise InputError(str(not_installed(driver.program)))
     if driver.rates_hz and not any(low <= tuning.rate_hz <= high for low, high in driver.rates_hz):
         ranges = " or ".join(f"{low:.0f} to {high:.0f}" for low, high in driver.rates_hz)
-        raise InputError(f"{tuning.address} cannot give {tuning.rate_hz:.0f} Hz; use {ranges}")
+        raise InputError(
+            f"{tuning.address} cannot sample at {tuning.rate_hz:.0f} Hz; give a --rate of {ranges}"
+        )
     if tuning.address == "hackrf" and tuning.controls.device is not None:
         raise InputError("a HackRF has no index; give radio.serial, which hackrf_info prints")
     if (
         driver.sample_format is SampleFormat.CU8
         and tuning.controls.first_gain_db(0) > RTL_MAX_GAIN_DB
     ):
-        log.warning("an RTL-SDR's gain ends at %g dB, so that is used", rtl.FULL_GAIN_DB)
+        log.warning("an RTL-SDR's gain range ends at %g dB, so that gain is used", rtl.FULL_GAIN_DB)
     if re.search(r"[@?#]|/.", tuning.address.partition("://")[2]):
         log.warning("only the host and the port of the input's address are used")
 
@@ -96,10 +106,11 @@ def check(driver: Driver, tuning: Tuning) -> None:
 def open_radio(tuning: Tuning) -> Device:
     driver = driver_for(tuning.address)
     assert driver
-    return pkgutil.resolve_name(f"{__package__}.{driver.opener}")(tuning)
+    return driver.open(tuning)
 
 
 def find_radio() -> str:
+    """Return the address of the first kind of radio that is plugged in."""
     causes = []
     for name, present in (("rtlsdr", rtl.dongles), ("hackrf", hackrf.present)):
         try:

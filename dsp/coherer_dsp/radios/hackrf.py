@@ -1,4 +1,4 @@
-"""A HackRF, through `hackrf_transfer`."""
+"""Read a HackRF through `hackrf_transfer`."""
 
 import re
 
@@ -6,9 +6,9 @@ from coherer_dsp.radios.programs import ADVICE, HACKRF_ABSENT, HACKRF_DENIED, Pr
 from coherer_dsp.radios.tuning import RadioError, Tuning
 
 USUAL_GAIN_DB = 72
-OVERRUNS = re.compile(r"(\d{1,10}) overruns")  # so far; -B prints it once a second
-FILTERS_MHZ = (1.75, 2.5, 3.5, 5, 5.5, 6, 7, 8, 9, 10, 12, 14, 15, 20)  # of the MAX2837
-USUAL_FILTER_SHARE = 0.75  # of the rate, as libhackrf chooses
+OVERRUNS = re.compile(r"(\d{1,10}) overruns")  # with -B, the total is printed once a second
+FILTERS_MHZ = (1.75, 2.5, 3.5, 5, 5.5, 6, 7, 8, 9, 10, 12, 14, 15, 20)  # the MAX2837's filters
+USUAL_FILTER_SHARE = 0.75  # libhackrf chooses a filter of this share of the sample rate
 
 
 def present() -> bool:
@@ -16,13 +16,13 @@ def present() -> bool:
 
 
 def gains_db(total_db: float) -> tuple[int, int]:
-    """The LNA's, in steps of 8 up to 40, and the VGA's, in steps of 2 up to 62."""
+    """Split a gain between the LNA (0 to 40 dB, by 8) and the VGA (0 to 62 dB, by 2)."""
     lna_db = min(8 * int(total_db / 16), 40)
     return lna_db, min(2 * round((total_db - lna_db) / 2), 62)
 
 
 def filter_hz(tuning: Tuning) -> int:
-    """The usual baseband filter, or a wider one if the signal needs it and it does not alias."""
+    """Return the usual baseband filter, widened for the signal as far as the sample rate allows."""
     allowed = [round(mhz * 1e6) for mhz in FILTERS_MHZ if mhz * 1e6 <= tuning.rate_hz]
     usual = [hz for hz in allowed if hz <= USUAL_FILTER_SHARE * tuning.rate_hz] or allowed
     return max(usual[-1], next((hz for hz in allowed if hz >= tuning.bandwidth_hz), allowed[-1]))
@@ -32,21 +32,22 @@ class HackRf(Program):
     steps_db = tuple(map(float, range(0, 103, 2)))
 
     def __init__(self, tuning: Tuning) -> None:
-        self._tuning, self._asked_db = tuning, tuning.controls.first_gain_db(USUAL_GAIN_DB)
+        self._tuning, self._requested_db = tuning, tuning.controls.first_gain_db(USUAL_GAIN_DB)
         super().__init__(*self._command())
 
     @property
     def gain_db(self) -> float:
-        return float(sum(gains_db(self._asked_db)))
+        return float(sum(gains_db(self._requested_db)))
 
     def set_gain(self, gain_db: float) -> None:
-        self._asked_db = gain_db
+        self._requested_db = gain_db
         self.restart(*self._command())
 
     def _command(self) -> tuple[str, ...]:
         tuning, controls = self._tuning, self._tuning.controls
-        lna_db, vga_db = gains_db(self._asked_db)
-        # Its own -C is unsigned, so the frequency is corrected here.
+        lna_db, vga_db = gains_db(self._requested_db)
+        # hackrf_transfer's own correction, -C, cannot be negative. So the frequency is corrected
+        # here.
         centre_hz = tuning.centre_hz / (1 + (controls.ppm or 0) * 1e-6)
         return (
             "hackrf_transfer", "-r", "-", "-B",
@@ -57,7 +58,7 @@ class HackRf(Program):
         )  # fmt: skip
 
     def on_stderr_line(self, line: str) -> None:
-        # libhackrf passes over a radio that it may not open. Only hackrf_info tells the two apart.
+        # libhackrf reports a radio that it may not open as absent. Only hackrf_info can tell.
         if HACKRF_ABSENT in line and HACKRF_DENIED in run_tool("hackrf_info"):
             raise RadioError(ADVICE[HACKRF_DENIED])
         super().on_stderr_line(line)

@@ -16,42 +16,59 @@ from coherer_dsp.radios.tuning import RadioError
 
 log = logging.getLogger(__name__)
 
-PIPE_BYTES = 1 << 20
-TOOL_TIMEOUT_S = 10.0
-END_S = 1.0
-SET_DEATH_SIGNAL = 1  # of prctl
-PACKAGES = {"rtl": "rtl-sdr", "hackrf": "hackrf"}
+PIPE_BYTES = 1 << 20  # the largest pipe that Linux gives an ordinary user by default
+TOOL_TIMEOUT_S = 10.0  # a tool that lists radios has hung if it takes longer
+EXIT_TIMEOUT_S = 1.0  # how long a program has to exit before it is killed
+KEPT_STDERR_LINES, MAX_LINE_CHARACTERS = 40, 1000  # these limit the memory for a program's errors
+PR_SET_PDEATHSIG = 1  # the prctl option that signals a process when its parent dies
+PACKAGES = {"rtl": "rtl-sdr", "hackrf": "hackrf"}  # Debian's packages, by a program's prefix
 RTL_DENIED, HACKRF_DENIED = "usb_open error -3", "Access denied"
 HACKRF_ABSENT = "HackRF not found"
-# The programs' error texts, and what to tell the operator.
+IN_USE = "another program is using the radio; stop that program"
+# The programs' error texts, each with the cause and the fix that the operator is given.
 ADVICE = {
-    RTL_DENIED: "no permission to open it; install rtl-sdr's udev rules, and join plugdev",
-    HACKRF_DENIED: "no permission to open it; install hackrf's udev rules, and join plugdev",
-    # librtlsdr prints the first if it is built not to detach the TV driver, and else the second.
-    "Kernel driver is active": (
-        "the TV driver or another program has it; blacklist dvb_usb_rtl28xxu, or stop that program"
+    RTL_DENIED: (
+        "no permission to open the RTL-SDR; install rtl-sdr's udev rules, "
+        "and join the group plugdev"
     ),
-    "Detaching kernel driver failed": "the TV driver has it; blacklist the module dvb_usb_rtl28xxu",
-    "usb_claim_interface error -6": "another program is using it; stop that one",
-    "Resource busy": "another program is using it; stop that one",
-    "No supported devices found": "no RTL-SDR is plugged in",
-    HACKRF_ABSENT: "no such HackRF is plugged in",
+    HACKRF_DENIED: (
+        "no permission to open the HackRF; install hackrf's udev rules, and join the group plugdev"
+    ),
+    # librtlsdr prints the second of these two if it is built to detach the TV driver.
+    "Kernel driver is active": (
+        "Linux's TV driver or another program is using the RTL-SDR; "
+        "blacklist the module dvb_usb_rtl28xxu, or stop that program"
+    ),
+    "Detaching kernel driver failed": (
+        "Linux's TV driver is using the RTL-SDR; blacklist the module dvb_usb_rtl28xxu"
+    ),
+    "usb_claim_interface error -6": IN_USE,
+    "Resource busy": IN_USE,
+    "No supported devices found": "no RTL-SDR is plugged in; plug one in, or check its cable",
+    HACKRF_ABSENT: "no such HackRF is plugged in; check its cable, and radio.serial if that is set",
     "No matching devices found": "no such RTL-SDR is plugged in; check radio.device",
-    "No supported tuner found": "its tuner does not answer; plug it in again, or update rtl-sdr",
-    "Failed to submit transfer": "USB has too little memory; raise usbcore's usbfs_memory_mb",
-    "Failed to set sample rate": "it could not set the sample rate; give another --rate",
-    "Failed to set center freq": "it could not tune to the frequency",
-    "Couldn't transfer any bytes": "it has stopped sending; check its USB cable and power",
+    "No supported tuner found": (
+        "the RTL-SDR's tuner does not answer; plug the radio in again, or update rtl-sdr"
+    ),
+    "Failed to submit transfer": (
+        "Linux allows USB transfers too little memory; raise usbcore's usbfs_memory_mb"
+    ),
+    "Failed to set sample rate": "the radio refused the sample rate; give another --rate",
+    "Failed to set center freq": (
+        "the radio could not tune to the frequency; check that its tuner covers the frequency"
+    ),
+    "Couldn't transfer any bytes": "the radio has stopped sending; check its USB cable and power",
 }
 FAILURE = re.compile("error|failed|invalid option", re.IGNORECASE)
 
 
-def missing(program: str) -> RadioError:
+def not_installed(program: str) -> RadioError:
     package = PACKAGES[program.partition("_")[0]]
     return RadioError(f"{program} is not on PATH; install the package {package}")
 
 
 def advice_for(output: str) -> str | None:
+    """Return the cause and the fix for a known error in a program's output, or None."""
     return next((fix for words, fix in ADVICE.items() if words in output), None)
 
 
@@ -63,19 +80,22 @@ def run_tool(*command: str) -> str:
             timeout=TOOL_TIMEOUT_S, check=False, errors="replace",
         ).stdout  # fmt: skip
     except FileNotFoundError:
-        raise missing(command[0]) from None
+        raise not_installed(command[0]) from None
     except subprocess.TimeoutExpired:
         raise RadioError(f"{command[0]} hangs; unplug the radio and plug it in again") from None
 
 
-def widen(pipe: int) -> None:
-    """For fewer, larger reads, where Linux allows."""
+def enlarge_pipe(pipe: int) -> None:
+    """Enlarge a pipe's buffer where Linux allows that, so that reads are fewer and larger."""
     with contextlib.suppress(OSError, AttributeError):
         fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
 
 
 class Program:
-    """On Linux the process dies with the thread that started it, and so releases the radio."""
+    """A running program that reads a radio.
+
+    On Linux the program dies with the thread that started it, and so releases the radio.
+    """
 
     restarts = True
 
@@ -83,19 +103,19 @@ class Program:
         self._start(*command)
 
     def restart(self, *command: str) -> None:
-        self._end()
+        self._terminate()
         self._start(*command)
 
     def _start(self, *command: str) -> None:
         self.overruns = 0
         self._name, self._partial_line = command[0], ""
-        self._stderr_lines: deque[str] = deque(maxlen=40)
+        self._stderr_lines: deque[str] = deque(maxlen=KEPT_STDERR_LINES)
         prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
         def set_signals() -> None:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)  # which a stage ignores
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)  # the DSP stage ignores SIGTERM
             if prctl:
-                prctl(SET_DEATH_SIGNAL, int(signal.SIGKILL))
+                prctl(PR_SET_PDEATHSIG, int(signal.SIGKILL))
 
         try:
             self._process = subprocess.Popen(
@@ -103,15 +123,15 @@ class Program:
                 start_new_session=True, preexec_fn=set_signals,
             )  # fmt: skip
         except FileNotFoundError:
-            raise missing(self._name) from None
+            raise not_installed(self._name) from None
         assert self._process.stdout
         assert self._process.stderr
         self._stdout, self._stderr = self._process.stdout.fileno(), self._process.stderr.fileno()
-        self._open = [self._stderr, self._stdout]
-        widen(self._stdout)
+        self._open_pipes = [self._stderr, self._stdout]
+        enlarge_pipe(self._stdout)
 
     def on_stderr_line(self, line: str) -> None:
-        """Raise on a known fault, since the program only warns of some and keeps running."""
+        """Raise RadioError for a known fault, since a program keeps running after some faults."""
         self._stderr_lines.append(line)
         if fix := advice_for(line):
             raise RadioError(fix)
@@ -121,35 +141,38 @@ class Program:
     def _read_stderr(self) -> None:
         data = os.read(self._stderr, PIPE_BYTES)
         if not data:
-            self._open.remove(self._stderr)
-        text = self._partial_line[-1000:] + (data.decode(errors="replace") or "\n")
+            self._open_pipes.remove(self._stderr)
+        text = self._partial_line[-MAX_LINE_CHARACTERS:] + (data.decode(errors="replace") or "\n")
         *lines, self._partial_line = text.split("\n")
         for line in filter(str.strip, lines):
             self.on_stderr_line(line)
 
     def read(self, timeout_s: float) -> bytes:
-        ready = select.select(self._open, [], [], timeout_s)[0]
+        ready = select.select(self._open_pipes, [], [], timeout_s)[0]
         if self._stderr in ready:
             self._read_stderr()
         if self._stdout not in ready:
             return b""
         if data := os.read(self._stdout, PIPE_BYTES):
             return data
-        while self._stderr in self._open and select.select([self._stderr], [], [], END_S)[0]:
+        while (
+            self._stderr in self._open_pipes
+            and select.select([self._stderr], [], [], EXIT_TIMEOUT_S)[0]
+        ):
             self._read_stderr()
-        # hackrf_transfer goes on to describe its own shutdown.
+        # Prefer a line that names a failure, since hackrf_transfer ends by describing its shutdown.
         lines = [line for line in self._stderr_lines if FAILURE.search(line)] or self._stderr_lines
-        raise RadioError(f"{self._name} ended: {lines[-1] if lines else 'no word why'}")
+        raise RadioError(f"{self._name} ended: {lines[-1] if lines else 'it printed no reason'}")
 
     def close(self) -> None:
-        self._end()
+        self._terminate()
 
-    def _end(self) -> None:
+    def _terminate(self) -> None:
         if self._process.stdout and self._process.stdout.closed:  # a restart has failed
             return
         with self._process as process:
             process.terminate()
             try:
-                process.communicate(timeout=END_S)
+                process.communicate(timeout=EXIT_TIMEOUT_S)
             except subprocess.TimeoutExpired:
                 process.kill()

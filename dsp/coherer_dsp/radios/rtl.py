@@ -1,4 +1,4 @@
-"""An RTL-SDR, through `rtl_sdr` or an `rtl_tcp` server."""
+"""Read an RTL-SDR through `rtl_sdr` or an `rtl_tcp` server."""
 
 import logging
 import os
@@ -16,15 +16,19 @@ from coherer_dsp.radios.tuning import RadioControls, RadioError, Tuning
 log = logging.getLogger(__name__)
 
 FULL_GAIN_DB = 49.6
-TRANSFER_S = 0.055  # of samples in one USB transfer, at most; the driver keeps 15 of them
-LISTED = re.compile(r"^ +(\d+): +(.*), SN: (.*)$", re.MULTILINE)
-COUNTED = re.compile(r"Found (\d{1,3}) device")
-READABLE = re.compile(r"[ -~]{2,}, [ -~]{2,}, [ -~]{2,}")  # maker, product and serial
+# The longest USB transfer. The driver keeps 15 transfers, so longer ones ride out a longer stall,
+# and delay every sample more.
+TRANSFER_S = 0.055
+TRANSFER_UNIT_BYTES = 16384  # librtlsdr wants transfers that are a multiple of this
+MIN_MANUAL_GAIN_DB = 0.1  # rtl_sdr takes a gain of 0 to mean the tuner's AGC
+DEVICE_LINE = re.compile(r"^ +(\d+): +(.*), SN: (.*)$", re.MULTILINE)
+DEVICE_COUNT = re.compile(r"Found (\d{1,3}) device")
+PRINTABLE_NAMES = re.compile(r"[ -~]{2,}, [ -~]{2,}, [ -~]{2,}")  # maker, product and serial
 TCP_PORT = 1234
 TCP_TIMEOUT_S = 5.0
 GREETING = struct.Struct(">4sII")  # magic, tuner, count of gains
 COMMAND = struct.Struct(">Bi")
-FREQUENCY, RATE, MANUAL_GAIN, GAIN, PPM, BIAS_TEE = 1, 2, 3, 4, 5, 14
+FREQUENCY, RATE, MANUAL_GAIN, GAIN, PPM, BIAS_TEE = 1, 2, 3, 4, 5, 14  # rtl_tcp's commands
 R82XX_DB = (
     0.0, 0.9, 1.4, 2.7, 3.7, 7.7, 8.7, 12.5, 14.4, 15.7, 16.6, 19.7, 20.7, 22.9, 25.4, 28.0, 29.7,
     32.8, 33.8, 36.4, 37.2, 38.6, 40.2, 42.1, 43.4, 43.9, 44.5, 48.0, FULL_GAIN_DB,
@@ -49,28 +53,32 @@ class Dongle(NamedTuple):
 
 
 def dongles() -> list[Dongle]:
-    """Asked for a device that cannot exist, rtl_sdr lists those that do, and opens none."""
+    """List the RTL-SDRs that are plugged in.
+
+    When rtl_sdr is asked for a device that cannot exist, it lists those that do, and opens none.
+    """
     output = run_tool("rtl_sdr", "-d", "no such device, only a listing", "-")
-    listed = {int(n): (product, serial) for n, product, serial in LISTED.findall(output)}
-    count = int(found[1]) if (found := COUNTED.search(output)) else 0
+    listed = {int(n): (product, serial) for n, product, serial in DEVICE_LINE.findall(output)}
+    count = int(found[1]) if (found := DEVICE_COUNT.search(output)) else 0
     return [Dongle(n, *listed.get(n, ("", ""))) for n in range(count)]
 
 
 def _any_denied(found: list[Dongle]) -> bool:
-    """A dongle that may not be opened is listed with junk, or with the strings of the one before.
+    """Return whether any dongle cannot be opened for lack of permission.
 
-    Only those are tried, since another stream may be about to open any other.
+    Such a dongle is listed with junk, or with the previous dongle's strings. Only dongles that are
+    listed so are opened to find out, since another stream may be about to open any other.
     """
     names = [f"{dongle.product}, {dongle.serial}" for dongle in found]
     return any(
         RTL_DENIED in run_tool("rtl_sdr", "-d", str(n), "-n", "1", os.devnull)
         for n, name in enumerate(names)
-        if not READABLE.fullmatch(name) or name in names[:n]
+        if not PRINTABLE_NAMES.fullmatch(name) or name in names[:n]
     )
 
 
 def _index(controls: RadioControls) -> int:
-    """rtl_sdr takes a serial such as 00000001 for an index, so it is never given one."""
+    """Return the chosen dongle's index. rtl_sdr would take a serial like 00000001 for an index."""
     if controls.serial is None:
         return controls.device or 0
     found = dongles()
@@ -85,36 +93,42 @@ def _index(controls: RadioControls) -> int:
     if _any_denied(found):
         raise RadioError(ADVICE[RTL_DENIED])
     others = ", ".join(dongle.serial for dongle in found) or "none"
-    raise RadioError(f"no RTL-SDR has the serial {controls.serial}; those plugged in: {others}")
+    raise RadioError(
+        f"no RTL-SDR has the serial {controls.serial}; "
+        f"set radio.serial to one that is plugged in: {others}"
+    )
 
 
 class RtlSdr(Program):
+    """A local RTL-SDR, read through `rtl_sdr`."""
+
     def __init__(self, tuning: Tuning) -> None:
         controls, self._index = tuning.controls, _index(tuning.controls)
         self._needs_v4_driver = False
         # Debian's rtl_sdr has no flag for the bias tee, but leaves it as rtl_biast set it.
         if controls.bias_tee and (fix := advice_for(self._bias_tee(True))):
             raise RadioError(fix)
-        self._powered = controls.bias_tee
-        self._tuning, self._refused = tuning, False
+        self._bias_tee_is_on = controls.bias_tee
+        self._tuning, self._gain_refused = tuning, False
         self.steps_db: tuple[float, ...] = R82XX_DB
         super().__init__(*self._command(controls.first_gain_db(FULL_GAIN_DB)))
 
     @property
     def gain_db(self) -> float | None:
-        return None if self._refused else nearest(self.steps_db, self._asked_db)
+        return None if self._gain_refused else nearest(self.steps_db, self._requested_db)
 
     def set_gain(self, gain_db: float) -> None:
         self.restart(*self._command(gain_db))
 
     def _command(self, gain_db: float) -> tuple[str, ...]:
         tuning, controls = self._tuning, self._tuning.controls
-        self._asked_db = gain_db if abs(gain_db) >= 0.1 else 0.1  # 0 would mean the tuner's AGC
-        transfer_bytes = 16384 * max(int(2 * tuning.rate_hz * TRANSFER_S / 16384), 1)
+        self._requested_db = gain_db if abs(gain_db) >= MIN_MANUAL_GAIN_DB else MIN_MANUAL_GAIN_DB
+        units = max(int(2 * tuning.rate_hz * TRANSFER_S / TRANSFER_UNIT_BYTES), 1)
+        transfer_bytes = units * TRANSFER_UNIT_BYTES
         return (
             "rtl_sdr", "-d", str(self._index), "-f", f"{tuning.centre_hz:.0f}",
             "-s", f"{tuning.rate_hz:.0f}", "-p", str(controls.ppm or 0), "-b", str(transfer_bytes),
-            "-g", f"{self._asked_db:g}", "-",
+            "-g", f"{self._requested_db:g}", "-",
         )  # fmt: skip
 
     def _bias_tee(self, on: bool) -> str:
@@ -122,24 +136,28 @@ class RtlSdr(Program):
 
     def on_stderr_line(self, line: str) -> None:
         super().on_stderr_line(line)
-        if (listed := LISTED.match(line)) and int(listed[1]) == self._index:
+        if (listed := DEVICE_LINE.match(line)) and int(listed[1]) == self._index:
             self._needs_v4_driver = "Blog V4" in listed[2]
         elif tuner := TUNER_FOUND.match(line):
             self.steps_db = OLDER_TUNERS_DB.get(tuner[1], R82XX_DB)
         elif "Failed to set tuner gain" in line:
-            self._refused = True
+            self._gain_refused = True
         elif "V4 Detected" in line:
             self._needs_v4_driver = False
         elif line.startswith("Reading samples") and self._needs_v4_driver:
-            raise RadioError("an RTL-SDR Blog V4 is deaf with this driver; install rtl-sdr 2.0+")
+            raise RadioError(
+                "this driver is too old for an RTL-SDR Blog V4; install rtl-sdr 2.0 or later"
+            )
 
     def close(self) -> None:
         super().close()
-        if self._powered:
+        if self._bias_tee_is_on:
             self._bias_tee(False)
 
 
 class RtlTcp:
+    """A connection to an `rtl_tcp` server."""
+
     overruns, restarts = 0, False
 
     def __init__(self, tuning: Tuning) -> None:
@@ -153,15 +171,15 @@ class RtlTcp:
             if magic != b"RTL0":
                 raise RadioError("the server is not rtl_tcp; check the port")
             self.steps_db = dict(enumerate(OLDER_TUNERS_DB.values(), 1)).get(tuner, R82XX_DB)
-            self._asked_db = controls.first_gain_db(self.steps_db[-1])
-            if self.steps_db is not R82XX_DB:  # they refuse or misread a gain between two steps
-                self._asked_db = nearest(self.steps_db, self._asked_db)
+            self._requested_db = controls.first_gain_db(self.steps_db[-1])
+            if self.steps_db is not R82XX_DB:  # older tuners refuse or misread a gain between steps
+                self._requested_db = nearest(self.steps_db, self._requested_db)
             commands = {  # the server keeps its own value for any that is None
                 RATE: round(tuning.rate_hz),
                 PPM: controls.ppm,
                 FREQUENCY: round(tuning.centre_hz),
                 MANUAL_GAIN: 1,
-                GAIN: round(10 * self._asked_db),
+                GAIN: round(10 * self._requested_db),
                 BIAS_TEE: controls.bias_tee,
             }
             asked = (command for command in commands.items() if command[1] is not None)
@@ -172,17 +190,17 @@ class RtlTcp:
 
     @property
     def gain_db(self) -> float:
-        """The driver takes the first step that is high enough."""
-        return next((db for db in self.steps_db if db >= self._asked_db), self.steps_db[-1])
+        """Return the gain in use. The driver takes the first step that is high enough."""
+        return next((db for db in self.steps_db if db >= self._requested_db), self.steps_db[-1])
 
     def set_gain(self, gain_db: float) -> None:
         self._socket.sendall(COMMAND.pack(GAIN, round(10 * gain_db)))
-        self._asked_db = gain_db
+        self._requested_db = gain_db
 
-    def _receive(self, most: int) -> bytes:
-        if data := self._socket.recv(most):
+    def _receive(self, max_bytes: int) -> bytes:
+        if data := self._socket.recv(max_bytes):
             return data
-        raise RadioError("rtl_tcp closed the connection")
+        raise RadioError("rtl_tcp closed the connection; check that the server is running")
 
     def read(self, timeout_s: float) -> bytes:
         return (

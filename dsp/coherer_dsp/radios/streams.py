@@ -1,4 +1,4 @@
-"""Any other radio: its samples in a pipe, or in plain ZeroMQ messages as GNU Radio sends them."""
+"""Read any other radio's samples from a pipe, or from ZeroMQ messages as GNU Radio sends them."""
 
 import io
 import os
@@ -8,16 +8,17 @@ from urllib.parse import urlsplit
 
 import zmq
 
-from coherer_dsp.radios.programs import PIPE_BYTES, widen
+from coherer_dsp.radios.programs import PIPE_BYTES, enlarge_pipe
 from coherer_dsp.radios.tuning import RadioError, Tuning
 from coherer_dsp.recordings.recording import STANDARD_INPUT, Recording
 
+# These two limit the memory that a sender can fill.
 MAX_MESSAGE_BYTES = 16 << 20
 QUEUED_MESSAGES = 64
 
 
 def open_nonblocking(recording: Recording) -> io.RawIOBase:
-    """Open without waiting for a named pipe's writer, so that its absence counts as a stall."""
+    """Open an input without waiting for a named pipe's writer, whose absence counts as a stall."""
     if recording.path == STANDARD_INPUT or not Path(recording.path).is_fifo():
         return recording.open()
     descriptor = os.open(recording.path, os.O_RDONLY | os.O_NONBLOCK)
@@ -26,11 +27,13 @@ def open_nonblocking(recording: Recording) -> io.RawIOBase:
 
 
 class Pipe:
+    """A pipe or a file, read as if it were a radio."""
+
     overruns = 0
 
     def __init__(self, file: io.RawIOBase) -> None:
         self._file = file
-        widen(file.fileno())
+        enlarge_pipe(file.fileno())
 
     def read(self, timeout_s: float) -> bytes:
         if not select.select([self._file], [], [], timeout_s)[0]:
@@ -50,7 +53,7 @@ class ZmqStream:
 
     def __init__(self, tuning: Tuning) -> None:
         url = urlsplit(tuning.address)
-        scheme, place = url.scheme, url.netloc.rpartition("@")[2]
+        scheme, host_port = url.scheme, url.netloc.rpartition("@")[2]
         context: zmq.Context[zmq.Socket[bytes]] = zmq.Context.instance()
         self._socket = context.socket(zmq.SUB if scheme == "zmq" else zmq.PULL)
         self._socket.linger, self._socket.rcvhwm = 0, QUEUED_MESSAGES
@@ -58,15 +61,15 @@ class ZmqStream:
         if scheme == "zmq":
             self._socket.subscribe(b"")
         try:
-            self._socket.connect(f"tcp://{place}")
+            self._socket.connect(f"tcp://{host_port}")
         except zmq.ZMQError as error:
             self.close()
-            raise RadioError(f"cannot connect: {error}") from None
+            raise RadioError(f"cannot connect ({error}); check the input's host and port") from None
 
     def read(self, timeout_s: float) -> bytes:
         if not self._socket.poll(round(1000 * timeout_s)):
             return b""
-        return self._socket.recv_multipart()[-1]  # a sink with a key sends that as a first part
+        return self._socket.recv_multipart()[-1]  # any earlier part is the sink's key
 
     def close(self) -> None:
         self._socket.close()

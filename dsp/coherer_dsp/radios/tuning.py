@@ -42,46 +42,53 @@ class RadioControls(Section, frozen=True):
             raise ValueError("give `device` or `serial`, not both")
 
     def first_gain_db(self, usual_db: float) -> float:
+        """Return the gain with which to open the radio: the fixed gain, or else `usual_db`."""
         return usual_db if self.gain_db is None or isinstance(self.gain_db, str) else self.gain_db
 
 
 @dataclass(frozen=True)
 class Tuning:
+    """Everything that is needed to open a radio."""
+
     address: str  # the input, as the user gave it
     centre_hz: float
     rate_hz: float
     controls: RadioControls
-    bandwidth_hz: float = 0.0  # around the centre, that the signal needs
-    audio: bool = False  # a stream gives one channel of 16-bit samples
+    bandwidth_hz: float = 0.0  # the width around the centre that the signal needs
+    audio: bool = False  # whether the stream is one channel of 16-bit audio, and not IQ
 
 
 class RadioError(Exception):
-    """The radio is absent or unusable. The text is the cause, then any fix."""
+    """The radio is absent or unusable. The text gives the cause, and then any fix."""
 
 
 class Device(Protocol):
-    """With a true `listens`, it waits for a sender, and stays open while nothing comes."""
+    """An open radio.
 
-    overruns: int  # that the radio has reported so far
+    A device that waits for a sender has a true attribute `listens`. Such a device stays open while
+    no samples come.
+    """
+
+    overruns: int  # how many overruns the radio has reported so far
 
     def read(self, timeout_s: float) -> bytes:
-        """Return any bytes that have arrived. Raise RadioError or OSError if it has failed."""
+        """Return any bytes that have arrived. Raise RadioError or OSError if the radio fails."""
 
     def close(self) -> None: ...
 
 
 @runtime_checkable
 class Tuner(Protocol):
-    """An open radio whose gain we set."""
+    """An open radio whose gain can be set."""
 
-    restarts: bool  # a change of gain stops its samples for a while
+    restarts: bool  # whether a change of gain interrupts the samples
 
     @property
     def steps_db(self) -> tuple[float, ...]:
-        """The gains that it has, in rising order."""
+        """Return the gains that the radio offers, in rising order."""
 
     @property
     def gain_db(self) -> float | None:
-        """None if it is not known."""
+        """Return the gain in use, or None if that is not known."""
 
     def set_gain(self, gain_db: float) -> None: ...

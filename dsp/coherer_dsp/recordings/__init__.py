@@ -1,1 +1,1 @@
-"""Recordings in every container, each read as a plain stream of I and Q."""
+"""Read recordings in any container as a plain stream of I and Q, and record live streams."""

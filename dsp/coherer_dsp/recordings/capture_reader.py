@@ -19,47 +19,52 @@ from coherer_core.kernels import Array
 from coherer_dsp.recordings.captures import Capture
 from coherer_dsp.recordings.file_view import FileView
 
-CHUNK = 1 << 16  # samples that are converted together
+CHUNK_SAMPLES = 1 << 16  # converting more at once would need more memory
 
 
 def _converted(values: Array, sample_format: SampleFormat) -> Array:
-    """Full scale stays full scale."""
+    """Convert a file's values to a sample format, so that full scale stays full scale."""
     if values.dtype.kind == "u" and values.itemsize > 1:
         values = values.astype(np.int64) - 2 ** (8 * values.itemsize - 1)
     if values.dtype.kind == "i" and sample_format is SampleFormat.CF32:
         values = values / 2**31
-    with np.errstate(over="ignore", invalid="ignore"):  # what is not finite is reported later
+    with np.errstate(over="ignore", invalid="ignore"):  # `read_blocks` warns of NaN and infinity
         return values.astype(sample_format.dtype, copy=False)
 
 
 class CaptureReader(FileView):
-    """`dtype` is the NumPy type of I and of Q in the file."""
+    """Reads captures as one stream of samples. `dtype` is the file's NumPy type of I and Q."""
 
     def __init__(
         self, path: str, captures: Sequence[Capture], dtype: str, sample_format: SampleFormat
     ) -> None:
         self._captures, self._dtype, self._format = captures, np.dtype(dtype), sample_format
-        self._firsts = list(itertools.accumulate((c.samples for c in captures), initial=0))
+        self._first_samples = list(itertools.accumulate((c.samples for c in captures), initial=0))
         self._sample = 0
         super().__init__(io.FileIO(path))
 
     def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
         size = self._format.sample_bytes
-        self._sample = offset // size + (0, self._sample, self._firsts[-1])[whence]
+        self._sample = offset // size + (0, self._sample, self._first_samples[-1])[whence]
         return self._sample * size
 
     def readinto(self, buffer: Any, /) -> int:
-        if self._sample >= self._firsts[-1]:
+        if self._sample >= self._first_samples[-1]:
             return 0
-        n, stored = bisect.bisect(self._firsts, self._sample) - 1, 2 * self._dtype.itemsize
-        capture, first = self._captures[n], self._sample - self._firsts[n]
-        count = min(len(buffer) // self._format.sample_bytes, capture.samples - first, CHUNK)
-        data = np.empty(count * stored, np.uint8)
-        count = os.preadv(self._file.fileno(), [data.data], capture.offset + first * stored)
-        count //= stored
-        raw = _converted(data[: count * stored].view(self._dtype), self._format).view(np.uint8)
-        if capture.shift:
-            turns = capture.shift * (first + np.arange(count)) % 1
+        n = bisect.bisect(self._first_samples, self._sample) - 1
+        stored_bytes = 2 * self._dtype.itemsize
+        capture, first = self._captures[n], self._sample - self._first_samples[n]
+        count = min(
+            len(buffer) // self._format.sample_bytes, capture.samples - first, CHUNK_SAMPLES
+        )
+        data = np.empty(count * stored_bytes, np.uint8)
+        count = os.preadv(self._file.fileno(), [data.data], capture.offset + first * stored_bytes)
+        count //= stored_bytes
+        raw = _converted(data[: count * stored_bytes].view(self._dtype), self._format).view(
+            np.uint8
+        )
+        if capture.shift_cycles:
+            turns = capture.shift_cycles * (first + np.arange(count)) % 1
             mixed = complex_samples(raw, self._format) * np.exp(2j * np.pi * turns)
             raw = quantise(mixed.astype(np.complex64), self._format).view(np.uint8)
         memoryview(buffer)[: len(raw)] = raw.data

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 class ConvertingReader(FileView):
-    """Gives cs16 or cf32. A single channel becomes I, with Q zero."""
+    """Reads a sound file as cs16 or cf32. A single channel becomes I, and Q is then zero."""
 
     def __init__(
         self,
@@ -33,7 +33,7 @@ class ConvertingReader(FileView):
     def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
         size = self._format.sample_bytes
         if whence == io.SEEK_SET and offset // size == self._sound.tell():
-            return offset  # a replay asks before each read, and Ogg would search the file
+            return offset  # a replay seeks before each read, and a seek in Ogg searches the file
         return self._sound.seek(offset // size, whence) * size
 
     def readinto(self, buffer: Any, /) -> int:

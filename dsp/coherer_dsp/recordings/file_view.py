@@ -1,4 +1,4 @@
-"""What the readers that present a file as plain samples have in common."""
+"""The base class of the readers that present a file as plain samples."""
 
 import io
 

@@ -17,12 +17,17 @@ SOUND_MAGIC = (b"RIFF", b"RF64", b"fLaC", b"OggS")
 
 
 def _is_sound(path: Path, given: SampleFormat | None) -> bool:
+    """Return whether a file is sound, by its first bytes or, if no format is given, its ending."""
     with path.open("rb") as file:
         magic = file.read(4)
     return magic in SOUND_MAGIC or (given is None and path.suffix.lower() in SOUND_ENDINGS)
 
 
 def _from_contents(path: Path, given: SampleFormat | None, named: SampleFormat | None) -> Recording:
+    """Describe a recording from its metadata or header, or else as raw samples.
+
+    `given` is the format that the user gave, and `named` is the format that the name implies.
+    """
     size = size_of(path)
     sigmf.refuse_unreadable(path)
     if path.suffix in (sigmf.META, sigmf.DATA):
@@ -30,14 +35,14 @@ def _from_contents(path: Path, given: SampleFormat | None, named: SampleFormat |
     if size is not None and path.suffix == sigmf.ARCHIVE:
         return sigmf.read_archive(path, given)
     if size is not None and _is_sound(path, given):
-        from coherer_dsp.recordings.sound import read_sound
+        from coherer_dsp.recordings.sound import read_sound  # soundfile is slow to load
 
-        found = read_sound(path, size)
-        if given is not None and found.coding is None:
-            return replace(found, sample_format=given)
-        if given not in (None, found.sample_format):
-            log.warning("--format is ignored, since %s is converted as its header says", path)
-        return found
+        recording = read_sound(path, size)
+        if given is not None and recording.coding is None:
+            return replace(recording, sample_format=given)
+        if given not in (None, recording.sample_format):
+            log.warning("--format is ignored, since the header of %s gives its encoding", path)
+        return recording
     sample_format = named if given is None else given
     if sample_format is None:
         raise InputError(
@@ -47,17 +52,22 @@ def _from_contents(path: Path, given: SampleFormat | None, named: SampleFormat |
 
 
 def identify_recording(name: str, format_name: str | None = None, audio: bool = False) -> Recording:
-    """A format that is given overrides the file's own. With `audio`, none is needed."""
+    """Describe the recording at a path, or standard input for "-".
+
+    A `format_name` overrides the file's own format. With `audio`, a raw file needs no format.
+    """
     given = None if format_name is None else FORMATS[format_name]
     if name == STANDARD_INPUT:
         if given is None and not audio:
             log.info("reading standard input as cu8; give --format if it is not")
         return Recording(name, SampleFormat.CU8 if given is None else given)
     named = parse_file_name(Path(name))
-    found = _from_contents(Path(name), given, SampleFormat.CS16 if audio else named.sample_format)
+    recording = _from_contents(
+        Path(name), given, SampleFormat.CS16 if audio else named.sample_format
+    )
     return replace(
-        found,
-        rate_hz=named.rate_hz if found.rate_hz is None else found.rate_hz,
-        start_ns=found.start_ns or named.start_ns,
+        recording,
+        rate_hz=named.rate_hz if recording.rate_hz is None else recording.rate_hz,
+        start_ns=recording.start_ns or named.start_ns,
         named_centre_hz=named.centre_hz,
     )

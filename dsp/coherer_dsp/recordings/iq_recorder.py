@@ -1,4 +1,4 @@
-"""IQ recorder: keep a live stream's latest samples as SigMF recordings, within a size limit."""
+"""Record a live stream's latest samples as SigMF recordings, within a size limit."""
 
 import logging
 import queue
@@ -15,15 +15,16 @@ from coherer_dsp.recordings import sigmf, sigmf_metadata
 
 log = logging.getLogger(__name__)
 
-PARTS = 4  # recordings that share the limit, so that three quarters of it are always in use
-META_BYTES = 4096  # a block of the disk
-BUFFERED_BLOCKS = 100  # two seconds
-PAUSE_S = 30.0  # after a failed write
+PARTS = 4  # the limit is shared by this many recordings, so deleting one keeps three quarters
+META_BYTES = 4096  # the allowance for a metadata file, which is one block of the disk
+BUFFERED_BLOCKS = 100  # about two seconds of samples may wait for the disk
+RETRY_S = 30.0  # recording pauses for this long after a failed write
+CLOSE_TIMEOUT_S = 2.0  # how long a stop waits for the last blocks to be written
 PREFIX = "coherer-"
 
 
 class IqRecorder:
-    """Writes on its own thread. A discontinuity, or a slow disk, starts a new recording."""
+    """Writes samples on its own thread. Any missing samples start a new recording."""
 
     def __init__(self, folder: Path, max_bytes: int, signal: Signal, centre_hz: float) -> None:
         self._folder, self._max_bytes = folder, max_bytes
@@ -38,15 +39,16 @@ class IqRecorder:
         self._thread.start()
 
     def put(self, first_sample: int, start_ns: int, data: bytes) -> None:
+        """Queue a block for writing, or drop the block if the disk has fallen behind."""
         try:
             self._blocks.put_nowait((first_sample, start_ns, data))
         except queue.Full:
-            self._warn("the disk is too slow")
+            self._warn("the disk is too slow; record to a faster disk, or at a lower rate")
 
     def close(self) -> None:
         if not self._blocks.full():
             self._blocks.put(None)
-            self._thread.join(2.0)
+            self._thread.join(CLOSE_TIMEOUT_S)
 
     def _warn(self, cause: str) -> None:
         if cause not in self._warned:
@@ -60,41 +62,44 @@ class IqRecorder:
                 if time.monotonic() >= paused_until:
                     self._write(*block)
             except OSError as error:
-                self._warn(str(error.strerror))
-                paused_until = time.monotonic() + PAUSE_S
-            except Exception:  # a recording is not worth the radio's restart
+                self._warn(f"{error.strerror}; check the folder and the disk")
+                paused_until = time.monotonic() + RETRY_S
+            except Exception:  # a fault in recording must not restart the radio
                 log.exception("cannot record in %s", self._folder)
-                paused_until = time.monotonic() + PAUSE_S
+                paused_until = time.monotonic() + RETRY_S
 
     def _write(self, sample: int, start_ns: int, data: bytes) -> None:
         size = self._signal.sample_format.sample_bytes
         if self._signal.mirrored:  # SigMF has I before Q
             data = np.frombuffer(data, f"u{size // 2}").reshape(-1, 2)[:, ::-1].tobytes()
         while data:
-            if not self._file or sample != self._next_sample or self._room(self._file) <= 0:
-                self._file = self._begin(start_ns)
-            written = self._file.write(data[: self._room(self._file)])
+            if not self._file or sample != self._next_sample or self._free_bytes(self._file) <= 0:
+                self._file = self._start_recording(start_ns)
+            written = self._file.write(data[: self._free_bytes(self._file)])
             data, sample = data[written:], sample + written // size
             start_ns += round(written // size * 1e9 / self._signal.rate_hz)
             self._next_sample = sample
 
-    def _room(self, file: IO[bytes]) -> int:
+    def _free_bytes(self, file: IO[bytes]) -> int:
         return self._part_bytes - file.tell()
 
-    def _begin(self, start_ns: int) -> IO[bytes]:
+    def _start_recording(self, start_ns: int) -> IO[bytes]:
+        """Delete the oldest recordings to make room, and open a new recording."""
         if self._file:
             self._file.close()
             self._file = None
         self._folder.mkdir(parents=True, exist_ok=True)
-        # Numbered, since a wall clock can jump back.
-        ours = sorted(self._folder.glob(f"{PREFIX}{'[0-9]' * 8}-*Z{sigmf.DATA}"), reverse=True)
-        held = self._part_bytes + META_BYTES
-        for old in ours:
-            held += old.stat().st_size + META_BYTES
-            if held > self._max_bytes:
+        # Recordings are ordered by a number in their names, since the wall clock can jump back.
+        newest_first = sorted(
+            self._folder.glob(f"{PREFIX}{'[0-9]' * 8}-*Z{sigmf.DATA}"), reverse=True
+        )
+        used_bytes = self._part_bytes + META_BYTES
+        for old in newest_first:
+            used_bytes += old.stat().st_size + META_BYTES
+            if used_bytes > self._max_bytes:
                 old.with_suffix(sigmf.META).unlink(missing_ok=True)
                 old.unlink()
-        number = int(ours[0].name.split("-")[1]) + 1 if ours else 1
+        number = int(newest_first[0].name.split("-")[1]) + 1 if newest_first else 1
         when = datetime.fromtimestamp(start_ns // 10**9, UTC)
         path = self._folder / f"{PREFIX}{number:08d}-{when:%Y%m%d_%H%M%S}Z{sigmf.DATA}"
         file, signal = path.open("wb", buffering=0), self._signal

@@ -1,4 +1,4 @@
-"""A receiver's audio with no header: one channel of 16-bit samples, which becomes cs16."""
+"""Convert a receiver's raw audio, which is one channel of 16-bit samples, to cs16."""
 
 import io
 from typing import Any
@@ -6,13 +6,13 @@ from typing import Any
 SAMPLE_BYTES = 2
 
 
-class Widener:
-    """Each sample becomes I, with Q zero. Half a sample waits for its other half."""
+class MonoToIq:
+    """Makes each audio sample I, with a Q of zero. An odd byte is kept for the next call."""
 
     def __init__(self) -> None:
         self._rest = b""
 
-    def widen(self, data: bytes) -> bytearray:
+    def convert(self, data: bytes) -> bytearray:
         data = self._rest + data
         whole = len(data) - len(data) % SAMPLE_BYTES
         self._rest, pairs = data[whole:], bytearray(2 * whole)
@@ -21,8 +21,10 @@ class Widener:
 
 
 class MonoPipe(io.RawIOBase):
+    """Reads a pipe of raw audio as cs16."""
+
     def __init__(self, file: io.RawIOBase) -> None:
-        self._file, self._widener, self._ready = file, Widener(), bytearray()
+        self._file, self._mono_to_iq, self._ready = file, MonoToIq(), bytearray()
 
     def readable(self) -> bool:
         return True
@@ -32,7 +34,7 @@ class MonoPipe(io.RawIOBase):
 
     def readinto(self, buffer: Any, /) -> int:
         while not self._ready and (data := self._file.read(max(len(buffer) // 2, 1))):
-            self._ready = self._widener.widen(data)
+            self._ready = self._mono_to_iq.convert(data)
         count = min(len(buffer), len(self._ready))
         buffer[:count], self._ready = self._ready[:count], self._ready[count:]
         return count

@@ -1,4 +1,4 @@
-"""Where a recording's samples are, and what is known of them."""
+"""Describe a recording: where its samples lie, their format, and how to open them."""
 
 import io
 import os
@@ -20,7 +20,7 @@ FORMATS = {sample_format.name.lower(): sample_format for sample_format in Sample
 
 
 class FileSlice(FileView):
-    """The part of a file that holds the samples."""
+    """Reads the range of a file's bytes that holds the samples."""
 
     def __init__(self, path: str, offset: int, size: int) -> None:
         self._offset, self._size, self._at = offset, size, 0
@@ -50,31 +50,33 @@ class Segment(NamedTuple):
     """A run of samples with no break in time."""
 
     samples: int
-    pause: int  # before it, in samples
+    pause: int  # the length of the break before this segment, in samples
     start_ns: int
 
 
 @dataclass(frozen=True)
 class Recording:
-    path: str  # of the samples, or "-"
+    """Everything that is known about a recording. `open` reads it as plain samples."""
+
+    path: str  # the file that holds the samples, or "-"
     sample_format: SampleFormat
     rate_hz: float | None = None
     centre_hz: float | None = None
-    start_ns: int = 0  # Unix time of the first sample, if known
-    size: int | None = None  # bytes that `open` gives, unless it is a pipe
-    window: tuple[int, int] | None = None  # offset and size, if the file holds more than samples
+    start_ns: int = 0  # the Unix time of the first sample, or 0 if that is not known
+    size: int | None = None  # how many bytes `open` gives, or None for a pipe
+    window: tuple[int, int] | None = None  # the samples' offset and size, if the file holds more
     coding: Coding | None = None
-    named_centre_hz: float | None = None  # what the file's name suggests
-    channels: int | None = None  # if it is sound
-    captures: tuple[Capture, ...] = ()  # unless the file is one plain run of samples
-    stored_dtype: str = ""  # of the captures' I and Q
-    segments: tuple[Segment, ...] = ()  # of what `open` gives, once the captures are arranged
+    named_centre_hz: float | None = None  # the centre that the file's name suggests
+    channels: int | None = None  # set only for sound
+    captures: tuple[Capture, ...] = ()  # empty if the file is one plain run of samples
+    stored_dtype: str = ""  # the NumPy type of the captures' I and Q in the file
+    segments: tuple[Segment, ...] = ()  # the timing of the samples, which `timeline` fills in
 
-    def _widened(self, pipe: io.RawIOBase) -> io.RawIOBase:
+    def _as_iq(self, pipe: io.RawIOBase) -> io.RawIOBase:
         return MonoPipe(pipe) if self.channels == 1 else pipe
 
     def as_audio(self) -> "Recording":
-        """Samples with no header are one channel of 16 bits."""
+        """Return the recording as audio. A file with no header is one channel of 16 bits."""
         if self.channels:
             return self
         mono = replace(self, sample_format=SampleFormat.CS16, channels=1)
@@ -84,21 +86,21 @@ class Recording:
 
     def open(self) -> io.RawIOBase:
         if self.path == STANDARD_INPUT:
-            return self._widened(io.FileIO(sys.stdin.fileno(), closefd=False))
+            return self._as_iq(io.FileIO(sys.stdin.fileno(), closefd=False))
         if self.captures:
             from coherer_dsp.recordings.capture_reader import CaptureReader  # it loads Numba
 
             return CaptureReader(self.path, self.captures, self.stored_dtype, self.sample_format)
         file = FileSlice(self.path, *self.window) if self.window else io.FileIO(self.path)
         if self.coding is None:
-            return self._widened(file)
+            return self._as_iq(file)
         from coherer_dsp.recordings.conversion import ConvertingReader  # soundfile is slow to load
 
         return ConvertingReader(file, self.sample_format, **asdict(self.coding))
 
 
 def size_of(path: Path) -> int | None:
-    """None for a pipe. Refuses what cannot be read."""
+    """Return a file's size, or None for a pipe. Raise InputError if it cannot be read."""
     try:
         status = path.stat()
         if not stat.S_ISFIFO(status.st_mode):  # opening a named pipe would use up its writer
@@ -112,8 +114,8 @@ def size_of(path: Path) -> int | None:
 
 
 def unix_ns(start: datetime) -> int:
-    """A time with no zone is UTC."""
+    """Return a time in Unix nanoseconds. A time with no zone is taken as UTC."""
     if not 1970 <= start.year < 2200:
-        raise ValueError(f"it starts in the year {start.year}")
+        raise ValueError(f"the recording cannot have started in the year {start.year}")
     since = start.replace(tzinfo=start.tzinfo or UTC) - datetime.fromtimestamp(0, UTC)
     return 1000 * (since // timedelta(microseconds=1))

@@ -1,4 +1,4 @@
-"""SigMF: find a recording's dataset, beside its metadata or in an archive, and its captures."""
+"""Find a SigMF recording's dataset, beside its metadata or in an archive, and its captures."""
 
 import logging
 import tarfile
@@ -17,73 +17,80 @@ log = logging.getLogger(__name__)
 
 META, DATA, ARCHIVE, COLLECTION = ".sigmf-meta", ".sigmf-data", ".sigmf", ".sigmf-collection"
 COMPRESSED = (".sigmf.gz", ".sigmf.xz", ".sigmf.zip")
-MAX_MEMBERS = 1000  # of an archive
+MAX_MEMBERS = 1000  # no more of an archive's members are read, which limits time and memory
 
 
-def _in_order(found: Metadata) -> list[tuple[int, CaptureFields]]:
-    """Each capture with its first sample in the dataset. The first starts at 0."""
-    pairs = sorted(((c.sample_start or 0, c) for c in found.captures), key=lambda pair: pair[0])
+def _sorted_captures(metadata: Metadata) -> list[tuple[int, CaptureFields]]:
+    """Return the captures in order, each with its first sample in the dataset, starting at 0."""
+    pairs = sorted(((c.sample_start or 0, c) for c in metadata.captures), key=lambda pair: pair[0])
     # Indices should count from core:offset, but some recorders count from the dataset's start.
-    if pairs and pairs[0][0] >= found.whole.offset:
-        pairs = [(start - found.whole.offset, capture) for start, capture in pairs]
+    if pairs and pairs[0][0] >= metadata.global_fields.offset:
+        pairs = [(start - metadata.global_fields.offset, capture) for start, capture in pairs]
     if not pairs or pairs[0][0]:
         pairs.insert(0, (0, CaptureFields(frequency=pairs[0][1].frequency if pairs else None)))
     return pairs
 
 
 def _captures(
-    name: str, found: Metadata, sample_bytes: int, at: int, end: int
+    name: str, metadata: Metadata, sample_bytes: int, at: int, end: int
 ) -> Iterator[Capture]:
-    """Those that have samples between the bytes `at` and `end` of the file."""
-    pairs, centre_hz, lost = _in_order(found), None, None
-    skew = None if pairs[0][1].sample_start is None else 0  # global index less sample index
+    """Yield the captures that have samples between the bytes `at` and `end` of the file."""
+    pairs, centre_hz, lost = _sorted_captures(metadata), None, None
+    skew = None if pairs[0][1].sample_start is None else 0  # global index minus sample index
     for n, (start, fields) in enumerate(pairs):
         at += fields.header_bytes
-        samples, spare = divmod(max(end - at, 0), sample_bytes)
+        samples, spare_bytes = divmod(max(end - at, 0), sample_bytes)
         last = n + 1 == len(pairs)
-        cut = not last and pairs[n + 1][0] - start > samples
-        if not (last or cut):
+        is_cut_short = not last and pairs[n + 1][0] - start > samples
+        if not (last or is_cut_short):
             samples = pairs[n + 1][0] - start
         if fields.global_index is not None:
             new_skew = fields.global_index - (fields.sample_start or 0)
             lost, skew = None if skew is None else (lost or 0) + new_skew - skew, new_skew
         centre_hz = fields.frequency or centre_hz
         if samples:
-            start_ns = unix_ns(fields.started) if fields.started else None
+            start_ns = unix_ns(fields.start_time) if fields.start_time else None
             yield Capture(at, samples, centre_hz, start_ns, lost)
             lost = None
-        if cut:
+        if is_cut_short:
             log.warning(
-                "the samples end before the last %d of the captures in %s", len(pairs) - n - 1, name
-            )
+                "the samples end before the last %d of the captures in %s; "
+                "check that the recording was copied whole",
+                len(pairs) - n - 1, name,
+            )  # fmt: skip
             return
-        if last and spare:
+        if last and spare_bytes:
             log.warning("the input ends in the middle of a sample, which is left out")
         at += samples * sample_bytes
 
 
 def _describe(
-    name: str, found: Metadata, given: SampleFormat | None, data: Path, at: int, size: int | None
+    name: str, metadata: Metadata, given: SampleFormat | None, data: Path, at: int, size: int | None
 ) -> Recording:
-    """The dataset is the `size` bytes from `at` in the file `data`, or else a pipe."""
-    whole = found.whole
+    """Describe the dataset that is `size` bytes from `at` in `data`. A pipe's size is None."""
+    global_fields = metadata.global_fields
     dtype, sample_format = (
-        sigmf_metadata.sample_type(name, whole.datatype) if given is None else (given.dtype, given)
+        sigmf_metadata.sample_type(name, global_fields.datatype)
+        if given is None
+        else (given.dtype, given)
     )
-    (_, first), *later = _in_order(found)
-    start_ns = unix_ns(first.started) if first.started else 0
+    (_, first), *later = _sorted_captures(metadata)
+    start_ns = unix_ns(first.start_time) if first.start_time else 0
     recording = Recording(
-        str(data), sample_format, whole.sample_rate, first.frequency or None, start_ns, size
+        str(data), sample_format, global_fields.sample_rate, first.frequency or None, start_ns, size
     )
-    framed = first.header_bytes or whole.trailing_bytes
-    import numpy as np  # which a node with a radio does without
+    has_padding = first.header_bytes or global_fields.trailing_bytes
+    import numpy as np  # imported here, since a node with a radio plans its run without NumPy
 
-    if not (later or framed) and np.dtype(dtype) == sample_format.dtype:
+    if not (later or has_padding) and np.dtype(dtype) == sample_format.dtype:
         return replace(recording, window=(at, size) if at and size is not None else None)
     if size is None:
-        raise InputError(f"{name} describes more than plain samples, so {data} must be a file")
-    end = at + size - whole.trailing_bytes
-    captures = tuple(_captures(name, found, 2 * np.dtype(dtype).itemsize, at, end))
+        raise InputError(
+            f"{name} describes captures, padding or a type that a pipe cannot give; "
+            f"make {data} an ordinary file"
+        )
+    end = at + size - global_fields.trailing_bytes
+    captures = tuple(_captures(name, metadata, 2 * np.dtype(dtype).itemsize, at, end))
     if not captures:
         raise InputError(
             f"{name} leaves no samples in {data}; check core:header_bytes and core:trailing_bytes, "
@@ -93,9 +100,9 @@ def _describe(
     return replace(recording, size=size, captures=captures, stored_dtype=dtype)
 
 
-def _dataset(name: str, found: Metadata, usual: str, present: set[str]) -> str:
-    """The name of the dataset's file, given the names of those beside the metadata."""
-    stated = found.whole.dataset
+def _dataset_name(name: str, metadata: Metadata, usual: str, present: set[str]) -> str:
+    """Return the name of the dataset's file. `present` names the files beside the metadata."""
+    stated = metadata.global_fields.dataset
     if stated and stated not in present and usual in present:  # the pair was renamed
         log.warning(
             "%s has core:dataset %r, which is not beside it; reading %s", name, stated, usual
@@ -103,55 +110,66 @@ def _dataset(name: str, found: Metadata, usual: str, present: set[str]) -> str:
         return usual
     if stated and stated not in present:
         raise InputError(
-            f"{name} has core:dataset {stated!r}, but no file of that name is in its folder"
+            f"{name} has core:dataset {stated!r}, but no file of that name is in its folder; "
+            "put the file there, or correct core:dataset"
         )
-    if not stated and found.whole.metadata_only and usual not in present:
-        raise InputError(f"{name} has core:metadata_only, so no samples come with it")
+    if not stated and metadata.global_fields.metadata_only and usual not in present:
+        raise InputError(
+            f"{name} has core:metadata_only, so it has no samples; put {usual} beside it"
+        )
     return stated or usual
 
 
 def read_pair(path: Path, given: SampleFormat | None) -> Recording:
+    """Describe the recording whose metadata file or data file is at `path`."""
     meta = path.with_suffix(META)
-    size_of(meta)
+    size_of(meta)  # raises InputError if the file cannot be read
     with meta.open("rb") as file:
-        found = sigmf_metadata.read(str(meta), file)
+        metadata = sigmf_metadata.read(str(meta), file)
     usual = path.with_suffix(DATA).name
-    present = {other.name for other in meta.parent.iterdir()} if found.whole.dataset else set()
+    present = (
+        {other.name for other in meta.parent.iterdir()} if metadata.global_fields.dataset else set()
+    )
     present |= {usual} if meta.with_name(usual).exists() else set()
-    data = meta.with_name(_dataset(str(meta), found, usual, present))
-    return _describe(str(meta), found, given, data, 0, size_of(data))
+    data = meta.with_name(_dataset_name(str(meta), metadata, usual, present))
+    return _describe(str(meta), metadata, given, data, 0, size_of(data))
 
 
 def read_archive(path: Path, given: SampleFormat | None) -> Recording:
-    """The samples are read where they lie, so nothing is unpacked."""
+    """Describe the recording in a SigMF archive, whose samples are read without unpacking."""
     name = f"the metadata in {path}"
     try:
         with tarfile.open(path, "r:") as archive:
             members = {
                 PurePosixPath(member.name): member
                 for member, _ in zip(archive, range(MAX_MEMBERS), strict=False)
-                if member.isfile() and not Path(member.name).name.startswith("._")  # macOS's
+                # macOS adds a "._" file for each real file.
+                if member.isfile() and not Path(member.name).name.startswith("._")
             }
-            metas = [member for member in members if member.suffix == META]
-            if len(metas) != 1:
+            meta_paths = [member for member in members if member.suffix == META]
+            if len(meta_paths) != 1:
                 raise InputError(
-                    f"{path} holds {len(metas)} recordings; unpack it, and name one {META} file"
+                    f"{path} holds {len(meta_paths)} recordings; "
+                    f"unpack it, and name one {META} file"
                 )
-            file = archive.extractfile(members[metas[0]])
+            file = archive.extractfile(members[meta_paths[0]])
             assert file
-            found = sigmf_metadata.read(name, file)
+            metadata = sigmf_metadata.read(name, file)
     except (tarfile.TarError, OverflowError, RecursionError) as error:
         raise InputError(f"{path} is not a whole, plain tar archive ({error}); unpack it") from None
-    datas = [member for member in members if member.suffix == DATA]
-    usual = datas[0] if len(datas) == 1 else metas[0].with_suffix(DATA)
-    files = {p.name: m for p, m in members.items() if p.parent == metas[0].parent or p == usual}
-    data = files.get(_dataset(name, found, usual.name, set(files)))
+    data_paths = [member for member in members if member.suffix == DATA]
+    usual = data_paths[0] if len(data_paths) == 1 else meta_paths[0].with_suffix(DATA)
+    files = {
+        p.name: m for p, m in members.items() if p.parent == meta_paths[0].parent or p == usual
+    }
+    data = files.get(_dataset_name(name, metadata, usual.name, set(files)))
     if data is None or data.issparse():
         raise InputError(f"{path} holds no plain {DATA} file for its metadata; unpack it")
-    return _describe(name, found, given, path, data.offset_data, data.size)
+    return _describe(name, metadata, given, path, data.offset_data, data.size)
 
 
 def refuse_unreadable(path: Path) -> None:
+    """Raise InputError for the kinds of SigMF file that cannot be read directly."""
     if path.suffix == COLLECTION:
         raise InputError(f"{path} is a SigMF collection; name the {META} file of one recording")
     if path.name.endswith(COMPRESSED):

@@ -1,4 +1,4 @@
-"""SigMF's metadata file: the fields of its core namespace that bear on reading the samples."""
+"""Read and write the fields of SigMF's core namespace that affect how samples are read."""
 
 import json
 import logging
@@ -14,16 +14,17 @@ from coherer_dsp.recordings.recording import unix_ns
 
 log = logging.getLogger(__name__)
 
-MAX_BYTES = 16 << 20
-WRITTEN = ("cu8", "ci8", "ci16_le", "cf32_le")  # by sample format
-# Byte order means nothing for single bytes, but some recorders state it. Others never do.
+MAX_BYTES = 16 << 20  # limits the memory that parsing takes
+WRITTEN_DATATYPES = ("cu8", "ci8", "ci16_le", "cf32_le")  # by sample format
+# The byte order is optional: some recorders state it even for single bytes, and some never do.
 DATATYPE = re.compile(r"([cr])(f32|f64|i32|i16|u32|u16|i8|u8)(?:_([lb])e)?")
+# The format in which each type of value is read. All other types are read as cf32.
 READ_AS = {
     "u8": SampleFormat.CU8,
     "i8": SampleFormat.CS8,
     "u16": SampleFormat.CS16,
     "i16": SampleFormat.CS16,
-}  # and the rest as cf32
+}
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
 
@@ -42,7 +43,7 @@ class Global(msgspec.Struct, omit_defaults=True, rename=lambda name: f"core:{nam
     metadata_only: bool = False
     offset: Count = 0
     trailing_bytes: Count = 0
-    extensions: list[Extension | str] | dict[str, object] | None = None  # a table before 1.0
+    extensions: list[Extension | str] | dict[str, object] | None = None  # a dict before SigMF 1.0
 
 
 class CaptureFields(msgspec.Struct, omit_defaults=True, rename=lambda name: f"core:{name}"):
@@ -50,50 +51,54 @@ class CaptureFields(msgspec.Struct, omit_defaults=True, rename=lambda name: f"co
     frequency: float | None = None
     header_bytes: Count = 0
     global_index: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)] | None = None
-    started: datetime | None = msgspec.field(name="core:datetime", default=None)
+    start_time: datetime | None = msgspec.field(name="core:datetime", default=None)
 
     def __post_init__(self) -> None:
-        if self.started:
-            unix_ns(self.started)
+        if self.start_time:
+            unix_ns(self.start_time)  # raises ValueError for an impossible year
 
 
-class Metadata(msgspec.Struct, rename={"whole": "global"}):
-    whole: Global
+class Metadata(msgspec.Struct, rename={"global_fields": "global"}):
+    global_fields: Global
     captures: list[CaptureFields] = []
 
 
 def write(sample_format: SampleFormat, rate_hz: float, centre_hz: float, start_ns: int) -> bytes:
-    started = datetime.fromtimestamp(0, UTC) + timedelta(microseconds=start_ns // 1000)
-    whole = Global(WRITTEN[sample_format], rate_hz, "1.2.0")
-    fields = msgspec.to_builtins(Metadata(whole, [CaptureFields(0, centre_hz, started=started)]))
+    """Return the metadata file of a recording with one capture."""
+    start_time = datetime.fromtimestamp(0, UTC) + timedelta(microseconds=start_ns // 1000)
+    global_fields = Global(WRITTEN_DATATYPES[sample_format], rate_hz, "1.2.0")
+    fields = msgspec.to_builtins(
+        Metadata(global_fields, [CaptureFields(0, centre_hz, start_time=start_time)])
+    )
     return json.dumps(fields | {"annotations": []}, indent=2).encode()
 
 
 def read(name: str, file: IO[bytes]) -> Metadata:
+    """Parse and check a metadata file. `name` identifies the file in errors."""
     text = file.read(MAX_BYTES + 1)
     if len(text) > MAX_BYTES:
         raise InputError(f"{name} is over {MAX_BYTES >> 20} MB; remove its annotations")
     try:
-        found = msgspec.convert(json.loads(text), Metadata)
+        metadata = msgspec.convert(json.loads(text), Metadata)
     except UnicodeError:
         raise InputError(f"{name} is not UTF-8 text; save it as UTF-8") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{name} is not valid SigMF metadata: {error}") from None
-    if found.whole.num_channels != 1:
+    if metadata.global_fields.num_channels != 1:
         raise InputError(
-            f"{name} has core:num_channels {found.whole.num_channels}, and several channels "
-            "cannot be read; export one"
+            f"{name} has core:num_channels {metadata.global_fields.num_channels}, "
+            "and several channels cannot be read; export one channel"
         )
-    if any(capture.sample_start is None for capture in found.captures[1:]):
+    if any(capture.sample_start is None for capture in metadata.captures[1:]):
         raise InputError(f"{name} has a capture without core:sample_start; add it")
-    for extension in found.whole.extensions or ():
+    for extension in metadata.global_fields.extensions or ():
         if isinstance(extension, Extension) and not extension.optional:
             log.warning("%s needs the extension %r, which is ignored", name, extension.name)
-    return found
+    return metadata
 
 
 def sample_type(name: str, datatype: str) -> tuple[str, SampleFormat]:
-    """The NumPy type of I and of Q in the dataset, and the format in which they are read."""
+    """Return the NumPy type of the dataset's I and Q, and the format in which they are read."""
     if not (found := DATATYPE.fullmatch(datatype)):
         raise InputError(
             f"{name} has core:datatype {datatype!r}, which SigMF does not define; "

@@ -10,14 +10,19 @@ from coherer_dsp.recordings.recording import Recording, Segment
 
 log = logging.getLogger(__name__)
 
-ROUNDING_NS = 1_000_000  # a start time this near the sample count's is no pause
-JITTER_NS = 10**9  # a start time this near it does not overrule a count of lost samples
-MAX_PAUSE_S = 86_400  # on the sample clock, which must not overflow; capture times are not limited
-MAX_REPLAYED_PAUSE_S = 12.0  # long enough that no CPR pair spans it, and short enough to wait for
+# A capture's stated start is compared with the time that the sample count gives. A difference under
+# ROUNDING_NS is no pause. A difference under JITTER_NS does not overrule a count of lost samples.
+ROUNDING_NS, JITTER_NS = 1_000_000, 10**9
+MAX_PAUSE_S = 86_400  # keeps the sample clock from overflowing; capture times are not limited
+# A replay's longest pause is short enough to wait for, and long enough that a decoder does not pair
+# messages across it, as it does Mode S positions.
+MAX_REPLAYED_PAUSE_S = 12.0
 
 
-def _timed(captures: Sequence[Capture], start_ns: int, rate_hz: float) -> Iterator[Segment]:
-    """A segment for each capture. One without a start time is timed by the count of samples."""
+def _capture_segments(
+    captures: Sequence[Capture], start_ns: int, rate_hz: float
+) -> Iterator[Segment]:
+    """Yield a segment for each capture. A capture with no start time is timed by sample count."""
     steps = (
         before.samples + max(capture.lost or 0, 0)
         for before, capture in itertools.pairwise(captures)
@@ -35,7 +40,8 @@ def _timed(captures: Sequence[Capture], start_ns: int, rate_hz: float) -> Iterat
         yield Segment(capture.samples, pause, origin_ns + since_ns)
 
 
-def _joined(segments: list[Segment], new: Segment, rate_hz: float) -> bool:
+def _continues(segments: list[Segment], new: Segment, rate_hz: float) -> bool:
+    """Return whether a new segment continues the last segment with no break in time."""
     if not segments or new.pause:
         return False
     last = segments[-1]
@@ -45,11 +51,15 @@ def _joined(segments: list[Segment], new: Segment, rate_hz: float) -> bool:
 def arrange(
     recording: Recording, rate_hz: float, shift_hz: Callable[[float | None], float | None]
 ) -> Recording:
-    """`shift_hz` says how far to move a capture with a given centre, or None to leave it out."""
+    """Return the recording with its captures shifted to one centre, and joined into segments.
+
+    `shift_hz` takes a capture's centre. It returns the frequency shift for that capture, or None to
+    leave the capture out.
+    """
     kept: list[Capture] = []
     segments: list[Segment] = []
     skipped, left_out = 0, []
-    timed = _timed(recording.captures, recording.start_ns, rate_hz)
+    timed = _capture_segments(recording.captures, recording.start_ns, rate_hz)
     for capture, segment in zip(recording.captures, timed, strict=True):
         if (moved_hz := shift_hz(capture.centre_hz)) is None:
             skipped += segment.pause + segment.samples
@@ -57,14 +67,15 @@ def arrange(
             continue
         pause = min(skipped + segment.pause, int(MAX_PAUSE_S * rate_hz)) if kept else 0
         segment, skipped = segment._replace(pause=pause), 0
-        kept.append(replace(capture, shift=moved_hz / rate_hz))
-        if _joined(segments, segment, rate_hz):
+        kept.append(replace(capture, shift_cycles=moved_hz / rate_hz))
+        if _continues(segments, segment, rate_hz):
             segments[-1] = segments[-1]._replace(samples=segments[-1].samples + segment.samples)
         else:
             segments.append(segment)
     if left_out:
         log.warning(
-            "leaving out %d of %d captures, which are tuned away from the signal, as to %g MHz",
+            "leaving out %d of %d captures, which are tuned away from the signal; "
+            "the first is centred on %g MHz",
             len(left_out), len(recording.captures), left_out[0] / 1e6,
         )  # fmt: skip
     if any(b.start_ns < a.start_ns for a, b in itertools.pairwise(segments)):

@@ -57,7 +57,7 @@ def test_each_channel_has_only_its_own_signal_mirrored_or_not():
 
 
 @pytest.mark.parametrize("rate_hz", [8000, 11_025, 48_000, 384_000])
-def test_of_audio_the_left_is_resampled(rate_hz):
+def test_only_the_left_channel_of_audio_is_resampled(rate_hz):
     count = rate_hz // 5
     stereo = tone(3400, rate_hz, 0, count).real + 1j * tone(500, rate_hz, 0, count).real
     (heard,) = channelised(stereo, rate_hz, [0], audio=True)

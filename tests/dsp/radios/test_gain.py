@@ -26,14 +26,14 @@ def control(tmp_path, monkeypatch):
     )
 
 
-def hear(gain, noise_dbfs, advice=""):
-    """The last report after three seconds of that noise."""
+def report_after(gain, noise_dbfs, advice=""):
+    """Return the last report after three seconds at this noise floor."""
     return [gain.observe(Radio(noise_dbfs, advice=advice), now_s) for now_s in range(3)][-1]
 
 
 @contextlib.contextmanager
 def rtl_tcp(control, tuner, **controls):
-    """The control of an open radio, and a function that reads the next gain that it sent."""
+    """Give an open radio's gain control, and a function that reads the next gain sent."""
 
     def next_gain():
         while (command := struct.unpack(">Bi", client.recv(5, socket.MSG_WAITALL)))[0] != 4:
@@ -53,13 +53,13 @@ def rtl_tcp(control, tuner, **controls):
     ("address", "before", "after", "words"),
     [("rtlsdr", 49.6, 29.7, "-g 29.7"), ("hackrf", 72, 52, "-l 24 -g 28")],
 )
-def test_a_program_is_restarted_at_the_new_gain_which_a_new_stage_keeps(
+def test_a_new_gain_restarts_the_radio_s_program_and_survives_a_restart_of_the_stage(
     control, tmp_path, address, before, after, words
 ):
     gain = control(address, gain_db="auto", bias_tee=True)
     with contextlib.closing(gain.open()) as radio:
         until(lambda: radio.read(0.1))
-        report = hear(gain, -10, levels.NOISY)
+        report = report_after(gain, -10, levels.NOISY)
         assert (report.gain_db, report.gain_change.to_db, report.advice) == (before, after, "")
         assert (gain.apply(), gain.apply()) == (radio, None)
         until(lambda: radio.read(0.1))
@@ -68,27 +68,27 @@ def test_a_program_is_restarted_at_the_new_gain_which_a_new_stage_keeps(
         assert "rtl_biast -d 0 -b 0" not in calls
     again = control(address, gain_db="auto")
     with contextlib.closing(again.open()):
-        assert hear(again, -30).gain_db == after
+        assert report_after(again, -30).gain_db == after
 
 
 @pytest.mark.parametrize(("tuner", "sent"), [(5, [496, 297]), (1, [420, 215])])
 def test_rtl_tcp_is_sent_its_own_tuner_s_steps(control, tuner, sent):
     with rtl_tcp(control, tuner, gain_db="auto") as (gain, next_gain):
-        hear(gain, -10)
+        report_after(gain, -10)
         assert not gain.apply().restarts
         assert [next_gain(), next_gain()] == sent
 
 
 def test_a_fixed_gain_is_reported_as_the_tuner_has_it_and_never_changed(control):
     with rtl_tcp(control, 5, gain_db=41) as (gain, next_gain):
-        report = hear(gain, -10, levels.NOISY)
+        report = report_after(gain, -10, levels.NOISY)
         assert (next_gain(), report.gain_db, report.advice) == (410, 42.1, levels.NOISY)
         assert gain.apply() is None
 
 
 def test_advice_is_given_only_at_a_limit_of_the_gain(control):
     with rtl_tcp(control, 5, gain_db="auto") as (gain, _):
-        assert "at the highest gain" in hear(gain, -45, levels.FAINT).advice
+        assert "at the highest gain" in report_after(gain, -45, levels.FAINT).advice
     assert levels.under_auto_gain(levels.FAINT, 0, (0, 9)) == ""
     assert "attenuator" in levels.under_auto_gain(levels.CLIPPED, 0, (0, 9))
 

@@ -1,4 +1,4 @@
-"""The rule, over simulated hours."""
+"""Test the rule of automatic gain over simulated hours."""
 
 import math
 import random
@@ -16,7 +16,7 @@ CONVERTER_DBFS = -47
 
 
 def follow(noise, hours=3, loud=lambda _: -99, steps=R82XX_DB, gain=None, error=lambda _: 0):
-    """Each change's time and gain, and the last noise floor.
+    """Return each change's time and gain, and the last noise floor.
 
     At each second, `noise` and `loud` give the levels at 50 dB of the noise and of 3% of samples.
     """
@@ -63,7 +63,7 @@ def test_no_steady_noise_makes_any_tuner_hunt(steps):
         assert all(a[1] > b[1] for a, b in pairwise(changes)), half_db
 
 
-def test_noise_that_swings_about_a_threshold_changes_it_once():
+def test_noise_that_swings_about_a_threshold_changes_the_gain_once():
     changes, _ = follow(lambda now_s: -24.6 + 2 * math.sin(now_s / 300), hours=6)
     assert len(changes) == 1
 
@@ -72,7 +72,7 @@ def test_loud_aircraft_that_pass_change_nothing():
     assert follow(lambda _: -28, loud=lambda now_s: 10 if now_s % 600 > 510 else -99)[0] == []
 
 
-def test_lasting_clipping_lowers_it_until_the_signals_are_gone():
+def test_lasting_clipping_lowers_the_gain_until_the_strong_signals_are_gone():
     changes, _ = follow(lambda _: -27, loud=lambda now_s: 6 if 600 < now_s < 2 * HOUR_S else -99)
     *falls, (raised_s, gain) = changes
     assert [710 <= at_s < 900 for at_s, _ in falls] == [True, True]
@@ -80,20 +80,20 @@ def test_lasting_clipping_lowers_it_until_the_signals_are_gone():
     assert raised_s > 2 * HOUR_S
 
 
-def test_strong_signals_never_push_the_noise_under_the_converter_s():
+def test_strong_signals_never_push_the_noise_under_the_quantisation_noise():
     changes, floor = follow(lambda _: -27, loud=lambda _: 40)
     assert changes[-1][0] < 300
     assert -38 < floor < -34
 
 
-def test_it_follows_a_lasting_change_each_way():
+def test_the_gain_follows_a_lasting_rise_or_fall_of_the_noise():
     changes, floor = follow(lambda now_s: -8 if HOUR_S < now_s < 2 * HOUR_S else -28)
     assert [at_s // 60 for at_s, _ in changes[:2]] == [60, 120]
     assert len(changes) <= 3
     assert floor > -34
 
 
-def test_interference_that_comes_and_goes_is_soon_waited_out():
+def test_intermittent_interference_soon_stops_changing_the_gain():
     changes, _ = follow(lambda now_s: -16 if now_s % 1200 < 600 else -28, hours=12)
     assert len(changes) <= 7
     assert changes[-1][0] < 2 * HOUR_S

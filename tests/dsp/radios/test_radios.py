@@ -41,7 +41,7 @@ def wait(seconds):
 
 
 def listen(opener, enough, reopen=True):
-    """The samples and the discontinuities of a live source, until there are `enough` of them."""
+    """Collect a live source's samples and discontinuities, until there are `enough`."""
     samples, discontinuities, buffer = bytearray(), [], memoryview(bytearray(1 << 18))
     deadline = time.monotonic() + 20
     with contextlib.closing(Live(opener, reopen, SIGNAL, Start.now(), wait)) as source:
@@ -107,7 +107,7 @@ def test_an_rtl_sdr_that_cannot_work_says_how_to_fix_it(stand_in, step, cause):
             "rtlsdr",
             "7",
             "play",
-            "the serial 7; those plugged in: 00000001, 00000000",
+            "the serial 7; set radio.serial to one that is plugged in: 00000001, 00000000",
         ),
         ("hackrf", None, "denied", "no permission"),
         ("hackrf", "a06", "denied", "no permission"),
@@ -115,7 +115,7 @@ def test_an_rtl_sdr_that_cannot_work_says_how_to_fix_it(stand_in, step, cause):
         ("hackrf", None, "broken", r"hackrf_set_freq\(\) failed"),
     ],
 )
-def test_a_radio_that_may_not_be_opened_is_told_from_a_missing_one(
+def test_a_lack_of_permission_is_distinguished_from_a_missing_radio(
     stand_in, address, serial, step, cause
 ):
     calls = stand_in(step)
@@ -204,7 +204,7 @@ def test_the_real_programs_take_our_flags_and_find_no_radio():
         drivers.find_radio()
 
 
-def test_rtl_tcp_is_greeted_tuned_and_called_again_when_it_hangs_up():
+def test_rtl_tcp_is_tuned_and_reconnected_after_the_server_closes():
     commands = []
 
     def serve():
@@ -226,7 +226,7 @@ def test_rtl_tcp_is_greeted_tuned_and_called_again_when_it_hangs_up():
 
 
 @pytest.mark.parametrize(("scheme", "kind"), [("zmq", zmq.XPUB), ("zmq-pull", zmq.PUSH)])
-def test_a_zeromq_stream_gives_its_samples_however_they_are_parted(scheme, kind):
+def test_a_zeromq_stream_gives_its_samples_however_messages_split_them(scheme, kind):
     def send():
         if kind == zmq.XPUB:
             sink.recv()  # the subscription

@@ -8,7 +8,7 @@ RATE_HZ, TRANSFER = 2.4e6, 131_072
 
 
 def estimates(seconds, ppm=0, lost_at=(), lost_s=0.0, held=(0, 0), reported=False):
-    """Seconds judged lost, from a radio whose transfers come up to 40 ms late."""
+    """Return the seconds judged lost from a radio whose transfers come up to 40 ms late."""
     estimator, jitter, found = SampleLossEstimator(RATE_HZ), random.Random(1), []
     step_s, due_s, now_s, losses = TRANSFER / RATE_HZ / (1 + ppm * 1e-6), 0.0, 0.0, list(lost_at)
     while due_s < seconds:
@@ -17,11 +17,11 @@ def estimates(seconds, ppm=0, lost_at=(), lost_s=0.0, held=(0, 0), reported=Fals
             due_s += lost_s
             losses.pop(0)
             if reported:
-                estimator.overrun()
+                estimator.note_overrun()
         # What was held up comes out at no more than three times the rate.
         now_s = max(now_s + step_s / 3, due_s + 0.04 * jitter.random() ** 4)
         now_s = held[1] if held[0] < now_s < held[1] else now_s
-        if lost := estimator.arrived(TRANSFER, int(now_s * 1e9)):
+        if lost := estimator.add_arrival(TRANSFER, int(now_s * 1e9)):
             found.append(lost / RATE_HZ)
     return found
 

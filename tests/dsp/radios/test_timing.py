@@ -97,7 +97,7 @@ def test_a_restart_after_a_slew_is_blind_for_as_long_as_it_took(monkeypatch):
 @pytest.mark.parametrize(
     ("spells_s", "blind_s"), [((5, 7, 9), 7), ((0, 6, 9), 6), ((5, 3.5), 3.5), ((3, 4, 3, 5, 9), 9)]
 )
-def test_a_stalled_pipe_is_trouble_and_blind_time_once(monkeypatch, spells_s, blind_s):
+def test_a_stalled_pipe_is_reported_and_counted_as_blind_time_once(monkeypatch, spells_s, blind_s):
     world = World(monkeypatch)
     assert world.listen(*spells_s) == {"radio": pytest.approx(blind_s, abs=0.01)}
     assert "stalled" in world.troubles[0]
@@ -110,7 +110,7 @@ def test_a_loss_just_before_a_failure_is_blind_time_too(monkeypatch):
     assert world.captured_ns == pytest.approx(world.time_ns(), abs=2e7)
 
 
-def test_a_pipe_may_be_slow_to_start_and_a_short_stall_is_the_driver_s(monkeypatch):
+def test_a_pipe_may_start_slowly_and_a_short_stall_is_a_driver_loss(monkeypatch):
     world = World(monkeypatch)
     assert world.listen(0, 4.5, 5, 1.5, 9) == {"driver": pytest.approx(1.5, abs=0.01)}
     assert world.troubles == [""]

@@ -15,7 +15,7 @@ from tests.support.running import until
 
 @pytest.fixture
 def sender():
-    """Connected to a port of this machine that is free."""
+    """Give a socket that is connected to a free local port."""
     with socket.socket(type=socket.SOCK_DGRAM) as end:
         with socket.socket(type=socket.SOCK_DGRAM) as free:
             free.bind(("127.0.0.1", 0))
@@ -58,7 +58,7 @@ def test_a_silence_is_blind_time_and_the_port_stays_open_for_squelched_audio(sen
     with contextlib.closing(source):
         lost = until(source.resume)
         assert lost.samples > 0.1 * 48e3
-        assert (lost.cause, lost.trouble) == ("radio", "nothing is being sent to it")
+        assert (lost.cause, lost.trouble) == ("radio", live.NO_SENDER)
         sender.send(bytes(2000))
         while not (got := source.readinto(buffer)):
             assert source.resume()

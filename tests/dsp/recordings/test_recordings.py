@@ -225,7 +225,7 @@ def test_the_iq_recorder_keeps_the_latest_samples_in_its_limit_and_splits_at_a_l
 
 
 def test_the_recorder_logs_any_error_and_its_thread_goes_on(tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr(iq_recorder, "PAUSE_S", 0)
+    monkeypatch.setattr(iq_recorder, "RETRY_S", 0)
     recorder = IqRecorder(tmp_path, 100_000, SIGNAL, 1090e6)
     recorder.put(0, 10**21, bytes(100))  # a time that has no date
     recorder.put(50, 0, bytes(200))

@@ -116,7 +116,7 @@ def test_each_capture_has_its_own_time(tmp_path, captures, whole, segments):
         ({"captures": [at(0), at(5, "61:00")]}, r"captures\[1\].core:datetime"),
     ],
 )
-def test_what_cannot_be_read_names_its_cause(tmp_path, given, cause):
+def test_an_unreadable_recording_gives_an_error_that_names_the_cause(tmp_path, given, cause):
     with pytest.raises(InputError, match=cause):
         identify_recording(write(tmp_path, **given))
 
@@ -129,7 +129,7 @@ def test_what_cannot_be_read_names_its_cause(tmp_path, given, cause):
         ({"captures": [at(0), at(101)]}, "end before the last 1 of the captures"),
     ],
 )
-def test_what_is_passed_over_gets_a_warning(tmp_path, caplog, given, warning):
+def test_ignored_metadata_gets_a_warning(tmp_path, caplog, given, warning):
     assert samples_of(identify_recording(write(tmp_path, **given))) == DATA
     assert warning in caplog.text
 
