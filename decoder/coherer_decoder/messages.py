@@ -117,15 +117,22 @@ class FieldParser(Protocol):
 
 
 class Follower(Protocol):
-    """Follows downlinks in capture time, and returns their events."""
+    """Watches a stream's frames and messages over time, and reports events such as a lost lock.
 
-    def hear(self, frames: Array, messages: Array, late: bool) -> list[Observation]: ...
+    The methods return the events that they find, for the log and central. Times are capture times.
+    """
 
-    def tick(self, decoded_ns: int) -> list[Observation]: ...
+    def hear(self, frames: Array, messages: Array, late: bool) -> list[Observation]:
+        """Take one job's frames and messages, which are `late` if they come from the spill."""
 
-    def close(self, at_ns: int) -> list[Observation]: ...
+    def tick(self, decoded_ns: int) -> list[Observation]:
+        """Note that the frames up to this time have been decoded or dropped."""
 
-    def shown(self, since_ns: int) -> dict[str, Any]: ...
+    def close(self, at_ns: int) -> list[Observation]:
+        """Note that the stream has ended."""
+
+    def shown(self, since_ns: int) -> dict[str, Any]:
+        """Return the protocol's own keys of band.json. The HTTP server's thread calls this."""
 
 
 def common_fields(messages: Array) -> Iterator[tuple[bytes, dict[str, Any]]]:

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from coherer_core.sections import Section, about
-from coherer_node.protocols.declaration import Callsigns, Format, Numbers, Protocol
+from coherer_node.protocols.declaration import Callsigns, Format, Map, Numbers, Protocol
 
 LAST_SENTENCE = rb"![A-Z]{5},(\d+),\1,.*\n"  # whose number is the count of sentences
 
@@ -33,7 +33,10 @@ PROTOCOL = Protocol(
     scene="coherer_bench.ais.scene:BUSY",
     scene_flags=SceneFlags,
     scoring="coherer_bench.ais.scoring",
-    ship_map="coherer_node.ais.ships:ShipMap",
+    map=Map(
+        tracker="coherer_node.ais.ships:ShipMap", targets="ships", other_files=("receiver.json",)
+    ),
+    page="coherer_node.ais",
     audio_rates_hz=(22_050, 384e3),
     frame_rate_hz=38_400,
     frame_format="cf32",

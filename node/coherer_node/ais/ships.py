@@ -8,6 +8,7 @@ from coherer_core.kernels import Array
 from coherer_decoder.ais.field_types import Fields
 from coherer_decoder.ais.fields import OTHERS_POSITION_TYPES, read_fields
 from coherer_decoder.messages import payloads
+from coherer_node.protocols.tracker import Tracker
 
 STALE_S = 600.0  # a moored ship reports every 3 minutes, so it may miss two reports
 MAX_SHIPS = 4096
@@ -40,11 +41,11 @@ class Ship:
         return {"mmsi": mmsi, "kind": "ship", **self.particulars, **motion, **heard}
 
 
-class ShipMap:
-    """Use it from one thread. `now_s` is on any steady clock, and `wall_s` is Unix time."""
+class ShipMap(Tracker):
+    """The last reported position and particulars of each AIS station."""
 
     def __init__(self, receiver: tuple[float, float] | None, refresh_s: float) -> None:
-        self._place, self._refresh_s = receiver, refresh_s
+        super().__init__(receiver, refresh_s)
         self._ships: dict[int, Ship] = {}  # heard longest ago first
         self._messages, self._range_m = 0, 0.0
 
@@ -69,24 +70,19 @@ class ShipMap:
         if "lat" in fields and "lon" in fields:
             ship.motion = {name: fields[name] for name in MOTION if name in fields}
             ship.placed_s = now_s
-            if self._place and not (remote or fields["repeat"]):  # a repeater's range is not ours
-                range_m = distance_m(self._place, (fields["lat"], fields["lon"]))
+            if self.receiver and not (remote or fields["repeat"]):  # a repeater's range is not ours
+                range_m = distance_m(self.receiver, (fields["lat"], fields["lon"]))
                 self._range_m = max(self._range_m, range_m)
 
     def files(self, now_s: float, wall_s: float) -> dict[str, Any]:
         self._ships = {m: ship for m, ship in self._ships.items() if now_s - ship.heard_s < STALE_S}
         ships = [ship.shown(mmsi, now_s) for mmsi, ship in self._ships.items()]
-        place = dict(zip(("lat", "lon"), self._place or (), strict=False))
+        place = dict(zip(("lat", "lon"), self.receiver or (), strict=False))
         return {
-            "receiver.json": {"refresh": round(1000 * self._refresh_s), **place},
+            "receiver.json": {"refresh": round(1000 * self.refresh_s), **place},
             "ships.json": {"now": round(wall_s, 3), "messages": self._messages, "ships": ships},
         }
 
-    def counts(self, now_s: float) -> dict[str, Any]:
-        """readsb's statistics have none for ships."""
-        return {}
-
     def take_range_m(self) -> float:
-        """The greatest range since the last call, or 0."""
         range_m, self._range_m = self._range_m, 0.0
         return range_m

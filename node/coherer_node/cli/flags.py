@@ -13,7 +13,7 @@ from coherer_core.errors import InputError
 from coherer_dsp.radios.tuning import AUTO
 from coherer_node.config import loading, settings
 from coherer_node.protocols.declaration import port_setting
-from coherer_node.protocols.registry import PROTOCOLS
+from coherer_node.protocols.registry import MAP_INPUTS, MERGER_INPUTS, PROTOCOLS
 
 log = logging.getLogger(__name__)
 
@@ -47,10 +47,10 @@ LIVE = {
     "central": "central.url",
     "token": "central.token",
     **{f"{name}-port": f"output.{port_setting(name)}" for name in (*settings.FORMATS, "jsonl")},
-    "mlat-port": "output.mlat_port",
+    **{f"{name}-port": f"output.{port_setting(name)}" for name in MAP_INPUTS},
     "http-port": "output.http_port",
-    "beast-in-port": "output.beast_in_ports",
-    "beast-in": "output.beast_in",
+    **{f"{name}-port": f"output.{each.ports_setting}" for name, each in MERGER_INPUTS.items()},
+    **{name: f"output.{each.urls_setting}" for name, each in MERGER_INPUTS.items()},
     "uuid": "output.uuid",
     "connect": "output.connect",
     "map": "output.map",

@@ -6,6 +6,7 @@ from pathlib import Path
 from coherer_core.errors import InputError
 from coherer_node.config.settings import FORMATS, Output, canonical_uuid, url_uuid
 from coherer_node.protocols.declaration import Protocol, port_setting, url_format
+from coherer_node.protocols.registry import MAP_INPUTS, MERGER_INPUTS
 
 log = logging.getLogger(__name__)
 
@@ -37,13 +38,28 @@ def station_uuid(output: Output) -> str | None:
     return _read_uuid(output.uuid_file) if output.uuid_file else None
 
 
-def check_feeding(protocol: Protocol, output: Output) -> None:
-    """Call it once the formats are known to be the protocol's."""
-    if (output.beast_in or output.beast_in_ports) and not protocol.merger:
-        raise InputError(
-            f"{protocol.title} takes no messages from other receivers; "
-            "leave output.beast_in and output.beast_in_ports out"
-        )
+def check_inputs(protocol: Protocol, output: Output) -> None:
+    """Refuse the settings of an input that the stream cannot use."""
+    for name, map_input in MAP_INPUTS.items():
+        if getattr(output, setting := port_setting(name)):
+            if not output.map:
+                raise InputError(f"{map_input.content} only go to the map; give output.map too")
+            if name not in protocol.input_names:
+                raise InputError(
+                    f"{protocol.title} takes no {map_input.content}; leave output.{setting} out"
+                )
+    for name, source in MERGER_INPUTS.items():
+        given = getattr(output, source.urls_setting) or getattr(output, source.ports_setting)
+        if given and name not in protocol.input_names:
+            messages = f"{source.format_title} messages" if protocol.merger else "messages"
+            raise InputError(
+                f"{protocol.title} takes no {messages} from other receivers; "
+                f"leave output.{source.urls_setting} and output.{source.ports_setting} out"
+            )
+
+
+def check_uuid(protocol: Protocol, output: Output) -> None:
+    """Refuse a malformed UUID, and warn of each feed that should have a UUID and has none."""
     cause = f"{output.uuid_file} is empty" if output.uuid_file else "the settings give none"
     try:
         if station_uuid(output):

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 from coherer_core.errors import InputError
 from coherer_node.config.settings import Output, Settings
-from coherer_node.protocols.declaration import Protocol, url_format
-from coherer_node.protocols.registry import PROTOCOLS
+from coherer_node.protocols.declaration import Protocol, port_setting, url_format
+from coherer_node.protocols.registry import MERGER_INPUTS, PROTOCOLS
 
-PORTS = [f"output.{name}" for name in Output.__struct_fields__ if name.endswith("_port")]
-REMOTE = "output.beast_in_ports", "output.beast_in"
+PORTS = [f"output.{key}" for key in Output.__struct_fields__ if key.endswith(("_port", "_ports"))]
+FETCHED_URLS = [f"output.{source.urls_setting}" for source in MERGER_INPUTS.values()]
 MAP, RECORD = "output.map", "record.folder"
 
 
@@ -41,13 +41,14 @@ class Stream(NamedTuple):
         used = not link.listen if setting == RECORD else self.protocol.has_map and not link.connect
         return os.path.realpath(self.value(setting)) if used and self.value(setting) else None
 
-    def can_serve(self, port: str) -> bool:
-        if port in REMOTE:
-            return self.protocol.merger is not None
-        name = port.removeprefix("output.").removesuffix("_port").replace("_", "-")
-        if name == "mlat":
-            return self.protocol.has_map and self.settings.output.map is not None
-        return name == "http" or self.protocol.writes(name)
+    def can_serve(self, setting: str) -> bool:
+        """Return whether the stream has a use for a setting in `PORTS` or `FETCHED_URLS`."""
+        key, protocol = setting.removeprefix("output."), self.protocol
+        if protocol.merger_input and key == protocol.merger_input.urls_setting:
+            return True
+        if protocol.map_input and key == port_setting(protocol.map_input.name):
+            return self.settings.output.map is not None
+        return key in protocol.port_settings.values()
 
 
 class Change(NamedTuple):
@@ -86,7 +87,7 @@ def _ports(streams: list[Stream], port: str) -> Iterator[Change]:
     taken: set[str] = set()
     for stream in streams if any(stream.can_serve(port) for stream in streams) else ():
         if stream.inherits(port):
-            host = "" if port == "output.beast_in" else stream.settings.output.host
+            host = "" if port in FETCHED_URLS else stream.settings.output.host
             if stream.can_serve(port) and not stream.settings.link.connect and host not in taken:
                 taken.add(host)
             else:
@@ -106,7 +107,7 @@ def _folders(streams: list[Stream], setting: str) -> Iterator[Change]:
 def changes(streams: list[Stream]) -> Iterator[Change]:
     for setting in USES:
         yield from _of_other_protocols(streams, setting)
-    for port in (*PORTS, *REMOTE):
+    for port in (*PORTS, *FETCHED_URLS):
         yield from _ports(streams, port)
     for stream in streams:  # a shared UUID would otherwise win over the stream's own file
         if "output.uuid_file" in stream.own and stream.inherits("output.uuid"):

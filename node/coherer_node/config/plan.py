@@ -15,7 +15,7 @@ from coherer_dsp.radios.tuning import Tuning
 from coherer_dsp.recordings.identification import identify_recording
 from coherer_dsp.recordings.recording import FORMATS, Recording
 from coherer_dsp.schedule import Step
-from coherer_node.config.feeding import asked_formats, check_feeding
+from coherer_node.config.feeding import asked_formats, check_inputs, check_uuid
 from coherer_node.config.paths import stream_folder
 from coherer_node.config.settings import METRICS_PORT, Settings
 from coherer_node.config.signal import signal_of
@@ -68,9 +68,14 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def keeps_map(self) -> bool:
-        """For a folder, or for the node's page."""
-        shown = self.has_page and (self.protocol.map or self.protocol.ship_map)
-        return bool(self.settings.output.map or shown)
+        """Return whether the stream tracks its targets, for a folder or for the node's page."""
+        return bool(self.settings.output.map or (self.has_page and self.protocol.map))
+
+    @property
+    def fetched_urls(self) -> tuple[str, ...]:
+        """Return the URLs of the other receivers whose messages the stream fetches."""
+        source = self.protocol.merger_input
+        return getattr(self.settings.output, source.urls_setting) if source else ()
 
     def part(self, name: str) -> Any:
         """What makes the protocol's demodulator, decoder or parser, with its own settings."""
@@ -97,9 +102,8 @@ def _check(settings: Settings) -> None:
             )
     if output.map and not protocol.has_map:
         raise InputError(f"{protocol.title} has no files for a map; leave output.map out")
-    if output.mlat_port and not output.map:
-        raise InputError("multilateration results only go to the map; give output.map too")
-    check_feeding(protocol, output)
+    check_inputs(protocol, output)
+    check_uuid(protocol, output)
 
 
 def _warn_ignored(section: str, values: msgspec.Struct, used: Collection[str], why: str) -> None:

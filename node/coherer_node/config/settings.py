@@ -3,7 +3,7 @@
 import importlib.util
 import ipaddress
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 from urllib.parse import parse_qs, urlsplit
 
@@ -15,7 +15,13 @@ from coherer_core.records.gaps import Word
 from coherer_core.sections import Section, Text, about
 from coherer_dsp.radios.tuning import RadioControls
 from coherer_node.protocols.declaration import port_setting, url_format
-from coherer_node.protocols.registry import DEFAULT, FORMATS_BY_NAME, PROTOCOLS
+from coherer_node.protocols.registry import (
+    DEFAULT,
+    FORMATS_BY_NAME,
+    MAP_INPUTS,
+    MERGER_INPUTS,
+    PROTOCOLS,
+)
 from coherer_queues.queue.rules import Classes, QueueRules, SpillRules
 
 METRICS_PORT = 9109
@@ -29,6 +35,9 @@ else:
     ProtocolName = Literal[tuple(PROTOCOLS)]
     OutputName = Literal[("jsonl", *FORMATS, "none")]
 FormatName = Literal["cu8", "cs8", "cs16", "cf32"]
+Port = Annotated[int, msgspec.Meta(ge=1, le=65535)]
+Field = tuple[str, Any, Any]  # a setting's name, type and default
+MAP_READERS = ", or ".join(p.map.read_by for p in PROTOCOLS.values() if p.map and p.map.read_by)
 
 
 def _check_url(url: str, schemes: tuple[str, ...], name: str = "url", port: bool = False) -> None:
@@ -74,13 +83,27 @@ def on_loopback(url: str) -> bool:
         return host == "localhost"
 
 
-def _port(name: str) -> tuple[str, Any, None]:
-    meaning = about(f"Serve {name} on this port; 0 is none.", ge=0, le=65535)
+def _port(name: str, description: str) -> Field:
+    meaning = about(f"{description}; 0 is none.", ge=0, le=65535)
     return port_setting(name), Annotated[int, meaning] | None, None
 
 
-def _extended(base: type[Section], fields: list[tuple[str, Any, Any]]) -> Any:
-    """With the settings that the installed protocols bring."""
+def _protocols_output_fields() -> Iterator[Field]:
+    """Yield the fields of `[output]` for the installed protocols' inputs and formats."""
+    for name, map_input in MAP_INPUTS.items():
+        yield _port(name, f"Take {map_input.content} for the map here")
+    for source in MERGER_INPUTS.values():
+        title = source.format_title
+        taken = f"Take other receivers' {title} on these ports, for the map and feeds."
+        fetched = f"Fetch another receiver's {title} from each tcp://HOST:PORT."
+        yield source.ports_setting, Annotated[tuple[Port, ...], about(taken, max_length=8)], ()
+        yield source.urls_setting, Annotated[tuple[Text, ...], about(fetched, max_length=32)], ()
+    for name in (*FORMATS, "jsonl"):
+        yield _port(name, f"Serve {name} on this port")
+
+
+def _extended(base: type[Section], fields: Iterable[Field]) -> Any:
+    """Return a subclass of the section with the fields that the installed protocols bring."""
     name = base.__name__.removeprefix("_")
     return msgspec.defstruct(name, fields, bases=(base,), module=__name__, kw_only=True)
 
@@ -208,23 +231,9 @@ class Decoding(Section, frozen=True):
 class _Output(Section, frozen=True):
     format: Annotated[OutputName, about("How messages are written to standard output.")] = "jsonl"
     host: Annotated[Text, about("The address on which the ports listen.")] = "127.0.0.1"
-    mlat_port: (
-        Annotated[
-            int, about("Take multilateration results for the map here; 0 is none.", ge=0, le=65535)
-        ]
-        | None
-    ) = None
     http_port: (
         Annotated[int, about("Serve the node's own page here; 0 is none.", ge=0, le=65535)] | None
     ) = None
-    beast_in_ports: Annotated[
-        tuple[Annotated[int, msgspec.Meta(ge=1, le=65535)], ...],
-        about("Take other receivers' Beast on these ports, for the map and feeds.", max_length=8),
-    ] = ()
-    beast_in: Annotated[
-        tuple[Text, ...],
-        about("Fetch another receiver's Beast from each tcp://HOST:PORT.", max_length=32),
-    ] = ()
     uuid: Annotated[Text | None, about("The station's UUID, for the aggregators.")] = None
     uuid_file: Annotated[Text | None, about("A file that holds the station's UUID.")] = None
     reduce_interval_s: Annotated[
@@ -234,9 +243,7 @@ class _Output(Section, frozen=True):
         tuple[Text, ...],
         about("Send to each FORMAT://HOST:PORT, or FORMAT+udp://HOST:PORT.", max_length=32),
     ] = ()
-    map: Annotated[
-        Text | None, about("A folder for the files that tar1090 and graphs1090 read.")
-    ] = None
+    map: Annotated[Text | None, about(f"A folder for the files that {MAP_READERS} read.")] = None
     buffer_bytes: Annotated[int, about("What may wait for each consumer.", ge=4096, le=2**30)] = (
         1_000_000
     )
@@ -248,8 +255,9 @@ class _Output(Section, frozen=True):
             if (form := FORMATS_BY_NAME.get(url_format(url))) and form.dialogue:
                 _check_url(url, (url_format(url),), "connect", port=True)  # a UUID needs TCP
                 url_uuid(url)
-        for url in self.beast_in:
-            _check_url(url, ("tcp", "beast"), "beast_in", port=True)
+        for source in MERGER_INPUTS.values():
+            for url in getattr(self, source.urls_setting):
+                _check_url(url, source.url_schemes, source.urls_setting, port=True)
         if self.uuid is not None:
             canonical_uuid(self.uuid, "`uuid`")
 
@@ -257,7 +265,7 @@ class _Output(Section, frozen=True):
 if TYPE_CHECKING:
     Output = _Output
 else:
-    Output = _extended(_Output, [_port(name) for name in (*FORMATS, "jsonl")])
+    Output = _extended(_Output, _protocols_output_fields())
 
 
 class Node(Section, frozen=True):

@@ -28,7 +28,6 @@ from coherer_node.config.settings import Central
 from coherer_node.link.keys import read_keys
 from coherer_node.outputs import ports
 from coherer_node.outputs.destinations import Destination
-from coherer_node.protocols.declaration import port_setting
 
 SAMPLES_S = 0.25
 SPARE_BYTES = 50_000_000  # for the ledger
@@ -89,7 +88,7 @@ def radio(plan: Plan) -> Finding:
 def listening(plan: Plan) -> Iterator[Finding]:
     host = plan.settings.output.host
     wanted = [
-        (host, port, f"output.{port_setting(name)}")
+        (host, port, f"output.{plan.protocol.port_settings[name]}")
         for name, port, _ in ports.wanted_ports(plan, True)
     ]
     wanted += [("127.0.0.1", plan.metrics_port, "node.metrics_port")] * bool(plan.metrics_port)
@@ -99,7 +98,7 @@ def listening(plan: Plan) -> Iterator[Finding]:
             ports.listen_on(place, port).close()
             free.append(str(port))
         except (OSError, UnicodeError) as error:
-            fix = f"stop what has it, such as dump1090 or a node, or change {setting}"
+            fix = f"stop what has it, such as another decoder or node, or change {setting}"
             yield Finding("FAIL", "ports", f"{port}: {str(error).partition(' (while')[0]}; {fix}")
     if free:
         yield Finding("ok", "ports", f"free: {', '.join(free)}")

@@ -1,6 +1,7 @@
 """The aircraft in range, as the files that tar1090 reads."""
 
 from collections import Counter
+from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
 
@@ -15,7 +16,9 @@ from coherer_dsp.modes.crc import crc24_remainder
 from coherer_node.modes import aircraft_table
 from coherer_node.modes.aircraft_table import ENTRY, LAT, MLAT, OWN, REMOTE, STALE_S, TYPE
 from coherer_node.modes.beast import read_long
+from coherer_node.modes.declaration import MODE_AC_BYTES
 from coherer_node.modes.outline import Outline
+from coherer_node.protocols.tracker import Tracker
 
 MLAT_CLOCK = int.from_bytes(b"\xff\x00MLAT")  # marks a multilateration result
 MAX_AIRCRAFT = 4096
@@ -24,17 +27,19 @@ MAX_WAITING = 32
 METRES_PER_NM = 1852
 
 
-class AircraftMap:
-    """Use it from one thread. `now_s` is on any steady clock, and `wall_s` is Unix time."""
+class AircraftMap(Tracker):
+    """The aircraft in range, the range outline, and the counts that readsb's stats.json has."""
 
     def __init__(self, receiver: tuple[float, float] | None, refresh_s: float) -> None:
+        super().__init__(receiver, refresh_s)
         self._place = point_of(receiver)
+        self._mode_ac_replies = Counter[int]()  # by origin
         self._aircraft = Table(aircraft_table.blank(), MAX_AIRCRAFT)
         self._totals = aircraft_table.new_totals()
         self._outline = Outline(self._place)
         self._parsers = {origin: FieldParser(receiver) for origin in (OWN, REMOTE, MLAT)}
         self._waiting: list[tuple[Array, float, int]] = []
-        self._receiver = {
+        self._receiver_json = {
             "version": f"coherer {version('coherer')}",
             "refresh": round(1000 * refresh_s),
             "history": 0,
@@ -56,7 +61,9 @@ class AircraftMap:
 
     def update(self, messages: Array, now_s: float, remote: bool = False) -> None:
         """`remote` messages are other receivers'. They add nothing to the range."""
-        self._hear(messages, now_s, REMOTE if remote else OWN)
+        origin = REMOTE if remote else OWN
+        self._mode_ac_replies[origin] += int(np.count_nonzero(messages["length"] <= MODE_AC_BYTES))
+        self._hear(messages, now_s, origin)
 
     def add_mlat_results(self, data: bytes, now_s: float) -> bytes:
         """Apply the multilateration results in some Beast data. Returns the unparsed remainder."""
@@ -87,7 +94,7 @@ class AircraftMap:
         entries = np.zeros(len(rows), ENTRY)
         aircraft_table.show(self._aircraft.rows, rows, float(now_s), self._place, entries)
         return {
-            "receiver.json": self._receiver,
+            "receiver.json": self._receiver_json,
             "aircraft.json": {
                 "now": round(wall_s, 3),
                 "messages": int(self._totals["by_df"][[OWN, REMOTE]].sum()),
@@ -117,9 +124,31 @@ class AircraftMap:
             "single_message_tracks": int(totals["single_message_tracks"]),
             "airborne_positions": int(totals["airborne_positions"]),
             "surface_positions": int(totals["surface_positions"]),
+            "mode_ac": self._mode_ac_replies[OWN],
+            "remote_mode_ac": self._mode_ac_replies[REMOTE],
             "messages_by_df": own,
             "remote_messages_by_df": remote,
         }
+
+    def extend_statistics(
+        self, content: dict[str, Any], counts: Mapping[str, Any], rises: Mapping[str, Counter[str]]
+    ) -> None:
+        """Add the keys of readsb's stats.json that describe aircraft."""
+        content["aircraft_with_pos"] = counts["with_position"]
+        content["aircraft_without_pos"] = counts["without_position"]
+        content["aircraft_count_by_type"] = counts["by_type"]
+        for name, rise in rises.items():
+            period = content[name]
+            period["local"]["modeac"] = rise["mode_ac"]
+            period["remote"]["modeac"] = rise["remote_mode_ac"]
+            period["position_count_total"] = rise["airborne_positions"] + rise["surface_positions"]
+            # graphs1090 needs both keys. The node does not count global and local decoding apart,
+            # and when both are 0, graphs1090 takes `position_count_total`.
+            period["cpr"] = {"global_ok": 0, "local_ok": 0}
+            period["tracks"] = {
+                "all": rise["tracks"],
+                "single_message": rise["single_message_tracks"],
+            }
 
     def take_range_m(self) -> float:
         """The greatest range since the last call, of the positions fit for the outline, or 0."""
@@ -128,9 +157,13 @@ class AircraftMap:
         return range_nm * METRES_PER_NM
 
     def kept(self) -> bytes:
-        """What should outlast a restart, which is the outline."""
+        """Return the range outline, which exists only if the receiver's position is known."""
         self._catch_up()
-        return self._outline.kept()
+        return self._outline.kept() if self.receiver else b""
 
     def restore(self, data: bytes) -> None:
-        self._outline.restore(data)
+        if self.receiver:
+            self._outline.restore(data)
+
+    def expire_files(self) -> None:
+        self.restore(self.kept())  # A restored outline is due for its refresh.

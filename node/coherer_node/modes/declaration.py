@@ -6,7 +6,15 @@ from typing import Annotated
 import msgspec
 
 from coherer_core.sections import Section, about
-from coherer_node.protocols.declaration import Callsigns, Format, Numbers, Protocol
+from coherer_node.protocols.declaration import (
+    Callsigns,
+    Format,
+    Map,
+    MapInput,
+    MergerInput,
+    Numbers,
+    Protocol,
+)
 
 TEXT = "coherer_node.modes.text_formats"
 TEXT_HEARTBEAT = b"*0000;\n"
@@ -19,6 +27,22 @@ BEAST = Format(
     binary=True,
 )
 REDUCED = replace(BEAST, reducer="coherer_node.modes.reduction:Reducer")
+MODE_AC_BYTES = 2
+MAP = Map(
+    tracker="coherer_node.modes.aircraft:AircraftMap",
+    targets="aircraft",
+    other_files=("outline.json", "receiver.json"),
+    read_by="tar1090 and graphs1090",
+    state_file="outline",
+    duty_cycle=0.5,  # A pulse is on for half of each bit, and readsb gives the mean power.
+    min_counted_bytes=MODE_AC_BYTES + 1,  # Mode A/C replies have a count of their own.
+    input=MapInput(
+        name="mlat",
+        content="multilateration results",
+        reader="coherer_node.modes.mlat_input:MlatReader",
+        usual_ports=(30004, 30104),
+    ),
+)
 
 
 class Settings(Section, frozen=True):
@@ -62,9 +86,11 @@ PROTOCOL = Protocol(
     scene="coherer_bench.modes.scene:BUSY",
     scene_flags=SceneFlags,
     scoring="coherer_bench.modes.scoring",
-    map="coherer_node.modes.aircraft:AircraftMap",
-    mlat_ports=(30004, 30104),
+    map=MAP,
+    page="coherer_node.modes",
     merger="coherer_node.modes.merging:Merger",
+    merger_input=MergerInput(name="beast-in", format_title="Beast"),
     # Heartbeats, a Beast receiver's settings, and readsb's requests and pings.
     routine=rb"\x1a1\x00{9}|\x1a[1W].|%b|\*0000;|\s" % PING,
+    is_default=True,
 )

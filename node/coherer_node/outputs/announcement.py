@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from coherer_dsp.radios.drivers import driver_for
 from coherer_node.config.plan import Plan
-from coherer_node.outputs.destinations import Destination
-from coherer_node.protocols.declaration import BEAST_IN, HTTP, MLAT, mhz, sps
+from coherer_node.outputs.destinations import Destination, fetched_receivers
+from coherer_node.protocols.declaration import HTTP, mhz, sps
 
 Listeners = Sequence[tuple[str, socket.socket]]
 
@@ -48,11 +48,11 @@ def _serving(plan: Plan, listeners: Listeners) -> Iterator[str]:
         yield f"sending frames to {_without_secrets(plan.settings.link.connect)}"
         return
     ports = [(name, f"{name} on {_address(end)}") for name, end in listeners if name != HTTP]
-    taken = [text for name, text in ports if name in (MLAT, BEAST_IN)]
+    taken = [text for name, text in ports if name in plan.protocol.input_names]
     lists = {
         "serving": [text for _, text in ports if text not in taken],
         "sending": [Destination.of(url).name for url in output.connect],
-        "taking": taken + [Destination.of(url, incoming=True).name for url in output.beast_in],
+        "taking": taken + [receiver.name for receiver in fetched_receivers(plan)],
         "map files in": [output.map] if output.map else [],
         "page at": [f"http://{_address(end)}/" for name, end in listeners if name == HTTP],
     }

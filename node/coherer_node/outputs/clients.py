@@ -1,4 +1,4 @@
-"""Keep a connection up to an address of `output.connect` or `output.beast_in`."""
+"""Keep a connection up to a consumer of `output.connect`, or to another receiver."""
 
 import asyncio
 import logging
@@ -12,7 +12,6 @@ from typing import Any
 from coherer_core.backoff import Backoff
 from coherer_node.outputs.destinations import Destination
 from coherer_node.outputs.sockets import Connection
-from coherer_node.protocols.declaration import BEAST_IN
 from coherer_node.system.logs import RateLimitedLog
 
 log = logging.getLogger(__name__)
@@ -48,7 +47,7 @@ class Client:
                 cause = repr(error)
                 self._log.warning("cannot connect %s", self._place.name, error=error)
             if not self._backoff.failures:
-                verb = "take" if self._place.format == BEAST_IN else "send"
+                verb = "take" if self._place.incoming else "send"
                 text = f"cannot {verb} %s: %s; trying again"
                 if self._connection.end:
                     text = "cannot renew the address of %s: %s; keeping the last"

@@ -27,12 +27,11 @@ HEARTBEAT_S = 60.0
 WRITE_BYTES = 64 << 10  # the most that is copied for one write, and more than a datagram holds
 REFUSAL_S = 2.0  # a datagram not refused in this time was taken. Linux refuses one a second.
 ICMP_ERRORS = errno.ECONNREFUSED, errno.EHOSTUNREACH
-RESET_S = 0.05  # after a probe, by when a near peer that has closed has answered it
 
 
 @dataclass(frozen=True)
-class Terms:
-    """What the consumers of one port or address have in common."""
+class ConsumerSettings:
+    """The settings that the consumers of one port or address share."""
 
     format: str
     buffer_bytes: int
@@ -45,11 +44,11 @@ class Terms:
 
 
 class Consumer(Connection):
-    def __init__(self, name: str, terms: Terms) -> None:
+    def __init__(self, name: str, settings: ConsumerSettings) -> None:
         super().__init__()
-        self.name, self._terms = name, terms
+        self.name, self._settings = name, settings
         self.lost = 0  # messages
-        self._backlog = Backlog(terms.budget, terms.format)
+        self._backlog = Backlog(settings.budget, settings.format)
         self._dialogue: Any = None
         self._written = time.monotonic()
         self._blocked = self._warned = False
@@ -61,7 +60,7 @@ class Consumer(Connection):
             return math.inf
         if self.owed_bytes or self._in_doubt:
             return 0.0
-        return self._written + HEARTBEAT_S if self._terms.heartbeat else math.inf
+        return self._written + HEARTBEAT_S if self._settings.heartbeat else math.inf
 
     @property
     @abstractmethod
@@ -75,10 +74,10 @@ class Consumer(Connection):
 
     def open(self, end: socket.socket, socket_bytes: int = SOCKET_BYTES) -> None:
         super().open(end, socket_bytes)
-        if self._terms.dialogue:
-            self._dialogue = self._terms.dialogue()
+        if self._settings.dialogue:
+            self._dialogue = self._settings.dialogue()
             self.send(Chunk(self._dialogue.greeting, 0))
-        self._terms.attend()
+        self._settings.attend()
 
     def close(self, cause: str) -> None:
         self.give_up()
@@ -98,7 +97,7 @@ class Consumer(Connection):
         waiting = self._backlog.unsent_bytes
         if self.end is None:
             self.lost += chunk.messages
-        elif waiting and waiting + len(chunk.data) > self._terms.buffer_bytes:
+        elif waiting and waiting + len(chunk.data) > self._settings.buffer_bytes:
             self._miss(chunk.messages)
         elif chunk.data:
             self._written = time.monotonic()
@@ -110,7 +109,7 @@ class Consumer(Connection):
 
     def heartbeat(self) -> None:
         if time.monotonic() - self._written >= HEARTBEAT_S:
-            self.send(Chunk(self._terms.heartbeat, 0))
+            self.send(Chunk(self._settings.heartbeat, 0))
 
     def shed(self) -> None:
         self._miss(self._backlog.shed())
@@ -147,8 +146,8 @@ class Consumer(Connection):
 
     def _received(self, data: bytes) -> None:
         if self._dialogue and self._dialogue.hear(data, time.monotonic()):
-            self._terms.slow_down()
-        if not self._terms.routine.fullmatch(data):
+            self._settings.slow_down()
+        if not self._settings.routine.fullmatch(data):
             log.warning("ignoring the data that comes back on %s: a feed only sends", self.name)
 
 
@@ -193,30 +192,20 @@ class TcpConsumer(Consumer):
         self._backlog.advance(end.send(data))
 
     def _received(self, data: bytes) -> None:
+        """Keep a peer that has stopped sending, since it may have shut only its sending side.
+
+        If the peer has closed, it answers the next write or keepalive probe with a reset.
+        """
         if data:
             super()._received(data)
             return
         self._pause_reading()
-        self._half_closed, self.idle_since = True, min(self.idle_since, time.monotonic())
-        self._confirm()
-        if not self.owed_bytes:
-            self._probe()
-        self._loop.call_later(RESET_S, self.check)
-        self._terms.attend()
-
-    def _probe(self) -> None:
-        """A close and a half-close look alike, until a closed peer answers data with a reset.
-
-        Not every format has a heartbeat, so the data is an urgent byte, which readers do not see.
-        """
-        assert self.end
-        try:
-            self.end.send(b"\n", socket.MSG_OOB)
-        except OSError as error:
-            self._failed(error)
-        else:
-            self._backlog.add(Chunk(b"\n", 0))
-            self._backlog.advance(1)
+        self._half_closed = True
+        idle_since = min(self.idle_since, time.monotonic())
+        self.send(Chunk(self._settings.heartbeat, 0))
+        if self.end:
+            self.idle_since = idle_since
+        self._settings.attend()
 
 
 class UdpConsumer(Consumer):

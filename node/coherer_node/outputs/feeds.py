@@ -23,13 +23,19 @@ from coherer_node.config.plan import Plan
 from coherer_node.outputs.backlog import Budget, Chunk
 from coherer_node.outputs.clients import Client, Resolver
 from coherer_node.outputs.connections import Acceptor, most_connections
-from coherer_node.outputs.consumers import Consumer, TcpConsumer, Terms, UdpConsumer, keep_within
-from coherer_node.outputs.destinations import Destination
+from coherer_node.outputs.consumers import (
+    Consumer,
+    ConsumerSettings,
+    TcpConsumer,
+    UdpConsumer,
+    keep_within,
+)
+from coherer_node.outputs.destinations import Destination, fetched_receivers
 from coherer_node.outputs.formats import Formatter, room_for
 from coherer_node.outputs.map_files import MapFiles
+from coherer_node.outputs.map_input import MapSender
 from coherer_node.outputs.outlets import Outlet
 from coherer_node.outputs.remote_input import Inlet, RemoteInput, Sender, joined
-from coherer_node.protocols.declaration import BEAST_IN, MLAT
 from coherer_node.system.logs import RateLimitedLog
 
 log = logging.getLogger(__name__)
@@ -39,8 +45,7 @@ DRAIN_S = 0.02  # the same, at a stop
 BUFFER_MESSAGES = 20_000
 BUDGET_BYTES = 16_000_000  # for all backlogs together, unless one may be larger
 MAX_CONSUMERS = 256  # of one port
-MAX_MLAT_CLIENTS = 32  # of one port
-MAX_SENDERS = 32  # of one port
+MAX_SENDERS = 32  # of one input port
 MAX_REPORTED = 100  # feeds, which is as many as a status snapshot holds
 
 
@@ -63,11 +68,12 @@ class Feeds:
         self._formatter, self._late_formatter = Formatter(plan), Formatter(plan, late=True)
         self._map = map_files or (MapFiles(plan) if self._output.map else None)
         self._remote: RemoteInput | None = None
-        if self._output.beast_in or any(name == BEAST_IN for name, _ in listeners):
-            self._remote = RemoteInput(plan.protocol.load("merger")(), self._deliver_remote)
+        source = plan.protocol.merger_input
+        if source and (plan.fetched_urls or source.name in dict(listeners)):
+            self._remote = RemoteInput(plan.protocol, self._deliver_remote)
         self._outlets: list[Outlet] = []
         self._budget = Budget(max(BUDGET_BYTES, self._output.buffer_bytes))
-        self._log = RateLimitedLog(log)
+        self._log, self._map_input_log = RateLimitedLog(log), RateLimitedLog(log)
         self._map_lost = 0  # messages
         self._items: deque[Item] = deque()
         # Each count has one writer: the first two the decoder's thread, the others ours.
@@ -158,9 +164,9 @@ class Feeds:
             if not waiting or time.monotonic() > self._deadline:
                 return
 
-    def _terms(self, name: str, uuid: str | None = None) -> Terms:
+    def _consumer_settings(self, name: str, uuid: str | None = None) -> ConsumerSettings:
         protocol = self._plan.protocol
-        return Terms(
+        return ConsumerSettings(
             name,
             self._output.buffer_bytes,
             self._budget,
@@ -173,32 +179,40 @@ class Feeds:
 
     def _serve(self, acceptor: Acceptor, name: str, listener: socket.socket) -> None:
         title = f"{name} on port {listener.getsockname()[1]}"
-        if name == MLAT and self._map:
-            acceptor.serve(listener, self._map.results, MAX_MLAT_CLIENTS)
-        elif name == BEAST_IN and self._remote:
+        map_input = self._plan.protocol.map_input
+        if map_input and name == map_input.name:
+            acceptor.serve(listener, self._map_sender, MAX_SENDERS)
+        elif self._remote and name in self._plan.protocol.input_names:
             self._remote.inlets.append(inlet := Inlet(title))
             acceptor.serve(listener, partial(self._sender, inlet), MAX_SENDERS)
         else:
             self._outlets.append(outlet := Outlet(title, name, serves=True))
-            acceptor.serve(listener, partial(self._admit, outlet, self._terms(name)), MAX_CONSUMERS)
+            acceptor.serve(
+                listener, partial(self._admit, outlet, self._consumer_settings(name)), MAX_CONSUMERS
+            )
 
-    def _admit(self, outlet: Outlet, terms: Terms, client: str) -> Consumer:
-        outlet.consumers.append(consumer := TcpConsumer(f"{outlet.format} to {client}", terms))
+    def _admit(self, outlet: Outlet, settings: ConsumerSettings, client: str) -> Consumer:
+        outlet.consumers.append(consumer := TcpConsumer(f"{outlet.format} to {client}", settings))
         consumer.on_close.append(partial(outlet.part_with, consumer))
         return consumer
 
     def _sender(self, inlet: Inlet, client: str) -> Sender:
         assert self._remote
-        return Sender(client, inlet, self._remote, self._map.results(client) if self._map else None)
+        results = self._map.reader(client) if self._map and self._plan.protocol.map_input else None
+        return Sender(client, inlet, self._remote, results)
+
+    def _map_sender(self, client: str) -> MapSender:
+        assert self._map
+        return MapSender(self._map.reader(client), self._map_input_log)
 
     def _clients(self) -> Iterator[Client]:
         """What comes while a consumer has no connection is counted as lost: it would be stale."""
         for place in map(Destination.of, self._output.connect):
             kind = UdpConsumer if place.udp else TcpConsumer
-            consumer = kind(place.name, self._terms(place.format, place.uuid))
+            consumer = kind(place.name, self._consumer_settings(place.format, place.uuid))
             self._outlets.append(Outlet(place.name, place.format, [consumer], datagrams=place.udp))
             yield Client(place, consumer, self._resolver)
-        for place in (Destination.of(url, incoming=True) for url in self._output.beast_in):
+        for place in fetched_receivers(self._plan):
             assert self._remote
             self._remote.inlets.append(inlet := Inlet(place.name))
             yield Client(place, self._sender(inlet, f"{place.host}:{place.port}"), self._resolver)

@@ -16,22 +16,29 @@ import numpy as np
 from coherer_core.kernels import Array
 from coherer_core.uplink.status import Status
 from coherer_node.config.plan import Plan
-from coherer_node.modes.mlat_input import MlatInput
-from coherer_node.outputs.statistics import MODE_S_DUTY_CYCLE, Statistics
-from coherer_node.protocols.declaration import Protocol
+from coherer_node.outputs.map_input import MapReader
+from coherer_node.outputs.statistics import Statistics
+from coherer_node.protocols.declaration import Map
+from coherer_node.protocols.tracker import Tracker
 from coherer_node.system.logs import RateLimitedLog
 
 log = logging.getLogger(__name__)
 
 REFRESH_S = 1.0
-KEEP_S = 600.0  # between writes of the outline to the state folder
-FIRST_OUTLINE_S = 15.0  # for which the outline follows each position, and not its slow refresh
-KEPT_FILE = "outline"
+KEEP_S = 600.0  # between writes of the tracker's state. A crash loses this much of the state.
+FIRST_FRESH_S = 15.0  # after the start, for which even the slow files follow each message
 STATS = "stats.json"
 
 
+def file_names(declared: Map | None) -> tuple[str, ...]:
+    return (f"{declared.targets}.json", *declared.other_files, STATS) if declared else ()
+
+
 class MapFiles:
-    """The feeds' thread updates it, and the page's reads it. The disk has a thread of its own."""
+    """The files of a stream's map.
+
+    The feeds' thread updates the map, the HTTP server's thread reads it, and a third saves it.
+    """
 
     def __init__(
         self, plan: Plan, state: Path | None = None, dsp_cpu_ns: Callable[[], int] = lambda: 0
@@ -40,12 +47,10 @@ class MapFiles:
         now_s = time.monotonic()
         self.status: Status | None = None  # the decoder's thread sets it, and waits for no lock
         self._folder = Path(folder) if folder else None
-        self._picture = plan.protocol.load("map" if plan.protocol.has_map else "ship_map")(
-            place, REFRESH_S
-        )
-        duty_cycle = MODE_S_DUTY_CYCLE if plan.protocol.has_map else 1.0
-        self._statistics = Statistics(now_s, place is not None, duty_cycle)
-        self._statistics.mark(now_s, self._picture.counts(now_s), 0.0, {})
+        self._protocol, declared = plan.protocol, plan.protocol.map
+        assert declared
+        self._tracker: Tracker = plan.protocol.load("map.tracker")(place, REFRESH_S)
+        self._statistics = Statistics(declared, self._tracker, now_s)
         self._dsp_cpu_ns, self._cpu_at_start_s = dsp_cpu_ns, time.process_time()
         self._lock, self._log = threading.Lock(), RateLimitedLog(log)
         self._gathered: dict[bool, list[Array]] = {False: [], True: []}  # own, and remote
@@ -57,24 +62,20 @@ class MapFiles:
         self._writing: Future[None] | None = None
         self._written: dict[str, bytes] = {}
         self._failing: set[Path] = set()
-        self._has_outline = place is not None and plan.protocol.has_map
-        self._kept = state / KEPT_FILE if state and self._has_outline else None
+        self._kept = state / declared.state_file if state and declared.state_file else None
         if self._kept:
             with contextlib.suppress(OSError):
-                self._picture.restore(self._kept.read_bytes())
+                self._tracker.restore(self._kept.read_bytes())
 
-    @staticmethod
-    def names(protocol: Protocol) -> tuple[str, ...]:
-        if protocol.has_map:
-            return "aircraft.json", "outline.json", "receiver.json", STATS
-        return ("ships.json", "receiver.json", STATS) if protocol.ship_map else ()
+    def reader(self, client: str) -> MapReader:
+        """Return a function that puts one client's data on the map, through the map's input."""
+        reader = self._protocol.load("map.input.reader")(self._tracker, client)
 
-    def results(self, client: str) -> MlatInput:
-        return MlatInput(client, self, self._log)
+        def read(data: bytes) -> str:
+            with self._lock:
+                return reader.read(data, time.monotonic())
 
-    def add_mlat_results(self, data: bytes, now_s: float) -> bytes:
-        with self._lock:
-            return self._picture.add_mlat_results(data, now_s)
+        return read
 
     def update(self, messages: Array | None, remote: bool = False) -> None:
         with self._lock:
@@ -104,20 +105,17 @@ class MapFiles:
                 # As bytes, since NumPy would compare the batches' types field by field.
                 joined = bytearray().join(batch.tobytes() for batch in batches)
                 messages = np.frombuffer(joined, batches[0].dtype)
-                self._statistics.hear(messages, remote)
-                self._picture.update(messages, now_s, remote)
+                self._statistics.add_messages(messages, remote)
+                self._tracker.update(messages, now_s, remote)
 
     def _step(self, now_s: float, last: bool = False) -> None:
         self._catch_up(now_s)
         if self.status:
-            self._statistics.note(self.status)
+            self._statistics.add_status(self.status)
         if last or self._statistics.due(now_s):
             background_s, whole_s = time.thread_time(), time.process_time() - self._cpu_at_start_s
             demod_s = max(whole_s - background_s, 0) + self._dsp_cpu_ns() * 1e-9
-            counts, range_m = self._picture.counts(now_s), self._picture.take_range_m()
-            self._statistics.mark(
-                now_s, counts, range_m, {"demod": demod_s, "background": background_s}
-            )
+            self._statistics.mark(now_s, {"demod": demod_s, "background": background_s})
             self._stats = None
         if self._writing and not self._writing.done():
             return
@@ -126,23 +124,24 @@ class MapFiles:
             self._make(now_s, last)
             files = {name: data for name, (_, data) in self._files.items()}
         if self._kept and (last or now_s - self._kept_s >= KEEP_S):
-            if not self._folder:  # the outline files its points by the hour when it is asked
-                self._picture.files(now_s, time.time())
-            self._kept_s, kept = now_s, self._picture.kept()
+            if not self._folder:  # A tracker learns the wall time, to date its state, from `files`.
+                self._tracker.files(now_s, time.time())
+            self._kept_s, kept = now_s, self._tracker.kept()
         if files or kept:
             self._writing = self._disk.submit(self._write, files, kept)
 
     def _make(self, now_s: float, last: bool = False) -> None:
-        """A content that is the same object as before has not changed."""
+        """Encode the files as JSON. Content that is the same object is not encoded again."""
         self._catch_up(now_s)
-        if self._has_outline and (last or now_s - self._began_s < FIRST_OUTLINE_S):
-            self._picture.restore(self._picture.kept())  # which makes its refresh due
-        # tar1090 ignores a file whose time has not risen, so a clock set back only slows it.
+        if last or now_s - self._began_s < FIRST_FRESH_S:
+            self._tracker.expire_files()
+        # Readers such as tar1090 ignore a file whose time has not risen. So after the clock is set
+        # back, the files' time goes on at half speed until the clock has caught up.
         self._wall_s = max(time.time(), self._wall_s + (now_s - self._made_s) / 2 + 0.001)
         self._made_s = now_s
         self._stats = self._stats or self._statistics.content(now_s, self._wall_s)
         for name, content in {
-            **self._picture.files(now_s, self._wall_s),
+            **self._tracker.files(now_s, self._wall_s),
             STATS: self._stats,
         }.items():
             if name not in self._files or self._files[name][0] is not content:

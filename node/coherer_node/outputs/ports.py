@@ -8,7 +8,6 @@ from urllib.parse import urlsplit
 from coherer_core.errors import InputError
 from coherer_node.config.plan import Plan
 from coherer_node.config.settings import on_loopback
-from coherer_node.protocols.declaration import BEAST_IN, HTTP, MLAT, port_setting
 
 log = logging.getLogger(__name__)
 
@@ -16,17 +15,18 @@ BACKLOG = 256
 
 
 def _given_ports(plan: Plan) -> Iterator[tuple[str, int]]:
-    output = plan.settings.output
-    for name in (*plan.protocol.formats, "jsonl", MLAT, HTTP):
-        if (port := getattr(output, port_setting(name))) is not None:
-            yield name, port
-    yield from ((BEAST_IN, port) for port in dict.fromkeys(output.beast_in_ports))
+    """Yield the name and number of each port that the settings give. A port of 0 is turned off."""
+    for name, setting in plan.protocol.port_settings.items():
+        if isinstance(given := getattr(plan.settings.output, setting), tuple):
+            yield from ((name, port) for port in dict.fromkeys(given))
+        elif given is not None:
+            yield name, given
 
 
 def _claimed_ports(plan: Plan) -> set[int | None]:
     """All that the settings give, and those at which they expect a receiver on this machine."""
     settings = plan.settings
-    urls = filter(None, [settings.link.listen, *filter(on_loopback, settings.output.beast_in)])
+    urls = filter(None, [settings.link.listen, *filter(on_loopback, plan.fetched_urls)])
     given = [] if settings.link.connect else [port for _, port in _given_ports(plan)]
     return {*given, plan.metrics_port, *(urlsplit(url).port for url in urls)}
 
@@ -40,7 +40,8 @@ def wanted_ports(
     """
     protocol, given = plan.protocol, list(_given_ports(plan))
     usual_ports = [(name, form.usual_port) for name, form in protocol.formats.items()]
-    usual_ports += [(MLAT, port) for port in protocol.mlat_ports if plan.settings.output.map]
+    if (map_input := protocol.map_input) and plan.settings.output.map:
+        usual_ports += [(map_input.name, port) for port in map_input.usual_ports]
     claimed = _claimed_ports(plan).union(*map(_claimed_ports, others))
     wanted = [(name, port, True) for name, port in given]
     wanted += [
@@ -48,7 +49,7 @@ def wanted_ports(
         for name, port in usual_ports
         if usual and name not in dict(given) and port not in claimed
     ]
-    order = [*protocol.formats, "jsonl", MLAT, BEAST_IN, HTTP]
+    order = list(protocol.port_settings)
     wanted.sort(key=lambda entry: order.index(entry[0]))
     return [entry for entry in wanted if entry[1] and not plan.settings.link.connect]
 
@@ -59,8 +60,9 @@ def listen_on(host: str, port: int) -> socket.socket:
 
 
 def _decoder_settings(plan: Plan) -> list[str]:
-    served = *plan.protocol.formats, "jsonl", MLAT, BEAST_IN, HTTP
-    names = ["connect", "beast_in", "map", *map(port_setting, served)]
+    """Return the given settings that only have an effect on the decoder's machine."""
+    fetched = [source.urls_setting] if (source := plan.protocol.merger_input) else []
+    names = ["connect", *fetched, "map", *plan.protocol.port_settings.values()]
     return [f"output.{name}" for name in names if getattr(plan.settings.output, name)]
 
 
@@ -78,7 +80,7 @@ def listen(plan: Plan, usual: bool, others: Iterable[Plan] = ()) -> list[tuple[s
         except (OSError, UnicodeError) as error:
             cause = (
                 f"cannot listen on port {port} of {host}: {str(error).partition(' (while')[0]}; "
-                f"stop what has it, or give another output.{port_setting(name)}"
+                f"stop what has it, or give another output.{plan.protocol.port_settings[name]}"
             )
             if asked:
                 raise InputError(cause) from None

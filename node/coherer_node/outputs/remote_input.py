@@ -8,14 +8,15 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from coherer_core.kernels import Array
 from coherer_core.uplink.status import Feed, Received
-from coherer_node.modes.mlat_input import QUIET_S, MlatInput
+from coherer_node.outputs.map_input import QUIET_S, MapReader
 from coherer_node.outputs.sockets import SOCKET_BYTES, Connection
+from coherer_node.protocols.declaration import Protocol
 from coherer_node.system.logs import RateLimitedLog
 
 log = logging.getLogger(__name__)
@@ -48,10 +49,16 @@ class Held(NamedTuple):
 
 
 class RemoteInput:
-    """`deliver` is given the messages for the map, and those of them for the feeds."""
+    """Merges the messages of all senders with the node's own.
 
-    def __init__(self, merger: Any, deliver: Callable[[Array, Array], None]) -> None:
-        self.merger, self._deliver = merger, deliver
+    `deliver` is given the new messages for the map, and the subset that also goes to the feeds.
+    """
+
+    def __init__(self, protocol: Protocol, deliver: Callable[[Array, Array], None]) -> None:
+        assert protocol.merger_input
+        self.merger, self._deliver = protocol.load("merger")(), deliver
+        self.format_title = protocol.merger_input.format_title
+        self.results_title = protocol.map_input.content if protocol.map_input else "results"
         self.inlets: list[Inlet] = []
         self.senders: set[Sender] = set()  # that are connected
         self.log, self.numbers = RateLimitedLog(log), itertools.count(1)
@@ -106,10 +113,10 @@ def joined(arrays: list[Array]) -> Array:
 
 
 class Sender(Connection):
-    """Another receiver. `results` takes its multilateration results, if there is a map."""
+    """Another receiver. `results` takes the data in its stream that only the map shows."""
 
     def __init__(
-        self, name: str, inlet: Inlet, remote: RemoteInput, results: MlatInput | None
+        self, name: str, inlet: Inlet, remote: RemoteInput, results: MapReader | None
     ) -> None:
         super().__init__()
         self.inlet, self.number = inlet, next(remote.numbers)
@@ -140,13 +147,15 @@ class Sender(Connection):
         if read.frames:
             self.idle_since = time.monotonic() + QUIET_S
         elif self._stray_bytes > STRAY_BYTES:
-            remote.log.warning("ignoring data that is not Beast from %s", self._name)
+            remote.log.warning(
+                "ignoring data that is not %s from %s", remote.format_title, self._name
+            )
         if len(read.messages):
             remote.hold(self, read.messages)
         if read.results and self._results:
-            self._results.add(read.results)
+            self._results(read.results)
         elif read.results:
             remote.log.warning(
-                "ignoring multilateration results from %s: they only go to the map, "
-                "so give output.map", self._name,
+                "ignoring %s from %s: they only go to the map, so give output.map",
+                remote.results_title, self._name,
             )  # fmt: skip

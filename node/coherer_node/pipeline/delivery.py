@@ -9,13 +9,14 @@ from coherer_core.kernels import Array
 from coherer_core.records.gaps import Gap
 from coherer_core.uplink.status import Status
 from coherer_decoder.messages import Follower
-from coherer_node.health.metrics import Metrics
 from coherer_node.link.sockets import ReceivingEnd
 from coherer_node.outputs.feeds import Feeds
 from coherer_node.outputs.map_files import MapFiles
 from coherer_node.outputs.standard import BufferedOutput
 from coherer_node.protocols.declaration import HTTP
 from coherer_node.supervision.stage_config import StageConfig
+from coherer_node.web.metrics import Metrics
+from coherer_node.web.server import Server
 
 
 class Delivery:
@@ -33,6 +34,7 @@ class Delivery:
         if plan.protocol.follower:
             self.follower = plan.part("follower")()
         self._metrics = Metrics(first)
+        sites = self._metrics.sites(plan.metrics_port) if plan.metrics_port else []
         self._page = None
         if plan.has_page:
             from coherer_node.web.page import Page  # A node with no page saves this memory.
@@ -40,8 +42,8 @@ class Delivery:
             ends = [end for name, end in listeners if name == HTTP]
             scratch = Path(config.scratch).parent
             self._page = Page(plan, ends, scratch, link, self._map, first, self.follower)
-        if plan.metrics_port:
-            self._metrics.serve(plan.metrics_port)
+            sites += self._page.sites
+        self._server = Server(sites) if sites else None
 
     def put_messages(self, messages: Array, late: bool) -> None:
         """Deliver decoded messages. They are `late` if their frames waited in the spill."""

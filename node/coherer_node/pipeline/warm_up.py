@@ -67,10 +67,10 @@ def warm_fields(plan: Plan, with_map: bool = False) -> None:
         decoder = plan.part("decoder")(plan.frame_signal, plan.settings.decoder.effort, None, 1)
         messages, _ = decoder.decode(Batch.empty(plan.frame_signal))
         plan.part("parser")(receiver).parse(messages)
-        if with_map and plan.protocol.has_map:
-            picture = plan.protocol.load("map")(receiver, 1.0)
-            picture.update(messages, 0.0)
-            picture.files(0.0, 0.0)
+        if with_map and plan.protocol.map:
+            tracker = plan.protocol.load("map.tracker")(receiver, 1.0)
+            tracker.update(messages, 0.0)
+            tracker.files(0.0, 0.0)
 
     warm_up(exercise)
 

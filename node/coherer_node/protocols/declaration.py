@@ -1,6 +1,7 @@
 """All that coherer knows of a protocol. Each part is named as MODULE:NAME, and loads on use."""
 
 import logging
+import operator
 import pkgutil
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -17,8 +18,7 @@ if TYPE_CHECKING:  # it loads Numba, which `--help` cannot wait for
 
 log = logging.getLogger(__name__)
 
-# The ports that serve no format.
-MLAT, HTTP, BEAST_IN = "mlat", "http", "beast-in"
+HTTP = "http"  # the name of the page's port, among those of the formats and the inputs
 
 
 def sps(rate_hz: float) -> str:
@@ -34,8 +34,9 @@ def url_format(url: str) -> str:
     return url.partition("://")[0].removesuffix("+udp")
 
 
-def port_setting(format_name: str) -> str:
-    return format_name.replace("-", "_") + ("_ports" if format_name == BEAST_IN else "_port")
+def port_setting(name: str) -> str:
+    """Return the key in `[output]` that gives the port of a format, a map input or the page."""
+    return name.replace("-", "_") + "_port"
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,58 @@ class Format:
     aliases: tuple[str, ...] = ()  # other programs' names for it, which `output.connect` takes
     reducer: str | None = None
     dialogue: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class MapInput:
+    """A port on which other programs send data that only the map shows.
+
+    The input brings the setting `output.NAME_port` and the flag `--NAME-port`. For each connection
+    the node makes `reader(tracker, client)`, where `client` is the sender's address. The reader's
+    `read(data, now_s)` takes the next bytes, and returns a warning for the log or an empty string.
+    """
+
+    name: str
+    content: str  # a plural noun for help and errors, such as "multilateration results"
+    reader: str
+    usual_ports: tuple[int, ...] = ()  # on which `run` listens if `output.map` is given
+
+
+@dataclass(frozen=True, kw_only=True)
+class Map:
+    """The map of a protocol's targets, which the node keeps as JSON files."""
+
+    tracker: str  # a subclass of `Tracker`
+    targets: str  # a plural noun, such as "ships". The file TARGETS.json lists them.
+    other_files: tuple[str, ...] = ()  # the tracker's other files
+    read_by: str = ""  # the programs that read the files. Without any, `output.map` is refused.
+    state_file: str | None = None  # the file in the state folder that holds `Tracker.kept()`
+    duty_cycle: float = 1.0  # a message's mean power over its peak power, for stats.json
+    min_counted_bytes: int = 0  # stats.json leaves out shorter messages
+    input: MapInput | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class MergerInput:
+    """The names under which a node takes other receivers' messages for the protocol's `merger`.
+
+    The node listens on `output.NAME_ports`, and fetches from the URLs in `output.NAME`.
+    """
+
+    name: str  # ends in "-in"
+    format_title: str  # the format that the other receivers send, for help and warnings
+
+    @property
+    def urls_setting(self) -> str:
+        return self.name.replace("-", "_")
+
+    @property
+    def ports_setting(self) -> str:
+        return f"{self.urls_setting}_ports"
+
+    @property
+    def url_schemes(self) -> tuple[str, str]:
+        return "tcp", self.name.removesuffix("-in")
 
 
 @dataclass(frozen=True)
@@ -135,24 +188,43 @@ class Protocol:
     scene: str | None = None  # busy simulated traffic
     scene_flags: type[Section] | None = None  # the scene's own fields that `synth` can set
     scoring: str | None = None  # a module, if counting equal messages will not do
-    map: str | None = None
-    ship_map: str | None = None  # which only the node's page shows
-    mlat_ports: tuple[int, ...] = ()
-    merger: str | None = None  # if it takes other receivers' messages
+    map: Map | None = None
+    page: str | None = None  # a package whose page.js and page.css add to the node's page
+    merger: str | None = None  # a class that reads and checks other receivers' messages
+    merger_input: MergerInput | None = None  # if a merger names none, the default protocol's
     routine: bytes = rb"\s"  # a pattern of what consumers may send back without a warning
     audio_rates_hz: tuple[float, float] | None = None  # if it can be read from a receiver's audio
     frame_rate_hz: float | None = None  # if its frames do not carry the radio's own samples
     frame_format: str | None = None  # likewise: the one sample format that its kernels read
     defaults: Mapping[str, Any] = field(default_factory=dict)  # of settings, by dotted name
-    follower: str | None = None  # a class that follows downlinks, for events and the waterfall
+    follower: str | None = None  # a class with the members of `messages.Follower`
     has_soft_bits: bool = True  # or else its frames have other bytes in their place
     slow_frames: bool = False  # one can take a second, so a job holds one for each thread
     feeds_late: bool = False  # whether the spill's messages go to its ports and connections too
+    is_default: bool = False  # the first protocol that sets it is used without --protocol
     name: str = ""  # that of its entry point
 
     @property
     def has_map(self) -> bool:
-        return self.map is not None
+        """Return whether `output.map` can write the map's files to a folder."""
+        return bool(self.map and self.map.read_by)
+
+    @property
+    def map_input(self) -> MapInput | None:
+        return self.map.input if self.map else None
+
+    @property
+    def input_names(self) -> list[str]:
+        return [each.name for each in (self.map_input, self.merger_input) if each]
+
+    @property
+    def port_settings(self) -> dict[str, str]:
+        """Return the key in `[output]` for each port that a stream can open, by the port's name."""
+        names = *self.formats, "jsonl", *self.input_names, HTTP
+        settings = {name: port_setting(name) for name in names}
+        if self.merger_input:
+            settings[self.merger_input.name] = self.merger_input.ports_setting
+        return settings
 
     @property
     def target_form(self) -> Callable[[int], str] | None:
@@ -166,7 +238,8 @@ class Protocol:
         return name == "jsonl" or (name in self.formats and self.formats[name].fields)
 
     def load(self, part: str) -> Any:
-        if (path := getattr(self, part)) is None:
+        """Import the part that a field names. A dot reaches a nested field: "map.tracker"."""
+        if (path := operator.attrgetter(part)(self)) is None:
             raise InputError(f"{self.title} has no {part}")
         try:
             return pkgutil.resolve_name(path)

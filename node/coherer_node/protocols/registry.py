@@ -3,21 +3,40 @@
 import importlib.metadata
 import logging
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from coherer_core.errors import InputError
-from coherer_node.protocols.declaration import BEAST_IN, HTTP, MLAT, Protocol
+from coherer_node.protocols.declaration import HTTP, Protocol
 
 log = logging.getLogger(__name__)
 
 GROUP = "coherer.protocols"
-DEFAULT = "modes"
 # A protocol's name is also that of its table of settings.
 TAKEN_NAMES = (
     "version", "input", "radio", "record", "link", "decoder", "queue", "classes", "spill", "output",
     "node", "central", "mqtt", "outbox", "streams",
 )  # fmt: skip
-TAKEN_FORMATS = ("jsonl", "none", MLAT, HTTP, BEAST_IN, "metrics", "arrivals")
+TAKEN_PORT_NAMES = ("jsonl", "none", HTTP, "metrics", "arrivals")
+
+
+def _port_kinds(protocol: Protocol) -> Iterator[tuple[str, str]]:
+    """Yield the name and the kind of each port that the protocol declares."""
+    yield from ((name, "format") for name in protocol.formats)
+    if protocol.map_input:
+        yield protocol.map_input.name, "map input"
+    if protocol.merger_input:
+        yield protocol.merger_input.name, "merger input"
+
+
+def _check_port_names(protocol: Protocol, others: Iterable[Protocol]) -> None:
+    """Refuse a name whose settings would clash. Protocols may share a name for one kind of port."""
+    kinds = dict(pair for other in others for pair in _port_kinds(other))
+    for name, kind in _port_kinds(protocol):
+        pattern = "[a-z][a-z0-9]*(-[a-z0-9]+)*" + ("-in" if kind == "merger input" else "")
+        taken = name in TAKEN_PORT_NAMES or kinds.setdefault(name, kind) != kind
+        if taken or not re.fullmatch(pattern, name):
+            raise ValueError(f"a {kind} cannot be called {name!r}")
 
 
 def _declared(entry: importlib.metadata.EntryPoint, found: dict[str, Protocol]) -> Protocol:
@@ -28,9 +47,12 @@ def _declared(entry: importlib.metadata.EntryPoint, found: dict[str, Protocol]) 
     protocol = entry.load()
     if not isinstance(protocol, Protocol):
         raise TypeError(f"{entry.value} is not a coherer.plugin.Protocol")
-    for name in protocol.formats:
-        if name in TAKEN_FORMATS or not re.fullmatch("[a-z][a-z0-9]*(-[a-z0-9]+)*", name):
-            raise ValueError(f"a format cannot be called {name!r}")
+    if protocol.merger_input and not protocol.merger:
+        raise ValueError("its merger_input needs a merger")
+    if protocol.merger and not protocol.merger_input:
+        usual = next((other.merger_input for other in found.values() if other.is_default), None)
+        protocol = replace(protocol, merger_input=usual)
+    _check_port_names(protocol, found.values())
     for pattern in (protocol.routine, *(form.ending for form in protocol.formats.values())):
         re.compile(pattern)
     for section in filter(None, (protocol.settings, protocol.scene_flags)):
@@ -43,12 +65,15 @@ def _package(entry: importlib.metadata.EntryPoint) -> str:
 
 
 def _find() -> tuple[dict[str, Protocol], dict[str, str]]:
-    """A package that is broken costs only its own protocol."""
+    """Return the protocols, with the default first, and the package of each.
+
+    A broken package costs only its own protocol.
+    """
     found: dict[str, Protocol] = {}
     packages = {}
     for entry in sorted(
         importlib.metadata.entry_points(group=GROUP),
-        key=lambda entry: (_package(entry) != "coherer", entry.name != DEFAULT, entry.name),
+        key=lambda entry: (_package(entry) != "coherer", entry.name),
     ):
         try:
             found[entry.name], packages[entry.name] = _declared(entry, found), _package(entry)
@@ -57,13 +82,19 @@ def _find() -> tuple[dict[str, Protocol], dict[str, str]]:
                 "leaving out the protocol %s of %s: %s: %s",
                 entry.name, _package(entry), type(error).__name__, error,
             )  # fmt: skip
-    if DEFAULT not in found:
+    default = next((protocol for protocol in found.values() if protocol.is_default), None)
+    if default is None:
         raise InputError("the built-in protocols are not registered; install coherer again")
-    return found, packages
+    return {default.name: default} | found, packages
 
 
 PROTOCOLS, PACKAGES = _find()
-# Formats share one set of names. Where two protocols use a name, this has the first one's.
+DEFAULT = next(iter(PROTOCOLS))
+# Where two protocols use one name for a format or an input, these have the first protocol's.
 FORMATS_BY_NAME = {
     name: form for found in reversed(PROTOCOLS.values()) for name, form in found.formats.items()
+}
+MAP_INPUTS = {p.map_input.name: p.map_input for p in reversed(PROTOCOLS.values()) if p.map_input}
+MERGER_INPUTS = {
+    p.merger_input.name: p.merger_input for p in reversed(PROTOCOLS.values()) if p.merger_input
 }

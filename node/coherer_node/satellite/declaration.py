@@ -85,6 +85,7 @@ PROTOCOL = Protocol(
         "outbox.raw": "drop-oldest",
     },
     follower="coherer_node.satellite.follower:Follower",
+    page="coherer_node.satellite",
     has_soft_bits=False,
     slow_frames=True,
     feeds_late=True,

@@ -1,1 +1,1 @@
-"""The node's own page."""
+"""The node's HTTP server, with its page and its metrics."""

@@ -1,9 +1,10 @@
-"""What the node's page shows, and at which paths.
+"""The node's page, and the paths at which its files are served.
 
-    /                    the page, with its files and the map library's
-    /data/streams.json   the node's streams
-    /data/FILE           a file of the first stream that has it, with aircraft before ships
-    /data/STREAM/FILE    a file of the stream with that name
+    /                         the page, with its files and the map library's
+    /protocols/NAME/page.js   a protocol's own part of the page, and its page.css
+    /data/streams.json        the node's streams
+    /data/FILE                a file of the first stream that has it
+    /data/STREAM/FILE         a file of the stream with that name
 
 Each stream has a decoder process of its own. With several, each also answers on a Unix socket, so
 that whichever takes a request can ask the others.
@@ -13,7 +14,7 @@ import asyncio
 import functools
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -26,11 +27,14 @@ from coherer_core.uplink.status import Status
 from coherer_decoder.messages import Follower
 from coherer_node.config.plan import Plan
 from coherer_node.link.sockets import ReceivingEnd
-from coherer_node.outputs.map_files import MapFiles
+from coherer_node.outputs.map_files import MapFiles, file_names
+from coherer_node.protocols.declaration import Protocol
 from coherer_node.protocols.registry import PROTOCOLS
 from coherer_node.web.history import History
-from coherer_node.web.server import Answer, Server, ask
+from coherer_node.web.server import Answer, Request, Site, ask
 
+MAX_CLIENTS = 48  # of one port: eight browsers, at six connections each
+CLIENT_S = 20.0  # for a request and its answer: enough for the map library over a poor link
 ASK_S = 2.0  # for another stream's answer
 BAND, BAND_NS = "band.json", 60 * 10**9
 KINDS = {
@@ -38,14 +42,18 @@ KINDS = {
     ".js": "text/javascript; charset=utf-8", ".png": "image/png", ".svg": "image/svg+xml",
 }  # fmt: skip
 LEAFLET = "leaflet.js", "leaflet.css", "images/layers.png", "images/layers-2x.png"
+PROTOCOL_FILES = "page.js", "page.css"
 NOT_FOUND = Answer.refusal(404, "there is no such file")
 
 
-@functools.cache
-def _static_files() -> dict[str, Any]:
-    """By path. A request only ever picks from these, so it can name no other file."""
+def _static_files(protocols: Iterable[Protocol] = ()) -> dict[str, Any]:
+    """Return the page's files by path. A request picks from these, so it can name no other file."""
     own, leaflet = files(__package__) / "static", files("js_lib_leaflet") / "static/js_lib_leaflet"
     listed = {f"/{file.name}": file for file in own.iterdir() if Path(file.name).suffix in KINDS}
+    for protocol in protocols:
+        for name in PROTOCOL_FILES:
+            if protocol.page and (file := files(protocol.page) / name).is_file():
+                listed[f"/protocols/{protocol.name}/{name}"] = file
     return listed | {"/": own / "index.html"} | {f"/leaflet/{n}": leaflet / n for n in LEAFLET}
 
 
@@ -81,15 +89,19 @@ class Page:
         if len(self._streams) > 1:
             Path(address := self._address(self._name)).unlink(missing_ok=True)
             listeners = [*listeners, socket.create_server(address, family=socket.AF_UNIX)]
-        self._server = Server(listeners, self._route, plan.settings.output.host)
+        self._static = _static_files(PROTOCOLS[name] for name in self._streams.values())
+        self.sites = [
+            Site(
+                listener=listener, route=self._route, max_clients=MAX_CLIENTS, client_s=CLIENT_S,
+                own_host=plan.settings.output.host,
+            )
+            for listener in listeners
+        ]  # fmt: skip
 
     def note(self, status: Status) -> None:
         """From the decoder's thread, which this never makes wait."""
         self._status, self._status_s = status, time.monotonic()
         self._history.note(status, self._status_s)
-
-    def close(self) -> None:
-        self._server.close()
 
     def _address(self, stream: str) -> str:
         return str(self._scratch / f"page-{list(self._streams).index(stream)}")
@@ -124,8 +136,8 @@ class Page:
             "spectra": [(at_ns // 10**6, spectrum.mean_dbfs) for at_ns, spectrum in spectra],
         }
 
-    async def _route(self, path: str) -> Answer:
-        if file := _static_files().get(path):
+    async def _route(self, request: Request) -> Answer:
+        if file := self._static.get(path := request.path):
             cache = "max-age=86400" if path.startswith("/leaflet/") else "no-cache"
             return Answer(200, file.read_bytes(), KINDS[Path(file.name).suffix], cache)
         match [unquote(part) for part in path.split("/")]:
@@ -133,27 +145,36 @@ class Page:
                 return _json([self._described(stream) for stream in self._streams])
             case ["", "data", name]:
                 having = (s for s in self._streams if name in self._file_names(s))
-                first = min(having, key=lambda s: not self._described(s)["aircraft"], default=None)
+                # Programs that read a map's files expect them here, so those maps come first.
+                first = min(having, key=lambda s: not self._protocol(s).has_map, default=None)
                 return NOT_FOUND if first is None else await self._file(first, name)
             case ["", "data", stream, name] if stream in self._streams:
                 known = name in self._file_names(stream)
                 return await self._file(stream, name) if known else NOT_FOUND
         return NOT_FOUND
 
+    def _protocol(self, stream: str) -> Protocol:
+        return PROTOCOLS[self._streams[stream]]
+
     def _described(self, stream: str) -> dict[str, Any]:
-        protocol = PROTOCOLS[self._streams[stream]]
-        return {
+        """Return a stream's entry in streams.json, with a flag for each kind of target on a map."""
+        protocol = self._protocol(stream)
+        targets = protocol.map.targets if protocol.map else None
+        paths = {name: f"protocols/{protocol.name}/{name}" for name in PROTOCOL_FILES}
+        present = {name: path for name, path in paths.items() if f"/{path}" in self._static}
+        return {p.map.targets: p.map.targets == targets for p in PROTOCOLS.values() if p.map} | {
             "name": stream,
             "title": protocol.title,
-            "aircraft": protocol.has_map,
-            "ships": protocol.ship_map is not None,
+            "targets": targets,
             "band": protocol.follower is not None,
+            "script": present.get("page.js"),
+            "style": present.get("page.css"),
         }
 
     def _file_names(self, stream: str) -> list[str]:
-        protocol = PROTOCOLS[self._streams[stream]]
+        protocol = self._protocol(stream)
         common = (name for name in self._files if name != BAND)
-        return [*common, *MapFiles.names(protocol), *[BAND] * bool(protocol.follower)]
+        return [*common, *file_names(protocol.map), *[BAND] * bool(protocol.follower)]
 
     async def _file(self, stream: str, name: str) -> Answer:
         if stream != self._name:

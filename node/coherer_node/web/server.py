@@ -1,6 +1,7 @@
-"""An HTTP server that only reads, on a thread that sleeps until a client comes.
+"""A stream's HTTP server, for the page and the metrics. Each port serves only its own site.
 
-Its connections, their time and its pace are all bounded, whatever the clients do.
+The server takes only GET and HEAD, and runs on one thread that sleeps until a client comes. The
+number of connections, their duration and their rate are bounded, whatever the clients do.
 """
 
 import asyncio
@@ -9,7 +10,8 @@ import ipaddress
 import logging
 import socket
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
 from http import HTTPStatus
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -20,8 +22,6 @@ from coherer_node.system.logs import RateLimitedLog
 
 log = logging.getLogger(__name__)
 
-MAX_CLIENTS = 48  # of one listener. A new one then takes the place of the oldest.
-CLIENT_S = 20.0  # for a request and its answer: enough for the map library over a poor link
 PACE_S = 0.005  # between connections, so that a flood leaves the decoder its CPU
 PAUSE_S = 1.0  # after the system could not accept
 READ_BYTES = 64 << 10
@@ -49,7 +49,27 @@ class Answer(NamedTuple):
         return cls(status, f"{why}\n".encode(), "text/plain; charset=utf-8")
 
 
-Route = Callable[[str], Awaitable[Answer]]  # from the path, which is still percent-encoded
+class Request(NamedTuple):
+    path: str  # percent-encoded, and without the query
+    headers: Mapping[str, str]  # with names in lower case
+
+
+@dataclass(frozen=True, kw_only=True)
+class Site:
+    """What one listening socket serves, and the limits on its clients."""
+
+    listener: socket.socket
+    route: Callable[[Request], Awaitable[Answer]]
+    max_clients: int  # A further client takes the place of the oldest.
+    client_s: float  # the time allowed for a request and its answer
+    # On loopback, refuse a Host header that names neither this host nor the machine itself.
+    own_host: str | None = None
+
+    @property
+    def checks_host(self) -> bool:
+        if self.own_host is None or self.listener.family == socket.AF_UNIX:
+            return False
+        return ipaddress.ip_address(self.listener.getsockname()[0]).is_loopback
 
 
 def names_this_machine(host: str, own_name: str) -> bool:
@@ -86,13 +106,12 @@ async def ask(address: str, path: str) -> Answer:
 
 
 class Server:
-    def __init__(self, listeners: list[socket.socket], route: Route, own_name: str) -> None:
-        """`own_name` is the host as the settings give it."""
-        self._listeners, self._route, self._own_name = listeners, route, own_name
+    def __init__(self, sites: list[Site]) -> None:
+        self._sites = sites
         self._log = RateLimitedLog(log)
         self._loop = asyncio.new_event_loop()
         self._closing = asyncio.Event()
-        self._thread = threading.Thread(target=self._main, name="page", daemon=True)
+        self._thread = threading.Thread(target=self._main, name="http", daemon=True)
         self._thread.start()
 
     def close(self) -> None:
@@ -105,53 +124,55 @@ class Server:
 
     async def _run(self) -> None:
         async with asyncio.TaskGroup() as tasks:  # so that a task's death is the thread's
-            accepting = [tasks.create_task(self._accept(end)) for end in self._listeners]
+            accepting = [tasks.create_task(self._accept(site)) for site in self._sites]
             await self._closing.wait()
             for task in accepting:
                 task.cancel()
 
-    async def _accept(self, listener: socket.socket) -> None:
-        listener.setblocking(False)
-        tcp, clients = listener.family != socket.AF_UNIX, list[asyncio.Task[None]]()
-        private = tcp and ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+    async def _accept(self, site: Site) -> None:
+        site.listener.setblocking(False)
+        clients: list[asyncio.Task[None]] = []
         while True:
             try:
-                end, _ = await self._loop.sock_accept(listener)
+                end, _ = await self._loop.sock_accept(site.listener)
             except ConnectionError:
                 continue
             except OSError as error:
-                self._log.warning("the page cannot take a connection: %s", error.strerror)
+                self._log.warning("cannot take an HTTP connection: %s", error.strerror)
                 await asyncio.sleep(PAUSE_S)
                 continue
-            if len(clients) >= MAX_CLIENTS:
+            if len(clients) >= site.max_clients:
                 clients[0].cancel()
-            clients.append(task := self._loop.create_task(self._serve(end, private)))
+            clients.append(task := self._loop.create_task(self._serve(site, end)))
             task.add_done_callback(clients.remove)
             await asyncio.sleep(PACE_S)
 
-    async def _serve(self, end: socket.socket, private: bool) -> None:
+    async def _serve(self, site: Site, end: socket.socket) -> None:
         http = h11.Connection(h11.SERVER, MAX_REQUEST_BYTES)
         with end, contextlib.suppress(OSError):  # a client's own trouble, such as its time ending
-            async with asyncio.timeout(CLIENT_S):
+            async with asyncio.timeout(site.client_s):
                 try:
                     request = await _next_event(end, http)
                     if not isinstance(request, h11.Request):
                         return
-                    answer, head = await self._answer(request, private), request.method == b"HEAD"
+                    answer, head = await self._answer(site, request), request.method == b"HEAD"
                 except h11.RemoteProtocolError as error:
                     answer, head = Answer.refusal(error.error_status_hint, "bad request"), False
                 await self._send(end, http, answer, head)
 
-    async def _answer(self, request: h11.Request, private: bool) -> Answer:
-        host = dict(request.headers).get(b"host", b"").decode("latin-1")
-        if private and not names_this_machine(host, self._own_name):
+    async def _answer(self, site: Site, request: h11.Request) -> Answer:
+        headers = {name.decode(): value.decode("latin-1") for name, value in request.headers}
+        if site.checks_host and not names_this_machine(
+            headers.get("host", ""), site.own_host or ""
+        ):
             return Answer.refusal(403, "this page is on loopback; open it as localhost")
         if request.method not in (b"GET", b"HEAD"):
-            return Answer.refusal(405, "this page changes nothing; use GET or HEAD")
+            return Answer.refusal(405, "this server changes nothing; use GET or HEAD")
+        path = request.target.decode().partition("?")[0]
         try:
-            return await self._route(request.target.decode().partition("?")[0])
+            return await site.route(Request(path, headers))
         except Exception as error:
-            self._log.warning("cannot answer a request for the page", error=error)
+            self._log.warning("cannot answer an HTTP request", error=error)
             return Answer.refusal(500, "the node's log has the cause")
 
     async def _send(

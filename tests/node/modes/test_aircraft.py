@@ -5,6 +5,8 @@ from coherer_decoder.modes.fields import FieldParser
 from coherer_node.modes import aircraft
 from coherer_node.modes.aircraft import MLAT_CLOCK, AircraftMap
 from coherer_node.modes.beast import beast
+from coherer_node.modes.declaration import MAP
+from coherer_node.outputs.statistics import Statistics
 from tests.support.aircraft import block, heard, reply, squitter, surface_block
 
 HOME = 47.0, 8.0
@@ -202,6 +204,7 @@ def test_aircraft_tracks_positions_and_messages_are_counted():
     totals = {
         "tracks": 4, "airborne_positions": 4, "surface_positions": 2,
         "messages_by_df": {11: 1, 17: 6}, "remote_messages_by_df": {11: 1},
+        "mode_ac": 0, "remote_mode_ac": 1,
     }  # fmt: skip
     assert picture.counts(30) == totals | {
         "with_position": 3, "without_position": 1, "single_message_tracks": 0,
@@ -212,6 +215,25 @@ def test_aircraft_tracks_positions_and_messages_are_counted():
         "by_type": {"adsb_icao": 1, "mlat": 1},
     }  # fmt: skip
     assert picture.files(70, 0)["aircraft.json"]["messages"] == 8
+
+
+def test_the_statistics_have_readsb_s_keys_and_count_mode_ac_apart():
+    picture = AircraftMap(HOME, 1)
+    statistics = Statistics(MAP, picture, 0)
+    assert statistics.content(0, 0)["total"]["tracks"] == {"all": 0, "single_message": 0}
+    for step in range(1, 13):
+        messages = heard(*track(48, 8, address=step), b"\x12\x00")
+        messages["level"] = 1
+        picture.update(messages, 10 * step)
+        statistics.add_messages(messages, remote=False)
+        statistics.mark(10 * step, {})
+    stats = statistics.content(120, 0)
+    for period, steps in ((stats["last1min"], 6), (stats["total"], 12)):
+        assert (period["local"]["modeac"], period["remote"]["modeac"]) == (steps, 0)
+        assert (period["messages"], period["position_count_total"]) == (4 * steps, 4 * steps)
+        assert (period["tracks"]["all"], period["local"]["signal"]) == (steps, -3)
+        assert period["cpr"] == {"global_ok": 0, "local_ok": 0}
+    assert stats["aircraft_count_by_type"] == {"adsb_icao": stats["aircraft_with_pos"]}
 
 
 def test_our_own_level_is_shown_before_another_receiver_s(sky):

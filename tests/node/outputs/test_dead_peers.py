@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import json
 import os
 import queue
 import socket
@@ -16,8 +15,10 @@ from coherer_bench.inspection import free_port
 from coherer_node.config.plan import make_plan
 from coherer_node.config.settings import Output, Settings
 from coherer_node.modes.beast import beast, read_long
+from coherer_node.modes.declaration import BEAST
 from coherer_node.outputs import clients, consumers, sockets, standard
 from coherer_node.outputs.boundaries import whole_messages
+from coherer_node.outputs.formats import Formatter
 from coherer_node.outputs.sockets import unread_bytes
 from tests.node.outputs.test_feeds import feeding, messages_of, positions
 from tests.support.running import until
@@ -81,25 +82,45 @@ def peer(request, silence):
         yield make
 
 
-@pytest.mark.parametrize("leave", [socket.socket.close, reset])
-def test_a_peer_that_leaves_a_quiet_feed_is_noticed(peer, leave):
-    outputs, end = peer("jsonl")
+@pytest.mark.parametrize(
+    ("name", "leave"), [("avr", socket.socket.close), ("avr", reset), ("jsonl", reset)]
+)
+def test_a_peer_that_leaves_a_quiet_feed_is_noticed(peer, name, leave):
+    outputs, end = peer(name)
     outputs.put(PAIR)
     with end.makefile("rb") as lines:
-        assert all(json.loads(lines.readline()) for _ in PAIR)
+        assert all(lines.readline() for _ in PAIR)
     leave(end)
     until(lambda: state(outputs) == (0, 0), 5)
 
 
-def test_a_peer_that_only_stops_sending_gets_every_message_and_nothing_else(peer):
-    outputs, end = peer("beast")
+def test_without_a_heartbeat_a_close_is_noticed_at_the_next_write_which_counts_as_lost(peer):
+    outputs, end = peer("jsonl")
+    end.close()
+    until(lambda: outputs._consumers()[0]._half_closed)
+    outputs.put(PAIR)
+    until(lambda: state(outputs) == (0, len(PAIR)), 5)
+
+
+def test_without_a_heartbeat_or_a_message_a_close_is_noticed_by_keepalive(peer, monkeypatch):
+    monkeypatch.setattr(sockets, "KEEPALIVE_S", 1)
+    outputs, end = peer("jsonl")
+    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_LINGER2, 1)  # Linux waits 60 s by default.
+    end.close()
+    until(lambda: state(outputs) == (0, 0), 10)
+
+
+@pytest.mark.parametrize(("name", "heartbeat"), [("beast", BEAST.heartbeat), ("jsonl", b"")])
+def test_a_peer_that_only_stops_sending_gets_one_heartbeat_and_every_message(peer, name, heartbeat):
+    outputs, end = peer(name)
+    end.setsockopt(socket.SOL_SOCKET, socket.SO_OOBINLINE, 1)  # Urgent data would show.
     end.shutdown(socket.SHUT_WR)
     until(lambda: outputs._consumers()[0]._half_closed)
     outputs.put(PAIR)
-    with end.makefile("rb") as stream:
-        assert stream.read(len(beast(PAIR))) == beast(PAIR)
     outputs.close(5)
-    assert (state(outputs), end.recv(1)) == ((1, 0), b"")
+    with end.makefile("rb") as stream:
+        assert stream.read() == heartbeat + Formatter(outputs._plan).messages(name, PAIR)
+    assert state(outputs) == (1, 0)
 
 
 @pytest.mark.parametrize(

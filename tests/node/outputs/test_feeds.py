@@ -60,7 +60,7 @@ def feeding(silence, resolver=socket.getaddrinfo, **output):
 
 @pytest.mark.parametrize("first_s", [15, 0])
 def test_the_outline_is_fresh_at_the_start_and_at_a_stop(silence, tmp_path, monkeypatch, first_s):
-    monkeypatch.setattr(map_files, "FIRST_OUTLINE_S", first_s)
+    monkeypatch.setattr(map_files, "FIRST_FRESH_S", first_s)
     monkeypatch.setattr(map_files, "REFRESH_S", 0)
     settings = Settings(output=Output(map=str(tmp_path)), decoder=Decoding(lat=47.5, lon=8))
     files = map_files.MapFiles(make_plan(settings, str(silence)))

@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 
 from coherer_bench.inspection import free_port, processes
-from coherer_node.health.metrics_server import MAX_CLIENTS
 from coherer_node.modes.aircraft import MLAT_CLOCK
 from coherer_node.modes.beast import beast, read_long
 from coherer_node.outputs import connections, consumers, feeds
@@ -132,7 +131,7 @@ def test_a_new_multilateration_client_replaces_one_that_has_sent_nothing(
     silence, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(connections, "STALL_S", 0)
-    monkeypatch.setattr(feeds, "MAX_MLAT_CLIENTS", 2)
+    monkeypatch.setattr(feeds, "MAX_SENDERS", 2)
     port, shown = free_port(), tmp_path / "aircraft.json"
     with feeding(silence, mlat_port=port, map=str(tmp_path)), connect(port) as sender:
         sender.sendall(beast(messages_of(*positions(0xABC, 47), clock=MLAT_CLOCK)))
@@ -163,7 +162,7 @@ def test_1200_idle_clients_leave_a_node_with_1024_files_working(sky, tmp_path):
             assert b"coherer_messages_total" in page.read()
         node.decodes_more()
         assert decoder.num_fds() < 950
-        assert decoder.num_threads() < threads + MAX_CLIENTS + 8
+        assert decoder.num_threads() < threads + 8
         node.finish(signal.SIGTERM)
         reading.join()
     assert "restarting" not in node.log

@@ -6,7 +6,7 @@ from tests.support.running import coherer, refusal
 
 DECLARATIONS = """
 from dataclasses import replace
-from coherer.plugin import Format, Protocol, Section
+from coherer.plugin import Format, MergerInput, Protocol, Section
 
 class NoDefault(Section, frozen=True):
     baud: int
@@ -16,6 +16,9 @@ GOOD = Protocol(
     demodulator="absent:Demodulator", decoder="absent:Decoder", parser="absent:FieldParser",
 )
 BAD_FORMAT = replace(GOOD, formats={"jsonl": Format("absent:write")})
+INPUT_S_NAME = replace(GOOD, formats={"mlat": Format("absent:write")})
+BAD_INPUT = replace(GOOD, merger="absent:M", merger_input=MergerInput(name="host", format_title=""))
+USURPER = replace(GOOD, is_default=True)
 BAD_SETTINGS = replace(GOOD, settings=NoDefault)
 """
 
@@ -33,9 +36,11 @@ def test_each_broken_declaration_is_left_out_with_its_cause(declare):
         "queue": ("stub:GOOD", "its name is taken"),
         "Big_Name": ("stub:GOOD", "small letters and digits"),
         "formats": ("stub:BAD_FORMAT", "cannot be called 'jsonl'"),
+        "clash": ("stub:INPUT_S_NAME", "a format cannot be called 'mlat'"),
+        "inlet": ("stub:BAD_INPUT", "a merger input cannot be called 'host'"),
         "settings": ("stub:BAD_SETTINGS", "baud"),
     }
-    declare(good="stub:GOOD", **{name: value for name, (value, _) in broken.items()})
+    declare(good="stub:USURPER", **{name: value for name, (value, _) in broken.items()})
     done = coherer("protocols")
     listed = [line.split()[0] for line in done.stdout.splitlines()]
     assert listed == ["modes", "ais", "satellite", "good"]

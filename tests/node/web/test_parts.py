@@ -2,6 +2,8 @@ import base64
 import contextlib
 import hashlib
 import socket
+import subprocess
+import sys
 
 import httpx
 import msgspec
@@ -14,11 +16,13 @@ from coherer_core.records.totals import Totals
 from coherer_core.uplink.status import Health, Radio, Status
 from coherer_dsp.frontend.levels import measure
 from coherer_dsp.frontend.spectrum import measure_spectrum
+from coherer_node.ais.declaration import PROTOCOL
 from coherer_node.ais.ships import ShipMap
 from coherer_node.outputs.statistics import Statistics
+from coherer_node.web import metrics
 from coherer_node.web.history import History
-from coherer_node.web.page import _static_files
-from coherer_node.web.server import MAX_CLIENTS, Answer, Server
+from coherer_node.web.page import CLIENT_S, MAX_CLIENTS, _static_files
+from coherer_node.web.server import Answer, Server, Site
 from coherer_queues.link.credit import Hello, Receiver, Sender
 from tests.support import ships
 
@@ -71,14 +75,16 @@ def test_the_history_puts_blind_time_where_it_was_and_counts_it_once():
 
 
 def test_each_period_of_the_statistics_has_its_own_sums_and_peaks():
-    statistics, messages = Statistics(0, has_place=True), ships.messages_of(*[bytes(21)] * 4)
+    tracker, messages = ShipMap((52.5, 8.5), 1), ships.messages_of(*[bytes(21)] * 4)
+    statistics = Statistics(PROTOCOL.map, tracker, 0)
     messages["corrected"] = 0, 0, 1, 5
     for step in range(1, 121):
         messages["level"] = 0.9 if step == 100 else 0.1
-        statistics.hear(messages, remote=False)
-        statistics.hear(messages[:1], remote=True)
-        statistics.note(status())
-        statistics.mark(10 * step, {}, 200_000 - step, {"demod": 0.5 * step})
+        statistics.add_messages(messages, remote=False)
+        statistics.add_messages(messages[:1], remote=True)
+        statistics.add_status(status())
+        tracker._range_m = 200_000 - step
+        statistics.mark(10 * step, {"demod": 0.5 * step})
     stats = statistics.content(1203, 5003)
     minute, five, total = stats["last1min"], stats["last5min"], stats["total"]
     assert (minute["start"], minute["end"], total["start"]) == (4940, 5000, 3800)
@@ -103,14 +109,16 @@ def test_a_ship_keeps_its_name_as_it_moves_and_goes_when_it_is_silent():
 
 
 def test_the_server_only_reads_and_outlasts_idle_clients_and_other_sites_names():
-    async def route(path):
-        return Answer(200, path.encode())
+    async def route(request):
+        return Answer(200, request.path.encode())
 
     with contextlib.ExitStack() as held:
         address = held.enter_context(
             listener := socket.create_server(("127.0.0.1", 0))
         ).getsockname()
-        held.enter_context(contextlib.closing(Server([listener], route, "127.0.0.1")))
+        limits = {"max_clients": MAX_CLIENTS, "client_s": CLIENT_S}
+        site = Site(listener=listener, route=route, own_host="127.0.0.1", **limits)
+        held.enter_context(contextlib.closing(Server([site])))
         client = held.enter_context(httpx.Client(base_url=f"http://127.0.0.1:{address[1]}"))
         idle = [
             held.enter_context(socket.create_connection(address, 10))
@@ -129,6 +137,31 @@ def test_the_server_only_reads_and_outlasts_idle_clients_and_other_sites_names()
         assert {h: client.get("/", headers={"Host": h}).status_code for h in hosts} == hosts
         idle[-1].sendall(b"\x16\x03 nonsense\r\n\r\n")
         assert idle[-1].recv(100).startswith(b"HTTP/1.1 400")
+
+
+def test_the_metrics_port_is_on_loopback_keeps_16_clients_and_takes_any_host_name(caplog):
+    (site,) = metrics.Metrics(status(messages=7)).sites(0)
+    host, port = site.listener.getsockname()
+    with contextlib.ExitStack() as held:
+        held.enter_context(site.listener)
+        held.enter_context(contextlib.closing(Server([site])))
+        idle = [held.enter_context(socket.create_connection((host, port), 5)) for _ in range(16)]
+        headers = {"Host": "node.example", "Accept": "application/openmetrics-text"}
+        answer = httpx.get(f"http://{host}:{port}/metrics", headers=headers)
+        assert "coherer_messages_total 7" in answer.text
+        assert answer.text.endswith("# EOF\n")
+        assert (host, idle[0].recv(1)) == ("127.0.0.1", b"")
+        idle[1].sendall(b"GET / HTTP/1.0\r\n\r\n")
+        assert idle[1].recv(100).startswith(b"HTTP/1.1 200")
+        assert metrics.Metrics(status()).sites(port) == []
+    assert f"no metrics on port {port}: Address already in use" in caplog.text
+
+
+def test_a_node_with_no_page_does_not_load_the_page_s_code():
+    code = "import sys, coherer_node.pipeline.decoder_stage; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    web = {name.rpartition(".")[2] for name in loaded if name.startswith("coherer_node.web.")}
+    assert web == {"metrics", "server"}
 
 
 def test_the_map_library_is_as_its_makers_released_it():

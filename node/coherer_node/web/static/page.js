@@ -1,9 +1,9 @@
-// Asks the node for its files while the page is in view, and shows what they say.
+// Fetch the node's files while the page is in view, and show them.
+// A protocol adds its own parts with a script, whose exports docs/protocols.md lists.
 
 import { binsOf, drawHistory, drawSpectrum, showNothing } from "./charts.js";
 import { element, figure } from "./elements.js";
-import { METRES_PER_NM, Sky, rangeNm, targetsOf } from "./sky.js";
-import { Waterfall } from "./waterfall.js";
+import { METRES_PER_NM, TargetMap, rangeNm, targetOf } from "./map.js";
 
 const REFRESH_MS = 1000;
 const PATIENCE_MS = 5000;
@@ -23,21 +23,29 @@ async function read(path) {
   }
 }
 
+// Return the exports of a stream's own script. A script that fails costs only its own parts.
+async function loadScript({ script, style }) {
+  if (style && !document.querySelector(`link[href="${style}"]`)) {
+    document.head.append(Object.assign(element("link"), { rel: "stylesheet", href: style }));
+  }
+  return (script && (await import(`./${script}`).catch(reportError))) || {};
+}
+
 const sum = (bins, name) => bins.reduce((total, bin) => total + bin[name], 0);
 const farthest = (ranges) => Math.max(...ranges.filter(Number.isFinite));
 const duration = (s) => (s < 120 ? figure(s, "s") : figure(s / 60, "min"));
 
 class Stream {
-  #about; #refreshes = 0; #advice; #advisedAt = 0; #waterfall;
+  #about; #script; #refreshes = 0; #advice; #advisedAt = 0; #panel;
   files = {};
   section = document.querySelector("#stream").content.firstElementChild.cloneNode(true);
 
-  constructor(about) {
-    this.#about = about;
+  constructor(about, script) {
+    [this.#about, this.#script] = [about, script];
     this.title = about.name ? `${about.name} (${about.title})` : about.title;
     this.#part("h2").textContent = this.title;
     this.section.dataset.name = about.name;
-    if (about.band) this.#waterfall = new Waterfall(this.#part(".band"));
+    if (script.Panel) this.#panel = new script.Panel(this.#part(".panel"));
     this.#part("select").addEventListener("change", () => this.show());
   }
 
@@ -46,11 +54,11 @@ class Stream {
   }
 
   async refresh() {
-    const { name, aircraft, ships, band } = this.#about, folder = name ? `${encodeURIComponent(name)}/` : "";
+    const { name, targets, band } = this.#about, folder = name ? `${encodeURIComponent(name)}/` : "";
     const slow = this.#refreshes++ % SLOW_EVERY === 0 || !this.files.condition;
     const wanted = [
-      "condition", "history", "spectrum", aircraft && "aircraft", ships && "ships", band && "band",
-      slow && aircraft && "outline", slow && (aircraft || ships) && "stats",
+      "condition", "history", "spectrum", targets, band && "band",
+      ...(slow ? [targets && "stats", ...(this.#script.slowFiles ?? [])] : []),
     ].filter(Boolean);
     const found = await Promise.all(wanted.map(async (file) => [file, await read(`${folder}${file}.json`)]));
     Object.assign(this.files, Object.fromEntries(found));
@@ -63,11 +71,12 @@ class Stream {
   }
 
   get targets() {
-    return targetsOf(this.files.aircraft ?? this.files.ships, this.receiver);
+    const name = this.#about.targets, entries = this.files[name]?.[name] ?? [];
+    return entries.map((entry) => targetOf(entry, this.receiver, this.#script.target));
   }
 
   get outline() {
-    return this.files.outline?.actualRange.last24h.points ?? [];
+    return this.#script.outline?.(this.files) ?? [];
   }
 
   // The radio's last figures, unless it has stopped giving samples since.
@@ -84,7 +93,7 @@ class Stream {
   }
 
   #figures() {
-    const { condition, history, stats } = this.files, { aircraft, ships } = this.#about, radio = this.#radio;
+    const { condition, history, stats } = this.files, { targets } = this.#about, radio = this.#radio;
     const recent = history ? binsOf(history, RATE_S) : [];
     const rate = sum(recent, "heard") / (sum(recent, "covered") - sum(recent, "blind"));
     const gain = radio?.gain_db == null ? "unknown" : figure(radio.gain_db, "dB", 1);
@@ -94,24 +103,23 @@ class Stream {
       [radio?.auto_gain ? "Gain (auto)" : "Gain"]: radio ? gain : "–",
       [condition?.auto_effort ? "Effort (auto)" : "Effort"]: condition?.effort || "–",
     };
-    if (!aircraft && !ships) return figures;
+    if (!targets) return figures;
     const best = farthest(this.outline.map((point) => rangeNm(this.receiver, point)));
     const range = (metres) => figure(metres / METRES_PER_NM || undefined, "NM");
     return {
       ...figures,
-      [aircraft ? "Aircraft" : "Ships"]: figure(condition && this.targets.length),
+      [targets[0].toUpperCase() + targets.slice(1)]: figure(condition && this.targets.length),
       "Range, 1 min": range(stats?.last1min.max_distance),
-      ...(aircraft ? { "Range, 24 h": figure(best, "NM") } : { "Range, best": range(stats?.total.max_distance) }),
+      ...(this.#script.outline ? { "Range, 24 h": figure(best, "NM") } : { "Range, best": range(stats?.total.max_distance) }),
     };
   }
 
   show() {
     const { condition, history, spectrum } = this.files, seconds = +this.#part("select").value;
-    this.#waterfall?.add(this.files.band);
-    this.#waterfall?.show();
+    this.#panel?.show(this.files);
     const pair = ([name, value]) => element("div", "", element("dt", "", name), element("dd", "", value));
     this.#part(".figures").replaceChildren(...Object.entries(this.#figures()).map(pair));
-    const placeless = condition && !this.receiver && (this.#about.aircraft || this.#about.ships);
+    const placeless = condition && !this.receiver && this.#about.targets;
     const lost = history ? sum(binsOf(history, seconds), "lost") : 0;
     this.#part(".advice").textContent = [
       this.#radio?.advice && this.#refreshes - this.#advisedAt >= ADVICE_REFRESHES && `Radio: ${this.#radio.advice}.`,
@@ -134,7 +142,7 @@ class Stream {
   }
 }
 
-let streams = [], listed, sky, answeredAt, told;
+let streams = [], listed, map, answeredAt, shownConditions;
 
 function conditionOf(stream) {
   const { condition, cause, input, replay } = stream.files.condition ?? {};
@@ -143,8 +151,8 @@ function conditionOf(stream) {
 }
 
 function showConditions(lines) {
-  if (told === JSON.stringify(lines)) return;
-  told = JSON.stringify(lines);
+  if (shownConditions === JSON.stringify(lines)) return;
+  shownConditions = JSON.stringify(lines);
   const line = ([word, text]) => element("p", "", element("b", word.split(" ")[0], word), text);
   document.querySelector("#conditions").replaceChildren(...lines.map(line));
   document.title = `coherer: ${(lines.find(([word]) => word !== "healthy") ?? lines[0])[0]}`;
@@ -154,9 +162,9 @@ async function refresh() {
   const described = await read("streams.json");
   if (described && JSON.stringify(described) !== listed) {
     listed = JSON.stringify(described);
-    streams = described.map((about) => new Stream(about));
+    streams = await Promise.all(described.map(async (about) => new Stream(about, await loadScript(about))));
     document.querySelector("#streams").replaceChildren(...streams.map((stream) => stream.section));
-    if (described.some((about) => about.aircraft || about.ships)) sky ??= new Sky(document.querySelector("#sky"));
+    if (described.some((about) => about.targets)) map ??= new TargetMap(document.querySelector("#targets"));
   }
   if (described) {
     await Promise.all(streams.map((stream) => stream.refresh()));
@@ -174,7 +182,7 @@ function show() {
   for (const stream of streams) stream.show();
   const receiver = streams.find((stream) => stream.receiver)?.receiver;
   const outline = streams.find((stream) => stream.outline.length)?.outline ?? [];
-  sky?.show(streams.flatMap((stream) => stream.targets), receiver, outline);
+  map?.show(streams.flatMap((stream) => stream.targets), receiver, outline);
 }
 
 // A page out of view asks for nothing, and keeps no old figures to show when it comes back.

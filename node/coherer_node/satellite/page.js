@@ -1,6 +1,7 @@
-// A band's last minute, with each downlink and each decoded packet marked, and a list of them.
+// The satellites' panel on the node's page: a waterfall of the band's last minute, on which each
+// downlink and each decoded packet is marked, and a list of the downlinks.
 
-import { element, figure, multiples, roundStep, shape } from "./elements.js";
+import { element, figure, multiples, roundStep, shape } from "../../elements.js";
 
 const SPAN_MS = 60_000;
 const ROW_MS = 250;
@@ -19,18 +20,28 @@ function pixels(levels) {
   return new ImageData(Uint8ClampedArray.from(levels.flatMap((db) => colour(db - noise))), levels.length);
 }
 
-export class Waterfall {
-  #rows = []; #band; #root;
+function layout() {
+  const keys = { packet: "decoded packet", locked: "locked", unlocked: "not locked" };
+  const headings = (className, names) => names.map((name) => element("th", className, name));
+  const marks = shape("svg", { role: "img", "aria-label": "Downlinks and packets" });
+  const plot = element("div", "plot",
+    element("h3", "", "Waterfall ", element("small", "", "the last minute, against MHz")),
+    element("div", "layers", element("canvas"), marks),
+    element("p", "key", ...Object.entries(keys).map(([className, words]) => element("span", className, words))));
+  const head = element("tr", "",
+    ...headings("", ["Satellite", "State", "Packets", "SNR"]), ...headings("wide", ["Offset", "MHz", "Mode"]));
+  return element("div", "band", plot, element("table", "", element("thead", "", head), element("tbody")));
+}
 
-  constructor(root) {
-    this.#root = root;
-    root.hidden = false;
+export class Panel {
+  #rows = []; #root = layout();
+
+  constructor(parent) {
+    parent.append(this.#root);
   }
 
   // The node sends only its last few spectra, so the older ones are kept here.
-  add(band) {
-    this.#band = band;
-    if (!band) return;
+  #addSpectra(band) {
     const newest = this.#rows.at(-1)?.at ?? 0;
     const fresh = band.spectra.filter(([at]) => at > newest).map(([at, levels]) => ({ at, image: pixels(levels) }));
     this.#rows = [...this.#rows, ...fresh].filter(({ at }) => Math.abs(band.now_ms - at) < SPAN_MS);
@@ -84,8 +95,9 @@ export class Waterfall {
     this.#root.querySelector("tbody").replaceChildren(...downlinks.map(row));
   }
 
-  show() {
-    const band = this.#band, plot = this.#root.querySelector(".plot");
+  show({ band }) {
+    const plot = this.#root.querySelector(".plot");
+    if (band) this.#addSpectra(band);
     plot.hidden = !band?.rate_hz;
     this.#list(band ?? { downlinks: [] });
     if (plot.hidden) return;

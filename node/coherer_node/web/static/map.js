@@ -1,14 +1,17 @@
-// The map of aircraft and ships, and their list.
+// The map of all streams' targets, and their list.
 
 import { element, figure, multiples, roundStep, shape } from "./elements.js";
 
 export const METRES_PER_NM = 1852;
-const SYMBOLS = {
-  aircraft: "M10 1l1.4 2v4.5L19 12v2l-7.6-2.3V16l2.3 1.8V19L10 18l-3.7 1v-1.2L8.6 16v-4.3L1 14v-2l7.6-4.5V3z",
-  ship: "M10 2l4 6v10H6V8z",
-  still: "M10 5l5 5-5 5-5-5z",
+const STILL_SYMBOL = "M10 5l5 5-5 5-5-5z"; // for a target with no course
+// A protocol's script can give each target other values for these.
+const TARGET_DEFAULTS = {
+  kind: "other", // a CSS class, which also keeps apart the ids of different protocols
+  symbol: "M10 2l6 16-6-4-6 4z", // an SVG path in a square of 20 units, pointing north
+  oldS: 60, // the age after which a position is drawn faint
+  decimals: 0, // of the speed and the range
+  altitude: "", // as text, with its unit
 };
-const OLD_S = { aircraft: 30, ship: 360 }; // after which a position is drawn faint
 const TRAIL_POINTS = 300;
 const MAX_ROWS = 500;
 
@@ -16,27 +19,17 @@ export function rangeNm(receiver, place) {
   return receiver && place ? L.latLng(receiver).distanceTo(place) / METRES_PER_NM : undefined;
 }
 
-export function targetsOf(file, receiver) {
-  const common = (entry) => {
-    const place = entry.lat === undefined ? undefined : [entry.lat, entry.lon];
-    return { place, seen: entry.seen, placed: entry.seen_pos, range: rangeNm(receiver, place) };
+// Return the target for an entry of a map's file. `describe` comes from the protocol's script.
+export function targetOf(entry, receiver, describe = ({ id, name, speed, course }) => ({ id, name, speed, course })) {
+  const place = entry.lat === undefined ? undefined : [entry.lat, entry.lon], own = describe(entry);
+  return {
+    ...TARGET_DEFAULTS, ...own, id: String(own.id), name: own.name ?? String(own.id),
+    place, seen: entry.seen, placed: entry.seen_pos, range: rangeNm(receiver, place),
   };
-  return [
-    ...(file?.aircraft ?? []).map((a) => ({
-      ...common(a), kind: "aircraft", id: a.hex, name: a.flight?.trim() || a.hex, speed: a.gs,
-      altitude: a.alt_baro ?? a.alt_geom, course: a.track ?? a.true_heading ?? a.mag_heading,
-    })),
-    ...(file?.ships ?? []).map((s) => ({
-      ...common(s), kind: "ship", id: String(s.mmsi).padStart(9, "0"), speed: s.speed,
-      name: s.shipname?.trim() || String(s.mmsi).padStart(9, "0"), course: s.heading ?? s.course,
-    })),
-  ];
 }
 
-function cells({ kind, name, id, altitude, speed, range, seen }) {
-  const height = kind === "ship" ? "" : altitude === "ground" ? altitude : figure(altitude, "ft");
-  const places = kind === "ship" ? 1 : 0;
-  return [name, id, height, figure(speed, "kt", places), figure(range, "NM", places), figure(seen, "s ago")];
+function cells({ name, id, altitude, speed, range, seen, decimals }) {
+  return [name, id, altitude, figure(speed, "kt", decimals), figure(range, "NM", decimals), figure(seen, "s ago")];
 }
 
 function note(place, text, iconAnchor) {
@@ -44,7 +37,7 @@ function note(place, text, iconAnchor) {
   return L.marker(place, { icon, interactive: false, keyboard: false, zIndexOffset: -1000 });
 }
 
-export class Sky {
+export class TargetMap {
   #map; #rows; #chosen; #receiver; #fitted = 0; #movedByUser = false;
   #shown = new Map();
   #grid = L.layerGroup();
@@ -123,8 +116,8 @@ export class Sky {
     }
     const icon = entry.marker.setLatLng(place).getElement(), path = icon.querySelector("path");
     Object.assign(icon.dataset, { id: target.id, place: target.place });
-    icon.classList.toggle("old", target.placed > OLD_S[target.kind]);
-    path.setAttribute("d", SYMBOLS[target.course === undefined ? "still" : target.kind]);
+    icon.classList.toggle("old", target.placed > target.oldS);
+    path.setAttribute("d", target.course === undefined ? STILL_SYMBOL : target.symbol);
     path.setAttribute("transform", `rotate(${target.course ?? 0} 10 10)`);
     if (String(entry.trail.at(-1)) !== String(place)) entry.trail = [...entry.trail.slice(-TRAIL_POINTS), place];
   }

@@ -1,28 +1,31 @@
-"""Prometheus metrics, on loopback."""
+"""A stream's Prometheus metrics, which are served only on loopback."""
 
 import logging
-import threading
+import os
 from collections.abc import Iterator
 from typing import get_args
 
 import numpy as np
-import prometheus_client
 from prometheus_client.core import (
     CounterMetricFamily,
     GaugeMetricFamily,
     HistogramMetricFamily,
     Metric,
 )
+from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
 from coherer_core.efforts import EffortName
 from coherer_core.kernels import Array
 from coherer_core.records.reasons import Reason
 from coherer_core.uplink.status import Status
-from coherer_node.health.metrics_server import MetricsServer
+from coherer_node.outputs.ports import listen_on
+from coherer_node.web.server import Answer, Request, Site
 
 log = logging.getLogger(__name__)
 
+MAX_CLIENTS = 16  # A node has few scrapers, and each client takes an open file.
+CLIENT_S = 10.0  # for a request and its answer. This is Prometheus's default timeout for a scrape.
 LATENCY_BUCKETS_S = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, np.inf)
 # Each metric's name, its field, and its help.
 COUNTERS = (
@@ -60,17 +63,23 @@ class Metrics(Collector):
         self.status = status
         self._latency = np.zeros(len(LATENCY_BUCKETS_S), np.int64), 0.0
 
-    def serve(self, port: int) -> None:
-        registry = prometheus_client.CollectorRegistry()
-        registry.register(self)
+    def sites(self, port: int) -> list[Site]:
+        """Listen on the port. If that fails, warn and return no site, since decoding can go on."""
         try:
-            server = MetricsServer(port, prometheus_client.make_wsgi_app(registry))
+            listener = listen_on("127.0.0.1", port)
         except OSError as error:
-            log.warning(
-                "no metrics on port %d: %s; give another --metrics-port", port, error.strerror
-            )
-        else:
-            threading.Thread(target=server.serve_forever, name="metrics", daemon=True).start()
+            cause = os.strerror(error.errno or 0)
+            log.warning("no metrics on port %d: %s; give another --metrics-port", port, cause)
+            return []
+        site = Site(
+            listener=listener, route=self._route, max_clients=MAX_CLIENTS, client_s=CLIENT_S
+        )
+        return [site]
+
+    async def _route(self, request: Request) -> Answer:
+        """Answer any path with the metrics, in the format that the client accepts."""
+        encode, content_type = choose_encoder(request.headers.get("accept", ""))
+        return Answer(200, encode(self), content_type)
 
     def observe(self, latencies_s: Array) -> None:
         counts, total_s = self._latency
