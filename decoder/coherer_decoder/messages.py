@@ -58,6 +58,17 @@ def new_messages(batch: Batch, found: Iterable[tuple[int, bytes, int | str]]) ->
     return messages
 
 
+def joined(arrays: list[Array]) -> Array:
+    """Concatenate arrays of messages."""
+    if len(arrays) == 1:
+        return arrays[0]
+    dtype = arrays[0].dtype
+    if dtype.hasobject or any(array.dtype is not dtype for array in arrays):
+        return np.concatenate(arrays)
+    # Joining the bytes is quicker, since NumPy would compare the arrays' types field by field.
+    return np.frombuffer(bytearray().join(array.tobytes() for array in arrays), dtype)
+
+
 def payloads(messages: Array) -> list[bytes]:
     if messages.dtype["payload"].hasobject:
         return messages["payload"].tolist()

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 from coherer_core.kernels import Array
 from coherer_core.records.gaps import Gap
 from coherer_core.uplink.status import Feed
+from coherer_decoder.messages import joined
 from coherer_node.config.plan import Plan
 from coherer_node.outputs.backlog import Budget, Chunk
 from coherer_node.outputs.clients import Client, Resolver
@@ -35,7 +36,7 @@ from coherer_node.outputs.formats import Formatter, room_for
 from coherer_node.outputs.map_files import MapFiles
 from coherer_node.outputs.map_input import MapSender
 from coherer_node.outputs.outlets import Outlet
-from coherer_node.outputs.remote_input import Inlet, RemoteInput, Sender, joined
+from coherer_node.outputs.remote_input import Inlet, RemoteInput, Sender
 from coherer_node.system.logs import RateLimitedLog
 
 log = logging.getLogger(__name__)

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from coherer_core.kernels import Array
 from coherer_core.uplink.status import Status
+from coherer_decoder.messages import joined
 from coherer_node.config.plan import Plan
 from coherer_node.outputs.map_input import MapReader
 from coherer_node.outputs.statistics import Statistics
@@ -102,9 +102,7 @@ class MapFiles:
         gathered, self._gathered = self._gathered, {False: [], True: []}
         for remote, batches in gathered.items():
             if batches:
-                # As bytes, since NumPy would compare the batches' types field by field.
-                joined = bytearray().join(batch.tobytes() for batch in batches)
-                messages = np.frombuffer(joined, batches[0].dtype)
+                messages = joined(batches)
                 self._statistics.add_messages(messages, remote)
                 self._tracker.update(messages, now_s, remote)
 

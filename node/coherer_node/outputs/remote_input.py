@@ -10,10 +10,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from coherer_core.kernels import Array
 from coherer_core.uplink.status import Feed, Received
+from coherer_decoder.messages import joined
 from coherer_node.outputs.map_input import QUIET_S, MapReader
 from coherer_node.outputs.sockets import SOCKET_BYTES, Connection
 from coherer_node.protocols.declaration import Protocol
@@ -106,10 +105,6 @@ class RemoteInput:
             forwarded.append(merged.forwarded)
         if any(map(len, shown)):
             self._deliver(joined(shown), joined(forwarded))
-
-
-def joined(arrays: list[Array]) -> Array:
-    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
 
 class Sender(Connection):

@@ -54,7 +54,7 @@ def test_its_map_takes_both_inputs_shows_on_the_page_and_outlasts_a_restart(gard
     folder, later = tmp_path / "map", tmp_path / "later"
     page_url, metrics_url = (f"http://127.0.0.1:{ports[name]}/" for name in ("http", "metrics"))
     with replay(tmp_path, garden, "garden", "--map", folder, *flags) as node, browser() as page:
-        until(lambda: len(sensors(folder)) == 4, 120)
+        until(lambda: len(sensors(folder)) == 4, 60)
         with connect(ports["places"]) as places, connect(ports["garden-in"]) as neighbour:
             places.sendall(b"north")
             until(lambda: "ignoring text that is no latitude" in node.log)
@@ -77,7 +77,7 @@ def test_its_map_takes_both_inputs_shows_on_the_page_and_outlasts_a_restart(gard
     assert json.loads((folder / "stats.json").read_text())["total"]["remote"]["accepted"][0] == 1
 
     with replay(tmp_path, garden, "garden", "--map", later) as node:
-        assert until(lambda: sensors(later), 120)[0]["lat"] == 47.5
+        assert until(lambda: sensors(later), 60)[0]["lat"] == 47.5
         node.finish(signal.SIGTERM)
 
 
