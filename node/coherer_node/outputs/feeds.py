@@ -67,7 +67,7 @@ class Feeds:
         self._resolver = resolver
         self._plan, self._listeners, self._output = plan, listeners, plan.settings.output
         self._formatter, self._late_formatter = Formatter(plan), Formatter(plan, late=True)
-        self._map = map_files or (MapFiles(plan) if self._output.map else None)
+        self._map = map_files
         self._remote: RemoteInput | None = None
         source = plan.protocol.merger_input
         if source and (plan.fetched_urls or source.name in dict(listeners)):

@@ -68,7 +68,7 @@ class Metrics(Collector):
         try:
             listener = listen_on("127.0.0.1", port)
         except OSError as error:
-            cause = os.strerror(error.errno or 0)
+            cause = os.strerror(error.errno or 0)  # `strerror` would repeat the address.
             log.warning("no metrics on port %d: %s; give another --metrics-port", port, cause)
             return []
         site = Site(

@@ -53,7 +53,8 @@ def positions(address, lat):
 @contextlib.contextmanager
 def feeding(silence, resolver=socket.getaddrinfo, **output):
     plan = make_plan(Settings(output=Output(**output)), str(silence))
-    started = feeds.Feeds(plan, ports.listen(plan, usual=False), resolver)
+    files = map_files.MapFiles(plan) if plan.keeps_map else None
+    started = feeds.Feeds(plan, ports.listen(plan, usual=False), resolver, files)
     yield started
     started.close(0)
 
