@@ -156,3 +156,11 @@ def test_bench_draws_messages_against_cpu(sky, tmp_path):
 def test_bench_refuses_a_curve_that_it_cannot_make(tmp_path):
     assert "cannot write" in refusal("bench", "--curve", tmp_path / "no/curve.svg")
     assert "every effort" in refusal("bench", "--curve", tmp_path / "a.svg", "--effort", "max")
+
+
+@pytest.mark.long
+def test_the_live_benchmark_runs_by_itself(sky):
+    command = [sys.executable, "-m", "coherer_bench.benchmarks.live_cost", sky, "--seconds", "1"]
+    row = subprocess.check_output(command, text=True).splitlines()[-1].split()
+    assert row[:2] == ["coherer", "fast"]
+    assert float(row[2]) > 0  # messages a second
