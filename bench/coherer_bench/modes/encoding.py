@@ -1,4 +1,4 @@
-"""Build Mode S messages and Mode A/C replies."""
+"""Build Mode S messages and Mode A/C replies. Fields are strings of the characters 0 and 1."""
 
 import math
 
@@ -7,7 +7,7 @@ import numpy as np
 from coherer_core.kernels import Array
 
 CRC_POLYNOMIAL = 0xFFF409
-# Which bit of which octal digit each pulse of an identity code carries. One pulse is never sent.
+# The bit of the squawk that each pulse of an identity code carries. The X pulse is never sent.
 SQUAWK_BITS = (3, 9, 4, 10, 5, 11, None, 6, 0, 7, 1, 8, 2)
 
 
@@ -25,27 +25,30 @@ BYTE_TABLE = _byte_table()
 
 
 def with_parity(bits: str, overlay: int = 0) -> bytes:
-    """The message whose bits before the parity are `bits`."""
+    """Return the message made of `bits` and their parity, with `overlay` xored onto the parity."""
     body, state = int(bits, 2).to_bytes(len(bits) // 8), 0
     for byte in body:
         state = (state << 8 & 0xFFFFFF) ^ BYTE_TABLE[state >> 16 ^ byte]
     return body + (state ^ overlay).to_bytes(3)
 
 
-def squitter(address: int, block: str) -> bytes:
-    return with_parity(f"{17:05b}{5:03b}{address:024b}{block}")
+def squitter(address: int, data: str) -> bytes:
+    """Return a DF17 from an airborne aircraft, with a data field of 56 bits."""
+    return with_parity(f"{17:05b}{5:03b}{address:024b}{data}")
 
 
 def all_call(address: int, interrogator_code: int = 0) -> bytes:
     return with_parity(f"{11:05b}{5:03b}{address:024b}", interrogator_code)
 
 
-def reply(df: int, address: int, code: str, block: str = "") -> bytes:
+def reply(df: int, address: int, code: str, data: str = "") -> bytes:
+    """Return an airborne aircraft's reply, with a 13-bit altitude or identity `code`."""
     status = "01011100001100" if df in (0, 16) else "0" * 14
-    return with_parity(f"{df:05b}{status}{code}{block}", address)
+    return with_parity(f"{df:05b}{status}{code}{data}", address)
 
 
 def altitude_code(feet: float) -> str:
+    """Return a 13-bit altitude code in steps of 25 ft, with M = 0 and Q = 1."""
     steps = f"{round((feet + 1000) / 25):011b}"
     return f"{steps[:6]}0{steps[6]}1{steps[7:]}"
 
@@ -63,6 +66,7 @@ def identity_block(callsign: str) -> str:
 
 
 def cpr_bits(lat: float, lon: float, odd: int, span: int = 360) -> str:
+    """Return a position's time and format bits and its CPR code. `span` is 90 on the surface."""
     height = span / (60 - odd)
     row = round(lat / height * 2**17)
     cosine = math.cos(math.radians(row / 2**17 * height))
@@ -86,7 +90,7 @@ def velocity_block(east_kt: float, north_kt: float, climb_fpm: float) -> str:
 
 
 def pulse_edges_us(message: bytes) -> tuple[Array, Array]:
-    """When each pulse rises and falls. Two chips in a row make one long pulse."""
+    """Return when each pulse rises and falls. Pulses in adjacent chips merge into one."""
     bits = np.unpackbits(np.frombuffer(message, np.uint8)).astype(np.int8)
     preamble = [1, 0, 1, 0, 0, 0, 0, 1, 0, 1, 0, 0, 0, 0, 0, 0]
     steps = np.diff(np.concatenate([[0], preamble, np.column_stack([bits, 1 - bits]).ravel(), [0]]))
@@ -94,14 +98,14 @@ def pulse_edges_us(message: bytes) -> tuple[Array, Array]:
 
 
 def mode_ac_reply(pulses: Array) -> bytes:
-    """The four octal digits, a nibble each, that twelve code pulses carry."""
+    """Return the four octal digits, a nibble each, that twelve code pulses carry."""
     bits = (bit for bit in SQUAWK_BITS if bit is not None)
     code = sum(int(pulse) << bit for pulse, bit in zip(pulses, bits, strict=True))
     return bytes.fromhex(f"{code:04o}")
 
 
 def mode_ac_edges_us(reply: bytes) -> tuple[Array, Array]:
-    """Two framing pulses 20.3 µs apart, the code between them, and SPI if 0x0080 is set."""
+    """Return the edges of the two framing pulses, of the code, and of SPI if 0x0080 is set."""
     word = int.from_bytes(reply)
     slots = f"1{squawk_code(f'{word & 0x7777:04x}')}100{word >> 7 & 1}"
     rises_us = 1.45 * np.flatnonzero([int(slot) for slot in slots])

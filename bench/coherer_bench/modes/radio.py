@@ -1,4 +1,4 @@
-"""Transmitters with their faults, and the samples that a receiver makes of their pulses."""
+"""Simulate imperfect transponders, and the samples that a receiver makes of their pulses."""
 
 import math
 from dataclasses import dataclass
@@ -7,28 +7,34 @@ import numpy as np
 
 from coherer_core.kernels import Array
 
-REACH_US = 2.0  # of the receiver's filter, on each side
-STEPS_PER_US = 100
+FILTER_HALF_US = 2.0  # half the length of the receiver's filter
+KAISER_BETA = 4  # of that filter's window. More lowers the sidelobes, and softens the band's edge.
+STEPS_PER_US = 100  # the resolution of the filter's step response
 PASSBAND = 0.9  # of the sample rate
-WIDEST_HZ = 8e6
+MAX_BANDWIDTH_HZ = 8e6  # A transponder's pulses are no sharper than this allows.
+MAX_PULSE_US = 1.2  # two merged pulses, with room for errors of width
 
 
 @dataclass(frozen=True)
 class Faults:
-    """The defaults are an ordinary sky. Each limit applies to the worst transmitter."""
+    """The imperfections of the transponders, the path and the receiver.
 
-    offset_hz: float = 150e3
-    incoherent_share: float = 0.1  # of transmitters, whose pulses each start at a new phase
-    phase_drift_rad: float = 0.2  # wandered in 100 µs
+    The defaults give ordinary traffic. Each transponder draws its offset and its error of pulse
+    width at random, up to these limits.
+    """
+
+    offset_hz: float = 150e3  # of the carrier
+    incoherent_share: float = 0.1  # of the transponders, whose pulses each start at a new phase
+    phase_drift_rad: float = 0.2  # the standard deviation of the phase's random walk in 100 µs
     width_error_us: float = 0.02
     jitter_us: float = 0.01  # of each pulse
     droop_db: float = 0.3  # over a long message
-    echo_db: float = -math.inf  # 0.2 to 2 µs later
-    gain_db: float = 0.0  # enough of it clips
+    echo_db: float = -math.inf  # the level of an echo that comes 0.2 to 2 µs later
+    gain_db: float = 0.0  # A high gain clips the samples.
     dc_offset: float = 0.0  # over the noise's amplitude
     iq_imbalance: float = 0.0  # of gain, and of phase in radians
-    carrier_db: float = -math.inf  # a steady one, over the noise
-    carriers_hz: tuple[float, ...] = (300e3,)  # from the centre. Each has that level
+    carrier_db: float = -math.inf  # the level of a steady interfering carrier, over the noise
+    carriers_hz: tuple[float, ...] = (300e3,)  # the offset of each such carrier
     carrier_drift_hz_per_s: float = 0.0
 
 
@@ -51,26 +57,27 @@ TRIALS = {
 
 
 class Transmitter:
+    """One transponder, with its own random faults, as seen through the receiver's filter."""
+
     def __init__(self, rate_hz: float, faults: Faults, random: np.random.Generator) -> None:
         self._rate_hz, self._faults, self._random = rate_hz, faults, random
         self._offset_hz = faults.offset_hz * random.uniform(-1, 1)
         self._coherent = random.random() >= faults.incoherent_share
         self._widening_us = faults.width_error_us * random.uniform(-1, 1)
         self._echo_us = random.uniform(0.2, 2.0)
-        # The filter's answer to this carrier being switched on, seen turning with the carrier.
-        self._step_us = np.arange(-REACH_US, REACH_US, 1 / STEPS_PER_US)
-        impulse = np.sinc(min(PASSBAND * rate_hz, WIDEST_HZ) * 1e-6 * self._step_us) * np.kaiser(
-            len(self._step_us), 4
-        )
-        turned = (
+        # The filter's response to switching this carrier on, with the carrier's rotation removed.
+        self._step_us = np.arange(-FILTER_HALF_US, FILTER_HALF_US, 1 / STEPS_PER_US)
+        impulse = np.sinc(min(PASSBAND * rate_hz, MAX_BANDWIDTH_HZ) * 1e-6 * self._step_us)
+        impulse *= np.kaiser(len(self._step_us), KAISER_BETA)
+        shifted = (
             impulse / impulse.sum() * np.exp(-2j * np.pi * self._offset_hz * 1e-6 * self._step_us)
         )
-        self._step = np.cumsum(turned) - turned / 2
+        self._step_response = np.cumsum(shifted) - shifted / 2
 
     def send(
         self, air: Array, start_s: float, rises_us: Array, falls_us: Array, amplitude: float
     ) -> None:
-        """Add a burst to the samples `air`, in which it starts at `start_s`."""
+        """Add a burst to the samples `air`, starting `start_s` after their first."""
         faults, random, count = self._faults, self._random, len(rises_us)
         jitter_us = random.uniform(-faults.jitter_us, faults.jitter_us, count)
         drift = np.cumsum(
@@ -89,11 +96,13 @@ class Transmitter:
             self._add(air, start_s * 1e6 + self._echo_us + edges_us, gain * weights)
 
     def _add(self, air: Array, edges_us: Array, weights: Array) -> None:
+        """Add filtered pulses, given a row of their rising edges and a row of their falling."""
         per_us = self._rate_hz * 1e-6
-        at = np.ceil((edges_us[0] - REACH_US) * per_us).astype(int)[:, None]
-        at = at + np.arange(math.ceil((2 * REACH_US + 1.2) * per_us))
+        at = np.ceil((edges_us[0] - FILTER_HALF_US) * per_us).astype(int)[:, None]
+        at = at + np.arange(math.ceil((2 * FILTER_HALF_US + MAX_PULSE_US) * per_us))
         on, off = (
-            np.interp(at / per_us - edge[:, None], self._step_us, self._step) for edge in edges_us
+            np.interp(at / per_us - edge[:, None], self._step_us, self._step_response)
+            for edge in edges_us
         )
         carrier = np.exp(2j * np.pi * self._offset_hz / self._rate_hz * at)
         np.add.at(

@@ -1,4 +1,4 @@
-"""A simulated recording and its truth, made a second at a time."""
+"""Simulate a Mode S recording, with its list of true messages, one second at a time."""
 
 import math
 from collections.abc import Iterator
@@ -16,16 +16,19 @@ from coherer_core.frames.signal import SampleFormat
 from coherer_core.kernels import Array
 from coherer_node.protocols.truth import Truth
 
-NOISE = 0.04  # amplitude in 2.4 MHz, where full scale is 1: an RTL-SDR near full gain
-EDGE_S = 130e-6  # kept clear at the end, and carried from one second to the next
-LEAD_S = 4e-6
-FADING_DB = 1.2
+NOISE = 0.04  # the amplitude in 2.4 MHz, of a full scale of 1, as in an RTL-SDR near full gain
+# This is longer than any burst. No burst starts so near the recording's end, and this much of each
+# second's overflow is carried into the next.
+EDGE_S = 130e-6
+LEAD_S = 4e-6  # No burst starts this early in a second, since the filter spreads it backwards too.
+FADING_DB = 1.2  # the standard deviation of one aircraft's level, from message to message
 MODE_AC_SOURCES = 32
+MAX_MODE_AC_SNR_DB = 24  # Most replies are much weaker than this.
 
 
 @dataclass(frozen=True)
 class Scene:
-    """SNR is a pulse's power over the noise's in 2.4 MHz, at any rate."""
+    """The parameters of a recording. SNR is a pulse's power over the noise's in 2.4 MHz."""
 
     seconds: float = 10.0
     aircraft: int = 100
@@ -34,8 +37,8 @@ class Scene:
     mode_ac_per_s: float = 1000.0
     seed: int = 1
     faults: Faults = field(default_factory=Faults)
-    visitors: int = 0  # more aircraft, heard only in the middle third
-    fault: InitVar[str] = ""  # names a trial, which then gives `faults`
+    visitors: int = 0  # further aircraft, which send only in the middle third of the recording
+    fault: InitVar[str] = ""  # the name of an entry of TRIALS, which then replaces `faults`
 
     def __post_init__(self, fault: str) -> None:
         if fault and fault not in TRIALS:
@@ -44,10 +47,11 @@ class Scene:
             object.__setattr__(self, "faults", TRIALS[fault])
 
     def render(self) -> Iterator[tuple[Array, list[Truth]]]:
+        """Yield each second's samples and Mode S messages."""
         return ((samples, truth) for samples, truth, _ in self.render_with_mode_ac())
 
     def render_with_mode_ac(self) -> Iterator[tuple[Array, list[Truth], list[Truth]]]:
-        """Each second's samples, Mode S messages and Mode A/C replies."""
+        """Yield each second's samples, Mode S messages and Mode A/C replies."""
         random, rate_hz = np.random.default_rng(self.seed), self.rate_hz
         fleet = make_aircraft(self.aircraft + self.visitors, self.snr_db, random)
         senders = [
@@ -76,16 +80,19 @@ class Scene:
             replies = []
             for _ in range(random.poisson(self.mode_ac_per_s * max(end_s - begin_s, 0))):
                 reply = mode_ac_reply(random.integers(2, size=12))
-                snr_db, start_s = 24 * random.beta(1, 2.2), random.uniform(begin_s, end_s)
+                snr_db, start_s = (
+                    MAX_MODE_AC_SNR_DB * random.beta(1, 2.2),
+                    random.uniform(begin_s, end_s),
+                )
                 edges = mode_ac_edges_us(reply)
                 senders[-1 - random.integers(MODE_AC_SOURCES)].send(
                     air, start_s - first / rate_hz, *edges, NOISE * 10 ** (snr_db / 20)
                 )
                 replies.append(Truth(start_s, reply, snr_db))
 
-            hiss = random.standard_normal(2 * count, np.float32).view(np.complex64)
+            noise = random.standard_normal(2 * count, np.float32).view(np.complex64)
             air, carried = (
-                air[:count] + hiss * (NOISE * math.sqrt(rate_hz / 2.4e6 / 2)),
+                air[:count] + noise * (NOISE * math.sqrt(rate_hz / 2.4e6 / 2)),
                 air[count:],
             )
             yield receive(air, first, rate_hz, NOISE, self.faults), truth, sorted(replies)

@@ -1,4 +1,4 @@
-"""The other Mode S decoders, and how any decoder's AVR lines are scored."""
+"""Score any Mode S decoder's AVR lines, and give the commands of other decoders to compare."""
 
 import bisect
 import statistics
@@ -8,7 +8,7 @@ from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_node.protocols.truth import Score, Truth
 
 OUTPUT = "avr"
-MATCH_S = 20e-6
+MATCH_S = 20e-6  # This is far more than any decoder's timing error, and less than a message lasts.
 DUMP1090 = ("--ifile", "-", "--raw", "--mlat", "--fix")
 PEERS = {
     "dump1090-mutability": DUMP1090,
@@ -19,17 +19,18 @@ PEERS = {
 
 
 def peers(signal: Signal) -> dict[str, list[str]]:
-    suits = signal.rate_hz == 2.4e6 and signal.sample_format is SampleFormat.CU8
-    return {name: [name, *flags] for name, flags in PEERS.items() if suits}
+    """Return the command of each other decoder that can read this signal."""
+    readable = signal.rate_hz == 2.4e6 and signal.sample_format is SampleFormat.CU8
+    return {name: [name, *flags] for name, flags in PEERS.items() if readable}
 
 
 def read_message(words: list[str]) -> bytes:
-    """From a line of truth."""
+    """Return the message that the words of a line of a truth file give."""
     return bytes.fromhex(*words)
 
 
 def read_output(text: str) -> list[tuple[float, bytes]]:
-    """Times and messages, from lines with a clock. Those that start with < also have a level."""
+    """Return the time and message of each line with a clock. A line with < also has a level."""
     lines = (line.strip().rstrip(";") for line in text.splitlines())
     return [
         (int(line[1:13], 16) / 12e6, bytes.fromhex(line[13 if line[0] == "@" else 15 :]))
@@ -38,8 +39,8 @@ def read_output(text: str) -> list[tuple[float, bytes]]:
     ]
 
 
-def _checked(message: bytes) -> bytes:
-    """The part that parity vouches for, which leaves out a DF11's interrogator code."""
+def _checked_bits(message: bytes) -> bytes:
+    """Return the bits that parity checks, which excludes a DF11's interrogator code."""
     return message[:-1] + bytes([message[-1] & 0x80]) if message[0] >> 3 == 11 else message
 
 
@@ -47,25 +48,25 @@ def score(truth: list[Truth], output: str) -> Score:
     return match(truth, read_output(output))
 
 
-def match(truth: list[Truth], heard: list[tuple[float, bytes]]) -> Score:
-    """Only a message with exactly the bytes that were sent is right.
+def match(truth: list[Truth], decoded: list[tuple[float, bytes]]) -> Score:
+    """Score timed messages. A message is right only if it has exactly the bytes that were sent.
 
     A DF11 with a wrong interrogator code is counted apart, as neither right nor false. Decoders'
     clocks differ by a constant, which is taken from the messages sent only once.
     """
-    sendings: dict[bytes, list[Truth]] = defaultdict(list)
+    transmissions: dict[bytes, list[Truth]] = defaultdict(list)
     for each in sorted(truth):
-        sendings[_checked(each.message)].append(each)
-    options = [sendings[_checked(message)] for _, message in heard]
+        transmissions[_checked_bits(each.message)].append(each)
+    options = [transmissions[_checked_bits(message)] for _, message in decoded]
     offsets = [
         at_s - sent[0].start_s
-        for (at_s, _), sent in zip(heard, options, strict=True)
+        for (at_s, _), sent in zip(decoded, options, strict=True)
         if len(sent) == 1
     ]
     offset_s = statistics.median(offsets or [0])
 
     result = Score()
-    for (at_s, message), candidates in zip(heard, options, strict=True):
+    for (at_s, message), candidates in zip(decoded, options, strict=True):
         start_s = at_s - offset_s
         place = bisect.bisect(candidates, start_s, key=lambda sent: sent.start_s)
         near = candidates[max(place - 1, 0) : place + 1]

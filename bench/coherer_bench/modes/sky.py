@@ -1,4 +1,4 @@
-"""Aircraft, and what they send."""
+"""Simulate aircraft and the messages that they send."""
 
 import math
 import string
@@ -12,7 +12,7 @@ from coherer_bench.modes import encoding
 
 RECEIVER = (47.4, 8.5)
 RANGE_NM = 140
-RADAR_CODES = (1, 4, 7, 13, 27, 46)
+RADAR_CODES = (1, 4, 7, 13, 27, 46)  # the interrogator codes of the radars in range
 # Messages a second from each aircraft. Radars and ACAS ask for all but the first four.
 RATES = {
     "position": 2.0, "velocity": 2.0, "identity": 0.2, "acquisition": 1.0,
@@ -22,6 +22,8 @@ RATES = {
 
 @dataclass(frozen=True)
 class Aircraft:
+    """An aircraft in straight flight, with its position at time 0."""
+
     address: int
     callsign: str
     squawk: str
@@ -33,14 +35,16 @@ class Aircraft:
     climb_fpm: float
     snr_db: float
 
-    def place(self, at_s: float) -> tuple[float, float, float]:
+    def position(self, at_s: float) -> tuple[float, float, float]:
+        """Return the latitude, the longitude and the altitude in feet at a time."""
         hours = at_s / 3600
         lat = min(max(self.lat + self.north_kt * hours / 60, -85), 85)
         lon = self.lon + self.east_kt * hours / 60 / math.cos(math.radians(self.lat))
         return lat, lon, min(max(self.feet + self.climb_fpm * at_s / 60, 1000), 45_000)
 
     def message(self, kind: str, at_s: float, count: int, random: np.random.Generator) -> bytes:
-        lat, lon, feet = self.place(at_s)
+        """Return a message of one of the kinds in RATES, after `count` others of that kind."""
+        lat, lon, feet = self.position(at_s)
         match kind:
             case "position":
                 return encoding.squitter(
@@ -63,25 +67,25 @@ class Aircraft:
         code = encoding.squawk_code(self.squawk) if df in (5, 21) else encoding.altitude_code(feet)
         if df < 16:
             return encoding.reply(df, self.address, code)
-        named = df != 16 and count % 3 == 0
-        block = (
+        has_callsign = df != 16 and count % 3 == 0
+        data = (
             f"{0x20:08b}{encoding.characters(self.callsign)}"
-            if named
+            if has_callsign
             else f"1{random.integers(2**55):055b}"
         )
-        return encoding.reply(df, self.address, code, block)
+        return encoding.reply(df, self.address, code, data)
 
 
 class Sent(NamedTuple):
     start_s: float
-    sender: int  # index
+    sender: int  # the aircraft's index in the fleet
     message: bytes
 
 
 def make_aircraft(
     count: int, snr_db: tuple[float, float], random: np.random.Generator
 ) -> list[Aircraft]:
-    """Signal falls with distance, and there is more sky far away than near."""
+    """Place aircraft at random. More of them are far away than near, and those are weaker."""
     fleet = []
     for address in random.choice(0xE00000, count, replace=False) + 0x100000:
         nearness = random.beta(1, 1.8)
@@ -105,7 +109,7 @@ def make_aircraft(
 
 
 def traffic(fleet: list[Aircraft], random: np.random.Generator) -> Iterator[list[Sent]]:
-    """Each second's messages in order, for ever."""
+    """Yield each second's messages in order, for ever."""
     kinds, periods = list(RATES), 1 / np.array(list(RATES.values()))
     due = random.random((len(fleet), len(kinds))) * periods
     counts = np.zeros(due.shape, int)

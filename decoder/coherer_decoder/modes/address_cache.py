@@ -1,53 +1,68 @@
 """The ICAO address cache: recently seen aircraft, with their altitudes, squawks and callsigns.
 
-Live frames and those from the spill may be decoded in turn, minutes apart in capture time. So each
-value that changes in flight is kept twice, and a frame is judged by the one nearer its own time.
+Live frames and frames from the spill may be decoded in turn, minutes apart in capture time. So each
+value that changes in flight is kept twice, and a frame is judged by the copy nearer its own time.
 """
 
 import numpy as np
 
 from coherer_core.kernels import Array, Record, kernel, record, trailing_zeros
 from coherer_decoder.modes.bits import read_field
-from coherer_dsp.modes.address import EMERGENCY_STATUS
+from coherer_dsp.modes.formats import EMERGENCY_STATUS, IDENTIFICATION_REGISTER
 
 CAPACITY = 2048  # an hour of a busy sky, so that frames back from the spill find their aircraft
-BLOOM_SIZE = 1 << 14
-EXPIRY_NS = 60 * 10**9
-CONFIRM_NS = 5 * 10**9  # two all-call replies this close together make an aircraft known
-SAME_BURST_NS = 120_000  # two that are closer than this are one burst seen twice, or its reflection
-CLIMB_STEPS_PER_S = 4  # 6,000 ft a minute, in steps of 25 ft
-ALTITUDE_SLACK_STEPS = 4
-CLIMB_EVIDENCE_S = 10.0  # a longer climb allows so many altitudes that a match says little
-LATE_NS = 2 * 10**9  # a message this much older than the newest of its kind came from the spill
-MAX_INTERROGATOR_COUNT = 500  # the most that an interrogator code is favoured over an unseen one
-FIRST_SQUITTER_COUNT = 10  # code 0 is favoured from the start, since every transponder sends it
-SQUITTER_NS = 15 * 10**9  # for which no reply overrules a squitter's altitude
-SQUAWK_NS = 30 * 10**9  # for which a squawk is evidence against a reply with a neighbour's
-NEIGHBOUR_BITS = 3  # in which the addresses of neighbours may differ
-NEIGHBOUR_COST = 20.0  # nats. Interference flips surer bits than noise does, so this is generous.
-IDENTIFICATION = 0x20  # the first byte of the Comm-B register that holds a callsign
+BLOOM_SIZE = 1 << 14  # Even with a full cache, the filter rejects 7 in 8 unknown addresses.
+EXPIRY_NS = 60 * 10**9  # Each address that is kept longer is one more that noise can match.
+LONG_AGO_NS = 10**6 * EXPIRY_NS  # the age of a value that has never been received
+CONFIRM_NS = 5 * 10**9  # Two all-call replies this close together make an aircraft known.
+SAME_BURST_NS = 120_000  # Two that are closer than this are one burst seen twice, or its echo.
+# An altitude is consistent with the last if this rate of climb, plus this slack, can explain the
+# difference. Both are in steps of 25 ft, and the rate is 6,000 ft a minute.
+CLIMB_STEPS_PER_S, ALTITUDE_SLACK_STEPS = 4, 4
+CLIMB_EVIDENCE_S = 10.0  # A longer climb allows so many altitudes that a match says little.
+LATE_NS = 2 * 10**9  # A message this much older than the newest of its kind came from the spill.
+MAX_INTERROGATOR_COUNT = 500  # the most that an interrogator code is favoured over an unseen code
+FIRST_SQUITTER_COUNT = 10  # Code 0 is favoured from the start, since every transponder sends it.
+SQUITTER_ALTITUDE_NS = 15 * 10**9  # For this long, no reply overrules a squitter's altitude.
+SQUAWK_NS = 30 * 10**9  # For this long, a squawk is evidence against a reply with another squawk.
+# Neighbours are aircraft whose addresses differ in up to this many bits. A reply may be a
+# neighbour's if flipping those bits costs under NEIGHBOUR_COST nats. That is generous, since
+# interference flips surer bits than noise does.
+NEIGHBOUR_BITS, NEIGHBOUR_COST = 3, 20.0
+# A reply that contradicts its own aircraft may be a neighbour's within this many bits, at any cost.
+CLOSE_NEIGHBOUR_BITS = 2
 NONE = -1
-REPLY_KINDS, SQUITTER_KINDS = 3, 7  # of message, whose last is kept: see `kind_of`
-# The other values that are kept: an altitude in steps of 25 ft, one that came with a full CRC, and
-# a squawk as sent.
-ALTITUDE, SQUITTER_ALTITUDE, SQUAWK = (REPLY_KINDS + SQUITTER_KINDS + n for n in range(3))
-KINDS = SQUAWK + 1
-NEWEST, LATE = 0, 1
 
+# How well a burst proves that its address is an aircraft's. Two weak proofs count as a sure one.
+NO_PROOF, WEAK_PROOF, SURE_PROOF = range(3)
+# How a message compares with what its aircraft last sent.
+CONTRADICTS, UNDECIDED, AGREES = -1, 0, 1
+
+# The kinds of message of which the last is kept, for prediction.
+REPLY_KINDS = 3  # DF0, DF4 and DF5
+SQUITTER_KINDS = 7
+EVEN_POSITION, ODD_POSITION, VELOCITY, IDENTITY, STATUS, TARGET_STATE, OPERATIONAL_STATUS = range(7)
+SQUITTER_KIND_BY_TYPE_CODE = np.full(32, NONE)
+SQUITTER_KIND_BY_TYPE_CODE[:5], SQUITTER_KIND_BY_TYPE_CODE[9:19] = IDENTITY, EVEN_POSITION
+SQUITTER_KIND_BY_TYPE_CODE[[19, 28, 29, 31]] = VELOCITY, STATUS, TARGET_STATE, OPERATIONAL_STATUS
+
+# A value as it was in the newest message and in the last message from the spill, or else NONE.
+HISTORY = np.dtype([("newest", "i8"), ("newest_ns", "i8"), ("late", "i8"), ("late_ns", "i8")])
 AIRCRAFT = np.dtype(
     [
         ("first_ns", "i8"),
         ("last_ns", "i8"),
         ("callsign", "i8"),  # as its last squitter had it, or NONE
-        # By kind, NEWEST and LATE: a short reply, a squitter's 56 bits of message, or a code.
-        ("values", "i8", (KINDS, 2)),
-        ("values_ns", "i8", (KINDS, 2)),
+        ("replies", HISTORY, REPLY_KINDS),  # all 56 bits of each
+        ("squitters", HISTORY, SQUITTER_KINDS),  # the data field of each
+        ("altitude", HISTORY),  # in steps of 25 ft
+        ("squitter_altitude", HISTORY),  # the same, from DF17 only, which has a full CRC
+        ("squawk", HISTORY),  # the 13 bits as they were sent
         ("capability", "i4"),  # as its last DF11 or DF17 had it, or NONE
         ("confirmed", "?"),
     ],
     align=True,
 )
-
 
 AddressCache = Record
 
@@ -66,7 +81,7 @@ def new_cache() -> AddressCache:
 
 @kernel
 def count_interrogator(cache: AddressCache, code: int) -> None:
-    """Count a code. Halving every count at the limit keeps their ratios, and forgets old radars."""
+    """Count an interrogator code. At the limit all counts are halved, which forgets old radars."""
     counts = cache.interrogator_counts
     counts[code] += 1
     if counts[code] >= MAX_INTERROGATOR_COUNT:
@@ -76,16 +91,18 @@ def count_interrogator(cache: AddressCache, code: int) -> None:
 
 @kernel
 def entry_of(cache: AddressCache, address: int) -> int:
+    """Return the index of the address's entry, confirmed or not, or NONE."""
     if not cache.bloom[address & BLOOM_SIZE - 1]:
         return NONE
     wanted, addresses, found = np.int32(address), cache.addresses, np.int32(0)
-    for n in range(cache.count):
+    for n in range(cache.count):  # With no early exit, this loop vectorises.
         found |= np.int32(n + 1) if addresses[n] == wanted else np.int32(0)
     return int(found) - 1
 
 
 @kernel
 def is_known(aircraft: Record, now_ns: int) -> bool:
+    """Return whether the aircraft is confirmed, and `now_ns` is near the span of its messages."""
     return bool(
         aircraft.confirmed and aircraft.first_ns - EXPIRY_NS < now_ns < aircraft.last_ns + EXPIRY_NS
     )
@@ -93,6 +110,7 @@ def is_known(aircraft: Record, now_ns: int) -> bool:
 
 @kernel
 def known_entry(cache: AddressCache, address: int, now_ns: int) -> int:
+    """Return the index of the address's entry if its aircraft is known, or else NONE."""
     entry = entry_of(cache, address)
     return entry if entry != NONE and is_known(cache.aircraft[entry], now_ns) else NONE
 
@@ -106,8 +124,29 @@ def count_known(cache: AddressCache, now_ns: int) -> int:
 
 
 @kernel
+def clear(history: Record, now_ns: int) -> None:
+    history.newest = history.late = NONE
+    history.newest_ns = history.late_ns = now_ns - LONG_AGO_NS
+
+
+@kernel
+def store(history: Record, value: int, now_ns: int) -> None:
+    if now_ns < history.newest_ns - LATE_NS:
+        history.late, history.late_ns = value, now_ns
+    else:
+        history.newest, history.newest_ns = value, now_ns
+
+
+@kernel
+def recall(history: Record, now_ns: int) -> tuple[int, int]:
+    """Return the value that is nearer `now_ns`, or NONE, and its distance in time."""
+    newest_ns, late_ns = abs(now_ns - history.newest_ns), abs(now_ns - history.late_ns)
+    return history.late if late_ns < newest_ns else history.newest, min(newest_ns, late_ns)
+
+
+@kernel
 def insert(cache: AddressCache, address: int, now_ns: int) -> int:
-    """Make an entry. If the cache is full, it replaces the least recently seen address."""
+    """Make an entry and return its index. A full cache evicts the least recently seen address."""
     entry = cache.count
     if entry < CAPACITY:
         cache.count += 1
@@ -122,166 +161,152 @@ def insert(cache: AddressCache, address: int, now_ns: int) -> int:
     aircraft = cache.aircraft[entry]
     aircraft.first_ns = aircraft.last_ns = now_ns
     aircraft.callsign = aircraft.capability = NONE
-    for kind in range(KINDS):
-        for era in (NEWEST, LATE):
-            aircraft.values[kind, era] = NONE
-            aircraft.values_ns[kind, era] = now_ns - 10**6 * EXPIRY_NS
+    for kind in range(REPLY_KINDS):
+        clear(aircraft.replies[kind], now_ns)
+    for kind in range(SQUITTER_KINDS):
+        clear(aircraft.squitters[kind], now_ns)
+    clear(aircraft.altitude, now_ns)
+    clear(aircraft.squitter_altitude, now_ns)
+    clear(aircraft.squawk, now_ns)
     aircraft.confirmed = False
     return int(entry)
 
 
 @kernel
-def keep(aircraft: Record, kind: int, value: int, now_ns: int) -> None:
-    era = LATE if now_ns < aircraft.values_ns[kind, NEWEST] - LATE_NS else NEWEST
-    aircraft.values[kind, era], aircraft.values_ns[kind, era] = value, now_ns
-
-
-@kernel
-def recall(aircraft: Record, kind: int, now_ns: int) -> tuple[int, int]:
-    """The value of a kind that is nearest in time, or NONE, and how far away it is in ns."""
-    newest_ns = abs(now_ns - aircraft.values_ns[kind, NEWEST])
-    late_ns = abs(now_ns - aircraft.values_ns[kind, LATE])
-    return aircraft.values[kind, LATE if late_ns < newest_ns else NEWEST], min(newest_ns, late_ns)
-
-
-@kernel
 def altitude_steps(bits: Array) -> int:
-    """The altitude in a message, if it has one in steps of 25 ft, or NONE."""
+    """Return a message's altitude, if it has one that is coded in steps of 25 ft, or else NONE."""
     df = read_field(bits, 0, 5)
-    if df in (0, 4, 16, 20) and not bits[25] and bits[27]:
+    if df in (0, 4, 16, 20) and not bits[25] and bits[27]:  # These are the M and Q bits.
         return read_field(bits, 19, 6) << 5 | bits[26] << 4 | read_field(bits, 28, 4)
-    if df == 17 and 9 <= read_field(bits, 32, 5) <= 18 and bits[47]:
+    if df == 17 and 9 <= read_field(bits, 32, 5) <= 18 and bits[47]:  # This is the Q bit.
         return read_field(bits, 40, 7) << 4 | read_field(bits, 48, 4)
     return NONE
 
 
 @kernel
 def consistency(aircraft: Record, bits: Array, now_ns: int) -> int:
-    """1 if the altitude or squawk agrees with the aircraft's last, -1 if not, 0 if unknown."""
+    """Compare a message's altitude or squawk with the aircraft's last.
+
+    Return AGREES, CONTRADICTS or UNDECIDED.
+    """
     df = read_field(bits, 0, 5)
     if df in (5, 21):
-        squawk, _ = recall(aircraft, SQUAWK, now_ns)
+        squawk, _ = recall(aircraft.squawk, now_ns)
         if squawk == NONE:
-            return 0
-        return 1 if squawk == read_field(bits, 19, 13) else -1
-    steps, (altitude, age_ns) = altitude_steps(bits), recall(aircraft, ALTITUDE, now_ns)
+            return UNDECIDED
+        return AGREES if squawk == read_field(bits, 19, 13) else CONTRADICTS
+    steps, (altitude, age_ns) = altitude_steps(bits), recall(aircraft.altitude, now_ns)
     if altitude == NONE or (steps == NONE and df in (11, 17, 18)):
-        return 0
+        return UNDECIDED
     climb_s = (abs(steps - altitude) - ALTITUDE_SLACK_STEPS) / CLIMB_STEPS_PER_S
     if steps == NONE or climb_s > age_ns * 1e-9:
-        return -1
-    return 1 if climb_s <= CLIMB_EVIDENCE_S else 0
+        return CONTRADICTS
+    return AGREES if climb_s <= CLIMB_EVIDENCE_S else UNDECIDED
 
 
 @kernel
-def agreement(aircraft: Record, bits: Array, now_ns: int) -> int:
-    """A reply's `consistency`, with its callsign too, and without a squawk that may be old."""
+def reply_consistency(aircraft: Record, bits: Array, now_ns: int) -> int:
+    """Return a reply's `consistency`, but count its callsign too, and hold no old squawk to it."""
     df, verdict = read_field(bits, 0, 5), consistency(aircraft, bits, now_ns)
-    if df in (5, 21) and verdict < 0 and recall(aircraft, SQUAWK, now_ns)[1] > SQUAWK_NS:
-        verdict = 0
-    if df >= 20 and aircraft.callsign != NONE and read_field(bits, 32, 8) == IDENTIFICATION:
-        return 1 if aircraft.callsign == read_field(bits, 40, 48) and verdict >= 0 else -1
+    if df in (5, 21) and verdict == CONTRADICTS and recall(aircraft.squawk, now_ns)[1] > SQUAWK_NS:
+        verdict = UNDECIDED
+    has_callsign = df >= 20 and read_field(bits, 32, 8) == IDENTIFICATION_REGISTER
+    if has_callsign and aircraft.callsign != NONE:
+        same = aircraft.callsign == read_field(bits, 40, 48)
+        return AGREES if same and verdict != CONTRADICTS else CONTRADICTS
     return verdict
 
 
 @kernel
 def contradicts_squitter(aircraft: Record, bits: Array, now_ns: int) -> bool:
-    """Whether a reply's altitude is at odds with one that a squitter gave lately."""
-    recent = recall(aircraft, SQUITTER_ALTITUDE, now_ns)[1] < SQUITTER_NS
-    return recent and consistency(aircraft, bits, now_ns) < 0
+    """Return whether a reply's altitude contradicts one that a recent squitter gave."""
+    recent = recall(aircraft.squitter_altitude, now_ns)[1] < SQUITTER_ALTITUDE_NS
+    return recent and consistency(aircraft, bits, now_ns) == CONTRADICTS
 
 
 @kernel
-def is_neighbours(
+def fits_neighbour_better(
     cache: AddressCache, entry: int, bits: Array, abs_llr: Array, now_ns: int
 ) -> bool:
-    """Whether a reply suits an aircraft with a nearby address better than it suits its own.
+    """Return whether a reply fits an aircraft with a nearby address better than it fits `entry`.
 
     A wrong parity bit changes the same bit of the address, and fleets have consecutive addresses.
     """
     aircraft = cache.aircraft[entry]
-    own = agreement(aircraft, bits, now_ns)
-    if own > 0:
+    own = reply_consistency(aircraft, bits, now_ns)
+    if own == AGREES:
         return False
-    # Against a squitter's altitude, it is enough that the neighbour is not contradicted.
+    # If the reply contradicts a squitter's altitude, a neighbour one bit away need only not be
+    # contradicted itself.
     against_squitter = (
         read_field(bits, 0, 5) in (0, 4, 16, 20)
         and read_field(bits, 19, 13) != 0
         and contradicts_squitter(aircraft, bits, now_ns)
     )
     for other in range(cache.count):
-        apart, count, cost = cache.addresses[other] ^ cache.addresses[entry], 0, 0.0
-        while apart and count <= NEIGHBOUR_BITS:
-            count, cost = count + 1, cost + abs_llr[len(bits) - 1 - trailing_zeros(apart)]
-            apart &= apart - 1
-        near = cost < NEIGHBOUR_COST or (own < 0 and count <= 2)
+        differing, count, cost = cache.addresses[other] ^ cache.addresses[entry], 0, 0.0
+        while differing and count <= NEIGHBOUR_BITS:
+            count, cost = count + 1, cost + abs_llr[len(bits) - 1 - trailing_zeros(differing)]
+            differing &= differing - 1
+        near = cost < NEIGHBOUR_COST or (own == CONTRADICTS and count <= CLOSE_NEIGHBOUR_BITS)
         if near and 0 < count <= NEIGHBOUR_BITS and is_known(cache.aircraft[other], now_ns):
-            least = 0 if against_squitter and count == 1 else 1
-            if agreement(cache.aircraft[other], bits, now_ns) >= least:
+            needed = UNDECIDED if against_squitter and count == 1 else AGREES
+            if reply_consistency(cache.aircraft[other], bits, now_ns) >= needed:
                 return True
     return False
 
 
 @kernel
-def kind_of(bits: Array) -> int:
-    """DF0, 4 and 5; then even and odd position, velocity, identification and three of status."""
-    df = read_field(bits, 0, 5)
-    if df != 17:
-        return max(df - 3, 0) if df <= 5 else NONE
-    type_code = read_field(bits, 32, 5)
-    if 9 <= type_code <= 18:
-        return REPLY_KINDS + bits[53]
-    for n, highest in enumerate((19, 4, 28, 29, 31)):
-        if type_code == highest or type_code < highest == 4:
-            return REPLY_KINDS + 2 + n
-    return NONE
-
-
-@kernel
-def remember(aircraft: Record, bits: Array, now_ns: int) -> None:
-    """Keep a message's altitude, squawk or callsign, and the message as its kind's last."""
-    df, steps, kind = read_field(bits, 0, 5), altitude_steps(bits), kind_of(bits)
+def store_message(aircraft: Record, bits: Array, now_ns: int) -> None:
+    """Store a message as the last of its kind, and store its altitude, squawk or callsign."""
+    df, steps = read_field(bits, 0, 5), altitude_steps(bits)
     if df in (11, 17):
         aircraft.capability = read_field(bits, 5, 3)
     elif steps != NONE and contradicts_squitter(aircraft, bits, now_ns):
         return
-    if kind != NONE:
-        keep(aircraft, kind, read_field(bits, 32 if df == 17 else 0, 56), now_ns)
+    if df <= 5:
+        store(aircraft.replies[max(df - 3, 0)], read_field(bits, 0, 56), now_ns)
+    elif df == 17:
+        kind = SQUITTER_KIND_BY_TYPE_CODE[read_field(bits, 32, 5)]
+        if kind == EVEN_POSITION and bits[53]:
+            kind = ODD_POSITION
+        if kind != NONE:
+            store(aircraft.squitters[kind], read_field(bits, 32, 56), now_ns)
     if steps != NONE:
         if df == 17:
-            keep(aircraft, SQUITTER_ALTITUDE, steps, now_ns)
-        keep(aircraft, ALTITUDE, steps, now_ns)
+            store(aircraft.squitter_altitude, steps, now_ns)
+        store(aircraft.altitude, steps, now_ns)
     elif df in (5, 21):
-        keep(aircraft, SQUAWK, read_field(bits, 19, 13), now_ns)
+        store(aircraft.squawk, read_field(bits, 19, 13), now_ns)
     elif df == 17 and 1 <= read_field(bits, 32, 5) <= 4:
         aircraft.callsign = read_field(bits, 40, 48)
     elif df == 17 and read_field(bits, 32, 8) == EMERGENCY_STATUS and read_field(bits, 43, 13):
-        keep(aircraft, SQUAWK, read_field(bits, 43, 13), now_ns)
+        store(aircraft.squawk, read_field(bits, 43, 13), now_ns)
 
 
 @kernel
-def note_address(cache: AddressCache, address: int, evidence: int, now_ns: int) -> int:
-    """Note that a burst named an address, and return its entry.
-
-    `evidence` is 2 if the burst alone confirms the address, or 1 if two such bursts do.
-    """
+def note_address(cache: AddressCache, address: int, proof: int, now_ns: int) -> int:
+    """Note that a burst gave WEAK_PROOF or SURE_PROOF of an address. Return the address's entry."""
     entry = entry_of(cache, address)
     if entry == NONE:
         entry = insert(cache, address, now_ns)
     aircraft = cache.aircraft[entry]
     if not is_known(aircraft, now_ns):
-        if evidence < 2 and aircraft.confirmed and now_ns < aircraft.first_ns:
-            return entry  # a late burst must not undo what has been confirmed since
+        if proof != SURE_PROOF and aircraft.confirmed and now_ns < aircraft.first_ns:
+            return entry  # A burst from the spill must not undo a confirmation made since.
         again = SAME_BURST_NS < abs(now_ns - aircraft.last_ns) < CONFIRM_NS
-        aircraft.confirmed = evidence == 2 or again
+        aircraft.confirmed = proof == SURE_PROOF or again
     aircraft.first_ns = min(aircraft.first_ns, now_ns)
     aircraft.last_ns = max(aircraft.last_ns, now_ns)
     return entry
 
 
 @kernel
-def add(cache: AddressCache, address: int, bits: Array, evidence: int, now_ns: int) -> None:
-    """Add a message. A reply that the cache validated has no `evidence`, and renews no entry."""
-    entry = note_address(cache, address, evidence, now_ns) if evidence else entry_of(cache, address)
+def add(cache: AddressCache, address: int, bits: Array, proof: int, now_ns: int) -> None:
+    """Add a message. A reply that only the cache validated is NO_PROOF, and renews no entry."""
+    if proof == NO_PROOF:
+        entry = entry_of(cache, address)
+    else:
+        entry = note_address(cache, address, proof, now_ns)
     if entry != NONE:
-        remember(cache.aircraft[entry], bits, now_ns)
+        store_message(cache.aircraft[entry], bits, now_ns)

@@ -1,10 +1,8 @@
-"""Read and write the fields of a message that is held as an array of bits."""
+"""Read and write the fields of a message that is held as an array of bits, numbered from 0."""
 
 from coherer_core.kernels import Array, kernel
-
-MODE_AC_BITS = 16
-SHORT_BITS = 56
-LONG_BITS = 112
+from coherer_dsp.modes.formats import LONG_BITS as LONG_BITS
+from coherer_dsp.modes.formats import SHORT_BITS as SHORT_BITS
 
 
 @kernel

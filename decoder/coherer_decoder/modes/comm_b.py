@@ -1,20 +1,21 @@
-"""The registers of DF20 and DF21. A reply does not name its register, so rs1090 infers it."""
+"""Read the Comm-B registers in DF20 and DF21. A reply does not name one, so rs1090 infers it."""
 
 import functools
 
 import numpy as np
 
 from coherer_core.kernels import Array, Record, kernel
-from coherer_decoder.modes import legend as f
-from coherer_decoder.modes.blocks import advisory, bit_field, block_at, callsign
+from coherer_decoder.modes import field_numbers as f
+from coherer_decoder.modes.data_field import bit_field, callsign, read_advisory, word_at
 from coherer_decoder.modes.field_list import put, rounded
 from coherer_decoder.modes.status import ALTITUDE_HOLD, APPROACH
+from coherer_dsp.modes.formats import LONG_BYTES
 
 REGISTERS = (0x10, 0x17, 0x20, 0x30, 0x40, 0x50, 0x60)
-NAMED = (0x10, 0x20, 0x30)  # these start with their own number, which removes the ambiguity
-# Each field's status bit, the bits that follow it, whether they are signed, and their unit. We read
-# these ourselves, since rs1090 rounds altitudes to 100 ft and takes a rate of -1 for 0.
-NUMBERS = np.array(
+SELF_IDENTIFYING = (0x10, 0x20, 0x30)  # These start with their own number.
+# Each numeric field's status bit, the width of the value after it, its signedness and its unit.
+# They are read here, since rs1090 rounds altitudes to 100 ft and takes a rate of -1 for 0.
+NUMERIC_FIELDS = np.array(
     [
         (0x40, f.SELECTED_ALTITUDE, 1, 12, False, 16.0),
         (0x40, f.FMS_ALTITUDE, 14, 12, False, 16.0),
@@ -34,74 +35,81 @@ NUMBERS = np.array(
         ("unit", "f8"),
     ],
 )
-CACHED_BLOCKS = 2048  # a callsign or a selected altitude comes again unchanged for minutes
+CACHE_SIZE = 2048  # A callsign or a selected altitude is sent again, unchanged, for minutes.
+CANDIDATE = np.dtype([("index", "i8"), ("data", "i8")])  # a reply that may hold a register
 
 
 @kernel
-def _may_fit(block: int) -> bool:
-    """Whether any register could. A number whose status bit is 0 must be all 0."""
-    if bit_field(block, 1, 8) in NAMED or bit_field(block, 30, 27) == 0:  # as register 1,7 ends
+def _may_fit(data: int) -> bool:
+    """Return whether any register could fit the data. This cheap test spares calls to rs1090.
+
+    A numeric field whose status bit is 0 must be all 0.
+    """
+    fits_17 = bit_field(data, 30, 27) == 0  # Register 1,7 ends in reserved bits.
+    if fits_17 or bit_field(data, 1, 8) in SELF_IDENTIFYING:
         return True
-    fits_40 = bit_field(block, 40, 8) == 0  # which are reserved
+    fits_40 = bit_field(data, 40, 8) == 0  # These bits are reserved in register 4,0.
     fits_50 = fits_60 = True
-    for n in range(len(NUMBERS)):
-        number = NUMBERS[n]
-        if 0 < bit_field(block, number.status, 1 + number.width) < 1 << number.width:
+    for n in range(len(NUMERIC_FIELDS)):
+        number = NUMERIC_FIELDS[n]
+        if 0 < bit_field(data, number.status, 1 + number.width) < 1 << number.width:
             fits_50 &= number.register != 0x50
             fits_60 &= number.register != 0x60
     return fits_40 or fits_50 or fits_60
 
 
 @kernel
-def _candidates(messages: Array, found: Array) -> int:
+def _find_candidates(messages: Array, found: Array) -> int:
+    """Fill `found` with a CANDIDATE for each reply that may hold a register. Return how many."""
     count = 0
     for n in range(len(messages)):
-        if messages[n].length == 14 and messages[n].payload[0] >> 3 in (20, 21):
-            found[count, 0], found[count, 1] = n, block_at(messages[n], 4)
-            count += _may_fit(found[count, 1])
+        if messages[n].length == LONG_BYTES and messages[n].payload[0] >> 3 in (20, 21):
+            found[count].index, found[count].data = n, word_at(messages[n], 4)
+            count += _may_fit(found[count].data)
     return count
 
 
-@functools.lru_cache(CACHED_BLOCKS)
-def _register(block: int) -> int:
-    """0, unless exactly one register fits: a wrong guess would be worse than none."""
-    import rs1090  # here, since it takes memory that a node which hears no Comm-B can spare
+@functools.lru_cache(CACHE_SIZE)
+def _register(data: int) -> int:
+    """Return the one register that fits the data, or else 0: a wrong guess is worse than none."""
+    import rs1090  # It is imported late, to save its memory on a node that receives no Comm-B.
 
-    found = rs1090.decode(f"a8000000{block:014x}000000") or {}
+    found = rs1090.decode(f"a8000000{data:014x}000000") or {}
     fitting = [number for number in REGISTERS if f"bds{number:x}" in found]
-    fitting = [number for number in fitting if number in NAMED] or fitting
+    fitting = [number for number in fitting if number in SELF_IDENTIFYING] or fitting
     return fitting[0] if len(fitting) == 1 else 0
 
 
 def infer_registers(messages: Array) -> Array:
-    """Each message's register, or 0."""
-    found, registers = np.zeros((len(messages), 2), np.int64), np.zeros(len(messages), np.int64)
-    for n, block in found[: _candidates(messages, found)].tolist():
-        registers[n] = _register(block)
+    """Return each message's Comm-B register, or 0 where none can be inferred."""
+    found, registers = np.zeros(len(messages), CANDIDATE), np.zeros(len(messages), np.int64)
+    for n, data in found[: _find_candidates(messages, found)].tolist():
+        registers[n] = _register(data)
     return registers
 
 
 @kernel
-def read_register(out: Record, block: int, register: int) -> None:
+def read_register(out: Record, data: int, register: int) -> None:
+    """Add the fields of a register to the message `out`."""
     put(out, f.REGISTER, register)
-    for n in range(len(NUMBERS)):
-        number = NUMBERS[n]
-        if number.register == register and bit_field(block, number.status, 1):
-            count = bit_field(block, number.status + 1, number.width)
+    for n in range(len(NUMERIC_FIELDS)):
+        number = NUMERIC_FIELDS[n]
+        if number.register == register and bit_field(data, number.status, 1):
+            count = bit_field(data, number.status + 1, number.width)
             count -= (count >> number.width - 1 << number.width) if number.signed else 0
             put(out, number.field, rounded(count * number.unit, 1000))
     if register == 0x10:
-        put(out, f.ACAS_OPERATIONAL, bit_field(block, 16, 1))
-        put(out, f.SUBNETWORK_VERSION, bit_field(block, 17, 7))
+        put(out, f.ACAS_OPERATIONAL, bit_field(data, 16, 1))
+        put(out, f.SUBNETWORK_VERSION, bit_field(data, 17, 7))
     elif register == 0x17:
-        put(out, f.REGISTERS, bit_field(block, 1, 24))
+        put(out, f.REGISTERS, bit_field(data, 1, 24))
     elif register == 0x20:
-        put(out, f.CALLSIGN, callsign(block))
+        put(out, f.CALLSIGN, callsign(data))
     elif register == 0x30:
-        advisory(out, block)
+        read_advisory(out, data)
     elif register == 0x40:
-        if bit_field(block, 27, 1):
-            put(out, f.BARO_SETTING, 800 + bit_field(block, 28, 12) / 10)
-        if bit_field(block, 48, 1):
-            modes = ALTITUDE_HOLD * bit_field(block, 49, 2) | APPROACH * bit_field(block, 51, 1)
+        if bit_field(data, 27, 1):
+            put(out, f.BARO_SETTING, 800 + bit_field(data, 28, 12) / 10)
+        if bit_field(data, 48, 1):
+            modes = ALTITUDE_HOLD * bit_field(data, 49, 2) | APPROACH * bit_field(data, 51, 1)
             put(out, f.MODES, modes)

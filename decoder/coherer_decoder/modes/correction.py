@@ -15,53 +15,61 @@ import numpy as np
 from coherer_core.kernels import Array, Record, kernel, record, trailing_zeros
 from coherer_decoder.modes.address_cache import (
     BLOOM_SIZE,
+    CONTRADICTS,
     NEIGHBOUR_BITS,
     NONE,
     AddressCache,
     consistency,
+    fits_neighbour_better,
     is_known,
-    is_neighbours,
     known_entry,
 )
-from coherer_decoder.modes.bits import LONG_BITS, SHORT_BITS, read_field, write_field
+from coherer_decoder.modes.bits import read_field, write_field
 from coherer_dsp.modes.crc import CRC24_BIT_SYNDROMES, crc24_syndrome
+from coherer_dsp.modes.formats import DECODED_FORMATS, INTERROGATOR_CODES, LONG_BITS, SHORT_BITS
 
 # Budgets, in nats. One more nat decodes a little more, and lets e times as many false messages in.
-NEW_SQUITTER = 5.0  # DF17 or DF18 from an aircraft that is not known
-KNOWN_SQUITTER = 8.5  # the bits of a DF17 other than its format and its known address
-KNOWN_ADDRESS = 12.0  # the format and address bits of that DF17
-NEW_ALL_CALL = 2.0  # DF11 from an aircraft that is not known, with no flip
-KNOWN_ALL_CALL = 22.0  # DF11 from a known aircraft, less ln(known aircraft)
-REPLY = 11.0  # address in the parity, less ln(known aircraft)
+NEW_SQUITTER = 5.0  # for a DF17, a DF18, or a DF11 with code 0, from an aircraft that is not known
+KNOWN_SQUITTER = 8.5  # for the data and parity of a DF17 from a known aircraft
+KNOWN_ADDRESS = 12.0  # for the format and address of that DF17
+NEW_ALL_CALL = 2.0  # for any other DF11 from an aircraft that is not known, with no bit flipped
+KNOWN_ALL_CALL = 22.0  # for a DF11 from a known aircraft, less ln(known aircraft)
+REPLY = 11.0  # for a reply whose address is in its parity, less ln(known aircraft)
 CONSISTENT_BONUS = 4.5  # added if the reply's altitude or squawk fits the aircraft's last
-INCONSISTENT_PENALTY = 3.0  # taken off if it does not
-NEW_CAPABILITY_PENALTY = 8.0  # taken off a corrected DF11 whose capability has changed
-REPLY_LIMIT = 11.0  # with few aircraft known, the risk is another word from the same one
-MIN_LEAD = 4.0  # by how much the best word must beat the next
-
-INTERROGATOR_CODES = 80
-NEGLIGIBLE_CODE = 14.0  # nats. Even the commonest code has no chance to speak of at this cost.
+INCONSISTENT_PENALTY = 3.0  # subtracted if it contradicts the last
+NEW_CAPABILITY_PENALTY = 8.0  # subtracted for a corrected DF11 whose capability has changed
+REPLY_LIMIT = 11.0  # With few aircraft known, the risk is a wrong word with the right address.
+MIN_LEAD = 4.0  # The best word must beat the next best by this much.
 FORMAT_BUDGET = 8.0  # the most to spend on the five bits of the format
-MAX_TEST_POSITIONS = 28
+
+CODE_BITS = 7  # A DF11's interrogator code lies over its last parity bits.
+CAPABILITIES = (0, 4, 5, 6, 7)  # The other values of a DF11's capability are reserved.
+NEGLIGIBLE_CODE_COST = 14.0  # At this many nats, even the commonest code is too unlikely to count.
+RELIABLE_NATS = 7  # Flipping two bits that are surer than this would exceed KNOWN_ADDRESS.
+MAX_TEST_POSITIONS = 28  # A search flips only this many of the least reliable bits.
+MAX_PASSED = 16  # A search ends when this many words have passed, which bounds their further tests.
 INFINITE_COST = 1e3
 
+# A point to which the depth-first search returns: an error pattern, and the next bit to add to it.
+BRANCH = np.dtype(
+    [("syndrome", "i8"), ("flips", "i8"), ("next_position", "i8"), ("cost", "f4")], align=True
+)
 
 Search = Record
 
 
 def new_search() -> Search:
-    """The workspace for one search."""
+    """Make the workspace for one search."""
     return record(
-        bits=("u1", LONG_BITS),  # the message found
-        hard=("u1", LONG_BITS),
-        word=("u1", LONG_BITS),
+        bits=("u1", LONG_BITS),  # the message that was found
+        hard=("u1", LONG_BITS),  # the hard decisions
+        word=("u1", LONG_BITS),  # the word that is being tried
         abs_llr=("f4", LONG_BITS),
         hard_costs=("f4", LONG_BITS),
         order=("i8", MAX_TEST_POSITIONS + 1),  # the test positions, least reliable first
-        stack=("i8", (MAX_TEST_POSITIONS + 1, 3)),
-        stack_cost=("f4", MAX_TEST_POSITIONS + 1),
-        passed=("i8", 16),  # the flips of each word that passed, as a mask over `order`
-        passed_cost=("f4", 16),
+        stack=(BRANCH, MAX_TEST_POSITIONS + 1),
+        passed=("i8", MAX_PASSED),  # the flips of each word that passed, as a mask over `order`
+        passed_cost=("f4", MAX_PASSED),
         code_probability="f4",  # of the interrogator code, if the message is a DF11
     )
 
@@ -73,14 +81,14 @@ def hard_decisions(llr: Array, search: Search) -> None:
     for b in range(len(llr)):
         hard[b] = llr[b] > 0
         x = abs_llr[b] = abs(llr[b])
-        # ln(1 + exp(-x)), within 0.01, in a form that vectorises
+        # This approximates ln(1 + exp(-x)) in a form that vectorises.
         root = np.float32(1) + x * (np.float32(0.18) + x * np.float32(0.034))
         hard_costs[b] = np.float32(0.693) / (root * root * root * root)
 
 
 @kernel
 def cost_of(word: Array, search: Search, first: int, end: int) -> float:
-    """The cost of the bits from `first` to `end` of `word`."""
+    """Return the cost of the bits from `first` to `end` of `word`."""
     word, hard = word[first:end], search.hard[first:end]
     abs_llr, hard_costs = search.abs_llr[first:end], search.hard_costs[first:end]
     cost = np.float32(0)
@@ -91,16 +99,16 @@ def cost_of(word: Array, search: Search, first: int, end: int) -> float:
 
 @kernel
 def nearest_address(cache: AddressCache, search: Search, now_ns: int) -> int:
-    """The entry of the known aircraft that best fits the address field, or NONE."""
+    """Return the entry of the known aircraft that best fits the address field, or NONE."""
     received = read_field(search.hard, 8, 24)
-    reliable = 0  # bits that no word within the budget flips
+    reliable = 0
     for b in range(8, 32):
-        reliable = reliable << 1 | (search.abs_llr[b] > 7)
+        reliable = reliable << 1 | (search.abs_llr[b] > RELIABLE_NATS)
     best, min_cost = NONE, KNOWN_ADDRESS
     for entry in range(cache.count):
         errors = cache.addresses[entry] ^ received
         reliable_errors = errors & reliable
-        if reliable_errors & reliable_errors - 1:
+        if reliable_errors & reliable_errors - 1:  # Two or more reliable bits differ.
             continue
         cost = 0.0
         while errors and cost < min_cost:
@@ -132,17 +140,15 @@ def chase_search(
 ) -> int:
     """Test the error patterns from bit `first` on that cost less than `budget`, depth first.
 
-    A word passes if its syndrome is in the Bloom filter, or is 0 if `bloom` is empty. Returns how
-    many passed. Their patterns are in `search.passed`.
+    A word passes if its syndrome is in the Bloom filter, or is 0 if `bloom` is empty. Return how
+    many words passed, and leave their patterns in `search.passed`.
     """
     test_positions = least_reliable(search, first, len(word), budget)
     table = CRC24_BIT_SYNDROMES[LONG_BITS - len(word) :]
-    stack = search.stack
-    costs = search.stack_cost
-    remainder, flips, cost, next_position = crc24_syndrome(word), 0, np.float32(0), 0
+    syndrome, flips, cost, next_position = crc24_syndrome(word), 0, np.float32(0), 0
     depth = passed = 0
     for _ in range(max_candidates):
-        if bloom[remainder & BLOOM_SIZE - 1] if len(bloom) else remainder == 0:
+        if bloom[syndrome & BLOOM_SIZE - 1] if len(bloom) else syndrome == 0:
             search.passed[passed], search.passed_cost[passed] = flips, cost
             passed += 1
             if passed == len(search.passed):
@@ -154,18 +160,20 @@ def chase_search(
             if depth == 0:
                 return passed
             depth -= 1
-            remainder, flips, next_position = stack[depth, 0], stack[depth, 1], stack[depth, 2]
-            cost = costs[depth]
-        bit = search.order[next_position]
-        stack[depth, 0], stack[depth, 1], stack[depth, 2] = remainder, flips, next_position + 1
-        costs[depth] = cost
-        remainder, flips = remainder ^ table[bit], flips | 1 << next_position
+            branch = search.stack[depth]
+            syndrome, flips = branch.syndrome, branch.flips
+            next_position, cost = branch.next_position, branch.cost
+        bit, branch = search.order[next_position], search.stack[depth]
+        branch.syndrome, branch.flips = syndrome, flips
+        branch.next_position, branch.cost = next_position + 1, cost
+        syndrome, flips = syndrome ^ table[bit], flips | 1 << next_position
         cost, next_position, depth = cost + search.abs_llr[bit], next_position + 1, depth + 1
     return passed
 
 
 @kernel
 def flip(word: Array, flips: int, search: Search) -> None:
+    """Flip the bits of `word` that an error pattern from `chase_search` names."""
     while flips:
         word[search.order[trailing_zeros(flips)]] ^= 1
         flips &= flips - 1
@@ -175,8 +183,8 @@ def flip(word: Array, flips: int, search: Search) -> None:
 def fit_squitter(
     word: Array, cache: AddressCache, now_ns: int, max_candidates: int, search: Search
 ) -> float:
-    """Make `word` a DF17 or DF18 that passes. Returns its margin under the budget, or below 0."""
-    entry = nearest_address(cache, search, now_ns) if word[4] else NONE
+    """Correct `word` as a DF17 or DF18. Return its margin under the budget, or below 0 if none."""
+    entry = nearest_address(cache, search, now_ns) if word[4] else NONE  # Only a DF17 has bit 4.
     first, budget = 5, NEW_SQUITTER - cost_of(word, search, 0, LONG_BITS)
     if entry != NONE:
         write_field(word, 8, 24, cache.addresses[entry])
@@ -190,32 +198,34 @@ def fit_squitter(
         return -1.0
     flip(word, search.passed[0], search)
     margin = budget - search.passed_cost[0]
-    if first == 32 and consistency(cache.aircraft[entry], word, now_ns) < 0:
+    if first == 32 and consistency(cache.aircraft[entry], word, now_ns) == CONTRADICTS:
         margin -= INCONSISTENT_PENALTY
     return float(margin)
 
 
 @kernel
-def fit_interrogator_code(word: Array, trust: float, cache: AddressCache, search: Search) -> None:
-    """Give a DF11 its likeliest interrogator code, and `search` that code's probability.
+def fit_interrogator_code(
+    word: Array, llr_scale: float, cache: AddressCache, search: Search
+) -> None:
+    """Give a DF11 its likeliest interrogator code, and store that code's probability in `search`.
 
-    The LLRs are multiplied by `trust`. A code's prior is how often it has been received.
+    The LLRs are multiplied by `llr_scale`. A code's prior is how often it has been received.
     """
     clear_syndrome(word)
-    parity = read_field(word, SHORT_BITS - 7, 7)
-    received = read_field(search.hard, SHORT_BITS - 7, 7) ^ parity
+    parity = read_field(word, SHORT_BITS - CODE_BITS, CODE_BITS)
+    received = read_field(search.hard, SHORT_BITS - CODE_BITS, CODE_BITS) ^ parity
     best, best_weight, total = 0, 0.0, 1e-30
     for code in range(INTERROGATOR_CODES):
         errors, cost = code ^ received, 0.0
         while errors:
-            cost += trust * search.abs_llr[SHORT_BITS - 1 - trailing_zeros(errors)]
+            cost += llr_scale * search.abs_llr[SHORT_BITS - 1 - trailing_zeros(errors)]
             errors &= errors - 1
-        if cost < NEGLIGIBLE_CODE:
+        if cost < NEGLIGIBLE_CODE_COST:
             weight = (1 + cache.interrogator_counts[code]) * np.exp(-cost)
             total += weight
             if weight > best_weight:
                 best, best_weight = code, weight
-    write_field(word, SHORT_BITS - 7, 7, parity ^ best)
+    write_field(word, SHORT_BITS - CODE_BITS, CODE_BITS, parity ^ best)
     search.code_probability = best_weight / total
 
 
@@ -227,23 +237,24 @@ def clear_syndrome(word: Array) -> None:
 
 @kernel
 def readdress(word: Array, address: int) -> None:
+    """Give a DF11 another address, with the parity of interrogator code 0."""
     write_field(word, 8, 24, address)
     clear_syndrome(word)
 
 
 @kernel
 def choose_among_neighbours(word: Array, cache: AddressCache, now_ns: int, search: Search) -> float:
-    """Give a DF11 the nearby address that best fits its parity too. Returns that one's lead."""
+    """Give a DF11 the nearby known address that fits best, parity included. Return its lead."""
     first = best = read_field(word, 8, 24)
     best_cost = second_cost = INFINITE_COST
     for entry in range(cache.count):
         address = int(cache.addresses[entry])
-        apart = address ^ first
+        differing = address ^ first
         for _ in range(NEIGHBOUR_BITS):
-            apart &= apart - 1
-        if apart == 0 and is_known(cache.aircraft[entry], now_ns):
+            differing &= differing - 1
+        if differing == 0 and is_known(cache.aircraft[entry], now_ns):
             readdress(word, address)
-            cost = cost_of(word, search, 0, SHORT_BITS - 7)
+            cost = cost_of(word, search, 0, SHORT_BITS - CODE_BITS)
             second_cost = min(second_cost, max(cost, best_cost))
             if cost < best_cost:
                 best, best_cost = address, cost
@@ -255,15 +266,15 @@ def choose_among_neighbours(word: Array, cache: AddressCache, now_ns: int, searc
 def fit_all_call(
     word: Array, cache: AddressCache, now_ns: int, log_known: float, search: Search
 ) -> float:
-    """Make `word` a DF11 that passes. Returns its margin under the budget, or below 0."""
-    checked, margin = SHORT_BITS - 7, -1.0
-    remainder = crc24_syndrome(word)
-    if remainder < INTERROGATOR_CODES:
+    """Correct `word` as a DF11. Return its margin under the budget, or below 0 if none."""
+    checked, margin = SHORT_BITS - CODE_BITS, -1.0
+    syndrome = crc24_syndrome(word)
+    if syndrome < INTERROGATOR_CODES:
         known = known_entry(cache, read_field(word, 8, 24), now_ns) != NONE
         if known:
             budget = KNOWN_ALL_CALL - log_known
         else:
-            budget = NEW_SQUITTER if remainder == 0 else NEW_ALL_CALL
+            budget = NEW_SQUITTER if syndrome == 0 else NEW_ALL_CALL
         margin = budget - cost_of(word, search, 0, checked)
     else:
         entry = nearest_address(cache, search, now_ns)
@@ -271,7 +282,7 @@ def fit_all_call(
             return -1.0
         write_field(word, 8, 24, cache.addresses[entry])
         best = 0
-        for capability in (0, 4, 5, 6, 7):
+        for capability in CAPABILITIES:
             write_field(word, 5, 3, capability)
             clear_syndrome(word)
             candidate_margin = KNOWN_ALL_CALL - log_known - cost_of(word, search, 0, checked)
@@ -296,7 +307,7 @@ def fit_reply(
     max_candidates: int,
     search: Search,
 ) -> float:
-    """Make `word` a known aircraft's reply. Returns its margin under the budget, or below 0."""
+    """Correct `word` as a known aircraft's reply. Return its margin, or below 0 if it has none."""
     base_cost = cost_of(word, search, 0, len(word))
     budget = min(REPLY + CONSISTENT_BONUS - log_known, REPLY_LIMIT) - base_cost
     if budget <= 0:
@@ -306,10 +317,10 @@ def fit_reply(
         flip(word, search.passed[n], search)
         entry = known_entry(cache, crc24_syndrome(word), now_ns)
         if entry != NONE:
-            consistent = consistency(cache.aircraft[entry], word, now_ns)
+            verdict = consistency(cache.aircraft[entry], word, now_ns)
             # With no search, nothing shows whether a likelier word is a flip away.
             penalty = INCONSISTENT_PENALTY if max_candidates > 1 else INFINITE_COST
-            bonus = (-penalty, 0.0, CONSISTENT_BONUS)[consistent + 1]
+            bonus = (-penalty, 0.0, CONSISTENT_BONUS)[verdict - CONTRADICTS]
             margin = REPLY + bonus - log_known - base_cost - search.passed_cost[n]
             second_margin = max(second_margin, min(best_margin, margin))
             if margin > best_margin:
@@ -318,7 +329,9 @@ def fit_reply(
     flip(word, best, search)
     if best_margin <= max(second_margin + MIN_LEAD, 0):
         return -1.0
-    return -1.0 if is_neighbours(cache, best_entry, word, search.abs_llr, now_ns) else best_margin
+    if fits_neighbour_better(cache, best_entry, word, search.abs_llr, now_ns):
+        return -1.0
+    return best_margin
 
 
 @kernel
@@ -330,14 +343,14 @@ def correct(
     max_candidates: int,
     search: Search,
 ) -> bool:
-    """Find the message in 56 or 112 soft bits, and leave it in `search.bits`.
+    """Return whether 56 or 112 soft bits hold a message. If so, it is left in `search.bits`.
 
     `log_known` is ln(known aircraft). The cache is only read, so threads may share it.
     """
     hard_decisions(llr, search)
     word, best_margin = search.word[: len(llr)], 0.0
     received = read_field(search.hard, 0, 5)
-    for df in (0, 4, 5, 11, 16, 17, 18, 20, 21):
+    for df in DECODED_FORMATS:
         if (df >= 16) != (len(llr) == LONG_BITS):
             continue
         errors, cost = df ^ received, 0.0

@@ -11,34 +11,36 @@ from coherer_core.frames.header import LEAST_EFFORT_SHIFT
 from coherer_core.frames.signal import Signal
 from coherer_core.kernels import Array, boxed, kernel
 from coherer_decoder.messages import CLOCK_HZ, Decoded, message_type
-from coherer_decoder.modes import mode_ac, receiver
+from coherer_decoder.modes import receiver
 from coherer_decoder.modes.address_cache import new_cache
-from coherer_decoder.modes.bits import LONG_BITS, MODE_AC_BITS, read_field
-from coherer_decoder.modes.coherent import new_workspace
+from coherer_decoder.modes.bits import read_field
 from coherer_decoder.modes.correction import new_search
+from coherer_decoder.modes.demodulation import new_workspace
 from coherer_decoder.modes.prediction import new_prediction
 from coherer_decoder.modes.receiver import RESULT, Effort
 from coherer_decoder.parallel import parallel_for
+from coherer_dsp.modes.formats import LONG_BITS, LONG_BYTES, MODE_AC_BITS
 from coherer_dsp.modes.matched_filter import pulse_shape
 
-MESSAGE = message_type(LONG_BITS // 8, ("hidden", "u1"))
-CLOCK_OFFSET = 64 * 12  # multilateration wants the end of bit 56, whatever the message's length
-MODE_AC_CLOCK_OFFSET = 20.3 * 12  # and of a Mode A/C reply, the start of F2
-FRAMES_PER_THREAD = 100  # about 2 ms of work: less would not pay for waking it
-MIN_CHUNK = 12
-ECHO_S = 56e-6  # less than the shortest message lasts
+MESSAGE = message_type(LONG_BYTES, ("hidden", "u1"))
+# Ticks of the 12 MHz clock from a burst's start to its timestamp. Multilateration expects the end
+# of bit 56 in a message of any length, and the start of F2 in a Mode A/C reply.
+CLOCK_OFFSET, MODE_AC_CLOCK_OFFSET = 64 * 12, 20.3 * 12
+FRAMES_PER_THREAD = 100  # This is about 2 ms of work. Less would not pay for waking a thread.
+MIN_CHUNK = 12  # frames. Smaller chunks share the work more evenly, and cost more calls.
+ECHO_S = 56e-6  # One aircraft's messages cannot start this close together, as each lasts longer.
 
 EFFORTS = {
     "fast": Effort(
-        max_candidates=100, iterations=1, other_length_below=0.0, cancellations=0,
+        max_candidates=100, iterations=1, both_lengths_below=0.0, cancellations=0,
         prediction=False, early_exit_snr_db=receiver.HARD_DECISION_SNR_DB,
     ),
     "balanced": Effort(
-        max_candidates=2000, iterations=1, other_length_below=4.0, cancellations=1,
+        max_candidates=2000, iterations=1, both_lengths_below=4.0, cancellations=1,
         prediction=False, early_exit_snr_db=receiver.HARD_DECISION_SNR_DB,
     ),
     "max": Effort(
-        max_candidates=20_000, iterations=2, other_length_below=8.0, cancellations=2,
+        max_candidates=20_000, iterations=2, both_lengths_below=8.0, cancellations=2,
         prediction=True, early_exit_snr_db=-math.inf,
     ),
 }  # fmt: skip
@@ -46,10 +48,10 @@ EFFORTS = {
 
 @kernel
 def build_messages(frames: Array, results: Array, ticks_per_sample: float, messages: Array) -> int:
-    """Returns the number of messages.
+    """Fill `messages` from the exact results, and return their number.
 
-    Some bursts that `fast` detects are decoded only once one that it does not is subtracted. Each
-    is counted as `hidden` by the next message of that kind.
+    A burst that `fast` detects may be decoded only after subtracting a burst that `fast` misses.
+    Each such message is counted in `hidden` of the next message whose burst `fast` misses.
     """
     count = uncovered = 0
     for n in range(len(frames)):
@@ -73,7 +75,10 @@ def build_messages(frames: Array, results: Array, ticks_per_sample: float, messa
 
 
 class Decoder:
-    """Keeps an ICAO address cache. `executor` runs `threads` - 1 of the threads."""
+    """The decoder for one stream of frames. It keeps an ICAO address cache between batches.
+
+    The calling thread is one of the `threads`, and `executor` runs the others.
+    """
 
     def __init__(
         self, signal: Signal, effort: str, executor: Executor | None = None, threads: int = 1,
@@ -96,49 +101,51 @@ class Decoder:
         frames, results = batch.frames, np.zeros(len(batch), RESULT)
         if len(frames):
             self._decode_mode_s(batch, results)
-        if self._mode_ac:  # last, so that the address cache never sees them
-            mode_ac.accept_replies(frames, batch.soft, results)
+        if self._mode_ac:  # These come last, so that the address cache never sees them.
+            receiver.accept_mode_ac(frames, batch.soft, results)
         messages = np.zeros(len(frames), MESSAGE)
         count = build_messages(frames, results, CLOCK_HZ / self._signal.rate_hz, messages)
         return Decoded(messages[:count])
 
     def overhear(self, frames: Array) -> None:
         """Learn aircraft from the headers of clean frames that will be decoded late, or never."""
-        receiver.overhear(np.ascontiguousarray(frames), self._shared)
+        receiver.note_clean_addresses(np.ascontiguousarray(frames), self._shared)
 
     def _decode_mode_s(self, batch: Batch, results: Array) -> None:
-        frames, shared, chosen = batch.frames, self._shared, np.empty(len(batch), np.int64)
-        receiver.hard_decision_check(frames, batch.soft, shared, self._workspaces[0], results)
-        count = receiver.list_undecoded(frames, results, chosen)
-        for _ in range(2):  # the second pass is for replies whose address the first one cached
-            self._decode_from_samples(chosen[:count], results[:0], batch, results)
-            count = receiver.cache_messages(frames, shared, results, chosen)
+        frames, shared, pending = batch.frames, self._shared, np.empty(len(batch), np.int64)
+        effort, local = EFFORTS[self.effort], self._workspaces[0]
+        receiver.hard_decision_check(frames, batch.soft, shared, local, results)
+        count = receiver.list_undecoded(frames, results, pending)
+        for _ in range(2):  # The second pass retries replies whose address the first pass cached.
+            self._decode_from_samples(pending[:count], results[:0], batch, results)
+            count = receiver.cache_messages(frames, shared, results, pending)
             if not count:
                 break
-        cancelled = 0
-        for _ in range(EFFORTS[self.effort].cancellations):
-            if cancelled == (cancelled := int(np.count_nonzero(results["length"]))):
-                break  # a round with no more messages to subtract would find no more
-            count = receiver.list_undecoded(frames, results, chosen)
-            earlier = results.view(np.uint8).copy().view(RESULT)  # which no thread changes
-            self._decode_from_samples(chosen[:count], earlier, batch, results)
-            receiver.cache_messages(frames, shared, results, chosen)
-        most = EFFORTS[self.effort].max_candidates
-        receiver.correct_parted(frames, batch.soft, most, shared, self._workspaces[0], results)
+        subtracted = 0
+        for _ in range(effort.cancellations):
+            decoded = int(np.count_nonzero(results["length"]))
+            if decoded == subtracted:
+                break  # With no new messages to subtract, another round would find nothing.
+            subtracted = decoded
+            count = receiver.list_undecoded(frames, results, pending)
+            earlier = results.view(np.uint8).copy().view(RESULT)  # No thread changes this copy.
+            self._decode_from_samples(pending[:count], earlier, batch, results)
+            receiver.cache_messages(frames, shared, results, pending)
+        receiver.correct_isolated(frames, batch.soft, effort.max_candidates, shared, local, results)
         receiver.drop_echoes(frames, results, ECHO_S * self._signal.rate_hz)
 
     def _decode_from_samples(
-        self, chosen: Array, interferers: Array, batch: Batch, results: Array
+        self, pending: Array, interferers: Array, batch: Batch, results: Array
     ) -> None:
         sample_format, effort = int(self._signal.sample_format), EFFORTS[self.effort]
 
         def decode_chunk(chunk: slice, workspace: Array) -> None:
             receiver.decode_from_samples(
-                chosen[chunk], interferers, batch.frames, batch.soft, batch.raw, sample_format,
+                pending[chunk], interferers, batch.frames, batch.soft, batch.raw, sample_format,
                 effort, self._shared, workspace, results,
             )  # fmt: skip
 
         parallel_for(
-            decode_chunk, len(chosen), self._workspaces, self._executor,
+            decode_chunk, len(pending), self._workspaces, self._executor,
             min_per_thread=FRAMES_PER_THREAD, min_chunk=MIN_CHUNK,
         )  # fmt: skip

@@ -10,19 +10,41 @@ the overlap of adjacent pulses. The forward-backward algorithm solves that chain
 
 import numpy as np
 
-from coherer_core.kernels import Array, Number, kernel
-from coherer_dsp.modes.matched_filter import PREAMBLE_CHIPS
+from coherer_core.kernels import Array, Number, Record, kernel, record
+from coherer_dsp.modes.waveform import LONG_CHIPS, PREAMBLE_CHIPS
 
 ZERO, UNIT = np.float32(0), np.float32(1)
-HALF_WINDOW = 6  # chips on each side that show whether another burst overlaps this one
-OWN_WEIGHT = np.float32(0.12)  # of a chip's own error in its variance: guards against lone pulses
-MODEL_ERROR = 0.004  # variance over A², which even a strong burst keeps
+MAX_CHIPS = LONG_CHIPS + 16  # a long burst, and room for the window's padding
+# The noise's variance is a winsorised mean: errors are capped at NOISE_CAP times the last estimate,
+# so that interference counts for little. The cap lowers the mean, and CAPPED_SHARE makes up for it.
+NOISE_ITERATIONS, NOISE_CAP, CAPPED_SHARE = 3, 2, 0.85
+# The chips on each side whose errors show whether another burst overlaps a chip. A wider window is
+# steadier, and blurs the ends of the overlap.
+HALF_WINDOW = 6
+# One chip adds no more error to a window than these multiples of A² and of the noise's variance.
+WINDOW_CAP_SIGNAL, WINDOW_CAP_NOISE = 4, 6
+WINDOW_DISCOUNT = 0.75  # A window's mean is scaled by this, so noise alone seldom lowers a weight.
+OWN_ERROR_SHARE = np.float32(0.12)  # of a chip's variance. It discounts a lone interfering pulse.
+MODEL_ERROR = 0.004  # the variance over A² that remains even in a strong burst
+
+Workspace = Record
+
+
+def new_workspace() -> Workspace:
+    values = ("f4", MAX_CHIPS)
+    return record(
+        padded_errors=values,  # by chip, with HALF_WINDOW more on each side
+        evidence=values,  # by chip: half of the LLR of a pulse
+        metric=values,  # The rest are by bit.
+        coupling=values,
+        forward_metric=values,
+    )
 
 
 @kernel
-def expected_levels(pulses: Array, isi: Array, model: Array) -> None:
-    """What the filter gives for each chip, at amplitude 1."""
-    own, first, second = isi[0], isi[1], isi[2]
+def expected_levels(pulses: Array, gains: Record, model: Array) -> None:
+    """Fill `model` with the matched filter's output at each chip, for pulses of amplitude 1."""
+    own, first, second = gains.own, gains.next, gains.after_next
     count = len(model)
     for k in range(count - 4):
         model[k + 2] = (
@@ -38,7 +60,7 @@ def expected_levels(pulses: Array, isi: Array, model: Array) -> None:
 
 @kernel
 def fit_levels(level: Array, model: Array, weight: Array) -> tuple[Number, Number, Number]:
-    """Weighted least squares for level = floor + amplitude * model. Returns both, and R²."""
+    """Fit level = floor + amplitude * model by weighted least squares. Return both, and R²."""
     total = y_sum = m_sum = yy = ym = mm = ZERO
     for k in range(len(level)):
         y, m, w = level[k], model[k], weight[k]
@@ -46,44 +68,45 @@ def fit_levels(level: Array, model: Array, weight: Array) -> tuple[Number, Numbe
         yy, ym, mm = yy + w * y * y, ym + w * y * m, mm + w * m * m
     covariance = ym - y_sum * m_sum / total
     amplitude = covariance / (mm - m_sum * m_sum / total)
-    explained = amplitude * covariance / (yy - y_sum * y_sum / total)
-    return (y_sum - amplitude * m_sum) / total, amplitude, explained
+    r_squared = amplitude * covariance / (yy - y_sum * y_sum / total)
+    return (y_sum - amplitude * m_sum) / total, amplitude, r_squared
 
 
 @kernel
-def weigh_chips(squared_error: Array, amplitude: float, running: Array, weight: Array) -> None:
-    """Each chip's weight, 1 / variance, from its `squared_error` and that of the chips nearby."""
-    count = len(squared_error)
+def weight_chips(squared_error: Array, amplitude: float, work: Workspace, weight: Array) -> None:
+    """Fill in each chip's weight, 1 / variance, from its squared error and that of chips nearby."""
+    count, padded = len(squared_error), work.padded_errors
     noise_variance = ZERO
     for k in range(count):
         noise_variance += squared_error[k]
     noise_variance /= np.float32(count)
-    for _ in range(3):  # a winsorised mean converges on the noise alone
-        cap, noise_variance = np.float32(2) * noise_variance, ZERO
+    for _ in range(NOISE_ITERATIONS):
+        cap, noise_variance = np.float32(NOISE_CAP) * noise_variance, ZERO
         for k in range(count):
             noise_variance += squared_error[k] if squared_error[k] < cap else cap
-        noise_variance /= np.float32(0.85 * count)
+        noise_variance /= np.float32(CAPPED_SHARE * count)
     noise_variance += np.float32(MODEL_ERROR * amplitude * amplitude)
 
-    running[:HALF_WINDOW] = noise_variance
-    running[HALF_WINDOW + count : 2 * HALF_WINDOW + count] = noise_variance
-    cap = np.float32(4 * amplitude * amplitude) + np.float32(6) * noise_variance
+    padded[:HALF_WINDOW] = noise_variance
+    padded[HALF_WINDOW + count : 2 * HALF_WINDOW + count] = noise_variance
+    signal_cap = np.float32(WINDOW_CAP_SIGNAL * amplitude * amplitude)
+    cap = signal_cap + np.float32(WINDOW_CAP_NOISE) * noise_variance
     for k in range(count):
-        running[HALF_WINDOW + k] = squared_error[k] if squared_error[k] < cap else cap
+        padded[HALF_WINDOW + k] = squared_error[k] if squared_error[k] < cap else cap
     for k in range(count):
         nearby = ZERO
         for other in range(2 * HALF_WINDOW + 1):
-            nearby += running[k + other]
-        nearby *= np.float32(0.75 / (2 * HALF_WINDOW + 1))
+            nearby += padded[k + other]
+        nearby *= np.float32(WINDOW_DISCOUNT / (2 * HALF_WINDOW + 1))
         around = nearby if nearby > noise_variance else noise_variance
-        weight[k] = UNIT / ((UNIT - OWN_WEIGHT) * around + OWN_WEIGHT * squared_error[k])
+        weight[k] = UNIT / ((UNIT - OWN_ERROR_SHARE) * around + OWN_ERROR_SHARE * squared_error[k])
 
 
 @kernel
 def forward_backward(metric: Array, coupling: Array, forward_metric: Array, llr: Array) -> None:
-    """Max-log marginals of the chain. `coupling[b]` joins bit b - 1 to bit b."""
+    """Fill `llr` with the chain's max-log marginals. `coupling[b]` joins bit b - 1 to bit b."""
     count = len(llr)
-    forward, backward = coupling[0], -coupling[count]  # silence lies on both sides of the data
+    forward, backward = coupling[0], -coupling[count]  # Silence lies on both sides of the data.
     for b in range(count):
         back = np.uint64(count - 1 - b)
         forward_metric[b], llr[back] = forward, backward
@@ -103,18 +126,17 @@ def soft_bits(
     floor: float,
     amplitude: float,
     weight: Array,
-    isi: Array,
-    work: Array,
+    gains: Record,
+    work: Workspace,
     llr: Array,
 ) -> None:
-    """Log-likelihood ratios of the bits, given each chip's level and weight."""
-    metric, coupling, forward_metric, evidence = work[0], work[1], work[2], work[3]
+    """Fill `llr` with the bits' log-likelihood ratios, given each chip's level and weight."""
+    metric, coupling, evidence = work.metric, work.coupling, work.evidence
     half, base = np.float32(amplitude / 2), np.float32(floor)
-    whole = isi[3]
     for k in range(len(level)):
-        evidence[k] = half * weight[k] * (level[k] - base - half * whole[k])
+        evidence[k] = half * weight[k] * (level[k] - base - half * gains.steady[k])
     data = evidence[PREAMBLE_CHIPS:]
-    first, second = isi[1, PREAMBLE_CHIPS - 2 :], isi[2, PREAMBLE_CHIPS - 2 :]
+    first, second = gains.next[PREAMBLE_CHIPS - 2 :], gains.after_next[PREAMBLE_CHIPS - 2 :]
     weights = weight[PREAMBLE_CHIPS - 2 :]
     for b in range(len(llr)):
         metric[b] = data[2 * b] - data[2 * b + 1]
@@ -123,4 +145,4 @@ def soft_bits(
         a, c = weights[2 * b + 1], weights[2 * b + 2]
         coupling[b] = half * half * abs(overlap) * (a if a < c else c)
     coupling[len(llr)] = coupling[len(llr) - 1]
-    forward_backward(metric, coupling, forward_metric, llr)
+    forward_backward(metric, coupling, work.forward_metric, llr)

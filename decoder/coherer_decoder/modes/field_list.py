@@ -1,6 +1,6 @@
 """Lists of fields that a kernel can write, and how they become JSON's keys and values.
 
-A list is three columns of a record: how many fields it has, each one's number, and each one's
+A list is three columns of a record: the count of fields, each field's number, and each field's
 value as a float64. Text is held as its code, and a set of words as flags.
 """
 
@@ -15,12 +15,13 @@ import numpy as np
 
 from coherer_core.kernels import Array, Record, kernel
 
-Reader = Callable[[float], Any]  # from a value in a list to one in JSON
-DECIMALS = 6  # which no field exceeds
+Converter = Callable[[float], Any]  # from a value in a list to its value in JSON
+DECIMALS = 6  # No field has more decimal places.
 
 
-def columns(most: int) -> list[tuple[Any, ...]]:
-    return [("field_count", "i1"), ("fields", "i1", most), ("values", "f8", most)]
+def columns(max_fields: int) -> list[tuple[Any, ...]]:
+    """Return the NumPy columns that give a record a list of fields."""
+    return [("field_count", "i1"), ("fields", "i1", max_fields), ("values", "f8", max_fields)]
 
 
 @kernel
@@ -34,6 +35,7 @@ def put(record: Record, field: int, value: float) -> None:
 
 @kernel
 def get(record: Record, field: int) -> float:
+    """Return a field's value, or NaN if the record does not have the field."""
     for n in range(record.field_count):
         if record.fields[n] == field:
             return record.values[n]
@@ -45,40 +47,42 @@ def rounded(value: float, steps_per_unit: int) -> float:
     return np.rint(value * steps_per_unit) / steps_per_unit
 
 
-def one_of(words: tuple[str, ...]) -> Reader:
+def one_of(words: tuple[str, ...]) -> Converter:
+    """Return a converter that takes a value as an index into `words`."""
     by_value: dict[float, str] = dict(enumerate(words))
     return by_value.__getitem__
 
 
-def text(write: Callable[[int], Any]) -> Reader:
-    """For a code that comes again and again, such as an address."""
-    return functools.lru_cache(1024)(lambda value: write(int(value)))
+def cached(convert: Callable[[int], Any]) -> Converter:
+    """Return a converter that caches its results, for a code that recurs, such as an address."""
+    return functools.lru_cache(1024)(lambda value: convert(int(value)))
 
 
-class Legend:
-    """Each field's key and reader, by its number. Several fields may have the same key."""
+class Schema:
+    """Each field's JSON key and converter, by its number. Several fields may have the same key."""
 
     def __init__(self) -> None:
         self.keys: list[str] = []
-        self.readers: list[Reader] = []
+        self.converters: list[Converter] = []
 
-    def add(self, key: str, reader: Reader) -> int:
+    def add(self, key: str, converter: Converter) -> int:
+        """Declare a field, and return its number."""
         self.keys.append(key)
-        self.readers.append(reader)
+        self.converters.append(converter)
         return len(self.keys) - 1
 
     @functools.cached_property
     def _arrays(self) -> tuple[Array, Array]:
-        return np.array(self.keys, object), np.array(self.readers, object)
+        return np.array(self.keys, object), np.array(self.converters, object)
 
     def items(self, records: Array) -> Iterator[Iterator[tuple[str, Any]]]:
-        """Each record's keys and values. Read each to its end before the next."""
+        """Yield an iterator of each record's keys and values. Exhaust each before the next."""
         counts = records["field_count"]
         used = np.arange(records["fields"].shape[1]) < counts[:, None]
         fields = records["fields"][used]
-        keys, readers = (array.take(fields).tolist() for array in self._arrays)
+        keys, converters = (array.take(fields).tolist() for array in self._arrays)
         # A kernel's division may be wrong in its last bit, which would print as 17 digits.
         values = records["values"][used]
         values = np.where(values == np.rint(values), values, values.round(DECIMALS)).tolist()
-        pairs = zip(keys, map(operator.call, readers, values), strict=True)
+        pairs = zip(keys, map(operator.call, converters, values), strict=True)
         return (islice(pairs, count) for count in counts.tolist())

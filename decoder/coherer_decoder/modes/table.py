@@ -1,30 +1,32 @@
-"""Records by key, for kernels: a hash table that forgets the least recently used when it is full.
+"""A hash table of records for kernels, which evicts the least recently used when it is full.
 
 Row 0 is the blank record, which a missing key finds and a new key starts from.
 """
-
-from collections.abc import Iterator
 
 import numpy as np
 
 from coherer_core.kernels import Array, kernel
 
-# `used` is when the row was last claimed, or 0 if it is free. Row 0's counts the claims. `first`
-# starts the chain of the keys that hash to this row, and `next` goes on with the row's own chain.
-INDEX = np.dtype([("used", "i8"), ("key", "i4"), ("first", "i2"), ("next", "i2")])
+INDEX = np.dtype(
+    [
+        ("used", "i8"),  # the number of the row's last claim, or 0 if free. Row 0 counts claims.
+        ("key", "i4"),
+        ("first", "i2"),  # the first row in the chain of the keys that hash to this row
+        ("next", "i2"),  # the next row in the chain that this row's own key is in
+    ]
+)
 
 
 class Table:
+    """The table's arrays. Kernels look a key up in `index`, and find its record in `rows`."""
+
     def __init__(self, blank: Array, capacity: int) -> None:
         self.index: Array = np.zeros(capacity + 1, INDEX)
         self.rows: Array = np.zeros(capacity + 1, blank.dtype)
         self.rows[:1] = blank
 
-    def __iter__(self) -> Iterator[int]:
-        return iter(self.index["key"][self.in_use()].tolist())
-
     def in_use(self) -> Array:
-        """The rows, with the least recently used first."""
+        """Return the numbers of the rows in use, with the least recently used first."""
         used = self.index["used"][1:]
         (rows,) = used.nonzero()
         return rows[used[rows].argsort()] + 1
@@ -35,6 +37,7 @@ class Table:
 
 @kernel
 def find(index: Array, key: int) -> int:
+    """Return the key's row, or 0 if the table does not have the key."""
     row = index[key % len(index)].first
     while row and not (index[row].key == key and index[row].used):
         row = index[row].next
@@ -43,7 +46,7 @@ def find(index: Array, key: int) -> int:
 
 @kernel
 def claim(index: Array, key: int) -> tuple[int, bool]:
-    """The key's row, and whether it is new, in which case the caller must blank it."""
+    """Return the key's row, and whether the row is new. The caller must blank a new row."""
     row = find(index, key)
     new = row == 0
     if new:
@@ -53,7 +56,7 @@ def claim(index: Array, key: int) -> tuple[int, bool]:
                 break
             if index[other].used < index[row].used:
                 row = other
-        # Take it out of its old key's chain, if it has had one, and put it at the head of the new.
+        # Unlink the row from its old key's chain, if any, and put it at the head of the new key's.
         chain = index[index[row].key % len(index)]
         if chain.first == row:
             chain.first = index[row].next

@@ -1,8 +1,9 @@
-"""Work out aircraft's positions, and withhold those that are not plausible.
+"""Decode each aircraft's CPR positions, and withhold those that are not plausible.
 
-A track has a fix: the last position given. An even and an odd message give a position without it.
-If that is out of the fix's reach it becomes the fix's rival, and a second pair settles which is
-right. The two pairs share no message, so one wrong message cannot move a track.
+A track's fix is the last position that it gave. A pair of an even and an odd message gives a
+position without the fix. If the aircraft cannot have got there from the fix, that position becomes
+the fix's rival, and a second pair settles which is right. The two pairs share no message, so one
+wrong message cannot move a track.
 """
 
 import math
@@ -15,56 +16,49 @@ from coherer_decoder.modes.cpr import NOWHERE, Encoded, Point, decode_local, dis
 from coherer_decoder.modes.status import SENDER
 from coherer_decoder.modes.table import Table, claim
 
-FIX_S = 120.0  # a position serves this long as the next one's reference
-SURFACE_S = 15.0  # an aircraft that stands still sends its position every 5 s
-MAX_SPEED_KT = 1500
-MAX_SURFACE_SPEED_KT = 300
-SLACK_NM = 1.0
-MAX_RANGE_NM = 500.0
+FIX_S = 120.0  # A fix is the reference for this long, in which no aircraft crosses half a zone.
+SURFACE_S = 15.0  # An aircraft is on the ground this long after a surface position, sent every 5 s.
+# A position that implies more speed is withheld. Lower limits would withhold true positions.
+MAX_SPEED_KT, MAX_SURFACE_SPEED_KT = 1500, 300
+SLACK_NM = 1.0  # allowed on top of that speed, for errors of position and time
+MAX_RANGE_NM = 500.0  # This is beyond the radio horizon of any aircraft.
 HORIZON_NM = 1.23  # times the square root of a height in feet
 ANTENNA_HORIZON_NM = 50.0  # from a hill of 1,600 ft
-TRUSTED_PAIRS = 3  # four messages, after which a rival no longer silences the fix
+UNKNOWN_ALTITUDE_FT = 45_000.0  # This is high, so that the horizon is not underestimated.
+# Three pairs in a row take four messages, so the first and the last share none. After that many, a
+# rival does not stop the fix from giving positions.
+TRUSTED_PAIRS = 3
 MAX_TRACKS = 8192
 
-# A position, or a message's code for one. Where there is none, `at_s` is NaN.
-PLACE = np.dtype(
+# A position or a CPR code, with its time. If there is none, `at_s` is NaN.
+REPORT = np.dtype(
     [("lat", "f8"), ("lon", "f8"), ("at_s", "f8"), ("pair_s", "f8"), ("surface", "?")], align=True
 )
 TRACK = np.dtype(
     [
-        ("even", PLACE),
-        ("odd", PLACE),
-        ("fix", PLACE),  # whose point outlasts it, to tell a surface position's quadrant
-        ("rival", PLACE),
-        ("pairs", "i8"),  # that have agreed with the fix
-        ("surface_s", "f8"),  # of the latest message, if that was from the surface
+        ("even", REPORT),
+        ("odd", REPORT),
+        ("fix", REPORT),  # Its point is kept after it expires, for a surface position's quadrant.
+        ("rival", REPORT),
+        ("pairs", "i8"),  # the number that have agreed with the fix
+        ("surface_s", "f8"),  # the time of the latest position if it was on the surface, or NaN
         ("sender", SENDER),
     ],
     align=True,
 )
 
 
-class Tracker:
-    def __init__(self, receiver: tuple[float, float] | None) -> None:
-        blank = np.zeros(1, TRACK)
-        blank["surface_s"] = math.nan
-        for name in ("even", "odd", "fix", "rival"):
-            blank[name] = math.nan, math.nan, math.nan, 0, False
-        self._tracks = Table(blank, MAX_TRACKS)
-        self.state = self._tracks.index, self._tracks.rows, cpr.point_of(receiver)  # for kernels
-
-    def locate(
-        self, key: int, code: Encoded, altitude_ft: int | None, now_s: float
-    ) -> Point | None:
-        """For one message. A parser's kernel takes the same steps for a batch."""
-        index, tracks, receiver = self.state
-        feet = math.nan if altitude_ft is None else float(altitude_ft)
-        point = locate(tracks[track_row(index, tracks, key)], code, feet, float(now_s), receiver)
-        return None if math.isnan(point.lat) else point
+def new_tracks() -> Table:
+    blank = np.zeros(1, TRACK)
+    blank["surface_s"] = math.nan
+    for name in ("even", "odd", "fix", "rival"):
+        blank[name] = math.nan, math.nan, math.nan, 0, False
+    return Table(blank, MAX_TRACKS)
 
 
 @kernel
-def track_row(index: Array, tracks: Array, key: int) -> int:
+def claim_track(index: Array, tracks: Array, key: int) -> int:
+    """Return the row of the key's track, and start a track if the key has none."""
     row, new = claim(index, key)
     if new:
         tracks[row] = tracks[0]
@@ -72,25 +66,26 @@ def track_row(index: Array, tracks: Array, key: int) -> int:
 
 
 @kernel
-def _keep(place: Record, lat: float, lon: float, code: Encoded, now_s: float) -> None:
-    place.lat, place.lon, place.at_s = lat, lon, now_s
-    place.surface, place.pair_s = code.surface, code.pair_s
+def _store(report: Record, lat: float, lon: float, code: Encoded, now_s: float) -> None:
+    report.lat, report.lon, report.at_s = lat, lon, now_s
+    report.surface, report.pair_s = code.surface, code.pair_s
 
 
 @kernel
-def _reach_nm(place: Record, code: Encoded, now_s: float) -> float:
-    """How far the aircraft can have gone since it was there."""
-    knots = MAX_SURFACE_SPEED_KT if place.surface and code.surface else MAX_SPEED_KT
-    return SLACK_NM + knots * abs(now_s - place.at_s) / 3600
+def _max_travel_nm(report: Record, code: Encoded, now_s: float) -> float:
+    """Return how far the aircraft can have moved since the report."""
+    knots = MAX_SURFACE_SPEED_KT if report.surface and code.surface else MAX_SPEED_KT
+    return SLACK_NM + knots * abs(now_s - report.at_s) / 3600
 
 
 @kernel
-def _reaches(fix: Record, point: Point, code: Encoded, now_s: float) -> bool:
-    return distance_nm(Point(fix.lat, fix.lon), point) <= _reach_nm(fix, code, now_s)
+def _can_reach(fix: Record, point: Point, code: Encoded, now_s: float) -> bool:
+    return distance_nm(Point(fix.lat, fix.lon), point) <= _max_travel_nm(fix, code, now_s)
 
 
 @kernel
-def _from_pair(track: Record, code: Encoded, now_s: float, receiver: Point) -> Point:
+def _decode_pair(track: Record, code: Encoded, now_s: float, receiver: Point) -> Point:
+    """Decode `code` with the track's last code of the other parity, or return NOWHERE."""
     held = track.even if code.odd else track.odd
     if held.surface == code.surface and abs(now_s - held.at_s) <= min(code.pair_s, held.pair_s):
         other = Encoded(1 - code.odd, held.lat, held.lon, held.surface, held.pair_s)
@@ -98,7 +93,7 @@ def _from_pair(track: Record, code: Encoded, now_s: float, receiver: Point) -> P
         point = cpr.decode_global(code, other, near)
         moved_nm = distance_nm(decode_local(other, point), point)
         too_far = distance_nm(point, receiver) > MAX_RANGE_NM
-        if moved_nm <= _reach_nm(held, code, now_s) and not too_far:
+        if moved_nm <= _max_travel_nm(held, code, now_s) and not too_far:
             return point
     return NOWHERE
 
@@ -107,38 +102,39 @@ def _from_pair(track: Record, code: Encoded, now_s: float, receiver: Point) -> P
 def locate(
     track: Record, code: Encoded, altitude_ft: float, now_s: float, receiver: Point
 ) -> Point:
+    """Update the track with a CPR code. Return the position, or NOWHERE if it is withheld."""
     fix, rival = track.fix, track.rival
     if abs(now_s - fix.at_s) > FIX_S:
         fix.at_s, rival.at_s, track.pairs = math.nan, math.nan, 0
-    _keep(track.odd if code.odd else track.even, code.lat, code.lon, code, now_s)
+    _store(track.odd if code.odd else track.even, code.lat, code.lon, code, now_s)
     track.surface_s = now_s if code.surface else math.nan
-    point = _from_pair(track, code, now_s, receiver)
-    if not math.isnan(point.lat):  # weigh the pair against the fix
-        if math.isnan(fix.at_s) or _reaches(fix, point, code, now_s):
+    point = _decode_pair(track, code, now_s, receiver)
+    if not math.isnan(point.lat):  # A pair gave a position, so compare it with the fix.
+        if math.isnan(fix.at_s) or _can_reach(fix, point, code, now_s):
             track.pairs += 1
-        elif _reaches(rival, point, code, now_s):
+        elif _can_reach(rival, point, code, now_s):
             track.pairs = TRUSTED_PAIRS
         else:
-            _keep(rival, point.lat, point.lon, code, now_s)
+            _store(rival, point.lat, point.lon, code, now_s)
             track.even.at_s = track.odd.at_s = math.nan
             return NOWHERE
         rival.at_s = math.nan
-    elif not math.isnan(fix.at_s):  # one message, near the fix
+    elif not math.isnan(fix.at_s):  # Decode this message alone, near the fix.
         if not math.isnan(rival.at_s) and track.pairs < TRUSTED_PAIRS:
             return NOWHERE
         point = decode_local(code, Point(fix.lat, fix.lon))
-        if distance_nm(point, receiver) > MAX_RANGE_NM or not _reaches(fix, point, code, now_s):
-            if track.pairs == 0:  # one message against another
+        if distance_nm(point, receiver) > MAX_RANGE_NM or not _can_reach(fix, point, code, now_s):
+            if track.pairs == 0:  # The fix came from one message too, so neither is trusted.
                 fix.at_s = math.nan
             return NOWHERE
-    else:  # one message, near the receiver, if the next zone's candidate is beyond the horizon
+    else:  # Decode it near the receiver, if the next zone's candidate is beyond the horizon.
         point = decode_local(code, receiver)
-        height_ft = 45_000.0 if math.isnan(altitude_ft) else max(altitude_ft, 0.0)
+        height_ft = UNKNOWN_ALTITUDE_FT if math.isnan(altitude_ft) else max(altitude_ft, 0.0)
         zone_nm, height_ft = (
             (cpr.SURFACE_SPAN, 0.0) if code.surface else (cpr.AIRBORNE_SPAN, height_ft)
         )
         horizon_nm = HORIZON_NM * math.sqrt(height_ft) + ANTENNA_HORIZON_NM
         if not zone_nm - distance_nm(point, receiver) > horizon_nm:
             return NOWHERE
-    _keep(fix, point.lat, point.lon, code, now_s)
+    _store(fix, point.lat, point.lon, code, now_s)
     return point

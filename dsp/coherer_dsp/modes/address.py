@@ -1,4 +1,6 @@
-"""Whether the 24 bits of a DF18 are an ICAO address (DO-260B table 2-11).
+"""Tell whether the 24 address bits of a DF18 are an ICAO address (DO-260B table 2-11).
+
+That depends on the control field (CF), and for some on the ICAO/Mode A flag (IMF) in the data.
 
     CF 0   ADS-B from a device that is no transponder     always
     CF 1   the same, with an anonymous address            never
@@ -9,16 +11,17 @@
     CF 6   ADS-R, a rebroadcast from another link         unless its IMF bit is set
     CF 7   reserved                                       never
 
-Any other address is another target than the aircraft that has the same 24 bits.
+A non-ICAO address is a different target from the aircraft that has the same 24 bits.
 """
 
 import numpy as np
 
 from coherer_core.kernels import Array, kernel
+from coherer_dsp.modes.formats import EMERGENCY_STATUS
 
-NON_ICAO = 1 << 24  # added to such an address, to make its target
-COARSE_TISB = 3  # as a control field
-ALWAYS_ICAO, NEVER_ICAO = 0, -1
+NON_ICAO = 1 << 24  # This is added to a non-ICAO address, to make its target.
+COARSE_TISB = 3  # the control field of coarse TIS-B
+ALWAYS_ICAO, NEVER_ICAO = 0, -1  # These stand in for the IMF's bit number where there is no IMF.
 IMF_BY_TYPE_CODE = {
     **dict.fromkeys((0, *range(9, 19), 20, 21, 22), 8),
     **dict.fromkeys(range(5, 9), 21),
@@ -26,7 +29,6 @@ IMF_BY_TYPE_CODE = {
     29: 51,
     31: 56,
 }
-EMERGENCY_STATUS = 28 << 3 | 1  # the first byte of the block that holds a squawk
 
 
 def _imf_bit(control_field: int, first_byte: int) -> int:
@@ -37,19 +39,21 @@ def _imf_bit(control_field: int, first_byte: int) -> int:
     return IMF_BY_TYPE_CODE.get(first_byte >> 3, ALWAYS_ICAO)
 
 
-# By control field and the first byte of the 56-bit block: which of its bits is the IMF, from 1.
+# The IMF's bit number in the data field, from 1, by control field and by the data's first byte.
 IMF_BITS = np.array([[_imf_bit(cf, byte) for byte in range(256)] for cf in range(8)], np.int8)
 
 
-def is_icao(control_field: int, block: int) -> bool:
-    bit = int(IMF_BITS[control_field, block >> 48])
-    return bit == ALWAYS_ICAO or (bit != NEVER_ICAO and not block >> 56 - bit & 1)
+@kernel
+def is_icao(control_field: int, data: int) -> bool:
+    """Return whether a DF18 with this control field and 56-bit data field has an ICAO address."""
+    bit = int(IMF_BITS[control_field, data >> 48])
+    return bit == ALWAYS_ICAO or (bit != NEVER_ICAO and not data >> 56 - bit & 1)
 
 
 @kernel
 def announced_target(bits: Array) -> int:
-    """The target of a DF11, DF17 or DF18, from its hard or soft bits."""
-    head = 0
+    """Return the target that a DF11, DF17 or DF18 announces, from its hard or soft bits."""
+    head = 0  # the format, the control field, the address and the data's first byte
     for b in range(40):
         head = head << 1 | (bits[b] > 0)
     address = head >> 8 & 0xFFFFFF

@@ -1,87 +1,104 @@
-"""Interference cancellation: subtract a burst from the samples, to uncover one that it overlaps."""
+"""Interference cancellation: subtract a burst from the samples, to uncover a weaker burst."""
 
 import numpy as np
 
-from coherer_core.kernels import Array, kernel
+from coherer_core.kernels import Array, Record, kernel, record
 from coherer_dsp.modes import carrier
-from coherer_dsp.modes.matched_filter import (
-    FIXED_POINT_ONE,
-    PulseShape,
-    first_position,
-    phase_of,
-)
+from coherer_dsp.modes.matched_filter import PulseShape, first_position, phase_of
+from coherer_dsp.modes.waveform import FIXED_POINT_ONE
 
-FAINTEST_PULSE = np.float32(0.01)  # a chip that is less likely to hold a pulse is left out
-PASSES = 2  # over the basis functions, which are not quite orthogonal
-MIN_OVERLAP_CHIPS = 8  # of overlap, to be worth fitting
-BASIS_FUNCTIONS = 4
-WORK_ROWS = BASIS_FUNCTIONS + 4
+MIN_PULSE_PROBABILITY = np.float32(0.01)  # Skipping the chips below this saves work.
+PASSES = 2  # The basis functions are not quite orthogonal, so one pass would leave a remainder.
+MIN_OVERLAP_CHIPS = 8  # A burst with less of its length in the samples is too short to fit.
+
+Workspace = Record
+
+
+def new_workspace(max_samples: int) -> Workspace:
+    """Make the workspace for subtracting a burst of up to `max_samples` samples."""
+    samples = ("f4", max_samples)
+    return record(
+        # The basis functions that are fitted to the burst.
+        envelope=samples,
+        slope=samples,  # the envelope's first derivative, which absorbs an error of timing
+        curvature=samples,  # its second derivative, which absorbs an error of pulse width
+        ramp=samples,  # the envelope times the time, which absorbs an error of frequency
+        # The samples with the carrier removed, and the carrier.
+        derotated_i=samples,
+        derotated_q=samples,
+        oscillator_i=samples,
+        oscillator_q=samples,
+    )
 
 
 @kernel
-def remodulate(pulses: Array, start: float, shape: PulseShape, count: int, rows: Array) -> None:
-    """Fill three rows with the waveform of each chip's `pulses`, and with its two derivatives.
+def remodulate(pulses: Array, start: float, shape: PulseShape, count: int, work: Workspace) -> None:
+    """Fill `count` samples of the envelope and its derivatives from each chip's pulse probability.
 
-    The first chip starts `start` samples into their `count`.
+    The first chip begins at sample `start`.
     """
-    wave, slope, curvature = rows[0, :count], rows[1, :count], rows[2, :count]
-    wave[:], slope[:], curvature[:] = 0, 0, 0
-    position, step = first_position(start, shape), int(shape.chip * FIXED_POINT_ONE)
+    envelope, slope, curvature = work.envelope[:count], work.slope[:count], work.curvature[:count]
+    envelope[:], slope[:], curvature[:] = 0, 0, 0
+    position, step = first_position(start, shape), int(shape.chip_samples * FIXED_POINT_ONE)
     for pulse in pulses:
         at, phase, position = position // FIXED_POINT_ONE, phase_of(position), position + step
-        if pulse > FAINTEST_PULSE:
+        if pulse > MIN_PULSE_PROBABILITY:
+            derivatives = shape.derivatives[phase]
             for each in range(max(-at, 0), min(shape.tap_count, count - at)):
                 n, tap = np.uint64(at + each), np.uint64(each)
-                wave[n] += pulse * shape.taps[phase, tap]
-                slope[n] += pulse * shape.derivatives[phase, 0, tap]
-                curvature[n] += pulse * shape.derivatives[phase, 1, tap]
+                envelope[n] += pulse * shape.taps[phase, tap]
+                slope[n] += pulse * derivatives.slope[tap]
+                curvature[n] += pulse * derivatives.curvature[tap]
 
 
 @kernel
-def project_out(wave: Array, x: Array, y: Array) -> None:
-    """Take from x + jy the multiple of `wave` that fits it best."""
+def project_out(basis: Array, x: Array, y: Array) -> None:
+    """Subtract from x + jy the complex multiple of `basis` that fits best by least squares."""
     real = imag = energy = np.float32(0)
-    for n in range(len(wave)):
-        real, imag, energy = (
-            real + wave[n] * x[n],
-            imag + wave[n] * y[n],
-            energy + wave[n] * wave[n],
-        )
+    for n in range(len(basis)):
+        real += basis[n] * x[n]
+        imag += basis[n] * y[n]
+        energy += basis[n] * basis[n]
     scale = np.float32(1) / (energy + np.float32(1e-9))
-    for n in range(len(wave)):
-        x[n] -= real * scale * wave[n]
-    for n in range(len(wave)):
-        y[n] -= imag * scale * wave[n]
+    for n in range(len(basis)):
+        x[n] -= real * scale * basis[n]
+    for n in range(len(basis)):
+        y[n] -= imag * scale * basis[n]
 
 
 @kernel
 def subtract(
-    pulses: Array, start: float, shape: PulseShape, i: Array, q: Array, work: Array
+    pulses: Array, start: float, shape: PulseShape, i: Array, q: Array, work: Workspace
 ) -> bool:
-    """Remove the burst that starts `start` samples into `i` and `q`. Returns whether it is there.
+    """Subtract the burst that begins `start` samples into `i` and `q`.
 
-    `pulses` has the probability of a pulse in each chip.
+    `pulses` has the probability of a pulse in each chip. Return False, and change nothing, if too
+    little of the burst lies within the samples.
     """
-    first = max(int(start - shape.chip), 0)
-    end = min(int(start + (len(pulses) + 2) * shape.chip), len(i))
+    first = max(int(start - shape.chip_samples), 0)
+    end = min(int(start + (len(pulses) + 2) * shape.chip_samples), len(i))
     count = end - first
-    if count < MIN_OVERLAP_CHIPS * shape.chip:
+    if count < MIN_OVERLAP_CHIPS * shape.chip_samples:
         return False
     i, q = i[first:end], q[first:end]
-    wave, ramp = work[0, :count], work[3]
-    x, y, oscillator_i, oscillator_q = work[4, :count], work[5, :count], work[6, :count], work[7]
+    envelope, ramp = work.envelope[:count], work.ramp[:count]
+    x, y = work.derotated_i[:count], work.derotated_q[:count]
+    oscillator_i, oscillator_q = work.oscillator_i[:count], work.oscillator_q[:count]
 
-    # 1. The basis functions: the burst, and what errors of timing, shape and carrier add to it.
+    # 1. Build the basis functions.
     remodulate(pulses, start - first, shape, count, work)
     for n in range(count):
-        ramp[n] = wave[n] * np.float32(np.int32(n - count // 2))
-    for n in range(count):
-        x[n], y[n] = i[n] * wave[n], q[n] * wave[n]
+        ramp[n] = envelope[n] * np.float32(np.int32(n - count // 2))
 
-    # 2. Remove its carrier, project the basis out, and restore the carrier.
+    # 2. Estimate the carrier from the samples under the pulses, and remove it.
+    for n in range(count):
+        x[n], y[n] = i[n] * envelope[n], q[n] * envelope[n]
     carrier.oscillator(carrier.frequency(x, y), oscillator_i, oscillator_q)
     carrier.derotate(i, q, oscillator_i, oscillator_q, x, y)
-    for step in range(PASSES * BASIS_FUNCTIONS):
-        project_out(work[step % BASIS_FUNCTIONS, :count], x, y)
-    carrier.derotate(y, x, oscillator_i, oscillator_q, q, i)  # swapping I and Q inverts it
+
+    # 3. Project the basis out, and restore the carrier. Swapping I and Q reverses the rotation.
+    for _ in range(PASSES):
+        for basis in (envelope, work.slope[:count], work.curvature[:count], ramp):
+            project_out(basis, x, y)
+    carrier.derotate(y, x, oscillator_i, oscillator_q, q, i)
     return True

@@ -6,9 +6,17 @@ import numpy as np
 
 from coherer_core.kernels import Array, Number, kernel
 
-LAG_STEP = 3  # each lag refines the last one's estimate. A larger step would risk a phase wrap.
-SEGMENT_CHIPS = 16  # chips that share a phase estimate
+# Each lag refines the estimate from a lag this many times shorter. More would risk a phase wrap.
+LAG_STEP = 3
+# The phase is estimated for segments of this many phasors, and smoothed over this many segments on
+# each side. A longer window averages out more noise, and follows a drifting carrier less well.
+SEGMENT_LENGTH, SMOOTHED_SEGMENTS = 16, 3
+# A chip with more than this times a pulse's power is taken to hold interference. A lower limit
+# would also attenuate the pulses that noise has raised.
+MAX_PULSE_POWER = 1.5
 ZERO = np.float32(0)
+
+PHASOR = np.dtype([("i", "f4"), ("q", "f4")])
 
 
 @kernel
@@ -16,16 +24,16 @@ def pulse_phasors(
     real: Array, imag: Array, pulses: Array, amplitude: float, out_real: Array, out_imag: Array
 ) -> None:
     """Weight each chip by its pulse probability, and attenuate those that interference raises."""
-    expected = np.float32(1.5 * amplitude * amplitude)
+    limit = np.float32(MAX_PULSE_POWER * amplitude * amplitude)
     for k in range(len(real)):
         power = real[k] * real[k] + imag[k] * imag[k]
-        weight = pulses[k] * expected / (power if power > expected else expected)
+        weight = pulses[k] * limit / (power if power > limit else limit)
         out_real[k], out_imag[k] = real[k] * weight, imag[k] * weight
 
 
 @kernel
 def autocorrelation(real: Array, imag: Array, lag: int) -> tuple[Number, Number]:
-    """The sum of z[k + lag] * conj(z[k])."""
+    """Return the sum of z[k + lag] * conj(z[k]), as its real and imaginary parts."""
     later_real, later_imag = real[lag:], imag[lag:]
     x = y = ZERO
     for k in range(len(later_real)):
@@ -36,24 +44,27 @@ def autocorrelation(real: Array, imag: Array, lag: int) -> tuple[Number, Number]
 
 @kernel
 def frequency(real: Array, imag: Array) -> float:
-    """The carrier's offset in radians a step, from the phasors of the pulses."""
-    carrier_offset, lag = 0.0, 2
+    """Return the carrier's offset, in radians from one of the pulses' phasors to the next.
+
+    The estimate is the phase of the autocorrelation, refined at ever longer lags.
+    """
+    step_rad, lag = 0.0, 2
     while 2 * lag < len(real):
         x, y = autocorrelation(real, imag, lag)
-        error = math.atan2(y, x) - carrier_offset * lag
-        carrier_offset += (error - 2 * math.pi * np.rint(error / (2 * math.pi))) / lag
+        error = math.atan2(y, x) - step_rad * lag
+        step_rad += (error - 2 * math.pi * np.rint(error / (2 * math.pi))) / lag
         lag *= LAG_STEP
-    # Even lags leave an ambiguity of pi radians a step. An odd one resolves it.
+    # Even lags leave an ambiguity of pi radians a step. An odd lag resolves it.
     x, y = autocorrelation(real, imag, 3)
-    if x * math.cos(3 * carrier_offset) + y * math.sin(3 * carrier_offset) < 0:
-        carrier_offset -= math.copysign(math.pi, carrier_offset)
-    return carrier_offset
+    if x * math.cos(3 * step_rad) + y * math.sin(3 * step_rad) < 0:
+        step_rad -= math.copysign(math.pi, step_rad)
+    return step_rad
 
 
 @kernel
-def oscillator(carrier_offset: float, real: Array, imag: Array) -> None:
-    """Fill in exp(j * carrier_offset * n), doubling the part that is done at each step."""
-    x, y = math.cos(carrier_offset), math.sin(carrier_offset)
+def oscillator(step_rad: float, real: Array, imag: Array) -> None:
+    """Fill in exp(j * step_rad * n). Each pass rotates a copy of the part that is already done."""
+    x, y = math.cos(step_rad), math.sin(step_rad)
     real[0], imag[0] = 1, 0
     done = 1
     while done < len(real):
@@ -69,6 +80,7 @@ def oscillator(carrier_offset: float, real: Array, imag: Array) -> None:
 def derotate(
     i: Array, q: Array, by_real: Array, by_imag: Array, out_i: Array, out_q: Array
 ) -> None:
+    """Multiply the samples by the conjugates of the unit phasors `by_real` + j `by_imag`."""
     for n in range(len(i)):
         out_i[n] = i[n] * by_real[n] + q[n] * by_imag[n]
     for n in range(len(i)):
@@ -77,19 +89,22 @@ def derotate(
 
 @kernel
 def track_phase(real: Array, imag: Array, sums: Array, out_real: Array, out_imag: Array) -> None:
-    """A unit phasor for each chip: the pulses' phase, smoothed with a triangular window."""
-    segments = len(real) // SEGMENT_CHIPS
+    """Fill the outputs with unit phasors of the input's phase, smoothed by a triangular window.
+
+    `sums` is workspace, with a PHASOR for each segment.
+    """
+    segments = len(real) // SEGMENT_LENGTH
     for s in range(segments):
         x = y = ZERO
-        part_real, part_imag = real[s * SEGMENT_CHIPS :], imag[s * SEGMENT_CHIPS :]
-        for k in range(SEGMENT_CHIPS):
+        part_real, part_imag = real[s * SEGMENT_LENGTH :], imag[s * SEGMENT_LENGTH :]
+        for k in range(SEGMENT_LENGTH):
             x, y = x + part_real[k], y + part_imag[k]
-        sums[2 * s], sums[2 * s + 1] = x, y
+        sums[s].i, sums[s].q = x, y
     for s in range(segments):
         x = y = ZERO
-        for other in range(max(s - 3, 0), min(s + 4, segments)):
-            weight = np.float32(4 - abs(other - s))
-            x, y = x + weight * sums[2 * other], y + weight * sums[2 * other + 1]
+        for other in range(max(s - SMOOTHED_SEGMENTS, 0), min(s + SMOOTHED_SEGMENTS + 1, segments)):
+            weight = np.float32(SMOOTHED_SEGMENTS + 1 - abs(other - s))
+            x, y = x + weight * sums[other].i, y + weight * sums[other].q
         scale = np.float32(1) / (np.sqrt(x * x + y * y) + np.float32(1e-20))
-        out_real[s * SEGMENT_CHIPS : (s + 1) * SEGMENT_CHIPS] = x * scale
-        out_imag[s * SEGMENT_CHIPS : (s + 1) * SEGMENT_CHIPS] = y * scale
+        out_real[s * SEGMENT_LENGTH : (s + 1) * SEGMENT_LENGTH] = x * scale
+        out_imag[s * SEGMENT_LENGTH : (s + 1) * SEGMENT_LENGTH] = y * scale

@@ -5,52 +5,70 @@ import math
 import numpy as np
 
 from coherer_core.kernels import Array, Record, kernel, record
+from coherer_dsp.modes.waveform import (
+    CHIP_S,
+    FIXED_POINT_ONE,
+    PHASES,
+    PREAMBLE_CHIPS,
+    PREAMBLE_PULSES,
+)
 
-PREAMBLE_PULSES = (0, 2, 7, 9)
-PREAMBLE_CHIPS = 16
-PHASES = 32
-FIXED_POINT_ONE = 1 << 20  # so that a chip's position costs one addition
-MAX_BANDWIDTH_HZ = 4e6  # a transponder's edges are no sharper than this, however fast it is sampled
-MAX_TAPS = 12  # at 20 Msps
-SHIFT_CHIPS = 0.3  # the step over which derivatives are taken
+PASSBAND = 0.45  # of the sample rate, on each side: the receiver's filter just avoids aliasing
+MAX_BANDWIDTH_HZ = 4e6  # A transponder's edges are no sharper than this, at any sample rate.
+MAX_TAPS = 12  # enough for 20 Msps
+DERIVATIVE_STEP_CHIPS = 0.3  # the step of the finite differences
 HALF = np.float32(0.5)
+
+# The first and second derivatives in time of one phase's taps.
+DERIVATIVES = np.dtype([("slope", "f4", MAX_TAPS), ("curvature", "f4", MAX_TAPS)])
+# The filter's response to a pulse in its own chip, in the next chip and in the chip after that,
+# and to a steady level. The middle two are the intersymbol interference (ISI).
+GAIN_NAMES = ("own", "next", "after_next", "steady")
 
 PulseShape = Record
 
 
 def pulse_shape(rate_hz: float) -> PulseShape:
-    """A half-microsecond pulse, as a receiver whose filter just avoids aliasing would show it.
+    """Build the tables of a half-microsecond pulse, as it leaves the receiver's filter.
 
-    The filter is a windowed sinc from NumPy, so that a Mode S node need not load scipy.signal.
+    That filter is a windowed sinc from NumPy, so that a Mode S node need not load scipy.signal.
     """
-    chip = rate_hz * 0.5e-6
-    fine = np.linspace(-4, 4, 1025)  # in chips
-    response = np.sinc(min(0.45 * rate_hz, MAX_BANDWIDTH_HZ) * 1e-6 * fine) * np.hanning(len(fine))
+    chip_samples = rate_hz * CHIP_S
+    fine = np.linspace(-4, 4, 1025)  # times, in chips
+    cutoff_hz = min(PASSBAND * rate_hz, MAX_BANDWIDTH_HZ)
+    response = np.sinc(cutoff_hz * 1e-6 * fine) * np.hanning(len(fine))
     pulse = np.convolve(abs(fine) < 0.5, response / response.sum(), "same")
-    count = 4 * math.ceil((chip + 2) / 4)
-    chips = (
-        np.arange(count) - (count / 2 - 1) - (np.arange(PHASES)[:, None] + 0.5) / PHASES
-    ) / chip
-    taps = np.interp(chips, fine, pulse) / chip
-    isi = [(taps * np.interp(chips - later, fine, pulse)).sum(axis=1) for later in range(3)]
-    early, late = (np.interp(chips + side * SHIFT_CHIPS, fine, pulse) / chip for side in (1, -1))
+    count = 4 * math.ceil((chip_samples + 2) / 4)
+    tap_samples = np.arange(count) - (count / 2 - 1) - (np.arange(PHASES)[:, None] + 0.5) / PHASES
+    tap_chips = tap_samples / chip_samples
+    taps, early, late = (
+        np.interp(tap_chips + side * DERIVATIVE_STEP_CHIPS, fine, pulse) / chip_samples
+        for side in (0, 1, -1)
+    )
     shape = record(
-        chip="f8",  # samples per chip
+        chip_samples="f8",  # the length of a chip
         tap_count="i8",  # a multiple of four
         taps=("f4", (PHASES, MAX_TAPS)),
-        derivatives=("f4", (PHASES, 2, MAX_TAPS)),  # of the taps in time: first and second
-        # By phase: the response to the chip's own pulse, to the next two chips', and to all.
-        isi=("f4", (PHASES, 4)),
+        derivatives=(DERIVATIVES, PHASES),
+        gains=([(name, "f4") for name in GAIN_NAMES], PHASES),
     )
-    shape.chip, shape.tap_count, shape.taps[:, :count] = chip, count, taps
-    shape.isi = np.column_stack([*isi, taps.sum(axis=1)])
-    shape.derivatives[..., :count] = np.stack([late - early, late + early - 2 * taps], axis=1)
+    shape.chip_samples, shape.tap_count, shape.taps[:, :count] = chip_samples, count, taps
+    shape.derivatives["slope"][:, :count] = late - early
+    shape.derivatives["curvature"][:, :count] = late + early - 2 * taps
+    for later, name in enumerate(("own", "next", "after_next")):
+        shape.gains[name] = (taps * np.interp(tap_chips - later, fine, pulse)).sum(axis=1)
+    shape.gains["steady"] = taps.sum(axis=1)
     return shape
+
+
+def new_chip_gains(chips: int) -> Record:
+    """Make a record with an array for each of the filter's gains, to be filled by `chip_gains`."""
+    return record(**dict.fromkeys(GAIN_NAMES, ("f4", chips)))
 
 
 @kernel
 def expected_pulses(llr: Array, pulses: Array) -> None:
-    """The probability that each chip holds a pulse."""
+    """Fill `pulses` with the probability that each chip holds a pulse, given the bits' LLRs."""
     pulses[:PREAMBLE_CHIPS] = 0
     for k in PREAMBLE_PULSES:
         pulses[k] = 1
@@ -62,11 +80,13 @@ def expected_pulses(llr: Array, pulses: Array) -> None:
 
 @kernel
 def first_position(start: float, shape: PulseShape) -> int:
-    return int((start + shape.chip / 2 - (shape.tap_count // 2 - 1)) * FIXED_POINT_ONE)
+    """Return the fixed-point position of the first tap, for the chip that begins at `start`."""
+    return int((start + shape.chip_samples / 2 - (shape.tap_count // 2 - 1)) * FIXED_POINT_ONE)
 
 
 @kernel
 def phase_of(position: int) -> np.uint64:
+    """Return the index of the taps for the fraction of a sample in a fixed-point position."""
     return np.uint64(position) // np.uint64(FIXED_POINT_ONE // PHASES) % np.uint64(PHASES)
 
 
@@ -75,9 +95,10 @@ def match_chips(
     i: Array, q: Array, start: float, shape: PulseShape, real: Array, imag: Array
 ) -> None:
     """Filter each chip of a burst that begins `start` samples into `i` and `q`."""
-    step, taps = int(shape.chip * FIXED_POINT_ONE), shape.taps
+    step, taps = int(shape.chip_samples * FIXED_POINT_ONE), shape.taps
     real[:] = 0
     imag[:] = 0
+    # Unsigned indices spare Numba's test for a negative one.
     one, two, three = np.uint64(1), np.uint64(2), np.uint64(3)
     for group in range(0, shape.tap_count, 4):
         position, g = first_position(start, shape) + group * FIXED_POINT_ONE, np.uint64(group)
@@ -93,11 +114,11 @@ def match_chips(
 
 
 @kernel
-def chip_isi(start: float, shape: PulseShape, count: int, out: Array) -> None:
-    """Copy each chip's intersymbol interference coefficients into the four rows of `out`."""
-    position, step = first_position(start, shape), int(shape.chip * FIXED_POINT_ONE)
+def chip_gains(start: float, shape: PulseShape, count: int, out: Record) -> None:
+    """Fill `out` with the filter's gains at each of `count` chips. They vary with its phase."""
+    position, step = first_position(start, shape), int(shape.chip_samples * FIXED_POINT_ONE)
     for k in range(count):
-        phase = phase_of(position)
-        for row in range(4):
-            out[row, k] = shape.isi[phase, row]
+        gains = shape.gains[phase_of(position)]
+        out.own[k], out.next[k] = gains.own, gains.next
+        out.after_next[k], out.steady[k] = gains.after_next, gains.steady
         position += step

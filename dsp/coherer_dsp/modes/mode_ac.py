@@ -15,57 +15,65 @@ import numpy as np
 from coherer_core.frames.header import SOFT_PER_NAT
 from coherer_core.kernels import Array, Number, Record, kernel, record
 from coherer_dsp.modes import preamble
+from coherer_dsp.modes.formats import MODE_AC_BITS
+from coherer_dsp.modes.slicer import MAX_SOFT
 from coherer_dsp.modes.waveform import PHASES, Waveform
 
 SLOT_CHIPS = 2.9
 PULSE_CHIPS = 0.9
-F2, SPI = 14, 17
+X, F2, SPI = 7, 14, 17  # slots
 # Three empty slots come first, since C2 and SPI lie as far apart as the framing pulses.
 SLOTS_BEFORE = 3
 SLOTS = SLOTS_BEFORE + SPI + 2
-X = 7
 # The slot of each bit of the code: four octal digits, a nibble each, with SPI above the third.
 CODE_SLOTS = np.array([X, 6, 4, 2, X, 12, 10, 8, SPI, 5, 3, 1, X, 13, 11, 9])
-CODE_BITS = len(CODE_SLOTS)
-FRAMING = 1 | 1 << F2  # this and the next are masks of slots
+# Masks of the slots that must hold a pulse, and of those that may.
+FRAMING = 1 | 1 << F2
 ALLOWED = FRAMING | (1 << F2) - 1 - (1 << X) | 1 << SPI
-QUIET_SLOTS = (-2.0, -1.0, -0.5, 6.5, 7.0, 14.5, 15.0, 16.0)  # for the first, rough test
+# The times, in slots, at which the first test expects no pulse.
+QUIET_SLOTS = (-2.0, -1.0, -0.5, 6.5, 7.0, 14.5, 15.0, 16.0)
 
 FLOOR_BIAS = 1.17  # the noise's mean magnitude, over that of its quietest segment
-BRACKET_TO_NOISE = 2.0  # lower finds no more replies that can be read, and costs CPU
+# Each framing pulse must exceed the noise and the quiet times by these ratios. A lower ratio to the
+# noise costs CPU, and finds no more replies that can be read.
+BRACKET_TO_NOISE = 2.0
 BRACKET_TO_QUIET = 1.7
-TIMING_STEP = 0.4  # magnitudes
+TIMING_STEP_SAMPLES = 0.4  # wide enough to bracket the first test's error, and still on the peak
 NOISE_VARIANCE = 0.27  # of a slot's level, over the square of the noise's mean magnitude
-PULSE_SPREAD = 0.08  # how much the pulses of one reply differ in level
-MAX_MISFIT = 0.3  # of a pulse: a slot or a gap that is further off holds another signal
-MISFIT_DEVIATIONS = 2.5  # of the noise, which are allowed on top of that
-GARBLING_LEVEL = 0.6  # of a pulse: a weaker reply's pulses would not pass for this one's
-MAX_ERROR_PROBABILITY = 0.01  # more gives more replies, and more wrong codes among them
-SPI_RARITY = 100.0  # a pulse there is often another signal's, so such a reply must be surer
+PULSE_SPREAD = 0.08  # the standard deviation of one reply's pulses, over their level
+# A slot or a gap holds another signal if its level is off by more than this share of a pulse, plus
+# this many standard deviations of the noise.
+MAX_MISFIT, MISFIT_DEVIATIONS = 0.3, 2.5
+GARBLING_LEVEL = 0.6  # Another reply's pulses could pass for this reply's from this share up.
+MAX_ERROR_PROBABILITY = 0.01  # A higher limit gives more replies, and more wrong codes among them.
+SPI_RARITY = 100.0  # An SPI pulse is often another signal's, so its reply must be this much surer.
+MIN_NOISE = 1e-3  # times the amplitude. It limits the SNR to 60 dB.
 ZERO = np.float32(0)
 
 Reply = Record
 
 
 def new_reply(wave: Waveform) -> Reply:
-    """The tables for one sample rate, and the workspace for reading one reply."""
+    """Make the tables for one sample rate, and the workspace for reading one reply."""
     reply = record(
-        slot="f8",  # magnitudes per slot
-        quiet_at=("i8", len(QUIET_SLOTS)),  # from SLOTS_BEFORE slots before F1
+        slot_samples="f8",  # the length of a slot
+        quiet_at=("i8", len(QUIET_SLOTS)),  # in samples, from the first of the empty slots
         gap_gain="f4",  # the filter's response to a pulse that is half a slot away
-        level=("f4", SLOTS),  # from SLOTS_BEFORE slots before F1
+        level=("f4", SLOTS),  # the filter's output, by slot from the first of the empty slots
         gain=("f4", SLOTS),  # the filter's response to a pulse in that slot
         llr=("f4", SLOTS),
-        pulses="i8",  # a mask of the slots that hold one, with F1 as bit 0
-        centre="f8",  # of F1, in magnitudes
+        pulses="i8",  # a mask of the slots that hold a pulse, with F1 as bit 0
+        centre="f8",  # of F1, in samples
         amplitude="f4",
         snr_db="f4",
         error_probability="f4",
     )
-    reply.slot = slot = SLOT_CHIPS * wave.chip
+    reply.slot_samples = slot = SLOT_CHIPS * wave.chip_samples
     reply.quiet_at = np.round(np.array(QUIET_SLOTS) * slot + 0.5) + int(SLOTS_BEFORE * slot)
-    own_gain, isi_gain = wave.filters[:, 3:].mean(axis=0)
-    reply.gap_gain = own_gain * (isi_gain / own_gain) ** (SLOT_CHIPS / 2) ** 2  # as if Gaussian
+    gains = np.column_stack([wave.filters["own_gain"], wave.filters["isi_gain"]])
+    own_gain, isi_gain = gains.mean(axis=0)
+    # The response is extrapolated from 0 and 1 chip as a Gaussian.
+    reply.gap_gain = own_gain * (isi_gain / own_gain) ** (SLOT_CHIPS / 2) ** 2
     return reply
 
 
@@ -73,7 +81,7 @@ def new_reply(wave: Waveform) -> Reply:
 def threshold_brackets(
     f1: Array, f2: Array, quiet: Array, noise: float, score: Array, candidates: Array
 ) -> None:
-    """Mark where both framing pulses stand out. Each is the sum of two magnitudes."""
+    """Mark the samples at which both framing pulses stand out, each as a sum of two magnitudes."""
     min_level, ratio = np.float32(2 * BRACKET_TO_NOISE * noise), np.float32(2 * BRACKET_TO_QUIET)
     for n in range(len(score)):
         first, second = f1[n] + f1[n + 1], f2[n] + f2[n + 1]
@@ -84,48 +92,48 @@ def threshold_brackets(
 
 @kernel
 def filter_pulse(magnitude: Array, centre: float, wave: Waveform) -> tuple[Number, Number]:
-    """The matched filter's output at `centre`, and its response to a pulse there."""
+    """Return the matched filter's output at `centre`, and its response to a pulse there."""
     position = np.uint64((centre - 0.5) * PHASES)
-    n, phase, filters = position // np.uint64(PHASES), position % np.uint64(PHASES), wave.filters
+    n, chip_filter = position // np.uint64(PHASES), wave.filters[position % np.uint64(PHASES)]
     level = (
-        filters[phase, 0] * magnitude[n]
-        + filters[phase, 1] * magnitude[n + np.uint64(1)]
-        + filters[phase, 2] * magnitude[n + np.uint64(2)]
+        chip_filter.taps[0] * magnitude[n]
+        + chip_filter.taps[1] * magnitude[n + np.uint64(1)]
+        + chip_filter.taps[2] * magnitude[n + np.uint64(2)]
     )
-    return level, filters[phase, 3]
+    return level, chip_filter.own_gain
 
 
 @kernel
 def correlation(magnitude: Array, centre: float, wave: Waveform, reply: Reply) -> float:
-    """How well the reply's pulses fit, if F1 lies at `centre`."""
+    """Return how well the reply's pulses fit, if F1 lies at `centre`."""
     total = ZERO
     for slot in range(SPI + 1):
         if reply.pulses >> slot & 1:
-            level, gain = filter_pulse(magnitude, centre + slot * reply.slot, wave)
+            level, gain = filter_pulse(magnitude, centre + slot * reply.slot_samples, wave)
             total += level * np.sqrt(gain) / gain
     return float(total)
 
 
 @kernel
 def refine_centre(magnitude: Array, wave: Waveform, reply: Reply) -> None:
-    """Timing recovery: parabolic interpolation of the correlation at three timings."""
-    early = correlation(magnitude, reply.centre - TIMING_STEP, wave, reply)
+    """Improve the reply's timing, by parabolic interpolation of three correlations."""
+    early = correlation(magnitude, reply.centre - TIMING_STEP_SAMPLES, wave, reply)
     centre = correlation(magnitude, reply.centre, wave, reply)
-    late = correlation(magnitude, reply.centre + TIMING_STEP, wave, reply)
+    late = correlation(magnitude, reply.centre + TIMING_STEP_SAMPLES, wave, reply)
     shift = (late - early) / max(2 * (2 * centre - early - late), 1e-12)
-    reply.centre += TIMING_STEP * min(max(shift, -1.0), 1.0)
+    reply.centre += TIMING_STEP_SAMPLES * min(max(shift, -1.0), 1.0)
 
 
 @kernel
 def slice_slots(magnitude: Array, noise: float, wave: Waveform, reply: Reply) -> bool:
     """Measure the amplitude by the pulses found so far, and decide each slot again.
 
-    Returns whether the pulses then make a reply.
+    Return whether the pulses then make a valid reply.
     """
     level, gain = reply.level, reply.gain
     total = gains = ZERO
     for k in range(SLOTS):
-        centre = reply.centre + (k - SLOTS_BEFORE) * reply.slot
+        centre = reply.centre + (k - SLOTS_BEFORE) * reply.slot_samples
         level[k], gain[k] = filter_pulse(magnitude, centre, wave)
         if reply.pulses << SLOTS_BEFORE >> k & 1:
             total, gains = total + level[k], gains + gain[k]
@@ -139,14 +147,14 @@ def slice_slots(magnitude: Array, noise: float, wave: Waveform, reply: Reply) ->
 
 @kernel
 def is_clear(magnitude: Array, noise: float, wave: Waveform, reply: Reply) -> bool:
-    """Whether no other signal disturbs the reply, and its code is all but sure."""
+    """Return whether no other signal disturbs the reply, and its code is almost surely right."""
     pulses, pulse_level = reply.pulses << SLOTS_BEFORE, reply.amplitude * preamble.mean(reply.gain)
     allowed = MAX_MISFIT * pulse_level + MISFIT_DEVIATIONS * np.sqrt(NOISE_VARIANCE) * noise
 
-    # 1. The gaps between the slots must be empty. They also show any noise that is only here.
+    # 1. The gaps between the slots must be empty. They also measure the local noise.
     gaps = 0.0
     for k in range(SLOTS - 1):
-        centre = reply.centre + (k + 0.5 - SLOTS_BEFORE) * reply.slot
+        centre = reply.centre + (k + 0.5 - SLOTS_BEFORE) * reply.slot_samples
         leak = reply.amplitude * reply.gap_gain * ((pulses >> k & 1) + (pulses >> k + 1 & 1))
         gap = filter_pulse(magnitude, centre, wave)[0] - leak
         if gap - noise > allowed:
@@ -163,7 +171,7 @@ def is_clear(magnitude: Array, noise: float, wave: Waveform, reply: Reply) -> bo
         spread += misfit * misfit / SLOTS
     variance = max(NOISE_VARIANCE * noise * noise, spread) + (PULSE_SPREAD * pulse_level) ** 2
 
-    # 3. The odds of each decision, if the levels are Gaussian.
+    # 3. Add up the odds against each decision, taking the levels to be Gaussian.
     error_probability = 0.0
     for k in range(SLOTS):
         level, full = reply.level[k], reply.amplitude * reply.gain[k]
@@ -173,17 +181,19 @@ def is_clear(magnitude: Array, noise: float, wave: Waveform, reply: Reply) -> bo
     if reply.pulses >> SPI & 1:
         error_probability *= SPI_RARITY
     reply.error_probability = error_probability
-    reply.snr_db = 20 * np.log10(reply.amplitude / (noise + 1e-3 * reply.amplitude))
+    reply.snr_db = 20 * np.log10(reply.amplitude / (noise + MIN_NOISE * reply.amplitude))
     return error_probability < MAX_ERROR_PROBABILITY
 
 
 @kernel
 def is_garbled(magnitude: Array, noise: float, wave: Waveform, reply: Reply) -> bool:
-    """Whether a pulse may frame another reply, whose slots happen to line up with this one's."""
+    """Return whether a pulse may frame a second reply, whose slots line up with this reply's."""
     for slot in range(F2 + 1):
         for other in (slot - F2, slot + F2):
             if reply.pulses >> slot & 1 and not 0 <= other <= SPI:
-                level, gain = filter_pulse(magnitude, reply.centre + other * reply.slot, wave)
+                level, gain = filter_pulse(
+                    magnitude, reply.centre + other * reply.slot_samples, wave
+                )
                 if level - noise > GARBLING_LEVEL * (reply.amplitude * gain - noise):
                     return True
     return False
@@ -191,9 +201,9 @@ def is_garbled(magnitude: Array, noise: float, wave: Waveform, reply: Reply) -> 
 
 @kernel
 def read_reply(magnitude: Array, centre: float, noise: float, wave: Waveform, reply: Reply) -> bool:
-    """Read the reply whose F1 is near `centre`, if there is one."""
+    """Return whether a clear reply has its F1 near `centre`. If so, `reply` describes it."""
     reply.centre, reply.pulses = centre, FRAMING
-    for _ in range(2):  # by the framing pulses, and then by all
+    for _ in range(2):  # The first pass knows only the framing pulses.
         refine_centre(magnitude, wave, reply)
         if not slice_slots(magnitude, noise, wave, reply):
             return False
@@ -202,7 +212,8 @@ def read_reply(magnitude: Array, centre: float, noise: float, wave: Waveform, re
 
 @kernel
 def soft_code(reply: Reply, soft: Array) -> None:
-    for b in range(CODE_BITS):
+    """Fill `soft` with the soft bits of the reply's code."""
+    for b in range(MODE_AC_BITS):
         slot = CODE_SLOTS[b]
-        abs_llr = min(abs(reply.llr[SLOTS_BEFORE + slot]) * SOFT_PER_NAT, 126) + 1
+        abs_llr = min(abs(reply.llr[SLOTS_BEFORE + slot]) * SOFT_PER_NAT, MAX_SOFT - 1) + 1
         soft[b] = np.int8(abs_llr if reply.pulses >> slot & 1 else -abs_llr)

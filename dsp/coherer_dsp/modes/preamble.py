@@ -1,45 +1,60 @@
-"""Preamble correlation and thresholding. These loops see every sample, so each one vectorises."""
+"""Preamble correlation and thresholding. These loops see every sample, so each one vectorises.
+
+The stream is searched in chunks, whose arrays stay in the processor's cache. Lengths here count
+samples of the magnitude, after any decimation.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from coherer_core.kernels import Array, Number, kernel
+from coherer_core.kernels import Array, Number, Record, kernel
 from coherer_dsp.modes.waveform import Waveform
 
-CHUNK = 4096  # magnitudes that share a noise floor, and stay in the processor's cache together
-MARGIN = 16  # magnitudes on each side of a chunk, searched for a higher correlation peak
-EARLY = 2  # magnitudes by which chunks lead, since a burst at sample 0 may peak before it
-NOISE_SEGMENT = 64  # magnitudes averaged for the floor: short enough to fit between bursts
-# Frames lie further apart than this, and the decoder moves one by much less than half of it.
+CHUNK = 4096  # samples that share one estimate of the noise floor
+MARGIN = 16  # samples on each side of a chunk that are searched for a higher correlation peak
+EARLY = 2  # Chunks begin this early, since a burst at the stream's sample 0 may peak before it.
+NOISE_SEGMENT = 64  # samples averaged for the noise floor: few enough to fit between bursts
+# Frames lie further apart than this, and the decoder moves a frame by much less than half of it.
 # So no two frames can give the same message, even if one is decoded an hour after the other.
 SPACING_CHIPS = 2.4
+MAX_FRACTION = 0.999  # A frame's `fraction` must stay under 1 when it is rounded to a float32.
 
 
 class Workspace(NamedTuple):
+    """The arrays for searching one chunk."""
+
     i: Array
     q: Array
-    rows: Array  # magnitudes, pulse level at each of two phases, quiet level, score
-    candidates: Array
-    chips: Array
-    last_noise: Array
+    magnitude: Array
+    # The next five describe a preamble that would start at each sample.
+    pulses_on_sample: Array  # the mean level of its pulses
+    pulses_between: Array  # the same, if it starts half a sample later
+    quiet: Array  # the mean level between its pulses
+    score: Array
+    candidates: Array  # 1 where it passes the thresholds
+    last_noise: Array  # one number: the previous chunk's noise floor
+
+
+def new_workspace(input_samples: int, magnitude_samples: int) -> Workspace:
+    i, q = np.zeros(input_samples, np.float32), np.zeros(input_samples, np.float32)
+    magnitude, on_sample, between, quiet, score = np.zeros((5, magnitude_samples), np.float32)
+    candidates, last_noise = np.zeros(CHUNK + 2 * MARGIN, np.uint8), np.zeros(1, np.float32)
+    return Workspace(i, q, magnitude, on_sample, between, quiet, score, candidates, last_noise)
 
 
 @kernel
 def magnitudes(i: Array, q: Array, wave: Waveform, out: Array) -> None:
-    """Filter and decimate `i` and `q` in place, and take their magnitudes."""
-    if wave.summed == 1:  # and so is the decimation
+    """Filter and decimate `i` and `q` in place, and fill `out` with their magnitudes."""
+    if wave.summed > 1:  # A stream that is not filtered is not decimated either.
+        scale = np.float32(1 / wave.summed)
         for n in range(len(out)):
-            out[n] = np.sqrt(i[n] * i[n] + q[n] * q[n])
-        return
-    scale = np.float32(1 / wave.summed)
-    for n in range(len(out)):
-        first = np.uint64(n * wave.decimation)
-        real = imag = np.float32(0)
-        for k in range(np.uint64(wave.summed)):
-            real += i[first + k]
-            imag += q[first + k]
-        i[n], q[n] = real * scale, imag * scale
+            first = np.uint64(n * wave.decimation)
+            real = imag = np.float32(0)
+            for k in range(np.uint64(wave.summed)):
+                real += i[first + k]
+                imag += q[first + k]
+            i[n], q[n] = real * scale, imag * scale
     for n in range(len(out)):
         out[n] = np.sqrt(i[n] * i[n] + q[n] * q[n])
 
@@ -54,7 +69,7 @@ def mean(values: Array) -> Number:
 
 @kernel
 def noise_floor(magnitude: Array) -> float:
-    """The lowest mean magnitude of any segment."""
+    """Return the mean magnitude of the quietest segment."""
     noise = mean(magnitude[:NOISE_SEGMENT])
     for first in range(NOISE_SEGMENT, len(magnitude) - NOISE_SEGMENT + 1, NOISE_SEGMENT):
         noise = min(noise, mean(magnitude[first : first + NOISE_SEGMENT]))
@@ -63,7 +78,7 @@ def noise_floor(magnitude: Array) -> float:
 
 @kernel
 def pulse_level(magnitude: Array, at: Array, weights: Array, out: Array) -> None:
-    """For a preamble that starts at each magnitude, the mean level of its four pulses."""
+    """Fill `out` with the mean level of the four pulses of a preamble at each sample."""
     a, b, c, d = magnitude[at[0] :], magnitude[at[1] :], magnitude[at[2] :], magnitude[at[3] :]
     a0, b0, c0, d0 = weights[0, 0], weights[1, 0], weights[2, 0], weights[3, 0]
     a1, b1, c1, d1 = weights[0, 1], weights[1, 1], weights[2, 1], weights[3, 1]
@@ -74,7 +89,7 @@ def pulse_level(magnitude: Array, at: Array, weights: Array, out: Array) -> None
 
 @kernel
 def quiet_level(magnitude: Array, at: Array, out: Array) -> None:
-    """For a preamble that starts at each magnitude, the mean level between its pulses."""
+    """Fill `out` with the mean of the magnitudes at the eight offsets `at` from each sample."""
     a, b, c, d = magnitude[at[0] :], magnitude[at[1] :], magnitude[at[2] :], magnitude[at[3] :]
     e, f, g, h = magnitude[at[4] :], magnitude[at[5] :], magnitude[at[6] :], magnitude[at[7] :]
     for n in range(len(out)):
@@ -83,26 +98,31 @@ def quiet_level(magnitude: Array, at: Array, out: Array) -> None:
 
 @kernel
 def threshold_preambles(
-    whole: Array,
-    half: Array,
-    quiet: Array,
-    min_level: Number,
-    ratio: Number,
-    score: Array,
-    candidates: Array,
-) -> None:
-    """Mark where the pulses, at either phase, exceed `min_level` and `ratio` times `quiet`."""
+    on_sample: Array, between: Array, quiet: Array, min_level: Number, ratio: Number,
+    score: Array, candidates: Array,
+) -> None:  # fmt: skip
+    """Score each start, and mark those whose pulses exceed `min_level` and `ratio` * `quiet`."""
     min_level, ratio = np.float32(min_level), np.float32(ratio)
     for n in range(len(score)):
-        pulses = whole[n] if whole[n] > half[n] else half[n]
+        pulses = on_sample[n] if on_sample[n] > between[n] else between[n]
         score[n] = pulses - quiet[n]
         candidates[n] = (pulses > min_level) & (pulses > ratio * quiet[n])
 
 
 @kernel
 def is_peak(score: Array, at: int, radius: int) -> bool:
-    """Whether no score within `radius` beats the one at `at`. Of equals, the first wins."""
+    """Return whether `score[at]` is the highest within `radius`. Of equals, the first wins."""
     for step in range(1, radius + 1):
         if score[at - step] >= score[at] or score[at + step] > score[at]:
             return False
     return True
+
+
+@kernel
+def locate_frame(frame: Record, origin: int, wave: Waveform) -> None:
+    """Convert a frame's start from the chunk's magnitudes to the input's samples.
+
+    A detector leaves the start in `fraction`. The chunk begins at input sample `origin`.
+    """
+    start = frame.fraction * wave.decimation + (wave.summed - 1) / 2
+    frame.sample, frame.fraction = origin + int(start), min(start - int(start), MAX_FRACTION)

@@ -9,33 +9,37 @@ from coherer_core.kernels import Array, Record, kernel, record
 MAX_POINTS = 512
 MAX_STAGES = 9
 
+TWIDDLES = np.dtype([("cos", "f4", MAX_POINTS // 2), ("sin", "f4", MAX_POINTS // 2)])
+BUFFER = np.dtype([("i", "f4", MAX_POINTS), ("q", "f4", MAX_POINTS)])
+
 Transform = Record
 
 
 def new_transform(samples: int) -> Transform:
-    """A fast Fourier transform with about two points for each of `samples`."""
+    """Make a fast Fourier transform's tables, with about two points for each of `samples`."""
     stages = min(round(math.log2(2 * samples)), MAX_STAGES)
     points = 1 << stages
     transform = record(
         points="i8",
         stages="i8",
-        twiddles=("f4", (MAX_STAGES, 2, MAX_POINTS // 2)),
+        twiddles=(TWIDDLES, MAX_STAGES),
         bit_reversed=("i8", MAX_POINTS),
-        rows=("f4", (2, 2, MAX_POINTS)),  # each stage reads one pair, and writes the other
+        buffers=(BUFFER, 2),  # Each stage reads one buffer, and writes the other.
     )
     transform.points, transform.stages = points, stages
     for stage in range(stages):
         angle = -2 * np.pi / points * (np.arange(points // 2) >> stage << stage)
-        transform.twiddles[stage, :, : points // 2] = np.cos(angle), np.sin(angle)
+        transform.twiddles["cos"][stage, : points // 2] = np.cos(angle)
+        transform.twiddles["sin"][stage, : points // 2] = np.sin(angle)
     transform.bit_reversed[:points] = [int(f"{n:0{stages}b}"[::-1], 2) for n in range(points)]
     return transform
 
 
 @kernel
-def butterflies(source: Array, twiddles: Array, half: int, target: Array) -> None:
-    """One stage of Pease's transform, whose stages all have the same shape and so vectorise."""
-    a, b, c, d = source[0], source[1], source[0, half:], source[1, half:]
-    cos, sin, real, imag = twiddles[0], twiddles[1], target[0], target[1]
+def butterflies(source: Record, twiddles: Record, half: int, target: Record) -> None:
+    """Run one stage of Pease's transform, whose stages have one shape and so all vectorise."""
+    a, b, c, d = source.i, source.q, source.i[half:], source.q[half:]
+    cos, sin, real, imag = twiddles.cos, twiddles.sin, target.i, target.q
     for k in range(half):
         x, y = a[k] - c[k], b[k] - d[k]
         real[2 * k], real[2 * k + 1] = a[k] + c[k], x * cos[k] - y * sin[k]
@@ -46,23 +50,24 @@ def butterflies(source: Array, twiddles: Array, half: int, target: Array) -> Non
 
 @kernel
 def strongest_line(i: Array, q: Array, transform: Transform) -> tuple[float, float]:
-    """Its frequency in radians a sample, and its power over that of the average bin."""
-    rows, points = transform.rows, transform.points
-    real, imag, energy = rows[0, 0], rows[0, 1], np.float32(1e-30)
+    """Return the strongest line's frequency in radians a sample, and its power over the mean."""
+    buffers, points = transform.buffers, transform.points
+    real, imag, energy = buffers[0].i, buffers[0].q, np.float32(1e-30)
     real[len(i) : points], imag[len(i) : points] = 0, 0
     for n in range(len(i)):
         real[n], imag[n], energy = i[n], q[n], energy + i[n] * i[n] + q[n] * q[n]
     for stage in range(transform.stages):
-        butterflies(rows[stage & 1], transform.twiddles[stage], points // 2, rows[~stage & 1])
+        butterflies(buffers[stage & 1], transform.twiddles[stage], points // 2, buffers[~stage & 1])
 
     last = transform.stages & 1
-    real, imag, power = rows[last, 0], rows[last, 1], rows[1 - last, 0, :points]
+    real, imag, power = buffers[last].i, buffers[last].q, buffers[1 - last].i[:points]
     for n in range(points):
         power[n] = real[n] * real[n] + imag[n] * imag[n]
     # Positive floats sort as their bits do. With the index in the low bits, one maximum vectorises.
     bits, best = power.view(np.int32), np.int32(0)
     for n in range(points):
         best = max(best, np.int32(bits[n] & -MAX_POINTS | n))
+    # Interpolate a parabola through the peak's magnitude and its neighbours'.
     order = transform.bit_reversed
     peak = order[best & MAX_POINTS - 1]
     here = math.sqrt(power[order[peak]])

@@ -1,4 +1,4 @@
-"""What each effort asks of a burst. Lower values detect more, and give more false alarms."""
+"""Each effort's detection thresholds. Lower values detect more, and give more false alarms."""
 
 import math
 from typing import NamedTuple
@@ -9,20 +9,22 @@ from coherer_core.kernels import Array
 
 
 class Thresholds(NamedTuple):
-    # By magnitude:
+    """The least values that a burst must have, to get a frame."""
+
+    # For detection by magnitude:
     pulse_to_noise: float  # preamble pulses over the noise floor
     pulse_to_quiet: float  # preamble pulses over the quiet chips between them
     data_to_noise: float  # the data's mean magnitude over the noise floor
     head_snr_db: float  # of the preamble and the first 8 bits
-    snr_db: float
-    overlapped_snr_db: float  # a head SNR this high is enough: another burst may overlap the rest
-    # Coherently, in what is left. An infinite threshold turns this search off.
-    power_to_noise: float  # the clipped power of 54 µs
+    snr_db: float  # of the whole burst
+    overlapped_snr_db: float  # a head SNR that suffices, as another burst may overlap the rest
+    # For coherent detection in the residual, which an infinite `power_to_noise` turns off:
+    power_to_noise: float  # the clipped power of a window of 54 µs, over the noise's
     line_to_power: float  # the carrier's spectral line over that power. Noise gives about 6.
     coherent_snr_db: float
 
 
-# Least effort first. No threshold rises from one effort to the next.
+# The least effort comes first. No threshold rises from one effort to the next.
 EFFORTS = {
     "fast": Thresholds(2.3, 1.9, 1.6, 8.0, 8.0, math.inf, math.inf, math.inf, math.inf),
     "balanced": Thresholds(2.0, 1.6, 1.4, 6.0, 6.0, 9.0, 1.4, 16.0, 2.0),
@@ -32,11 +34,11 @@ EFFORTS = {
 DECIMATED_EFFORTS = EFFORTS | {"fast": EFFORTS["fast"]._replace(head_snr_db=7.0, snr_db=7.0)}
 
 
-def ladder(decimated: bool) -> Array:
-    """Every effort's thresholds as records, least effort first.
+def threshold_table(decimated: bool) -> Array:
+    """Return each effort's thresholds as a record for the kernels, with the least effort first.
 
-    A detector is given the rungs up to its own effort. It detects by the last of them, and marks
-    each frame with the first rung whose thresholds the burst also passes.
+    A detector is given the records up to its own effort. It detects by the last record, and marks
+    each frame with the first effort whose thresholds the burst also passes.
     """
-    rungs = list((DECIMATED_EFFORTS if decimated else EFFORTS).values())
-    return np.array(rungs, [(name, "f8") for name in Thresholds._fields])
+    efforts = list((DECIMATED_EFFORTS if decimated else EFFORTS).values())
+    return np.array(efforts, [(name, "f8") for name in Thresholds._fields])

@@ -1,4 +1,7 @@
-"""What is known of each aircraft: for each of tar1090's keys, a value, its time and its source."""
+"""The kernels that keep each aircraft's state for the map, and list it for aircraft.json.
+
+An aircraft has a slot for each of tar1090's keys, which holds a value, its time and its source.
+"""
 
 import math
 from typing import Any
@@ -7,25 +10,25 @@ import numpy as np
 
 from coherer_core.kernels import Array, Record, kernel, record
 from coherer_decoder.modes import codes, field_list
-from coherer_decoder.modes import legend as f
+from coherer_decoder.modes import field_numbers as f
 from coherer_decoder.modes.cpr import Point, bearing_deg, distance_nm
-from coherer_decoder.modes.field_list import Legend, Reader, get, one_of, put, rounded, text
+from coherer_decoder.modes.field_list import Converter, Schema, cached, get, one_of, put, rounded
 from coherer_decoder.modes.squitter import LINKS
 from coherer_decoder.modes.status import ACAS
 from coherer_decoder.modes.table import claim
 from coherer_dsp.modes.address import NON_ICAO
 from coherer_node.modes import outline
 
-OWN, REMOTE, MLAT = range(3)  # where messages come from
-# Sources, from the least trusted to the most. A reply's address is in its parity, so an error can
-# give it to another aircraft.
+OWN, REMOTE, MLAT = range(3)  # A message's origin: this node, another, or multilateration.
+# The sources of a value, from the least trusted to the most. A reply's address is in its parity,
+# so an error can give the reply to another aircraft.
 BY_MLAT, BY_REPLY, BY_ALL_CALL, BY_TISB, BY_ADSR, BY_ADSB = range(6)
-STALE_S = 60.0  # a value, or an aircraft, is shown for this long after it was heard
-PREFER_S = 15.0  # for which a value keeps out those from a worse source
+STALE_S = 60.0  # A value, or an aircraft, is shown for this long after it was received.
+PREFER_S = 15.0  # For this long, a value is not replaced from a less trusted source.
 PREFER_LONGER_S = {"lat": 30.0, "lon": 30.0, "flight": STALE_S, "type": STALE_S}
-NO_INTEGRITY = (18, 22)  # type codes of positions that their own sender does not vouch for
+NO_INTEGRITY = (18, 22)  # the type codes of positions whose integrity is unknown
 
-NAMES = {
+TAR1090_KEYS = {
     f.CALLSIGN: "flight", f.ALTITUDE: "alt_baro", f.GNSS_ALTITUDE: "alt_geom",
     f.GROUND_SPEED: "gs", f.WHOLE_GROUND_SPEED: "gs", f.INDICATED_AIRSPEED: "ias",
     f.TRUE_AIRSPEED: "tas", f.MACH: "mach", f.TRACK: "track", f.TRACK_RATE: "track_rate",
@@ -40,50 +43,55 @@ NAMES = {
     f.SIL: "sil", f.SIL_TYPE: "sil_type", f.GVA: "gva", f.SDA: "sda", f.ALERT: "alert",
     f.IDENT: "spi", f.GNSS_MINUS_BARO: "geom_delta",
 }  # fmt: skip
-WORDS = {
+# The named values that tar1090 spells differently.
+TAR1090_VALUES = {
     "medical": "lifeguard", "minimum_fuel": "minfuel", "no_communication": "nordo",
     "unlawful_interference": "unlawful", "altitude_hold": "althold", "per_hour": "perhour",
     "per_sample": "persample",
 }  # fmt: skip
 
 
-def _reworded(words: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(WORDS.get(word, word) for word in words)
+def _tar1090_values(words: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(TAR1090_VALUES.get(word, word) for word in words)
 
 
 def _modes(flags: int) -> list[str]:
-    return codes.flagged(_reworded(codes.MODES), flags) + (["tcas"] if flags & ACAS else [])
+    return codes.set_flags(_tar1090_values(codes.MODES), flags) + (["tcas"] if flags & ACAS else [])
 
 
-READERS: dict[int, Reader] = {
-    f.CALLSIGN: text(lambda characters: codes.callsign(characters).ljust(8)),
-    f.EMERGENCY: one_of(_reworded(codes.EMERGENCIES)),
-    f.SIL_TYPE: one_of(_reworded(codes.SIL_TYPES)),
-    f.MODES: text(_modes),
+# The fields whose form in aircraft.json differs from their form in a message.
+CONVERTERS: dict[int, Converter] = {
+    f.CALLSIGN: cached(lambda characters: codes.callsign(characters).ljust(8)),
+    f.EMERGENCY: one_of(_tar1090_values(codes.EMERGENCIES)),
+    f.SIL_TYPE: one_of(_tar1090_values(codes.SIL_TYPES)),
+    f.MODES: cached(_modes),
     f.RADIUS: math.ceil,
     f.ALERT: int,
     f.IDENT: int,
 }
 
-# An aircraft has a slot for each key. Those before FIRST_SHOWN are not shown as they are.
-KEYS = tuple(dict.fromkeys(("type", "on_ground", "geom_delta", *NAMES.values(), "rssi")))
+# The key of each slot. The slots before FIRST_SHOWN are only used to derive other values.
+KEYS = tuple(dict.fromkeys(("type", "on_ground", "geom_delta", *TAR1090_KEYS.values(), "rssi")))
 TYPE, ON_GROUND, GEOM_DELTA, FIRST_SHOWN = range(4)
 ALT_BARO, ALT_GEOM, LAT, LON, RSSI = map(KEYS.index, ("alt_baro", "alt_geom", "lat", "lon", "rssi"))
 AIRBORNE_ONLY = (ALT_BARO, ALT_GEOM, GEOM_DELTA, KEYS.index("baro_rate"), KEYS.index("geom_rate"))
-SLOTS = np.array([KEYS.index(NAMES[n]) if n in NAMES else -1 for n in range(len(f.LEGEND.keys))])
+# The slot of each of a message's fields, or -1.
+SLOTS = np.array(
+    [KEYS.index(TAR1090_KEYS[n]) if n in TAR1090_KEYS else -1 for n in range(len(f.SCHEMA.keys))]
+)
 SLOT_COUNT = len(KEYS)
 PREFERRED_S = np.array([PREFER_LONGER_S.get(key, PREFER_S) for key in KEYS])
 ADSB_ICAO, ADSB_OTHER, MODE_S, MLAT_TYPE = map(
     codes.TYPES.index, ("adsb_icao", "adsb_other", "mode_s", "mlat")
 )
 
-# An entry of aircraft.json has a message's fields under their own numbers, and these after them.
-SHOWN = Legend()
-for _field, _reader in enumerate(f.LEGEND.readers):
-    SHOWN.add(NAMES.get(_field, ""), READERS.get(_field, _reader))
-_keys = text(lambda slots: [key for slot, key in enumerate(KEYS) if slots >> slot & 1])
-HEX = SHOWN.add("hex", text(lambda key: f"{'~' * (key >= NON_ICAO)}{key % NON_ICAO:06x}"))
-KIND = SHOWN.add("type", one_of(codes.TYPES))
+# The fields of an entry of aircraft.json. A message's fields keep their numbers, and more follow.
+SHOWN = Schema()
+for _field, _converter in enumerate(f.SCHEMA.converters):
+    SHOWN.add(TAR1090_KEYS.get(_field, ""), CONVERTERS.get(_field, _converter))
+_keys = cached(lambda slots: [key for slot, key in enumerate(KEYS) if slots >> slot & 1])
+HEX = SHOWN.add("hex", cached(lambda key: f"{'~' * (key >= NON_ICAO)}{key % NON_ICAO:06x}"))
+TYPE_FIELD = SHOWN.add("type", one_of(codes.TYPES))
 GROUND = SHOWN.add("alt_baro", lambda _: "ground")
 LEVEL, SEEN, SEEN_POS, DISTANCE, DIRECTION = (
     SHOWN.add(key, float) for key in ("rssi", "seen", "seen_pos", "r_dst", "r_dir")
@@ -94,7 +102,7 @@ ENTRY = np.dtype(field_list.columns(len(set(SHOWN.keys))), align=True)
 
 
 def blank() -> Array:
-    """An aircraft of which nothing is known. An empty slot is infinitely old."""
+    """Return the record of a new aircraft. Each of its slots is empty, and so infinitely old."""
     slots = {"value": "f8", "at_s": "f8", "source": "i1", "field": "i1"}
     columns: list[Any] = [(name, kind, SLOT_COUNT) for name, kind in slots.items()]
     columns += [("target", "i8"), ("heard_s", "f8"), ("messages", "i8")]
@@ -111,9 +119,10 @@ def new_totals() -> Record:
 
 
 @kernel
-def _offer(
+def _update_slot(
     aircraft: Record, slot: int, field: int, value: float, now_s: float, source: int
 ) -> None:
+    """Store a value, unless the slot holds a recent value from a more trusted source."""
     if source >= aircraft.source[slot] or now_s - aircraft.at_s[slot] >= PREFERRED_S[slot]:
         aircraft.value[slot], aircraft.field[slot] = value, field
         aircraft.at_s[slot], aircraft.source[slot] = now_s, source
@@ -124,21 +133,24 @@ def hear(
     messages: Array, now_s: float, origin: int, index: Array, rows: Array, totals: Record,
     receiver: Point, farthest: Array,
 ) -> None:  # fmt: skip
+    """Apply annotated messages to the table of aircraft, the totals and the range outline."""
     for n in range(len(messages)):
         message = messages[n]
-        if message.fields[0] != f.DF:  # it is Mode A/C
+        if message.fields[0] != f.DF:  # A Mode A/C reply names no aircraft.
             continue
         df, anonymous = int(message.values[0]), get(message, f.ANONYMOUS) == 1
         totals.by_df[origin, df] += 1
-        kind = get(message, f.ADDRESS_TYPE) if df == 18 else ADSB_ICAO if df == 17 else MODE_S
-        if math.isnan(kind):  # it is about no aircraft
+        address_type = (
+            get(message, f.ADDRESS_TYPE) if df == 18 else ADSB_ICAO if df == 17 else MODE_S
+        )
+        if math.isnan(address_type):  # This DF18 is a management message, or is reserved.
             continue
         if origin == MLAT:
-            source, kind = BY_MLAT, ADSB_OTHER if anonymous else MODE_S
-        elif kind == MODE_S:
+            source, address_type = BY_MLAT, ADSB_OTHER if anonymous else MODE_S
+        elif address_type == MODE_S:
             source = BY_ALL_CALL if df == 11 else BY_REPLY
         else:
-            source = BY_ADSB - LINKS[int(kind)]
+            source = BY_ADSB - LINKS[int(address_type)]
 
         target = message.target % NON_ICAO + NON_ICAO * anonymous
         row, new = claim(index, target)
@@ -148,24 +160,26 @@ def hear(
         aircraft = rows[row]
         aircraft.target, aircraft.heard_s = target, now_s
         aircraft.messages += 1
-        _offer(aircraft, TYPE, KIND, kind, now_s, source)
-        if origin != MLAT:  # our own level keeps out another receiver's
+        _update_slot(aircraft, TYPE, TYPE_FIELD, address_type, now_s, source)
+        if origin != MLAT:  # This node's level is given a better source than another receiver's.
             dbfs = rounded(20 * math.log10(message.level + 1e-12), 10)
-            _offer(aircraft, RSSI, LEVEL, dbfs, now_s, BY_ALL_CALL if origin == OWN else BY_REPLY)
+            _update_slot(
+                aircraft, RSSI, LEVEL, dbfs, now_s, BY_ALL_CALL if origin == OWN else BY_REPLY
+            )
 
         on_ground, type_code = get(message, f.ON_GROUND), get(message, f.TYPE_CODE)
         if not math.isnan(on_ground):
             # Some transponders' capability says "airborne" while they send surface positions.
-            sure = on_ground == 1 or 5 <= type_code <= 22  # which are positions and velocities
+            sure = on_ground == 1 or 5 <= type_code <= 22  # positions and velocities
             was, trust = aircraft.value[ON_GROUND], source if sure else min(source, BY_ALL_CALL)
-            _offer(aircraft, ON_GROUND, GROUND, on_ground, now_s, trust)
-            if aircraft.value[ON_GROUND] > was:  # it has landed
+            _update_slot(aircraft, ON_GROUND, GROUND, on_ground, now_s, trust)
+            if aircraft.value[ON_GROUND] > was:  # The aircraft has landed.
                 for slot in AIRBORNE_ONLY:
                     aircraft.at_s[slot] = -math.inf
         for k in range(message.field_count):
             field = message.fields[k]
             if SLOTS[field] >= 0:
-                _offer(aircraft, SLOTS[field], field, message.values[k], now_s, source)
+                _update_slot(aircraft, SLOTS[field], field, message.values[k], now_s, source)
 
         point = Point(get(message, f.LAT), get(message, f.LON))
         if origin != MLAT and not math.isnan(point.lat):
@@ -181,31 +195,36 @@ def hear(
 
 @kernel
 def show(rows: Array, chosen: Array, now_s: float, receiver: Point, entries: Array) -> None:
+    """Fill an ENTRY of aircraft.json for each of the `chosen` rows."""
     for n in range(len(chosen)):
         aircraft, entry = rows[chosen[n]], entries[n]
         value, at_s = aircraft.value, aircraft.at_s
         on_ground = now_s - at_s[ON_GROUND] < STALE_S and value[ON_GROUND] == 1
-        placed = now_s - at_s[LAT] < STALE_S
+        has_position = now_s - at_s[LAT] < STALE_S
         derive_geom = (
             not on_ground
             and now_s - min(at_s[ALT_BARO], at_s[GEOM_DELTA]) < STALE_S
             and (now_s - at_s[ALT_GEOM] >= STALE_S or at_s[ALT_BARO] - at_s[ALT_GEOM] > PREFER_S)
         )
         put(entry, HEX, float(aircraft.target))
-        put(entry, KIND, MLAT_TYPE if placed and aircraft.source[LAT] == BY_MLAT else value[TYPE])
+        put(
+            entry,
+            TYPE_FIELD,
+            MLAT_TYPE if has_position and aircraft.source[LAT] == BY_MLAT else value[TYPE],
+        )
         by_mlat = by_tisb = 0
         for slot in range(FIRST_SHOWN, SLOT_COUNT):
-            held = ON_GROUND if slot == ALT_BARO and on_ground else slot
+            from_slot = ON_GROUND if slot == ALT_BARO and on_ground else slot
             if slot == ALT_GEOM and derive_geom:
-                held = ALT_BARO
+                from_slot = ALT_BARO
                 put(entry, f.GNSS_ALTITUDE, value[ALT_BARO] + value[GEOM_DELTA])
-            elif now_s - at_s[held] < STALE_S:
-                put(entry, aircraft.field[held], value[held])
+            elif now_s - at_s[from_slot] < STALE_S:
+                put(entry, aircraft.field[from_slot], value[from_slot])
             else:
                 continue
-            by_mlat |= (aircraft.source[held] == BY_MLAT) << slot
-            by_tisb |= (aircraft.source[held] == BY_TISB) << slot
-        if placed:
+            by_mlat |= (aircraft.source[from_slot] == BY_MLAT) << slot
+            by_tisb |= (aircraft.source[from_slot] == BY_TISB) << slot
+        if has_position:
             point = Point(value[LAT], value[LON])
             put(entry, SEEN_POS, rounded(now_s - at_s[LAT], 10))
             put(entry, DISTANCE, rounded(distance_nm(receiver, point), 1000))

@@ -11,32 +11,34 @@ import numpy as np
 from coherer_core.kernels import Array, kernel
 
 ESCAPE = 0x1A
-HEAD_BYTES = 7
+HEAD_BYTES = 7  # the clock and the level
 MESSAGE_BYTES = 2, 7, 14  # by type
 FIRST_TYPE = ord("1")
 SHORTEST_FRAME = 2 + HEAD_BYTES + 2
 LONGEST_FRAME = 2 + 2 * (HEAD_BYTES + 14)
-# A long message, or else a doubled escape byte, which must be stepped over as one.
+# This matches a long message, or else a doubled escape byte, which must be skipped as a pair.
 LONG_FRAME = re.compile(rb"\x1a3((?:[^\x1a]|\x1a\x1a){21})|\x1a\x1a")
 
 
 def beast(messages: Array) -> bytes:
+    """Encode messages in the Beast format."""
+    # The escape and the type overwrite the top two of the clock's eight bytes.
     rows = np.empty((len(messages), 2 + HEAD_BYTES + 14), np.uint8)
     rows[:, :8] = messages["clock"].astype(">u8").view(np.uint8).reshape(-1, 8)
     rows[:, 0], rows[:, 1] = ESCAPE, FIRST_TYPE + messages["length"] // 7
     rows[:, 8] = np.clip(np.rint(255 * messages["level"]), 1, 255)
     rows[:, 9:] = messages["payload"]
     used = np.arange(rows.shape[1]) < 2 + HEAD_BYTES + messages["length"][:, None]
-    times = used * (1 + (rows == ESCAPE))
-    times[:, 0] = 1
-    return np.repeat(rows.ravel(), times.ravel()).tobytes()
+    repeats = used * (1 + (rows == ESCAPE))
+    repeats[:, 0] = 1
+    return np.repeat(rows.ravel(), repeats.ravel()).tobytes()
 
 
 @kernel
 def unescape_frames(data: Array, bodies: Array, lengths: Array) -> tuple[int, int]:
-    """Fill a row with each frame's clock, level and message, and step over all other bytes.
+    """Fill a row with each frame's clock, level and message, and skip all other bytes.
 
-    Returns how many frames, and where the one starts that is not yet whole.
+    Return the number of frames, and the offset at which an incomplete last frame starts.
     """
     count = start = 0
     while start < len(data):
@@ -54,7 +56,7 @@ def unescape_frames(data: Array, bodies: Array, lengths: Array) -> tuple[int, in
             if at == len(data) or (data[at] == ESCAPE and at + 1 == len(data)):
                 return count, start
             if data[at] == ESCAPE:
-                if data[at + 1] != ESCAPE:  # the frame was cut short, and another starts here
+                if data[at + 1] != ESCAPE:  # The frame was cut short, and another starts here.
                     break
                 at += 1
             bodies[count, filled] = data[at]
@@ -68,7 +70,7 @@ def unescape_frames(data: Array, bodies: Array, lengths: Array) -> tuple[int, in
 
 
 def read_long(data: bytes) -> tuple[list[tuple[int, bytes]], bytes]:
-    """The clock and the bytes of each long message, and the end that may be half of one."""
+    """Return each long message's clock and bytes, and the tail that may start another message."""
     found, end = [], 0
     for match in LONG_FRAME.finditer(data):
         if match[1]:

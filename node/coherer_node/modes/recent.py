@@ -5,17 +5,17 @@ import numpy as np
 from coherer_core.hashing import place_of
 from coherer_core.kernels import Array, kernel
 
-WAYS = 8  # the rows in which a key may be
+WAYS = 8  # the rows in which a key may be. More evict fewer live keys, and take longer to search.
 
 
 def new_table(rows: int, *fields: tuple[str, str] | tuple[str, str, int]) -> Array:
-    """An empty row has the key 0, so no key may be 0."""
+    """Make a cache whose rows also have `fields`. An empty row has the key 0, so no key may be."""
     return np.zeros(rows, np.dtype([("key", "i8"), ("heard_ns", "i8"), *fields], align=True))
 
 
 @kernel
 def row_for(table: Array, key: int) -> int:
-    """The row that has the key, or else the one that it should replace."""
+    """Return the row that has the key, or else the empty or oldest row that the key may take."""
     first = place_of(key, len(table) // WAYS) * WAYS
     oldest = first
     for row in range(first, first + WAYS):

@@ -11,7 +11,7 @@ A message carries one to three items. It is forwarded if one of them is due, or 
     all-call reply                                    4                         air or ground
     intent, operational status, other squitters       4
 
-A changed item is due again within a second, as readsb believes a squawk only at its second hearing.
+A changed item is due again within a second, since readsb accepts a new squawk only the second time.
 """
 
 import time
@@ -20,18 +20,29 @@ from collections.abc import Callable
 import numpy as np
 
 from coherer_core.kernels import Array, Record, kernel, warm_up
-from coherer_decoder.modes.bits import LONG_BITS, SHORT_BITS, read_field
+from coherer_decoder.modes.bits import read_field
 from coherer_dsp.modes.address import COARSE_TISB
 from coherer_dsp.modes.crc import crc24_syndrome
+from coherer_dsp.modes.formats import (
+    ADVISORY_REGISTER,
+    IDENTIFICATION_REGISTER,
+    LONG_BITS,
+    SHORT_BITS,
+    SHORT_BYTES,
+)
 from coherer_node.modes.recent import new_table, row_for
 
-MAX_AIRCRAFT = 2048  # one that is forgotten has more forwarded, and never less
-SLOW_S = 15.0  # for which a consumer's request doubles the interval
-PAIR_NS = 7 * 10**9  # a receiver pairs an even and an odd position only within 10 s
-CONFIRM_NS = 10**9
-ADSB_FRESH_NS = 15 * 10**9  # for which readsb prefers an altitude from ADS-B to one from a reply
-NEVER_NS = 1 << 62
-BLOCK = 32  # the bit at which a long message's 56 bits of data start
+MAX_AIRCRAFT = 2048  # An aircraft that is evicted has more of its messages forwarded, never fewer.
+SLOW_S = 15.0  # A consumer's request for fewer messages doubles the interval for this long.
+PAIR_NS = 7 * 10**9  # A receiver pairs an even and an odd position only within 10 s.
+CONFIRM_NS = 10**9  # A changed item is due again after this long.
+ADSB_FRESH_NS = 15 * 10**9  # For this long, readsb prefers an ADS-B altitude to a reply's.
+NEVER_NS = 1 << 62  # the period of an item that is forwarded only when it changes
+# Data is taken for register 5,0 only if its airspeed is above the first, and is within the second
+# of its ground speed.
+MIN_AIRSPEED_KT, MAX_WIND_KT = 60, 200
+SURFACE_STATUS = 4  # This differs from every surveillance status of an airborne position.
+DATA = 32  # the bit at which a long message's 56 bits of data start
 ITEMS = 17
 (
     EVEN, ODD, VELOCITY, IDENTITY, EMERGENCY, INTENT, OPERATIONAL, OTHER, ADVISORY, ALL_CALL,
@@ -40,8 +51,11 @@ ITEMS = 17
 
 
 @kernel
-def _offer(aircraft: Record, item: int, value: int, period_ns: int) -> bool:
-    """Whether the item is to be forwarded now. A clock that is set back makes it due."""
+def _is_due(aircraft: Record, item: int, value: int, period_ns: int) -> bool:
+    """Return whether the item is due, and if so record it as sent.
+
+    A change of `value` makes the item due, and so does a clock that has been set back.
+    """
     changed = aircraft.value[item] != value
     if aircraft.changed[item] and period_ns != NEVER_NS:
         period_ns = min(period_ns, CONFIRM_NS)
@@ -53,77 +67,79 @@ def _offer(aircraft: Record, item: int, value: int, period_ns: int) -> bool:
 
 
 @kernel
-def _advisory(aircraft: Record, block: Array, often_ns: int) -> bool:
-    lasts = read_field(block, 8, 20) != 0
-    return _offer(aircraft, ADVISORY, read_field(block, 8, 48), often_ns if lasts else NEVER_NS)
+def _advisory_is_due(aircraft: Record, data: Array, short_ns: int) -> bool:
+    active = read_field(data, 8, 20) != 0
+    return _is_due(aircraft, ADVISORY, read_field(data, 8, 48), short_ns if active else NEVER_NS)
 
 
 @kernel
-def _squitter(aircraft: Record, block: Array, often_ns: int, seldom_ns: int) -> bool:
-    type_code, subtype = read_field(block, 0, 5), read_field(block, 5, 3)
+def _squitter_is_due(aircraft: Record, data: Array, short_ns: int, long_ns: int) -> bool:
+    type_code, subtype = read_field(data, 0, 5), read_field(data, 5, 3)
     if 1 <= type_code <= 4:
-        return _offer(aircraft, IDENTITY, read_field(block, 0, 56), seldom_ns)
+        return _is_due(aircraft, IDENTITY, read_field(data, 0, 56), long_ns)
     if type_code == 19:
-        return _offer(aircraft, VELOCITY, 0, often_ns)
+        return _is_due(aircraft, VELOCITY, 0, short_ns)
     if 5 <= type_code <= 22:
-        if type_code <= 8 or (type_code <= 18 and read_field(block, 8, 12)):
+        if type_code <= 8 or (type_code <= 18 and read_field(data, 8, 12)):
             aircraft.adsb_until_ns = aircraft.heard_ns + ADSB_FRESH_NS
-        status = 4 if type_code <= 8 else read_field(block, 5, 2)
-        return _offer(aircraft, ODD if block[21] else EVEN, status, min(often_ns, PAIR_NS))
+        status = SURFACE_STATUS if type_code <= 8 else read_field(data, 5, 2)
+        return _is_due(aircraft, ODD if data[21] else EVEN, status, min(short_ns, PAIR_NS))
     if type_code == 0:  # an altitude with no position
-        return _offer(aircraft, ALTITUDE, 0, often_ns)
+        return _is_due(aircraft, ALTITUDE, 0, short_ns)
     if type_code == 28 and subtype == 2:
-        return _advisory(aircraft, block, often_ns)
+        return _advisory_is_due(aircraft, data, short_ns)
     if type_code == 28 and subtype == 1:
-        return _offer(aircraft, EMERGENCY, read_field(block, 8, 16), seldom_ns)
+        return _is_due(aircraft, EMERGENCY, read_field(data, 8, 16), long_ns)
     item = INTENT if type_code == 29 else OPERATIONAL if type_code == 31 else OTHER
-    return _offer(aircraft, item, 0, seldom_ns)
+    return _is_due(aircraft, item, 0, long_ns)
 
 
 @kernel
-def _comm_b(aircraft: Record, block: Array, often_ns: int, seldom_ns: int) -> bool:
-    """A reply does not name its register. A wrong guess only makes two share an interval."""
-    first_byte = read_field(block, 0, 8)
-    if first_byte == 0x30:
-        return _advisory(aircraft, block, often_ns)
-    if first_byte == 0x20:
-        return _offer(aircraft, REPLY_IDENTITY, read_field(block, 0, 56), seldom_ns)
-    if first_byte == 0x10 or read_field(block, 24, 32) == 0:  # capabilities, or nothing
+def _comm_b_is_due(aircraft: Record, data: Array, short_ns: int, long_ns: int) -> bool:
+    """Guess the register, and test its item. A wrong guess only makes two share an interval."""
+    first_byte = read_field(data, 0, 8)
+    if first_byte == ADVISORY_REGISTER:
+        return _advisory_is_due(aircraft, data, short_ns)
+    if first_byte == IDENTIFICATION_REGISTER:
+        return _is_due(aircraft, REPLY_IDENTITY, read_field(data, 0, 56), long_ns)
+    if first_byte == 0x10 or read_field(data, 24, 32) == 0:  # capabilities, or no data
         return False
-    if read_field(block, 39, 8) == 0 and read_field(block, 51, 2) == 0:  # reserved in 4,0
-        return _offer(aircraft, REPLY_INTENT, 0, seldom_ns)
-    ground_kt, air_kt = 2 * read_field(block, 24, 10), 2 * read_field(block, 46, 10)
-    level = block[1] == block[2]  # a roll of under 45 degrees
-    is_track = block[11] == 1 and level and air_kt > 60 and abs(ground_kt - air_kt) < 200
-    return _offer(aircraft, REPLY_TRACK if is_track else REPLY_OTHER, 0, often_ns)
+    if read_field(data, 39, 8) == 0 and read_field(data, 51, 2) == 0:  # 4,0 reserves these.
+        return _is_due(aircraft, REPLY_INTENT, 0, long_ns)
+    ground_kt, air_kt = 2 * read_field(data, 24, 10), 2 * read_field(data, 46, 10)
+    level = data[1] == data[2]  # a roll of under 45 degrees
+    plausible = air_kt > MIN_AIRSPEED_KT and abs(ground_kt - air_kt) < MAX_WIND_KT
+    is_track = data[11] == 1 and level and plausible
+    return _is_due(aircraft, REPLY_TRACK if is_track else REPLY_OTHER, 0, short_ns)
 
 
 @kernel
-def _reply(aircraft: Record, bits: Array, often_ns: int, seldom_ns: int) -> bool:
-    df, status, block = read_field(bits, 0, 5), read_field(bits, 5, 3), bits[BLOCK:]
+def _reply_is_due(aircraft: Record, bits: Array, short_ns: int, long_ns: int) -> bool:
+    df, status, data = read_field(bits, 0, 5), read_field(bits, 5, 3), bits[DATA:]
     has_adsb = 0 < aircraft.adsb_until_ns - aircraft.heard_ns <= 2 * ADSB_FRESH_NS
     air_to_air, forward = df == 0 or df == 16, False
     if not air_to_air:
-        forward |= _offer(aircraft, FLIGHT_STATUS, status, NEVER_NS if has_adsb else seldom_ns)
+        forward |= _is_due(aircraft, FLIGHT_STATUS, status, NEVER_NS if has_adsb else long_ns)
     if df == 5 or df == 21:
-        forward |= _offer(aircraft, SQUAWK, read_field(bits, 19, 13), seldom_ns)
+        forward |= _is_due(aircraft, SQUAWK, read_field(bits, 19, 13), long_ns)
     elif not has_adsb:
         on_ground = status >> 2 if air_to_air else int(status == 1 or status == 3)
-        forward |= _offer(aircraft, ALTITUDE, on_ground, often_ns)
-    if df == 16 and read_field(block, 0, 8) == 0x30:
-        forward |= _advisory(aircraft, block, often_ns)
+        forward |= _is_due(aircraft, ALTITUDE, on_ground, short_ns)
+    if df == 16 and read_field(data, 0, 8) == ADVISORY_REGISTER:
+        forward |= _advisory_is_due(aircraft, data, short_ns)
     elif df == 20 or df == 21:
-        forward |= _comm_b(aircraft, block, often_ns, seldom_ns)
+        forward |= _comm_b_is_due(aircraft, data, short_ns, long_ns)
     return forward
 
 
 @kernel
-def _choose(
-    table: Array, bits: Array, targets: Array, captured_ns: Array, interval_ns: int, chosen: Array
+def _mark_due(
+    table: Array, bits: Array, targets: Array, captured_ns: Array, interval_ns: int, forward: Array
 ) -> None:
-    often_ns, seldom_ns = interval_ns * 3 // 4, interval_ns * 4
+    """Clear `forward` for each message that has no item due."""
+    short_ns, long_ns = interval_ns * 3 // 4, interval_ns * 4
     for n in range(len(bits)):
-        if not chosen[n]:
+        if not forward[n]:
             continue
         message = bits[n]
         df, status = read_field(message, 0, 5), read_field(message, 5, 3)
@@ -137,17 +153,19 @@ def _choose(
         if df == 11:
             # readsb learns an address only from a reply with no interrogator code.
             item = OTHER if crc24_syndrome(message[:SHORT_BITS]) else ALL_CALL
-            chosen[n] = _offer(aircraft, item, int(item == ALL_CALL and status == 4), seldom_ns)
+            forward[n] = _is_due(aircraft, item, int(item == ALL_CALL and status == 4), long_ns)
         elif df == 18 and status == COARSE_TISB:
-            item = ODD if message[BLOCK + 31] else EVEN
-            chosen[n] = _offer(aircraft, item, 0, min(often_ns, PAIR_NS))
+            item = ODD if message[DATA + 31] else EVEN
+            forward[n] = _is_due(aircraft, item, 0, min(short_ns, PAIR_NS))
         elif df == 17 or df == 18:
-            chosen[n] = _squitter(aircraft, message[BLOCK:], often_ns, seldom_ns)
+            forward[n] = _squitter_is_due(aircraft, message[DATA:], short_ns, long_ns)
         else:
-            chosen[n] = _reply(aircraft, message, often_ns, seldom_ns)
+            forward[n] = _reply_is_due(aircraft, message, short_ns, long_ns)
 
 
 class Reducer:
+    """The filter of one reduced feed. It remembers when it forwarded each aircraft's items."""
+
     def __init__(self, interval_s: float, clock: Callable[[], float] = time.monotonic) -> None:
         self._interval_ns, self._clock = round(interval_s * 1e9), clock
         self._slow_until_s = clock()
@@ -156,15 +174,17 @@ class Reducer:
             ("value", "i8", ITEMS), ("changed", "u1", ITEMS),
         )  # fmt: skip
         bits, numbers = np.zeros((0, LONG_BITS), np.uint8), np.zeros(0, np.int64)
-        warm_up(lambda: _choose(self._table, bits, numbers, numbers, 0, np.zeros(0, bool)))
+        warm_up(lambda: _mark_due(self._table, bits, numbers, numbers, 0, np.zeros(0, bool)))
 
     def slow_down(self) -> None:
+        """Double the interval for a while, because the consumer asks for fewer messages."""
         self._slow_until_s = self._clock() + SLOW_S
 
     def select(self, messages: Array) -> Array:
+        """Return the messages to forward."""
         interval_ns = self._interval_ns * (2 if self._clock() < self._slow_until_s else 1)
-        chosen = messages["length"] >= SHORT_BITS // 8  # which leaves out Mode A/C
+        forward = messages["length"] >= SHORT_BYTES  # This leaves out Mode A/C.
         bits = np.unpackbits(messages["payload"], axis=1)
         targets, captured_ns = (messages[n].astype(np.int64) for n in ("target", "captured_ns"))
-        _choose(self._table, bits, targets, captured_ns, interval_ns, chosen)
-        return messages.compress(chosen)
+        _mark_due(self._table, bits, targets, captured_ns, interval_ns, forward)
+        return messages.compress(forward)

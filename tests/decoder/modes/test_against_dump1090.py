@@ -120,7 +120,7 @@ LISTED = {
 
 
 def printed_by_dump1090(messages):
-    """The text for each message that it accepts, in order."""
+    """Return the text that dump1090 prints for each message that it accepts, in order."""
     port = free_port()
     command = [program("dump1090-mutability"), "--net-only", "--net-bind-address", "127.0.0.1"]
     command += [word for kind in ("ro", "sbs", "bi", "bo") for word in (f"--net-{kind}-port", "0")]
@@ -156,7 +156,7 @@ def agree(name, ours, theirs):
 
 
 def compare(timed, left_out=()):
-    """Counts of the fields that agree, and of the listed differences. Fails on any other."""
+    """Return how often each field agrees, and the listed differences seen. Fail on any other."""
     printed = collections.deque(printed_by_dump1090([message for _, message in timed]))
     parser, agreed, listed, unlisted = FieldParser(), collections.Counter(), set(), []
     for at_s, message in timed:
@@ -204,7 +204,7 @@ def random_block(chance, start):
 
 
 def random_messages(chance):
-    """Each has an address of its own, so that none depends on another."""
+    """Yield messages that each have their own address, so that none depends on another."""
     addresses = iter(chance.sample(range(1, 0xFFFF00), 2000))
     starts = [f"{type_code:05b}" for type_code in range(32)]
     starts += 2 * [f"{19:05b}{subtype:03b}" for subtype in (1, 2, 3, 4)]
@@ -246,7 +246,7 @@ def test_positions_anywhere_agree_in_the_air_and_on_the_ground():
 
 
 def test_a_real_log_differs_only_as_listed():
-    """dump1090 times positions by its own clock, so test_fields compares those."""
+    """dump1090 times positions by its own clock, so test_fields.py compares positions."""
     agreed, _ = compare(list(beast_log()), left_out=("lat", "lon"))
     assert agreed["messages"] >= 8600
     assert agreed.keys() >= {"altitude_ft", "squawk", "callsign", "ground_speed_kt"}

@@ -20,7 +20,7 @@ ALTITUDE = encoding.reply(4, ADDRESS, encoding.altitude_code(30_000))
 
 
 def sliced(*sent, weak_bits=()):
-    """A batch of frames with soft bits and no samples, from (seconds, message) pairs."""
+    """Return a batch of frames with soft bits and no samples, from (seconds, message) pairs."""
     frames, soft = new_frames(len(sent)), np.zeros((len(sent), 112), np.int8)
     for n, (at_s, message) in enumerate(sent):
         bits = np.unpackbits(np.frombuffer(message, np.uint8)).astype(np.int8)
@@ -59,9 +59,7 @@ def test_one_all_call_decoded_twice_does_not_make_its_aircraft_known():
         ((1, 2, 50), ADDRESS, CLEAN, True),
     ],
 )
-def test_two_overheard_frames_make_an_aircraft_known_and_one_keeps_it(
-    times_s, target, flags, known
-):
+def test_two_clean_headers_make_an_aircraft_known_and_one_renews_it(times_s, target, flags, known):
     decoder, frames = Decoder(SIGNAL, "fast"), new_frames(len(times_s))
     frames["captured_ns"], frames["target"], frames["flags"] = (
         np.array(times_s) * 1e9,

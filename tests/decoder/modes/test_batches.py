@@ -1,4 +1,4 @@
-"""Annotated batches, Mode A/C replies among them, and the lines that they are written as."""
+"""Test the annotation of batches, including Mode A/C replies, and their text formats."""
 
 import random
 
@@ -27,7 +27,7 @@ def test_annotated_messages_keep_their_fields_however_they_are_joined_and_cut():
     assert len(FieldParser().observations(joined[1:2])) == 1
 
 
-def test_what_lies_between_a_message_s_columns_is_not_read():
+def test_the_padding_between_a_message_s_columns_is_not_read():
     messages = heard(*FLIGHT)
     padded = np.full(messages.nbytes, 0x7F, np.uint8).view(messages.dtype)
     for name in messages.dtype.names:
@@ -42,7 +42,7 @@ def test_every_bit_of_a_callsign_survives():
     assert [each["callsign"] for each in FieldParser().parse(messages)] == names
 
 
-def test_no_block_is_skipped_in_which_rs1090_would_find_a_register():
+def test_no_reply_is_skipped_in_which_rs1090_would_find_a_register():
     fitting = [
         block(0, (1, 24, 0xFA8103)),
         block(0, (1, 1, 1), (2, 12, 2000), (48, 1, 1), (50, 1, 1)),
@@ -77,7 +77,7 @@ def test_a_mode_ac_reply_has_a_squawk_and_may_have_an_altitude(digits, expected)
     assert fields(bytes.fromhex(digits)) == {"mode_ac": True, **expected}
 
 
-def test_a_mode_ac_reply_has_hex_lines_and_is_nowhere_else():
+def test_a_mode_ac_reply_is_written_as_avr_but_gives_no_sbs_observation_or_aircraft():
     messages, picture = heard(b"\x77\x00", b"\x20\x00"), AircraftMap(None, 1)
     assert avr(messages) == b"@0000000000007700;\n@0000000000002000;\n"
     assert sbs(FieldParser().parse(messages)) == b""

@@ -9,6 +9,14 @@ from pyModeS.util import crc
 
 from coherer_bench.modes import encoding
 from coherer_decoder.modes import address_cache, correction
+from coherer_decoder.modes.address_cache import (
+    AGREES,
+    CONTRADICTS,
+    NO_PROOF,
+    SURE_PROOF,
+    UNDECIDED,
+    WEAK_PROOF,
+)
 from coherer_dsp.modes.crc import crc24_syndrome
 
 ADDRESS = 0x4840D6
@@ -24,7 +32,7 @@ def bits_of(message):
 def cache_with(*messages):
     cache = address_cache.new_cache()
     for message in messages:
-        address_cache.add(cache, ADDRESS, bits_of(message), 2, 0)
+        address_cache.add(cache, ADDRESS, bits_of(message), SURE_PROOF, 0)
     return cache
 
 
@@ -37,7 +45,7 @@ def corrected(message, cache, wrong=(), abs_llr=1.5, now_ns=0, log_known=5.0):
 
 
 @given(st.binary(min_size=7, max_size=7) | st.binary(min_size=14, max_size=14))
-def test_the_syndrome_is_that_of_pymodes(message):
+def test_the_syndrome_matches_pymodes(message):
     assert crc24_syndrome(bits_of(message)) == crc(message.hex())
 
 
@@ -90,21 +98,21 @@ def test_a_reply_that_fits_its_aircraft_may_cost_more_but_the_cache_supplies_not
 
 def test_a_reply_that_could_be_from_either_of_two_aircraft_is_not_given_to_one():
     cache = cache_with(IDENTITY)
-    address_cache.add(cache, ADDRESS ^ 1, bits_of(IDENTITY), 2, 0)
+    address_cache.add(cache, ADDRESS ^ 1, bits_of(IDENTITY), SURE_PROOF, 0)
     assert corrected(ALTITUDE, cache, wrong=[55]) is None
 
 
 def test_one_all_call_reply_with_an_interrogator_code_proves_nothing_but_two_do():
     cache, bits = address_cache.new_cache(), bits_of(encoding.all_call(ADDRESS, 5))
     for at_s, known in ((0, 0), (20, 0), (22, 1)):
-        address_cache.add(cache, ADDRESS, bits, 1, at_s * SECOND)
+        address_cache.add(cache, ADDRESS, bits, WEAK_PROOF, at_s * SECOND)
         assert address_cache.count_known(cache, at_s * SECOND) == known
 
 
-def test_a_full_cache_forgets_the_aircraft_heard_longest_ago():
+def test_a_full_cache_forgets_the_least_recently_seen_aircraft():
     cache = address_cache.new_cache()
     for n in range(address_cache.CAPACITY + 1):
-        address_cache.add(cache, 1000 + n, bits_of(IDENTITY), 2, n)
+        address_cache.add(cache, 1000 + n, bits_of(IDENTITY), SURE_PROOF, n)
     assert [address_cache.entry_of(cache, 1000 + n) for n in (0, 1, address_cache.CAPACITY)] == [
         -1,
         1,
@@ -119,7 +127,7 @@ def test_noise_gives_no_message_even_in_a_crowded_sky():
         correction.new_search(),
     )
     for address in random.integers(1 << 24, size=500).tolist():
-        address_cache.add(cache, address, bits_of(IDENTITY), 2, 0)
+        address_cache.add(cache, address, bits_of(IDENTITY), SURE_PROOF, 0)
     noise = (4 * random.standard_normal((20_000, 56))).astype(np.float32)
     assert not any(
         correction.correct(llr, cache, 0, math.log(500), 20_000, search) for llr in noise
@@ -129,7 +137,7 @@ def test_noise_gives_no_message_even_in_a_crowded_sky():
 def fleet(own, neighbours, apart=1):
     cache = cache_with(*own)
     for message in neighbours:
-        address_cache.add(cache, ADDRESS ^ apart, bits_of(message), 2, 0)
+        address_cache.add(cache, ADDRESS ^ apart, bits_of(message), SURE_PROOF, 0)
     return cache
 
 
@@ -171,9 +179,9 @@ def test_neighbours_that_are_alike_keep_their_replies():
 
 def test_a_reply_does_not_replace_a_fresh_squitter_s_altitude_in_the_cache():
     cache = cache_with(squitter_at(9000), ALTITUDE)
-    assert address_cache.consistency(cache.aircraft[0], bits_of(ALTITUDE), 0) == -1
-    address_cache.add(cache, ADDRESS, bits_of(ALTITUDE), 0, 16 * SECOND)
-    assert address_cache.consistency(cache.aircraft[0], bits_of(ALTITUDE), 16 * SECOND) == 1
+    assert address_cache.consistency(cache.aircraft[0], bits_of(ALTITUDE), 0) == CONTRADICTS
+    address_cache.add(cache, ADDRESS, bits_of(ALTITUDE), NO_PROOF, 16 * SECOND)
+    assert address_cache.consistency(cache.aircraft[0], bits_of(ALTITUDE), 16 * SECOND) == AGREES
 
 
 def test_a_neighbour_that_suits_a_reply_casts_doubt_on_a_fairly_sure_bit():
@@ -194,8 +202,8 @@ def test_an_all_call_reply_goes_to_the_neighbour_that_fits_its_parity():
 
 def test_live_and_late_replies_are_each_judged_by_the_altitude_of_their_own_time():
     cache, higher = cache_with(), encoding.reply(4, ADDRESS, encoding.altitude_code(36_000))
-    address_cache.add(cache, ADDRESS, bits_of(higher), 2, 200 * SECOND)
-    address_cache.add(cache, ADDRESS, bits_of(ALTITUDE), 2, 0)
+    address_cache.add(cache, ADDRESS, bits_of(higher), SURE_PROOF, 200 * SECOND)
+    address_cache.add(cache, ADDRESS, bits_of(ALTITUDE), SURE_PROOF, 0)
     for now_s, right, wrong in ((1, ALTITUDE, higher), (201, higher, ALTITUDE)):
         assert corrected(right, cache, [10, 22, 30, 40], now_ns=now_s * SECOND) == right
         assert corrected(wrong, cache, [10, 22, 30, 40], now_ns=now_s * SECOND) is None
@@ -204,11 +212,13 @@ def test_live_and_late_replies_are_each_judged_by_the_altitude_of_their_own_time
 def test_an_altitude_that_only_a_long_climb_explains_earns_no_bonus():
     cache, higher = cache_with(ALTITUDE), encoding.reply(4, ADDRESS, encoding.altitude_code(34_000))
     aircraft = cache.aircraft[0]
-    assert address_cache.consistency(aircraft, bits_of(ALTITUDE), 50 * SECOND) == 1
-    assert address_cache.consistency(aircraft, bits_of(higher), 50 * SECOND) == 0
+    assert address_cache.consistency(aircraft, bits_of(ALTITUDE), 50 * SECOND) == AGREES
+    assert address_cache.consistency(aircraft, bits_of(higher), 50 * SECOND) == UNDECIDED
 
 
 def test_a_late_all_call_does_not_make_a_known_aircraft_unknown():
     cache = cache_with(IDENTITY)
-    address_cache.add(cache, ADDRESS, bits_of(encoding.all_call(ADDRESS, 5)), 1, -100 * SECOND)
+    address_cache.add(
+        cache, ADDRESS, bits_of(encoding.all_call(ADDRESS, 5)), WEAK_PROOF, -100 * SECOND
+    )
     assert address_cache.count_known(cache, SECOND) == 1

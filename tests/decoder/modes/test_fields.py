@@ -98,7 +98,7 @@ def test_a_real_log_agrees_with_pymodes():
 
 
 def test_a_real_log_agrees_with_dump1090():
-    """Its lines leave out the replies whose aircraft it did not know, and are otherwise in step."""
+    """dump1090's lines omit replies from unknown aircraft, and are otherwise in step."""
     with shared("recordings/ulss7.sbs").open() as file:
         lines = [row for row in csv.reader(file) if row[:1] == ["MSG"]]
     columns = {
@@ -152,6 +152,6 @@ def test_an_emergency_and_an_advisory_are_told_apart():
 
 
 @given(st.sampled_from([0, 4, 5, 11, 16, 17, 18, 20, 21]), st.binary(min_size=14, max_size=14))
-def test_any_bits_can_be_described(df, data):
+def test_any_bits_can_be_parsed(df, data):
     message = bytes([df << 3 | data[0] & 7]) + data[1 : 14 if df >= 16 else 7]
     assert FieldParser((52, 4)).fields(message, 1, 0)["df"] == df

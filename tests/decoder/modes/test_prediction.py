@@ -1,4 +1,4 @@
-"""Soft bits with Gaussian noise, too weak for the ordinary search to correct most of them."""
+"""Test prediction on soft bits that are mostly too noisy for the Chase search to correct."""
 
 from collections import Counter
 
@@ -23,7 +23,7 @@ def position(lat, feet):
 
 
 def outcomes(sent, cache, tries, now_ns=SECOND):
-    """What prediction alone gives, at a bit error rate of 7%."""
+    """Count the messages that prediction alone gives, at a bit error rate of 7%."""
     random, search, work = (
         np.random.default_rng(0),
         correction.new_search(),
@@ -64,13 +64,15 @@ def test_a_message_like_the_last_is_decoded(last, sent):
     ],
     ids=bytes.hex,
 )
-def test_a_value_that_has_changed_is_never_given_as_it_was(last, sent):
+def test_a_value_that_has_changed_is_never_decoded_as_its_old_value(last, sent):
     assert set(outcomes(sent, cache_with(IDENTITY, last), 1000)) <= {sent}
 
 
 def test_a_reply_is_not_given_to_a_neighbour_that_last_sent_the_same_squawk():
     cache, neighbour = cache_with(IDENTITY, squawk("7000")), ADDRESS ^ 3
-    address_cache.add(cache, neighbour, bits_of(encoding.all_call(neighbour, 0)), 2, 0)
+    address_cache.add(
+        cache, neighbour, bits_of(encoding.all_call(neighbour, 0)), address_cache.SURE_PROOF, 0
+    )
     assert outcomes(squawk("7000", neighbour), cache, 1000).total() <= 2
 
 

@@ -1,4 +1,4 @@
-"""Fields that depend on the link or the ADS-B version, and those that dump1090 does not print."""
+"""Test the fields that depend on the link or ADS-B version, or that dump1090 does not print."""
 
 import itertools
 
@@ -19,7 +19,7 @@ ALTITUDE = encoding.altitude_code(1500)
 
 
 def read(*messages):
-    """The last one's fields."""
+    """Parse the messages in order, and return the last message's fields."""
     parser = FieldParser()
     return [fields(message, parser) for message in messages][-1]
 
@@ -28,7 +28,7 @@ def status(version, *parts):
     return squitter(block(31, (41, 3, version), *parts))
 
 
-def holds(found, **expected):
+def has_fields(found, **expected):
     return {name: found.get(name) for name in expected} == expected
 
 
@@ -39,15 +39,15 @@ def sbs_columns(*messages):
 def test_a_surface_angle_is_a_track_until_the_aircraft_says_that_it_is_a_heading():
     moving, heading = squitter(surface_block(47, 8, 0)), [(6, 3, 1), (53, 1, 1)]
     for before in (status(0, *heading), status(2, (6, 3, 1)), status(2, (53, 1, 1))):
-        assert holds(read(before, moving), track_deg=90, heading_deg=None)
+        assert has_fields(read(before, moving), track_deg=90, heading_deg=None)
     found = read(status(2, *heading), status(2), moving)
-    assert holds(found, track_deg=None, heading_deg=90, heading_reference="true")
+    assert has_fields(found, track_deg=None, heading_deg=90, heading_reference="true")
     assert read(status(1, *heading, (54, 1, 1)), moving)["heading_reference"] == "magnetic"
 
 
 def test_a_heading_in_the_air_is_magnetic_until_the_aircraft_says_otherwise():
     heading = squitter(block(19, (6, 3, 3), (14, 1, 1), (15, 10, 256)))
-    assert holds(read(heading), heading_deg=90, heading_reference="magnetic")
+    assert has_fields(read(heading), heading_deg=90, heading_reference="magnetic")
     assert read(status(2), heading)["heading_reference"] == "true"
 
 
@@ -72,18 +72,18 @@ def test_movement_is_read_by_version(version, code, knots):
 def test_integrity_is_read_by_version(version, type_code, a, other, nic, radius_m):
     before = status(version, (6, 3, type_code <= 8), (44, 1, a), (20, 1, other))
     found = read(before, squitter(block(type_code, (8, 1, other))))
-    assert holds(found, nic=nic, containment_radius_m=radius_m)
+    assert has_fields(found, nic=nic, containment_radius_m=radius_m)
 
 
 def test_version_1_s_target_state_is_read():
     parts = (8, 2, 3), (14, 2, 1), (16, 10, 360), (26, 2, 1), (28, 9, 270), (38, 2, 2), (54, 3, 3)
-    assert holds(
+    assert has_fields(
         read(squitter(block(29, *parts))),
         fms_altitude_ft=35_000, selected_heading_deg=270, modes=["autopilot", "vnav"],
         emergency="minimum_fuel",
     )  # fmt: skip
     invalid = read(squitter(block(29, (8, 2, 1), (16, 10, 1011), (26, 2, 1), (28, 9, 360))))
-    assert holds(invalid, selected_altitude_ft=None, selected_heading_deg=None, modes=None)
+    assert has_fields(invalid, selected_altitude_ft=None, selected_heading_deg=None, modes=None)
     assert "nac_p" not in read(squitter(block(29, *parts, (11, 1, 1))))
 
 
@@ -95,13 +95,13 @@ def test_coarse_tisb_gives_a_position_and_a_velocity():
         return squitter(start[:32] + place[2:14] + place[19:31], df=18, status=3)
 
     found = read(coarse(0), coarse(1))
-    assert holds(found, altitude_ft=1500, track_deg=90, ground_speed_kt=128, type_code=None)
+    assert has_fields(found, altitude_ft=1500, track_deg=90, ground_speed_kt=128, type_code=None)
     assert (found["lat"], found["lon"]) == pytest.approx((47.3, 8.4), abs=0.003)
 
 
 def test_an_advisory_that_has_ended_is_not_active_and_places_its_threat():
     threat = (29, 2, 2), (31, 13, int(ALTITUDE, 2)), (44, 7, 16), (51, 6, 16)
-    assert holds(
+    assert has_fields(
         read(squitter(block(28, (6, 3, 2), (9, 1, 1), (27, 1, 1), *threat))),
         acas_active=False, acas_threat_altitude_ft=1500, acas_threat_range_nm=1.5,
         acas_threat_bearing_deg=93,
@@ -111,7 +111,7 @@ def test_an_advisory_that_has_ended_is_not_active_and_places_its_threat():
 def test_register_4_0_gives_its_modes():
     bits = block(0, (1, 1, 1), (2, 12, 2000), (48, 1, 1), (50, 1, 1))
     found = read(reply(20, encoding.altitude_code(32_000), bits=bits))
-    assert holds(found, selected_altitude_ft=32_000, modes=["altitude_hold"])
+    assert has_fields(found, selected_altitude_ft=32_000, modes=["altitude_hold"])
 
 
 def test_a_reply_does_not_say_airborne_while_its_aircraft_sends_surface_positions():
@@ -157,13 +157,13 @@ def test_a_track_number_is_a_target_apart_from_the_aircraft_with_its_bits():
     for n, message in enumerate(sent):
         for rise, fall in zip(*encoding.pulse_edges_us(message), strict=True):
             samples[4000 * (n + 1) :][int(4 * rise) : int(4 * fall), 0] += 0.3
-    heard = list(coherer.decode(samples, rate_hz=4e6))
-    assert [m.target for m in heard] == [ADDRESS, ADDRESS + NON_ICAO] * 2
-    assert {m.fields["address"] for m in heard} == {"4b1234"}
+    decoded = list(coherer.decode(samples, rate_hz=4e6))
+    assert [m.target for m in decoded] == [ADDRESS, ADDRESS + NON_ICAO] * 2
+    assert {m.fields["address"] for m in decoded} == {"4b1234"}
 
-    messages = np.zeros(len(heard), MESSAGE)
-    messages["payload"], messages["length"] = [list(m.data) for m in heard], 14
-    messages["target"] = [m.target for m in heard]
+    messages = np.zeros(len(decoded), MESSAGE)
+    messages["payload"], messages["length"] = [list(m.data) for m in decoded], 14
+    messages["target"] = [m.target for m in decoded]
     found = {seen.target: round(seen.position[0]) for seen in FieldParser().observations(messages)}
     assert found == {"4b1234": 47, "~4b1234": 46}
 

@@ -16,5 +16,5 @@ def test_a_table_agrees_with_a_dict_in_order_of_use(capacity, steps):
             assert new == (key not in rows)
             assert rows.pop(key, row) == row
             rows = dict([*rows.items(), (key, row)][-capacity:])
-        assert list(table) == list(rows)
+        assert table.index["key"][table.in_use()].tolist() == list(rows)
         assert [find(table.index, k) for k in range(21)] == [rows.get(k, 0) for k in range(21)]

@@ -5,17 +5,24 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from coherer_bench.modes.encoding import cpr_bits
-from coherer_decoder.modes import tracker as tracker_module
-from coherer_decoder.modes.cpr import Encoded, Point, distance_nm, longitude_zones
-from coherer_decoder.modes.tracker import Tracker
+from coherer_decoder.modes import tracker as tracking
+from coherer_decoder.modes.cpr import Encoded, Point, distance_nm, longitude_zones, point_of
 
 HOME = Point(52.3, 4.7)
 
 
-def locate(tracker, point, odd, at_s=0.0, feet=30_000, surface=False, key=1):
+class Tracker:
+    def __init__(self, receiver):
+        self.tracks, self.receiver = tracking.new_tracks(), point_of(receiver)
+
+
+def locate(tracker, point, odd, at_s=0.0, feet=30_000.0, surface=False, key=1):
     bits = cpr_bits(*point, odd, 90 if surface else 360)
     code = Encoded(odd, int(bits[2:19], 2) / 2**17, int(bits[19:], 2) / 2**17, surface)
-    return tracker.locate(key, code, feet, at_s)
+    tracks = tracker.tracks
+    track = tracks.rows[tracking.claim_track(tracks.index, tracks.rows, key)]
+    found = tracking.locate(track, code, feet, float(at_s), tracker.receiver)
+    return None if math.isnan(found.lat) else found
 
 
 @given(st.floats(-89, 89), st.floats(-180, 180), st.integers(0, 1), st.booleans())
@@ -24,7 +31,7 @@ def test_a_pair_gives_the_position_anywhere_on_earth(lat, lon, odd, surface):
     tracker, point = Tracker(Point(lat + 0.9, lon - 0.9) if surface else None), Point(lat, lon)
     locate(tracker, point, 1 - odd, surface=surface)
     # A surface message alone may have been placed in the next zone.
-    tracker._tracks.rows["fix"]["at_s"] = math.nan
+    tracker.tracks.rows["fix"]["at_s"] = math.nan
     assert distance_nm(locate(tracker, point, odd, surface=surface), point) < 0.01
 
 
@@ -57,15 +64,15 @@ def test_a_wrong_fix_gives_way_to_positions_that_agree():
 
 
 def test_memory_is_bounded(monkeypatch):
-    monkeypatch.setattr(tracker_module, "MAX_TRACKS", 5)
+    monkeypatch.setattr(tracking, "MAX_TRACKS", 5)
     tracker = Tracker(None)
     for key in range(20):
         locate(tracker, HOME, 0, key=key)
-    assert list(tracker._tracks) == [15, 16, 17, 18, 19]
+    assert tracker.tracks.index["key"][tracker.tracks.in_use()].tolist() == [15, 16, 17, 18, 19]
 
 
 def flown(tracker, points, surface=False, step_s=0.5):
-    """For each message: whether its position is right, or None if it is withheld."""
+    """Return for each message whether its position is right, or None if it is withheld."""
     found = (locate(tracker, p, n % 2, n * step_s, surface=surface) for n, p in enumerate(points))
     return [at and distance_nm(at, p) < 0.01 for at, p in zip(found, points, strict=True)]
 

@@ -24,7 +24,7 @@ def share_found(wanted_s, samples, rate_hz, effort):
 
 @pytest.mark.parametrize("count", [108, 129, 259])
 @pytest.mark.parametrize("step_rad", [0.0, 0.3, -1.1, 2.9])
-def test_the_strongest_line_is_that_of_numpy_s_transform(count, step_rad):
+def test_the_strongest_line_matches_the_peak_of_numpy_s_fft(count, step_rad):
     noise = np.random.default_rng(0).standard_normal(2 * count).view(complex)
     values = np.exp(1j * step_rad * np.arange(count)) + 0.5 * noise
     transform = spectral_line.new_transform(count)
@@ -48,7 +48,7 @@ def test_a_burst_that_begins_under_a_stronger_one_gets_a_frame(rate_hz):
     assert share_found(weak_s, samples, rate_hz, "balanced") >= 0.9
 
 
-def test_bursts_too_weak_for_their_magnitudes_get_frames():
+def test_bursts_too_weak_to_detect_by_magnitude_get_frames():
     wanted_s = 3.1e-4 * np.arange(1, 101)
     samples = on_air([(s, IDENTITY, 5) for s in wanted_s], 0.032)
     assert share_found(wanted_s, samples, 2.4e6, "fast") < 0.1

@@ -134,10 +134,10 @@ def test_preamble_levels_match_their_twins():
 def test_chip_levels_and_their_fit_match_their_twins():
     wave, (level, own_gain, isi_gain) = waveform(2.4e6), np.zeros((3, 100), np.float32)
     slicer.filter_chips(RANDOM[0], 7.313, wave, level, own_gain, isi_gain)
-    at = 7.313 + wave.chip * (np.arange(100) + 0.5) - 0.5
-    rows = wave.filters[(at % 1 * PHASES).astype(int)]
+    at = 7.313 + wave.chip_samples * (np.arange(100) + 0.5) - 0.5
+    taps = wave.filters["taps"][(at % 1 * PHASES).astype(int)]
     np.testing.assert_allclose(
-        level, (rows[:, :3] * RANDOM[0][at.astype(int)[:, None] + [0, 1, 2]]).sum(1), rtol=1e-5
+        level, (taps * RANDOM[0][at.astype(int)[:, None] + [0, 1, 2]]).sum(1), rtol=1e-5
     )
 
     pulses = RANDOM[1, :100].round()

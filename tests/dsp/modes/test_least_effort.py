@@ -19,7 +19,7 @@ SIGNAL = Signal("modes", SampleFormat.CU8, 2.4e6)
 
 
 def detected(path, *efforts, block=8 * CHUNK):
-    """The recording's frames, with the `efforts` taken in turn for each block."""
+    """Return the recording's frames, with the `efforts` taken in turn for each block."""
     demodulator, turns = Demodulator(SIGNAL, efforts[0]), itertools.cycle(efforts)
     source = Offline(io.BytesIO(path.read_bytes()), SIGNAL.rate_hz, 0)
 
@@ -31,7 +31,7 @@ def detected(path, *efforts, block=8 * CHUNK):
 
 
 def marks_of_messages(batch, effort):
-    """With the number of those that `fast` detects, and that needed one which it does not."""
+    """Return each message's least effort, and how many needed a burst that `fast` misses."""
     messages = Decoder(SIGNAL, effort).decode(batch).messages
     return batch.frames["flags"][messages["frame"]] >> LEAST_EFFORT_SHIFT, messages["hidden"].sum()
 
@@ -43,12 +43,12 @@ def test_no_threshold_rises_with_the_effort(efforts):
 
 
 @pytest.mark.parametrize(("lower", "ceiling"), list(itertools.combinations(EFFORTS, 2)))
-def test_the_marks_tell_what_detection_at_a_lower_effort_would_give(sky, lower, ceiling):
+def test_least_efforts_predict_the_yield_of_detection_at_a_lower_effort(sky, lower, ceiling):
     marks, hidden = marks_of_messages(detected(sky, ceiling), ceiling)
     actual = len(marks_of_messages(detected(sky, lower), ceiling)[0])
-    told = np.count_nonzero(marks <= list(EFFORTS).index(lower)) - hidden * (lower == "fast")
-    assert told < len(marks)
-    assert told == pytest.approx(actual, abs=0.007 * len(marks))
+    predicted = np.count_nonzero(marks <= list(EFFORTS).index(lower)) - hidden * (lower == "fast")
+    assert predicted < len(marks)
+    assert predicted == pytest.approx(actual, abs=0.007 * len(marks))
 
 
 def test_an_effort_that_changes_with_every_block_finds_what_each_effort_finds_there(sky):

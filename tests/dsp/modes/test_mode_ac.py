@@ -67,8 +67,8 @@ def test_garbled_replies_give_no_wrong_code():
     first_s = 2e-4 * np.arange(1, 120)
     second_s = first_s + np.linspace(1e-6, 24e-6, len(first_s))
     sent = [(s, CODES[3]) for s in first_s] + [(s, CODES[6]) for s in second_s]
-    heard = payloads(messages_of(frames_of(replies_on_air(sent, 0.025))))
-    assert set(heard) <= {CODES[3], CODES[6]}
+    decoded = payloads(messages_of(frames_of(replies_on_air(sent, 0.025))))
+    assert set(decoded) <= {CODES[3], CODES[6]}
 
 
 def test_noise_and_mode_s_bursts_give_no_reply():

@@ -8,7 +8,7 @@ SHORT, LONG, MODE_AC = range(3)
 
 
 def joined(*bursts):
-    """Which of some (start in µs, kind) are flagged."""
+    """Return the indices of the flagged bursts, each given as (start in µs, kind)."""
     frames, (starts_us, kinds) = new_frames(len(bursts)), np.array(bursts).T
     frames["sample"], frames["soft_at"] = 2 * starts_us, kinds
     frames["soft_count"] = np.where(kinds == MODE_AC, 16, 112)

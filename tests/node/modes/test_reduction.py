@@ -29,7 +29,7 @@ def kept_at(payload, times_s, interval_s=1.0):
     + [(p, [0, 1, 5]) for p in (SQUAWK, squitter(block(4, (9, 6, 1))), squitter(block(31)))]
     + [(b"\x12\x34", [])],
 )
-def test_each_item_goes_at_its_own_rate_and_mode_ac_not_at_all(payload, expected):
+def test_each_item_is_forwarded_at_its_own_rate_and_mode_ac_not_at_all(payload, expected):
     assert kept_at(payload, np.arange(24) / 4) == expected
 
 
@@ -61,7 +61,7 @@ def test_every_position_has_one_of_the_other_kind_to_pair_with(interval_s):
         (EVEN, squitter(block(7))),
     ],
 )
-def test_a_change_goes_at_once_however_long_the_interval(before, after):
+def test_a_change_is_forwarded_at_once_however_long_the_interval(before, after):
     sent = heard(EVEN, before, before, after, after, at_s=np.arange(5) / 100)
     assert payloads(Reducer(15).select(sent)) == [*dict.fromkeys([EVEN, before, after])]
 

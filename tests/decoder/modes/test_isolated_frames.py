@@ -1,4 +1,4 @@
-"""The queue may part a frame from that of the stronger burst which overlaps it."""
+"""The queue may separate a frame from the frame of a stronger burst that overlaps it."""
 
 from dataclasses import replace
 
@@ -14,8 +14,8 @@ from tests.support.signals import PERFECT, on_air
 BURIED = encoding.squitter(0x3C6589, encoding.identity_block("BURIED"))
 
 
-def parted(after_s):
-    """The frames of 40 strong bursts, and those of weak ones that start that long after each."""
+def strong_and_weak(after_s):
+    """Return the frames of 40 strong bursts, and of a weak burst that overlaps each."""
     strong_s = 5e-4 * np.arange(1, 41)
     weak_s = strong_s + np.linspace(*after_s, 40)
     bursts = [(s, IDENTITY, 26) for s in strong_s] + [(s, BURIED, 13) for s in weak_s]
@@ -26,14 +26,14 @@ def parted(after_s):
 
 
 def test_a_buried_burst_is_decoded_without_the_frame_of_the_stronger():
-    _, weak = parted((14e-6, 60e-6))
+    _, weak = strong_and_weak((14e-6, 60e-6))
     messages = Decoder(weak.signal, "balanced").decode(weak).messages
     assert {bytes(payload) for payload in messages["payload"]} == {BURIED}
     assert len(messages) >= 30
 
 
 def test_a_burst_that_starts_before_a_stronger_one_is_in_its_group_and_needs_it():
-    strong, weak = parted((-100e-6, -20e-6))
+    strong, weak = strong_and_weak((-100e-6, -20e-6))
     assert np.mean(weak.frames["flags"] & JOINED > 0) < 0.1  # after a false alarm
     assert np.count_nonzero(strong.frames["flags"] & JOINED) >= len(weak) >= 35
     alone, together = (

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from coherer_decoder.modes import equaliser
-from coherer_dsp.modes import cancellation, carrier, matched_filter
+from coherer_dsp.modes import cancellation, carrier, matched_filter, waveform
 
 RANDOM = np.random.default_rng(0).standard_normal((4, 2600), np.float32)
 
@@ -17,16 +17,16 @@ def parts(values):
 def test_the_matched_filter_matches_its_twin(rate_hz):
     shape, (real, imag) = matched_filter.pulse_shape(rate_hz), np.zeros((2, 240), np.float32)
     matched_filter.match_chips(RANDOM[0], RANDOM[1], 40.313, shape, real, imag)
-    at = 40.313 + shape.chip * (np.arange(240) + 0.5) - (shape.tap_count // 2 - 1)
-    taps = shape.taps[(at % 1 * matched_filter.PHASES).astype(int), : shape.tap_count]
+    at = 40.313 + shape.chip_samples * (np.arange(240) + 0.5) - (shape.tap_count // 2 - 1)
+    taps = shape.taps[(at % 1 * waveform.PHASES).astype(int), : shape.tap_count]
     windows = (RANDOM[0] + 1j * RANDOM[1])[at.astype(int)[:, None] + np.arange(shape.tap_count)]
     np.testing.assert_allclose(real + 1j * imag, (taps * windows).sum(axis=1), atol=1e-5)
 
 
-@pytest.mark.parametrize("carrier_offset", [0.0, 0.2, -1.4, 2.5, -3.0])
-def test_the_carrier_is_found_where_a_fourier_transform_finds_it(carrier_offset):
+@pytest.mark.parametrize("step_rad", [0.0, 0.2, -1.4, 2.5, -3.0])
+def test_the_carrier_is_found_where_a_fourier_transform_finds_it(step_rad):
     noise = 0.2 * (RANDOM[0, :240] + 1j * RANDOM[1, :240])
-    phasors = (np.exp(1j * carrier_offset * np.arange(240)) + noise) * (RANDOM[2, :240] > 0)
+    phasors = (np.exp(1j * step_rad * np.arange(240)) + noise) * (RANDOM[2, :240] > 0)
     peak = 2 * np.pi * np.fft.fftfreq(1 << 16)[abs(np.fft.fft(phasors, 1 << 16)).argmax()]
     assert carrier.frequency(*parts(phasors)) == pytest.approx(peak, abs=0.002)
 
@@ -41,7 +41,7 @@ def test_derotation_matches_its_twin():
 
 def test_phase_tracking_matches_its_twin():
     phasors, out = 1 + RANDOM[0, :240] + 1j * RANDOM[1, :240], np.zeros((2, 240), np.float32)
-    carrier.track_phase(*parts(phasors), np.zeros(64, np.float32), *out)
+    carrier.track_phase(*parts(phasors), np.zeros(15, carrier.PHASOR), *out)
     smooth = np.convolve(phasors.reshape(-1, 16).sum(axis=1), [1, 2, 3, 4, 3, 2, 1], "same")
     np.testing.assert_allclose(out[0] + 1j * out[1], np.repeat(smooth / abs(smooth), 16), atol=1e-5)
 
@@ -59,11 +59,13 @@ def test_forward_backward_matches_an_exhaustive_search():
 
 
 def test_expected_levels_and_their_fit_match_their_twins():
-    probability, isi, model = abs(RANDOM[0, :50]), abs(RANDOM[:, 100:150]), np.zeros(50, np.float32)
-    equaliser.expected_levels(probability, isi, model)
-    above = np.diag(isi[1, :-1], 1) + np.diag(isi[2, :-2], 2)
+    probability, model = abs(RANDOM[0, :50]), np.zeros(50, np.float32)
+    gains = matched_filter.new_chip_gains(50)
+    gains.own, gains.next, gains.after_next = abs(RANDOM[:3, 100:150])
+    equaliser.expected_levels(probability, gains, model)
+    above = np.diag(gains.next[:-1], 1) + np.diag(gains.after_next[:-2], 2)
     np.testing.assert_allclose(
-        model[2:-2], ((np.diag(isi[0]) + above + above.T) @ probability)[2:-2], rtol=1e-5
+        model[2:-2], ((np.diag(gains.own) + above + above.T) @ probability)[2:-2], rtol=1e-5
     )
 
     level, weight = 0.3 + 2 * model + RANDOM[2, :50], abs(RANDOM[3, :50])
@@ -74,19 +76,19 @@ def test_expected_levels_and_their_fit_match_their_twins():
 def test_chips_under_interference_count_for_little():
     squared_error, weight = 0.01 * RANDOM[0, :240] ** 2, np.zeros(240, np.float32)
     squared_error[100:120] = 2
-    equaliser.weigh_chips(squared_error, 1.0, np.zeros(256, np.float32), weight)
+    equaliser.weight_chips(squared_error, 1.0, equaliser.new_workspace(), weight)
     assert weight[100:120].max() < 2
     assert np.median(weight[:90]) == pytest.approx(1 / 0.014, rel=0.4)
 
 
 def test_remodulating_a_message_is_the_matched_filter_in_reverse():
     shape, bits = matched_filter.pulse_shape(2.4e6), (RANDOM[2, :56] > 0).astype(np.uint8)
-    rows, (chips, unused, pulses) = np.zeros((3, 200), np.float32), np.zeros((3, 128), np.float32)
-    on = [*matched_filter.PREAMBLE_PULSES, *(17 + 2 * np.arange(56) - bits)]
+    work, (chips, unused, pulses) = cancellation.new_workspace(200), np.zeros((3, 128), np.float32)
+    on = [*waveform.PREAMBLE_PULSES, *(17 + 2 * np.arange(56) - bits)]
     pulses[on] = 1
-    cancellation.remodulate(pulses, 9.313, shape, 200, rows)
+    cancellation.remodulate(pulses, 9.313, shape, 200, work)
     matched_filter.match_chips(RANDOM[0], RANDOM[1], 9.313, shape, chips, unused)
-    assert rows[0] @ RANDOM[0, :200] == pytest.approx(chips[on].sum(), abs=1e-3)
+    assert work.envelope @ RANDOM[0, :200] == pytest.approx(chips[on].sum(), abs=1e-3)
 
 
 def test_projecting_out_matches_least_squares():
@@ -108,8 +110,8 @@ def test_pulse_weights_and_soft_bits_match_their_twins():
     )
 
     # With no leakage between chips, each bit's ratio is that of two Gaussians.
-    level, weight, isi = RANDOM[1, :128], abs(RANDOM[3, :128]), np.zeros((4, 128), np.float32)
-    isi[[0, 3]] = 1
-    equaliser.soft_bits(level, 0.1, 2.0, weight, isi, np.zeros((4, 128), np.float32), llr)
+    level, weight, gains = RANDOM[1, :128], abs(RANDOM[3, :128]), matched_filter.new_chip_gains(128)
+    gains.own = gains.steady = 1
+    equaliser.soft_bits(level, 0.1, 2.0, weight, gains, equaliser.new_workspace(), llr)
     for_pulse = weight * ((level - 0.1) ** 2 - (level - 2.1) ** 2) / 2
     np.testing.assert_allclose(llr, for_pulse[16::2] - for_pulse[17::2], atol=1e-4)

@@ -1,18 +1,18 @@
 """The fields that a Mode S message can have: their numbers in kernels, and their form in JSON."""
 
 from coherer_decoder.modes import codes
-from coherer_decoder.modes.field_list import Legend, Reader, one_of, text
+from coherer_decoder.modes.field_list import Converter, Schema, cached, one_of
 
-MOST_FIELDS = 16  # a message has up to 14
-LEGEND = Legend()
-_add = LEGEND.add
-
-
-def _words(names: tuple[str, ...]) -> Reader:
-    return lambda flags: codes.flagged(names, int(flags))
+MAX_FIELDS = 16  # No message has more than 14.
+SCHEMA = Schema()
+_add = SCHEMA.add
 
 
-_address = text("{:06x}".format)
+def _flag_names(names: tuple[str, ...]) -> Converter:
+    return lambda flags: codes.set_flags(names, int(flags))
+
+
+_address = cached("{:06x}".format)
 
 DF = _add("df", int)
 MODE_AC = _add("mode_ac", bool)
@@ -21,13 +21,13 @@ ANONYMOUS = _add("anonymous", bool)
 ADDRESS_TYPE = _add("address_type", one_of(codes.TYPES))
 INTERROGATOR_CODE = _add("interrogator_code", int)
 TYPE_CODE = _add("type_code", int)
-REGISTER = _add("register", text(lambda number: ",".join(f"{number:x}")))
-REGISTERS = _add("registers", _words(codes.OFFERED_REGISTERS))
+REGISTER = _add("register", cached(lambda number: ",".join(f"{number:x}")))
+REGISTERS = _add("registers", _flag_names(codes.OFFERED_REGISTERS))
 SUBNETWORK_VERSION = _add("subnetwork_version", int)
 
-CALLSIGN = _add("callsign", text(codes.callsign))
-CATEGORY = _add("category", text(lambda byte: f"{'DCBA'[(byte >> 3) - 1]}{byte & 7}"))
-SQUAWK = _add("squawk", text(codes.squawk))
+CALLSIGN = _add("callsign", cached(codes.callsign))
+CATEGORY = _add("category", cached(lambda byte: f"{'DCBA'[(byte >> 3) - 1]}{byte & 7}"))
+SQUAWK = _add("squawk", cached(codes.squawk))
 EMERGENCY = _add("emergency", one_of(codes.EMERGENCIES))
 ALERT = _add("alert", bool)
 IDENT = _add("ident", bool)
@@ -39,7 +39,7 @@ ALTITUDE = _add("altitude_ft", int)
 GNSS_ALTITUDE = _add("gnss_altitude_ft", int)
 GNSS_MINUS_BARO = _add("gnss_minus_baro_ft", int)
 
-# A field that starts with WHOLE is for the codings that have no fractions.
+# A field that starts with WHOLE is for a coding with no fractions, and is an integer in JSON.
 GROUND_SPEED = _add("ground_speed_kt", float)
 WHOLE_GROUND_SPEED = _add("ground_speed_kt", int)
 INDICATED_AIRSPEED = _add("indicated_airspeed_kt", int)
@@ -62,7 +62,7 @@ SELECTED_HEADING = _add("selected_heading_deg", float)
 WHOLE_SELECTED_HEADING = _add("selected_heading_deg", int)
 SELECTED_TRACK = _add("selected_track_deg", int)
 BARO_SETTING = _add("baro_setting_hpa", float)
-MODES = _add("modes", _words(codes.MODES))
+MODES = _add("modes", _flag_names(codes.MODES))
 
 ADSB_VERSION = _add("adsb_version", int)
 NIC = _add("nic", int)
@@ -78,8 +78,8 @@ SDA = _add("sda", int)
 ACAS_OPERATIONAL = _add("acas_operational", bool)
 ACAS_SENSITIVITY = _add("acas_sensitivity", int)
 ACAS_ACTIVE = _add("acas_active", bool)
-ADVISORY_FOR_ONE = _add("acas_advisory", _words(codes.ONE_THREAT + codes.COMPLEMENTS))
-ADVISORY_FOR_MANY = _add("acas_advisory", _words(codes.MANY_THREATS + codes.COMPLEMENTS))
+ADVISORY_FOR_ONE = _add("acas_advisory", _flag_names(codes.ONE_THREAT + codes.COMPLEMENTS))
+ADVISORY_FOR_MANY = _add("acas_advisory", _flag_names(codes.MANY_THREATS + codes.COMPLEMENTS))
 ACAS_TERMINATED = _add("acas_terminated", bool)
 MULTIPLE_THREATS = _add("acas_multiple_threats", bool)
 THREAT = _add("acas_threat", _address)
