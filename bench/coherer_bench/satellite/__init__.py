@@ -1,1 +1,1 @@
-"""Simulated satellites."""
+"""Simulate satellites' signals, and score the packets that a decoder gets from them."""

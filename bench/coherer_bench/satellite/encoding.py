@@ -1,6 +1,6 @@
 """Turn a packet's bytes into channel bits, in each framing.
 
-It shares no code with the decoder, so that a mistake in either shows in the tests.
+This module shares no code with the decoder, so that a mistake in either shows in the tests.
 """
 
 import functools
@@ -33,7 +33,7 @@ def _alternating(count: int) -> Array:
 
 
 def hdlc(frames: list[bytes], lead_flags: int, tail_flags: int) -> Array:
-    """NRZI levels of frames that have one flag between them."""
+    """Return the NRZI levels of HDLC frames that have one flag between them."""
     bits = FLAG * (lead_flags - 1)
     for frame in frames:
         body, register, ones = [byte >> n & 1 for byte in frame for n in range(8)], 0xFFFF, 0
@@ -62,7 +62,8 @@ def randomise(data: bytes) -> bytes:
     return np.packbits(_bits(data) ^ np.array(sequence, np.uint8)).tobytes()
 
 
-def _times(a: int, b: int) -> int:
+def _multiply(a: int, b: int) -> int:
+    """Return the product of two elements of CCSDS's field GF(2^8)."""
     product = 0
     for n in reversed(range(8)):
         product = product << 1 ^ 0x187 * (product >> 7) ^ a * (b >> n & 1)
@@ -70,37 +71,42 @@ def _times(a: int, b: int) -> int:
 
 
 def _alpha(exponent: int) -> int:
-    return functools.reduce(_times, [2] * (exponent % 255), 1)
+    return functools.reduce(_multiply, [2] * (exponent % 255), 1)
 
 
 def _trace(element: int) -> int:
     total = 0
     for _ in range(8):
-        total, element = total ^ element, _times(element, element)
+        total, element = total ^ element, _multiply(element, element)
     return total
 
 
 @functools.cache
 def _generator_multiples() -> list[int]:
-    """Each byte times the generator without its leading term, as one number of 32 bytes."""
+    """Return each byte times the generator without its leading term, as a number of 32 bytes."""
     generator = [1]
     for root in (_alpha(11 * j) for j in range(112, 144)):
         pairs = zip([*generator, 0], [0, *generator], strict=True)
-        generator = [high ^ _times(low, root) for high, low in pairs]
-    return [int.from_bytes(bytes(_times(n, g) for g in generator[1:]), "big") for n in range(256)]
+        generator = [high ^ _multiply(low, root) for high, low in pairs]
+    return [
+        int.from_bytes(bytes(_multiply(n, g) for g in generator[1:]), "big") for n in range(256)
+    ]
 
 
 @functools.cache
 def _to_dual() -> bytes:
-    """Berlekamp's basis: bit k from the top is the trace of the element times alpha^117k."""
+    """Return the conversion to Berlekamp's dual basis.
+
+    Bit k from the top is the trace of the element times alpha^117k.
+    """
     basis = [_alpha(117 * k) for k in range(8)]
     return bytes(
-        sum(_trace(_times(n, b)) << 7 - k for k, b in enumerate(basis)) for n in range(256)
+        sum(_trace(_multiply(n, b)) << 7 - k for k, b in enumerate(basis)) for n in range(256)
     )
 
 
 def reed_solomon(data: bytes, dual_basis: bool = False, interleaving: int = 1) -> bytes:
-    """The data, and then its parity."""
+    """Return the data followed by its parity."""
     if len(data) % interleaving or len(data) > 223 * interleaving:
         raise ValueError(f"{len(data)} bytes do not fit {interleaving} Reed-Solomon codewords")
     written = _to_dual() if dual_basis else bytes(range(256))
@@ -128,7 +134,7 @@ def convolve(bits: Array, convention: str) -> Array:
 
 
 def u482c(data: bytes, flags: int = U482C_RANDOMISED | U482C_REED_SOLOMON) -> bytes:
-    """From the sync word on."""
+    """Return a U482C packet's bytes, starting with the sync word."""
     body = reed_solomon(data) if flags & U482C_REED_SOLOMON else data
     if flags & U482C_RANDOMISED:
         body = randomise(body)
@@ -140,7 +146,7 @@ def u482c(data: bytes, flags: int = U482C_RANDOMISED | U482C_REED_SOLOMON) -> by
 
 
 def ccsds(frames: list[bytes], mode: Mode, lead_bits: int, rng: np.random.Generator) -> Array:
-    """Frames with no gap between them, and random bits before and after."""
+    """Return the bits of frames with no gap between them, and random bits before and after."""
     concatenated = mode.framing == "ccsds-concatenated"
     parts = [rng.integers(2, size=lead_bits // (1 + concatenated))]
     for frame in frames:
@@ -164,9 +170,9 @@ def _gomspace(data: bytes, mode: Mode) -> bytes:
 
 
 def encode(data: bytes, mode: Mode, lead_bits: int, rng: np.random.Generator) -> Array:
-    """A burst's channel bits: about `lead_bits` of preamble, the packet and a short tail.
+    """Return a burst's channel bits: about `lead_bits` of preamble, the packet and a short tail.
 
-    Raises ValueError if the data does not fit the framing.
+    Raise ValueError if the data does not fit the framing.
     """
     if mode.framing.startswith("ax25"):
         bits = hdlc([data], max(lead_bits // 8, 1), TAIL_BITS // 8)

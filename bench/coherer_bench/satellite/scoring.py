@@ -1,4 +1,4 @@
-"""Dire Wolf as the other decoder of satellites, and how any decoder's packets are scored."""
+"""Run Dire Wolf as the peer decoder for satellites, and score any decoder's packets."""
 
 import functools
 import re
@@ -20,7 +20,7 @@ from coherer_node.protocols.truth import Score, Truth
 from coherer_node.satellite.satyaml import read_satellite
 
 OUTPUT = "hex"
-# For each mode that it has: the flags with which it hears most, and the FM receiver's bandwidth.
+# For each mode that Dire Wolf has: its most sensitive flags, and the FM receiver's bandwidth.
 DIRE_WOLF = {
     "fsk9600-ax25": (("-B", "9600", "-P", "+", "-F", "1"), 11e3),
     "afsk1200-ax25": (("-P", "E+", "-F", "1"), 11e3),
@@ -30,12 +30,15 @@ DUMP_LINE = re.compile(r"  ([0-9a-f]{3}): ((?: [0-9a-f]{2}){1,16})")
 
 
 def peers(signal: Signal) -> dict[str, list[str]]:
-    """There is none without a mode, which `contest` knows."""
+    """Return no peers. They depend on the mode, so `contest` chooses them."""
     return {}
 
 
 def contest(recording: Path, signal: Signal, mode: str | None) -> Contest:
-    """Each decoder is told the mode: the one given, or else that in the recording's SatYAML."""
+    """Return the flags and the peers for a comparison in which each decoder is given the mode.
+
+    The mode is `mode`, or else the one in the recording's SatYAML file.
+    """
     description = recording.with_name(f"{recording.name}.yml")
     modes: list[Mode] = []
     if mode:
@@ -54,7 +57,7 @@ def contest(recording: Path, signal: Signal, mode: str | None) -> Contest:
 
 
 def write_fm_audio(signal: Signal, bandwidth_hz: float, recording: Path, target: Path) -> None:
-    """What an FM receiver that is tuned to the recording's centre would give, as a WAV file."""
+    """Write a WAV file of the audio from an FM receiver that is tuned to the recording's centre."""
     channeliser, context = Channeliser(signal, [0.0], RATE_HZ), FILTER_REACH + 1
     held = np.zeros(2 * context, np.complex64)
     with recording.open("rb") as source, wave.open(str(target), "wb") as sound:
@@ -72,12 +75,12 @@ def write_fm_audio(signal: Signal, bandwidth_hz: float, recording: Path, target:
 
 
 def read_message(words: list[str]) -> bytes:
-    """From a line of truth."""
+    """Return the packet in a line of a truth file."""
     return bytes.fromhex(*words)
 
 
 def read_output(text: str) -> list[bytes]:
-    """Lines of hex, or the dumps among what `atest -h` prints."""
+    """Return the packets in lines of hex, or in the dumps that `atest -h` prints."""
     is_dire_wolf, packets = "samples per second" in text, []
     for line in text.split("\n"):
         if not is_dire_wolf:

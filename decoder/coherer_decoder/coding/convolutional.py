@@ -1,7 +1,8 @@
-"""The rate 1/2 convolutional code of constraint length 7, with a soft-output decoder.
+"""Encode and decode the rate 1/2 convolutional code of constraint length 7, with soft output.
 
 The decoder is max-log-MAP: the Viterbi algorithm run forwards and backwards. Its decisions are
-those of the likeliest path, and each has the margin over the likeliest path that differs there.
+those of the likeliest path. Each decision's LLR is that path's margin over the likeliest path that
+differs in that bit.
 """
 
 import functools
@@ -15,41 +16,44 @@ STATES = 1 << MEMORY
 _HALF = STATES // 2
 KNOWN = 1e3  # the prior LLR of a bit that is known to be 1
 _G1, _G2 = 0b1001111, 0b1101101  # with the newest bit lowest
-# Each symbol's polynomial, and whether the symbol is inverted.
+# For each convention, each symbol's polynomial and whether the symbol is inverted.
 CONVENTIONS = {
     "CCSDS": ((_G1, 0), (_G2, 1)),
     "NASA-DSN": ((_G2, 1), (_G1, 0)),
     "CCSDS uninverted": ((_G1, 0), (_G2, 0)),
     "NASA-DSN uninverted": ((_G2, 0), (_G1, 0)),
 }
+# The branch from each state j to state 2j: half the sign of its two symbols, and of its data bit.
+_SIGNS = np.dtype([("first", "f4", _HALF), ("second", "f4", _HALF), ("data", "f4", _HALF)])
 
 
 @functools.cache
 def _outputs(convention: str) -> Array:
-    """The two symbols for each content of the register."""
+    """Return the two symbols for each content of the register."""
     pair = CONVENTIONS[convention]
     return np.array([[(n & g).bit_count() + i & 1 for g, i in pair] for n in range(2 * STATES)])
 
 
 def encode(bits: Array, convention: str) -> Array:
-    """The symbols of all but the first `MEMORY` bits, which fill the register."""
+    """Return the symbols of all but the first `MEMORY` bits, which only fill the register."""
     registers = np.convolve(bits, 1 << np.arange(MEMORY + 1), "valid")
     return np.asarray(_outputs(convention)[registers].ravel())
 
 
 @kernel
-def _best_paths(llr: Array, priors: Array, signs: Array, metrics: Array) -> None:
-    """Give each state, before each bit, the metric of the best path from the start to it.
+def _best_paths(llr: Array, priors: Array, boxed_signs: Array, metrics: Array) -> None:
+    """Give each state, before each bit, the metric of the best path from the start to that state.
 
-    States j and j + 32 lead to 2j and 2j + 1. Both polynomials have their first and last taps,
-    so the four branches have one metric but for its sign.
+    States j and j + 32 lead to 2j and 2j + 1. Both polynomials have their first and last taps, so
+    the metrics of the four branches differ only in sign.
     """
+    signs = boxed_signs[0]
     for k in range(len(priors)):
         before, after = metrics[k], metrics[k + 1]
         first, second, prior, level = llr[2 * k], llr[2 * k + 1], priors[k], before[0]
         for j in range(_HALF):
-            branch = signs[0, j] * first + signs[1, j] * second
-            known = signs[2, j] * prior
+            branch = signs.first[j] * first + signs.second[j] * second
+            known = signs.data[j] * prior
             low, high = before[j] - level, before[j + _HALF] - level
             after[2 * j] = max(low + branch, high - branch) + known
             after[2 * j + 1] = max(low - branch, high + branch) - known
@@ -57,26 +61,31 @@ def _best_paths(llr: Array, priors: Array, signs: Array, metrics: Array) -> None
 
 @functools.cache
 def _signs(convention: str, differential: bool) -> Array:
-    """Half the sign of each symbol, and of the data bit, on the branch from state j to 2j."""
+    """Return the branches' signs, as an array of one record."""
+    first, second = _outputs(convention)[:STATES:2].T
     data = np.arange(_HALF) & differential
-    return np.vstack([_outputs(convention)[:STATES:2].T, data]).astype(np.float32) - np.float32(0.5)
+    return np.array([(first - 0.5, second - 0.5, data - 0.5)], _SIGNS)
 
 
 @kernel
 def _margins(
-    llr: Array, priors: Array, signs: Array, metrics: Array, onward: Array, bits: Array
+    llr: Array, priors: Array, boxed_signs: Array, metrics: Array, onward: Array, bits: Array
 ) -> None:
-    """Go backwards, and compare the best whole paths that have a 1 and a 0 for each bit."""
+    """Run backwards, and set `bits[j, k]` to the best whole path whose bits k - 1 and k spell j.
+
+    The two rows of `onward` take turns to hold each state's best path to the end.
+    """
+    signs = boxed_signs[0]
     for k in range(len(priors) - 1, -1, -1):
         before, after, reached = onward[k & 1], onward[~k & 1], metrics[k + 1]
         first, second, prior, level = llr[2 * k], llr[2 * k + 1], priors[k], after[0]
         for j in range(_HALF):
-            branch = signs[0, j] * first + signs[1, j] * second
-            known = signs[2, j] * prior
+            branch = signs.first[j] * first + signs.second[j] * second
+            known = signs.data[j] * prior
             even, odd = after[2 * j] - level + known, after[2 * j + 1] - level - known
             before[j] = max(even + branch, odd - branch)
             before[j + _HALF] = max(even - branch, odd + branch)
-        for j in range(4):  # by the newest two bits of the state
+        for j in range(4):  # j is the state's newest two bits.
             best = reached[j] + after[j]
             for i in range(1, STATES // 4):
                 best = max(best, reached[4 * i + j] + after[4 * i + j])
@@ -84,13 +93,13 @@ def _margins(
 
 
 def decode(llr: Array, priors: Array, convention: str, differential: bool = False) -> Array:
-    """The LLR of each data bit, from its two symbols' and what is known of it already.
+    """Return each data bit's LLR, from the LLRs of its two symbols and from its prior LLR.
 
-    If `differential`, a data bit is the sum of two successive bits at the encoder's input.
+    If `differential` is true, a data bit is the sum of two successive bits at the encoder's input.
     """
     count, signs = len(priors), _signs(convention, differential)
     if len(llr) != 2 * count:
-        raise ValueError("each bit has two symbols")
+        raise ValueError("there must be two symbols for each prior")
     llr, priors = np.array(llr, np.float32), np.array(priors, np.float32)
     metrics, best = np.empty((count + 1, STATES), np.float32), np.empty((4, count), np.float32)
     metrics[0] = 0

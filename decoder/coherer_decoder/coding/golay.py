@@ -12,12 +12,12 @@ _CHECKS = (0x8ED, 0x1DB, 0x3B5, 0x769, 0xED1, 0xDA3, 0xB47, 0x68F, 0xD1D, 0xA3B,
 
 @functools.cache
 def codewords() -> Array:
-    """A row of bits for each of the 4,096 words."""
+    """Return a row of 24 bits for each of the 4,096 data words."""
     shifts = np.arange(12)[::-1]
     data, checks = (np.array(words)[:, None] >> shifts & 1 for words in (range(4096), _CHECKS))
     return np.hstack([data @ checks.T % 2, data]).astype(np.float32)
 
 
 def costs(llr: Array) -> Array:
-    """For each word, the log of how much less likely it is than the hard decisions."""
+    """Return, for each codeword, the log of how much less likely it is than the hard decisions."""
     return np.asarray(np.maximum(llr, 0).sum() - codewords() @ llr)

@@ -1,7 +1,7 @@
-"""Ordered-statistics decoding (OSD) of a binary linear code with 256 parity checks.
+"""Decode a binary linear code with 256 parity checks by ordered statistics (OSD).
 
-Gaussian elimination solves for the 256 least reliable bits, so errors among them cost nothing.
-The few errors among the rest are found by meeting in the middle, as in Stern's algorithm: two
+Gaussian elimination solves for the 256 least reliable bits, so errors among them cost nothing. The
+few errors among the other bits are found by meeting in the middle, as in Stern's algorithm: two
 guesses of up to three bits each must together explain the most reliable of the solved bits.
 """
 
@@ -12,15 +12,19 @@ import numpy as np
 
 from coherer_core.kernels import Array, kernel
 
-CHECKS, WORDS = 256, 4
-MAX_BITS = 1280  # the least reliable, beyond which errors are too rare to pay for the time
-_SOLVED_BITS_IN_KEY = 18  # more make fewer chance matches, and are more likely to hold an error
-_MAX_WEIGHT = 72  # of the solved bits' errors. A wrong guess gives 128 ± 8.
+CHECKS, WORDS = 256, 4  # A column of the check matrix is packed into four 64-bit words.
+MAX_BITS = 1280  # Beyond this many of the least reliable bits, errors are too rare to pay for.
+_SOLVED_BITS_IN_KEY = 18  # A longer key makes fewer chance matches, and more often holds an error.
+_MAX_WEIGHT = 72  # the most errors in the solved bits. A wrong guess gives 128 ± 8.
 
 
 @kernel
 def _eliminate(columns: Array, pivots: Array) -> None:
-    """Express each column by the first independent ones. `pivots` gets the one for each row."""
+    """Express each column in terms of the first independent columns, by Gaussian elimination.
+
+    `columns` is indexed by word and then by column, so that the inner loop vectorises. `pivots`
+    receives each row's pivot column.
+    """
     w0, w1, w2, w3 = columns[0], columns[1], columns[2], columns[3]
     for c in range(len(w0) - 1):
         row = -1
@@ -45,7 +49,11 @@ def _eliminate(columns: Array, pivots: Array) -> None:
 
 @functools.cache
 def _guesses(reach: int) -> Array:
-    """Three rows of bits' ranks from 1, with 0 for none: one bit anywhere, or more near the top."""
+    """Return the guesses at which bits are wrong, as columns of three ranks.
+
+    Ranks count from 1 for the least reliable bit, and 0 means no bit. A single bit may have any
+    rank. Pairs and triples must have low ranks, within `reach`.
+    """
     low, high = np.triu_indices(reach, 1)
     pairs = np.stack([0 * low, low, high])[:, (low > 0) & (low + high < reach)]
     a, b, c = np.indices((reach // 4,) * 3, np.int16).reshape(3, -1)
@@ -59,7 +67,7 @@ def _weights(words: Array) -> Array:
 
 
 def _match(free: Array, target: Array, rows: Array, guesses: Array) -> Array | None:
-    """The free columns that sum with the target to few ones, and to none in `rows`."""
+    """Return the free columns whose sum with the target has few ones, and none in `rows`."""
 
     def key(columns: Array) -> Array:
         bits = columns[rows >> 6] >> (rows & 63)[:, None] & 1
@@ -69,7 +77,8 @@ def _match(free: Array, target: Array, rows: Array, guesses: Array) -> Array | N
         return np.asarray(np.bitwise_xor.reduce(values.take(chosen), axis=0))
 
     keys, table = sums(key(free), guesses), np.full(1 << len(rows), -1, np.int32)
-    table[keys[::-1]] = np.arange(len(keys))[::-1]  # of two with one key, the simpler stays
+    # Of two guesses with one key, the simpler stays.
+    table[keys[::-1]] = np.arange(len(keys))[::-1]
     partners = table[keys ^ key(target[:, None])]
     matched = np.flatnonzero(partners >= 0)
     both = np.vstack([guesses.take(matched, axis=1), guesses.take(partners[matched], axis=1)])
@@ -81,9 +90,10 @@ def _match(free: Array, target: Array, rows: Array, guesses: Array) -> Array | N
 def error_patterns(
     checks: Array, syndrome: Array, sizes: Array, reach: int, rounds: int
 ) -> Iterator[Array]:
-    """Bits that have the given syndrome, and that are mostly those whose LLRs' sizes are small.
+    """Yield error patterns that have the given syndrome, and that mostly flip unreliable bits.
 
-    `checks` has each bit's syndrome as a row of 32 bytes. The time goes as `rounds` * `reach`².
+    `checks` has each bit's syndrome as a row of 32 bytes, and `sizes` has each bit's |LLR|. The
+    time taken is proportional to `rounds` * `reach`².
     """
     order = np.argsort(sizes)[:MAX_BITS]
     columns = np.vstack([checks[order], syndrome]).view("<i8").T.copy()

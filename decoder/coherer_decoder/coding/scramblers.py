@@ -6,7 +6,7 @@ import numpy as np
 
 from coherer_core.kernels import Array
 
-# Each is the delays of the received bits whose sum is a data bit.
+# Each lists the delays of the received bits whose sum is a data bit.
 DIFFERENTIAL = (0, 1)
 G3RUH = (0, 12, 17)
 
@@ -30,7 +30,7 @@ def derandomise(llr: Array) -> Array:
 
 
 def descramble(llr: Array, delays: Sequence[int]) -> Array:
-    """By the min-sum rule: a sum of bits is as reliable as the least reliable of them."""
+    """Return the data bits' LLRs by the min-sum rule: a sum is as reliable as its weakest bit."""
     reach = max(delays)
     padded = np.concatenate([np.zeros(reach, llr.dtype), llr])
     hard, sizes = padded > 0, np.abs(padded)

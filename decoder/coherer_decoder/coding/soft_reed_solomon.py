@@ -1,9 +1,9 @@
-"""Decode a Reed-Solomon word from soft bits, with a bound on the chance of a wrong answer.
+"""Decode a Reed-Solomon word from soft bits, with a bound on the probability of a wrong answer.
 
 Let q be any distribution over error patterns that is chosen without regard to the syndrome. A
-random word has each syndrome with the chance 2^-256, so the chance that it has a pattern with
-q > 2^-256 / ε is under ε, however the pattern was searched for. The LLRs give such a q at any
-scale, right or wrong, and so does counting the errors outside the erasures.
+random word has each syndrome with a probability of 2^-256. The probability that it has a pattern
+with q > 2^-256 / ε is therefore under ε, however the pattern was searched for. The LLRs give such a
+q at any scale, right or wrong. So does counting the errors outside the erasures.
 """
 
 import functools
@@ -17,18 +17,18 @@ from coherer_core.kernels import Array
 from coherer_decoder.coding import ordered_statistics, reed_solomon
 from coherer_decoder.coding.reed_solomon import FROM_DUAL, LENGTH, PARITY, TO_DUAL
 
-# For each q that is tried, of which a word has under 20. Each tenfold costs about 0.02 dB.
-MAX_CHANCE = 1e-9
-_MAX_SURPRISE = 8 * PARITY * math.log(2) + math.log(MAX_CHANCE)
-# Mean sizes to which the LLRs are scaled, which span those at which a word can be decoded.
+# The ε for each q, of which under 20 are tried on a word. Each tenfold cut costs about 0.02 dB.
+MAX_FALSE_CHANCE = 1e-9
+_MAX_SURPRISAL = 8 * PARITY * math.log(2) + math.log(MAX_FALSE_CHANCE)
+# The LLRs are scaled to each of these mean sizes, which span those at which a word can be decoded.
 _MEAN_SIZES = np.array([[4.0], [6.0], [9.0], [13.0], [20.0]], np.float32)
-_ERASURE_COUNTS = range(0, 25, 2)
-# The reach and rounds of ordered-statistics decoding, which follows where erasures fail.
+_ERASURE_COUNTS = range(0, 25, 2)  # Each two erasures cost the correction of one error.
+# The reach and the rounds of ordered-statistics decoding, which is tried if erasures fail.
 SEARCHES = {"balanced": (100, 1), "max": (400, 3)}
-_MAX_FLIPS = 12  # bits of one event, beyond which it is cut short
-_EVENT_REACH = 20  # bits, over which a descrambler spreads a short event
-# For bits of which nothing is known. Taken for zeros, silence would be the codeword of zeros.
-_TOSSES = np.unpackbits(np.frombuffer(hashlib.shake_128().digest(LENGTH), np.uint8))
+_MAX_FLIPS = 12  # An error event that flips more bits is cut short.
+_EVENT_REACH = 20  # A descrambler spreads a short event over this many bits.
+# A bit whose LLR is 0 takes one of these values. Taken for zeros, silence would be a codeword.
+_RANDOM_BITS = np.unpackbits(np.frombuffer(hashlib.shake_128().digest(LENGTH), np.uint8))
 
 
 class Events(NamedTuple):
@@ -38,32 +38,34 @@ class Events(NamedTuple):
     masks: Array
 
     def between(self, first: int, end: int) -> "Events":
-        """Those that reach a range of bits, numbered from its first."""
+        """Return the events that can reach a range of bits, numbered from its first bit."""
         return Events(*(values[first : end + _EVENT_REACH] for values in self))
 
 
 def _few_enough(length: int, erasures: int, errors: int) -> bool:
+    """Return whether a random word would seldom decode with so few erasures and errors."""
     patterns = math.comb(length - erasures, errors) * 256 ** (erasures + errors)
-    return math.log(patterns) < _MAX_SURPRISE
+    return math.log(patterns) < _MAX_SURPRISAL
 
 
-def _likely_enough(sizes: Array, happened: Array) -> bool:
+def _likely_enough(sizes: Array, pattern_bits: Array) -> bool:
+    """Return whether a random word would seldom have an error pattern that the LLRs fit so well."""
     scaled = _MEAN_SIZES * (sizes / max(sizes.mean(), 1e-20))
-    surprise = np.log1p(np.exp(-np.minimum(scaled, 30))).sum(axis=1)
-    surprise += scaled @ happened
-    return bool(surprise.min() < _MAX_SURPRISE)
+    surprisal = np.log1p(np.exp(-np.minimum(scaled, 30))).sum(axis=1)
+    surprisal += scaled @ pattern_bits
+    return bool(surprisal.min() < _MAX_SURPRISAL)
 
 
 @functools.cache
 def _bit_syndromes(dual_basis: bool) -> Array:
-    """A row for each bit of a word of full length."""
+    """Return the syndrome of each bit of a word of full length, as a row of 32 bytes."""
     bits = np.uint8(128) >> np.arange(8, dtype=np.uint8)
     words = np.repeat((FROM_DUAL[bits] if dual_basis else bits)[:, None], LENGTH, axis=1)
     return reed_solomon.byte_syndromes(words).swapaxes(0, 1).reshape(-1, PARITY)
 
 
 def _flipped_bits(events: Events, bits: int) -> Array:
-    """A column for each event, of the bits that it flips. The number `bits` stands for none."""
+    """Return a column for each event, listing the bits that it flips, padded with `bits`."""
     masks, rows = events.masks.astype(np.uint64), list[Array]()
     while masks.any() and len(rows) < _MAX_FLIPS:
         rest = masks & masks - np.uint64(1)
@@ -76,24 +78,26 @@ def _flipped_bits(events: Events, bits: int) -> Array:
 def _by_ordered_statistics(
     syndrome: Array, bits: int, events: Events, dual_basis: bool, effort: str
 ) -> Array | None:
+    """Return the errors in the word's bytes, or None if no likely set of events explains them."""
     flips = _flipped_bits(events, bits)
     columns = np.pad(_bit_syndromes(dual_basis)[-bits:], ((0, 1), (0, 0))).view(np.uint64)
     checks = np.bitwise_xor.reduce(columns.take(flips, axis=0), axis=0).view(np.uint8)
     search = ordered_statistics.error_patterns(checks, syndrome, events.costs, *SEARCHES[effort])
-    for happened in search:
-        if _likely_enough(events.costs, happened):
+    for pattern_bits in search:
+        if _likely_enough(events.costs, pattern_bits):
             return np.packbits(
-                np.bincount(flips[:, happened > 0].ravel(), minlength=bits)[:bits] & 1
+                np.bincount(flips[:, pattern_bits > 0].ravel(), minlength=bits)[:bits] & 1
             )
     return None
 
 
 def decode(llr: Array, dual_basis: bool, effort: str, events: Events | None = None) -> Array | None:
-    """The codeword's bytes as they were sent, from their bits' LLRs, high bit first.
+    """Return the codeword's bytes as they were sent, or None if it cannot be decoded.
 
-    Without `events`, the bits' errors are taken to be independent.
+    `llr` has each byte's high bit first. Without `events`, the bits' errors are taken to be
+    independent.
     """
-    hard, sizes = np.packbits(np.where(llr == 0, _TOSSES[: len(llr)], llr > 0)), np.abs(llr)
+    hard, sizes = np.packbits(np.where(llr == 0, _RANDOM_BITS[: len(llr)], llr > 0)), np.abs(llr)
     syndrome = reed_solomon.syndromes(FROM_DUAL[hard] if dual_basis else hard)
     if not syndrome.any():
         return hard

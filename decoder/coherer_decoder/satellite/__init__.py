@@ -2,6 +2,7 @@
 
     samples ─ demodulator ─► symbols ─ deframer ─► packets ─ decoder ─► messages
 
-A *packet* is what the satellite sent between a sync word or flag and its check: the field calls it
-a frame, which here is the word for a burst in the queue. One frame may hold many packets.
+A *packet* is the data that a satellite sends between a sync word or flag and its check. Stations
+call that a frame, but in coherer a frame is a burst in the queue. One frame may hold many packets.
+A *span* is a frame's samples.
 """

@@ -1,4 +1,4 @@
-"""Decode batches of satellites' frames, on as many threads as there are to spare."""
+"""Decode batches of satellites' frames, on as many threads as are free."""
 
 import math
 from concurrent.futures import Executor
@@ -18,38 +18,47 @@ from coherer_decoder.satellite import receiver
 from coherer_decoder.satellite.identification.memory import ModeMemory
 from coherer_decoder.satellite.identification.search import search
 from coherer_decoder.satellite.symbols import Reception, Span
-from coherer_dsp.satellite.downlink import MAX_SPAN, RATE_HZ, TAIL, UNKNOWN, Downlink, Mode
+from coherer_dsp.satellite.downlink import (
+    MAX_SPAN_SAMPLES,
+    RATE_HZ,
+    TAIL_SAMPLES,
+    UNKNOWN,
+    Downlink,
+    Mode,
+)
 
 MESSAGE = message_type(
     None, ("offset_hz", "f4"), ("name", "O"), ("mode", "O"), ("frequency_hz", "f8")
 )
-# Two frames that hold the same packet agree on its end within this many symbols. More would only
-# fill the memory of cuts sooner.
+# A packet that ends within this many symbols of a cut is accepted from the frame on either side,
+# since the two may disagree on its end. The second copy is then dropped as a duplicate.
 CUT_SYMBOLS = 8
-REMEMBERED_PACKETS = 8192  # whose other frame may be decoded much later
-REMEMBERED_REPEATS = 16  # of one packet's bytes
-FRAMES_AHEAD = 8  # for each spare thread: more keeps them busier, and wastes more on a new mode
-MAX_TIME = 1 << 62  # of a clock or a capture time, so that a damaged one still fits its column
+REMEMBERED_PACKETS = 8192  # A packet's duplicate may come from the spill, much later.
+REMEMBERED_REPEATS = 16  # A beacon repeats the same bytes, so each packet has several deliveries.
+# The frames that each extra thread decodes ahead. More keep the threads busier, and waste more work
+# when a new mode is found.
+FRAMES_AHEAD = 8
+MAX_TIME = 1 << 62  # A damaged clock or capture time is limited to this, so that it fits an int64.
 
 
 class Job(NamedTuple):
-    """A frame that can be read."""
+    """A frame whose header and downlink are valid."""
 
-    frame: int  # index in the batch
+    frame: int  # its index in the batch
     channel: int
     downlink: Downlink
-    lead: int  # where in the span the owned part starts
-    end: int  # and where it ends
+    lead: int  # the sample of the span at which the owned part starts
+    end: int  # the sample at which the owned part ends
 
 
-class Claim(NamedTuple):
-    """A packet that a frame gave. One across a cut, or of a channel nearby, may also hold it."""
+class Delivery(NamedTuple):
+    """A packet that was delivered. The frame across a cut, or a nearby channel's, may repeat it."""
 
-    frame: tuple[int, int, float]  # its channel, first sample and offset
+    frame: tuple[int, int, float]  # the frame's channel, first sample and offset
     end_sample: float  # in the stream
-    end_s: float  # which tells one run's samples from another's
+    end_s: float  # Sample numbers restart with the DSP stage, and the capture time does not.
 
-    def repeats(self, other: "Claim", margin: float) -> bool:
+    def duplicates(self, other: "Delivery", margin: float) -> bool:
         return (
             self.frame != other.frame
             and abs(self.end_sample - other.end_sample) <= 2 * margin
@@ -58,16 +67,17 @@ class Claim(NamedTuple):
 
 
 def _job(batch: Batch, index: int) -> Job | None:
+    """Return the job for a frame, or None if the frame is damaged, too long or owns no samples."""
     frame = batch.frames[index]
     at, lead, count = (int(frame[name]) for name in ("soft_at", "span_lead", "span_count"))
-    if not lead < count - TAIL or count > MAX_SPAN:
+    if not lead < count - TAIL_SAMPLES or count > MAX_SPAN_SAMPLES:
         return None
     text = batch.soft[at : at + int(frame["soft_count"])].tobytes()
     try:
         downlink = msgspec.json.decode(text, type=Downlink)
     except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError):
         return None
-    return Job(index, int(frame["channel"]), downlink, lead, count - TAIL)
+    return Job(index, int(frame["channel"]), downlink, lead, count - TAIL_SAMPLES)
 
 
 def _span(batch: Batch, index: int) -> Span:
@@ -77,12 +87,15 @@ def _span(batch: Batch, index: int) -> Span:
     return Span(samples, offset_hz if abs(offset_hz) < RATE_HZ / 2 else 0.0)
 
 
-def _bounded(time: float) -> int:
+def _clamp_time(time: float) -> int:
     return max(-MAX_TIME, min(round(time), MAX_TIME))
 
 
 class Decoder:
-    """`executor` runs `threads` - 1 of the threads. Frames carry all that `settings` could say."""
+    """Decodes satellites' frames. It ignores `settings`, since each frame carries its downlink.
+
+    `executor` runs all but one of the `threads`.
+    """
 
     def __init__(
         self,
@@ -93,21 +106,25 @@ class Decoder:
         settings: object = None,
     ) -> None:
         self.effort, self._executor, self._threads = effort, executor, threads
-        self._claims: dict[int, list[Claim]] = {}  # by the hash of the bytes, the latest last
+        # Keyed by the hash of the packet's bytes, with the most recent key last.
+        self._deliveries: dict[int, list[Delivery]] = {}
         self._memory = ModeMemory()
-        self._warm = False
+        self._is_warm = False
 
     def decode(self, batch: Batch) -> Decoded:
-        """A frame with no samples, as a node gives while it starts, loads every kernel."""
-        if not self._warm and not batch.frames["span_count"].all():
-            self._warm = True
+        """Return the batch's messages, in order of capture.
+
+        A starting node passes a frame with no samples, which loads every kernel.
+        """
+        if not self._is_warm and not batch.frames["span_count"].all():
+            self._is_warm = True
             receiver.warm_up(batch.signal.audio)
         jobs = [job for index in range(len(batch)) if (job := _job(batch, index))]
         rows = [
-            self._row(batch.frames[job.frame], job, reception)
+            self._message_fields(batch.frames[job.frame], job, reception)
             for job, receptions in zip(jobs, self._receive(batch, jobs), strict=True)
             for reception in receptions
-            if self._claim(batch.frames[job.frame], job, reception)
+            if self._deliver(batch.frames[job.frame], job, reception)
         ]
         messages = np.zeros(len(rows), MESSAGE)
         for message, row in zip(messages, rows, strict=True):
@@ -117,10 +134,10 @@ class Decoder:
         return Decoded(messages)
 
     def _receive(self, batch: Batch, jobs: list[Job]) -> list[list[Reception]]:
-        """The result is that of one frame after another, whatever the threads and the batches.
+        """Return each frame's packets, exactly as if the frames were decoded one after another.
 
-        Threads work ahead with the modes known so far. Where a frame adds one, which is seldom,
-        the later frames that were searched without it are received again.
+        Threads work ahead with the modes known so far. In the rare case that a frame adds a mode,
+        the later frames that were searched without that mode are decoded again.
         """
         found: list[list[Reception]] = []
         while len(found) < len(jobs):
@@ -156,31 +173,34 @@ class Decoder:
         )  # fmt: skip
         return found
 
-    def _claim(self, frame: Array, job: Job, reception: Reception) -> bool:
-        """Whether the packet is this frame's. One that two frames hold is the first claimant's."""
+    def _deliver(self, frame: Array, job: Job, reception: Reception) -> bool:
+        """Return whether this frame delivers the packet, and if so record the delivery.
+
+        A packet that lies in two frames is delivered by the frame that is decoded first.
+        """
         end, margin = reception.end_sample, CUT_SYMBOLS * RATE_HZ / reception.packet.mode.baud
         if not job.lead - margin <= end < job.end + margin:
             return False
         sample, after = int(frame["sample"]), end - job.lead
         end_s = int(frame["captured_ns"]) / 1e9 + after / RATE_HZ
-        claim = Claim((job.channel, sample, float(frame["offset_hz"])), sample + after, end_s)
+        delivery = Delivery((job.channel, sample, float(frame["offset_hz"])), sample + after, end_s)
         key = hash(reception.packet.data)
-        if any(claim.repeats(other, margin) for other in self._claims.get(key, ())):
+        if any(delivery.duplicates(other, margin) for other in self._deliveries.get(key, ())):
             return False
-        self._claims[key] = [*self._claims.pop(key, ()), claim][-REMEMBERED_REPEATS:]
-        if len(self._claims) > REMEMBERED_PACKETS:
-            del self._claims[next(iter(self._claims))]
+        self._deliveries[key] = [*self._deliveries.pop(key, ()), delivery][-REMEMBERED_REPEATS:]
+        if len(self._deliveries) > REMEMBERED_PACKETS:
+            del self._deliveries[next(iter(self._deliveries))]
         return True
 
     @staticmethod
-    def _row(frame: Array, job: Job, reception: Reception) -> dict[str, object]:
+    def _message_fields(frame: Array, job: Job, reception: Reception) -> dict[str, object]:
         packet, after = reception.packet, reception.first_sample - job.lead
         offset_hz, snr_db = (v if math.isfinite(v) else math.nan for v in reception.quality)
-        name = job.downlink.sender_of(packet.mode)
+        name = job.downlink.satellite_name(packet.mode)
         return {
             "frame": job.frame,
-            "clock": _bounded((int(frame["sample"]) + after) * (CLOCK_HZ / RATE_HZ)),
-            "captured_ns": _bounded(int(frame["captured_ns"]) + round(after * 1e9 / RATE_HZ)),
+            "clock": _clamp_time((int(frame["sample"]) + after) * (CLOCK_HZ / RATE_HZ)),
+            "captured_ns": _clamp_time(int(frame["captured_ns"]) + round(after * 1e9 / RATE_HZ)),
             "snr_db": snr_db,
             "level": frame["level"],
             "target": target_key(name),

@@ -1,4 +1,4 @@
-"""A packet's fields. Each stands alone, so the parser remembers nothing."""
+"""Parse a packet's fields. Each packet stands alone, so the parser keeps no state."""
 
 import math
 from datetime import UTC, datetime, timedelta
@@ -11,10 +11,12 @@ from coherer_dsp.satellite.downlink import Mode
 from coherer_dsp.satellite.mode_names import mode_name
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-EARLIEST_NS = 365 * 86_400 * 10**9  # an earlier time counts from the start of a recording
+# An earlier time is not Unix time, but counts from the start of a recording.
+EARLIEST_NS = 365 * 86_400 * 10**9
 
 
-def _known(value: float) -> float | None:
+def _rounded(value: float) -> float | None:
+    """Return a value rounded to a tenth, or None if it is not finite. Adding 0.0 removes -0.0."""
     return round(float(value), 1) + 0.0 if math.isfinite(value) else None
 
 
@@ -26,7 +28,11 @@ def _time(captured_ns: int) -> str | None:
 
 
 def _headers(data: bytes, mode: str) -> dict[str, Any]:
-    """GomSpace's radios carry CSP, or sometimes AX.25, whose addresses are the stronger check."""
+    """Return the packet's AX.25 or CSP header.
+
+    GomSpace's radios carry CSP, or sometimes AX.25. AX.25 is tried first, since its addresses are
+    the stronger check.
+    """
     if ax25 := ax25_header(data):
         return {"ax25": ax25}
     csp = csp_header(data) if "-ax100" in mode or "-u482c" in mode else None
@@ -35,22 +41,22 @@ def _headers(data: bytes, mode: str) -> dict[str, Any]:
 
 class FieldParser:
     def __init__(self, receiver: tuple[float, float] | None, settings: object = None) -> None:
-        """Neither changes a packet's fields."""
+        """Ignore both arguments, since neither changes a packet's fields."""
 
     def parse(self, messages: Array) -> list[dict[str, Any]]:
         lines = []
         for message, (data, common) in zip(messages, common_fields(messages), strict=True):
             mode = message["mode"]
             mode = mode_name(mode) if isinstance(mode, Mode) else mode
-            own = {
+            fields = {
                 "time": _time(common["captured_ns"]),
                 "satellite": message["name"],
                 "mode": mode,
-                "frequency_hz": _known(message["frequency_hz"]) or None,
-                "offset_hz": _known(message["offset_hz"]),
+                "frequency_hz": _rounded(message["frequency_hz"]) or None,
+                "offset_hz": _rounded(message["offset_hz"]),
             }
-            measured = {name: _known(common[name]) for name in ("snr_db", "level_dbfs")}
-            lines.append(own | common | measured | _headers(data, mode))
+            measured = {name: _rounded(common[name]) for name in ("snr_db", "level_dbfs")}
+            lines.append(fields | common | measured | _headers(data, mode))
         return lines
 
     def observations(self, messages: Array) -> list[Observation]:

@@ -1,4 +1,4 @@
-"""The header at the start of a packet: AX.25's, or that of the CubeSat Space Protocol."""
+"""Parse the header at the start of a packet: AX.25's, or that of the CubeSat Space Protocol."""
 
 import re
 from typing import Any
@@ -20,7 +20,7 @@ CSP_RESERVED = 0xE0
 
 
 def _address(field: bytes) -> str | None:
-    """Six letters, each shifted up by a bit, and then a byte that holds the SSID."""
+    """Return a callsign, from six letters that are shifted up by a bit and a byte with the SSID."""
     letters = bytes(byte >> 1 for byte in field[:-1])
     if any(byte & 1 for byte in field[:-1]) or not CALLSIGN.fullmatch(letters):
         return None
@@ -29,13 +29,13 @@ def _address(field: bytes) -> str | None:
 
 
 def ax25_header(data: bytes) -> dict[str, Any] | None:
-    """None unless the address field is valid, which on many satellites it is not."""
+    """Return the header's fields, or None if the addresses are invalid, as on many satellites."""
     addresses: list[str] = []
     for end in range(ADDRESS_BYTES, len(data), ADDRESS_BYTES)[:MAX_ADDRESSES]:
         if (address := _address(data[end - ADDRESS_BYTES : end])) is None:
             return None
         addresses.append(address)
-        if data[end - 1] & 1 and len(addresses) >= 2:  # the mark of the last address
+        if data[end - 1] & 1 and len(addresses) >= 2:  # This bit marks the last address.
             control = data[end]
             has_pid = (control & 1 == 0 or control & ~POLL == UI) and end + 1 < len(data)
             return {
@@ -49,7 +49,7 @@ def ax25_header(data: bytes) -> dict[str, Any] | None:
 
 
 def csp_header(data: bytes) -> dict[str, Any] | None:
-    """None if a reserved bit is set. The header has no other check."""
+    """Return the header's fields, or None if a reserved bit is set. There is no other check."""
     word = int.from_bytes(data[:CSP_BYTES])
     if len(data) < CSP_BYTES or word & CSP_RESERVED:
         return None

@@ -14,7 +14,8 @@ Demodulate = Callable[[Span, Mode, str], Iterator[Symbols]]
 
 WARM_UP_SAMPLES = 16_384
 
-# By modulation, and whether the span is audio. Each yields its attempts, the likeliest first.
+# Keyed by the modulation, and by whether the span is audio. Each demodulator yields its attempts,
+# the likeliest first.
 DEMODULATORS: dict[tuple[str, bool], Demodulate] = {
     ("fsk", False): fsk.demodulate,
     ("fsk", True): fsk_audio.demodulate,
@@ -35,7 +36,7 @@ def _overlap(a: Reception, b: Reception) -> bool:
 
 
 def distinct(receptions: Iterable[Reception]) -> list[Reception]:
-    """One for each packet on the air, in order. The one that needed least correction stands."""
+    """Return one reception for each packet on the air, in order: the least corrected one."""
     kept: list[Reception] = []
     for reception in sorted(receptions, key=lambda r: r.packet.corrected_bits):
         if not any(_overlap(reception, other) for other in kept):
@@ -44,16 +45,15 @@ def distinct(receptions: Iterable[Reception]) -> list[Reception]:
 
 
 def _by_waveform(modes: Sequence[Mode]) -> Iterable[list[Mode]]:
-    """Modes that differ only in their framing are demodulated once."""
+    """Group the modes that differ only in their framing, so that each is demodulated once."""
     groups: dict[Mode, list[Mode]] = {}
     for mode in modes:
-        waveform = Mode(mode.modulation, mode.baud, "ax25", mode.deviation_hz, mode.af_carrier_hz)
-        groups.setdefault(waveform, []).append(mode)
+        groups.setdefault(mode.waveform, []).append(mode)
     return groups.values()
 
 
 def receive(span: Span, modes: Sequence[Mode], effort: str) -> list[Reception]:
-    """Below `max`, the first attempt that gives a packet is the last."""
+    """Return a span's packets. Below `max`, a waveform's attempts stop at the first success."""
     found: list[Reception] = []
     for group in _by_waveform(modes):
         for symbols in demodulate(span, group[0], effort):
@@ -67,7 +67,7 @@ def receive(span: Span, modes: Sequence[Mode], effort: str) -> list[Reception]:
 
 
 def warm_up(audio: bool) -> None:
-    """Load every kernel. A little noise reaches all those of a demodulator."""
+    """Load every kernel. A little noise reaches all of a demodulator's kernels."""
     deframing.warm_up()
     noise = np.random.default_rng(0).standard_normal(2 * WARM_UP_SAMPLES, np.float32)
     span = Span(noise[:WARM_UP_SAMPLES] if audio else noise.view(np.complex64), 0.0)

@@ -1,4 +1,4 @@
-"""What passes from a demodulator to a deframer, and from there to the decoder."""
+"""The types that pass from a demodulator to a deframer, and from there to the decoder."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,14 +6,14 @@ from typing import NamedTuple
 from coherer_core.kernels import Array
 from coherer_dsp.satellite.downlink import Mode
 
-MIN_SYMBOLS = 64  # in a span, which is less than any packet has
+MIN_SYMBOLS = 64  # A span with fewer symbols holds no packet.
 
 
 class Span(NamedTuple):
     """A frame's samples. They may hold noise, silence and any number of bursts."""
 
     samples: Array  # at RATE_HZ: complex64, or float32 if they are a receiver's audio
-    offset_hz: float  # of the signal in them, as the DSP stage guessed it; 0 for audio
+    offset_hz: float  # the signal's offset, as the DSP stage estimated it; 0 for audio
 
     @property
     def audio(self) -> bool:
@@ -21,32 +21,34 @@ class Span(NamedTuple):
 
 
 class Quality(NamedTuple):
-    """Each is NaN if the samples cannot show it."""
+    """A signal's measurements. Each is NaN if the samples cannot show it."""
 
     offset_hz: float  # of the carrier
     snr_db: float  # Es/N0; for an FM receiver's audio, the SNR of the symbols in it
 
 
 class Symbols(NamedTuple):
-    """Channel symbols in a row, in either polarity.
+    """A run of channel symbols, in either polarity.
 
-    A sequence detector's errors come in groups. So each symbol k also has the likeliest error
-    event that ends there: bit j of its mask flips symbol k - j, and its cost is the log of how
-    much less likely that is. Without memory, each mask is 1 and each cost is |llr|.
+    A sequence detector's errors come in groups. Each symbol k therefore also has the likeliest
+    *error event* that ends there. Bit j of the event's mask flips symbol k - j, and its cost is the
+    log of how much less likely the flipped sequence is. For a detector without memory, each mask is
+    1 and each cost is |llr|.
     """
 
     llr: Array  # float32: ln(P(1) / P(0)), and near 0 where there is no signal
     error_costs: Array  # float32
     error_masks: Array  # uint32
     positions: Array  # float64: where in the span each symbol starts, in samples
-    measure: Callable[[int, int], Quality]  # over the symbols from one index to before another
+    # It measures the symbols from `first` up to `end`.
+    measure: Callable[[int, int], Quality]
 
 
 class Packet(NamedTuple):
     data: bytes
     first: int  # the symbol that starts its sync word or opening flag
     end: int  # the symbol after its check sequence or parity
-    corrected_bits: int  # channel symbols that differ from their hard decisions
+    corrected_bits: int  # the number of channel symbols that differ from their hard decisions
     mode: Mode
 
 

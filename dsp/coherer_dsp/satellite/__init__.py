@@ -1,16 +1,19 @@
-"""The DSP stage for satellites: a channel for each downlink, and a frame for each burst in it.
+"""The DSP stage for satellites makes a channel for each downlink, and a frame for each burst.
 
     survey ─► channeliser ─► spectrogram ─► noise floor ─► burst detector ─► cutting
-                                           ─► first look ─► attribution ─► notch ─► batching
+                                      ─► burst estimate ─► attribution ─► notch ─► batching
 
-The envelope test tells modulation from noise, for the first look and for shedding.
-Time is counted in cells, on a grid that starts with the stream.
+`demodulator` runs these steps. `envelope` tells a modulated carrier from a hump of noise, for the
+burst estimate and for shedding. Time is counted in *cells* of 21 ms, on a grid that starts with
+the stream.
 """
 
 from coherer_dsp.satellite.downlink import RATE_HZ
 
-CELL = 1024  # samples
-BINS = 512  # of a cell's spectrum, from -RATE_HZ / 2 up. A carrier is then narrower than any mode.
+CELL_SAMPLES = 1024
+# The bins of a cell's spectrum, from -RATE_HZ / 2 up. At this resolution a steady carrier is
+# narrower than any mode.
+BINS = 512
 BIN_HZ = RATE_HZ / BINS
-# Independent values in a bin of a cell: CELL / BINS, less what the window loses.
-LOOKS = 1.6
+# The independent spectra that a cell averages: CELL_SAMPLES / BINS, less what the window loses.
+AVERAGES = 1.6

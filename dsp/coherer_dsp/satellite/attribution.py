@@ -1,4 +1,4 @@
-"""Say which satellites a burst may be from, by its frequency and by their orbits."""
+"""Attribute a burst to the satellites that may have sent it, by its frequency and their orbits."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,35 +6,47 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
-from coherer_dsp.satellite.downlink import MAX_OFFSET_HZ, Band, Downlink, joined
-from coherer_dsp.satellite.first_look import Look
+from coherer_dsp.satellite.burst_estimate import BurstEstimate
+from coherer_dsp.satellite.downlink import MAX_OFFSET_HZ, Band, Downlink, merged_downlink
 
 if TYPE_CHECKING:
     from coherer_dsp.satellite.orbits import Orbit
 
-HORIZON_DEG = -3.0  # refraction and a hill let a station hear a little below 0
-# Of a transmitter's crystal and the radio's. More finds worse ones, and tells fewer apart.
+HORIZON_DEG = -3.0  # Refraction, or a station on a hill, allows reception a little below 0.
+# The error of a transmitter's crystal plus the radio's. A larger value finds worse crystals, and
+# tells fewer satellites apart.
 TUNING_ERROR_HZ = 3000.0
-SAME_BURST_HZ = 1500.0  # between two looks that have found one signal
-LEAST_CHANCE = 0.05  # of a look where a satellite is predicted, under which it is not sending
-OVERLAP_HZ = 500.0  # past the middle between two channels, for the error of a first look
+SAME_BURST_HZ = 1500.0  # Two estimates closer than this are taken to be of the same signal.
+# A satellite is taken to be silent if the signal at its predicted frequency has a lower chance of
+# holding a packet. A lower value names weaker bursts, and makes more frames of noise.
+MIN_CHANCE = 0.05
+# A channel searches this far past the midpoint to its neighbour, since an estimate has an error.
+OVERLAP_HZ = 500.0
 
-LookWithin = Callable[[float, float], Look]  # from the lowest offset and the highest
+# Estimates the strongest signal between two offsets.
+Estimator = Callable[[float, float], BurstEstimate]
 
 
-class Sender(NamedTuple):
+class _Source(NamedTuple):
+    """A listed downlink, with its satellite's orbit if that is known."""
+
     downlink: Downlink
     orbit: "Orbit | None"
 
 
-class Claim(NamedTuple):
-    look: Look
-    downlink: Downlink  # as the frame carries it
-    names: tuple[str, ...]  # of the satellites that it may be from
+class Attribution(NamedTuple):
+    """A signal in a burst, and the satellites that may have sent it."""
+
+    estimate: BurstEstimate
+    downlink: Downlink  # as the frame will carry it
+    names: tuple[str, ...]  # the satellites' names
 
 
-def reach_hz(channel: Downlink, channels: Sequence[Downlink]) -> tuple[float, float]:
-    """The offsets that a channel searches. It stops halfway to one that can decode all it can."""
+def search_range_hz(channel: Downlink, channels: Sequence[Downlink]) -> tuple[float, float]:
+    """Return the lowest and the highest offset at which a channel searches for a signal.
+
+    The search stops halfway to any other channel that decodes all of this channel's modes.
+    """
     gaps_hz = [
         other.centre_hz - channel.centre_hz
         for other in channels
@@ -45,76 +57,100 @@ def reach_hz(channel: Downlink, channels: Sequence[Downlink]) -> tuple[float, fl
     return max(low, -MAX_OFFSET_HZ), min(high, MAX_OFFSET_HZ)
 
 
-class Attribution:
+class Attributor:
     def __init__(self, band: Band) -> None:
-        self._senders = [Sender(sender.downlink, None) for sender in band.senders]
-        if band.place and any(sender.elements for sender in band.senders):
-            from coherer_dsp.satellite.orbits import Orbit  # skyfield takes 15 MB
+        self._sources = [_Source(source.downlink, None) for source in band.senders]
+        if band.place and any(source.elements for source in band.senders):
+            # It takes 15 MB to import skyfield.
+            from coherer_dsp.satellite.orbits import Orbit
 
-            self._senders = [
-                Sender(each.downlink, Orbit(each.elements, band.place) if each.elements else None)
+            self._sources = [
+                _Source(each.downlink, Orbit(each.elements, band.place) if each.elements else None)
                 for each in band.senders
             ]
-        self._nearby: dict[Downlink, list[Sender]] = {}
+        self._nearby: dict[Downlink, list[_Source]] = {}
 
-    def _near(self, channel: Downlink) -> list[Sender]:
-        """Those whose Doppler shift can bring them into the channel, in the modes that it has."""
+    def _near(self, channel: Downlink) -> list[_Source]:
+        """Return the downlinks that Doppler can shift into the channel, with the shared modes."""
         if channel not in self._nearby:
             self._nearby[channel] = near = []
-            for downlink, orbit in self._senders:
+            for downlink, orbit in self._sources:
                 modes = tuple(mode for mode in downlink.modes if mode in channel.modes)
                 can_decode = bool(modes) if channel.modes else True
                 if (
                     can_decode
                     and abs(downlink.frequency_hz - channel.centre_hz) < 2 * MAX_OFFSET_HZ
                 ):
-                    near.append(Sender(replace(downlink, modes=modes), orbit))
+                    near.append(_Source(replace(downlink, modes=modes), orbit))
         return self._nearby[channel]
 
-    def claims(
-        self, channel: Downlink, look: LookWithin, reach: tuple[float, float], at_s: float
-    ) -> list[Claim]:
-        """One for each satellite that sends where its orbit says, or else one for the strongest."""
-        near = self._near(channel) if self._senders and channel.frequency_hz else []
-        found: list[tuple[Look, list[Downlink]]] = []
+    def attribute(
+        self, channel: Downlink, estimate: Estimator, range_hz: tuple[float, float], at_s: float
+    ) -> list[Attribution]:
+        """Return an attribution for each signal that lies where an orbit predicts a satellite.
+
+        If there is no such signal, attribute the strongest one by its frequency alone.
+        """
+        near = self._near(channel) if self._sources and channel.frequency_hz else []
+        found: list[tuple[BurstEstimate, list[Downlink]]] = []
         for downlink, orbit in near:
-            if orbit and (seen := self._where_predicted(downlink, orbit, channel, look, at_s)):
-                if not reach[0] <= seen.offset_hz <= reach[1]:
+            if orbit and (
+                signal := self._predicted_signal(downlink, orbit, channel, estimate, at_s)
+            ):
+                if not range_hz[0] <= signal.offset_hz <= range_hz[1]:
                     continue
-                same = [s for at, s in found if abs(at.offset_hz - seen.offset_hz) < SAME_BURST_HZ]
+                same = [
+                    s for at, s in found if abs(at.offset_hz - signal.offset_hz) < SAME_BURST_HZ
+                ]
                 if same:
                     same[0].append(downlink)
                 else:
-                    found.append((seen, [downlink]))
-        unknown = [sender.downlink for sender in near if not sender.orbit]
+                    found.append((signal, [downlink]))
+        without_orbit = [source.downlink for source in near if not source.orbit]
         if found:
-            return [self._claim(channel, seen, sure, unknown) for seen, sure in found]
-        low_hz, high_hz = reach
-        offset_hz = (seen := look(low_hz, high_hz)).offset_hz
+            return [
+                self._attribution(channel, signal, predicted, without_orbit)
+                for signal, predicted in found
+            ]
+        low_hz, high_hz = range_hz
+        offset_hz = (signal := estimate(low_hz, high_hz)).offset_hz
         if -MAX_OFFSET_HZ < low_hz > offset_hz or offset_hz > high_hz < MAX_OFFSET_HZ:
-            return []  # it is the next channel's
-        return [self._claim(channel, seen, [], [sender.downlink for sender in near])]
+            return []  # The signal belongs to the neighbouring channel.
+        return [self._attribution(channel, signal, [], [source.downlink for source in near])]
 
     @staticmethod
-    def _where_predicted(
-        downlink: Downlink, orbit: "Orbit", channel: Downlink, look: LookWithin, at_s: float
-    ) -> Look | None:
+    def _predicted_signal(
+        downlink: Downlink, orbit: "Orbit", channel: Downlink, estimate: Estimator, at_s: float
+    ) -> BurstEstimate | None:
+        """Return the signal at the satellite's predicted frequency, or None if there is none."""
         orbit.warn_if_stale(at_s)
-        elevation_deg, _, shift = orbit.at(at_s)
-        offset_hz = downlink.frequency_hz * (1 + shift) - channel.centre_hz
+        elevation_deg, _, doppler_share = orbit.at(at_s)
+        offset_hz = downlink.frequency_hz * (1 + doppler_share) - channel.centre_hz
         if not (elevation_deg > HORIZON_DEG and abs(offset_hz) < MAX_OFFSET_HZ + TUNING_ERROR_HZ):
             return None
-        seen = look(offset_hz - TUNING_ERROR_HZ, offset_hz + TUNING_ERROR_HZ)
-        is_there = seen.chance > LEAST_CHANCE and abs(seen.offset_hz - offset_hz) < TUNING_ERROR_HZ
-        return seen if is_there else None
+        signal = estimate(offset_hz - TUNING_ERROR_HZ, offset_hz + TUNING_ERROR_HZ)
+        is_there = (
+            signal.chance > MIN_CHANCE and abs(signal.offset_hz - offset_hz) < TUNING_ERROR_HZ
+        )
+        return signal if is_there else None
 
     @staticmethod
-    def _claim(channel: Downlink, look: Look, sure: list[Downlink], maybe: list[Downlink]) -> Claim:
-        heard_hz = channel.centre_hz + look.offset_hz
-        senders = sure + [d for d in maybe if abs(d.frequency_hz - heard_hz) <= MAX_OFFSET_HZ]
-        if not senders:
-            return Claim(look, channel, channel.senders)
-        both = joined(senders)
-        frequency_hz = both.frequency_hz or channel.frequency_hz
-        both = replace(both, frequency_hz=frequency_hz, tuned_hz=channel.centre_hz - frequency_hz)
-        return Claim(look, both, tuple(dict.fromkeys(sender.name for sender in senders)))
+    def _attribution(
+        channel: Downlink,
+        estimate: BurstEstimate,
+        predicted: list[Downlink],
+        possible: list[Downlink],
+    ) -> Attribution:
+        """Name the `predicted` downlinks, and those `possible` ones that are near the signal."""
+        signal_hz = channel.centre_hz + estimate.offset_hz
+        downlinks = predicted + [
+            d for d in possible if abs(d.frequency_hz - signal_hz) <= MAX_OFFSET_HZ
+        ]
+        if not downlinks:
+            return Attribution(estimate, channel, channel.mode_satellites)
+        merged = merged_downlink(downlinks)
+        frequency_hz = merged.frequency_hz or channel.frequency_hz
+        merged = replace(
+            merged, frequency_hz=frequency_hz, tuned_hz=channel.centre_hz - frequency_hz
+        )
+        return Attribution(estimate, merged, tuple(dict.fromkeys(d.name for d in downlinks)))

@@ -1,8 +1,8 @@
 """Detect bursts by their energy, in bands of each mode's width at every offset.
 
-Each band runs Page's CUSUM test: it adds up the cells' log-likelihood ratios of signal to noise,
-never going below 0. So a strong burst is found at once and a weak one after a while, and either
-began where the sum last left 0.
+Each band runs Page's CUSUM test, which sums the cells' log-likelihood ratios of signal to noise and
+never goes below 0. A strong burst is therefore detected at once, and a weak one after a while.
+Either is taken to have begun where the sum last left 0.
 """
 
 import math
@@ -11,51 +11,64 @@ from collections.abc import Sequence
 import numpy as np
 
 from coherer_core.kernels import Array, Record, kernel
-from coherer_dsp.satellite import BIN_HZ, BINS, LOOKS
+from coherer_dsp.satellite import AVERAGES, BIN_HZ, BINS
 from coherer_dsp.satellite.carriers import CARRIER, LINES, MAX_CARRIERS, blank_carriers
 from coherer_dsp.satellite.downlink import MAX_OFFSET_HZ
-from coherer_dsp.satellite.noise_floor import FLOOR, GROUP, GROUPS, MEMORY_CELLS, average, open_mean
+from coherer_dsp.satellite.noise_floor import (
+    FLOOR,
+    GROUP_BINS,
+    GROUPS,
+    MEMORY_CELLS,
+    update_level,
+    update_mean,
+)
 from coherer_dsp.satellite.occupancy import Occupancy
 
-THRESHOLD = 18.0  # nats. Each one less gives e times as many frames of noise.
-# The signal that a band is tuned for, as a share of its noise. It detects down to about half that.
-MIN_EXCESS = 0.4  # less hears more, and takes a ripple in the passband for a signal
-EXCESS_SIGMAS = 3.0  # of a cell's noise, which keeps a narrow band clear of faint carriers
-PLACES_PER_WIDTH = 4
-MAX_RISE_CELLS = 48  # that a burst is traced back
+THRESHOLD_NATS = 18.0  # One nat less gives e times as many frames of noise.
+# A band's test is tuned for this ratio of signal to noise power, and detects down to about half of
+# it. A lower value finds weaker bursts, and mistakes ripple in the passband for a signal.
+MIN_EXCESS = 0.4
+# A narrow band needs this many standard deviations of a cell's noise, to ignore faint carriers.
+EXCESS_SIGMAS = 3.0
+BANDS_PER_WIDTH = 4  # More bands lose less of a signal that lies between two, and cost more CPU.
+MAX_RISE_CELLS = 48  # A burst's start is traced this far back, so these cells' samples are kept.
 
-# Through the window's side lobes: of a group into those near it, and of the peak into any bin.
+# The window's side lobes leak power from a group into its neighbours, and from the peak into every
+# bin. The floor is held above both shares, so that leakage is not detected as a burst.
 NEAR_GROUPS, NEAR_LEAKAGE, FAR_LEAKAGE = 2, 2e-5, 3e-9
-TINY = 1e-30
-OPENING_CELLS = 4  # between updates of a settled floor
+TINY = 1e-30  # A cell with no more power than this is digital silence.
+OPENING_CELLS = 4  # A settled floor is recomputed only this often, which saves CPU.
 
-QUIET = 0
-# What is kept of a cell: its power over the floor without carriers, and what the tests said.
+QUIET = 0  # The `burst_cells` of a cell in which no burst is detected.
+# A reading is all that the later steps need of a cell's spectrum.
 READING = np.dtype(
     [
-        ("ratios", "f4", BINS),
+        ("ratios", "f4", BINS),  # each bin's power over the floor, with the carriers blanked
         ("floor", "f4", GROUPS),
-        ("age", "i4"),
-        ("nats", "f4"),  # of evidence that it is modulated, or 0 if its envelope was not tested
+        ("burst_cells", "i4"),  # the newly detected cells of a burst, up to and with this one
+        ("modulation_nats", "f4"),  # the envelope test's evidence, or 0 if it was not run
         ("carriers", CARRIER, MAX_CARRIERS),
     ],
     align=True,
 )
+# The CUSUM test of one band. A cell's log-likelihood ratio is slope * power - cost.
 TEST = np.dtype(
     [
-        *((name, "i8") for name in ("low", "high")),  # the band's bins
-        *((name, "f8") for name in ("slope", "cost")),  # of its log-likelihood ratio
+        ("low", "i8"),  # the band's first bin
+        ("high", "i8"),  # the bin after its last
+        ("slope", "f8"),
+        ("cost", "f8"),
         ("sum", "f8"),
-        ("rise", "f8"),  # the same, but from 0 after each detection
-        ("age", "i8"),  # of the rise, in cells
+        ("rise", "f8"),  # the same sum, but restarted from 0 after each detection
+        ("rise_cells", "i8"),  # the cells since `rise` left 0
     ]
 )
 CHANNEL = np.dtype(
     [
         ("first_test", "i8"),
         ("end_test", "i8"),
-        ("opening", "i8"),  # in groups
-        ("age", "i8"),  # of the last cell
+        ("opening", "i8"),  # the width of the floor's morphological opening, in groups
+        ("burst_cells", "i8"),  # from the latest cell's reading
     ],
     align=True,
 )
@@ -63,66 +76,79 @@ CHANNEL = np.dtype(
 
 @kernel
 def whiten(spectrum: Array, peak: float, floor: Record, reading: Record) -> None:
+    """Divide a cell's spectrum by the noise floor, or by the window's leakage if that is higher."""
     for g in range(GROUPS):
         level = max(floor.level[g], FAR_LEAKAGE * peak, TINY)
         for near in range(max(g - NEAR_GROUPS, 0), min(g + NEAR_GROUPS + 1, GROUPS)):
             level = max(level, NEAR_LEAKAGE * floor.newest[near])
         reading.floor[g] = level
-        for k in range(g * GROUP, (g + 1) * GROUP):
+        for k in range(g * GROUP_BINS, (g + 1) * GROUP_BINS):
             reading.ratios[k] = spectrum[k] / reading.floor[g]
 
 
 @kernel
-def run_tests(ratios: Array, tests: Array, running: Array) -> int:
-    """How many cells of a burst this one shows, itself included, or QUIET."""
-    running[0], age = 0, QUIET
+def run_tests(ratios: Array, tests: Array, cumulative: Array) -> int:
+    """Advance each band's test by a cell, and return the cell's `burst_cells`."""
+    cumulative[0], burst_cells = 0, QUIET
     for k in range(BINS):
-        running[k + 1] = running[k] + ratios[k]
+        cumulative[k + 1] = cumulative[k] + ratios[k]
     for n in range(len(tests)):
         test = tests[n]
-        evidence = test.slope * (running[test.high] - running[test.low]) - test.cost
-        test.age = min(test.age + 1, MAX_RISE_CELLS) if test.rise > 0 else 1
+        evidence = test.slope * (cumulative[test.high] - cumulative[test.low]) - test.cost
+        test.rise_cells = min(test.rise_cells + 1, MAX_RISE_CELLS) if test.rise > 0 else 1
         test.sum, test.rise = max(test.sum + evidence, 0), max(test.rise + evidence, 0)
-        if test.sum >= THRESHOLD:
-            age, test.sum, test.rise = max(age, test.age), THRESHOLD, 0
-    return age
+        if test.sum >= THRESHOLD_NATS:
+            burst_cells, test.sum, test.rise = max(burst_cells, test.rise_cells), THRESHOLD_NATS, 0
+    return burst_cells
 
 
 @kernel
 def read_cells(
     spectra: Array, peaks: Array, channels: Array, floors: Array, lines: Array, tests: Array,
-    running: Array, readings: Array,
+    cumulative: Array, readings: Array,
 ) -> None:  # fmt: skip
+    """Fill `readings` from `spectra`. Both are indexed by channel and then by cell."""
     for c in range(len(channels)):
         channel, floor = channels[c], floors[c]
         for n in range(spectra.shape[1]):
             reading = readings[c, n]
             if peaks[c, n] > TINY:
-                average(spectra[c, n], floor)
+                update_mean(spectra[c, n], floor)
                 if floor.cells <= MEMORY_CELLS or floor.cells % OPENING_CELLS == 0:
-                    open_mean(channel.opening, floor)
+                    update_level(channel.opening, floor)
             whiten(spectra[c, n], peaks[c, n], floor, reading)
             if peaks[c, n] > TINY:
-                blank_carriers(reading.ratios, channel.age != QUIET, lines[c], reading.carriers)
-            own = tests[channel.first_test : channel.end_test]
-            reading.age = channel.age = run_tests(reading.ratios, own, running)
+                blank_carriers(
+                    reading.ratios, channel.burst_cells != QUIET, lines[c], reading.carriers
+                )
+            channel_tests = tests[channel.first_test : channel.end_test]
+            reading.burst_cells = channel.burst_cells = run_tests(
+                reading.ratios, channel_tests, cumulative
+            )
 
 
 def _tests(width_hz: float) -> Array:
-    """For noise power x in n looks, the log-likelihood ratio is n (x e / (1 + e) - ln(1 + e))."""
+    """Make the tests for bands of one width, at all the offsets that a downlink can have.
+
+    For a power x averaged over n values, and a signal that adds a share e of the noise, the
+    log-likelihood ratio is n (x e / (1 + e) - ln(1 + e)).
+    """
     bins = min(round(width_hz / BIN_HZ), BINS)
-    excess = max(MIN_EXCESS, EXCESS_SIGMAS / math.sqrt(LOOKS * bins))
-    places = math.ceil(MAX_OFFSET_HZ / width_hz * PLACES_PER_WIDTH)
-    centres = BINS / 2 + np.linspace(-1, 1, 2 * places + 1) * MAX_OFFSET_HZ / BIN_HZ
+    excess = max(MIN_EXCESS, EXCESS_SIGMAS / math.sqrt(AVERAGES * bins))
+    bands_per_side = math.ceil(MAX_OFFSET_HZ / width_hz * BANDS_PER_WIDTH)
+    centres = BINS / 2 + np.linspace(-1, 1, 2 * bands_per_side + 1) * MAX_OFFSET_HZ / BIN_HZ
     tests = np.zeros(len(centres), TEST)
     tests["low"] = np.clip(np.rint(centres - bins / 2), 0, BINS - bins)
     tests["high"] = tests["low"] + bins
-    tests["slope"], tests["cost"] = LOOKS * excess / (1 + excess), LOOKS * bins * math.log1p(excess)
+    tests["slope"], tests["cost"] = (
+        AVERAGES * excess / (1 + excess),
+        AVERAGES * bins * math.log1p(excess),
+    )
     return tests
 
 
 class BurstDetector:
-    """For all the channels at once. Threads may read different channels at the same time."""
+    """The burst detector of all channels. Threads may read different channels at the same time."""
 
     def __init__(self, passband_hz: float) -> None:
         self._passband_hz = passband_hz
@@ -130,34 +156,36 @@ class BurstDetector:
         self._floors, self._lines = np.zeros(0, FLOOR), np.zeros(0, LINES)
 
     def add(self, modes: Sequence[Occupancy]) -> None:
-        """Another channel, with the occupancies of its modes."""
+        """Add a channel whose modes have these occupancies."""
         first = len(self._tests)
         widths_hz = sorted({mode.core_hz for mode in modes})
         self._tests = np.concatenate([self._tests, *map(_tests, widths_hz)])
         widest_hz = min(max(mode.whole_hz for mode in modes), self._passband_hz)
-        opening = min(math.ceil(widest_hz / BIN_HZ / GROUP) + 1, GROUPS)
+        opening = min(math.ceil(widest_hz / BIN_HZ / GROUP_BINS) + 1, GROUPS)
         channel = np.array([(first, len(self._tests), opening, QUIET)], CHANNEL)
         self._channels = np.append(self._channels, channel)
         self._floors = np.append(self._floors, np.zeros(1, FLOOR))
         self._lines = np.append(self._lines, np.zeros(1, LINES))
 
-    def forget(self, number: int) -> None:
-        """The channel has been tuned elsewhere."""
+    def reset(self, number: int) -> None:
+        """Clear a channel's state, after the channel has been tuned to another frequency."""
         self._floors[number], self._lines[number] = np.zeros((), FLOOR), np.zeros((), LINES)
-        own = self._tests[self._channels["first_test"][number] : self._channels["end_test"][number]]
-        own["sum"] = own["rise"] = 0
+        channel_tests = self._tests[
+            self._channels["first_test"][number] : self._channels["end_test"][number]
+        ]
+        channel_tests["sum"] = channel_tests["rise"] = 0
 
     def resume(self) -> None:
-        """After a break in the samples. The floor is likely to be the same."""
+        """Restart the tests after a break in the samples. The floor is kept."""
         self._tests["sum"] = self._tests["rise"] = 0
 
     def rise_cells(self) -> list[int]:
-        """For each channel, how many cells back a burst that is yet to be detected can start."""
-        ages = np.where(self._tests["rise"] > 0, self._tests["age"], 0)
+        """Return, for each channel, how many cells ago a burst not yet detected can have begun."""
+        ages = np.where(self._tests["rise"] > 0, self._tests["rise_cells"], 0)
         return list(np.maximum.reduceat(ages, self._channels["first_test"]).tolist())
 
     def read(self, spectra: Array, chosen: slice) -> Array:
-        """A READING for each cell of the chosen channels."""
+        """Return a READING for each cell of the chosen channels."""
         readings, peaks = np.zeros(spectra.shape[:2], READING), spectra.max(axis=2)
         states = self._channels[chosen], self._floors[chosen], self._lines[chosen]
         read_cells(spectra, peaks, *states, self._tests, np.zeros(BINS + 1), readings)

@@ -1,7 +1,7 @@
-"""Find steady carriers and the DC spike, and keep them from the burst detector.
+"""Find steady carriers and the DC spike, and blank them before the burst detector sees them.
 
-A preamble, or a run of equal bytes, is also a few narrow lines. So a line is taken for a carrier
-only once it has outlasted a packet, or if it was there from the start.
+A preamble, or a run of equal bytes, also shows as a few narrow spectral lines. A line is therefore
+taken for a carrier only once it has outlasted a packet, or if it was there from the start.
 """
 
 import numpy as np
@@ -9,36 +9,42 @@ import numpy as np
 from coherer_core.kernels import Array, Record, kernel
 from coherer_dsp.satellite import BINS
 
-RECENT_CELLS = 8  # in which a line is looked for. More finds fainter ones, and smears a drift.
-LOBE_BINS = 2  # on each side of its peak
-SIDE_BINS = 3  # beyond those, that show what lies under it
-STRONG = 50.0  # times the floor, above which the lobe shows a bin wider, and again at its square
-REACH = LOBE_BINS + 2 + SIDE_BINS
-# A line stands above its sides by the noise, and by this many times the signal in them.
+RECENT_CELLS = 8  # Averaging more cells finds fainter lines, and smears a line that drifts.
+LOBE_BINS = 2  # The window's main lobe reaches this far to each side of a line's peak.
+SIDE_BINS = 3  # These bins beyond the lobe, on each side, show the spectrum under the line.
+# Above this ratio to the floor the lobe shows one bin wider, and above its square two bins wider.
+STRONG_RATIO = 50.0
+EDGE_BINS = LOBE_BINS + 2 + SIDE_BINS  # A line nearer to the spectrum's edge has no room for sides.
+# A line must exceed its higher side by the noise floor, plus this many times the signal there. A
+# lower value blanks more carriers inside a signal, and more of the signal's own peaks.
 CONTRAST = 4.0
-SIDE_NOISE = 1.3  # of the floor, which the higher side often reaches with no signal
-LOPSIDED = 2.0  # of the sides' mean to the lower one, beyond which the other has a carrier too
-ABSENT = 1.4  # of the floor, under which a bin holds no line
-STEADY_CELLS = 140  # 3 s: the longest AX.25 packet at 1,200 baud
-HOLD_CELLS = 24  # for which a carrier may fade, and still be known
-MAX_CARRIERS = 4  # that are named in a cell
+SIDE_NOISE_RATIO = 1.3  # With no signal, the higher side often reaches this ratio to the floor.
+# If the two sides' mean is over this many times the lower side, the higher side has a carrier too.
+MAX_SIDE_RATIO = 2.0
+ABSENT_RATIO = 1.4  # A bin under this ratio to the floor holds no line.
+STEADY_CELLS = 140  # This is 3 s, the length of the longest AX.25 packet at 1,200 baud.
+HOLD_CELLS = 24  # A carrier may fade for this long, and is still recognised when it returns.
+MAX_CARRIERS = 4  # A reading lists this many carriers. Notching each costs an FFT for each frame.
 
-CARRIER = np.dtype([("bin", "i4"), ("ratio", "f4")])  # to the floor, between bursts; 0 for none
+# `ratio` is the carrier's power over the floor between bursts. It is 0 in an unused entry.
+CARRIER = np.dtype([("bin", "i4"), ("ratio", "f4")])
+# The state of one channel's search for lines. Its spectra are ratios to the floor.
 LINES = np.dtype(
     [
         ("cells", "i8"),
-        ("calm", "i8"),  # cells since the last burst
+        ("quiet_cells", "i8"),  # since the last burst
         ("recent", "f4", (RECENT_CELLS, BINS)),
-        ("mean", "f4", BINS),
+        ("mean", "f4", BINS),  # of the recent spectra
         ("ages", "i4", BINS),  # in cells, at each line's peak
-        ("quiet", "f4", BINS),  # the mean, as it last was between bursts
+        ("quiet_mean", "f4", BINS),  # the mean, as it last was between bursts
     ],
     align=True,
 )
 
 
 @kernel
-def remember(ratios: Array, lines: Record) -> None:
+def update_mean(ratios: Array, lines: Record) -> None:
+    """Add a cell's spectrum to the recent ones, and recompute their mean."""
     newest, mean = lines.recent[lines.cells % RECENT_CELLS], lines.mean
     for k in range(BINS):
         newest[k], mean[k] = ratios[k], 0
@@ -53,18 +59,19 @@ def remember(ratios: Array, lines: Record) -> None:
 
 @kernel
 def is_line(mean: Array, k: int) -> bool:
+    """Return whether bin `k` is a peak that stands clear of the spectrum on both sides."""
     if mean[k] < mean[k - 1] or mean[k] <= mean[k + 1]:
         return False
     below = above = 0.0
     for step in range(LOBE_BINS + 1, LOBE_BINS + SIDE_BINS + 1):
         below, above = below + mean[k - step], above + mean[k + step]
     side = max(below, above) / SIDE_BINS
-    return bool(mean[k] - side > 1 + CONTRAST * max(side - SIDE_NOISE, 0))
+    return bool(mean[k] - side > 1 + CONTRAST * max(side - SIDE_NOISE_RATIO, 0))
 
 
 @kernel
-def _name(k: int, ratio: float, carriers: Array) -> None:
-    """It takes the place of the weakest, if that is weaker."""
+def _list_carrier(k: int, ratio: float, carriers: Array) -> None:
+    """Put a carrier in the place of the weakest listed carrier, if it is stronger."""
     weakest = carriers[0]
     for n in range(1, MAX_CARRIERS):
         if carriers[n].ratio < weakest.ratio:
@@ -75,18 +82,21 @@ def _name(k: int, ratio: float, carriers: Array) -> None:
 
 @kernel
 def blank_carriers(ratios: Array, is_busy: bool, lines: Record, carriers: Array) -> None:
-    """Replace each carrier by what lies beside it. One that a burst hides is not forgotten."""
-    remember(ratios, lines)
+    """Replace each carrier's bins by the level beside them, and list the strongest carriers.
+
+    A carrier keeps its age while a burst hides it.
+    """
+    update_mean(ratios, lines)
     mean, ages, oldest = lines.mean, lines.ages, STEADY_CELLS + HOLD_CELLS
     for n in range(MAX_CARRIERS):
         carriers[n].ratio = 0
-    lines.calm = 0 if is_busy else lines.calm + 1
-    for k in range(BINS if lines.calm >= RECENT_CELLS else 0):
-        lines.quiet[k] = mean[k]
-    for k in range(REACH, BINS - REACH):
+    lines.quiet_cells = 0 if is_busy else lines.quiet_cells + 1
+    for k in range(BINS if lines.quiet_cells >= RECENT_CELLS else 0):
+        lines.quiet_mean[k] = mean[k]
+    for k in range(EDGE_BINS, BINS - EDGE_BINS):
         if lines.cells <= RECENT_CELLS:
             ages[k] = oldest if is_line(mean, k) else 0
-        elif mean[k] < ABSENT:
+        elif mean[k] < ABSENT_RATIO:
             ages[k] = 0
         elif is_line(mean, k):
             ages[k] = min(max(ages[k - 1], ages[k], ages[k + 1]) + 1, oldest)
@@ -94,10 +104,14 @@ def blank_carriers(ratios: Array, is_busy: bool, lines: Record, carriers: Array)
         elif ages[k] > 0 and not is_busy:
             ages[k] -= 1
         if ages[k] >= STEADY_CELLS:
-            _name(k, lines.quiet[k], carriers)
-            lobe, below, above = LOBE_BINS + (mean[k] > STRONG) + (mean[k] > STRONG**2), 0.0, 0.0
+            _list_carrier(k, lines.quiet_mean[k], carriers)
+            lobe, below, above = (
+                LOBE_BINS + (mean[k] > STRONG_RATIO) + (mean[k] > STRONG_RATIO**2),
+                0.0,
+                0.0,
+            )
             for step in range(lobe + 1, lobe + SIDE_BINS + 1):
                 below, above = below + ratios[k - step], above + ratios[k + step]
-            beside = min((below + above) / 2, LOPSIDED * min(below, above))
+            beside = min((below + above) / 2, MAX_SIDE_RATIO * min(below, above))
             for n in range(k - lobe, k + lobe + 1):
                 ratios[n] = beside / SIDE_BINS

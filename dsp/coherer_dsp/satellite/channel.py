@@ -1,4 +1,4 @@
-"""One channel's recent samples and readings, and the frames that are made of them."""
+"""Keep one channel's recent samples and readings, and make frames of them."""
 
 import functools
 import math
@@ -7,43 +7,47 @@ from typing import NamedTuple
 import numpy as np
 
 from coherer_core.kernels import Array
-from coherer_dsp.satellite import CELL
-from coherer_dsp.satellite.attribution import Attribution, Claim
+from coherer_dsp.satellite import CELL_SAMPLES
+from coherer_dsp.satellite.attribution import Attribution, Attributor
 from coherer_dsp.satellite.burst_detector import READING
-from coherer_dsp.satellite.cutting import TAIL_CELLS, Cut, Cutter
-from coherer_dsp.satellite.downlink import MAX_OFFSET_HZ, TAIL, Downlink
-from coherer_dsp.satellite.first_look import (
+from coherer_dsp.satellite.burst_estimate import (
     NOISE_NATS,
-    look_at_sound,
-    look_at_spectra,
-    sound_decimation,
-    strength,
+    audio_decimation,
+    estimate_from_audio,
+    estimate_from_spectra,
+    snr_margin,
 )
+from coherer_dsp.satellite.burst_sums import BurstSums
+from coherer_dsp.satellite.cutting import TAIL_CELLS, Cut, Cutter
+from coherer_dsp.satellite.downlink import MAX_OFFSET_HZ, TAIL_SAMPLES, Downlink
 from coherer_dsp.satellite.history import History
 from coherer_dsp.satellite.notch import notch
 from coherer_dsp.satellite.occupancy import occupancies
-from coherer_dsp.satellite.shedding import INCUMBENCY, burst_promise
-from coherer_dsp.satellite.tally import Tally
+from coherer_dsp.satellite.shedding import HYSTERESIS, burst_priority
 
-CELL_BYTES = CELL * np.dtype(np.complex64).itemsize
+CELL_BYTES = CELL_SAMPLES * np.dtype(np.complex64).itemsize
+# With less evidence of modulation than this, a channel may be given to another signal. That loses
+# more than a low chance does, so it needs twice the evidence of noise.
+ONLY_NOISE_NATS = 2 * NOISE_NATS
 
 
-class Found(NamedTuple):
+class PendingFrame(NamedTuple):
     """A frame whose span has not been copied out of its channel's samples yet."""
 
     cut: Cut
     channel: int
-    claim: Claim
-    samples: History | None  # None if the channel was shed
-    readings: Array  # of its last cell, which name the carriers to notch. Audio has none.
+    attribution: Attribution
+    samples: History | None  # It is None if the channel was shed.
+    readings: Array  # The last cell's reading lists the carriers to notch. Audio has none.
 
     @property
     def span_count(self) -> int:
-        return (self.cut.end - self.cut.first) * CELL + TAIL if self.samples else 0
+        return (self.cut.end - self.cut.first) * CELL_SAMPLES + TAIL_SAMPLES if self.samples else 0
 
     def write_span(self, zeros: Array) -> None:
+        """Copy the frame's samples into an array of zeros, and notch the carriers out."""
         if self.samples:
-            self.samples.read_into(self.cut.first * CELL, zeros)
+            self.samples.read_into(self.cut.first * CELL_SAMPLES, zeros)
             for reading in self.readings:
                 notch(zeros, reading)
 
@@ -52,80 +56,87 @@ class Channel:
     def __init__(self, number: int, downlink: Downlink, audio: bool) -> None:
         self.downlink, self._number, self._audio = downlink, number, audio
         self.modes, self.cutter = occupancies(downlink), Cutter(downlink.modes)
-        self.reach_hz = -MAX_OFFSET_HZ, MAX_OFFSET_HZ
+        self.search_range_hz = -MAX_OFFSET_HZ, MAX_OFFSET_HZ
         self.samples, self.readings = History(np.complex64), History(READING)
-        self._tally, self._last_tally = Tally(), Tally()  # of the open frame, and the one before
-        self._tallied_to = self._needed_from = 0
-        self._kept_from = -math.inf  # the cell since which no sample has been shed
+        # The sums of the open frame, and those of the frame before it.
+        self._sums, self._last_sums = BurstSums(), BurstSums()
+        self._summed_to = self._needed_from = 0
+        self._kept_from = -math.inf  # No sample has been shed since this cell.
 
     def resume(self, cell: int) -> None:
-        """The samples go on from within this cell, after a break or on another frequency."""
+        """Continue from within `cell`, after a break in the samples or a change of frequency."""
         self.cutter.resume(cell)
-        self._last_tally = Tally()
+        self._last_sums = BurstSums()
         self._needed_from = self.cutter.needed_from(cell, 0)
 
     def forget(self, cell: int, rise_cells: int) -> None:
-        """Let go of all that no frame can need, when `cell` is the next to be read."""
+        """Drop the samples and readings that no frame can need. `cell` is the next to be read."""
         self._needed_from = self.cutter.needed_from(cell, rise_cells)
-        self.samples.forget(max(self._needed_from, min(self._kept_from, cell)) * CELL)
+        self.samples.forget(max(self._needed_from, min(self._kept_from, cell)) * CELL_SAMPLES)
         if self.cutter.is_open:
-            self._tally_up(self.cutter.owned_to, cell - TAIL_CELLS)
+            self._sum_readings(self.cutter.owned_to, cell - TAIL_CELLS)
         self.readings.forget(cell - TAIL_CELLS)
 
     def clear(self) -> None:
         self.samples.forget(math.inf)
         self.readings.forget(math.inf)
 
-    def need_bytes(self, cell: int, until: int) -> int:
-        """The most that its samples can take, if it keeps them from `cell` until another."""
+    def needed_bytes(self, cell: int, until: int) -> int:
+        """Return the most bytes that the samples can take, if kept from `cell` to cell `until`."""
         return int(until - max(self._needed_from, min(self._kept_from, cell))) * CELL_BYTES
 
     def set_kept(self, is_kept: bool, cell: int) -> None:
-        """Keep its samples from this cell on, or shed them."""
+        """Keep the channel's samples from `cell` on, or shed them."""
         self._kept_from = min(self._kept_from, cell) if is_kept else math.inf
         if not is_kept:
-            self.samples.forget(cell * CELL)
+            self.samples.forget(cell * CELL_SAMPLES)
 
     @property
-    def promise(self) -> float:
-        """How much it deserves memory. An idle channel needs little, and may yet hear anything."""
-        tally = max(self._burst_tallies(), key=lambda tally: tally.cells)
-        promise = 1.0
-        if self.cutter.is_open and tally.cells:
-            promise = burst_promise(strength(tally, self.modes), self._modulation_nats())
-        return promise * (INCUMBENCY if self._kept_from <= self._needed_from else 1)
+    def priority(self) -> float:
+        """The channel's claim to memory. An idle channel's is high, since it needs little."""
+        sums = max(self._burst_sums(), key=lambda sums: sums.cells)
+        priority = 1.0
+        if self.cutter.is_open and sums.cells:
+            priority = burst_priority(snr_margin(sums, self.modes), self._modulation_nats())
+        return priority * (HYSTERESIS if self._kept_from <= self._needed_from else 1)
 
     @property
-    def is_hump(self) -> bool:
-        """Whether it is busy with what is plainly noise."""
-        return self.cutter.is_open and self._modulation_nats() < 2 * NOISE_NATS
+    def holds_only_noise(self) -> bool:
+        """Whether the channel is busy with a signal whose envelope is clearly that of noise."""
+        return self.cutter.is_open and self._modulation_nats() < ONLY_NOISE_NATS
 
-    def _burst_tallies(self) -> list[Tally]:
-        return [self._tally, self._last_tally] if self.cutter.was_cut else [self._tally]
+    def _burst_sums(self) -> list[BurstSums]:
+        """Return the sums that cover the latest burst."""
+        return [self._sums, self._last_sums] if self.cutter.was_cut else [self._sums]
 
     def _modulation_nats(self) -> float:
-        nats = [tally.modulation_nats for tally in self._burst_tallies()]
+        """Return the evidence that the burst is modulated. Good evidence in one frame suffices."""
+        nats = [sums.modulation_nats for sums in self._burst_sums()]
         return max(nats) if max(nats) >= -NOISE_NATS else sum(nats)
 
-    def _tally_up(self, start: int, end: int) -> None:
-        for readings in self.readings.parts(max(start, self._tallied_to), end):
-            self._tally.add(readings)
-        self._tallied_to = max(self._tallied_to, end)
+    def _sum_readings(self, start: int, end: int) -> None:
+        for readings in self.readings.parts(max(start, self._summed_to), end):
+            self._sums.add(readings)
+        self._summed_to = max(self._summed_to, end)
 
-    def frames(self, cut: Cut, attribution: Attribution, at_s: float) -> list[Found]:
+    def frames(self, cut: Cut, attributor: Attributor, at_s: float) -> list[PendingFrame]:
+        """Return a frame for each signal in a cut. `at_s` is the cut's Unix time."""
         if self._audio:
-            owned = self.samples.read(cut.start * CELL, cut.end * CELL).real
-            heard = look_at_sound(owned, sound_decimation(self.downlink.modes))
-            claims, last = (
-                [Claim(heard, self.downlink, self.downlink.senders)],
-                np.zeros(0, READING),
-            )
+            owned = self.samples.read(cut.start * CELL_SAMPLES, cut.end * CELL_SAMPLES).real
+            estimate = estimate_from_audio(owned, audio_decimation(self.downlink.modes))
+            attributions = [Attribution(estimate, self.downlink, self.downlink.mode_satellites)]
+            last_reading = np.zeros(0, READING)
         else:
-            end = min(cut.end, cut.decided)
-            self._tally_up(cut.start, end)
-            self._last_tally, self._tally = self._tally, Tally()
-            last = self.readings.read(end - (end > cut.start), end)
-            look = functools.partial(look_at_spectra, self._last_tally, self.modes)
-            claims = attribution.claims(self.downlink, look, self.reach_hz, at_s)
+            end = min(cut.end, cut.completed_at)
+            self._sum_readings(cut.start, end)
+            self._last_sums, self._sums = self._sums, BurstSums()
+            last_reading = self.readings.read(end - (end > cut.start), end)
+            estimator = functools.partial(estimate_from_spectra, self._last_sums, self.modes)
+            attributions = attributor.attribute(
+                self.downlink, estimator, self.search_range_hz, at_s
+            )
         samples = self.samples.copy() if cut.first >= self._kept_from else None
-        return [Found(cut, self._number, claim, samples, last) for claim in claims]
+        return [
+            PendingFrame(cut, self._number, attribution, samples, last_reading)
+            for attribution in attributions
+        ]

@@ -15,32 +15,36 @@ from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_core.kernels import Array
 from coherer_dsp.blocks import Block, Geometry
 from coherer_dsp.channeliser.overlap_save import Channeliser
-from coherer_dsp.satellite import CELL
-from coherer_dsp.satellite.attribution import Attribution, reach_hz
+from coherer_dsp.satellite import CELL_SAMPLES
+from coherer_dsp.satellite.attribution import Attributor, search_range_hz
 from coherer_dsp.satellite.batching import Batcher
 from coherer_dsp.satellite.burst_detector import QUIET, READING, BurstDetector
+from coherer_dsp.satellite.burst_sums import BurstSums
 from coherer_dsp.satellite.channel import Channel
 from coherer_dsp.satellite.cutting import Cut
 from coherer_dsp.satellite.downlink import MAX_DOWNLINKS, RATE_HZ, Band, Downlink
-from coherer_dsp.satellite.envelope import EVERY_CELLS, modulation_nats
+from coherer_dsp.satellite.envelope import TEST_INTERVAL_CELLS, modulation_nats
 from coherer_dsp.satellite.noise_floor import GROUPS
-from coherer_dsp.satellite.shedding import choose
-from coherer_dsp.satellite.spectrogram import OVERHANG, cell_spectra
+from coherer_dsp.satellite.shedding import channels_to_keep
+from coherer_dsp.satellite.spectrogram import OVERHANG_SAMPLES, cell_spectra
 from coherer_dsp.satellite.survey import Period, Survey
-from coherer_dsp.satellite.tally import Tally
 from coherer_dsp.satellite.tracking import Tracker
 
 log = logging.getLogger(__name__)
 
-MIN_RADIO_RATE_HZ = 200e3  # samples at less were filtered by a program, and have no images
-THREADED_RATE_HZ = 5e6  # of all the samples in and out, from which threads repay their hand-overs
-FLAT_SHARE = 0.65  # of a stream's band, that its filters leave flat
-# Of all channels, that are read in one call and stay in the processor's cache. Memory is shared out
-# at each multiple of this, so that shedding does not depend on where blocks are cut.
+MIN_RADIO_RATE_HZ = 200e3  # Samples at a lower rate were filtered by a program, and have no images.
+# Threads repay their hand-overs from this rate, counting the input and all the channels together.
+THREADED_RATE_HZ = 5e6
+FLAT_SHARE = 0.65  # A stream's filters are taken to leave this share of its band flat.
+# One call reads this many cells, over all channels, so that they stay in the processor's cache.
+# Memory is shared out at each multiple of it, so shedding does not depend on where blocks are cut.
 GROUP_CELLS = 32
-# Of the band, or of all channels together, that are channelised at once and held several times.
+# The most samples that are channelised at once, in the band or in all the channels together.
+# Several copies of them are held, so larger pieces take more memory, and make fewer calls.
 PIECE_SAMPLES = 1 << 20
-EDGE = 128  # samples at a stream's ends, where a carrier's sudden start or stop would look wide
+# The detector skips these samples at a stream's ends, where a carrier's sudden start or stop would
+# look like a wide signal.
+EDGE_SAMPLES = 128
 
 
 @functools.cache
@@ -49,6 +53,7 @@ def _threads() -> ThreadPoolExecutor:
 
 
 def _centre_hz(signal: Signal, band: Band, downlink: Downlink) -> float:
+    """Return a downlink's offset from the samples' centre."""
     if signal.audio:
         return 0.0
     is_placed = downlink.frequency_hz and band.frequency_hz
@@ -56,18 +61,22 @@ def _centre_hz(signal: Signal, band: Band, downlink: Downlink) -> float:
 
 
 def _test_envelopes(samples: Array, readings: Array, first_cell: int) -> None:
-    """Give some of the busy cells' readings their evidence of modulation."""
-    tested = slice(-first_cell % EVERY_CELLS, None, EVERY_CELLS)
+    """Run the envelope test on every few busy cells, and put its evidence in their readings."""
+    tested = slice(-first_cell % TEST_INTERVAL_CELLS, None, TEST_INTERVAL_CELLS)
     readings = readings[:, tested]
-    if (is_busy := readings["age"] != QUIET).any():
-        cells = samples[:, OVERHANG:-OVERHANG].reshape(len(samples), -1, CELL)[:, tested]
-        readings["nats"][is_busy] = modulation_nats(cells[is_busy], readings["floor"][is_busy])
+    if (is_busy := readings["burst_cells"] != QUIET).any():
+        cells = samples[:, OVERHANG_SAMPLES:-OVERHANG_SAMPLES].reshape(
+            len(samples), -1, CELL_SAMPLES
+        )[:, tested]
+        readings["modulation_nats"][is_busy] = modulation_nats(
+            cells[is_busy], readings["floor"][is_busy]
+        )
 
 
 class Demodulator:
-    """In IQ it finds bursts. Of audio it passes on all but digital silence."""
+    """Makes a frame of each burst in IQ samples, and of all audio that is not digital silence."""
 
-    longest_tone_s = math.inf  # AFSK has a carrier, for as long as its downlink is on
+    longest_tone_s = math.inf  # AFSK has a carrier for as long as its downlink is on.
     geometry = Geometry(1, 0, 0)
 
     @staticmethod
@@ -77,29 +86,31 @@ class Demodulator:
     def __init__(self, signal: Signal, effort: str, settings: Band | None = None) -> None:
         self._band = band = settings or Band()
         self.signal, self.effort = self.frame_signal(signal), effort
-        # BPSK at 0 Hz is its own mirror image, and in a narrow band would pass for imbalance.
+        # BPSK at 0 Hz is its own mirror image, so in a narrow band it looks like IQ imbalance.
         self.rejects_images = signal.rate_hz < MIN_RADIO_RATE_HZ
         is_threaded = signal.rate_hz + RATE_HZ * len(band.downlinks) >= THREADED_RATE_HZ
         self._executor = _threads() if is_threaded else None
         centres_hz = [_centre_hz(signal, band, downlink) for downlink in band.downlinks]
         self._channeliser = Channeliser(signal, centres_hz, RATE_HZ, self._executor)
         self._detector = BurstDetector(FLAT_SHARE * min(signal.rate_hz, RATE_HZ))
-        self._attribution = Attribution(band)
+        self._attributor = Attributor(band)
         self._survey = Survey(signal) if band.survey else None
         self._tracker = Tracker(band.downlinks[0])
         self._channels: list[Channel] = []
         self._batcher, self._has_shed = Batcher(self.signal), False
         self._input = signal
-        self._unread = np.zeros((0, 0), np.complex64)  # from the next overhang
-        self._cell = 0  # the next to be read
-        self._end: int | None = None  # of the samples so far, or None after a flush
+        # Each row starts with the next cell's overhang.
+        self._unread = np.zeros((0, 0), np.complex64)
+        self._cell = 0  # the next cell to be read
+        # The index after the last sample, or None after a flush.
+        self._end: int | None = None
         for downlink in band.downlinks:
-            self._open(downlink)
-        self._share_out()
-        if not signal.audio:  # which loads the kernels
-            self._detector.read(cell_spectra(np.zeros((1, 2 * OVERHANG), "c8")), slice(1))
-            modulation_nats(np.zeros((1, CELL), "c8"), np.ones((1, GROUPS), "f4"))
-            Tally().add(np.zeros(1, READING))
+            self._open_channel(downlink)
+        self._divide_band()
+        if not signal.audio:  # Load the kernels.
+            self._detector.read(cell_spectra(np.zeros((1, 2 * OVERHANG_SAMPLES), "c8")), slice(1))
+            modulation_nats(np.zeros((1, CELL_SAMPLES), "c8"), np.ones((1, GROUPS), "f4"))
+            BurstSums().add(np.zeros(1, READING))
 
     def demodulate(self, block: Block) -> Iterator[Batch]:
         yield from self._receive(self._survey.push(block) if self._survey else [Period(block, [])])
@@ -108,7 +119,7 @@ class Demodulator:
     def flush(self) -> Iterator[Batch]:
         yield from self._receive(self._survey.flush() if self._survey else ())
         if self._end is not None:
-            yield from self._take(self._channeliser.flush(), EDGE)
+            yield from self._add_samples(self._channeliser.flush(), EDGE_SAMPLES)
             for channel in self._channels:
                 self._finish(channel)
             self._end = None
@@ -118,11 +129,12 @@ class Demodulator:
         for block, offsets_hz in periods:
             if self._end is None:
                 self._resume(self._channeliser.index(block.first_sample))
-            self._follow(offsets_hz)
+            self._tune_channels(offsets_hz)
             for piece in self._pieces(block):
-                yield from self._take(self._channeliser.push(piece), 0)
+                yield from self._add_samples(self._channeliser.push(piece), 0)
 
     def _pieces(self, block: Block) -> Iterator[Block]:
+        """Split a block into pieces of about PIECE_SAMPLES."""
         growth = max(len(self._channels) * RATE_HZ / self._input.rate_hz, 1)
         pieces = math.ceil(block.count * growth / PIECE_SAMPLES)
         size = self._input.sample_format.sample_bytes
@@ -132,64 +144,73 @@ class Demodulator:
                 block.raw[first * size : end * size], block.first_sample + first, end - first
             )
 
-    def _open(self, downlink: Downlink) -> None:
+    def _open_channel(self, downlink: Downlink) -> None:
         channel = Channel(len(self._channels), downlink, self.signal.audio)
         channel.resume(self._cell)
         self._channels.append(channel)
         self._detector.add(channel.modes)
         self._unread = np.pad(self._unread, ((0, 1), (0, 0)))
 
-    def _share_out(self) -> None:
+    def _divide_band(self) -> None:
+        """Divide the frequencies between neighbouring channels."""
         downlinks = [channel.downlink for channel in self._channels]
         for channel in self._channels:
-            channel.reach_hz = reach_hz(channel.downlink, downlinks)
+            channel.search_range_hz = search_range_hz(channel.downlink, downlinks)
 
-    def _follow(self, offsets_hz: list[float]) -> None:
-        """Open and tune channels for the survey's signals."""
+    def _tune_channels(self, offsets_hz: list[float]) -> None:
+        """Open or retune a channel for each signal that the survey has found."""
         tracks, changed, humps = self._tracker.tracks, False, []
         if len(tracks) == MAX_DOWNLINKS:
-            humps = [n for n, channel in enumerate(self._channels) if n and channel.is_hump]
+            humps = [
+                n for n, channel in enumerate(self._channels) if n and channel.holds_only_noise
+            ]
         for offset_hz in offsets_hz:
             is_busy = [channel.cutter.is_open for channel in self._channels]
-            number = self._tracker.hear(offset_hz, self._cell * CELL / RATE_HZ, is_busy, humps)
+            number = self._tracker.assign(
+                offset_hz, self._cell * CELL_SAMPLES / RATE_HZ, is_busy, humps
+            )
             if number == len(self._channels):
-                self._open(tracks[number].downlink)
+                self._open_channel(tracks[number].downlink)
             elif number is not None:
                 self._finish(channel := self._channels[number])
                 channel.resume(self._cell)
                 channel.downlink = tracks[number].downlink
-                self._detector.forget(number)
+                self._detector.reset(number)
             changed |= number is not None
         if changed:
             self._channeliser.tune([track.offset_hz for track in tracks])
-            self._share_out()
+            self._divide_band()
 
     def _resume(self, first: int) -> None:
+        """Start reading at the channels' sample `first`, at the stream's start or after a break."""
         self._end, self._unread = first, self._unread[:, :0]
-        self._cell = -(-(first + EDGE + OVERHANG) // CELL)
+        self._cell = -(-(first + EDGE_SAMPLES + OVERHANG_SAMPLES) // CELL_SAMPLES)
         self._detector.resume()
         for channel in self._channels:
-            channel.resume(first // CELL)
+            channel.resume(first // CELL_SAMPLES)
 
     def _finish(self, channel: Channel) -> None:
-        self._cut(channel, channel.cutter.finish(self._cell))
+        self._emit(channel, channel.cutter.finish(self._cell))
         channel.clear()
 
-    def _take(self, samples: Array, spare: int) -> Iterator[Batch]:
-        """Read each cell that the samples complete, but for the last `spare` of them."""
+    def _add_samples(self, samples: Array, spare: int) -> Iterator[Batch]:
+        """Store the channels' new samples, and read each cell that they complete.
+
+        The last `spare` samples are not read.
+        """
         assert self._end is not None
         if samples.size:
             for channel, row in zip(self._channels, samples, strict=True):
                 channel.samples.add(self._end, row.copy() if len(samples) > 1 else row)
-        skipped = max(self._cell * CELL - OVERHANG - self._end, 0)
+        skipped = max(self._cell * CELL_SAMPLES - OVERHANG_SAMPLES - self._end, 0)
         self._end += samples.shape[1]
         unread = np.concatenate([self._unread, samples[:, skipped:]], axis=1)
-        while cells := max(unread.shape[1] - 2 * OVERHANG - spare, 0) // CELL:
+        while cells := max(unread.shape[1] - 2 * OVERHANG_SAMPLES - spare, 0) // CELL_SAMPLES:
             if self._cell % GROUP_CELLS == 0:
                 self._share_memory()
             cells = min(cells, GROUP_CELLS - self._cell % GROUP_CELLS)
-            self._read(unread[:, : cells * CELL + 2 * OVERHANG])
-            unread = unread[:, cells * CELL :]
+            self._read(unread[:, : cells * CELL_SAMPLES + 2 * OVERHANG_SAMPLES])
+            unread = unread[:, cells * CELL_SAMPLES :]
             if self._batcher.is_full:
                 yield from self._batcher.drain()
         self._unread = unread.copy()
@@ -197,15 +218,17 @@ class Demodulator:
     def _share_memory(self) -> None:
         """Decide which channels keep their samples through the next group of cells."""
         channels, max_bytes = self._channels, self._band.max_bytes
-        needs = [channel.need_bytes(self._cell, self._cell + GROUP_CELLS) for channel in channels]
+        needs_bytes = [
+            channel.needed_bytes(self._cell, self._cell + GROUP_CELLS) for channel in channels
+        ]
         is_kept = [True] * len(channels)
-        if sum(needs) > max_bytes:
+        if sum(needs_bytes) > max_bytes:
             weights = self._band.weights
-            promises = [weights.get(each.downlink.name, 1) * each.promise for each in channels]
-            is_kept = choose(needs, promises, max_bytes)
+            priorities = [weights.get(each.downlink.name, 1) * each.priority for each in channels]
+            is_kept = channels_to_keep(needs_bytes, priorities, max_bytes)
             if not self._has_shed:
                 log.warning(
-                    "%d channels need over %g MB, so the least promising are shed; "
+                    "%d channels need over %g MB, so the weakest and the noisiest are shed; "
                     "raise satellite.max_channel_bytes to keep more",
                     len(channels), max_bytes / 1e6,
                 )  # fmt: skip
@@ -214,20 +237,26 @@ class Demodulator:
             channel.set_kept(kept, self._cell)
 
     def _read(self, samples: Array) -> None:
-        """Of whole cells with their overhangs."""
-        count = samples.shape[1] // CELL
+        """Detect bursts and cut frames in whole cells, which come with their overhangs."""
+        count = samples.shape[1] // CELL_SAMPLES
         if self.signal.audio:
-            sound = samples.real[:, OVERHANG:-OVERHANG].reshape(len(samples), count, CELL)
-            ages = np.where((sound != sound[..., :1]).any(axis=2), 1, QUIET).tolist()
+            audio = samples.real[:, OVERHANG_SAMPLES:-OVERHANG_SAMPLES].reshape(
+                len(samples), count, CELL_SAMPLES
+            )
+            detections = np.where((audio != audio[..., :1]).any(axis=2), 1, QUIET).tolist()
         else:
-            ages = self._detect(samples, GROUP_CELLS // count)
+            detections = self._detect(samples, GROUP_CELLS // count)
         rises = self._detector.rise_cells()
-        for channel, own, rise_cells in zip(self._channels, ages, rises, strict=True):
-            self._cut(channel, channel.cutter.take(self._cell, own))
+        for channel, channel_detections, rise_cells in zip(
+            self._channels, detections, rises, strict=True
+        ):
+            self._emit(channel, channel.cutter.take(self._cell, channel_detections))
             channel.forget(self._cell + count, rise_cells)
         self._cell += count
 
     def _detect(self, samples: Array, together: int) -> list[list[int]]:
+        """Return each channel's `burst_cells` for each cell, reading channels `together` a call."""
+
         def read(first: int) -> Array:
             chosen = slice(first, first + together)
             readings = self._detector.read(cell_spectra(samples[chosen]), chosen)
@@ -238,13 +267,14 @@ class Demodulator:
         rows = [row for part in each(read, range(0, len(samples), together)) for row in part]
         for channel, row in zip(self._channels, rows, strict=True):
             channel.readings.add(self._cell, row.copy())
-        return [row["age"].tolist() for row in rows]
+        return [row["burst_cells"].tolist() for row in rows]
 
-    def _cut(self, channel: Channel, cuts: list[Cut]) -> None:
+    def _emit(self, channel: Channel, cuts: list[Cut]) -> None:
+        """Pass the frames of some cuts to the batcher."""
         for cut in cuts:
-            middle = (cut.start + cut.end) / 2 * CELL
+            middle = (cut.start + cut.end) / 2 * CELL_SAMPLES
             if self._band.start_ns is None:
                 at_s = time.time() - ((self._end or 0) - middle) / RATE_HZ
             else:
                 at_s = self._band.start_ns / 1e9 + middle / RATE_HZ
-            self._batcher.add(channel.frames(cut, self._attribution, at_s))
+            self._batcher.add(channel.frames(cut, self._attributor, at_s))

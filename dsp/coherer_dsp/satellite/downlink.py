@@ -1,13 +1,14 @@
-"""What a satellite sends, and how its frames are laid out. It loads no NumPy.
+"""Describe a downlink, its modes and the layout of its frames. This module loads no NumPy.
 
-    span   [─ span_lead ─][───────── owned ─────────][─ TAIL ─]
+    span   [─ span_lead ─][───────── owned ─────────][─ TAIL_SAMPLES ─]
                           ▲ sample
 
 A frame carries its channel's samples, and gives the packets that end in the part that it owns.
-Its soft bytes are its `Downlink` as JSON, so a spilled frame outlives a change of settings.
+Its soft bytes hold its `Downlink` as JSON, so a spilled frame can be decoded after the settings
+have changed. The JSON names of the fields of `Downlink` and `Mode` are therefore a stored format.
 
-The frame of a channel that was shed for lack of memory is GIVEN_UP. It has no body, and its
-`span_lead` is the number of samples that it would have owned.
+A channel that was shed for lack of memory gives frames with the flag GIVEN_UP. Such a frame has no
+body, and its `span_lead` is the number of samples that it would have owned.
 """
 
 from collections.abc import Sequence
@@ -16,17 +17,21 @@ from typing import Annotated, Literal
 import msgspec
 
 RATE_HZ = 48_000.0
-TAIL = 4096  # samples: 100 symbols at 1,200 baud, which close a packet and flush a trellis
-MAX_SPAN = 24 * int(RATE_HZ)  # samples of a frame, beyond which it is not read
+# This is 100 symbols at 1,200 baud, enough to close a packet and flush a trellis.
+TAIL_SAMPLES = 4096
+MAX_SPAN_SAMPLES = 24 * int(RATE_HZ)  # The decoder skips a longer frame.
 MIN_BAUD, MAX_BAUD = 1_000.0, 21_000.0
 MAX_MODES = 16
-MAX_DOWNLINKS = 256  # since a frame's `channel` is a byte
-# Of all channels' samples. A downlink that never stops takes up to 3.8 MB if its mode is not given.
+MAX_DOWNLINKS = 256  # A frame's `channel` is one byte.
+# The default limit on all the channels' samples. A continuous downlink takes up to 3.8 MB if its
+# mode is not given.
 CHANNEL_BYTES = 150_000_000
-MAX_OFFSET_HZ = 13e3  # Doppler on 70 cm, and a tuning error
-DRIFT_HZ_PER_S = 150.0  # the Doppler of a low orbit, overhead, at 437 MHz
-SAME_CHANNEL_HZ = 10e3  # a low orbit's Doppler shift, within which frequency tells nothing
-MAX_NAME = 64  # characters
+MAX_OFFSET_HZ = 13e3  # the Doppler shift on 70 cm, plus a tuning error
+DRIFT_HZ_PER_S = 150.0  # the Doppler rate of a low orbit, overhead, at 437 MHz
+# Downlinks within a low orbit's Doppler shift of each other cannot be told apart by frequency, so
+# they share a channel.
+SAME_CHANNEL_HZ = 10e3
+MAX_NAME_CHARACTERS = 64
 MAX_AX25_BYTES = 400
 SYNC_BITS, RS_BYTES, RS_PARITY_BYTES = 32, 255, 32
 
@@ -38,19 +43,26 @@ Convolutional = Literal["CCSDS", "NASA-DSN", "CCSDS uninverted", "NASA-DSN uninv
 
 
 class Mode(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A modulation, a baud rate, and a framing with its options."""
+
     modulation: Modulation
     baud: Annotated[float, msgspec.Meta(ge=MIN_BAUD, le=MAX_BAUD)]
     framing: Framing
-    # A hint. For AFSK it is that of the tones, from `af_carrier_hz`.
+    # For FSK this is only a hint. For AFSK it is the distance of each tone from `af_carrier_hz`.
     deviation_hz: Annotated[float, msgspec.Meta(ge=-RATE_HZ / 2, le=RATE_HZ / 2)] | None = None
     af_carrier_hz: Annotated[float, msgspec.Meta(ge=300, le=RATE_HZ / 4)] = 1700.0
     randomised: bool = True  # for AX100 ASM+Golay and CCSDS
-    # The rest are for CCSDS.
+    # The remaining fields are for CCSDS.
     frame_size: Annotated[int, msgspec.Meta(ge=1, le=8 * 223)] = 223
     dual_basis: bool = False
     interleaving: Annotated[int, msgspec.Meta(ge=1, le=8)] = 1
     differential: bool = False
     convolutional: Convolutional = "CCSDS"
+
+    @property
+    def waveform(self) -> "Mode":
+        """The same signal with plain AX.25 framing. A demodulator needs no more than this."""
+        return Mode(self.modulation, self.baud, "ax25", self.deviation_hz, self.af_carrier_hz)
 
     @property
     def longest_packet_s(self) -> float:
@@ -64,42 +76,48 @@ class Mode(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
         return symbols.get(self.framing, SYNC_BITS + 8 * (3 + RS_BYTES)) / self.baud
 
 
-Name = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_NAME)]
+Name = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_NAME_CHARACTERS)]
 
 
 class Downlink(msgspec.Struct, frozen=True, omit_defaults=True):
-    name: Name  # of the satellite, or of several with "or" between them
+    """One frequency of a satellite, with the modes that are sent on it."""
+
+    name: Name  # the satellite's name, or several names joined by "or"
     frequency_hz: Annotated[float, msgspec.Meta(ge=0, le=1e11)] = 0.0  # 0 if unknown
-    modes: Annotated[tuple[Mode, ...], msgspec.Meta(max_length=MAX_MODES)] = ()  # none: find it
-    tuned_hz: Annotated[float, msgspec.Meta(ge=-1e9, le=1e9)] = (
-        0.0  # its samples' centre, from that
+    # With no modes, the decoder identifies them.
+    modes: Annotated[tuple[Mode, ...], msgspec.Meta(max_length=MAX_MODES)] = ()
+    # The offset of the channel's centre from `frequency_hz`.
+    tuned_hz: Annotated[float, msgspec.Meta(ge=-1e9, le=1e9)] = 0.0
+    # If several satellites share the downlink, this names those that send each of the modes.
+    mode_satellites: Annotated[tuple[Name, ...], msgspec.Meta(max_length=MAX_MODES)] = (
+        msgspec.field(name="senders", default=())
     )
-    # If it has several satellites: those that send each mode.
-    senders: Annotated[tuple[Name, ...], msgspec.Meta(max_length=MAX_MODES)] = ()
 
     @property
     def centre_hz(self) -> float:
         return self.frequency_hz + self.tuned_hz
 
-    def sender_of(self, mode: Mode) -> str:
-        return dict(zip(self.modes, self.senders, strict=False)).get(mode, self.name)
+    def satellite_name(self, mode: Mode) -> str:
+        return dict(zip(self.modes, self.mode_satellites, strict=False)).get(mode, self.name)
 
 
 UNKNOWN = Downlink("unknown")
 
 
-def _either(downlinks: Sequence[Downlink]) -> str:
-    return " or ".join(sorted({downlink.name for downlink in downlinks}))[:MAX_NAME]
+def _joined_names(downlinks: Sequence[Downlink]) -> str:
+    return " or ".join(sorted({downlink.name for downlink in downlinks}))[:MAX_NAME_CHARACTERS]
 
 
-def joined(downlinks: Sequence[Downlink]) -> Downlink:
-    """One that stands for them all. If any has no mode, all modes are to be found."""
-    name, first_hz = _either(downlinks), downlinks[0].frequency_hz
+def merged_downlink(downlinks: Sequence[Downlink]) -> Downlink:
+    """Return one downlink that stands for several. If any has no modes, the result has none."""
+    name, first_hz = _joined_names(downlinks), downlinks[0].frequency_hz
     modes = tuple(dict.fromkeys(mode for d in downlinks for mode in d.modes))[:MAX_MODES]
     modes = modes if all(downlink.modes for downlink in downlinks) else ()
-    senders = tuple(_either([d for d in downlinks if mode in d.modes]) for mode in modes)
-    agree = all(abs(d.frequency_hz - first_hz) < SAME_CHANNEL_HZ for d in downlinks)
-    return Downlink(name, first_hz * agree, modes, 0.0, senders if set(senders) - {name} else ())
+    names = tuple(_joined_names([d for d in downlinks if mode in d.modes]) for mode in modes)
+    frequencies_agree = all(abs(d.frequency_hz - first_hz) < SAME_CHANNEL_HZ for d in downlinks)
+    return Downlink(
+        name, first_hz * frequencies_agree, modes, 0.0, names if set(names) - {name} else ()
+    )
 
 
 class Elements(msgspec.Struct, frozen=True):
@@ -110,7 +128,9 @@ class Elements(msgspec.Struct, frozen=True):
     second: str
 
 
-class Sender(msgspec.Struct, frozen=True):
+class Candidate(msgspec.Struct, frozen=True):
+    """A downlink that a burst may be attributed to, with its satellite's orbital elements."""
+
     downlink: Downlink
     elements: Elements | None = None
 
@@ -118,12 +138,13 @@ class Sender(msgspec.Struct, frozen=True):
 class Band(msgspec.Struct, frozen=True):
     """The channels to receive, in the order of their frames' `channel`."""
 
-    frequency_hz: float = 0.0  # which the signal's `offset_hz` places in the samples
+    frequency_hz: float = 0.0  # This frequency lies at the signal's `offset_hz` in the samples.
     downlinks: tuple[Downlink, ...] = (UNKNOWN,)
-    senders: tuple[Sender, ...] = ()  # as they were listed, if a burst may be from several
+    # The downlinks as they were listed, if a burst may be from more than one of them.
+    senders: tuple[Candidate, ...] = msgspec.field(name="senders", default=())
     place: tuple[float, float] | None = None  # the station's latitude and longitude, for orbits
-    start_ns: int | None = None  # of a recording, for orbits. Without it the samples are live.
-    survey: bool = False  # more channels are opened wherever signals appear
-    found_path: str | None = None  # where the downlinks that were heard are written
-    max_bytes: int = CHANNEL_BYTES  # past which the least promising channels are shed
-    weights: dict[str, float] = {}  # by a channel's name, where not 1. They multiply its promise.
+    start_ns: int | None = None  # a recording's start, for orbits; None if the samples are live
+    survey: bool = False  # whether to open more channels wherever signals appear
+    found_path: str | None = None  # the CSV file in which to list the downlinks received
+    max_bytes: int = CHANNEL_BYTES  # Past this, the channels with the lowest priority are shed.
+    weights: dict[str, float] = {}  # factors on the channels' priorities, by name, where not 1

@@ -1,4 +1,4 @@
-"""The recent part of an endless array."""
+"""Hold the recent part of an endless array."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from coherer_core.kernels import Array
 
 
 class History:
-    """It reads as zeros where it holds nothing."""
+    """A list of arrays, each at its index in the stream. Any index that is not held reads as 0."""
 
     def __init__(self, dtype: DTypeLike) -> None:
         self._dtype = dtype
@@ -24,13 +24,13 @@ class History:
             self._parts.popleft()
 
     def copy(self) -> "History":
-        """Another that shares the arrays, and keeps them when this one forgets them."""
+        """Return a history that shares these arrays, and keeps them after this one forgets them."""
         other = History(self._dtype)
         other._parts = self._parts.copy()
         return other
 
     def parts(self, first: int, end: int) -> Iterator[Array]:
-        """Views of what it holds between two indices."""
+        """Yield views of the values that are held between two indices."""
         return (values for _, values in self._placed(first, end))
 
     def read(self, first: int, end: int) -> Array:

@@ -1,6 +1,6 @@
-"""A mode's name, such as fsk9600-ax25 or bpsk9600-ccsds-size114-differential.
+"""Read and write a mode's name, such as fsk9600-ax25 or bpsk9600-ccsds-size114-differential.
 
-It is a modulation, a baud rate, a framing, and the options that differ from the usual.
+A name is a modulation, a baud rate, a framing, and any options that differ from their defaults.
 FSK's deviation is only a hint, and is left out.
 """
 
@@ -13,6 +13,7 @@ from coherer_core.errors import InputError
 from coherer_dsp.satellite.downlink import MAX_BAUD, MIN_BAUD, Framing, Mode
 
 BELL_202_HZ = 1200.0, 2200.0
+BELL_202_DEVIATION_HZ = (BELL_202_HZ[1] - BELL_202_HZ[0]) / 2
 FRAMINGS: dict[str, Framing] = {
     "ax25-plain": "ax25",
     "ax25-g3ruh": "ax25-g3ruh",
@@ -22,9 +23,9 @@ FRAMINGS: dict[str, Framing] = {
     "ccsds-rs": "ccsds-rs",
     "ccsds": "ccsds-concatenated",
 }
-# What "ax25" alone means.
+# The framing that "ax25" alone means, for each modulation.
 USUAL_AX25: dict[str, Framing] = {"fsk": "ax25-g3ruh", "afsk": "ax25", "bpsk": "ax25-g3ruh"}
-# Each word, with the field that it sets and the value.
+# Each option's word, with the field of `Mode` that it sets and the value.
 SWITCHES: dict[str, tuple[str, Any]] = {
     "dual": ("dual_basis", True),
     "differential": ("differential", True),
@@ -33,7 +34,7 @@ SWITCHES: dict[str, tuple[str, Any]] = {
 COUNTS = {"size": "frame_size", "depth": "interleaving"}
 NUMBER = r"[0-9]{1,6}(?:\.[0-9]{1,20})?"
 NAME = re.compile(rf"(fsk|afsk|bpsk)({NUMBER})-({'|'.join(FRAMINGS)}|ax25)((?:-[^-]+)*)")
-USUAL = Mode("fsk", 9600, "ax25")
+DEFAULTS = Mode("fsk", 9600, "ax25")
 
 
 def _number(value: float) -> str:
@@ -41,7 +42,7 @@ def _number(value: float) -> str:
 
 
 def _tones_hz(mode: Mode) -> tuple[float, float]:
-    half_hz = abs(mode.deviation_hz or (BELL_202_HZ[1] - BELL_202_HZ[0]) / 2)
+    half_hz = abs(mode.deviation_hz or BELL_202_DEVIATION_HZ)
     return max(round(mode.af_carrier_hz - half_hz), 0), round(mode.af_carrier_hz + half_hz)
 
 
@@ -52,7 +53,7 @@ def mode_name(mode: Mode) -> str:
         "ax25" if mode.framing == USUAL_AX25[mode.modulation] else spelt[mode.framing],
     ]
     for word, field in COUNTS.items():
-        if getattr(mode, field) != getattr(USUAL, field):
+        if getattr(mode, field) != getattr(DEFAULTS, field):
             words.append(f"{word}{getattr(mode, field)}")
     words += [word for word, (field, value) in SWITCHES.items() if getattr(mode, field) == value]
     words += [word for word in ("dsn", "uninverted") if word in mode.convolutional.lower()]
@@ -62,6 +63,7 @@ def mode_name(mode: Mode) -> str:
 
 
 def _options(modulation: str, words: list[str]) -> dict[str, Any]:
+    """Return the fields of `Mode` that the options in a name set."""
     code = ("NASA-DSN" if "dsn" in words else "CCSDS") + " uninverted" * ("uninverted" in words)
     fields: dict[str, Any] = {"convolutional": code}
     low_hz, high_hz = BELL_202_HZ
@@ -75,7 +77,7 @@ def _options(modulation: str, words: list[str]) -> dict[str, Any]:
         ):
             low_hz, high_hz = sorted(map(float, tones.groups()))
         elif word not in ("dsn", "uninverted"):
-            raise ValueError(f"{word!r} is no option of it")
+            raise ValueError(f"{word!r} is not a known option")
     if modulation == "afsk":
         fields |= {"af_carrier_hz": (low_hz + high_hz) / 2, "deviation_hz": (high_hz - low_hz) / 2}
     return fields
@@ -85,7 +87,7 @@ def read_mode(name: str) -> Mode:
     try:
         if not (match := NAME.fullmatch(name.strip().lower())):
             raise ValueError(
-                "a name has fsk, afsk or bpsk, the baud rate, and one of "
+                "a mode's name has fsk, afsk or bpsk, the baud rate, and one of "
                 + ", ".join(["ax25", *FRAMINGS])
             )
         modulation, baud, framing, options = match.groups()

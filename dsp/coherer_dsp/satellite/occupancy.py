@@ -1,16 +1,17 @@
-"""How much of a channel a mode takes up, and how strong it must be."""
+"""Estimate how much of a channel a mode occupies, and the SNR that it needs."""
 
 from typing import NamedTuple
 
 from coherer_dsp.satellite.downlink import Downlink, Mode
 
-# A signal's width 10 dB down, over its baud rate. More takes a drooping passband for a signal.
-SKIRTS = 1.25
-MIN_WHOLE_HZ = 6e3  # which leaves room for Doppler to smear a slow mode
-FM_CORE_HZ, MAX_FM_DEVIATION_HZ = 8e3, 5e3  # of a voice radio
+# A signal's width 10 dB down, over its baud rate. With a larger value, the noise floor takes a
+# drooping passband for a signal.
+SKIRT_BAUDS = 1.25
+MIN_WHOLE_HZ = 6e3  # This leaves room for Doppler to smear a slow mode.
+FM_CORE_HZ, MAX_FM_DEVIATION_HZ = 8e3, 5e3  # as in a voice radio
 USUAL_BAUDS = 1200, 2400, 4800, 9600, 19200
-# The Es/N0 that a frame reads when half of all packets are decoded, and what a modulation adds to
-# it. FSK reads low, since some of its power lies outside the band that is measured.
+# The Es/N0 that is estimated for a frame when half of all packets are decoded, by framing, and the
+# extra that each modulation needs. FSK reads low, since some power lies outside the measured band.
 NEEDED_DB = {"ax25": 5.3, "ax25-g3ruh": 5.3, "ccsds-concatenated": -2.0}
 REED_SOLOMON_DB = 3.1
 PENALTY_DB = {"bpsk": 0.0, "fsk": -0.7, "afsk": 6.3}
@@ -18,14 +19,14 @@ PENALTY_DB = {"bpsk": 0.0, "fsk": -0.7, "afsk": 6.3}
 
 class Occupancy(NamedTuple):
     baud: float
-    core_hz: float  # that holds most of its power
-    whole_hz: float  # outside which there is little, if the mode's deviation is right
-    widest_hz: float  # if it is wrong
-    needed_db: float
+    core_hz: float  # the width that holds most of the power
+    whole_hz: float  # the width that holds nearly all of it, if the mode's deviation is right
+    widest_hz: float  # the same, if the deviation is wrong
+    needed_db: float  # the Es/N0 at which half of the packets are decoded
 
     @classmethod
     def of(cls, mode: Mode) -> "Occupancy":
-        core_hz, whole_hz = mode.baud, SKIRTS * mode.baud
+        core_hz, whole_hz = mode.baud, SKIRT_BAUDS * mode.baud
         widest_hz = whole_hz
         if mode.modulation == "fsk":
             whole_hz = max(whole_hz, mode.baud + 2 * abs(mode.deviation_hz or 0))
@@ -39,6 +40,6 @@ class Occupancy(NamedTuple):
 
 
 def occupancies(downlink: Downlink) -> list[Occupancy]:
-    """Those of its modes or, if it has none, of the usual baud rates."""
+    """Return the occupancy of each of a downlink's modes, or else of each usual baud rate."""
     modes = downlink.modes or [Mode("fsk", baud, "ax100-golay") for baud in USUAL_BAUDS]
     return [Occupancy.of(mode) for mode in modes]

@@ -16,23 +16,24 @@ log = logging.getLogger(__name__)
 
 LIGHT_KM_PER_S = 299_792.458
 DAY_S = 86_400
-STALE_DAYS = 7.0  # after which drag may have moved a low pass by tens of seconds
-STEP_S, TABLE_S = 2, 120  # of the tables that are interpolated, since one call costs a millisecond
-RISES, PEAKS, SETS = range(3)
+STALE_DAYS = 7.0  # After this long, drag may have moved a low pass by tens of seconds.
+# One call of skyfield costs a millisecond, so sightings are interpolated in a table.
+STEP_S, TABLE_S = 2, 120
+RISES, PEAKS, SETS = range(3)  # skyfield's events
 
-_timescale = functools.cache(load.timescale)  # from the library's own files
+_timescale = functools.cache(load.timescale)  # It reads skyfield's own files, not the network.
 
 
 class Sighting(NamedTuple):
-    """Each is NaN once the orbit has decayed."""
+    """A satellite as a station sees it. Each field is NaN once the orbit has decayed."""
 
     elevation_deg: float
     azimuth_deg: float
-    shift: float  # of the frequency, as a share of it
+    doppler_share: float  # the Doppler shift, as a share of the frequency
 
 
 class Pass(NamedTuple):
-    """In Unix seconds."""
+    """The times of a pass, in Unix seconds."""
 
     rise_s: float
     peak_s: float
@@ -40,7 +41,8 @@ class Pass(NamedTuple):
 
 
 def _time(unix_s: Any) -> Any:
-    days, seconds = divmod(unix_s, DAY_S)  # apart, or the seconds would count the leap seconds
+    # Unix time has no leap seconds, but skyfield would count them in a long run of seconds.
+    days, seconds = divmod(unix_s, DAY_S)
     return _timescale().utc(1970, 1, 1 + days, 0, 0, seconds)
 
 
@@ -56,7 +58,8 @@ class Orbit:
         if not self._warned and (days := abs(at_s - self.epoch_s) / DAY_S) > STALE_DAYS:
             self._warned = True
             log.warning(
-                "the elements of %s are stale, being %.0f days from %s; give some that are nearer",
+                "the orbital elements of %s are stale, being %.0f days from %s; "
+                "give --tle a file from nearer that date",
                 self._name, days, datetime.fromtimestamp(at_s, UTC).date(),
             )  # fmt: skip
 
@@ -69,11 +72,13 @@ class Orbit:
 
     def at(self, unix_s: float) -> Sighting:
         times_s, *columns = self._table(math.floor(unix_s / TABLE_S) * float(TABLE_S))
-        elevation, azimuth, shift = (float(np.interp(unix_s, times_s, each)) for each in columns)
-        return Sighting(elevation, azimuth % 360, shift)
+        elevation, azimuth, doppler_share = (
+            float(np.interp(unix_s, times_s, each)) for each in columns
+        )
+        return Sighting(elevation, azimuth % 360, doppler_share)
 
     def passes(self, from_s: float, to_s: float) -> Iterator[Pass]:
-        """Those that overlap the range, and that rise and set within a day of it."""
+        """Yield the passes that overlap a range of time, and rise and set within a day of it."""
         bounds = _time(from_s - DAY_S), _time(to_s + DAY_S)
         rise_s, peaks_s = None, list[float]()
         for time, event in zip(*self._satellite.find_events(self._station, *bounds), strict=True):

@@ -1,4 +1,4 @@
-"""Packets as hex lines and as KISS."""
+"""Format packets as lines of hex, and as KISS."""
 
 from coherer_core.kernels import Array
 from coherer_core.records.kiss import timed_packet

@@ -1,4 +1,4 @@
-"""`coherer passes`."""
+"""The command `coherer passes`, which lists satellites' passes over a station."""
 
 import math
 import time
@@ -9,49 +9,64 @@ import click
 
 from coherer_core.errors import InputError
 
-MAX_SATELLITES = 2000
+MAX_SATELLITES = 2000  # Predicting more would take too long.
 HEADER = "rises (UTC)          sets      minutes  highest  from    to  Doppler, kHz  satellite"
 USUAL_FREQUENCY_HZ = 437e6
 
 
-def _clock(unix_s: float, form: str) -> str:
+def _format_time(unix_s: float, form: str) -> str:
     return datetime.fromtimestamp(round(unix_s), UTC).strftime(form)
 
 
 @click.command()
-@click.option("--tle", required=True, help="A file of two-line elements.")
-@click.option("--lat", type=click.FloatRange(-90, 90), required=True, help="Degrees north.")
-@click.option("--lon", type=click.FloatRange(-180, 180), required=True, help="Degrees east.")
-@click.option("--downlinks", help="Only the satellites in this CSV file.")
-@click.option("--satellite", multiple=True, help="Only that of this SatYAML file, or folder.")
-@click.option("--start", type=click.DateTime(), help="In UTC.  [default: now]")
-@click.option("--hours", type=click.FloatRange(0, 336), default=24, show_default=True)
+@click.option("--tle", required=True, metavar="FILE", help="A file of two-line elements.")
 @click.option(
-    "--min-elevation", type=click.FloatRange(0, 90), default=0, help="That a pass must reach."
+    "--lat", type=click.FloatRange(-90, 90), required=True,
+    help="The station's latitude, in degrees north.",
+)  # fmt: skip
+@click.option(
+    "--lon", type=click.FloatRange(-180, 180), required=True,
+    help="The station's longitude, in degrees east.",
+)  # fmt: skip
+@click.option("--downlinks", metavar="FILE", help="List only the satellites in this CSV file.")
+@click.option(
+    "--satellite", multiple=True, metavar="PATH",
+    help="List only the satellites in this SatYAML file, or folder of such files.",
+)  # fmt: skip
+@click.option(
+    "--start", type=click.DateTime(), help="The time to start at, in UTC.  [default: now]"
 )
+@click.option(
+    "--hours", type=click.FloatRange(0, 336), default=24, show_default=True,
+    help="The number of hours to predict.",
+)  # fmt: skip
+@click.option(
+    "--min-elevation", type=click.FloatRange(0, 90), default=0,
+    help="Leave out passes that stay below this elevation, in degrees.",
+)  # fmt: skip
 def passes(
     tle: str, lat: float, lon: float, downlinks: str | None, satellite: tuple[str, ...],
     start: datetime | None, hours: float, min_elevation: float,
 ) -> None:  # fmt: skip
     """List satellites' coming passes over a station.
 
-    Angles are in degrees. The Doppler shift is that at the rise and at the set, of the listed
-    frequency or else of 437 MHz.
+    Angles are in degrees. The Doppler shift is shown for the rise and for the set, at the
+    satellite's listed frequency, or else at 437 MHz.
     """
     from coherer_dsp.satellite.orbits import Orbit
-    from coherer_node.satellite import senders
+    from coherer_node.satellite import catalogue
     from coherer_node.satellite.declaration import Settings
     from coherer_node.satellite.tle import read_elements
 
     if math.isnan(lat + lon + hours + min_elevation):
         raise InputError("nan is not a number; check --lat, --lon, --hours and --min-elevation")
-    wanted = senders.listed(Settings(satellite=satellite, downlinks=downlinks))
+    wanted = catalogue.listed_downlinks(Settings(satellite=satellite, downlinks=downlinks))
     frequencies_hz = {each.downlink.name: each.downlink.frequency_hz for each in reversed(wanted)}
-    chosen = (senders.orbits(tle, wanted) if wanted else read_elements(Path(tle))).values()
+    chosen = catalogue.orbital_elements(tle, wanted) if wanted else read_elements(Path(tle))
     if len(chosen) > MAX_SATELLITES:
         raise InputError(f"{tle} has over {MAX_SATELLITES} satellites; give --downlinks too")
     from_s, lines = start.replace(tzinfo=UTC).timestamp() if start else time.time(), []
-    for elements in chosen:
+    for elements in chosen.values():
         orbit = Orbit(elements, (lat, lon))
         orbit.warn_if_stale(from_s)
         khz = (frequencies_hz.get(elements.name) or USUAL_FREQUENCY_HZ) / 1e3
@@ -62,9 +77,11 @@ def passes(
             rise, peak, end = map(orbit.at, each)
             if peak.elevation_deg >= min_elevation:
                 lines.append(
-                    f"{_clock(each.rise_s, '%Y-%m-%d %H:%M:%S')}  {_clock(each.set_s, '%H:%M:%S')}"
+                    f"{_format_time(each.rise_s, '%Y-%m-%d %H:%M:%S')}  "
+                    f"{_format_time(each.set_s, '%H:%M:%S')}"
                     f"{(each.set_s - each.rise_s) / 60:9.1f}{peak.elevation_deg:9.1f}"
                     f"{rise.azimuth_deg:6.0f}{end.azimuth_deg:6.0f}"
-                    f"{khz * rise.shift:+8.1f}{khz * end.shift:+6.1f}  {elements.name}"
+                    f"{khz * rise.doppler_share:+8.1f}{khz * end.doppler_share:+6.1f}"
+                    f"  {elements.name}"
                 )
     click.echo("\n".join([HEADER, *sorted(lines)]) if lines else f"No pass in {hours:g} hours.")

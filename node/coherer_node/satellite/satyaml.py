@@ -1,4 +1,4 @@
-"""Read SatYAML, in which gr-satellites describes a satellite. A missing key has its default."""
+"""Read SatYAML, the format in which gr-satellites describes a satellite."""
 
 import contextlib
 from collections.abc import Iterable, Iterator
@@ -12,9 +12,9 @@ from coherer_core.errors import InputError
 from coherer_core.records.gaps import word
 from coherer_dsp.satellite.downlink import MAX_BAUD, MIN_BAUD, RS_BYTES, RS_PARITY_BYTES, Mode
 
-MAX_FILE_BYTES = 1 << 16  # twenty times the largest known
+MAX_FILE_BYTES = 1 << 16  # This is twenty times the largest known file.
 MAX_DEPTH = 16
-MAX_VALUES = 20_000  # with each alias counted as all that it stands for
+MAX_VALUES = 20_000  # An alias counts as all the values that it stands for.
 MAX_FILES = 2000
 SUFFIXES = ".yml", ".yaml"
 MODULATIONS = {"FSK": "fsk", "GFSK": "fsk", "MSK": "fsk", "GMSK": "fsk"}
@@ -29,13 +29,13 @@ FRAMINGS = {
     "CCSDS Concatenated": "ccsds-concatenated",
 }
 CONVOLUTIONAL = "CCSDS", "NASA-DSN", "CCSDS uninverted", "NASA-DSN uninverted"
-KEYS = {  # by the field of `Mode`, for messages
+KEYS = {  # the SatYAML key of each field of `Mode`, for errors
     "deviation_hz": "deviation",
     "af_carrier_hz": "af_carrier",
     "frame_size": "frame size",
     "interleaving": "RS interleaving",
 }
-LEAST_FREQUENCY_HZ, MOST_FREQUENCY_HZ = 1e6, 1e11
+MIN_FREQUENCY_HZ, MAX_FREQUENCY_HZ = 1e6, 1e11
 
 
 class Transmitter(NamedTuple):
@@ -46,12 +46,12 @@ class Transmitter(NamedTuple):
 class Satellite(NamedTuple):
     name: str
     transmitters: list[Transmitter]
-    lacking: list[str]  # for each transmitter that cannot be received, its name and the cause
-    norad: int | None = None  # its catalogue number
+    unsupported: list[str]  # each unsupported transmitter's name, with the cause
+    norad: int | None = None  # the satellite's catalogue number
 
 
 def _check_size(data: bytes) -> None:
-    """From the parser's events, before anything is built."""
+    """Refuse a document that is too deep or too large, before any of its values is built."""
     values, opened, anchored = 0, [], dict[str | None, int]()
     for event in yaml.parse(data, yaml.BaseLoader):
         if isinstance(event, yaml.CollectionStartEvent):
@@ -69,7 +69,7 @@ def _check_size(data: bytes) -> None:
 
 
 class _Loader(yaml.SafeLoader):
-    """Every scalar stays text, since YAML 1.1 reads 436.5e6 as text, and a name like 0123 as 83."""
+    """Keeps every scalar as text, since YAML 1.1 reads 436.5e6 as text, and the name 0123 as 83."""
 
     yaml_implicit_resolvers = {"<": yaml.SafeLoader.yaml_implicit_resolvers["<"]}  # merge keys
 
@@ -87,12 +87,13 @@ def _load(path: Path) -> Any:
         raise ValueError(f"{error.problem}{line}") from None
     except yaml.reader.ReaderError:
         raise ValueError("it is not UTF-8 text") from None
-    except (LookupError, AttributeError, TypeError):  # from PyYAML, as for `!!bool maybe`
+    # PyYAML raises these, as for `!!bool maybe`.
+    except (LookupError, AttributeError, TypeError):
         raise ValueError("a value does not fit its tag") from None
 
 
 def _text(table: dict[Any, Any], key: str, default: str | None = None) -> str:
-    """A key's case is ignored, or a slip in it would silently give the default."""
+    """Return a key's value. Case is ignored, or a slip in it would silently give the default."""
     value = next((v for name, v in table.items() if str(name).lower() == key.lower()), "")
     if isinstance(value, dict | list):
         raise ValueError(f"`{key}` must be one value")
@@ -117,7 +118,7 @@ def _choice(
     for choice in known:
         if choice.lower() == text.lower():
             return choice
-    raise ValueError(f"coherer lacks the {key} {word(text)!r}")
+    raise ValueError(f"coherer does not support the {key} {word(text)!r}")
 
 
 def _ccsds_options(table: dict[Any, Any]) -> dict[str, Any]:
@@ -138,7 +139,7 @@ def _mode(table: dict[Any, Any]) -> Mode:
     modulation = MODULATIONS[_choice(table, "modulation", MODULATIONS)]
     if not MIN_BAUD <= (baud := _number(table, "baudrate")) <= MAX_BAUD:
         raise ValueError(
-            f"coherer lacks the baud rate {baud:g}, as it takes {MIN_BAUD:g} to {MAX_BAUD:g}"
+            f"coherer does not support the baud rate {baud:g}, only {MIN_BAUD:g} to {MAX_BAUD:g}"
         )
     fields: dict[str, Any] = {"modulation": modulation, "baud": baud, "framing": framing}
     if modulation != "bpsk":
@@ -153,19 +154,20 @@ def _mode(table: dict[Any, Any]) -> Mode:
         return msgspec.convert(fields, Mode, strict=False)
     except msgspec.ValidationError as error:
         field = next(field for field in KEYS if field in str(error))
-        raise ValueError(f"coherer lacks the {KEYS[field]} {fields[field]:g}") from None
+        raise ValueError(f"coherer does not support the {KEYS[field]} {fields[field]:g}") from None
 
 
 def _transmitter(table: Any) -> Transmitter:
     if not isinstance(table, dict):
-        raise ValueError("it must have keys such as `framing`")
+        raise ValueError("a transmitter must have keys such as `framing`")
     mode, frequency_hz = _mode(table), _number(table, "frequency", "0")
-    if frequency_hz and not LEAST_FREQUENCY_HZ <= frequency_hz <= MOST_FREQUENCY_HZ:
+    if frequency_hz and not MIN_FREQUENCY_HZ <= frequency_hz <= MAX_FREQUENCY_HZ:
         raise ValueError(f"`frequency` must be in Hz, such as 436.5e+6, not {frequency_hz:g}")
     return Transmitter(frequency_hz, mode)
 
 
 def read_satellite(path: Path) -> Satellite:
+    """Read one file. An unsupported transmitter is listed in `unsupported`, and is no error."""
     try:
         document = _load(path)
         tables = document.get("transmitters") if isinstance(document, dict) else None
@@ -182,7 +184,7 @@ def read_satellite(path: Path) -> Satellite:
         try:
             satellite.transmitters.append(_transmitter(table))
         except ValueError as error:
-            satellite.lacking.append(f"{word(str(name))!r}: {error}")
+            satellite.unsupported.append(f"{word(str(name))!r}: {error}")
     return satellite
 
 
@@ -200,6 +202,6 @@ def _files(path: Path) -> list[Path]:
 
 
 def read_satellites(paths: Iterable[str]) -> Iterator[Satellite]:
-    """A file that is named twice is read once."""
+    """Read the satellites in some files and folders. A file that is named twice is read once."""
     files = {file.absolute(): file for path in paths for file in _files(Path(path))}
     return map(read_satellite, files.values())

@@ -11,15 +11,17 @@ from coherer_core.records.gaps import word
 from coherer_core.text_files import read_text
 from coherer_dsp.satellite.downlink import Elements
 
-MAX_FILE_BYTES = 8 << 20  # the whole public catalogue has about 5 MB
+MAX_FILE_BYTES = 8 << 20  # The whole public catalogue has about 5 MB.
 LINE_CHARACTERS = 69
-MAX_DRAG = 10.0  # B*, far beyond a real one. With much more, the search for passes never ends.
+# No real B* comes near this. With much more, the search for passes never ends.
+MAX_DRAG = 10.0
 LINE = re.compile(r"([12]) [ \dA-Z]{4}\d[A-Z ] ?.{30}")
-# The checksum cannot tell a decimal point from a 0, so these are checked by their columns.
+# The checksum cannot tell a decimal point from a 0, so the points' columns are checked.
 POINTS = {"1": (23,), "2": (11, 20, 37, 46, 54)}
 
 
 def _checked(line: str, kind: str) -> str:
+    """Return line `kind` of a set, or raise ValueError if the line is damaged."""
     if not line.startswith(f"{kind} "):
         raise ValueError(f"line {kind} of a set is missing")
     if len(line) != LINE_CHARACTERS or not line.isascii():
@@ -32,7 +34,7 @@ def _checked(line: str, kind: str) -> str:
 
 
 def read_elements(path: Path) -> dict[int, Elements]:
-    """By catalogue number. Of several sets for one satellite, the latest is kept."""
+    """Return a file's element sets by catalogue number, keeping each satellite's latest set."""
     text = read_text(path, MAX_FILE_BYTES).replace("\N{NO-BREAK SPACE}", " ")
     lines = ((n, line.strip()) for n, line in enumerate(text.splitlines(), 1) if line.strip())
     found, name = list[tuple[float, int, Elements]](), ""
@@ -47,7 +49,7 @@ def read_elements(path: Path) -> dict[int, Elements]:
             if first[2:7] != second[2:7] or orbit.error or not abs(orbit.bstar) < MAX_DRAG:
                 raise ValueError("the two lines do not make an orbit")
         except ValueError as error:
-            raise InputError(f"line {number} of {path} is not a TLE's: {error}") from None
+            raise InputError(f"line {number} of {path} is not valid in a TLE: {error}") from None
         elements, name = Elements(name or str(orbit.satnum), first, second), ""
         found.append((orbit.jdsatepoch + orbit.jdsatepochF, orbit.satnum, elements))
     if not found:
@@ -60,7 +62,10 @@ def _plain(name: str) -> str:
 
 
 def elements_of(name: str, norad: int | None, catalogue: dict[int, Elements]) -> Elements | None:
-    """By number, or else by a name that only one set has, as a whole or in brackets."""
+    """Return a satellite's elements, found by its number or else by its name.
+
+    The name must match only one set: its whole name, or a part inside or outside brackets.
+    """
     if norad in catalogue:
         return catalogue[norad]
     named = [

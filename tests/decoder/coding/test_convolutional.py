@@ -18,7 +18,7 @@ def margins_by_trying_every_sequence(llr, priors, convention, differential):
 
 @pytest.mark.parametrize("differential", [False, True])
 @pytest.mark.parametrize("convention", CONVENTIONS)
-def test_each_bit_s_margin_is_that_of_an_exhaustive_search(convention, differential):
+def test_the_llrs_match_an_exhaustive_search(convention, differential):
     rng = np.random.default_rng(len(convention))
     llr, priors = rng.normal(0, 3, 10), rng.normal(0, 1, 5)
     expected = margins_by_trying_every_sequence(llr, priors, convention, differential)

@@ -18,7 +18,7 @@ def heard(word, snr_db, rng):
 
 
 @pytest.mark.parametrize("erasures", range(0, 33, 4))
-def test_errors_and_erasures_are_corrected_up_to_the_code_s_distance(erasures):
+def test_errors_and_erasures_are_corrected_up_to_the_minimum_distance(erasures):
     rng, errors = np.random.default_rng(erasures), (32 - erasures) // 2
     for size in rng.integers(1, 224, 10):
         word = codeword(rng, size)
@@ -53,7 +53,7 @@ def test_each_effort_decodes_more_weak_words_and_none_wrongly(dual_basis):
 
 
 @pytest.mark.parametrize("size", [33, 40, 64, 255])
-def test_noise_is_no_codeword_however_sure_its_bits_claim_to_be(size):
+def test_noise_does_not_decode_however_large_its_llrs(size):
     rng = np.random.default_rng(size)
     for scale in (0.1, 1, 10, 50):
         llr = (scale * rng.standard_normal(8 * size) ** 3).astype(np.float32)

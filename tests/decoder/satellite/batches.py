@@ -8,7 +8,7 @@ from coherer_bench.satellite.modulation import modulate
 from coherer_core.frames.batch import Batch
 from coherer_core.frames.header import new_frames
 from coherer_core.frames.signal import SampleFormat, Signal
-from coherer_dsp.satellite.downlink import RATE_HZ, TAIL, Downlink
+from coherer_dsp.satellite.downlink import RATE_HZ, TAIL_SAMPLES, Downlink
 
 START_NS = 1_700_000_000 * 10**9
 LEAD_BITS = 256
@@ -27,20 +27,20 @@ def burst(data, mode, snr_db=20, seed=0, **transmitter):
 
 
 def framed(samples, modes=(), cuts=(), lead=0, name="SAT-1"):
-    """Frames that own all the samples between them. Real samples are audio."""
+    """Return a batch whose frames together own all the samples. Real samples are audio."""
     text = msgspec.json.encode(Downlink(name, 436.5e6, tuple(modes)))
     starts, ends = np.array([0, *cuts]), np.array([*cuts, len(samples)])
     frames = new_frames(len(starts))
     frames["sample"], frames["span_lead"] = starts, np.minimum(starts, lead)
     frames["captured_ns"] = START_NS + np.rint(starts * 1e9 / RATE_HZ).astype(np.int64)
     frames["span_at"] = starts - frames["span_lead"]
-    frames["span_count"] = ends + TAIL - frames["span_at"]
+    frames["span_count"] = ends + TAIL_SAMPLES - frames["span_at"]
     frames["soft_count"], frames["level"] = len(text), 0.5
     signal = Signal("satellite", SampleFormat.CF32, RATE_HZ, audio=samples.dtype.kind == "f")
-    raw = np.pad(samples, (0, TAIL)).astype(np.complex64).view(np.uint8)
+    raw = np.pad(samples, (0, TAIL_SAMPLES)).astype(np.complex64).view(np.uint8)
     return Batch(signal, frames, np.frombuffer(text, np.int8), raw)
 
 
 def one_each(bursts, **options):
-    """A frame for each burst."""
+    """Return a batch with a frame for each burst."""
     return framed(np.concatenate(bursts), cuts=np.cumsum(list(map(len, bursts)))[:-1], **options)

@@ -12,7 +12,7 @@ from coherer_decoder.messages import CLOCK_HZ
 from coherer_decoder.satellite import receiver
 from coherer_decoder.satellite.decoder import Decoder
 from coherer_decoder.satellite.symbols import Packet, Quality, Reception
-from coherer_dsp.satellite.downlink import MAX_SPAN, RATE_HZ, TAIL, Mode
+from coherer_dsp.satellite.downlink import MAX_SPAN_SAMPLES, RATE_HZ, TAIL_SAMPLES, Mode
 from tests.decoder.satellite.batches import LEAD_BITS, START_NS, beacon, burst, framed, one_each
 
 FSK, BPSK = Mode("fsk", 9600, "ax25-g3ruh"), Mode("bpsk", 9600, "ax25-g3ruh")
@@ -74,13 +74,22 @@ def test_a_frame_whose_downlink_is_damaged_gives_nothing(text):
 
 def test_a_frame_that_is_too_long_or_owns_nothing_is_not_read():
     samples = burst(beacon(), FSK)
-    assert len(decode(framed(np.pad(samples, (0, MAX_SPAN - TAIL + 1 - len(samples))), [FSK]))) == 0
+    assert (
+        len(
+            decode(
+                framed(
+                    np.pad(samples, (0, MAX_SPAN_SAMPLES - TAIL_SAMPLES + 1 - len(samples))), [FSK]
+                )
+            )
+        )
+        == 0
+    )
     batch = framed(samples, [FSK])
     batch.frames["span_lead"] = 2**32 - 1
     assert len(decode(batch)) == 0
 
 
-def test_a_wild_header_still_gives_its_message():
+def test_a_frame_with_extreme_header_values_still_gives_its_message():
     batch = framed(burst(beacon(), FSK), [FSK])
     batch.frames["sample"] = batch.frames["captured_ns"] = 2**63 - 1
     batch.frames["offset_hz"] = math.nan

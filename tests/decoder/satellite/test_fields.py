@@ -45,7 +45,7 @@ def test_a_line_has_the_time_the_signal_and_the_header():
     assert wanted.items() <= fields.items()
 
 
-def test_what_is_unknown_is_null():
+def test_unknown_fields_are_null():
     fields = line(b"", snr_db=math.nan, offset_hz=math.nan, level=math.inf, captured_ns=5 * 10**9)
     assert {name for name, value in fields.items() if value is None} == {
         "time", "frequency_hz", "offset_hz", "snr_db", "level_dbfs",
@@ -59,7 +59,7 @@ def test_an_address_field_that_is_not_valid_gives_no_header(data):
     assert ax25_header(data) is None
 
 
-def test_only_gomspace_s_framings_have_a_csp_header():
+def test_only_gomspace_framings_have_a_csp_header():
     data = bytes.fromhex("82a22c01") + b"beacon"
     assert line(data, mode="fsk4800-ax100")["csp"] == {
         "priority": 2, "source": 1, "destination": 10, "destination_port": 8, "source_port": 44,

@@ -36,7 +36,7 @@ def packets(samples, mode, effort="balanced", offset_hz=0.0):
     ids=str,
 )
 @pytest.mark.parametrize("effort", ["fast", "max"])
-def test_a_transmitter_that_strays_is_received(name, transmitter, effort):
+def test_a_transmitter_far_from_nominal_is_received(name, transmitter, effort):
     mode = read_mode(name)
     assert packets(burst(DATA, mode, 22, **transmitter), mode, effort) == [DATA]
 

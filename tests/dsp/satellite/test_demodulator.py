@@ -16,7 +16,14 @@ from coherer_core.records.targets import target_key
 from coherer_dsp.blocks import Block
 from coherer_dsp.framer import detect_frames
 from coherer_dsp.satellite.demodulator import Demodulator
-from coherer_dsp.satellite.downlink import MAX_SPAN, RATE_HZ, TAIL, Band, Downlink, Mode
+from coherer_dsp.satellite.downlink import (
+    MAX_SPAN_SAMPLES,
+    RATE_HZ,
+    TAIL_SAMPLES,
+    Band,
+    Downlink,
+    Mode,
+)
 from coherer_dsp.satellite.mode_names import read_mode
 from coherer_dsp.sources import Offline
 
@@ -40,13 +47,13 @@ def frames_of(air, *modes, **options):
 
 
 def bounds(frames):
-    """Each frame's first sample, and the start and the end of what it owns."""
+    """Return each frame's first sample, and the start and the end of the part that it owns."""
     first = frames["sample"] - frames["span_lead"]
-    return first, frames["sample"], first + frames["span_count"] - TAIL
+    return first, frames["sample"], first + frames["span_count"] - TAIL_SAMPLES
 
 
 def holds(frames, start, end):
-    """Whether exactly one frame owns a packet's end, and has all of it."""
+    """Return whether exactly one frame owns a packet's end, and carries the whole packet."""
     first, owned, after = bounds(frames)
     owner = (owned < end) & (end <= after)
     return owner.sum() == 1 and first[owner][0] <= start
@@ -169,7 +176,7 @@ def test_a_packet_is_whole_through_a_fade_that_its_code_can_fill(fade_at_s):
 def test_the_longest_mode_still_fits_a_frame():
     mode = Mode("bpsk", 1000, "ccsds-concatenated", frame_size=1784, interleaving=8)
     frames = frames_of(noise(31).real, mode, audio=True)
-    assert MAX_SPAN / 2 < frames["span_count"].max() <= MAX_SPAN
+    assert MAX_SPAN_SAMPLES / 2 < frames["span_count"].max() <= MAX_SPAN_SAMPLES
 
 
 @pytest.mark.parametrize("step_db", [-15, 15])
@@ -226,7 +233,7 @@ def test_owned_parts_do_not_overlap_across_a_break(lost):
     assert holds(frames, RATE + lost, RATE + lost + 4000)
 
 
-def test_of_audio_all_but_digital_silence_is_passed_on():
+def test_all_audio_except_digital_silence_is_passed_on():
     sound = np.concatenate([noise(3).real, np.zeros(3 * RATE), noise(0.1).real])
     frames = frames_of(sound, FSK, audio=True)
     assert all(holds(frames, max(end - 10_000, 0), end) for end in range(1, 3 * RATE, 999))

@@ -41,7 +41,7 @@ def test_every_framing_and_option_reads_back():
     [
         ("fsk9600-usp", "one of ax25"),
         ("fsk300-ax25", "baud rate must be"),
-        ("fsk9600-ccsds-twice", "'twice' is no option"),
+        ("fsk9600-ccsds-twice", "'twice' is not a known option"),
         ("fsk9600-ccsds-depth9", "interleaving"),
     ],
 )

@@ -16,11 +16,11 @@ def test_passes_and_doppler_agree_with_a_second_library(orbits_a_day, inclinatio
     assert len(ours) > 8
     assert np.array(ours) == pytest.approx(np.array(list(orbits.passes(elements, *days))), abs=2)
     for at_s in np.concatenate([np.linspace(each.rise_s, each.set_s, 9) for each in ours]):
-        (elevation, azimuth, shift), seen = orbits.sighting(elements, at_s), orbit.at(at_s)
+        (elevation, azimuth, doppler_share), seen = orbits.sighting(elements, at_s), orbit.at(at_s)
         assert seen.elevation_deg == pytest.approx(elevation, abs=0.1)
         turn_deg = (seen.azimuth_deg - azimuth + 180) % 360 - 180
         assert abs(turn_deg * np.cos(np.radians(elevation))) < 0.1
-        assert 437e6 * seen.shift == pytest.approx(437e6 * shift, abs=15)
+        assert 437e6 * seen.doppler_share == pytest.approx(437e6 * doppler_share, abs=15)
 
 
 def test_stale_elements_get_one_warning(caplog):

@@ -14,23 +14,23 @@ from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_core.records.targets import target_key
 from coherer_dsp.framer import detect_frames
 from coherer_dsp.satellite import demodulator, tracking
-from coherer_dsp.satellite.attribution import Attribution
+from coherer_dsp.satellite.attribution import Attributor
 from coherer_dsp.satellite.burst_detector import READING
 from coherer_dsp.satellite.channel import Channel
 from coherer_dsp.satellite.demodulator import Demodulator
-from coherer_dsp.satellite.downlink import TAIL, Band, Downlink
+from coherer_dsp.satellite.downlink import TAIL_SAMPLES, Band, Downlink
 from coherer_dsp.satellite.mode_names import read_mode
-from coherer_dsp.satellite.shedding import choose
+from coherer_dsp.satellite.shedding import channels_to_keep
 from coherer_dsp.sources import Offline
 from tests.dsp.satellite.test_demodulator import FSK, RATE, burst, carrier, frames_of
 
 BAND_HZ, SECONDS = 384_000, 9
 PLACES_HZ = -150e3, -100e3, -50e3, 50e3, 100e3, 150e3
-ONE_BYTES = 1_200_000  # holds one channel of FSK that never stops
+ONE_BYTES = 1_200_000  # This holds one channel of continuous FSK.
 
 
 def hump(count, snr_db, width_hz, offset_hz=0.0, rate_hz=RATE, seed=1):
-    """Noise whose density is `snr_db` over that of white noise with a power of 1."""
+    """Return noise whose density is `snr_db` over that of white noise with a power of 1."""
     is_inside = abs(np.fft.fftfreq(count, 1 / rate_hz) - offset_hz) < width_hz / 2
     spectrum = np.fft.fft(white_noise(count, np.random.default_rng(seed)))
     return np.fft.ifft(spectrum * is_inside) * 10 ** (snr_db / 20)
@@ -38,7 +38,7 @@ def hump(count, snr_db, width_hz, offset_hz=0.0, rate_hz=RATE, seed=1):
 
 @functools.cache
 def band_air(*signals):
-    """From each place's kind, SNR, start and end."""
+    """Return a band's samples, given each signal's kind, SNR, start and end."""
     rng = np.random.default_rng(0)
     air = white_noise(SECONDS * BAND_HZ, rng)
     for hz, (kind, snr_db, from_s, to_s) in zip(PLACES_HZ, signals, strict=False):
@@ -93,7 +93,7 @@ def test_downlinks_among_stronger_humps_keep_their_samples_and_the_rest_is_count
     assert is_shed.sum() >= 10
     assert not frames["span_count"][is_shed].any()
     assert not frames["soft_count"][is_shed].any()
-    owned = wanted["span_count"] - wanted["span_lead"] - TAIL
+    owned = wanted["span_count"] - wanted["span_lead"] - TAIL_SAMPLES
     assert frames["span_lead"][is_shed].tolist() == owned[is_shed].tolist()
     spans = [[b.samples(n) for b in each for n in range(len(b))] for each in (whole, limited)]
     assert all(np.array_equal(spans[0][n], spans[1][n]) for n in np.flatnonzero(~is_shed))
@@ -117,7 +117,7 @@ def test_the_limit_bounds_the_memory_that_is_held_between_blocks():
 
     band = replace(listed(6), downlinks=tuple(replace(d, modes=()) for d in listed(6).downlinks))
     quiet, busy = band_air(), band_air(*AMONG_HUMPS)
-    frames_in(busy, band)  # which loads the kernels
+    frames_in(busy, band)  # This loads the kernels.
     quiet_bytes = most_bytes(quiet, band)
     assert most_bytes(busy, replace(band, max_bytes=4_000_000)) < quiet_bytes + 4_000_000
     assert most_bytes(busy, band) > quiet_bytes + 2 * 4_000_000
@@ -135,7 +135,7 @@ def test_the_weaker_downlink_is_shed_unless_it_has_more_weight(weights, shed):
     assert shed_channels(frames) == shed
 
 
-def test_equal_downlinks_do_not_take_each_other_s_place():
+def test_equal_downlinks_do_not_displace_each_other():
     frames = frames_in(band_air(STRONG, STRONG, STRONG), listed(3, max_bytes=2 * ONE_BYTES))
     assert len(shed_channels(frames)) == 1
 
@@ -149,21 +149,21 @@ def test_a_shed_channel_gets_its_place_back_when_there_is_room():
 
 
 def test_a_channel_that_does_not_fit_leaves_its_room_to_smaller_ones():
-    assert choose([5, 6, 2, 4], [0.9, 0.8, 0.1, 0.2], 9) == [True, False, False, True]
+    assert channels_to_keep([5, 6, 2, 4], [0.9, 0.8, 0.1, 0.2], 9) == [True, False, False, True]
 
 
-def test_a_channel_that_is_tuned_away_from_a_hump_is_not_taken_for_one():
+def test_a_retuned_channel_forgets_that_it_held_only_noise():
     channel, readings = Channel(1, Downlink("SAT"), audio=False), np.zeros(20, READING)
-    readings["age"], readings["floor"] = 1, 1
+    readings["burst_cells"], readings["floor"] = 1, 1
     for first, nats in (100, -1), (120, 0):
-        readings["nats"] = nats
+        readings["modulation_nats"] = nats
         channel.resume(first)
         channel.readings.add(first, readings.copy())
-        channel.cutter.take(first, readings["age"].tolist())
+        channel.cutter.take(first, readings["burst_cells"].tolist())
         channel.forget(first + 20, 0)
-        assert channel.is_hump == (nats < 0)
+        assert channel.holds_only_noise == (nats < 0)
         (cut,) = channel.cutter.finish(first + 20)
-        channel.frames(cut, Attribution(Band()), 0)
+        channel.frames(cut, Attributor(Band()), 0)
 
 
 def test_a_downlink_takes_the_channel_of_a_hump_when_none_is_free(monkeypatch):

@@ -52,7 +52,7 @@ def test_a_list_gives_every_packet_once_under_its_satellite_s_name(band):
     assert sorted(heard) == sorted(sent.items())
 
 
-def test_with_no_list_the_downlinks_are_found_and_what_is_written_reads_back(band, tmp_path):
+def test_with_no_list_the_downlinks_are_found_and_the_written_list_works(band, tmp_path):
     (path, sent), found = band, tmp_path / "found.csv"
     done = coherer("decode", path, *FLAGS, "--found-downlinks", found, "--output", "hex")
     assert sorted(done.stdout.split()) == sorted(sent)
@@ -77,7 +77,7 @@ def test_a_survey_s_frames_do_not_depend_on_where_blocks_are_cut(band):
 
 
 def air_of(seconds, *bursts):
-    """At 48 ksps, from each burst's start, number, mode, SNR and offset."""
+    """Return samples at 48 ksps, given each burst's start, number, mode, SNR and offset."""
     rng = np.random.default_rng(0)
     air = white_noise(round(seconds * 48e3), rng)
     for at_s, number, name, snr_db, offset_hz in bursts:

@@ -3,14 +3,14 @@ import pytest
 from coherer_core.errors import InputError
 from coherer_dsp.satellite.downlink import Downlink
 from coherer_dsp.satellite.mode_names import read_mode
-from coherer_node.satellite.downlink_list import Listed, read_downlinks
+from coherer_node.satellite.downlink_list import ListEntry, read_downlinks
 from coherer_node.satellite.tle import elements_of, read_elements
 from tests.support import orbits
 
 HEAD = "name,frequency_hz,mode\n"
 LISTED = [
-    Listed(Downlink("Ørsted, 1", 436_505_000, (read_mode("fsk9600-ax25"),))),
-    Listed(Downlink("0123", 145_825_000)),
+    ListEntry(Downlink("Ørsted, 1", 436_505_000, (read_mode("fsk9600-ax25"),))),
+    ListEntry(Downlink("0123", 145_825_000)),
 ]
 
 

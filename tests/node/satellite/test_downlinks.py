@@ -1,4 +1,4 @@
-"""From a satellite stream's settings to its plan."""
+"""Test how a satellite stream's settings become its plan."""
 
 import msgspec
 import numpy as np
@@ -14,7 +14,7 @@ from coherer_node.outputs.announcement import announcement
 from tests.support.satyaml import satyaml
 
 FSK, SLOW = read_mode("fsk9600-ax25"), read_mode("fsk4800-ax25")
-RADIO = "rtl_tcp://127.0.0.1:1"  # which a plan does not open
+RADIO = "rtl_tcp://127.0.0.1:1"  # Making a plan does not open it.
 
 
 def settings(*files, own=None, **given):
@@ -24,7 +24,7 @@ def settings(*files, own=None, **given):
 
 
 def band(plan):
-    """As a stage's parts are given it."""
+    """Return the band as a stage receives it, after a round trip through JSON."""
     carried = msgspec.json.decode(msgspec.json.encode(plan), type=Plan)
     return carried.part("parser").keywords["settings"]
 
@@ -41,7 +41,7 @@ def test_with_nothing_given_the_decoder_finds_the_mode_at_the_centre(iq):
     assert (band(plan), plan.signal.offset_hz) == (Band(437e6, (Downlink("unknown", 437e6),)), 0)
 
 
-def test_a_mode_and_a_frequency_stand_in_for_a_file(iq):
+def test_a_mode_and_a_frequency_can_replace_a_satyaml_file(iq):
     own = {"mode": ["fsk9600-ax25"], "frequency": 437.1e6}
     plan = make_plan(settings(own=own, centre_hz=437e6, rate_hz=1e6), iq)
     assert band(plan) == Band(437.1e6, (Downlink("unknown", 437.1e6, (FSK,)),))
@@ -69,7 +69,11 @@ def test_each_frequency_in_the_band_is_a_downlink_and_the_rest_are_named(tmp_pat
     wanted = Downlink("B or C", 436.1e6, (FSK,)), Downlink("A", 436.5e6, (FSK, SLOW))
     assert band(plan).downlinks == wanted
     assert band(plan).frequency_hz - plan.signal.offset_hz == 436.4e6
-    for words in ("A on 145.9 MHz", "B's 'link 1': coherer lacks the framing 'USP'", "told apart"):
+    for words in (
+        "A on 145.9 MHz",
+        "B's 'link 1': coherer does not support the framing 'USP'",
+        "told apart",
+    ):
         assert words in caplog.text
 
 
@@ -83,7 +87,11 @@ def test_a_centre_in_a_file_s_name_counts_only_if_it_holds_the_downlink(tmp_path
 @pytest.mark.parametrize(
     ("transmitters", "given", "cause"),
     [
-        ([{"framing": "USP"}], {}, "cannot receive S0's 'link 0': coherer lacks the framing 'USP'"),
+        (
+            [{"framing": "USP"}],
+            {},
+            "cannot receive S0's 'link 0': coherer does not support the framing 'USP'",
+        ),
         ([{}], {"centre_hz": 145e6}, "leaves out S0 on 436.5 MHz"),
         ([{}, {}], {}, "give --centre"),
         ([{}, {}], {"audio": True}, "give one --satellite"),
@@ -131,7 +139,7 @@ def test_a_radio_is_tuned_to_take_in_most_satellites(tmp_path):
     )
 
 
-def test_a_protocol_s_defaults_give_way_to_the_file_and_stay_in_its_own_stream(tmp_path):
+def test_protocol_defaults_apply_only_to_their_stream_and_the_file_overrides_them(tmp_path):
     (path := tmp_path / "node.toml").write_text(
         "node.drain_s = 3\n[streams.air]\n[streams.sky.input]\nprotocol = 'satellite'\n"
     )

@@ -30,7 +30,7 @@ def packets(name):
 
 
 def downlink(name, rng, **transmitter):
-    """A packet in each 0.75 s, with no noise."""
+    """Return samples with a packet in each 0.75 s, and no noise."""
     slots = np.zeros((PACKETS, 36_000), np.complex64)
     for slot, data in zip(slots, packets(name), strict=True):
         burst = modulate(encode(data, FSK, 400, rng), FSK, rng, **transmitter)
@@ -39,7 +39,7 @@ def downlink(name, rng, **transmitter):
 
 
 def unkissed(data):
-    """Each packet's time in milliseconds, and its bytes."""
+    """Return each packet's time in milliseconds, and its bytes."""
     frames = [
         f.replace(b"\xdb\xdc", b"\xc0").replace(b"\xdb\xdd", b"\xdb")
         for f in data.split(b"\xc0")
@@ -73,7 +73,7 @@ def test_satnogs_s_audio_gives_frames_with_their_times_in_one_command(tmp_path):
     assert list(heard) == packets("A")[:3]
     starts_ms = 1_767_323_045_000 + 750 * np.arange(3) + 20_000 / 48 + 400 / 9.6
     assert np.abs(times_ms - starts_ms).max() < 10
-    assert b"lacks the framing 'USP'" in done.stderr
+    assert b"does not support the framing 'USP'" in done.stderr
 
 
 def test_a_satellite_that_cannot_be_received_is_refused_in_one_line(tmp_path, silence):

@@ -67,27 +67,27 @@ def test_ccsds_has_the_dual_basis_unless_the_file_says_otherwise(tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"framing": "USP"}, "lacks the framing 'USP'"),
-        ({"modulation": "BPSK Manchester"}, "lacks the modulation 'BPSK Manchester'"),
-        ({"baudrate": 38400}, "lacks the baud rate 38400"),
-        ({"baudrate": "nan"}, "lacks the baud rate nan"),
+        ({"framing": "USP"}, "does not support the framing 'USP'"),
+        ({"modulation": "BPSK Manchester"}, "does not support the modulation 'BPSK Manchester'"),
+        ({"baudrate": 38400}, "does not support the baud rate 38400"),
+        ({"baudrate": "nan"}, "does not support the baud rate nan"),
         ({"baudrate": "9k6"}, "`baudrate` must be a number, not '9k6'"),
         ({"baudrate": [9600]}, "`baudrate` must be one value"),
         ({"framing": None}, "`framing` is missing"),
         ({"frequency": 436.5}, "`frequency` must be in Hz"),
-        ({"deviation": "inf"}, "lacks the deviation inf"),
+        ({"deviation": "inf"}, "does not support the deviation inf"),
         (CCSDS | {"frame size": 224}, "`frame size` of 224 does not fit"),
-        (CCSDS | {"frame size": 0}, "lacks the frame size 0"),
-        (CCSDS | {"RS interleaving": 0}, "lacks the RS interleaving 0"),
-        (CCSDS | {"RS basis": "Berlekamp"}, "lacks the RS basis 'Berlekamp'"),
+        (CCSDS | {"frame size": 0}, "does not support the frame size 0"),
+        (CCSDS | {"RS interleaving": 0}, "does not support the RS interleaving 0"),
+        (CCSDS | {"RS basis": "Berlekamp"}, "does not support the RS basis 'Berlekamp'"),
     ],
 )
-def test_what_cannot_be_received_is_named_and_costs_only_its_transmitter(tmp_path, change, cause):
+def test_an_unsupported_transmitter_is_named_and_the_others_are_kept(tmp_path, change, cause):
     satellite = read_satellite(satyaml(tmp_path, "A", change, {}))
     assert len(satellite.transmitters) == 1
-    (lacking,) = satellite.lacking
-    assert lacking.startswith("'link 0': ")
-    assert cause in lacking
+    (unsupported,) = satellite.unsupported
+    assert unsupported.startswith("'link 0': ")
+    assert cause in unsupported
 
 
 @pytest.mark.parametrize(

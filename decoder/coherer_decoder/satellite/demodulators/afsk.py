@@ -1,8 +1,8 @@
-"""AFSK over FM.
+"""Demodulate AFSK over FM.
 
     IQ → discriminator → audio → the tones at baseband → equaliser → the detector for FSK
 
-The tones are themselves FSK, with a continuous phase, so they too are detected coherently.
+The tones are themselves continuous-phase FSK, so they too are detected coherently.
 """
 
 from collections.abc import Iterator
@@ -15,23 +15,31 @@ from coherer_decoder.satellite.demodulators import baseband as bb
 from coherer_decoder.satellite.demodulators.cpfsk import detector
 from coherer_decoder.satellite.demodulators.cpfsk.acquisition import Prior
 from coherer_decoder.satellite.demodulators.cpfsk.equaliser import equalised
-from coherer_decoder.satellite.demodulators.cpfsk.waveform import Signal
+from coherer_decoder.satellite.demodulators.cpfsk.waveform import FskSignal
 from coherer_decoder.satellite.demodulators.fm import carrier_quality, discriminated
 from coherer_decoder.satellite.symbols import Quality, Span, Symbols
 from coherer_dsp.satellite.downlink import RATE_HZ, Mode
+from coherer_dsp.satellite.mode_names import BELL_202_DEVIATION_HZ
 
-BELL_202_HZ = 500.0  # from the middle to each tone, where the mode does not say
-# From the higher tone to the edge of the filter before the discriminator. The narrow one hears
-# weaker signals, and the wide one passes all of a deviation of 5 kHz.
+# The margin from the higher tone to the edge of the filter before the discriminator. The narrow
+# filter receives weaker signals, and the wide one passes all of a deviation of 5 kHz.
 NARROW_HZ, WIDE_HZ = 1700.0, 5000.0
-PER_SYMBOL = 4  # samples
-BANDWIDTH_TIME = 1.5  # the tones change abruptly
-INDEX_REACH, CARRIER_REACH = 0.1, 0.07  # a sound card or a crystal makes the tones true
+SAMPLES_PER_SYMBOL = 4
+BANDWIDTH_TIME = 1.5  # This is high, since the tones change abruptly.
+# The searches are narrow, since a sound card or a crystal makes the tones accurate.
+INDEX_REACH, CARRIER_REACH = 0.1, 0.07
+# The edge and the slope of the filter around the tones. A lower edge passes less noise, and cuts
+# into the tones' sidebands.
+EDGE_BAUDS, SLOPE_BAUDS = 1.3, 0.5
+# The next two use frequencies as ratios to the tones' centre. Hum is removed by a gain that ramps
+# up from 0 at a ratio of 0.05 to 1 at 0.22.
+HUM_SLOPE, HUM_OFFSET = 6, 0.3
+MIN_TILT_RATIO, MAX_TILT_RATIO = 0.4, 2  # Outside these, a tilt would amplify only noise.
 
 
 class Attempt(NamedTuple):
     margin_hz: float
-    tilt: float  # the audio's gain goes with this power of the frequency: 1 undoes de-emphasis
+    tilt: float  # The audio's gain goes with this power of the frequency. 1 undoes de-emphasis.
     equalise: bool
 
 
@@ -46,27 +54,35 @@ ATTEMPTS = {
 }
 
 
-def _tones(audio: Array, mode: Mode, tilt: float) -> Signal:
+def _tones(audio: Array, mode: Mode, tilt: float) -> FskSignal:
+    """Filter the tones out of the audio, and shift them to baseband."""
+
     def response(hz: Array) -> Array:
         ratios = np.maximum(hz / np.float32(mode.af_carrier_hz) + 1, 0)
-        without_hum = np.clip(6 * ratios - 0.3, 0, 1)
-        tilted = np.clip(ratios, 0.4, 2) ** np.float32(tilt)
-        gains: Array = bb.low_pass(hz, 1.3 * mode.baud, 0.5 * mode.baud) * tilted * without_hum
+        without_hum = np.clip(HUM_SLOPE * ratios - HUM_OFFSET, 0, 1)
+        tilted = np.clip(ratios, MIN_TILT_RATIO, MAX_TILT_RATIO) ** np.float32(tilt)
+        passed = bb.low_pass(hz, EDGE_BAUDS * mode.baud, SLOPE_BAUDS * mode.baud)
+        gains: Array = passed * tilted * without_hum
         return gains
 
-    band = bb.resampled(bb.normalised(audio), PER_SYMBOL * mode.baud, response, mode.af_carrier_hz)
-    return Signal(band, mode.baud, BANDWIDTH_TIME)
+    band = bb.resampled(
+        bb.normalised(audio), SAMPLES_PER_SYMBOL * mode.baud, response, mode.af_carrier_hz
+    )
+    return FskSignal(band, mode.baud, BANDWIDTH_TIME)
 
 
-def _measured(symbols: Symbols, span: Span, baud: float, edge_hz: float) -> Symbols:
-    """The detector measures the tones. The carrier shows only in IQ."""
+def _with_carrier_quality(symbols: Symbols, span: Span, baud: float, edge_hz: float) -> Symbols:
+    """Make the symbols report the FM carrier's quality, in place of the tones' quality.
+
+    Audio does not show the carrier, so there the offset is unknown.
+    """
 
     def measure(first: int, end: int) -> Quality:
         places = symbols.positions[first:end]
         if span.audio or not len(places):
             return symbols.measure(first, end)._replace(offset_hz=np.nan)
-        own = span.samples[int(places[0]) : int(places[-1])]
-        return carrier_quality(own, span.offset_hz, edge_hz, baud)
+        samples = span.samples[int(places[0]) : int(places[-1])]
+        return carrier_quality(samples, span.offset_hz, edge_hz, baud)
 
     return symbols._replace(measure=measure)
 
@@ -74,7 +90,7 @@ def _measured(symbols: Symbols, span: Span, baud: float, edge_hz: float) -> Symb
 def demodulate(span: Span, mode: Mode, effort: str) -> Iterator[Symbols]:
     if len(span.samples) / RATE_HZ * mode.baud < detector.MIN_SYMBOLS:
         return
-    deviation_hz = abs(mode.deviation_hz or BELL_202_HZ)
+    deviation_hz = abs(mode.deviation_hz or BELL_202_DEVIATION_HZ)
     high_hz = mode.af_carrier_hz + deviation_hz
     prior = Prior(2 * deviation_hz / mode.baud, INDEX_REACH, CARRIER_REACH, audio=True)
     for margin_hz, tilt, equalise in ATTEMPTS[effort]:
@@ -85,4 +101,4 @@ def demodulate(span: Span, mode: Mode, effort: str) -> Iterator[Symbols]:
         if equalise and detection.reliability.presence.any():
             detection = detector.acquire(equalised(detection), prior, effort)
         symbols = detector.converge(detection, effort).symbols()
-        yield _measured(symbols, span, mode.baud, high_hz + WIDE_HZ)
+        yield _with_carrier_quality(symbols, span, mode.baud, high_hz + WIDE_HZ)

@@ -10,13 +10,13 @@ from scipy.ndimage import uniform_filter1d
 from coherer_core.kernels import Array, kernel
 from coherer_dsp.satellite.downlink import RATE_HZ
 
-TINY = 1e-12  # of a power near 1: it keeps silence from being divided by
-STEPS_IN_WIDTH = 9  # of a local mean: more are smoother, and slower
-GUARD = 512  # samples of silence, which keep a filter from wrapping the span's end to its start
+TINY = 1e-12  # Added to a power that is normally near 1, it prevents division by 0 in silence.
+STEPS_IN_WIDTH = 9  # More steps in the width of a local mean are smoother, and slower.
+GUARD_SAMPLES = 512  # This much silence keeps an FFT filter from wrapping the end to the start.
 
 
 def normalised(samples: Array) -> Array:
-    """A copy whose largest part is 1 or 0. What is not finite becomes 0."""
+    """Return a copy whose largest component is 1, unless all are 0. NaN and infinity become 0."""
     parts = np.ascontiguousarray(samples).view(np.float32)
     peak = float(np.abs(parts).max(initial=0))
     if not np.isfinite(peak):
@@ -30,7 +30,7 @@ def power(samples: Array) -> Array:
 
 
 def phasors(cycles: Array) -> Array:
-    """exp(2πj cycles), as complex64."""
+    """Return exp(2πj cycles), as complex64."""
     radians = (cycles - np.rint(cycles)).astype(np.float32) * np.float32(2 * np.pi)
     turned = np.empty(len(radians), np.complex64)
     turned.real, turned.imag = np.cos(radians), np.sin(radians)
@@ -38,22 +38,22 @@ def phasors(cycles: Array) -> Array:
 
 
 def moving_mean(values: Array, width: float) -> Array:
-    """Over the odd count of values nearest to `width`, with zeros beyond the ends."""
+    """Return the mean over the odd count of values nearest `width`, with zeros beyond the ends."""
     return uniform_filter1d(values, int(width) | 1, mode="constant")
 
 
 def smoothed(values: Array, width: float) -> Array:
-    """The mean under a triangle that is `width` values wide at half its height."""
+    """Return the mean under a triangle that is `width` values wide at half its height."""
     return moving_mean(moving_mean(values, width), width)
 
 
 def block_sums(values: Array, size: int) -> Array:
-    """The last block may be short."""
+    """Return the sum of each block of `size` values. The last block may be short."""
     return np.add.reduceat(values, np.arange(0, len(values), size))
 
 
 def local_mean(values: Array, width: float, weights: Array | None = None) -> Array:
-    """Like `smoothed`, but in steps, which is faster, and true up to the ends."""
+    """Return a mean like `smoothed`'s, but in steps, which is faster, and unbiased at the ends."""
     step = max(int(width / STEPS_IN_WIDTH), 1)
     if weights is None:
         counts = np.full(-(-len(values) // step), step, np.float32)
@@ -66,10 +66,10 @@ def local_mean(values: Array, width: float, weights: Array | None = None) -> Arr
 
 
 def adaptive_mean(values: Array, widths: Sequence[int], trial: int) -> Array:
-    """`smoothed`, over whichever of the odd `widths` suits each place.
+    """Return the mean that `smoothed` gives, over whichever of the odd `widths` suits each place.
 
-    A wide mean averages more noise, and a narrow one follows a jump. Cross-validation chooses: each
-    counts by how well it predicts the `trial` values nearby, each from the others.
+    A wide mean averages more noise, and a narrow one follows a jump. Leave-one-out cross-validation
+    weights each width by how well it predicts the `trial` values nearby.
     """
     means = np.array([smoothed(values, width) for width in widths])
     if len(widths) == 1:
@@ -82,16 +82,16 @@ def adaptive_mean(values: Array, widths: Sequence[int], trial: int) -> Array:
 
 
 def levelled(samples: Array, width: float) -> Array:
-    """Scaled to a power of 1 over `width` samples."""
+    """Return the samples scaled to a mean power of 1 over each `width` samples, as by an AGC."""
     return samples / np.sqrt(np.maximum(local_mean(power(samples), width), np.float32(TINY)))
 
 
 class Baseband(NamedTuple):
-    """Sample k was taken at k / rate_hz seconds into the span."""
+    """A part of a span's band. Sample k was taken k / rate_hz seconds into the span."""
 
     samples: Array
     rate_hz: float
-    centre_hz: float  # the span's frequency that is now 0
+    centre_hz: float  # the frequency in the span that was shifted to 0
 
 
 def resampled(
@@ -102,7 +102,7 @@ def resampled(
     The rate is `rate_hz` or a little more, and the centre is the nearest bin's. Real samples stay
     real if the centre is 0. Otherwise their positive frequencies are kept.
     """
-    size = scipy.fft.next_fast_len(len(samples) + GUARD, real=True)
+    size = scipy.fft.next_fast_len(len(samples) + GUARD_SAMPLES, real=True)
     new_size = scipy.fft.next_fast_len(int(np.ceil(size * rate_hz / RATE_HZ)), real=True)
     bin_hz, kept = RATE_HZ / size, len(samples) * new_size // size
     real = samples.dtype.kind == "f"
@@ -125,22 +125,25 @@ def resampled(
 
 
 def filtered(samples: Array, rate_hz: float, response: Callable[[Array], Array]) -> Array:
-    """Complex samples through a filter with a gain of `response(hz)`."""
-    size = scipy.fft.next_fast_len(len(samples) + GUARD, real=True)
+    """Return complex samples after a filter with a gain of `response(hz)`."""
+    size = scipy.fft.next_fast_len(len(samples) + GUARD_SAMPLES, real=True)
     spectrum = scipy.fft.fft(samples, size)
     spectrum *= response(scipy.fft.fftfreq(size, 1 / rate_hz).astype(np.float32))
     return scipy.fft.ifft(spectrum, overwrite_x=True)[: len(samples)]
 
 
 def low_pass(hz: Array, edge_hz: float, slope_hz: float) -> Array:
-    """A root raised cosine, at half power at `edge_hz`, that falls over a width of `slope_hz`."""
+    """Return the gains of a root raised cosine that is at half power at `edge_hz`.
+
+    The gain falls from 1 to 0 over a width of `slope_hz`.
+    """
     fallen = np.clip((np.abs(hz) - np.float32(edge_hz)) / np.float32(slope_hz) + 0.5, 0, 1)
     return np.cos(np.float32(np.pi / 2) * fallen)
 
 
 @kernel
 def _interpolate(samples: Array, places: Array, values: Array) -> None:
-    """Lagrange's cubic. Each row of `samples` and `values` is one sample's parts."""
+    """Interpolate by Lagrange's cubic. A row of `samples` or `values` is one sample's parts."""
     for k in range(len(places)):
         if not 1 <= places[k] < len(samples) - 2:
             continue
@@ -154,7 +157,7 @@ def _interpolate(samples: Array, places: Array, values: Array) -> None:
 
 
 def interpolated(samples: Array, places: Array) -> Array:
-    """float32 or complex64 samples at fractional indices, and 0 at and beyond the ends.
+    """Return float32 or complex64 samples at fractional indices, and 0 at and beyond the ends.
 
     The signal should fill no more than half of the band that the samples can hold.
     """

@@ -1,9 +1,10 @@
-"""FSK and GMSK, on an FM receiver's audio.
+"""Demodulate FSK and GMSK from an FM receiver's audio.
 
     low-pass filter → timing → levels → equaliser → LLRs
                                  └→ remodulation → the detector for IQ
 
-The first path copes with any station's audio. The second hears more where the audio is faithful.
+The first path copes with any station's audio. The second is more sensitive, if the audio is not
+distorted.
 """
 
 from collections.abc import Iterator
@@ -20,21 +21,28 @@ from coherer_decoder.satellite.demodulators.timing import Clock
 from coherer_decoder.satellite.symbols import MIN_SYMBOLS, Quality, Span, Symbols
 from coherer_dsp.satellite.downlink import RATE_HZ, Mode
 
-PER_SYMBOL = 3  # samples, which are the fewest that timing needs
-EDGE_BAUDS, SLOPE_BAUDS = 0.55, 0.6  # a lower edge passes less noise, and smears the symbols
-WANDER_WIDTHS = (3, 9, 41)  # in fours of symbols
-EQUALISER_REACH = 5  # symbols to each side: more undo a longer smear, and need more to learn from
-# Of de-emphasis: a data port's, a broadcast receiver's or GQRX's, and a voice radio's.
+SAMPLES_PER_SYMBOL = 3  # Timing recovery needs at least this many.
+EDGE_BAUDS, SLOPE_BAUDS = 0.55, 0.6  # A lower edge passes less noise, and smears the symbols.
+# Before timing recovery, DC and loudness are removed over these many symbols. Shorter means follow
+# a burst's edges better, and take out more of the data.
+DC_SYMBOLS, LOUDNESS_SYMBOLS = 64, 48
+WANDER_WIDTHS = (3, 9, 41)  # the baseline's smoothing widths, in `slicer.WANDER_SYMBOLS`
+EQUALISER_REACH = 5  # More symbols to each side undo a longer smear, and need more training.
+# The time constants of de-emphasis: a data port's, a broadcast receiver's or GQRX's, and a voice
+# radio's.
 FLAT_S, BROADCAST_S, VOICE_S = 0.0, 75e-6, 530e-6
-DULL = 0.6  # correlation from one symbol to the next, above which de-emphasis has closed the eye
-TRIAL_SYMBOLS = 2000  # on which de-emphases are compared
-MARGIN_SYMBOLS = 1200  # remodulated on each side of a signal, since it may fade in or out
+# Above this correlation between successive symbols, de-emphasis has closed the eye. The correlation
+# is measured with DC and loudness removed over so many symbols.
+CLOSED_EYE_CORRELATION, CORRELATION_SYMBOLS = 0.6, 256
+TRIAL_SYMBOLS = 2000  # The de-emphases are compared on this many symbols.
+MAX_TRIAL_SNR = 8  # With this limit, those symbols are a long good stretch, not a short clean one.
+MARGIN_SYMBOLS = 1200  # These are remodulated on each side of a signal, which may fade in or out.
 
 
 class Plan(NamedTuple):
     clock_widths: tuple[int, ...]  # in symbols
     equaliser_passes: int
-    indices: tuple[float, ...]  # to remodulate with; nearly all satellites use 0.5 to 1
+    indices: tuple[float, ...]  # to remodulate with. Nearly all satellites use 0.5 to 1.
 
 
 PLANS = {
@@ -46,11 +54,14 @@ TRIAL = Plan((400,), 0, ())
 
 
 class Sliced(NamedTuple):
+    """The symbols that the slicer found in some audio."""
+
     eye: slicer.Eye
     starts: Array  # of the symbols, in samples
 
     @property
     def openness(self) -> Array:
+        """Each symbol's SNR, weighted by the signal's presence."""
         return self.eye.presence / (self.eye.variance + 0.01)
 
     def quality(self, first: int, end: int) -> Quality:
@@ -67,40 +78,47 @@ class Sliced(NamedTuple):
 def _equalise(eye: slicer.Eye, halves: Array, passes: int) -> slicer.Eye:
     branch = np.repeat(slicer.without_wander(eye, WANDER_WIDTHS), 2)
     branch[1::2] += (halves[1::2] - halves[::2]) / eye.level
-    branch = np.clip(branch, -slicer.LARGEST, slicer.LARGEST)
+    branch = np.clip(branch, -slicer.MAX_VALUE, slicer.MAX_VALUE)
     eye = eye._replace(values=branch[::2])
     for _ in range(passes):
-        weights = eye.presence / (eye.variance + 0.05) * (np.abs(eye.values) < slicer.LIMIT)
+        weights = (
+            eye.presence
+            / (eye.variance + slicer.WEIGHT_VARIANCE)
+            * (np.abs(eye.values) < slicer.CLICK_LIMIT)
+        )
         decisions = np.tanh(eye.values / eye.variance)
         values = equalised((branch,), branch[::2], decisions, weights, EQUALISER_REACH)
-        eye = slicer.open_eye(values, 0.0, 1)
+        eye = slicer.fit_eye(values, 0.0, 1)
     return eye
 
 
 def _slice(audio: Array, baud: float, plan: Plan) -> Sliced:
     band = bb.resampled(
-        audio, PER_SYMBOL * baud, lambda hz: bb.low_pass(hz, EDGE_BAUDS * baud, SLOPE_BAUDS * baud)
+        audio,
+        SAMPLES_PER_SYMBOL * baud,
+        lambda hz: bb.low_pass(hz, EDGE_BAUDS * baud, SLOPE_BAUDS * baud),
     )
     per_symbol = band.rate_hz / baud
-    swing = band.samples - bb.local_mean(band.samples, 64 * per_symbol)
-    peaks = np.minimum(bb.levelled(swing, 48 * per_symbol) ** 2, slicer.LIMIT)
+    swing = band.samples - bb.local_mean(band.samples, DC_SYMBOLS * per_symbol)
+    peaks = np.minimum(bb.levelled(swing, LOUDNESS_SYMBOLS * per_symbol) ** 2, slicer.CLICK_LIMIT)
     centres = Clock(peaks, per_symbol).centres(*plan.clock_widths)
     halves = twice_a_symbol(band.samples, centres)
-    eye = slicer.open_eye(halves[::2], slicer.first_middle(halves[::2]), 2)
+    eye = slicer.fit_eye(halves[::2], slicer.first_middle(halves[::2]), 2)
     if plan.equaliser_passes and eye.presence.any():
         eye = _equalise(eye, halves, plan.equaliser_passes)
     return Sliced(eye, np.maximum(centres * (RATE_HZ / band.rate_hz) - RATE_HZ / baud / 2, 0))
 
 
-def _is_dull(audio: Array, baud: float) -> bool:
+def _is_de_emphasised(audio: Array, baud: float) -> bool:
     means = bb.block_sums(audio, round(RATE_HZ / baud))
-    swing = bb.levelled(means - bb.local_mean(means, 256), 256)
-    return float(swing[1:] @ swing[:-1]) > DULL * float(swing @ swing)
+    swing = bb.levelled(means - bb.local_mean(means, CORRELATION_SYMBOLS), CORRELATION_SYMBOLS)
+    return float(swing[1:] @ swing[:-1]) > CLOSED_EYE_CORRELATION * float(swing @ swing)
 
 
 def _de_emphasis_s(audio: Array, baud: float, sliced: Sliced) -> float:
-    """The one whose undoing opens the eye most, where the signal is best."""
-    middle = sliced.starts[bb.moving_mean(np.minimum(sliced.openness, 8), TRIAL_SYMBOLS).argmax()]
+    """Return the de-emphasis whose removal opens the eye most, where the signal is best."""
+    snr = bb.moving_mean(np.minimum(sliced.openness, MAX_TRIAL_SNR), TRIAL_SYMBOLS)
+    middle = sliced.starts[snr.argmax()]
     reach = TRIAL_SYMBOLS / 2 * RATE_HZ / baud
     excerpt = audio[max(int(middle - reach), 0) : int(middle + reach)]
     return max(
@@ -110,11 +128,12 @@ def _de_emphasis_s(audio: Array, baud: float, sliced: Sliced) -> float:
 
 
 def _remodulated(audio: Array, mode: Mode, sliced: Sliced, plan: Plan) -> Iterator[Symbols]:
-    heard = sliced.starts[sliced.eye.presence == 1]
-    if not plan.indices or len(heard) < 2 * MIN_SYMBOLS:
+    """Yield the IQ detector's first attempt at the remodulated audio, for each planned index."""
+    present = sliced.starts[sliced.eye.presence == 1]
+    if not plan.indices or len(present) < 2 * MIN_SYMBOLS:
         return
     margin = MARGIN_SYMBOLS * RATE_HZ / mode.baud
-    start, end = max(int(heard[0] - margin), 0), int(heard[-1] + margin)
+    start, end = max(int(present[0] - margin), 0), int(present[-1] + margin)
     flat = emphasised(audio[start:end], _de_emphasis_s(audio, mode.baud, sliced))
     cycles = phase_per_index(flat, *_slice(flat, mode.baud, TRIAL))
     if cycles is None:
@@ -124,8 +143,8 @@ def _remodulated(audio: Array, mode: Mode, sliced: Sliced, plan: Plan) -> Iterat
             positions = symbols.positions + start
 
             def measure(first: int, end: int, positions: Array = positions) -> Quality:
-                own = positions[first:end]
-                places = np.searchsorted(sliced.starts, own[[0, -1]]) if len(own) else (0, 0)
+                starts = positions[first:end]
+                places = np.searchsorted(sliced.starts, starts[[0, -1]]) if len(starts) else (0, 0)
                 return sliced.quality(*places)
 
             yield symbols._replace(positions=positions, measure=measure)
@@ -137,7 +156,9 @@ def demodulate(span: Span, mode: Mode, effort: str) -> Iterator[Symbols]:
         return
     audio, plan = bb.normalised(span.samples), PLANS[effort]
     audio -= audio.mean()
-    first_s, second_s = (VOICE_S, FLAT_S) if _is_dull(audio, mode.baud) else (FLAT_S, VOICE_S)
+    first_s, second_s = (
+        (VOICE_S, FLAT_S) if _is_de_emphasised(audio, mode.baud) else (FLAT_S, VOICE_S)
+    )
     sliced = _slice(emphasised(audio, first_s), mode.baud, plan)
     yield sliced.symbols()
     if effort == "max" or (effort == "balanced" and first_s):

@@ -1,25 +1,29 @@
-"""Feed-forward symbol timing, after Oerder and Meyr.
+"""Recover the symbol timing by Oerder and Meyr's feed-forward method.
 
-The power of a filtered signal peaks once a symbol, so its spectrum has a line at the baud rate.
-The line's frequency is the true rate, and its phase, smoothed both ways, places each symbol.
+The power of a filtered signal peaks once a symbol, so its spectrum has a line at the baud rate. The
+line's frequency is the true rate. Its phase, smoothed both ways, places each symbol.
 """
 
 import numpy as np
 
 from coherer_core.kernels import Array
 from coherer_decoder.satellite.demodulators.baseband import phasors
-from coherer_decoder.satellite.demodulators.lines import Agility, follow_line, line_phase
+from coherer_decoder.satellite.demodulators.lines import PathCosts, follow_line, line_phase
 
-BAUD_TOLERANCE = 0.04  # a wider search finds worse clocks, and more lines in noise
-BLOCK_SYMBOLS = 6  # summed into one sample of the line; fewer cost more, and more narrow the search
-TRIAL_SYMBOLS = 384  # over which widths are compared: more choose better, and change later
-CLOCK = Agility(step_cost=2.0, jump_cost=9.0, home_bonus=0.4)  # most clocks are steady and true
+BAUD_TOLERANCE = 0.04  # A wider search finds less accurate clocks, and more lines in noise.
+# This many symbols are summed into one sample of the line. Fewer cost more CPU, and more narrow the
+# range of rates that can be searched.
+BLOCK_SYMBOLS = 6
+TRIAL_SYMBOLS = 384  # Widths compared over more symbols are chosen better, and changed later.
+# Most clocks are steady, and at their nominal rate.
+CLOCK_COSTS = PathCosts(step_cost=2.0, jump_cost=9.0, zero_bonus=0.4)
 
 
 class Clock:
-    """The symbol clock in `peaks`: real samples, three or more a symbol, that peak once in each.
+    """The symbol clock in `peaks`, which are real samples that peak once in each symbol.
 
-    Loud noise should have been scaled down in them. The rate is found over `window` symbols.
+    There must be three or more samples a symbol, and any loud noise should have been scaled down.
+    The rate is measured over `window` symbols.
     """
 
     def __init__(
@@ -39,14 +43,14 @@ class Clock:
         rows = slopes.reshape(-1, self._block)
         line = (rows @ within.real + 1j * (rows @ within.imag)) * phasors(-starts / per_symbol)
         reach = tolerance * self._block / per_symbol
-        self.line = follow_line(line, max(window // BLOCK_SYMBOLS, 4), reach, CLOCK)
+        self.line = follow_line(line, max(window // BLOCK_SYMBOLS, 4), reach, CLOCK_COSTS)
         self._drift = self.line.cycles(len(line))
         self._steady = line * phasors(-self._drift)
 
     def centres(self, *widths: float) -> Array:
-        """The fractional index of each peak, from the line's phase over a width in symbols.
+        """Return each peak's fractional index, from the line's phase over a width in symbols.
 
-        Of several widths, the one that suits each place is used there.
+        If there are several widths, each place uses the width that suits it.
         """
         blocks = [max(int(width / BLOCK_SYMBOLS) | 1, 3) for width in widths]
         phase = line_phase(self._steady, blocks, TRIAL_SYMBOLS // BLOCK_SYMBOLS)

@@ -1,1 +1,1 @@
-"""From channel symbols to packets, in each framing."""
+"""Turn channel symbols into packets, in each framing."""

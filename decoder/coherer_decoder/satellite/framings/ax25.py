@@ -1,7 +1,7 @@
-"""AX.25: HDLC frames in NRZI, with or without G3RUH's scrambler.
+"""Deframe AX.25, which is HDLC in NRZI, with or without G3RUH's scrambler.
 
-The CRC alone lets about one frame through in each 16 hours of noise at 9,600 baud. So a frame
-also needs more flags around it than the two that delimit it, or a plausible address.
+The CRC alone passes about one false packet in 16 hours of noise at 9,600 baud. A packet therefore
+also needs a plausible address, or more flags around it than the two that delimit it.
 """
 
 from collections.abc import Iterator
@@ -17,36 +17,40 @@ from coherer_decoder.satellite.symbols import Packet, Symbols
 from coherer_dsp.hdlc import FCS_BYTES, FLAG_BITS
 from coherer_dsp.satellite.downlink import MAX_AX25_BYTES, Mode
 
-# The delays of the symbols whose sum is the complement of a data bit.
+# For each framing, the delays of the symbols whose sum is the complement of a data bit.
 DELAYS = {"ax25": (0, 1), "ax25-g3ruh": (0, 1, 12, 13, 17, 18)}
+# The shortest packet has 10 bytes, and the longest has room for stuffed bits.
 MIN_BITS, MAX_BITS = 8 * (10 + FCS_BYTES), 9 * MAX_AX25_BYTES
 
-# Halving the odds gains about 0.1 dB, and doubles the false frames.
+# Halving the odds gains about 0.1 dB, and doubles the false packets.
 LIMITS = {
     "fast": Limits(min_odds=200, max_tries=16, max_candidates=48),
     "balanced": Limits(min_odds=120, max_tries=64, max_candidates=256),
     "max": Limits(min_odds=120, max_tries=64, max_candidates=1024),
 }
-SYMBOLS_PER_SEARCH, SPARE_SEARCHES = 500, 4  # which limit a span's cost
+# These limit the number of searches, and so the CPU, that one span takes.
+SYMBOLS_PER_SEARCH, SPARE_SEARCHES = 500, 4
 
-# Random bytes have at most this many odd ones in their address once in 40 million times.
-MAX_ODD_BYTES = 3
-# A frame with no plausible address needs this many more flags within 4 bytes of its own two, or
-# if it is to be corrected, this much evidence for flags.
+# Random bytes have an address with so few unexpected bytes once in 40 million times.
+MAX_UNEXPECTED_BYTES = 3
+# A packet with no plausible address needs this many more flags within 4 bytes of its own two. If it
+# is to be corrected, it needs this much evidence of flags.
 MIN_EXTRA_FLAGS, MIN_FLAG_EVIDENCE = 2, 28.0
-MAX_ODD_BYTES_UNCORRECTED = 7  # beyond which a frame with few flags is not searched
-# A boundary with less evidence is a lone flag, which errors in a frame's body often make.
+# A packet with few flags is not searched if its uncorrected address has more unexpected bytes.
+MAX_UNCORRECTED_UNEXPECTED_BYTES = 7
+# A boundary with less evidence is a lone flag. Errors within a packet often make one, so it has a
+# lower prior probability.
 RUN_EVIDENCE, LONE_FLAG_PRIOR = 8.0, 0.25
 
 
 class _Extent(NamedTuple):
-    """Where a frame may lie, between its flags."""
+    """A range of bits between two flags, which may hold a packet."""
 
-    evidence: float
+    evidence: float  # of the flags at both ends
     start: int
     end: int
-    prior: float
-    surprise: float
+    prior: float  # the probability that a packet lies exactly here
+    surprisal: float  # -ln of the probability that the hard decisions have no error
 
 
 def _packet(data: bytes, start: int, end: int, corrected_bits: int, mode: Mode) -> Packet:
@@ -54,6 +58,7 @@ def _packet(data: bytes, start: int, end: int, corrected_bits: int, mode: Mode) 
 
 
 def _uncorrected(bits: Array, is_flag: Array, mode: Mode) -> list[Packet]:
+    """Return the plausible packets whose hard decisions pass the CRC."""
     places, passed = np.flatnonzero(is_flag), []
     for n in np.flatnonzero(np.diff(places) >= FLAG_BITS + MIN_BITS):
         start, end = int(places[n]) + FLAG_BITS, int(places[n + 1])
@@ -62,25 +67,25 @@ def _uncorrected(bits: Array, is_flag: Array, mode: Mode) -> list[Packet]:
         if verdict == list_search.PASSED:
             passed.append((_packet(data[: count - FCS_BYTES].tobytes(), start, end, 0, mode), data))
 
-    def is_credible(packet: Packet, data: Array) -> bool:
+    def is_plausible(packet: Packet, data: Array) -> bool:
         steps = FLAG_BITS * np.arange(1, 5)
         extra_flags = np.isin([packet.first - steps, packet.end + steps], places).sum()
-        in_a_train = any(packet.first == p.end or packet.end == p.first for p, _ in passed)
-        is_addressed = list_search.odd_bytes(data) <= MAX_ODD_BYTES
-        return bool(is_addressed or extra_flags >= MIN_EXTRA_FLAGS or in_a_train)
+        adjoins_another = any(packet.first == p.end or packet.end == p.first for p, _ in passed)
+        is_addressed = list_search.unexpected_bytes(data) <= MAX_UNEXPECTED_BYTES
+        return bool(is_addressed or extra_flags >= MIN_EXTRA_FLAGS or adjoins_another)
 
-    return [packet for packet, data in passed if is_credible(packet, data)]
+    return [packet for packet, data in passed if is_plausible(packet, data)]
 
 
 def _extents(llr: Array, is_flag: Array, costs: Array, limits: Limits) -> Iterator[_Extent]:
-    """Those that have few enough errors to be searched."""
+    """Yield the extents that have few enough likely errors to be worth a search."""
     starts, ends = flags.boundaries(llr)
-    stops = np.append(flags.sure(llr, is_flag), len(llr))
+    stops = np.append(flags.certain_flags(llr, is_flag), len(llr))
     reach = np.minimum(stops[np.searchsorted(stops, starts.places)], starts.places + MAX_BITS)
     nearest = np.searchsorted(ends.places, starts.places + MIN_BITS)
-    surprises = np.append(0, np.cumsum(np.log1p(np.exp(-costs)), dtype=float))
-    most = surprises[starts.places] + list_search.budget(0, 1, limits)
-    reach = np.minimum(reach, np.searchsorted(surprises, most) - 1)
+    surprisals = np.append(0, np.cumsum(np.log1p(np.exp(-costs)), dtype=float))
+    max_surprisals = surprisals[starts.places] + list_search.budget(0, 1, limits)
+    reach = np.minimum(reach, np.searchsorted(surprisals, max_surprisals) - 1)
     furthest = np.searchsorted(ends.places, reach, "right")
     for s in np.flatnonzero(furthest > nearest):
         for e in range(nearest[s], furthest[s]):
@@ -88,10 +93,11 @@ def _extents(llr: Array, is_flag: Array, costs: Array, limits: Limits) -> Iterat
             evidence = starts.evidence[s], ends.evidence[e]
             prior = np.exp(-starts.shortfall[s] - ends.shortfall[e])
             prior *= LONE_FLAG_PRIOR ** sum(side < RUN_EVIDENCE for side in evidence)
-            yield _Extent(sum(evidence), start, end, prior, surprises[end] - surprises[start])
+            yield _Extent(sum(evidence), start, end, prior, surprisals[end] - surprisals[start])
 
 
 def _events(costs: Array, masks: Array, extent: _Extent, reach: int) -> Events:
+    """Return the cheapest error events that can change the extent's bits."""
     first = max(extent.start - reach, 0)
     cheapest = first + np.argsort(costs[first : extent.end + 2])[: list_search.MAX_EVENTS]
     return Events(
@@ -102,38 +108,38 @@ def _events(costs: Array, masks: Array, extent: _Extent, reach: int) -> Events:
 def _may_be_addressed(bits: Array) -> bool:
     data = list_search.buffer_for(bits)
     list_search.unstuff(bits[: 9 * list_search.ADDRESS_BYTES], data)
-    return bool(list_search.odd_bytes(data) <= MAX_ODD_BYTES_UNCORRECTED)
+    return bool(list_search.unexpected_bytes(data) <= MAX_UNCORRECTED_UNEXPECTED_BYTES)
 
 
 def deframe_with_risk(symbols: Symbols, mode: Mode, effort: str) -> tuple[list[Packet], float]:
-    """The packets, and a bound on the false ones to expect from the searches."""
+    """Return the packets, and a bound on the expected number of false ones from the searches."""
     if len(symbols.llr) < MIN_BITS:
         return [], 0.0
     delays, limits, costs = DELAYS[mode.framing], LIMITS[effort], symbols.error_costs
     llr = -scramblers.descramble(symbols.llr, delays)
     bits = (llr > 0).astype(np.uint8)
-    is_flag = flags.hard(bits)
+    is_flag = flags.hard_flags(bits)
     packets, tries = _uncorrected(bits, is_flag, mode), 0
     searches_left = SPARE_SEARCHES + len(bits) // SYMBOLS_PER_SEARCH
     for extent in sorted(_extents(llr, is_flag, costs, limits), reverse=True):
-        evidence, start, end, prior, surprise = extent
+        evidence, start, end, prior, surprisal = extent
         has_flags = evidence >= MIN_FLAG_EVIDENCE
         if (
             any(start < packet.end and packet.first + FLAG_BITS < end for packet in packets)
-            or list_search.budget(surprise, prior, limits) <= 0
+            or list_search.budget(surprisal, prior, limits) <= 0
             or not (has_flags or _may_be_addressed(bits[start:end]))
         ):
             continue
         events = _events(costs, symbols.error_masks, extent, max(delays))
         found, tried = list_search.search(
-            bits[start:end], events, np.array(delays), surprise, prior, limits
+            bits[start:end], events, np.array(delays), surprisal, prior, limits
         )
-        if found and (has_flags or found.odd_bytes <= MAX_ODD_BYTES):
+        if found and (has_flags or found.unexpected_bytes <= MAX_UNEXPECTED_BYTES):
             packets.append(_packet(found.data, start, end, found.flipped, mode))
         tries += tried
         if (searches_left := searches_left - 1) == 0:
             break
-    return sorted(packets, key=lambda packet: packet.first), tries * list_search.CHANCE
+    return sorted(packets, key=lambda packet: packet.first), tries * list_search.FALSE_PASS_CHANCE
 
 
 def warm_up() -> None:

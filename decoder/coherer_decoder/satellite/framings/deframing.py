@@ -7,11 +7,12 @@ from coherer_decoder.satellite.framings import ax25, ccsds, gomspace
 from coherer_decoder.satellite.symbols import Packet, Symbols
 from coherer_dsp.satellite.downlink import Mode
 
-MAX_LLR = 60.0  # beyond which one symbol could outweigh a known bit, or a sum overflow
+# With a larger LLR, one symbol could outweigh a known bit, or a sum could overflow.
+MAX_LLR = 60.0
 
 
 def bounded(symbols: Symbols) -> Symbols:
-    """With finite LLRs. Those of a strong signal are scaled down, which keeps their order."""
+    """Return the symbols with finite LLRs. Large LLRs are compressed, which keeps their order."""
     llr = np.clip(symbols.llr, -1e9, 1e9).astype(np.float32, copy=False)
     llr[np.isnan(llr)] = 0
     sizes = np.abs(llr)
@@ -22,7 +23,7 @@ def bounded(symbols: Symbols) -> Symbols:
 
 
 def deframe(symbols: Symbols, mode: Mode, effort: str) -> list[Packet]:
-    """In the order in which they were sent."""
+    """Return the packets in the symbols, in the order in which they were sent."""
     symbols = bounded(symbols)
     if mode.framing.startswith("ax25"):
         return ax25.deframe_with_risk(symbols, mode, effort)[0]

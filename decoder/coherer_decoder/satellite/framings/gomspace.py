@@ -1,10 +1,11 @@
-"""The framings of GomSpace's radios, each byte high bit first.
+"""Deframe the framings of GomSpace's radios, which send each byte's high bit first.
 
     AX100 ASM+Golay     [930b51de][Golay: length][randomised: data, parity]
     AX100 Reed-Solomon  [930b51de][length + 1][data, parity], all scrambled by G3RUH
     U482C               [c3aa6655][Golay: flags, length][data, coded as the flags say]
 
-The Reed-Solomon code does not cover the header. So the likeliest few are tried, and it decides.
+The Reed-Solomon code does not cover the header. The few likeliest headers are therefore tried, and
+the right one is the header with which the code decodes.
 """
 
 from collections.abc import Iterator
@@ -26,67 +27,72 @@ AX100_SYNC, U482C_SYNC = bits_of(bytes.fromhex("930b51de")), bits_of(bytes.fromh
 CONVOLUTIONAL, RANDOMISED, REED_SOLOMON = 0x100, 0x200, 0x400  # U482C's flags
 U482C_CONVENTION = "NASA-DSN uninverted"
 
-# Headers tried for each sync word. Each costs a decoding, and the first is nearly always right.
-HEADERS = {"fast": 2, "balanced": 2, "max": 4}
-# A header is not tried if its cost is over the best one's by this many times the mean |LLR|.
+# The headers tried for each sync word. Each costs a decoding, and the first is nearly always right.
+MAX_HEADERS = {"fast": 2, "balanced": 2, "max": 4}
+# A header is not tried if its cost exceeds the best one's by this many times the mean |LLR|.
 MAX_HEADER_COST = 1.2
-# The most symbols that a frame may have lost or gained. Each costs about 0.5 ms where one fails.
+# The most symbols that a packet may have lost or gained. Each costs about 0.5 ms if decoding fails.
 MAX_SLIP = {"fast": 0, "balanced": 1, "max": 16}
-# A U482C frame may have no parity. It is then kept only if it should have fewer errors than this.
-MAX_UNCHECKED_ERRORS = 1e-4
+# A U482C packet may have no parity. It is then kept only if its header needs no correction, to
+# within this cost, and if the LLRs predict fewer than this many errors in its data.
+MAX_UNCHECKED_HEADER_COST, MAX_UNCHECKED_ERRORS = 1e-2, 1e-4
 
-_WORDS = np.arange(4096)
+_WORDS = np.arange(4096)  # all values of a Golay header
 _LENGTH_BYTES = np.unpackbits(np.arange(1, 256, dtype=np.uint8)[:, None], axis=1).astype(np.float32)
 
 
 class _Layout(NamedTuple):
-    """What a header says."""
+    """The length and the coding that a header announces."""
 
     length: int  # in bytes, with the parity and without the convolutional code
     flags: int
-    headers: Array  # the bits of the one that would say each length
-    costs: Array  # of each of those
+    headers: Array  # for each length, the bits of the header that announces it with these flags
+    costs: Array  # the cost of each of those headers
 
 
 def _likeliest(costs: Array, allowed: Array, header: Array, effort: str) -> list[int]:
+    """Return the few allowed headers that have the lowest costs, the likeliest first."""
     limit = costs.min() + MAX_HEADER_COST * np.abs(header).mean()
     near = np.flatnonzero(allowed & (costs <= limit))
-    return [int(n) for n in near[np.argsort(costs[near], kind="stable")][: HEADERS[effort]]]
+    return [int(n) for n in near[np.argsort(costs[near], kind="stable")][: MAX_HEADERS[effort]]]
 
 
-def _ax100_layouts(header: Array, most_bytes: int, mode: Mode, effort: str) -> Iterator[_Layout]:
+def _ax100_layouts(header: Array, max_bytes: int, mode: Mode, effort: str) -> Iterator[_Layout]:
     if mode.framing == "ax100-rs":
         headers, costs, flags = _LENGTH_BYTES, -_LENGTH_BYTES @ header, REED_SOLOMON
     else:
-        by_flags = golay.costs(header).reshape(16, 256)  # which an AX100 sets to no purpose
+        by_flags = golay.costs(header).reshape(16, 256)  # An AX100's flags mean nothing.
         headers = golay.codewords()[256 * by_flags.argmin(axis=0) + _WORDS[:256]]
         costs, flags = by_flags.min(axis=0), REED_SOLOMON | RANDOMISED * mode.randomised
     lengths = _WORDS[: len(costs)]
-    for length in _likeliest(costs, (lengths > PARITY) & (lengths <= most_bytes), header, effort):
+    for length in _likeliest(costs, (lengths > PARITY) & (lengths <= max_bytes), header, effort):
         yield _Layout(length, flags, headers, costs)
 
 
-def _u482c_layouts(
-    header: Array, most_bytes: int, is_clean: bool, effort: str
-) -> Iterator[_Layout]:
+def _u482c_layouts(header: Array, max_bytes: int, is_clean: bool, effort: str) -> Iterator[_Layout]:
     costs, on_air = golay.costs(header), _WORDS & 0xFF
-    lengths = np.where(_WORDS & CONVOLUTIONAL, on_air // 2 - 1, on_air)  # it has a byte of tail
-    allowed = np.where(_WORDS & REED_SOLOMON, lengths > PARITY, is_clean & (costs < 1e-2))
-    for word in _likeliest(costs, allowed & (lengths > 0) & (on_air <= most_bytes), header, effort):
+    # The convolutional code adds a byte of tail.
+    lengths = np.where(_WORDS & CONVOLUTIONAL, on_air // 2 - 1, on_air)
+    is_certain = is_clean & (costs < MAX_UNCHECKED_HEADER_COST)
+    allowed = np.where(_WORDS & REED_SOLOMON, lengths > PARITY, is_certain)
+    for word in _likeliest(costs, allowed & (lengths > 0) & (on_air <= max_bytes), header, effort):
         flags = word & ~0xFF
         words = flags + (2 * _WORDS[1:128] if flags & CONVOLUTIONAL else _WORDS[:256])
         yield _Layout(int(lengths[word]), flags, golay.codewords()[words], costs[words])
 
 
 def _undo_convolution(body: Array, length: int) -> Array:
-    """The register starts and ends at zero."""
+    """Return the LLRs of `length` bytes, from a code whose register starts and ends at zero."""
     llr = np.append(np.zeros(2 * MEMORY), body[: 16 * (length + 1)])
     priors = np.pad(np.zeros(8 * length), (MEMORY, 8), constant_values=-KNOWN)
     return convolutional.decode(llr, priors, U482C_CONVENTION)[MEMORY:-8]
 
 
 def _true_length(word: Array, soft: Array, length_costs: Array) -> int:
-    """A codeword with zeros appended is a codeword, so too great a length decodes as well."""
+    """Return a codeword's likeliest length.
+
+    A codeword with zeros appended is also a codeword, so a length that is too great decodes too.
+    """
     shortest = max(len(np.trim_zeros(word, "b")), PARITY + 1)
     against_zeros = (np.logaddexp(0, soft[8 * shortest :]) - np.log(2)).reshape(-1, 8).sum(axis=1)
     costs = length_costs[shortest : len(word) + 1] + np.append(0, np.cumsum(against_zeros))
@@ -94,7 +100,7 @@ def _true_length(word: Array, soft: Array, length_costs: Array) -> int:
 
 
 def _decode(body: Array, events: Events | None, layout: _Layout, effort: str) -> Array | None:
-    """The data and any parity."""
+    """Return the packet's data and any parity, or None if it does not decode."""
     if layout.flags & CONVOLUTIONAL:
         body, events = _undo_convolution(body, layout.length), None
     soft = body[: 8 * layout.length]
@@ -107,7 +113,8 @@ def _decode(body: Array, events: Events | None, layout: _Layout, effort: str) ->
     return None if word is None else word[: _true_length(word, soft, layout.costs)]
 
 
-def _mend(body: Array, layout: _Layout, effort: str) -> Array | None:
+def _repair_slip(body: Array, layout: _Layout, effort: str) -> Array | None:
+    """Return the body with a slip of timing undone, or None if none is found."""
     if layout.flags & (CONVOLUTIONAL | REED_SOLOMON) != REED_SOLOMON or not MAX_SLIP[effort]:
         return None
 
@@ -115,19 +122,23 @@ def _mend(body: Array, layout: _Layout, effort: str) -> Array | None:
         sent = np.packbits(llr[: 8 * layout.length] > 0)
         return codeblocks.randomise(sent, layout.flags & RANDOMISED > 0)
 
-    return slips.mend(body, slips.shifted(body, MAX_SLIP[effort]), word_of, range(0, len(body), 8))
+    return slips.repair(
+        body, slips.shifted(body, MAX_SLIP[effort]), word_of, range(0, len(body), 8)
+    )
 
 
 def _corrected_bits(wrong: Array, mode: Mode) -> int:
     if mode.framing != "ax100-rs":
         return int(wrong.sum())
-    padded = np.append(wrong, np.ones(17, bool))  # the descrambler makes three errors of each
+    # The descrambler turns each error into three.
+    padded = np.append(wrong, np.ones(17, bool))
     return int(max((wrong & padded[12:-5] & padded[17:]).sum(), wrong.any()))
 
 
 def _read(llr: Array, events: Events, mode: Mode, effort: str, sync: Sync) -> Packet | None:
+    """Return the packet at a sync word, or None if no likely header decodes."""
     body_at = SYNC_BITS + (8 if mode.framing == "ax100-rs" else golay.BITS)
-    end, effort = sync.first + body_at + 8 * LENGTH, sync.worth(effort)
+    end, effort = sync.first + body_at + 8 * LENGTH, sync.effort_for(effort)
     marker, header, body = np.split(sync.sign * llr[sync.first : end], [SYNC_BITS, body_at])
     if len(body) == 0:
         return None
@@ -137,10 +148,13 @@ def _read(llr: Array, events: Events, mode: Mode, effort: str, sync: Sync) -> Pa
     else:
         layouts = _ax100_layouts(header, len(body) // 8, mode, effort)
     for rank, layout in enumerate(layouts):
-        heard, word = body, _decode(body, events.between(sync.first + body_at, end), layout, effort)
+        received, word = (
+            body,
+            _decode(body, events.between(sync.first + body_at, end), layout, effort),
+        )
         may_have_slipped = word is None and rank == 0 and sync.score >= sync_words.SURE_SCORE
-        if may_have_slipped and (mended := _mend(body, layout, effort)) is not None:
-            heard, word = mended, _decode(mended, None, layout, effort)
+        if may_have_slipped and (repaired := _repair_slip(body, layout, effort)) is not None:
+            received, word = repaired, _decode(repaired, None, layout, effort)
         if word is None:
             continue
         sent = codeblocks.randomise(word, layout.flags & RANDOMISED > 0)
@@ -150,7 +164,7 @@ def _read(llr: Array, events: Events, mode: Mode, effort: str, sync: Sync) -> Pa
         if layout.flags & CONVOLUTIONAL:
             bits = convolutional.encode(np.pad(bits, (MEMORY, 8)), U482C_CONVENTION)
         bits = np.concatenate([_sync_word(mode), layout.headers[len(word)], bits])
-        wrong = bits != (np.concatenate([marker, header, heard])[: len(bits)] > 0)
+        wrong = bits != (np.concatenate([marker, header, received])[: len(bits)] > 0)
         data = (word[:-PARITY] if layout.flags & REED_SOLOMON else word).tobytes()
         return Packet(data, sync.first, sync.first + len(bits), _corrected_bits(wrong, mode), mode)
     return None
@@ -161,14 +175,14 @@ def _sync_word(mode: Mode) -> Array:
 
 
 def _descrambled(events: Events) -> Events:
-    """Each now ends 17 bits later."""
+    """Return the error events as they are after the descrambler, which ends each 17 bits later."""
     masks, reach = events.masks.astype(np.uint64), max(scramblers.G3RUH)
     spread = np.bitwise_xor.reduce([masks << np.uint64(reach - d) for d in scramblers.G3RUH])
     return Events(np.pad(events.costs, (reach, 0)), np.pad(spread, (reach, 0)))
 
 
 def deframe(symbols: Symbols, mode: Mode, effort: str, margin: float = 0.0) -> list[Packet]:
-    """A sync word must score `margin` more than is usually needed."""
+    """Return the packets whose sync words score `margin` more than the usual threshold."""
     llr, events = symbols.llr, Events(symbols.error_costs, symbols.error_masks)
     if mode.framing == "ax100-rs":
         llr, events = scramblers.descramble(llr, scramblers.G3RUH), _descrambled(events)

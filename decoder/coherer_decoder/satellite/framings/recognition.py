@@ -1,7 +1,8 @@
-"""Find packets in channel symbols whose framing is unknown, and so find the framing.
+"""Identify an unknown framing, by finding its packets in channel symbols.
 
 A sync word's form on the air gives the framing, and for CCSDS the convolutional convention and the
-precoding. The Reed-Solomon code gives the rest, since only the right layout is near a codeword.
+precoding. The Reed-Solomon code gives the other options, since only the right layout is near a
+codeword.
 """
 
 import itertools
@@ -19,34 +20,41 @@ from coherer_decoder.satellite.framings.deframing import bounded
 from coherer_decoder.satellite.symbols import Packet, Symbols
 from coherer_dsp.satellite.downlink import SYNC_BITS, Convolutional, Mode
 
-# Added to the score that a sync word needs. Noise then passes in about one place of 10 million.
+# This is added to a sync word's threshold. Noise then passes in about one place of 10 million.
 SYNC_MARGIN = 0.7
-DEPTHS = (1, 5, 4, 2, 3, 8)  # of interleaving: those that CCSDS allows, the commonest first
-SYNCS_STUDIED = {"fast": 1, "balanced": 2, "max": 4}  # for each form of CCSDS's sync word
-MAX_ERRORS = 14  # in a codeword of unknown length; a wrong length has so few once in 2^32
+DEPTHS = (1, 5, 4, 2, 3, 8)  # the interleaving depths that CCSDS allows, the commonest first
+# The sync words that are tried for each form of CCSDS. Each costs a search of all the layouts.
+MAX_SYNCS = {"fast": 1, "balanced": 2, "max": 4}
+# The most errors in a codeword of unknown length. A wrong length shows so few once in 2^32 times.
+MAX_ERRORS = 14
 # Lengths are first tried this far apart. Each byte too many or too few counts as an error.
 LENGTH_STEP = {"fast": 8, "balanced": 4, "max": 2}
-# How much more often two bytes must be equal without the randomiser, to show that there is none.
-PLAINER = 1.5
+# Data is taken to be unrandomised if its bytes then coincide this many times more often. Random
+# data gives a ratio near 1.
+MIN_COINCIDENCE_RATIO = 1.5
 
 
 def _coincidences(data: Array) -> int:
     return int(np.square(np.bincount(data)).sum())
 
 
-def _is_plainer_unrandomised(data: Array) -> bool:
-    """The randomiser's sequence is a codeword, so one of full length decodes with it or without.
+def _seems_unrandomised(data: Array) -> bool:
+    """Return whether data that was derandomised seems not to have been randomised at all.
 
-    Telemetry repeats bytes, which tells. Data that looks random is taken to be randomised.
+    The randomiser's sequence is a codeword, so a codeword of full length decodes either way.
+    Telemetry repeats bytes, which shows the right way. Data that looks random is taken to be
+    randomised.
     """
-    return _coincidences(codeblocks.randomise(data, True)) > PLAINER * _coincidences(data)
+    return _coincidences(codeblocks.randomise(data, True)) > MIN_COINCIDENCE_RATIO * _coincidences(
+        data
+    )
 
 
 def _ax100_golay(symbols: Symbols, mode: Mode, effort: str) -> list[Packet]:
     packets = []
     for packet in gomspace.deframe(symbols, mode, effort, SYNC_MARGIN):
         data = np.frombuffer(packet.data, np.uint8)
-        if len(data) < LENGTH - PARITY or not _is_plainer_unrandomised(data):
+        if len(data) < LENGTH - PARITY or not _seems_unrandomised(data):
             packets.append(packet)
     return packets or gomspace.deframe(
         symbols, replace(mode, randomised=False), effort, SYNC_MARGIN
@@ -54,9 +62,9 @@ def _ax100_golay(symbols: Symbols, mode: Mode, effort: str) -> list[Packet]:
 
 
 def _codeword_length(stream: Array, effort: str) -> int | None:
-    """Of the codeword that starts the stream, if it has one and its end is beyond doubt."""
+    """Return the length of the codeword that starts the stream, or None if that is in doubt."""
     step = LENGTH_STEP[effort]
-    # Any run of one byte is near a codeword, and tells nothing.
+    # A run of any one byte is near a codeword, so it is no evidence.
     changes = np.cumsum(np.diff(stream, prepend=0) != 0)
     lengths = np.arange(len(stream), PARITY, -step)
     lengths = lengths[changes[lengths - 1] > 2 * MAX_ERRORS + 1]
@@ -68,7 +76,7 @@ def _codeword_length(stream: Array, effort: str) -> int | None:
     word = np.pad(stream[: lengths[errors.argmin()]], (0, LENGTH - lengths[errors.argmin()]))
     found = reed_solomon.error_patterns(reed_solomon.syndromes(word), np.arange(LENGTH), range(1))
     length = max((len(np.trim_zeros(word ^ pattern, "b")) for pattern, *_ in found), default=0)
-    # A zero after it may be the last byte of its parity. A run of zeros is taken for idle fill.
+    # A zero after the codeword may be its last parity byte. A run of zeros is taken for idle fill.
     after = stream[length : length + 2].tolist()
     if after[:1] == [0] and after != [0, 0]:
         return LENGTH if length == LENGTH - 1 else None
@@ -76,20 +84,20 @@ def _codeword_length(stream: Array, effort: str) -> int | None:
 
 
 def _layouts(sent: Array, mode: Mode, effort: str) -> Iterator[Mode]:
-    """Those in which the bytes after a sync word start with a codeword."""
+    """Yield the CCSDS modes in which the bytes after a sync word start with a codeword."""
     plain = codeblocks.randomise(sent, True)
     for depth, randomised, dual_basis in itertools.product(DEPTHS, (True, False), (True, False)):
         stream = (plain if randomised else sent)[::depth][:LENGTH]
         if length := _codeword_length(FROM_DUAL[stream] if dual_basis else stream, effort):
             size = depth * (length - PARITY)
-            if length == LENGTH and randomised and _is_plainer_unrandomised(plain[:size]):
+            if length == LENGTH and randomised and _seems_unrandomised(plain[:size]):
                 continue
             layout = replace(mode, frame_size=size, interleaving=depth, dual_basis=dual_basis)
             yield replace(layout, randomised=randomised)
 
 
 def _ccsds(llr: Array, mode: Mode, effort: str) -> list[Packet]:
-    for sync in ccsds.find_syncs(llr, mode, SYNC_MARGIN)[: SYNCS_STUDIED[effort]]:
+    for sync in ccsds.find_syncs(llr, mode, SYNC_MARGIN)[: MAX_SYNCS[effort]]:
         bits_left = (len(llr) - sync.first) // ccsds.symbols_per_bit(mode) - SYNC_BITS
         count = min(bits_left // 8, max(DEPTHS) * LENGTH)
         sent = np.packbits(
@@ -102,6 +110,7 @@ def _ccsds(llr: Array, mode: Mode, effort: str) -> list[Packet]:
 
 
 def _ccsds_forms(mode: Mode) -> Iterator[Mode]:
+    """Yield a mode for each form that CCSDS's sync word can have on the air."""
     for differential in (False, True):
         yield replace(mode, framing="ccsds-rs", differential=differential)
         for convention in get_args(Convolutional):
@@ -110,11 +119,9 @@ def _ccsds_forms(mode: Mode) -> Iterator[Mode]:
 
 
 def recognise(symbols: Symbols, waveform: Mode, effort: str) -> list[Packet]:
-    """Each packet's mode has the framing that was found. The waveform's own framing is ignored."""
+    """Return the packets of any framing, each with its mode. The waveform's framing is ignored."""
     symbols = bounded(symbols)
-    mode = Mode(
-        waveform.modulation, waveform.baud, "ax25", waveform.deviation_hz, waveform.af_carrier_hz
-    )
+    mode = waveform.waveform
     packets = _ax100_golay(symbols, replace(mode, framing="ax100-golay"), effort)
     for other in (replace(mode, framing="ax100-rs"), replace(mode, framing="u482c")):
         packets += gomspace.deframe(symbols, other, effort, SYNC_MARGIN)

@@ -22,38 +22,40 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, ndimage
 
 from coherer_core.kernels import Array
+from coherer_decoder.satellite.demodulators import baseband as bb
 from coherer_dsp.satellite.downlink import RATE_HZ
 
-OCTAVES_BAUD = (1200, 2400, 4800, 9600, 19200)  # the rate in the middle of each
-WINDOW_SYMBOLS = 819.2  # at that rate, which is also the rate in bins. It suits a short packet.
-TAPER = 0.25  # of a window, at each end: more lowers a strong tone's leakage, and wastes samples
-EDGE_FIRST, EDGE_BINS = 170, 512  # from the centre: 0.21 to 0.83 of the rate
-LAGS = np.arange(570, 1170)  # an octave, and a little of its neighbours
-USUAL_RATE_STRENGTH = 5.0  # added at an octave's middle, which 3 of its 600 lags cover
-RUN_WINDOWS = 5  # summed for a long weak burst
-GROUP_BINS = 32  # averaged before the centre is sought
-SMOOTHING_GROUPS = 7.0  # the standard deviation of the bell that the spectrum is matched with
-CARRIER_BINS = 1024  # around the centre, which are squared to show a carrier
-CARRIER_REACH_BINS = 120  # from the centre; MSK's lines, which must not count, lie at 205
+OCTAVES_BAUD = (1200, 2400, 4800, 9600, 19200)  # the rate in the middle of each octave
+# A window's length at that rate, which is also the rate in bins. The length suits a short packet.
+WINDOW_SYMBOLS = 819.2
+# The share of a window that is tapered at each end. More lowers a strong tone's leakage, and wastes
+# samples.
+TAPER_SHARE = 0.25
+EDGE_FIRST, EDGE_BINS = 170, 512  # A band edge lies from 0.21 to 0.83 of the rate from the centre.
+LAGS = np.arange(570, 1170)  # the rates searched, in bins: an octave, and a little beyond each end
+# Most rates lie at an octave's middle, so the 3 of its 600 lags that are this near gain strength.
+USUAL_RATE_BINS, USUAL_RATE_STRENGTH = 1.5, 5.0
+RUN_WINDOWS = 5  # This many windows are also summed, to find a long, weak burst.
+GROUP_BINS = 32  # The search for the signal's centre uses groups of this many bins.
+SMOOTHING_GROUPS = 7.0  # That search matches the spectrum with a Gaussian of this deviation.
+CARRIER_BINS = 1024  # This many bins around the centre are squared to show a carrier.
+CARRIER_REACH_BINS = 120  # A carrier must be this near the centre. MSK's lines, at 205, are not.
 
 
 class Line(NamedTuple):
     baud: float
-    strength: float  # for noise, about -ln of the chance of as much in one bin of one window
+    # For noise, it is about -ln of the probability of so strong a line in one bin of one window.
+    strength: float
     window: int
-    middle_sample: float  # of that window
+    middle_sample: float  # the middle of that window
 
 
 def _unit(bins: Array) -> Array:
     return bins * (1 / (np.abs(bins) + np.float32(1e-20)))
 
 
-def _power(values: Array) -> Array:
-    return values.real**2 + values.imag**2
-
-
 def _taper(size: int) -> Array:
-    ramp = np.minimum(np.arange(size), np.arange(size)[::-1]) / (TAPER * size)
+    ramp = np.minimum(np.arange(size), np.arange(size)[::-1]) / (TAPER_SHARE * size)
     ramp = np.minimum(ramp.astype(np.float32), 1)
     return ramp**2 * (3 - 2 * ramp)
 
@@ -74,7 +76,7 @@ class Spectrogram:
         return cls(sliding_window_view(padded, size)[:: size // 2], baud)
 
     def _bins(self, first: Array, count: int) -> Array:
-        """`count` bins of each window, from that window's bin `first`."""
+        """Return `count` bins of each window, starting at that window's entry in `first`."""
         size, low, high = self._spectra.shape[1], int(first.min()), int(first.max()) + count
         bins = np.arange(low, high)
         if self._real:
@@ -90,19 +92,19 @@ class Spectrogram:
         return np.full(len(self._spectra), round(centre_hz / self.bin_hz))
 
     def strongest_centres(self) -> Array:
-        """In each window, the bin around which a band as wide as the rate is strongest."""
+        """Return, for each window, the centre bin of the strongest band as wide as the rate."""
         groups = self._spectra.shape[1] // GROUP_BINS
         level = np.abs(self._spectra[:, : groups * GROUP_BINS]).reshape(-1, groups, GROUP_BINS)
-        level = np.sqrt(np.einsum("wgb->wg", level))  # the root keeps a tone from winning
+        level = np.sqrt(np.einsum("wgb->wg", level))  # The root keeps a tone from winning.
         mode = "constant" if self._real else "wrap"
         level = ndimage.gaussian_filter1d(level, SMOOTHING_GROUPS, mode=mode)
         peaks: Array = level.argmax(axis=1)
         return (peaks if self._real else (peaks + groups // 2) % groups - groups // 2) * GROUP_BINS
 
     def discriminated(self, centres: Array, width_hz: float) -> "Spectrogram":
-        """That of the audio which an FM receiver with a filter this wide would give.
+        """Return the spectrogram of the audio from an FM receiver with a filter this wide.
 
-        There is no limiter, whose clicks would hide a weak signal's line.
+        There is no limiter, since its clicks would hide a weak signal's line.
         """
         count = min(round(width_hz / self.bin_hz), self._spectra.shape[1])
         band = self._bins(centres - count // 2, count) * _taper(count)
@@ -113,27 +115,28 @@ class Spectrogram:
         return Spectrogram(turns.imag, self.baud)
 
     def _edge_product(self, centres: Array) -> Array:
+        """Return the transform of the correlation between each window's two band edges."""
         upper = _unit(self._bins(centres + EDGE_FIRST, EDGE_BINS))
         lower = _unit(self._bins(centres - EDGE_FIRST - EDGE_BINS + 1, EDGE_BINS))
         product: Array = fft.fft(upper, 2 * EDGE_BINS) * fft.fft(lower, 2 * EDGE_BINS).conj()
         return product
 
     def line(self, *centres: Array) -> Line:
-        """The strongest line of a signal with these centres. Tones keyed in turn each have one."""
+        """Return a signal's strongest line. Tones that are keyed in turn each have a centre."""
         product = np.sum([self._edge_product(centre) for centre in centres], axis=0)
         return self._strongest_line(product * np.float32(len(centres) ** -0.5))
 
     def _strongest_line(self, product: Array) -> Line:
         shifts = LAGS - (2 * EDGE_FIRST + EDGE_BINS - 1)
         pairs = (EDGE_BINS - np.abs(shifts)).astype(np.float32)
-        power = _power(fft.ifft(product)[:, shifts]) / pairs
+        power = bb.power(fft.ifft(product)[:, shifts]) / pairs
         # A burst's edge or a click raises all lags alike. Noise's median is ln 2 of its mean.
         half = len(LAGS) // 2
         power /= np.maximum(np.partition(power, half)[:, half, None] / np.float32(np.log(2)), 1)
         # The mean of n independent values exceeds m with a chance near exp(-n (m - 1 - ln m)).
         run = np.maximum(ndimage.uniform_filter1d(power, RUN_WINDOWS, 0, mode="constant"), 1)
         strength = np.maximum(power, RUN_WINDOWS * (run - 1 - np.log(run)))
-        strength[:, np.abs(LAGS - WINDOW_SYMBOLS) < 1.5] += USUAL_RATE_STRENGTH
+        strength[:, np.abs(LAGS - WINDOW_SYMBOLS) < USUAL_RATE_BINS] += USUAL_RATE_STRENGTH
         window, lag = divmod(int(strength.argmax()), len(LAGS))
         near = slice(max(lag - 1, 0), lag + 2)
         rate_bins = np.average(LAGS[near], weights=run[window, near])
@@ -141,9 +144,9 @@ class Spectrogram:
         return Line(baud, float(strength[window, lag]), window, middle)
 
     def carrier_strength(self, centres: Array, window: int) -> float:
-        """That of the line which BPSK's square has at twice its centre, in and beside a window."""
+        """Return the strength of the line in BPSK's square, in a window and its two neighbours."""
         phases = self._bins(centres - CARRIER_BINS // 2, CARRIER_BINS)
         phases = _unit(phases[max(window - 1, 0) : window + 2])
-        square = _power(fft.ifft(fft.fft(phases, 2 * CARRIER_BINS) ** 2))
+        square = bb.power(fft.ifft(fft.fft(phases, 2 * CARRIER_BINS) ** 2))
         near = square[:, CARRIER_BINS - 2 * CARRIER_REACH_BINS :][:, : 4 * CARRIER_REACH_BINS]
         return float((near.max(axis=1) / np.maximum(np.median(near, axis=1) / np.log(2), 1)).max())

@@ -1,4 +1,4 @@
-"""Remember the modes found on each channel, and tell the user of each once."""
+"""Remember the modes found on each channel, and log each of them once."""
 
 import logging
 from collections.abc import Iterable
@@ -8,7 +8,8 @@ from coherer_dsp.satellite.mode_names import mode_name
 
 log = logging.getLogger(__name__)
 
-MODES_PER_CHANNEL = 4  # each is tried on every frame, and the oldest makes room for a new one
+# Each mode is tried on every frame, which costs CPU. A new mode replaces the oldest.
+MODES_PER_CHANNEL = 4
 MAX_LOGGED = 1024
 FRAMING_TITLES: dict[Framing, str] = {
     "ax25": "AX.25",

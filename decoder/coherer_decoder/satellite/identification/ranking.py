@@ -1,6 +1,6 @@
 """Rank the waveforms that a span may hold, by their cyclic lines and by how common they are.
 
-A *waveform* is a `Mode` whose framing means nothing. Each is looked for where its line would be:
+A *waveform* is a `Mode` whose framing is ignored. Each is sought where its line would be:
 
     waveform        on IQ                               on audio
     FSK             a discriminator's output, at 0 Hz   at 0 Hz
@@ -8,7 +8,7 @@ A *waveform* is a `Mode` whose framing means nothing. Each is looked for where i
     Bell 202 AFSK   the carrier and each tone's pair    each tone
     MSK as AFSK     a discriminator's output, at 3R/4   at 3R/4
 
-One signal also makes lines that look like another's, so the ranking only orders the tries.
+One signal also makes lines that look like another's, so the ranking only orders the attempts.
 """
 
 import math
@@ -21,24 +21,28 @@ from coherer_core.kernels import Array
 from coherer_decoder.satellite.identification.cyclic import OCTAVES_BAUD, Line, Spectrogram
 from coherer_decoder.satellite.symbols import Span
 from coherer_dsp.satellite.downlink import MAX_BAUD, Mode, Modulation
-from coherer_dsp.satellite.mode_names import BELL_202_HZ
+from coherer_dsp.satellite.mode_names import BELL_202_DEVIATION_HZ, BELL_202_HZ
 
 USUAL_BAUDS = (*OCTAVES_BAUD, 20_000)
-USUAL_TOLERANCE = 0.01  # a transmitter's clock error; 9,766 is 1.7% from 9,600
+USUAL_TOLERANCE = 0.01  # This covers a clock's error, but not 9,766, which is 1.7% from 9,600.
 LOWEST_BAUD = 1100.0
-BELL_202_BAUD, HIGHEST_AFSK_BAUD = 1200, 4800  # as octaves
-MSK_CENTRE = 0.75  # of the rate: the tones are at half of it and at all of it
-FSK_WIDTH = 1.4  # of the rate, for a discriminator's filter: wider suits a higher index
-AFSK_WIDTH_HZ = 16_000.0
-MIN_CARRIER_STRENGTH = 16.0  # noise reaches 12
-CARRIED_STRENGTH = 6.0  # added to a line with a carrier, since coded BPSK is read before it shows
-MIN_PASSBAND_CENTRE = 0.6  # of the rate: below it, audio is strongest where a baseband signal is
+BELL_202_BAUD, HIGHEST_AFSK_BAUD = 1200, 4800  # Each is one of OCTAVES_BAUD.
+MSK_CENTRE_BAUDS = 0.75  # The tones are at half of the baud rate, and at the baud rate.
+FSK_WIDTH_BAUDS = 1.4  # A wider filter before the discriminator suits a higher modulation index.
+AFSK_WIDTH_HZ = 16_000.0  # the filter of a voice radio
+MIN_CARRIER_STRENGTH = 16.0  # Noise reaches 12.
+# A line with a carrier gains this strength, since coded BPSK decodes before its line shows.
+CARRIER_BONUS = 6.0
+# Audio that is strongest below this share of the baud rate holds a baseband signal.
+MIN_PASSBAND_CENTRE = 0.6
 
-# A candidate's score is the logarithm of its line's strength, plus those of these that apply.
-USUAL_RATE = 0.7
-NEAR_USUAL_RATE, NEAR_TOLERANCE = 0.5, 0.04
-HARMONIC, HARMONIC_RATIO = -1.5, 8.0  # its fundamental has a line, weaker by no more than this
-SUPPORTED, CONTRADICTED = 1.0, -1.5  # by the carrier, or by where the spectrum is strongest
+# A candidate's score is the logarithm of its line's strength, plus each of these that applies.
+USUAL_RATE_SCORE = 0.7
+NEAR_USUAL_RATE_SCORE, NEAR_TOLERANCE = 0.5, 0.04
+# A line is taken for a harmonic if its fundamental has a line at most this many times weaker.
+HARMONIC_SCORE, HARMONIC_RATIO = -1.5, 8.0
+# The carrier, or the place where the spectrum is strongest, supports or contradicts a modulation.
+SUPPORTED_SCORE, CONTRADICTED_SCORE = 1.0, -1.5
 
 
 class Candidate(NamedTuple):
@@ -48,7 +52,7 @@ class Candidate(NamedTuple):
 
 
 def nominal_baud(baud: float) -> float:
-    """The usual rate that a measured one is close to, or else the nearest whole number."""
+    """Return the usual rate that a measured rate is close to, or else the nearest whole number."""
     usual = min(USUAL_BAUDS, key=lambda usual: abs(baud / usual - 1))
     return float(usual if abs(baud / usual - 1) <= USUAL_TOLERANCE else round(baud))
 
@@ -57,18 +61,18 @@ def _candidate(modulation: Modulation, line: Line, evidence: float = 0.0) -> Can
     baud = nominal_baud(line.baud)
     waveform = Mode(modulation, baud, "ax25")
     if modulation == "afsk" and baud > BELL_202_BAUD * math.sqrt(2):
-        waveform = Mode(modulation, baud, "ax25", baud / 4, MSK_CENTRE * baud)
+        waveform = Mode(modulation, baud, "ax25", baud / 4, MSK_CENTRE_BAUDS * baud)
     elif modulation == "afsk":
-        waveform = Mode(modulation, baud, "ax25", 500.0)
+        waveform = Mode(modulation, baud, "ax25", BELL_202_DEVIATION_HZ)
     error = min(abs(baud / usual - 1) for usual in USUAL_BAUDS)
-    prior = USUAL_RATE * (error == 0) + NEAR_USUAL_RATE * (error < NEAR_TOLERANCE)
+    prior = USUAL_RATE_SCORE * (error == 0) + NEAR_USUAL_RATE_SCORE * (error < NEAR_TOLERANCE)
     return Candidate(waveform, line, math.log(max(line.strength, 1)) + prior + evidence)
 
 
 def _bpsk(spectra: Spectrogram, centres: Array, line: Line, support: float) -> Candidate:
     if spectra.carrier_strength(centres, line.window) < MIN_CARRIER_STRENGTH:
-        return _candidate("bpsk", line, CONTRADICTED)
-    return _candidate("bpsk", line._replace(strength=line.strength + CARRIED_STRENGTH), support)
+        return _candidate("bpsk", line, CONTRADICTED_SCORE)
+    return _candidate("bpsk", line._replace(strength=line.strength + CARRIER_BONUS), support)
 
 
 def _stronger(*lines: Line) -> Line:
@@ -82,29 +86,29 @@ def _on_audio(spectra: Spectrogram) -> Iterator[Candidate]:
         return float(centres[line.window] * spectra.bin_hz / line.baud)
 
     baseband = spectra.line(at(0))
-    yield _candidate("fsk", baseband, CONTRADICTED * (centre(baseband) > MIN_PASSBAND_CENTRE))
+    yield _candidate("fsk", baseband, CONTRADICTED_SCORE * (centre(baseband) > MIN_PASSBAND_CENTRE))
     band = spectra.line(centres)
     if centre(band) > MIN_PASSBAND_CENTRE:
         yield _bpsk(spectra, centres, band, 0)
     if spectra.baud <= HIGHEST_AFSK_BAUD:
-        tones = spectra.line(at(MSK_CENTRE * spectra.baud))
+        tones = spectra.line(at(MSK_CENTRE_BAUDS * spectra.baud))
         if spectra.baud == BELL_202_BAUD:
             tones = _stronger(tones, spectra.line(*map(at, BELL_202_HZ)))
-        yield _candidate("afsk", tones, CONTRADICTED * (centre(tones) < MIN_PASSBAND_CENTRE))
+        yield _candidate("afsk", tones, CONTRADICTED_SCORE * (centre(tones) < MIN_PASSBAND_CENTRE))
 
 
 def _on_iq(spectra: Spectrogram, offset_hz: float) -> Iterator[Candidate]:
     centres, at = spectra.strongest_centres(), spectra.fixed_centres
     band = spectra.line(centres)
-    yield _bpsk(spectra, centres, band, SUPPORTED)
-    audio = spectra.discriminated(centres, FSK_WIDTH * spectra.baud)
+    yield _bpsk(spectra, centres, band, SUPPORTED_SCORE)
+    audio = spectra.discriminated(centres, FSK_WIDTH_BAUDS * spectra.baud)
     yield _candidate("fsk", _stronger(band, audio.line(at(0))))
     if spectra.baud == BELL_202_BAUD:
         sidebands_hz = 0, *BELL_202_HZ, *(-hz for hz in BELL_202_HZ)
         yield _candidate("afsk", spectra.line(*(at(offset_hz + hz) for hz in sidebands_hz)))
     elif spectra.baud <= HIGHEST_AFSK_BAUD:
         audio = spectra.discriminated(at(offset_hz), AFSK_WIDTH_HZ)
-        yield _candidate("afsk", audio.line(at(MSK_CENTRE * spectra.baud)))
+        yield _candidate("afsk", audio.line(at(MSK_CENTRE_BAUDS * spectra.baud)))
 
 
 def _is_harmonic(line: Line, of: Line) -> bool:
@@ -114,7 +118,7 @@ def _is_harmonic(line: Line, of: Line) -> bool:
 
 
 def rank(span: Span, min_strength: float) -> list[Candidate]:
-    """Those whose lines are at least this strong, the likeliest first."""
+    """Return the candidates whose lines are at least this strong, the likeliest first."""
     peak = float(np.abs(span.samples).max(initial=0))
     if not 1e-30 < peak < 1e30:
         return []
@@ -130,7 +134,7 @@ def rank(span: Span, min_strength: float) -> list[Candidate]:
     ]
     lines = [candidate.line for candidate in found]
     found = [
-        c._replace(score=c.score + HARMONIC * any(_is_harmonic(c.line, of) for of in lines))
+        c._replace(score=c.score + HARMONIC_SCORE * any(_is_harmonic(c.line, of) for of in lines))
         for c in found
     ]
     return sorted(found, key=lambda candidate: -candidate.score)

@@ -1,4 +1,4 @@
-"""Receive a span whose modes are not given: in those found before, then in the likeliest others."""
+"""Receive a span with no mode given. Try the modes found earlier, and then the likeliest others."""
 
 from collections.abc import Sequence
 from itertools import islice
@@ -16,24 +16,25 @@ from coherer_decoder.satellite.identification.ranking import (
 from coherer_decoder.satellite.receiver import demodulate, distinct, receive
 from coherer_decoder.satellite.symbols import Reception, Span
 from coherer_dsp.satellite.downlink import MAX_BAUD, MIN_BAUD, RATE_HZ, Mode
+from coherer_dsp.satellite.mode_names import BELL_202_DEVIATION_HZ
 
 # A line this near a packet is taken to come from its burst. More would hide another transmitter.
 BURST_MARGIN_SAMPLES = 0.5 * RATE_HZ
-COMMONEST = Mode("fsk", 9600.0, "ax25"), Mode("afsk", 1200.0, "ax25", 500.0)
+COMMONEST = Mode("fsk", 9600.0, "ax25"), Mode("afsk", 1200.0, "ax25", BELL_202_DEVIATION_HZ)
 
 
 class Effort(NamedTuple):
-    min_strength: float  # of a line: a second of noise reaches 15 once in 20, and 18 once in 400
-    waveforms: int  # that are tried in a span
-    attempts: int  # of the demodulator at each
-    fallback: tuple[Mode, ...]  # for a span with no line, until a mode has been found
-    beside_known: bool  # look for another mode even if a known one gave packets
+    min_strength: float  # A second of noise gives a line of 15 once in 20, and of 18 once in 400.
+    waveforms: int  # the most that are tried in a span
+    attempts: int  # the most that the demodulator makes at each waveform
+    fallback: tuple[Mode, ...]  # These are tried on a span with no line, until a mode is found.
+    exhaustive: bool  # whether to look for another mode even if a known one gave packets
 
 
 EFFORTS = {
-    "fast": Effort(min_strength=20, waveforms=2, attempts=1, fallback=(), beside_known=False),
-    "balanced": Effort(min_strength=18, waveforms=3, attempts=2, fallback=(), beside_known=False),
-    "max": Effort(min_strength=16, waveforms=4, attempts=6, fallback=COMMONEST, beside_known=True),
+    "fast": Effort(min_strength=20, waveforms=2, attempts=1, fallback=(), exhaustive=False),
+    "balanced": Effort(min_strength=18, waveforms=3, attempts=2, fallback=(), exhaustive=False),
+    "max": Effort(min_strength=16, waveforms=4, attempts=6, fallback=COMMONEST, exhaustive=True),
 }
 
 
@@ -41,7 +42,8 @@ def _same_waveform(a: Mode, b: Mode) -> bool:
     return a.modulation == b.modulation and abs(a.baud / b.baud - 1) <= USUAL_TOLERANCE
 
 
-def _explained(candidate: Candidate, found: Sequence[Reception]) -> bool:
+def _is_explained(candidate: Candidate, found: Sequence[Reception]) -> bool:
+    """Return whether a packet that was already received accounts for the candidate's line."""
     at, margin = candidate.line.middle_sample, BURST_MARGIN_SAMPLES
     return any(
         _same_waveform(candidate.waveform, r.packet.mode)
@@ -50,8 +52,8 @@ def _explained(candidate: Candidate, found: Sequence[Reception]) -> bool:
     )
 
 
-def _named(reception: Reception, known: Sequence[Mode]) -> Reception:
-    """With the rate that its own symbols had, or as a known mode that differs only by a little."""
+def _with_measured_baud(reception: Reception, known: Sequence[Mode]) -> Reception:
+    """Give a packet's mode the baud rate of its symbols, or make it a nearly equal known mode."""
     packet, samples = reception.packet, reception.end_sample - reception.first_sample
     baud = nominal_baud((packet.end - 1 - packet.first) * RATE_HZ / max(samples, 1))
     mode = replace(packet.mode, baud=min(max(baud, MIN_BAUD), MAX_BAUD))
@@ -62,13 +64,15 @@ def _named(reception: Reception, known: Sequence[Mode]) -> Reception:
     return reception._replace(packet=packet._replace(mode=mode))
 
 
-def _try(span: Span, waveform: Mode, known: Sequence[Mode], effort: str) -> list[Reception]:
-    """The packets of any framing, and then all that the modes of those give."""
+def _try_waveform(
+    span: Span, waveform: Mode, known: Sequence[Mode], effort: str
+) -> list[Reception]:
+    """Find packets of any framing in a waveform, and then receive the span in their modes."""
     for symbols in islice(demodulate(span, waveform, effort), EFFORTS[effort].attempts):
         found: list[Reception] = []
         for packet in recognise(symbols, waveform, effort):
             modes = [*(r.packet.mode for r in found), *known]
-            found.append(_named(Reception.of(packet, symbols), modes))
+            found.append(_with_measured_baud(Reception.of(packet, symbols), modes))
         if found:
             new = dict.fromkeys(r.packet.mode for r in found if r.packet.mode not in known)
             return receive(span, list(new), effort) + found
@@ -76,22 +80,22 @@ def _try(span: Span, waveform: Mode, known: Sequence[Mode], effort: str) -> list
 
 
 def search(span: Span, known: Sequence[Mode], effort: str) -> list[Reception]:
-    """`known` has the modes found earlier on the span's channel."""
+    """Return a span's packets. `known` holds the modes found earlier on the span's channel."""
     limits, found = EFFORTS[effort], receive(span, known, effort)
-    if found and not limits.beside_known:
+    if found and not limits.exhaustive:
         return found
     candidates = rank(span, limits.min_strength)
     for place, candidate in enumerate(candidates[: limits.waveforms]):
-        if _explained(candidate, found):
+        if _is_explained(candidate, found):
             continue
         if not any(_same_waveform(candidate.waveform, mode) for mode in known):
-            found += _try(span, candidate.waveform, known, effort)
+            found += _try_waveform(span, candidate.waveform, known, effort)
             continue
-        # It is a burst too weak for a known mode, unless it has another framing.
-        found += _try(span, candidate.waveform, known, "fast")
+        # The burst is too weak for a known mode, unless it has another framing.
+        found += _try_waveform(span, candidate.waveform, known, "fast")
         if place == 0:
             break
     if not (candidates or known):
         for waveform in limits.fallback:
-            found += _try(span, waveform, known, "balanced")
+            found += _try_waveform(span, waveform, known, "balanced")
     return distinct(found)

@@ -17,7 +17,7 @@ def test_interpolation_follows_the_cubic_through_four_samples():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_a_line_s_path_is_the_best_of_all(seed):
+def test_the_path_of_a_line_matches_an_exhaustive_search(seed):
     scores, path = np.random.default_rng(seed).exponential(3, (4, 7)).astype("f4"), np.zeros(4, int)
 
     def total(bins):

@@ -59,7 +59,7 @@ def test_a_u482c_frame_is_read_as_its_flags_say(flags):
 
 
 @pytest.mark.parametrize("framing", ["ax100", "ax100-rs", "ccsds-rs-size60"])
-def test_a_lost_symbol_is_mended(framing):
+def test_a_lost_symbol_is_repaired(framing):
     mode, data, bits, rng = sent(framing)
     llr = heard(np.delete(bits, 520), 12, rng)
     assert [p.data for p in deframe(symbols_of(llr), mode, "max")] == [data]
@@ -88,7 +88,7 @@ def test_noise_silence_a_preamble_and_damaged_numbers_give_no_packet(framing):
 
 
 def test_the_list_search_gains_frames_at_a_risk_of_under_one_in_a_thousand():
-    """The risk counts each candidate that would have been believed, had it passed the CRC."""
+    """The risk counts each candidate that would have been accepted, had it passed the CRC."""
     right = clean = risk = 0
     for seed, snr_db in enumerate(np.linspace(3, 9, 120)):
         mode, data, bits, rng = sent("ax25", seed)

@@ -71,7 +71,7 @@ def test_only_a_rate_within_a_percent_is_reported_as_the_usual_one():
 
 
 @pytest.mark.parametrize("audio", [False, True])
-def test_noise_and_a_steady_tone_are_not_worth_a_try(audio):
+def test_noise_and_a_steady_tone_give_no_candidate(audio):
     noise, at = white_noise(100_000, np.random.default_rng(1)), np.arange(100_000)
     tone = np.exp(2j * np.pi * 4800 / 48_000 * at)
     for samples in (noise, (noise + tone).astype(np.complex64)):
@@ -82,5 +82,5 @@ def test_noise_and_a_steady_tone_are_not_worth_a_try(audio):
 @pytest.mark.parametrize("dtype", [np.float32, np.complex64])
 @pytest.mark.parametrize("count", [0, 1, 5000])
 @pytest.mark.parametrize("value", [0, 1, 1e-44, 1e38, np.nan])
-def test_samples_that_hold_nothing_give_nothing(value, count, dtype):
+def test_empty_constant_and_damaged_samples_give_no_packet(value, count, dtype):
     assert search(Span(np.full(count, value, dtype), 0.0), (), "balanced") == []

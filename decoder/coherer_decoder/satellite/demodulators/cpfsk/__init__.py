@@ -1,1 +1,1 @@
-"""Continuous-phase FSK at baseband, which serves both FSK on IQ and the tones of AFSK."""
+"""Detect continuous-phase FSK at baseband. This serves both FSK in IQ and the tones of AFSK."""

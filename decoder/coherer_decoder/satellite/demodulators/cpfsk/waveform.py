@@ -1,4 +1,4 @@
-"""The signal's parameters along a span, and the waveforms that they predict."""
+"""Describe an FSK signal's parameters along a span, and compute the waveforms that they predict."""
 
 import functools
 from typing import NamedTuple
@@ -9,10 +9,10 @@ from scipy.ndimage import gaussian_filter1d
 from coherer_core.kernels import Array
 from coherer_decoder.satellite.demodulators.baseband import TINY, Baseband, interpolated, phasors
 
-BLOCK = 32  # symbols that share their parameters
+BLOCK_SYMBOLS = 32  # The estimates are constant over each block of this many symbols.
 
 
-class Signal(NamedTuple):
+class FskSignal(NamedTuple):
     baseband: Baseband
     baud: float
     bandwidth_time: float  # of the transmitter's Gaussian filter
@@ -27,12 +27,12 @@ class Signal(NamedTuple):
 
 
 class Estimates(NamedTuple):
-    """The centres are one for each symbol, in whole blocks. The rest are one for each block."""
+    """A signal's parameters. There is a centre for each symbol, and the rest for each block."""
 
     centres: Array  # in samples
     carriers: Array  # in cycles a symbol
     indices: Array  # the modulation index
-    memories: Array  # of the phase reference
+    memories: Array  # the phase reference's memory, as in `trellis`
 
 
 @functools.cache
@@ -40,33 +40,33 @@ def _triangle(size: int) -> Array:
     return (size - abs(np.arange(1 - size, size))) / size**2
 
 
-def along(values: Array, symbols: int) -> Array:
-    """Smooth values by block, under a triangle that is `symbols` wide at half its height."""
-    size = symbols // BLOCK
+def smooth_blocks(values: Array, symbols: int) -> Array:
+    """Smooth one value for each block, under a triangle `symbols` wide at half its height."""
+    size = symbols // BLOCK_SYMBOLS
     return np.convolve(values, _triangle(size))[size - 1 : size - 1 + len(values)]
 
 
-def by_block(values: Array) -> Array:
-    return np.einsum("ij->i", values.reshape(-1, BLOCK)) / BLOCK
+def block_means(values: Array) -> Array:
+    return np.einsum("ij->i", values.reshape(-1, BLOCK_SYMBOLS)) / BLOCK_SYMBOLS
 
 
-def sample_times(signal: Signal) -> Array:
-    """Where each symbol is sampled, in symbols from its centre."""
+def sample_times(signal: FskSignal) -> Array:
+    """Return the times at which a symbol is sampled, in symbols from its centre."""
     count = round(signal.per_symbol)
     return (np.arange(count) + 0.5) / count - 0.5
 
 
-def sampled(signal: Signal, centres: Array) -> Array:
-    """By block, symbol and sample."""
+def sample_symbols(signal: FskSignal, centres: Array) -> Array:
+    """Return each symbol's samples, indexed by block, symbol and sample."""
     offsets = sample_times(signal) * signal.per_symbol
     places = np.empty((len(centres), len(offsets)))
     for column, offset in enumerate(offsets):
         np.add(centres, offset, out=places[:, column])
-    return interpolated(signal.samples, places.ravel()).reshape(-1, BLOCK, len(offsets))
+    return interpolated(signal.samples, places.ravel()).reshape(-1, BLOCK_SYMBOLS, len(offsets))
 
 
-def levels(samples: Array) -> Array:
-    """Each block's mean power, or a little more than none."""
+def block_powers(samples: Array) -> Array:
+    """Return each block's mean power, which is kept above 0."""
     parts = samples.reshape(len(samples), -1).view(np.float32)
     means: Array = np.einsum("ij,ij->i", parts, parts) / samples[0].size
     return means + np.float32(TINY)
@@ -74,8 +74,11 @@ def levels(samples: Array) -> Array:
 
 @functools.lru_cache(maxsize=64)
 def _phases(bandwidth_time: float, count: int) -> Array:
-    """In cycles at an index of 1, for each pattern, at `count` samples and at the symbol's end."""
-    fine = 64
+    """Return each pattern's phase at `count` samples and at the symbol's end.
+
+    The phases are in cycles, for a modulation index of 1.
+    """
+    fine = 64  # steps in a symbol, over which the frequency is integrated
     signs = (np.arange(8) >> np.array([[2], [1], [0]]) & 1) * 2.0 - 1
     sigma = np.sqrt(np.log(2)) / (2 * np.pi * bandwidth_time)
     frequencies = gaussian_filter1d(signs.repeat(fine, axis=0), sigma * fine, axis=0)
@@ -84,8 +87,11 @@ def _phases(bandwidth_time: float, count: int) -> Array:
     return np.column_stack([np.interp(times, range(fine + 1), [0, *each]) for each in phases.T])
 
 
-def waveforms(signal: Signal, estimates: Estimates) -> Array:
-    """In cycles from a symbol's start, by block, sample and pattern. The last is at its end."""
+def waveforms(signal: FskSignal, estimates: Estimates) -> Array:
+    """Return the phases that the estimates predict, in cycles from a symbol's start.
+
+    They are indexed by block, sample and pattern. An extra last sample lies at the symbol's end.
+    """
     times = np.append(sample_times(signal) + 0.5, 1).astype(np.float32)
     shapes = _phases(signal.bandwidth_time, len(times) - 1).astype(np.float32)
     indices, carriers = (
@@ -96,6 +102,6 @@ def waveforms(signal: Signal, estimates: Estimates) -> Array:
 
 
 def correlate(samples: Array, cycles: Array) -> Array:
-    """Each symbol's samples with each of its block's waveforms."""
+    """Correlate each symbol's samples with each of its block's waveforms."""
     products: Array = samples @ phasors(-cycles.ravel()).reshape(cycles.shape)
     return products

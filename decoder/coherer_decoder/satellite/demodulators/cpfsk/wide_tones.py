@@ -8,12 +8,14 @@ from coherer_decoder.satellite.demodulators.baseband import moving_mean, power
 from coherer_decoder.satellite.demodulators.cpfsk.acquisition import WIDE_INDEX
 from coherer_dsp.satellite.downlink import RATE_HZ
 
-MAX_DEVIATION_HZ = 7000.0  # a larger one would fit no 25 kHz channel
-ROW_SYMBOLS = 32  # in one spectrum
-ROWS = 24  # more average more noise, and smear a drifting carrier
-PEAK_WIDTH = 0.6  # of the baud rate
-# What the weaker peak must stand above the dip, of the stronger peak and of the noise. Less
-# admits more lopsided data and weaker bursts, and more narrow signals with an interferer.
+MAX_DEVIATION_HZ = 7000.0  # A larger deviation would not fit a 25 kHz channel.
+ROW_SYMBOLS = 32  # Each FFT covers this many symbols.
+ROWS = 24  # More FFTs average more noise, and smear a drifting carrier.
+PEAK_BAUDS = 0.6  # The spectrum is smoothed over this width, which is about that of a tone.
+NOISE_QUANTILE = 0.3  # The tones fill few bins, so this quantile of the spectrum is noise.
+# The weaker peak must stand above the dip by these shares of the stronger peak and of the noise.
+# Lower values admit more unbalanced data and weaker bursts, and more narrow signals that have an
+# interferer.
 MIN_BALANCE, MIN_SNR = 0.08, 0.3
 
 
@@ -26,15 +28,15 @@ def _loudest_spectrum(samples: Array, size: int) -> Array:
 
 
 def wide_index(samples: Array, baud: float, offset_hz: float, stray_hz: float) -> float | None:
-    """The modulation index, if two such peaks have their middle within `stray_hz` of the offset."""
+    """Return the modulation index, or None if no two peaks are centred near `offset_hz`."""
     size = scipy.fft.next_fast_len(round(ROW_SYMBOLS * RATE_HZ / baud))
     bin_hz, middle = RATE_HZ / size, size // 2
     deviations = np.arange(round(WIDE_INDEX * baud / 2 / bin_hz), round(MAX_DEVIATION_HZ / bin_hz))
     if len(samples) < size or not len(deviations):
         return None
     spectrum = np.roll(_loudest_spectrum(samples, size), middle - round(offset_hz / bin_hz))
-    noise = np.quantile(spectrum[size // 4 : -size // 4], 0.3)
-    excess = np.maximum(moving_mean(spectrum, PEAK_WIDTH * baud / bin_hz) - noise, 0)
+    noise = np.quantile(spectrum[size // 4 : -size // 4], NOISE_QUANTILE)
+    excess = np.maximum(moving_mean(spectrum, PEAK_BAUDS * baud / bin_hz) - noise, 0)
     centres = middle + np.arange(-round(stray_hz / bin_hz), round(stray_hz / bin_hz) + 1)[:, None]
     low, high = excess[centres - deviations], excess[centres + deviations]
     heights = np.minimum(low, high) - 2 * excess[centres]

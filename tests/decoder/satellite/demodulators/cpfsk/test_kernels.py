@@ -9,7 +9,7 @@ def complex_noise(*shape):
 
 
 def slow_survivors(correlations, rotations, memory):
-    """Each state's metric, reference and patterns, and each merger's winner, loser and margin."""
+    """Return each state's survivor, and each merger's winner, loser and margin."""
     survivors, mergers = [(0.0, 0j, [])] * 8, []
     for zs in correlations:
         chosen, merged = [], []
@@ -27,7 +27,7 @@ def slow_survivors(correlations, rotations, memory):
 
 
 @pytest.mark.parametrize("memory", [0.0, 0.7, 0.94])
-def test_the_trellis_s_path_and_error_events_are_those_of_its_slow_twin(memory):
+def test_the_path_and_the_error_events_match_a_slow_reference(memory):
     correlations, rotations = complex_noise(3, 32, 8), np.exp(1j * np.arange(8)).astype("c8")
     survivors, mergers = slow_survivors(correlations.reshape(-1, 8), rotations, memory)
     metric, _, patterns = max(survivors, key=lambda survivor: survivor[0])
@@ -60,7 +60,7 @@ def slow_score(correlations, index, carrier):
     return max(metric for metric, _ in survivors)
 
 
-def test_each_lane_of_the_search_scores_as_its_slow_twin():
+def test_each_lane_of_the_search_matches_a_slow_reference():
     correlations = complex_noise(2, 32, 2)
     indices, carriers = np.linspace(0.4, 1.1, 8), np.linspace(-0.1, 0.1, 8)
     expected = [[slow_score(correlations.reshape(-1, 2), i, c) for c in carriers] for i in indices]
