@@ -38,9 +38,8 @@ NOISE_NATS, NOISE_SHARE = -4.0, 0.01
 # Audio's kurtosis is taken over this many cells. More give a steadier one, and miss short packets.
 KURTOSIS_CELLS = 2
 TONE_KURTOSIS, NOISE_KURTOSIS = 1.5, 3.0
-MAX_SQUARED_SHARE = (
-    0.99  # This limit on the signal's squared share of the power keeps the SNR finite.
-)
+# This limit on the signal's squared share of the power keeps the SNR finite.
+MAX_SQUARED_SHARE = 0.99
 # The chance of a packet in audio is a logistic curve of the kurtosis, halfway between its limits at
 # this value. A higher midpoint favours weaker packets, and also more frames of noise.
 MIDPOINT_KURTOSIS, KURTOSIS_SLOPE = 2.45, 0.08

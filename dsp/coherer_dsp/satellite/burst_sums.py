@@ -71,9 +71,10 @@ class BurstSums:
 
     def means(self) -> tuple[Array, Array]:
         """Return the mean ratio to the floor in each bin, and the mean floor in each group."""
-        return self._mean("ratios"), self._mean("floor")
-
-    def _mean(self, field: str) -> Array:
-        first, between, last = (self._sums[0][part][field] for part in ("first", "between", "last"))
-        ends = 0 if self.cells >= MIN_CELLS_TO_TRIM else first + last
-        return np.asarray((between + ends) / max(self.averaged_cells, 1))
+        sums, count = self._sums[0], max(self.averaged_cells, 1)
+        first, between, last = sums["first"], sums["between"], sums["last"]
+        ratios, floor = between["ratios"], between["floor"]
+        if self.cells < MIN_CELLS_TO_TRIM:
+            ratios = ratios + (first["ratios"] + last["ratios"])
+            floor = floor + (first["floor"] + last["floor"])
+        return ratios / count, floor / count

@@ -142,7 +142,8 @@ class Band(msgspec.Struct, frozen=True):
     downlinks: tuple[Downlink, ...] = (UNKNOWN,)
     # The downlinks as they were listed, if a burst may be from more than one of them.
     senders: tuple[Candidate, ...] = msgspec.field(name="senders", default=())
-    place: tuple[float, float] | None = None  # the station's latitude and longitude, for orbits
+    # The station's latitude and longitude, for orbits.
+    place: tuple[float, float] | None = msgspec.field(name="place", default=None)
     start_ns: int | None = None  # a recording's start, for orbits; None if the samples are live
     survey: bool = False  # whether to open more channels wherever signals appear
     found_path: str | None = None  # the CSV file in which to list the downlinks received

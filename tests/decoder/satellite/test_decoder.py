@@ -121,3 +121,14 @@ def test_a_found_mode_serves_the_later_frames_of_its_channel_whatever_the_thread
     with ThreadPoolExecutor(2) as executor:
         for threads in ((), (executor, 3)):
             assert decode(batch, *threads)["frame"].tolist() == [1, 2, 4]
+
+
+def test_a_stored_downlink_names_the_satellite_that_sends_each_mode():
+    modes = ",".join(
+        f'{{"modulation":"{name}","baud":9600,"framing":"ax25-g3ruh"}}' for name in ("bpsk", "fsk")
+    )
+    text = f'{{"name":"A or B","modes":[{modes}],"senders":["A","B"]}}'.encode()
+    batch = framed(burst(beacon(), FSK))
+    batch.frames["soft_count"] = len(text)
+    stored = dataclasses.replace(batch, soft=np.frombuffer(text, np.int8))
+    assert decode(stored)["name"].tolist() == ["B"]
