@@ -3,6 +3,7 @@
 import bisect
 import statistics
 from collections import defaultdict
+from dataclasses import dataclass
 
 from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_node.protocols.truth import Score, Truth
@@ -16,6 +17,11 @@ PEERS = {
     "readsb": ("--device-type", "ifile", *DUMP1090),
     "stream1090": ("-s", "2.4", "-u", "12", "-q"),
 }
+
+
+@dataclass
+class ModeSScore(Score):
+    interrogator_code_wrong: int = 0  # DF11 messages that are right but for their interrogator code
 
 
 def peers(signal: Signal) -> dict[str, list[str]]:
@@ -48,7 +54,7 @@ def score(truth: list[Truth], output: str) -> Score:
     return match(truth, read_output(output))
 
 
-def match(truth: list[Truth], decoded: list[tuple[float, bytes]]) -> Score:
+def match(truth: list[Truth], decoded: list[tuple[float, bytes]]) -> ModeSScore:
     """Score timed messages. A message is right only if it has exactly the bytes that were sent.
 
     A DF11 with a wrong interrogator code is counted apart, as neither right nor false. Decoders'
@@ -65,7 +71,7 @@ def match(truth: list[Truth], decoded: list[tuple[float, bytes]]) -> Score:
     ]
     offset_s = statistics.median(offsets or [0])
 
-    result = Score()
+    result = ModeSScore()
     for (at_s, message), candidates in zip(decoded, options, strict=True):
         start_s = at_s - offset_s
         place = bisect.bisect(candidates, start_s, key=lambda sent: sent.start_s)

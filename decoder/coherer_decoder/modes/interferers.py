@@ -9,7 +9,7 @@ from coherer_dsp.modes.cancellation import subtract
 from coherer_dsp.modes.matched_filter import PulseShape, expected_pulses
 from coherer_dsp.modes.waveform import LONG_CHIPS, PREAMBLE_CHIPS
 
-ADJACENT_FRAMES = 6  # on each side, that are tested for overlap. More seldom overlap one burst.
+ADJACENT_FRAMES = 6  # tested for overlap on each side. A frame further away seldom overlaps.
 CERTAIN_NATS = np.float32(1e3)  # the LLR of a bit that has passed the CRC
 
 

@@ -25,7 +25,7 @@ ADSB, ADSR, TISB, NO_LINK = range(4)
 # The link of each type of address.
 LINKS = np.array([{"adsb": ADSB, "adsr": ADSR, "tisb": TISB}.get(t[:4], NO_LINK) for t in TYPES])
 # The ranges of the surface movement code: the first code, its speed in knots, and the step. The
-# lowest ranges differ between versions 0 and 1, and version 2.
+# lowest ranges changed in version 2.
 MOVEMENT = ((124, 175, 0), (109, 100, 5), (94, 70, 2), (39, 15, 1), (13, 2, 0.5), (9, 1, 0.25))
 MOVEMENT_0 = (*MOVEMENT, (1, 0, 0.125))
 MOVEMENT_2 = (*MOVEMENT, (3, 0.125, 0.875 / 6), (1, 0, 0))

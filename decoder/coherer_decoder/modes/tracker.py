@@ -17,7 +17,7 @@ from coherer_decoder.modes.status import SENDER
 from coherer_decoder.modes.table import Table, claim
 
 FIX_S = 120.0  # A fix is the reference for this long, in which no aircraft crosses half a zone.
-SURFACE_S = 15.0  # An aircraft is on the ground this long after a surface position, sent every 5 s.
+SURFACE_S = 15.0  # A surface position holds this long. A parked aircraft sends one every 5 s.
 # A position that implies more speed is withheld. Lower limits would withhold true positions.
 MAX_SPEED_KT, MAX_SURFACE_SPEED_KT = 1500, 300
 SLACK_NM = 1.0  # allowed on top of that speed, for errors of position and time

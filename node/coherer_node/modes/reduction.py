@@ -38,8 +38,8 @@ PAIR_NS = 7 * 10**9  # A receiver pairs an even and an odd position only within 
 CONFIRM_NS = 10**9  # A changed item is due again after this long.
 ADSB_FRESH_NS = 15 * 10**9  # For this long, readsb prefers an ADS-B altitude to a reply's.
 NEVER_NS = 1 << 62  # the period of an item that is forwarded only when it changes
-# Data is taken for register 5,0 only if its airspeed is above the first, and is within the second
-# of its ground speed.
+# Data is taken for register 5,0 only if its airspeed is above MIN_AIRSPEED_KT, and is within
+# MAX_WIND_KT of its ground speed.
 MIN_AIRSPEED_KT, MAX_WIND_KT = 60, 200
 SURFACE_STATUS = 4  # This differs from every surveillance status of an airborne position.
 DATA = 32  # the bit at which a long message's 56 bits of data start
