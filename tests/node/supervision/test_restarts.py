@@ -84,7 +84,7 @@ if "coherer_node.supervision.stage" in sys.orig_argv:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         os.kill(os.getpid(), signal.SIGSEGV)
 else:
-    from coherer_queues import backoff
+    from coherer_core import backoff
     backoff.LONGEST_BACKOFF_S = 0.3
 """
 
