@@ -1,5 +1,5 @@
-"""The error that is the user's to mend."""
+"""The exception for errors that the user can fix."""
 
 
 class InputError(ValueError):
-    """Input or settings that cannot be used. The text is one line: the cause, then the fix."""
+    """The input or a setting is unusable. The message is one line: the cause, then the fix."""

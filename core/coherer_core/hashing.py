@@ -1,4 +1,4 @@
-"""The hash of the kernels' tables."""
+"""Fibonacci hashing, for the hash tables in kernels."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ FIBONACCI = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio
 
 @kernel
 def scrambled(key: int) -> int:
-    """The key times FIBONACCI, modulo 2^64, as a signed number. Its high bits are well mixed.
+    """Return the key times FIBONACCI, modulo 2^64 and signed. The high bits are well mixed.
 
     The product is unsigned, since the optimiser assumes that a signed one never overflows.
     """
@@ -18,4 +18,5 @@ def scrambled(key: int) -> int:
 
 @kernel
 def place_of(key: int, places: int) -> int:
+    """Return a key's home index in a table of `places` entries."""
     return (scrambled(key) >> 32 & 0xFFFFFFFF) % places

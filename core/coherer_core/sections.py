@@ -1,4 +1,4 @@
-"""How a table of settings is declared."""
+"""The types with which the tables of the settings file are declared."""
 
 from typing import Annotated, Any
 
@@ -8,8 +8,9 @@ Text = Annotated[str, msgspec.Meta(min_length=1, pattern=r"^[^\x00]*$")]  # a pa
 
 
 class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """A table of the settings file."""
+    """A table of the settings file, which refuses unknown keys."""
 
 
 def about(description: str, **limits: Any) -> msgspec.Meta:
+    """Annotate a setting with its help text, and with limits such as `gt=0`."""
     return msgspec.Meta(description=description, **limits)

@@ -1,1 +1,1 @@
-"""Frames in, messages out: kernels, fields and trackers, in one package for each protocol."""
+"""The decoder turns frames into messages. Each protocol has a package of its own."""

@@ -8,7 +8,10 @@ Workspace = TypeVar("Workspace")
 
 
 def _chunks(count: int, threads: int, min_chunk: int) -> list[slice]:
-    """There is always one, so that an empty batch is enough to compile a kernel."""
+    """Return shrinking slices that cover `count` items.
+
+    There is always at least one slice, so that an empty batch is enough to compile a kernel.
+    """
     chunks: list[slice] = []
     first = 0
     while first < count or not chunks:
@@ -30,8 +33,8 @@ def parallel_for(
     """Call `body` on slices that cover `count` items, with one workspace for each thread.
 
     This is guided self-scheduling: a free thread takes the next chunk, and the chunks shrink so
-    that all threads finish together. The calling thread is one of them, and `executor` has the
-    rest. A thread is woken only for `min_per_thread` items.
+    that all threads finish together. The calling thread works too, and `executor` supplies the
+    other threads. One thread is used for every `min_per_thread` items, since waking it has a cost.
     """
     threads = max(min(len(workspaces), count // min_per_thread), 1)
     chunks = iter(_chunks(count, threads, min_chunk))

@@ -1,1 +1,4 @@
-"""Frames held and accounted for. Nothing here knows a radio protocol or opens a socket."""
+"""The frame queue, the link's flow control and the ledger that accounts for every frame.
+
+No code in this package knows a radio protocol or opens a socket.
+"""

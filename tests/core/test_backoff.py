@@ -6,7 +6,7 @@ def test_the_wait_doubles_up_to_its_limit_however_long_the_failures_go_on():
     assert [backoff.failed() for _ in range(5000)] == [0.5, 1, 2, 4, 8, 16] + [30] * 4994
 
 
-def test_only_a_long_attempt_starts_it_again():
+def test_only_a_long_attempt_resets_the_wait():
     backoff = Backoff(failures=3)
     backoff.lasted(30)
     assert backoff.failed() == 4

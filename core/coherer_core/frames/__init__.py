@@ -1,1 +1,1 @@
-"""Frames, the batches that hold them, and the samples that they carry."""
+"""The formats of frames, of the batches that hold them, and of the samples that they carry."""

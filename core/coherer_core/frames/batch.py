@@ -1,4 +1,4 @@
-"""Frames and their bodies, as three arrays."""
+"""A batch holds frames as three arrays: their headers, their soft bits and their samples."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,20 +10,24 @@ from coherer_core.frames.samples import complex_samples
 from coherer_core.frames.signal import Signal
 from coherer_core.kernels import Array, kernel
 
-PART_BYTES = 16 << 20  # of a batch of several frames, at most
+MAX_PART_BYTES = 16 << 20  # `split` keeps a part within this size, unless one frame is larger.
 
 
 @kernel
 def copy_bytes(source: Array, target: Array) -> None:
+    """Copy `source` to the start of `target`."""
     for n in range(len(source)):
         target[n] = source[n]
 
 
 @kernel
-def pack(frames: Array, soft: Array, raw: Array, size: int, new_soft: Array, new_raw: Array) -> int:
-    """Copy the frames' bodies, and point the frames at the copies. Returns the bytes of samples.
+def pack_bodies(
+    frames: Array, soft: Array, raw: Array, size: int, new_soft: Array, new_raw: Array
+) -> int:
+    """Copy the frames' bodies, and point the frames at the copies.
 
-    A span that overlaps the one before it in its channel shares its samples.
+    Consecutive spans that overlap in one channel share their samples. `size` is the number of bytes
+    in a sample. Return the number of bytes of `new_raw` that were filled.
     """
     soft_used = used = 0
     channel = first = end = -(1 << 62)  # where in the stream the last stretch of samples lies
@@ -48,11 +52,13 @@ def pack(frames: Array, soft: Array, raw: Array, size: int, new_soft: Array, new
 
 @dataclass(frozen=True)
 class Batch:
+    """Frames of one signal. A frame's body is its soft bits and its span of samples."""
+
     signal: Signal
-    frames: Array  # of FRAME
-    soft: Array  # int8
+    frames: Array  # the headers, of the type FRAME
+    soft: Array  # the soft bits, as int8
     raw: Array  # the bytes of the spans' samples, in the radio's own format
-    names: tuple[str, ...] = ()  # of the frames' targets, where those are names
+    names: tuple[str, ...] = ()  # the targets' names, for a protocol whose targets are text
 
     def __len__(self) -> int:
         return len(self.frames)
@@ -71,13 +77,13 @@ class Batch:
         size = self.signal.sample_format.sample_bytes
         soft = np.empty(int(frames["soft_count"].sum()), np.int8)
         raw = np.empty(int(frames["span_count"].sum()) * size, np.uint8)
-        used = pack(frames, self.soft, self.raw, size, soft, raw)
+        used = pack_bodies(frames, self.soft, self.raw, size, soft, raw)
         return Batch(self.signal, frames, soft, raw[:used], self.names)
 
     def without_bodies(self, which: Array) -> "Batch":
-        """A copy in which those frames are GIVEN_UP, and have only their headers.
+        """Return a copy in which the frames at `which` are GIVEN_UP, and have only headers.
 
-        Such a frame's `span_lead` is the number of samples that it had from its start on.
+        Such a frame's `span_lead` then holds the number of samples that it had after its start.
         """
         frames = self.frames.copy()
         owned = frames["span_count"][which].astype(np.int64) - frames["span_lead"][which]
@@ -87,7 +93,7 @@ class Batch:
         return replace(self, frames=frames).select(slice(None))
 
     def samples(self, index: int) -> Array:
-        """A frame's span, as complex64."""
+        """Return a frame's span of samples, as complex64."""
         frame, sample_format = self.frames[index], self.signal.sample_format
         first, count = (
             int(frame[n]) * sample_format.sample_bytes for n in ("span_at", "span_count")
@@ -95,17 +101,17 @@ class Batch:
         return complex_samples(self.raw[first : first + count], sample_format)
 
     def split(self, most_frames: int) -> Iterator["Batch"]:
-        """Copy it into batches that the link can take. An empty one gives one."""
+        """Yield copies in parts small enough for the link. An empty batch yields one empty part."""
         frames, size = self.frames, self.signal.sample_format.sample_bytes
         largest = int(frames["span_count"].max(initial=0)) * size
         largest += int(frames["soft_count"].max(initial=0)) + FRAME.itemsize
-        most_frames = min(most_frames, max(PART_BYTES // largest, 1))
+        most_frames = min(most_frames, max(MAX_PART_BYTES // largest, 1))
         for first in range(0, max(len(frames), 1), most_frames):
             yield self.select(slice(first, first + most_frames))
 
 
 def join(batches: Sequence[Batch]) -> Batch:
-    """One batch of all the frames of one run, in capture order."""
+    """Merge batches from one DSP process into one batch, in capture order."""
     signal, soft_at, span_at = batches[0].signal, 0, 0
     parts = [batch.frames.copy() for batch in batches]
     for part, batch in zip(parts, batches, strict=True):

@@ -1,16 +1,3 @@
 """A group is a frame and the JOINED frames that follow it, which are best decoded together."""
 
-from coherer_core.frames.header import JOINED
-from coherer_core.kernels import Array
-
-MAX_GROUP_FRAMES = 16  # a longer chain of overlaps is cut, which bounds the size of a job
-
-
-def group_end(frames: Array, index: int) -> int:
-    """The index after the last frame of the group that holds frame `index`."""
-    end, limit = index + 1, min(index + MAX_GROUP_FRAMES, len(frames))
-    while end < limit and frames[end]["flags"] & JOINED:
-        if frames[end]["seq"] != frames[end - 1]["seq"] + 1:
-            break
-        end += 1
-    return end
+MAX_GROUP_FRAMES = 16  # A longer chain of overlaps is cut, which bounds the size of a job.

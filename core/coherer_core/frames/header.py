@@ -7,59 +7,56 @@
 `soft_at` and `span_at` say where the body lies in the arrays of the batch that holds the frame.
 """
 
-from collections.abc import Iterator
 from enum import IntEnum
 
 import numpy as np
 
-from coherer_core.buckets import BUCKET_NS
 from coherer_core.kernels import Array
 
+# A header has an error mask for this many of the frame's least reliable bits. Each one more doubles
+# the targets that a frame is matched against, and so the false matches. It is part of the format.
 ERROR_MASKS = 6
 
 FRAME = np.dtype(
     [
-        ("seq", "<i8"),
+        ("seq", "<i8"),  # the frame's number among all that its DSP process has produced
         ("sample", "<i8"),
         ("captured_ns", "<i8"),
         ("fraction", "<f4"),
         ("snr_db", "<f4"),  # signal over the noise and interference inside the burst itself
         ("level", "<f4"),  # amplitude, where full scale is 1
-        ("chance", "<f4"),  # that the frame holds a message, judged by its SNR
+        ("chance", "<f4"),  # the probability that the frame holds a message, judged by its SNR
         ("target", "<u4"),  # a guess, unless the frame is CLEAN
-        (
-            "error_masks",
-            "<u4",
-            ERROR_MASKS,
-        ),  # the target may be the guess xor any of these, or several
+        ("error_masks", "<u4", ERROR_MASKS),  # The true target may be the guess xor any of these.
         ("soft_at", "<u4"),
         ("span_at", "<u4"),
         ("span_count", "<u4"),
         ("soft_count", "<u4"),
         ("span_lead", "<u4"),
-        ("offset_hz", "<f4"),  # of the burst, above its protocol's frequency
+        ("offset_hz", "<f4"),  # the burst's frequency, above its protocol's
         ("frame_class", "u1"),  # a guess, unless the frame is CLEAN
         ("flags", "u1"),
         ("channel", "u1"),
-        ("mission", "u1"),  # set by the decoder as it takes the frame in: see journal.Missions
+        ("mission", "u1"),  # The decoder stage sets this on arrival: see `journal.Missions`.
     ],
     align=True,
 )
 
-CLEAN = 1  # flag: the bits pass their check as they are
-GIVEN_UP = 2  # flag: the DSP stage has dropped it, and sends its header for the estimate of loss
-ANONYMOUS = 4  # flag: its message names no target, so it is worth less than any other frame
-ASSIGNED = 8  # flag: its target is its channel's, even if it is noise, so its chance is not raised
-JOINED = 16  # flag: it overlaps the frame before it, and either may need the other to be decoded
-SAMPLED = 32  # flag: the queue keeps it whatever its value, to measure the loss
-# The flags' top two bits are the least effort that detects the frame, as an index into EFFORTS.
+# These are the bits of `flags`.
+CLEAN = 1  # The frame's bits pass their check without correction.
+GIVEN_UP = 2  # The DSP stage dropped the frame, and sends only its header, for the loss estimate.
+ANONYMOUS = 4  # The frame's message names no target, so it is worth less than any other frame.
+ASSIGNED = 8  # The target comes from the channel, even for noise, so a match is not evidence.
+JOINED = 16  # The frame overlaps the one before it, and decoding either may need the other.
+PROBE = 32  # The queue keeps the frame whatever its value, to measure the loss.
+# The top two bits are the least effort that detects the frame, as an index into EFFORTS.
 LEAST_EFFORT_SHIFT = 6
 
-SOFT_PER_NAT = 4  # a soft bit is an int8: 4 * ln(P(1) / P(0))
+SOFT_PER_NAT = 4  # A soft bit is an int8 that holds 4 ln(P(1) / P(0)).
 
 
 class FrameClass(IntEnum):
-    """How much a frame matters, most first. The numbers are part of the batch format."""
+    """The classes of frames, most important first. The numbers are part of the batch format."""
 
     WATCHED = 0
     EVENT = 1
@@ -72,17 +69,12 @@ class FrameClass(IntEnum):
 
 
 def new_frames(count: int) -> Array:
-    """Of the class OTHER, with every other field 0."""
+    """Return `count` frames of the class OTHER, with every other field 0."""
     frames = np.zeros(count, FRAME)
     frames["frame_class"] = FrameClass.OTHER
     return frames
 
 
-def by_bucket(frames: Array) -> Iterator[tuple[int, int, Array | slice]]:
-    """Each bucket's start and mission that some of the frames have, and an index for those."""
-    if len(frames) == 0:
-        return
-    keys = frames["captured_ns"] // BUCKET_NS << 8 | frames["mission"]
-    distinct = [int(keys[0])] if (keys == keys[0]).all() else np.unique(keys).tolist()
-    for key in distinct:
-        yield (key >> 8) * BUCKET_NS, key & 255, slice(None) if len(distinct) == 1 else keys == key
+def are_assigned(frames: Array) -> bool:
+    """Return whether the frames are ASSIGNED. Either all of a protocol's frames are, or none."""
+    return bool(len(frames) and frames["flags"][0] & ASSIGNED)

@@ -5,14 +5,14 @@ import numpy as np
 from coherer_core.frames.signal import SampleFormat
 from coherer_core.kernels import Array, kernel
 
-FLOAT_LIMIT = 1e9  # larger values, and NaN, read as 0: their squares would not stay finite
+FLOAT_LIMIT = 1e9  # Larger values and NaN read as 0, so that sums of their squares stay finite.
 
 
 @kernel
 def unpack_samples(raw: Array, sample_format: int, first: int, i: Array, q: Array) -> None:
     """Fill `i` and `q` from sample `first` of the bytes `raw`. Full scale is 1."""
     count = len(i)
-    if sample_format <= 1:
+    if sample_format <= SampleFormat.CS8:
         # A signed byte with its top bit flipped is an unsigned byte centred on 128.
         flip = np.uint8(0x80 * sample_format)
         centre = np.float32(127.5 + 0.5 * sample_format)
@@ -20,7 +20,7 @@ def unpack_samples(raw: Array, sample_format: int, first: int, i: Array, q: Arra
         for n in range(count):
             i[n] = (np.float32(np.uint8(pairs[2 * n] ^ flip)) - centre) * np.float32(1 / 128)
             q[n] = (np.float32(np.uint8(pairs[2 * n + 1] ^ flip)) - centre) * np.float32(1 / 128)
-    elif sample_format == 2:
+    elif sample_format == SampleFormat.CS16:
         words = raw[4 * first : 4 * (first + count)].view(np.int16)
         for n in range(count):
             i[n] = np.float32(words[2 * n]) * np.float32(1 / 32768)
@@ -34,14 +34,14 @@ def unpack_samples(raw: Array, sample_format: int, first: int, i: Array, q: Arra
 
 
 def complex_samples(raw: Array, sample_format: SampleFormat) -> Array:
-    """Bytes as complex64 samples whose full scale is 1."""
+    """Convert a radio's bytes to complex64 samples whose full scale is 1."""
     i, q = np.empty((2, len(raw) // sample_format.sample_bytes), np.float32)
     unpack_samples(raw, int(sample_format), 0, i, q)
     return i + np.complex64(1j) * q
 
 
 def quantise(samples: Array, sample_format: SampleFormat) -> Array:
-    """I and Q in the format's own type, from complex64 samples whose full scale is 1."""
+    """Convert complex64 samples whose full scale is 1 to I and Q in a radio's format."""
     values = samples.view(np.float32)
     if sample_format is SampleFormat.CF32:
         return values

@@ -1,4 +1,7 @@
-"""What a stream's samples are. It loads no NumPy, so that the supervisor stays small."""
+"""The description of a stream's samples.
+
+This module does not import NumPy, so that the supervisor's process stays small.
+"""
 
 from enum import IntEnum
 from typing import Annotated
@@ -7,7 +10,7 @@ import msgspec
 
 
 class SampleFormat(IntEnum):
-    """Interleaved I and Q, little-endian. The numbers are part of the batch format."""
+    """Formats of interleaved, little-endian I and Q. The numbers are part of the batch format."""
 
     CU8 = 0
     CS8 = 1
@@ -25,15 +28,16 @@ class SampleFormat(IntEnum):
 
     @property
     def silent_byte(self) -> int:
+        """The byte that, repeated, gives samples of silence."""
         return 128 if self is SampleFormat.CU8 else 0
 
 
 class Signal(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What a stream's samples are: those of a source, or those that its frames carry."""
+    """Describes a source's samples, or the samples that frames carry."""
 
     protocol: Annotated[str, msgspec.Meta(max_length=32)]
     sample_format: SampleFormat
     rate_hz: Annotated[float, msgspec.Meta(gt=0, le=1e9)]
-    offset_hz: float = 0.0  # of the protocol's frequency, above the samples' centre
-    mirrored: bool = False  # Q comes before I
-    audio: bool = False  # a demodulator's output: I and Q are its left and right
+    offset_hz: float = 0.0  # the protocol's frequency, above the centre of the samples
+    mirrored: bool = False  # Q comes before I.
+    audio: bool = False  # The samples are a receiver's audio, with left and right as I and Q.

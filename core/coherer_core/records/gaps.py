@@ -1,4 +1,4 @@
-"""Gap records: what was lost, when, and why."""
+"""Gap records, which say what was lost, when and why, and the bounded types of their fields."""
 
 from typing import Annotated, Any, Literal
 
@@ -6,7 +6,7 @@ import msgspec
 
 from coherer_core.buckets import Span
 
-MAX_COUNT = 2**53  # that JSON carries exactly. A sum stops there.
+MAX_COUNT = 2**53  # JSON carries integers exactly up to here, so sums saturate here.
 MAX_AMOUNT = 1e18
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_COUNT)]
@@ -18,66 +18,72 @@ Sentence = Annotated[str, msgspec.Meta(max_length=400, pattern=PRINTABLE)]
 Decibels = Annotated[float, msgspec.Meta(ge=-1000, le=1000)]
 
 SNR_BAND_DB = 3
-SNR_BANDS = 8  # the first takes all below 3 dB, and the last all from 21 dB
+SNR_BANDS = 8  # The first band holds everything below 3 dB, and the last everything from 21 dB.
 
 
 def sentence(text: str) -> str:
-    """Any text, made fit to be a Sentence."""
+    """Shorten text and blank its unprintable characters, so that it is a valid Sentence."""
     return "".join(letter if letter.isprintable() else " " for letter in text[:400])
 
 
 def word(text: str) -> str:
-    """Any text, made fit to be a Word."""
+    """Shorten and strip text and blank its unprintable characters, so that it is a valid Word."""
     return sentence(text.strip()[:64]).strip()
 
 
 def added(a: Any, b: Any) -> Any:
-    """The sum of two counts or amounts, which is still one."""
+    """Add two Counts or two Amounts, saturating at the limit of their type."""
     return min(a + b, MAX_COUNT if isinstance(a + b, int) else MAX_AMOUNT)
 
 
-class Gap(msgspec.Struct, kw_only=True, rename={"frame_class": "class"}):
+class Gap(msgspec.Struct, kw_only=True, rename={"frame_class": "class", "dsp_id": "run"}):
+    """One loss: of frames, of listening time, or of records in the outbox."""
+
     kind: Literal["frames", "blind", "outbox"] = "frames"
     count: Count  # frames, samples of blind time, or items of the outbox
     from_ns: Nanoseconds  # capture times
     to_ns: Nanoseconds
-    policy: Word  # or other reason
-    frame_class: Word = ""  # or the outbox's partition
-    run: Word = ""
+    policy: Word  # the policy or other reason that caused the loss
+    frame_class: Word = ""  # the frames' class, or the outbox's partition
+    run: Word = ""  # the DSP process that numbered the frames
     first_seq: Count = 0
     last_seq: Count = 0
     snr_min_db: Decibels = 0.0
     snr_max_db: Decibels = 0.0
-    by_snr: Annotated[list[Count], msgspec.Meta(max_length=SNR_BANDS)] = []
+    by_snr: Annotated[list[Count], msgspec.Meta(max_length=SNR_BANDS)] = []  # frames in each band
     estimated_messages_lost: Amount = 0.0
-    loss_variance: Amount | None = None  # of that estimate. None if it was not measured.
+    loss_variance: Amount | None = None  # the estimate's variance, if that was measured
     blind_seconds: Amount = 0.0
-    resolution_s: Amount = 0.0  # of what the outbox has left there; 0 if nothing
+    resolution_s: Amount = 0.0  # the resolution of the records that the outbox kept; 0 if none
     mission: Word = ""
-    approximate: bool = False  # its times, or the share of a longer record that it holds
+    approximate: bool = False  # The times are inexact, or the counts are a share of a longer gap.
 
     @property
     def span(self) -> Span:
-        """Blind time ends at `to_ns`. In any other gap, that is the time of the last thing lost."""
+        """The time that the gap covers.
+
+        Blind time ends at `to_ns`. In any other gap, `to_ns` is the time of the last item lost.
+        """
         return Span(self.from_ns, max(self.to_ns + (self.kind != "blind"), self.from_ns + 1))
 
     @property
-    def even(self) -> bool:
-        """Whether it is blind throughout, so that a share of it is exact."""
+    def is_all_blind(self) -> bool:
+        """Whether the whole span is blind, to within 1%, so that a share of the gap is exact."""
         return self.kind == "blind" and abs(self.blind_seconds / self.span.seconds - 1) < 0.01
 
     @property
     def cause(self) -> tuple[object, ...]:
-        """Gaps with the same cause can be merged."""
+        """A key that is equal for gaps that may be merged, at some cost in precision."""
         measured = self.loss_variance is not None
         return self.kind, self.policy, self.frame_class, self.resolution_s, self.mission, measured
 
     @property
     def key(self) -> tuple[object, ...]:
-        """Gaps with the same key can be merged, and stay as exact as they are."""
+        """A key that is equal for gaps that may be merged with no loss of precision."""
         return *self.cause, self.run, self.span.widened()
 
     def merged(self, other: "Gap") -> "Gap":
+        """Return one gap that covers this gap and another of the same cause."""
         bands = [self.by_snr + [0] * SNR_BANDS, other.by_snr + [0] * SNR_BANDS]
         variances = self.loss_variance, other.loss_variance
         return msgspec.structs.replace(
@@ -99,7 +105,7 @@ class Gap(msgspec.Struct, kw_only=True, rename={"frame_class": "class"}):
         )
 
     def part(self, within: Span) -> "Gap | None":
-        """Its share of a span, if it has one."""
+        """Return the gap's share of a span, or None if they do not overlap."""
         whole = self.span
         part = whole.overlap(within)
         if part is None or part == whole:
@@ -116,11 +122,11 @@ class Gap(msgspec.Struct, kw_only=True, rename={"frame_class": "class"}):
             estimated_messages_lost=self.estimated_messages_lost * share,
             loss_variance=self.loss_variance and self.loss_variance * share,
             blind_seconds=self.blind_seconds * part.seconds / whole.seconds,
-            approximate=self.approximate or not self.even,
+            approximate=self.approximate or not self.is_all_blind,
         )
 
     def pieces(self) -> list["Gap"]:
-        """Blind time cut at the edges of buckets. Frames are sorted into buckets as they go."""
+        """Cut blind time at the edges of buckets. Gaps of frames are already made by bucket."""
         if self.kind != "blind":
             return [self]
         parts = filter(None, map(self.part, self.span.pieces()))
@@ -128,5 +134,6 @@ class Gap(msgspec.Struct, kw_only=True, rename={"frame_class": "class"}):
 
 
 def merge_into(gaps: dict[tuple[object, ...], Gap], gap: Gap, key: Any = None) -> None:
+    """Merge a gap into the entry at `key`, which is by default the gap's own key."""
     key = key or gap.key
     gaps[key] = gaps[key].merged(gap) if key in gaps else gap

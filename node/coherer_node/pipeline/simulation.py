@@ -1,7 +1,7 @@
 """Play a recording's frames through the real queue, throttle and spill, on a simulated clock.
 
-The recording is decoded once. A frame then gives the messages that it gave that time, and each
-costs the decoder the same. The DSP stage and the disk are taken to keep up.
+The recording is decoded once. In the simulation each frame gives the messages that it gave then,
+and every frame costs the decoder the same time. The DSP stage and the disk are assumed to keep up.
 """
 
 import math
@@ -36,10 +36,17 @@ from coherer_queues.queue.service_rate import MAX_JOB_FRAMES
 from coherer_queues.queue.spill import Spill
 from coherer_queues.queue.throttle import Throttle
 
-RUN = "simulated"
+DSP_ID = "simulated"
+# The dispatcher is told of a job of this length, so that it knows the service rate from the start.
+PRIMING_S = 100
+# A backlog is drained in steps of this share of its length. Smaller steps time the end more
+# exactly, but take longer to simulate.
+DRAIN_STEP_SHARE = 1 / 8
 
 
-class _Counted:
+class _CountingReader:
+    """Counts the bytes that are read from a stream."""
+
     def __init__(self, stream: Readable) -> None:
         self._stream, self.nbytes = stream, 0
 
@@ -50,18 +57,21 @@ class _Counted:
 
 @dataclass(frozen=True)
 class Trace:
-    frames: Array  # without their bodies
-    due_s: Array  # when each was complete, in the recording
-    targets: list[list[int]]  # of each one's messages
+    """The frames of a recording, with the result of decoding each."""
+
+    frames: Array  # the headers alone
+    due_s: Array  # the time in the recording at which each frame was complete
+    targets: list[list[int]]  # for each frame, the target of each of its messages
     names: TargetNames
     seconds: float
-    cpu_s: float  # that the decoder took, on one core
-    notices: dict[int, list[Notice]] = field(default_factory=dict)  # by frame
+    cpu_s: float  # the CPU time that the decoder took
+    notices: dict[int, list[Notice]] = field(default_factory=dict)  # by the index of the frame
 
     @classmethod
     def of(cls, plan: Plan, stream: Readable) -> "Trace":
+        """Decode a whole recording, and return its trace."""
         parts, targets = [np.zeros(0, FRAME)], list[list[int]]()
-        cpu_s, counted = 0.0, _Counted(stream)
+        cpu_s, counted = 0.0, _CountingReader(stream)
         names = TargetNames(plan.protocol.name, plan.protocol.target_form)
         notices: dict[int, list[Notice]] = {}
         for batch, messages, cost_s in decode_directly(plan, counted):
@@ -84,20 +94,20 @@ class Trace:
         return cls(frames, due_s, targets, names, seconds, cpu_s, notices)
 
     def count_by(self, played_s: float) -> int:
-        """How many frames have come, when so much of the loop has been played."""
+        """Return how many frames have arrived after `played_s` of the looped recording."""
         loops, rest_s = divmod(played_s, self.seconds) if len(self.frames) else (0, 0)
         return int(loops) * len(self.frames) + int(np.searchsorted(self.due_s, rest_s, "right"))
 
 
 class Outcome(msgspec.Struct, frozen=True, kw_only=True):
-    """In messages, unless it says otherwise."""
+    """The result of simulating one policy. The counts are of messages."""
 
-    offered: int
+    offered: int  # held by all the frames that arrived
     on_time: int
-    late: int  # from the spill
-    by_target: dict[str, tuple[int, int]]  # offered, and kept
-    longest_wait_s: float  # of a frame that was not spilled
-    drained_s: float  # from the last sample, until the queue and the spill were empty
+    late: int  # decoded from the spill
+    by_target: dict[str, tuple[int, int]]  # the messages offered, and the messages kept
+    longest_wait_s: float  # the longest that a frame waited, unless it was spilled
+    drained_s: float  # the time from the last sample until the queue and the spill were empty
     summary: dict[str, Any]  # the ledger, as `--summary` writes it
 
     @property
@@ -105,8 +115,8 @@ class Outcome(msgspec.Struct, frozen=True, kw_only=True):
         return self.offered - self.on_time - self.late
 
 
-class _ByValue(Ranker):
-    """Classes, and so reservations, are settled as usual."""
+class _GivenValueRanker(Ranker):
+    """Ranks frames by the caller's values. Classes, and so reservations, work as usual."""
 
     def __init__(self, plan: Plan, values: Array) -> None:
         super().__init__(plan.settings.classes.weights, ())
@@ -118,7 +128,9 @@ class _ByValue(Ranker):
         return self._ranks.take(batch.frames["seq"], mode="wrap")
 
 
-class _Node:
+class _SimulatedNode:
+    """A real dispatcher, between a simulated DSP stage, decoder and disk."""
+
     def __init__(
         self, plan: Plan, trace: Trace, policy: Policy, frames_per_s: float, values: Array | None
     ) -> None:
@@ -130,41 +142,43 @@ class _Node:
             job_frames=1 if plan.protocol.slow_frames else MAX_JOB_FRAMES,
             spill=Spill(settings.spill),
         )  # fmt: skip
-        dispatcher.pace.served(
-            dispatcher.governor.ceiling, round(100 * frames_per_s), 100 * SECOND_NS, 0
+        dispatcher.pace.note_served(
+            dispatcher.governor.ceiling, round(PRIMING_S * frames_per_s), PRIMING_S * SECOND_NS, 0
         )
         if values is not None:
-            dispatcher.ranker = _ByValue(plan, values)
+            dispatcher.ranker = _GivenValueRanker(plan, values)
         self._watch_list = WatchList(plan.protocol, dispatcher.ranker)
         self._watch_list.replace(settings.decoder.watch)
         weights = plan.resolution.weights if plan.resolution else {}
         dispatcher.ranker.shares.weights = {target_key(n): weight for n, weight in weights.items()}
         self._soft = np.zeros(frames["soft_count"].max(initial=0), np.int8)
         longest = int(frames["span_count"].max(initial=0)) * self._signal.sample_format.sample_bytes
-        self._raw, self._throttle = np.zeros(longest, np.uint8), Throttle(RUN)
+        self._raw, self._throttle = np.zeros(longest, np.uint8), Throttle(DSP_ID)
         self._disk: dict[int, Batch] = {}
         self.now_ns = self._committed_ns = self.produced = self.longest_wait_ns = 0
         self.heard = {JobKind.LIVE: Counter[int](), JobKind.LATE: Counter[int]()}
 
     def arrive(self, produced: int) -> None:
+        """Send the dispatcher the next frames, until `produced` have been sent in all."""
         dispatcher = self.dispatcher
         while (first := self.produced) < produced:
             allowance, most = dispatcher.allowance(), fitting_frames(dispatcher.rules.max_frames)
-            if sample := allowance and dispatcher.losses.sampler.request:
-                allowance, most = None, sample.frames
+            if probes := allowance and dispatcher.losses.sampler.request:
+                allowance, most = None, probes.frames
             seq = np.arange(first, end := min(first + most, produced))
             frames = self._trace.frames.take(seq, mode="wrap")
             frames["seq"], frames["captured_ns"] = seq, self.now_ns
             batch = Batch(self._signal, frames, self._soft, self._raw)
             batch, gaps = self._throttle.apply(batch, allowance, self.now_ns)
             header = Header(
-                signal=self._signal, run=RUN, first_seq=first, produced=end, gaps=gaps,
-                sample=bool(sample),
+                signal=self._signal, run=DSP_ID, first_seq=first, produced=end, gaps=gaps,
+                sample=bool(probes),
             )  # fmt: skip
             dispatcher.receive(header, batch, self.now_ns)
             self.produced = end
 
     def work(self, until_ns: int) -> None:
+        """Run jobs, and advance the clock to `until_ns`."""
         dispatcher, targets = self.dispatcher, self._trace.targets
         while True:
             dispatcher.tick(self.now_ns)
@@ -177,18 +191,19 @@ class _Node:
                 break
             self.now_ns, frames = done_ns, job.batch.frames
             own = [targets[seq % len(targets)] for seq in frames["seq"].tolist()]
-            gave = np.repeat(np.arange(len(own)), list(map(len, own)))
+            message_frames = np.repeat(np.arange(len(own)), list(map(len, own)))
             heard = [target for each in own for target in each]
-            dispatcher.finish(gave, np.array(heard, np.uint32), done_ns)
+            dispatcher.finish(message_frames, np.array(heard, np.uint32), done_ns)
             self.heard[job.kind].update(heard)
             if job.kind is JobKind.LIVE:
-                told = (self._trace.notices.get(n, ()) for n in frames["seq"] % len(targets))
-                self._watch_list.note([n for each in told for n in each], heard, done_ns)
+                notices = (self._trace.notices.get(n, ()) for n in frames["seq"] % len(targets))
+                self._watch_list.note([n for each in notices for n in each], heard, done_ns)
                 waited_ns = done_ns - int(frames["captured_ns"].min())
                 self.longest_wait_ns = max(self.longest_wait_ns, waited_ns)
         self.now_ns = until_ns
 
     def _commit(self) -> None:
+        """Write and read the spill's segments, as a real node does at each checkpoint."""
         spill = self.dispatcher.spill
         if spill.worth_sealing or self.now_ns - self._committed_ns >= CHECKPOINT_NS:
             self._committed_ns = self.now_ns
@@ -200,7 +215,7 @@ class _Node:
 
 
 def _blocks(steps: Sequence[tuple[float, float]], longest_s: float) -> Iterator[tuple[int, float]]:
-    """When each ends, and how much of the recording has been played by then."""
+    """Yield the time at which each block ends, and the seconds of recording played by then."""
     start_s = played_s = 0.0
     for seconds, load in steps:
         for at_s in np.linspace(0, seconds, math.ceil(seconds / longest_s) + 1)[1:].tolist():
@@ -212,14 +227,19 @@ def play(
     plan: Plan, trace: Trace, policy: Policy, frames_per_s: float,
     steps: Sequence[tuple[float, float]], values: Array | None = None,
 ) -> Outcome:  # fmt: skip
-    """Each step is seconds at a load. With `values`, one for each frame, they replace its rank."""
-    node = _Node(plan, trace, policy, frames_per_s, values)
+    """Play a trace to a decoder that tries `frames_per_s`, and return the outcome.
+
+    Each step is a duration in seconds and a load, as a multiple of real time. `values`, if given,
+    holds a number for each frame, by which the frames are ranked.
+    """
+    node = _SimulatedNode(plan, trace, policy, frames_per_s, values)
     for at_ns, played_s in _blocks(steps, plan.settings.decoder.block_s or BLOCK_S):
         node.work(at_ns)
         node.arrive(trace.count_by(played_s))
     ended_ns, dispatcher = node.now_ns, node.dispatcher
     while pending := dispatcher.in_memory + dispatcher.spill.frames:
-        node.work(node.now_ns + round(max(BLOCK_S, pending / frames_per_s / 8) * SECOND_NS))
+        step_s = max(BLOCK_S, pending / frames_per_s * DRAIN_STEP_SHARE)
+        node.work(node.now_ns + round(step_s * SECOND_NS))
     offered = Counter(t for n in range(node.produced) for t in trace.targets[n % len(trace.frames)])
     live, late = node.heard.values()
     return Outcome(

@@ -1,1 +1,1 @@
-"""What the operating system gives every part: clocks, logs, memory and cores."""
+"""The node's use of the operating system: clocks, logs, memory and cores."""

@@ -1,4 +1,4 @@
-"""The machine's clocks, as one thing that a simulation can replace."""
+"""The machine's clocks, gathered in one object that a simulation can replace."""
 
 import contextlib
 import time
@@ -19,7 +19,9 @@ def _uptime_ns() -> int:
 
 @dataclass(frozen=True)
 class Clocks:
-    wall_ns: Callable[[], int] = time.time_ns  # may be wrong, and may be set at any moment
+    """The functions that read each clock, and the id that the kernel gave to this boot."""
+
+    wall_ns: Callable[[], int] = time.time_ns  # It may be wrong, or be stepped at any moment.
     monotonic_ns: Callable[[], int] = time.monotonic_ns
-    uptime_ns: Callable[[], int] = _uptime_ns  # two readings compare if they have the same `boot`
+    uptime_ns: Callable[[], int] = _uptime_ns  # Readings are comparable only within one boot.
     boot: str = field(default_factory=_boot_id)

@@ -1,10 +1,11 @@
 """Hold all of a node's stages to a number of cores, by telling each how long to rest.
 
-The stages share two clocks. Each second of CPU that any of them uses moves the first on by a second
-over the number of cores, and a stage rests while that clock is ahead of the time. The CPU for
-listening, which is that of a DSP stage and of the thread that takes in its frames, also moves the
-second clock. A DSP stage need not rest while that one shows listening to be within its share. So a
-decoder's long job does not make the radio blind, and listening does not starve the decoder.
+The stages share two virtual clocks. Each second of CPU that any stage uses advances the first clock
+by one second divided by the number of cores, and a stage rests while that clock is ahead of real
+time. The CPU for listening, which is used by a DSP stage and by the thread that receives its
+frames, also advances the second clock. A DSP stage need not rest while the second clock shows that
+listening is within its share. So a decoder's long job does not make the radio blind, and listening
+does not starve the decoder.
 """
 
 import mmap
@@ -14,13 +15,15 @@ from pathlib import Path
 
 from coherer_queues.queue.shedding import DECODER_SHARE
 
-SAVED_NS = 250_000_000  # of idle time, whose CPU may be used later: more than a block
-FILE = "cpu"  # in the folder that all of a node's streams share
+# The CPU of this much idle time may be used later. It must exceed the length of a block, and more
+# would allow longer bursts above the limit.
+SAVED_NS = 250_000_000
+FILE = "cpu"  # the clocks' file, in the folder that all of a node's streams share
 CLOCKS = struct.Struct("2q")
 
 
 class CpuLimit:
-    """One stage's part in it. `cores` is None while there is no limit.
+    """Charges one stage's CPU to the shared clocks. `cores` is None while there is no limit.
 
     The clocks are in a mapped file, with no lock, since a frozen stage must not stop another. A
     rare race then loses one charge.
@@ -31,12 +34,13 @@ class CpuLimit:
         with (folder / FILE).open("r+b") as file:
             self._clocks = mmap.mmap(file.fileno(), CLOCKS.size)
         self._is_dsp = is_dsp
-        self._charged_ns: tuple[int, int] | None = None  # in all, and for listening
+        self._charged_ns: tuple[int, int] | None = None  # the CPU so far: in all, and for listening
 
     def charge(self, now_ns: int) -> tuple[int, int]:
-        """Charge the CPU used since the last call. A decoder calls from its receiving thread.
+        """Charge the CPU used since the last call. A decoder must call from its receiving thread.
 
-        Returns the time to rest, and the time that the CPU not used for listening takes.
+        Return the time to rest, and the real time that the limit allots to the CPU that was not
+        used for listening.
         """
         if not self.cores:
             self._charged_ns = None
@@ -58,4 +62,5 @@ class CpuLimit:
 
 
 def make_clocks(folder: Path) -> None:
+    """Create the file of shared clocks, before any stage starts."""
     (folder / FILE).write_bytes(bytes(CLOCKS.size))

@@ -1,4 +1,4 @@
-"""Notes and warnings for the operator, on standard error."""
+"""Log notes and warnings for the operator to standard error."""
 
 import contextlib
 import logging
@@ -9,47 +9,50 @@ import time
 from collections.abc import Iterator
 from logging.handlers import QueueHandler, QueueListener
 
-BUFFERED_LINES = 1000
-REPEAT_S = 60.0
+BUFFERED_LINES = 1000  # While standard error is blocked, lines beyond this many are discarded.
+REPEAT_S = 60.0  # A shorter interval shows a lasting fault more often, but floods the log.
+FLUSH_S = 0.5  # A process that is ending waits this long for its buffered lines to be written.
 
 
 class RateLimitedLog:
-    """Gives each kind of warning at most once in `REPEAT_S`, and says how many it held back."""
+    """Logs each kind of warning at most once in `REPEAT_S`, and says how many were suppressed."""
 
     def __init__(self, log: logging.Logger) -> None:
         self._log = log
+        # For each text and type of error: when it was last logged, and the repeats since then.
         self._kinds: dict[tuple[str, type], tuple[float, int]] = {}
 
     def warning(self, text: str, *values: object, error: BaseException | None = None) -> None:
-        """With `error`, its traceback follows."""
+        """Log a warning unless it is a recent repeat. The traceback of any `error` follows it."""
         kind, now_s = (text, type(error)), time.monotonic()
-        told_s, held = self._kinds.get(kind, (-math.inf, 0))
-        if now_s - told_s < REPEAT_S:
-            self._kinds[kind] = told_s, held + 1
+        logged_s, suppressed = self._kinds.get(kind, (-math.inf, 0))
+        if now_s - logged_s < REPEAT_S:
+            self._kinds[kind] = logged_s, suppressed + 1
             return
         self._kinds[kind] = now_s, 0
-        more = f" ({held} more like this were not logged)" if held else ""
+        more = f" ({suppressed} more like this were not logged)" if suppressed else ""
         self._log.warning(text + more, *values, exc_info=error)
 
 
-class _Handler(logging.Handler):
+class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         warning = "warning: " if record.levelno >= logging.WARNING else ""
         try:
-            # Looked up each time, since a progress bar puts its own stream there.
+            # `sys.stderr` is looked up each time, since a progress bar replaces it.
             sys.stderr.write(f"coherer: {warning}{record.getMessage()}\n")
             sys.stderr.flush()
-        except Exception:  # a standard error that is closed must not end the thread that logs
+        except Exception:  # A closed standard error must not end the thread that logs.
             self.handleError(record)
 
 
-class _Handover(QueueHandler):
+class _DroppingQueueHandler(QueueHandler):
     def enqueue(self, record: logging.LogRecord) -> None:
         with contextlib.suppress(queue.Full):
             super().enqueue(record)
 
 
 def _log_to(handler: logging.Handler, prefix: str = "") -> None:
+    """Send coherer's notes and every library's warnings to `handler` alone."""
     handler.addFilter(
         lambda record: record.name.startswith("coherer") or record.levelno >= logging.WARNING
     )
@@ -59,17 +62,20 @@ def _log_to(handler: logging.Handler, prefix: str = "") -> None:
 
 
 def log_to_stderr() -> None:
-    _log_to(_Handler())
+    _log_to(_StderrHandler())
 
 
 @contextlib.contextmanager
 def log_in_background(stream: str | None) -> Iterator[None]:
-    """Write from another thread, so that a log that no one reads cannot stall this one."""
+    """Write the log from another thread, so that a blocked standard error cannot stall a stage.
+
+    Each line begins with the name of the `stream`, if there is one.
+    """
     records: queue.Queue[logging.LogRecord] = queue.Queue(BUFFERED_LINES)
-    QueueListener(records, _Handler()).start()
-    _log_to(_Handover(records), f"{stream}: " if stream else "")
+    QueueListener(records, _StderrHandler()).start()
+    _log_to(_DroppingQueueHandler(records), f"{stream}: " if stream else "")
     try:
         yield
     finally:
         with records.all_tasks_done:
-            records.all_tasks_done.wait_for(lambda: not records.unfinished_tasks, 0.5)
+            records.all_tasks_done.wait_for(lambda: not records.unfinished_tasks, FLUSH_S)

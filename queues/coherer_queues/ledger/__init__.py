@@ -1,1 +1,1 @@
-"""The account of every frame: totals, gap records, and both by capture time."""
+"""The ledger accounts for every frame, and estimates the messages that each loss cost."""

@@ -1,29 +1,32 @@
-"""Sum up lost frames as gap records."""
+"""Summarise lost frames as gap records."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from coherer_core.frames.header import FrameClass, by_bucket
+from coherer_core.frames.header import FrameClass
 from coherer_core.kernels import Array
 from coherer_core.records.gaps import SNR_BAND_DB, SNR_BANDS, Gap
 from coherer_core.records.reasons import Reason
-from coherer_queues.ledger.journal import Missions
+from coherer_queues.ledger.journal import Missions, by_bucket
 
 
 def summarise(
-    frames: Array, reason: Reason, run: str, missions: Missions | None = None
+    frames: Array, reason: Reason, dsp_id: str, missions: Missions | None = None
 ) -> list[Gap]:
-    """One gap for each bucket, mission and class. Its estimate is the sum of their chances."""
+    """Return one gap for each bucket, mission and class among the frames.
+
+    Each gap's estimate of messages lost is, at this point, the sum of its frames' chances.
+    """
     return [
         gap
         for _, mission, chosen in by_bucket(frames)
-        for gap in _by_class(frames, chosen, reason, run, missions[mission] if missions else "")
+        for gap in _by_class(frames, chosen, reason, dsp_id, missions[mission] if missions else "")
     ]
 
 
 def _by_class(
-    frames: Array, among: Array | slice, reason: Reason, run: str, mission: str
+    frames: Array, among: Array | slice, reason: Reason, dsp_id: str, mission: str
 ) -> Iterator[Gap]:
     classes = frames["frame_class"][among]
     for number in np.flatnonzero(np.bincount(classes)).tolist():
@@ -38,7 +41,7 @@ def _by_class(
             to_ns=int(captured_ns.max()),
             policy=reason.value,
             frame_class=FrameClass(number).label,
-            run=run,
+            run=dsp_id,
             first_seq=int(seq.min()),
             last_seq=int(seq.max()),
             snr_min_db=round(float(snr_db.min()), 1),

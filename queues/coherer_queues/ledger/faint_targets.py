@@ -1,47 +1,52 @@
-"""Correct the estimate for the faint targets that an overloaded decoder has not come to know.
+"""Correct the loss estimate for the faint targets that an overloaded decoder has not learnt.
 
-Most messages of a faint Mode S aircraft can be decoded only once one of its rare clear ones has
-made it known. A decoder that tries few faint frames knows fewer such aircraft, so its samples give
-less than the same frames would give an unloaded decoder. A faint frame is one that `balanced`
-detects and `fast` does not.
+Some messages, such as most from a faint Mode S aircraft, can be decoded only after a rare clear
+message has made their target known. A decoder that tries few faint frames knows fewer such targets,
+so its probes give fewer messages than they would give an unloaded decoder. A faint frame is one
+that `balanced` detects and `fast` does not. A base frame is one that every effort detects.
 """
 
 import math
 
-# For each ceiling: by how much faint frames' yield is low while hardly any have been tried.
-# This and LEARNING_S are fitted to simulated skies of 12 to 150 aircraft.
-MOST_UNSEEN = (0.0, 0.12, 0.26)
-LEARNING_S = 5.0  # of samples whose faint frames are all tried, in which that falls by 1/e
-KNOWN_S = 60.0  # of the clock, for which a decoder remembers a target
-LONGEST_STEP_S = 5.0  # between two batches' samples. A longer one is a break, or a new run.
+# For each ceiling, the share by which faint frames' yield is too low while hardly any have been
+# tried. This and LEARNING_S are fitted to simulated skies of 12 to 150 aircraft.
+MAX_YIELD_DEFICIT = (0.0, 0.12, 0.26)
+LEARNING_S = 5.0  # The deficit falls by 1/e in this much listening, if all faint frames are tried.
+KNOWN_S = 60.0  # A decoder remembers a target for about this long.
+LONGEST_STEP_S = 5.0  # A longer step between batches is a break or a restart, and counts as this.
 
 
 class FaintTargets:
+    """Estimates how far the faint frames' measured yield is below an unloaded decoder's."""
+
     def __init__(self, ceiling: int) -> None:
-        self._most, self._last_s = MOST_UNSEEN[ceiling], 0.0
-        # Lately: the seconds of samples, the weight of the frames that any effort detects, and the
-        # weight of the faint frames that were tried.
-        self._heard_s = self._base = self._tried = 0.0
+        self._max_deficit, self._stream_s = MAX_YIELD_DEFICIT[ceiling], 0.0
+        # These are fading sums: of the listening time, of the weight of the base frames detected,
+        # and of the weight of the faint frames tried.
+        self._listened_s = self._base_weight = self._tried_weight = 0.0
 
-    def note_listening(self, until_s: float, base: float) -> None:
-        """`until_s` is by the stream's own count of samples."""
-        step_s, self._last_s = until_s - self._last_s, until_s
-        self._heard_s += min(max(step_s, 0), LONGEST_STEP_S)
-        self._base += base
+    def note_listening(self, stream_s: float, base_weight: float) -> None:
+        """Note the base frames that were detected up to a time on the stream's sample clock."""
+        step_s, self._stream_s = stream_s - self._stream_s, stream_s
+        self._listened_s += min(max(step_s, 0), LONGEST_STEP_S)
+        self._base_weight += base_weight
 
-    def note_tried(self, weight: float) -> None:
-        self._tried += weight
+    def note_tried(self, faint_weight: float) -> None:
+        self._tried_weight += faint_weight
 
-    def age(self, seconds: float) -> None:
+    def fade(self, seconds: float) -> None:
         kept = math.exp(-seconds / KNOWN_S)
-        self._heard_s, self._base, self._tried = (
-            kept * self._heard_s,
-            kept * self._base,
-            kept * self._tried,
-        )
+        self._listened_s *= kept
+        self._base_weight *= kept
+        self._tried_weight *= kept
 
-    def unseen_share(self, faint_per_base: float) -> float:
-        """The evidence is from all of the time so far, at whose middle half as much was learnt."""
-        tried = min(self._tried / (self._base * faint_per_base + 1e-9), 1)
-        ours, unloaded = (math.exp(-share * self._heard_s / 2 / LEARNING_S) for share in (tried, 1))
-        return self._most * (ours - unloaded)
+    def yield_deficit(self, faint_per_base: float) -> float:
+        """Return the share by which to raise the faint frames' yield.
+
+        The yield is a mean over all the listening so far, so the deficit is taken at its midpoint.
+        """
+        tried_share = min(self._tried_weight / (self._base_weight * faint_per_base + 1e-9), 1)
+        loaded, unloaded = (
+            math.exp(-share * self._listened_s / 2 / LEARNING_S) for share in (tried_share, 1)
+        )
+        return self._max_deficit * (loaded - unloaded)

@@ -1,7 +1,7 @@
-"""The ledger by capture time: each count goes to the bucket in which its frames were captured.
+"""The journal records each of the ledger's counts in the bucket when its frames were captured.
 
-A frame may be decided an hour after its bucket was reported. Its fate then opens a new report for
-that old bucket, and the reports of a bucket add up.
+A spilled frame may be decoded or dropped an hour after its bucket was reported. That opens a new
+report for the old bucket, and all the reports of a bucket add up.
 """
 
 from collections import Counter, defaultdict
@@ -11,19 +11,30 @@ from typing import Any
 import numpy as np
 
 from coherer_core.buckets import BUCKET_NS, Span, floor
-from coherer_core.frames.header import ANONYMOUS, by_bucket
+from coherer_core.frames.header import ANONYMOUS
 from coherer_core.kernels import Array
 from coherer_core.records.gaps import Gap, merge_into
 from coherer_core.records.kinds import AnyRecord, GapRecord, Report, Targets
+from coherer_core.records.reasons import DOWN
 from coherer_core.records.targets import TargetNames
 
-MAX_MISSIONS = 256  # that a frame's `mission` byte can tell apart
+MAX_MISSIONS = 256  # A frame's `mission` is one byte.
 
-Place = tuple[Span, str]  # whole buckets, and a mission
+Place = tuple[Span, str]  # the key of a report: a span of whole buckets, and a mission
+
+
+def by_bucket(frames: Array) -> Iterator[tuple[int, int, Array | slice]]:
+    """Yield each bucket's start and mission number among the frames, and an index of its frames."""
+    if len(frames) == 0:
+        return
+    keys = frames["captured_ns"] // BUCKET_NS << 8 | frames["mission"]
+    distinct = [int(keys[0])] if (keys == keys[0]).all() else np.unique(keys).tolist()
+    for key in distinct:
+        yield (key >> 8) * BUCKET_NS, key & 255, slice(None) if len(distinct) == 1 else keys == key
 
 
 class Missions:
-    """The labels behind the frames' `mission` byte. The last is the present one."""
+    """Maps a frame's `mission` byte to the mission's label. The last entry is the current one."""
 
     def __init__(self, labels: dict[int, str] | None = None) -> None:
         self.labels = labels or {0: ""}
@@ -40,6 +51,7 @@ class Missions:
         return self.labels.get(number, "")
 
     def begin(self, label: str) -> None:
+        """Make `label` the current mission, under the next number. The numbers wrap around."""
         if label != self.present:
             number = (self.number + 1) % MAX_MISSIONS
             self.labels = {n: text for n, text in self.labels.items() if n != number}
@@ -47,7 +59,10 @@ class Missions:
 
 
 class Journal:
-    """Tallies for each target are kept only with `targets`, which says how one is written."""
+    """Collects each bucket's report, gaps and tallies, until they are cut as records.
+
+    Tallies by target are kept only if `targets` is given, since they need the targets' names.
+    """
 
     def __init__(
         self, missions: Missions, covered_ns: int = 0, targets: TargetNames | None = None
@@ -56,16 +71,18 @@ class Journal:
         self.covered_ns = covered_ns  # the capture time up to which samples are accounted for
         self._reports: dict[Place, Report] = {}
         self._gaps: dict[Place, dict[tuple[object, ...], Gap]] = defaultdict(dict)
+        # By target: the messages heard, the frames dropped, and the messages in those frames.
         self._heard: dict[Place, Counter[int]] = defaultdict(Counter)
         self._dropped: dict[Place, Counter[int]] = defaultdict(Counter)
-        self._worth: dict[Place, dict[int, float]] = defaultdict(dict)  # of those, in messages
-        self._held: Counter[Place] = Counter()
+        self._messages_lost: dict[Place, dict[int, float]] = defaultdict(dict)
+        self._in_memory: Counter[Place] = Counter()  # the frames in the queue or in a live job
 
     def _places(self, frames: Array) -> Iterator[tuple[Place, Array | slice]]:
         for start_ns, mission, chosen in by_bucket(frames):
             yield (Span(start_ns, start_ns + BUCKET_NS), self.missions[mission]), chosen
 
     def _place_now(self) -> Place:
+        """Return the place of the latest sample that is accounted for."""
         start_ns = floor(self.covered_ns - 1)
         return Span(start_ns, start_ns + BUCKET_NS), self.missions.present
 
@@ -82,12 +99,12 @@ class Journal:
         for name, amount in amounts.items():
             setattr(report, name, getattr(report, name) + amount)
 
-    def received(self, frames: Array, gaps: list[Gap], listened: list[Span]) -> None:
-        """A batch's frames, the gaps for those that it does not hold, and the time that it took."""
+    def count_received(self, frames: Array, gaps: list[Gap], listened: list[Span]) -> None:
+        """Count a batch's frames, the frames that its gaps stand for, and its listening time."""
         for place, chosen in self._places(frames):
             count = len(frames["seq"][chosen])
             self._add(place, produced=count)
-            self._held[place] += count
+            self._in_memory[place] += count
         for gap in gaps:
             if gap.kind == "frames":
                 self._add((gap.span.widened(), gap.mission), produced=gap.count)
@@ -97,15 +114,16 @@ class Journal:
         ends = [span.to_ns for span in listened[-1:]] + [g.to_ns for g in gaps if g.kind == "blind"]
         self.covered_ns = max(ends, default=self.covered_ns)
 
-    def left_memory(self, frames: Array) -> None:
+    def count_left_memory(self, frames: Array) -> None:
+        """Note that frames were tried, dropped or spilled, so that a crash cannot lose them."""
         for place, chosen in self._places(frames):
-            self._held[place] -= len(frames["seq"][chosen])
-            if not self._held[place]:
-                del self._held[place]
+            self._in_memory[place] -= len(frames["seq"][chosen])
+            if not self._in_memory[place]:
+                del self._in_memory[place]
 
-    def tried(self, frames: Array, gave: Array, targets: Array) -> None:
-        """`gave` is, for each message, the index of its frame, and `targets` its target."""
-        messages = np.bincount(gave, minlength=len(frames))
+    def count_tried(self, frames: Array, message_frames: Array, targets: Array) -> None:
+        """Count frames as decoded or rejected, given each message's frame index and target."""
+        messages = np.bincount(message_frames, minlength=len(frames))
         for place, chosen in self._places(frames):
             each = messages[chosen]
             decoded = int(np.count_nonzero(each))
@@ -113,24 +131,25 @@ class Journal:
                 place, decoded=decoded, rejected=len(each) - decoded, messages=int(each.sum())
             )
             if self.targets and decoded:
-                named = frames["flags"][gave] & ANONYMOUS == 0
-                own = named if isinstance(chosen, slice) else named & chosen[gave]
+                named = frames["flags"][message_frames] & ANONYMOUS == 0
+                own = named if isinstance(chosen, slice) else named & chosen[message_frames]
                 self._heard[place].update(targets[own].tolist())
 
-    def dropped(self, frames: Array, worth: Array) -> None:
-        """Dropped frames whose targets are certain enough, with the messages that each held."""
+    def tally_dropped(self, frames: Array, expected_messages: Array) -> None:
+        """Tally dropped frames whose targets are certain, and their messages, by target."""
         for place, chosen in self._places(frames):
             targets, which = np.unique(frames["target"][chosen], return_inverse=True)
-            sums = np.bincount(which).tolist(), np.bincount(which, worth[chosen]).tolist()
-            dropped, lost = self._dropped[place], self._worth[place]
-            for target, count, messages in zip(targets.tolist(), *sums, strict=True):
+            counts = np.bincount(which).tolist()
+            sums = np.bincount(which, expected_messages[chosen]).tolist()
+            dropped, lost = self._dropped[place], self._messages_lost[place]
+            for target, count, messages in zip(targets.tolist(), counts, sums, strict=True):
                 dropped[target] += count
                 lost[target] = lost.get(target, 0.0) + messages
 
-    def forgone(self, when: Gap, messages: float) -> None:
+    def count_forgone(self, when: Gap, messages: float) -> None:
         self._add((when.span.widened(), when.mission), estimated_messages_forgone=messages)
 
-    def lost(self, gap: Gap) -> None:
+    def count_gap(self, gap: Gap) -> None:
         place = gap.span.widened(), gap.mission
         merge_into(self._gaps[place], gap)
         self._add(
@@ -138,29 +157,29 @@ class Journal:
             dropped=gap.count * (gap.kind == "frames"),
             estimated_messages_lost=gap.estimated_messages_lost,
             blind_seconds=gap.blind_seconds,
-            seconds=gap.span.seconds * (gap.kind == "blind" and gap.policy != "down"),
+            seconds=gap.span.seconds * (gap.kind == "blind" and gap.policy != DOWN),
         )
 
-    def vanished(self, count: int) -> None:
-        """Frames that a dead process took. All we know is that they came after the others."""
+    def count_unknown(self, count: int) -> None:
+        """Count frames lost in a crash. Their times are unknown, so the latest bucket is used."""
         self._add(self._place_now(), produced=count, unknown=count)
 
     def watch(self, targets: list[int]) -> None:
-        """Give these targets a tally, even if it is 0."""
+        """Give these targets a tally in the latest bucket, even if they have sent nothing."""
         if self.targets and targets:
             self._heard[self._place_now()].update(dict.fromkeys(targets, 0))
 
     def peaks(self, **gauges: int) -> None:
-        """For the present bucket, if the stream has reached it."""
+        """Raise the peak gauges of the latest bucket's report, if that report exists."""
         if report := self._reports.get(self._place_now()):
             for name, value in gauges.items():
                 setattr(report, name, max(getattr(report, name), value))
 
     def in_memory(self) -> list[Report]:
-        """The frames in the queue and with the worker, as a crash would leave them."""
+        """Return reports that count the frames in memory as unknown, for use after a crash."""
         return [
             Report(from_ns=from_ns, to_ns=to_ns, mission=mission, unknown=count, listening_s=0.0)
-            for ((from_ns, to_ns), mission), count in self._held.items()
+            for ((from_ns, to_ns), mission), count in self._in_memory.items()
         ]
 
     def _tallies(self, place: Place) -> Iterator[Targets]:
@@ -172,18 +191,18 @@ class Journal:
                 for key in heard.keys() | dropped.keys()
                 if (name := targets[key])
             }
-            worth = self._worth.get(place, {}).items()
+            lost = self._messages_lost.get(place, {}).items()
             yield Targets(
                 from_ns=from_ns, to_ns=to_ns, mission=mission, protocol=targets.protocol,
                 tallies=tallies,
-                messages_lost={name: round(n, 2) for key, n in worth if (name := targets[key])},
+                messages_lost={name: round(n, 2) for key, n in lost if (name := targets[key])},
             )  # fmt: skip
 
     def _tables(self) -> tuple[dict[Place, Any], ...]:
-        return self._reports, self._gaps, self._heard, self._dropped, self._worth
+        return self._reports, self._gaps, self._heard, self._dropped, self._messages_lost
 
     def _records(self, places: list[Place]) -> list[AnyRecord]:
-        """A report comes last, so whoever has it also has the losses of its bucket."""
+        """Return the places' records. Each report comes last, so its reader has its gaps too."""
         records: list[AnyRecord] = []
         for place in sorted(places):
             records += map(GapRecord.of, self._gaps.get(place, {}).values())
@@ -193,11 +212,11 @@ class Journal:
         return records
 
     def open_records(self) -> list[AnyRecord]:
-        """All that has not been cut."""
+        """Return the records that have not been cut, and keep them."""
         return self._records(list(set().union(*self._tables())))
 
     def cut(self, keep: Span | None = None) -> list[AnyRecord]:
-        """Hand over the records of all buckets but those that lie within `keep`."""
+        """Remove and return the records of all the buckets that do not lie within `keep`."""
         places = [
             place
             for place in set().union(*self._tables())

@@ -5,52 +5,91 @@ Each term is counted where it happens, and none is the remainder of the others.
 
 from collections.abc import Iterable
 
+import numpy as np
+
+from coherer_core.frames.header import FrameClass
+from coherer_core.kernels import Array
 from coherer_core.records.gaps import Gap, merge_into
-from coherer_core.records.reasons import RETUNE
-from coherer_core.records.totals import Totals, add_to
+from coherer_core.records.reasons import DOWN, RETUNE
+from coherer_core.records.totals import Totals
+from coherer_core.wire import BadBatchError, Header
 from coherer_queues.ledger.journal import Journal
 
-REMEMBERED_RUNS = 100  # another machine may name a dead run more than once
+# The counts of this many DSP processes are kept, since a DSP stage on another machine may report
+# the same dead process more than once.
+MAX_DSP_PROCESSES = 100
 
 
 class Ledger:
-    """Counts into `totals`, and opens a gap for each loss. A `journal` says when each count was."""
+    """Counts every frame into `totals`, and opens a gap for each loss.
+
+    With a `journal`, each count is also recorded under its capture time.
+    """
 
     def __init__(
         self,
         totals: Totals | None = None,
-        runs: dict[str, int] | None = None,
+        produced_by_dsp: dict[str, int] | None = None,
         journal: Journal | None = None,
         taken: tuple[str, int] = ("", 0),
     ) -> None:
         self.totals, self.journal = totals or Totals(), journal
-        self.runs = runs or {}  # for each run that is not settled: the frames accounted for
-        # A run and how many of its batches are accounted for: now, and by earlier starts.
+        self.runs = produced_by_dsp or {}  # the frames accounted for, by the DSP process's id
+        # The latest DSP process's id, with the number of its batches that are accounted for. The
+        # second copy stays as it was when this process started.
         self.taken = self.taken_before = taken
-        self._fresh: dict[tuple[object, ...], Gap] = {}
+        self._new_gaps: dict[tuple[object, ...], Gap] = {}
 
-    def produce(self, run: str, first_seq: int, produced: int) -> None:
-        """Note the DSP stage's own count. What lies before `first_seq` went to a dead process."""
-        seen = self.runs.get(run, 0)
-        self.totals.unknown += first_seq - seen
-        self.totals.produced += produced - seen
-        if self.journal and first_seq > seen:
-            self.journal.vanished(first_seq - seen)
-        self.runs[run] = produced
-        if len(self.runs) > REMEMBERED_RUNS:
-            del self.runs[next(other for other in self.runs if other != run)]
+    def refuse_repeat(self, header: Header) -> None:
+        """Raise BadBatchError if the batch, or any of its frames, has already been counted."""
+        if header.first_seq < self.runs.get(header.run, 0):
+            raise BadBatchError("it repeats frames that have already been counted")
+        # A batch may hold listening time and no frames, so its number is checked too.
+        dsp_id, batches = self.taken_before
+        if header.run == dsp_id and header.number < batches:
+            raise BadBatchError("it was already counted before the decoder restarted")
 
-    def settle(self, run: str, produced: int) -> None:
-        """Close a run that died having produced so many frames. Doing so twice changes nothing."""
-        produced = max(produced, self.runs.get(run, 0))
-        self.produce(run, produced, produced)
+    def count_batch(self, header: Header) -> None:
+        """Count a batch, and the frames that its header says were produced."""
+        self.taken = header.run, header.number + 1
+        self._count_produced(header.run, header.first_seq, header.produced)
+
+    def _count_produced(self, dsp_id: str, first_seq: int, produced: int) -> None:
+        """Take a DSP process's own count. Uncounted frames before `first_seq` died in a crash."""
+        counted = self.runs.get(dsp_id, 0)
+        self.totals.unknown += first_seq - counted
+        self.totals.produced += produced - counted
+        if self.journal and first_seq > counted:
+            self.journal.count_unknown(first_seq - counted)
+        self.runs[dsp_id] = produced
+        if len(self.runs) > MAX_DSP_PROCESSES:
+            del self.runs[next(other for other in self.runs if other != dsp_id)]
+
+    def settle(self, dsp_id: str, produced: int) -> None:
+        """Count a dead DSP process's undelivered frames as unknown. A repeat changes nothing."""
+        produced = max(produced, self.runs.get(dsp_id, 0))
+        self._count_produced(dsp_id, produced, produced)
 
     def recover(self, in_memory: int, spilled: int) -> None:
-        """After a restart: the frames that the last commit had in memory, and those on disk."""
+        """After a restart, count the frames left in memory as unknown, and on disk as pending."""
         self.totals.unknown += in_memory
         self.totals.pending = spilled
 
+    def count_tried(self, frames: Array, message_frames: Array, targets: Array) -> None:
+        """Count frames as decoded or rejected, given each message's frame index and target."""
+        totals, decoded = self.totals, np.zeros(len(frames), bool)
+        decoded[message_frames] = True
+        for number, count in enumerate(np.bincount(frames["frame_class"][decoded]).tolist()):
+            if count:
+                _add_to(totals.decoded_by_class, FrameClass(number).label, count)
+                totals.decoded += count
+        totals.rejected += int(np.count_nonzero(~decoded))
+        totals.messages += len(message_frames)
+        if self.journal:
+            self.journal.count_tried(frames, message_frames, targets)
+
     def lose(self, gaps: Iterable[Gap]) -> None:
+        """Count the frames, blind time and estimated messages of gaps, and keep the gaps."""
         totals = self.totals
         for gap in gaps:
             totals.estimated_messages_lost += gap.estimated_messages_lost
@@ -59,24 +98,30 @@ class Ledger:
                 totals.loss_variance += gap.loss_variance
             totals.blind_seconds += gap.blind_seconds
             totals.retune_seconds += gap.blind_seconds * (gap.policy == RETUNE)
-            totals.down_seconds += gap.blind_seconds * (gap.policy == "down")
+            totals.down_seconds += gap.blind_seconds * (gap.policy == DOWN)
             if gap.kind == "frames" and gap.count:
-                add_to(totals.dropped, gap.policy, gap.count)
-                add_to(
-                    totals.dropped_by_class.setdefault(gap.frame_class, {}), gap.policy, gap.count
-                )
+                of_class = totals.dropped_by_class.setdefault(gap.frame_class, {})
+                _add_to(totals.dropped, gap.policy, gap.count)
+                _add_to(of_class, gap.policy, gap.count)
             for piece in gap.pieces():
-                merge_into(self._fresh, piece)
+                merge_into(self._new_gaps, piece)
                 if self.journal:
-                    self.journal.lost(piece)
+                    self.journal.count_gap(piece)
 
     def forgo(self, when: Gap, messages: float) -> None:
-        """Count what the effort `auto` gave up in that gap's time and mission. It opens no gap."""
+        """Count messages that the effort `auto` gave up, in the time and mission of `when`.
+
+        They are not a loss, so no gap is opened.
+        """
         self.totals.estimated_messages_forgone += messages
         if self.journal:
-            self.journal.forgone(when, messages)
+            self.journal.count_forgone(when, messages)
 
     def cut_gaps(self) -> list[Gap]:
-        """The gaps opened since the last cut."""
-        gaps, self._fresh = list(self._fresh.values()), {}
+        """Remove and return the gaps that were opened since the last call."""
+        gaps, self._new_gaps = list(self._new_gaps.values()), {}
         return gaps
+
+
+def _add_to(counts: dict[str, int], key: str, count: int) -> None:
+    counts[key] = counts.get(key, 0) + count

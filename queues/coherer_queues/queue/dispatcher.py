@@ -1,15 +1,16 @@
-"""Decide what the decoder tries next, and account for every frame that it does not.
+"""The dispatcher decides which frames the decoder tries next, and accounts for all the others.
 
     batches ──► rank ──► queue ──────────────────────► live jobs, at an effort that keeps up
                            └─ evicted ─┬─► spill ────► late jobs, when no live frame waits
                                        └─► dropped ──► an estimate of their messages
 
-The time is passed in and nothing here does I/O, so tests run hours of overload in a second.
+The time is passed in and no I/O is done here, so tests run hours of overload in a second.
 """
 
 import math
 from collections import deque
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import msgspec
 import numpy as np
@@ -17,12 +18,11 @@ import numpy as np
 from coherer_core.buckets import Span
 from coherer_core.efforts import EFFORTS, EffortChoice
 from coherer_core.frames.batch import Batch, join
-from coherer_core.frames.header import ANONYMOUS, CLEAN, FRAME, GIVEN_UP, SAMPLED, FrameClass
-from coherer_core.frames.signal import Signal
+from coherer_core.frames.header import ANONYMOUS, CLEAN, GIVEN_UP, PROBE, FrameClass
 from coherer_core.kernels import Array
 from coherer_core.records.gaps import Gap
 from coherer_core.records.reasons import OVERRUN, Policy, Reason
-from coherer_core.records.totals import Totals, add_to
+from coherer_core.records.totals import Totals
 from coherer_core.uplink.status import Gauges, Status
 from coherer_core.wire import BadBatchError, Header, check_accounts
 from coherer_queues.ledger.estimates import summarise
@@ -30,32 +30,48 @@ from coherer_queues.ledger.journal import Missions
 from coherer_queues.ledger.ledger import Ledger
 from coherer_queues.queue import slots
 from coherer_queues.queue.frame_queue import FrameQueue, Removed
-from coherer_queues.queue.governor import ROOMY_FILL, Governor, QueueState
+from coherer_queues.queue.governor import Backpressure, Governor, QueueState
 from coherer_queues.queue.jobs import Comparison, Job, JobKind
-from coherer_queues.queue.losses import NO_FRAMES, Losses
-from coherer_queues.queue.ranking import NEVER, Ranker
+from coherer_queues.queue.known_targets import NEVER
+from coherer_queues.queue.losses import Losses, concatenate_frames
+from coherer_queues.queue.ranking import Ranker
 from coherer_queues.queue.rules import Classes, QueueRules, SpillRules
-from coherer_queues.queue.service_rate import MAX_JOB_FRAMES, Pressure, ServiceRate
+from coherer_queues.queue.service_rate import MAX_JOB_FRAMES, ServiceRate
 from coherer_queues.queue.spill import Spill
-from coherer_queues.queue.throttle import WINDOW_FRAMES, Allowance
+from coherer_queues.queue.throttle import MIN_WINDOW_FRAMES, Allowance
 
-AGE_SHARE = 0.7  # of the age limit that a full queue takes to serve. The rest is for hiccups.
-DRAIN_SHARE = 0.9  # likewise, of the time that is left before a stop
-JOB_AGE_SHARE = 0.1  # likewise, that a job may take so as to be worth sharing among threads
-JOB_QUEUE_SHARE = 0.2  # that a job takes under pressure. More leaves the policy less choice.
-SETTLE_S = 0.5  # in which a throttled stage should bring the depth between the marks
-SPILL_AGE_S = 3.0  # for which a frame waits in memory, where a crash would take it, under `spill`
-SPILL_ROOM = 0.9  # of a limit of the spill, past which work is shed before that limit drops frames
-MAX_OVERHEARD = 8  # arrays of frames that wait for a job. The latest say enough.
+# The capacity is set so that a full queue is served in this share of the age limit. The rest is a
+# margin for stalls, in which the age limit would drop frames without regard to their value.
+AGE_SHARE = 0.7
+# Before a stop, the queue keeps the frames that can be served in this share of the time left.
+DRAIN_SHARE = 0.9
+# A job of slow frames may take this share of the age limit, so that it holds enough frames for all
+# the threads. A longer job makes the queued frames wait longer.
+JOB_AGE_SHARE = 0.1
+# Under backpressure a job takes at most this share of `max_frames`. A larger job leaves the policy
+# fewer frames to choose among, and a smaller one pays a job's fixed cost more often.
+JOB_QUEUE_SHARE = 0.2
+# The throttle aims to bring the depth between the water marks in this time. A shorter time
+# corrects the depth sooner, and makes the allowance swing more.
+THROTTLE_SETTLE_S = 0.5
+# Under `spill`, a frame goes to disk after this long in memory, where a crash would lose it. A
+# shorter time makes more messages late.
+SPILL_AGE_S = 3.0
+# Once the spill has used this share of a limit, work is shed before that limit drops frames.
+SPILL_NEARLY_FULL = 0.9
+# This many arrays of untried clean frames wait for the next job. Older arrays are discarded, since
+# the latest name most of the same targets.
+MAX_OVERHEARD = 8
 NO_INDICES = np.zeros(0, np.intp)
-RESERVED_CLASSES = (FrameClass.WATCHED, FrameClass.EVENT)
+UNTHROTTLED_CLASSES = (FrameClass.WATCHED, FrameClass.EVENT)
+REASON_BY_CAUSE = {slots.EXPIRED: Reason.AGE, slots.TOO_LARGE: Reason.TOO_LARGE}
 
 
 class Dispatcher:
-    """Hands out one job at a time.
+    """Takes in batches of frames, and hands the decoder one job at a time.
 
-    If `lossless`, the source can wait: each job is one whole batch, so the messages do not
-    depend on timing, and the link must let no more batches in than the queue can hold.
+    `lossless` is for a source that can wait. Each job is then one whole batch, so the messages do
+    not depend on timing, and the link must let in no more batches than the queue can hold.
     """
 
     def __init__(
@@ -76,17 +92,17 @@ class Dispatcher:
         self._journal = self.ledger.journal
         self._missions = self._journal.missions if self._journal else Missions()
         self.ranker = Ranker(classes.weights, watched)
-        self.pace, self.pressure = ServiceRate(max_frames_per_s, job_frames), Pressure()
-        self.queue: FrameQueue | None = None  # the first batch says what it must hold
-        self.run = ""
+        self.pace, self.pressure = ServiceRate(max_frames_per_s, job_frames), Backpressure()
+        self.queue: FrameQueue | None = None  # made for the signal of the first batch
         self.job: Job | None = None
-        self.ends_ns: float = math.inf  # when the node will stop, once no more frames can come
-        self.whole_batches: deque[int] = deque()  # their sizes, if lossless
-        self._policies = classes.policies(rules.policy)
+        self.ends_ns: float = math.inf  # the deadline of a stop, set once no more frames can come
+        self.whole_batches: deque[int] = deque()  # the sizes of the queued batches, if lossless
         self.governor = governor or Governor("balanced")
         self.losses = Losses(self.ledger, self._missions, self.governor.ceiling, self.governor.auto)
+        self._dsp_id = ""  # of the DSP process whose frames are in memory
+        self._policies = classes.policies(rules.policy)
         self._overheard = deque[Array](maxlen=MAX_OVERHEARD)
-        self._max_age_s = rules.max_age_s  # in memory
+        self._max_age_s = rules.max_age_s  # the age limit in force, which spilling shortens
 
     def set_effort(self, effort: EffortChoice) -> None:
         self.governor.set_effort(effort)
@@ -94,7 +110,7 @@ class Dispatcher:
 
     @property
     def frames_per_s(self) -> float:
-        """That the decoder can serve, at the least effort that it would fall to."""
+        """The decoder's service rate at the lowest effort that the governor would choose."""
         return self.pace.frames_per_s(0 if self.governor.lowers_effort else self.governor.ceiling)
 
     @property
@@ -103,11 +119,12 @@ class Dispatcher:
 
     @property
     def in_memory(self) -> int:
-        """Frames in the queue or with the worker."""
+        """The number of frames in the queue or in a live job."""
         live = self.job is not None and self.job.kind is JobKind.LIVE
         return self.depth + (len(self.job.batch) if self.job and live else 0)
 
     def totals(self) -> Totals:
+        """Count the pending frames, and return a copy of the ledger's totals."""
         self.ledger.totals.pending = self.in_memory + self.spill.frames
         return self.ledger.totals.copy()
 
@@ -130,250 +147,267 @@ class Dispatcher:
         return Status(at_ns=wall_ns, totals=self.totals(), gauges=gauges)
 
     def receive(self, header: Header, batch: Batch, now_ns: int) -> None:
-        """Admit or drop every frame of a batch. A new run must wait until `in_memory` is 0."""
+        """Admit, spill or drop every frame of a batch.
+
+        The caller must hold back a new DSP process's batches until `in_memory` is 0.
+        """
         check_accounts(header, batch)
-        if header.first_seq < self.ledger.runs.get(header.run, 0):
-            raise BadBatchError("it repeats sequence numbers that are accounted for")
-        run, taken = self.ledger.taken_before
-        if header.run == run and header.number < taken:  # it may hold time, and no frames
-            raise BadBatchError("it is accounted for")
-        if header.run == self.run and self.queue is not None and header.signal != self.queue.signal:
-            raise BadBatchError("its signal is not that of its run")  # which the spill joins
-        queue = self._queue_for(header.signal)
-        self.run, self.ledger.taken = header.run, (header.run, header.number + 1)
-        self.ledger.produce(header.run, header.first_seq, header.produced)
+        self.ledger.refuse_repeat(header)
+        queue = self._queue_for(header)
+        self._dsp_id = header.run
+        self.ledger.count_batch(header)
         causes = {gap.policy for gap in header.gaps}
         self.governor.note_lag(header.lag_s, OVERRUN in causes, now_ns)
         if Reason.THROTTLE in causes:
-            self.pressure.held_back(now_ns)
+            self.pressure.note_throttling(now_ns)
         self.learn_names(header.names)
         batch, ranks = self._take_in(header, batch, now_ns)
         if self.lossless and len(batch):
             self.whole_batches.append(len(batch))
-        self._dispose(queue.admit(batch, ranks, now_ns - header.waited_ns), now_ns)
+        self._spill_or_drop(queue.admit(batch, ranks, now_ns - header.waited_ns), now_ns)
         totals = self.ledger.totals
         totals.queue_peak_frames = max(totals.queue_peak_frames, len(queue))
         self._govern(queue, now_ns)
 
     def _take_in(self, header: Header, batch: Batch, now_ns: int) -> tuple[Batch, Array]:
-        """Count what the DSP stage lost. Returns the frames that it kept, with their ranks."""
+        """Book the DSP stage's losses, and return the frames that it kept with their ranks."""
         frames, listened = batch.frames, [Span(*span) for span in header.listened or ()]
         frames["mission"] = self._missions.number
-        frames["flags"] &= ~np.uint8(SAMPLED)
+        frames["flags"] &= ~np.uint8(PROBE)
         given_up = np.flatnonzero(frames["flags"] & GIVEN_UP) if header.gaps else NO_INDICES
-        chances = (
-            float(frames["chance"][given_up].sum()) if len(given_up) else 0.0
-        )  # as in the gaps
+        # The gaps hold the chances as the DSP stage judged them, and ranking will raise some.
+        given_up_chance = float(frames["chance"][given_up].sum()) if len(given_up) else 0.0
         ranks, ceiling = self.ranker.rank(batch, now_ns, self._policies), self.governor.ceiling
         effort = min(EFFORTS.index(header.effort), ceiling) if header.effort else ceiling
-        self.losses.detected(header.signal, frames, effort, listened, now_ns)
+        self.losses.note_detected(header.signal, frames, effort, listened, now_ns)
         gaps = [msgspec.structs.replace(gap, mission=self._missions.present) for gap in header.gaps]
-        if gaps:
-            self.losses.lose(gaps, frames.take(given_up), chances)
         if len(given_up):
-            self.ranker.evicted(batch.select(given_up))
-            self._note_untried(frames.take(given_up), np.arange(len(given_up)))
+            headers = frames.take(given_up)
+            self.losses.lose(gaps, headers, given_up_chance)
+            self.ranker.note_evicted(replace(batch, frames=headers))
+            self._note_untried(headers, np.arange(len(headers)))
             kept = frames["flags"] & GIVEN_UP == 0
             batch, ranks = batch.select(kept), ranks[kept]
+        else:
+            self.losses.lose(gaps)
         unthinned = header.sample or (effort == ceiling and not self._throttled_classes())
         if unthinned and self.losses.sampler.request:
-            ranks[self.losses.sampler.mark(batch.frames)] = slots.RANKS - 1
+            ranks[self.losses.sampler.mark_probes(batch.frames)] = slots.PROBE_RANK
         if self._journal:
-            self._journal.received(batch.frames, gaps, listened)
+            self._journal.count_received(batch.frames, gaps, listened)
         return batch, ranks
 
     def learn_names(self, names: Sequence[str]) -> None:
-        """From now on, frames and messages with these targets' keys are tallied under them."""
+        """Learn targets' names, so that their frames and messages are tallied under the names."""
         if names and self._journal and self._journal.targets:
-            self.ranker.heard(np.array(self._journal.targets.learn(names)), NEVER)
+            self.ranker.note_heard(np.array(self._journal.targets.learn(names)), NEVER)
 
-    def _queue_for(self, signal: Signal) -> FrameQueue:
-        if self.queue is None or signal != self.queue.signal:
+    def _queue_for(self, header: Header) -> FrameQueue:
+        """Return a queue for the batch's signal, or refuse a batch whose signal cannot follow."""
+        if self.queue is None or header.signal != self.queue.signal:
+            # The spill joins the batches of one DSP process, so they must all have one signal.
+            if self.queue is not None and header.run == self._dsp_id:
+                raise BadBatchError("its signal differs from that of its sender's earlier batches")
             if self.depth:
-                raise BadBatchError("its signal is not that of the batches before it")
-            self.queue = FrameQueue(signal, self.rules, self.classes)
+                raise BadBatchError("its signal differs from that of the frames in the queue")
+            self.queue = FrameQueue(header.signal, self.rules, self.classes)
             self._fit_capacity(self.queue)
         return self.queue
 
     def _fit_capacity(self, queue: FrameQueue, left_s: float = math.inf) -> None:
+        """Limit the queue to the frames that can be served within the age limit and `left_s`."""
         if not self.lossless:
             seconds = min(self._max_age_s * AGE_SHARE, left_s)
             queue.set_capacity(int(self.frames_per_s * seconds))
 
-    def _spills(self, now_ns: int) -> bool:
-        """Whether all that leaves the queue would go to disk."""
+    def _spills_everything(self, now_ns: int) -> bool:
+        """Return whether every frame that is evicted would go to disk."""
         spill, rules = self.spill, self.spill.rules
         return (
             all(policy is Policy.SPILL for policy in self._policies)
             and not spill.paused(now_ns)
-            and spill.nbytes < SPILL_ROOM * rules.max_bytes
-            and spill.wear.written < SPILL_ROOM * rules.max_bytes_per_day
+            and spill.nbytes < SPILL_NEARLY_FULL * rules.max_bytes
+            and spill.wear.written < SPILL_NEARLY_FULL * rules.max_bytes_per_day
         )
 
     def _govern(self, queue: FrameQueue, now_ns: int) -> None:
-        rules, governor, fill, spills = self.rules, self.governor, queue.fill, self._spills(now_ns)
+        """Update the age limit, the governor and the backpressure from the queue's state."""
+        rules, fill, spills = self.rules, queue.fill, self._spills_everything(now_ns)
         self._max_age_s = min(rules.max_age_s, SPILL_AGE_S) if spills else rules.max_age_s
-        urgent = bool(self._throttled_classes()) or self.ends_ns < math.inf
         state = QueueState(
-            fill, queue.oldest_age_ns(now_ns) * 1e-9, self._max_age_s, self.pace.is_capped, spills,
-            self.spill.frames > 0, urgent,
-        )  # fmt: skip
-        governor.update(state, now_ns)
-        if fill < rules.high_water or not governor.holds:
+            fill=fill,
+            oldest_age_s=queue.oldest_age_ns(now_ns) * 1e-9,
+            max_age_s=self._max_age_s,
+            rate_capped=self.pace.is_capped,
+            spills_everything=spills,
+            has_spilled_frames=self.spill.frames > 0,
+            urgent=bool(self._throttled_classes()) or self.ends_ns < math.inf,
+        )
+        self.governor.update(state, now_ns)
+        if fill < rules.high_water or not self.governor.holds:
             self.pressure.update(fill, rules.low_water, rules.high_water, now_ns)
 
     def tick(self, now_ns: int) -> None:
-        """Apply the limits that time moves. Before a stop, the policy picks what can be done."""
+        """Apply the limits that depend on time: the age limit, the capacity and a stop's deadline.
+
+        Before a stop the capacity shrinks, so that the policy chooses which frames are served.
+        """
         self.losses.tick(now_ns)
         if (queue := self.queue) is None or self.lossless:
             return
         self.pace.longest_job_s = JOB_AGE_SHARE * self._max_age_s
         self._fit_capacity(queue)
         sooner_ns = round((self.rules.max_age_s - self._max_age_s) * 1e9)
-        self._dispose(queue.trim(now_ns + sooner_ns), now_ns)
+        self._spill_or_drop(queue.trim(now_ns + sooner_ns), now_ns)
         if self.ends_ns < math.inf:
             self._fit_capacity(queue, DRAIN_SHARE * (self.ends_ns - now_ns) * 1e-9)
-            self._dispose(queue.trim(now_ns), now_ns, Reason.SHUTDOWN)
+            self._spill_or_drop(queue.trim(now_ns), now_ns, Reason.SHUTDOWN)
         self._govern(queue, now_ns)
-        if (sampler := self.losses.sampler).is_active(now_ns):
-            most = self.pace.job_frames(self.governor.ceiling)
-            sampler.tick(self.governor.share, queue.capacity, most, now_ns)
+        if (sampler := self.losses.sampler).stays_active(now_ns):
+            job_frames = self.pace.job_frames(self.governor.ceiling)
+            sampler.tick(self.governor.share, queue.capacity, job_frames, now_ns)
 
     def change_rules(self, rules: QueueRules, now_ns: int) -> None:
-        """The new rules decide which of the waiting frames stay. Their ages and ranks are kept."""
+        """Apply new rules to the waiting frames, which keep their ages and ranks."""
         self.rules, self._policies = rules, self.classes.policies(rules.policy)
         self._max_age_s = rules.max_age_s
         if self.queue is not None:
-            self._dispose(self.queue.change_rules(rules, self.classes), now_ns)
+            self._spill_or_drop(self.queue.change_rules(rules, self.classes), now_ns)
             self._fit_capacity(self.queue)
 
     def expire_spill(self, running_ns: int) -> None:
+        """Drop the spill's segments that are too old, except while a late job is using one."""
         if self.job is None or self.job.kind is not JobKind.LATE:
-            self.lose(self.spill.expire(running_ns))
+            self.losses.lose(self.spill.expire(running_ns))
 
     def _throttled_classes(self) -> tuple[FrameClass, ...]:
         if self.lossless or not self.pressure.on:
             return ()
         throttled = (c for c in FrameClass if self._policies[c] is Policy.THROTTLE)
-        return tuple(c for c in throttled if c not in RESERVED_CLASSES)
+        return tuple(c for c in throttled if c not in UNTHROTTLED_CLASSES)
 
     def allowance(self) -> Allowance | None:
-        """What to ask of the DSP stage, if anything."""
+        """Return the frame rate to which the DSP stage should throttle, or None for no limit."""
         if not (classes := self._throttled_classes()) or self.queue is None:
             return None
-        aim = (self.rules.low_water + self.rules.high_water) / 2
-        room = (aim - self.queue.fill) * self.queue.capacity
-        settle_s = max(SETTLE_S, WINDOW_FRAMES / self.frames_per_s)
-        rate = self.frames_per_s + room / settle_s
+        aimed_fill = (self.rules.low_water + self.rules.high_water) / 2
+        room_frames = (aimed_fill - self.queue.fill) * self.queue.capacity
+        settle_s = max(THROTTLE_SETTLE_S, MIN_WINDOW_FRAMES / self.frames_per_s)
+        rate = self.frames_per_s + room_frames / settle_s
         watched = tuple(self.ranker.watched.tolist())
         return Allowance(max(rate, 0.0), classes, watched, self.ranker.seeks_callsigns)
 
     def lose(self, gaps: Sequence[Gap]) -> None:
-        """For frames that have gone from the spill."""
+        """Book the loss of frames that were removed from the spill."""
         self.losses.lose(gaps)
 
-    def _dispose(self, gone: list[Removed], now_ns: int, evicted: Reason | None = None) -> None:
-        """Spill or drop frames that have left the queue, each as its class's policy says."""
-        for batch, causes in gone:
-            self.ranker.evicted(batch)
-            classes = batch.frames["frame_class"]
-            dropped = np.ones(len(batch), bool)
-            if Policy.SPILL in self._policies:
-                spills = np.array([policy is Policy.SPILL for policy in self._policies])[classes]
-                if spills.any() and self.spill.offer(batch.select(spills), self.run, now_ns):
-                    dropped = ~spills
-            groups, gaps = 4 * causes + classes, []
+    def _spill_or_drop(
+        self, removed: list[Removed], now_ns: int, reason: Reason | None = None
+    ) -> None:
+        """Spill or drop frames that have left the queue, as each class's policy says.
+
+        An evicted frame is dropped for `reason` if that is given, and otherwise for its policy.
+        """
+        for batch, causes in removed:
+            self.ranker.note_evicted(batch)
+            frames, dropped = batch.frames, ~self._offer_to_spill(batch, now_ns)
+            groups, gaps = slots.CLASSES * causes + frames["frame_class"], []
             for group in np.flatnonzero(np.bincount(groups[dropped])):
-                cause, frame_class = divmod(int(group), 4)
-                reason = {slots.EXPIRED: Reason.AGE, slots.TOO_LARGE: Reason.TOO_LARGE}.get(
-                    cause, evicted or Reason.of(self._policies[frame_class])
-                )
-                frames = batch.frames.compress(dropped & (groups == group))
-                gaps += summarise(frames, reason, self.run, self._missions)
-            chances = sum(gap.estimated_messages_lost for gap in gaps)
-            self.losses.lose(gaps, batch.frames.compress(dropped), chances)
+                cause, frame_class = divmod(int(group), slots.CLASSES)
+                why = REASON_BY_CAUSE.get(cause) or reason or Reason.of(self._policies[frame_class])
+                members = frames.compress(dropped & (groups == group))
+                gaps += summarise(members, why, self._dsp_id, self._missions)
+            self.losses.lose(gaps, frames.compress(dropped))
             if self._journal:
-                self._journal.left_memory(batch.frames)
-            self._note_untried(batch.frames, np.flatnonzero(dropped))
+                self._journal.count_left_memory(frames)
+            self._note_untried(frames, np.flatnonzero(dropped))
+
+    def _offer_to_spill(self, batch: Batch, now_ns: int) -> Array:
+        """Offer the spill the frames whose policy is `spill`. Return a mask of those it took."""
+        if Policy.SPILL in self._policies:
+            by_class = np.array([policy is Policy.SPILL for policy in self._policies])
+            offered: Array = by_class[batch.frames["frame_class"]]
+            if offered.any() and self.spill.offer(batch.select(offered), self._dsp_id, now_ns):
+                return offered
+        return np.zeros(len(batch), bool)
 
     def _note_untried(self, frames: Array, dropped: Array) -> None:
-        """Tell the decoder of the clean frames' targets, and each target of its dropped frames."""
+        """Keep the clean frames' headers for the decoder, and tally the dropped frames by target.
+
+        `dropped` holds indices into `frames`.
+        """
         self._overheard.append(frames.compress(frames["flags"] & CLEAN != 0))
-        identified = self.ranker.identified(frames, dropped)
+        identified = self.ranker.identify(frames, dropped)
         if self._journal and self._journal.targets and len(identified):
-            self._journal.dropped(identified, self.losses.worth(identified))
+            self._journal.tally_dropped(identified, self.losses.expected_messages(identified))
 
     def next_job(self, now_ns: int) -> Job | None:
+        """Start a job of live frames, or else of spilled frames, if the decoder may take one."""
         if self.job:
             return None
         governor = self.governor
         effort = governor.next_effort() if self.depth else governor.ceiling
-        if (allowed := self.pace.allowance(effort, now_ns)) <= 0:
+        if (allowed := self.pace.allowed_frames(effort, now_ns)) <= 0:
             return None
         if self.queue is not None and self.depth:
             kind = JobKind.LIVE
             if self.pressure.on:
                 allowed = min(allowed, math.ceil(JOB_QUEUE_SHARE * self.rules.max_frames))
             batch = self.queue.take(self.whole_batches.popleft() if self.lossless else allowed)
-            governor.spend(effort, len(batch))
-            governor.holds &= self.queue.fill > ROOMY_FILL
+            governor.note_job(effort, len(batch), self.queue.fill)
         elif (late := self.spill.peek(allowed)) is not None:
             kind, batch = JobKind.LATE, late
         else:
             return None
-        self.pace.spend(len(batch))
-        sampled = np.flatnonzero(batch.frames["flags"] & SAMPLED)
-        overheard = np.concatenate(self._overheard, dtype=FRAME) if self._overheard else NO_FRAMES
+        self.pace.spend_tokens(len(batch))
+        probes = np.flatnonzero(batch.frames["flags"] & PROBE)
+        overheard = concatenate_frames(self._overheard)
         self._overheard.clear()
-        self.job = Job(kind, batch, now_ns, effort, governor.ceiling, sampled, overheard)
+        self.job = Job(kind, batch, now_ns, effort, governor.ceiling, probes, overheard)
         return self.job
 
     def finish(
-        self, gave: Array, targets: Array, now_ns: int, comparison: Comparison | None = None,
+        self,
+        message_frames: Array,
+        targets: Array,
+        now_ns: int,
+        comparison: Comparison | None = None,
         hidden: Array | None = None,
         busy_ns: int | None = None,
-    ) -> None:  # fmt: skip
-        """Account for the job in hand. `busy_ns` is its time, if a rest adds to that.
+    ) -> None:
+        """Account for the job that the decoder has finished.
 
-        `gave` is, for each message, the index of its frame, and `targets` its target. `hidden`
-        is how many others each stands for, which would be lost without it.
+        For each message, `message_frames` holds the index of its frame, `targets` its target, and
+        `hidden` the number of other messages that would be lost without it. `busy_ns` replaces the
+        job's elapsed time where a rest after the job adds to its cost.
         """
         job, self.job = self.job, None
         assert job
-        frames, totals = job.batch.frames, self.ledger.totals
+        frames, totals, live = job.batch.frames, self.ledger.totals, job.kind is JobKind.LIVE
         busy_ns = busy_ns or now_ns - job.started_ns
-        self.pace.served(job.effort, len(frames), busy_ns, now_ns)
-        self.losses.tried(job, gave, comparison, hidden, now_ns)
-        sampling_s = busy_ns * 1e-9 * comparison.time_share if comparison else 0.0
-        self.losses.sampler.note_job(len(frames), sampling_s, now_ns)
+        self.pace.note_served(job.effort, len(frames), busy_ns, now_ns)
+        self.losses.note_tried(job, message_frames, comparison, hidden, now_ns)
+        probing_s = busy_ns * 1e-9 * comparison.time_share if comparison else 0.0
+        self.losses.sampler.note_job(len(frames), probing_s, now_ns)
         totals.probes += len(job.sampled)
-        decoded = np.zeros(len(frames), bool)
-        decoded[gave] = True
-        for number, count in enumerate(np.bincount(frames["frame_class"][decoded]).tolist()):
-            if count:
-                add_to(totals.decoded_by_class, FrameClass(number).label, count)
-                totals.decoded += count
-        totals.rejected += int(np.count_nonzero(~decoded))
-        totals.messages += len(gave)
-        if self._journal:
-            self._journal.tried(frames, gave, targets)
-            if job.kind is JobKind.LIVE:
-                self._journal.left_memory(frames)
-        if job.kind is JobKind.LATE:
-            totals.late_messages += len(gave)
-            self.spill.advance(len(frames))
+        self.ledger.count_tried(frames, message_frames, targets)
+        if live:
+            if self._journal:
+                self._journal.count_left_memory(frames)
+            self.ranker.note_tried(frames, message_frames, targets)
         else:
-            self.ranker.tried(frames, gave, targets)
-        if (anonymous := frames["flags"][gave] & ANONYMOUS != 0).any():
+            totals.late_messages += len(message_frames)
+            self.spill.advance(len(frames))
+        if (anonymous := frames["flags"][message_frames] & ANONYMOUS != 0).any():
             targets = targets[~anonymous]
-        self.ranker.heard(targets, now_ns if job.kind is JobKind.LIVE else NEVER)
+        self.ranker.note_heard(targets, now_ns if live else NEVER)
 
     def shut_down(self, now_ns: int) -> None:
-        """Give up on the frames in memory. Those of a class that spills go to the spill."""
+        """Spill or drop all the frames in memory, including those of an unfinished job."""
         left = [] if self.queue is None else [self.queue.take(self.depth)]
         if self.job and self.job.kind is JobKind.LIVE:
-            left = [join([self.job.batch, *left])]  # as one, which the spill takes at any size
+            left = [join([self.job.batch, *left])]  # The spill takes a single batch of any size.
         self.job = None
-        gone = [Removed(batch, np.full(len(batch), slots.EVICTED, np.uint8)) for batch in left]
-        self._dispose(gone, now_ns, Reason.SHUTDOWN)
+        removed = [Removed(batch, np.full(len(batch), slots.EVICTED, np.uint8)) for batch in left]
+        self._spill_or_drop(removed, now_ns, Reason.SHUTDOWN)
         self.losses.book_shed_work()

@@ -1,4 +1,4 @@
-"""The bounded queue: it evicts by policy, and serves in capture order."""
+"""The bounded queue, which evicts frames by policy and serves them in capture order."""
 
 from typing import NamedTuple
 
@@ -13,18 +13,25 @@ from coherer_core.wire import MAX_BODY_BYTES
 from coherer_queues.queue import slots
 from coherer_queues.queue.rules import Classes, QueueRules
 
-CHOICES = {Policy.DROP_OLDEST: slots.OLDEST, Policy.DROP_NEWEST: slots.NEWEST}
-SPARE_SLOTS = 1024  # for frames on their way out
-FIRST_PAGES = 2048  # doubled whenever the frames in the queue need more
-SPARE_BYTES = MAX_BODY_BYTES + 2 * slots.PAGE_BYTES  # each of its two parts is rounded up
+EVICTION_ORDERS = {Policy.DROP_OLDEST: slots.OLDEST, Policy.DROP_NEWEST: slots.NEWEST}
+# Evicted frames keep their slots until they are collected. With fewer spare slots, a large batch
+# needs more calls of the kernel.
+SPARE_SLOTS = 1024
+FIRST_PAGES = 2048  # The pool of pages starts small, and doubles whenever the frames need more.
+# The most that one frame's body can take, with its soft bits and samples each rounded up to a page.
+SPARE_BYTES = MAX_BODY_BYTES + 2 * slots.PAGE_BYTES
 
 
 class Removed(NamedTuple):
+    """Frames that have left the queue without being served."""
+
     batch: Batch
     causes: Array  # for each frame: slots.EVICTED, EXPIRED or TOO_LARGE
 
 
 class FrameQueue:
+    """Holds frames of one signal. It owns the memory on which the kernels in `slots.py` work."""
+
     def __init__(self, signal: Signal, rules: QueueRules, classes: Classes) -> None:
         self.signal = signal
         self._start_empty(rules, classes)
@@ -35,27 +42,26 @@ class FrameQueue:
         self._lists = lists = slots.empty_lists()
         lists.sample_bytes = self.signal.sample_format.sample_bytes
         lists.max_pages = min(rules.max_bytes, rules.max_frames * SPARE_BYTES) // slots.PAGE_BYTES
-        lists.choice = CHOICES.get(rules.policy, slots.LEAST_VALUE)
-        lists.class_choice = [
-            CHOICES.get(p, slots.LEAST_VALUE) for p in classes.policies(rules.policy)
-        ]
-        lists.spills = [policy is Policy.SPILL for policy in classes.policies(rules.policy)]
+        policies = classes.policies(rules.policy)
+        lists.eviction_order = EVICTION_ORDERS.get(rules.policy, slots.LEAST_VALUE)
+        lists.class_eviction_order = [EVICTION_ORDERS.get(p, slots.LEAST_VALUE) for p in policies]
+        lists.spills = [policy is Policy.SPILL for policy in policies]
         self._slots = np.empty(rules.max_frames + SPARE_SLOTS, slots.SLOT)
         self._pages = np.empty(FIRST_PAGES, slots.PAGE)
-        self._numbers = lists.base.view(np.ndarray)  # reads fields faster than the record does
+        self._counters = lists.base.view(np.ndarray)  # This view is faster to read from Python.
         self.capacity = 0
         self.set_capacity(rules.max_frames)
 
     def __len__(self) -> int:
-        return int(self._numbers["frames"][0])
+        return int(self._counters["frames"][0])
 
     @property
     def nbytes(self) -> int:
-        return int(self._numbers["pages"][0]) * slots.PAGE_BYTES
+        return int(self._counters["pages"][0]) * slots.PAGE_BYTES
 
     @property
     def fill(self) -> float:
-        """The share of its capacity in use, in frames or bytes, whichever is larger."""
+        """The share of the capacity in use, in frames or bytes, whichever is larger."""
         return max(len(self) / self.capacity, self.nbytes / self.rules.max_bytes)
 
     def oldest_age_ns(self, now_ns: int) -> int:
@@ -63,9 +69,10 @@ class FrameQueue:
         return now_ns - int(arrived_ns[self._lists.oldest]) if len(self) else 0
 
     def change_rules(self, rules: QueueRules, classes: Classes) -> list[Removed]:
-        """Keep each frame's arrival time and rank, and return those that the new rules evict.
+        """Admit the waiting frames again under new rules, and return the frames evicted.
 
-        The capacity is then the new rules' limit, until `set_capacity`.
+        Each frame keeps its arrival time and rank. The capacity is the new rules' limit until the
+        next `set_capacity`.
         """
         slots.serve(self._lists, self._slots, len(self))
         (waiting, _), tickets = self._collect()
@@ -80,47 +87,47 @@ class FrameQueue:
             self._lists.reserved = [int(share * capacity) for share in self._reservations]
 
     def admit(self, batch: Batch, ranks: Array, arrived_ns: int) -> list[Removed]:
-        """Add frames with their ranks, and return those that had to go."""
+        """Add frames with their ranks, and return the frames that were evicted to make room."""
         tickets = np.empty(len(batch), slots.TICKET)
         slots.issue_tickets(self._lists, batch.frames, ranks, arrived_ns, tickets)
         return self._admit(batch, tickets)
 
     def _admit(self, batch: Batch, tickets: Array) -> list[Removed]:
-        done, gone, soft = 0, [], batch.soft.view(np.uint8)
+        done, removed, soft = 0, [], batch.soft.view(np.uint8)
         while done < len(batch):
             done += slots.admit(
                 self._lists, self._slots, self._pages,
                 batch.frames[done:], tickets[done:], soft, batch.raw,
             )  # fmt: skip
-            if leaving := self._gone():
-                gone += leaving
+            if leaving := self._collect_removed():
+                removed += leaving
             elif done < len(batch):
-                self._grow()
-        return gone
+                self._grow_pages()
+        return removed
 
-    def _grow(self) -> None:
+    def _grow_pages(self) -> None:
         most = self._lists.max_pages + SPARE_BYTES // slots.PAGE_BYTES
         pages, self._pages = self._pages, np.empty(min(2 * len(self._pages), most), slots.PAGE)
         self._pages[: len(pages)] = pages
 
     def trim(self, now_ns: int) -> list[Removed]:
-        """Return the frames that are too old, or beyond the capacity."""
+        """Remove and return the frames that are too old or beyond the capacity."""
         slots.evict(self._lists, self._slots)
         slots.expire(self._lists, self._slots, now_ns - int(self.rules.max_age_s * 1e9))
-        return self._gone()
+        return self._collect_removed()
 
     def take(self, count: int) -> Batch:
-        """Remove up to `count` of the oldest frames, and more if that would cut a group."""
+        """Remove and return the `count` oldest frames, or more if that would cut a group."""
         slots.serve(self._lists, self._slots, count)
         return self._collect()[0].batch
 
-    def _gone(self) -> list[Removed]:
-        return [self._collect()[0]] if self._numbers["leaving"][0] else []
+    def _collect_removed(self) -> list[Removed]:
+        return [self._collect()[0]] if self._counters["leaving"][0] else []
 
     def _collect(self) -> tuple[Removed, Array]:
-        """The frames that are leaving, and their tickets."""
-        count = int(self._numbers["leaving"][0])
-        room = int(self._numbers["leaving_pages"][0]) * slots.PAGE_BYTES
+        """Copy out and free the frames that are leaving, and return them with their tickets."""
+        count = int(self._counters["leaving"][0])
+        room = int(self._counters["leaving_pages"][0]) * slots.PAGE_BYTES
         frames, causes = np.empty(count, FRAME), np.empty(count, np.uint8)
         tickets = np.empty(count, slots.TICKET)
         soft, raw = np.empty(room, np.uint8), np.empty(room, np.uint8)

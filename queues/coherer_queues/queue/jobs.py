@@ -1,4 +1,4 @@
-"""What the dispatcher hands to the decoder, and what comes back."""
+"""The jobs that the dispatcher hands to the decoder, and the comparisons that come back."""
 
 from dataclasses import dataclass
 from enum import Enum
@@ -9,25 +9,28 @@ from coherer_core.kernels import Array
 
 
 class JobKind(Enum):
-    LIVE = "live"
-    LATE = "late"
+    LIVE = "live"  # The frames come from the queue.
+    LATE = "late"  # The frames come from the spill.
 
 
 @dataclass(frozen=True)
 class Job:
-    """Its efforts are indices into EFFORTS."""
+    """A batch for the decoder to try. `effort` and `ceiling` are indices into EFFORTS."""
 
     kind: JobKind
     batch: Batch
     started_ns: int
     effort: int
     ceiling: int
-    sampled: Array  # the indices of the frames that are to be tried at the ceiling too
-    overheard: Array  # the headers of clean frames that have left the queue untried
+    sampled: Array  # the indices of the probes, which are tried at the ceiling too
+    overheard: Array  # the headers of clean frames that left the queue untried, for their targets
 
 
 class Comparison(NamedTuple):
-    """Of a job whose samples were tried at two efforts. Its messages are those of the ceiling."""
+    """The result at a job's own effort, when its probes were also tried at the ceiling.
 
-    gave: Array  # for each message at the job's own effort, the index of its frame
-    time_share: float  # of the job's CPU time, that the ceiling took
+    For a probe, the messages that the job delivers are those found at the ceiling.
+    """
+
+    message_frames: Array  # for each message at the job's own effort, the index of its frame
+    time_share: float  # the share of the job's CPU time that was spent at the ceiling

@@ -1,8 +1,8 @@
-"""The targets that were seen lately, and the matching of a weak frame against them.
+"""A hash table of the targets that were seen recently, against which weak frames are matched.
 
 A frame's guess at its target may be wrong in its least reliable bits, each of which has an error
-mask. The guess is tried with every set of those masks. That is 64 of the 2^24 addresses at most,
-so a frame of noise matches one of 250 aircraft once in a thousand times.
+mask. The guess is tried with every subset of those masks, which gives 64 addresses at most. With
+24-bit addresses, a frame of noise then matches one of 250 targets once in a thousand times.
 """
 
 import numpy as np
@@ -13,30 +13,35 @@ from coherer_core.hashing import place_of
 from coherer_core.kernels import Array, Record, kernel, trailing_zeros
 
 TABLE_SIZE = 1 << 13
-PLACES = 8  # entries in which a target may stand
+# A target may stand in this many consecutive entries. With more, a known target is displaced less
+# often, but the search for an unknown one takes longer.
+SEARCH_LENGTH = 8
+# A target can be matched for this long after it was seen. A longer time bridges longer fades, but
+# gives noise more targets to match.
 KNOWN_NS = 300 * 10**9
-BLOOM_BITS = 1 << 17
-NEVER = -(1 << 62)
+BLOOM_BITS = 1 << 17  # With 16 bits for each entry, few guesses pass the filter in vain.
+NEVER = -(1 << 62)  # a time before all others
 NONE = -1
 
-# A target is seen in a clean frame, even if that is dropped, and is heard in a message.
+# A target is "seen" in a message or in a clean frame, even a dropped one. It is "heard" only in a
+# message.
 ENTRY = np.dtype([("target", "i8"), ("seen_ns", "i8"), ("heard_ns", "i8")])
 # The Bloom filter's hash is the target's low bits. It spares most guesses a search of the entries.
 TABLE = np.dtype([("entries", ENTRY, TABLE_SIZE), ("bloom", "u1", BLOOM_BITS // 8)])
 
 
 def new_table() -> Array:
-    """An array of one TABLE."""
+    """Return an array of one TABLE record, with no targets."""
     table = np.zeros(1, TABLE)
     table["entries"] = np.array((NONE, NEVER, NEVER), ENTRY)
     return table
 
 
 @kernel
-def entry_of(table: Record, target: int) -> int:
-    """The index of the target's entry, or NONE."""
-    home = place_of(target, TABLE_SIZE - PLACES)
-    for index in range(home, home + PLACES):
+def find_entry(table: Record, target: int) -> int:
+    """Return the index of the target's entry, or NONE."""
+    home = place_of(target, TABLE_SIZE - SEARCH_LENGTH)
+    for index in range(home, home + SEARCH_LENGTH):
         if table.entries[index].target == target:
             return index
     return NONE
@@ -48,12 +53,15 @@ def add_to_bloom(table: Record, target: int) -> None:
 
 
 @kernel
-def see(table: Record, target: int, now_ns: int) -> int:
-    """Return the index of the target's entry. A new target replaces the stalest in its places."""
-    entries, index = table.entries, entry_of(table, target)
+def note_seen(table: Record, target: int, now_ns: int) -> int:
+    """Note that a target was seen, and return the index of its entry.
+
+    A new target replaces the least recently seen of the entries in which it may stand.
+    """
+    entries, index = table.entries, find_entry(table, target)
     if index == NONE:
-        index = home = place_of(target, TABLE_SIZE - PLACES)
-        for other in range(home, home + PLACES):
+        index = home = place_of(target, TABLE_SIZE - SEARCH_LENGTH)
+        for other in range(home, home + SEARCH_LENGTH):
             if entries[other].seen_ns < entries[index].seen_ns:
                 index = other
         entry = entries[index]
@@ -65,8 +73,9 @@ def see(table: Record, target: int, now_ns: int) -> int:
 
 @kernel
 def note_heard(tables: Array, targets: Array, now_ns: int) -> None:
+    """Note that a message was decoded from each of the targets."""
     for target in targets:
-        entry = tables[0].entries[see(tables[0], target, now_ns)]
+        entry = tables[0].entries[note_seen(tables[0], target, now_ns)]
         entry.heard_ns = max(entry.heard_ns, now_ns)
 
 
@@ -82,7 +91,7 @@ def rebuild_bloom(tables: Array, now_ns: int) -> None:
 
 @kernel
 def count_guesses(frame: Record) -> int:
-    """The number of steps in which `next_guess` visits every set of the frame's masks."""
+    """Return the number of steps in which `next_guess` visits every subset of the frame's masks."""
     masks = 0 if frame.flags & CLEAN else ERROR_MASKS
     while masks and frame.error_masks[masks - 1] in (0, IDENTIFIES):
         masks -= 1
@@ -91,17 +100,17 @@ def count_guesses(frame: Record) -> int:
 
 @kernel
 def next_guess(frame: Record, guess: int, step: int) -> int:
-    """A Gray code: each step, from 1, changes one mask, and the first masks change first."""
+    """Return the next guess in Gray code order: each step, counted from 1, toggles one mask."""
     return guess ^ int(np.int64(frame.error_masks[trailing_zeros(step) % ERROR_MASKS]))
 
 
 @kernel
-def match(table: Record, frame: Record, now_ns: int) -> int:
-    """The index of the entry of the known target that the frame is from, or NONE."""
+def match_frame(table: Record, frame: Record, now_ns: int) -> int:
+    """Return the entry of the first known target that the frame's guesses reach, or NONE."""
     guess = int(np.int64(frame.target))
     for step in range(1, count_guesses(frame) + 1):
         if table.bloom[(guess & BLOOM_BITS - 1) >> 3] >> (guess & 7) & 1:
-            index = entry_of(table, guess)
+            index = find_entry(table, guess)
             if index != NONE and now_ns - table.entries[index].seen_ns < KNOWN_NS:
                 return index
         guess = next_guess(frame, guess, step)

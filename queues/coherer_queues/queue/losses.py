@@ -1,4 +1,4 @@
-"""Put an estimate of messages on each loss, and enter it in the ledger."""
+"""Estimate the messages that each loss cost, and enter the loss in the ledger."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from coherer_core.buckets import Span, floor
-from coherer_core.frames.header import FRAME, FrameClass
+from coherer_core.frames.header import FRAME, FrameClass, are_assigned
 from coherer_core.frames.signal import Signal
 from coherer_core.kernels import Array
 from coherer_core.records.gaps import Gap
@@ -16,19 +16,22 @@ from coherer_queues.ledger.journal import Missions
 from coherer_queues.ledger.ledger import Ledger
 from coherer_queues.ledger.loss_model import Estimate, LossModel
 from coherer_queues.queue.jobs import Comparison, Job
-from coherer_queues.queue.sampling import Sampler
+from coherer_queues.queue.sampling import ProbeSampler
 
-BOOKING_NS = 250_000_000  # between entries for shed work. One for each job would cost too much.
-# While nothing is lost, this many batches wait for the model, which costs by the call.
-UNSTUDIED_BATCHES = 32
-MOST_MESSAGES = 1e12  # of one estimate, so that no sum of absurd batches overflows the ledger
+# Shed work is booked at this interval, since an entry for each job would cost too much CPU.
+BOOKING_INTERVAL_NS = 250_000_000
+# While nothing is lost, the model learns from this many batches at once, since its cost is mostly
+# per call. More batches hold more memory.
+MAX_UNLEARNT_BATCHES = 32
+MAX_ESTIMATE = 1e12  # This cap keeps any sum of absurd batches within the ledger's range.
 NO_FRAMES = np.zeros(0, FRAME)
 
-Pricing = Callable[[LossModel, Array, int], Estimate]  # of an exposure, at a time
+# A method of the model that turns an exposure into messages lost, given the time.
+Estimator = Callable[[LossModel, Array, int], Estimate]
 
 
 @dataclass
-class _Shortfall:
+class _ShedWork:
     """Work that one stage has shed in one bucket and mission, and that is not yet booked."""
 
     gap: Gap
@@ -37,156 +40,176 @@ class _Shortfall:
 
 
 class Losses:
-    """With `forgoes`, shed work is counted as forgone and not as lost."""
+    """Feeds the loss model with evidence, and books each loss with the model's estimate.
+
+    With `forgoes`, shed work is counted as forgone and not as lost.
+    """
 
     def __init__(self, ledger: Ledger, missions: Missions, ceiling: int, forgoes: bool) -> None:
         self._ledger, self._missions, self._forgoes = ledger, missions, forgoes
-        self.sampler = Sampler()
-        self._kind = False, 1.0  # whether frames are stretches of channels, and their sample rate
-        self._model = LossModel(ceiling, *self._kind)
-        self._shortfalls: dict[Pricing, _Shortfall] = {}
-        # At the ceiling: frames with the seconds of listening, and frames with their messages.
-        self._detected: list[tuple[Array, float]] = []
-        self._tried: list[tuple[Array, Array]] = []
+        self.sampler = ProbeSampler()
+        self._model = LossModel(ceiling, by_channel=False, rate_hz=1.0)  # until frames arrive
+        self._shed_work: dict[Estimator, _ShedWork] = {}
+        # This evidence was gathered at the ceiling, and the model has not learnt from it yet.
+        self._detected: list[tuple[Array, float]] = []  # frames, and the seconds of listening
+        self._tried: list[tuple[Array, Array]] = []  # frames, and the messages of each
         self._now_ns = 0
 
-    def _studied(self) -> LossModel:
-        """The model, once it has seen all that waits for it."""
+    def _updated_model(self) -> LossModel:
+        """Give the model all the evidence that is waiting, and return the model."""
         model = self._model
         if self._detected:
             frames, seconds = zip(*self._detected, strict=True)
-            model.detected(_joined(frames), model.ceiling, sum(seconds))
+            model.learn_detected(concatenate_frames(frames), model.ceiling, sum(seconds))
         if self._tried:
             frames, messages = zip(*self._tried, strict=True)
-            strata = model.strata(_joined(frames))
-            model.tried_at_ceiling(strata, np.concatenate(messages), self._now_ns)
+            strata = model.strata(concatenate_frames(frames))
+            model.learn_at_ceiling(strata, np.concatenate(messages), self._now_ns)
         self._detected, self._tried = [], []
         return model
 
-    def _start_anew(self, ceiling: int, kind: tuple[bool, float]) -> None:
+    def _replace_model(self, model: LossModel) -> None:
         self.book_shed_work()
-        self._kind, self._model = kind, LossModel(ceiling, *kind)
-        self._detected, self._tried = [], []
+        self._model, self._detected, self._tried = model, [], []
 
     def set_ceiling(self, ceiling: int, forgoes: bool) -> None:
         self.book_shed_work()
         self._forgoes = forgoes
         if ceiling != self._model.ceiling:
-            self._start_anew(ceiling, self._kind)
+            self._replace_model(LossModel(ceiling, self._model.by_channel, self._model.rate_hz))
 
-    def detected(
+    def note_detected(
         self, signal: Signal, frames: Array, effort: int, listened: Sequence[Span], now_ns: int
     ) -> None:
-        """For all of a batch's frames, which the DSP stage searched for at that effort."""
-        self._now_ns, kind = now_ns, (LossModel.is_by_channel(frames), signal.rate_hz)
-        if len(frames) and kind != self._kind:
-            self._start_anew(self._model.ceiling, kind)
+        """Learn from all the frames of a batch, which the DSP stage searched for at `effort`."""
+        self._now_ns, by_channel, model = now_ns, are_assigned(frames), self._model
+        if len(frames) and (by_channel, signal.rate_hz) != (model.by_channel, model.rate_hz):
+            self._replace_model(LossModel(model.ceiling, by_channel, signal.rate_hz))
         listened_s = sum(span.seconds for span in listened)
         if effort == self._model.ceiling:
             self._detected.append((frames, listened_s))
-            if len(self._detected) >= UNSTUDIED_BATCHES:
-                self._studied()
+            if len(self._detected) >= MAX_UNLEARNT_BATCHES:
+                self._updated_model()
             return
-        missed = self._studied().detected(frames, effort, listened_s)
+        exposure = self._updated_model().learn_detected(frames, effort, listened_s)
         if len(frames):
-            self._fall_short(LossModel.undetected, frames, missed)
+            self._add_shed_work(LossModel.estimate_undetected, frames, exposure)
 
-    def tried(
-        self, job: Job, gave: Array, comparison: Comparison | None, hidden: Array | None,
+    def note_tried(
+        self,
+        job: Job,
+        message_frames: Array,
+        comparison: Comparison | None,
+        hidden: Array | None,
         now_ns: int,
-    ) -> None:  # fmt: skip
+    ) -> None:
+        """Learn from a finished job. The arguments are those of `Dispatcher.finish`."""
         self._now_ns, frames = now_ns, job.batch.frames
         if job.ceiling != self._model.ceiling:
             return
-        held = np.bincount(gave, None if hidden is None else 1.0 + hidden, len(frames))
+        messages = np.bincount(
+            message_frames, None if hidden is None else 1.0 + hidden, len(frames)
+        )
         if job.effort == job.ceiling:
-            self._tried.append((frames, held))
-            if len(self._tried) >= UNSTUDIED_BATCHES:
-                self._studied()
+            self._tried.append((frames, messages))
+            if len(self._tried) >= MAX_UNLEARNT_BATCHES:
+                self._updated_model()
             return
-        model, rest = self._studied(), np.ones(len(frames), bool)
+        model, below = self._updated_model(), np.ones(len(frames), bool)
         strata = model.strata(frames)
         if comparison:
-            sample = strata.of(job.sampled)
-            fewer, most = (
-                np.bincount(each, minlength=len(frames))[job.sampled]
-                for each in (comparison.gave, gave)
+            probes = strata.select(job.sampled)
+            at_effort, at_ceiling = (
+                np.bincount(indices, minlength=len(frames))[job.sampled]
+                for indices in (comparison.message_frames, message_frames)
             )
-            model.tried_at_ceiling(sample, held[job.sampled], now_ns)
-            model.tried_at_both(sample, job.effort, fewer, most)
-            rest[job.sampled] = False
-        if rest.any():
-            exposure = model.tried_below(strata.of(rest), job.effort, held[rest], now_ns)
-            self._fall_short(LossModel.undecoded, frames, exposure)
+            model.learn_at_ceiling(probes, messages[job.sampled], now_ns)
+            model.learn_gain(probes, job.effort, at_effort, at_ceiling)
+            below[job.sampled] = False
+        if below.any():
+            exposure = model.learn_below_ceiling(
+                strata.select(below), job.effort, messages[below], now_ns
+            )
+            self._add_shed_work(LossModel.estimate_undecoded, frames, exposure)
 
-    def _fall_short(self, pricing: Pricing, frames: Array, exposure: Array) -> None:
-        """It goes to the bucket and the mission of the last of the frames."""
+    def _add_shed_work(self, estimator: Estimator, frames: Array, exposure: Array) -> None:
+        """Add an exposure to the unbooked work of the last frame's bucket and mission."""
         self.sampler.note_loss(self._now_ns, dropped=False)
         to_ns, mission = int(frames["captured_ns"][-1]), self._missions[int(frames["mission"][-1])]
-        if waiting := self._shortfalls.get(pricing):
+        if waiting := self._shed_work.get(estimator):
             if (floor(to_ns), mission) == (floor(waiting.gap.to_ns), waiting.gap.mission):
                 waiting.gap.to_ns = max(to_ns, waiting.gap.to_ns)
                 waiting.exposure = waiting.exposure + exposure
                 return
-            self._book(pricing)
+            self._book(estimator)
         gap = Gap(
             count=0, from_ns=min(max(int(frames["captured_ns"][0]), floor(to_ns)), to_ns),
             to_ns=to_ns, policy=EFFORT, frame_class=FrameClass.OTHER.label, mission=mission,
         )  # fmt: skip
-        self._shortfalls[pricing] = _Shortfall(gap, exposure, self._now_ns)
+        self._shed_work[estimator] = _ShedWork(gap, exposure, self._now_ns)
 
-    def _book(self, pricing: Pricing) -> None:
-        shortfall = self._shortfalls.pop(pricing)
-        estimate = pricing(self._studied(), shortfall.exposure, self._now_ns)
+    def _book(self, estimator: Estimator) -> None:
+        work = self._shed_work.pop(estimator)
+        estimate = estimator(self._updated_model(), work.exposure, self._now_ns)
         if self._forgoes:
-            self._ledger.forgo(shortfall.gap, estimate.messages)
+            self._ledger.forgo(work.gap, estimate.messages)
         elif estimate.variance:
-            self._ledger.lose([_priced(shortfall.gap, estimate)])
+            self._ledger.lose([_with_estimate(work.gap, estimate)])
 
     def tick(self, now_ns: int) -> None:
+        """Book the shed work that has waited for the booking interval."""
         self._now_ns = now_ns
-        for pricing, shortfall in list(self._shortfalls.items()):
-            if now_ns - shortfall.since_ns >= BOOKING_NS:
-                self._book(pricing)
+        for estimator, work in list(self._shed_work.items()):
+            if now_ns - work.since_ns >= BOOKING_INTERVAL_NS:
+                self._book(estimator)
 
     def book_shed_work(self) -> None:
-        for pricing in list(self._shortfalls):
-            self._book(pricing)
+        """Book all shed work at once."""
+        for estimator in list(self._shed_work):
+            self._book(estimator)
 
-    def worth(self, frames: Array) -> Array:
-        """The messages that each frame is expected to hold."""
-        return self._studied().worth(frames, self._now_ns)
+    def expected_messages(self, frames: Array) -> Array:
+        """Return the number of messages that each frame is expected to hold."""
+        return self._updated_model().expected_messages(frames, self._now_ns)
 
-    def lose(self, gaps: Sequence[Gap], frames: Array = NO_FRAMES, known: float = 0.0) -> None:
-        """A gap of frames comes with the sum of their chances as its estimate.
+    def lose(
+        self, gaps: Sequence[Gap], frames: Array = NO_FRAMES, known_chance: float | None = None
+    ) -> None:
+        """Enter gaps in the ledger, each with the model's estimate of the messages lost.
 
-        `frames` has the headers of any of those frames that are at hand, whose part of that sum is
-        `known`.
+        A gap of frames must arrive with the sum of its frames' chances in place of that estimate.
+        `frames` holds the headers of all the lost frames, or of none. If it holds only some, then
+        `known_chance` is their part of the gaps' sum.
         """
         if not gaps:
             return
-        model, whole, priced = self._studied(), Estimate(0, 0), []
-        if chances := sum(gap.estimated_messages_lost for gap in gaps):
-            whole = model.dropped(frames, known, chances, self._now_ns)
+        model, dropped, estimated = self._updated_model(), Estimate(0, 0), []
+        if total_chance := sum(gap.estimated_messages_lost for gap in gaps):
+            if known_chance is None:
+                known_chance = total_chance if len(frames) else 0.0
+            dropped = model.estimate_dropped(frames, known_chance, total_chance, self._now_ns)
         for gap in gaps:
             if gap.kind == "frames":
                 self.sampler.note_loss(self._now_ns, dropped=True)
-                priced.append(_priced(gap, whole, gap.estimated_messages_lost / (chances or 1)))
+                share = gap.estimated_messages_lost / (total_chance or 1)
+                estimated.append(_with_estimate(gap, dropped, share))
             elif gap.policy == OVERRUN:
-                priced.append(_priced(gap, model.overrun(gap, self._now_ns)))
+                estimated.append(_with_estimate(gap, model.estimate_overrun(gap, self._now_ns)))
             else:
-                priced.append(gap)
-        self._ledger.lose(priced)
+                estimated.append(gap)
+        self._ledger.lose(estimated)
 
 
-def _joined(parts: Sequence[Array]) -> Array:
-    """As bytes, since NumPy joins records field by field."""
+def concatenate_frames(parts: Sequence[Array]) -> Array:
+    """Join arrays of frames as bytes, which is faster than NumPy's copy of one field at a time."""
+    if not parts:
+        return NO_FRAMES
     return np.concatenate([part.view(np.uint8) for part in parts]).view(FRAME)
 
 
-def _priced(gap: Gap, estimate: Estimate, share: float = 1.0) -> Gap:
+def _with_estimate(gap: Gap, estimate: Estimate, share: float = 1.0) -> Gap:
     return replace(
         gap,
-        estimated_messages_lost=min(float(share * estimate.messages), MOST_MESSAGES),
-        loss_variance=min(float(share * estimate.variance), MOST_MESSAGES),
+        estimated_messages_lost=min(float(share * estimate.messages), MAX_ESTIMATE),
+        loss_variance=min(float(share * estimate.variance), MAX_ESTIMATE),
     )

@@ -1,27 +1,28 @@
-"""What the ledger keeps of the spill."""
+"""The records of the spill that are committed with the ledger."""
 
 import msgspec
 
 from coherer_core.records.gaps import Gap
 
 
-class Segment(msgspec.Struct, kw_only=True):
-    """One file of the spill. It is committed with the ledger, which makes it the checkpoint."""
+class Segment(msgspec.Struct, kw_only=True, rename={"dsp_id": "run"}):
+    """Describes one file of the spill, and how far the decoder has got through the file."""
 
     number: int
-    run: str
+    run: str  # the DSP process that made the frames
     size: int  # bytes
     written_ns: int  # on the node's running clock, which no step of the wall clock moves
-    done: int = 0  # frames decoded
-    rest: list[Gap]  # what losing the other frames would mean, for when the file cannot say
+    done: int = 0  # the number of frames already tried
+    rest: list[Gap]  # the gaps to book for the untried frames, if the file is lost or expires
 
     @property
     def frames(self) -> int:
+        """The number of frames that have not been tried."""
         return sum(gap.count for gap in self.rest)
 
 
 class WriteBudget(msgspec.Struct):
-    """Bytes written in one day of the running clock."""
+    """Counts the bytes that the spill has written in one day of the running clock."""
 
     day: int = 0
     written: int = 0

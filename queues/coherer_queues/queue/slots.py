@@ -15,32 +15,33 @@ is to spill, they leave together.
 import numpy as np
 
 from coherer_core.frames.batch import copy_bytes
-from coherer_core.frames.groups import group_end
 from coherer_core.frames.header import FRAME, FrameClass
 from coherer_core.kernels import Array, Record, kernel, record, trailing_zeros
+from coherer_queues.queue.groups import group_end
 
-PAGE_BYTES = 128
-RANKS = 64 * 64
+PAGE_BYTES = 128  # Larger pages are copied faster, but waste more memory on a short body.
+RANKS = 64 * 64  # A 64-bit mask of 64-bit masks covers this many.
+PROBE_RANK = RANKS - 1  # The highest rank is kept for probes, so that they are evicted last.
 CLASSES = len(FrameClass)
 NONE = -1
 
-OLDEST, NEWEST, LEAST_VALUE = range(3)  # how a victim is chosen
+OLDEST, NEWEST, LEAST_VALUE = range(3)  # which frame is evicted first
 SERVED, EVICTED, EXPIRED, TOO_LARGE = range(4)  # why a frame leaves
 
-# What the queue knows of a frame beside its header. `group` is the sequence number of its group's
-# first frame.
+# A ticket holds the queue's own facts about a frame. `group` is the sequence number of the first
+# frame of its group.
 TICKET = np.dtype([("arrived_ns", "i8"), ("group", "i8"), ("rank", "i2")], align=True)
 SLOT = np.dtype(
     [
         ("frame", FRAME),
         ("ticket", TICKET),
-        ("older", "i4"),
-        ("newer", "i4"),  # also chains the free slots, and those that are leaving
-        ("before", "i4"),
+        ("older", "i4"),  # the neighbours in capture order
+        ("newer", "i4"),  # This link also chains the free slots, and the slots that are leaving.
+        ("before", "i4"),  # the neighbours in the list of the frame's class and rank
         ("after", "i4"),
-        ("soft_page", "i4"),
-        ("span_page", "i4"),
-        ("cause", "u1"),
+        ("soft_page", "i4"),  # the first page of the soft bits
+        ("span_page", "i4"),  # the first page of the samples
+        ("cause", "u1"),  # why the frame is leaving
     ],
     align=True,
 )
@@ -50,14 +51,15 @@ _group_end = kernel(group_end)
 
 
 def empty_lists() -> Record:
+    """Return the record of an empty queue's limits, counters and list heads."""
     lists = record(
         sample_bytes="i8",
         max_frames="i8",
         max_pages="i8",
-        choice="i8",  # among the classes' nominees
-        class_choice=("i8", CLASSES),  # within each class
-        spills=("i8", CLASSES),
-        reserved=("i8", CLASSES),
+        eviction_order="i8",  # among the classes' nominees
+        class_eviction_order=("i8", CLASSES),  # within each class
+        spills=("i8", CLASSES),  # whether each class's policy is `spill`
+        reserved=("i8", CLASSES),  # each class's reservation, in frames
         frames="i8",
         pages="i8",
         class_frames=("i8", CLASSES),
@@ -65,8 +67,8 @@ def empty_lists() -> Record:
         newest="i8",
         first=("i4", (CLASSES, RANKS)),
         last=("i4", (CLASSES, RANKS)),
-        ranks_in_use=("u8", (CLASSES, 64)),
-        words_in_use=("u8", CLASSES),
+        ranks_in_use=("u8", (CLASSES, 64)),  # a bit for each rank whose list has frames
+        words_in_use=("u8", CLASSES),  # a bit for each word of `ranks_in_use` that is not 0
         # Memory is handed out from the free chain first, so pages never needed are never touched.
         free_slot="i8",
         fresh_slot="i8",
@@ -84,14 +86,15 @@ def empty_lists() -> Record:
 
 
 @kernel
-def pages_of(lists: Record, frame: Record) -> int:
+def count_pages(lists: Record, frame: Record) -> int:
+    """Return the number of pages that a frame's soft bits and samples need."""
     span_bytes = np.int64(frame.span_count) * lists.sample_bytes
     return int(-(-np.int64(frame.soft_count) // PAGE_BYTES) - (-span_bytes // PAGE_BYTES))
 
 
 @kernel
-def store(lists: Record, pages: Array, body: Array) -> int:
-    """Copy `body` into a chain of pages, and return the first."""
+def store_body(lists: Record, pages: Array, body: Array) -> int:
+    """Copy `body` into a chain of pages, and return the index of the first page."""
     first = previous = NONE
     for at in range(0, len(body), PAGE_BYTES):
         page = lists.free_page
@@ -109,8 +112,8 @@ def store(lists: Record, pages: Array, body: Array) -> int:
 
 
 @kernel
-def fetch(lists: Record, pages: Array, page: int, body: Array) -> None:
-    """Fill `body` from a chain of pages, and free them."""
+def fetch_body(lists: Record, pages: Array, page: int, body: Array) -> None:
+    """Fill `body` from a chain of pages, and free the pages."""
     for at in range(0, len(body), PAGE_BYTES):
         part = body[at : at + PAGE_BYTES]
         copy_bytes(pages[page].bytes[: len(part)], part)
@@ -121,13 +124,15 @@ def fetch(lists: Record, pages: Array, page: int, body: Array) -> None:
 
 @kernel
 def list_of(lists: Record, slot: Record) -> tuple[int, int | np.int64]:
+    """Return the class and rank of a slot's list. A class evicted by age uses rank 0 only."""
     frame_class = np.int64(slot.frame.frame_class)
-    by_value = lists.class_choice[frame_class] == LEAST_VALUE
+    by_value = lists.class_eviction_order[frame_class] == LEAST_VALUE
     return int(frame_class), np.int64(slot.ticket.rank) if by_value else 0
 
 
 @kernel
 def link(lists: Record, slots: Array, index: int) -> None:
+    """Append a slot to the capture order, and to the list of its class and rank."""
     slot = slots[index]
     slot.older, slot.newer = lists.newest, NONE
     if lists.newest == NONE:
@@ -147,12 +152,12 @@ def link(lists: Record, slots: Array, index: int) -> None:
     lists.last[frame_class, rank] = index
     lists.frames += 1
     lists.class_frames[frame_class] += 1
-    lists.pages += pages_of(lists, slot.frame)
+    lists.pages += count_pages(lists, slot.frame)
 
 
 @kernel
 def remove(lists: Record, slots: Array, index: int, cause: int) -> None:
-    """Move a frame from the lists to the chain of those that are leaving."""
+    """Move a frame from the lists to the chain of frames that are leaving."""
     slot = slots[index]
     if slot.older == NONE:
         lists.oldest = slot.newer
@@ -176,7 +181,7 @@ def remove(lists: Record, slots: Array, index: int, cause: int) -> None:
         lists.ranks_in_use[frame_class, rank >> 6] ^= np.uint64(1 << (rank & 63))
         if lists.ranks_in_use[frame_class, rank >> 6] == 0:
             lists.words_in_use[frame_class] ^= np.uint64(1 << (rank >> 6))
-    pages = pages_of(lists, slot.frame)
+    pages = count_pages(lists, slot.frame)
     lists.frames -= 1
     lists.class_frames[frame_class] -= 1
     lists.pages -= pages
@@ -192,12 +197,13 @@ def remove(lists: Record, slots: Array, index: int, cause: int) -> None:
 
 @kernel
 def is_reserved(lists: Record, frame_class: int) -> bool:
+    """Return whether a class's frames all fit within its reservation."""
     return bool(lists.class_frames[frame_class] <= lists.reserved[frame_class])
 
 
 @kernel
 def remove_with_group(lists: Record, slots: Array, index: int, cause: int) -> None:
-    """Remove a frame and, if it will be spilled, those of its group that may be spilled too."""
+    """Remove a frame and, if it will be spilled, the members of its group that may be too."""
     if not lists.spills[slots[index].frame.frame_class]:
         remove(lists, slots, index, cause)
         return
@@ -212,20 +218,23 @@ def remove_with_group(lists: Record, slots: Array, index: int, cause: int) -> No
 
 
 @kernel
-def victim(lists: Record, slots: Array, spare_reserved: bool) -> int:
-    """Each class nominates a frame by its own policy, and the queue's policy picks among them."""
+def choose_victim(lists: Record, slots: Array, spare_reserved: bool) -> int:
+    """Return the slot to evict, or NONE if `spare_reserved` protects every frame.
+
+    Each class nominates a frame by its own policy, and the queue's policy picks among the nominees.
+    """
     chosen, lowest = NONE, 0
     for frame_class in range(CLASSES):
-        if lists.class_frames[frame_class] <= (
-            lists.reserved[frame_class] if spare_reserved else 0
-        ):
+        protected = lists.reserved[frame_class] if spare_reserved else 0
+        if lists.class_frames[frame_class] <= protected:
             continue
         word = np.int64(trailing_zeros(lists.words_in_use[frame_class]))
         rank = 64 * word + np.int64(trailing_zeros(lists.ranks_in_use[frame_class, word]))
-        newest = lists.class_choice[frame_class] == NEWEST
+        newest = lists.class_eviction_order[frame_class] == NEWEST
         index = lists.last[frame_class, rank] if newest else lists.first[frame_class, rank]
         seq, value = slots[index].frame.seq, slots[index].ticket.rank
-        worth = seq if lists.choice == OLDEST else -seq if lists.choice == NEWEST else value
+        order = lists.eviction_order
+        worth = seq if order == OLDEST else -seq if order == NEWEST else value
         if chosen == NONE or worth <= lowest:
             chosen, lowest = index, worth
     return chosen
@@ -233,9 +242,10 @@ def victim(lists: Record, slots: Array, spare_reserved: bool) -> int:
 
 @kernel
 def evict(lists: Record, slots: Array) -> None:
+    """Remove frames until the queue is within its limits, and reserved frames only if it must."""
     while lists.frames > lists.max_frames or lists.pages > lists.max_pages:
-        index = victim(lists, slots, True)
-        index = index if index != NONE else victim(lists, slots, False)
+        index = choose_victim(lists, slots, True)
+        index = index if index != NONE else choose_victim(lists, slots, False)
         remove_with_group(lists, slots, index, EVICTED)
 
 
@@ -243,17 +253,17 @@ def evict(lists: Record, slots: Array) -> None:
 def issue_tickets(
     lists: Record, frames: Array, ranks: Array, arrived_ns: int, tickets: Array
 ) -> None:
-    """Number each frame's group, and give one rank to those of its frames that would be spilled.
+    """Fill each frame's ticket. The frames of a group that would be spilled share one rank.
 
-    That is the lowest of their ranks, since a weak frame decodes best after its aircraft's other
-    weak frames, which are in the spill. But an urgent frame keeps its group with it.
+    The shared rank is the group's lowest, since a weak frame decodes best after its target's other
+    weak frames, which are in the spill. But a watched frame, an event or a probe lifts its group.
     """
     first = 0
     while first < len(frames):
         end, lowest, urgent = _group_end(frames, first), RANKS - 1, 0
         for n in range(first, end):
             lowest = min(lowest, ranks[n])
-            if frames[n].frame_class <= FrameClass.EVENT or ranks[n] == RANKS - 1:
+            if frames[n].frame_class <= FrameClass.EVENT or ranks[n] == PROBE_RANK:
                 urgent = max(urgent, ranks[n])
         for n in range(first, end):
             ticket = tickets[n]
@@ -267,15 +277,14 @@ def admit(
     lists: Record, slots: Array, pages: Array, frames: Array, tickets: Array, soft: Array,
     raw: Array,
 ) -> int:  # fmt: skip
-    """Admit frames until those that are leaving fill the spare memory. Returns how many."""
+    """Admit frames, evicting others, until the free memory runs out. Return the number admitted."""
     size = lists.sample_bytes
     for n in range(len(frames)):
         frame = frames[n]
-        needed = pages_of(lists, frame)
-        if lists.frames + lists.leaving == len(
-            slots
-        ) or lists.pages + lists.leaving_pages + needed > len(pages):
-            if lists.leaving == 0:  # the spare memory cannot hold the rest of the group
+        needed = count_pages(lists, frame)
+        out_of_slots = lists.frames + lists.leaving == len(slots)
+        if out_of_slots or lists.pages + lists.leaving_pages + needed > len(pages):
+            if lists.leaving == 0:  # The spare memory cannot hold the rest of the group.
                 evict(lists, slots)
             return n
         index = lists.free_slot
@@ -285,8 +294,9 @@ def admit(
             lists.free_slot = slots[index].newer
         slot, at = slots[index], np.int64(frame.span_at)
         slot.frame, slot.ticket = frame, tickets[n]
-        slot.soft_page = store(lists, pages, soft[frame.soft_at : frame.soft_at + frame.soft_count])
-        slot.span_page = store(lists, pages, raw[at * size : (at + frame.span_count) * size])
+        soft_bits = soft[frame.soft_at : frame.soft_at + frame.soft_count]
+        slot.soft_page = store_body(lists, pages, soft_bits)
+        slot.span_page = store_body(lists, pages, raw[at * size : (at + frame.span_count) * size])
         link(lists, slots, index)
         if needed > lists.max_pages:
             remove(lists, slots, index, TOO_LARGE)
@@ -325,7 +335,7 @@ def collect(
     lists: Record, slots: Array, pages: Array, frames: Array, tickets: Array, causes: Array,
     soft: Array, raw: Array,
 ) -> tuple[int, int]:  # fmt: skip
-    """Copy out and free the frames that are leaving. Returns the bytes of `soft` and `raw` used."""
+    """Copy out and free the frames that are leaving. Return the bytes used of `soft` and `raw`."""
     index, soft_used, raw_used = lists.first_leaving, 0, 0
     for n in range(lists.leaving):
         slot = slots[index]
@@ -334,8 +344,8 @@ def collect(
         frame.soft_at, frame.span_at = soft_used, raw_used // lists.sample_bytes
         soft_end = soft_used + frame.soft_count
         raw_end = raw_used + frame.span_count * lists.sample_bytes
-        fetch(lists, pages, slot.soft_page, soft[soft_used:soft_end])
-        fetch(lists, pages, slot.span_page, raw[raw_used:raw_end])
+        fetch_body(lists, pages, slot.soft_page, soft[soft_used:soft_end])
+        fetch_body(lists, pages, slot.span_page, raw[raw_used:raw_end])
         soft_used, raw_used, following = soft_end, raw_end, slot.newer
         slot.newer, lists.free_slot = lists.free_slot, index
         index = following

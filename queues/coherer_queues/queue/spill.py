@@ -1,4 +1,7 @@
-"""What the spill holds, and what may join it. No I/O: the node writes and reads the segments."""
+"""The spill keeps evicted frames on disk, in files called segments, until they can be decoded.
+
+This module keeps the spill's index and limits, and does no I/O. The node handles the files.
+"""
 
 import zlib
 from collections.abc import Iterable, Iterator
@@ -7,22 +10,25 @@ import msgspec
 
 from coherer_core import wire
 from coherer_core.frames.batch import Batch, join
-from coherer_core.frames.groups import group_end
 from coherer_core.records.gaps import Gap
 from coherer_core.records.reasons import Reason
 from coherer_queues.ledger.estimates import summarise
 from coherer_queues.ledger.journal import Missions
+from coherer_queues.queue.groups import group_end
 from coherer_queues.queue.rules import SpillRules
 from coherer_queues.queue.segments import Segment, WriteBudget
 
-BUFFER_BYTES = 32 << 20  # waiting for the disk. A slower disk counts as a failing one.
+# At most this much waits in memory for the disk. More would ride out a longer stall of the disk.
+BUFFER_BYTES = 32 << 20
+# This much is worth writing before the next commit is due. Less makes more files and more syncs.
 SEGMENT_BYTES = 4 << 20
-HEADER_BYTES = 256
-PAUSE_NS = 5 * 10**9  # after a failed write
+HEADER_BYTES = 256  # an allowance for a file's header and checksum
+PAUSE_NS = 5 * 10**9  # The spill refuses frames for this long after a failed write.
 DAY_NS = 86_400 * 10**9
 
 
 def to_bytes(segment: Segment, batch: Batch) -> bytes:
+    """Return the contents of a segment's file: the batch in its wire format, and a CRC-32."""
     header = wire.Header(
         signal=batch.signal, run=segment.run, produced=int(batch.frames["seq"][-1]) + 1
     )
@@ -31,6 +37,7 @@ def to_bytes(segment: Segment, batch: Batch) -> bytes:
 
 
 def from_bytes(segment: Segment, data: bytes) -> Batch:
+    """Return the batch in a segment's file, or raise BadBatchError if the file is damaged."""
     body = memoryview(data)[:-4]
     if zlib.crc32(body).to_bytes(4, "little") != data[-4:]:
         raise wire.BadBatchError("its checksum is wrong")
@@ -41,6 +48,8 @@ def from_bytes(segment: Segment, data: bytes) -> Batch:
 
 
 class Spill:
+    """Buffers the frames that it is offered, seals them into segments, and serves the oldest."""
+
     def __init__(
         self,
         rules: SpillRules,
@@ -54,18 +63,22 @@ class Spill:
         self.nbytes = sum(segment.size for segment in self.segments.values())
         self.refusal = ""  # why the last frames offered were not taken
         self._next_number = max(self.segments, default=0) + 1
-        self._buffers: dict[str, list[Batch]] = {}  # by run
+        self._buffers: dict[str, list[Batch]] = {}  # by DSP process
         self._buffered_bytes = 0
         self._paused_until_ns = 0
         self._changed: dict[int, Segment | None] = {}
-        self._head: tuple[Segment, Batch] | None = None
+        self._head: tuple[Segment, Batch] | None = None  # the segment that is being served
 
     @property
     def worth_sealing(self) -> bool:
+        """Whether enough frames are buffered to write a segment before the next commit."""
         return self._buffered_bytes >= SEGMENT_BYTES
 
-    def offer(self, batch: Batch, run: str, now_ns: int) -> bool:
-        """While the disk keeps up, a batch of any size is taken: a whole queue may go at once."""
+    def offer(self, batch: Batch, dsp_id: str, now_ns: int) -> bool:
+        """Take a batch if the limits allow, and return whether it was taken.
+
+        While the disk keeps up, a batch may exceed the buffer, since a whole queue can go at once.
+        """
         size = batch.nbytes + HEADER_BYTES * (len(batch) if batch.nbytes > SEGMENT_BYTES else 1)
         if self.paused(now_ns):
             self.refusal = "the disk is failing"
@@ -77,17 +90,18 @@ class Spill:
             self.refusal = "it has reached spill.max_bytes_per_day"
         else:
             self.refusal = ""
-            self._buffers.setdefault(run, []).append(batch)
+            self._buffers.setdefault(dsp_id, []).append(batch)
             self._buffered_bytes += size
             self.nbytes += size
             self.frames += len(batch)
         return not self.refusal
 
-    def _joined(self) -> Iterator[tuple[str, Batch]]:
-        for run, batches in self._buffers.items():
+    def _buffered_batches(self) -> Iterator[tuple[str, Batch]]:
+        """Yield each DSP process's buffered frames as one batch, or as several if it is large."""
+        for dsp_id, batches in self._buffers.items():
             batch = join(batches)
             parts = batch.split(len(batch)) if batch.nbytes > BUFFER_BYTES else [batch]
-            yield from ((run, part) for part in parts)
+            yield from ((dsp_id, part) for part in parts)
 
     def seal(self, running_ns: int) -> list[tuple[Segment, Batch]]:
         """Make segments of the frames taken since the last call, for the node to write."""
@@ -95,13 +109,13 @@ class Spill:
             self.wear = WriteBudget(running_ns // DAY_NS)
         sealed = []
         self.nbytes -= self._buffered_bytes
-        for run, batch in self._joined():
+        for dsp_id, batch in self._buffered_batches():
             segment = Segment(
                 number=self._next_number,
-                run=run,
+                run=dsp_id,
                 size=batch.nbytes + HEADER_BYTES,
                 written_ns=running_ns,
-                rest=summarise(batch.frames, Reason.SPILL_DAMAGED, run, self._missions),
+                rest=summarise(batch.frames, Reason.SPILL_DAMAGED, dsp_id, self._missions),
             )
             self._next_number += 1
             self.segments[segment.number] = self._changed[segment.number] = segment
@@ -112,7 +126,7 @@ class Spill:
         return sealed
 
     def changes(self) -> dict[int, Segment | None]:
-        """The segments that are new, further on or gone (None) since the last call."""
+        """Return the segments that changed since the last call, with None for a removed one."""
         changed, self._changed = self._changed, {}
         return changed
 
@@ -123,17 +137,18 @@ class Spill:
         return now_ns < self._paused_until_ns
 
     def wanted(self) -> Segment | None:
-        """The segment to read next, if none is loaded."""
+        """Return the segment whose file should be read next, or None if one is loaded."""
         return None if self._head else next(iter(self.segments.values()), None)
 
     def load(self, number: int, batch: Batch) -> None:
+        """Serve the frames that were read from a segment's file, unless it has been removed."""
         if number in self.segments:
             self._head = self.segments[number], batch
 
     def peek(self, count: int) -> Batch | None:
-        """The next frames to decode. They stay in the spill until `advance`.
+        """Return the next `count` frames to decode, which stay in the spill until `advance`.
 
-        There are more than `count` if that would cut a group.
+        More frames are returned if `count` would cut a group.
         """
         if self._head is None:
             return None
@@ -142,6 +157,7 @@ class Spill:
         return batch.select(slice(segment.done, group_end(batch.frames, last)))
 
     def advance(self, count: int) -> None:
+        """Mark the next `count` frames as tried, and remove the segment once all of them are."""
         assert self._head
         segment, batch = self._head
         done = segment.done + count
@@ -166,6 +182,7 @@ class Spill:
         return [msgspec.structs.replace(gap, policy=reason.value) for gap in segment.rest]
 
     def expire(self, running_ns: int) -> list[Gap]:
+        """Remove the segments that are past the age limit, and return gaps for their frames."""
         gaps = []
         while oldest := next(iter(self.segments.values()), None):
             if running_ns - oldest.written_ns <= self.rules.max_age_s * 1e9:

@@ -1,4 +1,4 @@
-"""A node's two stages on a made-up clock, and on made-up cores.
+"""A node's two stages on a simulated clock and simulated cores.
 
 The DSP stage, the link, the queue and the decoder are the product's own, and work on real samples.
 Only the CPU time that they take is modelled, so a run gives the same result on any machine.
@@ -33,7 +33,7 @@ CLOCKED = (
     "coherer_node.system.cpu_limit",
 )  # fmt: skip
 EPOCH_NS, ADDRESS = 1_800_000_000 * 10**9, "inproc://frames"
-BLOCK_S, JOB_S = 300e-6, 200e-6  # of CPU, whatever a block or a job holds
+BLOCK_S, JOB_S = 300e-6, 200e-6  # the fixed CPU cost of a block, and of a job
 TICK_S, COMMIT_S = 0.01, 0.7
 
 
@@ -56,18 +56,18 @@ COSTS = {
 class Outcome(NamedTuple):
     summary: dict
     messages: np.ndarray
-    cores: float  # that both stages used, until the samples ended
+    cores: float  # the CPU that both stages used, until the samples ended
 
 
 class Machine:
-    """Each stage takes `slowness` times its cost. Two that are busy share `cores` evenly."""
+    """A machine on which work takes `slowness` times its cost, and busy stages share `cores`."""
 
     def __init__(self, plan, slowness, cores):
         self.plan, self.costs = plan, COSTS[plan.protocol.name]
         self.slowness, self.cores = slowness, cores
         self.now_s, self.stage = 1000.0, "dsp"
         self.cpu_s = {"dsp": 1.0, "decoder": 1.0}
-        self.left_s = {"dsp": 0.0, "decoder": 0.0}  # of the work in hand
+        self.left_s = {"dsp": 0.0, "decoder": 0.0}  # the CPU that the current work still needs
         self.heard, self.disk, self.committed_s, self.job = [], {}, 0.0, None
 
     def clock(self):
@@ -101,7 +101,7 @@ class Machine:
         self.stage = "dsp"
 
     def advance(self, longest_s):
-        """Up to the next event."""
+        """Advance the clock to the next event, but by no more than `longest_s`."""
         busy = [stage for stage, left_s in self.left_s.items() if left_s]
         speed = min(self.cores / max(len(busy), 1), 1)
         resting_s = self.loop.dispatcher.pace.resting_until_ns * 1e-9 - self.now_s
@@ -195,7 +195,7 @@ class Machine:
 
 
 def replay(recording, settings, *, slowness=1.0, cores=1.0, speed=1.0, loops=1):
-    """As `coherer replay` does, with the settings by their dotted names."""
+    """Play a recording as `coherer replay` does. `settings` is keyed by dotted names."""
     given = loading.load(None, settings | {"decoder.threads": 1})
     plan = for_live(make_plan(given, str(recording)), given)
     machine = Machine(

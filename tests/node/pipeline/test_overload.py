@@ -1,4 +1,4 @@
-"""The overload curve and the estimate of loss, against unloaded runs, on a made-up clock."""
+"""The overload curve and the estimate of loss, against unloaded runs, on a simulated clock."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -29,7 +29,7 @@ class Sky(NamedTuple):
         return self.most.summary["messages"] - outcome.summary["messages"]
 
     def needing(self, cores, effort="max", policy="snr", of="most"):
-        """On one core, so slow that `max` or `fast` would need that many."""
+        """Play on one core that is so slow that the unloaded run `of` would need `cores`."""
         settings = {"decoder.effort": effort, "queue.policy": policy}
         return self.play(settings, slowness=cores / getattr(self, of).cores)
 
@@ -57,12 +57,12 @@ def is_covered(sky, outcome):
     return low <= max(sky.lost(outcome), 0) <= high
 
 
-def test_an_unloaded_node_sheds_and_samples_nothing(sky):
+def test_an_unloaded_node_sheds_nothing_and_takes_no_probes(sky):
     for summary in (sky.fast.summary, sky.most.summary):
         assert (summary["estimated_messages_lost_interval"], summary["probes"]) == ([0, 0], 0)
 
 
-def test_in_a_busy_sky_max_keeps_most_of_its_messages_on_a_half_or_a_quarter(tmp_path):
+def test_in_a_busy_sky_max_keeps_most_of_its_messages_on_a_half_or_a_quarter_of_the_cpu(tmp_path):
     sky = sky_of("modes", busy_scene("modes", seconds=8), tmp_path, speed=2, loops=4)
     for cores, least in ((2, 0.92), (4, 0.85)):
         summary = sky.needing(cores).summary
@@ -83,7 +83,7 @@ def test_where_fast_keeps_up_no_effort_keeps_fewer(sky, effort, policy):
     assert summary["messages"] >= sky.fast.summary["messages"]
 
 
-def test_where_fast_needs_half_as_much_again_neither_stage_starves(sky):
+def test_where_fast_needs_one_and_a_half_cores_neither_stage_starves(sky):
     outcome = sky.needing(1.5, of="fast")
     assert outcome.summary["messages"] > 0.5 * sky.fast.summary["messages"]
     assert is_covered(sky, outcome)
@@ -95,7 +95,7 @@ def test_auto_hears_what_max_does_and_counts_the_rest_as_forgone(sky):
     assert auto["estimated_messages_forgone"] == most["estimated_messages_lost"] > 0
 
 
-def test_a_limit_on_cpu_is_used_and_not_passed(sky):
+def test_a_limit_on_cpu_is_reached_but_not_exceeded(sky):
     limit = (sky.fast.cores * sky.most.cores) ** 0.5 * 10
     outcome = sky.play({"decoder.effort": "max", "decoder.max_cpu": limit}, slowness=10, cores=2)
     assert outcome.cores == pytest.approx(limit, rel=0.1)
@@ -111,7 +111,7 @@ def test_the_spill_ends_with_all_of_the_messages(sky):
     assert summary["messages"] >= 0.998 * sky.most.summary["messages"]
 
 
-def test_the_estimate_is_near_the_loss_and_its_interval_holds_that(sky):
+def test_the_estimate_is_near_the_loss_and_its_interval_contains_the_loss(sky):
     """The bounds are on all the runs, since each has a sampling error of a few percent."""
     frames_per_s = sky.most.summary["frames"]["produced"] / PLAYED_S
     outcomes = [

@@ -1,4 +1,4 @@
-"""How a live node spends its CPU: its blocks, its limit, and what it says of a loss."""
+"""How a live node spends its CPU: block sizes, the CPU limit, and the warnings about a loss."""
 
 import logging
 from types import SimpleNamespace
@@ -57,7 +57,7 @@ def test_blocks_take_turns_at_two_efforts_in_any_proportion(shed, share):
     assert harder_s / sum(block.seconds for block in blocks) == pytest.approx(share, abs=0.01)
 
 
-def test_one_request_gives_one_sample_at_the_ceiling():
+def test_one_request_gives_one_block_of_probes_at_the_ceiling():
     blocks = planned_blocks("max", 1000, 3, shed=1.0, sample=SampleRequest(1, 30))
     assert [(b.effort, b.is_sample) for b in blocks] == [("max", True), *[("fast", False)] * 2]
 
@@ -74,7 +74,7 @@ def test_stages_rest_for_each_other_s_cpu_but_a_long_job_does_not_stop_the_dsp_s
         stage.cores, clock.process_time_ns = 0.1, lambda: round(used_s * SECOND)
         return stage.charge(100 * SECOND)[0] / SECOND
 
-    assert (rest_s(dsp, 5), rest_s(decoder, 5)) == (0, 0)  # what a start took is not charged
+    assert (rest_s(dsp, 5), rest_s(decoder, 5)) == (0, 0)  # Starting up is not charged.
     assert rest_s(decoder, 6) == pytest.approx(10 - 0.25)
     assert rest_s(dsp, 5.01) == 0
     assert rest_s(dsp, 5.1) == pytest.approx(1.5 - 0.25)
@@ -83,10 +83,10 @@ def test_stages_rest_for_each_other_s_cpu_but_a_long_job_does_not_stop_the_dsp_s
 
 def test_a_quiet_stream_soon_forgets_one_slow_job():
     pace = ServiceRate(None)
-    pace.served(1, 1, 5 * SECOND, 6 * SECOND)
+    pace.note_served(1, 1, 5 * SECOND, 6 * SECOND)
     assert pace.frames_per_s(1) < 5
     for second in range(7, 27):
-        pace.served(1, 1, 10**6, second * SECOND)
+        pace.note_served(1, 1, 10**6, second * SECOND)
     assert pace.frames_per_s(1) > 100
 
 
@@ -124,6 +124,6 @@ def test_shed_work_is_warned_of_unless_the_effort_is_auto(caplog, forgone):
 def test_one_hard_frame_among_slow_ones_does_not_set_the_rate():
     pace = ServiceRate(None)
     for n in range(1, 101):
-        pace.served(0, 1, SECOND // 5, n * SECOND // 5)
-    pace.served(0, 1, 3 * SECOND, 23 * SECOND)
+        pace.note_served(0, 1, SECOND // 5, n * SECOND // 5)
+    pace.note_served(0, 1, 3 * SECOND, 23 * SECOND)
     assert 2.5 < pace.frames_per_s(0) < 5

@@ -1,4 +1,4 @@
-"""A DSP stage, a decoder and a disk around the real dispatcher, on a made-up clock."""
+"""A DSP stage, a decoder and a disk around the real dispatcher, on a simulated clock."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from coherer_queues.queue.throttle import Throttle
 from tests.support.frames import SIGNAL, make_batch
 
 STEP_NS = 20_000_000
-SERVICE = 600  # frames a second
+SERVICE = 600  # the decoder's rate, in frames a second
 
 
 class Simulation:
@@ -41,8 +41,8 @@ class Simulation:
         self.commit()
         return self.dispatcher.totals()
 
-    def arrive(self, count, is_sample=False):
-        if not is_sample and (request := self.dispatcher.losses.sampler.request):
+    def arrive(self, count, is_probe_block=False):
+        if not is_probe_block and (request := self.dispatcher.losses.sampler.request):
             self.arrive(min(request.frames, count), True)
             count = max(count - request.frames, 0)
         snr_db = 3 + self.random.exponential(4, count)
@@ -54,7 +54,7 @@ class Simulation:
         )
         self.sent_messages += holds.sum()
         self.watched_sent += (targets == 42).sum()
-        allowance = None if is_sample else self.dispatcher.allowance()
+        allowance = None if is_probe_block else self.dispatcher.allowance()
         batch, gaps = self.throttle.apply(batch, allowance, self.now_ns)
         header = Header(
             signal=SIGNAL,
@@ -62,16 +62,16 @@ class Simulation:
             first_seq=self.produced,
             produced=self.produced + count,
             gaps=gaps,
-            sample=is_sample,
+            sample=is_probe_block,
         )
         self.produced += count
         self.dispatcher.receive(header, batch, self.now_ns)
 
     def decode(self):
         while job := self.dispatcher.next_job(self.now_ns):
-            gave = np.flatnonzero(job.batch.frames["level"])
+            message_frames = np.flatnonzero(job.batch.frames["level"])
             (self.late if job.kind is JobKind.LATE else self.live).append(job.batch.frames)
-            self.dispatcher.finish(gave, np.zeros(0), self.now_ns)
+            self.dispatcher.finish(message_frames, np.zeros(0), self.now_ns)
 
     def commit(self):
         spill = self.dispatcher.spill

@@ -1,4 +1,4 @@
-"""The real DSP stage, queue and decoder, with a sixth of the frames tried, on a made-up clock."""
+"""The real DSP stage, queue and decoder, with a sixth of the frames tried, on a simulated clock."""
 
 import numpy as np
 import pytest
@@ -56,11 +56,11 @@ def test_weak_frames_are_matched_to_their_own_aircraft_with_a_true_chance(aircra
     whole, unloaded = aircraft
     ranker, batch = Ranker(Classes().weights, []), whole.select(slice(None))
     frames = batch.frames
-    ranker.heard(unloaded["target"], 0)
+    ranker.note_heard(unloaded["target"], 0)
     ranker.rank(batch, SECOND)
     truth = dict(unloaded[["captured_ns", "target"]].tolist())
     weak = np.flatnonzero(frames["flags"] & CLEAN == 0)
-    matched = ranker.identified(frames, weak)
+    matched = ranker.identify(frames, weak)
     right = [truth[at] == t for at, t in matched[["captured_ns", "target"]].tolist() if at in truth]
     assert len(right) > 0.8 * np.isin(frames["captured_ns"][weak], list(truth)).sum()
     assert np.mean(right) > 0.995

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from coherer_core.frames.header import ASSIGNED, SAMPLED
+from coherer_core.frames.header import ASSIGNED, PROBE
 from coherer_core.records.reasons import Policy
 from coherer_core.wire import BadBatchError
 from coherer_queues.queue import spill
@@ -101,7 +101,7 @@ def test_shutting_down_accounts_for_the_queue_and_the_worker():
     assert (after.dropped["shutdown"], after.pending, after.balances) == (before.pending, 0, True)
 
 
-def test_frames_that_a_dead_process_took_are_unknown_once():
+def test_frames_lost_in_a_crash_are_counted_as_unknown_only_once():
     dispatcher = Simulation("snr").dispatcher
     batch = make_batch(30, 10)
     dispatcher.receive(header_of(batch), batch, 0)
@@ -113,13 +113,13 @@ def test_frames_that_a_dead_process_took_are_unknown_once():
     assert (totals.produced, totals.unknown, totals.pending) == (45, 35, 10)
 
 
-def test_samples_are_kept_whatever_their_value_and_their_messages_count():
+def test_probes_are_kept_whatever_their_value_and_their_messages_count():
     node = Simulation("snr")
     totals = node.run(10, 10 * SERVICE)
     tried = np.concatenate(node.live)
-    sampled = tried[tried["flags"] & SAMPLED != 0]
-    assert len(sampled) == totals.probes > 0
-    assert np.median(sampled["snr_db"]) < 7 < 10 < np.median(tried["snr_db"])
+    probes = tried[tried["flags"] & PROBE != 0]
+    assert len(probes) == totals.probes > 0
+    assert np.median(probes["snr_db"]) < 7 < 10 < np.median(tried["snr_db"])
     assert totals.messages == tried["level"].sum()
 
 
@@ -178,7 +178,7 @@ def test_an_assigned_frame_keeps_its_own_chance_though_its_target_is_heard_and_w
     ranker, batch = Ranker((16, 8, 2, 1), [7]), make_batch(0, 2, target=7, flags=ASSIGNED)
     frames = batch.frames
     frames["chance"] = 0.25, 0.75
-    ranker.heard(frames["target"], 0)
+    ranker.note_heard(frames["target"], 0)
     weak, strong = ranker.rank(batch, 1)
     assert (weak < strong, frames["chance"].tolist()) == (True, [0.25, 0.75])
-    assert ranker.identified(frames, np.arange(2))["seq"].tolist() == [1]
+    assert ranker.identify(frames, np.arange(2))["seq"].tolist() == [1]

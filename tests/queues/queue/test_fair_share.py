@@ -1,4 +1,4 @@
-"""Downlinks that offer a decoder three times what it can try, on a made-up clock."""
+"""Downlinks that offer a decoder three times what it can try, on a simulated clock."""
 
 from collections import Counter
 from dataclasses import replace
@@ -25,7 +25,7 @@ def channel_batch(*arguments, rate_hz=48_000, **columns):
 
 
 def served(seconds, weights=(), watched=(), max_frames=12, drain_s=100, policy=Policy.SNR):
-    """Six strong downlinks send a frame of a second in each, and a weak beacon one in ten."""
+    """Count the frames tried by target: six strong ones send always, and a beacon every 10 s."""
     rules = QueueRules(policy=policy, max_frames=max_frames, max_age_s=120)
     dispatcher = Dispatcher(rules, Classes(), watched=watched, max_frames_per_s=2, job_frames=1)
     dispatcher.ranker.shares.weights, tried, seq = dict(weights), Counter(), 0

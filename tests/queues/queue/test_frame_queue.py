@@ -21,7 +21,7 @@ def seqs(gone):
 
 
 class SlowQueue:
-    """The rules, on a list of (seq, class, rank, bytes)."""
+    """A plain model of the queue's rules, on a list of (seq, class, rank, bytes)."""
 
     def __init__(self, rules, classes):
         self.rules, self.classes, self.held = rules, classes, []

@@ -54,7 +54,7 @@ def test_no_job_and_no_eviction_cuts_a_group():
         assert np.isin(frames["seq"][frames["flags"] & JOINED > 0] - 1, frames["seq"]).all()
 
 
-def test_a_job_is_longer_than_asked_only_within_a_batch_and_a_bound():
+def test_a_group_ends_at_its_size_limit_or_at_the_end_of_its_batch():
     queue = queue_of(Policy.THROTTLE, 100)
     for first in (0, 20):
         queue.admit(make_batch(first, 20, flags=JOINED), np.zeros(20, np.int16), 0)

@@ -19,7 +19,7 @@ def ranked(ranker, now_ns=0, **columns):
 
 def test_a_class_counts_only_where_the_frame_is_clean_or_its_target_known():
     ranker = Ranker(Classes().weights, [])
-    ranker.heard(np.array([7]), 0)
+    ranker.note_heard(np.array([7]), 0)
     _, classes = ranked(
         ranker, target=[5, 6, 7], flags=[0, CLEAN, 0], frame_class=[FrameClass.EVENT] * 3
     )
@@ -28,8 +28,8 @@ def test_a_class_counts_only_where_the_frame_is_clean_or_its_target_known():
 
 def test_a_far_target_not_heard_lately_outranks_a_near_one():
     ranker = Ranker(Classes().weights, [])
-    ranker.heard(np.array([1]), 0)
-    ranker.heard(np.array([2]), 6 * SECOND)
+    ranker.note_heard(np.array([1]), 0)
+    ranker.note_heard(np.array([2]), 6 * SECOND)
     (far, near), _ = ranked(ranker, 6 * SECOND, target=[1, 2], snr_db=[8, 25], chance=[0.3, 1])
     assert far > near
 
@@ -54,14 +54,14 @@ def test_a_watched_target_is_found_through_the_error_masks_of_a_frame_that_is_no
 def test_targets_of_all_32_bits_are_known_again():
     targets = [3909084875, 4027733352, *np.random.default_rng(1).integers(2**32, size=300).tolist()]
     ranker = Ranker(Classes().weights, [])
-    ranker.heard(np.array(targets), 0)
+    ranker.note_heard(np.array(targets), 0)
     frames = make_batch(0, len(targets) + 1, target=[*targets, 2**32 - 1]).frames
-    assert ranker.identified(frames, np.arange(len(frames)))["target"].tolist() == targets
+    assert ranker.identify(frames, np.arange(len(frames)))["target"].tolist() == targets
 
 
 def test_a_weak_frame_takes_the_known_target_that_its_error_masks_reach():
     ranker = Ranker(Classes().weights, [])
-    ranker.heard(np.array([0xABCDEF]), 0)
+    ranker.note_heard(np.array([0xABCDEF]), 0)
     targets = [0xABCDEF ^ 0x210, 0xABCDEF ^ 0x211, 0xABCDEF ^ 0x210]
     batch = make_batch(
         0, 3, 0, target=targets, error_masks=[0x10, 0, 0x200, 0, 0, 0], flags=[GIVEN_UP, 0, CLEAN]
@@ -70,7 +70,7 @@ def test_a_weak_frame_takes_the_known_target_that_its_error_masks_reach():
     frames = batch.frames
     assert frames["target"].tolist() == [0xABCDEF, *targets[1:]]
     assert frames["chance"][0] > frames["chance"][1] == 0.5
-    assert ranker.identified(frames, np.arange(2))["seq"].tolist() == [0]
+    assert ranker.identify(frames, np.arange(2))["seq"].tolist() == [0]
 
 
 def test_a_target_is_matched_for_five_minutes_after_a_clean_frame_that_was_never_decoded():
@@ -83,13 +83,13 @@ def test_a_target_is_matched_for_five_minutes_after_a_clean_frame_that_was_never
 
 
 @pytest.mark.parametrize("flags", [CLEAN, ASSIGNED])
-def test_the_top_rank_is_left_for_sampled_frames(flags):
+def test_the_top_rank_is_left_for_probes(flags):
     (rank,), _ = ranked(Ranker([100] * 4, [1]), target=[1], snr_db=[999], chance=[1], flags=[flags])
     assert rank == RANKS - 2
 
 
 @pytest.mark.parametrize("policy", [Policy.SNR, Policy.DECIMATE])
-def test_an_identification_passes_positions_while_it_may_be_news_to_the_watch_list(policy):
+def test_an_identification_passes_positions_while_its_callsign_may_be_new(policy):
     ranker = Ranker(Classes().weights, [])
 
     def passes(at_s):
@@ -99,10 +99,10 @@ def test_an_identification_passes_positions_while_it_may_be_news_to_the_watch_li
         frames["error_masks"][0, -1] = IDENTIFIES
         identification, position = ranker.rank(batch, at_s * SECOND, [policy] * 4)
         if ranker.seeks_callsigns:
-            ranker.tried(frames, np.arange(2), frames["target"])
-            ranker.heard(frames["target"], at_s * SECOND)
+            ranker.note_tried(frames, np.arange(2), frames["target"])
+            ranker.note_heard(frames["target"], at_s * SECOND)
         else:
-            ranker.evicted(batch)
+            ranker.note_evicted(batch)
         return identification > position
 
     assert not passes(1)
