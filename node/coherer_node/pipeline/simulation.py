@@ -100,15 +100,26 @@ class Trace:
 
 
 class Outcome(msgspec.Struct, frozen=True, kw_only=True):
-    """The result of simulating one policy. The counts are of messages."""
+    """The result of simulating one policy.
 
-    offered: int  # held by all the frames that arrived
+    Attributes:
+        offered: The messages that a decoder with no limit gets from the frames that were played.
+        on_time: The messages that were decoded from the queue.
+        late: The messages that were decoded from the spill.
+        lost: The messages that were offered but not decoded.
+        by_target: The messages offered and the messages kept, for each target.
+        longest_wait_s: The longest time that a frame waited, leaving out spilled frames.
+        drained_s: The time from the last sample until the queue and the spill were empty.
+        summary: The ledger, as `--summary` writes it.
+    """
+
+    offered: int
     on_time: int
-    late: int  # decoded from the spill
-    by_target: dict[str, tuple[int, int]]  # the messages offered, and the messages kept
-    longest_wait_s: float  # the longest that a frame waited, unless it was spilled
-    drained_s: float  # the time from the last sample until the queue and the spill were empty
-    summary: dict[str, Any]  # the ledger, as `--summary` writes it
+    late: int
+    by_target: dict[str, tuple[int, int]]
+    longest_wait_s: float
+    drained_s: float
+    summary: dict[str, Any]
 
     @property
     def lost(self) -> int:
