@@ -9,7 +9,7 @@ from coherer_core.records.gaps import Gap
 from tests.support.frames import bodies_are_whole, header_of, make_batch
 
 
-def test_a_batch_comes_back_as_it_went():
+def test_a_batch_survives_encoding_and_decoding():
     batch = make_batch(5, 40)
     header, back = wire.decode(wire.encode(header_of(batch), batch))
     assert header == header_of(batch)

@@ -60,8 +60,10 @@ def blame_nodes_for_central_s_absence(patch):
     ],
 )
 @pytest.mark.long
-def test_it_finds_a_fault_put_into_the_product(tmp_path, monkeypatch, fault, scene, finding):
-    for deck in ("SCENES", "RECORDED"):
+def test_the_simulation_finds_a_bug_put_into_the_product(
+    tmp_path, monkeypatch, fault, scene, finding
+):
+    for deck in ("SCENES", "OVERLAPPING_SCENES"):
         monkeypatch.setattr(scenes, deck, [scene])
     restarting = fault is blame_nodes_for_central_s_absence
     monkeypatch.setattr(scenes, "CENTRAL_SCENES", [scenes.central_restart if restarting else None])

@@ -1,4 +1,4 @@
-"""Each release's state folders and settings open whole, and its DSP stage is still understood."""
+"""Each release's state folders and settings open whole, and c767bec's DSP stage is understood."""
 
 import json
 import signal
@@ -8,7 +8,14 @@ import pytest
 import zmq
 
 from coherer_bench.inspection import free_port
+from coherer_core import wire
+from coherer_core.frames.header import FRAME
 from coherer_node.cli.flags import load_streams
+from coherer_node.link.intake import Intake
+from coherer_node.system.clocks import Clocks
+from coherer_queues.link.credit import read_grant
+from coherer_queues.queue.dispatcher import Dispatcher
+from coherer_queues.queue.rules import Classes, QueueRules
 from tests.released.upgrading import (
     ALWAYS,
     as_released,
@@ -30,7 +37,7 @@ def central(data, tmp_path):
 
 
 def run_on(state, central, token, *arguments, **options):
-    """Run until central has all of the outbox, which a stop gives only a few seconds."""
+    """Restart the node until central has its whole outbox, since each stop waits only seconds."""
     folder = state.with_name("node")
     folder.mkdir()
     state.rename(folder / "state")
@@ -139,6 +146,28 @@ def test_each_stream_carries_on_with_its_own_ledger(data, answers, central, sile
         assert_each_frame_is_at_central_once(central, f"streams:{name}", summary["streams"][name])
 
 
+@pytest.mark.parametrize("release", ["d18d3e8"])
+def test_a_version_1_batch_opens_from_a_spill_and_is_refused_on_the_link(data, caplog):
+    hello, first, *_ = (path.read_bytes() for path in sorted((data / "link").iterdir()))
+    assert wire.PREFIX.unpack_from(first)[1] == 1
+    assert wire.decode(first)[1].frames.dtype == FRAME
+    dispatcher = Dispatcher(QueueRules(), Classes())
+    link = Intake(lambda _: True, dispatcher, "decoder", Clocks(), lambda *_: None)
+    for message in (hello, first):
+        link.take(b"", message)
+    assert (dispatcher.totals().refused_batches, dispatcher.totals().produced) == (1, 0)
+    assert "version 1, and the link takes only version 2; upgrade the program" in caplog.text
+
+
+@pytest.mark.parametrize("release", ["c767bec"])
+def test_the_grant_of_a_released_decoder_is_understood(answers):
+    # The archive's grant came from a receiver with no ledger. A node always gives this count.
+    released = answers["link"]["grant"] | {"committed": 0}
+    again = json.loads(msgspec.json.encode(read_grant(json.dumps(released))))
+    assert as_released(again, released) == released
+
+
+@pytest.mark.parametrize("release", ["c767bec"])
 def test_the_batches_of_a_released_dsp_stage_are_decoded(data, answers, tmp_path):
     address, said = f"tcp://127.0.0.1:{free_port()}", answers["link"]
     (tmp_path / "node.toml").write_text(f"link.listen = '{address}'\nqueue.max_age_s = 60")
@@ -162,6 +191,7 @@ def test_the_batches_of_a_released_dsp_stage_are_decoded(data, answers, tmp_path
         )
         summary = node.finish(signal.SIGTERM)
     assert grant.keys() >= said["grant"].keys()
+    assert grant["version"] == 2  # Otherwise the released stage would write version 1.
     assert (summary["refused_batches"], summary["frames"]["dropped"]) == (0, {})
     heard = {
         (int(line[1:13], 16) + ticks, line[13:])

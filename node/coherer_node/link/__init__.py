@@ -1,1 +1,1 @@
-"""The link from the DSP stage to the decoder. adr/N-ADR-003.md gives the reasons."""
+"""The link from the DSP stage to the decoder stage. adr/N-ADR-003.md explains its design."""

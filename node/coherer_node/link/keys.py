@@ -12,21 +12,23 @@ from zmq.utils import z85
 from coherer_core.errors import InputError
 from coherer_node.config.settings import Link
 
-KEY_CHARACTERS = 40
+KEY_CHARACTERS = 40  # 32 bytes in Z85
 
 
 class Keys(NamedTuple):
+    """This end's key pair, and the other end's public key."""
+
     public: bytes
     secret: bytes
     peer: bytes
 
     def callback(self, domain: str, key: bytes) -> bool:
-        """Whether a DSP stage may connect, as ZeroMQ's authenticator asks it."""
+        """Return whether a DSP stage with this key may connect. ZeroMQ calls this method."""
         return key == self.peer
 
 
 def make_keys(stem: Path) -> tuple[Path, Path]:
-    """The public file and the secret one."""
+    """Write a new key pair, and return the paths of the public file and the secret file."""
     public, secret = (Path(f"{stem}{ending}") for ending in (".key", ".key_secret"))
     if public.exists() or secret.exists():
         raise InputError(f"{stem} has keys already; remove them, or give another name")
@@ -55,6 +57,7 @@ def _read(path: str, with_secret: bool) -> list[bytes]:
 
 
 def read_keys(link: Link) -> Keys | None:
+    """Return the keys that the settings name, or None for a link with no encryption."""
     if link.key_file is None or link.peer_key_file is None:
         return None
     return Keys(*_read(link.key_file, True), *_read(link.peer_key_file, False))

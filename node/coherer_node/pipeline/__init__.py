@@ -1,1 +1,1 @@
-"""The DSP stage and the decoder stage, as processes or as threads."""
+"""Run the DSP stage and the decoder stage, as two processes or as two threads."""

@@ -1,4 +1,4 @@
-"""Both stages on the caller's thread, with no queue between them."""
+"""Run both stages on the caller's thread, with no link or queue between them."""
 
 import time
 from collections.abc import Iterator
@@ -12,20 +12,22 @@ from coherer_node.pipeline.offline import frames_of
 from coherer_node.pipeline.warm_up import warm_both_stages
 
 
-class Tried(NamedTuple):
-    batch: Batch  # whose arrays the next may reuse
+class DecodedBatch(NamedTuple):
+    """A batch of frames with its messages."""
+
+    batch: Batch  # The next batch may reuse its arrays.
     messages: Array
-    cpu_s: float  # that the decoder took
+    cpu_s: float  # the decoder's CPU time
 
 
 def decode_directly(
     plan: Plan, stream: Readable, unsent: dict[int, Array] | None = None, with_fields: bool = False
-) -> Iterator[Tried]:
-    """It gives the messages that `Pipeline` gives."""
+) -> Iterator[DecodedBatch]:
+    """Decode a stream batch by batch. The messages are the same as those of `Pipeline`."""
     warm_both_stages(plan, with_fields)
     decoder = plan.part("decoder")(plan.frame_signal, plan.settings.decoder.effort, None, 1)
     for framed in frames_of(plan, stream, plan.recording.segments, unsent):
         if len(framed.batch):
             began_s = time.thread_time()
             messages = decoder.decode(framed.batch).messages
-            yield Tried(framed.batch, messages, time.thread_time() - began_s)
+            yield DecodedBatch(framed.batch, messages, time.thread_time() - began_s)

@@ -1,4 +1,4 @@
-"""The DSP stage of a live node."""
+"""The DSP stage of a live node: it reads samples, detects frames and sends them over the link."""
 
 import contextlib
 import itertools
@@ -26,33 +26,39 @@ from coherer_node.link.keys import read_keys
 from coherer_node.link.sockets import SendingEnd
 from coherer_node.pipeline.block_planning import BlockPlanner, fitting_frames
 from coherer_node.pipeline.warm_up import warm_dsp
-from coherer_node.state.folder import Tally, dead_runs, forget_run
+from coherer_node.state.folder import Tally, dead_stages, remove_tally
 from coherer_node.supervision.stage import HEARTBEAT_S, Supervision
 from coherer_node.supervision.stage_config import POSITION, POSITION_FILE, StageConfig
 from coherer_node.system.cpu_limit import CpuLimit
-from coherer_queues.link.credit import MAX_DEAD_RUNS, SPECTRUM_NS, WATERFALL_NS, WINDOW, Sender
+from coherer_queues.link.credit import MAX_DEAD_STAGES, SPECTRUM_NS, WATERFALL_NS, WINDOW, Sender
 from coherer_queues.queue.shedding import PATIENCE_S
 
 log = logging.getLogger(__name__)
 
-MAX_BLOCK_SAMPLES = 1 << 20
-BATCH_FRAMES = 512
-CREDIT_S = 0.005  # between looks for credit, while batches wait for it
-SETTLED_S = 3.0  # by when a far decoder has committed what we told it of dead runs
-UNANSWERED_S = 5.0  # with a far decoder, before we say that it does not answer
+MAX_BLOCK_SAMPLES = 1 << 20  # bounds the memory of a block's buffers
+BATCH_FRAMES = 512  # at most. Larger batches cost less CPU, and make credit coarser.
+CREDIT_POLL_S = 0.005  # between checks for a grant, while batches wait for credit
+# By this time, a remote decoder has committed the counts of dead stages that the hello gave it.
+DEAD_STAGES_COMMITTED_S = 3.0
+NO_ANSWER_WARNING_S = 5.0  # before the stage warns that a remote decoder does not answer
 
 
 class DspStage:
+    """The source, the files and the socket around the link's `Sender`, which holds the rules."""
+
     def __init__(self, config: StageConfig, supervision: Supervision) -> None:
         self._config, self._plan, self._supervision = config, config.plan, supervision
-        run, self._state, link = secrets.token_hex(8), Path(config.state), config.plan.settings.link
-        self._far = link.connect is not None
-        self._sender = Sender(config.plan.frame_signal, run)
-        if self._far:
-            self._sender.dead = dict(itertools.islice(dead_runs(self._state), MAX_DEAD_RUNS))
+        dsp_id, link = secrets.token_hex(8), config.plan.settings.link
+        self._state = Path(config.state)
+        self._decoder_is_remote = link.connect is not None
+        self._sender = Sender(config.plan.frame_signal, dsp_id)
+        if self._decoder_is_remote:
+            self._sender.dead_stages = dict(
+                itertools.islice(dead_stages(self._state), MAX_DEAD_STAGES)
+            )
         self._link = SendingEnd(zmq.Context(), config.address, self._sender, read_keys(link))
-        self._tally = Tally(self._state, run)
-        self._schedule = Schedule([Step(0, 1.0)], config.plan.signal.rate_hz)  # a radio's
+        self._tally = Tally(self._state, dsp_id)
+        self._schedule = Schedule([Step(0, 1.0)], config.plan.signal.rate_hz)  # real time
         self._position = os.open(Path(config.scratch) / POSITION_FILE, os.O_CREAT | os.O_RDWR)
         decoding, queue = config.plan.settings.decoder, config.plan.settings.queue
         self._demodulator = config.plan.part("demodulator")(config.plan.signal, decoding.effort)
@@ -60,35 +66,36 @@ class DspStage:
         self._limit = CpuLimit(Path(config.scratch).parent, is_dsp=True)
         self._source: Live | Replay | None = None
         self._live: Live | None = None
-        self._sample_s = 0.0  # of the wall clock, for each sample of the block
+        self._sample_s = 0.0  # wall-clock time for each sample of the current block
         tuning = config.plan.tuning
         self._gain = GainControl(tuning, Path(config.scratch) / "gain") if tuning else None
 
     def _wait(self, seconds: float) -> bool:
+        """Serve the link for up to `seconds`. Return False once the stage is told to stop."""
         self._link.pump(min(seconds, HEARTBEAT_S))
         self._supervision.heartbeat()
         if self._live:
-            self._live.patience_s = CREDIT_S if self._sender.unsent else HEARTBEAT_S
+            self._live.patience_s = CREDIT_POLL_S if self._sender.unsent else HEARTBEAT_S
         return not self._supervision.stopping
 
     def _await_decoder(self) -> None:
-        complain_at = time.monotonic() + UNANSWERED_S if self._far else None
+        warn_at = time.monotonic() + NO_ANSWER_WARNING_S if self._decoder_is_remote else None
         while self._sender.grant is None and self._wait(HEARTBEAT_S):
-            if complain_at and time.monotonic() > complain_at:
-                complain_at = None
+            if warn_at and time.monotonic() > warn_at:
+                warn_at = None
                 log.warning(
-                    "no decoder answers at %s; check that it runs, has no other DSP stage, "
-                    "and that each end has the other's key",
+                    "no decoder answers at %s; check that it is running, that it has no other "
+                    "DSP stage, and that each end has the other's key",
                     self._config.address,
                 )
 
-    def _open_source(self, start: Start, held: contextlib.ExitStack) -> Live | Replay:
+    def _open_source(self, start: Start, resources: contextlib.ExitStack) -> Live | Replay:
         plan = self._plan
         if gain := self._gain:
             live = Live(gain.open, True, plan.signal, start, self._wait, gain.apply)
-            return held.enter_context(contextlib.closing(live))
+            return resources.enter_context(contextlib.closing(live))
         file = open_nonblocking(plan.recording)
-        if file.seekable():  # a file given to `run` stands in for a radio too
+        if file.seekable():  # A file stands in for a radio, even under `coherer run`.
             size = plan.signal.sample_format.sample_bytes
             length = plan.load.loop_samples if plan.load else file.seek(0, os.SEEK_END) // size
             segments = [] if plan.load else shortened(plan.recording.segments, plan.signal.rate_hz)
@@ -102,29 +109,31 @@ class DspStage:
     def _lag_s(self) -> float:
         return max(self._source.waiting_s, 0) if self._source else 0.0
 
-    def _rest(self) -> None:
-        """A far decoder's limit on CPU is for its own machine."""
+    def _rest_for_cpu_limit(self) -> None:
+        """Rest to keep within the CPU limit. A remote decoder's limit is for its own machine."""
         grant, own = self._sender.grant, self._plan.settings.decoder.max_cpu
-        self._limit.cores = own if self._far or not grant else grant.max_cpu
+        self._limit.cores = own if self._decoder_is_remote or not grant else grant.max_cpu
         until_ns = time.monotonic_ns() + self._limit.charge(time.monotonic_ns())[0]
         while (left_ns := until_ns - time.monotonic_ns()) > 0 and self._wait(left_ns * 1e-9):
             pass
 
     def _await_room(self, batch: Batch) -> None:
-        """Frames are not dropped on the link of a decoder that is up, however slow it is."""
+        """Wait for buffer space. The link drops no frames while the decoder is up, even if slow."""
         sender = self._sender
         while not sender.has_room(batch, now_ns := time.monotonic_ns()):
             if not (sender.decoder_is_up(now_ns) and self._wait(HEARTBEAT_S)):
                 return
 
     def _wait_while_held(self) -> None:
-        in_flight = WINDOW if self._far else 1
+        """Let samples wait in the source's buffer while the decoder leaves batches unread."""
+        in_flight = WINDOW if self._decoder_is_remote else 1
         while self._sender.is_held(in_flight, lag_s := self._lag_s, time.monotonic_ns()):
             if not self._wait(PATIENCE_S - lag_s):
                 return
 
-    def _block_samples(self, first: int) -> int:
-        self._rest()
+    def _plan_block(self, first: int) -> int:
+        """Set the effort for the block that starts at sample `first`, and return its samples."""
+        self._rest_for_cpu_limit()
         sender, block = self._sender, self._planner.plan(self._sender.grant)
         self._demodulator.effort = sender.effort = block.effort
         sender.is_sample, self._sample_s = block.is_sample, self._schedule.due(first)[1] * 1e-9
@@ -133,15 +142,16 @@ class DspStage:
     def _batch_frames(self) -> int:
         return min(BATCH_FRAMES, fitting_frames(self._planner.capacity))
 
-    def _open_iq_recorder(self, held: contextlib.ExitStack) -> IqRecorder | None:
+    def _open_iq_recorder(self, resources: contextlib.ExitStack) -> IqRecorder | None:
         plan, record = self._plan, self._plan.settings.record
         if record.folder is None:
             return None
         centre_hz = plan.frequency_hz - plan.signal.offset_hz
         iq_recorder = IqRecorder(Path(record.folder), record.max_bytes, plan.signal, centre_hz)
-        return held.enter_context(contextlib.closing(iq_recorder))
+        return resources.enter_context(contextlib.closing(iq_recorder))
 
     def _begin_block(self, raw: Array) -> None:
+        """Note the lag of a block that has arrived, and measure its spectrum if one is wanted."""
         plan, size = self._plan, self._plan.signal.sample_format.sample_bytes
         self._sender.lag_s = round(self._lag_s, 3)
         self._planner.begin(len(raw) // size * self._sample_s, self._lag_s, time.monotonic_ns())
@@ -151,23 +161,26 @@ class DspStage:
         measure = partial(measure_spectrum, raw, plan.signal, plan.frequency_hz, bins)
         self._sender.offer_spectrum(measure, time.monotonic_ns(), every_ns)
 
-    def _forget_dead_runs(self) -> None:
-        for run in self._sender.dead:
+    def _remove_dead_tallies(self) -> None:
+        for dsp_id in self._sender.dead_stages:
             with contextlib.suppress(OSError):
-                forget_run(self._state, run)
-        self._sender.dead = {}
+                remove_tally(self._state, dsp_id)
+        self._sender.dead_stages = {}
 
     def run(self) -> None:
         plan, sender, saved = self._plan, self._sender, os.read(self._position, POSITION.size)
         self._await_decoder()
         start = Start(*POSITION.unpack(saved)) if saved else Start.now()
-        settled_at, gain = time.monotonic() + SETTLED_S, self._gain
-        with contextlib.ExitStack() as held:
-            source, iq_recorder = self._open_source(start, held), self._open_iq_recorder(held)
+        settled_at, gain = time.monotonic() + DEAD_STAGES_COMMITTED_S, self._gain
+        with contextlib.ExitStack() as resources:
+            source, iq_recorder = (
+                self._open_source(start, resources),
+                self._open_iq_recorder(resources),
+            )
             self._source, self._live = source, source if isinstance(source, Live) else None
             self._supervision.ready(plan.settings.node.hang_s)
             for framed in detect_frames(
-                source, self._demodulator, plan.signal, self._block_samples, self._batch_frames,
+                source, self._demodulator, plan.signal, self._plan_block, self._batch_frames,
                 start.next_sample, iq_recorder.put if iq_recorder else None,
                 inspect=self._begin_block,
             ):  # fmt: skip
@@ -178,9 +191,8 @@ class DspStage:
                     framed.batch,
                     framed.blind,
                     time.monotonic_ns(),
-                    False,
-                    gain.observe(framed.radio, time.monotonic()) if gain else framed.radio,
-                    framed.listened,
+                    radio=gain.observe(framed.radio, time.monotonic()) if gain else framed.radio,
+                    listened=framed.listened,
                 )
                 origin_ns = self._live.origin_ns if self._live else start.monotonic_ns
                 with contextlib.suppress(OSError):
@@ -190,15 +202,18 @@ class DspStage:
                 self._wait_while_held()
                 if gain and sender.grant:
                     gain.commanded = sender.grant.gain_db
-                if sender.dead and not sender.backlog and time.monotonic() > settled_at:
-                    self._forget_dead_runs()
+                if sender.dead_stages and not sender.backlog and time.monotonic() > settled_at:
+                    self._remove_dead_tallies()
             sender.put(Batch.empty(plan.frame_signal), [], time.monotonic_ns(), last=True)
             self._wait(0)
-        while sender.backlog and not (self._far and time.monotonic() > self._supervision.deadline):
+        while sender.backlog and not (
+            self._decoder_is_remote and time.monotonic() > self._supervision.deadline
+        ):
             self._wait(HEARTBEAT_S)
 
 
 def run(supervision: Supervision) -> None:
+    """Load the kernels, and run the DSP stage. This is the entry point of its process."""
     config = msgspec.convert(supervision.config(), StageConfig)
     warm_dsp(config.plan)
     if cached_anew():

@@ -1,4 +1,4 @@
-"""The targets that are watched: those listed, those with a listed callsign, and emergencies.
+"""Track the watched targets: those listed, those with a listed callsign, and those in an emergency.
 
 The time is passed in, and nothing here does I/O.
 """
@@ -11,50 +11,52 @@ from coherer_decoder.notices import Alarm, Callsign, Notice
 from coherer_node.protocols.declaration import Protocol
 from coherer_queues.queue.ranking import Ranker
 
-SILENCE_NS = 300 * SECOND_NS  # that ends an emergency. A beacon sends once a minute.
-CALLSIGN_SILENCE_NS = 3600 * SECOND_NS  # after which a flight has landed, or left for good
-MAX_EMERGENCIES = 32  # so that false ones cannot crowd out the listed targets
-MAX_NAMED = 1000
-NO_LAPSE = 1 << 62
+SILENCE_NS = 300 * SECOND_NS  # ends an emergency. A distress beacon sends once a minute.
+CALLSIGN_SILENCE_NS = 3600 * SECOND_NS  # after which a flight has landed or left the area
+MAX_EMERGENCIES = 32  # so that false alarms cannot crowd out the listed targets
+MAX_CALLSIGN_MATCHES = 1000  # bounds the memory that false decodes of a callsign can take
+NEVER_NS = 1 << 62  # the expiry of an alarm that is sent once, and lasts until it is cancelled
 
 
 def all_notices(protocol: Protocol, messages: Array) -> Iterator[tuple[int, Notice]]:
-    """Every notice that could be news to any watch list, each after its frame's index."""
+    """Yield every callsign and alarm in the messages, each with the index of its frame."""
     if protocol.notices:
         for n, notice in protocol.load("notices")(messages, set(messages["target"].tolist()), True):
             yield int(messages["frame"][n]), notice
 
 
 class WatchList:
-    """Keeps the ranker's list, which the throttle's allowance carries too."""
+    """Maintains the ranker's watched targets, which grants also carry to the throttle."""
 
     def __init__(self, protocol: Protocol, ranker: Ranker) -> None:
         self._protocol, self._ranker = protocol, ranker
-        self._read = protocol.load("notices") if protocol.notices else None
+        self._read_notices = protocol.load("notices") if protocol.notices else None
         self._listed: set[int] = set()
         self._callsigns: set[str] = set()
-        self._named: dict[int, str] = {}  # the targets that have one of those callsigns
-        self._alarms: dict[int, dict[str, int]] = {}  # each target's signs, and when each lapses
-        self._heard_ns: dict[int, int] = {}  # of the targets in either
+        self._matched: dict[int, str] = {}  # each target with a listed callsign
+        self._alarms: dict[int, dict[str, int]] = {}  # by target: each alarm's expiry time
+        self._heard_ns: dict[int, int] = {}  # the latest message of each target in those two
 
     def replace(self, entries: Iterable[str]) -> None:
-        """An entry that could be both a target and a callsign is watched as both."""
+        """Replace the user's list. An entry may be both a target and a callsign."""
         protocol, entries = self._protocol, list(entries)
         self._listed = {protocol.target(text) for text in entries if protocol.is_target(text)}
         self._callsigns = {protocol.callsign(text) for text in entries} - {""}
-        self._named = {t: text for t, text in self._named.items() if text in self._callsigns}
+        self._matched = {t: text for t, text in self._matched.items() if text in self._callsigns}
         self._ranker.seeks_callsigns = bool(self._callsigns)
         self._publish()
 
     def hear(self, messages: Array, now_ns: int) -> None:
-        """Give it only live messages, since a late one could undo a newer one's news."""
-        if self._read:
-            found = [n for _, n in self._read(messages, self._alarms, bool(self._callsigns))]
+        """Read callsigns and alarms from live messages. A late message could undo newer news."""
+        if self._read_notices:
+            found = [
+                n for _, n in self._read_notices(messages, self._alarms, bool(self._callsigns))
+            ]
             if found or self._heard_ns:
                 self.note(found, messages["target"].tolist(), now_ns)
 
     def note(self, notices: list[Notice], targets: Iterable[int], now_ns: int) -> None:
-        """`targets` are those of all the messages that the notices came with."""
+        """Apply notices. `targets` has the target of every message, with or without a notice."""
         self._heard_ns.update(dict.fromkeys(self._heard_ns.keys() & targets, now_ns))
         for notice in notices:
             self._heard_ns[notice.target] = now_ns
@@ -66,30 +68,30 @@ class WatchList:
             self._publish()
 
     def tick(self, now_ns: int) -> None:
-        """Forget the targets that have fallen silent, and the signs that have lapsed."""
+        """Forget the targets that have fallen silent, and the alarms that have expired."""
         if not self._heard_ns:
             return
         for target, heard_ns in self._heard_ns.items():
             signs = self._alarms.pop(target, {})
-            signs = {sign: lapse_ns for sign, lapse_ns in signs.items() if now_ns < lapse_ns}
+            signs = {sign: expiry_ns for sign, expiry_ns in signs.items() if now_ns < expiry_ns}
             if signs and now_ns - heard_ns < SILENCE_NS:
                 self._alarms[target] = signs
             if now_ns - heard_ns >= CALLSIGN_SILENCE_NS:
-                self._named.pop(target, None)
+                self._matched.pop(target, None)
         self._publish()
 
     def _note_callsign(self, callsign: Callsign) -> None:
         if callsign.text in self._callsigns:
-            self._named[callsign.target] = callsign.text
-            if len(self._named) > MAX_NAMED:
-                del self._named[min(self._named, key=self._heard_ns.__getitem__)]
+            self._matched[callsign.target] = callsign.text
+            if len(self._matched) > MAX_CALLSIGN_MATCHES:
+                del self._matched[min(self._matched, key=self._heard_ns.__getitem__)]
         else:
-            self._named.pop(callsign.target, None)
+            self._matched.pop(callsign.target, None)
 
     def _note_alarm(self, alarm: Alarm, now_ns: int) -> None:
         signs = self._alarms.pop(alarm.target, {})
         if alarm.on:
-            signs[alarm.sign] = now_ns + SILENCE_NS if alarm.repeated else NO_LAPSE
+            signs[alarm.sign] = now_ns + SILENCE_NS if alarm.repeated else NEVER_NS
         else:
             signs.pop(alarm.sign, None)
         if signs:
@@ -98,6 +100,6 @@ class WatchList:
             del self._alarms[min(self._alarms, key=self._heard_ns.__getitem__)]
 
     def _publish(self) -> None:
-        found = self._named.keys() | self._alarms.keys()
+        found = self._matched.keys() | self._alarms.keys()
         self._heard_ns = {target: self._heard_ns[target] for target in found}
         self._ranker.watch(self._listed | found)

@@ -1,4 +1,4 @@
-"""The decoding threads."""
+"""Decode the dispatcher's jobs on threads, so that the link is served meanwhile."""
 
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -15,10 +15,12 @@ from coherer_node.config.plan import Plan
 from coherer_node.system.threads import cores
 from coherer_queues.queue.jobs import Comparison, Job, JobKind
 
-MAX_DECODERS = 4  # each for a signal of its own
+MAX_DECODERS = 4  # kept at once, one for each signal. Each holds memory, and is slow to make again.
 
 
-class Work(NamedTuple):
+class JobResult(NamedTuple):
+    """The worker's result for one job."""
+
     messages: Array
     comparison: Comparison | None
     observations: list[Observation]
@@ -26,7 +28,11 @@ class Work(NamedTuple):
 
 
 def decode_job(decoder: Decoder, job: Job) -> tuple[Array, Comparison | None]:
-    """Samples are tried at the ceiling first, so that no memory of the other try can cost one."""
+    """Decode a job at its effort, and also decode its probes at the ceiling, for comparison.
+
+    The probes go first. The decoder remembers recent messages, so the attempt at the lower effort
+    could otherwise cost the attempt at the ceiling a message.
+    """
     batch, began_s = job.batch, time.process_time()
     if len(job.overheard) and (overhear := getattr(decoder, "overhear", None)):
         overhear(job.overheard)
@@ -34,19 +40,23 @@ def decode_job(decoder: Decoder, job: Job) -> tuple[Array, Comparison | None]:
         decoder.effort = EFFORTS[job.effort]
         return decoder.decode(batch).messages, None
     decoder.effort = EFFORTS[job.ceiling]
-    most = decoder.decode(replace(batch, frames=batch.frames.take(job.sampled))).messages
-    most["frame"], sampling_s = job.sampled[most["frame"]], time.process_time() - began_s
+    at_ceiling = decoder.decode(replace(batch, frames=batch.frames.take(job.sampled))).messages
+    at_ceiling["frame"] = job.sampled[at_ceiling["frame"]]
+    sampling_s = time.process_time() - began_s
     decoder.effort = EFFORTS[job.effort]
-    fewer = decoder.decode(batch).messages
-    both = np.concatenate([fewer[~np.isin(fewer["frame"], job.sampled)], most], dtype=most.dtype)
-    comparison = Comparison(fewer["frame"], sampling_s / max(time.process_time() - began_s, 1e-9))
+    at_effort = decoder.decode(batch).messages
+    unsampled = at_effort[~np.isin(at_effort["frame"], job.sampled)]
+    both = np.concatenate([unsampled, at_ceiling], dtype=at_ceiling.dtype)
+    sampling_share = sampling_s / max(time.process_time() - began_s, 1e-9)
+    comparison = Comparison(at_effort["frame"], sampling_share)
     return both.take(np.argsort(both["captured_ns"], kind="stable")), comparison
 
 
 class Worker:
-    """With `annotating`, its messages come with their fields parsed, where the protocol can do so.
+    """Runs one job at a time on a lead thread, which shares the frames with a pool of threads.
 
-    With `observing` too, it reads positions and events from them.
+    With `annotating`, the worker also parses the messages' fields, where the protocol can. With
+    `observing` as well, it extracts positions and events for the outbox.
     """
 
     def __init__(self, plan: Plan, annotating: bool = False, observing: bool = False) -> None:
@@ -54,14 +64,14 @@ class Worker:
         self.threads, self._receiver = settings.threads or cores(), settings.receiver
         self._annotating, self._observing = annotating, observing
         self._lead = ThreadPoolExecutor(1, "decoder")
-        self._helpers = ThreadPoolExecutor(max(self.threads - 1, 1), "decoder")
+        self._pool = ThreadPoolExecutor(max(self.threads - 1, 1), "decoder")
         self._decoders: dict[Signal, Decoder] = {}
         self._parsers: dict[JobKind, FieldParser] = {}
 
-    def start(self, job: Job) -> Future[Work]:
+    def start(self, job: Job) -> Future[JobResult]:
         return self._lead.submit(self._work, job)
 
-    def _work(self, job: Job) -> Work:
+    def _work(self, job: Job) -> JobResult:
         began_s, observations = time.process_time(), []
         messages, comparison = decode_job(self._decoder(job.batch.signal), job)
         if self._annotating:
@@ -70,21 +80,21 @@ class Worker:
                 messages = annotate(messages)
             if self._observing:
                 observations = parser.observations(messages)
-        return Work(messages, comparison, observations, time.process_time() - began_s)
+        return JobResult(messages, comparison, observations, time.process_time() - began_s)
 
     def _decoder(self, signal: Signal) -> Decoder:
-        if signal not in self._decoders:  # the spill may hold an earlier run's
+        if signal not in self._decoders:  # The spill may hold frames of an earlier signal.
             if len(self._decoders) == MAX_DECODERS:
                 del self._decoders[next(iter(self._decoders))]
             make, effort = self._plan.part("decoder"), self._plan.settings.decoder.effort
-            self._decoders[signal] = make(signal, effort, self._helpers, self.threads)
+            self._decoders[signal] = make(signal, effort, self._pool, self.threads)
         return self._decoders[signal]
 
     def _parser(self, kind: JobKind) -> FieldParser:
-        if kind not in self._parsers:  # late messages must not drag live tracks back
+        if kind not in self._parsers:  # Late messages must not move live tracks back in time.
             self._parsers[kind] = self._plan.part("parser")(self._receiver)
         return self._parsers[kind]
 
     def close(self) -> None:
         self._lead.shutdown()
-        self._helpers.shutdown()
+        self._pool.shutdown()

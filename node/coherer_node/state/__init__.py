@@ -1,1 +1,1 @@
-"""The state folder: what a node keeps across restarts."""
+"""The state folder, which holds the ledger, the spill and the outbox across restarts."""

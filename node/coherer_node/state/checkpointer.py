@@ -1,4 +1,4 @@
-"""Commit the ledger and move the spill to and from disk, on a thread that no one waits for."""
+"""Commit the ledger and move the spill to and from disk, on a thread that never blocks decoding."""
 
 import contextlib
 import logging
@@ -27,9 +27,9 @@ from coherer_node.outbox.rollup import condensed
 from coherer_node.outbox.rows import RecordBatch
 from coherer_node.outbox.table import OutboxTable
 from coherer_node.outbox.uploader import Uploader
-from coherer_node.state import recovery
 from coherer_node.state.downtime import Downtime
-from coherer_node.state.folder import dead_runs, forget_run
+from coherer_node.state.folder import dead_stages, remove_tally
+from coherer_node.state.migration import latest_checkpoint
 from coherer_node.state.opened_segments import RecoveredSpill, read_mark, write_mark
 from coherer_node.state.store import Changes, Checkpoint, Store, is_damage
 from coherer_node.system.clocks import Clocks
@@ -41,82 +41,90 @@ from coherer_queues.queue.segments import Segment
 
 log = logging.getLogger(__name__)
 
-CHECKPOINT_NS = 700_000_000  # with the queue's own wait, this bounds what a crash leaves unknown
-RECOVERED_NS = 5 * 10**9  # of writes that work, after a pause
-# Between synced commits while nothing is lost: more spares an SD card, less loses less to a power
-# cut. An uplink needs one for each bucket.
+# The time between checkpoints. With the wait in the queue, it bounds what a crash leaves unknown.
+CHECKPOINT_NS = 700_000_000
+RECOVERED_NS = 5 * 10**9  # of successful writes after the spill's pause, before the disk is trusted
+# The time between synced commits while nothing is lost. More spares an SD card, and less loses less
+# to a power cut. A node with an uplink syncs once for each bucket instead.
 CALM_COMMIT_NS = 15 * 10**9
-UNSETTLED_NS = 5 * 10**9  # after a loss, for which every checkpoint is synced
-MAX_UNWRITTEN = 600  # records that wait in memory for a disk that fails: about ten minutes
+SYNC_AFTER_LOSS_NS = 5 * 10**9  # for which every checkpoint is synced, since losses come in runs
+MAX_UNWRITTEN = 600  # records that wait in memory while the disk fails: about ten minutes' worth
 
 
 @dataclass
-class Written:
-    """What came of one commit."""
+class WriteResult:
+    """The disk thread's report on one checkpoint."""
 
-    failed: list[int] = field(default_factory=list)  # segments
-    uncommitted: Changes | None = None
+    failed_segments: list[int] = field(default_factory=list)
+    uncommitted: Changes | None = None  # if the transaction failed
     backlog: Backlog | None = None
     error: str = ""
-    forgotten: list[str] = field(default_factory=list)  # runs
-    dead: list[tuple[str, int]] = field(default_factory=list)
+    removed_tallies: list[str] = field(default_factory=list)  # by DSP id
+    dead_stages: list[tuple[str, int]] = field(default_factory=list)  # DSP id and frames produced
 
 
 class Checkpointer:
-    """Used from the receiving thread. Making one settles what the last start left."""
+    """Loads the ledger and the spill from a state folder, and writes them back at each checkpoint.
+
+    The constructor accounts for the frames and the time that the previous process left uncommitted.
+    Call the public methods only from the thread that receives batches.
+    """
 
     def __init__(
-        self, folder: Path, plan: Plan, start: str, uploaders: dict[str, Uploader], clocks: Clocks,
-        launched_ns: int | None = None,
+        self, folder: Path, plan: Plan, supervisor_id: str, uploaders: dict[str, Uploader],
+        clocks: Clocks, launched_ns: int | None = None,
     ) -> None:  # fmt: skip
-        """`launched_ns` is the uptime at which the supervisor `start` began, if that is not now."""
-        self._folder, self._store, self._start = folder, Store(folder), start
+        """`launched_ns` is the machine's uptime when the supervisor started, by default now."""
+        self._folder, self._store, self._supervisor_id = folder, Store(folder), supervisor_id
         settings, self._protocol, self._clocks = plan.settings, plan.protocol, clocks
-        last, now_ns = self._store.checkpoint(), clocks.monotonic_ns()
-        self._life, self._number, self.remote = last.life, last.number, last.remote
-        ran_ns = last.status.at_ns if last.running_ns is None else last.running_ns
-        self._running_origin_ns = now_ns - ran_ns
-        self.missions = Missions(last.missions or {0: last.status.setup.mission})
+        last, now_ns = latest_checkpoint(self._store), clocks.monotonic_ns()
+        self.decoder_id = secrets.token_hex(8)
+        self._ledger_id, self._number, self.remote = last.ledger_id, last.number, last.remote
+        self._running_origin_ns = now_ns - (last.running_ns or 0)
+        self.missions = Missions(last.missions)
         self._journal = Journal(
             self.missions,
-            last.covered_ns or last.status.at_ns or clocks.wall_ns(),
+            last.covered_ns or clocks.wall_ns(),
             TargetNames(plan.protocol.name, plan.protocol.target_form) if uploaders else None,
         )
         self.spill = self._recover_spill(last, plan)
-        self.ledger = Ledger(last.status.totals.copy(), last.runs, self._journal, last.taken)
+        self.ledger = Ledger(
+            last.status.totals.copy(), last.produced_by_stage, self._journal, last.batches_taken
+        )
         self.recorder = Recorder(self._journal, settings.outbox.raw != "off", now_ns)
-        self._settled: set[str] = set()
+        self._settled_stages: set[str] = set()  # whose tallies the next synced commit removes
         self._downtime = Downtime(plan.signal.rate_hz, clocks)
-        self._has_radio = not (plan.replay or settings.link.listen)  # else no time is `down`
+        self._has_radio = not (plan.replay or settings.link.listen)  # If not, no time is `down`.
         launched_ns = clocks.uptime_ns() if launched_ns is None else launched_ns
-        self._changes = self._settle_last_start(last, launched_ns)
-        lineage = [*self._store.lineage(), *self._changes.starts][-MAX_LINEAGE:]
-        self._id, self._settling = lineage[-1].id, len(self._changes.records)
+        self._changes = self._settle_previous_process(last, launched_ns)
+        self._settling_records = len(self._changes.records)
+        history = [*self._store.decoder_history(), *self._changes.decoder_starts][-MAX_LINEAGE:]
         for uploader in uploaders.values():
-            uploader.lineage = lineage
+            uploader.lineage = history
 
         self.error = ""
-        self._failed = False  # the last commit
-        self._next_gap, self._deepest = last.next_gap, 0
-        self._open_gaps: dict[tuple[object, ...], tuple[int, Gap]] = {}
+        self._last_commit_failed = False
+        self._next_gap, self._peak_depth = last.next_gap, 0
+        self._open_gaps: dict[tuple[object, ...], tuple[int, Gap]] = {}  # each with its row id
         self.backlog = last.status.outbox
         self._uploaders = uploaders
-        self._outbox = OutboxTable(settings.outbox, tuple(uploaders), lineage)
+        self._outbox = OutboxTable(settings.outbox, tuple(uploaders), history)
         self._written_ns = self._committed_ns = now_ns
         self._committed_number, self._committed_remote = last.number, last.remote
-        self._unsettled_until_ns = 0
+        self._sync_all_until_ns = 0
         self._disk = ThreadPoolExecutor(1, "disk")
-        self._writing: Future[Written] | None = None
+        self._writing: Future[WriteResult] | None = None
         self._reading: tuple[Segment, Future[Batch]] | None = None
 
     def _recover_spill(self, last: Checkpoint, plan: Plan) -> RecoveredSpill:
+        """Return the stored spill, marking the segments that a crashed decoder may have read."""
         segments = self._store.segments()
         numbers = [segment.number for segment in segments]
-        self._doubt_reaches = min(read_mark(self._folder), max(numbers, default=0))
-        doubtful = {number for number in numbers if number <= self._doubt_reaches}
-        if not last.status.stopped:  # a finished segment is deleted even if no write works
+        self._last_doubtful_segment = min(read_mark(self._folder), max(numbers, default=0))
+        doubtful = {number for number in numbers if number <= self._last_doubtful_segment}
+        if not last.status.stopped:  # A decoded segment is deleted even if its commit failed.
             on_disk = set(self._folder.glob("spill/*.segment"))
-            doubtful |= {number for number in numbers if self._path(number) not in on_disk}
+            doubtful |= {number for number in numbers if self._segment_path(number) not in on_disk}
         return RecoveredSpill(
             plan.settings.spill, segments, last.wear, self.missions, doubtful, self._count_unknown
         )
@@ -132,32 +140,34 @@ class Checkpointer:
                 )
             )  # fmt: skip
 
-    def _count_down(self, gaps: list[Gap]) -> None:
+    def _count_downtime(self, gaps: list[Gap]) -> None:
         if gaps and self._has_radio:
             mission = self.missions.present
             self.ledger.lose([msgspec.structs.replace(gap, mission=mission) for gap in gaps])
 
-    def _settle_last_start(self, last: Checkpoint, launched_ns: int) -> Changes:
-        records, in_memory = recovery.left_open(last, self._store)
+    def _settle_previous_process(self, last: Checkpoint, launched_ns: int) -> Changes:
+        """Account for the frames and the time that the previous process left uncommitted."""
+        in_memory = last.in_memory or []
         self.ledger.recover(sum(report.unknown for report in in_memory), self.spill.frames)
-        self._settle(list(dead_runs(self._folder)), "")
-        self._count_down(self._downtime.resume(last, self._start, launched_ns))
-        listed = {self._path(number) for number in self.spill.segments}
-        for orphan in set(self._folder.glob("spill/*.segment")) - listed:  # never committed
+        self._settle_stages(list(dead_stages(self._folder)), "")
+        self._count_downtime(self._downtime.resume(last, self._supervisor_id, launched_ns))
+        listed = {self._segment_path(number) for number in self.spill.segments}
+        for orphan in set(self._folder.glob("spill/*.segment")) - listed:  # uncommitted
             with contextlib.suppress(OSError):
                 orphan.unlink()
-        records = [*records, *in_memory, *self._journal.cut()]
+        records = [*last.open_records, *in_memory, *self._journal.cut()]
         ours = Start(
-            id=secrets.token_hex(8), at_ns=last.status.at_ns, number=last.number,
+            id=self.decoder_id, at_ns=last.status.at_ns, number=last.number,
             after=self._store.last_seq(), found=last.status.totals,
             settled=self.ledger.totals.copy(), settling=len(records),
         )  # fmt: skip
-        first = [] if self._store.lineage() else [Start(id=last.life)]
-        return Changes(records=records, starts=[*first, ours])
+        # A ledger's history opens with an entry that bears the ledger's own id.
+        first = [] if self._store.decoder_history() else [Start(id=last.ledger_id)]
+        return Changes(records=records, decoder_starts=[*first, ours])
 
     @property
     def running_ns(self) -> int:
-        """A clock that goes only while the node runs, and that no one can set."""
+        """The node's total running time, which no change to the wall clock affects."""
         return self._clocks.monotonic_ns() - self._running_origin_ns
 
     @property
@@ -167,30 +177,32 @@ class Checkpointer:
 
     @property
     def busy(self) -> bool:
+        """Whether a checkpoint has been started, and `poll` has not yet seen it end."""
         return self._writing is not None
 
     def note_batch(self, header: Header) -> None:
-        """Call this for each batch that the ledger has taken."""
-        self._count_down(self._downtime.note_batch(header))
+        """Count any downtime that ends with a batch. Call this for each batch that is counted."""
+        self._count_downtime(self._downtime.note_batch(header))
 
-    def settle_dead_runs(self) -> None:
+    def settle_before_stop(self) -> None:
         """Before a stop, account for the frames and the time that no DSP stage will now report."""
-        self._settle(list(dead_runs(self._folder)), "")
-        self._count_down(self._downtime.stop())
+        self._settle_stages(list(dead_stages(self._folder)), "")
+        self._count_downtime(self._downtime.stop())
 
-    def _settle(self, dead: list[tuple[str, int]], present_run: str) -> None:
-        for run, produced in dead:
-            if run != present_run:  # whose last batches may still be on the link
-                self.ledger.settle(run, produced)
-                self._settled.add(run)
+    def _settle_stages(self, dead: list[tuple[str, int]], live_dsp_id: str) -> None:
+        """Count as unknown the frames that dead DSP stages produced and never delivered."""
+        for dsp_id, produced in dead:
+            if dsp_id != live_dsp_id:  # That stage's last batches may still be on the link.
+                self.ledger.settle(dsp_id, produced)
+                self._settled_stages.add(dsp_id)
 
     def note_gaps(self, gaps: list[Gap]) -> None:
-        """For the node's own list. While the disk fails they merge, so memory does not grow."""
+        """Add gaps to the node's own list. While the disk fails they merge, to bound memory."""
         recent_ns = self._journal.covered_ns - 2 * BUCKET_NS
-        if not self._failed:
+        if not self._last_commit_failed:
             self._open_gaps = {k: v for k, v in self._open_gaps.items() if v[1].to_ns > recent_ns}
         for gap in gaps:
-            key = gap.cause if self._failed else gap.key
+            key = gap.cause if self._last_commit_failed else gap.key
             if key in self._open_gaps:
                 number, earlier = self._open_gaps[key]
                 whole = earlier.merged(gap)
@@ -199,67 +211,89 @@ class Checkpointer:
             self._open_gaps[key], self._changes.gaps[number] = (number, whole), whole
 
     def note_depth(self, frames: int) -> None:
-        self._deepest = max(self._deepest, frames)
+        self._peak_depth = max(self._peak_depth, frames)
 
     def _needs_sync(self, now_ns: int) -> bool:
+        """Return whether the next checkpoint must be a synced commit, and not an interim one."""
         changes, uploaders = self._changes, self._uploaders.values()
         if changes.gaps or changes.segments or self.error:
-            self._unsettled_until_ns = now_ns + UNSETTLED_NS
+            self._sync_all_until_ns = now_ns + SYNC_AFTER_LOSS_NS
         behind = self.backlog.oldest_s > 0 and any(uploader.wants_batch for uploader in uploaders)
         return (
-            now_ns < self._unsettled_until_ns
+            now_ns < self._sync_all_until_ns
             or now_ns - self._committed_ns >= (BUCKET_NS if uploaders else CALM_COMMIT_NS)
-            or bool(changes.starts or self._settled or behind or (uploaders and changes.records))
+            or bool(
+                changes.decoder_starts
+                or self._settled_stages
+                or behind
+                or (uploaders and changes.records)
+            )
             or self.remote != self._committed_remote
         )
 
     def commit(self, status: Status, done: Callable[..., None], lazily: bool = False) -> None:
-        """Start to commit `status`, whose gaps must all have been noted.
+        """Start to write a checkpoint of `status`. Give `note_gaps` all of its gaps first.
 
-        With `lazily`, it becomes an interim checkpoint unless something needs a synced one.
+        With `lazily`, an interim checkpoint is written unless a synced commit is needed. `done` is
+        called on the disk's thread when a synced commit ends.
         """
         journal, clocks, gauges = self._journal, self._clocks, status.gauges
         sealed, changes = self.spill.seal(self.running_ns), self._changes
         journal.peaks(
-            depth_frames=self._deepest, capacity_frames=gauges.capacity_frames,
+            depth_frames=self._peak_depth, capacity_frames=gauges.capacity_frames,
             spill_bytes=gauges.spill_bytes, outbox_bytes=status.outbox.nbytes,
         )  # fmt: skip
-        self._deepest, now_ns = 0, clocks.monotonic_ns()
+        self._peak_depth, now_ns = 0, clocks.monotonic_ns()
         changes.segments |= self.spill.changes()
-        first = self._settling if changes.starts else 0
+        # Central counts the settling records by their position, so they are never condensed.
+        first = self._settling_records if changes.decoder_starts else 0
         if len(changes.records) - first > MAX_UNWRITTEN:
             changes.records[first:] = condensed(changes.records[first:], MAX_UNWRITTEN // 2)
         changes.records += self.recorder.take(now_ns, everything=status.stopped)
         self._number += 1
         checkpoint = Checkpoint(
-            status=status, runs=dict(self.ledger.runs), wear=self.spill.wear,
-            next_gap=self._next_gap, life=self._life, number=self._number, remote=self.remote,
-            start=self._start, missions=self.missions.labels, covered_ns=journal.covered_ns,
-            running_ns=self.running_ns, boot=clocks.boot, uptime_ns=clocks.uptime_ns(),
-            open_records=self.recorder.after_a_crash(), in_memory=journal.in_memory(),
-            taken=self.ledger.taken, accounted_to=self._downtime.accounted_to,
+            status=status,
+            produced_by_stage=dict(self.ledger.runs),
+            batches_taken=self.ledger.taken,
+            wear=self.spill.wear,
+            next_gap=self._next_gap,
+            ledger_id=self._ledger_id,
+            number=self._number,
+            remote=self.remote,
+            supervisor_id=self._supervisor_id,
+            missions=self.missions.labels,
+            covered_ns=journal.covered_ns,
+            running_ns=self.running_ns,
+            boot_id=clocks.boot,
+            uptime_ns=clocks.uptime_ns(),
+            accounted_to=self._downtime.accounted_to,
             unmeasured=self._downtime.unmeasured,
-        )  # fmt: skip
+            open_records=self.recorder.after_a_crash(),
+            in_memory=journal.in_memory(),
+        )
         if lazily and not self._needs_sync(now_ns):
             checkpoint.open_records[:0] = changes.records
-            self._writing = self._disk.submit(self._note, checkpoint, self._committed_number)
+            self._writing = self._disk.submit(
+                self._write_interim, checkpoint, self._committed_number
+            )
             return
         self._changes, self._committed_ns = Changes(), now_ns
         self._committed_number, self._committed_remote = self._number, self.remote
         self._writing = self._disk.submit(
-            self._write, checkpoint, changes, sealed, list(self._settled)
+            self._write, checkpoint, changes, sealed, list(self._settled_stages)
         )
         self._writing.add_done_callback(done)
 
     def wait(self, seconds: float) -> None:
+        """Block until the checkpoint in progress is written, for at most `seconds`."""
         wait([self._writing] if self._writing else [], seconds)
 
-    def poll(self, dispatcher: Dispatcher, present_run: str, done: Callable[..., None]) -> None:
-        """Act on what the disk has finished, and ask for the spill's next segment."""
-        # Asked first, since a failed write before it would explain a failed read.
+    def poll(self, dispatcher: Dispatcher, live_dsp_id: str, done: Callable[..., None]) -> None:
+        """Act on the writes and reads that have ended, and start to read the next spill segment."""
+        # The read is checked first, so that a failed write that explains its failure is seen too.
         has_read = self._reading is not None and self._reading[1].done()
         if self._writing and self._writing.done():
-            self._after_write(self._writing.result(), dispatcher, present_run)
+            self._after_write(self._writing.result(), dispatcher, live_dsp_id)
             self._writing = None
         if self._reading and has_read:
             (segment, reading), self._reading = self._reading, None
@@ -274,13 +308,13 @@ class Checkpointer:
                     )  # fmt: skip
                     dispatcher.lose(lost)
         if self._reading is None and (wanted := self.spill.wanted()):
-            self._reading = wanted, self._disk.submit(self._read, wanted)
+            self._reading = wanted, self._disk.submit(self._read_segment, wanted)
             self._reading[1].add_done_callback(done)
 
-    def _after_write(self, written: Written, dispatcher: Dispatcher, present_run: str) -> None:
-        for number in written.failed:
+    def _after_write(self, written: WriteResult, dispatcher: Dispatcher, live_dsp_id: str) -> None:
+        for number in written.failed_segments:
             dispatcher.lose(self.spill.remove(number, Reason.SNR))
-        self._failed = written.uncommitted is not None
+        self._last_commit_failed = written.uncommitted is not None
         if earlier := written.uncommitted:
             self._changes = earlier.then(self._changes)
         self.backlog = written.backlog or self.backlog
@@ -292,25 +326,25 @@ class Checkpointer:
         elif self.error and not self.spill.paused(self._clocks.monotonic_ns() - RECOVERED_NS):
             log.info("writing to %s works again", self._folder)
             self.error = ""
-        for run in written.forgotten:
-            self._settled.discard(run)
-            self.ledger.runs.pop(run, None)
-        self._settle(written.dead, present_run)
+        for dsp_id in written.removed_tallies:
+            self._settled_stages.discard(dsp_id)
+            self.ledger.runs.pop(dsp_id, None)
+        self._settle_stages(written.dead_stages, live_dsp_id)
 
-    def _path(self, number: int) -> Path:
+    def _segment_path(self, number: int) -> Path:
         return self._folder / "spill" / f"{number:010d}.segment"
 
-    def _read(self, segment: Segment) -> Batch:
-        write_mark(self._folder, max(segment.number, self._doubt_reaches))
-        batch = spill_format.from_bytes(segment, self._path(segment.number).read_bytes())
+    def _read_segment(self, segment: Segment) -> Batch:
+        write_mark(self._folder, max(segment.number, self._last_doubtful_segment))
+        batch = spill_format.from_bytes(segment, self._segment_path(segment.number).read_bytes())
         if not self._protocol.takes(batch.signal):
             raise BadBatchError(
-                f"it is not {self._protocol.title}; give each protocol its own --state"
+                f"the segment is not {self._protocol.title}; give each protocol its own --state"
             )
         return batch
 
     def _write_segment(self, segment: Segment, batch: Batch) -> None:
-        path = self._path(segment.number)
+        path = self._segment_path(segment.number)
         path.parent.mkdir(exist_ok=True)
         with path.open("wb") as file:
             file.write(spill_format.to_bytes(segment, batch))
@@ -322,12 +356,12 @@ class Checkpointer:
         finally:
             os.close(folder)
 
-    def _note(self, checkpoint: Checkpoint, follows: int) -> Written:
+    def _write_interim(self, checkpoint: Checkpoint, follows: int) -> WriteResult:
         try:
-            self._store.note(checkpoint, follows)
+            self._store.write_interim(checkpoint, follows)
         except OSError as error:
-            return Written(error=str(error.strerror))
-        return Written(dead=list(dead_runs(self._folder)))
+            return WriteResult(error=str(error.strerror))
+        return WriteResult(dead_stages=list(dead_stages(self._folder)))
 
     def _write(
         self,
@@ -335,32 +369,33 @@ class Checkpointer:
         changes: Changes,
         sealed: list[tuple[Segment, Batch]],
         settled: list[str],
-    ) -> Written:
-        written = Written()
+    ) -> WriteResult:
+        """Write the new segments, commit, and delete the files that the commit made obsolete."""
+        written = WriteResult()
         for segment, batch in sealed:
             try:
                 self._write_segment(segment, batch)
             except OSError as error:
-                written.failed.append(segment.number)
+                written.failed_segments.append(segment.number)
                 written.error = str(error.strerror)
-                self._remove(segment.number)
+                self._delete_segment(segment.number)
         try:
             written.backlog = self._commit_or_salvage(checkpoint, changes)
         except (OSError, sqlite3.Error) as error:
             written.uncommitted, written.error = changes, str(error)
         else:
-            if checkpoint.status.stopped:  # every frame that this process decoded is committed
-                write_mark(self._folder, self._doubt_reaches)
-            for run in settled:
+            if checkpoint.status.stopped:  # Every frame that this process decoded is committed.
+                write_mark(self._folder, self._last_doubtful_segment)
+            for dsp_id in settled:
                 with contextlib.suppress(OSError):
-                    forget_run(self._folder, run)
-                    written.forgotten.append(run)
+                    remove_tally(self._folder, dsp_id)
+                    written.removed_tallies.append(dsp_id)
         for uploader in self._uploaders.values():
             uploader.trouble = written.error and f"cannot write to its disk: {written.error}"
         for number, left in changes.segments.items():
-            if left is None:  # even if the commit failed: this may be what makes room for it
-                self._remove(number)
-        written.dead = list(dead_runs(self._folder))
+            if left is None:  # Even after a failed commit, since this may free the space it needs.
+                self._delete_segment(number)
+        written.dead_stages = list(dead_stages(self._folder))
         return written
 
     def _commit_or_salvage(self, checkpoint: Checkpoint, changes: Changes) -> Backlog:
@@ -373,6 +408,7 @@ class Checkpointer:
         return self._commit(checkpoint, changes)
 
     def _commit(self, checkpoint: Checkpoint, changes: Changes) -> Backlog:
+        """Commit the ledger and the outbox together, and give each uploader its next records."""
         now_ns, status = self._clocks.monotonic_ns(), checkpoint.status
         receipts = {name: r for name, box in self._uploaders.items() if (r := box.receipt())}
         batches: dict[str, RecordBatch] = {}
@@ -387,7 +423,7 @@ class Checkpointer:
         self._store.commit(checkpoint, changes, cycle)
         self._written_ns = now_ns
         snapshot = StatusSnapshot(
-            self._life, checkpoint.number, status, checkpoint.remote.results, self._id
+            self._ledger_id, checkpoint.number, status, checkpoint.remote.results, self.decoder_id
         )
         for name, uploader in self._uploaders.items():
             uploader.post(snapshot, batches.get(name))
@@ -397,6 +433,6 @@ class Checkpointer:
         self._disk.shutdown()
         self._store.close()
 
-    def _remove(self, number: int) -> None:
+    def _delete_segment(self, number: int) -> None:
         with contextlib.suppress(OSError):
-            self._path(number).unlink()
+            self._segment_path(number).unlink()

@@ -1,48 +1,41 @@
-"""Count as blind, with the cause `down`, all time that a crash left in no batch.
+"""Count the time that a crash left in no batch as blind time, with the cause `down`.
 
     last commit        next launch        first samples
     ─────┴──────────────────┴──────────────────┴──────────
          ├─ counted at once ┼─ counted by the ─┤ listening
                                first batch
 
-The second part also covers a stage that dies alone. A DSP stage that outlives its decoder sends the
-uncommitted time again, which leaves nothing to count.
+The second part also covers a DSP stage that dies alone. A DSP stage that outlives its decoder sends
+the uncommitted time again, which leaves nothing to count.
 """
 
-from coherer_core.buckets import BUCKET_NS, SECOND_NS, Span
+from coherer_core.buckets import SECOND_NS, Span
 from coherer_core.records.gaps import MAX_COUNT, Gap
 from coherer_core.wire import Header
 from coherer_node.state.store import Checkpoint, Moment
 from coherer_node.system.clocks import Clocks
 
-LEAST_DOWN_NS = SECOND_NS  # if no clock can measure the time
-LONGEST_DOWN_NS = 30 * 86_400 * SECOND_NS  # longer is more likely the wall clock's fault
-JITTER_NS = 50_000_000  # clocks that differ by less agree, and the wall clock was not set
-# The least and the most time from a batch's last sample to its arrival, less its wait for credit.
-# A sample clock may run a little ahead, and a stage may stall. Beyond these, the clock was set.
+LEAST_DOWN_NS = SECOND_NS  # counted for an outage that no clock can measure
+LONGEST_DOWN_NS = 30 * 86_400 * SECOND_NS  # A longer outage is more likely a wrong wall clock.
+JITTER_NS = 50_000_000  # If the wall clock and the uptime differ by less, the clock was not set.
+# The plausible time from a batch's last sample to its arrival, less its wait for credit. A sample
+# clock may run a little ahead, and a stage may stall. Outside this range, the wall clock was set.
 TRANSIT_NS = range(-SECOND_NS // 2, 15 * SECOND_NS)
 
 
-def _accounted_to(last: Checkpoint) -> Moment:
-    if last.accounted_to:
-        return last.accounted_to
-    behind_ns = last.status.at_ns - last.covered_ns
-    behind_ns *= 0 <= behind_ns < BUCKET_NS
-    return Moment(last.status.at_ns - behind_ns, last.uptime_ns - behind_ns)
-
-
 class Downtime:
-    """Follows how far listening time and blind time reach. Its methods return what they lack."""
+    """Tracks the end of the time that batches cover. Its methods return gaps for missing time."""
 
     def __init__(self, rate_hz: float, clocks: Clocks) -> None:
-        self._rate_hz, self._clocks, self._run = rate_hz, clocks, ""
-        self._reached: Moment | None = None  # None while no time is owed, as at a first start
-        # What is counted so far of an outage that the wall clock could not measure at the boot.
+        self._rate_hz, self._clocks, self._dsp_id = rate_hz, clocks, ""
+        # The end of the time accounted for. It is None before the first samples after a clean stop.
+        self._reached: Moment | None = None
+        # The part counted so far of an outage that a wrong wall clock could not measure at boot.
         self.unmeasured: Span | None = None
 
     @property
     def accounted_to(self) -> Moment:
-        """The moment from which a crash would leave time to count."""
+        """The moment from which downtime would be counted, if the process crashed now."""
         return self._reached or self._ago(0)
 
     def _ago(self, age_ns: int) -> Moment:
@@ -59,30 +52,32 @@ class Downtime:
         )  # fmt: skip
         return [gap]
 
-    def resume(self, last: Checkpoint, start: str, launched_ns: int) -> list[Gap]:
-        """Go on from the last checkpoint. The supervisor `start` began at uptime `launched_ns`.
+    def resume(self, last: Checkpoint, supervisor_id: str, launched_ns: int) -> list[Gap]:
+        """Count the time from a crashed process's last checkpoint to the supervisor's launch.
 
-        The count stops at the launch, since a DSP stage may have listened at any time after it.
+        `launched_ns` is the uptime at that launch. The count stops there, since a DSP stage may
+        have listened at any later time.
         """
-        same_boot = last.start == start or (bool(last.boot) and last.boot == self._clocks.boot)
+        same_supervisor = last.supervisor_id == supervisor_id
+        same_boot = same_supervisor or (bool(last.boot_id) and last.boot_id == self._clocks.boot)
         self.unmeasured = last.unmeasured if same_boot else None
-        if not last.start or last.status.stopped or last.status.setup.replay:
+        if not last.supervisor_id or last.status.stopped or last.status.setup.replay:
             return []
-        self._reached = reached = _accounted_to(last)
-        if last.start == start:
+        self._reached = reached = last.accounted_to
+        if same_supervisor or reached is None:
             return []
         self._reached = launch = self._ago(self._clocks.uptime_ns() - launched_ns)
         lost_ns, measured = launch.wall_ns - reached.wall_ns, True
         if same_boot:
             lost_ns = launch.uptime_ns - reached.uptime_ns
-        elif not 0 <= lost_ns <= LONGEST_DOWN_NS:  # all we know is the time since the boot
+        elif not 0 <= lost_ns <= LONGEST_DOWN_NS:  # Only the time since the boot is known.
             lost_ns = launched_ns if 0 <= launched_ns <= LONGEST_DOWN_NS else LEAST_DOWN_NS
             self.unmeasured, measured = Span(reached.wall_ns, reached.wall_ns + lost_ns), False
-        # If the wall clock was set meanwhile, the later of the two times is the likelier.
+        # If the wall clock was set meanwhile, the later of the two start times is the likelier.
         return self._gaps(max(reached.wall_ns, launch.wall_ns - lost_ns), lost_ns, not measured)
 
     def _before_boot(self) -> list[Gap]:
-        """The rest of an outage that was not measured, once the wall clock has been set."""
+        """Count the part of an unmeasured outage before the boot, once the wall clock is set."""
         if (counted := self.unmeasured) is None:
             return []
         lost_ns = self._clocks.wall_ns() - self._clocks.uptime_ns() - counted.from_ns
@@ -92,15 +87,16 @@ class Downtime:
         return self._gaps(counted.to_ns, lost_ns)
 
     def _until(self, moment: Moment) -> list[Gap]:
+        """Count the time from the end of the accounted time up to `moment`."""
         if (reached := self._reached) is None:
             return []
         lost_ns = moment.uptime_ns - reached.uptime_ns
         if abs(moment.wall_ns - reached.wall_ns - lost_ns) < JITTER_NS:
-            lost_ns = moment.wall_ns - reached.wall_ns  # so that it meets both neighbours exactly
+            lost_ns = moment.wall_ns - reached.wall_ns  # The gap then meets both its neighbours.
         return self._gaps(moment.wall_ns - lost_ns, lost_ns)
 
     def note_batch(self, header: Header) -> list[Gap]:
-        """Call this for each batch that the ledger has taken."""
+        """Note the time that a batch covers. A new DSP stage's first batch ends the downtime."""
         gaps, spans = self._before_boot(), [gap.span for gap in header.gaps if gap.kind == "blind"]
         if spans := spans + [Span(*span) for span in header.listened or ()]:
             age_ns = self._clocks.wall_ns() - (to_ns := max(span.to_ns for span in spans))
@@ -108,16 +104,18 @@ class Downtime:
                 end = Moment(to_ns, self._clocks.uptime_ns() - age_ns)
             else:
                 end = self._ago(header.waited_ns)
-            meets = self._reached and any(span.from_ns == self._reached.wall_ns for span in spans)
-            if header.run != self._run and not meets:
-                held_ns = sum(span.to_ns - span.from_ns for span in spans)
-                gaps += self._until(Moment(end.wall_ns - held_ns, end.uptime_ns - held_ns))
-            self._run, self._reached = header.run, end
+            contiguous = self._reached and any(
+                span.from_ns == self._reached.wall_ns for span in spans
+            )
+            if header.run != self._dsp_id and not contiguous:
+                covered_ns = sum(span.to_ns - span.from_ns for span in spans)
+                gaps += self._until(Moment(end.wall_ns - covered_ns, end.uptime_ns - covered_ns))
+            self._dsp_id, self._reached = header.run, end
         if header.last:
             self._reached = None
         return gaps
 
     def stop(self) -> list[Gap]:
-        """The node stops on purpose. It owes the time until now, unless its input had ended."""
+        """Count the time up to a deliberate stop, unless the input had already ended."""
         gaps, self._reached = self._until(self._ago(0)), None
         return gaps

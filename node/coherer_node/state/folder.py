@@ -1,12 +1,14 @@
-"""Who may use a state folder, and each run's own count of the frames that it produced.
+"""Lock a state folder, and keep each DSP stage's own count of the frames that it produced.
+
+A state folder holds:
 
 ledger.db     the ledger, gap records, the spill's index and the outbox
-interim       the ledger's totals, between commits
+interim       the latest checkpoint, between synced commits
 outline       the map's range outline
 spill/        segments of frames
-opened        the last segment that was read, whose frames a crash leaves in doubt
-runs/         one tally for each run of the DSP stage that is not settled
-ballast       given up when the disk is full, so that the ledger can still be written
+opened        the number of the last segment read, whose frames a crash leaves in doubt
+runs/         a tally for each process of the DSP stage that the ledger has not settled
+ballast       deleted when the disk is full, so that the ledger can still be written
 streams/      a folder like this one for each named stream
 """
 
@@ -23,7 +25,7 @@ from coherer_core.errors import InputError
 
 log = logging.getLogger(__name__)
 
-LOCK_WAIT_S = 1.0  # the stages of a node that was killed take a moment to follow it
+LOCK_WAIT_S = 1.0  # The stages of a killed supervisor take a moment to exit.
 TALLY = struct.Struct("<4sIq")  # magic, version, frames produced
 TALLY_HEAD = (b"COHT", 1)
 
@@ -37,7 +39,7 @@ def _try_lock(descriptor: int) -> bool:
 
 
 def lock(folder: Path) -> int:
-    """Claim the folder for as long as any process holds the descriptor that is returned."""
+    """Lock the folder, and return a descriptor. The lock lasts while any process holds that."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except (FileExistsError, NotADirectoryError):
@@ -53,6 +55,7 @@ def lock(folder: Path) -> int:
 
 
 def in_use(path: Path) -> bool:
+    """Return whether a process holds the lock on a folder or a tally."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         return not _try_lock(descriptor)
@@ -61,9 +64,12 @@ def in_use(path: Path) -> bool:
 
 
 class Tally:
-    """Outlives `kill -9`. It is locked while its run is alive."""
+    """A file with a DSP stage's count of frames, which outlives `kill -9`.
 
-    def __init__(self, folder: Path, run: str) -> None:
+    The file is locked while the stage is alive.
+    """
+
+    def __init__(self, folder: Path, dsp_id: str) -> None:
         self._descriptor: int | None = None
         try:
             (folder / "runs").mkdir(exist_ok=True)
@@ -71,16 +77,18 @@ class Tally:
             descriptor = os.open(draft, os.O_CREAT | os.O_WRONLY | os.O_TRUNC, 0o644)
             _try_lock(descriptor)
             os.write(descriptor, TALLY.pack(*TALLY_HEAD, 0))
-            draft.rename(draft.with_name(f"{run}.tally"))
+            draft.rename(draft.with_name(f"{dsp_id}.tally"))
             self._descriptor = descriptor
         except OSError as error:
             log.warning(
-                "cannot keep a tally in %s (%s); a crash may hide frames", folder, error.strerror
+                "cannot keep a tally in %s (%s); a crash may leave frames uncounted",
+                folder,
+                error.strerror,
             )
 
     def note(self, produced: int) -> None:
         if self._descriptor is not None:
-            with contextlib.suppress(OSError):  # the decoder reports a failing disk
+            with contextlib.suppress(OSError):  # The decoder stage reports a failing disk.
                 os.pwrite(self._descriptor, TALLY.pack(*TALLY_HEAD, produced), 0)
 
     def close(self) -> None:
@@ -89,8 +97,8 @@ class Tally:
             self._descriptor = None
 
 
-def dead_runs(folder: Path) -> Iterator[tuple[str, int]]:
-    """Each run that has ended, with the frames that it produced."""
+def dead_stages(folder: Path) -> Iterator[tuple[str, int]]:
+    """Yield the id of each DSP stage that has ended, with the number of frames that it produced."""
     for path in sorted(folder.glob("runs/*.tally")):
         with contextlib.suppress(OSError):
             if not in_use(path):
@@ -100,5 +108,5 @@ def dead_runs(folder: Path) -> Iterator[tuple[str, int]]:
                 yield path.stem, produced if (magic, version) == TALLY_HEAD else 0
 
 
-def forget_run(folder: Path, run: str) -> None:
-    (folder / "runs" / f"{run}.tally").unlink(missing_ok=True)
+def remove_tally(folder: Path, dsp_id: str) -> None:
+    (folder / "runs" / f"{dsp_id}.tally").unlink(missing_ok=True)

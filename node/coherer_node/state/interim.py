@@ -1,7 +1,7 @@
-"""The interim checkpoint: one small file that is overwritten in place, and never synced.
+"""Read and write the interim checkpoint, a small file that is overwritten and never synced.
 
-It outlives `kill -9` but perhaps not a power cut. The system writes it to disk about twice a
-minute however often it changes, where each synced commit writes several pages.
+The file outlives `kill -9`, but perhaps not a power cut. It spares an SD card: the system writes it
+about twice a minute however often it changes, whereas each synced commit writes several pages.
 """
 
 import os
@@ -12,7 +12,7 @@ from pathlib import Path
 NAME = "interim"
 HEAD = struct.Struct("<4sIqII")  # magic, version, the commit that it follows, length, CRC-32
 MAGIC = (b"COHI", 1)
-READS = 3  # since one may meet a write half done
+READ_ATTEMPTS = 3  # A read may overlap a write, and fail its CRC.
 
 
 def _packed(follows: int, record: bytes) -> bytes:
@@ -28,8 +28,8 @@ def write(folder: Path, follows: int, record: bytes) -> None:
 
 
 def read(folder: Path) -> tuple[int, bytes] | None:
-    """The number of the commit that it follows, and its record. None unless it is whole."""
-    for _ in range(READS):
+    """Return the number of the preceding commit and the checkpoint, or None if it is damaged."""
+    for _ in range(READ_ATTEMPTS):
         try:
             data = (folder / NAME).read_bytes()
             _, _, follows, length, _ = HEAD.unpack_from(data)

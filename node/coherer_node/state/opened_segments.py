@@ -1,8 +1,8 @@
-"""Which segments of the spill a decoder that crashed may have decoded past its last commit.
+"""Track the spill segments that a crashed decoder may have decoded after its last commit.
 
-Their frames are decoded again. If they expire or are damaged first, they count as unknown and not
-as dropped, since their messages may have been written. Segments are read in order, so one number
-says how far that doubt reaches. It is synced before each segment is read.
+The next decoder decodes those frames again. If they expire or are damaged first, they count as
+unknown and not as dropped, since their messages may have been written. Segments are read in order,
+so the number of the last segment read marks them all. That mark is synced before each read.
 """
 
 import contextlib
@@ -24,6 +24,7 @@ MARK_HEAD = (b"COHO", 1)
 
 
 def read_mark(folder: Path) -> int:
+    """Return the number of the last segment that was opened, or 0 if there is no valid mark."""
     with contextlib.suppress(OSError, struct.error):
         magic, version, number = MARK.unpack((folder / NAME).read_bytes())
         return int(number) if (magic, version) == MARK_HEAD else 0
@@ -31,7 +32,7 @@ def read_mark(folder: Path) -> int:
 
 
 def write_mark(folder: Path, number: int) -> None:
-    """The write is in place, so it needs no room on the disk. Decoding goes on if it fails."""
+    """Overwrite the mark in place, which needs no free space. Decoding goes on if this fails."""
     with contextlib.suppress(OSError):
         if read_mark(folder) != number:
             descriptor = os.open(folder / NAME, os.O_CREAT | os.O_WRONLY, 0o644)
@@ -43,7 +44,7 @@ def write_mark(folder: Path, number: int) -> None:
 
 
 class RecoveredSpill(Spill):
-    """A spill that gives the losses of its `doubtful` segments to `count_unknown` instead."""
+    """A spill that counts the loss of a `doubtful` segment as unknown, and not as dropped."""
 
     def __init__(
         self, rules: SpillRules, segments: list[Segment], wear: WriteBudget, missions: Missions,

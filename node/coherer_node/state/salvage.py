@@ -1,4 +1,4 @@
-"""Copy what can still be read of a ledger whose outbox or gap records have a damaged page."""
+"""Copy the readable rows of a ledger whose outbox or gap records have a damaged page."""
 
 import contextlib
 import sqlite3
@@ -11,15 +11,20 @@ from coherer_node.outbox.backfill import note_forgotten
 from coherer_node.outbox.rows import ROW_BYTES, State, read_record
 from coherer_node.outbox.table import last_seq
 
-WHOLE_TABLES = ("checkpoint", "segments", "starts")  # without which the ledger is no use
-STRIDE = 256  # rows that are skipped at once, where every reader has had them
+WHOLE_TABLES = ("checkpoint", "segments", "starts")  # The ledger is useless if any is damaged.
+# Unreadable rows that are already delivered are skipped this many at a time. More is faster, and
+# gives up more good rows that a restored central might ask for again.
+STRIDE = 256
 INSERT = "INSERT INTO outbox VALUES (?, ?, ?, ?, ?, ?)"
 
 
 def _copy_outbox(
     old: sqlite3.Connection, new: sqlite3.Connection, done: int, last: int
 ) -> list[range]:
-    """Returns the runs of sequence numbers that cannot be read."""
+    """Copy the outbox's rows up to `last`, and return the ranges of unreadable sequence numbers.
+
+    Every uplink has acknowledged the rows up to `done`.
+    """
     unread: list[range] = []
     seq = 1
     while seq <= last:
@@ -31,7 +36,7 @@ def _copy_outbox(
                 seq = row[0] + 1
             break
         following = seq + 1
-        try:  # a scan reads a row ahead, so this one may be whole
+        try:  # A scan reads one row ahead, so the row at which it failed may be intact.
             new.executemany(INSERT, old.execute("SELECT * FROM outbox WHERE seq = ?", (seq,)))
         except sqlite3.DatabaseError:
             following = max(min(seq + STRIDE, done + 1), following)
@@ -42,6 +47,7 @@ def _copy_outbox(
 
 
 def _time_near(db: sqlite3.Connection, where: str, seq: int) -> int | None:
+    """Return the end time of the first report that the SQL condition selects."""
     query = f"SELECT record FROM outbox WHERE part = 'reports' AND {where} LIMIT 1"
     for (data,) in db.execute(query, (seq,)).fetchall():
         with contextlib.suppress(ValueError, TypeError):
@@ -50,32 +56,35 @@ def _time_near(db: sqlite3.Connection, where: str, seq: int) -> int | None:
 
 
 def copy_readable(old: sqlite3.Connection, new: sqlite3.Connection, now_ns: int) -> int:
-    """Into an empty ledger. Returns how many waiting records are lost; gap records say so too."""
+    """Copy a damaged ledger into an empty one, and return the number of undelivered records lost.
+
+    A gap record takes the place of each range of lost records.
+    """
     for table in WHOLE_TABLES:
         new.executemany(f"INSERT INTO {table} VALUES (?, ?)", old.execute(f"SELECT * FROM {table}"))
     with contextlib.suppress(sqlite3.DatabaseError):
         new.executemany("INSERT INTO gaps VALUES (?, ?)", old.execute("SELECT * FROM gaps"))
-    state = State(forgot={})  # with which everything is sent again, and taken for repeats
+    state = State(forgot={})  # If this stays, all is sent again, and central ignores the repeats.
     with contextlib.suppress(sqlite3.DatabaseError, ValueError):
         for (text,) in old.execute("SELECT record FROM outbox_state"):
             state = msgspec.json.decode(text, type=State)
     last = last_seq(old)
     lost = 0
-    for run in _copy_outbox(old, new, state.done, last):
-        before_ns = _time_near(new, "seq < ? ORDER BY seq DESC", run.start)
-        to_ns = _time_near(new, "seq >= ? ORDER BY seq", run.stop) or now_ns
-        if run.start <= state.done:
+    for seqs in _copy_outbox(old, new, state.done, last):
+        before_ns = _time_near(new, "seq < ? ORDER BY seq DESC", seqs.start)
+        to_ns = _time_near(new, "seq >= ? ORDER BY seq", seqs.stop) or now_ns
+        if seqs.start <= state.done:
             for part in PARTITIONS if state.forgot is not None else ():
-                note_forgotten(state, part, run[-1], to_ns)
+                note_forgotten(state, part, seqs[-1], to_ns)
             continue
         gap = Gap(
-            kind="outbox", policy="damaged", frame_class=",".join(PARTITIONS), count=len(run),
-            from_ns=min(before_ns or to_ns, to_ns), to_ns=to_ns, first_seq=run.start,
-            last_seq=run[-1], approximate=True,
+            kind="outbox", policy="damaged", frame_class=",".join(PARTITIONS), count=len(seqs),
+            from_ns=min(before_ns or to_ns, to_ns), to_ns=to_ns, first_seq=seqs.start,
+            last_seq=seqs[-1], approximate=True,
         )  # fmt: skip
         data = msgspec.json.encode(GapRecord.of(gap))
-        new.execute(INSERT, (run[-1], "gaps", state.clock_s, "", len(data) + ROW_BYTES, data))
-        lost += len(run)
+        new.execute(INSERT, (seqs[-1], "gaps", state.clock_s, "", len(data) + ROW_BYTES, data))
+        lost += len(seqs)
     query = "SELECT part, sum(size) FROM outbox WHERE (seq <= ?) = ? GROUP BY part"
     state.kept, state.sizes = (dict(new.execute(query, (state.done, kept))) for kept in (1, 0))
     state.lost["damaged"] = state.lost.get("damaged", 0) + lost

@@ -29,7 +29,7 @@ from coherer_queues.queue.segments import Segment, WriteBudget
 
 log = logging.getLogger(__name__)
 
-# What takes a ledger to each version from the one before.
+# Each script takes the database from one version to the next.
 MIGRATIONS = (
     f"""
     CREATE TABLE checkpoint (id INTEGER PRIMARY KEY CHECK (id = 1), record TEXT NOT NULL);
@@ -40,58 +40,66 @@ MIGRATIONS = (
     "CREATE TABLE starts (id INTEGER PRIMARY KEY, record TEXT NOT NULL);",
 )
 VERSION = len(MIGRATIONS)
-BALLAST_BYTES = 1 << 20
+BALLAST_BYTES = 1 << 20  # kept in reserve, so that commits go on when the disk fills
+PAGE_BYTES = 4096
 MAX_GAPS = 20_000  # about 7 MB. Past this, the oldest tenth is merged, with its totals exact.
 DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 class Moment(NamedTuple):
-    """One instant by two clocks. The uptime measures a stretch in which the wall clock was set."""
+    """One instant by two clocks. The uptime still measures intervals if the wall clock is set."""
 
     wall_ns: int
     uptime_ns: int
 
 
 class Checkpoint(msgspec.Struct):
+    """The state from which the next decoder process carries on. It is stored as JSON."""
+
     status: Status = msgspec.field(default_factory=Status)
-    runs: dict[str, int] = {}
-    taken: tuple[str, int] = ("", 0)  # the last run, and its batches that are accounted for
+    # The frames accounted for, for each DSP stage that is not settled.
+    produced_by_stage: dict[str, int] = msgspec.field(name="runs", default_factory=dict)
+    # The latest DSP stage's id, and the number of its batches that are accounted for.
+    batches_taken: tuple[str, int] = msgspec.field(name="taken", default=("", 0))
     wear: WriteBudget = msgspec.field(default_factory=WriteBudget)
-    next_gap: int = 1
-    # A new database is a new life, whose sequence numbers central does not take for repeats.
-    life: str = msgspec.field(default_factory=lambda: os.urandom(8).hex())
-    number: int = 0  # of this commit
-    remote: Remote = msgspec.field(default_factory=Remote)
-    start: str = ""  # of the supervisor that made it
+    next_gap: int = 1  # the row id for the next gap record
+    # A new database has a new id, so that central does not take its records for repeats.
+    ledger_id: str = msgspec.field(name="life", default_factory=lambda: os.urandom(8).hex())
+    number: int = 0  # of this checkpoint
+    remote: Remote = msgspec.field(default_factory=Remote)  # central's commands
+    # This tells a restart of the decoder stage alone from a restart of the whole node.
+    supervisor_id: str = msgspec.field(name="start", default="")
     missions: dict[int, str] = {}
     covered_ns: int = 0  # the capture time up to which samples are accounted for
-    running_ns: int | None = None  # a clock that goes only while the node runs
-    boot: str = ""
+    running_ns: int | None = None  # the node's total running time
+    boot_id: str = msgspec.field(name="boot", default="")  # the operating system's
     uptime_ns: int = 0
-    accounted_to: Moment | None = None  # from which a crash leaves time to count as `down`
+    accounted_to: Moment | None = None  # After a crash, the time from here counts as `down`.
     unmeasured: Span | None = None  # the counted part of an outage, until the wall clock is set
-    # For the next start, if this one crashes. Together with the outbox they add up to the totals.
+    # The next process sends these if this one crashes. With the outbox, they add up to the totals.
     open_records: list[AnyRecord] = []
-    in_memory: list[Report] | None = None  # None in version 1, which had these two instead:
-    reported: Totals = msgspec.field(default_factory=Totals)
-    first_open_gap: int = 1
+    in_memory: list[Report] | None = None  # frames that a crash would leave unknown
+    # Version 1 had these two fields in place of the two above. Only migration.py reads them.
+    v1_reported: Totals = msgspec.field(name="reported", default_factory=Totals)
+    v1_first_open_gap: int = msgspec.field(name="first_open_gap", default=1)
 
 
 @dataclass
 class Changes:
-    """Rows to write, by id. None deletes one."""
+    """The rows that a commit writes. Gaps and segments are by row id, and None deletes the row."""
 
     gaps: dict[int, Gap] = field(default_factory=dict)
     segments: dict[int, Segment | None] = field(default_factory=dict)
     records: list[AnyRecord] = field(default_factory=list)  # for the outbox
-    starts: list[Start] = field(default_factory=list)  # to add to the lineage
+    decoder_starts: list[Start] = field(default_factory=list)  # to add to the decoder history
 
     def then(self, later: "Changes") -> "Changes":
+        """Return these changes followed by `later`, as one commit."""
         return Changes(
             self.gaps | later.gaps,
             self.segments | later.segments,
             self.records + later.records,
-            self.starts + later.starts,
+            self.decoder_starts + later.decoder_starts,
         )
 
 
@@ -106,12 +114,13 @@ def _migrate(db: sqlite3.Connection, version: int) -> None:
 
 
 def is_damage(error: Exception) -> bool:
+    """Return whether the error shows a corrupt database, as opposed to a failing disk."""
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     return code in DAMAGED or isinstance(error, msgspec.DecodeError)
 
 
 class Store:
-    """Raises OSError or sqlite3.Error where the disk fails."""
+    """A connection to `ledger.db`. Its methods raise OSError or sqlite3.Error if the disk fails."""
 
     def __init__(self, folder: Path, read_only: bool = False) -> None:
         self._path, self._ballast = folder / "ledger.db", folder / "ballast"
@@ -128,36 +137,37 @@ class Store:
                 )
             if not read_only:
                 self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
-                # Fold the log back early, so that the ballast is enough for it.
-                self._db.execute(f"PRAGMA wal_autocheckpoint = {BALLAST_BYTES // 4096 // 4}")
+                # Keep the write-ahead log to a quarter of the ballast, so that the log fits in it.
+                self._db.execute(f"PRAGMA wal_autocheckpoint = {BALLAST_BYTES // PAGE_BYTES // 4}")
                 _migrate(self._db, version)
         except BaseException:
             self.close()
             raise
 
     def synced(self) -> Checkpoint:
-        """Of the last commit, which a power cut does not undo."""
+        """Return the checkpoint of the last synced commit, which a power cut does not undo."""
         row = self._db.execute("SELECT record FROM checkpoint").fetchone()
         return msgspec.json.decode(row[0], type=Checkpoint) if row else Checkpoint()
 
     def checkpoint(self) -> Checkpoint:
-        """The latest: the last commit's, or an interim one that follows it."""
-        # In this order, so that a commit between the two reads cannot make it seem to go back.
+        """Return the latest checkpoint: the last commit's, or an interim one that follows it."""
+        # In this order, a commit between the two reads cannot make the totals seem to go back.
         found, synced = interim.read(self._path.parent), self.synced()
         if found is None or found[0] != synced.number:
             return synced
         later = msgspec.json.decode(found[1], type=Checkpoint)
-        return later if later.life == synced.life else synced
+        return later if later.ledger_id == synced.ledger_id else synced
 
-    def note(self, checkpoint: Checkpoint, follows: int) -> None:
-        """Keep an interim checkpoint. No row may have changed since the commit that it follows."""
+    def write_interim(self, checkpoint: Checkpoint, follows: int) -> None:
+        """Write an interim checkpoint. No row may have changed since commit number `follows`."""
         interim.write(self._path.parent, follows, msgspec.json.encode(checkpoint))
 
     def segments(self) -> list[Segment]:
         rows = self._db.execute("SELECT record FROM segments ORDER BY id")
         return [msgspec.json.decode(record, type=Segment) for (record,) in rows]
 
-    def lineage(self) -> list[Start]:
+    def decoder_history(self) -> list[Start]:
+        """Return the decoder processes that have used this ledger, oldest first."""
         rows = self._db.execute("SELECT record FROM starts ORDER BY id")
         return [msgspec.json.decode(record, type=Start) for (record,) in rows]
 
@@ -165,16 +175,16 @@ class Store:
         return last_seq(self._db)
 
     def snapshot(self, synced: bool = False) -> tuple[Status, list[Gap]]:
-        """The status and the gaps of one moment."""
+        """Return the status and all gap records, read in one transaction."""
         with self._db:
             self._db.execute("BEGIN")
             status = (self.synced() if synced else self.checkpoint()).status
             rows = self._db.execute("SELECT record FROM gaps ORDER BY id")
             return status, [msgspec.json.decode(record, type=Gap) for (record,) in rows]
 
-    def open_gaps(self, first: int) -> dict[int, Gap]:
-        rows = self._db.execute("SELECT id, record FROM gaps WHERE id >= ?", (first,))
-        return {number: msgspec.json.decode(record, type=Gap) for number, record in rows}
+    def gaps_from(self, first_id: int) -> list[Gap]:
+        rows = self._db.execute("SELECT record FROM gaps WHERE id >= ? ORDER BY id", (first_id,))
+        return [msgspec.json.decode(record, type=Gap) for (record,) in rows]
 
     def commit(
         self,
@@ -182,7 +192,7 @@ class Store:
         changes: Changes,
         also: Callable[[sqlite3.Connection], object] = lambda _: None,
     ) -> None:
-        """`also` runs first, in the same transaction."""
+        """Write a checkpoint and its rows in one synced transaction, in which `also` runs first."""
         try:
             with self._db:
                 self._db.execute("BEGIN")
@@ -191,7 +201,7 @@ class Store:
                 for table, rows in (("gaps", changes.gaps), ("segments", changes.segments)):
                     for number, record in rows.items():
                         self._put(table, number, record)
-                for start in changes.starts:
+                for start in changes.decoder_starts:
                     added = self._db.execute("INSERT INTO starts VALUES (NULL, ?)", (_text(start),))
                     oldest = (added.lastrowid or 0) - MAX_LINEAGE
                     self._db.execute("DELETE FROM starts WHERE id <= ?", (oldest,))
@@ -222,7 +232,7 @@ class Store:
             self._put("gaps", number, gap)
 
     def salvage(self) -> None:
-        """Write the ledger anew from what can be read. A copy stays, as damaged-ledger.db."""
+        """Rebuild the database from its readable rows. Keep the original as damaged-ledger.db."""
         draft = self._path.with_name("draft.db")
         draft.unlink(missing_ok=True)
         try:
@@ -230,7 +240,7 @@ class Store:
                 _migrate(new, 0)
                 with new:
                     lost = copy_readable(self._db, new, time.time_ns())
-                self.close()  # closing the copy's descriptor would drop SQLite's locks
+                self.close()  # Copying the file while it is open would drop SQLite's locks.
                 try:
                     shutil.copyfile(self._path, self._path.with_name("damaged-ledger.db"))
                 finally:
@@ -260,7 +270,8 @@ class Store:
         self._db.close()
 
 
-def _exercise(folder: Path, records: list[AnyRecord]) -> None:
+def _read_and_commit(folder: Path, records: list[AnyRecord]) -> None:
+    """Read each table that a decoder needs, and commit `records` for the outbox."""
     with contextlib.closing(Store(folder)) as store:
         try:
             store.snapshot()
@@ -269,7 +280,7 @@ def _exercise(folder: Path, records: list[AnyRecord]) -> None:
                 raise
             store.salvage()
         store.segments()
-        store.lineage()
+        store.decoder_history()
         checkpoint = store.checkpoint()
         checkpoint.open_records += records
         store.commit(checkpoint, Changes())
@@ -280,7 +291,7 @@ def prepare(folder: Path) -> None:
     """Make sure that the folder's ledger can be read and written. A damaged one is moved aside."""
     records: list[AnyRecord] = []
     try:
-        _exercise(folder, records)
+        _read_and_commit(folder, records)
     except (sqlite3.Error, msgspec.DecodeError) as error:
         if is_damage(error):
             log.warning(
@@ -289,11 +300,11 @@ def prepare(folder: Path) -> None:
             for path in folder.glob("ledger.db*"):
                 path.replace(folder / f"damaged-{path.name}")
             now_ns = time.time_ns()
-            gap = Gap(  # of a count that no one knows
+            gap = Gap(  # The number of records lost is not known.
                 kind="outbox", policy="damaged-ledger", frame_class=",".join(PARTITIONS), count=0,
                 from_ns=now_ns, to_ns=now_ns, approximate=True,
             )  # fmt: skip
             records.append(GapRecord.of(gap))
         else:
             (folder / "ballast").unlink(missing_ok=True)
-        _exercise(folder, records)
+        _read_and_commit(folder, records)

@@ -1,1 +1,1 @@
-"""The link's flow control between the DSP stage and the decoder, with no socket."""
+"""Flow control on the link between the DSP stage and the decoder stage, with no socket."""

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import click
 
-from coherer_bench.benchmarks.peers import COHERER
+from coherer_bench.inspection import COHERER
 from coherer_node.system.logs import log_to_stderr
 from tests.harness.faults import schedule, slack
 from tests.harness.faults.bursts import BURSTS, Bursts

@@ -14,8 +14,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-from coherer_bench.benchmarks.peers import COHERER
-from coherer_bench.inspection import processes
+from coherer_bench.inspection import COHERER, processes
 
 OPEN_FILES = 1024  # the usual limit
 HOOK = Path(__file__).with_name("hook")

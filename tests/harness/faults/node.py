@@ -115,12 +115,12 @@ class Node:
     def start_and_settle(self) -> None:
         """Outside a round: until it hears the radio, and has decided all that it found pending."""
         self.poll()
-        earlier = self.last.start
+        earlier = self.last.supervisor_id
         self.start()
 
         def hearing() -> bool:
             radio = self.last.status.health.radio
-            return self.last.start != earlier and radio is not None and not radio.trouble
+            return self.last.supervisor_id != earlier and radio is not None and not radio.trouble
 
         self.until("the radio's first samples", hearing)
         self.settle()

@@ -1,1 +1,1 @@
-"""Drive a fleet through days of trouble on a made-up clock, and check all that central says."""
+"""The fleet simulation: days of trouble on a simulated clock, checked against central's answers."""

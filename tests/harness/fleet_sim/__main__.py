@@ -1,4 +1,4 @@
-"""`python -m tests.harness.fleet_sim`. It needs the extra `central`."""
+"""Run the fleet simulation: `python -m tests.harness.fleet_sim`. It needs the extra `central`."""
 
 import itertools
 import logging
@@ -19,7 +19,7 @@ MOST_FINDINGS = 30
     type=click.IntRange(1, 1440),
     default=20,
     show_default=True,
-    help="For which the fleet runs each day.",
+    help="Minutes for which the fleet runs each day.",
 )
 @click.option("--nodes", type=click.IntRange(1, 64), default=4, show_default=True)
 @click.option(
@@ -27,11 +27,11 @@ MOST_FINDINGS = 30
     type=click.IntRange(0),
     default=1000,
     show_default=True,
-    help="About a range, and as many about a target.",
+    help="Questions about a time range. As many are asked about a target.",
 )
 @click.option("--seed", type=int, default=1, show_default=True)
 def main(days: int, minutes: int, nodes: int, questions: int, seed: int) -> None:
-    """Simulate a fleet. Exits with 1 if central says anything that is not true."""
+    """Simulate a fleet, and exit with 1 if central says anything that is not true."""
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory(prefix="fleet-") as folder:
         simulation = Simulation(Path(folder), nodes, seed)

@@ -1,56 +1,63 @@
-"""Made-up traffic: who sends when, and the frames that a node makes of it."""
+"""Synthetic Mode S traffic for the fleet simulation, in which every frame's message is known."""
 
 import random
 
 import numpy as np
 
+from coherer_core.buckets import Span
 from coherer_core.frames.batch import Batch
 from coherer_core.frames.header import CLEAN, FRAME, FrameClass
 from coherer_core.frames.signal import SampleFormat, Signal
+from coherer_decoder.messages import Observation, message_type
+from coherer_node.pipeline.worker import JobResult
+from tests.harness.fleet_sim.node import Node
 from tests.harness.fleet_sim.truth import BUCKET
 
 SIGNAL = Signal("modes", SampleFormat.CU8, 2.4e6)
+MESSAGE = message_type(14)
 MISSIONS = ("", "survey", "night watch")
-SHARED = 0xABC000  # in range of every node. The others are in range of one.
-NOISE = 1 << 24
-FLOOD = 70  # messages in a step, which is more than a queue holds
+SHARED = 0xABC000  # This target is in range of every node. Each other target is in range of one.
+NOISE = 1 << 24  # the target of a frame that holds no message
+MOST_NOISE_FRAMES = 5  # in a step
+FLOOD = 70  # extra messages in each step of an overload, which is more than a queue holds
 # For each of a node's targets: its chance of sending in a step, and its most messages if it does.
 HABITS = ((1.0, 6), (0.8, 3), (0.5, 2), (0.05, 1))
-AWAY_SHARE, SPELL_NS = 0.3, 20 * BUCKET  # of spells in which a target sends nothing
+# Time is cut into spells, and a target is out of range for this share of them.
+AWAY_SHARE, SPELL_NS = 0.3, 20 * BUCKET
 
-Burst = tuple[int, int]  # its capture time, and its target
+Burst = tuple[int, int]  # a capture time and a target
 
 
-def targets_of(node: int) -> list[int]:
-    return [0x400000 + 16 * node + n for n in range(len(HABITS))]
+def targets_of(node_number: int) -> list[int]:
+    return [0x400000 + 16 * node_number + n for n in range(len(HABITS))]
 
 
 def callsign(target: int) -> str:
     return f"SIM{target % 9973}"
 
 
+def _position(target: int, at_ns: int) -> tuple[float, float, int]:
+    """Return a target's latitude, longitude and altitude. Each target flies a circle in an hour."""
+    angle = at_ns / 1e9 * 2 * np.pi / 3600 + target
+    return 47 + float(np.sin(angle)) / 2, 8 + float(np.cos(angle)), 30_000
+
+
 def _sent(target: int, habit: tuple[float, int], step_ns: int) -> list[Burst]:
-    """The same for whoever listens. Times are from the step's start."""
+    """Return a target's bursts, timed from the step's start. Every node gets the same answer."""
     chance = random.Random(step_ns + target)
     away = random.Random(step_ns // SPELL_NS * NOISE + target).random() < AWAY_SHARE
     count = chance.randint(1, habit[1]) * (chance.random() < habit[0] and not away)
     return [(chance.randrange(BUCKET), target) for _ in range(count)]
 
 
-def bursts(node: int, step_ns: int, flooded: bool, chance: random.Random) -> list[Burst]:
-    own = targets_of(node)
-    senders = [*zip(own, HABITS, strict=True), (SHARED, HABITS[1])]
-    found = [burst for target, habit in senders for burst in _sent(target, habit, step_ns)]
-    found += [(chance.randrange(BUCKET), NOISE) for _ in range(chance.randrange(6))]
-    found += [(chance.randrange(BUCKET), own[0]) for _ in range(FLOOD * flooded)]
-    return sorted(found)
+def batch_of(bursts: list[Burst], first_seq: int, mission: str) -> Batch:
+    """Make a frame of each burst. The `channel` field carries the true mission.
 
-
-def batch_of(found: list[Burst], first_seq: int, mission: str) -> Batch:
-    """A chance is 0 or 1, so an estimate must be exact. `channel` holds the true mission."""
-    frames = np.zeros(len(found), FRAME)
-    frames["seq"] = frames["sample"] = first_seq + np.arange(len(found))
-    frames["captured_ns"], frames["target"] = ([burst[n] for burst in found] for n in (0, 1))
+    Each frame's chance is 0 or 1, so the node's estimate of its loss must be exact.
+    """
+    frames = np.zeros(len(bursts), FRAME)
+    frames["seq"] = frames["sample"] = first_seq + np.arange(len(bursts))
+    frames["captured_ns"], frames["target"] = ([burst[n] for burst in bursts] for n in (0, 1))
     real = frames["target"] != NOISE
     frames["chance"], frames["flags"] = real, CLEAN * real
     frames["snr_db"] = np.where(real, 8 + frames["captured_ns"] % 17, 4)
@@ -59,7 +66,33 @@ def batch_of(found: list[Burst], first_seq: int, mission: str) -> Batch:
     return Batch(SIGNAL, frames, np.zeros(0, np.int8), np.zeros(0, np.uint8))
 
 
-def position(target: int, at_ns: int) -> tuple[float, float, int]:
-    """Each flies a circle in an hour."""
-    angle = at_ns / 1e9 * 2 * np.pi / 3600 + target
-    return 47 + float(np.sin(angle)) / 2, 8 + float(np.cos(angle)), 30_000
+class Air:
+    """The traffic in range of one node."""
+
+    step_ns, longest_opening_steps = BUCKET, 0
+
+    def __init__(self, node_number: int) -> None:
+        self._targets = targets_of(node_number)
+
+    def capture(self, node: Node, span: Span, first_seq: int) -> Batch:
+        chance, now_ns = node.chance, node.central.now_ns
+        senders = [*zip(self._targets, HABITS, strict=True), (SHARED, HABITS[1])]
+        bursts = [burst for target, habit in senders for burst in _sent(target, habit, now_ns)]
+        extra = [NOISE] * chance.randint(0, MOST_NOISE_FRAMES)
+        extra += [self._targets[0]] * FLOOD * node.overloaded
+        bursts += [(chance.randrange(BUCKET), target) for target in extra]
+        timed = [(span.from_ns + at_ns, target) for at_ns, target in sorted(bursts)]
+        return batch_of(timed, first_seq, node.mission)
+
+    def decode(self, batch: Batch) -> JobResult:
+        real = np.flatnonzero(batch.frames["target"] != NOISE)
+        messages = np.zeros(len(real), MESSAGE)
+        messages["frame"] = real
+        for field in ("target", "captured_ns"):
+            messages[field] = batch.frames[field][real]
+        latest = dict(messages[["target", "captured_ns"]].tolist())
+        observations = [
+            Observation(f"{target:06x}", at_ns, _position(target, at_ns), callsign(target), "")
+            for target, at_ns in latest.items()
+        ]
+        return JobResult(messages, None, observations, cpu_s=0.0)

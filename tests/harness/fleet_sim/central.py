@@ -1,4 +1,4 @@
-"""The real central, on the simulation's clock."""
+"""The product's central server, on the simulation's clock."""
 
 import contextlib
 import shutil
@@ -40,9 +40,9 @@ class Central:
         self.client = httpx.Client(
             headers={"Authorization": f"Bearer {self.operator}"}, timeout=60, trust_env=False
         )
-        # What its database can know: each node's uploads, and whether they said it had stopped.
+        # The time of each upload that the database holds, and whether it said the node had stopped.
         self.contacts: dict[str, list[tuple[int, bool]]] = defaultdict(list)
-        self.rounds: list[tuple[int, int]] = []  # of alerts: when, and since when central was up
+        self.rounds: list[tuple[int, int]] = []  # each check for alerts, and when central started
         self._evaluator: Evaluator | None = None
         self._tokens: dict[str, str] = {}
         self._started_ns = self._backed_up_ns = 0
@@ -50,7 +50,7 @@ class Central:
 
     @contextlib.contextmanager
     def serving(self) -> Iterator[None]:
-        """Its pages and API, for `client`. Uploads go straight to the database, to save time."""
+        """Serve the pages and the API to `client`. Uploads bypass HTTP, to save time."""
         app = make_app(self.database, RETENTION, lambda: self.now_ns)
         server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_keep_alive=86_400))
         with socket.create_server(("127.0.0.1", 0)) as listener, self.client:

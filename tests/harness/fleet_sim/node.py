@@ -1,204 +1,342 @@
-"""A node's real link, queue, ledger and outbox, between a made-up radio and a made-up decoder."""
+"""The simulated node: the product's `Sender` and `DecoderLogic` on a simulated clock.
+
+This class stands in only for the shell: processes, sockets, threads, the radio and the decoding
+itself. Each method is one action, so a simulation can start or end a fault between any two.
+"""
 
 import itertools
 import random
+from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
+from typing import Protocol
 
 import msgspec
-import numpy as np
 
-from coherer_core.backoff import LONGEST_BACKOFF_S
 from coherer_core.buckets import Span
 from coherer_core.frames.batch import Batch
-from coherer_core.kernels import Array
 from coherer_core.records.gaps import Gap
-from coherer_core.uplink.exchange import Ack, Upload
+from coherer_core.uplink.exchange import Ack, Change, Command, Upload
 from coherer_core.uplink.status import Radio
-from coherer_decoder.messages import Observation
-from coherer_dsp.recordings.recording import Recording
 from coherer_node.config.plan import Plan
-from coherer_node.config.settings import Settings
-from coherer_node.outbox.uploader import UndeliveredError
+from coherer_node.link.intake import Intake
+from coherer_node.outbox.uploader import RefusedError, UndeliveredError, Uploader
+from coherer_node.pipeline.decoder_logic import DecoderLogic, Hooks, Wait
+from coherer_node.pipeline.decoding import live_dispatcher
+from coherer_node.pipeline.dispatching import finish_job
+from coherer_node.pipeline.worker import JobResult
+from coherer_node.state import interim
 from coherer_node.state.folder import Tally
+from coherer_node.state.store import prepare
 from coherer_node.system.clocks import Clocks
-from coherer_queues.link import credit
-from coherer_queues.queue.jobs import JobKind
-from tests.harness.fleet_sim import air
-from tests.harness.fleet_sim.central import Central
-from tests.harness.fleet_sim.stage import Stage
-from tests.harness.fleet_sim.truth import BUCKET, SECOND, Truth
+from coherer_queues.link.credit import Sender
+from tests.harness.fleet_sim.disk import CheckpointerOnDisk, Disk
+from tests.harness.fleet_sim.witness import Witness
 
-POLICIES = ("snr", "spill", "drop-oldest", "drop-newest")  # by node
-QUEUE = {"max_frames": 40, "max_age_s": 8}
-COMMITS = 7  # in a step, at most, as in a live node
-LOST_ACKS = 0.01
-_runs = itertools.count()
+DECODER_THREADS = 4  # and so the frames in a job, for a protocol whose frames are slow
+LINK_FAULT_SHARE = 0.4  # of the link's messages that a fault of the link affects
+REPEATED_UPLOAD_SHARE = 0.01  # of uploads that arrive twice, even with no fault
+MAX_SHUTDOWN_WAITS = 1000  # The clock stands still during a stop, so this bounds it.
+NOISE_DBFS = -30.0
+
+_ids = (f"{number:09d}" for number in itertools.count())  # unique, and sorted by age
+
+
+class Traffic(Protocol):
+    """Stands in for a node's radio and its decoder."""
+
+    step_ns: int  # the length of a block of samples
+    longest_opening_steps: int  # that the radio takes to give its first samples
+
+    def capture(self, node: "Node", span: Span, first_seq: int) -> Batch: ...
+
+    def decode(self, batch: Batch) -> JobResult: ...
+
+
+class World(Protocol):
+    """The true time, and the server that takes a node's uploads."""
+
+    now_ns: int
+
+    def receive(self, name: str, upload: Upload[msgspec.Raw]) -> Ack: ...
+
+
+def _fault_switch(name: str) -> property:
+    def switch(node: "Node", on: bool) -> None:
+        node.faults[name] = int(on)
+
+    return property(lambda node: node.has_fault(name), switch)
 
 
 class Node:
+    """One machine. `faults` holds the names of the faults that are in force."""
+
+    overloaded = _fault_switch("overload")
+    cut_off = _fault_switch("uplink cut")
+
     def __init__(
-        self, number: int, folder: Path, central: Central, truth: Truth, chance: random.Random
-    ) -> None:
-        self.number, self.name, self.folder = number, f"node{number}", folder
-        self.central, self.truth, self.chance = central, truth, chance
-        self.policy = POLICIES[number % len(POLICIES)]
-        # Its clock is a little off, so that its batches lie across the edges of buckets.
-        self.clock_error_ns = self.usual_error_ns = (number % 4 - 1) * 3 * SECOND // 4
-        self.mission = self.blind = ""  # the latter is a cause
-        self.running = self.overloaded = self.cut_off = False
-        self.late_ns = 0  # when it last decoded from the spill
-        self._booted_ns, self._killed_ns, self._retry_ns = central.now_ns, 0, 0
+        self, name: str, folder: Path, plan: Plan, traffic: Traffic, central: World,
+        chance: random.Random, make_witness: Callable[["Node"], Witness] = Witness,
+    ) -> None:  # fmt: skip
+        self.name, self.folder, self.plan, self.traffic = name, folder, plan, traffic
+        self.central, self.chance, self._make_witness = central, chance, make_witness
+        self.faults = Counter[str]()
+        self.mission = ""
+        self.clock_error_ns = 0
+        self.booted_ns = self.launched_ns = central.now_ns
+        self.supervisor_id = self.dsp_id = ""
+        self.frames_produced = 0  # by all its DSP stages
+        self.sender: Sender | None = None  # None while the DSP stage is down
+        self.decoder: DecoderLogic | None = None  # None while the decoder stage is down
+        self._opening_steps = 0
+        self._grants: list[bytes] = []  # on their way to the DSP stage
+        self.witness = make_witness(self)
+
+    def twin(self, folder: Path) -> "Node":
+        """Return another machine with the same name and settings."""
+        twin = Node(
+            self.name, folder, self.plan, self.traffic, self.central, self.chance,
+            self._make_witness,
+        )  # fmt: skip
+        twin.mission, twin.clock_error_ns = self.mission, self.clock_error_ns
+        return twin
+
+    def has_fault(self, *faults: str) -> bool:
+        return any(self.faults[fault] for fault in faults)
 
     def wall_ns(self) -> int:
         return self.central.now_ns + self.clock_error_ns
 
-    def reboot(self) -> None:
-        self._booted_ns = self.central.now_ns
+    @property
+    def blind_cause(self) -> str:
+        return "radio" if self.has_fault("unplug the radio") else "overrun" * self.faults["overrun"]
 
-    def twin(self, folder: Path) -> "Node":
-        """Another machine with the same name."""
-        other = Node(self.number, folder, self.central, self.truth, self.chance)
-        other.mission = self.mission
-        return other
+    @property
+    def _responsive_decoder(self) -> DecoderLogic | None:
+        return None if self.has_fault("freeze decoder") else self.decoder
+
+    # The supervisor.
 
     def start(self) -> None:
-        central, run = self.central, f"run{next(_runs)}"
+        """Start the supervisor and each stage that is down, unless a fault keeps it down."""
+        if self.has_fault("kill the node", "power cut", "stop the node"):
+            return
+        if not self.supervisor_id:
+            if self.has_fault("disk full", "disk broken", "disk hung"):
+                return
+            self.folder.mkdir(exist_ok=True)
+            prepare(self.folder)
+            self.supervisor_id, self.launched_ns = next(_ids), self.central.now_ns
+            self.witness.launched()
+        if not (self.decoder or self.has_fault("kill decoder", "a torn checkpoint")):
+            self._start_decoder()
+        if not (self.sender or self.has_fault("kill dsp")):
+            self.dsp_id = next(_ids)
+            self.sender = Sender(self.plan.frame_signal, self.dsp_id)
+            self._tally = Tally(self.folder, self.dsp_id)
+            self._opening_steps = self.chance.randint(0, self.traffic.longest_opening_steps)
+
+    def _start_decoder(self) -> None:
+        central, plan, booted_ns = self.central, self.plan, self.booted_ns
         clocks = Clocks(
-            self.wall_ns, lambda: central.now_ns, lambda: central.now_ns - self._booted_ns,
-            f"{self.folder} {self._booted_ns}",
+            self.wall_ns, lambda: central.now_ns, lambda: central.now_ns - booted_ns,
+            f"{self.folder} {booted_ns}",
         )  # fmt: skip
-        settings = msgspec.convert({"queue": QUEUE | {"policy": self.policy}}, Settings)
-        recording = Recording("", air.SIGNAL.sample_format, air.SIGNAL.rate_hz)
-        plan = Plan(settings=settings, recording=recording, signal=air.SIGNAL)
-        self.folder.mkdir(exist_ok=True)
-        self._stage = stage = Stage(self.folder, plan, run, run, clocks, self._carry)
-        self._checkpointer, self._dispatcher = stage.checkpointer, stage.dispatcher
-        self._uploader, self._sender = stage.uploader, credit.Sender(air.SIGNAL, run)
-        self._tally = Tally(self.folder, run)
-        if self._killed_ns:
-            down = self._killed_ns, central.now_ns + self.usual_error_ns
-            self.truth.time(self.name, self.mission, *down, "blind")
-        self.running, self._killed_ns, self._retry_ns = True, 0, 0
-        self._commit()
-
-    def _note(self, frames: Array, fate: str) -> None:
-        columns = (frames[name].tolist() for name in ("captured_ns", "target", "channel"))
-        for at_ns, target, mission in zip(*columns, strict=True):
-            address = "" if target == air.NOISE else f"{target:06x}"
-            self.truth.frame(self.name, air.MISSIONS[mission], at_ns, address, fate)
-
-    def _produce(self, bursts: list[air.Burst]) -> Batch:
-        batch = air.batch_of(bursts, self._sender.produced, self.mission)
-        self._tally.note(self._sender.produced + len(batch))
-        self._note(batch.frames, "produced")
-        return batch
-
-    def _listen(self) -> Array:
-        """Pass the last step's frames over the link, and return them."""
-        now_ns, span = self.central.now_ns, Span(self.wall_ns() - BUCKET, self.wall_ns())
-        self._checkpointer.missions.begin(self.mission)
-        totals = self._dispatcher.ledger.totals
-        lost_before = totals.estimated_messages_lost
-        if self.blind:
-            batch = self._produce([])
-            gap = Gap(
-                kind="blind", count=int(span.seconds * air.SIGNAL.rate_hz), policy=self.blind,
-                from_ns=span.from_ns, to_ns=span.to_ns, blind_seconds=span.seconds,
-            )  # fmt: skip
-            self._sender.put(batch, [gap], now_ns)
-        else:
-            bursts = air.bursts(self.number, now_ns, self.overloaded, self.chance)
-            batch = self._produce([(span.from_ns + at_ns, target) for at_ns, target in bursts])
-            self._sender.put(batch, [], now_ns, radio=Radio(-30.0), listened=span)
-        while self._sender.backlog:
-            for data in self._sender.outgoing(now_ns):
-                self._stage.take(data)
-            if grant := self._stage.receiver.grant(credit.WINDOW, None):
-                self._sender.receive(grant, now_ns)
-        # Nobody knows what was sent in an overrun, so the views must repeat the node's estimate.
-        lost = (totals.estimated_messages_lost - lost_before) * (self.blind == "overrun")
-        self.truth.time(
-            self.name, self.mission, *span, "blind" if self.blind else "listening", lost
+        self.uploader = Uploader("central", self._upload, None, clocks)
+        self._disk, uploaders = Disk(self.has_fault, self.witness), {"central": self.uploader}
+        checkpointer = CheckpointerOnDisk(
+            self._disk, self.folder, plan, self.supervisor_id, uploaders, clocks,
+            self.launched_ns - booted_ns,
+        )  # fmt: skip
+        dispatcher = live_dispatcher(plan, DECODER_THREADS, checkpointer.ledger, checkpointer.spill)
+        link = Intake(
+            plan.protocol.takes, dispatcher, checkpointer.decoder_id, clocks,
+            lambda _, grant: self._grants.append(grant),
+        )  # fmt: skip
+        self._grants.clear()
+        self.decoder = DecoderLogic(
+            plan, link, dispatcher, checkpointer, uploaders, clocks, Hooks()
         )
-        self._checkpointer.note_depth(self._dispatcher.depth)
-        self._dispatcher.tick(now_ns)
-        return batch.frames
+        if checkpointer.remote.change != Change(mission=self.mission or None):
+            self.command(Change(reset=True, mission=self.mission or None))
+        self.witness.decoder_started()
 
-    def _decode(self) -> bool:
-        """One job, if there is any."""
-        now_ns = self.central.now_ns
-        if (job := self._dispatcher.next_job(now_ns)) is None:
+    def command(self, change: Change) -> None:
+        """Apply a command as if central had sent it. The next start goes back to the settings."""
+        assert self.decoder
+        self.uploader.commands.put(Command(next(_ids), change))
+        self.decoder.take_commands()
+
+    def stop(self) -> None:
+        """Stop as after SIGTERM, with no time for the link or the queue to empty."""
+        self.kill_dsp()
+        decoder = self._responsive_decoder
+        events = decoder.shut_down(keeps_state=True) if decoder else ()
+        for event in itertools.islice(events, MAX_SHUTDOWN_WAITS):
+            if event is Wait.DISK:
+                self._disk.work()
+            elif event is Wait.UPLINKS:
+                self.deliver(even_if_idle=True)
+                if self.uploader.failing or self.has_fault("disk full", "disk broken", "disk hung"):
+                    break
+        self.kill()
+
+    def kill_dsp(self) -> None:
+        if self.sender:
+            self._tally.close()
+        self.sender = None
+
+    def kill_decoder(self) -> None:
+        if self.decoder:
+            self.decoder.checkpointer.close()
+        self.decoder = None
+        self.witness.decoder_ended()
+
+    def kill(self) -> None:
+        self.kill_dsp()
+        self.kill_decoder()
+        self.supervisor_id = ""
+
+    def tear_checkpoint(self) -> None:
+        """Kill the decoder stage while it overwrites the interim checkpoint."""
+        self.witness.interim_lost()
+        self.kill_decoder()
+        (self.folder / interim.NAME).write_bytes(self.chance.randbytes(self.chance.randrange(99)))
+
+    def cut_power(self) -> None:
+        """Lose the interim checkpoint and the tallies, which are never synced, and reboot."""
+        self.tear_checkpoint()
+        self.kill()
+        for path in sorted(self.folder.glob("runs/*.tally")):
+            self.witness.tally_lost(path.stem)
+            path.unlink()
+        self.reboot()
+
+    def reboot(self) -> None:
+        self.booted_ns = self.central.now_ns
+
+    # The DSP stage and the link.
+
+    def listen(self) -> None:
+        """Capture the last step's frames. The radio is opened only once a decoder has answered."""
+        if not (self.sender and self.sender.grant):
+            return
+        if self._opening_steps:
+            self._opening_steps -= 1
+            return
+        span, signal = Span(self.wall_ns() - self.traffic.step_ns, self.wall_ns()), self.plan.signal
+        if not (cause := self.blind_cause):
+            self.put(self.traffic.capture(self, span, self.sender.produced), span)
+            return
+        gap = Gap(
+            kind="blind", count=int(span.seconds * signal.rate_hz), policy=cause,
+            from_ns=span.from_ns, to_ns=span.to_ns, blind_seconds=span.seconds,
+        )  # fmt: skip
+        self.put(Batch.empty(self.plan.frame_signal), span, gap)
+
+    def put(self, batch: Batch, span: Span, blind: Gap | None = None) -> None:
+        """Count a batch in the tally and buffer it for the link, as the DSP stage does."""
+        sender = self.sender
+        assert sender
+        self.witness.captured(batch, span)
+        self.frames_produced += len(batch)
+        self._tally.note(sender.produced + len(batch))
+        radio = Radio(NOISE_DBFS, trouble="unplugged" * self.has_fault("unplug the radio"))
+        backlog, now_ns = sender.backlog, self.central.now_ns
+        gaps, listened = ([blind], None) if blind else ([], span)
+        sender.put(batch, gaps, now_ns, radio=radio, listened=listened)
+        self.witness.buffered(sender.backlog - backlog)
+
+    def _link_fault_strikes(self, fault: str) -> bool:
+        return self.has_fault(fault) and self.chance.random() < LINK_FAULT_SHARE
+
+    def _carried(self, messages: list[bytes]) -> list[bytes]:
+        """Return the messages that reach the link's other end."""
+        carried = []
+        for data in messages:
+            if not (
+                self.has_fault("link cut") or self._link_fault_strikes("the link loses messages")
+            ):
+                carried += [data] * (1 + self._link_fault_strikes("the link repeats messages"))
+        return carried
+
+    def send_batches(self) -> bool:
+        """Carry the DSP stage's messages to the decoder. Return whether there were any."""
+        if not (self.sender and (decoder := self._responsive_decoder)):
             return False
-        frames = job.batch.frames
-        gave = np.flatnonzero(frames["target"] != air.NOISE)
-        self._dispatcher.finish(gave, frames["target"][gave], now_ns)
-        self._note(frames, "decoded")
-        self.late_ns = self.wall_ns() if job.kind is JobKind.LATE else self.late_ns
-        last = dict(frames[["target", "captured_ns"]][gave].tolist())
-        observations = [
-            Observation(f"{target:06x}", at, air.position(target, at), air.callsign(target), "")
-            for target, at in last.items()
-        ]
-        self._checkpointer.recorder.hear(frames[gave], observations, frames["mission"][gave])
-        return True
+        messages = self.sender.outgoing(self.central.now_ns)
+        for data in messages:
+            if not data.startswith(b"{"):
+                self.witness.sent(data)
+        for data in self._carried(messages):
+            cut = not data.startswith(b"{") and self._link_fault_strikes(
+                "the link cuts batches short"
+            )
+            decoder.link.take(b"", data[:-1] if cut else data)
+        return bool(messages)
 
-    def _commit(self, stopped: bool = False) -> None:
-        self._stage.commit(self.mission, "unplugged" * (self.blind == "radio"), stopped)
-        self._checkpointer.wait(60)
-        self._stage.poll()
+    def pass_batches(self) -> None:
+        """Exchange batches and grants until the DSP stage has nothing that it may send."""
+        while self.send_batches():
+            assert self.sender
+            assert self.decoder
+            self.decoder.link.grant()
+            grants, self._grants = self._grants, []
+            for data in self._carried(grants):
+                self.sender.receive(data, self.central.now_ns)
 
-    def _carry(self, upload: Upload[msgspec.Raw]) -> Ack:
+    # The decoder stage, its disk and its uplink.
+
+    def age_queue(self) -> None:
+        if decoder := self._responsive_decoder:
+            decoder.dispatcher.tick(self.central.now_ns)
+
+    def decode(self) -> None:
+        """Decode every waiting frame, or one job under overload. A stuck job stays in hand."""
+        if not (decoder := self._responsive_decoder):
+            return
+        dispatcher, now_ns = decoder.dispatcher, self.central.now_ns
+        while job := dispatcher.job or dispatcher.next_job(now_ns):
+            if self.has_fault("a job is stuck"):
+                return
+            decoder.record(finish_job(dispatcher, self.traffic.decode(job.batch), now_ns))
+            self.witness.tried(job)
+            if self.overloaded:
+                return
+
+    def tick(self) -> None:
+        """Let the decoder stage make a status and start a checkpoint, if they are due."""
+        if decoder := self._responsive_decoder:
+            decoder.tick()
+
+    def write(self) -> None:
+        """Let the disk finish its checkpoint, and then read the segment that the spill wants."""
+        if decoder := self._responsive_decoder:
+            for _ in range(2):
+                self._disk.work()
+                decoder.poll_disk()
+
+    def commit(self) -> None:
+        """Write a checkpoint now, whether or not one is due."""
+        assert self.decoder
+        self.decoder.commit(lazily=True)
+        self.write()
+
+    def _upload(self, upload: Upload[msgspec.Raw]) -> Ack:
         if self.cut_off:
             raise UndeliveredError("the uplink is cut")
+        if self.has_fault("large uploads are refused") and len(upload.records) > 1:
+            raise RefusedError("it is too large")
         ack = self.central.receive(self.name, upload)
-        if self.chance.random() < LOST_ACKS:
+        if self.has_fault("acknowledgements are lost"):
+            raise UndeliveredError("no answer came")
+        if self.chance.random() < REPEATED_UPLOAD_SHARE:
             return self.central.receive(self.name, upload)
         return ack
 
-    def _deliver(self) -> None:
-        now_ns = self.central.now_ns
-        while now_ns >= self._retry_ns and self._uploader.deliver():
-            pass
-        if self._uploader.failing and now_ns >= self._retry_ns:
-            self._retry_ns = now_ns + int(self.chance.uniform(0, LONGEST_BACKOFF_S) * SECOND)
-
-    def step(self) -> None:
-        """An overloaded decoder does one job in every other step, so frames wait across edges."""
-        self._listen()
-        if self.overloaded and self.central.now_ns // BUCKET % 2:
-            self._decode()
-        for _ in range(COMMITS):
-            while not self.overloaded and self._decode():
+    def deliver(self, even_if_idle: bool = False) -> None:
+        """Upload the records in hand. With `even_if_idle`, upload at least the status."""
+        if self._responsive_decoder and self._disk.has_synced:
+            idle = self.uploader.wants_batch or self.uploader.all_delivered
+            while (even_if_idle or not idle) and self.uploader.deliver():
                 pass
-            self._commit()
-            self._deliver()
-            behind = self._checkpointer.backlog.oldest_s > 10 and not self._uploader.failing
-            if not (behind or (self._dispatcher.spill.frames and not self.overloaded)):
-                break
-        self._commit()  # an interim one, unless something is being lost
-
-    def stop(self) -> None:
-        """As after SIGTERM. Its uplink must be working."""
-        self._dispatcher.shut_down(self.central.now_ns)
-        self._retry_ns = 0
-        for _ in range(100):
-            self._commit(stopped=True)
-            self._deliver()
-            if self._uploader.all_delivered:
-                break
-        self._end()
-
-    def kill(self) -> None:
-        """In the place of a step. Its frames are in memory, and a few more were never committed."""
-        waiting = self._listen()
-        self._commit()
-        self._killed_ns = at_ns = self.wall_ns()
-        uncommitted = self._produce([(at_ns - 1, air.NOISE)] * self.chance.randrange(4))
-        for frames in (waiting, uncommitted.frames):
-            self._note(frames, "unknown")
-        self._end()
-
-    def _end(self) -> None:
-        self._tally.close()
-        self._checkpointer.close()
-        self.running = False

@@ -1,6 +1,6 @@
-"""What happens to a node or to central, and which alerts that must raise.
+"""Scenes of trouble at a node or at central, each with the alerts that it must raise.
 
-A scene yields once for each step of 5 s that is to pass.
+A scene is a generator, which yields once for each step of 5 s that is to pass.
 """
 
 import shutil
@@ -11,6 +11,7 @@ from typing import NamedTuple
 from tests.harness.fleet_sim import air
 from tests.harness.fleet_sim.central import ALERT_AFTER_S, Central
 from tests.harness.fleet_sim.node import Node
+from tests.harness.fleet_sim.stepping import witness_of
 from tests.harness.fleet_sim.truth import BUCKET, SECOND
 
 Steps = Iterator[None]
@@ -18,8 +19,8 @@ CALM_S = ALERT_AFTER_S + 30  # after which an alert must have ended
 LOST = "estimated_messages_lost"
 
 
-class Due(NamedTuple):
-    """An alert, with the earliest and the latest that it may start and end."""
+class ExpectedAlert(NamedTuple):
+    """An alert that central must raise, with the bounds on its start and on its end."""
 
     node: str
     kind: str
@@ -29,9 +30,11 @@ class Due(NamedTuple):
 
 @dataclass
 class Script:
-    running: list[Node]  # also twins
-    due: list[Due] = field(default_factory=list)
-    killing: list[Node] = field(default_factory=list)  # in the next step
+    """The state that the scenes share with the simulation."""
+
+    running: list[Node]  # every machine, including twins
+    expected: list[ExpectedAlert] = field(default_factory=list)
+    killing: list[Node] = field(default_factory=list)  # nodes that crash in the next step
     findings: list[str] = field(default_factory=list)
 
 
@@ -39,49 +42,58 @@ def wait(seconds: float) -> Steps:
     yield from [None] * int(seconds * SECOND // BUCKET)
 
 
-def _lasting(node: Node) -> int:
-    """Long enough for an alert."""
+def _spills(node: Node) -> bool:
+    return node.plan.settings.queue.policy == "spill"
+
+
+def _alerting_s(node: Node) -> int:
+    """Return a random duration that is long enough to raise an alert."""
     return ALERT_AFTER_S + node.chance.randrange(20, 120)
 
 
-def _by_history(script: Script, node: Node, kind: str, term: str, began_ns: int) -> Steps:
+def _expect_alert_from_history(
+    script: Script, node: Node, kind: str, term: str, began_ns: int
+) -> Steps:
+    """Wait for calm, and expect an alert that spans exactly the buckets that hold `term`."""
     yield from wait(CALM_S)
-    since, ended = node.truth.extent(began_ns - BUCKET, node.wall_ns(), node.name, term)
-    script.due.append(Due(node.name, kind, (since, since), (ended, ended)))
+    since, ended = witness_of(node).truth.extent(began_ns - BUCKET, node.wall_ns(), node.name, term)
+    script.expected.append(ExpectedAlert(node.name, kind, (since, since), (ended, ended)))
 
 
 def _after_overload(script: Script, node: Node, began_ns: int) -> Steps:
     node.overloaded = False
-    if node.policy != "spill":
-        yield from _by_history(script, node, "loss", LOST, began_ns)
+    if not _spills(node):
+        yield from _expect_alert_from_history(script, node, "loss", LOST, began_ns)
         return
     yield from wait(2 * CALM_S)
-    since, ended = ((at_ns - BUCKET, at_ns + BUCKET) for at_ns in (began_ns, node.late_ns))
-    script.due.append(Due(node.name, "spill", since, ended))
+    since, ended = (
+        (at_ns - BUCKET, at_ns + BUCKET) for at_ns in (began_ns, witness_of(node).last_late_job_ns)
+    )
+    script.expected.append(ExpectedAlert(node.name, "spill", since, ended))
 
 
 def overload(script: Script, node: Node) -> Steps:
-    """Its mission changes meanwhile, while frames wait."""
+    """Overload the node, and change its mission while frames are waiting."""
     began_ns, node.overloaded = node.wall_ns(), True
-    yield from wait(_lasting(node))
+    yield from wait(_alerting_s(node))
     node.mission = node.chance.choice(air.MISSIONS)
     yield from wait(15)
     yield from _after_overload(script, node, began_ns)
 
 
 def waves(script: Script, node: Node) -> Steps:
-    """No wave lasts for long enough by itself. A spill would empty between them."""
+    """Overload the node in waves, each too short for an alert. A spilling node gets no pauses."""
     began_ns, on_s, off_s = node.wall_ns(), *node.chance.choice([(15, 5), (5, 15)])
     for _ in range(node.chance.randint(4, 8)):
         node.overloaded = True
         yield from wait(on_s)
-        node.overloaded = node.policy == "spill"
+        node.overloaded = _spills(node)
         yield from wait(off_s)
     yield from _after_overload(script, node, began_ns)
 
 
 def blip(script: Script, node: Node) -> Steps:
-    """Too brief for an alert, and too long before the next trouble to be its start."""
+    """Overload the node too briefly for an alert, and too long before the next scene to join it."""
     node.overloaded = True
     yield from wait(10)
     node.overloaded = False
@@ -90,14 +102,15 @@ def blip(script: Script, node: Node) -> Steps:
 
 def blind(script: Script, node: Node) -> Steps:
     began_ns = node.wall_ns()
-    node.blind, kind = node.chance.choice([("radio", "deafness"), ("overrun", "loss")])
-    yield from wait(_lasting(node))
-    node.blind = ""
-    yield from _by_history(script, node, kind, "blind", began_ns)
+    fault, kind = node.chance.choice([("unplug the radio", "deafness"), ("overrun", "loss")])
+    node.faults[fault] = 1
+    yield from wait(_alerting_s(node))
+    node.faults[fault] = 0
+    yield from _expect_alert_from_history(script, node, kind, "blind", began_ns)
 
 
 def outage(script: Script, node: Node) -> Steps:
-    """Central hears of the trouble only once it is over."""
+    """Play a scene with the uplink cut, so that central learns of it only afterwards."""
     node.cut_off = True
     yield from node.chance.choice([overload, blind, waves])(script, node)
     node.cut_off = False
@@ -119,58 +132,61 @@ def crash(script: Script, node: Node) -> Steps:
 
 
 def stopped_while_losing(script: Script, node: Node) -> Steps:
-    """Its alert must last until it is seen to be well."""
+    """Stop an overloaded node. Its alert must last until central has seen it recover."""
     began_ns, node.overloaded = node.wall_ns(), True
-    yield from wait(_lasting(node))
+    yield from wait(_alerting_s(node))
     node.stop()
-    yield from wait(_lasting(node))
+    yield from wait(_alerting_s(node))
     node.overloaded = False
     node.start()
     yield from wait(ALERT_AFTER_S - 10)
+    assert isinstance(node.central, Central)
     if not node.central.is_firing(node.name):
-        script.findings.append(f"{node.name}'s alert ended by {node.central.now_ns}, unseen")
+        script.findings.append(f"{node.name}'s alert ended by {node.central.now_ns}, too soon")
     yield from _after_overload(script, node, began_ns)
 
 
-def _cloned(script: Script, node: Node) -> None:
-    """The alert stays for an hour after the last sign of a copy, while central runs."""
+def _expect_clone_alert(script: Script, node: Node) -> None:
+    """Expect a clone alert, which lasts for an hour after the last sign of a copy."""
     now_ns, hour_ns = node.central.now_ns, 3600 * SECOND
-    mine = [due for due in script.due if (due.node, due.kind) == (node.name, "clone")]
-    if mine and mine[-1].ended and now_ns < mine[-1].ended[1] - 2 * BUCKET:
-        script.due.remove(mine[-1])
-        since = mine[-1].since
+    earlier = [due for due in script.expected if (due.node, due.kind) == (node.name, "clone")]
+    if earlier and earlier[-1].ended and now_ns < earlier[-1].ended[1] - 2 * BUCKET:
+        script.expected.remove(earlier[-1])
+        since = earlier[-1].since
     else:
         since = now_ns, now_ns + 2 * BUCKET
-    script.due.append(Due(node.name, "clone", since, (now_ns, now_ns + hour_ns + 2 * BUCKET)))
+    script.expected.append(
+        ExpectedAlert(node.name, "clone", since, (now_ns, now_ns + hour_ns + 2 * BUCKET))
+    )
 
 
 def restored(script: Script, node: Node) -> Steps:
-    """From a copy that was made while it ran, with records waiting."""
+    """Restore the state folder from a copy that was made while records waited in the outbox."""
     copy, node.cut_off = node.folder.with_suffix(".copy"), True
     yield from wait(20)
     shutil.copytree(node.folder, copy)
     node.cut_off = False
-    yield from wait(_lasting(node))
+    yield from wait(_alerting_s(node))
     node.stop()
     shutil.rmtree(node.folder)
     copy.rename(node.folder)
     yield from wait(20)
     node.start()
-    _cloned(script, node)
+    _expect_clone_alert(script, node)
     yield from wait(CALM_S)
 
 
 def twins(script: Script, node: Node) -> Steps:
-    """Its card is copied after a power cut, and both machines run for a while."""
+    """Copy the state folder after a crash, and run both machines for a while."""
     yield from _killed(script, node)
     twin = node.twin(node.folder.with_suffix(".twin"))
     shutil.copytree(node.folder, twin.folder)
     for machine in (node, twin):
         machine.start()
     script.running.append(twin)
-    _cloned(script, node)
-    yield from wait(_lasting(node))
-    _cloned(script, node)
+    _expect_clone_alert(script, node)
+    yield from wait(_alerting_s(node))
+    _expect_clone_alert(script, node)
     twin.stop()
     script.running.remove(twin)
     shutil.rmtree(twin.folder)
@@ -179,9 +195,11 @@ def twins(script: Script, node: Node) -> Steps:
 
 def _with_wrong_clock(script: Script, node: Node) -> Steps:
     began_ns = node.central.now_ns + BUCKET
-    yield from wait(_lasting(node))
-    node.clock_error_ns, now_ns = node.usual_error_ns, node.central.now_ns
-    script.due.append(Due(node.name, "clock", (began_ns, began_ns), (now_ns, now_ns)))
+    yield from wait(_alerting_s(node))
+    node.clock_error_ns, now_ns = witness_of(node).usual_clock_error_ns, node.central.now_ns
+    script.expected.append(
+        ExpectedAlert(node.name, "clock", (began_ns, began_ns), (now_ns, now_ns))
+    )
     yield from wait(CALM_S + 20)
 
 
@@ -221,7 +239,15 @@ def central_restore(central: Central, size: float) -> Steps:
 
 Scene = Callable[[Script, Node], Steps]
 
-# These also run while central has trouble. The others' alerts are timed by their uploads.
-RECORDED: list[Scene] = [overload, waves, blind, outage, crash]
-SCENES = [*RECORDED, blip, stopped_while_losing, restored, twins, clock_step, boot_in_1970]
+# These may overlap a scene at central. The other scenes' alerts depend on the times of uploads.
+OVERLAPPING_SCENES: list[Scene] = [overload, waves, blind, outage, crash]
+SCENES = [
+    *OVERLAPPING_SCENES,
+    blip,
+    stopped_while_losing,
+    restored,
+    twins,
+    clock_step,
+    boot_in_1970,
+]
 CENTRAL_SCENES = [None, central_restart, None, central_restore, None]

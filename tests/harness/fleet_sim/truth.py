@@ -1,4 +1,4 @@
-"""What really happened, as the air and the decoders saw it. It uses none of the product's code."""
+"""An independent account of what happened at each node. It uses none of the product's code."""
 
 import bisect
 from collections import Counter, defaultdict
@@ -13,7 +13,7 @@ Counts = Counter[Term]
 
 
 class Truth:
-    """Times are by the clock of the node that they concern."""
+    """Counts for each bucket, node and mission. Times are by the node's own clock."""
 
     def __init__(self) -> None:
         self._starts: list[int] = []
@@ -27,7 +27,10 @@ class Truth:
         return self._buckets[start_ns][node, mission]
 
     def frame(self, node: str, mission: str, at_ns: int, target: str, fate: str) -> None:
-        """`target` is "" for noise. A frame is dropped from when it is "produced" until tried."""
+        """Count a frame's fate. A "produced" frame counts as dropped until it gets another fate.
+
+        `target` is "" for noise.
+        """
         counts, dropped = self._counts(node, mission, at_ns), 1 if fate == "produced" else -1
         counts["dropped"] += dropped
         counts["rejected" if fate == "decoded" and not target else fate] += 1
@@ -44,7 +47,7 @@ class Truth:
     def time(
         self, node: str, mission: str, from_ns: int, to_ns: int, state: str, lost: float = 0
     ) -> None:
-        """`state` is "listening" or "blind". The `lost` messages are spread over the time."""
+        """Count a span as "listening" or "blind", and spread `lost` messages evenly over it."""
         length_ns = to_ns - from_ns
         while from_ns < to_ns:
             end_ns = min((from_ns // BUCKET + 1) * BUCKET, to_ns)
@@ -71,6 +74,6 @@ class Truth:
         return whole
 
     def extent(self, from_ns: int, to_ns: int, node: str, term: str) -> tuple[int, int]:
-        """The edges of the buckets of that time that hold some of a term."""
+        """Return the start of the first bucket, and the end of the last, that hold the term."""
         found = [at for at, _, counts in self.buckets(from_ns, to_ns, [node]) if counts[term]]
         return found[0], found[-1] + BUCKET

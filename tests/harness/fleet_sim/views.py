@@ -1,4 +1,4 @@
-"""Ask central about a range or a target in every way there is, and compare with the truth."""
+"""Ask central about a range or a target through every view, and compare with the truth."""
 
 import csv
 import re
@@ -21,16 +21,16 @@ TERMS = (*FRAMES, LOST, *TIMES)
 HOUR = 3600 * SECOND
 
 
-def differences(view: str, told: Mapping[str, Any], true: Counts) -> Iterator[str]:
-    """Of the terms that the view has. An estimate and a time are sums of floats."""
-    for term in told.keys() & {*TERMS, DROPPED}:
-        right = true[TIMES[term]] / SECOND if term in TIMES else true[term]
-        if abs(told[term] - right) > 1e-3:
-            yield f"{view} has {told[term]} for {term}, and not {right}"
+def differences(view: str, reported: Mapping[str, Any], true: Counts) -> Iterator[str]:
+    """Yield a sentence for each term in which a view differs from the truth, beyond rounding."""
+    for term in reported.keys() & {*TERMS, DROPPED}:
+        expected = true[TIMES[term]] / SECOND if term in TIMES else true[term]
+        if abs(reported[term] - expected) > 1e-3:
+            yield f"{view} has {reported[term]} for {term}, and not {expected}"
 
 
-def _shown(true: Counts) -> Counts:
-    """A page gives an estimate as a whole number."""
+def _as_on_a_page(true: Counts) -> Counts:
+    """Return the counts as a page shows them, with the estimate rounded to a whole number."""
     shown = true.copy()
     shown[LOST] = round(true[LOST])
     return shown
@@ -47,6 +47,8 @@ def _numbers(pattern: str, page: str) -> list[int]:
 
 @dataclass
 class Question:
+    """A time range, some nodes and a mission. Each method yields the errors that it finds."""
+
     client: httpx.Client = field(repr=False)
     truth: Truth = field(repr=False)
     now_ns: int
@@ -74,15 +76,19 @@ class Question:
     def _true(self, span: Mapping[str, Any], nodes: list[str] | None = None) -> Counts:
         return self.truth.total(span["from_ns"], span["to_ns"], nodes or self.nodes, self.mission)
 
-    def _check_edges(self, told: Mapping[str, Any]) -> Iterator[str]:
-        """A range may grow by less than a bucket of its age, and must then say so."""
-        moves = self.from_ns - told["from_ns"], told["to_ns"] - self.to_ns
+    def _check_edges(self, reported: Mapping[str, Any]) -> Iterator[str]:
+        """Check that each edge moved out by less than a bucket of its tier, and with a note."""
+        moves = self.from_ns - reported["from_ns"], reported["to_ns"] - self.to_ns
         for at_ns, moved_ns in zip((self.from_ns, self.to_ns), moves, strict=True):
             hours = (self.now_ns - at_ns) / HOUR
             if not 0 <= moved_ns < (BUCKET if hours <= 6 else 60 * SECOND if hours <= 72 else HOUR):
                 yield f"an edge moved by {moved_ns} ns"
-        if not any(moves) == told["widened"] == any("widened" in note for note in told["notes"]):
-            yield "it does not say rightly whether the range was widened"
+        if (
+            not any(moves)
+            == reported["widened"]
+            == any("widened" in note for note in reported["notes"])
+        ):
+            yield "the answer is wrong about whether the range was widened"
 
     def about_a_range(self) -> Iterator[str]:
         report = self._api("drops").json()
@@ -99,7 +105,9 @@ class Question:
         last_row = self._page("/drops").partition("<b>All</b>")[2].partition("</tr>")[0]
         shown = _numbers(r">([\d,]+)<", last_row)
         terms = "messages", LOST, "dropped", "unknown"
-        yield from differences("the page", dict(zip(terms, shown, strict=True)), _shown(true))
+        yield from differences(
+            "the page", dict(zip(terms, shown, strict=True)), _as_on_a_page(true)
+        )
         yield from self._check_files(true)
         yield from self._check_charts(self.nodes[0])
         yield from self._check_halves(report)
@@ -119,8 +127,8 @@ class Question:
             ),
         ):
             sums = _sums(rows, ["messages", lost])
-            told = {"messages": sums["messages"], DROPPED: sums[lost]}
-            yield from differences(view, told, true)
+            reported = {"messages": sums["messages"], DROPPED: sums[lost]}
+            yield from differences(view, reported, true)
         missions = self._api("missions").json()["missions"]
         yield from differences("the list of missions", _sums(missions, TERMS), true)
 
@@ -135,10 +143,12 @@ class Question:
             r'class="key \w+">([\d,]+) (?:heard|lost|prod|deco|drop)', self._page(f"/nodes/{node}")
         )
         terms = "messages", LOST, "produced", "decoded", "dropped"
-        yield from differences("the charts", dict(zip(terms, keys, strict=True)), _shown(true))
+        yield from differences(
+            "the charts", dict(zip(terms, keys, strict=True)), _as_on_a_page(true)
+        )
 
     def _check_halves(self, report: Mapping[str, Any]) -> Iterator[str]:
-        """The second starts where the first says that it ended."""
+        """Check that the range's two halves add up. The second starts where the first ended."""
         middle_ns = (self.from_ns + self.to_ns) // 2 + 1
         first = self._api("drops", to_ns=middle_ns).json()
         if first["to_ns"] < self.to_ns:
@@ -147,32 +157,34 @@ class Question:
             yield from differences("the sum of its halves", halves, self._true(report))
 
     def about_a_target(self, target: int, spelling: str) -> Iterator[str]:
-        address, told = f"{target:06x}", self._api(f"targets/{spelling}").json()
-        true = self._true(told)
-        right = [true[address, "messages"], true[address, "dropped"]]
-        yield from self._check_edges(told)
+        address, reported = f"{target:06x}", self._api(f"targets/{spelling}").json()
+        true = self._true(reported)
+        expected = [true[address, "messages"], true[address, "dropped"]]
+        yield from self._check_edges(reported)
         sentence = self._page(f"/targets/{spelling}").partition('id="sentence"')[2]
         sentence = sentence.replace("none of its frames is known", "0 of its frames were")
         for view, figures in (
-            ("the API", _sums(told["nodes"], ["messages", "frames_dropped_at_least"]).values()),
+            ("the API", _sums(reported["nodes"], ["messages", "frames_dropped_at_least"]).values()),
             (
                 "the timeline",
-                _sums(told["timeline"], ["messages", "frames_dropped_at_least"]).values(),
+                _sums(reported["timeline"], ["messages", "frames_dropped_at_least"]).values(),
             ),
             ("the page", _numbers(r"([\d,]+) of its (?:messages|frames) were", sentence)),
         ):
-            if list(figures) != right:
-                yield f"{view} has {list(figures)} heard and dropped, and not {right}"
-        yield from self._check_timeline(told, address, target == air.SHARED)
+            if list(figures) != expected:
+                yield f"{view} has {list(figures)} heard and dropped, and not {expected}"
+        yield from self._check_timeline(reported, address, target == air.SHARED)
 
-    def _check_timeline(self, told: Mapping[str, Any], address: str, shared: bool) -> Iterator[str]:
-        step_ns, reached_ns = told["resolution_s"] * SECOND, told["from_ns"]
+    def _check_timeline(
+        self, reported: Mapping[str, Any], address: str, shared: bool
+    ) -> Iterator[str]:
+        step_ns, reached_ns = reported["resolution_s"] * SECOND, reported["from_ns"]
         steps: dict[int, Counts] = defaultdict(Counter)
         for at_ns, _, counts in self.truth.buckets(
-            told["from_ns"], told["to_ns"], self.nodes, self.mission
+            reported["from_ns"], reported["to_ns"], self.nodes, self.mission
         ):
             steps[at_ns // step_ns].update(counts)
-        for stretch in told["timeline"]:
+        for stretch in reported["timeline"]:
             if stretch["from_ns"] != reached_ns:
                 yield f"the timeline skips from {reached_ns}"
             while reached_ns < stretch["to_ns"]:
@@ -181,12 +193,12 @@ class Question:
                 if stretch["state"] not in states:
                     yield f"the timeline at {reached_ns} is {stretch['state']}, and not {states}"
                 reached_ns = end_ns
-        if reached_ns != told["to_ns"]:
+        if reached_ns != reported["to_ns"]:
             yield f"the timeline ends at {reached_ns}"
 
 
 def _states(true: Counts, length_ns: int, address: str, shared: bool) -> list[str]:
-    """There is one right state if one node is in range. Of several, one may vouch for the rest."""
+    """Return the states that a timeline may show. Only a shared target can have several."""
     if true[address, "messages"]:
         return ["heard"]
     if true[address, "dropped"]:

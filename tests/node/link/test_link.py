@@ -154,8 +154,8 @@ def test_bad_batches_are_refused_whole_and_counted_and_good_ones_still_pass(tmp_
     context.destroy(0)
 
 
-@pytest.mark.parametrize(("committed", "told_again"), [(0, [1, 2]), (1, [2]), (2, []), (None, [])])
-def test_blind_time_that_a_crash_took_from_the_ledger_is_sent_again(committed, told_again):
+@pytest.mark.parametrize(("committed", "sent_again"), [(0, [1, 2]), (1, [2]), (2, [])])
+def test_blind_time_that_a_crash_took_from_the_ledger_is_sent_again(committed, sent_again):
     sender = credit.Sender(SIGNAL, "run")
 
     def answer(receiver):
@@ -166,15 +166,15 @@ def test_blind_time_that_a_crash_took_from_the_ledger_is_sent_again(committed, t
         at_ns = n * 10**10
         gap = Gap(kind="blind", count=n, from_ns=at_ns, to_ns=at_ns + 9, policy="radio")
         sender.put(Batch.empty(SIGNAL), [gap], 0)
-    answer(credit.Receiver("first"))
-    answer(credit.Receiver("second", None if committed is None else ("run", committed)))
+    answer(credit.Receiver("first", ("run", 2)))
+    answer(credit.Receiver("second", ("run", committed)))
     sender.put(Batch.empty(SIGNAL), [], 0, last=True)
     (data,) = sender.outgoing(0)
-    assert sorted(gap.count for gap in wire.decode(data)[0].gaps) == told_again
+    assert sorted(gap.count for gap in wire.decode(data)[0].gaps) == sent_again
 
 
 def test_a_decoder_that_may_be_new_gets_no_batch_before_it_answers():
-    sender, first = credit.Sender(SIGNAL, "run"), credit.Receiver("first")
+    sender, first = credit.Sender(SIGNAL, "run"), credit.Receiver("first", ("run", 1))
     sender.put(
         Batch.empty(SIGNAL), [Gap(kind="blind", count=7, from_ns=0, to_ns=9, policy="radio")], 0
     )

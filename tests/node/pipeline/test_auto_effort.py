@@ -1,4 +1,4 @@
-"""`--effort auto` in a real node. test_overload.py has it on a made-up clock."""
+"""`--effort auto` in a real node. test_overload.py tests it on a simulated clock."""
 
 import signal
 

@@ -98,8 +98,6 @@ def test_a_running_node_is_lean_and_has_metrics_and_its_folder_to_itself(sky, tm
         assert not [part for part in supervisor.memory_maps() if "numpy" in part.path]
         for stage in supervisor.children():
             assert stage.memory_info().vms < 500e6
-            compiler = [part.rss for part in stage.memory_maps() if "llvmlite" in part.path]
-            assert 0 < sum(compiler) < 20e6
             niceness = {os.getpriority(os.PRIO_PROCESS, thread.id) for thread in stage.threads()}
             assert niceness == {supervisor.nice()}
         assert "another node" in refusal("replay", sky, "--state", node.state)

@@ -94,7 +94,7 @@ def end_of_link(folder, side, port, own, peer):
     return "--config", folder / "node.toml"
 
 
-def test_a_far_dsp_stage_needs_the_right_key_and_its_death_is_accounted_for(sky, tmp_path):
+def test_a_remote_dsp_stage_needs_the_right_key_and_its_death_is_accounted_for(sky, tmp_path):
     port, near, far, other = free_port(), tmp_path / "near", tmp_path / "far", tmp_path / "other"
     for name in ("decoder", "dsp", "other"):
         coherer("keygen", tmp_path / f"{name}-end")
@@ -110,9 +110,8 @@ def test_a_far_dsp_stage_needs_the_right_key_and_its_death_is_accounted_for(sky,
         sending = end_of_link(far, "connect", port, "dsp-end", "decoder-end")
         with Node(far, "replay", sky, "--loop", 100, *sending) as dsp:
             decoder.decodes_more()
-            os.kill(
-                decoder.stages()["decoder"], signal.SIGSTOP
-            )  # so that frames wait at the far end
+            # Frames then wait in the remote DSP stage.
+            os.kill(decoder.stages()["decoder"], signal.SIGSTOP)
             (tally,) = (far / "state" / "runs").glob("*.tally")
             before = int.from_bytes(tally.read_bytes()[8:], "little")
             until(lambda: int.from_bytes(tally.read_bytes()[8:], "little") > before + 1500)

@@ -24,7 +24,7 @@ SECOND = 10**9
 
 
 class Node:
-    """A ledger on a made-up clock, with a checkpoint each second."""
+    """A checkpointer on a simulated clock, with a checkpoint each second."""
 
     def __init__(self, folder, now_ns=1_800_000_000 * SECOND, uplink=False):
         self.folder, self.now_ns, self.produced = folder, now_ns, 0
@@ -44,7 +44,7 @@ class Node:
         self.checkpointer.poll(self.dispatcher, "run", lambda *_: None)
 
     def run(self, seconds, frames=10):
-        """Returns the seconds at which it synced."""
+        """Decode frames for this long, and return the seconds at which the ledger was synced."""
         synced = []
         for second in range(1, seconds + 1):
             before, span = self.read(Store.synced).number, (self.now_ns, self.now_ns + SECOND)
@@ -63,7 +63,7 @@ class Node:
             return what(store)
 
     def reported(self):
-        """The frames in the outbox's reports."""
+        """Return the number of decoded frames in the outbox's reports."""
         rows = self.read(lambda store: store._db.execute("SELECT record FROM outbox").fetchall())
         records = (read_record(data) for (data,) in rows)
         return sum(record.decoded for record in records if isinstance(record, Report))

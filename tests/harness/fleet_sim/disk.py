@@ -1,4 +1,4 @@
-"""A checkpointer whose disk can fail or hang, and which tells the run what it has written."""
+"""The product's checkpointer on a disk that has no thread, and that can fail or hang."""
 
 import errno
 import os
@@ -9,25 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from coherer_core.frames.batch import Batch
-from coherer_node.config.plan import Plan
-from coherer_node.outbox.uploader import Uploader
+from coherer_core.uplink.status import Status
+from coherer_core.wire import Header
 from coherer_node.state.checkpointer import Checkpointer
 from coherer_node.state.store import Changes, Checkpoint, Store
-from coherer_node.system.clocks import Clocks
 from coherer_queues.queue.segments import Segment
-from tests.harness.fleet_sim.storm.fates import Fates
-from tests.harness.fleet_sim.storm.traffic import numbers_of
+from tests.harness.fleet_sim.witness import Witness
 
 
 class Disk(ThreadPoolExecutor):
-    """It has no thread: what is submitted waits for `work`."""
+    """Stands in for the disk's thread. A submitted task runs only when `work` is called."""
 
-    def __init__(
-        self, is_on: Callable[[str], bool], written: Callable[[bool], None], fates: Fates
-    ) -> None:
-        """`is_on` knows the node's faults. `written` is told whether a checkpoint is synced."""
+    def __init__(self, has_fault: Callable[..., bool], witness: Witness) -> None:
         super().__init__(1)
-        self.is_on, self.written, self.has_synced, self.fates = is_on, written, False, fates
+        self.has_fault, self.witness, self.has_synced = has_fault, witness, False
         self._tasks: list[tuple[Future[Any], Callable[[], Any]]] = []
 
     def submit(self, task: Callable[..., Any], /, *arguments: Any, **named: Any) -> Future[Any]:
@@ -35,7 +30,7 @@ class Disk(ThreadPoolExecutor):
         return future
 
     def work(self) -> None:
-        while self._tasks and not self.is_on("disk hung"):
+        while self._tasks and not self.has_fault("disk hung"):
             future, task = self._tasks.pop(0)
             try:
                 future.set_result(task())
@@ -43,19 +38,19 @@ class Disk(ThreadPoolExecutor):
                 future.set_exception(error)
 
     def fail_if(self, *faults: str) -> None:
-        if any(map(self.is_on, faults)):
+        if self.has_fault(*faults):
             raise OSError(errno.EIO, os.strerror(errno.EIO))
 
 
-class _Store(Store):
+class _StoreOnDisk(Store):
     def __init__(self, folder: Path, disk: Disk) -> None:
         super().__init__(folder)
         self._disk = disk
 
-    def note(self, checkpoint: Checkpoint, follows: int) -> None:
+    def write_interim(self, checkpoint: Checkpoint, follows: int) -> None:
         self._disk.fail_if("disk full", "disk broken")
-        super().note(checkpoint, follows)
-        self._disk.written(False)
+        super().write_interim(checkpoint, follows)
+        self._disk.witness.checkpoint_written(synced=False)
 
     def commit(
         self,
@@ -69,26 +64,37 @@ class _Store(Store):
 
         super().commit(checkpoint, changes, fail_halfway)
         self._disk.has_synced = True
-        self._disk.written(True)
+        self._disk.witness.checkpoint_written(synced=True)
 
 
 class CheckpointerOnDisk(Checkpointer):
+    """Adds only the disk's faults, and calls to the witness."""
+
     _disk: Disk
 
-    def __init__(
-        self, disk: Disk, folder: Path, plan: Plan, start: str, uploaders: dict[str, Uploader],
-        clocks: Clocks, launched_ns: int | None,
-    ) -> None:  # fmt: skip
-        super().__init__(folder, plan, start, uploaders, clocks, launched_ns)
+    def __init__(self, disk: Disk, folder: Path, *arguments: Any) -> None:
+        super().__init__(folder, *arguments)
         self._store.close()
-        self._store, self._disk = _Store(folder, disk), disk
+        self._store, self._disk = _StoreOnDisk(folder, disk), disk
 
-    def _read(self, segment: Segment) -> Batch:
+    def note_batch(self, header: Header) -> None:
+        super().note_batch(header)
+        self._disk.witness.taken(header)
+
+    def settle_before_stop(self) -> None:
+        super().settle_before_stop()
+        self._disk.witness.stopping()
+
+    def commit(self, status: Status, done: Callable[..., None], lazily: bool = False) -> None:
+        self._disk.witness.committing(status.stopped)
+        super().commit(status, done, lazily)
+
+    def _read_segment(self, segment: Segment) -> Batch:
         self._disk.fail_if("disk broken")
-        self._disk.fates.open_segment(segment.number)
-        return super()._read(segment)
+        self._disk.witness.reading_segment(segment.number)
+        return super()._read_segment(segment)
 
     def _write_segment(self, segment: Segment, batch: Batch) -> None:
-        self._disk.fates.segments[segment.number] = numbers_of(batch.frames)
+        self._disk.witness.writing_segment(segment.number, batch)
         self._disk.fail_if("disk full", "disk broken", "the spill cannot be written")
         super()._write_segment(segment, batch)

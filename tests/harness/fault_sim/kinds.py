@@ -1,26 +1,25 @@
-"""Every kind of fault. One is in force for a few steps, in which the node acts on its name."""
+"""Every kind of simulated fault. While one is in force, `Node` looks it up by its name."""
 
 from collections.abc import Callable
 
-import msgspec
-
 from coherer_core.records.reasons import Policy
-from tests.harness.fleet_sim.storm.node import MAX_FRAMES, Node
+from coherer_core.uplink.exchange import Change
+from tests.harness.fleet_sim.node import Node
 from tests.harness.fleet_sim.truth import SECOND
 
 CLOCK_STEPS_S = (-1800, -20, 20, 1800)
 
-# What a fault does as it begins. It returns False if it found nothing to strike.
-Strike = Callable[[Node], bool]
+# The action at a fault's start. It returns False if there was nothing to act on.
+Onset = Callable[[Node], bool]
 
 
-def _if_running(process: str, action: Callable[[Node], None] = lambda _: None) -> Strike:
-    def strike(node: Node) -> bool:
-        if running := bool(node.sender if process == "dsp" else node.stage):
+def _if_running(process: str, action: Callable[[Node], None] = lambda _: None) -> Onset:
+    def onset(node: Node) -> bool:
+        if running := bool(node.sender if process == "dsp" else node.decoder):
             action(node)
         return running
 
-    return strike
+    return onset
 
 
 def _damage_segment(node: Node) -> bool:
@@ -36,11 +35,9 @@ def _step_clock(node: Node) -> None:
 
 
 def _change_rules(node: Node) -> None:
-    """Until the next start, which has the node's own policy."""
-    assert node.stage
-    policy, capacity = node.chance.choice(list(Policy)), node.chance.randint(1, 2 * MAX_FRAMES)
-    rules = msgspec.structs.replace(node.rules, policy=policy, max_frames=capacity)
-    node.stage.dispatcher.change_rules(rules, node.central.now_ns)
+    """Send a command, which lasts until the decoder stage next starts."""
+    policy, usual = node.chance.choice(list(Policy)), node.plan.settings.queue.max_frames
+    node.command(Change(policy=policy, max_frames=node.chance.randint(1, 2 * usual)))
 
 
 _LASTING = (
@@ -49,22 +46,22 @@ _LASTING = (
     "the link repeats messages", "the link cuts batches short", "uplink cut",
     "acknowledgements are lost", "large uploads are refused",
 )  # fmt: skip
-# These keep a stage down for as long as they last.
-OUTAGES: dict[str, Strike] = {
+# These faults keep a stage down for as long as they last.
+OUTAGES: dict[str, Onset] = {
     "kill dsp": _if_running("dsp", Node.kill_dsp),
     "kill decoder": _if_running("decoder", Node.kill_decoder),
-    "a torn checkpoint": _if_running("decoder", Node.lose_interim),
+    "a torn checkpoint": _if_running("decoder", Node.tear_checkpoint),
     "kill the node": _if_running("decoder", Node.kill),
     "power cut": _if_running("decoder", Node.cut_power),
     "stop the node": _if_running("decoder", Node.stop),
 }
-# These are over at once.
-EVENTS: dict[str, Strike] = {
+# These faults are over at once.
+EVENTS: dict[str, Onset] = {
     "a damaged spill segment": _damage_segment,
     "step the clock": _if_running("decoder", _step_clock),
     "a new policy and capacity": _if_running("decoder", _change_rules),
 }
-NODE_FAULTS: dict[str, Strike] = {
+NODE_FAULTS: dict[str, Onset] = {
     **dict.fromkeys(_LASTING, _if_running("decoder")),
     "unplug the radio": _if_running("dsp"),
     **OUTAGES,

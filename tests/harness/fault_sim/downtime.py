@@ -1,6 +1,6 @@
-"""How long a node was down, from true times alone. It uses no product code.
+"""Work out how long a node was down, from true times alone. This uses none of the product's code.
 
-From its first samples to its stop, a node is down whenever no batch that survives holds the time.
+From its first samples to its stop, a node is down for all time that no surviving batch covers.
 Across a reboot the node has only its wall clock, so a step of that clock is expected in the sum.
 """
 
@@ -11,25 +11,22 @@ EventKind = Literal["start", "commit", "last commit", "stop", "batch"]
 
 
 class Event(NamedTuple):
-    """A decoder started, a checkpoint was made, or the node began its stop.
-
-    `batch` is for each stretch that a batch holds.
-    """
+    """A decoder's start, a checkpoint, a stop, or one span of time that a batch covers."""
 
     kind: EventKind
     at_ns: int
     clock_error_ns: int
     booted_ns: int
-    start: str  # names its supervisor
-    launched_ns: int  # when its supervisor started
-    length_ns: int = 0  # of the stretch
+    supervisor_id: str
+    launched_ns: int  # the supervisor's start
+    length_ns: int = 0  # of a batch's span
 
 
 def down_ns(events: Iterable[Event]) -> int:
     total_ns = 0
-    reached: Event | None = None  # the time up to which all is counted, while time is owed
+    reached: Event | None = None  # the end of the counted time, or None after a clean stop
     commit: Event | None = None
-    unmeasured_ns: int | None = None  # by the wall clock, the start of an outage
+    unmeasured_ns: int | None = None  # the start of an outage that the wall clock cannot measure
     for event in events:
         kind, at_ns, error_ns, booted_ns, _, launched_ns, length_ns = event
         if kind in ("commit", "last commit"):
@@ -45,7 +42,7 @@ def down_ns(events: Iterable[Event]) -> int:
                 unmeasured_ns = from_ns if at_ns + error_ns < from_ns else None
                 total_ns += at_ns - (booted_ns if unmeasured_ns else from_ns - error_ns)
                 reached = event
-            if not reached or (commit and commit.start == event.start):
+            if not reached or (commit and commit.supervisor_id == event.supervisor_id):
                 continue
         if kind == "batch" and unmeasured_ns and booted_ns + error_ns > unmeasured_ns:
             total_ns, unmeasured_ns = total_ns + booted_ns + error_ns - unmeasured_ns, None

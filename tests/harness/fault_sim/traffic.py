@@ -7,6 +7,7 @@ import zlib
 import numpy as np
 
 from coherer_bench.sim.scenes import busy_scene
+from coherer_core.buckets import SECOND_NS, Span
 from coherer_core.frames.batch import Batch, join
 from coherer_core.frames.samples import quantise
 from coherer_core.frames.signal import SampleFormat
@@ -15,14 +16,18 @@ from coherer_dsp.recordings.recording import Recording
 from coherer_node.config.loading import load
 from coherer_node.config.plan import make_plan
 from coherer_node.pipeline.direct import decode_directly
+from coherer_node.pipeline.worker import JobResult
+from tests.harness.fleet_sim.node import Node
 
-# Each protocol's scene: its seconds, and the flags that it needs.
+# For each protocol: the length of its scene in seconds, and the settings that it needs.
 SCENES: dict[str, tuple[float, dict[str, object]]] = {
     "modes": (0.1, {}),
     "ais": (4.0, {}),
     "satellite": (8.0, {"satellite.mode": ["fsk9600-ax25"]}),
 }
-# A frame's `sample` holds its number and its place in the pool. No two spans then overlap.
+USUAL_FRAMES, FLOOD_FRAMES = 8, 24  # the most in a step, without and with overload
+# A frame's `sample` field holds its serial number and its place in the pool, above these bits. So
+# no two frames' spans overlap.
 PLACE_BIT, NUMBER_BIT = 24, 40
 
 
@@ -46,8 +51,10 @@ def _checksums(batch: Batch) -> list[int]:
     ]
 
 
-class Traffic:
-    """A pool of frames from a simulated scene, which is decoded once."""
+class RecordedTraffic:
+    """A pool of frames from a simulated scene, which the real decoder decodes once, in advance."""
+
+    step_ns, longest_opening_steps = SECOND_NS, 2
 
     def __init__(self, protocol: str) -> None:
         seconds, flags = SCENES[protocol]
@@ -64,25 +71,31 @@ class Traffic:
         self._pool = dataclasses.replace(join(batches), names=tuple(names))
         self._checksums = _checksums(self._pool)
         self.signal = self._pool.signal
-        self.messages = [len(own) for own in self._messages]  # of each frame
 
-    def batch(self, places: list[int], times_ns: list[int], seq: int, number: int) -> Batch:
-        """These of the pool's frames. `seq` and `number` are those of the first."""
-        batch = Batch.empty(self.signal)
-        if places:  # one at a time, or a frame that is drawn twice would share its samples
-            parts = [self._pool.select(slice(place, place + 1)) for place in places]
-            for n, part in enumerate(parts):
-                part.frames["seq"], part.frames["captured_ns"] = seq + n, times_ns[n]
-                part.frames["sample"] += number + n << NUMBER_BIT
-            batch = dataclasses.replace(join(parts), names=self._pool.names)
-        return batch
+    def capture(self, node: Node, span: Span, first_seq: int) -> Batch:
+        """Draw random frames from the pool, at random times in the span."""
+        chance, most = node.chance, FLOOD_FRAMES if node.overloaded else USUAL_FRAMES
+        count = 0 if node.has_fault("quiet sky") else chance.randint(0, most)
+        if not count:
+            return Batch.empty(self.signal)
+        parts = []
+        # Frames are copied one at a time, or a frame that is drawn twice would share its samples.
+        for n, at_ns in enumerate(sorted(chance.randrange(*span) for _ in range(count))):
+            place = chance.randrange(len(self._messages))
+            parts.append(part := self._pool.select(slice(place, place + 1)))
+            part.frames["seq"], part.frames["captured_ns"] = first_seq + n, at_ns
+            part.frames["sample"] += node.frames_produced + n << NUMBER_BIT
+        return dataclasses.replace(join(parts), names=self._pool.names)
 
-    def is_whole(self, batch: Batch) -> bool:
+    def message_counts(self, frames: Array) -> list[int]:
+        return [len(self._messages[place]) for place in places_of(frames)]
+
+    def bodies_are_intact(self, batch: Batch) -> bool:
         return _checksums(batch) == [self._checksums[n] for n in places_of(batch.frames)]
 
-    def decode(self, frames: Array) -> Array:
-        own = [self._messages[place] for place in places_of(frames)]
-        messages = np.concatenate(own)
-        messages["frame"] = np.repeat(np.arange(len(own)), list(map(len, own)))
+    def decode(self, batch: Batch) -> JobResult:
+        frames = batch.frames
+        messages = np.concatenate([self._messages[place] for place in places_of(frames)])
+        messages["frame"] = np.repeat(np.arange(len(frames)), self.message_counts(frames))
         messages["captured_ns"] = frames["captured_ns"][messages["frame"]]
-        return messages
+        return JobResult(messages, None, [], cpu_s=0.0)

@@ -1,4 +1,4 @@
-"""`python -m tests.harness.fleet_sim.storm`. It needs the extra `central`."""
+"""Run simulated faults: `python -m tests.harness.fault_sim`. It needs the extra `central`."""
 
 import logging
 import tempfile
@@ -8,10 +8,10 @@ from typing import Any
 
 import click
 
-from tests.harness.fleet_sim.storm.run import Outcome, Storm
-from tests.harness.fleet_sim.storm.traffic import SCENES, Traffic
+from tests.harness.fault_sim.run import FaultSimulation, Outcome
+from tests.harness.fault_sim.traffic import SCENES, RecordedTraffic
 
-STORM_FAULTS = 250  # for one fleet, so that a finding can be repeated in seconds
+FAULTS_PER_FLEET = 250  # few enough that a finding can be reproduced in seconds
 MOST_FINDINGS = 30
 
 
@@ -19,7 +19,9 @@ def _print(outcome: Outcome) -> None:
     for name, count in sorted(outcome.kinds.items()):
         click.echo(f"{count:>6} {name}")
     at_once = sorted(outcome.at_once.items())
-    click.echo("In force as each began: " + ", ".join(f"{n} for {count}" for n, count in at_once))
+    click.echo(
+        "Faults in force as each began: " + ", ".join(f"{n} for {count}" for n, count in at_once)
+    )
     tables: dict[str, Counter[Any]] = {**outcome.frames, "Dropped": outcome.reasons}
     for label, counts in tables.items():
         click.echo(f"{label}: " + ", ".join(f"{count} {term}" for term, count in counts.items()))
@@ -31,16 +33,16 @@ def _print(outcome: Outcome) -> None:
 @click.option("--nodes", type=click.IntRange(1, 64), default=3, show_default=True)
 @click.option(
     "--seed", type=int, default=1, show_default=True,
-    help=f"Of the first {STORM_FAULTS} faults. The next have the next seed, and a new fleet.",
+    help=f"The first fleet's seed. Each {FAULTS_PER_FLEET} faults get a new fleet and seed.",
 )  # fmt: skip
 def main(faults: int, nodes: int, seed: int) -> None:
-    """Simulate faults that overlap. Exits with 1 if a count differs from the truth."""
+    """Simulate faults that overlap, and exit with 1 if a count differs from the truth."""
     logging.disable(logging.WARNING)
-    traffic, outcome, findings = list(map(Traffic, SCENES)), Outcome(), list[str]()
-    for own_seed, done in enumerate(range(0, faults, STORM_FAULTS), seed):
-        with tempfile.TemporaryDirectory(prefix="storm-") as folder:
-            storm = Storm(Path(folder), traffic, nodes, own_seed, outcome)
-            wrong = storm.run(min(STORM_FAULTS, faults - done))
+    traffic, outcome, findings = list(map(RecordedTraffic, SCENES)), Outcome(), list[str]()
+    for own_seed, done in enumerate(range(0, faults, FAULTS_PER_FLEET), seed):
+        with tempfile.TemporaryDirectory(prefix="faults-") as folder:
+            simulation = FaultSimulation(Path(folder), traffic, nodes, own_seed, outcome)
+            wrong = simulation.run(min(FAULTS_PER_FLEET, faults - done))
             findings += [f"seed {own_seed}, {text}" for text in wrong]
     _print(outcome)
     if findings:

@@ -1,0 +1,125 @@
+"""The decoder stage's side of the link, with no socket: hellos and batches in, and grants out."""
+
+import logging
+from collections import deque
+from collections.abc import Callable
+
+from coherer_core import wire
+from coherer_core.buckets import SECOND_NS
+from coherer_core.frames.signal import Signal
+from coherer_core.uplink.status import Radio
+from coherer_node.system.clocks import Clocks
+from coherer_queues.link import credit
+from coherer_queues.queue.dispatcher import Dispatcher
+
+log = logging.getLogger(__name__)
+
+WARNING_INTERVAL_NS = SECOND_NS  # so that a stream of bad batches cannot flood the log
+# A DSP stage that has spoken within this time keeps the link against a second stage. A live stage
+# speaks at least at each hello, so this allows for two lost hellos. More delays a restarted stage.
+PEER_TIMEOUT_NS = 3 * credit.HELLO_NS
+# A stage that does not report its listening time is taken to have listened between two batches
+# that arrive within this time.
+ASSUMED_LISTENING_NS = 2 * SECOND_NS
+KEPT_SPECTRA = 12  # about 2 s of a waterfall, so that a page that polls misses no line
+SPECTRUM_WATCH_NS = 3 * SECOND_NS  # for which one request keeps spectra coming, and one is fresh
+
+
+class Intake:
+    """Gives batches to the dispatcher, and grants credit once their frames are admitted or dropped.
+
+    `takes` says whether this stream can decode a signal. `reply` sends a message to a peer, which
+    is the transport's address for a DSP stage.
+    """
+
+    def __init__(
+        self, takes: Callable[[Signal], bool], dispatcher: Dispatcher, decoder_id: str,
+        clocks: Clocks, reply: Callable[[bytes, bytes], None],
+    ) -> None:  # fmt: skip
+        self._takes, self._dispatcher, self._clocks, self._reply = takes, dispatcher, clocks, reply
+        self.receiver = credit.Receiver(decoder_id, dispatcher.ledger.taken_before)
+        # Called with each batch's header, once the ledger has counted the batch.
+        self.on_batch: Callable[[wire.Header], None] = lambda _: None
+        self.ended = False  # the DSP stage has sent its last batch
+        self.radio: Radio | None = None
+        self.heard_ns = clocks.monotonic_ns()  # the arrival of the latest batch
+        self.dsp_cpu_ns = 0  # CPU time of all DSP stages, since each first reported it
+        self._last_cpu_report = "", 0  # a DSP stage's id, and its total CPU time
+        self._spectrum: tuple[wire.Spectrum | None, int] = None, 0  # with its time of arrival
+        self.spectra = deque[tuple[int, wire.Spectrum]](maxlen=KEPT_SPECTRA)  # with capture times
+        self._watched_until_ns = 0
+        self._peer = b""
+        self._warned_ns, self._peer_spoke_ns = -WARNING_INTERVAL_NS, -PEER_TIMEOUT_NS
+
+    def watch_spectrum(self) -> wire.Spectrum | None:
+        """Ask the DSP stage for spectra, and return the latest if it is fresh. Thread-safe."""
+        (spectrum, arrived_ns), now_ns = self._spectrum, self._clocks.monotonic_ns()
+        self._watched_until_ns = now_ns + SPECTRUM_WATCH_NS
+        return spectrum if now_ns - arrived_ns < SPECTRUM_WATCH_NS else None
+
+    def take(self, peer: bytes, data: bytes | memoryview) -> None:
+        """Act on one message from a DSP stage. A bad message is refused whole, and counted."""
+        now_ns = self._clocks.monotonic_ns()
+        try:
+            if bytes(data[:1]) == b"{" and len(data) <= credit.MAX_MESSAGE_BYTES:
+                self._take_hello(peer, credit.read_hello(data), now_ns)
+            else:
+                self._take_batch(data, now_ns)
+        except (ValueError, RecursionError) as error:
+            self.refuse(str(error))
+
+    def refuse(self, reason: str) -> None:
+        """Count a refused batch, and log the reason."""
+        now_ns = self._clocks.monotonic_ns()
+        self._dispatcher.ledger.totals.refused_batches += 1
+        if now_ns - self._warned_ns >= WARNING_INTERVAL_NS:
+            self._warned_ns = now_ns
+            log.warning("refused a batch: %s", reason)
+
+    def _take_hello(self, peer: bytes, hello: credit.Hello, now_ns: int) -> None:
+        if hello.dsp_id != self.receiver.dsp_id:
+            in_use = not self.ended and now_ns - self._peer_spoke_ns < PEER_TIMEOUT_NS
+            if in_use or self._dispatcher.in_memory:  # The previous stage's frames go first.
+                return
+            self.ended = False
+        self.receiver.hello(hello)
+        self._peer, self._peer_spoke_ns = peer, now_ns
+        for dsp_id, produced in hello.dead_stages.items():
+            self._dispatcher.ledger.settle(dsp_id, produced)
+
+    def _take_batch(self, data: bytes | memoryview, now_ns: int) -> None:
+        header, batch = wire.decode_from_link(data)
+        if not self.receiver.accept(header):
+            return
+        if header.listened is None:
+            header.listened = self._assumed_listening(header, now_ns - self.heard_ns)
+        self.ended, self.heard_ns, self._peer_spoke_ns = header.last, now_ns, now_ns
+        self.radio = header.radio or self.radio
+        if header.spectrum:
+            self._spectrum = header.spectrum, now_ns
+            self.spectra.extend((to_ns, header.spectrum) for _, to_ns in header.listened[-1:])
+        if header.cpu_ns is not None:
+            dsp_id, cpu_ns = self._last_cpu_report
+            self.dsp_cpu_ns += max(header.cpu_ns - cpu_ns, 0) if dsp_id == header.run else 0
+            self._last_cpu_report = header.run, header.cpu_ns
+        if not self._takes(header.signal):
+            raise wire.BadBatchError(f"this stream cannot decode {header.signal}")
+        self._dispatcher.receive(header, batch, now_ns)
+        self.on_batch(header)
+
+    def _assumed_listening(self, header: wire.Header, since_last_ns: int) -> list[tuple[int, int]]:
+        """Return the listening time of a batch from an outside program that reports none."""
+        blind = any(gap.kind == "blind" for gap in header.gaps)
+        if blind or header.number == 0 or not 0 < since_last_ns <= ASSUMED_LISTENING_NS:
+            return []
+        wall_ns = self._clocks.wall_ns()
+        return [(wall_ns - since_last_ns, wall_ns)]
+
+    def grant(self) -> None:
+        """Send the DSP stage a grant, if the grant would tell it anything new."""
+        self.receiver.spectrum = self._clocks.monotonic_ns() < self._watched_until_ns
+        dispatcher = self._dispatcher
+        room = credit.WINDOW - len(dispatcher.whole_batches)
+        shed, sample = dispatcher.governor.share, dispatcher.losses.sampler.request
+        if grant := self.receiver.grant(room, dispatcher.allowance(), shed, sample):
+            self._reply(self._peer, grant)

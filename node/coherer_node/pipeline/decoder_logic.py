@@ -1,0 +1,276 @@
+"""The decoder stage's rules: commands, results, the status, commits, and the order of a shutdown.
+
+This module has no socket and no thread, and is given its clocks. `decoder_stage.py` is the shell
+that runs it in a live node, and the simulations in `tests/harness` run it on a simulated clock.
+"""
+
+import itertools
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import msgspec
+
+from coherer_core.buckets import SECOND_NS
+from coherer_core.efforts import EFFORTS
+from coherer_core.records.gaps import Gap
+from coherer_core.records.reasons import Reason
+from coherer_core.records.targets import target_key
+from coherer_core.uplink.status import Setup, Status
+from coherer_decoder.messages import Follower, Observation
+from coherer_node.config.plan import Plan
+from coherer_node.health.loss_warnings import LossWarnings
+from coherer_node.health.monitor import HealthMonitor
+from coherer_node.link.intake import Intake
+from coherer_node.outbox.uploader import Uploader
+from coherer_node.pipeline.dispatching import JobOutput, set_work_limits
+from coherer_node.pipeline.watch_list import WatchList
+from coherer_node.state.checkpointer import CHECKPOINT_NS, Checkpointer
+from coherer_node.supervision.stage import HEARTBEATS
+from coherer_node.system.clocks import Clocks
+from coherer_queues.queue.dispatcher import Dispatcher
+
+log = logging.getLogger(__name__)
+
+DRAINING_STATUS_NS = 100_000_000  # between statuses after the DSP stage has ended, to stop promptly
+# The share of its period by which a status may be late. A batch then usually wakes the stage first,
+# which saves a wake-up, but a crash leaves that much more time uncommitted.
+STATUS_SLACK = 1 / 3
+LAST_UPLINK_NS = 4 * SECOND_NS  # for which a shutdown waits for the outbox to be delivered
+
+
+class Wait(Enum):
+    """An event that a shutdown needs its caller to wait for, for a bounded time."""
+
+    DISK = auto()  # The commit in progress ends.
+    OUTPUTS = auto()  # Standard output and the feeds have written their last messages.
+    UPLINKS = auto()  # The uploaders have sent the records that they hold.
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """The calls that the logic makes to its shell. The defaults suit a node with no outputs."""
+
+    wake: Callable[..., None] = lambda *_: None  # called on the disk's thread when its work ends
+    put_gaps: Callable[[list[Gap]], None] = lambda _: None
+    complete_status: Callable[[Status], None] = lambda _: None  # adds what only the shell knows
+    take_unwritten: Callable[[], int] = lambda: 0  # messages that the output has newly lost
+    dsp_starting: Callable[[], bool] = lambda: False
+
+
+class DecoderLogic:
+    """Connects the link, the queue, the checkpointer and the uplinks of one decoder stage."""
+
+    def __init__(
+        self, plan: Plan, link: Intake, dispatcher: Dispatcher, checkpointer: Checkpointer,
+        uploaders: dict[str, Uploader], clocks: Clocks, hooks: Hooks,
+    ) -> None:  # fmt: skip
+        self.link, self.dispatcher, self.checkpointer = link, dispatcher, checkpointer
+        self._plan, self._clocks, self._hooks = plan, clocks, hooks
+        self._uploaders = list(uploaders.values())
+        self.follower: Follower | None = None
+        self.draining = False  # the DSP stage has ended, so no more frames will come
+        self._stopped = False
+        self._watch_list = WatchList(plan.protocol, dispatcher.ranker)
+        link.on_batch = checkpointer.note_batch
+        self._apply_commands()
+        node, now_ns = plan.settings.node, clocks.monotonic_ns()
+        self.first_status = first = dispatcher.status(now_ns, clocks.wall_ns())
+        first.setup = self.setup
+        self._warnings = LossWarnings(node.warn_share, first, now_ns)
+        self._monitor = HealthMonitor(link, node.warn_share, first.totals, now_ns)  # type: ignore[arg-type]
+        self._reported_ns = self._committed_ns = 0
+        # The shell sends a heartbeat with each status, so a short `hang_s` shortens this period.
+        self._checkpoint_ns = min(CHECKPOINT_NS, int(node.hang_s * 1e9 / HEARTBEATS))
+        self._logged_spill_refusals = {""}
+
+    def take_commands(self) -> None:
+        """Apply the commands that have arrived from central. The next commit stores them."""
+        checkpointer, plan = self.checkpointer, self._plan
+        for uploader in self._uploaders:
+            while not uploader.commands.empty():
+                remote = checkpointer.remote.after(
+                    uploader.commands.get(), plan.protocol, bool(plan.stream)
+                )
+                changed, checkpointer.remote = remote.change != checkpointer.remote.change, remote
+                if changed:
+                    self._apply_commands()
+
+    def _apply_commands(self) -> None:
+        """Put the node's settings into effect, as overridden by all of central's commands."""
+        plan, dispatcher, remote = self._plan, self.dispatcher, self.checkpointer.remote
+        settings = remote.over(plan.settings)
+        own_effort = "auto" if plan.auto_effort else plan.settings.decoder.effort
+        effort = remote.change.effort or own_effort
+        if settings != plan.settings or remote.change.gain_db is not None or effort != own_effort:
+            log.info(
+                "central's commands override the settings: %s",
+                msgspec.json.encode(remote.change).decode(),
+            )
+        if settings.queue != dispatcher.rules:
+            dispatcher.change_rules(settings.queue, self._clocks.monotonic_ns())
+        weights = plan.resolution.weights if plan.resolution else {}
+        dispatcher.learn_names([*settings.decoder.watch, *weights])
+        dispatcher.ranker.shares.weights = {target_key(n): w for n, w in weights.items()}
+        self._watch_list.replace(settings.decoder.watch)
+        set_work_limits(dispatcher, self.link.receiver, effort, settings.decoder.max_cpu)
+        self.link.receiver.gain_db = remote.change.gain_db
+        self.checkpointer.missions.begin(settings.node.mission)
+        self.setup = Setup(
+            protocol=plan.protocol.name,
+            effort=EFFORTS[dispatcher.governor.ceiling],
+            auto_effort=dispatcher.governor.auto,
+            sheds_work=True,
+            max_cpu=settings.decoder.max_cpu,
+            max_frames=settings.queue.max_frames,
+            watch=tuple(sorted(set(map(plan.protocol.written, settings.decoder.watch)))),
+            mission=settings.node.mission,
+            replay=plan.replay,
+            warn_share=settings.node.warn_share,
+            takes_gain=plan.sets_gain,
+        )
+
+    def record(self, output: JobOutput) -> None:
+        """Give a finished job's messages to the outbox, the follower and the watch list."""
+        if self._uploaders or self._plan.settings.outbox.raw != "off":
+            recorder = self.checkpointer.recorder
+            recorder.hear(output.messages, output.observations, output.missions, output.late)
+        if self.follower:
+            self._record_events(self.follower.hear(output.frames, output.messages, output.late))
+        if not output.late:
+            self._watch_list.hear(output.messages, self._clocks.monotonic_ns())
+
+    def _record_events(self, events: list[Observation]) -> None:
+        for event in () if self._stopped else events:
+            log.info("%s: %s", event.target, event.event)
+        if self._uploaders:
+            self.checkpointer.recorder.observe(events, self.checkpointer.missions.present)
+
+    @property
+    def _status_period_ns(self) -> int:
+        return DRAINING_STATUS_NS if self.draining else self._checkpoint_ns
+
+    @property
+    def next_tick_s(self) -> float:
+        """The longest time for which the shell may sleep before it calls `tick` again."""
+        due_ns = self._reported_ns + (1 + STATUS_SLACK) * self._status_period_ns
+        return max(due_ns - self._clocks.monotonic_ns(), 0) * 1e-9
+
+    def tick(self) -> Status | None:
+        """Poll the disk, and make a status and start a checkpoint if each is due.
+
+        Return the status, if a new one was made.
+        """
+        checkpointer, dispatcher = self.checkpointer, self.dispatcher
+        checkpointer.note_depth(dispatcher.depth)
+        self.poll_disk()
+        now_ns, status = self._clocks.monotonic_ns(), None
+        # While frames wait, the status is made twice as often, to follow an overload closely.
+        if now_ns - self._reported_ns >= self._status_period_ns / (2 if dispatcher.depth else 1):
+            self._reported_ns, status = now_ns, self._report(now_ns)
+        due = status and now_ns - self._committed_ns >= self._checkpoint_ns
+        if (due or dispatcher.spill.worth_sealing) and not checkpointer.busy:
+            self._committed_ns = now_ns
+            self.commit(status, lazily=True)
+        return status
+
+    def poll_disk(self) -> None:
+        self.checkpointer.poll(self.dispatcher, self.link.receiver.dsp_id, self._hooks.wake)
+
+    def _report(self, now_ns: int) -> Status:
+        """Do the periodic housekeeping, and return the status that results."""
+        dispatcher, checkpointer, ranker = (
+            self.dispatcher,
+            self.checkpointer,
+            self.dispatcher.ranker,
+        )
+        self.take_commands()
+        self._watch_list.tick(now_ns)
+        checkpointer.recorder.watched = [*ranker.watched.tolist(), *ranker.shares.weights]
+        dispatcher.expire_spill(checkpointer.running_ns)
+        dispatcher.ledger.totals.unwritten_messages += self._hooks.take_unwritten()
+        status = self._status()
+        checkpointer.recorder.note_gain(self.link.radio)
+        if self.follower:
+            waiting_ns = int(status.gauges.oldest_age_s * 1e9)
+            self._record_events(self.follower.tick(checkpointer.covered_ns - waiting_ns))
+        self._warnings.update(status, now_ns)
+        if (refusal := dispatcher.spill.refusal) not in self._logged_spill_refusals:
+            self._logged_spill_refusals.add(refusal)
+            log.warning(
+                "the spill takes no more frames, because %s; the weakest are dropped, as under snr",
+                refusal,
+            )
+        return status
+
+    def _status(self) -> Status:
+        now_ns = self._clocks.monotonic_ns()
+        status = self.dispatcher.status(now_ns, self._clocks.wall_ns())
+        status.health = self._monitor.check(status, now_ns, self._hooks.dsp_starting())
+        status.outbox = self.checkpointer.backlog
+        status.setup, status.stopped = self.setup, self._stopped
+        if (governor := self.dispatcher.governor).auto:
+            in_use = EFFORTS[round(governor.level)]
+            status.setup = msgspec.structs.replace(self.setup, effort=in_use)
+        status.uplinks = [uploader.uplink for uploader in self._uploaders]
+        self._hooks.complete_status(status)
+        return status
+
+    def _publish_gaps(self) -> None:
+        gaps = self.dispatcher.ledger.cut_gaps()
+        self._hooks.put_gaps(gaps)
+        self.checkpointer.note_gaps(gaps)
+
+    def commit(self, status: Status | None = None, lazily: bool = False) -> None:
+        """Start a checkpoint, unless the disk is still writing the previous checkpoint."""
+        self._publish_gaps()
+        if not self.checkpointer.busy:
+            self.checkpointer.commit(status or self._status(), self._hooks.wake, lazily)
+
+    def shut_down(self, keeps_state: bool) -> Iterator[Wait]:
+        """Account for every frame, commit, and deliver the outbox. Yield each event to wait for.
+
+        Without `keeps_state`, the state folder is temporary, so the spill's frames are dropped.
+        """
+        dispatcher, spill = self.dispatcher, self.dispatcher.spill
+        self.link.receiver.closed = True
+        self.link.grant()
+        dispatcher.losses.book_shed_work()
+        self._warnings.finish(self._status(), self._clocks.monotonic_ns())
+        yield from self._await_disk()
+        dispatcher.shut_down(self._clocks.monotonic_ns())
+        self.checkpointer.settle_before_stop()
+        if not keeps_state:
+            spill.seal(0)
+            for number in list(spill.segments):
+                dispatcher.lose(spill.remove(number, Reason.SHUTDOWN))
+        self.commit()
+        yield from self._await_disk()
+        self._publish_gaps()  # These are for any segments that the disk has just refused.
+        yield Wait.OUTPUTS
+        self._stopped = True
+        if self.follower:
+            self._record_events(self.follower.close(self.checkpointer.covered_ns))
+        yield from self._deliver_outbox()
+
+    def _await_disk(self) -> Iterator[Wait]:
+        yield Wait.DISK
+        self.checkpointer.poll(self.dispatcher, "", self._hooks.wake)
+
+    def _deliver_outbox(self) -> Iterator[Wait]:
+        """Commit until the outbox is empty or the time is up. Each commit hands over a batch."""
+        deadline_ns, uploaders = self._clocks.monotonic_ns() + LAST_UPLINK_NS, self._uploaders
+        for attempt in itertools.count():
+            if attempt == 0 or any(uploader.wants_batch for uploader in uploaders):
+                self.commit()
+                yield from self._await_disk()
+            for uploader in uploaders if attempt == 0 else ():
+                uploader.hurry()
+            if all(uploader.all_delivered for uploader in uploaders):
+                return
+            if self._clocks.monotonic_ns() > deadline_ns:
+                self.commit()  # This stores the uplink's error, which `coherer status` shows.
+                yield from self._await_disk()
+                return
+            yield Wait.UPLINKS

@@ -1,0 +1,1 @@
+"""The simulated fault run: overlapping faults, checked against the fate of every frame."""
