@@ -13,7 +13,7 @@ from tests.harness.faults.bursts import BURSTS, MODE
 
 
 def findings(killed=(), needs=None, unknown=0, blind_s=0.0, dropped=0, damaged=0, **seen):
-    """Of a round at 100 bursts a second, whose ledger has 1,000 frames."""
+    """Return the findings of a round at 100 bursts a second, whose ledger has 1,000 frames."""
     decoded = 1000 - unknown - dropped - damaged
     seen = Round(per_s=100, seconds=20, queue_frames=50, **{"sent": 1000, "read": decoded} | seen)
     if killed:
@@ -23,7 +23,7 @@ def findings(killed=(), needs=None, unknown=0, blind_s=0.0, dropped=0, damaged=0
     )
     totals.dropped = {"age": dropped, "spill-damaged": damaged}
     seen.faults = ["disk broken"] * bool(damaged)
-    return list(check_round(seen, Totals(), totals, needs or slack.Needs()))
+    return list(check_round(seen, Totals(), totals, needs or slack.SlackUse()))
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_one_frame_past_its_slack_is_a_finding(round_, term, most, step, finding
 
 
 def test_the_run_states_each_slack_and_the_most_that_was_needed():
-    needs = slack.Needs()
+    needs = slack.SlackUse()
     for unknown in (131, 70):
         findings(["decoder"], needs, unknown)
     assert f"   1.00    0.80       2  {slack.DECODER_CRASH.what}" in slack.describe([needs])

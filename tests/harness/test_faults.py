@@ -15,7 +15,7 @@ from tests.harness.faults.kinds import NODE_FAULTS
 from tests.harness.faults.machine import Disk, Machine, build_shim
 from tests.support.running import program, until
 
-# The ledger still balances, so only a count from outside can tell.
+# The ledger still balances, so only the independent count can find these bugs.
 FORGETFUL = """
 import sys
 if "decoder" in sys.orig_argv:
@@ -43,7 +43,7 @@ if "serve" in sys.orig_argv:  # central acknowledges a report, and does not stor
     Rows.add = skip_a_report
 """
 
-# One of each kind takes too long for every commit. These are the ones that few other tests have.
+# One fault of each kind would take too long for CI. Few other tests cover these kinds.
 SUBSET = (
     "power cut", "disk full", "uplink cut", "kill dsp", "the delivery thread dies",
     "slew the clock", "boot in 1970", "a record is refused with 413", "a damaged outbox page",

@@ -1,1 +1,1 @@
-"""The fault run: inject faults into a small fleet, and check it against an outside count."""
+"""The fault run: faults in a fleet of real processes, checked against an independent count."""

@@ -1,4 +1,4 @@
-"""`python -m tests.harness.faults`. It needs Linux, a C compiler and the extra `central`."""
+"""Run `python -m tests.harness.faults`. It needs Linux, a C compiler and the extra `central`."""
 
 import contextlib
 import logging
@@ -31,10 +31,11 @@ from tests.harness.faults.waiting import INTERRUPTED, StuckError
 log = logging.getLogger("coherer.faults")
 
 CENTRAL_SPREAD = 0.6  # the share of the nodes' rounds by which central has begun its last fault
+MOST_FINDINGS = 50  # that are printed
 
 
 def inject_at_node(node: Node, rounds: list[list[Injection]]) -> bool:
-    """Takes each round off the list as it begins. Returns False if the node got stuck."""
+    """Run a node's rounds, removing each from the list as it begins. Return False if it sticks."""
     try:
         node.start_and_settle()
         while rounds:
@@ -45,7 +46,7 @@ def inject_at_node(node: Node, rounds: list[list[Injection]]) -> bool:
     except StuckError as error:
         node.note([str(error)])
         return False
-    except Exception:  # such as a process that is gone: the other nodes' findings still count
+    except Exception:  # A process may be gone, and the other nodes' findings still count.
         node.note([traceback.format_exc()])
         return False
     finally:
@@ -59,7 +60,7 @@ def inject_at_central(
     faults: list[Injection],
     rounds: list[list[list[Injection]]],
 ) -> None:
-    """In step with the nodes' rounds, so that its faults overlap theirs."""
+    """Inject central's faults in step with the nodes' rounds, so that they overlap the nodes'."""
     total = sum(map(len, rounds))
     for n, (name, wait_s, size) in enumerate(faults):
         due = CENTRAL_SPREAD * total * n / len(faults)
@@ -79,10 +80,10 @@ def finish(node: Node) -> None:
         node.note([str(error)])
 
 
-def compile_kernels(folder: Path, heard: list[Bursts]) -> None:
-    """Beforehand, or a first run would take the compiler's minutes for a stuck node."""
+def compile_kernels(folder: Path, traffic: list[Bursts]) -> None:
+    """Fill the kernel cache, so that a node that is compiling is not mistaken for a stuck node."""
     (path := folder / "silence.cu8").write_bytes(bytes(1000))
-    for protocol in {"ais", *(bursts.protocol for bursts in heard)}:  # a second stream is AIS
+    for protocol in {"ais", *(bursts.protocol for bursts in traffic)}:  # A second stream is AIS.
         flags = "--protocol", protocol, "--rate", f"{BURSTS[protocol].rate_hz:.0f}"
         command = *COHERER, "decode", path, *flags, "--effort", "fast"
         subprocess.run(command, check=True, capture_output=True)
@@ -90,27 +91,27 @@ def compile_kernels(folder: Path, heard: list[Bursts]) -> None:
 
 def run(
     folder: Path, rounds: list[list[list[Injection]]], at_central: list[Injection],
-    heard: list[Bursts],
+    traffic: list[Bursts],
 ) -> list[Node]:  # fmt: skip
-    compile_kernels(folder, heard)
+    compile_kernels(folder, traffic)
     central, fleet = Central(folder / "central", build_shim(folder)), []
     for n in range(len(rounds)):
         token, with_side = central.add("node", f"node{n}"), schedule.has_side_stream(n, len(rounds))
-        own = schedule.policy(n), with_side, heard[n % len(heard)]
+        own = schedule.policy(n), with_side, traffic[n % len(traffic)]
         fleet.append(Node(folder / f"node{n}", central, token, *own))
-    with contextlib.ExitStack() as held:
+    with contextlib.ExitStack() as cleanup:
         for machine in (central.machine, *(node.machine for node in fleet)):
-            held.callback(machine.kill)
+            cleanup.callback(machine.kill)
         central.start()
-        # The threads end first, or one could start a node that no one kills.
-        threads = held.enter_context(ThreadPoolExecutor(len(fleet)))
-        held.callback(INTERRUPTED.set)
+        # The threads end first, or one of them could start a node that nothing kills.
+        threads = cleanup.enter_context(ThreadPoolExecutor(len(fleet)))
+        cleanup.callback(INTERRUPTED.set)
         survived = threads.map(inject_at_node, fleet, rounds)
         try:
             inject_at_central(central, fleet, at_central, rounds)
         except StuckError as error:
             fleet[0].findings.append(f"central: {error}")
-        list(threads.map(finish, [n for n, well in zip(fleet, survived, strict=True) if well]))
+        list(threads.map(finish, [n for n, ok in zip(fleet, survived, strict=True) if ok]))
     return fleet
 
 
@@ -120,16 +121,16 @@ def run(
 @click.option("--seed", type=int, default=1, show_default=True)
 @click.option(
     "--only", type=click.Choice(KINDS), multiple=True, metavar="KIND",
-    help=f"Draw from these kinds, of: {'; '.join(KINDS)}.",
+    help=f"Inject only this kind of fault. The kinds are: {'; '.join(KINDS)}.",
 )  # fmt: skip
 @click.option(
     "--protocol", "protocols", type=click.Choice(BURSTS), multiple=True, default=list(BURSTS),
-    help="The nodes take these in turn.  [default: all]",
+    help="The nodes take these protocols in turn.  [default: all]",
 )  # fmt: skip
 def main(
     faults: int | None, nodes: int, seed: int, only: tuple[str, ...], protocols: tuple[str, ...]
 ) -> None:
-    """Inject random faults into a fleet. Exits with 1 if an invariant does not hold."""
+    """Inject random faults into a fleet, and exit with 1 if an invariant does not hold."""
     log_to_stderr()
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # for the idle clients
@@ -148,11 +149,13 @@ def main(
         sent, blind_s = len(node.radio.sent_at), node.totals.blind_seconds
         name = f"{node.name} ({node.radio.bursts.protocol}, {node.policy})"
         click.echo(f"{name}: {sent} sent, {node.totals.summary()['frames']}, {blind_s:.0f} s blind")
-    click.echo("\n".join(slack.describe([node.needs for node in fleet])))
+    click.echo("\n".join(slack.describe([node.slack_use for node in fleet])))
     if findings := [finding for node in fleet for finding in node.findings]:
-        raise click.ClickException("\n".join([*findings[:50], f"The logs are in {folder}"]))
+        raise click.ClickException(
+            "\n".join([*findings[:MOST_FINDINGS], f"The logs are in {folder}"])
+        )
     shutil.rmtree(folder)
-    click.echo(f"The five invariants held through {len(drawn)} faults.")
+    click.echo(f"The five invariants cleanup through {len(drawn)} faults.")
 
 
 if __name__ == "__main__":

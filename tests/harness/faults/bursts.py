@@ -1,4 +1,4 @@
-"""For each protocol, bursts that carry their own numbers and each make exactly one frame."""
+"""Make bursts of each protocol that carry a serial number, and each give exactly one frame."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,24 +17,26 @@ NUMBER_BYTES = 6
 PREAMBLE = [1, 0, 1, 0, 0, 0, 0, 1, 0, 1, 0, 0, 0, 0, 0, 0]
 AIRCRAFT, SHIP = 0x3C0000, 244_000_000
 MODE = "fsk9600-ax25"
-OFFSET_HZ = 48e3  # by which a node tunes below a single downlink
+OFFSET_HZ = 48e3  # A node tunes this far below a single downlink.
 LEAD_BITS = 96
-NOISE = 2.0  # in steps of a sample
+NOISE = 2.0  # the standard deviation, in steps of an 8-bit sample
 
 
 @dataclass(frozen=True)
 class Bursts:
+    """One protocol's test signal."""
+
     protocol: str
     rate_hz: float
     per_s: int
-    make: Callable[[int, float], Array]  # a number's burst at a sample rate, with an amplitude of 1
-    number_at: int  # in its message, in bytes
-    background: Array  # of one burst's share of the samples, as cu8
+    make: Callable[[int, float], Array]  # the burst for a number and sample rate, at amplitude 1
+    number_at: int  # the byte offset of the serial number in a message
+    background: Array  # the cu8 samples of one burst's period, without the burst
     settings: str = ""
 
     @property
     def cap_per_s(self) -> float:
-        """For the decoder: below the radio's rate, so that a policy is always at work."""
+        """The decoder's rate cap, which is below the radio's rate so that a policy always acts."""
         return 0.75 * self.per_s
 
     @property
@@ -45,7 +47,7 @@ class Bursts:
         return int.from_bytes(bytes.fromhex(message_hex)[self.number_at :][:NUMBER_BYTES])
 
     def samples(self, number: int) -> Array:
-        """Its share of the samples, as cu8. Levels differ, so that a policy has a choice."""
+        """Return one burst's period as cu8. Levels differ, so that a policy has a choice."""
         burst = (self.make(number, self.rate_hz) * (30 + number * 37 % 80)).astype(np.complex64)
         samples, first = self.background.copy(), 2 * (self.spacing // 5)
         samples[first : first + 2 * len(burst)] += burst.view("f4").astype(np.int8).view(np.uint8)
@@ -53,7 +55,7 @@ class Bursts:
 
 
 def _squitter(number: int, rate_hz: float) -> Array:
-    """A sample for each half bit."""
+    """Return a Mode S squitter, with one sample for each half bit."""
     message = modes.squitter(AIRCRAFT + number % 7, f"{23:05b}000{number:048b}")
     bits = np.unpackbits(np.frombuffer(message, np.uint8))
     return np.concatenate([PREAMBLE, np.column_stack([bits, 1 - bits]).ravel()])
@@ -72,7 +74,7 @@ def _packet(number: int, rate_hz: float) -> Array:
 
 
 def _noise(samples: int) -> Array:
-    """The same for every burst, so that it never happens to look like one."""
+    """Return fixed noise. It is the same in every period, so it cannot mimic a burst by chance."""
     return np.random.default_rng(0).normal(128, NOISE, 2 * samples).astype(np.uint8)
 
 

@@ -1,4 +1,4 @@
-"""The fleet's central, on a machine of its own, and what its operator can ask of it."""
+"""Run the fleet's central server on a `Machine`, and query it as an operator."""
 
 import contextlib
 import subprocess
@@ -36,7 +36,7 @@ class Central:
         return self.request(path, command, **query).json()
 
     def request(self, path: str, command: object = None, **query: Any) -> httpx.Response:
-        """Repeated until it succeeds, since central may have a fault of its own."""
+        """Repeat a request until it succeeds, since central may have a fault of its own."""
         method, answers = "GET" if command is None else "POST", []
 
         def answered() -> bool:
@@ -49,7 +49,7 @@ class Central:
         return answers[0]
 
     def node(self, name: str) -> dict[str, Any]:
-        """Its line in the fleet's list, which is empty if it has none yet."""
+        """Return a node's entry in the list of nodes, or an empty dict if it has none yet."""
         return next((node for node in self.ask("/nodes")["nodes"] if node["name"] == name), {})
 
     def gaps(self, name: str, kind: str) -> list[Gap]:

@@ -1,4 +1,4 @@
-"""A reader of a node's JSON lines, which notes what it is given and can be stalled."""
+"""A reader of a node's JSON lines, which records each message's number and can be stalled."""
 
 import contextlib
 import socket
@@ -43,7 +43,7 @@ class Consumer:
                     self.live, self.last = self.live + 1, number
 
     def follow(self, port: int) -> None:
-        """Read a port, and connect again whenever the node goes."""
+        """Read a port, and connect again whenever the node closes it."""
         while self._radio.running:
             with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)) as end:
                 self.read(end.makefile("rb"))

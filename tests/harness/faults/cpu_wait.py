@@ -1,7 +1,7 @@
-"""How long a node's threads waited for a CPU, by the kernel's scheduler statistics.
+"""Measure how long a node's threads waited for a CPU, from the kernel's scheduler statistics.
 
-Decoding and output run at low priority, so on an oversubscribed machine they are late through no
-fault of the node's. Time for which a thread was blocked, or was running, is not counted.
+On an oversubscribed machine, a node's output is late through no fault of the node's.
+Time for which a thread was blocked, or was running, is not counted.
 """
 
 import contextlib
@@ -14,7 +14,7 @@ SAMPLE_S = 0.5
 
 
 class CpuWait:
-    """Samples these processes until it is closed."""
+    """Samples the waiting times of some processes' threads, until it is closed."""
 
     def __init__(self, pids: Iterable[int]) -> None:
         self._pids, self._closed = list(pids), threading.Event()
@@ -34,7 +34,7 @@ class CpuWait:
             self._samples.append(self._sample())
 
     def between(self, from_s: float, to_s: float) -> float:
-        """The longest that any one thread waited, between the samples around these times."""
+        """Return the longest wait of any one thread, between the samples around these times."""
         samples = [*self._samples, self._sample()]
         first = next((ns for at, ns in reversed(samples) if at <= from_s), samples[0][1])
         last = next((ns for at, ns in samples if at >= to_s), samples[-1][1])

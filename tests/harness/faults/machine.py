@@ -1,4 +1,4 @@
-"""A machine for one program, whose disk, clocks and power the run controls."""
+"""Run a program with shim.c preloaded, so that its disk, clocks and power can be made to fail."""
 
 import contextlib
 import os
@@ -18,10 +18,12 @@ from coherer_bench.inspection import COHERER, processes
 
 OPEN_FILES = 1024  # the usual limit
 HOOK = Path(__file__).with_name("hook")
+# The file that controls shim.c: the disk's state, and the offset that it adds to each clock.
+CONTROL = np.dtype([(name, "i8") for name in ("disk", "wall_ns", "raw_ns", "uptime_ns")])
 
 
 class Disk(IntEnum):
-    """As in shim.c."""
+    """The states of a disk. shim.c uses the same numbers."""
 
     WORKING = 0
     FULL = 1
@@ -41,7 +43,7 @@ class Machine:
         self.shim = shim
         for made in (self.disk, self.synced, folder / "tmp"):
             made.mkdir(parents=True)
-        self._control = np.memmap(folder / "control", np.int64, "w+", shape=4)
+        self._control = np.memmap(folder / "control", CONTROL, "w+", shape=1)
         self._boot()
         paths = [*filter(None, [os.environ.get("PYTHONPATH")]), str(HOOK)]
         self.environment = os.environ | {
@@ -69,20 +71,20 @@ class Machine:
 
     def _boot(self) -> None:
         (self.folder / "boot_id").write_text(secrets.token_hex(16))
-        self._control[3] = -time.clock_gettime_ns(time.CLOCK_BOOTTIME)
+        self._control["uptime_ns"] = -time.clock_gettime_ns(time.CLOCK_BOOTTIME)
 
     def processes(self, stream: str | None = None) -> dict[str, psutil.Process]:
         return processes(self.process.pid, stream) if self.process else {}
 
     def set_disk(self, state: Disk) -> None:
-        self._control[0] = state
+        self._control["disk"] = state
 
     def step_clock(self, seconds: float) -> None:
-        """To so far from the true time."""
-        self._control[1] = int(seconds * 1e9)
+        """Set the wall clock this far ahead of the true time."""
+        self._control["wall_ns"] = int(seconds * 1e9)
 
     def hold_raw_clock(self, seconds: float) -> None:
-        self._control[2] -= int(seconds * 1e9)
+        self._control["raw_ns"] -= int(seconds * 1e9)
 
     def kill(self) -> None:
         if self.process:
@@ -92,20 +94,20 @@ class Machine:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self.process.pid, signal.SIGKILL)
             self.process.wait()
-            for process in running:  # a stage may be slow to let go of its files
+            for process in running:  # A stage may be slow to release its files.
                 with contextlib.suppress(psutil.Error):
                     while process.status() != psutil.STATUS_ZOMBIE:
                         os.sched_yield()
 
     def cut_power(self) -> None:
-        """Of all that was written, only what was synced is left."""
+        """Kill the program, discard every write that was not synced, and reboot."""
         self.kill()
         shutil.rmtree(self.disk)
         shutil.copytree(self.synced, self.disk)
         self._boot()
 
     def restore(self, image: Path) -> None:
-        """Switch it off, and give it a disk that holds what this folder does."""
+        """Switch the machine off, and replace its disk's contents with those of `image`."""
         self.kill()
         shutil.rmtree(self.synced)
         shutil.copytree(image, self.synced)

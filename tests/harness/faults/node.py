@@ -1,4 +1,4 @@
-"""One node of the fleet, with its radio, uplink and consumers."""
+"""Run one real node with its radio, uplink and consumers, and watch its ledger."""
 
 import contextlib
 import logging
@@ -20,7 +20,7 @@ from coherer_node.state.store import Checkpoint, Store
 from coherer_queues.queue.dispatcher import AGE_SHARE
 from coherer_queues.queue.service_rate import BURST_S
 from tests.harness.faults import audit
-from tests.harness.faults.audit import History, Round
+from tests.harness.faults.audit import ExpectedDifferences, Round
 from tests.harness.faults.bursts import Bursts
 from tests.harness.faults.central import Central
 from tests.harness.faults.consumer import Consumer
@@ -29,7 +29,7 @@ from tests.harness.faults.machine import Disk, Machine
 from tests.harness.faults.ports import unused_port
 from tests.harness.faults.proxy import Proxy
 from tests.harness.faults.radio import Radio
-from tests.harness.faults.slack import DECODER_CRASH, Needs
+from tests.harness.faults.slack import DECODER_CRASH, SlackUse
 from tests.harness.faults.uplink import Uplink
 from tests.harness.faults.waiting import TIMEOUT_S, StuckError, until
 
@@ -37,7 +37,7 @@ log = logging.getLogger("coherer.faults")
 
 HANG_S, MAX_AGE_S = 3.0, 1.0
 MAX_STOPS = 10
-MEASURE_S = 0.5  # between looks at memory and disk, which cost more than a look at the ledger
+MEASURE_S = 0.5  # between measurements of memory and disk, which cost more than reading the ledger
 MAIN, SIDE = "air", "sea"  # the streams of a node that has two. The radio feeds the first.
 SETTINGS = """
 decoder = {{effort = "fast", threads = 1, max_frames_per_s = {cap}}}
@@ -54,7 +54,7 @@ SIDE_INPUT = 'streams.{} = {{input = {{protocol = "ais"}}, link = {{listen = "{}
 
 
 class Node:
-    """Its decoder is capped below the radio's rate, so that its policy is always at work."""
+    """A `coherer run` process, whose decoder is capped below the radio's rate to overload it."""
 
     def __init__(
         self,
@@ -78,11 +78,11 @@ class Node:
         self.piped, self.fed = Consumer(self.radio), Consumer(self.radio)  # stdout, and a port
         self.port, self.link = unused_port(), f"tcp://127.0.0.1:{unused_port()}"
         self.findings: list[str] = []
-        self.needs, self._measured_at = Needs(), 0.0
-        self.round, self.history, self.last = Round(), History(), Checkpoint()
+        self.slack_use, self._measured_at = SlackUse(), 0.0
+        self.round, self.history, self.last = Round(), ExpectedDifferences(), Checkpoint()
         self.gaps: list[Gap] = []
         self.deaths = Counter[str]()  # of each stage, since the supervisor started
-        # Held while a fault needs central to keep what it has, and while central is restored.
+        # Held while a fault slack_use central to keep what it has, and while central is restored.
         self.history_lock = threading.Lock()
         self._piping = threading.Thread()
         settings = SETTINGS.format(
@@ -113,7 +113,7 @@ class Node:
         self.deaths.clear()
 
     def start_and_settle(self) -> None:
-        """Outside a round: until it hears the radio, and has decided all that it found pending."""
+        """Start the node between rounds, and wait until it gets samples and has nothing pending."""
         self.poll()
         earlier = self.last.supervisor_id
         self.start()
@@ -133,7 +133,7 @@ class Node:
         self.poll()
 
     def stop_and_deliver(self) -> None:
-        """Stop it, with all its records at central. That takes another start if central is away."""
+        """Stop the node with all its records at central. That may take several restarts."""
         for _ in range(MAX_STOPS):
             self.await_central()
             self.stop()
@@ -145,7 +145,7 @@ class Node:
         raise StuckError(f"{MAX_STOPS} stops did not deliver its outbox")
 
     def crash(self, *names: str, at: float | None = None) -> None:
-        """Call as these processes are ended. The disk works again for their restart."""
+        """Record that these processes are being killed, and repair the disk for their restart."""
         at = at or time.monotonic()
         self.round.note_crash(names, at)
         starved_s = self.cpu_wait.between(at - 2 * DECODER_CRASH.seconds, at - SAMPLE_S)
@@ -153,12 +153,12 @@ class Node:
             spans.append([at - starved_s, at])
         self.deaths.update(names)
         if "decoder" in names and any("disk" in fault for fault in self.round.faults):
-            self.poll()  # segments that were decoded since this commit are gone
+            self.poll()  # Segments that were decoded since this commit are gone.
             self.round.spilled_at_crash += self.last.status.gauges.spill_frames
         self.machine.set_disk(Disk.WORKING)
 
     def reload_ledger(self) -> None:
-        """Its disk has been replaced, so its ledger may go back."""
+        """Read the ledger afresh after the disk was replaced, when its totals may go back."""
         self.last = Checkpoint()
         self.poll()
 
@@ -169,7 +169,7 @@ class Node:
             log.warning("%s", self.findings[-1])
 
     def poll(self) -> None:
-        """Check the last commit."""
+        """Read the last synced commit, and check it if it is new."""
         if time.monotonic() > self._measured_at + MEASURE_S:
             self._measure()
         with (
@@ -196,13 +196,13 @@ class Node:
         until(what, polled)
 
     def await_messages(self) -> None:
-        """Until each consumer that reads has had a burst that is not yet sent."""
+        """Wait until each reading consumer gets the message of a burst sent after this call."""
         first, reading = len(self.radio.sent_at), [self.piped, self.fed]
         reading = [consumer for consumer in reading if consumer.reading.is_set()]
         self.until("a new message", lambda: all(consumer.last >= first for consumer in reading))
 
     def lasted_s(self, from_s: float, to_s: float) -> float:
-        """A time in this round, less what the node spent waiting for a CPU."""
+        """Return the length of a time in this round, less the node's waits for a CPU."""
         return to_s - from_s - self.cpu_wait.between(from_s, to_s)
 
     def await_commit(self) -> None:
@@ -211,7 +211,7 @@ class Node:
         self.until("a commit", lambda: self.last.number > number)
 
     def await_central(self) -> None:
-        """Until central has a commit that is not yet made."""
+        """Wait until central has a commit that is made after this call."""
         self.poll()
         proxy, last = self.proxy, self.last
 
@@ -235,12 +235,12 @@ class Node:
 
     @contextlib.contextmanager
     def audited(self, faults: list[str]) -> Iterator[None]:
-        """A round: the radio sends while the caller injects faults, and then all is counted."""
+        """Send bursts while the caller injects a round of faults, and then audit the round."""
         radio, consumers, began = self.radio, (self.piped, self.fed), time.monotonic()
         before, processes, driver_s = self.totals, self.processes(), audit.driver_s(self.gaps)
         self.round = seen = Round(faults, sent=-len(radio.sent_at), read=-len(self.piped.numbers))
         seen.per_s = radio.bursts.per_s
-        cap_per_s = radio.bursts.cap_per_s  # which bounds both the queue and a job
+        cap_per_s = radio.bursts.cap_per_s  # This bounds both the queue and a job.
         queued = min(audit.MAX_FRAMES, int(AGE_SHARE * MAX_AGE_S * cap_per_s))
         seen.queue_frames = queued + int(1 + BURST_S * cap_per_s)
         radio.waited_s, radio.sending = 0.0, True
@@ -260,7 +260,7 @@ class Node:
         seen.seconds, seen.skips_s = time.monotonic() - began, radio.skips_s(began)
         seen.driver_s = audit.driver_s(self.gaps) - driver_s
         seen.ended = {name for name, process in processes.items() if not process.is_running()}
-        for name in seen.ended & (seen.frozen.keys() - seen.killed):  # it was taken for hung
+        for name in seen.ended & (seen.frozen.keys() - seen.killed):  # It was killed as hung.
             self.crash(name, at=seen.frozen[name])
         seen.sent_in_holds = {w: radio.sent_within(seen.held_at_crashes(w)) for w in seen.holds}
-        self.note(audit.check_round(seen, before, self.totals, self.needs))
+        self.note(audit.check_round(seen, before, self.totals, self.slack_use))

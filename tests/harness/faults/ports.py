@@ -1,4 +1,4 @@
-"""Ports for servers that restart. An ephemeral one could go to a client while its server is off."""
+"""Choose ports for servers that restart. A client could take an ephemeral port meanwhile."""
 
 import contextlib
 import random
@@ -8,7 +8,7 @@ _unused = random.sample(range(20_000, 30_000), 10_000)  # below Linux's ephemera
 
 
 def unused_port() -> int:
-    """One that is free now. None is given out twice."""
+    """Return a port that is free now, and that this function has not returned before."""
     while True:
         port = _unused.pop()
         with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):

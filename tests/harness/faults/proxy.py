@@ -1,4 +1,4 @@
-"""An HTTP proxy before central, which notes the records that pass and can refuse one."""
+"""An HTTP proxy in front of central, which logs the records that pass and can refuse a report."""
 
 import contextlib
 import gzip
@@ -13,7 +13,7 @@ import msgspec
 from coherer_core.records.kinds import AnyRecord, RawMessages, Report
 from coherer_core.uplink.exchange import PATH, Ack, StatusSnapshot, Upload
 
-Key = tuple[str, int]  # the start that wrote a record, and its number
+Key = tuple[str, int]  # the id of the decoder that wrote a record, and the record's number
 
 
 @dataclass
@@ -25,7 +25,7 @@ class SeenRecord:
 
 
 class Proxy:
-    """It watches one stream, and only passes the others on."""
+    """Watches the uploads of one stream, and passes those of other streams on unchanged."""
 
     def __init__(self, central_port: int, stream: str | None) -> None:
         self.seen: dict[Key, SeenRecord] = {}
@@ -46,7 +46,7 @@ class Proxy:
                     self.wfile.write(data)
 
             def handle(self) -> None:
-                with contextlib.suppress(OSError):  # the uplink was cut
+                with contextlib.suppress(OSError):  # The uplink was cut.
                     super().handle()
 
             def log_message(self, *_: object) -> None:
@@ -57,11 +57,14 @@ class Proxy:
         threading.Thread(target=server.serve_forever, daemon=True).start()
 
     def _refusal(self, key: Key, record: AnyRecord, now: float) -> int:
-        """A report that has been refused always is. The gap record in its place is not."""
+        """Return the status with which to refuse a record, or 0.
+
+        A report that was refused once is always refused. The gap record that replaces it is not.
+        """
         if key not in self.seen:
             self.seen[key] = SeenRecord(record, now)
             if isinstance(record, RawMessages):
-                record.messages = []  # a long run would fill the memory
+                record.messages = []  # A long run would otherwise fill the memory.
             if isinstance(record, Report) and record.produced:
                 self.seen[key].refused_with, self.refuse_with = self.refuse_with, 0
         return self.seen[key].refused_with * isinstance(record, Report)

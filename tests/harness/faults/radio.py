@@ -1,4 +1,4 @@
-"""An rtl_tcp server whose every burst carries its own number, and is counted as it goes."""
+"""An rtl_tcp server that sends numbered bursts, and records when it sent each."""
 
 import bisect
 import contextlib
@@ -11,17 +11,17 @@ from coherer_dsp.radios.rtl import GREETING
 from tests.harness.faults.bursts import Bursts
 
 BLOCK_S = 0.02
-MOST_LATE_S = 0.1  # that a starved thread makes up for: the air has no backlog
+MOST_LATE_S = 0.1  # A starved thread catches up no further, since the air has no backlog.
 BUFFER_S = 0.25  # beyond which samples are lost, as in a driver
 NOTICED_S = 5.0  # by when a node has noticed samples that never came
 SLEW = 1 / 12  # the most by which chrony hurries a clock
 
 
 class Radio:
-    """Bursts are on the air whether or not anyone listens.
+    """Sends bursts in real time, whether or not a node is connected.
 
-    While `slewing`, it falls behind the ordinary clocks, and `hold_raw_clock` takes the node's raw
-    clock along. To the node that is NTP hurrying the others, and its sleeps keep their lengths.
+    While `slewing`, the radio falls behind the ordinary clocks, and `hold_raw_clock` slows the
+    node's raw clock to match. The node sees NTP hurrying its clocks, with no change to its sleeps.
     """
 
     def __init__(self, bursts: Bursts, hold_raw_clock: Callable[[float], None]) -> None:
@@ -30,7 +30,7 @@ class Radio:
         self.running, self._hold_raw_clock = True, hold_raw_clock
         self._skips: list[tuple[float, float]] = []  # when it was starved, and for how long
         self.sent_at: list[float] = []  # by number, on the monotonic clock
-        self.waited_s = 0.0  # for its reader, at the longest
+        self.waited_s = 0.0  # the longest wait for the node to read
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._listener.setblocking(False)
         self.port = self._listener.getsockname()[1]
@@ -39,11 +39,11 @@ class Radio:
         threading.Thread(target=self._run, daemon=True).start()
 
     def skips_s(self, since: float) -> list[float]:
-        """Each stretch that it failed to make, and that a node could have noticed since then."""
+        """Return the length of each pause in the samples that a node could notice after `since`."""
         return [seconds for at, seconds in self._skips if at > since - NOTICED_S]
 
     def sent_within(self, spans: list[tuple[float, float]]) -> int:
-        """The bursts that it began in any of these times."""
+        """Return the number of bursts that began in any of these spans."""
         edges = ([bisect.bisect(self.sent_at, at) for at in span] for span in spans)
         return len({number for first, end in edges for number in range(first, end)})
 

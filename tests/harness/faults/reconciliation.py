@@ -1,4 +1,4 @@
-"""At the end of the run: that central has each record of a node once, or says that it has not."""
+"""Check at the end that central has each of a node's records once, or reports it as lost."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -28,4 +28,4 @@ def reconcile(node: Node) -> Iterator[str]:
     if in_gaps != expected["dropped"]:
         yield f"1: central's gap records hold {in_gaps} frames, and not {expected['dropped']}"
     if ("clone" in central.node(node.central_name)["alerts"]) and not history.copied:
-        yield "central takes it for a clone"
+        yield "central mistakes the node for a clone"

@@ -19,7 +19,7 @@ MAX_DEATHS = 2  # of a stage. Then the node is restarted, before its backoff gro
 
 
 def _order(drawn: Injection) -> tuple[bool, bool, bool]:
-    """A fault that needs the node at work, or its commits, begins before one that stops them."""
+    """Return a sort key that starts faults that need a working node before those that stop it."""
     fault = NODE_FAULTS[drawn.name]
     return fault.interrupts, Resource.RADIO in fault.resources, fault.resources == Resource.DISK
 
@@ -34,10 +34,10 @@ def run_round(node: Node, faults: list[Injection]) -> None:
     faults = sorted(faults, key=_order)
     lasting: list[tuple[float, Phases]] = []
     interrupting: list[tuple[float, Phases]] = []
-    with contextlib.ExitStack() as held:
+    with contextlib.ExitStack() as locks:
         with node.audited([drawn.name for drawn in faults]):
             if any(Resource.HISTORY in NODE_FAULTS[drawn.name].resources for drawn in faults):
-                held.enter_context(node.history_lock)
+                locks.enter_context(node.history_lock)
             for name, wait_s, size in faults:
                 time.sleep(wait_s)
                 phases = NODE_FAULTS[name].phases(node, size)

@@ -1,20 +1,22 @@
-"""Decide from a seed which node gets which faults, and which of them overlap. No I/O."""
+"""Decide from a seed which node gets which faults, and which of those faults overlap."""
 
 import random
 from typing import NamedTuple
 
 from tests.harness.faults.kinds import CENTRAL_FAULTS, NODE_FAULTS
 
-# By node. Of the first six, each of three protocols has one that spills.
+# Nodes take these in turn. Among the first six nodes, each of three protocols has one that spills.
 POLICIES = ("spill", "snr", "spill", "throttle", "spill", "drop-oldest", "drop-newest")
-MAX_OVERLAP = 4
+MAX_OVERLAP = 4  # faults in a round
+OPEN_ROUNDS = 3  # of each node, that a further fault may join
+LONGEST_WAIT_S = 0.7  # one checkpoint, so that a fault begins anywhere in the commit cycle
 KINDS = (*NODE_FAULTS, *CENTRAL_FAULTS)
 
 
 class Injection(NamedTuple):
     name: str
-    wait_s: float  # before it
-    size: float
+    wait_s: float  # before the fault begins
+    size: float  # from 0 to 1
 
 
 def policy(node: int) -> str:
@@ -26,9 +28,11 @@ def has_side_stream(node: int, nodes: int) -> bool:
 
 
 def draw(kinds: list[str], count: int, chance: random.Random) -> list[Injection]:
-    """Each kind once in a random order, and so on again, so that a short run has every kind."""
+    """Draw the kinds in shuffled rounds, so that even a short run has every kind."""
     names = [name for _ in range(0, count, len(kinds)) for name in chance.sample(kinds, len(kinds))]
-    return [Injection(name, 0.7 * chance.random(), chance.random()) for name in names[:count]]
+    return [
+        Injection(name, LONGEST_WAIT_S * chance.random(), chance.random()) for name in names[:count]
+    ]
 
 
 def _suits(name: str, node: int, nodes: int) -> bool:
@@ -44,12 +48,12 @@ def _fits(name: str, others: list[Injection]) -> bool:
 
 
 def into_rounds(faults: list[Injection], nodes: int) -> list[list[list[Injection]]]:
-    """Each node's rounds. A fault joins the smallest round that it fits, or else opens one."""
+    """Return each node's rounds. A fault joins the smallest round that it fits, or opens one."""
     rounds: list[list[list[Injection]]] = [[] for _ in range(nodes)]
     for fault in faults:
         suited = [own for n, own in enumerate(rounds) if _suits(fault.name, n, nodes)]
-        # Only the last few stay open, or a long run would end with all that fit nowhere.
-        recent = [each for own in suited for each in own[-3:] if _fits(fault.name, each)]
+        # Only the last few rounds stay open, or a long run would end with faults that run alone.
+        recent = [each for own in suited for each in own[-OPEN_ROUNDS:] if _fits(fault.name, each)]
         if recent:
             min(recent, key=len).append(fault)
         else:

@@ -12,7 +12,7 @@ INTERIOR_HEADER = struct.Struct(">3xH3xI")  # its number of cells, and its right
 
 
 def _leaves(data: bytearray, number: int) -> Iterator[slice]:
-    """Of the table b-tree under this page."""
+    """Yield the byte range of each leaf of the table b-tree under this page."""
     where = slice((number - 1) * PAGE_BYTES, number * PAGE_BYTES)
     page = data[where]
     if page[0] == TABLE_LEAF:
@@ -25,9 +25,9 @@ def _leaves(data: bytearray, number: int) -> Iterator[slice]:
 
 
 def zero_page(path: Path, table: str, value: bytes) -> None:
-    """The table's last leaf that holds this value. No one else may be using the file."""
+    """Zero the table's last leaf that holds this value. No process may have the file open."""
     with contextlib.closing(sqlite3.connect(path, timeout=60)) as db:
-        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # or the log would have the page whole
+        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # The log would keep the page intact.
         query = "SELECT rootpage FROM sqlite_master WHERE name = ?"
         (root,) = db.execute(query, (table,)).fetchone()
     data = bytearray(path.read_bytes())

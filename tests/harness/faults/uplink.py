@@ -30,7 +30,7 @@ class Uplink:
             answers.join()
 
     def _carry(self, source: socket.socket, target: socket.socket) -> None:
-        """A cut can fall anywhere: in an upload, or between it and its acknowledgement."""
+        """Relay bytes one way. A cut can fall inside an upload, or before its acknowledgement."""
         with contextlib.suppress(OSError):
             while (data := source.recv(SLOW_BYTES if self.slow else 1 << 16)) and not self.cut:
                 target.sendall(data)

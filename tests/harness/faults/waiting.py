@@ -1,4 +1,4 @@
-"""Wait for something that must come."""
+"""Wait for a condition, and fail the run if it does not come true in time."""
 
 import threading
 import time
@@ -9,7 +9,7 @@ INTERRUPTED = threading.Event()  # ends every wait
 
 
 class StuckError(Exception):
-    """A node or central has not done what it must."""
+    """A node or central failed to do something in time."""
 
 
 def until(what: str, condition: Callable[[], object], pause_s: float = 0.2) -> None:

@@ -1,1 +1,1 @@
-"""The folder that a machine has on its PYTHONPATH."""
+"""The folder that each `Machine` adds to its PYTHONPATH."""

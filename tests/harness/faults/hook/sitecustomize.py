@@ -1,4 +1,4 @@
-"""Python loads this in each of a machine's processes. A real-time signal then ends a thread."""
+"""Let a real-time signal end a decoder's thread. Each process on a machine loads this."""
 
 import ctypes
 import signal
@@ -9,7 +9,7 @@ THREADS = ("feeds", "output", "central")  # from SIGRTMIN on
 
 
 def _end_thread(number: int, _: object) -> None:
-    """With SystemExit, which no `except Exception` stops and which Python does not print."""
+    """Raise SystemExit in a thread. No `except Exception` stops it, and Python prints nothing."""
     name = THREADS[number - signal.SIGRTMIN]
     (ident,) = (thread.ident or 0 for thread in threading.enumerate() if thread.name == name)
     ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(ident), ctypes.py_object(SystemExit))

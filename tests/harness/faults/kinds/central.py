@@ -1,4 +1,4 @@
-"""Central's faults, each a function of central, the fleet and a size from 0 to 1."""
+"""Faults at central. Each is a function of central, the fleet, and a size from 0 to 1."""
 
 import contextlib
 import sqlite3
@@ -13,7 +13,7 @@ from tests.harness.faults.machine import Disk
 from tests.harness.faults.node import Node
 from tests.harness.faults.waiting import until
 
-BACKUP_AGE_S = 12.0  # at least. A busy node keeps only its last record of raw messages.
+BACKUP_AGE_S = 12.0  # at least, so that a busy node has discarded some delivered raw messages
 
 
 def _end(cutting_power: bool, central: Central, fleet: list[Node], size: float) -> None:
@@ -35,7 +35,7 @@ def _fail_disk(state: Disk, central: Central, fleet: list[Node], size: float) ->
 
 
 def _is_refilled(node: Node, backed_up_at: float, restored_at: float) -> bool:
-    """Whether each record in the hole has come again, or has a gap record."""
+    """Return whether each record that the restore undid has come again, or has a gap record."""
     hole = [
         (seq, seen.record)
         for (_, seq), seen in [*node.proxy.seen.items()]
@@ -57,10 +57,10 @@ def _is_refilled(node: Node, backed_up_at: float, restored_at: float) -> bool:
 
 
 def _restore(central: Central, fleet: list[Node], size: float) -> None:
-    with contextlib.ExitStack() as held:
+    with contextlib.ExitStack() as locks:
         for node in fleet:
-            held.enter_context(node.history_lock)
-        image = Path(held.enter_context(tempfile.TemporaryDirectory(dir=central.machine.folder)))
+            locks.enter_context(node.history_lock)
+        image = Path(locks.enter_context(tempfile.TemporaryDirectory(dir=central.machine.folder)))
         address = f"{(central.machine.disk / 'central.db').as_uri()}?mode=ro"
         with (
             contextlib.closing(sqlite3.connect(address, uri=True)) as live,

@@ -1,4 +1,4 @@
-"""Clocks that are wrong, stepped or slewed. The audit checks blind time and the spill."""
+"""Faults of a node's clocks. The audit then checks the blind time and the spill."""
 
 import time
 
@@ -6,7 +6,7 @@ from tests.harness.faults.kinds.fault import Fault, Phases, Resource
 from tests.harness.faults.kinds.processes import cut_power
 from tests.harness.faults.node import Node
 
-SPILL_AGE_S = 3600.0  # the default limit, which every step is beyond
+SPILL_AGE_S = 3600.0  # the spill's default age limit, which every step exceeds
 BOOT_S = 100.0  # after 1970 began
 ERROR_SLACK_S = 5.0
 
@@ -24,7 +24,7 @@ def _await_error(node: Node, error_s: float) -> None:
 
 
 def _step(node: Node, size: float) -> Phases:
-    """Forward, where it stays until central shows that, and then back."""
+    """Step the clock forward until central shows the error, and then step it back."""
     _await_spill(node)
     node.machine.step_clock(step_s := SPILL_AGE_S * (1.1 + size))
     yield 1
@@ -36,7 +36,7 @@ def _step(node: Node, size: float) -> Phases:
 
 
 def _boot_in_1970(node: Node, size: float) -> Phases:
-    """Until NTP sets its clock."""
+    """Reboot with the clock in 1970, and set the clock once central shows the error."""
     _await_spill(node)
     cut_power(node)
     node.machine.step_clock(error_s := BOOT_S - time.time())

@@ -1,4 +1,4 @@
-"""Copies of a node's disk, taken while it works. Central must count the new work of each once."""
+"""Faults that copy a running node's disk. Central must count each copy's new work once."""
 
 import contextlib
 import shutil
@@ -14,7 +14,7 @@ from tests.harness.faults.node import Node
 
 
 def _copy(node: Node) -> tuple[Path, Counter[str]]:
-    """Returns the image, and the part of any copy's ledger that the original reports."""
+    """Copy the disk. Return the image, and the part of its ledger that the original reports."""
     node.until("frames pending", lambda: node.totals.pending)
     node.history.copied = True
     node.round.delays += 1
@@ -27,7 +27,7 @@ def _copy(node: Node) -> tuple[Path, Counter[str]]:
         process.resume()
     with contextlib.closing(Store(stream_folder(str(image), node.stream))) as store:
         status = store.checkpoint().status
-    # Frames in memory are unknown to the copy. Those in the spill count for each.
+    # Frames in memory are unknown to the copy. Frames in the spill count for both.
     shared, spilled = terms(status.totals), status.gauges.spill_frames
     shared.update(unknown=status.totals.pending - spilled, produced=-spilled)
     return image, shared
@@ -52,7 +52,7 @@ def _restore(node: Node, size: float) -> Phases:
 
 
 def _clone(node: Node, size: float) -> Phases:
-    """The clone has a radio and an audit of its own, and works while the original does."""
+    """Run a copy of the node beside the original, with a radio and an audit of its own."""
     image, shared = _copy(node)
     yield 1
     yield 0
@@ -61,7 +61,7 @@ def _clone(node: Node, size: float) -> Phases:
     with_side, bursts = node.stream is not None, node.radio.bursts
     clone = Node(folder, node.central, node.token, node.policy, with_side, bursts)
     clone.findings, clone.radio.sent_at = node.findings, list(node.radio.sent_at)
-    clone.needs = node.needs
+    clone.slack_use = node.slack_use
     try:
         clone.machine.restore(image)
         clone.start_and_settle()

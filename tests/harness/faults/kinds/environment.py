@@ -1,4 +1,4 @@
-"""A node's disk, radio, uplink and consumers."""
+"""Faults of a node's disk, radio, uplink and consumers."""
 
 import contextlib
 import socket
@@ -9,7 +9,7 @@ from tests.harness.faults.machine import Disk
 from tests.harness.faults.node import Node
 
 IDLE_CLIENTS = 1200
-IDLE_CLIENTS_BYTES = 50_000_000  # that it may add to the decoder's memory
+IDLE_CLIENTS_BYTES = 50_000_000  # the most that they may add to the decoder's memory
 
 
 def _unplug(node: Node, size: float) -> Phases:
@@ -46,7 +46,7 @@ def _connect_idle_clients(node: Node, size: float) -> Phases:
     with contextlib.ExitStack() as clients:
         for _ in range(IDLE_CLIENTS):
             client = clients.enter_context(socket.socket())
-            with contextlib.suppress(ConnectionError):  # the node may refuse it
+            with contextlib.suppress(ConnectionError):  # The node may refuse a client.
                 client.connect(("127.0.0.1", node.port))
         yield 2 + size
         if (

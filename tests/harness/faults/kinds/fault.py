@@ -1,4 +1,4 @@
-"""What a node's fault is made of, and what decides which others it can overlap."""
+"""The definition of a fault at a node, and the resources that decide which faults can overlap."""
 
 from collections.abc import Callable, Iterator
 from enum import Flag, auto
@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from tests.harness.faults.node import Node
 
 # A fault begins, and yields the seconds for which it must last. It then ends, and may yield again.
-# What follows runs after the round's audit, with the radio quiet and every fault over.
+# The code after that runs after the round's audit, with the radio quiet and every fault over.
 Phases = Iterator[float]
 
 
@@ -27,7 +27,7 @@ class Resource(Flag):
 
 
 class Fault(NamedTuple):
-    phases: Callable[[Node, float], Phases]  # of a node, and a size from 0 to 1
+    phases: Callable[[Node, float], Phases]  # takes a node, and a size from 0 to 1
     resources: Resource
     interrupts: bool = False  # no message need come out while it lasts
     needs: Literal["", "spill", "side stream"] = ""

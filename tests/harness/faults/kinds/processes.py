@@ -1,4 +1,4 @@
-"""Processes and threads that die or freeze."""
+"""Faults in which a node's processes or threads die or freeze."""
 
 import contextlib
 import signal
@@ -22,7 +22,7 @@ def _gone(process: psutil.Process) -> bool:
 
 
 def kill_each(node: Node, stream: str | None, name: str, number: int, count: int) -> float:
-    """Signal a stage whenever it is there. Returns when it last did."""
+    """Signal a stage each time it starts, `count` times. Return the time of the last signal."""
     for _ in range(count):
         until(f"a new {name}", lambda: name in node.machine.processes(stream), 0.02)
         process, killed_at = node.machine.processes(stream)[name], time.monotonic()
@@ -33,7 +33,7 @@ def kill_each(node: Node, stream: str | None, name: str, number: int, count: int
 
 def _kill_stage(name: str, node: Node, size: float) -> Phases:
     process = node.processes()[name]
-    process.suspend()  # so that it cannot use the disk that works again
+    process.suspend()  # The stage must not use the disk, which `crash` repairs.
     node.crash(name)
     process.kill()
     yield 0
@@ -69,7 +69,7 @@ def _cut_power(node: Node, size: float) -> Phases:
 
 
 def _freeze(name: str, node: Node, size: float) -> Phases:
-    """Sometimes for long enough to be taken for hung."""
+    """Suspend a process, sometimes for long enough that the supervisor kills it as hung."""
     process = node.processes()[name]
     if name == "dsp":
         node.round.breaks += 1
@@ -89,11 +89,11 @@ def _end_thread(name: str, node: Node, size: float) -> Phases:
     with node.round.holding(*["output"] * (name == "output")):
         decoder.send_signal(signal.SIGRTMIN + THREADS.index(name))
         node.until("a restart for the dead thread", partial(_gone, decoder))
-    node.round.crashes.append(time.monotonic())  # it ended between the two times
+    node.round.crashes.append(time.monotonic())  # The process ended between the two times.
     yield 0
 
 
-_WATCHED = Resource.DECODER | Resource.SUPERVISOR  # these wait for the supervisor to act
+_WATCHED = Resource.DECODER | Resource.SUPERVISOR  # for faults that wait for the supervisor to act
 FAULTS = {
     "kill dsp": Fault(partial(_kill_stage, "dsp"), Resource.DSP, True),
     "kill decoder": Fault(partial(_kill_stage, "decoder"), Resource.DECODER, True),
@@ -104,7 +104,7 @@ FAULTS = {
     "freeze decoder": Fault(partial(_freeze, "decoder"), Resource.DECODER | Resource.DISK, True),
     "freeze supervisor": Fault(partial(_freeze, "supervisor"), Resource.SUPERVISOR, True),
     "the feed thread dies": Fault(partial(_end_thread, "feeds"), _WATCHED, True),
-    # A thread that is blocked in a system call meets its exception only after it.
+    # A thread that is blocked in a system call gets its exception only when the call returns.
     "the output thread dies": Fault(
         partial(_end_thread, "output"),
         _WATCHED | Resource.CONSUMERS | Resource.RADIO | Resource.DSP,

@@ -1,4 +1,4 @@
-"""Records that cannot reach central. A gap record must stand for each, and the rest must arrive."""
+"""Faults that lose a record. A gap record must replace each, and the others must arrive."""
 
 import contextlib
 import sqlite3
@@ -15,7 +15,7 @@ from tests.harness.faults.sqlite_pages import zero_page
 
 
 def _share(record: AnyRecord) -> Counter[str]:
-    """Of the drop report, which takes the frames dropped from gap records."""
+    """Return a record's share of the drop report, which takes dropped frames from gap records."""
     if isinstance(record, Report):
         names = "produced", "decoded", "rejected", "unknown", "messages"
         return Counter({name: getattr(record, name) for name in names})
@@ -43,7 +43,7 @@ def _refuse(status: int, node: Node, size: float) -> Phases:
 
 
 def _waiting(node: Node) -> dict[int, bytes]:
-    """The outbox's rows that central has not acknowledged."""
+    """Return the outbox's rows that central has not acknowledged."""
     address = f"{(node.state / 'ledger.db').as_uri()}?mode=ro"
     with contextlib.closing(sqlite3.connect(address, uri=True)) as db:
         query = "SELECT seq, record FROM outbox WHERE seq > ? AND part != 'raw'"
@@ -57,7 +57,7 @@ def _unsent_reports(node: Node) -> list[bytes]:
 
 
 def _damage_page(node: Node, size: float) -> Phases:
-    """While the node is off, zero the page that holds the last report that waits."""
+    """While the node is off, zero the page that holds the last undelivered report."""
     node.uplink.cut = True
     node.until("a report that waits", lambda: _unsent_reports(node))
     node.machine.kill()

@@ -1,4 +1,4 @@
-"""Faults of a node's second stream: an AIS decoder, for which the run is the far DSP stage."""
+"""Faults of a node's second stream: an AIS decoder, for which the run acts as the DSP stage."""
 
 import contextlib
 import secrets
@@ -35,7 +35,7 @@ SLOT_SAMPLES = 1024
 def _linked(
     node: Node, carried: Signal, what: str, done: Callable[[Sender], object]
 ) -> Iterator[Sender]:
-    """Send what the caller puts, and stay on the link until `done`."""
+    """Yield a sender, and then serve the link until `done` returns true."""
     sender = Sender(carried, secrets.token_hex(8), lossless=True)
     with (
         zmq.Context() as context,
@@ -55,7 +55,7 @@ def _sent(sender: Sender) -> bool:
 
 
 def _side(node: Node) -> str:
-    """Its name at central, once it has reported."""
+    """Wait for the second stream's first upload, and return its name at central."""
     name = f"{node.name}:{SIDE}"
     node.until("the second stream's first upload", lambda: node.central.node(name))
     return name
@@ -79,7 +79,7 @@ def _bad_batch(node: Node, size: float) -> Phases:
 
 
 def _huge_count(node: Node, size: float) -> Phases:
-    """Blind samples in one bucket, in batches that each claim as many as the link allows."""
+    """Report over 2^53 blind samples in one bucket, in batches of the most allowed."""
 
     def counted() -> int:
         return sum(gap.count for gap in node.central.gaps(name, "blind"))
@@ -99,7 +99,7 @@ def _huge_count(node: Node, size: float) -> Phases:
 
 
 def _long_message(node: Node, size: float) -> Phases:
-    """No built-in protocol makes one, so it is put into the ledger while the node is stopped."""
+    """Put a very long raw message in the stopped node's ledger, without decoding one."""
     name, at_ns = _side(node), time.time_ns()
     text = secrets.token_hex(201 + int(1000 * size))
     yield 0
@@ -117,7 +117,7 @@ def _long_message(node: Node, size: float) -> Phases:
 
 
 def _set_capacity(node: Node, size: float) -> Phases:
-    """Both streams must take the command. It stays in force until the next."""
+    """Send a new capacity from central, which both streams must apply and keep."""
     _side(node)
     node.until("the first upload", lambda: node.central.node(node.central_name))
     capacity = round(MAX_FRAMES * (0.6 + 0.3 * size))
@@ -131,7 +131,7 @@ def _set_capacity(node: Node, size: float) -> Phases:
 
 
 def _fail_side(node: Node, size: float) -> Phases:
-    """The audit shows that the first stream goes on, and the exit status that the second failed."""
+    """Crash the second stream until it fails. The first must go on, and the exit status be 1."""
     kill_each(node, SIDE, "decoder", signal.SIGSEGV, MAX_ERRORS)
     yield 1
     yield 0
