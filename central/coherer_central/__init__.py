@@ -1,1 +1,1 @@
-"""The central server: it takes nodes' records, and shows operators what was lost."""
+"""The central server, which stores the nodes' records and shows operators what was lost."""

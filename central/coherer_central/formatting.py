@@ -1,4 +1,4 @@
-"""Times, shares and causes in plain words."""
+"""Format times, shares, counts and causes of loss for people to read."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
@@ -31,7 +31,7 @@ LOSS_CAUSES = DROP_CAUSES | {
     "effort": "there was too little CPU to search and correct at the chosen effort",
     "overrun": "the DSP stage fell behind and discarded samples",
 }
-# Of an outbox's gap records, the reasons that are mishaps and not its policy at work.
+# The reasons for an outbox's gap record that are faults, and not the outbox's own limits at work.
 MISHAPS = {
     "missing": "central lost them, and the node could not send them again",
     "refused": "central or a proxy refused them",
@@ -43,6 +43,7 @@ EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 def clock(at_ns: int, form: str = "%Y-%m-%d %H:%M:%S") -> str:
+    """Format a Unix time in UTC."""
     return (EPOCH + timedelta(seconds=at_ns // 10**9)).strftime(form)
 
 
@@ -55,9 +56,11 @@ def interval(limits: Sequence[int]) -> str:
 
 
 def clock_error(error_s: float) -> str:
+    """Describe a clock's error, as in "5 s ahead", or as "right" if it rounds to 0 s."""
     size_s = round(abs(error_s))
     return f"{duration(size_s)} {'ahead' if error_s > 0 else 'behind'}" if size_s else "right"
 
 
 def counted(count: float, noun: str) -> str:
+    """Format a count with its noun, as in "1 frame" or "2,000 frames"."""
     return f"{count:,.0f} {noun}{'' if round(count) == 1 else 's'}"

@@ -1,4 +1,7 @@
-"""Keep the database bounded. A row is claimed by deleting it, so processes can share the work."""
+"""Keep the database bounded, by deleting, merging and packing old rows.
+
+A process claims rows by deleting them, so several servers can share this work.
+"""
 
 from collections import defaultdict
 from typing import Any
@@ -15,23 +18,28 @@ from coherer_central.storage.tiers import DAY_S, FOLDED_S, HOUR_NS, HOUR_S, MINU
 from coherer_core.buckets import SECOND_NS, floor
 from coherer_core.records.gaps import Gap, merge_into
 
-ROWS_AT_ONCE = 5000  # so that uploads never wait long
-MARGIN_S = 600  # for which a tier outlasts its horizon, for queries that have already begun
+ROWS_AT_ONCE = 5000  # in one transaction, so that uploads never wait long
+MARGIN_S = 600  # how long a tier outlasts its horizon, for queries that have already begun
 EVENTS_KEPT_S = 400 * DAY_S
 RAW_KEPT_S = DAY_S
-TARGETS_AT_ONCE = 40  # whose hour of positions is packed
+TARGETS_AT_ONCE = 40  # the targets whose hour of positions is packed in one transaction
 
 
 def _claim(
     db: sa.Connection, table: sa.Table, *where: sa.ColumnElement[bool]
 ) -> list[dict[str, Any]]:
+    """Delete and return up to ROWS_AT_ONCE rows that meet the conditions."""
     some = sa.select(*table.primary_key).where(*where).limit(ROWS_AT_ONCE)
     delete = table.delete().where(sa.tuple_(*table.primary_key).in_(some)).returning(table)
     return [dict(row) for row in db.execute(delete).mappings()]
 
 
 def _merge_gaps(db: sa.Connection, from_s: int, to_s: int, before_ns: int) -> int:
-    """Only within the buckets that are still kept, so that no range can cut what is merged."""
+    """Merge old gap records from buckets of `from_s` into buckets of `to_s`.
+
+    Ranges of that age are widened to those buckets, so no range can cut a merged record. Returns
+    the count of rows claimed.
+    """
     claimed = _claim(db, gaps, gaps.c.merged_s == from_s, gaps.c.from_ns < before_ns)
     merged: dict[tuple[Any, ...], Gap] = {}
     for row in claimed:
@@ -44,6 +52,7 @@ def _merge_gaps(db: sa.Connection, from_s: int, to_s: int, before_ns: int) -> in
 
 
 def _fold_hours(db: sa.Connection, table: sa.Table, before_ns: int) -> int:
+    """Fold old hourly buckets into buckets of FOLDED_S, and return the count of rows claimed."""
     unfolded = table.c.start_ns % (FOLDED_S * SECOND_NS) != 0
     claimed = _claim(db, table, table.c.tier_s == HOUR_S, table.c.start_ns < before_ns, unfolded)
     rows = [row | {"start_ns": floor(row["start_ns"], FOLDED_S)} for row in claimed]
@@ -52,21 +61,23 @@ def _fold_hours(db: sa.Connection, table: sa.Table, before_ns: int) -> int:
 
 
 def _pack_positions(db: sa.Connection, before_ns: int) -> bool:
-    """Some targets of the oldest hour that ends by then. Returns whether there was one."""
+    """Pack some tracks of the oldest hour before `before_ns`, and return whether there were any."""
     table = tables.positions
     oldest = sa.select(table.c.start_ns, table.c.target).order_by(table.c.start_ns)
     rows = db.execute(oldest.where(table.c.start_ns < before_ns).limit(TARGETS_AT_ONCE)).all()
     if not rows:
         return False
     hour_ns = floor(rows[0].start_ns, HOUR_S)
-    theirs = table.c.target.in_({row.target for row in rows})
-    claim = table.delete().where(theirs, table.c.start_ns.between(hour_ns, hour_ns + HOUR_NS - 1))
+    of_these_targets = table.c.target.in_({row.target for row in rows})
+    claim = table.delete().where(
+        of_these_targets, table.c.start_ns.between(hour_ns, hour_ns + HOUR_NS - 1)
+    )
     points: dict[tuple[Any, ...], list[Any]] = defaultdict(list)
     for row in db.execute(claim.returning(table)).mappings():
         points[tuple(row[name] for name in OWNER)].append(row)
     packed = [
-        dict(zip(OWNER, owner, strict=True), start_ns=hour_ns, points=packing.pack(own))
-        for owner, own in points.items()
+        dict(zip(OWNER, owner, strict=True), start_ns=hour_ns, points=packing.pack(rows_of_owner))
+        for owner, rows_of_owner in points.items()
     ]
     if packed:  # unless another server was first
         db.execute(tables.tracks.insert(), packed)
@@ -74,7 +85,7 @@ def _pack_positions(db: sa.Connection, before_ns: int) -> bool:
 
 
 def prune(database: Database, retention: Retention, now_ns: int) -> bool:
-    """Do one short round of each job. Returns whether there is more to do."""
+    """Do one short round of each job, and return whether there is more to do."""
 
     def ago(seconds: float) -> int:
         return now_ns - int(seconds * SECOND_NS)

@@ -1,4 +1,4 @@
-"""Run the web server, and the periodic tasks beside it."""
+"""Run the web server, and central's periodic tasks beside it."""
 
 import contextlib
 import gc
@@ -15,7 +15,7 @@ import uvicorn
 
 from coherer_central import maintenance
 from coherer_central.alerts.evaluator import Evaluator
-from coherer_central.alerts.webhook import tell
+from coherer_central.alerts.webhook import deliver_changes
 from coherer_central.ingest.rows import Retention
 from coherer_central.storage import disk
 from coherer_central.storage.database import Database
@@ -24,28 +24,33 @@ from coherer_core.errors import InputError
 
 log = logging.getLogger(__name__)
 
-ALERTS_S = 5.0
-WEBHOOK_S = 2.0
-PRUNE_S = 60.0
-DISK_S = 3600.0
-BETWEEN_ROUNDS_S = 0.2
-YOUNG_OBJECTS = 50_000  # with the usual 700, collecting takes half of a large fleet's page
+# The pause between runs of each periodic task. A shorter pause reacts sooner, with more queries.
+ALERTS_PAUSE_S = 5.0  # as often as nodes upload
+WEBHOOK_PAUSE_S = 2.0
+PRUNE_PAUSE_S = 60.0
+DISK_PAUSE_S = 3600.0
+BUSY_PAUSE_S = 0.2  # for a task that has more to do, so that uploads get their turn to write
+LISTEN_BACKLOG = 2048  # connections, for when a whole fleet reconnects at once
+SHUTDOWN_S = 5  # for open requests to finish
+# The garbage collector's first threshold. At the usual 700, collection takes half of the time that
+# a large fleet's page needs.
+GC_THRESHOLD = 50_000
 KEEP_ALIVE_S = 30  # longer than a node waits between reports
 
 
-def _repeat(chore: Callable[[], bool], pause_s: float) -> None:
-    """`chore` returns whether it has more to do at once."""
+def _repeat(task: Callable[[], bool], pause_s: float) -> None:
+    """Run a task for ever on its own thread. The task returns whether it has more to do at once."""
 
     def loop() -> None:
         while True:
             more = False
             try:
-                more = chore()
+                more = task()
             except sa.exc.SQLAlchemyError as error:
                 log.warning("the database failed: %s", getattr(error, "orig", error))
-            except Exception:  # the thread must outlive it, or alerts would stop unseen
-                log.exception("a chore failed, and will be tried again")
-            time.sleep(BETWEEN_ROUNDS_S if more else pause_s)
+            except Exception:  # the thread must survive, or alerts would stop unnoticed
+                log.exception("a periodic task failed, and will be tried again")
+            time.sleep(BUSY_PAUSE_S if more else pause_s)
 
     threading.Thread(target=loop, daemon=True).start()
 
@@ -58,8 +63,9 @@ def serve(
     tls_cert: Path | None,
     tls_key: Path | None,
     webhook: str | None,
-    alert_after: int,
+    alert_after_s: int,
 ) -> None:
+    """Serve the uplink, the API and the pages until the process is interrupted."""
     config = uvicorn.Config(
         make_app(database, retention),
         ssl_certfile=tls_cert,
@@ -68,12 +74,12 @@ def serve(
         access_log=False,  # a login link holds a token
         server_header=False,
         timeout_keep_alive=KEEP_ALIVE_S,
-        timeout_graceful_shutdown=5,
+        timeout_graceful_shutdown=SHUTDOWN_S,
     )
     try:
         config.load()
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family, backlog=2048)
+        listener = socket.create_server((host, port), family=family, backlog=LISTEN_BACKLOG)
     except ssl.SSLError:
         raise InputError("--tls-cert and --tls-key are not a PEM certificate and its key") from None
     except OSError as error:
@@ -83,17 +89,17 @@ def serve(
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     gc.freeze()
-    gc.set_threshold(YOUNG_OBJECTS)
-    evaluator = Evaluator(database, alert_after, webhook is not None, time.time_ns())
+    gc.set_threshold(GC_THRESHOLD)
+    evaluator = Evaluator(database, alert_after_s, webhook is not None, time.time_ns())
 
     def raise_alerts() -> bool:
         evaluator.evaluate(time.time_ns())
         return False
 
-    _repeat(raise_alerts, min(ALERTS_S, alert_after))
+    _repeat(raise_alerts, min(ALERTS_PAUSE_S, alert_after_s))
     if webhook:
-        _repeat(lambda: tell(database, webhook), min(WEBHOOK_S, alert_after))
-    _repeat(lambda: maintenance.prune(database, retention, time.time_ns()), PRUNE_S)
+        _repeat(lambda: deliver_changes(database, webhook), min(WEBHOOK_PAUSE_S, alert_after_s))
+    _repeat(lambda: maintenance.prune(database, retention, time.time_ns()), PRUNE_PAUSE_S)
     shown = f"[{host}]" if ":" in host else host
     log.info(
         "central is at %s://%s:%d",
@@ -107,6 +113,6 @@ def serve(
             log.warning("%s", warning)
         return False
 
-    _repeat(check_disk, DISK_S)
+    _repeat(check_disk, DISK_PAUSE_S)
     with contextlib.suppress(KeyboardInterrupt):
         uvicorn.Server(config).run([listener])

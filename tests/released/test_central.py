@@ -1,4 +1,4 @@
-"""Each release's database opens whole, at any age, and its nodes and scripts go on working."""
+"""Each release's database opens whole at any age, and scripts written for it go on working."""
 
 import contextlib
 import gzip
@@ -53,7 +53,7 @@ def ask(central, path):
 
 
 def with_unmeasured_loss(summary):
-    """A release's summary, with the two keys that it did not have."""
+    """Return a release's summary with the two keys that the release did not have."""
     lost = summary["estimated_messages_lost"]
     added = {"estimated_messages_lost_interval": pytest.approx(loss_interval(lost, 0, lost), abs=2)}
     return summary | added | {"estimated_messages_forgone": 0}

@@ -38,7 +38,7 @@ def _load_into_postgresql(source, url):
 
 
 def upgraded(data, url, now_ns=None):
-    """A central whose clock stands at `now_ns`, or else runs."""
+    """Return a central on the release's database. Its clock stands at `now_ns`, if given."""
     if url.startswith("sqlite"):
         shutil.copy(data / "central.db", sa.make_url(url).database)
     else:
@@ -50,7 +50,7 @@ def upgraded(data, url, now_ns=None):
 
 
 def restored(data, url, now_ns):
-    """A central with the release's backup, whose clock stands at `now_ns`."""
+    """Return a central restored from the release's backup. Its clock stands at `now_ns`."""
     database = Database(url)
     backup.restore(data / "central.backup", database)
     database.engine.dispose()
@@ -70,7 +70,7 @@ def total(records, column):
 
 
 def as_released(new, old):
-    """`new`, with only the keys of `old` at any depth. A key that is missing raises KeyError."""
+    """Return `new` with only the keys of `old`, at any depth. A missing key raises KeyError."""
     if isinstance(old, dict):
         return {key: as_released(new[key], value) for key, value in old.items()}
     if isinstance(old, list) and len(new) == len(old):

@@ -1,1 +1,1 @@
-"""Raise and resolve alerts from the history, and deliver each change."""
+"""Raise and resolve alerts from the nodes' history and status, and deliver each change."""

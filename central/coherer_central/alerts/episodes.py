@@ -1,7 +1,7 @@
-"""Find where a trouble starts and ends in a node's history. No I/O, and no clock.
+"""Find where a trouble starts and ends in a node's history, with no I/O and no clock.
 
-A trouble starts once it has gone on for `sustained_s`, lulls included, and ends after as long a
-calm. A calm must be seen: time for which the node has not reported ends nothing.
+A trouble starts once it has gone on for `sustained_s`, lulls included, and ends after a calm of the
+same length. The calm must be reported: time for which the node has sent no records ends nothing.
 """
 
 import bisect
@@ -9,25 +9,28 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from coherer_central.history.account import NOISE, Cell
+from coherer_central.history.account import NEGLIGIBLE_MESSAGES, Cell
 from coherer_core.buckets import SECOND_NS
 from coherer_core.records.reasons import OVERRUN
 
-MEMORY = 10  # times `sustained_s`: how far back a trouble may have started
-LEAST_CALM_S = 15
-RELEASE = 0.5  # of the share that starts a trouble, to which it must fall for that to end
-SLACK_S = 0.1  # that steering a clock may take from a window
+# How far back a trouble may have started, in multiples of the calm. A longer look back joins waves
+# of loss that are further apart, and reads more history in each round.
+MEMORY = 10
+LEAST_CALM_S = 15  # three buckets, so that one good bucket does not end an alert
+# Hysteresis: a loss ends only when its share falls to this fraction of the share that starts one.
+RELEASE = 0.5
+SLACK_S = 0.1  # by which a window may be short, since a node's clock is steered
 
 
 class Reading(NamedTuple):
-    """One cell, as one kind of trouble sees it."""
+    """The figures of one cell that matter to one kind of trouble."""
 
-    seconds: float  # for which it can tell
-    blind_s: float = 0.0  # whose messages are not in `lost`
-    lost: float = 0.0
-    heard: float = 0.0
+    seconds: float  # the time that the cell gives evidence for
+    blind_s: float = 0.0  # blind time whose messages are not in `lost`
+    lost: float = 0.0  # messages
+    heard: float = 0.0  # messages
     spill_bytes: float = 0.0
-    undecided: float = 0.0
+    undecided: float = 0.0  # frames
     estimated_s: float = 0.0  # blind time whose messages are in `lost`
 
     def plus(self, other: "Reading") -> "Reading":
@@ -35,13 +38,13 @@ class Reading(NamedTuple):
 
     @property
     def share(self) -> float:
-        """Of all that was sent, which was not heard."""
+        """Return the share of all messages sent that were not heard."""
         seen = 1 - min(self.blind_s / self.seconds, 1) if self.seconds else 1.0
         return 1 - seen * (self.heard / (self.lost + self.heard) if self.lost else 1.0)
 
 
 def loss(cell: Cell) -> Reading:
-    """Blind time counts once: by its estimate, or else by its length.
+    """Read a cell's loss. Blind time counts once: by its estimate, or else by its length.
 
     An estimate of 0 is not used, since a node that is always blind has no rate to estimate from.
     """
@@ -55,11 +58,13 @@ def loss(cell: Cell) -> Reading:
 
 
 def deafness(cell: Cell) -> Reading:
+    """Read the time in a cell for which the radio gave no samples."""
     blind_s = cell.lost("blind_seconds", "blind", "radio")
     return Reading(cell.figures["listening_s"] + blind_s, blind_s)
 
 
 def spill(cell: Cell) -> Reading:
+    """Read the peak size of the spill in a cell."""
     return Reading(cell.figures["seconds"], spill_bytes=cell.figures["spill_bytes"])
 
 
@@ -70,16 +75,20 @@ READINGS: dict[str, Callable[[Cell], Reading]] = {
 }
 
 
-class Change(NamedTuple):
+class Transition(NamedTuple):
+    """The start or the end of a trouble."""
+
     firing: bool
     at_ns: int  # when the trouble started, or ended
-    known_ns: int  # the end of the cell that showed it
+    known_ns: int  # the end of the cell that showed the transition
 
 
 @dataclass(frozen=True)
 class Rule:
+    """The thresholds by which one node's troubles start and end."""
+
     sustained_s: float
-    share: float  # of messages, above which losing them is a trouble
+    share: float  # the share of messages lost above which the loss is a trouble
 
     @property
     def calm_s(self) -> float:
@@ -89,8 +98,8 @@ class Rule:
     def memory_ns(self) -> int:
         return int(MEMORY * self.calm_s * SECOND_NS)
 
-    def _losing(self, window: Sequence[Reading]) -> int | None:
-        """The earliest bad cell from which the loss has lasted, and is too large as a whole."""
+    def _loss_start(self, window: Sequence[Reading]) -> int | None:
+        """Return the first bad cell from which the loss is both sustained and too large."""
         if window[-1].share <= self.share:
             return None
         found, whole = None, Reading(0)
@@ -102,8 +111,8 @@ class Rule:
                 found = n
         return found
 
-    def _growing(self, window: Sequence[Reading]) -> int | None:
-        """The first cell since the spill was empty, if it has set new highs for long enough."""
+    def _growth_start(self, window: Sequence[Reading]) -> int | None:
+        """Return the first cell since the spill was empty, if it has grown for long enough."""
         first = max((n + 1 for n, r in enumerate(window) if not r.spill_bytes), default=0)
         highest, rising_s = 0.0, 0.0
         for reading in window[first:]:
@@ -111,8 +120,8 @@ class Rule:
             highest = max(highest, reading.spill_bytes)
         return first if rising_s and rising_s >= self.sustained_s - SLACK_S else None
 
-    def _calm(self, window: Sequence[Reading]) -> int | None:
-        """The first cell of a calm that lasts to the window's end."""
+    def _calm_start(self, window: Sequence[Reading]) -> int | None:
+        """Return the first cell of a calm that lasts to the window's end, or None."""
         whole = Reading(0)
         for n in reversed(range(len(window))):
             whole = whole.plus(window[n])
@@ -120,34 +129,39 @@ class Rule:
                 return None
             if whole.seconds - whole.blind_s >= self.calm_s - SLACK_S:
                 slight = whole.share <= RELEASE * self.share or (
-                    whole.lost < NOISE and not whole.blind_s
+                    whole.lost < NEGLIGIBLE_MESSAGES and not whole.blind_s
                 )
                 bad_start = window[n].share > self.share and (
-                    window[n].lost >= NOISE or window[n].blind_s or window[n].estimated_s
+                    window[n].lost >= NEGLIGIBLE_MESSAGES
+                    or window[n].blind_s
+                    or window[n].estimated_s
                 )
                 return n if slight and not bad_start else None
         return None
 
     def last_trouble(self, kind: str, cells: Sequence[Cell]) -> int:
-        """The end of the last cell that shows it, or 0."""
+        """Return the end of the last cell that shows the trouble, or 0 if none does."""
         readings = ((cell.span.to_ns, READINGS[kind](cell)) for cell in cells)
         return max((end for end, r in readings if r.share > self.share or r.spill_bytes), default=0)
 
-    def changes(
-        self, kind: str, cells: Sequence[Cell], firing: bool, after_ns: int, news_ns: int
-    ) -> Iterator[Change]:
-        """Evaluate the cells from `news_ns` on. Those that end by `after_ns` are settled."""
+    def transitions(
+        self, kind: str, cells: Sequence[Cell], firing: bool, after_ns: int, changed_ns: int
+    ) -> Iterator[Transition]:
+        """Yield the starts and ends of a trouble that the cells from `changed_ns` on show.
+
+        Cells that end by `after_ns` belong to an earlier alert, and are ignored.
+        """
         pairs = [(cell.span, READINGS[kind](cell)) for cell in cells]
         spans = [span for span, reading in pairs if reading.seconds]
         readings = [reading for _, reading in pairs if reading.seconds]
-        starting = self._growing if kind == "spill" else self._losing
+        find_start = self._growth_start if kind == "spill" else self._loss_start
         for last, span in enumerate(spans):
             oldest_ns = max(after_ns, span.to_ns - self.memory_ns)
             first = bisect.bisect_right(spans, oldest_ns, key=lambda s: s.to_ns)
-            if span.to_ns <= news_ns or first > last:
+            if span.to_ns <= changed_ns or first > last:
                 continue
-            found = (self._calm if firing else starting)(readings[first : last + 1])
+            found = (self._calm_start if firing else find_start)(readings[first : last + 1])
             if found is not None:
                 firing, at_ns = not firing, spans[first + found].from_ns
                 after_ns = span.to_ns if firing else at_ns
-                yield Change(firing, at_ns, span.to_ns)
+                yield Transition(firing, at_ns, span.to_ns)

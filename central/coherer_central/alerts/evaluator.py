@@ -1,4 +1,4 @@
-"""Bring the alerts up to date with the history, and with each node's status snapshot."""
+"""Bring the alerts up to date with each node's history and latest status."""
 
 import time
 from collections import defaultdict
@@ -15,49 +15,50 @@ from coherer_central.alerts.symptoms import Symptom
 from coherer_central.fleet import node_state
 from coherer_central.fleet.node_state import NOTICE_NS, Node
 from coherer_central.formatting import counted, duration, interval
-from coherer_central.history.account import NOISE, Cell, account, summed
+from coherer_central.history.account import NEGLIGIBLE_MESSAGES, Cell, account, summed
 from coherer_central.history.selection import Selection
 from coherer_central.storage import tiers
 from coherer_central.storage.database import Database
 from coherer_central.storage.tables import ALERT_TOTALS, alerts, nodes, notices, starts, unjudged
 from coherer_core.buckets import BUCKET_S, SECOND_NS, Span
 
-STALL_NS = 20 * SECOND_NS  # with no progress in judging, which means that central itself was away
-NOTICES = ("clone", "records")
-NODES_AT_ONCE = 50  # in a transaction, so that uploads never wait long
+STALL_NS = 20 * SECOND_NS  # a pause this long in evaluation means that central itself was away
+NOTICES = ("clone", "records")  # the kinds of alert that come from the table `notices`
+NODES_AT_ONCE = 50  # in one transaction, so that uploads never wait long
 
 
 def _summary(kind: str, whole: Cell) -> str:
+    """Return the text of an alert, from the sum of its cells."""
     lasted = duration(round(whole.span.seconds))
     if kind == "deafness":
-        return f"Its radio gave no samples for {duration(deafness(whole).blind_s)} of {lasted}."
+        return f"The radio gave no samples for {duration(deafness(whole).blind_s)} of {lasted}."
     if kind == "spill":
         peak = f"{whole.figures['spill_bytes'] / 1e6:,.1f} MB"
-        return f"Its decoder fell behind, and its spill grew to {peak} in {lasted}."
+        return f"The decoder fell behind, and the spill grew to {peak} in {lasted}."
     reading, limits = loss(whole), interval(whole.sums()["estimated_messages_lost_interval"])
     parts = [f"about {counted(max(reading.lost, 1), 'message')} ({limits})"] * (
-        reading.lost >= NOISE
+        reading.lost >= NEGLIGIBLE_MESSAGES
     )
     parts += [f"{duration(reading.blind_s)} of samples"] * (reading.blind_s > 0)
-    return (
-        f"It lost about {reading.share:.0%} of its messages over {lasted}: {' and '.join(parts)}."
-    )
+    amounts = " and ".join(parts)
+    return f"The node lost about {reading.share:.0%} of its messages over {lasted}: {amounts}."
 
 
-class _Case:
-    """One node's alerts in one round."""
+class _NodeAlerts:
+    """One node's alerts during one round of evaluation. `changes` collects what must be saved."""
 
     def __init__(
         self, db: sa.Connection, node: Node, firing: dict[str, Alert], rule: Rule, now_ns: int
     ) -> None:
         self._db, self._node, self._firing, self._rule = db, node, firing, rule
         self._now_ns = now_ns
-        self.changes: list[tuple[Alert, dict[str, Any], bool]] = []  # and whether each is news
+        # Each alert that changed, its values at that change, and whether the webhook is told.
+        self.changes: list[tuple[Alert, dict[str, Any], bool]] = []
 
-    def _set(self, alert: Alert, news: bool = False, **values: Any) -> None:
-        if news or any(alert[name] != value for name, value in values.items()):
+    def _set(self, alert: Alert, is_news: bool = False, **values: Any) -> None:
+        if is_news or any(alert[name] != value for name, value in values.items()):
             alert |= values
-            self.changes.append((alert, {k: v for k, v in alert.items() if k != "id"}, news))
+            self.changes.append((alert, {k: v for k, v in alert.items() if k != "id"}, is_news))
 
     def _raise(self, kind: str, since_ns: int, known_ns: int, **values: Any) -> None:
         alert = dict.fromkeys([*ALERT_TOTALS, "ended_ns", "held"]) | {
@@ -74,26 +75,26 @@ class _Case:
         alert = self._firing.pop(kind)
         self._set(alert, True, ended_ns=max(ended_ns, alert["since_ns"]), **values)
 
-    def release(self) -> None:
-        """What still fires when a mute ends is news then."""
+    def announce_unmuted(self) -> None:
+        """Announce the alerts that were raised during a mute and still fire after it."""
         for alert in self._firing.values():
             if alert["held"] and self._node.muted_until_ns is None:
                 self._set(alert, True, held=False)
 
     def _totals(self, kind: str, from_ns: int, to_ns: int) -> dict[str, Any]:
-        """As the drop report for the alert's range has them."""
+        """Return an alert's totals and text, as the drop report gives them for its range."""
         span = Span(from_ns, max(to_ns, from_ns + 1))
         whole = summed(account(self._db, Selection(span, self._now_ns, [self._node.id])), span)
-        told = READINGS[kind](whole)
-        text = {"text": _summary(kind, whole)} if told.share or told.spill_bytes else {}
+        reading = READINGS[kind](whole)
+        text = {"text": _summary(kind, whole)} if reading.share or reading.spill_bytes else {}
         return {name: whole.sums()[name] for name in ALERT_TOTALS} | text
 
-    def apply_symptoms(self, shown: dict[str, Symptom]) -> None:
-        """A symptom's alert ends once the node has gone a calm without it, and has been seen to."""
+    def apply_symptoms(self, present_symptoms: dict[str, Symptom]) -> None:
+        """Raise an alert for each symptom, and resolve one once the node has reported a calm."""
         node, by_history = self._node, symptoms.has_history(self._node)
-        seen_ns = node.start.seen_ns or 0
-        for kind, (since_ns, text) in shown.items():
-            # The history is in the node's own time.
+        seen_ns = node.decoder.seen_ns or 0
+        for kind, (since_ns, text) in present_symptoms.items():
+            # The history is filed by the node's own clock.
             error_ns = int((node.clock_error_s or 0) * 1e9) * (by_history and kind in READINGS)
             known_ns = self._now_ns if kind in NOTICES else seen_ns + error_ns
             if kind in self._firing:
@@ -101,11 +102,11 @@ class _Case:
             else:
                 self._raise(kind, since_ns + error_ns, known_ns, text=text)
         stopped = node.status is not None and node.status.stopped
-        for kind in sorted(self._firing.keys() - shown.keys()):
+        for kind in sorted(self._firing.keys() - present_symptoms.keys()):
             known_ns = self._firing[kind]["known_ns"]
             calm = seen_ns - known_ns >= self._rule.calm_s * SECOND_NS
             if kind == "silence":
-                self._resolve(kind, node.start.contact_ns or self._now_ns)
+                self._resolve(kind, node.decoder.contact_ns or self._now_ns)
             elif kind in NOTICES or (
                 (calm and not stopped and not by_history) if kind in READINGS else calm or stopped
             ):
@@ -115,7 +116,7 @@ class _Case:
         return account(self._db, Selection(span, self._now_ns, [self._node.id]), step_s=BUCKET_S)
 
     def _end(self, kind: str, calm_ns: int) -> None:
-        """With its last trouble, which is long before the calm if the node was off in between."""
+        """Resolve an alert at its last trouble, which is long before the calm after an outage."""
         alert = self._firing[kind]
         if calm_ns <= alert["since_ns"]:
             self._resolve(kind, calm_ns)
@@ -124,54 +125,62 @@ class _Case:
         ended_ns = last_ns if alert["known_ns"] <= last_ns <= calm_ns else calm_ns
         self._resolve(kind, ended_ns, **self._totals(kind, alert["since_ns"], ended_ns))
 
-    def review(self, changed: Span, shown: dict[str, Symptom]) -> None:
-        """Evaluate the history that has changed, with what led up to it."""
-        news_ns = max(changed.from_ns, tiers.horizon(tiers.MINUTE_S, self._now_ns))
-        if news_ns >= changed.to_ns:
+    def review(self, changed: Span, present_symptoms: dict[str, Symptom]) -> None:
+        """Evaluate the span of history that has changed, with the time that led up to it."""
+        changed_ns = max(changed.from_ns, tiers.horizon(tiers.MINUTE_S, self._now_ns))
+        if changed_ns >= changed.to_ns:
             return
-        span = Span(news_ns - self._rule.memory_ns, changed.to_ns)
+        span = Span(changed_ns - self._rule.memory_ns, changed.to_ns)
         cells = self._cells(span)
         query = sa.select(alerts.c.kind, sa.func.max(alerts.c.ended_ns)).group_by(alerts.c.kind)
         mine = alerts.c.node == self._node.id, alerts.c.since_ns < changed.to_ns
         ended = dict(self._db.execute(query.where(*mine)).all())
-        for kind in sorted(READINGS.keys() - shown.keys()):
+        for kind in sorted(READINGS.keys() - present_symptoms.keys()):
             alert, after_ns = self._firing.get(kind), ended.get(kind) or span.from_ns
-            if alert:  # if its clock has been set back, all that we know lies ahead of it
+            if alert:  # if the node's clock was set back, `known_ns` lies ahead of the new records
                 set_back = alert["known_ns"] > changed.to_ns + self._rule.memory_ns
                 after_ns = span.from_ns if set_back else alert["known_ns"]
-            for change in self._rule.changes(kind, cells, bool(alert), after_ns, news_ns):
-                if change.firing:
-                    totals = {"text": ""} | self._totals(kind, change.at_ns, change.known_ns)
-                    self._raise(kind, change.at_ns, change.known_ns, **totals)
+            for transition in self._rule.transitions(
+                kind, cells, bool(alert), after_ns, changed_ns
+            ):
+                if transition.firing:
+                    totals = {"text": ""} | self._totals(
+                        kind, transition.at_ns, transition.known_ns
+                    )
+                    self._raise(kind, transition.at_ns, transition.known_ns, **totals)
                 else:
-                    self._end(kind, change.at_ns)
+                    self._end(kind, transition.at_ns)
             alert = self._firing.get(kind)
             if alert and (end_ns := self._rule.last_trouble(kind, cells)) > alert["since_ns"]:
                 self._set(alert, **self._totals(kind, alert["since_ns"], end_ns))
 
 
 class Evaluator:
-    """All that it knows is in the database, but for when central was last away."""
+    """Evaluates every node's alerts in rounds.
+
+    Its state is all in the database, except for the time at which central last came back.
+    """
 
     def __init__(
         self, database: Database, sustained_s: float, announce: bool, now_ns: int,
         timer: Callable[[], int] = time.monotonic_ns,
     ) -> None:  # fmt: skip
         self._database, self._sustained_s, self._announce = database, sustained_s, announce
-        with database.reading() as db:  # a central that no node has ever reached has missed none
+        with database.reading() as db:  # if no node has ever reported, central missed no upload
             self._awake_ns = now_ns if db.scalar(sa.select(starts.c.node).limit(1)) else 0
         self._timer, self._round_ns, self._worked_ns = timer, now_ns, 0
 
     def evaluate(self, now_ns: int) -> None:
+        """Do one round, unless another server is doing one."""
         if not 0 <= now_ns - self._round_ns <= self._worked_ns + STALL_NS:
             self._awake_ns = now_ns
-        with self._database.alone("alerts") as ours:
-            times = self._round(now_ns) if ours else []
-        self._round_ns = now_ns  # not after an error, which may have kept nodes out too
+        with self._database.try_lock("alerts") as has_lock:
+            times = self._round(now_ns) if has_lock else []
+        self._round_ns = now_ns  # not reached after an error, which may have kept nodes out too
         self._worked_ns = sum(b - a for a, b in pairwise(times) if b - a <= STALL_NS)
 
     def _round(self, now_ns: int) -> list[int]:
-        """Returns the timer's readings, from between its steps."""
+        """Evaluate every node, and return the timer's readings from between the steps."""
         times = [self._timer()]
         firing: dict[int, dict[str, Alert]] = defaultdict(dict)
         noticed: dict[int, dict[str, Symptom]] = defaultdict(dict)
@@ -185,17 +194,17 @@ class Evaluator:
             ):
                 noticed[notice.node][notice.kind] = Symptom(notice.at_ns, notice.text)
         for first in range(0, len(everyone), NODES_AT_ONCE):
-            some, cases = everyone[first : first + NODES_AT_ONCE], []
+            some, evaluated = everyone[first : first + NODES_AT_ONCE], []
             with self._database.reading() as db:
                 for node in some:
                     own = firing.pop(node.id, {}), noticed[node.id], changed.get(node.id)
-                    cases.append((node.name, self._case(db, node, *own, now_ns)))
-            self._write(cases, [changed[node.id] for node in some if node.id in changed])
+                    evaluated.append((node.name, self._evaluate_node(db, node, *own, now_ns)))
+            self._write(evaluated, [changed[node.id] for node in some if node.id in changed])
             times.append(self._timer())
-        self._retire(firing, now_ns)
+        self._end_alerts_of_absent_nodes(firing, now_ns)
         return times
 
-    def _case(
+    def _evaluate_node(
         self,
         db: sa.Connection,
         node: Node,
@@ -203,40 +212,42 @@ class Evaluator:
         noticed: dict[str, Symptom],
         changed: Any,
         now_ns: int,
-    ) -> _Case:
+    ) -> _NodeAlerts:
         share = node.status.setup.warn_share if node.status else 0.0
-        case = _Case(db, node, firing, Rule(self._sustained_s, share), now_ns)
-        shown = symptoms.others(node, self._sustained_s, now_ns) | noticed
+        node_alerts = _NodeAlerts(db, node, firing, Rule(self._sustained_s, share), now_ns)
+        present_symptoms = symptoms.from_status(node, self._sustained_s, now_ns) | noticed
         if silence := symptoms.silence(node, self._sustained_s, self._awake_ns, now_ns):
-            shown["silence"] = silence
-        case.apply_symptoms(shown)
+            present_symptoms["silence"] = silence
+        node_alerts.apply_symptoms(present_symptoms)
         if (
             changed
             and symptoms.has_history(node)
             and (changed.troubled or firing.keys() & READINGS)
         ):
-            case.review(Span(changed.from_ns, changed.to_ns), shown)
-        case.release()
-        return case
+            node_alerts.review(Span(changed.from_ns, changed.to_ns), present_symptoms)
+        node_alerts.announce_unmuted()
+        return node_alerts
 
-    def _write(self, cases: list[tuple[str, _Case]], judged: list[Any]) -> None:
-        if not (judged or any(case.changes for _, case in cases)):
+    def _write(self, evaluated: list[tuple[str, _NodeAlerts]], reviewed: list[Any]) -> None:
+        """Save the changed alerts, and clear the marks on the history that was reviewed."""
+        if not (reviewed or any(node_alerts.changes for _, node_alerts in evaluated)):
             return
         with self._database.writing() as db:
-            for name, case in cases:
-                for alert, values, news in case.changes:
+            for name, node_alerts in evaluated:
+                for alert, values, is_news in node_alerts.changes:
                     alert |= values  # as it was at that change
                     log.save(db, alert)
-                    if news and self._announce and not alert["held"]:
+                    if is_news and self._announce and not alert["held"]:
                         log.announce(db, alert, name)
-            if judged:  # a row that has changed again meanwhile stays
+            if reviewed:  # a row that has changed again meanwhile stays
                 same = unjudged.c.node == sa.bindparam("n"), unjudged.c.changes == sa.bindparam("c")
                 db.execute(
-                    unjudged.delete().where(*same), [{"n": r.node, "c": r.changes} for r in judged]
+                    unjudged.delete().where(*same),
+                    [{"n": r.node, "c": r.changes} for r in reviewed],
                 )
 
-    def _retire(self, firing: dict[int, dict[str, Alert]], now_ns: int) -> None:
-        """A node that is retired, or whose streams now report in its place, has no alerts."""
+    def _end_alerts_of_absent_nodes(self, firing: dict[int, dict[str, Alert]], now_ns: int) -> None:
+        """End the alerts of nodes that are retired, or whose streams report in their place."""
         for node, own in firing.items():
             with self._database.writing() as db:
                 name = db.execute(sa.select(nodes.c.name).where(nodes.c.id == node)).scalar_one()

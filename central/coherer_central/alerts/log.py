@@ -1,4 +1,4 @@
-"""Every alert's start, end and total loss, and the changes that wait for the webhook."""
+"""Store each alert's start, end and total loss, and the changes that wait for the webhook."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,13 +18,16 @@ SHOWN = ("id", "kind", "text", "since_ns", "raised_ns", "ended_ns", *ALERT_TOTAL
 def listed(
     db: sa.Connection, during: Span | None = None, among: Sequence[int] = ()
 ) -> list[dict[str, Any]]:
-    """Those that overlap a span, or else all that fire. Those come first, then the latest."""
+    """Return the alerts that overlap a span, or all firing alerts if no span is given.
+
+    Firing alerts come first, and then the newest.
+    """
     query = sa.select(nodes.c.name.label("node"), *alerts.c[SHOWN])
     query = query.join(nodes, nodes.c.id == alerts.c.node)
     query = query.where(alerts.c.node.in_(among) if among else sa.true())
     if during:
-        over = sa.or_(alerts.c.ended_ns.is_(None), alerts.c.ended_ns >= during.from_ns)
-        query = query.where(alerts.c.since_ns < during.to_ns, over).limit(MAX_LISTED)
+        overlaps = sa.or_(alerts.c.ended_ns.is_(None), alerts.c.ended_ns >= during.from_ns)
+        query = query.where(alerts.c.since_ns < during.to_ns, overlaps).limit(MAX_LISTED)
     else:
         query = query.where(alerts.c.ended_ns.is_(None))
     query = query.order_by(
@@ -34,10 +37,12 @@ def listed(
 
 
 def undelivered(db: sa.Connection) -> int:
+    """Return the count of changes that wait for the webhook."""
     return db.execute(sa.select(sa.func.count()).select_from(alert_changes)).scalar_one()
 
 
 def save(db: sa.Connection, alert: Alert) -> None:
+    """Insert or update an alert. A new alert gains its `id`."""
     values = {name: value for name, value in alert.items() if name != "id"}
     if "id" in alert:
         db.execute(alerts.update().where(alerts.c.id == alert["id"]), values)
@@ -46,7 +51,7 @@ def save(db: sa.Connection, alert: Alert) -> None:
 
 
 def announce(db: sa.Connection, alert: Alert, node: str) -> None:
-    """In version 1 of the webhook, `since_ns` is when the state that it names began."""
+    """Queue an alert's change for the webhook, in which `since_ns` is when the new state began."""
     ended = alert["ended_ns"] is not None
     change = {name: alert[name] for name in SHOWN} | {
         "node": node,

@@ -1,4 +1,4 @@
-"""`coherer central`. What it needs beyond a node is the extra `central`."""
+"""The commands under `coherer central`, which need the extra `central` to be installed."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""`coherer central backup` and `restore`."""
+"""The commands `coherer central backup` and `restore`."""
 
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from coherer_core.errors import InputError
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 @db
 def backup(file: Path, db: str | None) -> None:
-    """Copy the whole database to FILE. Central may go on serving."""
+    """Copy the whole database to FILE. This is safe while central is serving."""
     database = open_database(db)
     import sqlalchemy as sa
 
@@ -31,7 +31,7 @@ def backup(file: Path, db: str | None) -> None:
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @db
 def restore(file: Path, db: str | None) -> None:
-    """Fill an empty database, SQLite or PostgreSQL, from the backup FILE."""
+    """Restore the backup FILE. The database, SQLite or PostgreSQL, must be empty."""
     database = open_database(db)
     from coherer_central.storage.backup import restore
 

@@ -8,11 +8,17 @@ from pathlib import Path
 import click
 
 from coherer_central.cli import opening
-from coherer_central.cli.opening import changing, db, name, open_database, print_table
+from coherer_central.cli.opening import db, logged_change, name, open_database, print_table
 from coherer_central.formatting import clock, counted
 from coherer_core.text_files import read_text
 
-groups = click.option("--group", "groups", multiple=True, help="Put it in this group too.")
+groups = click.option(
+    "--group",
+    "groups",
+    multiple=True,
+    metavar="GROUP",
+    help="Put each node in this group. Repeatable.",
+)
 
 
 @click.command()
@@ -20,16 +26,19 @@ groups = click.option("--group", "groups", multiple=True, help="Put it in this g
 @groups
 @db
 def add_node(name: str, groups: tuple[str, ...], db: str | None) -> None:
-    """Print a new token, with which a node can write as NAME. A retired node comes back."""
-    with changing(db, quietly=True) as change:
+    """Add the node NAME, and print its token.
+
+    If the node exists, this prints another token for it. A retired node is brought back.
+    """
+    with logged_change(db, quietly=True) as change:
         from coherer_central.fleet import access, roster
 
-        token, change.did = (
+        token, change.description = (
             access.node_token(change.db, name, change.now_ns),
             f"gave the node {name} a token",
         )
         for each in groups:
-            roster.add_to(change.db, each, [name])
+            roster.add_to_group(change.db, each, [name])
     click.echo(token)
 
 
@@ -38,35 +47,36 @@ def add_node(name: str, groups: tuple[str, ...], db: str | None) -> None:
 @groups
 @db
 def add_nodes(file: Path, groups: tuple[str, ...], db: str | None) -> None:
-    """Add every node in FILE, or none, and print their names and tokens as CSV.
+    """Add every node in FILE, and print their tokens as CSV.
 
-    FILE has a line for each: its name, and after commas any groups.
+    FILE has a line for each node: its name, and then any groups, separated by commas. If any name
+    is taken, no node is added.
     """
     text = read_text(file)
-    with changing(db, quietly=True) as change:
+    with logged_change(db, quietly=True) as change:
         from coherer_central.fleet import roster
-        from coherer_central.history.export import as_text
+        from coherer_central.history.export import escape_formula
 
         rows = [[*row, *groups] for row in roster.read_list(text)]
         issued = roster.enrol(change.db, rows, change.now_ns)
-        change.did = f"added {counted(len(issued), 'node')} from {file.name!a}"
-    lines = [("name", "token"), *((as_text(node), token) for node, token in issued.items())]
+        change.description = f"added {counted(len(issued), 'node')} from {file.name!a}"
+    lines = [("name", "token"), *((escape_formula(node), token) for node, token in issued.items())]
     csv.writer(sys.stdout, lineterminator="\n").writerows(lines)
 
 
 @click.command()
-@click.option("--group", default="", help="Put its nodes in this group.")
-@opening.hours("--hours", 24, "For which it works.")
+@click.option("--group", default="", metavar="GROUP", help="Put the nodes that join in this group.")
+@opening.hours("--hours", 24, "How long the token works.")
 @db
 def add_join_token(group: str, seconds: float, db: str | None) -> None:
-    """Print a token with which any number of new nodes can run `coherer join`."""
-    with changing(db, quietly=True) as change:
+    """Print a token for `coherer join`. Any number of new nodes can use it."""
+    with logged_change(db, quietly=True) as change:
         from coherer_central.fleet.access import Role, checked_name, new_token
 
         token = new_token(
             change.db, Role.JOIN, group and checked_name(group), change.now_ns, seconds
         )
-        change.did = "made a join token" + f" for {group}" * bool(group)
+        change.description = "made a join token" + f" for {group}" * bool(group)
     click.echo(token)
 
 
@@ -83,7 +93,7 @@ def nodes(db: str | None) -> None:
         (
             node.name,
             "retired" if node.retired_ns else node.condition,
-            clock(node.start.seen_ns) if node.start.seen_ns else "never",
+            clock(node.decoder.seen_ns) if node.decoder.seen_ns else "never",
             clock(node.muted_until_ns) if node.muted_until_ns else "",
             ", ".join(node.groups),
         )
@@ -95,34 +105,36 @@ def nodes(db: str | None) -> None:
 @click.command()
 @name
 @click.argument("members", nargs=-1, required=True)
-@click.option("--remove", is_flag=True, help="Take them out of it instead.")
+@click.option("--remove", is_flag=True, help="Take the nodes out of the group instead.")
 @db
 def group(name: str, members: tuple[str, ...], remove: bool, db: str | None) -> None:
-    """Put the nodes MEMBERS in the group NAME. A node may be in several."""
-    with changing(db) as change:
+    """Put the nodes MEMBERS in the group NAME. A node may be in several groups."""
+    with logged_change(db) as change:
         from coherer_central.fleet import roster
 
         if not remove:
-            roster.add_to(change.db, name, members)
-            change.did = f"put {', '.join(members)} in {name}"
-        elif roster.remove_from(change.db, name, members) == len(set(members)):
-            change.did = f"took {', '.join(members)} out of {name}"
+            roster.add_to_group(change.db, name, members)
+            change.description = f"put {', '.join(members)} in {name}"
+        elif roster.remove_from_group(change.db, name, members) == len(set(members)):
+            change.description = f"took {', '.join(members)} out of {name}"
         else:
-            raise click.UsageError(f"Not all of them are in {name!r}, so none was taken out.")
+            raise click.UsageError(f"Some of these nodes are not in {name!r}, so none was removed.")
 
 
 @click.command()
 @name
-@opening.hours("--hours", 24, "With 0 it is no longer muted.")
+@opening.hours("--hours", 24, "How long to mute the node. With 0, the mute ends.")
 @db
 def mute(name: str, seconds: float, db: str | None) -> None:
-    """Keep the node NAME's alerts from the webhook for a while."""
-    with changing(db) as change:
+    """Mute the node NAME for a while. Its alerts are not sent to the webhook."""
+    with logged_change(db) as change:
         from coherer_central.fleet import roster
 
         until_ns = change.now_ns + int(seconds * 1e9) if seconds else None
         roster.mute(change.db, name, until_ns)
-        change.did = f"muted {name} until {clock(until_ns)} UTC" if until_ns else f"unmuted {name}"
+        change.description = (
+            f"muted {name} until {clock(until_ns)} UTC" if until_ns else f"unmuted {name}"
+        )
 
 
 @click.command()
@@ -130,8 +142,10 @@ def mute(name: str, seconds: float, db: str | None) -> None:
 @db
 def retire(name: str, db: str | None) -> None:
     """Take the node NAME out of the fleet. Its history stays, and `add-node` brings it back."""
-    with changing(db) as change:
+    with logged_change(db) as change:
         from coherer_central.fleet import roster
 
         count = roster.retire(change.db, name, change.now_ns)
-        change.did = f"retired {name} and revoked its {counted(count, 'token')}; its history stays"
+        change.description = (
+            f"retired {name} and revoked its {counted(count, 'token')}; its history stays"
+        )

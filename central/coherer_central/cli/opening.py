@@ -1,4 +1,4 @@
-"""What central's commands share: the database, the log of changes, and tables as text."""
+"""The parts that central's commands share: opening the database, logging changes and tables."""
 
 import contextlib
 import getpass
@@ -38,14 +38,15 @@ def _seconds(_: object, __: object, hours: float) -> float:
 
 
 def hours(flag: str, default: float, meaning: str) -> Callable[[Command], Command]:
-    """Its value is passed as `seconds`."""
+    """Return an option that is given in hours, and reaches the command as `seconds`."""
     return click.option(
         flag, "seconds", type=click.FloatRange(0, 24 * 3650), default=default, show_default=True,
-        callback=_seconds, help=meaning,
+        callback=_seconds, metavar="HOURS", help=meaning,
     )  # fmt: skip
 
 
 def open_database(location: str | None) -> "Database":
+    """Open the database that `--db` names, or the default one."""
     if not all(map(importlib.util.find_spec, ("sqlalchemy", "alembic", "fastapi", "uvicorn"))):
         raise InputError("central is not installed; in the checkout, run: pip install '.[central]'")
     from coherer_central.storage.database import Database, default_path
@@ -54,26 +55,31 @@ def open_database(location: str | None) -> "Database":
 
 
 @dataclass
-class Changing:
+class LoggedChange:
+    """A transaction in which a command changes the fleet."""
+
     db: "sa.Connection"
     now_ns: int
-    did: str = ""  # in the past tense, for the log
+    description: str = ""  # the command sets this, in the past tense, for the log
 
 
 @contextlib.contextmanager
-def changing(location: str | None, quietly: bool = False) -> Iterator[Changing]:
-    """One transaction. What it did is logged under this machine's user, and said."""
+def logged_change(location: str | None, quietly: bool = False) -> Iterator[LoggedChange]:
+    """Open a transaction, log its description under the user's name, and print it.
+
+    With `quietly` nothing is printed, for a command whose output is a token.
+    """
     database = open_database(location)
-    from coherer_central.fleet.roster import note
+    from coherer_central.fleet.roster import log_change
 
     who = f"user {os.getuid()}"
     with contextlib.suppress(KeyError, OSError):
         who = os.environ.get("SUDO_USER") or getpass.getuser()
     with database.writing() as connection:
-        yield (change := Changing(connection, time.time_ns()))
-        note(connection, f"{who}, on the server", change.did, change.now_ns)
+        yield (change := LoggedChange(connection, time.time_ns()))
+        log_change(connection, f"{who}, on the server", change.description, change.now_ns)
     if not quietly:
-        click.echo(change.did)
+        click.echo(change.description)
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

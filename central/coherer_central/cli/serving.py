@@ -1,4 +1,4 @@
-"""`coherer central serve`."""
+"""The command `coherer central serve`."""
 
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ existing_file = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 def _check_webhook(text: str) -> None:
+    """Raise InputError now for a URL that could never be posted to."""
     import httpx
 
     try:
@@ -28,33 +29,42 @@ def _check_webhook(text: str) -> None:
 @click.command()
 @db
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option("--port", type=click.IntRange(0, 65535), default=8700, show_default=True)
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=8700, show_default=True, metavar="PORT",
+    help="The TCP port to listen on. With 0, a free port is chosen.",
+)  # fmt: skip
 @click.option("--tls-cert", type=existing_file, help="Serve HTTPS with this PEM certificate chain.")
-@click.option("--tls-key", type=existing_file, help="Its key, if that is in another file.")
-@click.option("--webhook", help="Post alerts to this URL.")
+@click.option(
+    "--tls-key", type=existing_file, help="The PEM private key, if it is in its own file."
+)
+@click.option("--webhook", metavar="URL", help="Post each change of an alert to this URL.")
 @click.option(
     "--alert-after",
+    "alert_after_s",
+    metavar="SECONDS",
     type=click.IntRange(1),
     default=60,
     show_default=True,
-    help="Seconds that a trouble must last.",
+    help="Raise an alert once a trouble has lasted this long.",
 )
 @click.option(
     "--position-spacing",
+    metavar="SECONDS",
     type=click.IntRange(1, 3600),
     default=10,
     show_default=True,
-    help="Keep a position for each target and node in this many seconds.",
+    help="Keep one position in each such interval, for each target and node.",
 )
 @click.option(
     "--position-days",
+    metavar="DAYS",
     type=click.IntRange(1, 3650),
     default=7,
     show_default=True,
-    help="Keep them this long.",
+    help="Keep positions, and each target's counts of messages, for this long.",
 )
 def serve(db: str | None, position_spacing: int, position_days: int, **options: Any) -> None:
-    """Take nodes' records, and serve the pages and the API."""
+    """Run the server. It stores the nodes' records, and serves the pages and the API."""
     options["webhook"] = options["webhook"] or None
     if options["webhook"]:
         _check_webhook(options["webhook"])

@@ -7,46 +7,47 @@ from typing import Any
 import click
 
 from coherer_central.cli import opening
-from coherer_central.cli.opening import changing, db, name, open_database, print_table
+from coherer_central.cli.opening import db, logged_change, name, open_database, print_table
 from coherer_central.formatting import clock, counted
 from coherer_core.errors import InputError
 
 
 def kind(command: opening.Command) -> opening.Command:
+    """Add the flags --operator and --node to a command."""
     for each in ("operator", "node"):
-        meaning = f"The {each}, if a node and an operator have the name."
+        meaning = f"Choose the {each}, if a node and an operator both have this name."
         command = click.option(f"--{each}", "kind", flag_value=each, help=meaning)(command)
     return command
 
 
-def _listed(url: str | None) -> list[Any]:
+def _live_tokens(url: str | None) -> list[Any]:
     database = open_database(url)
-    from coherer_central.fleet.tokens import listed
+    from coherer_central.fleet.tokens import live_tokens
 
     with database.reading() as connection:
-        return list(listed(connection, time.time_ns()))
+        return list(live_tokens(connection, time.time_ns()))
 
 
 @click.command()
 @name
-@click.option("--read-only", is_flag=True, help="It can send no command, as for a dashboard.")
+@click.option("--read-only", is_flag=True, help="Forbid commands, as for a dashboard.")
 @db
 def add_operator(name: str, read_only: bool, db: str | None) -> None:
-    """Print a new token, with which NAME can read and send commands."""
-    with changing(db, quietly=True) as change:
+    """Print a new token for the operator NAME. It can view central and send commands."""
+    with logged_change(db, quietly=True) as change:
         from coherer_central.fleet.access import Role, checked_name, new_token
 
         role = Role.READER if read_only else Role.OPERATOR
         token = new_token(change.db, role, checked_name(name), change.now_ns)
-        change.did = f"gave the operator {name} a {'read-only ' * read_only}token"
+        change.description = f"gave the operator {name} a {'read-only ' * read_only}token"
     click.echo(token)
 
 
 @click.command()
 @db
 def operators(db: str | None) -> None:
-    """List the operators, with their tokens and their logins."""
-    people = sorted((t.name, t.role) for t in _listed(db) if t.role not in ("node", "join"))
+    """List the operators, and count their tokens and logins."""
+    people = sorted((t.name, t.role) for t in _live_tokens(db) if t.role not in ("node", "join"))
     rows = []
     for person, own in itertools.groupby(people, lambda each: each[0]):
         roles = [role for _, role in own]
@@ -57,8 +58,8 @@ def operators(db: str | None) -> None:
 @click.command()
 @db
 def tokens(db: str | None) -> None:
-    """List the tokens and logins that work. An id is no secret, and `revoke --id` takes it."""
-    found = _listed(db)
+    """List the valid tokens and logins. Their ids are not secret; `revoke --id` takes one."""
+    found = _live_tokens(db)
     from coherer_central.fleet.access import ID_CHARACTERS
 
     rows = [
@@ -77,52 +78,66 @@ def tokens(db: str | None) -> None:
 @click.command()
 @name
 @kind
-@opening.hours("--grace-hours", 24, "For which the old ones still work.")
+@opening.hours("--grace-hours", 24, "How long the old tokens still work.")
 @db
 def rotate(name: str, kind: str | None, seconds: float, db: str | None) -> None:
-    """Print a new token for the node or operator NAME, and let the old ones expire."""
-    with changing(db, quietly=True) as change:
+    """Replace the tokens of the node or operator NAME.
+
+    This prints a new token, and lets the old ones expire.
+    """
+    with logged_change(db, quietly=True) as change:
         from coherer_central.fleet.tokens import rotate
 
         token = rotate(change.db, name, kind, seconds, change.now_ns)
         until = clock(change.now_ns + int(seconds * 1e9))
-        change.did = f"rotated the token of {name}; the old stop working by {until} UTC"
-    click.echo(change.did, err=True)
+        change.description = (
+            f"rotated the token of {name}; its old tokens stop working by {until} UTC"
+        )
+    click.echo(change.description, err=True)
     click.echo(token)
 
 
 @click.command()
 @click.argument("name", required=False)
 @kind
-@click.option("--id", "number", help="Instead of a name: the one token or login with this id.")
+@click.option("--id", "token_id", metavar="ID", help="Revoke only the token or login with this id.")
 @db
-def revoke(name: str | None, kind: str | None, number: str | None, db: str | None) -> None:
+def revoke(name: str | None, kind: str | None, token_id: str | None, db: str | None) -> None:
     """Revoke every token of the node or operator NAME. A node's history stays."""
-    if (name is None) == (number is None):
+    if (name is None) == (token_id is None):
         raise InputError("give a name, or --id")
-    with changing(db) as change:
-        from coherer_central.fleet.tokens import revoke, revoke_one
+    with logged_change(db) as change:
+        from coherer_central.fleet.tokens import revoke, revoke_by_id
 
         if name is not None:
             kind, count = revoke(change.db, name, kind, change.now_ns)
-            change.did = f"revoked {counted(count, 'token')} of the {kind} {name}"
-        elif number is not None:
-            row = revoke_one(change.db, number)
-            change.did = f"revoked the {row.role} token {number}" + f" of {row.name}" * bool(
-                row.name
+            change.description = f"revoked {counted(count, 'token')} of the {kind} {name}"
+        elif token_id is not None:
+            row = revoke_by_id(change.db, token_id)
+            change.description = (
+                f"revoked the {row.role} token {token_id}" + f" of {row.name}" * bool(row.name)
             )
 
 
 @click.command()
 @name
-@click.option("--url", default="http://127.0.0.1:8700", show_default=True, help="Central's.")
+@click.option(
+    "--url",
+    default="http://127.0.0.1:8700",
+    show_default=True,
+    metavar="URL",
+    help="The address at which a browser reaches central.",
+)
 @db
 def login_link(name: str, url: str, db: str | None) -> None:
-    """Print a link that logs the operator NAME in, once, within 10 minutes."""
-    with changing(db, quietly=True) as change:
+    """Print a login link for the operator NAME. It works once, within 10 minutes."""
+    with logged_change(db, quietly=True) as change:
         from coherer_central.fleet.tokens import link
 
-        token, change.did = link(change.db, name, change.now_ns), f"made a login link for {name}"
+        token, change.description = (
+            link(change.db, name, change.now_ns),
+            f"made a login link for {name}",
+        )
     click.echo(f"{url.rstrip('/')}/login?token={token}")
 
 
@@ -130,9 +145,9 @@ def login_link(name: str, url: str, db: str | None) -> None:
 @name
 @db
 def end_logins(name: str, db: str | None) -> None:
-    """Log the operator NAME out of every browser. The tokens stay."""
-    with changing(db) as change:
+    """Log the operator NAME out of every browser. The operator's tokens stay valid."""
+    with logged_change(db) as change:
         from coherer_central.fleet.tokens import end_logins
 
         count = end_logins(change.db, name, change.now_ns)
-        change.did = f"ended {counted(count, 'login')} of {name}"
+        change.description = f"ended {counted(count, 'login')} of {name}"

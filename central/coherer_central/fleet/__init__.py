@@ -1,1 +1,1 @@
-"""The nodes as they are now: tokens, latest state and commands."""
+"""The present state of the fleet: its nodes, their tokens, their status and their commands."""

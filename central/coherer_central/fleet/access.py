@@ -1,4 +1,4 @@
-"""Tokens and logins. They are long and random, so a fast hash of each is all that is stored."""
+"""Issue and check tokens and logins. They are long and random, so a fast hash is safe to store."""
 
 import hashlib
 import secrets
@@ -15,26 +15,32 @@ from coherer_core.buckets import SECOND_NS
 from coherer_core.errors import InputError
 from coherer_core.records.gaps import Word
 
-LOGIN_S, LINK_S = 12 * 3600, 600
-ID_CHARACTERS = 12  # of a hash, by which a token is listed
+LOGIN_S = 12 * 3600  # a login lasts for a working day
+LINK_S = 600  # a login link is short-lived, since it may stay in a browser's history
+ID_CHARACTERS = 12  # the start of a token's hash, by which the token is listed and revoked
 
 
 class Role(StrEnum):
+    """The kinds of token."""
+
     NODE = "node"
     OPERATOR = "operator"
     READER = "reader"
-    JOIN = "join"  # its name is the group that its nodes join, or ""
-    # Each of these stands for its `parent`, an operator's or a reader's token, while that lasts.
+    JOIN = "join"  # the token's name is the group that its nodes join, or ""
+    # A link or a login acts as its `parent`, an operator's or a reader's token, while that is
+    # valid.
     LINK = "link"
     LOGIN = "login"
 
 
-PEOPLE = Role.OPERATOR, Role.READER
+PERSON_ROLES = Role.OPERATOR, Role.READER
 
 
 class Holder(NamedTuple):
+    """The node or the person that a token belongs to."""
+
     name: str
-    node: int | None  # None unless it is a node
+    node: int | None  # None unless the token is a node's
     role: Role = Role.OPERATOR
 
 
@@ -43,10 +49,12 @@ def hashed(token: str) -> str:
 
 
 def is_live(now_ns: Any, table: sa.FromClause = tokens) -> sa.ColumnElement[bool]:
+    """Return the SQL condition that a token has not expired."""
     return table.c.expires_ns.is_(None) | (table.c.expires_ns > now_ns)
 
 
 def checked_name(name: str) -> str:
+    """Return a name for a node, a group or an operator, or raise InputError if it is not valid."""
     try:
         if not msgspec.convert(name, Word).strip(" ./"):
             raise ValueError
@@ -60,6 +68,7 @@ def checked_name(name: str) -> str:
 def new_token(
     db: sa.Connection, role: Role, name: str, now_ns: int, lasts_s: float | None = None, **more: Any
 ) -> str:
+    """Store the hash of a new token, and return the token. `more` sets further columns."""
     token = f"{role}_{secrets.token_urlsafe(32)}"
     expires_ns = None if lasts_s is None else now_ns + int(lasts_s * SECOND_NS)
     row = {"hash": hashed(token), "name": name, "role": role, "issued_ns": now_ns}
@@ -68,7 +77,7 @@ def new_token(
 
 
 def node_token(db: sa.Connection, name: str, now_ns: int) -> str:
-    """It adds the node if it is new, and brings it back if it was retired."""
+    """Return a new token for a node. A new node is added, and a retired one is brought back."""
     upsert(db, nodes, [{"name": checked_name(name), "start": "", "added_ns": now_ns}])
     node, parent = db.execute(
         sa.select(nodes.c.id, nodes.c.parent).where(nodes.c.name == name)
@@ -83,7 +92,7 @@ def node_token(db: sa.Connection, name: str, now_ns: int) -> str:
 
 
 def issue(database: Database, name: str, for_node: bool, now_ns: int | None = None) -> str:
-    """A name may hold several tokens, so that one can be replaced without a pause."""
+    """Return a new token. A name may hold several, so that one can be replaced without a pause."""
     with database.writing() as db:
         if for_node:
             return node_token(db, name, now_ns or time.time_ns())
@@ -91,13 +100,15 @@ def issue(database: Database, name: str, for_node: bool, now_ns: int | None = No
 
 
 def holder_of(database: Database, token: str, now_ns: int | None = None) -> Holder | None:
+    """Return the holder of a valid bearer token. A link or a login is not a bearer token."""
     query = sa.select(tokens).where(tokens.c.hash == hashed(token), tokens.c.parent.is_(None))
     with database.reading() as db:
         row = db.execute(query.where(is_live(now_ns or time.time_ns()))).first()
     return Holder(row.name, row.node, Role(row.role)) if row else None
 
 
-def _parent(db: sa.Connection, token: str, role: Role, now_ns: int) -> Any:
+def _parent_token(db: sa.Connection, token: str, role: Role, now_ns: int) -> Any:
+    """Return the row of the token that a link or a login came from, if both are still valid."""
     own = tokens.alias("own")
     query = sa.select(tokens).join(own, own.c.parent == tokens.c.hash)
     query = query.where(own.c.hash == hashed(token), own.c.role == role)
@@ -105,17 +116,18 @@ def _parent(db: sa.Connection, token: str, role: Role, now_ns: int) -> Any:
 
 
 def logged_in(database: Database, cookie: str, now_ns: int) -> Holder | None:
+    """Return the person whose login cookie this is, or None."""
     with database.reading() as db:
-        row = _parent(db, cookie, Role.LOGIN, now_ns)
+        row = _parent_token(db, cookie, Role.LOGIN, now_ns)
     return Holder(row.name, None, Role(row.role)) if row else None
 
 
 def log_in(database: Database, token: str, now_ns: int) -> str | None:
-    """A cookie, for a person's token or for a link, which this uses up."""
+    """Exchange a person's token or a login link for a cookie. A link works only once."""
     own = tokens.c.hash == hashed(token)
     with database.reading() as db:
-        query = sa.select(tokens).where(own, tokens.c.role.in_(PEOPLE), is_live(now_ns))
-        person = db.execute(query).first() or _parent(db, token, Role.LINK, now_ns)
+        query = sa.select(tokens).where(own, tokens.c.role.in_(PERSON_ROLES), is_live(now_ns))
+        person = db.execute(query).first() or _parent_token(db, token, Role.LINK, now_ns)
     if person is None:
         return None
     with database.writing() as db:

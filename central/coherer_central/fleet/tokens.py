@@ -5,24 +5,33 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from coherer_central.fleet.access import ID_CHARACTERS, LINK_S, PEOPLE, Role, is_live, new_token
+from coherer_central.fleet.access import (
+    ID_CHARACTERS,
+    LINK_S,
+    PERSON_ROLES,
+    Role,
+    is_live,
+    new_token,
+)
 from coherer_central.storage.tables import tokens
 from coherer_core.buckets import SECOND_NS
 from coherer_core.errors import InputError
 
-KINDS = {"node": (Role.NODE,), "operator": PEOPLE}
+KINDS = {"node": (Role.NODE,), "operator": PERSON_ROLES}
 
 
-def listed(db: sa.Connection, now_ns: int) -> Sequence[Any]:
-    """Those that still work."""
+def live_tokens(db: sa.Connection, now_ns: int) -> Sequence[Any]:
+    """Return the rows of the tokens and logins that are still valid."""
     parents = tokens.alias("parents")
     has_parent = sa.exists().where(parents.c.hash == tokens.c.parent, is_live(now_ns, parents))
     query = sa.select(tokens).where(is_live(now_ns), tokens.c.parent.is_(None) | has_parent)
     return db.execute(query.order_by(tokens.c.role, tokens.c.name, tokens.c.issued_ns)).all()
 
 
-def _held(db: sa.Connection, name: str, kind: str | None, now_ns: int) -> tuple[str, list[Any]]:
-    """Whether the name is a node's or an operator's, and its tokens, the newest last."""
+def _tokens_of(
+    db: sa.Connection, name: str, kind: str | None, now_ns: int
+) -> tuple[str, list[Any]]:
+    """Return whether a name is a node's or an operator's, and its tokens, the newest last."""
     query = sa.select(tokens).where(tokens.c.name == name, is_live(now_ns))
     rows = sorted(db.execute(query), key=lambda row: row.issued_ns or 0)
     held = {k: own for k in KINDS if (own := [row for row in rows if row.role in KINDS[k]])}
@@ -37,24 +46,24 @@ def _held(db: sa.Connection, name: str, kind: str | None, now_ns: int) -> tuple[
 
 
 def revoke(db: sa.Connection, name: str, kind: str | None, now_ns: int) -> tuple[str, int]:
-    """Returns the name's kind, and how many tokens it had. Their logins end with them."""
-    kind, own = _held(db, name, kind, now_ns)
+    """Revoke a name's tokens and their logins. Return the name's kind and its count of tokens."""
+    kind, own = _tokens_of(db, name, kind, now_ns)
     hashes = [row.hash for row in own]
     db.execute(tokens.delete().where(tokens.c.hash.in_(hashes) | tokens.c.parent.in_(hashes)))
     return kind, len(own)
 
 
-def revoke_one(db: sa.Connection, number: str) -> Any:
-    """By the id under which it is listed. Returns its row."""
-    own = sa.func.substr(tokens.c.hash, 1, ID_CHARACTERS) == number
+def revoke_by_id(db: sa.Connection, token_id: str) -> Any:
+    """Revoke the token that is listed under an id, and return its row."""
+    own = sa.func.substr(tokens.c.hash, 1, ID_CHARACTERS) == token_id
     if (row := db.execute(tokens.delete().where(own).returning(tokens)).first()) is None:
-        raise InputError(f"no token has the id {number!r}; see 'coherer central tokens'")
+        raise InputError(f"no token has the id {token_id!r}; see 'coherer central tokens'")
     return row
 
 
 def rotate(db: sa.Connection, name: str, kind: str | None, grace_s: float, now_ns: int) -> str:
-    """A new token. The old ones work for the grace, in which a node can be given the new one."""
-    _, own = _held(db, name, kind, now_ns)
+    """Return a new token, and let the old ones work for `grace_s` while it is installed."""
+    _, own = _tokens_of(db, name, kind, now_ns)
     if len({row.role for row in own}) > 1:
         raise InputError(f"{name!r} has read-only and full tokens; revoke one kind by its --id")
     until_ns = now_ns + int(grace_s * SECOND_NS)
@@ -64,11 +73,13 @@ def rotate(db: sa.Connection, name: str, kind: str | None, grace_s: float, now_n
 
 
 def link(db: sa.Connection, name: str, now_ns: int) -> str:
-    parent = _held(db, name, "operator", now_ns)[1][-1]
+    """Return a token that logs an operator in once, for use in a link."""
+    parent = _tokens_of(db, name, "operator", now_ns)[1][-1]
     return new_token(db, Role.LINK, name, now_ns, LINK_S, parent=parent.hash)
 
 
 def end_logins(db: sa.Connection, name: str, now_ns: int) -> int:
-    _held(db, name, "operator", now_ns)
+    """End an operator's logins and login links, and return their count."""
+    _tokens_of(db, name, "operator", now_ns)
     own = tokens.c.name == name, tokens.c.parent.is_not(None), is_live(now_ns)
     return db.execute(tokens.delete().where(*own)).rowcount

@@ -1,1 +1,1 @@
-"""Questions about a range of time. `account` answers them, and the rest are views of it."""
+"""Queries over a range of capture time. `account` sums the buckets, and the rest build on it."""

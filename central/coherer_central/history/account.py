@@ -1,4 +1,4 @@
-"""The one account of a selection. Pages, the API, charts, CSV and alerts all read it from here."""
+"""Sum the history of a selection. Pages, the API, exports and alerts all take their sums here."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,18 +15,20 @@ from coherer_core.records.interval import loss_interval
 from coherer_core.records.kinds import PEAKS
 from coherer_core.records.reasons import EFFORT
 
-NOISE = 0.5  # an estimate of fewer messages than this is taken for none
+NEGLIGIBLE_MESSAGES = 0.5  # an estimate of fewer messages than this rounds to none
 ZEROS = {name: 0.0 if name in FRACTIONAL else 0 for name in (*REPORT_SUMS, *PEAKS)}
 
 
 class Cause(NamedTuple):
+    """The kind, the reason and the class that a group of gap records share."""
+
     kind: str
     policy: str
     frame_class: str
 
 
 def estimate(parts: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-    """The messages that some causes lost together, and the 95% interval of that figure."""
+    """Return the messages that some causes lost together, and that figure's 95% interval."""
     lost = measured = variance = 0.0
     for sums in parts:
         lost += sums["estimated_messages_lost"]
@@ -42,17 +44,17 @@ def estimate(parts: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
 
 @dataclass(slots=True)
 class Cell:
-    """The sum of some buckets. What was lost comes from gap records alone, so it has one source."""
+    """The sum of some buckets. Losses come from gap records alone, so that they have one source."""
 
     span: Span
-    node: int = 0  # 0 if it is the sum over nodes
+    node: int = 0  # 0 if the cell is a sum over nodes
     mission: str = ""
     figures: dict[str, Any] = field(default_factory=ZEROS.copy)  # REPORT_SUMS and PEAKS
     losses: dict[Cause, dict[str, Any]] = field(default_factory=dict)  # LOSS_SUMS, resolution_s
     approximate: bool = False
 
     def lost(self, amount: str, kind: str, *policies: str) -> Any:
-        """For any reason, unless some are named."""
+        """Sum one amount over the losses of a kind, for the given reasons or for all of them."""
         if not self.losses:
             return 0
         return sum(
@@ -67,12 +69,12 @@ class Cell:
 
     @property
     def messages_lost(self) -> float:
-        """All that overload cost: dropped, throttled, not searched for, and overrun."""
+        """Return all messages lost to overload: dropped, throttled, not searched for, overrun."""
         return sum(sums["estimated_messages_lost"] for sums in self.losses.values())
 
     @property
     def messages_missed(self) -> float:
-        """The part of `messages_lost` for which no frame was dropped."""
+        """Return the part of `messages_lost` for which no frame was dropped."""
         unsearched = self.lost("estimated_messages_lost", "frames", EFFORT)
         return float(unsearched + self.lost("estimated_messages_lost", "blind"))
 
@@ -82,12 +84,13 @@ class Cell:
 
     @property
     def undecided(self) -> int:
-        """Frames whose fate has not been reported. Only exact buckets can tell."""
+        """Return the count of frames whose fate is not reported, or 0 if the cell is inexact."""
         own = self.figures
         decided = own["decoded"] + own["rejected"] + own["unknown"] + self.dropped
         return 0 if self.approximate else max(own["produced"] - decided, 0)
 
     def sums(self) -> dict[str, Any]:
+        """Return the cell's totals under the API's keys."""
         return {name: self.figures[name] for name in REPORT_SUMS} | {
             "dropped": self.dropped,
             **estimate(self.losses.values()),
@@ -104,6 +107,7 @@ def total(db: sa.Connection, column: sa.ColumnElement[Any]) -> sa.ColumnElement[
 
 
 def stepped(column: sa.ColumnElement[int], step_s: int) -> sa.ColumnElement[int]:
+    """Return a time column, rounded down to a multiple of `step_s`."""
     return column - column % sa.literal_column(str(step_s * SECOND_NS))
 
 
@@ -116,6 +120,7 @@ def _rows(
     sums: Sequence[str],
     peaks: Sequence[str],
 ) -> Iterator[tuple[Span, Sequence[Any], bool, dict[str, Any]]]:
+    """Yield a table's grouped sums: the span, the key, whether approximate, and the amounts."""
     # For the whole fleet, "+ 0" keeps SQLite from walking the index by node, which is slower.
     node = table.c.node if chosen.nodes else table.c.node + sa.literal_column("0")
     keys = [node if name == "node" else table.c[name] for name in by]
@@ -131,7 +136,7 @@ def _rows(
     coarsest_s = max(size for size in tiers.KEPT_S if (step_s or size) % size == 0)
     for run in tiers.runs(whole, chosen.now_ns, coarsest_s):
         length_ns = max(step_s or 0, run.tier_s) * SECOND_NS
-        for row in db.execute(query.where(*chosen.inside(table, run))).all():
+        for row in db.execute(query.where(*chosen.bucket_filters(table, run))).all():
             approximate, *values = row[len(keys) :]
             span = whole
             if step_s:
@@ -143,6 +148,7 @@ def _rows(
 
 
 def _add(into: dict[str, Any], amounts: dict[str, Any]) -> None:
+    """Add amounts in place. A gauge keeps its peak instead."""
     for name, amount in amounts.items():
         if amount:  # most are 0
             into[name] = max(into[name], amount) if name in PEAKS else into[name] + amount
@@ -151,10 +157,10 @@ def _add(into: dict[str, Any], amounts: dict[str, Any]) -> None:
 def account(
     db: sa.Connection, chosen: Selection, by: Sequence[str] = (), step_s: int | None = None
 ) -> list[Cell]:
-    """A cell for each "node" and "mission" that `by` names, and for each step of time, in order.
+    """Return a cell for each step of time, and each "node" or "mission" that `by` names.
 
-    A step is as long as asked, or as the buckets that are still kept. Cells with nothing in them
-    are left out.
+    The cells are in order, and empty ones are left out. A step lasts `step_s`, or longer where only
+    coarser buckets are kept. With no `step_s`, each cell covers the whole selection.
     """
     cells: dict[tuple[Any, ...], Cell] = {}
 
@@ -180,6 +186,7 @@ def account(
 
 
 def summed(cells: Sequence[Cell], span: Span) -> Cell:
+    """Return the sum of some cells, as one cell that covers `span`."""
     whole = Cell(span, approximate=any(cell.approximate for cell in cells))
     for cell in cells:
         _add(whole.figures, cell.figures)
@@ -189,7 +196,7 @@ def summed(cells: Sequence[Cell], span: Span) -> Cell:
 
 
 def summed_by(cells: Iterable[Cell], name: str) -> list[Cell]:
-    """A cell for each "node" or "mission", in order, from finer cells of one span."""
+    """Sum finer cells of one span into a cell for each "node" or "mission", in order."""
     groups: dict[Any, list[Cell]] = defaultdict(list)
     for cell in cells:
         groups[getattr(cell, name)].append(cell)

@@ -1,4 +1,4 @@
-"""The drop report, and the series for a node's charts."""
+"""Build the drop report, and the series for a node's charts."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from coherer_central.fleet.node_state import itself
+from coherer_central.fleet.node_state import reports_for_itself
 from coherer_central.formatting import (
     LOSS_CAUSES,
     MISHAPS,
@@ -17,33 +17,46 @@ from coherer_central.formatting import (
     interval,
     percent,
 )
-from coherer_central.history.account import NOISE, Cell, account, estimate, summed, summed_by
+from coherer_central.history.account import (
+    NEGLIGIBLE_MESSAGES,
+    Cell,
+    account,
+    estimate,
+    summed,
+    summed_by,
+)
 from coherer_central.history.selection import Selection
 from coherer_central.storage import tiers
 from coherer_central.storage.tables import BANDS, alerts, nodes
 from coherer_core.records.kinds import PEAKS
 
-MAX_BUCKETS = 400
-COVERED = 0.9  # of a period. The last few seconds are always still on their way.
-MAX_NOTES = 10
+MAX_BUCKETS = 400  # in a series, which is about one for each pixel of a chart
+# A node that covers less of a period than this is pointed out. It is below 1, since the last few
+# seconds are always still on their way.
+FULL_COVERAGE = 0.9
+MAX_NOTES = 10  # the alerts about clocks and clones that one report lists
 ROUNDING_S = 1e-6  # by which two sums of the same times may differ
 
 
 class Member(NamedTuple):
+    """A node or a stream that a report may list."""
+
     node: int
     name: str
-    is_expected: bool  # it was in service, and no stream reports in its place
+    is_expected: bool  # whether it was in service, with no stream reporting in its place
 
 
 class Overview(NamedTuple):
+    """The contents of the drop report's page."""
+
     chosen: Selection  # with its mission as the history spells it
     report: dict[str, Any]
-    missions: list[dict[str, Any]]  # all of the period
+    missions: list[dict[str, Any]]  # every mission of the period
     others: list[str]  # the nodes that were not on the chosen mission
 
 
 def _losses(whole: Cell, kind: str, *amounts: str) -> list[dict[str, Any]]:
-    """The largest first."""
+    """Return a row with some amounts for each cause of one kind, the largest first."""
     rows = [
         {"policy": cause.policy, "class": cause.frame_class}
         | {name: sums[name] for name in amounts}
@@ -54,7 +67,10 @@ def _losses(whole: Cell, kind: str, *amounts: str) -> list[dict[str, Any]]:
 
 
 def _causes(whole: Cell) -> list[dict[str, Any]]:
-    """Each cause of dropped frames or of messages lost, the costliest first. `count` is frames."""
+    """Return each cause of dropped frames or lost messages, the costliest first.
+
+    In these rows `count` is always frames.
+    """
     rows = [
         {"policy": cause.policy, "class": cause.frame_class, **estimate([sums])}
         | {"count": sums["count"] * (cause.kind == "frames")}
@@ -64,8 +80,8 @@ def _causes(whole: Cell) -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: (-row["estimated_messages_lost"], -row["count"]))
 
 
-def _incomplete(whole: Cell) -> list[str]:
-    """Why some of the reports or gap records are not here."""
+def _why_incomplete(whole: Cell) -> list[str]:
+    """Return the reasons for which some reports or gap records never reached central."""
     return sorted(
         {
             MISHAPS.get(cause.policy, cause.policy)
@@ -77,8 +93,8 @@ def _incomplete(whole: Cell) -> list[str]:
     )
 
 
-def _because(causes: list[dict[str, Any]], amount: str) -> str:
-    """Name the reason that has the most of `amount`, over all classes of frame."""
+def _main_reason(causes: list[dict[str, Any]], amount: str) -> str:
+    """Return a "because" clause for the reason with the most `amount`, over all frame classes."""
     by_reason: dict[str, float] = defaultdict(float)
     for row in causes:
         by_reason[row["policy"]] += row[amount]
@@ -86,29 +102,29 @@ def _because(causes: list[dict[str, Any]], amount: str) -> str:
     return f"{'mostly ' * (len(by_reason) > 1)}because {LOSS_CAUSES.get(reason, f'of {reason}')}"
 
 
-def _about_the_loss(whole: Cell, causes: list[dict[str, Any]]) -> Iterator[str]:
+def _loss_sentences(whole: Cell, causes: list[dict[str, Any]]) -> Iterator[str]:
     lost, heard, frames = whole.messages_lost, whole.figures["messages"], whole.dropped
-    is_all_in_frames = frames and whole.messages_missed < NOISE
-    if lost >= NOISE:
+    is_all_in_frames = frames and whole.messages_missed < NEGLIGIBLE_MESSAGES
+    if lost >= NEGLIGIBLE_MESSAGES:
         messages = counted(max(lost, 1), "message") + (" were" if lost >= 1.5 else " was")
         where = f" in {counted(frames, 'frame')}," if is_all_in_frames else ""
-        why = _because(causes, "estimated_messages_lost")
+        why = _main_reason(causes, "estimated_messages_lost")
         yield f"About {messages} lost ({percent(lost / (lost + heard))} of all),{where} {why}."
     elif frames:
-        why = _because([row for row in causes if row["count"]], "count")
+        why = _main_reason([row for row in causes if row["count"]], "count")
         yield f"Probably no message was lost: {counted(frames, 'frame')} of noise went {why}."
     else:
         yield f"No frame was dropped, and {heard:,} messages were heard."
     if any(limits := estimate(whole.losses.values())["estimated_messages_lost_interval"]):
         yield f"The 95% interval of the loss is {interval(limits)}."
-    if lost >= NOISE and not frames:
+    if lost >= NEGLIGIBLE_MESSAGES and not frames:
         yield "No frame was dropped."
-    elif lost >= NOISE and not is_all_in_frames:
+    elif lost >= NEGLIGIBLE_MESSAGES and not is_all_in_frames:
         held = counted(max(lost - whole.messages_missed, 0), "message")
         yield f"The {counted(frames, 'frame')} dropped held about {held}."
 
 
-def _about_blind_time(whole: Cell) -> str:
+def _blind_time_sentence(whole: Cell) -> str:
     estimated_s, blind = whole.lost("estimated_blind_s", "blind"), duration(whole.blind_s)
     if not estimated_s:
         return f"Radios were blind for {blind}, and what was sent then is not counted."
@@ -121,23 +137,24 @@ def _about_blind_time(whole: Cell) -> str:
 
 
 def _sentences(whole: Cell, causes: list[dict[str, Any]], coverages: list[float]) -> Iterator[str]:
-    figures, incomplete = whole.figures, _incomplete(whole)
+    """Yield the sentences with which a drop report opens."""
+    figures, incomplete = whole.figures, _why_incomplete(whole)
     forgone = figures["estimated_messages_forgone"]
     if incomplete:
         yield f"Records of this period are missing, because {' and '.join(incomplete)}."
     if not (figures["seconds"] or figures["produced"] or forgone or causes or whole.blind_s):
         yield (
-            "Nothing is known of it."
+            "Nothing is known of this period."
             if incomplete
-            else ("No node reported in this period, so nothing is known of it.")
+            else "No node reported in this period, so nothing is known of it."
         )
         return
     if incomplete:
         yield "These figures are for the rest."
-    yield from _about_the_loss(whole, causes)
+    yield from _loss_sentences(whole, causes)
     if whole.blind_s:
-        yield _about_blind_time(whole)
-    if forgone >= NOISE:
+        yield _blind_time_sentence(whole)
+    if forgone >= NEGLIGIBLE_MESSAGES:
         share = percent(forgone / (forgone + whole.messages_lost + figures["messages"]))
         yield (
             f"The automatic effort gave up about {counted(max(forgone, 1), 'message')} "
@@ -147,14 +164,14 @@ def _sentences(whole: Cell, causes: list[dict[str, Any]], coverages: list[float]
         yield f"Crashes left {counted(unknown, 'frame')} unaccounted for."
     if whole.undecided and not incomplete:
         yield f"The fate of {counted(whole.undecided, 'frame')} is not known yet."
-    if partly := sum(0 < coverage < COVERED for coverage in coverages):
+    if partly := sum(0 < coverage < FULL_COVERAGE for coverage in coverages):
         yield f"{counted(partly, 'node')} covered only part of the period."
     if absent := coverages.count(0):
         yield f"{counted(absent, 'node')} covered none of the period."
 
 
 def notes(db: sa.Connection, chosen: Selection, approximate: bool) -> list[str]:
-    """What a reader must know before trusting the figures."""
+    """Return the caveats on a selection's figures: widening, sharing out, clocks and clones."""
     found, (from_ns, to_ns) = [], chosen.span
     if chosen.span != chosen.asked:
         found.append(
@@ -179,7 +196,7 @@ def notes(db: sa.Connection, chosen: Selection, approximate: bool) -> list[str]:
 
 def _members(db: sa.Connection, chosen: Selection) -> Sequence[Member]:
     in_service = sa.func.coalesce(nodes.c.retired_ns, chosen.span.to_ns) > chosen.span.from_ns
-    query = sa.select(nodes.c.id, nodes.c.name, itself() & in_service)
+    query = sa.select(nodes.c.id, nodes.c.name, reports_for_itself() & in_service)
     query = query.where(nodes.c.id.in_(chosen.nodes) if chosen.nodes else sa.true())
     return list(map(Member._make, db.execute(query).all()))
 
@@ -187,6 +204,7 @@ def _members(db: sa.Connection, chosen: Selection) -> Sequence[Member]:
 def _node_rows(
     chosen: Selection, members: Sequence[Member], cells: list[Cell]
 ) -> list[dict[str, Any]]:
+    """Return each node's totals and coverage, the largest loss first."""
     by_node, period_s = {cell.node: cell for cell in cells}, (chosen.past or chosen.span).seconds
     edges_s = tiers.finest_at(chosen.span.from_ns, chosen.now_ns)
     rows = []
@@ -206,7 +224,7 @@ def _node_rows(
 def _report(
     db: sa.Connection, chosen: Selection, members: Sequence[Member], cells: list[Cell]
 ) -> dict[str, Any]:
-    """From a cell for each node."""
+    """Build a drop report from one cell for each node."""
     whole, rows = summed(cells, chosen.span), _node_rows(chosen, members, cells)
     causes = _causes(whole)
     return chosen.described() | {
@@ -231,11 +249,12 @@ def _mission_rows(cells: list[Cell]) -> list[dict[str, Any]]:
 
 
 def missions(db: sa.Connection, chosen: Selection) -> list[dict[str, Any]]:
+    """Return the totals of each mission in a selection."""
     return _mission_rows(account(db, chosen, ["mission"]))
 
 
 def overview(db: sa.Connection, typed: Selection) -> Overview:
-    """A drop report and the missions around it, from one account."""
+    """Return a drop report and the other missions of its period, from one read of the history."""
     cells = account(db, replace(typed, mission=None), ["node", "mission"])
     chosen, members = typed.spelt_as_in(cell.mission for cell in cells), _members(db, typed)
     own = summed_by((cell for cell in cells if chosen.mission in (None, cell.mission)), "node")
@@ -247,7 +266,7 @@ def overview(db: sa.Connection, typed: Selection) -> Overview:
 
 
 def series(db: sa.Connection, chosen: Selection) -> dict[str, Any]:
-    """The account in at most MAX_BUCKETS steps. Counts add up, and gauges keep their peaks."""
+    """Return a selection's totals in at most MAX_BUCKETS steps. Gauges keep their peaks."""
     needed_s = chosen.span.seconds / (MAX_BUCKETS - 1)
     finest_s = min(tiers.finest_at(chosen.span.from_ns, chosen.now_ns), tiers.HOUR_S)
     tier_s = max(size for size in tiers.KEPT_S if size <= max(needed_s, finest_s))

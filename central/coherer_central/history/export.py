@@ -1,4 +1,4 @@
-"""Stream a selection a page at a time, so that a slow reader holds no transaction open."""
+"""Export a selection one page at a time, so that a slow reader holds no transaction open."""
 
 import csv
 import io
@@ -20,13 +20,13 @@ from coherer_core.records.kinds import PEAKS
 Export = Literal["reports", "gaps", "positions", "tallies", "events", "raw"]
 Page = Iterable[Mapping[Any, Any]]
 PAGE_ROWS = 2000
-LIMITS = "estimated_messages_lost_low", "estimated_messages_lost_high"
-# A script may read a column by its place, so a new column goes last.
+INTERVAL_COLUMNS = "estimated_messages_lost_low", "estimated_messages_lost_high"
+# A script may read a column by its position, so a new column goes last.
 COLUMNS = {
     "reports": [
         "tier_s", "start_ns", "mission", "seconds", "produced", "decoded", "rejected", "dropped",
         "unknown", "messages", "estimated_messages_lost", "blind_seconds", *PEAKS, "listening_s",
-        "approximate", *LIMITS, "estimated_messages_forgone",
+        "approximate", *INTERVAL_COLUMNS, "estimated_messages_forgone",
     ],
     "gaps": [
         "mission", "kind", "count", "from_ns", "to_ns", "policy", "class", "run", "first_seq",
@@ -39,8 +39,8 @@ COLUMNS = {
 }  # fmt: skip
 
 
-def as_text(value: Any) -> Any:
-    """A spreadsheet would run a cell that starts like a formula."""
+def escape_formula(value: Any) -> Any:
+    """Put a quote before text that a spreadsheet would otherwise run as a formula."""
     return (
         f"'{value}"
         if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
@@ -51,7 +51,7 @@ def as_text(value: Any) -> Any:
 def paged(
     database: Database, query: sa.Select[Any], *key: sa.ColumnElement[Any]
 ) -> Iterator[Sequence[sa.Row[Any]]]:
-    """In the order of `key`, which must be unique. Each page is read on its own."""
+    """Yield a query's rows in pages, each read on its own, in the order of the unique `key`."""
     query = query.order_by(None).order_by(*key).limit(PAGE_ROWS)
     after: sa.ColumnElement[bool] = sa.true()
     while True:
@@ -65,7 +65,7 @@ def paged(
         )
 
 
-def _stored(
+def _table_pages(
     database: Database, table: sa.Table, conditions: list[sa.ColumnElement[bool]]
 ) -> Iterator[Page]:
     for rows in paged(database, sa.select(table).where(*conditions), *table.primary_key):
@@ -73,8 +73,11 @@ def _stored(
 
 
 def _next_bucket(db: sa.Connection, chosen: Selection, run: tiers.Run) -> int | None:
+    """Return the start of the first bucket in a run that has a report or a loss, or None."""
     firsts = [
-        db.scalar(sa.select(sa.func.min(table.c.start_ns)).where(*chosen.inside(table, run)))
+        db.scalar(
+            sa.select(sa.func.min(table.c.start_ns)).where(*chosen.bucket_filters(table, run))
+        )
         for table in (tables.reports, tables.losses)
     ]
     return min((first for first in firsts if first is not None), default=None)
@@ -87,12 +90,12 @@ def _report_row(cell: Cell, tier_s: int) -> dict[str, Any]:
         | {"tier_s": tier_s, "start_ns": cell.span.from_ns}
         | cell.figures
         | sums
-        | dict(zip(LIMITS, sums["estimated_messages_lost_interval"], strict=True))
+        | dict(zip(INTERVAL_COLUMNS, sums["estimated_messages_lost_interval"], strict=True))
     )
 
 
-def _reports(database: Database, chosen: Selection, node_count: int) -> Iterator[Page]:
-    """Each stretch of time from the finest tier that still has it."""
+def _report_pages(database: Database, chosen: Selection, node_count: int) -> Iterator[Page]:
+    """Yield the reports, taking each stretch of time from the finest tier that still has it."""
     for run in tiers.runs(chosen.span, chosen.now_ns, min(tiers.KEPT_S)):
         page_ns = max(PAGE_ROWS // node_count, 1) * run.tier_s * SECOND_NS
         while True:
@@ -108,17 +111,17 @@ def _reports(database: Database, chosen: Selection, node_count: int) -> Iterator
 def _pages(database: Database, name: Export, chosen: Selection, node_count: int) -> Iterator[Page]:
     table = tables.metadata.tables[name]
     if name == "reports":
-        yield from _reports(database, chosen, node_count)
+        yield from _report_pages(database, chosen, node_count)
     elif name == "gaps":
-        for rows in _stored(database, table, gaps.touching(chosen)):
+        for rows in _table_pages(database, table, gaps.touching(chosen)):
             yield [gap | {"node": row["node"]} for row, gap in gaps.clipped(rows, chosen)]
     elif name == "positions":
         yield from positions.pages(database, chosen)
     elif name == "tallies":
         for run in targets.tally_runs(chosen, min(tiers.KEPT_S)):
-            yield from _stored(database, table, chosen.inside(table, run))
+            yield from _table_pages(database, table, chosen.bucket_filters(table, run))
     else:
-        yield from _stored(database, table, chosen.within(table))
+        yield from _table_pages(database, table, chosen.time_filters(table))
 
 
 def columns_of(name: Export) -> list[str]:
@@ -130,6 +133,7 @@ def columns_of(name: Export) -> list[str]:
 
 
 def rows_of(database: Database, name: Export, chosen: Selection) -> Iterator[list[list[Any]]]:
+    """Yield pages of an export's rows, with their values in the order of `columns_of`."""
     columns = columns_of(name)[1:]
     with database.reading() as db:
         names = roster.names_by_id(db)
@@ -140,5 +144,5 @@ def rows_of(database: Database, name: Export, chosen: Selection) -> Iterator[lis
 def csv_parts(database: Database, name: Export, chosen: Selection) -> Iterator[str]:
     yield ",".join(columns_of(name)) + "\r\n"
     for rows in rows_of(database, name, chosen):
-        csv.writer(text := io.StringIO()).writerows(map(as_text, row) for row in rows)
+        csv.writer(text := io.StringIO()).writerows(map(escape_formula, row) for row in rows)
         yield text.getvalue()

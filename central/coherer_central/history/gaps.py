@@ -1,4 +1,4 @@
-"""The gap records of a selection. One that crosses its edge is cut there, as in the account."""
+"""Read a selection's gap records. A gap that crosses the range's edge is cut there."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -14,16 +14,18 @@ _read = msgspec.json.Decoder(Gap).decode
 
 
 def stored(row: Any) -> Gap:
+    """Return the gap that a row of `gaps` holds."""
     return msgspec.structs.replace(_read(row["record"]), mission=row["mission"])
 
 
 def touching(chosen: Selection) -> list[sa.ColumnElement[bool]]:
+    """Return the SQL conditions for the gap records that overlap a selection."""
     from_ns, to_ns = chosen.span
-    return [gaps.c.to_ns >= from_ns, gaps.c.from_ns < to_ns, *chosen.picks(gaps)]
+    return [gaps.c.to_ns >= from_ns, gaps.c.from_ns < to_ns, *chosen.filters(gaps)]
 
 
 def clipped(rows: Iterable[Any], chosen: Selection) -> Iterator[tuple[Any, dict[str, Any]]]:
-    """Each row that has a part in the selection, with that part as JSON has it."""
+    """Yield each row that overlaps the selection, with the overlapping part ready for JSON."""
     span = chosen.span
     for row in rows:
         gap = stored(row)

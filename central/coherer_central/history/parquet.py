@@ -1,4 +1,4 @@
-"""Stream an export as Parquet, a group of rows at a time."""
+"""Stream an export as Parquet, one row group at a time."""
 
 import io
 from collections.abc import Iterator
@@ -12,14 +12,15 @@ from coherer_central.history.selection import Selection
 from coherer_central.storage.database import Database
 from coherer_central.storage.tables import FRACTIONAL
 
-GROUP_ROWS = 50_000
+GROUP_ROWS = 50_000  # a larger row group compresses better, and takes more memory
 TEXTS = "node", "mission", "target", "protocol", "text", "hex", "kind", "policy", "class", "run"
-REALS = "lat", "lon", "snr_min_db", "snr_max_db", *FRACTIONAL, *export.LIMITS
+REALS = "lat", "lon", "snr_min_db", "snr_max_db", *FRACTIONAL, *export.INTERVAL_COLUMNS
 TYPES = dict.fromkeys(TEXTS, pa.string()) | dict.fromkeys(REALS, pa.float64())
 TYPES |= {"approximate": pa.bool_(), "by_snr": pa.list_(pa.int64())}
 
 
 def parts(database: Database, name: export.Export, chosen: Selection) -> Iterator[bytes]:
+    """Yield the bytes of an export's Parquet file."""
     columns = export.columns_of(name)
     schema = pa.schema([(column, TYPES.get(column, pa.int64())) for column in columns])
     sink, rows = io.BytesIO(), list[list[Any]]()

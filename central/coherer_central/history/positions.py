@@ -1,4 +1,4 @@
-"""Positions, whether they are still rows or have been packed into tracks."""
+"""Read positions, whether they are still rows or have been packed into tracks."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -14,23 +14,28 @@ from coherer_central.storage.tiers import HOUR_NS
 
 POINT = "start_ns", "at_ns", "lat", "lon", "altitude_ft"
 OWNER = "target", "node", "mission", "protocol"
+# A page of an export holds at most this many targets, and about this many points.
 TARGETS_AT_ONCE = 200
 PAGE_POINTS = 20_000
-TRACK_POINTS = 100  # about as many as an aircraft leaves in an hour
+TRACK_POINTS = 100  # assumed for a packed track: about what an aircraft leaves in an hour
 
 
 def _near(table: sa.Table, chosen: Selection) -> list[sa.ColumnElement[bool]]:
-    """A position is filed under its slot's start, and a track under that of its slots' hour."""
+    """Return the SQL conditions for the rows that may hold positions of the selection.
+
+    A position is filed under the start of its slot, which is up to an hour long. A track is filed
+    under the start of its slots' hour, so a row may start two hours before its positions.
+    """
     from_ns, to_ns = chosen.span
     return [
         table.c.start_ns > from_ns - 2 * HOUR_NS,
         table.c.start_ns < to_ns,
-        *chosen.picks(table),
+        *chosen.filters(table),
     ]
 
 
 def _read(db: sa.Connection, chosen: Selection, targets: list[str]) -> list[dict[str, Any]]:
-    """In one statement, so that none is missed while it is being packed."""
+    """Return some targets' positions. One statement reads both tables, so packing hides none."""
     unpacked = sa.select(
         *positions.c[OWNER], sa.cast(sa.null(), sa.LargeBinary), *positions.c[POINT]
     )
@@ -45,7 +50,8 @@ def _read(db: sa.Connection, chosen: Selection, targets: list[str]) -> list[dict
     for target, node, mission, protocol, data, *point in db.execute(query):
         owner = {"target": target, "node": node, "mission": mission, "protocol": protocol}
         for each in packing.unpack(data) if data else [dict(zip(POINT, point, strict=True))]:
-            slot = target, each["start_ns"], node  # which a late record may have filled again
+            # A late record may have filled a packed slot again.
+            slot = target, each["start_ns"], node
             is_first = slot not in found or each["at_ns"] < found[slot]["at_ns"]
             if from_ns <= each["at_ns"] < to_ns and is_first:
                 found[slot] = each | owner
@@ -53,13 +59,13 @@ def _read(db: sa.Connection, chosen: Selection, targets: list[str]) -> list[dict
 
 
 def of_target(db: sa.Connection, target: str, chosen: Selection) -> list[dict[str, Any]]:
-    """In order of time."""
+    """Return one target's positions in time order."""
     found = _read(db, chosen, [target])
     return sorted(found, key=lambda point: (point["at_ns"], point["node"]))
 
 
 def _batches(db: sa.Connection, chosen: Selection) -> list[list[str]]:
-    """The targets that the selection has, in order, as many to a batch as fill a page."""
+    """Split the selection's targets, in order, into batches that each fill a page."""
     sizes: Counter[str] = Counter()
     for table, points_in_a_row in ((positions, 1), (tracks, TRACK_POINTS)):
         # The "+" keeps SQLite from walking the whole table in the order of targets.
@@ -79,7 +85,7 @@ def _batches(db: sa.Connection, chosen: Selection) -> list[list[str]]:
 
 
 def pages(database: Database, chosen: Selection) -> Iterator[list[dict[str, Any]]]:
-    """Target by target. It reads only the hours that the selection has."""
+    """Yield the selection's positions in pages, ordered by target and then by time."""
     with database.reading() as db:
         batches = _batches(db, chosen)
     for some in batches:

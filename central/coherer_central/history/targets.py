@@ -1,4 +1,4 @@
-"""One target: how to find it, where it was, and what was heard and lost of it."""
+"""Find a target, and describe its track and the messages that were heard and lost."""
 
 import bisect
 import re
@@ -18,11 +18,15 @@ from coherer_central.storage import tiers
 from coherer_central.storage.tables import TALLY_SUMS, events, names, nodes, tallies
 from coherer_core.buckets import SECOND_NS, Span, ceiling, floor
 
-MAX_POINTS = 2000
-MAX_LISTED = 200
-MAX_STEPS, MAX_CELLS = 5100, 60_000  # of a timeline, and over all of its nodes
+# These limits trade a page's detail against its size and the time that it takes to build.
+MAX_POINTS = 2000  # of a track
+MAX_LISTED = 200  # targets that a search finds
+MAX_EVENTS = 20
+MAX_STEPS = 5100  # of a timeline: a little over 7 hours of 5 s steps
+MAX_CELLS = 60_000  # a timeline's steps times its nodes
 BREAK_S = 30  # with no position for this long, a track has a gap
-# What a track's `since_last` says of a gap, by the states that lie in it. The first wins.
+# The word that a point's `since_last` gives for each state. Of the states in a gap, the first that
+# is listed here is used.
 SINCE_LAST = {
     State.LOST: "lost",
     State.BLIND: "lost",
@@ -47,7 +51,11 @@ def _add_tally(row: dict[str, Any], heard: float, dropped: float, lost: float) -
 
 
 def _spellings(text: str) -> list[str]:
-    """An address may have 0x before it. It may then lack its leading zeros, as an MMSI may."""
+    """Return the ids that a typed text may stand for.
+
+    Ids are stored with leading zeros: 6 digits if hexadecimal, and 9 if decimal. A user may leave
+    the zeros out of a decimal id, or out of a hexadecimal id that starts with 0x.
+    """
     plain = text.strip().lower()
     if re.fullmatch("0x[0-9a-f]{1,6}", plain):
         return [plain[2:].zfill(6)]
@@ -55,7 +63,7 @@ def _spellings(text: str) -> list[str]:
 
 
 def find(db: sa.Connection, text: str, protocol: str | None) -> list[dict[str, Any]]:
-    """The targets with this id, or else those with this callsign or name. The latest first."""
+    """Return the targets with this id, or else with this callsign or name, the latest first."""
     query = sa.select(names.c.target, names.c.protocol).order_by(names.c.seen_ns.desc())
     query = query.where(names.c.protocol == protocol if protocol else sa.true()).limit(MAX_LISTED)
     plain = sa.func.lower(text.strip())
@@ -70,7 +78,7 @@ def find(db: sa.Connection, text: str, protocol: str | None) -> list[dict[str, A
 
 
 def search(db: sa.Connection, text: str) -> list[dict[str, Any]]:
-    """The targets heard last whose id or name holds `text`."""
+    """Return the most recently heard targets whose id or name contains `text`."""
     matches = sa.or_(
         names.c.name.icontains(text, autoescape=True),
         *(names.c.target.icontains(form, autoescape=True) for form in (text, *_spellings(text))),
@@ -80,13 +88,13 @@ def search(db: sa.Connection, text: str) -> list[dict[str, Any]]:
 
 
 def tally_runs(chosen: Selection, coarsest_s: int = tiers.MINUTE_S) -> list[tiers.Run]:
-    """Tallies have no tier of hours. They keep their minutes for longer instead."""
+    """Return the runs of buckets for tallies, which keep minutes where others keep hours."""
     found = tiers.runs(chosen.span, chosen.now_ns, coarsest_s)
     return [run._replace(tier_s=min(run.tier_s, tiers.MINUTE_S)) for run in found]
 
 
 def in_range(db: sa.Connection, chosen: Selection) -> list[dict[str, Any]]:
-    """Every target with a tally in the selection, the most heard first."""
+    """Return every target that has a tally in the selection, the most heard first."""
     found: dict[tuple[str, str], dict[str, Any]] = {}
     # The "+" keeps SQLite from walking the whole table in the order of targets.
     sums = *tally_sums(db), sa.func.max(tallies.c.start_ns)
@@ -94,7 +102,7 @@ def in_range(db: sa.Connection, chosen: Selection) -> list[dict[str, Any]]:
     query = query.group_by(sa.literal_column("1"), tallies.c.protocol)
     for run in tally_runs(chosen):
         for target, protocol, heard, dropped, lost, last_ns in db.execute(
-            query.where(*chosen.inside(tallies, run))
+            query.where(*chosen.bucket_filters(tallies, run))
         ):
             row = found.setdefault(
                 (target, protocol), {"target": target, "protocol": protocol} | _no_tally()
@@ -113,36 +121,41 @@ def recent_events(
     target: str | None = None,
     without_protocols: Sequence[str] = (),
 ) -> list[dict[str, Any]]:
-    """Of one target, or of all. The target "" gives the nodes' own events."""
+    """Return the latest events of one target, or of all. The target "" gives nodes' own events."""
     query = sa.select(
         *events.c["start_ns", "target", "protocol", "text"], nodes.c.name.label("node")
     )
-    query = query.join(nodes, nodes.c.id == events.c.node).where(*chosen.within(events))
+    query = query.join(nodes, nodes.c.id == events.c.node).where(*chosen.time_filters(events))
     query = query.where(events.c.target != "" if target is None else events.c.target == target)
     if without_protocols:
         query = query.where(events.c.protocol.not_in(without_protocols))
     return [
         dict(row)
-        for row in db.execute(query.order_by(events.c.start_ns.desc()).limit(20)).mappings()
+        for row in db.execute(query.order_by(events.c.start_ns.desc()).limit(MAX_EVENTS)).mappings()
     ]
 
 
 def _tallies(db: sa.Connection, target: str, chosen: Selection, step_s: int | None) -> list[Any]:
-    """Rows of node, TALLY_SUMS, whether approximate, and the step's start."""
+    """Return a target's rows of: node, TALLY_SUMS, whether approximate, and any step's start."""
     step = [stepped(tallies.c.start_ns, step_s)] if step_s else []
     sums = *tally_sums(db), sa.func.max(tallies.c.approximate)
     query = sa.select(tallies.c.node, *sums, *step).group_by(tallies.c.node, *step)
     return [
         row
         for run in tally_runs(chosen, min(step_s or tiers.MINUTE_S, tiers.MINUTE_S))
-        for row in db.execute(query.where(tallies.c.target == target, *chosen.inside(tallies, run)))
+        for row in db.execute(
+            query.where(tallies.c.target == target, *chosen.bucket_filters(tallies, run))
+        )
     ]
 
 
 def _steps(
     db: sa.Connection, target: str, chosen: Selection, points: list[dict[str, Any]]
 ) -> tuple[int, dict[int, Step]]:
-    """The finest steps that are kept and not too many, by their start. `chosen` names its nodes."""
+    """Return the length of a timeline's steps, and the steps by their start.
+
+    The steps are the finest that are still kept and not too many. `chosen` must name its nodes.
+    """
     span, finest_s = chosen.span, tiers.finest_at(chosen.span.from_ns, chosen.now_ns)
     most = min(MAX_STEPS, MAX_CELLS // len(chosen.nodes))
     fitting = (size for size in tiers.KEPT_S if size >= max(finest_s, span.seconds / most))
@@ -155,7 +168,7 @@ def _steps(
         for counts, count in ((steps[start_ns].heard, heard), (steps[start_ns].dropped, dropped)):
             if count:
                 counts[node] = counts.get(node, 0) + int(count)
-    # A position shows that it was heard, also where the tally is late or was given up.
+    # A position shows that the target was heard, even if its tally is late or was given up.
     for point in points:
         if step := steps.get(floor(point["at_ns"], step_s)):
             step.heard.setdefault(point["node"], 0)
@@ -163,8 +176,9 @@ def _steps(
 
 
 def _track(points: list[dict[str, Any]]) -> tuple[list[dict[str, Any]], int]:
-    """The points to show, and the nanoseconds between two that make a gap."""
-    # One point for each slot, from whichever node, or for each longer step if they are too many.
+    """Return the points to show, and the nanoseconds between two points that make a gap."""
+    # Keep one point for each slot, from any node, or one for each longer step if there are too
+    # many.
     step_ns = 1
     if len({point["start_ns"] for point in points}) > MAX_POINTS:
         step_ns = (points[-1]["at_ns"] - points[0]["at_ns"]) // MAX_POINTS
@@ -177,6 +191,7 @@ def _track(points: list[dict[str, Any]]) -> tuple[list[dict[str, Any]], int]:
 
 
 def during(stretches: list[dict[str, Any]], from_ns: int, to_ns: int) -> list[dict[str, Any]]:
+    """Return the stretches of a timeline that overlap a range."""
     first = bisect.bisect_right(stretches, from_ns, key=lambda stretch: stretch["to_ns"])
     return stretches[first : bisect.bisect_left(stretches, to_ns, key=lambda s: s["from_ns"])]
 
@@ -188,6 +203,7 @@ def _since_last(
     step: Step | None,
     states: set[State],
 ) -> str:
+    """Return why there is a gap between two points of a track, or "" if there is none."""
     apart_ns, cell = point["at_ns"] - before["at_ns"], step and step.cells.get(before["node"])
     losses = cell.losses.items() if cell else ()
     thinned_s = max((s["resolution_s"] for c, s in losses if c.policy == "thinned"), default=0)
@@ -199,16 +215,18 @@ def _since_last(
 
 
 def describe(db: sa.Connection, target: str, chosen: Selection, kept_days: float) -> dict[str, Any]:
-    """`chosen` names its protocol."""
+    """Return a target's tallies, timeline, track and events. `chosen` must name its protocol."""
     counts: dict[int, dict[str, Any]] = defaultdict(_no_tally)
     approximate = False
-    for node, heard, dropped, lost, shared in _tallies(db, target, chosen, None):
+    for node, heard, dropped, lost, is_shared_out in _tallies(db, target, chosen, None):
         _add_tally(counts[node], heard, dropped, lost)
-        approximate |= bool(shared)
+        approximate |= bool(is_shared_out)
     track, break_ns = _track(points := positions.of_target(db, target, chosen))
-    ever = sa.select(tallies.c.node).where(tallies.c.target == target, *chosen.picks(tallies))
+    ever_tallied = sa.select(tallies.c.node).where(
+        tallies.c.target == target, *chosen.filters(tallies)
+    )
     hearers = set(counts) | {point["node"] for point in points}
-    hearers = hearers or set(db.scalars(ever.distinct())) or set(chosen.nodes)
+    hearers = hearers or set(db.scalars(ever_tallied.distinct())) or set(chosen.nodes)
 
     # A timeline ends now, and says nothing of the time whose tallies are no longer kept.
     oldest_ns = chosen.now_ns - int(kept_days * tiers.DAY_NS)
@@ -236,8 +254,8 @@ def describe(db: sa.Connection, target: str, chosen: Selection, kept_days: float
     )
     for row in (*track, *stretches):
         row["node"] = named.get(row["node"], "")
-    itself = names.c.target == target, names.c.protocol == chosen.protocol
-    known = db.execute(sa.select(names).where(*itself)).first()
+    this_target = names.c.target == target, names.c.protocol == chosen.protocol
+    known = db.execute(sa.select(names).where(*this_target)).first()
     by_node = [{"node": named[node]} | tally for node, tally in counts.items()]
     return chosen.described() | {
         "target": target,

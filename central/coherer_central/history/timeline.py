@@ -1,6 +1,7 @@
-"""Say of each stretch of time whether a target was heard, and if not, why not. No I/O.
+"""Decide for each stretch of time whether a target was heard, and if not, why not.
 
-Silence is claimed only for time in which a node listened, lost no message, and has said so.
+Silence is claimed only for time in which a node listened, lost no message, and has reported so.
+This module does no I/O.
 """
 
 import bisect
@@ -12,20 +13,22 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from coherer_central.formatting import BLIND_CAUSES, LOSS_CAUSES
-from coherer_central.history.account import NOISE, Cell
+from coherer_central.history.account import NEGLIGIBLE_MESSAGES, Cell
 from coherer_core.buckets import Span
 
-UNLISTENED_S = 0.1  # that a step may lack and count as listened to, for a clock's steering
-UNLISTENED_SHARE = 0.02  # likewise, of a step whose records were shared out
-USUAL_INTERVALS = 2.5  # of the median time between hearings, within which a pause is usual
-LEAST_INTERVALS = 4  # from which that median is taken
-LEAST_MESSAGES = 3  # from which a rate is taken
+UNLISTENED_S = 0.1  # the listening time that a step may lack, since a node's clock is steered
+UNLISTENED_SHARE = 0.02  # the share that a step may lack if its records were shared out by time
+# A pause is usual up to this multiple of the median time between hearings, which allows for one
+# missed report. A higher value lists fewer holes.
+USUAL_INTERVALS = 2.5
+LEAST_INTERVALS = 4  # the fewest intervals from which that median is taken
+LEAST_MESSAGES = 3  # the fewest messages from which a target's rate is taken
 LONGEST_USUAL_S = 420  # the slowest AIS stations report every 6 minutes
 NO_RECORD = "the node was off, or its records have not come"
 
 
 class State(StrEnum):
-    """In the order in which one outweighs another."""
+    """The states of a stretch of time. Where nodes disagree, the earlier state here wins."""
 
     HEARD = "heard"
     LOST = "lost"
@@ -36,7 +39,7 @@ class State(StrEnum):
 
 @dataclass
 class Step:
-    """What the nodes say of the target in one step of time."""
+    """The nodes' records about one target in one step of time."""
 
     span: Span
     heard: dict[int, int] = field(default_factory=dict)  # messages, by node
@@ -46,32 +49,36 @@ class Step:
 
 
 class Verdict(NamedTuple):
+    """The state of a step, with its cause and the node to which the cause applies."""
+
     state: State
     cause: str = ""
     node: int = 0
 
 
-def _largest(cell: Cell, kind: str, amount: str, words: Mapping[str, str]) -> str:
+def _main_cause(cell: Cell, kind: str, amount: str, words: Mapping[str, str]) -> str:
+    """Describe the reason that has the most of an amount, among a cell's losses of one kind."""
     policy = max((sums[amount], c.policy) for c, sums in cell.losses.items() if c.kind == kind)[1]
     return words.get(policy, policy)
 
 
-def _dropped(cell: Cell | None, node: int) -> Verdict:
-    """The verdict on a step in which the target's own frames were dropped."""
+def _dropped_verdict(cell: Cell | None, node: int) -> Verdict:
+    """Return the verdict on a step in which the target's own frames were dropped."""
     if cell and cell.dropped:
-        return Verdict(State.LOST, _largest(cell, "frames", "count", LOSS_CAUSES), node)
+        return Verdict(State.LOST, _main_cause(cell, "frames", "count", LOSS_CAUSES), node)
     return Verdict(State.LOST, "its frames were dropped", node)
 
 
-def _lost(cell: Cell, node: int) -> Verdict:
-    """The verdict on a step in which the node lost messages, which may have been the target's."""
+def _lost_verdict(cell: Cell, node: int) -> Verdict:
+    """Return the verdict on a step in which a node lost messages, perhaps the target's."""
     amount = "estimated_messages_lost"
-    if cell.lost(amount, "frames") >= min(cell.lost(amount, "blind"), NOISE):
-        return Verdict(State.LOST, _largest(cell, "frames", amount, LOSS_CAUSES), node)
-    return Verdict(State.BLIND, _largest(cell, "blind", "blind_seconds", BLIND_CAUSES), node)
+    if cell.lost(amount, "frames") >= min(cell.lost(amount, "blind"), NEGLIGIBLE_MESSAGES):
+        return Verdict(State.LOST, _main_cause(cell, "frames", amount, LOSS_CAUSES), node)
+    return Verdict(State.BLIND, _main_cause(cell, "blind", "blind_seconds", BLIND_CAUSES), node)
 
 
 def _verdict(step: Step, node: int) -> Verdict:
+    """Return one node's verdict on a step in which the target was not heard."""
     cell = step.cells.get(node)
     if cell and any(
         cause.kind == "outbox" and cause.policy != "merged" and "targets" in cause.frame_class
@@ -79,18 +86,18 @@ def _verdict(step: Step, node: int) -> Verdict:
     ):
         return Verdict(State.UNCOVERED, "the node's records of targets were lost", node)
     if step.dropped.get(node):
-        return _dropped(cell, node)
+        return _dropped_verdict(cell, node)
     if cell is None:
         return Verdict(State.UNCOVERED, NO_RECORD, node)
-    if cell.lost("estimated_messages_lost", "frames") >= NOISE:
-        return _lost(cell, node)
+    if cell.lost("estimated_messages_lost", "frames") >= NEGLIGIBLE_MESSAGES:
+        return _lost_verdict(cell, node)
     if cell.figures["unknown"]:
         return Verdict(State.LOST, "a crash took frames with it", node)
     unlistened_s = UNLISTENED_SHARE * step.span.seconds if cell.approximate else UNLISTENED_S
     if cell.blind_s > unlistened_s:
-        return Verdict(State.BLIND, _largest(cell, "blind", "blind_seconds", BLIND_CAUSES), node)
-    if cell.messages_lost >= NOISE:
-        return _lost(cell, node)
+        return Verdict(State.BLIND, _main_cause(cell, "blind", "blind_seconds", BLIND_CAUSES), node)
+    if cell.messages_lost >= NEGLIGIBLE_MESSAGES:
+        return _lost_verdict(cell, node)
     if cell.figures["listening_s"] < step.span.seconds - unlistened_s:
         return Verdict(State.UNCOVERED, NO_RECORD, node)
     if cell.undecided:
@@ -99,28 +106,36 @@ def _verdict(step: Step, node: int) -> Verdict:
 
 
 def _verdicts(hole: Sequence[Step], node: int) -> Iterator[Verdict]:
-    """Small losses in a row count together."""
+    """Yield one node's verdict on each step of a hole. Consecutive small losses add up."""
 
-    def trickles(pair: tuple[Step, Verdict]) -> bool:
+    def is_small_loss(pair: tuple[Step, Verdict]) -> bool:
         step, verdict = pair
         return verdict.state is State.SILENT and step.cells[node].messages_lost > 0
 
-    for small, group in itertools.groupby(((s, _verdict(s, node)) for s in hole), trickles):
+    for small, group in itertools.groupby(((s, _verdict(s, node)) for s in hole), is_small_loss):
         pairs = list(group)
-        adds_up = small and sum(step.cells[node].messages_lost for step, _ in pairs) >= NOISE
-        yield from (_lost(step.cells[node], node) if adds_up else own for step, own in pairs)
+        adds_up = (
+            small
+            and sum(step.cells[node].messages_lost for step, _ in pairs) >= NEGLIGIBLE_MESSAGES
+        )
+        yield from (
+            _lost_verdict(step.cells[node], node) if adds_up else own for step, own in pairs
+        )
 
 
 def _explain(hole: Sequence[Step], before: set[int], after: set[int]) -> Iterator[Verdict]:
-    """By the nodes that heard the target on either side. One that did on both can vouch alone."""
+    """Yield a verdict on each step of a hole, from the nodes that heard the target next to it.
+
+    A node that heard the target both before and after the hole can prove silence alone.
+    """
     nodes = sorted(before | after | {node for step in hole for node in step.dropped})
     order = list(State)
     for step, *each in zip(hole, *(_verdicts(hole, node) for node in nodes), strict=True):
-        vouched = any(
+        is_proven_silent = any(
             verdict.state is State.SILENT and node in before and node in after
             for node, verdict in zip(nodes, each, strict=True)
         )
-        if vouched and not any(step.dropped.values()):
+        if is_proven_silent and not any(step.dropped.values()):
             yield Verdict(State.SILENT)
         else:
             nobody = Verdict(State.UNCOVERED, NO_RECORD)
@@ -128,6 +143,7 @@ def _explain(hole: Sequence[Step], before: set[int], after: set[int]) -> Iterato
 
 
 def _usual_pause_s(steps: Sequence[Step]) -> float:
+    """Return the longest pause that is usual for a target, or 0 if it was heard too seldom."""
     starts = [step.span.from_ns for step in steps if step.heard]
     intervals_s = [(b - a) * 1e-9 for a, b in itertools.pairwise(starts)]
     if len(intervals_s) < LEAST_INTERVALS:
@@ -136,7 +152,10 @@ def _usual_pause_s(steps: Sequence[Step]) -> float:
 
 
 def stretches(steps: Sequence[Step], usual_nodes: set[int]) -> list[dict[str, Any]]:
-    """`usual_nodes` stand in where the target was not heard at all."""
+    """Join consecutive steps that have the same verdict into the stretches of a timeline.
+
+    If the target was not heard in any step, the verdicts are those of `usual_nodes`.
+    """
     groups = [list(group) for _, group in itertools.groupby(steps, lambda step: bool(step.heard))]
     verdicts: list[Verdict] = []
     for n, group in enumerate(groups):
@@ -166,7 +185,7 @@ def stretches(steps: Sequence[Step], usual_nodes: set[int]) -> list[dict[str, An
                 and span.seconds + group[0].span.seconds <= pause_s,
             }
         )
-    _estimate(found)
+    _add_loss_estimates(found)
     return found
 
 
@@ -174,18 +193,22 @@ def _seconds(stretch: dict[str, Any]) -> float:
     return Span(stretch["from_ns"], stretch["to_ns"]).seconds
 
 
-def _near_s(stretch: dict[str, Any], heard: Sequence[dict[str, Any]]) -> float:
-    """Its time within LONGEST_USUAL_S of a hearing. Beyond that the target may well have left."""
+def _seconds_near_hearings(stretch: dict[str, Any], heard: Sequence[dict[str, Any]]) -> float:
+    """Return the seconds of a stretch that lie within LONGEST_USUAL_S of a hearing.
+
+    Further from a hearing, the target may well have been out of range.
+    """
     n = bisect.bisect(heard, stretch["from_ns"], key=lambda other: other["from_ns"])
     since_s = [Span(other["to_ns"], stretch["from_ns"]).seconds for other in heard[:n][-1:]]
     until_s = [Span(stretch["to_ns"], other["from_ns"]).seconds for other in heard[n : n + 1]]
     return min(sum(max(LONGEST_USUAL_S - s, 0) for s in since_s + until_s), _seconds(stretch))
 
 
-def _estimate(found: list[dict[str, Any]]) -> None:
-    """A target lost what it usually sends, but no more than its node lost in all.
+def _add_loss_estimates(found: list[dict[str, Any]]) -> None:
+    """Set each stretch's `estimated_messages_lost`.
 
-    It lost no less than its own dropped frames held.
+    The estimate comes from the target's usual rate. It is at most the node's whole loss, and at
+    least the messages in the target's own dropped frames.
     """
     heard = [stretch for stretch in found if stretch["state"] is State.HEARD]
     pauses = [
@@ -201,12 +224,14 @@ def _estimate(found: list[dict[str, Any]]) -> None:
     for stretch in found:
         stretch["estimated_messages_lost"] = 0.0
         if stretch["state"] is State.LOST:
-            likely = min(rate * _near_s(stretch, heard), stretch["node_messages_lost"])
+            likely = min(
+                rate * _seconds_near_hearings(stretch, heard), stretch["node_messages_lost"]
+            )
             stretch["estimated_messages_lost"] += max(likely, stretch["messages_lost"])
 
 
 def holes(found: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Each time in which the target was not heard, unless that is only its usual pause."""
+    """Return each period in which the target was not heard, except for its usual pauses."""
     listed = []
     for heard, group in itertools.groupby(found, lambda stretch: stretch["state"] is State.HEARD):
         parts = list(group)

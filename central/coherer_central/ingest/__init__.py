@@ -1,1 +1,1 @@
-"""Turn uploads into rows, each record once."""
+"""Turn uploads into rows of the database, counting each record once."""

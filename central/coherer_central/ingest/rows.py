@@ -1,4 +1,4 @@
-"""The rows that records become. Each count goes to the buckets in which it was captured."""
+"""Turn records into rows. Each count goes to the buckets in which it was captured."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -17,9 +17,11 @@ from coherer_core.records import kinds as records
 from coherer_core.records.gaps import Gap
 from coherer_core.records.kinds import PEAKS, AnyRecord, OfTargets
 
-LONGEST_DOWN_NS = 30 * DAY_NS  # a node of version 1 that boots in 1970 claims decades
+# An outage longer than this is taken for a wrong clock. A version 1 outbox records decades of
+# outage if its node booted in 1970.
+LONGEST_DOWN_NS = 30 * DAY_NS
 
-# How rows with the same key come together: which columns add, peak, or are replaced.
+# How two rows with the same key are merged, as the arguments of `upsert`.
 MERGES: dict[sa.Table, dict[str, tuple[str, ...]]] = {
     tables.reports: {"add": REPORT_SUMS, "peak": (*PEAKS, "approximate")},
     tables.losses: {"add": LOSS_SUMS, "peak": ("resolution_s", "approximate")},
@@ -32,12 +34,14 @@ MERGES: dict[sa.Table, dict[str, tuple[str, ...]]] = {
 
 @dataclass(frozen=True)
 class Retention:
+    """How densely and for how long central keeps positions."""
+
     position_spacing_s: int = 10
-    position_days: float = 7.0  # and of each target's tallies
+    position_days: float = 7.0  # each target's tallies are kept as long
 
 
-def believable(gap: Gap, now_ns: int) -> Gap:
-    """Cut short a span that only a wrong clock can explain."""
+def clamp_gap(gap: Gap, now_ns: int) -> Gap:
+    """Shorten a gap whose span only a wrong clock can explain, and mark it as approximate."""
     to_ns = min(gap.to_ns, max(gap.from_ns, now_ns) + DAY_NS)
     if gap.policy == "down" and gap.to_ns - gap.from_ns > LONGEST_DOWN_NS:
         to_ns = gap.from_ns
@@ -47,14 +51,16 @@ def believable(gap: Gap, now_ns: int) -> Gap:
 
 
 def gap_row(node: int, gap: Gap, merged_s: int = 0) -> dict[str, Any]:
+    """Return the row of `gaps` that stores a gap record."""
     when = {"from_ns": gap.from_ns, "to_ns": max(gap.from_ns, gap.to_ns), "merged_s": merged_s}
     record = msgspec.json.encode(gap).decode()
     return when | {"node": node, "mission": gap.mission, "kind": gap.kind, "record": record}
 
 
 def loss_rows(node: int, gap: Gap, now_ns: int) -> list[dict[str, Any]]:
-    own = {"node": node, "mission": gap.mission, "resolution_s": gap.resolution_s}
-    own |= {"kind": gap.kind, "policy": gap.policy, "class": gap.frame_class}
+    """Return a row of `losses` for each bucket that a gap touches, with the gap's share."""
+    owner = {"node": node, "mission": gap.mission, "resolution_s": gap.resolution_s}
+    owner |= {"kind": gap.kind, "policy": gap.policy, "class": gap.frame_class}
     rows = []
     for tier_s, start_ns, span in tiers.parts(gap.span, now_ns):
         part = gap.part(span)
@@ -67,7 +73,7 @@ def loss_rows(node: int, gap: Gap, now_ns: int) -> list[dict[str, Any]]:
         measured = (0.0, 0.0, 0.0) if variance is None else (lost, variance, blind_s)
         amounts = part.count, lost, blind_s, *measured, *part.by_snr
         rows.append(
-            own
+            owner
             | {"tier_s": tier_s, "start_ns": start_ns, "approximate": int(part.approximate)}
             | dict(zip(LOSS_SUMS, (*amounts, *[0] * len(BANDS)), strict=False))
         )
@@ -75,6 +81,8 @@ def loss_rows(node: int, gap: Gap, now_ns: int) -> list[dict[str, Any]]:
 
 
 class Rows:
+    """Collects the rows of one transaction, and writes them together."""
+
     def __init__(self, retention: Retention, now_ns: int) -> None:
         self._retention, self._now_ns = retention, now_ns
         self.by_table: dict[sa.Table, list[dict[str, Any]]] = defaultdict(list)
@@ -85,20 +93,24 @@ class Rows:
         return sum(map(len, self.by_table.values()))
 
     def notice(self, node: int, kind: str, text: str) -> None:
+        """Add a notice of a mishap, which raises an alert for the node."""
         row = {"node": node, "kind": kind, "at_ns": self._now_ns, "text": text}
         self.by_table[tables.notices].append(row)
 
-    def _seen(self, record: OfTargets, target: str, name: str, at_ns: int) -> dict[str, Any]:
-        """Returns the columns that say which target it is."""
-        which = {"target": target, "protocol": record.protocol}
-        row = self._names.setdefault((target, record.protocol), {**which, "name": "", "seen_ns": 0})
+    def _note_target(self, record: OfTargets, target: str, name: str, at_ns: int) -> dict[str, Any]:
+        """Note a target's name and when it was seen, and return the columns that identify it."""
+        target_columns = {"target": target, "protocol": record.protocol}
+        row = self._names.setdefault(
+            (target, record.protocol), {**target_columns, "name": "", "seen_ns": 0}
+        )
         row |= {
             "name": name or row["name"],
             "seen_ns": max(row["seen_ns"], min(at_ns, self._now_ns)),
         }
-        return which
+        return target_columns
 
-    def _changed(self, node: int, span: Span, troubled: bool) -> None:
+    def _mark_for_alerts(self, node: int, span: Span, troubled: bool) -> None:
+        """Widen the span of a node's history that the alerts must evaluate again."""
         row = self._unjudged.setdefault(
             node, {"node": node, "troubled": 0, "changes": 1} | span._asdict()
         )
@@ -108,43 +120,47 @@ class Rows:
         )
         row["troubled"] |= troubled
 
-    def _span(self, record: AnyRecord) -> Span:
+    def _clamped_span(self, record: AnyRecord) -> Span:
+        """Return a record's span, ending at most a day after its start or after now."""
         from_ns, to_ns = record.span
         return Span(from_ns, min(to_ns, max(from_ns, self._now_ns) + DAY_NS))
 
     def add(self, node: int, record: AnyRecord) -> None:
-        own, rows = {"node": node, "mission": record.mission}, self.by_table
+        """Add the rows for one record of a node."""
+        owner, rows = {"node": node, "mission": record.mission}, self.by_table
         match record:
             case records.Report():
-                self._add_report(own, record)
+                self._add_report(owner, record)
             case records.GapRecord(gap=gap):
                 self._add_gap(node, msgspec.structs.replace(gap, mission=record.mission))
             case records.Positions():
-                self._add_positions(own, record)
+                self._add_positions(owner, record)
             case records.Targets():
-                self._add_tallies(own, record)
+                self._add_tallies(owner, record)
             case records.Event(point=point):
                 place = {"lat": point.lat if point else None, "lon": point.lon if point else None}
-                what = {"start_ns": record.from_ns, "text": record.text}
-                which = {"target": "", "protocol": record.protocol}  # of the node itself
+                columns = {"start_ns": record.from_ns, "text": record.text}
+                target_columns = {"target": "", "protocol": record.protocol}  # of the node itself
                 if record.target:
-                    which = self._seen(record, record.target, "", record.from_ns)
-                rows[tables.events].append(own | place | what | which)
+                    target_columns = self._note_target(record, record.target, "", record.from_ns)
+                rows[tables.events].append(owner | place | columns | target_columns)
             case records.RawMessages():
                 rows[tables.raw] += [
-                    own | {"start_ns": at_ns, "hex": text} for at_ns, text in record.messages
+                    owner | {"start_ns": at_ns, "hex": text} for at_ns, text in record.messages
                 ]
-                for (at_ns, text), how in zip(record.messages, record.receptions, strict=False):
-                    what = {"start_ns": at_ns, "hex": text, "protocol": record.protocol}
-                    rows[tables.packets].append(own | what | msgspec.structs.asdict(how))
+                for (at_ns, text), reception in zip(
+                    record.messages, record.receptions, strict=False
+                ):
+                    columns = {"start_ns": at_ns, "hex": text, "protocol": record.protocol}
+                    rows[tables.packets].append(owner | columns | msgspec.structs.asdict(reception))
 
-    def _add_report(self, own: dict[str, Any], report: records.Report) -> None:
-        whole = self._span(report)
+    def _add_report(self, owner: dict[str, Any], report: records.Report) -> None:
+        whole = self._clamped_span(report)
         sums = {name: getattr(report, name) for name in REPORT_SUMS}
         sums["listening_s"] = report.listened_s
         peaks = {name: getattr(report, name) for name in PEAKS}
         if not (any(sums.values()) or report.depth_frames or report.spill_bytes):
-            return  # it repeats a gap record
+            return  # the report only repeats what a gap record says
         for tier_s, start_ns, part in tiers.parts(whole, self._now_ns):
             shares = sums
             if part != whole:
@@ -156,38 +172,39 @@ class Rows:
                 }
             exact = report.exact and part == report.span
             bucket = {"tier_s": tier_s, "start_ns": start_ns, "approximate": int(not exact)}
-            self.by_table[tables.reports].append(own | bucket | shares | peaks)
-        self._changed(own["node"], whole, report.spill_bytes > 0)
+            self.by_table[tables.reports].append(owner | bucket | shares | peaks)
+        self._mark_for_alerts(owner["node"], whole, report.spill_bytes > 0)
 
     def _add_gap(self, node: int, gap: Gap) -> None:
-        gap = believable(gap, self._now_ns)
+        gap = clamp_gap(gap, self._now_ns)
         self.by_table[tables.gaps].append(gap_row(node, gap))
         self.by_table[tables.losses] += loss_rows(node, gap, self._now_ns)
         if gap.kind != "outbox":
-            self._changed(node, gap.span, True)
+            self._mark_for_alerts(node, gap.span, True)
         elif gap.policy in MISHAPS:
             when = f"from {clock(gap.from_ns)} to {clock(gap.to_ns)} UTC"
             self.notice(node, "records", f"Records {when} are lost, because {MISHAPS[gap.policy]}.")
 
-    def _add_positions(self, own: dict[str, Any], record: records.Positions) -> None:
+    def _add_positions(self, owner: dict[str, Any], record: records.Positions) -> None:
+        """Add the first position of each target in each slot of the position spacing."""
         spacing_s = self._retention.position_spacing_s
         for target, track in record.tracks.items():
-            which = self._seen(record, target, "", record.to_ns)
+            target_columns = self._note_target(record, target, "", record.to_ns)
             firsts = {floor(point.at_ms * 10**6, spacing_s): point for point in reversed(track)}
             for start_ns, point in firsts.items():
                 place = {"lat": point.lat, "lon": point.lon, "altitude_ft": point.altitude_ft}
                 when = {"start_ns": start_ns, "at_ns": point.at_ms * 10**6}
-                self.by_table[tables.positions].append(own | which | when | place)
+                self.by_table[tables.positions].append(owner | target_columns | when | place)
 
-    def _add_tallies(self, own: dict[str, Any], record: records.Targets) -> None:
-        # A node never tallies for longer, unless its disk was failing.
-        from_ns, to_ns = self._span(record)
+    def _add_tallies(self, owner: dict[str, Any], record: records.Targets) -> None:
+        # A record of tallies spans over an hour only if the node's disk was failing.
+        from_ns, to_ns = self._clamped_span(record)
         whole = Span(max(from_ns, to_ns - HOUR_NS), to_ns)
         fine = whole.overlap(Span(tiers.horizon(5, self._now_ns), tiers.ALL_TIME.to_ns))
         parts = [(tiers.MINUTE_S, part) for part in whole.cut(tiers.MINUTE_S)]
         parts += [(5, part) for part in fine.cut()] if fine else []
         for target, (messages, dropped) in record.tallies.items():
-            which = self._seen(record, target, record.names.get(target, ""), to_ns)
+            target_columns = self._note_target(record, target, record.names.get(target, ""), to_ns)
             # A node that gives no estimate tallies only frames that probably held a message.
             lost = record.lost_by(target)
             for tier_s, part in parts:
@@ -200,7 +217,7 @@ class Rows:
                 }
                 bucket = {"tier_s": tier_s, "start_ns": floor(part.from_ns, tier_s)}
                 self.by_table[tables.tallies].append(
-                    own | bucket | counts | which | {"approximate": int(part != whole)}
+                    owner | bucket | counts | target_columns | {"approximate": int(part != whole)}
                 )
 
     def write(self, db: sa.Connection) -> None:
@@ -210,6 +227,6 @@ class Rows:
                 upsert(db, table, rows, **MERGES[table])
             elif rows:
                 db.execute(table.insert(), rows)
-        # Nodes share these rows, so every process takes them in the same order.
+        # Nodes share these rows, so every process locks them in the same order, to avoid deadlock.
         seen = [self._names[target] for target in sorted(self._names)]
         upsert(db, tables.names, seen, peak=("seen_ns",), fill=("name",))

@@ -1,9 +1,10 @@
-"""The starts of each node's decoder, which form a tree where a state folder has been copied.
+"""Track each node's decoder processes, which form a tree if a state folder has been copied.
 
-    life ── start ── start ─┬─ start ── start      the original
-                            └─ start               a copy: it shares all that came before
+    ledger ── process ── process ─┬─ process ── process    the original
+                                  └─ process               a copy, which shares all before it
 
-A start's work is its ledger less its `base`, so the work of all starts adds up to each thing once.
+A process's own work is its totals less its `base`, so the sum over all processes counts each frame
+once. The table `starts` has a row for each process.
 """
 
 import itertools
@@ -29,7 +30,7 @@ _IDS: sa.BindParameter[list[str]] = sa.bindparam("ids", expanding=True)
 _NAMED = sa.select(starts).where(starts.c.node.in_(_NODES), starts.c.start.in_(_IDS))
 
 
-def text(value: object) -> str:
+def to_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
@@ -38,7 +39,7 @@ def _totals(stored: str) -> Totals:
 
 
 class Starts:
-    """The rows that one transaction reads and changes. Their nodes must be locked."""
+    """The rows of `starts` that one transaction reads and changes. Their nodes must be locked."""
 
     def __init__(self, db: sa.Connection, rows: Rows) -> None:
         self._db, self._rows = db, rows
@@ -46,15 +47,17 @@ class Starts:
         self._changed: set[tuple[int, str]] = set()
 
     def load(self, nodes: Iterable[int], ids: Iterable[str]) -> None:
+        """Read the rows with these decoder ids, so that `get` finds them."""
         self._remember(self._db.execute(_NAMED, {"nodes": list(nodes), "ids": list(set(ids))}))
 
     def _remember(self, found: sa.Result[Any]) -> list[Row]:
         return [self._known.setdefault((r["node"], r["start"]), dict(r)) for r in found.mappings()]
 
-    def get(self, node: int, start: str) -> Row | None:
-        return self._known.get((node, start))
+    def get(self, node: int, decoder_id: str) -> Row | None:
+        return self._known.get((node, decoder_id))
 
     def change(self, row: Row, **values: Any) -> Row:
+        """Set some of a row's values, and remember to write the row."""
         key = row["node"], row["start"]
         self._changed.add(key)
         self._known[key] = row
@@ -66,94 +69,121 @@ class Starts:
         upsert(self._db, starts, rows, replace=_CHANGING)
         self._changed.clear()
 
-    def _query(self, *where: sa.ColumnElement[bool]) -> list[Row]:
+    def _latest_where(self, *where: sa.ColumnElement[bool]) -> list[Row]:
+        """Return the matching row with the highest commit number, as a list of one or none."""
         self.write()
         query = sa.select(starts).where(*where).order_by(starts.c.number.desc()).limit(1)
         return self._remember(self._db.execute(query))
 
-    def new(self, node: int, life: str, start: Start, number: int) -> Row:
-        row: Row = dict.fromkeys(_CHANGING) | {"node": node, "start": start.id, "life": life}
+    def new(self, node: int, ledger_id: str, start: Start, number: int) -> Row:
+        """Add the row for a process that has done no work of its own yet."""
+        row: Row = dict.fromkeys(_CHANGING) | {"node": node, "start": start.id, "life": ledger_id}
         row |= dict.fromkeys(("parent", "status", "trouble"), "")
         row |= dict.fromkeys(("seen_ns", "contact_ns", "shared"), 0)
         row |= dict.fromkeys(("cursor", "held"), start.after)
-        row |= {"number": number, "base": text(start.found), "totals": text(start.found)}
+        row |= {"number": number, "base": to_json(start.found), "totals": to_json(start.found)}
         return self.change(row, is_copy=False, borrowed=False)
 
     def advance(self, row: Row, number: int, totals: Totals) -> None:
-        """Note a commit of a start. One beyond where another took over shows that to be a copy."""
+        """Record a process's commit, unless a later one is known.
+
+        A commit numbered past the point where another process resumed shows that the other process
+        runs in a copy of the state folder.
+        """
         if number <= row["number"]:
             return
         if row["ended"] is not None and number > row["ended"] and not row["borrowed"]:
-            heir = starts.c.parent == row["start"], starts.c.is_copy == sa.false()
-            for child in self._query(starts.c.node == row["node"], *heir):
-                self._fork(child)
-        self.change(row, number=number, totals=text(totals), ended=None)
+            successor = starts.c.parent == row["start"], starts.c.is_copy == sa.false()
+            for child in self._latest_where(starts.c.node == row["node"], *successor):
+                self._mark_as_copy(child)
+        self.change(row, number=number, totals=to_json(totals), ended=None)
 
-    def _share(self, row: Row) -> int:
-        """Frames that were pending at a copy are decided on both sides, so both produced them."""
+    def _count_shared_frames(self, row: Row) -> int:
+        """Count the frames that were pending at a copy as produced by the copy too.
+
+        Both sides decide those frames, so the ledger balances only if both have produced them.
+        """
         shared = _totals(row["base"]).pending
         self.change(row, shared=shared)
         at_ns = row["forked_ns"]
         self._rows.add(row["node"], Report(from_ns=at_ns, to_ns=at_ns, produced=shared))
         return shared
 
-    def _fork(self, row: Row) -> None:
-        shared = self._share(self.change(row, is_copy=True))
+    def _mark_as_copy(self, row: Row) -> None:
+        """Mark a process as running in a copied state folder, and notify the operator."""
+        shared = self._count_shared_frames(self.change(row, is_copy=True))
         twice = f" The {counted(shared, 'frame')} pending then count for each." * bool(shared)
         self._rows.notice(
             row["node"],
             "clone",
-            f"Its state folder, as it was at {clock(row['forked_ns'])} UTC, was copied or "
+            f"The node's state folder, as it was at {clock(row['forked_ns'])} UTC, was copied or "
             f"restored. The new work of each copy is counted once.{twice}",
         )
 
-    def _borrowed(self, node: int, start: Start) -> Row | None:
-        """A start that reported under another name stays that node's."""
-        for other in self._query(starts.c.start == start.id, starts.c.node != node):
-            mine = self.new(node, other["life"], start, other["number"])
+    def _borrow(self, node: int, start: Start) -> Row | None:
+        """Add a row for a process that reported as another node, or return None if it did not.
+
+        The work of that process stays with the other node.
+        """
+        for other in self._latest_where(starts.c.start == start.id, starts.c.node != node):
+            borrowed_row = self.new(node, other["life"], start, other["number"])
             kept = {name: other[name] for name in ("held", "ended", "newest_ns")}
-            return self.change(mine, borrowed=True, **kept)
+            return self.change(borrowed_row, borrowed=True, **kept)
         return None
 
-    def _first(self, node: int, life: str, start: Start) -> Row:
-        """A lineage that has been cut short carries on from the latest that we know of its life."""
-        row = self.new(node, life, start, start.number)
-        same = starts.c.node == node, starts.c.life == life, starts.c.start != start.id
-        self.change(row, base=text(Totals()))
-        for last in self._query(*same, starts.c.number <= start.number):
+    def _add_root(self, node: int, ledger_id: str, start: Start) -> Row:
+        """Add the first process of a history.
+
+        If the node has forgotten earlier processes, this one follows the latest that central knows
+        of the same ledger.
+        """
+        row = self.new(node, ledger_id, start, start.number)
+        same = starts.c.node == node, starts.c.life == ledger_id, starts.c.start != start.id
+        self.change(row, base=to_json(Totals()))
+        for last in self._latest_where(*same, starts.c.number <= start.number):
             self.change(last, ended=last["number"])
             self.change(row, base=last["totals"], parent=last["start"])
         return row
 
-    def _child(self, parent: Row, start: Start) -> Row:
+    def _add_child(self, parent: Row, start: Start) -> Row:
+        """Add a process that resumed from `parent`. It is a copy if `parent` went on from there."""
         self.advance(parent, start.number, start.found)
         row = self.new(parent["node"], parent["life"], start, start.number)
-        self.change(row, parent=parent["start"], totals=text(start.settled), forked_ns=start.at_ns)
+        self.change(
+            row, parent=parent["start"], totals=to_json(start.settled), forked_ns=start.at_ns
+        )
         if parent["number"] == start.number and parent["ended"] is None:
             self.change(parent, ended=start.number)
-        else:  # what it settled is the original's to tell
+        else:  # the original accounts for what the parent left open, so the copy must not
             self.change(row, base=row["totals"], skipped=start.after + start.settling)
             if not parent["borrowed"]:
-                self._fork(row)
+                self._mark_as_copy(row)
         if parent["borrowed"]:
-            self._share(row)
+            self._count_shared_frames(row)
         return row
 
-    def register(self, node: int, life: str, lineage: Sequence[Start]) -> Row:
-        """Add the starts that are new. Returns the last, with its cursor where we lack records."""
-        self.load([node], (start.id for start in lineage))
+    def register(self, node: int, ledger_id: str, history: Sequence[Start]) -> Row:
+        """Add the processes of a decoder history that are new, and return the last one's row.
+
+        That row's cursor is set to the point from which central lacks records.
+        """
+        self.load([node], (start.id for start in history))
         chain: list[Row] = []
-        for start in lineage:
+        for start in history:
             row = self.get(node, start.id)
-            if row is None and start is not lineage[-1] and all(r["borrowed"] for r in chain):
-                row = self._borrowed(node, start)
+            if row is None and start is not history[-1] and all(r["borrowed"] for r in chain):
+                row = self._borrow(node, start)
             if row is None:
-                row = self._child(chain[-1], start) if chain else self._first(node, life, start)
+                row = (
+                    self._add_child(chain[-1], start)
+                    if chain
+                    else self._add_root(node, ledger_id, start)
+                )
             chain.append(row)
-        # Whoever sent a record of one of these starts had sent all that came before it.
-        cursor, newest_ns = lineage[0].after, None
-        ends = [*(start.after for start in lineage[1:]), chain[-1]["held"]]
-        for row, start, end in zip(chain, lineage, ends, strict=True):
+        # Records are sent in order, so central has all the records before any that it holds.
+        cursor, newest_ns = history[0].after, None
+        ends = [*(start.after for start in history[1:]), chain[-1]["held"]]
+        for row, start, end in zip(chain, history, ends, strict=True):
             if row["held"] > start.after:
                 cursor, newest_ns = min(row["held"], end), row["newest_ns"]
         if cursor >= chain[-1]["cursor"] or not chain[-1]["seen_ns"]:
@@ -161,8 +191,9 @@ class Starts:
         return chain[-1]
 
 
-def is_sound(lineage: Sequence[Start], present: str) -> bool:
+def is_valid_history(history: Sequence[Start], decoder_id: str) -> bool:
+    """Return whether a decoder history is in order, has no repeat, and ends with `decoder_id`."""
     ordered = all(
-        a.after <= b.after and a.number <= b.number for a, b in itertools.pairwise(lineage)
+        a.after <= b.after and a.number <= b.number for a, b in itertools.pairwise(history)
     )
-    return ordered and lineage[-1].id == present and len({s.id for s in lineage}) == len(lineage)
+    return ordered and history[-1].id == decoder_id and len({s.id for s in history}) == len(history)

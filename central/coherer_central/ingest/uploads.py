@@ -1,4 +1,7 @@
-"""Store uploads, many in a transaction. A record is known by its start and its number."""
+"""Store uploads, many in one transaction.
+
+A record is identified by its writer's decoder id and its sequence number, so a repeat is ignored.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,7 +14,7 @@ from coherer_central.fleet import commanding
 from coherer_central.fleet.access import is_live
 from coherer_central.fleet.node_state import CLOCK_TOLERANCE_S, NOTICE_NS, UNREACHABLE_NS
 from coherer_central.ingest.rows import Retention, Rows
-from coherer_central.ingest.starts import Row, Starts, text
+from coherer_central.ingest.starts import Row, Starts, to_json
 from coherer_central.storage.database import Database, upsert
 from coherer_central.storage.tables import commands, nodes, notices, tokens
 from coherer_core.buckets import SECOND_NS
@@ -19,13 +22,16 @@ from coherer_core.records.kinds import AnyRecord, OfTargets, Report
 from coherer_core.uplink.exchange import MAX_STREAMS, Ack, Upload
 from coherer_core.uplink.status import Status
 
-MAX_ROWS = 100_000  # from one upload. The node sends the rest of its records again.
+MAX_ROWS = 100_000  # from one upload, to bound a transaction; the node sends the rest again
+MAX_STREAM_NAMES = 4 * MAX_STREAMS  # of one node, since a renamed stream leaves its old name behind
 
 
 class Arrival(NamedTuple):
+    """An upload, with the hash of the token that it came with."""
+
     token_hash: str
     upload: Upload[AnyRecord]
-    at_ns: int | None = None  # when its first bytes came
+    at_ns: int | None = None  # when the request's first bytes arrived
 
 
 _LOCK_NODES = (
@@ -49,12 +55,15 @@ _CLONES = sa.select(notices.c.node, notices.c.text).where(
 
 
 def _stream_id(db: sa.Connection, node: int, stream: str, now_ns: int) -> int | None:
-    """A named stream is kept as a node of its own. None if it cannot have one."""
+    """Return the id under which a named stream is kept as a node, or None if it cannot be.
+
+    A stream that reports for the first time is added, and gets the commands that wait for its node.
+    """
     parent = db.execute(sa.select(nodes).where(nodes.c.id == node)).one()
     name = f"{parent.name}:{stream}"
     query = sa.select(nodes.c.name, nodes.c.id).where(nodes.c.parent == node)
     streams = dict(db.execute(query).all())
-    if name not in streams and len(streams) < 4 * MAX_STREAMS:  # some may have been renamed
+    if name not in streams and len(streams) < MAX_STREAM_NAMES:
         row = {"name": name, "start": "", "parent": node, "added_ns": now_ns}
         upsert(db, nodes, [row | {"muted_until_ns": parent.muted_until_ns}])
         streams = dict(db.execute(query).all())
@@ -68,20 +77,28 @@ def _status(row: Row) -> Status | None:
 
 
 class _Transaction:
+    """The state that the uploads of one transaction share."""
+
     def __init__(
-        self, db: sa.Connection, ids: list[int], named: set[str], retention: Retention, now_ns: int
+        self,
+        db: sa.Connection,
+        ids: list[int],
+        decoder_ids: set[str],
+        retention: Retention,
+        now_ns: int,
     ) -> None:
         self._db, self._now_ns = db, now_ns
         self.rows = Rows(retention, now_ns)
         self.starts = Starts(db, self.rows)
         self._present = dict(db.execute(_PRESENT, {"ids": ids}).all())
-        self.starts.load(ids, named | set(self._present.values()))
+        self.starts.load(ids, decoder_ids | set(self._present.values()))
         self._clones = dict(db.execute(_CLONES, {"ids": ids, "since_ns": now_ns - NOTICE_NS}).all())
         self._commands = defaultdict(list)
         for command in db.execute(_UNCONFIRMED, {"ids": ids}):
             self._commands[command.node].append(command)
 
     def take(self, node: int, upload: Upload[AnyRecord], at_ns: int) -> Ack:
+        """Store one upload, or ask for the decoder history if its processes are not known."""
         snapshot, starts = upload.present, self.starts
         if upload.lineage:
             starts.register(node, snapshot.life, upload.lineage)
@@ -89,7 +106,7 @@ class _Transaction:
         writer = starts.get(node, upload.writer) if upload.records else sender
         if sender is None or writer is None or not (sender["seen_ns"] or upload.lineage):
             return Ack(snapshot.life, 0, wants_lineage=True)
-        self._note_present(sender, upload, at_ns)
+        self._note_snapshot(sender, upload, at_ns)
         if upload.after <= sender["cursor"]:
             self._take_records(sender, writer, upload)
         waiting, setup = self._commands[node], snapshot.status.setup
@@ -100,6 +117,7 @@ class _Transaction:
         )  # fmt: skip
 
     def _take_records(self, sender: Row, writer: Row, upload: Upload[AnyRecord]) -> None:
+        """Add the records that are new, and advance the sender's cursor over them."""
         limit = len(self.rows) + MAX_ROWS
         for seq, record in upload.records:
             if seq > max(writer["held"], writer["skipped"] or 0):
@@ -115,13 +133,14 @@ class _Transaction:
                         row["newest_ns"] = record.to_ns
             sender["cursor"] = max(sender["cursor"], seq)
 
-    def _note_present(self, row: Row, upload: Upload[AnyRecord], at_ns: int) -> None:
+    def _note_snapshot(self, row: Row, upload: Upload[AnyRecord], at_ns: int) -> None:
+        """Store the sender's status if it is newer, with its clock error and time of contact."""
         snapshot, now_ns = upload.present, self._now_ns
         is_new = not row["seen_ns"]
         if is_new or snapshot.number > row["number"]:
             self.starts.advance(row, snapshot.number, snapshot.status.totals)
-            row["status"] = text(snapshot.status)
-            self._choose_present(row, is_new)
+            row["status"] = to_json(snapshot.status)
+            self._choose_present_decoder(row, is_new)
         if upload.sent_ns:
             row["clock_error_s"] = error_s = (upload.sent_ns - at_ns) / SECOND_NS
             wrong = abs(error_s) > CLOCK_TOLERANCE_S
@@ -130,8 +149,11 @@ class _Transaction:
             row["contact_ns"] = now_ns
         self.starts.change(row, seen_ns=now_ns, trouble=upload.trouble)
 
-    def _choose_present(self, row: Row, is_new: bool) -> None:
-        """A new start takes over. Of two that both go on, the newer stands for the node."""
+    def _choose_present_decoder(self, row: Row, is_new: bool) -> None:
+        """Choose the process whose status stands for the node.
+
+        A new process takes over. If two both keep reporting, the newer one stays in place.
+        """
         node = row["node"]
         other = self.starts.get(node, self._present[node])
         if other is row:
@@ -142,8 +164,8 @@ class _Transaction:
             self.rows.notice(
                 node,
                 "clone",
-                "Two machines report under its name. The work of each is counted once, but its "
-                "condition is that of only one. Give each its own token.",
+                "Two machines report under this name. The work of each is counted once, but the "
+                "condition shown is that of only one. Give each its own token.",
             )
             return
         self._present[node] = row["start"]
@@ -153,7 +175,10 @@ class _Transaction:
 def store(
     database: Database, arrivals: Sequence[Arrival], retention: Retention, now_ns: int
 ) -> list[Ack | None]:
-    """An acknowledgement for each arrival, or None where its token may not write as it asks."""
+    """Store uploads, and return each one's acknowledgement.
+
+    The result is None for an upload whose token is not valid, or cannot have the upload's stream.
+    """
     with database.writing() as db:
         hashes = {"hashes": [arrival.token_hash for arrival in arrivals], "now_ns": now_ns}
         owners: dict[str, Any] = {row.hash: row.id for row in db.execute(_LOCK_NODES, hashes)}
@@ -164,9 +189,11 @@ def store(
             for token_hash, upload, _ in arrivals
         ]
         uploads = [arrival.upload for arrival in arrivals]
-        named = {upload.present.start for upload in uploads} | {upload.writer for upload in uploads}
+        decoder_ids = {upload.present.start for upload in uploads} | {
+            upload.writer for upload in uploads
+        }
         ids = [node for node in senders if node is not None]
-        transaction = _Transaction(db, ids, named, retention, now_ns)
+        transaction = _Transaction(db, ids, decoder_ids, retention, now_ns)
         acks = [
             None if node is None else transaction.take(node, upload, at_ns or now_ns)
             for node, (_, upload, at_ns) in zip(senders, arrivals, strict=True)

@@ -1,7 +1,7 @@
-"""The pass report: what each station heard and lost of each satellite.
+"""Build the pass report: the packets of each satellite that each station heard and lost.
 
-Central knows no orbit. A pass is a run of time in which a satellite's packets were heard or its
-frames dropped, at any station.
+Central knows no orbits. A pass is a stretch of time in which any station heard a satellite's
+packets or dropped its frames.
 """
 
 import bisect
@@ -24,18 +24,23 @@ from coherer_central.storage.tables import events, tallies
 from coherer_core.buckets import SECOND_NS, Span
 
 PROTOCOL = "satellite"
-APART_NS = 20 * 60 * SECOND_NS  # longer than a low pass, and shorter than the wait for the next
-# A frame is tallied at its start, and its packets lie within this of that.
-REACH_NS = 25 * SECOND_NS
-MAX_PASSES, MAX_EVENTS = 200, 200
+# A silence this long separates two passes. It is longer than a pass in low orbit, and shorter than
+# the wait for the next.
+PASS_GAP_NS = 20 * 60 * SECOND_NS
+LAST_EVENT_NS = PASS_GAP_NS // 4  # a change of lock this long after a pass still belongs to it
+# A frame is tallied at its start, and its packets lie within this time of the start.
+FRAME_REACH_NS = 25 * SECOND_NS
+MAX_PASSES, MAX_EVENTS = 200, 200  # listed in one answer
 
 
 class Tally(NamedTuple):
+    """One station's counts for one satellite in one bucket."""
+
     span: Span
     node: int
-    heard: int
-    dropped: int
-    lost: float  # the packets in the dropped frames
+    heard: int  # packets
+    dropped: int  # frames
+    lost: float  # the estimated packets in the dropped frames
 
 
 class Pass(NamedTuple):
@@ -48,52 +53,57 @@ class Pass(NamedTuple):
 
 
 def _tallies(db: sa.Connection, chosen: Selection, satellite: str | None) -> dict[str, list[Tally]]:
+    """Return each satellite's tallies in time order, from the finest buckets still kept."""
     keys = tallies.c.target, tallies.c.start_ns, tallies.c.node
     query = sa.select(*keys, *tally_sums(db)).group_by(*keys)
     query = query if satellite is None else query.where(tallies.c.target == satellite)
     found = defaultdict(list)
     for run in tally_runs(chosen, min(tiers.KEPT_S)):
         for name, at_ns, node, heard, dropped, lost in db.execute(
-            query.where(*chosen.inside(tallies, run))
+            query.where(*chosen.bucket_filters(tallies, run))
         ):
             span = Span(at_ns, at_ns + run.tier_s * SECOND_NS)
             found[name].append(Tally(span, node, int(heard), int(dropped), lost))
-    return {name: sorted(own) for name, own in found.items()}
+    return {name: sorted(of_satellite) for name, of_satellite in found.items()}
 
 
-def _passes(satellite: str, own: list[Tally]) -> Iterator[Pass]:
-    active = [each for each in own if each.heard or each.dropped]
+def _passes(satellite: str, of_satellite: list[Tally]) -> Iterator[Pass]:
+    """Split a satellite's tallies into passes, at each silence of over PASS_GAP_NS."""
+    active = [each for each in of_satellite if each.heard or each.dropped]
     breaks = [
         n
         for n, (before, after) in enumerate(itertools.pairwise(active), 1)
-        if after.span.from_ns - before.span.to_ns > APART_NS
+        if after.span.from_ns - before.span.to_ns > PASS_GAP_NS
     ]
     for first, end in itertools.pairwise([0, *breaks, len(active)] if active else []):
         yield Pass(satellite, active[first:end])
 
 
-def _listeners(own: list[Tally], span: Span) -> set[int]:
-    """A node gives each listed satellite a tally once a minute, even one of 0."""
+def _listeners(of_satellite: list[Tally], span: Span) -> set[int]:
+    """Return the stations that were listening for a satellite around a span.
+
+    A node tallies each satellite on its list once a minute, even if it heard nothing.
+    """
     margin_ns = 2 * tiers.MINUTE_S * SECOND_NS
     first, end = (
-        bisect.bisect(own, at_ns, key=lambda each: each.span.from_ns)
+        bisect.bisect(of_satellite, at_ns, key=lambda each: each.span.from_ns)
         for at_ns in (span.from_ns - margin_ns, span.to_ns + margin_ns)
     )
-    return {each.node for each in own[first:end]}
+    return {each.node for each in of_satellite[first:end]}
 
 
-def _station(
+def _station_row(
     name: str, tallied: list[Tally], cell: Cell, heard: Sequence[Packet]
 ) -> dict[str, Any]:
-    own = [hearing for packet in heard for hearing in packet.heard_by if hearing.node == name]
-    levels_db = [hearing.snr_db for hearing in own if hearing.snr_db is not None]
-    count = max(sum(each.heard for each in tallied), len(own))
+    hearings = [hearing for packet in heard for hearing in packet.heard_by if hearing.node == name]
+    levels_db = [hearing.snr_db for hearing in hearings if hearing.snr_db is not None]
+    count = max(sum(each.heard for each in tallied), len(hearings))
     return {
         "node": name,
         "heard": count,
-        "recovered": sum(hearing.late for hearing in own),
+        "recovered": sum(hearing.late for hearing in hearings),
         "only_here": sum([h.node for h in packet.heard_by] == [name] for packet in heard),
-        "not_at_central": count - len(own),
+        "not_at_central": count - len(hearings),
         "frames_dropped_at_least": sum(each.dropped for each in tallied),
         "messages_lost": float(sum(each.lost for each in tallied)),
         "node_messages_missed": cell.messages_missed,
@@ -105,17 +115,25 @@ def _station(
     }
 
 
-def _described(
-    db: sa.Connection, chosen: Selection, found: Pass, own: list[Tally], names: dict[int, str]
+def _describe_pass(
+    db: sa.Connection,
+    chosen: Selection,
+    found: Pass,
+    of_satellite: list[Tally],
+    names: dict[int, str],
 ) -> tuple[dict[str, Any], list[Packet]]:
-    span, stations = found.span, sorted(_listeners(own, found.span), key=names.__getitem__)
+    """Return a pass as the API lists it, and its packets."""
+    span, stations = found.span, sorted(_listeners(of_satellite, found.span), key=names.__getitem__)
     during = replace(chosen, asked=span, nodes=stations)
-    around = Span(span.from_ns - REACH_NS, span.to_ns + REACH_NS).overlap(chosen.span) or span
+    around = (
+        Span(span.from_ns - FRAME_REACH_NS, span.to_ns + FRAME_REACH_NS).overlap(chosen.span)
+        or span
+    )
     query = packets.rows_of(replace(during, asked=around), found.satellite)
     heard = list(packets.merged(db.execute(query)))
     cells = {cell.node: cell for cell in account(db, during, ["node"])}
     rows = [
-        _station(
+        _station_row(
             names[n], [t for t in found.tallies if t.node == n], cells.get(n, Cell(span)), heard
         )
         for n in stations
@@ -133,14 +151,14 @@ def _described(
 
 
 def report(db: sa.Connection, chosen: Selection, satellite: str | None = None) -> dict[str, Any]:
-    """The latest passes, and the listed satellites of which nothing was heard or dropped."""
+    """Return the latest passes, and the listed satellites with nothing heard or dropped."""
     chosen, names = replace(chosen, protocol=PROTOCOL), roster.names_by_id(db)
     tallied = _tallies(db, chosen, satellite)
-    found = [each for name, own in tallied.items() for each in _passes(name, own)]
-    found.sort(key=lambda each: (-each.span.from_ns // APART_NS, each.satellite))
+    found = [each for name, of_satellite in tallied.items() for each in _passes(name, of_satellite)]
+    found.sort(key=lambda each: (-each.span.from_ns // PASS_GAP_NS, each.satellite))
     return chosen.described() | {
         "passes": [
-            _described(db, chosen, each, tallied[each.satellite], names)[0]
+            _describe_pass(db, chosen, each, tallied[each.satellite], names)[0]
             for each in found[:MAX_PASSES]
         ],
         "count": len(found),
@@ -152,15 +170,15 @@ def report(db: sa.Connection, chosen: Selection, satellite: str | None = None) -
 
 
 def last_pass(db: sa.Connection, chosen: Selection, satellite: str) -> dict[str, Any] | None:
-    """The last in the selection, with each packet and each change of lock."""
+    """Return a satellite's last pass in a selection, with its packets and changes of lock."""
     chosen, names = replace(chosen, protocol=PROTOCOL), roster.names_by_id(db)
-    own = _tallies(db, chosen, satellite).get(satellite, [])
-    if not (found := list(_passes(satellite, own))):
+    of_satellite = _tallies(db, chosen, satellite).get(satellite, [])
+    if not (found := list(_passes(satellite, of_satellite))):
         return None
-    described, heard = _described(db, chosen, found[-1], own, names)
-    until = Span(described["from_ns"], described["to_ns"] + APART_NS // 4)
+    described, heard = _describe_pass(db, chosen, found[-1], of_satellite, names)
+    until = Span(described["from_ns"], described["to_ns"] + LAST_EVENT_NS)
     query = sa.select(events).where(events.c.target == satellite)
-    query = query.where(*replace(chosen, asked=until).within(events))
+    query = query.where(*replace(chosen, asked=until).time_filters(events))
     rows = db.execute(query.order_by(events.c.start_ns, events.c.id).limit(MAX_EVENTS))
     return described | {
         "events": [{"at_ns": r.start_ns, "node": names[r.node], "text": r.text} for r in rows],

@@ -1,4 +1,4 @@
-"""The pass report's pages, its API and its exports."""
+"""The pass report's pages, API and exports, which `VIEWS` adds to central."""
 
 from pathlib import Path
 from typing import Literal
@@ -17,8 +17,8 @@ from coherer_central.web.drawing import Mark, TimeAxis
 from coherer_central.web.guards import Chosen, Db, Names
 from coherer_central.web.views import Views
 
-STYLES = "plain", "good", "warn", "blind", "bad", "dim"  # of stations, in turn
-MAX_DOTS = 1500  # of one station, in one chart
+STYLES = "plain", "good", "warn", "blind", "bad", "dim"  # the colours given to stations, in turn
+MAX_DOTS = 1500  # for one station in one chart; more are thinned, to keep the page small
 
 router = APIRouter(dependencies=[Depends(guards.operator)], route_class=ignored.WarningRoute)
 
@@ -30,7 +30,7 @@ VIEWS = Views(
 )
 
 
-def _only_satellites(request: Request) -> None:
+def _warn_if_protocol_given(request: Request) -> None:
     ignored.unused(request, ["protocol"], "only satellites have passes")
 
 
@@ -45,16 +45,16 @@ def _last_pass(database: Database, chosen: Selection, satellite: str) -> Json:
 def list_passes(
     request: Request, database: Db, chosen: Chosen, satellite: str | None = None
 ) -> Json:
-    """For each satellite, pass and station: what was heard, dropped and recovered."""
-    _only_satellites(request)
+    """List the packets heard, lost and recovered, for each satellite, pass and station."""
+    _warn_if_protocol_given(request)
     with database.reading() as db:
         return passes.report(db, chosen, satellite)
 
 
 @router.get("/api/v1/passes/{satellite:path}")
 def one_pass(request: Request, satellite: str, database: Db, chosen: Chosen) -> Json:
-    """A satellite's last pass in a range, with each frame, who heard it, and changes of lock."""
-    _only_satellites(request)
+    """Return a satellite's last pass in a range, with its packets and its changes of lock."""
+    _warn_if_protocol_given(request)
     return _last_pass(database, chosen, satellite)
 
 
@@ -62,13 +62,14 @@ def one_pass(request: Request, satellite: str, database: Db, chosen: Chosen) -> 
 def export_frames(
     kind: Literal["csv", "kiss"], database: Db, chosen: Chosen, satellite: str | None = None
 ) -> StreamingResponse:
-    """Satellites' frames in a range, each once, however many stations heard it."""
+    """Export satellites' packets in a range, each once, however many stations heard it."""
     parts = packets.export(database, chosen, satellite, as_kiss=kind == "kiss")
     media = "text/csv" if kind == "csv" else "application/octet-stream"
     return download(f"frames.{kind}", chosen, parts, media)
 
 
-def _dots(title: str, found: Json, name: str, scale: float) -> Chart | None:
+def _scatter_chart(title: str, found: Json, name: str, scale: float) -> Chart | None:
+    """Plot one measurement of a pass's packets against time, or return None if none has it."""
     time, lines, marks = TimeAxis(found["from_ns"], found["to_ns"]), [], []
     hearings = [heard for packet in found["packets"] for heard in packet["heard_by"]]
     for n, station in enumerate(row["node"] for row in found["stations"]):
@@ -90,7 +91,7 @@ def _dots(title: str, found: Json, name: str, scale: float) -> Chart | None:
 def passes_page(request: Request, database: Db, chosen: pages.DayRange, names: Names) -> Response:
     with database.reading() as db:
         found = passes.report(db, chosen)
-    return pages.page(request, "passes", **found | pages.ranged(chosen, names))
+    return pages.page(request, "passes", **found | pages.range_values(chosen, names))
 
 
 @router.get("/passes/{satellite:path}", include_in_schema=False)
@@ -99,8 +100,8 @@ def pass_page(
 ) -> Response:
     found = _last_pass(database, chosen, satellite)
     charts = [
-        _dots("SNR, in dB", found, "snr_db", 1),
-        _dots("Doppler shift and tuning error, in kHz", found, "offset_hz", 1e-3),
+        _scatter_chart("SNR, in dB", found, "snr_db", 1),
+        _scatter_chart("Doppler shift and tuning error, in kHz", found, "offset_hz", 1e-3),
     ]
-    shown = found | pages.ranged(chosen, names)
+    shown = found | pages.range_values(chosen, names)
     return pages.page(request, "pass", charts=list(filter(None, charts)), **shown)

@@ -1,1 +1,1 @@
-"""The database: its tables, their tiers and their migrations."""
+"""Central's database: its tables, their tiers of buckets, migrations and backups."""

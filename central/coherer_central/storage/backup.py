@@ -13,11 +13,12 @@ from coherer_central.storage import tables
 from coherer_central.storage.database import Database
 from coherer_core.errors import InputError
 
-ROWS_AT_ONCE = 5000
+ROWS_AT_ONCE = 5000  # held in memory while a table is copied
 SQLITE_MAGIC = b"SQLite format 3\0"
 
 
 def _copy(source: sa.Connection, target: sa.Connection) -> None:
+    """Copy every table, and move PostgreSQL's sequences past the ids that were copied."""
     for table in tables.metadata.sorted_tables:
         rows = source.execute(sa.select(table), execution_options={"yield_per": ROWS_AT_ONCE})
         for part in rows.mappings().partitions(ROWS_AT_ONCE):
@@ -39,16 +40,16 @@ def _opened(path: Path) -> Iterator[Database]:
         database.engine.dispose()
 
 
-def _nodes(db: sa.Connection) -> int:
+def _node_count(db: sa.Connection) -> int:
     return db.execute(sa.select(sa.func.count()).select_from(tables.nodes)).scalar_one()
 
 
 def _is_empty(db: sa.Connection) -> bool:
-    return not (_nodes(db) or db.scalar(sa.select(tables.tokens.c.hash).limit(1)))
+    return not (_node_count(db) or db.scalar(sa.select(tables.tokens.c.hash).limit(1)))
 
 
 def back_up(database: Database, path: Path) -> None:
-    """It is the database of one moment, and replaces an earlier file only once it is whole."""
+    """Write a consistent snapshot to `path`. An earlier file is replaced only by a whole one."""
     if database.path and path.exists() and path.samefile(database.path):
         raise InputError(f"{path} is the database itself; give another file")
     with tempfile.TemporaryDirectory(prefix=".backup-", dir=path.absolute().parent) as folder:
@@ -70,21 +71,21 @@ def back_up(database: Database, path: Path) -> None:
 
 
 def restore(path: Path, database: Database) -> int:
-    """Into an empty database of either kind. Returns the count of nodes and streams."""
+    """Fill an empty database from a backup, and return the count of nodes and streams."""
     with path.open("rb") as file:
         if file.read(len(SQLITE_MAGIC)) != SQLITE_MAGIC:
             raise InputError(f"{path} is not a backup; make one with 'coherer central backup'")
     beside = database.path.parent if database.path else None
     with tempfile.TemporaryDirectory(prefix=".restore-", dir=beside) as folder:
-        # A copy is upgraded, so that the backup stays as its release wrote it.
+        # The migrations run on a copy, so that the backup stays as its release wrote it.
         copy = Path(shutil.copyfile(path, Path(folder, "central.db")))
         with _opened(copy) as backup, backup.reading() as source, database.writing() as db:
             if not _is_empty(db):
                 raise InputError("the database is not empty; give --db a new one")
             try:
                 if _is_empty(source):
-                    raise InputError(f"{path} has nothing of central's in it")
+                    raise InputError(f"{path} holds no nodes or tokens; check the file")
                 _copy(source, db)
             except sa.exc.DatabaseError as error:
                 raise InputError(f"nothing was restored from {path}: {error.orig}") from None
-            return _nodes(db)
+            return _node_count(db)

@@ -1,4 +1,4 @@
-"""Open the database, SQLite or PostgreSQL, and bring it up to date."""
+"""Open central's database, SQLite or PostgreSQL, and run its migrations."""
 
 import contextlib
 import fcntl
@@ -19,8 +19,8 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from coherer_core.errors import InputError
 
-MIGRATION_LOCK = 0xC04E  # any number that our processes agree on
-LARGEST_SUM = 2**61  # at which a stored count stops, so that adding to it cannot overflow
+MIGRATION_LOCK = 0xC04E  # an arbitrary key for PostgreSQL's advisory locks
+LARGEST_SUM = 2**61  # stored counts saturate here, so that adding to one cannot overflow
 EXTRA_CONNECTIONS = 40  # beyond the pool's own: one for each thread in which FastAPI runs routes
 # A location that starts like this is read as a URL, so that a mistyped URL is an error and does not
 # become the name of a new, empty file. `./` before a path keeps it from matching.
@@ -58,7 +58,7 @@ def _path_fault(path: Path | None) -> str:
 
 
 def _prepare_sqlite(connection: Any, _: object) -> None:
-    connection.isolation_level = None  # we begin our own transactions
+    connection.isolation_level = None  # `Database.writing` begins each transaction itself
     connection.executescript(
         "PRAGMA busy_timeout = 30000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
     )
@@ -82,7 +82,7 @@ class Database:
             self._one_writer = threading.Lock() if self.is_sqlite else contextlib.nullcontext()
             self._migrate()
         except (sa.exc.SQLAlchemyError, ImportError, ValueError, RuntimeError) as error:
-            cause = _path_fault(self.path) or getattr(error, "orig", error)
+            cause = _path_fault(self.path) or str(getattr(error, "orig", error))
             raise InputError(
                 f"cannot use the database ({cause}); give --db as the path of an SQLite file, "
                 "or as postgresql://USER@HOST/NAME"
@@ -104,14 +104,18 @@ class Database:
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[sa.Connection]:
+        """Open a transaction. On SQLite it takes the write lock at once."""
         with self._one_writer, self.engine.begin() as db:
             if self.is_sqlite:
                 db.exec_driver_sql("BEGIN IMMEDIATE")
             yield db
 
     @contextlib.contextmanager
-    def alone(self, job: str) -> Iterator[bool]:
-        """Whether no other process is doing this job. None will, until we leave or die."""
+    def try_lock(self, job: str) -> Iterator[bool]:
+        """Try to take a job's lock across all processes, and yield whether it was taken.
+
+        The lock is held until the block ends or the process dies.
+        """
         if not self.is_sqlite:
             with self.engine.begin() as db:
                 lock = sa.func.pg_try_advisory_xact_lock(
@@ -138,9 +142,11 @@ def upsert(
     fill: tuple[str, ...] = (),
     least: tuple[str, ...] = (),
 ) -> None:
-    """Insert rows. Where one is there, only the named columns change.
+    """Insert rows. Where a row's key exists, change only the columns that are named.
 
-    They are added to, raised, replaced, lowered, or (`fill`) replaced by all but an empty text.
+    The columns in `add` are summed, those in `peak` keep the larger value and those in `least` the
+    smaller. Those in `replace` take the new value, as do those in `fill` unless the new value is an
+    empty text.
     """
     if rows:
         db.execute(_upsert_statement(db.dialect.name, table, add, peak, replace, fill, least), rows)

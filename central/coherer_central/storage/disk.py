@@ -1,4 +1,4 @@
-"""How large the database is, and whether its disk is about to fill."""
+"""Measure the database's size, and warn when its disk is about to fill."""
 
 import shutil
 from typing import NamedTuple
@@ -7,13 +7,14 @@ import sqlalchemy as sa
 
 from coherer_central.storage.database import Database
 
+# Central warns when the free space falls below either of these.
 LEAST_FREE_BYTES = 1e9
-LEAST_FREE_SHARE = 0.25  # of the database, which is about two days of its growth
+LEAST_FREE_SHARE = 0.25  # of the database's size, which is about two days of its growth
 
 
 class Usage(NamedTuple):
     database_bytes: int
-    free_bytes: int | None  # with the room inside the file. PostgreSQL does not tell it.
+    free_bytes: int | None  # including free pages in the file; None for PostgreSQL
 
     @property
     def warning(self) -> str:

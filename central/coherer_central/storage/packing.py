@@ -1,8 +1,8 @@
-"""A target's positions from one node in one hour, in about a twentieth of the room of their rows.
+"""Pack an hour of one target's positions from one node into about a twentieth of their rows.
 
-    version, then deflated: the differences along each column, as 64-bit numbers, byte by byte
-
-Nothing is rounded that a node has not rounded already.
+The format is a version byte and then deflated data. The data is the differences along each column,
+as zigzag-coded 64-bit integers, with the first byte of every integer first, then every second byte,
+and so on. Nothing is rounded beyond what the node has rounded already.
 """
 
 import zlib
@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 VERSION = b"\x01"
-PER_DEGREE = 100_000
-NO_ALTITUDE = -(1 << 21)  # beyond any that is taken
-COLUMNS = 5
+PER_DEGREE = 100_000  # a node rounds positions to five decimals
+NO_ALTITUDE = -(1 << 21)  # outside the range that a `Point` allows
+COLUMNS = 5  # slot start in s, time within the slot in ms, latitude, longitude, altitude
 
 
 def pack(rows: Sequence[Mapping[str, Any]]) -> bytes:
@@ -31,13 +31,13 @@ def pack(rows: Sequence[Mapping[str, Any]]) -> bytes:
         ]
     ).T
     steps = np.diff(columns, prepend=0)
-    folded = (steps << 1 ^ steps >> 63).astype("<i8", order="C")  # small negatives become small
-    return VERSION + zlib.compress(folded.view(np.uint8).reshape(-1, 8).T.tobytes())
+    zigzag = (steps << 1 ^ steps >> 63).astype("<i8", order="C")  # small negatives become small
+    return VERSION + zlib.compress(zigzag.view(np.uint8).reshape(-1, 8).T.tobytes())
 
 
 def unpack(data: bytes) -> list[dict[str, Any]]:
     planes = np.frombuffer(zlib.decompress(data[len(VERSION) :]), np.uint8).reshape(8, -1)
-    folded = planes.T.copy().view("<i8").reshape(COLUMNS, -1)
+    zigzag = planes.T.copy().view("<i8").reshape(COLUMNS, -1)
     return [
         {
             "start_ns": start_s * 10**9,
@@ -47,6 +47,6 @@ def unpack(data: bytes) -> list[dict[str, Any]]:
             "altitude_ft": None if altitude_ft == NO_ALTITUDE else altitude_ft,
         }
         for start_s, after_ms, lat, lon, altitude_ft in np.cumsum(
-            folded >> 1 ^ -(folded & 1), axis=1
+            zigzag >> 1 ^ -(zigzag & 1), axis=1
         ).T.tolist()
     ]

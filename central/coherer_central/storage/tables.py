@@ -10,16 +10,16 @@ from coherer_core.records.kinds import PEAKS
 metadata = sa.MetaData()
 
 BANDS = tuple(f"snr_{band}" for band in range(SNR_BANDS))
-# Of gap records that have a variance: their estimates, their variances and their blind time.
+# Sums over the gap records that have a variance: their estimates, variances and blind time.
 MEASURED = ("measured_loss", "loss_variance", "estimated_blind_s")
 LOSS_SUMS = ("count", "estimated_messages_lost", "blind_seconds", *MEASURED, *BANDS)
-# What was dropped, and blind time, are the sums of `losses`.
+# Dropped frames and blind time are not among these, since they are summed from `losses`.
 REPORT_SUMS = (
     "seconds", "listening_s", "produced", "decoded", "rejected", "unknown", "messages",
     "estimated_messages_forgone",
 )  # fmt: skip
 ALERT_TOTALS = ("messages", "estimated_messages_lost", "dropped", "blind_seconds")
-TALLY_SUMS = ("messages", "dropped", "messages_lost")  # the last are those in the dropped frames
+TALLY_SUMS = ("messages", "dropped", "messages_lost")  # the last is the messages in dropped frames
 FRACTIONAL = (
     "seconds", "listening_s", "estimated_messages_lost", "estimated_messages_forgone",
     "blind_seconds", "resolution_s", "messages_lost", *MEASURED,
@@ -39,6 +39,7 @@ def _keys(kind: Any, *names: str) -> list[sa.Column[Any]]:
 
 
 def _measures(*names: str) -> list[sa.Column[Any]]:
+    """Return columns of amounts, each a float or an integer as FRACTIONAL says."""
     return [_columns(sa.Double if name in FRACTIONAL else sa.BigInteger, name)[0] for name in names]
 
 
@@ -56,16 +57,16 @@ def _serial() -> sa.Column[int]:
 
 
 def _protocol() -> sa.Column[str]:
-    """Of a row's target. A key needs only the node, which has one protocol at a time."""
+    """Return the column for a target's protocol. Keys omit it, as a node has one at a time."""
     return sa.Column("protocol", sa.Text, nullable=False)
 
 
-# The latest state.
+# The latest state of the fleet.
 nodes = _table(
     "nodes",
     _serial(),
     sa.Column("name", sa.Text, nullable=False, unique=True),
-    _columns(sa.Text, "start"),  # the present one, or "" before the first upload
+    _columns(sa.Text, "start"),  # the present decoder id, or "" before the first upload
     _columns(sa.BigInteger, "added_ns"),
     sa.Column("parent", sa.BigInteger),  # for a named stream, NODE:STREAM, the node that runs it
     _optional(sa.BigInteger, "muted_until_ns", "retired_ns"),
@@ -75,16 +76,16 @@ tokens = _table(
     "tokens",
     _keys(sa.Text, "hash"),
     _columns(sa.Text, "name"),
-    sa.Column("node", sa.BigInteger),  # NULL unless it is a node's
+    sa.Column("node", sa.BigInteger),  # NULL unless the token is a node's
     _optional(sa.BigInteger, "issued_ns", "expires_ns"),
     sa.Column("role", sa.Text, nullable=False, server_default="operator"),  # see fleet/access.py
-    sa.Column("parent", sa.Text),
+    sa.Column("parent", sa.Text),  # for a link or a login, the hash of the token that it came from
 )
 memberships = _table("memberships", _keys(sa.Text, "name"), _keys(sa.BigInteger, "node"))
 audit = _table(
     "audit", _serial(), _columns(sa.BigInteger, "at_ns"), _columns(sa.Text, "who", "text")
 )
-batches = _table(  # of commands
+batches = _table(  # one row for each command as an operator sent it
     "batches",
     _serial(),
     _columns(sa.BigInteger, "issued_ns"),
@@ -92,26 +93,26 @@ batches = _table(  # of commands
     _optional(sa.BigInteger, "undoes"),
     _columns(sa.Boolean, "undone"),
 )
-starts = _table(  # see ingest/starts.py
+starts = _table(  # one row for each decoder process: see ingest/starts.py
     "starts",
     _keys(sa.BigInteger, "node"),
-    _keys(sa.Text, "start"),
-    _columns(sa.Text, "life", "parent"),
-    _columns(sa.Text, "base", "totals"),  # ledgers: before its own work, and at commit `number`
+    _keys(sa.Text, "start"),  # the decoder id
+    _columns(sa.Text, "life", "parent"),  # the ledger id, and the previous process's decoder id
+    _columns(sa.Text, "base", "totals"),  # totals before its own work, and at commit `number`
     _columns(sa.BigInteger, "number"),
-    _optional(sa.BigInteger, "ended"),  # the commit from which the next start carried on
-    _optional(sa.BigInteger, "forked_ns"),  # the time of the commit from which it did itself
-    _columns(sa.Boolean, "is_copy", "borrowed"),  # the latter: it is another node's
-    _columns(sa.BigInteger, "shared"),  # pending frames that another start has too
-    _columns(sa.BigInteger, "held"),  # the last record that it wrote and that we have
-    _optional(sa.BigInteger, "skipped"),  # its records up to here are not counted
-    # As a sender.
-    _columns(sa.BigInteger, "cursor"),  # we have its outbox up to here, whoever wrote that
+    _optional(sa.BigInteger, "ended"),  # the commit from which the next process resumed
+    _optional(sa.BigInteger, "forked_ns"),  # the time of the commit from which this one resumed
+    _columns(sa.Boolean, "is_copy", "borrowed"),  # borrowed: it reported as another node
+    _columns(sa.BigInteger, "shared"),  # pending frames that another process inherited too
+    _columns(sa.BigInteger, "held"),  # the last of its own records that central has
+    _optional(sa.BigInteger, "skipped"),  # its records up to this number are not counted
+    # The rest describes the process as a sender of uploads.
+    _columns(sa.BigInteger, "cursor"),  # central has its outbox up to here, whoever wrote it
     _optional(sa.BigInteger, "newest_ns"),  # the end of the last report
-    _columns(sa.BigInteger, "seen_ns", "contact_ns"),  # the latter: since when, without a break
+    _columns(sa.BigInteger, "seen_ns", "contact_ns"),  # last upload; start of unbroken contact
     _columns(sa.Text, "status", "trouble"),
     _optional(sa.Double, "clock_error_s"),
-    _optional(sa.BigInteger, "skewed_ns"),  # since when that has been too large
+    _optional(sa.BigInteger, "skewed_ns"),  # since when the clock's error has been too large
     sa.Index("starts_by_id", "start"),
 )
 commands = _table(
@@ -137,14 +138,14 @@ alerts = _table(
     sa.Index("alerts_by_node", "node", "since_ns"),
 )
 alert_changes = _table("alert_changes", _serial(), _columns(sa.Text, "change"))  # for the webhook
-notices = _table(  # the last mishap of each kind that an upload has shown
+notices = _table(  # the last mishap of each kind that a node's uploads have shown
     "notices",
     _keys(sa.BigInteger, "node"),
     _keys(sa.Text, "kind"),
     _columns(sa.BigInteger, "at_ns"),
     _columns(sa.Text, "text"),
 )
-unjudged = _table(  # the capture time in which a node's history has changed since alerts saw it
+unjudged = _table(  # the capture time whose history has changed since alerts were evaluated
     "unjudged",
     _keys(sa.BigInteger, "node"),
     _columns(sa.BigInteger, "from_ns", "to_ns", "troubled", "changes"),
@@ -156,7 +157,7 @@ names = _table(
     _columns(sa.BigInteger, "seen_ns"),
 )
 
-# History. Each report and loss is added to a bucket in every tier: see tiers.py.
+# The history. Each report and each loss is added to a bucket in every tier: see tiers.py.
 reports = _table(
     "reports",
     _keys(sa.BigInteger, "tier_s", "start_ns", "node"),
@@ -195,7 +196,7 @@ positions = _table(
     sa.Index("positions_by_age", "start_ns"),
     clustered=True,
 )
-tracks = _table(  # older positions, by the hour: see packing.py
+tracks = _table(  # older positions, packed by the hour: see packing.py
     "tracks",
     _serial(),
     _columns(sa.BigInteger, "node", "start_ns"),
@@ -233,7 +234,7 @@ raw = _table(
     _columns(sa.Text, "mission", "hex"),
     sa.Index("raw_by_age", "start_ns"),
 )
-packets = _table(  # a satellite's, at each station that heard it
+packets = _table(  # messages with their signal measurements, once for each node that heard them
     "packets",
     _serial(),
     _columns(sa.BigInteger, "node", "start_ns"),

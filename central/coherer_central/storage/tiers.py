@@ -1,4 +1,7 @@
-"""History is kept in buckets of three sizes. Each tier holds the same totals while it lasts."""
+"""Divide history into tiers of buckets in three sizes.
+
+Every record is added to each tier, so the tiers hold the same totals for as long as each is kept.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -7,7 +10,8 @@ from coherer_core.buckets import SECOND_NS, Span, ceiling, floor
 
 MINUTE_S, HOUR_S, DAY_S = 60, 3600, 86_400
 HOUR_NS, DAY_NS = HOUR_S * SECOND_NS, DAY_S * SECOND_NS
-# A tier's bucket size, and how long it is kept. Older hours are folded into FOLDED_S for good.
+# Each tier's bucket size, and how long the tier is kept. Hours that are older still are folded into
+# buckets of FOLDED_S, which are kept for good.
 KEPT_S = {5: 6 * HOUR_S, MINUTE_S: 3 * DAY_S, HOUR_S: 400 * DAY_S}
 FOLDED_S = 30 * DAY_S
 COARSER_S = dict(zip(KEPT_S, [*list(KEPT_S)[1:], FOLDED_S], strict=True))
@@ -15,7 +19,7 @@ ALL_TIME = Span(-(2**63), 2**63)
 
 
 class Run(NamedTuple):
-    """Consecutive buckets of one tier."""
+    """A range of consecutive buckets in one tier."""
 
     tier_s: int
     from_ns: int
@@ -23,17 +27,17 @@ class Run(NamedTuple):
 
 
 def horizon(tier_s: int, now_ns: int) -> int:
-    """From when a tier is kept. It is an edge of the next coarser one, which takes over there."""
+    """Return the time from which a tier is kept. It is an edge of the next coarser tier."""
     return floor(now_ns - KEPT_S[tier_s] * SECOND_NS, COARSER_S[tier_s])
 
 
 def finest_at(at_ns: int, now_ns: int) -> int:
-    """The smallest bucket in which that time is still kept."""
+    """Return the size in seconds of the smallest bucket in which a time is still kept."""
     return next((size for size in KEPT_S if at_ns >= horizon(size, now_ns)), FOLDED_S)
 
 
 def snap(span: Span, now_ns: int) -> Span:
-    """Widen a range to the nearest edges that are still kept."""
+    """Widen a range to the nearest edges of the buckets that are still kept."""
     from_ns, to_ns = span
     return Span(
         floor(from_ns, finest_at(from_ns, now_ns)), ceiling(to_ns, finest_at(to_ns, now_ns))
@@ -41,6 +45,7 @@ def snap(span: Span, now_ns: int) -> Span:
 
 
 def _fewest(from_ns: int, to_ns: int, sizes: list[int]) -> list[Run]:
+    """Cover a range with the fewest buckets of the given sizes, which go from large to small."""
     if from_ns >= to_ns:
         return []
     first, last = ceiling(from_ns, sizes[0]), floor(to_ns, sizes[0])
@@ -51,7 +56,7 @@ def _fewest(from_ns: int, to_ns: int, sizes: list[int]) -> list[Run]:
 
 
 def runs(snapped: Span, now_ns: int, coarsest_s: int = HOUR_S) -> list[Run]:
-    """Cover a range with the fewest buckets, none larger than `coarsest_s` unless it must be."""
+    """Cover a range with the fewest buckets, none over `coarsest_s` unless no finer is kept."""
     found, (from_ns, to_ns) = list[Run](), snapped
     for tier_s in (size for size in KEPT_S if size >= coarsest_s):
         first_ns = from_ns if tier_s == HOUR_S else max(from_ns, horizon(tier_s, now_ns))
@@ -61,7 +66,7 @@ def runs(snapped: Span, now_ns: int, coarsest_s: int = HOUR_S) -> list[Run]:
 
 
 def parts(span: Span, now_ns: int) -> Iterator[tuple[int, int, Span]]:
-    """Each bucket that a record belongs in: its tier, its start, and the record's part of it."""
+    """Yield each bucket that a span touches: its tier, its start, and the span's part in it."""
     for tier_s in KEPT_S:
         if kept := span.overlap(Span(horizon(tier_s, now_ns), ALL_TIME.to_ns)):
             yield from ((tier_s, floor(part.from_ns, tier_s), part) for part in kept.cut(tier_s))

@@ -1,1 +1,1 @@
-"""The HTTP side: who may ask, the API, and the pages."""
+"""Central's HTTP interface: access control, the uplink, the API and the pages."""

@@ -1,4 +1,4 @@
-"""The API that operators and their scripts read."""
+"""The API and the metrics that operators and their scripts read."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -27,12 +27,12 @@ Json = dict[str, Any]
 NODE = "/api/v1/nodes/{name:path}"
 GAPS_PAGE = 1000
 
-RANGE = "from_ns", "to_ns", "node", "mission", "protocol"
+RANGE = "from_ns", "to_ns", "node", "mission", "protocol"  # the parameters of a selection
 
 router = APIRouter(dependencies=[Depends(guards.operator)], route_class=ignored.WarningRoute)
 
 
-def _not_by_protocol(request: Request) -> None:
+def _warn_if_protocol_given(request: Request) -> None:
     ignored.unused(request, ["protocol"], "it selects only targets and their records")
 
 
@@ -52,14 +52,14 @@ def _node_json(node: node_state.Node) -> Json:
 
 @router.get("/api/v1/nodes")
 def list_nodes(database: Db, now_ns: Now) -> Json:
-    """Every node's condition and latest status, worst first."""
+    """List every node's condition and latest status, the worst first."""
     with database.reading() as db:
         return {"nodes": [_node_json(node) for node in node_state.latest(db, now_ns)]}
 
 
 @router.get(NODE + "/ledger")
 def node_ledger(node: NamedNode, database: Db, now_ns: Now) -> Json:
-    """The node's ledger over its whole history, as `--summary` writes it."""
+    """Return the node's ledger over its whole history, as `--summary` writes it."""
     with database.reading() as db:
         return node_state.ledger(db, node.id, now_ns).summary()
 
@@ -77,7 +77,7 @@ def node_gaps(
     limit: Annotated[int, Query(ge=1, le=GAPS_PAGE)] = GAPS_PAGE,
     mission: str | None = None,
 ) -> Json:
-    """Gap records, cut at the range's edges, a page at a time. `next` is the next page's path."""
+    """List one page of gap records, cut at the range's edges. `next` is the next page's path."""
     chosen, table = (
         guards.select(database, from_ns, to_ns, [node.name], mission, now_ns),
         tables.gaps,
@@ -95,32 +95,32 @@ def node_gaps(
 
 @router.get(NODE + "/series")
 def node_series(request: Request, node: NamedNode, database: Db, chosen: Chosen) -> Json:
-    """Reports in buckets, for a chart. Counts add up, and gauges keep their peaks."""
+    """Return the node's reports in buckets, for a chart. Gauges keep their peaks."""
     ignored.unused(request, ["node"], "the path names the node")
-    _not_by_protocol(request)
+    _warn_if_protocol_given(request)
     with database.reading() as db:
-        return drops.series(db, replace(chosen, nodes=node_state.family(db, node.id)))
+        return drops.series(db, replace(chosen, nodes=node_state.with_streams(db, node.id)))
 
 
 @router.get("/api/v1/drops", operation_id="drops_api_v1_drops_get")
 def drop_report(request: Request, database: Db, chosen: Chosen) -> Json:
-    """What was lost and why, with how much of the period each node covered."""
-    _not_by_protocol(request)
+    """Report the losses and their causes, and how much of the period each node covered."""
+    _warn_if_protocol_given(request)
     with database.reading() as db:
         return drops.drop_report(db, chosen)
 
 
 @router.get("/api/v1/missions")
 def list_missions(request: Request, database: Db, chosen: Chosen) -> Json:
-    """The missions of a range, with their totals."""
-    _not_by_protocol(request)
+    """List the missions of a range, with their totals."""
+    _warn_if_protocol_given(request)
     with database.reading() as db:
         return chosen.described() | {"missions": drops.missions(db, chosen)}
 
 
 @router.get("/api/v1/targets")
 def list_targets(request: Request, database: Db, chosen: Chosen, q: str = "") -> Json:
-    """The targets of a range. With `q`, those of any time whose id or name holds that text."""
+    """List the targets of a range, or with `q` those of any time whose id or name contains it."""
     with database.reading() as db:
         if q.strip():
             ignored.unused(request, RANGE, "q searches all targets of any time")
@@ -130,10 +130,10 @@ def list_targets(request: Request, database: Db, chosen: Chosen, q: str = "") ->
 
 @router.get("/api/v1/targets/{target:path}")
 def target(request: Request, target: str, database: Db, chosen: Chosen) -> Json:
-    """A target's timeline, holes and track, by its address, MMSI, callsign or name.
+    """Return a target's timeline, holes and track, by its address, MMSI, callsign or name.
 
-    `known` is false if central has no such target. `matches` lists all that have the name, of
-    which this is the one heard last, unless `protocol` says otherwise.
+    `known` is false if central has no such target. `matches` lists every target with that name. The
+    answer describes the match that was heard last, within `protocol` if that is given.
     """
     with database.reading() as db:
         matches = targets.find(db, target, chosen.protocol)
@@ -147,22 +147,22 @@ def target(request: Request, target: str, database: Db, chosen: Chosen) -> Json:
 
 @router.get("/api/v1/alerts")
 def list_alerts(database: Db) -> Json:
-    """The alerts that are firing."""
+    """List the alerts that are firing."""
     with database.reading() as db:
         return {"alerts": log.listed(db), "undelivered": log.undelivered(db)}
 
 
 @router.get("/api/v1/alerts/history")
 def alert_history(request: Request, database: Db, chosen: Chosen) -> Json:
-    """The latest thousand alerts that overlap a range, with their starts, ends and total losses."""
+    """List the latest 1,000 alerts that overlap a range, with their times and total losses."""
     ignored.unused(request, ["mission"], "alerts have no mission")
-    _not_by_protocol(request)
+    _warn_if_protocol_given(request)
     with database.reading() as db:
         return chosen.described() | {"alerts": log.listed(db, chosen.span, chosen.nodes)}
 
 
 def download(name: str, chosen: Selection, parts: Iterator[Any], media: str) -> StreamingResponse:
-    """A file, with the range as it was widened."""
+    """Return a file to download, with the widened range in its headers."""
     headers = {"Content-Disposition": f'attachment; filename="{name}"'}
     headers |= {"X-From-Ns": str(chosen.span.from_ns), "X-To-Ns": str(chosen.span.to_ns)}
     return StreamingResponse(parts, 200, headers, media)
@@ -170,14 +170,14 @@ def download(name: str, chosen: Selection, parts: Iterator[Any], media: str) -> 
 
 def _check_protocol(request: Request, table: export.Export) -> None:
     if "protocol" not in tables.metadata.tables[table].c:
-        _not_by_protocol(request)
+        _warn_if_protocol_given(request)
 
 
 @router.get("/api/v1/export/{table}.csv", response_class=StreamingResponse)
 def export_csv(
     request: Request, table: export.Export, database: Db, chosen: Chosen
 ) -> StreamingResponse:
-    """The rows of a range, as CSV. The headers X-From-Ns and X-To-Ns give the range as widened."""
+    """Export a range's rows as CSV. The headers X-From-Ns and X-To-Ns give the widened range."""
     _check_protocol(request, table)
     parts = export.csv_parts(database, table, chosen)
     return download(f"{table}.csv", chosen, parts, "text/csv")
@@ -187,8 +187,8 @@ def export_csv(
 def export_parquet(
     request: Request, table: export.Export, database: Db, chosen: Chosen
 ) -> StreamingResponse:
-    """The same rows, as Parquet."""
-    from coherer_central.history import parquet  # pyarrow takes 50 MB
+    """Export a range's rows as Parquet, with the same columns and headers as the CSV."""
+    from coherer_central.history import parquet  # imported late, as pyarrow takes 50 MB
 
     _check_protocol(request, table)
     parts = parquet.parts(database, table, chosen)
@@ -196,6 +196,8 @@ def export_parquet(
 
 
 class FleetMetrics(Collector):
+    """The Prometheus metrics of central and of every node, at one moment."""
+
     def __init__(self, database: Database, now_ns: int) -> None:
         self._database, self._now_ns = database, now_ns
 
@@ -205,14 +207,16 @@ class FleetMetrics(Collector):
             undelivered = log.undelivered(db)
         used = disk.usage(self._database)
         for name, meaning, value in (
-            ("undelivered_changes", "Of alerts, that wait for the webhook.", undelivered),
+            ("undelivered_changes", "Alert changes that wait for the webhook.", undelivered),
             ("database_bytes", "The database's size.", used.database_bytes),
-            ("free_bytes", "What an SQLite database can still grow by.", used.free_bytes),
-            ("disk_low", "1 if that is too little.", bool(used.warning)),
+            ("free_bytes", "The room left for an SQLite database to grow.", used.free_bytes),
+            ("disk_low", "1 if the database's disk is nearly full.", bool(used.warning)),
         ):
             if value is not None:
                 yield GaugeMetricFamily(f"coherer_central_{name}", meaning, value)
-        muted = GaugeMetricFamily("coherer_node_muted", "1 while it is muted.", labels=["node"])
+        muted = GaugeMetricFamily(
+            "coherer_node_muted", "1 while the node is muted.", labels=["node"]
+        )
         counts = GaugeMetricFamily(
             "coherer_central_nodes", "Nodes in each condition.", labels=["condition"]
         )
@@ -221,23 +225,27 @@ class FleetMetrics(Collector):
         yield counts
         yield GaugeMetricFamily("coherer_central_alerts", "Alerts that are firing.", len(firing))
         unseen = GaugeMetricFamily(
-            "coherer_node_unseen_seconds", "Since the last upload.", labels=["node"]
+            "coherer_node_unseen_seconds", "The time since the node's last upload.", labels=["node"]
         )
         clock = GaugeMetricFamily(
-            "coherer_node_clock_error_seconds", "By which it is ahead of central.", labels=["node"]
+            "coherer_node_clock_error_seconds",
+            "How far the node's clock is ahead of central's.",
+            labels=["node"],
         )
         frames = GaugeMetricFamily(
-            "coherer_node_frames", "The present life's ledger.", labels=["node", "term"]
+            "coherer_node_frames",
+            "The frames in each term of the node's present ledger.",
+            labels=["node", "term"],
         )
         counters = {
             name: CounterMetricFamily(
-                f"coherer_node_{name}", "In the node's present life.", labels=["node"]
+                f"coherer_node_{name}", f"{meaning}, in the node's present ledger.", labels=["node"]
             )
-            for name in (
-                "messages",
-                "estimated_messages_lost",
-                "estimated_messages_forgone",
-                "blind_seconds",
+            for name, meaning in (
+                ("messages", "Messages decoded"),
+                ("estimated_messages_lost", "Estimated messages lost to overload"),
+                ("estimated_messages_forgone", "Estimated messages that the effort auto gave up"),
+                ("blind_seconds", "Time whose samples were never searched"),
             )
         }
         for node in nodes:
@@ -257,7 +265,7 @@ class FleetMetrics(Collector):
 
 @router.get("/metrics", response_class=Response)
 def metrics(database: Db, now_ns: Now) -> Response:
-    """Prometheus metrics."""
+    """Return the metrics in Prometheus's text format."""
     registry = prometheus_client.CollectorRegistry()
     registry.register(FleetMetrics(database, now_ns))
     return Response(

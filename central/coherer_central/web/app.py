@@ -1,4 +1,4 @@
-"""Put the routes together, and give errors the form that their reader expects."""
+"""Assemble the web application, and answer errors as JSON or as a page, to suit the route."""
 
 import base64
 import hashlib
@@ -25,7 +25,7 @@ from coherer_core.errors import InputError
 from coherer_core.uplink.exchange import PATH
 
 SCRIPT_HASH = base64.b64encode(hashlib.sha256(pages.REFRESH_SCRIPT.encode()).digest())
-SAFETY = [
+SECURITY_HEADERS = [
     (
         b"content-security-policy",
         b"default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
@@ -37,14 +37,16 @@ SAFETY = [
 ]
 
 
-def _with_safety(app: ASGIApp) -> ASGIApp:
+def _with_security(app: ASGIApp) -> ASGIApp:
+    """Wrap an application so that it adds the security headers, and refuses a NUL in a URL."""
+
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
         async def send_safely(message: Message) -> None:
             if message["type"] == "http.response.start":
-                message["headers"] = [*message["headers"], *SAFETY]
+                message["headers"] = [*message["headers"], *SECURITY_HEADERS]
             await send(message)
 
-        # No name holds a NUL, and PostgreSQL will not even look for one.
+        # No name holds a NUL, and PostgreSQL fails on a query that contains one.
         has_nul = "\0" in scope.get("path", "") or b"\0" in unquote_to_bytes(
             scope.get("query_string", b"")
         )
@@ -55,7 +57,8 @@ def _with_safety(app: ASGIApp) -> ASGIApp:
     return guarded
 
 
-def _error(request: Request, error: Exception) -> Response:
+def _error_response(request: Request, error: Exception) -> Response:
+    """Answer an error with JSON for a script, or else with the login page or the error page."""
     status, detail, headers = 503, "the database is not answering", None
     if isinstance(error, HTTPException):
         status, detail, headers = error.status_code, error.detail, error.headers
@@ -94,7 +97,7 @@ def make_app(
         title="coherer central",
         version=importlib.metadata.version("coherer"),
         description=f"Times are Unix nanoseconds of capture. Nodes post to `{PATH}`.",
-        openapi_url=None,  # it is served behind the operator's token
+        openapi_url=None,  # api.py serves it, to operators only
         routes=[Route(PATH, Uplink(database, retention, clock).receive, methods=["POST"])],
     )
     app.state.database, app.state.retention, app.state.clock = database, retention, clock
@@ -102,5 +105,5 @@ def make_app(
     for router in (api.router, commands.router, *added, logins.router, pages.router):
         app.include_router(router)
     for kind in (HTTPException, RequestValidationError, InputError, sa.exc.OperationalError):
-        app.add_exception_handler(kind, _error)
-    return _with_safety(app)
+        app.add_exception_handler(kind, _error_response)
+    return _with_security(app)

@@ -1,4 +1,4 @@
-"""A node's figures over time, and dropped frames by SNR."""
+"""Chart a node's figures over time, and its dropped frames by SNR."""
 
 import itertools
 import xml.etree.ElementTree as ET
@@ -29,8 +29,8 @@ class Chart(NamedTuple):
     svg: Markup
 
 
-def _unbroken(line: Line, buckets: Sequence[dict[str, Any]], time: TimeAxis) -> Iterator[Mark]:
-    """A mark for each run of adjoining buckets that have values."""
+def _line_segments(line: Line, buckets: Sequence[dict[str, Any]], time: TimeAxis) -> Iterator[Mark]:
+    """Yield a mark for each run of adjoining buckets that have values."""
     points: list[tuple[float, float]] = []
     for bucket, value in zip(buckets, line.values, strict=True):
         if value is not None:
@@ -46,19 +46,19 @@ def _unbroken(line: Line, buckets: Sequence[dict[str, Any]], time: TimeAxis) -> 
         yield Mark(line.style, points)
 
 
-def steps(title: str, series: dict[str, Any], *lines: Line) -> Chart:
-    """A level step for each bucket. Where a node reported nothing, nothing is drawn."""
+def step_chart(title: str, series: dict[str, Any], *lines: Line) -> Chart:
+    """Draw a level step for each bucket, and nothing where the node reported nothing."""
     time = TimeAxis(series["from_ns"], series["to_ns"])
     chart = time.chart()
     chart.add_y_scale(0, max((value or 0 for line in lines for value in line.values), default=0))
     chart.set_y_axis(drawing.number_axis())
-    marks = [mark for line in lines for mark in _unbroken(line, series["buckets"], time)]
+    marks = [mark for line in lines for mark in _line_segments(line, series["buckets"], time)]
     drawing.add_marks(chart, leather.Line(), marks)
     return Chart(title, lines, drawing.inline(drawing.layout(chart, WIDTH, HEIGHT), title, "steps"))
 
 
 def by_snr(counts: Sequence[int]) -> Markup:
-    """A column for each band of SNR, under its count."""
+    """Draw a column for each band of SNR, with its count above it."""
     edges_db = [SNR_BAND_DB * n for n in range(1, len(counts))]
     bands = [f"{low}\N{EN DASH}{high}" for low, high in itertools.pairwise(edges_db)]
     bands = [f"under {edges_db[0]}", *bands, f"{edges_db[-1]}+"]
@@ -74,7 +74,8 @@ def by_snr(counts: Sequence[int]) -> Markup:
     return drawing.inline(svg, "Frames dropped by SNR", "bands bad")
 
 
-def node_charts(series: dict[str, Any], marks: tuple[float, float]) -> list[Chart]:
+def node_charts(series: dict[str, Any], water_marks: tuple[float, float]) -> list[Chart]:
+    """Return a node's charts. `water_marks` are low and high water, as shares of the capacity."""
     buckets = series["buckets"]
     # Several streams run at once, so their seconds can add up to more than the bucket's.
     ran_s = [min(b["seconds"], (b["to_ns"] - b["at_ns"]) * 1e-9) for b in buckets]
@@ -96,34 +97,34 @@ def node_charts(series: dict[str, Any], marks: tuple[float, float]) -> list[Char
     forgone = rate("forgone by auto", "plain", "estimated_messages_forgone")
     blind_s = [bucket["blind_seconds"] for bucket in buckets]
     return [
-        steps(
+        step_chart(
             "Messages a second",
             series,
             rate("heard", "good", "messages"),
             *[forgone] * bool(whole["estimated_messages_forgone"]),
             rate(lost, "bad", "estimated_messages_lost"),
         ),
-        steps(
+        step_chart(
             "Frames a second",
             series,
             rate("produced", "plain", "produced"),
             rate("decoded", "good", "decoded"),
             rate("dropped", "bad", "dropped"),
         ),
-        steps(
+        step_chart(
             "Queue depth at its peak, in frames",
             series,
             peak("depth", "plain", "depth_frames"),
-            peak("high water", "bad mark", "capacity_frames", marks[1]),
-            peak("low water", "good mark", "capacity_frames", marks[0]),
+            peak("high water", "bad mark", "capacity_frames", water_marks[1]),
+            peak("low water", "good mark", "capacity_frames", water_marks[0]),
         ),
-        steps(
+        step_chart(
             "Backlog at its peak, in MB",
             series,
             peak("spill", "warn", "spill_bytes", 1e-6),
             peak("outbox", "plain", "outbox_bytes", 1e-6),
         ),
-        steps(
+        step_chart(
             f"Blind seconds in each {duration(series['bucket_s'])}",
             series,
             Line(f"{duration(sum(blind_s))} blind", "bad", blind_s),

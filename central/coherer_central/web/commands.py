@@ -1,4 +1,4 @@
-"""Commands to a node, a group or the fleet: their forms, their API and their log."""
+"""The forms, the API and the log for commands to a node, a group or the whole fleet."""
 
 from typing import Annotated, Any
 from urllib.parse import quote
@@ -16,13 +16,15 @@ from coherer_central.web.pages import form_of, page
 from coherer_core.uplink.exchange import Change
 
 Number = Annotated[int, Path(ge=1, le=2**62)]
-UNITS = {"gain_db": "db", "max_cpu": "cores"}  # of the fields that take a number or a word
+# The fields that take a number or a word, and the unit that an operator may type after the number.
+UNITS = {"gain_db": "db", "max_cpu": "cores"}
 FIELDS = "policy", "max_frames", "effort", "max_cpu", "watch", "mission", "gain_db"
 
 router = APIRouter(dependencies=[Depends(guards.operator)], route_class=ignored.WarningRoute)
 
 
 def _change_schema() -> Json:
+    """Return the OpenAPI description of a command's body, which msgspec parses and not FastAPI."""
     parts = msgspec.json.schema_components([Change])[1]
     parts["Change"]["properties"]["policy"] = parts["Policy"]
     content = {"application/json": {"schema": parts["Change"]}}
@@ -41,7 +43,7 @@ def _number_or_word(text: str) -> float | str:
 
 
 def _from_form(form: dict[str, str]) -> Change:
-    """Only what the operator changed, so that the rest still follows each node's own settings."""
+    """Return only the fields that the operator edited, so each node keeps its other settings."""
     given: dict[str, Any] = {
         name: form[name].strip()
         for name in FIELDS
@@ -61,6 +63,7 @@ def _from_form(form: dict[str, str]) -> Change:
 def _send_to_many(
     db: sa.Connection, group: str | None, operator: str, change: Change, now_ns: int
 ) -> int:
+    """Send a change to a group, or to all nodes if `group` is None. Return the batch's id."""
     if change == Change():
         raise HTTPException(400, "the command changes nothing")
     if group is None:
@@ -73,7 +76,7 @@ def _send_to_many(
 
 @router.get(NODE + "/commands")
 def node_commands(node: NamedNode, database: Db, now_ns: Now) -> Json:
-    """The last commands, each pending, applied, refused or expired."""
+    """List the node's latest commands, each pending, applied, refused or expired."""
     with database.reading() as db:
         return {"commands": commanding.recent(db, node.id, now_ns)}
 
@@ -91,16 +94,16 @@ def send_command(
 
 @router.get("/api/v1/groups")
 def list_groups(database: Db) -> Json:
-    """Each group's nodes."""
+    """List each group's nodes."""
     with database.reading() as db:
         return {"groups": roster.groups(db)}
 
 
 @router.get("/api/v1/commands")
 def command_log(database: Db, now_ns: Now) -> Json:
-    """The latest batches of commands, and the latest changes to nodes, groups and tokens."""
+    """List the latest batches of commands, and the latest changes to nodes, groups and tokens."""
     with database.reading() as db:
-        return {"batches": commanding.log(db, now_ns), "changes": roster.logged(db)}
+        return {"batches": commanding.log(db, now_ns), "changes": roster.logged_changes(db)}
 
 
 @router.post("/api/v1/commands", status_code=202, openapi_extra=_change_schema())
@@ -118,7 +121,7 @@ def send_to_many(
 
 @router.get("/api/v1/commands/{batch}")
 def one_batch(batch: Number, database: Db, now_ns: Now) -> Json:
-    """A batch, with the state of each node's command."""
+    """Return a batch, with the state of each node's command."""
     with database.reading() as db:
         for found in commanding.log(db, now_ns, batch):
             return found | {"commands": commanding.of_batch(db, batch, now_ns)}
@@ -127,7 +130,7 @@ def one_batch(batch: Number, database: Db, now_ns: Now) -> Json:
 
 @router.post("/api/v1/commands/{batch}/undo", status_code=202)
 def undo(batch: Number, database: Db, operator: Operator, now_ns: Now) -> Json:
-    """Take a batch back, and leave later ones in force."""
+    """Undo a batch, and leave later batches in force."""
     with database.writing() as db:
         return {"batch": commanding.undo(db, batch, operator, now_ns)}
 

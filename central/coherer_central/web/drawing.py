@@ -1,4 +1,4 @@
-"""Charts as inline SVG. leather makes the scales, ticks and shapes, and the page colours them."""
+"""Draw charts as inline SVG. leather makes the axes and shapes, and CSS colours them."""
 
 import decimal
 import xml.etree.ElementTree as ET
@@ -11,7 +11,7 @@ from markupsafe import Markup
 from coherer_central.formatting import clock
 from coherer_central.storage.tiers import DAY_NS
 
-DIGITS = 5  # of a coordinate. leather computes in Decimal, and would write 28
+DIGITS = 5  # in a coordinate; leather computes in Decimal, and would write 28
 LABEL_CHARS = 6  # the least room for a y label, so that the time axes of a page line up
 
 # The page supplies the background, the legend and the margins.
@@ -21,7 +21,7 @@ leather.theme.margin = 0.0
 
 
 class Mark(NamedTuple):
-    """A line through its points, or a dot at its only point."""
+    """A line through some points, or a dot if there is only one."""
 
     style: str
     points: Sequence[tuple[float, float]]
@@ -29,6 +29,8 @@ class Mark(NamedTuple):
 
 
 class NoAxis(leather.Axis):  # type: ignore[misc]
+    """An axis that draws nothing and takes no room."""
+
     def estimate_label_margin(self, *_: Any) -> int:
         return 0
 
@@ -37,7 +39,7 @@ class NoAxis(leather.Axis):  # type: ignore[misc]
 
 
 class _Styled(leather.Shape):  # type: ignore[misc]
-    """One of leather's shapes, whose elements take their class and tooltip from the marks."""
+    """A wrapper for a leather shape, which gives each element its mark's class and tooltip."""
 
     def __init__(self, shape: leather.Shape, marks: Sequence[Mark]) -> None:
         self._shape, self._marks = shape, marks
@@ -72,7 +74,7 @@ def number_axis() -> leather.Axis:
 
 
 class TimeAxis(NamedTuple):
-    """Time runs from 0 to 1, since leather's own time scale widens the range that was asked for."""
+    """A time axis that runs from 0 to 1, since leather's own time scale widens the range."""
 
     from_ns: int
     to_ns: int
@@ -102,6 +104,6 @@ def layout(chart: leather.Chart, width: float, height: float) -> ET.Element:
 
 
 def inline(svg: ET.Element, label: str, style: str) -> Markup:
-    """ElementTree escapes every text and attribute."""
+    """Return an SVG element as markup, which is safe since ElementTree escapes all text."""
     svg.attrib |= {"aria-label": label, "class": style}
     return Markup(ET.tostring(svg, encoding="unicode"))

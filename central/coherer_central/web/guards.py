@@ -1,4 +1,4 @@
-"""What every request must pass: an operator's token, a sound range, and a body of bounded size."""
+"""The checks on every request: an operator's token, a valid range and a bounded body."""
 
 from dataclasses import replace
 from typing import Annotated
@@ -7,7 +7,7 @@ from fastapi import Depends, HTTPException, Query, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from coherer_central.fleet import node_state, roster
-from coherer_central.fleet.access import PEOPLE, Role, holder_of, logged_in
+from coherer_central.fleet.access import PERSON_ROLES, Role, holder_of, logged_in
 from coherer_central.history.selection import Selection
 from coherer_central.storage.database import Database
 from coherer_central.storage.tiers import HOUR_NS
@@ -16,7 +16,8 @@ from coherer_core.errors import InputError
 
 COOKIE = "coherer_operator"
 MAX_FORM_BYTES = 64 << 10
-EARLIEST_NS, LATEST_NS = 10**17, 2**62  # 1973: any recent time in a larger unit is below it
+# The earliest time is in 1973. Any recent time that is given in a larger unit falls below it.
+EARLIEST_NS, LATEST_NS = 10**17, 2**62
 
 
 def _database(request: Request) -> Database:
@@ -33,18 +34,19 @@ Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_
 
 
 def operator(request: Request, database: Db, bearer: Bearer, now_ns: Now) -> str:
+    """Return the name of the person who made a request, or refuse it with 401 or 403."""
     if bearer:
         holder = holder_of(database, bearer.credentials, now_ns)
     else:
         holder = logged_in(database, request.cookies.get(COOKIE, ""), now_ns)
     if holder is None:
         raise HTTPException(401, "this needs an operator's token", {"WWW-Authenticate": "Bearer"})
-    if holder.role not in PEOPLE:
+    if holder.role not in PERSON_ROLES:
         raise HTTPException(403, f"a {holder.role}'s token cannot read")
     request.state.may_command = holder.role is Role.OPERATOR
     if request.method != "GET" and not request.state.may_command:
         raise HTTPException(403, "this token is read-only")
-    # A browser sends its cookie with another site's form too, but not this header.
+    # A browser sends the cookie with another site's form too, so check where the form came from.
     if request.method != "GET" and not bearer:
         origin = request.headers.get("origin", "").partition("://")[2]
         if (
@@ -59,6 +61,7 @@ Operator = Annotated[str, Depends(operator)]
 
 
 async def read_body(request: Request, limit: int) -> bytes:
+    """Read a request's body, or refuse it with 413 once it exceeds `limit` bytes."""
     too_large = HTTPException(413, f"the body is over {limit} bytes")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
@@ -95,7 +98,10 @@ def select(
     mission: str | None,
     now_ns: int,
 ) -> Selection:
-    """The last hour, unless told otherwise. 0 is the beginning."""
+    """Check a range and node names, and return their selection.
+
+    The default range is the last hour. A `from_ns` of 0 means the beginning of the history.
+    """
     for label, value in (("from_ns", from_ns), ("to_ns", to_ns)):
         if value and not EARLIEST_NS <= value <= LATEST_NS:
             looks = (
@@ -110,7 +116,7 @@ def select(
         raise HTTPException(400, "the range must end after it starts")
     with database.reading() as db:
         try:
-            members = node_state.family(db, *roster.ids_of(db, names))
+            members = node_state.with_streams(db, *roster.ids_of(db, names))
         except InputError as error:
             raise HTTPException(404, str(error)) from None
     return Selection(Span(from_ns, to_ns), now_ns, members, mission)
@@ -118,7 +124,7 @@ def select(
 
 Names = Annotated[
     list[str],
-    Query(alias="node", default_factory=list, description="Repeat it for several; none is all."),
+    Query(alias="node", default_factory=list, description="A node; repeatable. Default: all."),
 ]
 Time = Annotated[int | None, Query(description="Unix nanoseconds of capture.")]
 
@@ -130,7 +136,7 @@ def _selection(
     from_ns: Time = None,
     to_ns: Time = None,
     mission: str | None = None,
-    protocol: Annotated[str | None, Query(description="Only the targets of this one.")] = None,
+    protocol: Annotated[str | None, Query(description="Only this protocol's targets.")] = None,
 ) -> Selection:
     return replace(select(database, from_ns, to_ns, names, mission, now_ns), protocol=protocol)
 

@@ -1,4 +1,4 @@
-"""Say which of a request's parameters had no effect. Such a request is answered all the same."""
+"""Warn of the parameters of a request that had no effect. The request is still answered."""
 
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from typing import Any
@@ -9,19 +9,21 @@ from fastapi.dependencies.models import Dependant
 from fastapi.routing import APIRoute
 
 HEADER = "X-Warning"
-MAX_WARNINGS = 8  # with the next, this keeps the headers within a proxy's 4 kB
+# These two limits keep the headers within a proxy's 4 kB.
+MAX_WARNINGS = 8
 MAX_NAME_CHARACTERS = 40
 REPEATABLE = "node"
 
 
 def warnings(request: Request) -> list[str]:
+    """Return the warnings about a request's parameters."""
     found = list(getattr(request.state, "ignored", {}).values())
     more = len(found) - MAX_WARNINGS
     return found[:MAX_WARNINGS] + ([f"{more} more were ignored"] if more > 0 else [])
 
 
 def _warn(request: Request, name: str, text: str) -> None:
-    """The first warning about a name stands. It is in ASCII, so that it may be a header."""
+    """Record a parameter's first warning. The name is escaped to ASCII, to be fit for a header."""
     shown = ascii(name)
     shown = shown if len(shown) <= MAX_NAME_CHARACTERS else shown[:MAX_NAME_CHARACTERS] + "..."
     request.state.ignored = getattr(request.state, "ignored", {})
@@ -29,13 +31,14 @@ def _warn(request: Request, name: str, text: str) -> None:
 
 
 def unused(request: Request, names: Iterable[str], why: str) -> None:
-    """Of parameters that the route takes, but has no use for in this request."""
+    """Warn of parameters that the route takes, but has no use for in this request."""
     for name in names:
         if request.query_params.get(name):
             _warn(request, name, f"the parameter NAME was ignored: {why}")
 
 
 def check_names(request: Request, known: list[str]) -> None:
+    """Warn of parameters that are unknown, or repeated with different values."""
     takes = f"this takes {', '.join(known) or 'none'}"
     for name in request.query_params:
         if name not in known:
@@ -45,7 +48,7 @@ def check_names(request: Request, known: list[str]) -> None:
 
 
 def with_warnings(request: Request, response: Response, in_body: bool = True) -> Response:
-    """In a header each, and under `warnings` if the answer is JSON."""
+    """Add each warning to a response as a header, and under `warnings` if the body is JSON."""
     if found := warnings(request):
         for text in found:
             response.headers.append(HEADER, text)
@@ -65,7 +68,7 @@ def _parameters(dependant: Dependant) -> Iterator[str]:
 
 
 class WarningRoute(APIRoute):
-    """It knows its parameters from its endpoint's signature."""
+    """A route that warns of any parameter that its endpoint's signature does not have."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handler = super().get_route_handler()
@@ -73,7 +76,7 @@ class WarningRoute(APIRoute):
 
         async def answer(request: Request) -> Response:
             check_names(request, known)
-            # The OpenAPI document may hold no key of ours.
+            # The OpenAPI document is not in the schema itself, and must not gain a key.
             return with_warnings(request, await handler(request), self.include_in_schema)
 
         return answer

@@ -13,7 +13,7 @@ from coherer_central.web import ignored
 from coherer_central.web.guards import COOKIE, Bearer, Db, Now, SmallBody
 from coherer_central.web.pages import form_of, page
 
-OWN_PATH = re.compile(r"/(?![/\\]|log(in|out))[!-~]*")  # which leads to no other site
+OWN_PATH = re.compile(r"/(?![/\\]|log(in|out))[!-~]*")  # a path that cannot lead to another site
 NO_JOIN_TOKEN = "this needs a join token that has not expired"
 
 router = APIRouter(route_class=ignored.WarningRoute, include_in_schema=False)
@@ -31,6 +31,7 @@ def login(
     token: str = "",
     after: Annotated[str, Query(alias="next")] = "/",
 ) -> Response:
+    """Log in with a token or a login link, and redirect to `next`, or else show the form."""
     after = after if OWN_PATH.fullmatch(after) else "/"
     response = RedirectResponse(after, 303)
     if cookie := access.log_in(database, token.strip(), now_ns):
@@ -50,7 +51,7 @@ def login_form(request: Request, database: Db, now_ns: Now, body: SmallBody) -> 
 @router.post("/logout")
 def logout(request: Request, database: Db) -> Response:
     response = RedirectResponse("/login", 303)
-    if cookie := request.cookies.get(COOKIE):  # which another site's form does not bring
+    if cookie := request.cookies.get(COOKIE):  # another site's form does not bring the cookie
         access.log_out(database, cookie)
         response.delete_cookie(COOKIE)
     return response
@@ -58,6 +59,7 @@ def logout(request: Request, database: Db) -> Response:
 
 @router.post("/api/v1/join")
 def join(database: Db, now_ns: Now, bearer: Bearer, body: SmallBody) -> dict[str, Any]:
+    """Enrol a node that has a join token, and return the node's own token."""
     holder = bearer and access.holder_of(database, bearer.credentials, now_ns)
     if not (bearer and holder and holder.role is access.Role.JOIN):
         raise HTTPException(401, NO_JOIN_TOKEN)
@@ -68,10 +70,10 @@ def join(database: Db, now_ns: Now, bearer: Bearer, body: SmallBody) -> dict[str
     with database.writing() as db:
         if token := roster.join(db, bearer.credentials, name, now_ns):
             return {"name": name, "token": token}
-    raise HTTPException(401, NO_JOIN_TOKEN)  # it was revoked meanwhile
+    raise HTTPException(401, NO_JOIN_TOKEN)  # the token was revoked meanwhile
 
 
 @router.get("/healthz")
 def health(database: Db) -> dict[str, Any]:
-    """It fails with 503 if the database does not answer."""
+    """Report the state of central's disk. The status is 503 if the database does not answer."""
     return {"status": "ok", "disk": "low" if disk.usage(database).warning else "ok"}

@@ -1,4 +1,4 @@
-"""A target's timeline, and the map of its track."""
+"""Draw a target's timeline, and the map of its track."""
 
 import itertools
 import math
@@ -15,9 +15,10 @@ from coherer_central.web import drawing
 from coherer_central.web.drawing import Mark, TimeAxis
 
 WIDTH, TIMELINE_HEIGHT = 900, 54
-NARROWEST_BAR = 1 / 600  # of the timeline
+NARROWEST_BAR = 1 / 600  # as a share of the timeline, so that a brief stretch can be seen
 MAP_ASPECT = 2.4  # width to height, before the axes are rounded out to their ticks
 KM_PER_DEGREE = 111.2
+MAP_MARGIN = 1.1  # the map's size as a multiple of the track's
 STILL_KM = 0.3  # a target that stays within this is moored or parked
 STYLES = {state: state.name.lower() for state in State}
 
@@ -27,15 +28,16 @@ Point = tuple[float, float]
 class Map(NamedTuple):
     svg: Markup
     thinned: bool
-    still_m: int | None
+    still_m: int | None  # the track's extent, if the target stayed in one place
 
 
 def style(stretch: dict[str, Any]) -> str:
+    """Return the CSS class for a stretch of a timeline."""
     return "usual" if stretch["usual"] else STYLES[stretch["state"]]
 
 
 def timeline(stretches: Sequence[dict[str, Any]]) -> Markup:
-    """A bar for each stretch. The briefest are widened to be seen, and drawn over the others."""
+    """Draw a bar for each stretch. The briefest are widened, and drawn over the others."""
     time, bars = TimeAxis(stretches[0]["from_ns"], stretches[-1]["to_ns"]), []
     for stretch in sorted(stretches, key=lambda s: s["from_ns"] - s["to_ns"]):
         start = min(time.share(stretch["from_ns"]), 1 - NARROWEST_BAR)
@@ -52,11 +54,11 @@ def timeline(stretches: Sequence[dict[str, Any]]) -> Markup:
 def _legs(
     track: Sequence[dict[str, Any]], points: Sequence[Point], stretches: list[dict[str, Any]]
 ) -> Iterator[tuple[str, Point, Point]]:
-    """The style and the ends of each straight piece of a track."""
+    """Yield the style and the ends of each straight piece of a track."""
     for (before, after), ((x0, y0), (x1, y1)) in zip(
         itertools.pairwise(track), itertools.pairwise(points), strict=True
     ):
-        # Across a gap, each stretch of the timeline takes its share of the way.
+        # A gap in the track is divided among the timeline's stretches, in proportion to their time.
         time = TimeAxis(before["at_ns"], after["at_ns"])
         gap = during(stretches, *time) if after["since_last"] not in ("", "thinned") else []
         if not gap:
@@ -68,8 +70,8 @@ def _legs(
 
 
 def _true_to_scale(xs: Sequence[float], ys: Sequence[float]) -> tuple[leather.Chart, float]:
-    """A chart around the points, and the height at which both of its axes have one scale."""
-    height_km = 1.1 * max((max(xs) - min(xs)) / MAP_ASPECT, max(ys) - min(ys), STILL_KM)
+    """Return a chart around the points, and the height at which its axes have the same scale."""
+    height_km = MAP_MARGIN * max((max(xs) - min(xs)) / MAP_ASPECT, max(ys) - min(ys), STILL_KM)
     across, up = (
         leather.Linear((min(at) + max(at) - size) / 2, (min(at) + max(at) + size) / 2)
         for at, size in ((xs, MAP_ASPECT * height_km), (ys, height_km))
@@ -85,9 +87,11 @@ def _true_to_scale(xs: Sequence[float], ys: Sequence[float]) -> tuple[leather.Ch
 
 
 def track_map(track: Sequence[dict[str, Any]], stretches: list[dict[str, Any]]) -> Map:
-    """The track in km east and north of its start, on a plane true to scale at its middle."""
-    first, squeeze = track[0], math.cos(math.radians(track[len(track) // 2]["lat"]))
-    east = [((p["lon"] - first["lon"] + 180) % 360 - 180) * squeeze * KM_PER_DEGREE for p in track]
+    """Draw a track in km east and north of its start, in an equirectangular projection."""
+    first, cos_latitude = track[0], math.cos(math.radians(track[len(track) // 2]["lat"]))
+    east = [
+        ((p["lon"] - first["lon"] + 180) % 360 - 180) * cos_latitude * KM_PER_DEGREE for p in track
+    ]
     north = [(p["lat"] - first["lat"]) * KM_PER_DEGREE for p in track]
     points, lines = list(zip(east, north, strict=True)), []
     for name, run in itertools.groupby(_legs(track, points, stretches), key=lambda leg: leg[0]):

@@ -1,4 +1,4 @@
-"""The pages: HTML and inline SVG made on the server."""
+"""Central's pages, which are HTML and inline SVG made on the server."""
 
 import functools
 from collections import Counter
@@ -17,7 +17,7 @@ from coherer_central import formatting
 from coherer_central.alerts import log
 from coherer_central.fleet import commanding, node_state
 from coherer_central.history import drops, targets
-from coherer_central.history.account import NOISE
+from coherer_central.history.account import NEGLIGIBLE_MESSAGES
 from coherer_central.history.selection import Selection
 from coherer_central.storage import disk, tables
 from coherer_central.storage.tiers import HOUR_NS
@@ -27,11 +27,12 @@ from coherer_central.web.views import installed_views
 from coherer_core.buckets import Span, ceiling
 from coherer_core.uplink.status import Setup
 
-FLEET_ROWS = 300
-FLEET_ALERTS = 20
+FLEET_ROWS = 300  # in one table, to keep a large fleet's pages small; the API lists every row
+FLEET_ALERTS = 20  # on the fleet page, so that they do not push the nodes out of sight
+ALERTS_HOURS = 7 * 24  # the default range of the alerts page
 RANGES_S = {"10 min": 600, "hour": 3600, "day": 86_400, "week": 7 * 86_400, "30 days": 30 * 86_400}
 FORM_TIME = "%Y-%m-%dT%H:%M:%S"
-# The only script. A page that shows the present reloads, but not under the hands of its reader.
+# The only script. It reloads a page that shows the present, unless a form is being edited.
 REFRESH_SCRIPT = (
     "let edited = false; addEventListener('input', () => edited = true); setInterval(() => "
     "edited || document.activeElement.matches('input, select') || location.reload(), 5000);"
@@ -66,7 +67,9 @@ def _templates() -> jinja2.Environment:
         "clock_error": formatting.clock_error,
         "counted": formatting.counted,
         "duration": formatting.duration,
-        "estimate": lambda value: f"{value:,.0f}" if value >= NOISE or not value else "under 1",
+        "estimate": lambda value: (
+            f"{value:,.0f}" if value >= NEGLIGIBLE_MESSAGES or not value else "under 1"
+        ),
         "interval": formatting.interval,
         "last_heard_query": _last_heard_query,
         "snr_chart": charts.by_snr,
@@ -81,7 +84,7 @@ def _templates() -> jinja2.Environment:
         "blind_causes": formatting.BLIND_CAUSES,
         "refresh_script": REFRESH_SCRIPT,
         "live": False,
-        "negligible": NOISE,
+        "negligible": NEGLIGIBLE_MESSAGES,
         "choices_for": commanding.choices,
         "protocol_links": {label: path for views in added for label, path in views.links.items()},
     }
@@ -89,6 +92,7 @@ def _templates() -> jinja2.Environment:
 
 
 def page(request: Request, template: str, status_code: int = 200, **values: Any) -> HTMLResponse:
+    """Render a template, with the viewer's rights and the request's warnings."""
     values["may_command"] = getattr(request.state, "may_command", False)
     values["warnings"] = ignored.warnings(request)
     return HTMLResponse(_templates().get_template(f"{template}.html").render(values), status_code)
@@ -108,7 +112,7 @@ def _form_range(
     mission: str = "",
     last: Annotated[int, Query(ge=1, le=10**9)] = 600,
 ) -> Selection:
-    """A page's range: the `last` seconds, or from `start` to `end` in UTC."""
+    """Return a page's selection: the `last` seconds, or from `start` to `end` in UTC."""
     if start:
         ignored.unused(request, ["last"], "start gives the beginning")
     from_ns, to_ns = (
@@ -123,8 +127,8 @@ def _form_range(
 TypedRange = Annotated[Selection, Depends(_form_range)]
 
 
-def _spelt(database: Db, typed: TypedRange) -> Selection:
-    """With its mission as the history spells it."""
+def _with_mission_as_stored(database: Db, typed: TypedRange) -> Selection:
+    """Return the selection with its mission spelt as the history spells it."""
     if not typed.mission:
         return typed
     with database.reading() as db:
@@ -132,11 +136,11 @@ def _spelt(database: Db, typed: TypedRange) -> Selection:
     return typed.spelt_as_in(row["mission"] for row in known)
 
 
-Range = Annotated[Selection, Depends(_spelt)]
+Range = Annotated[Selection, Depends(_with_mission_as_stored)]
 
 
-def _at_least(request: Request, chosen: Selection, hours: int) -> Selection:
-    """For a page whose usual range is longer, unless the request gives one."""
+def _with_default_hours(request: Request, chosen: Selection, hours: int) -> Selection:
+    """Extend a selection back to `hours`, unless the request gives its own range."""
     if request.query_params.keys() & {"start", "last"}:
         return chosen
     from_ns, to_ns = chosen.asked
@@ -144,14 +148,14 @@ def _at_least(request: Request, chosen: Selection, hours: int) -> Selection:
 
 
 def _day_range(request: Request, database: Db, typed: TypedRange) -> Selection:
-    return _spelt(database, _at_least(request, typed, 24))
+    return _with_mission_as_stored(database, _with_default_hours(request, typed, 24))
 
 
 DayRange = Annotated[Selection, Depends(_day_range)]
 
 
-def ranged(chosen: Selection, names: list[str]) -> dict[str, Any]:
-    """What every page with a range needs. Its links keep the selection."""
+def range_values(chosen: Selection, names: list[str]) -> dict[str, Any]:
+    """Return the template values for a page with a range, whose links keep the selection."""
     from_ns, to_ns = chosen.span
     filters = {"node": names, "mission": chosen.mission or [], "protocol": chosen.protocol or []}
     times = {
@@ -168,7 +172,8 @@ def ranged(chosen: Selection, names: list[str]) -> dict[str, Any]:
     }
 
 
-def _searched(node: node_state.Node) -> str:
+def _search_text(node: node_state.Node) -> str:
+    """Return the text in which the fleet page's search looks for a node."""
     setup = node.status.setup if node.status else Setup()
     policy = node.status.gauges.policy if node.status else ""
     words = node.name, *node.groups, node.condition, setup.protocol, setup.mission, policy
@@ -187,10 +192,12 @@ def fleet_page(
         undelivered = log.undelivered(db)
     nodes = [node for node in everyone if not group or group in node.groups]
     for word in q.casefold().split():
-        nodes = [node for node in nodes if word in _searched(node)]
-    heeded = [node for node in nodes if node.alerts and not node.muted_until_ns]
+        nodes = [node for node in nodes if word in _search_text(node)]
+    alerting = [node for node in nodes if node.alerts and not node.muted_until_ns]
     with database.reading() as db:
-        firing = log.listed(db, None, [node.id for node in heeded[:FLEET_ROWS]]) if heeded else []
+        firing = (
+            log.listed(db, None, [node.id for node in alerting[:FLEET_ROWS]]) if alerting else []
+        )
     return page(
         request,
         "fleet",
@@ -199,7 +206,7 @@ def fleet_page(
         count=len(nodes),
         counts=Counter(node.condition for node in nodes),
         alerts=firing[:FLEET_ALERTS],
-        alert_count=sum(len(node.alerts) for node in heeded),
+        alert_count=sum(len(node.alerts) for node in alerting),
         undelivered=undelivered,
         events=events,
         q=q.strip(),
@@ -213,7 +220,7 @@ def fleet_page(
 @router.get("/alerts")
 def alerts_page(request: Request, database: Db, typed: TypedRange, names: Names) -> Response:
     ignored.unused(request, ["mission"], "alerts have no mission")
-    chosen = _at_least(request, replace(typed, mission=None), 168)
+    chosen = _with_default_hours(request, replace(typed, mission=None), ALERTS_HOURS)
     with database.reading() as db:
         found, undelivered = log.listed(db, chosen.span, chosen.nodes), log.undelivered(db)
     more = len(found) == log.MAX_LISTED
@@ -223,7 +230,7 @@ def alerts_page(request: Request, database: Db, typed: TypedRange, names: Names)
         alerts=found,
         more=more,
         undelivered=undelivered,
-        **ranged(chosen, names),
+        **range_values(chosen, names),
     )
 
 
@@ -231,12 +238,12 @@ def alerts_page(request: Request, database: Db, typed: TypedRange, names: Names)
 def node_page(
     request: Request, node: NamedNode, database: Db, chosen: Range, now_ns: Now
 ) -> Response:
-    if request.query_params.getlist("node") != [node.name]:  # as the page's own links have it
+    if request.query_params.getlist("node") != [node.name]:  # the page's own links repeat the name
         ignored.unused(request, ["node"], "the path names the node")
     gauges = node.status.gauges if node.status else None
     marks = (gauges.low_water, gauges.high_water) if gauges else (0.0, 0.0)
     with database.reading() as db:
-        chosen = replace(chosen, nodes=node_state.family(db, node.id))
+        chosen = replace(chosen, nodes=node_state.with_streams(db, node.id))
         streams = [n for n in node_state.latest(db, now_ns, list(chosen.nodes)) if n.id != node.id]
         return page(
             request,
@@ -249,7 +256,7 @@ def node_page(
             events=targets.recent_events(db, chosen, ""),
             ledger=node_state.ledger(db, node.id, now_ns),
             commands=commanding.recent(db, node.id, now_ns),
-            **ranged(chosen, [node.name]) | {"live": True},
+            **range_values(chosen, [node.name]) | {"live": True},
         )
 
 
@@ -268,7 +275,7 @@ def drops_page(request: Request, database: Db, typed: TypedRange, names: Names) 
         worst=worst,
         choices=sorted({*first, *names, *(row["node"] for row in worst)}),
         others=others,
-        **ranged(chosen, names),
+        **range_values(chosen, names),
     )
 
 
@@ -281,7 +288,7 @@ def targets_page(
         ignored.unused(request, ranging, "q searches all targets of any time")
     with database.reading() as db:
         found = targets.search(db, q.strip()) if q.strip() else targets.in_range(db, chosen)
-    shown = ranged(chosen, names) | ({"live": False} if q.strip() else {})
+    shown = range_values(chosen, names) | ({"live": False} if q.strip() else {})
     return page(
         request, "targets", q=q.strip(), found=found[:FLEET_ROWS], count=len(found), **shown
     )
@@ -308,5 +315,5 @@ def target_page(
         "target",
         map=maps.track_map(found["track"], stretches) if found["track"] else None,
         bars=maps.timeline(stretches) if stretches else None,
-        **found | ranged(chosen, names),
+        **found | range_values(chosen, names),
     )

@@ -1,4 +1,4 @@
-"""The one route that nodes use. Uploads that arrive together share a transaction."""
+"""The route to which nodes upload. Uploads that arrive together share a transaction."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ from fastapi.concurrency import run_in_threadpool
 
 from coherer_central.fleet.access import hashed, holder_of
 from coherer_central.ingest.rows import Retention
-from coherer_central.ingest.starts import is_sound
+from coherer_central.ingest.starts import is_valid_history
 from coherer_central.ingest.uploads import Arrival, store
 from coherer_central.storage.database import Database
 from coherer_central.web import ignored
@@ -24,20 +24,22 @@ from coherer_core.uplink.exchange import MAX_BODY_BYTES, MAX_PLAIN_BYTES, VERSIO
 
 log = logging.getLogger(__name__)
 
+# The most that one transaction takes. Larger groups need fewer commits, and hold the lock longer.
 GROUP_UPLOADS = 500
 GROUP_BYTES = 4 << 20
-WAITING_BYTES = 64 << 20  # past this, nodes are told to come back later
+WAITING_BYTES = 64 << 20  # of uploads waiting in memory, past which nodes are told to retry
 
 _read_upload = msgspec.json.Decoder(Upload[AnyRecord]).decode
 
 
 def _inflate(body: bytes) -> bytes:
+    """Decompress a gzipped body, and refuse one that is too large or incomplete."""
     inflater = zlib.decompressobj(wbits=31)
     plain = inflater.decompress(body, MAX_PLAIN_BYTES)
     if inflater.unconsumed_tail:
         raise HTTPException(413, f"the body is over {MAX_PLAIN_BYTES} bytes once decompressed")
     if not inflater.eof:
-        raise zlib.error("it is cut short")
+        raise zlib.error("the gzip data is cut short")
     return plain
 
 
@@ -59,16 +61,20 @@ def _refusal_text(body: bytes, error: Exception) -> str:
 
 
 class Uplink:
+    """Checks uploads, and queues them for the one thread that writes to the database."""
+
     def __init__(self, database: Database, retention: Retention, clock: Callable[[], int]) -> None:
         self._database, self._retention, self._clock = database, retention, clock
         self._writer = ThreadPoolExecutor(1, "writer")
         self._waiting: list[tuple[Arrival, int, asyncio.Future[Ack | Exception | None]]] = []
         self._waiting_bytes = 0
         self._writing: asyncio.Task[None] | None = None
-        self._seen_tokens: set[str] = set()  # worth reading a body for; storing checks again
+        # Tokens whose bodies are worth reading; `store` checks each token again.
+        self._seen_tokens: set[str] = set()
 
     async def receive(self, request: Request) -> Response:
-        at_ns = self._clock()  # before a slow body has come, for the node's clock error
+        # Read before the body, so that a slow link is not taken for clock error.
+        at_ns = self._clock()
         ignored.check_names(request, [])
         token = request.headers.get("authorization", "").partition(" ")[2]
         token_hash = hashed(token)
@@ -83,8 +89,8 @@ class Uplink:
         try:
             body = _inflate(body) if request.headers.get("content-encoding") == "gzip" else body
             upload = _read_upload(body)
-            if upload.lineage and not is_sound(upload.lineage, upload.present.start):
-                raise ValueError("its lineage does not lead to its present start")
+            if upload.lineage and not is_valid_history(upload.lineage, upload.present.start):
+                raise ValueError("its `lineage` does not lead to the decoder process that sent it")
         except (zlib.error, ValueError, RecursionError) as error:
             raise HTTPException(400, _refusal_text(body, error)) from None
 
@@ -92,7 +98,7 @@ class Uplink:
         self._waiting.append((Arrival(token_hash, upload, at_ns), len(body), outcome))
         self._waiting_bytes += len(body)
         if self._writing is None or self._writing.done():
-            self._writing = asyncio.create_task(self._write())
+            self._writing = asyncio.create_task(self._write_waiting())
         ack = await outcome
         if isinstance(ack, Exception):
             log.warning("could not store an upload: %s", getattr(ack, "orig", ack))
@@ -103,7 +109,8 @@ class Uplink:
         answer = Response(msgspec.json.encode(ack), media_type="application/json")
         return ignored.with_warnings(request, answer)
 
-    async def _write(self) -> None:
+    async def _write_waiting(self) -> None:
+        """Store the waiting uploads in groups, and pass each outcome to its request."""
         while self._waiting:
             count = size = 0
             while count < min(len(self._waiting), GROUP_UPLOADS) and size < GROUP_BYTES:
@@ -119,9 +126,10 @@ class Uplink:
                     outcome.set_result(ack)
 
     def _store(self, arrivals: list[Arrival]) -> list[Ack | Exception | None]:
+        """Store a group. If that fails, store each alone, so that one cannot fail the rest."""
         try:
             return [*store(self._database, arrivals, self._retention, self._clock())]
         except Exception as error:  # each upload gets an answer, whatever happened
             if len(arrivals) == 1 or isinstance(error, sa.exc.OperationalError):
                 return [error] * len(arrivals)
-            return [self._store([arrival])[0] for arrival in arrivals]  # one must not fail the rest
+            return [self._store([arrival])[0] for arrival in arrivals]

@@ -1,4 +1,4 @@
-"""The records that a node's outbox holds, and central takes."""
+"""The kinds of record that a node keeps in its outbox and sends to central."""
 
 import re
 from collections.abc import Hashable
@@ -23,7 +23,7 @@ Hex = Annotated[str, msgspec.Meta(max_length=2 << 16, pattern=PRINTABLE)]  # a m
 
 WHOLE_BYTES = re.compile("(?:[0-9a-f]{2})*")
 
-# Of a report. Two reports merge by adding the former, and taking the larger of the latter.
+# When two reports merge, the fields in SUMS add, and those in PEAKS take the larger value.
 SUMS = (
     "seconds", "produced", "decoded", "rejected", "dropped", "unknown", "messages",
     "estimated_messages_lost", "estimated_messages_forgone", "blind_seconds",
@@ -32,6 +32,8 @@ PEAKS = ("depth_frames", "capacity_frames", "spill_bytes", "outbox_bytes", "reso
 
 
 class Record(msgspec.Struct, kw_only=True, tag_field="type"):
+    """The fields that every record has. `partition` names its share of the outbox."""
+
     partition: ClassVar[str]
     from_ns: Nanoseconds  # capture times
     to_ns: Nanoseconds
@@ -43,15 +45,15 @@ class Record(msgspec.Struct, kw_only=True, tag_field="type"):
 
     @property
     def items(self) -> int:
-        """What it counts as, if it is lost."""
+        """Return the count that a gap record gives if this record is lost."""
         return 1
 
     def merge_key(self, size_s: int) -> Hashable:
-        """Records with the same key may merge, if buckets of that size are fine enough."""
+        """Return a key that is equal for records that may merge into one bucket of `size_s`."""
         return self.partition, self.mission, floor(self.from_ns, size_s), self.span.fits(size_s)
 
     def lost(self, policy: str) -> "GapRecord":
-        """The gap record that takes its place."""
+        """Return the gap record that replaces this record when it is lost for that reason."""
         gap = Gap(
             kind="outbox", count=self.items, from_ns=self.from_ns, to_ns=self.span.to_ns - 1,
             policy=policy, frame_class=self.partition, mission=self.mission,
@@ -60,13 +62,14 @@ class Record(msgspec.Struct, kw_only=True, tag_field="type"):
 
 
 class Report(Record, kw_only=True, tag="report"):
-    """What the ledger gained for a bucket, and the peaks of its gauges. A bucket's reports add.
+    """The ledger's counts for one bucket of capture time, and the peaks of the node's gauges.
 
-    One of version 1 has no `listening_s`. It is for a window in which frames were decided.
+    Several reports for one bucket add up. A report from a version 1 outbox has no `listening_s`,
+    and covers the time in which its frames were decided instead of captured.
     """
 
     partition = "reports"
-    seconds: Amount = 0.0  # for which the node ran
+    seconds: Amount = 0.0  # the time for which the node ran
     produced: Count = 0
     decoded: Count = 0
     rejected: Count = 0
@@ -74,7 +77,7 @@ class Report(Record, kw_only=True, tag="report"):
     unknown: Count = 0
     messages: Count = 0
     estimated_messages_lost: Amount = 0.0
-    estimated_messages_forgone: Amount = 0.0  # by the effort `auto`, against `max`
+    estimated_messages_forgone: Amount = 0.0  # given up by the effort `auto`, against `max`
     blind_seconds: Amount = 0.0
     depth_frames: Count = 0
     capacity_frames: Count = 0
@@ -82,16 +85,18 @@ class Report(Record, kw_only=True, tag="report"):
     outbox_bytes: Count = 0
     resolution_s: Amount = 5.0
     listening_s: Amount | None = None
-    approximate: bool = False  # some of its counts may belong to a neighbouring bucket
+    approximate: bool = False  # whether some counts may belong to a neighbouring bucket
 
     @property
     def listened_s(self) -> float:
+        """Return `listening_s`, or an estimate of it for a report that has none."""
         if self.listening_s is None:
             return max(self.seconds - self.blind_seconds, 0.0)
         return self.listening_s
 
     @property
     def exact(self) -> bool:
+        """Return whether every count is known to belong to the report's own span."""
         return self.listening_s is not None and not self.approximate
 
     def copy(self) -> "Report":
@@ -110,6 +115,8 @@ class Report(Record, kw_only=True, tag="report"):
 
 
 class GapRecord(Record, kw_only=True, tag="gap"):
+    """A gap in the form that the outbox carries."""
+
     partition = "gaps"
     gap: Gap
 
@@ -130,6 +137,8 @@ class GapRecord(Record, kw_only=True, tag="gap"):
 
 
 class Point(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """One position of a target."""
+
     at_ms: Annotated[int, msgspec.Meta(ge=-(2**42), le=2**42)]
     lat: Annotated[float, msgspec.Meta(ge=-90, le=90)]
     lon: Annotated[float, msgspec.Meta(ge=-180, le=180)]
@@ -137,13 +146,15 @@ class Point(msgspec.Struct, array_like=True, frozen=True, gc=False):
 
 
 class OfTargets(Record, kw_only=True):
-    protocol: Word = ""  # not given in version 1
+    """A record about the targets of one protocol."""
+
+    protocol: Word = ""  # empty in the records that a version 1 outbox stored
 
 
 class Event(OfTargets, kw_only=True, tag="event"):
     """An emergency, a collision advisory or a change of lock. Its position is never thinned.
 
-    One with no target is of the node itself: a change of gain.
+    An event with an empty target is about the node itself: a change of gain.
     """
 
     partition = "events"
@@ -153,6 +164,8 @@ class Event(OfTargets, kw_only=True, tag="event"):
 
 
 class Targets(OfTargets, kw_only=True, tag="targets"):
+    """The messages heard and the frames dropped for each target, and the targets' names."""
+
     partition = "targets"
     tallies: Tallies
     names: dict[Word, Word] = {}
@@ -160,7 +173,7 @@ class Targets(OfTargets, kw_only=True, tag="targets"):
     messages_lost: dict[Word, Amount] = {}
 
     def lost_by(self, target: str) -> float:
-        """A record with no estimate has a message for each dropped frame."""
+        """Return a target's messages lost, or one for each dropped frame if none is estimated."""
         return self.messages_lost.get(target, float(self.tallies.get(target, (0, 0))[1]))
 
     def merged(self, other: "Targets") -> "Targets":
@@ -182,6 +195,8 @@ class Targets(OfTargets, kw_only=True, tag="targets"):
 
 
 class Positions(OfTargets, kw_only=True, tag="positions"):
+    """The positions that each target reported."""
+
     partition = "positions"
     tracks: dict[Word, list[Point]]
 
@@ -194,19 +209,21 @@ Measure = Annotated[float, msgspec.Meta(ge=-1e12, le=1e12)] | None
 
 
 class Reception(msgspec.Struct, array_like=True, frozen=True, gc=False):
-    """How a satellite's packet was received."""
+    """The signal measurements of one message, such as a satellite's packet."""
 
     target: Word
     snr_db: Measure
     offset_hz: Measure
     frequency_hz: Measure
-    late: bool
+    late: bool  # whether it was decoded from the spill
 
 
 class RawMessages(OfTargets, kw_only=True, tag="raw"):
+    """The bytes of decoded messages, in hex."""
+
     partition = "raw"
-    messages: list[tuple[Nanoseconds, Hex]]  # with its capture time
-    receptions: list[Reception] = []  # one for each, or none
+    messages: list[tuple[Nanoseconds, Hex]]  # each with its capture time
+    receptions: list[Reception] = []  # one for each message, or none at all
 
     def __post_init__(self) -> None:
         if self.receptions and not (

@@ -1,7 +1,7 @@
-"""KISS puts each frame between two FEND bytes, after a byte for its kind.
+"""Write packets in the KISS format, with timestamps.
 
-As in gr-satellites, a frame of kind 9 goes before each packet, with the Unix time in
-milliseconds, big-endian.
+KISS puts each frame between two FEND bytes, after a byte that gives its type. As in gr-satellites,
+a frame of type 9 precedes each packet, and holds the Unix time in milliseconds, big-endian.
 """
 
 FEND, FESC, TFEND, TFESC = b"\xc0", b"\xdb", b"\xdc", b"\xdd"
@@ -13,4 +13,5 @@ def _frame(kind: bytes, data: bytes) -> bytes:
 
 
 def timed_packet(data: bytes, at_ns: int) -> bytes:
+    """Return the KISS frames for a packet's capture time and for the packet itself."""
     return _frame(TIMESTAMP, (max(at_ns, 0) // 1_000_000).to_bytes(8)) + _frame(DATA, data)

@@ -1,1 +1,1 @@
-"""What a node and central say to each other."""
+"""The uplink: the messages that a node and central exchange."""

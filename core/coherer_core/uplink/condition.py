@@ -1,17 +1,19 @@
-"""A node's condition and its cause, in the words of central and of the node's own page."""
+"""Diagnose a node's condition, in the words that central and the node's own page show."""
 
 from enum import StrEnum
 
-from coherer_core.uplink.status import Status
+from coherer_core.uplink.status import Health, Status
 
-UNREACHABLE_S = 30  # six reports missed
+UNREACHABLE_S = 30  # six uploads missed
+# A lower value of each threshold below shows trouble sooner, and mistakes more hiccups for trouble.
 NO_SAMPLES_S = 5
 SPILL_GROWING_S = 5
-QUIET_S = 15
-CLIPPED_SHARE = 0.2
+QUIET_S = 15  # with no message
+CLIPPED_SHARE = 0.2  # of samples, above which clipping is blamed when there are no messages
 
 
 def duration(seconds: float) -> str:
+    """Format a duration in the largest unit of which it has at least two, such as "2.5 h"."""
     for unit, size in (("years", 31_557_600), ("days", 86_400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
             places = int(seconds < 100 * size)
@@ -20,7 +22,7 @@ def duration(seconds: float) -> str:
 
 
 class Condition(StrEnum):
-    """Worst first."""
+    """The conditions that a node can be in, from the worst to the best."""
 
     UNREACHABLE = "unreachable"
     DEAF = "deaf"
@@ -33,44 +35,51 @@ class Condition(StrEnum):
 
 
 def deafness(status: Status) -> str:
-    """Why the node can hear nothing, if it cannot."""
+    """Return a sentence that says why the node cannot receive, or "" if it can."""
     health, radio = status.health, status.health.radio
     if status.stopped:
-        return status.ended_by and f"It stopped by itself, because {status.ended_by}."
+        return status.ended_by and f"The node stopped by itself, because {status.ended_by}."
     if radio and radio.trouble:
         return f"Its radio gives no samples: {radio.trouble}."
     if health.no_samples_s > NO_SAMPLES_S:
-        return f"Its radio has given no samples for {duration(health.no_samples_s)}."
+        return f"The radio has given no samples for {duration(health.no_samples_s)}."
     if radio and health.no_messages_s > NO_SAMPLES_S:
         if radio.dead:
-            return f"Its samples hold almost no noise ({radio.noise_dbfs:.0f} dBFS)."
+            return f"The radio's samples hold almost no noise ({radio.noise_dbfs:.0f} dBFS)."
         if radio.clipped_share > CLIPPED_SHARE:
-            return f"{radio.clipped_share:.0%} of its samples are clipped."
+            return f"{radio.clipped_share:.0%} of the radio's samples are clipped."
     return ""
 
 
+def describe_loss(health: Health) -> str:
+    """Return a sentence that says how much the node is losing, and for how long it has been."""
+    amount = f"about {health.loss_share:.0%} of its messages" if health.loss_share else "samples"
+    return f"The node has been losing {amount} for {duration(round(health.losing_s))}."
+
+
 def diagnose(status: Status | None, unseen_s: float) -> tuple[Condition, str]:
+    """Return a node's condition and its cause, from a status that is `unseen_s` seconds old."""
     if status is None:
-        return Condition.UNREACHABLE, "It has never reported."
+        return Condition.UNREACHABLE, "The node has never reported."
     health = status.health
     if status.stopped and not status.ended_by:
-        ending = "Its replay ended" if status.setup.replay else "It was stopped"
+        ending = "The replay ended" if status.setup.replay else "The node was stopped"
         return Condition.UNREACHABLE, f"{ending} {duration(round(unseen_s))} ago."
     if unseen_s > UNREACHABLE_S and not status.stopped:
         unseen = duration(unseen_s)
-        return Condition.UNREACHABLE, f"Nothing from it for {unseen}; it may still be recording."
+        return Condition.UNREACHABLE, f"No report for {unseen}. The node may still be recording."
     if why := deafness(status):
         return Condition.DEAF, why
     if health.losing_s:
-        share = f"about {health.loss_share:.0%} of its messages" if health.loss_share else "samples"
-        lasted = duration(round(health.losing_s))
-        return Condition.LOSING, f"It has been losing {share} for {lasted}."
+        return Condition.LOSING, describe_loss(health)
     if health.spill_growing_s > SPILL_GROWING_S:
         lasted, frames = duration(round(health.spill_growing_s)), status.gauges.spill_frames
-        return Condition.SPILLING, f"Its spill has grown for {lasted}, to {frames:,} frames."
+        return Condition.SPILLING, f"The spill has grown for {lasted}, to {frames:,} frames."
     if health.starting:
-        return Condition.STARTING, "Its DSP stage is loading or compiling its kernels."
+        return Condition.STARTING, "The DSP stage is loading or compiling its kernels."
     if health.no_messages_s > QUIET_S:
         lasted = duration(health.no_messages_s)
-        return Condition.QUIET, f"Its radio gives noise, but no message for {lasted}."
-    return Condition.HEALTHY, "It hears messages, and loses none to speak of."
+        return Condition.QUIET, f"The radio gives noise, but no message for {lasted}."
+    warn_share = status.setup.warn_share
+    losses = f"At most {100 * warn_share:g}%" if warn_share else "None"
+    return Condition.HEALTHY, f"Receiving messages. {losses} are lost."

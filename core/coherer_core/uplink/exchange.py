@@ -1,4 +1,4 @@
-"""What a node and central say to each other. docs/formats.md describes the exchange."""
+"""The upload that a node sends, and central's acknowledgement. See docs/formats.md."""
 
 from typing import Annotated, Final, Generic, Literal, TypeVar
 
@@ -12,12 +12,12 @@ from coherer_core.uplink.status import Status
 
 VERSION: Final = 2
 PATH = "/api/v1/uplink"
-MAX_BODY_BYTES = 4 << 20
+MAX_BODY_BYTES = 4 << 20  # of one upload as sent, which central holds in memory
 MAX_PLAIN_BYTES = 16 << 20  # after decompression
-MAX_RECORDS = 1000
-MAX_LINEAGE = 1000  # starts
+MAX_RECORDS = 1000  # in one upload
+MAX_LINEAGE = 1000  # the decoder processes that a node remembers; it forgets the oldest
 MAX_STREAMS = 16  # of one node
-APPLIED = "applied"
+APPLIED = "applied"  # the result of a command that took effect
 
 Body = TypeVar("Body")
 StreamName = Annotated[str, msgspec.Meta(pattern=r"^\w[\w-]{0,31}\Z")]
@@ -28,7 +28,7 @@ Gain = Annotated[float, msgspec.Meta(ge=0, le=102)] | Literal["auto"]
 class Change(
     msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True
 ):
-    """An operator's command. What it leaves out stays as it is."""
+    """The settings that an operator's command changes. Any other setting stays as it is."""
 
     reset: bool = False  # first go back to the node's own settings
     policy: Policy | None = None
@@ -37,70 +37,81 @@ class Change(
     max_cpu: Cores | Literal["none"] | None = None  # "none" lifts the limit
     watch: Annotated[tuple[Word, ...], msgspec.Meta(max_length=1000)] | None = None
     mission: Word | None = None
-    gain_db: Gain | None = None  # only for a node whose setup `takes_gain`
+    gain_db: Gain | None = None  # only for a node whose `Setup` has `takes_gain`
 
     @property
     def needs_shedding(self) -> bool:
-        """Whether only a node whose setup `sheds_work` can read it."""
+        """Return whether only a node whose `Setup` has `sheds_work` can read this change."""
         return self.max_cpu is not None or self.effort == "auto" or self.policy is Policy.DECIMATE
 
     def then(self, later: "Change") -> "Change":
-        """What the two leave in force."""
+        """Return the single change that has the effect of this change followed by `later`."""
         given = {k: v for k, v in msgspec.structs.asdict(later).items() if v is not None}
         return msgspec.structs.replace(Change() if given.pop("reset") else self, **given)
 
 
 class Command(msgspec.Struct, frozen=True):
+    """A change, with the id under which the node reports its result."""
+
     id: Word
     change: Change
 
 
 class Start(msgspec.Struct, frozen=True, kw_only=True):
-    """One start of a node's decoder. A record is known by the start that wrote it, and its number.
+    """The state in which one process of the decoder stage found the ledger and the outbox.
 
-    Each start carries on from a commit of the one before. Two copies of a state folder have the
-    same starts up to the copy, and each its own from there.
+    Central identifies a record by the decoder process that wrote it and by its sequence number.
+    Each process resumes from a commit of the previous one. Two copies of a state folder share the
+    processes up to the copy, and each has its own from there on.
     """
 
-    id: Word  # random. A life's first is the life's own id, and holds all records of version 1.
-    at_ns: Nanoseconds = 0  # of the commit from which it carries on
-    number: Count = 0  # of that commit
-    after: Count = 0  # the last record that was written before it
-    found: Totals = msgspec.field(default_factory=Totals)  # the ledger at that commit
-    # A start first settles what the one before left open: its last bucket, its frames in memory
-    # and the time since. Of two starts from the same commit, only one may count that.
-    settled: Totals = msgspec.field(default_factory=Totals)  # the ledger once it had
-    settling: Count = 0  # the records that it wrote for that, which are its first
+    # The decoder id, which is random. The first entry of a ledger has the ledger's id instead, and
+    # stands for the writer of any records that a version 1 outbox held.
+    id: Word
+    at_ns: Nanoseconds = 0  # the time of the commit from which the process resumed
+    number: Count = 0  # the number of that commit
+    after: Count = 0  # the sequence number of the last record written before this process
+    found: Totals = msgspec.field(default_factory=Totals)  # the totals at that commit
+    # A process first accounts for what the previous one left open: its last bucket, its frames in
+    # memory and the time since. If two processes resume from one commit, only one may count that.
+    settled: Totals = msgspec.field(default_factory=Totals)  # the totals after that accounting
+    # How many records that accounting wrote. They are the first records of the process.
+    settling: Count = 0
 
 
 class StatusSnapshot(msgspec.Struct):
-    """A node's last commit. Its number orders it, since a clock may jump."""
+    """A node's status at its last commit. Snapshots are ordered by number, as clocks may jump."""
 
-    life: Word
-    number: Count
+    life: Word  # the ledger id
+    number: Count  # of the commit
     status: Status
-    results: Annotated[dict[Word, Sentence], msgspec.Meta(max_length=100)] = {}  # of commands
-    start: Word = ""
+    results: Annotated[dict[Word, Sentence], msgspec.Meta(max_length=100)] = {}  # by command id
+    start: Word = ""  # the decoder id of the process that is running
 
 
 class Upload(msgspec.Struct, Generic[Body]):
+    """One request from a node: its status, and records with their sequence numbers."""
+
     version: Literal[2]
     present: StatusSnapshot
     records: Annotated[list[tuple[Count, Body]], msgspec.Meta(max_length=MAX_RECORDS)]
     trouble: Sentence = ""  # why the node cannot commit
-    stream: StreamName | None = None  # if the node has several
-    writer: Word = ""  # the start that wrote the records
-    after: Count = 0  # they are all that the outbox has from here on, up to the last of them
+    stream: StreamName | None = None  # only if the node has several streams
+    writer: Word = ""  # the decoder id of the process that wrote the records
+    after: Count = 0  # `records` has every record of the outbox from this number to its last
     sent_ns: Nanoseconds | None = None  # by the node's clock
-    # The starts that led to the present one, which is the last. Sent when central may lack them.
+    # The decoder history, which ends with the running process. It is sent when central may lack it.
     lineage: Annotated[list[Start], msgspec.Meta(max_length=MAX_LINEAGE)] = []
 
 
 class Ack(msgspec.Struct):
-    life: Word
-    cursor: Count  # central has the outbox up to here. It goes back if central has lost some.
+    """Central's answer to an upload."""
+
+    life: Word  # the ledger id of the upload
+    # Central has the outbox up to this sequence number, which goes back if central loses records.
+    cursor: Count
     commands: list[Command] = []
-    newest_ns: Nanoseconds | None = None  # the capture time that the records up to there reach
-    wants_lineage: bool = False  # and has stored nothing
-    clock_error_s: float | None = None
-    notice: Sentence = ""
+    newest_ns: Nanoseconds | None = None  # the capture time that the records up to `cursor` reach
+    wants_lineage: bool = False  # central lacks the decoder history, and has stored nothing
+    clock_error_s: float | None = None  # by which the node's clock is ahead of central's
+    notice: Sentence = ""  # for the node's operator

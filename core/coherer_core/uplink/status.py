@@ -1,4 +1,4 @@
-"""What a node says of itself."""
+"""The status that a node reports about itself: to central, to MQTT and to `coherer status`."""
 
 from typing import Annotated
 
@@ -9,6 +9,8 @@ from coherer_core.records.totals import Totals
 
 
 class GainChange(msgspec.Struct, frozen=True):
+    """One change of the radio's gain, and the reason for it."""
+
     at_ns: Nanoseconds
     from_db: Decibels
     to_db: Decibels
@@ -20,21 +22,21 @@ class GainChange(msgspec.Struct, frozen=True):
 
 
 class Radio(msgspec.Struct, frozen=True):
-    """How the samples look, which tells a deaf radio from a quiet sky."""
+    """The levels of the radio's samples, which tell a deaf radio from a quiet sky."""
 
     noise_dbfs: Decibels = -200.0
     clipped_share: Amount = 0.0
     dead: bool = False  # too little noise for any working radio
-    advice: Sentence = ""  # on the gain
+    advice: Sentence = ""  # how the gain should be changed
     trouble: Sentence = ""  # why there are no samples
-    loud_share: Amount = 0.0  # of samples, that 6 dB more gain would clip
+    loud_share: Amount = 0.0  # the share of samples that 6 dB more gain would clip
     gain_db: Decibels | None = None  # if it is known
     auto_gain: bool = False
-    gain_change: GainChange | None = None  # the latest
+    gain_change: GainChange | None = None  # the latest change
 
 
 class Received(msgspec.Struct, frozen=True):
-    """Messages from other receivers, since the decoder started."""
+    """The counts of messages that other receivers have sent since the decoder started."""
 
     merged: Count
     duplicates: Count
@@ -47,13 +49,15 @@ class Feed(msgspec.Struct, frozen=True, omit_defaults=True):
     name: Sentence
     consumers: Count  # connected now
     lost_messages: Count  # since the decoder started
-    received: Received | None = None  # if other receivers send to us there
+    received: Received | None = None  # only if other receivers send messages to this feed
 
 
 class Gauges(msgspec.Struct, kw_only=True):
+    """The present state of the queue and the spill."""
+
     policy: Word = ""
     depth_frames: Count = 0
-    capacity_frames: Count = 0  # now: less than the setting, if the decoder is too slow for it
+    capacity_frames: Count = 0  # less than the setting, if the decoder is too slow for that many
     depth_bytes: Count = 0
     capacity_bytes: Count = 0
     high_water: Amount = 0.0
@@ -66,52 +70,56 @@ class Gauges(msgspec.Struct, kw_only=True):
 
 
 class Health(msgspec.Struct, kw_only=True):
-    """Durations are measured on the node, so they hold whatever its wall clock does."""
+    """The signs of trouble. The node times them itself, so a wrong wall clock does no harm."""
 
     radio: Radio | None = None
     no_samples_s: Amount = 0.0
     no_messages_s: Amount = 0.0
-    loss_share: Amount = 0.0  # of messages, over the last minute of the present loss
-    losing_s: Amount = 0.0  # from the start of that loss, which a short lull does not end
+    loss_share: Amount = 0.0  # the share of messages lost, over the last minute of the present loss
+    losing_s: Amount = 0.0  # the time since that loss began; a short lull does not end it
     spill_growing_s: Amount = 0.0
     starting: bool = False  # the DSP stage has yet to open its input, as when it compiles kernels
 
 
 class Backlog(msgspec.Struct, kw_only=True):
-    """The outbox."""
+    """The size and the age of the records that wait in the outbox."""
 
     nbytes: Count = 0
     capacity_bytes: Count = 0
     oldest_s: Amount = 0.0
-    lost: dict[Word, Count] = {}  # by partition
+    lost: dict[Word, Count] = {}  # the items given up, by partition
     kept_bytes: Count = 0  # acknowledged, and kept in case central is restored from a backup
 
 
 class Setup(msgspec.Struct, kw_only=True):
+    """The settings in force on the node, and the kinds of command that it takes."""
+
     protocol: Word = ""
-    effort: Word = ""  # in use
+    effort: Word = ""  # the effort in use
     auto_effort: bool = False
     max_frames: Count = 0
     watch: tuple[Word, ...] = ()
     mission: Word = ""
     replay: bool = False
     warn_share: Amount = 0.01
-    takes_gain: bool = False  # from a command
-    sheds_work: bool = False  # and so takes `max_cpu`, the effort `auto` and the policy `decimate`
+    takes_gain: bool = False  # whether a command may set the gain
+    sheds_work: bool = False  # whether it takes `max_cpu`, the effort `auto`, the policy `decimate`
     max_cpu: Amount | None = None  # in cores
 
 
 class Uplink(msgspec.Struct, frozen=True):
-    """A reader of the outbox: central or an MQTT broker."""
+    """The state of delivery to one reader of the outbox: central or an MQTT broker."""
 
     name: Word
-    trouble: Sentence = ""  # why it fails
-    clock_error_s: float | None = None  # by which our clock is ahead of its
-    notice: Sentence = ""  # from it, for the node's operator
-    set_aside: Count = 0  # records that it refused, since the decoder started
+    trouble: Sentence = ""  # why delivery fails
+    clock_error_s: float | None = None  # by which the node's clock is ahead of the reader's
+    notice: Sentence = ""  # from the reader, for the node's operator
+    set_aside: Count = 0  # the records that the reader has refused since the decoder started
 
 
 class Status(msgspec.Struct, kw_only=True):
+    """Everything that a node reports about itself at one moment."""
+
     at_ns: Nanoseconds = 0
     totals: Totals = msgspec.field(default_factory=Totals)
     gauges: Gauges = msgspec.field(default_factory=Gauges)
@@ -120,5 +128,5 @@ class Status(msgspec.Struct, kw_only=True):
     setup: Setup = msgspec.field(default_factory=Setup)
     feeds: Annotated[list[Feed], msgspec.Meta(max_length=100)] = []
     stopped: bool = False
-    ended_by: Sentence = ""  # why it stopped, if no one told it to
+    ended_by: Sentence = ""  # why the node stopped, unless it was told to
     uplinks: Annotated[list[Uplink], msgspec.Meta(max_length=8)] = []

@@ -1,1 +1,1 @@
-"""What a node owes to central and to MQTT, and how it gets there."""
+"""The outbox: the records that wait for central and for MQTT, and their delivery."""

@@ -9,7 +9,7 @@ from coherer_node.outbox.rows import CENTRAL, State, read_record
 
 
 def move_done(db: sqlite3.Connection, state: State, done: int) -> None:
-    """The rows in between go from waiting to kept, or back."""
+    """Move `state.done`, and count the rows that it passes as kept, or as waiting again."""
     sign = 1 if done > state.done else -1
     query = "SELECT part, sum(size) FROM outbox WHERE seq > ? AND seq <= ? GROUP BY +part"
     for part, size in db.execute(query, sorted((state.done, done))).fetchall():
@@ -19,13 +19,16 @@ def move_done(db: sqlite3.Connection, state: State, done: int) -> None:
 
 
 def note_forgotten(state: State, part: str, seq: int, to_ns: int) -> None:
+    """Remember that a row which central had acknowledged has been deleted."""
     assert state.forgot is not None
     before = state.forgot.get(part, (seq, to_ns))
     state.forgot[part] = max(before[0], seq), to_ns if seq >= before[0] else before[1]
 
 
-def forget(db: sqlite3.Connection, state: State, part: str, room: int, spare: int) -> None:
-    """If a partition's kept rows take over `room` bytes, delete the oldest and `spare` more."""
+def delete_oldest_kept(
+    db: sqlite3.Connection, state: State, part: str, room: int, spare: int
+) -> None:
+    """Delete a partition's oldest kept rows once they exceed `room` bytes, and `spare` more."""
     excess = state.kept.get(part, 0) - max(room, 0)
     if excess <= 0:
         return
@@ -44,15 +47,16 @@ def forget(db: sqlite3.Connection, state: State, part: str, room: int, spare: in
     note_forgotten(state, part, last, to_ns)
 
 
-def missing(
+def missing_gaps(
     db: sqlite3.Connection, state: State, cursor: int, newest_ns: int | None
 ) -> Iterator[Gap]:
-    """What a central that has the rows only up to `cursor` cannot be sent again.
+    """Yield gaps for the rows after `cursor` that central has lost and that are gone here too.
 
-    Each gap is a stretch in which the same partitions are gone, and counts its absent rows.
+    Each gap covers a range of rows in which the same partitions are gone, and counts its absent
+    rows. A range that an earlier gap reported is not reported again.
     """
-    told_from, told_to = state.missing
-    after = max(cursor, told_to) if told_from <= cursor else cursor
+    reported_from, reported_to = state.missing
+    after = max(cursor, reported_to) if reported_from <= cursor else cursor
     gone = sorted((at, part) for part, at in (state.forgot or {}).items() if at[0] > after)
     query = "SELECT count(*) FROM outbox WHERE seq > ? AND seq <= ?"
     query += " AND (readers = '' OR instr(readers, ?))"
@@ -65,4 +69,4 @@ def missing(
                 frame_class=",".join(sorted(part for _, part in gone[n:])),
             )  # fmt: skip
             newest_ns = max(to_ns, from_ns)
-        after, state.missing = last, (min(cursor, told_from) if told_to else cursor, last)
+        after, state.missing = last, (min(cursor, reported_from) if reported_to else cursor, last)

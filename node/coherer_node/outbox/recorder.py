@@ -1,4 +1,4 @@
-"""Gather records for the outbox until they are due. No I/O, and the time is passed in."""
+"""Collect records for the outbox until they are due. This does no I/O, and reads no clock."""
 
 import math
 from collections import defaultdict
@@ -22,16 +22,21 @@ from coherer_core.uplink.status import GainChange, Radio
 from coherer_decoder.messages import Observation, payloads, weight
 from coherer_queues.ledger.journal import Journal
 
-SETTLE_NS = 1_200_000_000  # after its end, by when the queue has decided a bucket's frames
-OVERDUE_NS = 2 * BUCKET_NS  # with no bucket ending, as when no samples come
-REMIND_NS = 60 * SECOND_NS  # a target's name, and that it is watched, are told this often
-REPEAT_NS = 30 * SECOND_NS  # an event that goes on is recorded again after this
-MAX_ITEMS = 10_000  # positions or raw messages, past which their record is due at once
-RAW_BYTES = 1 << 20  # of one record, well within what an upload may hold
-MAX_TARGETS = 4096
+# The wait after a bucket's end, by which the queue has decided its frames.
+SETTLE_NS = 1_200_000_000
+OVERDUE_NS = 2 * BUCKET_NS  # the longest wait for a bucket to end, as when no samples come
+REMIND_NS = 60 * SECOND_NS  # how often names, and tallies of silent watched targets, repeat
+REPEAT_NS = 30 * SECOND_NS  # the time after which a continuing event is recorded again
+MAX_ITEMS = 10_000  # the positions or raw messages that make their record due at once
+RAW_BYTES = 1 << 20  # the size of one record of raw messages, well within an upload's limit
+MESSAGE_JSON_BYTES = 30  # allowed for a raw message's capture time and punctuation
+RECEPTION_JSON_BYTES = 300  # allowed for its reception, with the target's name
+MAX_TARGETS = 4096  # whose names, positions and events are remembered, which bounds the memory
+POSITION_DECIMALS = 5  # of a degree, which is about a metre
 
 
 def _remember(table: dict[Any, Any], key: object, value: object) -> None:
+    """Set an entry, and forget the least recently set one if the table is full."""
     table.pop(key, None)
     table[key] = value
     if len(table) > MAX_TARGETS:
@@ -39,34 +44,37 @@ def _remember(table: dict[Any, Any], key: object, value: object) -> None:
 
 
 def _receptions(messages: Array, late: bool) -> list[Reception | None]:
-    """Messages have them if they say on what frequency they were sent."""
+    """Return each message's reception, or None for each if the messages have no frequency."""
     if "frequency_hz" not in (messages.dtype.names or ()):
         return [None] * len(messages)
 
-    def known(value: float) -> float | None:
+    def rounded(value: float) -> float | None:
         return round(value, 1) if math.isfinite(value) else None
 
     rows = messages[["name", "snr_db", "offset_hz", "frequency_hz"]].tolist()
     return [
-        Reception(n, known(snr), known(off), known(hz) or None, late) for n, snr, off, hz in rows
+        Reception(n, rounded(snr), rounded(off), rounded(hz) or None, late)
+        for n, snr, off, hz in rows
     ]
 
 
 class Recorder:
+    """Turns decoded messages and the journal's counts into records for the outbox."""
+
     def __init__(self, journal: Journal, with_raw: bool, now_ns: int) -> None:
-        self.watched: list[int] = []  # which get a tally even if they are silent
+        self.watched: list[int] = []  # the targets that get a tally even if they are silent
         self._journal, self._with_raw = journal, with_raw
         self._protocol = journal.targets.protocol if journal.targets else ""
         self._cut_ns, self._reminded_ns = now_ns, now_ns - REMIND_NS
         self._open_from_ns = 0
         self._names: dict[str, str] = {}
-        self._named: set[str] = set()  # since the last reminder
-        self._places: dict[str, Point] = {}
-        self._told: dict[tuple[str, str], int] = {}
+        self._named: set[str] = set()  # the targets whose names were sent since the last reminder
+        self._last_positions: dict[str, Point] = {}
+        self._event_times_ns: dict[tuple[str, str], int] = {}
         self._events: list[Event] = []
         self._gain_change: GainChange | None = None
         self._began_ns = journal.covered_ns
-        # By mission.
+        # These two are keyed by mission.
         self._tracks: dict[str, dict[str, list[Point]]] = defaultdict(dict)
         self._raw: dict[str, list[tuple[int, str, Reception | None]]] = defaultdict(list)
         self._items = 0
@@ -74,7 +82,7 @@ class Recorder:
     def hear(
         self, messages: Array, observations: list[Observation], missions: Array, late: bool = False
     ) -> None:
-        """`missions` has the number that each message's frame had."""
+        """Record decoded messages. `missions` has the mission number of each message's frame."""
         for number in np.unique(missions).tolist():
             own = messages[missions == number]
             if len(own) < len(messages):
@@ -91,29 +99,35 @@ class Recorder:
                 self._items += weight(own)
 
     def observe(self, observations: list[Observation], mission: str) -> None:
+        """Record the names, positions and events that were observed during a mission."""
         for target, at_ns, position, name, event in observations:
             target = word(target)
             if name and self._names.get(target) != (name := word(name)):
                 _remember(self._names, target, name)
                 self._named.discard(target)
             if position:
-                point = Point(
-                    at_ns // 10**6, round(position[0], 5), round(position[1], 5), position[2]
-                )
-                _remember(self._places, target, point)
+                lat, lon = (round(degrees, POSITION_DECIMALS) for degrees in position[:2])
+                point = Point(at_ns // 10**6, lat, lon, position[2])
+                _remember(self._last_positions, target, point)
                 self._tracks[mission].setdefault(target, []).append(point)
                 self._items += 1
-            if event and abs(at_ns - self._told.get((target, event), -REPEAT_NS)) >= REPEAT_NS:
-                _remember(self._told, (target, event), at_ns)
+            if (
+                event
+                and abs(at_ns - self._event_times_ns.get((target, event), -REPEAT_NS)) >= REPEAT_NS
+            ):
+                _remember(self._event_times_ns, (target, event), at_ns)
                 self._events.append(
                     Event(
                         from_ns=at_ns, to_ns=at_ns, mission=mission, protocol=self._protocol,
-                        target=target, text=sentence(event), point=self._places.get(target),
+                        target=target, text=sentence(event), point=self._last_positions.get(target),
                     )
                 )  # fmt: skip
 
     def note_gain(self, radio: Radio | None) -> None:
-        """A radio repeats its latest change of gain, which an earlier start may have recorded."""
+        """Record the radio's latest change of gain as an event, once.
+
+        The radio repeats that change in every status, and a previous process may have recorded it.
+        """
         if not (radio and (change := radio.gain_change)) or change == self._gain_change:
             return
         if self._gain_change or change.at_ns > self._began_ns:
@@ -125,7 +139,7 @@ class Recorder:
             )  # fmt: skip
         self._gain_change = change
 
-    def _bulk(self) -> list[AnyRecord]:
+    def _positions_and_raw(self) -> list[AnyRecord]:
         records: list[AnyRecord] = []
         for mission, tracks in self._tracks.items():
             times_ms = [point.at_ms for track in tracks.values() for point in track]
@@ -137,21 +151,24 @@ class Recorder:
                 )
             )  # fmt: skip
         for mission, raw in self._raw.items():
-            most = max(
-                RAW_BYTES // max(len(text) + 30 + 300 * bool(how) for _, text, how in raw), 1
+            largest_bytes = max(
+                len(text) + MESSAGE_JSON_BYTES + RECEPTION_JSON_BYTES * bool(reception)
+                for _, text, reception in raw
             )
+            most = max(RAW_BYTES // largest_bytes, 1)
             for part in (raw[first : first + most] for first in range(0, len(raw), most)):
                 times_ns = [at_ns for at_ns, _, _ in part]
                 records.append(
                     RawMessages(
                         from_ns=min(times_ns), to_ns=max(times_ns), mission=mission,
                         protocol=self._protocol, messages=[each[:2] for each in part],
-                        receptions=[how for _, _, how in part if how],
+                        receptions=[reception for _, _, reception in part if reception],
                     )
                 )  # fmt: skip
         return records
 
     def _with_names(self, records: list[AnyRecord]) -> list[AnyRecord]:
+        """Add to each record of tallies the names that have not been sent lately."""
         for record in records:
             if isinstance(record, Targets):
                 unnamed = (record.tallies.keys() & self._names.keys()) - self._named
@@ -160,14 +177,14 @@ class Recorder:
         return records
 
     def take(self, now_ns: int, everything: bool) -> list[AnyRecord]:
-        """The records that are due: events at once, and the rest as each bucket closes."""
+        """Return the records that are due: events at once, and the rest as each bucket closes."""
         journal, records = self._journal, list[AnyRecord](self._events)
         self._events = []
         open_from_ns = floor(journal.covered_ns - SETTLE_NS)
         overdue = everything or now_ns - self._cut_ns >= OVERDUE_NS
         closed = open_from_ns != self._open_from_ns
         if closed or overdue or self._items >= MAX_ITEMS:
-            records += self._bulk()
+            records += self._positions_and_raw()
             self._tracks, self._raw, self._items = defaultdict(dict), defaultdict(list), 0
         if closed or overdue:
             if now_ns - self._reminded_ns >= REMIND_NS:
@@ -181,5 +198,8 @@ class Recorder:
         return records
 
     def after_a_crash(self) -> list[AnyRecord]:
-        """What the next start must send, if this one ends now."""
-        return [*(record.lost("crash") for record in self._bulk()), *self._journal.open_records()]
+        """Return the records that the next process must send if this one crashes now."""
+        return [
+            *(record.lost("crash") for record in self._positions_and_raw()),
+            *self._journal.open_records(),
+        ]

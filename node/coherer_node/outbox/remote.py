@@ -1,45 +1,57 @@
-"""Commands from central. They are kept with the ledger, apart from the settings file."""
+"""Apply commands from central. They are stored with the ledger, not in the settings file."""
 
 import msgspec
 
 from coherer_core.errors import InputError
+from coherer_core.records.gaps import sentence
 from coherer_core.uplink.exchange import APPLIED, Change, Command
 from coherer_node.config.settings import Settings
 from coherer_node.protocols.declaration import Protocol
 from coherer_node.protocols.registry import PROTOCOLS
 
-REMEMBERED = 50  # results. Central sends a command only until it has seen its result.
+# The results to remember. Few are needed, since central repeats a command only until it has seen
+# the command's result.
+MAX_RESULTS = 50
 
 
-def _another_s(target: str, protocol: Protocol) -> bool:
-    readers = [p for p in PROTOCOLS.values() if p.can_watch(target)]
-    return bool(readers) and protocol not in readers
+def _belongs_to_another_protocol(target: str, protocol: Protocol) -> bool:
+    owners = [p for p in PROTOCOLS.values() if p.can_watch(target)]
+    return bool(owners) and protocol not in owners
 
 
 class Remote(msgspec.Struct, frozen=True):
-    change: Change = Change()  # all commands so far, as one
-    results: dict[str, str] = {}
+    """The combined effect of central's commands, and the results of the latest ones."""
+
+    change: Change = Change()  # all the commands so far, combined
+    results: dict[str, str] = {}  # by command id
 
     def after(self, command: Command, protocol: Protocol, among_others: bool) -> "Remote":
-        """Take a command in, unless it has been already.
+        """Return the state after a command. A command that has a result already is ignored.
 
-        A stream that is `among_others` leaves the targets of other protocols to them.
+        If the node has other streams (`among_others`), this stream leaves the targets of other
+        protocols out of its watch list.
         """
         if command.id in self.results:
             return self
         change, result, given = self.change, APPLIED, command.change
         if among_others and given.watch:
-            own = tuple(target for target in given.watch if not _another_s(target, protocol))
+            own = tuple(
+                target
+                for target in given.watch
+                if not _belongs_to_another_protocol(target, protocol)
+            )
             given = msgspec.structs.replace(given, watch=own)
         try:
             protocol.check_watch(given.watch or ())
         except InputError as error:
-            result = f"refused: {error}"[:400]
+            result = sentence(f"refused: {error}")
         else:
             change = change.then(given)
-        return Remote(change, dict([*self.results.items(), (command.id, result)][-REMEMBERED:]))
+        return Remote(change, dict([*self.results.items(), (command.id, result)][-MAX_RESULTS:]))
 
     def over(self, settings: Settings) -> Settings:
+        """Return the settings as the commands override them."""
+
         def changed(section: msgspec.Struct, *names: str) -> msgspec.Struct:
             given = {name: getattr(self.change, name) for name in names}
             return msgspec.structs.replace(

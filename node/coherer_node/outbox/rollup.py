@@ -1,16 +1,18 @@
-"""Merge records into those of longer buckets. Their totals stay exact."""
+"""Merge records into longer buckets. Their totals stay exact."""
 
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeVar
 
 from coherer_core.records.kinds import AnyRecord, GapRecord, Report
 
-RESOLUTIONS_S = (60, 3600, 86_400, 30 * 86_400, 3600 * 86_400)  # the edges of central's buckets
+# The bucket sizes to try, finest first. Their edges are also edges of central's buckets.
+RESOLUTIONS_S = (60, 3600, 86_400, 30 * 86_400, 3600 * 86_400)
 
 Item = TypeVar("Item")
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+    """Group the items that have equal keys, whether or not they are adjacent."""
     groups: dict[Hashable, list[Item]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)
@@ -18,6 +20,7 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list
 
 
 def merged(records: list[Any], resolution_s: int) -> AnyRecord:
+    """Merge records that have the same merge key into one record."""
     whole = records[0]
     for record in records[1:]:
         whole = whole.merged(record)
@@ -27,7 +30,10 @@ def merged(records: list[Any], resolution_s: int) -> AnyRecord:
 
 
 def condensed(records: list[AnyRecord], most: int) -> list[AnyRecord]:
-    """For records that wait in memory while the disk fails. Only reports and gap records stay."""
+    """Shrink the records that wait in memory while the disk fails, to `most` if possible.
+
+    Reports and gap records are merged. Every other record is replaced by a gap record.
+    """
     records = [r if isinstance(r, Report | GapRecord) else r.lost("disk") for r in records]
     for size_s in RESOLUTIONS_S:
         if len(records) > most:

@@ -11,10 +11,15 @@ from coherer_node.config.settings import Central
 from coherer_node.outbox.uploader import RefusedError, UndeliveredError
 
 TIMEOUT_S = 30.0
-MAX_ANSWER_BYTES = 1 << 20
+MAX_ANSWER_BYTES = 1 << 20  # far more than an acknowledgement, so only a wrong server reaches it
+GZIP_LEVEL = 5  # a higher level costs the node more CPU for slightly smaller uploads
+REFUSALS = 400, 413, 422  # the statuses that one bad or oversized record can cause
+QUOTED_BYTES = 200  # of an error's body, in the log and the status
 
 
 class ToCentral:
+    """A transport that posts each upload to central and returns the acknowledgement."""
+
     def __init__(self, settings: Central) -> None:
         self._url = f"{settings.url}".rstrip("/") + PATH
         self._client = httpx.Client(
@@ -29,7 +34,7 @@ class ToCentral:
         )
 
     def __call__(self, upload: Upload[msgspec.Raw]) -> Ack:
-        body = gzip.compress(msgspec.json.encode(upload), 5)
+        body = gzip.compress(msgspec.json.encode(upload), GZIP_LEVEL)
         answer = b""
         try:
             with self._client.stream("POST", self._url, content=body) as response:
@@ -41,8 +46,9 @@ class ToCentral:
         if response.status_code in (401, 403):
             raise UndeliveredError("it refuses this node's token")
         if response.status_code != 200:
-            failure = RefusedError if response.status_code in (400, 413, 422) else UndeliveredError
-            raise failure(f"it answered {response.status_code} {answer[:200]!r}")
+            failure = RefusedError if response.status_code in REFUSALS else UndeliveredError
+            text = answer[:QUOTED_BYTES].decode(errors="replace")
+            raise failure(f"it answered {response.status_code} {text}".rstrip())
         try:
             return msgspec.json.decode(answer, type=Ack)
         except (ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""Send records to an MQTT broker, a record to a message, at QoS 1."""
+"""Send records to an MQTT broker at QoS 1, one record in each message."""
 
 import logging
 import time
@@ -22,6 +22,8 @@ class _Tagged(msgspec.Struct):
 
 
 class ToMqtt:
+    """A transport that publishes an upload, and acknowledges it once the broker has it all."""
+
     def __init__(self, settings: Mqtt) -> None:
         self._url = urlsplit(settings.url or "")
         self._topic = settings.topic
@@ -42,7 +44,7 @@ class ToMqtt:
         snapshot, cursor = upload.present, upload.after
         prefix = f"{self._topic}/{upload.stream}" if upload.stream else self._topic
         origin = {"version": 1, "life": snapshot.life, "start": upload.writer}
-        # A client that has failed is thrown away with what it holds: the outbox does the retrying.
+        # A client that fails is discarded with its unsent messages, since the outbox retries them.
         client, self._client = self._client, None
         try:
             client = client or self._connect()
@@ -57,7 +59,7 @@ class ToMqtt:
                 deadline = time.monotonic() + TIMEOUT_S
                 while not message.is_published():
                     if client.loop(0.2) or time.monotonic() > deadline:
-                        raise UndeliveredError("the broker refused us, left or fell silent")
+                        raise UndeliveredError("the broker refused, disconnected or timed out")
         except (OSError, RuntimeError, ValueError) as error:
             raise UndeliveredError(str(error)) from None
         self._client = client

@@ -1,4 +1,4 @@
-"""A reader of the outbox, on its own thread: it sends a batch until that is acknowledged."""
+"""Deliver the outbox to one reader, on a thread that repeats a batch until it is acknowledged."""
 
 import logging
 import queue
@@ -25,23 +25,29 @@ from coherer_node.system.clocks import Clocks
 
 log = logging.getLogger(__name__)
 
-IDLE_S = 5.0  # with nothing to send, a status snapshot still goes this often
+IDLE_S = 5.0  # how often a status snapshot is sent when there are no records to send
 
 
 class UndeliveredError(Exception):
-    """The other side did not say that it has the batch."""
+    """The reader did not acknowledge the upload."""
 
 
 class RefusedError(UndeliveredError):
-    """The other side said that the upload is too large, or that something in it is wrong."""
+    """The reader answered that the upload is too large, or that something in it is wrong."""
 
 
 Transport = Callable[[Upload[msgspec.Raw]], Ack]
 
 
 class Uploader:
+    """Takes batches from the outbox, and sends them to one reader through a transport.
+
+    The first upload holds the decoder history and no records. After that, a refused upload is
+    halved until the record at fault is found.
+    """
+
     def __init__(self, name: str, transport: Transport, stream: str | None, clocks: Clocks) -> None:
-        self.trouble = ""  # of the node
+        self.trouble = ""  # why the node cannot commit, which each upload passes on
         self.uplink = Uplink(name)
         self.lineage: Sequence[Start] = ()
         self.commands: queue.SimpleQueue[Command] = queue.SimpleQueue()
@@ -50,10 +56,10 @@ class Uploader:
         self._batch = RecordBatch("", 0, [])
         self._ack: Ack | None = None
         self._set_aside_records = 0
-        self._most = MAX_RECORDS  # in one upload
-        self._delivered = -1  # the number of the last status snapshot
-        self._due = 0.0
-        self._introduced = self._hurried = self._last_was_empty = False
+        self._max_records = MAX_RECORDS  # the records in one upload
+        self._delivered_number = -1  # the number of the last status snapshot
+        self._due_s = 0.0
+        self._history_sent = self._hurried = self._last_was_empty = False
         self._changed = threading.Condition()
 
     def start(self) -> None:
@@ -69,14 +75,15 @@ class Uploader:
 
     @property
     def all_delivered(self) -> bool:
+        """Return whether the reader has every record and the latest status snapshot."""
         return (
             self._last_was_empty
             and self._snapshot is not None
-            and self._delivered == self._snapshot.number
+            and self._delivered_number == self._snapshot.number
         )
 
     def receipt(self) -> Receipt | None:
-        """What the other side has. None while a batch is still in hand."""
+        """Return the reader's latest acknowledgement, or None while a batch is undelivered."""
         with self._changed:
             if self._batch.records:
                 return None
@@ -85,48 +92,50 @@ class Uploader:
             return Receipt(self._ack.cursor, self._ack.newest_ns)
 
     def post(self, snapshot: StatusSnapshot, batch: RecordBatch | None) -> None:
-        """`batch` is None while the last one is still in hand."""
+        """Take a new snapshot and batch to send. `batch` is None while the last is undelivered."""
         with self._changed:
-            news = self._snapshot is not None and snapshot.results != self._snapshot.results
+            has_new_results = (
+                self._snapshot is not None and snapshot.results != self._snapshot.results
+            )
             self._snapshot = snapshot
             self._last_was_empty = batch is not None and not batch.records
             self._batch = batch or self._batch
-            if (self._batch.records or news or self._hurried) and not self.failing:
-                self._due = 0.0
+            if (self._batch.records or has_new_results or self._hurried) and not self.failing:
+                self._due_s = 0.0
             self._changed.notify_all()
 
     def wait(self, seconds: float) -> None:
-        """Until it wants another batch."""
+        """Wait up to `seconds` for the uploader to want another batch."""
         with self._changed:
             self._changed.wait_for(lambda: self.wants_batch, seconds)
 
     def hurry(self) -> None:
-        """The node is ending: try now, and back off no further."""
+        """Send at once and stop backing off, because the node is about to stop."""
         with self._changed:
-            self._hurried, self._due = True, 0.0
+            self._hurried, self._due_s = True, 0.0
             self._changed.notify_all()
 
     def _run(self) -> None:
         backoff = Backoff(jitter=0.5)
         while True:
             with self._changed:
-                while self._snapshot is None or time.monotonic() < self._due:
-                    self._changed.wait(self._due - time.monotonic() if self._snapshot else None)
-                self._due = time.monotonic() + IDLE_S
+                while self._snapshot is None or time.monotonic() < self._due_s:
+                    self._changed.wait(self._due_s - time.monotonic() if self._snapshot else None)
+                self._due_s = time.monotonic() + IDLE_S
             more = self.deliver()
             with self._changed:
                 if self._hurried or not self.failing:
                     backoff.reset()
                 if self.failing:
-                    self._due = time.monotonic() + backoff.failed()
+                    self._due_s = time.monotonic() + backoff.failed()
                 elif more:
-                    self._due = 0.0
+                    self._due_s = 0.0
 
     def deliver(self) -> bool:
-        """Make one upload. Returns whether there is more to send at once."""
+        """Make one upload, and return whether there is more to send at once."""
         try:
             return self._exchange()
-        except Exception as error:  # whatever it was, the records are safe, and we try again
+        except Exception as error:  # the records stay in the outbox, whatever the failure
             expected = isinstance(error, UndeliveredError)
             cause = sentence(str(error) if expected else repr(error))
             if not self.failing:
@@ -137,31 +146,41 @@ class Uploader:
             return False
 
     def _exchange(self) -> bool:
+        """Send one upload and apply its acknowledgement. Raise UndeliveredError on failure."""
         with self._changed:
-            snapshot, batch, introducing = self._snapshot, self._batch, not self._introduced
+            snapshot, batch, sending_history = self._snapshot, self._batch, not self._history_sent
         assert snapshot
         upload = Upload(
-            VERSION, snapshot, [] if introducing else batch.records[: self._most],
+            VERSION, snapshot, [] if sending_history else batch.records[: self._max_records],
             sentence(self.trouble), self._stream, batch.writer, batch.after,
-            self._clocks.wall_ns(), list(self.lineage) if introducing else [],
+            self._clocks.wall_ns(), list(self.lineage) if sending_history else [],
         )  # fmt: skip
         try:
             ack = self._transport(upload)
         except RefusedError as error:
             if len(upload.records) > 1:  # halving finds the record that is at fault, if one is
-                self._most = len(upload.records) // 2
+                self._max_records = len(upload.records) // 2
                 return True
             if not upload.records:
                 raise
             ack = self._set_aside(upload, str(error))
-        stuck = introducing if ack.wants_lineage else upload.records and ack.cursor == batch.after
+        stuck = (
+            sending_history if ack.wants_lineage else upload.records and ack.cursor == batch.after
+        )
         if ack.life != snapshot.life or stuck:
             raise UndeliveredError("the answer does not acknowledge what was sent")
-        self._introduced, self._most = not ack.wants_lineage, min(2 * self._most, MAX_RECORDS)
+        self._history_sent, self._max_records = (
+            not ack.wants_lineage,
+            min(2 * self._max_records, MAX_RECORDS),
+        )
         return ack.wants_lineage or self._acknowledged(snapshot, batch, ack)
 
     def _set_aside(self, upload: Upload[msgspec.Raw], cause: str) -> Ack:
-        """Send a gap record in the place of the only record. If that goes, the record was bad."""
+        """Send a gap record in place of the upload's only record, which the reader refused.
+
+        The record is given up only if the reader accepts the gap record. A reader that refuses the
+        rest of the upload, such as its version, refuses this too, and the record stays.
+        """
         ((seq, data),) = upload.records
         lost = read_record(data).lost("refused")
         stand_in = [(seq, msgspec.Raw(msgspec.json.encode(lost)))]
@@ -175,6 +194,7 @@ class Uploader:
         return ack
 
     def _acknowledged(self, snapshot: StatusSnapshot, batch: RecordBatch, ack: Ack) -> bool:
+        """Apply an acknowledgement, and return whether some of the batch is still to be sent."""
         if self.failing:
             log.info("delivering to %s again", self._name)
         if ack.notice and ack.notice != self.uplink.notice:
@@ -190,7 +210,7 @@ class Uploader:
             self.uplink = Uplink(
                 self._name, "", ack.clock_error_s, ack.notice, self._set_aside_records
             )
-            self._ack, self._delivered = ack, snapshot.number
+            self._ack, self._delivered_number = ack, snapshot.number
             rest = [] if went_back else [r for r in self._batch.records if r[0] > ack.cursor]
             self._batch = RecordBatch(self._batch.writer, ack.cursor, rest)
             self._last_was_empty &= not went_back

@@ -11,7 +11,7 @@ import pytest
 
 from coherer_central.alerts import log
 from coherer_central.alerts.evaluator import Evaluator
-from coherer_central.alerts.webhook import tell
+from coherer_central.alerts.webhook import deliver_changes
 from coherer_central.fleet.access import hashed, issue
 from coherer_central.ingest.rows import Retention
 from coherer_central.ingest.uploads import Arrival, store
@@ -81,14 +81,14 @@ def test_a_webhook_that_was_away_gets_every_change_in_order_with_the_whole_loss(
     play(database, [90] * 6 + [10] * 6 + [0] * 12 + [20] * 12)
     with webhook(failures=2) as (url, heard):
         for _ in range(4):
-            tell(database, url)
+            deliver_changes(database, url)
     assert [(alert["state"], alert["estimated_messages_lost"]) for alert in heard] == [
         ("firing", 600),
         ("resolved", 600),
         ("firing", 240),
     ]
     assert heard[1]["text"] == (
-        "It lost about 50% of its messages over 60 s: about 600 messages (516 to 1,046)."
+        "The node lost about 50% of its messages over 60 s: about 600 messages (516 to 1,046)."
     )
 
 

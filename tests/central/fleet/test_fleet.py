@@ -154,7 +154,7 @@ def test_an_undo_leaves_later_commands_in_force_and_can_itself_be_undone(central
 @pytest.mark.parametrize(
     "change", [{"max_cpu": 0.5}, {"max_cpu": "none"}, {"effort": "auto"}, {"policy": "decimate"}]
 )
-def test_only_a_node_that_sheds_work_is_told_to_and_an_undo_takes_it_back(central, change):
+def test_only_a_node_that_sheds_work_is_sent_a_cpu_limit_and_an_undo_lifts_it(central, change):
     old, new = (
         Station(central.add_node("old")),
         Station(central.add_node("new"), Setup(sheds_work=True)),

@@ -182,21 +182,21 @@ def test_the_figures_outlast_a_backup_and_the_folding_of_old_history(db_url, tmp
         (lambda ago_s: [heard(50, ago_s, **{FORGONE: 50})], []),
         (
             lambda ago_s: [unsearched(25, variance=10, ago_s=ago_s), heard(75, ago_s)],
-            ["It lost about 25% of its messages over 60 s: about 300 messages "
+            ["The node lost about 25% of its messages over 60 s: about 300 messages "
              f"({limits(300, 120)})."],
         ),
         (
             lambda ago_s: [blind("overrun", 40, 10, ago_s=ago_s), heard(60, ago_s, listening_s=3)],
-            ["It lost about 40% of its messages over 60 s: about 480 messages "
+            ["The node lost about 40% of its messages over 60 s: about 480 messages "
              f"({limits(480, 120)})."],
         ),
         (
             lambda ago_s: [blind("overrun", ago_s=ago_s), heard(60, ago_s, listening_s=3)],
-            ["It lost about 40% of its messages over 60 s: 24 s of samples."],
+            ["The node lost about 40% of its messages over 60 s: 24 s of samples."],
         ),
         (
             lambda ago_s: [blind("overrun", 0, 0, 5, ago_s=ago_s), heard(0, ago_s, listening_s=0)],
-            ["It lost about 100% of its messages over 60 s: 60 s of samples."],
+            ["The node lost about 100% of its messages over 60 s: 60 s of samples."],
         ),
     ],
 )  # fmt: skip

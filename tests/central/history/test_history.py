@@ -40,7 +40,7 @@ def test_repeats_are_ignored_also_between_server_processes(central):
     assert central.get("drops")["total"]["messages"] == 30
 
 
-def test_the_ledger_is_the_sum_of_lives_and_an_old_upload_cannot_set_it_back(central):
+def test_the_ledger_is_the_sum_over_state_folders_and_an_old_upload_cannot_set_it_back(central):
     token = central.add_node("a/b")
     first = Totals(produced=10, decoded=3, dropped={"snr": 2}, pending=5, queue_peak_frames=9)
     second = Totals(
@@ -265,7 +265,7 @@ def test_a_command_is_sent_until_confirmed_and_a_stale_one_is_not(central):
         (Health(loss_share=0.001), 0, "healthy"),
     ],
 )
-def test_each_condition_is_told_from_the_others(health, unseen_s, condition):
+def test_each_condition_is_diagnosed_from_its_own_signs(health, unseen_s, condition):
     assert node_state.diagnose(Status(health=health), unseen_s)[0] == condition
 
 
@@ -307,9 +307,7 @@ def test_a_node_is_found_while_its_first_stream_reports(db_url):
     ("typed", "mission", "lost", "others"),
     [(None, None, 7, []), ("NIGHT ", "Night", 3, ["east", "west"]), ("x", "x", 0, None)],
 )
-def test_the_drop_page_s_one_account_gives_what_the_api_s_several_do(
-    db_url, typed, mission, lost, others
-):
+def test_the_drop_page_s_single_query_agrees_with_the_api(db_url, typed, mission, lost, others):
     # Each gap lies in one bucket, so that its estimate is not shared out and summed with rounding.
     database, now_ns = Database(db_url), time.time_ns() // (5 * SECOND) * 5 * SECOND
     flown = {"north": {"Night": 1, "day": 4}, "south": {"Night": 2}, "west": {"": 0}, "east": {}}

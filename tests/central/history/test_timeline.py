@@ -51,7 +51,7 @@ def test_each_stretch_has_its_own_state(letters, states):
         ("h!!!", 0),
     ],
 )
-def test_an_estimate_claims_no_more_than_the_target_s_habits_support(letters, estimate):
+def test_an_estimate_is_bounded_by_the_target_s_usual_rate(letters, estimate):
     assert sum(s["estimated_messages_lost"] for s in stretches(letters)) == pytest.approx(estimate)
 
 
@@ -82,11 +82,11 @@ def test_a_ship_is_found_by_mmsi_or_name_and_a_loss_after_thousands_of_others_is
         ship = central.get(f"targets/{spelling}")
         lost = [s["from_ns"] for s in ship["timeline"] if s["state"] == "lost"]
         assert (ship["target"], lost) == ("002111240", [now_ns - 240 * SECOND])
-    assert "It stayed within 4 m" in central.client.get("/targets/2111240?last=3600").text
+    assert "The target stayed within 4 m" in central.client.get("/targets/2111240?last=3600").text
     assert central.get("targets/2111241")["known"] is False
 
 
-def test_each_node_that_placed_a_target_counts_though_only_one_s_point_is_drawn(central):
+def test_every_node_with_a_position_counts_though_one_point_is_drawn(central):
     now_ns = report(0).from_ns
     span = {"from_ns": now_ns - 60 * SECOND, "to_ns": now_ns - 55 * SECOND}
     placed = Positions(

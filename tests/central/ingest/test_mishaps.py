@@ -70,7 +70,7 @@ def run_for(fleet, seconds):
 
 
 def run_with(fleet, record):
-    """A start puts this record in the outbox, behind a backlog and before more."""
+    """Restart a node so that its outbox has this record, behind a backlog and before more."""
     node = fleet.nodes[0]
     node.cut_off = True
     node.start()

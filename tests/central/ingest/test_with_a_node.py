@@ -67,7 +67,7 @@ def north(central):
 
 
 @pytest.mark.long
-def test_after_a_run_with_central_down_and_another_behind_a_captive_portal(
+def test_the_ledgers_agree_after_central_was_down_and_after_a_captive_portal(
     central, north, sky, silence, tmp_path
 ):
     central.kill()
@@ -89,7 +89,7 @@ def test_after_a_run_with_central_down_and_another_behind_a_captive_portal(
     assert central.client.get("/api/v1/export/positions.csv").text.count("\n") > 50
 
 
-def test_when_every_batch_is_sent_twice_and_each_side_is_killed_in_mid_batch(
+def test_the_ledgers_agree_if_every_batch_is_sent_twice_and_each_side_is_killed(
     central, north, sky, silence, tmp_path
 ):
     stored, lose_answer = threading.Event(), threading.Event()
@@ -121,7 +121,7 @@ def test_when_every_batch_is_sent_twice_and_each_side_is_killed_in_mid_batch(
     assert_same(central, summary)
 
 
-def test_when_the_node_s_clock_jumps(central, north, sky, tmp_path):
+def test_the_ledgers_agree_if_the_node_s_clock_jumps(central, north, sky, tmp_path):
     program("faketime")
     offset = tmp_path / "offset"
     offset.write_text("+0")
@@ -144,7 +144,7 @@ def test_when_the_node_s_clock_jumps(central, north, sky, tmp_path):
         assert_same(central, node.finish(signal.SIGTERM))
 
 
-def test_a_wiped_node_adds_a_life_and_what_it_had_pending_becomes_unknown(
+def test_a_wiped_node_adds_a_ledger_and_what_it_had_pending_becomes_unknown(
     central, north, sky, tmp_path
 ):
     with node_of(central, north, tmp_path, sky, "--loop", 100, "--policy", "spill") as node:

@@ -71,6 +71,22 @@ def test_each_pass_has_each_station_s_counts_and_a_shared_frame_counts_once(stat
     assert answer["silent"] == [{"satellite": "MUTE", "stations": ["north"]}]
 
 
+def test_the_fleet_page_links_to_the_passes_and_leaves_out_changes_of_lock(central):
+    at_ns = time.time_ns()
+    events = [
+        Event(from_ns=at_ns, to_ns=at_ns, protocol=protocol, target=target, text=text)
+        for protocol, target, text in (
+            ("satellite", "SAT", "lock gained"),
+            ("modes", "4840d6", "squawk 7700"),
+        )
+    ]
+    central.upload(central.add_node("north"), *events)
+    page = central.client.get("/").text
+    assert '<a href="/passes">Passes</a>' in page
+    assert "squawk 7700" in page
+    assert "lock gained" not in page
+
+
 def test_frames_export_once_each_as_kiss_and_as_csv(stations):
     query = {"from_ns": START_NS, "to_ns": START_NS + 600 * SECOND, "satellite": NAME}
     kiss, text = (stations.client.get(f"/api/v1/frames.{k}", params=query) for k in ("kiss", "csv"))

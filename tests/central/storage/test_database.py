@@ -41,7 +41,7 @@ def test_a_path_or_a_url_names_an_sqlite_file(tmp_path, given, file):
     run("backup", str(backup := file.with_name("backup")), "--db", given)
     run("restore", str(backup), "--db", f"{given}2")
     assert "north" in run("nodes", env={"COHERER_DB": f"{given}2"})
-    with Database(given).alone("alerts") as has_lock:
+    with Database(given).try_lock("alerts") as has_lock:
         assert has_lock
 
 

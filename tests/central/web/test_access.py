@@ -114,7 +114,7 @@ def test_a_form_from_another_site_is_refused(tmp_path):
         assert len(central.get("nodes/north/commands")["commands"]) == 1
 
 
-def test_it_serves_tls_and_a_node_can_trust_its_certificate(sky, tmp_path):
+def test_central_serves_tls_and_a_node_can_trust_its_certificate(sky, tmp_path):
     cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
     subject = "-subj", "/CN=central", "-addext", "subjectAltName=IP:127.0.0.1"
     subprocess.run(

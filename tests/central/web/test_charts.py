@@ -23,7 +23,7 @@ def steps(values_by_second):
     buckets = [{"at_ns": s * SECOND, "to_ns": (s + 1) * SECOND} for s in values_by_second]
     series = {"from_ns": 0, "to_ns": 8 * SECOND, "buckets": buckets}
     line = charts.Line("", "good", list(values_by_second.values()))
-    return ET.fromstring(charts.steps("", series, line).svg)
+    return ET.fromstring(charts.step_chart("", series, line).svg)
 
 
 def test_a_line_breaks_where_a_bucket_or_its_value_is_missing():

@@ -116,7 +116,7 @@ def test_nothing_is_thinned_below_the_high_water_mark():
 
 
 @given(st.lists(st.integers(1, 9000), max_size=60), st.sampled_from([5000, 30_000]))
-def test_a_pass_spares_neighbours_and_ends_and_passes_come_to_rest(steps_ms, spacing_ms):
+def test_thinning_spares_neighbours_and_ends_and_converges(steps_ms, spacing_ms):
     whole = track = [Point(at_ms, 0, 0) for at_ms in itertools.accumulate(steps_ms, initial=0)]
     for _ in range(12):
         dropped = thinning.droppable(track, spacing_ms)
@@ -136,7 +136,7 @@ def test_what_a_reader_may_have_seen_is_never_rewritten():
     assert box.cycle(ready=["central"])["central"][: len(handed)] == handed
 
 
-def test_each_reader_has_its_own_cursor_and_hears_only_of_its_own_losses():
+def test_each_reader_has_its_own_cursor_and_gets_gap_records_only_for_its_own_losses():
     box, central = Box(("central", "mqtt"), max_bytes=1_000_000), []
     for at_s in range(0, 10 * HOUR, 30):
         box.cycle(window(at_s), 30)

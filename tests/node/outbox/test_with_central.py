@@ -91,7 +91,7 @@ def test_a_closed_input_raises_an_alert_at_once(central, tmp_path):
     (alert,) = central.get("alerts")["alerts"]
     assert (alert["kind"], alert["text"]) == (
         "deafness",
-        "It stopped by itself, because its input ended.",
+        "The node stopped by itself, because its input ended.",
     )
     assert central.get("nodes")["nodes"][0]["condition"] == "deaf"
 

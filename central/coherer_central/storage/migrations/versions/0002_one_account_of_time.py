@@ -1,4 +1,4 @@
-"""Starts in place of lives, a log of alerts, and losses filed under the time that they span."""
+"""Track decoder processes, keep a log of alerts, and file losses under the time they span."""
 
 import time
 from collections import Counter, defaultdict
@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from alembic import op
 
 from coherer_central.history.gaps import stored
-from coherer_central.ingest.rows import believable, gap_row, loss_rows
+from coherer_central.ingest.rows import clamp_gap, gap_row, loss_rows
 from coherer_central.storage import tiers
 from coherer_central.storage.database import upsert
 from coherer_core.buckets import SECOND_NS, Span, floor
@@ -116,7 +116,7 @@ def _reports(now_ns: int) -> None:
     )
     for name in ("dropped", "estimated_messages_lost", "blind_seconds"):  # `losses` has them
         op.drop_column("reports", name)
-    # A tier now reaches back to an edge of the next coarser one, and as far ahead as any.
+    # Make each tier reach back to an edge of the next coarser tier, and as far ahead as any.
     reports = _table("reports")
     for fine_s, coarse_s in ((60, 3600), (5, 60)):
         first_ns, start = tiers.horizon(fine_s, now_ns), reports.c.start_ns
@@ -160,7 +160,7 @@ def _gap_pages(gaps: sa.Table, node: int) -> Iterator[list[Any]]:
 
 
 def _by_the_hour(gaps: sa.Table, losses: sa.Table, node: int, now_ns: int) -> list[Gap]:
-    """Version 1 merged old gap records by the day, but its `losses` still knew their hours."""
+    """Split the gap records that version 1 merged by the day, using its hourly `losses`."""
 
     def hour(at_ns: int) -> int:
         folded = at_ns < now_ns - tiers.KEPT_S[3600] * SECOND_NS
@@ -201,7 +201,7 @@ def _by_the_hour(gaps: sa.Table, losses: sa.Table, node: int, now_ns: int) -> li
 
 
 def _losses(now_ns: int) -> None:
-    """Each gap record was filed under its midpoint. File it again, under all that it spans."""
+    """File each gap record under all the buckets that it spans, and not its midpoint alone."""
     _add_column("losses", "approximate", BIG, 0)
     _add_column("gaps", "merged_s", BIG, 0)
     db, gaps, losses = op.get_bind(), _table("gaps"), _table("losses")
@@ -214,7 +214,7 @@ def _losses(now_ns: int) -> None:
         for page in _gap_pages(gaps, node):
             rows = []
             for row in page:
-                if (gap := believable(stored(row), now_ns)) != stored(row):
+                if (gap := clamp_gap(stored(row), now_ns)) != stored(row):
                     mended = gap_row(node, gap, row["merged_s"])
                     db.execute(gaps.update().where(gaps.c.id == row["id"]), mended)
                 rows += loss_rows(node, gap, now_ns)
@@ -225,7 +225,7 @@ def _losses(now_ns: int) -> None:
 
 
 def _protocols() -> None:
-    """Version 1 had two protocols, and only an MMSI is longer than an address."""
+    """Give each target its protocol. Version 1 had two, and only an MMSI is over 8 characters."""
     protocol = "CASE WHEN length(target) > 8 THEN 'ais' ELSE 'modes' END"
     for table in ("positions", "tallies", "events"):
         op.add_column(table, sa.Column("protocol", TEXT, nullable=False, server_default="modes"))

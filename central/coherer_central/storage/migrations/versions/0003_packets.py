@@ -1,4 +1,4 @@
-"""Satellites' packets, with how each was received."""
+"""Add a table of satellites' packets, with how each was received."""
 
 import sqlalchemy as sa
 from alembic import op

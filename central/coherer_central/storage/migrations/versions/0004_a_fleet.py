@@ -1,4 +1,4 @@
-"""Roles and logins, groups, commands to many nodes, a log of changes, and packed positions."""
+"""Add roles, logins, groups, commands to many nodes, a log of changes and packed positions."""
 
 import sqlalchemy as sa
 from alembic import op

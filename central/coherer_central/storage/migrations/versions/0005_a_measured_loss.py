@@ -1,4 +1,4 @@
-"""The variance of each loss, the messages that `auto` gave up, and each target's messages lost."""
+"""Add each loss's variance, the messages that `auto` gave up, and each target's messages lost."""
 
 import sqlalchemy as sa
 from alembic import op
