@@ -16,7 +16,7 @@ from coherer_decoder.satellite.headers import ax25_header, csp_header
 from coherer_node.modes.aircraft import MLAT_CLOCK, AircraftMap
 from coherer_node.modes.beast import LONGEST_FRAME, beast
 from coherer_node.modes.merging import Merger
-from coherer_node.web.server import Answer, Server
+from coherer_node.web.server import Answer, Server, Site
 from tests.decoder.satellite.framings.test_deframing import FRAMINGS, heard, sent, symbols_of
 from tests.fuzz.mutation import chances, damage_bytes, damage_text
 from tests.support import messages
@@ -67,13 +67,16 @@ def test_damaged_beast_with_any_fields_is_merged_and_mapped_or_counted_out():
 
 
 def test_the_node_s_server_answers_a_damaged_request_or_hangs_up_and_logs_nothing(caplog):
-    async def route(path):
-        return Answer(200, path.encode())
+    async def route(request):
+        return Answer(200, request.path.encode())
 
     request = "GET /data/a.json?b=1 HTTP/1.1\r\nHost: localhost:80\r\nContent-Length: 0\r\n\r\n"
     statuses = set()
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        server = Server([listener], route, "localhost")
+        site = Site(
+            listener=listener, route=route, max_clients=48, client_s=20, own_host="localhost"
+        )
+        server = Server([site])
         for chance in chances(60):
             data = damage_text(request, chance).encode()
             with socket.create_connection(listener.getsockname(), 10) as end:

@@ -103,7 +103,9 @@ def test_a_killed_node_decodes_its_spill_and_delivers_its_outbox(
     assert dawn["messages"] == summary["messages"]
 
 
-@pytest.mark.parametrize("name", ["stopped", "later"])
+@pytest.mark.parametrize(
+    ("release", "name"), [("d18d3e8", "stopped"), ("c767bec", "stopped"), ("c767bec", "later")]
+)
 def test_a_stopped_node_sends_the_rest_and_keeps_its_commands(
     data, answers, central, silence, name
 ):

@@ -13,7 +13,7 @@ from coherer_central.storage.database import Database
 from coherer_core.buckets import floor
 from coherer_core.records.gaps import Gap
 from coherer_core.records.kinds import GapRecord, Report
-from coherer_core.uplink.exchange import PATH, StatusSnapshot, Upload
+from coherer_core.uplink.exchange import PATH, VERSION, Start, StatusSnapshot, Upload
 from coherer_core.uplink.status import Status
 from tests.support.running import COHERER
 
@@ -73,11 +73,10 @@ class Central:
 
 
 def upload(*records, first=1, life="life", number=1, status=None, results=None):
-    return Upload(
-        1,
-        StatusSnapshot(life, number, status or Status(), results or {}),
-        list(enumerate(records, first)),
-    )
+    """Return an upload from the first decoder of the ledger `life`, which has the ledger's id."""
+    snapshot = StatusSnapshot(life, number, status or Status(), results or {}, life)
+    numbered = list(enumerate(records, first))
+    return Upload(VERSION, snapshot, numbered, writer=life, lineage=[Start(id=life)])
 
 
 def report(ago_s=60, now_ns=None, **fields):
