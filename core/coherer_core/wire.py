@@ -89,7 +89,8 @@ class Header(msgspec.Struct, kw_only=True):
     cpu_ns: Count | None = None  # the DSP stage's total CPU time, sent with `radio`
     spectrum: Spectrum | None = None  # sent only while the decoder asks for spectra
     effort: EffortName | None = None  # of the search for the frames, if it is not the grant's
-    sample: bool = False  # the block was a requested sample: at the ceiling, and not throttled
+    # The block was a requested sample: searched at the ceiling, and not throttled.
+    sample: bool = msgspec.field(name="sample", default=False)
     lag_s: Amount = 0.0  # the time for which the samples waited for the DSP stage
     last: bool = False  # the source has ended
 
