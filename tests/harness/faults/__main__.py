@@ -155,7 +155,7 @@ def main(
             "\n".join([*findings[:MOST_FINDINGS], f"The logs are in {folder}"])
         )
     shutil.rmtree(folder)
-    click.echo(f"The five invariants cleanup through {len(drawn)} faults.")
+    click.echo(f"The five invariants held through {len(drawn)} faults.")
 
 
 if __name__ == "__main__":

@@ -82,7 +82,7 @@ class Node:
         self.round, self.history, self.last = Round(), ExpectedDifferences(), Checkpoint()
         self.gaps: list[Gap] = []
         self.deaths = Counter[str]()  # of each stage, since the supervisor started
-        # Held while a fault slack_use central to keep what it has, and while central is restored.
+        # Held while a fault needs central to keep what it has, and while central is restored.
         self.history_lock = threading.Lock()
         self._piping = threading.Thread()
         settings = SETTINGS.format(
