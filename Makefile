@@ -1,21 +1,31 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PIP_FLAGS := --quiet --disable-pip-version-check
+INSTALL := $(BIN)/pip install $(PIP_FLAGS) --constraint constraints.txt
 
-.PHONY: demo test test-long lint
+.PHONY: demo test test-long test-oldest lint
 
 demo: .venv/installed
 	$(BIN)/coherer demo
 
-# The kernels' own tests and the fuzzing run with bounds checking, which compiles them anew.
-CHECKED := tests/core tests/queues tests/dsp tests/decoder tests/fuzz tests/node/test_api.py
-test: .venv/installed-dev
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n 2 --dist worksteal $(CHECKED)
-	$(BIN)/pytest -q -n 3 --dist worksteal -m 'not alone and not long' $(addprefix --ignore=,$(CHECKED))
-	$(BIN)/pytest -q -m alone
+PARALLEL := -q -n 3 --dist worksteal
 
+test: .venv/installed-dev
+	$(BIN)/pytest $(PARALLEL) -m 'not long and not alone' --ignore=tests/fuzz
+	$(BIN)/pytest -q -m 'alone and not long'
+
+# The fuzzing and the kernels' own tests run with bounds checking, which compiles the kernels anew.
+CHECKED := tests/core tests/queues tests/dsp tests/decoder tests/fuzz tests/node/test_api.py
 test-long: .venv/installed-dev
-	$(BIN)/pytest -q -n 2 -m long
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest $(PARALLEL) -n 2 $(CHECKED)
+	$(BIN)/pytest $(PARALLEL) -n 2 -m 'long and not alone' $(addprefix --ignore=,$(CHECKED))
+	$(BIN)/pytest -q -m 'long and alone'
+
+# Between them, these tests compile every protocol's kernels and call every dependency.
+OLDEST := tests/core tests/test_yield.py tests/released tests/central/web tests/dsp/recordings \
+	tests/dsp/satellite/test_orbits.py $(addprefix tests/node/,cli config link outbox web)
+test-oldest: .venv/installed-oldest
+	.venv/oldest/bin/pytest $(PARALLEL) -n 2 -m 'not long and not alone' $(OLDEST)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -31,4 +41,9 @@ lint: .venv/installed-dev
 
 .venv/installed-dev: .venv/installed
 	$(INSTALL) --editable '.[dev]'
+	touch $@
+
+.venv/installed-oldest: pyproject.toml constraints-oldest.txt | .venv/installed
+	$(PYTHON) -m venv .venv/oldest
+	.venv/oldest/bin/pip install $(PIP_FLAGS) --constraint constraints-oldest.txt --editable '.[dev]'
 	touch $@

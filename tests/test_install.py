@@ -1,8 +1,13 @@
 import os
+import re
 import subprocess
 import sys
+import tomllib
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from tests.support.running import ROOT
 
@@ -23,9 +28,10 @@ def run_from(site, *arguments):
     libraries = [path for path in sys.path if path.endswith("site-packages")]
     env = os.environ | {
         "PYTHONPATH": os.pathsep.join([str(site), *libraries]),
+        "PYTHONDONTWRITEBYTECODE": "1",
         "COHERER_CACHE_DIR": str(site.parent / "cache"),
     }
-    command = [sys.executable, "-SB", "-m", "coherer_node", *arguments]
+    command = [sys.executable, "-S", "-m", "coherer_node", *arguments]
     return subprocess.run(
         command, cwd=site.parent, env=env, capture_output=True, text=True, check=True
     )
@@ -53,3 +59,24 @@ def test_the_wheel_decodes_outside_the_checkout_and_writes_nothing_beside_itself
     done = run_from(site, "decode", sky, "--output", "avr")
     assert (done.stdout, done.stderr.count("compiling")) == (sky_avr, 1)
     assert set(site.rglob("*")) == files
+
+
+def pinned(file_name):
+    pins = re.findall(r"^(\S+)==(\S+)$", (ROOT / file_name).read_text(), re.M)
+    return {canonicalize_name(name): Version(version) for name, version in pins}
+
+
+def test_ci_installs_the_oldest_version_of_each_dependency_and_the_newest_numba():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    needs = *project["dependencies"], *extras["central"], *extras["mqtt"]
+    limits = {
+        (canonicalize_name(need.name), limit.operator): Version(limit.version)
+        for need in map(Requirement, needs)
+        for limit in need.specifier
+    }
+    admitted = {name: version for (name, operator), version in limits.items() if operator == ">="}
+    assert "numba" in admitted
+    assert admitted.items() <= pinned("constraints-oldest.txt").items()
+    newest = pinned("constraints.txt")["numba"]
+    assert limits["numba", "<"] == Version(f"{newest.major}.{newest.minor + 1}")

@@ -48,7 +48,7 @@ def test_least_efforts_predict_the_yield_of_detection_at_a_lower_effort(sky, low
     actual = len(marks_of_messages(detected(sky, lower), ceiling)[0])
     predicted = np.count_nonzero(marks <= list(EFFORTS).index(lower)) - hidden * (lower == "fast")
     assert predicted < len(marks)
-    assert predicted == pytest.approx(actual, abs=0.007 * len(marks))
+    assert int(predicted) == pytest.approx(actual, abs=0.007 * len(marks))
 
 
 def test_an_effort_that_changes_with_every_block_finds_what_each_effort_finds_there(sky):
