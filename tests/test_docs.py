@@ -10,6 +10,7 @@ from tests.support import radios
 from tests.support.running import COHERER, ROOT, until
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("adr/*.md")]
+PAGES.append(ROOT / "tests/harness/README.md")
 
 
 def test_the_readme_s_commands_work(sky, tmp_path):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
+from coherer_core.records.reasons import DOWN
 from coherer_core.uplink.condition import duration as duration
 
 DROP_CAUSES = {
@@ -24,7 +25,7 @@ BLIND_CAUSES = {
     "driver": "the driver lost samples",
     "radio": "the radio gave no samples",
     "retune": "the radio's gain was being changed",
-    "down": "the node was killed or lost its power",
+    DOWN: "the node was killed or lost its power",
 }
 # Every cause that an estimate of messages lost can have. The last two drop no frame.
 LOSS_CAUSES = DROP_CAUSES | {

@@ -187,9 +187,16 @@ def record(**fields: str | tuple[Any, ...]) -> Record:
     return np.zeros(1, np.dtype(list(fields.items()), align=True)).view(np.recarray)[0]
 
 
+def _aligned(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Return the type with its fields' alignment, which NumPy forgets for a `record`."""
+    if dtype.names is None or not dtype.isalignedstruct:
+        return dtype
+    return np.dtype([(name, dtype[name]) for name in dtype.names], align=True)
+
+
 def boxed(**parts: Any) -> Array:
     """Copy the `parts` into an array of one record. Numba takes that faster than a bare record."""
-    fields = [(name, part.dtype, part.shape) for name, part in parts.items()]
+    fields = [(name, _aligned(part.dtype), part.shape) for name, part in parts.items()]
     return np.array([tuple(parts.values())], np.dtype(fields, align=True))
 
 

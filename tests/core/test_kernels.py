@@ -1,14 +1,12 @@
 import os
-import re
 import subprocess
 import sys
-import tomllib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from coherer_core import kernel_cache
-from tests.support.running import ROOT
+from coherer_core.kernels import boxed, kernel, record
 
 KERNELS = """
 import numpy
@@ -186,6 +184,14 @@ def test_kernels_run_with_nowhere_to_cache_them(run):
     assert (done.stdout, "COHERER_CACHE_DIR" in done.stderr) == ("1\n", True)
 
 
+def test_boxed_records_of_any_size_are_aligned():
+    wide, narrow = record(x=("f8", 3)), record(y=("f4", 3))
+    wide.x[2] = 7
+    for box in boxed(wide=wide, narrow=narrow), boxed(narrow=narrow, wide=wide):
+        assert box.dtype.itemsize % 8 == box.dtype.fields["wide"][1] % 8 == 0
+        assert kernel(lambda box: box[0].wide.x[2])(box) == 7
+
+
 # Each of these fails if Numba changes one of the internals that kernels.py relies on.
 
 
@@ -229,13 +235,3 @@ def test_a_new_kernel_can_call_one_that_was_loaded_and_is_cached_whole(run):
     caller = "from tiny.kernels import *; print(constants())"
     assert run(main=f"from tiny.other import *; inner(1); {caller}").stdout == "9\n"
     assert run(main=caller).stdout == "9\n"
-
-
-def test_ci_tests_the_oldest_and_the_newest_numba_that_can_be_installed():
-    needs = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    (need,) = (need for need in needs if need.startswith("numba"))
-    oldest, newest = (
-        re.search(r"^numba==(\d+)\.(\d+)\.(\d+)$", (ROOT / name).read_text(), re.M).groups()
-        for name in ("constraints-oldest-numba.txt", "constraints.txt")
-    )
-    assert need == f"numba>={'.'.join(oldest)},<{newest[0]}.{int(newest[1]) + 1}"

@@ -16,6 +16,7 @@ from coherer_core.buckets import Span, floor
 from coherer_core.records import kinds as records
 from coherer_core.records.gaps import Gap
 from coherer_core.records.kinds import PEAKS, AnyRecord, OfTargets
+from coherer_core.records.reasons import DOWN
 
 # An outage longer than this is taken for a wrong clock. A version 1 outbox records decades of
 # outage if its node booted in 1970.
@@ -43,7 +44,7 @@ class Retention:
 def clamp_gap(gap: Gap, now_ns: int) -> Gap:
     """Shorten a gap whose span only a wrong clock can explain, and mark it as approximate."""
     to_ns = min(gap.to_ns, max(gap.from_ns, now_ns) + DAY_NS)
-    if gap.policy == "down" and gap.to_ns - gap.from_ns > LONGEST_DOWN_NS:
+    if gap.policy == DOWN and gap.to_ns - gap.from_ns > LONGEST_DOWN_NS:
         to_ns = gap.from_ns
     return msgspec.structs.replace(
         gap, to_ns=to_ns, approximate=gap.approximate or to_ns != gap.to_ns

@@ -302,7 +302,7 @@ def target_page(
         matches = targets.find(db, target, protocol)
         if not matches:
             raise HTTPException(
-                404, f"No node has reported a target with the address, MMSI or name {target!r}."
+                404, f"No node has reported a target with the address, number or name {target!r}."
             )
         if len(matches) > 1:
             return RedirectResponse(f"/targets?{urlencode({'q': target})}", 303)

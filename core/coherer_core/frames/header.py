@@ -52,6 +52,13 @@ PROBE = 32  # The queue keeps the frame whatever its value, to measure the loss.
 # The top two bits are the least effort that detects the frame, as an index into EFFORTS.
 LEAST_EFFORT_SHIFT = 6
 
+# A group is a frame and the JOINED frames that follow it, which are best decoded together. A
+# longer chain of overlaps is cut, which bounds the size of a job.
+MAX_GROUP_FRAMES = 16
+# This value in place of the last error mask marks a frame that seems to hold its target's callsign.
+# Targets have fewer than 32 bits, so a reader that takes it for a mask matches no target with it.
+IDENTIFIES = 1 << 31
+
 SOFT_PER_NAT = 4  # A soft bit is an int8 that holds 4 ln(P(1) / P(0)).
 
 

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from coherer_core.frames.header import CLEAN, ERROR_MASKS, FrameClass
-from coherer_core.frames.identity import IDENTIFIES
+from coherer_core.frames.header import CLEAN, ERROR_MASKS, IDENTIFIES, FrameClass
 from coherer_core.kernels import Array, Record, kernel
 from coherer_dsp import hdlc
 from coherer_dsp.ais import BIT_SAMPLES, SLOT_SAMPLES

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coherer_core.frames.header import CLEAN, ERROR_MASKS, SOFT_PER_NAT, FrameClass
-from coherer_core.frames.identity import IDENTIFIES
+from coherer_core.frames.header import CLEAN, ERROR_MASKS, IDENTIFIES, SOFT_PER_NAT, FrameClass
 from coherer_core.kernels import Array, Record, kernel
 from coherer_dsp.modes.address import COARSE_TISB, announced_target
 from coherer_dsp.modes.crc import CRC24_BIT_SYNDROMES, crc24_syndrome

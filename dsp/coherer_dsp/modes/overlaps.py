@@ -1,7 +1,6 @@
 """Flag the frames that overlap, so that the queue can keep them together for the decoder."""
 
-from coherer_core.frames.groups import MAX_GROUP_FRAMES
-from coherer_core.frames.header import JOINED
+from coherer_core.frames.header import JOINED, MAX_GROUP_FRAMES
 from coherer_core.kernels import Array, kernel
 from coherer_dsp.modes.formats import LONG_BITS
 from coherer_dsp.modes.slicer import SHORT_MESSAGE_LLR

@@ -244,7 +244,7 @@ class DecoderLogic:
         if not keeps_state:
             spill.seal(0)
             for number in list(spill.segments):
-                dispatcher.lose(spill.remove(number, Reason.SHUTDOWN))
+                dispatcher.losses.lose(spill.remove(number, Reason.SHUTDOWN))
         self.commit()
         yield from self._await_disk()
         self._publish_gaps()  # These are for any segments that the disk has just refused.

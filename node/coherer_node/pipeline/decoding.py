@@ -8,10 +8,9 @@ from concurrent.futures import Future
 
 import zmq
 
-from coherer_core.efforts import EffortChoice
 from coherer_node.config.plan import Plan
 from coherer_node.link.sockets import ReceivingEnd
-from coherer_node.pipeline.dispatching import JobOutput, finish_job, set_work_limits
+from coherer_node.pipeline.dispatching import JobOutput, finish_job
 from coherer_node.pipeline.worker import JobResult, Worker
 from coherer_node.system.cpu_limit import CpuLimit
 from coherer_queues.ledger.ledger import Ledger
@@ -32,7 +31,7 @@ def live_dispatcher(
     return Dispatcher(
         settings.queue,
         settings.classes,
-        governor=Governor(settings.decoder.effort, sheds=True, near=not settings.link.listen),
+        governor=Governor(settings.decoder.effort, sheds=True, shares_cpu=not settings.link.listen),
         max_frames_per_s=settings.decoder.max_frames_per_s,
         job_frames=threads if plan.protocol.slow_frames else MAX_JOB_FRAMES,
         ledger=ledger,
@@ -57,9 +56,6 @@ class DecodingLoop:
     @property
     def idle(self) -> bool:
         return self.dispatcher.in_memory == 0 and self._running_job is None
-
-    def set_work(self, effort: EffortChoice, max_cpu: float | None) -> None:
-        set_work_limits(self.dispatcher, self.link.receiver, effort, max_cpu)
 
     def wake(self, *_: object) -> None:
         """End the wait in `step` early. Any thread may call this method."""

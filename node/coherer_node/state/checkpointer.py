@@ -306,14 +306,14 @@ class Checkpointer:
                         "%s %d frames with a damaged spill segment: %s",
                         "dropped" if lost else "cannot account for", segment.frames, error,
                     )  # fmt: skip
-                    dispatcher.lose(lost)
+                    dispatcher.losses.lose(lost)
         if self._reading is None and (wanted := self.spill.wanted()):
             self._reading = wanted, self._disk.submit(self._read_segment, wanted)
             self._reading[1].add_done_callback(done)
 
     def _after_write(self, written: WriteResult, dispatcher: Dispatcher, live_dsp_id: str) -> None:
         for number in written.failed_segments:
-            dispatcher.lose(self.spill.remove(number, Reason.SNR))
+            dispatcher.losses.lose(self.spill.remove(number, Reason.SNR))
         self._last_commit_failed = written.uncommitted is not None
         if earlier := written.uncommitted:
             self._changes = earlier.then(self._changes)

@@ -11,6 +11,7 @@ the uncommitted time again, which leaves nothing to count.
 
 from coherer_core.buckets import SECOND_NS, Span
 from coherer_core.records.gaps import MAX_COUNT, Gap
+from coherer_core.records.reasons import DOWN
 from coherer_core.wire import Header
 from coherer_node.state.store import Checkpoint, Moment
 from coherer_node.system.clocks import Clocks
@@ -47,7 +48,7 @@ class Downtime:
         seconds = length_ns / SECOND_NS
         gap = Gap(
             kind="blind", count=min(int(seconds * self._rate_hz), MAX_COUNT), from_ns=from_ns,
-            to_ns=from_ns + length_ns, policy="down", blind_seconds=seconds,
+            to_ns=from_ns + length_ns, policy=DOWN, blind_seconds=seconds,
             approximate=approximate,
         )  # fmt: skip
         return [gap]

@@ -10,8 +10,7 @@ message of its series, weighted by its chance.
 
 import numpy as np
 
-from coherer_core.frames.header import ANONYMOUS, ERROR_MASKS, FrameClass
-from coherer_core.frames.identity import IDENTIFIES
+from coherer_core.frames.header import ANONYMOUS, ERROR_MASKS, IDENTIFIES, FrameClass
 from coherer_core.kernels import Array, Record, kernel
 from coherer_queues.queue.known_targets import NEVER, NONE, TABLE_SIZE, find_entry, note_seen
 

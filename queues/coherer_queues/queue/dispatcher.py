@@ -20,7 +20,6 @@ from coherer_core.efforts import EFFORTS, EffortChoice
 from coherer_core.frames.batch import Batch, join
 from coherer_core.frames.header import ANONYMOUS, CLEAN, GIVEN_UP, PROBE, FrameClass
 from coherer_core.kernels import Array
-from coherer_core.records.gaps import Gap
 from coherer_core.records.reasons import OVERRUN, Policy, Reason
 from coherer_core.records.totals import Totals
 from coherer_core.uplink.status import Gauges, Status
@@ -296,10 +295,6 @@ class Dispatcher:
         rate = self.frames_per_s + room_frames / settle_s
         watched = tuple(self.ranker.watched.tolist())
         return Allowance(max(rate, 0.0), classes, watched, self.ranker.seeks_callsigns)
-
-    def lose(self, gaps: Sequence[Gap]) -> None:
-        """Book the loss of frames that were removed from the spill."""
-        self.losses.lose(gaps)
 
     def _spill_or_drop(
         self, removed: list[Removed], now_ns: int, reason: Reason | None = None

@@ -52,12 +52,12 @@ class QueueState(NamedTuple):
 class Governor:
     """Chooses each job's effort, and tells the link when to hold batches back.
 
-    Without `sheds`, all work is done at the ceiling. `near` says that the DSP stage runs on the
-    same machine, and so competes for the CPU.
+    Without `sheds`, all work is done at the ceiling. `shares_cpu` says that the DSP stage runs on
+    the same machine, and so competes for the CPU.
     """
 
-    def __init__(self, effort: EffortChoice, sheds: bool = False, near: bool = True) -> None:
-        self._sheds, self._shares_cpu = sheds, near
+    def __init__(self, effort: EffortChoice, sheds: bool = False, shares_cpu: bool = True) -> None:
+        self._sheds, self._shares_cpu = sheds, shares_cpu
         self._shedding, self._mixer = Shedding(), EffortMixer()
         self._lag_s, self._reported_ns, self._overran_ns = 0.0, 0, -OVERRUN_SHED_NS
         self.lowers_effort = False  # A filling queue lowers the effort before its policy acts.

@@ -1,7 +1,6 @@
 """A group is a frame and the JOINED frames that follow it, which are best decoded together."""
 
-from coherer_core.frames.groups import MAX_GROUP_FRAMES
-from coherer_core.frames.header import JOINED
+from coherer_core.frames.header import JOINED, MAX_GROUP_FRAMES
 from coherer_core.kernels import Array
 
 

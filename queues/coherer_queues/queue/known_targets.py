@@ -7,8 +7,7 @@ mask. The guess is tried with every subset of those masks, which gives 64 addres
 
 import numpy as np
 
-from coherer_core.frames.header import CLEAN, ERROR_MASKS
-from coherer_core.frames.identity import IDENTIFIES
+from coherer_core.frames.header import CLEAN, ERROR_MASKS, IDENTIFIES
 from coherer_core.hashing import place_of
 from coherer_core.kernels import Array, Record, kernel, trailing_zeros
 

@@ -6,8 +6,7 @@ import msgspec
 import numpy as np
 
 from coherer_core.frames.batch import Batch
-from coherer_core.frames.header import CLEAN, GIVEN_UP, FrameClass
-from coherer_core.frames.identity import IDENTIFIES
+from coherer_core.frames.header import CLEAN, GIVEN_UP, IDENTIFIES, FrameClass
 from coherer_core.kernels import Array
 from coherer_core.records.gaps import Gap
 from coherer_core.records.reasons import Reason

@@ -1,7 +1,6 @@
 import numpy as np
 
-from coherer_core.frames.groups import MAX_GROUP_FRAMES
-from coherer_core.frames.header import JOINED, new_frames
+from coherer_core.frames.header import JOINED, MAX_GROUP_FRAMES, new_frames
 from coherer_dsp.modes.overlaps import join_overlapping
 
 SHORT, LONG, MODE_AC = range(3)

@@ -24,6 +24,7 @@ from coherer_node.config.plan import for_live, make_plan
 from coherer_node.link.sockets import ReceivingEnd
 from coherer_node.pipeline import dsp_stage
 from coherer_node.pipeline.decoding import DecodingLoop, live_dispatcher
+from coherer_node.pipeline.dispatching import set_work_limits
 from coherer_node.pipeline.worker import Worker
 from coherer_node.system.cpu_limit import CpuLimit, make_clocks
 
@@ -170,7 +171,9 @@ class Machine:
         self.loop = loop = DecodingLoop(
             link, dispatcher, self.costed_worker(), CpuLimit(folder, False)
         )
-        loop.set_work(
+        set_work_limits(
+            loop.dispatcher,
+            loop.link.receiver,
             "auto" if plan.auto_effort else plan.settings.decoder.effort,
             plan.settings.decoder.max_cpu,
         )

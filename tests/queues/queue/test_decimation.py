@@ -5,8 +5,7 @@ import pytest
 
 from coherer_bench.ais import scene as harbour
 from coherer_bench.modes import scene as sky
-from coherer_core.frames.header import CLEAN, FrameClass
-from coherer_core.frames.identity import IDENTIFIES
+from coherer_core.frames.header import CLEAN, IDENTIFIES, FrameClass
 from coherer_core.records.reasons import Policy
 from coherer_node.protocols.registry import PROTOCOLS
 from coherer_queues.queue.dispatcher import Dispatcher

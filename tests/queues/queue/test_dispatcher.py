@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from coherer_core.frames.header import ASSIGNED, PROBE
-from coherer_core.records.reasons import Policy
+from coherer_core.frames.header import ASSIGNED, GIVEN_UP, PROBE
+from coherer_core.records.reasons import Policy, Reason
 from coherer_core.wire import BadBatchError
+from coherer_queues.ledger.estimates import summarise
 from coherer_queues.queue import spill
 from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.queue.ranking import Ranker
@@ -182,3 +183,13 @@ def test_an_assigned_frame_keeps_its_own_chance_though_its_target_is_heard_and_w
     weak, strong = ranker.rank(batch, 1)
     assert (weak < strong, frames["chance"].tolist()) == (True, [0.25, 0.75])
     assert ranker.identify(frames, np.arange(2))["seq"].tolist() == [1]
+
+
+def test_throttled_frames_are_estimated_from_the_chances_that_the_dsp_stage_gave_them(monkeypatch):
+    dispatcher, batch = Dispatcher(QueueRules(), Classes()), make_batch(0, 4, flags=GIVEN_UP)
+    dispatcher.ranker.note_heard(batch.frames["target"], 1)  # Ranking then raises each chance.
+    gaps, calls = summarise(batch.frames, Reason.THROTTLE, "run"), []
+    monkeypatch.setattr(dispatcher.losses, "lose", lambda *arguments: calls.append(arguments))
+    dispatcher.receive(header_of(batch, gaps=gaps), batch, 2)
+    ((_, ranked, known_chance),) = calls
+    assert ranked["chance"].sum() > known_chance == 4 * 0.5

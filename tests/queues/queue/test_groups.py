@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from coherer_core.frames.groups import MAX_GROUP_FRAMES
-from coherer_core.frames.header import JOINED, FrameClass
+from coherer_core.frames.header import JOINED, MAX_GROUP_FRAMES, FrameClass
 from coherer_core.records.reasons import Policy
 from coherer_queues.queue.frame_queue import FrameQueue
 from coherer_queues.queue.rules import Classes, QueueRules, SpillRules

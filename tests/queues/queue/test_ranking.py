@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from coherer_core.frames.header import ASSIGNED, CLEAN, GIVEN_UP, FrameClass
-from coherer_core.frames.identity import IDENTIFIES
+from coherer_core.frames.header import ASSIGNED, CLEAN, GIVEN_UP, IDENTIFIES, FrameClass
 from coherer_core.records.reasons import Policy
 from coherer_queues.queue.ranking import Ranker
 from coherer_queues.queue.rules import Classes
