@@ -98,6 +98,18 @@ class Backlog:
             lost += self._release_unsent(self._chunks.pop())
         return lost
 
+    def take_back(self) -> list[Chunk]:
+        """Remove and return all the chunks, so that they can be sent on another connection.
+
+        If the consumer has part of the first chunk, nothing is removed, since it would get some
+        messages twice.
+        """
+        if self._taken_bytes:
+            return []
+        chunks = [*self._sent, *self._chunks]
+        self.clear()
+        return chunks
+
     def clear(self) -> int:
         """Returns how many messages the consumer is not known to have wholly."""
         chunks = [*self._sent, *self._chunks]

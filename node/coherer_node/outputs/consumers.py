@@ -26,6 +26,9 @@ log = RateLimitedLog(logging.getLogger(__name__))  # a crowd of consumers would 
 HEARTBEAT_S = 60.0
 WRITE_BYTES = 64 << 10  # the most that is copied for one write, and more than a datagram holds
 REFUSAL_S = 2.0  # a datagram not refused in this time was taken. Linux refuses one a second.
+# The time for which messages wait for a server that has closed its connection. A longer wait
+# outlasts a slower restart, but delivers staler messages.
+RESEND_S = 30.0
 ICMP_ERRORS = errno.ECONNREFUSED, errno.EHOSTUNREACH
 
 
@@ -56,7 +59,7 @@ class Consumer(Connection):
     @property
     def check_at_s(self) -> float:
         """From when `check` has something to do."""
-        if self.end is None:
+        if self.end is None and not self.owed_bytes:
             return math.inf
         if self.owed_bytes or self._in_doubt:
             return 0.0
@@ -66,6 +69,10 @@ class Consumer(Connection):
     @abstractmethod
     def _in_doubt(self) -> bool:
         """Whether only `check` can learn if the peer is there."""
+
+    @property
+    def _accepts_messages(self) -> bool:
+        return self.end is not None
 
     @property
     def owed_bytes(self) -> int:
@@ -95,7 +102,7 @@ class Consumer(Connection):
     def send(self, chunk: Chunk) -> None:
         """All of it or none, so that a stream never holds half a message."""
         waiting = self._backlog.unsent_bytes
-        if self.end is None:
+        if not self._accepts_messages:
             self.lost += chunk.messages
         elif waiting and waiting + len(chunk.data) > self._settings.buffer_bytes:
             self._miss(chunk.messages)
@@ -206,6 +213,49 @@ class TcpConsumer(Consumer):
         if self.end:
             self.idle_since = idle_since
         self._settings.attend()
+
+
+class ResendingConsumer(TcpConsumer):
+    """An outgoing TCP connection in a format that has no heartbeat.
+
+    After the server's FIN, only the next message can show whether the server has closed or has
+    only shut its sending side. If the server answers with a reset, the unacknowledged messages,
+    and any that follow within `RESEND_S`, are sent on the next connection.
+    """
+
+    _backlog_follows_fin = False  # whether all of the backlog was written after the server's FIN
+    _resend_until_s = -math.inf
+
+    @property
+    def _accepts_messages(self) -> bool:
+        return self.end is not None or time.monotonic() < self._resend_until_s
+
+    def open(self, end: socket.socket, socket_bytes: int = SOCKET_BYTES) -> None:
+        self._backlog_follows_fin, self._resend_until_s = False, -math.inf
+        super().open(end, socket_bytes)
+        self._flush()
+
+    def send(self, chunk: Chunk) -> None:
+        if self._half_closed and not self._backlog_follows_fin:
+            self._confirm()
+            self._backlog_follows_fin = not self.owed_bytes
+        super().send(chunk)
+
+    def check(self) -> None:
+        super().check()
+        if not self._accepts_messages:
+            self.give_up()
+
+    def _failed(self, error: OSError) -> None:
+        if not (self._backlog_follows_fin and isinstance(error, ConnectionError)):
+            super()._failed(error)
+            return
+        self._confirm()
+        unacknowledged = self._backlog.take_back()
+        super()._failed(error)
+        self._resend_until_s = time.monotonic() + RESEND_S
+        for chunk in unacknowledged:
+            self._backlog.add(chunk)
 
 
 class UdpConsumer(Consumer):

@@ -27,6 +27,7 @@ from coherer_node.outputs.connections import Acceptor, most_connections
 from coherer_node.outputs.consumers import (
     Consumer,
     ConsumerSettings,
+    ResendingConsumer,
     TcpConsumer,
     UdpConsumer,
     keep_within,
@@ -209,8 +210,10 @@ class Feeds:
     def _clients(self) -> Iterator[Client]:
         """What comes while a consumer has no connection is counted as lost: it would be stale."""
         for place in map(Destination.of, self._output.connect):
-            kind = UdpConsumer if place.udp else TcpConsumer
-            consumer = kind(place.name, self._consumer_settings(place.format, place.uuid))
+            settings = self._consumer_settings(place.format, place.uuid)
+            # A heartbeat finds a close at once, and a dialogue cannot move to another connection.
+            tcp = TcpConsumer if settings.heartbeat or settings.dialogue else ResendingConsumer
+            consumer = (UdpConsumer if place.udp else tcp)(place.name, settings)
             self._outlets.append(Outlet(place.name, place.format, [consumer], datagrams=place.udp))
             yield Client(place, consumer, self._resolver)
         for place in fetched_receivers(self._plan):

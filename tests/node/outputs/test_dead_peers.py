@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import json
 import os
 import queue
 import socket
@@ -94,12 +95,75 @@ def test_a_peer_that_leaves_a_quiet_feed_is_noticed(peer, name, leave):
     until(lambda: state(outputs) == (0, 0), 5)
 
 
-def test_without_a_heartbeat_a_close_is_noticed_at_the_next_write_which_counts_as_lost(peer):
+def test_without_a_heartbeat_the_next_write_is_lost_if_the_peer_never_returns(peer, monkeypatch):
+    monkeypatch.setattr(consumers, "RESEND_S", 0.2)
     outputs, end = peer("jsonl")
     end.close()
     until(lambda: outputs._consumers()[0]._half_closed)
     outputs.put(PAIR)
     until(lambda: state(outputs) == (0, len(PAIR)), 5)
+    assert outputs._budget.used_bytes == 0
+
+
+def numbered(*clocks):
+    messages = np.repeat(PAIR[:1], len(clocks))
+    messages["clock"] = clocks
+    return messages
+
+
+def listening_server(port=0):
+    server = socket.create_server(("127.0.0.1", port))
+    server.settimeout(30)
+    return server
+
+
+@pytest.mark.parametrize("half_closes_first", [False, True])
+def test_a_server_that_restarts_gets_each_message_once_and_in_order(silence, half_closes_first):
+    server = listening_server()
+    port = server.getsockname()[1]
+    with feeding(silence, connect=(f"jsonl://127.0.0.1:{port}",)) as outputs:
+        with server, server.accept()[0] as end, end.makefile("rb") as lines:
+            until(lambda: state(outputs) == (1, 0))
+            [consumer] = outputs._consumers()
+            if half_closes_first:
+                end.shutdown(socket.SHUT_WR)
+                until(lambda: consumer._half_closed)
+            outputs.put(numbered(1))
+            assert json.loads(lines.readline())["clock"] == 1
+        until(lambda: consumer._half_closed)
+        outputs.put(numbered(2, 3))  # The server's system answers this write with a reset.
+        until(lambda: not consumer.connected)
+        outputs.put(numbered(4))
+        with listening_server(port) as server, server.accept()[0] as end:
+            until(lambda: consumer.connected)
+            outputs.put(numbered(5))
+            outputs.close(5)
+            with end.makefile("rb") as lines:
+                assert [json.loads(line)["clock"] for line in lines] == [2, 3, 4, 5]
+        assert state(outputs) == (1, 0)
+
+
+def test_a_single_message_after_a_server_s_close_arrives_on_the_next_connection(silence):
+    with listening_server() as server:
+        url = f"jsonl://127.0.0.1:{server.getsockname()[1]}"
+        with feeding(silence, connect=(url,)) as outputs:
+            server.accept()[0].close()
+            for clock in (1, 2):
+                until(lambda: outputs._consumers()[0]._half_closed)
+                outputs.put(numbered(clock))
+                with server.accept()[0] as end, end.makefile("rb") as lines:
+                    assert json.loads(lines.readline())["clock"] == clock
+            assert state(outputs)[1] == 0
+
+
+@pytest.mark.parametrize("peer", ["server"], indirect=True)
+def test_messages_that_wait_for_a_server_at_a_stop_are_counted_as_lost(peer):
+    outputs, end = peer("jsonl")
+    end.close()
+    until(lambda: outputs._consumers()[0]._half_closed)
+    outputs.put(PAIR)
+    outputs.close(0.2)
+    assert state(outputs) == (0, len(PAIR))
 
 
 def test_without_a_heartbeat_or_a_message_a_close_is_noticed_by_keepalive(peer, monkeypatch):
