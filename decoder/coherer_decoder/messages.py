@@ -10,13 +10,17 @@ from coherer_core.kernels import Array
 from coherer_core.records.gaps import word
 from coherer_core.records.targets import target_key
 
-CLOCK_HZ = 12e6
+CLOCK_HZ = 12e6  # the rate of every message's `clock`, which is that of the Beast format
 MAX_MESSAGE_BYTES = 1 << 16
-WEIGHT_BYTES = 256
+WEIGHT_BYTES = 256  # the payload bytes that take one more place in a buffer
 
 
 def message_type(payload_bytes: int | None, *own_fields: tuple[str, str]) -> np.dtype[Any]:
-    """A kernel can fill a payload of up to 255 bytes. With None, each is a `bytes` object."""
+    """Return the dtype of a protocol's messages, with its own fields after the common ones.
+
+    `payload_bytes`, up to 255, gives a payload of fixed size that a kernel can fill. With None,
+    each payload is a `bytes` object.
+    """
     count = "u1" if payload_bytes else "u4"
     return np.dtype(
         [
@@ -70,6 +74,7 @@ def joined(arrays: list[Array]) -> Array:
 
 
 def payloads(messages: Array) -> list[bytes]:
+    """Return each message's bytes."""
     if messages.dtype["payload"].hasobject:
         return messages["payload"].tolist()
     data, width = messages["payload"].tobytes(), messages["payload"].shape[1]
@@ -78,27 +83,32 @@ def payloads(messages: Array) -> list[bytes]:
 
 
 def target_names(messages: Array) -> list[str]:
-    """Each message's target name, or an empty list if the protocol's targets are numbers."""
+    """Return each message's target name, or an empty list if the targets are numbers."""
     return messages["name"].tolist() if "name" in (messages.dtype.names or ()) else []
 
 
 def hidden_behind(messages: Array) -> Array | None:
-    """For each message, how many others are likely to be lost if it is."""
+    """Return, for each message, how many other messages are likely to be lost with it.
+
+    The result is None if the protocol does not estimate this.
+    """
     return messages["hidden"] if "hidden" in (messages.dtype.names or ()) else None
 
 
 def weight(messages: Array) -> int:
-    """The number of buffer places that the messages take. A long message takes several."""
+    """Return the number of buffer places that the messages take. A long message takes several."""
     return len(messages) + int(messages["length"].sum()) // WEIGHT_BYTES
 
 
 class Decoded(NamedTuple):
+    """The result of decoding one batch."""
+
     messages: Array  # in capture order
-    promising: int = 0  # A plug-in may give it, and nothing reads it.
+    promising: int = 0  # A plug-in may set this field, which the node ignores.
 
 
 class Observation(NamedTuple):
-    """What a message says that central wants to know."""
+    """The position, name or event that one message gives, for central."""
 
     target: str
     captured_ns: int
@@ -108,18 +118,23 @@ class Observation(NamedTuple):
 
 
 class Decoder(Protocol):
+    """The interface of a protocol's decoder, which turns a batch of frames into messages."""
+
     effort: str  # may change between batches
 
     def decode(self, batch: Batch) -> Decoded: ...
 
 
 class FieldParser(Protocol):
-    """Gives messages their fields. It may remember earlier ones, so give them in capture order.
+    """The interface of a protocol's parser, which reads the fields of messages.
 
-    A parser may also have `annotate(messages) -> Array`, so that messages are read only once. It
-    returns the same messages with more columns, which hold all that depends on earlier ones, and
-    it returns annotated messages as they are. They may be joined, sliced and passed between
-    threads, and `parse` and `observations` of any such parser take them in any order.
+    A parser may remember earlier messages, so give it messages in capture order.
+
+    A parser may also have `annotate(messages) -> Array`, so that messages are read only once. That
+    method returns the same messages with more columns, which hold everything that depends on
+    earlier messages. It returns messages that are already annotated unchanged. Annotated messages
+    may be joined, sliced and passed between threads, and any such parser's `parse` and
+    `observations` take them in any order.
     """
 
     def parse(self, messages: Array) -> list[dict[str, Any]]: ...
@@ -147,7 +162,7 @@ class Follower(Protocol):
 
 
 def common_fields(messages: Array) -> Iterator[tuple[bytes, dict[str, Any]]]:
-    """Each message's bytes, and the fields that it has in any protocol."""
+    """Yield each message's bytes, and the fields that messages of every protocol have."""
     columns = (
         messages["captured_ns"],
         messages["clock"],

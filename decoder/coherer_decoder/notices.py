@@ -1,9 +1,9 @@
-"""What a message tells the watch list: its target's callsign, or an emergency's start or end.
+"""The notices that messages give the watch list: callsigns, and emergencies' starts and ends.
 
-A protocol's `notices(messages, in_emergency, callsigns)` yields these in capture order, each after
-its message's index. It sees every message, so it picks the few that matter as arrays. It may leave
-out the end of an emergency unless the target is among `in_emergency`, and the callsigns unless
-`callsigns` is true.
+A protocol's `notices(messages, in_emergency, callsigns)` yields pairs of a message's index and a
+notice, in capture order. The function sees every message, so it should select the few relevant ones
+with array operations. It may omit the end of an emergency for a target that is not in
+`in_emergency`, and may omit callsigns if `callsigns` is false.
 """
 
 from typing import NamedTuple
@@ -15,12 +15,13 @@ class Callsign(NamedTuple):
 
 
 class Alarm(NamedTuple):
-    """Whether one sign of an emergency is on. A target is in an emergency while any is."""
+    """The state of one sign of an emergency. A target is in an emergency while any sign is on."""
 
     target: int
     sign: str  # such as "squawk"
     on: bool
-    repeated: bool = False  # it is broadcast for as long as it lasts, and may just stop
+    # Whether the sign is rebroadcast while it lasts, and so can end without a message.
+    repeated: bool = False
 
 
 Notice = Callsign | Alarm

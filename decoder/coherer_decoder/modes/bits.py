@@ -1,8 +1,6 @@
 """Read and write the fields of a message that is held as an array of bits, numbered from 0."""
 
 from coherer_core.kernels import Array, kernel
-from coherer_dsp.modes.formats import LONG_BITS as LONG_BITS
-from coherer_dsp.modes.formats import SHORT_BITS as SHORT_BITS
 
 
 @kernel

@@ -7,6 +7,7 @@ from coherer_decoder.ais.nmea import sentences, with_checksum
 
 
 def _each_message(messages: Array) -> Iterator[list[str]]:
+    """Yield the NMEA sentences of each message."""
     columns = (messages[name].tolist() for name in ("length", "channel", "clock"))
     for payload, length, channel, clock in zip(messages["payload"], *columns, strict=True):
         yield sentences(payload[:length].tobytes(), channel, clock)
@@ -17,7 +18,7 @@ def nmea(messages: Array) -> bytes:
 
 
 def nmea_tagged(messages: Array) -> bytes:
-    """Each sentence after a tag block, with its capture time in Unix seconds."""
+    """Format each sentence after a tag block that has its capture time in Unix seconds."""
     tags = (
         with_checksum(f"c:{max(at_ns, 0) // 10**9}") for at_ns in messages["captured_ns"].tolist()
     )

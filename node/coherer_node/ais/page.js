@@ -6,7 +6,13 @@ const OLD_S = 360; // A moored ship reports every 3 minutes, so it has missed tw
 export function target(ship) {
   const id = String(ship.mmsi).padStart(9, "0");
   return {
-    kind: "ship", symbol: SYMBOL, oldS: OLD_S, decimals: 1, id, name: ship.shipname?.trim() || id,
-    speed: ship.speed, course: ship.heading ?? ship.course,
+    kind: "ship",
+    symbol: SYMBOL,
+    oldS: OLD_S,
+    decimals: 1,
+    id,
+    name: ship.shipname?.trim() || id,
+    speed: ship.speed,
+    course: ship.heading ?? ship.course,
   };
 }

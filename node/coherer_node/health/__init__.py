@@ -1,1 +1,1 @@
-"""How a node tells of its own health: warnings, status, metrics and checks."""
+"""A node's reports on its own health: warnings, the status text and the doctor's checks."""

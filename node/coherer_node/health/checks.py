@@ -1,4 +1,4 @@
-"""What `coherer doctor` checks of a stream. Each failure says how to mend it."""
+"""The checks of `coherer doctor`. Each failure says how to fix it."""
 
 import contextlib
 import email.utils
@@ -29,10 +29,11 @@ from coherer_node.link.keys import read_keys
 from coherer_node.outputs import ports
 from coherer_node.outputs.destinations import Destination
 
-SAMPLES_S = 0.25
-SPARE_BYTES = 50_000_000  # for the ledger
-CLOCK_SKEW_S = 5
-TIMEOUT_S = 10.0
+SAMPLES_S = 0.25  # the length of the radio's test. The first half is skipped while it settles.
+SPARE_BYTES = 50_000_000  # the free space that the ledger needs
+DAY_S = 86_400
+CLOCK_SKEW_S = 5  # the largest difference from central's clock that passes
+TIMEOUT_S = 10.0  # for central's answer
 
 
 class Finding(NamedTuple):
@@ -42,6 +43,7 @@ class Finding(NamedTuple):
 
 
 def python() -> Finding:
+    """Check that Python is a 64-bit build."""
     version, bits = sys.version.split()[0], 8 * struct.calcsize("P")
     if bits < 64:
         return Finding("FAIL", "python", f"{version} is {bits}-bit; install a 64-bit system")
@@ -49,6 +51,7 @@ def python() -> Finding:
 
 
 def tools() -> Iterator[Finding]:
+    """Check that the programs that drive the radios are installed."""
     for program, package in (("rtl_sdr", "rtl-sdr"), ("hackrf_transfer", "hackrf")):
         if path := shutil.which(program):
             yield Finding("ok", "tools", path)
@@ -57,9 +60,9 @@ def tools() -> Iterator[Finding]:
 
 
 def radio(plan: Plan) -> Finding:
-    """Opening it tries its permissions and its driver too."""
+    """Open the radio, which tests its permissions and its driver, and check its levels."""
     if plan.tuning is None:
-        return Finding("note", "radio", "not tried, as the input is a file, a pipe or a link")
+        return Finding("note", "radio", "not tested, since the input is a file, a pipe or a link")
     size, address = plan.signal.sample_format.sample_bytes, plan.tuning.address
     wanted, data = size * int(SAMPLES_S * plan.signal.rate_hz), bytearray()
     try:
@@ -72,13 +75,13 @@ def radio(plan: Plan) -> Finding:
     levels = measure(np.frombuffer(data, np.uint8)[wanted // 2 // size * size :], plan.signal)
     auto = plan.tuning.controls.gain_db == AUTO
     if levels is None or levels.dead:
-        what = "no samples" if levels is None else "samples with no noise in them"
+        symptom = "no samples" if levels is None else "samples with no noise in them"
         fix = "raise the gain, or " * (not auto) + "unplug it and plug it in again"
-        return Finding("FAIL", "radio", f"{address} gives {what}; {fix}")
+        return Finding("FAIL", "radio", f"{address} gives {symptom}; {fix}")
     text = f"{address}: noise at {levels.noise_dbfs} dBFS, {levels.clipped_share:.1%} clipped"
     advice = levels.advice
     if auto and isinstance(opened, Tuner):
-        text += ", at the gain from which auto starts"
+        text += ", at the automatic gain's first step"
         advice = under_auto_gain(advice, opened.gain_db, opened.steps_db)
     if advice:
         return Finding("note", "radio", f"{text}; {advice}")
@@ -86,6 +89,7 @@ def radio(plan: Plan) -> Finding:
 
 
 def listening(plan: Plan) -> Iterator[Finding]:
+    """Check that the stream's ports are free, and that its URLs and link keys are usable."""
     host = plan.settings.output.host
     wanted = [
         (host, port, f"output.{plan.protocol.port_settings[name]}")
@@ -93,12 +97,12 @@ def listening(plan: Plan) -> Iterator[Finding]:
     ]
     wanted += [("127.0.0.1", plan.metrics_port, "node.metrics_port")] * bool(plan.metrics_port)
     free = []
-    for place, port, setting in wanted:
+    for address, port, setting in wanted:
         try:
-            ports.listen_on(place, port).close()
+            ports.listen_on(address, port).close()
             free.append(str(port))
         except (OSError, UnicodeError) as error:
-            fix = f"stop what has it, such as another decoder or node, or change {setting}"
+            fix = f"stop the program that uses it, such as another decoder, or change {setting}"
             yield Finding("FAIL", "ports", f"{port}: {str(error).partition(' (while')[0]}; {fix}")
     if free:
         yield Finding("ok", "ports", f"free: {', '.join(free)}")
@@ -112,6 +116,7 @@ def listening(plan: Plan) -> Iterator[Finding]:
 
 
 def disk(folder: Path, needed_bytes: int, setting: str) -> Finding:
+    """Check that a folder can be written and has enough free space. `setting` names the folder."""
     nearest = next(p for p in (folder.absolute(), *folder.absolute().parents) if os.path.lexists(p))
     try:
         tempfile.TemporaryFile(dir=nearest).close()
@@ -121,26 +126,30 @@ def disk(folder: Path, needed_bytes: int, setting: str) -> Finding:
     text = f"{folder} has {free / 1e9:,.1f} GB free"
     if free >= needed_bytes + SPARE_BYTES:
         return Finding("ok", "disk", text)
-    fix = f"the limits allow {needed_bytes / 1e9:,.1f}; lower them, or free some space"
+    fix = f"the size limits allow {needed_bytes / 1e9:,.1f} GB; lower them, or free some space"
     return Finding("FAIL" if free < SPARE_BYTES else "note", "disk", f"{text}, and {fix}")
 
 
 def clock() -> Finding:
-    if time.time() < Path(__file__).stat().st_mtime - 86_400:
-        return Finding("FAIL", "clock", "it is set to before coherer was installed; turn on NTP")
+    """Check that the clock is plausible, and that NTP sets it."""
+    if time.time() < Path(__file__).stat().st_mtime - DAY_S:
+        return Finding("FAIL", "clock", "the date is before coherer was installed; turn on NTP")
     with contextlib.suppress(RadioError):
-        said = shutil.which("timedatectl") and run_tool(
+        output = shutil.which("timedatectl") and run_tool(
             "timedatectl", "show", "-p", "NTPSynchronized"
         )
-        if said and said.strip() == "NTPSynchronized=yes":
-            return Finding("ok", "clock", "it is set by NTP")
-    return Finding("note", "clock", "it may not be set by NTP; try: timedatectl set-ntp true")
+        if output and output.strip() == "NTPSynchronized=yes":
+            return Finding("ok", "clock", "NTP sets the clock")
+    return Finding("note", "clock", "NTP may not be in use; try: timedatectl set-ntp true")
 
 
 def central(settings: Central) -> Iterator[Finding]:
-    """Central checks the token before the body, so an empty upload tries it and stores nothing."""
+    """Check that central answers, accepts the token and agrees on the time.
+
+    Central checks the token before the body, so an empty upload tests the token and stores nothing.
+    """
     if settings.url is None:
-        yield Finding("note", "central", "none is set up; give central.url and central.token")
+        yield Finding("note", "central", "no server is set; give central.url and central.token")
         return
     try:
         answer = httpx.post(
@@ -153,14 +162,16 @@ def central(settings: Central) -> Iterator[Finding]:
         yield Finding("FAIL", "central", f"no answer ({error}); check central.url and the network")
         return
     if answer.status_code in (401, 403):
-        yield Finding("FAIL", "central", "it refuses the token; get one with 'central add-node'")
+        yield Finding("FAIL", "central", "the token was refused; get one with 'central add-node'")
     elif answer.status_code != 400 or "not an upload" not in answer.text:
-        yield Finding("FAIL", "central", "something else answers; check central.url and any proxy")
+        yield Finding(
+            "FAIL", "central", "the answer is not central's; check central.url and any proxy"
+        )
     else:
-        yield Finding("ok", "central", f"{settings.url} takes this node's token")
+        yield Finding("ok", "central", f"{settings.url} accepts this node's token")
         with contextlib.suppress(KeyError, ValueError):
             skew_s = (
                 time.time() - email.utils.parsedate_to_datetime(answer.headers["date"]).timestamp()
             )
             if abs(skew_s) > CLOCK_SKEW_S:
-                yield Finding("FAIL", "clock", f"it is {skew_s:+.0f} s from central's; turn on NTP")
+                yield Finding("FAIL", "clock", f"{skew_s:+.0f} s from central's clock; turn on NTP")

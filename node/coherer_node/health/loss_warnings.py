@@ -1,4 +1,4 @@
-"""Say when messages are being lost, at most once a second, and when that ends."""
+"""Warn while messages are being lost, at most once a second, and log the end of the loss."""
 
 import logging
 from collections import deque
@@ -9,26 +9,29 @@ from coherer_node.health.monitor import unplanned_blind_s
 
 log = logging.getLogger(__name__)
 
-WINDOW_S = 2  # over which the loss is judged
-MIN_MESSAGES = 10  # heard or lost in that time. A share of fewer would mislead.
+WINDOW_S = 2  # the time over which the share is measured. A longer window is steadier but slower.
+MIN_MESSAGES = 10  # With fewer messages in the window, a count is logged, as a share would mislead.
 
 
 class LossWarnings:
+    """Logs any blind time, and any loss of more than `share` of the messages."""
+
     def __init__(self, share: float, status: Status, now_ns: int) -> None:
         self._share = share
         self._recent = deque([status.totals], WINDOW_S + 1)
         self._due_ns = now_ns + SECOND_NS
-        self._began: tuple[int, float] | None = None  # when, and the estimate before it
+        # The start of the present loss, and the estimate of messages lost before it.
+        self._began: tuple[int, float] | None = None
 
     def update(self, status: Status, now_ns: int) -> None:
         if now_ns < self._due_ns:
             return
         self._due_ns = now_ns + SECOND_NS
         self._recent.append(status.totals)
-        then, last, now = self._recent[0], self._recent[-2], status.totals
-        lost = now.estimated_messages_lost - then.estimated_messages_lost
-        whole = lost + now.messages - then.messages
-        share = lost / max(whole, 1)
+        window_start, last, now = self._recent[0], self._recent[-2], status.totals
+        lost = now.estimated_messages_lost - window_start.estimated_messages_lost
+        offered = lost + now.messages - window_start.messages
+        share = lost / max(offered, 1)
         causes = [
             f"{count - last.dropped.get(reason, 0)} frames dropped ({reason})"
             for reason, count in now.dropped.items()
@@ -36,7 +39,7 @@ class LossWarnings:
         ]
         blind_s = unplanned_blind_s(now.since(last))
         if status.health.radio and status.health.radio.trouble and not causes:
-            return  # the DSP stage has said why, and a radio can be away for days
+            return  # The DSP stage has logged the radio's fault, which can last for days.
         newly_lost = now.estimated_messages_lost - last.estimated_messages_lost
         if newly_lost and not (causes or blind_s):
             causes = [f"too little CPU for the effort {status.setup.effort}"]
@@ -45,7 +48,7 @@ class LossWarnings:
             log.warning("losing messages: %s", ", ".join([blind, *causes]))
         elif causes and lost >= 1 and share > self._share:
             depth = f"queue {status.gauges.depth_frames}/{status.gauges.capacity_frames}"
-            part = f"{share:.0%} of" if whole >= MIN_MESSAGES else f"{lost:.0f} of {whole:.0f}"
+            part = f"{share:.0%} of" if offered >= MIN_MESSAGES else f"{lost:.0f} of {offered:.0f}"
             log.warning("losing about %s messages: %s, %s", part, ", ".join(causes), depth)
         else:
             if share <= self._share or lost < 1:
@@ -54,7 +57,7 @@ class LossWarnings:
         self._began = self._began or (now_ns - SECOND_NS, last.estimated_messages_lost)
 
     def finish(self, status: Status, now_ns: int) -> None:
-        """At the node's end, which may come before a loss has been warned of."""
+        """Log any last loss and its end when the node stops, even if no update is due."""
         self._due_ns = now_ns
         self.update(status, now_ns)
         self._end(status, now_ns)
@@ -66,6 +69,6 @@ class LossWarnings:
                 status.totals.estimated_messages_lost - before,
                 (now_ns - since_ns) * 1e-9,
             )
-            # Only an overrun's blind time has an estimate.
+            # Blind time has an estimate of its messages only if an overrun caused it.
             count = f"about {lost:.0f} messages" if lost >= 1 else "an unknown number of messages"
             log.info("the loss has ended: %s lost in %.0f s", count, seconds)

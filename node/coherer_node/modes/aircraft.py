@@ -1,4 +1,4 @@
-"""The aircraft in range, as the files that tar1090 reads."""
+"""Track the aircraft in range, and make the files that tar1090 reads."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -20,10 +20,12 @@ from coherer_node.modes.declaration import MODE_AC_BYTES
 from coherer_node.modes.outline import Outline
 from coherer_node.protocols.tracker import Tracker
 
-MLAT_CLOCK = int.from_bytes(b"\xff\x00MLAT")  # marks a multilateration result
-MAX_AIRCRAFT = 4096
-# Batches wait until the map is read. Together they cost a third as much, in a warm processor cache.
-MAX_WAITING = 32
+# The clock value that marks a multilateration result in Beast.
+MLAT_CLOCK = int.from_bytes(b"\xff\x00MLAT")
+MAX_AIRCRAFT = 4096  # A full table forgets the aircraft that has been silent longest.
+# Up to this many batches wait until the map is read. Applied together they take a third of the CPU,
+# because the processor's cache stays warm.
+MAX_WAITING_BATCHES = 32
 METRES_PER_NM = 1852
 
 
@@ -32,11 +34,11 @@ class AircraftMap(Tracker):
 
     def __init__(self, receiver: tuple[float, float] | None, refresh_s: float) -> None:
         super().__init__(receiver, refresh_s)
-        self._place = point_of(receiver)
+        self._receiver_point = point_of(receiver)
         self._mode_ac_replies = Counter[int]()  # by origin
         self._aircraft = Table(aircraft_table.blank(), MAX_AIRCRAFT)
         self._totals = aircraft_table.new_totals()
-        self._outline = Outline(self._place)
+        self._outline = Outline(self._receiver_point)
         self._parsers = {origin: FieldParser(receiver) for origin in (OWN, REMOTE, MLAT)}
         self._waiting: list[tuple[Array, float, int]] = []
         self._receiver_json = {
@@ -46,27 +48,28 @@ class AircraftMap(Tracker):
             **({"lat": receiver[0], "lon": receiver[1], "outlineJson": True} if receiver else {}),
         }
 
-    def _hear(self, messages: Array, now_s: float, origin: int) -> None:
+    def _queue(self, messages: Array, now_s: float, origin: int) -> None:
         self._waiting.append((self._parsers[origin].annotate(messages), float(now_s), origin))
-        if len(self._waiting) >= MAX_WAITING:
-            self._catch_up()
+        if len(self._waiting) >= MAX_WAITING_BATCHES:
+            self._apply_waiting()
 
-    def _catch_up(self) -> None:
+    def _apply_waiting(self) -> None:
+        """Apply the waiting batches to the table of aircraft."""
         waiting, self._waiting = self._waiting, []
-        for messages, heard_s, origin in waiting:
+        for messages, received_s, origin in waiting:
             aircraft_table.hear(
-                np.ascontiguousarray(messages), heard_s, origin, self._aircraft.index,
-                self._aircraft.rows, self._totals, self._place, self._outline.newest,
+                np.ascontiguousarray(messages), received_s, origin, self._aircraft.index,
+                self._aircraft.rows, self._totals, self._receiver_point, self._outline.newest,
             )  # fmt: skip
 
     def update(self, messages: Array, now_s: float, remote: bool = False) -> None:
-        """`remote` messages are other receivers'. They add nothing to the range."""
+        """Add messages. `remote` messages come from other receivers, and do not count for range."""
         origin = REMOTE if remote else OWN
         self._mode_ac_replies[origin] += int(np.count_nonzero(messages["length"] <= MODE_AC_BYTES))
-        self._hear(messages, now_s, origin)
+        self._queue(messages, now_s, origin)
 
     def add_mlat_results(self, data: bytes, now_s: float) -> bytes:
-        """Apply the multilateration results in some Beast data. Returns the unparsed remainder."""
+        """Apply the multilateration results in Beast data, and return the unparsed remainder."""
         frames, rest = read_long(data)
         results = [
             (message, int.from_bytes(message[1:4]))
@@ -76,14 +79,14 @@ class AircraftMap(Tracker):
             and crc24_remainder(int.from_bytes(message)) == 0
         ]
         if results:
-            self._hear(messages_of(results, now_s), now_s, MLAT)
+            self._queue(messages_of(results, now_s), now_s, MLAT)
         return rest
 
     def _in_range(self, now_s: float) -> Array:
-        """Forget the aircraft that have gone. Returns the rows of the others."""
-        self._catch_up()
+        """Forget the aircraft that have been silent too long, and return the rows of the others."""
+        self._apply_waiting()
         rows, aircraft = self._aircraft.in_use(), self._aircraft.rows
-        gone = now_s - aircraft["heard_s"][rows] >= STALE_S
+        gone = now_s - aircraft["received_s"][rows] >= STALE_S
         if gone.any():
             self._totals["single_message_tracks"] += np.sum(aircraft["messages"][rows[gone]] == 1)
             self._aircraft.forget(rows[gone])
@@ -92,7 +95,7 @@ class AircraftMap(Tracker):
     def files(self, now_s: float, wall_s: float) -> dict[str, Any]:
         rows = self._in_range(now_s)
         entries = np.zeros(len(rows), ENTRY)
-        aircraft_table.show(self._aircraft.rows, rows, float(now_s), self._place, entries)
+        aircraft_table.show(self._aircraft.rows, rows, float(now_s), self._receiver_point, entries)
         return {
             "receiver.json": self._receiver_json,
             "aircraft.json": {
@@ -104,21 +107,22 @@ class AircraftMap(Tracker):
         }
 
     def counts(self, now_s: float) -> dict[str, Any]:
-        """The first three are of the aircraft in range now. The rest are totals since the start.
+        """Return the counts for stats.json.
 
-        A track counts as one of a single message when its aircraft has gone.
+        The first three describe the aircraft in range now, and the rest are totals since the start.
+        A single-message track is counted when its aircraft is forgotten.
         """
         rows, aircraft, totals = self._in_range(now_s), self._aircraft.rows, self._totals
-        placed = now_s - aircraft["at_s"][rows, LAT] < STALE_S
-        by_mlat = placed & (aircraft["source"][rows, LAT] == aircraft_table.BY_MLAT)
+        has_position = now_s - aircraft["at_s"][rows, LAT] < STALE_S
+        by_mlat = has_position & (aircraft["source"][rows, LAT] == aircraft_table.BY_MLAT)
         types = np.where(by_mlat, TYPES.index("mlat"), aircraft["value"][rows, TYPE]).astype(int)
         own, remote = (
             {df: count for df, count in enumerate(totals["by_df"][origin].tolist()) if count}
             for origin in (OWN, REMOTE)
         )
         return {
-            "with_position": int(placed.sum()),
-            "without_position": int((~placed).sum()),
+            "with_position": int(has_position.sum()),
+            "without_position": int((~has_position).sum()),
             "by_type": {TYPES[kind]: count for kind, count in Counter(types.tolist()).items()},
             "tracks": int(totals["tracks"]),
             "single_message_tracks": int(totals["single_message_tracks"]),
@@ -151,14 +155,14 @@ class AircraftMap(Tracker):
             }
 
     def take_range_m(self) -> float:
-        """The greatest range since the last call, of the positions fit for the outline, or 0."""
-        self._catch_up()
+        """Return the greatest range of a trusted position since the last call, or 0."""
+        self._apply_waiting()
         range_nm, self._totals["range_nm"] = float(self._totals["range_nm"]), 0
         return range_nm * METRES_PER_NM
 
     def kept(self) -> bytes:
         """Return the range outline, which exists only if the receiver's position is known."""
-        self._catch_up()
+        self._apply_waiting()
         return self._outline.kept() if self.receiver else b""
 
     def restore(self, data: bytes) -> None:

@@ -105,7 +105,7 @@ def blank() -> Array:
     """Return the record of a new aircraft. Each of its slots is empty, and so infinitely old."""
     slots = {"value": "f8", "at_s": "f8", "source": "i1", "field": "i1"}
     columns: list[Any] = [(name, kind, SLOT_COUNT) for name, kind in slots.items()]
-    columns += [("target", "i8"), ("heard_s", "f8"), ("messages", "i8")]
+    columns += [("target", "i8"), ("received_s", "f8"), ("messages", "i8")]
     aircraft = np.zeros(1, np.dtype(columns, align=True))
     aircraft["value"], aircraft["at_s"] = math.nan, -math.inf
     return aircraft
@@ -158,7 +158,7 @@ def hear(
             rows[row] = rows[0]
             totals.tracks += 1
         aircraft = rows[row]
-        aircraft.target, aircraft.heard_s = target, now_s
+        aircraft.target, aircraft.received_s = target, now_s
         aircraft.messages += 1
         _update_slot(aircraft, TYPE, TYPE_FIELD, address_type, now_s, source)
         if origin != MLAT:  # This node's level is given a better source than another receiver's.
@@ -232,4 +232,4 @@ def show(rows: Array, chosen: Array, now_s: float, receiver: Point, entries: Arr
         put(entry, MLAT_KEYS, float(by_mlat))
         put(entry, TISB_KEYS, float(by_tisb))
         put(entry, MESSAGES, float(aircraft.messages))
-        put(entry, SEEN, rounded(now_s - aircraft.heard_s, 10))
+        put(entry, SEEN, rounded(now_s - aircraft.received_s, 10))

@@ -13,7 +13,7 @@ _ORDINARY = re.compile(rb"\x1a[123]")
 
 
 class MlatReader:
-    """The reader of one client's connection."""
+    """Reads one multilateration client's connection."""
 
     def __init__(self, aircraft: AircraftMap, client: str) -> None:
         self._aircraft, self._client = aircraft, client
@@ -23,8 +23,8 @@ class MlatReader:
         """Apply the results in the data. Return a warning if the data holds anything else."""
         self._unread = self._aircraft.add_mlat_results(self._unread + data, now_s)
         self._unchecked = rest = _EXPECTED.sub(b"", self._unchecked + data, count=1)
-        begun = RESULT.startswith(rest) or BEAST.heartbeat.startswith(rest)
-        if begun or _UNFINISHED.fullmatch(rest):
+        is_prefix = RESULT.startswith(rest) or BEAST.heartbeat.startswith(rest)
+        if is_prefix or _UNFINISHED.fullmatch(rest):
             return ""
         self._unchecked = b""
         ignored = "ordinary Beast messages" if _ORDINARY.match(rest) else "data that is not Beast"

@@ -1,4 +1,4 @@
-"""A set-associative cache of fixed size, whose rows are records with a `key` and a `heard_ns`."""
+"""A set-associative cache of fixed size, whose rows have a `key` and a `received_ns`."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ WAYS = 8  # the rows in which a key may be. More evict fewer live keys, and take
 
 def new_table(rows: int, *fields: tuple[str, str] | tuple[str, str, int]) -> Array:
     """Make a cache whose rows also have `fields`. An empty row has the key 0, so no key may be."""
-    return np.zeros(rows, np.dtype([("key", "i8"), ("heard_ns", "i8"), *fields], align=True))
+    return np.zeros(rows, np.dtype([("key", "i8"), ("received_ns", "i8"), *fields], align=True))
 
 
 @kernel
@@ -21,6 +21,6 @@ def row_for(table: Array, key: int) -> int:
     for row in range(first, first + WAYS):
         if table[row].key == key or table[row].key == 0:
             return row
-        if table[row].heard_ns < table[oldest].heard_ns:
+        if table[row].received_ns < table[oldest].received_ns:
             oldest = row
     return oldest

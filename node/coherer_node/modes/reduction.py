@@ -59,10 +59,10 @@ def _is_due(aircraft: Record, item: int, value: int, period_ns: int) -> bool:
     changed = aircraft.value[item] != value
     if aircraft.changed[item] and period_ns != NEVER_NS:
         period_ns = min(period_ns, CONFIRM_NS)
-    if not changed and abs(aircraft.heard_ns - aircraft.sent_ns[item]) < period_ns:
+    if not changed and abs(aircraft.received_ns - aircraft.sent_ns[item]) < period_ns:
         return False
     aircraft.value[item], aircraft.changed[item] = value, changed
-    aircraft.sent_ns[item] = aircraft.heard_ns
+    aircraft.sent_ns[item] = aircraft.received_ns
     return True
 
 
@@ -81,7 +81,7 @@ def _squitter_is_due(aircraft: Record, data: Array, short_ns: int, long_ns: int)
         return _is_due(aircraft, VELOCITY, 0, short_ns)
     if 5 <= type_code <= 22:
         if type_code <= 8 or (type_code <= 18 and read_field(data, 8, 12)):
-            aircraft.adsb_until_ns = aircraft.heard_ns + ADSB_FRESH_NS
+            aircraft.adsb_until_ns = aircraft.received_ns + ADSB_FRESH_NS
         status = SURFACE_STATUS if type_code <= 8 else read_field(data, 5, 2)
         return _is_due(aircraft, ODD if data[21] else EVEN, status, min(short_ns, PAIR_NS))
     if type_code == 0:  # an altitude with no position
@@ -116,7 +116,7 @@ def _comm_b_is_due(aircraft: Record, data: Array, short_ns: int, long_ns: int) -
 @kernel
 def _reply_is_due(aircraft: Record, bits: Array, short_ns: int, long_ns: int) -> bool:
     df, status, data = read_field(bits, 0, 5), read_field(bits, 5, 3), bits[DATA:]
-    has_adsb = 0 < aircraft.adsb_until_ns - aircraft.heard_ns <= 2 * ADSB_FRESH_NS
+    has_adsb = 0 < aircraft.adsb_until_ns - aircraft.received_ns <= 2 * ADSB_FRESH_NS
     air_to_air, forward = df == 0 or df == 16, False
     if not air_to_air:
         forward |= _is_due(aircraft, FLIGHT_STATUS, status, NEVER_NS if has_adsb else long_ns)
@@ -149,7 +149,7 @@ def _mark_due(
         if aircraft.key != key:
             aircraft.key, aircraft.adsb_until_ns = key, 0
             aircraft.value[:] = -1
-        aircraft.heard_ns = captured_ns[n]
+        aircraft.received_ns = captured_ns[n]
         if df == 11:
             # readsb learns an address only from a reply with no interrogator code.
             item = OTHER if crc24_syndrome(message[:SHORT_BITS]) else ALL_CALL

@@ -1,1 +1,1 @@
-"""Where messages go. Each consumer has its own bounded buffer, so none can stall decoding."""
+"""The outputs for messages. Each consumer has a bounded buffer, so none can stall decoding."""

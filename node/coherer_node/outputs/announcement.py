@@ -1,4 +1,4 @@
-"""The line with which a stream starts: what it receives, and where it serves that."""
+"""The log line with which a stream starts, which names its input and its outputs."""
 
 import re
 import socket
@@ -13,7 +13,7 @@ Listeners = Sequence[tuple[str, socket.socket]]
 
 
 def _without_secrets(address: str) -> str:
-    """A URL loses its user and all after its port. A path stays as it is."""
+    """Remove a URL's user and everything after its port. A file's path is unchanged."""
     return re.sub(r"^([\w-]+://)(?:[^/?#]*@)?([^/?#]*).*", r"\1\2", address, flags=re.DOTALL)
 
 
@@ -22,7 +22,8 @@ def _address(listener: socket.socket) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def _receiving(plan: Plan) -> str:
+def _describe_input(plan: Plan) -> str:
+    """Describe the stream's input."""
     settings, protocol = plan.settings, plan.protocol
     effort = f", effort {'auto' if plan.auto_effort else settings.decoder.effort}"
     if settings.link.listen:
@@ -42,27 +43,28 @@ def _receiving(plan: Plan) -> str:
     )
 
 
-def _serving(plan: Plan, listeners: Listeners) -> Iterator[str]:
+def _describe_outputs(plan: Plan, listeners: Listeners) -> Iterator[str]:
+    """Yield a phrase for each kind of port, connection or folder that the stream uses."""
     output = plan.settings.output
     if plan.settings.link.connect:
         yield f"sending frames to {_without_secrets(plan.settings.link.connect)}"
         return
-    ports = [(name, f"{name} on {_address(end)}") for name, end in listeners if name != HTTP]
-    taken = [text for name, text in ports if name in plan.protocol.input_names]
-    lists = {
-        "serving": [text for _, text in ports if text not in taken],
+    ports = [(name, f"{name} on {_address(sock)}") for name, sock in listeners if name != HTTP]
+    input_ports = [text for name, text in ports if name in plan.protocol.input_names]
+    places_by_verb = {
+        "serving": [text for _, text in ports if text not in input_ports],
         "sending": [Destination.of(url).name for url in output.connect],
-        "taking": taken + [receiver.name for receiver in fetched_receivers(plan)],
+        "taking": input_ports + [receiver.name for receiver in fetched_receivers(plan)],
         "map files in": [output.map] if output.map else [],
-        "page at": [f"http://{_address(end)}/" for name, end in listeners if name == HTTP],
+        "page at": [f"http://{_address(sock)}/" for name, sock in listeners if name == HTTP],
     }
-    yield from (f"{verb} {', '.join(places)}" for verb, places in lists.items() if places)
+    yield from (f"{verb} {', '.join(places)}" for verb, places in places_by_verb.items() if places)
 
 
 def announcement(plan: Plan, listeners: Listeners) -> str:
-    """Empty for a replay that serves nothing."""
-    serving = list(_serving(plan, listeners))
+    """Return the stream's opening line, or an empty string for a replay that serves nothing."""
+    serving = list(_describe_outputs(plan, listeners))
     if plan.replay and not serving:
         return ""
-    line = "; ".join([_receiving(plan), *(serving or ["serving no port"])])
+    line = "; ".join([_describe_input(plan), *(serving or ["serving no port"])])
     return f"{plan.stream}: {line}" if plan.stream else line

@@ -1,4 +1,4 @@
-"""Keep a connection up to a consumer of `output.connect`, or to another receiver."""
+"""Maintain an outgoing connection to a consumer in `output.connect`, or to another receiver."""
 
 import asyncio
 import logging
@@ -16,63 +16,72 @@ from coherer_node.system.logs import RateLimitedLog
 
 log = logging.getLogger(__name__)
 
-CONNECT_S = 10.0  # for the name, and for each of its addresses
-STEADY_S = 2.0  # a connection that lasted this long is made again without a growing wait
-RESOLVE_S = 60.0  # between look-ups of a name to which datagrams go
-REFUSED_RESOLVE_S = 5.0  # the same, while they are refused
+CONNECT_TIMEOUT_S = 10.0  # the timeout for a look-up, and for connecting to each address
+STEADY_S = 2.0  # A connection that lasts this long resets the backoff.
+RESOLVE_S = 60.0  # the interval between look-ups of a UDP destination
+REFUSED_RESOLVE_S = 5.0  # the shorter interval that applies while datagrams are refused
 
-Address = tuple[Any, ...]  # as `socket.getaddrinfo` gives them
-Resolver = Callable[[str, int, int, int], Sequence[Address]]  # and as that is called
+Address = tuple[Any, ...]  # one result of `socket.getaddrinfo`
+Resolver = Callable[[str, int, int, int], Sequence[Address]]  # the type of `socket.getaddrinfo`
 
 
 class Client:
-    def __init__(self, place: Destination, connection: Connection, resolver: Resolver) -> None:
-        self._place, self._connection, self._resolver = place, connection, resolver
+    """Opens a `Connection` to a destination, and reopens it with a backoff whenever it closes."""
+
+    def __init__(
+        self, destination: Destination, connection: Connection, resolver: Resolver
+    ) -> None:
+        self._destination, self._connection, self._resolver = destination, connection, resolver
         self._lookup: asyncio.Future[Sequence[Address]] | None = None
-        self._address: Address = ()  # the last to which a socket was connected
+        self._address: Address = ()  # the address of the latest connected socket
         self._backoff, self._log = Backoff(jitter=0.5), RateLimitedLog(log)
         self._closed = asyncio.Event()
         connection.on_close.append(self._closed.set)
-        if place.ignored:
-            log.warning("%s", place.ignored)
+        if destination.ignored:
+            log.warning("%s", destination.ignored)
 
-    async def keep_up(self) -> None:
+    async def run(self) -> None:
+        """Connect and reconnect until cancelled. Only the first failure in a row is logged."""
         while True:
             try:
-                await (self._send_datagrams() if self._place.udp else self._hold_stream())
+                await (self._run_udp() if self._destination.udp else self._run_tcp())
                 cause = self._connection.closed_because
             except (OSError, UnicodeError) as error:
                 cause = str(error) or "no answer"
             except Exception as error:
                 cause = repr(error)
-                self._log.warning("cannot connect %s", self._place.name, error=error)
+                self._log.warning("cannot connect %s", self._destination.name, error=error)
             if not self._backoff.failures:
-                verb = "take" if self._place.incoming else "send"
+                verb = "take" if self._destination.incoming else "send"
                 text = f"cannot {verb} %s: %s; trying again"
-                if self._connection.end:
-                    text = "cannot renew the address of %s: %s; keeping the last"
-                self._log.warning(text, self._place.name, cause)
+                if self._connection.sock:
+                    text = "cannot renew the address of %s: %s; keeping the last address"
+                self._log.warning(text, self._destination.name, cause)
             await asyncio.sleep(self._backoff.failed())
 
-    async def _hold_stream(self) -> None:
-        """Returns when the connection has closed."""
-        end = await self._connect(await self._resolve())
+    async def _run_tcp(self) -> None:
+        """Make one TCP connection, and return when it has closed."""
+        sock = await self._connect(await self._resolve())
         began_s = time.monotonic()
         self._closed.clear()
-        self._connection.open(end)  # which closes it again if a greeting cannot be sent
+        self._connection.open(sock)  # This closes it again if a greeting cannot be sent.
         await self._closed.wait()
         if time.monotonic() - began_s >= STEADY_S:
             self._backoff.reset()
 
-    async def _send_datagrams(self) -> None:
-        """An address is kept for as long as the name has it, among others or alone."""
+    async def _run_udp(self) -> None:
+        """Keep a UDP socket connected, and look the host's name up again from time to time.
+
+        The socket keeps its address for as long as that is among the name's addresses.
+        """
         while True:
             addresses = await self._resolve()
             moved = self._address not in addresses
-            if moved or not self._connection.connected:  # our own address may have changed too
-                end = await self._connect(addresses if moved else [self._address])
+            # This machine's own address may have changed too.
+            if moved or not self._connection.connected:
+                sock = await self._connect(addresses if moved else [self._address])
                 self._connection.close("its socket was renewed")
-                self._connection.open(end)
+                self._connection.open(sock)
             self._backoff.reset()
             due_s = time.monotonic() + RESOLVE_S
             await asyncio.sleep(REFUSED_RESOLVE_S)
@@ -80,9 +89,10 @@ class Client:
                 await asyncio.sleep(REFUSED_RESOLVE_S)
 
     async def _resolve(self) -> Sequence[Address]:
-        """On a thread of its own, as look-ups that hang would fill a pool, and delay the exit.
+        """Look up the host's addresses on a new thread.
 
-        One that outlasts the wait serves the next attempt.
+        A thread pool would fill with look-ups that hang, and would delay the exit. If a look-up
+        outlasts the timeout, the next attempt waits for the same look-up.
         """
         if self._lookup is None:
             answer: Future[Sequence[Address]] = Future()
@@ -90,44 +100,46 @@ class Client:
             threading.Thread(
                 target=self._look_up, args=[answer], name="resolver", daemon=True
             ).start()
-        await asyncio.wait([self._lookup], timeout=CONNECT_S)
+        await asyncio.wait([self._lookup], timeout=CONNECT_TIMEOUT_S)
         if not self._lookup.done():
             raise TimeoutError("no answer from the name server")
         lookup, self._lookup = self._lookup, None
         return lookup.result()
 
     def _look_up(self, answer: Future[Sequence[Address]]) -> None:
-        place = self._place
-        kind = socket.SOCK_DGRAM if place.udp else socket.SOCK_STREAM
+        destination = self._destination
+        kind = socket.SOCK_DGRAM if destination.udp else socket.SOCK_STREAM
         try:
-            answer.set_result(self._resolver(place.host, place.port, socket.AF_UNSPEC, kind))
+            answer.set_result(
+                self._resolver(destination.host, destination.port, socket.AF_UNSPEC, kind)
+            )
         except Exception as error:
             answer.set_exception(error)
 
     async def _connect(self, addresses: Sequence[Address]) -> socket.socket:
-        """To the first that answers."""
+        """Return a socket that is connected to the first address that answers."""
         failure = OSError("the name has no address")
         for address in addresses:
             try:
-                end = await _connected_socket(address)
+                sock = await _connected_socket(address)
             except OSError as error:
                 failure = error
             else:
                 self._address = address
-                return end
+                return sock
         raise failure
 
 
 async def _connected_socket(address: Address) -> socket.socket:
-    family, kind, protocol, _, place = address
-    end = socket.socket(family, kind, protocol)
+    family, kind, protocol, _, endpoint = address
+    sock = socket.socket(family, kind, protocol)
     try:
-        end.setblocking(False)
+        sock.setblocking(False)
         if kind == socket.SOCK_DGRAM:
-            end.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
-        async with asyncio.timeout(CONNECT_S):
-            await asyncio.get_running_loop().sock_connect(end, place)
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
+        async with asyncio.timeout(CONNECT_TIMEOUT_S):
+            await asyncio.get_running_loop().sock_connect(sock, endpoint)
     except BaseException:
-        end.close()
+        sock.close()
         raise
-    return end
+    return sock

@@ -1,4 +1,4 @@
-"""One consumer of messages on the network, with its own bounded backlog and count of losses."""
+"""The consumers of messages on the network. Each has a bounded backlog and a count of losses."""
 
 import errno
 import logging
@@ -21,11 +21,13 @@ from coherer_node.outputs.sockets import (
 )
 from coherer_node.system.logs import RateLimitedLog
 
-log = RateLimitedLog(logging.getLogger(__name__))  # a crowd of consumers would flood it
+log = RateLimitedLog(logging.getLogger(__name__))  # Many consumers could flood the log.
 
-HEARTBEAT_S = 60.0
-WRITE_BYTES = 64 << 10  # the most that is copied for one write, and more than a datagram holds
-REFUSAL_S = 2.0  # a datagram not refused in this time was taken. Linux refuses one a second.
+HEARTBEAT_S = 60.0  # the idle time after which a heartbeat is sent
+WRITE_BYTES = 64 << 10  # the most bytes copied for one write, which must exceed any datagram
+# A datagram that is not refused within this time counts as received. Linux may send only one ICMP
+# error a second.
+REFUSAL_S = 2.0
 # The time for which messages wait for a server that has closed its connection. A longer wait
 # outlasts a slower restart, but delivers staler messages.
 RESEND_S = 30.0
@@ -40,116 +42,120 @@ class ConsumerSettings:
     buffer_bytes: int
     budget: Budget
     heartbeat: bytes
-    routine: re.Pattern[bytes]  # what they may send back without a warning
-    dialogue: Callable[[], Any] | None  # makes the format's, for each connection
-    slow_down: Callable[[], object]
-    attend: Callable[[], object]  # to be called when `check_at_s` may have come forward
+    routine: re.Pattern[bytes]  # matches the data that a consumer may send without a warning
+    dialogue: Callable[[], Any] | None  # makes the format's dialogue for each connection
+    slow_down: Callable[[], object]  # called when a consumer asks for fewer messages
+    schedule_check: Callable[[], object]  # called when `check_at_s` may have become earlier
 
 
 class Consumer(Connection):
+    """A connection to which messages are written without blocking."""
+
     def __init__(self, name: str, settings: ConsumerSettings) -> None:
         super().__init__()
         self.name, self._settings = name, settings
         self.lost = 0  # messages
         self._backlog = Backlog(settings.budget, settings.format)
         self._dialogue: Any = None
-        self._written = time.monotonic()
+        self._written_s = time.monotonic()
         self._blocked = self._warned = False
 
     @property
     def check_at_s(self) -> float:
-        """From when `check` has something to do."""
-        if self.end is None and not self.owed_bytes:
+        """The time on the monotonic clock from which `check` or `heartbeat` has work to do."""
+        if self.sock is None and not self.undelivered_bytes:
             return math.inf
-        if self.owed_bytes or self._in_doubt:
+        if self.undelivered_bytes or self._needs_polling:
             return 0.0
-        return self._written + HEARTBEAT_S if self._settings.heartbeat else math.inf
+        return self._written_s + HEARTBEAT_S if self._settings.heartbeat else math.inf
 
     @property
     @abstractmethod
-    def _in_doubt(self) -> bool:
-        """Whether only `check` can learn if the peer is there."""
+    def _needs_polling(self) -> bool:
+        """Whether `check` must be called to learn if the peer is still there."""
 
     @property
     def _accepts_messages(self) -> bool:
-        return self.end is not None
+        return self.sock is not None
 
     @property
-    def owed_bytes(self) -> int:
-        """What it is not yet known to have."""
+    def undelivered_bytes(self) -> int:
+        """The bytes that the consumer is not yet known to have received."""
         return self._backlog.unsent_bytes + self._backlog.unconfirmed_bytes
 
-    def open(self, end: socket.socket, socket_bytes: int = SOCKET_BYTES) -> None:
-        super().open(end, socket_bytes)
+    def open(self, sock: socket.socket, socket_bytes: int = SOCKET_BYTES) -> None:
+        super().open(sock, socket_bytes)
         if self._settings.dialogue:
             self._dialogue = self._settings.dialogue()
             self.send(Chunk(self._dialogue.greeting, 0))
-        self._settings.attend()
+        self._settings.schedule_check()
 
     def close(self, cause: str) -> None:
-        self.give_up()
+        self.discard_backlog()
         self._blocked = False
         super().close(cause)
 
-    def give_up(self) -> None:
-        """Count all that it is owed as lost. The connection must be closed next."""
+    def discard_backlog(self) -> None:
+        """Count the whole backlog as lost. Any open connection must be closed next."""
         self.lost += self._backlog.clear()
 
     def finish(self) -> None:
-        """At a stop, count what it will not get. The connection must be closed next."""
-        self.give_up()
+        """At a stop, count the messages that will not arrive. The caller must then call `close`."""
+        self.discard_backlog()
 
     def send(self, chunk: Chunk) -> None:
-        """All of it or none, so that a stream never holds half a message."""
+        """Queue the whole chunk or count it as lost, so that no message is ever sent in part."""
         waiting = self._backlog.unsent_bytes
         if not self._accepts_messages:
             self.lost += chunk.messages
         elif waiting and waiting + len(chunk.data) > self._settings.buffer_bytes:
-            self._miss(chunk.messages)
+            self._count_overflow(chunk.messages)
         elif chunk.data:
-            self._written = time.monotonic()
-            if self._dialogue and (answer := self._dialogue.answer(self._written)):
+            self._written_s = time.monotonic()
+            if self._dialogue and (answer := self._dialogue.answer(self._written_s)):
                 chunk = Chunk(answer + chunk.data, chunk.messages)
             self._backlog.add(chunk)
             if not self._blocked:
                 self._flush()
 
     def heartbeat(self) -> None:
-        if time.monotonic() - self._written >= HEARTBEAT_S:
+        """Send the format's heartbeat if the connection has been idle for `HEARTBEAT_S`."""
+        if time.monotonic() - self._written_s >= HEARTBEAT_S:
             self.send(Chunk(self._settings.heartbeat, 0))
 
     def shed(self) -> None:
-        self._miss(self._backlog.shed())
+        self._count_overflow(self._backlog.shed())
 
     @abstractmethod
     def check(self) -> None:
-        """Learn what has become of the peer and of what was sent."""
+        """Update the state of the peer, and of the data that was sent to it."""
 
     @abstractmethod
-    def _write(self, end: socket.socket, data: bytes) -> None:
-        """Advance the backlog by what the system takes."""
+    def _write(self, sock: socket.socket, data: bytes) -> None:
+        """Write to the socket, and advance the backlog by the bytes that the system takes."""
 
-    def _miss(self, messages: int) -> None:
+    def _count_overflow(self, messages: int) -> None:
         self.lost += messages
         if messages and not self._warned:
             self._warned = True
             log.warning("%s reads too slowly, and is missing messages", self.name)
 
     def _flush(self) -> None:
+        """Write as much of the backlog as the socket takes, and arrange to write the rest later."""
         try:
-            while self.end and self._backlog.unsent_bytes:
-                self._write(self.end, self._backlog.peek(WRITE_BYTES))
+            while self.sock and self._backlog.unsent_bytes:
+                self._write(self.sock, self._backlog.peek(WRITE_BYTES))
                 self.idle_since = math.inf
         except BlockingIOError:
             self.idle_since = min(self.idle_since, time.monotonic())
         except OSError as error:
             self._failed(error)
-        if self.end and self._blocked != bool(self._backlog.unsent_bytes):
+        if self.sock and self._blocked != bool(self._backlog.unsent_bytes):
             self._blocked = not self._blocked
             if self._blocked:
-                self._loop.add_writer(self.end, self._flush)
+                self._loop.add_writer(self.sock, self._flush)
             else:
-                self._loop.remove_writer(self.end)
+                self._loop.remove_writer(self.sock)
 
     def _received(self, data: bytes) -> None:
         if self._dialogue and self._dialogue.hear(data, time.monotonic()):
@@ -159,44 +165,47 @@ class Consumer(Connection):
 
 
 class TcpConsumer(Consumer):
-    """It has a message once its system has acknowledged the last byte."""
+    """A consumer over TCP. A message counts as received once its last byte is acknowledged."""
 
     _half_closed = False
 
     @property
-    def _in_doubt(self) -> bool:
+    def _needs_polling(self) -> bool:
         return self._half_closed
 
-    def open(self, end: socket.socket, socket_bytes: int = SOCKET_BYTES) -> None:
+    def open(self, sock: socket.socket, socket_bytes: int = SOCKET_BYTES) -> None:
         self._half_closed = False
-        super().open(end, socket_bytes)
+        super().open(sock, socket_bytes)
 
-    def give_up(self) -> None:
+    def discard_backlog(self) -> None:
         self._confirm()
-        if self.owed_bytes:
-            self._reset_on_close()  # or what is counted as lost might still arrive
-        super().give_up()
+        if self.undelivered_bytes:
+            self._reset_on_close()  # Otherwise messages counted as lost might still arrive.
+        super().discard_backlog()
 
     def finish(self) -> None:
-        """The system goes on sending its buffer to a peer that answers, after the node has gone."""
+        """Count the send buffer as delivered, if the peer is still acknowledging data.
+
+        The operating system goes on sending that buffer after the node has exited.
+        """
         self._collect_error()
-        if self.end and not bytes_in_flight(self.end):
+        if self.sock and not bytes_in_flight(self.sock):
             self._backlog.confirm(0)
-            super().give_up()
+            super().discard_backlog()
         else:
-            self.give_up()
+            self.discard_backlog()
 
     def check(self) -> None:
         self._confirm()
-        if self._half_closed:  # it is no longer read, so nothing else would find a reset
+        if self._half_closed:  # The socket is not being read, so nothing else would see a reset.
             self._collect_error()
 
     def _confirm(self) -> None:
-        if self.end and self._backlog.unconfirmed_bytes:
-            self._backlog.confirm(unacknowledged_bytes(self.end))
+        if self.sock and self._backlog.unconfirmed_bytes:
+            self._backlog.confirm(unacknowledged_bytes(self.sock))
 
-    def _write(self, end: socket.socket, data: bytes) -> None:
-        self._backlog.advance(end.send(data))
+    def _write(self, sock: socket.socket, data: bytes) -> None:
+        self._backlog.advance(sock.send(data))
 
     def _received(self, data: bytes) -> None:
         """Keep a peer that has stopped sending, since it may have shut only its sending side.
@@ -210,9 +219,9 @@ class TcpConsumer(Consumer):
         self._half_closed = True
         idle_since = min(self.idle_since, time.monotonic())
         self.send(Chunk(self._settings.heartbeat, 0))
-        if self.end:
+        if self.sock:
             self.idle_since = idle_since
-        self._settings.attend()
+        self._settings.schedule_check()
 
 
 class ResendingConsumer(TcpConsumer):
@@ -228,23 +237,23 @@ class ResendingConsumer(TcpConsumer):
 
     @property
     def _accepts_messages(self) -> bool:
-        return self.end is not None or time.monotonic() < self._resend_until_s
+        return self.sock is not None or time.monotonic() < self._resend_until_s
 
-    def open(self, end: socket.socket, socket_bytes: int = SOCKET_BYTES) -> None:
+    def open(self, sock: socket.socket, socket_bytes: int = SOCKET_BYTES) -> None:
         self._backlog_follows_fin, self._resend_until_s = False, -math.inf
-        super().open(end, socket_bytes)
+        super().open(sock, socket_bytes)
         self._flush()
 
     def send(self, chunk: Chunk) -> None:
         if self._half_closed and not self._backlog_follows_fin:
             self._confirm()
-            self._backlog_follows_fin = not self.owed_bytes
+            self._backlog_follows_fin = not self.undelivered_bytes
         super().send(chunk)
 
     def check(self) -> None:
         super().check()
         if not self._accepts_messages:
-            self.give_up()
+            self.discard_backlog()
 
     def _failed(self, error: OSError) -> None:
         if not (self._backlog_follows_fin and isinstance(error, ConnectionError)):
@@ -259,37 +268,37 @@ class ResendingConsumer(TcpConsumer):
 
 
 class UdpConsumer(Consumer):
-    """It has a message unless the datagram cannot be sent, or the network refuses it (ICMP)."""
+    """A consumer over UDP. A message is lost if its send fails, or an ICMP error comes back."""
 
     _refused = False
     _unrefused_since = math.inf  # when the first datagram after the last refusal was sent
-    _last_messages = 0  # in the last datagram, until that is refused
+    _last_messages = 0  # the messages in the last datagram, which are lost if it is refused
 
     @property
     def connected(self) -> bool:
-        return self.end is not None and not self._refused
+        return self.sock is not None and not self._refused
 
     @property
-    def _in_doubt(self) -> bool:
+    def _needs_polling(self) -> bool:
         return self._refused and self._unrefused_since < math.inf
 
     def check(self) -> None:
         if time.monotonic() - self._unrefused_since >= REFUSAL_S:
             self._refused = False
 
-    def give_up(self) -> None:
+    def discard_backlog(self) -> None:
         self._collect_error()
-        super().give_up()
+        super().discard_backlog()
 
-    def _write(self, end: socket.socket, data: bytes) -> None:
+    def _write(self, sock: socket.socket, data: bytes) -> None:
         try:
-            end.send(data)
+            sock.send(data)
         except BlockingIOError:
             raise
-        except OSError as error:  # it may be the refusal of the one before, so try once more
+        except OSError as error:  # The error may be about the previous datagram, so try again.
             self._failed(error)
             try:
-                end.send(data)
+                sock.send(data)
             except OSError:
                 self.lost += self._backlog.drop_first()
                 return
@@ -305,15 +314,17 @@ class UdpConsumer(Consumer):
         self._last_messages = 0
 
 
-def keep_within(budget: Budget, consumers: Iterable[Consumer], now_s: float) -> None:
-    """Free memory at the cost of those that have taken nothing for longest.
+def enforce_budget(budget: Budget, consumers: Iterable[Consumer], now_s: float) -> None:
+    """Free memory until the budget is met, starting with the consumers that are idle longest.
 
-    Stalled consumers lose their backlogs, and then their connections, before any other loses.
+    Stalled consumers lose their backlogs, and then their connections, before any other consumer
+    loses a message.
     """
     if not budget.exceeded:
         return
     waiting = sorted(
-        (c for c in consumers if c.owed_bytes), key=lambda c: (c.idle_since, -c.owed_bytes)
+        (c for c in consumers if c.undelivered_bytes),
+        key=lambda c: (c.idle_since, -c.undelivered_bytes),
     )
     stalled = [consumer for consumer in waiting if now_s - consumer.idle_since >= STALL_S]
     for group in (stalled, waiting[len(stalled) :]):
@@ -321,4 +332,4 @@ def keep_within(budget: Budget, consumers: Iterable[Consumer], now_s: float) -> 
             consumer.shed()
         for consumer in group:
             if budget.exceeded:
-                consumer.abort("it read too slowly, and the buffers were full")
+                consumer.abort("the consumer read too slowly, and the buffers were full")

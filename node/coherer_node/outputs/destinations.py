@@ -8,16 +8,20 @@ from coherer_node.config.plan import Plan
 from coherer_node.config.settings import url_uuid
 from coherer_node.protocols.registry import FORMATS_BY_NAME
 
+MAX_HOST_CHARACTERS = 253  # the longest name that DNS allows
+
 
 @dataclass(frozen=True)
 class Destination:
+    """The parts of a URL to which a stream connects. `name` is safe to log and to report."""
+
     name: str
     format: str
     incoming: bool  # whether the node fetches messages there, instead of sending them
     udp: bool
     host: str
     port: int
-    ignored: str  # a warning, if the URL has parts that mean nothing
+    ignored: str  # a warning that names the URL's unused parts, or an empty string
     uuid: str | None = field(default=None, repr=False)
 
     @classmethod
@@ -27,7 +31,7 @@ class Destination:
         format_name, _, udp = (input_name or parts.scheme).partition("+")
         host, port = parts.hostname or "", parts.port or 0
         direction = f"{input_name} from" if input_name else f"{parts.scheme} to"
-        name = f"{direction} {host[:253]}:{port}"
+        name = f"{direction} {host[:MAX_HOST_CHARACTERS]}:{port}"
         form = FORMATS_BY_NAME.get(format_name)
         uuid = url_uuid(url) if form and form.dialogue else None
         extras = {

@@ -1,6 +1,7 @@
-"""Live messages for the network and the map, from one thread that the decoder never waits for.
+"""Send live messages to the network and the map, on a thread that the decoder never waits for.
 
-The thread wakes for each `put`, for its sockets, and at most once in `CHECK_S` for the rest.
+The thread wakes for each `put` and for events on its sockets. For all other work it wakes at most
+once in `CHECK_S`.
 """
 
 import asyncio
@@ -30,10 +31,10 @@ from coherer_node.outputs.consumers import (
     ResendingConsumer,
     TcpConsumer,
     UdpConsumer,
-    keep_within,
+    enforce_budget,
 )
 from coherer_node.outputs.destinations import Destination, fetched_receivers
-from coherer_node.outputs.formats import Formatter, room_for
+from coherer_node.outputs.formats import Formatter, buffer_places
 from coherer_node.outputs.map_files import MapFiles
 from coherer_node.outputs.map_input import MapSender
 from coherer_node.outputs.outlets import Outlet
@@ -42,22 +43,26 @@ from coherer_node.system.logs import RateLimitedLog
 
 log = logging.getLogger(__name__)
 
-CHECK_S = 1.0  # between looks at what consumers have taken, and at the map's files
-DRAIN_S = 0.02  # the same, at a stop
-BUFFER_MESSAGES = 20_000
-BUDGET_BYTES = 16_000_000  # for all backlogs together, unless one may be larger
-MAX_CONSUMERS = 256  # of one port
-MAX_SENDERS = 32  # of one input port
-MAX_REPORTED = 100  # feeds, which is as many as a status snapshot holds
+CHECK_S = 1.0  # the interval between checks of the consumers' acknowledgements, and of the map
+DRAIN_S = 0.02  # the interval between those checks at a stop
+BUFFER_MESSAGES = 20_000  # between the threads. More outlasts a longer stall, but takes memory.
+BUDGET_BYTES = 16_000_000  # for all backlogs together, unless `output.buffer_bytes` is larger
+MAX_CONSUMERS = 256  # on each output port
+MAX_SENDERS = 32  # on each input port
+MAX_REPORTED_FEEDS = 100  # the most feeds that a status snapshot holds
 
 
 class Item(NamedTuple):
+    """Messages or gap records on their way from the decoder's thread to the feeds' thread."""
+
     content: Array | list[Gap]
-    room: int  # that it takes in the buffer
+    places: int  # the places that the content takes in the buffer
     late: bool
 
 
 class Feeds:
+    """A stream's ports, outgoing connections and map. Its public methods are for other threads."""
+
     def __init__(
         self,
         plan: Plan,
@@ -78,10 +83,11 @@ class Feeds:
         self._log, self._map_input_log = RateLimitedLog(log), RateLimitedLog(log)
         self._map_lost = 0  # messages
         self._items: deque[Item] = deque()
-        # Each count has one writer: the first two the decoder's thread, the others ours.
-        self._put = self._refused = self._taken = self._refused_told = 0
+        # The counts need no lock, because each has one writer. The decoder's thread writes the
+        # first two, and the feeds' thread writes the others.
+        self._put = self._refused = self._taken = self._refused_counted = 0
         self._always_wanted = bool(self._map or self._remote or self._output.connect)
-        self._woken = True  # until the thread has made its outlets
+        self._woken = True  # `put` need not wake the thread before it has made its outlets.
         self._timer: asyncio.TimerHandle | None = None
         self._closing, self._deadline = asyncio.Event(), math.inf
         self._last_report: list[Feed] | None = None
@@ -91,55 +97,58 @@ class Feeds:
             self._thread.start()
 
     def put(self, item: Array | list[Gap], late: bool = False) -> None:
+        """Hand messages or gap records to the feeds' thread. Overflow is counted as lost."""
         if len(item) == 0 or not (self._always_wanted or self._consumers()):
             return
         if self._put - self._taken < BUFFER_MESSAGES:
-            self._put += (room := room_for(item))
-            self._items.append(Item(item, room, late))
+            self._put += (places := buffer_places(item))
+            self._items.append(Item(item, places, late))
         elif not isinstance(item, list):
             self._refused += len(item)
         if not self._woken:
             self._woken = True
-            with contextlib.suppress(RuntimeError):  # the loop has closed
+            with contextlib.suppress(RuntimeError):  # The loop may have closed.
                 self._loop.call_soon_threadsafe(self._deliver_own)
 
     def report(self) -> list[Feed]:
-        """After `close`, it has the consumers that stayed to the end."""
+        """Return each feed's consumers and losses. After `close`, return those at the stop."""
         if self._last_report is not None:
             return self._last_report
         reports = [list(outlet.report()) for outlet in list(self._outlets)]
         rest = [inlet.report() for inlet in self._remote.inlets] if self._remote else []
         rest += [Feed("the map", 1, self._map_lost)] if self._map_lost else []
-        crowded = sum(map(len, reports)) + len(rest) > MAX_REPORTED
+        crowded = sum(map(len, reports)) + len(rest) > MAX_REPORTED_FEEDS
         return [feed for feeds in reports for feed in (feeds[:1] if crowded else feeds)] + rest
 
     def close(self, seconds: float) -> None:
-        """Give the consumers this long to take what is left."""
+        """Stop the feeds, after giving the consumers up to `seconds` to take their backlogs."""
         self._deadline = time.monotonic() + seconds
         if self._thread.is_alive():
-            with contextlib.suppress(RuntimeError):  # it is ending already
+            with contextlib.suppress(RuntimeError):  # The loop may have closed.
                 self._loop.call_soon_threadsafe(self._closing.set)
             self._thread.join(seconds + 1)
 
     def _main(self) -> None:
-        # Not asyncio.run, which at its end would wait for a disk or a name server that hangs.
+        # asyncio.run is not used, since at its end it would wait for a hung disk or name server.
         self._loop.set_exception_handler(self._callback_failed)
         self._loop.run_until_complete(self._run())
         self._loop.close()
 
     def _callback_failed(self, _: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-        self._log.warning("in the feeds: %s", context["message"], error=context.get("exception"))
+        self._log.warning(
+            "an error in the feeds: %s", context["message"], error=context.get("exception")
+        )
 
     def _consumers(self) -> list[Consumer]:
         return [consumer for outlet in self._outlets for consumer in outlet.consumers]
 
     async def _run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:  # so that a task's death is the thread's
+        async with asyncio.TaskGroup() as tasks:  # An error in any task then ends the thread.
             acceptor = Acceptor(most_connections())
             for name, listener in self._listeners:
                 self._serve(acceptor, name, listener)
-            clients = [tasks.create_task(client.keep_up()) for client in self._clients()]
-            self._show(None)
+            clients = [tasks.create_task(client.run()) for client in self._clients()]
+            self._update_map(None)
             self._deliver_own()
             await self._closing.wait()
             acceptor.close()
@@ -158,11 +167,12 @@ class Feeds:
             self._map.close()
 
     async def _drain(self) -> None:
+        """Wait until every backlog is delivered, or the deadline has passed."""
         while True:
             await asyncio.sleep(DRAIN_S)
             for consumer in self._consumers():
                 consumer.check()
-            waiting = any(consumer.owed_bytes for consumer in self._consumers())
+            waiting = any(consumer.undelivered_bytes for consumer in self._consumers())
             if not waiting or time.monotonic() > self._deadline:
                 return
 
@@ -180,48 +190,62 @@ class Feeds:
         )
 
     def _serve(self, acceptor: Acceptor, name: str, listener: socket.socket) -> None:
+        """Accept connections on a port, as the map's input, a receivers' input or a feed."""
         title = f"{name} on port {listener.getsockname()[1]}"
         map_input = self._plan.protocol.map_input
         if map_input and name == map_input.name:
-            acceptor.serve(listener, self._map_sender, MAX_SENDERS)
+            acceptor.serve(listener, self._new_map_sender, MAX_SENDERS)
         elif self._remote and name in self._plan.protocol.input_names:
             self._remote.inlets.append(inlet := Inlet(title))
-            acceptor.serve(listener, partial(self._sender, inlet), MAX_SENDERS)
+            acceptor.serve(listener, partial(self._new_sender, inlet), MAX_SENDERS)
         else:
-            self._outlets.append(outlet := Outlet(title, name, serves=True))
+            self._outlets.append(outlet := Outlet(title, name, is_port=True))
             acceptor.serve(
-                listener, partial(self._admit, outlet, self._consumer_settings(name)), MAX_CONSUMERS
+                listener,
+                partial(self._new_consumer, outlet, self._consumer_settings(name)),
+                MAX_CONSUMERS,
             )
 
-    def _admit(self, outlet: Outlet, settings: ConsumerSettings, client: str) -> Consumer:
+    def _new_consumer(self, outlet: Outlet, settings: ConsumerSettings, client: str) -> Consumer:
         outlet.consumers.append(consumer := TcpConsumer(f"{outlet.format} to {client}", settings))
-        consumer.on_close.append(partial(outlet.part_with, consumer))
+        consumer.on_close.append(partial(outlet.remove, consumer))
         return consumer
 
-    def _sender(self, inlet: Inlet, client: str) -> Sender:
+    def _new_sender(self, inlet: Inlet, client: str) -> Sender:
         assert self._remote
         results = self._map.reader(client) if self._map and self._plan.protocol.map_input else None
         return Sender(client, inlet, self._remote, results)
 
-    def _map_sender(self, client: str) -> MapSender:
+    def _new_map_sender(self, client: str) -> MapSender:
         assert self._map
         return MapSender(self._map.reader(client), self._map_input_log)
 
     def _clients(self) -> Iterator[Client]:
-        """What comes while a consumer has no connection is counted as lost: it would be stale."""
-        for place in map(Destination.of, self._output.connect):
-            settings = self._consumer_settings(place.format, place.uuid)
+        """Yield a client for each address to which the stream sends, or from which it fetches.
+
+        Messages that come while a consumer has no connection would be stale by the next one, so
+        they are counted as lost. `ResendingConsumer` is the one exception.
+        """
+        for destination in map(Destination.of, self._output.connect):
+            settings = self._consumer_settings(destination.format, destination.uuid)
             # A heartbeat finds a close at once, and a dialogue cannot move to another connection.
             tcp = TcpConsumer if settings.heartbeat or settings.dialogue else ResendingConsumer
-            consumer = (UdpConsumer if place.udp else tcp)(place.name, settings)
-            self._outlets.append(Outlet(place.name, place.format, [consumer], datagrams=place.udp))
-            yield Client(place, consumer, self._resolver)
-        for place in fetched_receivers(self._plan):
+            consumer = (UdpConsumer if destination.udp else tcp)(destination.name, settings)
+            self._outlets.append(
+                Outlet(destination.name, destination.format, [consumer], datagrams=destination.udp)
+            )
+            yield Client(destination, consumer, self._resolver)
+        for destination in fetched_receivers(self._plan):
             assert self._remote
-            self._remote.inlets.append(inlet := Inlet(place.name))
-            yield Client(place, self._sender(inlet, f"{place.host}:{place.port}"), self._resolver)
+            self._remote.inlets.append(inlet := Inlet(destination.name))
+            yield Client(
+                destination,
+                self._new_sender(inlet, f"{destination.host}:{destination.port}"),
+                self._resolver,
+            )
 
     def _schedule_check(self) -> None:
+        """Set the timer for the next `_check`, or leave it off if nothing needs checking."""
         soonest_s = time.monotonic() + CHECK_S
         if self._timer and self._timer.when() <= soonest_s:
             return
@@ -236,14 +260,15 @@ class Feeds:
         for consumer in self._consumers():
             consumer.check()
             consumer.heartbeat()
-        self._show(None)
+        self._update_map(None)
         self._schedule_check()
 
     def _deliver_own(self) -> None:
+        """Send the items that the decoder's thread has put to the consumers and the map."""
         self._woken = False
         taken = [self._items.popleft() for _ in range(len(self._items))]
-        self._taken += sum(item.room for item in taken)
-        refused, self._refused_told = (now := self._refused) - self._refused_told, now
+        self._taken += sum(item.places for item in taken)
+        refused, self._refused_counted = (now := self._refused) - self._refused_counted, now
         arrays = [item for item, _, late in taken if not (late or isinstance(item, list))]
         gaps = [gap for item, _, _ in taken if isinstance(item, list) for gap in item]
         messages = None
@@ -260,7 +285,7 @@ class Feeds:
                 consumer.lost += refused
         self._send(messages, gaps)
         if messages is not None:
-            self._show(messages)
+            self._update_map(messages)
         for item, _, late in taken:
             if late and not isinstance(item, list):
                 self._send(item, [], late=True)
@@ -268,9 +293,9 @@ class Feeds:
     def _deliver_remote(self, shown: Array, forwarded: Array) -> None:
         if len(forwarded):
             self._send(forwarded, [], remote=True)
-        self._show(shown, remote=True)
+        self._update_map(shown, remote=True)
 
-    def _show(self, messages: Array | None, remote: bool = False) -> None:
+    def _update_map(self, messages: Array | None, remote: bool = False) -> None:
         try:
             if self._map:
                 self._map.update(messages, remote)
@@ -281,25 +306,26 @@ class Feeds:
     def _send(
         self, messages: Array | None, gaps: list[Gap], remote: bool = False, late: bool = False
     ) -> None:
+        """Send messages and gap records to every consumer, formatting them once for each format."""
         formatted: dict[tuple[str, bool], tuple[list[Chunk], int]] = {}
         for outlet in (outlet for outlet in self._outlets if outlet.consumers):
             if (kind := (outlet.format, outlet.datagrams)) not in formatted:
                 formatted[kind] = self._format(outlet, messages, gaps, remote, late)
             chunks, lost = formatted[kind]
-            for consumer in list(outlet.consumers):  # one whose write fails leaves the list
+            for consumer in list(outlet.consumers):  # A failed write removes its consumer.
                 consumer.lost += lost
                 for chunk in chunks:
                     consumer.send(chunk)
         if self._budget.exceeded:
             for consumer in self._consumers():
-                consumer.check()  # which frees what it has taken
-            keep_within(self._budget, self._consumers(), time.monotonic())
+                consumer.check()  # This frees the data that the consumer has acknowledged.
+            enforce_budget(self._budget, self._consumers(), time.monotonic())
         self._schedule_check()
 
     def _format(
         self, outlet: Outlet, messages: Array | None, gaps: list[Gap], remote: bool, late: bool
     ) -> tuple[list[Chunk], int]:
-        """The chunks, and how many messages could not be formatted."""
+        """Return an outlet's chunks, and the number of messages that could not be formatted."""
         chunks, lost, formatter = [], 0, self._late_formatter if late else self._formatter
         try:
             if messages is not None:

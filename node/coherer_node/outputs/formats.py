@@ -1,4 +1,4 @@
-"""Messages and gaps as bytes."""
+"""Format messages and gap records as bytes, in any of the output formats."""
 
 import contextlib
 import pkgutil
@@ -15,45 +15,51 @@ from coherer_decoder.messages import weight
 from coherer_node.config.feeding import asked_formats, station_uuid
 from coherer_node.config.plan import Plan
 from coherer_node.outputs.backlog import Chunk
-from coherer_node.outputs.boundaries import carried
+from coherer_node.outputs.boundaries import count_messages
 
-ARRIVALS = "arrivals"  # for a load test: a line of whether they are late, and three columns
+# The load test's format. Each JSON line has whether a batch is late, and its messages' capture
+# times, clocks and targets.
+ARRIVALS = "arrivals"
 
 _json_lines = msgspec.json.Encoder().encode_lines
 _resolve = cache(pkgutil.resolve_name)
 
 
-def room_for(item: Array | list[Gap]) -> int:
-    """In a buffer that counts messages."""
+def buffer_places(item: Array | list[Gap]) -> int:
+    """Return the places that messages or gap records take in a buffer that counts messages."""
     return len(item) if isinstance(item, list) else weight(item)
 
 
 class Formatter:
-    """Give it messages in capture order: their fields depend on the ones before."""
+    """Formats one stream's messages.
+
+    Messages must come in capture order, since a message's fields can depend on earlier messages.
+    """
 
     def __init__(self, plan: Plan, late: bool = False) -> None:
         self._protocol, self._receiver = plan.protocol, plan.settings.decoder.receiver
         self._plan = plan
         self._stream = {"stream": plan.stream} if plan.stream else {}
-        self._marks = {"type": "message", **self._stream, **({"late": True} if late else {})}
+        self._extra_keys = {"type": "message", **self._stream, **({"late": True} if late else {})}
         self._parser: Any = None
-        self._last: tuple[Array | None, list[dict[str, Any]]] = None, []
-        self._reducers: dict[str, Any] = {}  # by class, as formats that have one alike share it
-        self._reduced: dict[str, tuple[Array, Array]] = {}  # what each last took and gave
-        self._identified = late  # late messages join a stream that has begun
-        for name in asked_formats(plan.settings.output):  # their kernels load now
+        self._last_parsed: tuple[Array | None, list[dict[str, Any]]] = None, []
+        self._reducers: dict[str, Any] = {}  # by class path, so that formats can share a reducer
+        self._reduced: dict[str, tuple[Array, Array]] = {}  # each reducer's last input and output
+        self._identified = late  # Late messages join a stream that already has its identity.
+        # Load the reducers' kernels before any message.
+        for name in asked_formats(plan.settings.output):
             if (form := self._protocol.formats.get(name)) and form.reducer:
                 self._reducer(form.reducer)
 
     def fields(self, messages: Array) -> list[dict[str, Any]]:
-        """Worked out once, however many formats want them."""
-        if self._last[0] is not messages:
+        """Return the messages' parsed fields, which are cached for other formats to use."""
+        if self._last_parsed[0] is not messages:
             self._parser = self._parser or self._plan.part("parser")(self._receiver)
-            self._last = messages, self._parser.parse(messages)
-        return self._last[1]
+            self._last_parsed = messages, self._parser.parse(messages)
+        return self._last_parsed[1]
 
     def messages(self, name: str, messages: Array) -> bytes:
-        """For standard output."""
+        """Format messages for standard output. The first call adds the station's identity."""
         data = self._write(name, self._select(name, messages))
         if not self._identified:
             self._identified = True
@@ -62,23 +68,30 @@ class Formatter:
         return data
 
     def chunks(self, name: str, messages: Array, singly: bool, remote: bool = False) -> list[Chunk]:
+        """Format messages for a feed, as one chunk or, with `singly`, a chunk for each message."""
         messages, form = self._select(name, messages), self._protocol.formats.get(name)
         if not singly:
             data, count = self._write(name, messages, remote), len(messages)
-            return [Chunk(data, carried(name, data, count) if form and form.skips else count)]
+            return [
+                Chunk(data, count_messages(name, data, count) if form and form.skips else count)
+            ]
         each = (self._write(name, messages, remote, slice(n, n + 1)) for n in range(len(messages)))
         return [Chunk(data, 1) for data in each if data]
 
     def dialogue(self, name: str, uuid: str | None = None) -> Callable[[], Any] | None:
-        """What makes the format's dialogue, with this UUID or else the station's."""
+        """Return a function that makes the format's dialogue, or None if the format has none.
+
+        The dialogue uses the given UUID, or else the station's.
+        """
         form = self._protocol.formats.get(name)
         if not (form and form.dialogue):
             return None
-        with contextlib.suppress(OSError, InputError):  # the start has said what is wrong
+        with contextlib.suppress(OSError, InputError):  # This was reported at the start.
             uuid = uuid or station_uuid(self._plan.settings.output)
         return partial(pkgutil.resolve_name(form.dialogue), uuid)
 
     def slow_down(self) -> None:
+        """Make every reduced format send fewer messages for a while."""
         for reducer in self._reducers.values():
             reducer.slow_down()
 
@@ -89,6 +102,7 @@ class Formatter:
         return self._reducers[path]
 
     def _select(self, name: str, messages: Array) -> Array:
+        """Return the messages that the format's reducer keeps, or all if it has no reducer."""
         form = self._protocol.formats.get(name)
         if not (form and (path := form.reducer)):
             return messages
@@ -103,10 +117,10 @@ class Formatter:
             return b""
         if name == ARRIVALS:
             columns = (messages[column].tolist() for column in ("captured_ns", "clock", "target"))
-            return _json_lines([["late" in self._marks, *columns]])
+            return _json_lines([["late" in self._extra_keys, *columns]])
         if name == "jsonl":
-            marks = self._marks | ({"remote": True} if remote else {})
-            return _json_lines([marks | fields for fields in self.fields(messages)[part]])
+            extra_keys = self._extra_keys | ({"remote": True} if remote else {})
+            return _json_lines([extra_keys | fields for fields in self.fields(messages)[part]])
         form = self._protocol.formats[name]
         write = _resolve(form.writer)
         return write(self.fields(messages)[part] if form.fields else messages[part])

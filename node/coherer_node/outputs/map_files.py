@@ -25,12 +25,14 @@ from coherer_node.system.logs import RateLimitedLog
 log = logging.getLogger(__name__)
 
 REFRESH_S = 1.0
-KEEP_S = 600.0  # between writes of the tracker's state. A crash loses this much of the state.
-FIRST_FRESH_S = 15.0  # after the start, for which even the slow files follow each message
+SAVE_INTERVAL_S = 600.0  # the interval between saves of the tracker's state, which a crash can lose
+FIRST_FRESH_S = 15.0  # For this long after the start, the slow files change at each refresh.
+CLOSE_WAIT_S = 0.5  # for the last write. A longer wait would let a hung disk delay the stop.
 STATS = "stats.json"
 
 
 def file_names(declared: Map | None) -> tuple[str, ...]:
+    """Return the names of a map's files, or none if the protocol has no map."""
     return (f"{declared.targets}.json", *declared.other_files, STATS) if declared else ()
 
 
@@ -43,29 +45,30 @@ class MapFiles:
     def __init__(
         self, plan: Plan, state: Path | None = None, dsp_cpu_ns: Callable[[], int] = lambda: 0
     ) -> None:
-        folder, place = plan.settings.output.map, plan.settings.decoder.receiver
+        folder, receiver = plan.settings.output.map, plan.settings.decoder.receiver
         now_s = time.monotonic()
-        self.status: Status | None = None  # the decoder's thread sets it, and waits for no lock
+        self.status: Status | None = None  # The decoder's thread sets this without the lock.
         self._folder = Path(folder) if folder else None
         self._protocol, declared = plan.protocol, plan.protocol.map
         assert declared
-        self._tracker: Tracker = plan.protocol.load("map.tracker")(place, REFRESH_S)
+        self._tracker: Tracker = plan.protocol.load("map.tracker")(receiver, REFRESH_S)
         self._statistics = Statistics(declared, self._tracker, now_s)
         self._dsp_cpu_ns, self._cpu_at_start_s = dsp_cpu_ns, time.process_time()
         self._lock, self._log = threading.Lock(), RateLimitedLog(log)
-        self._gathered: dict[bool, list[Array]] = {False: [], True: []}  # own, and remote
-        self._updated_s = self._made_s = now_s - REFRESH_S
-        self._wall_s, self._kept_s, self._began_s = 0.0, now_s, now_s
-        self._stats: dict[str, Any] | None = None  # until the statistics move on
-        self._files: dict[str, tuple[Any, bytes]] = {}  # each one's content, and that as JSON
+        # The messages that wait for the map, by whether they are remote.
+        self._queued: dict[bool, list[Array]] = {False: [], True: []}
+        self._updated_s = self._encoded_s = now_s - REFRESH_S
+        self._wall_s, self._saved_s, self._began_s = 0.0, now_s, now_s
+        self._stats: dict[str, Any] | None = None  # cached until the statistics' next step
+        self._files: dict[str, tuple[Any, bytes]] = {}  # each file's content, and its JSON
         self._disk = ThreadPoolExecutor(1, "map")
         self._writing: Future[None] | None = None
         self._written: dict[str, bytes] = {}
         self._failing: set[Path] = set()
-        self._kept = state / declared.state_file if state and declared.state_file else None
-        if self._kept:
+        self._state_path = state / declared.state_file if state and declared.state_file else None
+        if self._state_path:
             with contextlib.suppress(OSError):
-                self._tracker.restore(self._kept.read_bytes())
+                self._tracker.restore(self._state_path.read_bytes())
 
     def reader(self, client: str) -> MapReader:
         """Return a function that puts one client's data on the map, through the map's input."""
@@ -78,36 +81,41 @@ class MapFiles:
         return read
 
     def update(self, messages: Array | None, remote: bool = False) -> None:
+        """Queue any messages for the map, and refresh the map if that is due."""
         with self._lock:
             if messages is not None and len(messages):
-                self._gathered[remote].append(messages)
+                self._queued[remote].append(messages)
             if (now_s := time.monotonic()) - self._updated_s >= REFRESH_S:
-                # On a steady beat, or each call that came just too early would skip a second.
+                # Keep to a fixed schedule, or a call slightly too early would skip a refresh.
                 self._updated_s = max(self._updated_s + REFRESH_S, now_s - REFRESH_S / 2)
-                self._step(now_s)
+                self._refresh(now_s)
 
     def read(self, name: str) -> bytes:
+        """Return one of the map's files as JSON, at most half a refresh old."""
         with self._lock:
-            if (now_s := time.monotonic()) - self._made_s >= REFRESH_S / 2 or not self._files:
-                self._make(now_s)
+            if (now_s := time.monotonic()) - self._encoded_s >= REFRESH_S / 2 or not self._files:
+                self._encode_files(now_s)
             return self._files[name][1]
 
     def close(self) -> None:
-        wait([self._writing] if self._writing else [], 0.25)
+        """Write the files and the tracker's state for the last time, unless the disk hangs."""
+        wait([self._writing] if self._writing else [], CLOSE_WAIT_S / 2)
         with self._lock:
-            self._step(time.monotonic(), last=True)
-        wait([self._writing] if self._writing else [], 0.5)
+            self._refresh(time.monotonic(), last=True)
+        wait([self._writing] if self._writing else [], CLOSE_WAIT_S)
 
-    def _catch_up(self, now_s: float) -> None:
-        gathered, self._gathered = self._gathered, {False: [], True: []}
-        for remote, batches in gathered.items():
+    def _apply_queued(self, now_s: float) -> None:
+        """Apply the queued messages to the statistics and the tracker."""
+        queued, self._queued = self._queued, {False: [], True: []}
+        for remote, batches in queued.items():
             if batches:
                 messages = joined(batches)
                 self._statistics.add_messages(messages, remote)
                 self._tracker.update(messages, now_s, remote)
 
-    def _step(self, now_s: float, last: bool = False) -> None:
-        self._catch_up(now_s)
+    def _refresh(self, now_s: float, last: bool = False) -> None:
+        """Update the map, and start writing its files unless the previous write is unfinished."""
+        self._apply_queued(now_s)
         if self.status:
             self._statistics.add_status(self.status)
         if last or self._statistics.due(now_s):
@@ -117,26 +125,26 @@ class MapFiles:
             self._stats = None
         if self._writing and not self._writing.done():
             return
-        files, kept = {}, None
+        files, tracker_state = {}, None
         if self._folder:
-            self._make(now_s, last)
+            self._encode_files(now_s, last)
             files = {name: data for name, (_, data) in self._files.items()}
-        if self._kept and (last or now_s - self._kept_s >= KEEP_S):
+        if self._state_path and (last or now_s - self._saved_s >= SAVE_INTERVAL_S):
             if not self._folder:  # A tracker learns the wall time, to date its state, from `files`.
                 self._tracker.files(now_s, time.time())
-            self._kept_s, kept = now_s, self._tracker.kept()
-        if files or kept:
-            self._writing = self._disk.submit(self._write, files, kept)
+            self._saved_s, tracker_state = now_s, self._tracker.kept()
+        if files or tracker_state:
+            self._writing = self._disk.submit(self._write, files, tracker_state)
 
-    def _make(self, now_s: float, last: bool = False) -> None:
+    def _encode_files(self, now_s: float, last: bool = False) -> None:
         """Encode the files as JSON. Content that is the same object is not encoded again."""
-        self._catch_up(now_s)
+        self._apply_queued(now_s)
         if last or now_s - self._began_s < FIRST_FRESH_S:
             self._tracker.expire_files()
         # Readers such as tar1090 ignore a file whose time has not risen. So after the clock is set
         # back, the files' time goes on at half speed until the clock has caught up.
-        self._wall_s = max(time.time(), self._wall_s + (now_s - self._made_s) / 2 + 0.001)
-        self._made_s = now_s
+        self._wall_s = max(time.time(), self._wall_s + (now_s - self._encoded_s) / 2 + 0.001)
+        self._encoded_s = now_s
         self._stats = self._stats or self._statistics.content(now_s, self._wall_s)
         for name, content in {
             **self._tracker.files(now_s, self._wall_s),
@@ -145,15 +153,17 @@ class MapFiles:
             if name not in self._files or self._files[name][0] is not content:
                 self._files[name] = content, msgspec.json.encode(content)
 
-    def _write(self, files: dict[str, bytes], kept: bytes | None) -> None:
+    def _write(self, files: dict[str, bytes], tracker_state: bytes | None) -> None:
+        """Write the files that have changed or vanished, and the tracker's state if given."""
         if self._folder:
             for name, data in files.items():
                 if data != self._written.get(name) or not (self._folder / name).exists():
                     self._written[name] = data if self._replace(self._folder / name, data) else b""
-        if self._kept and kept:
-            self._replace(self._kept, kept, sync=True)
+        if self._state_path and tracker_state:
+            self._replace(self._state_path, tracker_state, sync=True)
 
     def _replace(self, path: Path, data: bytes, sync: bool = False) -> bool:
+        """Replace a file atomically, and return whether that succeeded."""
         draft = path.with_name(f".{path.name}.draft")
         try:
             if path.name not in self._written or not path.parent.exists():
@@ -164,7 +174,7 @@ class MapFiles:
                     file.flush()
                     os.fsync(file.fileno())
             draft.replace(path)
-        except Exception as error:  # it would stay unseen in the future
+        except Exception as error:  # The executor's future would hide any exception.
             if not any(other.parent == path.parent for other in self._failing):
                 cause = error.strerror if isinstance(error, OSError) else repr(error)
                 log.warning("cannot write the map to %s: %s", path.parent, cause)

@@ -20,13 +20,13 @@ class MapSender(Connection):
         super().__init__()
         self._read_into_map, self._log = read, log
 
-    def open(self, end: socket.socket, socket_bytes: int = SOCKET_BYTES) -> None:
-        super().open(end, socket_bytes)
+    def open(self, sock: socket.socket, socket_bytes: int = SOCKET_BYTES) -> None:
+        super().open(sock, socket_bytes)
         self.idle_since = time.monotonic()
 
     def _received(self, data: bytes) -> None:
         if not data:
-            self.close("it closed the connection")
+            self.close("the peer closed the connection")
             return
         self.idle_since = time.monotonic() + QUIET_S
         self._pause_reading()

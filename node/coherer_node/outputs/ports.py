@@ -1,4 +1,4 @@
-"""Listen on a stream's ports. The supervisor does, so they stay open while a stage restarts."""
+"""Open a stream's listening ports. The supervisor holds them, so they outlast a stage's restart."""
 
 import logging
 import socket
@@ -11,7 +11,7 @@ from coherer_node.config.settings import on_loopback
 
 log = logging.getLogger(__name__)
 
-BACKLOG = 256
+BACKLOG = 256  # the connections that may wait to be accepted, as while the decoder restarts
 
 
 def _given_ports(plan: Plan) -> Iterator[tuple[str, int]]:
@@ -24,7 +24,7 @@ def _given_ports(plan: Plan) -> Iterator[tuple[str, int]]:
 
 
 def _claimed_ports(plan: Plan) -> set[int | None]:
-    """All that the settings give, and those at which they expect a receiver on this machine."""
+    """Return the ports that the settings give, or at which they expect a local receiver."""
     settings = plan.settings
     urls = filter(None, [settings.link.listen, *filter(on_loopback, plan.fetched_urls)])
     given = [] if settings.link.connect else [port for _, port in _given_ports(plan)]
@@ -34,9 +34,10 @@ def _claimed_ports(plan: Plan) -> set[int | None]:
 def wanted_ports(
     plan: Plan, usual: bool, others: Iterable[Plan] = ()
 ) -> list[tuple[str, int, bool]]:
-    """Each format, its port, and whether the settings asked for it.
+    """Return the name and number of each port to open, and whether the settings asked for it.
 
-    A usual port gives way to one that this stream or any of the `others` has asked for.
+    With `usual`, the formats' usual ports are included, except any that this stream or one of the
+    `others` has asked for.
     """
     protocol, given = plan.protocol, list(_given_ports(plan))
     usual_ports = [(name, form.usual_port) for name, form in protocol.formats.items()]
@@ -67,7 +68,11 @@ def _decoder_settings(plan: Plan) -> list[str]:
 
 
 def listen(plan: Plan, usual: bool, others: Iterable[Plan] = ()) -> list[tuple[str, socket.socket]]:
-    """A usual port that is taken is left out. One that was asked for stops the start."""
+    """Open the stream's ports, and return each socket with its name.
+
+    If a usual port is in use, it is left out with a warning. If a port that the settings asked for
+    is in use, InputError is raised.
+    """
     host, listening = plan.settings.output.host, []
     if plan.settings.link.connect and (unused := _decoder_settings(plan)):
         log.warning(
@@ -80,7 +85,8 @@ def listen(plan: Plan, usual: bool, others: Iterable[Plan] = ()) -> list[tuple[s
         except (OSError, UnicodeError) as error:
             cause = (
                 f"cannot listen on port {port} of {host}: {str(error).partition(' (while')[0]}; "
-                f"stop what has it, or give another output.{plan.protocol.port_settings[name]}"
+                "stop the program that uses it, "
+                f"or change output.{plan.protocol.port_settings[name]}"
             )
             if asked:
                 raise InputError(cause) from None

@@ -1,4 +1,4 @@
-"""Take other receivers' messages, and hand on those that are sound and new."""
+"""Receive other receivers' messages, and pass on those that are valid and not duplicates."""
 
 import asyncio
 import itertools
@@ -20,19 +20,22 @@ from coherer_node.system.logs import RateLimitedLog
 
 log = logging.getLogger(__name__)
 
-HOLD_S = 0.4  # for our own copy of a message, which has the clock, to come first
-GATHER_S = 0.1  # between reads of one sender, and between deliveries
-BYTES_PER_S = 250_000  # from all senders together, which is over ten thousand messages
-STRAY_BYTES = 100  # with no frame among them, before a warning. A feeder's greeting is shorter.
+# Remote messages wait this long, so that the node's own copy, which has a usable clock, can go out
+# first. A longer wait catches more of those copies, but delays every remote message.
+HOLD_S = 0.4
+GATHER_S = 0.1  # the least time between reads of one sender, and between deliveries
+BYTES_PER_S = 250_000  # for all senders together. It allows over ten thousand messages a second.
+# More bytes than this with no frame cause a warning. A feeder's greeting is shorter.
+STRAY_BYTES = 100
 
 
 @dataclass
 class Inlet:
-    """A port with its senders, or an address with its one."""
+    """An input port with its senders, or an outgoing connection with its one sender."""
 
     name: str
     senders: int = 0
-    merged: int = 0  # messages, as are the rest
+    merged: int = 0  # This count and the next two are of messages.
     duplicates: int = 0
     rejected: int = 0
 
@@ -42,6 +45,8 @@ class Inlet:
 
 
 class Held(NamedTuple):
+    """One sender's messages, which wait until `due_s` to be merged."""
+
     due_s: float
     sender: "Sender"
     messages: Array
@@ -59,14 +64,14 @@ class RemoteInput:
         self.format_title = protocol.merger_input.format_title
         self.results_title = protocol.map_input.content if protocol.map_input else "results"
         self.inlets: list[Inlet] = []
-        self.senders: set[Sender] = set()  # that are connected
+        self.senders: set[Sender] = set()  # the connected senders
         self.log, self.numbers = RateLimitedLog(log), itertools.count(1)
         self._held: deque[Held] = deque()
         self._timer: asyncio.TimerHandle | None = None
         self._busy_until_s = 0.0
 
     def pause_s(self, read_bytes: int) -> float:
-        """For a sender that has just been read, so that all together keep within the rate."""
+        """Return the pause before a sender's next read that keeps all senders within the rate."""
         now_s = time.monotonic()
         self._busy_until_s = max(self._busy_until_s, now_s) + read_bytes / BYTES_PER_S
         return max(self._busy_until_s - now_s, GATHER_S)
@@ -76,9 +81,9 @@ class RemoteInput:
         self._timer = self._timer or asyncio.get_running_loop().call_later(HOLD_S, self._release)
 
     def close(self) -> None:
-        """Deliver what is held, and take no more."""
+        """Close every sender's connection, and deliver the messages that are held."""
         for sender in list(self.senders):
-            sender.on_close.clear()  # the last report counts those that stayed to the end
+            sender.on_close.clear()  # The last report counts the senders connected at the stop.
             sender.close("the node stopped")
         if self._timer:
             self._timer.cancel()
@@ -108,7 +113,7 @@ class RemoteInput:
 
 
 class Sender(Connection):
-    """Another receiver. `results` takes the data in its stream that only the map shows."""
+    """A connection from another receiver. `results` takes the data that only the map shows."""
 
     def __init__(
         self, name: str, inlet: Inlet, remote: RemoteInput, results: MapReader | None
@@ -117,21 +122,21 @@ class Sender(Connection):
         self.inlet, self.number = inlet, next(remote.numbers)
         self._name, self._remote, self._results = name, remote, results
         self._unread, self._stray_bytes = b"", 0
-        self.on_close.append(self._left)
+        self.on_close.append(self._on_closed)
 
-    def open(self, end: socket.socket, socket_bytes: int = SOCKET_BYTES) -> None:
-        super().open(end, socket_bytes)
+    def open(self, sock: socket.socket, socket_bytes: int = SOCKET_BYTES) -> None:
+        super().open(sock, socket_bytes)
         self.idle_since, self._unread, self._stray_bytes = time.monotonic(), b"", 0
         self.inlet.senders += 1
         self._remote.senders.add(self)
 
-    def _left(self) -> None:
+    def _on_closed(self) -> None:
         self.inlet.senders -= 1
         self._remote.senders.discard(self)
 
     def _received(self, data: bytes) -> None:
         if not data:
-            self.close("it closed the connection")
+            self.close("the peer closed the connection")
             return
         remote = self._remote
         self._pause_reading()

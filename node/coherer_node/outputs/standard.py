@@ -1,4 +1,4 @@
-"""Standard output, which a slow reader cannot make the node wait for."""
+"""Write messages to standard output, without ever making the node wait for a slow reader."""
 
 import logging
 import os
@@ -13,19 +13,23 @@ from coherer_core.kernels import Array
 from coherer_core.records.gaps import Gap
 from coherer_node.config.plan import Plan
 from coherer_node.outputs.backlog import Backlog, Budget, Chunk
-from coherer_node.outputs.boundaries import carried
-from coherer_node.outputs.formats import ARRIVALS, Formatter, room_for
+from coherer_node.outputs.boundaries import count_messages
+from coherer_node.outputs.formats import ARRIVALS, Formatter, buffer_places
 from coherer_node.outputs.sockets import unread_bytes
 from coherer_node.system.logs import RateLimitedLog
 
 log = logging.getLogger(__name__)
 
 BUFFER_MESSAGES = 200_000  # about 11 MB, or two minutes of a busy sky
-UNCONFIRMED_BYTES = 128 << 10  # that are kept before a pipe is asked how much it still holds
+UNCONFIRMED_BYTES = 128 << 10  # Above this, the pipe is asked how much of the backlog was read.
 
 
 def _write_in_parts(descriptor: int, data: bytes) -> Iterator[int]:
-    """Write whole lines, few enough at once that a pipe takes all or none, even in a crash."""
+    """Write the data in parts, and yield the number of bytes in each.
+
+    Text is cut only between lines, into parts that a pipe takes atomically. A crash thus leaves no
+    partial line.
+    """
     at, is_text = 0, data.endswith(b"\n")
     while at < len(data):
         end = at + select.PIPE_BUF
@@ -45,15 +49,15 @@ def write_all(descriptor: int, data: bytes) -> None:
         pass
 
 
-def _messages(item: Array | list[Gap]) -> int:
+def _message_count(item: Array | list[Gap]) -> int:
     return 0 if isinstance(item, list) else len(item)
 
 
 class BufferedOutput:
-    """Formats and writes on its own thread. What its buffer cannot hold is counted, and lost."""
+    """Formats and writes messages on its own thread. Overflow is counted as lost."""
 
     def __init__(self, plan: Plan, descriptor: int) -> None:
-        self.closed = False  # by its reader
+        self.closed = False  # whether the reader has closed its end
         self._name = ARRIVALS if plan.load else plan.settings.output.format
         self._descriptor = descriptor
         # Late messages get a tracker of their own, so that they cannot drag live tracks back.
@@ -61,12 +65,14 @@ class BufferedOutput:
         self._items: deque[tuple[Array | list[Gap], bool]] = deque()
         self._changed = threading.Condition()
         self._buffered = self._lost = 0
-        self._backlog = Backlog(Budget(sys.maxsize), self._name)  # what is formatted
-        self._writing = False  # whether the backlog now accounts for the first item
+        self._backlog = Backlog(Budget(sys.maxsize), self._name)  # the formatted data
+        self._writing = False  # whether the first item is already in the backlog or counted as lost
         self._given_up = False
         mode = os.fstat(descriptor).st_mode
-        self._can_leave = self._name != "none" and (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode))
-        # A pipe does not say whose bytes it holds, and several streams share one.
+        self._reader_can_leave = self._name != "none" and (
+            stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+        )
+        # If several streams share a pipe, its unread bytes cannot be assigned to one of them.
         self._own_pipe = stat.S_ISFIFO(mode) and not plan.stream
         self._warned, self._log = False, RateLimitedLog(log)
         threading.Thread(target=self._write, name="output", daemon=True).start()
@@ -80,30 +86,34 @@ class BufferedOutput:
         if len(item) == 0 or not wanted:
             return
         with self._changed:
-            if self._buffered + room_for(item) > BUFFER_MESSAGES:
-                self._lose(_messages(item), "its reader is too slow")
+            if self._buffered + buffer_places(item) > BUFFER_MESSAGES:
+                self._lose(_message_count(item), "the reader is too slow")
                 return
             self._items.append((item, late))
-            self._buffered += room_for(item)
+            self._buffered += buffer_places(item)
             self._changed.notify()
 
     def wait(self, seconds: float) -> None:
+        """Wait for up to `seconds` until the buffer is empty."""
         with self._changed:
             self._changed.wait_for(lambda: self.idle, seconds)
 
     def take_lost(self, giving_up: bool = False) -> int:
-        """The messages lost since the last call, and with `giving_up` those still buffered.
+        """Return the number of messages lost since the last call.
 
-        It also looks for a reader that has left while there was nothing to write.
+        With `giving_up`, writing stops and the messages that are still buffered count as lost. This
+        method also detects a reader that left while there was nothing to write.
         """
         with self._changed:
             if self.idle or giving_up:
                 self._check_reader()
             if giving_up and not self._given_up:
                 self._given_up = True
-                self._backlog.confirm(0)  # a pipe keeps what it holds for its reader
-                waiting = sum(_messages(item) for item, _ in list(self._items)[self._writing :])
-                cause = "its reader did not take the last of them"
+                self._backlog.confirm(0)  # The reader can still read the data in the pipe.
+                waiting = sum(
+                    _message_count(item) for item, _ in list(self._items)[self._writing :]
+                )
+                cause = "the reader had not taken them when the node stopped"
                 self._lose(waiting + self._backlog.clear(), cause)
             lost, self._lost = self._lost, 0
         return lost
@@ -122,12 +132,13 @@ class BufferedOutput:
         self._lose(self._backlog.clear(), cause)
 
     def _check_reader(self) -> None:
-        if self._can_leave and not self.closed:
+        """Detect a pipe or socket whose reader has left, and count its unread messages as lost."""
+        if self._reader_can_leave and not self.closed:
             poller = select.poll()
-            poller.register(self._descriptor, 0)  # errors and hang-ups are always reported
+            poller.register(self._descriptor, 0)  # Errors and hang-ups are always reported.
             if any(events & (select.POLLERR | select.POLLHUP) for _, events in poller.poll(0)):
                 self.closed = True
-                self._fail("its reader left")
+                self._fail("the reader closed it")
 
     def _write(self) -> None:
         while self._items or not self._given_up:
@@ -137,7 +148,7 @@ class BufferedOutput:
             self._write_item(item, self._formatters[late])
             with self._changed:
                 self._items.popleft()
-                self._buffered -= room_for(item)
+                self._buffered -= buffer_places(item)
                 self._writing = False
                 if self._backlog.unconfirmed_bytes > UNCONFIRMED_BYTES:
                     self._confirm()
@@ -154,13 +165,13 @@ class BufferedOutput:
             self._log.warning("cannot format messages for standard output", error=error)
             with self._changed:
                 self._writing = True
-                self._lose(_messages(item), "some could not be formatted")
+                self._lose(_message_count(item), "some could not be formatted")
             return
         with self._changed:
             self._writing = True
             if self._given_up or not data:
                 return
-            self._backlog.add(Chunk(data, carried(self._name, data, _messages(item))))
+            self._backlog.add(Chunk(data, count_messages(self._name, data, _message_count(item))))
         try:
             for written in _write_in_parts(self._descriptor, data):
                 with self._changed:

@@ -30,6 +30,7 @@ class Mark(NamedTuple):
 
 
 def _decibels(name: str, power: float, count: float = 1) -> dict[str, float]:
+    """Return `{name: mean power in dB}`, or an empty dict if there is no power to report."""
     return {name: round(10 * math.log10(power / count), 1)} if power > 0 and count else {}
 
 
@@ -48,8 +49,9 @@ class Statistics:
     def __init__(self, declared: Map, tracker: Tracker, now_s: float) -> None:
         self._declared, self._tracker = declared, tracker
         self._sums: dict[str, float] = defaultdict(int)
-        self._whole = Mark(now_s, {}, tracker.counts(now_s))  # the start, with all peaks since
-        self._marks = deque([self._whole], maxlen=round(max(PERIODS_S.values()) / STEP_S) + 1)
+        # The first mark, with the peaks since the start.
+        self._origin = Mark(now_s, {}, tracker.counts(now_s))
+        self._marks = deque([self._origin], maxlen=round(max(PERIODS_S.values()) / STEP_S) + 1)
         self._peak_power = 0.0
         self._noise_dbfs: list[float] = []  # the readings of this step
         self._status: Status | None = None
@@ -85,9 +87,9 @@ class Statistics:
             self._noise_dbfs = []
         counts, range_m = self._tracker.counts(now_s), self._tracker.take_range_m()
         self._marks.append(Mark(now_s, {**self._sums, **cpu_s}, counts, self._peak_power, range_m))
-        self._whole = self._whole._replace(
-            peak_power=max(self._whole.peak_power, self._peak_power),
-            range_m=max(self._whole.range_m, range_m),
+        self._origin = self._origin._replace(
+            peak_power=max(self._origin.peak_power, self._peak_power),
+            range_m=max(self._origin.range_m, range_m),
         )
         self._peak_power = 0.0
 
@@ -97,14 +99,14 @@ class Statistics:
         content: dict[str, Any] = {"now": round(end.at_s + offset_s, 1)}
         if self._status and (radio := self._status.health.radio) and radio.gain_db is not None:
             content["gain_db"] = radio.gain_db
-        starts = {name: self._start(length_s) for name, length_s in PERIODS_S.items()}
-        starts["total"] = self._whole
+        starts = {name: self._period_start(length_s) for name, length_s in PERIODS_S.items()}
+        starts["total"] = self._origin
         content |= {name: self._period(start, offset_s) for name, start in starts.items()}
         rises = {name: _rises(start, end) for name, start in starts.items()}
         self._tracker.extend_statistics(content, end.counts, rises)
         return content
 
-    def _start(self, length_s: float) -> Mark:
+    def _period_start(self, length_s: float) -> Mark:
         """Return the mark nearest to the start of a period, with the peaks of the whole period."""
         marks = list(self._marks)
         errors_s = [abs(marks[-1].at_s - mark.at_s - length_s) for mark in marks]

@@ -22,7 +22,7 @@ from coherer_node.web.server import Server
 class Delivery:
     """Standard output, the feeds, the map, the page and the metrics. None of them ever blocks."""
 
-    def __init__(self, config: StageConfig, link: ReceivingEnd, first: Status) -> None:
+    def __init__(self, config: StageConfig, link: ReceivingEnd, first_status: Status) -> None:
         self._plan = plan = config.plan
         self.output = BufferedOutput(plan, sys.stdout.fileno())
         listeners = [(name, socket.socket(fileno=n)) for name, n in config.listeners]
@@ -33,15 +33,17 @@ class Delivery:
         self.follower: Follower | None = None
         if plan.protocol.follower:
             self.follower = plan.part("follower")()
-        self._metrics = Metrics(first)
+        self._metrics = Metrics(first_status)
         sites = self._metrics.sites(plan.metrics_port) if plan.metrics_port else []
         self._page = None
         if plan.has_page:
             from coherer_node.web.page import Page  # A node with no page saves this memory.
 
-            ends = [end for name, end in listeners if name == HTTP]
+            page_listeners = [sock for name, sock in listeners if name == HTTP]
             scratch = Path(config.scratch).parent
-            self._page = Page(plan, ends, scratch, link, self._map, first, self.follower)
+            self._page = Page(
+                plan, page_listeners, scratch, link, self._map, first_status, self.follower
+            )
             sites += self._page.sites
         self._server = Server(sites) if sites else None
 
@@ -62,4 +64,4 @@ class Delivery:
         if self._map:
             self._map.status = status
         if self._page:
-            self._page.note(status)
+            self._page.put_status(status)

@@ -1,4 +1,4 @@
-"""The pipeline for a source that can wait: the same two stages, as threads over inproc://."""
+"""The pipeline for an input that can wait. It runs the two stages as threads, over inproc://."""
 
 import secrets
 import threading
@@ -27,9 +27,12 @@ from coherer_queues.queue.governor import Governor
 from coherer_queues.queue.rules import Classes, QueueRules
 
 ADDRESS = "inproc://frames"
-# A block is a second, within these limits, so that Python's share of the CPU is small.
+# A block holds one second of samples, within these limits. Larger blocks lower Python's share of
+# the CPU, but take more memory.
 MIN_BLOCK_SAMPLES, MAX_BLOCK_SAMPLES = 1 << 19, 1 << 21
-BATCH_FRAMES = 4096
+BATCH_FRAMES = 4096  # the most frames in a batch
+JOIN_S = 1.0  # the longest wait for the DSP stage's thread at the end
+POLL_S = 0.02  # how often a DSP stage that waits for room checks for a stop
 RULES = QueueRules(policy=Policy.THROTTLE, max_frames=WINDOW * BATCH_FRAMES)
 
 
@@ -39,6 +42,7 @@ def frames_of(
     segments: Sequence[Segment],
     unsent: dict[int, Array] | None = None,
 ) -> Iterator[FramerOutput]:
+    """Run the DSP stage over a stream of samples, and yield its output block by block."""
     demodulator = plan.part("demodulator")(plan.signal, plan.settings.decoder.effort)
     if hasattr(demodulator, "unsent"):
         demodulator.unsent = unsent
@@ -49,7 +53,10 @@ def frames_of(
 
 
 class Pipeline:
-    """Enter it, then iterate for arrays of messages. The caller's thread runs the decoder stage."""
+    """A context manager that decodes a stream without loss. Iterate it for arrays of messages.
+
+    The caller's thread runs the decoder stage, and another thread runs the DSP stage.
+    """
 
     def __init__(
         self,
@@ -94,7 +101,7 @@ class Pipeline:
         self._stop.set()
         self._loop.close()
         self._dispatcher.shut_down(0)
-        self._dsp.join(1.0)  # it may be waiting on a silent pipe
+        self._dsp.join(JOIN_S)  # The thread may be blocked on a pipe that has no data.
         if not self._dsp.is_alive():
             self._context.term()
 
@@ -111,16 +118,16 @@ class Pipeline:
                 self.clipped |= framed.radio is not None and framed.radio.advice == CLIPPED
                 if not self._send(link, framed.batch, last=False):
                     break
-        except Exception as error:  # raised to the caller, after the messages before it
+        except Exception as error:  # `__iter__` raises it, after yielding the earlier messages.
             self._failure = error
         finally:
             self._send(link, Batch.empty(plan.frame_signal), last=True)
             link.close()
 
     def _send(self, link: SendingEnd, batch: Batch, last: bool) -> bool:
-        """Pause the source until the decoder has room. Returns whether to go on."""
+        """Send a batch, and wait until the decoder has room. Return False if stopped meanwhile."""
         link.sender.put(batch, [], time.monotonic_ns(), last)
         link.pump()
         while (link.sender.backlog if last else link.sender.unsent) and not self._stop.is_set():
-            link.pump(0.02)
+            link.pump(POLL_S)
         return not self._stop.is_set()

@@ -19,11 +19,11 @@ from coherer_node.protocols.registry import PROTOCOLS
 
 log = logging.getLogger(__name__)
 
-HEAD_BYTES = 16 << 20  # more would find sparser traffic, and take longer
+HEAD_BYTES = 16 << 20  # A longer trial would find sparser traffic, but take more time.
 
 
 class Head:
-    """Passes a stream on, and keeps its start, since a pipe cannot be read again."""
+    """A stream that keeps a copy of its first bytes, since a pipe cannot be read again."""
 
     def __init__(self, stream: Readable) -> None:
         self._stream, self.data = stream, bytearray()
@@ -40,8 +40,8 @@ def read_head(plan: Plan) -> bytes:
 
 
 @contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """A trial's warnings are about settings that the user did not give."""
+def _without_warnings() -> Iterator[None]:
+    """Suppress the trials' warnings, which are about settings that the user did not give."""
     logging.disable(logging.WARNING)
     try:
         yield
@@ -50,6 +50,7 @@ def _quietly() -> Iterator[None]:
 
 
 def _trials(plan: Plan, other: Protocol) -> Iterator[Plan]:
+    """Yield a plan for reading the recording as another protocol, at each likely sample rate."""
     given, recording = plan.settings.input, replace(plan.recording, captures=())
     stated_hz = given.rate_hz or recording.rate_hz
     guesses_hz = other.usual_rate_hz, plan.signal.rate_hz, other.rates_hz[0]
@@ -59,15 +60,17 @@ def _trials(plan: Plan, other: Protocol) -> Iterator[Plan]:
             yield make_plan(Settings(input=tried, decoder=Decoding(effort="fast")), recording)
 
 
-def _count(trial: Plan, head: bytes) -> int:
+def _count_messages(trial: Plan, head: bytes) -> int:
+    """Return the number of messages that a trial decodes."""
     try:
         with Pipeline(trial, io.BytesIO(head)) as pipeline:
             return sum(map(len, pipeline))
-    except Exception:  # a broken plug-in costs only its own hint
+    except Exception:  # A broken plug-in must not prevent the other protocols' trials.
         return 0
 
 
-def _fix(plan: Plan, head: bytes) -> str:
+def _advice(plan: Plan, head: bytes) -> str:
+    """Return advice on the input's settings, to end a log line."""
     if plan.signal.audio:
         return ""
     form = plan.signal.sample_format
@@ -78,19 +81,24 @@ def _fix(plan: Plan, head: bytes) -> str:
 
 
 def explain_silence(plan: Plan, head: bytes) -> None:
-    if head[8:] == head[:-8]:  # constant, or too short to hold anything
+    """Log the likely reason that a recording gave no message. `head` is its first bytes."""
+    if head[8:] == head[:-8]:  # The samples are constant, or too few to hold a message.
         return
     if not plan.protocol.frequency_hz:
-        log.info("no %s message was heard%s", plan.protocol.title, _fix(plan, head))
+        log.info("no %s message was decoded%s", plan.protocol.title, _advice(plan, head))
         return
-    # One that has no frequency of its own would have to search every signal in the samples.
+    # A protocol with no fixed frequency is not tried, since it would have to search the whole band.
     others = [p for p in PROTOCOLS.values() if p is not plan.protocol and p.frequency_hz]
-    log.info("no %s message was heard; trying the other protocols", plan.protocol.title)
-    with _quietly():
-        heard = [(_count(trial, head), trial) for other in others for trial in _trials(plan, other)]
-    count, best = max(heard, key=lambda pair: pair[0], default=(0, plan))
+    log.info("no %s message was decoded; trying the other protocols", plan.protocol.title)
+    with _without_warnings():
+        results = [
+            (_count_messages(trial, head), trial)
+            for other in others
+            for trial in _trials(plan, other)
+        ]
+    count, best = max(results, key=lambda pair: pair[0], default=(0, plan))
     if not count:
-        log.info("none hears anything at the start; check --rate, --format and --centre")
+        log.info("no protocol decodes the recording's start; check --rate, --format and --centre")
         return
     stated_hz = plan.settings.input.rate_hz or plan.recording.rate_hz
     usual = stated_hz or best.signal.rate_hz == best.protocol.usual_rate_hz

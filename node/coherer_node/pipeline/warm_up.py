@@ -1,4 +1,4 @@
-"""Call every kernel of a stage once, so that none compiles while samples are coming."""
+"""Call every kernel of a stage once, so that no kernel compiles while samples are arriving."""
 
 import contextlib
 import io
@@ -26,10 +26,12 @@ from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.queue.rules import Classes, QueueRules
 from coherer_queues.queue.throttle import Allowance, Throttle
 
-SECOND_COMPILER_BYTES = 1 << 30  # of free memory, as each compiler takes up to 400 MB
+SECOND_COMPILER_BYTES = 1 << 30  # the free memory needed, as each compiler takes up to 400 MB
 
 
 def warm_dsp(plan: Plan) -> None:
+    """Load or compile the DSP stage's kernels, by running them on silence."""
+
     def exercise() -> None:
         demodulator = plan.part("demodulator")(plan.signal, plan.settings.decoder.effort)
         silence = Offline(io.BytesIO(bytes(1024)), plan.signal.rate_hz, 0)
@@ -40,6 +42,8 @@ def warm_dsp(plan: Plan) -> None:
 
 
 def warm_decoder(plan: Plan, on_compile: Callable[[], object] = lambda: None) -> None:
+    """Load or compile the kernels of the queue and the decoder, by decoding one blank frame."""
+
     def exercise() -> None:
         header = wire.Header(signal=plan.frame_signal, run="warm-up", produced=1)
         blank = Batch(
@@ -60,7 +64,10 @@ def warm_decoder(plan: Plan, on_compile: Callable[[], object] = lambda: None) ->
 
 
 def warm_fields(plan: Plan, with_map: bool = False) -> None:
-    """Only for a run that wants fields, since their kernels take time and memory."""
+    """Load or compile the field parser's kernels, and optionally the map's.
+
+    They take time and memory, so call this only for a run that needs fields.
+    """
 
     def exercise() -> None:
         receiver = plan.settings.decoder.receiver
@@ -76,24 +83,25 @@ def warm_fields(plan: Plan, with_map: bool = False) -> None:
 
 
 def warm_both_stages(plan: Plan, with_fields: bool = False) -> None:
-    """For a process that runs both. If the decoder must be compiled, another process helps.
+    """Load or compile both stages' kernels, for a process that runs both.
 
-    That one only fills the cache, so if it fails, this one compiles what is left.
+    If the decoder's kernels must be compiled, a second process compiles the others meanwhile. That
+    process only fills the cache, so if it fails, this process compiles whatever is missing.
     """
-    with contextlib.ExitStack() as held:
+    with contextlib.ExitStack() as stack:
 
         def start_second_compiler() -> None:
             if cores() > 1 and psutil.virtual_memory().available > SECOND_COMPILER_BYTES:
                 command, quiet = [sys.executable, "-P", "-m", __name__], subprocess.DEVNULL
                 with contextlib.suppress(OSError):
-                    other = held.enter_context(
+                    compiler = stack.enter_context(
                         subprocess.Popen(
                             command, 0, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet
                         )
                     )
-                    held.callback(other.kill)
-                    assert other.stdin
-                    pickle.dump((plan, with_fields), other.stdin)
+                    stack.callback(compiler.kill)
+                    assert compiler.stdin
+                    pickle.dump((plan, with_fields), compiler.stdin)
 
         warm_decoder(plan, start_second_compiler)
         if with_fields:

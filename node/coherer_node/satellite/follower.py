@@ -1,4 +1,4 @@
-"""Follow each satellite through what is decoded: its lock, its last packets and its downlinks."""
+"""Track each satellite's lock, latest packets and downlinks from the decoder's results."""
 
 import math
 from collections import deque
@@ -13,15 +13,19 @@ from coherer_dsp.satellite.mode_names import mode_name
 from coherer_node.satellite.found import FoundList
 from coherer_node.satellite.lock import Lock
 
-LEAST_CHANCE = 0.02  # of a frame, for it to start an acquisition
-SHOWN_PACKETS = 3000
-MAX_SATELLITES = 1024
-WRITE_NS = 30 * 10**9
+# A frame starts an acquisition only if its chance of holding a packet exceeds this. A lower value
+# would let noise lengthen the reported acquisition times.
+MIN_BURST_CHANCE = 0.02
+MAX_SHOWN_PACKETS = 3000  # the most packets that the waterfall marks
+MAX_SATELLITES = 1024  # This bounds the memory, since a survey can find any number of names.
+WRITE_NS = 30 * 10**9  # the interval between writes of the list of found downlinks
 
 
 @dataclass
 class Satellite:
-    name: str = ""  # until it is listed or heard
+    """One satellite's state. Its fields, except `lock`, are keys in band.json."""
+
+    name: str = ""  # empty until the satellite is listed or gives a packet
     frequency_hz: float = 0.0
     mode: str = ""
     packets: int = 0
@@ -35,6 +39,8 @@ def _event(satellite: Satellite, at_ns: int, text: str) -> Observation:
 
 
 class Follower:
+    """The satellite protocol's `coherer_decoder.messages.Follower`."""
+
     def __init__(self, settings: Band) -> None:
         self._satellites: dict[int, Satellite] = {}
         listed = [sender.downlink for sender in settings.senders] or settings.downlinks
@@ -43,53 +49,60 @@ class Follower:
             satellite = Satellite(downlink.name, downlink.frequency_hz, mode)
             self._satellites[target_key(downlink.name)] = satellite
         self._found = FoundList(settings.found_path, announces=settings.survey)
-        self._packets = deque[tuple[int, float, float]](maxlen=SHOWN_PACKETS)
+        self._packets = deque[tuple[int, float, float]](maxlen=MAX_SHOWN_PACKETS)
         self._written_ns = 0
 
-    def _of(self, target: int) -> Satellite:
+    def _satellite(self, target: int) -> Satellite:
+        """Return a target's state, which is made if need be in place of the longest silent one."""
         if target not in self._satellites and len(self._satellites) >= MAX_SATELLITES:
             quietest = min(self._satellites.items(), key=lambda each: each[1].lock.packet_ns or 0)
             del self._satellites[quietest[0]]
         return self._satellites.setdefault(target, Satellite())
 
     def hear(self, frames: Array, messages: Array, late: bool) -> list[Observation]:
-        """Of one job. What comes late from the spill is counted, and changes no lock."""
+        """Take one job's frames and packets. Late packets are counted, but change no lock."""
         events = []
         for target, at_ns, chance in frames[["target", "captured_ns", "chance"]].tolist():
-            if chance > LEAST_CHANCE and not late:
-                self._of(target).lock.burst(at_ns)
+            if chance > MIN_BURST_CHANCE and not late:
+                self._satellite(target).lock.note_burst(at_ns)
         for message in messages:
-            heard, at_ns = self._of(int(message["target"])), int(message["captured_ns"])
+            satellite, at_ns = self._satellite(int(message["target"])), int(message["captured_ns"])
             mode, offset_hz = message["mode"], float(message["offset_hz"])
-            heard.name, heard.mode = message["name"], mode_name(mode)
-            heard.frequency_hz, heard.packets = float(message["frequency_hz"]), heard.packets + 1
-            if heard.frequency_hz:
-                self._found.hear(heard.name, heard.mode, heard.frequency_hz + offset_hz)
-            self._packets.append((at_ns // 10**6, heard.frequency_hz + offset_hz, mode.baud))
+            satellite.name, satellite.mode = message["name"], mode_name(mode)
+            satellite.frequency_hz, satellite.packets = (
+                float(message["frequency_hz"]),
+                satellite.packets + 1,
+            )
+            if satellite.frequency_hz:
+                self._found.add(satellite.name, satellite.mode, satellite.frequency_hz + offset_hz)
+            self._packets.append((at_ns // 10**6, satellite.frequency_hz + offset_hz, mode.baud))
             if not late:
-                heard.snr_db, heard.offset_hz = float(message["snr_db"]), offset_hz
-                if (took_s := heard.lock.packet(at_ns)) is not None:
-                    events.append(_event(heard, at_ns, f"lock acquired in {took_s:.1f} s"))
+                satellite.snr_db, satellite.offset_hz = float(message["snr_db"]), offset_hz
+                if (acquisition_s := satellite.lock.note_packet(at_ns)) is not None:
+                    events.append(
+                        _event(satellite, at_ns, f"lock acquired in {acquisition_s:.1f} s")
+                    )
         return events
 
     def tick(self, decoded_ns: int) -> list[Observation]:
-        """The frames up to that capture time have had their turn."""
+        """Return the locks lost by this capture time, up to which all frames have been handled."""
         if abs(decoded_ns - self._written_ns) > WRITE_NS:
             self._written_ns = decoded_ns
             self._found.write()
         return [
-            _event(each, decoded_ns, f"lock lost after {each.lock.silence_s:.0f} s with no packet")
+            _event(each, decoded_ns, f"lock lost after {each.lock.timeout_s:.0f} s with no packet")
             for each in self._satellites.values()
-            if each.lock.expires(decoded_ns)
+            if each.lock.expire(decoded_ns)
         ]
 
     def close(self, at_ns: int) -> list[Observation]:
+        """Write the list of found downlinks, and return the loss of every lock that is held."""
         self._found.write()
         held = (each for each in self._satellites.values() if each.lock.held)
         return [_event(each, at_ns, "lock lost, as the node stopped listening") for each in held]
 
     def shown(self, since_ns: int) -> dict[str, Any]:
-        """For the node's page. Any thread may call it."""
+        """Return the downlinks and the recent packets for the page. Any thread may call this."""
         downlinks = [
             {name: value for name, value in vars(each).items() if name != "lock"}
             | {"locked": each.lock.held, "heard_ms": (each.lock.packet_ns or 0) // 10**6 or None}

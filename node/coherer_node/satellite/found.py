@@ -1,4 +1,4 @@
-"""The downlinks that have given packets, as the CSV that `--downlinks` reads."""
+"""List the downlinks that have given packets, in the CSV form that `--downlinks` reads."""
 
 import csv
 import io
@@ -8,17 +8,18 @@ from pathlib import Path
 
 log = logging.getLogger(__name__)
 
-MAX_ROWS = 4096
+MAX_ROWS = 4096  # Further downlinks are ignored, which bounds the memory.
 
 
 class FoundList:
-    """A downlink's frequency is the middle of those that it was heard on."""
+    """The found downlinks. Each is listed at the middle of its packets' range of frequencies."""
 
     def __init__(self, path: str | None, announces: bool) -> None:
         self._path, self._announces, self._written = path, announces, ""
         self._ranges_hz: dict[tuple[str, str], tuple[float, float]] = {}
 
-    def hear(self, name: str, mode: str, frequency_hz: float) -> None:
+    def add(self, name: str, mode: str, frequency_hz: float) -> None:
+        """Note a packet's frequency, and log a new downlink if `announces` is set."""
         is_new = (name, mode) not in self._ranges_hz
         if not math.isfinite(frequency_hz) or (is_new and len(self._ranges_hz) == MAX_ROWS):
             return
@@ -31,12 +32,14 @@ class FoundList:
         rows = sorted((round(sum(hz) / 2, -3), *key) for key, hz in self._ranges_hz.items())
         csv.writer(text := io.StringIO()).writerows(
             [("name", "frequency_hz", "mode")]
-            # A space keeps a spreadsheet from running a name, and is not read back.
+            # A leading space stops a spreadsheet from running a name as a formula. The list's
+            # reader strips it.
             + [(" " * (name[0] in "=+-@") + name, f"{hz:.0f}", mode) for hz, name, mode in rows]
         )
         return text.getvalue()
 
     def write(self) -> None:
+        """Write the list, if it has a path and has changed."""
         if self._path and (text := self._text()) != self._written:
             self._written = text
             try:

@@ -1,4 +1,7 @@
-"""The socket between the supervisor and a stage: one JSON line at a time, and a lifeline."""
+"""The socket between the supervisor and a stage.
+
+Each message is one line of JSON. When either process dies, the other reads the end of the socket.
+"""
 
 import contextlib
 import socket
@@ -6,27 +9,33 @@ from typing import Any, Literal
 
 import msgspec
 
-# From a stage: heartbeat, compiled (it waits to be started again), ready, closed (its output's
-# reader left), done (with the totals).
-# To a stage: plan, proceed (without a new start), stop (hurry, within so many seconds), finish (the
-# DSP stage has ended), starting (whether the DSP stage is still on its first start).
 Kind = Literal[
-    "heartbeat", "compiled", "ready", "closed", "done",
-    "plan", "proceed", "stop", "finish", "starting",
-]  # fmt: skip
+    # From a stage to the supervisor:
+    "heartbeat",
+    "compiled",  # The stage has compiled kernels, and waits for a restart or for "proceed".
+    "ready",
+    "closed",  # The reader of standard output has left.
+    "done",  # The value is the ledger's totals.
+    # From the supervisor to a stage:
+    "plan",  # The value is the `StageConfig`.
+    "proceed",  # Go on after "compiled", with no restart.
+    "stop",  # The value is the seconds within which the stage must stop.
+    "finish",  # The DSP stage has ended.
+    "starting",  # The value is whether the DSP stage is still starting for the first time.
+]
 
 
 class Channel:
-    def __init__(self, end: socket.socket) -> None:
-        self.socket = end
+    def __init__(self, sock: socket.socket) -> None:
+        self.socket = sock
         self._unread = b""
 
     def send(self, kind: Kind, value: Any = None) -> None:
-        with contextlib.suppress(OSError):  # the other end's death shows when we read
+        with contextlib.suppress(OSError):  # `receive` reports the peer's death.
             self.socket.sendall(msgspec.json.encode((kind, value)) + b"\n")
 
     def receive(self) -> list[tuple[Kind, Any]] | None:
-        """Block until something comes. None once the other end is gone."""
+        """Block until data comes, and return its whole messages, or None if the peer has gone."""
         try:
             data = self.socket.recv(1 << 16)
         except OSError:

@@ -1,17 +1,21 @@
-"""When a stage that has died starts again, and when restarting it is no use."""
+"""Decide when to restart a stage that has died, and when to count it as failed."""
 
 import signal
 
 from coherer_core.backoff import LONGEST_BACKOFF_S, Backoff
 
-FIRST_BACKOFF_S = 0.4
-MAX_ERRORS = 5  # in a row
-MAX_DEATHS = 10  # in a row, of any kind: a kill or a hang may be the machine's fault, and pass
-HEALTHY_S = 60.0  # a stage that has worked this long starts the counts again
+FIRST_BACKOFF_S = 0.4  # the wait after the second death in a row. The first restart is immediate.
+MAX_ERRORS = 5  # A stage has failed after this many errors or crashes in a row.
+# A stage has also failed after this many deaths of any kind in a row. The limit is higher, since a
+# kill or a hang may come from a passing fault of the machine.
+MAX_DEATHS = 10
+HEALTHY_S = 60.0  # Working for this long resets a stage's counts.
 CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
 
 
 class Restarts:
+    """One stage's consecutive deaths, and the time `due_s` of its next start."""
+
     def __init__(self) -> None:
         self.deaths = self._errors = 0
         self.due_s = 0.0
@@ -22,7 +26,7 @@ class Restarts:
         return self._errors >= MAX_ERRORS or self.deaths >= MAX_DEATHS
 
     def worked(self, seconds: float) -> None:
-        """The stage has been at work for this long since it last started."""
+        """Reset the counts if the stage has worked for long enough since its last start."""
         if seconds >= HEALTHY_S:
             self.reset()
 
@@ -31,7 +35,10 @@ class Restarts:
         self._backoff.reset()
 
     def died(self, status: int, now_s: float) -> None:
-        """A negative exit status is a signal. A stage that hangs dies of SIGKILL."""
+        """Count a death, and set the time of the restart.
+
+        A negative exit status is a signal's number. A stage that hangs is ended with SIGKILL.
+        """
         self.deaths += 1
         self._errors += status > 0 or -status in CRASHES
         if self.failed:

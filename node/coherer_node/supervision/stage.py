@@ -18,29 +18,33 @@ from coherer_node.supervision.channel import Channel
 from coherer_node.system.logs import log_in_background
 from coherer_node.system.memory import settle_memory
 
-HEARTBEAT_S = 0.25  # while it starts
-HEARTBEATS = 4  # in the time after which it counts as hung
-SWITCH_S = 0.001  # for the GIL, so that the receiving thread seldom waits for the output's
-LAST_WORDS_S = 2.0  # for a traceback, as standard error may be a pipe that no one reads
+HEARTBEAT_S = 0.25  # the interval between heartbeats while the stage starts
+HEARTBEATS = 4  # the number of heartbeats in `node.hang_s`, once the stage is ready
+# The GIL's switch interval. It is short, so that the thread that receives frames seldom waits for
+# the thread that writes output.
+GIL_SWITCH_S = 0.001
+# The time allowed for printing a traceback. Standard error may be a full pipe that nothing reads.
+TRACEBACK_TIMEOUT_S = 2.0
 
 _exiting = threading.Lock()  # held by the thread that decides the exit status
 
 
 class Supervision:
-    """A stage's view of its supervisor. The process ends at once if the supervisor does."""
+    """A stage's connection to its supervisor. The stage exits at once if the supervisor dies."""
 
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
-        self.deadline = math.inf  # on the monotonic clock, once told to stop
-        self.finished = False  # the DSP stage has ended
+        self.deadline = math.inf  # the monotonic time by which the stage must stop
+        self.finished = False  # whether the DSP stage has ended
         self.dsp_starting = False
-        self.on_news: Callable[[], object] = lambda: None  # called on another thread
+        # Called on another thread after each message.
+        self.on_news: Callable[[], object] = lambda: None
         self._proceed = threading.Event()
         self._heartbeat_s = HEARTBEAT_S
         self._config: queue.Queue[Any] = queue.Queue()
         self._ready = threading.Event()
         self._starting = threading.Thread(target=self._heartbeat_while_starting, daemon=True)
-        self._beaten = 0.0
+        self._last_heartbeat_s = 0.0
         threading.Thread(target=self._listen, name="lifeline", daemon=True).start()
         self._starting.start()
 
@@ -49,15 +53,16 @@ class Supervision:
         return self.deadline < math.inf
 
     def config(self) -> Any:
+        """Wait for the stage's `StageConfig`, and return it as decoded JSON."""
         return self._config.get()
 
     def compiled(self) -> None:
-        """Let the supervisor start this stage again, with its kernels in the cache."""
+        """Report that kernels were compiled, and wait to be restarted or told to proceed."""
         self.channel.send("compiled")
         self._proceed.wait()
 
     def ready(self, hang_s: float) -> None:
-        """From now on, only `heartbeat` shows that the stage is alive."""
+        """Report that the stage has started. From then on, it must call `heartbeat` itself."""
         self._ready.set()
         self._starting.join()
         self._heartbeat_s = hang_s / HEARTBEATS
@@ -65,8 +70,8 @@ class Supervision:
         self.channel.send("ready")
 
     def heartbeat(self) -> None:
-        if time.monotonic() - self._beaten >= self._heartbeat_s:
-            self._beaten = time.monotonic()
+        if time.monotonic() - self._last_heartbeat_s >= self._heartbeat_s:
+            self._last_heartbeat_s = time.monotonic()
             self.channel.send("heartbeat")
 
     def _heartbeat_while_starting(self) -> None:
@@ -91,11 +96,11 @@ class Supervision:
 
 
 def _fail(error: BaseException | None, thread: threading.Thread | None) -> NoReturn:
-    """An exception that no one catches, on any thread, ends the stage."""
+    """Print the traceback of an exception that no thread caught, and end the stage."""
     _exiting.acquire()
     try:
-        with contextlib.suppress(RuntimeError):  # there is no room for another thread
-            threading.Timer(LAST_WORDS_S, os._exit, [1]).start()
+        with contextlib.suppress(RuntimeError):  # The system may be unable to start a thread.
+            threading.Timer(TRACEBACK_TIMEOUT_S, os._exit, [1]).start()
         where = f"coherer: the thread {thread.name if thread else '?'} failed\n"
         print(
             where, *traceback.format_exception(error), sep="", end="", file=sys.stderr, flush=True
@@ -105,9 +110,11 @@ def _fail(error: BaseException | None, thread: threading.Thread | None) -> NoRet
 
 
 def main(name: str, descriptor: str, stream: str) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):  # a terminal and systemd signal the whole group
+    # A terminal and systemd signal the whole process group, but the supervisor must stop the stages
+    # in order.
+    for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
-    sys.setswitchinterval(SWITCH_S)
+    sys.setswitchinterval(GIL_SWITCH_S)
     threading.excepthook = lambda failure: _fail(failure.exc_value, failure.thread)
     supervision = Supervision(Channel(socket.socket(fileno=int(descriptor))))
     try:
@@ -116,7 +123,7 @@ def main(name: str, descriptor: str, stream: str) -> None:
     except Exception as error:
         _fail(error, threading.current_thread())
     _exiting.acquire()
-    os._exit(0)  # without waiting for a thread that is stuck on a disk or a pipe
+    os._exit(0)  # Do not wait for a thread that is stuck on a disk or a pipe.
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What the supervisor tells a stage as it starts."""
+"""The configuration that the supervisor sends to a stage at its start."""
 
 import struct
 from pathlib import Path
@@ -7,23 +7,26 @@ import msgspec
 
 from coherer_node.config.plan import Plan
 
-# The file in `scratch` by which a DSP stage that is restarted takes the stream up where it was.
+# The file in `scratch` from which a restarted DSP stage learns its position in the stream. It holds
+# the stream's start on the wall clock and on the monotonic clock, and the next sample's index.
 POSITION_FILE = "position"
-POSITION = struct.Struct("3q")  # the start by the wall and the monotonic clock, and the next sample
+POSITION = struct.Struct("3q")
 
 
 class StageConfig(msgspec.Struct, frozen=True):
     plan: Plan
-    state: str  # the folder in use
+    state: str  # the state folder in use
     scratch: str  # a private folder that lasts as long as the supervisor
-    listeners: list[tuple[str, int]]  # for the decoder: each port's format and descriptor
-    start: str  # random at each start of the supervisor
+    listeners: list[tuple[str, int]]  # for the decoder: each port's name and file descriptor
+    start: str  # a random id for this start of the supervisor
     launched_ns: int | None = None  # the machine's uptime at that start
 
     @property
     def address(self) -> str:
+        """The ZeroMQ address of the link between the two stages."""
         return self.plan.settings.link.address or f"ipc://{self.scratch}/frames"
 
     @property
     def keeps_state(self) -> bool:
+        """Whether the state folder outlasts the supervisor."""
         return not Path(self.state).is_relative_to(self.scratch)

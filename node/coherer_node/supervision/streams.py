@@ -1,4 +1,4 @@
-"""Run each of a node's streams under its own supervisor, and answer to signals and to systemd."""
+"""Run each of a node's streams under its own supervisor, handle signals and notify systemd."""
 
 import contextlib
 import functools
@@ -26,22 +26,25 @@ from coherer_node.system.memory import settle_memory
 
 log = logging.getLogger(__name__)
 
-LONGEST_SOCKET_PATH = 70  # of the temporary folder: an ipc:// address has 107 bytes
-PET_S = 2.0  # between words to systemd's watchdog
-STUCK_S = 5.0  # a supervisor this long silent gets the node no more of them
+# The longest path allowed for the temporary folder. The sockets' paths within it may have only 107
+# bytes.
+MAX_TEMP_PATH_BYTES = 70
+WATCHDOG_INTERVAL_S = 2.0  # the interval between notifications to systemd's watchdog
+STUCK_S = 5.0  # The notifications stop if a supervisor's loop has not run for this long.
 
 
-def _tell_systemd(state: str) -> None:
+def _notify_systemd(state: str) -> None:
     if address := os.environ.get("NOTIFY_SOCKET"):
-        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as end:
-            end.setblocking(False)
-            end.sendto(state.encode(), "\0" + address[1:] if address[0] == "@" else address)
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sock:
+            sock.setblocking(False)
+            sock.sendto(state.encode(), "\0" + address[1:] if address[0] == "@" else address)
 
 
 def _check_link(plan: Plan) -> None:
+    """Raise InputError if the link's keys cannot be read, or its address cannot be bound."""
     link = plan.settings.link
     if link.key_file:
-        from coherer_node.link.keys import read_keys  # it loads ZeroMQ
+        from coherer_node.link.keys import read_keys  # This import loads ZeroMQ.
 
         read_keys(link)
     if link.listen:
@@ -55,16 +58,24 @@ def _check_link(plan: Plan) -> None:
 
 
 def _summary(plans: list[Plan], supervisors: list[Supervisor]) -> dict[str, Any]:
-    each = {plan.stream: s.totals or Totals() for plan, s in zip(plans, supervisors, strict=True)}
-    whole = functools.reduce(Totals.plus, each.values()).summary()
-    return whole if None in each else whole | {"streams": {n: t.summary() for n, t in each.items()}}
+    """Return the summary of all streams together, and of each stream if they have names."""
+    by_stream = {
+        plan.stream: s.totals or Totals() for plan, s in zip(plans, supervisors, strict=True)
+    }
+    whole = functools.reduce(Totals.plus, by_stream.values()).summary()
+    return (
+        whole
+        if None in by_stream
+        else whole | {"streams": {n: t.summary() for n, t in by_stream.items()}}
+    )
 
 
-def _supervise(stream: str | None, supervisor: Supervisor, everyone: list[Supervisor]) -> int:
+def _supervise(stream: str | None, supervisor: Supervisor, supervisors: list[Supervisor]) -> int:
+    """Run one stream, and return its exit status. Its exceptions do not end other streams."""
     try:
-        return supervisor.run(lambda: any(other.running for other in everyone))
+        return supervisor.run(lambda: any(other.running for other in supervisors))
     except Exception:
-        if len(everyone) == 1:
+        if len(supervisors) == 1:
             raise
         log.error("the stream %s has failed\n%s", stream, traceback.format_exc().rstrip())
         return 1
@@ -75,19 +86,19 @@ def run_streams(
     write_summary: Callable[[dict[str, Any]], object],
     on_silence: Callable[[int], object] = lambda _: None,
 ) -> int:
-    """Run until every stream has ended or failed, or a signal comes. Returns the exit status.
+    """Run until every stream has ended or failed, or a signal comes, and return the exit status.
 
-    If all went well but there was no message, `on_silence` is told how many samples there were.
+    If the run succeeded but gave no message, `on_silence` is called with the number of samples.
     """
-    parent = None if len(os.fsencode(tempfile.gettempdir())) <= LONGEST_SOCKET_PATH else "/tmp"
+    parent = None if len(os.fsencode(tempfile.gettempdir())) <= MAX_TEMP_PATH_BYTES else "/tmp"
     with tempfile.TemporaryDirectory(prefix="coherer-", dir=parent) as scratch:
         make_clocks(Path(scratch))
         supervisors, served, lines = [], set(), []
-        pages: list[tuple[str, socket.socket]] = []  # later streams answer there too
+        pages: list[tuple[str, socket.socket]] = []  # Later streams share the page's port.
         for number, plan in enumerate(plans):
             _check_link(plan)
             usual = not plan.replay and plan.signal.protocol not in served
-            if not plan.settings.link.connect:  # its decoder, and so its ports, are elsewhere
+            if not plan.settings.link.connect:  # Otherwise the ports are on the decoder's machine.
                 served.add(plan.signal.protocol)
             listeners = ports.listen(plan, usual, plans) + pages
             pages = [entry for entry in listeners if entry[0] == HTTP]
@@ -97,23 +108,25 @@ def run_streams(
             log.info("%s", line)
 
         def stop(*_: object) -> None:
-            _tell_systemd("STOPPING=1")
+            _notify_systemd("STOPPING=1")
             for supervisor in supervisors:
                 supervisor.ask_to_stop()
 
         for kind in (signal.SIGINT, signal.SIGTERM):
             signal.signal(kind, stop)
         settle_memory()
-        _tell_systemd("READY=1")
+        _notify_systemd("READY=1")
         with ThreadPoolExecutor(len(supervisors), "supervisor") as threads:
             runs = [
                 threads.submit(_supervise, plan.stream, supervisor, supervisors)
                 for plan, supervisor in zip(plans, supervisors, strict=True)
             ]
-            while running := wait(runs, PET_S).not_done:
+            while running := wait(runs, WATCHDOG_INTERVAL_S).not_done:
                 pairs = list(zip(runs, supervisors, strict=True))
-                if all(time.monotonic() - s.ticked < STUCK_S for run, s in pairs if run in running):
-                    _tell_systemd("WATCHDOG=1")
+                if all(
+                    time.monotonic() - s.last_tick_s < STUCK_S for run, s in pairs if run in running
+                ):
+                    _notify_systemd("WATCHDOG=1")
     write_summary(summary := _summary(plans, supervisors))
     status = max(run.result() for run in runs)
     if not (status or summary["messages"]):

@@ -27,30 +27,33 @@ from coherer_node.system.clocks import Clocks
 
 log = logging.getLogger(__name__)
 
-TICK_S = 0.05  # while a stage starts or stops
-STEADY_TICK_S = 2.0
-STARTING_HANG_S = 30.0  # a small machine can be this silent while it imports
-# Each would otherwise keep megabytes that are seldom used.
+TICK_S = 0.05  # the longest sleep while a stage starts or stops
+STEADY_TICK_S = 2.0  # the longest sleep while both stages are running
+STARTING_HANG_S = 30.0  # On a small machine, a stage's imports can delay heartbeats this long.
+# malloc's extra arenas and NumPy's huge pages would each hold megabytes that are seldom used.
 STAGE_ENVIRONMENT = {"MALLOC_ARENA_MAX": "1", "NUMPY_MADVISE_HUGEPAGE": "0"}
-STOP_GRACE_S = 15.0  # beyond the drain, for the last writes and the uplink
+STOP_GRACE_S = 15.0  # the time allowed after the drain, for the last writes and the uplink
 
 
 class Stage:
+    """The supervisor's record of one stage, and of its current process."""
+
     def __init__(self, name: str, title: str) -> None:
         self.name, self.title = name, title
         self.process: subprocess.Popen[bytes] | None = None
         self.channel: Channel | None = None
-        self.ready = self.ended = self.heard = False
-        self.silent_s = self.started = self.ready_at = 0.0
+        self.ready = self.ended = self.spoke = False
+        self.silent_s = self.started_s = self.ready_at_s = 0.0
         self.restarts = Restarts()
-        self.renewed = False  # it was started again after it had compiled its kernels
+        self.restarted_after_compiling = False
 
     @property
     def down(self) -> bool:
-        """It has failed too often, and no retry is under way."""
+        """Whether the stage has failed too often, and no retry is under way."""
         return self.restarts.failed and self.process is None
 
-    def start(self, config: StageConfig, held: list[int]) -> None:
+    def start(self, config: StageConfig, lock_descriptors: list[int]) -> None:
+        """Start the stage's process, which inherits the lock on the state folder."""
         ours, theirs = socket.socketpair()
         with theirs:
             self.process = subprocess.Popen(
@@ -66,11 +69,15 @@ class Stage:
                 stdin=None if self.name == "dsp" else subprocess.DEVNULL,
                 stdout=None if self.name == "decoder" else subprocess.DEVNULL,
                 env=STAGE_ENVIRONMENT | os.environ,
-                pass_fds=(theirs.fileno(), *held, *(number for _, number in config.listeners)),
+                pass_fds=(
+                    theirs.fileno(),
+                    *lock_descriptors,
+                    *(number for _, number in config.listeners),
+                ),
             )
         ours.settimeout(STARTING_HANG_S)
         self.channel = Channel(ours)
-        self.ready, self.silent_s, self.started = False, 0.0, time.monotonic()
+        self.ready, self.silent_s, self.started_s = False, 0.0, time.monotonic()
         self.send("plan", config)
 
     def send(self, kind: Kind, value: Any = None) -> None:
@@ -78,7 +85,7 @@ class Stage:
             self.channel.send(kind, value)
 
     def kill(self) -> int:
-        """Returns its exit status, which is its own if it has just ended."""
+        """Kill the process, and return its exit status. A process that had exited keeps its own."""
         status = 0
         if self.process and self.channel:
             self.process.kill()
@@ -89,33 +96,36 @@ class Stage:
 
 
 class Supervisor:
+    """Runs one stream's stages, and holds its state folder and its ports across their restarts."""
+
     def __init__(
         self, plan: Plan, scratch: Path, listeners: list[tuple[str, socket.socket]]
     ) -> None:
         self._plan, self._scratch, self._listeners = plan, scratch, listeners
-        of = f" of {plan.stream}" if plan.stream else ""
-        self._dsp, self._decoder = Stage("dsp", f"DSP stage{of}"), Stage("decoder", f"decoder{of}")
-        # A stage that is on another machine has ended, as far as we are concerned.
+        suffix = f" of {plan.stream}" if plan.stream else ""
+        self._dsp = Stage("dsp", f"DSP stage{suffix}")
+        self._decoder = Stage("decoder", f"decoder{suffix}")
+        # A stage that runs on another machine counts as ended here.
         link = plan.settings.link
         self._dsp.ended, self._decoder.ended = link.listen is not None, link.connect is not None
-        self._last = self._dsp if link.connect else self._decoder
+        self._final_stage = self._dsp if link.connect else self._decoder
         self._dsp_over, self._id = False, os.urandom(8).hex()
         self._launched_ns = Clocks().uptime_ns()
         self._dsp_starting = not self._dsp.ended
-        self.ticked = time.monotonic()
+        self.last_tick_s = time.monotonic()
         self._state = scratch / "state"
-        self._held: list[int] = []
+        self._lock_descriptors: list[int] = []
         self._deadline = math.inf
         self._stops_asked = self._stops_done = 0
         self._over = False
         self._wake_sender, self._wake_receiver = socket.socketpair()
         self._wake_sender.setblocking(False)
         self.totals: Totals | None = None
-        self.samples = 0  # that the stream had reached at its end
+        self.samples = 0  # the stream's position at its end
         self._state.mkdir(parents=True)
         if plan.state is not None:
             try:
-                self._held = [folder.lock(Path(plan.state))]
+                self._lock_descriptors = [folder.lock(Path(plan.state))]
                 self._state = Path(plan.state).absolute()
             except OSError as error:
                 self._go_on_without_state(error)
@@ -137,6 +147,7 @@ class Supervisor:
             store.prepare(self._state)
 
     def ask_to_stop(self, *_: object) -> None:
+        """Request a stop. This is safe to call from a signal handler or another thread."""
         self._stops_asked += 1
         with contextlib.suppress(OSError):
             self._wake_sender.send(b"!")
@@ -146,28 +157,32 @@ class Supervisor:
         return not (self._over or self._dsp.down or self._decoder.down)
 
     def run(self, node_runs: Callable[[], bool]) -> int:
-        """A stage that has failed too often is retried for as long as any stream is running."""
-        stages, last = (self._decoder, self._dsp), time.monotonic()
+        """Supervise the stages until the stream ends, and return the exit status.
+
+        A stage that has failed too often is still retried while `node_runs` says that any stream is
+        running.
+        """
+        stages, now_s = (self._decoder, self._dsp), time.monotonic()
         longest_s = min(self._plan.settings.node.hang_s / 3, STEADY_TICK_S)
         try:
-            while not self._last.ended and last < self._deadline + STOP_GRACE_S:
+            while not self._final_stage.ended and now_s < self._deadline + STOP_GRACE_S:
                 self._pass_on_stops()
                 for stage in stages:
                     if not (stage.process or stage.ended):
-                        self._start_or_give_up(stage, last, node_runs())
-                talking = {stage.channel.socket: stage for stage in stages if stage.channel}
+                        self._start_or_give_up(stage, now_s, node_runs())
+                by_socket = {stage.channel.socket: stage for stage in stages if stage.channel}
                 steady = all(stage.ready for stage in stages if not stage.ended)
                 tick_s = longest_s if steady else TICK_S
-                for end in select.select([*talking, self._wake_receiver], [], [], tick_s)[0]:
-                    if end in talking:
-                        self._hear(talking[end])
+                for sock in select.select([*by_socket, self._wake_receiver], [], [], tick_s)[0]:
+                    if sock in by_socket:
+                        self._receive(by_socket[sock])
                     else:
-                        end.recv(64)
-                # Time for which we were frozen ourselves is not held against a stage.
-                elapsed_s, last = min(time.monotonic() - last, longest_s), time.monotonic()
-                self.ticked = last
+                        sock.recv(64)
+                # Time for which this process was itself paused does not count towards a hang.
+                elapsed_s, now_s = min(time.monotonic() - now_s, longest_s), time.monotonic()
+                self.last_tick_s = now_s
                 for stage in stages:
-                    self._watch(stage, elapsed_s)
+                    self._check_for_hang(stage, elapsed_s)
         finally:
             self._over = True
             for stage in stages:
@@ -175,32 +190,32 @@ class Supervisor:
         with contextlib.suppress(OSError, struct.error):
             *_, self.samples = POSITION.unpack((self._scratch / POSITION_FILE).read_bytes())
         if self.totals is None:
-            with contextlib.closing(store.Store(self._state)) as kept:
-                self.totals = kept.checkpoint().status.totals
-        return int(any(stage.restarts.failed for stage in stages) or not self._last.ended)
+            with contextlib.closing(store.Store(self._state)) as ledger_store:
+                self.totals = ledger_store.checkpoint().status.totals
+        return int(any(stage.restarts.failed for stage in stages) or not self._final_stage.ended)
 
     def _start_or_give_up(self, stage: Stage, now_s: float, node_runs: bool) -> None:
         if stage.down and (self._stops_done or not node_runs):
             deaths = stage.restarts.deaths
             log.error("the %s has failed %d times in a row; giving up", stage.title, deaths)
             self._end(stage)
-        elif now_s >= stage.restarts.due_s and not self._last.ended:
+        elif now_s >= stage.restarts.due_s and not self._final_stage.ended:
             try:
                 self._start(stage)
             except (OSError, sqlite3.Error) as error:
                 self._after_death(stage, 1, f"could not start ({error})")
 
     def _start(self, stage: Stage) -> None:
-        if stage.started and stage is self._decoder:
+        if stage.started_s and stage is self._decoder:
             before = self._state
             self._prepare_state()
-            if self._state != before:  # its run is in the other ledger
+            if self._state != before:  # The DSP stage's counts are in the previous ledger.
                 self._dsp.kill()
-        ports = [(name, end.fileno()) for name, end in self._listeners if stage is self._decoder]
+        ports = [(name, sock.fileno()) for name, sock in self._listeners if stage is self._decoder]
         config = StageConfig(
             self._plan, str(self._state), str(self._scratch), ports, self._id, self._launched_ns
         )
-        stage.start(config, self._held)
+        stage.start(config, self._lock_descriptors)
         if self._deadline < math.inf:
             stage.send("stop", self._deadline - time.monotonic())
         if self._dsp_over:
@@ -209,13 +224,13 @@ class Supervisor:
             stage.send("starting", True)
 
     def _end_dsp_start(self, stage: Stage) -> None:
-        """Once the DSP stage has been ready or has died, a lack of samples is a fault."""
+        """Tell the decoder that the DSP stage's first start is over, so that it expects samples."""
         if stage is self._dsp and self._dsp_starting:
             self._dsp_starting = False
             self._decoder.send("starting", False)
 
     def _pass_on_stops(self) -> None:
-        """The first request drains the queue. A second gives up on it."""
+        """Tell the stages to stop. The first request drains the queue, and a second abandons it."""
         if self._stops_asked == self._stops_done:
             return
         drain_s = self._plan.settings.node.drain_s if self._stops_asked == 1 else 0.0
@@ -223,7 +238,7 @@ class Supervisor:
         self._deadline = min(self._deadline, time.monotonic() + drain_s)
         for stage in (self._dsp, self._decoder):
             stage.send("stop", drain_s)
-        self._decoder.restarts.due_s = 0.0  # its backoff could outlast the drain
+        self._decoder.restarts.due_s = 0.0  # The decoder's backoff could outlast the drain.
         if not self._dsp.ready:
             self._end_dsp()
             self._decoder.ended |= (
@@ -236,36 +251,43 @@ class Supervisor:
         self._dsp.ended = self._dsp_over = True
         self._decoder.send("finish")
 
-    def _hear(self, stage: Stage) -> None:
+    def _receive(self, stage: Stage) -> None:
+        """Read and act on a stage's messages, or on its exit."""
         messages = stage.channel.receive() if stage.channel else []
         if messages is None:
             self._after_exit(stage, stage.kill())
             return
-        stage.heard = True
+        stage.spoke = True
         if stage.ready:
-            stage.restarts.worked(time.monotonic() - stage.ready_at)
+            stage.restarts.worked(time.monotonic() - stage.ready_at_s)
         for kind, value in messages:
             if kind == "ready":
-                stage.ready, stage.ready_at = True, time.monotonic()
+                stage.ready, stage.ready_at_s = True, time.monotonic()
                 self._end_dsp_start(stage)
             elif kind == "compiled":
-                self._renew(stage)
+                self._restart_after_compiling(stage)
             elif kind == "closed":
                 self._stops_asked = 2
             elif kind == "done":
                 self.totals = msgspec.convert(value, Totals)
 
-    def _renew(self, stage: Stage) -> None:
-        """Compiling takes memory that only a new process gives back."""
-        if stage.renewed:
+    def _restart_after_compiling(self, stage: Stage) -> None:
+        """Restart a stage that has compiled kernels, but only once.
+
+        Compiling takes memory that a process never gives back. The new process loads the kernels
+        from the cache.
+        """
+        if stage.restarted_after_compiling:
             stage.send("proceed")
         else:
-            stage.renewed = True
+            stage.restarted_after_compiling = True
             stage.kill()
 
-    def _watch(self, stage: Stage, elapsed_s: float) -> None:
+    def _check_for_hang(self, stage: Stage, elapsed_s: float) -> None:
+        """Kill a stage that has sent no heartbeat for too long."""
         if stage.process:
-            stage.silent_s, stage.heard = 0.0 if stage.heard else stage.silent_s + elapsed_s, False
+            stage.silent_s = 0.0 if stage.spoke else stage.silent_s + elapsed_s
+            stage.spoke = False
             hang_s = self._plan.settings.node.hang_s
             if stage.silent_s > (hang_s if stage.ready else max(hang_s, STARTING_HANG_S)):
                 log.warning("the %s has hung for %.0f s", stage.title, stage.silent_s)
@@ -282,16 +304,16 @@ class Supervisor:
             cause = f"signal {-status}" if status < 0 else f"exit status {status}"
             self._after_death(stage, status, f"died ({cause})")
 
-    def _after_death(self, stage: Stage, status: int, what: str) -> None:
+    def _after_death(self, stage: Stage, status: int, event: str) -> None:
         self._end_dsp_start(stage)
         stage.restarts.died(status, now_s := time.monotonic())
         delay_s = stage.restarts.due_s - now_s
         when = f" in {delay_s:.3g} s" if delay_s else ""
-        proviso = " if another stream still runs" if stage.restarts.failed else ""
+        condition = " if another stream still runs" if stage.restarts.failed else ""
         if stage.restarts.failed and self._plan.stream is None:
-            log.warning("the %s %s", stage.title, what)
+            log.warning("the %s %s", stage.title, event)
         else:
-            log.warning("the %s %s; restarting it%s%s", stage.title, what, when, proviso)
+            log.warning("the %s %s; restarting it%s%s", stage.title, event, when, condition)
 
     def _end(self, stage: Stage) -> None:
         stage.ended = True

@@ -1,4 +1,4 @@
-"""Messages, losses and blind time over the last hour, from a stream's statuses."""
+"""A stream's messages, losses and blind time over the last hour, taken from its statuses."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -9,71 +9,80 @@ from coherer_core.uplink.condition import NO_SAMPLES_S
 from coherer_core.uplink.status import Status
 
 BIN_S = 10
-BINS = 360
+BINS = 360  # one hour
 
 
 @dataclass(slots=True)
 class Bin:
-    covered_s: float = 0.0  # for which the node was listening or blind
+    covered_s: float = 0.0  # the time for which the node was either listening or blind
     blind_s: float = 0.0
     messages: float = 0.0
-    lost: float = 0.0  # an estimate
+    lost: float = 0.0  # the estimated messages lost
 
 
 class History:
-    """Times are seconds on a steady clock, so that setting the wall clock moves nothing.
+    """Counts in bins of `BIN_S` seconds, for the page's chart.
 
-    One thread notes statuses, and any other may read.
+    Times are on a monotonic clock, so setting the wall clock has no effect. One thread adds
+    statuses, and any other thread may read.
     """
 
     def __init__(self, totals: Totals, now_s: float, speed: float = 1.0) -> None:
-        """`speed` is that of a replay, whose blind time is in the recording's seconds."""
-        self._bins, self._speed = deque([Bin()], maxlen=BINS + 1), speed
-        self._noted_s, self._bin_ends_s = now_s, now_s + BIN_S
-        self._counted = totals.messages, totals.estimated_messages_lost, totals.blind_seconds
-        self._presumed_s = 0.0  # of blind time, which the DSP stage has yet to report
+        """Start an empty history.
 
-    def note(self, status: Status, now_s: float) -> None:
+        `speed` is a replay's speed. A replay reports its blind time in the recording's seconds.
+        """
+        self._bins, self._speed = deque([Bin()], maxlen=BINS + 1), speed
+        self._last_status_s, self._bin_ends_s = now_s, now_s + BIN_S
+        self._counted = totals.messages, totals.estimated_messages_lost, totals.blind_seconds
+        self._presumed_s = 0.0  # blind time that is shown, but not yet reported by the DSP stage
+
+    def add_status(self, status: Status, now_s: float) -> None:
+        """Add the counts by which the status has risen since the previous status."""
         totals, health = status.totals, status.health
         counted = totals.messages, totals.estimated_messages_lost, totals.blind_seconds
         messages, lost, blind_s = (a - b for a, b in zip(counted, self._counted, strict=True))
-        self._counted, elapsed_s = counted, now_s - self._noted_s
+        self._counted, elapsed_s = counted, now_s - self._last_status_s
         if health.radio or messages or lost:
-            self._cover(now_s, messages, lost)
-        else:  # no DSP stage has spoken yet
-            self._cover(now_s, 0, 0, covered=False)
+            self._add_counts(now_s, messages, lost)
+        else:  # No DSP stage has reported yet.
+            self._add_counts(now_s, 0, 0, covered=False)
         blind_s /= self._speed
         confirmed_s = min(blind_s, self._presumed_s)
         silent_s = health.no_samples_s if health.no_samples_s > NO_SAMPLES_S else 0.0
-        if elapsed_s > NO_SAMPLES_S:  # we were stopped ourselves, and the stage will say
+        if elapsed_s > NO_SAMPLES_S:  # This process was paused, so the silence may be its own.
             silent_s = 0.0
-        self._blind(blind_s - confirmed_s + max(silent_s - self._presumed_s, 0))
+        self._add_blind_time(blind_s - confirmed_s + max(silent_s - self._presumed_s, 0))
         self._presumed_s = silent_s or self._presumed_s - confirmed_s
 
-    def _cover(self, now_s: float, messages: float, lost: float, covered: bool = True) -> None:
-        """Share the counts among the bins since the last status, by their time."""
+    def _add_counts(self, now_s: float, messages: float, lost: float, covered: bool = True) -> None:
+        """Share the counts among the bins since the last status, in proportion to their time."""
         while True:
             until_s, last = min(now_s, self._bin_ends_s), self._bins[-1]
-            share = 1.0 if until_s == now_s else (until_s - self._noted_s) / (now_s - self._noted_s)
-            last.covered_s += (until_s - self._noted_s) * covered
+            share = (
+                1.0
+                if until_s == now_s
+                else (until_s - self._last_status_s) / (now_s - self._last_status_s)
+            )
+            last.covered_s += (until_s - self._last_status_s) * covered
             last.messages, messages = last.messages + messages * share, messages * (1 - share)
             last.lost, lost = last.lost + lost * share, lost * (1 - share)
-            self._noted_s = until_s
+            self._last_status_s = until_s
             if until_s == now_s:
                 return
             self._bins.append(Bin())
             self._bin_ends_s += BIN_S
 
-    def _blind(self, seconds: float) -> None:
-        """Blind time is reported after it has passed, so it is filled in backwards."""
+    def _add_blind_time(self, seconds: float) -> None:
+        """Add blind time to the bins, newest first, since it is reported after it has passed."""
         for past in reversed(self._bins):
             if seconds <= 0:
                 return
             taken_s = min(seconds, past.covered_s - past.blind_s)
             past.blind_s, seconds = past.blind_s + taken_s, seconds - taken_s
 
-    def shown(self, now_s: float) -> dict[str, Any]:
-        """Oldest first. There are no bins for the time before the decoder started."""
+    def content(self, now_s: float) -> dict[str, Any]:
+        """Return history.json, oldest bin first. The bins begin at the decoder's start."""
         bins = list(self._bins)
         return {
             "bin_s": BIN_S,

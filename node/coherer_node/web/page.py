@@ -6,8 +6,8 @@
     /data/FILE                a file of the first stream that has it
     /data/STREAM/FILE         a file of the stream with that name
 
-Each stream has a decoder process of its own. With several, each also answers on a Unix socket, so
-that whichever takes a request can ask the others.
+Each stream has a decoder process of its own. If there are several streams, each process also
+answers on a Unix socket, so that the process that accepts a request can forward it to another.
 """
 
 import asyncio
@@ -31,13 +31,14 @@ from coherer_node.outputs.map_files import MapFiles, file_names
 from coherer_node.protocols.declaration import Protocol
 from coherer_node.protocols.registry import PROTOCOLS
 from coherer_node.web.history import History
-from coherer_node.web.server import Answer, Request, Site, ask
+from coherer_node.web.server import Answer, Request, Site, get_over_unix_socket
 
-MAX_CLIENTS = 48  # of one port: eight browsers, at six connections each
+MAX_CLIENTS = 48  # on each port: eight browsers, at six connections each
 CLIENT_S = 20.0  # for a request and its answer: enough for the map library over a poor link
-ASK_S = 2.0  # for another stream's answer
-BAND, BAND_NS = "band.json", 60 * 10**9
-KINDS = {
+FORWARD_TIMEOUT_S = 2.0  # the timeout for another stream's answer
+BAND = "band.json"
+BAND_NS = 60 * 10**9  # the time that band.json covers
+CONTENT_TYPES = {
     ".html": "text/html; charset=utf-8", ".css": "text/css; charset=utf-8",
     ".js": "text/javascript; charset=utf-8", ".png": "image/png", ".svg": "image/svg+xml",
 }  # fmt: skip
@@ -49,7 +50,9 @@ NOT_FOUND = Answer.refusal(404, "there is no such file")
 def _static_files(protocols: Iterable[Protocol] = ()) -> dict[str, Any]:
     """Return the page's files by path. A request picks from these, so it can name no other file."""
     own, leaflet = files(__package__) / "static", files("js_lib_leaflet") / "static/js_lib_leaflet"
-    listed = {f"/{file.name}": file for file in own.iterdir() if Path(file.name).suffix in KINDS}
+    listed = {
+        f"/{file.name}": file for file in own.iterdir() if Path(file.name).suffix in CONTENT_TYPES
+    }
     for protocol in protocols:
         for name in PROTOCOL_FILES:
             if protocol.page and (file := files(protocol.page) / name).is_file():
@@ -62,6 +65,8 @@ def _json(content: Any) -> Answer:
 
 
 class Page:
+    """The routes of the page and its data files, for one stream."""
+
     def __init__(
         self,
         plan: Plan,
@@ -72,7 +77,7 @@ class Page:
         status: Status,
         follower: Follower | None = None,
     ) -> None:
-        """`scratch` is a private folder that the node's streams share."""
+        """Make a site for each listener. `scratch` is a private folder that all streams share."""
         self._plan, self._scratch, self._map = plan, scratch, map_files
         self._name = plan.stream or ""
         self._streams = plan.page_streams or {self._name: plan.protocol.name}
@@ -81,7 +86,7 @@ class Page:
         self._history = History(status.totals, self._status_s, plan.speed)
         self._files: dict[str, Callable[[], Any]] = {
             "condition.json": self._condition,
-            "history.json": lambda: self._history.shown(time.monotonic()),
+            "history.json": lambda: self._history.content(time.monotonic()),
             "spectrum.json": link.watch_spectrum,
         }
         if follower:
@@ -98,19 +103,21 @@ class Page:
             for listener in listeners
         ]  # fmt: skip
 
-    def note(self, status: Status) -> None:
-        """From the decoder's thread, which this never makes wait."""
+    def put_status(self, status: Status) -> None:
+        """Take the latest status. The decoder's thread calls this, and it never blocks."""
         self._status, self._status_s = status, time.monotonic()
-        self._history.note(status, self._status_s)
+        self._history.add_status(status, self._status_s)
 
     def _address(self, stream: str) -> str:
+        """Return the path of the Unix socket on which a stream answers the other streams."""
         return str(self._scratch / f"page-{list(self._streams).index(stream)}")
 
     def _condition(self) -> dict[str, Any]:
+        """Return the content of condition.json."""
         status, plan = self._status, self._plan
         condition, cause = diagnose(status, time.monotonic() - self._status_s)
         if condition == Condition.HEALTHY and status.totals.messages == self._messages_at_start:
-            condition, cause = Condition.STARTING, "It has heard no message yet."
+            condition, cause = Condition.STARTING, "No message has been received yet."
         return {
             "condition": condition,
             "cause": cause,
@@ -126,6 +133,7 @@ class Page:
         }
 
     def _band(self, link: ReceivingEnd, follower: Follower) -> dict[str, Any]:
+        """Return the content of band.json: the latest spectra, and the follower's own keys."""
         link.watch_spectrum()
         spectra, now_ns = list(link.spectra), time.time_ns()
         last = spectra[-1][1] if spectra else None
@@ -139,14 +147,14 @@ class Page:
     async def _route(self, request: Request) -> Answer:
         if file := self._static.get(path := request.path):
             cache = "max-age=86400" if path.startswith("/leaflet/") else "no-cache"
-            return Answer(200, file.read_bytes(), KINDS[Path(file.name).suffix], cache)
+            return Answer(200, file.read_bytes(), CONTENT_TYPES[Path(file.name).suffix], cache)
         match [unquote(part) for part in path.split("/")]:
             case ["", "data", "streams.json"]:
-                return _json([self._described(stream) for stream in self._streams])
+                return _json([self._stream_entry(stream) for stream in self._streams])
             case ["", "data", name]:
-                having = (s for s in self._streams if name in self._file_names(s))
+                holders = (s for s in self._streams if name in self._file_names(s))
                 # Programs that read a map's files expect them here, so those maps come first.
-                first = min(having, key=lambda s: not self._protocol(s).has_map, default=None)
+                first = min(holders, key=lambda s: not self._protocol(s).has_map, default=None)
                 return NOT_FOUND if first is None else await self._file(first, name)
             case ["", "data", stream, name] if stream in self._streams:
                 known = name in self._file_names(stream)
@@ -156,7 +164,7 @@ class Page:
     def _protocol(self, stream: str) -> Protocol:
         return PROTOCOLS[self._streams[stream]]
 
-    def _described(self, stream: str) -> dict[str, Any]:
+    def _stream_entry(self, stream: str) -> dict[str, Any]:
         """Return a stream's entry in streams.json, with a flag for each kind of target on a map."""
         protocol = self._protocol(stream)
         targets = protocol.map.targets if protocol.map else None
@@ -177,10 +185,13 @@ class Page:
         return [*common, *file_names(protocol.map), *[BAND] * bool(protocol.follower)]
 
     async def _file(self, stream: str, name: str) -> Answer:
+        """Answer with a stream's data file, from that stream's process if it is not this one."""
         if stream != self._name:
             try:
-                async with asyncio.timeout(ASK_S):
-                    return await ask(self._address(stream), f"/data/{quote(stream, '')}/{name}")
+                async with asyncio.timeout(FORWARD_TIMEOUT_S):
+                    return await get_over_unix_socket(
+                        self._address(stream), f"/data/{quote(stream, '')}/{name}"
+                    )
             except OSError:
                 return Answer.refusal(503, "the stream's decoder does not answer")
         if name in self._files:

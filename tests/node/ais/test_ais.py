@@ -1,4 +1,4 @@
-"""AIS through the whole node."""
+"""Test AIS through the whole node."""
 
 import json
 import socket
@@ -31,31 +31,33 @@ def harbour(tmp_path_factory):
     return path
 
 
-def judged(path, *flags):
+def count_correct(path, *flags):
     lines = coherer("decode", path, *AIS, "--output", "nmea", *flags).stdout
     result = scoring.score(read_truth(path, "ais"), lines)
     assert (result.false, result.duplicates) == ([], 0)
     return len(result.right)
 
 
-def test_more_effort_hears_more(harbour):
-    fast, balanced, most = (judged(harbour, "--effort", e) for e in ("fast", "balanced", "max"))
+def test_more_effort_decodes_more_messages(harbour):
+    fast, balanced, most = (
+        count_correct(harbour, "--effort", e) for e in ("fast", "balanced", "max")
+    )
     assert 0.6 * len(read_truth(harbour, "ais")) < fast < balanced <= most
 
 
 @pytest.mark.parametrize(("rate_hz", "ppm"), [(96e3, 0), (250e3, 50), (1536e3, -50), (10e6, 0)])
-def test_any_rate_and_tuning_error_hears_as_much(tmp_path, rate_hz, ppm):
+def test_other_rates_and_tuning_errors_decode_about_as_many_messages(tmp_path, rate_hz, ppm):
     seconds = 1 if rate_hz > 2e6 else 4
     Scene(seconds, 160).write(tmp_path / "usual.cu8")
     Scene(seconds, 160, rate_hz, ppm=ppm).write(tmp_path / "other.cu8")
     assert (
-        judged(tmp_path / "other.cu8", "--rate", rate_hz)
-        >= 0.93 * judged(tmp_path / "usual.cu8") - 1
+        count_correct(tmp_path / "other.cu8", "--rate", rate_hz)
+        >= 0.93 * count_correct(tmp_path / "usual.cu8") - 1
         > 10
     )
 
 
-def test_the_real_audio_fits_its_port_and_gpsdecode_reads_it_all():
+def test_gpsdecode_reads_all_of_the_real_audio_s_messages_and_places_them_at_long_beach():
     lines = coherer(
         "decode", shared("recordings/ais_long_beach_audio.wav"), *AIS, "--output", "nmea"
     )
@@ -133,7 +135,7 @@ sys.meta_path.insert(0, Slow())
 
 
 def test_a_parser_that_is_slow_to_load_costs_no_frame(harbour, tmp_path, monkeypatch):
-    """As on a small machine, where the first job once outlasted the queue's age limit."""
+    """On a small machine, loading the parser can take longer than the queue's age limit."""
     (tmp_path / "sitecustomize.py").write_text(SLOW_IMPORT)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     with Node(tmp_path, "replay", harbour, *AIS, "--speed", 3, rate=RATE) as node:

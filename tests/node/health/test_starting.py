@@ -1,4 +1,4 @@
-"""A DSP stage that is slow to start, as when it compiles its kernels."""
+"""Test a node's health while its DSP stage starts slowly, as when it compiles its kernels."""
 
 import os
 import signal

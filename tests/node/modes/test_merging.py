@@ -62,7 +62,7 @@ def test_noise_gives_no_message():
 @pytest.mark.parametrize("payload", [REPLY, all_call(5)])
 @pytest.mark.parametrize("voucher", [SQUITTER, all_call(0)])
 @pytest.mark.parametrize("ours", [False, True])
-def test_a_reply_counts_only_while_its_aircraft_is_known(payload, voucher, ours):
+def test_a_reply_is_accepted_only_while_its_aircraft_is_known(payload, voucher, ours):
     merger = Merger()
 
     def targets(at_s):
@@ -91,7 +91,7 @@ def test_an_anonymous_address_is_another_target_and_vouches_for_nothing():
         (1, 1, 0, 11, True),
     ],
 )
-def test_one_transmission_is_given_once(first, second, clock, after_s, is_new):
+def test_copies_of_one_transmission_are_merged_into_one(first, second, clock, after_s, is_new):
     merger, original = Merger(), heard(SQUITTER, clock=5)
     merger.merge(original, first, 0) if first else merger.note(original, 0)
     merged = merger.merge(heard(SQUITTER, clock=clock), second, after_s * S)

@@ -1,4 +1,4 @@
-"""A consumer that has gone is noticed, and what it received and missed adds up."""
+"""Test that a consumer's departure is noticed, and that its received and lost messages add up."""
 
 import contextlib
 import ctypes
@@ -30,7 +30,7 @@ SO_ATTACH_FILTER = 26
 
 
 def state(outputs):
-    """The first feed's consumers and lost messages."""
+    """Return the first feed's number of consumers and of lost messages."""
     feed = until(outputs.report)[0]
     return feed.consumers, feed.lost_messages
 
@@ -53,7 +53,7 @@ def reset(end):
 
 
 def go_silent(end):
-    """As if its cable were pulled: a filter on this one socket drops all that comes to it."""
+    """Drop all packets that come to this one socket, as if its cable were pulled."""
     drop_all = ctypes.create_string_buffer(struct.pack("HBBI", 0x06, 0, 0, 0))
     program = struct.pack("HP", 1, ctypes.addressof(drop_all))
     end.setsockopt(socket.SOL_SOCKET, SO_ATTACH_FILTER, program)
@@ -61,7 +61,10 @@ def go_silent(end):
 
 @pytest.fixture(params=["server", "client"])
 def peer(request, silence):
-    """Makes feeds with one TCP consumer, whose buffer is small. It cannot connect again."""
+    """Yield a function that starts feeds with one TCP peer, which has a small receive buffer.
+
+    The peer cannot be connected again after it has left.
+    """
 
     def make(name):
         port, end = free_port(), held.enter_context(socket.socket())
@@ -204,14 +207,14 @@ def test_a_peer_that_falls_silent_times_out_and_what_it_missed_is_counted(
 @pytest.mark.parametrize(
     ("name", "ending"), [("beast", "reset"), ("jsonl", "stop"), ("sbs", "stop")]
 )
-def test_what_the_system_still_held_for_a_stalled_peer_is_counted(peer, name, ending):
+def test_messages_in_the_send_buffer_of_a_stalled_peer_are_counted(peer, name, ending):
     outputs, end = peer(name)
     outputs.put(LOT)
 
     def stalled():
-        owed_bytes = outputs._consumers()[0].owed_bytes
+        undelivered_bytes = outputs._consumers()[0].undelivered_bytes
         held = end.recv(1 << 20, socket.MSG_PEEK)
-        return owed_bytes + len(held) == len(outputs._formatter.messages(name, LOT))
+        return undelivered_bytes + len(held) == len(outputs._formatter.messages(name, LOT))
 
     if ending == "reset":
         until(stalled)
@@ -227,7 +230,7 @@ def test_what_the_system_still_held_for_a_stalled_peer_is_counted(peer, name, en
     assert 0 < received == len(LOT) - state(outputs)[1] < len(LOT)
 
 
-def test_what_a_silent_peer_has_not_acknowledged_at_a_stop_is_lost(peer):
+def test_messages_that_a_silent_peer_has_not_acknowledged_at_a_stop_are_lost(peer):
     outputs, end = peer("jsonl")
     go_silent(end)
     outputs.put(LOT[:9])
@@ -262,7 +265,7 @@ def test_each_refused_datagram_is_counted_and_a_listener_that_comes_gets_the_nex
     with udp_socket() as end:
         port = end.getsockname()[1]
     with feeding(silence, connect=(f"beast+udp://127.0.0.1:{port}",)) as outputs:
-        until(lambda: outputs._consumers() and outputs._consumers()[0].end)
+        until(lambda: outputs._consumers() and outputs._consumers()[0].sock)
         outputs.put(LOT[:7])
         until(lambda: state(outputs) == (0, 7))
         with udp_socket(port=port) as end:

@@ -159,7 +159,7 @@ def test_a_client_connects_again_and_counts_what_it_missed_and_an_idle_one_gets_
         assert outputs.report()[0].lost_messages == 2
 
 
-def test_the_thread_sleeps_once_its_consumers_have_all(silence):
+def test_the_feeds_thread_sleeps_once_every_message_is_acknowledged(silence):
     def wakes():
         with Path(f"/proc/self/task/{outputs._thread.native_id}/status").open() as lines:
             return next(int(line.split()[1]) for line in lines if line.startswith("voluntary"))
@@ -169,13 +169,13 @@ def test_the_thread_sleeps_once_its_consumers_have_all(silence):
         until(lambda: outputs.report() and outputs.report()[0].consumers)
         outputs.put(messages)
         assert consumer.recv(9000)
-        until(lambda: outputs._timer is None and not outputs._consumers()[0].owed_bytes)
+        until(lambda: outputs._timer is None and not outputs._consumers()[0].undelivered_bytes)
         before = wakes()
         time.sleep(0.5)
         assert wakes() - before <= 2  # it may not have gone back to sleep yet
 
 
-def test_udp_carries_a_message_to_a_datagram(silence):
+def test_udp_sends_each_message_in_its_own_datagram(silence):
     with socket.socket(type=socket.SOCK_DGRAM) as end:
         end.bind(("127.0.0.1", 0))
         with feeding(
@@ -229,7 +229,7 @@ def test_a_port_that_was_asked_for_and_is_taken_stops_the_start(sky):
 
 @pytest.fixture
 def poison(monkeypatch):
-    """Messages whose fields cannot be worked out."""
+    """Return messages whose parsing raises an exception."""
     fields = Formatter.fields
     monkeypatch.setattr(
         Formatter, "fields", lambda self, m: 1 / 0 if 0xBAD in m["target"] else fields(self, m)

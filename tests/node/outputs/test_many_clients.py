@@ -1,4 +1,4 @@
-"""More clients than a node has files or memory for."""
+"""Test the feeds with more clients than a node has files or memory for."""
 
 import contextlib
 import json
@@ -65,7 +65,7 @@ def test_a_chunk_takes_its_memory_once_and_a_half_sent_one_is_never_shed():
 
 def test_backlogs_share_a_budget_and_every_message_is_read_or_counted(silence, monkeypatch):
     monkeypatch.setattr(feeds, "BUDGET_BYTES", 0)
-    monkeypatch.setattr(connections, "CROWD", 1)
+    monkeypatch.setattr(connections, "CROWDED_CONNECTIONS", 1)
     monkeypatch.setattr(consumers, "STALL_S", 60)
     port, lots = free_port(), 12
     with contextlib.ExitStack() as held:
@@ -97,7 +97,7 @@ def test_backlogs_share_a_budget_and_every_message_is_read_or_counted(silence, m
 @pytest.mark.parametrize("full", ["port", "process"])
 def test_a_new_consumer_replaces_a_stalled_one_and_never_a_reader(silence, monkeypatch, full):
     monkeypatch.setattr(connections, "STALL_S", 0.2)
-    monkeypatch.setattr(connections, "CROWD", 1)
+    monkeypatch.setattr(connections, "CROWDED_CONNECTIONS", 1)
     port, other = free_port(), free_port()
     if full == "port":
         monkeypatch.setattr(feeds, "MAX_CONSUMERS", 2)

@@ -1,4 +1,4 @@
-"""Which ports a stream opens, and the line that says so."""
+"""Test which ports a stream opens, and the opening log line that names them."""
 
 import contextlib
 
@@ -47,7 +47,7 @@ def test_a_usual_port_gives_way_to_another_stream():
     assert wanted(plan_of(), other) == {30005: "beast", 30002: "avr"}
 
 
-def test_the_line_at_the_start_names_all_that_is_open_and_no_secret():
+def test_the_opening_line_names_every_port_and_connection_but_no_secret():
     raw, taking, page = free_port(), free_port(), free_port()
     uuid = "0f8fad5b-d9cb-469f-a165-70867728950e"
     plan = plan_of(

@@ -1,4 +1,4 @@
-"""The feeds that aggregators ask for."""
+"""Test the reduced feeds that aggregators ask for."""
 
 import socket
 
@@ -10,7 +10,7 @@ from coherer_node.config.plan import make_plan
 from coherer_node.config.settings import Output, Settings
 from coherer_node.modes.aggregator import Dialogue
 from coherer_node.modes.beast import beast
-from coherer_node.outputs.boundaries import carried, whole_messages
+from coherer_node.outputs.boundaries import count_messages, whole_messages
 from coherer_node.outputs.formats import Formatter
 from tests.node.outputs.test_dead_peers import PAIR, state
 from tests.node.outputs.test_feeds import connect, feeding
@@ -30,7 +30,7 @@ def greeting(uuid):
 
 
 @pytest.mark.parametrize(("query", "sent"), [("", UUID), (f"?uuid={OTHER.upper()}", OTHER)])
-def test_each_connection_starts_with_the_uuid_which_nothing_else_shows(
+def test_each_connection_starts_with_the_uuid_which_no_log_or_status_shows(
     silence, caplog, query, sent
 ):
     port = free_port()
@@ -80,7 +80,10 @@ def test_standard_output_has_the_uuid_once_and_counts_only_what_it_carries(silen
     name = "beast-reduce-plus"
     formatter = Formatter(make_plan(Settings(output=Output(format=name, uuid=UUID)), str(silence)))
     data = formatter.messages(name, REPEATED)
-    assert (data, carried(name, data, len(REPEATED))) == (greeting(UUID)[:-3] + beast(PAIR), 2)
+    assert (data, count_messages(name, data, len(REPEATED))) == (
+        greeting(UUID)[:-3] + beast(PAIR),
+        2,
+    )
     assert formatter.messages(name, REPEATED.copy()) == b""
 
 

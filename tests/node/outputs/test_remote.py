@@ -1,4 +1,4 @@
-"""Beast from other receivers."""
+"""Test the input of Beast data from other receivers."""
 
 import json
 import socket
@@ -102,7 +102,7 @@ def test_a_receiver_is_fetched_again_and_half_a_frame_is_forgotten(silence):
         (beast(messages_of(*positions(3, 46), clock=MLAT_CLOCK)), "give output.map"),
     ],
 )
-def test_what_cannot_be_used_gets_a_warning(silence, caplog, data, warning):
+def test_unusable_input_gets_a_warning(silence, caplog, data, warning):
     port = free_port()
     with feeding(silence, beast_in_ports=(port,)), connect(port) as sender:
         sender.sendall(data)

@@ -14,6 +14,7 @@ import soundfile
 from coherer_bench.inspection import free_port
 from coherer_bench.satellite.encoding import encode
 from coherer_bench.satellite.modulation import fm_audio, modulate, white_noise
+from coherer_dsp.radios.live import NO_SENDER
 from coherer_dsp.satellite.mode_names import read_mode
 from tests.support.nodes import Node
 from tests.support.running import coherer, program, refusal, until
@@ -100,7 +101,7 @@ def test_dire_wolf_s_1200_baud_audio_goes_in_by_udp_and_out_to_its_kiss_client(t
     flags = "--input", f"udp://127.0.0.1:{udp}", "--audio", "--mode", "afsk1200-ax25"
     ports = "--kiss-port", kiss, "--metrics-port", 0
     with Node(tmp_path, "run", *SATELLITE, *flags, *ports, rate=("--rate", rate_hz)) as node:
-        until(lambda: "nothing is being sent to it" in node.log, 200)
+        until(lambda: NO_SENDER in node.log, 200)
         command = ["stdbuf", "-oL", program("kissutil"), "-h", "127.0.0.1", "-p", str(kiss)]
         with (
             heard.open("w") as out,

@@ -1,4 +1,4 @@
-"""Set COHERER_KILLS=100 for the long run of random kills."""
+"""Test kills, hangs and damaged state. Set COHERER_KILLS=100 for a long run of random kills."""
 
 import contextlib
 import os

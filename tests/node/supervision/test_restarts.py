@@ -1,4 +1,4 @@
-"""Stages that die, and streams that fail beside others."""
+"""Test the restarts of stages that die, and streams that fail while others run."""
 
 import json
 import os
@@ -39,7 +39,7 @@ def test_a_kill_between_errors_does_not_start_their_count_again():
     assert len(delays_until_failed([1, -9] * 99)) == 8
 
 
-def test_a_minute_of_work_forgives_even_a_failure():
+def test_a_minute_of_work_resets_the_counts_even_after_a_failure():
     restarts = Restarts()
     for _ in range(5000):
         restarts.died(1, 0)
@@ -118,7 +118,7 @@ def test_a_failed_stream_is_retried_while_another_goes_on_and_the_status_is_1(sk
     assert messages_by_stream(node) == {"good": True, "bad": False}
 
 
-def test_a_failed_stream_that_recovers_ends_well(sky, tmp_path):
+def test_a_failed_stream_that_recovers_exits_with_status_0(sky, tmp_path):
     with sabotaged(tmp_path, sky, "bad-dsp") as node:
         until(lambda: "if another stream still runs" in node.log)
         (tmp_path / "bad-dsp").unlink()

@@ -61,17 +61,17 @@ def status(messages=0, blind_s=0.0, silent_s=0.0):
     return Status(totals=totals, health=Health(radio=Radio(-30), no_samples_s=silent_s))
 
 
-def test_the_history_puts_blind_time_where_it_was_and_counts_it_once():
+def test_the_history_places_blind_time_when_it_happened_and_counts_it_once():
     history = History(Totals(messages=500), 0)
     for second in range(1, 41):
         silent_s = second - 10 if 10 < second < 25 else 0
         heard = 7 * (min(second, 10) + max(second - 25, 0))
-        history.note(status(500 + heard, 15.0 * (second >= 25), silent_s), second)
-    shown = history.shown(40)
+        history.add_status(status(500 + heard, 15.0 * (second >= 25), silent_s), second)
+    shown = history.content(40)
     assert (shown["messages"], shown["blind_s"]) == ([70, 0, 35, 70], [0, 10, 5, 0])
     for second in range(41, 4000):
-        history.note(status(675, 15.0), second)
-    assert 3600 <= sum(history.shown(4000)["covered_s"]) <= 3610
+        history.add_status(status(675, 15.0), second)
+    assert 3600 <= sum(history.content(4000)["covered_s"]) <= 3610
 
 
 def test_each_period_of_the_statistics_has_its_own_sums_and_peaks():
@@ -108,7 +108,7 @@ def test_a_ship_keeps_its_name_as_it_moves_and_goes_when_it_is_silent():
     assert picture.files(901, 0)["ships.json"]["ships"] == []
 
 
-def test_the_server_only_reads_and_outlasts_idle_clients_and_other_sites_names():
+def test_the_server_is_read_only_survives_idle_clients_and_refuses_foreign_hosts():
     async def route(request):
         return Answer(200, request.path.encode())
 

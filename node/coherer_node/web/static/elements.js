@@ -1,4 +1,5 @@
-// Elements are made from text, and never from markup, so that words from the air stay words.
+// Make elements and format numbers. Elements are made from text and never from markup, so that a
+// name received over the air cannot inject HTML.
 
 export function element(tag, className, ...children) {
   const made = document.createElement(tag);
@@ -7,26 +8,29 @@ export function element(tag, className, ...children) {
   return made;
 }
 
-export function shape(tag, attributes, ...children) {
+export function svgElement(tag, attributes, ...children) {
   const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
   for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
   made.append(...children);
   return made;
 }
 
-export function figure(value, unit = "", places = 0) {
+// Return a number with its unit, or a dash if the number is not known.
+export function formatNumber(value, unit = "", decimals = 0) {
   if (!Number.isFinite(value)) return "–";
-  const digits = { minimumFractionDigits: places, maximumFractionDigits: places };
+  const digits = { minimumFractionDigits: decimals, maximumFractionDigits: decimals };
   return `${value.toLocaleString("en", digits)} ${unit}`.trim();
 }
 
-// The least of 1, 2 or 5 times a power of ten that is at least `least`.
+// Return the smallest of 1, 2 or 5 times a power of ten that is at least `least`.
 export function roundStep(least) {
   const power = 10 ** Math.floor(Math.log10(least));
   return [1, 2, 5, 10].map((factor) => factor * power).find((step) => step >= least);
 }
 
+// Return the multiples of `step` from `low` to `high`.
 export function multiples(step, low, high) {
-  const first = Math.ceil(low / step), count = Math.floor(high / step) - first + 1;
+  const first = Math.ceil(low / step),
+    count = Math.floor(high / step) - first + 1;
   return Array.from({ length: count }, (_, n) => (first + n) * step);
 }

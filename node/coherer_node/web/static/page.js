@@ -1,22 +1,22 @@
 // Fetch the node's files while the page is in view, and show them.
 // A protocol adds its own parts with a script, whose exports docs/protocols.md lists.
 
-import { binsOf, drawHistory, drawSpectrum, showNothing } from "./charts.js";
-import { element, figure } from "./elements.js";
+import { binsOf, drawHistory, drawSpectrum, showPlaceholder } from "./charts.js";
+import { element, formatNumber } from "./elements.js";
 import { METRES_PER_NM, TargetMap, rangeNm, targetOf } from "./map.js";
 
 const REFRESH_MS = 1000;
-const PATIENCE_MS = 5000;
-const SLOW_EVERY = 10; // refreshes, between those of the files that change slowly
-const RATE_S = 10;
-const NO_SAMPLES_S = 5;
-const ADVICE_REFRESHES = 10; // for which advice on the gain must hold
-const BURST_DB = 3;
+const TIMEOUT_MS = 5000; // the timeout for each request
+const SLOW_EVERY = 10; // Files that change slowly are fetched once in this many refreshes.
+const RATE_S = 10; // the time over which the message rate is averaged
+const NO_SAMPLES_S = 5; // After this long with no samples, the radio's readings are hidden.
+const ADVICE_REFRESHES = 10; // Advice on the gain is shown once it has lasted this many refreshes.
+const BURST_DB = 3; // A noise reading this far above the spectrum's median is taken to include a signal.
 
-// Undefined if there is no answer.
+// Return a data file's content, or undefined if the node does not answer.
 async function read(path) {
   try {
-    const answer = await fetch(`data/${path}`, { signal: AbortSignal.timeout(PATIENCE_MS) });
+    const answer = await fetch(`data/${path}`, { signal: AbortSignal.timeout(TIMEOUT_MS) });
     return answer.ok ? await answer.json() : undefined;
   } catch {
     return undefined;
@@ -33,10 +33,15 @@ async function loadScript({ script, style }) {
 
 const sum = (bins, name) => bins.reduce((total, bin) => total + bin[name], 0);
 const farthest = (ranges) => Math.max(...ranges.filter(Number.isFinite));
-const duration = (s) => (s < 120 ? figure(s, "s") : figure(s / 60, "min"));
+const duration = (s) => (s < 120 ? formatNumber(s, "s") : formatNumber(s / 60, "min"));
 
 class Stream {
-  #about; #script; #refreshes = 0; #advice; #advisedAt = 0; #panel;
+  #about;
+  #script;
+  #refreshes = 0;
+  #advice;
+  #advisedAt = 0;
+  #panel;
   files = {};
   section = document.querySelector("#stream").content.firstElementChild.cloneNode(true);
 
@@ -54,16 +59,24 @@ class Stream {
   }
 
   async refresh() {
-    const { name, targets, band } = this.#about, folder = name ? `${encodeURIComponent(name)}/` : "";
+    const { name, targets, band } = this.#about,
+      folder = name ? `${encodeURIComponent(name)}/` : "";
     const slow = this.#refreshes++ % SLOW_EVERY === 0 || !this.files.condition;
     const wanted = [
-      "condition", "history", "spectrum", targets, band && "band",
+      "condition",
+      "history",
+      "spectrum",
+      targets,
+      band && "band",
       ...(slow ? [targets && "stats", ...(this.#script.slowFiles ?? [])] : []),
     ].filter(Boolean);
-    const found = await Promise.all(wanted.map(async (file) => [file, await read(`${folder}${file}.json`)]));
+    const found = await Promise.all(
+      wanted.map(async (file) => [file, await read(`${folder}${file}.json`)]),
+    );
     Object.assign(this.files, Object.fromEntries(found));
     if (!this.files.condition) this.files = {};
-    if (this.#radio?.advice !== this.#advice) [this.#advice, this.#advisedAt] = [this.#radio?.advice, this.#refreshes];
+    if (this.#radio?.advice !== this.#advice)
+      [this.#advice, this.#advisedAt] = [this.#radio?.advice, this.#refreshes];
   }
 
   get receiver() {
@@ -71,7 +84,8 @@ class Stream {
   }
 
   get targets() {
-    const name = this.#about.targets, entries = this.files[name]?.[name] ?? [];
+    const name = this.#about.targets,
+      entries = this.files[name]?.[name] ?? [];
     return entries.map((entry) => targetOf(entry, this.receiver, this.#script.target));
   }
 
@@ -79,74 +93,101 @@ class Stream {
     return this.#script.outline?.(this.files) ?? [];
   }
 
-  // The radio's last figures, unless it has stopped giving samples since.
+  // The radio's latest readings, or undefined if the radio has stopped giving samples.
   get #radio() {
     const health = this.files.condition?.health;
-    return health?.radio && !health.radio.trouble && health.no_samples_s < NO_SAMPLES_S ? health.radio : undefined;
+    return health?.radio && !health.radio.trouble && health.no_samples_s < NO_SAMPLES_S
+      ? health.radio
+      : undefined;
   }
 
-  // A carrier, or a burst as long as a block, raises the radio's reading but not the spectrum's median.
+  // The noise floor. A carrier, or a burst as long as a block, raises the radio's reading but not
+  // the spectrum's median, so the median replaces such a reading.
   get #noise() {
     const levels = [...(this.files.spectrum?.quiet_dbfs ?? [])].sort((a, b) => a - b);
-    const median = levels[levels.length >> 1], reading = this.#radio?.noise_dbfs;
+    const median = levels[levels.length >> 1],
+      reading = this.#radio?.noise_dbfs;
     return reading > median + BURST_DB ? median : reading;
   }
 
   #figures() {
-    const { condition, history, stats } = this.files, { targets } = this.#about, radio = this.#radio;
+    const { condition, history, stats } = this.files,
+      { targets } = this.#about,
+      radio = this.#radio;
     const recent = history ? binsOf(history, RATE_S) : [];
     const rate = sum(recent, "heard") / (sum(recent, "covered") - sum(recent, "blind"));
-    const gain = radio?.gain_db == null ? "unknown" : figure(radio.gain_db, "dB", 1);
+    const gain = radio?.gain_db == null ? "unknown" : formatNumber(radio.gain_db, "dB", 1);
     const figures = {
-      "Messages/s": figure(radio && rate, "", rate < 100 ? 1 : 0),
-      "Noise floor": figure(this.#noise, "dBFS", 1),
+      "Messages/s": formatNumber(radio && rate, "", rate < 100 ? 1 : 0),
+      "Noise floor": formatNumber(this.#noise, "dBFS", 1),
       [radio?.auto_gain ? "Gain (auto)" : "Gain"]: radio ? gain : "–",
       [condition?.auto_effort ? "Effort (auto)" : "Effort"]: condition?.effort || "–",
     };
     if (!targets) return figures;
     const best = farthest(this.outline.map((point) => rangeNm(this.receiver, point)));
-    const range = (metres) => figure(metres / METRES_PER_NM || undefined, "NM");
+    const range = (metres) => formatNumber(metres / METRES_PER_NM || undefined, "NM");
     return {
       ...figures,
-      [targets[0].toUpperCase() + targets.slice(1)]: figure(condition && this.targets.length),
+      [targets[0].toUpperCase() + targets.slice(1)]: formatNumber(condition && this.targets.length),
       "Range, 1 min": range(stats?.last1min.max_distance),
-      ...(this.#script.outline ? { "Range, 24 h": figure(best, "NM") } : { "Range, best": range(stats?.total.max_distance) }),
+      ...(this.#script.outline
+        ? { "Range, 24 h": formatNumber(best, "NM") }
+        : { "Range, best": range(stats?.total.max_distance) }),
     };
   }
 
   show() {
-    const { condition, history, spectrum } = this.files, seconds = +this.#part("select").value;
+    const { condition, history, spectrum } = this.files,
+      seconds = +this.#part("select").value;
     this.#panel?.show(this.files);
-    const pair = ([name, value]) => element("div", "", element("dt", "", name), element("dd", "", value));
+    const pair = ([name, value]) =>
+      element("div", "", element("dt", "", name), element("dd", "", value));
     this.#part(".figures").replaceChildren(...Object.entries(this.#figures()).map(pair));
-    const placeless = condition && !this.receiver && this.#about.targets;
+    const lacksPosition = condition && !this.receiver && this.#about.targets;
     const lost = history ? sum(binsOf(history, seconds), "lost") : 0;
     this.#part(".advice").textContent = [
-      this.#radio?.advice && this.#refreshes - this.#advisedAt >= ADVICE_REFRESHES && `Radio: ${this.#radio.advice}.`,
-      ...(condition?.uplinks ?? []).map(({ name, trouble }) => trouble && `The uplink to ${name} fails: ${trouble}.`),
-      placeless && "For range, give the node --lat and --lon.",
-    ].filter(Boolean).join("\n");
+      this.#radio?.advice &&
+        this.#refreshes - this.#advisedAt >= ADVICE_REFRESHES &&
+        `Radio: ${this.#radio.advice}.`,
+      ...(condition?.uplinks ?? []).map(
+        ({ name, trouble }) => trouble && `The uplink to ${name} is failing: ${trouble}.`,
+      ),
+      lacksPosition && "To see ranges, start the node with --lat and --lon.",
+    ]
+      .filter(Boolean)
+      .join("\n");
     if (history) {
       const bins = binsOf(history, seconds);
       drawHistory(this.#part(".history"), history, seconds);
       this.#part(".sums").textContent =
-        `${figure(sum(bins, "heard"))} heard, ${lost < 0.5 ? "none" : `about ${figure(lost)}`} lost and ` +
-        `${duration(sum(bins, "blind"))} blind, in ${duration(sum(bins, "covered"))} covered.`;
+        `In ${duration(sum(bins, "covered"))}, the node decoded ` +
+        `${formatNumber(sum(bins, "heard"))} messages, ` +
+        `lost ${lost < 0.5 ? "none" : `about ${formatNumber(lost)}`}, ` +
+        `and was blind for ${duration(sum(bins, "blind"))}.`;
     } else {
-      showNothing(this.#part(".history"), "No answer");
+      showPlaceholder(this.#part(".history"), "No answer");
       this.#part(".sums").textContent = "";
     }
-    if (spectrum && this.#radio) return drawSpectrum(this.#part(".spectrum"), spectrum, this.#noise);
-    const why = condition?.audio ? "Audio has no radio spectrum" : this.#radio ? "Waiting for a spectrum" : "No samples";
-    showNothing(this.#part(".spectrum"), condition ? why : "No answer");
+    if (spectrum && this.#radio)
+      return drawSpectrum(this.#part(".spectrum"), spectrum, this.#noise);
+    const reason = condition?.audio
+      ? "Audio has no radio spectrum"
+      : this.#radio
+        ? "Waiting for a spectrum"
+        : "No samples";
+    showPlaceholder(this.#part(".spectrum"), condition ? reason : "No answer");
   }
 }
 
-let streams = [], listed, map, answeredAt, shownConditions;
+let streams = [],
+  listed,
+  map,
+  answeredAt,
+  shownConditions;
 
 function conditionOf(stream) {
   const { condition, cause, input, replay } = stream.files.condition ?? {};
-  if (!condition) return ["unreachable", `${stream.title}: Its decoder does not answer.`];
+  if (!condition) return ["unreachable", `${stream.title}: The stream's decoder does not answer.`];
   return [condition, `${stream.title}, ${replay ? "replaying" : "from"} ${input}: ${cause}`];
 }
 
@@ -162,9 +203,12 @@ async function refresh() {
   const described = await read("streams.json");
   if (described && JSON.stringify(described) !== listed) {
     listed = JSON.stringify(described);
-    streams = await Promise.all(described.map(async (about) => new Stream(about, await loadScript(about))));
+    streams = await Promise.all(
+      described.map(async (about) => new Stream(about, await loadScript(about))),
+    );
     document.querySelector("#streams").replaceChildren(...streams.map((stream) => stream.section));
-    if (described.some((about) => about.targets)) map ??= new TargetMap(document.querySelector("#targets"));
+    if (described.some((about) => about.targets))
+      map ??= new TargetMap(document.querySelector("#targets"));
   }
   if (described) {
     await Promise.all(streams.map((stream) => stream.refresh()));
@@ -172,7 +216,7 @@ async function refresh() {
     showConditions(streams.map(conditionOf));
   } else {
     for (const stream of streams) stream.files = {};
-    const since = answeredAt ? ` It last did at ${answeredAt.toLocaleString()}.` : "";
+    const since = answeredAt ? ` Its last answer was at ${answeredAt.toLocaleString()}.` : "";
     showConditions([["unreachable", `The node does not answer.${since}`]]);
   }
   show();
@@ -182,20 +226,30 @@ function show() {
   for (const stream of streams) stream.show();
   const receiver = streams.find((stream) => stream.receiver)?.receiver;
   const outline = streams.find((stream) => stream.outline.length)?.outline ?? [];
-  map?.show(streams.flatMap((stream) => stream.targets), receiver, outline);
+  map?.show(
+    streams.flatMap((stream) => stream.targets),
+    receiver,
+    outline,
+  );
 }
 
-// A page out of view asks for nothing, and keeps no old figures to show when it comes back.
+// Wait until the page is in view. A hidden page fetches nothing, and drops its figures so that it
+// cannot show stale ones later.
 async function inView() {
   if (!document.hidden) return;
   for (const stream of streams) stream.files = {};
-  showConditions([["starting", "Asking the node."]]);
+  showConditions([["starting", "Waiting for the node's answer."]]);
   show();
   document.title = "coherer";
-  await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
+  await new Promise((resolve) =>
+    document.addEventListener("visibilitychange", resolve, { once: true }),
+  );
 }
 
 for (;;) {
   await inView();
-  await Promise.all([refresh().catch(reportError), new Promise((resolve) => setTimeout(resolve, REFRESH_MS))]);
+  await Promise.all([
+    refresh().catch(reportError),
+    new Promise((resolve) => setTimeout(resolve, REFRESH_MS)),
+  ]);
 }
