@@ -9,7 +9,7 @@ from coherer_core.kernels import Array
 from coherer_core.records.gaps import Gap
 from coherer_core.uplink.status import Status
 from coherer_decoder.messages import Follower
-from coherer_node.link.sockets import ReceivingEnd
+from coherer_node.link.intake import Intake
 from coherer_node.outputs.feeds import Feeds
 from coherer_node.outputs.map_files import MapFiles
 from coherer_node.outputs.standard import BufferedOutput
@@ -22,7 +22,7 @@ from coherer_node.web.server import Server
 class Delivery:
     """Standard output, the feeds, the map, the page and the metrics. None of them ever blocks."""
 
-    def __init__(self, config: StageConfig, link: ReceivingEnd, first_status: Status) -> None:
+    def __init__(self, config: StageConfig, link: Intake, first_status: Status) -> None:
         self._plan = plan = config.plan
         self.output = BufferedOutput(plan, sys.stdout.fileno())
         listeners = [(name, socket.socket(fileno=n)) for name, n in config.listeners]

@@ -26,7 +26,7 @@ from coherer_core.uplink.condition import Condition, diagnose
 from coherer_core.uplink.status import Status
 from coherer_decoder.messages import Follower
 from coherer_node.config.plan import Plan
-from coherer_node.link.sockets import ReceivingEnd
+from coherer_node.link.intake import Intake
 from coherer_node.outputs.map_files import MapFiles, file_names
 from coherer_node.protocols.declaration import Protocol
 from coherer_node.protocols.registry import PROTOCOLS
@@ -72,7 +72,7 @@ class Page:
         plan: Plan,
         listeners: list[socket.socket],
         scratch: Path,
-        link: ReceivingEnd,
+        link: Intake,
         map_files: MapFiles | None,
         status: Status,
         follower: Follower | None = None,
@@ -132,7 +132,7 @@ class Page:
             "uplinks": status.uplinks,
         }
 
-    def _band(self, link: ReceivingEnd, follower: Follower) -> dict[str, Any]:
+    def _band(self, link: Intake, follower: Follower) -> dict[str, Any]:
         """Return the content of band.json: the latest spectra, and the follower's own keys."""
         link.watch_spectrum()
         spectra, now_ns = list(link.spectra), time.time_ns()
