@@ -1,1 +1,1 @@
-"""Wiring: the command line, settings, processes, the link between stages, and outputs."""
+"""The node's program: its commands, settings, processes, state and outputs."""

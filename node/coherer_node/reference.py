@@ -1,25 +1,25 @@
-"""`python -m coherer_node.reference` prints the table in docs/settings.md."""
+"""Print the table of settings for docs/settings.md: `python -m coherer_node.reference`."""
 
 import msgspec
-from msgspec import inspect
 
 from coherer_node.cli.flags import LIVE, RADIO
-from coherer_node.config.settings import declared
+from coherer_node.config.settings import DECLARED
 
 
 def reference() -> str:
+    """Return a Markdown table of every setting. The four classes of frames share their rows."""
     flags = {name: f"`--{flag}`" for flag, name in (RADIO | LIVE).items()}
     rows = ["| setting | flag | default | meaning |", "| --- | --- | --- | --- |"]
-    for name, kind, default, description in declared():
-        if name.startswith("classes."):
-            if not name.startswith("classes.other."):
-                continue
-            name = name.replace("other", "CLASS")
-        choices = kind.cls if isinstance(kind, inspect.EnumType) else getattr(kind, "values", ())
-        if len(choices) > 1:
-            description += f" One of {', '.join(f'`{choice}`' for choice in choices)}."
-        shown = "" if default is None else f"`{msgspec.json.encode(default).decode()}`"
-        rows.append(f"| `{name}` | {flags.get(name, '')} | {shown} | {description} |")
+    for name, setting in DECLARED.items():
+        if name.startswith("classes.") and not name.startswith("classes.other."):
+            continue
+        shown_name = name.replace("classes.other.", "classes.CLASS.")
+        meaning = setting.description
+        if len(setting.choices) > 1:
+            meaning += f" One of {', '.join(f'`{choice}`' for choice in setting.choices)}."
+        default = "" if setting.default is None else msgspec.json.encode(setting.default).decode()
+        default = default and f"`{default}`"
+        rows.append(f"| `{shown_name}` | {flags.get(name, '')} | {default} | {meaning} |")
     return "\n".join(rows)
 
 

@@ -9,14 +9,32 @@ from coherer_core.sections import Section, about
 
 AUTO: Final = "auto"
 GAIN_MEANING = (
-    "`auto` follows the noise floor and clipping. "
+    "The gain in dB, or `auto` to set it from the noise floor and clipping. "
     "Unset: 49.6 for an RTL-SDR, 72 for a HackRF's LNA and VGA."
 )
 
 
 class RadioControls(Section, frozen=True):
-    device: Annotated[int, about("Which RTL-SDR, by its index.", ge=0, le=255)] | None = None
-    serial: Annotated[str, about("Which radio, by its serial.", pattern=r"^[ -~]+\Z")] | None = None
+    """The settings that choose a radio, and set its gain and its other controls."""
+
+    device: (
+        Annotated[
+            int,
+            about("The index of the RTL-SDR to use, counting from 0.", title="INDEX", ge=0, le=255),
+        ]
+        | None
+    ) = None
+    serial: (
+        Annotated[
+            str,
+            about(
+                "The serial number of the RTL-SDR or HackRF to use.",
+                title="SERIAL",
+                pattern=r"^[ -~]+\Z",
+            ),
+        ]
+        | None
+    ) = None
     gain_db: Annotated[
         Annotated[float, msgspec.Meta(ge=0, le=102)] | Literal["auto"] | None, about(GAIN_MEANING)
     ] = None
@@ -24,7 +42,7 @@ class RadioControls(Section, frozen=True):
         Annotated[
             int,
             about(
-                "How fast its crystal runs, in millionths. Unset: 0, or an rtl_tcp server's own.",
+                "The radio's frequency error in ppm. Unset: 0, or an rtl_tcp server's own value.",
                 ge=-999,
                 le=999,
             ),
@@ -33,7 +51,10 @@ class RadioControls(Section, frozen=True):
     ) = None
     bias_tee: Annotated[
         bool | None,
-        about("Power an amplifier through the antenna's cable. Unset: off, or as rtl_tcp has it."),
+        about(
+            "Power an amplifier through the antenna's cable. "
+            "Unset: off, or an rtl_tcp server's own setting."
+        ),
     ] = None
     amp: Annotated[bool, about("Turn on a HackRF's own amplifier.")] = False
 

@@ -1,21 +1,24 @@
-"""AIS, on both of its channels."""
+"""The declaration of AIS, which is received on both of its channels at once."""
 
 from typing import Annotated
 
 from coherer_core.sections import Section, about
 from coherer_node.protocols.declaration import Callsigns, Format, Map, Numbers, Protocol
 
-LAST_SENTENCE = rb"![A-Z]{5},(\d+),\1,.*\n"  # whose number is the count of sentences
+# In a message's last NMEA sentence, the sentence's number equals the count of sentences.
+LAST_SENTENCE = rb"![A-Z]{5},(\d+),\1,.*\n"
 
 
 class SceneFlags(Section, frozen=True):
-    ships: Annotated[int, about("How many are in range.", ge=0, le=2000)] = 100
-    ppm: Annotated[float, about("The radio's tuning error.", ge=-100, le=100)] = 0
+    """The flags of `coherer synth` for AIS."""
+
+    ships: Annotated[int, about("The number of ships in range.", ge=0, le=2000)] = 100
+    ppm: Annotated[float, about("The radio's frequency error in ppm.", ge=-100, le=100)] = 0
 
 
 PROTOCOL = Protocol(
     title="AIS",
-    frequency_hz=162e6,
+    frequency_hz=162e6,  # midway between the channels, which are 50 kHz apart
     bandwidth_hz=75e3,
     usual_rate_hz=288e3,
     rates_hz=(96e3, 10e6),
@@ -24,7 +27,7 @@ PROTOCOL = Protocol(
     parser="coherer_decoder.ais.fields:FieldParser",
     targets=Numbers("[0-9]{7,9}", 10, "09d", "244660123"),
     notices="coherer_decoder.ais.notices:notices",
-    # No country's prefix is two digits.
+    # No country's callsign prefix is two digits, so a mistyped MMSI is not taken for a callsign.
     callsigns=Callsigns("(?![0-9]{2})[A-Z0-9]{3,7}", "PD2345"),
     formats={
         "nmea": Format("coherer_node.ais.formats:nmea", usual_port=10110, ending=LAST_SENTENCE),
@@ -38,6 +41,6 @@ PROTOCOL = Protocol(
     ),
     page="coherer_node.ais",
     audio_rates_hz=(22_050, 384e3),
-    frame_rate_hz=38_400,
+    frame_rate_hz=38_400,  # four samples for each bit
     frame_format="cf32",
 )

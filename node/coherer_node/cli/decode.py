@@ -1,4 +1,4 @@
-"""`coherer decode`."""
+"""The command `coherer decode`, which decodes a recording offline."""
 
 import contextlib
 import logging
@@ -10,13 +10,17 @@ from typing import Any
 import click
 
 from coherer_node.cli import flags
+from coherer_node.cli.help_pages import GroupedCommand
 
 log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
 def _progress_bar(total_bytes: int | None) -> Iterator[Callable[[int], object]]:
-    """Messages on the same terminal would tear the bar, and show progress well enough."""
+    """Yield a function that shows how many bytes have been decoded.
+
+    No bar is drawn while messages go to the terminal, since they would break it up.
+    """
     if not sys.stderr.isatty() or sys.stdout.isatty():
         yield lambda _: None
         return
@@ -28,14 +32,21 @@ def _progress_bar(total_bytes: int | None) -> Iterator[Callable[[int], object]]:
         yield lambda done: bar.update(task, completed=done)
 
 
-@click.command()
+@click.command(
+    cls=GroupedCommand,
+    examples=[
+        "coherer decode recording.cu8 --rate 2.4M > messages.jsonl",
+        "coherer decode recording.sigmf-meta --effort max --summary summary.json",
+    ],
+)
 @click.argument("file")
 @flags.flags(flags.DECODING)
 @flags.summary
 def decode(file: str, summary: Path | None, **given: Any) -> None:
     """Decode a recording as fast as possible, dropping nothing.
 
-    FILE is raw (.cu8, .cs8, .cs16, .cf32), SigMF, WAV, FLAC, Ogg, or - for standard input.
+    FILE holds raw samples (.cu8, .cs8, .cs16 or .cf32), SigMF, WAV, FLAC or Ogg. Give - to read
+    standard input. The messages go to standard output.
     """
     from coherer_node.config.plan import make_plan
     from coherer_node.outputs.formats import Formatter
@@ -45,12 +56,12 @@ def decode(file: str, summary: Path | None, **given: Any) -> None:
 
     plan = make_plan(flags.load(None, given), file)
     write_summary = flags.summary_writer(summary, plan.recording.path, file)
-    formatter, name = Formatter(plan), plan.settings.output.format
-    size = plan.signal.sample_format.sample_bytes
+    formatter, output_format = Formatter(plan), plan.settings.output.format
+    sample_bytes = plan.signal.sample_format.sample_bytes
     with plan.recording.open() as stream:
         head = Head(stream) if plan.recording.size is None else None
         pipeline = Pipeline(
-            plan, head or stream, plan.recording.segments, plan.protocol.has_fields(name)
+            plan, head or stream, plan.recording.segments, plan.protocol.has_fields(output_format)
         )
         try:
             with (
@@ -59,9 +70,9 @@ def decode(file: str, summary: Path | None, **given: Any) -> None:
                 pipeline,
             ):
                 for messages in pipeline:
-                    write_all(sys.stdout.fileno(), formatter.messages(name, messages))
-                    show(pipeline.samples_read * size)
-                show(pipeline.samples_read * size)
+                    write_all(sys.stdout.fileno(), formatter.messages(output_format, messages))
+                    show(pipeline.samples_read * sample_bytes)
+                show(pipeline.samples_read * sample_bytes)
         finally:
             write_summary(pipeline.summary())
     if pipeline.clipped:

@@ -1,7 +1,6 @@
-"""`coherer replay`, `run` and `keygen`."""
+"""The commands `coherer run` and `replay`, which start a node, and `coherer keygen`."""
 
 import logging
-import math
 import signal
 from pathlib import Path
 from typing import Any
@@ -11,29 +10,51 @@ import msgspec
 
 from coherer_core.errors import InputError
 from coherer_node.cli import flags
+from coherer_node.cli.help_pages import GroupedCommand
 
 log = logging.getLogger(__name__)
 
+# These limits only catch a slip of the keyboard.
+MIN_SPEED, MAX_SPEED = 1e-3, 1e6
+MAX_LOOPS = 10**6
 
-@click.command()
-@click.argument("file")
-@click.option("--speed", type=float, default=1.0, show_default=True, help="Times real time.")
-@click.option(
-    "--loop", type=click.IntRange(1, 10**6), default=1, help="Play the file this many times."
+
+@click.command(
+    cls=GroupedCommand,
+    examples=[
+        "coherer replay recording.cu8 --rate 2.4M --http-port 8090",
+        "coherer replay recording.cu8 --speed 10 --policy spill --output none",
+    ],
 )
+@click.argument("file")
+@click.option(
+    "--speed",
+    type=float,
+    metavar="TIMES",
+    default=1.0,
+    show_default=True,
+    help="Play at this multiple of real time.",
+)
+@click.option("--loop", type=int, metavar="TIMES", default=1, help="Play the file this many times.")
 @flags.config_file
 @flags.flags(flags.LIVE)
 @flags.summary
 def replay(
     file: str, speed: float, loop: int, config: Path | None, summary: Path | None, **given: Any
 ) -> int:
-    """Play a recording as a live radio, which never waits."""
+    """Play a recording through a node, as if it were a radio.
+
+    Like a radio, the replay never waits, so a node that falls behind loses frames and accounts for
+    them. FILE is any recording that `coherer decode` reads.
+    """
     from coherer_dsp.recordings.timeline import MAX_REPLAYED_PAUSE_S
     from coherer_node.config.plan import for_live, make_plan
     from coherer_node.supervision.streams import run_streams
 
-    if not (math.isfinite(speed) and 1e-3 <= speed <= 1e6):
-        raise InputError(f"--speed must be from 0.001 to 1000000, not {speed:g}")
+    if not MIN_SPEED <= speed <= MAX_SPEED:
+        raise InputError(f"--speed must be from {MIN_SPEED} to {MAX_SPEED:.0f}, not {speed:g}")
+    if not 1 <= loop <= MAX_LOOPS:
+        raise InputError(f"--loop must be from 1 to {MAX_LOOPS}, not {loop}")
     settings = flags.load(config, given)
     plan, node = for_live(make_plan(settings, file), settings), settings.node
     if plan.recording.size is None:
@@ -49,11 +70,12 @@ def replay(
         log.info("pauses between captures are cut to %g s of the recording", MAX_REPLAYED_PAUSE_S)
     write_summary = flags.summary_writer(summary, plan.recording.path, file)
 
-    length = (plan.recording.size or 0) // plan.signal.sample_format.sample_bytes
+    total_samples = (plan.recording.size or 0) // plan.signal.sample_format.sample_bytes
 
-    def explain(played: int) -> None:
-        if played >= length and not settings.link.connect:
-            for kind in (signal.SIGINT, signal.SIGTERM):  # no stage is left for them to stop
+    def explain(played_samples: int) -> None:
+        """Say why the replay gave no message, if the whole recording was played."""
+        if played_samples >= total_samples and not settings.link.connect:
+            for kind in (signal.SIGINT, signal.SIGTERM):  # No stage is left to stop first.
                 signal.signal(kind, signal.SIG_DFL)
             from coherer_node.pipeline.silence import explain_silence, read_head  # loads NumPy
 
@@ -62,12 +84,24 @@ def replay(
     return run_streams([plan], write_summary, explain)
 
 
-@click.command()
+@click.command(
+    cls=GroupedCommand,
+    examples=[
+        "coherer run --gain auto --output none --http-port 8090",
+        "coherer run --input rtl_tcp://pi.local:1234 --rate 2.4M --max-cpu 0.5",
+        "coherer run --config /etc/coherer.toml",
+    ],
+)
 @flags.config_file
 @flags.flags(flags.RADIO | flags.LIVE)
 @flags.summary
 def run(config: Path | None, summary: Path | None, **given: Any) -> int:
-    """Run a node on a radio: the first that it finds, unless --input names one."""
+    """Run a node on a radio.
+
+    With no flags, the node opens the first radio that it finds, and prints each message as a line
+    of JSON. Ctrl-C stops it. Rates, frequencies and sizes take a prefix, as in 2.4M, 436.5MHz and
+    100MB. docs/settings.md lists further settings, which only a --config file can give.
+    """
     from coherer_node.config.plan import plan_streams
     from coherer_node.supervision.streams import run_streams
 
@@ -75,13 +109,16 @@ def run(config: Path | None, summary: Path | None, **given: Any) -> int:
     return run_streams(plans, flags.summary_writer(summary, *(p.recording.path for p in plans)))
 
 
-@click.command()
-@click.argument("name", type=click.Path(dir_okay=False, path_type=Path))
+@click.command(cls=GroupedCommand, examples=["coherer keygen dsp"])
+@click.argument("name", type=click.Path(path_type=Path))
 def keygen(name: Path) -> None:
     """Make keys for one end of a link between machines.
 
-    NAME.key_secret stays on this machine, and NAME.key goes to the other.
+    The link joins a DSP stage to a decoder on another machine. Keep NAME.key_secret on this
+    machine, and copy NAME.key to the other one.
     """
     from coherer_node.link.keys import make_keys
 
+    if not name.name:
+        raise InputError(f"{name} is a folder; give a name for the keys, such as {name / 'dsp'}")
     click.echo("\n".join(map(str, make_keys(name))))

@@ -1,4 +1,4 @@
-"""`coherer protocols`."""
+"""The command `coherer protocols`, which lists the installed protocols."""
 
 import click
 

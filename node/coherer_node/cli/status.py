@@ -1,58 +1,123 @@
-"""`coherer status`."""
+"""The command `coherer status`, which reads a node's state folder."""
 
 import contextlib
 import functools
 import json
+import shlex
 import sqlite3
 import time
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
 
 from coherer_core.errors import InputError
 from coherer_node.cli import flags
+from coherer_node.cli.help_pages import GroupedCommand
+from coherer_node.config.paths import STREAMS, stream_folder
+from coherer_node.state.folder import in_use
+
+if TYPE_CHECKING:
+    from coherer_core.records.gaps import Gap
+    from coherer_core.uplink.status import Status
+
+LEDGER = "ledger.db"
+Folders = dict[str | None, Path]  # by the stream's name, which is None for a node's only stream
 
 
-@click.command()
-@click.option("--state", help="The node's state folder, if not the default one.")
+def _lacks_ledger(folder: Path) -> bool:
+    """Return whether the ledger is surely absent, as opposed to present or unreadable."""
+    try:
+        (folder / LEDGER).stat()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False
+
+
+def _stream_folders(config: Path | None, state: str | None) -> Folders:
+    """Return the folders of the streams in the settings, or else of those in the state folder."""
+    streams = flags.load_streams(config, {"node__state": state})
+    folders = {name: stream_folder(settings.node.state, name) for name, settings in streams.items()}
+    if root := folders.get(None):
+        named = {path.parent.name: path.parent for path in root.glob(f"{STREAMS}/*/{LEDGER}")}
+        folders = ({} if named and _lacks_ledger(root) else folders) | named
+    return dict(sorted(folders.items(), key=lambda item: item[1]))
+
+
+def _read_ledger(folder: Path) -> "tuple[Status, list[Gap]]":
+    from coherer_node.state.store import Store
+
+    try:
+        with contextlib.closing(Store(folder, read_only=True)) as store:
+            return store.snapshot()
+    except (sqlite3.Error, msgspec.DecodeError) as error:
+        raise InputError(
+            f"cannot read the ledger in {folder} ({error}); "
+            "check that it is a node's state folder, and that this user may read it"
+        ) from None
+
+
+def _never_ran(folders: Folders, config: Path | None, state: str | None) -> str:
+    """Return the message for streams that have no ledger, with the command that starts them."""
+    places = ", ".join(map(str, folders.values()))
+    if all(folder.is_dir() and in_use(folder) for folder in folders.values()):
+        return f"the node in {places} is running, but has written no ledger there yet"
+    command = ["coherer", "run"]
+    command += ["--config", str(config)] if config else []
+    command += ["--state", state] if state else []
+    names = " and ".join(filter(None, folders))
+    subject = "no node has run yet"
+    if names:
+        subject = f"the streams {names} have" if len(folders) > 1 else f"the stream {names} has"
+        subject += " not run yet"
+    return (
+        f"{subject}: there is no ledger in {places}. Start a node with `{shlex.join(command)}`, "
+        "or give --state the folder of another node"
+    )
+
+
+@click.command(
+    cls=GroupedCommand,
+    examples=["coherer status", "coherer status --state /var/lib/coherer --json"],
+)
+@click.option(
+    "--state", metavar="FOLDER", help="The node's state folder, if it is not the default one."
+)
 @flags.config_file
 @click.option(
     "--json", "as_json", is_flag=True, help="Print the summary, gauges and gap records as JSON."
 )
 def status(state: str | None, config: Path | None, as_json: bool) -> None:
-    """Show a node's ledger and queue, running or not."""
-    from coherer_core.records.totals import Totals
-    from coherer_node.config.paths import STREAMS, stream_folder
-    from coherer_node.health.status_text import describe
-    from coherer_node.state.folder import in_use
-    from coherer_node.state.store import Store
+    """Show what a node has decoded and lost.
 
-    streams = flags.load_streams(config, {"node__state": state})
-    folders = {name: stream_folder(settings.node.state, name) for name, settings in streams.items()}
-    if root := folders.get(None):
-        named = {path.parent.name: path.parent for path in root.glob(f"{STREAMS}/*/ledger.db")}
-        folders = (folders if (root / "ledger.db").exists() or not named else {}) | named
-    shown: dict[str | None, dict[str, Any]] = {}
+    The node may be running or stopped. The exit status is 2 if the node, or one of its streams, has
+    never run.
+    """
+    from coherer_core.records.totals import Totals
+    from coherer_node.health.status_text import describe
+
+    folders = _stream_folders(config, state)
+    unused = {name: folder for name, folder in folders.items() if _lacks_ledger(folder)}
+    reports: dict[str | None, dict[str, Any]] = {}
     totals = []
-    for name, folder in sorted(folders.items(), key=lambda item: item[1]):
-        try:
-            with contextlib.closing(Store(folder, read_only=True)) as store:
-                latest, gaps = store.snapshot()
-        except (sqlite3.Error, msgspec.DecodeError) as error:
-            raise InputError(
-                f"no ledger can be read in {folder} ({error}); give --state a node's folder"
-            ) from None
+    for name, folder in folders.items():
+        if name in unused:
+            continue
+        latest, gaps = _read_ledger(folder)
         running = in_use(folder)
-        more = {"running": running, "at_ns": latest.at_ns, "gauges": latest.gauges, "gaps": gaps}
-        more |= {"health": latest.health, "feeds": latest.feeds, "setup": latest.setup}
-        more |= {"outbox": latest.outbox, "uplinks": latest.uplinks}
-        shown[name] = latest.totals.summary() | msgspec.to_builtins(more)
+        details = {
+            "running": running, "at_ns": latest.at_ns, "gauges": latest.gauges, "gaps": gaps,
+            "health": latest.health, "feeds": latest.feeds, "setup": latest.setup,
+            "outbox": latest.outbox, "uplinks": latest.uplinks,
+        }  # fmt: skip
+        reports[name] = latest.totals.summary() | msgspec.to_builtins(details)
         totals.append(latest.totals)
         if not as_json:
             age = f", as of {(time.time_ns() - latest.at_ns) * 1e-9:.0f} s ago" * bool(latest.at_ns)
             click.echo(f"{folder}: {'running' if running else 'stopped'}{age}\n{describe(latest)}")
-    if as_json:
-        whole = shown.pop(None, {}) | functools.reduce(Totals.plus, totals).summary()
-        click.echo(json.dumps(whole | ({"streams": shown} if shown else {})))
+    if as_json and totals:
+        whole = reports.pop(None, {}) | functools.reduce(Totals.plus, totals).summary()
+        click.echo(json.dumps(whole | ({"streams": reports} if reports else {})))
+    if unused:
+        raise InputError(_never_ran(unused, config, state))

@@ -1,1 +1,1 @@
-"""Settings, how they are read, and the plan that they give each stream."""
+"""Declare and read the settings, and turn them into a plan for each stream."""

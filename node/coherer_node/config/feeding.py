@@ -1,4 +1,4 @@
-"""What a stream's output settings ask of its protocol, and the UUID under which it feeds."""
+"""Check a stream's feeds and inputs against its protocol, and find the station's UUID."""
 
 import logging
 from pathlib import Path
@@ -10,20 +10,21 @@ from coherer_node.protocols.registry import MAP_INPUTS, MERGER_INPUTS
 
 log = logging.getLogger(__name__)
 
-MAX_FILE_CHARACTERS = 1000
+MAX_UUID_FILE_CHARACTERS = 1000  # far more than a UUID, yet a wrong path cannot fill the memory
 
 
 def asked_formats(output: Output) -> list[str]:
-    """On standard output, to `output.connect`, and on the ports that the settings give."""
+    """Return a format's name for each use of it: on standard output, a connection or a port."""
     asked: list[str] = [output.format] if output.format != "none" else []
     asked += map(url_format, output.connect)
     return asked + [name for name in FORMATS if getattr(output, port_setting(name))]
 
 
 def _read_uuid(path: str) -> str | None:
+    """Return the UUID in a file, or None if the file is empty."""
     try:
         with Path(path).open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_FILE_CHARACTERS).strip()
+            text = file.read(MAX_UUID_FILE_CHARACTERS).strip()
         return canonical_uuid(text, f"the text in {path}") if text else None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
@@ -32,7 +33,10 @@ def _read_uuid(path: str) -> str | None:
 
 
 def station_uuid(output: Output) -> str | None:
-    """`output.uuid`, or else what `output.uuid_file` holds. Raises OSError if that cannot open."""
+    """Return `output.uuid`, or else the UUID in `output.uuid_file`, or else None.
+
+    Raise OSError if the file cannot be read.
+    """
     if output.uuid is not None:
         return canonical_uuid(output.uuid, "`uuid`")
     return _read_uuid(output.uuid_file) if output.uuid_file else None
@@ -68,8 +72,10 @@ def check_uuid(protocol: Protocol, output: Output) -> None:
         cause = f"output.uuid_file cannot be read ({error.strerror})"
     asked = asked_formats(output)
     for name in (name for name, form in protocol.formats.items() if form.dialogue):
-        with_own = sum(url_format(url) == name and bool(url_uuid(url)) for url in output.connect)
-        if asked.count(name) > with_own:
+        with_own_uuid = sum(
+            url_format(url) == name and bool(url_uuid(url)) for url in output.connect
+        )
+        if asked.count(name) > with_own_uuid:
             log.warning(
                 "%s goes without a UUID, as %s, so an aggregator cannot tell whose it is; "
                 "give output.uuid or output.uuid_file", name, cause,

@@ -1,7 +1,7 @@
-"""What each of several streams takes from the settings that they share.
+"""Decide which of the shared settings each of a node's streams inherits.
 
-A shared setting is left out for a stream that has no use for it, if another stream has. One that
-no stream can use stays, so that the plan refuses it.
+A stream does not inherit a setting that it cannot use, provided that another stream can use it. If
+no stream can use a setting, every stream inherits it, so that planning refuses it with the reason.
 """
 
 import os
@@ -20,9 +20,11 @@ MAP, RECORD = "output.map", "record.folder"
 
 
 class Stream(NamedTuple):
+    """A named stream, before it is decided which shared settings the stream inherits."""
+
     name: str
-    settings: Settings  # with all that is shared
-    own: frozenset[str]  # the settings that its own tables decide, by dotted name
+    settings: Settings  # including all the shared settings
+    own: frozenset[str]  # the dotted names of the settings that the stream's own tables decide
 
     @property
     def protocol(self) -> Protocol:
@@ -33,10 +35,11 @@ class Stream(NamedTuple):
         return getattr(getattr(self.settings, section), key)
 
     def inherits(self, setting: str) -> bool:
+        """Return whether the stream has a value for the setting from the shared settings."""
         return setting not in self.own and bool(self.value(setting))
 
-    def writes_to(self, setting: str) -> str | None:
-        """The folder, if the stage that would write to it runs on this machine."""
+    def written_folder(self, setting: str) -> str | None:
+        """Return the real path in `MAP` or `RECORD`, if the stream writes there on this machine."""
         link = self.settings.link
         used = not link.listen if setting == RECORD else self.protocol.has_map and not link.connect
         return os.path.realpath(self.value(setting)) if used and self.value(setting) else None
@@ -52,12 +55,15 @@ class Stream(NamedTuple):
 
 
 class Change(NamedTuple):
+    """A value that replaces a shared setting for one stream."""
+
     stream: str
     setting: str
-    value: Any = None  # None leaves the shared setting out
+    value: Any = None  # None removes the shared setting.
 
 
-USES: dict[str, Callable[[Protocol, str], bool]] = {
+# Each function returns whether a protocol can use the setting's value, or one entry of its list.
+CAN_USE: dict[str, Callable[[Protocol, str], bool]] = {
     "output.format": lambda protocol, name: name == "none" or protocol.writes(name),
     "output.connect": lambda protocol, url: protocol.writes(url_format(url)),
     "decoder.watch": Protocol.can_watch,
@@ -65,62 +71,70 @@ USES: dict[str, Callable[[Protocol, str], bool]] = {
 }
 
 
-def _of_other_protocols(streams: list[Stream], setting: str) -> Iterator[Change]:
-    uses = USES[setting]
+def _remove_unusable(streams: list[Stream], setting: str) -> Iterator[Change]:
+    """Remove from each stream the entries of a setting that only other protocols can use."""
+    can_use = CAN_USE[setting]
     for stream in (stream for stream in streams if stream.inherits(setting)):
         value = stream.value(setting)
         entries = value if isinstance(value, tuple) else (value,)
         kept = tuple(
             entry
             for entry in entries
-            if uses(stream.protocol, entry) or not any(uses(s.protocol, entry) for s in streams)
+            if can_use(stream.protocol, entry)
+            or not any(can_use(s.protocol, entry) for s in streams)
         )
         if kept != entries:
             yield Change(stream.name, setting, kept or None)
 
 
-def _ports(streams: list[Stream], port: str) -> Iterator[Change]:
-    """A port goes to the first stream that can serve it, on each address.
+def _assign_port(streams: list[Stream], port: str) -> Iterator[Change]:
+    """Give a shared port to the first stream that can serve it, on each listening address.
 
-    Another receiver is fetched by one stream only, or its messages would go out twice.
+    Shared URLs of other receivers go to only one stream, or their messages would be sent twice.
     """
-    taken: set[str] = set()
+    hosts_in_use: set[str] = set()
     for stream in streams if any(stream.can_serve(port) for stream in streams) else ():
         if stream.inherits(port):
             host = "" if port in FETCHED_URLS else stream.settings.output.host
-            if stream.can_serve(port) and not stream.settings.link.connect and host not in taken:
-                taken.add(host)
+            if (
+                stream.can_serve(port)
+                and not stream.settings.link.connect
+                and host not in hosts_in_use
+            ):
+                hosts_in_use.add(host)
             else:
                 yield Change(stream.name, port)
 
 
-def _folders(streams: list[Stream], setting: str) -> Iterator[Change]:
-    """Streams that would share a folder each get one inside it. The first map stays in place."""
+def _assign_folders(streams: list[Stream], setting: str) -> Iterator[Change]:
+    """Give a subfolder to each stream that shares a folder. The first map keeps the folder."""
     for stream in streams:
-        if stream.inherits(setting) and (folder := stream.writes_to(setting)):
-            sharing = [other for other in streams if other.writes_to(setting) == folder]
+        if stream.inherits(setting) and (folder := stream.written_folder(setting)):
+            sharing = [other for other in streams if other.written_folder(setting) == folder]
             first = sharing[0] is stream and all(other.inherits(setting) for other in sharing)
             if len(sharing) > 1 and not (setting == MAP and first):
                 yield Change(stream.name, setting, str(Path(stream.value(setting), stream.name)))
 
 
 def changes(streams: list[Stream]) -> Iterator[Change]:
-    for setting in USES:
-        yield from _of_other_protocols(streams, setting)
+    """Yield every change that the streams need in order to share their settings."""
+    for setting in CAN_USE:
+        yield from _remove_unusable(streams, setting)
     for port in (*PORTS, *FETCHED_URLS):
-        yield from _ports(streams, port)
-    for stream in streams:  # a shared UUID would otherwise win over the stream's own file
+        yield from _assign_port(streams, port)
+    for stream in streams:  # A shared UUID would otherwise override the stream's own file.
         if "output.uuid_file" in stream.own and stream.inherits("output.uuid"):
             yield Change(stream.name, "output.uuid")
     for setting in (MAP, RECORD):
-        yield from _folders(streams, setting)
+        yield from _assign_folders(streams, setting)
 
 
 def check_folders(streams: list[Stream]) -> None:
+    """Refuse streams that would write their maps or recordings to the same folder."""
     for setting in (MAP, RECORD):
         writers: dict[str, str] = {}
         for stream in streams:
-            folder = stream.writes_to(setting)
+            folder = stream.written_folder(setting)
             if folder and writers.setdefault(folder, stream.name) != stream.name:
                 raise InputError(
                     f"the streams {writers[folder]} and {stream.name} would both write to "

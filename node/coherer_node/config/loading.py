@@ -1,6 +1,8 @@
-"""Read the settings file, and lay flags over it."""
+"""Read the settings file, and override its values with the flags."""
 
 import copy
+import difflib
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,46 +14,91 @@ from coherer_core.errors import InputError
 from coherer_core.text_files import read_text
 from coherer_core.uplink.exchange import MAX_STREAMS, StreamName
 from coherer_node.config import inheritance
-from coherer_node.config.settings import Settings
+from coherer_node.config.settings import DECLARED, Settings
 from coherer_node.protocols.registry import PROTOCOLS
 
 Tables = dict[str, Any]
 Streams = dict[str | None, Settings]
 
+UNQUOTED_QUANTITY = re.compile(r"^[^#\"'\n]*=[ \t]*([\d.]{1,20} ?[kKMGT][\w/]{0,8})", re.MULTILINE)
+MSGSPEC_ERROR = re.compile(
+    r"(?P<cause>.*?)(?: - at `\$\.(?P<name>[\w.]+)(?:\[\d+\])?`)?", re.DOTALL
+)
 
-def _read(path: Path) -> dict[str, Any]:
+
+def _read_toml(path: Path) -> Tables:
     text = read_text(path)
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from None
+        unquoted = UNQUOTED_QUANTITY.search(text)
+        fix = f'; put {unquoted[1]} in quotes, as "{unquoted[1]}"' if unquoted else ""
+        raise InputError(f"{path} is not valid TOML: {error}{fix}") from None
 
 
-def _merged(under: Any, over: Any) -> Any:
-    if not (isinstance(under, dict) and isinstance(over, dict)):
-        return over
-    return under | {key: _merged(under.get(key), value) for key, value in over.items()}
+def _merged(base: Any, overrides: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(overrides, dict)):
+        return overrides
+    return base | {key: _merged(base.get(key), value) for key, value in overrides.items()}
+
+
+def _parse_quantities(value: Any, name: str = "") -> Any:
+    """Return the tables with a number in place of each rate, frequency or size that is text."""
+    setting = DECLARED.get(name)
+    if setting is None and isinstance(value, dict):
+        prefix = f"{name}." if name else ""
+        if any(known.startswith(prefix) for known in DECLARED):
+            return {key: _parse_quantities(item, f"{prefix}{key}") for key, item in value.items()}
+    if setting is None or setting.quantity is None:
+        return value
+    try:
+        if isinstance(value, list):
+            return [setting.parse_number(v) if isinstance(v, str) else v for v in value]
+        return setting.parse_number(value) if isinstance(value, str) else value
+    except ValueError as error:
+        raise ValueError(f"`{name}`: {error}") from None
+
+
+def _explain(error: msgspec.ValidationError) -> str:
+    """Reword msgspec's error for a user. A wrong value is not shown, since it may be a secret."""
+    match = MSGSPEC_ERROR.fullmatch(str(error))
+    assert match
+    cause, name = match["cause"], match["name"] or ""
+    if unknown := re.fullmatch("Object contains unknown field `(.*)`", cause, re.DOTALL):
+        name = f"{name}.{unknown[1]}".lstrip(".")
+        known = [*DECLARED, *Settings.__struct_fields__]
+        nearest = difflib.get_close_matches(name[:100], known, n=1, cutoff=0.8)
+        return f"there is no setting `{name}`" + "".join(f", but there is `{n}`" for n in nearest)
+    if setting := DECLARED.get(name):
+        if setting.is_list and cause.startswith("Expected `array`,"):
+            return f"`{name}` must be a list, in square brackets"
+        if setting.allowed and not cause.startswith("Expected `array`"):
+            subject = f"each of `{name}`" if setting.is_list else f"`{name}`"
+            quoted = cause.endswith("got `str`") and not setting.choices
+            return f"{subject} must be {setting.allowed}" + ", without quotes" * quoted
+        if cause.startswith("Expected `str") and ", got" in cause:
+            return f"`{name}` must be text, in quotes"
+    return f"in `{name}`, {cause[:1].lower()}{cause[1:]}" if name else cause
 
 
 def _convert(tables: Tables, flags: Mapping[str, Any], where: str = "") -> Settings:
+    """Check the tables, with the flags over them and the protocol's own defaults under them."""
     tables = copy.deepcopy(tables)
     for name, value in flags.items():
         section, _, key = name.partition(".")
         if value is not None and isinstance(tables.setdefault(section, {}), dict):
             tables[section][key] = value
     try:
+        tables = _parse_quantities(tables)
         protocol = PROTOCOLS[msgspec.convert(tables, Settings).input.protocol]
         for name, value in protocol.defaults.items():
             section, _, key = name.partition(".")
             tables.setdefault(section, {}).setdefault(key, value)
         return msgspec.convert(tables, Settings)
     except msgspec.ValidationError as error:
-        cause = (
-            str(error)
-            .replace("`$.", "`")
-            .replace("Object contains unknown field", "there is no setting")
-        )
-        raise InputError(f"wrong setting{where}: {cause}; see docs/settings.md") from None
+        raise InputError(f"wrong setting{where}: {_explain(error)}; see docs/settings.md") from None
+    except ValueError as error:
+        raise InputError(f"wrong setting{where}: {error}") from None
 
 
 def _stream(name: str, shared: Tables, own: Tables, flags: Mapping[str, Any]) -> inheritance.Stream:
@@ -60,7 +107,8 @@ def _stream(name: str, shared: Tables, own: Tables, flags: Mapping[str, Any]) ->
     return inheritance.Stream(name, settings, frozenset(n for n in given if flags.get(n) is None))
 
 
-def _share_out(shared: Tables, streams: Tables, flags: Mapping[str, Any]) -> Streams:
+def _named_streams(shared: Tables, streams: Tables, flags: Mapping[str, Any]) -> Streams:
+    """Return each named stream's settings, with only the shared settings that it inherits."""
     found = [_stream(name, shared, own, flags) for name, own in streams.items()]
     changes = list(inheritance.changes(found))
     for number, (name, own) in enumerate(streams.items()):
@@ -75,26 +123,28 @@ def _share_out(shared: Tables, streams: Tables, flags: Mapping[str, Any]) -> Str
 
 
 def load_streams(path: Path | None, flags: Mapping[str, Any]) -> Streams:
-    """Each stream's own tables over the file's others, with `flags` by dotted name on top.
+    """Return each stream's settings, by the stream's name.
 
-    A file with no `streams` has one, whose name is None.
+    A stream's own tables override the file's shared tables, and `flags`, by dotted name, override
+    both. A file with no `streams` describes one stream, whose name is None.
     """
-    tables = _read(path) if path else {}
+    tables = _read_toml(path) if path else {}
     try:
         streams = msgspec.convert(tables.pop("streams", {}), dict[StreamName, Tables])
     except msgspec.ValidationError:
         raise InputError(
-            "wrong setting: `streams` holds tables named with letters, digits, - and _, "
+            "wrong setting: `streams` must hold tables named with letters, digits, - and _, "
             "such as [streams.air.input]"
         ) from None
     if len(streams) > MAX_STREAMS:
-        raise InputError(f"wrong setting: there are over {MAX_STREAMS} `streams`")
+        raise InputError(f"wrong setting: a node can have at most {MAX_STREAMS} `streams`")
     if not streams:
         return {None: _convert(tables, flags)}
-    return _share_out(tables, streams, flags)
+    return _named_streams(tables, streams, flags)
 
 
 def load(path: Path | None, flags: Mapping[str, Any]) -> Settings:
+    """Return the settings for a command that runs a single stream."""
     streams = load_streams(path, flags)
     if None not in streams:
         raise InputError(f"{path} has `streams`, which only 'coherer run' takes; leave them out")

@@ -1,4 +1,4 @@
-"""A plan is all that a stream's stages need to know, checked before either starts."""
+"""Make a stream's plan: all that its two stages need to know, checked before either starts."""
 
 import functools
 import logging
@@ -18,35 +18,46 @@ from coherer_dsp.schedule import Step
 from coherer_node.config.feeding import asked_formats, check_inputs, check_uuid
 from coherer_node.config.paths import stream_folder
 from coherer_node.config.settings import METRICS_PORT, Settings
-from coherer_node.config.signal import signal_of
+from coherer_node.config.signal import describe_samples
 from coherer_node.protocols.declaration import Protocol, Resolution
 from coherer_node.protocols.registry import PROTOCOLS
 
 log = logging.getLogger(__name__)
 
+# A radio is tuned off the signal by its driver's usual offset if the sample rate is at least
+# MIN_RATE_PER_OFFSET times that. A lower rate would put the signal near the band's edge, so the
+# offset is then a fraction of the rate, midway between the DC spike and that edge.
+MIN_RATE_PER_OFFSET = 3
+NARROW_OFFSET_SHARE = 0.25
+
 
 class Load(msgspec.Struct, frozen=True):
-    """A load test's replay. Standard output then has only each message's times and target."""
+    """The schedule of a load test's replay.
+
+    During such a replay, standard output has only each message's times and target.
+    """
 
     steps: tuple[Step, ...]
-    loop_samples: int  # from the recording's start
+    loop_samples: int  # the length of the part that is looped, from the recording's start
 
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
+    """A stream's settings, input and signal. The supervisor sends the plan to each stage."""
+
     settings: Settings
-    recording: Recording  # for a radio: its address, and what it gives
+    recording: Recording  # For a radio, this holds the address, sample format and rate.
     signal: Signal
-    resolution: Resolution | None = None  # with its settings as msgspec's builtins
-    tuning: Tuning | None = None  # if it is a radio
-    stream: str | None = None  # if the node has several
+    resolution: Resolution | None = None  # Its settings are built-in types, for encoding.
+    tuning: Tuning | None = None  # None unless the input is a radio
+    stream: str | None = None  # the stream's name, if the node has named streams
     replay: bool = False
-    auto_effort: bool = False  # the settings then have `max`
-    speed: float = 1.0
+    auto_effort: bool = False  # The user chose `auto`, and `settings` has `max` in its place.
+    speed: float = 1.0  # of a replay, as a multiple of real time
     loops: int = 1
-    load: Load | None = None  # instead of `speed` and `loops`
-    state: str | None = None
-    metrics_port: int = 0
-    page_streams: dict[str, str] = {}  # if the node has a page: each stream's protocol
+    load: Load | None = None  # A load test gives this in place of `speed` and `loops`.
+    state: str | None = None  # the stream's state folder
+    metrics_port: int = 0  # 0 for no metrics
+    page_streams: dict[str, str] = {}  # the protocol of each stream on the node's page, by name
 
     @property
     def protocol(self) -> Protocol:
@@ -54,11 +65,12 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def frequency_hz(self) -> float:
-        """What the signal's offset refers to, or 0 if that is unknown."""
+        """Return the frequency that lies at the signal's offset, or 0 if it is unknown."""
         return (self.resolution or self.protocol).frequency_hz
 
     @property
     def sets_gain(self) -> bool:
+        """Return whether the input is a radio whose gain the node can set."""
         driver = self.tuning and drivers.driver_for(self.tuning.address)
         return bool(driver and "gain_db" in driver.controls)
 
@@ -78,7 +90,10 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
         return getattr(self.settings.output, source.urls_setting) if source else ()
 
     def part(self, name: str) -> Any:
-        """What makes the protocol's demodulator, decoder or parser, with its own settings."""
+        """Return a factory for the protocol's "demodulator", "decoder", "parser" or "follower".
+
+        The factory passes on the protocol's own settings, or those that its resolver returned.
+        """
         protocol = self.protocol
         own = {"settings": getattr(self.settings, protocol.name)} if protocol.settings else {}
         if protocol.resolver and self.resolution:
@@ -87,11 +102,12 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def frame_signal(self) -> Signal:
-        """What the frames hold."""
+        """Return the signal of the samples that frames carry, which may not be the radio's."""
         return self.protocol.load("demodulator").frame_signal(self.signal)
 
 
-def _check(settings: Settings) -> None:
+def _check_outputs(settings: Settings) -> None:
+    """Refuse a watch list, format, map or input that the stream's protocol does not support."""
     protocol, output = PROTOCOLS[settings.input.protocol], settings.output
     protocol.check_watch(settings.decoder.watch)
     for name in asked_formats(output):
@@ -107,6 +123,7 @@ def _check(settings: Settings) -> None:
 
 
 def _warn_ignored(section: str, values: msgspec.Struct, used: Collection[str], why: str) -> None:
+    """Warn of each setting in a section that differs from its default and is not in `used`."""
     ignored = [
         f"{section}.{field.name}"
         for field in msgspec.structs.fields(values)
@@ -122,40 +139,42 @@ def _with_effort(settings: Settings, effort: EffortName) -> Settings:
 
 
 def for_live(plan: Plan, given: Settings) -> Plan:
-    """If the settings that it was made from ask for it, its effort is automatic."""
+    """Return the plan with automatic effort, if the settings that the user gave ask for it."""
     return msgspec.structs.replace(plan, auto_effort=given.decoder.effort == "auto")
 
 
 def make_plan(settings: Settings, source: str | Recording, radio: bool = False) -> Plan:
-    """For a recording or a pipe, or for what a radio gives.
+    """Return the plan for a path, or for a `Recording` that describes a radio's samples.
 
-    The effort `auto` becomes `max`, as for samples that can wait. `for_live` says otherwise.
+    `radio` says that the node can tune the source. The effort `auto` becomes `max`, which suits
+    samples that can wait. For a live source, pass the plan to `for_live`.
     """
-    _check(settings)
+    _check_outputs(settings)
     if settings.decoder.effort == "auto":
         settings = _with_effort(settings, "max")
     if isinstance(source, str):
         if source.startswith("udp://"):
-            raise InputError(f"{source} is no recording; use 'coherer run --input {source}'")
+            raise InputError(f"{source} is not a recording; use 'coherer run --input {source}'")
         if settings.input.path not in (None, source):
             log.warning("ignoring input.path: %s is read instead", source)
         _warn_ignored("radio", settings.radio, (), "a file or a pipe has no radio to set")
         source = identify_recording(source, settings.input.format, settings.input.audio)
-    signal, recording, resolution = signal_of(settings, source, radio)
+    signal, recording, resolution = describe_samples(settings, source, radio)
     if resolution:
         resolution = resolution._replace(settings=msgspec.to_builtins(resolution.settings))
     return Plan(settings=settings, recording=recording, signal=signal, resolution=resolution)
 
 
-def _off_centre(plan: Plan, address: str, wanted_hz: float) -> Plan:
-    """Tune below the signal, so that the radio's DC spike lies beside it."""
+def _avoid_dc_spike(plan: Plan, address: str, usual_offset_hz: float) -> Plan:
+    """Return the plan with the radio tuned below the signal, to keep the DC spike off it."""
     protocol, rate_hz = plan.protocol, plan.signal.rate_hz
     if plan.settings.input.centre_hz is not None:
         offset_hz, fix = plan.signal.offset_hz, "leave --centre out"
     else:
-        offset_hz = wanted_hz if rate_hz >= 3 * wanted_hz else rate_hz / 4
+        has_room = rate_hz >= MIN_RATE_PER_OFFSET * usual_offset_hz
+        offset_hz = usual_offset_hz if has_room else NARROW_OFFSET_SHARE * rate_hz
         fix = "give a higher --rate"
-    # Nearer than this, the spike passes a demodulator's filter.
+    # A spike within one bandwidth of the signal would pass the demodulator's filter.
     if abs(offset_hz) < protocol.bandwidth_hz or not protocol.covered(
         protocol.frequency_hz - offset_hz, rate_hz
     ):
@@ -166,6 +185,7 @@ def _off_centre(plan: Plan, address: str, wanted_hz: float) -> Plan:
 
 
 def _plan_radio(settings: Settings, address: str, driver: drivers.Driver) -> Plan:
+    """Return the plan for an input that has a driver, with the tuning that opens it."""
     given, protocol = settings.input, PROTOCOLS[settings.input.protocol]
     sample_format = FORMATS[given.format] if given.format else driver.sample_format
     if driver.rates_hz and sample_format is not driver.sample_format:
@@ -179,7 +199,7 @@ def _plan_radio(settings: Settings, address: str, driver: drivers.Driver) -> Pla
     rate_hz = driver.default_rate_hz(protocol.usual_rate_hz)
     plan = make_plan(settings, Recording(address, sample_format, rate_hz), bool(driver.rates_hz))
     if driver.offset_hz and not plan.resolution:
-        plan = _off_centre(plan, address, driver.offset_hz)
+        plan = _avoid_dc_spike(plan, address, driver.offset_hz)
     offset_hz, used_hz = plan.signal.offset_hz, plan.signal.rate_hz
     needed_hz = 2 * abs(offset_hz) + max(protocol.usual_rate_hz, protocol.bandwidth_hz)
     tuning = Tuning(
@@ -192,7 +212,10 @@ def _plan_radio(settings: Settings, address: str, driver: drivers.Driver) -> Pla
 
 
 def plan_without_input(settings: Settings) -> Plan:
-    """For the protocol's usual samples, with nothing that a resolver would need them for."""
+    """Return a plan that opens no input, and assumes the protocol's usual samples.
+
+    A protocol with a resolver gets its default settings, since the user's depend on the samples.
+    """
     protocol = PROTOCOLS[settings.input.protocol]
     if protocol.resolver and protocol.settings:
         settings = msgspec.structs.replace(settings, **{protocol.name: protocol.settings()})
@@ -200,9 +223,9 @@ def plan_without_input(settings: Settings) -> Plan:
 
 
 def _plan_input(settings: Settings) -> Plan:
-    """For whatever `input.path` names, or else the first radio."""
+    """Return the plan for the source that `input.path` names, or else for the first radio."""
     given, protocol = settings.input, PROTOCOLS[settings.input.protocol]
-    if settings.link.listen:  # each batch says what its samples are
+    if settings.link.listen:  # Each batch that arrives describes its own samples.
         for section in ("input", "radio", "record"):
             why = "with link.listen, the samples are read at the other end"
             _warn_ignored(section, getattr(settings, section), ("protocol",), why)
@@ -215,7 +238,10 @@ def _plan_input(settings: Settings) -> Plan:
 
 
 def plan_stream(settings: Settings, stream: str | None, number: int = 0) -> Plan:
-    """For `run`. A named stream has its own state folder, and the next port for its metrics."""
+    """Return the plan for one stream of `coherer run`.
+
+    A named stream has its own state folder. The stream's `number` is added to the metrics port.
+    """
     node = settings.node
     port = METRICS_PORT if node.metrics_port is None else node.metrics_port
     return msgspec.structs.replace(
@@ -227,6 +253,7 @@ def plan_stream(settings: Settings, stream: str | None, number: int = 0) -> Plan
 
 
 def plan_streams(streams: dict[str | None, Settings]) -> list[Plan]:
+    """Return every stream's plan. Refuse streams that share an input or binary standard output."""
     plans: list[Plan] = []
     sources: dict[object, str | None] = {}
     for number, (name, settings) in enumerate(streams.items()):
@@ -249,6 +276,6 @@ def plan_streams(streams: dict[str | None, Settings]) -> list[Plan]:
             )
     decoding = [plan for plan in plans if not plan.settings.link.connect]
     if any(plan.settings.output.http_port for plan in decoding):
-        shown = {plan.stream or "": plan.signal.protocol for plan in decoding}
-        plans = [msgspec.structs.replace(plan, page_streams=shown) for plan in plans]
+        page_streams = {plan.stream or "": plan.signal.protocol for plan in decoding}
+        plans = [msgspec.structs.replace(plan, page_streams=page_streams) for plan in plans]
     return plans

@@ -1,10 +1,14 @@
-"""Each setting, declared once. The TOML file, the flags and docs/settings.md come from here."""
+"""Each setting, declared once. The TOML file, the flags and docs/settings.md come from here.
+
+The `title` in an `about` is the placeholder for the value in the help. A number whose name ends in
+its unit needs no title.
+"""
 
 import importlib.util
 import ipaddress
 import re
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 from urllib.parse import parse_qs, urlsplit
 
 import msgspec
@@ -14,6 +18,7 @@ from coherer_core.efforts import EffortChoice
 from coherer_core.records.gaps import Word
 from coherer_core.sections import Section, Text, about
 from coherer_dsp.radios.tuning import RadioControls
+from coherer_node.config.schema import Setting, settings_of
 from coherer_node.protocols.declaration import port_setting, url_format
 from coherer_node.protocols.registry import (
     DEFAULT,
@@ -24,8 +29,9 @@ from coherer_node.protocols.registry import (
 )
 from coherer_queues.queue.rules import Classes, QueueRules, SpillRules
 
-METRICS_PORT = 9109
+METRICS_PORT = 9109  # the default for `run`
 
+# These are the installed protocols' output formats, and other programs' names for them.
 FORMATS = tuple(dict.fromkeys(name for protocol in PROTOCOLS.values() for name in protocol.formats))
 ALIASES = {alias: name for name, form in FORMATS_BY_NAME.items() for alias in form.aliases}
 if TYPE_CHECKING:
@@ -41,6 +47,7 @@ MAP_READERS = ", or ".join(p.map.read_by for p in PROTOCOLS.values() if p.map an
 
 
 def _check_url(url: str, schemes: tuple[str, ...], name: str = "url", port: bool = False) -> None:
+    """Raise ValueError unless the URL has one of the schemes, a host and, if asked, a port."""
     parts = urlsplit(url)
     if (
         parts.scheme not in schemes
@@ -53,14 +60,18 @@ def _check_url(url: str, schemes: tuple[str, ...], name: str = "url", port: bool
         raise ValueError(f"`{name}` must be {forms}")
 
 
-def _with_our_name(url: str) -> str:
+def _resolve_alias(url: str) -> str:
+    """Return the URL with coherer's name for its format, in place of another program's."""
     scheme, mark, rest = url.partition("://")
     name, plus, transport = scheme.partition("+")
     return ALIASES.get(name, name) + plus + transport + mark + rest
 
 
 def canonical_uuid(text: str, where: str) -> str:
-    """The error leaves the text out, as a UUID with one slip in it is still a secret."""
+    """Return a UUID in lower case with hyphens, or raise a ValueError that names `where`.
+
+    The error leaves the text out, since a mistyped UUID is still a secret.
+    """
     groups = "-?".join(f"([0-9a-f]{{{digits}}})" for digits in (8, 4, 4, 4, 12))
     if not (match := re.fullmatch(groups, text.strip().strip("{}\"'").lower())):
         raise ValueError(
@@ -71,11 +82,13 @@ def canonical_uuid(text: str, where: str) -> str:
 
 
 def url_uuid(url: str) -> str | None:
+    """Return the UUID in a URL's query, or None if the query has none."""
     given = parse_qs(urlsplit(url).query).get("uuid")
     return canonical_uuid(" ".join(given), "the uuid in a URL of `connect`") if given else None
 
 
 def on_loopback(url: str) -> bool:
+    """Return whether the URL's host is a loopback address or `localhost`."""
     host = urlsplit(url).hostname or ""
     try:
         return ipaddress.ip_address(host).is_loopback
@@ -83,23 +96,29 @@ def on_loopback(url: str) -> bool:
         return host == "localhost"
 
 
-def _port(name: str, description: str) -> Field:
-    meaning = about(f"{description}; 0 is none.", ge=0, le=65535)
+def _port_field(name: str, description: str, usual: str) -> Field:
+    """Return a port's field. `usual` names any ports that `run` opens if the field is unset."""
+    default = f" Unset: {usual} for `run`. 0 turns it off." if usual else ""
+    meaning = about(description + default, ge=0, le=65535)
     return port_setting(name), Annotated[int, meaning] | None, None
 
 
 def _protocols_output_fields() -> Iterator[Field]:
     """Yield the fields of `[output]` for the installed protocols' inputs and formats."""
     for name, map_input in MAP_INPUTS.items():
-        yield _port(name, f"Take {map_input.content} for the map here")
+        usual = " and ".join(map(str, map_input.usual_ports))
+        description = f"Receive {map_input.content} on this TCP port, if there is a map."
+        yield _port_field(name, description, usual)
     for source in MERGER_INPUTS.values():
         title = source.format_title
-        taken = f"Take other receivers' {title} on these ports, for the map and feeds."
-        fetched = f"Fetch another receiver's {title} from each tcp://HOST:PORT."
+        taken = f"Receive other receivers' {title} on these TCP ports, for the map and feeds."
+        fetched = f"Fetch other receivers' {title} from these URLs, each tcp://HOST:PORT."
         yield source.ports_setting, Annotated[tuple[Port, ...], about(taken, max_length=8)], ()
-        yield source.urls_setting, Annotated[tuple[Text, ...], about(fetched, max_length=32)], ()
+        urls = Annotated[tuple[Text, ...], about(fetched, title="URL", max_length=32)]
+        yield source.urls_setting, urls, ()
     for name in (*FORMATS, "jsonl"):
-        yield _port(name, f"Serve {name} on this port")
+        usual_port = FORMATS_BY_NAME[name].usual_port if name in FORMATS else 0
+        yield _port_field(name, f"Serve {name} on this TCP port.", str(usual_port or ""))
 
 
 def _extended(base: type[Section], fields: Iterable[Field]) -> Any:
@@ -109,50 +128,71 @@ def _extended(base: type[Section], fields: Iterable[Field]) -> Any:
 
 
 class Input(Section, frozen=True):
+    """The source of the samples, and their protocol, format and tuning."""
+
     path: Annotated[
         Text | None,
         about(
-            "What `run` reads: rtlsdr, hackrf, rtl_tcp://HOST:PORT, zmq://HOST:PORT, "
-            "zmq-pull://HOST:PORT, udp://HOST:PORT, a named pipe, or - for standard input. "
-            "Unset: the first radio."
+            "The source of the samples for `run`: rtlsdr, hackrf, rtl_tcp://HOST:PORT, "
+            "zmq://HOST:PORT, zmq-pull://HOST:PORT, udp://HOST:PORT, a named pipe, or - for "
+            "standard input. Unset: the first radio found.",
+            title="SOURCE",
         ),
     ] = None
-    protocol: Annotated[ProtocolName, about("What to decode.")] = DEFAULT
+    protocol: Annotated[ProtocolName, about("The kind of signal to decode.")] = DEFAULT
     format: Annotated[
-        FormatName | None, about("The samples' format, if the file does not give it.")
+        FormatName | None, about("The sample format, if the source does not give it.")
     ] = None
-    rate_hz: Annotated[float | None, about("Samples a second, if the file does not give it.")] = (
-        None
-    )
-
+    rate_hz: Annotated[
+        float | None,
+        about(
+            "The sample rate in Hz, such as 2.4M. Unset: the source's own rate if it has one, or "
+            "else the protocol's usual rate."
+        ),
+    ] = None
     centre_hz: (
         Annotated[
-            float, about("The samples' centre frequency, if not the protocol's.", ge=0, le=1e11)
+            float,
+            about(
+                "The centre frequency of the samples in Hz, such as 436.5M, if that is not the "
+                "protocol's own frequency.",
+                ge=0,
+                le=1e11,
+            ),
         ]
         | None
     ) = None
-    swap_iq: Annotated[bool, about("Q comes before I.")] = False
+    swap_iq: Annotated[bool, about("Each sample has Q before I.")] = False
     audio: Annotated[
-        bool, about("The samples are a receiver's audio: 16-bit mono, if they have no header.")
+        bool,
+        about("The samples are a receiver's audio. With no header, they must be 16-bit mono."),
     ] = False
 
 
 class Record(Section, frozen=True):
-    folder: Annotated[Text | None, about("Keep the latest samples here, as SigMF.")] = None
-    max_bytes: Annotated[int, about("The most that they take up.", ge=100_000)] = 1_000_000_000
+    """The rolling recording of a radio's latest samples."""
+
+    folder: Annotated[
+        Text | None, about("Keep the latest samples in this folder, as SigMF.", title="FOLDER")
+    ] = None
+    max_bytes: Annotated[
+        int, about("The recorded samples take at most this many bytes.", ge=100_000)
+    ] = 1_000_000_000
 
 
 class Link(Section, frozen=True):
+    """The link between the two stages, when they run on different machines."""
+
     listen: Annotated[
-        Text | None, about("Run only the decoder, and take frames at tcp://ADDRESS:PORT.")
+        Text | None, about("Run only the decoder, and receive frames at tcp://ADDRESS:PORT.")
     ] = None
     connect: Annotated[
         Text | None, about("Run only the DSP stage, and send frames to tcp://HOST:PORT.")
     ] = None
     key_file: Annotated[
-        Text | None, about("This end's .key_secret file, from `coherer keygen`.")
+        Text | None, about("This machine's .key_secret file, from `coherer keygen`.")
     ] = None
-    peer_key_file: Annotated[Text | None, about("The other end's .key file.")] = None
+    peer_key_file: Annotated[Text | None, about("The other machine's .key file.")] = None
 
     def __post_init__(self) -> None:
         if self.listen and self.connect:
@@ -173,20 +213,25 @@ class Link(Section, frozen=True):
 
 
 class Decoding(Section, frozen=True):
+    """The decoder's effort and limits, and the receiver's position."""
+
     effort: Annotated[
         EffortChoice,
         about(
-            "The most work to spend on hearing more. What does not fit is a loss, except under "
-            "`auto`, which does as much of `max` as fits."
+            "How hard to work for weak and overlapping signals. Work that does not fit in the CPU "
+            "counts as a loss, except under `auto`, which does as much of `max` as fits."
         ),
     ] = "balanced"
-    threads: Annotated[int, about("Decoding threads; 0 is one for each core.", ge=0, le=256)] = 0
+    threads: Annotated[
+        int, about("The number of decoding threads. 0 means one for each core.", ge=0, le=256)
+    ] = 0
     block_s: (
         Annotated[
             float,
             about(
-                "A live node gathers samples for this long: more costs less CPU, and delays "
-                "messages. Unset: 0.2 at fast or while it sheds work, and else 0.05.",
+                "A live node gathers samples for this many seconds before it searches them. A "
+                "longer block costs less CPU, and delays messages. Unset: 0.2 at the effort `fast` "
+                "or while the node sheds work, and otherwise 0.05.",
                 ge=0.005,
                 le=0.5,
             ),
@@ -196,26 +241,41 @@ class Decoding(Section, frozen=True):
     max_frames_per_s: (
         Annotated[
             float,
-            about("Try at most this many frames a second, whatever they cost.", gt=0, le=1e12),
+            about("Decode at most this many frames a second, whatever they cost.", gt=0, le=1e12),
         ]
         | None
     ) = None
     max_cpu: (
         Annotated[
             float,
-            about("Use at most this many cores, and hear the most for that.", ge=0.01, le=1024),
+            about(
+                "Use at most this many cores, such as 0.5. The node first sheds the work that "
+                "gives the fewest messages.",
+                title="CORES",
+                ge=0.01,
+                le=1024,
+            ),
         ]
         | None
     ) = None
     watch: Annotated[
         tuple[str, ...],
-        about("Drop the frames of these targets or callsigns last.", max_length=1000),
+        about(
+            "Drop the frames of these targets or callsigns last.", title="TARGET", max_length=1000
+        ),
     ] = ()
     lat: (
-        Annotated[float, about("The receiver's latitude, in degrees north.", ge=-90, le=90)] | None
+        Annotated[
+            float,
+            about("The receiver's latitude, in degrees north.", title="DEGREES", ge=-90, le=90),
+        ]
+        | None
     ) = None
     lon: (
-        Annotated[float, about("The receiver's longitude, in degrees east.", ge=-180, le=180)]
+        Annotated[
+            float,
+            about("The receiver's longitude, in degrees east.", title="DEGREES", ge=-180, le=180),
+        ]
         | None
     ) = None
 
@@ -229,31 +289,45 @@ class Decoding(Section, frozen=True):
 
 
 class _Output(Section, frozen=True):
-    format: Annotated[OutputName, about("How messages are written to standard output.")] = "jsonl"
+    """The destinations of messages. `Output` adds the ports of the installed protocols."""
+
+    format: Annotated[OutputName, about("The format of messages on standard output.")] = "jsonl"
     host: Annotated[Text, about("The address on which the ports listen.")] = "127.0.0.1"
     http_port: (
-        Annotated[int, about("Serve the node's own page here; 0 is none.", ge=0, le=65535)] | None
+        Annotated[int, about("Serve the node's own web page on this TCP port.", ge=0, le=65535)]
+        | None
     ) = None
-    uuid: Annotated[Text | None, about("The station's UUID, for the aggregators.")] = None
+    uuid: Annotated[
+        Text | None, about("The UUID by which aggregators know this station.", title="UUID")
+    ] = None
     uuid_file: Annotated[Text | None, about("A file that holds the station's UUID.")] = None
     reduce_interval_s: Annotated[
-        float, about("A reduced feed repeats each value at most this often.", ge=0, le=15)
+        float,
+        about("A reduced feed repeats a value at most once in this many seconds.", ge=0, le=15),
     ] = 0.25
     connect: Annotated[
         tuple[Text, ...],
-        about("Send to each FORMAT://HOST:PORT, or FORMAT+udp://HOST:PORT.", max_length=32),
+        about(
+            "Send messages to these URLs, each FORMAT://HOST:PORT or FORMAT+udp://HOST:PORT.",
+            title="URL",
+            max_length=32,
+        ),
     ] = ()
-    map: Annotated[Text | None, about(f"A folder for the files that {MAP_READERS} read.")] = None
-    buffer_bytes: Annotated[int, about("What may wait for each consumer.", ge=4096, le=2**30)] = (
-        1_000_000
-    )
+    map: Annotated[
+        Text | None,
+        about(f"Write the map's files to this folder, for {MAP_READERS}.", title="FOLDER"),
+    ] = None
+    buffer_bytes: Annotated[
+        int,
+        about("At most this many bytes wait for each consumer of a feed.", ge=4096, le=2**30),
+    ] = 1_000_000
 
     def __post_init__(self) -> None:
-        msgspec.structs.force_setattr(self, "connect", tuple(map(_with_our_name, self.connect)))
+        msgspec.structs.force_setattr(self, "connect", tuple(map(_resolve_alias, self.connect)))
         for url in self.connect:
             _check_url(url, (urlsplit(url).scheme or "FORMAT",), "connect", port=True)
             if (form := FORMATS_BY_NAME.get(url_format(url))) and form.dialogue:
-                _check_url(url, (url_format(url),), "connect", port=True)  # a UUID needs TCP
+                _check_url(url, (url_format(url),), "connect", port=True)  # A UUID needs TCP.
                 url_uuid(url)
         for source in MERGER_INPUTS.values():
             for url in getattr(self, source.urls_setting):
@@ -269,13 +343,24 @@ else:
 
 
 class Node(Section, frozen=True):
-    mission: Annotated[Word, about("A label for all that the node records from now on.")] = ""
-    state: Annotated[Text | None, about("The folder for the ledger and the spill.")] = None
+    """The node's state folder, metrics, warnings and time limits."""
+
+    mission: Annotated[
+        Word, about("A label for the node's reports, by which central filters them.", title="LABEL")
+    ] = ""
+    state: Annotated[
+        Text | None,
+        about(
+            "The folder for the ledger and the spill. Unset: ~/.local/state/coherer for `run`.",
+            title="FOLDER",
+        ),
+    ] = None
     metrics_port: (
         Annotated[
             int,
             about(
-                f"Prometheus metrics on 127.0.0.1; 0 is none. Unset: {METRICS_PORT} for `run`.",
+                "Serve Prometheus metrics on this TCP port of 127.0.0.1. "
+                f"Unset: {METRICS_PORT} for `run`. 0 turns it off.",
                 ge=0,
                 le=65535,
             ),
@@ -283,24 +368,31 @@ class Node(Section, frozen=True):
         | None
     ) = None
     warn_share: Annotated[
-        float, about("Warn while more than this share of messages is lost.", ge=0, le=1)
+        float, about("Warn while more than this fraction of messages is lost.", ge=0, le=1)
     ] = 0.01
     drain_s: Annotated[
-        float, about("How long a stop may spend on draining the queue.", ge=0, le=3600)
+        float,
+        about("A stopping node decodes its queue for at most this many seconds.", ge=0, le=3600),
     ] = 3.0
     hang_s: Annotated[
-        float, about("Restart a stage that makes no progress for this long.", ge=1, le=3600)
+        float, about("Restart a stage that makes no progress for this many seconds.", ge=1, le=3600)
     ] = 5.0
 
 
 class Central(Section, frozen=True):
+    """The central server to which the node reports."""
+
     url: Annotated[
-        Text | None, about("The central server, such as https://central.example:8700.")
+        Text | None,
+        about("Report to this central server, such as https://central.example:8700.", title="URL"),
     ] = None
-    token: Annotated[Text | None, about("The node's token, from `coherer central add-node`.")] = (
-        None
-    )
-    ca_file: Annotated[Text | None, about("Certificates to trust, if not the usual ones.")] = None
+    token: Annotated[
+        Text | None,
+        about("The node's token for central, from `coherer central add-node`.", title="TOKEN"),
+    ] = None
+    ca_file: Annotated[
+        Text | None, about("Trust the certificates in this PEM file, in place of the usual ones.")
+    ] = None
 
     def __post_init__(self) -> None:
         if (self.url is None) != (self.token is None):
@@ -308,9 +400,9 @@ class Central(Section, frozen=True):
         if self.url is not None:
             _check_url(self.url, ("http", "https"))
         if self.token is not None and not re.fullmatch(r"[!-~]+", self.token):
-            raise ValueError("`token` has a space or a character that no token has")
+            raise ValueError("`token` has a space or a character that no token has; copy it again")
         if self.ca_file is not None:
-            import ssl  # which takes 3 MB
+            import ssl  # It takes 3 MB, which most nodes can save.
 
             try:
                 ssl.create_default_context(cafile=self.ca_file)
@@ -319,12 +411,15 @@ class Central(Section, frozen=True):
 
 
 class Mqtt(Section, frozen=True):
+    """The MQTT broker to which the node publishes its records."""
+
     url: Annotated[
-        Text | None, about("A broker, as mqtt://user:password@host:port or mqtts://.")
+        Text | None,
+        about("Publish to this broker: mqtt://USER:PASSWORD@HOST:PORT, or mqtts:// for TLS."),
     ] = None
-    topic: Annotated[str, about("The start of each topic.", pattern=r"^[^#+\x00]{1,200}$")] = (
-        "coherer"
-    )
+    topic: Annotated[
+        str, about("Every topic starts with this prefix.", pattern=r"^[^#+\x00]{1,200}$")
+    ] = "coherer"
 
     def __post_init__(self) -> None:
         if self.url is not None:
@@ -334,17 +429,24 @@ class Mqtt(Section, frozen=True):
 
 
 class Outbox(Section, frozen=True):
-    max_bytes: Annotated[int, about("The most that it keeps.", ge=1_000_000)] = 512_000_000
-    max_age_s: Annotated[float, about("How long positions and events wait.", ge=60, le=1e9)] = (
-        72 * 3600.0
+    """The limits of the outbox, where records wait for central and the MQTT broker."""
+
+    max_bytes: Annotated[int, about("The outbox keeps at most this many bytes.", ge=1_000_000)] = (
+        512_000_000
     )
+    max_age_s: Annotated[
+        float,
+        about("The outbox keeps positions and events for this many seconds.", ge=60, le=1e9),
+    ] = 72 * 3600.0
     raw: Annotated[
         Literal["off", "drop-oldest", "drop-newest"],
-        about("Send raw messages too, with this policy."),
+        about("Send raw messages too, and drop them by this policy when the outbox is full."),
     ] = "off"
 
 
 class _Settings(Section, frozen=True):
+    """All of one stream's settings. `Settings` adds a table for each protocol that declares one."""
+
     version: Annotated[Literal[1], about("The version of this file's format.")] = 1
     input: Input = Input()
     radio: RadioControls = RadioControls()
@@ -369,25 +471,9 @@ else:
     )
 
 
-class Setting(NamedTuple):
-    name: str  # as in "queue.max_frames"
-    kind: inspect.Type
-    default: Any
-    description: str
-
-
 def declared(section: inspect.Type | None = None, prefix: str = "") -> Iterator[Setting]:
-    section = section or inspect.type_info(Settings)
-    assert isinstance(section, inspect.StructType)
-    for field in section.fields:
-        kind, description = field.type, ""
-        if isinstance(kind, inspect.StructType):
-            yield from declared(kind, f"{prefix}{field.name}.")
-            continue
-        while isinstance(kind, inspect.Metadata | inspect.UnionType):
-            if isinstance(kind, inspect.UnionType):
-                kind = kind.types[0]  # the other is None
-            else:
-                description = (kind.extra_json_schema or {}).get("description", description)
-                kind = kind.type
-        yield Setting(prefix + field.encode_name, kind, field.default, description)
+    """Yield the settings of a section, or by default all of a node's settings."""
+    return settings_of(section or inspect.type_info(Settings), prefix)
+
+
+DECLARED = {setting.name: setting for setting in declared()}

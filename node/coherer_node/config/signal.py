@@ -1,4 +1,4 @@
-"""Work out what a recording's samples are to a protocol: their rate, centre and usable captures."""
+"""Work out a recording's sample rate, centre frequency and usable captures, for one protocol."""
 
 import logging
 import pkgutil
@@ -16,31 +16,39 @@ from coherer_node.protocols.registry import PROTOCOLS
 
 log = logging.getLogger(__name__)
 
-LEAST_IQ_HZ = 96e3  # slower sound is audio, unless its protocol takes I and Q that slow
-USUAL_AUDIO_HZ = 48e3
+# A stereo file at a lower rate is taken for audio, unless the protocol accepts IQ at that rate.
+MIN_IQ_RATE_HZ = 96e3
+USUAL_AUDIO_RATE_HZ = 48e3  # assumed for audio with no header
 
 
 class Samples(NamedTuple):
+    """The description of a source's samples, from which a plan is made."""
+
     signal: Signal
-    recording: Recording  # with only the captures that hold the signal, all on one centre
-    resolution: Resolution | None  # if the protocol has a resolver
+    recording: Recording  # with only the captures that hold the signal, shifted to one centre
+    resolution: Resolution | None  # None unless the protocol has a resolver
 
 
-def _hint(protocol: Protocol, fits: Callable[[Protocol], bool]) -> str:
-    """One that has no frequency of its own fits nearly anything, so it is named only alone."""
+def _suggest_protocols(protocol: Protocol, fits: Callable[[Protocol], bool]) -> str:
+    """Return advice that names the other protocols that fit the samples, or an empty string.
+
+    A protocol with no fixed frequency fits nearly anything, so it is named only if no other fits.
+    """
     others = [other for other in PROTOCOLS.values() if other is not protocol and fits(other)]
     named = [other for other in others if other.frequency_hz] or others
     return " or ".join(f"--protocol {other.name} for {other.title}" for other in named)
 
 
-def _left_out(protocol: Protocol, centre_hz: float, rate_hz: float) -> str:
+def _describe_miss(protocol: Protocol, centre_hz: float, rate_hz: float) -> str:
+    """Return the words for a tuning whose band does not hold the protocol's frequency."""
     return (
         f"a centre of {centre_hz / 1e6:g} MHz, which at {sps(rate_hz)} leaves out "
         f"{protocol.title} at {protocol.frequency_hz / 1e6:g} MHz"
     )
 
 
-def _audio(settings: Settings, recording: Recording, rate_hz: float | None) -> Signal:
+def _audio_signal(settings: Settings, recording: Recording, rate_hz: float | None) -> Signal:
+    """Return the signal of a receiver's audio, or refuse settings that need I and Q."""
     given, protocol = settings.input, PROTOCOLS[settings.input.protocol]
     if protocol.audio_rates_hz is None:
         others = " or ".join(name for name, other in PROTOCOLS.items() if other.audio_rates_hz)
@@ -54,12 +62,14 @@ def _audio(settings: Settings, recording: Recording, rate_hz: float | None) -> S
         log.warning("--centre and --swap-iq are ignored, since audio has no I and Q")
     log.info("reading %s as a receiver's audio", recording.path)
     if rate_hz is None:
-        log.info("assuming %s; give --rate if that is wrong", sps(rate_hz := USUAL_AUDIO_HZ))
+        log.info("assuming %s; give --rate if that is wrong", sps(rate_hz := USUAL_AUDIO_RATE_HZ))
     rate_hz = protocol.rate(rate_hz, audio=True)
     return Signal(given.protocol, recording.sample_format, rate_hz, audio=True)
 
 
-def _rate(protocol: Protocol, rate_hz: float | None, centre_hz: float | None) -> float:
+def _checked_rate(protocol: Protocol, rate_hz: float | None, centre_hz: float | None) -> float:
+    """Return the sample rate to use. The error for a wrong rate names protocols that accept it."""
+
     def fits(other: Protocol) -> bool:
         low, high = other.rates_hz
         stated = rate_hz or other.usual_rate_hz
@@ -68,11 +78,12 @@ def _rate(protocol: Protocol, rate_hz: float | None, centre_hz: float | None) ->
     try:
         return protocol.rate(rate_hz)
     except InputError as error:
-        hint = _hint(protocol, fits) if rate_hz else ""
+        hint = _suggest_protocols(protocol, fits) if rate_hz else ""
         raise InputError(f"{error}, or {hint}" if hint else str(error)) from None
 
 
 def _stated_centres(given: Input, recording: Recording) -> list[float | None]:
+    """Return the centre that the user gave, or else each capture's, with None where unknown."""
     stated = [capture.centre_hz for capture in recording.captures] or [recording.centre_hz]
     if given.centre_hz is not None:
         if len(set(stated) - {None}) > 1:
@@ -89,6 +100,7 @@ def _coverage(given: Input, recording: Recording, rate_hz: float, radio: bool) -
 
 
 def _resolve(settings: Settings, recording: Recording, coverage: Coverage) -> Resolution | None:
+    """Call the protocol's resolver, or return None if the protocol has none."""
     protocol = PROTOCOLS[settings.input.protocol]
     if protocol.resolver is None:
         return None
@@ -98,49 +110,63 @@ def _resolve(settings: Settings, recording: Recording, coverage: Coverage) -> Re
     return pkgutil.resolve_name(protocol.resolver.function)(own, coverage)
 
 
-def _centre(given: Input, recording: Recording, rate_hz: float) -> float:
+def _choose_centre(given: Input, recording: Recording, rate_hz: float) -> float:
+    """Return the first known centre whose band holds the protocol's frequency.
+
+    Refuse a recording whose metadata puts every capture elsewhere. Otherwise assume that the
+    samples are centred on the protocol's frequency.
+    """
     protocol, stated = PROTOCOLS[given.protocol], _stated_centres(given, recording)
     known, named_hz = [hz for hz in stated if hz is not None], recording.named_centre_hz
     centres = known or ([named_hz] if named_hz else [])
     if usable := [hz for hz in centres if protocol.covered(hz, rate_hz)]:
         return usable[0]
     if centres:
-        cause = _left_out(protocol, centres[0], rate_hz)
-        hint = _hint(protocol, lambda other: any(other.covered(hz, rate_hz) for hz in centres))
-        if not known:  # a name is only a hint: 2.4M may be meant as a rate
+        cause = _describe_miss(protocol, centres[0], rate_hz)
+        hint = _suggest_protocols(
+            protocol, lambda other: any(other.covered(hz, rate_hz) for hz in centres)
+        )
+        if not known:  # A file's name is only a hint: 2.4M may be meant as the rate.
             fix = hint or "--centre and --rate to be sure"
             log.warning("the name gives %s; ignoring that. Give %s", cause, fix)
         elif None not in stated:
-            fix = f"{hint}, or " * bool(hint) + "--centre in Hz if that is wrong"
+            fix = f"{hint}, or " * bool(hint) + "--centre if that is wrong"
             raise InputError(f"the samples have {cause}; give {fix}")
     return protocol.frequency_hz
 
 
-def signal_of(settings: Settings, recording: Recording, radio: bool = False) -> Samples:
+def describe_samples(settings: Settings, recording: Recording, radio: bool = False) -> Samples:
+    """Describe the samples from the settings, the recording's metadata and the protocol.
+
+    The settings override the metadata. `radio` says that the node can tune the source.
+    """
     given, protocol = settings.input, PROTOCOLS[settings.input.protocol]
     rate_hz = recording.rate_hz if given.rate_hz is None else given.rate_hz
-    slow = rate_hz and rate_hz < min(LEAST_IQ_HZ, protocol.rates_hz[0])
+    is_audio_rate = rate_hz and rate_hz < min(MIN_IQ_RATE_HZ, protocol.rates_hz[0])
     if given.audio and not recording.channels:
         if given.format not in (None, "cs16") or recording.captures or recording.window:
             raise InputError("--audio reads sound files, or 16-bit samples with no header")
         recording = recording.as_audio()
-    if given.audio or (recording.channels and rate_hz and (recording.channels == 1 or slow)):
-        signal = _audio(settings, recording, rate_hz)
+    if given.audio or (
+        recording.channels and rate_hz and (recording.channels == 1 or is_audio_rate)
+    ):
+        signal = _audio_signal(settings, recording, rate_hz)
         coverage = Coverage(signal.rate_hz, audio=True)
         return Samples(signal, recording, _resolve(settings, recording, coverage))
-    used_hz = _rate(protocol, rate_hz, given.centre_hz or recording.centre_hz)
+    used_hz = _checked_rate(protocol, rate_hz, given.centre_hz or recording.centre_hz)
     resolution = None
     if protocol.resolver:
         resolution = _resolve(settings, recording, _coverage(given, recording, used_hz, radio))
     if resolution:
         protocol = replace(protocol, frequency_hz=resolution.frequency_hz)
-    centre_hz = resolution.centre_hz if resolution else _centre(given, recording, used_hz)
+    centre_hz = resolution.centre_hz if resolution else _choose_centre(given, recording, used_hz)
 
-    def shift_hz(own_hz: float | None) -> float | None:
-        if own_hz is None or given.centre_hz is not None or (resolution and not own_hz):
+    def shift_hz(capture_hz: float | None) -> float | None:
+        """Return a capture's offset from the chosen centre, or None if it misses the signal."""
+        if capture_hz is None or given.centre_hz is not None or (resolution and not capture_hz):
             return 0.0
         sign = -1 if given.swap_iq else 1
-        return sign * (own_hz - centre_hz) if protocol.covered(own_hz, used_hz) else None
+        return sign * (capture_hz - centre_hz) if protocol.covered(capture_hz, used_hz) else None
 
     if recording.captures:
         recording = arrange(recording, used_hz, shift_hz)

@@ -1,23 +1,26 @@
-"""A node's status, for a person to read."""
+"""Write a node's status as the text that `coherer status` prints."""
 
 from collections.abc import Iterator
 
 from coherer_core.records.totals import Totals
 from coherer_core.uplink.status import Feed, Status, Uplink
 
-CLOCK_NOTE_S = 2
+CLOCK_NOTE_S = 2  # A smaller clock error may be only the network's delay, so it is not shown.
 
 
-def _uplink(uplink: Uplink) -> str:
+def _uplink_text(uplink: Uplink) -> str:
     parts = [f"failing: {uplink.trouble}" if uplink.trouble else "delivering"]
     if uplink.set_aside:
         parts.append(f"{uplink.set_aside:,} records were refused, and set aside")
     if uplink.clock_error_s is not None and abs(uplink.clock_error_s) >= CLOCK_NOTE_S:
-        parts.append(f"our clock is {uplink.clock_error_s:+,.0f} s from its")
+        direction = "ahead of" if uplink.clock_error_s > 0 else "behind"
+        parts.append(
+            f"the node's clock is {abs(uplink.clock_error_s):,.0f} s {direction} central's"
+        )
     return "; ".join([*parts, *filter(None, [uplink.notice])])
 
 
-def _traffic(feed: Feed) -> str:
+def _feed_text(feed: Feed) -> str:
     if (received := feed.received) is None:
         return f"{feed.lost_messages:,} messages missed"
     return (
@@ -26,15 +29,16 @@ def _traffic(feed: Feed) -> str:
     )
 
 
-def _facts(status: Status) -> Iterator[tuple[str, str]]:
+def _text_rows(status: Status) -> Iterator[tuple[str, str]]:
+    """Yield the label and the text of each row that has no count."""
     setup, health = status.setup, status.health
     if status.ended_by:
         yield "stopped", f"because {status.ended_by}"
     elif health.starting and not status.stopped:
         yield "starting", "the DSP stage is loading or compiling its kernels"
     elif health.losing_s and not status.stopped:
-        what = f"about {health.loss_share:.0%} of messages" if health.loss_share else "samples"
-        yield "losing", f"{what}, for {health.losing_s:.0f} s"
+        losing = f"about {health.loss_share:.0%} of messages" if health.loss_share else "samples"
+        yield "losing", f"{losing}, for {health.losing_s:.0f} s"
     if setup.effort:
         yield "effort", setup.effort + ", automatic" * setup.auto_effort
         if setup.max_cpu:
@@ -44,10 +48,11 @@ def _facts(status: Status) -> Iterator[tuple[str, str]]:
             )
         yield "watch list", " ".join(setup.watch) or "empty"
         yield "mission", setup.mission or "none"
-    yield from ((uplink.name, _uplink(uplink)) for uplink in status.uplinks)
+    yield from ((uplink.name, _uplink_text(uplink)) for uplink in status.uplinks)
 
 
-def _loss(totals: Totals) -> str:
+def _loss_text(totals: Totals) -> str:
+    """Return the estimate of lost messages with its interval, to follow the count of messages."""
     (low, high), forgone = totals.loss_interval, round(totals.estimated_messages_forgone)
     text = f"and about {totals.estimated_messages_lost:,.0f} lost"
     text += f" ({low:,} to {high:,})" * bool(high)
@@ -55,10 +60,11 @@ def _loss(totals: Totals) -> str:
 
 
 def describe(status: Status) -> str:
+    """Return a table of the ledger, the queue, the radio, the feeds and the settings in use."""
     totals, gauges = status.totals, status.gauges
     reasons = ", ".join(f"{reason} {count:,}" for reason, count in totals.dropped.items())
     classes = ", ".join(
-        f"{name} {sum(by.values()):,}" for name, by in totals.dropped_by_class.items()
+        f"{name} {sum(by_reason.values()):,}" for name, by_reason in totals.dropped_by_class.items()
     )
     pressure = ", under pressure" if gauges.pressure else ""
     retunes = f", {totals.retune_seconds:.2f} in changes of gain" if totals.retune_seconds else ""
@@ -73,7 +79,7 @@ def describe(status: Status) -> str:
         ("  dropped", sum(totals.dropped.values()), reasons and f"{reasons} ({classes})"),
         ("  unknown", totals.unknown, ""),
         ("  pending", totals.pending, ""),
-        ("messages", totals.messages, _loss(totals)),
+        ("messages", totals.messages, _loss_text(totals)),
         ("blind", round(totals.blind_seconds, 2), f"seconds{retunes}"),
         (
             "queue",
@@ -97,8 +103,8 @@ def describe(status: Status) -> str:
                 ("gain", radio.gain_db, f"dB, automatic{change}" if radio.auto_gain else "dB")
             )
     rows += [
-        ("feed", feed.consumers, f"connected: {feed.name}, {_traffic(feed)}")
+        ("feed", feed.consumers, f"connected: {feed.name}, {_feed_text(feed)}")
         for feed in status.feeds
     ]
     lines = [f"{name:<11}{count:>12,}  {remark}".rstrip() for name, count, remark in rows]
-    return "\n".join([*lines, *(f"{name:<11}{text}" for name, text in _facts(status))])
+    return "\n".join([*lines, *(f"{name:<11}{text}" for name, text in _text_rows(status))])

@@ -1,4 +1,4 @@
-"""Mode S and ADS-B."""
+"""The declaration of Mode S, which includes ADS-B."""
 
 from dataclasses import replace
 from typing import Annotated
@@ -17,9 +17,9 @@ from coherer_node.protocols.declaration import (
 )
 
 TEXT = "coherer_node.modes.text_formats"
-TEXT_HEARTBEAT = b"*0000;\n"
-BEAST_BYTE = rb"(?:[^\x1a]|\x1a\x1a)"
-PING = rb"\x1aP%b{3}" % BEAST_BYTE  # readsb's, and the answer to it
+TEXT_HEARTBEAT = b"*0000;\n"  # an empty Mode A/C reply
+BEAST_BYTE = rb"(?:[^\x1a]|\x1a\x1a)"  # Beast doubles the byte 0x1a inside a message.
+PING = rb"\x1aP%b{3}" % BEAST_BYTE  # readsb's ping, or the answer to a ping
 BEAST = Format(
     "coherer_node.modes.beast:beast",
     heartbeat=b"\x1a1" + bytes(9),
@@ -46,15 +46,19 @@ MAP = Map(
 
 
 class Settings(Section, frozen=True):
+    """The table `[modes]` of the settings file."""
+
     mode_ac: Annotated[bool, about("Decode Mode A/C replies too.")] = False
 
 
 class SceneFlags(Section, frozen=True):
-    aircraft: Annotated[int, about("How many are in range.", ge=0, le=2000)] = 100
-    mode_ac_per_s: Annotated[float, about("Mode A/C replies a second.", ge=0, le=1e5)] = (
-        msgspec.field(name="mode_ac", default=1000)
-    )
-    fault: Annotated[str, about("A fault of real radios to add, such as echo.")] = ""
+    """The flags of `coherer synth` for Mode S."""
+
+    aircraft: Annotated[int, about("The number of aircraft in range.", ge=0, le=2000)] = 100
+    mode_ac_per_s: Annotated[
+        float, about("The number of Mode A/C replies a second.", ge=0, le=1e5)
+    ] = msgspec.field(name="mode_ac", default=1000)
+    fault: Annotated[str, about("Add this fault of real radios, such as echo.", title="NAME")] = ""
 
 
 PROTOCOL = Protocol(
@@ -68,7 +72,7 @@ PROTOCOL = Protocol(
     parser="coherer_decoder.modes.fields:FieldParser",
     targets=Numbers("(~|0[xX])?[0-9a-fA-F]{6}", 16, "06x", "4840d6", marked=1 << 24),
     notices="coherer_decoder.modes.notices:notices",
-    # With a letter, so that an MMSI is never taken for a flight.
+    # A callsign must have a letter, so that an MMSI is never taken for a flight.
     callsigns=Callsigns("(?=.*[A-Z])[A-Z0-9]{2,8}", "KLM123"),
     formats={
         "beast": replace(BEAST, usual_port=30005, aliases=("beast_out",)),
@@ -90,7 +94,7 @@ PROTOCOL = Protocol(
     page="coherer_node.modes",
     merger="coherer_node.modes.merging:Merger",
     merger_input=MergerInput(name="beast-in", format_title="Beast"),
-    # Heartbeats, a Beast receiver's settings, and readsb's requests and pings.
+    # Consumers send heartbeats, a Beast receiver's settings, and readsb's requests and pings.
     routine=rb"\x1a1\x00{9}|\x1a[1W].|%b|\*0000;|\s" % PING,
     is_default=True,
 )

@@ -1,1 +1,1 @@
-"""Protocol plug-ins: how one is declared, how they are found, and those that are built in."""
+"""The types with which a protocol is declared, and the registry of installed protocols."""

@@ -1,4 +1,7 @@
-"""All that coherer knows of a protocol. Each part is named as MODULE:NAME, and loads on use."""
+"""The types with which a protocol declares itself. docs/protocols.md is the guide to them.
+
+A declaration names each of its parts as "MODULE:NAME", so that the part loads only when it is used.
+"""
 
 import logging
 import operator
@@ -13,7 +16,7 @@ from coherer_core.records.gaps import word
 from coherer_core.records.targets import target_key
 from coherer_core.sections import Section
 
-if TYPE_CHECKING:  # it loads Numba, which `--help` cannot wait for
+if TYPE_CHECKING:  # It loads Numba, which `--help` cannot wait for.
     from coherer_core.frames.signal import Signal
 
 log = logging.getLogger(__name__)
@@ -22,15 +25,17 @@ HTTP = "http"  # the name of the page's port, among those of the formats and the
 
 
 def sps(rate_hz: float) -> str:
+    """Write a sample rate for a person, as in "2.4 Msps"."""
     return f"{rate_hz / 1e6:g} Msps" if rate_hz >= 1e6 else f"{rate_hz / 1e3:g} ksps"
 
 
 def mhz(frequency_hz: float) -> str:
+    """Write a frequency for a person, as in "436.5 MHz"."""
     return f"{frequency_hz / 1e6:.10g} MHz"
 
 
 def url_format(url: str) -> str:
-    """The format that an entry of `output.connect` asks for."""
+    """Return the format that an entry of `output.connect` asks for."""
     return url.partition("://")[0].removesuffix("+udp")
 
 
@@ -41,24 +46,24 @@ def port_setting(name: str) -> str:
 
 @dataclass(frozen=True)
 class Format:
-    """A way to write messages. Its writer takes their array or, with `fields`, their fields.
+    """An output format. Its `writer` takes an array of messages, and returns bytes.
 
-    A `reducer` is a class, made with `output.reduce_interval_s`. Its `select(messages)` returns
-    those to write, and its `slow_down()` is called when a consumer asks for fewer.
+    A `reducer` is a class, made with `output.reduce_interval_s`. Its `select(messages)` returns the
+    messages to write, and its `slow_down()` is called when a consumer asks for fewer.
 
     A `dialogue` is a class, made with the station's UUID or None. A file starts with its
     `identity`, and a TCP connection with its `greeting`. Its `hear(data, now_s)` returns whether
-    the consumer asks for fewer messages, and its `answer(now_s)` goes before each write.
+    the consumer asks for fewer messages. The result of its `answer(now_s)` precedes each write.
     """
 
     writer: str
-    fields: bool = False
-    usual_port: int = 0
-    heartbeat: bytes = b""  # for an idle connection
+    fields: bool = False  # whether the writer takes parsed messages
+    usual_port: int = 0  # the port on which `run` serves the format by default, or 0
+    heartbeat: bytes = b""  # the bytes sent on an idle connection
     ending: bytes = rb"\n"  # a pattern that matches once for each message, up to its last byte
-    skips: bool = False  # whether the writer has nothing for some messages
-    binary: bool = False  # so that several streams cannot share standard output
-    aliases: tuple[str, ...] = ()  # other programs' names for it, which `output.connect` takes
+    skips: bool = False  # whether the writer leaves some messages out
+    binary: bool = False  # Several streams cannot share standard output in a binary format.
+    aliases: tuple[str, ...] = ()  # other programs' names for the format, for `output.connect`
     reducer: str | None = None
     dialogue: str | None = None
 
@@ -75,7 +80,7 @@ class MapInput:
     name: str
     content: str  # a plural noun for help and errors, such as "multilateration results"
     reader: str
-    usual_ports: tuple[int, ...] = ()  # on which `run` listens if `output.map` is given
+    usual_ports: tuple[int, ...] = ()  # the ports on which `run` listens if `output.map` is given
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,13 +122,13 @@ class MergerInput:
 
 @dataclass(frozen=True)
 class Numbers:
-    """Targets that are numbers of up to 32 bits."""
+    """The notation of a protocol's targets, if they are numbers of up to 32 bits."""
 
-    pattern: str  # of one as a user types it
-    base: int
-    form: str  # with which `format` writes one
+    pattern: str  # matches a target as a user types it
+    base: int  # in which the user types it
+    form: str  # the format specification with which a target is written
     example: str
-    marked: int = 0  # a bit that sets a number apart, and is written as ~ before the rest
+    marked: int = 0  # a flag bit in the number, which is written as a leading ~
 
     def read(self, text: str) -> int:
         plain = text.strip().removeprefix("~")
@@ -134,35 +139,40 @@ class Numbers:
 
 
 class Callsigns(NamedTuple):
-    pattern: str  # of one in capitals
+    """The form of the callsigns that a user can put on the watch list."""
+
+    pattern: str  # matches a callsign in capitals
     example: str
 
 
 class Coverage(NamedTuple):
-    """What is known of a stream's samples before its protocol's frequency is."""
+    """The facts about a stream's samples that a resolver is given."""
 
     rate_hz: float
-    centres_hz: tuple[float, ...] = ()  # none if unknown, and several if its captures differ
-    guessed: bool = False  # the centre is from a file's name, so it may be something else
-    radio: bool = False  # with no centre, the resolver chooses where it is tuned
-    audio: bool = False
-    start_ns: int | None = None  # of a recording, or 0 if that is unknown. None if they are live.
+    centres_hz: tuple[float, ...] = ()  # empty if unknown, and several if the captures differ
+    guessed: bool = False  # The centre comes from the file's name, so it may be wrong.
+    radio: bool = False  # The source can be tuned. With no centre given, the resolver chooses it.
+    audio: bool = False  # The samples are a receiver's audio.
+    start_ns: int | None = None  # a recording's start, 0 if unknown, or None for live samples
     receiver: tuple[float, float] | None = None  # the station's latitude and longitude
 
 
 class Resolution(NamedTuple):
-    settings: Any  # what the three parts are given
-    frequency_hz: float  # 0 if unknown
-    centre_hz: float  # of the samples
-    weights: dict[str, float] = {}  # of every target that the settings name, by its name
+    """The settings and the tuning that a resolver has chosen."""
+
+    settings: Any  # the settings that the demodulator, decoder and parser are given
+    frequency_hz: float  # the signal's frequency, or 0 if unknown
+    centre_hz: float  # the samples' centre frequency
+    weights: dict[str, float] = {}  # the weight of each target that the settings list, by name
 
 
 @dataclass(frozen=True)
 class Resolver:
-    """For a protocol whose settings name files, or give its frequency.
+    """The step that reads the files that a protocol's settings name, and finds its frequency.
 
     `function(settings, coverage)` returns a `Resolution`, or raises InputError. It is called once,
-    before the stages start. Its settings are of the type `result`, which msgspec can encode.
+    before the stages start. The resolution's settings have the type `result`, which msgspec must be
+    able to encode.
     """
 
     function: str
@@ -171,38 +181,40 @@ class Resolver:
 
 @dataclass(frozen=True, kw_only=True)
 class Protocol:
-    title: str
-    frequency_hz: float  # 0 if its resolver gives it
-    bandwidth_hz: float  # of the samples, that it cannot do without
-    usual_rate_hz: float
-    rates_hz: tuple[float, float]
-    demodulator: str
-    decoder: str
-    parser: str
-    targets: Numbers | None = None  # without it, targets are names
+    """A protocol's declaration, which is all that the node knows of the protocol."""
+
+    title: str  # the name in help and errors
+    frequency_hz: float  # 0 if the resolver gives the frequency
+    bandwidth_hz: float  # the width around that frequency that the samples must hold
+    usual_rate_hz: float  # the default sample rate
+    rates_hz: tuple[float, float]  # the lowest and the highest sample rate
+    demodulator: str  # the class that turns samples into frames
+    decoder: str  # the class that turns frames into messages
+    parser: str  # the class that turns messages into fields
+    targets: Numbers | None = None  # None if targets are names
     notices: str | None = None  # a function that reads callsigns and emergencies from messages
-    callsigns: Callsigns | None = None  # if `notices` gives them, so that they can be watched
-    formats: Mapping[str, Format] = field(default_factory=dict)  # besides jsonl
-    settings: type[Section] | None = None  # its own table, which its three parts are given
-    resolver: Resolver | None = None  # what turns that table into what they are given instead
-    scene: str | None = None  # busy simulated traffic
+    callsigns: Callsigns | None = None  # the callsigns from `notices` that a user can watch
+    formats: Mapping[str, Format] = field(default_factory=dict)  # the output formats besides jsonl
+    settings: type[Section] | None = None  # the table for the demodulator, decoder and parser
+    resolver: Resolver | None = None  # turns that table into other settings for those three parts
+    scene: str | None = None  # a simulated scene of busy traffic
     scene_flags: type[Section] | None = None  # the scene's own fields that `synth` can set
-    scoring: str | None = None  # a module, if counting equal messages will not do
+    scoring: str | None = None  # a module of rules for scoring, in place of counting equal messages
     map: Map | None = None
     page: str | None = None  # a package whose page.js and page.css add to the node's page
     merger: str | None = None  # a class that reads and checks other receivers' messages
-    merger_input: MergerInput | None = None  # if a merger names none, the default protocol's
-    routine: bytes = rb"\s"  # a pattern of what consumers may send back without a warning
-    audio_rates_hz: tuple[float, float] | None = None  # if it can be read from a receiver's audio
-    frame_rate_hz: float | None = None  # if its frames do not carry the radio's own samples
-    frame_format: str | None = None  # likewise: the one sample format that its kernels read
-    defaults: Mapping[str, Any] = field(default_factory=dict)  # of settings, by dotted name
+    merger_input: MergerInput | None = None  # A merger without this uses the default protocol's.
+    routine: bytes = rb"\s"  # matches the bytes that consumers may send back without a warning
+    audio_rates_hz: tuple[float, float] | None = None  # None if audio cannot be decoded
+    frame_rate_hz: float | None = None  # the rate of the frames' samples, if it is not the radio's
+    frame_format: str | None = None  # the format of the frames' samples, if it is not the radio's
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # settings' defaults, by dotted name
     follower: str | None = None  # a class with the members of `messages.Follower`
-    has_soft_bits: bool = True  # or else its frames have other bytes in their place
-    slow_frames: bool = False  # one can take a second, so a job holds one for each thread
-    feeds_late: bool = False  # whether the spill's messages go to its ports and connections too
-    is_default: bool = False  # the first protocol that sets it is used without --protocol
-    name: str = ""  # that of its entry point
+    has_soft_bits: bool = True  # False if a frame's `soft` holds other bytes
+    slow_frames: bool = False  # A frame can take a second, so a job holds one for each thread.
+    feeds_late: bool = False  # whether messages from the spill go to ports and connections too
+    is_default: bool = False  # The first protocol that sets this is used without --protocol.
+    name: str = ""  # the entry point's name, which the registry fills in
 
     @property
     def has_map(self) -> bool:
@@ -215,6 +227,7 @@ class Protocol:
 
     @property
     def input_names(self) -> list[str]:
+        """Return the names of the inputs on which the protocol receives other programs' data."""
         return [each.name for each in (self.map_input, self.merger_input) if each]
 
     @property
@@ -228,13 +241,15 @@ class Protocol:
 
     @property
     def target_form(self) -> Callable[[int], str] | None:
+        """Return the function that writes a target's number, or None if targets are names."""
         return self.targets.write if self.targets else None
 
     def writes(self, name: str) -> bool:
+        """Return whether the protocol has the named output format."""
         return name == "jsonl" or name in self.formats
 
     def has_fields(self, name: str) -> bool:
-        """Whether the format is written from parsed messages."""
+        """Return whether the named format is written from parsed messages."""
         return name == "jsonl" or (name in self.formats and self.formats[name].fields)
 
     def load(self, part: str) -> Any:
@@ -249,6 +264,7 @@ class Protocol:
             ) from error
 
     def rate(self, rate_hz: float | None, audio: bool = False) -> float:
+        """Return the sample rate, or the usual rate for None. Refuse a rate out of range."""
         if rate_hz is None:
             log.info("assuming %s; give --rate if that is wrong", sps(self.usual_rate_hz))
             return self.usual_rate_hz
@@ -256,17 +272,18 @@ class Protocol:
         if not low <= rate_hz <= high:
             raise InputError(
                 f"{self.title} needs a sample rate from {sps(low)} to {sps(high)}, not "
-                f"{rate_hz:g} Hz; give --rate in Hz, such as {self.usual_rate_hz:.0f}"
+                f"{rate_hz:g} Hz; give a --rate such as {sps(self.usual_rate_hz).replace(' ', '')}"
             )
         return float(rate_hz)
 
     def covered(self, centre_hz: float, rate_hz: float) -> bool:
+        """Return whether samples with this centre and rate hold the protocol's whole band."""
         return abs(self.frequency_hz - centre_hz) + self.bandwidth_hz / 2 <= rate_hz / 2
 
     def takes(self, signal: "Signal") -> bool:
-        """Whether its decoder can read the frames of such a signal.
+        """Return whether the protocol's decoder can read frames of the signal.
 
-        No decoder reads the offset or the mirroring, so any will do.
+        The offset and the mirroring are not checked, since no decoder reads them.
         """
         low, high = (self.frame_rate_hz,) * 2 if self.frame_rate_hz else self.rates_hz
         return (
@@ -277,12 +294,13 @@ class Protocol:
         )
 
     def is_target(self, text: str) -> bool:
+        """Return whether the text is a well-formed number or name of a target."""
         if self.targets is None:
             return word(text) == text.strip() != ""
         return re.fullmatch(self.targets.pattern, text.strip()) is not None
 
     def callsign(self, text: str) -> str:
-        """In capitals, or empty if the text can be no callsign."""
+        """Return the text as a callsign in capitals, or an empty string if it is not one."""
         capitals = text.strip().upper()
         fits = self.callsigns and text.isascii() and re.fullmatch(self.callsigns.pattern, capitals)
         return capitals if fits else ""
@@ -291,6 +309,7 @@ class Protocol:
         return self.is_target(text) or bool(self.callsign(text))
 
     def check_watch(self, entries: Iterable[str]) -> None:
+        """Refuse a watch list with an entry that is neither a target nor a callsign."""
         for text in entries:
             if not self.can_watch(text):
                 raise self._cannot_watch(text)
@@ -302,13 +321,13 @@ class Protocol:
         return InputError(f"cannot watch {text!r}: a target in {self.title} looks like {like}")
 
     def target(self, text: str) -> int:
-        """The number by which the queue knows it."""
+        """Return the number by which the queue knows a target."""
         if not self.is_target(text):
             raise self._cannot_watch(text)
         return self.targets.read(text) if self.targets else target_key(text)
 
     def written(self, text: str) -> str:
-        """An entry of the watch list as records have it."""
+        """Return an entry of the watch list, spelt as it is in records."""
         if not self.is_target(text) and (callsign := self.callsign(text)):
             return callsign
         return self.targets.write(self.target(text)) if self.targets else word(text)

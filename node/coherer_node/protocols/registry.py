@@ -12,12 +12,13 @@ from coherer_node.protocols.declaration import HTTP, Protocol
 log = logging.getLogger(__name__)
 
 GROUP = "coherer.protocols"
-# A protocol's name is also that of its table of settings.
-TAKEN_NAMES = (
+# A protocol's name also names its table of settings, so it cannot be one of the node's tables.
+RESERVED_NAMES = (
     "version", "input", "radio", "record", "link", "decoder", "queue", "classes", "spill", "output",
     "node", "central", "mqtt", "outbox", "streams",
 )  # fmt: skip
-TAKEN_PORT_NAMES = ("jsonl", "none", HTTP, "metrics", "arrivals")
+# The node uses these names for its own formats and ports.
+RESERVED_PORT_NAMES = ("jsonl", "none", HTTP, "metrics", "arrivals")
 
 
 def _port_kinds(protocol: Protocol) -> Iterator[tuple[str, str]]:
@@ -34,15 +35,16 @@ def _check_port_names(protocol: Protocol, others: Iterable[Protocol]) -> None:
     kinds = dict(pair for other in others for pair in _port_kinds(other))
     for name, kind in _port_kinds(protocol):
         pattern = "[a-z][a-z0-9]*(-[a-z0-9]+)*" + ("-in" if kind == "merger input" else "")
-        taken = name in TAKEN_PORT_NAMES or kinds.setdefault(name, kind) != kind
+        taken = name in RESERVED_PORT_NAMES or kinds.setdefault(name, kind) != kind
         if taken or not re.fullmatch(pattern, name):
             raise ValueError(f"a {kind} cannot be called {name!r}")
 
 
-def _declared(entry: importlib.metadata.EntryPoint, found: dict[str, Protocol]) -> Protocol:
+def _load_declaration(entry: importlib.metadata.EntryPoint, found: dict[str, Protocol]) -> Protocol:
+    """Load and check an entry point's declaration. `found` has the protocols loaded so far."""
     if not re.fullmatch("[a-z][a-z0-9]{0,31}", entry.name):
         raise ValueError("its name must be up to 32 small letters and digits")
-    if entry.name in (*TAKEN_NAMES, *found):
+    if entry.name in (*RESERVED_NAMES, *found):
         raise ValueError("its name is taken")
     protocol = entry.load()
     if not isinstance(protocol, Protocol):
@@ -56,7 +58,7 @@ def _declared(entry: importlib.metadata.EntryPoint, found: dict[str, Protocol]) 
     for pattern in (protocol.routine, *(form.ending for form in protocol.formats.values())):
         re.compile(pattern)
     for section in filter(None, (protocol.settings, protocol.scene_flags)):
-        section()  # every field needs a default
+        section()  # This fails unless every field has a default.
     return replace(protocol, name=entry.name)
 
 
@@ -64,10 +66,10 @@ def _package(entry: importlib.metadata.EntryPoint) -> str:
     return entry.dist.name if entry.dist else "?"
 
 
-def _find() -> tuple[dict[str, Protocol], dict[str, str]]:
+def _find_protocols() -> tuple[dict[str, Protocol], dict[str, str]]:
     """Return the protocols, with the default first, and the package of each.
 
-    A broken package costs only its own protocol.
+    A protocol that cannot be loaded is left out with a warning, and the others still work.
     """
     found: dict[str, Protocol] = {}
     packages = {}
@@ -76,7 +78,10 @@ def _find() -> tuple[dict[str, Protocol], dict[str, str]]:
         key=lambda entry: (_package(entry) != "coherer", entry.name),
     ):
         try:
-            found[entry.name], packages[entry.name] = _declared(entry, found), _package(entry)
+            found[entry.name], packages[entry.name] = (
+                _load_declaration(entry, found),
+                _package(entry),
+            )
         except Exception as error:
             log.warning(
                 "leaving out the protocol %s of %s: %s: %s",
@@ -88,9 +93,9 @@ def _find() -> tuple[dict[str, Protocol], dict[str, str]]:
     return {default.name: default} | found, packages
 
 
-PROTOCOLS, PACKAGES = _find()
+PROTOCOLS, PACKAGES = _find_protocols()
 DEFAULT = next(iter(PROTOCOLS))
-# Where two protocols use one name for a format or an input, these have the first protocol's.
+# If two protocols use one name for a format or an input, these tables hold the first protocol's.
 FORMATS_BY_NAME = {
     name: form for found in reversed(PROTOCOLS.values()) for name, form in found.formats.items()
 }

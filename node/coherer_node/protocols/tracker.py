@@ -10,7 +10,7 @@ if TYPE_CHECKING:  # It loads Numba, which `--help` cannot wait for.
 
 
 class Tracker(ABC):
-    """The targets in range. The node calls a tracker from only one thread at a time.
+    """The state of the targets in range. The node calls a tracker from one thread at a time.
 
     `now_s` is on a steady clock, and `wall_s` is Unix time.
     """
@@ -28,7 +28,7 @@ class Tracker(ABC):
         """Return the content of each file, by name. Content that changes must be a new object."""
 
     def expire_files(self) -> None:
-        """Make the next call of `files` renew even the files that it seldom renews."""
+        """Make the next call of `files` rebuild every file, even those that it seldom rebuilds."""
         return
 
     def take_range_m(self) -> float:
@@ -50,9 +50,9 @@ class Tracker(ABC):
         return
 
     def kept(self) -> bytes:
-        """Return the state that should outlast a restart, or nothing."""
+        """Return the state that should outlast a restart, or empty bytes."""
         return b""
 
     def restore(self, data: bytes) -> None:
-        """Take back the state that `kept` returned before a restart. It may be damaged."""
+        """Restore the state that `kept` returned before a restart. The data may be damaged."""
         return

@@ -1,4 +1,4 @@
-"""Amateur satellites' telemetry."""
+"""The declaration of amateur satellites' telemetry."""
 
 from typing import Annotated
 
@@ -10,47 +10,95 @@ from coherer_node.protocols.declaration import Format, Protocol, Resolver
 
 
 class Settings(Section, frozen=True):
+    """The table `[satellite]` of the settings file."""
+
     satellite: Annotated[
-        tuple[Text, ...], about("A SatYAML file, or a folder of them.", max_length=1000)
+        tuple[Text, ...],
+        about(
+            "Receive the satellites in these SatYAML files, or folders of such files.",
+            title="PATH",
+            max_length=1000,
+        ),
     ] = ()
-    downlinks: Annotated[Text | None, about("A CSV file of names, frequencies and modes.")] = None
-    tle: Annotated[Text | None, about("A file of two-line elements. It needs --lat and --lon.")] = (
-        None
-    )
+    downlinks: Annotated[
+        Text | None,
+        about(
+            "Receive the downlinks in this CSV file of names, frequencies and modes.", title="FILE"
+        ),
+    ] = None
+    tle: Annotated[
+        Text | None,
+        about(
+            "Predict passes and Doppler shifts from this file of two-line elements. "
+            "It needs --lat and --lon.",
+            title="FILE",
+        ),
+    ] = None
     weight: Annotated[
         tuple[Text, ...],
-        about("NAME=WEIGHT multiplies the value of a satellite's frames.", max_length=1000),
+        about(
+            "NAME=WEIGHT multiplies the value of a satellite's frames. Under overload, the frames "
+            "of least value are dropped first.",
+            title="NAME=WEIGHT",
+            max_length=1000,
+        ),
     ] = ()
-    found: Annotated[Text | None, about("Write the downlinks that are heard to this CSV file.")] = (
-        msgspec.field(name="found_downlinks", default=None)
-    )
+    found: Annotated[
+        Text | None, about("Write the downlinks that are heard to this CSV file.", title="FILE")
+    ] = msgspec.field(name="found_downlinks", default=None)
     mode: Annotated[
         tuple[Text, ...],
-        about("With no list: a mode, such as fsk9600-ax25. Unset: find it.", max_length=16),
+        about(
+            "The downlink's mode, such as fsk9600-ax25, if no file lists the downlinks. "
+            "Unset: the node searches for the mode.",
+            title="MODE",
+            max_length=16,
+        ),
     ] = ()
     frequency_hz: (
-        Annotated[float, about("With no list: the downlink's, if not the centre.", gt=0, le=1e11)]
+        Annotated[
+            float,
+            about(
+                "The downlink's frequency in Hz, such as 436.5M, if no file lists the downlinks "
+                "and it is not the centre frequency.",
+                gt=0,
+                le=1e11,
+            ),
+        ]
         | None
     ) = msgspec.field(name="frequency", default=None)
     max_channel_bytes: Annotated[
         int,
-        about("The most that channels' samples take. Past it, channels are shed.", ge=10_000_000),
+        about(
+            "The channels' samples take at most this many bytes of memory. "
+            "Beyond that, the node sheds channels.",
+            ge=10_000_000,
+        ),
     ] = CHANNEL_BYTES
 
 
 class SceneFlags(Section, frozen=True):
-    mode: Annotated[Text, about("What it sends, such as afsk1200-ax25.")] = "fsk9600-ax25"
+    """The flags of `coherer synth` for satellites."""
+
+    mode: Annotated[
+        Text, about("The mode that the satellite sends, such as afsk1200-ax25.", title="MODE")
+    ] = "fsk9600-ax25"
     doppler_hz: Annotated[
-        float, about("The most Doppler shift that is left in the samples.", ge=0, le=12e3)
+        float, about("The largest Doppler shift that is left in the samples.", ge=0, le=12e3)
     ] = 0
     downlinks: Annotated[
-        int, about("Over 1: a band around 436.5 MHz, which OUT.csv lists.", ge=1, le=200)
+        int,
+        about(
+            "The number of downlinks. Several make a band around 436.5 MHz, listed in OUT.csv.",
+            ge=1,
+            le=200,
+        ),
     ] = 1
 
 
 PROTOCOL = Protocol(
     title="satellite telemetry",
-    frequency_hz=0,
+    frequency_hz=0,  # The resolver gives it.
     bandwidth_hz=8e3,
     usual_rate_hz=RATE_HZ,
     rates_hz=(8e3, 20e6),
@@ -74,7 +122,7 @@ PROTOCOL = Protocol(
     audio_rates_hz=(8e3, 384e3),
     frame_rate_hz=RATE_HZ,
     frame_format="cf32",
-    # A pass does not come again, and nothing that reads its frames needs them fresh.
+    # A pass does not repeat and telemetry is not urgent, so these defaults trade delay for loss.
     defaults={
         "decoder.block_s": 0.25,
         "queue.max_age_s": 120.0,

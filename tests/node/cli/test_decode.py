@@ -14,7 +14,7 @@ from coherer_bench.sim.scenes import read_truth
 from tests.support.running import COHERER, balances, coherer, refusal
 
 
-def test_a_simulated_sky_is_decoded_rightly_and_in_order(sky, sky_avr):
+def test_a_simulated_sky_is_decoded_correctly_and_in_order(sky, sky_avr):
     assert all(
         re.fullmatch(r"@[0-9A-F]{12}([0-9A-F]{14}){1,2};", line) for line in sky_avr.splitlines()
     )
@@ -46,6 +46,11 @@ def test_the_messages_depend_on_neither_threads_nor_how_the_samples_come(sky, sk
     assert piped.stdout.decode() == sky_avr
 
 
+def test_a_rate_and_a_centre_may_have_a_prefix_and_a_unit(sky, sky_avr):
+    tuning = "--rate", "2.4M", "--centre", "1.09GHz"
+    assert coherer("decode", sky, *tuning, "--output", "avr").stdout == sky_avr
+
+
 @pytest.mark.parametrize(
     ("ending", "dtype", "scale"), [("cs16", "<i2", 256), ("cf32", "<f4", 1 / 128)]
 )
@@ -64,7 +69,9 @@ def test_the_same_samples_in_another_format_give_the_same_messages(
         (["{}/a.bin"], "--format"),
         (["{}/a.cu8", "--format", "wav"], "cs16"),
         (["{}/a.cu8", "--rate", "2.4"], "from 2 Msps to 20 Msps"),
-        (["{}/a.cu8", "--rate", "nan"], "from 2 Msps to 20 Msps"),
+        (["{}/a.cu8", "--rate", "nan"], "'--rate': 'nan' is not a sample rate; write it like 2.4M"),
+        (["{}/a.cu8", "--rate", "2.4m"], "'--rate': '2.4m' is not a sample rate, since a small m"),
+        (["{}/a.cu8", "--centre", "1GB"], "'--centre': '1GB' is not a frequency; write it like"),
         (["{}/a.cu8", "--rate", "0"], "from 2 Msps to 20 Msps"),
         (["{}/a.cu8", "--lat", "52"], "both"),
         (["{}/a.cu8", "--lat", "nan", "--lon", "4"], "lat"),

@@ -54,7 +54,7 @@ def test_a_feed_that_lacks_its_uuid_warns(tmp_path, caplog, text, cause):
     assert [cause in message for message in caplog.messages] == [True] * bool(cause)
 
 
-def test_readsb_s_names_are_taken_for_ours():
+def test_readsb_s_names_for_formats_are_accepted():
     names = "beast_out", "beast_reduce_out", "beast_reduce_plus_out", "raw_out+udp", "sbs_out"
     ours = "beast", "beast-reduce", "beast-reduce-plus", "raw+udp", "sbs"
     given = Output(connect=tuple(f"{name}://h:1" for name in names))

@@ -1,4 +1,4 @@
-"""How a radio is tuned, and what is said of settings that it has no use for."""
+"""The tuning of a radio, and the warnings for settings that the radio cannot use."""
 
 import json
 import os
@@ -20,7 +20,7 @@ from tests.support.running import COHERER
 
 @pytest.fixture
 def plan(tmp_path, monkeypatch, silence):
-    """No radio is opened."""
+    """Return a function that plans a stream, without opening a radio."""
     for name, value in radios.install(tmp_path / "bin", b"").items():
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(silence.parent)

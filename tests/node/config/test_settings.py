@@ -54,6 +54,24 @@ def test_a_wrong_setting_is_refused_by_name(tmp_path, text, name):
         load(tmp_path, text.encode())
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("queue.max_frame = 5", "no setting `queue.max_frame`, but there is `queue.max_frames`"),
+        ("decoder.lat = 91", "`decoder.lat` must be a number from -90 to 90"),
+        ("radio.gain_db = 'high'", "`radio.gain_db` must be auto or a number from 0 to 102"),
+        ("queue.policy = 'fifo'", "`queue.policy` must be one of drop-oldest, drop-newest"),
+        ("input.swap_iq = 'yes'", "`input.swap_iq` must be true or false, without quotes"),
+        ("radio.serial = 1090", "`radio.serial` must be text, in quotes"),
+        ("decoder.watch = '4840d6'", "`decoder.watch` must be a list"),
+        ("output.beast_in_ports = [0]", "each of `output.beast_in_ports` must be a whole number"),
+    ],
+)
+def test_the_error_for_a_wrong_setting_says_what_is_allowed(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        load(tmp_path, text.encode())
+
+
 def test_another_encoding_is_refused_with_the_fix(tmp_path):
     with pytest.raises(InputError, match="save it as UTF-8"):
         load(tmp_path, TEXT.encode("utf-16"))
@@ -73,7 +91,7 @@ def test_a_wrong_flag_stops_the_start_with_its_name(sky, flag, value):
     assert flag.strip("-") in refusal("replay", sky, flag, value)
 
 
-def test_a_stream_s_tables_lie_over_the_others_and_flags_over_both(tmp_path):
+def test_a_stream_s_tables_override_the_shared_ones_and_flags_override_both(tmp_path):
     text = TEXT + '[streams.a.queue]\nmax_frames = 9\n[streams.b.decoder]\neffort = "max"\n'
     (tmp_path / "node.toml").write_text(text)
     a, b = loading.load_streams(tmp_path / "node.toml", {"decoder.effort": "fast"}).values()
@@ -95,7 +113,7 @@ def test_the_example_is_valid_as_it_is_and_with_every_line_in_use(tmp_path):
 
 
 def planned(tmp_path, text, **flags):
-    """Each stream's settings, once `run` has accepted them. No radio is opened."""
+    """Return each stream's settings, once `run` has accepted them. No radio is opened."""
     (tmp_path / "node.toml").write_text(text)
     streams = loading.load_streams(
         tmp_path / "node.toml", flags | {"input.path": "rtl_tcp://[::1]"}
@@ -104,6 +122,7 @@ def planned(tmp_path, text, **flags):
 
 
 def three(shared="", sea="", a="", b=""):
+    """Return a settings file with an AIS stream and two Mode S streams, and their own lines."""
     own = {"sea": f"input.protocol = 'ais'\n{sea}", "a": a, "b": b}
     return shared + "".join(f"\n[streams.{n}]\nradio.serial = '{n}'\n{t}" for n, t in own.items())
 
@@ -134,7 +153,7 @@ def test_each_stream_takes_the_shared_settings_that_it_can_use(tmp_path):
     assert [s.record.folder for s in streams] == ["r/sea", "r/a", "r/b"]
 
 
-def test_what_only_one_stream_would_use_stays_as_it_is_given(tmp_path):
+def test_a_shared_setting_that_only_one_stream_uses_is_unchanged(tmp_path):
     shared = "record.folder = 'r'\noutput = {map = 'm', beast_port = 1}"
     own = "record.folder = 'r/b'\noutput = {map = 'm', host = '::1'}"
     _, a, b = planned(tmp_path, three(shared, sea="record.folder = 's'", b=own))

@@ -1,4 +1,4 @@
-"""examples/plugin, installed as a stranger's package is."""
+"""The plug-in in examples/plugin, installed with pip as any third party's package would be."""
 
 import ast
 import json
@@ -116,7 +116,7 @@ def test_the_load_test_scores_it(garden, tmp_path):
     assert report["messages_per_s"] == pytest.approx(len(sent) / 8, rel=0.05)
 
 
-def test_the_batch_fuzzer_takes_it_up(site):
+def test_the_batch_fuzzer_covers_the_plug_in(site):
     fuzz = [sys.executable, "-m", "pytest", "-q", "tests/fuzz/test_batches.py", "-k", "wh2"]
     env = os.environ | {"PYTHONPATH": str(site)}
     done = subprocess.run(fuzz, cwd=ROOT, env=env, capture_output=True, text=True, check=False)

@@ -1,4 +1,4 @@
-"""What Mode S never needed: long messages, long frames, frequencies, and targets that are names."""
+"""A protocol with long messages, long frames, frequencies, and targets that are names."""
 
 import json
 import random
@@ -44,7 +44,7 @@ def test_each_message_is_whole_and_has_its_frame_s_frequency(downlink):
     assert plain.stdout == b"".join(sent)
 
 
-def test_they_pass_through_the_spill_and_reach_central_whole(central, downlink, tmp_path):
+def test_long_messages_pass_through_the_spill_and_reach_central_whole(central, downlink, tmp_path):
     path, sent = downlink
     (tmp_path / "node.toml").write_text("outbox.raw = 'drop-oldest'")
     overload = "--max-frames", 1, "--max-frames-per-s", 5, "--policy", "spill"

@@ -1,4 +1,4 @@
-"""A package that is broken costs only its own protocol, and the message names it."""
+"""A broken package's protocol is left out with a warning, and the other protocols still work."""
 
 import pytest
 

@@ -1,1 +1,1 @@
-"""Turn the file in /etc/default of readsb or a dump1090 into our settings."""
+"""Convert readsb's or dump1090's file in /etc/default to coherer's settings."""

@@ -1,4 +1,4 @@
-"""The options with which a program's service would start it, given its file in /etc/default."""
+"""Rebuild the command line of readsb or dump1090 from the variables in its /etc/default file."""
 
 import re
 import shlex
@@ -8,8 +8,9 @@ from typing import NamedTuple
 from coherer_node.modes.importing.assignments import Assignments
 
 READSB, FA, MUTABILITY = "readsb", "dump1090-fa", "dump1090-mutability"
-LISTS = ("RECEIVER_OPTIONS", "DECODER_OPTIONS", "NET_OPTIONS", "JSON_OPTIONS")
-# Variables that each stand for one option.
+# Each of these variables holds a list of options.
+LIST_VARIABLES = ("RECEIVER_OPTIONS", "DECODER_OPTIONS", "NET_OPTIONS", "JSON_OPTIONS")
+# Each of these variables gives the value of one option.
 VARIABLES = {
     FA: {
         "RECEIVER": "device-type", "RECEIVER_SERIAL": "device", "RECEIVER_GAIN": "gain",
@@ -29,9 +30,11 @@ VARIABLES = {
         "JSON_INTERVAL": "write-json-every", "JSON_LOCATION_ACCURACY": "json-location-accuracy",
     },
 }  # fmt: skip
-EXTRAS = {FA: "EXTRA_OPTIONS", MUTABILITY: "EXTRA_ARGS"}
-SWITCHES = ("ENABLED", "START_DUMP1090")
-# Of the options that we know, those that take no value.
+# These variables hold any further options.
+EXTRA_VARIABLES = {FA: "EXTRA_OPTIONS", MUTABILITY: "EXTRA_ARGS"}
+# These variables only say whether the service starts.
+ENABLE_VARIABLES = ("ENABLED", "START_DUMP1090")
+# These options take no value.
 FLAGS = {
     "net", "net-only", "quiet", "fix", "no-fix", "mlat", "modeac", "enable-biastee", "dcfilter",
     "adaptive-range", "adaptive-burst", "hackrf-enable-ampgain", "enable-amp",
@@ -44,22 +47,28 @@ SYNONYMS = {
 
 
 class Option(NamedTuple):
-    name: str  # without its dashes; "" for what is no option
+    """One option of the old program's command line."""
+
+    name: str  # without the dashes, or empty for a word that is not an option
     value: str
-    written: str  # as the file has it
+    written: str  # the option as the file has it, for warnings
 
 
 def program_of(file_name: str, text: str, values: dict[str, str]) -> str:
-    """readsb and an old dump1090-fa have the same variables, so the names in the file decide."""
-    if not any(values.get(name) for name in LISTS):
+    """Return the name of the program whose settings the file holds.
+
+    readsb and older versions of dump1090-fa use the same variables. Between those two, the first
+    program that is named in the file's name or text is chosen.
+    """
+    if not any(values.get(name) for name in LIST_VARIABLES):
         counts = {
-            program: len(values.keys() & {*names, EXTRAS[program]})
+            program: len(values.keys() & {*names, EXTRA_VARIABLES[program]})
             for program, names in VARIABLES.items()
         }
         counts[FA] += "OVERRIDE_OPTIONS" in values
         if any(counts.values()):
             return max(counts, key=counts.__getitem__)
-        if not values.keys() & set(LISTS):
+        if not values.keys() & set(LIST_VARIABLES):
             raise ValueError("it has none of the variables of readsb or dump1090")
     if "CONFIG_STYLE" in values:
         return FA
@@ -68,7 +77,8 @@ def program_of(file_name: str, text: str, values: dict[str, str]) -> str:
     return FA if "ENABLED" in values or "--device-index" in text else READSB
 
 
-def _listed(variable: str, text: str) -> Iterator[Option]:
+def _options_in_list(variable: str, text: str) -> Iterator[Option]:
+    """Yield the options in a variable that holds part of a command line."""
     lexer = shlex.shlex(text, posix=True)
     lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""
     try:
@@ -86,7 +96,8 @@ def _listed(variable: str, text: str) -> Iterator[Option]:
         yield Option(SYNONYMS.get(name, name), value, written)
 
 
-def _single(variable: str, name: str, value: str) -> Iterator[Option]:
+def _option_of_variable(variable: str, name: str, value: str) -> Iterator[Option]:
+    """Yield the option that a variable stands for, or nothing for a flag that is off."""
     written = f"{variable}={value}"
     if name not in FLAGS:
         yield Option(name, value, f"{written} (--{name})")
@@ -95,22 +106,25 @@ def _single(variable: str, name: str, value: str) -> Iterator[Option]:
 
 
 def options_of(program: str, found: Assignments) -> tuple[list[Option], list[str]]:
-    """The options in order, and the assignments that give none."""
+    """Return the program's options in order, and the assignments that give no option.
+
+    dump1090-fa's CONFIG_STYLE is 5 for lists of options, and 6 for a variable for each option.
+    """
     values = {name: value.strip() for name, value in found.values.items() if value.strip()}
-    style = values.pop("CONFIG_STYLE", "5" if values.keys() & set(LISTS) else "6")
-    singles, lists = dict[str, str](), list(LISTS)
+    style = values.pop("CONFIG_STYLE", "5" if values.keys() & set(LIST_VARIABLES) else "6")
+    singles, lists = dict[str, str](), list(LIST_VARIABLES)
     if program == FA and style != "5" and "OVERRIDE_OPTIONS" in values:
         lists = ["OVERRIDE_OPTIONS"]
     elif program == MUTABILITY or (program == FA and style != "5"):
-        singles, lists = VARIABLES[program], [EXTRAS[program]]
+        singles, lists = VARIABLES[program], [EXTRA_VARIABLES[program]]
     options: list[Option] = []
     for variable, name in singles.items():
         if variable in values:
-            options += _single(variable, name, values.pop(variable))
+            options += _option_of_variable(variable, name, values.pop(variable))
     for variable in lists:
-        options += _listed(variable, values.pop(variable, ""))
+        options += _options_in_list(variable, values.pop(variable, ""))
     return options, [
         f"{name}={value}"
         for name, value in values.items()
-        if name not in found.expanded and not (name in SWITCHES and value == "yes")
+        if name not in found.expanded and not (name in ENABLE_VARIABLES and value == "yes")
     ]

@@ -1,4 +1,4 @@
-"""What each of readsb's and dump1090's options becomes. None is dropped without a word."""
+"""Translate readsb's and dump1090's options to settings, and report each one that is left out."""
 
 import contextlib
 import math
@@ -15,37 +15,46 @@ from coherer_dsp.radios.tuning import AUTO
 from coherer_node.config.settings import Settings
 from coherer_node.modes.importing.command_line import READSB, Option
 
-SERVICE_MAP, SERVICE_STATE = "/run/readsb", "/var/lib/coherer"  # as deploy/coherer.service has them
-# Each option's setting, and the ports that a dump1090's --net opens without it.
+# deploy/coherer.service lets the node write to these folders.
+SERVICE_MAP, SERVICE_STATE = "/run/readsb", "/var/lib/coherer"
+AGC_GAIN = -10  # the value of --gain that turns on the tuner's own AGC
+HACKRF_MAX_LNA_DB, HACKRF_MAX_VGA_DB = 40, 62
+# Each program's option for a HackRF's LNA gain, and its default LNA and VGA gains in dB.
+READSB_HACKRF, DUMP1090_HACKRF = ("gain", 40.0, 48.0), ("lna-gain", 32.0, 50.0)
+MAX_REDUCE_INTERVAL_S = 15.0  # the limit of `output.reduce_interval_s`
+# Each option's setting, and the port that dump1090's --net opens if the option is absent.
 OUTPUT_PORTS = {
     "net-ro-port": ("raw_port", 30002),
     "net-sbs-port": ("sbs_port", 30003),
     "net-bo-port": ("beast_port", 30005),
     "net-beast-reduce-out-port": ("beast_reduce_port", 0),
 }
-INPUT_PORTS = [30004, 30104]
+INPUT_PORTS = [30004, 30104]  # the Beast inputs that dump1090's --net opens
 UUID_FILES = ("/usr/local/share/adsbexchange/adsbx-uuid", "/boot/adsbx-uuid")  # readsb's defaults
+# The scheme of the URL for each protocol of --net-connector.
 SCHEMES = {
     "beast_out": "beast", "raw_out": "raw", "sbs_out": "sbs", "beast_in": "tcp",
     "beast_reduce_out": "beast-reduce", "beast_reduce_plus_out": "beast-reduce-plus",
 }  # fmt: skip
-TEXTS = {
+# The settings for options whose values carry over unchanged, and for options with no value.
+TEXT_SETTINGS = {
     "net-bind-address": "output.host", "write-json": "output.map", "uuid-file": "output.uuid_file",
 }  # fmt: skip
-SWITCHES = {"modeac": "modes.mode_ac", "enable-biastee": "radio.bias_tee"}
-# Options, with their values, that ask for what a node does anyway.
-ALREADY = {
+SWITCH_SETTINGS = {"modeac": "modes.mode_ac", "enable-biastee": "radio.bias_tee"}
+# These options, with these values, ask for behaviour that a node always has.
+BUILT_IN = {
     ("net", ""), ("quiet", ""), ("fix", ""), ("dcfilter", ""), ("freq", "1090000000"),
     ("write-json-every", "1"), ("json-location-accuracy", "2"), ("range-outline-hours", "24"),
 }  # fmt: skip
 NO_SETTING = "coherer has no such setting"
 NEEDS_A_RADIO = "a node needs a radio, and takes the first RTL-SDR or HackRF; see input.path"
-WHY_NOT = {
+# The reason for leaving an option out, where there is more to say than NO_SETTING.
+REASONS = {
     "net-only": NEEDS_A_RADIO,
-    "net-ri-port": "only Beast is taken in",
-    "net-sbs-in-port": "only Beast is taken in",
+    "net-ri-port": "a node receives only Beast from other programs",
+    "net-sbs-in-port": "a node receives only Beast from other programs",
     "net-json-port": "output.jsonl_port serves JSON, but with other keys",
-    "no-fix": "errors are always corrected, as far as decoder.effort says",
+    "no-fix": "errors are always corrected, and decoder.effort sets how hard the node tries",
     "write-json-every": "the map is written once a second",
     "json-location-accuracy": "the map shows decoder.lat and decoder.lon as they are given",
 }
@@ -59,6 +68,7 @@ def _number(text: str) -> float:
 
 
 def _ports(text: str) -> list[int]:
+    """Return the distinct ports in a list, leaving out 0."""
     words = text.replace(",", " ").split()
     if not all(re.fullmatch("[0-9]{1,5}", word) and int(word) < 1 << 16 for word in words):
         raise ValueError("it is not a list of ports")
@@ -66,48 +76,52 @@ def _ports(text: str) -> list[int]:
 
 
 class Translation:
+    """The settings that correspond to a program's options. The constructor does all the work."""
+
     def __init__(self, program: str, options: list[Option]) -> None:
         self.tables: dict[str, dict[str, Any]] = {"input": {}, "radio": {}, "decoder": {}}
-        self.left: list[str] = []  # each with the reason
-        self.remarks: list[str] = []  # on what is carried over
+        self.omitted: list[str] = []  # the options that were left out, each with the reason
+        self.remarks: list[str] = []  # notes on the options that were carried over
         self._program, self._options = program, dict[str, Option]()
         connectors = []
         for option in options:
             if not option.name:
-                self._leave(option, "it is not an option")
+                self._omit(option, "it is not an option")
             elif re.search("[$`]", option.value):
-                self._leave(option, "its value comes from outside the file")
+                self._omit(option, "its value comes from outside the file")
             elif option.name == "net-connector":
                 connectors.append(option)
             else:
                 if (earlier := self._options.get(option.name, option)).value != option.value:
-                    self._leave(earlier, "a later one overrides it")
+                    self._omit(earlier, "a later option overrides it")
                 self._options[option.name] = option
-        self._timed = bool(self._take("mlat"))  # which puts a time on each raw line
-        self._radio()
-        self._place()
-        self._ports_and_files()
+        self._raw_has_time = bool(self._take("mlat"))  # --mlat puts a time on each raw line.
+        self._translate_radio()
+        self._translate_position()
+        self._translate_outputs()
         for option in connectors:
-            with self._trying(option):
-                self._connector(option)
+            with self._omit_on_error(option):
+                self._translate_connector(option)
         self._set("node.state", SERVICE_STATE)
-        self._the_rest()
+        self._report_remaining()
 
-    def _leave(self, option: Option, why: str) -> None:
-        self.left.append(f"{option.written}: {why}")
+    def _omit(self, option: Option, reason: str) -> None:
+        self.omitted.append(f"{option.written}: {reason}")
 
     @contextlib.contextmanager
-    def _trying(self, option: Option) -> Iterator[None]:
+    def _omit_on_error(self, option: Option) -> Iterator[None]:
+        """Report the option as left out if the body raises ValueError, with that as the reason."""
         try:
             yield
         except ValueError as error:
-            self._leave(option, str(error).replace("`$.", "`"))
+            self._omit(option, str(error).replace("`$.", "`"))
 
     def _take(self, *names: str) -> list[Option]:
+        """Return those of the named options that were given, and mark them as handled."""
         return [self._options.pop(name) for name in names if name in self._options]
 
     def _set(self, setting: str, value: Any) -> None:
-        """Raises ValueError for a value that the settings would refuse."""
+        """Set a setting by its dotted name. Raise ValueError if a node would refuse the value."""
         section, key = setting.split(".")
         self._update(section, {key: value})
 
@@ -116,30 +130,33 @@ class Translation:
         msgspec.convert({section: table}, Settings)
         self.tables[section] = table
 
-    def _radio(self) -> None:
+    def _translate_radio(self) -> None:
         for option in self._take("device-type"):
             if option.value.lower() in ("rtlsdr", "hackrf"):
                 self._set("input.path", option.value.lower())
             else:
-                self._leave(option, NEEDS_A_RADIO)
+                self._omit(option, NEEDS_A_RADIO)
         if self.tables["input"].get("path") == "hackrf":
-            self._hackrf()
+            self._translate_hackrf()
         else:
-            self._rtl_device()
-            self._rtl_gain()
+            self._translate_rtl_device()
+            self._translate_rtl_gain()
         for option in self._take("adaptive-range", "adaptive-burst"):
             self._set("radio.gain_db", AUTO)
             self.remarks.append(
                 f"{option.written} became the automatic gain, in place of any other"
             )
         for option in self._take("ppm"):
-            with self._trying(option):
+            with self._omit_on_error(option):
                 self._set("radio.ppm", int(_number(option.value)))
 
-    def _rtl_device(self) -> None:
-        """A number is an index only if there are that many dongles, so 1090 is a serial."""
+    def _translate_rtl_device(self) -> None:
+        """Translate --device. A single digit is an index, and anything else is a serial.
+
+        The old programs take a number for an index only if that many dongles are plugged in.
+        """
         for option in self._take("device"):
-            with self._trying(option):
+            with self._omit_on_error(option):
                 if option.value == "none":
                     raise ValueError(NEEDS_A_RADIO)
                 if re.fullmatch("[0-9]", option.value):
@@ -148,16 +165,16 @@ class Translation:
                     self._set("radio.serial", option.value)
                     self.remarks.append("radio.serial must be the whole serial, and not a part")
 
-    def _rtl_gain(self) -> None:
+    def _translate_rtl_gain(self) -> None:
         for option in self._take("gain"):
-            with self._trying(option):
+            with self._omit_on_error(option):
                 mode, _, limits = option.value.partition(",")
-                gain = {"max": str(FULL_GAIN_DB), "agc": "-10"}.get(mode, option.value)
+                gain = {"max": str(FULL_GAIN_DB), "agc": str(AGC_GAIN)}.get(mode, option.value)
                 if mode in ("auto", "auto-verbose"):
                     self._set("radio.gain_db", AUTO)
                     if limits:
-                        self._leave(option, "the gain is automatic, but by its own limits")
-                elif _number(gain) == -10:
+                        self._omit(option, "the gain is automatic, but within coherer's own limits")
+                elif _number(gain) == AGC_GAIN:
                     self._set("radio.gain_db", AUTO)
                     self.remarks.append(
                         f"{option.written} was the tuner's own AGC, and became the automatic gain"
@@ -165,70 +182,73 @@ class Translation:
                 else:
                     self._set("radio.gain_db", min(max(_number(gain), 0.0), FULL_GAIN_DB))
 
-    def _hackrf(self) -> None:
-        lna, vga_db, lna_db = (
-            ("gain", 48.0, 40.0) if self._program == READSB else ("lna-gain", 50.0, 32.0)
-        )
+    def _translate_hackrf(self) -> None:
+        """Translate a HackRF's LNA and VGA gains to one gain, which is their sum."""
+        lna, lna_db, vga_db = READSB_HACKRF if self._program == READSB else DUMP1090_HACKRF
         automatic = False
         for option in self._take(lna, "vga-gain"):
-            with self._trying(option):
+            with self._omit_on_error(option):
                 if option.name != lna:
-                    vga_db = min(max(_number(option.value), 0), 62)
-                elif option.value.startswith("auto") or _number(option.value) == -10:
+                    vga_db = min(max(_number(option.value), 0), HACKRF_MAX_VGA_DB)
+                elif option.value.startswith("auto") or _number(option.value) == AGC_GAIN:
                     automatic = True
                 else:
-                    lna_db = min(max(_number(option.value), 0), 40)
+                    lna_db = min(max(_number(option.value), 0), HACKRF_MAX_LNA_DB)
         self._set("radio.gain_db", AUTO if automatic else float(lna_db + vga_db))
         self.remarks.append("radio.gain_db stands for both the LNA's gain and the VGA's")
         if self._take("enable-amp"):
             self._set("radio.amp", True)
 
-    def _place(self) -> None:
+    def _translate_position(self) -> None:
         options = self._take("lat", "lon")
         try:
             self._update("decoder", {option.name: _number(option.value) for option in options})
         except ValueError:
             for option in options:
-                self._leave(option, "the place needs a latitude and a longitude, in degrees")
+                self._omit(option, "the position needs a latitude and a longitude, in degrees")
 
-    def _ports_and_files(self) -> None:
+    def _translate_outputs(self) -> None:
         networked = bool(self._options.keys() & {"net", "net-only"})
-        usual = networked and self._program != READSB
-        if usual and "net-ri-port" not in self._options:
-            self.left.append(f"--net-ri-port 30001, which --net opens: {WHY_NOT['net-ri-port']}")
+        opens_usual_ports = networked and self._program != READSB
+        if opens_usual_ports and "net-ri-port" not in self._options:
+            self.omitted.append(f"--net-ri-port 30001, which --net opens: {REASONS['net-ri-port']}")
         if self._program == READSB and not networked:
             self.remarks.append("readsb had no --net, so any ports and feeds here were not in use")
-        # They listen on every address, and on no port that was not asked for.
+        # The old programs listen on every address, and only on the ports that were asked for.
         output = {"format": "none", "map": f"/run/{self._program}", "host": "0.0.0.0"}
         self._update("output", output | {"avr_port": 0, "mlat_port": 0})
         for name, (usual_setting, usual_port) in OUTPUT_PORTS.items():
             self._set(f"output.{usual_setting}", 0)
-            setting = "avr_port" if usual_setting == "raw_port" and self._timed else usual_setting
-            self._set(f"output.{setting}", usual_port * usual)
+            setting = (
+                "avr_port" if usual_setting == "raw_port" and self._raw_has_time else usual_setting
+            )
+            self._set(f"output.{setting}", usual_port * opens_usual_ports)
             for option in self._take(name):
-                with self._trying(option):
+                with self._omit_on_error(option):
                     first, *others = _ports(option.value) or [0]
                     self._set(f"output.{setting}", first)
                     if others:
                         rest = ", ".join(map(str, others))
                         raise ValueError(f"a format has one port, so {rest} is not served")
-        if usual:
+        if opens_usual_ports:
             self._set("output.beast_in_ports", INPUT_PORTS)
         for option in self._take("net-bi-port"):
-            with self._trying(option):
+            with self._omit_on_error(option):
                 self._set("output.beast_in_ports", _ports(option.value))
         for option in self._take("net-http-port"):
-            with self._trying(option):
+            with self._omit_on_error(option):
                 self._set("output.http_port", (_ports(option.value) or [0])[0])
         for option in self._take("net-beast-reduce-interval"):
-            with self._trying(option):
-                self._set("output.reduce_interval_s", min(_number(option.value), 15.0))
-        for option in self._take(*TEXTS, *SWITCHES):
-            with self._trying(option):
-                value = option.value if option.name in TEXTS else True
-                self._set((TEXTS | SWITCHES)[option.name], value)
+            with self._omit_on_error(option):
+                interval_s = min(_number(option.value), MAX_REDUCE_INTERVAL_S)
+                self._set("output.reduce_interval_s", interval_s)
+        for option in self._take(*TEXT_SETTINGS, *SWITCH_SETTINGS):
+            with self._omit_on_error(option):
+                value = option.value if option.name in TEXT_SETTINGS else True
+                self._set((TEXT_SETTINGS | SWITCH_SETTINGS)[option.name], value)
 
-    def _connector(self, option: Option) -> None:
+    def _translate_connector(self, option: Option) -> None:
+        """Translate a --net-connector to a URL in `output.connect` or `output.beast_in`."""
         words = [word for word in option.value.split(",") if word and word != "silent_fail"]
         uuids = [word.removeprefix("uuid=") for word in words if word.startswith("uuid=")]
         words = [word for word in words if not word.startswith("uuid=")]
@@ -237,9 +257,9 @@ class Translation:
         host, port, protocol, *fallback = words
         if protocol not in SCHEMES:
             raise ValueError(f"coherer has no {protocol}")
-        scheme = "avr" if protocol == "raw_out" and self._timed else SCHEMES[protocol]
+        scheme = "avr" if protocol == "raw_out" and self._raw_has_time else SCHEMES[protocol]
         if scheme == "beast-reduce" and re.search(r"feed.*\.adsbexchange\.com", host):
-            scheme = "beast-reduce-plus"  # readsb sends it the UUID unasked
+            scheme = "beast-reduce-plus"  # readsb always sends this host the UUID.
         url = f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}"
         if uuids and scheme == "beast-reduce-plus":
             url += "?" + urlencode({"uuid": uuids.pop()})
@@ -251,14 +271,15 @@ class Translation:
         key = "beast_in" if protocol == "beast_in" else "connect"
         self._set(f"output.{key}", list(dict.fromkeys([*self.tables["output"].get(key, []), url])))
         if fallback:
-            self._leave(option, f"it is carried over without its fallback, {','.join(fallback)}")
+            self._omit(option, f"it is carried over without its fallback, {','.join(fallback)}")
         if uuids:
-            self._leave(option, "it is carried over without its UUID, which this format lacks")
+            self._omit(option, "it is carried over without its UUID, which this format lacks")
 
-    def _the_rest(self) -> None:
+    def _report_remaining(self) -> None:
+        """Report each option that no other step has handled."""
         for option in self._options.values():
             closed = option.name.endswith("-port") and option.value == "0"
-            if closed or (option.name, option.value) in ALREADY:
+            if closed or (option.name, option.value) in BUILT_IN:
                 self.remarks.append(f"{option.written} needs no setting")
             else:
-                self._leave(option, WHY_NOT.get(option.name, NO_SETTING))
+                self._omit(option, REASONS.get(option.name, NO_SETTING))
