@@ -20,4 +20,3 @@ class Score:
     right: dict[Truth, float] = field(default_factory=dict)  # decoded, with the timing errors
     false: list[bytes] = field(default_factory=list)  # decoded, but never sent
     duplicates: int = 0  # further copies of messages that were already decoded
-    interrogator_code_wrong: int = 0
