@@ -22,7 +22,7 @@ from coherer_node.config.settings import METRICS_PORT, Settings
 from coherer_node.health import checks
 from coherer_node.health.checks import Finding
 from coherer_node.pipeline.offline import Pipeline
-from coherer_node.system.threads import cores
+from coherer_node.system.cores import usable_cores
 
 # Both limits apply to the simulated traffic. More of it gives a steadier figure, and takes longer.
 MAX_SCENE_SAMPLES = 4_800_000
@@ -69,9 +69,9 @@ def _check_effort(plan: Plan) -> Finding:
     samples = quantise(air, signal.sample_format).tobytes()
     plan = msgspec.structs.replace(plan, signal=msgspec.structs.replace(signal, mirrored=False))
     needs = {effort: _cores_needed(plan, samples, effort) for effort in get_args(EffortName)}
-    fitting = [effort for effort, need in needs.items() if need <= MAX_CORE_SHARE * cores()]
+    fitting = [effort for effort, need in needs.items() if need <= MAX_CORE_SHARE * usable_cores()]
     costs = ", ".join(f"{effort} {need:.2f}" for effort, need in needs.items())
-    text = f"cores needed for busy simulated traffic: {costs} ({cores()} available)"
+    text = f"cores needed for busy simulated traffic: {costs} ({usable_cores()} available)"
     if not fitting:
         return Finding("FAIL", "effort", f"{text}; use --effort fast and a lower --rate")
     text += f"; this machine sustains --effort {fitting[-1]}"

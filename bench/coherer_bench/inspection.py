@@ -17,7 +17,7 @@ def free_port() -> int:
         return probe.getsockname()[1]
 
 
-def processes(supervisor: int, stream: str | None = None) -> dict[str, psutil.Process]:
+def node_processes(supervisor: int, stream: str | None = None) -> dict[str, psutil.Process]:
     """Return a node's running processes, under the keys `supervisor`, `dsp` and `decoder`.
 
     `supervisor` is a process id. In a node with several streams, `stream` selects the stages.

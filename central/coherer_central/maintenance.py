@@ -44,8 +44,8 @@ def _merge_gaps(db: sa.Connection, from_s: int, to_s: int, before_ns: int) -> in
     merged: dict[tuple[Any, ...], Gap] = {}
     for row in claimed:
         gap = stored(row)
-        place = gap.span.widened(to_s) if gap.span.fits(to_s) else row["id"]
-        merge_into(merged, gap, (row["node"], place, gap.cause))
+        place = gap.span.whole_buckets(to_s) if gap.span.fits_one_bucket(to_s) else row["id"]
+        merge_into(merged, gap, (row["node"], place, gap.cause_key))
     if merged:
         db.execute(gaps.insert(), [gap_row(key[0], gap, to_s) for key, gap in merged.items()])
     return len(claimed)

@@ -17,12 +17,12 @@ class Backoff:
     def reset(self) -> None:
         self.failures = 0
 
-    def lasted(self, seconds: float) -> None:
+    def note_duration(self, seconds: float) -> None:
         """Note an attempt's duration. One that outlasted the longest wait counts as a success."""
         if seconds > LONGEST_BACKOFF_S:
             self.reset()
 
-    def failed(self) -> float:
+    def next_wait_s(self) -> float:
         """Count a failure, and return the seconds to wait before the next attempt."""
         most_s = min(self.first_s * 2 ** min(self.failures, 32), LONGEST_BACKOFF_S)
         self.failures += 1

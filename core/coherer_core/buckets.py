@@ -34,11 +34,11 @@ class Span(NamedTuple):
     def seconds(self) -> float:
         return (self.to_ns - self.from_ns) / SECOND_NS
 
-    def widened(self, size_s: int = BUCKET_S) -> "Span":
+    def whole_buckets(self, size_s: int = BUCKET_S) -> "Span":
         """Return the smallest span of whole buckets that contains this span."""
         return Span(floor(self.from_ns, size_s), ceiling(self.to_ns, size_s))
 
-    def fits(self, size_s: int = BUCKET_S) -> bool:
+    def fits_one_bucket(self, size_s: int = BUCKET_S) -> bool:
         """Return whether the span lies within one bucket of that size."""
         return self.to_ns <= floor(self.from_ns, size_s) + size_s * SECOND_NS
 

@@ -8,7 +8,7 @@ FIBONACCI = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio
 
 
 @kernel
-def scrambled(key: int) -> int:
+def fibonacci_hash(key: int) -> int:
     """Return the key times FIBONACCI, modulo 2^64 and signed. The high bits are well mixed.
 
     The product is unsigned, since the optimiser assumes that a signed one never overflows.
@@ -17,6 +17,6 @@ def scrambled(key: int) -> int:
 
 
 @kernel
-def place_of(key: int, places: int) -> int:
+def hash_index(key: int, places: int) -> int:
     """Return a key's home index in a table of `places` entries."""
-    return (scrambled(key) >> 32 & 0xFFFFFFFF) % places
+    return (fibonacci_hash(key) >> 32 & 0xFFFFFFFF) % places

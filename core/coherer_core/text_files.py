@@ -7,7 +7,7 @@ from coherer_core.errors import InputError
 MAX_FILE_BYTES = 1 << 20  # A larger file is probably a mistake, such as a recording.
 
 
-def read_text(path: Path, most_bytes: int = MAX_FILE_BYTES) -> str:
+def read_text_file(path: Path, most_bytes: int = MAX_FILE_BYTES) -> str:
     """Return a UTF-8 file's text without any byte order mark, or raise InputError."""
     try:
         with path.open(encoding="utf-8-sig") as file:

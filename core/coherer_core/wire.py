@@ -25,7 +25,7 @@ MAX_HEADER_BYTES = 64 << 10
 MAX_BODY_BYTES = 16 << 20  # of one frame's soft bits and samples
 MAX_BINS = 1024  # in a spectrum
 MAX_NAMES = 64  # target names in a header
-MAX_STRETCHES = 64  # gaps in a header, and separately its spans of listening time
+MAX_SPANS = 64  # gaps in a header, and separately its spans of listening time
 
 # These limits are far beyond any radio, and low enough that no sum of such values overflows.
 Produced = Annotated[int, msgspec.Meta(ge=0, le=2**44)]
@@ -73,15 +73,14 @@ class Header(msgspec.Struct, kw_only=True):
     """
 
     signal: Signal
-    run: Word = msgspec.field(name="run")  # the random id of the DSP stage's process
+    dsp_id: Word = msgspec.field(name="run")  # the random id of the DSP stage's process
     number: Count = 0  # of the batch, from 0 in each process
     first_seq: Count = 0
     produced: Produced
-    gaps: Annotated[list[Gap], msgspec.Meta(max_length=MAX_STRETCHES)] = []
+    gaps: Annotated[list[Gap], msgspec.Meta(max_length=MAX_SPANS)] = []
     # The capture times of the samples that were searched. An outside program may leave them out.
     listened: (
-        Annotated[list[tuple[Nanoseconds, Nanoseconds]], msgspec.Meta(max_length=MAX_STRETCHES)]
-        | None
+        Annotated[list[tuple[Nanoseconds, Nanoseconds]], msgspec.Meta(max_length=MAX_SPANS)] | None
     ) = None
     names: Annotated[list[Word], msgspec.Meta(max_length=MAX_NAMES)] = []  # of the frames' targets
     waited_ns: Count = 0  # the batch's time in the DSP stage's buffer
@@ -90,7 +89,7 @@ class Header(msgspec.Struct, kw_only=True):
     spectrum: Spectrum | None = None  # sent only while the decoder asks for spectra
     effort: EffortName | None = None  # of the search for the frames, if it is not the grant's
     # The block was a requested sample: searched at the ceiling, and not throttled.
-    sample: bool = msgspec.field(name="sample", default=False)
+    is_sample: bool = msgspec.field(name="sample", default=False)
     lag_s: Amount = 0.0  # the time for which the samples waited for the DSP stage
     last: bool = False  # the source has ended
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from coherer_core.frames.batch import Batch
 from coherer_core.kernels import Array
-from coherer_core.records.gaps import word
+from coherer_core.records.gaps import to_word
 from coherer_core.records.targets import target_key
 
 CLOCK_HZ = 12e6  # the rate of every message's `clock`, which is that of the Beast format
@@ -52,7 +52,7 @@ def new_messages(batch: Batch, found: Iterable[tuple[int, bytes, int | str]]) ->
             raise ValueError(f"a message has {len(data)} bytes, and may have {MAX_MESSAGE_BYTES}")
         message["frame"], message["payload"], message["length"] = index, bytes(data), len(data)
         message["target"], message["name"] = (
-            (target_key(target), word(target)) if isinstance(target, str) else (target, "")
+            (target_key(target), to_word(target)) if isinstance(target, str) else (target, "")
         )
     frames = batch.frames.take(messages["frame"])
     for name in ("captured_ns", "snr_db", "level", "channel", "offset_hz"):
@@ -87,7 +87,7 @@ def target_names(messages: Array) -> list[str]:
     return messages["name"].tolist() if "name" in (messages.dtype.names or ()) else []
 
 
-def hidden_behind(messages: Array) -> Array | None:
+def dependent_message_counts(messages: Array) -> Array | None:
     """Return, for each message, how many other messages are likely to be lost with it.
 
     The result is None if the protocol does not estimate this.
@@ -95,7 +95,7 @@ def hidden_behind(messages: Array) -> Array | None:
     return messages["hidden"] if "hidden" in (messages.dtype.names or ()) else None
 
 
-def weight(messages: Array) -> int:
+def buffer_weight(messages: Array) -> int:
     """Return the number of buffer places that the messages take. A long message takes several."""
     return len(messages) + int(messages["length"].sum()) // WEIGHT_BYTES
 

@@ -16,7 +16,7 @@ from coherer_core.uplink.status import Radio
 from coherer_dsp.blocks import Block, Geometry, Readable, read_blocks
 from coherer_dsp.frontend.format_detection import detect_format
 from coherer_dsp.frontend.front_end import LONGEST_TONE_S, FrontEnd
-from coherer_dsp.frontend.levels import measure
+from coherer_dsp.frontend.levels import measure_levels
 
 log = logging.getLogger(__name__)
 
@@ -147,7 +147,7 @@ def detect_frames(
             if measured_sample == -math.inf:
                 _check_format(new_samples, signal)
             if (anchor - measured_sample) * sample_ns >= LEVELS_INTERVAL_NS:
-                measured_sample, radio = anchor, measure(new_samples, signal)
+                measured_sample, radio = anchor, measure_levels(new_samples, signal)
             if inspect:
                 inspect(new_samples)
             if record_iq:

@@ -21,7 +21,9 @@ class Schedule:
 
     def __init__(self, steps: Sequence[Step], rate_hz: float) -> None:
         self._sample_ns = [1e9 / (rate_hz * step.speed) for step in steps]
-        *self.firsts, self.samples = itertools.accumulate((s.samples for s in steps), initial=0)
+        *self.first_samples, self.samples = itertools.accumulate(
+            (s.samples for s in steps), initial=0
+        )
         lengths_ns = (s.samples * each for s, each in zip(steps, self._sample_ns, strict=True))
         *self._starts_ns, self.length_ns = itertools.accumulate(lengths_ns, initial=0.0)
 
@@ -32,10 +34,10 @@ class Schedule:
     def samples_due(self, at_ns: float) -> int:
         """Return how many samples are due by a time."""
         n = self.step_at(at_ns)
-        return self.firsts[n] + int((at_ns - self._starts_ns[n]) / self._sample_ns[n])
+        return self.first_samples[n] + int((at_ns - self._starts_ns[n]) / self._sample_ns[n])
 
     def due(self, sample: int) -> tuple[float, float]:
         """Return when a sample is due, and the sample period there, both in nanoseconds."""
-        n = max(bisect.bisect(self.firsts, sample) - 1, 0)
+        n = max(bisect.bisect(self.first_samples, sample) - 1, 0)
         sample_ns = self._sample_ns[n]
-        return self._starts_ns[n] + (sample - self.firsts[n]) * sample_ns, sample_ns
+        return self._starts_ns[n] + (sample - self.first_samples[n]) * sample_ns, sample_ns

@@ -23,7 +23,7 @@ Wait = Callable[[float], bool]
 
 
 @dataclass(frozen=True)
-class Start:
+class StreamStart:
     """When a live stream began and how far it has come, so that a restarted stage continues it."""
 
     wall_ns: int
@@ -31,7 +31,7 @@ class Start:
     next_sample: int = 0
 
     @classmethod
-    def now(cls) -> "Start":
+    def now(cls) -> "StreamStart":
         return cls(time.time_ns(), time.monotonic_ns())
 
 
@@ -39,18 +39,20 @@ def _first_samples(segments: Sequence[Segment]) -> list[int]:
     """Return each segment's first sample on the sample clock, which runs on through pauses."""
     firsts, end = [], 0
     for segment in segments:
-        firsts.append(end + segment.pause)
+        firsts.append(end + segment.pause_samples)
         end = firsts[-1] + segment.samples
     return firsts
 
 
-def shortened(segments: Sequence[Segment], rate_hz: float) -> list[Segment]:
+def shorten_pauses(segments: Sequence[Segment], rate_hz: float) -> list[Segment]:
     """Return the segments with each pause cut to the longest that a replay waits for."""
     longest = int(MAX_REPLAYED_PAUSE_S * rate_hz)
-    return [segment._replace(pause=min(segment.pause, longest)) for segment in segments]
+    return [
+        segment._replace(pause_samples=min(segment.pause_samples, longest)) for segment in segments
+    ]
 
 
-class Offline:
+class OfflineSource:
     """A source that reads a recording on demand, with the recording's own capture times.
 
     Without `segments`, the recording is one run of samples from `start_ns`.
@@ -80,7 +82,7 @@ class Offline:
         if self._bytes_left:
             return None
         self._start_segment(self._segment + 1)
-        return Discontinuity(self._segments[self._segment].pause, "radio")
+        return Discontinuity(self._segments[self._segment].pause_samples, "radio")
 
     def clock(self, sample: int) -> tuple[int, float]:
         n = bisect.bisect(self._first_samples, sample) - 1
@@ -88,7 +90,7 @@ class Offline:
         return self._segments[n].start_ns + since_ns, self._sample_ns
 
 
-class Replay:
+class ReplaySource:
     """A source that loops over a recording, and delivers each sample when it is due.
 
     `length` is the recording's samples, including the pauses between any `segments`. A pause is
@@ -96,8 +98,8 @@ class Replay:
     """
 
     def __init__(
-        self, file: io.RawIOBase, sample_bytes: int, length: int, schedule: Schedule, start: Start,
-        wait: Wait, segments: Sequence[Segment] = (),
+        self, file: io.RawIOBase, sample_bytes: int, length: int, schedule: Schedule,
+        start: StreamStart, wait: Wait, segments: Sequence[Segment] = (),
     ) -> None:  # fmt: skip
         self._file, self._sample_bytes, self._length = file, sample_bytes, length
         self._schedule, self._start, self._wait = schedule, start, wait

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from coherer_dsp.schedule import Schedule, Step
-from coherer_dsp.sources import Replay, Start
+from coherer_dsp.sources import ReplaySource, StreamStart
 from tests.support.frames import SIGNAL
 
 
@@ -22,12 +22,12 @@ def read(source, samples):
 def test_a_replay_loops_and_its_clock_keeps_rising(tmp_path):
     (tmp_path / "a").write_bytes(np.arange(3, dtype="<u2").tobytes() + b"x")
     with io.FileIO(tmp_path / "a") as file:
-        source = Replay(
+        source = ReplaySource(
             file,
             2,
             3,
             Schedule([Step(6, 2)], SIGNAL.rate_hz),
-            start := Start.now(),
+            start := StreamStart.now(),
             wait,
         )
         assert [read(source, 5) for _ in range(3)] == [[0, 1, 2], [0, 1, 2], []]
@@ -38,12 +38,12 @@ def test_a_replay_loops_and_its_clock_keeps_rising(tmp_path):
 def test_a_replay_does_not_wait_for_a_stage_that_stalls(tmp_path):
     (tmp_path / "a").write_bytes(bytes(2 * 24_000))
     with io.FileIO(tmp_path / "a") as file:
-        source = Replay(
+        source = ReplaySource(
             file,
             2,
             24_000,
             Schedule([Step(10**10, 1)], SIGNAL.rate_hz),
-            Start(0, time.monotonic_ns() - 2 * 10**9),
+            StreamStart(0, time.monotonic_ns() - 2 * 10**9),
             wait,
         )
         assert read(source, 100) == []
@@ -60,8 +60,8 @@ def test_a_schedule_says_when_each_sample_is_due():
 
 
 def test_a_replay_follows_a_step_of_the_wall_clock_but_not_a_small_one(monkeypatch):
-    start, wall_ns = Start.now(), time.time_ns
-    source = Replay(io.BytesIO(), 2, 1, Schedule([Step(1, 1)], SIGNAL.rate_hz), start, wait)
+    start, wall_ns = StreamStart.now(), time.time_ns
+    source = ReplaySource(io.BytesIO(), 2, 1, Schedule([Step(1, 1)], SIGNAL.rate_hz), start, wait)
     moved_s = []
     for step_s in (0.9, -0.9, 3600, 3600.5, -2):
         monkeypatch.setattr(time, "time_ns", lambda s=step_s: wall_ns() + int(s * 1e9))

@@ -19,7 +19,7 @@ from coherer_core.records.reasons import Policy
 from coherer_core.uplink.status import Radio, Status
 from coherer_dsp.framer import detect_frames
 from coherer_dsp.recordings.recording import Recording
-from coherer_dsp.sources import Offline
+from coherer_dsp.sources import OfflineSource
 from coherer_node.config.plan import make_plan
 from coherer_node.config.settings import Input, Settings
 from coherer_node.outputs.formats import Formatter
@@ -42,7 +42,7 @@ def real(request):
         air = quantise(np.concatenate([part for part, _ in scene.render()]), SampleFormat.CU8)
         demodulator, source = plan.part("demodulator")(plan.signal, "max"), io.BytesIO(air)
         for framed in detect_frames(
-            Offline(source, rate_hz, 0), demodulator, plan.signal, samples, 12
+            OfflineSource(source, rate_hz, 0), demodulator, plan.signal, samples, 12
         ):
             if len(framed.batch) == 12:
                 return plan, framed.batch
@@ -74,7 +74,7 @@ def serve(plan, dispatcher, decoders):
         messages, _ = decoders[signal].decode(job.batch)
         for name in ("jsonl", *plan.protocol.formats):
             Formatter(plan).messages(name, messages)
-        dispatcher.finish(messages["frame"], messages["target"], 10**6)
+        dispatcher.finish_job(messages["frame"], messages["target"], 10**6)
         count += len(messages)
     return count
 
@@ -92,7 +92,7 @@ def test_a_damaged_batch_is_refused_or_leaves_a_ledger_that_can_be_stored(real):
     for chance in chances(share_of(300, plan)):
         rules = QueueRules(policy=chance.choice(list(Policy)), max_frames=8)
         dispatcher = Dispatcher(rules, Classes())
-        dispatcher.receive(msgspec.structs.replace(header, run="earlier"), batch, 0)
+        dispatcher.receive(msgspec.structs.replace(header, dsp_id="earlier"), batch, 0)
         dispatcher.shut_down(0)
         try:
             found = wire.decode(damaged(header, batch, chance))

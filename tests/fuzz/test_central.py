@@ -7,13 +7,13 @@ import httpx
 import msgspec
 import pytest
 
-from coherer_central.fleet.access import issue
+from coherer_central.fleet.access import issue_token
 from coherer_central.storage.backup import back_up, restore
 from coherer_central.storage.database import Database
 from coherer_core.errors import InputError
 from coherer_core.records.kinds import Point, Positions, RawMessages, Reception, Targets
 from coherer_core.records.totals import Totals
-from coherer_core.uplink.exchange import PATH, Start, StatusSnapshot, Upload
+from coherer_core.uplink.exchange import PATH, DecoderStart, StatusSnapshot, Upload
 from coherer_core.uplink.status import Status
 from tests.fuzz.mutation import WORDS, chances, damage_bytes, damage_json, damage_text
 from tests.harness.fleet_sim.central import Central
@@ -43,10 +43,17 @@ def whole_upload(life):
             receptions=[Reception("SAT", 9.0, 3000.0, 437e6, False)], **SPAN,
         ),
     )  # fmt: skip
-    start = Start(id=f"{life}+", at_ns=at_ns, number=1, found=totals, settled=totals, settling=1)
+    start = DecoderStart(
+        id=f"{life}+",
+        at_ns=at_ns,
+        number=1,
+        totals_found=totals,
+        totals_recovered=totals,
+        recovery_records=1,
+    )
     present = StatusSnapshot(life, 2, Status(totals=totals), {}, start.id)
-    lineage, records = [Start(id=life), start], list(enumerate(records, 1))
-    upload = Upload(2, present, records, writer=start.id, sent_ns=NOW_NS, lineage=lineage)
+    lineage, records = [DecoderStart(id=life), start], list(enumerate(records, 1))
+    upload = Upload(2, present, records, writer=start.id, sent_ns=NOW_NS, decoder_history=lineage)
     return json.loads(msgspec.json.encode(upload))
 
 
@@ -59,7 +66,9 @@ def post(central, token, upload):
 def central(tmp_path_factory):
     central = Central(tmp_path_factory.mktemp("central"), NOW_NS)
     with central.serving():
-        post(central, issue(central.database, "north", True), whole_upload("a")).raise_for_status()
+        post(
+            central, issue_token(central.database, "north", True), whole_upload("a")
+        ).raise_for_status()
         central.client.post("/api/v1/nodes/north/commands", json=CHANGE).raise_for_status()
         yield central
 
@@ -103,7 +112,7 @@ def test_a_damaged_lineage_or_packet_is_refused_or_stored_and_its_pages_still_op
     pages = "/passes?", "/passes/SAT?", "/api/v1/frames.kiss?", "/api/v1/frames.csv?", "/drops?"
     statuses = set()
     for n, chance in enumerate(chances(15)):
-        token = issue(central.database, name := f"n{n}", True)
+        token = issue_token(central.database, name := f"n{n}", True)
         upload = whole_upload(name)
         part = chance.choice([upload, upload["lineage"], upload["records"][-1]])
         damaged = damage_json(part, chance)

@@ -17,7 +17,7 @@ from coherer_dsp.radios.rtl import GREETING, RtlTcp
 from coherer_dsp.radios.tuning import RadioControls, RadioError, Tuning
 from coherer_node.config.plan import make_plan
 from coherer_node.config.settings import Input, Settings
-from coherer_node.modes.beast import LONGEST_FRAME, read_long
+from coherer_node.modes.beast import LONGEST_FRAME, read_long_messages
 from tests.fuzz.mutation import chances, damage_bytes, damage_json
 
 META = {
@@ -111,6 +111,8 @@ def test_rtl_tcp_gives_exactly_what_follows_a_greeting_or_fails_as_a_radio():
 
 def test_the_beast_input_keeps_little_and_gives_only_whole_messages():
     for chance in chances(500):
-        found, rest = read_long(damage_bytes((b"\x1a3" + b"\x1a\x1a" + bytes(20)) * 5, chance))
+        found, rest = read_long_messages(
+            damage_bytes((b"\x1a3" + b"\x1a\x1a" + bytes(20)) * 5, chance)
+        )
         assert len(rest) <= LONGEST_FRAME
         assert all(len(message) == 14 for _, message in found)

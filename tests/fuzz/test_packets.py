@@ -17,17 +17,24 @@ from coherer_node.modes.aircraft import MLAT_CLOCK, AircraftMap
 from coherer_node.modes.beast import LONGEST_FRAME, beast
 from coherer_node.modes.merging import Merger
 from coherer_node.web.server import Answer, Server, Site
-from tests.decoder.satellite.framings.test_deframing import FRAMINGS, heard, sent, symbols_of
+from tests.decoder.satellite.framings.test_deframing import (
+    FRAMINGS,
+    encoded_packet,
+    noisy_llrs,
+    symbols_of,
+)
 from tests.fuzz.mutation import chances, damage_bytes, damage_text
 from tests.support import messages
 
 
 @pytest.mark.parametrize("framing", FRAMINGS)
 def test_a_damaged_burst_gives_its_packet_or_nothing(framing):
-    mode, data, bits, rng = sent(framing)
+    mode, data, bits, rng = encoded_packet(framing)
     for chance in chances(4):
         damaged = damage_bytes(np.packbits(bits).tobytes(), chance, chance.choice((30, None)))
-        llr = heard(np.unpackbits(np.frombuffer(damaged, np.uint8)), chance.choice((3, 12)), rng)
+        llr = noisy_llrs(
+            np.unpackbits(np.frombuffer(damaged, np.uint8)), chance.choice((3, 12)), rng
+        )
         llr[chance.randrange(len(llr))] = chance.choice((0, np.nan, np.inf, -1e30))
         symbols = symbols_of(llr[chance.choice((0, 0, 220)) : chance.choice((None, None, -130))])
         find = recognise if chance.random() < 0.2 else deframe

@@ -44,7 +44,7 @@ def test_every_count_is_exact_through_each_kind_of_fault_with_each_protocol(tmp_
 
 
 def forget_the_frames_that_a_dead_stage_kept(patch):
-    patch.setattr(Ledger, "settle", lambda *_: None)
+    patch.setattr(Ledger, "count_dead_dsp", lambda *_: None)
 
 
 def store_some_reports_twice(patch):

@@ -4,7 +4,7 @@ import pytest
 
 from coherer_central.alerts import episodes, symptoms
 from coherer_central.history import timeline
-from coherer_central.ingest.starts import Starts
+from coherer_central.ingest.starts import DecoderProcesses
 from coherer_queues.ledger import journal
 from tests.harness.fleet_sim import scenes
 from tests.harness.fleet_sim.run import Simulation
@@ -32,16 +32,18 @@ def file_a_job_under_its_first_frame(patch):
 
 
 def count_what_both_copies_settle(patch):
-    change = Starts.change
-    patch.setattr(Starts, "change", lambda *a, skipped=None, **values: change(*a, **values))
+    change = DecoderProcesses.change
+    patch.setattr(
+        DecoderProcesses, "change", lambda *a, skipped=None, **values: change(*a, **values)
+    )
 
 
 def take_an_absent_node_for_silence(patch):
-    patch.setattr(timeline, "UNLISTENED_S", 3600)
+    patch.setattr(timeline, "LISTENING_SLACK_S", 3600)
 
 
 def forget_all_but_the_last_seconds(patch):
-    patch.setattr(episodes, "MEMORY", 0.5)
+    patch.setattr(episodes, "LOOK_BACK_CALMS", 0.5)
 
 
 def blame_nodes_for_central_s_absence(patch):

@@ -23,7 +23,7 @@ def test_a_path_and_every_shape_of_array_give_the_same_messages_as_the_command(s
     "rate_hz", [2e6, 2.048e6, 2.4e6, 2.88e6, 4e6, 6e6, 8e6, 10e6, 12.5e6, 20e6]
 )
 def test_every_format_is_decoded_at_every_rate_up_to_both_ends_of_the_recording(rate_hz):
-    name, code = encoding.identity_block("TEST1"), encoding.altitude_code(12_000)
+    name, code = encoding.identity_data("TEST1"), encoding.altitude_code(12_000)
     sent = [
         encoding.squitter(7, name),
         encoding.all_call(7, 3),

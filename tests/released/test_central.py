@@ -15,7 +15,7 @@ from coherer_central.alerts.evaluator import Evaluator
 from coherer_central.ingest.rows import Retention
 from coherer_core.records.interval import loss_interval
 from coherer_core.records.kinds import Event, Positions, Targets
-from coherer_core.uplink.exchange import Start
+from coherer_core.uplink.exchange import DecoderStart
 from coherer_node.config.settings import Outbox
 from coherer_node.outbox.rows import Receipt, read_record
 from coherer_node.outbox.table import OutboxTable
@@ -232,7 +232,7 @@ def test_a_node_of_d18d3e8_is_told_to_upgrade_and_nothing_is_stored(data, answer
     ("folder", "protocol"), [("stopped", "modes"), ("streams/streams/sea", "ais")]
 )
 def test_the_records_in_an_outbox_of_d18d3e8_are_sent_with_their_protocol(data, folder, protocol):
-    table = OutboxTable(Outbox(), ("central",), [Start(id="first")])
+    table = OutboxTable(Outbox(), ("central",), [DecoderStart(id="first")])
     with contextlib.closing(sqlite3.connect(data / folder / "ledger.db")) as db:
         batches, _ = table.cycle(db, [], {"central": Receipt()}, 0, 0)
     sent = [read_record(record) for _, record in batches["central"].records]

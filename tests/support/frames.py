@@ -29,7 +29,7 @@ def make_batch(first_seq, count, span=20, **columns):
 def header_of(batch, run="run", **fields):
     seq = batch.frames["seq"]
     covered = {"first_seq": int(seq[0]), "produced": int(seq[-1]) + 1}
-    return Header(signal=batch.signal, run=run, **covered | fields)
+    return Header(signal=batch.signal, dsp_id=run, **covered | fields)
 
 
 def bodies_are_whole(batch):

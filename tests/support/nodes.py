@@ -5,7 +5,7 @@ import json
 import sqlite3
 import subprocess
 
-from coherer_bench.inspection import processes
+from coherer_bench.inspection import node_processes
 from coherer_core.uplink.status import Status
 from coherer_node.state.store import Store
 from tests.support.running import COHERER, balances, until
@@ -27,7 +27,7 @@ class Node:
         self.process.wait()
 
     def stages(self):
-        running = processes(self.process.pid)
+        running = node_processes(self.process.pid)
         return {name: running[name].pid for name in ("dsp", "decoder") if name in running}
 
     def snapshot(self):

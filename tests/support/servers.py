@@ -8,12 +8,12 @@ import httpx
 import msgspec
 
 from coherer_bench.inspection import free_port
-from coherer_central.fleet.access import issue
+from coherer_central.fleet.access import issue_token
 from coherer_central.storage.database import Database
 from coherer_core.buckets import floor
 from coherer_core.records.gaps import Gap
 from coherer_core.records.kinds import GapRecord, Report
-from coherer_core.uplink.exchange import PATH, VERSION, Start, StatusSnapshot, Upload
+from coherer_core.uplink.exchange import PATH, VERSION, DecoderStart, StatusSnapshot, Upload
 from coherer_core.uplink.status import Status
 from tests.support.running import COHERER
 
@@ -24,7 +24,7 @@ class Central:
     def __init__(self, url, *flags):
         self.db, self.flags, self.port = url, flags, free_port()
         self.database, self.url = Database(url), f"http://127.0.0.1:{self.port}"
-        self.operator = issue(self.database, "operator", for_node=False)
+        self.operator = issue_token(self.database, "operator", for_node=False)
         self.client = httpx.Client(
             base_url=self.url, headers={"Authorization": f"Bearer {self.operator}"}
         )
@@ -48,7 +48,7 @@ class Central:
         assert "Traceback" not in self.process.communicate()[1]
 
     def add_node(self, name):
-        return issue(self.database, name, for_node=True)
+        return issue_token(self.database, name, for_node=True)
 
     def get(self, path, **query):
         return self.client.get(f"/api/v1/{path}", params=query).raise_for_status().json()
@@ -76,7 +76,7 @@ def upload(*records, first=1, life="life", number=1, status=None, results=None):
     """Return an upload from the first decoder of the ledger `life`, which has the ledger's id."""
     snapshot = StatusSnapshot(life, number, status or Status(), results or {}, life)
     numbered = list(enumerate(records, first))
-    return Upload(VERSION, snapshot, numbered, writer=life, lineage=[Start(id=life)])
+    return Upload(VERSION, snapshot, numbered, writer=life, decoder_history=[DecoderStart(id=life)])
 
 
 def report(ago_s=60, now_ns=None, **fields):

@@ -7,7 +7,7 @@ import numpy as np
 
 from coherer_core.frames.batch import join
 from coherer_core.records.reasons import Policy
-from coherer_node.api.sources import opened, planned
+from coherer_node.api.sources import open_source, plan_source
 from coherer_node.pipeline.offline import frames_of
 from coherer_node.protocols.registry import PROTOCOLS
 from coherer_queues.queue.dispatcher import Dispatcher
@@ -21,8 +21,8 @@ STEP_NS = SECOND // 20
 
 def frames_in(path, **options):
     """A recording's frames, from the real DSP stage."""
-    plan, _ = planned(path, options)
-    with contextlib.closing(opened(plan, None)) as stream:
+    plan, _ = plan_source(path, options)
+    with contextlib.closing(open_source(plan, None)) as stream:
         found = frames_of(plan, stream, plan.recording.segments)
         return as_one([each.batch.select(slice(None)) for each in found if len(each.batch)])
 
@@ -56,7 +56,7 @@ def play(whole, effort, policy=None, share=1.0, classes=None):
         dispatcher.tick(now_ns)
         while job := dispatcher.next_job(now_ns):
             messages, _ = decoder.decode(job.batch)
-            dispatcher.finish(messages["frame"], messages["target"], now_ns)
+            dispatcher.finish_job(messages["frame"], messages["target"], now_ns)
             found += [messages] * (job.kind is JobKind.LIVE)
     return np.concatenate(found)
 

@@ -15,7 +15,7 @@ IDENTITY_LIMIT, BINARY_LIMIT, SAFETY_LIMIT = 0.07, 0.08, 0.082
 NAMES = ("ALBATROSS", "BORKUM", "CORMORANT", "DUNLIN", "EIDER", "FULMAR", "GANNET", "HERON")
 
 
-def pack(*fields: tuple[int, int]) -> bytes:
+def pack_fields(*fields: tuple[int, int]) -> bytes:
     """Pack fields, each a value and its width in bits, into bytes. Zeros fill the last byte."""
     whole = width = 0
     for value, bits in fields:
@@ -23,7 +23,7 @@ def pack(*fields: tuple[int, int]) -> bytes:
     return (whole << -width % 8).to_bytes((width + 7) // 8)
 
 
-def text(words: str, length: int) -> list[tuple[int, int]]:
+def text_fields(words: str, length: int) -> list[tuple[int, int]]:
     """Return the six-bit fields of a text, padded with @ to `length` characters."""
     return [(ord(letter) % 64, 6) for letter in words.ljust(length, "@")]
 
@@ -54,24 +54,26 @@ class Ship:
             (int(10 * self.course_deg), 12), (int(self.course_deg), 9), (int(now_s) % 60, 6),
         ]  # fmt: skip
         if self.class_b:
-            return pack(*self._header(18), (0, 8), *motion, (0, 9), (radio_state, 20))
-        return pack(*self._header(1), (status, 4), (0, 8), *motion, (0, 6), (radio_state, 19))
+            return pack_fields(*self._header(18), (0, 8), *motion, (0, 9), (radio_state, 20))
+        return pack_fields(
+            *self._header(1), (status, 4), (0, 8), *motion, (0, 6), (radio_state, 19)
+        )
 
     def identity(self) -> bytes:
         """Return the ship's static data: type 5 in two slots for class A, or else type 24."""
         if self.class_b:
-            return pack(*self._header(24), (0, 2), *text(self.name, 20))
-        return pack(
-            *self._header(5), (0, 2), (9_000_000 + self.mmsi % 10**6, 30), *text("DABC", 7),
-            *text(self.name, 20), (70, 8), (90, 9), (30, 9), (8, 6), (8, 6), (1, 4), (0, 9),
-            (24, 5), (60, 6), (65, 8), *text("ROADSTEAD", 20), (0, 2),
+            return pack_fields(*self._header(24), (0, 2), *text_fields(self.name, 20))
+        return pack_fields(
+            *self._header(5), (0, 2), (9_000_000 + self.mmsi % 10**6, 30), *text_fields("DABC", 7),
+            *text_fields(self.name, 20), (70, 8), (90, 9), (30, 9), (8, 6), (8, 6), (1, 4), (0, 9),
+            (24, 5), (60, 6), (65, 8), *text_fields("ROADSTEAD", 20), (0, 2),
         )  # fmt: skip
 
     def binary(self, data: bytes) -> bytes:
-        return pack(*self._header(8), (0, 2), (999, 10), (63, 6)) + data
+        return pack_fields(*self._header(8), (0, 2), (999, 10), (63, 6)) + data
 
     def safety(self, words: str) -> bytes:
-        return pack(*self._header(14), (0, 2), *text(words, 0))
+        return pack_fields(*self._header(14), (0, 2), *text_fields(words, 0))
 
     def next_message(self, now_s: float, random: np.random.Generator) -> bytes:
         draw = random.random()

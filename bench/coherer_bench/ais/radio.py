@@ -38,7 +38,7 @@ class Transmitter:
     modulates_ramp: bool = False
 
     @classmethod
-    def any(cls, random: np.random.Generator) -> "Transmitter":
+    def at_random(cls, random: np.random.Generator) -> "Transmitter":
         """Return a random transmitter, within the standard's 500 Hz and 10% of deviation."""
         return cls(
             float(np.clip(random.normal(0, 200), -500, 500)),

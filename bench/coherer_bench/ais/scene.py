@@ -39,7 +39,7 @@ class Scene:
     def render(self) -> Iterator[tuple[Array, list[Truth]]]:
         random, rate_hz = np.random.default_rng(self.seed), self.rate_hz
         ships = make_ships(self.ships, self.snr_db, random)
-        transmitters = [Transmitter.any(random) for _ in ships]
+        transmitters = [Transmitter.at_random(random) for _ in ships]
         # The noise has its own generator, so that every sample rate has the same traffic.
         noise_random = np.random.default_rng([self.seed, 1])
         overhang = np.zeros(math.ceil(LONGEST_BURST_S * rate_hz), np.complex64)

@@ -99,7 +99,7 @@ async def _send(
 def main(url: str, nodes: int, rounds: int) -> None:
     """Run two centrals on the empty PostgreSQL database at URL, and kill one under load."""
     database, changes = Database(url), list[dict[str, Any]]()
-    operator = access.issue(database, "bench", for_node=False)
+    operator = access.issue_token(database, "bench", for_node=False)
     with database.writing() as db:
         tokens = roster.enrol(db, [[f"node{n}"] for n in range(nodes)], time.time_ns())
     requests = upload_requests(list(tokens.values()), report_records, 0, rounds)

@@ -22,14 +22,14 @@ import msgspec
 import sqlalchemy as sa
 
 from coherer_bench.inspection import COHERER
-from coherer_central.fleet.access import issue
+from coherer_central.fleet.access import issue_token
 from coherer_central.ingest.rows import Retention, Rows
 from coherer_central.storage import tables, tiers
 from coherer_central.storage.database import Database
 from coherer_core.buckets import BUCKET_NS, floor
 from coherer_core.records import kinds as records
 from coherer_core.records.gaps import Gap
-from coherer_core.uplink.exchange import PATH, VERSION, Start, StatusSnapshot, Upload
+from coherer_core.uplink.exchange import PATH, VERSION, DecoderStart, StatusSnapshot, Upload
 from coherer_core.uplink.status import Status
 from coherer_node.protocols.registry import DEFAULT
 
@@ -75,22 +75,21 @@ def _report_and_positions(node: int, at_ns: int) -> list[records.AnyRecord]:
 
 def upload_requests(
     tokens: list[str], make_records: RecordMaker, first_round: int, rounds: int,
-    with_lineage: bool = True,
+    with_history: bool = True,
 ) -> list[bytes]:  # fmt: skip
     """Return raw HTTP requests, in which each token's node uploads once in each round.
 
     `first_round` must be past the rounds that central has already had from these nodes. With
-    `with_lineage`, each node's first upload also announces its process, as a new node's does.
+    `with_history`, each node's first upload also announces its process, as a new node's does.
     """
     requests, start_ns = [], floor(time.time_ns()) - rounds * BUCKET_NS
     for turn, (node, token) in itertools.product(range(rounds), enumerate(tokens)):
         first_number = RECORD_NUMBERS_PER_UPLOAD * (first_round + turn) + 1
         numbered = list(enumerate(make_records(node, start_ns + turn * BUCKET_NS), first_number))
         start = f"start{node}"
-        upload = Upload(
-            VERSION, StatusSnapshot(start, first_round + turn + 1, Status(), start=start), numbered,
-            writer=start, lineage=[Start(id=start)] if turn == 0 and with_lineage else [],
-        )  # fmt: skip
+        snapshot = StatusSnapshot(start, first_round + turn + 1, Status(), decoder_id=start)
+        history = [DecoderStart(id=start)] if turn == 0 and with_history else []
+        upload = Upload(VERSION, snapshot, numbered, writer=start, decoder_history=history)
         body = gzip.compress(msgspec.json.encode(upload))
         head = f"POST {PATH} HTTP/1.1\r\nHost: central\r\nAuthorization: Bearer {token}\r\n"
         requests.append(
@@ -209,8 +208,8 @@ def main(url: str) -> None:
     with database.reading() as db:
         if db.scalar(sa.select(sa.func.count()).select_from(tables.nodes)):
             sys.exit("the database must be empty")
-    operator_token = issue(database, "bench", for_node=False)
-    tokens = [issue(database, f"node{n}", for_node=True) for n in range(HISTORY_NODES)]
+    operator_token = issue_token(database, "bench", for_node=False)
+    tokens = [issue_token(database, f"node{n}", for_node=True) for n in range(HISTORY_NODES)]
     _fill_history(database)
     with run_central(url) as (_, port):
         requests = upload_requests(tokens, _report_and_positions, first_round=0, rounds=12)
@@ -219,12 +218,13 @@ def main(url: str) -> None:
         print(f"uploads with {TARGETS} tracks: {rate:.0f} a second, as from {nodes:,.0f} nodes")
         _print_page_times(port, operator_token)
         tokens += [
-            issue(database, f"node{n}", for_node=True) for n in range(HISTORY_NODES, FLEET_NODES)
+            issue_token(database, f"node{n}", for_node=True)
+            for n in range(HISTORY_NODES, FLEET_NODES)
         ]
         # A node's first upload costs central more than its later ones, and is not timed.
         _uploads_per_s(port, upload_requests(tokens, report_records, first_round=20, rounds=1))
         requests = upload_requests(
-            tokens, report_records, first_round=21, rounds=3, with_lineage=False
+            tokens, report_records, first_round=21, rounds=3, with_history=False
         )
         print(f"reports from {FLEET_NODES:,} nodes: {_uploads_per_s(port, requests):,.0f} a second")
 

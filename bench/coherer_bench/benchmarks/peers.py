@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from coherer_bench.inspection import COHERER
 from coherer_bench.sim.scenes import read_truth, scoring
-from coherer_bench.sim.truth import Contest
+from coherer_bench.sim.truth import DecoderSetup
 from coherer_core.frames.signal import Signal
 from coherer_node.protocols.truth import Score
 
@@ -33,14 +33,14 @@ class Result:
 
 
 def command_lines(
-    signal: Signal, efforts: Sequence[str], contest: Contest | None = None
+    signal: Signal, efforts: Sequence[str], setup: DecoderSetup | None = None
 ) -> dict[str, list[str]]:
     """Return the command of each peer on PATH, and of coherer at each effort, by name.
 
     Each command reads samples from standard input, and writes messages to standard output.
     """
     scorer = scoring(signal.protocol)
-    flags, peers, _ = contest or Contest([], scorer.peers(signal))
+    flags, peers, _ = setup or DecoderSetup([], scorer.peers(signal))
     commands = {name: command for name, command in peers.items() if shutil.which(command[0])}
     for effort in efforts:
         commands[f"coherer {effort}"] = [
@@ -82,7 +82,7 @@ class _InputFiles(NamedTuple):
 
 def compare(
     recording: Path, protocol: str, commands: dict[str, list[str]], rounds: int,
-    contest: Contest | None = None,
+    setup: DecoderSetup | None = None,
 ) -> list[Result]:  # fmt: skip
     """Score and time each decoder on the recording.
 
@@ -101,10 +101,10 @@ def compare(
                 with recording.open("rb") as source:
                     shutil.copyfileobj(source, target)
         files = dict.fromkeys(commands, originals)
-        if contest and contest.convert and (peers := commands.keys() & contest.peers):
+        if setup and setup.convert and (peers := commands.keys() & setup.peers):
             converted = _InputFiles(*(Path(folder, f"converted-{n}") for n in originals._fields))
             for original, path in zip(originals, converted, strict=True):
-                contest.convert(original, path)
+                setup.convert(original, path)
             files |= dict.fromkeys(peers, converted)
         scores = {
             name: scorer.score(truth, _run(command, files[name].scored)[0])

@@ -194,8 +194,8 @@ def synth(
     scene = busy_scene(protocol, seconds=seconds, rate_hz=rate_hz, seed=seed, **fields)
     try:
         sent = write_scene(scene.render(), out, sample_format)
-        if write_beside := getattr(scene, "write_beside", None):
-            write_beside(out)
+        if write_companion_files := getattr(scene, "write_companion_files", None):
+            write_companion_files(out)
     except OSError as error:
         raise InputError(
             f"cannot write {out}: {error.strerror}; check the path and the disk"
@@ -278,8 +278,8 @@ def bench(
     from coherer_dsp.recordings.identification import identify_recording
 
     rate_hz = _checked_rate(protocol, input__rate_hz)
-    make_contest = getattr(scoring(protocol), "contest", None)
-    if mode and not make_contest:
+    make_setup = getattr(scoring(protocol), "decoder_setup", None)
+    if mode and not make_setup:
         raise InputError(f"--mode is not for {PROTOCOLS[protocol].title}; leave it out")
     if curve:
         if efforts:
@@ -296,14 +296,14 @@ def bench(
             write_scene(busy.render(), scene)
         signal = Signal(protocol, identify_recording(str(scene)).sample_format, rate_hz)
         sent = len(read_truth(scene, protocol))
-        contest = make_contest(scene, signal, mode) if make_contest else None
-        commands = peers.command_lines(signal, efforts or EFFORTS, contest)
+        setup = make_setup(scene, signal, mode) if make_setup else None
+        commands = peers.command_lines(signal, efforts or EFFORTS, setup)
         click.echo(f"running {', '.join(commands)}", err=True)
-        results = peers.compare(scene, protocol, commands, rounds, contest)
+        results = peers.compare(scene, protocol, commands, rounds, setup)
         click.echo(peers.table(results, sent))
         if curve:
             curves = cpu_curve.measure(
-                scene, signal, contest.flags if contest else [], results, max(sent, 1),
+                scene, signal, setup.flags if setup else [], results, max(sent, 1),
                 [*map(Policy, policies)] or [*Policy], curve_seconds,
                 lambda text: click.echo(text, err=True),
             )  # fmt: skip

@@ -98,13 +98,13 @@ def _run_central(folder: str) -> Iterator[tuple[list[str], Callable[[], str] | N
         return
     from coherer_central.fleet import access, tokens
 
-    node_token, port = access.issue(database, "demo", for_node=True), free_port()
-    access.issue(database, OPERATOR, for_node=False)
+    node_token, port = access.issue_token(database, "demo", for_node=True), free_port()
+    access.issue_token(database, OPERATOR, for_node=False)
     address = f"http://127.0.0.1:{port}"
 
     def login_hint() -> str:
         with database.writing() as db:
-            link = f"{address}/login?token={tokens.link(db, OPERATOR, time.time_ns())}"
+            link = f"{address}/login?token={tokens.login_link_token(db, OPERATOR, time.time_ns())}"
         return f"Open central with this link, which works once within 10 minutes: {link}"
 
     serve = "central", "serve", "--db", url, "--port", str(port), *CENTRAL_FLAGS

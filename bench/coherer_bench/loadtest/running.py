@@ -27,7 +27,7 @@ from coherer_node.config.plan import Plan, make_plan
 from coherer_node.config.settings import Output, Settings
 from coherer_node.protocols.declaration import url_format
 from coherer_node.protocols.registry import PROTOCOLS
-from coherer_node.system.threads import cores
+from coherer_node.system.cores import usable_cores
 from coherer_queues.queue.rules import QueueRules
 
 log = logging.getLogger(__name__)
@@ -141,7 +141,7 @@ def _measure(request: Request, plan: Plan, folder: Path) -> Report:
         simulated=request.file is None,
         protocol=plan.protocol.title,
         effort=plan.settings.decoder.effort,
-        cores=cores(),
+        cores=usable_cores(),
         max_frames_per_s=plan.settings.decoder.max_frames_per_s,
         seconds=reference.seconds,
         messages_per_s=reference.messages_per_s,

@@ -13,7 +13,7 @@ from coherer_bench.loadtest.reference import MAX_RECORDING_S
 from coherer_bench.loadtest.running import Request, make_test_plan, scratch_folder
 from coherer_core.errors import InputError
 from coherer_node.config.plan import Plan
-from coherer_node.pipeline.simulation import Outcome, Trace, play
+from coherer_node.pipeline.simulation import Outcome, Trace, simulate_policy
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,9 @@ def compare(request: Request) -> Comparison:
     lossless = frames_per_s * trace.seconds / len(trace.frames)
     # The simulation drains its own queue, so it needs no final rest.
     shape = shapes.make_shape(request.shape, request.seconds, lossless, request.peak)[:-1]
-    outcomes = {p.value: play(plan, trace, p, frames_per_s, shape) for p in request.policies}
+    outcomes = {
+        p.value: simulate_policy(plan, trace, p, frames_per_s, shape) for p in request.policies
+    }
     comparison = Comparison(
         frames_per_s=frames_per_s, lossless_load=lossless, shape=shape, outcomes=outcomes
     )

@@ -17,7 +17,7 @@ import numpy as np
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from coherer_bench.inspection import folder_bytes, free_port, memory_bytes, processes
+from coherer_bench.inspection import folder_bytes, free_port, memory_bytes, node_processes
 from coherer_bench.loadtest import node, sinks
 from coherer_bench.loadtest.reference import Reference, clocks_to_samples
 from coherer_bench.loadtest.results import KeptMessages, Reading
@@ -72,7 +72,7 @@ class Trial:
             samples = clocks_to_samples(self.plan, np.array(clocks))
             if self._start_ns is None:
                 self._start_ns = due_ns[0] - self.schedule.due(int(samples[0]))[0]
-            steps = np.searchsorted(self.schedule.firsts, samples, "right") - 1
+            steps = np.searchsorted(self.schedule.first_samples, samples, "right") - 1
             for step in range(steps.min(), min(steps.max() + 1, len(self.steps) - 1)):
                 decoded = self._decoded[self.steps[step].speed, late]
                 decoded.update(np.array(targets)[steps == step].tolist())
@@ -86,7 +86,9 @@ class Trial:
         for family in text_string_to_metric_families(client.get("/metrics").text):
             metrics[family.name.removeprefix("coherer_")] = sum(s.value for s in family.samples)
         if not (self._running and all(process.is_running() for process in self._running.values())):
-            self._running = processes(pid)  # This is slow, as it reads all the machine's processes.
+            self._running = node_processes(
+                pid
+            )  # This is slow, as it reads all the machine's processes.
         at_ns, running = time.time_ns() - (self._start_ns or 0), self._running
         now_s = time.monotonic()
         cpu_s = [sum(running[n].cpu_times()[:2]) if n in running else 0 for n in ("dsp", "decoder")]
@@ -152,7 +154,7 @@ class Trial:
     def kept(self) -> list[KeptMessages]:
         """Return the messages offered and kept at each load, leaving out the final rest."""
         offered: dict[float, Counter[int]] = defaultdict(Counter)
-        for first, step in zip(self.schedule.firsts, self.steps[:-1], strict=False):
+        for first, step in zip(self.schedule.first_samples, self.steps[:-1], strict=False):
             offered[step.speed] += self.reference.offered(first, first + step.samples)
         kept, names = [], self.reference.names
         for load, counts in sorted(offered.items()):

@@ -61,7 +61,7 @@ def characters(callsign: str) -> str:
     return "".join(f"{ord(letter) & 0x3F:06b}" for letter in callsign.ljust(8))
 
 
-def identity_block(callsign: str) -> str:
+def identity_data(callsign: str) -> str:
     return f"{4:05b}{3:03b}{characters(callsign)}"
 
 
@@ -76,12 +76,12 @@ def cpr_bits(lat: float, lon: float, odd: int, span: int = 360) -> str:
     return f"0{odd}{row % 2**17:017b}{column % 2**17:017b}"
 
 
-def position_block(lat: float, lon: float, feet: float, odd: int) -> str:
+def position_data(lat: float, lon: float, feet: float, odd: int) -> str:
     code = altitude_code(feet)
     return f"{11:05b}000{code[:6]}{code[7:]}{cpr_bits(lat, lon, odd)}"
 
 
-def velocity_block(east_kt: float, north_kt: float, climb_fpm: float) -> str:
+def velocity_data(east_kt: float, north_kt: float, climb_fpm: float) -> str:
     def signed(value: float, width: int) -> str:
         return f"{value < 0:d}{round(abs(value)) + 1:0{width}b}"
 

@@ -10,11 +10,11 @@ from coherer_node.protocols.truth import Score, Truth
 
 OUTPUT = "avr"
 MATCH_S = 20e-6  # This is far more than any decoder's timing error, and less than a message lasts.
-DUMP1090 = ("--ifile", "-", "--raw", "--mlat", "--fix")
+DUMP1090_FLAGS = ("--ifile", "-", "--raw", "--mlat", "--fix")
 PEERS = {
-    "dump1090-mutability": DUMP1090,
-    "dump1090-fa": DUMP1090,
-    "readsb": ("--device-type", "ifile", *DUMP1090),
+    "dump1090-mutability": DUMP1090_FLAGS,
+    "dump1090-fa": DUMP1090_FLAGS,
+    "readsb": ("--device-type", "ifile", *DUMP1090_FLAGS),
     "stream1090": ("-s", "2.4", "-u", "12", "-q"),
 }
 

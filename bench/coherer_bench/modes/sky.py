@@ -48,15 +48,15 @@ class Aircraft:
         match kind:
             case "position":
                 return encoding.squitter(
-                    self.address, encoding.position_block(lat, lon, feet, count % 2)
+                    self.address, encoding.position_data(lat, lon, feet, count % 2)
                 )
             case "velocity":
                 climb_fpm = self.climb_fpm + random.normal(0, 64)
                 return encoding.squitter(
-                    self.address, encoding.velocity_block(self.east_kt, self.north_kt, climb_fpm)
+                    self.address, encoding.velocity_data(self.east_kt, self.north_kt, climb_fpm)
                 )
             case "identity":
-                return encoding.squitter(self.address, encoding.identity_block(self.callsign))
+                return encoding.squitter(self.address, encoding.identity_data(self.callsign))
             case "acquisition":
                 return encoding.all_call(self.address)
             case "all-call":

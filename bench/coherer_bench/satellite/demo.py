@@ -29,7 +29,7 @@ class Satellites:
         log.info("simulating %g s of a band with too many satellites for the node", seconds)
         scene = Scene(seconds, RATE_HZ, snr_db=(8, 22), downlinks=DOWNLINKS)
         write_scene(scene.render(), recording)
-        scene.write_beside(recording)
+        scene.write_companion_files(recording)
         downlink_list = Path(f"{recording}.csv")
         with downlink_list.open("a") as file:  # Add a satellite that never transmits.
             file.write(f"SILENT-1,{CENTRE_HZ:.0f},fsk9600-ax25\n")

@@ -79,7 +79,7 @@ class Scene:
         if self.downlinks > 1:
             band.plan_downlinks(self.downlinks, self.rate_hz)
 
-    def write_beside(self, recording: Path) -> None:
+    def write_companion_files(self, recording: Path) -> None:
         """Write a band's list of downlinks beside its recording."""
         if self.downlinks > 1:
             listed = band.plan_downlinks(self.downlinks, self.rate_hz)

@@ -9,7 +9,7 @@ import numpy as np
 
 from coherer_bench.satellite.modulation import FILTER_REACH, fm_audio
 from coherer_bench.sim.counting import count
-from coherer_bench.sim.truth import Contest
+from coherer_bench.sim.truth import DecoderSetup
 from coherer_core.frames.signal import Signal
 from coherer_core.kernels import Array
 from coherer_dsp.blocks import Geometry, read_blocks
@@ -30,11 +30,11 @@ DUMP_LINE = re.compile(r"  ([0-9a-f]{3}): ((?: [0-9a-f]{2}){1,16})")
 
 
 def peers(signal: Signal) -> dict[str, list[str]]:
-    """Return no peers. They depend on the mode, so `contest` chooses them."""
+    """Return no peers. They depend on the mode, so `decoder_setup` chooses them."""
     return {}
 
 
-def contest(recording: Path, signal: Signal, mode: str | None) -> Contest:
+def decoder_setup(recording: Path, signal: Signal, mode: str | None) -> DecoderSetup:
     """Return the flags and the peers for a comparison in which each decoder is given the mode.
 
     The mode is `mode`, or else the one in the recording's SatYAML file.
@@ -52,8 +52,10 @@ def contest(recording: Path, signal: Signal, mode: str | None) -> Contest:
         if name in DIRE_WOLF:
             options, bandwidth_hz = DIRE_WOLF[name]
             convert = functools.partial(write_fm_audio, signal, bandwidth_hz)
-            return Contest(flags, {"Dire Wolf": ["atest", *options, "-h", "/dev/stdin"]}, convert)
-    return Contest(flags, {})
+            return DecoderSetup(
+                flags, {"Dire Wolf": ["atest", *options, "-h", "/dev/stdin"]}, convert
+            )
+    return DecoderSetup(flags, {})
 
 
 def write_fm_audio(signal: Signal, bandwidth_hz: float, recording: Path, target: Path) -> None:

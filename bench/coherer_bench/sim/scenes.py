@@ -25,7 +25,7 @@ def busy_scene(protocol: str, **changes: Any) -> Any:
 def scoring(protocol: str) -> Any:
     """Return the protocol's scorer: a module with `OUTPUT`, `peers`, `read_message` and `score`.
 
-    The module may also have `contest(recording, signal, mode)`, which returns a `Contest`.
+    The module may have `decoder_setup(recording, signal, mode)`, which returns a `DecoderSetup`.
     """
     declaration = PROTOCOLS[protocol]
     return declaration.load("scoring") if declaration.scoring else counting

@@ -10,7 +10,7 @@ from coherer_core.kernels import Array
 from coherer_node.protocols.truth import Truth
 
 
-class Contest(NamedTuple):
+class DecoderSetup(NamedTuple):
     """The decoders' arguments for one recording, where they depend on its contents."""
 
     flags: list[str]  # extra flags for `coherer decode`

@@ -15,7 +15,7 @@ from coherer_core.records.reasons import OVERRUN
 
 # How far back a trouble may have started, in multiples of the calm. A longer look back joins waves
 # of loss that are further apart, and reads more history in each round.
-MEMORY = 10
+LOOK_BACK_CALMS = 10
 LEAST_CALM_S = 15  # three buckets, so that one good bucket does not end an alert
 # Hysteresis: a loss ends only when its share falls to this fraction of the share that starts one.
 RELEASE = 0.5
@@ -96,7 +96,7 @@ class Rule:
 
     @property
     def memory_ns(self) -> int:
-        return int(MEMORY * self.calm_s * SECOND_NS)
+        return int(LOOK_BACK_CALMS * self.calm_s * SECOND_NS)
 
     def _loss_start(self, window: Sequence[Reading]) -> int | None:
         """Return the first bad cell from which the loss is both sustained and too large."""

@@ -10,7 +10,7 @@ import click
 from coherer_central.cli import opening
 from coherer_central.cli.opening import db, logged_change, name, open_database, print_table
 from coherer_central.formatting import clock, counted
-from coherer_core.text_files import read_text
+from coherer_core.text_files import read_text_file
 
 groups = click.option(
     "--group",
@@ -52,7 +52,7 @@ def add_nodes(file: Path, groups: tuple[str, ...], db: str | None) -> None:
     FILE has a line for each node: its name, and then any groups, separated by commas. If any name
     is taken, no node is added.
     """
-    text = read_text(file)
+    text = read_text_file(file)
     with logged_change(db, quietly=True) as change:
         from coherer_central.fleet import roster
         from coherer_central.history.export import escape_formula

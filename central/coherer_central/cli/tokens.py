@@ -132,10 +132,10 @@ def revoke(name: str | None, kind: str | None, token_id: str | None, db: str | N
 def login_link(name: str, url: str, db: str | None) -> None:
     """Print a login link for the operator NAME. It works once, within 10 minutes."""
     with logged_change(db, quietly=True) as change:
-        from coherer_central.fleet.tokens import link
+        from coherer_central.fleet.tokens import login_link_token
 
         token, change.description = (
-            link(change.db, name, change.now_ns),
+            login_link_token(change.db, name, change.now_ns),
             f"made a login link for {name}",
         )
     click.echo(f"{url.rstrip('/')}/login?token={token}")

@@ -44,7 +44,7 @@ class Holder(NamedTuple):
     role: Role = Role.OPERATOR
 
 
-def hashed(token: str) -> str:
+def token_hash_of(token: str) -> str:
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 
 
@@ -71,7 +71,7 @@ def new_token(
     """Store the hash of a new token, and return the token. `more` sets further columns."""
     token = f"{role}_{secrets.token_urlsafe(32)}"
     expires_ns = None if lasts_s is None else now_ns + int(lasts_s * SECOND_NS)
-    row = {"hash": hashed(token), "name": name, "role": role, "issued_ns": now_ns}
+    row = {"hash": token_hash_of(token), "name": name, "role": role, "issued_ns": now_ns}
     db.execute(tokens.insert(), row | {"expires_ns": expires_ns} | more)
     return token
 
@@ -91,7 +91,7 @@ def node_token(db: sa.Connection, name: str, now_ns: int) -> str:
     return new_token(db, Role.NODE, name, now_ns, node=node)
 
 
-def issue(database: Database, name: str, for_node: bool, now_ns: int | None = None) -> str:
+def issue_token(database: Database, name: str, for_node: bool, now_ns: int | None = None) -> str:
     """Return a new token. A name may hold several, so that one can be replaced without a pause."""
     with database.writing() as db:
         if for_node:
@@ -101,7 +101,9 @@ def issue(database: Database, name: str, for_node: bool, now_ns: int | None = No
 
 def holder_of(database: Database, token: str, now_ns: int | None = None) -> Holder | None:
     """Return the holder of a valid bearer token. A link or a login is not a bearer token."""
-    query = sa.select(tokens).where(tokens.c.hash == hashed(token), tokens.c.parent.is_(None))
+    query = sa.select(tokens).where(
+        tokens.c.hash == token_hash_of(token), tokens.c.parent.is_(None)
+    )
     with database.reading() as db:
         row = db.execute(query.where(is_live(now_ns or time.time_ns()))).first()
     return Holder(row.name, row.node, Role(row.role)) if row else None
@@ -111,7 +113,7 @@ def _parent_token(db: sa.Connection, token: str, role: Role, now_ns: int) -> Any
     """Return the row of the token that a link or a login came from, if both are still valid."""
     own = tokens.alias("own")
     query = sa.select(tokens).join(own, own.c.parent == tokens.c.hash)
-    query = query.where(own.c.hash == hashed(token), own.c.role == role)
+    query = query.where(own.c.hash == token_hash_of(token), own.c.role == role)
     return db.execute(query.where(is_live(now_ns), is_live(now_ns, own))).first()
 
 
@@ -124,14 +126,17 @@ def logged_in(database: Database, cookie: str, now_ns: int) -> Holder | None:
 
 def log_in(database: Database, token: str, now_ns: int) -> str | None:
     """Exchange a person's token or a login link for a cookie. A link works only once."""
-    own = tokens.c.hash == hashed(token)
+    own = tokens.c.hash == token_hash_of(token)
     with database.reading() as db:
         query = sa.select(tokens).where(own, tokens.c.role.in_(PERSON_ROLES), is_live(now_ns))
         person = db.execute(query).first() or _parent_token(db, token, Role.LINK, now_ns)
     if person is None:
         return None
     with database.writing() as db:
-        if person.hash != hashed(token) and not db.execute(tokens.delete().where(own)).rowcount:
+        if (
+            person.hash != token_hash_of(token)
+            and not db.execute(tokens.delete().where(own)).rowcount
+        ):
             return None
         return new_token(db, Role.LOGIN, person.name, now_ns, LOGIN_S, parent=person.hash)
 
@@ -139,5 +144,7 @@ def log_in(database: Database, token: str, now_ns: int) -> str | None:
 def log_out(database: Database, cookie: str) -> None:
     with database.writing() as db:
         db.execute(
-            tokens.delete().where(tokens.c.hash == hashed(cookie), tokens.c.role == Role.LOGIN)
+            tokens.delete().where(
+                tokens.c.hash == token_hash_of(cookie), tokens.c.role == Role.LOGIN
+            )
         )

@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from coherer_central.fleet.access import Role, checked_name, hashed, is_live, node_token
+from coherer_central.fleet.access import Role, checked_name, is_live, node_token, token_hash_of
 from coherer_central.fleet.node_state import is_node_or_stream_of
 from coherer_central.storage.database import upsert
 from coherer_central.storage.tables import audit, memberships, nodes, tokens
@@ -112,7 +112,7 @@ def enrol(db: sa.Connection, rows: Sequence[Sequence[str]], now_ns: int) -> dict
 
 def join(db: sa.Connection, token: str, name: str, now_ns: int) -> str | None:
     """Enrol a node with a join token. Return the node's token, or None if `token` is not valid."""
-    own = tokens.c.hash == hashed(token), tokens.c.role == Role.JOIN, is_live(now_ns)
+    own = tokens.c.hash == token_hash_of(token), tokens.c.role == Role.JOIN, is_live(now_ns)
     # The lock keeps two machines that ask at once from both getting the name.
     if (group := db.scalar(sa.select(tokens.c.name).where(*own).with_for_update())) is None:
         return None

@@ -72,7 +72,7 @@ def rotate(db: sa.Connection, name: str, kind: str | None, grace_s: float, now_n
     return new_token(db, Role(own[-1].role), name, now_ns, node=own[-1].node)
 
 
-def link(db: sa.Connection, name: str, now_ns: int) -> str:
+def login_link_token(db: sa.Connection, name: str, now_ns: int) -> str:
     """Return a token that logs an operator in once, for use in a link."""
     parent = _tokens_of(db, name, "operator", now_ns)[1][-1]
     return new_token(db, Role.LINK, name, now_ns, LINK_S, parent=parent.hash)

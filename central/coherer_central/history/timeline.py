@@ -16,7 +16,7 @@ from coherer_central.formatting import BLIND_CAUSES, LOSS_CAUSES
 from coherer_central.history.account import NEGLIGIBLE_MESSAGES, Cell
 from coherer_core.buckets import Span
 
-UNLISTENED_S = 0.1  # the listening time that a step may lack, since a node's clock is steered
+LISTENING_SLACK_S = 0.1  # the listening time that a step may lack, since a node's clock is steered
 UNLISTENED_SHARE = 0.02  # the share that a step may lack if its records were shared out by time
 # A pause is usual up to this multiple of the median time between hearings, which allows for one
 # missed report. A higher value lists fewer holes.
@@ -93,7 +93,7 @@ def _verdict(step: Step, node: int) -> Verdict:
         return _lost_verdict(cell, node)
     if cell.figures["unknown"]:
         return Verdict(State.LOST, "a crash took frames with it", node)
-    unlistened_s = UNLISTENED_SHARE * step.span.seconds if cell.approximate else UNLISTENED_S
+    unlistened_s = UNLISTENED_SHARE * step.span.seconds if cell.approximate else LISTENING_SLACK_S
     if cell.blind_s > unlistened_s:
         return Verdict(State.BLIND, _main_cause(cell, "blind", "blind_seconds", BLIND_CAUSES), node)
     if cell.messages_lost >= NEGLIGIBLE_MESSAGES:

@@ -15,7 +15,7 @@ from coherer_central.storage.tiers import DAY_NS, HOUR_NS
 from coherer_core.buckets import Span, floor
 from coherer_core.records import kinds as records
 from coherer_core.records.gaps import Gap
-from coherer_core.records.kinds import PEAKS, AnyRecord, OfTargets
+from coherer_core.records.kinds import PEAKS, AnyRecord, TargetRecord
 from coherer_core.records.reasons import DOWN
 
 # An outage longer than this is taken for a wrong clock. A version 1 outbox records decades of
@@ -98,7 +98,9 @@ class Rows:
         row = {"node": node, "kind": kind, "at_ns": self._now_ns, "text": text}
         self.by_table[tables.notices].append(row)
 
-    def _note_target(self, record: OfTargets, target: str, name: str, at_ns: int) -> dict[str, Any]:
+    def _note_target(
+        self, record: TargetRecord, target: str, name: str, at_ns: int
+    ) -> dict[str, Any]:
         """Note a target's name and when it was seen, and return the columns that identify it."""
         target_columns = {"target": target, "protocol": record.protocol}
         row = self._names.setdefault(

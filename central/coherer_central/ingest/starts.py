@@ -20,7 +20,7 @@ from coherer_central.storage.database import upsert
 from coherer_central.storage.tables import starts
 from coherer_core.records.kinds import Report
 from coherer_core.records.totals import Totals
-from coherer_core.uplink.exchange import Start
+from coherer_core.uplink.exchange import DecoderStart
 
 Row = dict[str, Any]
 
@@ -38,7 +38,7 @@ def _totals(stored: str) -> Totals:
     return msgspec.json.decode(stored, type=Totals)
 
 
-class Starts:
+class DecoderProcesses:
     """The rows of `starts` that one transaction reads and changes. Their nodes must be locked."""
 
     def __init__(self, db: sa.Connection, rows: Rows) -> None:
@@ -75,13 +75,17 @@ class Starts:
         query = sa.select(starts).where(*where).order_by(starts.c.number.desc()).limit(1)
         return self._remember(self._db.execute(query))
 
-    def new(self, node: int, ledger_id: str, start: Start, number: int) -> Row:
+    def new(self, node: int, ledger_id: str, start: DecoderStart, number: int) -> Row:
         """Add the row for a process that has done no work of its own yet."""
         row: Row = dict.fromkeys(_CHANGING) | {"node": node, "start": start.id, "life": ledger_id}
         row |= dict.fromkeys(("parent", "status", "trouble"), "")
         row |= dict.fromkeys(("seen_ns", "contact_ns", "shared"), 0)
-        row |= dict.fromkeys(("cursor", "held"), start.after)
-        row |= {"number": number, "base": to_json(start.found), "totals": to_json(start.found)}
+        row |= dict.fromkeys(("cursor", "held"), start.after_seq)
+        row |= {
+            "number": number,
+            "base": to_json(start.totals_found),
+            "totals": to_json(start.totals_found),
+        }
         return self.change(row, is_copy=False, borrowed=False)
 
     def advance(self, row: Row, number: int, totals: Totals) -> None:
@@ -120,7 +124,7 @@ class Starts:
             f"restored. The new work of each copy is counted once.{twice}",
         )
 
-    def _borrow(self, node: int, start: Start) -> Row | None:
+    def _borrow(self, node: int, start: DecoderStart) -> Row | None:
         """Add a row for a process that reported as another node, or return None if it did not.
 
         The work of that process stays with the other node.
@@ -131,7 +135,7 @@ class Starts:
             return self.change(borrowed_row, borrowed=True, **kept)
         return None
 
-    def _add_root(self, node: int, ledger_id: str, start: Start) -> Row:
+    def _add_root(self, node: int, ledger_id: str, start: DecoderStart) -> Row:
         """Add the first process of a history.
 
         If the node has forgotten earlier processes, this one follows the latest that central knows
@@ -145,24 +149,27 @@ class Starts:
             self.change(row, base=last["totals"], parent=last["start"])
         return row
 
-    def _add_child(self, parent: Row, start: Start) -> Row:
+    def _add_child(self, parent: Row, start: DecoderStart) -> Row:
         """Add a process that resumed from `parent`. It is a copy if `parent` went on from there."""
-        self.advance(parent, start.number, start.found)
+        self.advance(parent, start.number, start.totals_found)
         row = self.new(parent["node"], parent["life"], start, start.number)
         self.change(
-            row, parent=parent["start"], totals=to_json(start.settled), forked_ns=start.at_ns
+            row,
+            parent=parent["start"],
+            totals=to_json(start.totals_recovered),
+            forked_ns=start.at_ns,
         )
         if parent["number"] == start.number and parent["ended"] is None:
             self.change(parent, ended=start.number)
         else:  # the original accounts for what the parent left open, so the copy must not
-            self.change(row, base=row["totals"], skipped=start.after + start.settling)
+            self.change(row, base=row["totals"], skipped=start.after_seq + start.recovery_records)
             if not parent["borrowed"]:
                 self._mark_as_copy(row)
         if parent["borrowed"]:
             self._count_shared_frames(row)
         return row
 
-    def register(self, node: int, ledger_id: str, history: Sequence[Start]) -> Row:
+    def register(self, node: int, ledger_id: str, history: Sequence[DecoderStart]) -> Row:
         """Add the processes of a decoder history that are new, and return the last one's row.
 
         That row's cursor is set to the point from which central lacks records.
@@ -181,19 +188,19 @@ class Starts:
                 )
             chain.append(row)
         # Records are sent in order, so central has all the records before any that it holds.
-        cursor, newest_ns = history[0].after, None
-        ends = [*(start.after for start in history[1:]), chain[-1]["held"]]
+        cursor, newest_ns = history[0].after_seq, None
+        ends = [*(start.after_seq for start in history[1:]), chain[-1]["held"]]
         for row, start, end in zip(chain, history, ends, strict=True):
-            if row["held"] > start.after:
+            if row["held"] > start.after_seq:
                 cursor, newest_ns = min(row["held"], end), row["newest_ns"]
         if cursor >= chain[-1]["cursor"] or not chain[-1]["seen_ns"]:
             self.change(chain[-1], cursor=cursor, newest_ns=newest_ns)
         return chain[-1]
 
 
-def is_valid_history(history: Sequence[Start], decoder_id: str) -> bool:
+def is_valid_history(history: Sequence[DecoderStart], decoder_id: str) -> bool:
     """Return whether a decoder history is in order, has no repeat, and ends with `decoder_id`."""
     ordered = all(
-        a.after <= b.after and a.number <= b.number for a, b in itertools.pairwise(history)
+        a.after_seq <= b.after_seq and a.number <= b.number for a, b in itertools.pairwise(history)
     )
     return ordered and history[-1].id == decoder_id and len({s.id for s in history}) == len(history)

@@ -14,11 +14,11 @@ from coherer_central.fleet import commanding
 from coherer_central.fleet.access import is_live
 from coherer_central.fleet.node_state import CLOCK_TOLERANCE_S, NOTICE_NS, UNREACHABLE_NS
 from coherer_central.ingest.rows import Retention, Rows
-from coherer_central.ingest.starts import Row, Starts, to_json
+from coherer_central.ingest.starts import DecoderProcesses, Row, to_json
 from coherer_central.storage.database import Database, upsert
 from coherer_central.storage.tables import commands, nodes, notices, tokens
 from coherer_core.buckets import SECOND_NS
-from coherer_core.records.kinds import AnyRecord, OfTargets, Report
+from coherer_core.records.kinds import AnyRecord, Report, TargetRecord
 from coherer_core.uplink.exchange import MAX_STREAMS, Ack, Upload
 from coherer_core.uplink.status import Status
 
@@ -89,7 +89,7 @@ class _Transaction:
     ) -> None:
         self._db, self._now_ns = db, now_ns
         self.rows = Rows(retention, now_ns)
-        self.starts = Starts(db, self.rows)
+        self.starts = DecoderProcesses(db, self.rows)
         self._present = dict(db.execute(_PRESENT, {"ids": ids}).all())
         self.starts.load(ids, decoder_ids | set(self._present.values()))
         self._clones = dict(db.execute(_CLONES, {"ids": ids, "since_ns": now_ns - NOTICE_NS}).all())
@@ -99,20 +99,20 @@ class _Transaction:
 
     def take(self, node: int, upload: Upload[AnyRecord], at_ns: int) -> Ack:
         """Store one upload, or ask for the decoder history if its processes are not known."""
-        snapshot, starts = upload.present, self.starts
-        if upload.lineage:
-            starts.register(node, snapshot.life, upload.lineage)
-        sender = starts.get(node, snapshot.start)
+        snapshot, starts = upload.snapshot, self.starts
+        if upload.decoder_history:
+            starts.register(node, snapshot.ledger_id, upload.decoder_history)
+        sender = starts.get(node, snapshot.decoder_id)
         writer = starts.get(node, upload.writer) if upload.records else sender
-        if sender is None or writer is None or not (sender["seen_ns"] or upload.lineage):
-            return Ack(snapshot.life, 0, wants_lineage=True)
+        if sender is None or writer is None or not (sender["seen_ns"] or upload.decoder_history):
+            return Ack(snapshot.ledger_id, 0, wants_decoder_history=True)
         self._note_snapshot(sender, upload, at_ns)
         if upload.after <= sender["cursor"]:
             self._take_records(sender, writer, upload)
         waiting, setup = self._commands[node], snapshot.status.setup
         due = commanding.settle(self._db, waiting, snapshot.results, setup, self._now_ns)
         return Ack(
-            snapshot.life, sender["cursor"], due, sender["newest_ns"],
+            snapshot.ledger_id, sender["cursor"], due, sender["newest_ns"],
             clock_error_s=sender["clock_error_s"], notice=self._clones.get(node, ""),
         )  # fmt: skip
 
@@ -123,8 +123,8 @@ class _Transaction:
             if seq > max(writer["held"], writer["skipped"] or 0):
                 if len(self.rows) > limit:
                     return
-                if isinstance(record, OfTargets):  # the field is optional on the wire
-                    record.protocol = record.protocol or upload.present.status.setup.protocol
+                if isinstance(record, TargetRecord):  # the field is optional on the wire
+                    record.protocol = record.protocol or upload.snapshot.status.setup.protocol
                 self.rows.add(sender["node"], record)
             if seq > writer["held"]:
                 self.starts.change(writer, held=seq)
@@ -135,7 +135,7 @@ class _Transaction:
 
     def _note_snapshot(self, row: Row, upload: Upload[AnyRecord], at_ns: int) -> None:
         """Store the sender's status if it is newer, with its clock error and time of contact."""
-        snapshot, now_ns = upload.present, self._now_ns
+        snapshot, now_ns = upload.snapshot, self._now_ns
         is_new = not row["seen_ns"]
         if is_new or snapshot.number > row["number"]:
             self.starts.advance(row, snapshot.number, snapshot.status.totals)
@@ -189,7 +189,7 @@ def store(
             for token_hash, upload, _ in arrivals
         ]
         uploads = [arrival.upload for arrival in arrivals]
-        decoder_ids = {upload.present.start for upload in uploads} | {
+        decoder_ids = {upload.snapshot.decoder_id for upload in uploads} | {
             upload.writer for upload in uploads
         }
         ids = [node for node in senders if node is not None]

@@ -141,7 +141,7 @@ def _describe_pass(
     whole = Span(
         min([span.from_ns, *(packet.at_ns for packet in heard[:1])]),
         max([span.to_ns, *(packet.at_ns + 1 for packet in heard[-1:])]),
-    ).widened()
+    ).whole_buckets()
     return {
         "satellite": found.satellite,
         **whole._asdict(),

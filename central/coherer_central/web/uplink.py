@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from fastapi import HTTPException, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from coherer_central.fleet.access import hashed, holder_of
+from coherer_central.fleet.access import holder_of, token_hash_of
 from coherer_central.ingest.rows import Retention
 from coherer_central.ingest.starts import is_valid_history
 from coherer_central.ingest.uploads import Arrival, store
@@ -77,7 +77,7 @@ class Uplink:
         at_ns = self._clock()
         ignored.check_names(request, [])
         token = request.headers.get("authorization", "").partition(" ")[2]
-        token_hash = hashed(token)
+        token_hash = token_hash_of(token)
         if token_hash not in self._seen_tokens:
             holder = await run_in_threadpool(holder_of, self._database, token, at_ns)
             if holder is None or holder.node is None:
@@ -89,7 +89,9 @@ class Uplink:
         try:
             body = _inflate(body) if request.headers.get("content-encoding") == "gzip" else body
             upload = _read_upload(body)
-            if upload.lineage and not is_valid_history(upload.lineage, upload.present.start):
+            if upload.decoder_history and not is_valid_history(
+                upload.decoder_history, upload.snapshot.decoder_id
+            ):
                 raise ValueError("its `lineage` does not lead to the decoder process that sent it")
         except (zlib.error, ValueError, RecursionError) as error:
             raise HTTPException(400, _refusal_text(body, error)) from None

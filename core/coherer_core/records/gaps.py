@@ -21,17 +21,17 @@ SNR_BAND_DB = 3
 SNR_BANDS = 8  # The first band holds everything below 3 dB, and the last everything from 21 dB.
 
 
-def sentence(text: str) -> str:
+def to_sentence(text: str) -> str:
     """Shorten text and blank its unprintable characters, so that it is a valid Sentence."""
     return "".join(letter if letter.isprintable() else " " for letter in text[:400])
 
 
-def word(text: str) -> str:
+def to_word(text: str) -> str:
     """Shorten and strip text and blank its unprintable characters, so that it is a valid Word."""
-    return sentence(text.strip()[:64]).strip()
+    return to_sentence(text.strip()[:64]).strip()
 
 
-def added(a: Any, b: Any) -> Any:
+def saturating_add(a: Any, b: Any) -> Any:
     """Add two Counts or two Amounts, saturating at the limit of their type."""
     return min(a + b, MAX_COUNT if isinstance(a + b, int) else MAX_AMOUNT)
 
@@ -45,7 +45,7 @@ class Gap(msgspec.Struct, kw_only=True, rename={"frame_class": "class", "dsp_id"
     to_ns: Nanoseconds
     policy: Word  # the policy or other reason that caused the loss
     frame_class: Word = ""  # the frames' class, or the outbox's partition
-    run: Word = ""  # the DSP process that numbered the frames
+    dsp_id: Word = ""  # the DSP process that numbered the frames
     first_seq: Count = 0
     last_seq: Count = 0
     snr_min_db: Decibels = 0.0
@@ -72,15 +72,15 @@ class Gap(msgspec.Struct, kw_only=True, rename={"frame_class": "class", "dsp_id"
         return self.kind == "blind" and abs(self.blind_seconds / self.span.seconds - 1) < 0.01
 
     @property
-    def cause(self) -> tuple[object, ...]:
+    def cause_key(self) -> tuple[object, ...]:
         """A key that is equal for gaps that may be merged, at some cost in precision."""
         measured = self.loss_variance is not None
         return self.kind, self.policy, self.frame_class, self.resolution_s, self.mission, measured
 
     @property
-    def key(self) -> tuple[object, ...]:
+    def exact_key(self) -> tuple[object, ...]:
         """A key that is equal for gaps that may be merged with no loss of precision."""
-        return *self.cause, self.run, self.span.widened()
+        return *self.cause_key, self.dsp_id, self.span.whole_buckets()
 
     def merged(self, other: "Gap") -> "Gap":
         """Return one gap that covers this gap and another of the same cause."""
@@ -90,16 +90,16 @@ class Gap(msgspec.Struct, kw_only=True, rename={"frame_class": "class", "dsp_id"
             self,
             from_ns=min(self.from_ns, other.from_ns),
             to_ns=max(self.to_ns, other.to_ns),
-            run=self.run if self.run == other.run else "",
+            dsp_id=self.dsp_id if self.dsp_id == other.dsp_id else "",
             first_seq=min(self.first_seq, other.first_seq),
             last_seq=max(self.last_seq, other.last_seq),
             snr_min_db=min(self.snr_min_db, other.snr_min_db),
             snr_max_db=max(self.snr_max_db, other.snr_max_db),
-            by_snr=list(map(added, *bands))[: max(len(self.by_snr), len(other.by_snr))],
+            by_snr=list(map(saturating_add, *bands))[: max(len(self.by_snr), len(other.by_snr))],
             approximate=self.approximate or other.approximate,
-            loss_variance=None if None in variances else added(*variances),
+            loss_variance=None if None in variances else saturating_add(*variances),
             **{
-                name: added(getattr(self, name), getattr(other, name))
+                name: saturating_add(getattr(self, name), getattr(other, name))
                 for name in ("count", "estimated_messages_lost", "blind_seconds")
             },
         )
@@ -135,5 +135,5 @@ class Gap(msgspec.Struct, kw_only=True, rename={"frame_class": "class", "dsp_id"
 
 def merge_into(gaps: dict[tuple[object, ...], Gap], gap: Gap, key: Any = None) -> None:
     """Merge a gap into the entry at `key`, which is by default the gap's own key."""
-    key = key or gap.key
+    key = key or gap.exact_key
     gaps[key] = gaps[key].merged(gap) if key in gaps else gap

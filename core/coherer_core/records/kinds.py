@@ -15,7 +15,7 @@ from coherer_core.records.gaps import (
     Nanoseconds,
     Sentence,
     Word,
-    added,
+    saturating_add,
 )
 
 Tallies = dict[Word, tuple[Count, Count]]  # for each target: messages heard, frames dropped
@@ -50,7 +50,12 @@ class Record(msgspec.Struct, kw_only=True, tag_field="type"):
 
     def merge_key(self, size_s: int) -> Hashable:
         """Return a key that is equal for records that may merge into one bucket of `size_s`."""
-        return self.partition, self.mission, floor(self.from_ns, size_s), self.span.fits(size_s)
+        return (
+            self.partition,
+            self.mission,
+            floor(self.from_ns, size_s),
+            self.span.fits_one_bucket(size_s),
+        )
 
     def lost(self, policy: str) -> "GapRecord":
         """Return the gap record that replaces this record when it is lost for that reason."""
@@ -107,9 +112,9 @@ class Report(Record, kw_only=True, tag="report"):
             self,
             from_ns=min(self.from_ns, other.from_ns),
             to_ns=max(self.to_ns, other.to_ns),
-            listening_s=added(self.listened_s, other.listened_s),
+            listening_s=saturating_add(self.listened_s, other.listened_s),
             approximate=not (self.exact and other.exact),
-            **{name: added(getattr(self, name), getattr(other, name)) for name in SUMS},
+            **{name: saturating_add(getattr(self, name), getattr(other, name)) for name in SUMS},
             **{name: max(getattr(self, name), getattr(other, name)) for name in PEAKS},
         )
 
@@ -130,7 +135,7 @@ class GapRecord(Record, kw_only=True, tag="gap"):
         return self.gap.span
 
     def merge_key(self, size_s: int) -> Hashable:
-        return super().merge_key(size_s), self.gap.cause
+        return super().merge_key(size_s), self.gap.cause_key
 
     def merged(self, other: "GapRecord") -> "GapRecord":
         return self.of(self.gap.merged(other.gap), self.mission)
@@ -145,13 +150,13 @@ class Point(msgspec.Struct, array_like=True, frozen=True, gc=False):
     altitude_ft: Annotated[int, msgspec.Meta(ge=-(10**6), le=10**6)] | None = None
 
 
-class OfTargets(Record, kw_only=True):
+class TargetRecord(Record, kw_only=True):
     """A record about the targets of one protocol."""
 
     protocol: Word = ""  # empty in the records that a version 1 outbox stored
 
 
-class Event(OfTargets, kw_only=True, tag="event"):
+class Event(TargetRecord, kw_only=True, tag="event"):
     """An emergency, a collision advisory or a change of lock. Its position is never thinned.
 
     An event with an empty target is about the node itself: a change of gain.
@@ -163,7 +168,7 @@ class Event(OfTargets, kw_only=True, tag="event"):
     point: Point | None = None
 
 
-class Targets(OfTargets, kw_only=True, tag="targets"):
+class Targets(TargetRecord, kw_only=True, tag="targets"):
     """The messages heard and the frames dropped for each target, and the targets' names."""
 
     partition = "targets"
@@ -178,7 +183,7 @@ class Targets(OfTargets, kw_only=True, tag="targets"):
 
     def merged(self, other: "Targets") -> "Targets":
         both = {
-            target: tuple(map(added, self.tallies[target], other.tallies[target]))
+            target: tuple(map(saturating_add, self.tallies[target], other.tallies[target]))
             for target in self.tallies.keys() & other.tallies.keys()
         }
         return msgspec.structs.replace(
@@ -188,13 +193,13 @@ class Targets(OfTargets, kw_only=True, tag="targets"):
             tallies=self.tallies | other.tallies | both,
             names=self.names | other.names,
             messages_lost={
-                target: added(self.lost_by(target), other.lost_by(target))
+                target: saturating_add(self.lost_by(target), other.lost_by(target))
                 for target in self.messages_lost | other.messages_lost
             },
         )
 
 
-class Positions(OfTargets, kw_only=True, tag="positions"):
+class Positions(TargetRecord, kw_only=True, tag="positions"):
     """The positions that each target reported."""
 
     partition = "positions"
@@ -218,7 +223,7 @@ class Reception(msgspec.Struct, array_like=True, frozen=True, gc=False):
     late: bool  # whether it was decoded from the spill
 
 
-class RawMessages(OfTargets, kw_only=True, tag="raw"):
+class RawMessages(TargetRecord, kw_only=True, tag="raw"):
     """The bytes of decoded messages, in hex."""
 
     partition = "raw"

@@ -3,14 +3,14 @@
 import zlib
 from collections.abc import Callable, Iterable
 
-from coherer_core.records.gaps import word
+from coherer_core.records.gaps import to_word
 
 MAX_NAMES = 1 << 16  # Beyond this many, the name that was seen longest ago is forgotten.
 
 
 def target_key(name: str) -> int:
     """Return the key of a target that is known by a name and not by a number."""
-    return zlib.crc32(word(name).encode())
+    return zlib.crc32(to_word(name).encode())
 
 
 class TargetNames:
@@ -22,7 +22,7 @@ class TargetNames:
 
     def learn(self, names: Iterable[str]) -> list[int]:
         """Remember names and return their keys. With a `form`, there are none to remember."""
-        learnt = {target_key(name): word(name) for name in set(names) if name and not self._form}
+        learnt = {target_key(name): to_word(name) for name in set(names) if name and not self._form}
         for key, name in learnt.items():
             self._names.pop(key, None)
             self._names[key] = name

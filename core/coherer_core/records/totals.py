@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from coherer_core.records.gaps import Amount, Count, Word, added
+from coherer_core.records.gaps import Amount, Count, Word, saturating_add
 from coherer_core.records.interval import loss_interval
 
 
@@ -47,7 +47,7 @@ class Totals(msgspec.Struct, kw_only=True):
 
     def plus(self, other: "Totals") -> "Totals":
         """Return the sum of these totals and another stream's."""
-        total = _combined(self, other, added)
+        total = _combined(self, other, saturating_add)
         total.queue_peak_frames = max(self.queue_peak_frames, other.queue_peak_frames)
         return total
 

@@ -40,7 +40,7 @@ def deafness(status: Status) -> str:
     if status.stopped:
         return status.ended_by and f"The node stopped by itself, because {status.ended_by}."
     if radio and radio.trouble:
-        return f"Its radio gives no samples: {radio.trouble}."
+        return f"The radio gives no samples: {radio.trouble}."
     if health.no_samples_s > NO_SAMPLES_S:
         return f"The radio has given no samples for {duration(health.no_samples_s)}."
     if radio and health.no_messages_s > NO_SAMPLES_S:

@@ -15,7 +15,7 @@ PATH = "/api/v1/uplink"
 MAX_BODY_BYTES = 4 << 20  # of one upload as sent, which central holds in memory
 MAX_PLAIN_BYTES = 16 << 20  # after decompression
 MAX_RECORDS = 1000  # in one upload
-MAX_LINEAGE = 1000  # the decoder processes that a node remembers; it forgets the oldest
+MAX_DECODER_HISTORY = 1000  # the decoder processes that a node remembers; it forgets the oldest
 MAX_STREAMS = 16  # of one node
 APPLIED = "applied"  # the result of a command that took effect
 
@@ -23,6 +23,19 @@ Body = TypeVar("Body")
 StreamName = Annotated[str, msgspec.Meta(pattern=r"^\w[\w-]{0,31}\Z")]
 Cores = Annotated[float, msgspec.Meta(ge=0.01, le=1024)]
 Gain = Annotated[float, msgspec.Meta(ge=0, le=102)] | Literal["auto"]
+
+# The fields whose key in the JSON differs from their name here.
+WIRE_NAMES = {
+    "ledger_id": "life",
+    "decoder_id": "start",
+    "snapshot": "present",
+    "decoder_history": "lineage",
+    "wants_decoder_history": "wants_lineage",
+    "after_seq": "after",
+    "totals_found": "found",
+    "totals_recovered": "settled",
+    "recovery_records": "settling",
+}
 
 
 class Change(
@@ -57,7 +70,7 @@ class Command(msgspec.Struct, frozen=True):
     change: Change
 
 
-class Start(msgspec.Struct, frozen=True, kw_only=True):
+class DecoderStart(msgspec.Struct, frozen=True, kw_only=True, rename=WIRE_NAMES):
     """The state in which one process of the decoder stage found the ledger and the outbox.
 
     Central identifies a record by the decoder process that wrote it and by its sequence number.
@@ -70,30 +83,30 @@ class Start(msgspec.Struct, frozen=True, kw_only=True):
     id: Word
     at_ns: Nanoseconds = 0  # the time of the commit from which the process resumed
     number: Count = 0  # the number of that commit
-    after: Count = 0  # the sequence number of the last record written before this process
-    found: Totals = msgspec.field(default_factory=Totals)  # the totals at that commit
+    after_seq: Count = 0  # the sequence number of the last record written before this process
+    totals_found: Totals = msgspec.field(default_factory=Totals)  # the totals at that commit
     # A process first accounts for what the previous one left open: its last bucket, its frames in
     # memory and the time since. If two processes resume from one commit, only one may count that.
-    settled: Totals = msgspec.field(default_factory=Totals)  # the totals after that accounting
+    totals_recovered: Totals = msgspec.field(default_factory=Totals)  # the totals after that
     # How many records that accounting wrote. They are the first records of the process.
-    settling: Count = 0
+    recovery_records: Count = 0
 
 
-class StatusSnapshot(msgspec.Struct):
+class StatusSnapshot(msgspec.Struct, rename=WIRE_NAMES):
     """A node's status at its last commit. Snapshots are ordered by number, as clocks may jump."""
 
-    life: Word  # the ledger id
+    ledger_id: Word
     number: Count  # of the commit
     status: Status
     results: Annotated[dict[Word, Sentence], msgspec.Meta(max_length=100)] = {}  # by command id
-    start: Word = ""  # the decoder id of the process that is running
+    decoder_id: Word = ""  # of the process that is running
 
 
-class Upload(msgspec.Struct, Generic[Body]):
+class Upload(msgspec.Struct, Generic[Body], rename=WIRE_NAMES):
     """One request from a node: its status, and records with their sequence numbers."""
 
     version: Literal[2]
-    present: StatusSnapshot
+    snapshot: StatusSnapshot
     records: Annotated[list[tuple[Count, Body]], msgspec.Meta(max_length=MAX_RECORDS)]
     trouble: Sentence = ""  # why the node cannot commit
     stream: StreamName | None = None  # only if the node has several streams
@@ -101,17 +114,19 @@ class Upload(msgspec.Struct, Generic[Body]):
     after: Count = 0  # `records` has every record of the outbox from this number to its last
     sent_ns: Nanoseconds | None = None  # by the node's clock
     # The decoder history, which ends with the running process. It is sent when central may lack it.
-    lineage: Annotated[list[Start], msgspec.Meta(max_length=MAX_LINEAGE)] = []
+    decoder_history: Annotated[
+        list[DecoderStart], msgspec.Meta(max_length=MAX_DECODER_HISTORY)
+    ] = []
 
 
-class Ack(msgspec.Struct):
+class Ack(msgspec.Struct, rename=WIRE_NAMES):
     """Central's answer to an upload."""
 
-    life: Word  # the ledger id of the upload
+    ledger_id: Word  # of the upload
     # Central has the outbox up to this sequence number, which goes back if central loses records.
     cursor: Count
     commands: list[Command] = []
     newest_ns: Nanoseconds | None = None  # the capture time that the records up to `cursor` reach
-    wants_lineage: bool = False  # central lacks the decoder history, and has stored nothing
+    wants_decoder_history: bool = False  # central lacks the decoder history, and has stored nothing
     clock_error_s: float | None = None  # by which the node's clock is ahead of central's
     notice: Sentence = ""  # for the node's operator

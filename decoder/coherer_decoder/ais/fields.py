@@ -9,7 +9,7 @@ from coherer_decoder.messages import Observation, common_fields, payloads
 from coherer_dsp.ais.message_types import BEACON_ACTIVE, BEACON_TEST, BEACONS, SAFETY_TYPES
 
 # In these types a position may be a sensor's, a berth's or a reference station's, not the sender's.
-OTHERS_POSITION_TYPES = (6, 8, 17)
+THIRD_PARTY_POSITION_TYPES = (6, 8, 17)
 AUXILIARY_CRAFT = 98  # the first two digits of the MMSI
 STATE_BITS, STATE_SPARE_BITS = 20, 4  # the communication state at the end of type 26
 # Type 21's name and its extension: the first bit and the greatest width of each.
@@ -71,7 +71,7 @@ def _event(fields: Fields) -> str:
 
 def _own_position(fields: Fields) -> tuple[float, float, int | None] | None:
     """Return the sender's own latitude, longitude and altitude in feet, if the message has them."""
-    if "lat" not in fields or fields["msg_type"] in OTHERS_POSITION_TYPES:
+    if "lat" not in fields or fields["msg_type"] in THIRD_PARTY_POSITION_TYPES:
         return None
     altitude_ft = round(fields["alt"] / METRES_PER_FOOT) if "alt" in fields else None
     return fields["lat"], fields["lon"], altitude_ft

@@ -15,7 +15,7 @@ from coherer_decoder.modes import field_numbers as f
 from coherer_decoder.modes.cpr import Point
 from coherer_decoder.modes.data_field import ALTITUDES_FT, bit_field, read_advisory, word_at
 from coherer_decoder.modes.field_list import get, put
-from coherer_decoder.modes.table import find
+from coherer_decoder.modes.lru_table import find
 from coherer_dsp.modes.address import COARSE_TISB, NON_ICAO, is_icao
 from coherer_dsp.modes.crc import CRC24_GENERATOR
 from coherer_dsp.modes.formats import ADVISORY_REGISTER, MODE_AC_BYTES
@@ -29,7 +29,9 @@ _DF18_TYPES = (
     ("tisb_icao", "tisb_trackfile"), ("", ""), ("", "tisb_other"), ("adsr_icao", "adsr_other"),
     ("", ""),
 )  # fmt: skip
-DF18_TYPES = np.array([[codes.TYPES.index(t) if t else -1 for t in pair] for pair in _DF18_TYPES])
+DF18_TYPES = np.array(
+    [[codes.ADDRESS_TYPES.index(t) if t else -1 for t in pair] for pair in _DF18_TYPES]
+)
 # A track's key includes its link, so a ground station's reports stay out of the aircraft's track.
 LINK_KEY = NON_ICAO << 1
 MODE_AC_IDENT, MODE_AC_D1 = 0x0080, 0x0001

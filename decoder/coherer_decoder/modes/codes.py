@@ -50,7 +50,7 @@ EMERGENCIES = (
 MODES = ("autopilot", "vnav", "altitude_hold", "approach", "lnav")
 SIL_TYPES = ("per_hour", "per_sample")
 # The types of address and link, with the names that tar1090 gives them.
-TYPES = (
+ADDRESS_TYPES = (
     "adsb_icao", "adsb_icao_nt", "adsb_other", "adsr_icao", "adsr_other", "tisb_icao",
     "tisb_trackfile", "tisb_other", "mode_s", "mlat",
 )  # fmt: skip

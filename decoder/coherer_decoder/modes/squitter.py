@@ -9,7 +9,7 @@ import numpy as np
 
 from coherer_core.kernels import Record, kernel
 from coherer_decoder.modes import field_numbers as f
-from coherer_decoder.modes.codes import TYPES
+from coherer_decoder.modes.codes import ADDRESS_TYPES
 from coherer_decoder.modes.cpr import AIRBORNE_PAIR_S, Encoded
 from coherer_decoder.modes.data_field import (
     ALTITUDES_FT,
@@ -23,7 +23,9 @@ from coherer_decoder.modes.status import read_target_state
 
 ADSB, ADSR, TISB, NO_LINK = range(4)
 # The link of each type of address.
-LINKS = np.array([{"adsb": ADSB, "adsr": ADSR, "tisb": TISB}.get(t[:4], NO_LINK) for t in TYPES])
+LINKS = np.array(
+    [{"adsb": ADSB, "adsr": ADSR, "tisb": TISB}.get(t[:4], NO_LINK) for t in ADDRESS_TYPES]
+)
 # The ranges of the surface movement code: the first code, its speed in knots, and the step. The
 # lowest ranges changed in version 2.
 MOVEMENT = ((124, 175, 0), (109, 100, 5), (94, 70, 2), (39, 15, 1), (13, 2, 0.5), (9, 1, 0.25))

@@ -13,8 +13,8 @@ import numpy as np
 from coherer_core.kernels import Array, Record, kernel
 from coherer_decoder.modes import cpr
 from coherer_decoder.modes.cpr import NOWHERE, Encoded, Point, decode_local, distance_nm
+from coherer_decoder.modes.lru_table import LruTable, claim
 from coherer_decoder.modes.status import SENDER
-from coherer_decoder.modes.table import Table, claim
 
 FIX_S = 120.0  # A fix is the reference for this long, in which no aircraft crosses half a zone.
 SURFACE_S = 15.0  # A surface position holds this long. A parked aircraft sends one every 5 s.
@@ -48,12 +48,12 @@ TRACK = np.dtype(
 )
 
 
-def new_tracks() -> Table:
+def new_tracks() -> LruTable:
     blank = np.zeros(1, TRACK)
     blank["surface_s"] = math.nan
     for name in ("even", "odd", "fix", "rival"):
         blank[name] = math.nan, math.nan, math.nan, 0, False
-    return Table(blank, MAX_TRACKS)
+    return LruTable(blank, MAX_TRACKS)
 
 
 @kernel

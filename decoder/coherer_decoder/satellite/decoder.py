@@ -10,7 +10,7 @@ import numpy as np
 from coherer_core.frames.batch import Batch
 from coherer_core.frames.signal import Signal
 from coherer_core.kernels import Array
-from coherer_core.records.gaps import word
+from coherer_core.records.gaps import to_word
 from coherer_core.records.targets import target_key
 from coherer_decoder.messages import CLOCK_HZ, Decoded, message_type
 from coherer_decoder.parallel import parallel_for
@@ -149,7 +149,7 @@ class Decoder:
                     break
                 found.append(receptions)
                 if not job.downlink.modes:
-                    name = None if job.downlink.name == UNKNOWN.name else word(job.downlink.name)
+                    name = None if job.downlink.name == UNKNOWN.name else to_word(job.downlink.name)
                     self._memory.add(job.channel, name, (r.packet.mode for r in receptions))
         return found
 
@@ -209,7 +209,7 @@ class Decoder:
             "length": len(packet.data),
             "payload": packet.data,
             "offset_hz": offset_hz + job.downlink.tuned_hz,
-            "name": word(name),
+            "name": to_word(name),
             "mode": packet.mode,
             "frequency_hz": job.downlink.frequency_hz,
         }

@@ -47,7 +47,7 @@ def _advice(noise_dbfs: float, clipped_share: float, sample_format: SampleFormat
     return ""
 
 
-def under_auto_gain(advice: str, gain_db: float | None, steps_db: Sequence[float]) -> str:
+def advice_under_auto_gain(advice: str, gain_db: float | None, steps_db: Sequence[float]) -> str:
     """Adapt advice to a node with automatic gain, which needs help only at the gain's limits."""
     problem = advice.partition(";")[0]
     if advice in (CLIPPED, NOISY):
@@ -67,7 +67,7 @@ def _noise_share(rows: Array) -> float:
     return float(np.minimum(spectrum, ceiling).sum() / spectrum.sum())
 
 
-def measure(raw: Array, signal: Signal) -> Radio | None:
+def measure_levels(raw: Array, signal: Signal) -> Radio | None:
     """Return a block's noise floor and clipping, with advice, or None if the block is too short."""
     sample_format = signal.sample_format
     segments = min(raw.nbytes // sample_format.sample_bytes // SEGMENT_SAMPLES, SEGMENTS)

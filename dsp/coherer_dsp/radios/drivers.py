@@ -83,7 +83,7 @@ def driver_for(address: str) -> Driver | None:
     return driver
 
 
-def check(driver: Driver, tuning: Tuning) -> None:
+def check_tuning(driver: Driver, tuning: Tuning) -> None:
     """Refuse settings that can never work, and warn of settings that will be ignored."""
     if driver.program and not shutil.which(driver.program):
         raise InputError(str(not_installed(driver.program)))

@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 
 from coherer_core.uplink.status import GainChange, Radio
-from coherer_dsp.frontend.levels import under_auto_gain
+from coherer_dsp.frontend.levels import advice_under_auto_gain
 from coherer_dsp.radios.drivers import open_radio
 from coherer_dsp.radios.gain_rule import GainRule, nearest
 from coherer_dsp.radios.tuning import AUTO, Device, Tuner, Tuning
@@ -27,7 +27,7 @@ class GainControl:
     def __init__(self, tuning: Tuning, saved: Path) -> None:
         self._tuning, self._saved, self._rule = tuning, saved, GainRule()
         # An operator's gain, which overrides the settings.
-        self.commanded: float | str | None = None
+        self.commanded_gain_db: float | str | None = None
         self._configured: float | str | None = tuning.controls.gain_db
         self._wanted: float | str | None = self._configured
         self._tuner: Tuner | None = None
@@ -73,7 +73,7 @@ class GainControl:
         gain_db = tuner.gain_db if tuner else None
         if self._configured is None and self._change is None:
             self._configured = self._wanted = gain_db  # the radio's usual gain
-        wanted = self._configured if self.commanded is None else self.commanded
+        wanted = self._configured if self.commanded_gain_db is None else self.commanded_gain_db
         if wanted != self._wanted and gain_db is not None:
             self._wanted, self._rule = wanted, GainRule()
             is_fixed = isinstance(wanted, int | float)
@@ -90,6 +90,6 @@ class GainControl:
         elif choice := self._rule.update(levels, gain_db, tuner.steps_db, now_s):
             self._request_change(gain_db, *choice)
         return msgspec.structs.replace(
-            levels, advice=under_auto_gain(levels.advice, gain_db, tuner.steps_db),
+            levels, advice=advice_under_auto_gain(levels.advice, gain_db, tuner.steps_db),
             gain_db=gain_db, auto_gain=True, gain_change=self._change,
         )  # fmt: skip

@@ -24,7 +24,7 @@ from coherer_core.records.reasons import RETUNE
 from coherer_dsp.framer import Discontinuity
 from coherer_dsp.radios.sample_loss import SampleLossEstimator
 from coherer_dsp.radios.tuning import Device, RadioError, Tuner
-from coherer_dsp.sources import BLIND_REPORT_NS, BUFFER_S, Start, Wait
+from coherer_dsp.sources import BLIND_REPORT_NS, BUFFER_S, StreamStart, Wait
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ MAX_FAULT_CHARACTERS = 300  # a fault's text may quote any output of the radio's
 
 NO_SAMPLES = "nothing arrives from the radio; check its cable and power"
 CONSTANT = "the radio is stuck on a constant value; unplug it and plug it in again"
-NO_SENDER = "nothing is being sent to it; check the sender's address and port"
+NO_SENDER = "nothing is being sent to the input's port; check the sender's address and port"
 PIPE_STALLED = "the input pipe has stalled; check the program that writes to it"
 
 
@@ -49,7 +49,7 @@ def _raw_ns() -> int:
     return time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW)
 
 
-class Live:
+class LiveSource:
     """A source that buffers a radio's samples, and accounts for every sample that is missing.
 
     With `reopen`, a radio that fails is opened again. Without it, the stream ends with the radio.
@@ -58,13 +58,13 @@ class Live:
     """
 
     def __init__(
-        self, opener: Callable[[], Device], reopen: bool, signal: Signal, start: Start, wait: Wait,
-        retune: Callable[[], Tuner | None] = lambda: None,
+        self, opener: Callable[[], Device], reopen: bool, signal: Signal, start: StreamStart,
+        wait: Wait, retune: Callable[[], Tuner | None] = lambda: None,
     ) -> None:  # fmt: skip
         self._opener, self._reopen, self._wait, self._retune = opener, reopen, wait, retune
         self._sample_bytes, self._rate_hz = signal.sample_format.sample_bytes, signal.rate_hz
         self._sample_ns = 1e9 / signal.rate_hz
-        self.patience_s = READ_TIMEOUT_S  # the time between calls of `wait`, while no samples come
+        self.max_wait_s = READ_TIMEOUT_S  # the time between calls of `wait`, while no samples come
         self._lock, self._stop = threading.Condition(threading.Lock()), threading.Event()
         # Each item is a run of samples with its arrival time, or a discontinuity.
         self._items: deque[tuple[int, memoryview] | Discontinuity] = deque()
@@ -103,8 +103,8 @@ class Live:
                 self._fail(str(error))
                 if not self._reopen:
                     break
-                backoff.lasted(time.monotonic() - began)
-                retry = time.monotonic() + backoff.failed()
+                backoff.note_duration(time.monotonic() - began)
+                retry = time.monotonic() + backoff.next_wait_s()
                 while time.monotonic() < retry and not self._stop.wait(READ_TIMEOUT_S):
                     self._report_blind(_raw_ns(), BLIND_REPORT_NS)
         # An unexpected exception skips this, so that a crash does not look like the stream's end.
@@ -214,7 +214,7 @@ class Live:
         while self._wait(0):
             with self._lock:
                 self._wanted_bytes = wanted
-                if self._lock.wait_for(self._can_read, self.patience_s) or self._items:
+                if self._lock.wait_for(self._can_read, self.max_wait_s) or self._items:
                     return self._held_bytes
         self._abandoned = True
         return 0

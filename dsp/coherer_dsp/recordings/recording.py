@@ -50,7 +50,7 @@ class Segment(NamedTuple):
     """A run of samples with no break in time."""
 
     samples: int
-    pause: int  # the length of the break before this segment, in samples
+    pause_samples: int  # the length of the break before this segment, in samples
     start_ns: int
 
 
@@ -64,7 +64,7 @@ class Recording:
     centre_hz: float | None = None
     start_ns: int = 0  # the Unix time of the first sample, or 0 if that is not known
     size: int | None = None  # how many bytes `open` gives, or None for a pipe
-    window: tuple[int, int] | None = None  # the samples' offset and size, if the file holds more
+    byte_range: tuple[int, int] | None = None  # the samples' offset and size in a larger file
     coding: Coding | None = None
     named_centre_hz: float | None = None  # the centre that the file's name suggests
     channels: int | None = None  # set only for sound
@@ -91,7 +91,7 @@ class Recording:
             from coherer_dsp.recordings.capture_reader import CaptureReader  # it loads Numba
 
             return CaptureReader(self.path, self.captures, self.stored_dtype, self.sample_format)
-        file = FileSlice(self.path, *self.window) if self.window else io.FileIO(self.path)
+        file = FileSlice(self.path, *self.byte_range) if self.byte_range else io.FileIO(self.path)
         if self.coding is None:
             return self._as_iq(file)
         from coherer_dsp.recordings.conversion import ConvertingReader  # soundfile is slow to load

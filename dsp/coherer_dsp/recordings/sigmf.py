@@ -83,7 +83,7 @@ def _describe(
     import numpy as np  # imported here, since a node with a radio plans its run without NumPy
 
     if not (later or has_padding) and np.dtype(dtype) == sample_format.dtype:
-        return replace(recording, window=(at, size) if at and size is not None else None)
+        return replace(recording, byte_range=(at, size) if at and size is not None else None)
     if size is None:
         raise InputError(
             f"{name} describes captures, padding or a type that a pipe cannot give; "

@@ -79,9 +79,9 @@ def _with_wav_chunks(recording: Recording, end: int) -> Recording:
                 long_size = int.from_bytes(file.read(16)[8:], "little")
             elif name == b"auxi":
                 recording = _with_auxi(recording, file.read(min(size, AUXI.size)))
-            elif name == b"data" and recording.window is None:
+            elif name == b"data" and recording.byte_range is None:
                 size = _data_size(file, at, size if long_size is None else long_size, end)
-                recording = replace(recording, window=(at, size))
+                recording = replace(recording, byte_range=(at, size))
             if (at := at + size + size % 2) >= end:
                 break
     return recording
@@ -127,9 +127,9 @@ def read_sound(path: Path, end: int) -> Recording:
     if flac:
         return replace(recording, size=info.frames * converted.sample_bytes)
     recording = _with_wav_chunks(recording, end)
-    if recording.window is None:
+    if recording.byte_range is None:
         raise InputError(f"{path} has no chunk of samples; check that it was copied whole")
-    size = recording.window[1]
+    size = recording.byte_range[1]
     if info.channels == 2 and info.subtype in IQ_FORMATS:
         return replace(recording, sample_format=IQ_FORMATS[info.subtype], size=size, coding=None)
     return replace(recording, size=size // (width * info.channels) * converted.sample_bytes)

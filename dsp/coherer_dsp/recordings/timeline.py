@@ -42,13 +42,13 @@ def _capture_segments(
 
 def _continues(segments: list[Segment], new: Segment, rate_hz: float) -> bool:
     """Return whether a new segment continues the last segment with no break in time."""
-    if not segments or new.pause:
+    if not segments or new.pause_samples:
         return False
     last = segments[-1]
     return abs(new.start_ns - last.start_ns - last.samples * 1e9 / rate_hz) <= ROUNDING_NS
 
 
-def arrange(
+def arrange_captures(
     recording: Recording, rate_hz: float, shift_hz: Callable[[float | None], float | None]
 ) -> Recording:
     """Return the recording with its captures shifted to one centre, and joined into segments.
@@ -62,11 +62,11 @@ def arrange(
     timed = _capture_segments(recording.captures, recording.start_ns, rate_hz)
     for capture, segment in zip(recording.captures, timed, strict=True):
         if (moved_hz := shift_hz(capture.centre_hz)) is None:
-            skipped += segment.pause + segment.samples
+            skipped += segment.pause_samples + segment.samples
             left_out.append(capture.centre_hz or 0)
             continue
-        pause = min(skipped + segment.pause, int(MAX_PAUSE_S * rate_hz)) if kept else 0
-        segment, skipped = segment._replace(pause=pause), 0
+        pause = min(skipped + segment.pause_samples, int(MAX_PAUSE_S * rate_hz)) if kept else 0
+        segment, skipped = segment._replace(pause_samples=pause), 0
         kept.append(replace(capture, shift_cycles=moved_hz / rate_hz))
         if _continues(segments, segment, rate_hz):
             segments[-1] = segments[-1]._replace(samples=segments[-1].samples + segment.samples)

@@ -59,14 +59,16 @@ def search_range_hz(channel: Downlink, channels: Sequence[Downlink]) -> tuple[fl
 
 class Attributor:
     def __init__(self, band: Band) -> None:
-        self._sources = [_Source(source.downlink, None) for source in band.senders]
-        if band.place and any(source.elements for source in band.senders):
+        self._sources = [_Source(source.downlink, None) for source in band.candidates]
+        if band.station and any(source.elements for source in band.candidates):
             # It takes 15 MB to import skyfield.
             from coherer_dsp.satellite.orbits import Orbit
 
             self._sources = [
-                _Source(each.downlink, Orbit(each.elements, band.place) if each.elements else None)
-                for each in band.senders
+                _Source(
+                    each.downlink, Orbit(each.elements, band.station) if each.elements else None
+                )
+                for each in band.candidates
             ]
         self._nearby: dict[Downlink, list[_Source]] = {}
 

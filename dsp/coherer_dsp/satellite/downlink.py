@@ -25,7 +25,7 @@ MAX_MODES = 16
 MAX_DOWNLINKS = 256  # A frame's `channel` is one byte.
 # The default limit on all the channels' samples. A continuous downlink takes up to 3.8 MB if its
 # mode is not given.
-CHANNEL_BYTES = 150_000_000
+DEFAULT_CHANNEL_BYTES = 150_000_000
 MAX_OFFSET_HZ = 13e3  # the Doppler shift on 70 cm, plus a tuning error
 DRIFT_HZ_PER_S = 150.0  # the Doppler rate of a low orbit, overhead, at 437 MHz
 # Downlinks within a low orbit's Doppler shift of each other cannot be told apart by frequency, so
@@ -141,11 +141,11 @@ class Band(msgspec.Struct, frozen=True):
     frequency_hz: float = 0.0  # This frequency lies at the signal's `offset_hz` in the samples.
     downlinks: tuple[Downlink, ...] = (UNKNOWN,)
     # The downlinks as they were listed, if a burst may be from more than one of them.
-    senders: tuple[Candidate, ...] = msgspec.field(name="senders", default=())
+    candidates: tuple[Candidate, ...] = msgspec.field(name="senders", default=())
     # The station's latitude and longitude, for orbits.
-    place: tuple[float, float] | None = msgspec.field(name="place", default=None)
+    station: tuple[float, float] | None = msgspec.field(name="place", default=None)
     start_ns: int | None = None  # a recording's start, for orbits; None if the samples are live
     survey: bool = False  # whether to open more channels wherever signals appear
     found_path: str | None = None  # the CSV file in which to list the downlinks received
-    max_bytes: int = CHANNEL_BYTES  # Past this, the channels with the lowest priority are shed.
+    max_bytes: int = DEFAULT_CHANNEL_BYTES  # Past this, channels are shed by priority.
     weights: dict[str, float] = {}  # factors on the channels' priorities, by name, where not 1

@@ -6,7 +6,7 @@ from typing import Any
 
 from coherer_core.kernels import Array
 from coherer_decoder.ais.field_types import Fields
-from coherer_decoder.ais.fields import OTHERS_POSITION_TYPES, read_fields
+from coherer_decoder.ais.fields import THIRD_PARTY_POSITION_TYPES, read_fields
 from coherer_decoder.messages import payloads
 from coherer_node.protocols.tracker import Tracker
 
@@ -67,7 +67,7 @@ class ShipMap(Tracker):
         if len(self._ships) > MAX_SHIPS:
             del self._ships[next(iter(self._ships))]
         ship.received_s, ship.messages = now_s, ship.messages + 1
-        if fields["msg_type"] in OTHERS_POSITION_TYPES:
+        if fields["msg_type"] in THIRD_PARTY_POSITION_TYPES:
             return
         ship.static_data |= {name: fields[name] for name in STATIC_FIELDS if name in fields}
         if "full_name" in fields:

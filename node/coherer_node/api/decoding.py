@@ -11,7 +11,7 @@ from coherer_core.records.totals import Totals
 from coherer_decoder.messages import FieldParser, payloads, target_names
 from coherer_node.api.columns import as_columns
 from coherer_node.api.results import Results
-from coherer_node.api.sources import Source, opened, planned
+from coherer_node.api.sources import Source, open_source, plan_source
 from coherer_node.config.plan import Plan
 from coherer_node.config.settings import FormatName, ProtocolName
 from coherer_node.pipeline.offline import Pipeline
@@ -67,7 +67,7 @@ class Decoding(Results[Message]):
         self, plan: Plan, samples: Array | Iterable[Array] | None
     ) -> Generator[Message, None, None]:
         parser = plan.part("parser")(plan.settings.decoder.receiver)
-        stream = opened(plan, samples)
+        stream = open_source(plan, samples)
         segments = plan.recording.segments
         with (
             contextlib.closing(stream),
@@ -138,4 +138,4 @@ def decode(
         "protocol": protocol, "rate_hz": rate_hz, "format": format, "effort": effort,
         "receiver": receiver, "centre_hz": centre_hz, "swap_iq": swap_iq, "settings": settings,
     }  # fmt: skip
-    return Decoding(*planned(source, options))
+    return Decoding(*plan_source(source, options))

@@ -13,7 +13,7 @@ from coherer_core.kernels import Array
 from coherer_node.api.columns import as_columns
 from coherer_node.api.decoding import Message, to_messages
 from coherer_node.api.results import Results
-from coherer_node.api.sources import Options, Source, opened, planned
+from coherer_node.api.sources import Options, Source, open_source, plan_source
 from coherer_node.config.plan import Plan
 from coherer_node.pipeline.direct import decode_directly
 
@@ -77,7 +77,7 @@ class Framing(Results[Frame]):
         # A demodulator sends no samples with a frame whose soft bits are all that the decoder
         # needs. It leaves them here instead, under the number of the burst's first sample.
         unsent: dict[int, Array] = {}
-        with contextlib.closing(opened(plan, samples)) as stream:
+        with contextlib.closing(open_source(plan, samples)) as stream:
             for batch, messages, _ in decode_directly(plan, stream, unsent, with_fields=True):
                 by_frame, frames = defaultdict(list), batch.frames
                 for n, message in zip(
@@ -122,4 +122,4 @@ def frames(source: Source, **options: Unpack[Options]) -> Framing:
     Raises:
         InputError: The source or an argument cannot be used.
     """
-    return Framing(*planned(source, options))
+    return Framing(*plan_source(source, options))

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from coherer_core.errors import InputError
 from coherer_core.kernels import Array
 from coherer_core.records.reasons import Policy
-from coherer_node.api.sources import Options, Source, argument, as_float, opened, planned
-from coherer_node.pipeline.simulation import Outcome, Trace, play
+from coherer_node.api.sources import Options, Source, argument, as_float, open_source, plan_source
+from coherer_node.pipeline.simulation import Outcome, Trace, simulate_policy
 
 # The fields of a frame that a queue can know before the frame is decoded.
 QUEUE_FIELDS = (
@@ -78,18 +78,20 @@ def simulate(
         "queue.max_age_s": as_float("max_age_s", max_age_s),
         "decoder.watch": watched,
     }
-    plan, samples = planned(source, options, extra_settings)
-    with contextlib.closing(opened(plan, samples)) as stream:
+    plan, samples = plan_source(source, options, extra_settings)
+    with contextlib.closing(open_source(plan, samples)) as stream:
         trace = Trace.of(plan, stream)
     arriving_per_s = len(trace.frames) / max(trace.seconds, 1e-9) * speed
     rate = rate or max(DEFAULT_DECODED_SHARE * arriving_per_s, MIN_FRAMES_PER_S)
     steps = [(trace.seconds / speed, speed)]
-    outcomes = {policy.value: play(plan, trace, policy, rate, steps) for policy in chosen}
+    outcomes = {
+        policy.value: simulate_policy(plan, trace, policy, rate, steps) for policy in chosen
+    }
     if value:
         returned = value({name: trace.frames[name].copy() for name in QUEUE_FIELDS})
         with argument("value", "a function that returns a number for each frame, and no NaN"):
             values = np.asarray(returned, float).reshape(len(trace.frames))
             if np.isnan(values).any():
                 raise ValueError
-        outcomes["value"] = play(plan, trace, Policy.SNR, rate, steps, values)
+        outcomes["value"] = simulate_policy(plan, trace, Policy.SNR, rate, steps, values)
     return outcomes

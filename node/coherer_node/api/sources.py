@@ -97,7 +97,7 @@ class _ArrayReader(io.RawIOBase):
         return self._part.readinto(buffer)
 
 
-def opened(plan: Plan, samples: Array | Iterable[Array] | None) -> io.RawIOBase:
+def open_source(plan: Plan, samples: Array | Iterable[Array] | None) -> io.RawIOBase:
     """Open the arrays as a stream of bytes, or the plan's recording if there are no arrays."""
     if samples is None:
         return plan.recording.open()
@@ -129,7 +129,7 @@ def _as_settings(options: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def planned(
+def plan_source(
     source: Source, options: Mapping[str, Any], extra_settings: Mapping[str, Any] | None = None
 ) -> tuple[Plan, Iterable[Array] | None]:
     """Return the plan for a source, and the source's arrays, or None if the source is a path.

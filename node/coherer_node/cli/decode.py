@@ -50,16 +50,16 @@ def decode(file: str, summary: Path | None, **given: Any) -> None:
     """
     from coherer_node.config.plan import make_plan
     from coherer_node.outputs.formats import Formatter
-    from coherer_node.outputs.standard import write_all
+    from coherer_node.outputs.standard_output import write_all
     from coherer_node.pipeline.offline import Pipeline
-    from coherer_node.pipeline.silence import Head, explain_silence, read_head
+    from coherer_node.pipeline.silence import HeadKeepingStream, explain_silence, read_head
 
     plan = make_plan(flags.load(None, given), file)
     write_summary = flags.summary_writer(summary, plan.recording.path, file)
     formatter, output_format = Formatter(plan), plan.settings.output.format
     sample_bytes = plan.signal.sample_format.sample_bytes
     with plan.recording.open() as stream:
-        head = Head(stream) if plan.recording.size is None else None
+        head = HeadKeepingStream(stream) if plan.recording.size is None else None
         pipeline = Pipeline(
             plan, head or stream, plan.recording.segments, plan.protocol.has_fields(output_format)
         )

@@ -65,7 +65,9 @@ def replay(
         plan, replay=True, speed=speed, loops=loop, state=node.state,
         metrics_port=node.metrics_port or 0,
     )  # fmt: skip
-    longest_s = max((s.pause for s in plan.recording.segments), default=0) / plan.signal.rate_hz
+    longest_s = (
+        max((s.pause_samples for s in plan.recording.segments), default=0) / plan.signal.rate_hz
+    )
     if longest_s > MAX_REPLAYED_PAUSE_S:
         log.info("pauses between captures are cut to %g s of the recording", MAX_REPLAYED_PAUSE_S)
     write_summary = flags.summary_writer(summary, plan.recording.path, file)

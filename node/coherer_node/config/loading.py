@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from coherer_core.errors import InputError
-from coherer_core.text_files import read_text
+from coherer_core.text_files import read_text_file
 from coherer_core.uplink.exchange import MAX_STREAMS, StreamName
 from coherer_node.config import inheritance
 from coherer_node.config.settings import DECLARED, Settings
@@ -27,7 +27,7 @@ MSGSPEC_ERROR = re.compile(
 
 
 def _read_toml(path: Path) -> Tables:
-    text = read_text(path)
+    text = read_text_file(path)
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:

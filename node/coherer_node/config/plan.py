@@ -206,7 +206,7 @@ def _plan_radio(settings: Settings, address: str, driver: drivers.Driver) -> Pla
         address, plan.frequency_hz - offset_hz, used_hz, settings.radio,
         bandwidth_hz=used_hz if plan.resolution else needed_hz, audio=plan.signal.audio,
     )  # fmt: skip
-    drivers.check(driver, tuning)
+    drivers.check_tuning(driver, tuning)
     _warn_ignored("radio", settings.radio, driver.controls, f"{address} has no such control")
     return msgspec.structs.replace(plan, tuning=tuning)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from coherer_core.errors import InputError
 from coherer_core.frames.signal import Signal
 from coherer_dsp.recordings.recording import Recording
-from coherer_dsp.recordings.timeline import arrange
+from coherer_dsp.recordings.timeline import arrange_captures
 from coherer_node.config.settings import Input, Settings
 from coherer_node.protocols.declaration import Coverage, Protocol, Resolution, sps
 from coherer_node.protocols.registry import PROTOCOLS
@@ -144,7 +144,7 @@ def describe_samples(settings: Settings, recording: Recording, radio: bool = Fal
     rate_hz = recording.rate_hz if given.rate_hz is None else given.rate_hz
     is_audio_rate = rate_hz and rate_hz < min(MIN_IQ_RATE_HZ, protocol.rates_hz[0])
     if given.audio and not recording.channels:
-        if given.format not in (None, "cs16") or recording.captures or recording.window:
+        if given.format not in (None, "cs16") or recording.captures or recording.byte_range:
             raise InputError("--audio reads sound files, or 16-bit samples with no header")
         recording = recording.as_audio()
     if given.audio or (
@@ -169,7 +169,7 @@ def describe_samples(settings: Settings, recording: Recording, radio: bool = Fal
         return sign * (capture_hz - centre_hz) if protocol.covered(capture_hz, used_hz) else None
 
     if recording.captures:
-        recording = arrange(recording, used_hz, shift_hz)
+        recording = arrange_captures(recording, used_hz, shift_hz)
     offset_hz = protocol.frequency_hz - centre_hz
     signal = Signal(given.protocol, recording.sample_format, used_hz, offset_hz, given.swap_iq)
     return Samples(signal, recording, resolution)

@@ -18,7 +18,7 @@ import numpy as np
 
 from coherer_core.errors import InputError
 from coherer_core.uplink.exchange import PATH
-from coherer_dsp.frontend.levels import measure, under_auto_gain
+from coherer_dsp.frontend.levels import advice_under_auto_gain, measure_levels
 from coherer_dsp.radios.drivers import open_radio
 from coherer_dsp.radios.live import STARTUP_TIMEOUT_S
 from coherer_dsp.radios.programs import run_tool
@@ -72,7 +72,9 @@ def radio(plan: Plan) -> Finding:
                 data += opened.read(0.1)
     except (RadioError, OSError) as error:
         return Finding("FAIL", "radio", f"{address}: {error}")
-    levels = measure(np.frombuffer(data, np.uint8)[wanted // 2 // size * size :], plan.signal)
+    levels = measure_levels(
+        np.frombuffer(data, np.uint8)[wanted // 2 // size * size :], plan.signal
+    )
     auto = plan.tuning.controls.gain_db == AUTO
     if levels is None or levels.dead:
         symptom = "no samples" if levels is None else "samples with no noise in them"
@@ -82,7 +84,7 @@ def radio(plan: Plan) -> Finding:
     advice = levels.advice
     if auto and isinstance(opened, Tuner):
         text += ", at the automatic gain's first step"
-        advice = under_auto_gain(advice, opened.gain_db, opened.steps_db)
+        advice = advice_under_auto_gain(advice, opened.gain_db, opened.steps_db)
     if advice:
         return Finding("note", "radio", f"{text}; {advice}")
     return Finding("ok", "radio", text)

@@ -5,7 +5,7 @@ from collections import deque
 
 from coherer_core.records.totals import Totals
 from coherer_core.uplink.status import Health, Status
-from coherer_node.link.sockets import ReceivingEnd
+from coherer_node.link.intake import Intake
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ class LossEpisode:
 class HealthMonitor:
     """Derives a stream's `Health` from its successive statuses."""
 
-    def __init__(self, link: ReceivingEnd, warn_share: float, totals: Totals, now_ns: int) -> None:
+    def __init__(self, link: Intake, warn_share: float, totals: Totals, now_ns: int) -> None:
         self._link, self._loss = link, LossEpisode(warn_share, totals, now_ns)
         self._messages, self._message_ns, self._spill_steady_ns = totals.messages, now_ns, now_ns
         self._began_ns = self._starting_ns = now_ns
@@ -97,7 +97,7 @@ class HealthMonitor:
         self._loss.update(status.totals, radio is None or bool(radio.trouble), now_ns)
         return Health(
             radio=radio,
-            no_samples_s=(now_ns - max(self._link.heard_ns, self._starting_ns)) * 1e-9,
+            no_samples_s=(now_ns - max(self._link.last_batch_ns, self._starting_ns)) * 1e-9,
             no_messages_s=(now_ns - self._message_ns) * 1e-9,
             loss_share=self._loss.share,
             losing_s=self._loss.seconds,

@@ -37,12 +37,12 @@ class Intake:
         clocks: Clocks, reply: Callable[[bytes, bytes], None],
     ) -> None:  # fmt: skip
         self._takes, self._dispatcher, self._clocks, self._reply = takes, dispatcher, clocks, reply
-        self.receiver = credit.Receiver(decoder_id, dispatcher.ledger.taken_before)
+        self.receiver = credit.Receiver(decoder_id, dispatcher.ledger.counted_batches_at_start)
         # Called with each batch's header, once the ledger has counted the batch.
         self.on_batch: Callable[[wire.Header], None] = lambda _: None
         self.ended = False  # the DSP stage has sent its last batch
         self.radio: Radio | None = None
-        self.heard_ns = clocks.monotonic_ns()  # the arrival of the latest batch
+        self.last_batch_ns = clocks.monotonic_ns()  # the arrival of the latest batch
         self.dsp_cpu_ns = 0  # CPU time of all DSP stages, since each first reported it
         self._last_cpu_report = "", 0  # a DSP stage's id, and its total CPU time
         self._spectrum: tuple[wire.Spectrum | None, int] = None, 0  # with its time of arrival
@@ -85,23 +85,23 @@ class Intake:
         self.receiver.hello(hello)
         self._peer, self._peer_spoke_ns = peer, now_ns
         for dsp_id, produced in hello.dead_stages.items():
-            self._dispatcher.ledger.settle(dsp_id, produced)
+            self._dispatcher.ledger.count_dead_dsp(dsp_id, produced)
 
     def _take_batch(self, data: bytes | memoryview, now_ns: int) -> None:
         header, batch = wire.decode_from_link(data)
         if not self.receiver.accept(header):
             return
         if header.listened is None:
-            header.listened = self._assumed_listening(header, now_ns - self.heard_ns)
-        self.ended, self.heard_ns, self._peer_spoke_ns = header.last, now_ns, now_ns
+            header.listened = self._assumed_listening(header, now_ns - self.last_batch_ns)
+        self.ended, self.last_batch_ns, self._peer_spoke_ns = header.last, now_ns, now_ns
         self.radio = header.radio or self.radio
         if header.spectrum:
             self._spectrum = header.spectrum, now_ns
             self.spectra.extend((to_ns, header.spectrum) for _, to_ns in header.listened[-1:])
         if header.cpu_ns is not None:
             dsp_id, cpu_ns = self._last_cpu_report
-            self.dsp_cpu_ns += max(header.cpu_ns - cpu_ns, 0) if dsp_id == header.run else 0
-            self._last_cpu_report = header.run, header.cpu_ns
+            self.dsp_cpu_ns += max(header.cpu_ns - cpu_ns, 0) if dsp_id == header.dsp_id else 0
+            self._last_cpu_report = header.dsp_id, header.cpu_ns
         if not self._takes(header.signal):
             raise wire.BadBatchError(f"this stream cannot decode {header.signal}")
         self._dispatcher.receive(header, batch, now_ns)
@@ -119,7 +119,7 @@ class Intake:
         """Send the DSP stage a grant, if the grant would tell it anything new."""
         self.receiver.spectrum = self._clocks.monotonic_ns() < self._watched_until_ns
         dispatcher = self._dispatcher
-        room = credit.WINDOW - len(dispatcher.whole_batches)
-        shed, sample = dispatcher.governor.share, dispatcher.losses.sampler.request
+        room = credit.WINDOW - len(dispatcher.queued_batch_sizes)
+        shed, sample = dispatcher.governor.shed_share, dispatcher.losses.sampler.request
         if grant := self.receiver.grant(room, dispatcher.allowance(), shed, sample):
             self._reply(self._peer, grant)

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from coherer_core.kernels import Array
-from coherer_decoder.modes.codes import TYPES
+from coherer_decoder.modes.codes import ADDRESS_TYPES
 from coherer_decoder.modes.cpr import point_of
 from coherer_decoder.modes.fields import FieldParser, messages_of
-from coherer_decoder.modes.table import Table
+from coherer_decoder.modes.lru_table import LruTable
 from coherer_dsp.modes.crc import crc24_remainder
 from coherer_node.modes import aircraft_table
 from coherer_node.modes.aircraft_table import ENTRY, LAT, MLAT, OWN, REMOTE, STALE_S, TYPE
-from coherer_node.modes.beast import read_long
+from coherer_node.modes.beast import read_long_messages
 from coherer_node.modes.declaration import MODE_AC_BYTES
 from coherer_node.modes.outline import Outline
 from coherer_node.protocols.tracker import Tracker
@@ -36,7 +36,7 @@ class AircraftMap(Tracker):
         super().__init__(receiver, refresh_s)
         self._receiver_point = point_of(receiver)
         self._mode_ac_replies = Counter[int]()  # by origin
-        self._aircraft = Table(aircraft_table.blank(), MAX_AIRCRAFT)
+        self._aircraft = LruTable(aircraft_table.blank_aircraft(), MAX_AIRCRAFT)
         self._totals = aircraft_table.new_totals()
         self._outline = Outline(self._receiver_point)
         self._parsers = {origin: FieldParser(receiver) for origin in (OWN, REMOTE, MLAT)}
@@ -57,7 +57,7 @@ class AircraftMap(Tracker):
         """Apply the waiting batches to the table of aircraft."""
         waiting, self._waiting = self._waiting, []
         for messages, received_s, origin in waiting:
-            aircraft_table.hear(
+            aircraft_table.apply_messages(
                 np.ascontiguousarray(messages), received_s, origin, self._aircraft.index,
                 self._aircraft.rows, self._totals, self._receiver_point, self._outline.newest,
             )  # fmt: skip
@@ -70,7 +70,7 @@ class AircraftMap(Tracker):
 
     def add_mlat_results(self, data: bytes, now_s: float) -> bytes:
         """Apply the multilateration results in Beast data, and return the unparsed remainder."""
-        frames, rest = read_long(data)
+        frames, rest = read_long_messages(data)
         results = [
             (message, int.from_bytes(message[1:4]))
             for clock, message in frames
@@ -89,19 +89,21 @@ class AircraftMap(Tracker):
         gone = now_s - aircraft["received_s"][rows] >= STALE_S
         if gone.any():
             self._totals["single_message_tracks"] += np.sum(aircraft["messages"][rows[gone]] == 1)
-            self._aircraft.forget(rows[gone])
+            self._aircraft.remove(rows[gone])
         return rows[~gone]
 
     def files(self, now_s: float, wall_s: float) -> dict[str, Any]:
         rows = self._in_range(now_s)
         entries = np.zeros(len(rows), ENTRY)
-        aircraft_table.show(self._aircraft.rows, rows, float(now_s), self._receiver_point, entries)
+        aircraft_table.fill_entries(
+            self._aircraft.rows, rows, float(now_s), self._receiver_point, entries
+        )
         return {
             "receiver.json": self._receiver_json,
             "aircraft.json": {
                 "now": round(wall_s, 3),
                 "messages": int(self._totals["by_df"][[OWN, REMOTE]].sum()),
-                "aircraft": list(map(dict, aircraft_table.SHOWN.items(entries))),
+                "aircraft": list(map(dict, aircraft_table.ENTRY_SCHEMA.items(entries))),
             },
             "outline.json": self._outline.content(now_s, wall_s),
         }
@@ -115,7 +117,9 @@ class AircraftMap(Tracker):
         rows, aircraft, totals = self._in_range(now_s), self._aircraft.rows, self._totals
         has_position = now_s - aircraft["at_s"][rows, LAT] < STALE_S
         by_mlat = has_position & (aircraft["source"][rows, LAT] == aircraft_table.BY_MLAT)
-        types = np.where(by_mlat, TYPES.index("mlat"), aircraft["value"][rows, TYPE]).astype(int)
+        types = np.where(
+            by_mlat, ADDRESS_TYPES.index("mlat"), aircraft["value"][rows, TYPE]
+        ).astype(int)
         own, remote = (
             {df: count for df, count in enumerate(totals["by_df"][origin].tolist()) if count}
             for origin in (OWN, REMOTE)
@@ -123,7 +127,9 @@ class AircraftMap(Tracker):
         return {
             "with_position": int(has_position.sum()),
             "without_position": int((~has_position).sum()),
-            "by_type": {TYPES[kind]: count for kind, count in Counter(types.tolist()).items()},
+            "by_type": {
+                ADDRESS_TYPES[kind]: count for kind, count in Counter(types.tolist()).items()
+            },
             "tracks": int(totals["tracks"]),
             "single_message_tracks": int(totals["single_message_tracks"]),
             "airborne_positions": int(totals["airborne_positions"]),
@@ -163,7 +169,7 @@ class AircraftMap(Tracker):
     def kept(self) -> bytes:
         """Return the range outline, which exists only if the receiver's position is known."""
         self._apply_waiting()
-        return self._outline.kept() if self.receiver else b""
+        return self._outline.to_bytes() if self.receiver else b""
 
     def restore(self, data: bytes) -> None:
         if self.receiver:

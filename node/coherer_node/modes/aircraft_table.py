@@ -13,9 +13,9 @@ from coherer_decoder.modes import codes, field_list
 from coherer_decoder.modes import field_numbers as f
 from coherer_decoder.modes.cpr import Point, bearing_deg, distance_nm
 from coherer_decoder.modes.field_list import Converter, Schema, cached, get, one_of, put, rounded
+from coherer_decoder.modes.lru_table import claim
 from coherer_decoder.modes.squitter import LINKS
 from coherer_decoder.modes.status import ACAS
-from coherer_decoder.modes.table import claim
 from coherer_dsp.modes.address import NON_ICAO
 from coherer_node.modes import outline
 
@@ -82,26 +82,26 @@ SLOTS = np.array(
 SLOT_COUNT = len(KEYS)
 PREFERRED_S = np.array([PREFER_LONGER_S.get(key, PREFER_S) for key in KEYS])
 ADSB_ICAO, ADSB_OTHER, MODE_S, MLAT_TYPE = map(
-    codes.TYPES.index, ("adsb_icao", "adsb_other", "mode_s", "mlat")
+    codes.ADDRESS_TYPES.index, ("adsb_icao", "adsb_other", "mode_s", "mlat")
 )
 
 # The fields of an entry of aircraft.json. A message's fields keep their numbers, and more follow.
-SHOWN = Schema()
+ENTRY_SCHEMA = Schema()
 for _field, _converter in enumerate(f.SCHEMA.converters):
-    SHOWN.add(TAR1090_KEYS.get(_field, ""), CONVERTERS.get(_field, _converter))
+    ENTRY_SCHEMA.add(TAR1090_KEYS.get(_field, ""), CONVERTERS.get(_field, _converter))
 _keys = cached(lambda slots: [key for slot, key in enumerate(KEYS) if slots >> slot & 1])
-HEX = SHOWN.add("hex", cached(lambda key: f"{'~' * (key >= NON_ICAO)}{key % NON_ICAO:06x}"))
-TYPE_FIELD = SHOWN.add("type", one_of(codes.TYPES))
-GROUND = SHOWN.add("alt_baro", lambda _: "ground")
+HEX = ENTRY_SCHEMA.add("hex", cached(lambda key: f"{'~' * (key >= NON_ICAO)}{key % NON_ICAO:06x}"))
+TYPE_FIELD = ENTRY_SCHEMA.add("type", one_of(codes.ADDRESS_TYPES))
+GROUND = ENTRY_SCHEMA.add("alt_baro", lambda _: "ground")
 LEVEL, SEEN, SEEN_POS, DISTANCE, DIRECTION = (
-    SHOWN.add(key, float) for key in ("rssi", "seen", "seen_pos", "r_dst", "r_dir")
+    ENTRY_SCHEMA.add(key, float) for key in ("rssi", "seen", "seen_pos", "r_dst", "r_dir")
 )
-MLAT_KEYS, TISB_KEYS = SHOWN.add("mlat", _keys), SHOWN.add("tisb", _keys)
-MESSAGES = SHOWN.add("messages", int)
-ENTRY = np.dtype(field_list.columns(len(set(SHOWN.keys))), align=True)
+MLAT_KEYS, TISB_KEYS = ENTRY_SCHEMA.add("mlat", _keys), ENTRY_SCHEMA.add("tisb", _keys)
+MESSAGES = ENTRY_SCHEMA.add("messages", int)
+ENTRY = np.dtype(field_list.columns(len(set(ENTRY_SCHEMA.keys))), align=True)
 
 
-def blank() -> Array:
+def blank_aircraft() -> Array:
     """Return the record of a new aircraft. Each of its slots is empty, and so infinitely old."""
     slots = {"value": "f8", "at_s": "f8", "source": "i1", "field": "i1"}
     columns: list[Any] = [(name, kind, SLOT_COUNT) for name, kind in slots.items()]
@@ -129,7 +129,7 @@ def _update_slot(
 
 
 @kernel
-def hear(
+def apply_messages(
     messages: Array, now_s: float, origin: int, index: Array, rows: Array, totals: Record,
     receiver: Point, farthest: Array,
 ) -> None:  # fmt: skip
@@ -194,7 +194,7 @@ def hear(
 
 
 @kernel
-def show(rows: Array, chosen: Array, now_s: float, receiver: Point, entries: Array) -> None:
+def fill_entries(rows: Array, chosen: Array, now_s: float, receiver: Point, entries: Array) -> None:
     """Fill an ENTRY of aircraft.json for each of the `chosen` rows."""
     for n in range(len(chosen)):
         aircraft, entry = rows[chosen[n]], entries[n]

@@ -69,7 +69,7 @@ def unescape_frames(data: Array, bodies: Array, lengths: Array) -> tuple[int, in
     return count, start
 
 
-def read_long(data: bytes) -> tuple[list[tuple[int, bytes]], bytes]:
+def read_long_messages(data: bytes) -> tuple[list[tuple[int, bytes]], bytes]:
     """Return each long message's clock and bytes, and the tail that may start another message."""
     found, end = [], 0
     for match in LONG_FRAME.finditer(data):

@@ -7,7 +7,7 @@ import click
 import tomlkit
 
 from coherer_core.errors import InputError
-from coherer_core.text_files import read_text
+from coherer_core.text_files import read_text_file
 from coherer_node.cli.help_pages import GroupedCommand
 from coherer_node.modes.importing.assignments import read_assignments
 from coherer_node.modes.importing.command_line import options_of, program_of
@@ -34,7 +34,7 @@ def import_settings(file: Path) -> None:
     settings go to standard output as TOML. Each option that cannot be carried over is named in a
     comment at the top, and on standard error.
     """
-    text = read_text(file)
+    text = read_text_file(file)
     try:
         found = read_assignments(text)
         program = program_of(file.name, text, found.values)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coherer_core.hashing import scrambled
+from coherer_core.hashing import fibonacci_hash
 from coherer_core.kernels import Array, kernel, warm_up
 from coherer_decoder.modes.bits import read_field
 from coherer_decoder.modes.decoder import MESSAGE
@@ -18,7 +18,7 @@ from coherer_dsp.modes.crc import crc24_syndrome
 from coherer_dsp.modes.formats import LONG_BITS, SHORT_BITS
 from coherer_node.modes import beast
 from coherer_node.modes.aircraft import MLAT_CLOCK
-from coherer_node.modes.recent import new_table, row_for
+from coherer_node.modes.associative_cache import new_cache, row_for
 
 # The clock value by which readsb marks a message that may be shown, but not forwarded.
 NO_FORWARD_CLOCK = int.from_bytes(b"\xff\x00MLA\x60")
@@ -82,7 +82,7 @@ def _is_new(recent: Array, bits: Array, source: int, clock: int, now_ns: int) ->
     """Return whether a message is a new transmission, and if so, record it in `recent`."""
     # The parity depends on all the bits before it, so a long message's two halves hash it well.
     tail = read_field(bits, SHORT_BITS, SHORT_BITS) if len(bits) == LONG_BITS else 0
-    key = (scrambled(read_field(bits, 0, SHORT_BITS)) ^ tail) << 1 | 1
+    key = (fibonacci_hash(read_field(bits, 0, SHORT_BITS)) ^ tail) << 1 | 1
     last = recent[row_for(recent, key)]
     if last.key == key and source != OWN_SOURCE:
         age_ns = now_ns - last.received_ns
@@ -116,8 +116,8 @@ class Merger:
     """
 
     def __init__(self) -> None:
-        self._aircraft = new_table(MAX_AIRCRAFT)
-        self._recent = new_table(MAX_MESSAGES, ("source", "i8"), ("clock", "i8"))
+        self._aircraft = new_cache(MAX_AIRCRAFT)
+        self._recent = new_cache(MAX_MESSAGES, ("source", "i8"), ("clock", "i8"))
         warm_up(lambda: self.merge(self.read(b"", 0).messages, 1, 0))
 
     def read(self, data: bytes, captured_ns: int) -> Read:

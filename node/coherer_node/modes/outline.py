@@ -80,7 +80,7 @@ class Outline:
             self._content = {"actualRange": {"last24h": {"points": shown}}}
         return self._content
 
-    def kept(self) -> bytes:
+    def to_bytes(self) -> bytes:
         """Return the outline as bytes to save, which `restore` reads."""
         self._merge_newest()
         position, hours = np.array(self._receiver, "<f8"), np.array(list(self._hours.items()), HOUR)

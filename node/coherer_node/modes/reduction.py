@@ -30,7 +30,7 @@ from coherer_dsp.modes.formats import (
     SHORT_BITS,
     SHORT_BYTES,
 )
-from coherer_node.modes.recent import new_table, row_for
+from coherer_node.modes.associative_cache import new_cache, row_for
 
 MAX_AIRCRAFT = 2048  # An aircraft that is evicted has more of its messages forwarded, never fewer.
 SLOW_S = 15.0  # A consumer's request for fewer messages doubles the interval for this long.
@@ -169,7 +169,7 @@ class Reducer:
     def __init__(self, interval_s: float, clock: Callable[[], float] = time.monotonic) -> None:
         self._interval_ns, self._clock = round(interval_s * 1e9), clock
         self._slow_until_s = clock()
-        self._table = new_table(
+        self._table = new_cache(
             MAX_AIRCRAFT, ("adsb_until_ns", "i8"), ("sent_ns", "i8", ITEMS),
             ("value", "i8", ITEMS), ("changed", "u1", ITEMS),
         )  # fmt: skip

@@ -5,10 +5,10 @@ import sqlite3
 from collections.abc import Iterator
 
 from coherer_core.records.gaps import Gap
-from coherer_node.outbox.rows import CENTRAL, State, read_record
+from coherer_node.outbox.rows import CENTRAL, OutboxState, read_record
 
 
-def move_done(db: sqlite3.Connection, state: State, done: int) -> None:
+def move_done(db: sqlite3.Connection, state: OutboxState, done: int) -> None:
     """Move `state.done`, and count the rows that it passes as kept, or as waiting again."""
     sign = 1 if done > state.done else -1
     query = "SELECT part, sum(size) FROM outbox WHERE seq > ? AND seq <= ? GROUP BY +part"
@@ -18,7 +18,7 @@ def move_done(db: sqlite3.Connection, state: State, done: int) -> None:
     state.done = done
 
 
-def note_forgotten(state: State, part: str, seq: int, to_ns: int) -> None:
+def note_forgotten(state: OutboxState, part: str, seq: int, to_ns: int) -> None:
     """Remember that a row which central had acknowledged has been deleted."""
     assert state.forgot is not None
     before = state.forgot.get(part, (seq, to_ns))
@@ -26,7 +26,7 @@ def note_forgotten(state: State, part: str, seq: int, to_ns: int) -> None:
 
 
 def delete_oldest_kept(
-    db: sqlite3.Connection, state: State, part: str, room: int, spare: int
+    db: sqlite3.Connection, state: OutboxState, part: str, room: int, spare: int
 ) -> None:
     """Delete a partition's oldest kept rows once they exceed `room` bytes, and `spare` more."""
     excess = state.kept.get(part, 0) - max(room, 0)
@@ -48,7 +48,7 @@ def delete_oldest_kept(
 
 
 def missing_gaps(
-    db: sqlite3.Connection, state: State, cursor: int, newest_ns: int | None
+    db: sqlite3.Connection, state: OutboxState, cursor: int, newest_ns: int | None
 ) -> Iterator[Gap]:
     """Yield gaps for the rows after `cursor` that central has lost and that are gone here too.
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from coherer_core.buckets import BUCKET_NS, SECOND_NS, Span, floor
 from coherer_core.kernels import Array
-from coherer_core.records.gaps import sentence, word
+from coherer_core.records.gaps import to_sentence, to_word
 from coherer_core.records.kinds import (
     AnyRecord,
     Event,
@@ -19,7 +19,7 @@ from coherer_core.records.kinds import (
     Targets,
 )
 from coherer_core.uplink.status import GainChange, Radio
-from coherer_decoder.messages import Observation, payloads, weight
+from coherer_decoder.messages import Observation, buffer_weight, payloads
 from coherer_queues.ledger.journal import Journal
 
 # The wait after a bucket's end, by which the queue has decided its frames.
@@ -79,7 +79,7 @@ class Recorder:
         self._raw: dict[str, list[tuple[int, str, Reception | None]]] = defaultdict(list)
         self._items = 0
 
-    def hear(
+    def add_messages(
         self, messages: Array, observations: list[Observation], missions: Array, late: bool = False
     ) -> None:
         """Record decoded messages. `missions` has the mission number of each message's frame."""
@@ -92,17 +92,17 @@ class Recorder:
                 ]
             else:
                 seen = observations
-            self.observe(seen, mission := self._journal.missions[number])
+            self.add_observations(seen, mission := self._journal.missions[number])
             if self._with_raw:
                 times_ns, texts = own["captured_ns"].tolist(), map(bytes.hex, payloads(own))
                 self._raw[mission] += zip(times_ns, texts, _receptions(own, late), strict=True)
-                self._items += weight(own)
+                self._items += buffer_weight(own)
 
-    def observe(self, observations: list[Observation], mission: str) -> None:
+    def add_observations(self, observations: list[Observation], mission: str) -> None:
         """Record the names, positions and events that were observed during a mission."""
         for target, at_ns, position, name, event in observations:
-            target = word(target)
-            if name and self._names.get(target) != (name := word(name)):
+            target = to_word(target)
+            if name and self._names.get(target) != (name := to_word(name)):
                 _remember(self._names, target, name)
                 self._named.discard(target)
             if position:
@@ -119,7 +119,8 @@ class Recorder:
                 self._events.append(
                     Event(
                         from_ns=at_ns, to_ns=at_ns, mission=mission, protocol=self._protocol,
-                        target=target, text=sentence(event), point=self._last_positions.get(target),
+                        target=target, text=to_sentence(event),
+                        point=self._last_positions.get(target),
                     )
                 )  # fmt: skip
 
@@ -134,7 +135,7 @@ class Recorder:
             self._events.append(
                 Event(
                     from_ns=change.at_ns, to_ns=change.at_ns, protocol=self._protocol, target="",
-                    mission=self._journal.missions.present, text=sentence(change.text),
+                    mission=self._journal.missions.current, text=to_sentence(change.text),
                 )
             )  # fmt: skip
         self._gain_change = change
@@ -176,7 +177,7 @@ class Recorder:
                 self._named |= unnamed
         return records
 
-    def take(self, now_ns: int, everything: bool) -> list[AnyRecord]:
+    def take_due(self, now_ns: int, everything: bool) -> list[AnyRecord]:
         """Return the records that are due: events at once, and the rest as each bucket closes."""
         journal, records = self._journal, list[AnyRecord](self._events)
         self._events = []
@@ -197,7 +198,7 @@ class Recorder:
             self._cut_ns, self._open_from_ns = now_ns, open_from_ns
         return records
 
-    def after_a_crash(self) -> list[AnyRecord]:
+    def records_for_recovery(self) -> list[AnyRecord]:
         """Return the records that the next process must send if this one crashes now."""
         return [
             *(record.lost("crash") for record in self._positions_and_raw()),

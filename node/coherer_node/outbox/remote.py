@@ -3,7 +3,7 @@
 import msgspec
 
 from coherer_core.errors import InputError
-from coherer_core.records.gaps import sentence
+from coherer_core.records.gaps import to_sentence
 from coherer_core.uplink.exchange import APPLIED, Change, Command
 from coherer_node.config.settings import Settings
 from coherer_node.protocols.declaration import Protocol
@@ -19,13 +19,15 @@ def _belongs_to_another_protocol(target: str, protocol: Protocol) -> bool:
     return bool(owners) and protocol not in owners
 
 
-class Remote(msgspec.Struct, frozen=True):
+class RemoteCommands(msgspec.Struct, frozen=True):
     """The combined effect of central's commands, and the results of the latest ones."""
 
     change: Change = Change()  # all the commands so far, combined
     results: dict[str, str] = {}  # by command id
 
-    def after(self, command: Command, protocol: Protocol, among_others: bool) -> "Remote":
+    def with_command(
+        self, command: Command, protocol: Protocol, among_others: bool
+    ) -> "RemoteCommands":
         """Return the state after a command. A command that has a result already is ignored.
 
         If the node has other streams (`among_others`), this stream leaves the targets of other
@@ -44,12 +46,14 @@ class Remote(msgspec.Struct, frozen=True):
         try:
             protocol.check_watch(given.watch or ())
         except InputError as error:
-            result = sentence(f"refused: {error}")
+            result = to_sentence(f"refused: {error}")
         else:
             change = change.then(given)
-        return Remote(change, dict([*self.results.items(), (command.id, result)][-MAX_RESULTS:]))
+        return RemoteCommands(
+            change, dict([*self.results.items(), (command.id, result)][-MAX_RESULTS:])
+        )
 
-    def over(self, settings: Settings) -> Settings:
+    def applied_to(self, settings: Settings) -> Settings:
         """Return the settings as the commands override them."""
 
         def changed(section: msgspec.Struct, *names: str) -> msgspec.Struct:

@@ -20,7 +20,7 @@ CENTRAL = "central"  # the only reader that may ask for records again
 read_record = msgspec.json.Decoder(AnyRecord).decode
 
 
-class State(msgspec.Struct):
+class OutboxState(msgspec.Struct):
     """The outbox's bookkeeping. It is saved as JSON in the same transaction as the rows."""
 
     clock_s: float = 0.0  # the node's running time, by which rows age

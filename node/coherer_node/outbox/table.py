@@ -16,7 +16,7 @@ import msgspec
 
 from coherer_core.records.gaps import Gap
 from coherer_core.records.kinds import PARTITIONS, AnyRecord, GapRecord
-from coherer_core.uplink.exchange import MAX_RECORDS, Start
+from coherer_core.uplink.exchange import MAX_RECORDS, DecoderStart
 from coherer_core.uplink.status import Backlog
 from coherer_node.config.settings import Outbox
 from coherer_node.outbox import backfill, rollup, thinning
@@ -24,10 +24,10 @@ from coherer_node.outbox.missing_protocol import fill_in_protocol
 from coherer_node.outbox.rows import (
     CENTRAL,
     ROW_BYTES,
+    OutboxState,
     Receipt,
     RecordBatch,
     Row,
-    State,
     read_record,
 )
 
@@ -71,15 +71,15 @@ class OutboxTable:
     """The rules of the outbox. Its state is in the database, so a rollback undoes a whole cycle."""
 
     def __init__(
-        self, rules: Outbox, readers: tuple[str, ...], decoder_history: Sequence[Start]
+        self, rules: Outbox, readers: tuple[str, ...], decoder_history: Sequence[DecoderStart]
     ) -> None:
         self._rules, self._readers, self._decoder_history = rules, readers, decoder_history
         # For each decoder process, the sequence number after which its rows begin.
-        self._writer_starts = [start.after for start in decoder_history]
+        self._writer_starts = [start.after_seq for start in decoder_history]
         # Central identifies a row by the process that wrote it, and may skip the rows with which a
         # process accounted for the previous one. So rows are not merged across these numbers.
         self._merge_edges = sorted(
-            [*self._writer_starts, *(s.after + s.settling for s in decoder_history)]
+            [*self._writer_starts, *(s.after_seq + s.recovery_records for s in decoder_history)]
         )
         shares = dict(SHARES)
         if rules.raw == "off":
@@ -102,7 +102,9 @@ class OutboxTable:
         """
         saved = db.execute("SELECT record FROM outbox_state").fetchone()
         self._db, self._wall_ns = db, wall_ns
-        self._state = state = msgspec.json.decode(saved[0], type=State) if saved else State()
+        self._state = state = (
+            msgspec.json.decode(saved[0], type=OutboxState) if saved else OutboxState()
+        )
         state.clock_s += elapsed_s
         if state.forgot is None:
             pruned = state.cursor.get(CENTRAL, 0), self._decoder_history[-1].at_ns

@@ -41,9 +41,9 @@ class ToMqtt:
         return client
 
     def __call__(self, upload: Upload[msgspec.Raw]) -> Ack:
-        snapshot, cursor = upload.present, upload.after
+        snapshot, cursor = upload.snapshot, upload.after
         prefix = f"{self._topic}/{upload.stream}" if upload.stream else self._topic
-        origin = {"version": 1, "life": snapshot.life, "start": upload.writer}
+        origin = {"version": 1, "life": snapshot.ledger_id, "start": upload.writer}
         # A client that fails is discarded with its unsent messages, since the outbox retries them.
         client, self._client = self._client, None
         try:
@@ -63,4 +63,4 @@ class ToMqtt:
         except (OSError, RuntimeError, ValueError) as error:
             raise UndeliveredError(str(error)) from None
         self._client = client
-        return Ack(snapshot.life, cursor)
+        return Ack(snapshot.ledger_id, cursor)

@@ -9,13 +9,13 @@ from collections.abc import Callable, Sequence
 import msgspec
 
 from coherer_core.backoff import Backoff
-from coherer_core.records.gaps import sentence
+from coherer_core.records.gaps import to_sentence
 from coherer_core.uplink.exchange import (
     MAX_RECORDS,
     VERSION,
     Ack,
     Command,
-    Start,
+    DecoderStart,
     StatusSnapshot,
     Upload,
 )
@@ -49,7 +49,7 @@ class Uploader:
     def __init__(self, name: str, transport: Transport, stream: str | None, clocks: Clocks) -> None:
         self.trouble = ""  # why the node cannot commit, which each upload passes on
         self.uplink = Uplink(name)
-        self.lineage: Sequence[Start] = ()
+        self.decoder_history: Sequence[DecoderStart] = ()
         self.commands: queue.SimpleQueue[Command] = queue.SimpleQueue()
         self._name, self._transport, self._stream, self._clocks = name, transport, stream, clocks
         self._snapshot: StatusSnapshot | None = None
@@ -127,7 +127,7 @@ class Uploader:
                 if self._hurried or not self.failing:
                     backoff.reset()
                 if self.failing:
-                    self._due_s = time.monotonic() + backoff.failed()
+                    self._due_s = time.monotonic() + backoff.next_wait_s()
                 elif more:
                     self._due_s = 0.0
 
@@ -137,7 +137,7 @@ class Uploader:
             return self._exchange()
         except Exception as error:  # the records stay in the outbox, whatever the failure
             expected = isinstance(error, UndeliveredError)
-            cause = sentence(str(error) if expected else repr(error))
+            cause = to_sentence(str(error) if expected else repr(error))
             if not self.failing:
                 log.warning(
                     "cannot deliver to %s: %s; records wait in the outbox", self._name, cause
@@ -152,8 +152,8 @@ class Uploader:
         assert snapshot
         upload = Upload(
             VERSION, snapshot, [] if sending_history else batch.records[: self._max_records],
-            sentence(self.trouble), self._stream, batch.writer, batch.after,
-            self._clocks.wall_ns(), list(self.lineage) if sending_history else [],
+            to_sentence(self.trouble), self._stream, batch.writer, batch.after,
+            self._clocks.wall_ns(), list(self.decoder_history) if sending_history else [],
         )  # fmt: skip
         try:
             ack = self._transport(upload)
@@ -165,15 +165,17 @@ class Uploader:
                 raise
             ack = self._set_aside(upload, str(error))
         stuck = (
-            sending_history if ack.wants_lineage else upload.records and ack.cursor == batch.after
+            sending_history
+            if ack.wants_decoder_history
+            else upload.records and ack.cursor == batch.after
         )
-        if ack.life != snapshot.life or stuck:
+        if ack.ledger_id != snapshot.ledger_id or stuck:
             raise UndeliveredError("the answer does not acknowledge what was sent")
         self._history_sent, self._max_records = (
-            not ack.wants_lineage,
+            not ack.wants_decoder_history,
             min(2 * self._max_records, MAX_RECORDS),
         )
-        return ack.wants_lineage or self._acknowledged(snapshot, batch, ack)
+        return ack.wants_decoder_history or self._acknowledged(snapshot, batch, ack)
 
     def _set_aside(self, upload: Upload[msgspec.Raw], cause: str) -> Ack:
         """Send a gap record in place of the upload's only record, which the reader refused.

@@ -57,7 +57,7 @@ class Client:
                 if self._connection.sock:
                     text = "cannot renew the address of %s: %s; keeping the last address"
                 self._log.warning(text, self._destination.name, cause)
-            await asyncio.sleep(self._backoff.failed())
+            await asyncio.sleep(self._backoff.next_wait_s())
 
     async def _run_tcp(self) -> None:
         """Make one TCP connection, and return when it has closed."""

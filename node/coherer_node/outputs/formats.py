@@ -11,7 +11,7 @@ import msgspec
 from coherer_core.errors import InputError
 from coherer_core.kernels import Array
 from coherer_core.records.gaps import Gap
-from coherer_decoder.messages import weight
+from coherer_decoder.messages import buffer_weight
 from coherer_node.config.feeding import asked_formats, station_uuid
 from coherer_node.config.plan import Plan
 from coherer_node.outputs.backlog import Chunk
@@ -27,7 +27,7 @@ _resolve = cache(pkgutil.resolve_name)
 
 def buffer_places(item: Array | list[Gap]) -> int:
     """Return the places that messages or gap records take in a buffer that counts messages."""
-    return len(item) if isinstance(item, list) else weight(item)
+    return len(item) if isinstance(item, list) else buffer_weight(item)
 
 
 class Formatter:

@@ -7,7 +7,13 @@ from typing import NamedTuple
 
 from coherer_core.efforts import EFFORTS, EffortName
 from coherer_queues.link.credit import Grant
-from coherer_queues.queue.shedding import LOWEST_RUNG, PATIENCE_S, EffortMixer, Shedding, dsp_level
+from coherer_queues.queue.shedding import (
+    LOWEST_RUNG,
+    MAX_HOLD_DELAY_S,
+    EffortMixer,
+    SheddingController,
+    dsp_level,
+)
 from coherer_queues.queue.throttle import Allowance
 
 # Block lengths, in wall-clock time.
@@ -24,7 +30,7 @@ THROTTLED_SHARE = 0.1
 LEAST_BATCH_FRAMES = 16  # so that a tiny queue does not cost a message on the link for each frame
 
 
-def fitting_frames(capacity: int) -> int:
+def max_batch_frames(capacity: int) -> int:
     """Return the most frames that one batch may bring to a queue of this capacity."""
     return max(int(QUEUE_SHARE * capacity), LEAST_BATCH_FRAMES)
 
@@ -43,7 +49,7 @@ class BlockPlanner:
 
     def __init__(self, effort: str, capacity: int, given_s: float | None) -> None:
         self._effort, self.capacity, self._given_s = effort, capacity, given_s
-        self._shedding, self._mixer = Shedding(), EffortMixer()
+        self._shedding, self._mixer = SheddingController(), EffortMixer()
         self._level, self._chosen = 0.0, 0
         self._fitting_s = self._last_s = self._lag_s = 0.0
         self._frames, self._frames_per_s = 0, 0.0
@@ -55,7 +61,7 @@ class BlockPlanner:
         self._mixer.spend(self._level, self._chosen, seconds)
         self._shedding.update(lag_s, now_ns)
 
-    def note(self, frames: int) -> None:
+    def count_frames(self, frames: int) -> None:
         """Count frames that were detected in the current block."""
         self._frames += frames
 
@@ -78,7 +84,7 @@ class BlockPlanner:
         shed = max(self._shedding.share, grant.shed if grant else 0)
         wanted_s = self._given_s or (THRIFTY_BLOCK_S if shed or not ceiling else BLOCK_S)
         if shed >= LOWEST_RUNG:  # Samples that are already waiting cost least as one block.
-            wanted_s = max(wanted_s, min(self._lag_s, PATIENCE_S))
+            wanted_s = max(wanted_s, min(self._lag_s, MAX_HOLD_DELAY_S))
         longest_s = min(self._longest_s(grant.allowance if grant else None), wanted_s)
         self._level = dsp_level(ceiling, shed)
         if grant and grant.sample and self._sample != (grant.decoder_id, grant.sample.number):

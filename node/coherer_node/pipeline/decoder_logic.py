@@ -27,7 +27,7 @@ from coherer_node.outbox.uploader import Uploader
 from coherer_node.pipeline.dispatching import JobOutput, set_work_limits
 from coherer_node.pipeline.watch_list import WatchList
 from coherer_node.state.checkpointer import CHECKPOINT_NS, Checkpointer
-from coherer_node.supervision.stage import HEARTBEATS
+from coherer_node.supervision.stage import HEARTBEATS_PER_HANG
 from coherer_node.system.clocks import Clocks
 from coherer_queues.queue.dispatcher import Dispatcher
 
@@ -79,10 +79,10 @@ class DecoderLogic:
         self.first_status = first = dispatcher.status(now_ns, clocks.wall_ns())
         first.setup = self.setup
         self._warnings = LossWarnings(node.warn_share, first, now_ns)
-        self._monitor = HealthMonitor(link, node.warn_share, first.totals, now_ns)  # type: ignore[arg-type]
+        self._monitor = HealthMonitor(link, node.warn_share, first.totals, now_ns)
         self._reported_ns = self._committed_ns = 0
         # The shell sends a heartbeat with each status, so a short `hang_s` shortens this period.
-        self._checkpoint_ns = min(CHECKPOINT_NS, int(node.hang_s * 1e9 / HEARTBEATS))
+        self._checkpoint_ns = min(CHECKPOINT_NS, int(node.hang_s * 1e9 / HEARTBEATS_PER_HANG))
         self._logged_spill_refusals = {""}
 
     def take_commands(self) -> None:
@@ -90,7 +90,7 @@ class DecoderLogic:
         checkpointer, plan = self.checkpointer, self._plan
         for uploader in self._uploaders:
             while not uploader.commands.empty():
-                remote = checkpointer.remote.after(
+                remote = checkpointer.remote.with_command(
                     uploader.commands.get(), plan.protocol, bool(plan.stream)
                 )
                 changed, checkpointer.remote = remote.change != checkpointer.remote.change, remote
@@ -100,7 +100,7 @@ class DecoderLogic:
     def _apply_commands(self) -> None:
         """Put the node's settings into effect, as overridden by all of central's commands."""
         plan, dispatcher, remote = self._plan, self.dispatcher, self.checkpointer.remote
-        settings = remote.over(plan.settings)
+        settings = remote.applied_to(plan.settings)
         own_effort = "auto" if plan.auto_effort else plan.settings.decoder.effort
         effort = remote.change.effort or own_effort
         if settings != plan.settings or remote.change.gain_db is not None or effort != own_effort:
@@ -112,7 +112,7 @@ class DecoderLogic:
             dispatcher.change_rules(settings.queue, self._clocks.monotonic_ns())
         weights = plan.resolution.weights if plan.resolution else {}
         dispatcher.learn_names([*settings.decoder.watch, *weights])
-        dispatcher.ranker.shares.weights = {target_key(n): w for n, w in weights.items()}
+        dispatcher.ranker.fair_share.weights = {target_key(n): w for n, w in weights.items()}
         self._watch_list.replace(settings.decoder.watch)
         set_work_limits(dispatcher, self.link.receiver, effort, settings.decoder.max_cpu)
         self.link.receiver.gain_db = remote.change.gain_db
@@ -135,17 +135,19 @@ class DecoderLogic:
         """Give a finished job's messages to the outbox, the follower and the watch list."""
         if self._uploaders or self._plan.settings.outbox.raw != "off":
             recorder = self.checkpointer.recorder
-            recorder.hear(output.messages, output.observations, output.missions, output.late)
+            recorder.add_messages(
+                output.messages, output.observations, output.missions, output.late
+            )
         if self.follower:
             self._record_events(self.follower.hear(output.frames, output.messages, output.late))
         if not output.late:
-            self._watch_list.hear(output.messages, self._clocks.monotonic_ns())
+            self._watch_list.read_messages(output.messages, self._clocks.monotonic_ns())
 
     def _record_events(self, events: list[Observation]) -> None:
         for event in () if self._stopped else events:
             log.info("%s: %s", event.target, event.event)
         if self._uploaders:
-            self.checkpointer.recorder.observe(events, self.checkpointer.missions.present)
+            self.checkpointer.recorder.add_observations(events, self.checkpointer.missions.current)
 
     @property
     def _status_period_ns(self) -> int:
@@ -187,7 +189,7 @@ class DecoderLogic:
         )
         self.take_commands()
         self._watch_list.tick(now_ns)
-        checkpointer.recorder.watched = [*ranker.watched.tolist(), *ranker.shares.weights]
+        checkpointer.recorder.watched = [*ranker.watched.tolist(), *ranker.fair_share.weights]
         dispatcher.expire_spill(checkpointer.running_ns)
         dispatcher.ledger.totals.unwritten_messages += self._hooks.take_unwritten()
         status = self._status()
@@ -196,7 +198,7 @@ class DecoderLogic:
             waiting_ns = int(status.gauges.oldest_age_s * 1e9)
             self._record_events(self.follower.tick(checkpointer.covered_ns - waiting_ns))
         self._warnings.update(status, now_ns)
-        if (refusal := dispatcher.spill.refusal) not in self._logged_spill_refusals:
+        if (refusal := dispatcher.spill.refusal_reason) not in self._logged_spill_refusals:
             self._logged_spill_refusals.add(refusal)
             log.warning(
                 "the spill takes no more frames, because %s; the weakest are dropped, as under snr",

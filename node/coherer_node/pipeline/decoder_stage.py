@@ -61,7 +61,7 @@ class DecoderStage:
         self._config, self._supervision = config, supervision
         self._uploaders = uploaders = _make_uploaders(plan, clocks)
         checkpointer = Checkpointer(
-            Path(config.state), plan, config.start, uploaders, clocks, config.launched_ns
+            Path(config.state), plan, config.supervisor_id, uploaders, clocks, config.launched_ns
         )
         worker = Worker(plan, annotating=_worker_parses_fields(plan), observing=bool(uploaders))
         self._dispatcher = dispatcher = live_dispatcher(
@@ -86,12 +86,12 @@ class DecoderStage:
         self._reader_left = False  # standard output was closed before any request to stop
         for uploader in uploaders.values():
             uploader.start()
-        supervision.on_news = self._loop.wake
+        supervision.on_message = self._loop.wake
 
     def run(self) -> None:
         logic, supervision = self._logic, self._supervision
         while not self._should_stop():
-            logic.draining = supervision.finished
+            logic.draining = supervision.dsp_ended
             if output := self._loop.step(logic.next_tick_s):
                 self._delivery.put_messages(output.messages, output.late)
                 logic.record(output)
@@ -105,7 +105,7 @@ class DecoderStage:
     def _should_stop(self) -> bool:
         """Return whether the DSP stage has ended, and the frames are drained or the time is up."""
         supervision, dispatcher = self._supervision, self._dispatcher
-        if not supervision.finished:
+        if not supervision.dsp_ended:
             return False
         # Frames in a spill that outlives this process can wait for the next process.
         spill_can_wait = supervision.stopping and self._config.keeps_state
@@ -118,8 +118,8 @@ class DecoderStage:
     def _keep_up_with_supervisor(self) -> None:
         """Take the supervisor's deadline, report a closed output, and send a heartbeat."""
         supervision, plan, job = self._supervision, self._config.plan, self._dispatcher.job
-        if supervision.finished and plan.protocol.slow_frames:
-            self._dispatcher.ends_ns = supervision.deadline * 1e9
+        if supervision.dsp_ended and plan.protocol.slow_frames:
+            self._dispatcher.stop_deadline_ns = supervision.deadline * 1e9
         if self._delivery.output.closed and not supervision.stopping:
             self._reader_left = True
             supervision.channel.send("closed")

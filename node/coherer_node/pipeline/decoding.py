@@ -65,11 +65,11 @@ class DecodingLoop:
     def _sleep_s(self, idle_s: float) -> float:
         """Return the time until there is work to do. Each needless wake-up would cost CPU."""
         dispatcher, now_ns = self.dispatcher, time.monotonic_ns()
-        if dispatcher.governor.holds:
-            idle_s = min(idle_s, dispatcher.governor.held_for_s)
+        if dispatcher.governor.holds_batches:
+            idle_s = min(idle_s, dispatcher.governor.hold_left_s)
         if self._running_job or not (dispatcher.depth or dispatcher.spill.frames):
             return idle_s
-        resting_s = (dispatcher.pace.resting_until_ns - now_ns) * 1e-9
+        resting_s = (dispatcher.service_rate.resting_until_ns - now_ns) * 1e-9
         return min(resting_s if resting_s > 0 else RATE_CAP_POLL_S, idle_s)
 
     def _finish_job(self, result: JobResult) -> JobOutput:
@@ -80,7 +80,9 @@ class DecodingLoop:
     def step(self, idle_s: float = IDLE_S) -> JobOutput | None:
         """Wait for a batch or a job's end, and act on it. Return the output of a job that ended."""
         dispatcher, output = self.dispatcher, None
-        self._poller.register(self.link.socket, 0 if dispatcher.governor.holds else zmq.POLLIN)
+        self._poller.register(
+            self.link.socket, 0 if dispatcher.governor.holds_batches else zmq.POLLIN
+        )
         ready = dict(self._poller.poll(math.ceil(1000 * self._sleep_s(idle_s))))
         if self._wake_receiver.fileno() in ready:
             self._wake_receiver.recv(4096)

@@ -12,7 +12,7 @@ from coherer_decoder.messages import Follower
 from coherer_node.link.intake import Intake
 from coherer_node.outputs.feeds import Feeds
 from coherer_node.outputs.map_files import MapFiles
-from coherer_node.outputs.standard import BufferedOutput
+from coherer_node.outputs.standard_output import BufferedOutput
 from coherer_node.protocols.declaration import HTTP
 from coherer_node.supervision.stage_config import StageConfig
 from coherer_node.web.metrics import Metrics

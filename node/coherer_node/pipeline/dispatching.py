@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from coherer_core.efforts import EFFORTS, EffortChoice
 from coherer_core.kernels import Array
-from coherer_decoder.messages import Observation, hidden_behind, target_names
+from coherer_decoder.messages import Observation, dependent_message_counts, target_names
 from coherer_node.pipeline.worker import JobResult
 from coherer_node.system.cpu_limit import CpuLimit
 from coherer_queues.link.credit import Receiver
@@ -45,11 +45,13 @@ def finish_job(
     busy_ns = now_ns - job.started_ns
     yield_ns = dispatcher.governor.rest_ns(result.cpu_s, busy_ns * 1e-9)
     limit_rest_ns, cost_ns = limit.charge(now_ns) if limit else (0, 0)
-    dispatcher.pace.resting_until_ns = now_ns + max(yield_ns, limit_rest_ns)
+    dispatcher.service_rate.resting_until_ns = now_ns + max(yield_ns, limit_rest_ns)
     # A rest for the CPU limit also pays for the DSP stage's work, so the job's own cost is used.
     busy_ns = max(busy_ns + yield_ns, round(cost_ns / DECODING_SHARE_OF_LIMIT))
     dispatcher.learn_names(target_names(messages))
-    hidden = hidden_behind(messages)
-    dispatcher.finish(frame_indices, messages["target"], now_ns, result.comparison, hidden, busy_ns)
+    hidden = dependent_message_counts(messages)
+    dispatcher.finish_job(
+        frame_indices, messages["target"], now_ns, result.comparison, hidden, busy_ns
+    )
     late = job.kind is JobKind.LATE
     return JobOutput(messages, late, result.observations, frames["mission"][frame_indices], frames)

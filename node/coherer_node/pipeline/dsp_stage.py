@@ -17,21 +17,21 @@ from coherer_core.kernels import Array, cached_anew
 from coherer_dsp.framer import detect_frames
 from coherer_dsp.frontend.spectrum import BINS, FINE_BINS, measure_spectrum
 from coherer_dsp.radios.gain import GainControl
-from coherer_dsp.radios.live import Live
+from coherer_dsp.radios.live import LiveSource
 from coherer_dsp.radios.streams import Pipe, open_nonblocking
 from coherer_dsp.recordings.iq_recorder import IqRecorder
 from coherer_dsp.schedule import Schedule, Step
-from coherer_dsp.sources import Replay, Start, shortened
+from coherer_dsp.sources import ReplaySource, StreamStart, shorten_pauses
 from coherer_node.link.keys import read_keys
 from coherer_node.link.sockets import SendingEnd
-from coherer_node.pipeline.block_planning import BlockPlanner, fitting_frames
+from coherer_node.pipeline.block_planning import BlockPlanner, max_batch_frames
 from coherer_node.pipeline.warm_up import warm_dsp
 from coherer_node.state.folder import Tally, dead_stages, remove_tally
 from coherer_node.supervision.stage import HEARTBEAT_S, Supervision
 from coherer_node.supervision.stage_config import POSITION, POSITION_FILE, StageConfig
 from coherer_node.system.cpu_limit import CpuLimit
 from coherer_queues.link.credit import MAX_DEAD_STAGES, SPECTRUM_NS, WATERFALL_NS, WINDOW, Sender
-from coherer_queues.queue.shedding import PATIENCE_S
+from coherer_queues.queue.shedding import MAX_HOLD_DELAY_S
 
 log = logging.getLogger(__name__)
 
@@ -64,8 +64,8 @@ class DspStage:
         self._demodulator = config.plan.part("demodulator")(config.plan.signal, decoding.effort)
         self._planner = BlockPlanner(decoding.effort, queue.max_frames, decoding.block_s)
         self._limit = CpuLimit(Path(config.scratch).parent, is_dsp=True)
-        self._source: Live | Replay | None = None
-        self._live: Live | None = None
+        self._source: LiveSource | ReplaySource | None = None
+        self._live: LiveSource | None = None
         self._sample_s = 0.0  # wall-clock time for each sample of the current block
         tuning = config.plan.tuning
         self._gain = GainControl(tuning, Path(config.scratch) / "gain") if tuning else None
@@ -75,7 +75,7 @@ class DspStage:
         self._link.pump(min(seconds, HEARTBEAT_S))
         self._supervision.heartbeat()
         if self._live:
-            self._live.patience_s = CREDIT_POLL_S if self._sender.unsent else HEARTBEAT_S
+            self._live.max_wait_s = CREDIT_POLL_S if self._sender.unsent else HEARTBEAT_S
         return not self._supervision.stopping
 
     def _await_decoder(self) -> None:
@@ -89,21 +89,25 @@ class DspStage:
                     self._config.address,
                 )
 
-    def _open_source(self, start: Start, resources: contextlib.ExitStack) -> Live | Replay:
+    def _open_source(
+        self, start: StreamStart, resources: contextlib.ExitStack
+    ) -> LiveSource | ReplaySource:
         plan = self._plan
         if gain := self._gain:
-            live = Live(gain.open, True, plan.signal, start, self._wait, gain.apply)
+            live = LiveSource(gain.open, True, plan.signal, start, self._wait, gain.apply)
             return resources.enter_context(contextlib.closing(live))
         file = open_nonblocking(plan.recording)
         if file.seekable():  # A file stands in for a radio, even under `coherer run`.
             size = plan.signal.sample_format.sample_bytes
             length = plan.load.loop_samples if plan.load else file.seek(0, os.SEEK_END) // size
-            segments = [] if plan.load else shortened(plan.recording.segments, plan.signal.rate_hz)
-            length += sum(segment.pause for segment in segments)
+            segments = (
+                [] if plan.load else shorten_pauses(plan.recording.segments, plan.signal.rate_hz)
+            )
+            length += sum(segment.pause_samples for segment in segments)
             steps = plan.load.steps if plan.load else [Step(length * plan.loops, plan.speed)]
             self._schedule = Schedule(steps, plan.signal.rate_hz)
-            return Replay(file, size, length, self._schedule, start, self._wait, segments)
-        return Live(partial(Pipe, file), False, plan.signal, start, self._wait)
+            return ReplaySource(file, size, length, self._schedule, start, self._wait, segments)
+        return LiveSource(partial(Pipe, file), False, plan.signal, start, self._wait)
 
     @property
     def _lag_s(self) -> float:
@@ -128,7 +132,7 @@ class DspStage:
         """Let samples wait in the source's buffer while the decoder leaves batches unread."""
         in_flight = WINDOW if self._decoder_is_remote else 1
         while self._sender.is_held(in_flight, lag_s := self._lag_s, time.monotonic_ns()):
-            if not self._wait(PATIENCE_S - lag_s):
+            if not self._wait(MAX_HOLD_DELAY_S - lag_s):
                 return
 
     def _plan_block(self, first: int) -> int:
@@ -140,7 +144,7 @@ class DspStage:
         return min(int(block.seconds / self._sample_s), MAX_BLOCK_SAMPLES)
 
     def _batch_frames(self) -> int:
-        return min(BATCH_FRAMES, fitting_frames(self._planner.capacity))
+        return min(BATCH_FRAMES, max_batch_frames(self._planner.capacity))
 
     def _open_iq_recorder(self, resources: contextlib.ExitStack) -> IqRecorder | None:
         plan, record = self._plan, self._plan.settings.record
@@ -170,14 +174,14 @@ class DspStage:
     def run(self) -> None:
         plan, sender, saved = self._plan, self._sender, os.read(self._position, POSITION.size)
         self._await_decoder()
-        start = Start(*POSITION.unpack(saved)) if saved else Start.now()
+        start = StreamStart(*POSITION.unpack(saved)) if saved else StreamStart.now()
         settled_at, gain = time.monotonic() + DEAD_STAGES_COMMITTED_S, self._gain
         with contextlib.ExitStack() as resources:
             source, iq_recorder = (
                 self._open_source(start, resources),
                 self._open_iq_recorder(resources),
             )
-            self._source, self._live = source, source if isinstance(source, Live) else None
+            self._source, self._live = source, source if isinstance(source, LiveSource) else None
             self._supervision.ready(plan.settings.node.hang_s)
             for framed in detect_frames(
                 source, self._demodulator, plan.signal, self._plan_block, self._batch_frames,
@@ -185,7 +189,7 @@ class DspStage:
                 inspect=self._begin_block,
             ):  # fmt: skip
                 self._tally.note(sender.produced + len(framed.batch))
-                self._planner.note(len(framed.batch))
+                self._planner.count_frames(len(framed.batch))
                 self._await_room(framed.batch)
                 sender.put(
                     framed.batch,
@@ -201,7 +205,7 @@ class DspStage:
                 self._wait(0)
                 self._wait_while_held()
                 if gain and sender.grant:
-                    gain.commanded = sender.grant.gain_db
+                    gain.commanded_gain_db = sender.grant.gain_db
                 if sender.dead_stages and not sender.backlog and time.monotonic() > settled_at:
                     self._remove_dead_tallies()
             sender.put(Batch.empty(plan.frame_signal), [], time.monotonic_ns(), last=True)

@@ -15,7 +15,7 @@ from coherer_dsp.blocks import Readable
 from coherer_dsp.framer import FramerOutput, detect_frames
 from coherer_dsp.frontend.levels import CLIPPED
 from coherer_dsp.recordings.recording import Segment
-from coherer_dsp.sources import Offline
+from coherer_dsp.sources import OfflineSource
 from coherer_node.config.plan import Plan
 from coherer_node.link.sockets import ReceivingEnd, SendingEnd
 from coherer_node.pipeline.decoding import DecodingLoop
@@ -47,7 +47,7 @@ def frames_of(
     if hasattr(demodulator, "unsent"):
         demodulator.unsent = unsent
     size = plan.signal.sample_format.sample_bytes
-    source = Offline(stream, plan.signal.rate_hz, plan.recording.start_ns, segments, size)
+    source = OfflineSource(stream, plan.signal.rate_hz, plan.recording.start_ns, segments, size)
     block = min(max(int(plan.signal.rate_hz), MIN_BLOCK_SAMPLES), MAX_BLOCK_SAMPLES)
     return detect_frames(source, demodulator, plan.signal, block, BATCH_FRAMES)
 

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 HEAD_BYTES = 16 << 20  # A longer trial would find sparser traffic, but take more time.
 
 
-class Head:
+class HeadKeepingStream:
     """A stream that keeps a copy of its first bytes, since a pipe cannot be read again."""
 
     def __init__(self, stream: Readable) -> None:

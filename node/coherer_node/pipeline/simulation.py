@@ -24,7 +24,7 @@ from coherer_decoder.messages import target_names
 from coherer_decoder.notices import Notice
 from coherer_dsp.blocks import Readable
 from coherer_node.config.plan import Plan
-from coherer_node.pipeline.block_planning import BLOCK_S, fitting_frames
+from coherer_node.pipeline.block_planning import BLOCK_S, max_batch_frames
 from coherer_node.pipeline.direct import decode_directly
 from coherer_node.pipeline.watch_list import WatchList, all_notices
 from coherer_node.state.checkpointer import CHECKPOINT_NS
@@ -89,7 +89,10 @@ class Trace:
         ends = frames["sample"] + frames["span_count"].astype(np.int64) - frames["span_lead"]
         due_s = np.maximum.accumulate(ends / plan.frame_signal.rate_hz)
         read_s = counted.nbytes / plan.signal.sample_format.sample_bytes / plan.signal.rate_hz
-        seconds = read_s + sum(each.pause for each in plan.recording.segments) / plan.signal.rate_hz
+        seconds = (
+            read_s
+            + sum(each.pause_samples for each in plan.recording.segments) / plan.signal.rate_hz
+        )
         due_s = np.minimum(due_s, seconds * (1 - 1e-9))
         return cls(frames, due_s, targets, names, seconds, cpu_s, notices)
 
@@ -153,7 +156,7 @@ class _SimulatedNode:
             job_frames=1 if plan.protocol.slow_frames else MAX_JOB_FRAMES,
             spill=Spill(settings.spill),
         )  # fmt: skip
-        dispatcher.pace.note_served(
+        dispatcher.service_rate.note_served(
             dispatcher.governor.ceiling, round(PRIMING_S * frames_per_s), PRIMING_S * SECOND_NS, 0
         )
         if values is not None:
@@ -161,7 +164,9 @@ class _SimulatedNode:
         self._watch_list = WatchList(plan.protocol, dispatcher.ranker)
         self._watch_list.replace(settings.decoder.watch)
         weights = plan.resolution.weights if plan.resolution else {}
-        dispatcher.ranker.shares.weights = {target_key(n): weight for n, weight in weights.items()}
+        dispatcher.ranker.fair_share.weights = {
+            target_key(n): weight for n, weight in weights.items()
+        }
         self._soft = np.zeros(frames["soft_count"].max(initial=0), np.int8)
         longest = int(frames["span_count"].max(initial=0)) * self._signal.sample_format.sample_bytes
         self._raw, self._throttle = np.zeros(longest, np.uint8), Throttle(DSP_ID)
@@ -173,7 +178,7 @@ class _SimulatedNode:
         """Send the dispatcher the next frames, until `produced` have been sent in all."""
         dispatcher = self.dispatcher
         while (first := self.produced) < produced:
-            allowance, most = dispatcher.allowance(), fitting_frames(dispatcher.rules.max_frames)
+            allowance, most = dispatcher.allowance(), max_batch_frames(dispatcher.rules.max_frames)
             if probes := allowance and dispatcher.losses.sampler.request:
                 allowance, most = None, probes.frames
             seq = np.arange(first, end := min(first + most, produced))
@@ -182,8 +187,8 @@ class _SimulatedNode:
             batch = Batch(self._signal, frames, self._soft, self._raw)
             batch, gaps = self._throttle.apply(batch, allowance, self.now_ns)
             header = Header(
-                signal=self._signal, run=DSP_ID, first_seq=first, produced=end, gaps=gaps,
-                sample=bool(probes),
+                signal=self._signal, dsp_id=DSP_ID, first_seq=first, produced=end, gaps=gaps,
+                is_sample=bool(probes),
             )  # fmt: skip
             dispatcher.receive(header, batch, self.now_ns)
             self.produced = end
@@ -204,11 +209,13 @@ class _SimulatedNode:
             own = [targets[seq % len(targets)] for seq in frames["seq"].tolist()]
             message_frames = np.repeat(np.arange(len(own)), list(map(len, own)))
             heard = [target for each in own for target in each]
-            dispatcher.finish(message_frames, np.array(heard, np.uint32), done_ns)
+            dispatcher.finish_job(message_frames, np.array(heard, np.uint32), done_ns)
             self.heard[job.kind].update(heard)
             if job.kind is JobKind.LIVE:
                 notices = (self._trace.notices.get(n, ()) for n in frames["seq"] % len(targets))
-                self._watch_list.note([n for each in notices for n in each], heard, done_ns)
+                self._watch_list.apply_notices(
+                    [n for each in notices for n in each], heard, done_ns
+                )
                 waited_ns = done_ns - int(frames["captured_ns"].min())
                 self.longest_wait_ns = max(self.longest_wait_ns, waited_ns)
         self.now_ns = until_ns
@@ -221,7 +228,7 @@ class _SimulatedNode:
             self.dispatcher.expire_spill(self.now_ns)
             self.dispatcher.ledger.cut_gaps()
             self._disk |= {segment.number: batch for segment, batch in spill.seal(self.now_ns)}
-        if wanted := spill.wanted():
+        if wanted := spill.segment_to_load():
             spill.load(wanted.number, self._disk.pop(wanted.number))
 
 
@@ -234,7 +241,7 @@ def _blocks(steps: Sequence[tuple[float, float]], longest_s: float) -> Iterator[
         start_s, played_s = start_s + seconds, played_s + seconds * load
 
 
-def play(
+def simulate_policy(
     plan: Plan, trace: Trace, policy: Policy, frames_per_s: float,
     steps: Sequence[tuple[float, float]], values: Array | None = None,
 ) -> Outcome:  # fmt: skip

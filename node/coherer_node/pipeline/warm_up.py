@@ -17,11 +17,11 @@ from coherer_core.frames.header import FRAME
 from coherer_core.kernels import warm_up
 from coherer_core.records.reasons import Policy
 from coherer_dsp.framer import detect_frames
-from coherer_dsp.sources import Offline
+from coherer_dsp.sources import OfflineSource
 from coherer_node.config.plan import Plan
 from coherer_node.pipeline.watch_list import WatchList
 from coherer_node.pipeline.worker import decode_job
-from coherer_node.system.threads import cores
+from coherer_node.system.cores import usable_cores
 from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.queue.rules import Classes, QueueRules
 from coherer_queues.queue.throttle import Allowance, Throttle
@@ -34,7 +34,7 @@ def warm_dsp(plan: Plan) -> None:
 
     def exercise() -> None:
         demodulator = plan.part("demodulator")(plan.signal, plan.settings.decoder.effort)
-        silence = Offline(io.BytesIO(bytes(1024)), plan.signal.rate_hz, 0)
+        silence = OfflineSource(io.BytesIO(bytes(1024)), plan.signal.rate_hz, 0)
         for framed in detect_frames(silence, demodulator, plan.signal, 1, 1):
             Throttle("warm-up").apply(framed.batch, Allowance(0, ()), 0)
 
@@ -45,7 +45,7 @@ def warm_decoder(plan: Plan, on_compile: Callable[[], object] = lambda: None) ->
     """Load or compile the kernels of the queue and the decoder, by decoding one blank frame."""
 
     def exercise() -> None:
-        header = wire.Header(signal=plan.frame_signal, run="warm-up", produced=1)
+        header = wire.Header(signal=plan.frame_signal, dsp_id="warm-up", produced=1)
         blank = Batch(
             plan.frame_signal, np.zeros(1, FRAME), np.zeros(0, np.int8), np.zeros(0, np.uint8)
         )
@@ -56,8 +56,8 @@ def warm_decoder(plan: Plan, on_compile: Callable[[], object] = lambda: None) ->
         assert job
         decoder = plan.part("decoder")(plan.frame_signal, plan.settings.decoder.effort, None, 1)
         messages, _ = decode_job(decoder, replace(job, overheard=blank.frames))
-        dispatcher.finish(messages["frame"], messages["target"], 0)
-        WatchList(plan.protocol, dispatcher.ranker).hear(messages, 0)
+        dispatcher.finish_job(messages["frame"], messages["target"], 0)
+        WatchList(plan.protocol, dispatcher.ranker).read_messages(messages, 0)
         dispatcher.shut_down(0)
 
     warm_up(exercise, on_compile)
@@ -91,7 +91,7 @@ def warm_both_stages(plan: Plan, with_fields: bool = False) -> None:
     with contextlib.ExitStack() as stack:
 
         def start_second_compiler() -> None:
-            if cores() > 1 and psutil.virtual_memory().available > SECOND_COMPILER_BYTES:
+            if usable_cores() > 1 and psutil.virtual_memory().available > SECOND_COMPILER_BYTES:
                 command, quiet = [sys.executable, "-P", "-m", __name__], subprocess.DEVNULL
                 with contextlib.suppress(OSError):
                     compiler = stack.enter_context(

@@ -46,16 +46,16 @@ class WatchList:
         self._ranker.seeks_callsigns = bool(self._callsigns)
         self._publish()
 
-    def hear(self, messages: Array, now_ns: int) -> None:
+    def read_messages(self, messages: Array, now_ns: int) -> None:
         """Read callsigns and alarms from live messages. A late message could undo newer news."""
         if self._read_notices:
             found = [
                 n for _, n in self._read_notices(messages, self._alarms, bool(self._callsigns))
             ]
             if found or self._heard_ns:
-                self.note(found, messages["target"].tolist(), now_ns)
+                self.apply_notices(found, messages["target"].tolist(), now_ns)
 
-    def note(self, notices: list[Notice], targets: Iterable[int], now_ns: int) -> None:
+    def apply_notices(self, notices: list[Notice], targets: Iterable[int], now_ns: int) -> None:
         """Apply notices. `targets` has the target of every message, with or without a notice."""
         self._heard_ns.update(dict.fromkeys(self._heard_ns.keys() & targets, now_ns))
         for notice in notices:

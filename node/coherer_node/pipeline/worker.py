@@ -12,7 +12,7 @@ from coherer_core.frames.signal import Signal
 from coherer_core.kernels import Array
 from coherer_decoder.messages import Decoder, FieldParser, Observation
 from coherer_node.config.plan import Plan
-from coherer_node.system.threads import cores
+from coherer_node.system.cores import usable_cores
 from coherer_queues.queue.jobs import Comparison, Job, JobKind
 
 MAX_DECODERS = 4  # kept at once, one for each signal. Each holds memory, and is slow to make again.
@@ -36,16 +36,16 @@ def decode_job(decoder: Decoder, job: Job) -> tuple[Array, Comparison | None]:
     batch, began_s = job.batch, time.process_time()
     if len(job.overheard) and (overhear := getattr(decoder, "overhear", None)):
         overhear(job.overheard)
-    if job.effort == job.ceiling or len(job.sampled) == 0:
+    if job.effort == job.ceiling or len(job.probes) == 0:
         decoder.effort = EFFORTS[job.effort]
         return decoder.decode(batch).messages, None
     decoder.effort = EFFORTS[job.ceiling]
-    at_ceiling = decoder.decode(replace(batch, frames=batch.frames.take(job.sampled))).messages
-    at_ceiling["frame"] = job.sampled[at_ceiling["frame"]]
+    at_ceiling = decoder.decode(replace(batch, frames=batch.frames.take(job.probes))).messages
+    at_ceiling["frame"] = job.probes[at_ceiling["frame"]]
     sampling_s = time.process_time() - began_s
     decoder.effort = EFFORTS[job.effort]
     at_effort = decoder.decode(batch).messages
-    unsampled = at_effort[~np.isin(at_effort["frame"], job.sampled)]
+    unsampled = at_effort[~np.isin(at_effort["frame"], job.probes)]
     both = np.concatenate([unsampled, at_ceiling], dtype=at_ceiling.dtype)
     sampling_share = sampling_s / max(time.process_time() - began_s, 1e-9)
     comparison = Comparison(at_effort["frame"], sampling_share)
@@ -61,7 +61,7 @@ class Worker:
 
     def __init__(self, plan: Plan, annotating: bool = False, observing: bool = False) -> None:
         self._plan, settings = plan, plan.settings.decoder
-        self.threads, self._receiver = settings.threads or cores(), settings.receiver
+        self.threads, self._receiver = settings.threads or usable_cores(), settings.receiver
         self._annotating, self._observing = annotating, observing
         self._lead = ThreadPoolExecutor(1, "decoder")
         self._pool = ThreadPoolExecutor(max(self.threads - 1, 1), "decoder")

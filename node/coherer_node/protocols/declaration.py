@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from coherer_core.errors import InputError
-from coherer_core.records.gaps import word
+from coherer_core.records.gaps import to_word
 from coherer_core.records.targets import target_key
 from coherer_core.sections import Section
 
@@ -296,7 +296,7 @@ class Protocol:
     def is_target(self, text: str) -> bool:
         """Return whether the text is a well-formed number or name of a target."""
         if self.targets is None:
-            return word(text) == text.strip() != ""
+            return to_word(text) == text.strip() != ""
         return re.fullmatch(self.targets.pattern, text.strip()) is not None
 
     def callsign(self, text: str) -> str:
@@ -330,4 +330,4 @@ class Protocol:
         """Return an entry of the watch list, spelt as it is in records."""
         if not self.is_target(text) and (callsign := self.callsign(text)):
             return callsign
-        return self.targets.write(self.target(text)) if self.targets else word(text)
+        return self.targets.write(self.target(text)) if self.targets else to_word(text)

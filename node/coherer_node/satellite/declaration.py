@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 
 from coherer_core.sections import Section, Text, about
-from coherer_dsp.satellite.downlink import CHANNEL_BYTES, RATE_HZ, Band
+from coherer_dsp.satellite.downlink import DEFAULT_CHANNEL_BYTES, RATE_HZ, Band
 from coherer_node.protocols.declaration import Format, Protocol, Resolver
 
 
@@ -74,7 +74,7 @@ class Settings(Section, frozen=True):
             "Beyond that, the node sheds channels.",
             ge=10_000_000,
         ),
-    ] = CHANNEL_BYTES
+    ] = DEFAULT_CHANNEL_BYTES
 
 
 class SceneFlags(Section, frozen=True):

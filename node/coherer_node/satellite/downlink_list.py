@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from coherer_core.errors import InputError
-from coherer_core.records.gaps import word
-from coherer_core.text_files import read_text
+from coherer_core.records.gaps import to_word
+from coherer_core.text_files import read_text_file
 from coherer_dsp.satellite.downlink import Downlink
 from coherer_dsp.satellite.mode_names import read_mode
 from coherer_node.satellite.satyaml import MAX_FREQUENCY_HZ, MIN_FREQUENCY_HZ
@@ -41,7 +41,7 @@ def _number(column: str, text: str) -> float:
         plain = re.sub(r"[,.]0{0,2}$", "", text).replace(grouped[1], "")
     with contextlib.suppress(ValueError):
         return float(plain.replace(",", "."))
-    raise ValueError(f"`{column}` must be a number, not {word(text)!r}")
+    raise ValueError(f"`{column}` must be a number, not {to_word(text)!r}")
 
 
 def read_weight(text: str) -> float:
@@ -52,15 +52,17 @@ def read_weight(text: str) -> float:
 
 def _entry(cells: dict[str, str]) -> ListEntry:
     name, frequency, mode = (cells.get(column, "") for column in COLUMNS)
-    if not word(name):
+    if not to_word(name):
         raise ValueError("the row has no `name`")
     if ROUNDED.fullmatch(frequency):
         raise ValueError(f"a spreadsheet has rounded {frequency}; format that column as a number")
     if not MIN_FREQUENCY_HZ <= (hz := _number("frequency_hz", frequency)) <= MAX_FREQUENCY_HZ:
-        raise ValueError(f"`frequency_hz` must be in Hz, such as 436500000, not {word(frequency)}")
+        raise ValueError(
+            f"`frequency_hz` must be in Hz, such as 436500000, not {to_word(frequency)}"
+        )
     if (norad := cells.get("norad", "")) and not re.fullmatch("[0-9]{1,9}", norad):
-        raise ValueError(f"`norad` must be a whole number, not {word(norad)!r}")
-    downlink = Downlink(word(name), hz, (read_mode(mode),) if mode else ())
+        raise ValueError(f"`norad` must be a whole number, not {to_word(norad)!r}")
+    downlink = Downlink(to_word(name), hz, (read_mode(mode),) if mode else ())
     return ListEntry(
         downlink, int(norad) if norad else None, read_weight(cells.get("weight") or "1")
     )
@@ -76,7 +78,7 @@ def _rows(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
 
 def _table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
     """Return the header and the rows, using whichever delimiter gives the header its columns."""
-    text, cause = read_text(path), f"a header must name the columns {', '.join(COLUMNS)}"
+    text, cause = read_text_file(path), f"a header must name the columns {', '.join(COLUMNS)}"
     for delimiter in DELIMITERS:
         try:
             rows = _rows(text, delimiter)

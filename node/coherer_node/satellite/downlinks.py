@@ -171,7 +171,7 @@ def _with_orbits(
         log.warning("ignoring --tle, which needs samples with %s", needed)
         return band
     known = tuple(Candidate(downlink, elements.get(downlink.name)) for downlink in choice.listed)
-    return replace(band, senders=known, place=coverage.receiver, start_ns=coverage.start_ns)
+    return replace(band, candidates=known, station=coverage.receiver, start_ns=coverage.start_ns)
 
 
 def _warn_if_ambiguous(overlapping: list[Downlink]) -> None:
@@ -209,7 +209,7 @@ def resolve(settings: Settings, coverage: Coverage) -> Resolution:
     band = Band(
         downlinks[0].frequency_hz if len(downlinks) == 1 else centre_hz,
         tuple(downlinks),
-        senders=tuple(map(Candidate, covered if _overlapping(covered) else ())),
+        candidates=tuple(map(Candidate, covered if _overlapping(covered) else ())),
         survey=not (is_listed or settings.frequency_hz or coverage.audio)
         and coverage.rate_hz >= SURVEY_RATE_HZ,
         found_path=settings.found,
@@ -217,7 +217,7 @@ def resolve(settings: Settings, coverage: Coverage) -> Resolution:
     )
     if settings.tle:
         band = _with_orbits(band, settings.tle, wanted, choice, coverage)
-    if band.place is None:
+    if band.station is None:
         _warn_if_ambiguous(_overlapping(covered))
     weights = catalogue.weights(settings, wanted if is_listed else [])
     if covered:

@@ -43,7 +43,7 @@ class Follower:
 
     def __init__(self, settings: Band) -> None:
         self._satellites: dict[int, Satellite] = {}
-        listed = [sender.downlink for sender in settings.senders] or settings.downlinks
+        listed = [sender.downlink for sender in settings.candidates] or settings.downlinks
         for downlink in reversed(() if settings.survey else listed):
             mode = mode_name(downlink.modes[0]) if downlink.modes else ""
             satellite = Satellite(downlink.name, downlink.frequency_hz, mode)

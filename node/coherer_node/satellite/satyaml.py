@@ -9,7 +9,7 @@ import msgspec
 import yaml
 
 from coherer_core.errors import InputError
-from coherer_core.records.gaps import word
+from coherer_core.records.gaps import to_word
 from coherer_dsp.satellite.downlink import MAX_BAUD, MIN_BAUD, RS_BYTES, RS_PARITY_BYTES, Mode
 
 MAX_FILE_BYTES = 1 << 16  # This is twenty times the largest known file.
@@ -108,7 +108,7 @@ def _number(table: dict[Any, Any], key: str, default: str | None = None) -> floa
     text = _text(table, key, default)
     with contextlib.suppress(ValueError):
         return float(text)
-    raise ValueError(f"`{key}` must be a number, not {word(text)!r}")
+    raise ValueError(f"`{key}` must be a number, not {to_word(text)!r}")
 
 
 def _choice(
@@ -118,7 +118,7 @@ def _choice(
     for choice in known:
         if choice.lower() == text.lower():
             return choice
-    raise ValueError(f"coherer does not support the {key} {word(text)!r}")
+    raise ValueError(f"coherer does not support the {key} {to_word(text)!r}")
 
 
 def _ccsds_options(table: dict[Any, Any]) -> dict[str, Any]:
@@ -175,7 +175,7 @@ def read_satellite(path: Path) -> Satellite:
             raise ValueError("it has no `transmitters`, each under its name")
         norad = _text(document, "norad", "")
         number = int(norad) if norad.isdecimal() and len(norad) < 10 else None
-        satellite = Satellite(word(_text(document, "name")) or "unknown", [], [], number)
+        satellite = Satellite(to_word(_text(document, "name")) or "unknown", [], [], number)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}; check --satellite") from None
     except ValueError as error:
@@ -184,7 +184,7 @@ def read_satellite(path: Path) -> Satellite:
         try:
             satellite.transmitters.append(_transmitter(table))
         except ValueError as error:
-            satellite.unsupported.append(f"{word(str(name))!r}: {error}")
+            satellite.unsupported.append(f"{to_word(str(name))!r}: {error}")
     return satellite
 
 

@@ -7,8 +7,8 @@ from sgp4.api import Satrec
 from sgp4.io import compute_checksum
 
 from coherer_core.errors import InputError
-from coherer_core.records.gaps import word
-from coherer_core.text_files import read_text
+from coherer_core.records.gaps import to_word
+from coherer_core.text_files import read_text_file
 from coherer_dsp.satellite.downlink import Elements
 
 MAX_FILE_BYTES = 8 << 20  # The whole public catalogue has about 5 MB.
@@ -35,12 +35,12 @@ def _checked(line: str, kind: str) -> str:
 
 def read_elements(path: Path) -> dict[int, Elements]:
     """Return a file's element sets by catalogue number, keeping each satellite's latest set."""
-    text = read_text(path, MAX_FILE_BYTES).replace("\N{NO-BREAK SPACE}", " ")
+    text = read_text_file(path, MAX_FILE_BYTES).replace("\N{NO-BREAK SPACE}", " ")
     lines = ((n, line.strip()) for n, line in enumerate(text.splitlines(), 1) if line.strip())
     found, name = list[tuple[float, int, Elements]](), ""
     for number, line in lines:
         if not LINE.match(line):
-            name = word(line.removeprefix("0 "))
+            name = to_word(line.removeprefix("0 "))
             continue
         try:
             first = _checked(line, "1")

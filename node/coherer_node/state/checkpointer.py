@@ -18,7 +18,7 @@ from coherer_core.records.gaps import Gap
 from coherer_core.records.kinds import Report
 from coherer_core.records.reasons import Reason
 from coherer_core.records.targets import TargetNames
-from coherer_core.uplink.exchange import MAX_LINEAGE, Start, StatusSnapshot
+from coherer_core.uplink.exchange import MAX_DECODER_HISTORY, DecoderStart, StatusSnapshot
 from coherer_core.uplink.status import Backlog, Status
 from coherer_core.wire import BadBatchError, Header
 from coherer_node.config.plan import Plan
@@ -98,9 +98,11 @@ class Checkpointer:
         launched_ns = clocks.uptime_ns() if launched_ns is None else launched_ns
         self._changes = self._settle_previous_process(last, launched_ns)
         self._settling_records = len(self._changes.records)
-        history = [*self._store.decoder_history(), *self._changes.decoder_starts][-MAX_LINEAGE:]
+        history = [*self._store.decoder_history(), *self._changes.decoder_starts][
+            -MAX_DECODER_HISTORY:
+        ]
         for uploader in uploaders.values():
-            uploader.lineage = history
+            uploader.decoder_history = history
 
         self.error = ""
         self._last_commit_failed = False
@@ -131,7 +133,7 @@ class Checkpointer:
 
     def _count_unknown(self, gaps: list[Gap]) -> None:
         for gap in gaps:
-            from_ns, to_ns = gap.span.widened()
+            from_ns, to_ns = gap.span.whole_buckets()
             self.ledger.totals.unknown += gap.count
             self._changes.records.append(
                 Report(
@@ -142,8 +144,10 @@ class Checkpointer:
 
     def _count_downtime(self, gaps: list[Gap]) -> None:
         if gaps and self._has_radio:
-            mission = self.missions.present
-            self.ledger.lose([msgspec.structs.replace(gap, mission=mission) for gap in gaps])
+            mission = self.missions.current
+            self.ledger.count_losses(
+                [msgspec.structs.replace(gap, mission=mission) for gap in gaps]
+            )
 
     def _settle_previous_process(self, last: Checkpoint, launched_ns: int) -> Changes:
         """Account for the frames and the time that the previous process left uncommitted."""
@@ -156,13 +160,13 @@ class Checkpointer:
             with contextlib.suppress(OSError):
                 orphan.unlink()
         records = [*last.open_records, *in_memory, *self._journal.cut()]
-        ours = Start(
+        ours = DecoderStart(
             id=self.decoder_id, at_ns=last.status.at_ns, number=last.number,
-            after=self._store.last_seq(), found=last.status.totals,
-            settled=self.ledger.totals.copy(), settling=len(records),
+            after_seq=self._store.last_seq(), totals_found=last.status.totals,
+            totals_recovered=self.ledger.totals.copy(), recovery_records=len(records),
         )  # fmt: skip
         # A ledger's history opens with an entry that bears the ledger's own id.
-        first = [] if self._store.decoder_history() else [Start(id=last.ledger_id)]
+        first = [] if self._store.decoder_history() else [DecoderStart(id=last.ledger_id)]
         return Changes(records=records, decoder_starts=[*first, ours])
 
     @property
@@ -193,7 +197,7 @@ class Checkpointer:
         """Count as unknown the frames that dead DSP stages produced and never delivered."""
         for dsp_id, produced in dead:
             if dsp_id != live_dsp_id:  # That stage's last batches may still be on the link.
-                self.ledger.settle(dsp_id, produced)
+                self.ledger.count_dead_dsp(dsp_id, produced)
                 self._settled_stages.add(dsp_id)
 
     def note_gaps(self, gaps: list[Gap]) -> None:
@@ -202,7 +206,7 @@ class Checkpointer:
         if not self._last_commit_failed:
             self._open_gaps = {k: v for k, v in self._open_gaps.items() if v[1].to_ns > recent_ns}
         for gap in gaps:
-            key = gap.cause if self._last_commit_failed else gap.key
+            key = gap.cause_key if self._last_commit_failed else gap.exact_key
             if key in self._open_gaps:
                 number, earlier = self._open_gaps[key]
                 whole = earlier.merged(gap)
@@ -239,23 +243,23 @@ class Checkpointer:
         """
         journal, clocks, gauges = self._journal, self._clocks, status.gauges
         sealed, changes = self.spill.seal(self.running_ns), self._changes
-        journal.peaks(
+        journal.note_peaks(
             depth_frames=self._peak_depth, capacity_frames=gauges.capacity_frames,
             spill_bytes=gauges.spill_bytes, outbox_bytes=status.outbox.nbytes,
         )  # fmt: skip
         self._peak_depth, now_ns = 0, clocks.monotonic_ns()
-        changes.segments |= self.spill.changes()
+        changes.segments |= self.spill.take_changes()
         # Central counts the settling records by their position, so they are never condensed.
         first = self._settling_records if changes.decoder_starts else 0
         if len(changes.records) - first > MAX_UNWRITTEN:
             changes.records[first:] = condensed(changes.records[first:], MAX_UNWRITTEN // 2)
-        changes.records += self.recorder.take(now_ns, everything=status.stopped)
+        changes.records += self.recorder.take_due(now_ns, everything=status.stopped)
         self._number += 1
         checkpoint = Checkpoint(
             status=status,
-            produced_by_stage=dict(self.ledger.runs),
-            batches_taken=self.ledger.taken,
-            wear=self.spill.wear,
+            produced_by_stage=dict(self.ledger.produced_by_dsp),
+            batches_taken=self.ledger.counted_batches,
+            wear=self.spill.write_budget,
             next_gap=self._next_gap,
             ledger_id=self._ledger_id,
             number=self._number,
@@ -264,12 +268,12 @@ class Checkpointer:
             missions=self.missions.labels,
             covered_ns=journal.covered_ns,
             running_ns=self.running_ns,
-            boot_id=clocks.boot,
+            boot_id=clocks.boot_id,
             uptime_ns=clocks.uptime_ns(),
             accounted_to=self._downtime.accounted_to,
             unmeasured=self._downtime.unmeasured,
-            open_records=self.recorder.after_a_crash(),
-            in_memory=journal.in_memory(),
+            open_records=self.recorder.records_for_recovery(),
+            in_memory=journal.in_memory_reports(),
         )
         if lazily and not self._needs_sync(now_ns):
             checkpoint.open_records[:0] = changes.records
@@ -307,7 +311,7 @@ class Checkpointer:
                         "dropped" if lost else "cannot account for", segment.frames, error,
                     )  # fmt: skip
                     dispatcher.losses.lose(lost)
-        if self._reading is None and (wanted := self.spill.wanted()):
+        if self._reading is None and (wanted := self.spill.segment_to_load()):
             self._reading = wanted, self._disk.submit(self._read_segment, wanted)
             self._reading[1].add_done_callback(done)
 
@@ -328,7 +332,7 @@ class Checkpointer:
             self.error = ""
         for dsp_id in written.removed_tallies:
             self._settled_stages.discard(dsp_id)
-            self.ledger.runs.pop(dsp_id, None)
+            self.ledger.produced_by_dsp.pop(dsp_id, None)
         self._settle_stages(written.dead_stages, live_dsp_id)
 
     def _segment_path(self, number: int) -> Path:

@@ -60,7 +60,7 @@ class Downtime:
         have listened at any later time.
         """
         same_supervisor = last.supervisor_id == supervisor_id
-        same_boot = same_supervisor or (bool(last.boot_id) and last.boot_id == self._clocks.boot)
+        same_boot = same_supervisor or (bool(last.boot_id) and last.boot_id == self._clocks.boot_id)
         self.unmeasured = last.unmeasured if same_boot else None
         if not last.supervisor_id or last.status.stopped or last.status.setup.replay:
             return []
@@ -108,10 +108,10 @@ class Downtime:
             contiguous = self._reached and any(
                 span.from_ns == self._reached.wall_ns for span in spans
             )
-            if header.run != self._dsp_id and not contiguous:
+            if header.dsp_id != self._dsp_id and not contiguous:
                 covered_ns = sum(span.to_ns - span.from_ns for span in spans)
                 gaps += self._until(Moment(end.wall_ns - covered_ns, end.uptime_ns - covered_ns))
-            self._dsp_id, self._reached = header.run, end
+            self._dsp_id, self._reached = header.dsp_id, end
         if header.last:
             self._reached = None
         return gaps

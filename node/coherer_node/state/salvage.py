@@ -8,7 +8,7 @@ import msgspec
 from coherer_core.records.gaps import Gap
 from coherer_core.records.kinds import PARTITIONS, GapRecord
 from coherer_node.outbox.backfill import note_forgotten
-from coherer_node.outbox.rows import ROW_BYTES, State, read_record
+from coherer_node.outbox.rows import ROW_BYTES, OutboxState, read_record
 from coherer_node.outbox.table import last_seq
 
 WHOLE_TABLES = ("checkpoint", "segments", "starts")  # The ledger is useless if any is damaged.
@@ -64,10 +64,12 @@ def copy_readable(old: sqlite3.Connection, new: sqlite3.Connection, now_ns: int)
         new.executemany(f"INSERT INTO {table} VALUES (?, ?)", old.execute(f"SELECT * FROM {table}"))
     with contextlib.suppress(sqlite3.DatabaseError):
         new.executemany("INSERT INTO gaps VALUES (?, ?)", old.execute("SELECT * FROM gaps"))
-    state = State(forgot={})  # If this stays, all is sent again, and central ignores the repeats.
+    state = OutboxState(
+        forgot={}
+    )  # If this stays, all is sent again, and central ignores the repeats.
     with contextlib.suppress(sqlite3.DatabaseError, ValueError):
         for (text,) in old.execute("SELECT record FROM outbox_state"):
-            state = msgspec.json.decode(text, type=State)
+            state = msgspec.json.decode(text, type=OutboxState)
     last = last_seq(old)
     lost = 0
     for seqs in _copy_outbox(old, new, state.done, last):

@@ -18,10 +18,10 @@ from coherer_core.errors import InputError
 from coherer_core.records.gaps import Gap, merge_into
 from coherer_core.records.kinds import PARTITIONS, AnyRecord, GapRecord, Report
 from coherer_core.records.totals import Totals
-from coherer_core.uplink.exchange import MAX_LINEAGE, Start
+from coherer_core.uplink.exchange import MAX_DECODER_HISTORY, DecoderStart
 from coherer_core.uplink.status import Status
 from coherer_node.outbox import rows as outbox
-from coherer_node.outbox.remote import Remote
+from coherer_node.outbox.remote import RemoteCommands
 from coherer_node.outbox.table import last_seq
 from coherer_node.state import interim
 from coherer_node.state.salvage import copy_readable
@@ -66,7 +66,7 @@ class Checkpoint(msgspec.Struct):
     # A new database has a new id, so that central does not take its records for repeats.
     ledger_id: str = msgspec.field(name="life", default_factory=lambda: os.urandom(8).hex())
     number: int = 0  # of this checkpoint
-    remote: Remote = msgspec.field(default_factory=Remote)  # central's commands
+    remote: RemoteCommands = msgspec.field(default_factory=RemoteCommands)  # central's commands
     # This tells a restart of the decoder stage alone from a restart of the whole node.
     supervisor_id: str = msgspec.field(name="start", default="")
     missions: dict[int, str] = {}
@@ -91,7 +91,9 @@ class Changes:
     gaps: dict[int, Gap] = field(default_factory=dict)
     segments: dict[int, Segment | None] = field(default_factory=dict)
     records: list[AnyRecord] = field(default_factory=list)  # for the outbox
-    decoder_starts: list[Start] = field(default_factory=list)  # to add to the decoder history
+    decoder_starts: list[DecoderStart] = field(
+        default_factory=list
+    )  # to add to the decoder history
 
     def then(self, later: "Changes") -> "Changes":
         """Return these changes followed by `later`, as one commit."""
@@ -166,10 +168,10 @@ class Store:
         rows = self._db.execute("SELECT record FROM segments ORDER BY id")
         return [msgspec.json.decode(record, type=Segment) for (record,) in rows]
 
-    def decoder_history(self) -> list[Start]:
+    def decoder_history(self) -> list[DecoderStart]:
         """Return the decoder processes that have used this ledger, oldest first."""
         rows = self._db.execute("SELECT record FROM starts ORDER BY id")
-        return [msgspec.json.decode(record, type=Start) for (record,) in rows]
+        return [msgspec.json.decode(record, type=DecoderStart) for (record,) in rows]
 
     def last_seq(self) -> int:
         return last_seq(self._db)
@@ -203,7 +205,7 @@ class Store:
                         self._put(table, number, record)
                 for start in changes.decoder_starts:
                     added = self._db.execute("INSERT INTO starts VALUES (NULL, ?)", (_text(start),))
-                    oldest = (added.lastrowid or 0) - MAX_LINEAGE
+                    oldest = (added.lastrowid or 0) - MAX_DECODER_HISTORY
                     self._db.execute("DELETE FROM starts WHERE id <= ?", (oldest,))
                 if changes.gaps:
                     self._merge_old_gaps()
@@ -226,7 +228,7 @@ class Store:
         merged: dict[tuple[object, ...], Gap] = {}
         for _, record in rows:
             gap = msgspec.json.decode(record, type=Gap)
-            merge_into(merged, gap, gap.cause)
+            merge_into(merged, gap, gap.cause_key)
         self._db.execute("DELETE FROM gaps WHERE id <= ?", (rows[-1][0],))
         for (number, _), gap in zip(rows, merged.values(), strict=False):
             self._put("gaps", number, gap)
@@ -287,7 +289,7 @@ def _read_and_commit(folder: Path, records: list[AnyRecord]) -> None:
         store.add_ballast()
 
 
-def prepare(folder: Path) -> None:
+def prepare_ledger(folder: Path) -> None:
     """Make sure that the folder's ledger can be read and written. A damaged one is moved aside."""
     records: list[AnyRecord] = []
     try:

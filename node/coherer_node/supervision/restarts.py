@@ -46,4 +46,4 @@ class Restarts:
         elif self.deaths == 1:
             self.due_s = now_s
         else:
-            self.due_s = now_s + self._backoff.failed()
+            self.due_s = now_s + self._backoff.next_wait_s()

@@ -19,7 +19,7 @@ from coherer_node.system.logs import log_in_background
 from coherer_node.system.memory import settle_memory
 
 HEARTBEAT_S = 0.25  # the interval between heartbeats while the stage starts
-HEARTBEATS = 4  # the number of heartbeats in `node.hang_s`, once the stage is ready
+HEARTBEATS_PER_HANG = 4  # the number of heartbeats in `node.hang_s`, once the stage is ready
 # The GIL's switch interval. It is short, so that the thread that receives frames seldom waits for
 # the thread that writes output.
 GIL_SWITCH_S = 0.001
@@ -35,10 +35,10 @@ class Supervision:
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
         self.deadline = math.inf  # the monotonic time by which the stage must stop
-        self.finished = False  # whether the DSP stage has ended
+        self.dsp_ended = False  # whether the DSP stage has ended
         self.dsp_starting = False
         # Called on another thread after each message.
-        self.on_news: Callable[[], object] = lambda: None
+        self.on_message: Callable[[], object] = lambda: None
         self._proceed = threading.Event()
         self._heartbeat_s = HEARTBEAT_S
         self._config: queue.Queue[Any] = queue.Queue()
@@ -65,7 +65,7 @@ class Supervision:
         """Report that the stage has started. From then on, it must call `heartbeat` itself."""
         self._ready.set()
         self._starting.join()
-        self._heartbeat_s = hang_s / HEARTBEATS
+        self._heartbeat_s = hang_s / HEARTBEATS_PER_HANG
         settle_memory()
         self.channel.send("ready")
 
@@ -88,10 +88,10 @@ class Supervision:
                 elif kind == "stop":
                     self.deadline = min(self.deadline, time.monotonic() + value)
                 elif kind == "finish":
-                    self.finished = True
+                    self.dsp_ended = True
                 elif kind == "starting":
                     self.dsp_starting = value
-            self.on_news()
+            self.on_message()
         os._exit(1)
 
 

@@ -18,8 +18,8 @@ class StageConfig(msgspec.Struct, frozen=True):
     state: str  # the state folder in use
     scratch: str  # a private folder that lasts as long as the supervisor
     listeners: list[tuple[str, int]]  # for the decoder: each port's name and file descriptor
-    start: str  # a random id for this start of the supervisor
-    launched_ns: int | None = None  # the machine's uptime at that start
+    supervisor_id: str  # a random id for this process of the supervisor
+    launched_ns: int | None = None  # the machine's uptime at the supervisor's start
 
     @property
     def address(self) -> str:

@@ -21,7 +21,7 @@ from coherer_node.outputs import ports
 from coherer_node.outputs.announcement import announcement
 from coherer_node.protocols.declaration import HTTP
 from coherer_node.supervision.supervisor import Supervisor
-from coherer_node.system.cpu_limit import make_clocks
+from coherer_node.system.cpu_limit import create_cpu_clocks
 from coherer_node.system.memory import settle_memory
 
 log = logging.getLogger(__name__)
@@ -92,7 +92,7 @@ def run_streams(
     """
     parent = None if len(os.fsencode(tempfile.gettempdir())) <= MAX_TEMP_PATH_BYTES else "/tmp"
     with tempfile.TemporaryDirectory(prefix="coherer-", dir=parent) as scratch:
-        make_clocks(Path(scratch))
+        create_cpu_clocks(Path(scratch))
         supervisors, served, lines = [], set(), []
         pages: list[tuple[str, socket.socket]] = []  # Later streams share the page's port.
         for number, plan in enumerate(plans):

@@ -141,10 +141,10 @@ class Supervisor:
 
     def _prepare_state(self) -> None:
         try:
-            store.prepare(self._state)
+            store.prepare_ledger(self._state)
         except (OSError, sqlite3.Error) as error:
             self._go_on_without_state(error)
-            store.prepare(self._state)
+            store.prepare_ledger(self._state)
 
     def ask_to_stop(self, *_: object) -> None:
         """Request a stop. This is safe to call from a signal handler or another thread."""

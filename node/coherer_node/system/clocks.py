@@ -24,4 +24,4 @@ class Clocks:
     wall_ns: Callable[[], int] = time.time_ns  # It may be wrong, or be stepped at any moment.
     monotonic_ns: Callable[[], int] = time.monotonic_ns
     uptime_ns: Callable[[], int] = _uptime_ns  # Readings are comparable only within one boot.
-    boot: str = field(default_factory=_boot_id)
+    boot_id: str = field(default_factory=_boot_id)

@@ -61,6 +61,6 @@ class CpuLimit:
         return max(until_ns - now_ns, 0), round(cost_ns - listening_ns)
 
 
-def make_clocks(folder: Path) -> None:
+def create_cpu_clocks(folder: Path) -> None:
     """Create the file of shared clocks, before any stage starts."""
     (folder / FILE).write_bytes(bytes(CLOCKS.size))

@@ -44,7 +44,7 @@ class Missions:
         return next(reversed(self.labels))
 
     @property
-    def present(self) -> str:
+    def current(self) -> str:
         return self.labels[self.number]
 
     def __getitem__(self, number: int) -> str:
@@ -52,7 +52,7 @@ class Missions:
 
     def begin(self, label: str) -> None:
         """Make `label` the current mission, under the next number. The numbers wrap around."""
-        if label != self.present:
+        if label != self.current:
             number = (self.number + 1) % MAX_MISSIONS
             self.labels = {n: text for n, text in self.labels.items() if n != number}
             self.labels[number] = label
@@ -84,7 +84,7 @@ class Journal:
     def _place_now(self) -> Place:
         """Return the place of the latest sample that is accounted for."""
         start_ns = floor(self.covered_ns - 1)
-        return Span(start_ns, start_ns + BUCKET_NS), self.missions.present
+        return Span(start_ns, start_ns + BUCKET_NS), self.missions.current
 
     def _report(self, place: Place) -> Report:
         if place not in self._reports:
@@ -107,9 +107,9 @@ class Journal:
             self._in_memory[place] += count
         for gap in gaps:
             if gap.kind == "frames":
-                self._add((gap.span.widened(), gap.mission), produced=gap.count)
+                self._add((gap.span.whole_buckets(), gap.mission), produced=gap.count)
         for piece in (piece for span in listened for piece in span.pieces()):
-            place = piece.widened(), self.missions.present
+            place = piece.whole_buckets(), self.missions.current
             self._add(place, seconds=piece.seconds, listening_s=piece.seconds)
         ends = [span.to_ns for span in listened[-1:]] + [g.to_ns for g in gaps if g.kind == "blind"]
         self.covered_ns = max(ends, default=self.covered_ns)
@@ -147,10 +147,10 @@ class Journal:
                 lost[target] = lost.get(target, 0.0) + messages
 
     def count_forgone(self, when: Gap, messages: float) -> None:
-        self._add((when.span.widened(), when.mission), estimated_messages_forgone=messages)
+        self._add((when.span.whole_buckets(), when.mission), estimated_messages_forgone=messages)
 
     def count_gap(self, gap: Gap) -> None:
-        place = gap.span.widened(), gap.mission
+        place = gap.span.whole_buckets(), gap.mission
         merge_into(self._gaps[place], gap)
         self._add(
             place,
@@ -169,13 +169,13 @@ class Journal:
         if self.targets and targets:
             self._heard[self._place_now()].update(dict.fromkeys(targets, 0))
 
-    def peaks(self, **gauges: int) -> None:
+    def note_peaks(self, **gauges: int) -> None:
         """Raise the peak gauges of the latest bucket's report, if that report exists."""
         if report := self._reports.get(self._place_now()):
             for name, value in gauges.items():
                 setattr(report, name, max(getattr(report, name), value))
 
-    def in_memory(self) -> list[Report]:
+    def in_memory_reports(self) -> list[Report]:
         """Return reports that count the frames in memory as unknown, for use after a crash."""
         return [
             Report(from_ns=from_ns, to_ns=to_ns, mission=mission, unknown=count, listening_s=0.0)

@@ -34,40 +34,44 @@ class Ledger:
         taken: tuple[str, int] = ("", 0),
     ) -> None:
         self.totals, self.journal = totals or Totals(), journal
-        self.runs = produced_by_dsp or {}  # the frames accounted for, by the DSP process's id
+        self.produced_by_dsp = (
+            produced_by_dsp or {}
+        )  # the frames accounted for, by the DSP process's id
         # The latest DSP process's id, with the number of its batches that are accounted for. The
         # second copy stays as it was when this process started.
-        self.taken = self.taken_before = taken
+        self.counted_batches = self.counted_batches_at_start = taken
         self._new_gaps: dict[tuple[object, ...], Gap] = {}
 
     def refuse_repeat(self, header: Header) -> None:
         """Raise BadBatchError if the batch, or any of its frames, has already been counted."""
-        if header.first_seq < self.runs.get(header.run, 0):
+        if header.first_seq < self.produced_by_dsp.get(header.dsp_id, 0):
             raise BadBatchError("it repeats frames that have already been counted")
         # A batch may hold listening time and no frames, so its number is checked too.
-        dsp_id, batches = self.taken_before
-        if header.run == dsp_id and header.number < batches:
+        dsp_id, batches = self.counted_batches_at_start
+        if header.dsp_id == dsp_id and header.number < batches:
             raise BadBatchError("it was already counted before the decoder restarted")
 
     def count_batch(self, header: Header) -> None:
         """Count a batch, and the frames that its header says were produced."""
-        self.taken = header.run, header.number + 1
-        self._count_produced(header.run, header.first_seq, header.produced)
+        self.counted_batches = header.dsp_id, header.number + 1
+        self._count_produced(header.dsp_id, header.first_seq, header.produced)
 
     def _count_produced(self, dsp_id: str, first_seq: int, produced: int) -> None:
         """Take a DSP process's own count. Uncounted frames before `first_seq` died in a crash."""
-        counted = self.runs.get(dsp_id, 0)
+        counted = self.produced_by_dsp.get(dsp_id, 0)
         self.totals.unknown += first_seq - counted
         self.totals.produced += produced - counted
         if self.journal and first_seq > counted:
             self.journal.count_unknown(first_seq - counted)
-        self.runs[dsp_id] = produced
-        if len(self.runs) > MAX_DSP_PROCESSES:
-            del self.runs[next(other for other in self.runs if other != dsp_id)]
+        self.produced_by_dsp[dsp_id] = produced
+        if len(self.produced_by_dsp) > MAX_DSP_PROCESSES:
+            del self.produced_by_dsp[
+                next(other for other in self.produced_by_dsp if other != dsp_id)
+            ]
 
-    def settle(self, dsp_id: str, produced: int) -> None:
+    def count_dead_dsp(self, dsp_id: str, produced: int) -> None:
         """Count a dead DSP process's undelivered frames as unknown. A repeat changes nothing."""
-        produced = max(produced, self.runs.get(dsp_id, 0))
+        produced = max(produced, self.produced_by_dsp.get(dsp_id, 0))
         self._count_produced(dsp_id, produced, produced)
 
     def recover(self, in_memory: int, spilled: int) -> None:
@@ -88,7 +92,7 @@ class Ledger:
         if self.journal:
             self.journal.count_tried(frames, message_frames, targets)
 
-    def lose(self, gaps: Iterable[Gap]) -> None:
+    def count_losses(self, gaps: Iterable[Gap]) -> None:
         """Count the frames, blind time and estimated messages of gaps, and keep the gaps."""
         totals = self.totals
         for gap in gaps:
@@ -108,7 +112,7 @@ class Ledger:
                 if self.journal:
                     self.journal.count_gap(piece)
 
-    def forgo(self, when: Gap, messages: float) -> None:
+    def count_forgone(self, when: Gap, messages: float) -> None:
         """Count messages that the effort `auto` gave up, in the time and mission of `when`.
 
         They are not a loss, so no gap is opened.

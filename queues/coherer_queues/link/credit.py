@@ -25,13 +25,13 @@ from coherer_core.efforts import EffortName
 from coherer_core.frames.batch import Batch
 from coherer_core.frames.header import GIVEN_UP
 from coherer_core.frames.signal import Signal
-from coherer_core.records.gaps import Count, Gap, Word, merge_into, word
+from coherer_core.records.gaps import Count, Gap, Word, merge_into, to_word
 from coherer_core.records.reasons import Reason
 from coherer_core.uplink.exchange import Cores, Gain
 from coherer_core.uplink.status import Radio
-from coherer_queues.ledger.estimates import summarise
-from coherer_queues.queue.sampling import SampleRequest
-from coherer_queues.queue.shedding import PATIENCE_S
+from coherer_queues.ledger.frame_gaps import gaps_for_frames
+from coherer_queues.queue.probes import ProbeRequest
+from coherer_queues.queue.shedding import MAX_HOLD_DELAY_S
 from coherer_queues.queue.throttle import Allowance, Throttle
 
 WINDOW = 4  # batches in flight. More would hide frames from the queue's policy.
@@ -79,7 +79,7 @@ class Grant(msgspec.Struct, frozen=True, tag="grant-1"):
     committed: Count = 0  # batches of this DSP stage that the ledger held when the decoder started
     max_cpu: Cores | None = None  # the decoder's CPU limit, which a stage on its machine shares
     shed: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.0  # the share of the work to leave out
-    sample: SampleRequest | None = None  # a request for a block at the ceiling
+    sample: ProbeRequest | None = None  # a request for a block at the ceiling
     closed: bool = False  # the decoder is stopping, and takes no batch from `next` on
 
 
@@ -155,7 +155,7 @@ class Sender:
 
     def is_held(self, in_flight: int, lag_s: float, now_ns: int) -> bool:
         """Return whether samples should wait, because the decoder is leaving batches unread."""
-        return self.backlog > in_flight and lag_s < PATIENCE_S and self.decoder_is_up(now_ns)
+        return self.backlog > in_flight and lag_s < MAX_HOLD_DELAY_S and self.decoder_is_up(now_ns)
 
     def has_room(self, batch: Batch, now_ns: int) -> bool:
         """Return whether the buffer can take the batch. If it cannot, `put` drops the frames."""
@@ -168,7 +168,7 @@ class Sender:
         """Throttle the batch. Return it with gaps for the frames throttled or already given up."""
         given_up, gaps = batch.frames["flags"] & GIVEN_UP, []
         if given_up.any():
-            gaps = summarise(batch.frames[given_up > 0], Reason.MEMORY, self._dsp_id)
+            gaps = gaps_for_frames(batch.frames[given_up > 0], Reason.MEMORY, self._dsp_id)
         if self._lossless or self.is_sample:
             return batch, gaps
         allowance = self.grant.allowance if self.grant else None
@@ -198,13 +198,13 @@ class Sender:
         """
         self.produced += len(batch)
         if full := not self.has_room(batch, now_ns):
-            gaps = summarise(batch.frames, Reason.LINK, self._dsp_id)
+            gaps = gaps_for_frames(batch.frames, Reason.LINK, self._dsp_id)
             batch = Batch.empty(self._signal)
         else:
             batch, gaps = self._throttled(batch, now_ns)
         for gap in (*blind, *gaps):
             crowded = len(self._gaps) >= MAX_WAITING_GAPS
-            merge_into(self._gaps, gap, gap.cause if crowded else gap.key)
+            merge_into(self._gaps, gap, gap.cause_key if crowded else gap.exact_key)
         if listened and self._listened and self._listened[-1].to_ns == listened.from_ns:
             self._listened[-1] = Span(self._listened[-1].from_ns, listened.to_ns)
         elif listened and len(self._listened) < MAX_WAITING_GAPS:
@@ -212,7 +212,7 @@ class Sender:
         news = len(batch) or self._gaps or radio or self._spectrum or self.lag_s > REPORTED_LAG_S
         if not last and (full or not news):
             return
-        waiting, spans, per_header = list(self._gaps.values()), self._listened, wire.MAX_STRETCHES
+        waiting, spans, per_header = list(self._gaps.values()), self._listened, wire.MAX_SPANS
         self._gaps, self._listened = {}, []
         # Gaps and spans that overflow one header go ahead in empty batches, oldest first.
         while max(len(waiting), len(spans)) > per_header:
@@ -223,17 +223,17 @@ class Sender:
             waiting, spans = waiting[ahead:], spans[per_header:]
         header = self._header(self.produced, waiting, spans)
         header.radio, header.last = radio, last
-        header.lag_s, header.effort, header.sample = self.lag_s, self.effort, self.is_sample
+        header.lag_s, header.effort, header.is_sample = self.lag_s, self.effort, self.is_sample
         header.spectrum, self._spectrum = self._spectrum, None
         if radio and self.cpu_clock:
             header.cpu_ns = self.cpu_clock()
-        header.names = [word(name) for name in batch.names[: wire.MAX_NAMES]]
+        header.names = [to_word(name) for name in batch.names[: wire.MAX_NAMES]]
         self._append(header, batch, now_ns)
 
     def _header(self, produced: int, gaps: list[Gap], listened: list[Span]) -> wire.Header:
         return wire.Header(
             signal=self._signal,
-            run=self._dsp_id,
+            dsp_id=self._dsp_id,
             number=self._number,
             first_seq=self._covered_seq,
             produced=produced,
@@ -290,7 +290,7 @@ class Sender:
             merge_into(lost, self._sent_blind.pop()[2])
         later, self._gaps = self._gaps, {}
         for gap in reversed(lost.values()):
-            if self._buffer and len(self._buffer[0].header.gaps) < wire.MAX_STRETCHES:
+            if self._buffer and len(self._buffer[0].header.gaps) < wire.MAX_SPANS:
                 self._buffer[0].header.gaps.append(gap)
             else:
                 merge_into(self._gaps, gap)
@@ -305,7 +305,7 @@ class Sender:
         spans.reverse()
         for header, _, _ in self._buffer:
             spans = _join_adjacent([*spans, *(Span(*span) for span in header.listened or ())])
-            header.listened, spans = list(spans[: wire.MAX_STRETCHES]), spans[wire.MAX_STRETCHES :]
+            header.listened, spans = list(spans[: wire.MAX_SPANS]), spans[wire.MAX_SPANS :]
         self._listened = _join_adjacent([*spans, *self._listened])
 
     def outgoing(self, now_ns: int) -> list[bytes]:
@@ -355,14 +355,14 @@ class Receiver:
 
     def accept(self, header: wire.Header) -> bool:
         """Return whether this is the batch that is expected, and if so expect the next."""
-        if self.closed or header.run != self.dsp_id or header.number != self._next:
+        if self.closed or header.dsp_id != self.dsp_id or header.number != self._next:
             return False
         self._next += 1
         return True
 
     def grant(
         self, room: int, allowance: Allowance | None, shed: float = 0.0,
-        sample: SampleRequest | None = None,
+        sample: ProbeRequest | None = None,
     ) -> bytes | None:  # fmt: skip
         """Return a grant for `room` more batches, or None if it would tell the stage nothing new.
 

@@ -24,7 +24,7 @@ from coherer_core.records.reasons import OVERRUN, Policy, Reason
 from coherer_core.records.totals import Totals
 from coherer_core.uplink.status import Gauges, Status
 from coherer_core.wire import BadBatchError, Header, check_accounts
-from coherer_queues.ledger.estimates import summarise
+from coherer_queues.ledger.frame_gaps import gaps_for_frames
 from coherer_queues.ledger.journal import Missions
 from coherer_queues.ledger.ledger import Ledger
 from coherer_queues.queue import slots
@@ -91,11 +91,15 @@ class Dispatcher:
         self._journal = self.ledger.journal
         self._missions = self._journal.missions if self._journal else Missions()
         self.ranker = Ranker(classes.weights, watched)
-        self.pace, self.pressure = ServiceRate(max_frames_per_s, job_frames), Backpressure()
+        self.service_rate, self.pressure = ServiceRate(max_frames_per_s, job_frames), Backpressure()
         self.queue: FrameQueue | None = None  # made for the signal of the first batch
         self.job: Job | None = None
-        self.ends_ns: float = math.inf  # the deadline of a stop, set once no more frames can come
-        self.whole_batches: deque[int] = deque()  # the sizes of the queued batches, if lossless
+        self.stop_deadline_ns: float = (
+            math.inf
+        )  # the deadline of a stop, set once no more frames can come
+        self.queued_batch_sizes: deque[int] = (
+            deque()
+        )  # the sizes of the queued batches, if lossless
         self.governor = governor or Governor("balanced")
         self.losses = Losses(self.ledger, self._missions, self.governor.ceiling, self.governor.auto)
         self._dsp_id = ""  # of the DSP process whose frames are in memory
@@ -110,7 +114,9 @@ class Dispatcher:
     @property
     def frames_per_s(self) -> float:
         """The decoder's service rate at the lowest effort that the governor would choose."""
-        return self.pace.frames_per_s(0 if self.governor.lowers_effort else self.governor.ceiling)
+        return self.service_rate.frames_per_s(
+            0 if self.governor.lowers_effort else self.governor.ceiling
+        )
 
     @property
     def depth(self) -> int:
@@ -153,7 +159,7 @@ class Dispatcher:
         check_accounts(header, batch)
         self.ledger.refuse_repeat(header)
         queue = self._queue_for(header)
-        self._dsp_id = header.run
+        self._dsp_id = header.dsp_id
         self.ledger.count_batch(header)
         causes = {gap.policy for gap in header.gaps}
         self.governor.note_lag(header.lag_s, OVERRUN in causes, now_ns)
@@ -162,7 +168,7 @@ class Dispatcher:
         self.learn_names(header.names)
         batch, ranks = self._take_in(header, batch, now_ns)
         if self.lossless and len(batch):
-            self.whole_batches.append(len(batch))
+            self.queued_batch_sizes.append(len(batch))
         self._spill_or_drop(queue.admit(batch, ranks, now_ns - header.waited_ns), now_ns)
         totals = self.ledger.totals
         totals.queue_peak_frames = max(totals.queue_peak_frames, len(queue))
@@ -179,7 +185,7 @@ class Dispatcher:
         ranks, ceiling = self.ranker.rank(batch, now_ns, self._policies), self.governor.ceiling
         effort = min(EFFORTS.index(header.effort), ceiling) if header.effort else ceiling
         self.losses.note_detected(header.signal, frames, effort, listened, now_ns)
-        gaps = [msgspec.structs.replace(gap, mission=self._missions.present) for gap in header.gaps]
+        gaps = [msgspec.structs.replace(gap, mission=self._missions.current) for gap in header.gaps]
         if len(given_up):
             headers = frames.take(given_up)
             self.losses.lose(gaps, headers, given_up_chance)
@@ -189,7 +195,7 @@ class Dispatcher:
             batch, ranks = batch.select(kept), ranks[kept]
         else:
             self.losses.lose(gaps)
-        unthinned = header.sample or (effort == ceiling and not self._throttled_classes())
+        unthinned = header.is_sample or (effort == ceiling and not self._throttled_classes())
         if unthinned and self.losses.sampler.request:
             ranks[self.losses.sampler.mark_probes(batch.frames)] = slots.PROBE_RANK
         if self._journal:
@@ -205,7 +211,7 @@ class Dispatcher:
         """Return a queue for the batch's signal, or refuse a batch whose signal cannot follow."""
         if self.queue is None or header.signal != self.queue.signal:
             # The spill joins the batches of one DSP process, so they must all have one signal.
-            if self.queue is not None and header.run == self._dsp_id:
+            if self.queue is not None and header.dsp_id == self._dsp_id:
                 raise BadBatchError("its signal differs from that of its sender's earlier batches")
             if self.depth:
                 raise BadBatchError("its signal differs from that of the frames in the queue")
@@ -226,7 +232,7 @@ class Dispatcher:
             all(policy is Policy.SPILL for policy in self._policies)
             and not spill.paused(now_ns)
             and spill.nbytes < SPILL_NEARLY_FULL * rules.max_bytes
-            and spill.wear.written < SPILL_NEARLY_FULL * rules.max_bytes_per_day
+            and spill.write_budget.written < SPILL_NEARLY_FULL * rules.max_bytes_per_day
         )
 
     def _govern(self, queue: FrameQueue, now_ns: int) -> None:
@@ -237,13 +243,13 @@ class Dispatcher:
             fill=fill,
             oldest_age_s=queue.oldest_age_ns(now_ns) * 1e-9,
             max_age_s=self._max_age_s,
-            rate_capped=self.pace.is_capped,
+            rate_capped=self.service_rate.is_capped,
             spills_everything=spills,
             has_spilled_frames=self.spill.frames > 0,
-            urgent=bool(self._throttled_classes()) or self.ends_ns < math.inf,
+            urgent=bool(self._throttled_classes()) or self.stop_deadline_ns < math.inf,
         )
         self.governor.update(state, now_ns)
-        if fill < rules.high_water or not self.governor.holds:
+        if fill < rules.high_water or not self.governor.holds_batches:
             self.pressure.update(fill, rules.low_water, rules.high_water, now_ns)
 
     def tick(self, now_ns: int) -> None:
@@ -254,17 +260,17 @@ class Dispatcher:
         self.losses.tick(now_ns)
         if (queue := self.queue) is None or self.lossless:
             return
-        self.pace.longest_job_s = JOB_AGE_SHARE * self._max_age_s
+        self.service_rate.longest_job_s = JOB_AGE_SHARE * self._max_age_s
         self._fit_capacity(queue)
         sooner_ns = round((self.rules.max_age_s - self._max_age_s) * 1e9)
         self._spill_or_drop(queue.trim(now_ns + sooner_ns), now_ns)
-        if self.ends_ns < math.inf:
-            self._fit_capacity(queue, DRAIN_SHARE * (self.ends_ns - now_ns) * 1e-9)
+        if self.stop_deadline_ns < math.inf:
+            self._fit_capacity(queue, DRAIN_SHARE * (self.stop_deadline_ns - now_ns) * 1e-9)
             self._spill_or_drop(queue.trim(now_ns), now_ns, Reason.SHUTDOWN)
         self._govern(queue, now_ns)
         if (sampler := self.losses.sampler).stays_active(now_ns):
-            job_frames = self.pace.job_frames(self.governor.ceiling)
-            sampler.tick(self.governor.share, queue.capacity, job_frames, now_ns)
+            job_frames = self.service_rate.job_frames(self.governor.ceiling)
+            sampler.tick(self.governor.shed_share, queue.capacity, job_frames, now_ns)
 
     def change_rules(self, rules: QueueRules, now_ns: int) -> None:
         """Apply new rules to the waiting frames, which keep their ages and ranks."""
@@ -311,7 +317,7 @@ class Dispatcher:
                 cause, frame_class = divmod(int(group), slots.CLASSES)
                 why = REASON_BY_CAUSE.get(cause) or reason or Reason.of(self._policies[frame_class])
                 members = frames.compress(dropped & (groups == group))
-                gaps += summarise(members, why, self._dsp_id, self._missions)
+                gaps += gaps_for_frames(members, why, self._dsp_id, self._missions)
             self.losses.lose(gaps, frames.compress(dropped))
             if self._journal:
                 self._journal.count_left_memory(frames)
@@ -342,26 +348,26 @@ class Dispatcher:
             return None
         governor = self.governor
         effort = governor.next_effort() if self.depth else governor.ceiling
-        if (allowed := self.pace.allowed_frames(effort, now_ns)) <= 0:
+        if (allowed := self.service_rate.allowed_frames(effort, now_ns)) <= 0:
             return None
         if self.queue is not None and self.depth:
             kind = JobKind.LIVE
             if self.pressure.on:
                 allowed = min(allowed, math.ceil(JOB_QUEUE_SHARE * self.rules.max_frames))
-            batch = self.queue.take(self.whole_batches.popleft() if self.lossless else allowed)
+            batch = self.queue.take(self.queued_batch_sizes.popleft() if self.lossless else allowed)
             governor.note_job(effort, len(batch), self.queue.fill)
         elif (late := self.spill.peek(allowed)) is not None:
             kind, batch = JobKind.LATE, late
         else:
             return None
-        self.pace.spend_tokens(len(batch))
+        self.service_rate.spend_tokens(len(batch))
         probes = np.flatnonzero(batch.frames["flags"] & PROBE)
         overheard = concatenate_frames(self._overheard)
         self._overheard.clear()
         self.job = Job(kind, batch, now_ns, effort, governor.ceiling, probes, overheard)
         return self.job
 
-    def finish(
+    def finish_job(
         self,
         message_frames: Array,
         targets: Array,
@@ -380,11 +386,11 @@ class Dispatcher:
         assert job
         frames, totals, live = job.batch.frames, self.ledger.totals, job.kind is JobKind.LIVE
         busy_ns = busy_ns or now_ns - job.started_ns
-        self.pace.note_served(job.effort, len(frames), busy_ns, now_ns)
+        self.service_rate.note_served(job.effort, len(frames), busy_ns, now_ns)
         self.losses.note_tried(job, message_frames, comparison, hidden, now_ns)
         probing_s = busy_ns * 1e-9 * comparison.time_share if comparison else 0.0
         self.losses.sampler.note_job(len(frames), probing_s, now_ns)
-        totals.probes += len(job.sampled)
+        totals.probes += len(job.probes)
         self.ledger.count_tried(frames, message_frames, targets)
         if live:
             if self._journal:

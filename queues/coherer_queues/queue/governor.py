@@ -11,9 +11,9 @@ from coherer_core.efforts import EFFORTS, EffortChoice
 from coherer_queues.queue.shedding import (
     DECODER_SHARE,
     FULL_SHED_DELAY_S,
-    PATIENCE_S,
+    MAX_HOLD_DELAY_S,
     EffortMixer,
-    Shedding,
+    SheddingController,
     decoder_level,
 )
 
@@ -58,11 +58,11 @@ class Governor:
 
     def __init__(self, effort: EffortChoice, sheds: bool = False, shares_cpu: bool = True) -> None:
         self._sheds, self._shares_cpu = sheds, shares_cpu
-        self._shedding, self._mixer = Shedding(), EffortMixer()
+        self._shedding, self._mixer = SheddingController(), EffortMixer()
         self._lag_s, self._reported_ns, self._overran_ns = 0.0, 0, -OVERRUN_SHED_NS
         self.lowers_effort = False  # A filling queue lowers the effort before its policy acts.
-        self.holds = False  # The next batch should wait on the link.
-        self.held_for_s = 0.0  # the longest that the hold may still last
+        self.holds_batches = False  # The next batch should wait on the link.
+        self.hold_left_s = 0.0  # the longest that the hold may still last
         self._core_share = 1.0  # the share of a core that the decoder may take
         self.set_effort(effort)
 
@@ -71,14 +71,14 @@ class Governor:
         self.ceiling = len(EFFORTS) - 1 if effort == "auto" else EFFORTS.index(effort)
 
     @property
-    def share(self) -> float:
+    def shed_share(self) -> float:
         """The share of the work that is shed, from 0 to 1."""
         return self._shedding.share
 
     @property
     def level(self) -> float:
         """The decoder's mean effort, as a fractional index into EFFORTS."""
-        return decoder_level(self.ceiling, self.share)
+        return decoder_level(self.ceiling, self.shed_share)
 
     def note_lag(self, lag_s: float, overran: bool, now_ns: int) -> None:
         """Note how far the DSP stage is behind its radio. A remote stage's lag is ignored."""
@@ -102,12 +102,12 @@ class Governor:
             delay_s = 0.0 if defers else lag_s + waited_s * self.lowers_effort
         self._shedding.update(delay_s, now_ns)
         may_hold = self._shares_cpu and not (queue.rate_capped or defers) and queue.fill > HOLD_FILL
-        self.held_for_s = PATIENCE_S - lag_s - max(waited_s, silent_ns * 1e-9)
-        self.holds = may_hold and self.held_for_s > 0
+        self.hold_left_s = MAX_HOLD_DELAY_S - lag_s - max(waited_s, silent_ns * 1e-9)
+        self.holds_batches = may_hold and self.hold_left_s > 0
         if defers:
             self._core_share = SPILLING_DECODER_SHARE if lag_s > SPILLING_LAG_S else 1.0
         else:
-            self._core_share = DECODER_SHARE if lag_s > PATIENCE_S else 1.0
+            self._core_share = DECODER_SHARE if lag_s > MAX_HOLD_DELAY_S else 1.0
 
     def rest_ns(self, cpu_s: float, wall_s: float) -> int:
         """Return how long to rest after a job, so that a lagging DSP stage can catch up."""
@@ -120,7 +120,7 @@ class Governor:
     def note_job(self, effort: int, frames: int, fill: float) -> None:
         """Count a live job's effort, and end the hold if taking its frames left the queue room."""
         self._mixer.spend(self.level, effort, frames)
-        self.holds &= fill > HOLD_FILL
+        self.holds_batches &= fill > HOLD_FILL
 
 
 class Backpressure:

@@ -22,7 +22,7 @@ class Job:
     started_ns: int
     effort: int
     ceiling: int
-    sampled: Array  # the indices of the probes, which are tried at the ceiling too
+    probes: Array  # the indices of the probes, which are tried at the ceiling too
     overheard: Array  # the headers of clean frames that left the queue untried, for their targets
 
 

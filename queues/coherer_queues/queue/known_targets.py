@@ -8,7 +8,7 @@ mask. The guess is tried with every subset of those masks, which gives 64 addres
 import numpy as np
 
 from coherer_core.frames.header import CLEAN, ERROR_MASKS, IDENTIFIES
-from coherer_core.hashing import place_of
+from coherer_core.hashing import hash_index
 from coherer_core.kernels import Array, Record, kernel, trailing_zeros
 
 TABLE_SIZE = 1 << 13
@@ -39,7 +39,7 @@ def new_table() -> Array:
 @kernel
 def find_entry(table: Record, target: int) -> int:
     """Return the index of the target's entry, or NONE."""
-    home = place_of(target, TABLE_SIZE - SEARCH_LENGTH)
+    home = hash_index(target, TABLE_SIZE - SEARCH_LENGTH)
     for index in range(home, home + SEARCH_LENGTH):
         if table.entries[index].target == target:
             return index
@@ -59,12 +59,12 @@ def note_seen(table: Record, target: int, now_ns: int) -> int:
     """
     entries, index = table.entries, find_entry(table, target)
     if index == NONE:
-        index = home = place_of(target, TABLE_SIZE - SEARCH_LENGTH)
+        index = home = hash_index(target, TABLE_SIZE - SEARCH_LENGTH)
         for other in range(home, home + SEARCH_LENGTH):
             if entries[other].seen_ns < entries[index].seen_ns:
                 index = other
         entry = entries[index]
-        entry.target, entry.seen_ns, entry.heard_ns = target, NEVER + 1, NEVER
+        entry.target, entry.seen_ns, entry.last_batch_ns = target, NEVER + 1, NEVER
     entries[index].seen_ns = max(entries[index].seen_ns, now_ns)
     add_to_bloom(table, target)
     return index
@@ -75,7 +75,7 @@ def note_heard(tables: Array, targets: Array, now_ns: int) -> None:
     """Note that a message was decoded from each of the targets."""
     for target in targets:
         entry = tables[0].entries[note_seen(tables[0], target, now_ns)]
-        entry.heard_ns = max(entry.heard_ns, now_ns)
+        entry.last_batch_ns = max(entry.last_batch_ns, now_ns)
 
 
 @kernel

@@ -16,7 +16,7 @@ from coherer_queues.ledger.journal import Missions
 from coherer_queues.ledger.ledger import Ledger
 from coherer_queues.ledger.loss_model import Estimate, LossModel
 from coherer_queues.queue.jobs import Comparison, Job
-from coherer_queues.queue.sampling import ProbeSampler
+from coherer_queues.queue.probes import ProbeSampler
 
 # Shed work is booked at this interval, since an entry for each job would cost too much CPU.
 BOOKING_INTERVAL_NS = 250_000_000
@@ -103,7 +103,7 @@ class Losses:
         hidden: Array | None,
         now_ns: int,
     ) -> None:
-        """Learn from a finished job. The arguments are those of `Dispatcher.finish`."""
+        """Learn from a finished job. The arguments are those of `Dispatcher.finish_job`."""
         self._now_ns, frames = now_ns, job.batch.frames
         if job.ceiling != self._model.ceiling:
             return
@@ -118,14 +118,14 @@ class Losses:
         model, below = self._updated_model(), np.ones(len(frames), bool)
         strata = model.strata(frames)
         if comparison:
-            probes = strata.select(job.sampled)
+            probes = strata.select(job.probes)
             at_effort, at_ceiling = (
-                np.bincount(indices, minlength=len(frames))[job.sampled]
+                np.bincount(indices, minlength=len(frames))[job.probes]
                 for indices in (comparison.message_frames, message_frames)
             )
-            model.learn_at_ceiling(probes, messages[job.sampled], now_ns)
+            model.learn_at_ceiling(probes, messages[job.probes], now_ns)
             model.learn_gain(probes, job.effort, at_effort, at_ceiling)
-            below[job.sampled] = False
+            below[job.probes] = False
         if below.any():
             exposure = model.learn_below_ceiling(
                 strata.select(below), job.effort, messages[below], now_ns
@@ -152,9 +152,9 @@ class Losses:
         work = self._shed_work.pop(estimator)
         estimate = estimator(self._updated_model(), work.exposure, self._now_ns)
         if self._forgoes:
-            self._ledger.forgo(work.gap, estimate.messages)
+            self._ledger.count_forgone(work.gap, estimate.messages)
         elif estimate.variance:
-            self._ledger.lose([_with_estimate(work.gap, estimate)])
+            self._ledger.count_losses([_with_estimate(work.gap, estimate)])
 
     def tick(self, now_ns: int) -> None:
         """Book the shed work that has waited for the booking interval."""
@@ -197,7 +197,7 @@ class Losses:
                 estimated.append(_with_estimate(gap, model.estimate_overrun(gap, self._now_ns)))
             else:
                 estimated.append(gap)
-        self._ledger.lose(estimated)
+        self._ledger.count_losses(estimated)
 
 
 def concatenate_frames(parts: Sequence[Array]) -> Array:

@@ -164,7 +164,7 @@ def rank_frames(
         if sought and (age_s > IDENTIFICATION_FRESH_S or not has_identification(tracks[0], index)):
             weight, urgent, age_s = max(weight, weights[EVENT]), True, LONGEST_AGE_S
 
-        silent_ns = KNOWN_NS if index == NONE else now_ns - table.entries[index].heard_ns
+        silent_ns = KNOWN_NS if index == NONE else now_ns - table.entries[index].last_batch_ns
         if decimated:
             value = weight * (age_s * (frame.chance + LEAST_CHANCE)) ** AGE_POWER
         elif urgent or frame.flags & CLEAN or (frame.target == guess and silent_ns < KNOWN_NS):
@@ -184,7 +184,7 @@ class Ranker:
         self._weights = np.array(list(weights), np.float64)
         self._follows_series = False  # whether the series of `decimation.py` are kept up to date
         self._rebuilt_ns = 0
-        self.shares = FairShare()
+        self.fair_share = FairShare()
         self.seeks_callsigns = False  # whether an identification that may be new ranks as an event
         self.watch(watched)
 
@@ -209,7 +209,7 @@ class Ranker:
     def note_evicted(self, batch: Batch) -> None:
         """Note frames that were ranked, and then dropped or spilled."""
         if are_assigned(batch.frames):
-            self.shares.refund(batch)
+            self.fair_share.refund(batch)
         elif self._follows_series:
             decimation.note_dequeued(self._table, self._tracks, batch.frames)
 
@@ -237,6 +237,6 @@ class Ranker:
             now_ns, ranks,
         )  # fmt: skip
         if are_assigned(frames):  # The fair share thins each channel's target, under any policy.
-            steps = RANKS_PER_DOUBLING * np.log2(self.shares.charge(batch, now_ns))
+            steps = RANKS_PER_DOUBLING * np.log2(self.fair_share.charge(batch, now_ns))
             ranks[:] = np.clip(ranks + steps, 0, TOP_RANK)
         return ranks

@@ -9,7 +9,7 @@ class Segment(msgspec.Struct, kw_only=True, rename={"dsp_id": "run"}):
     """Describes one file of the spill, and how far the decoder has got through the file."""
 
     number: int
-    run: str  # the DSP process that made the frames
+    dsp_id: str  # the DSP process that made the frames
     size: int  # bytes
     written_ns: int  # on the node's running clock, which no step of the wall clock moves
     done: int = 0  # the number of frames already tried

@@ -22,7 +22,7 @@ TARGET_DELAY_S = 0.13  # The share is steady here. Less would mistake a stall fo
 STEEP_DELAY_S, FULL_SHED_DELAY_S = 0.25, 0.35  # Between these, the share rises at once to 1.
 # Beyond this delay, batches stop waiting for room in the queue, and the decoder yields CPU to a DSP
 # stage that lags as far. It leaves a margin before that stage goes blind, at 0.8 s.
-PATIENCE_S = 0.5
+MAX_HOLD_DELAY_S = 0.5
 IDLE_DELAY_S = 0.02  # A shorter delay shows spare CPU, so the share falls by IDLE_STEP more.
 # The proportional gain, and that extra step. More settles sooner, but swings over more rungs.
 GAIN_PER_S, IDLE_STEP = 0.6, 0.15
@@ -33,7 +33,7 @@ LOWEST_RUNG = 0.9  # the share shed at which both stages reach the effort `fast`
 DECODER_SHARE = 1 / 3
 
 
-class Shedding:
+class SheddingController:
     """A proportional-integral controller, from a delay to the share of the work that is shed."""
 
     def __init__(self) -> None:

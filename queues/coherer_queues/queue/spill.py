@@ -12,7 +12,7 @@ from coherer_core import wire
 from coherer_core.frames.batch import Batch, join
 from coherer_core.records.gaps import Gap
 from coherer_core.records.reasons import Reason
-from coherer_queues.ledger.estimates import summarise
+from coherer_queues.ledger.frame_gaps import gaps_for_frames
 from coherer_queues.ledger.journal import Missions
 from coherer_queues.queue.groups import group_end
 from coherer_queues.queue.rules import SpillRules
@@ -30,7 +30,7 @@ DAY_NS = 86_400 * 10**9
 def to_bytes(segment: Segment, batch: Batch) -> bytes:
     """Return the contents of a segment's file: the batch in its wire format, and a CRC-32."""
     header = wire.Header(
-        signal=batch.signal, run=segment.run, produced=int(batch.frames["seq"][-1]) + 1
+        signal=batch.signal, dsp_id=segment.dsp_id, produced=int(batch.frames["seq"][-1]) + 1
     )
     data = wire.encode(header, batch)
     return data + zlib.crc32(data).to_bytes(4, "little")
@@ -42,7 +42,7 @@ def from_bytes(segment: Segment, data: bytes) -> Batch:
     if zlib.crc32(body).to_bytes(4, "little") != data[-4:]:
         raise wire.BadBatchError("its checksum is wrong")
     header, batch = wire.decode(body)
-    if header.run != segment.run or len(batch) != segment.done + segment.frames:
+    if header.dsp_id != segment.dsp_id or len(batch) != segment.done + segment.frames:
         raise wire.BadBatchError("it is not the segment that the ledger lists")
     return batch
 
@@ -57,11 +57,11 @@ class Spill:
         wear: WriteBudget | None = None,
         missions: Missions | None = None,
     ) -> None:
-        self.rules, self.wear, self._missions = rules, wear or WriteBudget(), missions
+        self.rules, self.write_budget, self._missions = rules, wear or WriteBudget(), missions
         self.segments = {segment.number: segment for segment in segments}  # oldest first
         self.frames = sum(segment.frames for segment in self.segments.values())
         self.nbytes = sum(segment.size for segment in self.segments.values())
-        self.refusal = ""  # why the last frames offered were not taken
+        self.refusal_reason = ""  # why the last frames offered were not taken
         self._next_number = max(self.segments, default=0) + 1
         self._buffers: dict[str, list[Batch]] = {}  # by DSP process
         self._buffered_bytes = 0
@@ -81,20 +81,20 @@ class Spill:
         """
         size = batch.nbytes + HEADER_BYTES * (len(batch) if batch.nbytes > SEGMENT_BYTES else 1)
         if self.paused(now_ns):
-            self.refusal = "the disk is failing"
+            self.refusal_reason = "the disk is failing"
         elif self.worth_sealing and self._buffered_bytes + size > BUFFER_BYTES:
-            self.refusal = "the disk is too slow"
+            self.refusal_reason = "the disk is too slow"
         elif self.nbytes + size > self.rules.max_bytes:
-            self.refusal = "it has reached spill.max_bytes"
-        elif self.wear.written + self._buffered_bytes + size > self.rules.max_bytes_per_day:
-            self.refusal = "it has reached spill.max_bytes_per_day"
+            self.refusal_reason = "it has reached spill.max_bytes"
+        elif self.write_budget.written + self._buffered_bytes + size > self.rules.max_bytes_per_day:
+            self.refusal_reason = "it has reached spill.max_bytes_per_day"
         else:
-            self.refusal = ""
+            self.refusal_reason = ""
             self._buffers.setdefault(dsp_id, []).append(batch)
             self._buffered_bytes += size
             self.nbytes += size
             self.frames += len(batch)
-        return not self.refusal
+        return not self.refusal_reason
 
     def _buffered_batches(self) -> Iterator[tuple[str, Batch]]:
         """Yield each DSP process's buffered frames as one batch, or as several if it is large."""
@@ -105,27 +105,29 @@ class Spill:
 
     def seal(self, running_ns: int) -> list[tuple[Segment, Batch]]:
         """Make segments of the frames taken since the last call, for the node to write."""
-        if self.wear.day != running_ns // DAY_NS:
-            self.wear = WriteBudget(running_ns // DAY_NS)
+        if self.write_budget.day != running_ns // DAY_NS:
+            self.write_budget = WriteBudget(running_ns // DAY_NS)
         sealed = []
         self.nbytes -= self._buffered_bytes
         for dsp_id, batch in self._buffered_batches():
             segment = Segment(
                 number=self._next_number,
-                run=dsp_id,
+                dsp_id=dsp_id,
                 size=batch.nbytes + HEADER_BYTES,
                 written_ns=running_ns,
-                rest=summarise(batch.frames, Reason.SPILL_DAMAGED, dsp_id, self._missions),
+                rest=gaps_for_frames(batch.frames, Reason.SPILL_DAMAGED, dsp_id, self._missions),
             )
             self._next_number += 1
             self.segments[segment.number] = self._changed[segment.number] = segment
             self.nbytes += segment.size
-            self.wear = WriteBudget(self.wear.day, self.wear.written + segment.size)
+            self.write_budget = WriteBudget(
+                self.write_budget.day, self.write_budget.written + segment.size
+            )
             sealed.append((segment, batch))
         self._buffers, self._buffered_bytes = {}, 0
         return sealed
 
-    def changes(self) -> dict[int, Segment | None]:
+    def take_changes(self) -> dict[int, Segment | None]:
         """Return the segments that changed since the last call, with None for a removed one."""
         changed, self._changed = self._changed, {}
         return changed
@@ -136,7 +138,7 @@ class Spill:
     def paused(self, now_ns: int) -> bool:
         return now_ns < self._paused_until_ns
 
-    def wanted(self) -> Segment | None:
+    def segment_to_load(self) -> Segment | None:
         """Return the segment whose file should be read next, or None if one is loaded."""
         return None if self._head else next(iter(self.segments.values()), None)
 
@@ -161,7 +163,9 @@ class Spill:
         assert self._head
         segment, batch = self._head
         done = segment.done + count
-        rest = summarise(batch.frames[done:], Reason.SPILL_DAMAGED, segment.run, self._missions)
+        rest = gaps_for_frames(
+            batch.frames[done:], Reason.SPILL_DAMAGED, segment.dsp_id, self._missions
+        )
         segment = msgspec.structs.replace(segment, done=done, rest=rest)
         self.segments[segment.number] = self._changed[segment.number] = segment
         self._head = segment, batch

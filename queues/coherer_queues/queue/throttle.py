@@ -10,7 +10,7 @@ from coherer_core.frames.header import CLEAN, GIVEN_UP, IDENTIFIES, FrameClass
 from coherer_core.kernels import Array
 from coherer_core.records.gaps import Gap
 from coherer_core.records.reasons import Reason
-from coherer_queues.ledger.estimates import summarise
+from coherer_queues.ledger.frame_gaps import gaps_for_frames
 from coherer_queues.queue.ranking import mark_watched
 
 # The floor is a quantile of the SNRs in a sliding window, which spans at least this time and this
@@ -77,5 +77,5 @@ class Throttle:
         floor_db = np.partition(recent, surplus - 1)[surplus - 1]
         held = np.flatnonzero((snr_db <= floor_db) & np.isfinite(snr_db) & has_body)
         frames["frame_class"][held] = classes[held]
-        gaps = summarise(frames.take(held), Reason.THROTTLE, self._dsp_id)
+        gaps = gaps_for_frames(frames.take(held), Reason.THROTTLE, self._dsp_id)
         return batch.without_bodies(held), gaps

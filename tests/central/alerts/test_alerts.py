@@ -12,7 +12,7 @@ import pytest
 from coherer_central.alerts import log
 from coherer_central.alerts.evaluator import Evaluator
 from coherer_central.alerts.webhook import deliver_changes
-from coherer_central.fleet.access import hashed, issue
+from coherer_central.fleet.access import issue_token, token_hash_of
 from coherer_central.ingest.rows import Retention
 from coherer_central.ingest.uploads import Arrival, store
 from coherer_central.storage.database import Database
@@ -43,7 +43,7 @@ def webhook(failures):
 
 def play(database, shares):
     """A node loses so many of 100 messages in each bucket. Central restarts before each round."""
-    token = hashed(issue(database, "north", True, FIRST_NS))
+    token = token_hash_of(issue_token(database, "north", True, FIRST_NS))
     for n, lost in enumerate(shares):
         now_ns = FIRST_NS + 5 * (n + 1) * SECOND
         records = [
@@ -106,7 +106,7 @@ def test_two_servers_send_each_change_once_though_the_webhook_fails_at_first(db_
             health = Health(losing_s=9, spill_growing_s=9)
             central.upload(busy, status=Status(health=health, outbox=Backlog(oldest_s=9)))
             central.upload(deaf, status=Status(health=Health(no_samples_s=9, no_messages_s=9)))
-            gone = issue(central.database, "gone", True, time.time_ns() - 99 * SECOND)
+            gone = issue_token(central.database, "gone", True, time.time_ns() - 99 * SECOND)
             until(lambda: len(heard) >= 4)
             assert "coherer_central_alerts 4.0" in central.client.get("/metrics").text
             central.upload(gone)
@@ -123,7 +123,7 @@ def test_two_servers_send_each_change_once_though_the_webhook_fails_at_first(db_
 def test_an_outbox_raises_an_alert_only_if_it_stays_behind(tmp_path):
     database = Database(f"sqlite:///{tmp_path}/c.db")
     token, evaluator = (
-        hashed(issue(database, "north", True, FIRST_NS)),
+        token_hash_of(issue_token(database, "north", True, FIRST_NS)),
         Evaluator(database, 60, False, 0),
     )
     firing = []
@@ -146,7 +146,7 @@ def test_a_long_round_is_taken_for_centrals_absence_only_if_it_stalled(
     readings = itertools.accumulate((0, *steps_s, 0, 0, 0, 0))
     evaluator = Evaluator(database, 30, False, FIRST_NS, lambda: next(readings) * SECOND)
     for name in "abc":
-        token = hashed(issue(database, name, True, FIRST_NS))
+        token = token_hash_of(issue_token(database, name, True, FIRST_NS))
         store(database, [Arrival(token, upload(status=Status()))], Retention(), FIRST_NS)
     for after_s in (1, 51):
         evaluator.evaluate(FIRST_NS + after_s * SECOND)

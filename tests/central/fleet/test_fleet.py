@@ -26,7 +26,7 @@ from coherer_central.storage.database import Database
 from coherer_core.errors import InputError
 from coherer_core.uplink.exchange import Change, Command
 from coherer_core.uplink.status import Gauges, Setup, Status
-from coherer_node.outbox.remote import Remote
+from coherer_node.outbox.remote import RemoteCommands
 from coherer_node.protocols.registry import PROTOCOLS
 from tests.central.web.test_pages import MARKUP, browser
 from tests.support.running import ROOT, coherer, program, refusal
@@ -50,7 +50,7 @@ class Station:
         self.setup = setup or Setup()
         self.token, self.remote, self.records, self.changes, self.commits = (
             token,
-            Remote(),
+            RemoteCommands(),
             [],
             0,
             0,
@@ -65,7 +65,7 @@ class Station:
             )
             own = {"number": self.commits, "status": status, "results": self.remote.results}
             for command in central.upload(self.token, *self.records, **own)["commands"]:
-                after = self.remote.after(
+                after = self.remote.with_command(
                     msgspec.convert(command, Command), PROTOCOLS["modes"], False
                 )
                 self.remote, self.changes = after, self.changes + (after is not self.remote)
@@ -257,7 +257,7 @@ def test_tokens_are_listed_rotated_and_revoked_one_kind_at_a_time(central):
 def test_a_muted_node_s_alert_is_announced_only_if_it_outlasts_the_mute(tmp_path):
     database, now_ns = Database(url := f"sqlite:///{tmp_path}/central.db"), time.time_ns()
     for name in ("loud", "muted", "retired"):
-        access.issue(database, name, True, now_ns - 3600 * SECOND)
+        access.issue_token(database, name, True, now_ns - 3600 * SECOND)
     for name in ("muted", "retired"):
         run(url, "mute", name, "--hours", 1)
 
@@ -278,7 +278,10 @@ def test_a_muted_node_s_alert_is_announced_only_if_it_outlasts_the_mute(tmp_path
 
 def test_a_stream_that_first_reports_during_its_node_s_mute_is_muted_too(db_url):
     database, now_ns = Database(db_url), time.time_ns()
-    token, until_ns = access.hashed(access.issue(database, "north", True)), now_ns + 60 * SECOND
+    token, until_ns = (
+        access.token_hash_of(access.issue_token(database, "north", True)),
+        now_ns + 60 * SECOND,
+    )
     with database.writing() as db:
         roster.mute(db, "north", until_ns)
     arrival = Arrival(token, msgspec.structs.replace(upload(), stream="air"))

@@ -10,7 +10,7 @@ import pytest
 from coherer_central import maintenance
 from coherer_central.alerts import log
 from coherer_central.alerts.evaluator import Evaluator
-from coherer_central.fleet.access import hashed, issue
+from coherer_central.fleet.access import issue_token, token_hash_of
 from coherer_central.history.drops import drop_report
 from coherer_central.history.selection import Selection
 from coherer_central.ingest.rows import Retention
@@ -49,7 +49,7 @@ def heard(messages, ago_s=60, **fields):
 
 def holding(url, *records):
     database = Database(url)
-    arrival = Arrival(hashed(issue(database, "north", True, NOW_NS)), upload(*records))
+    arrival = Arrival(token_hash_of(issue_token(database, "north", True, NOW_NS)), upload(*records))
     store(database, [arrival], Retention(), NOW_NS)
     return database
 
@@ -205,7 +205,10 @@ def test_an_alert_counts_each_loss_once_and_forgone_messages_never(tmp_path, eac
     records = [record for ago_s in range(60, 0, -5) for record in each_bucket(ago_s)]
     sent = upload(*records, status=Status(at_ns=NOW_NS))
     store(
-        database, [Arrival(hashed(issue(database, "n", True, NOW_NS)), sent)], Retention(), NOW_NS
+        database,
+        [Arrival(token_hash_of(issue_token(database, "n", True, NOW_NS)), sent)],
+        Retention(),
+        NOW_NS,
     )
     Evaluator(database, 60, True, NOW_NS).evaluate(NOW_NS)
     with database.reading() as db:

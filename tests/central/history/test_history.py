@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from coherer_central import maintenance
 from coherer_central.fleet import commanding, node_state
-from coherer_central.fleet.access import hashed, issue
+from coherer_central.fleet.access import issue_token, token_hash_of
 from coherer_central.history.drops import drop_report, missions, overview
 from coherer_central.history.selection import Selection
 from coherer_central.ingest.rows import Retention
@@ -185,7 +185,7 @@ def test_a_track_marks_its_gaps_and_its_thinned_stretches(central):
 
 def test_old_history_shrinks_and_its_totals_stay_exact(db_url):
     database, now_ns, retention = Database(db_url), time.time_ns(), Retention()
-    token = issue(database, "north", for_node=True)
+    token = issue_token(database, "north", for_node=True)
     records = [
         make(170 * n, now_ns)
         for n in range(1, 400)
@@ -194,7 +194,7 @@ def test_old_history_shrinks_and_its_totals_stay_exact(db_url):
     records.append(
         Positions(from_ns=now_ns, to_ns=now_ns, tracks={"a": [Point(now_ns // 10**6, 1, 1)]})
     )
-    store(database, [Arrival(hashed(token), upload(*records))], retention, now_ns)
+    store(database, [Arrival(token_hash_of(token), upload(*records))], retention, now_ns)
     sizes = []
     for days in (0, 1, 8, 500):
         later_ns = now_ns + days * DAY * SECOND
@@ -290,7 +290,7 @@ def test_a_stream_and_a_node_never_share_a_name(central):
 
 def test_a_node_is_found_while_its_first_stream_reports(db_url):
     database, now_ns = Database(db_url), time.time_ns()
-    token = hashed(issue(database, "north", True))
+    token = token_hash_of(issue_token(database, "north", True))
     first = Arrival(token, msgspec.structs.replace(upload(), stream="air"))
 
     def report_meanwhile(_db, _cursor, statement, *_):
@@ -314,7 +314,7 @@ def test_the_drop_page_s_single_query_agrees_with_the_api(db_url, typed, mission
     for name, losses in flown.items():
         records = [report(60, now_ns, mission=m, messages=5, produced=30) for m in losses]
         records += [gap(60, now_ns, m, estimated_messages_lost=n) for m, n in losses.items()]
-        arrival = Arrival(hashed(issue(database, name, True)), upload(*records))
+        arrival = Arrival(token_hash_of(issue_token(database, name, True)), upload(*records))
         store(database, [arrival], Retention(), now_ns)
     span = Span(now_ns - 600 * SECOND, now_ns)
     with database.reading() as db:

@@ -13,7 +13,7 @@ from coherer_central.satellite import packets as stored_packets
 from coherer_core.buckets import Span, floor
 from coherer_core.records.kinds import Event, RawMessages, Reception, Targets
 from tests.central.web.test_pages import MARKUP, browser
-from tests.node.satellite.test_satellite import unkissed
+from tests.node.satellite.test_satellite import read_kiss
 from tests.support.servers import SECOND, gap, report, upload
 
 NAME = f"={MARKUP}/1"
@@ -91,7 +91,7 @@ def test_frames_export_once_each_as_kiss_and_as_csv(stations):
     query = {"from_ns": START_NS, "to_ns": START_NS + 600 * SECOND, "satellite": NAME}
     kiss, text = (stations.client.get(f"/api/v1/frames.{k}", params=query) for k in ("kiss", "csv"))
     sent = [(1, "aa"), (2, "aa"), (3, "c0db"), (4, "dd"), (301, "bb")]
-    assert unkissed(kiss.content) == [
+    assert read_kiss(kiss.content) == [
         (START_NS // 10**6 + 1000 * s, bytes.fromhex(h)) for s, h in sent
     ]
     rows = list(csv.DictReader(text.text.splitlines()))
@@ -141,4 +141,4 @@ def test_an_operator_goes_from_the_passes_to_one_and_sees_its_charts(stations):
         expect(page.locator("#lock")).to_contain_text("lock acquired in 0.2 s")
         assert page.locator("#evil").count() == 0
         link = page.get_by_role("link", name="KISS").get_attribute("href")
-    assert len(unkissed(stations.client.get(link).content)) == 5
+    assert len(read_kiss(stations.client.get(link).content)) == 5

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pyais import messages as pyais
 
-from coherer_bench.ais.harbour import pack
+from coherer_bench.ais.harbour import pack_fields
 
 
 class Scale(NamedTuple):
@@ -160,7 +160,7 @@ def random_message(form, random):
         elif kind is bytes:
             bits = 8 * random.randint(1, bits // 8) if name in LAST_FIELDS else bits
             parts.append((random.getrandbits(bits), bits))
-            sent[name] = pack(parts[-1]).hex()
+            sent[name] = pack_fields(parts[-1]).hex()
         else:
             if name in form.fixed:
                 code = form.fixed[name]
@@ -170,7 +170,7 @@ def random_message(form, random):
                 code = random.randrange(1, 970_000_000) if bits == 30 else random.getrandbits(bits)
             parts.append((code, bits))
             sent[name] = code
-    return pack(*parts), sent
+    return pack_fields(*parts), sent
 
 
 def values_of(form, codes):

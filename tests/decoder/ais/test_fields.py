@@ -3,7 +3,7 @@ import random
 import pytest
 
 import coherer
-from coherer_bench.ais.harbour import pack, text
+from coherer_bench.ais.harbour import pack_fields, text_fields
 from coherer_decoder.ais.fields import FieldParser, read_fields
 from tests.decoder.ais.random_messages import FORMS, LAST_FIELDS, random_message, values_of
 from tests.support.ships import RATE, SHIP, air_of, messages_of
@@ -16,7 +16,7 @@ def head(kind):
 
 
 def fields_after_the_mmsi(kind, *parts):
-    fields = read_fields(pack(*head(kind), *parts))
+    fields = read_fields(pack_fields(*head(kind), *parts))
     return {name: fields[name] for name in list(fields)[3:]}
 
 
@@ -27,7 +27,9 @@ def report(turn=0, speed=0, lon=0, lat=0, course=0, heading=0, second=0):
 
 def aid(name):
     place = (0, 1), (2_400_000, 28), (31_200_000, 27)
-    return pack(*head(21), (1, 5), *text(name[:20], 20), *place, (0, 53), *text(name[20:], 0))
+    return pack_fields(
+        *head(21), (1, 5), *text_fields(name[:20], 20), *place, (0, 53), *text_fields(name[20:], 0)
+    )
 
 
 @pytest.mark.parametrize("name", FORMS)
@@ -58,7 +60,7 @@ def test_padding_adds_no_field_and_a_short_message_has_no_wrong_one(name):
 def test_every_form_is_received_at_its_own_length_and_padded_to_a_slot():
     sent = [random_message(form, random.Random(name))[0] for name, form in FORMS.items()]
     sent += [data.ljust(21, b"\0") for data in sent if len(data) < 21]
-    sent += [pack(*head(14)), SHIP.position(0, 0)[:20], SHIP.position(0, 0) + bytes(2)]
+    sent += [pack_fields(*head(14)), SHIP.position(0, 0)[:20], SHIP.position(0, 0) + bytes(2)]
     sent += [SHIP.identity()[:52], SHIP.identity() + bytes(1)]
     air = air_of(*((0.05 + n / 6, data, 25) for n, data in enumerate(sent)))
     heard = coherer.decode(air, protocol="ais", rate_hz=RATE, effort="fast")
@@ -96,7 +98,7 @@ def test_dimensions_are_left_out_only_if_all_are_0():
     ("sent", "name"), [("TEST@@XYZ", "TEST"), ("A@B", "A"), ("A B  ", "A B"), ("", "")]
 )
 def test_a_name_ends_at_its_first_at_sign(sent, name):
-    assert fields_after_the_mmsi(24, (0, 2), *text(sent, 20))["shipname"] == name
+    assert fields_after_the_mmsi(24, (0, 2), *text_fields(sent, 20))["shipname"] == name
 
 
 def test_a_safety_message_keeps_a_single_at_sign_and_its_last_colon():
@@ -122,10 +124,10 @@ def test_central_gets_whole_names_and_only_the_sender_s_own_position():
     messages = messages_of(
         aid("NORTH ENTRANCE LIGHT BUOY 7"),
         aid("NORTH ENTRANCE BUOY 7"),
-        pack(*head(9), (305, 12), (120, 10), *place, (0, 52)),
-        pack(*head(27), (0, 6), (-2700, 18), (-31350, 17), (0, 17)),
-        pack(*head(17), (0, 2), (2700, 18), (31350, 17), (0, 5)),
-        pack(*head(8), (0, 2), (1, 10), (31, 6), (240_000, 25), (3_120_000, 24), (0, 255)),
+        pack_fields(*head(9), (305, 12), (120, 10), *place, (0, 52)),
+        pack_fields(*head(27), (0, 6), (-2700, 18), (-31350, 17), (0, 17)),
+        pack_fields(*head(17), (0, 2), (2700, 18), (31350, 17), (0, 5)),
+        pack_fields(*head(8), (0, 2), (1, 10), (31, 6), (240_000, 25), (3_120_000, 24), (0, 255)),
         SHIP.position(0, 0)[:14],  # which ends inside the latitude
     )
     assert [(seen.position, seen.name) for seen in FieldParser().observations(messages)] == [

@@ -239,7 +239,7 @@ def test_positions_anywhere_agree_in_the_air_and_on_the_ground():
     for address in range(1, 301):
         place = chance.uniform(-86, 86), chance.uniform(-180, 180)
         order = chance.sample((0, 1), 2)
-        messages += [squitter(encoding.position_block(*place, 500, n), address) for n in order]
+        messages += [squitter(encoding.position_data(*place, 500, n), address) for n in order]
         messages += [squitter(surface_block(*place, n), address) for n in order]
     agreed, _ = compare([(0.0, message) for message in messages])
     assert agreed["lat"] == agreed["lon"] == 900

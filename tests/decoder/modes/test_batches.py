@@ -13,7 +13,7 @@ from coherer_node.modes.aircraft import AircraftMap
 from coherer_node.modes.text_formats import avr, raw, sbs
 from tests.support.aircraft import block, fields, heard, reply, squitter
 
-FLIGHT = [squitter(encoding.position_block(47, 8, 9000, n % 2)) for n in range(6)]
+FLIGHT = [squitter(encoding.position_data(47, 8, 9000, n % 2)) for n in range(6)]
 
 
 def test_annotated_messages_keep_their_fields_however_they_are_joined_and_cut():
@@ -38,7 +38,7 @@ def test_the_padding_between_a_message_s_columns_is_not_read():
 def test_every_bit_of_a_callsign_survives():
     chance = random.Random(0)
     names = ["".join(chance.choices("ABCXYZ0189", k=8)) for _ in range(500)]
-    messages = heard(*(squitter(encoding.identity_block(name)) for name in names))
+    messages = heard(*(squitter(encoding.identity_data(name)) for name in names))
     assert [each["callsign"] for each in FieldParser().parse(messages)] == names
 
 

@@ -21,7 +21,7 @@ from coherer_dsp.modes.crc import crc24_syndrome
 
 ADDRESS = 0x4840D6
 SECOND = 10**9
-IDENTITY = encoding.squitter(ADDRESS, encoding.identity_block("TEST1"))
+IDENTITY = encoding.squitter(ADDRESS, encoding.identity_data("TEST1"))
 ALTITUDE = encoding.reply(4, ADDRESS, encoding.altitude_code(30_000))
 
 
@@ -142,7 +142,7 @@ def fleet(own, neighbours, apart=1):
 
 
 def squitter_at(feet):
-    return encoding.squitter(ADDRESS, encoding.position_block(47, 8, feet, 0))
+    return encoding.squitter(ADDRESS, encoding.position_data(47, 8, feet, 0))
 
 
 def squawking(code):
@@ -161,7 +161,7 @@ def named(callsign):
         (squitter_at(9000), squitter_at(30_000), ALTITUDE),
         (squitter_at(9000), IDENTITY, ALTITUDE),
         (squawking("1234"), squawking("7700"), squawking("7700")),
-        (encoding.squitter(ADDRESS, encoding.identity_block("OWN")), IDENTITY, named("TEST1")),
+        (encoding.squitter(ADDRESS, encoding.identity_data("OWN")), IDENTITY, named("TEST1")),
     ],
 )
 def test_a_reply_that_suits_only_the_neighbouring_address_is_refused(

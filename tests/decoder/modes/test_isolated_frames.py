@@ -11,7 +11,7 @@ from coherer_decoder.modes.decoder import Decoder
 from tests.dsp.modes.test_demodulator import IDENTITY, frames_of
 from tests.support.signals import PERFECT, on_air
 
-BURIED = encoding.squitter(0x3C6589, encoding.identity_block("BURIED"))
+BURIED = encoding.squitter(0x3C6589, encoding.identity_data("BURIED"))
 
 
 def strong_and_weak(after_s):

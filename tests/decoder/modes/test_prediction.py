@@ -19,7 +19,7 @@ def squawk(digits, address=ADDRESS):
 
 
 def position(lat, feet):
-    return encoding.squitter(ADDRESS, encoding.position_block(lat, 4, feet, 0))
+    return encoding.squitter(ADDRESS, encoding.position_data(lat, 4, feet, 0))
 
 
 def outcomes(sent, cache, tries, now_ns=SECOND):
@@ -60,7 +60,7 @@ def test_a_message_like_the_last_is_decoded(last, sent):
         *((squawk("7000"), squawk(new)) for new in ("7700", "7001", "7002", "7004", "3000")),
         *((position(52, 9000), position(52, 9000 + step)) for step in (25, 100, 400)),
         (position(52, 9000), position(52.1, 9000)),
-        (IDENTITY, encoding.squitter(ADDRESS, encoding.identity_block("TEST3"))),
+        (IDENTITY, encoding.squitter(ADDRESS, encoding.identity_data("TEST3"))),
     ],
     ids=bytes.hex,
 )

@@ -115,7 +115,7 @@ def test_register_4_0_gives_its_modes():
 
 
 def test_a_reply_does_not_say_airborne_while_its_aircraft_sends_surface_positions():
-    taxiing, flying = surface_block(47, 8, 0), encoding.position_block(47, 8, 1500, 0)
+    taxiing, flying = surface_block(47, 8, 0), encoding.position_data(47, 8, 1500, 0)
     assert "on_ground" not in read(squitter(taxiing), reply(4, ALTITUDE))
     assert read(squitter(taxiing), squitter(flying), reply(4, ALTITUDE))["on_ground"] is False
 
@@ -130,8 +130,8 @@ def test_sbs_has_each_flag_only_where_it_was_sent():
 
 
 def test_sbs_has_no_track_of_360_or_of_an_aircraft_at_rest():
-    assert sbs_columns(squitter(encoding.velocity_block(-1, 400, 0)))[2:4] == ["400", "0"]
-    assert sbs_columns(squitter(encoding.velocity_block(0, 0, 0)))[2:4] == ["0", ""]
+    assert sbs_columns(squitter(encoding.velocity_data(-1, 400, 0)))[2:4] == ["400", "0"]
+    assert sbs_columns(squitter(encoding.velocity_data(0, 0, 0)))[2:4] == ["0", ""]
 
 
 def test_the_kernel_and_the_parser_agree_on_which_addresses_are_icao():
@@ -150,8 +150,8 @@ def test_the_kernel_and_the_parser_agree_on_which_addresses_are_icao():
 def test_a_track_number_is_a_target_apart_from_the_aircraft_with_its_bits():
     sent = []
     for odd in (0, 1):
-        sent.append(squitter(encoding.position_block(47, 8, 35_000, odd)))
-        bits = encoding.position_block(46, 7, 2500, odd)
+        sent.append(squitter(encoding.position_data(47, 8, 35_000, odd)))
+        bits = encoding.position_data(46, 7, 2500, odd)
         sent.append(squitter(bits[:7] + "1" + bits[8:], df=18, status=2))
     samples = np.random.default_rng(0).normal(0, 0.01, (20_000, 2)).astype(np.float32)
     for n, message in enumerate(sent):

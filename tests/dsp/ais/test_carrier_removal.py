@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import coherer
-from coherer_bench.ais.harbour import pack
+from coherer_bench.ais.harbour import pack_fields
 from tests.support.ships import RATE, SHIP, air_of
 
 
@@ -29,6 +29,6 @@ def test_weak_and_strong_bursts_are_heard_under_a_carrier(caplog, carrier_hz):
 
 def test_long_bursts_of_equal_bits_are_not_taken_for_a_carrier(caplog):
     caplog.set_level(logging.INFO, "coherer_dsp")
-    sent = [pack((8, 6), (0, 2), (SHIP.mmsi + n, 30), (0, 2), (0, 960)) for n in range(8)]
+    sent = [pack_fields((8, 6), (0, 2), (SHIP.mmsi + n, 30), (0, 2), (0, 960)) for n in range(8)]
     assert heard(air_of(*((0.01 + n * 2 / 15, sent[n], 30) for n in range(8)), seconds=1.2)) == sent
     assert notices(caplog) == []

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.signal import upfirdn
 
-from coherer_bench.ais.harbour import pack
+from coherer_bench.ais.harbour import pack_fields
 from coherer_bench.ais.scene import Scene
 from coherer_core.frames.header import CLEAN, FrameClass
 from coherer_core.frames.signal import SampleFormat, Signal
@@ -12,13 +12,13 @@ from coherer_dsp.ais import RATE_HZ
 from coherer_dsp.ais.channeliser import CHANNEL_HZ, channelise, filter_bank
 from coherer_dsp.ais.demodulator import Demodulator
 from coherer_dsp.framer import detect_frames
-from coherer_dsp.sources import Offline
+from coherer_dsp.sources import OfflineSource
 from tests.support.ships import RATE, SHIP, air_of, beacon
 
 
 def frames_of(air, block_samples=1 << 16):
     signal = Signal("ais", SampleFormat.CF32, RATE)
-    source = Offline(io.BytesIO(air.astype(np.complex64).tobytes()), RATE, 0)
+    source = OfflineSource(io.BytesIO(air.astype(np.complex64).tobytes()), RATE, 0)
     outputs = detect_frames(source, Demodulator(signal, "balanced"), signal, block_samples, 256)
     return np.concatenate([framed.batch.frames for framed in outputs])
 
@@ -65,7 +65,7 @@ def test_frames_do_not_depend_on_where_blocks_are_cut(leakage, carrier):
         (SHIP.identity(), FrameClass.OTHER),
         (SHIP.safety("MAYDAY"), FrameClass.EVENT),
         (beacon(), FrameClass.EVENT),
-        (pack((27, 6), (0, 2), (SHIP.mmsi, 30), (0, 2), (14, 4), (0, 52)), FrameClass.EVENT),
+        (pack_fields((27, 6), (0, 2), (SHIP.mmsi, 30), (0, 2), (14, 4), (0, 52)), FrameClass.EVENT),
     ],
 )
 def test_a_clean_burst_is_framed_with_its_ship_and_class(message, frame_class, training):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import coherer
-from coherer_bench.ais.harbour import pack
+from coherer_bench.ais.harbour import pack_fields
 from coherer_dsp.ais.image_rejection import (
     SEGMENT_SAMPLES,
     WINDOW_SEGMENTS,
@@ -61,7 +61,7 @@ def test_a_strong_burst_comes_out_once_on_its_own_channel(channel, gain_db, phas
 
 @pytest.mark.parametrize("start_s", 0.05 + np.arange(4) / 1200)
 def test_the_first_burst_has_no_image_even_if_it_is_short(start_s):
-    inquiry = pack((10, 6), (0, 2), (SHIP.mmsi, 30), (0, 2), (OTHER.mmsi, 30))
+    inquiry = pack_fields((10, 6), (0, 2), (SHIP.mmsi, 30), (0, 2), (OTHER.mmsi, 30))
     assert heard(unbalanced(air_of((start_s, inquiry, 45)), 1, 5)) == [("A", inquiry)]
 
 

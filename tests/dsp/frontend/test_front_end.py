@@ -15,7 +15,7 @@ from coherer_dsp.blocks import Geometry, read_blocks
 from coherer_dsp.framer import detect_frames
 from coherer_dsp.frontend.front_end import FrontEnd
 from coherer_dsp.modes.demodulator import Demodulator
-from coherer_dsp.sources import Offline
+from coherer_dsp.sources import OfflineSource
 
 RATE = 250e3
 TIME = np.arange(round(RATE)) / RATE
@@ -140,7 +140,7 @@ def frames_of(sample_format, block_sizes, read_bytes, record_iq=None):
     signal, stream = Signal("modes", sample_format, 2.4e6), Sips(faulty_sky(sample_format))
     stream.most = read_bytes
     outputs = detect_frames(
-        Offline(stream, 2.4e6, 0), Demodulator(signal, "fast"), signal,
+        OfflineSource(stream, 2.4e6, 0), Demodulator(signal, "fast"), signal,
         lambda first: block_sizes[first // 4096 % len(block_sizes)], 256, record_iq=record_iq,
     )  # fmt: skip
     return [

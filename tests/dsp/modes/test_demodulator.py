@@ -13,18 +13,18 @@ from coherer_dsp.modes import preamble, slicer
 from coherer_dsp.modes.address import NON_ICAO
 from coherer_dsp.modes.demodulator import CHUNK, Demodulator
 from coherer_dsp.modes.waveform import PHASES, waveform
-from coherer_dsp.sources import Offline
+from coherer_dsp.sources import OfflineSource
 from tests.support.running import coherer
 from tests.support.signals import on_air
 
 ADDRESS = 0x4840D6
-IDENTITY = encoding.squitter(ADDRESS, encoding.identity_block("TEST1"))
+IDENTITY = encoding.squitter(ADDRESS, encoding.identity_data("TEST1"))
 RANDOM = np.random.default_rng(0).random((4, 600), np.float32)
 
 
 def frames_of(samples, rate_hz=2.4e6, effort="fast", block=10**6):
     signal = Signal("modes", SampleFormat.CF32, rate_hz)
-    source = Offline(io.BytesIO(samples.tobytes()), rate_hz, 0)
+    source = OfflineSource(io.BytesIO(samples.tobytes()), rate_hz, 0)
     return join(
         [
             framed.batch
@@ -65,7 +65,7 @@ def test_frames_and_bodies_do_not_depend_on_the_block_size(sky):
         (IDENTITY, FrameClass.OTHER, CLEAN),
         (encoding.all_call(ADDRESS, 13), FrameClass.OTHER, CLEAN),
         (
-            encoding.squitter(ADDRESS, encoding.position_block(52, 4, 9000, 0)),
+            encoding.squitter(ADDRESS, encoding.position_data(52, 4, 9000, 0)),
             FrameClass.POSITION,
             CLEAN,
         ),

@@ -13,7 +13,7 @@ from coherer_decoder.modes.decoder import Decoder
 from coherer_dsp.framer import detect_frames
 from coherer_dsp.modes.demodulator import CHUNK, Demodulator
 from coherer_dsp.modes.thresholds import DECIMATED_EFFORTS, EFFORTS
-from coherer_dsp.sources import Offline
+from coherer_dsp.sources import OfflineSource
 
 SIGNAL = Signal("modes", SampleFormat.CU8, 2.4e6)
 
@@ -21,7 +21,7 @@ SIGNAL = Signal("modes", SampleFormat.CU8, 2.4e6)
 def detected(path, *efforts, block=8 * CHUNK):
     """Return the recording's frames, with the `efforts` taken in turn for each block."""
     demodulator, turns = Demodulator(SIGNAL, efforts[0]), itertools.cycle(efforts)
-    source = Offline(io.BytesIO(path.read_bytes()), SIGNAL.rate_hz, 0)
+    source = OfflineSource(io.BytesIO(path.read_bytes()), SIGNAL.rate_hz, 0)
 
     def next_effort(_):
         demodulator.effort = next(turns)

@@ -12,7 +12,7 @@ from coherer_decoder.messages import payloads
 from coherer_decoder.modes.decoder import Decoder
 from coherer_dsp.framer import detect_frames
 from coherer_dsp.modes.demodulator import Demodulator
-from coherer_dsp.sources import Offline
+from coherer_dsp.sources import OfflineSource
 from coherer_node.modes.declaration import Settings
 from tests.support.signals import NOISE, on_air
 
@@ -22,7 +22,7 @@ CODES = [bytes.fromhex(code) for code in ("7700", "0000", "7777", "1234", "12b4"
 
 def frames_of(samples, rate_hz=2.4e6, settings=ON, block=10**6):
     signal = Signal("modes", SampleFormat.CF32, rate_hz)
-    source = Offline(io.BytesIO(samples.tobytes()), rate_hz, 0)
+    source = OfflineSource(io.BytesIO(samples.tobytes()), rate_hz, 0)
     demodulator = Demodulator(signal, "fast", settings)
     return join([out.batch for out in detect_frames(source, demodulator, signal, block, 50)])
 

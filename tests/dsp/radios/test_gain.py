@@ -89,12 +89,12 @@ def test_a_fixed_gain_is_reported_as_the_tuner_has_it_and_never_changed(control)
 def test_advice_is_given_only_at_a_limit_of_the_gain(control):
     with rtl_tcp(control, 5, gain_db="auto") as (gain, _):
         assert "at the highest gain" in report_after(gain, -45, levels.FAINT).advice
-    assert levels.under_auto_gain(levels.FAINT, 0, (0, 9)) == ""
-    assert "attenuator" in levels.under_auto_gain(levels.CLIPPED, 0, (0, 9))
+    assert levels.advice_under_auto_gain(levels.FAINT, 0, (0, 9)) == ""
+    assert "attenuator" in levels.advice_under_auto_gain(levels.CLIPPED, 0, (0, 9))
 
 
 def test_a_carrier_does_not_pass_for_noise():
     noise = np.random.default_rng(0).normal(0, 0.02, 20_000).astype("f4").view("c8")
     air = (noise + 0.4 * np.exp(0.77j * np.arange(len(noise)))).astype("c8")
-    found = levels.measure(quantise(air, SampleFormat.CU8), SIGNAL)
+    found = levels.measure_levels(quantise(air, SampleFormat.CU8), SIGNAL)
     assert found.noise_dbfs == pytest.approx(20 * np.log10(0.02) + 3, abs=1.5)

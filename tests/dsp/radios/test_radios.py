@@ -18,12 +18,12 @@ import zmq
 from coherer_core.errors import InputError
 from coherer_core.frames.samples import quantise
 from coherer_core.frames.signal import SampleFormat
-from coherer_dsp.frontend.levels import measure
+from coherer_dsp.frontend.levels import measure_levels
 from coherer_dsp.radios import drivers, live, programs, rtl
-from coherer_dsp.radios.live import Live
+from coherer_dsp.radios.live import LiveSource
 from coherer_dsp.radios.streams import Pipe
 from coherer_dsp.radios.tuning import RadioControls, RadioError, Tuning
-from coherer_dsp.sources import Start
+from coherer_dsp.sources import StreamStart
 from tests.support import radios
 from tests.support.frames import SIGNAL
 from tests.support.running import alive, program, until
@@ -44,7 +44,7 @@ def listen(opener, enough, reopen=True):
     """Collect a live source's samples and discontinuities, until there are `enough`."""
     samples, discontinuities, buffer = bytearray(), [], memoryview(bytearray(1 << 18))
     deadline = time.monotonic() + 20
-    with contextlib.closing(Live(opener, reopen, SIGNAL, Start.now(), wait)) as source:
+    with contextlib.closing(LiveSource(opener, reopen, SIGNAL, StreamStart.now(), wait)) as source:
         while not enough(samples, discontinuities):
             assert time.monotonic() < deadline, discontinuities
             if got := source.readinto(buffer):
@@ -152,7 +152,9 @@ def test_rtl_tcp_keeps_its_own_ppm_and_bias_tee_unless_they_are_given(controls, 
 
 def test_samples_in_another_format_get_no_advice_on_the_gain():
     air = np.random.default_rng(0).normal(0, 0.03, 20_000).astype("f4").view("c8")
-    assert "look like cs8" in measure(quantise(air, SampleFormat.CS8).view("u1"), SIGNAL).advice
+    assert (
+        "look like cs8" in measure_levels(quantise(air, SampleFormat.CS8).view("u1"), SIGNAL).advice
+    )
 
 
 def test_a_blog_v4_works_with_a_driver_that_knows_it(stand_in):
@@ -243,7 +245,7 @@ def test_a_zeromq_stream_gives_its_samples_however_messages_split_them(scheme, k
 def test_a_pipe_is_always_drained_and_what_is_discarded_is_counted_exactly(monkeypatch):
     monkeypatch.setattr(live, "BUFFER_BYTES", 300_000)
     reader, writer = os.pipe()
-    source = Live(partial(Pipe, io.FileIO(reader)), False, SIGNAL, Start.now(), wait)
+    source = LiveSource(partial(Pipe, io.FileIO(reader)), False, SIGNAL, StreamStart.now(), wait)
     with os.fdopen(writer, "wb") as pipe:
         pipe.write(bytes(2_000_001))
     until(lambda: source._ended)
@@ -259,6 +261,6 @@ def test_a_pipe_is_always_drained_and_what_is_discarded_is_counted_exactly(monke
 )
 def test_the_noise_floor_is_measured_and_the_gain_advised_on(noise, advice):
     air = np.random.default_rng(0).normal(0, noise, 20_000).astype("f4").view("c8")
-    levels = measure(quantise(air, SampleFormat.CU8), SIGNAL)
+    levels = measure_levels(quantise(air, SampleFormat.CU8), SIGNAL)
     assert (advice in levels.advice, bool(levels.advice)) == (True, bool(advice))
     assert levels.noise_dbfs == pytest.approx(20 * np.log10(noise) + 3, abs=1.5)

@@ -12,7 +12,7 @@ from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_dsp.radios import live
 from coherer_dsp.radios.streams import Pipe, open_nonblocking
 from coherer_dsp.recordings.recording import Recording
-from coherer_dsp.sources import Start
+from coherer_dsp.sources import StreamStart
 
 SIGNAL = Signal("modes", SampleFormat.CU8, 1000)
 
@@ -63,9 +63,9 @@ class World:
         """The pipe flows and stalls by turns. Returns the seconds blind, by cause."""
         self._reads = (n % 2 == 0 for n, s in enumerate(spells_s) for _ in range(round(10 * s)))
         self._closed = False
-        start = start or Start(self.time_ns(), self.monotonic_ns())
-        self.source = source = live.Live(lambda: self, False, SIGNAL, start, self._wait)
-        source.patience_s = 0
+        start = start or StreamStart(self.time_ns(), self.monotonic_ns())
+        self.source = source = live.LiveSource(lambda: self, False, SIGNAL, start, self._wait)
+        source.max_wait_s = 0
         self._done.acquire()
         self.sample, self.troubles, blind = start.next_sample, [], Counter()
         while True:
@@ -89,7 +89,7 @@ def test_a_slewed_clock_is_no_loss_and_capture_times_follow_it(monkeypatch, slew
 def test_a_restart_after_a_slew_is_blind_for_as_long_as_it_took(monkeypatch):
     world = World(monkeypatch, 0.08)
     world.listen(60)
-    start = Start(0, world.source.origin_ns, world.sample)
+    start = StreamStart(0, world.source.origin_ns, world.sample)
     world.true_ns += 10**9
     assert world.listen(1, start=start) == {"radio": pytest.approx(1, abs=0.1)}
 
@@ -129,6 +129,8 @@ def test_a_named_pipe_opens_before_its_writer_and_ends_after_it(tmp_path):
 def test_a_radio_s_thread_that_dies_does_not_pass_for_the_end_of_its_samples(monkeypatch):
     died, waits = threading.Event(), iter([True] * 3)
     monkeypatch.setattr(threading, "excepthook", lambda _: died.set())
-    source = live.Live(lambda: 1 / 0, True, SIGNAL, Start.now(), lambda _: next(waits, False))
+    source = live.LiveSource(
+        lambda: 1 / 0, True, SIGNAL, StreamStart.now(), lambda _: next(waits, False)
+    )
     assert died.wait(10)
     assert (source.readinto(memoryview(bytearray(2))), list(waits)) == (0, [])

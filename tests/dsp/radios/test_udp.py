@@ -9,7 +9,7 @@ from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_dsp.radios import live
 from coherer_dsp.radios.drivers import open_radio
 from coherer_dsp.radios.tuning import RadioControls, RadioError, Tuning
-from coherer_dsp.sources import Start
+from coherer_dsp.sources import StreamStart
 from tests.support.running import until
 
 
@@ -54,7 +54,9 @@ def test_a_silence_is_blind_time_and_the_port_stays_open_for_squelched_audio(sen
 
     signal = Signal("satellite", SampleFormat.CS16, 48e3, audio=True)
     deadline = time.monotonic() + 30
-    source = live.Live(opener, True, signal, Start.now(), lambda _: time.monotonic() < deadline)
+    source = live.LiveSource(
+        opener, True, signal, StreamStart.now(), lambda _: time.monotonic() < deadline
+    )
     with contextlib.closing(source):
         lost = until(source.resume)
         assert lost.samples > 0.1 * 48e3

@@ -25,7 +25,7 @@ from coherer_dsp.satellite.downlink import (
     Mode,
 )
 from coherer_dsp.satellite.mode_names import read_mode
-from coherer_dsp.sources import Offline
+from coherer_dsp.sources import OfflineSource
 
 RATE = int(RATE_HZ)
 FSK, BPSK, AFSK = map(read_mode, ("fsk9600-ax25", "bpsk1200-ax25", "afsk1200-ax25"))
@@ -37,7 +37,7 @@ def band_of(*modes):
 
 def batches_of(air, band, block=1 << 17, rate_hz=RATE, **fields):
     signal = Signal("satellite", SampleFormat.CF32, rate_hz, **fields)
-    source = Offline(io.BytesIO(air.astype(np.complex64).tobytes()), rate_hz, 0)
+    source = OfflineSource(io.BytesIO(air.astype(np.complex64).tobytes()), rate_hz, 0)
     outputs = detect_frames(source, Demodulator(signal, "balanced", band), signal, block, 256)
     return [output.batch for output in outputs]
 

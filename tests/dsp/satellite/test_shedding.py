@@ -21,7 +21,7 @@ from coherer_dsp.satellite.demodulator import Demodulator
 from coherer_dsp.satellite.downlink import TAIL_SAMPLES, Band, Downlink
 from coherer_dsp.satellite.mode_names import read_mode
 from coherer_dsp.satellite.shedding import channels_to_keep
-from coherer_dsp.sources import Offline
+from coherer_dsp.sources import OfflineSource
 from tests.dsp.satellite.test_demodulator import FSK, RATE, burst, carrier, frames_of
 
 BAND_HZ, SECONDS = 384_000, 9
@@ -60,7 +60,7 @@ def listed(count, **fields):
 
 def batches_of(air, band, block=96_000):
     signal = Signal("satellite", SampleFormat.CF32, BAND_HZ)
-    source = Offline(io.BytesIO(air), BAND_HZ, 0)
+    source = OfflineSource(io.BytesIO(air), BAND_HZ, 0)
     for output in detect_frames(source, Demodulator(signal, "fast", band), signal, block, 256):
         yield output.batch
 

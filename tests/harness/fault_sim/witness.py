@@ -68,12 +68,12 @@ class FateWitness(Witness):
 
     def sent(self, data: bytes) -> None:
         header, batch = wire.decode(data)
-        if not (contents := self.fates.batches[header.run][header.number]).first_sent_to:
+        if not (contents := self.fates.batches[header.dsp_id][header.number]).first_sent_to:
             contents.first_sent_to = self._decoder_id
             contents.first_sent = numbers_of(batch.frames[batch.frames["flags"] & GIVEN_UP == 0])
 
     def taken(self, header: wire.Header) -> None:
-        self.fates.take(header.run, header.number, self._decoder_id, self._event("batch"))
+        self.fates.take(header.dsp_id, header.number, self._decoder_id, self._event("batch"))
 
     def tried(self, job: Job) -> None:
         if not self.traffic.bodies_are_intact(job.batch):

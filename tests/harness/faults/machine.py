@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-from coherer_bench.inspection import COHERER, processes
+from coherer_bench.inspection import COHERER, node_processes
 
 OPEN_FILES = 1024  # the usual limit
 HOOK = Path(__file__).with_name("hook")
@@ -74,7 +74,7 @@ class Machine:
         self._control["uptime_ns"] = -time.clock_gettime_ns(time.CLOCK_BOOTTIME)
 
     def processes(self, stream: str | None = None) -> dict[str, psutil.Process]:
-        return processes(self.process.pid, stream) if self.process else {}
+        return node_processes(self.process.pid, stream) if self.process else {}
 
     def set_disk(self, state: Disk) -> None:
         self._control["disk"] = state

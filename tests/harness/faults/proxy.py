@@ -85,6 +85,6 @@ class Proxy:
             ack = msgspec.json.decode(data, type=Ack)
             for seq in (seq for seq, _ in records if seq <= ack.cursor):
                 self.seen[upload.writer, seq].stored_at = now
-            if not ack.wants_lineage:
-                self.present, self.cursor = upload.present, ack.cursor
+            if not ack.wants_decoder_history:
+                self.present, self.cursor = upload.snapshot, ack.cursor
         return response.status, data

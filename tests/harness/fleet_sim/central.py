@@ -16,7 +16,7 @@ import uvicorn
 
 from coherer_central import maintenance
 from coherer_central.alerts.evaluator import Evaluator
-from coherer_central.fleet.access import hashed, issue
+from coherer_central.fleet.access import issue_token, token_hash_of
 from coherer_central.ingest.rows import Retention
 from coherer_central.ingest.uploads import Arrival, store
 from coherer_central.storage.database import Database
@@ -36,7 +36,7 @@ class Central:
     def __init__(self, folder: Path, now_ns: int) -> None:
         self.now_ns, self._path, self._backup = now_ns, folder / "central.db", folder / "backup.db"
         self.database = Database(f"sqlite:///{self._path}")
-        self.operator = issue(self.database, "operator", for_node=False)
+        self.operator = issue_token(self.database, "operator", for_node=False)
         self.client = httpx.Client(
             headers={"Authorization": f"Bearer {self.operator}"}, timeout=60, trust_env=False
         )
@@ -65,7 +65,7 @@ class Central:
                 thread.join()
 
     def add_node(self, name: str) -> None:
-        self._tokens[name] = hashed(issue(self.database, name, True, self.now_ns))
+        self._tokens[name] = token_hash_of(issue_token(self.database, name, True, self.now_ns))
         self.contacts[name].append((self.now_ns, False))
 
     def start(self) -> None:
@@ -97,7 +97,7 @@ class Central:
         arrival = Arrival(self._tokens[name], _read(msgspec.json.encode(upload)))
         (ack,) = store(self.database, [arrival], RETENTION, self.now_ns)
         assert ack
-        self.contacts[name].append((self.now_ns, upload.present.status.stopped))
+        self.contacts[name].append((self.now_ns, upload.snapshot.status.stopped))
         return ack
 
     def is_firing(self, name: str) -> bool:

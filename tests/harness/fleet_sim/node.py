@@ -27,7 +27,7 @@ from coherer_node.pipeline.dispatching import finish_job
 from coherer_node.pipeline.worker import JobResult
 from coherer_node.state import interim
 from coherer_node.state.folder import Tally
-from coherer_node.state.store import prepare
+from coherer_node.state.store import prepare_ledger
 from coherer_node.system.clocks import Clocks
 from coherer_queues.link.credit import Sender
 from tests.harness.fleet_sim.disk import CheckpointerOnDisk, Disk
@@ -125,7 +125,7 @@ class Node:
             if self.has_fault("disk full", "disk broken", "disk hung"):
                 return
             self.folder.mkdir(exist_ok=True)
-            prepare(self.folder)
+            prepare_ledger(self.folder)
             self.supervisor_id, self.launched_ns = next(_ids), self.central.now_ns
             self.witness.launched()
         if not (self.decoder or self.has_fault("kill decoder", "a torn checkpoint")):

@@ -21,7 +21,7 @@ if sys.orig_argv[-3:-2] == ["dsp"]:
 
 
 def conditions(*moments):
-    monitor = HealthMonitor(SimpleNamespace(radio=None, heard_ns=0), 0.01, Totals(), 0)
+    monitor = HealthMonitor(SimpleNamespace(radio=None, last_batch_ns=0), 0.01, Totals(), 0)
     checked = (monitor.check(Status(), at_s * SECOND, starting) for at_s, starting in moments)
     return [diagnose(Status(health=health), 0)[0] for health in checked]
 

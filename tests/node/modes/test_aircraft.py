@@ -32,7 +32,7 @@ def sky():
 
 
 def flying(feet, odd=0, **header):
-    return squitter(encoding.position_block(*HOME, feet, odd), **header)
+    return squitter(encoding.position_data(*HOME, feet, odd), **header)
 
 
 def climbing(barometric, difference):
@@ -44,7 +44,7 @@ def test_the_gnss_altitude_follows_the_pressure_altitude_while_its_difference_is
     assert sky.shows(climbing(0, 128 + 21))["alt_geom"] == 8500
     assert sky.shows(flying(9100))["alt_geom"] == 8600
     assert "alt_geom" not in sky.shows(flying(9100), after_s=61)
-    direct = squitter("10100" + encoding.position_block(*HOME, 9900, 0)[5:])
+    direct = squitter("10100" + encoding.position_data(*HOME, 9900, 0)[5:])
     shown = sky.shows(climbing(0, 21), direct, flying(9100))
     assert (shown["alt_baro"], shown["alt_geom"]) == (9100, 9900)
 
@@ -61,7 +61,7 @@ def test_positions_decide_between_air_and_ground(sky, df, status):
     assert sky.shows(flying(500, **header), climbing(0, 21))["alt_baro"] == 500
     shown = sky.shows(
         squitter(surface_block(*HOME, 0), **header),
-        squitter(encoding.identity_block("TEST1"), **header),
+        squitter(encoding.identity_data("TEST1"), **header),
         encoding.all_call(0x4B1234),
         reply(4, encoding.altitude_code(400)),
     )
@@ -82,7 +82,7 @@ def test_modes_and_headings_have_tar1090_s_names(sky):
 
 def test_a_reply_overrules_a_squitter_only_once_that_is_old(sky):
     other = reply(20, encoding.altitude_code(9000), bits="00100000" + encoding.characters("OTHER"))
-    sky.hear(flying(34_000), squitter(encoding.identity_block("OWN")))
+    sky.hear(flying(34_000), squitter(encoding.identity_data("OWN")))
     shown = [sky.shows(other, after_s=after_s) for after_s in (1, 20, 45)]
     assert [(each["alt_baro"], each["flight"].strip(), each["type"]) for each in shown] == [
         (34_000, "OWN", "adsb_icao"),
@@ -116,7 +116,7 @@ def test_each_control_field_has_its_address_and_type(sky, control, imf, expected
 
 
 def track(lat, lon, count=4, type_code=11, **header):
-    blocks = (encoding.position_block(lat, lon, 9000, n % 2) for n in range(count))
+    blocks = (encoding.position_data(lat, lon, 9000, n % 2) for n in range(count))
     return [squitter(f"{type_code:05b}{bits[5:]}", **header) for bits in blocks]
 
 

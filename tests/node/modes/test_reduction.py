@@ -8,7 +8,7 @@ from coherer_node.modes.reduction import Reducer
 from tests.support.aircraft import block, reply, squitter
 from tests.support.messages import heard
 
-EVEN, ODD = (squitter(encoding.position_block(47, 8, 9000, n)) for n in (0, 1))
+EVEN, ODD = (squitter(encoding.position_data(47, 8, 9000, n)) for n in (0, 1))
 VELOCITY = squitter(block(19, (6, 3, 1), (15, 10, 200)))
 CODE, OTHER_CODE = "0001011011000", "1010101010101"
 ALTITUDE, SQUAWK = reply(4, CODE), reply(5, CODE)

@@ -21,7 +21,7 @@ from coherer_core.records.kinds import (
     RawMessages,
     Report,
 )
-from coherer_core.uplink.exchange import Start
+from coherer_core.uplink.exchange import DecoderStart
 from coherer_decoder.messages import Observation
 from coherer_node.config.settings import Outbox
 from coherer_node.outbox import rows, table, thinning
@@ -37,7 +37,7 @@ class Box:
     def __init__(self, readers=("central",), **rules):
         self.db, self.cursors = sqlite3.connect(":memory:"), dict.fromkeys(readers, 0)
         self.db.executescript(rows.SCHEMA)
-        self.table = table.OutboxTable(Outbox(**rules), readers, [Start(id="start")])
+        self.table = table.OutboxTable(Outbox(**rules), readers, [DecoderStart(id="start")])
 
     def cycle(self, records=(), seconds=0, ready=()):
         receipts = {reader: rows.Receipt(self.cursors[reader]) for reader in ready}
@@ -66,7 +66,7 @@ def window(at_s, length_s=30):
             seconds=length_s, produced=100, dropped=7, depth_frames=999 * (at_s == 9000), **span
         ),
         GapRecord.of(
-            Gap(count=7, policy="snr", frame_class="other", run=str(at_s // HOUR), **span), ""
+            Gap(count=7, policy="snr", frame_class="other", dsp_id=str(at_s // HOUR), **span), ""
         ),
         Positions(tracks={"aaaaaa": track, "bbbbbb": list(track)}, **span),
     ]
@@ -169,8 +169,8 @@ def test_an_event_that_goes_on_is_recorded_once_with_the_last_position():
     recorder = Recorder(Journal(Missions()), with_raw=False, now_ns=0)
     emergency = [Observation("a", 10**9 * n, None, "", "squawk 7700") for n in range(1, 20)]
     observations = [Observation("a", 0, (47.0, 8.0, 900), "", ""), *emergency]
-    recorder.hear(np.zeros(20), observations, np.zeros(20, np.uint8))
-    (event,) = of_kind(recorder.take(0, everything=False), Event)
+    recorder.add_messages(np.zeros(20), observations, np.zeros(20, np.uint8))
+    (event,) = of_kind(recorder.take_due(0, everything=False), Event)
     assert (event.text, event.point) == ("squawk 7700", Point(0, 47, 8, 900))
 
 

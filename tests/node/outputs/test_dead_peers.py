@@ -15,9 +15,10 @@ import pytest
 from coherer_bench.inspection import free_port
 from coherer_node.config.plan import make_plan
 from coherer_node.config.settings import Output, Settings
-from coherer_node.modes.beast import beast, read_long
+from coherer_node.modes.beast import beast, read_long_messages
 from coherer_node.modes.declaration import BEAST
-from coherer_node.outputs import clients, consumers, sockets, standard
+from coherer_node.outputs import clients, consumers, sockets
+from coherer_node.outputs import standard_output as standard
 from coherer_node.outputs.boundaries import whole_messages
 from coherer_node.outputs.formats import Formatter
 from coherer_node.outputs.sockets import unread_bytes
@@ -36,7 +37,7 @@ def state(outputs):
 
 
 def count(name, data):
-    return len(read_long(data)[0]) if name == "beast" else data.count(b"\n")
+    return len(read_long_messages(data)[0]) if name == "beast" else data.count(b"\n")
 
 
 def drain(end):

@@ -19,7 +19,8 @@ from coherer_node.config.plan import make_plan
 from coherer_node.config.settings import Decoding, Output, Settings
 from coherer_node.modes.aircraft import MLAT_CLOCK
 from coherer_node.modes.beast import beast
-from coherer_node.outputs import consumers, feeds, map_files, ports, standard
+from coherer_node.outputs import consumers, feeds, map_files, ports
+from coherer_node.outputs import standard_output as standard
 from coherer_node.outputs.formats import Formatter
 from tests.support.nodes import Node
 from tests.support.running import program, refusal, until
@@ -47,7 +48,7 @@ def messages_of(*payloads, clock=0):
 
 
 def positions(address, lat):
-    return [encoding.squitter(address, encoding.position_block(lat, 8, 9000, n)) for n in (0, 1)]
+    return [encoding.squitter(address, encoding.position_data(lat, 8, 9000, n)) for n in (0, 1)]
 
 
 @contextlib.contextmanager

@@ -11,9 +11,9 @@ import urllib.request
 import numpy as np
 import pytest
 
-from coherer_bench.inspection import free_port, processes
+from coherer_bench.inspection import free_port, node_processes
 from coherer_node.modes.aircraft import MLAT_CLOCK
-from coherer_node.modes.beast import beast, read_long
+from coherer_node.modes.beast import beast, read_long_messages
 from coherer_node.outputs import connections, consumers, feeds
 from coherer_node.outputs.backlog import Backlog, Budget, Chunk
 from tests.node.outputs.test_feeds import connect, feeding, messages_of, positions
@@ -123,7 +123,7 @@ def test_a_new_consumer_replaces_a_stalled_one_and_never_a_reader(silence, monke
 
         pass_lot(outputs, reader, until(let_in))
         taken = stalled.recv(1 << 20)
-        received = taken.count(b"\n") if full == "process" else len(read_long(taken)[0])
+        received = taken.count(b"\n") if full == "process" else len(read_long_messages(taken)[0])
         assert received + sum(feed.lost_messages for feed in outputs.report()) == 2 * len(LOT)
 
 
@@ -151,7 +151,7 @@ def test_1200_idle_clients_leave_a_node_with_1024_files_working(sky, tmp_path):
         node = held.enter_context(Node(tmp_path, "replay", sky, *flags))
         resource.prlimit(node.process.pid, resource.RLIMIT_NOFILE, (1024, 1024))
         node.decodes_more()
-        decoder, lines = processes(node.process.pid)["decoder"], []
+        decoder, lines = node_processes(node.process.pid)["decoder"], []
         threads, stream = decoder.num_threads(), connect(ports["jsonl"]).makefile("rb")
         lines.append(stream.readline())
         (reading := threading.Thread(target=lines.extend, args=(stream,), daemon=True)).start()

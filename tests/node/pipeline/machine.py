@@ -26,7 +26,7 @@ from coherer_node.pipeline import dsp_stage
 from coherer_node.pipeline.decoding import DecodingLoop, live_dispatcher
 from coherer_node.pipeline.dispatching import set_work_limits
 from coherer_node.pipeline.worker import Worker
-from coherer_node.system.cpu_limit import CpuLimit, make_clocks
+from coherer_node.system.cpu_limit import CpuLimit, create_cpu_clocks
 
 CLOCKED = (
     "coherer_dsp.sources", "coherer_node.link.sockets", "coherer_node.pipeline.decoding",
@@ -97,7 +97,7 @@ class Machine:
         if spill.worth_sealing or self.now_s - self.committed_s > COMMIT_S:
             self.committed_s = self.now_s
             self.disk |= {segment.number: batch for segment, batch in spill.seal(0)}
-        if wanted := spill.wanted():
+        if wanted := spill.segment_to_load():
             spill.load(wanted.number, self.disk.pop(wanted.number))
         self.stage = "dsp"
 
@@ -105,7 +105,7 @@ class Machine:
         """Advance the clock to the next event, but by no more than `longest_s`."""
         busy = [stage for stage, left_s in self.left_s.items() if left_s]
         speed = min(self.cores / max(len(busy), 1), 1)
-        resting_s = self.loop.dispatcher.pace.resting_until_ns * 1e-9 - self.now_s
+        resting_s = self.loop.dispatcher.service_rate.resting_until_ns * 1e-9 - self.now_s
         ends_s = [self.left_s[stage] / speed for stage in busy] + [resting_s] * (resting_s > 0)
         step_s = max(min(longest_s, TICK_S, *ends_s), 1e-6)
         self.now_s += step_s
@@ -165,7 +165,7 @@ class Machine:
     def run(self, folder, context):
         plan, scratch = self.plan, folder / "stream"
         scratch.mkdir()
-        make_clocks(folder)
+        create_cpu_clocks(folder)
         dispatcher = live_dispatcher(plan, threads=1)
         link = ReceivingEnd(context, ADDRESS, plan.protocol.takes, dispatcher)
         self.loop = loop = DecodingLoop(

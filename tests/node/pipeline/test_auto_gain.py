@@ -36,7 +36,7 @@ def test_a_change_of_gain_is_an_event_and_its_blind_time_is_counted_but_is_no_fa
 
     event = "gain changed from 49.6 to 32.8 dB: the noise was high"
     assert node.log.count(event) == page.count(event) == 1
-    assert "Its gain is 32.8 dB, and automatic." in page
+    assert "The gain is 32.8 dB, and automatic." in page
     assert "no samples" not in node.log
     assert "lower the gain" not in node.log
     if all(gap["policy"] == "retune" for gap in gaps):  # a busy machine may add an overrun

@@ -15,7 +15,7 @@ from coherer_bench.sim.scenes import read_truth
 from coherer_decoder.modes.decoder import MESSAGE
 from coherer_node.config.plan import make_plan
 from coherer_node.config.settings import Output, Settings
-from coherer_node.outputs import standard
+from coherer_node.outputs import standard_output as standard
 from tests.support.nodes import Node
 from tests.support.running import coherer, refusal, until
 

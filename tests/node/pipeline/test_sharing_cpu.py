@@ -13,7 +13,7 @@ from coherer_node.pipeline.block_planning import BlockPlanner
 from coherer_node.system import cpu_limit
 from coherer_queues.ledger.ledger import Ledger
 from coherer_queues.link.credit import Grant
-from coherer_queues.queue.sampling import SampleRequest
+from coherer_queues.queue.probes import ProbeRequest
 from coherer_queues.queue.service_rate import ServiceRate
 from coherer_queues.queue.throttle import Allowance
 
@@ -25,7 +25,7 @@ def planned_blocks(effort, frames_per_s, count, given_s=None, **granted):
     for _ in range(count):
         blocks.append(planner.plan(Grant("boot", "run", 0, 4, **granted)))
         planner.begin(blocks[-1].seconds, 0.0, 0)
-        planner.note(round(frames_per_s * blocks[-1].seconds))
+        planner.count_frames(round(frames_per_s * blocks[-1].seconds))
     return blocks
 
 
@@ -58,7 +58,7 @@ def test_blocks_take_turns_at_two_efforts_in_any_proportion(shed, share):
 
 
 def test_one_request_gives_one_block_of_probes_at_the_ceiling():
-    blocks = planned_blocks("max", 1000, 3, shed=1.0, sample=SampleRequest(1, 30))
+    blocks = planned_blocks("max", 1000, 3, shed=1.0, sample=ProbeRequest(1, 30))
     assert [(b.effort, b.is_sample) for b in blocks] == [("max", True), *[("fast", False)] * 2]
 
 
@@ -67,7 +67,7 @@ def test_stages_rest_for_each_other_s_cpu_but_a_long_job_does_not_stop_the_dsp_s
 ):
     clock = SimpleNamespace(thread_time_ns=lambda: 0)
     monkeypatch.setattr(cpu_limit, "time", clock)
-    cpu_limit.make_clocks(tmp_path)
+    cpu_limit.create_cpu_clocks(tmp_path)
     dsp, decoder = (cpu_limit.CpuLimit(tmp_path, is_dsp) for is_dsp in (True, False))
 
     def rest_s(stage, used_s):
@@ -103,7 +103,7 @@ def test_a_few_lost_messages_are_counted_and_not_given_as_a_share(caplog, lost, 
 def test_the_time_that_a_restart_took_raises_no_warning(caplog, cause, warns):
     warnings, ledger = LossWarnings(0.01, Status(), 0), Ledger()
     gap = Gap(kind="blind", count=1, from_ns=0, to_ns=SECOND, policy=cause, blind_seconds=1.0)
-    ledger.lose([gap])
+    ledger.count_losses([gap])
     warnings.update(Status(totals=ledger.totals), SECOND)
     assert ("losing messages" in caplog.text) == warns
 
@@ -112,7 +112,7 @@ def test_the_time_that_a_restart_took_raises_no_warning(caplog, cause, warns):
 def test_shed_work_is_warned_of_unless_the_effort_is_auto(caplog, forgone):
     warnings, ledger = LossWarnings(0.01, Status(), 0), Ledger(Totals(messages=90))
     gap = Gap(count=0, from_ns=0, to_ns=1, policy="effort", estimated_messages_lost=10)
-    ledger.forgo(gap, 10) if forgone else ledger.lose([gap])
+    ledger.count_forgone(gap, 10) if forgone else ledger.count_losses([gap])
     with caplog.at_level(logging.INFO):
         warnings.finish(Status(totals=ledger.totals, setup=Setup(effort="max")), SECOND // 2)
     assert caplog.messages == [

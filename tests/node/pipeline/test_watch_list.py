@@ -3,12 +3,12 @@ import dataclasses
 import pytest
 
 import coherer
-from coherer_bench.ais.harbour import pack, text
+from coherer_bench.ais.harbour import pack_fields, text_fields
 from coherer_bench.modes import encoding
 from coherer_bench.modes.scene import Scene
 from coherer_core.errors import InputError
 from coherer_core.uplink.exchange import APPLIED, Change, Command
-from coherer_node.outbox.remote import Remote
+from coherer_node.outbox.remote import RemoteCommands
 from coherer_node.pipeline.watch_list import MAX_EMERGENCIES, WatchList
 from coherer_node.protocols.registry import PROTOCOLS
 from coherer_queues.queue.ranking import Ranker
@@ -32,7 +32,7 @@ class Node:
         else:
             messages = ships.messages_of(*payloads)
             messages["target"] = [int.from_bytes(data[1:5]) >> 2 for data in payloads]
-        self.list.hear(messages, at_s * SECOND)
+        self.list.read_messages(messages, at_s * SECOND)
         self.list.tick(at_s * SECOND)
         return self.ranker.watched.tolist()
 
@@ -46,11 +46,11 @@ def status(emergency):
 
 
 def identity(callsign):
-    return squitter(encoding.identity_block(callsign))
+    return squitter(encoding.identity_data(callsign))
 
 
 def safety_text(mmsi, words):
-    return pack((14, 6), (0, 2), (mmsi, 30), (0, 2), *text(words, len(words)))
+    return pack_fields((14, 6), (0, 2), (mmsi, 30), (0, 2), *text_fields(words, len(words)))
 
 
 ALL_CALL = encoding.all_call(ADDRESS)
@@ -138,7 +138,9 @@ def test_what_can_be_no_target_and_no_callsign_is_refused(protocol, entry):
 
 def test_a_command_s_callsigns_go_to_the_streams_that_they_fit():
     command = Command(id="1", change=Change(watch=("klm1234a", "dabc", "244660123")))
-    sky, sea = (Remote().after(command, PROTOCOLS[name], True) for name in ("modes", "ais"))
+    sky, sea = (
+        RemoteCommands().with_command(command, PROTOCOLS[name], True) for name in ("modes", "ais")
+    )
     assert (sky.change.watch, sea.change.watch) == (("klm1234a", "dabc"), ("dabc", "244660123"))
     assert sky.results == sea.results == {"1": APPLIED}
     assert PROTOCOLS["modes"].written("klm1234a") == "KLM1234A"

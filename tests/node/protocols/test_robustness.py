@@ -5,7 +5,7 @@ from coherer_bench.benchmarks import peers
 from coherer_bench.modes import encoding
 from coherer_bench.modes.radio import TRIALS, Faults, receive
 from coherer_bench.modes.scene import NOISE, Scene
-from coherer_bench.modes.scoring import DUMP1090, match
+from coherer_bench.modes.scoring import DUMP1090_FLAGS, match
 from coherer_bench.sim.scenes import read_truth
 from coherer_core.frames.samples import quantise
 from coherer_core.frames.signal import SampleFormat
@@ -19,7 +19,7 @@ def test_no_fault_of_real_radios_puts_us_behind_the_baseline(tmp_path, trial):
     Scene(seconds=1.5, aircraft=50, seed=5, faults=TRIALS[trial]).write(path)
     truth = read_truth(path)
     (theirs,) = peers.score_all(
-        path, "modes", {"": [program("dump1090-mutability"), *DUMP1090]}
+        path, "modes", {"": [program("dump1090-mutability"), *DUMP1090_FLAGS]}
     ).values()
     ours = match(
         truth, [(message.captured_ns * 1e-9, message.data) for message in coherer.decode(path)]
@@ -40,7 +40,7 @@ def test_a_dc_offset_or_carriers_cost_under_three_messages_in_a_hundred():
 @pytest.mark.parametrize("rate_hz", [2.4e6, 8e6])
 def test_max_effort_hears_a_message_beneath_a_stronger_one(rate_hz):
     weak, strong = (
-        encoding.squitter(address, encoding.identity_block("TEST1")) for address in (0xA1, 0xB2C3)
+        encoding.squitter(address, encoding.identity_data("TEST1")) for address in (0xA1, 0xB2C3)
     )
     bursts = [
         burst

@@ -19,7 +19,7 @@ from coherer_dsp.framer import detect_frames
 from coherer_dsp.satellite.demodulator import Demodulator
 from coherer_dsp.satellite.downlink import Band
 from coherer_dsp.satellite.mode_names import read_mode
-from coherer_dsp.sources import Offline
+from coherer_dsp.sources import OfflineSource
 from coherer_node.satellite.downlink_list import read_downlinks
 from tests.central.web.test_pages import browser
 from tests.decoder.satellite.batches import beacon
@@ -67,7 +67,7 @@ def test_a_survey_s_frames_do_not_depend_on_where_blocks_are_cut(band):
     def frames(block_samples):
         signal = Signal("satellite", SampleFormat.CS8, RATE_HZ)
         demodulator = Demodulator(signal, "fast", Band(survey=True))
-        source = Offline(io.BytesIO(band[0].read_bytes()), RATE_HZ, 0)
+        source = OfflineSource(io.BytesIO(band[0].read_bytes()), RATE_HZ, 0)
         outputs = detect_frames(source, demodulator, signal, block_samples, 256)
         names = ["sample", "span_count", "target", "offset_hz", "snr_db"]
         return [row for output in outputs for row in output.batch.frames[names].tolist()]

@@ -39,7 +39,7 @@ def downlink(name, rng, **transmitter):
     return slots.ravel()
 
 
-def unkissed(data):
+def read_kiss(data):
     """Return each packet's time in milliseconds, and its bytes."""
     frames = [
         f.replace(b"\xdb\xdc", b"\xc0").replace(b"\xdb\xdd", b"\xdb")
@@ -70,7 +70,7 @@ def test_satnogs_s_audio_gives_frames_with_their_times_in_one_command(tmp_path):
     soundfile.write(path, fm_audio(air + 0.05 * white_noise(len(air), rng)), RATE_HZ)
     file = satyaml(tmp_path, "A", {"framing": "USP"}, {})
     done = coherer("decode", path, *SATELLITE, "--satellite", file, "--output", "kiss", text=False)
-    times_ms, heard = zip(*unkissed(done.stdout), strict=True)
+    times_ms, heard = zip(*read_kiss(done.stdout), strict=True)
     assert list(heard) == packets("A")[:3]
     starts_ms = 1_767_323_045_000 + 750 * np.arange(3) + 20_000 / 48 + 400 / 9.6
     assert np.abs(times_ms - starts_ms).max() < 10
@@ -128,7 +128,7 @@ def test_the_spill_s_frames_reach_the_feeds_and_central(central, band, tmp_path)
         with Node(tmp_path, "replay", *band, *overload, *uplink, *feeds, rate=()) as node:
             archive.settimeout(200)
             with archive.accept()[0] as connection:
-                fed = unkissed(connection.makefile("rb").read())
+                fed = read_kiss(connection.makefile("rb").read())
             summary = node.finish()
     targets = central.get("targets")["targets"]
     messages, names = node.records("message"), ("ALPHA-1", "Beta 2")

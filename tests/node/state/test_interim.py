@@ -53,7 +53,7 @@ class Node:
             self.dispatcher.receive(header_of(batch, listened=[span]), batch, self.now_ns)
             while job := self.dispatcher.next_job(self.now_ns):
                 gave = np.arange(len(job.batch))
-                self.dispatcher.finish(gave, gave, self.now_ns)
+                self.dispatcher.finish_job(gave, gave, self.now_ns)
             self.checkpoint()
             synced += [second] * (self.read(Store.synced).number != before)
         return synced

@@ -113,7 +113,7 @@ def test_a_state_folder_that_cannot_be_written_is_reported_and_decoding_goes_on(
 
 def test_a_damaged_ledger_is_moved_aside(tmp_path, caplog):
     (tmp_path / "ledger.db").write_bytes(b"not a database" * 100)
-    store.prepare(tmp_path)
+    store.prepare_ledger(tmp_path)
     assert (tmp_path / "damaged-ledger.db").read_bytes() == b"not a database" * 100
     assert "damaged" in caplog.text
 
@@ -122,14 +122,14 @@ def test_a_ledger_from_a_newer_release_is_left_alone(tmp_path):
     with contextlib.closing(sqlite3.connect(tmp_path / "ledger.db")) as db:
         db.execute("PRAGMA user_version = 99")
     with pytest.raises(InputError, match="newer"):
-        store.prepare(tmp_path)
+        store.prepare_ledger(tmp_path)
 
 
 def test_old_gap_records_are_merged_with_their_totals_exact(tmp_path, monkeypatch):
     monkeypatch.setattr(store, "MAX_GAPS", 50)
     with contextlib.closing(store.Store(tmp_path)) as kept:
         for n in range(1, 200):
-            gap = Gap(count=n, from_ns=n, to_ns=n, policy=("snr", "age")[n % 2], run=str(n))
+            gap = Gap(count=n, from_ns=n, to_ns=n, policy=("snr", "age")[n % 2], dsp_id=str(n))
             kept.commit(store.Checkpoint(), store.Changes({n: gap}))
         gaps = kept.snapshot()[1]
     assert len(gaps) <= 50

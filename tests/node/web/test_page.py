@@ -84,7 +84,7 @@ def test_aircraft_and_ships_move_and_an_unplugged_radio_is_named(tmp_path):
 
         (radio / "plan").write_text("absent")
         os.kill(int((radio / "calls").read_text().splitlines()[-1].split()[0]), signal.SIGKILL)
-        named = re.compile("deaf.*air .*rtlsdr: (Its|The) radio gives no samples")
+        named = re.compile("deaf.*air .*rtlsdr: The radio gives no samples")
         expect(page.locator("#conditions p").first).to_have_text(named, timeout=WAIT_MS)
         expect(page.locator('[data-name="air"] .spectrum')).to_have_text("No samples")
         expect(page.locator('[data-name="air"] .history .blind')).to_have_count(1, timeout=WAIT_MS)

@@ -14,7 +14,7 @@ from coherer_core.frames.samples import quantise
 from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_core.records.totals import Totals
 from coherer_core.uplink.status import Health, Radio, Status
-from coherer_dsp.frontend.levels import measure
+from coherer_dsp.frontend.levels import measure_levels
 from coherer_dsp.frontend.spectrum import measure_spectrum
 from coherer_node.ais.declaration import PROTOCOL
 from coherer_node.ais.ships import ShipMap
@@ -42,7 +42,9 @@ def test_a_carrier_is_at_its_frequency_and_the_floor_is_the_noise_that_is_report
     share = np.argmax(spectrum.quiet_dbfs) / len(spectrum.quiet_dbfs) - 0.5
     assert spectrum.centre_hz + share * spectrum.rate_hz == pytest.approx(1090.45e6, abs=5e3)
     assert np.median(spectrum.quiet_dbfs) == pytest.approx(-40, abs=0.5)
-    assert np.median(spectrum.quiet_dbfs) == pytest.approx(measure(raw, signal).noise_dbfs, abs=0.5)
+    assert np.median(spectrum.quiet_dbfs) == pytest.approx(
+        measure_levels(raw, signal).noise_dbfs, abs=0.5
+    )
 
 
 def test_a_spectrum_is_measured_only_while_it_is_asked_for():

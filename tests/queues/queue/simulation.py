@@ -58,11 +58,11 @@ class Simulation:
         batch, gaps = self.throttle.apply(batch, allowance, self.now_ns)
         header = Header(
             signal=SIGNAL,
-            run="run",
+            dsp_id="run",
             first_seq=self.produced,
             produced=self.produced + count,
             gaps=gaps,
-            sample=is_probe_block,
+            is_sample=is_probe_block,
         )
         self.produced += count
         self.dispatcher.receive(header, batch, self.now_ns)
@@ -71,14 +71,14 @@ class Simulation:
         while job := self.dispatcher.next_job(self.now_ns):
             message_frames = np.flatnonzero(job.batch.frames["level"])
             (self.late if job.kind is JobKind.LATE else self.live).append(job.batch.frames)
-            self.dispatcher.finish(message_frames, np.zeros(0), self.now_ns)
+            self.dispatcher.finish_job(message_frames, np.zeros(0), self.now_ns)
 
     def commit(self):
         spill = self.dispatcher.spill
         self.dispatcher.expire_spill(self.now_ns)
         for segment, batch in spill.seal(self.now_ns):
             self.files[segment.number] = spill_format.to_bytes(segment, batch)
-        if wanted := spill.wanted():
+        if wanted := spill.segment_to_load():
             spill.load(
                 wanted.number, spill_format.from_bytes(wanted, self.files.pop(wanted.number))
             )

@@ -90,7 +90,7 @@ def test_every_track_begins_with_an_even_and_an_odd_position_and_is_then_thinned
         dispatcher.tick(now_ns)
         if job := dispatcher.next_job(now_ns):
             tried.append(frames := job.batch.frames)
-            dispatcher.finish(np.arange(len(frames)), frames["target"], now_ns)
+            dispatcher.finish_job(np.arange(len(frames)), frames["target"], now_ns)
     frames = np.concatenate(tried)
     for target in range(1, 41):
         turns = frames["seq"][frames["target"] == target] // 41

@@ -4,7 +4,7 @@ import pytest
 from coherer_core.frames.header import ASSIGNED, GIVEN_UP, PROBE
 from coherer_core.records.reasons import Policy, Reason
 from coherer_core.wire import BadBatchError
-from coherer_queues.ledger.estimates import summarise
+from coherer_queues.ledger.frame_gaps import gaps_for_frames
 from coherer_queues.queue import spill
 from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.queue.ranking import Ranker
@@ -109,7 +109,7 @@ def test_frames_lost_in_a_crash_are_counted_as_unknown_only_once():
     with pytest.raises(BadBatchError, match="repeats"):
         dispatcher.receive(header_of(batch), batch, 0)
     for _ in range(2):
-        dispatcher.ledger.settle("run", 45)
+        dispatcher.ledger.count_dead_dsp("run", 45)
     totals = dispatcher.totals()
     assert (totals.produced, totals.unknown, totals.pending) == (45, 35, 10)
 
@@ -170,7 +170,7 @@ def test_throttle_chooses_by_snr_even_at_a_frame_a_second():
         dispatcher.tick(now_ns)
         if job := dispatcher.next_job(now_ns):
             tried += job.batch.frames["snr_db"].tolist()
-            dispatcher.finish(none, none, now_ns + 1)
+            dispatcher.finish_job(none, none, now_ns + 1)
     assert len(tried) > 380
     assert np.mean(tried[100:]) > 13
 
@@ -188,7 +188,7 @@ def test_an_assigned_frame_keeps_its_own_chance_though_its_target_is_heard_and_w
 def test_throttled_frames_are_estimated_from_the_chances_that_the_dsp_stage_gave_them(monkeypatch):
     dispatcher, batch = Dispatcher(QueueRules(), Classes()), make_batch(0, 4, flags=GIVEN_UP)
     dispatcher.ranker.note_heard(batch.frames["target"], 1)  # Ranking then raises each chance.
-    gaps, calls = summarise(batch.frames, Reason.THROTTLE, "run"), []
+    gaps, calls = gaps_for_frames(batch.frames, Reason.THROTTLE, "run"), []
     monkeypatch.setattr(dispatcher.losses, "lose", lambda *arguments: calls.append(arguments))
     dispatcher.receive(header_of(batch, gaps=gaps), batch, 2)
     ((_, ranked, known_chance),) = calls

@@ -28,11 +28,11 @@ def served(seconds, weights=(), watched=(), max_frames=12, drain_s=100, policy=P
     """Count the frames tried by target: six strong ones send always, and a beacon every 10 s."""
     rules = QueueRules(policy=policy, max_frames=max_frames, max_age_s=120)
     dispatcher = Dispatcher(rules, Classes(), watched=watched, max_frames_per_s=2, job_frames=1)
-    dispatcher.ranker.shares.weights, tried, seq = dict(weights), Counter(), 0
+    dispatcher.ranker.fair_share.weights, tried, seq = dict(weights), Counter(), 0
     for step in range(20 * (seconds + drain_s)):
         now_ns = step * SECOND // 20
         if step >= 20 * seconds:
-            dispatcher.ends_ns = (seconds + drain_s) * SECOND
+            dispatcher.stop_deadline_ns = (seconds + drain_s) * SECOND
         elif step % 20 == 0:
             targets = np.array([*range(1, 7), *[BEACON] * (step % 200 == 0)])
             weak = targets == BEACON
@@ -45,7 +45,7 @@ def served(seconds, weights=(), watched=(), max_frames=12, drain_s=100, policy=P
         dispatcher.tick(now_ns)
         if job := dispatcher.next_job(now_ns):
             tried.update(job.batch.frames["target"].tolist() * (job.kind is JobKind.LIVE))
-            dispatcher.finish(np.zeros(0, int), np.zeros(0, np.uint32), now_ns)
+            dispatcher.finish_job(np.zeros(0, int), np.zeros(0, np.uint32), now_ns)
     assert dispatcher.totals().balances
     return tried
 

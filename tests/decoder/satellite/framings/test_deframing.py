@@ -22,12 +22,12 @@ def symbols_of(llr):
     return Symbols(llr, abs(llr), np.ones(len(llr), np.uint32), np.arange(len(llr)) * 1.0, None)
 
 
-def heard(bits, snr_db, rng):
+def noisy_llrs(bits, snr_db, rng):
     snr = 10 ** (snr_db / 10)
     return 4 * snr * rng.normal(np.pad(2.0 * bits - 1, 100), (2 * snr) ** -0.5)
 
 
-def sent(framing, seed=0):
+def encoded_packet(framing, seed=0):
     mode, rng = read_mode(f"fsk9600-{framing}"), np.random.default_rng(seed)
     data = beacon(seed, mode.frame_size if "ccsds" in framing else 60)
     return mode, data, encoding.encode(data, mode, 128, rng), rng
@@ -36,8 +36,8 @@ def sent(framing, seed=0):
 @pytest.mark.parametrize("polarity", [1, -1])
 @pytest.mark.parametrize("framing", FRAMINGS)
 def test_a_packet_comes_out_in_either_polarity_with_its_count_of_corrections(framing, polarity):
-    mode, data, bits, rng = sent(framing)
-    llr = polarity * heard(bits, 12, rng)
+    mode, data, bits, rng = encoded_packet(framing)
+    llr = polarity * noisy_llrs(bits, 12, rng)
     assert [p[::3] for p in deframe(symbols_of(llr), mode, "fast")] == [(data, 0)]
     llr[[400, 500]] *= -0.02
     assert [p[::3] for p in deframe(symbols_of(llr), mode, "fast")] == [(data, 2)]
@@ -45,8 +45,8 @@ def test_a_packet_comes_out_in_either_polarity_with_its_count_of_corrections(fra
 
 @pytest.mark.parametrize("framing", FRAMINGS)
 def test_a_framing_is_recognised_with_its_options(framing):
-    mode, data, bits, rng = sent(framing)
-    [packet] = recognise(symbols_of(heard(bits, 12, rng)), read_mode("fsk9600-ax25"), "max")
+    mode, data, bits, rng = encoded_packet(framing)
+    [packet] = recognise(symbols_of(noisy_llrs(bits, 12, rng)), read_mode("fsk9600-ax25"), "max")
     assert (packet.data, mode_name(packet.mode)) == (data, mode_name(mode))
 
 
@@ -54,28 +54,28 @@ def test_a_framing_is_recognised_with_its_options(framing):
 def test_a_u482c_frame_is_read_as_its_flags_say(flags):
     data = beacon()
     bits = np.unpackbits(np.frombuffer(b"\xaa" * 8 + encoding.u482c(data, flags), np.uint8))
-    llr = heard(bits, 14, np.random.default_rng(0))
+    llr = noisy_llrs(bits, 14, np.random.default_rng(0))
     assert [p.data for p in deframe(symbols_of(llr), read_mode("afsk4800-u482c"), "max")] == [data]
 
 
 @pytest.mark.parametrize("framing", ["ax100", "ax100-rs", "ccsds-rs-size60"])
 def test_a_lost_symbol_is_repaired(framing):
-    mode, data, bits, rng = sent(framing)
-    llr = heard(np.delete(bits, 520), 12, rng)
+    mode, data, bits, rng = encoded_packet(framing)
+    llr = noisy_llrs(np.delete(bits, 520), 12, rng)
     assert [p.data for p in deframe(symbols_of(llr), mode, "max")] == [data]
 
 
 @pytest.mark.parametrize("framing", FRAMINGS)
 def test_a_burst_that_stops_after_its_header_gives_no_packet(framing):
-    mode, _, bits, rng = sent(framing)
-    llr = heard(bits, 12, rng)
+    mode, _, bits, rng = encoded_packet(framing)
+    llr = noisy_llrs(bits, 12, rng)
     llr[320:] = 0
     assert deframe(symbols_of(llr), mode, "max") == []
 
 
 def test_frames_with_one_flag_between_them_all_come_out():
     frames, rng = [beacon(n) for n in range(5)], np.random.default_rng(0)
-    llr = heard(encoding.g3ruh(encoding.hdlc(frames, 8, 2), rng), 12, rng)
+    llr = noisy_llrs(encoding.g3ruh(encoding.hdlc(frames, 8, 2), rng), 12, rng)
     assert [p.data for p in deframe(symbols_of(llr), read_mode("fsk9600-ax25"), "max")] == frames
 
 
@@ -91,8 +91,8 @@ def test_the_list_search_gains_frames_at_a_risk_of_under_one_in_a_thousand():
     """The risk counts each candidate that would have been accepted, had it passed the CRC."""
     right = clean = risk = 0
     for seed, snr_db in enumerate(np.linspace(3, 9, 120)):
-        mode, data, bits, rng = sent("ax25", seed)
-        symbols = bounded(symbols_of(heard(bits, snr_db, rng)))
+        mode, data, bits, rng = encoded_packet("ax25", seed)
+        symbols = bounded(symbols_of(noisy_llrs(bits, snr_db, rng)))
         packets, chance = ax25.deframe_with_risk(symbols, mode, "max")
         assert [p.data for p in packets] in ([], [data])
         right, risk = right + len(packets), risk + chance

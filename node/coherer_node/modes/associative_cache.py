@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from coherer_core.hashing import place_of
+from coherer_core.hashing import hash_index
 from coherer_core.kernels import Array, kernel
 
 WAYS = 8  # the rows in which a key may be. More evict fewer live keys, and take longer to search.
 
 
-def new_table(rows: int, *fields: tuple[str, str] | tuple[str, str, int]) -> Array:
+def new_cache(rows: int, *fields: tuple[str, str] | tuple[str, str, int]) -> Array:
     """Make a cache whose rows also have `fields`. An empty row has the key 0, so no key may be."""
     return np.zeros(rows, np.dtype([("key", "i8"), ("received_ns", "i8"), *fields], align=True))
 
@@ -16,7 +16,7 @@ def new_table(rows: int, *fields: tuple[str, str] | tuple[str, str, int]) -> Arr
 @kernel
 def row_for(table: Array, key: int) -> int:
     """Return the row that has the key, or else the empty or oldest row that the key may take."""
-    first = place_of(key, len(table) // WAYS) * WAYS
+    first = hash_index(key, len(table) // WAYS) * WAYS
     oldest = first
     for row in range(first, first + WAYS):
         if table[row].key == key or table[row].key == 0:

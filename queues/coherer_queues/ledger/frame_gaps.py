@@ -11,7 +11,7 @@ from coherer_core.records.reasons import Reason
 from coherer_queues.ledger.journal import Missions, by_bucket
 
 
-def summarise(
+def gaps_for_frames(
     frames: Array, reason: Reason, dsp_id: str, missions: Missions | None = None
 ) -> list[Gap]:
     """Return one gap for each bucket, mission and class among the frames.
@@ -41,7 +41,7 @@ def _by_class(
             to_ns=int(captured_ns.max()),
             policy=reason.value,
             frame_class=FrameClass(number).label,
-            run=dsp_id,
+            dsp_id=dsp_id,
             first_seq=int(seq.min()),
             last_seq=int(seq.max()),
             snr_min_db=round(float(snr_db.min()), 1),

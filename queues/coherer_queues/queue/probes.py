@@ -30,7 +30,7 @@ QUEUE_SHARE = 0.25  # Probes outrank all frames, so a request fills at most this
 ACTIVE_NS = 2 * 10**9  # Probing goes on for this long after a loss, which bridges short lulls.
 
 
-class SampleRequest(msgspec.Struct, frozen=True):
+class ProbeRequest(msgspec.Struct, frozen=True):
     """Asks the DSP stage for one block of probes. Each new `number` is a new request."""
 
     number: Count
@@ -41,7 +41,7 @@ class ProbeSampler:
     """Requests probes while messages are being lost, within a budget of frames and of time."""
 
     def __init__(self) -> None:
-        self.request: SampleRequest | None = None
+        self.request: ProbeRequest | None = None
         self._number = 0
         self._credit_frames = self._credit_s = 0.0
         self._recent_probes = 0.0  # This count fades as the loss model's evidence does.
@@ -90,7 +90,7 @@ class ProbeSampler:
         due = self._credit_s > 0 and self._credit_frames >= min(MIN_PROBES, most)
         if due and now_ns - self._requested_ns >= MIN_INTERVAL_NS:
             self._number, self._requested_ns = self._number + 1, now_ns
-            self.request = SampleRequest(self._number, min(int(self._credit_frames), most))
+            self.request = ProbeRequest(self._number, min(int(self._credit_frames), most))
 
     def mark_probes(self, frames: Array) -> slice:
         """Fill any open request: flag a random stretch of `frames` as probes, and return it.

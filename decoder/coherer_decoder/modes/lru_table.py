@@ -17,7 +17,7 @@ INDEX = np.dtype(
 )
 
 
-class Table:
+class LruTable:
     """The table's arrays. Kernels look a key up in `index`, and find its record in `rows`."""
 
     def __init__(self, blank: Array, capacity: int) -> None:
@@ -31,7 +31,7 @@ class Table:
         (rows,) = used.nonzero()
         return rows[used[rows].argsort()] + 1
 
-    def forget(self, rows: Array) -> None:
+    def remove(self, rows: Array) -> None:
         self.index["used"][rows] = 0
 
 
