@@ -12,5 +12,8 @@ class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
 
 def about(description: str, **limits: Any) -> msgspec.Meta:
-    """Annotate a setting with its help text, and with limits such as `gt=0`."""
+    """Annotate a setting with its help text, and with limits such as `gt=0`.
+
+    A `title`, such as "FILE", is the placeholder for the value in the help.
+    """
     return msgspec.Meta(description=description, **limits)

@@ -14,6 +14,7 @@ from coherer_core.efforts import EFFORTS
 from coherer_core.errors import InputError
 from coherer_core.records.reasons import Policy
 from coherer_node.cli import flags
+from coherer_node.cli.help_pages import GroupedCommand
 from coherer_node.config.settings import FormatName, declared
 from coherer_node.protocols.registry import DEFAULT, PROTOCOLS
 
@@ -52,10 +53,11 @@ def _checked_rate(protocol: str, rate_hz: float | None) -> float:
     return declaration.rate(declaration.usual_rate_hz if rate_hz is None else rate_hz)
 
 
-@click.command()
+@click.command(cls=GroupedCommand, examples=["coherer demo --seconds 60"])
 @click.option(
     "--seconds",
     type=NumberRange(1, 300),
+    metavar="SECONDS",
     default=24,
     show_default=True,
     help="The length of the demo, in seconds.",
@@ -67,10 +69,6 @@ def demo(seconds: float, map_folder: str | None, protocol: str) -> int:
 
     The demo needs no radio. It overloads the node on purpose, lists the targets that the node
     hears and the frames that it loses, and prints links to the node's page and to central.
-
-    \b
-    Example:
-      coherer demo --seconds 60
     """
     from coherer_bench.demo.playing import run_demo
 
@@ -79,7 +77,7 @@ def demo(seconds: float, map_folder: str | None, protocol: str) -> int:
     return run_demo(SHOWS[protocol].load()(), seconds, map_folder)
 
 
-@click.command()
+@click.command(cls=GroupedCommand, examples=["coherer doctor --config node.toml"])
 @flags.config_file
 @flags.flags(flags.RADIO | flags.LIVE)
 def doctor(config: Path | None, **given: typing.Any) -> int:
@@ -88,10 +86,6 @@ def doctor(config: Path | None, **given: typing.Any) -> int:
     Give the settings that you would give to `run`. The doctor checks the radio, the ports, the
     disk, the clock and central, and measures how many cores each effort needs. Stop the node first,
     since the doctor opens the same radio and ports. The exit status is 1 if a check fails.
-
-    \b
-    Example:
-      coherer doctor --config node.toml
     """
     from coherer_bench.doctor import examine
 
@@ -111,7 +105,7 @@ def _scene_options(command: flags.Command) -> flags.Command:
         for setting in declared(msgspec.inspect.type_info(declaration.scene_flags), f"{name}."):
             flag = setting.name.partition(".")[2].replace("_", "-")
             flag = f"{name}-{flag}" if flag in (*SYNTH_FLAGS, *options) else flag
-            options[flag] = flags.option(flag, setting, f"{declaration.title}: ")
+            options[flag] = flags.option(flag, setting)
     for option in reversed(options.values()):
         command = option(command)
     return command
@@ -135,11 +129,14 @@ def _scene_fields(protocol: str, given: dict[str, typing.Any]) -> dict[str, typi
         raise InputError(f"wrong flag: {str(error).replace('`$.', '`')}") from None
 
 
-@click.command()
+@click.command(
+    cls=GroupedCommand, examples=["coherer synth scene.cu8 --rate 2.4M --seconds 30 --snr 6 20"]
+)
 @click.argument("out", type=click.Path(dir_okay=False, path_type=Path))
 @click.option(
     "--seconds",
     type=NumberRange(0.001, 86_400),
+    metavar="SECONDS",
     default=10,
     show_default=True,
     help="The length of the recording, in seconds.",
@@ -162,6 +159,7 @@ def _scene_fields(protocol: str, given: dict[str, typing.Any]) -> dict[str, typi
 @click.option(
     "--seed",
     type=click.IntRange(0),
+    metavar="NUMBER",
     default=1,
     show_default=True,
     help="The random seed. The same seed and flags give the same recording.",
@@ -175,10 +173,6 @@ def synth(
 
     The samples go to OUT, at the protocol's usual rate unless you give --rate. OUT.truth gets a
     line for each message sent: its start in seconds, its bytes in hex and its SNR in dB.
-
-    \b
-    Example:
-      coherer synth scene.cu8 --seconds 30 --snr 6 20
     """
     from coherer_bench.sim.scenes import busy_scene
     from coherer_bench.sim.truth import write_scene
@@ -203,12 +197,15 @@ def synth(
     click.echo(f"{out}: {scene.seconds:g} s, {sent:,} messages", err=True)
 
 
-@click.command()
+@click.command(
+    cls=GroupedCommand, examples=["coherer bench scene.cu8 --effort fast --live-seconds 20"]
+)
 @click.argument("scene", type=click.Path(path_type=Path), required=False)
 @_protocol_option(list(PROTOCOLS))
 @_rate_option
 @click.option(
     "--mode",
+    metavar="MODE",
     help="The mode sent in SCENE, if the protocol has several.  "
     "[default: the mode in SCENE.yml, or else search for it]",
 )
@@ -223,6 +220,7 @@ def synth(
 @click.option(
     "--rounds",
     type=click.IntRange(1, 100),
+    metavar="COUNT",
     default=5,
     show_default=True,
     help="How many times each decoder is timed.",
@@ -230,6 +228,7 @@ def synth(
 @click.option(
     "--live-seconds",
     type=NumberRange(0, 86_400),
+    metavar="SECONDS",
     default=15,
     show_default=True,
     help="How long each decoder runs as a live station, in seconds. 0 skips that part.",
@@ -242,6 +241,7 @@ def synth(
 @click.option(
     "--curve-seconds",
     type=NumberRange(0.1, 3600),
+    metavar="SECONDS",
     default=6,
     show_default=True,
     help="How long the replay for each point of the curve lasts, in seconds.",
@@ -250,6 +250,7 @@ def synth(
     "--policy",
     "policies",
     type=click.Choice([policy.value for policy in Policy]),
+    metavar="POLICY",
     multiple=True,
     help="Plot only this policy. Repeat the flag for several.  [default: all]",
 )
@@ -266,10 +267,6 @@ def bench(
 
     On Linux each decoder then runs as a live station, which also measures its memory and disk
     writes. That part needs cu8 samples at the protocol's usual rate, and not every protocol has it.
-
-    \b
-    Example:
-      coherer bench scene.cu8 --effort fast --live-seconds 20
     """
     from coherer_bench.benchmarks import cpu_curve, live_cost, peers
     from coherer_bench.sim.scenes import busy_scene, read_truth, scoring

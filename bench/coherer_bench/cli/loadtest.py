@@ -10,6 +10,7 @@ from coherer_bench.loadtest.shapes import SHAPES
 from coherer_bench.sim.stations import output_file_settings
 from coherer_core.records.reasons import Policy
 from coherer_node.cli import flags
+from coherer_node.cli.help_pages import GroupedCommand
 from coherer_node.protocols.registry import PROTOCOLS
 
 NODE_FLAGS = (
@@ -24,11 +25,14 @@ def _protocol_flags() -> dict[str, str]:
     return {flag: setting for flag, setting in flags.PROTOCOLS_OWN.items() if setting not in files}
 
 
-@click.command()
+@click.command(
+    cls=GroupedCommand, examples=["coherer loadtest recording.cu8 --policy snr --min-load 3"]
+)
 @click.argument("file", required=False)
 @click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
+    metavar="FOLDER",
     default="loadtest",
     show_default=True,
     help="The folder for report.html and report.json.",
@@ -43,6 +47,7 @@ def _protocol_flags() -> dict[str, str]:
 @click.option(
     "--seconds",
     type=NumberRange(1, 86_400),
+    metavar="SECONDS",
     default=10,
     show_default=True,
     help="How long each policy is tested, in seconds.",
@@ -50,18 +55,21 @@ def _protocol_flags() -> dict[str, str]:
 @click.option(
     "--peak",
     type=NumberRange(0.01, 1e5),
+    metavar="TIMES",
     help="The peak load, as a multiple of real time.  [default: twice the highest lossless load]",
 )
 @click.option(
     "--policy",
     "policies",
     type=click.Choice([policy.value for policy in Policy]),
+    metavar="POLICY",
     multiple=True,
     help="Test only this policy. Repeat the flag for several.  [default: all]",
 )
 @click.option(
     "--min-load",
     type=NumberRange(0),
+    metavar="TIMES",
     help="Exit with status 1 if the highest lossless load is below this multiple of real time.",
 )
 @click.option(
@@ -81,10 +89,6 @@ def loadtest(
     The recording FILE is played through a node faster and faster, until the node loses something.
     The node is then overloaded under each policy, and the report recommends settings. A load is a
     multiple of real time. Without FILE, busy traffic is simulated.
-
-    \b
-    Example:
-      coherer loadtest recording.cu8 --policy snr --min-load 3
     """
     from coherer_bench.loadtest.advice import headline
     from coherer_bench.loadtest.running import Request, run_load_test

@@ -23,7 +23,7 @@ class Policy(StrEnum):
 POLICY_DESCRIPTIONS: dict[Policy, str] = {
     Policy.DROP_OLDEST: "Drop the oldest frame, which leaves an unbiased sample.",
     Policy.DROP_NEWEST: "Drop the arriving frame, which keeps the start of an incident.",
-    Policy.SNR: "Drop the frame least likely to decode, which keeps the most messages.",
+    Policy.SNR: "Drop the frame least likely to decode, to keep more messages.",
     Policy.DECIMATE: "Thin each target's messages evenly, which keeps every track.",
     Policy.SPILL: "Write the surplus frames to disk, and decode them later.",
     Policy.THROTTLE: "Drop weak frames in the DSP stage, which spares a narrow link.",

@@ -174,7 +174,7 @@ config_file = click.option(
 )
 
 
-def option(flag: str, setting: Setting, remark: str = "") -> Callable[[Command], Command]:
+def option(flag: str, setting: Setting) -> Callable[[Command], Command]:
     """Add a setting's flag. Its value is passed under the setting's name, with __ for the dot."""
     rank, heading = _heading(setting.name)
     is_flag = isinstance(setting.kind, inspect.BoolType)
@@ -189,7 +189,7 @@ def option(flag: str, setting: Setting, remark: str = "") -> Callable[[Command],
         is_flag=is_flag,
         default=None,
         multiple=setting.is_list,
-        help=remark + _help(setting),
+        help=_help(setting),
     )
 
 

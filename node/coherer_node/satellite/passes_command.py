@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from coherer_core.errors import InputError
+from coherer_node.cli.help_pages import GroupedCommand
 
 MAX_SATELLITES = 2000  # Predicting more would take too long.
 HEADER = "rises (UTC)          sets      minutes  highest  from    to  Doppler, kHz  satellite"
@@ -18,14 +19,16 @@ def _format_time(unix_s: float, form: str) -> str:
     return datetime.fromtimestamp(round(unix_s), UTC).strftime(form)
 
 
-@click.command()
+@click.command(
+    cls=GroupedCommand, examples=["coherer passes --tle amateur.txt --lat 47.45 --lon 8.56"]
+)
 @click.option("--tle", required=True, metavar="FILE", help="A file of two-line elements.")
 @click.option(
-    "--lat", type=click.FloatRange(-90, 90), required=True,
+    "--lat", type=click.FloatRange(-90, 90), metavar="DEGREES", required=True,
     help="The station's latitude, in degrees north.",
 )  # fmt: skip
 @click.option(
-    "--lon", type=click.FloatRange(-180, 180), required=True,
+    "--lon", type=click.FloatRange(-180, 180), metavar="DEGREES", required=True,
     help="The station's longitude, in degrees east.",
 )  # fmt: skip
 @click.option("--downlinks", metavar="FILE", help="List only the satellites in this CSV file.")
@@ -34,14 +37,17 @@ def _format_time(unix_s: float, form: str) -> str:
     help="List only the satellites in this SatYAML file, or folder of such files.",
 )  # fmt: skip
 @click.option(
-    "--start", type=click.DateTime(), help="The time to start at, in UTC.  [default: now]"
+    "--start",
+    type=click.DateTime(),
+    metavar="TIME",
+    help="The time to start at, in UTC, as 2030-01-31 or 2030-01-31T18:00:00.  [default: now]",
 )
 @click.option(
-    "--hours", type=click.FloatRange(0, 336), default=24, show_default=True,
+    "--hours", type=click.FloatRange(0, 336), metavar="HOURS", default=24, show_default=True,
     help="The number of hours to predict.",
 )  # fmt: skip
 @click.option(
-    "--min-elevation", type=click.FloatRange(0, 90), default=0,
+    "--min-elevation", type=click.FloatRange(0, 90), metavar="DEGREES", default=0,
     help="Leave out passes that stay below this elevation, in degrees.",
 )  # fmt: skip
 def passes(

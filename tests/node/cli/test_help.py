@@ -10,7 +10,7 @@ from coherer_core.records.reasons import POLICY_DESCRIPTIONS
 from coherer_node.cli import coherer as group
 from tests.support.running import coherer
 
-GROUPED = ["decode", "import-settings", "join", "keygen", "replay", "run", "status"]
+GROUPED = [name for name in group.list_commands(None) if name not in ("central", "protocols")]
 
 
 def help_page(*command):
