@@ -96,7 +96,7 @@ def test_a_damaged_batch_is_refused_or_leaves_a_ledger_that_can_be_stored(real):
         dispatcher.shut_down(0)
         try:
             found = wire.decode(damaged(header, batch, chance))
-            if plan.protocol.takes(found[0].signal):
+            if plan.protocol.can_decode(found[0].signal):
                 dispatcher.receive(*found, 0)
         except wire.BadBatchError:
             refused += 1
@@ -121,7 +121,7 @@ def test_a_damaged_segment_is_refused_or_decoded_even_if_its_checksum_fits(real)
             spill.from_bytes(segment, data + b"\0\0\0\0"[: chance.randrange(4)])
         with contextlib.suppress(wire.BadBatchError):
             read = spill.from_bytes(segment, data + zlib.crc32(data).to_bytes(4, "little"))
-            if plan.protocol.takes(read.signal):
+            if plan.protocol.can_decode(read.signal):
                 dispatcher.spill.load(segment.number, read)
                 messages += serve(plan, dispatcher, decoders)
                 assert dispatcher.spill.frames == 0
@@ -149,7 +149,7 @@ def test_frames_of_any_signal_are_refused_or_read_within_their_bounds(real):
     size = batch.signal.sample_format.sample_bytes
     for chance in chances(500):
         signal = any_signal(plan.protocol, chance)
-        if plan.protocol.takes(signal):
+        if plan.protocol.can_decode(signal):
             taken.add((signal.sample_format, signal.audio))
             raw = np.resize(batch.raw, len(batch.raw) // size * signal.sample_format.sample_bytes)
             frames = damage_records(batch.frames, chance) if chance.random() < 0.3 else batch.frames

@@ -50,7 +50,7 @@ _rate_option = flags.flags({"rate": "input.rate_hz"})
 def _checked_rate(protocol: str, rate_hz: float | None) -> float:
     """Return the sample rate if the protocol can use it, or the protocol's usual rate for None."""
     declaration = PROTOCOLS[protocol]
-    return declaration.rate(declaration.usual_rate_hz if rate_hz is None else rate_hz)
+    return declaration.checked_rate(declaration.usual_rate_hz if rate_hz is None else rate_hz)
 
 
 @click.command(cls=GroupedCommand, examples=["coherer demo --seconds 60"])

@@ -22,7 +22,7 @@ NODE_FLAGS = (
 def _protocol_flags() -> dict[str, str]:
     """Return the protocols' own flags, apart from those that name a file for the node to write."""
     files = {f"{name}.{key}" for name in PROTOCOLS for key in output_file_settings(name)}
-    return {flag: setting for flag, setting in flags.PROTOCOLS_OWN.items() if setting not in files}
+    return {flag: setting for flag, setting in flags.PROTOCOL_FLAGS.items() if setting not in files}
 
 
 @click.command(

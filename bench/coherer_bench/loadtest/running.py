@@ -63,7 +63,7 @@ def make_test_plan(request: Request, folder: Path) -> Plan:
             raise InputError("a load test needs a file, not a pipe; record the samples first")
         return plan
     name, path = given.input.protocol, folder / "simulated"
-    rate_hz = PROTOCOLS[name].rate(given.input.rate_hz or PROTOCOLS[name].usual_rate_hz)
+    rate_hz = PROTOCOLS[name].checked_rate(given.input.rate_hz or PROTOCOLS[name].usual_rate_hz)
     sample_format = FORMATS[given.input.format or "cu8"]
     log.info("simulating %g s of busy traffic", SIMULATED_S)
     scene = busy_scene(name, seconds=SIMULATED_S, rate_hz=rate_hz)

@@ -24,7 +24,7 @@ from coherer_bench.loadtest.results import KeptMessages, Reading
 from coherer_bench.loadtest.shapes import Shape
 from coherer_core.kernels import Array
 from coherer_dsp.schedule import Schedule, Step
-from coherer_node.config.plan import Load, Plan
+from coherer_node.config.plan import LoadSchedule, Plan
 from coherer_node.config.settings import Output
 from coherer_node.protocols.declaration import url_format
 
@@ -125,7 +125,7 @@ class Trial:
             )
             plan = msgspec.structs.replace(
                 self.plan, settings=msgspec.structs.replace(self.plan.settings, output=output),
-                replay=True, load=Load(self.steps, self.reference.samples),
+                replay=True, load=LoadSchedule(self.steps, self.reference.samples),
                 state=str(folder / "state"), metrics_port=free_port(),
             )  # fmt: skip
             (folder / node.PLAN).write_bytes(msgspec.json.encode(plan))

@@ -28,7 +28,13 @@ def _check_webhook(text: str) -> None:
 
 @click.command()
 @db
-@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    metavar="ADDRESS",
+    help="The address to listen on.",
+)
 @click.option(
     "--port", type=click.IntRange(0, 65535), default=8700, show_default=True, metavar="PORT",
     help="The TCP port to listen on. With 0, a free port is chosen.",

@@ -92,9 +92,9 @@ def _protocols_flags() -> dict[str, str]:
     return found
 
 
-PROTOCOLS_OWN = _protocols_flags()
-DECODING |= PROTOCOLS_OWN
-LIVE |= PROTOCOLS_OWN
+PROTOCOL_FLAGS = _protocols_flags()
+DECODING |= PROTOCOL_FLAGS
+LIVE |= PROTOCOL_FLAGS
 
 
 def _uses(protocol: Protocol, setting: str) -> bool:
@@ -211,7 +211,7 @@ def _by_dotted_name(given: dict[str, Any]) -> dict[str, Any]:
 def _warn_of_unused_flags(values: dict[str, Any], streams: Iterable[settings.Settings]) -> None:
     """Warn of each flag that was given for a protocol that no stream decodes."""
     in_use = {stream.input.protocol for stream in streams}
-    for flag, name in PROTOCOLS_OWN.items():
+    for flag, name in PROTOCOL_FLAGS.items():
         if values.get(name) and (protocol := name.partition(".")[0]) not in in_use:
             log.warning("ignoring --%s, which is for --protocol %s", flag, protocol)
 

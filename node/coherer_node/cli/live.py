@@ -48,7 +48,7 @@ def replay(
     them. FILE is any recording that `coherer decode` reads.
     """
     from coherer_dsp.recordings.timeline import MAX_REPLAYED_PAUSE_S
-    from coherer_node.config.plan import for_live, make_plan
+    from coherer_node.config.plan import make_plan, with_auto_effort
     from coherer_node.supervision.streams import run_streams
 
     if not MIN_SPEED <= speed <= MAX_SPEED:
@@ -56,7 +56,7 @@ def replay(
     if not 1 <= loop <= MAX_LOOPS:
         raise InputError(f"--loop must be from 1 to {MAX_LOOPS}, not {loop}")
     settings = flags.load(config, given)
-    plan, node = for_live(make_plan(settings, file), settings), settings.node
+    plan, node = with_auto_effort(make_plan(settings, file), settings), settings.node
     if plan.recording.size is None:
         raise InputError(f"replay needs a file, not a pipe; use 'coherer run --input {file}'")
     if settings.link.listen:

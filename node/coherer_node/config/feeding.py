@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 MAX_UUID_FILE_CHARACTERS = 1000  # far more than a UUID, yet a wrong path cannot fill the memory
 
 
-def asked_formats(output: Output) -> list[str]:
+def requested_formats(output: Output) -> list[str]:
     """Return a format's name for each use of it: on standard output, a connection or a port."""
     asked: list[str] = [output.format] if output.format != "none" else []
     asked += map(url_format, output.connect)
@@ -70,7 +70,7 @@ def check_uuid(protocol: Protocol, output: Output) -> None:
             return
     except OSError as error:
         cause = f"output.uuid_file cannot be read ({error.strerror})"
-    asked = asked_formats(output)
+    asked = requested_formats(output)
     for name in (name for name, form in protocol.formats.items() if form.dialogue):
         with_own_uuid = sum(
             url_format(url) == name and bool(url_uuid(url)) for url in output.connect

@@ -15,7 +15,7 @@ from coherer_dsp.radios.tuning import Tuning
 from coherer_dsp.recordings.identification import identify_recording
 from coherer_dsp.recordings.recording import FORMATS, Recording
 from coherer_dsp.schedule import Step
-from coherer_node.config.feeding import asked_formats, check_inputs, check_uuid
+from coherer_node.config.feeding import check_inputs, check_uuid, requested_formats
 from coherer_node.config.paths import stream_folder
 from coherer_node.config.settings import METRICS_PORT, Settings
 from coherer_node.config.signal import describe_samples
@@ -31,7 +31,7 @@ MIN_RATE_PER_OFFSET = 3
 NARROW_OFFSET_SHARE = 0.25
 
 
-class Load(msgspec.Struct, frozen=True):
+class LoadSchedule(msgspec.Struct, frozen=True):
     """The schedule of a load test's replay.
 
     During such a replay, standard output has only each message's times and target.
@@ -54,7 +54,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     auto_effort: bool = False  # The user chose `auto`, and `settings` has `max` in its place.
     speed: float = 1.0  # of a replay, as a multiple of real time
     loops: int = 1
-    load: Load | None = None  # A load test gives this in place of `speed` and `loops`.
+    load: LoadSchedule | None = None  # A load test gives this in place of `speed` and `loops`.
     state: str | None = None  # the stream's state folder
     metrics_port: int = 0  # 0 for no metrics
     page_streams: dict[str, str] = {}  # the protocol of each stream on the node's page, by name
@@ -110,7 +110,7 @@ def _check_outputs(settings: Settings) -> None:
     """Refuse a watch list, format, map or input that the stream's protocol does not support."""
     protocol, output = PROTOCOLS[settings.input.protocol], settings.output
     protocol.check_watch(settings.decoder.watch)
-    for name in asked_formats(output):
+    for name in requested_formats(output):
         if not protocol.writes(name):
             raise InputError(
                 f"{protocol.title} has no output {name!r}; use "
@@ -138,7 +138,7 @@ def _with_effort(settings: Settings, effort: EffortName) -> Settings:
     return msgspec.structs.replace(settings, decoder=decoder)
 
 
-def for_live(plan: Plan, given: Settings) -> Plan:
+def with_auto_effort(plan: Plan, given: Settings) -> Plan:
     """Return the plan with automatic effort, if the settings that the user gave ask for it."""
     return msgspec.structs.replace(plan, auto_effort=given.decoder.effort == "auto")
 
@@ -175,7 +175,7 @@ def _avoid_dc_spike(plan: Plan, address: str, usual_offset_hz: float) -> Plan:
         offset_hz = usual_offset_hz if has_room else NARROW_OFFSET_SHARE * rate_hz
         fix = "give a higher --rate"
     # A spike within one bandwidth of the signal would pass the demodulator's filter.
-    if abs(offset_hz) < protocol.bandwidth_hz or not protocol.covered(
+    if abs(offset_hz) < protocol.bandwidth_hz or not protocol.fits_in_band(
         protocol.frequency_hz - offset_hz, rate_hz
     ):
         log.warning("the DC spike of %s lies on the signal, and costs messages; %s", address, fix)
@@ -245,7 +245,7 @@ def plan_stream(settings: Settings, stream: str | None, number: int = 0) -> Plan
     node = settings.node
     port = METRICS_PORT if node.metrics_port is None else node.metrics_port
     return msgspec.structs.replace(
-        for_live(_plan_input(settings), settings),
+        with_auto_effort(_plan_input(settings), settings),
         stream=stream,
         state=str(stream_folder(node.state, stream)),
         metrics_port=port and min(port + number, 65535),

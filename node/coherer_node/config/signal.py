@@ -11,7 +11,7 @@ from coherer_core.frames.signal import Signal
 from coherer_dsp.recordings.recording import Recording
 from coherer_dsp.recordings.timeline import arrange_captures
 from coherer_node.config.settings import Input, Settings
-from coherer_node.protocols.declaration import Coverage, Protocol, Resolution, sps
+from coherer_node.protocols.declaration import Coverage, Protocol, Resolution, format_rate
 from coherer_node.protocols.registry import PROTOCOLS
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ def _suggest_protocols(protocol: Protocol, fits: Callable[[Protocol], bool]) -> 
 def _describe_miss(protocol: Protocol, centre_hz: float, rate_hz: float) -> str:
     """Return the words for a tuning whose band does not hold the protocol's frequency."""
     return (
-        f"a centre of {centre_hz / 1e6:g} MHz, which at {sps(rate_hz)} leaves out "
+        f"a centre of {centre_hz / 1e6:g} MHz, which at {format_rate(rate_hz)} leaves out "
         f"{protocol.title} at {protocol.frequency_hz / 1e6:g} MHz"
     )
 
@@ -62,8 +62,10 @@ def _audio_signal(settings: Settings, recording: Recording, rate_hz: float | Non
         log.warning("--centre and --swap-iq are ignored, since audio has no I and Q")
     log.info("reading %s as a receiver's audio", recording.path)
     if rate_hz is None:
-        log.info("assuming %s; give --rate if that is wrong", sps(rate_hz := USUAL_AUDIO_RATE_HZ))
-    rate_hz = protocol.rate(rate_hz, audio=True)
+        log.info(
+            "assuming %s; give --rate if that is wrong", format_rate(rate_hz := USUAL_AUDIO_RATE_HZ)
+        )
+    rate_hz = protocol.checked_rate(rate_hz, audio=True)
     return Signal(given.protocol, recording.sample_format, rate_hz, audio=True)
 
 
@@ -73,10 +75,10 @@ def _checked_rate(protocol: Protocol, rate_hz: float | None, centre_hz: float | 
     def fits(other: Protocol) -> bool:
         low, high = other.rates_hz
         stated = rate_hz or other.usual_rate_hz
-        return low <= stated <= high and (not centre_hz or other.covered(centre_hz, stated))
+        return low <= stated <= high and (not centre_hz or other.fits_in_band(centre_hz, stated))
 
     try:
-        return protocol.rate(rate_hz)
+        return protocol.checked_rate(rate_hz)
     except InputError as error:
         hint = _suggest_protocols(protocol, fits) if rate_hz else ""
         raise InputError(f"{error}, or {hint}" if hint else str(error)) from None
@@ -119,12 +121,12 @@ def _choose_centre(given: Input, recording: Recording, rate_hz: float) -> float:
     protocol, stated = PROTOCOLS[given.protocol], _stated_centres(given, recording)
     known, named_hz = [hz for hz in stated if hz is not None], recording.named_centre_hz
     centres = known or ([named_hz] if named_hz else [])
-    if usable := [hz for hz in centres if protocol.covered(hz, rate_hz)]:
+    if usable := [hz for hz in centres if protocol.fits_in_band(hz, rate_hz)]:
         return usable[0]
     if centres:
         cause = _describe_miss(protocol, centres[0], rate_hz)
         hint = _suggest_protocols(
-            protocol, lambda other: any(other.covered(hz, rate_hz) for hz in centres)
+            protocol, lambda other: any(other.fits_in_band(hz, rate_hz) for hz in centres)
         )
         if not known:  # A file's name is only a hint: 2.4M may be meant as the rate.
             fix = hint or "--centre and --rate to be sure"
@@ -166,7 +168,9 @@ def describe_samples(settings: Settings, recording: Recording, radio: bool = Fal
         if capture_hz is None or given.centre_hz is not None or (resolution and not capture_hz):
             return 0.0
         sign = -1 if given.swap_iq else 1
-        return sign * (capture_hz - centre_hz) if protocol.covered(capture_hz, used_hz) else None
+        return (
+            sign * (capture_hz - centre_hz) if protocol.fits_in_band(capture_hz, used_hz) else None
+        )
 
     if recording.captures:
         recording = arrange_captures(recording, used_hz, shift_hz)

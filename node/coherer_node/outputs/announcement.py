@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from coherer_dsp.radios.drivers import driver_for
 from coherer_node.config.plan import Plan
 from coherer_node.outputs.destinations import Destination, fetched_receivers
-from coherer_node.protocols.declaration import HTTP, mhz, sps
+from coherer_node.protocols.declaration import HTTP, format_frequency, format_rate
 
 Listeners = Sequence[tuple[str, socket.socket]]
 
@@ -34,10 +34,10 @@ def _describe_input(plan: Plan) -> str:
         given: float | str | None = settings.radio.gain_db
         gain = f", gain {given:g} dB" if isinstance(given, float | int) else f", gain {given}"
         gain = ", default gain" if given is None else gain
-    frequency = f" on {mhz(plan.frequency_hz)}" if plan.frequency_hz else ""
+    frequency = f" on {format_frequency(plan.frequency_hz)}" if plan.frequency_hz else ""
     return (
         f"{'replaying' if plan.replay else 'receiving'} {protocol.title}{frequency} "
-        f"at {sps(plan.signal.rate_hz)} from "
+        f"at {format_rate(plan.signal.rate_hz)} from "
         f"{'standard input' if path == '-' else _without_secrets(path)}{gain}"
         + ("" if settings.link.connect else effort)
     )

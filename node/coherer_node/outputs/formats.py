@@ -12,7 +12,7 @@ from coherer_core.errors import InputError
 from coherer_core.kernels import Array
 from coherer_core.records.gaps import Gap
 from coherer_decoder.messages import buffer_weight
-from coherer_node.config.feeding import asked_formats, station_uuid
+from coherer_node.config.feeding import requested_formats, station_uuid
 from coherer_node.config.plan import Plan
 from coherer_node.outputs.backlog import Chunk
 from coherer_node.outputs.boundaries import count_messages
@@ -47,7 +47,7 @@ class Formatter:
         self._reduced: dict[str, tuple[Array, Array]] = {}  # each reducer's last input and output
         self._identified = late  # Late messages join a stream that already has its identity.
         # Load the reducers' kernels before any message.
-        for name in asked_formats(plan.settings.output):
+        for name in requested_formats(plan.settings.output):
             if (form := self._protocol.formats.get(name)) and form.reducer:
                 self._reducer(form.reducer)
 

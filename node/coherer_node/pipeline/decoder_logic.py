@@ -124,7 +124,7 @@ class DecoderLogic:
             sheds_work=True,
             max_cpu=settings.decoder.max_cpu,
             max_frames=settings.queue.max_frames,
-            watch=tuple(sorted(set(map(plan.protocol.written, settings.decoder.watch)))),
+            watch=tuple(sorted(set(map(plan.protocol.watch_entry, settings.decoder.watch)))),
             mission=settings.node.mission,
             replay=plan.replay,
             warn_share=settings.node.warn_share,

@@ -68,7 +68,7 @@ class DecoderStage:
             plan, worker.threads, checkpointer.ledger, checkpointer.spill
         )
         link = ReceivingEnd(
-            zmq.Context(), config.address, plan.protocol.takes, dispatcher,
+            zmq.Context(), config.address, plan.protocol.can_decode, dispatcher,
             read_keys(plan.settings.link), checkpointer.decoder_id,
         )  # fmt: skip
         limit = CpuLimit(Path(config.scratch).parent, is_dsp=False)

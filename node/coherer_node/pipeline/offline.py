@@ -77,7 +77,9 @@ class Pipeline:
 
     def __enter__(self) -> "Pipeline":
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context(io_threads=0)
-        link = ReceivingEnd(self._context, ADDRESS, self._plan.protocol.takes, self._dispatcher)
+        link = ReceivingEnd(
+            self._context, ADDRESS, self._plan.protocol.can_decode, self._dispatcher
+        )
         self._loop = DecodingLoop(link, self._dispatcher, Worker(self._plan))
         sender = Sender(self._plan.frame_signal, secrets.token_hex(8), lossless=True)
         sending = SendingEnd(self._context, ADDRESS, sender)

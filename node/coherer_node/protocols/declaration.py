@@ -24,12 +24,12 @@ log = logging.getLogger(__name__)
 HTTP = "http"  # the name of the page's port, among those of the formats and the inputs
 
 
-def sps(rate_hz: float) -> str:
+def format_rate(rate_hz: float) -> str:
     """Write a sample rate for a person, as in "2.4 Msps"."""
     return f"{rate_hz / 1e6:g} Msps" if rate_hz >= 1e6 else f"{rate_hz / 1e3:g} ksps"
 
 
-def mhz(frequency_hz: float) -> str:
+def format_frequency(frequency_hz: float) -> str:
     """Write a frequency for a person, as in "436.5 MHz"."""
     return f"{frequency_hz / 1e6:.10g} MHz"
 
@@ -263,24 +263,25 @@ class Protocol:
                 f"cannot load the {part} of {self.title} ({error}); check its package"
             ) from error
 
-    def rate(self, rate_hz: float | None, audio: bool = False) -> float:
+    def checked_rate(self, rate_hz: float | None, audio: bool = False) -> float:
         """Return the sample rate, or the usual rate for None. Refuse a rate out of range."""
         if rate_hz is None:
-            log.info("assuming %s; give --rate if that is wrong", sps(self.usual_rate_hz))
+            log.info("assuming %s; give --rate if that is wrong", format_rate(self.usual_rate_hz))
             return self.usual_rate_hz
         low, high = self.audio_rates_hz if audio and self.audio_rates_hz else self.rates_hz
         if not low <= rate_hz <= high:
+            example = format_rate(self.usual_rate_hz).replace(" ", "")
             raise InputError(
-                f"{self.title} needs a sample rate from {sps(low)} to {sps(high)}, not "
-                f"{rate_hz:g} Hz; give a --rate such as {sps(self.usual_rate_hz).replace(' ', '')}"
+                f"{self.title} needs a sample rate from {format_rate(low)} to {format_rate(high)}, "
+                f"not {rate_hz:g} Hz; give a --rate such as {example}"
             )
         return float(rate_hz)
 
-    def covered(self, centre_hz: float, rate_hz: float) -> bool:
+    def fits_in_band(self, centre_hz: float, rate_hz: float) -> bool:
         """Return whether samples with this centre and rate hold the protocol's whole band."""
         return abs(self.frequency_hz - centre_hz) + self.bandwidth_hz / 2 <= rate_hz / 2
 
-    def takes(self, signal: "Signal") -> bool:
+    def can_decode(self, signal: "Signal") -> bool:
         """Return whether the protocol's decoder can read frames of the signal.
 
         The offset and the mirroring are not checked, since no decoder reads them.
@@ -326,7 +327,7 @@ class Protocol:
             raise self._cannot_watch(text)
         return self.targets.read(text) if self.targets else target_key(text)
 
-    def written(self, text: str) -> str:
+    def watch_entry(self, text: str) -> str:
         """Return an entry of the watch list, spelt as it is in records."""
         if not self.is_target(text) and (callsign := self.callsign(text)):
             return callsign

@@ -21,7 +21,7 @@ from coherer_dsp.satellite.downlink import (
     merged_downlink,
 )
 from coherer_dsp.satellite.mode_names import read_mode
-from coherer_node.protocols.declaration import Coverage, Resolution, mhz, sps
+from coherer_node.protocols.declaration import Coverage, Resolution, format_frequency, format_rate
 from coherer_node.satellite import catalogue
 from coherer_node.satellite.declaration import Settings
 from coherer_node.satellite.downlink_list import ListEntry
@@ -45,7 +45,9 @@ class Choice(NamedTuple):
 def _describe(downlinks: Sequence[Downlink]) -> str:
     """Return the downlinks' names and frequencies, for a log line or an error."""
     places = (
-        f"{d.name} on {mhz(d.frequency_hz)}" if d.frequency_hz else f"{d.name}, with no frequency"
+        f"{d.name} on {format_frequency(d.frequency_hz)}"
+        if d.frequency_hz
+        else f"{d.name}, with no frequency"
         for d in downlinks
     )
     return catalogue.short_list(list(dict.fromkeys(places)))
@@ -118,7 +120,7 @@ def _centred(wanted: Sequence[Downlink], coverage: Coverage) -> Choice:
         raise InputError(
             "audio holds one satellite; give one --satellite"
             if coverage.audio
-            else "several satellites need the samples' centre; give --centre in Hz, or only one"
+            else "several satellites need the samples' centre; give --centre, or only one"
         )
     downlink = _merge(wanted)
     return Choice([downlink], downlink.frequency_hz)
@@ -137,14 +139,13 @@ def _choose(wanted: list[Downlink], coverage: Coverage) -> Choice:
     for centre_hz in centres_hz:
         if inside := _inside(wanted, centre_hz, rate_hz):
             if outside := [downlink for downlink in wanted if downlink not in inside]:
-                band = f"{sps(rate_hz)} around {mhz(centre_hz)}"
+                band = f"{format_rate(rate_hz)} around {format_frequency(centre_hz)}"
                 log.warning("leaving out the downlinks outside %s: %s", band, _describe(outside))
             return Choice(_channels(inside), centre_hz, inside)
-    cause = (
-        f"a centre of {mhz(centres_hz[0])}, which at {sps(rate_hz)} leaves out {_describe(wanted)}"
-    )
+    centre, rate = format_frequency(centres_hz[0]), format_rate(rate_hz)
+    cause = f"a centre of {centre}, which at {rate} leaves out {_describe(wanted)}"
     if not coverage.guessed:
-        raise InputError(f"the samples have {cause}; give --centre in Hz if that is wrong")
+        raise InputError(f"the samples have {cause}; give --centre if that is wrong")
     log.warning("the file's name gives %s; ignoring that. Give --centre and --rate", cause)
     return _centred(wanted, coverage)
 

@@ -341,7 +341,7 @@ class Checkpointer:
     def _read_segment(self, segment: Segment) -> Batch:
         write_mark(self._folder, max(segment.number, self._last_doubtful_segment))
         batch = spill_format.from_bytes(segment, self._segment_path(segment.number).read_bytes())
-        if not self._protocol.takes(batch.signal):
+        if not self._protocol.can_decode(batch.signal):
             raise BadBatchError(
                 f"the segment is not {self._protocol.title}; give each protocol its own --state"
             )

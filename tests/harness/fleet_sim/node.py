@@ -150,7 +150,7 @@ class Node:
         )  # fmt: skip
         dispatcher = live_dispatcher(plan, DECODER_THREADS, checkpointer.ledger, checkpointer.spill)
         link = Intake(
-            plan.protocol.takes, dispatcher, checkpointer.decoder_id, clocks,
+            plan.protocol.can_decode, dispatcher, checkpointer.decoder_id, clocks,
             lambda _, grant: self._grants.append(grant),
         )  # fmt: skip
         self._grants.clear()

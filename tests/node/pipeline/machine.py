@@ -20,7 +20,7 @@ import zmq
 
 from coherer_core.efforts import EFFORTS
 from coherer_node.config import loading
-from coherer_node.config.plan import for_live, make_plan
+from coherer_node.config.plan import make_plan, with_auto_effort
 from coherer_node.link.sockets import ReceivingEnd
 from coherer_node.pipeline import dsp_stage
 from coherer_node.pipeline.decoding import DecodingLoop, live_dispatcher
@@ -167,7 +167,7 @@ class Machine:
         scratch.mkdir()
         create_cpu_clocks(folder)
         dispatcher = live_dispatcher(plan, threads=1)
-        link = ReceivingEnd(context, ADDRESS, plan.protocol.takes, dispatcher)
+        link = ReceivingEnd(context, ADDRESS, plan.protocol.can_decode, dispatcher)
         self.loop = loop = DecodingLoop(
             link, dispatcher, self.costed_worker(), CpuLimit(folder, False)
         )
@@ -200,7 +200,7 @@ class Machine:
 def replay(recording, settings, *, slowness=1.0, cores=1.0, speed=1.0, loops=1):
     """Play a recording as `coherer replay` does. `settings` is keyed by dotted names."""
     given = loading.load(None, settings | {"decoder.threads": 1})
-    plan = for_live(make_plan(given, str(recording)), given)
+    plan = with_auto_effort(make_plan(given, str(recording)), given)
     machine = Machine(
         msgspec.structs.replace(plan, replay=True, speed=speed, loops=loops), slowness, cores
     )

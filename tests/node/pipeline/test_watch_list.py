@@ -143,7 +143,7 @@ def test_a_command_s_callsigns_go_to_the_streams_that_they_fit():
     )
     assert (sky.change.watch, sea.change.watch) == (("klm1234a", "dabc"), ("dabc", "244660123"))
     assert sky.results == sea.results == {"1": APPLIED}
-    assert PROTOCOLS["modes"].written("klm1234a") == "KLM1234A"
+    assert PROTOCOLS["modes"].watch_entry("klm1234a") == "KLM1234A"
 
 
 def test_a_far_flight_that_is_watched_by_its_callsign_outlasts_an_overload(tmp_path):
