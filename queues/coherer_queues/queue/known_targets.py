@@ -64,7 +64,7 @@ def note_seen(table: Record, target: int, now_ns: int) -> int:
             if entries[other].seen_ns < entries[index].seen_ns:
                 index = other
         entry = entries[index]
-        entry.target, entry.seen_ns, entry.last_batch_ns = target, NEVER + 1, NEVER
+        entry.target, entry.seen_ns, entry.heard_ns = target, NEVER + 1, NEVER
     entries[index].seen_ns = max(entries[index].seen_ns, now_ns)
     add_to_bloom(table, target)
     return index
@@ -75,7 +75,7 @@ def note_heard(tables: Array, targets: Array, now_ns: int) -> None:
     """Note that a message was decoded from each of the targets."""
     for target in targets:
         entry = tables[0].entries[note_seen(tables[0], target, now_ns)]
-        entry.last_batch_ns = max(entry.last_batch_ns, now_ns)
+        entry.heard_ns = max(entry.heard_ns, now_ns)
 
 
 @kernel

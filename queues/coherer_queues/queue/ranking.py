@@ -164,7 +164,7 @@ def rank_frames(
         if sought and (age_s > IDENTIFICATION_FRESH_S or not has_identification(tracks[0], index)):
             weight, urgent, age_s = max(weight, weights[EVENT]), True, LONGEST_AGE_S
 
-        silent_ns = KNOWN_NS if index == NONE else now_ns - table.entries[index].last_batch_ns
+        silent_ns = KNOWN_NS if index == NONE else now_ns - table.entries[index].heard_ns
         if decimated:
             value = weight * (age_s * (frame.chance + LEAST_CHANCE)) ** AGE_POWER
         elif urgent or frame.flags & CLEAN or (frame.target == guess and silent_ns < KNOWN_NS):
