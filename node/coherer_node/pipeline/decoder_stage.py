@@ -1,6 +1,5 @@
 """The decoder stage of a live node: the sockets, threads and outputs around `DecoderLogic`."""
 
-import pkgutil
 import time
 from pathlib import Path
 
@@ -35,16 +34,16 @@ UPLINK_POLL_S = 0.02
 
 def _make_uploaders(plan: Plan, clocks: Clocks) -> dict[str, Uploader]:
     """Return an uploader for each uplink that is set. Only those transports are imported."""
-    settings = plan.settings
-    transports = {
-        "central": ("coherer_node.outbox.to_central:ToCentral", settings.central),
-        "mqtt": ("coherer_node.outbox.to_mqtt:ToMqtt", settings.mqtt),
-    }
-    return {
-        name: Uploader(name, pkgutil.resolve_name(transport)(section), plan.stream, clocks)
-        for name, (transport, section) in transports.items()
-        if getattr(section, "url", None)
-    }
+    settings, uploaders = plan.settings, {}
+    if settings.central.url:
+        from coherer_node.outbox.to_central import ToCentral
+
+        uploaders["central"] = Uploader("central", ToCentral(settings.central), plan.stream, clocks)
+    if settings.mqtt.url:
+        from coherer_node.outbox.to_mqtt import ToMqtt
+
+        uploaders["mqtt"] = Uploader("mqtt", ToMqtt(settings.mqtt), plan.stream, clocks)
+    return uploaders
 
 
 def _worker_parses_fields(plan: Plan) -> bool:
