@@ -112,7 +112,8 @@ def prune(database: Database, retention: Retention, now_ns: int) -> bool:
     horizons = [(tallies, 5, horizon(5)), (tallies, MINUTE_S, ago(tracks_s + MARGIN_S))]
     counts = []
     for table in (tables.reports, tables.losses):
-        horizons += [(table, tier_s, horizon(tier_s)) for tier_s in (5, MINUTE_S)]
+        horizons += [(table, 5, retention.holes_from_ns(ago(MARGIN_S)))]
+        horizons += [(table, MINUTE_S, horizon(MINUTE_S))]
         with database.writing() as db:
             counts.append(_fold_hours(db, table, horizon(HOUR_S)))
     for table, tier_s, before_ns in horizons:

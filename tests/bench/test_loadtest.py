@@ -14,7 +14,7 @@ from coherer_bench.loadtest.running import Request, make_test_plan
 from coherer_node.config import loading
 from coherer_node.config.plan import make_plan
 from coherer_node.config.settings import Settings
-from tests.central.web.test_pages import QUIET_BROWSER
+from tests.support.browser import QUIET_BROWSER
 from tests.support.running import balances, coherer, program, refusal
 
 

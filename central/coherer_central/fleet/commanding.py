@@ -17,7 +17,7 @@ from coherer_central.storage.tables import batches, commands, nodes
 from coherer_core.efforts import EffortName
 from coherer_core.errors import InputError
 from coherer_core.records.reasons import Policy
-from coherer_core.uplink.exchange import APPLIED, Change, Command
+from coherer_core.uplink.exchange import APPLIED, Change, Command, StatusSnapshot
 from coherer_core.uplink.status import Setup
 
 TTL_S = 7 * 86_400  # how long a command waits for a node that is offline
@@ -178,6 +178,23 @@ def settle(
         elif now_ns < command.expires_ns:
             due.append(Command(command.id, change))
     return due[:COMMANDS_PER_ACK]
+
+
+class Courier:
+    """Takes the results in one transaction's uploads, and finds the commands to send back."""
+
+    def __init__(self, db: sa.Connection, node_ids: Sequence[int], now_ns: int) -> None:
+        self._db, self._now_ns, self._waiting = db, now_ns, defaultdict(list)
+        query = sa.select(commands).where(commands.c.node.in_(node_ids), commands.c.result == "")
+        for command in db.execute(query.order_by(commands.c.batch)):
+            self._waiting[command.node].append(command)
+
+    def commands_for(self, node: int, snapshot: StatusSnapshot) -> list[Command]:
+        setup = snapshot.status.setup
+        return settle(self._db, self._waiting[node], snapshot.results, setup, self._now_ns)
+
+    def write(self) -> None:
+        """Write what has been learnt from the uploads and is not yet stored."""
 
 
 def _described(db: sa.Connection, query: sa.Select[Any], now_ns: int) -> list[dict[str, Any]]:

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from coherer_central.formatting import MISHAPS, clock
 from coherer_central.storage import tables, tiers
 from coherer_central.storage.database import upsert
-from coherer_central.storage.tables import BANDS, LOSS_SUMS, REPORT_SUMS, TALLY_SUMS
+from coherer_central.storage.tables import BANDS, LOSS_SUMS, REPORT_SUMS, TALLY_MASKS, TALLY_SUMS
 from coherer_central.storage.tiers import DAY_NS, HOUR_NS
 from coherer_core.buckets import Span, floor
 from coherer_core.records import kinds as records
@@ -26,7 +26,11 @@ LONGEST_DOWN_NS = 30 * DAY_NS
 MERGES: dict[sa.Table, dict[str, tuple[str, ...]]] = {
     tables.reports: {"add": REPORT_SUMS, "peak": (*PEAKS, "approximate")},
     tables.losses: {"add": LOSS_SUMS, "peak": ("resolution_s", "approximate")},
-    tables.tallies: {"add": TALLY_SUMS, "peak": ("approximate",)},
+    tables.tallies: {
+        "add": (*TALLY_SUMS, "identifiable"),
+        "peak": ("approximate",),
+        "union": TALLY_MASKS,
+    },
     tables.positions: {},
     tables.notices: {"replace": ("at_ns", "text")},
     tables.unjudged: {"least": ("from_ns",), "peak": ("to_ns", "troubled"), "add": ("changes",)},
@@ -39,6 +43,10 @@ class Retention:
 
     position_spacing_s: int = 10
     position_days: float = 7.0  # each target's tallies are kept as long
+
+    def holes_from_ns(self, now_ns: int) -> int:
+        """Return the time from which nodes' 5 s buckets are kept, to explain targets' holes."""
+        return min(now_ns - int(self.position_days * DAY_NS), tiers.horizon(5, now_ns))
 
 
 def clamp_gap(gap: Gap, now_ns: int) -> Gap:
@@ -58,12 +66,12 @@ def gap_row(node: int, gap: Gap, merged_s: int = 0) -> dict[str, Any]:
     return when | {"node": node, "mission": gap.mission, "kind": gap.kind, "record": record}
 
 
-def loss_rows(node: int, gap: Gap, now_ns: int) -> list[dict[str, Any]]:
+def loss_rows(node: int, gap: Gap, now_ns: int, holes_from_ns: int) -> list[dict[str, Any]]:
     """Return a row of `losses` for each bucket that a gap touches, with the gap's share."""
     owner = {"node": node, "mission": gap.mission, "resolution_s": gap.resolution_s}
     owner |= {"kind": gap.kind, "policy": gap.policy, "class": gap.frame_class}
     rows = []
-    for tier_s, start_ns, span in tiers.parts(gap.span, now_ns):
+    for tier_s, start_ns, span in tiers.parts(gap.span, now_ns, holes_from_ns):
         part = gap.part(span)
         assert part
         lost, blind_s, variance = (
@@ -86,6 +94,7 @@ class Rows:
 
     def __init__(self, retention: Retention, now_ns: int) -> None:
         self._retention, self._now_ns = retention, now_ns
+        self._holes_from_ns = retention.holes_from_ns(now_ns)
         self.by_table: dict[sa.Table, list[dict[str, Any]]] = defaultdict(list)
         self._names: dict[tuple[str, str], dict[str, Any]] = {}
         self._unjudged: dict[int, dict[str, Any]] = {}
@@ -164,7 +173,7 @@ class Rows:
         peaks = {name: getattr(report, name) for name in PEAKS}
         if not (any(sums.values()) or report.depth_frames or report.spill_bytes):
             return  # the report only repeats what a gap record says
-        for tier_s, start_ns, part in tiers.parts(whole, self._now_ns):
+        for tier_s, start_ns, part in tiers.parts(whole, self._now_ns, self._holes_from_ns):
             shares = sums
             if part != whole:
                 shares = {
@@ -181,7 +190,7 @@ class Rows:
     def _add_gap(self, node: int, gap: Gap) -> None:
         gap = clamp_gap(gap, self._now_ns)
         self.by_table[tables.gaps].append(gap_row(node, gap))
-        self.by_table[tables.losses] += loss_rows(node, gap, self._now_ns)
+        self.by_table[tables.losses] += loss_rows(node, gap, self._now_ns, self._holes_from_ns)
         if gap.kind != "outbox":
             self._mark_for_alerts(node, gap.span, True)
         elif gap.policy in MISHAPS:
@@ -213,8 +222,12 @@ class Rows:
             for tier_s, part in parts:
                 frames = whole.share(dropped, part)
                 share = frames / dropped if dropped else part.seconds / whole.seconds
+                heard, mask = whole.share(messages, part), tiers.minute_mask(part)
                 counts = {
-                    "messages": whole.share(messages, part),
+                    "messages": heard,
+                    "identifiable": whole.share(record.identifiable.get(target, 0), part),
+                    "heard_mask": mask * bool(heard),
+                    "dropped_mask": mask * bool(frames),
                     "dropped": frames,
                     "messages_lost": lost * share,
                 }

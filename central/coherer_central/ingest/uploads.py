@@ -3,7 +3,6 @@
 A record is identified by its writer's decoder id and its sequence number, so a repeat is ignored.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from coherer_central.fleet.node_state import CLOCK_TOLERANCE_S, NOTICE_NS, UNREA
 from coherer_central.ingest.rows import Retention, Rows
 from coherer_central.ingest.starts import DecoderProcesses, Row, to_json
 from coherer_central.storage.database import Database, upsert
-from coherer_central.storage.tables import commands, nodes, notices, tokens
+from coherer_central.storage.tables import nodes, notices, tokens
 from coherer_core.buckets import SECOND_NS
 from coherer_core.records.kinds import AnyRecord, Report, TargetRecord
 from coherer_core.uplink.exchange import MAX_STREAMS, Ack, Upload
@@ -44,11 +43,6 @@ _LOCK_NODES = (
 )
 _IDS: sa.BindParameter[list[int]] = sa.bindparam("ids", expanding=True)
 _PRESENT = sa.select(nodes.c.id, nodes.c.start).where(nodes.c.id.in_(_IDS))
-_UNCONFIRMED = (
-    sa.select(commands)
-    .where(commands.c.node.in_(_IDS), commands.c.result == "")
-    .order_by(commands.c.batch)
-)
 _CLONES = sa.select(notices.c.node, notices.c.text).where(
     notices.c.node.in_(_IDS), notices.c.kind == "clone", notices.c.at_ns > sa.bindparam("since_ns")
 )
@@ -93,9 +87,7 @@ class _Transaction:
         self._present = dict(db.execute(_PRESENT, {"ids": ids}).all())
         self.starts.load(ids, decoder_ids | set(self._present.values()))
         self._clones = dict(db.execute(_CLONES, {"ids": ids, "since_ns": now_ns - NOTICE_NS}).all())
-        self._commands = defaultdict(list)
-        for command in db.execute(_UNCONFIRMED, {"ids": ids}):
-            self._commands[command.node].append(command)
+        self._courier = commanding.Courier(db, ids, now_ns)
 
     def take(self, node: int, upload: Upload[AnyRecord], at_ns: int) -> Ack:
         """Store one upload, or ask for the decoder history if its processes are not known."""
@@ -109,12 +101,16 @@ class _Transaction:
         self._note_snapshot(sender, upload, at_ns)
         if upload.after <= sender["cursor"]:
             self._take_records(sender, writer, upload)
-        waiting, setup = self._commands[node], snapshot.status.setup
-        due = commanding.settle(self._db, waiting, snapshot.results, setup, self._now_ns)
+        due = self._courier.commands_for(node, snapshot)
         return Ack(
             snapshot.ledger_id, sender["cursor"], due, sender["newest_ns"],
             clock_error_s=sender["clock_error_s"], notice=self._clones.get(node, ""),
         )  # fmt: skip
+
+    def write(self) -> None:
+        self.starts.write()
+        self.rows.write(self._db)
+        self._courier.write()
 
     def _take_records(self, sender: Row, writer: Row, upload: Upload[AnyRecord]) -> None:
         """Add the records that are new, and advance the sender's cursor over them."""
@@ -198,6 +194,5 @@ def store(
             None if node is None else transaction.take(node, upload, at_ns or now_ns)
             for node, (_, upload, at_ns) in zip(senders, arrivals, strict=True)
         ]
-        transaction.starts.write()
-        transaction.rows.write(db)
+        transaction.write()
     return acks

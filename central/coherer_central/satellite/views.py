@@ -10,11 +10,13 @@ from fastapi.responses import StreamingResponse
 from coherer_central.history.selection import Selection
 from coherer_central.satellite import packets, passes
 from coherer_central.storage.database import Database
-from coherer_central.web import drawing, guards, ignored, pages
+from coherer_central.web import drawing, guards, ignored
 from coherer_central.web.api import Json, download
 from coherer_central.web.charts import HEIGHT, WIDTH, Chart, Line
 from coherer_central.web.drawing import Mark, TimeAxis
 from coherer_central.web.guards import Chosen, Db, Names
+from coherer_central.web.pages.ranges import DayRange, range_values
+from coherer_central.web.pages.rendering import page
 from coherer_central.web.views import Views
 
 STYLES = "plain", "good", "warn", "blind", "bad", "dim"  # the colours given to stations, in turn
@@ -88,20 +90,20 @@ def _scatter_chart(title: str, found: Json, name: str, scale: float) -> Chart | 
 
 
 @router.get("/passes", include_in_schema=False)
-def passes_page(request: Request, database: Db, chosen: pages.DayRange, names: Names) -> Response:
+def passes_page(request: Request, database: Db, chosen: DayRange, names: Names) -> Response:
     with database.reading() as db:
         found = passes.report(db, chosen)
-    return pages.page(request, "passes", **found | pages.range_values(chosen, names))
+    return page(request, "passes", **found | range_values(chosen, names))
 
 
 @router.get("/passes/{satellite:path}", include_in_schema=False)
 def pass_page(
-    request: Request, satellite: str, database: Db, chosen: pages.DayRange, names: Names
+    request: Request, satellite: str, database: Db, chosen: DayRange, names: Names
 ) -> Response:
     found = _last_pass(database, chosen, satellite)
     charts = [
         _scatter_chart("SNR, in dB", found, "snr_db", 1),
         _scatter_chart("Doppler shift and tuning error, in kHz", found, "offset_hz", 1e-3),
     ]
-    shown = found | pages.range_values(chosen, names)
-    return pages.page(request, "pass", charts=list(filter(None, charts)), **shown)
+    shown = found | range_values(chosen, names)
+    return page(request, "pass", charts=list(filter(None, charts)), **shown)

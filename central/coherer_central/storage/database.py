@@ -141,15 +141,18 @@ def upsert(
     replace: tuple[str, ...] = (),
     fill: tuple[str, ...] = (),
     least: tuple[str, ...] = (),
+    union: tuple[str, ...] = (),
 ) -> None:
     """Insert rows. Where a row's key exists, change only the columns that are named.
 
     The columns in `add` are summed, those in `peak` keep the larger value and those in `least` the
     smaller. Those in `replace` take the new value, as do those in `fill` unless the new value is an
-    empty text.
+    empty text. Those in `union` are bit masks, and keep the bits of both values.
     """
     if rows:
-        db.execute(_upsert_statement(db.dialect.name, table, add, peak, replace, fill, least), rows)
+        db.execute(
+            _upsert_statement(db.dialect.name, table, add, peak, replace, fill, least, union), rows
+        )
 
 
 @functools.cache
@@ -161,6 +164,7 @@ def _upsert_statement(
     replace: tuple[str, ...],
     fill: tuple[str, ...],
     least: tuple[str, ...],
+    union: tuple[str, ...],
 ) -> sa.Executable:
     insert = sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
     larger = sa.func.max if dialect == "sqlite" else sa.func.greatest
@@ -169,6 +173,7 @@ def _upsert_statement(
     changes: dict[str, Any] = {n: smaller(table.c[n] + insert.excluded[n], most) for n in add}
     changes |= {name: smaller(table.c[name], insert.excluded[name]) for name in least}
     changes |= {name: larger(table.c[name], insert.excluded[name]) for name in peak}
+    changes |= {name: table.c[name].bitwise_or(insert.excluded[name]) for name in union}
     changes |= {name: insert.excluded[name] for name in replace}
     changes |= {
         name: sa.func.coalesce(sa.func.nullif(insert.excluded[name], ""), table.c[name])

@@ -6,7 +6,7 @@ Every record is added to each tier, so the tiers hold the same totals for as lon
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from coherer_core.buckets import SECOND_NS, Span, ceiling, floor
+from coherer_core.buckets import BUCKET_NS, BUCKET_S, SECOND_NS, Span, ceiling, floor
 
 MINUTE_S, HOUR_S, DAY_S = 60, 3600, 86_400
 HOUR_NS, DAY_NS = HOUR_S * SECOND_NS, DAY_S * SECOND_NS
@@ -65,8 +65,21 @@ def runs(snapped: Span, now_ns: int, coarsest_s: int = HOUR_S) -> list[Run]:
     return found
 
 
-def parts(span: Span, now_ns: int) -> Iterator[tuple[int, int, Span]]:
-    """Yield each bucket that a span touches: its tier, its start, and the span's part in it."""
+def minute_mask(part: Span) -> int:
+    """Return a bit for each 5 s bucket that a part of one minute touches, the first one lowest."""
+    minute_ns = floor(part.from_ns, MINUTE_S)
+    first, end = ((edge_ns - minute_ns) // BUCKET_NS for edge_ns in part.whole_buckets())
+    return (1 << end) - (1 << first)
+
+
+def parts(span: Span, now_ns: int, holes_from_ns: int) -> Iterator[tuple[int, int, Span]]:
+    """Yield each bucket that a span touches: its tier, its start, and the span's part in it.
+
+    A span within one 5 s bucket goes into that tier from `holes_from_ns` on, which is before the
+    tier's horizon. Only targets' timelines read those older buckets, since they may be incomplete.
+    """
+    if holes_from_ns <= span.from_ns < horizon(BUCKET_S, now_ns) and span.fits_one_bucket():
+        yield BUCKET_S, floor(span.from_ns), span
     for tier_s in KEPT_S:
         if kept := span.overlap(Span(horizon(tier_s, now_ns), ALL_TIME.to_ns)):
             yield from ((tier_s, floor(part.from_ns, tier_s), part) for part in kept.cut(tier_s))

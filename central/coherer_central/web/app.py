@@ -18,13 +18,14 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from coherer_central.ingest.rows import Retention
 from coherer_central.storage.database import Database
-from coherer_central.web import api, commands, ignored, logins, pages
+from coherer_central.web import api, commands, ignored, logins, metrics
+from coherer_central.web.pages import drops, fleet, node, rendering, targets
 from coherer_central.web.uplink import Uplink
 from coherer_central.web.views import installed_views
 from coherer_core.errors import InputError
 from coherer_core.uplink.exchange import PATH
 
-SCRIPT_HASH = base64.b64encode(hashlib.sha256(pages.REFRESH_SCRIPT.encode()).digest())
+SCRIPT_HASH = base64.b64encode(hashlib.sha256(rendering.REFRESH_SCRIPT.encode()).digest())
 SECURITY_HEADERS = [
     (
         b"content-security-policy",
@@ -70,7 +71,7 @@ def _error_response(request: Request, error: Exception) -> Response:
         return ignored.with_warnings(request, JSONResponse({"detail": detail}, status, headers))
     asked = b"?".join(filter(None, (request.scope["raw_path"], request.scope["query_string"])))
     page = (
-        pages.page(
+        rendering.page(
             request,
             "login",
             401,
@@ -78,7 +79,7 @@ def _error_response(request: Request, error: Exception) -> Response:
             after=asked.decode("latin-1") if request.method == "GET" else "/",
         )
         if status == 401
-        else pages.page(
+        else rendering.page(
             request,
             "error",
             status,
@@ -102,7 +103,8 @@ def make_app(
     )
     app.state.database, app.state.retention, app.state.clock = database, retention, clock
     added = [router for views in installed_views().values() for router in views.routers]
-    for router in (api.router, commands.router, *added, logins.router, pages.router):
+    pages = [each.router for each in (logins, fleet, node, drops, targets)]
+    for router in (api.router, metrics.router, commands.router, *added, *pages):
         app.include_router(router)
     for kind in (HTTPException, RequestValidationError, InputError, sa.exc.OperationalError):
         app.add_exception_handler(kind, _error_response)

@@ -12,7 +12,7 @@ from coherer_central.fleet import commanding, roster
 from coherer_central.web import guards, ignored
 from coherer_central.web.api import NODE, Json
 from coherer_central.web.guards import Db, NamedNode, Now, Operator, SmallBody
-from coherer_central.web.pages import form_of, page
+from coherer_central.web.pages.rendering import form_of, page
 from coherer_core.uplink.exchange import Change
 
 Number = Annotated[int, Path(ge=1, le=2**62)]

@@ -11,7 +11,7 @@ from coherer_central.fleet import access, roster
 from coherer_central.storage import disk
 from coherer_central.web import ignored
 from coherer_central.web.guards import COOKIE, Bearer, Db, Now, SmallBody
-from coherer_central.web.pages import form_of, page
+from coherer_central.web.pages.rendering import form_of, page
 
 OWN_PATH = re.compile(r"/(?![/\\]|log(in|out))[!-~]*")  # a path that cannot lead to another site
 NO_JOIN_TOKEN = "this needs a join token that has not expired"

@@ -176,6 +176,9 @@ class Targets(TargetRecord, kw_only=True, tag="targets"):
     names: dict[Word, Word] = {}
     # For each target: the messages that the dropped frames in its tally are estimated to have held.
     messages_lost: dict[Word, Amount] = {}
+    # For each target: the messages heard whose frames every effort detects, and whose target was
+    # certain without decoding. Such a frame is tallied even if an overloaded node drops it.
+    identifiable: dict[Word, Count] = {}
 
     def lost_by(self, target: str) -> float:
         """Return a target's messages lost, or one for each dropped frame if none is estimated."""
@@ -195,6 +198,12 @@ class Targets(TargetRecord, kw_only=True, tag="targets"):
             messages_lost={
                 target: saturating_add(self.lost_by(target), other.lost_by(target))
                 for target in self.messages_lost | other.messages_lost
+            },
+            identifiable={
+                target: saturating_add(
+                    self.identifiable.get(target, 0), other.identifiable.get(target, 0)
+                )
+                for target in self.identifiable | other.identifiable
             },
         )
 

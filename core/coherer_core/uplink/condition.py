@@ -4,6 +4,7 @@ from enum import StrEnum
 
 from coherer_core.uplink.status import Health, Status
 
+UPLOAD_EVERY_S = 5  # unless central asks for longer
 UNREACHABLE_S = 30  # six uploads missed
 # A lower value of each threshold below shows trouble sooner, and mistakes more hiccups for trouble.
 NO_SAMPLES_S = 5
@@ -57,7 +58,14 @@ def describe_loss(health: Health) -> str:
     return f"The node has been losing {amount} for {duration(round(health.losing_s))}."
 
 
-def diagnose(status: Status | None, unseen_s: float) -> tuple[Condition, str]:
+def unreachable_after_s(upload_every_s: float) -> float:
+    """Return the time with no upload after which a node is unreachable. It may miss two."""
+    return max(UNREACHABLE_S, 3 * upload_every_s)
+
+
+def diagnose(
+    status: Status | None, unseen_s: float, upload_every_s: float = UPLOAD_EVERY_S
+) -> tuple[Condition, str]:
     """Return a node's condition and its cause, from a status that is `unseen_s` seconds old."""
     if status is None:
         return Condition.UNREACHABLE, "The node has never reported."
@@ -65,7 +73,7 @@ def diagnose(status: Status | None, unseen_s: float) -> tuple[Condition, str]:
     if status.stopped and not status.ended_by:
         ending = "The replay ended" if status.setup.replay else "The node was stopped"
         return Condition.UNREACHABLE, f"{ending} {duration(round(unseen_s))} ago."
-    if unseen_s > UNREACHABLE_S and not status.stopped:
+    if unseen_s > unreachable_after_s(upload_every_s) and not status.stopped:
         unseen = duration(unseen_s)
         return Condition.UNREACHABLE, f"No report for {unseen}. The node may still be recording."
     if why := deafness(status):

@@ -5,7 +5,7 @@ from typing import Annotated, Final, Generic, Literal, TypeVar
 import msgspec
 
 from coherer_core.efforts import EffortChoice
-from coherer_core.records.gaps import Count, Nanoseconds, Sentence, Word
+from coherer_core.records.gaps import Amount, Count, Nanoseconds, Sentence, Word
 from coherer_core.records.reasons import Policy
 from coherer_core.records.totals import Totals
 from coherer_core.uplink.status import Status
@@ -130,3 +130,5 @@ class Ack(msgspec.Struct, rename=WIRE_NAMES):
     wants_decoder_history: bool = False  # central lacks the decoder history, and has stored nothing
     clock_error_s: float | None = None  # by which the node's clock is ahead of central's
     notice: Sentence = ""  # for the node's operator
+    # A busy central asks for fewer and larger uploads, with this long between two of them.
+    upload_every_s: Amount | None = None

@@ -75,6 +75,7 @@ class Journal:
         self._heard: dict[Place, Counter[int]] = defaultdict(Counter)
         self._dropped: dict[Place, Counter[int]] = defaultdict(Counter)
         self._messages_lost: dict[Place, dict[int, float]] = defaultdict(dict)
+        self._identifiable: dict[Place, Counter[int]] = defaultdict(Counter)  # of those heard
         self._in_memory: Counter[Place] = Counter()  # the frames in the queue or in a live job
 
     def _places(self, frames: Array) -> Iterator[tuple[Place, Array | slice]]:
@@ -135,6 +136,11 @@ class Journal:
                 own = named if isinstance(chosen, slice) else named & chosen[message_frames]
                 self._heard[place].update(targets[own].tolist())
 
+    def tally_identifiable(self, frames: Array) -> None:
+        """Tally decoded frames that would have been tallied even if they had been dropped."""
+        for place, chosen in self._places(frames):
+            self._identifiable[place].update(frames["target"][chosen].tolist())
+
     def tally_dropped(self, frames: Array, expected_messages: Array) -> None:
         """Tally dropped frames whose targets are certain, and their messages, by target."""
         for place, chosen in self._places(frames):
@@ -192,14 +198,17 @@ class Journal:
                 if (name := targets[key])
             }
             lost = self._messages_lost.get(place, {}).items()
+            identifiable = self._identifiable.get(place, Counter()).items()
             yield Targets(
                 from_ns=from_ns, to_ns=to_ns, mission=mission, protocol=targets.protocol,
                 tallies=tallies,
                 messages_lost={name: round(n, 2) for key, n in lost if (name := targets[key])},
+                identifiable={name: n for key, n in identifiable if (name := targets[key])},
             )  # fmt: skip
 
     def _tables(self) -> tuple[dict[Place, Any], ...]:
-        return self._reports, self._gaps, self._heard, self._dropped, self._messages_lost
+        tallies = self._heard, self._identifiable, self._dropped, self._messages_lost
+        return self._reports, self._gaps, *tallies
 
     def _records(self, places: list[Place]) -> list[AnyRecord]:
         """Return the places' records. Each report comes last, so its reader has its gaps too."""

@@ -18,7 +18,14 @@ import numpy as np
 from coherer_core.buckets import Span
 from coherer_core.efforts import EFFORTS, EffortChoice
 from coherer_core.frames.batch import Batch, join
-from coherer_core.frames.header import ANONYMOUS, CLEAN, GIVEN_UP, PROBE, FrameClass
+from coherer_core.frames.header import (
+    ANONYMOUS,
+    CLEAN,
+    GIVEN_UP,
+    LEAST_EFFORT_SHIFT,
+    PROBE,
+    FrameClass,
+)
 from coherer_core.kernels import Array
 from coherer_core.records.reasons import OVERRUN, Policy, Reason
 from coherer_core.records.totals import Totals
@@ -392,6 +399,7 @@ class Dispatcher:
         self.losses.sampler.note_job(len(frames), probing_s, now_ns)
         totals.probes += len(job.probes)
         self.ledger.count_tried(frames, message_frames, targets)
+        self._tally_identifiable(frames, message_frames, targets)
         if live:
             if self._journal:
                 self._journal.count_left_memory(frames)
@@ -402,6 +410,16 @@ class Dispatcher:
         if (anonymous := frames["flags"][message_frames] & ANONYMOUS != 0).any():
             targets = targets[~anonymous]
         self.ranker.note_heard(targets, now_ns if live else NEVER)
+
+    def _tally_identifiable(self, frames: Array, message_frames: Array, targets: Array) -> None:
+        """Tally the messages that the node would have noticed under any overload.
+
+        From their share, central tells whether a hole in an overload is the target's own silence.
+        """
+        if self._journal and self._journal.targets and len(targets):
+            always_detected = frames["flags"][message_frames] >> LEAST_EFFORT_SHIFT == 0
+            named = message_frames[always_detected & (frames["target"][message_frames] == targets)]
+            self._journal.tally_identifiable(self.ranker.identify(frames, named.astype(np.intp)))
 
     def shut_down(self, now_ns: int) -> None:
         """Spill or drop all the frames in memory, including those of an unfinished job."""

@@ -12,8 +12,8 @@ from coherer_central.history.selection import Selection
 from coherer_central.satellite import packets as stored_packets
 from coherer_core.buckets import Span, floor
 from coherer_core.records.kinds import Event, RawMessages, Reception, Targets
-from tests.central.web.test_pages import MARKUP, browser
 from tests.node.satellite.test_satellite import read_kiss
+from tests.support.browser import MARKUP, browser
 from tests.support.servers import SECOND, gap, report, upload
 
 NAME = f"={MARKUP}/1"

@@ -1,29 +1,16 @@
-import contextlib
 import itertools
 import re
 import time
 
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from coherer_core.records.kinds import Event, Point, Positions, Targets
 from coherer_core.uplink.status import Gauges, Health, Radio, Setup, Status
 from tests.harness.fleet_sim import scenes
 from tests.harness.fleet_sim.run import Simulation
 from tests.harness.fleet_sim.views import DROPPED
-from tests.support.running import program
+from tests.support.browser import MARKUP, browser
 from tests.support.servers import SECOND, gap, report
-
-MARKUP = '<img src=x id="evil">"\'&'
-QUIET_BROWSER = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-
-
-@contextlib.contextmanager
-def browser():
-    with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(
-            executable_path=program("chromium"), args=QUIET_BROWSER
-        )
-        yield chromium.new_page()
 
 
 def test_an_operator_follows_an_alert_to_its_drop_report_and_on_to_a_target(tmp_path):

@@ -10,8 +10,8 @@ import pytest
 from playwright.sync_api import expect
 
 from coherer_bench.inspection import free_port
-from tests.central.web.test_pages import browser
 from tests.node.outputs.test_feeds import connect
+from tests.support.browser import browser
 from tests.support.nodes import Node
 from tests.support.running import ROOT, coherer, refusal, until
 

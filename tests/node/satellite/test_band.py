@@ -21,9 +21,9 @@ from coherer_dsp.satellite.downlink import Band
 from coherer_dsp.satellite.mode_names import read_mode
 from coherer_dsp.sources import OfflineSource
 from coherer_node.satellite.downlink_list import read_downlinks
-from tests.central.web.test_pages import browser
 from tests.decoder.satellite.batches import beacon
 from tests.support import orbits
+from tests.support.browser import browser
 from tests.support.nodes import Node
 from tests.support.running import coherer, refusal, until
 

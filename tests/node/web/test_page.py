@@ -15,8 +15,8 @@ from coherer_bench.modes.scene import Scene
 from coherer_bench.modes.sky import RECEIVER, make_aircraft
 from coherer_core.frames.samples import quantise
 from coherer_core.frames.signal import SampleFormat
-from tests.central.web.test_pages import browser
 from tests.support import radios, ships
+from tests.support.browser import browser
 from tests.support.nodes import Node
 from tests.support.running import until
 

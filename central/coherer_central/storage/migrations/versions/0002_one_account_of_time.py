@@ -217,7 +217,7 @@ def _losses(now_ns: int) -> None:
                 if (gap := clamp_gap(stored(row), now_ns)) != stored(row):
                     mended = gap_row(node, gap, row["merged_s"])
                     db.execute(gaps.update().where(gaps.c.id == row["id"]), mended)
-                rows += loss_rows(node, gap, now_ns)
+                rows += loss_rows(node, gap, now_ns, holes_from_ns=now_ns)
             upsert(db, losses, rows, add=LOSS_SUMS, peak=("resolution_s", "approximate"))
     op.drop_index("gaps_by_age", "gaps")
     op.drop_column("gaps", "merged")

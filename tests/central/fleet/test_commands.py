@@ -1,46 +1,25 @@
-"""The jobs of docs/fleet.md, by its commands and in a browser."""
+"""Commands, from an operator to the nodes and back."""
 
 import csv
-import gzip
 import io
-import re
-import subprocess
 import time
-import tomllib
 
-import httpx
 import msgspec
 import pytest
 import sqlalchemy as sa
-import yaml
-from click.testing import CliRunner
 from playwright.sync_api import expect
 
-from coherer_central import cli
-from coherer_central.alerts.evaluator import Evaluator
-from coherer_central.fleet import access, commanding, node_state, roster
-from coherer_central.ingest.rows import Retention
-from coherer_central.ingest.uploads import Arrival, store
-from coherer_central.storage import disk, tables
-from coherer_central.storage.database import Database
+from coherer_central.fleet import commanding
+from coherer_central.storage import tables
 from coherer_core.errors import InputError
 from coherer_core.uplink.exchange import Change, Command
 from coherer_core.uplink.status import Gauges, Setup, Status
 from coherer_node.outbox.remote import RemoteCommands
 from coherer_node.protocols.registry import PROTOCOLS
-from tests.central.web.test_pages import MARKUP, browser
-from tests.support.running import ROOT, coherer, program, refusal
-from tests.support.servers import SECOND, Central, gap, report, upload
-
-
-def run(url, *words):
-    """In this process, which saves a second each time."""
-    words = [*map(str, words), "--db", url]
-    return CliRunner().invoke(cli.central, words, catch_exceptions=False).stdout.strip()
-
-
-def status_of(central, token):
-    return central.post(token, gzip.compress(msgspec.json.encode(upload()))).status_code
+from tests.central.fleet.operating import run
+from tests.support.browser import MARKUP, browser
+from tests.support.running import coherer
+from tests.support.servers import SECOND, Central, gap, report
 
 
 class Station:
@@ -115,19 +94,6 @@ def test_fifty_nodes_get_a_command_once_through_an_outage_a_backup_and_a_restore
     ] * 20
     with pytest.raises(InputError, match="not empty"):
         run(new_url, "restore", backup)
-
-
-def test_a_backup_never_replaces_the_database_or_a_good_backup_with_nothing(tmp_path):
-    url, backup = f"sqlite:///{tmp_path}/central.db", tmp_path / "backup.db"
-    backup.write_text("an earlier one")
-    for cause, words in (
-        ("is empty", ("backup", backup)),
-        ("itself", ("backup", tmp_path / "central.db")),
-        ("not a backup", ("restore", backup)),
-    ):
-        with pytest.raises(InputError, match=cause):
-            run(url, *words)
-    assert backup.read_text() == "an earlier one"
 
 
 def test_an_undo_leaves_later_commands_in_force_and_can_itself_be_undone(central):
@@ -213,133 +179,6 @@ def test_a_node_s_form_shows_its_settings_and_offers_only_what_it_takes(central)
     assert central.get("commands")["batches"][0]["change"] == {"max_cpu": 0.5}
 
 
-def test_nodes_join_with_one_token_but_cannot_take_a_name_or_read(central):
-    token = run(central.db, "add-join-token", "--group", "coast")
-    joined = coherer("join", central.url, "--token", token, "--name", "new").stdout
-    assert status_of(central, tomllib.loads(joined)["central"]["token"]) == 200
-    assert central.get("groups") == {"groups": {"coast": ["new"]}}
-    assert "already a node" in refusal("join", central.url, "--token", token, "--name", "new")
-    for given in (run(central.db, "add-join-token", "--hours", 0), central.operator):
-        headers = {"Authorization": f"Bearer {given}"}
-        assert (
-            central.client.post("/api/v1/join", json={"name": "x"}, headers=headers).status_code
-            == 401
-        )
-    assert central.client.get("/", headers={"Authorization": f"Bearer {token}"}).status_code == 403
-    assert httpx.get(f"{central.url}/login", params={"token": token}).status_code == 401
-
-
-def test_tokens_are_listed_rotated_and_revoked_one_kind_at_a_time(central):
-    first, person = central.add_node("north"), run(central.db, "add-operator", "north")
-    with pytest.raises(InputError, match="both a node and an operator"):
-        run(central.db, "revoke", "north")
-    second = run(central.db, "rotate", "north", "--node")
-    assert [status_of(central, token) for token in (first, second)] == [200, 200]
-    third = run(central.db, "rotate", "north", "--node", "--grace-hours", 0)
-    assert [status_of(central, token) for token in (first, second, third)] == [401, 401, 200]
-    assert len(re.findall(r"^\w{12} +node +north ", run(central.db, "tokens"), re.M)) == 1
-    assert (
-        run(central.db, "revoke", "north", "--operator") == "revoked 1 token of the operator north"
-    )
-    assert (status_of(central, third), access.holder_of(central.database, person)) == (200, None)
-    assert "north" not in run(central.db, "operators")
-
-    central.upload(third, report(messages=7))
-    assert "its history stays" in run(central.db, "retire", "north")
-    assert (status_of(central, third), central.get("nodes")["nodes"]) == (401, [])
-    assert central.get("drops")["total"]["messages"] == 7
-    assert re.search("north +retired", run(central.db, "nodes"))
-    run(central.db, "add-node", "north")
-    assert len(central.get("nodes")["nodes"]) == 1
-    assert "retired north" in central.get("commands")["changes"][1]["text"]
-
-
-def test_a_muted_node_s_alert_is_announced_only_if_it_outlasts_the_mute(tmp_path):
-    database, now_ns = Database(url := f"sqlite:///{tmp_path}/central.db"), time.time_ns()
-    for name in ("loud", "muted", "retired"):
-        access.issue_token(database, name, True, now_ns - 3600 * SECOND)
-    for name in ("muted", "retired"):
-        run(url, "mute", name, "--hours", 1)
-
-    def announced(after_s):
-        evaluator = Evaluator(database, 60, True, now_ns + after_s * SECOND)
-        evaluator.evaluate(now_ns + after_s * SECOND)
-        with database.reading() as db:
-            return [
-                msgspec.json.decode(c)["node"]
-                for c in db.scalars(sa.select(tables.alert_changes.c.change))
-            ]
-
-    assert announced(10) == ["loud"]
-    run(url, "retire", "retired")
-    assert announced(3000) == ["loud"]
-    assert announced(3700) == announced(3800) == ["loud", "muted"]
-
-
-def test_a_stream_that_first_reports_during_its_node_s_mute_is_muted_too(db_url):
-    database, now_ns = Database(db_url), time.time_ns()
-    token, until_ns = (
-        access.token_hash_of(access.issue_token(database, "north", True)),
-        now_ns + 60 * SECOND,
-    )
-    with database.writing() as db:
-        roster.mute(db, "north", until_ns)
-    arrival = Arrival(token, msgspec.structs.replace(upload(), stream="air"))
-    store(database, [arrival], Retention(), now_ns)
-    with database.reading() as db:
-        (stream,) = node_state.latest(db, now_ns)
-    assert (stream.name, stream.muted_until_ns) == ("north:air", until_ns)
-
-
-def test_each_login_has_a_cookie_of_its_own_that_expires_and_can_be_ended(central):
-    def logged_in(**how):
-        (client := httpx.Client(base_url=central.url)).post("/login", **how)
-        return client
-
-    one, two, three = (logged_in(data={"token": central.operator}) for _ in range(3))
-    cookies = [client.cookies["coherer_operator"] for client in (one, two, three)]
-    assert len({*cookies, central.operator}) == 4
-    assert (
-        access.logged_in(central.database, cookies[0], time.time_ns() + 13 * 3600 * SECOND) is None
-    )
-    one.post("/logout")
-
-    def works(cookie):
-        return httpx.get(central.url, headers={"Cookie": f"coherer_operator={cookie}"}).is_success
-
-    assert list(map(works, [*cookies, central.operator])) == [False, True, True, False]
-    assert (
-        central.client.get("/", headers={"Authorization": f"Bearer {cookies[1]}"}).status_code
-        == 401
-    )
-    assert run(central.db, "end-logins", "operator") == "ended 2 logins of operator"
-    assert not any(map(works, cookies))
-
-    link = run(central.db, "login-link", "operator", "--url", central.url)
-    assert [httpx.get(link).status_code for _ in range(2)] == [303, 401]
-    for elsewhere in ("//evil.example", "/\\evil.example", "https://evil.example", "/\t/evil"):
-        answer = httpx.post(
-            f"{central.url}/login", data={"token": central.operator, "next": elsewhere}
-        )
-        assert answer.headers["location"] == "/"
-
-
-def test_a_read_only_token_reads_and_changes_nothing(central):
-    central.upload(central.add_node("north"))
-    headers = {"Authorization": f"Bearer {run(central.db, 'add-operator', 'wall', '--read-only')}"}
-    for path in (
-        "/api/v1/nodes/north/commands",
-        "/api/v1/commands?all=true",
-        "/nodes/north",
-        "/commands",
-    ):
-        assert (
-            "Send</button>" not in central.client.get(path, headers=headers).raise_for_status().text
-        )
-        assert central.client.post(path, json={"effort": "max"}, headers=headers).status_code == 403
-    assert httpx.get(f"{central.url}/healthz").json()["status"] == "ok"
-
-
 @pytest.mark.parametrize("width", [1280, 360])
 def test_an_operator_logs_in_finds_a_group_commands_it_and_undoes_that(tmp_path, width):
     with Central(f"sqlite:///{tmp_path}/central.db") as central, browser() as page:
@@ -383,54 +222,3 @@ def test_an_operator_logs_in_finds_a_group_commands_it_and_undoes_that(tmp_path,
         page.get_by_role("button", name="Undo").click()
         expect(page.locator("#sentence")).to_contain_text("undo command 1")
         assert fits()
-
-
-def test_central_warns_before_its_disk_fills():
-    assert not disk.Usage(10**8, 2 * 10**9).warning
-    assert "only 900 MB left" in disk.Usage(10**8, 9 * 10**8).warning
-    assert disk.Usage(10**10, 2 * 10**9).warning
-
-
-def test_promtool_takes_the_rules_and_central_has_each_metric_that_they_name(tmp_path):
-    rules = ROOT / "deploy" / "prometheus-rules.yml"
-    series = {
-        'coherer_node_unseen_seconds{node="a"}': "400x5", 'coherer_node_muted{node="a"}': "0x5",
-        'coherer_node_unseen_seconds{node="b"}': "400x5", 'coherer_node_muted{node="b"}': "1x5",
-    }  # fmt: skip
-    said = {"summary": "a has not reported for 5 minutes."}
-    expected = {"eval_time": "2m", "alertname": "CohererNodeUnreachable"}
-    expected["exp_alerts"] = [{"exp_labels": {"node": "a"}, "exp_annotations": said}]
-    inputs = [{"series": name, "values": values} for name, values in series.items()]
-    case = {"interval": "1m", "input_series": inputs, "alert_rule_test": [expected]}
-    (tmp_path / "test.yml").write_text(yaml.dump({"rule_files": [str(rules)], "tests": [case]}))
-    subprocess.run([program("promtool"), "check", "rules", rules], check=True)
-    subprocess.run([program("promtool"), "test", "rules", tmp_path / "test.yml"], check=True)
-    with Central(f"sqlite:///{tmp_path}/central.db") as central:
-        central.upload(central.add_node("north"))
-        served = set(re.findall(r"^coherer_\w+", central.client.get("/metrics").text, re.M))
-    assert set(re.findall(r"coherer_\w+", rules.read_text())) <= served
-
-
-def test_systemd_takes_central_s_unit(tmp_path):
-    text = (ROOT / "deploy" / "coherer-central.service").read_text()
-    (unit := tmp_path / "central.service").write_text(
-        text.replace("/opt/coherer/bin/coherer", "/bin/true")
-    )
-    done = subprocess.run(
-        [program("systemd-analyze"), "verify", unit], capture_output=True, text=True
-    )
-    assert (done.returncode, "central.service" in done.stderr) == (0, False)
-
-
-@pytest.mark.parametrize(
-    "text", ["a,x\nb,y", "Node;Site;Group\na;1;x\nb;2;y\n", "```\ngroup,name\nx,a\n\ny,b\n```"]
-)
-def test_a_header_or_a_fence_is_not_taken_for_a_node(text):
-    assert roster.read_list(text) == [["a", "x"], ["b", "y"]]
-    with pytest.raises(InputError, match="no column called name"):
-        roster.read_list("group,site\nx,1")
-
-
-def test_the_table_that_join_prints_can_be_added_to_the_example_settings():
-    example = (ROOT / "deploy" / "coherer.toml").read_text()
-    assert tomllib.loads(example + "\n[central]\ntoken = 't'\n")["central"] == {"token": "t"}

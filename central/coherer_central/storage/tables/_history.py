@@ -1,0 +1,134 @@
+"""The tables of what the nodes heard and lost over time."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from coherer_central.storage.tables._columns import keys, optional, required, serial, table
+from coherer_core.records.gaps import SNR_BANDS
+from coherer_core.records.kinds import PEAKS
+
+BANDS = tuple(f"snr_{band}" for band in range(SNR_BANDS))
+# Sums over the gap records that have a variance: their estimates, variances and blind time.
+MEASURED = ("measured_loss", "loss_variance", "estimated_blind_s")
+LOSS_SUMS = ("count", "estimated_messages_lost", "blind_seconds", *MEASURED, *BANDS)
+# Dropped frames and blind time are not among these, since they are summed from `losses`.
+REPORT_SUMS = (
+    "seconds", "listening_s", "produced", "decoded", "rejected", "unknown", "messages",
+    "estimated_messages_forgone",
+)  # fmt: skip
+TALLY_SUMS = ("messages", "dropped", "messages_lost")  # the last is the messages in dropped frames
+# A minute's tally has a bit for each 5 s bucket in which the target was heard, and for each in
+# which its frames were dropped. The minute's first bucket is the lowest bit.
+TALLY_MASKS = ("heard_mask", "dropped_mask")
+FRACTIONAL = (
+    "seconds", "listening_s", "estimated_messages_lost", "estimated_messages_forgone",
+    "blind_seconds", "resolution_s", "messages_lost", *MEASURED,
+)  # fmt: skip
+
+
+def _measures(*names: str) -> list[sa.Column[Any]]:
+    """Return columns of amounts, each a float or an integer as FRACTIONAL says."""
+    return [required(sa.Double if name in FRACTIONAL else sa.BigInteger, name)[0] for name in names]
+
+
+def _protocol() -> sa.Column[str]:
+    """Return the column for a target's protocol. Keys omit it, as a node has one at a time."""
+    return sa.Column("protocol", sa.Text, nullable=False)
+
+
+names = table(
+    "names",
+    keys(sa.Text, "target", "protocol"),
+    required(sa.Text, "name"),
+    required(sa.BigInteger, "seen_ns"),
+)
+
+# Each report and each loss is added to a bucket in every tier: see tiers.py.
+reports = table(
+    "reports",
+    keys(sa.BigInteger, "tier_s", "start_ns", "node"),
+    keys(sa.Text, "mission"),
+    _measures(*REPORT_SUMS, *PEAKS, "approximate"),
+    sa.Index("reports_by_node", "node", "tier_s", "start_ns"),
+    clustered=True,
+)
+losses = table(
+    "losses",
+    keys(sa.BigInteger, "tier_s", "start_ns", "node"),
+    keys(sa.Text, "mission", "kind", "policy", "class"),
+    _measures(*LOSS_SUMS, "resolution_s", "approximate"),
+    sa.Index("losses_by_node", "node", "tier_s", "start_ns"),
+    clustered=True,
+)
+gaps = table(
+    "gaps",
+    serial(),
+    required(sa.BigInteger, "node", "from_ns", "to_ns"),
+    required(sa.Text, "kind", "mission", "record"),
+    required(sa.BigInteger, "merged_s"),  # the size of the buckets within which it has been merged
+    sa.Index("gaps_by_node", "node", "kind", "id"),
+    sa.Index("gaps_by_age", "merged_s", "from_ns"),
+    sa.Index("gaps_by_time", "node", "to_ns"),
+)
+positions = table(
+    "positions",
+    keys(sa.Text, "target"),
+    keys(sa.BigInteger, "start_ns", "node"),
+    required(sa.BigInteger, "at_ns"),
+    required(sa.Text, "mission"),
+    required(sa.Double, "lat", "lon"),
+    sa.Column("altitude_ft", sa.Integer),
+    _protocol(),
+    sa.Index("positions_by_age", "start_ns"),
+    clustered=True,
+)
+tracks = table(  # older positions, packed by the hour: see packing.py
+    "tracks",
+    serial(),
+    required(sa.BigInteger, "node", "start_ns"),
+    required(sa.Text, "target", "mission"),
+    _protocol(),
+    required(sa.LargeBinary, "points"),
+    sa.Index("tracks_by_age", "start_ns"),
+    sa.Index("tracks_by_target", "target", "start_ns"),
+)
+tallies = table(
+    "tallies",
+    keys(sa.Text, "target"),
+    keys(sa.BigInteger, "tier_s", "start_ns", "node"),
+    keys(sa.Text, "mission"),
+    _measures(*TALLY_SUMS, "identifiable", *TALLY_MASKS, "approximate"),
+    _protocol(),
+    sa.Index("tallies_by_age", "tier_s", "start_ns"),
+    clustered=True,
+)
+events = table(
+    "events",
+    serial(),
+    required(sa.BigInteger, "node", "start_ns"),
+    required(sa.Text, "mission", "target", "text"),
+    sa.Column("lat", sa.Double),
+    sa.Column("lon", sa.Double),
+    _protocol(),
+    sa.Index("events_by_age", "start_ns"),
+    sa.Index("events_by_target", "target", "start_ns"),
+)
+raw = table(
+    "raw",
+    serial(),
+    required(sa.BigInteger, "node", "start_ns"),
+    required(sa.Text, "mission", "hex"),
+    sa.Index("raw_by_age", "start_ns"),
+)
+packets = table(  # messages with their signal measurements, once for each node that heard them
+    "packets",
+    serial(),
+    required(sa.BigInteger, "node", "start_ns"),
+    required(sa.Text, "mission", "target", "hex"),
+    optional(sa.Double, "snr_db", "offset_hz", "frequency_hz"),
+    required(sa.Boolean, "late"),
+    _protocol(),
+    sa.Index("packets_by_age", "start_ns"),
+    sa.Index("packets_by_target", "target", "start_ns"),
+)

@@ -1,0 +1,55 @@
+"""The pages that list targets, and the page of one target."""
+
+from dataclasses import replace
+from urllib.parse import urlencode
+
+from fastapi import HTTPException, Request, Response
+from fastapi.responses import RedirectResponse
+
+from coherer_central.history import targets
+from coherer_central.web import ignored, maps
+from coherer_central.web.guards import Db, Names
+from coherer_central.web.pages.ranges import Range, range_values
+from coherer_central.web.pages.rendering import FLEET_ROWS, page, page_router
+
+router = page_router()
+
+
+@router.get("/targets")
+def targets_page(
+    request: Request, database: Db, chosen: Range, names: Names, q: str = ""
+) -> Response:
+    if q.strip():
+        ranging = "start", "end", "last", "node", "mission"
+        ignored.unused(request, ranging, "q searches all targets of any time")
+    with database.reading() as db:
+        found = targets.search(db, q.strip()) if q.strip() else targets.in_range(db, chosen)
+    shown = range_values(chosen, names) | ({"live": False} if q.strip() else {})
+    return page(
+        request, "targets", q=q.strip(), found=found[:FLEET_ROWS], count=len(found), **shown
+    )
+
+
+@router.get("/targets/{target:path}")
+def target_page(
+    request: Request, target: str, database: Db, chosen: Range, names: Names, protocol: str = ""
+) -> Response:
+    with database.reading() as db:
+        matches = targets.find(db, target, protocol)
+        if not matches:
+            raise HTTPException(
+                404, f"No node has reported a target with the address, number or name {target!r}."
+            )
+        if len(matches) > 1:
+            return RedirectResponse(f"/targets?{urlencode({'q': target})}", 303)
+        chosen = replace(chosen, protocol=matches[0]["protocol"])
+        kept_days = request.app.state.retention.position_days
+        found = targets.describe(db, matches[0]["target"], chosen, kept_days)
+    stretches = found["timeline"]
+    return page(
+        request,
+        "target",
+        map=maps.track_map(found["track"], stretches) if found["track"] else None,
+        bars=maps.timeline(stretches) if stretches else None,
+        **found | range_values(chosen, names),
+    )

@@ -1,0 +1,19 @@
+"""Chromium, and text that a page must not take for markup."""
+
+import contextlib
+
+from playwright.sync_api import sync_playwright
+
+from tests.support.running import program
+
+MARKUP = '<img src=x id="evil">"\'&'
+QUIET_BROWSER = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+
+
+@contextlib.contextmanager
+def browser():
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(
+            executable_path=program("chromium"), args=QUIET_BROWSER
+        )
+        yield chromium.new_page()
