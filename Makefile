@@ -12,14 +12,13 @@ PARALLEL := -q -n 3 --dist worksteal
 
 test: .venv/installed-dev
 	$(BIN)/pytest $(PARALLEL) -m 'not long and not alone' --ignore=tests/fuzz
-	$(BIN)/pytest -q -m 'alone and not long'
 
 # The fuzzing and the kernels' own tests run with bounds checking, which compiles the kernels anew.
 CHECKED := tests/core tests/queues tests/dsp tests/decoder tests/fuzz tests/node/test_api.py
 test-long: .venv/installed-dev
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest $(PARALLEL) -n 2 $(CHECKED)
 	$(BIN)/pytest $(PARALLEL) -n 2 -m 'long and not alone' $(addprefix --ignore=,$(CHECKED))
-	$(BIN)/pytest -q -m 'long and alone'
+	$(BIN)/pytest -q -m alone
 
 # Between them, these tests compile every protocol's kernels and call every dependency.
 OLDEST := tests/core tests/test_yield.py tests/released tests/central/web tests/dsp/recordings \

@@ -13,6 +13,7 @@ PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("adr/*.md")]
 PAGES.append(ROOT / "tests/harness/README.md")
 
 
+@pytest.mark.long
 def test_the_readme_s_commands_work(sky, tmp_path):
     """CI itself runs the ones that start with make."""
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.S)

@@ -109,6 +109,7 @@ def test_the_referee_finds_more_right_than_from_the_baseline(tmp_path):
         assert result["median_timing_error_ns"] <= 25
 
 
+@pytest.mark.long
 def test_the_referee_s_empty_sky_gives_nothing(tmp_path):
     scene = make_scene(tmp_path / "empty.cu8", "--seconds", 5, "--aircraft", 0)
     assert coherer("decode", scene, "--effort", "max").stdout == ""

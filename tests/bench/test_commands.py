@@ -63,6 +63,7 @@ def test_bench_runs_beside_the_peer_on_path(sky):
     assert peer[4] < 30 < node[4] < 200  # megabytes
 
 
+@pytest.mark.long
 def test_the_demo_overloads_its_node_and_its_link_logs_in_to_central(sky):
     with subprocess.Popen(
         [COHERER, "demo", "--seconds", "6"], stdout=subprocess.PIPE, text=True
@@ -78,6 +79,7 @@ def test_the_demo_overloads_its_node_and_its_link_logs_in_to_central(sky):
     assert re.search(r"dropped +[\d,]+  snr", shown)
 
 
+@pytest.mark.long
 def test_the_satellite_demo_spills_and_recovers_every_satellite_s_packets():
     command = [COHERER, "demo", "--protocol", "satellite", "--seconds", "5"]
     shown = subprocess.run(command, capture_output=True, text=True, check=True).stdout

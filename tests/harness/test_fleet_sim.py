@@ -20,6 +20,7 @@ def findings(folder, days, minutes, questions):
 def test_every_view_and_every_alert_agrees_with_the_truth_through_days_of_trouble(tmp_path):
     simulation, wrong = findings(tmp_path, days=5, minutes=5, questions=80)
     assert wrong == []
+    assert simulation.answers["silent in an overload"] > 0
     every = [*scenes.SCENES, *filter(None, scenes.CENTRAL_SCENES)]
     assert simulation.played.keys() == {scene.__name__ for scene in every}
 
@@ -42,6 +43,14 @@ def take_an_absent_node_for_silence(patch):
     patch.setattr(timeline, "LISTENING_SLACK_S", 3600)
 
 
+def vouch_for_a_weak_target(patch):
+    patch.setattr(timeline, "_would_notice", lambda *_: True)
+
+
+def vouch_for_no_target(patch):
+    patch.setattr(timeline, "_would_notice", lambda *_: False)
+
+
 def forget_all_but_the_last_seconds(patch):
     patch.setattr(episodes, "LOOK_BACK_CALMS", 0.5)
 
@@ -56,7 +65,9 @@ def blame_nodes_for_central_s_absence(patch):
     [
         (file_a_job_under_its_first_frame, scenes.overload, "the series at"),
         (count_what_both_copies_settle, scenes.twins, "the API has"),
-        (take_an_absent_node_for_silence, scenes.crash, "is silent, and not"),
+        (take_an_absent_node_for_silence, scenes.crash, "but no node listened"),
+        (vouch_for_a_weak_target, scenes.overload, "but the target sent"),
+        (vouch_for_no_target, scenes.overload, "got a definite answer"),
         (forget_all_but_the_last_seconds, scenes.waves, "an alert is missing"),
         (blame_nodes_for_central_s_absence, scenes.overload, "an alert was not due"),
     ],

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from coherer_central.history.selection import Selection
 from coherer_central.storage import tiers
 from coherer_central.storage.tables import FRACTIONAL, LOSS_SUMS, REPORT_SUMS, losses, reports
-from coherer_core.buckets import SECOND_NS, Span
+from coherer_core.buckets import BUCKET_NS, BUCKET_S, SECOND_NS, Span
 from coherer_core.records.interval import loss_interval
 from coherer_core.records.kinds import PEAKS
 from coherer_core.records.reasons import EFFORT
@@ -119,6 +119,7 @@ def _rows(
     by: Sequence[str],
     sums: Sequence[str],
     peaks: Sequence[str],
+    buckets_ns: Sequence[int] | None,
 ) -> Iterator[tuple[Span, Sequence[Any], bool, dict[str, Any]]]:
     """Yield a table's grouped sums: the span, the key, whether approximate, and the amounts."""
     # For the whole fleet, "+ 0" keeps SQLite from walking the index by node, which is slower.
@@ -134,7 +135,11 @@ def _rows(
     names, whole = (*sums, *peaks), chosen.span
     kinds = [float if name in FRACTIONAL else int for name in names]
     coarsest_s = max(size for size in tiers.KEPT_S if (step_s or size) % size == 0)
-    for run in tiers.runs(whole, chosen.now_ns, coarsest_s):
+    runs = tiers.runs(whole, chosen.now_ns, coarsest_s)
+    if buckets_ns:
+        whole = Span(min(buckets_ns), max(buckets_ns) + BUCKET_NS)
+        runs, query = [tiers.Run(BUCKET_S, *whole)], query.where(table.c.start_ns.in_(buckets_ns))
+    for run in runs:
         length_ns = max(step_s or 0, run.tier_s) * SECOND_NS
         for row in db.execute(query.where(*chosen.bucket_filters(table, run))).all():
             approximate, *values = row[len(keys) :]
@@ -155,12 +160,17 @@ def _add(into: dict[str, Any], amounts: dict[str, Any]) -> None:
 
 
 def account(
-    db: sa.Connection, chosen: Selection, by: Sequence[str] = (), step_s: int | None = None
+    db: sa.Connection,
+    chosen: Selection,
+    by: Sequence[str] = (),
+    step_s: int | None = None,
+    buckets_ns: Sequence[int] | None = None,
 ) -> list[Cell]:
     """Return a cell for each step of time, and each "node" or "mission" that `by` names.
 
     The cells are in order, and empty ones are left out. A step lasts `step_s`, or longer where only
-    coarser buckets are kept. With no `step_s`, each cell covers the whole selection.
+    coarser buckets are kept. With no `step_s`, each cell covers the whole selection. With
+    `buckets_ns`, only the 5 s buckets that start at those times are read, whatever their age.
     """
     cells: dict[tuple[Any, ...], Cell] = {}
 
@@ -170,14 +180,14 @@ def account(
         return cells[place]
 
     for span, key, approximate, amounts in _rows(
-        db, reports, chosen, step_s, by, REPORT_SUMS, PEAKS
+        db, reports, chosen, step_s, by, REPORT_SUMS, PEAKS, buckets_ns
     ):
         cell = cell_of(span, key)
         cell.approximate |= approximate
         _add(cell.figures, amounts)
     causes = *by, "kind", "policy", "class"
     for span, key, approximate, amounts in _rows(
-        db, losses, chosen, step_s, causes, LOSS_SUMS, ["resolution_s"]
+        db, losses, chosen, step_s, causes, LOSS_SUMS, ["resolution_s"], buckets_ns
     ):
         cell, cause = cell_of(span, key[:-3]), Cause(*key[-3:])
         cell.approximate |= approximate and cause.kind != "outbox"

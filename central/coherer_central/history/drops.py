@@ -1,7 +1,7 @@
 """Build the drop report, and the series for a node's charts."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -136,18 +136,24 @@ def _blind_time_sentence(whole: Cell) -> str:
     )
 
 
-def _sentences(whole: Cell, causes: list[dict[str, Any]], coverages: list[float]) -> Iterator[str]:
+def _why_empty(db: sa.Connection, chosen: Selection) -> str:
+    """Return the sentence for a selection that has no record."""
+    if chosen.mission is not None and account(db, replace(chosen, mission=None)):
+        which = f"on the mission {chosen.mission}" if chosen.mission else "outside a mission"
+        return f"Nodes reported in this period, but none of them was {which}."
+    return "No node reported in this period, so nothing is known of it."
+
+
+def _sentences(
+    whole: Cell, causes: list[dict[str, Any]], coverages: list[float], why_empty: Callable[[], str]
+) -> Iterator[str]:
     """Yield the sentences with which a drop report opens."""
     figures, incomplete = whole.figures, _why_incomplete(whole)
     forgone = figures["estimated_messages_forgone"]
     if incomplete:
         yield f"Records of this period are missing, because {' and '.join(incomplete)}."
     if not (figures["seconds"] or figures["produced"] or forgone or causes or whole.blind_s):
-        yield (
-            "Nothing is known of this period."
-            if incomplete
-            else "No node reported in this period, so nothing is known of it."
-        )
+        yield "Nothing is known of this period." if incomplete else why_empty()
         return
     if incomplete:
         yield "These figures are for the rest."
@@ -226,9 +232,9 @@ def _report(
 ) -> dict[str, Any]:
     """Build a drop report from one cell for each node."""
     whole, rows = summed(cells, chosen.span), _node_rows(chosen, members, cells)
-    causes = _causes(whole)
+    causes, coverages = _causes(whole), [row["coverage"] for row in rows]
     return chosen.described() | {
-        "sentence": " ".join(_sentences(whole, causes, [row["coverage"] for row in rows])),
+        "sentence": " ".join(_sentences(whole, causes, coverages, lambda: _why_empty(db, chosen))),
         "approximate": whole.approximate,
         "notes": notes(db, chosen, whole.approximate),
         "total": whole.sums(),

@@ -1,30 +1,42 @@
 """Decide for each stretch of time whether a target was heard, and if not, why not.
 
-Silence is claimed only for time in which a node listened, lost no message, and has reported so.
-This module does no I/O.
+A stretch is lost only if the target's own frames were dropped. It is silent only if a node listened
+and would have noticed the target's frames. Between those it is possibly lost. This module does no
+I/O.
 """
 
 import bisect
 import itertools
-import statistics
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
 from coherer_central.formatting import BLIND_CAUSES, LOSS_CAUSES
 from coherer_central.history.account import NEGLIGIBLE_MESSAGES, Cell
-from coherer_core.buckets import Span
+from coherer_central.history.habits import Habit, Habits, Rhythm, Step, Tally
+from coherer_core.buckets import BUCKET_S, Span
+from coherer_core.records.reasons import EFFORT, Reason
 
 LISTENING_SLACK_S = 0.1  # the listening time that a step may lack, since a node's clock is steered
 UNLISTENED_SHARE = 0.02  # the share that a step may lack if its records were shared out by time
-# A pause is usual up to this multiple of the median time between hearings, which allows for one
-# missed report. A higher value lists fewer holes.
-USUAL_INTERVALS = 2.5
-LEAST_INTERVALS = 4  # the fewest intervals from which that median is taken
-LEAST_MESSAGES = 3  # the fewest messages from which a target's rate is taken
-LONGEST_USUAL_S = 420  # the slowest AIS stations report every 6 minutes
+# An overloaded node vouches for silence if it would notice at least this share of the target's
+# frames, and would miss all of its usual messages with at most this probability. Stricter limits
+# leave more holes as possibly lost.
+LEAST_NOTICED_SHARE, MOST_MISS_PROBABILITY = 0.75, 0.01
+# A target that was heard may have lost messages if it fell short of its usual count by this many
+# standard deviations of a Poisson count.
+SHORTFALL_SIGMAS = 2
+MAX_LOSS_STEPS = 300  # in the series of a target's losses, which is about one for 3 pixels
+# Under these causes a node tallies every identifiable frame that it does not decode. Under any
+# other, frames go without their headers being read.
+NOTICING_CAUSES = {
+    EFFORT, Reason.DROP_OLDEST, Reason.DROP_NEWEST, Reason.SNR, Reason.DECIMATE, Reason.THROTTLE,
+    Reason.AGE, Reason.TOO_LARGE,
+}  # fmt: skip
 NO_RECORD = "the node was off, or its records have not come"
+PART_OF_THE_TIME = "the node's records cover only part of the time around then"
+ANOTHER_MISSION = "the node was on another mission"
 
 
 class State(StrEnum):
@@ -32,20 +44,10 @@ class State(StrEnum):
 
     HEARD = "heard"
     LOST = "lost"
+    POSSIBLY_LOST = "possibly lost"
     BLIND = "blind"
     UNCOVERED = "not covered"
     SILENT = "silent"
-
-
-@dataclass
-class Step:
-    """The nodes' records about one target in one step of time."""
-
-    span: Span
-    heard: dict[int, int] = field(default_factory=dict)  # messages, by node
-    dropped: dict[int, int] = field(default_factory=dict)  # frames known to be the target's
-    lost: dict[int, float] = field(default_factory=dict)  # the messages in those frames
-    cells: dict[int, Cell] = field(default_factory=dict)
 
 
 class Verdict(NamedTuple):
@@ -56,178 +58,259 @@ class Verdict(NamedTuple):
     node: int = 0
 
 
-def _main_cause(cell: Cell, kind: str, amount: str, words: Mapping[str, str]) -> str:
-    """Describe the reason that has the most of an amount, among a cell's losses of one kind."""
-    policy = max((sums[amount], c.policy) for c, sums in cell.losses.items() if c.kind == kind)[1]
+QUIET = Verdict(State.SILENT)
+UNNOTICED = "the node was overloaded, but would have noticed the target's frames"
+
+
+def _slack_s(cell: Cell) -> float:
+    return UNLISTENED_SHARE * cell.span.seconds if cell.approximate else LISTENING_SLACK_S
+
+
+def _unlistened_s(cell: Cell) -> float:
+    """Return the time that a node did not listen. A clone can make that negative."""
+    return float(cell.span.seconds - cell.figures["listening_s"])
+
+
+def is_untroubled(cell: Cell) -> bool:
+    """Return whether a node listened throughout a cell, once, and decoded all that it could."""
+    return abs(_unlistened_s(cell)) <= _slack_s(cell) and not (
+        cell.losses or cell.undecided or cell.figures["unknown"]
+    )
+
+
+def _main_cause(cell: Cell, amount: str, words: Mapping[str, str], kind: str = "") -> str:
+    """Describe the reason that has the most of an amount, among a cell's losses."""
+    _, policy = max(
+        (sums[amount], cause.policy)
+        for cause, sums in cell.losses.items()
+        if kind in ("", cause.kind)
+    )
     return words.get(policy, policy)
 
 
-def _dropped_verdict(cell: Cell | None, node: int) -> Verdict:
-    """Return the verdict on a step in which the target's own frames were dropped."""
-    if cell and cell.dropped:
-        return Verdict(State.LOST, _main_cause(cell, "frames", "count", LOSS_CAUSES), node)
-    return Verdict(State.LOST, "its frames were dropped", node)
+def _overloaded(cell: Cell, node: int) -> Verdict:
+    cause = _main_cause(cell, "estimated_messages_lost", LOSS_CAUSES)
+    return Verdict(State.POSSIBLY_LOST, cause, node)
 
 
-def _lost_verdict(cell: Cell, node: int) -> Verdict:
-    """Return the verdict on a step in which a node lost messages, perhaps the target's."""
-    amount = "estimated_messages_lost"
-    if cell.lost(amount, "frames") >= min(cell.lost(amount, "blind"), NEGLIGIBLE_MESSAGES):
-        return Verdict(State.LOST, _main_cause(cell, "frames", amount, LOSS_CAUSES), node)
-    return Verdict(State.BLIND, _main_cause(cell, "blind", "blind_seconds", BLIND_CAUSES), node)
+def _verdict(step: Step, node: int) -> Verdict | None:
+    """Return one node's verdict on a step in which the target was not heard.
 
-
-def _verdict(step: Step, node: int) -> Verdict:
-    """Return one node's verdict on a step in which the target was not heard."""
-    cell = step.cells.get(node)
+    Return None if the node listened throughout and lost messages, which may have been any target's.
+    """
+    cell, absence = step.cells.get(node), ANOTHER_MISSION if node in step.elsewhere else NO_RECORD
     if cell and any(
         cause.kind == "outbox" and cause.policy != "merged" and "targets" in cause.frame_class
         for cause in cell.losses
     ):
         return Verdict(State.UNCOVERED, "the node's records of targets were lost", node)
-    if step.dropped.get(node):
-        return _dropped_verdict(cell, node)
+    if step.tallies.get(node, Tally()).is_dropped:
+        cause = cell and cell.dropped and _main_cause(cell, "count", LOSS_CAUSES, "frames")
+        return Verdict(State.LOST, cause or "its frames were dropped", node)
     if cell is None:
-        return Verdict(State.UNCOVERED, NO_RECORD, node)
-    if cell.lost("estimated_messages_lost", "frames") >= NEGLIGIBLE_MESSAGES:
-        return _lost_verdict(cell, node)
+        return Verdict(State.UNCOVERED, absence, node)
+    is_inexact = cell.span != step.span and cell.figures["listening_s"] > 0
+    if cell.blind_s > _slack_s(cell):
+        cause = _main_cause(cell, "blind_seconds", BLIND_CAUSES, "blind")
+        if is_inexact:  # the blind time may lie in the rest of the cell
+            return Verdict(State.POSSIBLY_LOST, f"{cause} at about that time", node)
+        return Verdict(State.BLIND, cause, node)
+    if _unlistened_s(cell) > _slack_s(cell):
+        return Verdict(State.UNCOVERED, PART_OF_THE_TIME if is_inexact else absence, node)
     if cell.figures["unknown"]:
-        return Verdict(State.LOST, "a crash took frames with it", node)
-    unlistened_s = UNLISTENED_SHARE * step.span.seconds if cell.approximate else LISTENING_SLACK_S
-    if cell.blind_s > unlistened_s:
-        return Verdict(State.BLIND, _main_cause(cell, "blind", "blind_seconds", BLIND_CAUSES), node)
-    if cell.messages_lost >= NEGLIGIBLE_MESSAGES:
-        return _lost_verdict(cell, node)
-    if cell.figures["listening_s"] < step.span.seconds - unlistened_s:
-        return Verdict(State.UNCOVERED, NO_RECORD, node)
+        return Verdict(State.POSSIBLY_LOST, "a crash took frames with it", node)
     if cell.undecided:
         return Verdict(State.UNCOVERED, "frames are still to be decoded", node)
-    return Verdict(State.SILENT)
+    return None if cell.messages_lost else QUIET
 
 
-def _verdicts(hole: Sequence[Step], node: int) -> Iterator[Verdict]:
-    """Yield one node's verdict on each step of a hole. Consecutive small losses add up."""
-
-    def is_small_loss(pair: tuple[Step, Verdict]) -> bool:
-        step, verdict = pair
-        return verdict.state is State.SILENT and step.cells[node].messages_lost > 0
-
-    for small, group in itertools.groupby(((s, _verdict(s, node)) for s in hole), is_small_loss):
-        pairs = list(group)
-        adds_up = (
-            small
-            and sum(step.cells[node].messages_lost for step, _ in pairs) >= NEGLIGIBLE_MESSAGES
-        )
-        yield from (
-            _lost_verdict(step.cells[node], node) if adds_up else own for step, own in pairs
-        )
+def _noticed_share(cell: Cell, habit: Habit) -> float:
+    """Return the share of a target's frames that an overloaded node would have noticed."""
+    traceless = cell.figures["unknown"] + sum(
+        sums["estimated_messages_lost"]
+        for cause, sums in cell.losses.items()
+        # A node that does not measure its loss is too old to read the headers of throttled frames.
+        if cause.policy not in NOTICING_CAUSES
+        or (cause.policy == Reason.THROTTLE and not sums["measured_loss"])
+    )
+    everything = cell.figures["messages"] + cell.messages_lost + cell.figures["unknown"]
+    return float(habit.identifiable_share * (1 - traceless / everything))
 
 
-def _explain(hole: Sequence[Step], before: set[int], after: set[int]) -> Iterator[Verdict]:
-    """Yield a verdict on each step of a hole, from the nodes that heard the target next to it.
+def _would_notice(step: Step, node: int, habits: Habits, overload_s: float) -> bool:
+    """Return whether a node would have noticed a target that went on sending as usual.
 
-    A node that heard the target both before and after the hole can prove silence alone.
+    The step lies in `overload_s` seconds of overload in which the node noticed nothing of it.
     """
-    nodes = sorted(before | after | {node for step in hole for node in step.dropped})
-    order = list(State)
-    for step, *each in zip(hole, *(_verdicts(hole, node) for node in nodes), strict=True):
-        is_proven_silent = any(
-            verdict.state is State.SILENT and node in before and node in after
-            for node, verdict in zip(nodes, each, strict=True)
-        )
-        if is_proven_silent and not any(step.dropped.values()):
-            yield Verdict(State.SILENT)
+    habit = habits.at(step.span.from_ns)
+    share = _noticed_share(step.cells[node], habit)
+    return (
+        share >= LEAST_NOTICED_SHARE
+        and (1 - share) ** max(habit.messages_per_s * overload_s, 1) <= MOST_MISS_PROBABILITY
+        and habits.seconds_near_hearings(step.span) >= step.span.seconds
+    )
+
+
+def _verdicts(hole: Sequence[Step], node: int, habits: Habits) -> Iterator[Verdict]:
+    """Yield one node's verdict on each step of a hole. Consecutive small losses add up."""
+    judged = ((step, _verdict(step, node)) for step in hole)
+    for verdict, pairs in itertools.groupby(judged, lambda pair: pair[1]):
+        steps = [step for step, _ in pairs]
+        if verdict:
+            yield from [verdict] * len(steps)
+        elif _lost_by_node(steps, node) < NEGLIGIBLE_MESSAGES:
+            yield from [QUIET] * len(steps)
         else:
-            nobody = Verdict(State.UNCOVERED, NO_RECORD)
-            yield min(each, key=lambda verdict: order.index(verdict.state), default=nobody)
+            overload_s = sum(step.span.seconds for step in steps)
+            for step in steps:
+                vouches = _would_notice(step, node, habits, overload_s)
+                vouched = Verdict(State.SILENT, UNNOTICED, node)
+                yield vouched if vouches else _overloaded(step.cells[node], node)
 
 
-def _usual_pause_s(steps: Sequence[Step]) -> float:
-    """Return the longest pause that is usual for a target, or 0 if it was heard too seldom."""
-    starts = [step.span.from_ns for step in steps if step.heard]
-    intervals_s = [(b - a) * 1e-9 for a, b in itertools.pairwise(starts)]
-    if len(intervals_s) < LEAST_INTERVALS:
-        return 0.0
-    return min(USUAL_INTERVALS * statistics.median(intervals_s), LONGEST_USUAL_S)
+def _lost_by_node(steps: Sequence[Step], node: int) -> float:
+    """Return the messages that a node lost in the cells of some steps, each cell counted once."""
+    cells = {step.cells[node].span: step.cells[node] for step in steps if node in step.cells}
+    return float(sum(cell.messages_lost for cell in cells.values()))
 
 
-def stretches(steps: Sequence[Step], usual_nodes: set[int]) -> list[dict[str, Any]]:
-    """Join consecutive steps that have the same verdict into the stretches of a timeline.
+def _hearers(step: Step) -> set[int]:
+    return {node for node, tally in step.tallies.items() if tally.is_heard}
+
+
+class Judged(NamedTuple):
+    """A step with its verdict, and with the target's own counts over all nodes."""
+
+    step: Step
+    verdict: Verdict
+    is_usual: bool  # whether the step lies in one of the target's usual pauses
+    messages_possibly_lost: float
+
+
+class Timeline:
+    """The verdicts on a target's consecutive steps.
 
     If the target was not heard in any step, the verdicts are those of `usual_nodes`.
     """
-    groups = [list(group) for _, group in itertools.groupby(steps, lambda step: bool(step.heard))]
-    verdicts: list[Verdict] = []
-    for n, group in enumerate(groups):
-        if group[0].heard:
-            verdicts += [Verdict(State.HEARD)] * len(group)
-            continue
-        before = set(groups[n - 1][-1].heard) if n else set()
-        after = set(groups[n + 1][0].heard) if n + 1 < len(groups) else set()
-        verdicts += _explain(group, before, after if before or after else usual_nodes)
 
-    found, pause_s = [], _usual_pause_s(steps)
-    for verdict, pairs in itertools.groupby(
-        zip(verdicts, steps, strict=True), lambda pair: pair[0]
-    ):
-        group = [step for _, step in pairs]
-        span = Span(group[0].span.from_ns, group[-1].span.to_ns)
-        cells = [step.cells[verdict.node] for step in group if verdict.node in step.cells]
-        found.append(
-            span._asdict()
-            | verdict._asdict()
-            | {
-                "messages": sum(sum(step.heard.values()) for step in group),
-                "frames_dropped_at_least": sum(sum(step.dropped.values()) for step in group),
-                "messages_lost": float(sum(sum(step.lost.values()) for step in group)),
-                "node_messages_lost": float(sum(cell.messages_lost for cell in cells)),
-                "usual": verdict.state is State.SILENT
-                and span.seconds + group[0].span.seconds <= pause_s,
-            }
+    def __init__(self, steps: Sequence[Step], usual_nodes: set[int], rhythm: Rhythm) -> None:
+        self._steps, self._rhythm, self._habits = steps, rhythm, dict[int, Habits]()
+        self._judged: list[Judged] = []
+        groups = [list(group) for _, group in itertools.groupby(steps, lambda s: s.is_heard)]
+        for n, group in enumerate(groups):
+            verdicts, is_usual = [Verdict(State.HEARD)] * len(group), False
+            if not group[0].is_heard:
+                before = _hearers(groups[n - 1][-1]) if n else set()
+                after = _hearers(groups[n + 1][0]) if n + 1 < len(groups) else set()
+                verdicts = list(
+                    self._explain(group, before, after if before or after else usual_nodes)
+                )
+                length_s = Span(group[0].span.from_ns, group[-1].span.to_ns).seconds
+                is_usual = length_s + BUCKET_S <= rhythm.usual_pause_s
+            self._judged += [
+                Judged(step, verdict, is_usual, self._possibly_lost(step, verdict))
+                for step, verdict in zip(group, verdicts, strict=True)
+            ]
+
+    def _habits_of(self, node: int) -> Habits:
+        if node not in self._habits:
+            self._habits[node] = Habits(self._steps, node, self._rhythm)
+        return self._habits[node]
+
+    def _explain(
+        self, hole: Sequence[Step], before: set[int], after: set[int]
+    ) -> Iterator[Verdict]:
+        """Yield a verdict on each step of a hole, from the nodes that heard the target next to it.
+
+        A node that heard the target both before and after the hole can vouch for silence alone.
+        """
+        nodes, order = sorted(before | after | {n for s in hole for n in s.tallies}), list(State)
+        by_node = (_verdicts(hole, node, self._habits_of(node)) for node in nodes)
+        for step, *each in zip(hole, *by_node, strict=True):
+            vouched = [
+                verdict
+                for node, verdict in zip(nodes, each, strict=True)
+                if verdict.state is State.SILENT and node in before and node in after
+            ]
+            if vouched and not step.tallies:
+                yield min(vouched)
+            else:
+                nobody = Verdict(State.UNCOVERED, NO_RECORD)
+                yield min(each, key=lambda verdict: order.index(verdict.state), default=nobody)
+
+    def _possibly_lost(self, step: Step, verdict: Verdict) -> float:
+        """Return the part of a target's shortfall that loss with no trace can explain."""
+        shortfall = 0.0
+        for node in [verdict.node] if verdict.state is State.POSSIBLY_LOST else step.tallies:
+            cell, tally = step.cells.get(node), step.tallies.get(node, Tally())
+            if not (cell and (node_lost := cell.messages_lost + cell.figures["unknown"])):
+                continue
+            habit = (habits := self._habits_of(node)).at(step.span.from_ns)
+            usual = habit.messages_per_s * habits.seconds_near_hearings(step.span)
+            missing = usual - tally.messages - tally.messages_lost
+            if not step.tallies or missing > SHORTFALL_SIGMAS * math.sqrt(usual):
+                traceless = usual * (1 - _noticed_share(cell, habit))
+                shortfall += max(min(missing, traceless, node_lost - tally.messages_lost), 0)
+        return shortfall
+
+    def _within(self, span: Span) -> Sequence[Judged]:
+        first, end = (
+            bisect.bisect_left(self._judged, at_ns, key=lambda each: each.step.span.from_ns)
+            for at_ns in span
         )
-    _add_loss_estimates(found)
-    return found
+        return self._judged[first:end]
 
-
-def _seconds(stretch: dict[str, Any]) -> float:
-    return Span(stretch["from_ns"], stretch["to_ns"]).seconds
-
-
-def _seconds_near_hearings(stretch: dict[str, Any], heard: Sequence[dict[str, Any]]) -> float:
-    """Return the seconds of a stretch that lie within LONGEST_USUAL_S of a hearing.
-
-    Further from a hearing, the target may well have been out of range.
-    """
-    n = bisect.bisect(heard, stretch["from_ns"], key=lambda other: other["from_ns"])
-    since_s = [Span(other["to_ns"], stretch["from_ns"]).seconds for other in heard[:n][-1:]]
-    until_s = [Span(stretch["to_ns"], other["from_ns"]).seconds for other in heard[n : n + 1]]
-    return min(sum(max(LONGEST_USUAL_S - s, 0) for s in since_s + until_s), _seconds(stretch))
-
-
-def _add_loss_estimates(found: list[dict[str, Any]]) -> None:
-    """Set each stretch's `estimated_messages_lost`.
-
-    The estimate comes from the target's usual rate. It is at most the node's whole loss, and at
-    least the messages in the target's own dropped frames.
-    """
-    heard = [stretch for stretch in found if stretch["state"] is State.HEARD]
-    pauses = [
-        stretch
-        for stretch in found
-        if stretch["state"] is State.SILENT
-        and _seconds(stretch) <= LONGEST_USUAL_S
-        and heard
-        and heard[0]["from_ns"] < stretch["from_ns"] < heard[-1]["from_ns"]
-    ]
-    messages = sum(stretch["messages"] for stretch in heard)
-    rate = messages / sum(map(_seconds, heard + pauses)) if messages >= LEAST_MESSAGES else 0.0
-    for stretch in found:
-        stretch["estimated_messages_lost"] = 0.0
-        if stretch["state"] is State.LOST:
-            likely = min(
-                rate * _seconds_near_hearings(stretch, heard), stretch["node_messages_lost"]
+    def stretches(self, span: Span) -> list[dict[str, Any]]:
+        """Join the consecutive steps of a span that have the same verdict."""
+        found = []
+        for verdict, group in itertools.groupby(self._within(span), lambda each: each.verdict):
+            own = list(group)
+            can_be_usual = verdict.state in (State.SILENT, State.POSSIBLY_LOST)
+            found.append(
+                _sums(own)
+                | verdict._asdict()
+                | {
+                    "node_messages_lost": _lost_by_node([each.step for each in own], verdict.node),
+                    "usual": can_be_usual and own[0].is_usual,
+                }
             )
-            stretch["estimated_messages_lost"] += max(likely, stretch["messages_lost"])
+        return found
+
+    def losses(self, span: Span) -> list[dict[str, Any]]:
+        """Return the target's share lost over time, for the steps in which it was heard too."""
+        length_ns = max((span.to_ns - span.from_ns) // MAX_LOSS_STEPS, 1)
+
+        def place(each: Judged) -> tuple[bool, int]:
+            return each.step.is_heard, (each.step.span.from_ns - span.from_ns) // length_ns
+
+        groups = itertools.groupby(self._within(span), place)
+        rows = (_sums(list(group)) for (is_heard, _), group in groups if is_heard)
+        return [row for row in rows if row["messages_lost"] or row["messages_possibly_lost"]]
+
+
+def _sums(group: Sequence[Judged]) -> dict[str, Any]:
+    """Return the span of some consecutive steps, and the target's counts in them."""
+    tallies = [tally for each in group for tally in each.step.tallies.values()]
+    whole = Tally(*map(sum, zip(*tallies, strict=True)))
+    possibly, lost = sum(each.messages_possibly_lost for each in group), float(whole.messages_lost)
+    everything = (whole.messages + lost + possibly) or 1
+    return {
+        "from_ns": group[0].step.span.from_ns,
+        "to_ns": group[-1].step.span.to_ns,
+        "messages": int(whole.messages),
+        "frames_dropped_at_least": int(whole.dropped),
+        "messages_lost": lost,
+        "estimated_messages_lost": lost,
+        "messages_possibly_lost": possibly,
+        "share_lost": lost / everything,
+        "share_possibly_lost": possibly / everything,
+    }
+
+
+def during(stretches: list[dict[str, Any]], from_ns: int, to_ns: int) -> list[dict[str, Any]]:
+    """Return the stretches of a timeline that overlap a range."""
+    first = bisect.bisect_right(stretches, from_ns, key=lambda stretch: stretch["to_ns"])
+    return stretches[first : bisect.bisect_left(stretches, to_ns, key=lambda s: s["from_ns"])]
 
 
 def holes(found: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:

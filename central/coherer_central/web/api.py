@@ -14,6 +14,7 @@ from coherer_central.alerts import log
 from coherer_central.fleet import node_state
 from coherer_central.history import drops, export, gaps, targets
 from coherer_central.history.selection import Selection
+from coherer_central.history.target_report import describe
 from coherer_central.storage import tables
 from coherer_central.web import guards, ignored
 from coherer_central.web.guards import Chosen, Db, NamedNode, Now, Time
@@ -135,8 +136,8 @@ def target(request: Request, target: str, database: Db, chosen: Chosen) -> Json:
         unknown: Json = {"target": target.lower(), "protocol": chosen.protocol}
         first = matches[0] if matches else unknown
         chosen = replace(chosen, protocol=first["protocol"])
-        kept_days = request.app.state.retention.position_days
-        found = targets.describe(db, first["target"], chosen, kept_days)
+        kept = request.app.state.retention
+        found = describe(db, first["target"], chosen, kept.position_days, kept.position_spacing_s)
     return found | {"matches": matches}
 
 

@@ -9,13 +9,13 @@ import leather
 from markupsafe import Markup
 
 from coherer_central.formatting import clock
-from coherer_central.history.targets import during
-from coherer_central.history.timeline import State
+from coherer_central.history.timeline import State, during
 from coherer_central.web import drawing
 from coherer_central.web.drawing import Mark, TimeAxis
 
-WIDTH, TIMELINE_HEIGHT = 900, 54
+WIDTH, TIMELINE_HEIGHT = 900, 74
 NARROWEST_BAR = 1 / 600  # as a share of the timeline, so that a brief stretch can be seen
+GAP_ROW = -0.4, -0.1  # the bottom and top of the marks for gaps in position; a bar is from 0 to 1
 MAP_ASPECT = 2.4  # width to height, before the axes are rounded out to their ticks
 KM_PER_DEGREE = 111.2
 MAP_MARGIN = 1.1  # the map's size as a multiple of the track's
@@ -36,15 +36,39 @@ def style(stretch: dict[str, Any]) -> str:
     return "usual" if stretch["usual"] else STYLES[stretch["state"]]
 
 
-def timeline(stretches: Sequence[dict[str, Any]]) -> Markup:
-    """Draw a bar for each stretch. The briefest are widened, and drawn over the others."""
-    time, bars = TimeAxis(stretches[0]["from_ns"], stretches[-1]["to_ns"]), []
+def timeline(
+    stretches: Sequence[dict[str, Any]],
+    losses: Sequence[dict[str, Any]] = (),
+    position_gaps: Sequence[dict[str, Any]] = (),
+) -> Markup:
+    """Draw a bar for each stretch, with the share lost from its top and gaps in position below it.
+
+    The briefest stretches are widened, and drawn over the others.
+    """
+    time = TimeAxis(stretches[0]["from_ns"], stretches[-1]["to_ns"])
+
+    def bar(row: dict[str, Any], name: str, what: str, bottom: float = 0, top: float = 1) -> Mark:
+        start = min(time.share(row["from_ns"]), 1 - NARROWEST_BAR)
+        end = min(max(time.share(row["to_ns"]), start + NARROWEST_BAR), 1)
+        corners = [(start, bottom), (start, top), (end, top), (end, bottom)]
+        return Mark(name, corners, f"{clock(row['from_ns'])} to {clock(row['to_ns'])}: {what}")
+
+    heard, others = list[Mark](), list[Mark]()
     for stretch in sorted(stretches, key=lambda s: s["from_ns"] - s["to_ns"]):
-        start = min(time.share(stretch["from_ns"]), 1 - NARROWEST_BAR)
-        end = min(max(time.share(stretch["to_ns"]), start + NARROWEST_BAR), 1)
         what = ", ".join(filter(None, (stretch["state"], stretch["cause"])))
-        tooltip = f"{clock(stretch['from_ns'])} to {clock(stretch['to_ns'])}: {what}"
-        bars.append(Mark(style(stretch), [(start, 0), (start, 1), (end, 1), (end, 0)], tooltip))
+        is_background = stretch["state"] is State.HEARD or stretch["usual"]
+        (heard if is_background else others).append(bar(stretch, style(stretch), what))
+    for row in losses:
+        top = 1.0
+        for state, share in (
+            (State.LOST, row["share_lost"]),
+            (State.POSSIBLY_LOST, row["share_possibly_lost"]),
+        ):
+            if share:
+                what = f"heard, with {share:.0%} of its messages {state}"
+                heard.append(bar(row, f"share {STYLES[state]}", what, top - share, top))
+                top -= share
+    bars = heard + others + [bar(gap, "gap", "no position", *GAP_ROW) for gap in position_gaps]
     chart = time.chart()
     chart.set_y_axis(drawing.NoAxis())
     drawing.add_marks(chart, leather.Line(), bars)
@@ -66,7 +90,7 @@ def _legs(
         for stretch in gap:
             shares = max(time.share(stretch["from_ns"]), 0), min(time.share(stretch["to_ns"]), 1)
             start, end = ((x0 + at * (x1 - x0), y0 + at * (y1 - y0)) for at in shares)
-            yield style(stretch), start, end
+            yield f"{style(stretch)} dashed", start, end
 
 
 def _true_to_scale(xs: Sequence[float], ys: Sequence[float]) -> tuple[leather.Chart, float]:

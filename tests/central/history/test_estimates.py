@@ -238,7 +238,7 @@ def test_a_target_and_its_pass_lose_messages_and_not_frames(central):
     told = central.get("targets/SAT", **period)
     holes = [stretch for stretch in told["timeline"] if stretch["state"] != "heard"]
     assert [(hole["state"], hole[LOST]) for hole in holes] == [
-        ("lost", 3),
+        ("possibly lost", 0),
         ("blind", 0),
         ("lost", 263),
     ]

@@ -173,7 +173,7 @@ def test_a_track_marks_its_gaps_and_its_thinned_stretches(central):
         "",
         "",
         "thinned",
-        "lost",
+        "possibly lost",
         "silent",
         "uncovered",
     ]
@@ -196,7 +196,7 @@ def test_old_history_shrinks_and_its_totals_stay_exact(db_url):
     )
     store(database, [Arrival(token_hash_of(token), upload(*records))], retention, now_ns)
     sizes = []
-    for days in (0, 1, 8, 500):
+    for days in (0, 4, 8, 500):
         later_ns = now_ns + days * DAY * SECOND
         while maintenance.prune(database, retention, later_ns):
             pass

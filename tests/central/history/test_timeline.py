@@ -4,55 +4,91 @@ import pytest
 
 from coherer_central.history import timeline
 from coherer_central.history.account import Cause, Cell
-from coherer_central.history.timeline import Step
+from coherer_central.history.habits import Rhythm, Step, Tally
 from coherer_core.buckets import BUCKET_NS, Span
 from coherer_core.records.kinds import Point, Positions, Targets
 from tests.support.servers import SECOND, gap, report
 
-LOST = {"!": 40.0, "~": 0.2}
+TALLIES = {
+    "h": Tally(1, 20, 19),  # a strong target is heard
+    "w": Tally(1, 20, 2),  # a weak one is heard
+    "o": Tally(1, 20),  # a node of an earlier release hears it
+    "H": Tally(1, 2, 2, 18, 18.0, 1),  # a strong one is heard, and most of its frames are dropped
+    "W": Tally(1, 2),  # a weak one is heard, and most of its frames go with no trace
+    "d": Tally(0, 0, 0, 3, 2.5, 1),  # only its dropped frames are seen
+}
+# The node's loss and its cause. It also hears 100 messages in each step, unless that is a space.
+LOSSES = dict.fromkeys("!HWd", (40.0, "snr")) | {"~": (0.2, "snr"), "L": (400.0, "link")}
+
+
+def judged(letters):
+    steps = []
+    for n, letter in enumerate(letters):
+        step = Step(Span(n * BUCKET_NS, (n + 1) * BUCKET_NS))
+        step.tallies = {1: TALLIES[letter]} if letter in TALLIES else {}
+        if letter != " ":
+            step.cells[1] = cell = Cell(step.span)
+            cell.figures |= {"listening_s": 5, "messages": 100}
+        if letter in LOSSES:
+            lost, cause = LOSSES[letter]
+            sums = {"count": 50, "estimated_messages_lost": lost, "blind_seconds": 0}
+            cell.losses[Cause("frames", cause, "other")] = sums
+        steps.append(step)
+    rhythm = Rhythm.of([step.span.from_ns for step in steps if step.tallies])
+    return timeline.Timeline(steps, {1}, rhythm), Span(0, len(letters) * BUCKET_NS)
 
 
 def stretches(letters):
-    """Heard (h), silent (.), a heavy loss (!), a slight one (~), or no record ( )."""
-    steps = []
-    for n, letter in enumerate(letters):
-        step = Step(Span(n * BUCKET_NS, (n + 1) * BUCKET_NS), {1: 2} if letter == "h" else {})
-        if letter != " ":
-            step.cells[1] = cell = Cell(step.span)
-            cell.figures["listening_s"] = 5
-        if letter in LOST:
-            sums = {"count": 50, "estimated_messages_lost": LOST[letter], "blind_seconds": 0}
-            cell.losses[Cause("frames", "snr", "other")] = sums
-        steps.append(step)
-    return timeline.stretches(steps, {1})
+    found, span = judged(letters)
+    return found.stretches(span)
 
 
 @pytest.mark.parametrize(
     ("letters", "states"),
     [
-        ("h....!....h", ["heard", "silent", "lost", "silent", "heard"]),
-        ("h~h", ["heard", "silent", "heard"]),
-        ("h~~~~h", ["heard", "lost", "heard"]),
-        ("h..  ..h", ["heard", "silent", "not covered", "silent", "heard"]),
+        ("hhh!!!!!!hhh", ["silent"]),
+        ("HHH!!!!!!HHH", ["silent"]),
+        ("www!!!!!!www", ["possibly lost"]),
+        ("ooo!!!!!!ooo", ["possibly lost"]),
+        ("hhhLLLLLLhhh", ["possibly lost"]),
+        ("hhh!!dd!!hhh", ["silent", "lost", "silent"]),
+        ("w....!....w", ["silent", "possibly lost", "silent"]),
+        ("w~w", ["silent"]),
+        ("w~~~~w", ["possibly lost"]),
+        ("h..  ..h", ["silent", "not covered", "silent"]),
+        ("hhh" + "!" * 200 + "hhh", ["silent", "possibly lost", "silent"]),  # it may have changed
     ],
 )
-def test_each_stretch_has_its_own_state(letters, states):
-    assert [stretch["state"] for stretch in stretches(letters)] == states
+def test_a_hole_is_lost_or_silent_only_with_evidence(letters, states):
+    assert [stretch["state"] for stretch in stretches(letters)] == ["heard", *states, "heard"]
 
 
 @pytest.mark.parametrize(
-    ("letters", "estimate"),
+    ("letters", "lost", "possibly"),
     [
-        ("hhhh!!!hhhh", 6),
-        ("h...h...h!!!!!!!!!h", 2 * 4 / 10 * 9),  # it sends seldom
-        ("hhhh~~~~hhhh", 0.8),  # its node lost no more
-        ("hhhh" + "." * 100 + "!!!", 0),  # it had left
-        ("hhhh" + "!" * 1000, 2 * 84),  # and may have
-        ("h!!!", 0),
+        ("hhh!!!!!!hhh", 0, 0),
+        ("hhhddhhh", 5, 2.3),  # only its unidentifiable frames can have gone with no trace
+        ("ooo!!!ooo", 0, 60),
+        ("ooo~~~~ooo", 0, 0.8),  # its node lost no more
+        ("ooo" + "." * 100 + "!!!", 0, 0),  # it had left
+        ("ooo" + "!" * 1000, 0, 20 * 84),  # and may have
     ],
 )
-def test_an_estimate_is_bounded_by_the_target_s_usual_rate(letters, estimate):
-    assert sum(s["estimated_messages_lost"] for s in stretches(letters)) == pytest.approx(estimate)
+def test_only_a_target_s_own_dropped_frames_count_as_lost(letters, lost, possibly):
+    found = stretches(letters)
+    assert sum(stretch["estimated_messages_lost"] for stretch in found) == lost
+    assert sum(s["messages_possibly_lost"] for s in found) == pytest.approx(possibly, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("letters", "key"), [("hhhHHhhh", "share_lost"), ("oooWWooo", "share_possibly_lost")]
+)
+def test_a_target_that_is_heard_shows_its_share_lost_over_time(letters, key):
+    found, span = judged(letters)
+    assert [(row["from_ns"] // BUCKET_NS, row[key]) for row in found.losses(span)] == [
+        (3, pytest.approx(0.9)),
+        (4, pytest.approx(0.9)),
+    ]
 
 
 def test_a_moored_ship_s_pauses_are_no_holes_but_a_missed_report_is():
@@ -80,7 +116,7 @@ def test_a_ship_is_found_by_mmsi_or_name_and_a_loss_after_thousands_of_others_is
     central.upload(token, *records, first=6001)
     for spelling in ("002111240", "2111240", "elbe 1"):
         ship = central.get(f"targets/{spelling}")
-        lost = [s["from_ns"] for s in ship["timeline"] if s["state"] == "lost"]
+        lost = [s["from_ns"] for s in ship["timeline"] if s["state"] == "possibly lost"]
         assert (ship["target"], lost) == ("002111240", [now_ns - 240 * SECOND])
     assert "The target stayed within 4 m" in central.client.get("/targets/2111240?last=3600").text
     assert central.get("targets/2111241")["known"] is False
@@ -97,4 +133,4 @@ def test_every_node_with_a_position_counts_though_one_point_is_drawn(central):
         central.upload(central.add_node(name), *reports, *losses, placed)
     told = central.get("targets/abcdef")
     assert [point["node"] for point in told["track"]] == ["north"]
-    assert [s["node"] for s in told["timeline"] if s["state"] == "lost"] == ["south"]
+    assert [s["node"] for s in told["timeline"] if s["state"] == "possibly lost"] == ["south"]

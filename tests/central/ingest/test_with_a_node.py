@@ -15,6 +15,8 @@ from tests.support.nodes import Node
 from tests.support.running import program, until
 from tests.support.servers import Central
 
+pytestmark = pytest.mark.long
+
 OVERLOAD = "--max-frames-per-s", 800
 
 
@@ -66,7 +68,6 @@ def north(central):
     return central.add_node("north")
 
 
-@pytest.mark.long
 def test_the_ledgers_agree_after_central_was_down_and_after_a_captive_portal(
     central, north, sky, silence, tmp_path
 ):

@@ -41,6 +41,7 @@ def main(days: int, minutes: int, nodes: int, questions: int, seed: int) -> None
             alerts = simulation.alerts()
     for name, count in sorted(simulation.played.items()):
         click.echo(f"{count:>6} {name.replace('_', ' ')}")
+    click.echo(f"Holes of strong targets: {dict(simulation.answers)}")
     if findings:
         raise click.ClickException("\n".join(findings))
     click.echo(f"{questions} ranges, {questions} targets and {len(alerts)} alerts were right.")

@@ -1,6 +1,7 @@
 """Synthetic Mode S traffic for the fleet simulation, in which every frame's message is known."""
 
 import random
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,16 +21,35 @@ SHARED = 0xABC000  # This target is in range of every node. Each other target is
 NOISE = 1 << 24  # the target of a frame that holds no message
 MOST_NOISE_FRAMES = 5  # in a step
 FLOOD = 70  # extra messages in each step of an overload, which is more than a queue holds
-# For each of a node's targets: its chance of sending in a step, and its most messages if it does.
-HABITS = ((1.0, 6), (0.8, 3), (0.5, 2), (0.05, 1))
+FLOODER = 0xF00D00  # the target that sends them
+WRONG_GUESS = 1 << 23  # the bit in which the header of an unidentifiable frame has the wrong target
+
+
+class Habit(NamedTuple):
+    """How a target sends, and how strong it is."""
+
+    chance: float  # of sending in a step
+    most_messages: int  # in a step
+    identifiable_share: float = 1.0  # of its frames; a node drops the others with no trace
+
+
+HABITS = (
+    Habit(1.0, 6), Habit(0.8, 3), Habit(0.5, 2), Habit(0.05, 1), Habit(1.0, 3, 0.0),
+    Habit(1.0, 4, 0.4),
+)  # fmt: skip
+STRONG = 0  # the index in HABITS of the target whose holes must get definite answers
 # Time is cut into spells, and a target is out of range for this share of them.
 AWAY_SHARE, SPELL_NS = 0.3, 20 * BUCKET
 
-Burst = tuple[int, int]  # a capture time and a target
+Burst = tuple[int, int, bool]  # a capture time, a target, and whether the frame is identifiable
 
 
 def targets_of(node_number: int) -> list[int]:
     return [0x400000 + 16 * node_number + n for n in range(len(HABITS))]
+
+
+def is_strong(target: int) -> bool:
+    return target != SHARED and target % 16 == STRONG
 
 
 def callsign(target: int) -> str:
@@ -42,24 +62,30 @@ def _position(target: int, at_ns: int) -> tuple[float, float, int]:
     return 47 + float(np.sin(angle)) / 2, 8 + float(np.cos(angle)), 30_000
 
 
-def _sent(target: int, habit: tuple[float, int], step_ns: int) -> list[Burst]:
+def _sent(target: int, habit: Habit, step_ns: int) -> list[Burst]:
     """Return a target's bursts, timed from the step's start. Every node gets the same answer."""
     chance = random.Random(step_ns + target)
     away = random.Random(step_ns // SPELL_NS * NOISE + target).random() < AWAY_SHARE
-    count = chance.randint(1, habit[1]) * (chance.random() < habit[0] and not away)
-    return [(chance.randrange(BUCKET), target) for _ in range(count)]
+    count = chance.randint(1, habit.most_messages) * (chance.random() < habit.chance and not away)
+    return [
+        (chance.randrange(BUCKET), target, chance.random() < habit.identifiable_share)
+        for _ in range(count)
+    ]
 
 
 def batch_of(bursts: list[Burst], first_seq: int, mission: str) -> Batch:
-    """Make a frame of each burst. The `channel` field carries the true mission.
+    """Make a frame of each burst. The field `channel` carries the true mission, and
+    `offset_hz` the true target.
 
     Each frame's chance is 0 or 1, so the node's estimate of its loss must be exact.
     """
     frames = np.zeros(len(bursts), FRAME)
     frames["seq"] = frames["sample"] = first_seq + np.arange(len(bursts))
-    frames["captured_ns"], frames["target"] = ([burst[n] for burst in bursts] for n in (0, 1))
-    real = frames["target"] != NOISE
-    frames["chance"], frames["flags"] = real, CLEAN * real
+    columns = np.array(bursts, np.int64).reshape(-1, 3).T
+    frames["captured_ns"], frames["offset_hz"], is_identifiable = columns
+    real = frames["offset_hz"] != NOISE
+    frames["target"] = columns[1] ^ WRONG_GUESS * (real & (is_identifiable == 0))
+    frames["chance"], frames["flags"] = real, CLEAN * (real & (is_identifiable == 1))
     frames["snr_db"] = np.where(real, 8 + frames["captured_ns"] % 17, 4)
     frames["frame_class"] = np.where(real, FrameClass.POSITION, FrameClass.OTHER)
     frames["channel"] = MISSIONS.index(mission)
@@ -79,17 +105,17 @@ class Air:
         senders = [*zip(self._targets, HABITS, strict=True), (SHARED, HABITS[1])]
         bursts = [burst for target, habit in senders for burst in _sent(target, habit, now_ns)]
         extra = [NOISE] * chance.randint(0, MOST_NOISE_FRAMES)
-        extra += [self._targets[0]] * FLOOD * node.overloaded
-        bursts += [(chance.randrange(BUCKET), target) for target in extra]
-        timed = [(span.from_ns + at_ns, target) for at_ns, target in sorted(bursts)]
+        extra += [FLOODER] * FLOOD * node.overloaded
+        bursts += [(chance.randrange(BUCKET), target, True) for target in extra]
+        timed = [(span.from_ns + at_ns, *rest) for at_ns, *rest in sorted(bursts)]
         return batch_of(timed, first_seq, node.mission)
 
     def decode(self, batch: Batch) -> JobResult:
-        real = np.flatnonzero(batch.frames["target"] != NOISE)
+        real = np.flatnonzero(batch.frames["offset_hz"] != NOISE)
         messages = np.zeros(len(real), MESSAGE)
         messages["frame"] = real
-        for field in ("target", "captured_ns"):
-            messages[field] = batch.frames[field][real]
+        for field, source in (("target", "offset_hz"), ("captured_ns", "captured_ns")):
+            messages[field] = batch.frames[source][real]
         latest = dict(messages[["target", "captured_ns"]].tolist())
         observations = [
             Observation(f"{target:06x}", at_ns, _position(target, at_ns), callsign(target), "")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tests.harness.fleet_sim import air, alerts, scenes, stepping
+from tests.harness.fleet_sim import air, alerts, scenes, stepping, timelines
 from tests.harness.fleet_sim.central import Central
 from tests.harness.fleet_sim.node import Node
 from tests.harness.fleet_sim.scenes import Script, Steps
@@ -43,6 +43,7 @@ class Simulation:
             deck(scenes.OVERLAPPING_SCENES, chance),
         )
         self._at_central = deck(scenes.CENTRAL_SCENES, chance)
+        self.answers = Counter[str]()  # how the holes of strong targets were judged
         self._days: list[tuple[int, int]] = []  # the times between which the fleet ran
 
     def play(self, playing: list[Steps]) -> None:
@@ -107,7 +108,21 @@ class Simulation:
             target = chance.choice([t for t in in_range if ever[f"{t:06x}", "messages"]])
             asked = self._question(self.nodes if target == air.SHARED else [node])
             spelling = chance.choice([f"{target:06x}", f"0x{target:06X}", air.callsign(target)])
-            yield from (f"{asked}, {spelling}: {t}" for t in asked.about_a_target(target, spelling))
+            yield from (
+                f"{asked}, {spelling}: {t}"
+                for t in asked.about_a_target(target, spelling, self.answers)
+            )
+
+    def ask_about_the_last_day(self) -> Iterator[str]:
+        """Ask for each node's own targets over the last 24 hours, as the range "day" does."""
+        now_ns, ever = self.central.now_ns, self.truth.total(0, 2**62, self.central.contacts)
+        for number, node in enumerate(self.nodes):
+            day = now_ns - DAY_NS, now_ns
+            asked = Question(self.central.client, self.truth, now_ns, *day, [node.name], None)
+            for target in air.targets_of(number):
+                if ever[address := f"{target:06x}", "messages"]:
+                    wrong = asked.about_a_target(target, address, self.answers)
+                    yield from (f"{asked}, {address}: {text}" for text in wrong)
 
     def check_ledgers(self) -> Iterator[str]:
         for node in self.nodes:
@@ -133,6 +148,8 @@ class Simulation:
         for day in range(days):
             self.run_a_day(minutes)
             yield from self.check_ledgers()
+            yield from self.ask_about_the_last_day()
             yield from self.ask(questions * (day + 1) // days - questions * day // days)
         yield from self.script.findings
+        yield from timelines.check_answers(self.answers)
         yield from alerts.check(self.alerts(), self.script.expected, self.central, self.truth)

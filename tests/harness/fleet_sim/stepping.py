@@ -38,10 +38,11 @@ class TruthWitness(Witness):
         self.last_frames = Batch.empty(air.SIGNAL).frames
 
     def note(self, frames: Array, fate: str) -> None:
-        columns = (frames[name].tolist() for name in ("captured_ns", "target", "channel"))
-        for at_ns, target, mission in zip(*columns, strict=True):
-            address = "" if target == air.NOISE else f"{target:06x}"
-            self.truth.frame(self.node.name, air.MISSIONS[mission], at_ns, address, fate)
+        columns = frames[["captured_ns", "offset_hz", "target", "channel"]].tolist()
+        for at_ns, target, guess, mission in columns:
+            address = "" if target == air.NOISE else f"{int(target):06x}"
+            label = air.MISSIONS[mission]
+            self.truth.frame(self.node.name, label, at_ns, address, fate, guess == target)
 
     def launched(self) -> None:
         node = self.node
@@ -138,7 +139,7 @@ def crash_in_step(node: Node) -> None:
     node.commit()
     witness.killed_ns = at_ns = node.wall_ns()
     assert node.sender
-    bursts = [(at_ns - 1, air.NOISE)] * node.chance.randrange(4)
+    bursts = [(at_ns - 1, air.NOISE, False)] * node.chance.randrange(4)
     node.put(air.batch_of(bursts, node.sender.produced, node.mission), Span(at_ns - 1, at_ns))
     witness.note(witness.last_frames, "unknown")
     node.kill()

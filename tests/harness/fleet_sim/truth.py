@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterator
 SECOND = 10**9
 BUCKET = 5 * SECOND
 
-# A term of the account, or a target's address with "messages" or "dropped". Times are in ns.
+# A term of the account, or a target's address with one. Times are in ns. A target's
+# "dropped" frames were identifiable, and its "traceless" frames were dropped and were not.
 Term = str | tuple[str, str]
 Counts = Counter[Term]
 
@@ -26,7 +27,9 @@ class Truth:
             self._buckets[start_ns] = defaultdict(Counter)
         return self._buckets[start_ns][node, mission]
 
-    def frame(self, node: str, mission: str, at_ns: int, target: str, fate: str) -> None:
+    def frame(
+        self, node: str, mission: str, at_ns: int, target: str, fate: str, identifiable: bool = True
+    ) -> None:
         """Count a frame's fate. A "produced" frame counts as dropped until it gets another fate.
 
         `target` is "" for noise.
@@ -37,7 +40,9 @@ class Truth:
         if target:
             counts["estimated_messages_lost"] += dropped
             counts["messages_dropped"] += dropped
-            counts[target, "dropped"] += dropped
+            counts["identifiable_dropped"] += dropped * identifiable
+            counts[target, "dropped" if identifiable else "traceless"] += dropped
+            counts[target, "unknown"] += fate == "unknown"
             counts["messages"] += fate == "decoded"
             counts[target, "messages"] += fate == "decoded"
 

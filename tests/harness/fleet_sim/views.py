@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -10,12 +10,13 @@ from typing import Any
 
 import httpx
 
-from tests.harness.fleet_sim import air
+from tests.harness.fleet_sim import timelines
 from tests.harness.fleet_sim.truth import BUCKET, SECOND, Counts, Truth
 
 FRAMES = ("produced", "decoded", "rejected", "dropped", "unknown", "messages")
 LOST = "estimated_messages_lost"
-DROPPED = "messages_dropped"  # the part of the loss that was in frames, and so has a target
+DROPPED = "messages_dropped"  # the part of the loss that was in frames
+IDENTIFIED = "identifiable_dropped"  # the part of that which has a target
 TIMES = {"listening_s": "listening", "blind_seconds": "blind"}
 TERMS = (*FRAMES, LOST, *TIMES)
 HOUR = 3600 * SECOND
@@ -23,7 +24,7 @@ HOUR = 3600 * SECOND
 
 def differences(view: str, reported: Mapping[str, Any], true: Counts) -> Iterator[str]:
     """Yield a sentence for each term in which a view differs from the truth, beyond rounding."""
-    for term in reported.keys() & {*TERMS, DROPPED}:
+    for term in reported.keys() & {*TERMS, IDENTIFIED}:
         expected = true[TIMES[term]] / SECOND if term in TIMES else true[term]
         if abs(reported[term] - expected) > 1e-3:
             yield f"{view} has {reported[term]} for {term}, and not {expected}"
@@ -127,7 +128,7 @@ class Question:
             ),
         ):
             sums = _sums(rows, ["messages", lost])
-            reported = {"messages": sums["messages"], DROPPED: sums[lost]}
+            reported = {"messages": sums["messages"], IDENTIFIED: sums[lost]}
             yield from differences(view, reported, true)
         missions = self._api("missions").json()["missions"]
         yield from differences("the list of missions", _sums(missions, TERMS), true)
@@ -156,7 +157,8 @@ class Question:
             halves = _sums([first["total"], second["total"]], TERMS)
             yield from differences("the sum of its halves", halves, self._true(report))
 
-    def about_a_target(self, target: int, spelling: str) -> Iterator[str]:
+    def about_a_target(self, target: int, spelling: str, answers: Counter[str]) -> Iterator[str]:
+        """Check a target's views, and count in `answers` how a strong target's holes are judged."""
         address, reported = f"{target:06x}", self._api(f"targets/{spelling}").json()
         true = self._true(reported)
         expected = [true[address, "messages"], true[address, "dropped"]]
@@ -173,37 +175,7 @@ class Question:
         ):
             if list(figures) != expected:
                 yield f"{view} has {list(figures)} heard and dropped, and not {expected}"
-        yield from self._check_timeline(reported, address, target == air.SHARED)
-
-    def _check_timeline(
-        self, reported: Mapping[str, Any], address: str, shared: bool
-    ) -> Iterator[str]:
-        step_ns, reached_ns = reported["resolution_s"] * SECOND, reported["from_ns"]
-        steps: dict[int, Counts] = defaultdict(Counter)
-        for at_ns, _, counts in self.truth.buckets(
+        buckets = self.truth.buckets(
             reported["from_ns"], reported["to_ns"], self.nodes, self.mission
-        ):
-            steps[at_ns // step_ns].update(counts)
-        for stretch in reported["timeline"]:
-            if stretch["from_ns"] != reached_ns:
-                yield f"the timeline skips from {reached_ns}"
-            while reached_ns < stretch["to_ns"]:
-                end_ns = min((reached_ns // step_ns + 1) * step_ns, stretch["to_ns"])
-                states = _states(steps[reached_ns // step_ns], end_ns - reached_ns, address, shared)
-                if stretch["state"] not in states:
-                    yield f"the timeline at {reached_ns} is {stretch['state']}, and not {states}"
-                reached_ns = end_ns
-        if reached_ns != reported["to_ns"]:
-            yield f"the timeline ends at {reached_ns}"
-
-
-def _states(true: Counts, length_ns: int, address: str, shared: bool) -> list[str]:
-    """Return the states that a timeline may show. Only a shared target can have several."""
-    if true[address, "messages"]:
-        return ["heard"]
-    if true[address, "dropped"]:
-        return ["lost"]
-    states = ["lost"] * bool(true[DROPPED] or true["unknown"]) + ["blind"] * bool(true["blind"])
-    if shared:
-        return [*states, "not covered", *["silent"] * (true["listening"] >= length_ns)]
-    return states[:1] or ["silent" if true["listening"] >= length_ns else "not covered"]
+        )
+        yield from timelines.check(reported, buckets, target, answers)

@@ -20,6 +20,8 @@ from tests.support.running import coherer, program, refusal, shared
 from tests.support.servers import Central
 from tests.support.ships import OTHER, SHIP, air_of, beacon
 
+pytestmark = pytest.mark.long
+
 AIS = "--protocol", "ais"
 RATE = "--rate", 288_000
 

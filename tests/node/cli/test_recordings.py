@@ -12,6 +12,8 @@ from coherer_core.frames.samples import quantise
 from coherer_core.frames.signal import SampleFormat
 from tests.support.running import coherer, refusal, shared
 
+pytestmark = pytest.mark.long
+
 RATE = 2_400_000
 
 

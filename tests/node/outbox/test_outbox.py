@@ -183,6 +183,7 @@ def running(*command, **options):
             process.terminate()
 
 
+@pytest.mark.long
 def test_mosquitto_gets_every_record_also_those_from_while_it_was_down(sky, silence, tmp_path):
     port, broker, listener = free_port(), program("mosquitto"), program("mosquitto_sub")
     (tmp_path / "node.toml").write_text(

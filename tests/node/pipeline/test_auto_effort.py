@@ -5,6 +5,7 @@ import signal
 import httpx
 import msgspec
 import numpy as np
+import pytest
 
 import coherer as api
 from coherer_bench.inspection import free_port
@@ -53,6 +54,7 @@ def test_a_replay_with_time_to_spare_works_at_max_and_shows_it(sky, tmp_path):
     assert "effort     max, automatic\n" in coherer("status", "--state", node.state).stdout
 
 
+@pytest.mark.long
 def test_central_s_effort_and_limit_hold_until_a_reset(sky, tmp_path):
     with ThreadedCentral(f"sqlite:///{tmp_path}/central.db") as central:
 

@@ -10,6 +10,8 @@ from tests.support.nodes import Node
 from tests.support.running import coherer, until
 from tests.support.servers import Central
 
+pytestmark = pytest.mark.long
+
 
 def test_a_change_of_gain_is_an_event_and_its_blind_time_is_counted_but_is_no_fault(tmp_path):
     env, port = os.environ | radios.install(tmp_path / "bin", b"", "noise -12"), free_port()

@@ -10,6 +10,8 @@ from coherer_bench.sim.truth import write_scene
 from coherer_core.records.reasons import Policy
 from tests.node.pipeline.machine import replay
 
+pytestmark = pytest.mark.long
+
 POLICIES = [policy.value for policy in Policy]
 # Each is played in about 30 s. A satellite sends few packets, so its scene has a fifth as many.
 SCENES = {

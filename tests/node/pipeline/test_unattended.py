@@ -16,6 +16,8 @@ from tests.support.nodes import Node
 from tests.support.running import ROOT, alive, coherer, program, refusal, until
 from tests.support.servers import Central
 
+pytestmark = pytest.mark.long
+
 NO_PORTS = "--beast-port", 0, "--avr-port", 0, "--sbs-port", 0, "--metrics-port", 0
 
 

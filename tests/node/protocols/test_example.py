@@ -79,6 +79,7 @@ def test_rtl_433_reads_the_same_from_its_recording(garden):
 
 
 @pytest.mark.parametrize("policy", ["spill", "drop-oldest"])
+@pytest.mark.long
 def test_an_overloaded_replay_is_accounted_for_at_central(central, garden, tmp_path, policy):
     path, sent = garden
     overload = "--speed", 4, "--max-frames", 4, "--max-frames-per-s", 8, "--policy", policy

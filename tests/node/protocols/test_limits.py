@@ -10,6 +10,8 @@ from tests.node.protocols.bulk import MOST_BYTES, burst
 from tests.support.nodes import Node
 from tests.support.running import coherer
 
+pytestmark = pytest.mark.long
+
 NAMES = "OPS-SAT 1", "Ørsted/<b>", "4840d6", "x" * 64
 BULK = "tests.node.protocols.bulk:PROTOCOL"
 

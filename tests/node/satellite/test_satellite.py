@@ -95,6 +95,7 @@ def test_dire_wolf_s_9600_baud_audio_decodes_with_no_mode_given(tmp_path):
     assert bytes.fromhex(line["hex"]).endswith(b"from orbit")
 
 
+@pytest.mark.long
 def test_dire_wolf_s_1200_baud_audio_goes_in_by_udp_and_out_to_its_kiss_client(tmp_path):
     sound, rate_hz = soundfile.read(dire_wolf_s_audio(tmp_path, 1200), dtype="int16")
     udp, kiss, heard = free_port(), free_port(), tmp_path / "heard"

@@ -17,6 +17,8 @@ from coherer_node.state import store
 from tests.support.nodes import Node
 from tests.support.running import alive, until
 
+pytestmark = pytest.mark.long
+
 FRAMES_PER_S = 4000  # a little more than the sky gives
 SPILLING = ("--loop", 1000, "--policy", "spill", "--max-frames-per-s", 500)
 

@@ -7,6 +7,7 @@ from fastapi import HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 
 from coherer_central.history import targets
+from coherer_central.history.target_report import describe
 from coherer_central.web import ignored, maps
 from coherer_central.web.guards import Db, Names
 from coherer_central.web.pages.ranges import Range, range_values
@@ -43,13 +44,15 @@ def target_page(
         if len(matches) > 1:
             return RedirectResponse(f"/targets?{urlencode({'q': target})}", 303)
         chosen = replace(chosen, protocol=matches[0]["protocol"])
-        kept_days = request.app.state.retention.position_days
-        found = targets.describe(db, matches[0]["target"], chosen, kept_days)
+        kept, name = request.app.state.retention, matches[0]["target"]
+        found = describe(db, name, chosen, kept.position_days, kept.position_spacing_s)
     stretches = found["timeline"]
     return page(
         request,
         "target",
         map=maps.track_map(found["track"], stretches) if found["track"] else None,
-        bars=maps.timeline(stretches) if stretches else None,
+        bars=maps.timeline(stretches, found["losses"], found["position_gaps"])
+        if stretches
+        else None,
         **found | range_values(chosen, names),
     )

@@ -1,0 +1,137 @@
+"""Measure how often a target sends, and what share of its frames a node would notice.
+
+A node notices a frame if it decodes the frame, or drops it with its target known. This module does
+no I/O.
+"""
+
+import bisect
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from coherer_central.history.account import NEGLIGIBLE_MESSAGES, Cell
+from coherer_core.buckets import BUCKET_S, SECOND_NS, Span
+
+# A pause is usual up to this multiple of the median time between hearings, which allows for one
+# missed report. A higher value lists fewer holes.
+USUAL_INTERVALS = 2.5
+LEAST_INTERVALS = 4  # the fewest intervals from which that median is taken
+LONGEST_USUAL_S = 420  # the slowest AIS stations report every 6 minutes
+LEAST_MESSAGES = 3  # the fewest messages from which a target's rate is taken
+# A habit is measured over this many hearings on each side. More give a surer figure, but follow a
+# target that fades less closely.
+NEAREST_STEPS = 12
+LEAST_KEPT_SHARE = 0.02  # of a node's messages, which bounds the weight of one message that it kept
+
+
+class Tally(NamedTuple):
+    """One node's counts for a target in one step."""
+
+    is_heard: float = 0  # the number of buckets in which the node heard the target
+    messages: float = 0
+    identifiable: float = 0  # the messages that would have been noticed under any overload
+    dropped: float = 0  # frames known to be the target's
+    messages_lost: float = 0  # in those frames
+    is_dropped: float = 0
+
+
+@dataclass(slots=True)
+class Step:
+    """The nodes' records about one target in one step of time."""
+
+    span: Span
+    tallies: dict[int, Tally] = field(default_factory=dict)  # by node
+    cells: dict[int, Cell] = field(default_factory=dict)  # each may be longer than the step
+    elsewhere: set[int] = field(default_factory=set)  # the nodes that were on another mission
+
+    @property
+    def is_heard(self) -> bool:
+        return any(tally.is_heard for tally in self.tallies.values())
+
+
+class Rhythm(NamedTuple):
+    """The median time between a target's hearings, and the longest pause that is usual for it."""
+
+    interval_s: float = BUCKET_S
+    usual_pause_s: float = 0.0  # 0 if the target was heard too seldom to tell
+
+    @classmethod
+    def of(cls, noticed_ns: Sequence[int] | np.ndarray) -> "Rhythm":
+        intervals_s = np.diff(np.unique(noticed_ns)) / SECOND_NS
+        if len(intervals_s) < LEAST_INTERVALS:
+            return cls()
+        median_s = min(float(np.median(intervals_s)), LONGEST_USUAL_S)
+        return cls(median_s, min(USUAL_INTERVALS * median_s, LONGEST_USUAL_S))
+
+
+class Habit(NamedTuple):
+    """How one node received a target around some time."""
+
+    messages_per_s: float = 0.0  # that the node would hear if it lost nothing
+    identifiable_share: float = 0.0  # of those
+
+
+class _Evidence:
+    """Running sums over some of the steps in which a node noticed the target."""
+
+    def __init__(self, rows: list[tuple[int, float, float, float, float]]) -> None:
+        self._starts_ns = [row[0] for row in rows]
+        self._sums = list(
+            itertools.accumulate((np.array(row[1:]) for row in rows), initial=np.zeros(4))
+        )
+
+    def around(self, at_ns: int) -> list[float]:
+        """Return the seconds, messages, identifiable and unidentifiable messages near a time."""
+        n = bisect.bisect(self._starts_ns, at_ns)
+        first, end = max(n - NEAREST_STEPS, 0), min(n + NEAREST_STEPS, len(self._starts_ns))
+        return (self._sums[end] - self._sums[first]).tolist()
+
+
+class Habits:
+    """One node's habits of receiving a target, over the steps of a timeline."""
+
+    def __init__(self, steps: Sequence[Step], node: int, rhythm: Rhythm) -> None:
+        every, calm, self._spans = [], [], list[Span]()
+        for step in steps:
+            if not ((tally := step.tallies.get(node)) and (tally.messages or tally.dropped)):
+                continue
+            cell = step.cells.get(node)
+            lost, heard = (cell.messages_lost, cell.figures["messages"]) if cell else (0.0, 0)
+            # An overloaded node loses unidentifiable frames with no trace. So each one that it
+            # kept stands for several, in proportion to the node's whole loss.
+            kept_share = max(heard / (heard + lost), LEAST_KEPT_SHARE) if lost else 1.0
+            row = (
+                step.span.from_ns,
+                max(step.span.seconds, rhythm.interval_s),
+                tally.messages + tally.messages_lost,
+                tally.identifiable + tally.messages_lost,
+                max(tally.messages - tally.identifiable, 0) / kept_share,
+            )
+            every.append(row)
+            calm += [row] * (lost < NEGLIGIBLE_MESSAGES)
+            self._spans.append(step.span)
+        self._every, self._calm = _Evidence(every), _Evidence(calm)
+
+    def seconds_near_hearings(self, span: Span) -> float:
+        """Return the seconds of a span that lie within LONGEST_USUAL_S of a hearing.
+
+        Further from a hearing, the target may be out of range, or much weaker than it was.
+        """
+        n = bisect.bisect(self._spans, span.from_ns, key=lambda other: other.from_ns)
+        apart_s = [Span(other.to_ns, span.from_ns).seconds for other in self._spans[n - 1 : n]]
+        apart_s += [Span(span.to_ns, other.from_ns).seconds for other in self._spans[n : n + 1]]
+        return min(sum(max(LONGEST_USUAL_S - s, 0) for s in apart_s), span.seconds)
+
+    def at(self, at_ns: int) -> Habit:
+        """Return the habit near a time. It takes the worse of the calm steps and of all steps."""
+        rates, shares = [0.0], []
+        for evidence in (self._every, self._calm):
+            seconds, messages, identifiable, unidentifiable = evidence.around(at_ns)
+            if messages >= LEAST_MESSAGES:
+                rates.append(messages / seconds)
+                # One more unidentifiable message is assumed, so that few messages prove little.
+                shares.append(identifiable / (identifiable + unidentifiable + 1))
+        return Habit(max(rates), min(shares, default=0.0))

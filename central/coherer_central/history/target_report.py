@@ -1,0 +1,131 @@
+"""Describe one target: the messages that were heard and lost, its timeline and its track."""
+
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from coherer_central.history import hearings, positions, steps, timeline, track
+from coherer_central.history.account import account
+from coherer_central.history.drops import notes
+from coherer_central.history.habits import LONGEST_USUAL_S, Rhythm, Step
+from coherer_central.history.selection import Selection
+from coherer_central.history.targets import (
+    add_tally,
+    no_tally,
+    recent_events,
+    tally_runs,
+    tally_sums,
+)
+from coherer_central.history.timeline import State, Timeline, Verdict
+from coherer_central.storage import tiers
+from coherer_central.storage.tables import names, nodes, tallies
+from coherer_core.buckets import SECOND_NS, Span, ceiling
+
+Row = dict[str, Any]
+
+
+class _Tallies(NamedTuple):
+    by_node: dict[int, Row]  # under the chosen mission
+    other_missions: list[str]  # under which the target has messages or dropped frames
+    approximate: bool
+
+
+def _tallies(db: sa.Connection, target: str, chosen: Selection) -> _Tallies:
+    by_node, others, approximate = defaultdict[int, Row](no_tally), set(), False
+    keys, any_mission = tallies.c["node", "mission"], replace(chosen, mission=None)
+    query = sa.select(*keys, *tally_sums(db), sa.func.max(tallies.c.approximate)).group_by(*keys)
+    for run in tally_runs(chosen):
+        where = tallies.c.target == target, *any_mission.bucket_filters(tallies, run)
+        for node, mission, *sums, is_shared_out in db.execute(query.where(*where)):
+            heard, dropped, lost = sums
+            if chosen.mission in (None, mission):
+                add_tally(by_node[node], heard, dropped, lost)
+                approximate |= bool(is_shared_out)
+            elif heard or dropped:
+                others.add(mission)
+    return _Tallies(by_node, sorted(others), approximate)
+
+
+def _usual_nodes(db: sa.Connection, target: str, chosen: Selection) -> set[int]:
+    """Return the selected nodes that ever tallied a target, under any mission."""
+    query = sa.select(tallies.c.node).distinct()
+    query = query.where(tallies.c.target == target, tallies.c.tier_s == tiers.MINUTE_S)
+    return set(db.scalars(query.where(*replace(chosen, mission=None).filters(tallies))))
+
+
+def _with_context(chosen: Selection, kept: Span, span: Span) -> list[Selection]:
+    """Return a span and the time on each side of it, which shows the target's habits."""
+    reach_ns = LONGEST_USUAL_S * SECOND_NS
+    sides = Span(span.from_ns - reach_ns, span.from_ns), Span(span.to_ns, span.to_ns + reach_ns)
+    parts = sides[0].overlap(kept), span, sides[1].overlap(kept)
+    return [replace(chosen, asked=part) for part in parts if part]
+
+
+def _no_longer_kept(span: Span) -> Row:
+    verdict = Verdict(State.UNCOVERED, "central no longer keeps targets from this time")
+    return Timeline([Step(span)], set(), Rhythm()).stretches(span)[0] | verdict._asdict()
+
+
+def describe(
+    db: sa.Connection, target: str, chosen: Selection, kept_days: float, spacing_s: float
+) -> Row:
+    """Return a target's tallies, timeline, track and events. `chosen` must name its protocol."""
+    counts, points = _tallies(db, target, chosen), positions.of_target(db, target, chosen)
+    hearers = set(counts.by_node) | {point["node"] for point in points}
+    hearers = hearers or _usual_nodes(db, target, chosen) or set(chosen.nodes)
+    of_hearers = replace(chosen, nodes=sorted(hearers))
+
+    # A timeline ends now, and says nothing of the time whose tallies are no longer kept.
+    oldest_ns = chosen.now_ns - int(kept_days * tiers.DAY_NS)
+    kept = Span(
+        ceiling(oldest_ns, tiers.finest_at(oldest_ns, chosen.now_ns)), ceiling(chosen.now_ns)
+    )
+    step_s, rhythm, found, stretches, losses = 0, Rhythm(), list[Step](), [], []
+    if hearers and (span := chosen.span.overlap(kept)):
+        step_s = steps.step_length_s(replace(chosen, asked=span), len(hearers))
+        # The context is read in the same steps, so it cannot reach back past their tier's horizon.
+        tier_from_ns = tiers.horizon(step_s, chosen.now_ns)
+        periods = _with_context(
+            of_hearers, kept._replace(from_ns=max(kept.from_ns, tier_from_ns)), span
+        )
+        placed = (point for point in points if span.from_ns <= point["at_ns"] < span.to_ns)
+        heard = hearings.read(db, target, periods, step_s, placed)
+        rhythm = Rhythm.of(heard["start_ns"])
+        found = steps.read(db, periods, step_s, heard, rhythm)
+        judged = Timeline(found, hearers, rhythm)
+        stretches, losses = judged.stretches(span), judged.losses(span)
+        found = [step for step in found if span.overlap(step.span)]
+    if hearers and (gone := chosen.span.overlap(Span(tiers.ALL_TIME.from_ns, kept.from_ns))):
+        stretches.insert(0, _no_longer_kept(gone))
+    shown, position_gaps = track.build(points, found, stretches, rhythm, spacing_s)
+
+    cells = account(db, of_hearers) if hearers else []
+    approximate = counts.approximate or any(cell.approximate for cell in cells)
+    query = sa.select(nodes.c.id, nodes.c.name).where(nodes.c.id.in_(hearers))
+    named = dict(db.execute(query).all())
+    for row in (*shown, *stretches):
+        row["node"] = named.get(row["node"], "")
+    this_target = names.c.target == target, names.c.protocol == chosen.protocol
+    known = db.execute(sa.select(names).where(*this_target)).first()
+    by_node = [{"node": named[node]} | tally for node, tally in counts.by_node.items()]
+    return chosen.described() | {
+        "target": target,
+        "protocol": chosen.protocol,
+        "known": known is not None,
+        "name": known.name if known else "",
+        "seen_ns": known and known.seen_ns,
+        "approximate": approximate,
+        "notes": notes(db, of_hearers, approximate),
+        "nodes": sorted(by_node, key=lambda row: row["node"]),
+        "other_missions": counts.other_missions,
+        "node_messages_missed": float(sum(cell.messages_missed for cell in cells)),
+        "resolution_s": step_s,
+        "timeline": stretches,
+        "losses": losses,
+        "holes": timeline.holes(stretches),
+        "track": shown,
+        "position_gaps": position_gaps,
+        "events": recent_events(db, chosen, target),
+    }
