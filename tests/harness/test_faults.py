@@ -20,16 +20,16 @@ FORGETFUL = """
 import sys
 if "decoder" in sys.orig_argv:
     from coherer_queues.queue.dispatcher import Dispatcher
-    finish = Dispatcher.finish
+    finish = Dispatcher.finish_job
 
-    def forget_a_frame(self, *arguments):
-        finish(self, *arguments)
+    def forget_a_frame(self, *arguments, **named):
+        finish(self, *arguments, **named)
         totals = self.ledger.totals
         if totals.decoded > 50 and not hasattr(self, "forgot"):
             self.forgot = True
             totals.produced, totals.decoded = totals.produced - 1, totals.decoded - 1
 
-    Dispatcher.finish = forget_a_frame
+    Dispatcher.finish_job = forget_a_frame
 
 if "serve" in sys.orig_argv:  # central acknowledges a report, and does not store it
     from coherer_central.ingest.rows import Rows
