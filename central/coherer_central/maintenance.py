@@ -12,9 +12,10 @@ from coherer_central.history.gaps import stored
 from coherer_central.history.positions import OWNER
 from coherer_central.ingest.rows import MERGES, Retention, gap_row
 from coherer_central.storage import packing, tables, tiers
-from coherer_central.storage.database import Database, upsert
+from coherer_central.storage.database import Database
 from coherer_central.storage.tables import gaps
 from coherer_central.storage.tiers import DAY_S, FOLDED_S, HOUR_NS, HOUR_S, MINUTE_S
+from coherer_central.storage.upserts import upsert
 from coherer_core.buckets import SECOND_NS, floor
 from coherer_core.records.gaps import Gap, merge_into
 

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from coherer_central.storage.database import Database, upsert
+from coherer_central.storage.database import Database
 from coherer_central.storage.tables import nodes, tokens
+from coherer_central.storage.upserts import upsert
 from coherer_core.buckets import SECOND_NS
 from coherer_core.errors import InputError
 from coherer_core.records.gaps import Word

@@ -10,8 +10,8 @@ import sqlalchemy as sa
 
 from coherer_central.fleet.access import Role, checked_name, is_live, node_token, token_hash_of
 from coherer_central.fleet.node_state import is_node_or_stream_of
-from coherer_central.storage.database import upsert
 from coherer_central.storage.tables import audit, memberships, nodes, tokens
+from coherer_central.storage.upserts import upsert
 from coherer_core.errors import InputError
 
 MAX_LISTED_NODES = 20_000  # in one file, which is enrolled in one transaction

@@ -9,9 +9,9 @@ import sqlalchemy as sa
 
 from coherer_central.formatting import MISHAPS, clock
 from coherer_central.storage import tables, tiers
-from coherer_central.storage.database import upsert
 from coherer_central.storage.tables import BANDS, LOSS_SUMS, REPORT_SUMS, TALLY_MASKS, TALLY_SUMS
 from coherer_central.storage.tiers import DAY_NS, HOUR_NS
+from coherer_central.storage.upserts import upsert
 from coherer_core.buckets import Span, floor
 from coherer_core.records import kinds as records
 from coherer_core.records.gaps import Gap

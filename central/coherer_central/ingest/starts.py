@@ -16,8 +16,8 @@ import sqlalchemy as sa
 
 from coherer_central.formatting import clock, counted
 from coherer_central.ingest.rows import Rows
-from coherer_central.storage.database import upsert
 from coherer_central.storage.tables import starts
+from coherer_central.storage.upserts import upsert
 from coherer_core.records.kinds import Report
 from coherer_core.records.totals import Totals
 from coherer_core.uplink.exchange import DecoderStart

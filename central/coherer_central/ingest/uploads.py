@@ -14,8 +14,9 @@ from coherer_central.fleet.access import is_live
 from coherer_central.fleet.node_state import CLOCK_TOLERANCE_S, NOTICE_NS, UNREACHABLE_NS
 from coherer_central.ingest.rows import Retention, Rows
 from coherer_central.ingest.starts import DecoderProcesses, Row, to_json
-from coherer_central.storage.database import Database, upsert
+from coherer_central.storage.database import Database
 from coherer_central.storage.tables import nodes, notices, tokens
+from coherer_central.storage.upserts import upsert
 from coherer_core.buckets import SECOND_NS
 from coherer_core.records.kinds import AnyRecord, Report, TargetRecord
 from coherer_core.uplink.exchange import MAX_STREAMS, Ack, Upload

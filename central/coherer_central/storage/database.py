@@ -2,11 +2,10 @@
 
 import contextlib
 import fcntl
-import functools
 import re
 import threading
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +14,10 @@ import alembic.config
 import alembic.util
 import platformdirs
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
 from coherer_core.errors import InputError
 
 MIGRATION_LOCK = 0xC04E  # an arbitrary key for PostgreSQL's advisory locks
-LARGEST_SUM = 2**61  # stored counts saturate here, so that adding to one cannot overflow
 EXTRA_CONNECTIONS = 40  # beyond the pool's own: one for each thread in which FastAPI runs routes
 # A location that starts like this is read as a URL, so that a mistyped URL is an error and does not
 # become the name of a new, empty file. `./` before a path keeps it from matching.
@@ -130,55 +127,3 @@ class Database:
                 yield False
             else:
                 yield True
-
-
-def upsert(
-    db: sa.Connection,
-    table: sa.Table,
-    rows: Sequence[dict[str, Any]],
-    add: tuple[str, ...] = (),
-    peak: tuple[str, ...] = (),
-    replace: tuple[str, ...] = (),
-    fill: tuple[str, ...] = (),
-    least: tuple[str, ...] = (),
-    union: tuple[str, ...] = (),
-) -> None:
-    """Insert rows. Where a row's key exists, change only the columns that are named.
-
-    The columns in `add` are summed, those in `peak` keep the larger value and those in `least` the
-    smaller. Those in `replace` take the new value, as do those in `fill` unless the new value is an
-    empty text. Those in `union` are bit masks, and keep the bits of both values.
-    """
-    if rows:
-        db.execute(
-            _upsert_statement(db.dialect.name, table, add, peak, replace, fill, least, union), rows
-        )
-
-
-@functools.cache
-def _upsert_statement(
-    dialect: str,
-    table: sa.Table,
-    add: tuple[str, ...],
-    peak: tuple[str, ...],
-    replace: tuple[str, ...],
-    fill: tuple[str, ...],
-    least: tuple[str, ...],
-    union: tuple[str, ...],
-) -> sa.Executable:
-    insert = sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
-    larger = sa.func.max if dialect == "sqlite" else sa.func.greatest
-    smaller = sa.func.min if dialect == "sqlite" else sa.func.least
-    most: sa.ColumnElement[int] = sa.literal_column(str(LARGEST_SUM))
-    changes: dict[str, Any] = {n: smaller(table.c[n] + insert.excluded[n], most) for n in add}
-    changes |= {name: smaller(table.c[name], insert.excluded[name]) for name in least}
-    changes |= {name: larger(table.c[name], insert.excluded[name]) for name in peak}
-    changes |= {name: table.c[name].bitwise_or(insert.excluded[name]) for name in union}
-    changes |= {name: insert.excluded[name] for name in replace}
-    changes |= {
-        name: sa.func.coalesce(sa.func.nullif(insert.excluded[name], ""), table.c[name])
-        for name in fill
-    }
-    if not changes:
-        return insert.on_conflict_do_nothing()
-    return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)

@@ -12,7 +12,7 @@ from alembic import op
 from coherer_central.history.gaps import stored
 from coherer_central.ingest.rows import clamp_gap, gap_row, loss_rows
 from coherer_central.storage import tiers
-from coherer_central.storage.database import upsert
+from coherer_central.storage.upserts import upsert
 from coherer_core.buckets import SECOND_NS, Span, floor
 from coherer_core.records.gaps import MAX_COUNT, Gap
 
