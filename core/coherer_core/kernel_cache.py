@@ -22,7 +22,7 @@ import platformdirs
 
 log = logging.getLogger(__name__)
 
-# One release's kernels take about 8 MB. This leaves room for a few installed releases.
+# One release's kernels take about 6 MB. This leaves room for a few installed releases.
 MAX_CACHE_BYTES = 100_000_000
 SUFFIX = ".kernel"
 CHECKSUM_BYTES = hashlib.sha256().digest_size
