@@ -116,7 +116,7 @@ def test_every_page_shows_markup_as_text_and_a_command_can_be_sent(central):
         page.get_by_role("link", name="Targets", exact=True).click()
         page.get_by_role("link", name="abcdef").click()
         expect(page.locator("main")).to_contain_text("at least 4 of its frames were dropped")
-        expect(page.locator("svg.track path.lost")).to_have_count(1)
+        expect(page.locator("svg.track path.possibly_lost")).to_have_count(1)
         shows_markup_as_text()
     assert [text for text in complaints if "401" not in text] == []
     assert all(url.startswith(central.url) for url in asked)
