@@ -61,6 +61,24 @@ losses = table(
     sa.Index("losses_by_node", "node", "tier_s", "start_ns"),
     clustered=True,
 )
+# The sums of those two tables over all nodes: see fleet_sums.py. `changes` counts the writes.
+fleet_reports = table(
+    "fleet_reports",
+    keys(sa.BigInteger, "tier_s", "start_ns"),
+    keys(sa.Text, "mission"),
+    _measures(*REPORT_SUMS, *PEAKS, "approximate", "changes"),
+    clustered=True,
+)
+fleet_losses = table(
+    "fleet_losses",
+    keys(sa.BigInteger, "tier_s", "start_ns"),
+    keys(sa.Text, "mission", "kind", "policy", "class"),
+    _measures(*LOSS_SUMS, "resolution_s", "approximate", "changes"),
+    clustered=True,
+)
+# Nearly every gap record lies in one bucket, of 5 s or of the size within which it was merged, and
+# so can be found by its start. The few that meet this condition have an index of their own.
+IS_LONG_GAP = sa.text("to_ns > from_ns + (merged_s + 5) * 1000000000")
 gaps = table(
     "gaps",
     serial(),
@@ -69,7 +87,8 @@ gaps = table(
     required(sa.BigInteger, "merged_s"),  # the size of the buckets within which it has been merged
     sa.Index("gaps_by_node", "node", "kind", "id"),
     sa.Index("gaps_by_age", "merged_s", "from_ns"),
-    sa.Index("gaps_by_time", "node", "to_ns"),
+    sa.Index("gaps_by_time", "node", "merged_s", "from_ns"),
+    sa.Index("gaps_long", "to_ns", sqlite_where=IS_LONG_GAP, postgresql_where=IS_LONG_GAP),
 )
 positions = table(
     "positions",
@@ -80,7 +99,7 @@ positions = table(
     required(sa.Double, "lat", "lon"),
     sa.Column("altitude_ft", sa.Integer),
     _protocol(),
-    sa.Index("positions_by_age", "start_ns"),
+    sa.Index("positions_by_age", "start_ns", "node"),
     clustered=True,
 )
 tracks = table(  # older positions, packed by the hour: see packing.py
@@ -90,7 +109,7 @@ tracks = table(  # older positions, packed by the hour: see packing.py
     required(sa.Text, "target", "mission"),
     _protocol(),
     required(sa.LargeBinary, "points"),
-    sa.Index("tracks_by_age", "start_ns"),
+    sa.Index("tracks_by_age", "start_ns", "node"),
     sa.Index("tracks_by_target", "target", "start_ns"),
 )
 tallies = table(
@@ -100,7 +119,7 @@ tallies = table(
     keys(sa.Text, "mission"),
     _measures(*TALLY_SUMS, "identifiable", *TALLY_MASKS, "approximate"),
     _protocol(),
-    sa.Index("tallies_by_age", "tier_s", "start_ns"),
+    sa.Index("tallies_by_age", "tier_s", "start_ns", "node"),
     clustered=True,
 )
 events = table(
@@ -112,6 +131,7 @@ events = table(
     sa.Column("lon", sa.Double),
     _protocol(),
     sa.Index("events_by_age", "start_ns"),
+    sa.Index("events_by_node", "node", "start_ns"),
     sa.Index("events_by_target", "target", "start_ns"),
 )
 raw = table(
@@ -120,6 +140,7 @@ raw = table(
     required(sa.BigInteger, "node", "start_ns"),
     required(sa.Text, "mission", "hex"),
     sa.Index("raw_by_age", "start_ns"),
+    sa.Index("raw_by_node", "node", "start_ns"),
 )
 packets = table(  # messages with their signal measurements, once for each node that heard them
     "packets",
@@ -130,5 +151,6 @@ packets = table(  # messages with their signal measurements, once for each node 
     required(sa.Boolean, "late"),
     _protocol(),
     sa.Index("packets_by_age", "start_ns"),
+    sa.Index("packets_by_node", "node", "start_ns"),
     sa.Index("packets_by_target", "target", "start_ns"),
 )
