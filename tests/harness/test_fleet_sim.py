@@ -65,8 +65,8 @@ def blame_nodes_for_central_s_absence(patch):
     [
         (file_a_job_under_its_first_frame, scenes.overload, "the series at"),
         (count_what_both_copies_settle, scenes.twins, "the API has"),
-        (take_an_absent_node_for_silence, scenes.crash, "but no node listened"),
-        (vouch_for_a_weak_target, scenes.overload, "but the target sent"),
+        (take_an_absent_node_for_silence, scenes.crash, "wrong: no node listened"),
+        (vouch_for_a_weak_target, scenes.overload, "wrong: the target sent"),
         (vouch_for_no_target, scenes.overload, "got a definite answer"),
         (forget_all_but_the_last_seconds, scenes.waves, "an alert is missing"),
         (blame_nodes_for_central_s_absence, scenes.overload, "an alert was not due"),

@@ -125,7 +125,15 @@ def test_the_database_and_its_backup_give_every_answer_and_row_as_before(
                 del node["unseen_s"], node["reason"]  # they tell the time of the question
             if path.endswith("series"):
                 path += f"?from_ns={old['asked_from_ns']}&to_ns={old['asked_to_ns']}"
-            assert as_released(ask(central, path), old) == old, path
+            new = ask(central, path)
+            if "timeline" in old:  # it now has finer steps, and stricter verdicts
+                for key in ("messages", "frames_dropped_at_least"):
+                    assert total(new["timeline"], key) == total(old["timeline"], key)
+                del old["timeline"], old["holes"]
+                for was, point in zip(old["track"], new["track"], strict=True):
+                    had_gap = was.pop("since_last")  # a track now shows shorter gaps too
+                    assert point["since_last"] or not had_gap
+            assert as_released(new, old) == old, path
         for table, text in answers["csv"].items():
             assert as_released(exported(central, table), rows(text)) == rows(text), table
     assert (data / "central.backup").read_bytes() == backup

@@ -18,7 +18,7 @@ from coherer_central.history.account import Cell, account
 from coherer_central.history.habits import LONGEST_USUAL_S, Rhythm, Step, Tally
 from coherer_central.history.hearings import Array
 from coherer_central.history.selection import Selection
-from coherer_central.history.timeline import is_untroubled
+from coherer_central.history.timeline import LISTENING_SLACK_S, is_untroubled
 from coherer_central.storage import tiers
 from coherer_central.storage.tables import nodes, reports
 from coherer_core.buckets import BUCKET_NS, BUCKET_S, SECOND_NS, Span
@@ -92,6 +92,11 @@ def _cells(
     return account(db, replace(chosen, mission=None), by, step_s, buckets_ns)
 
 
+def _overlaps(cell: Cell) -> bool:
+    """Return whether a cell has some time twice, as from a clone, which may hide time with none."""
+    return bool(cell.figures["listening_s"] > cell.span.seconds + LISTENING_SLACK_S)
+
+
 def _buckets_to_refine(steps: Sequence[Step], hearings: Array) -> list[int]:
     """Return the 5 s buckets to read, of the holes' steps in which a node had trouble.
 
@@ -109,7 +114,7 @@ def _buckets_to_refine(steps: Sequence[Step], hearings: Array) -> list[int]:
             near.append((from_ns, min(to_ns, noticed_ns[after - 1] + reach_ns), cost))
         if before < len(noticed_ns):
             near.append((max(from_ns, noticed_ns[before] - reach_ns), to_ns, cost))
-        if any(cell.span != step.span for cell in cells):
+        if any(cell.span != step.span or _overlaps(cell) for cell in cells):
             rest.append((from_ns, to_ns, cost))
     found, room = set[int](), float(MAX_FINE_CELLS)
     for from_ns, to_ns, cost in near + rest:
@@ -134,10 +139,11 @@ def _refined(
     """Yield each node's cell for a 5 s step, or its longer cell if its 5 s records are partial."""
     for node, cell in step.cells.items():
         is_kept = (oldest_ns[node] or step.span.to_ns) <= step.span.from_ns
-        if cell.approximate or not (is_kept and cell.figures["listening_s"]):
+        is_merged = any(cause.policy == "merged" for cause in cell.losses)
+        if is_merged or not (is_kept and cell.figures["listening_s"]):
             yield node, cell
-        elif node in fine:
-            yield node, fine[node]
+        elif node in fine or cell.approximate:
+            yield node, fine.get(node, cell)
 
 
 def read(

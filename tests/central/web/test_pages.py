@@ -62,7 +62,8 @@ def test_every_page_shows_markup_as_text_and_a_command_can_be_sent(central):
     central.upload(
         central.add_node(MARKUP),
         report(messages=70, capacity_frames=9, mission=MARKUP),
-        gap(100, mission=MARKUP, count=90, estimated_messages_lost=30),
+        report(100, now_ns, mission=MARKUP),
+        gap(100, now_ns, MARKUP, count=90, estimated_messages_lost=30),
         Positions(protocol="modes", tracks={"abcdef": track}, **span),
         Targets(protocol="modes", tallies={"abcdef": (70, 4)}, names={"abcdef": MARKUP}, **span),
         Event(protocol="modes", target="abcdef", text=MARKUP, **span),

@@ -65,7 +65,7 @@ def check(
         if stretch["state"] == "heard" and air.is_strong(target):
             heard_ns = [at_ns for at_ns in own_ns if buckets[at_ns][f"{target:06x}", "messages"]]
             faults += _hidden_holes(stretch, heard_ns)
-        yield from (f"{stretch['from_ns']} is {stretch['state']}, but {text}" for text in faults)
+        yield from (f"{stretch} is wrong: {text}" for text in faults)
     if reached_ns != reported["to_ns"]:
         yield f"the timeline ends at {reached_ns}"
     for hole in reported["holes"] if air.is_strong(target) else ():
