@@ -117,6 +117,8 @@ class Upload(msgspec.Struct, Generic[Body], rename=WIRE_NAMES):
     decoder_history: Annotated[
         list[DecoderStart], msgspec.Meta(max_length=MAX_DECODER_HISTORY)
     ] = []
+    # The longest `Ack.upload_every_s` that the node obeys. None if it ignores that field.
+    longest_pace_s: Amount | None = None
 
 
 class Ack(msgspec.Struct, rename=WIRE_NAMES):
