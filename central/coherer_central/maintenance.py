@@ -1,47 +1,79 @@
 """Keep the database bounded, by deleting, merging and packing old rows.
 
-A process claims rows by deleting them, so several servers can share this work.
+A process claims rows by deleting them, so several servers can share this work. Every job finds its
+rows through an index by age, so its cost follows the rows that it removes.
 """
 
+import time
 from collections import defaultdict
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from coherer_central.history.gaps import stored
 from coherer_central.history.positions import OWNER
-from coherer_central.ingest.rows import MERGES, Retention, gap_row
-from coherer_central.storage import packing, tables, tiers
+from coherer_central.ingest.rows import Retention, gap_row
+from coherer_central.storage import packing, rollups, tables, tiers
 from coherer_central.storage.database import Database
-from coherer_central.storage.tables import gaps
+from coherer_central.storage.tables import gaps, positions, tallies
 from coherer_central.storage.tiers import DAY_S, FOLDED_S, HOUR_NS, HOUR_S, MINUTE_S
-from coherer_central.storage.upserts import upsert
-from coherer_core.buckets import SECOND_NS, floor
+from coherer_core.buckets import BUCKET_S, SECOND_NS, floor
 from coherer_core.records.gaps import Gap, merge_into
 
-ROWS_AT_ONCE = 5000  # in one transaction, so that uploads never wait long
+ROWS_AT_ONCE = 2000  # in one statement
+# A job's transaction takes no further rows after this time. A shorter turn makes uploads wait less,
+# and a longer one removes more rows a second.
+TURN_S = 0.1
 MARGIN_S = 600  # how long a tier outlasts its horizon, for queries that have already begun
 EVENTS_KEPT_S = 400 * DAY_S
 RAW_KEPT_S = DAY_S
-TARGETS_AT_ONCE = 40  # the targets whose hour of positions is packed in one transaction
 
 
-def _claim(
-    db: sa.Connection, table: sa.Table, *where: sa.ColumnElement[bool]
-) -> list[dict[str, Any]]:
-    """Delete and return up to ROWS_AT_ONCE rows that meet the conditions."""
-    some = sa.select(*table.primary_key).where(*where).limit(ROWS_AT_ONCE)
-    delete = table.delete().where(sa.tuple_(*table.primary_key).in_(some)).returning(table)
-    return [dict(row) for row in db.execute(delete).mappings()]
+class Due(NamedTuple):
+    """The rows of a table that meet some conditions, and the indexed column of their age."""
+
+    age: sa.Column[int]
+    where: Sequence[sa.ColumnElement[bool]]
+
+    def oldest(self, *columns: sa.ColumnElement[Any]) -> sa.Select[Any]:
+        return sa.select(*columns).select_from(self.age.table).where(*self.where).order_by(self.age)
 
 
-def _merge_gaps(db: sa.Connection, from_s: int, to_s: int, before_ns: int) -> int:
-    """Merge old gap records from buckets of `from_s` into buckets of `to_s`.
+# A step deals with some of the rows that are due, and returns whether more may be left.
+Step = Callable[[sa.Connection, Due], bool]
 
-    Ranges of that age are widened to those buckets, so no range can cut a merged record. Returns
-    the count of rows claimed.
+
+def _deletion(db: sa.Connection, due: Due) -> sa.Delete:
+    """Return a statement that deletes the oldest ROWS_AT_ONCE rows that are due."""
+    table = due.age.table
+    if db.dialect.name == "sqlite":
+        keys = due.oldest(*table.primary_key).limit(ROWS_AT_ONCE)
+        return table.delete().where(sa.tuple_(*table.primary_key).in_(keys))
+    # Given the rows' keys in place of their addresses, PostgreSQL may read the whole table.
+    address: sa.ColumnElement[Any] = sa.literal_column("ctid")
+    some = due.oldest(address).limit(ROWS_AT_ONCE).with_for_update(skip_locked=True).correlate(None)
+    return table.delete().where(address == sa.any_(sa.func.array(some.scalar_subquery())))
+
+
+def _delete(db: sa.Connection, due: Due) -> bool:
+    return db.execute(_deletion(db, due)).rowcount == ROWS_AT_ONCE
+
+
+def _claim(db: sa.Connection, due: Due) -> list[dict[str, Any]]:
+    """Delete and return some of the rows that are due."""
+    rows = db.execute(_deletion(db, due).returning(due.age.table))
+    names = list(rows.keys())
+    return [dict(zip(names, row, strict=True)) for row in rows.all()]
+
+
+def _merge_gaps(to_s: int, db: sa.Connection, due: Due) -> bool:
+    """Merge old gap records within buckets of `to_s`.
+
+    Ranges of that age are widened to those buckets, so no range can cut a merged record.
     """
-    claimed = _claim(db, gaps, gaps.c.merged_s == from_s, gaps.c.from_ns < before_ns)
+    claimed = _claim(db, due)
     merged: dict[tuple[Any, ...], Gap] = {}
     for row in claimed:
         gap = stored(row)
@@ -49,32 +81,41 @@ def _merge_gaps(db: sa.Connection, from_s: int, to_s: int, before_ns: int) -> in
         merge_into(merged, gap, (row["node"], place, gap.cause_key))
     if merged:
         db.execute(gaps.insert(), [gap_row(key[0], gap, to_s) for key, gap in merged.items()])
-    return len(claimed)
+    return len(claimed) == ROWS_AT_ONCE
 
 
-def _fold_hours(db: sa.Connection, table: sa.Table, before_ns: int) -> int:
-    """Fold old hourly buckets into buckets of FOLDED_S, and return the count of rows claimed."""
-    unfolded = table.c.start_ns % (FOLDED_S * SECOND_NS) != 0
-    claimed = _claim(db, table, table.c.tier_s == HOUR_S, table.c.start_ns < before_ns, unfolded)
-    rows = [row | {"start_ns": floor(row["start_ns"], FOLDED_S)} for row in claimed]
-    upsert(db, table, rows, **MERGES[table])
-    return len(claimed)
+def _fold(db: sa.Connection, due: Due) -> bool:
+    """Fold old buckets into buckets of FOLDED_S."""
+    rows = [row | {"start_ns": floor(row["start_ns"], FOLDED_S)} for row in _claim(db, due)]
+    rollups.merge(db, due.age.table, rows)
+    return len(rows) == ROWS_AT_ONCE
 
 
-def _pack_positions(db: sa.Connection, before_ns: int) -> bool:
-    """Pack some tracks of the oldest hour before `before_ns`, and return whether there were any."""
-    table = tables.positions
-    oldest = sa.select(table.c.start_ns, table.c.target).order_by(table.c.start_ns)
-    rows = db.execute(oldest.where(table.c.start_ns < before_ns).limit(TARGETS_AT_ONCE)).all()
-    if not rows:
+def _unfolded(database: Database, table: sa.Table, tier_s: int, before_ns: int) -> Iterator[Due]:
+    """Yield the buckets that are left to fold. The folded ones are stepped over, and not read."""
+    start, in_tier, after_ns = table.c.start_ns, table.c.tier_s == tier_s, tiers.ALL_TIME.from_ns
+    while True:
+        with database.reading() as db:
+            later = Due(start, [in_tier, start > after_ns, start < before_ns])
+            if (first_ns := db.scalar(later.oldest(start).limit(1))) is None:
+                return
+        edge_ns = floor(first_ns, FOLDED_S)
+        if first_ns == edge_ns:
+            after_ns = edge_ns
+        else:
+            after_ns = edge_ns + FOLDED_S * SECOND_NS - 1
+            yield Due(start, [in_tier, start > edge_ns, start <= after_ns])
+
+
+def _pack_positions(db: sa.Connection, due: Due) -> bool:
+    """Pack one target's positions of the oldest hour, into a track for each node that heard it."""
+    start = positions.c.start_ns
+    if not (oldest := db.execute(due.oldest(start, positions.c.target).limit(1)).first()):
         return False
-    hour_ns = floor(rows[0].start_ns, HOUR_S)
-    of_these_targets = table.c.target.in_({row.target for row in rows})
-    claim = table.delete().where(
-        of_these_targets, table.c.start_ns.between(hour_ns, hour_ns + HOUR_NS - 1)
-    )
+    hour_ns = floor(oldest.start_ns, HOUR_S)
+    own = positions.c.target == oldest.target, start.between(hour_ns, hour_ns + HOUR_NS - 1)
     points: dict[tuple[Any, ...], list[Any]] = defaultdict(list)
-    for row in db.execute(claim.returning(table)).mappings():
+    for row in _claim(db, Due(start, own)):
         points[tuple(row[name] for name in OWNER)].append(row)
     packed = [
         dict(zip(OWNER, owner, strict=True), start_ns=hour_ns, points=packing.pack(rows_of_owner))
@@ -82,21 +123,26 @@ def _pack_positions(db: sa.Connection, before_ns: int) -> bool:
     ]
     if packed:  # unless another server was first
         db.execute(tables.tracks.insert(), packed)
-    return True
+    return bool(packed)
 
 
-def prune(database: Database, retention: Retention, now_ns: int) -> bool:
-    """Do one short round of each job, and return whether there is more to do."""
-
+def _jobs(database: Database, retention: Retention, now_ns: int) -> Iterator[tuple[Step, Due]]:
     def ago(seconds: float) -> int:
         return now_ns - int(seconds * SECOND_NS)
 
     def horizon(tier_s: int) -> int:
         return tiers.horizon(tier_s, ago(MARGIN_S))
 
-    tracks_s, tallies = retention.position_days * DAY_S, tables.tallies
-    ages = [
-        (tables.positions.c.start_ns, tracks_s),
+    def before(age: sa.Column[int], before_ns: int, *where: sa.ColumnElement[bool]) -> Due:
+        return Due(age, [*where, age < before_ns])
+
+    def buckets(table: sa.Table, tier_s: int, before_ns: int) -> Due:
+        return before(table.c.start_ns, before_ns, table.c.tier_s == tier_s)
+
+    yield _delete, before(tables.tokens.c.expires_ns, now_ns)
+    tracks_s = retention.position_days * DAY_S
+    for age, kept_s in (
+        (positions.c.start_ns, tracks_s),
         (tables.tracks.c.start_ns, tracks_s + HOUR_S),
         (tables.audit.c.at_ns, EVENTS_KEPT_S),
         (tables.names.c.seen_ns, tracks_s),
@@ -104,27 +150,39 @@ def prune(database: Database, retention: Retention, now_ns: int) -> bool:
         (tables.alerts.c.ended_ns, EVENTS_KEPT_S),
         (tables.packets.c.start_ns, EVENTS_KEPT_S),
         (tables.raw.c.start_ns, RAW_KEPT_S),
-    ]
-    expired: list[tuple[sa.Table, list[sa.ColumnElement[bool]]]] = [
-        (tables.tokens, [tables.tokens.c.expires_ns < now_ns])
-    ]
-    for column, kept_s in ages:  # a node's clock may also have run far ahead
-        expired += [(column.table, [column < ago(kept_s)]), (column.table, [column > ago(-kept_s)])]
-    horizons = [(tallies, 5, horizon(5)), (tallies, MINUTE_S, ago(tracks_s + MARGIN_S))]
-    counts = []
-    for table in (tables.reports, tables.losses):
-        horizons += [(table, 5, retention.holes_from_ns(ago(MARGIN_S)))]
-        horizons += [(table, MINUTE_S, horizon(MINUTE_S))]
-        with database.writing() as db:
-            counts.append(_fold_hours(db, table, horizon(HOUR_S)))
-    for table, tier_s, before_ns in horizons:
-        expired.append((table, [table.c.tier_s == tier_s, table.c.start_ns < before_ns]))
-    for table, where in expired:
-        with database.writing() as db:
-            counts.append(len(_claim(db, table, *where)))
+    ):
+        yield _delete, before(age, ago(kept_s))
+        yield _delete, Due(age, [age > ago(-kept_s)])  # a node's clock may have run far ahead
+    # The minutes' tallies go by whole hours, so that they agree with their sums.
+    tallies_from_ns = floor(ago(tracks_s + MARGIN_S), HOUR_S)
+    yield _delete, buckets(tallies, BUCKET_S, horizon(BUCKET_S))
+    yield _delete, buckets(tallies, MINUTE_S, tallies_from_ns)
+    yield _delete, before(tables.target_hours.c.start_ns, tallies_from_ns)
+    for table in (*rollups.OVER_NODES, *rollups.OVER_NODES.values()):
+        yield _delete, buckets(table, BUCKET_S, retention.holes_from_ns(ago(MARGIN_S)))
+        yield _delete, buckets(table, MINUTE_S, horizon(MINUTE_S))
+        for tier_s in (HOUR_S, DAY_S):
+            yield from ((_fold, due) for due in _unfolded(database, table, tier_s, horizon(HOUR_S)))
     for from_s, to_s, tier_s in ((0, HOUR_S, MINUTE_S), (HOUR_S, FOLDED_S, HOUR_S)):
-        with database.writing() as db:
-            counts.append(_merge_gaps(db, from_s, to_s, horizon(tier_s)))
+        unmerged = before(gaps.c.from_ns, horizon(tier_s), gaps.c.merged_s == from_s)
+        yield partial(_merge_gaps, to_s), unmerged
+    yield _pack_positions, before(positions.c.start_ns, floor(ago(MARGIN_S), HOUR_S))
+
+
+def _take_turn(database: Database, step: Step, due: Due) -> bool:
+    """Work on a job in one short transaction, and return whether it may have more to do."""
+    with database.reading() as db:  # a job with nothing to do takes no turn from the uploads
+        if db.scalar(due.oldest(due.age).limit(1)) is None:
+            return False
     with database.writing() as db:
-        is_packing = _pack_positions(db, floor(ago(MARGIN_S), HOUR_S))
-    return is_packing or max(counts) == ROWS_AT_ONCE
+        until_s = time.monotonic() + TURN_S
+        while step(db, due):
+            if time.monotonic() >= until_s:
+                return True
+    return False
+
+
+def prune(database: Database, retention: Retention, now_ns: int) -> bool:
+    """Give each job one turn, and return whether there is more to do."""
+    unfinished = [_take_turn(database, *job) for job in _jobs(database, retention, now_ns)]
+    return any(unfinished)

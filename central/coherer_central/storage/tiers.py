@@ -1,6 +1,7 @@
 """Divide history into tiers of buckets in three sizes.
 
 Every record is added to each tier, so the tiers hold the same totals for as long as each is kept.
+A fourth tier sums the hours by the day, only so that a long range reads fewer rows.
 """
 
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ HOUR_NS, DAY_NS = HOUR_S * SECOND_NS, DAY_S * SECOND_NS
 KEPT_S = {5: 6 * HOUR_S, MINUTE_S: 3 * DAY_S, HOUR_S: 400 * DAY_S}
 FOLDED_S = 30 * DAY_S
 COARSER_S = dict(zip(KEPT_S, [*list(KEPT_S)[1:], FOLDED_S], strict=True))
+SIZES_S = (*KEPT_S, DAY_S)  # The days are folded together with the hours.
 ALL_TIME = Span(-(2**63), 2**63)
 
 
@@ -58,9 +60,9 @@ def _fewest(from_ns: int, to_ns: int, sizes: list[int]) -> list[Run]:
 def runs(snapped: Span, now_ns: int, coarsest_s: int = HOUR_S) -> list[Run]:
     """Cover a range with the fewest buckets, none over `coarsest_s` unless no finer is kept."""
     found, (from_ns, to_ns) = list[Run](), snapped
-    for tier_s in (size for size in KEPT_S if size >= coarsest_s):
+    for tier_s in (size for size in KEPT_S if size >= min(coarsest_s, HOUR_S)):
         first_ns = from_ns if tier_s == HOUR_S else max(from_ns, horizon(tier_s, now_ns))
-        sizes = [size for size in reversed(KEPT_S) if size <= tier_s]
+        sizes = [size for size in reversed(SIZES_S) if size <= max(tier_s, coarsest_s)]
         found, to_ns = _fewest(first_ns, to_ns, sizes) + found, min(to_ns, first_ns)
     return found
 

@@ -42,6 +42,7 @@ names = table(
     keys(sa.Text, "target", "protocol"),
     required(sa.Text, "name"),
     required(sa.BigInteger, "seen_ns"),
+    sa.Index("names_by_age", "seen_ns"),
 )
 
 # Each report and each loss is added to a bucket in every tier: see tiers.py.
@@ -61,19 +62,19 @@ losses = table(
     sa.Index("losses_by_node", "node", "tier_s", "start_ns"),
     clustered=True,
 )
-# The sums of those two tables over all nodes: see fleet_sums.py. `changes` counts the writes.
+# The sums of those two tables over all nodes: see rollups.py.
 fleet_reports = table(
     "fleet_reports",
     keys(sa.BigInteger, "tier_s", "start_ns"),
     keys(sa.Text, "mission"),
-    _measures(*REPORT_SUMS, *PEAKS, "approximate", "changes"),
+    _measures(*REPORT_SUMS, *PEAKS, "approximate"),
     clustered=True,
 )
 fleet_losses = table(
     "fleet_losses",
     keys(sa.BigInteger, "tier_s", "start_ns"),
     keys(sa.Text, "mission", "kind", "policy", "class"),
-    _measures(*LOSS_SUMS, "resolution_s", "approximate", "changes"),
+    _measures(*LOSS_SUMS, "resolution_s", "approximate"),
     clustered=True,
 )
 # Nearly every gap record lies in one bucket, of 5 s or of the size within which it was merged, and
@@ -120,6 +121,15 @@ tallies = table(
     _measures(*TALLY_SUMS, "identifiable", *TALLY_MASKS, "approximate"),
     _protocol(),
     sa.Index("tallies_by_age", "tier_s", "start_ns", "node"),
+    clustered=True,
+)
+target_hours = table(  # the minutes' tallies, summed by the hour: see rollups.py
+    "target_hours",
+    keys(sa.BigInteger, "start_ns", "node"),
+    keys(sa.Text, "target", "protocol", "mission"),
+    _measures(*TALLY_SUMS),
+    required(sa.BigInteger, "last_ns"),  # the start of the last minute that has a tally
+    sa.Index("target_hours_by_target", "target", "start_ns"),
     clustered=True,
 )
 events = table(
