@@ -13,6 +13,7 @@ import pytest
 from coherer_central import maintenance
 from coherer_central.alerts.evaluator import Evaluator
 from coherer_central.ingest.rows import Retention
+from coherer_central.storage.tables import tallies
 from coherer_core.records.interval import loss_interval
 from coherer_core.records.kinds import Event, Positions, Targets
 from coherer_core.uplink.exchange import DecoderStart
@@ -245,3 +246,20 @@ def test_the_records_in_an_outbox_of_d18d3e8_are_sent_with_their_protocol(data, 
         batches, _ = table.cycle(db, [], {"central": Receipt()}, 0, 0)
     sent = [read_record(record) for _, record in batches["central"].records]
     assert {r.protocol for r in sent if isinstance(r, Targets | Positions | Event)} == {protocol}
+
+
+@since_the_second_release
+def test_the_holes_in_a_release_s_recent_minutes_outlast_their_5_s_tallies(on_sqlite):
+    with on_sqlite.database.reading() as db:
+        stored = db.execute(tallies.select()).all()
+    heard = {(t.node, t.target, t.start_ns) for t in stored if t.tier_s == 5 and t.messages}
+    since_ns = min(start_ns for _, _, start_ns in heard)
+    masked = {
+        (t.node, t.target, t.start_ns + 5 * n * SECOND)
+        for t in stored
+        for n in range(12)
+        if t.tier_s == 60 and t.start_ns >= since_ns and t.heard_mask >> n & 1
+    }
+    first_ns = min(start_ns for _, _, start_ns in masked)
+    assert masked == {row for row in heard if row[2] >= first_ns}
+    assert any(0 < t.heard_mask < 4095 for t in stored if t.tier_s == 60)

@@ -25,6 +25,9 @@ LEAST_MESSAGES = 3  # the fewest messages from which a target's rate is taken
 # target that fades less closely.
 NEAREST_STEPS = 12
 LEAST_KEPT_SHARE = 0.02  # of a node's messages, which bounds the weight of one message that it kept
+# A node is assumed to have kept this many unidentifiable messages more than it did, so that a
+# target that was noticed only a few times proves little. More leave more holes as possibly lost.
+ASSUMED_UNIDENTIFIABLE = 2
 
 
 class Tally(NamedTuple):
@@ -77,14 +80,14 @@ class Habit(NamedTuple):
 class _Evidence:
     """Running sums over some of the steps in which a node noticed the target."""
 
-    def __init__(self, rows: list[tuple[int, float, float, float, float]]) -> None:
+    def __init__(self, rows: list[tuple[int, float, float, float, float, float]]) -> None:
         self._starts_ns = [row[0] for row in rows]
         self._sums = list(
-            itertools.accumulate((np.array(row[1:]) for row in rows), initial=np.zeros(4))
+            itertools.accumulate((np.array(row[1:]) for row in rows), initial=np.zeros(5))
         )
 
     def around(self, at_ns: int) -> list[float]:
-        """Return the seconds, messages, identifiable and unidentifiable messages near a time."""
+        """Return the sums of the rows' amounts near a time."""
         n = bisect.bisect(self._starts_ns, at_ns)
         first, end = max(n - NEAREST_STEPS, 0), min(n + NEAREST_STEPS, len(self._starts_ns))
         return (self._sums[end] - self._sums[first]).tolist()
@@ -103,9 +106,11 @@ class Habits:
             # An overloaded node loses unidentifiable frames with no trace. So each one that it
             # kept stands for several, in proportion to the node's whole loss.
             kept_share = max(heard / (heard + lost), LEAST_KEPT_SHARE) if lost else 1.0
+            seconds = max(step.span.seconds, rhythm.interval_s)
             row = (
                 step.span.from_ns,
-                max(step.span.seconds, rhythm.interval_s),
+                seconds,
+                seconds * kept_share,
                 tally.messages + tally.messages_lost,
                 tally.identifiable + tally.messages_lost,
                 max(tally.messages - tally.identifiable, 0) / kept_share,
@@ -129,9 +134,9 @@ class Habits:
         """Return the habit near a time. It takes the worse of the calm steps and of all steps."""
         rates, shares = [0.0], []
         for evidence in (self._every, self._calm):
-            seconds, messages, identifiable, unidentifiable = evidence.around(at_ns)
+            seconds, kept_s, messages, identifiable, unidentifiable = evidence.around(at_ns)
             if messages >= LEAST_MESSAGES:
                 rates.append(messages / seconds)
-                # One more unidentifiable message is assumed, so that few messages prove little.
-                shares.append(identifiable / (identifiable + unidentifiable + 1))
+                unidentifiable += ASSUMED_UNIDENTIFIABLE * seconds / kept_s
+                shares.append(identifiable / (identifiable + unidentifiable))
         return Habit(max(rates), min(shares, default=0.0))

@@ -83,6 +83,7 @@ def describe(
         ceiling(oldest_ns, tiers.finest_at(oldest_ns, chosen.now_ns)), ceiling(chosen.now_ns)
     )
     step_s, rhythm, found, stretches, losses = 0, Rhythm(), list[Step](), [], []
+    judged = Timeline(found, hearers, rhythm)
     if hearers and (span := chosen.span.overlap(kept)):
         step_s = steps.step_length_s(replace(chosen, asked=span), len(hearers))
         # The context is read in the same steps, so it cannot reach back past their tier's horizon.
@@ -99,7 +100,7 @@ def describe(
         found = [step for step in found if span.overlap(step.span)]
     if hearers and (gone := chosen.span.overlap(Span(tiers.ALL_TIME.from_ns, kept.from_ns))):
         stretches.insert(0, _no_longer_kept(gone))
-    shown, position_gaps = track.build(points, found, stretches, rhythm, spacing_s)
+    shown, position_gaps = track.build(points, found, judged, rhythm, spacing_s)
 
     cells = account(db, of_hearers) if hearers else []
     approximate = counts.approximate or any(cell.approximate for cell in cells)

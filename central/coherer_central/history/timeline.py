@@ -8,6 +8,7 @@ I/O.
 import bisect
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -27,6 +28,7 @@ LEAST_NOTICED_SHARE, MOST_MISS_PROBABILITY = 0.75, 0.01
 # A target that was heard may have lost messages if it fell short of its usual count by this many
 # standard deviations of a Poisson count.
 SHORTFALL_SIGMAS = 2
+MOSTLY_LOST_SHARE = 0.5  # Past this share lost, loss explains a heard step that has no position.
 MAX_LOSS_STEPS = 300  # in the series of a target's losses, which is about one for 3 pixels
 # Under these causes a node tallies every identifiable frame that it does not decode. Under any
 # other, frames go without their headers being read.
@@ -275,6 +277,22 @@ class Timeline:
                 }
             )
         return found
+
+    def seconds_by_state(self, span: Span) -> dict[State, float]:
+        """Return a span's seconds in each state. A step that was mostly lost counts as lost."""
+        seconds = defaultdict[State, float](float)
+        first = bisect.bisect(self._judged, span.from_ns, key=lambda each: each.step.span.to_ns)
+        end = bisect.bisect_left(self._judged, span.to_ns, key=lambda each: each.step.span.from_ns)
+        for each in self._judged[first:end]:
+            state, part = each.verdict.state, span.overlap(each.step.span) or Span(0, 0)
+            # The loss of a step that is partly outside the span may lie in that other part.
+            if state is State.HEARD and part == each.step.span:
+                sums = _sums([each])
+                lost, possibly = sums["share_lost"], sums["share_possibly_lost"]
+                if lost + possibly > MOSTLY_LOST_SHARE:
+                    state = State.LOST if lost >= possibly else State.POSSIBLY_LOST
+            seconds[state] += part.seconds
+        return dict(seconds)
 
     def losses(self, span: Span) -> list[dict[str, Any]]:
         """Return the target's share lost over time, for the steps in which it was heard too."""

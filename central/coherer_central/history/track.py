@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from coherer_central.history.habits import USUAL_INTERVALS, Rhythm, Step
-from coherer_central.history.timeline import State, during
-from coherer_core.buckets import SECOND_NS
+from coherer_central.history.timeline import State, Timeline
+from coherer_core.buckets import SECOND_NS, Span
 
 Row = dict[str, Any]
 
@@ -37,7 +37,7 @@ def _thinned_s(steps: Sequence[Step], node: int, at_ns: int) -> float:
 def build(
     points: Sequence[Row],
     steps: Sequence[Step],
-    stretches: list[Row],
+    timeline: Timeline,
     rhythm: Rhythm,
     spacing_s: float,
 ) -> tuple[list[Row], list[Row]]:
@@ -60,11 +60,11 @@ def build(
         if thinned_s and apart_s <= thinned_s + break_s:
             point["since_last"] = "thinned"
         elif apart_s > break_s:
-            states = {stretch["state"] for stretch in during(stretches, from_ns, to_ns)}
-            words = (word for state, word in SINCE_LAST.items() if state in states)
-            point["since_last"] = word = next(words, "uncovered")
+            seconds = timeline.seconds_by_state(Span(from_ns, to_ns)) or {State.UNCOVERED: apart_s}
+            word = next(word for state, word in SINCE_LAST.items() if state in seconds)
+            point["since_last"] = word
             if apart_s > rhythm.usual_pause_s or word == "lost":
-                gaps.append({"from_ns": from_ns, "to_ns": to_ns, "state": word})
+                gaps.append({"from_ns": from_ns, "to_ns": to_ns, "state": word, "seconds": seconds})
                 ends += n, n + 1
     stride, kept = len(track) // MAX_POINTS + 1, {*ends[-MAX_GAP_ENDS:], len(track) - 1}
     return [point for n, point in enumerate(track) if n % stride == 0 or n in kept], gaps

@@ -93,12 +93,13 @@ def test_the_page_shows_silence_the_share_lost_and_gaps_in_position(page, last_s
     central.upload(central.add_node("north"), *flight(page.from_ns))
     page.goto(f"{central.url}/targets/abcdef?last={last_s}")
     expect(page.locator("#holes tr", has_text="35 s").first).to_contain_text("would have noticed")
-    expect(page.locator("#holes tr", has_text=re.compile("about 4[78][0-9]"))).to_contain_text(
-        "lost"
-    )
+    # On the long range, a minute's dropped frames are shared evenly among its buckets.
+    about_480 = re.compile("about 480" if last_s == 600 else "about 4(6[4-9]|7.|80)")
+    expect(page.locator("#holes tr", has_text=about_480)).to_contain_text("lost")
     expect(page.locator("#sentence")).to_contain_text("about 696 of its messages in them (15% of")
     expect(page.locator("#timeline path.share.lost").first).to_be_attached()
-    expect(page.locator("#position-gaps")).to_contain_text("Only messages with no position")
+    expect(page.locator("#position-gaps")).to_contain_text("heard, but central has no position")
+    expect(page.locator("#position-gaps")).to_contain_text("For 35 s, it was silent.")
     expect(page.locator("svg.track path.heard.dashed").first).to_be_attached()
 
 

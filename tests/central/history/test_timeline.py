@@ -15,10 +15,11 @@ TALLIES = {
     "o": Tally(1, 20),  # a node of an earlier release hears it
     "H": Tally(1, 2, 2, 18, 18.0, 1),  # a strong one is heard, and most of its frames are dropped
     "W": Tally(1, 2),  # a weak one is heard, and most of its frames go with no trace
+    "f": Tally(1, 1, 1),  # a faint one is heard once, by chance in an identifiable frame
     "d": Tally(0, 0, 0, 3, 2.5, 1),  # only its dropped frames are seen
 }
 # The node's loss and its cause. It also hears 100 messages in each step, unless that is a space.
-LOSSES = dict.fromkeys("!HWd", (40.0, "snr")) | {"~": (0.2, "snr"), "L": (400.0, "link")}
+LOSSES = dict.fromkeys("!HWdf", (40.0, "snr")) | {"~": (0.2, "snr"), "L": (400.0, "link")}
 
 
 def judged(letters):
@@ -53,6 +54,7 @@ def stretches(letters):
         ("hhhLLLLLLhhh", ["possibly lost"]),
         ("hhh!!dd!!hhh", ["silent", "lost", "silent"]),
         ("w....!....w", ["silent", "possibly lost", "silent"]),
+        ("f!!!!!!f!ff!f", ["possibly lost", "heard", "possibly lost", "heard", "possibly lost"]),
         ("w~w", ["silent"]),
         ("w~~~~w", ["possibly lost"]),
         ("h..  ..h", ["silent", "not covered", "silent"]),
@@ -67,7 +69,7 @@ def test_a_hole_is_lost_or_silent_only_with_evidence(letters, states):
     ("letters", "lost", "possibly"),
     [
         ("hhh!!!!!!hhh", 0, 0),
-        ("hhhddhhh", 5, 2.3),  # only its unidentifiable frames can have gone with no trace
+        ("hhhddhhh", 5, 2.6),  # only its unidentifiable frames can have gone with no trace
         ("ooo!!!ooo", 0, 60),
         ("ooo~~~~ooo", 0, 0.8),  # its node lost no more
         ("ooo" + "." * 100 + "!!!", 0, 0),  # it had left
@@ -89,6 +91,11 @@ def test_a_target_that_is_heard_shows_its_share_lost_over_time(letters, key):
         (3, pytest.approx(0.9)),
         (4, pytest.approx(0.9)),
     ]
+
+
+def test_a_gap_in_position_is_divided_among_its_states():
+    found, span = judged("hhh!!!!!dHHhh")
+    assert found.seconds_by_state(span) == {"heard": 25, "silent": 25, "lost": 15}
 
 
 def test_a_moored_ship_s_pauses_are_no_holes_but_a_missed_report_is():

@@ -50,6 +50,7 @@ def target_page(
     return page(
         request,
         "target",
+        position_spacing_s=kept.position_spacing_s,
         map=maps.track_map(found["track"], stretches) if found["track"] else None,
         bars=maps.timeline(stretches, found["losses"], found["position_gaps"])
         if stretches
