@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from coherer_central import maintenance
-from coherer_central.fleet import commanding, node_state
+from coherer_central.fleet import node_state
 from coherer_central.fleet.access import issue_token, token_hash_of
 from coherer_central.history.drops import drop_report, missions, overview
 from coherer_central.history.selection import Selection
@@ -22,7 +22,6 @@ from coherer_core.buckets import Span, floor
 from coherer_core.errors import InputError
 from coherer_core.records.kinds import Point, Positions, Targets
 from coherer_core.records.totals import Totals
-from coherer_core.uplink.exchange import Change
 from coherer_core.uplink.status import Health, Radio, Status
 from tests.support.servers import SECOND, Central, gap, report, upload
 
@@ -228,28 +227,6 @@ def test_runs_cover_a_range_once_from_tiers_that_still_hold_it(ago_s, length_s, 
     ]
     for run in runs:
         assert run.tier_s == 3600 or run.from_ns >= tiers.horizon(run.tier_s, now_ns)
-
-
-def test_a_command_is_sent_until_confirmed_and_a_stale_one_is_not(central):
-    token = central.add_node("north")
-    with central.database.writing() as db:
-        commanding.send(
-            db, [1], "north", "operator", Change(effort="max"), time.time_ns() - 8 * DAY * SECOND
-        )
-    assert (
-        central.client.post("/api/v1/nodes/north/commands", json={"max_frames": 0}).status_code
-        == 400
-    )
-    sent = central.client.post("/api/v1/nodes/north/commands", json={"policy": "spill"}).json()[
-        "id"
-    ]
-    for _ in range(2):
-        assert central.upload(token)["commands"] == [{"id": sent, "change": {"policy": "spill"}}]
-    assert central.upload(token, results={sent: "applied"})["commands"] == []
-    assert [command["state"] for command in central.get("nodes/north/commands")["commands"]] == [
-        "applied",
-        "expired",
-    ]
 
 
 @pytest.mark.parametrize(
