@@ -1,62 +1,137 @@
-"""Insert rows, and merge each into the row that has its key, on SQLite and on PostgreSQL."""
+"""Write many rows with one statement, on SQLite and on PostgreSQL.
+
+The statements bypass SQLAlchemy's handling of each row, which costs more than the database's. So
+the values must be numbers, texts, booleans or None, of the type that their column has.
+"""
 
 import functools
-from collections.abc import Sequence
-from typing import Any
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
+import msgspec
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
 LARGEST_SUM = 2**61  # stored counts saturate here, so that adding to one cannot overflow
 
+Row = Mapping[str, Any]
+
+
+class _Rule(NamedTuple):
+    """One way to merge the values that rows with the same key have in a column."""
+
+    of_values: Callable[[list[Any]], Any]  # merges the values of new rows, which are in order
+    sql: str  # merges a new value into the stored one
+
+
+_RULES = {
+    "add": _Rule(
+        lambda values: min(sum(values), LARGEST_SUM),
+        f"{{least}}({{old}} + {{new}}, {LARGEST_SUM})",
+    ),
+    "peak": _Rule(max, "{greatest}({old}, {new})"),
+    "least": _Rule(min, "{least}({old}, {new})"),
+    "union": _Rule(functools.partial(functools.reduce, operator.or_), "{old} | {new}"),
+    "replace": _Rule(operator.itemgetter(-1), "{new}"),
+    "fill": _Rule(
+        lambda values: next(filter(None, reversed(values)), values[0]),
+        "coalesce(nullif({new}, ''), {old})",
+    ),
+}
+_FUNCTIONS = {
+    "sqlite": {"least": "min", "greatest": "max"},
+    "postgresql": {"least": "least", "greatest": "greatest"},
+}
+
+
+def merged(table: sa.Table, rows: Sequence[Row], **rules: tuple[str, ...]) -> list[Row]:
+    """Return one row for each key, in the order of the keys. `rules` are those of `upsert`."""
+    key_of, groups = operator.itemgetter(*table.primary_key.columns.keys()), defaultdict(list)
+    for row in rows:
+        groups[key_of(row)].append(row)
+    columns = [(name, _RULES[rule].of_values) for rule, names in rules.items() for name in names]
+    found = []
+    for key in sorted(groups):
+        first, *others = group = groups[key]
+        if others:
+            first = dict(first)
+            for name, of_values in columns:
+                first[name] = of_values([row[name] for row in group])
+        found.append(first)
+    return found
+
 
 def upsert(
-    db: sa.Connection,
-    table: sa.Table,
-    rows: Sequence[dict[str, Any]],
-    add: tuple[str, ...] = (),
-    peak: tuple[str, ...] = (),
-    replace: tuple[str, ...] = (),
-    fill: tuple[str, ...] = (),
-    least: tuple[str, ...] = (),
-    union: tuple[str, ...] = (),
-) -> None:
-    """Insert rows. Where a row's key exists, change only the columns that are named.
+    db: sa.Connection, table: sa.Table, rows: Sequence[Row], **rules: tuple[str, ...]
+) -> list[Row]:
+    """Insert rows. Where a row's key exists, change only the columns that `rules` name.
 
     The columns in `add` are summed, those in `peak` keep the larger value and those in `least` the
     smaller. Those in `replace` take the new value, as do those in `fill` unless the new value is an
     empty text. Those in `union` are bit masks, and keep the bits of both values.
+
+    Rows with the same key are merged first, and the merged rows are returned. Every process writes
+    in the order of the keys, so two that share rows cannot deadlock.
     """
+    if not rows:
+        return []
+    has_keys = all(column.name in rows[0] for column in table.primary_key)  # or they are serial
+    distinct = merged(table, rows, **rules) if has_keys else list(rows)
+    _write(db, table, distinct, _on_conflict(db.dialect.name, table, tuple(rules.items())))
+    return distinct
+
+
+def insert(db: sa.Connection, table: sa.Table, rows: Sequence[Row]) -> None:
+    """Insert rows in their order, into a table that numbers them itself."""
     if rows:
-        db.execute(
-            _upsert_statement(db.dialect.name, table, add, peak, replace, fill, least, union), rows
+        _write(db, table, rows, "")
+
+
+def _write(db: sa.Connection, table: sa.Table, rows: Sequence[Row], on_conflict: str) -> None:
+    """Write the columns that the first row has. Any other entries of the rows are ignored."""
+    names, statement = _insert_statement(db.dialect, table, tuple(rows[0]))
+    if db.dialect.name == "sqlite":
+        values_of = operator.itemgetter(*names) if names[1:] else lambda row: (row[names[0]],)
+        db.exec_driver_sql(statement + on_conflict, list(map(values_of, rows)))
+    else:
+        as_json = msgspec.json.encode(rows, enc_hook=dict).decode()
+        db.exec_driver_sql(statement + on_conflict, (as_json,))
+
+
+@functools.lru_cache(256)
+def _insert_statement(
+    dialect: sa.Dialect, table: sa.Table, given: tuple[str, ...]
+) -> tuple[list[str], str]:
+    """Return the names that are columns, and the SQL that inserts them.
+
+    SQLite takes a tuple for each row. PostgreSQL takes all the rows as one JSON text.
+    """
+    names = [name for name in given if name in table.c]
+    head = f'INSERT INTO "{table.name}" ({_listed(names)})'
+    if dialect.name == "sqlite":
+        return names, f"{head} VALUES ({', '.join('?' * len(names))})"
+    typed = ", ".join(f'"{name}" {table.c[name].type.compile(dialect)}' for name in names)
+    return names, f"{head} SELECT * FROM json_to_recordset(%s::json) AS given({typed})"
+
+
+@functools.lru_cache(256)
+def _on_conflict(
+    dialect: str, table: sa.Table, rules: tuple[tuple[str, tuple[str, ...]], ...]
+) -> str:
+    changes = [
+        f'"{name}" = '
+        + _RULES[rule].sql.format(
+            old=f'"{table.name}"."{name}"', new=f'excluded."{name}"', **_FUNCTIONS[dialect]
         )
-
-
-@functools.cache
-def _upsert_statement(
-    dialect: str,
-    table: sa.Table,
-    add: tuple[str, ...],
-    peak: tuple[str, ...],
-    replace: tuple[str, ...],
-    fill: tuple[str, ...],
-    least: tuple[str, ...],
-    union: tuple[str, ...],
-) -> sa.Executable:
-    insert = sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
-    larger = sa.func.max if dialect == "sqlite" else sa.func.greatest
-    smaller = sa.func.min if dialect == "sqlite" else sa.func.least
-    most: sa.ColumnElement[int] = sa.literal_column(str(LARGEST_SUM))
-    changes: dict[str, Any] = {n: smaller(table.c[n] + insert.excluded[n], most) for n in add}
-    changes |= {name: smaller(table.c[name], insert.excluded[name]) for name in least}
-    changes |= {name: larger(table.c[name], insert.excluded[name]) for name in peak}
-    changes |= {name: table.c[name].bitwise_or(insert.excluded[name]) for name in union}
-    changes |= {name: insert.excluded[name] for name in replace}
-    changes |= {
-        name: sa.func.coalesce(sa.func.nullif(insert.excluded[name], ""), table.c[name])
-        for name in fill
-    }
+        for rule, names in rules
+        for name in names
+    ]
     if not changes:
-        return insert.on_conflict_do_nothing()
-    return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)
+        return " ON CONFLICT DO NOTHING"
+    keys = _listed(table.primary_key.columns.keys())
+    return f" ON CONFLICT ({keys}) DO UPDATE SET {', '.join(changes)}"
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(f'"{name}"' for name in names)
