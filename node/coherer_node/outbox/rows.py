@@ -59,6 +59,7 @@ class RecordBatch(NamedTuple):
     writer: str
     after: int
     records: list[tuple[int, msgspec.Raw]]
+    is_urgent: bool = False  # it holds an event, or more records wait behind it
 
 
 class Receipt(NamedTuple):

@@ -15,7 +15,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import msgspec
 
 from coherer_core.records.gaps import Gap
-from coherer_core.records.kinds import PARTITIONS, AnyRecord, GapRecord
+from coherer_core.records.kinds import PARTITIONS, AnyRecord, Event, GapRecord
 from coherer_core.uplink.exchange import MAX_RECORDS, DecoderStart
 from coherer_core.uplink.status import Backlog
 from coherer_node.config.settings import Outbox
@@ -245,8 +245,10 @@ class OutboxTable:
         writer = (
             bisect.bisect_left(self._writer_starts, seqs[0]) if seqs else len(self._writer_starts)
         )
+        has_event = False
         for seq in seqs:
-            data, *_ = self._read(seq)
+            data, record, _ = self._read(seq)
+            has_event |= isinstance(record, Event)
             if records and (
                 len(data) > room or bisect.bisect_left(self._writer_starts, seq) != writer
             ):
@@ -254,7 +256,9 @@ class OutboxTable:
             records.append((seq, msgspec.Raw(data)))
             room -= len(data)
             state.handed[reader] = max(state.handed.get(reader, 0), seq)
-        return RecordBatch(self._decoder_history[writer - 1].id, after, records)
+        is_full = len(records) < len(seqs) or len(records) == MAX_RECORDS
+        writer_id = self._decoder_history[writer - 1].id
+        return RecordBatch(writer_id, after, records, has_event or is_full)
 
     def _rows(self, part: str, after: int = 0, older_than_s: float = 0.0) -> Iterator[Row]:
         """Yield a slice of a partition's oldest waiting rows, except any that are in flight."""

@@ -1,6 +1,7 @@
 """Deliver the outbox to one reader, on a thread that repeats a batch until it is acknowledged."""
 
 import logging
+import math
 import queue
 import threading
 import time
@@ -10,6 +11,7 @@ import msgspec
 
 from coherer_core.backoff import Backoff
 from coherer_core.records.gaps import to_sentence
+from coherer_core.uplink.condition import diagnose
 from coherer_core.uplink.exchange import (
     MAX_RECORDS,
     VERSION,
@@ -20,12 +22,11 @@ from coherer_core.uplink.exchange import (
     Upload,
 )
 from coherer_core.uplink.status import Uplink
+from coherer_node.outbox.pace import LONGEST_PACE_S, Pace
 from coherer_node.outbox.rows import Receipt, RecordBatch, read_record
 from coherer_node.system.clocks import Clocks
 
 log = logging.getLogger(__name__)
-
-IDLE_S = 5.0  # how often a status snapshot is sent when there are no records to send
 
 
 class UndeliveredError(Exception):
@@ -39,15 +40,23 @@ class RefusedError(UndeliveredError):
 Transport = Callable[[Upload[msgspec.Raw]], Ack]
 
 
+def _has_changed_condition(before: StatusSnapshot, after: StatusSnapshot) -> bool:
+    return diagnose(before.status, 0)[0] != diagnose(after.status, 0)[0]
+
+
 class Uploader:
     """Takes batches from the outbox, and sends them to one reader through a transport.
 
     The first upload holds the decoder history and no records. After that, a refused upload is
     halved until the record at fault is found.
+
+    Records go as soon as they are committed, unless the reader asks for a slower pace. Then they
+    gather until an upload is due. An event, a full batch, a changed condition, a failing disk and a
+    command's result still go at once.
     """
 
     def __init__(self, name: str, transport: Transport, stream: str | None, clocks: Clocks) -> None:
-        self.trouble = ""  # why the node cannot commit, which each upload passes on
+        self._trouble = ""
         self.uplink = Uplink(name)
         self.decoder_history: Sequence[DecoderStart] = ()
         self.commands: queue.SimpleQueue[Command] = queue.SimpleQueue()
@@ -58,12 +67,30 @@ class Uploader:
         self._set_aside_records = 0
         self._max_records = MAX_RECORDS  # the records in one upload
         self._delivered_number = -1  # the number of the last status snapshot
-        self._due_s = 0.0
+        self._pace, self._due_s = Pace(), 0.0  # by the monotonic clock; 0 stands for "at once"
+        self._backoff = Backoff(jitter=0.5)
         self._history_sent = self._hurried = self._last_was_empty = False
         self._changed = threading.Condition()
 
     def start(self) -> None:
         threading.Thread(target=self._run, name=self._name, daemon=True).start()
+
+    @property
+    def trouble(self) -> str:
+        """Why the node cannot commit, which each upload passes on."""
+        return self._trouble
+
+    @trouble.setter
+    def trouble(self, text: str) -> None:
+        with self._changed:
+            is_news, self._trouble = bool(text) != bool(self._trouble), text
+            if is_news and self._is_gathering:
+                self._due_s = 0.0
+                self._changed.notify_all()
+
+    @property
+    def _is_gathering(self) -> bool:
+        return self._pace.is_slowed and not (self.failing or self._hurried) and self._due_s > 0
 
     @property
     def failing(self) -> bool:
@@ -83,9 +110,12 @@ class Uploader:
         )
 
     def receipt(self) -> Receipt | None:
-        """Return the reader's latest acknowledgement, or None while a batch is undelivered."""
+        """Return the reader's latest acknowledgement, or None while a batch is undelivered.
+
+        While records gather, the acknowledgement is repeated, so that the batch grows.
+        """
         with self._changed:
-            if self._batch.records:
+            if self._batch.records and not self._is_gathering:
                 return None
             if self._ack is None:
                 return Receipt()
@@ -94,13 +124,14 @@ class Uploader:
     def post(self, snapshot: StatusSnapshot, batch: RecordBatch | None) -> None:
         """Take a new snapshot and batch to send. `batch` is None while the last is undelivered."""
         with self._changed:
-            has_new_results = (
-                self._snapshot is not None and snapshot.results != self._snapshot.results
-            )
-            self._snapshot = snapshot
+            before, self._snapshot = self._snapshot or snapshot, snapshot
             self._last_was_empty = batch is not None and not batch.records
             self._batch = batch or self._batch
-            if (self._batch.records or has_new_results or self._hurried) and not self.failing:
+            if self._pace.is_slowed:
+                is_due = self._batch.is_urgent or _has_changed_condition(before, snapshot)
+            else:
+                is_due = bool(self._batch.records)
+            if (is_due or snapshot.results != before.results or self._hurried) and not self.failing:
                 self._due_s = 0.0
             self._changed.notify_all()
 
@@ -116,20 +147,27 @@ class Uploader:
             self._changed.notify_all()
 
     def _run(self) -> None:
-        backoff = Backoff(jitter=0.5)
         while True:
             with self._changed:
                 while self._snapshot is None or time.monotonic() < self._due_s:
                     self._changed.wait(self._due_s - time.monotonic() if self._snapshot else None)
-                self._due_s = time.monotonic() + IDLE_S
-            more = self.deliver()
-            with self._changed:
-                if self._hurried or not self.failing:
-                    backoff.reset()
-                if self.failing:
-                    self._due_s = time.monotonic() + backoff.next_wait_s()
-                elif more:
-                    self._due_s = 0.0
+            self.deliver_if_due(time.monotonic)
+
+    def deliver_if_due(self, clock_s: Callable[[], float]) -> None:
+        """Make one upload if it is due by the clock, and set the time of the next."""
+        with self._changed:
+            if (began_s := clock_s()) < self._due_s:
+                return
+            self._due_s = math.inf  # `post` clears this if something urgent comes meanwhile
+        more = self.deliver()
+        with self._changed:
+            if self._hurried or not self.failing:
+                self._backoff.reset()
+            if self.failing:
+                self._due_s = clock_s() + self._backoff.next_wait_s()
+            else:
+                wait_s = self._pace.next_wait_s(self._ack.upload_every_s if self._ack else None)
+                self._due_s = 0.0 if more else min(self._due_s, began_s + wait_s)
 
     def deliver(self) -> bool:
         """Make one upload, and return whether there is more to send at once."""
@@ -154,6 +192,7 @@ class Uploader:
             VERSION, snapshot, [] if sending_history else batch.records[: self._max_records],
             to_sentence(self.trouble), self._stream, batch.writer, batch.after,
             self._clocks.wall_ns(), list(self.decoder_history) if sending_history else [],
+            longest_pace_s=LONGEST_PACE_S,
         )  # fmt: skip
         try:
             ack = self._transport(upload)
@@ -171,10 +210,13 @@ class Uploader:
         )
         if ack.ledger_id != snapshot.ledger_id or stuck:
             raise UndeliveredError("the answer does not acknowledge what was sent")
-        self._history_sent, self._max_records = (
-            not ack.wants_decoder_history,
-            min(2 * self._max_records, MAX_RECORDS),
-        )
+        self._history_sent = not ack.wants_decoder_history
+        # A reader that stores only the start of a large upload would get the rest many times over.
+        taken = sum(seq <= ack.cursor for seq, _ in upload.records)
+        if 0 < taken < len(upload.records):
+            self._max_records = taken
+        else:
+            self._max_records = min(2 * self._max_records, MAX_RECORDS)
         return ack.wants_decoder_history or self._acknowledged(snapshot, batch, ack)
 
     def _set_aside(self, upload: Upload[msgspec.Raw], cause: str) -> Ack:
