@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import logging
+import resource
 import socket
 import ssl
 import threading
@@ -55,6 +56,13 @@ def _repeat(task: Callable[[], bool], pause_s: float) -> None:
     threading.Thread(target=loop, daemon=True).start()
 
 
+def allow_many_connections() -> None:
+    """Raise the limit on open files, which is often 1,024, since each node holds a connection."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):  # some systems refuse their own "unlimited"
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
 def serve(
     database: Database,
     retention: Retention,
@@ -88,6 +96,7 @@ def serve(
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
+    allow_many_connections()
     gc.freeze()
     gc.set_threshold(GC_THRESHOLD)
     evaluator = Evaluator(database, alert_after_s, webhook is not None, time.time_ns())

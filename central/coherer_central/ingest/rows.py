@@ -2,16 +2,18 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 
 from coherer_central.formatting import MISHAPS, clock
-from coherer_central.storage import tables, tiers
+from coherer_central.ingest.costs import clamped_span, plan_tallies
+from coherer_central.storage import fleet_sums, tables, tiers
 from coherer_central.storage.tables import BANDS, LOSS_SUMS, REPORT_SUMS, TALLY_MASKS, TALLY_SUMS
-from coherer_central.storage.tiers import DAY_NS, HOUR_NS
-from coherer_central.storage.upserts import upsert
+from coherer_central.storage.tiers import DAY_NS
+from coherer_central.storage.upserts import insert, upsert
 from coherer_core.buckets import Span, floor
 from coherer_core.records import kinds as records
 from coherer_core.records.gaps import Gap
@@ -21,6 +23,11 @@ from coherer_core.records.reasons import DOWN
 # An outage longer than this is taken for a wrong clock. A version 1 outbox records decades of
 # outage if its node booted in 1970.
 LONGEST_DOWN_NS = 30 * DAY_NS
+
+# The reason in the gap record that central adds for tallies that it keeps in their last bucket.
+COLLAPSED = "collapsed"
+
+_sums_of, _peaks_of = attrgetter(*REPORT_SUMS), attrgetter(*PEAKS)
 
 # How two rows with the same key are merged, as the arguments of `upsert`.
 MERGES: dict[sa.Table, dict[str, tuple[str, ...]]] = {
@@ -98,9 +105,7 @@ class Rows:
         self.by_table: dict[sa.Table, list[dict[str, Any]]] = defaultdict(list)
         self._names: dict[tuple[str, str], dict[str, Any]] = {}
         self._unjudged: dict[int, dict[str, Any]] = {}
-
-    def __len__(self) -> int:
-        return sum(map(len, self.by_table.values()))
+        self._parts: dict[Span, list[tuple[int, int, Span]]] = {}  # many nodes report each span
 
     def notice(self, node: int, kind: str, text: str) -> None:
         """Add a notice of a mishap, which raises an alert for the node."""
@@ -132,11 +137,6 @@ class Rows:
         )
         row["troubled"] |= troubled
 
-    def _clamped_span(self, record: AnyRecord) -> Span:
-        """Return a record's span, ending at most a day after its start or after now."""
-        from_ns, to_ns = record.span
-        return Span(from_ns, min(to_ns, max(from_ns, self._now_ns) + DAY_NS))
-
     def add(self, node: int, record: AnyRecord) -> None:
         """Add the rows for one record of a node."""
         owner, rows = {"node": node, "mission": record.mission}, self.by_table
@@ -167,13 +167,16 @@ class Rows:
                     rows[tables.packets].append(owner | columns | msgspec.structs.asdict(reception))
 
     def _add_report(self, owner: dict[str, Any], report: records.Report) -> None:
-        whole = self._clamped_span(report)
-        sums = {name: getattr(report, name) for name in REPORT_SUMS}
+        whole = clamped_span(report, self._now_ns)
+        sums = dict(zip(REPORT_SUMS, _sums_of(report), strict=True))
         sums["listening_s"] = report.listened_s
-        peaks = {name: getattr(report, name) for name in PEAKS}
         if not (any(sums.values()) or report.depth_frames or report.spill_bytes):
             return  # the report only repeats what a gap record says
-        for tier_s, start_ns, part in tiers.parts(whole, self._now_ns, self._holes_from_ns):
+        if whole not in self._parts:
+            self._parts[whole] = list(tiers.parts(whole, self._now_ns, self._holes_from_ns))
+        common = owner | dict(zip(PEAKS, _peaks_of(report), strict=True))
+        is_exact = report.exact and whole == report.span
+        for tier_s, start_ns, part in self._parts[whole]:
             shares = sums
             if part != whole:
                 shares = {
@@ -182,9 +185,9 @@ class Rows:
                     else whole.share(amount, part)
                     for name, amount in sums.items()
                 }
-            exact = report.exact and part == report.span
+            exact = is_exact and part == whole
             bucket = {"tier_s": tier_s, "start_ns": start_ns, "approximate": int(not exact)}
-            self.by_table[tables.reports].append(owner | bucket | shares | peaks)
+            self.by_table[tables.reports].append({**common, **bucket, **shares})
         self._mark_for_alerts(owner["node"], whole, report.spill_bytes > 0)
 
     def _add_gap(self, node: int, gap: Gap) -> None:
@@ -209,40 +212,55 @@ class Rows:
                 self.by_table[tables.positions].append(owner | target_columns | when | place)
 
     def _add_tallies(self, owner: dict[str, Any], record: records.Targets) -> None:
-        # A record of tallies spans over an hour only if the node's disk was failing.
-        from_ns, to_ns = self._clamped_span(record)
-        whole = Span(max(from_ns, to_ns - HOUR_NS), to_ns)
+        whole, _, is_collapsed = plan_tallies(record, self._now_ns)
+        if is_collapsed:  # so that no target is taken to have been silent in the other buckets
+            gap = record.lost(COLLAPSED).gap
+            resolution_s = record.span.seconds
+            self._add_gap(owner["node"], msgspec.structs.replace(gap, resolution_s=resolution_s))
         fine = whole.overlap(Span(tiers.horizon(5, self._now_ns), tiers.ALL_TIME.to_ns))
         parts = [(tiers.MINUTE_S, part) for part in whole.cut(tiers.MINUTE_S)]
         parts += [(5, part) for part in fine.cut()] if fine else []
+        buckets = [
+            (
+                part,
+                tiers.minute_mask(part),
+                {"tier_s": tier_s, "start_ns": floor(part.from_ns, tier_s)}
+                | {"approximate": int(is_collapsed or part != whole), **owner},
+            )
+            for tier_s, part in parts
+        ]
         for target, (messages, dropped) in record.tallies.items():
-            target_columns = self._note_target(record, target, record.names.get(target, ""), to_ns)
+            name = record.names.get(target, "")
+            target_columns = self._note_target(record, target, name, whole.to_ns)
+            amounts = messages, dropped, record.identifiable.get(target, 0)
             # A node that gives no estimate tallies only frames that probably held a message.
             lost = record.lost_by(target)
-            for tier_s, part in parts:
-                frames = whole.share(dropped, part)
+            for part, mask, bucket in buckets:
+                heard, frames, identifiable = (
+                    amounts if part == whole else [whole.share(n, part) for n in amounts]
+                )
                 share = frames / dropped if dropped else part.seconds / whole.seconds
-                heard, mask = whole.share(messages, part), tiers.minute_mask(part)
-                counts = {
-                    "messages": heard,
-                    "identifiable": whole.share(record.identifiable.get(target, 0), part),
-                    "heard_mask": mask * bool(heard),
-                    "dropped_mask": mask * bool(frames),
-                    "dropped": frames,
-                    "messages_lost": lost * share,
-                }
-                bucket = {"tier_s": tier_s, "start_ns": floor(part.from_ns, tier_s)}
                 self.by_table[tables.tallies].append(
-                    owner | bucket | counts | target_columns | {"approximate": int(part != whole)}
+                    {
+                        **bucket,
+                        **target_columns,
+                        "messages": heard,
+                        "identifiable": identifiable,
+                        "heard_mask": mask if heard else 0,
+                        "dropped_mask": mask if frames else 0,
+                        "dropped": frames,
+                        "messages_lost": lost * share,
+                    }
                 )
 
     def write(self, db: sa.Connection) -> None:
-        self.by_table[tables.unjudged] = [self._unjudged[node] for node in sorted(self._unjudged)]
+        """Write the rows. Those that nodes share come last, so that they are locked briefly."""
+        self.by_table[tables.unjudged] = list(self._unjudged.values())
+        written = {}
         for table, rows in self.by_table.items():
             if table in MERGES:
-                upsert(db, table, rows, **MERGES[table])
-            elif rows:
-                db.execute(table.insert(), rows)
-        # Nodes share these rows, so every process locks them in the same order, to avoid deadlock.
-        seen = [self._names[target] for target in sorted(self._names)]
-        upsert(db, tables.names, seen, peak=("seen_ns",), fill=("name",))
+                written[table] = upsert(db, table, rows, **MERGES[table])
+            else:
+                insert(db, table, rows)
+        upsert(db, tables.names, list(self._names.values()), peak=("seen_ns",), fill=("name",))
+        fleet_sums.add(db, written.get(tables.reports, ()), written.get(tables.losses, ()))

@@ -16,7 +16,7 @@ import sqlalchemy as sa
 
 from coherer_central.formatting import clock, counted
 from coherer_central.ingest.rows import Rows
-from coherer_central.storage.tables import starts
+from coherer_central.storage.tables import nodes, starts
 from coherer_central.storage.upserts import upsert
 from coherer_core.records.kinds import Report
 from coherer_core.records.totals import Totals
@@ -27,7 +27,14 @@ Row = dict[str, Any]
 _CHANGING = tuple(column.name for column in starts.c if not column.primary_key)
 _NODES: sa.BindParameter[list[int]] = sa.bindparam("nodes", expanding=True)
 _IDS: sa.BindParameter[list[str]] = sa.bindparam("ids", expanding=True)
-_NAMED = sa.select(starts).where(starts.c.node.in_(_NODES), starts.c.start.in_(_IDS))
+_NAMED = sa.select(starts).where(starts.c.node == sa.bindparam("node"), starts.c.start.in_(_IDS))
+_PRESENT = (
+    sa.select(starts)
+    .join(nodes, (nodes.c.id == starts.c.node) & (nodes.c.start == starts.c.start))
+    .where(nodes.c.id.in_(_NODES))
+)
+_WITH_ANY = sa.select(starts.c.node).where(starts.c.node.in_(_NODES)).distinct()
+_TAKEN = sa.select(starts.c.start).where(starts.c.start.in_(_IDS)).distinct()
 
 
 def to_json(value: object) -> str:
@@ -41,17 +48,30 @@ def _totals(stored: str) -> Totals:
 class DecoderProcesses:
     """The rows of `starts` that one transaction reads and changes. Their nodes must be locked."""
 
-    def __init__(self, db: sa.Connection, rows: Rows) -> None:
+    def __init__(self, db: sa.Connection, rows: Rows, node_ids: set[int], named: set[str]) -> None:
+        """Read each node's present process. `named` has the ids in the uploads' histories."""
         self._db, self._rows = db, rows
         self._known: dict[tuple[int, str], Row] = {}
         self._changed: set[tuple[int, str]] = set()
+        found = self._remember(db.execute(_PRESENT, {"nodes": list(node_ids)}))
+        self.present = {row["node"]: row for row in found}
+        # These two spare a new node the queries that could find nothing: the nodes that have no
+        # process, and the named ids that some node has.
+        self._newcomers = node_ids - self.present.keys()
+        if self._newcomers:
+            self._newcomers -= set(db.scalars(_WITH_ANY, {"nodes": list(self._newcomers)}))
+        self._taken = set(db.scalars(_TAKEN, {"ids": list(named)})) if named else set()
 
-    def load(self, nodes: Iterable[int], ids: Iterable[str]) -> None:
-        """Read the rows with these decoder ids, so that `get` finds them."""
-        self._remember(self._db.execute(_NAMED, {"nodes": list(nodes), "ids": list(set(ids))}))
+    def load(self, node: int, ids: Iterable[str]) -> None:
+        """Read a node's rows with these decoder ids, so that `get` finds them."""
+        missing = {each for each in ids if (node, each) not in self._known}
+        if missing and node not in self._newcomers:
+            self._remember(self._db.execute(_NAMED, {"node": node, "ids": list(missing)}))
 
     def _remember(self, found: sa.Result[Any]) -> list[Row]:
-        return [self._known.setdefault((r["node"], r["start"]), dict(r)) for r in found.mappings()]
+        names = list(found.keys())
+        rows = [dict(zip(names, row, strict=True)) for row in found.all()]
+        return [self._known.setdefault((row["node"], row["start"]), row) for row in rows]
 
     def get(self, node: int, decoder_id: str) -> Row | None:
         return self._known.get((node, decoder_id))
@@ -65,7 +85,7 @@ class DecoderProcesses:
         return row
 
     def write(self) -> None:
-        rows = [self._known[key] for key in sorted(self._changed)]
+        rows = [self._known[key] for key in self._changed]
         upsert(self._db, starts, rows, replace=_CHANGING)
         self._changed.clear()
 
@@ -86,6 +106,7 @@ class DecoderProcesses:
             "base": to_json(start.totals_found),
             "totals": to_json(start.totals_found),
         }
+        self._taken.add(start.id)
         return self.change(row, is_copy=False, borrowed=False)
 
     def advance(self, row: Row, number: int, totals: Totals) -> None:
@@ -129,6 +150,8 @@ class DecoderProcesses:
 
         The work of that process stays with the other node.
         """
+        if start.id not in self._taken:
+            return None
         for other in self._latest_where(starts.c.start == start.id, starts.c.node != node):
             borrowed_row = self.new(node, other["life"], start, other["number"])
             kept = {name: other[name] for name in ("held", "ended", "newest_ns")}
@@ -142,8 +165,10 @@ class DecoderProcesses:
         of the same ledger.
         """
         row = self.new(node, ledger_id, start, start.number)
-        same = starts.c.node == node, starts.c.life == ledger_id, starts.c.start != start.id
         self.change(row, base=to_json(Totals()))
+        if node in self._newcomers:
+            return row
+        same = starts.c.node == node, starts.c.life == ledger_id, starts.c.start != start.id
         for last in self._latest_where(*same, starts.c.number <= start.number):
             self.change(last, ended=last["number"])
             self.change(row, base=last["totals"], parent=last["start"])
@@ -174,7 +199,7 @@ class DecoderProcesses:
 
         That row's cursor is set to the point from which central lacks records.
         """
-        self.load([node], (start.id for start in history))
+        self.load(node, (start.id for start in history))
         chain: list[Row] = []
         for start in history:
             row = self.get(node, start.id)
@@ -187,6 +212,7 @@ class DecoderProcesses:
                     else self._add_root(node, ledger_id, start)
                 )
             chain.append(row)
+        self._newcomers.discard(node)
         # Records are sent in order, so central has all the records before any that it holds.
         cursor, newest_ns = history[0].after_seq, None
         ends = [*(start.after_seq for start in history[1:]), chain[-1]["held"]]

@@ -4,14 +4,15 @@ A record is identified by its writer's decoder id and its sequence number, so a 
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 import sqlalchemy as sa
 
 from coherer_central.fleet import commanding
 from coherer_central.fleet.access import is_live
-from coherer_central.fleet.node_state import CLOCK_TOLERANCE_S, NOTICE_NS, UNREACHABLE_NS
+from coherer_central.fleet.node_state import CLOCK_TOLERANCE_S, NOTICE_NS
+from coherer_central.ingest.costs import BUDGET_ROWS, record_rows
 from coherer_central.ingest.rows import Retention, Rows
 from coherer_central.ingest.starts import DecoderProcesses, Row, to_json
 from coherer_central.storage.database import Database
@@ -19,10 +20,10 @@ from coherer_central.storage.tables import nodes, notices, tokens
 from coherer_central.storage.upserts import upsert
 from coherer_core.buckets import SECOND_NS
 from coherer_core.records.kinds import AnyRecord, Report, TargetRecord
+from coherer_core.uplink.condition import UPLOAD_EVERY_S, unreachable_after_s
 from coherer_core.uplink.exchange import MAX_STREAMS, Ack, Upload
 from coherer_core.uplink.status import Status
 
-MAX_ROWS = 100_000  # from one upload, to bound a transaction; the node sends the rest again
 MAX_STREAM_NAMES = 4 * MAX_STREAMS  # of one node, since a renamed stream leaves its old name behind
 
 
@@ -35,7 +36,7 @@ class Arrival(NamedTuple):
 
 
 _LOCK_NODES = (
-    sa.select(tokens.c.hash, nodes.c.id)
+    sa.select(tokens.c.hash, nodes.c.id, nodes.c.name)
     .join(nodes, nodes.c.id == tokens.c.node)
     .where(tokens.c.hash.in_(sa.bindparam("hashes", expanding=True)))
     .where(is_live(sa.bindparam("now_ns")))
@@ -43,9 +44,12 @@ _LOCK_NODES = (
     .with_for_update(of=nodes)
 )
 _IDS: sa.BindParameter[list[int]] = sa.bindparam("ids", expanding=True)
-_PRESENT = sa.select(nodes.c.id, nodes.c.start).where(nodes.c.id.in_(_IDS))
+_STREAMS = sa.select(*nodes.c["parent", "name", "id"]).where(nodes.c.parent.in_(_IDS))
 _CLONES = sa.select(notices.c.node, notices.c.text).where(
     notices.c.node.in_(_IDS), notices.c.kind == "clone", notices.c.at_ns > sa.bindparam("since_ns")
+)
+_SET_PRESENT = (
+    nodes.update().where(nodes.c.id == sa.bindparam("node")).values(start=sa.bindparam("present"))
 )
 
 
@@ -67,6 +71,31 @@ def _stream_id(db: sa.Connection, node: int, stream: str, now_ns: int) -> int | 
     return streams.get(name)
 
 
+def _lock_senders(db: sa.Connection, arrivals: Sequence[Arrival], now_ns: int) -> list[int | None]:
+    """Lock the nodes that sent uploads, and return the id of each upload's node or stream."""
+    hashes = {"hashes": [arrival.token_hash for arrival in arrivals], "now_ns": now_ns}
+    owners = {token: (node, name) for token, node, name in db.execute(_LOCK_NODES, hashes).all()}
+    parents = [
+        owners[a.token_hash][0] for a in arrivals if a.upload.stream and a.token_hash in owners
+    ]
+    found = db.execute(_STREAMS, {"ids": parents}).all() if parents else []
+    streams = {(parent, name): stream for parent, name, stream in found}
+    senders = []
+    for token_hash, upload, _ in arrivals:
+        node, name = owners.get(token_hash, (None, ""))
+        if node is not None and upload.stream:
+            known = streams.get((node, f"{name}:{upload.stream}"))
+            node = known or _stream_id(db, node, upload.stream, now_ns)
+        senders.append(node)
+    return senders
+
+
+def _is_in_contact(row: Row, now_ns: int) -> bool:
+    """Return whether a process has uploaded as lately as its pace requires."""
+    patience_s = unreachable_after_s(row["upload_every_s"] or UPLOAD_EVERY_S)
+    return now_ns - row["seen_ns"] <= patience_s * SECOND_NS
+
+
 def _status(row: Row) -> Status | None:
     return msgspec.json.decode(row["status"], type=Status) if row["status"] else None
 
@@ -75,51 +104,60 @@ class _Transaction:
     """The state that the uploads of one transaction share."""
 
     def __init__(
-        self,
-        db: sa.Connection,
-        ids: list[int],
-        decoder_ids: set[str],
-        retention: Retention,
-        now_ns: int,
-    ) -> None:
-        self._db, self._now_ns = db, now_ns
+        self, db: sa.Connection, ids: set[int], named: set[str], retention: Retention, now_ns: int,
+        pace_s: float | None,
+    ) -> None:  # fmt: skip
+        self._db, self._retention, self._now_ns, self._pace_s = db, retention, now_ns, pace_s
         self.rows = Rows(retention, now_ns)
-        self.starts = DecoderProcesses(db, self.rows)
-        self._present = dict(db.execute(_PRESENT, {"ids": ids}).all())
-        self.starts.load(ids, decoder_ids | set(self._present.values()))
-        self._clones = dict(db.execute(_CLONES, {"ids": ids, "since_ns": now_ns - NOTICE_NS}).all())
-        self._courier = commanding.Courier(db, ids, now_ns)
+        self.starts = DecoderProcesses(db, self.rows, ids, named)
+        self._taken_over: set[int] = set()  # the nodes whose present process has changed
+        lately = {"ids": list(ids), "since_ns": now_ns - NOTICE_NS}
+        self._clones = dict(db.execute(_CLONES, lately).all())
+        self._courier = commanding.Courier(db, list(ids), now_ns)
 
     def take(self, node: int, upload: Upload[AnyRecord], at_ns: int) -> Ack:
         """Store one upload, or ask for the decoder history if its processes are not known."""
         snapshot, starts = upload.snapshot, self.starts
         if upload.decoder_history:
             starts.register(node, snapshot.ledger_id, upload.decoder_history)
+        starts.load(node, [snapshot.decoder_id, *[upload.writer] * bool(upload.records)])
         sender = starts.get(node, snapshot.decoder_id)
         writer = starts.get(node, upload.writer) if upload.records else sender
         if sender is None or writer is None or not (sender["seen_ns"] or upload.decoder_history):
             return Ack(snapshot.ledger_id, 0, wants_decoder_history=True)
         self._note_snapshot(sender, upload, at_ns)
         if upload.after <= sender["cursor"]:
-            self._take_records(sender, writer, upload)
+            self._take_records(sender, writer, upload, at_ns)
         due = self._courier.commands_for(node, snapshot)
         return Ack(
             snapshot.ledger_id, sender["cursor"], due, sender["newest_ns"],
             clock_error_s=sender["clock_error_s"], notice=self._clones.get(node, ""),
+            upload_every_s=sender["upload_every_s"],
         )  # fmt: skip
 
     def write(self) -> None:
         self.starts.write()
-        self.rows.write(self._db)
+        if self._taken_over:
+            present = self.starts.present
+            changes = [{"node": n, "present": present[n]["start"]} for n in self._taken_over]
+            self._db.execute(_SET_PRESENT, changes)
         self._courier.write()
+        self.rows.write(self._db)
 
-    def _take_records(self, sender: Row, writer: Row, upload: Upload[AnyRecord]) -> None:
-        """Add the records that are new, and advance the sender's cursor over them."""
-        limit = len(self.rows) + MAX_ROWS
+    def _take_records(
+        self, sender: Row, writer: Row, upload: Upload[AnyRecord], at_ns: int
+    ) -> None:
+        """Add the new records that fit the budget, and advance the sender's cursor over them.
+
+        The first new record is always taken, so that the node gets on.
+        """
+        spent_rows = 0
         for seq, record in upload.records:
             if seq > max(writer["held"], writer["skipped"] or 0):
-                if len(self.rows) > limit:
+                rows = record_rows(record, self._retention.position_spacing_s, at_ns)
+                if spent_rows and spent_rows + rows > BUDGET_ROWS:
                     return
+                spent_rows += rows
                 if isinstance(record, TargetRecord):  # the field is optional on the wire
                     record.protocol = record.protocol or upload.snapshot.status.setup.protocol
                 self.rows.add(sender["node"], record)
@@ -142,8 +180,10 @@ class _Transaction:
             row["clock_error_s"] = error_s = (upload.sent_ns - at_ns) / SECOND_NS
             wrong = abs(error_s) > CLOCK_TOLERANCE_S
             row["skewed_ns"] = (row["skewed_ns"] or now_ns) if wrong else None
-        if now_ns - row["seen_ns"] > UNREACHABLE_NS:
+        if not _is_in_contact(row, now_ns):
             row["contact_ns"] = now_ns
+        pace_s = min(self._pace_s or 0, upload.longest_pace_s or 0)
+        row["upload_every_s"] = pace_s if pace_s > UPLOAD_EVERY_S else None
         self.starts.change(row, seen_ns=now_ns, trouble=upload.trouble)
 
     def _choose_present_decoder(self, row: Row, is_new: bool) -> None:
@@ -152,12 +192,12 @@ class _Transaction:
         A new process takes over. If two both keep reporting, the newer one stays in place.
         """
         node = row["node"]
-        other = self.starts.get(node, self._present[node])
+        other = self.starts.present.get(node)
         if other is row:
             return
         status = _status(other) if other else None
         running = other and status and not status.stopped and other["ended"] is None
-        if not is_new and other and running and self._now_ns - other["seen_ns"] <= UNREACHABLE_NS:
+        if not is_new and other and running and _is_in_contact(other, self._now_ns):
             self.rows.notice(
                 node,
                 "clone",
@@ -165,32 +205,23 @@ class _Transaction:
                 "condition shown is that of only one. Give each its own token.",
             )
             return
-        self._present[node] = row["start"]
-        self._db.execute(nodes.update().where(nodes.c.id == node).values(start=row["start"]))
+        self.starts.present[node] = row
+        self._taken_over.add(node)
 
 
 def store(
-    database: Database, arrivals: Sequence[Arrival], retention: Retention, now_ns: int
-) -> list[Ack | None]:
-    """Store uploads, and return each one's acknowledgement.
+    database: Database, arrivals: Sequence[Arrival], retention: Retention, now_ns: int,
+    pace_s: float | None = None,
+) -> list[Ack | None]:  # fmt: skip
+    """Store uploads, and return each one's acknowledgement, which asks for `pace_s` if it is given.
 
     The result is None for an upload whose token is not valid, or cannot have the upload's stream.
     """
     with database.writing() as db:
-        hashes = {"hashes": [arrival.token_hash for arrival in arrivals], "now_ns": now_ns}
-        owners: dict[str, Any] = {row.hash: row.id for row in db.execute(_LOCK_NODES, hashes)}
-        senders = [
-            _stream_id(db, owners[token_hash], upload.stream, now_ns)
-            if upload.stream and token_hash in owners
-            else owners.get(token_hash)
-            for token_hash, upload, _ in arrivals
-        ]
-        uploads = [arrival.upload for arrival in arrivals]
-        decoder_ids = {upload.snapshot.decoder_id for upload in uploads} | {
-            upload.writer for upload in uploads
-        }
-        ids = [node for node in senders if node is not None]
-        transaction = _Transaction(db, ids, decoder_ids, retention, now_ns)
+        senders = _lock_senders(db, arrivals, now_ns)
+        ids = {node for node in senders if node is not None}
+        named = {start.id for each in arrivals for start in each.upload.decoder_history[:-1]}
+        transaction = _Transaction(db, ids, named, retention, now_ns, pace_s)
         acks = [
             None if node is None else transaction.take(node, upload, at_ns or now_ns)
             for node, (_, upload, at_ns) in zip(senders, arrivals, strict=True)

@@ -1,11 +1,10 @@
-"""The route to which nodes upload. Uploads that arrive together share a transaction."""
+"""The route to which nodes upload. It bounds the work and the memory that each node can take."""
 
 import asyncio
 import contextlib
 import logging
-import zlib
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, field
 
 import msgspec
 import sqlalchemy as sa
@@ -13,64 +12,45 @@ from fastapi import HTTPException, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from coherer_central.fleet.access import holder_of, token_hash_of
+from coherer_central.ingest import bodies, costs
 from coherer_central.ingest.rows import Retention
-from coherer_central.ingest.starts import is_valid_history
-from coherer_central.ingest.uploads import Arrival, store
+from coherer_central.ingest.uploads import Arrival
+from coherer_central.ingest.writer import Outcome, Writer
 from coherer_central.storage.database import Database
+from coherer_central.storage.tables import tokens
 from coherer_central.web import ignored
 from coherer_central.web.guards import read_body
-from coherer_core.records.kinds import AnyRecord
-from coherer_core.uplink.exchange import MAX_BODY_BYTES, MAX_PLAIN_BYTES, VERSION, Ack, Upload
+from coherer_core.uplink.exchange import MAX_BODY_BYTES, MAX_STREAMS
 
 log = logging.getLogger(__name__)
 
-# The most that one transaction takes. Larger groups need fewer commits, and hold the lock longer.
-GROUP_UPLOADS = 500
-GROUP_BYTES = 4 << 20
-WAITING_BYTES = 64 << 20  # of uploads waiting in memory, past which nodes are told to retry
-
-_read_upload = msgspec.json.Decoder(Upload[AnyRecord]).decode
-
-
-def _inflate(body: bytes) -> bytes:
-    """Decompress a gzipped body, and refuse one that is too large or incomplete."""
-    inflater = zlib.decompressobj(wbits=31)
-    plain = inflater.decompress(body, MAX_PLAIN_BYTES)
-    if inflater.unconsumed_tail:
-        raise HTTPException(413, f"the body is over {MAX_PLAIN_BYTES} bytes once decompressed")
-    if not inflater.eof:
-        raise zlib.error("the gzip data is cut short")
-    return plain
+# The JSON of the uploads that may wait in memory, past which nodes are told to retry. Large uploads
+# may take only half, so that backlogs do not keep out the nodes that are up to date.
+WAITING_BYTES = 64 << 20
+SMALL_BYTES = 64 << 10
+WAITING_PER_TOKEN = 2 * MAX_STREAMS  # each stream sends one upload at a time, but may repeat it
 
 
-class _Versioned(msgspec.Struct):
-    version: int
+@dataclass
+class _Sender:
+    """The uploads that have come with one token, and wait for their turn."""
 
-
-def _refusal_text(body: bytes, error: Exception) -> str:
-    """Say why a body was refused. A node logs the first 200 bytes, and keeps its records."""
-    with contextlib.suppress(ValueError, RecursionError):
-        version = msgspec.json.decode(body, type=_Versioned).version
-        if version != VERSION:
-            older = "this node" if version < VERSION else "central"
-            return (
-                f"upgrade {older}: the node sends uplink version {version}, and central takes "
-                f"only version {VERSION}"
-            )
-    return f"this is not an upload: {error}"
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    waiting: int = 0
 
 
 class Uplink:
-    """Checks uploads, and queues them for the one thread that writes to the database."""
+    """Checks uploads, and passes them to the writer."""
 
     def __init__(self, database: Database, retention: Retention, clock: Callable[[], int]) -> None:
         self._database, self._retention, self._clock = database, retention, clock
-        self._writer = ThreadPoolExecutor(1, "writer")
-        self._waiting: list[tuple[Arrival, int, asyncio.Future[Ack | Exception | None]]] = []
+        self._writer = Writer(database, retention, clock)
+        self._senders: dict[str, _Sender] = {}
         self._waiting_bytes = 0
-        self._writing: asyncio.Task[None] | None = None
         # Tokens whose bodies are worth reading; `store` checks each token again.
-        self._seen_tokens: set[str] = set()
+        of_nodes = sa.select(tokens.c.hash).where(tokens.c.node.is_not(None))
+        with database.reading() as db:
+            self._seen_tokens = set(db.scalars(of_nodes))
 
     async def receive(self, request: Request) -> Response:
         # Read before the body, so that a slow link is not taken for clock error.
@@ -83,25 +63,10 @@ class Uplink:
             if holder is None or holder.node is None:
                 raise HTTPException(403 if holder else 401, "this needs a node's token")
             self._seen_tokens.add(token_hash)
-        if self._waiting_bytes > WAITING_BYTES:
-            raise HTTPException(503, "central is busy")
         body = await read_body(request, MAX_BODY_BYTES)
-        try:
-            body = _inflate(body) if request.headers.get("content-encoding") == "gzip" else body
-            upload = _read_upload(body)
-            if upload.decoder_history and not is_valid_history(
-                upload.decoder_history, upload.snapshot.decoder_id
-            ):
-                raise ValueError("its `lineage` does not lead to the decoder process that sent it")
-        except (zlib.error, ValueError, RecursionError) as error:
-            raise HTTPException(400, _refusal_text(body, error)) from None
-
-        outcome = asyncio.get_running_loop().create_future()
-        self._waiting.append((Arrival(token_hash, upload, at_ns), len(body), outcome))
-        self._waiting_bytes += len(body)
-        if self._writing is None or self._writing.done():
-            self._writing = asyncio.create_task(self._write_waiting())
-        ack = await outcome
+        is_gzipped = request.headers.get("content-encoding") == "gzip"
+        async with self._turn_of(token_hash):
+            ack = await self._store(token_hash, body, is_gzipped, at_ns)
         if isinstance(ack, Exception):
             log.warning("could not store an upload: %s", getattr(ack, "orig", ack))
             raise HTTPException(503, "central could not store this")
@@ -109,29 +74,43 @@ class Uplink:
             self._seen_tokens.discard(token_hash)
             raise HTTPException(401, "this token is revoked, or cannot have this stream")
         answer = Response(msgspec.json.encode(ack), media_type="application/json")
+        if ack.upload_every_s:  # a connection for each idle node would cost more than new ones do
+            answer.headers["connection"] = "close"
         return ignored.with_warnings(request, answer)
 
-    async def _write_waiting(self) -> None:
-        """Store the waiting uploads in groups, and pass each outcome to its request."""
-        while self._waiting:
-            count = size = 0
-            while count < min(len(self._waiting), GROUP_UPLOADS) and size < GROUP_BYTES:
-                count, size = count + 1, size + self._waiting[count][1]
-            group, self._waiting = self._waiting[:count], self._waiting[count:]
-            arrivals = [arrival for arrival, _, _ in group]
-            acks = await asyncio.get_running_loop().run_in_executor(
-                self._writer, self._store, arrivals
-            )
-            self._waiting_bytes -= size
-            for (_, _, outcome), ack in zip(group, acks, strict=True):
-                if not outcome.done():
-                    outcome.set_result(ack)
-
-    def _store(self, arrivals: list[Arrival]) -> list[Ack | Exception | None]:
-        """Store a group. If that fails, store each alone, so that one cannot fail the rest."""
+    @contextlib.asynccontextmanager
+    async def _turn_of(self, token_hash: str) -> AsyncIterator[None]:
+        """Let one upload of a token through at a time, so that no node can crowd out the others."""
+        sender = self._senders.setdefault(token_hash, _Sender())
+        if sender.waiting >= WAITING_PER_TOKEN:
+            raise HTTPException(503, "too many of this node's uploads are waiting")
+        sender.waiting += 1
         try:
-            return [*store(self._database, arrivals, self._retention, self._clock())]
-        except Exception as error:  # each upload gets an answer, whatever happened
-            if len(arrivals) == 1 or isinstance(error, sa.exc.OperationalError):
-                return [error] * len(arrivals)
-            return [self._store([arrival])[0] for arrival in arrivals]
+            async with sender.turn:
+                yield
+        finally:
+            sender.waiting -= 1
+            if not sender.waiting:
+                del self._senders[token_hash]
+
+    def _check_room(self, size: int) -> None:
+        if self._waiting_bytes > WAITING_BYTES // (1 if size <= SMALL_BYTES else 2):
+            raise HTTPException(503, "central is busy")
+
+    async def _store(self, token_hash: str, body: bytes, is_gzipped: bool, at_ns: int) -> Outcome:
+        """Parse a body and count its cost, and then refuse it or have it stored."""
+        self._check_room(len(body))
+        try:
+            upload, size = bodies.parse(body, is_gzipped)
+            rows = costs.upload_rows(upload, self._retention.position_spacing_s, at_ns)
+        except bodies.MalformedError as error:
+            raise HTTPException(400, str(error)) from None
+        except costs.TooLargeError as error:
+            raise HTTPException(413, str(error)) from None
+        self._check_room(size)
+        self._waiting_bytes += size
+        try:
+            rows = max(rows, size // costs.BYTES_PER_ROW)
+            return await self._writer.write(Arrival(token_hash, upload, at_ns), rows)
+        finally:
+            self._waiting_bytes -= size
