@@ -7,14 +7,14 @@ from tests.central.conftest import postgresql  # noqa: F401
 
 
 @pytest.mark.long
-def test_a_small_fleet_gives_every_figure(tmp_path, monkeypatch, capsys):
-    for name, value in (("FLEET_NODES", 12), ("HISTORY_NODES", 10), ("TARGETS", 2)):
-        monkeypatch.setattr(fleet_load, name, value)
-    fleet_load.main(f"sqlite:///{tmp_path}/central.db")
-    lines = capsys.readouterr().out.splitlines()
-    assert lines[0].startswith("uploads with 2 tracks")
-    assert lines[-1].startswith("reports from 12 nodes")
-    assert any(line.startswith("/drops?last=2592000") for line in lines)
+def test_a_small_fleet_gives_every_figure(tmp_path, capsys):
+    flags = "--nodes", "12", "--tracking", "2", "--seconds", "10"
+    fleet_load.main([f"sqlite:///{tmp_path}/central.db", *flags], standalone_mode=False)
+    printed = capsys.readouterr().out
+    assert "every record is stored: " in printed
+    assert " 24 reports" in printed
+    for start in ("CPU of central", "backlog", "uploads: every 5 s", *fleet_load.PAGES):
+        assert f"\n{start}" in printed
 
 
 @pytest.mark.long

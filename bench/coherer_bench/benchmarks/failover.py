@@ -21,19 +21,13 @@ import click
 import httpx
 import msgspec
 
-from coherer_bench.benchmarks.fleet_load import (
-    CONNECTIONS,
-    HTTP_OK,
-    exchange,
-    page_ms,
-    report_records,
-    run_central,
-    upload_requests,
-)
+from coherer_bench.benchmarks.fleet_nodes import Node
+from coherer_bench.benchmarks.fleet_server import Connection, exchange, page_ms, run_central
 from coherer_central.fleet import access, roster
 from coherer_central.storage.database import Database
-from coherer_core.records.kinds import GapRecord, Report
+from coherer_core.buckets import BUCKET_NS, floor
 
+CONNECTIONS = 100  # uploads in flight at once
 SILENT_NODES = 20
 PAGES = "/", "/alerts", "/commands", "/drops", "/nodes/node5"
 ALERT_TIMEOUT_S = 300  # the longest wait for the silent nodes' alerts
@@ -60,31 +54,32 @@ def _webhook(changes: list[dict[str, Any]]) -> Iterator[str]:
 
 
 async def _send(
-    ports: list[int], requests: list[bytes], victim: "subprocess.Popen[bytes] | None"
+    ports: list[int], nodes: list[Node], with_history: bool, victim: "subprocess.Popen[str] | None"
 ) -> int:
-    """Send the uploads, kill `victim` halfway, and return the number that had to be sent again."""
-    unsent, resent = enumerate(requests), 0
+    """Have each node upload, kill `victim` halfway, and return how many had to send again."""
+    unsent, resent = iter(nodes), 0
 
-    async def connection(server: int) -> None:
+    async def send_some(server: int) -> None:
         nonlocal resent
-        stream = None
-        for number, request in unsent:
-            if victim and number == len(requests) // 2:
+        connection: Connection | None = None
+        for node in unsent:
+            if victim and node.number == len(nodes) // 2:
                 victim.kill()
             while True:
                 try:
                     port = ports[server % len(ports)]
-                    stream = stream or await asyncio.open_connection("127.0.0.1", port)
-                    if (await exchange(*stream, request)).startswith(HTTP_OK):
+                    connection = connection or await asyncio.open_connection("127.0.0.1", port)
+                    if ack := await exchange(connection, node.request(with_history)):
+                        node.acknowledge(ack.cursor)
                         break
                 except ConnectionRefusedError:  # The upload was not sent, so it is not resent.
-                    stream, server = None, server + 1
+                    connection, server = None, server + 1
                     continue
                 except (OSError, asyncio.IncompleteReadError):
-                    stream, server = None, server + 1
+                    connection, server = None, server + 1
                 resent += 1
 
-    await asyncio.gather(*map(connection, range(CONNECTIONS)))
+    await asyncio.gather(*map(send_some, range(CONNECTIONS)))
     return resent
 
 
@@ -102,25 +97,23 @@ def main(url: str, nodes: int, rounds: int) -> None:
     operator = access.issue_token(database, "bench", for_node=False)
     with database.writing() as db:
         tokens = roster.enrol(db, [[f"node{n}"] for n in range(nodes)], time.time_ns())
-    requests = upload_requests(list(tokens.values()), report_records, 0, rounds)
-    sent = [record for node in range(nodes) for record in report_records(node, 0)] * rounds
-    expected = {
-        "messages": sum(each.messages for each in sent if isinstance(each, Report)),
-        "dropped": sum(each.gap.count for each in sent if isinstance(each, GapRecord)),
-    }
+    began_ns = floor(time.time_ns()) - rounds * BUCKET_NS
+    fleet = [Node(n, token, began_ns, obeys_pace=False) for n, token in enumerate(tokens.values())]
     with (
         _webhook(changes) as webhook,
         run_central(url, "--webhook", webhook) as (victim, victim_port),
         run_central(url, "--webhook", webhook) as (_, survivor_port),
     ):
-        ports, began_s, resent = [victim_port, survivor_port], time.perf_counter(), 0
+        ports = [victim_port, survivor_port]
+        resent, began_s = asyncio.run(_send(ports, fleet, True, None)), time.perf_counter()
         for n in range(rounds):
             if is_middle := n == rounds // 2:
                 with database.writing() as db:
                     roster.enrol(db, [[f"silent{k}"] for k in range(SILENT_NODES)], 0)
-            uploads = requests[n * nodes :][:nodes]
-            resent += asyncio.run(_send(ports, uploads, victim if is_middle else None))
-        rate = len(requests) / (time.perf_counter() - began_s)
+            for node in fleet:
+                node.record_until(began_ns + (n + 1) * BUCKET_NS)
+            resent += asyncio.run(_send(ports, fleet, False, victim if is_middle else None))
+        rate = nodes * rounds / (time.perf_counter() - began_s)
         click.echo(f"{rate:,.0f} uploads a second from {nodes:,} nodes; {resent} were sent again")
         address = f"http://127.0.0.1:{survivor_port}"
         headers = {"Authorization": f"Bearer {operator}"}
@@ -140,6 +133,7 @@ def main(url: str, nodes: int, rounds: int) -> None:
     click.echo(f"{len(counts):,} alert changes were sent, and {repeated} were sent twice")
     if repeated:
         raise click.ClickException("an alert was sent twice")
+    expected = {name: sum(n.recorded[name] for n in fleet) for name in ("messages", "dropped")}
     if (stored := {name: total[name] for name in expected}) != expected:
         raise click.ClickException(f"central's totals are {stored}, but the nodes sent {expected}")
     click.echo(f"the totals are exact: {stored}")

@@ -1,233 +1,201 @@
-"""Measure how many uploads central takes a second, and how fast it serves its pages.
+"""Measure whether central keeps up with a large fleet in real time, and how fast its pages are.
 
 Usage: python -m coherer_bench.benchmarks.fleet_load DATABASE_URL
 
-The benchmark starts a central on the database, which must be empty. The pages are timed over 30
-days of history from 100 nodes.
+The benchmark starts a central with its default settings on the database, which must be empty. Each
+simulated node records a report every 5 s, and uploads at the pace that central asks for. Every
+fifth node loses messages all the time, and some also send positions and tallies. An operator opens
+a page every second. At the end, each node's rows in the database are compared with its records.
 """
 
 import asyncio
-import contextlib
-import gzip
+import gc
 import itertools
-import re
 import statistics
-import subprocess
-import sys
 import time
-from collections.abc import Callable, Iterator
+from collections import Counter, defaultdict
+from typing import Any
 
+import click
 import httpx
-import msgspec
+import psutil
 import sqlalchemy as sa
 
-from coherer_bench.inspection import COHERER
-from coherer_central.fleet.access import issue_token
-from coherer_central.ingest.rows import Retention, Rows
+from coherer_bench.benchmarks import fleet_nodes, fleet_server
+from coherer_bench.benchmarks.fleet_nodes import Node, Traffic
+from coherer_bench.benchmarks.fleet_nodes import report_records as report_records
+from coherer_central.fleet import access, roster
+from coherer_central.ingest.rows import Retention
+from coherer_central.server import allow_many_connections
 from coherer_central.storage import tables, tiers
 from coherer_central.storage.database import Database
-from coherer_core.buckets import BUCKET_NS, floor
-from coherer_core.records import kinds as records
-from coherer_core.records.gaps import Gap
-from coherer_core.uplink.exchange import PATH, VERSION, DecoderStart, StatusSnapshot, Upload
-from coherer_core.uplink.status import Status
-from coherer_node.protocols.registry import DEFAULT
+from coherer_core.buckets import BUCKET_NS, BUCKET_S, SECOND_NS, Span, ceiling, floor
+from coherer_core.uplink.condition import UPLOAD_EVERY_S
 
-HTTP_OK = b"HTTP/1.1 200"
-CONNECTIONS = 100  # uploads in flight at once
-FLEET_NODES = 5000  # nodes that send only reports
-HISTORY_NODES = 100  # nodes that have a history, and send positions too
-HISTORY_S = 30 * tiers.DAY_S
-TARGETS = 50  # tracks in each upload with positions
-LOSSY_NODE_SPACING = 5  # Every fifth node drops frames all the time.
-RECORD_NUMBERS_PER_UPLOAD = 10  # This is more than any upload uses, so numbers never repeat.
-TRACKED_TARGET = "abcdef"  # the target whose page is timed
-
-# A function that returns a node's records for a bucket, given the node's number and the start.
-RecordMaker = Callable[[int, int], list[records.AnyRecord]]
+JOINING_PER_S = 350  # the rate at which nodes are switched on, each with a backlog since the start
+WARM_UP_SHARE = 1 / 3  # of the run, after which it is measured
+PAGE_EVERY_S = 1.0
+PAGE_LIMIT_MS = 300
+LATE_S = 5  # beyond the pace, after which a record shows that central has fallen behind
+PAGES = (
+    "/", "/alerts", "/commands", "/drops", "/nodes/node0", "/targets",
+    f"/targets/{fleet_nodes.target_name(fleet_nodes.TARGETS - 1)}",
+)  # fmt: skip
+API = "/api/v1/drops", "/api/v1/nodes/node0/series", "/api/v1/alerts", "/api/v1/nodes", "/metrics"
 
 
-def report_records(node: int, at_ns: int, seconds: int = 5) -> list[records.AnyRecord]:
-    """Return a busy node's report for one bucket, and a gap record if the node is a lossy one."""
-    span = {"from_ns": at_ns, "to_ns": at_ns + seconds * 10**9}
-    counts = {"produced": 3000 * seconds, "decoded": 1400 * seconds, "messages": 1400 * seconds}
-    report = msgspec.convert(
-        span | counts | {"seconds": seconds, "listening_s": seconds}, records.Report
+async def _sleep_until(at_ns: float) -> None:
+    await asyncio.sleep((at_ns - time.time_ns()) / SECOND_NS)
+
+
+async def _time_pages(client: httpx.Client, end_ns: int) -> dict[str, list[float]]:
+    """Open the pages in turn until `end_ns`, and each at least once. Return their times in ms."""
+    times_ms, paths = defaultdict[str, list[float]](list), (*PAGES, *API)
+    for path in itertools.cycle(paths):
+        next_ns = time.time_ns() + PAGE_EVERY_S * SECOND_NS
+        times_ms[path].append(await asyncio.to_thread(fleet_server.page_ms, client, path, 1))
+        await _sleep_until(min(next_ns, end_ns))
+        if time.time_ns() >= end_ns and len(times_ms) == len(paths):
+            break
+    return times_ms
+
+
+def _cpu_s(processes: dict[str, psutil.Process]) -> dict[str, float]:
+    used_s = {name: fleet_server.cpu_s(process) for name, process in processes.items()}
+    return used_s | {"the simulated nodes": time.process_time()}
+
+
+async def _run(
+    nodes: list[Node], client: httpx.Client, span: Span, processes: dict[str, psutil.Process]
+) -> list[str]:
+    """Run the fleet for a span, print the figures, and return the targets that were missed."""
+    traffic, port = Traffic(), client.base_url.port or 0
+
+    async def switch_on(node: Node) -> None:
+        await asyncio.sleep(node.number / JOINING_PER_S)
+        await fleet_nodes.run_in_real_time(node, port, span.to_ns, traffic)
+
+    running = asyncio.gather(*map(switch_on, nodes))
+    await _sleep_until(span.from_ns + WARM_UP_SHARE * span.seconds * SECOND_NS)
+    began_s, cpu_before_s = time.monotonic(), _cpu_s(processes)
+    traffic.uploads, traffic.reports, traffic.answer_times_s = 0, 0, []
+    timing = asyncio.create_task(_time_pages(client, span.to_ns))
+    await _sleep_until(span.to_ns)
+    seconds, reports = time.monotonic() - began_s, max(traffic.reports, 1)
+    click.echo(
+        f"{len(nodes):,} nodes recorded {len(nodes) / BUCKET_S:,.0f} reports a second. Central "
+        f"stored {traffic.reports / seconds:,.0f} a second, in {traffic.uploads / seconds:,.0f} "
+        f"uploads, over the last {seconds:.0f} s."
     )
-    if node % LOSSY_NODE_SPACING:
-        return [report]
-    gap = {"count": 900, "policy": "snr", "class": "other", "by_snr": [0, 800, 100]}
-    gap |= span | {"to_ns": span["to_ns"] - 1}
-    return [records.GapRecord.of(msgspec.convert(gap, Gap)), report]
-
-
-def _report_and_positions(node: int, at_ns: int) -> list[records.AnyRecord]:
-    """Return a node's report with TARGETS tracks, most of which its neighbours also send."""
-    track = [
-        records.Point(at_ns // 10**6 + 500 * n, 47.0 + n / 1e3, 8.0, 30_000) for n in range(10)
-    ]
-    tracks = {f"{10 * node + target:06x}": track for target in range(TARGETS)}
-    return [
-        *report_records(node, at_ns),
-        records.Positions(from_ns=at_ns, to_ns=at_ns + BUCKET_NS, protocol=DEFAULT, tracks=tracks),
-    ]
-
-
-def upload_requests(
-    tokens: list[str], make_records: RecordMaker, first_round: int, rounds: int,
-    with_history: bool = True,
-) -> list[bytes]:  # fmt: skip
-    """Return raw HTTP requests, in which each token's node uploads once in each round.
-
-    `first_round` must be past the rounds that central has already had from these nodes. With
-    `with_history`, each node's first upload also announces its process, as a new node's does.
-    """
-    requests, start_ns = [], floor(time.time_ns()) - rounds * BUCKET_NS
-    for turn, (node, token) in itertools.product(range(rounds), enumerate(tokens)):
-        first_number = RECORD_NUMBERS_PER_UPLOAD * (first_round + turn) + 1
-        numbered = list(enumerate(make_records(node, start_ns + turn * BUCKET_NS), first_number))
-        start = f"start{node}"
-        snapshot = StatusSnapshot(start, first_round + turn + 1, Status(), decoder_id=start)
-        history = [DecoderStart(id=start)] if turn == 0 and with_history else []
-        upload = Upload(VERSION, snapshot, numbered, writer=start, decoder_history=history)
-        body = gzip.compress(msgspec.json.encode(upload))
-        head = f"POST {PATH} HTTP/1.1\r\nHost: central\r\nAuthorization: Bearer {token}\r\n"
-        requests.append(
-            f"{head}Content-Encoding: gzip\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body
-        )
-    return requests
-
-
-@contextlib.contextmanager
-def run_central(url: str, *flags: str) -> Iterator[tuple["subprocess.Popen[bytes]", int]]:
-    """Run a central on the database, and yield its process and its port on loopback."""
-    command = [*COHERER, "central", "serve", "--db", url, "--port", "0", *flags]
-    with subprocess.Popen(command, stderr=subprocess.PIPE) as server:
-        try:
-            assert server.stderr
-            yield server, int(server.stderr.readline().rpartition(b":")[2])
-        finally:
-            server.terminate()
-
-
-async def exchange(
-    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, request: bytes
-) -> bytes:
-    """Send a raw HTTP request, read the whole response, and return the response's head.
-
-    An HTTP library would take too much of the CPU, which the client shares with the server.
-    """
-    writer.write(request)
-    head = await reader.readuntil(b"\r\n\r\n")
-    if length := re.search(rb"content-length: (\d+)", head):
-        await reader.readexactly(int(length[1]))
-    return head
-
-
-def page_ms(client: httpx.Client, path: str, repeats: int) -> float:
-    """Return the median time that central takes to serve a page."""
-    return 1000 * statistics.median(
-        client.get(path).raise_for_status().elapsed.total_seconds() for _ in range(repeats)
+    for name, after_s in _cpu_s(processes).items():
+        used_s = after_s - cpu_before_s[name]
+        each_ms = 1000 * used_s / reports
+        click.echo(f"CPU of {name}: {used_s / seconds:.2f} cores, {each_ms:.3f} ms a report")
+    pace_s = traffic.pace_s or UPLOAD_EVERY_S
+    waiting = sum(span.to_ns - node.delivered_ns for node in nodes) // BUCKET_NS
+    click.echo(f"backlog at the end: {waiting / len(nodes):.1f} reports a node")
+    times_ms = await timing
+    await running
+    answers_ms = sorted(1000 * seconds for seconds in traffic.answer_times_s)
+    click.echo(
+        f"uploads: every {pace_s:g} s, answered in {statistics.median(answers_ms):.0f} ms, and in "
+        f"at most {answers_ms[-1]:.0f} ms; {traffic.failures} failed; no record waited over "
+        f"{traffic.longest_delay_s:.1f} s"
     )
+    for path, own in times_ms.items():
+        click.echo(f"{path}: {statistics.median(own):.0f} ms, and at most {max(own):.0f} ms")
+    missed = [f"{p} is slow" for p in PAGES if statistics.median(times_ms[p]) > PAGE_LIMIT_MS]
+    return missed + ["central fell behind"] * (traffic.longest_delay_s > pace_s + LATE_S)
 
 
-def _uploads_per_s(port: int, requests: list[bytes]) -> float:
-    unsent = iter(requests)
-
-    async def connection() -> None:
-        reader, writer = await asyncio.open_connection("127.0.0.1", port)
-        for request in unsent:
-            if not (head := await exchange(reader, writer, request)).startswith(HTTP_OK):
-                sys.exit(f"central answered {head!r}")
-        writer.close()
-
-    async def all_connections() -> None:
-        await asyncio.gather(*(connection() for _ in range(CONNECTIONS)))
-
-    began_s = time.perf_counter()
-    asyncio.run(all_connections())
-    return len(requests) / (time.perf_counter() - began_s)
+def _stored(db: sa.Connection, table: sa.Table, amount: Any, tier_s: int | None) -> dict[str, int]:
+    """Return a sum over each node's rows in a tier, by the node's name."""
+    query = sa.select(tables.nodes.c.name, amount).select_from(table).group_by(tables.nodes.c.name)
+    query = query.join(tables.nodes, tables.nodes.c.id == table.c.node)
+    return dict(db.execute(query.where(table.c.tier_s == tier_s) if tier_s else query).all())
 
 
-def _copy_backwards(
-    db: sa.Connection, table: sa.Table, tier_s: int, newest_ns: int, buckets: int
-) -> None:
-    """Extend a tier from its newest bucket to `buckets` buckets, by doubling it into the past."""
-    tier_ns, filled = tier_s * 10**9, 1
-    while filled < buckets:
-        shifted = [c - filled * tier_ns if c.name == "start_ns" else c for c in table.c]
-        needed = table.c.start_ns > newest_ns - (buckets - filled) * tier_ns
-        copies = sa.select(*shifted).where(table.c.tier_s == tier_s, needed)
-        db.execute(table.insert().from_select(list(table.c), copies))
-        filled *= 2
-
-
-def _fill_history(database: Database) -> None:
-    """Write the buckets that 30 days of reports leave in each tier, and a week of one target."""
-    now_ns = floor(time.time_ns(), 5)
-    with database.writing() as db:
-        for tier_s, kept_s in tiers.KEPT_S.items():
-            rows, newest_ns = Rows(Retention(), now_ns), floor(now_ns, tier_s)
-            for node in range(1, HISTORY_NODES + 1):
-                for record in report_records(node, newest_ns, tier_s):
-                    rows.add(node, record)
-            for table in (tables.reports, tables.losses):
-                newest = [row for row in rows.by_table[table] if row["tier_s"] == tier_s]
-                db.execute(table.insert(), newest)
-                _copy_backwards(db, table, tier_s, newest_ns, min(kept_s, HISTORY_S) // tier_s)
-        # Ten nodes hear the target every 10 s, for two hours on each of seven days.
-        rows = Rows(Retention(), now_ns)
-        times_ms = [
-            now_ns // 10**6 - day * 86_400_000 - 10_000 * n for day in range(7) for n in range(720)
-        ]
-        track = [records.Point(at_ms, 47 + at_ms % 10**7 / 10**7, 8.0) for at_ms in times_ms]
-        positions = records.Positions(
-            from_ns=now_ns, to_ns=now_ns, protocol=DEFAULT, tracks={TRACKED_TARGET: track}
-        )
-        for node in range(1, 11):
-            rows.add(node, positions)
-        rows.write(db)
-    with database.writing() as db:
-        db.exec_driver_sql("ANALYZE")
-
-
-def _print_page_times(port: int, operator_token: str) -> None:
-    ranged = [
-        f"{path}?last={range_s}"
-        for path in ("/drops", "/nodes/node4", f"/targets/{TRACKED_TARGET}")
-        for range_s in (3600, tiers.DAY_S, HISTORY_S)
+def check_stored(database: Database, client: httpx.Client, nodes: list[Node], span: Span) -> None:
+    """Raise ClickException unless every node's rows in every tier add up to its records."""
+    reports, losses, tallies = tables.reports, tables.losses, tables.tallies
+    checks: list[tuple[str, sa.Table, Any, int | None]] = [
+        ("reports", reports, sa.func.count(), BUCKET_S),
+        ("gaps", tables.gaps, sa.func.count(), None),
+        ("positions", tables.positions, sa.func.count(), None),
+        *(("messages", reports, sa.func.sum(reports.c.messages), s) for s in tiers.KEPT_S),
+        *(("dropped", losses, sa.func.sum(losses.c["count"]), s) for s in tiers.KEPT_S),
+        *(("tallied", tallies, sa.func.sum(tallies.c.messages), s) for s in (BUCKET_S, 60)),
     ]
-    headers = {"Authorization": f"Bearer {operator_token}"}
-    with httpx.Client(base_url=f"http://127.0.0.1:{port}", headers=headers) as client:
-        for path in ("/", "/targets", *ranged):
-            print(f"{path}: {page_ms(client, path, repeats=5):.0f} ms")
-
-
-def main(url: str) -> None:
-    database = Database(url)
+    slots = len(list(span.cut(Retention().position_spacing_s)))
+    sent = {
+        f"node{node.number}": node.recorded
+        + Counter(positions=slots * fleet_nodes.TARGETS * node.is_tracking)
+        for node in nodes
+    }
     with database.reading() as db:
+        for what, table, amount, tier_s in checks:
+            stored = _stored(db, table, amount, tier_s)
+            for name, own in sent.items():
+                if (found := stored.get(name, 0)) != own[what]:
+                    raise click.ClickException(
+                        f"{name} sent {own[what]} {what}; {found} are stored"
+                    )
+    whole = sum(sent.values(), Counter[str]())
+    total = client.get("/api/v1/drops", params=span._asdict()).raise_for_status().json()["total"]
+    if any(total[what] != whole[what] for what in ("messages", "dropped")):
+        raise click.ClickException(f"the nodes sent {dict(whole)}, but central's total is {total}")
+    click.echo(f"every record is stored: {', '.join(f'{n:,} {what}' for what, n in whole.items())}")
+
+
+@click.command()
+@click.argument("url")
+@click.option(
+    "--nodes", "count", type=click.IntRange(1), default=10_000, show_default=True,
+    help="Nodes that report.",
+)  # fmt: skip
+@click.option(
+    "--tracking", type=click.IntRange(1), default=100, show_default=True,
+    help=f"Of those, the nodes that send positions and tallies of {fleet_nodes.TARGETS} targets.",
+)  # fmt: skip
+@click.option(
+    "--seconds", type=click.IntRange(BUCKET_S, 600), default=180, show_default=True,
+    help="The time for which the nodes record. The first third is not measured.",
+)  # fmt: skip
+@click.option("--ignore-pace", is_flag=True, help="Upload every 5 s, whatever central asks.")
+def main(url: str, count: int, tracking: int, seconds: int, ignore_pace: bool) -> None:
+    """Run a central on the empty database at URL, and a simulated fleet against it."""
+    database = Database(url)
+    with database.writing() as db:
         if db.scalar(sa.select(sa.func.count()).select_from(tables.nodes)):
-            sys.exit("the database must be empty")
-    operator_token = issue_token(database, "bench", for_node=False)
-    tokens = [issue_token(database, f"node{n}", for_node=True) for n in range(HISTORY_NODES)]
-    _fill_history(database)
-    with run_central(url) as (_, port):
-        requests = upload_requests(tokens, _report_and_positions, first_round=0, rounds=12)
-        rate = _uploads_per_s(port, requests)
-        nodes = rate * BUCKET_NS / 1e9  # Each node uploads once in each bucket.
-        print(f"uploads with {TARGETS} tracks: {rate:.0f} a second, as from {nodes:,.0f} nodes")
-        _print_page_times(port, operator_token)
-        tokens += [
-            issue_token(database, f"node{n}", for_node=True)
-            for n in range(HISTORY_NODES, FLEET_NODES)
-        ]
-        # A node's first upload costs central more than its later ones, and is not timed.
-        _uploads_per_s(port, upload_requests(tokens, report_records, first_round=20, rounds=1))
-        requests = upload_requests(
-            tokens, report_records, first_round=21, rounds=3, with_history=False
-        )
-        print(f"reports from {FLEET_NODES:,} nodes: {_uploads_per_s(port, requests):,.0f} a second")
+            raise click.ClickException("the database must be empty")
+        tokens = roster.enrol(db, [[f"node{n}"] for n in range(count)], time.time_ns())
+    headers = {"Authorization": f"Bearer {access.issue_token(database, 'bench', for_node=False)}"}
+    allow_many_connections()
+    gc.disable()  # a collection would pause every simulated node at once
+    try:
+        with (
+            fleet_server.run_central(url) as (server, port),
+            httpx.Client(
+                base_url=f"http://127.0.0.1:{port}", headers=headers, timeout=60
+            ) as client,
+        ):
+            began_ns = floor(time.time_ns())
+            span = Span(began_ns, ceiling(began_ns + seconds * SECOND_NS))
+            nodes = [
+                Node(n, token, began_ns, n < tracking, not ignore_pace)
+                for n, token in enumerate(tokens.values())
+            ]
+            processes = {"central": psutil.Process(server.pid)}
+            if postgresql := fleet_server.postgresql_process(database):
+                processes["PostgreSQL"] = postgresql
+            missed = asyncio.run(_run(nodes, client, span, processes))
+            firing = Counter(alert["kind"] for alert in client.get(API[2]).json()["alerts"])
+            click.echo(f"alerts firing: {dict(firing)}")
+            check_stored(database, client, nodes, span)
+    finally:
+        gc.enable()
+    click.echo("; ".join(missed) or f"central kept up, with pages under {PAGE_LIMIT_MS} ms")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()
