@@ -10,8 +10,8 @@ import sqlalchemy as sa
 
 from coherer_central.formatting import MISHAPS, clock
 from coherer_central.ingest.costs import clamped_span, plan_tallies
-from coherer_central.storage import fleet_sums, tables, tiers
-from coherer_central.storage.tables import BANDS, LOSS_SUMS, REPORT_SUMS, TALLY_MASKS, TALLY_SUMS
+from coherer_central.storage import rollups, tables, tiers
+from coherer_central.storage.tables import BANDS, LOSS_SUMS, REPORT_SUMS
 from coherer_central.storage.tiers import DAY_NS
 from coherer_central.storage.upserts import insert, upsert
 from coherer_core.buckets import Span, floor
@@ -31,13 +31,7 @@ _sums_of, _peaks_of = attrgetter(*REPORT_SUMS), attrgetter(*PEAKS)
 
 # How two rows with the same key are merged, as the arguments of `upsert`.
 MERGES: dict[sa.Table, dict[str, tuple[str, ...]]] = {
-    tables.reports: {"add": REPORT_SUMS, "peak": (*PEAKS, "approximate")},
-    tables.losses: {"add": LOSS_SUMS, "peak": ("resolution_s", "approximate")},
-    tables.tallies: {
-        "add": (*TALLY_SUMS, "identifiable"),
-        "peak": ("approximate",),
-        "union": TALLY_MASKS,
-    },
+    **rollups.MERGES,
     tables.positions: {},
     tables.notices: {"replace": ("at_ns", "text")},
     tables.unjudged: {"least": ("from_ns",), "peak": ("to_ns", "troubled"), "add": ("changes",)},
@@ -263,4 +257,4 @@ class Rows:
             else:
                 insert(db, table, rows)
         upsert(db, tables.names, list(self._names.values()), peak=("seen_ns",), fill=("name",))
-        fleet_sums.add(db, written.get(tables.reports, ()), written.get(tables.losses, ()))
+        rollups.add(db, written)
