@@ -2,6 +2,9 @@
 
 A trouble starts once it has gone on for `sustained_s`, lulls included, and ends after a calm of the
 same length. The calm must be reported: time for which the node has sent no records ends nothing.
+
+Frames that wait in the spill are not lost, but the spill may yet drop them, and it drops the oldest
+first. So a bucket with such frames counts as calm only if it is later than the last news of a loss.
 """
 
 import bisect
@@ -9,9 +12,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from coherer_central.history.account import NEGLIGIBLE_MESSAGES, Cell
+from coherer_central.alerts.figures import Figures
+from coherer_central.history.account import NEGLIGIBLE_MESSAGES
 from coherer_core.buckets import SECOND_NS
-from coherer_core.records.reasons import OVERRUN
 
 # How far back a trouble may have started, in multiples of the calm. A longer look back joins waves
 # of loss that are further apart, and reads more history in each round.
@@ -23,52 +26,52 @@ SLACK_S = 0.1  # by which a window may be short, since a node's clock is steered
 
 
 class Reading(NamedTuple):
-    """The figures of one cell that matter to one kind of trouble."""
+    """The figures of one bucket that matter to one kind of trouble."""
 
-    seconds: float  # the time that the cell gives evidence for
+    seconds: float  # the time that the bucket gives evidence for
     blind_s: float = 0.0  # blind time whose messages are not in `lost`
     lost: float = 0.0  # messages
     heard: float = 0.0  # messages
     spill_bytes: float = 0.0
-    undecided: float = 0.0  # frames
+    has_waiting_frames: bool = False
     estimated_s: float = 0.0  # blind time whose messages are in `lost`
-
-    def plus(self, other: "Reading") -> "Reading":
-        return Reading(*(a + b for a, b in zip(self, other, strict=True)))
+    idle_s: float = 0.0  # further time in which the trouble could not occur, and so was calm
 
     @property
     def share(self) -> float:
-        """Return the share of all messages sent that were not heard."""
-        seen = 1 - min(self.blind_s / self.seconds, 1) if self.seconds else 1.0
-        return 1 - seen * (self.heard / (self.lost + self.heard) if self.lost else 1.0)
+        return _share(self.seconds, self.blind_s, self.lost, self.heard)
 
 
-def loss(cell: Cell) -> Reading:
-    """Read a cell's loss. Blind time counts once: by its estimate, or else by its length.
+def _share(seconds: float, blind_s: float, lost: float, heard: float) -> float:
+    """Return the share of all messages sent that were not heard."""
+    seen = 1 - min(blind_s / seconds, 1) if blind_s and seconds else 1.0
+    return 1 - seen * (heard / (lost + heard) if lost else 1.0)
+
+
+def loss(sums: Figures) -> Reading:
+    """Read a bucket's loss. Blind time counts once: by its estimate, or else by its length.
 
     An estimate of 0 is not used, since a node that is always blind has no rate to estimate from.
     """
-    blind_s = cell.lost("blind_seconds", "blind", OVERRUN, "driver")
-    has_estimate = cell.lost("estimated_messages_lost", "blind", OVERRUN) > 0
-    estimated_s = cell.lost("estimated_blind_s", "blind", OVERRUN) * has_estimate
+    blind_s, estimated_s = sums.discarded_s, sums.overrun_estimated_s * (sums.overrun_lost > 0)
     return Reading(
-        cell.figures["listening_s"] + blind_s, round(blind_s - estimated_s, 9), cell.messages_lost,
-        cell.figures["messages"], undecided=cell.undecided, estimated_s=estimated_s,
+        sums.listening_s + blind_s, blind_s and round(blind_s - estimated_s, 9), sums.lost,
+        sums.messages, 0.0, sums.open_frames > 0 and not sums.approximate, estimated_s,
+        sums.radio_s,
     )  # fmt: skip
 
 
-def deafness(cell: Cell) -> Reading:
-    """Read the time in a cell for which the radio gave no samples."""
-    blind_s = cell.lost("blind_seconds", "blind", "radio")
-    return Reading(cell.figures["listening_s"] + blind_s, blind_s)
+def deafness(sums: Figures) -> Reading:
+    """Read the time in a bucket for which the radio gave no samples."""
+    return Reading(sums.listening_s + sums.radio_s, sums.radio_s)
 
 
-def spill(cell: Cell) -> Reading:
-    """Read the peak size of the spill in a cell."""
-    return Reading(cell.figures["seconds"], spill_bytes=cell.figures["spill_bytes"])
+def spill(sums: Figures) -> Reading:
+    """Read the peak size of the spill in a bucket."""
+    return Reading(sums.seconds, spill_bytes=sums.spill_bytes)
 
 
-READINGS: dict[str, Callable[[Cell], Reading]] = {
+READINGS: dict[str, Callable[[Figures], Reading]] = {
     "loss": loss,
     "deafness": deafness,
     "spill": spill,
@@ -80,7 +83,7 @@ class Transition(NamedTuple):
 
     firing: bool
     at_ns: int  # when the trouble started, or ended
-    known_ns: int  # the end of the cell that showed the transition
+    known_ns: int  # the end of the bucket that showed the transition
 
 
 @dataclass(frozen=True)
@@ -95,24 +98,33 @@ class Rule:
         return max(self.sustained_s, LEAST_CALM_S)
 
     @property
+    def calm_ns(self) -> int:
+        return int(self.calm_s * SECOND_NS)
+
+    @property
     def memory_ns(self) -> int:
         return int(LOOK_BACK_CALMS * self.calm_s * SECOND_NS)
 
     def _loss_start(self, window: Sequence[Reading]) -> int | None:
-        """Return the first bad cell from which the loss is both sustained and too large."""
+        """Return the first bad bucket from which the loss is both sustained and too large."""
         if window[-1].share <= self.share:
             return None
-        found, whole = None, Reading(0)
+        found, seconds, blind_s, lost, heard = None, 0.0, 0.0, 0.0, 0.0
         for n in reversed(range(len(window))):
-            whole = whole.plus(window[n])
-            lasted = whole.seconds >= self.sustained_s - SLACK_S
-            real = whole.lost >= 1 or whole.blind_s
-            if lasted and real and min(whole.share, window[n].share) > self.share:
+            own = window[n]
+            seconds, blind_s = seconds + own.seconds, blind_s + own.blind_s
+            lost, heard = lost + own.lost, heard + own.heard
+            if (
+                seconds >= self.sustained_s - SLACK_S
+                and (own.lost or own.blind_s)
+                and (lost >= 1 or blind_s)
+                and min(_share(seconds, blind_s, lost, heard), own.share) > self.share
+            ):
                 found = n
         return found
 
     def _growth_start(self, window: Sequence[Reading]) -> int | None:
-        """Return the first cell since the spill was empty, if it has grown for long enough."""
+        """Return the first bucket since the spill was empty, if it has grown for long enough."""
         first = max((n + 1 for n, r in enumerate(window) if not r.spill_bytes), default=0)
         highest, rising_s = 0.0, 0.0
         for reading in window[first:]:
@@ -120,48 +132,58 @@ class Rule:
             highest = max(highest, reading.spill_bytes)
         return first if rising_s and rising_s >= self.sustained_s - SLACK_S else None
 
-    def _calm_start(self, window: Sequence[Reading]) -> int | None:
-        """Return the first cell of a calm that lasts to the window's end, or None."""
-        whole = Reading(0)
+    def _calm_start(self, window: Sequence[Reading], unsure: int) -> int | None:
+        """Return the first bucket of a calm that lasts to the window's end, or None.
+
+        In the first `unsure` buckets, frames that still wait may be in the course of being lost.
+        """
+        seconds = blind_s = lost = heard = idle_s = 0.0
         for n in reversed(range(len(window))):
-            whole = whole.plus(window[n])
-            if whole.spill_bytes or whole.undecided:
+            own = window[n]
+            if own.spill_bytes or (own.has_waiting_frames and n < unsure):
                 return None
-            if whole.seconds - whole.blind_s >= self.calm_s - SLACK_S:
-                slight = whole.share <= RELEASE * self.share or (
-                    whole.lost < NEGLIGIBLE_MESSAGES and not whole.blind_s
+            seconds, blind_s = seconds + own.seconds, blind_s + own.blind_s
+            lost, heard, idle_s = lost + own.lost, heard + own.heard, idle_s + own.idle_s
+            if seconds - blind_s + idle_s >= self.calm_s - SLACK_S:
+                slight = _share(seconds, blind_s, lost, heard) <= RELEASE * self.share or (
+                    lost < NEGLIGIBLE_MESSAGES and not blind_s
                 )
-                bad_start = window[n].share > self.share and (
-                    window[n].lost >= NEGLIGIBLE_MESSAGES
-                    or window[n].blind_s
-                    or window[n].estimated_s
+                bad_start = own.share > self.share and (
+                    own.lost >= NEGLIGIBLE_MESSAGES or own.blind_s or own.estimated_s
                 )
                 return n if slight and not bad_start else None
         return None
 
-    def last_trouble(self, kind: str, cells: Sequence[Cell]) -> int:
-        """Return the end of the last cell that shows the trouble, or 0 if none does."""
-        readings = ((cell.span.to_ns, READINGS[kind](cell)) for cell in cells)
-        return max((end for end, r in readings if r.share > self.share or r.spill_bytes), default=0)
+    def last_trouble(self, kind: str, buckets: Sequence[Figures]) -> int:
+        """Return the end of the last bucket that shows the trouble, or 0 if none does."""
+        for bucket in reversed(buckets):
+            reading = READINGS[kind](bucket)
+            if reading.spill_bytes or reading.share > self.share:
+                return bucket.to_ns
+        return 0
 
     def transitions(
-        self, kind: str, cells: Sequence[Cell], firing: bool, after_ns: int, changed_ns: int
-    ) -> Iterator[Transition]:
-        """Yield the starts and ends of a trouble that the cells from `changed_ns` on show.
+        self, kind: str, buckets: Sequence[Figures], firing: bool, after_ns: int, changed_ns: int,
+        grew_ns: int,
+    ) -> Iterator[Transition]:  # fmt: skip
+        """Yield the starts and ends of a trouble that the buckets from `changed_ns` on show.
 
-        Cells that end by `after_ns` belong to an earlier alert, and are ignored.
+        Buckets that end by `after_ns` belong to an earlier alert, and are ignored. `grew_ns` is
+        when the node last reported a further loss, whichever bucket that loss lay in.
         """
-        pairs = [(cell.span, READINGS[kind](cell)) for cell in cells]
-        spans = [span for span, reading in pairs if reading.seconds]
-        readings = [reading for _, reading in pairs if reading.seconds]
+        pairs = [(bucket, READINGS[kind](bucket)) for bucket in buckets if bucket.to_ns > after_ns]
+        pairs = [
+            (bucket, reading) for bucket, reading in pairs if reading.seconds or reading.idle_s
+        ]
+        ends, readings = [bucket.to_ns for bucket, _ in pairs], [reading for _, reading in pairs]
         find_start = self._growth_start if kind == "spill" else self._loss_start
-        for last, span in enumerate(spans):
-            oldest_ns = max(after_ns, span.to_ns - self.memory_ns)
-            first = bisect.bisect_right(spans, oldest_ns, key=lambda s: s.to_ns)
-            if span.to_ns <= changed_ns or first > last:
+        unsure, memory_ns = bisect.bisect_right(ends, grew_ns), self.memory_ns
+        for last in range(bisect.bisect_right(ends, changed_ns), len(ends)):
+            first = bisect.bisect_right(ends, max(after_ns, ends[last] - memory_ns))
+            if not (window := readings[first : last + 1]):
                 continue
-            found = (self._calm_start if firing else find_start)(readings[first : last + 1])
+            found = self._calm_start(window, unsure - first) if firing else find_start(window)
             if found is not None:
-                firing, at_ns = not firing, spans[first + found].from_ns
-                after_ns = span.to_ns if firing else at_ns
-                yield Transition(firing, at_ns, span.to_ns)
+                firing, at_ns = not firing, pairs[first + found][0].from_ns
+                after_ns = ends[last] if firing else at_ns
+                yield Transition(firing, at_ns, ends[last])

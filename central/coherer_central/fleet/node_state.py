@@ -2,6 +2,7 @@
 
 import functools
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +13,13 @@ from coherer_central.storage.tables import alerts, memberships, nodes, starts
 from coherer_central.storage.tiers import HOUR_NS
 from coherer_core.buckets import SECOND_NS
 from coherer_core.records.totals import Totals
-from coherer_core.uplink.condition import UNREACHABLE_S, Condition, diagnose
+from coherer_core.uplink.condition import (
+    UNREACHABLE_S,
+    UPLOAD_EVERY_S,
+    Condition,
+    diagnose,
+    unreachable_after_s,
+)
 from coherer_core.uplink.status import Status
 
 CLOCK_TOLERANCE_S = 10  # two buckets, which is more than an upload takes to reach central
@@ -24,6 +31,8 @@ _read_totals = msgspec.json.Decoder(Totals).decode
 
 # A node in one of these conditions is shown as alerting if one of its alerts is firing.
 UNTROUBLED = Condition.STARTING, Condition.QUIET, Condition.HEALTHY
+RANK = {condition: rank for rank, condition in enumerate(Condition)}  # the worst is 0
+PRESENT_PROCESS = (starts.c.node == nodes.c.id) & (starts.c.start == nodes.c.start)
 
 
 @dataclass(slots=True)
@@ -51,6 +60,10 @@ class Node:
     @property
     def clock_error_s(self) -> float | None:
         return self.decoder.clock_error_s
+
+    @property
+    def upload_every_s(self) -> float:
+        return self.decoder.upload_every_s or UPLOAD_EVERY_S
 
 
 def reports_for_itself() -> sa.ColumnElement[bool]:
@@ -82,46 +95,47 @@ def with_streams(db: sa.Connection, *node_ids: int) -> list[int]:
     return [*node_ids, *db.scalars(sa.select(nodes.c.id).where(nodes.c.parent.in_(node_ids)))]
 
 
-def latest(
-    db: sa.Connection, now_ns: int, among: list[int] | None = None, with_retired: bool = False
-) -> list[Node]:
-    """Return every node and stream that reports for itself, the worst condition first."""
+_NODES = (
+    sa.select(
+        *nodes.c["id", "name", "added_ns", "parent", "muted_until_ns", "retired_ns"],
+        *starts.c["status", "trouble", "seen_ns", "upload_every_s"],
+        *starts.c["contact_ns", "newest_ns", "clock_error_s", "skewed_ns"],
+    )
+    .outerjoin(starts, PRESENT_PROCESS)
+    .where(reports_for_itself())
+)
+_TEXTS = sa.select(*alerts.c["node", "kind", "text"]).where(alerts.c.ended_ns.is_(None))
+_IDS: sa.BindParameter[list[int]] = sa.bindparam("ids", expanding=True)
+_CHOSEN_NODES = _NODES.where(nodes.c.id.in_(_IDS))
+_CHOSEN_TEXTS = _TEXTS.where(alerts.c.node.in_(_IDS))
+_CHOSEN_GROUPS = sa.select(memberships).where(memberships.c.node.in_(_IDS))
+
+
+def groups_by_node(db: sa.Connection, ids: list[int] | None = None) -> dict[int, tuple[str, ...]]:
+    """Return the groups of some nodes or of all, in the order of the groups' names."""
+    query = sa.select(memberships) if ids is None else _CHOSEN_GROUPS
     groups: dict[int, tuple[str, ...]] = {}
-    for group, node in db.execute(sa.select(memberships).order_by(memberships.c.name)):
+    for group, node in db.execute(query.order_by(memberships.c.name), {"ids": ids}).all():
         groups[node] = *groups.get(node, ()), group
-    firing: dict[int, dict[str, str]] = defaultdict(dict)
-    texts_of = sa.select(*alerts.c["node", "kind", "text"]).where(alerts.c.ended_ns.is_(None))
-    if among is not None:
-        texts_of = texts_of.where(
-            alerts.c.node.in_(sa.select(nodes.c.id).where(is_node_or_stream_of(*among)))
-        )
-    for node, kind, text in db.execute(texts_of).all():
+    return groups
+
+
+def _diagnosed(db: sa.Connection, rows: Sequence[Any], now_ns: int, is_all: bool) -> list[Node]:
+    """Make a node of each row of `_NODES`. With `is_all`, the rows are the whole fleet's."""
+    ids = None if is_all else [each for row in rows for each in (row.id, row.parent) if each]
+    groups, firing = groups_by_node(db, ids), defaultdict[int, dict[str, str]](dict)
+    for node, kind, text in db.execute(_TEXTS if is_all else _CHOSEN_TEXTS, {"ids": ids}).all():
         firing[node][kind] = text
-    present = (starts.c.node == nodes.c.id) & (starts.c.start == nodes.c.start)
-    columns = (
-        "status",
-        "trouble",
-        "seen_ns",
-        "contact_ns",
-        "newest_ns",
-        "clock_error_s",
-        "skewed_ns",
-    )
-    own = nodes.c["id", "name", "added_ns", "parent", "muted_until_ns", "retired_ns"]
-    query = (
-        sa.select(*own, *starts.c[columns]).outerjoin(starts, present).where(reports_for_itself())
-    )
-    query = query if with_retired else query.where(nodes.c.retired_ns.is_(None))
     found = []
-    for row in db.execute(
-        query if among is None else query.where(is_node_or_stream_of(*among))
-    ).all():
+    for row in rows:
         # Unpacking a row is much faster than reading its attributes.
-        node, name, added_ns, parent, muted_ns, retired_ns, stored, trouble, seen_ns, *_ = row
+        node, name, added_ns, parent, muted_ns, retired_ns, stored, trouble, seen_ns, pace_s = row[
+            :10
+        ]
         status = _read_status(stored) if stored else None
         unseen_s = max(now_ns - seen_ns, 0) * 1e-9 if status else 0.0
-        (condition, reason), texts = diagnose(status, unseen_s), firing.get(node, {})
-        if (texts or trouble) and condition in UNTROUBLED:
+        condition, reason = diagnose(status, unseen_s, pace_s or UPLOAD_EVERY_S)
+        if ((texts := firing.get(node, {})) or trouble) and condition in UNTROUBLED:
             condition, reason = Condition.ALERTED, " ".join(texts.values())
         found.append(
             Node(
@@ -130,11 +144,26 @@ def latest(
                 muted_ns if (muted_ns or 0) > now_ns else None, retired_ns,
             )
         )  # fmt: skip
-    order = {condition: rank for rank, condition in enumerate(Condition)}
+    return found
+
+
+def latest(
+    db: sa.Connection, now_ns: int, among: list[int] | None = None, with_retired: bool = False
+) -> list[Node]:
+    """Return every node and stream that reports for itself, the worst condition first."""
+    query = _NODES if with_retired else _NODES.where(nodes.c.retired_ns.is_(None))
+    query = query if among is None else query.where(is_node_or_stream_of(*among))
     return sorted(
-        found,
-        key=lambda n: (order[n.condition], -n.status.health.loss_share if n.status else 0, n.name),
+        _diagnosed(db, db.execute(query).all(), now_ns, among is None),
+        key=lambda n: (RANK[n.condition], -n.status.health.loss_share if n.status else 0, n.name),
     )
+
+
+def exactly(db: sa.Connection, now_ns: int, ids: list[int]) -> list[Node]:
+    """Return those of some nodes that report for themselves, in order and without their streams."""
+    rows = db.execute(_CHOSEN_NODES, {"ids": ids}).all()
+    found = {node.id: node for node in _diagnosed(db, rows, now_ns, False)}
+    return [found[node] for node in ids if node in found]
 
 
 def named(db: sa.Connection, name: str, now_ns: int) -> Node | None:
@@ -161,10 +190,9 @@ def ledger(db: sa.Connection, node: int, now_ns: int) -> Totals:
     for row in rows:
         work = _read_totals(row.totals).since(_read_totals(row.base))
         work.produced += row.shared
-        is_running_copy = (
-            row.node,
-            row.life,
-        ) in present_ledgers and now_ns - row.seen_ns <= UNREACHABLE_NS
+        patience_ns = unreachable_after_s(row.upload_every_s or UPLOAD_EVERY_S) * SECOND_NS
+        is_recent = now_ns - row.seen_ns <= patience_ns
+        is_running_copy = is_recent and (row.node, row.life) in present_ledgers
         if row.ended is not None:  # the next process took over its pending frames
             work.pending = 0
         elif row.start != row.present and not is_running_copy:  # no process will decide them

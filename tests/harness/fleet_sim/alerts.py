@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +15,7 @@ RETURN_NS = 45 * SECOND  # the time that nodes get to reconnect after central's 
 REPORTING_NS = 25 * SECOND  # for a bucket to close, and for the next wave of loss to come
 CATCHING_UP_NS = 15 * SECOND  # for a node to deliver its backlog
 TOTALS = ("messages", "dropped", "estimated_messages_lost")
+PRESENT_TENSE = re.compile(r"\b(is|are|has|gives|may still)\b")
 
 
 def _silences(central: Central) -> Iterator[ExpectedAlert]:
@@ -45,6 +47,11 @@ def _matches(alert: dict[str, Any], expected: ExpectedAlert, now_ns: int) -> boo
 
 def _check_one(alert: dict[str, Any], central: Central, truth: Truth) -> Iterator[str]:
     node, since_ns = alert["node"], alert["since_ns"]
+    is_old = (
+        alert["ended_ns"] and alert["kind"] != "clone" and not alert["text"].startswith("Until")
+    )
+    if is_old and PRESENT_TENSE.search(alert["text"]):
+        yield f"an alert that has ended is in the present tense: {alert}"
     if alert["kind"] not in ("loss", "deafness", "spill"):
         return
     contacts = central.contacts[node]

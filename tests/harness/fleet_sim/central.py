@@ -100,10 +100,6 @@ class Central:
         self.contacts[name].append((self.now_ns, upload.snapshot.status.stopped))
         return ack
 
-    def is_firing(self, name: str) -> bool:
-        firing = self.client.get("/api/v1/alerts").json()["alerts"]
-        return any(alert["node"] == name and alert["kind"] != "clone" for alert in firing)
-
     def run_tasks(self) -> None:
         if self._evaluator:
             self._evaluator.evaluate(self.now_ns)

@@ -8,6 +8,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import msgspec
+
+from coherer_core.records.reasons import Policy
+from coherer_core.uplink.exchange import Change
 from tests.harness.fleet_sim import air
 from tests.harness.fleet_sim.central import ALERT_AFTER_S, Central
 from tests.harness.fleet_sim.node import Node
@@ -60,16 +64,20 @@ def _expect_alert_from_history(
     script.expected.append(ExpectedAlert(node.name, kind, (since, since), (ended, ended)))
 
 
+def _expect_spill(script: Script, node: Node, began_ns: int) -> None:
+    since, ended = (
+        (at_ns - BUCKET, at_ns + BUCKET) for at_ns in (began_ns, witness_of(node).last_late_job_ns)
+    )
+    script.expected.append(ExpectedAlert(node.name, "spill", since, ended))
+
+
 def _after_overload(script: Script, node: Node, began_ns: int) -> Steps:
     node.overloaded = False
     if not _spills(node):
         yield from _expect_alert_from_history(script, node, "loss", LOST, began_ns)
         return
     yield from wait(2 * CALM_S)
-    since, ended = (
-        (at_ns - BUCKET, at_ns + BUCKET) for at_ns in (began_ns, witness_of(node).last_late_job_ns)
-    )
-    script.expected.append(ExpectedAlert(node.name, "spill", since, ended))
+    _expect_spill(script, node, began_ns)
 
 
 def overload(script: Script, node: Node) -> Steps:
@@ -131,19 +139,64 @@ def crash(script: Script, node: Node) -> Steps:
     yield from wait(CALM_S)
 
 
-def stopped_while_losing(script: Script, node: Node) -> Steps:
-    """Stop an overloaded node. Its alert must last until central has seen it recover."""
-    began_ns, node.overloaded = node.wall_ns(), True
-    yield from wait(_alerting_s(node))
-    node.stop()
-    yield from wait(_alerting_s(node))
-    node.overloaded = False
-    node.start()
-    yield from wait(ALERT_AFTER_S - 10)
+def _expect_firing(script: Script, node: Node, kinds: set[str], when: str) -> None:
+    """Check which kinds of overload alert are firing at this moment."""
     assert isinstance(node.central, Central)
-    if not node.central.is_firing(node.name):
-        script.findings.append(f"{node.name}'s alert ended by {node.central.now_ns}, too soon")
-    yield from _after_overload(script, node, began_ns)
+    listed = node.central.client.get("/api/v1/alerts").json()["alerts"]
+    firing = {alert["kind"] for alert in listed if alert["node"] == node.name} & {"loss", "spill"}
+    if firing != kinds:
+        script.findings.append(f"{when}, {node.name} has the alerts {firing} and not {kinds}")
+
+
+def _set_policy(node: Node, policy: str) -> None:
+    node.command(Change(policy=Policy(policy)))
+
+
+def _lose_for_a_while(node: Node) -> Steps:
+    """Overload the node for long enough to raise a loss alert, whatever its usual policy."""
+    if _spills(node):
+        _set_policy(node, "snr")
+    node.overloaded = True
+    yield from wait(_alerting_s(node))
+
+
+def _expect_loss(script: Script, node: Node, from_ns: int, to_ns: int) -> None:
+    since, ended = witness_of(node).truth.extent(from_ns - BUCKET, to_ns, node.name, LOST)
+    script.expected.append(ExpectedAlert(node.name, "loss", (since, since), (ended, ended)))
+
+
+def stopped_while_losing(script: Script, node: Node) -> Steps:
+    """Stop a node that is losing messages. Its alert outlasts a restart, but not a long stop."""
+    began_ns = node.wall_ns()
+    for stop_s, kinds in ((ALERT_AFTER_S - 10, {"loss"}), (ALERT_AFTER_S + 10, set())):
+        yield from _lose_for_a_while(node)
+        node.stop()
+        yield from wait(stop_s)
+        _expect_firing(script, node, kinds, f"after a stop of {stop_s} s")
+        node.start()
+    node.overloaded = False
+    yield from _expect_alert_from_history(script, node, "loss", LOST, began_ns)
+
+
+def spill_ends_the_loss(script: Script, node: Node) -> Steps:
+    """End a loss with the policy spill while the overload goes on, and then fill the spill."""
+    began_ns = node.wall_ns()
+    yield from _lose_for_a_while(node)
+    _set_policy(node, "spill")
+    spilling_ns = node.wall_ns()
+    yield from wait(ALERT_AFTER_S + 20)
+    _expect_firing(script, node, {"spill"}, "after a calm under spill")
+    assert node.decoder
+    spill, full_ns = node.decoder.dispatcher.spill, node.wall_ns()
+    rules, spill.rules = spill.rules, msgspec.structs.replace(spill.rules, max_bytes=spill.nbytes)
+    yield from wait(_alerting_s(node))
+    _expect_firing(script, node, {"loss", "spill"}, "with a full spill")
+    spill.rules, node.overloaded = rules, False
+    yield from wait(2 * CALM_S)
+    _set_policy(node, node.plan.settings.queue.policy)
+    _expect_loss(script, node, began_ns, spilling_ns + BUCKET)
+    _expect_loss(script, node, full_ns - BUCKET, node.wall_ns())
+    _expect_spill(script, node, spilling_ns)
 
 
 def _expect_clone_alert(script: Script, node: Node) -> None:
@@ -245,6 +298,7 @@ SCENES = [
     *OVERLAPPING_SCENES,
     blip,
     stopped_while_losing,
+    spill_ends_the_loss,
     restored,
     twins,
     clock_step,

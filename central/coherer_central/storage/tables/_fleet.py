@@ -37,6 +37,7 @@ starts = table(  # one row for each decoder process: see ingest/starts.py
     optional(sa.Double, "clock_error_s"),
     optional(sa.BigInteger, "skewed_ns"),  # since when the clock's error has been too large
     optional(sa.Double, "upload_every_s"),  # the longer time between uploads that central asked for
+    optional(sa.Text, "digest"),  # of `status`: see fleet/digest.py
     sa.Index("starts_by_id", "start"),
 )
 alerts = table(
@@ -49,7 +50,13 @@ alerts = table(
     optional(sa.BigInteger, "ended_ns", "messages", "dropped"),
     optional(sa.Double, "estimated_messages_lost", "blind_seconds"),
     optional(sa.Boolean, "held"),  # it was raised on a muted node, and has not been announced
+    optional(sa.BigInteger, "troubled_ns"),  # the end of the last bucket that showed the trouble
+    optional(sa.BigInteger, "grew_ns"),  # when the node last reported a further loss, by its clock
+    optional(sa.BigInteger, "length_digits"),  # of `ended_ns - since_ns`, to find alerts by time
     sa.Index("alerts_by_end", "ended_ns"),
+    sa.Index("alerts_by_start", "since_ns"),
+    sa.Index("alerts_by_length", "length_digits", "since_ns"),
+    sa.Index("alerts_by_node_and_end", "node", "ended_ns"),
     sa.Index("alerts_by_node", "node", "since_ns"),
 )
 alert_changes = table("alert_changes", serial(), required(sa.Text, "change"))  # for the webhook
