@@ -2,10 +2,9 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -32,11 +31,9 @@ URGENCY = 5
 TROUBLED = Condition.DEAF, Condition.LOSING, Condition.SPILLING
 
 _IS_FIRING = alerts.c.ended_ns.is_(None)
-# An alert with no totals follows the node's status, and a held one waits for the end of a mute.
-_WATCHED = sa.select(alerts.c.node, alerts.c.kind).where(
-    _IS_FIRING, alerts.c.messages.is_(None) | alerts.c.held
-)
 _ALERTING = sa.select(alerts.c.node).where(_IS_FIRING)
+# An alert with no totals follows the node's status, and a held one waits for the end of a mute.
+_WATCHED = _ALERTING.where(alerts.c.messages.is_(None) | alerts.c.held)
 # History with no trouble in it matters only as the calm that ends an alert.
 _NEEDLESS_MARKS = unjudged.delete().where(
     unjudged.c.node.in_(
@@ -110,7 +107,7 @@ class Evaluator:
             db.execute(_NEEDLESS_MARKS)
         with self._database.reading() as db:
             marked = set(db.scalars(sa.select(unjudged.c.node)).all())
-            alerting, watched = set(db.scalars(_ALERTING).all()), db.execute(_WATCHED).all()
+            alerting, watched = (set(db.scalars(query).all()) for query in (_ALERTING, _WATCHED))
             everyone = overview.everyone(db, now_ns)
             recent = sa.select(notices).where(notices.c.at_ns > now_ns - NOTICE_NS)
             for notice in db.execute(recent):
@@ -131,28 +128,17 @@ class Evaluator:
         self._end_alerts_of_absent_nodes(sorted(alerting - {node.id for node in everyone}), now_ns)
         return times
 
-    def _facts(
-        self, everyone: list[Brief], watched: Sequence[Sequence[Any]], this: _Round
-    ) -> dict[int, object]:
+    def _facts(self, everyone: list[Brief], watched: set[int], this: _Round) -> dict[int, object]:
         """Return the facts that decide the symptoms of each node that may have or lose one."""
-        silenced = {node for node, kind in watched if kind == "silence"}
-        watching = {node for node, _ in watched} | this.noticed.keys()
-        rested_ns = this.now_ns - Rule(self._sustained_s, 0).calm_ns
-        facts: dict[int, object] = {}
+        rested_ns, facts = this.now_ns - Rule(self._sustained_s, 0).calm_ns, dict[int, object]()
         for node in everyone:
-            silent = (
-                node.condition is Condition.UNREACHABLE
-                and not node.digest.stopped
-                and this.now_ns
-                > symptoms.silent_after_ns(
-                    node.heard_ns, node.upload_every_s, self._sustained_s,
-                    0 if node.id in silenced else self._awake_ns,
+            if node.id in watched or node.id in this.noticed or symptoms.may_show(node):
+                is_silent = this.now_ns > symptoms.silent_after_ns(
+                    node.heard_ns, node.upload_every_s, self._sustained_s, self._awake_ns
                 )
-            )  # fmt: skip
-            stopped = node.digest.stopped and node.alert_count > 0
-            if silent or stopped or node.id in watching or symptoms.may_show(node):
-                rested, noticed = stopped and node.heard_ns <= rested_ns, this.noticed.get(node.id)
-                facts[node.id] = node.heard_ns, silent, rested, node.is_muted, noticed or None
+                has_rested = node.digest.stopped and node.heard_ns <= rested_ns
+                noticed = this.noticed.get(node.id)
+                facts[node.id] = node.heard_ns, is_silent, has_rested, node.is_muted, noticed
         return facts
 
     def _review_queue(self, marked: list[Brief], now_ns: int) -> list[int]:

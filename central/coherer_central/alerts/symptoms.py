@@ -58,11 +58,11 @@ def silence(node: Node, sustained_s: float, awake_ns: int, now_ns: int) -> Sympt
 
 
 def may_show(node: Brief) -> bool:
-    """Return False if a node's digest is enough to tell that `from_status` would find nothing."""
+    """Return False if a node's digest is enough to tell that it has no symptom."""
     facts = node.digest
     return (
         node.is_odd
-        or facts.condition is Condition.DEAF
+        or node.condition in (Condition.UNREACHABLE, Condition.DEAF)
         or facts.outbox_s > unreachable_after_s(node.upload_every_s)
     )
 
