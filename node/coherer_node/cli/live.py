@@ -2,6 +2,7 @@
 
 import logging
 import signal
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +10,24 @@ import click
 import msgspec
 
 from coherer_core.errors import InputError
+from coherer_core.private_files import make_secret_private
+from coherer_core.text_files import read_text_file
 from coherer_node.cli import flags
 from coherer_node.cli.help_pages import GroupedCommand
+from coherer_node.config.settings import Settings
 
 log = logging.getLogger(__name__)
 
 # These limits only catch a slip of the keyboard.
 MIN_SPEED, MAX_SPEED = 1e-3, 1e6
 MAX_LOOPS = 10**6
+
+
+def _protect_token(config: Path | None, streams: Iterable[Settings]) -> None:
+    """Make the settings file private if it holds a token for central."""
+    tokens = [settings.central.token for settings in streams if settings.central.token]
+    if config and config.is_file() and any(token in read_text_file(config) for token in tokens):
+        make_secret_private(config)
 
 
 @click.command(
@@ -56,6 +67,7 @@ def replay(
     if not 1 <= loop <= MAX_LOOPS:
         raise InputError(f"--loop must be from 1 to {MAX_LOOPS}, not {loop}")
     settings = flags.load(config, given)
+    _protect_token(config, [settings])
     plan, node = with_auto_effort(make_plan(settings, file), settings), settings.node
     if plan.recording.size is None:
         raise InputError(f"replay needs a file, not a pipe; use 'coherer run --input {file}'")
@@ -107,7 +119,9 @@ def run(config: Path | None, summary: Path | None, **given: Any) -> int:
     from coherer_node.config.plan import plan_streams
     from coherer_node.supervision.streams import run_streams
 
-    plans = plan_streams(flags.load_streams(config, given))
+    streams = flags.load_streams(config, given)
+    _protect_token(config, streams.values())
+    plans = plan_streams(streams)
     return run_streams(plans, flags.summary_writer(summary, *(p.recording.path for p in plans)))
 
 

@@ -10,6 +10,7 @@ import zmq.auth
 from zmq.utils import z85
 
 from coherer_core.errors import InputError
+from coherer_core.private_files import make_secret_private
 from coherer_node.config.settings import Link
 
 KEY_CHARACTERS = 40  # 32 bytes in Z85
@@ -60,4 +61,6 @@ def read_keys(link: Link) -> Keys | None:
     """Return the keys that the settings name, or None for a link with no encryption."""
     if link.key_file is None or link.peer_key_file is None:
         return None
-    return Keys(*_read(link.key_file, True), *_read(link.peer_key_file, False))
+    keys = Keys(*_read(link.key_file, True), *_read(link.peer_key_file, False))
+    make_secret_private(Path(link.key_file))
+    return keys

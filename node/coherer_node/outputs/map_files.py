@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from coherer_core.kernels import Array
+from coherer_core.private_files import create_private
 from coherer_core.uplink.status import Status
 from coherer_decoder.messages import joined
 from coherer_node.config.plan import Plan
@@ -168,6 +169,8 @@ class MapFiles:
         try:
             if path.name not in self._written or not path.parent.exists():
                 path.parent.mkdir(parents=True, exist_ok=True)
+            if path == self._state_path:
+                create_private(draft)
             with draft.open("wb") as file:
                 file.write(data)
                 if sync:

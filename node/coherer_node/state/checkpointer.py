@@ -14,6 +14,7 @@ import msgspec
 
 from coherer_core.buckets import BUCKET_NS
 from coherer_core.frames.batch import Batch
+from coherer_core.private_files import FOLDER_MODE, private_opener
 from coherer_core.records.gaps import Gap
 from coherer_core.records.kinds import Report
 from coherer_core.records.reasons import Reason
@@ -349,8 +350,8 @@ class Checkpointer:
 
     def _write_segment(self, segment: Segment, batch: Batch) -> None:
         path = self._segment_path(segment.number)
-        path.parent.mkdir(exist_ok=True)
-        with path.open("wb") as file:
+        path.parent.mkdir(FOLDER_MODE, exist_ok=True)
+        with open(path, "wb", opener=private_opener) as file:
             file.write(spill_format.to_bytes(segment, batch))
             file.flush()
             os.fsync(file.fileno())

@@ -8,6 +8,7 @@ outline       the map's range outline
 spill/        segments of frames
 opened        the number of the last segment read, whose frames a crash leaves in doubt
 runs/         a tally for each process of the DSP stage that the ledger has not settled
+supervisor    the id of the supervisor that last held the folder
 ballast       deleted when the disk is full, so that the ledger can still be written
 streams/      a folder like this one for each named stream
 """
@@ -22,6 +23,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from coherer_core.errors import InputError
+from coherer_core.private_files import FILE_MODE, FOLDER_MODE
 
 log = logging.getLogger(__name__)
 
@@ -30,9 +32,9 @@ TALLY = struct.Struct("<4sIq")  # magic, version, frames produced
 TALLY_HEAD = (b"COHT", 1)
 
 
-def _try_lock(descriptor: int) -> bool:
+def _try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True
@@ -58,7 +60,7 @@ def in_use(path: Path) -> bool:
     """Return whether a process holds the lock on a folder or a tally."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        return not _try_lock(descriptor)
+        return not _try_lock(descriptor, fcntl.LOCK_SH)  # Two probes must not see each other.
     finally:
         os.close(descriptor)
 
@@ -72,9 +74,9 @@ class Tally:
     def __init__(self, folder: Path, dsp_id: str) -> None:
         self._descriptor: int | None = None
         try:
-            (folder / "runs").mkdir(exist_ok=True)
+            (folder / "runs").mkdir(FOLDER_MODE, exist_ok=True)
             draft = folder / "runs" / "draft"
-            descriptor = os.open(draft, os.O_CREAT | os.O_WRONLY | os.O_TRUNC, 0o644)
+            descriptor = os.open(draft, os.O_CREAT | os.O_WRONLY | os.O_TRUNC, FILE_MODE)
             _try_lock(descriptor)
             os.write(descriptor, TALLY.pack(*TALLY_HEAD, 0))
             draft.rename(draft.with_name(f"{dsp_id}.tally"))

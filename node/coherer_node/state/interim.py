@@ -9,6 +9,8 @@ import struct
 import zlib
 from pathlib import Path
 
+from coherer_core.private_files import FILE_MODE
+
 NAME = "interim"
 HEAD = struct.Struct("<4sIqII")  # magic, version, the commit that it follows, length, CRC-32
 MAGIC = (b"COHI", 1)
@@ -20,7 +22,7 @@ def _packed(follows: int, record: bytes) -> bytes:
 
 
 def write(folder: Path, follows: int, record: bytes) -> None:
-    descriptor = os.open(folder / NAME, os.O_CREAT | os.O_WRONLY, 0o644)
+    descriptor = os.open(folder / NAME, os.O_CREAT | os.O_WRONLY, FILE_MODE)
     try:
         os.pwrite(descriptor, _packed(follows, record), 0)
     finally:

@@ -11,6 +11,7 @@ import struct
 from collections.abc import Callable, Collection
 from pathlib import Path
 
+from coherer_core.private_files import FILE_MODE
 from coherer_core.records.gaps import Gap
 from coherer_core.records.reasons import Reason
 from coherer_queues.ledger.journal import Missions
@@ -35,7 +36,7 @@ def write_mark(folder: Path, number: int) -> None:
     """Overwrite the mark in place, which needs no free space. Decoding goes on if this fails."""
     with contextlib.suppress(OSError):
         if read_mark(folder) != number:
-            descriptor = os.open(folder / NAME, os.O_CREAT | os.O_WRONLY, 0o644)
+            descriptor = os.open(folder / NAME, os.O_CREAT | os.O_WRONLY, FILE_MODE)
             try:
                 os.pwrite(descriptor, MARK.pack(*MARK_HEAD, number), 0)
                 os.fsync(descriptor)

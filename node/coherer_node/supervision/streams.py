@@ -20,6 +20,7 @@ from coherer_node.config.plan import Plan
 from coherer_node.outputs import ports
 from coherer_node.outputs.announcement import announcement
 from coherer_node.protocols.declaration import HTTP
+from coherer_node.state.privacy import protect_state
 from coherer_node.supervision.supervisor import Supervisor
 from coherer_node.system.cpu_limit import create_cpu_clocks
 from coherer_node.system.memory import settle_memory
@@ -90,6 +91,7 @@ def run_streams(
 
     If the run succeeded but gave no message, `on_silence` is called with the number of samples.
     """
+    protect_state(plans)
     parent = None if len(os.fsencode(tempfile.gettempdir())) <= MAX_TEMP_PATH_BYTES else "/tmp"
     with tempfile.TemporaryDirectory(prefix="coherer-", dir=parent) as scratch:
         create_cpu_clocks(Path(scratch))
