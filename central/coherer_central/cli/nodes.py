@@ -1,7 +1,7 @@
 """Enrol, list, group, mute and retire nodes."""
 
 import csv
-import sys
+import io
 import time
 from pathlib import Path
 
@@ -9,6 +9,7 @@ import click
 
 from coherer_central.cli import opening
 from coherer_central.cli.opening import db, logged_change, name, open_database, print_table
+from coherer_central.fleet.node_lists import MAX_LIST_BYTES, read_list
 from coherer_central.formatting import clock, counted
 from coherer_core.text_files import read_text_file
 
@@ -30,38 +31,47 @@ def add_node(name: str, groups: tuple[str, ...], db: str | None) -> None:
 
     If the node exists, this prints another token for it. A retired node is brought back.
     """
-    with logged_change(db, quietly=True) as change:
+    with logged_change(db) as change:
         from coherer_central.fleet import access, roster
 
-        token, change.description = (
-            access.node_token(change.db, name, change.now_ns),
-            f"gave the node {name} a token",
-        )
+        (change.secret,) = access.node_tokens(change.db, [name], change.now_ns)
+        change.description = f"gave the node {name} a token"
         for each in groups:
             roster.add_to_group(change.db, each, [name])
-    click.echo(token)
 
 
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path))
 @groups
+@click.option(
+    "--header/--no-header",
+    default=None,
+    help="Say whether FILE starts with titles.  [default: recognise them]",
+)
 @db
-def add_nodes(file: Path, groups: tuple[str, ...], db: str | None) -> None:
+def add_nodes(file: Path, groups: tuple[str, ...], header: bool | None, db: str | None) -> None:
     """Add every node in FILE, and print their tokens as CSV.
 
-    FILE has a line for each node: its name, and then any groups, separated by commas. If any name
-    is taken, no node is added.
+    FILE has a line for each node: its name, and then any groups, separated by commas. Under a
+    header, only the column of names and those titled as groups are read. If any name is taken, no
+    node is added.
     """
-    text = read_text_file(file)
-    with logged_change(db, quietly=True) as change:
+    listed = read_list(read_text_file(file, MAX_LIST_BYTES), header)
+    with logged_change(db) as change:
         from coherer_central.fleet import roster
         from coherer_central.history.export import escape_formula
 
-        rows = [[*row, *groups] for row in roster.read_list(text)]
-        issued = roster.enrol(change.db, rows, change.now_ns)
+        issued = roster.enrol(change.db, [[*row, *groups] for row in listed.rows], change.now_ns)
         change.description = f"added {counted(len(issued), 'node')} from {file.name!a}"
-    lines = [("name", "token"), *((escape_formula(node), token) for node, token in issued.items())]
-    csv.writer(sys.stdout, lineterminator="\n").writerows(lines)
+        lines = [(escape_formula(node), token) for node, token in issued.items()]
+        csv.writer(table := io.StringIO(), lineterminator="\n").writerows(lines)
+        change.secret = f"name,token\n{table.getvalue().rstrip()}"
+    if listed.unread_titles:
+        click.echo(
+            f"these columns were not read: {', '.join(map(repr, listed.unread_titles))}; "
+            "a column of groups has a title that starts with `group`",
+            err=True,
+        )
 
 
 @click.command()
@@ -70,14 +80,11 @@ def add_nodes(file: Path, groups: tuple[str, ...], db: str | None) -> None:
 @db
 def add_join_token(group: str, seconds: float, db: str | None) -> None:
     """Print a token for `coherer join`. Any number of new nodes can use it."""
-    with logged_change(db, quietly=True) as change:
-        from coherer_central.fleet.access import Role, checked_name, new_token
+    with logged_change(db) as change:
+        from coherer_central.fleet.access import Role, new_token
 
-        token = new_token(
-            change.db, Role.JOIN, group and checked_name(group), change.now_ns, seconds
-        )
+        change.secret = new_token(change.db, Role.JOIN, group, change.now_ns, seconds)
         change.description = "made a join token" + f" for {group}" * bool(group)
-    click.echo(token)
 
 
 @click.command()

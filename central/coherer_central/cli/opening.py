@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from coherer_core.errors import InputError
+from coherer_core.printing import print_secret
+from coherer_core.private_files import FOLDER_MODE, make_private
 
 if TYPE_CHECKING:
     import sqlalchemy as sa
@@ -51,6 +53,9 @@ def open_database(location: str | None) -> "Database":
         raise InputError("central is not installed; in the checkout, run: pip install '.[central]'")
     from coherer_central.storage.database import Database, default_path
 
+    if not location:
+        default_path().parent.mkdir(FOLDER_MODE, parents=True, exist_ok=True)
+        make_private(default_path().parent)
     return Database(location or default_path())
 
 
@@ -61,24 +66,43 @@ class LoggedChange:
     db: "sa.Connection"
     now_ns: int
     description: str = ""  # the command sets this, in the past tense, for the log
+    secret: str = ""  # the text of any tokens, which is printed in place of the description
 
 
-@contextlib.contextmanager
-def logged_change(location: str | None, quietly: bool = False) -> Iterator[LoggedChange]:
-    """Open a transaction, log its description under the user's name, and print it.
-
-    With `quietly` nothing is printed, for a command whose output is a token.
-    """
-    database = open_database(location)
-    from coherer_central.fleet.roster import log_change
-
+def user_on_server() -> str:
+    """Say who runs the command, for the log of changes."""
     who = f"user {os.getuid()}"
     with contextlib.suppress(KeyError, OSError):
         who = os.environ.get("SUDO_USER") or getpass.getuser()
-    with database.writing() as connection:
-        yield (change := LoggedChange(connection, time.time_ns()))
-        log_change(connection, f"{who}, on the server", change.description, change.now_ns)
-    if not quietly:
+    return f"{who}, on the server"
+
+
+@contextlib.contextmanager
+def logged_change(location: str | None) -> Iterator[LoggedChange]:
+    """Open a transaction, log its description under the user's name, and print it.
+
+    Tokens are printed before the commit, so that none is issued unless it was delivered.
+    """
+    database = open_database(location)
+    import sqlalchemy as sa
+
+    from coherer_central.fleet.roster import log_change
+
+    try:
+        with database.writing() as connection:
+            yield (change := LoggedChange(connection, time.time_ns()))
+            log_change(connection, user_on_server(), change.description, change.now_ns)
+            if change.secret:
+                print_secret(f"{change.secret}\n")
+    except OSError as error:
+        raise click.ClickException(
+            f"cannot print the token ({error.strerror}), so none was issued and nothing changed"
+        ) from None
+    except sa.exc.DatabaseError as error:
+        raise click.ClickException(
+            f"the database failed ({error.orig}), so nothing changed; discard any token above"
+        ) from None
+    if not change.secret:
         click.echo(change.description)
 
 

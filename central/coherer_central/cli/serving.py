@@ -1,12 +1,17 @@
 """The command `coherer central serve`."""
 
+import logging
+import time
 from pathlib import Path
 from typing import Any
 
 import click
 
 from coherer_central.cli.opening import db, open_database
+from coherer_central.formatting import counted
 from coherer_core.errors import InputError
+
+log = logging.getLogger(__name__)
 
 existing_file = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -77,7 +82,14 @@ def serve(db: str | None, position_spacing: int, position_days: int, **options: 
     if options["tls_key"] and not options["tls_cert"]:
         raise InputError("--tls-key needs --tls-cert")
     database = open_database(db)
+    from coherer_central.fleet.tokens import live_tokens
     from coherer_central.ingest.rows import Retention
     from coherer_central.server import serve
 
+    with database.reading() as connection:
+        if held := sum(bool(token.held) for token in live_tokens(connection, time.time_ns())):
+            log.warning(
+                "%s refused since a restore; see 'coherer central reinstate --help'",
+                counted(held, "held token") + (" is" if held == 1 else " are"),
+            )
     serve(database, Retention(position_spacing, position_days), **options)

@@ -1,4 +1,4 @@
-"""Make, list, rotate and revoke tokens, and end logins."""
+"""Make, list, rotate, revoke and reinstate tokens, and end logins."""
 
 import itertools
 import time
@@ -34,25 +34,25 @@ def _live_tokens(url: str | None) -> list[Any]:
 @db
 def add_operator(name: str, read_only: bool, db: str | None) -> None:
     """Print a new token for the operator NAME. It can view central and send commands."""
-    with logged_change(db, quietly=True) as change:
-        from coherer_central.fleet.access import Role, checked_name, new_token
+    with logged_change(db) as change:
+        from coherer_central.fleet.access import Role, new_token
 
         role = Role.READER if read_only else Role.OPERATOR
-        token = new_token(change.db, role, checked_name(name), change.now_ns)
+        change.secret = new_token(change.db, role, name, change.now_ns)
         change.description = f"gave the operator {name} a {'read-only ' * read_only}token"
-    click.echo(token)
 
 
 @click.command()
 @db
 def operators(db: str | None) -> None:
     """List the operators, and count their tokens and logins."""
-    people = sorted((t.name, t.role) for t in _live_tokens(db) if t.role not in ("node", "join"))
+    found = (token for token in _live_tokens(db) if token.role not in ("node", "join"))
+    people = sorted((token.name, "held" if token.held else token.role) for token in found)
     rows = []
     for person, own in itertools.groupby(people, lambda each: each[0]):
         roles = [role for _, role in own]
-        rows.append((person, *map(roles.count, ("operator", "reader", "login"))))
-    print_table(("operator", "tokens", "read-only tokens", "logins"), rows)
+        rows.append((person, *map(roles.count, ("operator", "reader", "login", "held"))))
+    print_table(("operator", "tokens", "read-only tokens", "logins", "held tokens"), rows)
 
 
 @click.command()
@@ -69,10 +69,11 @@ def tokens(db: str | None) -> None:
             token.name,
             clock(token.issued_ns) if token.issued_ns else "unknown",
             clock(token.expires_ns) if token.expires_ns else "never",
+            "held since a restore" if token.held else "",
         )
         for token in found
     ]
-    print_table(("id", "role", "name", "issued (UTC)", "expires"), rows)
+    print_table(("id", "role", "name", "issued (UTC)", "expires", ""), rows)
 
 
 @click.command()
@@ -85,16 +86,15 @@ def rotate(name: str, kind: str | None, seconds: float, db: str | None) -> None:
 
     This prints a new token, and lets the old ones expire.
     """
-    with logged_change(db, quietly=True) as change:
+    with logged_change(db) as change:
         from coherer_central.fleet.tokens import rotate
 
-        token = rotate(change.db, name, kind, seconds, change.now_ns)
+        change.secret = rotate(change.db, name, kind, seconds, change.now_ns)
         until = clock(change.now_ns + int(seconds * 1e9))
         change.description = (
             f"rotated the token of {name}; its old tokens stop working by {until} UTC"
         )
     click.echo(change.description, err=True)
-    click.echo(token)
 
 
 @click.command()
@@ -131,14 +131,33 @@ def revoke(name: str | None, kind: str | None, token_id: str | None, db: str | N
 @db
 def login_link(name: str, url: str, db: str | None) -> None:
     """Print a login link for the operator NAME. It works once, within 10 minutes."""
-    with logged_change(db, quietly=True) as change:
+    with logged_change(db) as change:
         from coherer_central.fleet.tokens import login_link_token
 
-        token, change.description = (
-            login_link_token(change.db, name, change.now_ns),
-            f"made a login link for {name}",
+        token = login_link_token(change.db, name, change.now_ns)
+        change.secret = f"{url.rstrip('/')}/login?token={token}"
+        change.description = f"made a login link for {name}"
+
+
+@click.command()
+@click.argument("names", nargs=-1)
+@kind
+@click.option("--all-nodes", is_flag=True, help="Reinstate the held tokens of every node.")
+@db
+def reinstate(names: tuple[str, ...], kind: str | None, all_nodes: bool, db: str | None) -> None:
+    """Let the tokens that a restore holds work again, for the nodes or operators NAMES.
+
+    First revoke any token that was revoked or replaced after the backup was made.
+    """
+    if bool(names) == all_nodes:
+        raise InputError("give names, or --all-nodes")
+    with logged_change(db) as change:
+        from coherer_central.fleet.tokens import reinstate
+
+        count = sum(reinstate(change.db, each, kind, change.now_ns) for each in names or [None])
+        change.description = (
+            f"reinstated {counted(count, 'held token')} of {', '.join(names) or 'nodes'}"
         )
-    click.echo(f"{url.rstrip('/')}/login?token={token}")
 
 
 @click.command()

@@ -3,18 +3,18 @@
 import hashlib
 import secrets
 import time
+from collections.abc import Collection, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-import msgspec
 import sqlalchemy as sa
 
-from coherer_central.storage.database import Database
+from coherer_central.fleet import names, token_log
+from coherer_central.storage.database import Database, in_parts
 from coherer_central.storage.tables import nodes, tokens
 from coherer_central.storage.upserts import upsert
 from coherer_core.buckets import SECOND_NS
 from coherer_core.errors import InputError
-from coherer_core.records.gaps import Word
 
 LOGIN_S = 12 * 3600  # a login lasts for a working day
 LINK_S = 600  # a login link is short-lived, since it may stay in a browser's history
@@ -49,55 +49,71 @@ def token_hash_of(token: str) -> str:
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 
 
-def is_live(now_ns: Any, table: sa.FromClause = tokens) -> sa.ColumnElement[bool]:
-    """Return the SQL condition that a token has not expired."""
+def is_unexpired(now_ns: Any, table: sa.FromClause = tokens) -> sa.ColumnElement[bool]:
     return table.c.expires_ns.is_(None) | (table.c.expires_ns > now_ns)
 
 
-def checked_name(name: str) -> str:
-    """Return a name for a node, a group or an operator, or raise InputError if it is not valid."""
-    try:
-        if not msgspec.convert(name, Word).strip(" ./"):
-            raise ValueError
-    except ValueError:
-        raise InputError(
-            f"{name[:80]!r} cannot be a name; use 1 to 64 printable characters"
-        ) from None
-    return name
+def is_live(now_ns: Any, table: sa.FromClause = tokens) -> sa.ColumnElement[bool]:
+    """Return the SQL condition that a token works: it has not expired, and no restore holds it."""
+    return is_unexpired(now_ns, table) & table.c.held.is_not(sa.true())
+
+
+def _issue(db: sa.Connection, role: Role, rows: Sequence[dict[str, Any]]) -> list[str]:
+    """Store a new token's hash with each row, and return the tokens."""
+    issued = [f"{role}_{secrets.token_urlsafe(32)}" for _ in rows]
+    stored = {token_hash_of(token): row for token, row in zip(issued, rows, strict=True)}
+    db.execute(tokens.insert(), [row | {"hash": key, "role": role} for key, row in stored.items()])
+    if role not in (Role.LINK, Role.LOGIN):
+        logged = {
+            key: token_log.Token(row["name"], role, row["issued_ns"], row.get("expires_ns"))
+            for key, row in stored.items()
+        }
+        token_log.record(db, token_log.Entry(1, tokens=logged))
+    return issued
 
 
 def new_token(
     db: sa.Connection, role: Role, name: str, now_ns: int, lasts_s: float | None = None, **more: Any
 ) -> str:
     """Store the hash of a new token, and return the token. `more` sets further columns."""
-    token = f"{role}_{secrets.token_urlsafe(32)}"
+    if role in PERSON_ROLES:
+        names.claim(db, "operator", [name])
+    elif role is Role.JOIN and name:
+        names.claim(db, "group", [name])
     expires_ns = None if lasts_s is None else now_ns + int(lasts_s * SECOND_NS)
-    row = {"hash": token_hash_of(token), "name": name, "role": role, "issued_ns": now_ns}
-    db.execute(tokens.insert(), row | {"expires_ns": expires_ns} | more)
-    return token
+    row = {"name": name, "issued_ns": now_ns, "expires_ns": expires_ns}
+    return _issue(db, role, [row | more])[0]
 
 
-def node_token(db: sa.Connection, name: str, now_ns: int) -> str:
-    """Return a new token for a node. A new node is added, and a retired one is brought back."""
-    upsert(db, nodes, [{"name": checked_name(name), "start": "", "added_ns": now_ns}])
-    node, parent = db.execute(
-        sa.select(nodes.c.id, nodes.c.parent).where(nodes.c.name == name)
-    ).one()
-    if parent is not None:
-        raise InputError(f"{name} is a stream of another node; give another name")
-    family = (nodes.c.id == node) | (nodes.c.parent == node)
-    db.execute(
-        nodes.update().where(family, nodes.c.retired_ns.is_not(None)).values(retired_ns=None)
-    )
-    return new_token(db, Role.NODE, name, now_ns, node=node)
+def add_nodes(db: sa.Connection, node_names: Collection[str], now_ns: int) -> dict[str, int]:
+    """Add the nodes that are new, bring back those that are retired, and return each one's id."""
+    upsert(db, nodes, [{"name": name, "start": "", "added_ns": now_ns} for name in node_names])
+    ids = {}
+    for part in in_parts(node_names):
+        for row in db.execute(sa.select(nodes).where(nodes.c.name.in_(part))).all():
+            if row.parent is not None:
+                raise InputError(f"{row.name} is a stream of another node; give another name")
+            if row.retired_ns is not None:
+                family = (nodes.c.id == row.id) | (nodes.c.parent == row.id)
+                db.execute(nodes.update().where(family).values(retired_ns=None))
+            ids[row.name] = row.id
+    return ids
+
+
+def node_tokens(db: sa.Connection, node_names: Sequence[str], now_ns: int) -> list[str]:
+    """Return a new token for each node. A new node is added, and a retired one is brought back."""
+    names.claim(db, "node", node_names)
+    ids = add_nodes(db, node_names, now_ns)
+    rows = [{"name": name, "node": ids[name], "issued_ns": now_ns} for name in node_names]
+    return _issue(db, Role.NODE, rows)
 
 
 def issue_token(database: Database, name: str, for_node: bool, now_ns: int | None = None) -> str:
     """Return a new token. A name may hold several, so that one can be replaced without a pause."""
     with database.writing() as db:
         if for_node:
-            return node_token(db, name, now_ns or time.time_ns())
-        return new_token(db, Role.OPERATOR, checked_name(name), now_ns or time.time_ns())
+            return node_tokens(db, [name], now_ns or time.time_ns())[0]
+        return new_token(db, Role.OPERATOR, name, now_ns or time.time_ns())
 
 
 def holder_of(database: Database, token: str, now_ns: int | None = None) -> Holder | None:

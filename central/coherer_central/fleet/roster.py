@@ -1,22 +1,20 @@
 """Enrol, group, mute and retire nodes, and keep a log of who did so."""
 
-import csv
-import io
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
-from coherer_central.fleet.access import Role, checked_name, is_live, node_token, token_hash_of
+from coherer_central.fleet.access import Role, is_live, node_tokens, token_hash_of
+from coherer_central.fleet.names import claim
 from coherer_central.fleet.node_state import is_node_or_stream_of
+from coherer_central.fleet.tokens import revoke_where
+from coherer_central.storage.database import in_parts
 from coherer_central.storage.tables import audit, memberships, nodes, tokens
 from coherer_central.storage.upserts import upsert
 from coherer_core.errors import InputError
 
-MAX_LISTED_NODES = 20_000  # in one file, which is enrolled in one transaction
-NAME_TITLES = "name", "node", "node name", "hostname"  # the titles that a column of names may have
-HEADER_LINES = 10  # at the top of a list, in which its header is looked for
 MAX_LOGGED = 200  # the entries of the log that are shown
 
 
@@ -58,7 +56,7 @@ def groups(db: sa.Connection) -> dict[str, list[str]]:
 
 
 def add_to_group(db: sa.Connection, group: str, names: Iterable[str]) -> None:
-    checked_name(group)
+    claim(db, "group", [group])
     upsert(db, memberships, [{"name": group, "node": node} for node in ids_of(db, names)])
 
 
@@ -68,57 +66,54 @@ def remove_from_group(db: sa.Connection, group: str, names: Iterable[str]) -> in
     return db.execute(memberships.delete().where(*own)).rowcount
 
 
-def read_list(text: str) -> list[list[str]]:
-    """Parse a CSV list of nodes into rows, each a node's name followed by its groups.
-
-    If the list has a header, only the columns that it titles as the name or as groups are read.
-    """
-    delimiter = max(",;\t", key=text.count)
-    try:
-        lines = csv.reader(
-            io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True
-        )
-        rows = [cells for row in lines if any(cells := [cell.strip() for cell in row])]
-    except csv.Error as error:
-        raise InputError(f"the list's quotes are broken ({error})") from None
-    rows = [row for row in rows if not row[0].startswith("```")]
-    for n, header in enumerate([cell.lower() for cell in row] for row in rows[:HEADER_LINES]):
-        named = [header.index(title) for title in NAME_TITLES if title in header]
-        if n == 0 and not named and {"group", "groups"} & set(header):
-            raise InputError("the list's header has no column called name")
-        if "name" in header or (named and n == 0):
-            kept = [named[0], *(k for k, c in enumerate(header) if c.startswith("group"))]
-            rows = [[row[k] if k < len(row) else "" for k in kept] for row in rows[n + 1 :]]
-            break
-    if not 0 < len(rows) <= MAX_LISTED_NODES:
-        raise InputError(f"the list must have 1 to {MAX_LISTED_NODES:,} nodes")
-    return rows
+def _is_unused() -> sa.ColumnElement[bool]:
+    """Return the SQL condition that a node has never reported, for itself or for a stream."""
+    streams = nodes.alias("streams")
+    has_streams = sa.exists().where(streams.c.parent == nodes.c.id)
+    return (nodes.c.start == "") & nodes.c.parent.is_(None) & ~has_streams
 
 
 def enrol(db: sa.Connection, rows: Sequence[Sequence[str]], now_ns: int) -> dict[str, str]:
-    """Add new nodes, and return a token for each by name.
+    """Add new nodes, each given as its name and then its groups. Return their tokens by name.
 
-    A name that is taken raises InputError, since it could be another machine's.
+    A name that is taken raises InputError, since it could be another machine's. The name of a node
+    that was retired before it ever reported is free.
     """
-    issued = {}
-    for name, *own_groups in rows:
-        if db.scalar(sa.select(nodes.c.id).where(nodes.c.name == checked_name(name))):
-            raise InputError(f"there is already a node called {name!r}; give another name")
-        issued[name] = node_token(db, name, now_ns)
-        for group in filter(None, own_groups):
-            add_to_group(db, group, [name])
+    listed = [row[0] for row in rows]
+    claim(db, "node", listed)
+    is_free = nodes.c.retired_ns.is_not(None) & _is_unused()
+    for part in in_parts(listed):
+        if taken := db.scalar(sa.select(nodes.c.name).where(nodes.c.name.in_(part), ~is_free)):
+            raise InputError(f"there is already a node called {taken!r}; give another name")
+    issued = dict(zip(listed, node_tokens(db, listed, now_ns), strict=True))
+    members = [(group, name) for name, *own_groups in rows for group in own_groups if group]
+    claim(db, "group", [group for group, _ in members])
+    ids: dict[str, int] = {}
+    for part in in_parts(listed):
+        query = sa.select(nodes.c.name, nodes.c.id).where(nodes.c.name.in_(part))
+        ids.update(db.execute(query).all())
+    upsert(db, memberships, [{"name": group, "node": ids[name]} for group, name in members])
     return issued
 
 
 def join(db: sa.Connection, token: str, name: str, now_ns: int) -> str | None:
     """Enrol a node with a join token. Return the node's token, or None if `token` is not valid."""
     own = tokens.c.hash == token_hash_of(token), tokens.c.role == Role.JOIN, is_live(now_ns)
-    # The lock keeps two machines that ask at once from both getting the name.
+    # The lock keeps the token from being revoked meanwhile.
     if (group := db.scalar(sa.select(tokens.c.name).where(*own).with_for_update())) is None:
         return None
     issued = enrol(db, [(name, group)], now_ns)[name]
     log_change(db, "a join token", f"added the node {name}" + f" to {group}" * bool(group), now_ns)
     return issued
+
+
+def withdraw(db: sa.Connection, name: str, now_ns: int) -> None:
+    """Take back the enrolment of a node that could not save its token, which frees its name."""
+    if not (node := db.scalar(sa.select(nodes.c.id).where(nodes.c.name == name, _is_unused()))):
+        raise InputError(f"{name} has reported, so only an operator can retire it")
+    retire(db, name, now_ns)
+    db.execute(memberships.delete().where(memberships.c.node == node))
+    log_change(db, f"the node {name}", "withdrew, since it could not save its token", now_ns)
 
 
 def mute(db: sa.Connection, name: str, until_ns: int | None) -> None:
@@ -135,4 +130,4 @@ def retire(db: sa.Connection, name: str, now_ns: int) -> int:
     if db.scalar(sa.select(nodes.c.parent).where(nodes.c.id == node)) is not None:
         raise InputError(f"{name} is a stream; mute it, or retire its node")
     db.execute(nodes.update().where(is_node_or_stream_of(node)).values(retired_ns=now_ns))
-    return db.execute(tokens.delete().where(tokens.c.node == node)).rowcount
+    return len(revoke_where(db, tokens.c.node == node))

@@ -4,7 +4,7 @@ import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from coherer_central.storage import tables
 from coherer_central.storage.database import Database
 from coherer_core.errors import InputError
+from coherer_core.private_files import FILE_MODE, make_private
 
 ROWS_AT_ONCE = 5000  # held in memory while a table is copied
 SQLITE_MAGIC = b"SQLite format 3\0"
@@ -19,6 +20,7 @@ SQLITE_MAGIC = b"SQLite format 3\0"
 
 def _copy(source: sa.Connection, target: sa.Connection) -> None:
     """Copy every table, and move PostgreSQL's sequences past the ids that were copied."""
+    target.execute(tables.homes.delete())  # The migrations made a row for a new fleet.
     for table in tables.metadata.sorted_tables:
         rows = source.execute(sa.select(table), execution_options={"yield_per": ROWS_AT_ONCE})
         for part in rows.mappings().partitions(ROWS_AT_ONCE):
@@ -64,17 +66,23 @@ def back_up(database: Database, path: Path) -> None:
             else:
                 with _opened(partial) as copy, copy.writing() as target:
                     _copy(db, target)
-        partial.chmod(0o600)
+        partial.chmod(FILE_MODE)
         with partial.open("rb") as file:
             os.fsync(file.fileno())
         partial.replace(path)
 
 
-def restore(path: Path, database: Database) -> int:
-    """Fill an empty database from a backup, and return the count of nodes and streams."""
+def restore(
+    path: Path, database: Database, amend: Callable[[sa.Connection], object] | None = None
+) -> int:
+    """Fill an empty database from a backup, and return the backup's count of nodes and streams.
+
+    `amend` runs last in the same transaction, so a server never sees the rows without its changes.
+    """
     with path.open("rb") as file:
         if file.read(len(SQLITE_MAGIC)) != SQLITE_MAGIC:
             raise InputError(f"{path} is not a backup; make one with 'coherer central backup'")
+    make_private(path)
     beside = database.path.parent if database.path else None
     with tempfile.TemporaryDirectory(prefix=".restore-", dir=beside) as folder:
         # The migrations run on a copy, so that the backup stays as its release wrote it.
@@ -88,4 +96,6 @@ def restore(path: Path, database: Database) -> int:
                 _copy(source, db)
             except sa.exc.DatabaseError as error:
                 raise InputError(f"nothing was restored from {path}: {error.orig}") from None
-            return _node_count(db)
+            if amend:
+                amend(db)
+            return _node_count(source)

@@ -7,7 +7,7 @@ from fastapi import Depends, HTTPException, Query, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from coherer_central.fleet import node_state, roster
-from coherer_central.fleet.access import PERSON_ROLES, Role, holder_of, logged_in
+from coherer_central.fleet.access import PERSON_ROLES, Holder, Role, holder_of, logged_in
 from coherer_central.history.selection import Selection
 from coherer_central.storage.database import Database
 from coherer_central.storage.tiers import HOUR_NS
@@ -15,6 +15,7 @@ from coherer_core.buckets import BUCKET_NS, Span, ceiling
 from coherer_core.errors import InputError
 
 COOKIE = "coherer_operator"
+PROXY_SCHEMES = "basic", "digest", "negotiate", "ntlm"  # by which a proxy may check a browser too
 MAX_FORM_BYTES = 64 << 10
 # The earliest time is in 1973. Any recent time that is given in a larger unit falls below it.
 EARLIEST_NS, LATEST_NS = 10**17, 2**62
@@ -33,18 +34,36 @@ Now = Annotated[int, Depends(_now)]  # read once for each request
 Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
-def operator(request: Request, database: Db, bearer: Bearer, now_ns: Now) -> str:
+def offers_token(request: Request) -> bool:
+    """Return whether a request has a token in its header. Its cookie then counts for nothing."""
+    header = request.headers.get("authorization")
+    return header is not None and header.partition(" ")[0].lower() not in PROXY_SCHEMES
+
+
+def sender(request: Request, now_ns: int) -> Holder | None:
+    """Return the holder of a request's token or else of its login, or None if that is not valid."""
+    if not hasattr(request.state, "sender"):
+        database, found = _database(request), None
+        if offers_token(request):
+            scheme, _, token = request.headers["authorization"].partition(" ")
+            if scheme.lower() == "bearer":
+                found = holder_of(database, token.strip(), now_ns)
+        elif cookie := request.cookies.get(COOKIE):
+            found = logged_in(database, cookie, now_ns)
+        request.state.sender = found
+    return request.state.sender
+
+
+def operator(request: Request, bearer: Bearer, now_ns: Now) -> str:
     """Return the name of the person who made a request, or refuse it with 401 or 403."""
-    if bearer:
-        holder = holder_of(database, bearer.credentials, now_ns)
-    else:
-        holder = logged_in(database, request.cookies.get(COOKIE, ""), now_ns)
-    if holder is None:
-        raise HTTPException(401, "this needs an operator's token", {"WWW-Authenticate": "Bearer"})
+    if (holder := sender(request, now_ns)) is None:
+        cause = ", and the one given is not valid" * offers_token(request)
+        raise HTTPException(
+            401, f"this needs an operator's token{cause}", {"WWW-Authenticate": "Bearer"}
+        )
     if holder.role not in PERSON_ROLES:
         raise HTTPException(403, f"a {holder.role}'s token cannot read")
-    request.state.may_command = holder.role is Role.OPERATOR
-    if request.method != "GET" and not request.state.may_command:
+    if request.method != "GET" and holder.role is not Role.OPERATOR:
         raise HTTPException(403, "this token is read-only")
     # A browser sends the cookie with another site's form too, so check where the form came from.
     if request.method != "GET" and not bearer:

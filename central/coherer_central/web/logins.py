@@ -33,12 +33,12 @@ def login(
 ) -> Response:
     """Log in with a token or a login link, and redirect to `next`, or else show the form."""
     after = after if OWN_PATH.fullmatch(after) else "/"
-    response = RedirectResponse(after, 303)
-    if cookie := access.log_in(database, token.strip(), now_ns):
-        secure = request.url.scheme == "https"
-        response.set_cookie(COOKIE, cookie, access.LOGIN_S, httponly=True, secure=secure)
-    elif not (token and access.logged_in(database, request.cookies.get(COOKIE, ""), now_ns)):
+    if not (cookie := access.log_in(database, token.strip(), now_ns)):
         return page(request, "login", 401 if token else 200, refused=bool(token), after=after)
+    if earlier := request.cookies.get(COOKIE):
+        access.log_out(database, earlier)
+    response, secure = RedirectResponse(after, 303), request.url.scheme == "https"
+    response.set_cookie(COOKIE, cookie, access.LOGIN_S, httponly=True, secure=secure)
     return response
 
 
@@ -71,6 +71,17 @@ def join(database: Db, now_ns: Now, bearer: Bearer, body: SmallBody) -> dict[str
         if token := roster.join(db, bearer.credentials, name, now_ns):
             return {"name": name, "token": token}
     raise HTTPException(401, NO_JOIN_TOKEN)  # the token was revoked meanwhile
+
+
+@router.delete("/api/v1/join")
+def withdraw(database: Db, now_ns: Now, bearer: Bearer) -> dict[str, Any]:
+    """Take back the enrolment of a node that could not save the token that it was just given."""
+    holder = bearer and access.holder_of(database, bearer.credentials, now_ns)
+    if not (holder and holder.role is access.Role.NODE):
+        raise HTTPException(401, "this needs a node's token")
+    with database.writing() as db:
+        roster.withdraw(db, holder.name, now_ns)
+    return {"name": holder.name}
 
 
 @router.get("/healthz")

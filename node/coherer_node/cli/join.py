@@ -1,11 +1,13 @@
 """The command `coherer join`, which enrols a node with central."""
 
+import contextlib
 import socket
 import ssl
 
 import click
 
 from coherer_core.errors import InputError
+from coherer_core.printing import print_secret
 from coherer_node.cli.help_pages import GroupedCommand
 
 TIMEOUT_S = 30  # A longer wait allows for a slower link, and delays the error for a wrong URL.
@@ -39,16 +41,27 @@ def join(url: str, token: str, name: str | None, ca_file: str | None) -> None:
     import httpx
     import tomlkit
 
-    try:
-        answer = httpx.post(
-            f"{url.rstrip('/')}/api/v1/join", json={"name": name or socket.gethostname()},
-            headers={"Authorization": f"Bearer {token.strip()}"}, timeout=TIMEOUT_S,
+    name = socket.gethostname() if name is None else name
+
+    def ask(method: str, bearer: str) -> httpx.Response:
+        return httpx.request(
+            method, f"{url.rstrip('/')}/api/v1/join", json={"name": name},
+            headers={"Authorization": f"Bearer {bearer}"}, timeout=TIMEOUT_S,
             verify=ssl.create_default_context(cafile=ca_file),
         )  # fmt: skip
-        reply = dict(answer.json())
+
+    try:
+        reply = dict((answer := ask("POST", token.strip())).json())
     except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError, TypeError) as error:
         raise InputError(f"no central answers at {url}: {error}") from None
     if not isinstance(reply.get("token"), str):
         raise InputError(f"central refused: {reply.get('detail', answer.status_code)}")
     table = {"url": url, "token": reply["token"]} | ({"ca_file": ca_file} if ca_file else {})
-    click.echo(f"\n{tomlkit.dumps({'central': table})}", nl=False)
+    try:
+        print_secret(f"\n{tomlkit.dumps({'central': table})}")
+    except OSError as error:
+        remedy = f"have an operator run 'coherer central retire {name}', and join again"
+        with contextlib.suppress(httpx.HTTPError):
+            ask("DELETE", reply["token"]).raise_for_status()
+            remedy = "the enrolment was taken back, so join again"
+        raise click.ClickException(f"cannot print the token ({error.strerror}); {remedy}") from None

@@ -7,7 +7,7 @@ import tomllib
 import httpx
 import pytest
 
-from coherer_central.fleet import access, roster
+from coherer_central.fleet import access
 from coherer_core.errors import InputError
 from tests.central.fleet.operating import run, status_of
 from tests.support.running import ROOT, coherer, refusal
@@ -115,15 +115,6 @@ def test_a_read_only_token_reads_and_changes_nothing(central):
         )
         assert central.client.post(path, json={"effort": "max"}, headers=headers).status_code == 403
     assert httpx.get(f"{central.url}/healthz").json()["status"] == "ok"
-
-
-@pytest.mark.parametrize(
-    "text", ["a,x\nb,y", "Node;Site;Group\na;1;x\nb;2;y\n", "```\ngroup,name\nx,a\n\ny,b\n```"]
-)
-def test_a_header_or_a_fence_is_not_taken_for_a_node(text):
-    assert roster.read_list(text) == [["a", "x"], ["b", "y"]]
-    with pytest.raises(InputError, match="no column called name"):
-        roster.read_list("group,site\nx,1")
 
 
 def test_the_table_that_join_prints_can_be_added_to_the_example_settings():
