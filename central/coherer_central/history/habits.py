@@ -5,9 +5,9 @@ no I/O.
 """
 
 import bisect
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from coherer_core.buckets import BUCKET_S, SECOND_NS, Span
 USUAL_INTERVALS = 2.5
 LEAST_INTERVALS = 4  # the fewest intervals from which that median is taken
 LONGEST_USUAL_S = 420  # the slowest AIS stations report every 6 minutes
+REACH_NS = LONGEST_USUAL_S * SECOND_NS
 LEAST_MESSAGES = 3  # the fewest messages from which a target's rate is taken
 # A habit is measured over this many hearings on each side. More give a surer figure, but follow a
 # target that fades less closely.
@@ -78,26 +79,30 @@ class Habit(NamedTuple):
 
 
 class _Evidence:
-    """Running sums over some of the steps in which a node noticed the target."""
+    """A node's habit around each of some steps in which it noticed the target."""
 
-    def __init__(self, rows: list[tuple[int, float, float, float, float, float]]) -> None:
-        self._starts_ns = [row[0] for row in rows]
-        self._sums = list(
-            itertools.accumulate((np.array(row[1:]) for row in rows), initial=np.zeros(5))
-        )
+    def __init__(self, starts_ns: list[int], amounts: list[tuple[float, ...]]) -> None:
+        self._starts_ns, n = starts_ns, np.arange(len(starts_ns) + 1)
+        running = np.cumsum([(0.0,) * 5, *amounts], axis=0)
+        near = running[np.minimum(n + NEAREST_STEPS, n[-1])]
+        near -= running[np.maximum(n - NEAREST_STEPS, 0)]
+        self._sums: list[list[float]] = near.tolist()
 
-    def around(self, at_ns: int) -> list[float]:
-        """Return the sums of the rows' amounts near a time."""
-        n = bisect.bisect(self._starts_ns, at_ns)
-        first, end = max(n - NEAREST_STEPS, 0), min(n + NEAREST_STEPS, len(self._starts_ns))
-        return (self._sums[end] - self._sums[first]).tolist()
+    def around(self, at_ns: int) -> Habit | None:
+        """Return the habit near a time, or None if there are too few messages to tell."""
+        sums = self._sums[bisect.bisect(self._starts_ns, at_ns)]
+        seconds, kept_s, messages, identifiable, unidentifiable = sums
+        if messages < LEAST_MESSAGES:
+            return None
+        unidentifiable += ASSUMED_UNIDENTIFIABLE * seconds / kept_s
+        return Habit(messages / seconds, identifiable / (identifiable + unidentifiable))
 
 
 class Habits:
     """One node's habits of receiving a target, over the steps of a timeline."""
 
     def __init__(self, steps: Sequence[Step], node: int, rhythm: Rhythm) -> None:
-        every, calm, self._spans = [], [], list[Span]()
+        self._from_ns, self._to_ns, amounts, is_calm = list[int](), list[int](), [], []
         for step in steps:
             if not ((tally := step.tallies.get(node)) and (tally.messages or tally.dropped)):
                 continue
@@ -107,36 +112,39 @@ class Habits:
             # kept stands for several, in proportion to the node's whole loss.
             kept_share = max(heard / (heard + lost), LEAST_KEPT_SHARE) if lost else 1.0
             seconds = max(step.span.seconds, rhythm.interval_s)
-            row = (
-                step.span.from_ns,
-                seconds,
-                seconds * kept_share,
-                tally.messages + tally.messages_lost,
-                tally.identifiable + tally.messages_lost,
-                max(tally.messages - tally.identifiable, 0) / kept_share,
+            amounts.append(
+                (
+                    seconds,
+                    seconds * kept_share,
+                    tally.messages + tally.messages_lost,
+                    tally.identifiable + tally.messages_lost,
+                    max(tally.messages - tally.identifiable, 0) / kept_share,
+                )
             )
-            every.append(row)
-            calm += [row] * (lost < NEGLIGIBLE_MESSAGES)
-            self._spans.append(step.span)
-        self._every, self._calm = _Evidence(every), _Evidence(calm)
+            is_calm.append(lost < NEGLIGIBLE_MESSAGES)
+            self._from_ns.append(step.span.from_ns)
+            self._to_ns.append(step.span.to_ns)
+        self._every = _Evidence(self._from_ns, amounts)
+        self._calm = _Evidence([*compress(self._from_ns, is_calm)], [*compress(amounts, is_calm)])
 
     def seconds_near_hearings(self, span: Span) -> float:
         """Return the seconds of a span that lie within LONGEST_USUAL_S of a hearing.
 
         Further from a hearing, the target may be out of range, or much weaker than it was.
         """
-        n = bisect.bisect(self._spans, span.from_ns, key=lambda other: other.from_ns)
-        apart_s = [Span(other.to_ns, span.from_ns).seconds for other in self._spans[n - 1 : n]]
-        apart_s += [Span(span.to_ns, other.from_ns).seconds for other in self._spans[n : n + 1]]
-        return min(sum(max(LONGEST_USUAL_S - s, 0) for s in apart_s), span.seconds)
+        n, near_ns = bisect.bisect(self._from_ns, span.from_ns), 0
+        if n:
+            near_ns += max(self._to_ns[n - 1] + REACH_NS - span.from_ns, 0)
+        if n < len(self._from_ns):
+            near_ns += max(span.to_ns + REACH_NS - self._from_ns[n], 0)
+        return min(near_ns / SECOND_NS, span.seconds)
 
     def at(self, at_ns: int) -> Habit:
         """Return the habit near a time. It takes the worse of the calm steps and of all steps."""
-        rates, shares = [0.0], []
-        for evidence in (self._every, self._calm):
-            seconds, kept_s, messages, identifiable, unidentifiable = evidence.around(at_ns)
-            if messages >= LEAST_MESSAGES:
-                rates.append(messages / seconds)
-                unidentifiable += ASSUMED_UNIDENTIFIABLE * seconds / kept_s
-                shares.append(identifiable / (identifiable + unidentifiable))
-        return Habit(max(rates), min(shares, default=0.0))
+        every, calm = self._every.around(at_ns), self._calm.around(at_ns)
+        if not (every and calm):
+            return every or calm or Habit()
+        return Habit(
+            max(every.messages_per_s, calm.messages_per_s),
+            min(every.identifiable_share, calm.identifiable_share),
+        )

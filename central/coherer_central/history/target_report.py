@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from coherer_central.history import hearings, positions, steps, timeline, track
 from coherer_central.history.account import account
 from coherer_central.history.drops import notes
-from coherer_central.history.habits import LONGEST_USUAL_S, Rhythm, Step
+from coherer_central.history.habits import REACH_NS, Rhythm, Step
 from coherer_central.history.selection import Selection
 from coherer_central.history.targets import (
     add_tally,
@@ -21,7 +21,7 @@ from coherer_central.history.targets import (
 from coherer_central.history.timeline import State, Timeline, Verdict
 from coherer_central.storage import tiers
 from coherer_central.storage.tables import names, nodes, tallies
-from coherer_core.buckets import SECOND_NS, Span, ceiling
+from coherer_core.buckets import Span, ceiling
 
 Row = dict[str, Any]
 
@@ -57,8 +57,7 @@ def _usual_nodes(db: sa.Connection, target: str, chosen: Selection) -> set[int]:
 
 def _with_context(chosen: Selection, kept: Span, span: Span) -> list[Selection]:
     """Return a span and the time on each side of it, which shows the target's habits."""
-    reach_ns = LONGEST_USUAL_S * SECOND_NS
-    sides = Span(span.from_ns - reach_ns, span.from_ns), Span(span.to_ns, span.to_ns + reach_ns)
+    sides = Span(span.from_ns - REACH_NS, span.from_ns), Span(span.to_ns, span.to_ns + REACH_NS)
     parts = sides[0].overlap(kept), span, sides[1].overlap(kept)
     return [replace(chosen, asked=part) for part in parts if part]
 

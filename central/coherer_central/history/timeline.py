@@ -9,7 +9,7 @@ import bisect
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -153,7 +153,9 @@ def _would_notice(step: Step, node: int, habits: Habits, overload_s: float) -> b
     )
 
 
-def _verdicts(hole: Sequence[Step], node: int, habits: Habits) -> Iterator[Verdict]:
+def _verdicts(
+    hole: Sequence[Step], node: int, habits_of: Callable[[int], Habits]
+) -> Iterator[Verdict]:
     """Yield one node's verdict on each step of a hole. Consecutive small losses add up."""
     judged = ((step, _verdict(step, node)) for step in hole)
     for verdict, pairs in itertools.groupby(judged, lambda pair: pair[1]):
@@ -165,7 +167,7 @@ def _verdicts(hole: Sequence[Step], node: int, habits: Habits) -> Iterator[Verdi
         else:
             overload_s = sum(step.span.seconds for step in steps)
             for step in steps:
-                vouches = _would_notice(step, node, habits, overload_s)
+                vouches = _would_notice(step, node, habits_of(node), overload_s)
                 vouched = Verdict(State.SILENT, UNNOTICED, node)
                 yield vouched if vouches else _overloaded(step.cells[node], node)
 
@@ -227,7 +229,12 @@ class Timeline:
         A node that heard the target both before and after the hole can vouch for silence alone.
         """
         nodes, order = sorted(before | after | {n for s in hole for n in s.tallies}), list(State)
-        by_node = (_verdicts(hole, node, self._habits_of(node)) for node in nodes)
+        by_node, has_drops = [], any(step.tallies for step in hole)
+        for node in nodes:
+            by_node.append(own := list(_verdicts(hole, node, self._habits_of)))
+            if set(own) == {QUIET} and node in before and node in after and not has_drops:
+                yield from own  # The other nodes cannot change this, and need not be asked.
+                return
         for step, *each in zip(hole, *by_node, strict=True):
             vouched = [
                 verdict

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from coherer_central.history.account import Cell
 from coherer_central.history.habits import USUAL_INTERVALS, Rhythm, Step
 from coherer_central.history.timeline import State, Timeline
 from coherer_core.buckets import SECOND_NS, Span
@@ -26,12 +27,17 @@ SINCE_LAST = {
 }
 
 
-def _thinned_s(steps: Sequence[Step], node: int, at_ns: int) -> float:
-    """Return the resolution to which a node's outbox thinned its positions at a time, or 0."""
-    n = bisect.bisect(steps, at_ns, key=lambda step: step.span.from_ns)
-    cell = steps[n - 1].cells.get(node) if n else None
-    losses = cell.losses.items() if cell else ()
+def _thinning_s(cell: Cell) -> float:
+    """Return the resolution to which a node's outbox thinned a cell's positions, or 0."""
+    losses = cell.losses.items()
     return max((s["resolution_s"] for cause, s in losses if cause.policy == "thinned"), default=0)
+
+
+def _thinned_s(steps: Sequence[Step], node: int, at_ns: int) -> float:
+    """Return that resolution for a node at a time, or 0 if the time is in none of `steps`."""
+    n = bisect.bisect(steps, at_ns, key=lambda step: step.span.from_ns)
+    cell = steps[n - 1].cells.get(node) if n and at_ns < steps[n - 1].span.to_ns else None
+    return _thinning_s(cell) if cell else 0
 
 
 def build(
@@ -53,6 +59,7 @@ def build(
         {name: p[name] for name in shown} | {"since_last": ""} for p in firsts.values()
     ]
     break_s, gaps, ends = USUAL_INTERVALS * max(spacing_s, LEAST_SPACING_S), [], list[int]()
+    steps = [s for s in steps if any(_thinning_s(cell) for cell in s.cells.values())]
     for n, (before, point) in enumerate(itertools.pairwise(track)):
         from_ns, to_ns = before["at_ns"], point["at_ns"]
         apart_s = (to_ns - from_ns) / SECOND_NS
