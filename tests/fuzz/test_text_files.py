@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 from sgp4.io import fix_checksum
 
-from coherer_central.fleet.roster import read_list
+from coherer_central.fleet.node_lists import read_list
 from coherer_core.errors import InputError
 from coherer_core.frames.signal import SampleFormat
 from coherer_dsp.recordings.recording import Recording
@@ -158,6 +158,6 @@ def test_damaged_settings_of_several_streams_are_refused_or_loaded(tmp_path):
 
 def test_a_damaged_list_of_nodes_is_refused_or_gives_each_row_a_name(tmp_path):
     def read(path):
-        assert all(read_list(path.read_text(errors="replace")))
+        assert all(read_list(path.read_text(errors="replace")).rows)
 
     check(tmp_path / "a.csv", 'site,name,group\n"a, b",north,alps\nc,south,\n', read, 300)

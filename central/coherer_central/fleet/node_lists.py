@@ -11,6 +11,7 @@ from coherer_core.errors import InputError
 MAX_LISTED_NODES = 20_000  # in one file, which is enrolled in one transaction
 MAX_LIST_BYTES = 8 << 20  # room for that many rows, with columns that are not read
 HEADER_LINES = 10  # at the top of a list, in which its header is looked for
+CAPTION_ROWS = 3  # More rows than this with no group are taken for nodes.
 DELIMITERS = ",;\t|"
 # The titles that a column of names may have, the most likely first, in the form of `_title`.
 SURE_TITLES = "name", "node", "nodename", "hostname"
@@ -22,9 +23,9 @@ NAME_TITLES = (
 # Other words that are more often a column's title than a node's or a group's name.
 OTHER_TITLE = re.compile(
     "(group|location|region|area|zone|place|city|country|lat|latitude|lon|lng|longitude|altitude|"
-    "address|ip|owner|contact|operator|note|comment|description|status|type|tag|label|serial|"
-    "antenna|token|nom|nombre|nome|naam|namn|navn|nimi|nazwa|groupe|gruppe|grupo|gruppo|groep|"
-    r"standort|ort|estación|stazione|knoten|имя|название|станция|группа|名前|名称|이름)s?\d*"
+    "address|ip|owner|contact|operator|note|remark|comment|description|status|type|tag|label|"
+    "serial|antenna|token|nom|nombre|nome|naam|namn|navn|nimi|nazwa|groupe|gruppe|grupo|"
+    r"gruppo|groep|standort|ort|estación|stazione|knoten|имя|название|станция|группа|名前|名称|이름)s?\d*"
 )
 GROUP_TITLE = re.compile(r"group.*|.+groups?")
 # A code fence, a comment, Excel's `sep=;` line, or the rule under a Markdown table's header.
@@ -60,7 +61,7 @@ def _rows(text: str) -> list[_Row]:
     """Split a list into rows, without the rows and the leading columns that are empty."""
     # A header may be written as a comment, as in `# name,group`.
     text = re.sub(r"\A# *(?=(name|node|hostname) *[,;\t])", "", text, flags=re.IGNORECASE)
-    text = NOT_A_ROW.sub("", text)
+    text = NOT_A_ROW.sub("", text).replace("\N{NO-BREAK SPACE}", " ")
     lines = re.sub(r'"[^"]*"', "", text).splitlines()
     delimiter = max(DELIMITERS, key=lambda d: (sum(d in line for line in lines), text.count(d)))
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
@@ -97,6 +98,10 @@ def _doubt(rows: Sequence[_Row]) -> str:
         return f"{titles[0]!r} is a common title"
     if len(rest) < 2 or groups.intersection(others):
         return ""  # It shares a group with another node.
+    has_group = [any(row.cells[1:]) for row in rows]
+    caption_rows = has_group.index(True) if any(has_group) else 0
+    if 0 < caption_rows <= min(CAPTION_ROWS, len(rows) - 2) and all(has_group[caption_rows:]):
+        return "it has no group, like a caption"
     for trait, pattern in (("a digit", r".*\d"), ("a capital", "[^a-z]*[A-Z]"), ("a space", ".* ")):
         has = [bool(re.match(pattern, name)) for name in (first, *(row[0] for row in rest))]
         is_like_a_title = has[0] != (trait == "a digit")
@@ -141,7 +146,8 @@ def read_list(text: str, has_header: bool | None = None) -> NodeList:
         rows, unread_titles = _under_header(header, rows, bool(has_header))
     elif rows and has_header is None and (doubt := _doubt(rows)):
         raise InputError(
-            f"{rows[0]} could be a header or a node, since {doubt}; give --header or --no-header"
+            f"{rows[0]} could be a header or a node, since {doubt}; "
+            "give --header or --no-header, or delete the line"
         )
     if not 0 < len(rows) <= MAX_LISTED_NODES:
         raise InputError(f"the list must have 1 to {MAX_LISTED_NODES:,} nodes")

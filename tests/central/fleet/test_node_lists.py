@@ -52,7 +52,7 @@ def test_a_first_row_like_the_others_is_a_node(text):
     assert read_list(text).rows == [line.split(",") for line in text.splitlines()]
 
 
-@pytest.mark.parametrize("first", ["station,coast", "Empfänger,Bezirk", "Nom,x", "Our fleet"])
+@pytest.mark.parametrize("first", ["station,coast", "Empfänger,Bezirk", "Nom,x", "fleet"])
 def test_a_doubtful_first_row_is_refused_until_the_user_says_what_it_is(first):
     text = f"{first}\na,x\nb,y"
     with pytest.raises(InputError, match=r"line 1 .* since .* --header or --no-header"):
@@ -67,6 +67,7 @@ def test_a_doubtful_first_row_is_refused_until_the_user_says_what_it_is(first):
     [
         ("group,location\nx,1", "no column called name"),
         ("Apparatus,Site,Group\na,Oslo,x", "no column called name"),
+        ("Our fleet\nAs of May\n\nNorth Pier,x\nb,y", "like a caption"),
         ("name,name\na,b", "two columns"),
         ("name,group\na,x,y", "line 2 .* more cells"),
         ("name,group\na,x\n,y", "line 3 has no name"),
