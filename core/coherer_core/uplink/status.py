@@ -1,5 +1,6 @@
 """The status that a node reports about itself: to central, to MQTT and to `coherer status`."""
 
+from enum import StrEnum
 from typing import Annotated
 
 import msgspec
@@ -69,6 +70,38 @@ class Gauges(msgspec.Struct, kw_only=True):
     spill_bytes: Count = 0
 
 
+class Cause(msgspec.Struct, frozen=True):
+    """The reason for a loss or a backlog, as the node's own measurements show it."""
+
+    text: Sentence  # a noun phrase, such as "a stall of the decoder for 4 s"
+    advice: Sentence  # sentences that tell the operator what to do
+
+
+class Loss(msgspec.Struct, frozen=True, kw_only=True):
+    """One episode of loss, which is either in progress or over."""
+
+    messages: Amount = 0.0  # the estimate
+    lasted_s: Amount = 0.0
+    ago_s: Amount = 0.0  # the time since the last message or sample was lost
+    in_bursts: bool = False
+    ways: Sentence = ""  # how they were lost, such as "900 frames dropped by the policy snr"
+    cause: Cause | None = None
+
+
+class Source(StrEnum):
+    """The reasons for which a decoder gets no frames, other than a fault of the radio."""
+
+    STOPPING = "stopping"  # The node was told to stop.
+    ENDED = "ended"  # The file or the pipe has ended.
+    DIED = "died"  # The DSP stage has died, and its successor is not ready.
+    FAILED = "failed"  # The DSP stage has died so often that the supervisor has given up.
+    STALLED = "stalled"
+    # These are for a DSP stage on another machine.
+    AWAITED = "awaited"  # None has connected.
+    LEFT = "left"  # It has sent its last batch.
+    CUT_OFF = "cut off"  # It has fallen silent with no last batch.
+
+
 class Health(msgspec.Struct, kw_only=True):
     """The signs of trouble. The node times them itself, so a wrong wall clock does no harm."""
 
@@ -76,9 +109,15 @@ class Health(msgspec.Struct, kw_only=True):
     no_samples_s: Amount = 0.0
     no_messages_s: Amount = 0.0
     loss_share: Amount = 0.0  # the share of messages lost, over the last minute of the present loss
-    losing_s: Amount = 0.0  # the time since that loss began; a short lull does not end it
+    losing_s: Amount = 0.0  # the length of that loss so far, or 0 if none is in progress
     spill_growing_s: Amount = 0.0
     starting: bool = False  # the DSP stage has yet to open its input, as when it compiles kernels
+    unheard: bool = False  # no message has come since the decoder started
+    source: Word = ""  # a `Source`, or a newer node's word; empty while the DSP stage is working
+    loss: Loss | None = None  # the latest episode of the last hour
+    spill_cause: Cause | None = None  # while the spill grows
+    behind_s: Amount = 0.0  # the wait of the oldest live samples or frames that are not decoded
+    spill_behind_s: Amount = 0.0  # the time since the capture of the spill's oldest frame
 
 
 class Backlog(msgspec.Struct, kw_only=True):

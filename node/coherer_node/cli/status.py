@@ -3,9 +3,9 @@
 import contextlib
 import functools
 import json
+import os
 import shlex
 import sqlite3
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ import click
 import msgspec
 
 from coherer_core.errors import InputError
+from coherer_core.uplink.condition import duration
 from coherer_node.cli import flags
 from coherer_node.cli.help_pages import GroupedCommand
 from coherer_node.config.paths import STREAMS, stream_folder
@@ -20,7 +21,8 @@ from coherer_node.state.folder import in_use
 
 if TYPE_CHECKING:
     from coherer_core.records.gaps import Gap
-    from coherer_core.uplink.status import Status
+    from coherer_node.state.liveness import Liveness
+    from coherer_node.state.store import Checkpoint
 
 LEDGER = "ledger.db"
 Folders = dict[str | None, Path]  # by the stream's name, which is None for a node's only stream
@@ -45,17 +47,33 @@ def _stream_folders(config: Path | None, state: str | None) -> Folders:
     return dict(sorted(folders.items(), key=lambda item: item[1]))
 
 
-def _read_ledger(folder: Path) -> "tuple[Status, list[Gap]]":
+def _read_ledger(folder: Path) -> "tuple[Checkpoint, list[Gap]]":
     from coherer_node.state.store import Store
 
     try:
         with contextlib.closing(Store(folder, read_only=True)) as store:
-            return store.snapshot()
+            return store.checkpoint_with_gaps()
     except (sqlite3.Error, msgspec.DecodeError) as error:
         raise InputError(
             f"cannot read the ledger in {folder} ({error}); "
             "check that it is a node's state folder, and that this user may read it"
         ) from None
+
+
+def _read_stream(folder: Path) -> "tuple[Liveness, Checkpoint, list[Gap], float]":
+    """Return a stream's state, its last checkpoint and gaps, and that checkpoint's age."""
+    from coherer_node.state import liveness
+    from coherer_node.system.clocks import Clocks
+
+    # The lock is tested on both sides of the read, so that a start or a stop in between is not
+    # taken for a crash.
+    locked = os.access(folder, os.R_OK) and in_use(folder)
+    (last, gaps), holder, clocks = _read_ledger(folder), liveness.read_holder(folder), Clocks()
+    if last.uptime_ns and last.boot_id == clocks.boot_id:  # The wall clock may have been set.
+        age_s = max(clocks.uptime_ns() - last.uptime_ns, 0) * 1e-9
+    else:
+        age_s = max(clocks.wall_ns() - last.status.at_ns, 0) * 1e-9
+    return liveness.judge(locked or in_use(folder), holder, last, age_s), last, gaps, age_s
 
 
 def _never_ran(folders: Folders, config: Path | None, state: str | None) -> str:
@@ -96,6 +114,7 @@ def status(state: str | None, config: Path | None, as_json: bool) -> None:
     """
     from coherer_core.records.totals import Totals
     from coherer_node.health.status_text import describe
+    from coherer_node.state.liveness import State
 
     folders = _stream_folders(config, state)
     unused = {name: folder for name, folder in folders.items() if _lacks_ledger(folder)}
@@ -104,20 +123,23 @@ def status(state: str | None, config: Path | None, as_json: bool) -> None:
     for name, folder in folders.items():
         if name in unused:
             continue
-        latest, gaps = _read_ledger(folder)
-        running = in_use(folder)
+        live, last, gaps, age_s = _read_stream(folder)
+        latest = last.status
         details = {
-            "running": running, "at_ns": latest.at_ns, "gauges": latest.gauges, "gaps": gaps,
+            "running": live.state != State.STOPPED, **live._asdict(),
+            "at_ns": latest.at_ns, "gauges": latest.gauges, "gaps": gaps,
             "health": latest.health, "feeds": latest.feeds, "setup": latest.setup,
             "outbox": latest.outbox, "uplinks": latest.uplinks,
         }  # fmt: skip
         reports[name] = latest.totals.summary() | msgspec.to_builtins(details)
         totals.append(latest.totals)
         if not as_json:
-            age = f", as of {(time.time_ns() - latest.at_ns) * 1e-9:.0f} s ago" * bool(latest.at_ns)
-            click.echo(f"{folder}: {'running' if running else 'stopped'}{age}\n{describe(latest)}")
+            age = f", as of {duration(round(age_s))} ago" * bool(latest.at_ns)
+            click.echo(f"{folder}: {live.state}{age}\n{describe(latest, live, age_s)}")
     if as_json and totals:
-        whole = reports.pop(None, {}) | functools.reduce(Totals.plus, totals).summary()
+        running = any(report["running"] for report in reports.values())
+        whole = {"running": running} | reports.pop(None, {})
+        whole |= functools.reduce(Totals.plus, totals).summary()
         click.echo(json.dumps(whole | ({"streams": reports} if reports else {})))
     if unused:
         raise InputError(_never_ran(unused, config, state))

@@ -3,13 +3,17 @@
 from collections.abc import Iterator
 
 from coherer_core.records.totals import Totals
+from coherer_core.uplink.condition import Condition, describe_past_loss, duration, loss_advice
 from coherer_core.uplink.status import Feed, Status, Uplink
+from coherer_node.state.liveness import Liveness
 
 CLOCK_NOTE_S = 2  # A smaller clock error may be only the network's delay, so it is not shown.
+BEHIND_NOTE_S = 0.1  # An idle node's frames can wait nearly this long.
 
 
-def _uplink_text(uplink: Uplink) -> str:
-    parts = [f"failing: {uplink.trouble}" if uplink.trouble else "delivering"]
+def _uplink_text(uplink: Uplink, reports: bool) -> str:
+    working = "delivering" if reports else "was delivering"
+    parts = [f"failing: {uplink.trouble}" if uplink.trouble else working]
     if uplink.set_aside:
         parts.append(f"{uplink.set_aside:,} records were refused, and set aside")
     if uplink.clock_error_s is not None and abs(uplink.clock_error_s) >= CLOCK_NOTE_S:
@@ -29,16 +33,22 @@ def _feed_text(feed: Feed) -> str:
     )
 
 
-def _text_rows(status: Status) -> Iterator[tuple[str, str]]:
-    """Yield the label and the text of each row that has no count."""
-    setup, health = status.setup, status.health
-    if status.ended_by:
-        yield "stopped", f"because {status.ended_by}"
-    elif health.starting and not status.stopped:
-        yield "starting", "the DSP stage is loading or compiling its kernels"
-    elif health.losing_s and not status.stopped:
-        losing = f"about {health.loss_share:.0%} of messages" if health.loss_share else "samples"
-        yield "losing", f"{losing}, for {health.losing_s:.0f} s"
+def _condition_rows(status: Status, live: Liveness, age_s: float) -> Iterator[tuple[str, str]]:
+    """Yield the rows that explain the state, and the latest loss."""
+    health, reports = status.health, live.condition is not None
+    yield ("condition", f"{live.condition}: {live.reason}") if reports else ("reason", live.reason)
+    if loss := health.loss:
+        past = describe_past_loss(loss, age_s)
+        if live.condition not in (Condition.LOSING, Condition.DEAF) and past not in live.reason:
+            yield "last loss", past
+        yield "lost as", loss.ways
+    if advice := loss_advice(health):
+        yield "advice", advice
+
+
+def _text_rows(status: Status, reports: bool) -> Iterator[tuple[str, str]]:
+    """Yield the label and the text of each row for the settings and the uplinks."""
+    setup = status.setup
     if setup.effort:
         yield "effort", setup.effort + ", automatic" * setup.auto_effort
         if setup.max_cpu:
@@ -48,7 +58,7 @@ def _text_rows(status: Status) -> Iterator[tuple[str, str]]:
             )
         yield "watch list", " ".join(setup.watch) or "empty"
         yield "mission", setup.mission or "none"
-    yield from ((uplink.name, _uplink_text(uplink)) for uplink in status.uplinks)
+    yield from ((uplink.name, _uplink_text(uplink, reports)) for uplink in status.uplinks)
 
 
 def _loss_text(totals: Totals) -> str:
@@ -59,7 +69,11 @@ def _loss_text(totals: Totals) -> str:
     return text + f"; the effort auto gave up about {forgone:,}" * bool(forgone)
 
 
-def describe(status: Status) -> str:
+def _behind(seconds: float) -> str:
+    return f", {duration(round(seconds, 1))} behind" * (seconds >= BEHIND_NOTE_S)
+
+
+def describe(status: Status, live: Liveness, age_s: float) -> str:
     """Return a table of the ledger, the queue, the radio, the feeds and the settings in use."""
     totals, gauges = status.totals, status.gauges
     reasons = ", ".join(f"{reason} {count:,}" for reason, count in totals.dropped.items())
@@ -84,13 +98,19 @@ def describe(status: Status) -> str:
         (
             "queue",
             gauges.depth_frames,
-            f"of {gauges.capacity_frames:,} frames, policy {gauges.policy}{pressure}",
+            f"of {gauges.capacity_frames:,} frames, policy {gauges.policy}{pressure}"
+            + _behind(status.health.behind_s),
         ),
-        ("spill", gauges.spill_frames, f"frames, {gauges.spill_bytes / 1e6:,.1f} MB"),
+        (
+            "spill",
+            gauges.spill_frames,
+            f"frames, {gauges.spill_bytes / 1e6:,.1f} MB" + _behind(status.health.spill_behind_s),
+        ),
         (
             "outbox",
             status.outbox.nbytes,
-            f"bytes, {sum(status.outbox.lost.values()):,} items given up",
+            f"bytes, {sum(status.outbox.lost.values()):,} items given up"
+            + _behind(status.outbox.oldest_s * bool(status.uplinks)),
         ),
     ]
     if radio := status.health.radio:
@@ -107,4 +127,5 @@ def describe(status: Status) -> str:
         for feed in status.feeds
     ]
     lines = [f"{name:<11}{count:>12,}  {remark}".rstrip() for name, count, remark in rows]
-    return "\n".join([*lines, *(f"{name:<11}{text}" for name, text in _text_rows(status))])
+    texts = *_condition_rows(status, live, age_s), *_text_rows(status, live.condition is not None)
+    return "\n".join([*lines, *(f"{name:<11}{text}" for name, text in texts)])

@@ -115,7 +115,7 @@ class ReceivingEnd(Intake):
     def receive(self) -> None:
         """Take the waiting messages, up to half a window, so that the sender always has credit."""
         for taken in range(credit.WINDOW // 2):
-            if taken and (self._dispatcher.governor.holds_batches or not _readable(self.socket)):
+            if taken and (self.dispatcher.governor.holds_batches or not _readable(self.socket)):
                 return
             try:
                 peer, *parts = self.socket.recv_multipart(zmq.NOBLOCK, copy=False)

@@ -7,7 +7,8 @@ import msgspec
 import zmq
 
 from coherer_core.kernels import cached_anew
-from coherer_core.uplink.status import Status
+from coherer_core.uplink.condition import NO_SAMPLES_S
+from coherer_core.uplink.status import Source, Status
 from coherer_node.config.plan import Plan
 from coherer_node.link.keys import read_keys
 from coherer_node.link.sockets import ReceivingEnd
@@ -29,7 +30,7 @@ STUCK_JOB_HANGS = 4
 # The longest waits of a shutdown. Longer waits save more from a slow disk or reader, and delay the
 # stop when one is stuck.
 LAST_COMMIT_S, LAST_FEEDS_S, LAST_OUTPUT_S = 2.0, 0.5, 1.0
-UPLINK_POLL_S = 0.02
+SHUTDOWN_POLL_S = 0.02
 
 
 def _make_uploaders(plan: Plan, clocks: Clocks) -> dict[str, Uploader]:
@@ -71,6 +72,7 @@ class DecoderStage:
             read_keys(plan.settings.link), checkpointer.decoder_id,
         )  # fmt: skip
         limit = CpuLimit(Path(config.scratch).parent, is_dsp=False)
+        link.at_cpu_limit = limit.is_reached
         self._loop = DecodingLoop(link, dispatcher, worker, limit)
         hooks = Hooks(
             wake=self._loop.wake,
@@ -99,6 +101,9 @@ class DecoderStage:
                 self._keep_up_with_supervisor()
         for event in logic.shut_down(self._config.keeps_state):
             self._wait_for(event)
+        while self._delivery.awaits_last_look():
+            time.sleep(SHUTDOWN_POLL_S)
+            supervision.heartbeat()
         supervision.channel.send("done", self._dispatcher.totals())
 
     def _should_stop(self) -> bool:
@@ -127,19 +132,41 @@ class DecoderStage:
             supervision.heartbeat()
 
     def _complete_status(self, status: Status) -> None:
-        status.ended_by = self._reason_for_stop() if status.stopped else ""
+        status.health.source = self._source_fault(status.health.no_samples_s)
         status.feeds = self._delivery.feeds.report()
+        if status.stopped:
+            status.ended_by = self._reason_for_stop()
+            self._delivery.put_status(status)
+
+    def _source_fault(self, no_batch_s: float) -> str:
+        """Return the `Source` that says why no frames arrive, or "" if the DSP stage is working."""
+        supervision, link = self._supervision, self._loop.link
+        if supervision.stopping:
+            return Source.STOPPING
+        if supervision.dsp_ended:
+            return Source.FAILED if supervision.dsp_failed else Source.ENDED
+        if supervision.dsp_down:
+            return Source.DIED
+        remote = self._config.plan.settings.link.listen is not None
+        if link.ended:
+            return Source.LEFT if remote else Source.ENDED
+        # A stage that only lacks samples still sends hellos.
+        if min(no_batch_s, (time.monotonic_ns() - link.peer_spoke_ns) * 1e-9) <= NO_SAMPLES_S:
+            return ""
+        if remote:
+            return Source.CUT_OFF if link.receiver.dsp_id else Source.AWAITED
+        return Source.STALLED
 
     def _reason_for_stop(self) -> str:
         """Return why the node stopped, or "" if it was told to stop or a replay ended."""
-        input_ended = self._loop.link.ended
-        if self._config.plan.replay and (input_ended or self._delivery.output.closed):
-            return ""
-        if self._reader_left:
+        supervision, replay = self._supervision, self._config.plan.replay
+        if self._reader_left and not replay:
             return "the reader of its standard output left"
-        if self._supervision.stopping:
+        if supervision.stopping:
             return ""
-        return "its input ended" if input_ended else "its DSP stage kept failing"
+        if supervision.dsp_failed:
+            return "its DSP stage kept failing"
+        return "" if replay else "its input ended"
 
     def _wait_for(self, event: Wait) -> None:
         if event is Wait.DISK:
@@ -152,7 +179,7 @@ class DecoderStage:
             self._dispatcher.ledger.totals.unwritten_messages += output.take_lost(giving_up=True)
         else:
             for uploader in self._uploaders.values():
-                uploader.wait(UPLINK_POLL_S)
+                uploader.wait(SHUTDOWN_POLL_S)
         self._supervision.heartbeat()
 
 

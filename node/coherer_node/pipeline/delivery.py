@@ -65,3 +65,7 @@ class Delivery:
             self._map.status = status
         if self._page:
             self._page.put_status(status)
+
+    def awaits_last_look(self) -> bool:
+        """Return whether the stopped stream should wait, so that an open page learns why."""
+        return self._page is not None and self._page.awaits_last_look()

@@ -1,36 +1,28 @@
-"""Track each satellite's lock, latest packets and downlinks from the decoder's results."""
+"""Track each satellite's lock from the decoder's results, and list and show its downlinks."""
 
-import math
-from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
 from coherer_core.kernels import Array
-from coherer_core.records.targets import target_key
 from coherer_decoder.messages import Observation
 from coherer_dsp.satellite.downlink import Band
 from coherer_dsp.satellite.mode_names import mode_name
+from coherer_node.satellite.band_view import BandView
 from coherer_node.satellite.found import FoundList
 from coherer_node.satellite.lock import Lock
 
 # A frame starts an acquisition only if its chance of holding a packet exceeds this. A lower value
 # would let noise lengthen the reported acquisition times.
 MIN_BURST_CHANCE = 0.02
-MAX_SHOWN_PACKETS = 3000  # the most packets that the waterfall marks
 MAX_SATELLITES = 1024  # This bounds the memory, since a survey can find any number of names.
 WRITE_NS = 30 * 10**9  # the interval between writes of the list of found downlinks
 
 
 @dataclass
 class Satellite:
-    """One satellite's state. Its fields, except `lock`, are keys in band.json."""
+    """One satellite's lock, which a packet on any of its downlinks acquires."""
 
-    name: str = ""  # empty until the satellite is listed or gives a packet
-    frequency_hz: float = 0.0
-    mode: str = ""
-    packets: int = 0
-    snr_db: float = math.nan
-    offset_hz: float = math.nan
+    name: str = ""  # empty until the satellite gives a packet
     lock: Lock = field(default_factory=Lock)
 
 
@@ -43,13 +35,8 @@ class Follower:
 
     def __init__(self, settings: Band) -> None:
         self._satellites: dict[int, Satellite] = {}
-        listed = [sender.downlink for sender in settings.candidates] or settings.downlinks
-        for downlink in reversed(() if settings.survey else listed):
-            mode = mode_name(downlink.modes[0]) if downlink.modes else ""
-            satellite = Satellite(downlink.name, downlink.frequency_hz, mode)
-            self._satellites[target_key(downlink.name)] = satellite
+        self._view = BandView(settings)
         self._found = FoundList(settings.found_path, announces=settings.survey)
-        self._packets = deque[tuple[int, float, float]](maxlen=MAX_SHOWN_PACKETS)
         self._written_ns = 0
 
     def _satellite(self, target: int) -> Satellite:
@@ -67,21 +54,12 @@ class Follower:
                 self._satellite(target).lock.note_burst(at_ns)
         for message in messages:
             satellite, at_ns = self._satellite(int(message["target"])), int(message["captured_ns"])
-            mode, offset_hz = message["mode"], float(message["offset_hz"])
-            satellite.name, satellite.mode = message["name"], mode_name(mode)
-            satellite.frequency_hz, satellite.packets = (
-                float(message["frequency_hz"]),
-                satellite.packets + 1,
-            )
-            if satellite.frequency_hz:
-                self._found.add(satellite.name, satellite.mode, satellite.frequency_hz + offset_hz)
-            self._packets.append((at_ns // 10**6, satellite.frequency_hz + offset_hz, mode.baud))
-            if not late:
-                satellite.snr_db, satellite.offset_hz = float(message["snr_db"]), offset_hz
-                if (acquisition_s := satellite.lock.note_packet(at_ns)) is not None:
-                    events.append(
-                        _event(satellite, at_ns, f"lock acquired in {acquisition_s:.1f} s")
-                    )
+            satellite.name, downlink_hz = message["name"], self._view.add_packet(message, late)
+            if downlink_hz:
+                signal_hz = float(message["frequency_hz"]) + float(message["offset_hz"])
+                self._found.add(satellite.name, mode_name(message["mode"]), downlink_hz, signal_hz)
+            if not late and (acquisition_s := satellite.lock.note_packet(at_ns)) is not None:
+                events.append(_event(satellite, at_ns, f"lock acquired in {acquisition_s:.1f} s"))
         return events
 
     def tick(self, decoded_ns: int) -> list[Observation]:
@@ -89,6 +67,7 @@ class Follower:
         if abs(decoded_ns - self._written_ns) > WRITE_NS:
             self._written_ns = decoded_ns
             self._found.write()
+        self._view.expire_locks(decoded_ns)
         return [
             _event(each, decoded_ns, f"lock lost after {each.lock.timeout_s:.0f} s with no packet")
             for each in self._satellites.values()
@@ -103,13 +82,4 @@ class Follower:
 
     def shown(self, since_ns: int) -> dict[str, Any]:
         """Return the downlinks and the recent packets for the page. Any thread may call this."""
-        downlinks = [
-            {name: value for name, value in vars(each).items() if name != "lock"}
-            | {"locked": each.lock.held, "heard_ms": (each.lock.packet_ns or 0) // 10**6 or None}
-            for each in list(self._satellites.values())
-            if each.name
-        ]
-        return {
-            "downlinks": sorted(downlinks, key=lambda each: (each["frequency_hz"], each["name"])),
-            "packets": [packet for packet in list(self._packets) if packet[0] >= since_ns // 10**6],
-        }
+        return self._view.content(since_ns)

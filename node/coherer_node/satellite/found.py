@@ -16,20 +16,21 @@ class FoundList:
 
     def __init__(self, path: str | None, announces: bool) -> None:
         self._path, self._announces, self._written = path, announces, ""
-        self._ranges_hz: dict[tuple[str, str], tuple[float, float]] = {}
+        self._ranges_hz: dict[tuple[str, str, float], tuple[float, float]] = {}
 
-    def add(self, name: str, mode: str, frequency_hz: float) -> None:
+    def add(self, name: str, mode: str, downlink_hz: float, signal_hz: float) -> None:
         """Note a packet's frequency, and log a new downlink if `announces` is set."""
-        is_new = (name, mode) not in self._ranges_hz
-        if not math.isfinite(frequency_hz) or (is_new and len(self._ranges_hz) == MAX_ROWS):
+        key = name, mode, downlink_hz
+        is_new = key not in self._ranges_hz
+        if not math.isfinite(signal_hz) or (is_new and len(self._ranges_hz) == MAX_ROWS):
             return
-        low_hz, high_hz = self._ranges_hz.get((name, mode), (frequency_hz, frequency_hz))
-        self._ranges_hz[name, mode] = min(low_hz, frequency_hz), max(high_hz, frequency_hz)
+        low_hz, high_hz = self._ranges_hz.get(key, (signal_hz, signal_hz))
+        self._ranges_hz[key] = min(low_hz, signal_hz), max(high_hz, signal_hz)
         if is_new and self._announces:
-            log.info("found a downlink: %s,%.0f,%s", name, round(frequency_hz, -2), mode)
+            log.info("found a downlink: %s,%.0f,%s", name, round(signal_hz, -2), mode)
 
     def _text(self) -> str:
-        rows = sorted((round(sum(hz) / 2, -3), *key) for key, hz in self._ranges_hz.items())
+        rows = sorted((round(sum(hz) / 2, -3), *key[:2]) for key, hz in self._ranges_hz.items())
         csv.writer(text := io.StringIO()).writerows(
             [("name", "frequency_hz", "mode")]
             # A leading space stops a spreadsheet from running a name as a formula. The list's

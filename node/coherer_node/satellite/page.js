@@ -9,7 +9,8 @@ const MAX_FILL_MS = 1000; // A gap between spectra that is shorter than this is 
 const RANGE_DB = 14; // the level above the noise that has the brightest colour
 const MIN_MARK_PX = 5; // the least width of a packet's mark, in pixels
 const NOISE_QUANTILE = 0.4; // below the median, since signals fill some of the band
-const NAME_SPACING_PX = 11; // A name nearer than this to the previous name is left out.
+const NAME_SPACING_PX = 12; // Names are moved apart to this distance.
+const NAME_LETTERS = 12; // A longer name loses its middle, since a fleet's names differ at the end.
 const WIDTH_HZ_PER_BAUD = 1.6; // a rough bandwidth, for the width of a packet's mark
 
 function colour(db) {
@@ -31,8 +32,59 @@ function pixels(levels) {
   );
 }
 
+const STATES = ["unlocked", "shared", "locked"]; // from the least important to the most
+const stateOf = ({ locked, shared_as }) => (locked ? "locked" : shared_as ? "shared" : "unlocked");
+const importance = (downlink) => STATES.indexOf(stateOf(downlink));
+const shortName = (name) =>
+  name.length > NAME_LETTERS ? `${name.slice(0, NAME_LETTERS - 5)}…${name.slice(-4)}` : name;
+
+// Return a place for each name, as near to its rising `wanted` place as the spacing allows.
+function spread(wanted, width) {
+  const groups = []; // runs of names that touch, each centred on its names' wanted places
+  const start = ({ sum, count }) => {
+    const length = (count - 1) * NAME_SPACING_PX;
+    return Math.max(Math.min(sum / count - length / 2, width - length), 0);
+  };
+  for (const at of wanted) {
+    let group = { sum: at, count: 1 };
+    while (groups.length) {
+      const last = groups.at(-1);
+      if (start(last) + last.count * NAME_SPACING_PX <= start(group)) break;
+      group = { sum: last.sum + group.sum, count: groups.pop().count + group.count };
+    }
+    groups.push(group);
+  }
+  return groups.flatMap((group) =>
+    Array.from({ length: group.count }, (_, n) => start(group) + n * NAME_SPACING_PX),
+  );
+}
+
+// Return a tick at each downlink's frequency, and its name with a line to that tick. If the names
+// do not all fit, those of the downlinks that are being heard are kept.
+function downlinkMarks(downlinks, place, width) {
+  const ranked = [...downlinks].sort((a, b) => importance(a) - importance(b));
+  const fitting = new Set(ranked.slice(-Math.floor(width / NAME_SPACING_PX)));
+  const named = downlinks.filter((downlink) => fitting.has(downlink));
+  const names = spread(named.map(place), width).flatMap((at, n) => {
+    const state = stateOf(named[n]),
+      transform = `translate(${at + 4} -20) rotate(-90)`;
+    return [
+      svgElement("path", { class: `leader ${state}`, d: `M${place(named[n])} -7L${at} -18` }),
+      svgElement("text", { class: `name ${state}`, transform }, shortName(named[n].name)),
+    ];
+  });
+  const ticks = ranked.map((downlink) =>
+    svgElement(
+      "path",
+      { class: `downlink ${stateOf(downlink)}`, d: `M${place(downlink)} 0l-4 -7h8z` },
+      svgElement("title", {}, downlink.name),
+    ),
+  );
+  return [...names, ...ticks];
+}
+
 function layout() {
-  const keys = { packet: "decoded packet", locked: "locked", unlocked: "not locked" };
+  const keys = { packet: "decoded packet", locked: "locked", shared: "this or another satellite", unlocked: "not locked" };
   const headings = (className, names) => names.map((name) => element("th", className, name));
   const marks = svgElement("svg", { role: "img", "aria-label": "Downlinks and packets" });
   const plot = element(
@@ -99,52 +151,36 @@ export class Panel {
     const places = Math.max(0, 6 - Math.floor(Math.log10(step)));
     const text = (className, at, top, words) =>
       svgElement("text", { class: className, x: at, y: top }, words);
-    let lastNameX = -Infinity;
     svg.replaceChildren(
       ...multiples(step, first + step / 4, first + rate_hz - step / 4).map((hz) =>
         text("hz", x(hz), height + 14, (hz / 1e6).toFixed(places)),
       ),
       ...[15, 30, 45].map((s) => text("ago", 3, y(now_ms - 1000 * s) + 4, `${s} s`)),
-      ...downlinks.flatMap(({ name, frequency_hz, locked }) => {
-        const at = x(frequency_hz || centre_hz),
-          state = locked ? "locked" : "unlocked";
-        const tick = svgElement(
-          "path",
-          { class: `downlink ${state}`, d: `M${at} 0l-4 -7h8z` },
-          svgElement("title", {}, name),
-        );
-        if (at - lastNameX < NAME_SPACING_PX) return [tick];
-        lastNameX = at;
-        return [
-          tick,
-          svgElement(
-            "text",
-            { class: "name", transform: `translate(${at + 4} -10) rotate(-90)` },
-            name.slice(0, 12),
-          ),
-        ];
-      }),
+      ...downlinkMarks(downlinks, ({ frequency_hz }) => x(frequency_hz || centre_hz), width),
       ...packets
         .filter(([at, hz]) => hz !== null && now_ms - at < SPAN_MS)
-        .map(([at, hz, baud]) => {
+        .map(([at, hz, baud, name]) => {
           const wide = Math.max((WIDTH_HZ_PER_BAUD * baud * width) / rate_hz, MIN_MARK_PX);
-          return svgElement("path", {
-            class: "packet",
-            d: `M${x(hz) - wide / 2} ${Math.max(y(at), 0)}h${wide}`,
-          });
+          const d = `M${x(hz) - wide / 2} ${Math.max(y(at), 0)}h${wide}`;
+          return svgElement("path", { class: "packet", d }, svgElement("title", {}, name));
         }),
     );
   }
 
   #list({ now_ms, downlinks }) {
-    const row = ({ name, frequency_hz, mode, packets, snr_db, offset_hz, locked, heard_ms }) => {
+    const row = (downlink) => {
+      const { name, frequency_hz, mode, packets, shared_packets, snr_db, offset_hz } = downlink,
+        { locked, shared_as, heard_ms } = downlink;
       const ago =
         heard_ms &&
         `lock lost, last packet ${formatNumber(Math.max(now_ms - heard_ms, 0) / 1000, "s")} ago`;
+      const unheard = shared_packets ? "only shared packets" : "no packets";
+      const silent = ago || (packets ? "only late packets" : unheard);
+      const shared = shared_packets ? ` + ${formatNumber(shared_packets)} shared` : "";
       const cells = [
         [name],
-        [locked ? "locked" : ago || (packets ? "only late packets" : "no packets")],
-        [formatNumber(packets)],
+        [locked ? "locked" : shared_as ? `hearing ${shared_as}` : silent],
+        [formatNumber(packets) + shared, "count"],
         [formatNumber(snr_db ?? NaN, "dB")],
         [formatNumber(offset_hz === null ? NaN : offset_hz / 1000, "kHz", 1), "wide"],
         [formatNumber(frequency_hz / 1e6 || NaN, "", 3), "wide"],
@@ -152,7 +188,7 @@ export class Panel {
       ];
       return element(
         "tr",
-        locked ? "locked" : "",
+        stateOf(downlink),
         ...cells.map(([words, kind]) => element("td", kind, words)),
       );
     };

@@ -178,11 +178,16 @@ class Store:
 
     def snapshot(self, synced: bool = False) -> tuple[Status, list[Gap]]:
         """Return the status and all gap records, read in one transaction."""
+        last, gaps = self.checkpoint_with_gaps(synced)
+        return last.status, gaps
+
+    def checkpoint_with_gaps(self, synced: bool = False) -> tuple[Checkpoint, list[Gap]]:
+        """Return the latest checkpoint and all gap records, read in one transaction."""
         with self._db:
             self._db.execute("BEGIN")
-            status = (self.synced() if synced else self.checkpoint()).status
+            last = self.synced() if synced else self.checkpoint()
             rows = self._db.execute("SELECT record FROM gaps ORDER BY id")
-            return status, [msgspec.json.decode(record, type=Gap) for (record,) in rows]
+            return last, [msgspec.json.decode(record, type=Gap) for (record,) in rows]
 
     def gaps_from(self, first_id: int) -> list[Gap]:
         rows = self._db.execute("SELECT record FROM gaps WHERE id >= ? ORDER BY id", (first_id,))

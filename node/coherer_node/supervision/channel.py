@@ -20,7 +20,8 @@ Kind = Literal[
     "plan",  # The value is the `StageConfig`.
     "proceed",  # Go on after "compiled", with no restart.
     "stop",  # The value is the seconds within which the stage must stop.
-    "finish",  # The DSP stage has ended.
+    "finish",  # The DSP stage has ended. The value is whether it ended by failing too often.
+    "down",  # The value is whether the DSP stage has died, and its successor is not ready.
     "starting",  # The value is whether the DSP stage is still starting for the first time.
 ]
 

@@ -36,7 +36,7 @@ class Supervision:
         self.channel = channel
         self.deadline = math.inf  # the monotonic time by which the stage must stop
         self.dsp_ended = False  # whether the DSP stage has ended
-        self.dsp_starting = False
+        self.dsp_starting = self.dsp_down = self.dsp_failed = False
         # Called on another thread after each message.
         self.on_message: Callable[[], object] = lambda: None
         self._proceed = threading.Event()
@@ -88,7 +88,9 @@ class Supervision:
                 elif kind == "stop":
                     self.deadline = min(self.deadline, time.monotonic() + value)
                 elif kind == "finish":
-                    self.dsp_ended = True
+                    self.dsp_failed, self.dsp_ended = value, True
+                elif kind == "down":
+                    self.dsp_down = value
                 elif kind == "starting":
                     self.dsp_starting = value
             self.on_message()

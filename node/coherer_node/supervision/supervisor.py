@@ -19,7 +19,7 @@ import msgspec
 
 from coherer_core.records.totals import Totals
 from coherer_node.config.plan import Plan
-from coherer_node.state import folder, store
+from coherer_node.state import folder, liveness, store
 from coherer_node.supervision.channel import Channel, Kind
 from coherer_node.supervision.restarts import Restarts
 from coherer_node.supervision.stage_config import POSITION, POSITION_FILE, StageConfig
@@ -127,6 +127,7 @@ class Supervisor:
             try:
                 self._lock_descriptors = [folder.lock(Path(plan.state))]
                 self._state = Path(plan.state).absolute()
+                liveness.note_holder(self._state, self._id, has_decoder=link.connect is None)
             except OSError as error:
                 self._go_on_without_state(error)
         self._prepare_state()
@@ -162,6 +163,13 @@ class Supervisor:
         A stage that has failed too often is still retried while `node_runs` says that any stream is
         running.
         """
+        try:
+            return self._supervise(node_runs)
+        finally:  # Other streams may go on, and the lock would show this stream as running.
+            while self._lock_descriptors:
+                os.close(self._lock_descriptors.pop())
+
+    def _supervise(self, node_runs: Callable[[], bool]) -> int:
         stages, now_s = (self._decoder, self._dsp), time.monotonic()
         longest_s = min(self._plan.settings.node.hang_s / 3, STEADY_TICK_S)
         try:
@@ -219,7 +227,9 @@ class Supervisor:
         if self._deadline < math.inf:
             stage.send("stop", self._deadline - time.monotonic())
         if self._dsp_over:
-            stage.send("finish")
+            stage.send("finish", self._dsp.restarts.failed)
+        if self._dsp.restarts.deaths and not self._dsp.ready:
+            stage.send("down", True)
         if self._dsp_starting:
             stage.send("starting", True)
 
@@ -228,6 +238,12 @@ class Supervisor:
         if stage is self._dsp and self._dsp_starting:
             self._dsp_starting = False
             self._decoder.send("starting", False)
+
+    def _note_dsp_state(self, stage: Stage) -> None:
+        """Tell the decoder that the DSP stage has become ready, or has died."""
+        if stage is self._dsp:
+            self._decoder.send("down", not stage.ready)
+        self._end_dsp_start(stage)
 
     def _pass_on_stops(self) -> None:
         """Tell the stages to stop. The first request drains the queue, and a second abandons it."""
@@ -249,7 +265,7 @@ class Supervisor:
         self._dsp.kill()
         self._end_dsp_start(self._dsp)
         self._dsp.ended = self._dsp_over = True
-        self._decoder.send("finish")
+        self._decoder.send("finish", self._dsp.restarts.failed)
 
     def _receive(self, stage: Stage) -> None:
         """Read and act on a stage's messages, or on its exit."""
@@ -263,7 +279,7 @@ class Supervisor:
         for kind, value in messages:
             if kind == "ready":
                 stage.ready, stage.ready_at_s = True, time.monotonic()
-                self._end_dsp_start(stage)
+                self._note_dsp_state(stage)
             elif kind == "compiled":
                 self._restart_after_compiling(stage)
             elif kind == "closed":
@@ -305,7 +321,7 @@ class Supervisor:
             self._after_death(stage, status, f"died ({cause})")
 
     def _after_death(self, stage: Stage, status: int, event: str) -> None:
-        self._end_dsp_start(stage)
+        self._note_dsp_state(stage)
         stage.restarts.died(status, now_s := time.monotonic())
         delay_s = stage.restarts.due_s - now_s
         when = f" in {delay_s:.3g} s" if delay_s else ""

@@ -36,6 +36,11 @@ class CpuLimit:
         self._is_dsp = is_dsp
         self._charged_ns: tuple[int, int] | None = None  # the CPU so far: in all, and for listening
 
+    def is_reached(self) -> bool:
+        """Return whether the stages have used up most of the CPU that idle time had saved."""
+        whole_at_ns: int = CLOCKS.unpack(self._clocks)[0]
+        return bool(self.cores) and whole_at_ns > time.monotonic_ns() - SAVED_NS / 2
+
     def charge(self, now_ns: int) -> tuple[int, int]:
         """Charge the CPU used since the last call. A decoder must call from its receiving thread.
 

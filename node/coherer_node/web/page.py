@@ -8,10 +8,13 @@
 
 Each stream has a decoder process of its own. If there are several streams, each process also
 answers on a Unix socket, so that the process that accepts a request can forward it to another.
+A stream that has ended leaves its last condition in a file beside that socket.
 """
 
 import asyncio
+import contextlib
 import functools
+import math
 import socket
 import time
 from collections.abc import Callable, Iterable
@@ -22,7 +25,13 @@ from urllib.parse import quote, unquote
 
 import msgspec
 
-from coherer_core.uplink.condition import Condition, diagnose
+from coherer_core.uplink.condition import (
+    Condition,
+    describe_ending,
+    describe_past_loss,
+    diagnose,
+    loss_advice,
+)
 from coherer_core.uplink.status import Status
 from coherer_decoder.messages import Follower
 from coherer_node.config.plan import Plan
@@ -36,7 +45,9 @@ from coherer_node.web.server import Answer, Request, Site, get_over_unix_socket
 MAX_CLIENTS = 48  # on each port: eight browsers, at six connections each
 CLIENT_S = 20.0  # for a request and its answer: enough for the map library over a poor link
 FORWARD_TIMEOUT_S = 2.0  # the timeout for another stream's answer
-BAND = "band.json"
+REFRESH_S = 1.3  # An open page fetches its files at least this often, unless its machine is busy.
+LAST_LOOK_S = 3.0  # A stop waits at most this long for a page that has asked within this time.
+BAND, CONDITION = "band.json", "condition.json"
 BAND_NS = 60 * 10**9  # the time that band.json covers
 CONTENT_TYPES = {
     ".html": "text/html; charset=utf-8", ".css": "text/css; charset=utf-8",
@@ -82,10 +93,12 @@ class Page:
         self._name = plan.stream or ""
         self._streams = plan.page_streams or {self._name: plan.protocol.name}
         self._status, self._status_s = status, time.monotonic()
-        self._messages_at_start = status.totals.messages
+        self._unwritten_at_start = status.totals.unwritten_messages
+        self._asked_s = -math.inf  # when a page last fetched the condition
+        self._stopped_s: float | None = None
         self._history = History(status.totals, self._status_s, plan.speed)
         self._files: dict[str, Callable[[], Any]] = {
-            "condition.json": self._condition,
+            CONDITION: self._answer_condition,
             "history.json": lambda: self._history.content(time.monotonic()),
             "spectrum.json": link.watch_spectrum,
         }
@@ -104,23 +117,60 @@ class Page:
         ]  # fmt: skip
 
     def put_status(self, status: Status) -> None:
-        """Take the latest status. The decoder's thread calls this, and it never blocks."""
+        """Take the latest status. The decoder's thread calls this."""
         self._status, self._status_s = status, time.monotonic()
         self._history.add_status(status, self._status_s)
+        if status.stopped:
+            self._stopped_s = self._stopped_s or self._status_s
+            if len(self._streams) > 1:  # The other streams answer for this one after its end.
+                with contextlib.suppress(OSError):
+                    self._last_condition(self._name).write_bytes(_json(self._condition()).body)
+
+    def _last_condition(self, stream: str) -> Path:
+        return Path(f"{self._address(stream)}.last")
+
+    def _absent_condition(self, stream: str, error: OSError) -> Answer:
+        """Answer with the condition of another stream, whose decoder has not answered."""
+        with contextlib.suppress(OSError):
+            if last := self._last_condition(stream).read_bytes():
+                return Answer(200, last)
+        if isinstance(error, FileNotFoundError):
+            condition, cause = Condition.STARTING, "The decoder has not started yet."
+        elif isinstance(error, TimeoutError):
+            condition, cause = Condition.UNREACHABLE, "The decoder has stalled."
+        else:
+            condition, cause = Condition.UNREACHABLE, "The decoder has died. It will be restarted."
+        return _json({"condition": condition, "cause": cause})
 
     def _address(self, stream: str) -> str:
         """Return the path of the Unix socket on which a stream answers the other streams."""
         return str(self._scratch / f"page-{list(self._streams).index(stream)}")
 
+    def awaits_last_look(self) -> bool:
+        """Return whether an open page may yet have to fetch the stream's last condition."""
+        if self._stopped_s is None or self._stopped_s - self._asked_s > LAST_LOOK_S:
+            return False
+        seen = self._asked_s > self._stopped_s
+        return time.monotonic() - self._stopped_s < (REFRESH_S if seen else LAST_LOOK_S)
+
+    def _answer_condition(self) -> dict[str, Any]:
+        self._asked_s = time.monotonic()
+        return self._condition()
+
     def _condition(self) -> dict[str, Any]:
         """Return the content of condition.json."""
-        status, plan = self._status, self._plan
-        condition, cause = diagnose(status, time.monotonic() - self._status_s)
-        if condition == Condition.HEALTHY and status.totals.messages == self._messages_at_start:
-            condition, cause = Condition.STARTING, "No message has been received yet."
+        status, plan, unseen_s = self._status, self._plan, time.monotonic() - self._status_s
+        (condition, cause), loss = diagnose(status, unseen_s), status.health.loss
+        if status.stopped:  # The page adds the time of day, which stays true.
+            cause = describe_ending(status, "The stream" if self._name else "The node") + "."
+        over = condition not in (Condition.LOSING, Condition.DEAF)
+        past = describe_past_loss(loss, unseen_s) if loss and over else ""
         return {
             "condition": condition,
             "cause": cause,
+            "stopped_ms": status.at_ns // 10**6 if status.stopped else None,
+            "past_loss": "" if status.stopped or past in cause else past,
+            "advice": loss_advice(status.health),
             "input": plan.settings.link.listen or Path(plan.recording.path).name,
             "replay": plan.replay,
             "frequency_hz": plan.frequency_hz,
@@ -129,7 +179,11 @@ class Page:
             "effort": status.setup.effort,
             "auto_effort": status.setup.auto_effort,
             "health": status.health,
+            "gauges": status.gauges,
+            "outbox": status.outbox,
             "uplinks": status.uplinks,
+            "feeds": status.feeds,
+            "unwritten_messages": status.totals.unwritten_messages - self._unwritten_at_start,
         }
 
     def _band(self, link: Intake, follower: Follower) -> dict[str, Any]:
@@ -192,7 +246,9 @@ class Page:
                     return await get_over_unix_socket(
                         self._address(stream), f"/data/{quote(stream, '')}/{name}"
                     )
-            except OSError:
+            except OSError as error:
+                if name == CONDITION:
+                    return self._absent_condition(stream, error)
                 return Answer.refusal(503, "the stream's decoder does not answer")
         if name in self._files:
             return _json(self._files[name]())

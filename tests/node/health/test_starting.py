@@ -2,12 +2,8 @@
 
 import os
 import signal
-from types import SimpleNamespace
 
-from coherer_core.records.totals import Totals
-from coherer_core.uplink.condition import diagnose
-from coherer_core.uplink.status import Status
-from coherer_node.health.monitor import HealthMonitor
+from tests.node.health.streams import Stream
 from tests.support.nodes import Node
 from tests.support.running import until
 
@@ -21,17 +17,23 @@ if sys.orig_argv[-3:-2] == ["dsp"]:
 
 
 def conditions(*moments):
-    monitor = HealthMonitor(SimpleNamespace(radio=None, last_batch_ns=0), 0.01, Totals(), 0)
-    checked = (monitor.check(Status(), at_s * SECOND, starting) for at_s, starting in moments)
-    return [diagnose(Status(health=health), 0)[0] for health in checked]
+    stream, found = Stream(), []
+    for at_s, starting in moments:
+        stream.now_ns = at_s * SECOND
+        found.append(stream.check(starting))
+    return found
 
 
 def test_a_lack_of_samples_counts_from_the_end_of_the_start():
-    assert conditions((100, True), (104, False), (106, False)) == ["starting", "healthy", "deaf"]
+    assert conditions((100, True), (104, False), (106, False)) == [
+        ("starting", "The DSP stage is loading or compiling its kernels."),
+        ("starting", "No message has been received yet."),
+        ("deaf", "The radio has given no samples for 6 s."),
+    ]
 
 
 def test_a_start_that_never_ends_is_deafness():
-    assert conditions((899, True), (906, True)) == ["starting", "deaf"]
+    assert [word for word, _ in conditions((899, True), (906, True))] == ["starting", "deaf"]
 
 
 def test_a_replay_is_starting_and_gets_no_advice_if_it_is_stopped_then(sky, tmp_path):

@@ -22,6 +22,13 @@ export function formatNumber(value, unit = "", decimals = 0) {
   return `${value.toLocaleString("en", digits)} ${unit}`.trim();
 }
 
+// Return a duration in seconds, minutes or hours, with `decimals` places below ten seconds.
+export function duration(seconds, decimals = 0) {
+  if (seconds >= 7200) return formatNumber(seconds / 3600, "h", 1);
+  if (seconds >= 120) return formatNumber(seconds / 60, "min");
+  return formatNumber(seconds, "s", seconds < 10 ? decimals : 0);
+}
+
 // Return the smallest of 1, 2 or 5 times a power of ten that is at least `least`.
 export function roundStep(least) {
   const power = 10 ** Math.floor(Math.log10(least));

@@ -1,8 +1,9 @@
 // Fetch the node's files while the page is in view, and show them.
 // A protocol adds its own parts with a script, whose exports docs/protocols.md lists.
 
+import { backlogFigures, lossNotes } from "./backlog.js";
 import { binsOf, drawHistory, drawSpectrum, showPlaceholder } from "./charts.js";
-import { element, formatNumber } from "./elements.js";
+import { duration, element, formatNumber } from "./elements.js";
 import { METRES_PER_NM, TargetMap, rangeNm, targetOf } from "./map.js";
 
 const REFRESH_MS = 1000;
@@ -13,12 +14,15 @@ const NO_SAMPLES_S = 5; // After this long with no samples, the radio's readings
 const ADVICE_REFRESHES = 10; // Advice on the gain is shown once it has lasted this many refreshes.
 const BURST_DB = 3; // A noise reading this far above the spectrum's median is taken to include a signal.
 
+let timedOut = false; // whether the latest request that failed was accepted and never answered
+
 // Return a data file's content, or undefined if the node does not answer.
 async function read(path) {
   try {
     const answer = await fetch(`data/${path}`, { signal: AbortSignal.timeout(TIMEOUT_MS) });
     return answer.ok ? await answer.json() : undefined;
-  } catch {
+  } catch (error) {
+    timedOut = error.name === "TimeoutError";
     return undefined;
   }
 }
@@ -33,7 +37,6 @@ async function loadScript({ script, style }) {
 
 const sum = (bins, name) => bins.reduce((total, bin) => total + bin[name], 0);
 const farthest = (ranges) => Math.max(...ranges.filter(Number.isFinite));
-const duration = (s) => (s < 120 ? formatNumber(s, "s") : formatNumber(s / 60, "min"));
 
 class Stream {
   #about;
@@ -43,6 +46,7 @@ class Stream {
   #advisedAt = 0;
   #panel;
   files = {};
+  verdict; // the latest condition.json, which is kept after the stream has stopped
   section = document.querySelector("#stream").content.firstElementChild.cloneNode(true);
 
   constructor(about, script) {
@@ -74,7 +78,9 @@ class Stream {
       wanted.map(async (file) => [file, await read(`${folder}${file}.json`)]),
     );
     Object.assign(this.files, Object.fromEntries(found));
-    if (!this.files.condition) this.files = {};
+    const { condition } = this.files;
+    if (condition || !this.verdict?.stopped_ms) this.verdict = condition;
+    if (!condition?.health || condition.stopped_ms) this.files = {};
     if (this.#radio?.advice !== this.#advice)
       [this.#advice, this.#advisedAt] = [this.#radio?.advice, this.#refreshes];
   }
@@ -96,9 +102,8 @@ class Stream {
   // The radio's latest readings, or undefined if the radio has stopped giving samples.
   get #radio() {
     const health = this.files.condition?.health;
-    return health?.radio && !health.radio.trouble && health.no_samples_s < NO_SAMPLES_S
-      ? health.radio
-      : undefined;
+    const working = health?.radio && !health.radio.trouble && !health.source;
+    return working && health.no_samples_s < NO_SAMPLES_S ? health.radio : undefined;
   }
 
   // The noise floor. A carrier, or a burst as long as a block, raises the radio's reading but not
@@ -142,7 +147,14 @@ class Stream {
     this.#panel?.show(this.files);
     const pair = ([name, value]) =>
       element("div", "", element("dt", "", name), element("dd", "", value));
-    this.#part(".figures").replaceChildren(...Object.entries(this.#figures()).map(pair));
+    this.#part(".readings").replaceChildren(...Object.entries(this.#figures()).map(pair));
+    this.#part(".backlog").replaceChildren(
+      ...backlogFigures(condition).map(([name, value, detail]) =>
+        element("div", "", ...pair([name, value]).children, element("small", "", detail)),
+      ),
+    );
+    this.#part(".loss").textContent = condition ? lossNotes(condition).join("\n") : "";
+    const absent = this.verdict?.stopped_ms ? "Stopped" : "No answer";
     const lacksPosition = condition && !this.receiver && this.#about.targets;
     const lost = history ? sum(binsOf(history, seconds), "lost") : 0;
     this.#part(".advice").textContent = [
@@ -165,7 +177,7 @@ class Stream {
         `lost ${lost < 0.5 ? "none" : `about ${formatNumber(lost)}`}, ` +
         `and was blind for ${duration(sum(bins, "blind"))}.`;
     } else {
-      showPlaceholder(this.#part(".history"), "No answer");
+      showPlaceholder(this.#part(".history"), absent);
       this.#part(".sums").textContent = "";
     }
     if (spectrum && this.#radio)
@@ -175,7 +187,7 @@ class Stream {
       : this.#radio
         ? "Waiting for a spectrum"
         : "No samples";
-    showPlaceholder(this.#part(".spectrum"), condition ? reason : "No answer");
+    showPlaceholder(this.#part(".spectrum"), condition ? reason : absent);
   }
 }
 
@@ -185,10 +197,21 @@ let streams = [],
   answeredAt,
   shownConditions;
 
-function conditionOf(stream) {
-  const { condition, cause, input, replay } = stream.files.condition ?? {};
-  if (!condition) return ["unreachable", `${stream.title}: The stream's decoder does not answer.`];
-  return [condition, `${stream.title}, ${replay ? "replaying" : "from"} ${input}: ${cause}`];
+function conditionOf({ title, verdict }) {
+  if (!verdict) return ["unreachable", `${title}: The node has not answered for this stream.`];
+  const { condition, cause, input, replay, stopped_ms } = verdict;
+  const from = input ? `, ${replay ? "replaying" : "from"} ${input}` : "";
+  const when = stopped_ms ? ` That was at ${new Date(stopped_ms).toLocaleString()}.` : "";
+  return [condition, `${title}${from}: ${cause}${when}`];
+}
+
+// The supervisor keeps the port open while a decoder is away, so only then do requests time out.
+function silenceOfNode() {
+  const why = timedOut
+    ? "Its decoder has stalled or is starting, or the network is down."
+    : "It has exited, or the network is down.";
+  const since = answeredAt ? ` Its last answer was at ${answeredAt.toLocaleString()}.` : "";
+  return ["unreachable", `The node does not answer. ${why}${since}`];
 }
 
 function showConditions(lines) {
@@ -216,8 +239,9 @@ async function refresh() {
     showConditions(streams.map(conditionOf));
   } else {
     for (const stream of streams) stream.files = {};
-    const since = answeredAt ? ` Its last answer was at ${answeredAt.toLocaleString()}.` : "";
-    showConditions([["unreachable", `The node does not answer.${since}`]]);
+    const stopped = streams.filter((stream) => stream.verdict?.stopped_ms);
+    const explained = stopped.length > 0 && stopped.length === streams.length && !timedOut;
+    showConditions([...(explained ? [] : [silenceOfNode()]), ...stopped.map(conditionOf)]);
   }
   show();
 }
@@ -237,7 +261,7 @@ function show() {
 // cannot show stale ones later.
 async function inView() {
   if (!document.hidden) return;
-  for (const stream of streams) stream.files = {};
+  for (const stream of streams) [stream.files, stream.verdict] = [{}, undefined];
   showConditions([["starting", "Waiting for the node's answer."]]);
   show();
   document.title = "coherer";
