@@ -142,7 +142,7 @@ class Band(msgspec.Struct, frozen=True):
     downlinks: tuple[Downlink, ...] = (UNKNOWN,)
     # The downlinks as they were listed, if a burst may be from more than one of them.
     candidates: tuple[Candidate, ...] = msgspec.field(name="senders", default=())
-    # The downlinks as they were listed, for the node's page; empty if the channels stand for them.
+    # The downlinks as they were listed, for the node's page, if some of them share a channel.
     listed: tuple[Downlink, ...] = ()
     # The station's latitude and longitude, for orbits.
     station: tuple[float, float] | None = msgspec.field(name="place", default=None)

@@ -211,7 +211,7 @@ def resolve(settings: Settings, coverage: Coverage) -> Resolution:
         downlinks[0].frequency_hz if len(downlinks) == 1 else centre_hz,
         tuple(downlinks),
         candidates=tuple(map(Candidate, covered if _overlapping(covered) else ())),
-        listed=tuple(covered),
+        listed=tuple(covered) if len(covered) > len(downlinks) else (),
         survey=not (is_listed or settings.frequency_hz or coverage.audio)
         and coverage.rate_hz >= SURVEY_RATE_HZ,
         found_path=settings.found,

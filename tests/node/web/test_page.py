@@ -91,7 +91,7 @@ def test_aircraft_and_ships_move_and_an_unplugged_radio_is_named(tmp_path):
         expect(page.locator(".history .uncovered")).to_have_count(2)
 
         node.finish(signal.SIGTERM)
-        expect(page.locator("#conditions")).to_contain_text("node was stopped", timeout=WAIT_MS)
+        expect(page.locator("#conditions")).to_contain_text("stream was stopped", timeout=WAIT_MS)
         expect(page.locator(".target")).to_have_count(0)
         assert set(page.locator("dd").all_inner_texts()) == {"\N{EN DASH}"}
     assert not errors
