@@ -5,13 +5,13 @@ which shows whether the checkpoint is its own decoder's or is left from an earli
 """
 
 import contextlib
-import os
 from enum import StrEnum
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import msgspec
 
+from coherer_core.private_files import create_private
 from coherer_core.uplink.condition import describe_ending, diagnose, duration
 from coherer_core.uplink.status import Source
 from coherer_node.state.store import Checkpoint
@@ -48,8 +48,8 @@ def note_holder(folder: Path, supervisor_id: str, has_decoder: bool) -> None:
     """Record the supervisor that has just locked the folder. A full disk leaves no record."""
     with contextlib.suppress(OSError):
         (folder / FILE).unlink(missing_ok=True)
-        with open(folder / FILE, "wb", opener=lambda *both: os.open(*both, 0o600)) as file:
-            file.write(msgspec.json.encode(Holder(supervisor_id, has_decoder)))
+        create_private(folder / FILE)
+        (folder / FILE).write_bytes(msgspec.json.encode(Holder(supervisor_id, has_decoder)))
 
 
 def read_holder(folder: Path) -> Holder | None:

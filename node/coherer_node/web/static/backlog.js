@@ -2,6 +2,8 @@
 
 import { duration, formatNumber } from "./elements.js";
 
+const BLIND_REPORT_S = 3; // An absent radio's blind time is reported more often than this.
+
 const size = (bytes) =>
   bytes < 1e6 ? formatNumber(bytes / 1e3, "kB") : formatNumber(bytes / 1e6, "MB", 1);
 
@@ -29,14 +31,16 @@ export function backlogFigures(condition) {
 }
 
 // Return lines on how messages were lost before or after decoding, and on what to do about it.
-export function lossNotes({ health, past_loss, advice, unwritten_messages, feeds, outbox }) {
+export function lossNotes(condition) {
+  const { health, past_loss, advice, unwritten_messages, feeds, outbox } = condition;
+  const lasts = health.losing_s || (health.radio?.trouble && health.loss?.ago_s < BLIND_REPORT_S);
   const missed = (reader, count) =>
     count > 0 && `${reader} was too slow or away, and missed ${formatNumber(count)} messages.`;
   const givenUp = Object.values(outbox.lost).reduce((total, count) => total + count, 0);
   return [
     past_loss,
-    health.loss && `${health.losing_s ? "Lost so far" : "The last loss"}: ${health.loss.ways}.`,
-    advice && `${health.losing_s || health.spill_cause ? "What to do" : "If it recurs"}: ${advice}`,
+    health.loss && `${lasts ? "Lost so far" : "The last loss"}: ${health.loss.ways}.`,
+    advice && `${lasts || health.spill_cause ? "What to do" : "If it recurs"}: ${advice}`,
     missed("The reader of standard output", unwritten_messages),
     ...feeds.map(({ name, lost_messages }) => missed(`A consumer of ${name}`, lost_messages)),
     givenUp > 0 && `The outbox has given up ${formatNumber(givenUp)} items.`,
