@@ -1,6 +1,7 @@
 """Count the rows that an upload will write, before any is made, and state the limits on them.
 
-A record's work is its span times its targets times the tiers, so its size in bytes says little.
+A record's work is its span times its targets times the tiers, so its size in bytes says little. The
+sums in storage/rollups.py are not counted, since they grow in proportion to these rows.
 """
 
 from typing import NamedTuple

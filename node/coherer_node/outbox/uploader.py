@@ -165,9 +165,11 @@ class Uploader:
                 self._backoff.reset()
             if self.failing:
                 self._due_s = clock_s() + self._backoff.next_wait_s()
+            elif more:
+                self._due_s = 0.0
             else:
                 wait_s = self._pace.next_wait_s(self._ack.upload_every_s if self._ack else None)
-                self._due_s = 0.0 if more else min(self._due_s, began_s + wait_s)
+                self._due_s = min(self._due_s, began_s + wait_s)
 
     def deliver(self) -> bool:
         """Make one upload, and return whether there is more to send at once."""
