@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from coherer_central.fleet import commanding
+from coherer_central.fleet import commanding, digest, names
 from coherer_central.fleet.access import is_live
 from coherer_central.fleet.node_state import CLOCK_TOLERANCE_S, NOTICE_NS
 from coherer_central.ingest.costs import BUDGET_ROWS, record_rows
@@ -59,9 +59,9 @@ def _stream_id(db: sa.Connection, node: int, stream: str, now_ns: int) -> int | 
     A stream that reports for the first time is added, and gets the commands that wait for its node.
     """
     parent = db.execute(sa.select(nodes).where(nodes.c.id == node)).one()
-    name = f"{parent.name}:{stream}"
     query = sa.select(nodes.c.name, nodes.c.id).where(nodes.c.parent == node)
     streams = dict(db.execute(query).all())
+    name = names.stream_name(db, parent.name, stream, streams)
     if name not in streams and len(streams) < MAX_STREAM_NAMES:
         row = {"name": name, "start": "", "parent": node, "added_ns": now_ns}
         upsert(db, nodes, [row | {"muted_until_ns": parent.muted_until_ns}])
@@ -174,7 +174,7 @@ class _Transaction:
         is_new = not row["seen_ns"]
         if is_new or snapshot.number > row["number"]:
             self.starts.advance(row, snapshot.number, snapshot.status.totals)
-            row["status"] = to_json(snapshot.status)
+            row["status"], row["digest"] = to_json(snapshot.status), digest.encode(snapshot.status)
             self._choose_present_decoder(row, is_new)
         if upload.sent_ns:
             row["clock_error_s"] = error_s = (upload.sent_ns - at_ns) / SECOND_NS
@@ -183,7 +183,8 @@ class _Transaction:
         if not _is_in_contact(row, now_ns):
             row["contact_ns"] = now_ns
         pace_s = min(self._pace_s or 0, upload.longest_pace_s or 0)
-        row["upload_every_s"] = pace_s if pace_s > UPLOAD_EVERY_S else None
+        is_paced = pace_s > UPLOAD_EVERY_S and not snapshot.status.stopped
+        row["upload_every_s"] = pace_s if is_paced else None
         self.starts.change(row, seen_ns=now_ns, trouble=upload.trouble)
 
     def _choose_present_decoder(self, row: Row, is_new: bool) -> None:
