@@ -97,7 +97,7 @@ def _read_log(path: Path) -> Entry:
 
 
 def read(location: str, fleet: str, known: Set[str], own: sa.URL) -> Entry | None:
-    """Return a fleet's record of tokens from a database's log, or else from the database itself.
+    """Return a fleet's record of tokens from a database and the log beside it.
 
     A record is the fleet's if it has the fleet's id, or any of the `known` hashes. Return None if
     there is no such record that can be read. See `homes.visiting` for `own`.
@@ -106,22 +106,21 @@ def read(location: str, fleet: str, known: Set[str], own: sa.URL) -> Entry | Non
     def is_known(record: Entry) -> bool:
         return not known.isdisjoint([*record.tokens, *record.endings])
 
-    with contextlib.suppress(OSError, ValueError):
-        if path := _log_path(location, fleet):
-            if path.exists():
-                return _read_log(path)
-            # A backup from before fleets had ids gets a new id each time that it is migrated.
-            if logs := list(filter(is_known, map(_read_log, path.parent.glob("tokens-*.log")))):
-                for other in logs[1:]:
-                    logs[0].add(other)
-                return logs[0]
+    records = []
     with (
         contextlib.suppress(sa.exc.SQLAlchemyError, ValueError, LookupError),
         homes.visiting(location, own) as db,
     ):
-        found = in_tables(db)
-        return found if is_known(found) or _belongs_to(db, fleet) else None
-    return None
+        if is_known(found := in_tables(db)) or _belongs_to(db, fleet):
+            records.append(found)
+    with contextlib.suppress(OSError, ValueError):
+        if (path := _log_path(location, fleet)) and path.exists():
+            records.append(_read_log(path))
+        elif path:  # A backup from before fleets had ids gets a new id each time it is migrated.
+            records += list(filter(is_known, map(_read_log, path.parent.glob("tokens-*.log"))))
+    for later in records[1:]:
+        records[0].add(later)
+    return records[0] if records else None
 
 
 def _name_successor(previous: str, fleet: str, own: sa.URL) -> None:

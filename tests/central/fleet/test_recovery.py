@@ -84,8 +84,15 @@ def test_the_log_of_tokens_outlives_the_database(db_url, tmp_path, fate):
 
 
 def test_with_no_record_every_token_is_held_until_an_operator_reinstates_it(db_url, tmp_path):
-    made = history(place(tmp_path, "old"), tmp_path / "backup")
-    shutil.rmtree(tmp_path / "old")
+    if db_url.startswith("sqlite"):
+        made = history(place(tmp_path, "old"), tmp_path / "backup")
+        shutil.rmtree(tmp_path / "old")
+    else:
+        server = sa.create_engine(db_url, isolation_level="AUTOCOMMIT", poolclass=sa.NullPool)
+        with server.connect() as db:
+            db.exec_driver_sql("CREATE DATABASE dropped")
+            made = history(db_url.rpartition("/")[0] + "/dropped", tmp_path / "backup")
+            db.exec_driver_sql("DROP DATABASE dropped WITH (FORCE)")
     said = run(db_url, "restore", tmp_path / "backup")
     assert "refused until reinstated: 10 tokens" in said
     assert working(db_url, made) == set()
