@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -35,3 +37,11 @@ def silence(tmp_path):
 @pytest.fixture(autouse=True)
 def _own_state_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "user-state"))
+
+
+@pytest.fixture
+def usual_umask():
+    """New files are readable by every user, unless the product sees to it."""
+    before = os.umask(0o022)
+    yield
+    os.umask(before)

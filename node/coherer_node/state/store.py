@@ -15,6 +15,7 @@ import msgspec
 
 from coherer_core.buckets import Span
 from coherer_core.errors import InputError
+from coherer_core.private_files import create_private
 from coherer_core.records.gaps import Gap, merge_into
 from coherer_core.records.kinds import PARTITIONS, AnyRecord, GapRecord, Report
 from coherer_core.records.totals import Totals
@@ -129,6 +130,8 @@ class Store:
         self._open(read_only)
 
     def _open(self, read_only: bool) -> None:
+        if not read_only:
+            create_private(self._path)  # SQLite gives its -wal and -shm files the same mode.
         address = f"{self._path.absolute().as_uri()}?mode={'ro' if read_only else 'rwc'}"
         self._db = sqlite3.connect(address, uri=True, check_same_thread=False)
         try:
@@ -240,16 +243,18 @@ class Store:
 
     def salvage(self) -> None:
         """Rebuild the database from its readable rows. Keep the original as damaged-ledger.db."""
-        draft = self._path.with_name("draft.db")
+        draft, original = map(self._path.with_name, ("draft.db", "damaged-ledger.db"))
         draft.unlink(missing_ok=True)
         try:
+            create_private(draft)
             with contextlib.closing(sqlite3.connect(draft)) as new:
                 _migrate(new, 0)
                 with new:
                     lost = copy_readable(self._db, new, time.time_ns())
                 self.close()  # Copying the file while it is open would drop SQLite's locks.
                 try:
-                    shutil.copyfile(self._path, self._path.with_name("damaged-ledger.db"))
+                    create_private(original)
+                    shutil.copyfile(self._path, original)
                 finally:
                     self._open(read_only=False)
                 new.backup(self._db)  # in one transaction
@@ -264,6 +269,7 @@ class Store:
     def add_ballast(self) -> None:
         try:
             if not self._ballast.exists():
+                create_private(self._ballast)
                 # Random, so that no file system compresses it.
                 self._ballast.write_bytes(os.urandom(BALLAST_BYTES))
         except OSError:

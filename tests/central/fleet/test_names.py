@@ -3,6 +3,7 @@
 import unicodedata
 from concurrent.futures import ThreadPoolExecutor
 
+import msgspec
 import pytest
 import sqlalchemy as sa
 
@@ -12,6 +13,7 @@ from coherer_central.storage import tables
 from coherer_central.storage.database import Database
 from coherer_core.errors import InputError
 from tests.central.fleet.operating import run
+from tests.support.servers import report, upload
 from tests.support.threaded import ThreadedCentral
 
 O_CYRILLIC = "\N{CYRILLIC SMALL LETTER O}"
@@ -103,6 +105,18 @@ def test_names_from_before_the_rule_keep_working_and_lock_no_stream_out(db_url):
         for stream in ("sea", "air", "Air", "\u3164") * 2:
             streams.append(names.stream_name(db, "south", stream, streams))
     assert streams == ["south:sea (2)", "south:air", "south:Air (2)", "south:<U+3164>"] * 2
+
+
+def test_a_stream_reports_although_an_older_node_has_its_name(db_url):
+    with ThreadedCentral(db_url) as central:
+        with central.database.writing() as db:
+            db.execute(tables.nodes.insert(), {"name": "south:sea", "start": "", "added_ns": 1})
+        token, sent = central.add_node("south"), upload(report(messages=7))
+        body = msgspec.json.encode(msgspec.structs.replace(sent, stream="sea"))
+        assert [central.post(token, body, "identity").status_code for _ in range(2)] == [200, 200]
+        assert central.get("drops", node="south")["total"]["messages"] == 7
+        listed = {node["name"] for node in central.get("nodes")["nodes"]}
+        assert listed == {"south:sea", "south:sea (2)"}
 
 
 def test_of_look_alikes_that_join_at_once_only_one_is_enrolled(db_url):

@@ -1,7 +1,5 @@
 """Central's files are private, and the folder that the user chose for them is left as it is."""
 
-import os
-
 import pytest
 from click.testing import CliRunner
 
@@ -9,12 +7,7 @@ from coherer_central import cli
 from coherer_central.storage.database import Database
 from tests.central.fleet.operating import run
 
-
-@pytest.fixture(autouse=True)
-def open_umask():
-    before = os.umask(0o022)
-    yield
-    os.umask(before)
+pytestmark = pytest.mark.usefixtures("usual_umask")
 
 
 def permissions(folder):
