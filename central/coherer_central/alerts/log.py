@@ -8,7 +8,7 @@ import msgspec
 import sqlalchemy as sa
 
 from coherer_central.storage.tables import ALERT_TOTALS, alert_changes, alerts, nodes
-from coherer_central.storage.upserts import upsert
+from coherer_central.storage.upserts import insert, upsert
 from coherer_core.buckets import Span
 
 Alert = dict[str, Any]
@@ -150,8 +150,9 @@ def save(db: sa.Connection, changes: Sequence[Change], announce: bool) -> None:
             alert["length_digits"] = len(str(alert["ended_ns"] - alert["since_ns"]))
     upsert(db, alerts, [alert for alert in changed if "id" in alert], replace=_CHANGING)
     if new := [alert for alert in changed if "id" not in alert]:
-        insert = alerts.insert().returning(alerts.c.id, sort_by_parameter_order=True)
-        for alert, alert_id in zip(new, db.scalars(insert, new).all(), strict=True):
+        numbering = alerts.insert().returning(alerts.c.id, sort_by_parameter_order=True)
+        for alert, alert_id in zip(new, db.scalars(numbering, new).all(), strict=True):
             alert["id"] = alert_id
-    if announce and (rows := [{"change": _for_webhook(c, c.news)} for c in changes if c.news]):
-        db.execute(alert_changes.insert(), rows)
+    if announce:
+        rows = [{"change": _for_webhook(change, change.news)} for change in changes if change.news]
+        insert(db, alert_changes, rows)

@@ -14,7 +14,6 @@ from coherer_central.storage.tiers import HOUR_NS
 from coherer_core.buckets import SECOND_NS
 from coherer_core.records.totals import Totals
 from coherer_core.uplink.condition import (
-    UNREACHABLE_S,
     UPLOAD_EVERY_S,
     Condition,
     diagnose,
@@ -23,14 +22,13 @@ from coherer_core.uplink.condition import (
 from coherer_core.uplink.status import Status
 
 CLOCK_TOLERANCE_S = 10  # two buckets, which is more than an upload takes to reach central
-UNREACHABLE_NS = UNREACHABLE_S * SECOND_NS
 NOTICE_NS = HOUR_NS  # how long a mishap that is over remains an alert
 
 _read_status = msgspec.json.Decoder(Status).decode
 _read_totals = msgspec.json.Decoder(Totals).decode
 
 # A node in one of these conditions is shown as alerting if one of its alerts is firing.
-UNTROUBLED = Condition.STARTING, Condition.QUIET, Condition.HEALTHY
+UNTROUBLED = Condition.FINISHING, Condition.STARTING, Condition.QUIET, Condition.HEALTHY
 RANK = {condition: rank for rank, condition in enumerate(Condition)}  # the worst is 0
 PRESENT_PROCESS = (starts.c.node == nodes.c.id) & (starts.c.start == nodes.c.start)
 
@@ -75,6 +73,7 @@ def reports_for_itself() -> sa.ColumnElement[bool]:
     seen_ns = sa.select(own.c.seen_ns).where(own.c.node == nodes.c.id, own.c.start == nodes.c.start)
     return ~sa.exists().where(
         streams.c.parent == nodes.c.id,
+        streams.c.parent.is_not(None),  # without this, PostgreSQL reads every process a second time
         theirs.c.node == streams.c.id,
         theirs.c.start == streams.c.start,
         theirs.c.seen_ns > sa.func.coalesce(seen_ns.correlate(nodes).scalar_subquery(), 0),

@@ -59,7 +59,7 @@ class Paging:
 def _search(nodes: list[Brief], groups: dict[int, tuple[str, ...]], words: str) -> list[Brief]:
     """Return the nodes that have every word in their name, groups, condition or labels."""
     texts = [
-        (n, f"{n.name} {' '.join(groups[n.id])} {n.condition.value} {n.digest.labels}".casefold())
+        (n, " ".join((n.name, *groups[n.id], n.condition, n.digest.labels)).casefold())
         for n in nodes
     ]
     for word in set(words.casefold().split()):
