@@ -5,6 +5,7 @@ as fast, and a large fleet has thousands of nodes to judge each minute.
 """
 
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -125,5 +126,7 @@ def by_bucket(db: sa.Connection, node: int, span: Span, now_ns: int) -> list[Fig
 def total(db: sa.Connection, node: int, span: Span, now_ns: int) -> Figures:
     """Return the sums over a span, widened as the drop report widens it."""
     runs = tiers.runs(tiers.snap(span, now_ns), now_ns)
-    sums = db.execute(_statement(db.dialect.name, len(runs), False), _bounds(node, runs)).one()
+    sums: Sequence[Any] = db.execute(
+        _statement(db.dialect.name, len(runs), False), _bounds(node, runs)
+    ).one()
     return Figures(*span, *(amount or 0 for amount in sums))

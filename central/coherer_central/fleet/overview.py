@@ -1,6 +1,8 @@
 """Read a whole fleet's conditions from the nodes' digests, without their statuses."""
 
 from collections import Counter
+from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
@@ -52,7 +54,8 @@ def everyone(db: sa.Connection, now_ns: int) -> list[Brief]:
     """Return every node and stream that reports for itself and is not retired, in no order."""
     alert_counts, found = Counter(db.scalars(_ALERTING).all()), []
     fresh_ns = now_ns - UNREACHABLE_S * SECOND_NS  # at any pace
-    for row in db.execute(_FLEET).all():
+    rows: Sequence[Any] = db.execute(_FLEET).all()
+    for row in rows:
         node, name, parent, muted_ns, stored, heard_ns, every_s, trouble, has_odd_time = row
         facts, every_s = digest.decode(stored), every_s or UPLOAD_EVERY_S
         condition, count = facts.condition, alert_counts.get(node, 0)
