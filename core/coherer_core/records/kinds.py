@@ -175,6 +175,7 @@ class Targets(TargetRecord, kw_only=True, tag="targets"):
     tallies: Tallies
     names: dict[Word, Word] = {}
     # For each target: the messages that the dropped frames in its tally are estimated to have held.
+    # A target with a channel of its own, such as a satellite, has its messages lost to any cause.
     messages_lost: dict[Word, Amount] = {}
     # For each target: the messages heard whose frames every effort detects, and whose target was
     # certain without decoding. Such a frame is tallied even if an overloaded node drops it.

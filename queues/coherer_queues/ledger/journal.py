@@ -5,7 +5,7 @@ report for the old bucket, and all the reports of a bucket add up.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -71,10 +71,10 @@ class Journal:
         self.covered_ns = covered_ns  # the capture time up to which samples are accounted for
         self._reports: dict[Place, Report] = {}
         self._gaps: dict[Place, dict[tuple[object, ...], Gap]] = defaultdict(dict)
-        # By target: the messages heard, the frames dropped, and the messages in those frames.
+        # By target: the messages heard, the frames dropped, and the messages lost.
         self._heard: dict[Place, Counter[int]] = defaultdict(Counter)
         self._dropped: dict[Place, Counter[int]] = defaultdict(Counter)
-        self._messages_lost: dict[Place, dict[int, float]] = defaultdict(dict)
+        self._messages_lost: dict[Place, Counter[int]] = defaultdict(Counter)
         self._identifiable: dict[Place, Counter[int]] = defaultdict(Counter)  # of those heard
         self._in_memory: Counter[Place] = Counter()  # the frames in the queue or in a live job
 
@@ -141,16 +141,28 @@ class Journal:
         for place, chosen in self._places(frames):
             self._identifiable[place].update(frames["target"][chosen].tolist())
 
-    def tally_dropped(self, frames: Array, expected_messages: Array) -> None:
-        """Tally dropped frames whose targets are certain, and their messages, by target."""
+    def tally_dropped(self, frames: Array) -> None:
+        """Tally dropped frames that are certain to have been their targets'."""
+        for place, chosen in self._places(frames):
+            self._dropped[place].update(frames["target"][chosen].tolist())
+
+    def tally_lost(self, frames: Array, messages: Array) -> None:
+        """Tally the messages that were lost with each of some frames, by target."""
         for place, chosen in self._places(frames):
             targets, which = np.unique(frames["target"][chosen], return_inverse=True)
-            counts = np.bincount(which).tolist()
-            sums = np.bincount(which, expected_messages[chosen]).tolist()
-            dropped, lost = self._dropped[place], self._messages_lost[place]
-            for target, count, messages in zip(targets.tolist(), counts, sums, strict=True):
-                dropped[target] += count
-                lost[target] = lost.get(target, 0.0) + messages
+            sums = np.bincount(which, messages[chosen])
+            self._messages_lost[place].update(
+                dict(zip(targets.tolist(), sums.tolist(), strict=True))
+            )
+
+    def share_loss(self, gap: Gap, weights: Mapping[int, float]) -> None:
+        """Tally the messages that a gap cost, shared among targets in proportion to `weights`."""
+        whole = sum(weights.values())
+        for piece in gap.pieces() if whole else ():
+            scale = piece.estimated_messages_lost / whole
+            self._messages_lost[piece.span.whole_buckets(), gap.mission].update(
+                {target: scale * weight for target, weight in weights.items()}
+            )
 
     def count_forgone(self, when: Gap, messages: float) -> None:
         self._add((when.span.whole_buckets(), when.mission), estimated_messages_forgone=messages)
@@ -190,19 +202,20 @@ class Journal:
 
     def _tallies(self, place: Place) -> Iterator[Targets]:
         heard, dropped = self._heard.get(place, Counter()), self._dropped.get(place, Counter())
-        if (targets := self.targets) and (heard or dropped):
+        estimates = self._messages_lost.get(place, Counter()).items()
+        lost = {key: n for key, exact in estimates if (n := round(exact, 2)) or key in dropped}
+        if (targets := self.targets) and (heard or dropped or lost):
             (from_ns, to_ns), mission = place
             tallies = {
                 name: (heard[key], dropped[key])
-                for key in heard.keys() | dropped.keys()
+                for key in heard.keys() | dropped.keys() | lost.keys()
                 if (name := targets[key])
             }
-            lost = self._messages_lost.get(place, {}).items()
             identifiable = self._identifiable.get(place, Counter()).items()
             yield Targets(
                 from_ns=from_ns, to_ns=to_ns, mission=mission, protocol=targets.protocol,
                 tallies=tallies,
-                messages_lost={name: round(n, 2) for key, n in lost if (name := targets[key])},
+                messages_lost={name: n for key, n in lost.items() if (name := targets[key])},
                 identifiable={name: n for key, n in identifiable if (name := targets[key])},
             )  # fmt: skip
 

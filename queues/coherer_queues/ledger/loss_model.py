@@ -16,7 +16,7 @@ detects.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -98,13 +98,17 @@ class _Account:
         `newest` is the estimate for the newest exposure alone, and `whole` for the total exposure.
         """
         messages, variance = self._booked
-        least, most = newest.messages / MAX_CORRECTION, newest.messages * MAX_CORRECTION
         new = Estimate(
-            min(max(whole.messages - messages, least), most),
+            float(_corrected(newest.messages, whole.messages - messages)),
             max(whole.variance - variance, newest.variance / MAX_CORRECTION),
         )
         self._booked = Estimate(messages + new.messages, variance + new.variance)
         return new
+
+
+def _corrected(newest: Any, shortfall: Any) -> Any:
+    """Return the messages to book, which make up a shortfall as far as MAX_CORRECTION allows."""
+    return np.clip(shortfall, newest / MAX_CORRECTION, newest * MAX_CORRECTION)
 
 
 class LossModel:
@@ -127,6 +131,8 @@ class LossModel:
         )
         size = self._table.size
         self._dropped, self._overrun = _Account(size), _Account(size)
+        # The exposure of the dropped frames whose channels are known, and each channel's booking.
+        self._channels_exposure, self._channels_booked = np.zeros(size), np.zeros(CHANNELS)
         self._undecoded, self._undetected = _Account(self._gains.size), _Account(efforts)
         # For each effort, over the blocks that were searched at least that hard: the exposure of
         # the frames that no lower effort detects, and the weight of the base frames.
@@ -207,9 +213,9 @@ class LossModel:
 
         Return the frames' exposure, for `estimate_undecoded`.
         """
-        cells, weights = self._gain_strata(strata, effort, messages)
-        self.learn_at_ceiling(strata, messages + weights * self._gains.yields[cells], now_ns)
-        return self._gains.exposure(cells, weights)
+        gains = self.expected_gains(strata, effort, messages)
+        self.learn_at_ceiling(strata, messages + gains, now_ns)
+        return self._gains.exposure(*self._gain_strata(strata, effort, messages))
 
     def _fade(self, now_ns: int) -> None:
         """Discount all the evidence, for the time passed and the frames tried since last time."""
@@ -225,6 +231,8 @@ class LossModel:
         accounts = self._dropped, self._overrun, self._undecoded, self._undetected
         for part in (self._table, self._gains, *accounts):
             part.fade(kept)
+        self._channels_exposure *= kept
+        self._channels_booked *= kept
         self._extra_exposure *= kept
         self._base_weight *= kept
         self._total_weight = kept * self._total_weight + EPSILON
@@ -257,6 +265,33 @@ class LossModel:
         self._fit_if_due(now_ns)
         cells, weights, _ = self.strata(frames)
         return weights * self._table.yields[cells]
+
+    def _channels_messages(self, exposure: Array) -> Array:
+        return np.asarray((exposure * self._table.yields).reshape(CHANNELS, -1).sum(axis=1))
+
+    @property
+    def traffic_by_channel(self) -> Array:
+        """The recent messages on each channel, decoded or not. This needs `by_channel`."""
+        return self._channels_messages(self._traffic)
+
+    def estimate_dropped_by_channel(self, frames: Array, now_ns: int) -> Array:
+        """Return the messages in each dropped frame, for its target's tally.
+
+        This needs `by_channel`. Unlike `estimate_dropped`, it makes up for an earlier error on the
+        channel that had the error, which is better for each target and slightly worse for the sum.
+        """
+        expected, channels = self.expected_messages(frames, now_ns), frames["channel"]
+        self._channels_exposure += self._table.exposure(*self.strata(frames)[:2])
+        newest = np.bincount(channels, expected, CHANNELS)
+        shortfall = self._channels_messages(self._channels_exposure) - self._channels_booked
+        booked = _corrected(newest, shortfall)
+        self._channels_booked += booked
+        return np.asarray(expected * (booked / (newest + EPSILON))[channels])
+
+    def expected_gains(self, strata: Strata, effort: int, messages: Array) -> Array:
+        """Return the messages that the ceiling would add to each frame tried at `effort`."""
+        cells, weights = self._gain_strata(strata, effort, messages)
+        return np.asarray(weights * self._gains.yields[cells])
 
     def estimate_dropped(
         self, frames: Array, known_chance: float, total_chance: float, now_ns: int

@@ -25,6 +25,7 @@ from coherer_core.frames.header import (
     LEAST_EFFORT_SHIFT,
     PROBE,
     FrameClass,
+    are_assigned,
 )
 from coherer_core.kernels import Array
 from coherer_core.records.reasons import OVERRUN, Policy, Reason
@@ -290,7 +291,15 @@ class Dispatcher:
     def expire_spill(self, running_ns: int) -> None:
         """Drop the spill's segments that are too old, except while a late job is using one."""
         if self.job is None or self.job.kind is not JobKind.LATE:
-            self.losses.lose(self.spill.expire(running_ns))
+            for number in self.spill.expired(running_ns):
+                self.drop_segment(number, Reason.SPILL_EXPIRED)
+
+    def drop_segment(self, number: int, reason: Reason) -> None:
+        """Drop the frames of one of the spill's segments that have not been decoded."""
+        headers = self.spill.assigned_headers(number)
+        self.losses.lose(self.spill.remove(number, reason), headers)
+        if self._journal and self._journal.targets and len(headers):
+            self._journal.tally_dropped(self.ranker.identify(headers, np.arange(len(headers))))
 
     def _throttled_classes(self) -> tuple[FrameClass, ...]:
         if self.lossless or not self.pressure.on:
@@ -347,7 +356,9 @@ class Dispatcher:
         self._overheard.append(frames.compress(frames["flags"] & CLEAN != 0))
         identified = self.ranker.identify(frames, dropped)
         if self._journal and self._journal.targets and len(identified):
-            self._journal.tally_dropped(identified, self.losses.expected_messages(identified))
+            self._journal.tally_dropped(identified)
+            if not are_assigned(identified):  # `Losses` has tallied the messages of such frames.
+                self._journal.tally_lost(identified, self.losses.expected_messages(identified))
 
     def next_job(self, now_ns: int) -> Job | None:
         """Start a job of live frames, or else of spilled frames, if the decoder may take one."""

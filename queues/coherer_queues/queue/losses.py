@@ -1,7 +1,8 @@
 """Estimate the messages that each loss cost, and enter the loss in the ledger."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from msgspec.structs import replace
@@ -14,7 +15,7 @@ from coherer_core.records.gaps import Gap
 from coherer_core.records.reasons import EFFORT, OVERRUN
 from coherer_queues.ledger.journal import Missions
 from coherer_queues.ledger.ledger import Ledger
-from coherer_queues.ledger.loss_model import Estimate, LossModel
+from coherer_queues.ledger.loss_model import CHANNELS, Estimate, LossModel
 from coherer_queues.queue.jobs import Comparison, Job
 from coherer_queues.queue.probes import ProbeSampler
 
@@ -37,12 +38,15 @@ class _ShedWork:
     gap: Gap
     exposure: Array
     since_ns: int
+    # For ASSIGNED frames: the messages that each target is expected to have lost.
+    by_target: dict[int, float] = field(default_factory=lambda: defaultdict(float))
 
 
 class Losses:
     """Feeds the loss model with evidence, and books each loss with the model's estimate.
 
-    With `forgoes`, shed work is counted as forgone and not as lost.
+    With `forgoes`, shed work is counted as forgone and not as lost. If the frames are ASSIGNED,
+    their channels tell whose messages were lost, so each loss is also tallied by target.
     """
 
     def __init__(self, ledger: Ledger, missions: Missions, ceiling: int, forgoes: bool) -> None:
@@ -54,6 +58,8 @@ class Losses:
         self._detected: list[tuple[Array, float]] = []  # frames, and the seconds of listening
         self._tried: list[tuple[Array, Array]] = []  # frames, and the messages of each
         self._now_ns = 0
+        self._journal = ledger.journal if ledger.journal and ledger.journal.targets else None
+        self._channel_targets = np.zeros(CHANNELS, np.uint32)  # of each channel's latest frame
 
     def _updated_model(self) -> LossModel:
         """Give the model all the evidence that is waiting, and return the model."""
@@ -85,6 +91,8 @@ class Losses:
         self._now_ns, by_channel, model = now_ns, are_assigned(frames), self._model
         if len(frames) and (by_channel, signal.rate_hz) != (model.by_channel, model.rate_hz):
             self._replace_model(LossModel(model.ceiling, by_channel, signal.rate_hz))
+        if by_channel:
+            self._channel_targets[frames["channel"]] = frames["target"]
         listened_s = sum(span.seconds for span in listened)
         if effort == self._model.ceiling:
             self._detected.append((frames, listened_s))
@@ -127,26 +135,30 @@ class Losses:
             model.learn_gain(probes, job.effort, at_effort, at_ceiling)
             below[job.probes] = False
         if below.any():
-            exposure = model.learn_below_ceiling(
-                strata.select(below), job.effort, messages[below], now_ns
-            )
-            self._add_shed_work(LossModel.estimate_undecoded, frames, exposure)
+            tried = strata.select(below), job.effort, messages[below]
+            exposure = model.learn_below_ceiling(*tried, now_ns)
+            work = self._add_shed_work(LossModel.estimate_undecoded, frames, exposure)
+            if model.by_channel:
+                _add_by_target(
+                    work.by_target, frames["target"][below], model.expected_gains(*tried)
+                )
 
-    def _add_shed_work(self, estimator: Estimator, frames: Array, exposure: Array) -> None:
-        """Add an exposure to the unbooked work of the last frame's bucket and mission."""
+    def _add_shed_work(self, estimator: Estimator, frames: Array, exposure: Array) -> _ShedWork:
+        """Add an exposure to the unbooked work of the last frame's bucket, and return that work."""
         self.sampler.note_loss(self._now_ns, dropped=False)
         to_ns, mission = int(frames["captured_ns"][-1]), self._missions[int(frames["mission"][-1])]
         if waiting := self._shed_work.get(estimator):
             if (floor(to_ns), mission) == (floor(waiting.gap.to_ns), waiting.gap.mission):
                 waiting.gap.to_ns = max(to_ns, waiting.gap.to_ns)
                 waiting.exposure = waiting.exposure + exposure
-                return
+                return waiting
             self._book(estimator)
         gap = Gap(
             count=0, from_ns=min(max(int(frames["captured_ns"][0]), floor(to_ns)), to_ns),
             to_ns=to_ns, policy=EFFORT, frame_class=FrameClass.OTHER.label, mission=mission,
         )  # fmt: skip
         self._shed_work[estimator] = _ShedWork(gap, exposure, self._now_ns)
+        return self._shed_work[estimator]
 
     def _book(self, estimator: Estimator) -> None:
         work = self._shed_work.pop(estimator)
@@ -154,7 +166,9 @@ class Losses:
         if self._forgoes:
             self._ledger.count_forgone(work.gap, estimate.messages)
         elif estimate.variance:
-            self._ledger.count_losses([_with_estimate(work.gap, estimate)])
+            self._ledger.count_losses([gap := _with_estimate(work.gap, estimate)])
+            if self._journal:
+                self._journal.share_loss(gap, work.by_target)
 
     def tick(self, now_ns: int) -> None:
         """Book the shed work that has waited for the booking interval."""
@@ -188,6 +202,9 @@ class Losses:
             if known_chance is None:
                 known_chance = total_chance if len(frames) else 0.0
             dropped = model.estimate_dropped(frames, known_chance, total_chance, self._now_ns)
+            if self._journal and model.by_channel and len(frames):
+                each = model.estimate_dropped_by_channel(frames, self._now_ns)
+                self._journal.tally_lost(frames, np.minimum(each, MAX_ESTIMATE))
         for gap in gaps:
             if gap.kind == "frames":
                 self.sampler.note_loss(self._now_ns, dropped=True)
@@ -195,6 +212,10 @@ class Losses:
                 estimated.append(_with_estimate(gap, dropped, share))
             elif gap.policy == OVERRUN:
                 estimated.append(_with_estimate(gap, model.estimate_overrun(gap, self._now_ns)))
+                if model.by_channel and self._journal:
+                    traffic: dict[int, float] = defaultdict(float)
+                    _add_by_target(traffic, self._channel_targets, model.traffic_by_channel)
+                    self._journal.share_loss(estimated[-1], traffic)
             else:
                 estimated.append(gap)
         self._ledger.count_losses(estimated)
@@ -205,6 +226,11 @@ def concatenate_frames(parts: Sequence[Array]) -> Array:
     if not parts:
         return NO_FRAMES
     return np.concatenate([part.view(np.uint8) for part in parts]).view(FRAME)
+
+
+def _add_by_target(sums: dict[int, float], targets: Array, amounts: Array) -> None:
+    for index in np.flatnonzero(amounts > 0):
+        sums[int(targets[index])] += float(amounts[index])
 
 
 def _with_estimate(gap: Gap, estimate: Estimate, share: float = 1.0) -> Gap:

@@ -53,7 +53,7 @@ DOUBLINGS_BELOW_ONE = 23
 # these, for an exact match and for one that needed error masks. They come from simulated traffic.
 EXACT_MATCH_FACTOR, CORRECTED_MATCH_FACTOR = 0.55, 0.9
 LEAST_CHANCE = 1e-4  # This is added to every chance, so that noise ranks above an anonymous frame.
-# A dropped ASSIGNED frame with a lower chance is probably noise, and is not tallied for its target.
+# A dropped ASSIGNED frame with a lower chance may be noise, so only its messages are tallied.
 LIKELY_CHANCE = 0.5
 # The lift rises from 1 to 1 + LIFT while a target is silent for LIFT_NS, which is enough to pass
 # the next class. More keeps more far targets, and fewer messages in all.

@@ -3,6 +3,7 @@
 This module keeps the spill's index and limits, and does no I/O. The node handles the files.
 """
 
+import itertools
 import zlib
 from collections.abc import Iterable, Iterator
 
@@ -10,6 +11,8 @@ import msgspec
 
 from coherer_core import wire
 from coherer_core.frames.batch import Batch, join
+from coherer_core.frames.header import are_assigned, new_frames
+from coherer_core.kernels import Array
 from coherer_core.records.gaps import Gap
 from coherer_core.records.reasons import Reason
 from coherer_queues.ledger.frame_gaps import gaps_for_frames
@@ -67,6 +70,9 @@ class Spill:
         self._buffered_bytes = 0
         self._paused_until_ns = 0
         self._changed: dict[int, Segment | None] = {}
+        # The headers of the ASSIGNED frames that this process has spilled, by segment. They tell
+        # whose messages a dropped segment held. Such frames are large, and so are few.
+        self._headers: dict[int, Array] = {}
         self._head: tuple[Segment, Batch] | None = None  # the segment that is being served
 
     @property
@@ -119,6 +125,8 @@ class Spill:
             )
             self._next_number += 1
             self.segments[segment.number] = self._changed[segment.number] = segment
+            if are_assigned(batch.frames):
+                self._headers[segment.number] = batch.frames.copy()
             self.nbytes += segment.size
             self.write_budget = WriteBudget(
                 self.write_budget.day, self.write_budget.written + segment.size
@@ -173,6 +181,12 @@ class Spill:
         if not rest:
             self.remove(segment.number, Reason.SPILL_DAMAGED)
 
+    def assigned_headers(self, number: int) -> Array:
+        """Return the headers of a segment's untried frames, or none if they are not in memory."""
+        if number not in self._headers:
+            return new_frames(0)
+        return self._headers[number][self.segments[number].done :]
+
     def remove(self, number: int, reason: Reason) -> list[Gap]:
         """Forget a segment, and return gaps for its frames that were not decoded."""
         segment = self.segments.pop(number, None)
@@ -181,15 +195,13 @@ class Spill:
         if self._head and self._head[0].number == number:
             self._head = None
         self._changed[number] = None
+        self._headers.pop(number, None)
         self.frames -= segment.frames
         self.nbytes -= segment.size
         return [msgspec.structs.replace(gap, policy=reason.value) for gap in segment.rest]
 
-    def expire(self, running_ns: int) -> list[Gap]:
-        """Remove the segments that are past the age limit, and return gaps for their frames."""
-        gaps = []
-        while oldest := next(iter(self.segments.values()), None):
-            if running_ns - oldest.written_ns <= self.rules.max_age_s * 1e9:
-                break
-            gaps += self.remove(oldest.number, Reason.SPILL_EXPIRED)
-        return gaps
+    def expired(self, running_ns: int) -> list[int]:
+        """Return the numbers of the segments that are past the age limit."""
+        oldest_ns = running_ns - self.rules.max_age_s * 1e9
+        old = itertools.takewhile(lambda each: each.written_ns < oldest_ns, self.segments.values())
+        return [segment.number for segment in old]
