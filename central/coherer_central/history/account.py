@@ -1,16 +1,17 @@
 """Sum the history of a selection. Pages, the API, exports and alerts all take their sums here."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from coherer_central.history.scans import unindexed
 from coherer_central.history.selection import Selection
 from coherer_central.storage import tiers
+from coherer_central.storage.rollups import OVER_NODES
 from coherer_central.storage.tables import FRACTIONAL, LOSS_SUMS, REPORT_SUMS, losses, reports
-from coherer_core.buckets import BUCKET_NS, BUCKET_S, SECOND_NS, Span
+from coherer_core.buckets import BUCKET_NS, BUCKET_S, SECOND_NS, Span, ceiling
 from coherer_core.records.interval import loss_interval
 from coherer_core.records.kinds import PEAKS
 from coherer_core.records.reasons import EFFORT
@@ -111,6 +112,33 @@ def stepped(column: sa.ColumnElement[int], step_s: int) -> sa.ColumnElement[int]
     return column - column % sa.literal_column(str(step_s * SECOND_NS))
 
 
+def rows_of_all_nodes(table: sa.Table, chosen: Selection, names: Iterable[str]) -> sa.Subquery:
+    """Return some columns, with `node`, of the fewest rows that sum to a selection.
+
+    If the range reaches the present, the buckets that it ends in hold nothing past its end. So they
+    stand for their many smaller buckets, except for the nodes whose clocks are ahead.
+    """
+
+    def runs(span: Span) -> list[tiers.Run]:
+        return tiers.runs(span, chosen.now_ns, tiers.DAY_S)
+
+    def rows(query: sa.Select[Any], runs: Iterable[tiers.Run]) -> list[sa.Select[Any]]:
+        return [query.where(*chosen.bucket_filters(table, run)) for run in runs]
+
+    (from_ns, to_ns), node = chosen.span, table.c.node
+    query = sa.select(unindexed(node).label("node"), *(table.c[name] for name in names))
+    exact, midnight_ns = runs(chosen.span), ceiling(to_ns, tiers.DAY_S)
+    if not chosen.now_ns <= to_ns < midnight_ns:
+        return sa.union_all(*rows(query, exact)).subquery()
+    longer, beyond = runs(Span(from_ns, midnight_ns)), runs(Span(to_ns, midnight_ns))
+    ahead = sa.select(sa.union_all(*rows(sa.select(node), beyond)).cte())
+    return sa.union_all(
+        *rows(query, [run for run in exact if run in longer]),
+        *rows(query.where(node.not_in(ahead)), [run for run in longer if run not in exact]),
+        *rows(query.where(node.in_(ahead)), [run for run in exact if run not in longer]),
+    ).subquery()
+
+
 def _rows(
     db: sa.Connection,
     table: sa.Table,
@@ -122,26 +150,33 @@ def _rows(
     buckets_ns: Sequence[int] | None,
 ) -> Iterator[tuple[Span, Sequence[Any], bool, dict[str, Any]]]:
     """Yield a table's grouped sums: the span, the key, whether approximate, and the amounts."""
-    # For the whole fleet, "+ 0" keeps SQLite from walking the index by node, which is slower.
-    node = table.c.node if chosen.nodes else table.c.node + sa.literal_column("0")
-    keys = [node if name == "node" else table.c[name] for name in by]
-    keys += [stepped(table.c.start_ns, step_s)] if step_s else []
+    names, whole = (*sums, *peaks), chosen.span
+    table = table if chosen.nodes or "node" in by else OVER_NODES[table]
+    source: sa.FromClause = table
+    if "node" in by and not (chosen.nodes or step_s or buckets_ns):
+        others = [name for name in by if name != "node"]
+        source = rows_of_all_nodes(table, chosen, [*others, "approximate", *names])
+    keys: list[sa.ColumnElement[Any]] = [
+        unindexed(source.c.node) if name == "node" and not chosen.nodes else source.c[name]
+        for name in by
+    ]
+    keys += [stepped(source.c.start_ns, step_s)] if step_s else []
     query = sa.select(
         *keys,
-        sa.func.max(table.c.approximate),
-        *(total(db, table.c[name]) for name in sums),
-        *(sa.func.max(table.c[name]) for name in peaks),
+        sa.func.max(source.c.approximate),
+        *(total(db, source.c[name]) for name in sums),
+        *(sa.func.max(source.c[name]) for name in peaks),
     ).group_by(*keys)
-    names, whole = (*sums, *peaks), chosen.span
     kinds = [float if name in FRACTIONAL else int for name in names]
-    coarsest_s = max(size for size in tiers.KEPT_S if (step_s or size) % size == 0)
+    coarsest_s = max(size for size in tiers.SIZES_S if (step_s or size) % size == 0)
     runs = tiers.runs(whole, chosen.now_ns, coarsest_s)
     if buckets_ns:
         whole = Span(min(buckets_ns), max(buckets_ns) + BUCKET_NS)
         runs, query = [tiers.Run(BUCKET_S, *whole)], query.where(table.c.start_ns.in_(buckets_ns))
-    for run in runs:
-        length_ns = max(step_s or 0, run.tier_s) * SECOND_NS
-        for row in db.execute(query.where(*chosen.bucket_filters(table, run))).all():
+    queries = [(run.tier_s, query.where(*chosen.bucket_filters(table, run))) for run in runs]
+    for tier_s, each in queries if source is table else [(0, query)]:
+        length_ns = max(step_s or 0, tier_s) * SECOND_NS
+        for row in db.execute(each).all():
             approximate, *values = row[len(keys) :]
             span = whole
             if step_s:
@@ -203,14 +238,3 @@ def summed(cells: Sequence[Cell], span: Span) -> Cell:
         for cause, amounts in cell.losses.items():
             _add(whole.losses.setdefault(cause, dict.fromkeys(amounts, 0)), amounts)
     return whole
-
-
-def summed_by(cells: Iterable[Cell], name: str) -> list[Cell]:
-    """Sum finer cells of one span into a cell for each "node" or "mission", in order."""
-    groups: dict[Any, list[Cell]] = defaultdict(list)
-    for cell in cells:
-        groups[getattr(cell, name)].append(cell)
-    return [
-        own[0] if len(own) == 1 else replace(summed(own, own[0].span), **{name: key})
-        for key, own in sorted(groups.items())
-    ]

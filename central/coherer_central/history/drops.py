@@ -1,56 +1,34 @@
 """Build the drop report, and the series for a node's charts."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from coherer_central.fleet.node_state import reports_for_itself
-from coherer_central.formatting import (
-    LOSS_CAUSES,
-    MISHAPS,
-    clock,
-    counted,
-    duration,
-    interval,
-    percent,
-)
-from coherer_central.history.account import (
-    NEGLIGIBLE_MESSAGES,
-    Cell,
-    account,
-    estimate,
-    summed,
-    summed_by,
-)
+from coherer_central.formatting import clock
+from coherer_central.history import drop_sentences as sentences
+from coherer_central.history import members
+from coherer_central.history.account import Cell, account, estimate, summed
+from coherer_central.history.members import Member
 from coherer_central.history.selection import Selection
 from coherer_central.storage import tiers
 from coherer_central.storage.tables import BANDS, alerts, nodes
 from coherer_core.records.kinds import PEAKS
 
 MAX_BUCKETS = 400  # in a series, which is about one for each pixel of a chart
-# A node that covers less of a period than this is pointed out. It is below 1, since the last few
-# seconds are always still on their way.
-FULL_COVERAGE = 0.9
 MAX_NOTES = 10  # the alerts about clocks and clones that one report lists
-ROUNDING_S = 1e-6  # by which two sums of the same times may differ
-
-
-class Member(NamedTuple):
-    """A node or a stream that a report may list."""
-
-    node: int
-    name: str
-    is_expected: bool  # whether it was in service, with no stream reporting in its place
+# A page sums every node's history up to this many nodes. Past that, it sums only the nodes that it
+# shows, since each node takes up to 170 rows.
+MAX_SUMMED_NODES = 300
+PAGE_NODES = 100  # in each page of a larger fleet
 
 
 class Overview(NamedTuple):
     """The contents of the drop report's page."""
 
     chosen: Selection  # with its mission as the history spells it
-    report: dict[str, Any]
+    report: dict[str, Any]  # whose `nodes` are those of one page
     missions: list[dict[str, Any]]  # every mission of the period
     others: list[str]  # the nodes that were not on the chosen mission
 
@@ -80,102 +58,6 @@ def _causes(whole: Cell) -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: (-row["estimated_messages_lost"], -row["count"]))
 
 
-def _why_incomplete(whole: Cell) -> list[str]:
-    """Return the reasons for which some reports or gap records never reached central."""
-    return sorted(
-        {
-            MISHAPS.get(cause.policy, cause.policy)
-            for cause in whole.losses
-            if cause.kind == "outbox"
-            and cause.policy != "merged"
-            and {"reports", "gaps"} & set(cause.frame_class.split(","))
-        }
-    )
-
-
-def _main_reason(causes: list[dict[str, Any]], amount: str) -> str:
-    """Return a "because" clause for the reason with the most `amount`, over all frame classes."""
-    by_reason: dict[str, float] = defaultdict(float)
-    for row in causes:
-        by_reason[row["policy"]] += row[amount]
-    reason = max(by_reason, key=by_reason.__getitem__)
-    return f"{'mostly ' * (len(by_reason) > 1)}because {LOSS_CAUSES.get(reason, f'of {reason}')}"
-
-
-def _loss_sentences(whole: Cell, causes: list[dict[str, Any]]) -> Iterator[str]:
-    lost, heard, frames = whole.messages_lost, whole.figures["messages"], whole.dropped
-    is_all_in_frames = frames and whole.messages_missed < NEGLIGIBLE_MESSAGES
-    if lost >= NEGLIGIBLE_MESSAGES:
-        messages = counted(max(lost, 1), "message") + (" were" if lost >= 1.5 else " was")
-        where = f" in {counted(frames, 'frame')}," if is_all_in_frames else ""
-        why = _main_reason(causes, "estimated_messages_lost")
-        yield f"About {messages} lost ({percent(lost / (lost + heard))} of all),{where} {why}."
-    elif frames:
-        why = _main_reason([row for row in causes if row["count"]], "count")
-        yield f"Probably no message was lost: {counted(frames, 'frame')} of noise went {why}."
-    else:
-        yield f"No frame was dropped, and {heard:,} messages were heard."
-    if any(limits := estimate(whole.losses.values())["estimated_messages_lost_interval"]):
-        yield f"The 95% interval of the loss is {interval(limits)}."
-    if lost >= NEGLIGIBLE_MESSAGES and not frames:
-        yield "No frame was dropped."
-    elif lost >= NEGLIGIBLE_MESSAGES and not is_all_in_frames:
-        held = counted(max(lost - whole.messages_missed, 0), "message")
-        yield f"The {counted(frames, 'frame')} dropped held about {held}."
-
-
-def _blind_time_sentence(whole: Cell) -> str:
-    estimated_s, blind = whole.lost("estimated_blind_s", "blind"), duration(whole.blind_s)
-    if not estimated_s:
-        return f"Radios were blind for {blind}, and what was sent then is not counted."
-    if (rest_s := whole.blind_s - estimated_s) < ROUNDING_S:
-        return f"Radios were blind for {blind}, and the estimate includes what was sent then."
-    return (
-        f"Radios were blind for {blind}: the estimate includes what was sent in "
-        f"{duration(estimated_s)} of that, but not in the other {duration(rest_s)}."
-    )
-
-
-def _why_empty(db: sa.Connection, chosen: Selection) -> str:
-    """Return the sentence for a selection that has no record."""
-    if chosen.mission is not None and account(db, replace(chosen, mission=None)):
-        which = f"on the mission {chosen.mission}" if chosen.mission else "outside a mission"
-        return f"Nodes reported in this period, but none of them was {which}."
-    return "No node reported in this period, so nothing is known of it."
-
-
-def _sentences(
-    whole: Cell, causes: list[dict[str, Any]], coverages: list[float], why_empty: Callable[[], str]
-) -> Iterator[str]:
-    """Yield the sentences with which a drop report opens."""
-    figures, incomplete = whole.figures, _why_incomplete(whole)
-    forgone = figures["estimated_messages_forgone"]
-    if incomplete:
-        yield f"Records of this period are missing, because {' and '.join(incomplete)}."
-    if not (figures["seconds"] or figures["produced"] or forgone or causes or whole.blind_s):
-        yield "Nothing is known of this period." if incomplete else why_empty()
-        return
-    if incomplete:
-        yield "These figures are for the rest."
-    yield from _loss_sentences(whole, causes)
-    if whole.blind_s:
-        yield _blind_time_sentence(whole)
-    if forgone >= NEGLIGIBLE_MESSAGES:
-        share = percent(forgone / (forgone + whole.messages_lost + figures["messages"]))
-        yield (
-            f"The automatic effort gave up about {counted(max(forgone, 1), 'message')} "
-            f"({share} of what the effort max would hear), which is not counted as a loss."
-        )
-    if unknown := figures["unknown"]:
-        yield f"Crashes left {counted(unknown, 'frame')} unaccounted for."
-    if whole.undecided and not incomplete:
-        yield f"The fate of {counted(whole.undecided, 'frame')} is not known yet."
-    if partly := sum(0 < coverage < FULL_COVERAGE for coverage in coverages):
-        yield f"{counted(partly, 'node')} covered only part of the period."
-    if absent := coverages.count(0):
-        yield f"{counted(absent, 'node')} covered none of the period."
-
-
 def notes(db: sa.Connection, chosen: Selection, approximate: bool) -> list[str]:
     """Return the caveats on a selection's figures: widening, sharing out, clocks and clones."""
     found, (from_ns, to_ns) = [], chosen.span
@@ -200,45 +82,86 @@ def notes(db: sa.Connection, chosen: Selection, approximate: bool) -> list[str]:
     return found + [f"{name}, at {clock(at_ns)} UTC: {text}" for name, at_ns, text in rows]
 
 
-def _members(db: sa.Connection, chosen: Selection) -> Sequence[Member]:
-    in_service = sa.func.coalesce(nodes.c.retired_ns, chosen.span.to_ns) > chosen.span.from_ns
-    query = sa.select(nodes.c.id, nodes.c.name, reports_for_itself() & in_service)
-    query = query.where(nodes.c.id.in_(chosen.nodes) if chosen.nodes else sa.true())
-    return list(map(Member._make, db.execute(query).all()))
+def _is_listed(member: Member, chosen: Selection, recorded: Container[int]) -> bool:
+    return member.node in recorded or (member.is_expected and chosen.mission is None)
+
+
+def _covered_s(cell: Cell) -> float:
+    return float(cell.figures["listening_s"] + cell.blind_s)
+
+
+def _coverage(covered_s: float, due_s: float) -> float:
+    """Return the share that is covered, of the time whose records are due."""
+    return min(covered_s / due_s, 1.0) if due_s > 0 else 1.0
 
 
 def _node_rows(
-    chosen: Selection, members: Sequence[Member], cells: list[Cell]
+    chosen: Selection, some: Iterable[Member], cells: list[Cell]
 ) -> list[dict[str, Any]]:
     """Return each node's totals and coverage, the largest loss first."""
     by_node, period_s = {cell.node: cell for cell in cells}, (chosen.past or chosen.span).seconds
-    edges_s = tiers.finest_at(chosen.span.from_ns, chosen.now_ns)
+    edges_s, empty = tiers.finest_at(chosen.span.from_ns, chosen.now_ns), Cell(chosen.span)
     rows = []
-    for node, name, is_expected in members:
-        if node in by_node or (is_expected and chosen.mission is None):
-            cell = by_node.get(node) or Cell(chosen.span)
-            covered_s = cell.figures["listening_s"] + cell.blind_s
-            rows.append(
-                cell.sums()
-                | {"node": name, "coverage": min(covered_s / period_s, 1.0)}
-                | {"resolution_s": max(cell.figures["resolution_s"], edges_s)}
-                | {"approximate": cell.approximate}
-            )
+    for node, name, _, unreported_s in some:
+        cell = by_node.get(node, empty)
+        row = cell.sums()
+        row["node"], row["coverage"] = name, _coverage(_covered_s(cell), period_s - unreported_s)
+        row["resolution_s"] = max(cell.figures["resolution_s"], edges_s)
+        row["approximate"], row["unreported_s"] = cell.approximate, unreported_s
+        rows.append(row)
     return sorted(rows, key=lambda r: (-r["estimated_messages_lost"], r["coverage"], r["node"]))
 
 
+class _Nodes(NamedTuple):
+    """The part of a drop report that depends on how many of its nodes were summed."""
+
+    whole: Cell
+    listed: list[Member]
+    rows: list[dict[str, Any]]
+    coverage: Iterable[str]  # sentences
+
+
+def _every_node(db: sa.Connection, chosen: Selection, fleet: Sequence[Member]) -> _Nodes:
+    cells = account(db, chosen, ["node"])
+    recorded = {cell.node for cell in cells}
+    listed = [member for member in fleet if _is_listed(member, chosen, recorded)]
+    rows = _node_rows(chosen, listed, cells)
+    coverage = sentences.of_each_node(row["coverage"] for row in rows)
+    return _Nodes(summed(cells, chosen.span), listed, rows, coverage)
+
+
+def _some_nodes(
+    db: sa.Connection, chosen: Selection, fleet: Sequence[Member], ranks: slice
+) -> _Nodes:
+    """Sum only the nodes that have some ranks by loss. The total comes from the fleet's sums."""
+    whole, recorded = summed(account(db, chosen), chosen.span), members.with_records(db, chosen)
+    listed = [member for member in fleet if _is_listed(member, chosen, recorded)]
+    shown = members.worst_first(db, chosen, listed, recorded)[ranks]
+    ids = [member.node for member in shown]
+    cells = account(db, replace(chosen, nodes=ids), ["node"]) if ids else []
+    period_s = (chosen.past or chosen.span).seconds
+    due_s = {member.node: period_s - member.unreported_s for member in listed}
+    absent = sum(node not in recorded and seconds > 0 for node, seconds in due_s.items())
+    share = _coverage(_covered_s(whole), sum(due_s.values()))
+    coverage = sentences.of_all_nodes(len(listed), share, absent)
+    return _Nodes(whole, listed, _node_rows(chosen, shown, cells), coverage)
+
+
 def _report(
-    db: sa.Connection, chosen: Selection, members: Sequence[Member], cells: list[Cell]
+    db: sa.Connection, chosen: Selection, fleet: Sequence[Member], found: _Nodes
 ) -> dict[str, Any]:
-    """Build a drop report from one cell for each node."""
-    whole, rows = summed(cells, chosen.span), _node_rows(chosen, members, cells)
-    causes, coverages = _causes(whole), [row["coverage"] for row in rows]
+    whole, causes = found.whole, _causes(found.whole)
+    coverage = [*found.coverage, *sentences.unreported(found.listed)]
+    opening = sentences.opening(
+        whole, causes, coverage, lambda: sentences.why_no_records(db, chosen, fleet)
+    )
     return chosen.described() | {
-        "sentence": " ".join(_sentences(whole, causes, coverages, lambda: _why_empty(db, chosen))),
+        "sentence": " ".join(opening),
         "approximate": whole.approximate,
         "notes": notes(db, chosen, whole.approximate),
         "total": whole.sums(),
-        "nodes": rows,
+        "nodes": found.rows,
+        "node_count": len(found.listed),
         "causes": causes,
         "by_snr": [whole.lost(band, "frames") for band in BANDS],
         "blind": _losses(whole, "blind", "blind_seconds", "estimated_blind_s"),
@@ -246,29 +169,35 @@ def _report(
     }
 
 
-def drop_report(db: sa.Connection, chosen: Selection) -> dict[str, Any]:
-    return _report(db, chosen, _members(db, chosen), account(db, chosen, ["node"]))
+def _ranked(
+    db: sa.Connection, chosen: Selection, fleet: Sequence[Member], ranks: slice, sum_all: bool
+) -> _Nodes:
+    if not sum_all and len(fleet) > MAX_SUMMED_NODES:
+        return _some_nodes(db, chosen, fleet, ranks)
+    found = _every_node(db, chosen, fleet)
+    return found._replace(rows=found.rows[ranks])
 
 
-def _mission_rows(cells: list[Cell]) -> list[dict[str, Any]]:
-    return [{"mission": cell.mission} | cell.sums() for cell in cells]
+def drop_report(db: sa.Connection, chosen: Selection, worst: int | None = None) -> dict[str, Any]:
+    """Return a selection's drop report, with every node or with only the `worst` ones."""
+    fleet = members.listed(db, chosen)
+    return _report(db, chosen, fleet, _ranked(db, chosen, fleet, slice(worst), worst is None))
 
 
 def missions(db: sa.Connection, chosen: Selection) -> list[dict[str, Any]]:
     """Return the totals of each mission in a selection."""
-    return _mission_rows(account(db, chosen, ["mission"]))
+    return [{"mission": cell.mission} | cell.sums() for cell in account(db, chosen, ["mission"])]
 
 
-def overview(db: sa.Connection, typed: Selection) -> Overview:
-    """Return a drop report and the other missions of its period, from one read of the history."""
-    cells = account(db, replace(typed, mission=None), ["node", "mission"])
-    chosen, members = typed.spelt_as_in(cell.mission for cell in cells), _members(db, typed)
-    own = summed_by((cell for cell in cells if chosen.mission in (None, cell.mission)), "node")
-    report = _report(db, chosen, members, own)
-    reported = {cell.node for cell in cells}
-    every = {name for node, name, is_expected in members if is_expected or node in reported}
-    others = sorted(every - {row["node"] for row in report["nodes"]})
-    return Overview(chosen, report, _mission_rows(summed_by(cells, "mission")), others)
+def overview(db: sa.Connection, typed: Selection, skip: int = 0, sum_all: bool = False) -> Overview:
+    """Return a page of a drop report, past its `skip` worst nodes, and the period's missions."""
+    every_mission, fleet = missions(db, replace(typed, mission=None)), members.listed(db, typed)
+    chosen = typed.spelt_as_in(row["mission"] for row in every_mission)
+    size = PAGE_NODES if len(fleet) > MAX_SUMMED_NODES else MAX_SUMMED_NODES
+    found = _ranked(db, chosen, fleet, slice(skip, skip + size), sum_all)
+    others = {member.name for member in fleet if member.is_expected}
+    others -= {member.name for member in found.listed}
+    return Overview(chosen, _report(db, chosen, fleet, found), every_mission, sorted(others))
 
 
 def series(db: sa.Connection, chosen: Selection) -> dict[str, Any]:

@@ -9,17 +9,18 @@ from typing import Any, Literal
 import sqlalchemy as sa
 
 from coherer_central.fleet import roster
-from coherer_central.history import gaps, positions, targets
+from coherer_central.history import gaps, positions, scans, targets
 from coherer_central.history.account import Cell, account
+from coherer_central.history.scans import PAGE_ROWS, Scan
 from coherer_central.history.selection import Selection
 from coherer_central.storage import tables, tiers
 from coherer_central.storage.database import Database
+from coherer_central.storage.rollups import OVER_NODES
 from coherer_core.buckets import SECOND_NS, Span
 from coherer_core.records.kinds import PEAKS
 
 Export = Literal["reports", "gaps", "positions", "tallies", "events", "raw"]
 Page = Iterable[Mapping[Any, Any]]
-PAGE_ROWS = 2000
 INTERVAL_COLUMNS = "estimated_messages_lost_low", "estimated_messages_lost_high"
 # A script may read a column by its position, so a new column goes last.
 COLUMNS = {
@@ -65,22 +66,34 @@ def paged(
         )
 
 
-def _table_pages(
-    database: Database, table: sa.Table, conditions: list[sa.ColumnElement[bool]]
-) -> Iterator[Page]:
-    for rows in paged(database, sa.select(table).where(*conditions), *table.primary_key):
-        yield [row._mapping for row in rows]
+def _tally_pages(database: Database, chosen: Selection) -> Iterator[Page]:
+    """Yield the tallies, ordered by target within each run of buckets."""
+    table = tables.tallies
+    for run in targets.tally_runs(chosen, min(tiers.KEPT_S)):
+        scan = Scan(table.c.start_ns, Span(run.from_ns, run.to_ns), [table.c.tier_s == run.tier_s])
+        with database.reading() as db:
+            sizes = scans.rows_by_target(db, scan, chosen)
+        query = sa.select(table).where(*scans.sifting(table, chosen))
+        for batch in scans.batches(sizes, PAGE_ROWS):
+            if sizes[batch[0]] > PAGE_ROWS:
+                own = query.where(table.c.target == batch[0])
+                for rows in scan.pages(database, own, table.c.node, table.c.mission):
+                    yield [row._mapping for row in rows]
+            else:
+                some = query.where(table.c.target.in_(batch), *scan.conditions())
+                with database.reading() as db:
+                    page = db.execute(some.order_by(*table.primary_key)).mappings().all()
+                yield page
 
 
-def _next_bucket(db: sa.Connection, chosen: Selection, run: tiers.Run) -> int | None:
-    """Return the start of the first bucket in a run that has a report or a loss, or None."""
-    firsts = [
-        db.scalar(
-            sa.select(sa.func.min(table.c.start_ns)).where(*chosen.bucket_filters(table, run))
-        )
-        for table in (tables.reports, tables.losses)
-    ]
-    return min((first for first in firsts if first is not None), default=None)
+def _buckets(database: Database, chosen: Selection, run: tiers.Run) -> list[int]:
+    """Return the starts of a run's buckets in which any node has a record of the chosen mission."""
+    found, of_any_node = set[int](), replace(chosen, nodes=())
+    with database.reading() as db:
+        for table in OVER_NODES.values():
+            query = sa.select(table.c.start_ns).where(*of_any_node.bucket_filters(table, run))
+            found.update(db.scalars(query))
+    return sorted(found)
 
 
 def _report_row(cell: Cell, tier_s: int) -> dict[str, Any]:
@@ -98,14 +111,14 @@ def _report_pages(database: Database, chosen: Selection, node_count: int) -> Ite
     """Yield the reports, taking each stretch of time from the finest tier that still has it."""
     for run in tiers.runs(chosen.span, chosen.now_ns, min(tiers.KEPT_S)):
         page_ns = max(PAGE_ROWS // node_count, 1) * run.tier_s * SECOND_NS
-        while True:
-            with database.reading() as db:
-                if (from_ns := _next_bucket(db, chosen, run)) is None:
-                    break
+        done_ns = run.from_ns
+        for from_ns in _buckets(database, chosen, run):
+            if from_ns >= done_ns:
                 page = replace(chosen, asked=Span(from_ns, min(from_ns + page_ns, run.to_ns)))
-                cells = account(db, page, ["node", "mission"], run.tier_s)
-            yield [_report_row(cell, run.tier_s) for cell in cells]
-            run = run._replace(from_ns=page.span.to_ns)
+                with database.reading() as db:
+                    cells = account(db, page, ["node", "mission"], run.tier_s)
+                yield [_report_row(cell, run.tier_s) for cell in cells]
+                done_ns = page.span.to_ns
 
 
 def _pages(database: Database, name: Export, chosen: Selection, node_count: int) -> Iterator[Page]:
@@ -113,15 +126,15 @@ def _pages(database: Database, name: Export, chosen: Selection, node_count: int)
     if name == "reports":
         yield from _report_pages(database, chosen, node_count)
     elif name == "gaps":
-        for rows in _table_pages(database, table, gaps.touching(chosen)):
+        for rows in scans.numbered_rows(database, table, gaps.scans(chosen)):
             yield [gap | {"node": row["node"]} for row, gap in gaps.clipped(rows, chosen)]
     elif name == "positions":
         yield from positions.pages(database, chosen)
     elif name == "tallies":
-        for run in targets.tally_runs(chosen, min(tiers.KEPT_S)):
-            yield from _table_pages(database, table, chosen.bucket_filters(table, run))
+        yield from _tally_pages(database, chosen)
     else:
-        yield from _table_pages(database, table, chosen.time_filters(table))
+        each = [Scan(table.c.start_ns, chosen.span, own) for own in scans.by_node(table, chosen)]
+        yield from scans.numbered_rows(database, table, each)
 
 
 def columns_of(name: Export) -> list[str]:

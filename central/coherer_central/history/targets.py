@@ -1,4 +1,4 @@
-"""Find targets, and list the targets and the events of a range."""
+"""Find targets, sum their tallies, and list the events of a range."""
 
 import re
 from collections.abc import Sequence
@@ -7,12 +7,17 @@ from typing import Any
 import sqlalchemy as sa
 
 from coherer_central.history.account import total
+from coherer_central.history.scans import unindexed
 from coherer_central.history.selection import Selection
 from coherer_central.storage import tiers
 from coherer_central.storage.tables import TALLY_SUMS, events, names, nodes, tallies
 
 MAX_LISTED = 200  # targets that a search finds
 MAX_EVENTS = 20
+LONGEST_NAME = 64  # characters, in a target's id or name
+
+# Walking the index by age would be slower than reading the table, when few names match.
+_LATEST_FIRST = unindexed(names.c.seen_ns).desc()
 
 
 def tally_sums(db: sa.Connection) -> list[sa.ColumnElement[float]]:
@@ -43,7 +48,7 @@ def _spellings(text: str) -> list[str]:
 
 def find(db: sa.Connection, text: str, protocol: str | None) -> list[dict[str, Any]]:
     """Return the targets with this id, or else with this callsign or name, the latest first."""
-    query = sa.select(names.c.target, names.c.protocol).order_by(names.c.seen_ns.desc())
+    query = sa.select(names.c.target, names.c.protocol).order_by(_LATEST_FIRST)
     query = query.where(names.c.protocol == protocol if protocol else sa.true()).limit(MAX_LISTED)
     plain = sa.func.lower(text.strip())
     for condition in (
@@ -58,11 +63,13 @@ def find(db: sa.Connection, text: str, protocol: str | None) -> list[dict[str, A
 
 def search(db: sa.Connection, text: str) -> list[dict[str, Any]]:
     """Return the most recently heard targets whose id or name contains `text`."""
+    if len(text) > LONGEST_NAME:
+        return []
     matches = sa.or_(
         names.c.name.icontains(text, autoescape=True),
         *(names.c.target.icontains(form, autoescape=True) for form in (text, *_spellings(text))),
     )
-    query = sa.select(names).where(matches).order_by(names.c.seen_ns.desc(), names.c.target)
+    query = sa.select(names).where(matches).order_by(_LATEST_FIRST, names.c.target)
     return [dict(row) for row in db.execute(query.limit(MAX_LISTED)).mappings()]
 
 
@@ -70,28 +77,6 @@ def tally_runs(chosen: Selection, coarsest_s: int = tiers.MINUTE_S) -> list[tier
     """Return the runs of buckets for tallies, which keep minutes where others keep hours."""
     found = tiers.runs(chosen.span, chosen.now_ns, coarsest_s)
     return [run._replace(tier_s=min(run.tier_s, tiers.MINUTE_S)) for run in found]
-
-
-def in_range(db: sa.Connection, chosen: Selection) -> list[dict[str, Any]]:
-    """Return every target that has a tally in the selection, the most heard first."""
-    found: dict[tuple[str, str], dict[str, Any]] = {}
-    # The "+" keeps SQLite from walking the whole table in the order of targets.
-    sums = *tally_sums(db), sa.func.max(tallies.c.start_ns)
-    query = sa.select(tallies.c.target + "", tallies.c.protocol, *sums)
-    query = query.group_by(sa.literal_column("1"), tallies.c.protocol)
-    for run in tally_runs(chosen):
-        for target, protocol, heard, dropped, lost, last_ns in db.execute(
-            query.where(*chosen.bucket_filters(tallies, run))
-        ):
-            row = found.setdefault(
-                (target, protocol), {"target": target, "protocol": protocol} | no_tally()
-            )
-            add_tally(row, heard, dropped, lost)
-            row["seen_ns"] = last_ns
-    named = db.execute(sa.select(names).where(names.c.name != ""))
-    known = {(row.target, row.protocol): row.name for row in named}
-    rows = [row | {"name": known.get(key, "")} for key, row in found.items()]
-    return sorted(rows, key=lambda row: (-row["messages"], row["target"]))
 
 
 def recent_events(

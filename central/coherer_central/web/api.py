@@ -6,13 +6,12 @@ from typing import Annotated, Any, Literal
 from urllib.parse import quote, urlencode
 
 import msgspec
-import sqlalchemy as sa
-from fastapi import APIRouter, Depends, Query, Request
+from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from coherer_central.alerts import log
 from coherer_central.fleet import node_state
-from coherer_central.history import drops, export, gaps, targets
+from coherer_central.history import drops, export, gaps, target_list, targets
 from coherer_central.history.selection import Selection
 from coherer_central.history.target_report import describe
 from coherer_central.storage import tables
@@ -22,10 +21,21 @@ from coherer_central.web.guards import Chosen, Db, NamedNode, Now, Time
 Json = dict[str, Any]
 NODE = "/api/v1/nodes/{name:path}"
 GAPS_PAGE = 1000
+Worst = Annotated[
+    int | None,
+    Query(
+        ge=0, le=drops.MAX_SUMMED_NODES, description="List only this many nodes, which is quicker."
+    ),
+]
 
 RANGE = "from_ns", "to_ns", "node", "mission", "protocol"  # the parameters of a selection
 
 router = APIRouter(dependencies=[Depends(guards.operator)], route_class=ignored.WarningRoute)
+
+
+def large_json(answer: Json) -> Response:
+    """Return an answer that has many rows, without FastAPI's slow check of each value."""
+    return Response(msgspec.json.encode(answer), media_type="application/json")
 
 
 def _warn_if_protocol_given(request: Request) -> None:
@@ -74,13 +84,9 @@ def node_gaps(
     mission: str | None = None,
 ) -> Json:
     """List one page of gap records, cut at the range's edges. `next` is the next page's path."""
-    chosen, table = (
-        guards.select(database, from_ns, to_ns, [node.name], mission, now_ns),
-        tables.gaps,
-    )
-    query = sa.select(table).where(table.c.kind == kind, table.c.id > after, *gaps.touching(chosen))
+    chosen = guards.select(database, from_ns, to_ns, [node.name], mission, now_ns)
     with database.reading() as db:
-        rows = db.execute(query.order_by(table.c.id).limit(limit + 1)).mappings().all()
+        rows = gaps.page(db, chosen, kind, after, limit + 1)
     following = None
     if len(rows) > limit:
         rest = urlencode({**request.query_params, "after": rows[limit - 1]["id"]})
@@ -98,12 +104,12 @@ def node_series(request: Request, node: NamedNode, database: Db, chosen: Chosen)
         return drops.series(db, replace(chosen, nodes=node_state.with_streams(db, node.id)))
 
 
-@router.get("/api/v1/drops", operation_id="drops_api_v1_drops_get")
-def drop_report(request: Request, database: Db, chosen: Chosen) -> Json:
+@router.get("/api/v1/drops", operation_id="drops_api_v1_drops_get", response_model=Json)
+def drop_report(request: Request, database: Db, chosen: Chosen, worst: Worst = None) -> Response:
     """Report the losses and their causes, and how much of the period each node covered."""
     _warn_if_protocol_given(request)
     with database.reading() as db:
-        return drops.drop_report(db, chosen)
+        return large_json(drops.drop_report(db, chosen, worst))
 
 
 @router.get("/api/v1/missions")
@@ -114,14 +120,16 @@ def list_missions(request: Request, database: Db, chosen: Chosen) -> Json:
         return chosen.described() | {"missions": drops.missions(db, chosen)}
 
 
-@router.get("/api/v1/targets")
-def list_targets(request: Request, database: Db, chosen: Chosen, q: str = "") -> Json:
+@router.get("/api/v1/targets", response_model=Json)
+def list_targets(request: Request, database: Db, chosen: Chosen, q: str = "") -> Response:
     """List the targets of a range, or with `q` those of any time whose id or name contains it."""
     with database.reading() as db:
         if q.strip():
             ignored.unused(request, RANGE, "q searches all targets of any time")
-            return {"targets": targets.search(db, q.strip())}
-        return chosen.described() | {"targets": targets.in_range(db, chosen)}
+            return large_json({"targets": targets.search(db, q.strip())})
+        found = target_list.in_range(db, chosen)
+        why_empty = {} if found else {"sentence": target_list.why_empty(db, chosen)}
+    return large_json(chosen.described() | {"targets": found} | why_empty)
 
 
 @router.get("/api/v1/targets/{target:path}")

@@ -1,7 +1,9 @@
 """The page of the drop report."""
 
+from typing import Annotated
+
 import sqlalchemy as sa
-from fastapi import Request, Response
+from fastapi import Query, Request, Response
 
 from coherer_central.history import drops
 from coherer_central.storage import tables
@@ -13,19 +15,27 @@ router = page_router()
 
 
 @router.get("/drops")
-def drops_page(request: Request, database: Db, typed: TypedRange, names: Names) -> Response:
+def drops_page(
+    request: Request,
+    database: Db,
+    typed: TypedRange,
+    names: Names,
+    skip: Annotated[int, Query(ge=0, le=10**9)] = 0,
+    thorough: bool = False,
+) -> Response:
     with database.reading() as db:
         by_name = sa.select(tables.nodes.c.name).order_by(tables.nodes.c.name)
         first = db.scalars(by_name.limit(FLEET_ROWS)).all()
-        chosen, report, missions, others = drops.overview(db, typed)
-    worst = report["nodes"][:FLEET_ROWS]
+        chosen, report, missions, others = drops.overview(db, typed, skip, thorough)
     return page(
         request,
         "drops",
         report=report,
         missions=missions,
-        worst=worst,
-        choices=sorted({*first, *names, *(row["node"] for row in worst)}),
+        skip=skip,
+        thorough=thorough,
+        page_nodes=drops.PAGE_NODES,
+        choices=sorted({*first, *names, *(row["node"] for row in report["nodes"])}),
         others=others,
-        **range_values(chosen, names),
+        **range_values(chosen, names) | ({"live": False} if thorough else {}),
     )
