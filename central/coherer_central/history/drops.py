@@ -134,7 +134,8 @@ def _some_nodes(
     db: sa.Connection, chosen: Selection, fleet: Sequence[Member], ranks: slice
 ) -> _Nodes:
     """Sum only the nodes that have some ranks by loss. The total comes from the fleet's sums."""
-    whole, recorded = summed(account(db, chosen), chosen.span), members.with_records(db, chosen)
+    whole = summed(account(db, chosen), chosen.span)
+    recorded = members.with_records(db, chosen, fleet)
     listed = [member for member in fleet if _is_listed(member, chosen, recorded)]
     shown = members.worst_first(db, chosen, listed, recorded)[ranks]
     ids = [member.node for member in shown]

@@ -14,7 +14,7 @@ from coherer_central.storage.tables import losses, nodes, reports, starts
 from coherer_core.buckets import BUCKET_NS, SECOND_NS
 from coherer_core.uplink.condition import unreachable_after_s
 
-# An upload holds the reports up to this long before it was sent: a bucket must end and be committed.
+# An upload holds the reports up to this long ago, since a bucket must end and be committed.
 REPORT_LAG_NS = 2 * BUCKET_NS
 
 
@@ -46,7 +46,7 @@ def listed(db: sa.Connection, chosen: Selection) -> list[Member]:
     return found
 
 
-def with_records(db: sa.Connection, chosen: Selection) -> set[int]:
+def with_records(db: sa.Connection, chosen: Selection, fleet: Sequence[Member]) -> set[int]:
     """Return the nodes that have a record in the selection, reading about one row for each."""
 
     def any_row(table: sa.Table, run: tiers.Run) -> sa.ScalarSelect[int]:
@@ -57,12 +57,11 @@ def with_records(db: sa.Connection, chosen: Selection) -> set[int]:
     runs = sorted(tiers.runs(chosen.span, chosen.now_ns, tiers.DAY_S), reverse=True)
     found: set[int] = set()
     for table in (reports, losses):
-        # The days rule out most nodes that have no row, without a search of each smaller bucket.
-        on_those_days = sa.select(unindexed(table.c.node)).where(
-            *chosen.bucket_filters(table, days)
-        )
+        rest = {member.node for member in fleet} - found
+        if chosen.mission is not None:  # the days rule out most nodes that were on other missions
+            on_it = sa.select(unindexed(table.c.node)).where(*chosen.bucket_filters(table, days))
+            rest &= set(db.scalars(on_it.distinct()))
         first = sa.func.coalesce(*(any_row(table, run) for run in runs), sa.null())
-        rest = set(db.scalars(on_those_days.distinct())) - found
         for some in chunks(sorted(rest), PAGE_ROWS):
             found.update(filter(None, db.scalars(sa.select(first).where(nodes.c.id.in_(some)))))
     return found

@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 from fastapi import HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 
-from coherer_central.history import targets
+from coherer_central.history import target_list, targets
 from coherer_central.history.target_report import describe
 from coherer_central.web import ignored, maps
 from coherer_central.web.guards import Db, Names
@@ -18,17 +18,19 @@ router = page_router()
 
 @router.get("/targets")
 def targets_page(
-    request: Request, database: Db, chosen: Range, names: Names, q: str = ""
+    request: Request, database: Db, chosen: Range, names: Names, q: str = "", thorough: bool = False
 ) -> Response:
-    if q.strip():
-        ranging = "start", "end", "last", "node", "mission"
-        ignored.unused(request, ranging, "q searches all targets of any time")
+    q, count = q.strip(), None
     with database.reading() as db:
-        found = targets.search(db, q.strip()) if q.strip() else targets.in_range(db, chosen)
-    shown = range_values(chosen, names) | ({"live": False} if q.strip() else {})
-    return page(
-        request, "targets", q=q.strip(), found=found[:FLEET_ROWS], count=len(found), **shown
-    )
+        if q:
+            ranging = "start", "end", "last", "node", "mission", "thorough"
+            ignored.unused(request, ranging, "q searches all targets of any time")
+            found, why_empty = targets.search(db, q), "No such target has been reported lately."
+        else:
+            found, count = target_list.page(db, chosen, FLEET_ROWS, thorough)
+            why_empty = "" if found else target_list.why_empty(db, chosen)
+    shown = range_values(chosen, names) | ({"live": False} if q or thorough else {})
+    return page(request, "targets", q=q, found=found, count=count, why_empty=why_empty, **shown)
 
 
 @router.get("/targets/{target:path}")
