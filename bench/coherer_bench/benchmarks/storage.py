@@ -11,7 +11,7 @@ import random
 import sys
 import tempfile
 
-from coherer_bench.benchmarks.fleet_load import report_records
+from coherer_bench.benchmarks.fleet_nodes import report_records
 from coherer_central import maintenance
 from coherer_central.ingest.rows import Retention, Rows
 from coherer_central.storage import disk, tiers
