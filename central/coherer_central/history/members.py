@@ -25,6 +25,7 @@ class Member(NamedTuple):
     name: str
     is_expected: bool  # whether it was in service, with no stream reporting in its place
     unreported_s: float  # the end of the period, which it will report with its next upload
+    has_reported: bool  # whether its newest report, of any mission, lies in the period
 
 
 def listed(db: sa.Connection, chosen: Selection) -> list[Member]:
@@ -42,7 +43,8 @@ def listed(db: sa.Connection, chosen: Selection) -> list[Member]:
         unreported_ns = 0
         if every_s and now_ns - seen_ns <= unreachable_after_s(every_s) * SECOND_NS:
             unreported_ns = max(end_ns - max(from_ns, newest_ns or 0, seen_ns - REPORT_LAG_NS), 0)
-        found.append(Member(node, name, is_expected, unreported_ns / SECOND_NS))
+        has_reported = from_ns < (newest_ns or 0) <= to_ns
+        found.append(Member(node, name, is_expected, unreported_ns / SECOND_NS, has_reported))
     return found
 
 
@@ -55,7 +57,7 @@ def with_records(db: sa.Connection, chosen: Selection, fleet: Sequence[Member]) 
 
     days = tiers.Run(tiers.DAY_S, *chosen.span.whole_buckets(tiers.DAY_S))
     runs = sorted(tiers.runs(chosen.span, chosen.now_ns, tiers.DAY_S), reverse=True)
-    found: set[int] = set()
+    found = {member.node for member in fleet if member.has_reported and chosen.mission is None}
     for table in (reports, losses):
         rest = {member.node for member in fleet} - found
         if chosen.mission is not None:  # the days rule out most nodes that were on other missions

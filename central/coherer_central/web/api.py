@@ -53,14 +53,14 @@ def _node_json(node: node_state.Node) -> Json:
         "groups": node.groups,
         "muted_until_ns": node.muted_until_ns,
     }
-    return shown | {"trouble": node.trouble, "status": msgspec.to_builtins(node.status)}
+    return shown | {"trouble": node.trouble, "status": node.status}
 
 
-@router.get("/api/v1/nodes")
-def list_nodes(database: Db, now_ns: Now) -> Json:
+@router.get("/api/v1/nodes", response_model=Json)
+def list_nodes(database: Db, now_ns: Now) -> Response:
     """List every node's condition and latest status, the worst first."""
     with database.reading() as db:
-        return {"nodes": [_node_json(node) for node in node_state.latest(db, now_ns)]}
+        return large_json({"nodes": [_node_json(node) for node in node_state.latest(db, now_ns)]})
 
 
 @router.get(NODE + "/ledger")
@@ -149,11 +149,11 @@ def target(request: Request, target: str, database: Db, chosen: Chosen) -> Json:
     return found | {"matches": matches}
 
 
-@router.get("/api/v1/alerts")
-def list_alerts(database: Db) -> Json:
+@router.get("/api/v1/alerts", response_model=Json)
+def list_alerts(database: Db) -> Response:
     """List the alerts that are firing."""
     with database.reading() as db:
-        return {"alerts": log.listed(db), "undelivered": log.undelivered(db)}
+        return large_json({"alerts": log.listed(db), "undelivered": log.undelivered(db)})
 
 
 @router.get("/api/v1/alerts/history")

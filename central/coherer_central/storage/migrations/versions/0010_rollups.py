@@ -80,9 +80,25 @@ def _sum_by_hour(tallies: sa.Table) -> None:
     op.create_index("target_hours_by_target", table.name, ["target", "start_ns"])
 
 
+def _describe_to_sqlite(name: str) -> None:
+    """Tell SQLite's planner that a table has many nodes, as ANALYZE would of a large fleet.
+
+    Without statistics, it reads one node's buckets by passing over those of all nodes. Each figure
+    after the first is the count of rows that share one more of the index's leading columns.
+    """
+    op.execute("ANALYZE sqlite_master")  # which makes the table of statistics
+    op.execute(f"DELETE FROM sqlite_stat1 WHERE tbl = '{name}'")
+    for index, rows in ((name, "25000000 10000 1 1"), (f"{name}_by_node", "10000 2500 1")):
+        figures = f"100000000 {rows} noskipscan"
+        op.execute(f"INSERT INTO sqlite_stat1 VALUES ('{name}', '{index}', '{figures}')")
+    op.execute("ANALYZE sqlite_master")  # which loads them
+
+
 def upgrade() -> None:
     for name in ("reports", "losses"):
         _sum_by_day_and_over_nodes(_reflected(name))
+        if op.get_bind().dialect.name == "sqlite":
+            _describe_to_sqlite(name)
     _sum_by_hour(_reflected("tallies"))
     for (table, name), columns in WIDENED.items():
         op.drop_index(name, table)
