@@ -77,10 +77,10 @@ def test_work_grows_no_faster_than_the_answer(histories, url, monkeypatch):
             size = len(caller.ask(url).raise_for_status().content)
         measured.append((len(steps), size))
     (small_steps, small_size), *larger = measured
-    # Positions are found by the hour, and the small history is a quarter of one.
-    slack = 5 if "positions" in url and LATELY in url else 2
+    if "positions" in url and LATELY in url:
+        del larger[0]  # a range also reads the hours just before it, which the small history lacks
     for steps, size in larger:
-        assert steps <= slack * small_steps * max(size / small_size, 1)
+        assert steps <= 2 * small_steps * max(size / small_size, 1)
 
 
 @pytest.mark.parametrize("path", EXPORTS)
