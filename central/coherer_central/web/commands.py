@@ -1,24 +1,24 @@
 """The forms, the API and the log for commands to a node, a group or the whole fleet."""
 
-from typing import Annotated, Any
-from urllib.parse import quote
+from typing import Annotated, NamedTuple
+from urllib.parse import quote, urlencode
 
 import msgspec
 import sqlalchemy as sa
 from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
+from coherer_central.fleet import command_log as log
 from coherer_central.fleet import commanding, roster
-from coherer_central.web import guards, ignored
+from coherer_central.fleet.desired_store import NodeIds
+from coherer_central.storage.database import Database
+from coherer_central.web import command_forms, guards, ignored
 from coherer_central.web.api import NODE, Json
 from coherer_central.web.guards import Db, NamedNode, Now, Operator, SmallBody
-from coherer_central.web.pages.rendering import form_of, page
+from coherer_central.web.pages.rendering import FLEET_ROWS, form_of, page
 from coherer_core.uplink.exchange import Change
 
 Number = Annotated[int, Path(ge=1, le=2**62)]
-# The fields that take a number or a word, and the unit that an operator may type after the number.
-UNITS = {"gain_db": "db", "max_cpu": "cores"}
-FIELDS = "policy", "max_frames", "effort", "max_cpu", "watch", "mission", "gain_db"
 
 router = APIRouter(dependencies=[Depends(guards.operator)], route_class=ignored.WarningRoute)
 
@@ -31,54 +31,72 @@ def _change_schema() -> Json:
     return {"requestBody": {"required": True, "content": content}}
 
 
+class Audience(NamedTuple):
+    """The nodes that an operator addresses."""
+
+    title: str  # as the log shows it
+    nodes: NodeIds | None  # None stands for all nodes
+
+
+def _audience(db: sa.Connection, to: str) -> Audience:
+    """Return the audience that a form spells as `all`, `group:NAME` or `node:NAME`."""
+    kind, _, name = to.partition(":")
+    if kind == "all":
+        return Audience("all nodes", None)
+    if kind not in ("group", "node") or "\0" in name:
+        raise HTTPException(400, "choose a group, or all nodes")
+    if kind == "node":
+        return Audience(name, roster.ids_of(db, [name]))
+    members = commanding.members_of(name)
+    if db.scalar(commanding.recipients(members).limit(1)) is None:
+        raise HTTPException(404, f"there is no group called {name!r}")
+    return Audience(f"the group {name}", members)
+
+
 def _from_json(body: bytes) -> Change:
     try:
-        return msgspec.json.decode(body, type=Change)
+        change = msgspec.json.decode(body, type=Change)
     except (ValueError, RecursionError) as error:
         raise HTTPException(400, f"this is not a command: {error}") from None
+    if change.mission and command_forms.is_blank(change.mission):
+        raise HTTPException(400, 'the mission is blank; give a label, or "" to empty it')
+    if any(map(command_forms.is_blank, change.watch or ())):
+        raise HTTPException(400, "an entry of the watch list is blank; give [] to empty the list")
+    return change
 
 
-def _number_or_word(text: str) -> float | str:
-    return text if text.isalpha() else float(text.replace(",", "."))
-
-
-def _from_form(form: dict[str, str]) -> Change:
-    """Return only the fields that the operator edited, so each node keeps its other settings."""
-    given: dict[str, Any] = {
-        name: form[name].strip()
-        for name in FIELDS
-        if name in form and form[name] != form.get(f"was_{name}")
-    }
-    if "watch" in given:
-        given["watch"] = given["watch"].replace(",", " ").split()
+def _from_form(form: dict[str, str], present: dict[str, str]) -> Change:
     try:
-        for name, unit in UNITS.items():
-            if text := given.pop(name, "").lower().removesuffix(unit):
-                given[name] = _number_or_word(text)
-        return msgspec.convert({"reset": True} if "reset" in form else given, Change, strict=False)
+        return command_forms.change_in(form, present)
     except ValueError as error:
         raise HTTPException(400, f"this is not a command: {error}") from None
 
 
-def _send_to_many(
-    db: sa.Connection, group: str | None, operator: str, change: Change, now_ns: int
-) -> int:
-    """Send a change to a group, or to all nodes if `group` is None. Return the batch's id."""
+def _send(database: Database, to: str, operator: str, change: Change, now_ns: int) -> int:
+    """Send a change to an audience as a form spells it, and return the batch's id."""
     if change == Change():
         raise HTTPException(400, "the command changes nothing")
-    if group is None:
-        return commanding.send(db, None, "all nodes", operator, change, now_ns)[0]
-    if not (members := roster.groups(db).get(group)):
-        raise HTTPException(404, f"there is no group called {group!r}")
-    to = roster.ids_of(db, members)
-    return commanding.send(db, to, f"the group {group}", operator, change, now_ns)[0]
+    with database.writing() as db:
+        title, nodes = _audience(db, to)
+        return commanding.send(db, nodes, title, operator, change, now_ns)
+
+
+def _ask_before_reset(to: str) -> Response:
+    return RedirectResponse(f"/reset?{urlencode({'to': to})}", 303)
 
 
 @router.get(NODE + "/commands")
 def node_commands(node: NamedNode, database: Db, now_ns: Now) -> Json:
-    """List the node's latest commands, each pending, applied, refused or expired."""
+    """List the node's latest commands, each pending, applied, refused, expired or superseded."""
     with database.reading() as db:
-        return {"commands": commanding.recent(db, node.id, now_ns)}
+        return {"commands": log.recent(db, node.id, now_ns)}
+
+
+@router.get(NODE + "/settings")
+def node_settings(node: NamedNode, database: Db, now_ns: Now) -> Json:
+    """List each setting's desired and reported value, and its state."""
+    with database.reading() as db:
+        return {"settings": log.settings(db, node.id, now_ns)}
 
 
 @router.post(NODE + "/commands", status_code=202, openapi_extra=_change_schema())
@@ -88,7 +106,8 @@ def send_command(
     """Change a node's policy, capacity, effort, CPU limit, watch list, mission or gain."""
     change = _from_json(body)
     with database.writing() as db:
-        batch, ids = commanding.send(db, [node.id], node.name, operator, change, now_ns)
+        batch = commanding.send(db, [node.id], node.name, operator, change, now_ns)
+        ids = [command["id"] for command in log.of_batch(db, batch, now_ns)]
     return {"id": ids[0], "ids": ids, "batch": batch}
 
 
@@ -103,7 +122,8 @@ def list_groups(database: Db) -> Json:
 def command_log(database: Db, now_ns: Now) -> Json:
     """List the latest batches of commands, and the latest changes to nodes, groups and tokens."""
     with database.reading() as db:
-        return {"batches": commanding.log(db, now_ns), "changes": roster.logged_changes(db)}
+        batches = log.batches_with_counts(db, now_ns)
+        return {"batches": batches, "changes": roster.logged_changes(db)}
 
 
 @router.post("/api/v1/commands", status_code=202, openapi_extra=_change_schema())
@@ -114,18 +134,21 @@ def send_to_many(
     """Send a command to a `group`, or to `all` nodes."""
     if everyone == (group is not None):
         raise HTTPException(400, "give either group=NAME or all=true")
-    change = _from_json(body)
-    with database.writing() as db:
-        return {"batch": _send_to_many(db, group, operator, change, now_ns)}
+    to = "all" if everyone else f"group:{group}"
+    return {"batch": _send(database, to, operator, _from_json(body), now_ns)}
+
+
+def _batch(database: Database, batch: int, now_ns: int, most: int | None = None) -> Json:
+    with database.reading() as db:
+        for found in log.batches_with_counts(db, now_ns, batch):
+            return found | {"commands": log.of_batch(db, batch, now_ns, most)}
+    raise HTTPException(404, f"there is no command {batch}")
 
 
 @router.get("/api/v1/commands/{batch}")
 def one_batch(batch: Number, database: Db, now_ns: Now) -> Json:
     """Return a batch, with the state of each node's command."""
-    with database.reading() as db:
-        for found in commanding.log(db, now_ns, batch):
-            return found | {"commands": commanding.of_batch(db, batch, now_ns)}
-    raise HTTPException(404, f"there is no command {batch}")
+    return _batch(database, batch, now_ns)
 
 
 @router.post("/api/v1/commands/{batch}/undo", status_code=202)
@@ -143,17 +166,31 @@ def commands_page(request: Request, database: Db, now_ns: Now, group: str = "") 
 
 @router.get("/commands/{batch}", include_in_schema=False)
 def batch_page(request: Request, batch: Number, database: Db, now_ns: Now) -> Response:
-    return page(request, "batch", live=True, batch=one_batch(batch, database, now_ns))
+    return page(request, "batch", live=True, batch=_batch(database, batch, now_ns, FLEET_ROWS))
 
 
 @router.post("/commands", include_in_schema=False)
 def many_form(database: Db, operator: Operator, body: SmallBody, now_ns: Now) -> Response:
-    kind, _, group = (form := form_of(body)).get("to", "").partition(":")
-    if kind not in ("all", "group"):
-        raise HTTPException(400, "choose a group, or all nodes")
-    change = _from_form(form)
-    with database.writing() as db:
-        batch = _send_to_many(db, group if kind == "group" else None, operator, change, now_ns)
+    to = (form := form_of(body)).get("to", "")
+    if "reset" in form:
+        return _ask_before_reset(to)
+    batch = _send(database, to, operator, _from_form(form, {}), now_ns)
+    return RedirectResponse(f"/commands/{batch}", 303)
+
+
+@router.get("/reset", include_in_schema=False)
+def reset_page(request: Request, database: Db, now_ns: Now, to: str = "") -> Response:
+    """Ask whether to reset some nodes, and show which commanded settings each would lose."""
+    with database.reading() as db:
+        title, nodes = _audience(db, to)
+        losses = log.lost_by_reset(db, nodes, now_ns)
+    return page(request, "reset", live=True, to=to, title=title, losses=losses, most=FLEET_ROWS)
+
+
+@router.post("/reset", include_in_schema=False)
+def reset_form(database: Db, operator: Operator, body: SmallBody, now_ns: Now) -> Response:
+    to = form_of(body).get("to", "")
+    batch = _send(database, to, operator, Change(reset=True), now_ns)
     return RedirectResponse(f"/commands/{batch}", 303)
 
 
@@ -166,7 +203,11 @@ def undo_form(batch: Number, database: Db, operator: Operator, now_ns: Now) -> R
 def command_form(
     node: NamedNode, database: Db, operator: Operator, body: SmallBody, now_ns: Now
 ) -> Response:
-    if (change := _from_form(form_of(body))) != Change():
-        with database.writing() as db:
-            commanding.send(db, [node.id], node.name, operator, change, now_ns)
+    form, to = form_of(body), f"node:{node.name}"
+    if "reset" in form:
+        return _ask_before_reset(to)
+    with database.reading() as db:
+        present = command_forms.field_texts(log.settings(db, node.id, now_ns))
+    if (change := _from_form(form, present)) != Change():
+        _send(database, to, operator, change, now_ns)
     return RedirectResponse(f"/nodes/{quote(node.name, safe='')}#commands", 303)

@@ -1,11 +1,12 @@
 """The upload that a node sends, and central's acknowledgement. See docs/formats.md."""
 
-from typing import Annotated, Final, Generic, Literal, TypeVar
+from collections.abc import Sequence
+from typing import Annotated, Any, Final, Generic, Literal, TypeVar
 
 import msgspec
 
 from coherer_core.efforts import EffortChoice
-from coherer_core.records.gaps import Amount, Count, Nanoseconds, Sentence, Word
+from coherer_core.records.gaps import Amount, Count, Nanoseconds, Sentence, Word, to_sentence
 from coherer_core.records.reasons import Policy
 from coherer_core.records.totals import Totals
 from coherer_core.uplink.status import Status
@@ -17,7 +18,9 @@ MAX_PLAIN_BYTES = 16 << 20  # after decompression
 MAX_RECORDS = 1000  # in one upload
 MAX_DECODER_HISTORY = 1000  # the decoder processes that a node remembers; it forgets the oldest
 MAX_STREAMS = 16  # of one node
-APPLIED = "applied"  # the result of a command that took effect
+MAX_WATCHED = 1000  # entries in a commanded watch list
+APPLIED = "applied"  # the result of a command that took effect whole
+REFUSED = "refused: "  # begins the result of any other command, and the reasons follow
 
 Body = TypeVar("Body")
 StreamName = Annotated[str, msgspec.Meta(pattern=r"^\w[\w-]{0,31}\Z")]
@@ -48,23 +51,64 @@ class Change(
     max_frames: Annotated[int, msgspec.Meta(gt=0, le=10**7)] | None = None
     effort: EffortChoice | None = None
     max_cpu: Cores | Literal["none"] | None = None  # "none" lifts the limit
-    watch: Annotated[tuple[Word, ...], msgspec.Meta(max_length=1000)] | None = None
+    watch: Annotated[tuple[Word, ...], msgspec.Meta(max_length=MAX_WATCHED)] | None = None
     mission: Word | None = None
     gain_db: Gain | None = None  # only for a node whose `Setup` has `takes_gain`
 
     @property
-    def needs_shedding(self) -> bool:
-        """Return whether only a node whose `Setup` has `sheds_work` can read this change."""
-        return self.max_cpu is not None or self.effort == "auto" or self.policy is Policy.DECIMATE
+    def shedding_settings(self) -> list[str]:
+        """The settings whose values only a node whose `Setup` has `sheds_work` can read."""
+        needs = {
+            "policy": self.policy is Policy.DECIMATE,
+            "effort": self.effort == "auto",
+            "max_cpu": self.max_cpu is not None,
+        }
+        return [name for name, needed in needs.items() if needed]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The value of each setting that the change sets."""
+        return {name: value for name in SETTINGS if (value := getattr(self, name)) is not None}
 
     def then(self, later: "Change") -> "Change":
         """Return the single change that has the effect of this change followed by `later`."""
-        given = {k: v for k, v in msgspec.structs.asdict(later).items() if v is not None}
-        return msgspec.structs.replace(Change() if given.pop("reset") else self, **given)
+        return msgspec.structs.replace(Change() if later.reset else self, **later.settings)
+
+    def without(self, refusals: Sequence["Refusal"]) -> "Change":
+        """Return the part of the change that is not refused.
+
+        A watch list whose every entry is refused is left out, so that a typo empties no list.
+        """
+        whole = {refusal.setting for refusal in refusals if refusal.entry is None}
+        kept = {name: value for name, value in self.settings.items() if name not in whole}
+        if kept.get("watch"):
+            bad = {refusal.entry for refusal in refusals}
+            kept["watch"] = tuple(entry for entry in kept["watch"] if entry not in bad) or None
+        return Change(reset=self.reset and "reset" not in whole, **kept)
+
+
+SETTINGS = tuple(name for name in Change.__struct_fields__ if name != "reset")
+
+
+class Refusal(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A setting that a node cannot take, or one entry of the watch list, with the reason."""
+
+    setting: Word
+    reason: Sentence
+    entry: Word | None = None
+
+
+def result_of(refusals: Sequence[Refusal]) -> str:
+    """Return the result of a command or a setting, from the node's refusals of its parts."""
+    reasons = dict.fromkeys(refusal.reason for refusal in refusals)
+    return to_sentence(REFUSED + "; ".join(reasons)) if reasons else APPLIED
 
 
 class Command(msgspec.Struct, frozen=True):
-    """A change, with the id under which the node reports its result."""
+    """A change, with the id under which the node reports its result.
+
+    Central sends a node's whole desired state as a change with `reset`, and its revision as the id.
+    """
 
     id: Word
     change: Change
@@ -98,8 +142,12 @@ class StatusSnapshot(msgspec.Struct, rename=WIRE_NAMES):
     ledger_id: Word
     number: Count  # of the commit
     status: Status
-    results: Annotated[dict[Word, Sentence], msgspec.Meta(max_length=100)] = {}  # by command id
+    # By command id, in the order in which the node took the commands.
+    results: Annotated[dict[Word, Sentence], msgspec.Meta(max_length=100)] = {}
     decoder_id: Word = ""  # of the process that is running
+    # What the node refuses of the last command. It has applied every other setting and entry. This
+    # is None from a node that applies or refuses a command whole.
+    refusals: Annotated[tuple[Refusal, ...], msgspec.Meta(max_length=MAX_WATCHED)] | None = None
 
 
 class Upload(msgspec.Struct, Generic[Body], rename=WIRE_NAMES):

@@ -58,6 +58,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     state: str | None = None  # the stream's state folder
     metrics_port: int = 0  # 0 for no metrics
     page_streams: dict[str, str] = {}  # the protocol of each stream on the node's page, by name
+    node_protocols: tuple[str, ...] = ()  # of all the streams that the node decodes
 
     @property
     def protocol(self) -> Protocol:
@@ -278,4 +279,5 @@ def plan_streams(streams: dict[str | None, Settings]) -> list[Plan]:
     if any(plan.settings.output.http_port for plan in decoding):
         page_streams = {plan.stream or "": plan.signal.protocol for plan in decoding}
         plans = [msgspec.structs.replace(plan, page_streams=page_streams) for plan in plans]
-    return plans
+    protocols = tuple(plan.signal.protocol for plan in decoding)
+    return [msgspec.structs.replace(plan, node_protocols=protocols) for plan in plans]

@@ -74,6 +74,7 @@ class DecoderLogic:
         self._stopped = False
         self._watch_list = WatchList(plan.protocol, dispatcher.ranker)
         link.on_batch = checkpointer.note_batch
+        checkpointer.remote = checkpointer.remote.rechecked(plan.protocol, plan.node_protocols)
         self._apply_commands()
         node, now_ns = plan.settings.node, clocks.monotonic_ns()
         self.first_status = first = dispatcher.status(now_ns, clocks.wall_ns())
@@ -91,7 +92,7 @@ class DecoderLogic:
         for uploader in self._uploaders:
             while not uploader.commands.empty():
                 remote = checkpointer.remote.with_command(
-                    uploader.commands.get(), plan.protocol, bool(plan.stream)
+                    uploader.commands.get(), plan.protocol, plan.node_protocols
                 )
                 changed, checkpointer.remote = remote.change != checkpointer.remote.change, remote
                 if changed:

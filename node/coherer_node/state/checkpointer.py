@@ -428,8 +428,9 @@ class Checkpointer:
         self._store.commit(checkpoint, changes, cycle)
         self._written_ns = now_ns
         snapshot = StatusSnapshot(
-            self._ledger_id, checkpoint.number, status, checkpoint.remote.results, self.decoder_id
-        )
+            self._ledger_id, checkpoint.number, status, checkpoint.remote.results, self.decoder_id,
+            checkpoint.remote.refusals,
+        )  # fmt: skip
         for name, uploader in self._uploaders.items():
             uploader.post(snapshot, batches.get(name))
         return status.outbox

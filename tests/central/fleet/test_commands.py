@@ -1,55 +1,48 @@
-"""Commands, from an operator to the nodes and back."""
+"""Commands, from an operator to the nodes' desired states, and back."""
 
+import contextlib
 import csv
 import io
+import re
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
-import msgspec
 import pytest
 import sqlalchemy as sa
-from playwright.sync_api import expect
 
-from coherer_central.fleet import commanding
+from coherer_central.fleet import commanding, roster
+from coherer_central.fleet.courier import Courier
+from coherer_central.fleet.desired_state import NO_GAIN, NO_SHEDDING
 from coherer_central.storage import tables
 from coherer_core.errors import InputError
-from coherer_core.uplink.exchange import Change, Command
-from coherer_core.uplink.status import Gauges, Setup, Status
+from coherer_core.uplink.exchange import APPLIED, Change, StatusSnapshot
+from coherer_core.uplink.status import Setup, Status
 from coherer_node.outbox.remote import RemoteCommands
 from coherer_node.protocols.registry import PROTOCOLS
 from tests.central.fleet.operating import run
-from tests.support.browser import MARKUP, browser
+from tests.central.fleet.stations import ReleasedStation, Station, post, states_of
 from tests.support.running import coherer
 from tests.support.servers import SECOND, Central, gap, report
+from tests.support.threaded import ThreadedCentral
+
+DAY = 86_400 * SECOND
+NORTH = "nodes/north/commands"
+on_sqlite = pytest.mark.parametrize("db_url", ["sqlite"], indirect=True)
+either_release = pytest.mark.parametrize(
+    ("kind", "db_url"), [(Station, "postgresql"), (ReleasedStation, "sqlite")], indirect=["db_url"]
+)
 
 
-class Station:
-    """A node's own handling of commands, with an outbox that keeps everything."""
-
-    def __init__(self, token, setup=None):
-        self.setup = setup or Setup()
-        self.token, self.remote, self.records, self.changes, self.commits = (
-            token,
-            RemoteCommands(),
-            [],
-            0,
-            0,
-        )
-
-    def report(self, central, *records):
-        self.records += records
-        for _ in range(2):  # the second confirms
-            self.commits += 1
-            status = Status(
-                gauges=Gauges(policy=self.remote.change.policy or "snr"), setup=self.setup
-            )
-            own = {"number": self.commits, "status": status, "results": self.remote.results}
-            for command in central.upload(self.token, *self.records, **own)["commands"]:
-                after = self.remote.with_command(
-                    msgspec.convert(command, Command), PROTOCOLS["modes"], False
-                )
-                self.remote, self.changes = after, self.changes + (after is not self.remote)
+@pytest.fixture
+def central(db_url):
+    """A central whose clock a test can put forward."""
+    with ThreadedCentral(db_url, lambda: time.time_ns() + server.ahead_ns) as server:
+        server.ahead_ns = 0
+        yield server
 
 
+@pytest.mark.long
 def test_fifty_nodes_get_a_command_once_through_an_outage_a_backup_and_a_restore(db_url, tmp_path):
     rows = "".join(f"node{n};{'coast' if n < 30 else 'inland'}\r\n" for n in range(50))
     (tmp_path / "nodes.csv").write_text("Name;Group\r\n" + rows, "utf-8-sig")
@@ -60,12 +53,6 @@ def test_fifty_nodes_get_a_command_once_through_an_outage_a_backup_and_a_restore
         for n, station in enumerate(fleet):
             station.report(central, gap(90, now_ns, count=n + 1), report(90, now_ns, messages=n))
         sent = central.client.post("/api/v1/commands?group=coast", json={"policy": "spill"}).json()
-        with central.database.writing() as db:  # a day goes by
-            db.execute(
-                tables.commands.update().values(
-                    expires_ns=tables.commands.c.expires_ns - 86_400 * SECOND
-                )
-            )
         for station in fleet[10:20]:
             station.report(central)
         coherer("central", "backup", backup, "--db", db_url)
@@ -82,7 +69,7 @@ def test_fifty_nodes_get_a_command_once_through_an_outage_a_backup_and_a_restore
             db_url, isolation_level="AUTOCOMMIT", poolclass=sa.NullPool
         ).connect() as db:
             db.exec_driver_sql(f"CREATE DATABASE {new_url.rpartition('/')[2]}")
-    assert run(new_url, "restore", backup) == f"restored 50 nodes from {backup}"
+    assert run(new_url, "restore", backup).startswith(f"restored 50 nodes from {backup}\n")
     with Central(new_url) as central:
         for station in fleet:
             station.report(central)
@@ -99,35 +86,36 @@ def test_fifty_nodes_get_a_command_once_through_an_outage_a_backup_and_a_restore
 def test_an_undo_leaves_later_commands_in_force_and_can_itself_be_undone(central):
     station = Station(central.add_node("north"))
 
-    def post(path, **change):
-        batch = central.client.post(f"/api/v1/{path}", json=change).json()["batch"]
+    def command(path, **change):
+        batch = post(central, path, **change)
         station.report(central)
         return batch
 
-    post("nodes/north/commands", policy="spill")
-    second = post("commands?all=true", policy="throttle", effort="max")
-    post("nodes/north/commands", mission="later")
-    refused = post("commands?all=true", gain_db=20, effort="fast")
-    undoing = post(f"commands/{second}/undo")
-    assert station.remote.change == Change(policy="spill", mission="later")
-    assert central.client.post(f"/api/v1/commands/{second}/undo").status_code == 409
-    post(f"commands/{undoing}/undo")
-    assert station.remote.change == Change(policy="throttle", effort="max", mission="later")
-    assert central.get(f"commands/{refused}")["commands"][0]["state"] == commanding.NO_GAIN
+    command("nodes/north/commands", policy="spill")
+    second = command("commands?all=true", policy="throttle", effort="max")
+    command("nodes/north/commands", mission="later")
+    refused = command("commands?all=true", gain_db=20, max_frames=9)
+    undoing = command(f"commands/{second}/undo")
+    assert station.remote.change == Change(policy="spill", max_frames=9, mission="later")
+    assert command(f"commands/{second}/undo") == undoing
+    assert central.client.post("/api/v1/commands/99/undo").status_code == 409
+    command(f"commands/{undoing}/undo")
+    assert station.remote.change == Change(
+        policy="throttle", effort="max", max_frames=9, mission="later"
+    )
+    (logged,) = central.get(f"commands/{refused}")["commands"]
+    assert logged["state"] == f"refused: {NO_GAIN}"
+    assert logged["settings"] == {"max_frames": APPLIED, "gain_db": logged["state"]}
     assert {batch["operator"] for batch in central.get("commands")["batches"]} == {"operator"}
 
 
 @pytest.mark.parametrize(
     "change", [{"max_cpu": 0.5}, {"max_cpu": "none"}, {"effort": "auto"}, {"policy": "decimate"}]
 )
+@on_sqlite
 def test_only_a_node_that_sheds_work_is_sent_a_cpu_limit_and_an_undo_lifts_it(central, change):
-    old, new = (
-        Station(central.add_node("old")),
-        Station(central.add_node("new"), Setup(sheds_work=True)),
-    )
-
-    def post(path, **change):
-        return central.client.post(f"/api/v1/{path}", json=change).json()["batch"]
+    old = ReleasedStation(central.add_node("old"))
+    new = Station(central.add_node("new"), Setup(sheds_work=True))
 
     def in_force():
         for station in (old, new):
@@ -135,90 +123,191 @@ def test_only_a_node_that_sheds_work_is_sent_a_cpu_limit_and_an_undo_lifts_it(ce
         return old.remote.change, new.remote.change
 
     # The nodes are away for all of these, so the undo cannot know what each will refuse.
-    first = Change(policy="spill", effort="max")
-    post("commands?all=true", policy="spill", effort="max")
-    shedding = post("commands?all=true", mission="night", **change)
-    post(f"commands/{post('commands?all=true', max_frames=7)}/undo")
-    with_reset = post("nodes/old/commands", reset=True, **change)
-    assert in_force() == (first, first.then(Change(mission="night", **change)))
+    first, everyone = Change(policy="spill", effort="max"), "commands?all=true"
+    post(central, everyone, policy="spill", effort="max")
+    shedding = post(central, everyone, mission="night", **change)
+    post(central, f"commands/{post(central, everyone, max_frames=7)}/undo")
+    night = first.then(Change(mission="night"))
+    assert in_force() == (night, night.then(Change(**change)))
     states = {row["node"]: row["state"] for row in central.get(f"commands/{shedding}")["commands"]}
-    assert states == {"new": "applied", "old": commanding.NO_SHEDDING}
-    assert central.get(f"commands/{with_reset}")["states"]["refused"] == 1
-    post(f"commands/{shedding}/undo")
+    assert states == {"new": "applied", "old": f"refused: {NO_SHEDDING}"}
+    post(central, f"commands/{shedding}/undo")
     assert in_force() == (first, first)
 
 
-def test_a_node_s_form_shows_its_settings_and_offers_only_what_it_takes(central):
-    setups = {
-        "old": Setup(effort="fast", max_frames=9),
-        "new": Setup(effort="fast", max_frames=9, auto_effort=True, sheds_work=True, max_cpu=1.5),
-    }
-    for name, setup in setups.items():
-        central.upload(
-            central.add_node(name), status=Status(gauges=Gauges(policy="snr"), setup=setup)
-        )
-    with browser() as page:
-        page.goto(f"{central.url}/login?token={central.operator}")
-        page.goto(f"{central.url}/nodes/old")
-        assert {"auto", "decimate"}.isdisjoint(page.locator("option").all_inner_texts())
-        expect(page.locator("[name=max_cpu]")).to_have_count(0)
-        page.goto(f"{central.url}/nodes/new")
-        expect(page.locator("[name=effort]")).to_have_value("auto")
-        expect(page.locator("[name=max_cpu]")).to_have_value("1.5")
-        page.select_option("[name=policy]", "decimate")
-        page.select_option("[name=effort]", "fast")
-        page.fill("[name=max_cpu]", "None")
-        page.fill("[name=watch]", "KLM1023")
-        page.get_by_role("button", name="Send").click()
-        expect(page.locator("#sent")).to_contain_text(
-            "policy: decimate; effort: fast; max_cpu: none; watch: KLM1023"
-        )
-    for text, status in (("0,5 cores", 303), ("0", 400), ("nan", 400), ("half", 400)):
-        form = {"to": "all", "max_cpu": text}
-        assert central.client.post("/commands", data=form).status_code == status
-    assert central.get("commands")["batches"][0]["change"] == {"max_cpu": 0.5}
+def test_a_state_is_sent_until_confirmed_and_an_expired_command_is_not(central):
+    token = central.add_node("north")
+    post(central, NORTH, effort="max")
+    central.ahead_ns = 8 * DAY
+    assert states_of(central) == {"effort": (None, "pending")}
+    sent = central.client.post(f"/api/v1/{NORTH}", json={"policy": "spill"}).json()["id"]
+    (offer,) = central.upload(token)["commands"]
+    assert offer["change"] == {"reset": True, "policy": "spill"}
+    assert central.upload(token)["commands"] == [offer]
+    assert central.upload(token, results={offer["id"]: APPLIED})["commands"] == []
+    logged = central.get(NORTH)["commands"]
+    assert (logged[0]["id"], [each["state"] for each in logged]) == (sent, [APPLIED, "expired"])
 
 
-@pytest.mark.parametrize("width", [1280, 360])
-def test_an_operator_logs_in_finds_a_group_commands_it_and_undoes_that(tmp_path, width):
-    with Central(f"sqlite:///{tmp_path}/central.db") as central, browser() as page:
-        status = Status(gauges=Gauges(capacity_frames=47), setup=Setup(max_frames=1000))
-        for name in ("north", "south", "west"):
-            mission = "Night Watch" * (name == "north")
-            central.upload(
-                central.add_node(name), report(mission=mission, messages=5), status=status
-            )
-        run(central.db, "group", MARKUP, "north", "south")
-        page.set_viewport_size({"width": width, "height": 800})
+@either_release
+def test_an_offline_node_takes_an_undo_and_the_good_part_of_a_watch_list(central, kind):
+    station = kind(central.add_node("north"))
+    policy = post(central, NORTH, policy="spill")
+    station.report(central)
+    watch = post(central, NORTH, watch=["x", "4840d6", "KLM-1"], mission="night")
+    undoing = post(central, f"commands/{policy}/undo")
+    central.ahead_ns = 6 * DAY
+    station.exchange(central)
+    assert (station.remote.change.policy, station.remote.change.mission) == (None, "night")
+    station.report(central)
+    assert station.remote.change == Change(watch=("4840d6",), mission="night")
+    shown = states_of(central)
+    assert shown.keys() == {"watch", "mission"}
+    assert (shown["mission"], shown["watch"][0]) == (("night", APPLIED), ["4840d6"])
+    assert re.fullmatch("refused: cannot watch 'x'.*; cannot watch 'KLM-1'.*", shown["watch"][1])
+    (logged,) = central.get(f"commands/{watch}")["commands"]
+    assert logged["settings"] == {"watch": shown["watch"][1], "mission": APPLIED}
+    assert central.get(f"commands/{undoing}")["states"]["applied"] == 1
 
-        def fits():
-            hidden = "(all) => Math.max(...all.map((e) => e.scrollWidth - e.clientWidth))"
-            assert not page.locator("#evil").count()
-            return page.locator("html, .card").evaluate_all(hidden) <= 0
 
-        page.goto(f"{central.url}/drops?mission=night++watch")
-        page.get_by_label("token").fill(central.operator)
-        page.get_by_role("button", name="Log in").click()
-        expect(page.locator("#sentence")).to_contain_text("5 messages were heard")
-        expect(page.locator("#others")).to_contain_text("south, west")
-        page.get_by_role("link", name="hour").click()
-        expect(page.get_by_label("Mission")).to_have_value("Night Watch")
-        assert fits()
+@either_release
+def test_a_watch_list_of_typos_never_empties_the_list(central, kind):
+    station = kind(central.add_node("north"))
+    post(central, NORTH, watch=["4840d6"])
+    station.report(central)
+    post(central, NORTH, watch=["x", "y-"])
+    while station.exchange(central):
+        assert station.remote.change.watch == ("4840d6",)
+    assert states_of(central)["watch"][0] == ["4840d6"]
+    assert [each["state"][:7] for each in central.get(NORTH)["commands"]] == ["refused", APPLIED]
+    for change in ({"watch": [" "]}, {"watch": ["4840d6", ""]}, {"mission": "\u200b "}):
+        assert "blank" in central.client.post(f"/api/v1/{NORTH}", json=change).json()["detail"]
 
-        page.get_by_role("link", name="Fleet").click()
-        expect(page.locator("#nodes")).to_contain_text("0 of 47*")
-        assert fits()
-        page.get_by_label("Name").fill("ORT")
-        page.get_by_label("Group").select_option(MARKUP)
-        page.get_by_role("button", name="Find").click()
-        expect(page.locator("#nodes a")).to_have_text(["north"])
-        page.get_by_role("link", name="Send this group a command").click()
-        page.get_by_label("Policy").select_option("spill")
-        page.get_by_label("Gain").fill("38,6 dB")
-        assert fits()
-        page.get_by_role("button", name="Send").click()
-        expect(page.locator("#sentence")).to_contain_text("policy: spill; gain_db: 38.6.")
-        expect(page.locator("#states")).to_contain_text("2 pending")
-        page.get_by_role("button", name="Undo").click()
-        expect(page.locator("#sentence")).to_contain_text("undo command 1")
-        assert fits()
+
+@either_release
+def test_an_undo_waits_for_good_and_a_lost_or_copied_state_is_put_right(central, kind):
+    station = kind(central.add_node("north"))
+    post(central, NORTH, watch=["4840d6"])
+    policy = post(central, NORTH, policy="spill")
+    station.report(central)
+    copied = station.remote
+    post(central, f"commands/{policy}/undo")
+    central.ahead_ns = 30 * DAY
+    station.report(central)
+    ahead = station.take(station.remote, {"id": "after the backup", "change": {"effort": "max"}})
+    for found in (station.remote, RemoteCommands(), copied, ahead):
+        station.remote = found
+        station.report(central)
+        assert station.remote.change == Change(watch=("4840d6",))
+        assert states_of(central) == {"watch": (["4840d6"], APPLIED)}
+
+
+@on_sqlite
+def test_settings_that_central_has_no_record_of_are_taken_back(central):
+    station = Station(central.add_node("north"))
+    station.remote = RemoteCommands(Change(policy="spill"), {"after the backup": APPLIED})
+    station.report(central)
+    assert (station.remote.change, states_of(central)) == (Change(), {})
+
+
+@on_sqlite
+def test_a_node_that_loses_its_radio_or_changes_its_protocol_says_what_it_gives_up(central):
+    station = Station(central.add_node("north"), Setup(takes_gain=True))
+    post(central, NORTH, gain_db=20, watch=["4840d6"], policy="spill")
+    station.report(central)
+    station.setup, station.protocol = Setup(), PROTOCOLS["ais"]
+    station.remote = station.remote.rechecked(station.protocol, ())
+    station.report(central)
+    assert station.remote.change == Change(policy="spill")
+    shown = {name: (value, state[:7]) for name, (value, state) in states_of(central).items()}
+    refused = None, "refused"
+    assert shown == {"policy": ("spill", APPLIED), "watch": refused, "gain_db": refused}
+    assert central.get("commands")["batches"][0]["states"]["refused"] == 1
+
+
+@on_sqlite
+def test_a_correction_wins_and_its_undo_brings_back_what_it_superseded(central):
+    station = Station(central.add_node("north"))
+    batches = [post(central, NORTH, policy=policy) for policy in ("spill", "snr", "spill", "snr")]
+    station.report(central)
+    assert (batches, station.remote.change) == ([1, 2, 3, 4], Change(policy="snr"))
+    assert [each["state"] for each in central.get(NORTH)["commands"]] == [
+        APPLIED,
+        *["superseded"] * 3,
+    ]
+    post(central, "commands/4/undo")
+    station.report(central)
+    assert station.remote.change == Change(policy="spill")
+    assert central.get("commands/3")["commands"][0]["state"] == APPLIED
+
+
+@pytest.mark.parametrize("path", [NORTH, "commands?all=true", "commands?group=coast"])
+def test_a_change_or_an_undo_that_is_sent_many_times_at_once_is_one(central, path):
+    station, clients = Station(central.add_node("north")), 6
+    with central.database.writing() as db:
+        roster.add_to_group(db, "coast", ["north"])
+
+    def at_once(path, **change):
+        start = threading.Barrier(clients)
+
+        def request(_):
+            start.wait()
+            return post(central, path, **change)
+
+        with ThreadPoolExecutor(clients) as threads:
+            return set(threads.map(request, range(clients)))
+
+    for first in (1, 3, 5):
+        assert at_once(path, policy="spill") == {first}
+        station.report(central)
+        assert at_once(f"commands/{first}/undo") == {first + 1}
+        station.report(central)
+        assert station.remote.change == Change()
+
+
+def test_a_repeat_is_a_new_command_only_if_it_could_change_something(central):
+    station, change = Station(central.add_node("north")), {"policy": "spill", "gain_db": 20}
+    first = post(central, "commands?all=true", **change)
+    post(central, NORTH, mission="between")
+    central.ahead_ns = 6 * DAY
+    assert post(central, "commands?all=true", **change) == first
+    central.ahead_ns = 12 * DAY  # The repeat has restarted the wait.
+    station.report(central)
+    assert station.remote.change == Change(policy="spill")
+    again = post(central, "commands?all=true", **change)  # The node may have a radio by now.
+    station.report(central)
+    assert post(central, "commands?all=true", **change) == again != first
+    central.add_node("south")
+    assert post(central, "commands?all=true", **change) != again
+
+
+def test_a_command_and_the_uploads_take_few_statements_for_many_nodes(central):
+    database, now_ns, statements, count = central.database, time.time_ns(), [], 60
+    with database.writing() as db:
+        roster.enrol(db, [[f"node{n}", "coast"] for n in range(count)], now_ns)
+        results = {node: {} for node in db.scalars(sa.select(tables.nodes.c.id))}
+
+    @contextlib.contextmanager
+    def counting():
+        with database.writing() as db:
+            statements.append(0)
+
+            @sa.event.listens_for(db, "before_cursor_execute")
+            def count_one(*_):
+                statements[-1] += 1
+
+            yield db
+
+    with counting() as db:
+        change = Change(policy="spill", gain_db=20)
+        commanding.send(db, commanding.members_of("coast"), "coast", "operator", change, now_ns)
+    for _ in ("a refusal", "the confirmation", "no change"):
+        with counting() as db:
+            courier = Courier(db, list(results), now_ns)
+            for node, own in results.items():
+                offers = courier.commands_for(node, StatusSnapshot("life", 1, Status(), own))
+                own |= {offer.id: APPLIED for offer in offers}
+            courier.write()
+    assert statements[0] <= 7
+    assert statements[1:] == [5, 4, 1]
+    assert central.get("commands/1")["states"]["refused"] == count

@@ -82,6 +82,8 @@ class Node:
         self.central, self.chance, self._make_witness = central, chance, make_witness
         self.faults = Counter[str]()
         self.mission = ""
+        # Unless the node obeys central, its commanded settings are only those given to `command`.
+        self.obeys_central = False
         self.clock_error_ns = 0
         self.booted_ns = self.launched_ns = central.now_ns
         self.supervisor_id = self.dsp_id = ""
@@ -99,6 +101,7 @@ class Node:
             self._make_witness,
         )  # fmt: skip
         twin.mission, twin.clock_error_ns = self.mission, self.clock_error_ns
+        twin.obeys_central = self.obeys_central
         return twin
 
     def has_fault(self, *faults: str) -> bool:
@@ -142,7 +145,7 @@ class Node:
             self.wall_ns, lambda: central.now_ns, lambda: central.now_ns - booted_ns,
             f"{self.folder} {booted_ns}",
         )  # fmt: skip
-        self.uploader = Uploader("central", self._upload, None, clocks)
+        self.uploader = Uploader("central", self._upload, plan.stream or None, clocks)
         self._disk, uploaders = Disk(self.has_fault, self.witness), {"central": self.uploader}
         checkpointer = CheckpointerOnDisk(
             self._disk, self.folder, plan, self.supervisor_id, uploaders, clocks,
@@ -157,8 +160,9 @@ class Node:
         self.decoder = DecoderLogic(
             plan, link, dispatcher, checkpointer, uploaders, clocks, Hooks()
         )
-        if checkpointer.remote.change != Change(mission=self.mission or None):
-            self.command(Change(reset=True, mission=self.mission or None))
+        usual = Change(mission=self.mission or None)
+        if not self.obeys_central and checkpointer.remote.change != usual:
+            self.command(msgspec.structs.replace(usual, reset=True))
         self.witness.decoder_started()
 
     def command(self, change: Change) -> None:
@@ -331,8 +335,8 @@ class Node:
         if self.has_fault("acknowledgements are lost"):
             raise UndeliveredError("no answer came")
         if self.chance.random() < REPEATED_UPLOAD_SHARE:
-            return self.central.receive(self.name, upload)
-        return ack
+            ack = self.central.receive(self.name, upload)
+        return ack if self.obeys_central else msgspec.structs.replace(ack, commands=[])
 
     def deliver(self, even_if_idle: bool = False) -> None:
         """Upload the records in hand. With `even_if_idle`, upload at least the status."""

@@ -138,9 +138,8 @@ def test_what_can_be_no_target_and_no_callsign_is_refused(protocol, entry):
 
 def test_a_command_s_callsigns_go_to_the_streams_that_they_fit():
     command = Command(id="1", change=Change(watch=("klm1234a", "dabc", "244660123")))
-    sky, sea = (
-        RemoteCommands().with_command(command, PROTOCOLS[name], True) for name in ("modes", "ais")
-    )
+    both = "modes", "ais"
+    sky, sea = (RemoteCommands().with_command(command, PROTOCOLS[name], both) for name in both)
     assert (sky.change.watch, sea.change.watch) == (("klm1234a", "dabc"), ("dabc", "244660123"))
     assert sky.results == sea.results == {"1": APPLIED}
     assert PROTOCOLS["modes"].watch_entry("klm1234a") == "KLM1234A"

@@ -5,9 +5,9 @@ from dataclasses import replace
 from fastapi import Request, Response
 
 from coherer_central.alerts import log
-from coherer_central.fleet import commanding, node_state
+from coherer_central.fleet import command_log, node_state
 from coherer_central.history import drops, targets
-from coherer_central.web import charts, ignored
+from coherer_central.web import charts, command_forms, ignored
 from coherer_central.web.guards import Db, NamedNode, Now
 from coherer_central.web.pages.ranges import Range, range_values
 from coherer_central.web.pages.rendering import page, page_router
@@ -26,6 +26,7 @@ def node_page(
     with database.reading() as db:
         chosen = replace(chosen, nodes=node_state.with_streams(db, node.id))
         streams = [n for n in node_state.latest(db, now_ns, list(chosen.nodes)) if n.id != node.id]
+        settings = command_log.settings(db, node.id, now_ns)
         return page(
             request,
             "node",
@@ -36,6 +37,8 @@ def node_page(
             alerts=log.listed(db, chosen.span, chosen.nodes),
             events=targets.recent_events(db, chosen, ""),
             ledger=node_state.ledger(db, node.id, now_ns),
-            commands=commanding.recent(db, node.id, now_ns),
+            commands=command_log.recent(db, node.id, now_ns),
+            settings=settings,
+            field_texts=command_forms.field_texts(settings),
             **range_values(chosen, [node.name]) | {"live": True},
         )
