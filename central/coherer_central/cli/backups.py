@@ -59,14 +59,12 @@ def _report(outcome: "Outcome") -> Iterator[str]:
         lost = " and ".join(outcome.unreadable) or "the old database"
         yield (
             f"The record of {lost} cannot be read, so later revocations are not known. "
-            "If it is elsewhere, restore again with --old-db."
+            "If it is elsewhere, restore again with --old-db. Otherwise the nodes' tokens work as "
+            "at the backup: `coherer central revoke NODE` ends one that was revoked since."
         )
     if outcome.held:
         yield f"Held, and refused until reinstated: {_listed(outcome.held)}."
-        yield "Nodes keep their records and go on trying. On the new database, run:"
-        yield "  coherer central revoke NAME            for each that was revoked since the backup"
-        yield "  coherer central reinstate --all-nodes  to let the other nodes report again"
-        yield "  coherer central reinstate NAME         for each operator, or `rotate NAME`"
+        yield "For each operator who should have access, run `coherer central reinstate NAME`."
 
 
 @click.command()
@@ -81,7 +79,7 @@ def restore(file: Path, db: str | None, old_db: str | None) -> None:
     """Restore the backup FILE. The database, SQLite or PostgreSQL, must be empty.
 
     The tokens are brought up to date from the old database, or from the log beside it. If neither
-    can be read, every token is held until `reinstate`, since any of them may have been revoked.
+    can be read, operators' tokens are held until `reinstate`, since they may have been revoked.
     """
     database = open_database(db)
     import sqlalchemy as sa

@@ -140,24 +140,18 @@ def login_link(name: str, url: str, db: str | None) -> None:
 
 
 @click.command()
-@click.argument("names", nargs=-1)
-@kind
-@click.option("--all-nodes", is_flag=True, help="Reinstate the held tokens of every node.")
+@click.argument("names", nargs=-1, required=True)
 @db
-def reinstate(names: tuple[str, ...], kind: str | None, all_nodes: bool, db: str | None) -> None:
-    """Let the tokens that a restore holds work again, for the nodes or operators NAMES.
+def reinstate(names: tuple[str, ...], db: str | None) -> None:
+    """Let the tokens that a restore holds work again, for the operators NAMES.
 
-    First revoke any token that was revoked or replaced after the backup was made.
+    First revoke any of their tokens that was revoked or replaced after the backup was made.
     """
-    if bool(names) == all_nodes:
-        raise InputError("give names, or --all-nodes")
     with logged_change(db) as change:
         from coherer_central.fleet.tokens import reinstate
 
-        count = sum(reinstate(change.db, each, kind, change.now_ns) for each in names or [None])
-        change.description = (
-            f"reinstated {counted(count, 'held token')} of {', '.join(names) or 'nodes'}"
-        )
+        count = sum(reinstate(change.db, each, change.now_ns) for each in names)
+        change.description = f"reinstated {counted(count, 'held token')} of {', '.join(names)}"
 
 
 @click.command()

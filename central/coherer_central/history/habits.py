@@ -81,9 +81,9 @@ class Habit(NamedTuple):
 class _Evidence:
     """A node's habit around each of some steps in which it noticed the target."""
 
-    def __init__(self, starts_ns: list[int], amounts: list[tuple[float, ...]]) -> None:
+    def __init__(self, starts_ns: list[int], amounts: Sequence[Sequence[float]]) -> None:
         self._starts_ns, n = starts_ns, np.arange(len(starts_ns) + 1)
-        running = np.cumsum([(0.0,) * 5, *amounts], axis=0)
+        running = np.cumsum(np.array([(0.0,) * 5, *amounts]), axis=0)
         near = running[np.minimum(n + NEAREST_STEPS, n[-1])]
         near -= running[np.maximum(n - NEAREST_STEPS, 0)]
         self._sums: list[list[float]] = near.tolist()
