@@ -5,7 +5,8 @@ Usage: python -m coherer_bench.benchmarks.fleet_load DATABASE_URL
 The benchmark starts a central with its default settings on the database, which must be empty. Each
 simulated node records a report every 5 s, and uploads at the pace that central asks for. Every
 fifth node loses messages all the time, and some also send positions and tallies. An operator opens
-a page every second. At the end, each node's rows in the database are compared with its records.
+a page every second, and old reports expire as fast as new ones come. At the end, each node's rows in
+the database are compared with its records.
 """
 
 import asyncio
@@ -24,10 +25,11 @@ import sqlalchemy as sa
 from coherer_bench.benchmarks import fleet_nodes, fleet_server
 from coherer_bench.benchmarks.fleet_nodes import Node, Traffic
 from coherer_bench.benchmarks.fleet_nodes import report_records as report_records
+from coherer_central import maintenance
 from coherer_central.fleet import access, roster
-from coherer_central.ingest.rows import Retention
-from coherer_central.server import allow_many_connections
-from coherer_central.storage import tables, tiers
+from coherer_central.ingest.rows import Retention, Rows
+from coherer_central.server import PRUNE_PAUSE_S, allow_many_connections
+from coherer_central.storage import tables, tiers, upserts
 from coherer_central.storage.database import Database
 from coherer_core.buckets import BUCKET_NS, BUCKET_S, SECOND_NS, Span, ceiling, floor
 from coherer_core.uplink.condition import UPLOAD_EVERY_S
@@ -37,11 +39,54 @@ WARM_UP_SHARE = 1 / 3  # of the run, after which it is measured
 PAGE_EVERY_S = 1.0
 PAGE_LIMIT_MS = 300
 LATE_S = 5  # beyond the pace, after which a record shows that central has fallen behind
+ALERTED_S = 180  # the run after which every lossy node must have its alert
 PAGES = (
     "/", "/alerts", "/commands", "/drops", "/nodes/node0", "/targets",
     f"/targets/{fleet_nodes.target_name(fleet_nodes.TARGETS - 1)}",
 )  # fmt: skip
 API = "/api/v1/drops", "/api/v1/nodes/node0/series", "/api/v1/alerts", "/api/v1/nodes", "/metrics"
+
+
+def _expired_before_ns(now_ns: int) -> int:
+    """Return the capture time before which central deletes its 5 s reports and losses."""
+    return Retention().holes_from_ns(now_ns - maintenance.MARGIN_S * SECOND_NS)
+
+
+def _add_expiring_history(database: Database, seconds: int) -> None:
+    """Add the 5 s rows that expire during the run, as they do at a central that has run long."""
+    first_ns = ceiling(_expired_before_ns(time.time_ns()))
+    rows = Rows(Retention(), first_ns)
+    with database.writing() as db:
+        for number, node in enumerate(db.scalars(sa.select(tables.nodes.c.id).order_by("id"))):
+            for record in fleet_nodes.report_records(number, first_ns):
+                rows.add(node, record)
+        for table in (tables.reports, tables.losses):
+            upserts.insert(db, table, [r for r in rows.by_table[table] if r["tier_s"] == BUCKET_S])
+            for later_ns in range(BUCKET_NS, seconds * SECOND_NS, BUCKET_NS):
+                shifted = [c + later_ns if c.name == "start_ns" else c for c in table.c]
+                first = table.c.tier_s == BUCKET_S, table.c.start_ns == first_ns
+                db.execute(
+                    table.insert().from_select(list(table.c), sa.select(*shifted).where(*first))
+                )
+
+
+def _check_chores(database: Database, client: httpx.Client, count: int, span: Span) -> list[str]:
+    """Print the state of the alerts and of the old rows, and return the targets that were missed."""
+    listed = client.get("/api/v1/alerts").raise_for_status().json()["alerts"]
+    firing, lossy = Counter(a["kind"] for a in listed), sum(map(fleet_nodes.is_lossy, range(count)))
+    click.echo(f"alerts firing: {dict(firing)}, with {lossy:,} nodes losing messages")
+    old = sa.select(sa.func.min(tables.reports.c.start_ns)).where(
+        tables.reports.c.tier_s == BUCKET_S
+    )
+    with database.reading() as db:
+        overdue_s = max(_expired_before_ns(time.time_ns()) - db.scalar(old), 0) / SECOND_NS
+    click.echo(f"the oldest report expired {overdue_s:.0f} s ago")
+    is_late = span.seconds >= ALERTED_S and firing["loss"] < lossy
+    return [
+        *["alerts are late"] * is_late,
+        *["some alerts are false"] * (firing.total() > min(firing["loss"], lossy)),
+        *["old rows pile up"] * (overdue_s > 2 * PRUNE_PAUSE_S),
+    ]
 
 
 async def _sleep_until(at_ns: float) -> None:
@@ -78,7 +123,8 @@ async def _run(
     running = asyncio.gather(*map(switch_on, nodes))
     await _sleep_until(span.from_ns + WARM_UP_SHARE * span.seconds * SECOND_NS)
     began_s, cpu_before_s = time.monotonic(), _cpu_s(processes)
-    traffic.uploads, traffic.reports, traffic.answer_times_s = 0, 0, []
+    traffic.uploads = traffic.reports = 0
+    traffic.longest_delay_s, traffic.answer_times_s = 0.0, []
     timing = asyncio.create_task(_time_pages(client, span.to_ns))
     await _sleep_until(span.to_ns)
     seconds, reports = time.monotonic() - began_s, max(traffic.reports, 1)
@@ -108,14 +154,18 @@ async def _run(
     return missed + ["central fell behind"] * (traffic.longest_delay_s > pace_s + LATE_S)
 
 
-def _stored(db: sa.Connection, table: sa.Table, amount: Any, tier_s: int | None) -> dict[str, int]:
-    """Return a sum over each node's rows in a tier, by the node's name."""
+def _stored(
+    db: sa.Connection, table: sa.Table, amount: Any, tier_s: int | None, from_ns: int
+) -> dict[str, int]:
+    """Return a sum over each node's rows in a tier from a time on, by the node's name."""
     query = sa.select(tables.nodes.c.name, amount).select_from(table).group_by(tables.nodes.c.name)
     query = query.join(tables.nodes, tables.nodes.c.id == table.c.node)
-    return dict(db.execute(query.where(table.c.tier_s == tier_s) if tier_s else query).all())
+    if tier_s:
+        query = query.where(table.c.tier_s == tier_s, table.c.start_ns >= floor(from_ns, tier_s))
+    return dict(db.execute(query).all())
 
 
-def check_stored(database: Database, client: httpx.Client, nodes: list[Node], span: Span) -> None:
+def _check_stored(database: Database, client: httpx.Client, nodes: list[Node], span: Span) -> None:
     """Raise ClickException unless every node's rows in every tier add up to its records."""
     reports, losses, tallies = tables.reports, tables.losses, tables.tallies
     checks: list[tuple[str, sa.Table, Any, int | None]] = [
@@ -134,7 +184,7 @@ def check_stored(database: Database, client: httpx.Client, nodes: list[Node], sp
     }
     with database.reading() as db:
         for what, table, amount, tier_s in checks:
-            stored = _stored(db, table, amount, tier_s)
+            stored = _stored(db, table, amount, tier_s, span.from_ns)
             for name, own in sent.items():
                 if (found := stored.get(name, 0)) != own[what]:
                     raise click.ClickException(
@@ -170,6 +220,7 @@ def main(url: str, count: int, tracking: int, seconds: int, ignore_pace: bool) -
             raise click.ClickException("the database must be empty")
         tokens = roster.enrol(db, [[f"node{n}"] for n in range(count)], time.time_ns())
     headers = {"Authorization": f"Bearer {access.issue_token(database, 'bench', for_node=False)}"}
+    _add_expiring_history(database, seconds)
     allow_many_connections()
     gc.disable()  # a collection would pause every simulated node at once
     try:
@@ -189,9 +240,8 @@ def main(url: str, count: int, tracking: int, seconds: int, ignore_pace: bool) -
             if postgresql := fleet_server.postgresql_process(database):
                 processes["PostgreSQL"] = postgresql
             missed = asyncio.run(_run(nodes, client, span, processes))
-            firing = Counter(alert["kind"] for alert in client.get(API[2]).json()["alerts"])
-            click.echo(f"alerts firing: {dict(firing)}")
-            check_stored(database, client, nodes, span)
+            missed += _check_chores(database, client, count, span)
+            _check_stored(database, client, nodes, span)
     finally:
         gc.enable()
     click.echo("; ".join(missed) or f"central kept up, with pages under {PAGE_LIMIT_MS} ms")
