@@ -6,6 +6,7 @@ import logging
 import resource
 import socket
 import ssl
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -36,6 +37,9 @@ SHUTDOWN_S = 5  # for open requests to finish
 # The garbage collector's first threshold. At the usual 700, collection takes half of the time that
 # a large fleet's page needs.
 GC_THRESHOLD = 50_000
+# The longest that a thread waits for the interpreter's lock. The writer and the pages give up that
+# lock at each query, and at the usual 5 ms they would be slow beside any thread that computes.
+SWITCH_INTERVAL_S = 0.0005
 KEEP_ALIVE_S = 30  # longer than a node waits between reports
 
 
@@ -97,6 +101,7 @@ def serve(
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     allow_many_connections()
+    sys.setswitchinterval(SWITCH_INTERVAL_S)
     gc.freeze()
     gc.set_threshold(GC_THRESHOLD)
     evaluator = Evaluator(database, alert_after_s, webhook is not None, time.time_ns())

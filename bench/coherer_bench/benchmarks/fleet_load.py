@@ -5,8 +5,8 @@ Usage: python -m coherer_bench.benchmarks.fleet_load DATABASE_URL
 The benchmark starts a central with its default settings on the database, which must be empty. Each
 simulated node records a report every 5 s, and uploads at the pace that central asks for. Every
 fifth node loses messages all the time, and some also send positions and tallies. An operator opens
-a page every second, and old reports expire as fast as new ones come. At the end, each node's rows in
-the database are compared with its records.
+a page every second, and old reports expire as fast as new ones come. At the end, each node's rows
+in the database are compared with its records.
 """
 
 import asyncio
@@ -71,7 +71,7 @@ def _add_expiring_history(database: Database, seconds: int) -> None:
 
 
 def _check_chores(database: Database, client: httpx.Client, count: int, span: Span) -> list[str]:
-    """Print the state of the alerts and of the old rows, and return the targets that were missed."""
+    """Print the state of the alerts and of the old rows, and return the targets missed."""
     listed = client.get("/api/v1/alerts").raise_for_status().json()["alerts"]
     firing, lossy = Counter(a["kind"] for a in listed), sum(map(fleet_nodes.is_lossy, range(count)))
     click.echo(f"alerts firing: {dict(firing)}, with {lossy:,} nodes losing messages")

@@ -28,11 +28,18 @@ class _Versioned(msgspec.Struct):
     version: int
 
 
+def json_bytes(body: bytes, is_gzipped: bool) -> int:
+    """Return the size of a body's JSON. Gzip data ends with that size, which `parse` checks."""
+    return int.from_bytes(body[-4:], "little") if is_gzipped else len(body)
+
+
 def _inflate(body: bytes) -> bytes:
-    inflater = zlib.decompressobj(wbits=31)
-    plain = inflater.decompress(body, MAX_PLAIN_BYTES)
-    if inflater.unconsumed_tail:
+    inflater, stated = zlib.decompressobj(wbits=31), json_bytes(body, True)
+    plain = inflater.decompress(body, min(stated, MAX_PLAIN_BYTES) + 1)
+    if len(plain) > MAX_PLAIN_BYTES:
         raise TooLargeError(f"the body is over {MAX_PLAIN_BYTES} bytes once decompressed")
+    if len(plain) > stated:
+        raise zlib.error("the gzip data is longer than its end says")
     if not inflater.eof:
         raise zlib.error("the gzip data is cut short")
     return plain
@@ -51,8 +58,8 @@ def _refusal_text(body: bytes, error: Exception) -> str:
     return f"this is not an upload: {error}"
 
 
-def parse(body: bytes, is_gzipped: bool) -> tuple[Upload[AnyRecord], int]:
-    """Return the upload in a body, and the size of its JSON."""
+def parse(body: bytes, is_gzipped: bool) -> Upload[AnyRecord]:
+    """Return the upload in a body, or raise MalformedError or TooLargeError."""
     try:
         body = _inflate(body) if is_gzipped else body
         if body.count(b",") > MAX_VALUES:
@@ -67,4 +74,4 @@ def parse(body: bytes, is_gzipped: bool) -> tuple[Upload[AnyRecord], int]:
         len(msgspec.json.encode(part)) > MAX_STATUS_BYTES for part in (upload.snapshot, *history)
     ):
         raise TooLargeError(f"`present` or an entry of `lineage` is over {MAX_STATUS_BYTES} bytes")
-    return upload, len(body)
+    return upload

@@ -1,4 +1,4 @@
-"""Write many rows with one statement, on SQLite and on PostgreSQL.
+"""Write many rows with few statements, on SQLite and on PostgreSQL.
 
 The statements bypass SQLAlchemy's handling of each row, which costs more than the database's. So
 the values must be numbers, texts, booleans or None, of the type that their column has.
@@ -14,6 +14,9 @@ import msgspec
 import sqlalchemy as sa
 
 LARGEST_SUM = 2**61  # stored counts saturate here, so that adding to one cannot overflow
+# The rows in one statement on SQLite. The writer waits for the interpreter's lock after each
+# statement, and a longer statement takes longer to compile.
+SQLITE_ROWS = 64
 
 Row = Mapping[str, Any]
 
@@ -90,29 +93,24 @@ def insert(db: sa.Connection, table: sa.Table, rows: Sequence[Row]) -> None:
 
 def _write(db: sa.Connection, table: sa.Table, rows: Sequence[Row], on_conflict: str) -> None:
     """Write the columns that the first row has. Any other entries of the rows are ignored."""
-    names, statement = _insert_statement(db.dialect, table, tuple(rows[0]))
-    if db.dialect.name == "sqlite":
-        values_of = operator.itemgetter(*names) if names[1:] else lambda row: (row[names[0]],)
-        db.exec_driver_sql(statement + on_conflict, list(map(values_of, rows)))
-    else:
+    names = [name for name in rows[0] if name in table.c]
+    head = f'INSERT INTO "{table.name}" ({_listed(names)})'
+    if db.dialect.name != "sqlite":  # PostgreSQL takes all the rows as one JSON text
+        typed = _typed_columns(db.dialect, table, tuple(names))
+        source = f"SELECT * FROM json_to_recordset(%s::json) AS given({typed})"
         as_json = msgspec.json.encode(rows, enc_hook=dict).decode()
-        db.exec_driver_sql(statement + on_conflict, (as_json,))
+        db.exec_driver_sql(f"{head} {source}{on_conflict}", (as_json,))
+        return
+    marks = f"({', '.join('?' * len(names))})"
+    for first in range(0, len(rows), SQLITE_ROWS):
+        some = rows[first : first + SQLITE_ROWS]
+        values = tuple([row[name] for row in some for name in names])
+        db.exec_driver_sql(f"{head} VALUES {', '.join([marks] * len(some))}{on_conflict}", values)
 
 
 @functools.lru_cache(256)
-def _insert_statement(
-    dialect: sa.Dialect, table: sa.Table, given: tuple[str, ...]
-) -> tuple[list[str], str]:
-    """Return the names that are columns, and the SQL that inserts them.
-
-    SQLite takes a tuple for each row. PostgreSQL takes all the rows as one JSON text.
-    """
-    names = [name for name in given if name in table.c]
-    head = f'INSERT INTO "{table.name}" ({_listed(names)})'
-    if dialect.name == "sqlite":
-        return names, f"{head} VALUES ({', '.join('?' * len(names))})"
-    typed = ", ".join(f'"{name}" {table.c[name].type.compile(dialect)}' for name in names)
-    return names, f"{head} SELECT * FROM json_to_recordset(%s::json) AS given({typed})"
+def _typed_columns(dialect: sa.Dialect, table: sa.Table, names: tuple[str, ...]) -> str:
+    return ", ".join(f'"{name}" {table.c[name].type.compile(dialect)}' for name in names)
 
 
 @functools.lru_cache(256)

@@ -1,10 +1,7 @@
-"""The route to which nodes upload. It bounds the work and the memory that each node can take."""
+"""The route to which nodes upload. It answers once the upload is durable, or is refused."""
 
-import asyncio
-import contextlib
 import logging
-from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable
 
 import msgspec
 import sqlalchemy as sa
@@ -13,6 +10,7 @@ from fastapi.concurrency import run_in_threadpool
 
 from coherer_central.fleet.access import holder_of, token_hash_of
 from coherer_central.ingest import bodies, costs
+from coherer_central.ingest.admission import Admission, BusyError
 from coherer_central.ingest.rows import Retention
 from coherer_central.ingest.uploads import Arrival
 from coherer_central.ingest.writer import Outcome, Writer
@@ -20,23 +18,9 @@ from coherer_central.storage.database import Database
 from coherer_central.storage.tables import tokens
 from coherer_central.web import ignored
 from coherer_central.web.guards import read_body
-from coherer_core.uplink.exchange import MAX_BODY_BYTES, MAX_STREAMS
+from coherer_core.uplink.exchange import MAX_BODY_BYTES
 
 log = logging.getLogger(__name__)
-
-# The JSON of the uploads that may wait in memory, past which nodes are told to retry. Large uploads
-# may take only half, so that backlogs do not keep out the nodes that are up to date.
-WAITING_BYTES = 64 << 20
-SMALL_BYTES = 64 << 10
-WAITING_PER_TOKEN = 2 * MAX_STREAMS  # each stream sends one upload at a time, but may repeat it
-
-
-@dataclass
-class _Sender:
-    """The uploads that have come with one token, and wait for their turn."""
-
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
-    waiting: int = 0
 
 
 class Uplink:
@@ -45,8 +29,7 @@ class Uplink:
     def __init__(self, database: Database, retention: Retention, clock: Callable[[], int]) -> None:
         self._database, self._retention, self._clock = database, retention, clock
         self._writer = Writer(database, retention, clock)
-        self._senders: dict[str, _Sender] = {}
-        self._waiting_bytes = 0
+        self._admission = Admission()
         # Tokens whose bodies are worth reading; `store` checks each token again.
         of_nodes = sa.select(tokens.c.hash).where(tokens.c.node.is_not(None))
         with database.reading() as db:
@@ -65,8 +48,7 @@ class Uplink:
             self._seen_tokens.add(token_hash)
         body = await read_body(request, MAX_BODY_BYTES)
         is_gzipped = request.headers.get("content-encoding") == "gzip"
-        async with self._turn_of(token_hash):
-            ack = await self._store(token_hash, body, is_gzipped, at_ns)
+        ack = await self._store(token_hash, body, is_gzipped, at_ns)
         if isinstance(ack, Exception):
             log.warning("could not store an upload: %s", getattr(ack, "orig", ack))
             raise HTTPException(503, "central could not store this")
@@ -78,39 +60,18 @@ class Uplink:
             answer.headers["connection"] = "close"
         return ignored.with_warnings(request, answer)
 
-    @contextlib.asynccontextmanager
-    async def _turn_of(self, token_hash: str) -> AsyncIterator[None]:
-        """Let one upload of a token through at a time, so that no node can crowd out the others."""
-        sender = self._senders.setdefault(token_hash, _Sender())
-        if sender.waiting >= WAITING_PER_TOKEN:
-            raise HTTPException(503, "too many of this node's uploads are waiting")
-        sender.waiting += 1
-        try:
-            async with sender.turn:
-                yield
-        finally:
-            sender.waiting -= 1
-            if not sender.waiting:
-                del self._senders[token_hash]
-
-    def _check_room(self, size: int) -> None:
-        if self._waiting_bytes > WAITING_BYTES // (1 if size <= SMALL_BYTES else 2):
-            raise HTTPException(503, "central is busy")
-
     async def _store(self, token_hash: str, body: bytes, is_gzipped: bool, at_ns: int) -> Outcome:
-        """Parse a body and count its cost, and then refuse it or have it stored."""
-        self._check_room(len(body))
+        """Wait for room, parse a body and count its cost, and then refuse it or have it stored."""
+        size = bodies.json_bytes(body, is_gzipped)
         try:
-            upload, size = bodies.parse(body, is_gzipped)
-            rows = costs.upload_rows(upload, self._retention.position_spacing_s, at_ns)
+            async with self._admission.place(token_hash, len(body), size):
+                upload = bodies.parse(body, is_gzipped)
+                rows = costs.upload_rows(upload, self._retention.position_spacing_s, at_ns)
+                rows = max(rows, size // costs.BYTES_PER_ROW)
+                return await self._writer.write(Arrival(token_hash, upload, at_ns), rows)
         except bodies.MalformedError as error:
             raise HTTPException(400, str(error)) from None
         except costs.TooLargeError as error:
             raise HTTPException(413, str(error)) from None
-        self._check_room(size)
-        self._waiting_bytes += size
-        try:
-            rows = max(rows, size // costs.BYTES_PER_ROW)
-            return await self._writer.write(Arrival(token_hash, upload, at_ns), rows)
-        finally:
-            self._waiting_bytes -= size
+        except BusyError:
+            raise HTTPException(503, "central is busy") from None

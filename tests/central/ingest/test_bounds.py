@@ -10,7 +10,7 @@ import pytest
 import sqlalchemy as sa
 
 from coherer_central.fleet.access import issue_token, token_hash_of
-from coherer_central.ingest import bodies, costs, writer
+from coherer_central.ingest import admission, bodies, costs, writer
 from coherer_central.ingest.rows import Retention, Rows
 from coherer_central.ingest.uploads import Arrival
 from coherer_central.storage import tables
@@ -213,3 +213,34 @@ def test_a_light_upload_waits_for_one_heavy_transaction_at_most(tmp_path, monkey
     assert [ack.ledger_id for ack in asyncio.run(send())] == names
     assert groups.index(["light0", "light1"]) <= 2
     assert len(groups) == 5
+
+
+def test_gzip_data_that_understates_its_size_is_not_inflated(server):
+    body = gzip.compress(b" " * 10**7, 1)[:-4] + (100).to_bytes(4, "little")
+    answer = server.post(server.add_node("north"), body)
+    assert (answer.status_code, "longer than its end says" in answer.text) == (400, True)
+
+
+def test_backlogs_and_one_busy_token_wait_while_other_nodes_pass(monkeypatch):
+    large, entered = max(admission.PLACES), []
+
+    async def scene():
+        gate, stored = admission.Admission(), asyncio.Event()
+
+        async def send(token, json_bytes):
+            async with gate.place(token, 1000, json_bytes):
+                entered.append(token)
+                await stored.wait()
+
+        senders = [(f"backlog{n}", large) for n in range(6)] + [("busy", 1)] * 3 + [("calm", 1)]
+        sending = [asyncio.create_task(send(*sender)) for sender in senders]
+        await asyncio.sleep(0)
+        assert entered == [f"backlog{n}" for n in range(4)] + ["busy", "calm"]
+        monkeypatch.setattr(admission, "LONGEST_WAIT_S", 0)
+        with pytest.raises(admission.BusyError):
+            await send("late", large)
+        stored.set()
+        await asyncio.gather(*sending)
+        assert sorted(entered) == sorted(token for token, _ in senders)
+
+    asyncio.run(scene())

@@ -60,7 +60,7 @@ def test_central_stores_the_pace_that_each_node_will_follow(tmp_path):
         assert contacts_ns == {"released": now_ns[0], "cautious": NOW_NS, "willing": NOW_NS}
 
 
-def test_a_transaction_runs_as_many_statements_for_forty_nodes_as_for_two(db_url):
+def test_a_transaction_runs_as_many_statements_for_twenty_nodes_as_for_two(db_url):
     database, statements = Database(db_url), []
     sa.event.listen(database.engine, "before_cursor_execute", lambda *call: statements.append(call))
 
@@ -83,5 +83,5 @@ def test_a_transaction_runs_as_many_statements_for_forty_nodes_as_for_two(db_url
             counts.append(len(statements))
         return counts
 
-    assert count_statements(["a", "b"]) == count_statements([f"n{n}" for n in range(40)])
+    assert count_statements(["a", "b"]) == count_statements([f"n{n}" for n in range(20)])
     database.engine.dispose()
