@@ -29,7 +29,7 @@ WAY_TEXTS: dict[str, str] = {
     Reason.SHUTDOWN: "{} dropped at the stop",
     Reason.SPILL_EXPIRED: "{} expired in the spill",
     Reason.SPILL_DAMAGED: "{} damaged in the spill",
-    EFFORT: "effort shed",
+    EFFORT: "weak messages, since effort was shed",
 }
 # These ways have only one cause.
 CAUSE_BY_WAY: dict[str, Cause] = {
@@ -89,12 +89,13 @@ def _event(way: str, signs: Signs) -> tuple[str, Cause] | None:
     if signs.decoder_stall_s:
         stalled = "both stages" if way == OVERRUN else "the decoder"
         text = f"a stall of {stalled} for {duration(round(signs.decoder_stall_s))}"
-        return "decoder stall", Cause(text, STALL_ADVICE)
+        return f"stall of {stalled}", Cause(text, STALL_ADVICE)
     if signs.dsp_restarted and way in (OVERRUN, RADIO, EFFORT):
         return "DSP restart", Cause("a restart of the DSP stage", CRASH_ADVICE)
     if signs.decoder_restarted:
         return "decoder restart", Cause("a restart of the decoder", CRASH_ADVICE)
-    if signs.dsp_stall_s and way in (OVERRUN, EFFORT):
+    # A DSP stage that rests for the CPU limit is silent too.
+    if signs.dsp_stall_s and way in (OVERRUN, EFFORT) and not signs.reached_max_cpu:
         text = f"a stall of the DSP stage for {duration(round(signs.dsp_stall_s))}"
         return "DSP stall", Cause(text, STALL_ADVICE)
     return None

@@ -5,7 +5,8 @@
     episode        |-------------------|                   LULL_S later, it is closed
 
 A lone burst is spoken of in the past tense almost at once. When the loss returns, the lull between
-the bursts is measured, and the present tense then lasts through such lulls.
+the bursts is measured, and the present tense then lasts through such lulls. A stall or a
+restart has an episode of its own, unless it keeps coming back.
 """
 
 from collections import Counter, deque
@@ -23,6 +24,7 @@ LEAST_HOLD_S = 2.0
 HOLD_LULLS = 2.0  # A bursty loss is in progress for this many times its longest recent lull.
 SHARE_S = 60.0  # the time over which the lost share and the lulls are measured
 CAUSE_S = 10.0  # A loss in progress is put down to the main cause of this much time.
+LONE_EVENTS = 2  # More stalls or restarts than this in a row are one bursty loss.
 KEPT_S = 3600.0  # An episode is reported for as long as the page's chart shows it.
 
 
@@ -37,7 +39,7 @@ class Step(NamedTuple):
     blind: bool = False
     cause: tuple[str, Cause] | None = None  # with its kind; None if the loss is too small to count
     over: bool = False  # The loss was reported only after its end, or while the node was deaf.
-    stall: bool = False  # The loss follows a stall or a restart.
+    event_s: float | None = None  # the end of the stall or the restart that the loss follows
     spill_refusal: str = ""
 
 
@@ -69,7 +71,7 @@ class _Episode:
         self.from_s, self.to_s = first.from_s, first.to_s
         self.lost, self.ways, self.causes = 0.0, Counter[str](), _Causes()
         self.deaf_s = 0.0  # the part of the episode in which the node was deaf
-        self.spill_refusal = ""
+        self.spill_refusal, self.event_s = "", first.event_s
         self.steps = deque[Step]()
 
     def add(self, step: Step) -> None:
@@ -80,6 +82,7 @@ class _Episode:
             self.to_s, self.lost = step.to_s, self.lost + step.lost
             self.spill_refusal = step.spill_refusal or self.spill_refusal
             self.deaf_s += (step.to_s - step.from_s) * step.over
+            self.event_s = step.event_s
             self.ways.update(step.ways)
             self.causes.add(step)
 
@@ -96,11 +99,13 @@ class _Episode:
     @property
     def lull_s(self) -> float:
         """The longest recent pause between bursts, or 0 if the loss is not bursty."""
-        active = self.active_steps
-        pauses_s = (later.from_s - earlier.to_s for earlier, later in pairwise(active))
-        lulls_s = [pause_s for pause_s in pauses_s if HOLD_LULLS * pause_s > LEAST_HOLD_S]
-        # Two stalls are not yet a pattern.
-        return max(lulls_s) if lulls_s and len(lulls_s) > active[-1].stall else 0.0
+        pauses_s = (
+            later.from_s - earlier.to_s
+            for earlier, later in pairwise(self.active_steps)
+            if later.event_s is None or later.event_s != earlier.event_s
+        )
+        longest_s = max(pauses_s, default=0.0)
+        return longest_s if HOLD_LULLS * longest_s > LEAST_HOLD_S else 0.0
 
 
 class LossEpisodes:
@@ -110,13 +115,25 @@ class LossEpisodes:
         self._warn_share = warn_share
         self._open: _Episode | None = None
         self._reported: _Episode | None = None  # the latest that was large enough to report
+        self._events = 0  # the stalls and restarts in a row, with no lull of LULL_S
         self.share = self.losing_s = 0.0  # Both are 0 unless a loss is in progress.
         self.latest: Loss | None = None
 
-    def add(self, step: Step) -> None:
-        now_s, episode = step.to_s, self._open
+    def _episode_for(self, step: Step) -> _Episode | None:
+        """Return the episode that a step continues or begins, or None in a calm."""
+        episode = self._open
         if episode is None or step.from_s - episode.to_s > LULL_S:
-            self._open = episode = _Episode(step) if step.cause else None
+            self._events = int(step.event_s is not None)
+            return _Episode(step) if step.cause else None
+        if step.cause and step.event_s != episode.event_s:
+            self._events += step.event_s is not None
+            if not self.losing_s and self._events <= LONE_EVENTS:
+                return _Episode(step)
+        return episode
+
+    def add(self, step: Step) -> None:
+        now_s = step.to_s
+        self._open = episode = self._episode_for(step)
         self.share = self.losing_s = lull_s = 0.0
         active: list[Step] = []
         if episode:

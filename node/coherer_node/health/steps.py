@@ -27,8 +27,8 @@ class StepMeter:
         self._began_s = self._step_s = self._status_s = now_ns * 1e-9
         self._blind_s = dict(link.blind_s)
         self._was_deaf = True
+        self._event_s: float | None = None  # of the latest lossy step
         self._stall = 0.0, -math.inf  # the length and the end of the decoder's latest stall
-        self._away_s = -math.inf  # when frames that waited for this decoder's start were dropped
         self._refusal = "", -math.inf  # the spill's latest reason for a refusal, and its time
         self._produced = deque([(self._step_s, totals.produced)])
         self._calm_frames = self._calm_s = 0.0
@@ -45,7 +45,7 @@ class StepMeter:
         return Signs(
             decoder_stall_s=self._stall[0] * is_recent(self._stall[1]),
             dsp_stall_s=link.pause_ns * 1e-9 * is_recent(link.resumed_ns * 1e-9),
-            decoder_restarted=is_recent(self._away_s),
+            decoder_restarted=is_recent(link.rejoined_ns * 1e-9),
             dsp_restarted=is_recent(link.replaced_ns * 1e-9),
             frames_per_s=(last - first) / max(last_s - first_s, STEP_S),
             usual_frames_per_s=self._calm_frames / self._calm_s if knows_usual else 0.0,
@@ -102,20 +102,25 @@ class StepMeter:
         self._note_rate(status, rise.produced, seconds, calm=not (lossy or deaf))
         if not lossy:
             return Step(from_s, now_s, lost, rise.messages, ways)
-        if Reason.LINK in ways and now_s - self._began_s < AFTERMATH_S:
-            self._away_s = now_s
 
         def share(way: str) -> float:
             whole = seconds if way in BLIND_WAYS else max(rise.produced, 1)
             return 0.0 if way == EFFORT else ways[way] / whole
 
-        main, signs = max(ways, key=share), self._signs(status, now_s)
-        stall = signs.decoder_stall_s or signs.dsp_stall_s or signs.dsp_restarted
-        # Samples are reported missing when the next ones come, so the loss began before the step.
-        if link.resumed_ns * 1e-9 > from_s:
-            blind_s = sum(ways.get(way, 0.0) for way in BLIND_WAYS)
-            from_s = min(from_s, now_s - min(blind_s, link.pause_ns * 1e-9))
+        main, signs, event_s = max(ways, key=share), self._signs(status, now_s), None
+        if main == Reason.AGE and Reason.LINK in ways:  # The frames grew old waiting for the link.
+            main = Reason.LINK
+        ends_s = (at_ns * 1e-9 for at_ns in (link.resumed_ns, link.replaced_ns, link.rejoined_ns))
+        if now_s - (ended_s := max(self._stall[1], *ends_s)) < AFTERMATH_S:
+            # Both stages' signs of one stall come within moments of each other.
+            same = self._event_s is not None and ended_s - self._event_s < STALL_NS * 1e-9
+            event_s = self._event_s if same else ended_s
+        if event_s is not None and event_s != self._event_s:
+            # The losses of a stall are reported after its end, but they began with it.
+            blind_s = min(sum(ways.get(way, 0.0) for way in BLIND_WAYS), signs.dsp_stall_s)
+            from_s = min(from_s, event_s - max(signs.decoder_stall_s, blind_s))
+        self._event_s = event_s
         return Step(
             from_s, now_s, lost, rise.messages, ways, blind, find_cause(main, signs),
-            over=deaf and main == RADIO, stall=bool(stall), spill_refusal=signs.spill_refusal,
+            over=deaf and main == RADIO, event_s=event_s, spill_refusal=signs.spill_refusal,
         )  # fmt: skip

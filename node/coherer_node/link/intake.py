@@ -55,6 +55,7 @@ class Intake:
         self.blind_s: dict[str, float] = {}  # by cause
         self.pause_ns, self.resumed_ns = 0, LONG_AGO_NS  # the batches' last stall: length and end
         self.replaced_ns = LONG_AGO_NS  # when a DSP stage last took the place of another
+        self.rejoined_ns = LONG_AGO_NS  # when this decoder took over a stage from another decoder
         self.at_cpu_limit: Callable[[], bool] = lambda: False
         self._sender_id = ""  # of the DSP stage that sent the latest batch
         self.dsp_cpu_ns = 0  # CPU time of all DSP stages, since each first reported it
@@ -130,6 +131,8 @@ class Intake:
         self.lag_s = min(header.lag_s, wire.MAX_BLIND_S) + header.waited_ns * 1e-9
         if self._sender_id and now_ns - self.last_batch_ns > STALL_NS:
             self.pause_ns, self.resumed_ns = now_ns - self.last_batch_ns, now_ns
+        if not self._sender_id and header.number:
+            self.rejoined_ns = now_ns
         if self._sender_id not in ("", header.dsp_id):
             self.replaced_ns = now_ns
         self._sender_id = header.dsp_id

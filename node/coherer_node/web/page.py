@@ -32,7 +32,7 @@ from coherer_core.uplink.condition import (
     diagnose,
     loss_advice,
 )
-from coherer_core.uplink.status import Status
+from coherer_core.uplink.status import Health, Status
 from coherer_decoder.messages import Follower
 from coherer_node.config.plan import Plan
 from coherer_node.link.intake import Intake
@@ -92,7 +92,8 @@ class Page:
         self._plan, self._scratch, self._map = plan, scratch, map_files
         self._name = plan.stream or ""
         self._streams = plan.page_streams or {self._name: plan.protocol.name}
-        self._status, self._status_s = status, time.monotonic()
+        self._status = msgspec.structs.replace(status, health=Health(unheard=True))
+        self._status_s = time.monotonic()
         self._unwritten_at_start = status.totals.unwritten_messages
         self._asked_s = -math.inf  # when a page last fetched the condition
         self._stopped_s: float | None = None

@@ -11,6 +11,7 @@ from coherer_core.records.reasons import Reason
 from coherer_core.uplink.condition import diagnose, loss_advice
 from coherer_core.uplink.status import Health, Radio, Setup, Source, Status
 from coherer_node.health.causes import Signs, describe_ways, find_cause
+from coherer_queues.link.credit import Hello
 from tests.node.health.streams import STEP_S, Stream
 
 LOSING, HEALTHY = "losing messages", "healthy"
@@ -56,11 +57,28 @@ def test_two_seconds_after_a_stall_the_loss_is_in_the_past_with_its_size_time_an
     assert stream.status.health.loss.messages == 400
 
 
-def test_a_second_stall_ends_as_promptly_as_the_first():
+def test_a_second_stall_ends_as_promptly_as_the_first_and_a_third_is_a_pattern():
     stream = calm_stream()
-    for _ in range(2):
+    for steps_losing in (2, 2, 10):
         stream.step(3, dropped={"age": 900}, lost=400)
-        assert words(stream.run(7)).count(LOSING) == 2
+        stream.run(1.4)
+        stream.step(lost=10)  # Effort is shed while the node catches up.
+        assert words(stream.run(7)).count(LOSING) == steps_losing
+        if steps_losing == 2:
+            assert stream.status.health.loss.messages == 410
+
+
+def test_a_stall_whose_losses_are_reported_a_step_late_is_dated_from_its_start():
+    stream = calm_stream()
+    stream.step(4)
+    assert "for 5 s. The cause is a stall of the decoder for 4 s" in stream.step(**OVERLOAD)[1]
+
+
+def test_a_decoder_that_takes_over_a_running_dsp_stage_blames_its_own_restart():
+    stream = Stream()
+    stream.link.receiver.hello(Hello("first", 90))
+    stream.dsp_id, stream.batches = "first", 90
+    assert stream.step(dropped={"age": 20}, lost=20)[1].endswith("a restart of the decoder.")
 
 
 @given(st.integers(1, 20), st.lists(st.floats(0.6, 1), min_size=8, max_size=8))
@@ -123,7 +141,11 @@ def test_the_cause_follows_an_overload_that_changes():
 @pytest.mark.parametrize(
     ("each", "ways", "cause"),
     [
-        ({"lost": 20}, "effort shed", "too little CPU for the chosen effort"),
+        (
+            {"lost": 20},
+            "weak messages, since effort was shed",
+            "too little CPU for the chosen effort",
+        ),
         (
             {"batch": {"blind_s": {"overrun": 0.2}}},
             "2 s of samples overrun",
@@ -133,6 +155,12 @@ def test_the_cause_follows_an_overload_that_changes():
             {"batch": {"blind_s": {"driver": 0.2}}},
             "2 s of samples lost by the radio's driver",
             "samples that the radio's driver lost",
+        ),
+        (
+            {"dropped": {"age": 20, "link": 10}, "lost": 9},
+            "200 frames dropped at the queue's age limit; "
+            "100 frames dropped while the decoder was away",
+            "a broken or slow link to the DSP stage",
         ),
         (
             {"dropped": {"throttle": 9}, "lost": 9},
