@@ -23,14 +23,14 @@ from coherer_bench.demo.shows import Show
 from coherer_bench.inspection import COHERER, free_port
 from coherer_central.cli.opening import open_database
 from coherer_core.errors import InputError
-from coherer_core.uplink.status import Status
 from coherer_node.health.status_text import describe
-from coherer_node.state.store import Store
+from coherer_node.state.liveness import judge
+from coherer_node.state.store import Checkpoint, Store
 
 log = logging.getLogger(__name__)
 
 REFRESH_S = 0.5
-LEDGER_LINES = 20  # lines of the screen that are kept for the ledger and the headings
+LEDGER_LINES = 24  # lines of the screen that are kept for the ledger and the headings
 MIN_LIVE_ROWS = 3  # targets that are listed even on a small screen
 FINAL_ROWS = 25  # targets that are listed when the demo ends
 OPERATOR = "you"  # the name under which the user logs in to central
@@ -51,14 +51,14 @@ class Dashboard:
         row["heard"] += 1
         row |= {name: values[name] for name in columns if values.get(name) is not None}
 
-    def _status(self) -> Status:
-        """Read the node's last checkpoint. The status is empty until the node has written one."""
+    def _checkpoint(self) -> Checkpoint:
+        """Read the node's last checkpoint. The checkpoint is empty until the node has written one."""
         with (
             contextlib.suppress(sqlite3.Error),
             contextlib.closing(Store(self._state_folder, read_only=True)) as store,
         ):
-            return store.checkpoint().status
-        return Status()
+            return store.checkpoint()
+        return Checkpoint()
 
     def render(self, max_rows: int) -> Group:
         """Draw the targets with the most messages, and the ledger."""
@@ -69,7 +69,9 @@ class Dashboard:
         for row in sorted(self._rows.values(), key=lambda row: -row["heard"])[:max_rows]:
             cells = (form.format(row[n]) if n in row else "" for n, form in columns.items())
             table.add_row(*map(Text, cells))
-        ledger = Text(f"\nThe node's ledger\n{describe(self._status())}")
+        last = self._checkpoint()
+        live = judge(not last.status.stopped, None, last, 0.0)
+        ledger = Text(f"\nThe node's ledger\n{describe(last.status, live, 0.0)}")
         return Group(table, ledger)
 
 

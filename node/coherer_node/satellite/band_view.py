@@ -10,7 +10,8 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from coherer_core.kernels import Array
+import numpy as np
+
 from coherer_core.records.gaps import to_word
 from coherer_dsp.satellite.downlink import MAX_NAME_CHARACTERS, SAME_CHANNEL_HZ, Band, Mode
 from coherer_dsp.satellite.mode_names import mode_name
@@ -90,7 +91,7 @@ class BandView:
             del found[min(found, key=lambda each: found[each].lock.packet_ns or 0)]
         return found.setdefault(key, ShownDownlink(name, frequency_hz))
 
-    def add_packet(self, message: Array, late: bool) -> float:
+    def add_packet(self, message: np.void, late: bool) -> float:
         """Count a packet, and return its downlink's frequency. A late packet changes no lock."""
         name, mode, at_ns = message["name"], message["mode"], int(message["captured_ns"])
         channel_hz = float(message["frequency_hz"])
