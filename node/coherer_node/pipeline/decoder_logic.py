@@ -247,7 +247,7 @@ class DecoderLogic:
         if not keeps_state:
             spill.seal(0)
             for number in list(spill.segments):
-                dispatcher.losses.lose(spill.remove(number, Reason.SHUTDOWN))
+                dispatcher.drop_segment(number, Reason.SHUTDOWN)
         self.commit()
         yield from self._await_disk()
         self._publish_gaps()  # These are for any segments that the disk has just refused.

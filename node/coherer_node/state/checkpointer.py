@@ -318,7 +318,7 @@ class Checkpointer:
 
     def _after_write(self, written: WriteResult, dispatcher: Dispatcher, live_dsp_id: str) -> None:
         for number in written.failed_segments:
-            dispatcher.losses.lose(self.spill.remove(number, Reason.SNR))
+            dispatcher.drop_segment(number, Reason.SNR)
         self._last_commit_failed = written.uncommitted is not None
         if earlier := written.uncommitted:
             self._changes = earlier.then(self._changes)
