@@ -17,8 +17,8 @@ from typing import Any
 import msgspec
 
 from coherer_central.fleet import roster
-from coherer_central.fleet.node_state import UNREACHABLE_NS
 from coherer_core.frames.signal import Signal
+from coherer_core.uplink.condition import UNREACHABLE_S
 from coherer_dsp.radios.tuning import RadioControls, Tuning
 from coherer_dsp.recordings.recording import Recording
 from coherer_node.config.plan import Plan
@@ -216,7 +216,7 @@ class CommandSimulation:
         self.chance.choice(self.nodes).faults["acknowledgements are lost"] = 1
 
     def restart_a_node(self) -> None:
-        node = self.chance.choice(self.nodes)
+        (node := self.chance.choice(self.nodes)).start()
         node.tick()  # The node takes what central has sent, and is killed before it commits that.
         self.chance.choice([node.kill, node.cut_power, node.stop])()
 
@@ -275,7 +275,7 @@ class CommandSimulation:
 
     def _dismiss_clones(self) -> None:
         """Switch the clones off, and wait until central shows the originals' statuses again."""
-        steps = (UNREACHABLE_NS // BUCKET + 1) * bool(self.clones)
+        steps = (UNREACHABLE_S * SECOND // BUCKET + 1) * bool(self.clones)
         while self.clones:
             self.clones.pop().kill()
         for _ in range(steps):
