@@ -52,7 +52,7 @@ class Dashboard:
         row |= {name: values[name] for name in columns if values.get(name) is not None}
 
     def _checkpoint(self) -> Checkpoint:
-        """Read the node's last checkpoint. The checkpoint is empty until the node has written one."""
+        """Read the node's last checkpoint, which is empty until the node has written one."""
         with (
             contextlib.suppress(sqlite3.Error),
             contextlib.closing(Store(self._state_folder, read_only=True)) as store,
