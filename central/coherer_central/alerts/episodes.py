@@ -4,7 +4,7 @@ A trouble starts once it has gone on for `sustained_s`, lulls included, and ends
 same length. The calm must be reported: time for which the node has sent no records ends nothing.
 
 Frames that wait in the spill are not lost, but the spill may yet drop them, and it drops the oldest
-first. So a bucket with such frames counts as calm only if it is later than the last news of a loss.
+first. So while frames wait, only the buckets after the last news of a loss count as calm.
 """
 
 import bisect
@@ -132,15 +132,15 @@ class Rule:
             highest = max(highest, reading.spill_bytes)
         return first if rising_s and rising_s >= self.sustained_s - SLACK_S else None
 
-    def _calm_start(self, window: Sequence[Reading], unsure: int) -> int | None:
+    def _calm_start(self, window: Sequence[Reading], unsure: int, has_backlog: bool) -> int | None:
         """Return the first bucket of a calm that lasts to the window's end, or None.
 
-        In the first `unsure` buckets, frames that still wait may be in the course of being lost.
+        The first `unsure` buckets came before the last news of a loss.
         """
         seconds = blind_s = lost = heard = idle_s = 0.0
         for n in reversed(range(len(window))):
             own = window[n]
-            if own.spill_bytes or (own.has_waiting_frames and n < unsure):
+            if own.spill_bytes or (n < unsure and (has_backlog or own.has_waiting_frames)):
                 return None
             seconds, blind_s = seconds + own.seconds, blind_s + own.blind_s
             lost, heard, idle_s = lost + own.lost, heard + own.heard, idle_s + own.idle_s
@@ -164,12 +164,13 @@ class Rule:
 
     def transitions(
         self, kind: str, buckets: Sequence[Figures], firing: bool, after_ns: int, changed_ns: int,
-        grew_ns: int,
+        grew_ns: int, has_backlog: bool,
     ) -> Iterator[Transition]:  # fmt: skip
         """Yield the starts and ends of a trouble that the buckets from `changed_ns` on show.
 
         Buckets that end by `after_ns` belong to an earlier alert, and are ignored. `grew_ns` is
         when the node last reported a further loss, whichever bucket that loss lay in.
+        `has_backlog` is whether frames wait in the node's spill at present.
         """
         pairs = [(bucket, READINGS[kind](bucket)) for bucket in buckets if bucket.to_ns > after_ns]
         pairs = [
@@ -182,7 +183,10 @@ class Rule:
             first = bisect.bisect_right(ends, max(after_ns, ends[last] - memory_ns))
             if not (window := readings[first : last + 1]):
                 continue
-            found = self._calm_start(window, unsure - first) if firing else find_start(window)
+            if firing:
+                found = self._calm_start(window, unsure - first, has_backlog and kind == "loss")
+            else:
+                found = find_start(window)
             if found is not None:
                 firing, at_ns = not firing, pairs[first + found][0].from_ns
                 after_ns = ends[last] if firing else at_ns

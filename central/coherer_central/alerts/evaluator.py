@@ -23,11 +23,12 @@ from coherer_core.uplink.condition import Condition
 
 STALL_NS = 20 * SECOND_NS  # a pause this long in evaluation means that central itself was away
 NODES_AT_ONCE = 50  # in one transaction, so that uploads never wait long
-# The CPU time that a round may spend on histories, after its first NODES_AT_ONCE. More raises
-# alerts sooner when thousands of nodes are in trouble, and leaves less for uploads.
+# The CPU time that a round may spend on histories, after its first NODES_AT_ONCE. More keeps the
+# totals fresher when thousands of nodes are in trouble, and leaves less for uploads and pages.
 REVIEW_CPU_S = 0.13
-# A node whose status disagrees with its alerts has its history reviewed this many times as often.
-URGENCY = 5
+# A node is urgent if its status disagrees with its alerts, so that one is likely to start or end.
+URGENCY = 5  # the times as often that an urgent node is reviewed
+URGENT_CPU_S, MOST_CPU_S = 0.001, 0.6  # what each urgent node adds to a round's time, and the limit
 TROUBLED = Condition.DEAF, Condition.LOSING, Condition.SPILLING
 
 _IS_FIRING = alerts.c.ended_ns.is_(None)
@@ -67,6 +68,10 @@ class _Round:
     @property
     def may_review(self) -> bool:
         return self.reviews < NODES_AT_ONCE or time.thread_time() < self.reviews_end_s
+
+
+def _is_urgent(node: Brief) -> bool:
+    return (node.digest.condition in TROUBLED) != (node.alert_count > 0)
 
 
 def _batches(ids: list[int]) -> Iterator[list[int]]:
@@ -112,11 +117,12 @@ class Evaluator:
             recent = sa.select(notices).where(notices.c.at_ns > now_ns - NOTICE_NS)
             for notice in db.execute(recent):
                 noticed[notice.node][notice.kind] = Symptom(notice.at_ns, notice.text)
-        this = _Round(now_ns, noticed, time.thread_time() + REVIEW_CPU_S)
+        waiting = [node for node in everyone if node.id in marked]
+        cpu_s = min(REVIEW_CPU_S + URGENT_CPU_S * sum(map(_is_urgent, waiting)), MOST_CPU_S)
+        this = _Round(now_ns, noticed, time.thread_time() + cpu_s)
         facts = self._facts(everyone, watched, this)
         due = {node for node, own in facts.items() if self._judged.get(node) != own}
-        queue = self._review_queue([node for node in everyone if node.id in marked], now_ns)
-        for some in _batches(queue):
+        for some in _batches(self._review_queue(waiting, now_ns)):
             if this.may_review:
                 self._judge(some, this)
                 due.difference_update(some)
@@ -146,8 +152,8 @@ class Evaluator:
         self._marked_ns = {node.id: self._marked_ns.get(node.id, now_ns - 1) for node in marked}
 
         def priority(node: Brief) -> tuple[int, int]:
-            urgent = (node.digest.condition in TROUBLED) != (node.alert_count > 0)
-            return (self._marked_ns[node.id] - now_ns) * (URGENCY if urgent else 1), node.id
+            weight = URGENCY if _is_urgent(node) else 1
+            return (self._marked_ns[node.id] - now_ns) * weight, node.id
 
         return [node.id for node in sorted(marked, key=priority)]
 

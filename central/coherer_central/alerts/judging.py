@@ -40,6 +40,17 @@ def _summary(kind: str, whole: Figures) -> str:
     return f"The node lost about {reading.share:.0%} of its messages over {lasted}: {amounts}."
 
 
+def _unalerted(buckets: list[Figures], ended: list[Alert], kind: str) -> list[Figures]:
+    """Return the buckets that no ended alert of a kind covers.
+
+    The spill can drop frames from before such an alert, and that loss needs an alert of its own.
+    """
+    for alert in ended:
+        if alert["kind"] == kind:
+            buckets = [b for b in buckets if not alert["since_ns"] < b.to_ns <= alert["ended_ns"]]
+    return buckets
+
+
 class NodeAlerts:
     """One node's alerts during one round of evaluation. `changes` collects what must be saved."""
 
@@ -149,31 +160,35 @@ class NodeAlerts:
             return
         changed = Span(max(changed.from_ns, oldest_ns), changed.to_ns)
         present_ns = max(changed.to_ns, self._node.status.at_ns if self._node.status else 0)
-        if changed.from_ns < present_ns - rule.calm_ns:
-            self._update_ended_alerts(changed)
+        is_late = changed.from_ns < present_ns - rule.calm_ns
+        ended = log.ended(self._db, self._node.id, changed) if is_late else []
+        for alert in ended:
+            self._add_late_records(alert)
         # An end shows in one calm, and in a bucket before it. A start needs the long memory,
         # and so does a calm with holes in it.
         lead_ns = rule.calm_ns + BUCKET_NS if self._firing.keys() & READINGS else 0
         buckets = self._buckets(changed.from_ns - lead_ns, changed.to_ns)
         new = [bucket for bucket in buckets if bucket.to_ns > changed.from_ns]
         kinds = sorted(READINGS.keys() - present_symptoms.keys())
-        last_troubles = {kind: rule.last_trouble(kind, new) for kind in kinds}
+        last_troubles = {
+            kind: rule.last_trouble(kind, _unalerted(new, ended, kind)) for kind in kinds
+        }
         led_s = sum(b.listening_s for b in buckets if b.to_ns <= changed.from_ns)
         may_start = any(at_ns and kind not in self._firing for kind, at_ns in last_troubles.items())
         if may_start or (lead_ns and led_s < rule.calm_s):
             buckets = self._buckets(changed.from_ns - rule.memory_ns, changed.to_ns)
         for kind, last_ns in last_troubles.items():
             if last_ns or kind in self._firing:
-                self._review_kind(kind, changed, buckets, last_ns, present_ns)
+                own = _unalerted(buckets, ended, kind)
+                self._review_kind(kind, changed, own, last_ns, present_ns)
 
-    def _update_ended_alerts(self, changed: Span) -> None:
-        """Add late records, such as those of frames from the spill, to ended alerts' totals."""
-        for alert in log.ended(self._db, self._node.id, changed):
-            if alert["messages"] is not None:
-                totals = self._totals(alert["kind"], alert["since_ns"], alert["ended_ns"])
-                if "text" in totals and alert["text"].endswith(STOPPED):
-                    totals["text"] += STOPPED
-                self._set(alert, **totals)
+    def _add_late_records(self, alert: Alert) -> None:
+        """Update an ended alert's totals, as when frames of its time come back from the spill."""
+        if alert["messages"] is not None:
+            totals = self._totals(alert["kind"], alert["since_ns"], alert["ended_ns"])
+            if "text" in totals and alert["text"].endswith(STOPPED):
+                totals["text"] += STOPPED
+            self._set(alert, **totals)
 
     def _review_kind(
         self, kind: str, changed: Span, buckets: list[Figures], last_ns: int, present_ns: int
@@ -185,7 +200,7 @@ class NodeAlerts:
         rule, node, alert = self._rule, self._node, self._firing.get(kind)
         after_ns, grew_ns = changed.from_ns - rule.memory_ns, present_ns
         if not alert:
-            earlier = log.ended(self._db, node.id, Span(after_ns, changed.to_ns))
+            earlier = log.ended(self._db, node.id, Span(after_ns, last_ns))
             after_ns = max((a["ended_ns"] for a in earlier if a["kind"] == kind), default=after_ns)
         elif alert["known_ns"] > changed.to_ns + rule.memory_ns:  # the node's clock was set back
             grew_ns = 0
@@ -193,8 +208,9 @@ class NodeAlerts:
             if last_ns > alert["since_ns"]:
                 self._note_trouble(alert, last_ns, present_ns)
             after_ns, grew_ns = alert["known_ns"], alert["grew_ns"] or 0
+        has_backlog = bool(node.status and node.status.gauges.spill_frames)
         for turn in rule.transitions(
-            kind, buckets, bool(alert), after_ns, changed.from_ns, grew_ns
+            kind, buckets, bool(alert), after_ns, changed.from_ns, grew_ns, has_backlog
         ):
             if turn.firing:
                 totals = {"text": ""} | self._totals(kind, turn.at_ns, turn.known_ns)

@@ -129,7 +129,7 @@ def test_the_review_of_a_node_reads_no_other_node_s_history(tmp_path):
 
 def test_histories_that_do_not_fit_in_a_round_take_turns_and_alert_exactly(db_url, monkeypatch):
     monkeypatch.setattr(evaluator, "NODES_AT_ONCE", 2)
-    monkeypatch.setattr(evaluator, "REVIEW_CPU_S", 0)
+    monkeypatch.setattr(evaluator, "MOST_CPU_S", 0)
     fleet = Fleet(Database(db_url), names(6))
     losing = Health(losing_s=9, loss_share=0.5)
     fleet.run(60, lambda: fleet.bucket(lost=50), health=losing)

@@ -3,7 +3,7 @@
 import pytest
 
 from coherer_central.storage.database import Database
-from coherer_core.uplink.status import Health, Radio
+from coherer_core.uplink.status import Gauges, Health, Radio
 from tests.central.alerts.reporting import Fleet
 from tests.support.servers import gap, report
 
@@ -46,6 +46,25 @@ def test_a_spill_that_drops_its_oldest_frames_raises_one_alert_for_as_long_as_it
     losing.run(60, lambda: spilling(losing))
     assert losing.spans("loss") == [(0, 70), (70, 220)]
     assert losing.alerts("loss")[-1]["estimated_messages_lost"] == 30 * 50
+
+
+def test_a_spill_that_drops_frames_from_before_an_ended_alert_raises_a_new_one(tmp_path):
+    fleet = Fleet(Database(tmp_path / "c.db"))
+    fleet.run(200, lambda: spilling(fleet))
+    fleet.run(70, lambda: fleet.bucket(lost=50))
+    fleet.run(130, fleet.bucket)
+    assert fleet.spans("loss") == [(200, 270)]
+    expired = {"count": 50, "estimated_messages_lost": 50, "policy": "spill-expired"}
+    backlog = Gauges(spill_frames=500)
+    for _ in range(5):  # a segment of the spill holds the frames of several buckets
+        fleet.run(25, fleet.bucket, gauges=backlog)
+        fleet.send(
+            [gap(ago_s, fleet.now_ns, **expired) for ago_s in range(425, 395, -5)], gauges=backlog
+        )
+        fleet.run(5, fleet.bucket, gauges=backlog)
+    assert fleet.spans("loss") == [(200, 270), (0, None)]
+    fleet.run(60, fleet.bucket, gauges=backlog)
+    assert fleet.spans("loss") == [(200, 270), (0, 150)]
 
 
 def test_a_full_spill_under_waves_of_load_keeps_one_alert(losing):
