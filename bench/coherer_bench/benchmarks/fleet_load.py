@@ -24,7 +24,6 @@ import sqlalchemy as sa
 
 from coherer_bench.benchmarks import fleet_nodes, fleet_server
 from coherer_bench.benchmarks.fleet_nodes import Node, Traffic
-from coherer_bench.benchmarks.fleet_nodes import report_records as report_records
 from coherer_central import maintenance
 from coherer_central.fleet import access, roster
 from coherer_central.ingest.rows import Retention, Rows
@@ -44,7 +43,10 @@ PAGES = (
     "/", "/alerts", "/commands", "/drops", "/nodes/node0", "/targets",
     f"/targets/{fleet_nodes.target_name(fleet_nodes.TARGETS - 1)}",
 )  # fmt: skip
-API = "/api/v1/drops", "/api/v1/nodes/node0/series", "/api/v1/alerts", "/api/v1/nodes", "/metrics"
+API = (
+    "/api/v1/drops?worst=100", "/api/v1/nodes/node0/series", "/api/v1/alerts", "/api/v1/nodes",
+    "/metrics",
+)  # fmt: skip
 
 
 def _expired_before_ns(now_ns: int) -> int:
@@ -227,7 +229,7 @@ def main(url: str, count: int, tracking: int, seconds: int, ignore_pace: bool) -
         with (
             fleet_server.run_central(url) as (server, port),
             httpx.Client(
-                base_url=f"http://127.0.0.1:{port}", headers=headers, timeout=60
+                base_url=f"http://127.0.0.1:{port}", headers=headers, timeout=None
             ) as client,
         ):
             began_ns = floor(time.time_ns())

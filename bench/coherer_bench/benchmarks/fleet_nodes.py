@@ -109,7 +109,7 @@ def _status(node: int, now_ns: int, seconds: int) -> status.Status:
         health=health,
         outbox=status.Backlog(nbytes=3000, capacity_bytes=200 << 20),
         setup=status.Setup(protocol=DEFAULT, effort="max", max_frames=20_000, sheds_work=True),
-        feeds=[status.Feed(name, 1, 0) for name in ("beast", "avr", "sbs")],
+        feeds=[status.Feed(f"port {port}", 1, 0) for port in (30002, 30003, 30005)],
         uplinks=[status.Uplink("central", clock_error_s=0.002)],
     )
 

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from coherer_central.fleet import commanding, digest, names
+from coherer_central.fleet import digest, names
 from coherer_central.fleet.access import is_live
+from coherer_central.fleet.courier import Courier, pass_on
 from coherer_central.fleet.node_state import CLOCK_TOLERANCE_S, NOTICE_NS
 from coherer_central.ingest.costs import BUDGET_ROWS, record_rows
 from coherer_central.ingest.rows import Retention, Rows
@@ -67,7 +68,7 @@ def _stream_id(db: sa.Connection, node: int, stream: str, now_ns: int) -> int | 
         upsert(db, nodes, [row | {"muted_until_ns": parent.muted_until_ns}])
         streams = dict(db.execute(query).all())
         if name in streams:
-            commanding.pass_on(db, node, streams[name], now_ns)
+            pass_on(db, node, streams[name], now_ns)
     return streams.get(name)
 
 
@@ -113,7 +114,7 @@ class _Transaction:
         self._taken_over: set[int] = set()  # the nodes whose present process has changed
         lately = {"ids": list(ids), "since_ns": now_ns - NOTICE_NS}
         self._clones = dict(db.execute(_CLONES, lately).all())
-        self._courier = commanding.Courier(db, list(ids), now_ns)
+        self._courier = Courier(db, list(ids), now_ns)
 
     def take(self, node: int, upload: Upload[AnyRecord], at_ns: int) -> Ack:
         """Store one upload, or ask for the decoder history if its processes are not known."""
