@@ -76,23 +76,15 @@ _SOURCES: dict[sa.Table, dict[str, sa.ColumnElement[Any]]] = {
 }
 
 
-def _in_run(dialect: str, table: sa.Table, run: int) -> list[sa.ColumnElement[bool]]:
-    """Return the conditions for one node's buckets in a run, whose bounds are parameters."""
-    names = "node", f"tier_s{run}", f"from_ns{run}", f"to_ns{run}"
-    node, tier_s, from_ns, to_ns = (sa.bindparam(name, type_=sa.BigInteger) for name in names)
-    if dialect == "sqlite":  # given plain conditions, it reads the range's rows of every node
-        key = sa.tuple_(*table.c["node", "tier_s", "start_ns"])
-        return [key >= sa.tuple_(node, tier_s, from_ns), key < sa.tuple_(node, tier_s, to_ns)]
-    start_ns = table.c.start_ns
-    return [table.c.node == node, table.c.tier_s == tier_s, start_ns >= from_ns, start_ns < to_ns]
-
-
 @functools.cache
-def _statement(dialect: str, run_count: int, by_bucket: bool) -> sa.Select[Any]:
-    """Return the query for a node's sums over some runs of buckets."""
+def _statement(run_count: int, by_bucket: bool) -> sa.Select[Any]:
+    """Return the query for a node's sums over some runs of buckets, whose bounds are parameters."""
     parts = [
         sa.select(table.c.start_ns, *(columns.get(n, _ZERO).label(n) for n in AMOUNTS)).where(
-            *_in_run(dialect, table, run)
+            table.c.node == sa.bindparam("node"),
+            table.c.tier_s == sa.bindparam(f"tier_s{run}"),
+            table.c.start_ns >= sa.bindparam(f"from_ns{run}"),
+            table.c.start_ns < sa.bindparam(f"to_ns{run}"),
         )
         for run in range(run_count)
         for table, columns in _SOURCES.items()
@@ -117,7 +109,7 @@ def by_bucket(db: sa.Connection, node: int, span: Span, now_ns: int) -> list[Fig
     """Return the finest buckets that are kept of a span, in order. Empty ones are left out."""
     found = []
     for run in tiers.runs(tiers.snap(span, now_ns), now_ns, BUCKET_S):
-        rows = db.execute(_statement(db.dialect.name, 1, True), _bounds(node, [run]))
+        rows = db.execute(_statement(1, True), _bounds(node, [run]))
         length_ns = run.tier_s * SECOND_NS
         found += [Figures(at_ns, at_ns + length_ns, *sums) for at_ns, *sums in rows.all()]
     return found
@@ -126,7 +118,5 @@ def by_bucket(db: sa.Connection, node: int, span: Span, now_ns: int) -> list[Fig
 def total(db: sa.Connection, node: int, span: Span, now_ns: int) -> Figures:
     """Return the sums over a span, widened as the drop report widens it."""
     runs = tiers.runs(tiers.snap(span, now_ns), now_ns)
-    sums: Sequence[Any] = db.execute(
-        _statement(db.dialect.name, len(runs), False), _bounds(node, runs)
-    ).one()
+    sums: Sequence[Any] = db.execute(_statement(len(runs), False), _bounds(node, runs)).one()
     return Figures(*span, *(amount or 0 for amount in sums))
