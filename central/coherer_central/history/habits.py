@@ -38,7 +38,7 @@ class Tally(NamedTuple):
     messages: float = 0
     identifiable: float = 0  # the messages that would have been noticed under any overload
     dropped: float = 0  # frames known to be the target's
-    messages_lost: float = 0  # in those frames
+    messages_lost: float = 0  # in those frames, or on a channel that is the target's own
     is_dropped: float = 0
 
 

@@ -55,10 +55,16 @@ def _in_buckets(rows: Array, tier_s: int) -> Array:
     found["node"], found["is_heard"], found["is_dropped"] = rows["node"][:, None], heard, dropped
     for count, named in (("messages", heard), ("identifiable", heard), ("dropped", dropped)):
         found[count] = _shared_out(rows[count], named)
-    found["messages_lost"] = found["dropped"] * (
-        rows["messages_lost"] / np.maximum(rows["dropped"], 1)
-    ).reshape(-1, 1)
-    return found[heard | dropped]
+    # A target with a channel of its own can lose messages with no frame known to be its own.
+    weights = np.where(rows["dropped"][:, None] > 0, found["dropped"], 1.0)
+    totals = np.maximum(weights.sum(axis=1), 1)[:, None]
+    found["messages_lost"] = rows["messages_lost"][:, None] * weights / totals
+    return found[heard | dropped | (found["messages_lost"] > 0)]
+
+
+def noticed_ns(hearings: Array) -> Array:
+    """Return the starts of the hearings in which the target was heard, or its frames dropped."""
+    return hearings["start_ns"][hearings["is_heard"] | hearings["is_dropped"]]
 
 
 def read(

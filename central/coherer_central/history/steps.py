@@ -16,7 +16,7 @@ import sqlalchemy as sa
 
 from coherer_central.history.account import Cell, account
 from coherer_central.history.habits import REACH_NS, Rhythm, Step, Tally
-from coherer_central.history.hearings import Array
+from coherer_central.history.hearings import Array, noticed_ns
 from coherer_central.history.selection import Selection
 from coherer_central.history.timeline import LISTENING_SLACK_S, is_untroubled
 from coherer_central.storage import tiers
@@ -102,18 +102,18 @@ def _buckets_to_refine(steps: Sequence[Step], hearings: Array) -> list[int]:
 
     The buckets near a hearing come first, and then the rest of the steps that were cut.
     """
-    noticed_ns = hearings["start_ns"].tolist()
+    times_ns = noticed_ns(hearings).tolist()
     near, rest = [], []
     for step in reversed(steps):
         if step.is_heard or all(map(is_untroubled, step.cells.values())):
             continue
         cells, (from_ns, to_ns) = step.cells.values(), step.span
         cost = max(sum(cell.figures["seconds"] / cell.span.seconds for cell in cells), 1)
-        before, after = (bisect.bisect_left(noticed_ns, at_ns) for at_ns in step.span)
+        before, after = (bisect.bisect_left(times_ns, at_ns) for at_ns in step.span)
         if after:
-            near.append((from_ns, min(to_ns, noticed_ns[after - 1] + REACH_NS), cost))
-        if before < len(noticed_ns):
-            near.append((max(from_ns, noticed_ns[before] - REACH_NS), to_ns, cost))
+            near.append((from_ns, min(to_ns, times_ns[after - 1] + REACH_NS), cost))
+        if before < len(times_ns):
+            near.append((max(from_ns, times_ns[before] - REACH_NS), to_ns, cost))
         if any(cell.span != step.span or _overlaps(cell) for cell in cells):
             rest.append((from_ns, to_ns, cost))
     found, room = set[int](), float(MAX_FINE_CELLS)

@@ -92,7 +92,7 @@ def describe(
         )
         placed = (point for point in points if span.from_ns <= point["at_ns"] < span.to_ns)
         heard = hearings.read(db, target, periods, step_s, placed)
-        rhythm = Rhythm.of(heard["start_ns"])
+        rhythm = Rhythm.of(hearings.noticed_ns(heard))
         found = steps.read(db, periods, step_s, heard, rhythm)
         judged = Timeline(found, hearers, rhythm)
         stretches, losses = judged.stretches(span), judged.losses(span)

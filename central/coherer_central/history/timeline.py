@@ -144,6 +144,9 @@ def _would_notice(step: Step, node: int, habits: Habits, overload_s: float) -> b
 
     The step lies in `overload_s` seconds of overload in which the node noticed nothing of it.
     """
+    lost_per_s = step.tallies.get(node, Tally()).messages_lost / step.span.seconds
+    if lost_per_s * overload_s >= NEGLIGIBLE_MESSAGES:
+        return False  # The node itself estimates that it lost some of the target's messages.
     habit = habits.at(step.span.from_ns)
     share = _noticed_share(step.cells[node], habit)
     return (

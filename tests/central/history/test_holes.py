@@ -79,6 +79,17 @@ def test_a_range_inside_a_hole_is_judged_by_the_hearings_around_it(central):
     assert (stretch["state"], stretch["estimated_messages_lost"]) == ("silent", 0)
 
 
+def test_a_loss_that_is_tallied_with_no_dropped_frame_is_shown_and_is_not_silence(central):
+    from_ns = floor(time.time_ns()) - HOUR
+    at_ns = from_ns + 200 * SECOND  # in the second hole
+    span = {"from_ns": at_ns, "to_ns": at_ns + 5 * SECOND, "protocol": "modes"}
+    unlikely = Targets(**span, tallies={"abcdef": (0, 0)}, messages_lost={"abcdef": 7})
+    central.upload(central.add_node("north"), *flight(from_ns), unlikely)
+    answer = central.get("targets/abcdef", from_ns=from_ns - 60 * SECOND)
+    assert (40, 41, "possibly lost") in holes_of(answer, from_ns)
+    assert sum(stretch["messages_lost"] for stretch in answer["timeline"]) == 696 + 7
+
+
 @pytest.fixture
 def page(tmp_path):
     with Central(f"sqlite:///{tmp_path}/central.db") as central, browser() as page:
@@ -96,7 +107,7 @@ def test_the_page_shows_silence_the_share_lost_and_gaps_in_position(page, last_s
     # On the long range, a minute's dropped frames are shared evenly among its buckets.
     about_480 = re.compile("about 480" if last_s == 600 else "about 4(6[4-9]|7.|80)")
     expect(page.locator("#holes tr", has_text=about_480)).to_contain_text("lost")
-    expect(page.locator("#sentence")).to_contain_text("about 696 of its messages in them (15% of")
+    expect(page.locator("#sentence")).to_contain_text("It lost about 696 of its messages (15% of")
     expect(page.locator("#timeline path.share.lost").first).to_be_attached()
     expect(page.locator("#position-gaps")).to_contain_text("heard, but central has no position")
     expect(page.locator("#position-gaps")).to_contain_text("For 35 s, it was silent.")
