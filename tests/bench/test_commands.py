@@ -60,7 +60,8 @@ def test_bench_runs_beside_the_peer_on_path(sky):
     assert right["coherer fast"] > 1.04 * right["dump1090-mutability"] > 1000
     peer, node = ([float(n) for n in line.split()[-6:]] for line in live.splitlines()[-2:])
     assert peer[0] > 0 < node[0]  # messages a second
-    assert peer[4] < 30 < node[4] < 200  # megabytes
+    # In megabytes. The node's 250 include its library pages, unless another process shares them.
+    assert peer[4] < 30 < node[4] < 280
 
 
 @pytest.mark.long
@@ -70,7 +71,8 @@ def test_the_demo_overloads_its_node_and_its_link_logs_in_to_central(sky):
     ) as demo:
         link = demo.stdout.readline().split()[-1]
         with httpx.Client(follow_redirects=True) as browser:
-            until(lambda: "replay" in browser.get(link).text)
+            fleet = browser.get(link).raise_for_status().url
+            until(lambda: "replay" in browser.get(fleet).text)
         assert httpx.get(link).status_code == 401
         shown = demo.stdout.read()
     assert demo.returncode == 0
