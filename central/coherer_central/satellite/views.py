@@ -1,5 +1,7 @@
 """The pass report's pages, API and exports, which `VIEWS` adds to central."""
 
+from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -9,6 +11,9 @@ from fastapi.responses import StreamingResponse
 
 from coherer_central.history.selection import Selection
 from coherer_central.satellite import packets, passes
+from coherer_central.satellite.losses import NOT_REPORTED, UNDECIDED
+from coherer_central.satellite.stations import Stations
+from coherer_central.satellite.tallied import PASS_GAP_NS
 from coherer_central.storage.database import Database
 from coherer_central.web import drawing, guards, ignored
 from coherer_central.web.api import Json, download
@@ -37,10 +42,9 @@ def _warn_if_protocol_given(request: Request) -> None:
 
 
 def _last_pass(database: Database, chosen: Selection, satellite: str) -> Json:
-    with database.reading() as db:
-        if found := passes.last_pass(db, chosen, satellite):
-            return found
-    raise HTTPException(404, f"nothing of {satellite!r} was heard or dropped in this period")
+    if found := passes.last_pass(database, chosen, satellite):
+        return found
+    raise HTTPException(404, f"nothing of {satellite!r} was heard or lost in this period")
 
 
 @router.get("/api/v1/passes")
@@ -49,23 +53,37 @@ def list_passes(
 ) -> Json:
     """List the packets heard, lost and recovered, for each satellite, pass and station."""
     _warn_if_protocol_given(request)
-    with database.reading() as db:
-        return passes.report(db, chosen, satellite)
+    return passes.report(database, chosen, satellite)
 
 
 @router.get("/api/v1/passes/{satellite:path}")
 def one_pass(request: Request, satellite: str, database: Db, chosen: Chosen) -> Json:
-    """Return a satellite's last pass in a range, with its packets and its changes of lock."""
+    """Return the whole of a satellite's last pass that touches a range, with its packets."""
     _warn_if_protocol_given(request)
     return _last_pass(database, chosen, satellite)
 
 
 @router.get("/api/v1/frames.{kind}", response_class=StreamingResponse)
 def export_frames(
-    kind: Literal["csv", "kiss"], database: Db, chosen: Chosen, satellite: str | None = None
-) -> StreamingResponse:
-    """Export satellites' packets in a range, each once, however many stations heard it."""
-    parts = packets.export(database, chosen, satellite, as_kiss=kind == "kiss")
+    kind: Literal["csv", "kiss"], database: Db, chosen: Chosen, satellite: str | None = None,
+    whole_pass: bool = False,
+) -> StreamingResponse:  # fmt: skip
+    """Export satellites' packets in a range, each once, however many stations heard it.
+
+    With `whole_pass`, export all of the satellite's last pass that touches the range instead.
+    """
+    as_kiss, found = kind == "kiss", None
+    if whole_pass:
+        if satellite is None:
+            raise HTTPException(400, "whole_pass needs a satellite")
+        with database.reading() as db:
+            stations = Stations(db, chosen)
+        found = passes.whole_pass(database, stations, satellite)
+    if found:
+        chosen = replace(chosen, asked=found.span)
+        parts = packets.file_parts(((found.name, each) for each in found.packets), as_kiss)
+    else:  # Packets are kept for longer than passes are.
+        parts = packets.export(database, chosen, satellite, as_kiss)
     media = "text/csv" if kind == "csv" else "application/octet-stream"
     return download(f"frames.{kind}", chosen, parts, media)
 
@@ -73,9 +91,12 @@ def export_frames(
 def _scatter_chart(title: str, found: Json, name: str, scale: float) -> Chart | None:
     """Plot one measurement of a pass's packets against time, or return None if none has it."""
     time, lines, marks = TimeAxis(found["from_ns"], found["to_ns"]), [], []
-    hearings = [heard for packet in found["packets"] for heard in packet["heard_by"]]
-    for n, station in enumerate(row["node"] for row in found["stations"]):
-        own = [h for h in hearings if h["node"] == station and h[name] is not None]
+    by_station = defaultdict(list)
+    for packet in found["packets"]:
+        for heard in packet["heard_by"]:
+            by_station[heard["node"]].append(heard)
+    for n, (station, hearings) in enumerate(sorted(by_station.items())):
+        own = [heard for heard in hearings if heard[name] is not None]
         style = STYLES[n % len(STYLES)]
         lines += [Line(station, style, ())] * bool(own)
         for heard in own[:: len(own) // MAX_DOTS + 1]:
@@ -91,8 +112,7 @@ def _scatter_chart(title: str, found: Json, name: str, scale: float) -> Chart | 
 
 @router.get("/passes", include_in_schema=False)
 def passes_page(request: Request, database: Db, chosen: DayRange, names: Names) -> Response:
-    with database.reading() as db:
-        found = passes.report(db, chosen)
+    found = passes.report(database, chosen)
     return page(request, "passes", **found | range_values(chosen, names))
 
 
@@ -105,5 +125,10 @@ def pass_page(
         _scatter_chart("SNR, in dB", found, "snr_db", 1),
         _scatter_chart("Doppler shift and tuning error, in kHz", found, "offset_hz", 1e-3),
     ]
-    shown = found | range_values(chosen, names)
+    # The page reloads while the pass may grow, or while a station's records may extend it.
+    may_grow = chosen.now_ns < found["to_ns"] + PASS_GAP_NS or any(
+        row["cannot_tell"] in (NOT_REPORTED, UNDECIDED) for row in found["stations"]
+    )
+    aliases = found["names"][1:]
+    shown = found | range_values(chosen, names) | {"live": may_grow, "aliases": aliases}
     return page(request, "pass", charts=list(filter(None, charts)), **shown)

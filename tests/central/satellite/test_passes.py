@@ -7,7 +7,7 @@ import msgspec
 import pytest
 from playwright.sync_api import expect
 
-from coherer_central.history import export
+from coherer_central.history import export, scans
 from coherer_central.history.selection import Selection
 from coherer_central.satellite import packets as stored_packets
 from coherer_core.buckets import Span, floor
@@ -111,7 +111,7 @@ def test_an_export_is_the_same_in_pages_of_any_size(stations, monkeypatch):
         )
 
     whole = exported()
-    monkeypatch.setattr(export, "PAGE_ROWS", 2)
+    monkeypatch.setattr(scans, "PAGE_ROWS", 2)
     assert (whole[0], exported()) == (7, whole)
 
 
