@@ -117,10 +117,8 @@ def of_all_nodes(count: int, coverage: float, absent: int) -> Iterator[str]:
 def unreported(members: Iterable[Member]) -> Iterator[str]:
     """Yield the sentence on the newest seconds, if nodes that upload seldom still hold them."""
     if held_s := [member.unreported_s for member in members if member.unreported_s]:
-        yield (
-            f"Up to the last {duration(max(held_s))} of {counted(len(held_s), 'node')} "
-            "are not reported yet."
-        )
+        holders = f"{counted(len(held_s), 'node')} {'has' if len(held_s) == 1 else 'have'}"
+        yield f"{holders} not reported the newest seconds yet, up to {duration(max(held_s))}."
 
 
 def opening(

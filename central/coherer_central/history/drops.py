@@ -102,7 +102,7 @@ def _node_rows(
     by_node, period_s = {cell.node: cell for cell in cells}, (chosen.past or chosen.span).seconds
     edges_s, empty = tiers.finest_at(chosen.span.from_ns, chosen.now_ns), Cell(chosen.span)
     rows = []
-    for node, name, _, unreported_s, _ in some:
+    for node, name, _, unreported_s in some:
         cell = by_node.get(node, empty)
         row = cell.sums()
         row["node"], row["coverage"] = name, _coverage(_covered_s(cell), period_s - unreported_s)

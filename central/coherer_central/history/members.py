@@ -1,6 +1,7 @@
 """Find the nodes of a drop report, how much of its period each owes, and which are the worst."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -10,7 +11,7 @@ from coherer_central.history.account import rows_of_all_nodes, total
 from coherer_central.history.scans import PAGE_ROWS, chunks, unindexed
 from coherer_central.history.selection import Selection
 from coherer_central.storage import tiers
-from coherer_central.storage.tables import losses, nodes, reports, starts
+from coherer_central.storage.tables import fleet_reports, losses, nodes, reports, starts
 from coherer_core.buckets import BUCKET_NS, SECOND_NS
 from coherer_core.uplink.condition import unreachable_after_s
 
@@ -25,7 +26,6 @@ class Member(NamedTuple):
     name: str
     is_expected: bool  # whether it was in service, with no stream reporting in its place
     unreported_s: float  # the end of the period, which it will report with its next upload
-    has_reported: bool  # whether its newest report, of any mission, lies in the period
 
 
 def listed(db: sa.Connection, chosen: Selection) -> list[Member]:
@@ -43,9 +43,19 @@ def listed(db: sa.Connection, chosen: Selection) -> list[Member]:
         unreported_ns = 0
         if every_s and now_ns - seen_ns <= unreachable_after_s(every_s) * SECOND_NS:
             unreported_ns = max(end_ns - max(from_ns, newest_ns or 0, seen_ns - REPORT_LAG_NS), 0)
-        has_reported = from_ns < (newest_ns or 0) <= to_ns
-        found.append(Member(node, name, is_expected, unreported_ns / SECOND_NS, has_reported))
+        found.append(Member(node, name, is_expected, unreported_ns / SECOND_NS))
     return found
+
+
+def _in_fullest_bucket(db: sa.Connection, chosen: Selection, runs: Sequence[tiers.Run]) -> set[int]:
+    """Return the nodes that reported in one bucket, which is chosen to hold nearly all of them."""
+    fleet, of_any_node = fleet_reports.c, replace(chosen, nodes=())
+    in_runs = sa.or_(*(sa.and_(*of_any_node.bucket_filters(fleet_reports, run)) for run in runs))
+    buckets = sa.select(fleet.tier_s, fleet.start_ns).where(in_runs)
+    if not (bucket := db.execute(buckets.order_by(fleet.seconds.desc()).limit(1)).first()):
+        return set()
+    own = reports.c.tier_s == bucket.tier_s, reports.c.start_ns == bucket.start_ns
+    return set(db.scalars(sa.select(reports.c.node).where(*own, *chosen.filters(reports))))
 
 
 def with_records(db: sa.Connection, chosen: Selection, fleet: Sequence[Member]) -> set[int]:
@@ -57,7 +67,7 @@ def with_records(db: sa.Connection, chosen: Selection, fleet: Sequence[Member]) 
 
     days = tiers.Run(tiers.DAY_S, *chosen.span.whole_buckets(tiers.DAY_S))
     runs = sorted(tiers.runs(chosen.span, chosen.now_ns, tiers.DAY_S), reverse=True)
-    found = {member.node for member in fleet if member.has_reported and chosen.mission is None}
+    found = _in_fullest_bucket(db, chosen, runs)
     for table in (reports, losses):
         rest = {member.node for member in fleet} - found
         if chosen.mission is not None:  # the days rule out most nodes that were on other missions

@@ -32,6 +32,21 @@ def _scans(chosen: Selection) -> list[Scan]:
     ]
 
 
+def _by_its_nodes(db: sa.Connection, chosen: Selection, span: Span) -> Selection | None:
+    """Narrow a selection to the nodes on its mission and protocol. Return None if there are none.
+
+    No index finds a mission or a protocol, and the hours have far fewer rows to pass over.
+    """
+    if chosen.nodes or not (filters := chosen.filters(target_hours)):
+        return chosen
+    hours = Scan(target_hours.c.start_ns, span.whole_buckets(tiers.HOUR_S), filters)
+    query = sa.select(target_hours.c.node).where(*hours.conditions()).distinct()
+    nodes = db.scalars(query.limit(scans.KEYS_AT_ONCE + 1)).all()
+    if len(nodes) > scans.KEYS_AT_ONCE:
+        return chosen
+    return replace(chosen, nodes=nodes) if nodes else None
+
+
 def _parts(
     db: sa.Connection, chosen: Selection, among: Sequence[str] = ()
 ) -> Iterator[tuple[sa.Table, list[Condition]]]:
@@ -41,8 +56,8 @@ def _parts(
         if among:
             own = table.c.target.in_(among)
             yield table, [own, *scan.conditions(), *scans.sifting(table, chosen)]
-        else:
-            yield from ((table, conditions) for conditions in scan.narrowed(db, chosen))
+        elif narrower := _by_its_nodes(db, chosen, scan.span) if table is tallies else chosen:
+            yield from ((table, conditions) for conditions in scan.narrowed(db, narrower))
 
 
 def _has_more_rows(

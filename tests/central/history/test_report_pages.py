@@ -101,7 +101,7 @@ def test_the_seconds_since_a_slow_node_s_upload_are_not_reported_yet(central, pa
     central.now_ns += 50 * SECOND
     expect(visit(page, central, "/drops?last=120")).to_have_text(
         "No frame was dropped, and 14 messages were heard. "
-        "Up to the last 50 s of 1 node are not reported yet."
+        "1 node has not reported the newest seconds yet, up to 50 s."
     )
     expect(page.locator("#by-node")).to_contain_text("100%")
     for path in ("targets", "drops"):
