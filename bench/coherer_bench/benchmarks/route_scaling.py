@@ -54,6 +54,7 @@ SAMPLES = {"name": "node0", "target": "000002", "satellite": "orbiter0", "batch"
 TEN_MINUTES = {"from_ns": NOW_NS - 600 * SECOND_NS, "last": 600}
 QUERIES: list[dict[str, Any]] = [
     TEN_MINUTES, TEN_MINUTES | {"node": "node0"}, {"from_ns": 0, "last": 10**8}, {"q": "000002"},
+    {"to": "all"},
 ]  # fmt: skip
 
 
@@ -65,6 +66,7 @@ class Size(NamedTuple):
 class Timing(NamedTuple):
     seconds: float
     answer_bytes: int
+    status: int
 
 
 SMALL = Size(nodes=10, minutes=30)
@@ -169,13 +171,12 @@ class Caller:
         def once() -> Timing:
             began_s = time.perf_counter()
             answer = self.ask(url)
-            if answer.is_error:
+            if answer.is_server_error:
                 sys.exit(f"{url} answered {answer.status_code}: {answer.text[:200]}")
             seconds, body = time.perf_counter() - began_s, answer.content
             is_parquet = "parquet" in answer.headers.get("content-type", "")
-            return Timing(
-                seconds, pq.read_table(io.BytesIO(body)).nbytes if is_parquet else len(body)
-            )
+            size = pq.read_table(io.BytesIO(body)).nbytes if is_parquet else len(body)
+            return Timing(seconds, size, answer.status_code)
 
         first = once()
         return min([first, *(once() for _ in range(REPEATS - 1) if first.seconds < 1)])
@@ -225,7 +226,8 @@ def main(url: str | None = None, *, small: Size = SMALL) -> None:
     print(*(f"{f'{size.nodes} nodes, {size.minutes} min':>22}" for size in sizes))
     for each, row in timings.items():
         shown = each.replace(f"from_ns={TEN_MINUTES['from_ns']}", "from_ns=(10 min ago)")
-        print(*(_column(timing, row[0]) for timing in row), shown)
+        refusals = {f"(refused with {timing.status})" for timing in row if timing.status >= 400}
+        print(*(_column(timing, row[0]) for timing in row), shown, *refusals)
 
 
 if __name__ == "__main__":
