@@ -79,8 +79,8 @@ def _bucket_records(node: int, at_ns: int) -> Iterator[records.AnyRecord]:
     heard = [f"{first + n:06x}" for n in range(TARGETS_OF_A_NODE)]
     point = records.Point(at_s * 1000, 47 + at_s % 10_000 / 10_000, 8.0, 30_000)
     if node % 2 == 0 and at_s % 600 < 200:
-        lost = span | {"to_ns": at_ns + SECOND_NS, "count": 90, "estimated_messages_lost": 30}
-        yield records.GapRecord.of(Gap(**lost, policy="snr", frame_class="other"))
+        gap = Gap(from_ns=at_ns, to_ns=at_ns, count=90, estimated_messages_lost=30, policy="snr")
+        yield records.GapRecord.of(gap)
     yield records.Report(**span, seconds=5, listening_s=5, produced=80, decoded=80, messages=80)
     yield records.Targets(**span, protocol=DEFAULT, tallies=dict.fromkeys(heard, (20, 0)))
     yield records.Positions(**span, protocol=DEFAULT, tracks={name: [point] for name in heard})

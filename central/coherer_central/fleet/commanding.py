@@ -12,8 +12,6 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from coherer_central.fleet import desired_store
-from coherer_central.fleet.courier import Courier as Courier
-from coherer_central.fleet.courier import pass_on as pass_on
 from coherer_central.fleet.desired_state import (
     NEVER_NS,
     State,

@@ -47,7 +47,10 @@ class Scan(NamedTuple):
         return [*self.where, self.time >= self.span.from_ns, self.time < self.span.to_ns]
 
     def pages(
-        self, database: Database, query: sa.Select[Any], *rest_of_key: sa.ColumnElement[Any]
+        self,
+        database: Database,
+        query: sa.Select[*tuple[Any, ...]],
+        *rest_of_key: sa.ColumnElement[Any],
     ) -> Iterator[Sequence[sa.Row[Any]]]:
         """Yield a query's rows in the order of their time, and then of the rest of a unique key.
 

@@ -78,15 +78,15 @@ def _summed(db: sa.Connection, chosen: Selection, among: Sequence[str] = ()) -> 
     for table, conditions in _parts(db, chosen, among):
         sums = [total(db, table.c[name]) for name in TALLY_SUMS]
         last = sa.func.max(table.c.get("last_ns", table.c.start_ns))
-        query = sa.select(unindexed(table.c.target), table.c.protocol, *sums, last)
+        query = sa.select(unindexed(table.c.target), table.c.protocol, last, *sums)
         query = query.where(*conditions).group_by(FIRST_COLUMN, table.c.protocol)
-        for target, protocol, heard, dropped, lost, last_ns in db.execute(query).all():
+        for target, protocol, last_ns, *amounts in db.execute(query).all():
             if not (row := found.get((target, protocol))):
                 row = found[target, protocol] = {
                     "target": target,
                     "protocol": protocol,
                 } | no_tally()
-            add_tally(row, heard, dropped, lost)
+            add_tally(row, *amounts)
             row["seen_ns"] = last_ns
     return sorted(found.values(), key=lambda row: (-row["messages"], row["target"]))
 
