@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from tests.harness.fleet_sim import commands, satellites
 from tests.harness.fleet_sim.run import Simulation
 
 MOST_FINDINGS = 30
@@ -39,12 +40,16 @@ def main(days: int, minutes: int, nodes: int, questions: int, seed: int) -> None
             wrong = simulation.run(days, minutes, questions)
             findings = list(itertools.islice(wrong, MOST_FINDINGS))
             alerts = simulation.alerts()
+    for run in (satellites.run, commands.run):
+        with tempfile.TemporaryDirectory(prefix="fleet-") as folder:
+            findings += run(Path(folder), seed)
     for name, count in sorted(simulation.played.items()):
         click.echo(f"{count:>6} {name.replace('_', ' ')}")
     click.echo(f"Holes of strong targets: {dict(simulation.answers)}")
     if findings:
-        raise click.ClickException("\n".join(findings))
+        raise click.ClickException("\n".join(findings[:MOST_FINDINGS]))
     click.echo(f"{questions} ranges, {questions} targets and {len(alerts)} alerts were right.")
+    click.echo("So were the report of a pass, and each node's settings after its commands.")
 
 
 if __name__ == "__main__":

@@ -353,7 +353,6 @@ class CommandSimulation:
 
 def run(folder: Path, seed: int) -> Iterator[str]:
     """Run the simulation in an empty folder, and yield a sentence for each thing that is wrong."""
-    folder.mkdir(parents=True, exist_ok=True)
     simulation = CommandSimulation(folder, seed)
     with simulation.central.serving():
         yield from simulation.run(ROUNDS)
