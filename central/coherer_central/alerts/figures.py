@@ -109,14 +109,14 @@ def by_bucket(db: sa.Connection, node: int, span: Span, now_ns: int) -> list[Fig
     """Return the finest buckets that are kept of a span, in order. Empty ones are left out."""
     found = []
     for run in tiers.runs(tiers.snap(span, now_ns), now_ns, BUCKET_S):
-        rows = db.execute(_statement(1, True), _bounds(node, [run]))
+        rows: Sequence[Any] = db.execute(_statement(1, True), _bounds(node, [run])).all()
         length_ns = run.tier_s * SECOND_NS
-        found += [Figures(at_ns, at_ns + length_ns, *sums) for at_ns, *sums in rows.all()]
+        found += [Figures(at_ns, at_ns + length_ns, *sums) for at_ns, *sums in rows]
     return found
 
 
 def total(db: sa.Connection, node: int, span: Span, now_ns: int) -> Figures:
     """Return the sums over a span, widened as the drop report widens it."""
     runs = tiers.runs(tiers.snap(span, now_ns), now_ns)
-    sums: Sequence[Any] = db.execute(_statement(len(runs), False), _bounds(node, runs)).one()
-    return Figures(*span, *(amount or 0 for amount in sums))
+    amounts: Sequence[Any] = db.execute(_statement(len(runs), False), _bounds(node, runs)).one()
+    return Figures(*span, *(amount or 0 for amount in amounts))

@@ -84,6 +84,14 @@ class Cell:
         return self.lost("blind_seconds", "blind")
 
     @property
+    def lacks_tallies(self) -> bool:
+        """Return whether the node's outbox lost some of its tallies of targets."""
+        return any(
+            cause.kind == "outbox" and cause.policy != "merged" and "targets" in cause.frame_class
+            for cause in self.losses
+        )
+
+    @property
     def undecided(self) -> int:
         """Return the count of frames whose fate is not reported, or 0 if the cell is inexact."""
         own = self.figures

@@ -101,10 +101,7 @@ def _verdict(step: Step, node: int) -> Verdict | None:
     Return None if the node listened throughout and lost messages, which may have been any target's.
     """
     cell, absence = step.cells.get(node), ANOTHER_MISSION if node in step.elsewhere else NO_RECORD
-    if cell and any(
-        cause.kind == "outbox" and cause.policy != "merged" and "targets" in cause.frame_class
-        for cause in cell.losses
-    ):
+    if cell and cell.lacks_tallies:
         return Verdict(State.UNCOVERED, "the node's records of targets were lost", node)
     if step.tallies.get(node, Tally()).is_dropped:
         cause = cell and cell.dropped and _main_cause(cell, "count", LOSS_CAUSES, "frames")

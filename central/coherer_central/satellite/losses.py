@@ -32,14 +32,10 @@ UNATTRIBUTED = "it lost packets that may be another satellite's"
 
 def _untallied(cell: Cell, every: Sequence[Tally]) -> float:
     """Return the packets that a station lost, and tallied for no satellite."""
-    has_all_tallies = not any(
-        cause.kind == "outbox" and cause.policy != "merged" and "targets" in cause.frame_class
-        for cause in cell.losses
-    )
     untallied_causes = sum(
         sums["estimated_messages_lost"]
         for cause, sums in cell.losses.items()
-        if not (has_all_tallies and cause.policy in TALLIED_CAUSES)
+        if cell.lacks_tallies or cause.policy not in TALLIED_CAUSES
     )
     return float(max(min(cell.messages_lost - sum(t.lost for t in every), untallied_causes), 0))
 
