@@ -49,7 +49,8 @@ PASS_EVERY_S, PASS_S = 1200, 300  # a satellite's passes over each node
 NOTICEABLE_S = 0.02  # a smaller growth of a time is noise
 REPEATS = 2  # of which the quicker counts, since the first also compiles statements and templates
 # A value for each parameter of a path, unless its type lists the values.
-SAMPLES = {"name": "node0", "target": "000002", "satellite": "orbiter0", "batch": "1"}
+SAMPLES = {"name": "node0", "target": "000002", "batch": "1"}
+OTHER_SAMPLE = "orbiter0"  # for a parameter of a protocol's own route, which names its target
 # Pages and the API name a range differently. Each route is given the parameters that it takes.
 TEN_MINUTES = {"from_ns": NOW_NS - 600 * SECOND_NS, "last": 600}
 QUERIES: list[dict[str, Any]] = [
@@ -152,7 +153,10 @@ class Caller:
             if "GET" in route.methods:
                 hints = typing.get_type_hints(route.endpoint)
                 names = list(route.param_convertors)
-                values = [typing.get_args(hints.get(name)) or [SAMPLES[name]] for name in names]
+                values = [
+                    typing.get_args(hints.get(name)) or [SAMPLES.get(name, OTHER_SAMPLE)]
+                    for name in names
+                ]
                 for each in itertools.product(*values):
                     yield route.path_format.format(**dict(zip(names, each, strict=True)))
 

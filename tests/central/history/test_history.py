@@ -256,11 +256,11 @@ def test_a_state_folder_that_comes_back_after_a_stand_in_is_the_present_one_agai
 
 def test_a_stream_and_a_node_never_share_a_name(central):
     north, status = central.add_node("north"), Status(totals=Totals(produced=1, pending=1))
-    central.add_node("north:taken")
-    for stream, answer in (("taken", 401), ("own", 200)):
-        body = msgspec.structs.replace(upload(status=status), stream=stream)
-        assert central.post(north, msgspec.json.encode(body), "identity").status_code == answer
-    assert central.get("nodes/north:taken/ledger")["frames"]["produced"] == 0
+    with pytest.raises(InputError, match="a colon marks a stream"):
+        central.add_node("north:own")
+    body = msgspec.structs.replace(upload(status=status), stream="own")
+    assert central.post(north, msgspec.json.encode(body), "identity").status_code == 200
+    assert central.get("nodes/north:own/ledger")["frames"]["produced"] == 1
     with pytest.raises(InputError, match="stream of another node"):
         central.add_node("north:own")
 

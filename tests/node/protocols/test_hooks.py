@@ -66,7 +66,7 @@ def test_its_map_takes_both_inputs_shows_on_the_page_and_outlasts_a_restart(gard
         page.on("pageerror", (errors := []).append)
         page.goto(page_url)
         expect(page.locator(".target")).to_have_count(5, timeout=WAIT_MS)
-        expect(page.locator(".figures")).to_contain_text("Sensors5")
+        expect(page.locator(".readings")).to_contain_text("Sensors5")
         expect(page.locator(".panel")).to_have_text(re.compile(r"[1-9]\d* readings"))
         assert not errors
 
