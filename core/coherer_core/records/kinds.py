@@ -150,6 +150,9 @@ class Point(msgspec.Struct, array_like=True, frozen=True, gc=False):
     altitude_ft: Annotated[int, msgspec.Meta(ge=-(10**6), le=10**6)] | None = None
 
 
+MAX_DETAILS = 8  # of one target
+
+
 class TargetRecord(Record, kw_only=True):
     """A record about the targets of one protocol."""
 
@@ -180,6 +183,8 @@ class Targets(TargetRecord, kw_only=True, tag="targets"):
     # For each target: the messages heard whose frames every effort detects, and whose target was
     # certain without decoding. Such a frame is tallied even if an overloaded node drops it.
     identifiable: dict[Word, Count] = {}
+    # For each target: what else it has said of itself, such as its `kind`, `callsign` or `squawk`.
+    details: dict[Word, Annotated[dict[Word, Word], msgspec.Meta(max_length=MAX_DETAILS)]] = {}
 
     def lost_by(self, target: str) -> float:
         """Return a target's messages lost, or one for each dropped frame if none is estimated."""
@@ -196,6 +201,7 @@ class Targets(TargetRecord, kw_only=True, tag="targets"):
             to_ns=max(self.to_ns, other.to_ns),
             tallies=self.tallies | other.tallies | both,
             names=self.names | other.names,
+            details=self.details | other.details,
             messages_lost={
                 target: saturating_add(self.lost_by(target), other.lost_by(target))
                 for target in self.messages_lost | other.messages_lost

@@ -25,6 +25,7 @@ from urllib.parse import quote, unquote
 
 import msgspec
 
+from coherer_core.browser.files import LIBRARIES, content_type, files_in, shared_files
 from coherer_core.uplink.condition import (
     Condition,
     describe_ending,
@@ -49,26 +50,18 @@ REFRESH_S = 1.3  # An open page fetches its files at least this often, unless it
 LAST_LOOK_S = 3.0  # A stop waits at most this long for a page that has asked within this time.
 BAND, CONDITION = "band.json", "condition.json"
 BAND_NS = 60 * 10**9  # the time that band.json covers
-CONTENT_TYPES = {
-    ".html": "text/html; charset=utf-8", ".css": "text/css; charset=utf-8",
-    ".js": "text/javascript; charset=utf-8", ".png": "image/png", ".svg": "image/svg+xml",
-}  # fmt: skip
-LEAFLET = "leaflet.js", "leaflet.css", "images/layers.png", "images/layers-2x.png"
 PROTOCOL_FILES = "page.js", "page.css"
 NOT_FOUND = Answer.refusal(404, "there is no such file")
 
 
 def _static_files(protocols: Iterable[Protocol] = ()) -> dict[str, Any]:
     """Return the page's files by path. A request picks from these, so it can name no other file."""
-    own, leaflet = files(__package__) / "static", files("js_lib_leaflet") / "static/js_lib_leaflet"
-    listed = {
-        f"/{file.name}": file for file in own.iterdir() if Path(file.name).suffix in CONTENT_TYPES
-    }
+    listed = shared_files() | files_in(files(__package__) / "static")
     for protocol in protocols:
         for name in PROTOCOL_FILES:
             if protocol.page and (file := files(protocol.page) / name).is_file():
                 listed[f"/protocols/{protocol.name}/{name}"] = file
-    return listed | {"/": own / "index.html"} | {f"/leaflet/{n}": leaflet / n for n in LEAFLET}
+    return listed | {"/": listed["/index.html"]}
 
 
 def _json(content: Any) -> Answer:
@@ -201,8 +194,8 @@ class Page:
 
     async def _route(self, request: Request) -> Answer:
         if file := self._static.get(path := request.path):
-            cache = "max-age=86400" if path.startswith("/leaflet/") else "no-cache"
-            return Answer(200, file.read_bytes(), CONTENT_TYPES[Path(file.name).suffix], cache)
+            cache = "max-age=86400" if path.startswith(LIBRARIES) else "no-cache"
+            return Answer(200, file.read_bytes(), content_type(file), cache)
         match [unquote(part) for part in path.split("/")]:
             case ["", "data", "streams.json"]:
                 return _json([self._stream_entry(stream) for stream in self._streams])

@@ -1,0 +1,1 @@
+"""What every page shares: the colours, the charts, the map, and the libraries behind them."""
