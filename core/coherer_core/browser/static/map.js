@@ -1,234 +1,217 @@
-// Show all streams' targets on a map and in a table.
+// The element <coherer-map>, which needs Leaflet, theme.css and map.css. Its picture is given as
+// JSON in the attribute `picture`, or as an object in the property `picture`. Every key is optional.
+//
+//   targets   [{key, id, name, kind, place: [lat, lon], altitude_ft, speed_kt, course_deg, age_s,
+//               old, emergency, facts: [[label, text]], link, symbol, colour}]
+//   stations  [{name, place, tone: "good" | "warn" | "bad" | "dim", facts, link}]
+//   lines     [{points: [[lat, lon]], colour, dashed, closed, text, of}]
+//   rings     [lat, lon], the centre of the range rings
+//
+// A colour is the name of one in theme.css. A target's `symbol` replaces the shape of its kind. A
+// line with `of` is shown only while the target with that key is chosen. The attribute or property
+// `chosen` is the key of the chosen target, and the event `choose` says that it has changed.
 
-import { element, formatNumber, multiples, roundStep, svgElement } from "./elements.js";
+import { element } from "./elements.js";
+import { MapCanvas, unwrap } from "./map-canvas.js";
+import { button, search, showEmergencies, showKey, showPanel, showResults } from "./map-panels.js";
 
-export const METRES_PER_NM = 1852;
-const STILL_SYMBOL = "M10 5l5 5-5 5-5-5z"; // for a target with no course
-// A protocol's script can give each target other values for these.
-const TARGET_DEFAULTS = {
-  kind: "other", // a CSS class, which also keeps apart the ids of different protocols
-  symbol: "M10 2l6 16-6-4-6 4z", // an SVG path in a square of 20 units, pointing north
-  oldS: 60, // the age after which a position is drawn faint
-  decimals: 0, // of the speed and the range
-  altitude: "", // as text, with its unit
+const TILES = "https://tile.openstreetmap.org/{z}/{x}/{y}.png";
+const TILE_OPTIONS = {
+  attribution: '© <a href="https://www.openstreetmap.org/copyright">OpenStreetMap</a> contributors',
+  referrerPolicy: "origin", // OpenStreetMap requires a Referer. This one names no page.
 };
-const TRAIL_POINTS = 300; // the most positions kept in a target's trail
-const MAX_ROWS = 500; // The table lists only this many of the nearest targets, to stay quick.
+const HINT = matchMedia("(pointer: coarse)").matches ? "Two fingers move the map." : "Click the map to zoom with the wheel.";
 
-export function rangeNm(receiver, place) {
-  return receiver && place ? L.latLng(receiver).distanceTo(place) / METRES_PER_NM : undefined;
+// Return a checkbox whose state the browser remembers, if it allows storage.
+function remembered(name, text, byDefault, onChange) {
+  const box = Object.assign(element("input"), { type: "checkbox", checked: byDefault });
+  box.addEventListener("change", onChange);
+  try {
+    box.checked = JSON.parse(localStorage.getItem(name)) ?? byDefault;
+    box.addEventListener("change", () => localStorage.setItem(name, box.checked));
+  } catch {
+    // The choice then lasts as long as the page.
+  }
+  return element("label", "", box, text);
 }
 
-// Return the target for an entry of a map's file. `describe` comes from the protocol's script.
-export function targetOf(
-  entry,
-  receiver,
-  describe = ({ id, name, speed, course }) => ({ id, name, speed, course }),
-) {
-  const place = entry.lat === undefined ? undefined : [entry.lat, entry.lon],
-    own = describe(entry);
-  return {
-    ...TARGET_DEFAULTS,
-    ...own,
-    id: String(own.id),
-    name: own.name ?? String(own.id),
-    place,
-    seen: entry.seen,
-    positionAgeS: entry.seen_pos,
-    range: rangeNm(receiver, place),
-  };
+// Return the narrowest bounds of some places, which may lie across the date line.
+function boundsOf(places) {
+  const lons = places.map(([, lon]) => unwrap(lon, 0)).sort((a, b) => a - b);
+  const gaps = lons.map((lon, n) => lon - (lons[n - 1] ?? lons.at(-1) - 360));
+  const widest = gaps.reduce((best, gap, n) => (gap > gaps[best] ? n : best), 0);
+  const middle = lons[widest] + (360 - gaps[widest]) / 2;
+  return L.latLngBounds(places.map(([lat, lon]) => [lat, unwrap(lon, middle)]));
 }
 
-function cells({ name, id, altitude, speed, range, seen, decimals }) {
-  return [
-    name,
-    id,
-    altitude,
-    formatNumber(speed, "kt", decimals),
-    formatNumber(range, "NM", decimals),
-    formatNumber(seen, "s ago"),
-  ];
-}
-
-function textMarker(place, text, iconAnchor) {
-  const icon = L.divIcon({
-    className: "note",
-    html: element("span", "", text),
-    iconSize: null,
-    iconAnchor,
-  });
-  return L.marker(place, { icon, interactive: false, keyboard: false, zIndexOffset: -1000 });
-}
-
-export class TargetMap {
+class MapElement extends HTMLElement {
+  static observedAttributes = ["picture", "chosen"];
+  #picture = {};
+  #things = []; // the stations and the targets
+  #key; // of the chosen thing
+  #chosen; // the chosen thing as it was last known
+  #matches;
   #map;
-  #rows;
-  #chosen;
-  #receiver;
-  #fitted = 0;
+  #canvas;
+  #tiles;
+  #fitted = 0; // the number of places that the view was last fitted to
   #movedByUser = false;
-  #shown = new Map();
-  #grid = L.layerGroup();
-  #outline = L.polygon([], { className: "outline", weight: 1, fill: false, interactive: false });
-  #trail = L.polyline([], { className: "trail", weight: 2, interactive: false });
+  #frame;
+  #search = Object.assign(element("input"), { type: "search", placeholder: "Name, call sign, squawk…", ariaLabel: "Search the map" });
+  #results = element("div", "map-results");
+  #emergencies = Object.assign(element("div", "map-emergencies"), { role: "status" });
+  #view = Object.assign(element("div", "map-view"), { role: "application", ariaLabel: "Map. The arrow keys move it, and + and - zoom." });
+  #tip = Object.assign(element("div", "map-tip"), { hidden: true });
+  #panel = Object.assign(element("div", "map-panel"), { tabIndex: -1, role: "group", ariaLabel: "Details" });
+  #legend = element("div", "map-key");
+  #labels = remembered("coherer-labels", "Labels", true, () => this.#paint());
+  #streets = remembered("coherer-tiles", "OpenStreetMap (uses the internet)", false, () => this.#showTiles());
 
-  constructor(root) {
-    root.hidden = false;
-    this.#rows = root.querySelector("tbody");
-    const map = (this.#map = L.map("map", { minZoom: 2, maxZoom: 17, zoomSnap: 0.25 }).setView(
-      [30, 0],
-      2,
-    ));
-    const tiles = L.tileLayer("https://tile.openstreetmap.org/{z}/{x}/{y}.png", {
-      attribution:
-        '© <a href="https://www.openstreetmap.org/copyright">OpenStreetMap</a> contributors',
-    });
-    const layers = { "Grid and range rings": this.#grid, "Range outline": this.#outline };
-    L.control.layers({}, { ...layers, "OpenStreetMap (needs internet)": tiles }).addTo(map);
-    L.control.scale({ imperial: false }).addTo(map);
-    for (const layer of [this.#grid, this.#outline, this.#trail]) layer.addTo(map);
-    map.on("moveend", () => this.#drawGrid());
-    for (const name of ["pointerdown", "wheel", "keydown"]) {
-      root.addEventListener(name, () => (this.#movedByUser = true), {
-        capture: true,
-        passive: true,
-      });
-    }
-    new ResizeObserver(() => map.invalidateSize()).observe(map.getContainer());
+  connectedCallback() {
+    if (this.#map) return;
+    const showAll = button("", () => this.#fit(true), "Show all");
+    this.replaceChildren(
+      element("div", "map-bar", element("div", "map-search", this.#search, this.#results), showAll, this.#labels, this.#streets),
+      this.#emergencies,
+      element("div", "map-stage", this.#view, this.#tip, this.#panel),
+      element("div", "map-foot", this.#legend, element("span", "", HINT)),
+    );
+    // One finger scrolls the page. The canvas is painted at each step, so zooms are not animated.
+    const options = { minZoom: 0, maxZoom: 17, zoomSnap: 0.25, zoomAnimation: false, scrollWheelZoom: false };
+    this.#map = L.map(this.#view, { ...options, dragging: !matchMedia("(pointer: coarse)").matches }).setView([30, 0], 2);
+    this.#map.attributionControl.setPrefix(false);
+    L.control.scale({ imperial: false }).addTo(this.#map);
+    [this.#canvas, this.#tiles] = [new MapCanvas(this.#map), L.tileLayer(TILES, TILE_OPTIONS)];
+    this.#listenToMap();
+    this.#listenToSearch();
+    this.#showTiles();
+    this.#show();
   }
 
-  #drawGrid() {
-    const view = this.#map.getBounds(),
-      add = (layer) => this.#grid.addLayer(layer);
-    const [south, west, north, east] = [
-      view.getSouth(),
-      view.getWest(),
-      view.getNorth(),
-      view.getEast(),
+  attributeChangedCallback(name, before, text) {
+    if (text !== before) this[name] = name === "picture" ? JSON.parse(text ?? "{}") : text;
+  }
+
+  get picture() {
+    return this.#picture;
+  }
+
+  set picture(picture) {
+    const { stations = [], targets = [] } = (this.#picture = picture);
+    this.#things = [
+      ...stations.map((station) => ({ key: `station ${station.name}`, kind: "station", ...station, name: station.name ?? "", station: true })),
+      ...targets.map((target) => ({ ...target, key: String(target.key ?? target.id), name: String(target.name || (target.id ?? "")) })),
     ];
-    const thin = (className) => ({ className, weight: 1, fill: false, interactive: false });
-    const degrees = (value, signs) => `${+Math.abs(value).toFixed(4)}°${signs[+(value < 0)]}`;
-    this.#grid.clearLayers();
-    if (north <= south || east <= west) return;
-    for (const lat of multiples(roundStep((north - south) / 6), south, north)) {
-      add(
-        L.polyline(
-          [
-            [lat, west],
-            [lat, east],
-          ],
-          thin("graticule"),
-        ),
-      );
-      add(textMarker([lat, east], degrees(lat, "NS"), [48, 15]));
-    }
-    for (const lon of multiples(roundStep((east - west) / 7), west, east)) {
-      add(
-        L.polyline(
-          [
-            [south, lon],
-            [north, lon],
-          ],
-          thin("graticule"),
-        ),
-      );
-      add(textMarker([north, lon], degrees(L.Util.wrapNum(lon, [-180, 180]), "EW"), [-3, 0]));
-    }
-    if (!this.#receiver) return;
-    const step = Math.min(roundStep(((north - south) * 60) / 10), 100),
-      [lat, lon] = this.#receiver;
-    for (const nm of [1, 2, 3, 4, 5].map((n) => +(n * step).toPrecision(3))) {
-      add(L.circle(this.#receiver, { radius: nm * METRES_PER_NM, ...thin("ring") }));
-      add(textMarker([lat - nm / 60, lon], `${nm} NM`, [16, 0]));
-    }
-    add(
-      L.circleMarker(this.#receiver, {
-        ...thin("receiver"),
-        radius: 3,
-        fill: true,
-        fillOpacity: 1,
-      }),
-    );
+    this.#show();
   }
 
-  // Shift a position by whole turns of longitude, to the receiver's side of the date line.
-  #unwrap([lat, lon]) {
-    return [lat, lon - 360 * Math.round((lon - (this.#receiver?.[1] ?? lon)) / 360)];
+  get chosen() {
+    return this.#key;
   }
 
-  #choose(key) {
-    this.#chosen = key;
-    this.#markChosen();
-    const { marker } = this.#shown.get(key);
-    if (marker) this.#map.panInside(marker.openTooltip().getLatLng(), { padding: [60, 60] });
-  }
-
-  #markChosen() {
-    for (const [key, { row, marker }] of this.#shown) {
-      for (const part of [row, marker?.getElement()])
-        part?.classList.toggle("chosen", key === this.#chosen);
-      if (key !== this.#chosen && !marker?.getElement().matches(":hover")) marker?.closeTooltip();
+  set chosen(key) {
+    [this.#key, this.#chosen] = [key ?? undefined, undefined];
+    this.#show();
+    if (this.#chosen?.place) {
+      const [lat, lon] = this.#chosen.place, beside = getComputedStyle(this.#panel).position === "absolute";
+      const padding = { paddingTopLeft: [50, 50], paddingBottomRight: [50 + beside * this.#panel.offsetWidth, 50] };
+      this.#map.panInside([lat, unwrap(lon, this.#map.getCenter().lng)], { ...padding, animate: false });
     }
-    this.#trail.setLatLngs(this.#shown.get(this.#chosen)?.trail ?? []);
+    this.dispatchEvent(new Event("choose"));
   }
 
-  #place(key, entry, target) {
-    const place = this.#unwrap(target.place);
-    if (!entry.marker) {
-      const html = svgElement("svg", { viewBox: "0 0 20 20" }, svgElement("path", {}));
-      const icon = L.divIcon({ className: `target ${target.kind}`, html, iconSize: [20, 20] });
-      entry.marker = L.marker(place, { icon, keyboard: false })
-        .bindTooltip(entry.tip)
-        .addTo(this.#map);
-      entry.marker.on("click", () => this.#choose(key));
-    }
-    const icon = entry.marker.setLatLng(place).getElement(),
-      path = icon.querySelector("path");
-    Object.assign(icon.dataset, { id: target.id, place: target.place });
-    icon.classList.toggle("old", target.positionAgeS > target.oldS);
-    path.setAttribute("d", target.course === undefined ? STILL_SYMBOL : target.symbol);
-    path.setAttribute("transform", `rotate(${target.course ?? 0} 10 10)`);
-    if (String(entry.trail.at(-1)) !== String(place))
-      entry.trail = [...entry.trail.slice(-TRAIL_POINTS), place];
+  // Return where a place is shown, in pixels from the top left corner of the view.
+  pixelOf([lat, lon]) {
+    return this.#map.latLngToContainerPoint([lat, unwrap(lon, this.#map.getCenter().lng)]);
   }
 
-  show(targets, receiver, outline) {
-    this.#receiver = receiver ?? this.#receiver;
-    // If two streams report the same target, the newer position is shown.
-    const byAge = [...targets].sort((a, b) => (b.positionAgeS ?? 1e9) - (a.positionAgeS ?? 1e9));
-    const present = new Map(byAge.map((target) => [target.kind + target.id, target]));
-    for (const [key, entry] of this.#shown) {
-      if (!present.get(key)?.place) entry.marker = void entry.marker?.remove();
-      if (!present.has(key)) this.#shown.delete(key);
-    }
-    for (const [key, target] of present) {
-      if (!this.#shown.has(key)) {
-        const row = element("tr", target.kind, ...cells(target).map(() => element("td")));
-        row.addEventListener("pointerup", () => this.#choose(key));
-        this.#shown.set(key, { row, tip: element("span"), trail: [] });
-      }
-      const entry = this.#shown.get(key),
-        texts = cells(target);
-      texts.forEach((text, n) => (entry.row.children[n].textContent = text));
-      entry.tip.textContent = [texts[0], texts[2], texts[3]].filter(Boolean).join(", ");
-      if (target.place) this.#place(key, entry, target);
-    }
-    const order = ([, a], [, b]) => (a.range ?? 1e9) - (b.range ?? 1e9) || a.id.localeCompare(b.id);
-    const listed = [...present].sort(order).slice(0, MAX_ROWS);
-    this.#rows.replaceChildren(...listed.map(([key]) => this.#shown.get(key).row));
-    this.#outline.setLatLngs(outline.map((point) => this.#unwrap(point)));
-    this.#markChosen();
-    this.#fit([this.#receiver, ...targets.map((target) => target.place)].filter(Boolean));
+  #listenToMap() {
+    const map = this.#map;
+    map.on("move resize", () => this.#paint());
+    map.on("click", ({ containerPoint }) => {
+      const found = this.#canvas.at(containerPoint);
+      map.scrollWheelZoom.enable();
+      if (found?.key || !found) this.chosen = found?.key;
+      this.#point(containerPoint); // A finger cannot hover.
+    });
+    map.on("mousemove", ({ containerPoint }) => this.#point(containerPoint));
+    this.#view.addEventListener("mouseleave", () => {
+      map.scrollWheelZoom.disable();
+      this.#tip.hidden = true;
+    });
+    map.on("dragstart keydown", () => (this.#movedByUser = true));
+    for (const name of ["click", "touchmove"]) this.#view.addEventListener(name, () => (this.#movedByUser = true), { capture: true, passive: true });
+    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.#paint());
+    new ResizeObserver(() => {
+      map.invalidateSize({ animate: false });
+      if (!this.#movedByUser) this.#fit(true);
+    }).observe(this.#view);
   }
 
-  // Until the user moves the map, fit the view again whenever the number of targets doubles.
-  #fit(places) {
-    if (this.#movedByUser || places.length <= 2 * this.#fitted) return;
+  #listenToSearch() {
+    this.#search.addEventListener("input", () => this.#show());
+    this.addEventListener("keydown", (event) => {
+      const stops = [this.#search, ...this.#results.querySelectorAll("button")], at = stops.indexOf(event.target);
+      const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+      if (event.key === "Escape" && at !== 0) this.#close();
+      else if (event.key === "Enter" && at === 0) stops[1]?.click();
+      else if (step && at >= 0) stops[at + step]?.focus();
+      else return;
+      event.preventDefault();
+    });
+  }
+
+  #point(pixel) {
+    const found = this.#canvas.at(pixel), right = pixel.x > this.#view.clientWidth / 2;
+    Object.assign(this.#tip, { hidden: !found || found === this.#chosen, textContent: found?.name ?? found?.text ?? "" });
+    Object.assign(this.#tip.style, { left: `${pixel.x}px`, top: `${pixel.y}px`, translate: right ? "calc(-100% - 12px)" : "12px" });
+    this.#view.style.cursor = found?.key ? "pointer" : "";
+  }
+
+  #close() {
+    if (this.#panel.contains(document.activeElement)) this.#search.focus({ preventScroll: true });
+    this.chosen = undefined;
+  }
+
+  #showTiles() {
+    if (this.#streets.control.checked) this.#tiles.addTo(this.#map);
+    else this.#tiles.remove();
+  }
+
+  #show() {
+    if (!this.#map) return;
+    const present = this.#things.find(({ key }) => key === this.#key);
+    const choose = (key) => {
+      [this.#movedByUser, this.chosen] = [true, key];
+      this.#panel.focus();
+    };
+    this.#chosen = present ?? this.#chosen;
+    this.#matches = search(this.#things, this.#search.value);
+    showResults(this.#results, this.#matches, choose);
+    showEmergencies(this.#emergencies, this.#things, choose);
+    showPanel(this.#panel, this.#chosen, !present, () => this.#close());
+    showKey(this.#legend, this.#things);
+    this.#fit(false);
+    this.#paint();
+  }
+
+  #paint() {
+    cancelAnimationFrame(this.#frame);
+    this.#frame = requestAnimationFrame(() => {
+      const { lines = [], rings } = this.#picture, shown = lines.filter(({ of }) => !of || of === this.#key);
+      const state = { chosen: this.#chosen, matches: this.#matches, labels: this.#labels.control.checked };
+      this.#canvas.paint({ things: this.#things, lines: shown, rings, ...state });
+    });
+  }
+
+  // Until the user moves the map, the view is fitted again whenever the number of places doubles.
+  #fit(now) {
+    const { lines = [], rings } = this.#picture;
+    const places = [rings, ...this.#things.map(({ place }) => place), ...lines.flatMap(({ points, of }) => (of ? [] : points))].filter(Boolean);
+    if (!(places.length && this.#view.clientWidth && (now || (!this.#movedByUser && places.length > 2 * this.#fitted)))) return;
     this.#fitted = places.length;
-    const options = { padding: [24, 24], maxZoom: places.length > 2 ? 13 : 8, animate: false };
-    this.#map.fitBounds(
-      places.map((place) => this.#unwrap(place)),
-      options,
-    );
+    this.#map.fitBounds(boundsOf(places), { padding: [30, 30], maxZoom: places.length > 2 ? 13 : 8, animate: false });
   }
 }
+
+customElements.define("coherer-map", MapElement);
