@@ -1,6 +1,6 @@
 """The messages that every protocol's decoder returns, and the interfaces that it implements."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -108,13 +108,15 @@ class Decoded(NamedTuple):
 
 
 class Observation(NamedTuple):
-    """The position, name or event that one message gives, for central."""
+    """The position, name, event or details that one message gives, for central."""
 
     target: str
     captured_ns: int
     position: tuple[float, float, int | None] | None  # latitude, longitude, altitude in feet
     name: str
     event: str
+    # Short texts by name, such as `kind` or `callsign`. An empty text withdraws an earlier one.
+    details: Mapping[str, str] | None = None
 
 
 class Decoder(Protocol):

@@ -162,7 +162,7 @@ class TargetRecord(Record, kw_only=True):
 class Event(TargetRecord, kw_only=True, tag="event"):
     """An emergency, a collision advisory or a change of lock. Its position is never thinned.
 
-    An event with an empty target is about the node itself: a change of gain.
+    An event with an empty target is about the node itself: a change of gain or of effort.
     """
 
     partition = "events"

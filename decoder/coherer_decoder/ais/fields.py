@@ -3,10 +3,17 @@
 from coherer_core.kernels import Array
 from coherer_decoder.ais import layouts
 from coherer_decoder.ais.applications import APPLICATIONS, SHIP_WEATHER, UNKNOWN
+from coherer_decoder.ais.details import details_of
 from coherer_decoder.ais.field_types import Fields, Layout, read_layout, six_bit_text
 from coherer_decoder.ais.nmea import CHANNELS, sentences
 from coherer_decoder.messages import Observation, common_fields, payloads
-from coherer_dsp.ais.message_types import BEACON_ACTIVE, BEACON_TEST, BEACONS, SAFETY_TYPES
+from coherer_dsp.ais.message_types import (
+    BEACON_ACTIVE,
+    BEACON_TEST,
+    BEACONS,
+    SAFETY_TYPES,
+    STATIC_TYPES,
+)
 
 # In these types a position may be a sensor's, a berth's or a reference station's, not the sender's.
 THIRD_PARTY_POSITION_TYPES = (6, 8, 17)
@@ -59,7 +66,7 @@ def read_fields(data: bytes) -> Fields:
     return fields
 
 
-def _event(fields: Fields) -> str:
+def event_of(fields: Fields) -> str:
     """Describe the distress or safety event that a message reports, or return an empty string."""
     beacon = BEACONS.get(fields["mmsi"] // 10**6, "")
     if fields["msg_type"] in SAFETY_TYPES:
@@ -102,7 +109,8 @@ class FieldParser:
         ):
             fields = read_fields(data)
             name = fields.get("shipname") or fields.get("full_name") or ""
-            values = _own_position(fields), name.strip(), _event(fields)
-            if any(values):
-                found.append(Observation(f"{fields['mmsi']:09d}", captured_ns, *values))
+            values = _own_position(fields), name.strip(), event_of(fields)
+            details = details_of(fields) if "mmsi" in fields else {}
+            if any(values) or (details and fields["msg_type"] in STATIC_TYPES):
+                found.append(Observation(f"{fields['mmsi']:09d}", captured_ns, *values, details))
         return found

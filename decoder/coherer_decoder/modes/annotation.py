@@ -16,13 +16,14 @@ from coherer_decoder.modes.cpr import Point
 from coherer_decoder.modes.data_field import ALTITUDES_FT, bit_field, read_advisory, word_at
 from coherer_decoder.modes.field_list import get, put
 from coherer_decoder.modes.lru_table import find
+from coherer_decoder.modes.notable import is_notable
 from coherer_dsp.modes.address import COARSE_TISB, NON_ICAO, is_icao
 from coherer_dsp.modes.crc import CRC24_GENERATOR
 from coherer_dsp.modes.formats import ADVISORY_REGISTER, MODE_AC_BYTES
 
 # The columns that are added to a message. `trusted` marks a position on a track that is confirmed
-# by two CPR pairs with no message in common.
-ANNOTATIONS = [("trusted", "?"), *field_list.columns(f.MAX_FIELDS)]
+# by two CPR pairs with no message in common. `notable` marks a message that may be an observation.
+ANNOTATIONS = [("trusted", "?"), ("notable", "?"), *field_list.columns(f.MAX_FIELDS)]
 # For each control field of a DF18: the type of an ICAO address, and the type of any other address.
 _DF18_TYPES = (
     ("adsb_icao_nt", ""), ("", "adsb_other"), ("tisb_icao", "tisb_trackfile"),
@@ -131,8 +132,9 @@ def _read_squitter(
 
 @kernel
 def annotate(
-    messages: Array, registers: Array, index: Array, tracks: Array, receiver: Point
-) -> None:
+    messages: Array, registers: Array, index: Array, tracks: Array, receiver: Point,
+    last_squawks: Array,
+) -> None:  # fmt: skip
     """Fill in each message's blank annotations, given its Comm-B register and the tracks' table."""
     for n in range(len(messages)):
         out = messages[n]
@@ -154,6 +156,7 @@ def annotate(
                 read_advisory(out, data)
             elif registers[n]:
                 comm_b.read_register(out, data, registers[n])
+        out.notable = is_notable(out, last_squawks)
 
 
 @functools.cache

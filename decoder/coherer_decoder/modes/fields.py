@@ -7,17 +7,21 @@ import numpy as np
 from coherer_core.kernels import Array
 from coherer_decoder.messages import Observation, common_fields
 from coherer_decoder.modes import annotation, comm_b, tracker
-from coherer_decoder.modes import field_numbers as f
 from coherer_decoder.modes.codes import EMERGENCY_SQUAWKS, Fields
 from coherer_decoder.modes.cpr import point_of
 from coherer_decoder.modes.decoder import MESSAGE
 from coherer_decoder.modes.field_numbers import SCHEMA
-from coherer_dsp.modes.formats import ADVISORY_REGISTER, LONG_BYTES, MODE_AC_BYTES
+from coherer_decoder.modes.notable import LAST_SQUAWK, SQUAWK_SLOTS
+from coherer_dsp.modes.formats import LONG_BYTES
 
-# By field number: whether a message with that field may give an observation.
-IS_OBSERVED = np.isin(
-    np.arange(len(SCHEMA.keys)), (f.LAT, f.CALLSIGN, f.EMERGENCY, f.SQUAWK, f.ACAS_ACTIVE)
-)
+AIRCRAFT = {"kind": "aircraft"}
+CATEGORIES = {
+    "A1": "light", "A2": "small", "A3": "large", "A4": "large, with a strong wake", "A5": "heavy",
+    "A6": "high performance", "A7": "helicopter", "B1": "glider", "B2": "balloon or airship",
+    "B3": "parachutist", "B4": "ultralight", "B6": "unmanned", "B7": "spacecraft",
+    "C1": "emergency vehicle", "C2": "service vehicle", "C3": "obstacle", "C4": "obstacle",
+    "C5": "obstacle",
+}  # fmt: skip
 
 
 def messages_of(received: Sequence[tuple[bytes, int]], now_s: float) -> Array:
@@ -45,6 +49,14 @@ def _event(fields: Fields) -> str:
     return "collision advisory" if fields.get("acas_active") or ended else ""
 
 
+def _details(fields: Fields) -> dict[str, str]:
+    if "squawk" in fields:
+        return AIRCRAFT | {"squawk": fields["squawk"]}
+    if "category" in fields:
+        return AIRCRAFT | {"category": CATEGORIES.get(fields["category"], "")}
+    return AIRCRAFT
+
+
 class FieldParser:
     """A parser for one stream of messages. It keeps the tracks that positions are decoded by."""
 
@@ -52,6 +64,7 @@ class FieldParser:
         self, receiver: tuple[float, float] | None = None, settings: object = None
     ) -> None:
         self._tracks, self._receiver = tracker.new_tracks(), point_of(receiver)
+        self._last_squawks = np.zeros(SQUAWK_SLOTS, LAST_SQUAWK)
 
     def annotate(self, messages: Array) -> Array:
         """Return the messages, each with its list of fields. Only this step changes the tracks."""
@@ -59,7 +72,9 @@ class FieldParser:
             return messages
         annotated, tracks = annotation.with_blank_annotations(messages), self._tracks
         registers = comm_b.infer_registers(annotated)
-        annotation.annotate(annotated, registers, tracks.index, tracks.rows, self._receiver)
+        annotation.annotate(
+            annotated, registers, tracks.index, tracks.rows, self._receiver, self._last_squawks
+        )
         return annotated
 
     def parse(self, messages: Array) -> list[Fields]:
@@ -69,22 +84,17 @@ class FieldParser:
         return parsed
 
     def observations(self, messages: Array) -> list[Observation]:
-        """Return the positions, callsigns and events in the messages."""
+        """Return the positions, callsigns, events and new squawks in the messages."""
         messages = self.annotate(messages)
-        df, register = messages["payload"][:, 0] >> 3, messages["payload"][:, 4]
-        wanted = IS_OBSERVED.take(messages["fields"]).any(axis=1)
-        wanted &= messages["length"] != MODE_AC_BYTES
-        wanted &= (df != 20) | (register == ADVISORY_REGISTER)  # A DF20 gives only advisories.
-        wanted &= (messages["fields"] != f.NAC_P).all(axis=1)  # A target state gives nothing.
-        messages, found = messages.compress(wanted), []
+        messages, found = messages.compress(messages["notable"]), []
         rows = zip(map(dict, SCHEMA.items(messages)), messages["captured_ns"].tolist(), strict=True)
         for fields, captured_ns in rows:
             position = None
             if "lat" in fields:
                 position = fields["lat"], fields["lon"], fields.get("altitude_ft")
             values = position, fields.get("callsign", ""), _event(fields)
-            if any(values):
-                found.append(Observation(_target_name(fields), captured_ns, *values))
+            if (details := _details(fields)) is not AIRCRAFT or any(values):
+                found.append(Observation(_target_name(fields), captured_ns, *values, details))
         return found
 
     def fields(self, data: bytes, target: int, now_s: float) -> Fields:

@@ -5,22 +5,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from coherer_core.kernels import Array
+from coherer_decoder.ais.details import details_of
 from coherer_decoder.ais.field_types import Fields
-from coherer_decoder.ais.fields import THIRD_PARTY_POSITION_TYPES, read_fields
+from coherer_decoder.ais.fields import THIRD_PARTY_POSITION_TYPES, event_of, read_fields
 from coherer_decoder.messages import payloads
+from coherer_dsp.ais.message_types import BEACON_ACTIVE
 from coherer_node.protocols.tracker import Tracker
 
 STALE_S = 600.0  # A moored ship reports every 3 minutes, so this lets it miss two reports.
 MAX_SHIPS = 4096  # A full map forgets the station that has been silent longest.
 EARTH_RADIUS_M = 6_371_000
-KINDS = {4: "base station", 9: "aircraft", 21: "aid to navigation", 28: "aid to navigation"}
-MOTION_FIELDS = (
-    "lat",
-    "lon",
-    "speed",
-    "course",
-    "heading",
-)  # A position report replaces all of these.
+MOTION_FIELDS = ("lat", "lon", "speed", "course", "heading", "alt")  # A report replaces them all.
 STATIC_FIELDS = ("shipname", "callsign", "ship_type", "destination", "status")
 
 
@@ -35,6 +30,8 @@ def distance_m(here: tuple[float, float], there: tuple[float, float]) -> float:
 @dataclass
 class Ship:
     static_data: Fields = field(default_factory=dict)
+    details: dict[str, str] = field(default_factory=lambda: {"kind": "ship"})
+    emergency: str = ""
     motion: Fields = field(default_factory=dict)
     received_s: float = 0.0
     position_s: float = -math.inf
@@ -45,7 +42,8 @@ class Ship:
         age_s = now_s - self.position_s
         motion = self.motion | {"seen_pos": round(age_s, 1)} if age_s < STALE_S else {}
         reception = {"messages": self.messages, "seen": round(now_s - self.received_s, 1)}
-        return {"mmsi": mmsi, "kind": "ship", **self.static_data, **motion, **reception}
+        words = {"kind": self.details["kind"], "details": self.details, "emergency": self.emergency}
+        return {"mmsi": mmsi, **words, **self.static_data, **motion, **reception}
 
 
 class ShipMap(Tracker):
@@ -72,8 +70,9 @@ class ShipMap(Tracker):
         ship.static_data |= {name: fields[name] for name in STATIC_FIELDS if name in fields}
         if "full_name" in fields:
             ship.static_data["shipname"] = fields["full_name"]
-        if kind := KINDS.get(fields["msg_type"]):
-            ship.static_data["kind"] = kind
+        ship.details |= details_of(fields)
+        if "status" in fields:
+            ship.emergency = event_of(fields) if fields["status"] == BEACON_ACTIVE else ""
         if "lat" in fields and "lon" in fields:
             ship.motion = {name: fields[name] for name in MOTION_FIELDS if name in fields}
             ship.position_s = now_s

@@ -2,6 +2,8 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from coherer_core.buckets import BUCKET_NS, SECOND_NS, Span, floor
 from coherer_core.kernels import Array
 from coherer_core.records.gaps import to_sentence, to_word
 from coherer_core.records.kinds import (
+    MAX_DETAILS,
     AnyRecord,
     Event,
     Point,
@@ -18,8 +21,9 @@ from coherer_core.records.kinds import (
     Reception,
     Targets,
 )
-from coherer_core.uplink.status import GainChange, Radio
+from coherer_core.uplink.status import GainChange, Radio, Setup
 from coherer_decoder.messages import Observation, buffer_weight, payloads
+from coherer_node.health.changes import EffortChanges
 from coherer_queues.ledger.journal import Journal
 
 # The wait after a bucket's end, by which the queue has decided its frames.
@@ -31,7 +35,7 @@ MAX_ITEMS = 10_000  # the positions or raw messages that make their record due a
 RAW_BYTES = 1 << 20  # the size of one record of raw messages, well within an upload's limit
 MESSAGE_JSON_BYTES = 30  # allowed for a raw message's capture time and punctuation
 RECEPTION_JSON_BYTES = 300  # allowed for its reception, with the target's name
-MAX_TARGETS = 4096  # whose names, positions and events are remembered, which bounds the memory
+MAX_TARGETS = 4096  # whose names, details, positions and events are kept, to bound the memory
 POSITION_DECIMALS = 5  # of a degree, which is about a metre
 
 
@@ -68,7 +72,10 @@ class Recorder:
         self._cut_ns, self._reminded_ns = now_ns, now_ns - REMIND_NS
         self._open_from_ns = 0
         self._names: dict[str, str] = {}
-        self._named: set[str] = set()  # the targets whose names were sent since the last reminder
+        # For each target: the capture time of its newest details, and all its details.
+        self._details: dict[str, tuple[int, dict[str, str]]] = {}
+        self._named: set[str] = set()  # whose names and details were sent since the last reminder
+        self._efforts = EffortChanges()
         self._last_positions: dict[str, Point] = {}
         self._event_times_ns: dict[tuple[str, str], int] = {}
         self._events: list[Event] = []
@@ -99,9 +106,11 @@ class Recorder:
                 self._items += buffer_weight(own)
 
     def add_observations(self, observations: list[Observation], mission: str) -> None:
-        """Record the names, positions and events that were observed during a mission."""
-        for target, at_ns, position, name, event in observations:
+        """Record the names, details, positions and events that were observed during a mission."""
+        for target, at_ns, position, name, event, details in observations:
             target = to_word(target)
+            if details:
+                self._add_details(target, at_ns, details)
             if name and self._names.get(target) != (name := to_word(name)):
                 _remember(self._names, target, name)
                 self._named.discard(target)
@@ -124,6 +133,30 @@ class Recorder:
                     )
                 )  # fmt: skip
 
+    def _add_details(self, target: str, at_ns: int, details: Mapping[str, str]) -> None:
+        """Update a target's details. A late message, as from the spill, only adds missing ones."""
+        newest_ns, known = self._details.get(target) or (at_ns, {})
+        if not details.items() <= known.items():
+            given = {to_word(name): to_word(text) for name, text in details.items()}
+            merged = known | given | (known if at_ns < newest_ns else {})
+            if (merged := dict(islice(merged.items(), MAX_DETAILS))) != known:
+                known = merged
+                self._named.discard(target)
+        _remember(self._details, target, (max(at_ns, newest_ns), known))
+
+    def _add_own_event(self, at_ns: int, text: str) -> None:
+        self._events.append(
+            Event(
+                from_ns=at_ns, to_ns=at_ns, protocol=self._protocol, target="",
+                mission=self._journal.missions.current, text=to_sentence(text),
+            )
+        )  # fmt: skip
+
+    def note_effort(self, setup: Setup, at_ns: int, now_ns: int) -> None:
+        """Record a change of effort as an event at `at_ns`. `now_ns` is on a monotonic clock."""
+        if text := self._efforts.update(setup, now_ns / SECOND_NS):
+            self._add_own_event(at_ns, text)
+
     def note_gain(self, radio: Radio | None) -> None:
         """Record the radio's latest change of gain as an event, once.
 
@@ -132,12 +165,7 @@ class Recorder:
         if not (radio and (change := radio.gain_change)) or change == self._gain_change:
             return
         if self._gain_change or change.at_ns > self._began_ns:
-            self._events.append(
-                Event(
-                    from_ns=change.at_ns, to_ns=change.at_ns, protocol=self._protocol, target="",
-                    mission=self._journal.missions.current, text=to_sentence(change.text),
-                )
-            )  # fmt: skip
+            self._add_own_event(change.at_ns, change.text)
         self._gain_change = change
 
     def _positions_and_raw(self) -> list[AnyRecord]:
@@ -169,12 +197,16 @@ class Recorder:
         return records
 
     def _with_names(self, records: list[AnyRecord]) -> list[AnyRecord]:
-        """Add to each record of tallies the names that have not been sent lately."""
+        """Add to each record of tallies the names and details that have not been sent lately."""
         for record in records:
             if isinstance(record, Targets):
-                unnamed = (record.tallies.keys() & self._names.keys()) - self._named
-                record.names = {target: self._names[target] for target in unnamed}
-                self._named |= unnamed
+                due = record.tallies.keys() - self._named
+                record.names = {target: self._names[target] for target in due & self._names.keys()}
+                record.details = {
+                    target: {name: text for name, text in self._details[target][1].items() if text}
+                    for target in due & self._details.keys()
+                }
+                self._named |= record.names.keys() | record.details.keys()
         return records
 
     def take_due(self, now_ns: int, everything: bool) -> list[AnyRecord]:

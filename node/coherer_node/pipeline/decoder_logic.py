@@ -4,6 +4,7 @@ This module has no socket and no thread, and is given its clocks. `decoder_stage
 that runs it in a live node, and the simulations in `tests/harness` run it on a simulated clock.
 """
 
+import importlib.metadata
 import itertools
 import logging
 from collections.abc import Callable, Iterator
@@ -33,6 +34,7 @@ from coherer_queues.queue.dispatcher import Dispatcher
 
 log = logging.getLogger(__name__)
 
+VERSION = importlib.metadata.version("coherer")
 DRAINING_STATUS_NS = 100_000_000  # between statuses after the DSP stage has ended, to stop promptly
 # The share of its period by which a status may be late. A batch then usually wakes the stage first,
 # which saves a wake-up, but a crash leaves that much more time uncommitted.
@@ -130,6 +132,9 @@ class DecoderLogic:
             replay=plan.replay,
             warn_share=settings.node.warn_share,
             takes_gain=plan.sets_gain,
+            version=VERSION,
+            lat=settings.decoder.lat,
+            lon=settings.decoder.lon,
         )
 
     def record(self, output: JobOutput) -> None:
@@ -195,6 +200,7 @@ class DecoderLogic:
         dispatcher.ledger.totals.unwritten_messages += self._hooks.take_unwritten()
         status = self._status()
         checkpointer.recorder.note_gain(self.link.radio)
+        checkpointer.recorder.note_effort(status.setup, status.at_ns, now_ns)
         if self.follower:
             waiting_ns = int(status.gauges.oldest_age_s * 1e9)
             self._record_events(self.follower.tick(checkpointer.covered_ns - waiting_ns))

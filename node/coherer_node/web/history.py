@@ -6,10 +6,12 @@ from typing import Any
 
 from coherer_core.records.totals import Totals
 from coherer_core.uplink.condition import NO_SAMPLES_S
-from coherer_core.uplink.status import Status
+from coherer_core.uplink.status import GainChange, Status
+from coherer_node.health.changes import EffortChanges, commanded_settings
 
 BIN_S = 10
 BINS = 360  # one hour
+MAX_MARKS = 100
 
 
 @dataclass(slots=True)
@@ -36,9 +38,25 @@ class History:
         self._last_status_s, self._bin_ends_s = now_s, now_s + BIN_S
         self._counted = totals.messages, totals.estimated_messages_lost, totals.blind_seconds
         self._presumed_s = 0.0  # blind time that is shown, but not yet reported by the DSP stage
+        self._marks = deque[tuple[float, str, str]](maxlen=MAX_MARKS)  # a time, a kind and a text
+        self._efforts, self._settings = EffortChanges(), dict[str, str]()
+        self._gain_change: GainChange | None = None
+
+    def _mark_changes(self, status: Status, now_s: float) -> None:
+        if text := self._efforts.update(status.setup, now_s):
+            self._marks.append((now_s, "effort", text))
+        for name, value in (settings := commanded_settings(status)).items():
+            if self._settings.get(name, value) != value:
+                self._marks.append((now_s, "command", f"A command set {name} to {value}"))
+        self._settings, radio = settings, status.health.radio
+        if radio and radio.gain_change and radio.gain_change != self._gain_change:
+            self._gain_change = change = radio.gain_change
+            at_s = now_s - (status.at_ns - change.at_ns) / 1e9
+            self._marks.append((at_s, "gain", f"The {change.text}"))
 
     def add_status(self, status: Status, now_s: float) -> None:
         """Add the counts by which the status has risen since the previous status."""
+        self._mark_changes(status, now_s)
         totals, health = status.totals, status.health
         counted = totals.messages, totals.estimated_messages_lost, totals.blind_seconds
         messages, lost, blind_s = (a - b for a, b in zip(counted, self._counted, strict=True))
@@ -87,5 +105,9 @@ class History:
         return {
             "bin_s": BIN_S,
             "last_began_s_ago": round(now_s - self._bin_ends_s + BIN_S, 2),
+            "marks": [
+                {"s_ago": round(now_s - at_s, 2), "kind": kind, "text": text}
+                for at_s, kind, text in list(self._marks)
+            ],
             **{name: [round(getattr(each, name), 2) for each in bins] for name in Bin.__slots__},
         }

@@ -175,7 +175,7 @@ def test_any_message_gives_fields_that_json_and_central_accept(kind, data):
     messages = messages_of(bytes([kind << 2]) + data[1:])
     (fields,) = msgspec.json.decode(msgspec.json.encode(FieldParser().parse(messages)))
     assert (fields["msg_type"], "type" in fields) == (kind, False)
-    for target, _, place, _, text in FieldParser().observations(messages):
+    for target, _, place, _, text, _ in FieldParser().observations(messages):
         event = Event(
             from_ns=0, to_ns=0, target=target, text=text, point=place and Point(0, *place)
         )
