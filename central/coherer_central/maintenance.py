@@ -8,6 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -107,6 +108,19 @@ def _unfolded(database: Database, table: sa.Table, tier_s: int, before_ns: int) 
             yield Due(start, [in_tier, start > edge_ns, start <= after_ns])
 
 
+def add_tracks(db: sa.Connection, rows: Sequence[dict[str, Any]], hour_ns: int) -> None:
+    """Store an hour's rows of `positions` as tracks."""
+    points, owner_of = defaultdict[tuple[Any, ...], list[Any]](list), itemgetter(*OWNER)
+    for row in rows:
+        points[owner_of(row)].append(row)
+    packed = [
+        dict(zip(OWNER, owner, strict=True), start_ns=hour_ns, points=packing.pack(rows_of_owner))
+        for owner, rows_of_owner in points.items()
+    ]
+    if packed:
+        db.execute(tables.tracks.insert(), packed)
+
+
 def _pack_positions(db: sa.Connection, due: Due) -> bool:
     """Pack one target's positions of the oldest hour, into a track for each node that heard it."""
     start = positions.c.start_ns
@@ -114,16 +128,9 @@ def _pack_positions(db: sa.Connection, due: Due) -> bool:
         return False
     hour_ns = floor(oldest.start_ns, HOUR_S)
     own = positions.c.target == oldest.target, start.between(hour_ns, hour_ns + HOUR_NS - 1)
-    points: dict[tuple[Any, ...], list[Any]] = defaultdict(list)
-    for row in _claim(db, Due(start, own)):
-        points[tuple(row[name] for name in OWNER)].append(row)
-    packed = [
-        dict(zip(OWNER, owner, strict=True), start_ns=hour_ns, points=packing.pack(rows_of_owner))
-        for owner, rows_of_owner in points.items()
-    ]
-    if packed:  # unless another server was first
-        db.execute(tables.tracks.insert(), packed)
-    return bool(packed)
+    claimed = _claim(db, Due(start, own))  # none if another server was first
+    add_tracks(db, claimed, hour_ns)
+    return bool(claimed)
 
 
 def _jobs(database: Database, retention: Retention, now_ns: int) -> Iterator[tuple[Step, Due]]:
@@ -146,6 +153,7 @@ def _jobs(database: Database, retention: Retention, now_ns: int) -> Iterator[tup
         (tables.tracks.c.start_ns, tracks_s + HOUR_S),
         (tables.audit.c.at_ns, EVENTS_KEPT_S),
         (tables.names.c.seen_ns, tracks_s),
+        (tables.details.c.seen_ns, tracks_s),
         (tables.events.c.start_ns, EVENTS_KEPT_S),
         (tables.alerts.c.ended_ns, EVENTS_KEPT_S),
         (tables.packets.c.start_ns, EVENTS_KEPT_S),
@@ -158,6 +166,9 @@ def _jobs(database: Database, retention: Retention, now_ns: int) -> Iterator[tup
     yield _delete, buckets(tallies, BUCKET_S, horizon(BUCKET_S))
     yield _delete, buckets(tallies, MINUTE_S, tallies_from_ns)
     yield _delete, before(tables.target_hours.c.start_ns, tallies_from_ns)
+    yield _delete, before(tables.spells.c.start_ns, tallies_from_ns)
+    for tier_s in tiers.KEPT_S:
+        yield _delete, buckets(tables.reach, tier_s, max(horizon(tier_s), tallies_from_ns))
     for table in (*rollups.OVER_NODES, *rollups.OVER_NODES.values()):
         yield _delete, buckets(table, BUCKET_S, retention.holes_from_ns(ago(MARGIN_S)))
         yield _delete, buckets(table, MINUTE_S, horizon(MINUTE_S))

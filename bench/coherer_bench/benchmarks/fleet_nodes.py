@@ -87,7 +87,7 @@ def amounts(record: records.AnyRecord) -> dict[str, int]:
     return {}
 
 
-def _status(node: int, now_ns: int, seconds: int) -> status.Status:
+def status_of(node: int, now_ns: int, seconds: int) -> status.Status:
     """Return the status of a node that has run for `seconds`."""
     lossy_s = seconds * is_lossy(node)
     dropped = {"snr": DROPPED * lossy_s} if lossy_s else {}
@@ -153,7 +153,7 @@ class Node:
         now_ns, ledger_id, self._commits = time.time_ns(), f"life{self.number}", self._commits + 1
         decoder_id, seconds = f"start{self.number}", self._buckets * BUCKET_S
         snapshot = StatusSnapshot(
-            ledger_id, self._commits, _status(self.number, now_ns, seconds), decoder_id=decoder_id
+            ledger_id, self._commits, status_of(self.number, now_ns, seconds), decoder_id=decoder_id
         )
         history = [DecoderStart(id=each) for each in (ledger_id, decoder_id) if with_history]
         upload = Upload(

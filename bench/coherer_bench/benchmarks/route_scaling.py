@@ -39,7 +39,7 @@ from coherer_central.web.views import installed_views
 from coherer_core.buckets import BUCKET_NS, SECOND_NS
 from coherer_core.records import kinds as records
 from coherer_core.records.gaps import Gap
-from coherer_core.uplink.exchange import VERSION, DecoderStart, StatusSnapshot, Upload
+from coherer_core.uplink.exchange import VERSION, Ack, DecoderStart, StatusSnapshot, Upload
 from coherer_core.uplink.status import Status
 from coherer_node.protocols.registry import DEFAULT
 
@@ -96,36 +96,56 @@ def _bucket_records(node: int, at_ns: int) -> Iterator[records.AnyRecord]:
         yield records.Targets(**span, protocol=protocol, tallies={name: (1, 0)})
 
 
-def fill(database: Database, size: Size) -> None:
-    """Give an empty database a fleet and its history up to NOW_NS, as uploads would."""
-    began_ns, retention = NOW_NS - size.minutes * 60 * SECOND_NS, Retention()
-    for node in range(size.nodes):
-        token, start = issue_token(database, f"node{node}", True, began_ns), f"start{node}"
-        snapshot = StatusSnapshot(start, 1, Status(), decoder_id=start)
-        upload = Upload[records.AnyRecord](
-            VERSION, snapshot, [], writer=start, decoder_history=[DecoderStart(id=start)]
-        )
-        store(database, [Arrival(token_hash_of(token), upload)], retention, NOW_NS)
-        rows = Rows(retention, NOW_NS)
-        for at_ns in range(began_ns, NOW_NS, BUCKET_NS):
-            for record in _bucket_records(node, at_ns):
-                rows.add(node + 1, record)
-        with database.writing() as db:
-            rows.write(db)
-    Evaluator(database, 60, False, began_ns).evaluate(NOW_NS)
-    while maintenance.prune(database, retention, NOW_NS):
+def send_status(
+    database: Database,
+    token: str,
+    status: Status,
+    now_ns: int,
+    results: dict[str, str] | None = None,
+) -> Ack:
+    """Store an upload that holds only a node's status, and the results of its commands."""
+    start = token_hash_of(token)[:16]
+    number = now_ns // SECOND_NS
+    snapshot = StatusSnapshot(start, number, status, results or {}, decoder_id=start)
+    upload = Upload[records.AnyRecord](
+        VERSION, snapshot, [], writer=start, decoder_history=[DecoderStart(id=start)]
+    )
+    (ack,) = store(database, [Arrival(token_hash_of(token), upload)], Retention(), now_ns)
+    assert ack
+    return ack
+
+
+def settle(database: Database, began_ns: int, now_ns: int) -> None:
+    """Do the chores that a running central would have done by now."""
+    Evaluator(database, 60, False, began_ns).evaluate(now_ns)
+    while maintenance.prune(database, Retention(), now_ns):
         pass
     if not database.is_sqlite:  # as its autovacuum would have
         with database.writing() as db:
             db.exec_driver_sql("ANALYZE")
 
 
+def fill(database: Database, size: Size) -> None:
+    """Give an empty database a fleet and its history up to NOW_NS, as uploads would."""
+    began_ns, retention = NOW_NS - size.minutes * 60 * SECOND_NS, Retention()
+    for node in range(size.nodes):
+        token = issue_token(database, f"node{node}", True, began_ns)
+        send_status(database, token, Status(), NOW_NS)
+        rows = Rows(retention, NOW_NS)
+        for at_ns in range(began_ns, NOW_NS, BUCKET_NS):
+            for record in _bucket_records(node, at_ns):
+                rows.add(node + 1, record)
+        with database.writing() as db:
+            rows.write(db)
+    settle(database, began_ns, NOW_NS)
+
+
 class Caller:
     """Calls central's application within this process, as an operator and with a stopped clock."""
 
-    def __init__(self, database: Database) -> None:
-        self._token = issue_token(database, "caller", False, NOW_NS)
-        self._app = make_app(database, Retention(), lambda: NOW_NS)
+    def __init__(self, database: Database, now_ns: int = NOW_NS) -> None:
+        self._token = issue_token(database, "caller", False, now_ns)
+        self._app = make_app(database, Retention(), lambda: now_ns)
         self._scope: Scope = {}
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -1,7 +1,7 @@
 """Read positions, whether they are still rows or have been packed into tracks."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from operator import itemgetter
 from typing import Any
 
@@ -32,10 +32,14 @@ def _near(table: sa.Table, span: Span) -> Scan:
     return Scan(table.c.start_ns, Span(span.from_ns - early_ns, span.to_ns))
 
 
-def _read(
-    db: sa.Connection, chosen: Selection, span: Span, targets: list[str]
-) -> list[dict[str, Any]]:
-    """Return some targets' positions. One statement reads both tables, so packing hides none."""
+def read(
+    db: sa.Connection, chosen: Selection, span: Span, targets: list[str],
+    only: Container[tuple[str, int]] | None = None,
+) -> list[dict[str, Any]]:  # fmt: skip
+    """Return some targets' positions, from all chosen nodes or for `only` some (target, node).
+
+    One statement reads both tables, so packing hides none.
+    """
 
     def near(table: sa.Table) -> list[sa.ColumnElement[bool]]:
         own = table.c.target.in_(targets)
@@ -52,20 +56,21 @@ def _read(
         packed.where(*near(tracks)),
     )
     found: dict[tuple[Any, ...], dict[str, Any]] = {}
-    for target, node, mission, protocol, data, *point in db.execute(query):
+    for target, node, mission, protocol, data, *point in db.execute(query).all():
+        if only is not None and (target, node) not in only:
+            continue
         owner = {"target": target, "node": node, "mission": mission, "protocol": protocol}
-        for each in packing.unpack(data) if data else [dict(zip(POINT, point, strict=True))]:
+        for each in packing.unpack(data, span) if data else [dict(zip(POINT, point, strict=True))]:
             # A late record may have filled a packed slot again.
             slot = target, each["start_ns"], node
-            is_first = slot not in found or each["at_ns"] < found[slot]["at_ns"]
-            if from_ns <= each["at_ns"] < to_ns and is_first:
+            if slot not in found or each["at_ns"] < found[slot]["at_ns"]:
                 found[slot] = each | owner
     return list(found.values())
 
 
 def of_target(db: sa.Connection, target: str, chosen: Selection) -> list[dict[str, Any]]:
     """Return one target's positions in time order."""
-    found = _read(db, chosen, chosen.span, [target])
+    found = read(db, chosen, chosen.span, [target])
     return sorted(found, key=lambda point: (point["at_ns"], point["node"]))
 
 
@@ -95,5 +100,5 @@ def pages(database: Database, chosen: Selection) -> Iterator[list[dict[str, Any]
                 spans = _hours(db, batch[0], chosen.span)
         for span in spans:
             with database.reading() as db:
-                found = _read(db, chosen, span, batch)
+                found = read(db, chosen, span, batch)
             yield sorted(found, key=itemgetter("target", "start_ns", "node"))

@@ -10,15 +10,17 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import sqlalchemy as sa
 
+from coherer_central.history import hearings as target_hearings
 from coherer_central.history.account import Cell, account
 from coherer_central.history.habits import REACH_NS, Rhythm, Step, Tally
 from coherer_central.history.hearings import Array, noticed_ns
 from coherer_central.history.selection import Selection
-from coherer_central.history.timeline import LISTENING_SLACK_S, is_untroubled
+from coherer_central.history.timeline import LISTENING_SLACK_S, Timeline, is_untroubled
 from coherer_central.storage import tiers
 from coherer_central.storage.tables import nodes, reports
 from coherer_core.buckets import BUCKET_NS, BUCKET_S, SECOND_NS, Span
@@ -146,7 +148,7 @@ def _refined(
             yield node, fine.get(node, cell)
 
 
-def read(
+def _read(
     db: sa.Connection, periods: Sequence[Selection], step_s: int, hearings: Array, rhythm: Rhythm
 ) -> list[Step]:
     """Return the steps of some consecutive periods, which must name their nodes."""
@@ -178,3 +180,34 @@ def read(
             step.cells = dict(_refined(step, fine.own[start_ns], oldest_ns))
             step.elsewhere = fine.elsewhere[start_ns]
     return steps
+
+
+class Judgement(NamedTuple):
+    """A target's timeline, with the steps and the rhythm from which it was judged."""
+
+    timeline: Timeline
+    steps: list[Step]  # those within the range
+    rhythm: Rhythm
+    step_s: int
+
+
+def judge(
+    db: sa.Connection, target: str, chosen: Selection, kept: Span,
+    points: Sequence[dict[str, Any]] = (),
+) -> Judgement:  # fmt: skip
+    """Judge a selection, which must name its nodes and lie within `kept`.
+
+    The time on each side of the range is read too, since it shows the target's habits.
+    """
+    span, step_s = chosen.span, step_length_s(chosen, len(chosen.nodes))
+    # The sides are read in the same steps, so they cannot reach back past their tier's horizon.
+    kept = kept._replace(from_ns=max(kept.from_ns, tiers.horizon(step_s, chosen.now_ns)))
+    sides = Span(span.from_ns - REACH_NS, span.from_ns), Span(span.to_ns, span.to_ns + REACH_NS)
+    parts = sides[0].overlap(kept), span, sides[1].overlap(kept)
+    periods = [replace(chosen, asked=part) for part in parts if part]
+    placed = (point for point in points if span.from_ns <= point["at_ns"] < span.to_ns)
+    heard = target_hearings.read(db, target, periods, step_s, placed)
+    rhythm = Rhythm.of(noticed_ns(heard))
+    found = _read(db, periods, step_s, heard, rhythm)
+    within = [step for step in found if span.overlap(step.span)]
+    return Judgement(Timeline(found, set(chosen.nodes), rhythm), within, rhythm, step_s)

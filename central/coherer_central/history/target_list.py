@@ -10,9 +10,9 @@ from coherer_central.history import drop_sentences, members, scans
 from coherer_central.history.account import total
 from coherer_central.history.scans import FIRST_COLUMN, Condition, Scan, unindexed
 from coherer_central.history.selection import Selection
-from coherer_central.history.targets import add_tally, no_tally
+from coherer_central.history.targets import add_tally, identify, no_tally
 from coherer_central.storage import tiers
-from coherer_central.storage.tables import TALLY_SUMS, names, tallies, target_hours
+from coherer_central.storage.tables import TALLY_SUMS, tallies, target_hours
 from coherer_core.buckets import Span
 
 Row = dict[str, Any]
@@ -91,19 +91,9 @@ def _summed(db: sa.Connection, chosen: Selection, among: Sequence[str] = ()) -> 
     return sorted(found.values(), key=lambda row: (-row["messages"], row["target"]))
 
 
-def _named(db: sa.Connection, rows: list[Row]) -> list[Row]:
-    query = sa.select(*names.c["target", "protocol", "name"])
-    for some in scans.chunks(rows):
-        found = db.execute(query.where(names.c.target.in_([row["target"] for row in some])))
-        known = {(target, protocol): name for target, protocol, name in found.all()}
-        for row in some:
-            row["name"] = known.get((row["target"], row["protocol"]), "")
-    return rows
-
-
 def in_range(db: sa.Connection, chosen: Selection) -> list[Row]:
     """Return every target that has a tally in the selection, the most heard first."""
-    return _named(db, _summed(db, chosen))
+    return identify(db, _summed(db, chosen))
 
 
 def _reported_last(db: sa.Connection, chosen: Selection) -> list[str]:
@@ -127,11 +117,11 @@ def page(
     """
     if sum_all or not _has_more_rows(db, chosen, MAX_PAGE_ROWS):
         found = _summed(db, chosen)
-        return _named(db, found[:length]), len(found)
+        return identify(db, found[:length]), len(found)
     among = _reported_last(db, chosen)[:length]
     while len(among) > 1 and _has_more_rows(db, chosen, MAX_PAGE_ROWS, among):
         among = among[: -(-len(among) // 3)]
-    return _named(db, _summed(db, chosen, among)), None
+    return identify(db, _summed(db, chosen, among)), None
 
 
 def why_empty(db: sa.Connection, chosen: Selection) -> str:

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from coherer_central.history import hearings, positions, steps, timeline, track
+from coherer_central.history import positions, presence, steps, timeline, track, tracking
 from coherer_central.history.account import account
 from coherer_central.history.drops import notes
-from coherer_central.history.habits import REACH_NS, Rhythm, Step
+from coherer_central.history.habits import Rhythm, Step
 from coherer_central.history.selection import Selection
 from coherer_central.history.targets import (
     add_tally,
+    identify,
     no_tally,
     recent_events,
     tally_runs,
@@ -20,7 +21,7 @@ from coherer_central.history.targets import (
 )
 from coherer_central.history.timeline import State, Timeline, Verdict
 from coherer_central.storage import tiers
-from coherer_central.storage.tables import names, nodes, tallies
+from coherer_central.storage.tables import names, tallies
 from coherer_core.buckets import Span, ceiling
 
 Row = dict[str, Any]
@@ -55,13 +56,6 @@ def _usual_nodes(db: sa.Connection, target: str, chosen: Selection) -> set[int]:
     return set(db.scalars(query.where(*replace(chosen, mission=None).filters(tallies))))
 
 
-def _with_context(chosen: Selection, kept: Span, span: Span) -> list[Selection]:
-    """Return a span and the time on each side of it, which shows the target's habits."""
-    sides = Span(span.from_ns - REACH_NS, span.from_ns), Span(span.to_ns, span.to_ns + REACH_NS)
-    parts = sides[0].overlap(kept), span, sides[1].overlap(kept)
-    return [replace(chosen, asked=part) for part in parts if part]
-
-
 def _no_longer_kept(span: Span) -> Row:
     verdict = Verdict(State.UNCOVERED, "central no longer keeps targets from this time")
     return Timeline([Step(span)], set(), Rhythm()).stretches(span)[0] | verdict._asdict()
@@ -84,37 +78,30 @@ def describe(
     step_s, rhythm, found, stretches, losses = 0, Rhythm(), list[Step](), [], []
     judged = Timeline(found, hearers, rhythm)
     if hearers and (span := chosen.span.overlap(kept)):
-        step_s = steps.step_length_s(replace(chosen, asked=span), len(hearers))
-        # The context is read in the same steps, so it cannot reach back past their tier's horizon.
-        tier_from_ns = tiers.horizon(step_s, chosen.now_ns)
-        periods = _with_context(
-            of_hearers, kept._replace(from_ns=max(kept.from_ns, tier_from_ns)), span
-        )
-        placed = (point for point in points if span.from_ns <= point["at_ns"] < span.to_ns)
-        heard = hearings.read(db, target, periods, step_s, placed)
-        rhythm = Rhythm.of(hearings.noticed_ns(heard))
-        found = steps.read(db, periods, step_s, heard, rhythm)
-        judged = Timeline(found, hearers, rhythm)
+        within = replace(of_hearers, asked=span)
+        judged, found, rhythm, step_s = steps.judge(db, target, within, kept, points)
         stretches, losses = judged.stretches(span), judged.losses(span)
-        found = [step for step in found if span.overlap(step.span)]
     if hearers and (gone := chosen.span.overlap(Span(tiers.ALL_TIME.from_ns, kept.from_ns))):
         stretches.insert(0, _no_longer_kept(gone))
     shown, position_gaps = track.build(points, found, judged, rhythm, spacing_s)
 
     cells = account(db, of_hearers) if hearers else []
     approximate = counts.approximate or any(cell.approximate for cell in cells)
-    query = sa.select(nodes.c.id, nodes.c.name).where(nodes.c.id.in_(hearers))
-    named = dict(db.execute(query).all())
+    named = presence.node_names(db, hearers)
     for row in (*shown, *stretches):
         row["node"] = named.get(row["node"], "")
     this_target = names.c.target == target, names.c.protocol == chosen.protocol
     known = db.execute(sa.select(names).where(*this_target)).first()
     by_node = [{"node": named[node]} | tally for node, tally in counts.by_node.items()]
+    which = [{"target": target, "protocol": chosen.protocol}]
+    (own,) = tracking.of_targets(db, of_hearers, identify(db, which))
     return chosen.described() | {
         "target": target,
         "protocol": chosen.protocol,
         "known": known is not None,
-        "name": known.name if known else "",
+        "name": own["name"],
+        "details": own["details"],
+        "position_share": own["share"],
         "seen_ns": known and known.seen_ns,
         "approximate": approximate,
         "notes": notes(db, of_hearers, approximate),

@@ -38,6 +38,8 @@ NOTICING_CAUSES = {
 }  # fmt: skip
 NO_RECORD = "the node was off, or its records have not come"
 PART_OF_THE_TIME = "the node's records cover only part of the time around then"
+FRAMES_DROPPED = "its frames were dropped"
+CRASHED = "a crash took frames with it"
 ANOTHER_MISSION = "the node was on another mission"
 
 
@@ -105,7 +107,7 @@ def _verdict(step: Step, node: int) -> Verdict | None:
         return Verdict(State.UNCOVERED, "the node's records of targets were lost", node)
     if step.tallies.get(node, Tally()).is_dropped:
         cause = cell and cell.dropped and _main_cause(cell, "count", LOSS_CAUSES, "frames")
-        return Verdict(State.LOST, cause or "its frames were dropped", node)
+        return Verdict(State.LOST, cause or FRAMES_DROPPED, node)
     if cell is None:
         return Verdict(State.UNCOVERED, absence, node)
     is_inexact = cell.span != step.span and cell.figures["listening_s"] > 0
@@ -117,7 +119,7 @@ def _verdict(step: Step, node: int) -> Verdict | None:
     if _unlistened_s(cell) > _slack_s(cell):
         return Verdict(State.UNCOVERED, PART_OF_THE_TIME if is_inexact else absence, node)
     if cell.figures["unknown"]:
-        return Verdict(State.POSSIBLY_LOST, "a crash took frames with it", node)
+        return Verdict(State.POSSIBLY_LOST, CRASHED, node)
     if cell.undecided:
         return Verdict(State.UNCOVERED, "frames are still to be decoded", node)
     return None if cell.messages_lost else QUIET
@@ -176,6 +178,16 @@ def _lost_by_node(steps: Sequence[Step], node: int) -> float:
     """Return the messages that a node lost in the cells of some steps, each cell counted once."""
     cells = {step.cells[node].span: step.cells[node] for step in steps if node in step.cells}
     return float(sum(cell.messages_lost for cell in cells.values()))
+
+
+def _mostly_lost(step: Step, state: State) -> Verdict:
+    """Return the verdict on a heard step that lost most messages, for the node that lost most."""
+    cells = {node: step.cells[node] for node in step.tallies if node in step.cells}
+    lossy = [node for node, cell in cells.items() if cell.messages_lost]
+    if not lossy:
+        return Verdict(state, FRAMES_DROPPED if state is State.LOST else CRASHED)
+    node = max(lossy, key=lambda n: (step.tallies[n].messages_lost, cells[n].messages_lost))
+    return _overloaded(cells[node], node)._replace(state=state)
 
 
 def _hearers(step: Step) -> set[int]:
@@ -285,20 +297,27 @@ class Timeline:
             )
         return found
 
-    def seconds_by_state(self, span: Span) -> dict[State, float]:
-        """Return a span's seconds in each state. A step that was mostly lost counts as lost."""
-        seconds = defaultdict[State, float](float)
+    def seconds_by_verdict(self, span: Span) -> dict[Verdict, float]:
+        """Return a span's seconds under each verdict. A mostly lost step counts as lost."""
+        seconds = defaultdict[Verdict, float](float)
         first = bisect.bisect(self._judged, span.from_ns, key=lambda each: each.step.span.to_ns)
         end = bisect.bisect_left(self._judged, span.to_ns, key=lambda each: each.step.span.from_ns)
         for each in self._judged[first:end]:
-            state, part = each.verdict.state, span.overlap(each.step.span) or Span(0, 0)
+            verdict, part = each.verdict, span.overlap(each.step.span) or Span(0, 0)
             # The loss of a step that is partly outside the span may lie in that other part.
-            if state is State.HEARD and part == each.step.span:
+            if verdict.state is State.HEARD and part == each.step.span:
                 sums = _sums([each])
                 lost, possibly = sums["share_lost"], sums["share_possibly_lost"]
                 if lost + possibly > MOSTLY_LOST_SHARE:
                     state = State.LOST if lost >= possibly else State.POSSIBLY_LOST
-            seconds[state] += part.seconds
+                    verdict = _mostly_lost(each.step, state)
+            seconds[verdict] += part.seconds
+        return dict(seconds)
+
+    def seconds_by_state(self, span: Span) -> dict[State, float]:
+        seconds = defaultdict[State, float](float)
+        for verdict, own_s in self.seconds_by_verdict(span).items():
+            seconds[verdict.state] += own_s
         return dict(seconds)
 
     def losses(self, span: Span) -> list[dict[str, Any]]:

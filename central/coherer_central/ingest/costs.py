@@ -24,6 +24,7 @@ MAX_SHARED_TALLY_ROWS = 20_000
 # Other work, in rows that take as long to write.
 UPLOAD_ROWS = 5  # the status, and the answer
 PROCESS_ROWS = 40  # one entry of a decoder history, which may need several statements
+HOUR_ROWS = 8  # the spells and the reach of one hour that a record about targets touches
 BYTES_PER_ROW = 1000  # of raw messages, or of any other JSON
 POINTS_PER_ROW = 50  # that are read, whether or not they are kept
 
@@ -84,11 +85,15 @@ def record_rows(record: AnyRecord, spacing_s: int, now_ns: int) -> int:
         case records.Targets():
             plan = plan_tallies(record, now_ns)
             notice = _gap_rows(clamped_span(record, now_ns), now_ns) if plan.is_collapsed else 0
-            return plan.rows + len(record.tallies) + notice
+            details = sum(map(len, record.details.values()))
+            hours = HOUR_ROWS * _buckets(plan.span, HOUR_S)
+            return plan.rows + len(record.tallies) + notice + details + hours
         case records.Positions():
             spacing_ms, tracks = 1000 * spacing_s, record.tracks.values()
             slots = sum(len({point.at_ms // spacing_ms for point in track}) for track in tracks)
-            return slots + len(tracks) + record.items // POINTS_PER_ROW
+            buckets = {point.at_ms // (1000 * BUCKET_S) for track in tracks for point in track}
+            hours = HOUR_ROWS * len({bucket * BUCKET_S // HOUR_S for bucket in buckets})
+            return slots + len(tracks) + record.items // POINTS_PER_ROW + len(buckets) + hours
         case records.RawMessages():
             size = sum(len(text) for _, text in record.messages) * (1 + bool(record.receptions))
             return len(record.messages) + len(record.receptions) + size // BYTES_PER_ROW

@@ -10,11 +10,13 @@ import sqlalchemy as sa
 
 from coherer_central.formatting import MISHAPS, clock
 from coherer_central.ingest.costs import clamped_span, plan_tallies
+from coherer_central.ingest.reach import NewReach, Place
 from coherer_central.storage import rollups, tables, tiers
+from coherer_central.storage.spells import Kind, NewSpells, Owner
 from coherer_central.storage.tables import BANDS, LOSS_SUMS, REPORT_SUMS
 from coherer_central.storage.tiers import DAY_NS
 from coherer_central.storage.upserts import insert, upsert
-from coherer_core.buckets import Span, floor
+from coherer_core.buckets import BUCKET_NS, Span, floor
 from coherer_core.records import kinds as records
 from coherer_core.records.gaps import Gap
 from coherer_core.records.kinds import PEAKS, AnyRecord, TargetRecord
@@ -98,6 +100,8 @@ class Rows:
         self._holes_from_ns = retention.holes_from_ns(now_ns)
         self.by_table: dict[sa.Table, list[dict[str, Any]]] = defaultdict(list)
         self._names: dict[tuple[str, str], dict[str, Any]] = {}
+        self._details: list[dict[str, Any]] = []
+        self._spells, self._reach = NewSpells(), NewReach(now_ns)
         self._unjudged: dict[int, dict[str, Any]] = {}
         self._parts: dict[Span, list[tuple[int, int, Span]]] = {}  # many nodes report each span
 
@@ -131,8 +135,8 @@ class Rows:
         )
         row["troubled"] |= troubled
 
-    def add(self, node: int, record: AnyRecord) -> None:
-        """Add the rows for one record of a node."""
+    def add(self, node: int, record: AnyRecord, antenna: Place | None = None) -> None:
+        """Add the rows for one record of a node. `antenna` is where the node was, if known."""
         owner, rows = {"node": node, "mission": record.mission}, self.by_table
         match record:
             case records.Report():
@@ -141,6 +145,8 @@ class Rows:
                 self._add_gap(node, msgspec.structs.replace(gap, mission=record.mission))
             case records.Positions():
                 self._add_positions(owner, record)
+                if antenna:
+                    self._reach.add_positions(node, record, antenna)
             case records.Targets():
                 self._add_tallies(owner, record)
             case records.Event(point=point):
@@ -197,8 +203,11 @@ class Rows:
     def _add_positions(self, owner: dict[str, Any], record: records.Positions) -> None:
         """Add the first position of each target in each slot of the position spacing."""
         spacing_s = self._retention.position_spacing_s
+        source = Owner(**owner, protocol=record.protocol)
         for target, track in record.tracks.items():
             target_columns = self._note_target(record, target, "", record.to_ns)
+            buckets = {point.at_ms * 10**6 // BUCKET_NS for point in track}
+            self._spells.add_positions(source, target, buckets)
             firsts = {floor(point.at_ms * 10**6, spacing_s): point for point in reversed(track)}
             for start_ns, point in firsts.items():
                 place = {"lat": point.lat, "lon": point.lon, "altitude_ft": point.altitude_ft}
@@ -218,21 +227,33 @@ class Rows:
             (
                 part,
                 tiers.minute_mask(part),
+                [edge_ns // BUCKET_NS for edge_ns in part.whole_buckets()],
                 {"tier_s": tier_s, "start_ns": floor(part.from_ns, tier_s)}
                 | {"approximate": int(is_collapsed or part != whole), **owner},
             )
             for tier_s, part in parts
         ]
+        seen_ns = min(whole.to_ns, self._now_ns)
+        source, heard_in = Owner(**owner, protocol=record.protocol), [0] * len(buckets)
         for target, (messages, dropped) in record.tallies.items():
             name = record.names.get(target, "")
             target_columns = self._note_target(record, target, name, whole.to_ns)
+            self._details += [
+                target_columns | {"key": key, "value": value, "seen_ns": seen_ns}
+                for key, value in record.details.get(target, {}).items()
+            ]
             amounts = messages, dropped, record.identifiable.get(target, 0)
             # A node that gives no estimate tallies only frames that probably held a message.
             lost = record.lost_by(target)
-            for part, mask, bucket in buckets:
+            for n, (part, mask, (first, end), bucket) in enumerate(buckets):
                 heard, frames, identifiable = (
-                    amounts if part == whole else [whole.share(n, part) for n in amounts]
+                    amounts if part == whole else [whole.share(each, part) for each in amounts]
                 )
+                heard_in[n] += heard
+                if heard and bucket["tier_s"] == tiers.MINUTE_S:
+                    self._spells.add(source, target, Kind.HEARD, first, end)
+                if frames and bucket["tier_s"] == tiers.MINUTE_S:
+                    self._spells.add(source, target, Kind.DROPPED, first, end)
                 share = frames / dropped if dropped else part.seconds / whole.seconds
                 self.by_table[tables.tallies].append(
                     {
@@ -246,6 +267,8 @@ class Rows:
                         "messages_lost": lost * share,
                     }
                 )
+        for (*_, bucket), heard in zip(buckets, heard_in, strict=True):
+            self._reach.add_messages(source, bucket["tier_s"], bucket["start_ns"], heard)
 
     def write(self, db: sa.Connection) -> None:
         """Write the rows. Those that nodes share come last, so that they are locked briefly."""
@@ -256,5 +279,8 @@ class Rows:
                 written[table] = upsert(db, table, rows, **MERGES[table])
             else:
                 insert(db, table, rows)
+        self._spells.write(db)
+        self._reach.write(db)
         upsert(db, tables.names, list(self._names.values()), peak=("seen_ns",), fill=("name",))
+        upsert(db, tables.details, self._details, peak=("seen_ns",))
         rollups.add(db, written)

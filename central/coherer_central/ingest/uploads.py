@@ -14,6 +14,7 @@ from coherer_central.fleet.access import is_live
 from coherer_central.fleet.courier import Courier, pass_on
 from coherer_central.fleet.node_state import CLOCK_TOLERANCE_S, NOTICE_NS
 from coherer_central.ingest.costs import BUDGET_ROWS, record_rows
+from coherer_central.ingest.reach import place_of
 from coherer_central.ingest.rows import Retention, Rows
 from coherer_central.ingest.starts import DecoderProcesses, Row, to_json
 from coherer_central.storage.database import Database
@@ -153,6 +154,9 @@ class _Transaction:
         The first new record is always taken, so that the node gets on.
         """
         spent_rows = 0
+        # A backlog was heard where its writer was, which matters if the node has moved since.
+        earlier = None if writer is sender else _status(writer)
+        antenna = (earlier and place_of(earlier)) or place_of(upload.snapshot.status)
         for seq, record in upload.records:
             if seq > max(writer["held"], writer["skipped"] or 0):
                 rows = record_rows(record, self._retention.position_spacing_s, at_ns)
@@ -161,7 +165,7 @@ class _Transaction:
                 spent_rows += rows
                 if isinstance(record, TargetRecord):  # the field is optional on the wire
                     record.protocol = record.protocol or upload.snapshot.status.setup.protocol
-                self.rows.add(sender["node"], record)
+                self.rows.add(sender["node"], record, antenna)
             if seq > writer["held"]:
                 self.starts.change(writer, held=seq)
                 if isinstance(record, Report):

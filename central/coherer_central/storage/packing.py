@@ -11,6 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from coherer_central.storage.tiers import ALL_TIME
+from coherer_core.buckets import Span
+
 VERSION = b"\x01"
 PER_DEGREE = 100_000  # a node rounds positions to five decimals
 NO_ALTITUDE = -(1 << 21)  # outside the range that a `Point` allows
@@ -35,18 +38,21 @@ def pack(rows: Sequence[Mapping[str, Any]]) -> bytes:
     return VERSION + zlib.compress(zigzag.view(np.uint8).reshape(-1, 8).T.tobytes())
 
 
-def unpack(data: bytes) -> list[dict[str, Any]]:
+def unpack(data: bytes, span: Span = ALL_TIME) -> list[dict[str, Any]]:
+    """Return a track's positions whose times lie in a span."""
     planes = np.frombuffer(zlib.decompress(data[len(VERSION) :]), np.uint8).reshape(8, -1)
     zigzag = planes.T.copy().view("<i8").reshape(COLUMNS, -1)
+    columns = np.cumsum(zigzag >> 1 ^ -(zigzag & 1), axis=1)
+    times_ns = columns[0] * 10**9 + columns[1] * 10**6
+    columns[0], columns[1] = columns[0] * 10**9, times_ns
+    wanted = columns[:, (times_ns >= span.from_ns) & (times_ns < span.to_ns)]
     return [
         {
-            "start_ns": start_s * 10**9,
-            "at_ns": start_s * 10**9 + after_ms * 10**6,
+            "start_ns": start_ns,
+            "at_ns": at_ns,
             "lat": lat / PER_DEGREE,
             "lon": lon / PER_DEGREE,
             "altitude_ft": None if altitude_ft == NO_ALTITUDE else altitude_ft,
         }
-        for start_s, after_ms, lat, lon, altitude_ft in np.cumsum(
-            zigzag >> 1 ^ -(zigzag & 1), axis=1
-        ).T.tolist()
+        for start_ns, at_ns, lat, lon, altitude_ft in wanted.T.tolist()
     ]

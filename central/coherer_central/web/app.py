@@ -18,7 +18,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from coherer_central.ingest.rows import Retention
 from coherer_central.storage.database import Database
-from coherer_central.web import api, commands, ignored, logins, metrics
+from coherer_central.web import api, commands, figures_api, ignored, logins, metrics
 from coherer_central.web.pages import drops, fleet, node, rendering, targets
 from coherer_central.web.uplink import Uplink
 from coherer_central.web.views import installed_views
@@ -104,7 +104,7 @@ def make_app(
     app.state.database, app.state.retention, app.state.clock = database, retention, clock
     added = [router for views in installed_views().values() for router in views.routers]
     pages = [each.router for each in (logins, fleet, node, drops, targets)]
-    for router in (api.router, metrics.router, commands.router, *added, *pages):
+    for router in (api.router, figures_api.router, metrics.router, commands.router, *added, *pages):
         app.include_router(router)
     for kind in (HTTPException, RequestValidationError, InputError, sa.exc.OperationalError):
         app.add_exception_handler(kind, _error_response)

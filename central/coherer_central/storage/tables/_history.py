@@ -21,6 +21,7 @@ TALLY_SUMS = ("messages", "dropped", "messages_lost")  # the last is the message
 # A minute's tally has a bit for each 5 s bucket in which the target was heard, and for each in
 # which its frames were dropped. The minute's first bucket is the lowest bit.
 TALLY_MASKS = ("heard_mask", "dropped_mask")
+SECTORS = tuple(f"sector_{n}" for n in range(36))  # of bearing, clockwise from north
 FRACTIONAL = (
     "seconds", "listening_s", "estimated_messages_lost", "estimated_messages_forgone",
     "blind_seconds", "resolution_s", "messages_lost", *MEASURED,
@@ -43,6 +44,13 @@ names = table(
     required(sa.Text, "name"),
     required(sa.BigInteger, "seen_ns"),
     sa.Index("names_by_age", "seen_ns"),
+)
+details = table(  # each value that a target has given for a detail, and when it last did
+    "details",
+    keys(sa.Text, "target", "protocol", "key", "value"),
+    required(sa.BigInteger, "seen_ns"),
+    sa.Index("details_by_age", "seen_ns"),
+    clustered=True,
 )
 
 # Each report and each loss is added to a bucket in every tier: see tiers.py.
@@ -130,6 +138,24 @@ target_hours = table(  # the minutes' tallies, summed by the hour: see rollups.p
     _measures(*TALLY_SUMS),
     required(sa.BigInteger, "last_ns"),  # the start of the last minute that has a tally
     sa.Index("target_hours_by_target", "target", "start_ns"),
+    clustered=True,
+)
+spells = table(  # when a node placed, heard or dropped each target in an hour: see spells.py
+    "spells",
+    serial(),
+    required(sa.BigInteger, "start_ns", "node"),
+    required(sa.Boolean, "is_full"),
+    required(sa.Text, "mission", "protocol", "targets"),
+    required(sa.LargeBinary, "spells"),
+    sa.Index("spells_by_age", "start_ns", "node", "is_full"),
+)
+reach = table(  # a node's messages from targets, and its farthest position in each sector
+    "reach",
+    keys(sa.BigInteger, "tier_s", "start_ns", "node"),
+    keys(sa.Text, "mission", "protocol"),
+    _measures("messages"),
+    # Each is a distance in metres, rounded up, or 0 if the sector has no position.
+    [sa.Column(name, sa.Integer, nullable=False, server_default="0") for name in SECTORS],
     clustered=True,
 )
 events = table(
