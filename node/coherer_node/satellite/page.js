@@ -2,6 +2,8 @@
 // downlink and each decoded packet is marked, and a list of the downlinks.
 
 import { element, formatNumber, multiples, roundStep, svgElement } from "../../elements.js";
+import { Table } from "../../table.js";
+import { explain } from "../../words.js";
 
 const SPAN_MS = 60_000; // the time that the waterfall covers
 const ROW_MS = 250; // the time that one row of pixels covers
@@ -83,14 +85,35 @@ function downlinkMarks(downlinks, place, width) {
   return [...names, ...ticks];
 }
 
+function describeState({ locked, shared_as, packets, shared_packets, silent_s }) {
+  if (locked || shared_as) return locked ? "locked" : `hearing ${shared_as}`;
+  if (silent_s !== undefined) return `lock lost, last packet ${formatNumber(silent_s, "s")} ago`;
+  return packets ? "only late packets" : shared_packets ? "only shared packets" : "no packets";
+}
+
+const measure = (name, className, value, ...format) => ({ name, className, value, text: (row) => formatNumber(value(row), ...format) });
+const COLUMNS = [
+  { name: "Satellite", text: ({ name }) => name },
+  { name: "State", text: describeState },
+  {
+    name: "Packets",
+    className: "count",
+    text: ({ packets, shared_packets }) => formatNumber(packets) + (shared_packets ? ` + ${formatNumber(shared_packets)} shared` : ""),
+    value: ({ packets }) => packets,
+  },
+  measure("SNR", "", ({ snr_db }) => snr_db, "dB"),
+  measure("Offset", "wide", ({ offset_hz }) => (offset_hz ?? NaN) / 1000, "kHz", 1),
+  measure("MHz", "wide", ({ frequency_hz }) => frequency_hz / 1e6 || NaN, "", 3),
+  { name: "Mode", className: "wide", text: ({ mode }) => mode },
+];
+
 function layout() {
   const keys = { packet: "decoded packet", locked: "locked", shared: "this or another satellite", unlocked: "not locked" };
-  const headings = (className, names) => names.map((name) => element("th", className, name));
   const marks = svgElement("svg", { role: "img", "aria-label": "Downlinks and packets" });
   const plot = element(
     "div",
     "plot",
-    element("h3", "", "Waterfall ", element("small", "", "the last minute, against MHz")),
+    element("h3", "", element("span", "", "Waterfall"), element("small", "", "the last minute, against MHz")),
     element("div", "layers", element("canvas"), marks),
     element(
       "p",
@@ -98,23 +121,14 @@ function layout() {
       ...Object.entries(keys).map(([className, words]) => element("span", className, words)),
     ),
   );
-  const head = element(
-    "tr",
-    "",
-    ...headings("", ["Satellite", "State", "Packets", "SNR"]),
-    ...headings("wide", ["Offset", "MHz", "Mode"]),
-  );
-  return element(
-    "div",
-    "band",
-    plot,
-    element("table", "", element("thead", "", head), element("tbody")),
-  );
+  explain(plot);
+  return plot;
 }
 
 export class Panel {
   #rows = [];
-  #root = layout();
+  #table = new Table(COLUMNS);
+  #root = element("div", "band", layout(), this.#table.root);
 
   constructor(parent) {
     parent.append(this.#root);
@@ -168,31 +182,8 @@ export class Panel {
   }
 
   #list({ now_ms, downlinks }) {
-    const row = (downlink) => {
-      const { name, frequency_hz, mode, packets, shared_packets, snr_db, offset_hz } = downlink,
-        { locked, shared_as, heard_ms } = downlink;
-      const ago =
-        heard_ms &&
-        `lock lost, last packet ${formatNumber(Math.max(now_ms - heard_ms, 0) / 1000, "s")} ago`;
-      const unheard = shared_packets ? "only shared packets" : "no packets";
-      const silent = ago || (packets ? "only late packets" : unheard);
-      const shared = shared_packets ? ` + ${formatNumber(shared_packets)} shared` : "";
-      const cells = [
-        [name],
-        [locked ? "locked" : shared_as ? `hearing ${shared_as}` : silent],
-        [formatNumber(packets) + shared, "count"],
-        [formatNumber(snr_db ?? NaN, "dB")],
-        [formatNumber(offset_hz === null ? NaN : offset_hz / 1000, "kHz", 1), "wide"],
-        [formatNumber(frequency_hz / 1e6 || NaN, "", 3), "wide"],
-        [mode, "wide"],
-      ];
-      return element(
-        "tr",
-        stateOf(downlink),
-        ...cells.map(([words, kind]) => element("td", kind, words)),
-      );
-    };
-    this.#root.querySelector("tbody").replaceChildren(...downlinks.map(row));
+    const silence = ({ heard_ms }) => (heard_ms ? Math.max(now_ms - heard_ms, 0) / 1000 : undefined);
+    this.#table.show(downlinks.map((downlink) => ({ ...downlink, className: stateOf(downlink), silent_s: silence(downlink) })));
   }
 
   show({ band }) {

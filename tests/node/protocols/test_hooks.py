@@ -17,6 +17,7 @@ from tests.support.running import ROOT, coherer, refusal, until
 
 MODULE = "tests.node.protocols.mapped"
 SCRIPT = """
+export const target = ({ id }) => ({ id, kind: "sensor", symbol: "M0 0h9v9z", altitude: "2 m" });
 export class Panel {
   constructor(parent) { this.parent = parent; }
   show({ band }) { this.parent.textContent = `${band?.count} readings`; }
@@ -65,7 +66,10 @@ def test_its_map_takes_both_inputs_shows_on_the_page_and_outlasts_a_restart(gard
 
         page.on("pageerror", (errors := []).append)
         page.goto(page_url)
-        expect(page.locator(".target")).to_have_count(5, timeout=WAIT_MS)
+        expect(page.locator("#targets tbody tr")).to_have_count(5, timeout=WAIT_MS)
+        page.get_by_role("button", name="neighbour").click()
+        expect(page.locator(".map-panel")).to_contain_text("°N 8.0000°E")
+        expect(page.locator(".map-name path")).to_have_attribute("d", "M0 0h9v9z")
         expect(page.locator(".readings")).to_contain_text("Sensors5")
         expect(page.locator(".panel")).to_have_text(re.compile(r"[1-9]\d* readings"))
         assert not errors

@@ -40,8 +40,37 @@ def harbour(path):
     path.write_bytes(quantise(ships.air_of(*bursts, seconds=3), SampleFormat.CU8).tobytes() * 40)
 
 
-def place_of(marker):
-    return [float(part) for part in marker.get_attribute("data-place").split(",")]
+def place_of(page, name, other_than=None):
+    """Wait until the map has a target at a place, and return that place."""
+    script = """([id, old]) => {
+        const targets = document.querySelector("coherer-map").picture?.targets;
+        const place = targets?.find((target) => target.id === id)?.place;
+        return String(place) !== String(old) && place;
+    }"""
+    return until(lambda: page.evaluate(script, [name, other_than]), 60)
+
+
+def check_the_table_and_the_words(page):
+    """The table sorts and chooses by keyboard, and the focus outlasts the page's updates."""
+    names = page.locator("#targets td:first-child")
+    page.get_by_label("Sort by Name").press("Enter")
+    rising = names.all_inner_texts()
+    page.keyboard.press("Enter")
+    assert names.all_inner_texts() == rising[::-1] == sorted(rising, reverse=True)
+    names.first.locator("button").press("ArrowDown")
+    page.keyboard.press("Enter")
+    expect(page.locator(".map-name b")).to_have_text(rising[-2])
+    for focused in (names.nth(1).locator("button"), page.locator("dt .term").last):
+        focused.focus()
+        shown = page.locator("#freshness").inner_text()
+        expect(page.locator("#freshness")).not_to_have_text(shown)
+        expect(focused).to_be_focused()
+    expect(page.get_by_role("tooltip")).to_contain_text("The outbox holds")
+    page.get_by_role("searchbox").fill("IMO 9234560")
+    page.keyboard.press("Enter")
+    expect(page.locator(".map-panel")).to_contain_text("ROADSTEAD")
+    page.set_viewport_size({"width": 360, "height": 700})
+    until(lambda: page.evaluate("document.documentElement.scrollWidth") == 360)
 
 
 def test_aircraft_and_ships_move_and_an_unplugged_radio_is_named(tmp_path):
@@ -65,34 +94,36 @@ def test_aircraft_and_ships_move_and_an_unplugged_radio_is_named(tmp_path):
         page.on("pageerror", errors.append)
         page.goto(url)
 
-        plane = page.locator(f'.target[data-id="{fleet[0].address:06x}"]')
-        ship = page.locator(f'.target[data-id="{SHIP.mmsi}"]')
-        for marker, truth in ((plane, fleet[0]), (ship, SHIP)):
-            assert place_of(marker) == pytest.approx([truth.lat, truth.lon], abs=0.03)
-            before = marker.get_attribute("data-place")
-            expect(marker).not_to_have_attribute("data-place", before, timeout=WAIT_MS)
+        for name, truth in ((f"{fleet[0].address:06x}", fleet[0]), (str(SHIP.mmsi), SHIP)):
+            place = place_of(page, name)
+            assert place == pytest.approx([truth.lat, truth.lon], abs=0.03)
+            assert place_of(page, name, other_than=place)
         expect(page.locator("tr.aircraft")).to_have_count(len(fleet), timeout=WAIT_MS)
         expect(page.locator("tr.ship td").first).to_have_text(SHIP.name, timeout=WAIT_MS)
         expect(page.locator("tr.ship")).to_contain_text(re.compile(r"kt38\.[4-9] NM"))
-        expect(page.locator(".spectrum path.quiet")).to_have_count(2, timeout=WAIT_MS)
+        expect(page.locator(".spectrum canvas")).to_have_count(2, timeout=WAIT_MS)
         noise = page.locator('[data-name="sea"] dd').nth(1).inner_text()
         assert float(noise.split()[0]) == pytest.approx(20 * np.log10(ships.NOISE), abs=1.5)
         assert len(httpx.get(url + "data/aircraft.json").json()["aircraft"]) == len(fleet)
         assert "tracks" in httpx.get(url + "data/stats.json").json()["total"]
         for path in ("%2e%2e/page.py", "data/sea/aircraft.json", "leaflet/..%2f..%2fapps.py"):
             assert httpx.get(url + path).status_code == 404
+        expect(
+            page.locator("tr.aircraft td:first-child", has_text=re.compile("^[A-Z]"))
+        ).to_have_count(len(fleet), timeout=WAIT_MS)
+        check_the_table_and_the_words(page)
 
         (radio / "plan").write_text("absent")
         os.kill(int((radio / "calls").read_text().splitlines()[-1].split()[0]), signal.SIGKILL)
         named = re.compile("deaf.*air .*rtlsdr: The radio gives no samples")
         expect(page.locator("#conditions p").first).to_have_text(named, timeout=WAIT_MS)
-        expect(page.locator('[data-name="air"] .spectrum')).to_have_text("No samples")
-        expect(page.locator('[data-name="air"] .history .blind')).to_have_count(1, timeout=WAIT_MS)
-        expect(page.locator(".history .uncovered")).to_have_count(2)
+        expect(page.locator('[data-name="air"] .spectrum .absent')).to_have_text("No samples")
+        expect(page.locator('[data-name="air"] .history')).to_contain_text("blind", timeout=WAIT_MS)
 
         node.finish(signal.SIGTERM)
         expect(page.locator("#conditions")).to_contain_text("stream was stopped", timeout=WAIT_MS)
-        expect(page.locator(".target")).to_have_count(0)
+        expect(page.locator("#targets td")).to_have_count(0)
+        expect(page.locator("#freshness")).to_contain_text("Last updated", timeout=WAIT_MS)
         assert set(page.locator("dd").all_inner_texts()) == {"\N{EN DASH}"}
     assert not errors
     assert all(address.startswith((url, "data:")) for address in asked)

@@ -10,10 +10,11 @@ import msgspec
 import numpy as np
 import pytest
 
+from coherer_core.browser.files import UPLOT
 from coherer_core.frames.samples import quantise
 from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_core.records.totals import Totals
-from coherer_core.uplink.status import Health, Radio, Status
+from coherer_core.uplink.status import Health, Radio, Setup, Status
 from coherer_dsp.frontend.levels import measure_levels
 from coherer_dsp.frontend.spectrum import measure_spectrum
 from coherer_node.ais.declaration import PROTOCOL
@@ -177,3 +178,24 @@ def test_the_map_library_is_as_its_makers_released_it():
         "/leaflet/leaflet.js": "20nQCchB9co0qIjJZRGuk2/Z9VM+kNiyxNV1lvTlZBo=",
         "/leaflet/leaflet.css": "p4NxAoJBhIIN+hmNHrzRCf9tD/miZyoHS5obTRR9BMY=",
     }
+
+
+def test_the_chart_library_is_as_its_makers_released_it():
+    """The hashes are those of the files in uPlot's own release 1.6.31."""
+    files = _static_files()
+    digests = [hashlib.sha256(files[f"/uplot/{name}"].read_bytes()).hexdigest() for name in UPLOT]
+    assert digests == [
+        "2d27e8ad3d228164525ce213f9dc716f39b4e3aee0cc773fb3491c96cf4921a2",
+        "df630c6a8d6f8eeaff264b50f73ce5b114f646ffd9a0bb74f049b0a00135fa04",
+    ]
+
+
+def test_the_history_marks_commands_and_changes_of_effort():
+    history = History(Totals(), 0)
+    setups = Setup(effort="max"), Setup(effort="fast"), Setup(effort="fast", mission="dawn")
+    for second, setup in enumerate([*setups, setups[-1]], 1):
+        history.add_status(Status(setup=setup), second)
+    assert [tuple(mark.values()) for mark in history.content(10)["marks"]] == [
+        (8, "effort", "The effort changed from max to fast, by a command"),
+        (7, "command", "A command set the mission to dawn"),
+    ]

@@ -15,6 +15,25 @@ export function svgElement(tag, attributes, ...children) {
   return made;
 }
 
+function replaceChanged(parent, children) {
+  children.forEach((child, n) => {
+    const old = parent.childNodes[n];
+    if (!old) parent.append(child);
+    else if (old.isEqualNode(child)) return;
+    else if (old.cloneNode().isEqualNode(child.cloneNode())) replaceChanged(old, [...child.childNodes]);
+    else old.replaceWith(child);
+  });
+  while (parent.childNodes.length > children.length) parent.lastChild.remove();
+}
+
+// Give `parent` these children, but keep the nodes that are unchanged, so that a click, a selection
+// and the focus survive. If the focused element has to go, one with the same `data-key` takes over.
+export function update(parent, children) {
+  const key = parent.contains(document.activeElement) && document.activeElement.dataset.key;
+  replaceChanged(parent, children);
+  if (key) parent.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true });
+}
+
 // Return a number with its unit, or a dash if the number is not known.
 export function formatNumber(value, unit = "", decimals = 0) {
   if (!Number.isFinite(value)) return "–";

@@ -1,6 +1,6 @@
 // The parts of a map that are text: the search, the emergencies, the chosen thing's panel and the key.
 
-import { duration, element, formatNumber, svgElement } from "./elements.js";
+import { duration, element, formatNumber, svgElement, update } from "./elements.js";
 import { STATION, TOP_FT, altitudeColour, colourOf, shapeOfKind } from "./map-symbols.js";
 
 const MAX_RESULTS = 8;
@@ -31,19 +31,6 @@ export function symbol(thing) {
   const path = svgElement("path", { d: thing.station ? STATION : shapeOfKind(thing) }), token = (name) => `var(--${name})`;
   path.style.fill = thing.station ? token(thing.tone ?? "ink") : colourOf(thing, token);
   return svgElement("svg", { class: "map-symbol", viewBox: "0 0 20 20", "aria-hidden": true }, path);
-}
-
-// Give `parent` these children, but keep each old child that is equal, so that a click or a
-// selection of text survives an update. The focus stays with the child that has the same `data-key`.
-function update(parent, children) {
-  const focused = parent.contains(document.activeElement) && document.activeElement.dataset.key;
-  children.forEach((child, n) => {
-    const old = parent.children[n];
-    if (!old) parent.append(child);
-    else if (!old.isEqualNode(child)) old.replaceWith(child);
-  });
-  while (parent.children.length > children.length) parent.lastChild.remove();
-  if (focused) [...parent.children].find((child) => child.dataset.key === focused)?.focus({ preventScroll: true });
 }
 
 function choice({ key }, choose, ...children) {

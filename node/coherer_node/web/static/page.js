@@ -1,18 +1,13 @@
 // Fetch the node's files while the page is in view, and show them.
 // A protocol adds its own parts with a script, whose exports docs/protocols.md lists.
 
-import { backlogFigures, lossNotes } from "./backlog.js";
-import { binsOf, drawHistory, drawSpectrum, showPlaceholder } from "./charts.js";
-import { duration, element, formatNumber } from "./elements.js";
-import { METRES_PER_NM, TargetMap, rangeNm, targetOf } from "./map.js";
+import { duration, element } from "./elements.js";
+import { Stream, say } from "./stream.js";
+import { Targets } from "./targets.js";
 
 const REFRESH_MS = 1000;
 const TIMEOUT_MS = 5000; // the timeout for each request
-const SLOW_EVERY = 10; // Files that change slowly are fetched once in this many refreshes.
-const RATE_S = 10; // the time over which the message rate is averaged
-const NO_SAMPLES_S = 5; // After this long with no samples, the radio's readings are hidden.
-const ADVICE_REFRESHES = 10; // Advice on the gain is shown once it has lasted this many refreshes.
-const BURST_DB = 3; // A noise reading this far above the spectrum's median is taken to include a signal.
+const STALE_S = 4; // After this long with no answer, the page no longer calls itself live.
 
 let timedOut = false; // whether the latest request that failed was accepted and never answered
 
@@ -35,167 +30,10 @@ async function loadScript({ script, style }) {
   return (script && (await import(`./${script}`).catch(reportError))) || {};
 }
 
-const sum = (bins, name) => bins.reduce((total, bin) => total + bin[name], 0);
-const farthest = (ranges) => Math.max(...ranges.filter(Number.isFinite));
-
-class Stream {
-  #about;
-  #script;
-  #refreshes = 0;
-  #advice;
-  #advisedAt = 0;
-  #panel;
-  files = {};
-  verdict; // the latest condition.json, which is kept after the stream has stopped
-  section = document.querySelector("#stream").content.firstElementChild.cloneNode(true);
-
-  constructor(about, script) {
-    [this.#about, this.#script] = [about, script];
-    this.title = about.name ? `${about.name} (${about.title})` : about.title;
-    this.#part("h2").textContent = this.title;
-    this.section.dataset.name = about.name;
-    if (script.Panel) this.#panel = new script.Panel(this.#part(".panel"));
-    this.#part("select").addEventListener("change", () => this.show());
-  }
-
-  #part(selector) {
-    return this.section.querySelector(selector);
-  }
-
-  async refresh() {
-    const { name, targets, band } = this.#about,
-      folder = name ? `${encodeURIComponent(name)}/` : "";
-    const slow = this.#refreshes++ % SLOW_EVERY === 0 || !this.files.condition;
-    const wanted = [
-      "condition",
-      "history",
-      "spectrum",
-      targets,
-      band && "band",
-      ...(slow ? [targets && "stats", ...(this.#script.slowFiles ?? [])] : []),
-    ].filter(Boolean);
-    const found = await Promise.all(
-      wanted.map(async (file) => [file, await read(`${folder}${file}.json`)]),
-    );
-    Object.assign(this.files, Object.fromEntries(found));
-    const { condition } = this.files;
-    if (condition || !this.verdict?.stopped_ms) this.verdict = condition;
-    if (!condition?.health || condition.stopped_ms) this.files = {};
-    if (this.#radio?.advice !== this.#advice)
-      [this.#advice, this.#advisedAt] = [this.#radio?.advice, this.#refreshes];
-  }
-
-  get receiver() {
-    return this.files.condition?.receiver ?? undefined;
-  }
-
-  get targets() {
-    const name = this.#about.targets,
-      entries = this.files[name]?.[name] ?? [];
-    return entries.map((entry) => targetOf(entry, this.receiver, this.#script.target));
-  }
-
-  get outline() {
-    return this.#script.outline?.(this.files) ?? [];
-  }
-
-  // The radio's latest readings, or undefined if the radio has stopped giving samples.
-  get #radio() {
-    const health = this.files.condition?.health;
-    const working = health?.radio && !health.radio.trouble && !health.source;
-    return working && health.no_samples_s < NO_SAMPLES_S ? health.radio : undefined;
-  }
-
-  // The noise floor. A carrier, or a burst as long as a block, raises the radio's reading but not
-  // the spectrum's median, so the median replaces such a reading.
-  get #noise() {
-    const levels = [...(this.files.spectrum?.quiet_dbfs ?? [])].sort((a, b) => a - b);
-    const median = levels[levels.length >> 1],
-      reading = this.#radio?.noise_dbfs;
-    return reading > median + BURST_DB ? median : reading;
-  }
-
-  #figures() {
-    const { condition, history, stats } = this.files,
-      { targets } = this.#about,
-      radio = this.#radio;
-    const recent = history ? binsOf(history, RATE_S) : [];
-    const rate = sum(recent, "heard") / (sum(recent, "covered") - sum(recent, "blind"));
-    const gain = radio?.gain_db == null ? "unknown" : formatNumber(radio.gain_db, "dB", 1);
-    const figures = {
-      "Messages/s": formatNumber(radio && rate, "", rate < 100 ? 1 : 0),
-      "Noise floor": formatNumber(this.#noise, "dBFS", 1),
-      [radio?.auto_gain ? "Gain (auto)" : "Gain"]: radio ? gain : "–",
-      [condition?.auto_effort ? "Effort (auto)" : "Effort"]: condition?.effort || "–",
-    };
-    if (!targets) return figures;
-    const best = farthest(this.outline.map((point) => rangeNm(this.receiver, point)));
-    const range = (metres) => formatNumber(metres / METRES_PER_NM || undefined, "NM");
-    return {
-      ...figures,
-      [targets[0].toUpperCase() + targets.slice(1)]: formatNumber(condition && this.targets.length),
-      "Range, 1 min": range(stats?.last1min.max_distance),
-      ...(this.#script.outline
-        ? { "Range, 24 h": formatNumber(best, "NM") }
-        : { "Range, best": range(stats?.total.max_distance) }),
-    };
-  }
-
-  show() {
-    const { condition, history, spectrum } = this.files,
-      seconds = +this.#part("select").value;
-    this.#panel?.show(this.files);
-    const pair = ([name, value]) =>
-      element("div", "", element("dt", "", name), element("dd", "", value));
-    this.#part(".readings").replaceChildren(...Object.entries(this.#figures()).map(pair));
-    this.#part(".backlog").replaceChildren(
-      ...backlogFigures(condition).map(([name, value, detail]) =>
-        element("div", "", ...pair([name, value]).children, element("small", "", detail)),
-      ),
-    );
-    this.#part(".loss").textContent = condition ? lossNotes(condition).join("\n") : "";
-    const absent = this.verdict?.stopped_ms ? "Stopped" : "No answer";
-    const lacksPosition = condition && !this.receiver && this.#about.targets;
-    const lost = history ? sum(binsOf(history, seconds), "lost") : 0;
-    this.#part(".advice").textContent = [
-      this.#radio?.advice &&
-        this.#refreshes - this.#advisedAt >= ADVICE_REFRESHES &&
-        `Radio: ${this.#radio.advice}.`,
-      ...(condition?.uplinks ?? []).map(
-        ({ name, trouble }) => trouble && `The uplink to ${name} is failing: ${trouble}.`,
-      ),
-      lacksPosition && "To see ranges, start the node with --lat and --lon.",
-    ]
-      .filter(Boolean)
-      .join("\n");
-    if (history) {
-      const bins = binsOf(history, seconds);
-      drawHistory(this.#part(".history"), history, seconds);
-      this.#part(".sums").textContent =
-        `In ${duration(sum(bins, "covered"))}, the node decoded ` +
-        `${formatNumber(sum(bins, "heard"))} messages, ` +
-        `lost ${lost < 0.5 ? "none" : `about ${formatNumber(lost)}`}, ` +
-        `and was blind for ${duration(sum(bins, "blind"))}.`;
-    } else {
-      showPlaceholder(this.#part(".history"), absent);
-      this.#part(".sums").textContent = "";
-    }
-    if (spectrum && this.#radio)
-      return drawSpectrum(this.#part(".spectrum"), spectrum, this.#noise);
-    const reason = condition?.audio
-      ? "Audio has no radio spectrum"
-      : this.#radio
-        ? "Waiting for a spectrum"
-        : "No samples";
-    showPlaceholder(this.#part(".spectrum"), condition ? reason : absent);
-  }
-}
-
 let streams = [],
   listed,
   map,
-  answeredAt,
-  shownConditions;
+  answeredAt;
 
 function conditionOf({ title, verdict }) {
   if (!verdict) return ["unreachable", `${title}: The node has not answered for this stream.`];
@@ -215,11 +53,17 @@ function silenceOfNode() {
 }
 
 function showConditions(lines) {
-  if (shownConditions === JSON.stringify(lines)) return;
-  shownConditions = JSON.stringify(lines);
   const line = ([word, text]) => element("p", "", element("b", word.split(" ")[0], word), text);
-  document.querySelector("#conditions").replaceChildren(...lines.map(line));
+  say(document.querySelector("#conditions"), ...lines.map(line));
   document.title = `coherer: ${(lines.find(([word]) => word !== "healthy") ?? lines[0])[0]}`;
+}
+
+// This runs on a timer of its own, so that it goes on counting while a request hangs.
+function showFreshness() {
+  const ageS = (Date.now() - answeredAt) / 1000, live = ageS < STALE_S;
+  const past = answeredAt ? `Last updated ${duration(ageS)} ago` : "Not updated yet";
+  const textContent = live ? `Live, updated at ${answeredAt.toLocaleTimeString("en-GB")}` : past;
+  Object.assign(document.querySelector("#freshness"), { textContent, className: live ? "" : "stale" });
 }
 
 async function refresh() {
@@ -231,10 +75,10 @@ async function refresh() {
     );
     document.querySelector("#streams").replaceChildren(...streams.map((stream) => stream.section));
     if (described.some((about) => about.targets))
-      map ??= new TargetMap(document.querySelector("#targets"));
+      map ??= new Targets(document.querySelector("#targets"));
   }
   if (described) {
-    await Promise.all(streams.map((stream) => stream.refresh()));
+    await Promise.all(streams.map((stream) => stream.refresh(read)));
     answeredAt = new Date();
     showConditions(streams.map(conditionOf));
   } else {
@@ -247,6 +91,7 @@ async function refresh() {
 }
 
 function show() {
+  showFreshness();
   for (const stream of streams) stream.show();
   const receiver = streams.find((stream) => stream.receiver)?.receiver;
   const outline = streams.find((stream) => stream.outline.length)?.outline ?? [];
@@ -270,6 +115,7 @@ async function inView() {
   );
 }
 
+setInterval(showFreshness, REFRESH_MS);
 for (;;) {
   await inView();
   await Promise.all([
