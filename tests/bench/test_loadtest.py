@@ -1,7 +1,6 @@
 import json
 import re
 import tomllib
-import xml.etree.ElementTree as ET
 
 import msgspec
 import pytest
@@ -56,7 +55,10 @@ def test_a_load_test_finds_the_capacity_compares_policies_and_writes_a_page(sky,
         page.on("request", lambda request: requested.append(request.url))
         page.goto((tmp_path / "out" / "report.html").as_uri())
         assert page.locator("h1").inner_text() == f"Load test of {name.name}"
-        assert page.locator("svg .spill").count() == page.locator("figure").count() > 8
+        charts = page.locator("coherer-plot", has_text="spill")
+        assert charts.locator("canvas").count() == page.locator("coherer-plot").count() > 8
+        charts.first.locator(".u-over").hover()
+        assert re.search(r"snr: [\d.]+", charts.first.locator(".plot-tip").inner_text())
     assert len(requested) == 1
 
 
@@ -112,11 +114,10 @@ def test_a_load_test_refuses_what_it_cannot_use(silence, tmp_path):
 
 def test_a_long_line_is_thinned_and_keeps_its_peak():
     drawn = chart("", "", {"snr": [(n, 100 * (n == 4321)) for n in range(10_000)]})
-    heights = [float(y) for y in re.findall(r"[ML] \S+ ([\d.]+)", drawn.svg)]
-    assert (len(heights) <= 600, heights.count(0)) == (True, 1)
+    heights = drawn.series[0].values
+    assert (len(heights) <= 600, heights.count(100)) == (True, 1)
 
 
 def test_a_policy_with_one_point_is_a_dot_and_one_with_none_is_not_drawn():
-    drawn = ET.fromstring(chart("", "", {"snr": [(2, 50)], "spill": []}).svg)
-    assert [mark.tag for mark in drawn.iterfind(".//*[@class='snr']")] == ["circle"]
-    assert drawn.find(".//*[@class='spill']") is None
+    drawn = chart("", "", {"snr": [(2, 50)], "spill": []})
+    assert [(series.label, series.kind) for series in drawn.series] == [("snr", "dots")]

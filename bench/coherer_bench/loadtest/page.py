@@ -1,25 +1,21 @@
-"""Render a load test's report as one HTML page, with inline SVG charts."""
+"""Render a load test's report as one HTML page, which holds its charts and their library."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import jinja2
-import leather
 
 from coherer_bench.loadtest.advice import headline
 from coherer_bench.loadtest.results import KeptMessages, Reading, Report
-from coherer_central.web import drawing
+from coherer_core.browser.files import shared_files
+from coherer_core.browser.plots import Plot, Series
 
-WIDTH, HEIGHT = 470, 175
 MAX_LINE_POINTS = 600  # A line with more points is thinned, to keep the page small.
+COLOURS = {
+    "snr": "hue0", "drop-oldest": "hue1", "spill": "hue2", "throttle": "hue3",
+    "drop-newest": "hue4", "decimate": "hue5",
+}  # fmt: skip
 
 Points = Sequence[tuple[float, float]]
-
-
-class Chart(NamedTuple):
-    title: str
-    x_label: str
-    svg: str
 
 
 def _thin(points: Points) -> Points:
@@ -29,22 +25,14 @@ def _thin(points: Points) -> Points:
     return [max(stretch, key=lambda point: point[1]) for stretch in stretches]
 
 
-def chart(title: str, x_label: str, lines: dict[str, Points]) -> Chart:
-    """Draw a line for each policy, on axes that include the origin."""
-    figure = leather.Chart()
-    all_points = [(0.0, 0.0), *(point for points in lines.values() for point in points)]
-    xs, ys = zip(*all_points, strict=True)
-    figure.add_x_scale(min(xs), max(xs))
-    figure.add_y_scale(min(ys), max(ys))
-    figure.set_x_axis(drawing.number_axis())
-    figure.set_y_axis(drawing.number_axis())
+def chart(title: str, x_unit: str, lines: dict[str, Points]) -> Plot:
+    """Chart a line for each policy, or a dot for a policy with one point."""
+    series = []
     for policy, points in lines.items():
-        shape = leather.Dots() if len(points) == 1 else leather.Line()
-        marks = [drawing.Mark(policy, _thin(points), policy)] if points else []
-        drawing.add_marks(figure, shape, marks)
-    return Chart(
-        title, x_label, drawing.inline(drawing.layout(figure, WIDTH, HEIGHT), title, "chart")
-    )
+        if points:
+            xs, ys = zip(*_thin(sorted(points)), strict=True)
+            series.append(Series(policy, COLOURS[policy], ys, "line" if xs[1:] else "dots", x=xs))
+    return Plot(title, series=series, x_unit=x_unit)
 
 
 def _target_shares(kept: KeptMessages) -> list[float]:
@@ -55,20 +43,20 @@ def _target_shares(kept: KeptMessages) -> list[float]:
 def render(report: Report) -> str:
     runs = report.runs
 
-    def by_load(title: str, share: Callable[[KeptMessages], float]) -> Chart:
+    def by_load(title: str, share: Callable[[KeptMessages], float]) -> Plot:
         lines: dict[str, Points] = {
             r.policy: [(k.load, 100 * share(k)) for k in r.kept] for r in runs
         }
-        return chart(title, "load, times real time", lines)
+        return chart(title, "times real time", lines)
 
-    def by_time(title: str, read: Callable[[Reading], float | None]) -> Chart:
+    def by_time(title: str, read: Callable[[Reading], float | None]) -> Plot:
         lines: dict[str, Points] = {
             run.policy: [(m.at_s, y) for m in run.moments if (y := read(m)) is not None]
             for run in runs
         }
         return chart(title, "seconds", lines)
 
-    def latency(index: int) -> Chart:
+    def latency(index: int) -> Plot:
         title = f"Latency, {report.latency_percentiles[index]}th percentile, in ms"
         return by_time(title, lambda m: m.latency_ms[index] if m.latency_ms else None)
 
@@ -106,4 +94,6 @@ def render(report: Report) -> str:
         headline=headline(report),
         kept=kept,
         over_time=over_time,
+        colours=COLOURS,
+        shared=lambda path: shared_files()[path].read_text(encoding="utf-8"),
     )

@@ -7,7 +7,7 @@ from typing import Any
 
 from coherer_bench.sim import counting
 from coherer_bench.sim.truth import truth_path
-from coherer_core.errors import InputError
+from coherer_core.errors import InputError, in_words
 from coherer_node.protocols.registry import DEFAULT, PROTOCOLS
 from coherer_node.protocols.truth import Truth
 
@@ -49,5 +49,6 @@ def read_truth(recording: Path, protocol: str = DEFAULT) -> list[Truth]:
         return [_parse_line(row, read_message) for row in rows]
     except (OSError, ValueError, TypeError) as error:
         raise InputError(
-            f"cannot read the truth in {path} ({error}); make a scene with 'coherer synth'"
+            f"cannot read the truth in {path} ({in_words(error)}); "
+            "make a scene with 'coherer synth'"
         ) from None

@@ -19,6 +19,7 @@ from collections import deque
 from collections.abc import Callable
 
 from coherer_core.backoff import Backoff
+from coherer_core.errors import in_words
 from coherer_core.frames.signal import Signal
 from coherer_core.records.reasons import RETUNE
 from coherer_dsp.framer import Discontinuity
@@ -100,7 +101,7 @@ class LiveSource:
                 self._report_blind(_raw_ns())
                 break
             except (RadioError, OSError) as error:
-                self._fail(str(error))
+                self._fail(in_words(error))
                 if not self._reopen:
                     break
                 backoff.note_duration(time.monotonic() - began)

@@ -8,6 +8,7 @@ import select
 import socket
 from urllib.parse import urlsplit
 
+from coherer_core.errors import in_words
 from coherer_dsp.radios.tuning import RadioError, Tuning
 from coherer_dsp.recordings.mono import MonoToIq
 
@@ -33,7 +34,7 @@ class UdpStream:
         except (OSError, UnicodeError) as error:
             self.close()
             raise RadioError(
-                f"cannot listen on the input's address ({error}); "
+                f"cannot listen on the input's address ({in_words(error)}); "
                 "give an address of this machine, and a free port"
             ) from None
         self._socket.setblocking(False)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import soundfile
 
+from coherer_core.errors import in_words
 from coherer_core.frames.signal import SampleFormat
 from coherer_dsp.recordings.file_view import FileView
 
@@ -41,7 +42,9 @@ class ConvertingReader(FileView):
         try:
             part = self._sound.read(len(pairs), pairs.dtype.name, always_2d=True)
         except soundfile.SoundFileError as error:
-            log.warning("the rest of the recording is damaged, and is left out: %s", error)
+            log.warning(
+                "the rest of the recording is damaged, and is left out: %s", in_words(error)
+            )
             return 0
         pairs[: len(part)] = 0
         pairs[: len(part), : part.shape[1]] = part

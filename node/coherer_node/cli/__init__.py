@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import click
 
-from coherer_core.errors import InputError
+from coherer_core.errors import InputError, in_words
 from coherer_node.cli.help_pages import write_table
 from coherer_node.system.logs import log_to_stderr
 
@@ -75,6 +75,6 @@ def main() -> None:
     except InputError as error:
         _fail(str(error), 2)
     except (click.ClickException, OSError) as error:
-        _fail(str(error), 1)
+        _fail(in_words(error), 1)
     except click.Abort:
         sys.exit(130)

@@ -6,7 +6,7 @@ import ssl
 
 import click
 
-from coherer_core.errors import InputError
+from coherer_core.errors import InputError, in_words
 from coherer_core.printing import print_secret
 from coherer_node.cli.help_pages import GroupedCommand
 
@@ -53,7 +53,7 @@ def join(url: str, token: str, name: str | None, ca_file: str | None) -> None:
     try:
         reply = dict((answer := ask("POST", token.strip())).json())
     except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError, TypeError) as error:
-        raise InputError(f"no central answers at {url}: {error}") from None
+        raise InputError(f"no central answers at {url}: {in_words(error)}") from None
     if not isinstance(reply.get("token"), str):
         raise InputError(f"central refused: {reply.get('detail', answer.status_code)}")
     table = {"url": url, "token": reply["token"]} | ({"ca_file": ca_file} if ca_file else {})

@@ -15,6 +15,7 @@ import msgspec
 from msgspec import inspect
 
 from coherer_core.efforts import EffortChoice
+from coherer_core.errors import in_words
 from coherer_core.records.gaps import Word
 from coherer_core.sections import Section, Text, about
 from coherer_dsp.radios.tuning import RadioControls
@@ -407,7 +408,7 @@ class Central(Section, frozen=True):
             try:
                 ssl.create_default_context(cafile=self.ca_file)
             except OSError as error:
-                raise ValueError(f"`ca_file` cannot be used ({error})") from None
+                raise ValueError(f"`ca_file` cannot be used ({in_words(error)})") from None
 
 
 class Mqtt(Section, frozen=True):

@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple
 import httpx
 import numpy as np
 
-from coherer_core.errors import InputError
+from coherer_core.errors import InputError, in_words
 from coherer_core.uplink.exchange import PATH
 from coherer_dsp.frontend.levels import advice_under_auto_gain, measure_levels
 from coherer_dsp.radios.drivers import open_radio
@@ -71,7 +71,7 @@ def radio(plan: Plan) -> Finding:
             while len(data) < wanted and time.monotonic() < deadline:
                 data += opened.read(0.1)
     except (RadioError, OSError) as error:
-        return Finding("FAIL", "radio", f"{address}: {error}")
+        return Finding("FAIL", "radio", f"{address}: {in_words(error)}")
     levels = measure_levels(
         np.frombuffer(data, np.uint8)[wanted // 2 // size * size :], plan.signal
     )
@@ -105,7 +105,7 @@ def listening(plan: Plan) -> Iterator[Finding]:
             free.append(str(port))
         except (OSError, UnicodeError) as error:
             fix = f"stop the program that uses it, such as another decoder, or change {setting}"
-            yield Finding("FAIL", "ports", f"{port}: {str(error).partition(' (while')[0]}; {fix}")
+            yield Finding("FAIL", "ports", f"{port}: {in_words(error)}; {fix}")
     if free:
         yield Finding("ok", "ports", f"free: {', '.join(free)}")
     for url in plan.settings.output.connect:
@@ -161,7 +161,8 @@ def central(settings: Central) -> Iterator[Finding]:
             timeout=TIMEOUT_S,
         )
     except (httpx.HTTPError, httpx.InvalidURL) as error:
-        yield Finding("FAIL", "central", f"no answer ({error}); check central.url and the network")
+        cause = f"no answer ({in_words(error)})"
+        yield Finding("FAIL", "central", f"{cause}; check central.url and the network")
         return
     if answer.status_code in (401, 403):
         yield Finding("FAIL", "central", "the token was refused; get one with 'central add-node'")

@@ -9,7 +9,7 @@ import zmq
 import zmq.auth
 from zmq.utils import z85
 
-from coherer_core.errors import InputError
+from coherer_core.errors import InputError, in_words
 from coherer_core.private_files import make_secret_private
 from coherer_node.config.settings import Link
 
@@ -52,7 +52,7 @@ def _read(path: str, with_secret: bool) -> list[bytes]:
     except (OSError, ValueError, LookupError, struct.error) as error:
         ending = ".key_secret" if with_secret else ".key"
         raise InputError(
-            f"cannot use {path} ({error}); give a {ending} file from 'coherer keygen'"
+            f"cannot use {path} ({in_words(error)}); give a {ending} file from 'coherer keygen'"
         ) from None
     return keys
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 import tomlkit
 
-from coherer_core.errors import InputError
+from coherer_core.errors import InputError, in_words
 from coherer_core.text_files import read_text_file
 from coherer_node.cli.help_pages import GroupedCommand
 from coherer_node.modes.importing.assignments import read_assignments
@@ -40,7 +40,7 @@ def import_settings(file: Path) -> None:
         program = program_of(file.name, text, found.values)
         options, unused = options_of(program, found)
     except ValueError as error:
-        raise InputError(f"cannot import {file}: {error}") from None
+        raise InputError(f"cannot import {file}: {in_words(error)}") from None
     translation = Translation(program, options)
     omitted = [
         *translation.omitted,

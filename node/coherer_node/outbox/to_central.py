@@ -6,6 +6,7 @@ import ssl
 import httpx
 import msgspec
 
+from coherer_core.errors import in_words
 from coherer_core.uplink.exchange import PATH, Ack, Upload
 from coherer_node.config.settings import Central
 from coherer_node.outbox.uploader import RefusedError, UndeliveredError
@@ -42,7 +43,7 @@ class ToCentral:
                     if len(answer := answer + part) > MAX_ANSWER_BYTES:
                         break
         except (httpx.HTTPError, httpx.InvalidURL) as error:
-            raise UndeliveredError(str(error) or type(error).__name__) from None
+            raise UndeliveredError(in_words(error)) from None
         if response.status_code in (401, 403):
             raise UndeliveredError("it refuses this node's token")
         if response.status_code != 200:

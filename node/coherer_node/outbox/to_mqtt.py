@@ -8,6 +8,7 @@ import msgspec
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
+from coherer_core.errors import in_words
 from coherer_core.uplink.exchange import Ack, Upload
 from coherer_node.config.settings import Mqtt
 from coherer_node.outbox.uploader import UndeliveredError
@@ -61,6 +62,6 @@ class ToMqtt:
                     if client.loop(0.2) or time.monotonic() > deadline:
                         raise UndeliveredError("the broker refused, disconnected or timed out")
         except (OSError, RuntimeError, ValueError) as error:
-            raise UndeliveredError(str(error)) from None
+            raise UndeliveredError(in_words(error)) from None
         self._client = client
         return Ack(snapshot.ledger_id, cursor)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 import msgspec
 
 from coherer_core.backoff import Backoff
+from coherer_core.errors import in_words
 from coherer_core.records.gaps import to_sentence
 from coherer_core.uplink.condition import diagnose
 from coherer_core.uplink.exchange import (
@@ -176,8 +177,8 @@ class Uploader:
         try:
             return self._exchange()
         except Exception as error:  # the records stay in the outbox, whatever the failure
-            expected = isinstance(error, UndeliveredError)
-            cause = to_sentence(str(error) if expected else repr(error))
+            expected = isinstance(error, UndeliveredError | OSError)
+            cause = to_sentence(in_words(error) if expected else f"an internal error, {error!r}")
             if not self.failing:
                 log.warning(
                     "cannot deliver to %s: %s; records wait in the outbox", self._name, cause

@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from coherer_core.backoff import Backoff
+from coherer_core.errors import in_words
 from coherer_node.outputs.destinations import Destination
 from coherer_node.outputs.sockets import Connection
 from coherer_node.system.logs import RateLimitedLog
@@ -47,9 +48,9 @@ class Client:
                 await (self._run_udp() if self._destination.udp else self._run_tcp())
                 cause = self._connection.closed_because
             except (OSError, UnicodeError) as error:
-                cause = str(error) or "no answer"
+                cause = in_words(error)
             except Exception as error:
-                cause = repr(error)
+                cause = f"an internal error, {error!r}"
                 self._log.warning("cannot connect %s", self._destination.name, error=error)
             if not self._backoff.failures:
                 verb = "take" if self._destination.incoming else "send"

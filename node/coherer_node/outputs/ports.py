@@ -5,7 +5,7 @@ import socket
 from collections.abc import Iterable, Iterator
 from urllib.parse import urlsplit
 
-from coherer_core.errors import InputError
+from coherer_core.errors import InputError, in_words
 from coherer_node.config.plan import Plan
 from coherer_node.config.settings import on_loopback
 
@@ -84,7 +84,7 @@ def listen(plan: Plan, usual: bool, others: Iterable[Plan] = ()) -> list[tuple[s
             listening.append((name, listen_on(host, port)))
         except (OSError, UnicodeError) as error:
             cause = (
-                f"cannot listen on port {port} of {host}: {str(error).partition(' (while')[0]}; "
+                f"cannot listen on port {port} of {host}: {in_words(error)}; "
                 "stop the program that uses it, "
                 f"or change output.{plan.protocol.port_settings[name]}"
             )

@@ -13,6 +13,7 @@ from pathlib import Path
 import msgspec
 
 from coherer_core.buckets import BUCKET_NS
+from coherer_core.errors import in_words
 from coherer_core.frames.batch import Batch
 from coherer_core.private_files import FOLDER_MODE, private_opener
 from coherer_core.records.gaps import Gap
@@ -309,7 +310,8 @@ class Checkpointer:
                     lost = self.spill.remove(segment.number, Reason.SPILL_DAMAGED)
                     log.warning(
                         "%s %d frames with a damaged spill segment: %s",
-                        "dropped" if lost else "cannot account for", segment.frames, error,
+                        "dropped" if lost else "cannot account for", segment.frames,
+                        in_words(error),
                     )  # fmt: skip
                     dispatcher.losses.lose(lost)
         if self._reading is None and (wanted := self.spill.segment_to_load()):
@@ -387,7 +389,7 @@ class Checkpointer:
         try:
             written.backlog = self._commit_or_salvage(checkpoint, changes)
         except (OSError, sqlite3.Error) as error:
-            written.uncommitted, written.error = changes, str(error)
+            written.uncommitted, written.error = changes, in_words(error)
         else:
             if checkpoint.status.stopped:  # Every frame that this process decoded is committed.
                 write_mark(self._folder, self._last_doubtful_segment)

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
-from coherer_core.errors import InputError
+from coherer_core.errors import InputError, in_words
 from coherer_core.records.totals import Totals
 from coherer_node.config.plan import Plan
 from coherer_node.outputs import ports
@@ -54,7 +54,7 @@ def _check_link(plan: Plan) -> None:
             ports.listen_on(host.strip("[]").replace("*", ""), int(port)).close()
         except (OSError, ValueError) as error:
             raise InputError(
-                f"cannot listen at {link.listen}: {error}; check link.listen"
+                f"cannot listen at {link.listen}: {in_words(error)}; check link.listen"
             ) from None
 
 

@@ -17,6 +17,7 @@ from typing import Any
 
 import msgspec
 
+from coherer_core.errors import in_words
 from coherer_core.records.totals import Totals
 from coherer_node.config.plan import Plan
 from coherer_node.state import folder, liveness, store
@@ -136,7 +137,7 @@ class Supervisor:
         log.warning(
             "cannot write to %s: %s; decoding goes on, but the ledger will not be kept",
             self._plan.state,
-            error,
+            in_words(error),
         )
         self._state = self._scratch / "state"
 
@@ -211,7 +212,7 @@ class Supervisor:
             try:
                 self._start(stage)
             except (OSError, sqlite3.Error) as error:
-                self._after_death(stage, 1, f"could not start ({error})")
+                self._after_death(stage, 1, f"could not start ({in_words(error)})")
 
     def _start(self, stage: Stage) -> None:
         if stage.started_s and stage is self._decoder:

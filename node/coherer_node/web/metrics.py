@@ -1,7 +1,6 @@
 """A stream's Prometheus metrics, which are served only on loopback."""
 
 import logging
-import os
 from collections.abc import Iterator
 from typing import get_args
 
@@ -16,6 +15,7 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
 from coherer_core.efforts import EffortName
+from coherer_core.errors import in_words
 from coherer_core.kernels import Array
 from coherer_core.records.reasons import Reason
 from coherer_core.uplink.status import Status
@@ -84,7 +84,7 @@ class Metrics(Collector):
         try:
             listener = listen_on("127.0.0.1", port)
         except OSError as error:
-            cause = os.strerror(error.errno or 0)  # `strerror` would repeat the address.
+            cause = in_words(error)
             log.warning("no metrics on port %d: %s; give another --metrics-port", port, cause)
             return []
         site = Site(
