@@ -2,10 +2,11 @@
 
 import csv
 import io
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
+import numpy as np
 import sqlalchemy as sa
 
 from coherer_central.fleet import roster
@@ -22,6 +23,10 @@ from coherer_core.records.kinds import PEAKS
 Export = Literal["reports", "gaps", "positions", "tallies", "events", "raw"]
 Page = Iterable[Mapping[Any, Any]]
 INTERVAL_COLUMNS = "estimated_messages_lost_low", "estimated_messages_lost_high"
+# A gap's `count` is in one of these units. The export repeats it in that unit's column.
+UNIT_COLUMNS = "frames", "samples", "outbox_records", "outbox_positions", "outbox_messages"
+_OUTBOX_UNITS = {"positions": "outbox_positions", "raw": "outbox_messages"}  # by partition
+_UNREAD = "missing", "damaged"  # The items of records lost for these reasons were never counted.
 # A script may read a column by its position, so a new column goes last.
 COLUMNS = {
     "reports": [
@@ -32,10 +37,10 @@ COLUMNS = {
     "gaps": [
         "mission", "kind", "count", "from_ns", "to_ns", "policy", "class", "run", "first_seq",
         "last_seq", "snr_min_db", "snr_max_db", "by_snr", "estimated_messages_lost",
-        "blind_seconds", "resolution_s", "approximate", "loss_variance",
+        "blind_seconds", "resolution_s", "approximate", "loss_variance", *UNIT_COLUMNS,
     ],
     "tallies": [
-        "target", "start_ns", "mission", "messages", "dropped", "protocol", "messages_lost",
+        "target", "start_ns", "mission", "messages", "dropped", "protocol", "messages_lost", "tier_s",
     ],
 }  # fmt: skip
 
@@ -47,6 +52,20 @@ def escape_formula(value: Any) -> Any:
         if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
         else value
     )
+
+
+def utc_text(at_ns: int) -> str:
+    """Format a Unix time as ISO 8601, to the millisecond."""
+    return f"{np.datetime64(at_ns // 10**6, 'ms')}Z"
+
+
+def _in_its_unit(gap: Mapping[str, Any]) -> dict[str, int | None]:
+    """Return a gap's UNIT_COLUMNS, of which only one has a value."""
+    unit = "samples" if gap["kind"] == "blind" else "frames"
+    if gap["kind"] == "outbox":
+        partition = "" if gap["policy"] in _UNREAD else gap["class"]
+        unit = _OUTBOX_UNITS.get(partition, "outbox_records")
+    return dict.fromkeys(UNIT_COLUMNS) | {unit: gap["count"]}
 
 
 def paged(
@@ -127,7 +146,8 @@ def _pages(database: Database, name: Export, chosen: Selection, node_count: int)
         yield from _report_pages(database, chosen, node_count)
     elif name == "gaps":
         for rows in scans.numbered_rows(database, table, gaps.scans(chosen)):
-            yield [gap | {"node": row["node"]} for row, gap in gaps.clipped(rows, chosen)]
+            clipped = gaps.clipped(rows, chosen)
+            yield [gap | _in_its_unit(gap) | {"node": row["node"]} for row, gap in clipped]
     elif name == "positions":
         yield from positions.pages(database, chosen)
     elif name == "tallies":
@@ -137,25 +157,41 @@ def _pages(database: Database, name: Export, chosen: Selection, node_count: int)
         yield from scans.numbered_rows(database, table, each)
 
 
-def columns_of(name: Export) -> list[str]:
+def _stored_columns(name: Export) -> list[str]:
     table = tables.metadata.tables[name]
-    return [
-        "node",
-        *(COLUMNS.get(name) or [c.name for c in table.c if c.name not in ("id", "node")]),
-    ]
+    return COLUMNS.get(name) or [c.name for c in table.c if c.name not in ("id", "node")]
 
 
-def rows_of(database: Database, name: Export, chosen: Selection) -> Iterator[list[list[Any]]]:
+def time_columns(name: Export) -> dict[str, str]:
+    """Return the name of each readable time, with the column of nanoseconds that it repeats."""
+    times = (column for column in _stored_columns(name) if column.endswith("_ns"))
+    return {column.removesuffix("ns") + "utc": column for column in times}
+
+
+def columns_of(name: Export) -> list[str]:
+    return ["node", *_stored_columns(name), *time_columns(name)]
+
+
+def rows_of(
+    database: Database, name: Export, chosen: Selection, as_time: Callable[[int], Any]
+) -> Iterator[list[list[Any]]]:
     """Yield pages of an export's rows, with their values in the order of `columns_of`."""
-    columns = columns_of(name)[1:]
+    columns, times = _stored_columns(name), time_columns(name).values()
     with database.reading() as db:
         names = roster.names_by_id(db)
     for page in _pages(database, name, chosen, len(chosen.nodes or names) or 1):
-        yield [[names.get(row["node"], ""), *(row[column] for column in columns)] for row in page]
+        yield [
+            [
+                names.get(row["node"], ""),
+                *(row[column] for column in columns),
+                *(as_time(row[column]) for column in times),
+            ]
+            for row in page
+        ]
 
 
 def csv_parts(database: Database, name: Export, chosen: Selection) -> Iterator[str]:
     yield ",".join(columns_of(name)) + "\r\n"
-    for rows in rows_of(database, name, chosen):
+    for rows in rows_of(database, name, chosen, utc_text):
         csv.writer(text := io.StringIO()).writerows(map(escape_formula, row) for row in rows)
         yield text.getvalue()

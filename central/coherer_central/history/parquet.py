@@ -22,7 +22,8 @@ TYPES |= {"approximate": pa.bool_(), "by_snr": pa.list_(pa.int64())}
 def parts(database: Database, name: export.Export, chosen: Selection) -> Iterator[bytes]:
     """Yield the bytes of an export's Parquet file."""
     columns = export.columns_of(name)
-    schema = pa.schema([(column, TYPES.get(column, pa.int64())) for column in columns])
+    types = TYPES | dict.fromkeys(export.time_columns(name), pa.timestamp("ns", "UTC"))
+    schema = pa.schema([(column, types.get(column, pa.int64())) for column in columns])
     sink, rows = io.BytesIO(), list[list[Any]]()
 
     def write() -> None:
@@ -30,7 +31,7 @@ def parts(database: Database, name: export.Export, chosen: Selection) -> Iterato
         rows.clear()
 
     with pq.ParquetWriter(sink, schema, compression="zstd") as writer:
-        for page in export.rows_of(database, name, chosen):
+        for page in export.rows_of(database, name, chosen, as_time=int):
             rows += page
             if len(rows) >= GROUP_ROWS:
                 write()

@@ -8,9 +8,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from coherer_central.formatting import clock
 from coherer_central.history.account import stepped
-from coherer_central.history.export import escape_formula
+from coherer_central.history.export import escape_formula, utc_text
 from coherer_central.history.scans import PAGE_ROWS, Scan, chunks, sifting, unindexed
 from coherer_central.history.selection import Selection
 from coherer_central.satellite import naming, tallied
@@ -121,10 +120,9 @@ def in_range(database: Database, chosen: Selection, satellite: str | None) -> It
 def _csv_row(satellite: str, packet: Packet) -> list[Any]:
     """Return a packet's CSV cells, with the measurements of the station that had the best SNR."""
     best = max(packet.heard_by, key=lambda heard: -1e9 if heard.snr_db is None else heard.snr_db)
-    time = f"{clock(packet.at_ns, '%Y-%m-%dT%H:%M:%S')}.{packet.at_ns // 10**6 % 1000:03}Z"
     heard_by = ";".join(sorted(heard.node for heard in packet.heard_by))
     measured = best.snr_db, best.offset_hz, best.frequency_hz
-    return [time, packet.at_ns, satellite, packet.hex, heard_by, *measured]
+    return [utc_text(packet.at_ns), packet.at_ns, satellite, packet.hex, heard_by, *measured]
 
 
 def _csv_lines(rows: Iterable[Iterable[Any]]) -> bytes:

@@ -2,6 +2,7 @@ import csv
 import io
 import time
 import typing
+from datetime import UTC, datetime
 
 import pyarrow.parquet as pq
 import sqlalchemy as sa
@@ -63,7 +64,7 @@ def test_parquet_has_the_rows_that_csv_has(central):
     span = {"from_ns": report().from_ns, "to_ns": report().to_ns}
     point = Point(span["from_ns"] // 10**6, 47.5, 8.5)
     central.upload(
-        central.add_node("north"), gap(by_snr=[3, 7]), report(messages=4),
+        central.add_node("north"), gap(now_ns=span["to_ns"], by_snr=[3, 7]), report(messages=4),
         Positions(**span, protocol="modes", tracks={"abcdef": [point]}),
         Targets(**span, protocol="modes", tallies={"abcdef": (4, 1)}),
         Event(**span, protocol="modes", target="abcdef", text="7700"),
@@ -72,13 +73,35 @@ def test_parquet_has_the_rows_that_csv_has(central):
     for name in typing.get_args(Export):
         text, data = (central.client.get(f"/api/v1/export/{name}.{k}") for k in ("csv", "parquet"))
         typed = pq.read_table(io.BytesIO(data.content)).to_pylist()
-        assert typed
+        assert list(typed[0])[-1].endswith("_utc")
         for ours, theirs in zip(typed, csv.DictReader(text.text.splitlines()), strict=True):
             assert list(ours) == list(theirs)
             for column, value in ours.items():
                 if isinstance(value, float):
                     assert value == float(theirs[column])
+                elif column.endswith("_utc"):
+                    written, exact_ns = (
+                        datetime.fromisoformat(theirs[column]),
+                        ours[column[:-3] + "ns"],
+                    )
+                    assert value == written == datetime.fromtimestamp(exact_ns / 1e9, UTC)
                 elif not isinstance(value, list):
                     assert ("" if value is None else str(value)) == theirs[column]
     empty = central.client.get("/api/v1/export/gaps.parquet", params={"mission": "none"})
     assert pq.read_table(io.BytesIO(empty.content)).num_rows == 0
+
+
+def test_each_unit_of_a_gap_s_count_has_a_column_of_its_own(central):
+    kinds = [
+        ("frames", "snr", "other", "frames"),
+        ("blind", "radio", "", "samples"),
+        ("outbox", "thinned", "positions", "outbox_positions"),
+        ("outbox", "crash", "raw", "outbox_messages"),
+        ("outbox", "merged", "reports", "outbox_records"),
+        ("outbox", "missing", "positions", "outbox_records"),
+    ]
+    gaps = [gap(kind=kind, policy=policy, frame_class=part) for kind, policy, part, _ in kinds]
+    central.upload(central.add_node("north"), *gaps)
+    exported = csv.DictReader(central.client.get("/api/v1/export/gaps.csv").text.splitlines())
+    filled = [{unit: row[unit] for *_, unit in kinds if row[unit]} for row in exported]
+    assert filled == [{unit: "10"} for *_, unit in kinds]
