@@ -65,14 +65,20 @@ def test_bench_runs_beside_the_peer_on_path(sky):
 
 
 @pytest.mark.long
-def test_the_demo_overloads_its_node_and_its_link_logs_in_to_central(sky):
+def test_the_demo_overloads_one_of_three_nodes_and_its_link_logs_in_to_central(sky):
     with subprocess.Popen(
         [COHERER, "demo", "--seconds", "6"], stdout=subprocess.PIPE, text=True
     ) as demo:
         link = demo.stdout.readline().split()[-1]
         with httpx.Client(follow_redirects=True) as browser:
             fleet = browser.get(link).raise_for_status().url
-            until(lambda: "replay" in browser.get(fleet).text)
+            assert fleet.path == "/"
+
+            def places():
+                nodes = browser.get(fleet.join("/api/v1/nodes")).json()["nodes"]
+                return {(node["lat"], node["lon"]) for node in nodes if node["version"]}
+
+            until(lambda: len(places()) == 3)
         assert httpx.get(link).status_code == 401
         shown = demo.stdout.read()
     assert demo.returncode == 0

@@ -1,5 +1,6 @@
 """The commands `coherer demo`, `doctor`, `synth` and `bench`."""
 
+import importlib.util
 import math
 import sys
 import tempfile
@@ -65,10 +66,11 @@ def _checked_rate(protocol: str, rate_hz: float | None) -> float:
 @click.option("--map", "map_folder", metavar="FOLDER", help="Also write tar1090's files here.")
 @_protocol_option([name for name in PROTOCOLS if name in SHOWS])
 def demo(seconds: float, map_folder: str | None, protocol: str) -> int:
-    """Run a node and central on simulated signals.
+    """Run nodes and central on simulated signals.
 
-    The demo needs no radio. It overloads the node on purpose, lists the targets that the node
-    hears and the frames that it loses, and prints links to the node's page and to central.
+    The demo needs no radio. It overloads one node on purpose, lists the targets that the node
+    hears and the frames that it loses, and prints links to that node's page and to central. From a
+    terminal, it also opens central in a browser.
     """
     from coherer_bench.demo.playing import run_demo
 
@@ -281,6 +283,8 @@ def bench(
     if curve:
         if efforts:
             raise InputError("the curve needs every effort; leave --effort out")
+        if not importlib.util.find_spec("matplotlib"):
+            raise InputError("the curve is drawn by matplotlib; run 'pip install matplotlib'")
         try:
             curve.open("a").close()
         except OSError as error:

@@ -1,7 +1,7 @@
 """Simulate a Mode S recording, with its list of true messages, one second at a time."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import InitVar, dataclass, field
 from pathlib import Path
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from coherer_bench.modes.encoding import mode_ac_edges_us, mode_ac_reply, pulse_edges_us
 from coherer_bench.modes.radio import TRIALS, Faults, Transmitter, receive
-from coherer_bench.modes.sky import make_aircraft, traffic
+from coherer_bench.modes.sky import Aircraft, Sent, make_aircraft, traffic
 from coherer_bench.sim.truth import write_scene
 from coherer_core.errors import InputError
 from coherer_core.frames.signal import SampleFormat
@@ -52,16 +52,21 @@ class Scene:
 
     def render_with_mode_ac(self) -> Iterator[tuple[Array, list[Truth], list[Truth]]]:
         """Yield each second's samples, Mode S messages and Mode A/C replies."""
-        random, rate_hz = np.random.default_rng(self.seed), self.rate_hz
+        random = np.random.default_rng(self.seed)
         fleet = make_aircraft(self.aircraft + self.visitors, self.snr_db, random)
+        return self.render_traffic(fleet, traffic(fleet, random), random)
+
+    def render_traffic(
+        self, fleet: list[Aircraft], seconds: Iterable[list[Sent]], random: np.random.Generator
+    ) -> Iterator[tuple[Array, list[Truth], list[Truth]]]:
+        """Render each second's messages of a given fleet, whose visitors come last."""
+        rate_hz = self.rate_hz
         senders = [
             Transmitter(rate_hz, self.faults, random) for _ in range(len(fleet) + MODE_AC_SOURCES)
         ]
         overlap = math.ceil(EDGE_S * rate_hz)
         carried = np.zeros(overlap, np.complex64)
-        for second, sent in zip(
-            range(math.ceil(self.seconds)), traffic(fleet, random), strict=False
-        ):
+        for second, sent in zip(range(math.ceil(self.seconds)), seconds, strict=False):
             first = round(second * rate_hz)
             count = round(min(second + 1, self.seconds) * rate_hz) - first
             air = np.concatenate([carried, np.zeros(count, np.complex64)])

@@ -83,21 +83,22 @@ class Sent(NamedTuple):
 
 
 def make_aircraft(
-    count: int, snr_db: tuple[float, float], random: np.random.Generator
-) -> list[Aircraft]:
+    count: int, snr_db: tuple[float, float], random: np.random.Generator,
+    receiver: tuple[float, float] = RECEIVER, range_nm: float = RANGE_NM,
+) -> list[Aircraft]:  # fmt: skip
     """Place aircraft at random. More of them are far away than near, and those are weaker."""
     fleet = []
     for address in random.choice(0xE00000, count, replace=False) + 0x100000:
         nearness = random.beta(1, 1.8)
         bearing, heading = random.uniform(0, 2 * math.pi, 2)
-        away_deg, knots = RANGE_NM / 60 * (1 - 0.95 * nearness), random.uniform(200, 480)
+        away_deg, knots = range_nm / 60 * (1 - 0.95 * nearness), random.uniform(200, 480)
         aircraft = Aircraft(
             address=int(address),
             callsign="".join(random.choice(list(string.ascii_uppercase), 3))
             + str(random.integers(10, 2000)),
             squawk=f"{random.integers(0o100, 0o7000):04o}",
-            lat=RECEIVER[0] + away_deg * math.cos(bearing),
-            lon=RECEIVER[1] + away_deg * math.sin(bearing) / math.cos(math.radians(RECEIVER[0])),
+            lat=receiver[0] + away_deg * math.cos(bearing),
+            lon=receiver[1] + away_deg * math.sin(bearing) / math.cos(math.radians(receiver[0])),
             feet=500 * int(random.integers(16, 80)),
             east_kt=knots * math.sin(heading),
             north_kt=knots * math.cos(heading),

@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from coherer_bench.demo.shows import Station
 from coherer_bench.satellite.band import CENTRE_HZ
 from coherer_bench.satellite.scene import Scene
 from coherer_bench.sim.truth import write_scene
@@ -25,7 +26,18 @@ class Satellites:
         "snr_db": "{:.0f}", "heard": "{}",
     }  # fmt: skip
 
-    def simulate(self, recording: Path, seconds: float) -> list[str]:
+    def stations(self, folder: Path) -> list[Station]:
+        recording = folder / "band.cu8"
+        flags = [
+            "--protocol", "satellite", "--rate", f"{RATE_HZ}", "--centre", f"{CENTRE_HZ}",
+            "--downlinks", f"{recording}.csv", "--watch", "SAT-1", "--policy", "spill",
+            "--kiss-port", "0", "--max-frames-per-s", str(MAX_FRAMES_PER_S),
+            "--max-frames", str(MAX_QUEUE_FRAMES),
+        ]  # fmt: skip
+        return [Station("demo", recording, flags)]
+
+    def simulate(self, stations: list[Station], seconds: float) -> None:
+        recording = stations[0].recording
         log.info("simulating %g s of a band with too many satellites for the node", seconds)
         scene = Scene(seconds, RATE_HZ, snr_db=(8, 22), downlinks=DOWNLINKS)
         write_scene(scene.render(), recording)
@@ -33,12 +45,6 @@ class Satellites:
         downlink_list = Path(f"{recording}.csv")
         with downlink_list.open("a") as file:  # Add a satellite that never transmits.
             file.write(f"SILENT-1,{CENTRE_HZ:.0f},fsk9600-ax25\n")
-        return [
-            "--protocol", "satellite", "--rate", f"{RATE_HZ}", "--centre", f"{CENTRE_HZ}",
-            "--downlinks", str(downlink_list), "--watch", "SAT-1", "--policy", "spill",
-            "--kiss-port", "0", "--max-frames-per-s", str(MAX_FRAMES_PER_S),
-            "--max-frames", str(MAX_QUEUE_FRAMES),
-        ]  # fmt: skip
 
     def row(self, message: dict[str, Any]) -> dict[str, Any]:
         return message
