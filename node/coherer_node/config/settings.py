@@ -268,7 +268,12 @@ class Decoding(Section, frozen=True):
     lat: (
         Annotated[
             float,
-            about("The receiver's latitude, in degrees north.", title="DEGREES", ge=-90, le=90),
+            about(
+                "The receiver's latitude, in degrees north. Central and MQTT are told the place.",
+                title="DEGREES",
+                ge=-90,
+                le=90,
+            ),
         ]
         | None
     ) = None

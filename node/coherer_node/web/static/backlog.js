@@ -17,7 +17,7 @@ export function backlogFigures(condition) {
     [
       "Behind",
       duration(Math.max(health.behind_s, health.spill_behind_s), 1),
-      spilled ? `live frames ${duration(health.behind_s, 1)}` : "real time",
+      spilled ? `live frames ${duration(health.behind_s, 1)}` : "the oldest work's wait",
     ],
     ["Queue", formatNumber(gauges.depth_frames), `of ${formatNumber(gauges.capacity_frames)} frames`],
     [

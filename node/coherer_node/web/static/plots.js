@@ -28,11 +28,11 @@ export function historyPlot(history, seconds, nowS) {
     if (last?.label === label && start - last.end < MIN_LISTENING_S) last.end = end;
     else shades.push({ start, end, colour, label, text: label });
   };
-  if (bins[0]?.from > first) shade(first, bins[0].from, "ground", "not running");
+  if (bins[0]?.from > first) shade(first, bins[0].from, "rule", "not running");
   for (const bin of bins) {
     const from = bin.to - bin.covered - bin.from > MIN_LISTENING_S ? bin.to - bin.covered : bin.from, to = bin.to - bin.blind;
     const listeningS = Math.max(bin.covered - bin.blind, MIN_LISTENING_S);
-    if (from > bin.from) shade(bin.from, from, "ground", "not running");
+    if (from > bin.from) shade(bin.from, from, "rule", "not running");
     if (to - from > 0.02) steps.push({ from, to, heard: bin.heard / listeningS, lost: bin.lost / listeningS });
     if (bin.blind > 0) shade(to, bin.to, "blind", "blind");
   }

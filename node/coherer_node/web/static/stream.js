@@ -116,7 +116,7 @@ export class Stream {
       radio = this.#radio;
     const recent = history ? binsOf(history, RATE_S) : [];
     const rate = sum(recent, "heard") / (sum(recent, "covered") - sum(recent, "blind"));
-    const gain = radio?.gain_db == null ? "unknown" : formatNumber(radio.gain_db, "dB", 1);
+    const gain = radio?.gain_db == null ? "not known" : formatNumber(radio.gain_db, "dB", 1);
     const figures = {
       "Messages/s": formatNumber(radio && rate, "", rate < 100 ? 1 : 0),
       "Noise floor": formatNumber(this.#noise, "dBFS", 1),

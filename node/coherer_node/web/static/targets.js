@@ -82,7 +82,7 @@ export class Targets {
       targets: this.#targets,
       stations: this.#receiver ? [{ name: "This node", place: this.#receiver }] : [],
       lines: [
-        { points: outline, colour: "pale", closed: true, text: "The farthest positions of the last day" },
+        { points: outline, colour: "pale", closed: true, text: "Range outline: the farthest positions of the last day" },
         ...[...this.#trails].map(([of, points]) => ({ of, points })),
       ],
       rings: this.#receiver,
