@@ -40,6 +40,15 @@ MISHAPS = {
     "damaged-ledger": "the node's ledger was damaged, with all that it had not sent",
     "disk": "the node's disk was failing",
 }
+# What a dropped frame seemed to hold, for each class of frame.
+FRAME_CLASSES = {
+    "watched": "from a target on the watch list",
+    "event": "an emergency, an advisory or a safety message",
+    "position": "a position",
+    "other": "neither a position nor an emergency, as far as could be told",
+}
+DETAIL_TITLES = {"callsign": "call sign", "imo": "IMO number"}  # Other keys are their own titles.
+MAX_LISTED = 5  # names in a sentence
 EPOCH = datetime.fromtimestamp(0, UTC)
 
 
@@ -50,6 +59,24 @@ def clock(at_ns: int, form: str = "%Y-%m-%d %H:%M:%S") -> str:
 
 def percent(share: float) -> str:
     return "under 0.1%" if share < 0.001 else f"{share:.1%}"
+
+
+def share(part: float | None) -> str:
+    """Format a share so that only none reads as 0%, and only all as 100%."""
+    if part is None or part in (0, 1):
+        return "" if part is None else f"{part:.0%}"
+    return "over 99.9%" if 0.999 < part < 1 else percent(part)
+
+
+def listed(names: Sequence[str]) -> str:
+    """Join some names, as in "a, b and c", or count those that are too many."""
+    if len(names) > MAX_LISTED:
+        names = [*names[: MAX_LISTED - 1], f"{len(names) - MAX_LISTED + 1:,} more"]
+    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
+
+
+def sentence(clause: str) -> str:
+    return f"{clause[:1].upper()}{clause[1:].removesuffix('.')}."
 
 
 def interval(limits: Sequence[int]) -> str:

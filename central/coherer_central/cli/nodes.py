@@ -137,11 +137,7 @@ def mute(name: str, seconds: float, db: str | None) -> None:
     with logged_change(db) as change:
         from coherer_central.fleet import roster
 
-        until_ns = change.now_ns + int(seconds * 1e9) if seconds else None
-        roster.mute(change.db, name, until_ns)
-        change.description = (
-            f"muted {name} until {clock(until_ns)} UTC" if until_ns else f"unmuted {name}"
-        )
+        change.description = roster.mute(change.db, name, seconds, change.now_ns)
 
 
 @click.command()

@@ -10,13 +10,15 @@ from coherer_core.uplink.status import Status
 
 
 class Digest(msgspec.Struct, array_like=True, gc=False):
-    """A status in brief. A change to these fields needs a migration that clears `starts.digest`."""
+    """A status in brief. Fields are stored by position, so a new one goes last, with a default."""
 
     condition: Condition  # while the status is fresh
     stopped: bool = False
     loss_share: float = 0.0
     outbox_s: float = 0.0  # the age of the oldest record that waits
     labels: str = ""  # the protocol, the mission and the policy
+    lat: float | None = None
+    lon: float | None = None
 
 
 NEVER_REPORTED = Digest(Condition.UNREACHABLE)
@@ -29,8 +31,9 @@ def _of(status: Status) -> Digest:
     labels = f"{status.setup.protocol} {status.setup.mission} {status.gauges.policy}"
     condition, _ = diagnose(status, 0.0)
     return Digest(
-        condition, status.stopped, status.health.loss_share, status.outbox.oldest_s, labels
-    )
+        condition, status.stopped, status.health.loss_share, status.outbox.oldest_s, labels,
+        status.setup.lat, status.setup.lon,
+    )  # fmt: skip
 
 
 def encode(status: Status) -> str:

@@ -4,7 +4,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import sqlalchemy as sa
@@ -29,8 +29,30 @@ _read_totals = msgspec.json.Decoder(Totals).decode
 
 # A node in one of these conditions is shown as alerting if one of its alerts is firing.
 UNTROUBLED = Condition.FINISHING, Condition.STARTING, Condition.QUIET, Condition.HEALTHY
-RANK = {condition: rank for rank, condition in enumerate(Condition)}  # the worst is 0
 PRESENT_PROCESS = (starts.c.node == nodes.c.id) & (starts.c.start == nodes.c.start)
+
+
+class Shown(NamedTuple):
+    """A condition as the pages show it."""
+
+    rank: int  # the worst is 0
+    word: str
+    tone: str  # the name of a colour
+
+
+_TONES = {Condition.UNREACHABLE: "bad", Condition.DEAF: "bad", Condition.HEALTHY: "good"}
+_SHOWN = {
+    condition: Shown(
+        rank, condition, _TONES.get(condition, "plain" if condition in UNTROUBLED else "warn")
+    )
+    for rank, condition in enumerate(Condition)
+}
+_STOPPED = Shown(len(_SHOWN), "stopped", "dim")
+
+
+def shown_as(condition: Condition, has_stopped: bool) -> Shown:
+    """Return a condition's word and colour. A node that was stopped on purpose is in no trouble."""
+    return _STOPPED if has_stopped and condition is Condition.UNREACHABLE else _SHOWN[condition]
 
 
 @dataclass(slots=True)
@@ -50,6 +72,10 @@ class Node:
     groups: tuple[str, ...] = ()  # a stream is also in its node's groups
     muted_until_ns: int | None = None  # None unless the node is muted now
     retired_ns: int | None = None
+
+    @property
+    def shown(self) -> Shown:
+        return shown_as(self.condition, bool(self.status and self.status.stopped))
 
     @property
     def trouble(self) -> str:
@@ -154,7 +180,7 @@ def latest(
     query = query if among is None else query.where(is_node_or_stream_of(*among))
     return sorted(
         _diagnosed(db, db.execute(query).all(), now_ns, among is None),
-        key=lambda n: (RANK[n.condition], -n.status.health.loss_share if n.status else 0, n.name),
+        key=lambda n: (n.shown.rank, -n.status.health.loss_share if n.status else 0, n.name),
     )
 
 

@@ -9,7 +9,13 @@ import sqlalchemy as sa
 
 from coherer_central.fleet import digest
 from coherer_central.fleet.digest import Digest
-from coherer_central.fleet.node_state import PRESENT_PROCESS, RANK, UNTROUBLED, reports_for_itself
+from coherer_central.fleet.node_state import (
+    PRESENT_PROCESS,
+    UNTROUBLED,
+    Shown,
+    reports_for_itself,
+    shown_as,
+)
 from coherer_central.storage.tables import alerts, nodes, starts
 from coherer_core.buckets import SECOND_NS
 from coherer_core.uplink.condition import (
@@ -33,6 +39,10 @@ class Brief(msgspec.Struct, gc=False):
     alert_count: int
     is_muted: bool
     is_odd: bool  # it cannot write, its clock is wrong, or it has sent a status and no report
+
+    @property
+    def shown(self) -> Shown:
+        return shown_as(self.condition, self.digest.stopped)
 
 
 _FLEET = (
@@ -75,4 +85,4 @@ def everyone(db: sa.Connection, now_ns: int) -> list[Brief]:
 
 
 def worst_first(briefs: list[Brief]) -> list[Brief]:
-    return sorted(briefs, key=lambda n: (RANK[n.condition], -n.digest.loss_share, n.name))
+    return sorted(briefs, key=lambda n: (n.shown.rank, -n.digest.loss_share, n.name))

@@ -10,6 +10,7 @@ from coherer_central.fleet.access import Role, is_live, node_tokens, token_hash_
 from coherer_central.fleet.names import claim
 from coherer_central.fleet.node_state import is_node_or_stream_of
 from coherer_central.fleet.tokens import revoke_where
+from coherer_central.formatting import clock
 from coherer_central.storage.database import in_parts
 from coherer_central.storage.tables import audit, memberships, nodes, tokens
 from coherer_central.storage.upserts import upsert
@@ -116,12 +117,12 @@ def withdraw(db: sa.Connection, name: str, now_ns: int) -> None:
     log_change(db, f"the node {name}", "withdrew, since it could not save its token", now_ns)
 
 
-def mute(db: sa.Connection, name: str, until_ns: int | None) -> None:
-    db.execute(
-        nodes.update()
-        .where(is_node_or_stream_of(*ids_of(db, [name])))
-        .values(muted_until_ns=until_ns)
-    )
+def mute(db: sa.Connection, name: str, seconds: float, now_ns: int) -> str:
+    """Mute a node and its streams, or with 0 seconds end that. Return words for the log."""
+    until_ns = now_ns + int(seconds * 1e9) if seconds else None
+    own = is_node_or_stream_of(*ids_of(db, [name]))
+    db.execute(nodes.update().where(own).values(muted_until_ns=until_ns))
+    return f"muted {name} until {clock(until_ns)} UTC" if until_ns else f"unmuted {name}"
 
 
 def retire(db: sa.Connection, name: str, now_ns: int) -> int:

@@ -1,5 +1,6 @@
 """Build the drop report, and the series for a node's charts."""
 
+from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from coherer_central.history import members
 from coherer_central.history.account import Cell, account, estimate, summed
 from coherer_central.history.members import Member
 from coherer_central.history.selection import Selection
+from coherer_central.history.trends import step_for
 from coherer_central.storage import tiers
 from coherer_central.storage.tables import BANDS, alerts, nodes
 from coherer_core.records.kinds import PEAKS
@@ -21,16 +23,6 @@ MAX_NOTES = 10  # the alerts about clocks and clones that one report lists
 # A page sums every node's history up to this many nodes. Past that, it sums only the nodes that it
 # shows, since each node takes up to 170 rows.
 MAX_SUMMED_NODES = 300
-PAGE_NODES = 100  # in each page of a larger fleet
-
-
-class Overview(NamedTuple):
-    """The contents of the drop report's page."""
-
-    chosen: Selection  # with its mission as the history spells it
-    report: dict[str, Any]  # whose `nodes` are those of one page
-    missions: list[dict[str, Any]]  # every mission of the period
-    others: list[str]  # the nodes that were not on the chosen mission
 
 
 def _losses(whole: Cell, kind: str, *amounts: str) -> list[dict[str, Any]]:
@@ -58,18 +50,25 @@ def _causes(whole: Cell) -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: (-row["estimated_messages_lost"], -row["count"]))
 
 
+def _lost_by_reason(cell: Cell) -> dict[str, float]:
+    lost = defaultdict[str, float](float)
+    for cause, sums in cell.losses.items():
+        lost[cause.policy] += sums["estimated_messages_lost"]
+    return {reason: messages for reason, messages in lost.items() if messages}
+
+
 def notes(db: sa.Connection, chosen: Selection, approximate: bool) -> list[str]:
     """Return the caveats on a selection's figures: widening, sharing out, clocks and clones."""
     found, (from_ns, to_ns) = [], chosen.span
     if chosen.span != chosen.asked:
         found.append(
-            "The range is widened to the edges of the buckets that are kept: "
+            "The range is widened to the times at which central's records begin and end: "
             f"{clock(from_ns)} to {clock(to_ns)} UTC."
         )
     if approximate:
         found.append(
-            "The figures are approximate: some records span the edges of buckets, and are shared "
-            "out by time. They come from an older node, or were merged during an outage."
+            "The figures are approximate: some records reach past the edges of the range, and are "
+            "shared out by time. They come from an older node, or were merged during an outage."
         )
     query = sa.select(nodes.c.name, alerts.c.since_ns, alerts.c.text)
     query = query.join(nodes, nodes.c.id == alerts.c.node).where(
@@ -108,6 +107,7 @@ def _node_rows(
         row["node"], row["coverage"] = name, _coverage(_covered_s(cell), period_s - unreported_s)
         row["resolution_s"] = max(cell.figures["resolution_s"], edges_s)
         row["approximate"], row["unreported_s"] = cell.approximate, unreported_s
+        row["lost_by_reason"] = _lost_by_reason(cell)
         rows.append(row)
     return sorted(rows, key=lambda r: (-r["estimated_messages_lost"], r["coverage"], r["node"]))
 
@@ -152,6 +152,7 @@ def _report(
     db: sa.Connection, chosen: Selection, fleet: Sequence[Member], found: _Nodes
 ) -> dict[str, Any]:
     whole, causes = found.whole, _causes(found.whole)
+    expected = {member.name for member in fleet if member.is_expected}
     coverage = [*found.coverage, *sentences.unreported(found.listed)]
     opening = sentences.opening(
         whole, causes, coverage, lambda: sentences.why_no_records(db, chosen, fleet)
@@ -163,6 +164,7 @@ def _report(
         "total": whole.sums(),
         "nodes": found.rows,
         "node_count": len(found.listed),
+        "other_nodes": sorted(expected - {member.name for member in found.listed}),
         "causes": causes,
         "by_snr": [whole.lost(band, "frames") for band in BANDS],
         "blind": _losses(whole, "blind", "blind_seconds", "estimated_blind_s"),
@@ -170,19 +172,13 @@ def _report(
     }
 
 
-def _ranked(
-    db: sa.Connection, chosen: Selection, fleet: Sequence[Member], ranks: slice, sum_all: bool
-) -> _Nodes:
-    if not sum_all and len(fleet) > MAX_SUMMED_NODES:
-        return _some_nodes(db, chosen, fleet, ranks)
-    found = _every_node(db, chosen, fleet)
-    return found._replace(rows=found.rows[ranks])
-
-
-def drop_report(db: sa.Connection, chosen: Selection, worst: int | None = None) -> dict[str, Any]:
-    """Return a selection's drop report, with every node or with only the `worst` ones."""
+def drop_report(db: sa.Connection, chosen: Selection, ranks: slice | None = None) -> dict[str, Any]:
+    """Return a selection's drop report, with every node or with those of some ranks by loss."""
     fleet = members.listed(db, chosen)
-    return _report(db, chosen, fleet, _ranked(db, chosen, fleet, slice(worst), worst is None))
+    if ranks and len(fleet) > MAX_SUMMED_NODES:
+        return _report(db, chosen, fleet, _some_nodes(db, chosen, fleet, ranks))
+    found = _every_node(db, chosen, fleet)
+    return _report(db, chosen, fleet, found._replace(rows=found.rows[ranks or slice(None)]))
 
 
 def missions(db: sa.Connection, chosen: Selection) -> list[dict[str, Any]]:
@@ -190,28 +186,15 @@ def missions(db: sa.Connection, chosen: Selection) -> list[dict[str, Any]]:
     return [{"mission": cell.mission} | cell.sums() for cell in account(db, chosen, ["mission"])]
 
 
-def overview(db: sa.Connection, typed: Selection, skip: int = 0, sum_all: bool = False) -> Overview:
-    """Return a page of a drop report, past its `skip` worst nodes, and the period's missions."""
-    every_mission, fleet = missions(db, replace(typed, mission=None)), members.listed(db, typed)
-    chosen = typed.spelt_as_in(row["mission"] for row in every_mission)
-    size = PAGE_NODES if len(fleet) > MAX_SUMMED_NODES else MAX_SUMMED_NODES
-    found = _ranked(db, chosen, fleet, slice(skip, skip + size), sum_all)
-    others = {member.name for member in fleet if member.is_expected}
-    others -= {member.name for member in found.listed}
-    return Overview(chosen, _report(db, chosen, fleet, found), every_mission, sorted(others))
-
-
-def series(db: sa.Connection, chosen: Selection) -> dict[str, Any]:
-    """Return a selection's totals in at most MAX_BUCKETS steps. Gauges keep their peaks."""
-    needed_s = chosen.span.seconds / (MAX_BUCKETS - 1)
-    finest_s = min(tiers.finest_at(chosen.span.from_ns, chosen.now_ns), tiers.HOUR_S)
-    tier_s = max(size for size in tiers.KEPT_S if size <= max(needed_s, finest_s))
-    step_s = tier_s * max(int(-(-needed_s // tier_s)), 1)
+def series(db: sa.Connection, chosen: Selection, most: int = MAX_BUCKETS) -> dict[str, Any]:
+    """Return a selection's totals in at most `most` steps. Gauges keep their peaks."""
+    _, step_s = step_for(chosen, most - 1)
     cells = account(db, chosen, step_s=step_s)
     buckets = [
         {"at_ns": cell.span.from_ns, "to_ns": cell.span.to_ns, "approximate": cell.approximate}
         | cell.sums()
         | {name: cell.figures[name] for name in PEAKS}
+        | {"lost_by_reason": _lost_by_reason(cell)}
         for cell in cells
     ]
     whole = summed(cells, chosen.span).sums()

@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-import leather
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import StreamingResponse
 
@@ -15,22 +14,23 @@ from coherer_central.satellite.losses import NOT_REPORTED, UNDECIDED
 from coherer_central.satellite.stations import Stations
 from coherer_central.satellite.tallied import PASS_GAP_NS
 from coherer_central.storage.database import Database
-from coherer_central.web import drawing, guards, ignored
+from coherer_central.web import guards, ignored
 from coherer_central.web.api import Json, download
-from coherer_central.web.charts import HEIGHT, WIDTH, Chart, Line
-from coherer_central.web.drawing import Mark, TimeAxis
-from coherer_central.web.guards import Chosen, Db, Names
-from coherer_central.web.pages.ranges import DayRange, range_values
-from coherer_central.web.pages.rendering import page
+from coherer_central.web.charts import HUES
+from coherer_central.web.guards import Chosen, Db
+from coherer_central.web.pages.rendering import page, page_router
+from coherer_central.web.pages.scope import DayScope
 from coherer_central.web.views import Views
+from coherer_core.browser.plots import Plot, Series
+from coherer_core.buckets import Span
 
-STYLES = "plain", "good", "warn", "blind", "bad", "dim"  # the colours given to stations, in turn
 MAX_DOTS = 1500  # for one station in one chart; more are thinned, to keep the page small
 
 router = APIRouter(dependencies=[Depends(guards.operator)], route_class=ignored.WarningRoute)
+pages = page_router()
 
 VIEWS = Views(
-    routers=[router],
+    routers=[router, pages],
     links={"Passes": "/passes"},
     templates=Path(__file__).with_name("templates"),
     routine_events=True,  # the receiver gains and loses lock in every pass
@@ -88,47 +88,41 @@ def export_frames(
     return download(f"frames.{kind}", chosen, parts, media)
 
 
-def _scatter_chart(title: str, found: Json, name: str, scale: float) -> Chart | None:
+def _scatter_chart(title: str, found: Json, name: str, scale: float) -> Plot | None:
     """Plot one measurement of a pass's packets against time, or return None if none has it."""
-    time, lines, marks = TimeAxis(found["from_ns"], found["to_ns"]), [], []
     by_station = defaultdict(list)
     for packet in found["packets"]:
         for heard in packet["heard_by"]:
-            by_station[heard["node"]].append(heard)
-    for n, (station, hearings) in enumerate(sorted(by_station.items())):
-        own = [heard for heard in hearings if heard[name] is not None]
-        style = STYLES[n % len(STYLES)]
-        lines += [Line(station, style, ())] * bool(own)
-        for heard in own[:: len(own) // MAX_DOTS + 1]:
-            marks.append(Mark(style, [(time.share(heard["at_ns"]), scale * heard[name])]))
-    if not marks:
-        return None
-    chart, values = time.chart(), [0, *(mark.points[0][1] for mark in marks)]
-    chart.add_y_scale(min(values) // 1, max(values) // 1 + 1)
-    chart.set_y_axis(drawing.number_axis())
-    drawing.add_marks(chart, leather.Dots("currentColor", radius=2), marks)
-    return Chart(title, lines, drawing.inline(drawing.layout(chart, WIDTH, HEIGHT), title, "steps"))
+            if heard[name] is not None:
+                by_station[heard["node"]].append((heard["at_ns"] / 1e9, scale * heard[name]))
+    series = []
+    for n, (station, dots) in enumerate(sorted(by_station.items())):
+        times_s, values = zip(*sorted(dots)[:: len(dots) // MAX_DOTS + 1], strict=True)
+        series.append(Series(station, HUES[n % len(HUES)], values, "dots", x=times_s))
+    whole = found["from_ns"] / 1e9, found["to_ns"] / 1e9
+    return Plot(title, series=series, x_range=whole, time="utc") if series else None
 
 
-@router.get("/passes", include_in_schema=False)
-def passes_page(request: Request, database: Db, chosen: DayRange, names: Names) -> Response:
-    found = passes.report(database, chosen)
-    return page(request, "passes", **found | range_values(chosen, names))
+@pages.get("/passes")
+def passes_page(request: Request, database: Db, scope: DayScope) -> Response:
+    return page(request, "passes", scope=scope, **passes.report(database, scope.chosen))
 
 
-@router.get("/passes/{satellite:path}", include_in_schema=False)
-def pass_page(
-    request: Request, satellite: str, database: Db, chosen: DayRange, names: Names
-) -> Response:
-    found = _last_pass(database, chosen, satellite)
+@pages.get("/passes/{satellite:path}")
+def pass_page(request: Request, satellite: str, database: Db, scope: DayScope) -> Response:
+    found = _last_pass(database, scope.chosen, satellite)
     charts = [
         _scatter_chart("SNR, in dB", found, "snr_db", 1),
         _scatter_chart("Doppler shift and tuning error, in kHz", found, "offset_hz", 1e-3),
     ]
-    # The page reloads while the pass may grow, or while a station's records may extend it.
-    may_grow = chosen.now_ns < found["to_ns"] + PASS_GAP_NS or any(
+    # The page is live while the pass may grow, or while a station's records may extend it.
+    may_grow = scope.chosen.now_ns < found["to_ns"] + PASS_GAP_NS or any(
         row["cannot_tell"] in (NOT_REPORTED, UNDECIDED) for row in found["stations"]
     )
-    aliases = found["names"][1:]
-    shown = found | range_values(chosen, names) | {"live": may_grow, "aliases": aliases}
-    return page(request, "pass", charts=list(filter(None, charts)), **shown)
+    whole = replace(
+        scope, chosen=replace(scope.chosen, asked=Span(found["from_ns"], found["to_ns"]))
+    )
+    return page(
+        request, "pass", scope=scope, live=may_grow, charts=list(filter(None, charts)),
+        api_query=whole.api_query, **found,
+    )  # fmt: skip

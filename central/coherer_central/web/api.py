@@ -11,12 +11,14 @@ from fastapi.responses import StreamingResponse
 
 from coherer_central.alerts import log
 from coherer_central.fleet import node_state
+from coherer_central.formatting import clock
 from coherer_central.history import drops, export, gaps, target_list, targets
 from coherer_central.history.selection import Selection
 from coherer_central.history.target_report import describe
 from coherer_central.storage import tables
 from coherer_central.web import guards, ignored
 from coherer_central.web.guards import Chosen, Db, NamedNode, Now, Time
+from coherer_core.uplink.status import Setup
 
 Json = dict[str, Any]
 NODE = "/api/v1/nodes/{name:path}"
@@ -28,7 +30,7 @@ Worst = Annotated[
     ),
 ]
 
-RANGE = "from_ns", "to_ns", "node", "mission", "protocol"  # the parameters of a selection
+RANGE = "from_ns", "to_ns", "node", "group", "mission", "protocol"  # the parameters of a selection
 
 router = APIRouter(dependencies=[Depends(guards.operator)], route_class=ignored.WarningRoute)
 
@@ -43,8 +45,12 @@ def _warn_if_protocol_given(request: Request) -> None:
 
 
 def _node_json(node: node_state.Node) -> Json:
+    setup = node.status.setup if node.status else Setup()
     shown = {
         "name": node.name,
+        "version": setup.version or None,
+        "lat": setup.lat,
+        "lon": setup.lon,
         "condition": node.condition,
         "reason": node.reason,
         "unseen_s": node.unseen_s,
@@ -98,7 +104,7 @@ def node_gaps(
 @router.get(NODE + "/series")
 def node_series(request: Request, node: NamedNode, database: Db, chosen: Chosen) -> Json:
     """Return the node's reports in buckets, for a chart. Gauges keep their peaks."""
-    ignored.unused(request, ["node"], "the path names the node")
+    ignored.unused(request, ["node", "group"], "the path names the node")
     _warn_if_protocol_given(request)
     with database.reading() as db:
         return drops.series(db, replace(chosen, nodes=node_state.with_streams(db, node.id)))
@@ -109,7 +115,7 @@ def drop_report(request: Request, database: Db, chosen: Chosen, worst: Worst = N
     """Report the losses and their causes, and how much of the period each node covered."""
     _warn_if_protocol_given(request)
     with database.reading() as db:
-        return large_json(drops.drop_report(db, chosen, worst))
+        return large_json(drops.drop_report(db, chosen, None if worst is None else slice(worst)))
 
 
 @router.get("/api/v1/missions")
@@ -166,7 +172,9 @@ def alert_history(request: Request, database: Db, chosen: Chosen) -> Json:
 
 
 def download(name: str, chosen: Selection, parts: Iterator[Any], media: str) -> StreamingResponse:
-    """Return a file to download, with the widened range in its headers."""
+    """Return a file to download, with the widened range in its name and in its headers."""
+    start, end = (clock(at_ns, "%Y%m%dT%H%M%SZ") for at_ns in chosen.span)
+    name = name.replace(".", f"_{start}_{end}.", 1)
     headers = {"Content-Disposition": f'attachment; filename="{name}"'}
     headers |= {"X-From-Ns": str(chosen.span.from_ns), "X-To-Ns": str(chosen.span.to_ns)}
     return StreamingResponse(parts, 200, headers, media)

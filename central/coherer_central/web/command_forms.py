@@ -7,14 +7,36 @@ from typing import Any
 import msgspec
 
 from coherer_central.fleet.desired_state import PENDING
-from coherer_core.uplink.exchange import SETTINGS, Change
+from coherer_core.uplink.exchange import MAX_WATCHED, SETTINGS, Change
 
 # The fields that take a number or a word, and the unit that an operator may type after the number.
 UNITS = {"gain_db": "db", "max_cpu": "cores"}
-# The settings that can be empty, each with its name in a sentence and its empty value.
-EMPTIABLE: dict[str, tuple[str, Any]] = {"watch": ("watch list", []), "mission": ("mission", "")}
+TITLES = {
+    "policy": "Policy", "effort": "Effort", "max_cpu": "CPU limit", "max_frames": "Queue capacity",
+    "watch": "Watch list", "mission": "Mission", "gain_db": "Gain",
+}  # fmt: skip
+# What each field takes. This is said beside a field that has a wrong value.
+HINTS = {
+    "policy": "Choose a policy from the list.",
+    "effort": "Choose an effort from the list.",
+    "max_cpu": "Give a number of cores from 0.01 to 1024, such as 0.5, or the word none.",
+    "max_frames": "Give a whole number of frames from 1 to 10,000,000.",
+    "watch": f"Give at most {MAX_WATCHED:,} entries, each of at most 64 printable characters.",
+    "mission": "Give a label of at most 64 printable characters.",
+    "gain_db": "Give a gain from 0 to 102 dB, or the word auto.",
+}
+# The settings that can be empty, each with its empty value.
+EMPTIABLE: dict[str, Any] = {"watch": [], "mission": ""}
 # Commas and spaces part the entries of a watch list. Quotes keep a name with either in it together.
 WATCH_ENTRY = re.compile(r'"([^"]*)"|([^\s,]+)')
+
+
+class FormError(Exception):
+    """Some fields have wrong values. `by_field` says what each of them takes."""
+
+    def __init__(self, by_field: dict[str, str]) -> None:
+        super().__init__(" ".join(by_field.values()))
+        self.by_field = by_field
 
 
 def as_text(value: Any) -> str:
@@ -58,7 +80,7 @@ def _value(name: str, text: str) -> Any:
 
 
 def change_in(form: Mapping[str, str], present: Mapping[str, str]) -> Change:
-    """Return the change that a form asks for. Raise ValueError if a value is not valid.
+    """Return the change that a form asks for. Raise FormError if a value is not valid.
 
     The change has only the fields that were edited, so a node keeps its other settings. A field is
     compared with `was_NAME`, its text when the page was made. The page's script removes that from
@@ -79,9 +101,16 @@ def change_in(form: Mapping[str, str], present: Mapping[str, str]) -> Change:
     emptied = [name for name in EMPTIABLE if f"empty_{name}" in form]
     is_untouched = all(form[name] == earlier.get(name) for name in SETTINGS if name in form)
     given = differing(present if is_untouched and not emptied else {**present, **earlier})
+    errors = {}
+    for name, value in given.items():
+        try:
+            msgspec.convert({name: value}, Change, strict=False)
+        except msgspec.ValidationError:
+            errors[name] = HINTS[name]
     for name in emptied:
-        title, empty = EMPTIABLE[name]
         if name in given:
-            raise ValueError(f"either give a new {title} or empty it, but not both")
-        given[name] = empty
+            errors[name] = f"Either give a new {TITLES[name].lower()} or empty it, but not both."
+        given[name] = EMPTIABLE[name]
+    if errors:
+        raise FormError(errors)
     return msgspec.convert(given, Change, strict=False)

@@ -1,21 +1,19 @@
-"""The forms, the API and the log for commands to a node, a group or the whole fleet."""
+"""The API for commands to a node, a group or the whole fleet."""
 
 from typing import Annotated, NamedTuple
-from urllib.parse import quote, urlencode
 
 import msgspec
 import sqlalchemy as sa
-from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request, Response
-from fastapi.responses import RedirectResponse
+from fastapi import APIRouter, Depends, HTTPException, Path, Query
 
 from coherer_central.fleet import command_log as log
 from coherer_central.fleet import commanding, roster
 from coherer_central.fleet.desired_store import NodeIds
+from coherer_central.formatting import listed
 from coherer_central.storage.database import Database
 from coherer_central.web import command_forms, guards, ignored
 from coherer_central.web.api import NODE, Json
 from coherer_central.web.guards import Db, NamedNode, Now, Operator, SmallBody
-from coherer_central.web.pages.rendering import FLEET_ROWS, form_of, page
 from coherer_core.uplink.exchange import Change
 
 Number = Annotated[int, Path(ge=1, le=2**62)]
@@ -38,15 +36,18 @@ class Audience(NamedTuple):
     nodes: NodeIds | None  # None stands for all nodes
 
 
-def _audience(db: sa.Connection, to: str) -> Audience:
-    """Return the audience that a form spells as `all`, `group:NAME` or `node:NAME`."""
+def audience(db: sa.Connection, to: str) -> Audience:
+    """Return the audience that a form spells as `all`, `group:NAME` or `node:NAME`.
+
+    Several nodes' names are parted by tabs, which no name holds.
+    """
     kind, _, name = to.partition(":")
     if kind == "all":
         return Audience("all nodes", None)
     if kind not in ("group", "node") or "\0" in name:
         raise HTTPException(400, "choose a group, or all nodes")
     if kind == "node":
-        return Audience(name, roster.ids_of(db, [name]))
+        return Audience(listed(names := name.split("\t")), roster.ids_of(db, names))
     members = commanding.members_of(name)
     if db.scalar(commanding.recipients(members).limit(1)) is None:
         raise HTTPException(404, f"there is no group called {name!r}")
@@ -65,24 +66,13 @@ def _from_json(body: bytes) -> Change:
     return change
 
 
-def _from_form(form: dict[str, str], present: dict[str, str]) -> Change:
-    try:
-        return command_forms.change_in(form, present)
-    except ValueError as error:
-        raise HTTPException(400, f"this is not a command: {error}") from None
-
-
-def _send(database: Database, to: str, operator: str, change: Change, now_ns: int) -> int:
+def send(database: Database, to: str, operator: str, change: Change, now_ns: int) -> int:
     """Send a change to an audience as a form spells it, and return the batch's id."""
     if change == Change():
         raise HTTPException(400, "the command changes nothing")
     with database.writing() as db:
-        title, nodes = _audience(db, to)
+        title, nodes = audience(db, to)
         return commanding.send(db, nodes, title, operator, change, now_ns)
-
-
-def _ask_before_reset(to: str) -> Response:
-    return RedirectResponse(f"/reset?{urlencode({'to': to})}", 303)
 
 
 @router.get(NODE + "/commands")
@@ -135,10 +125,10 @@ def send_to_many(
     if everyone == (group is not None):
         raise HTTPException(400, "give either group=NAME or all=true")
     to = "all" if everyone else f"group:{group}"
-    return {"batch": _send(database, to, operator, _from_json(body), now_ns)}
+    return {"batch": send(database, to, operator, _from_json(body), now_ns)}
 
 
-def _batch(database: Database, batch: int, now_ns: int, most: int | None = None) -> Json:
+def described_batch(database: Database, batch: int, now_ns: int, most: int | None = None) -> Json:
     with database.reading() as db:
         for found in log.batches_with_counts(db, now_ns, batch):
             return found | {"commands": log.of_batch(db, batch, now_ns, most)}
@@ -148,7 +138,7 @@ def _batch(database: Database, batch: int, now_ns: int, most: int | None = None)
 @router.get("/api/v1/commands/{batch}")
 def one_batch(batch: Number, database: Db, now_ns: Now) -> Json:
     """Return a batch, with the state of each node's command."""
-    return _batch(database, batch, now_ns)
+    return described_batch(database, batch, now_ns)
 
 
 @router.post("/api/v1/commands/{batch}/undo", status_code=202)
@@ -156,58 +146,3 @@ def undo(batch: Number, database: Db, operator: Operator, now_ns: Now) -> Json:
     """Undo a batch, and leave later batches in force."""
     with database.writing() as db:
         return {"batch": commanding.undo(db, batch, operator, now_ns)}
-
-
-@router.get("/commands", include_in_schema=False)
-def commands_page(request: Request, database: Db, now_ns: Now, group: str = "") -> Response:
-    found = command_log(database, now_ns) | list_groups(database)
-    return page(request, "commands", group=group, live=True, **found)
-
-
-@router.get("/commands/{batch}", include_in_schema=False)
-def batch_page(request: Request, batch: Number, database: Db, now_ns: Now) -> Response:
-    return page(request, "batch", live=True, batch=_batch(database, batch, now_ns, FLEET_ROWS))
-
-
-@router.post("/commands", include_in_schema=False)
-def many_form(database: Db, operator: Operator, body: SmallBody, now_ns: Now) -> Response:
-    to = (form := form_of(body)).get("to", "")
-    if "reset" in form:
-        return _ask_before_reset(to)
-    batch = _send(database, to, operator, _from_form(form, {}), now_ns)
-    return RedirectResponse(f"/commands/{batch}", 303)
-
-
-@router.get("/reset", include_in_schema=False)
-def reset_page(request: Request, database: Db, now_ns: Now, to: str = "") -> Response:
-    """Ask whether to reset some nodes, and show which commanded settings each would lose."""
-    with database.reading() as db:
-        title, nodes = _audience(db, to)
-        losses = log.lost_by_reset(db, nodes, now_ns)
-    return page(request, "reset", live=True, to=to, title=title, losses=losses, most=FLEET_ROWS)
-
-
-@router.post("/reset", include_in_schema=False)
-def reset_form(database: Db, operator: Operator, body: SmallBody, now_ns: Now) -> Response:
-    to = form_of(body).get("to", "")
-    batch = _send(database, to, operator, Change(reset=True), now_ns)
-    return RedirectResponse(f"/commands/{batch}", 303)
-
-
-@router.post("/commands/{batch}/undo", include_in_schema=False)
-def undo_form(batch: Number, database: Db, operator: Operator, now_ns: Now) -> Response:
-    return RedirectResponse(f"/commands/{undo(batch, database, operator, now_ns)['batch']}", 303)
-
-
-@router.post("/nodes/{name:path}", include_in_schema=False)
-def command_form(
-    node: NamedNode, database: Db, operator: Operator, body: SmallBody, now_ns: Now
-) -> Response:
-    form, to = form_of(body), f"node:{node.name}"
-    if "reset" in form:
-        return _ask_before_reset(to)
-    with database.reading() as db:
-        present = command_forms.field_texts(log.settings(db, node.id, now_ns))
-    if (change := _from_form(form, present)) != Change():
-        _send(database, to, operator, change, now_ns)
-    return RedirectResponse(f"/nodes/{quote(node.name, safe='')}#commands", 303)

@@ -8,6 +8,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from coherer_central.fleet import node_state, roster
 from coherer_central.fleet.access import PERSON_ROLES, Holder, Role, holder_of, logged_in
+from coherer_central.fleet.commanding import members_of
 from coherer_central.history.selection import Selection
 from coherer_central.storage.database import Database
 from coherer_central.storage.tiers import HOUR_NS
@@ -19,6 +20,14 @@ PROXY_SCHEMES = "basic", "digest", "negotiate", "ntlm"  # by which a proxy may c
 MAX_FORM_BYTES = 64 << 10
 # The earliest time is in 1973. Any recent time that is given in a larger unit falls below it.
 EARLIEST_NS, LATEST_NS = 10**17, 2**62
+
+
+class FieldError(HTTPException):
+    """A wrong value of one parameter, which a page explains beside that parameter's field."""
+
+    def __init__(self, status_code: int, field: str, detail: str) -> None:
+        super().__init__(status_code, detail)
+        self.field = field
 
 
 def _database(request: Request) -> Database:
@@ -116,8 +125,9 @@ def select(
     names: list[str],
     mission: str | None,
     now_ns: int,
+    group: str = "",
 ) -> Selection:
-    """Check a range and node names, and return their selection.
+    """Check a range, node names and a group, whose nodes add to those, and return the selection.
 
     The default range is the last hour. A `from_ns` of 0 means the beginning of the history.
     """
@@ -132,12 +142,15 @@ def select(
     to_ns = ceiling(now_ns) + BUCKET_NS if to_ns is None else to_ns
     from_ns = max(to_ns - HOUR_NS, 0) if from_ns is None else from_ns
     if from_ns >= to_ns:
-        raise HTTPException(400, "the range must end after it starts")
+        raise FieldError(400, "end", "the range must end after it starts")
     with database.reading() as db:
         try:
-            members = node_state.with_streams(db, *roster.ids_of(db, names))
+            members = roster.ids_of(db, names)
         except InputError as error:
-            raise HTTPException(404, str(error)) from None
+            raise FieldError(404, "node", str(error)) from None
+        if group and not (in_group := db.scalars(members_of(group)).all()):
+            raise FieldError(404, "group", f"there is no group called {group!r}")
+        members = node_state.with_streams(db, *{*members, *(in_group if group else ())})
     return Selection(Span(from_ns, to_ns), now_ns, members, mission)
 
 
@@ -156,8 +169,10 @@ def _selection(
     to_ns: Time = None,
     mission: str | None = None,
     protocol: Annotated[str | None, Query(description="Only this protocol's targets.")] = None,
+    group: Annotated[str, Query(description="This group's nodes, beside any `node`.")] = "",
 ) -> Selection:
-    return replace(select(database, from_ns, to_ns, names, mission, now_ns), protocol=protocol)
+    chosen = select(database, from_ns, to_ns, names, mission, now_ns, group)
+    return replace(chosen, protocol=protocol)
 
 
 Chosen = Annotated[Selection, Depends(_selection)]

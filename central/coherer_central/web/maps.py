@@ -1,141 +1,137 @@
-"""Draw a target's timeline, and the map of its track."""
+"""Describe the maps of central's pages, which the browser draws."""
 
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import leather
 from markupsafe import Markup
 
-from coherer_central.formatting import clock
-from coherer_central.history.timeline import State, during
-from coherer_central.web import drawing
-from coherer_central.web.drawing import Mark, TimeAxis
+from coherer_central.fleet.overview import Brief
+from coherer_central.formatting import DETAIL_TITLES, clock, listed
+from coherer_central.history.timeline import during
+from coherer_central.web.charts import timeline_colour
+from coherer_central.web.pages.links import Links
+from coherer_core.browser.plots import element
 
-WIDTH, TIMELINE_HEIGHT = 900, 74
-NARROWEST_BAR = 1 / 600  # as a share of the timeline, so that a brief stretch can be seen
-GAP_ROW = -0.4, -0.1  # the bottom and top of the marks for gaps in position; a bar is from 0 to 1
-MAP_ASPECT = 2.4  # width to height, before the axes are rounded out to their ticks
-KM_PER_DEGREE = 111.2
-MAP_MARGIN = 1.1  # the map's size as a multiple of the track's
-STILL_KM = 0.3  # a target that stays within this is moored or parked
-STYLES = {state: state.name.lower() for state in State}
+Row = dict[str, Any]
+Place = tuple[float, float]
 
-Point = tuple[float, float]
-
-
-class Map(NamedTuple):
-    svg: Markup
-    thinned: bool
-    still_m: int | None  # the track's extent, if the target stayed in one place
+MAX_STATIONS = 300  # on the fleet's map, the worst first
+OLD_S = 60  # A target whose position is older than this is drawn faint.
+NM_PER_RADIAN = 3440.065
+# The colour of a leg of a track that lies in no stretch of the timeline, by its `since_last`.
+LEG_COLOURS = {"": "good", "thinned": "warn"}
 
 
-def style(stretch: dict[str, Any]) -> str:
-    """Return the CSS class for a stretch of a timeline."""
-    return "usual" if stretch["usual"] else STYLES[stretch["state"]]
+def _map(**picture: Any) -> Markup:
+    return Markup(element("coherer-map", "picture", picture))
 
 
-def timeline(
-    stretches: Sequence[dict[str, Any]],
-    losses: Sequence[dict[str, Any]] = (),
-    position_gaps: Sequence[dict[str, Any]] = (),
-) -> Markup:
-    """Draw a bar for each stretch, with the share lost from its top and gaps in position below it.
-
-    The briefest stretches are widened, and drawn over the others.
-    """
-    time = TimeAxis(stretches[0]["from_ns"], stretches[-1]["to_ns"])
-
-    def bar(row: dict[str, Any], name: str, what: str, bottom: float = 0, top: float = 1) -> Mark:
-        start = min(time.share(row["from_ns"]), 1 - NARROWEST_BAR)
-        end = min(max(time.share(row["to_ns"]), start + NARROWEST_BAR), 1)
-        corners = [(start, bottom), (start, top), (end, top), (end, bottom)]
-        return Mark(name, corners, f"{clock(row['from_ns'])} to {clock(row['to_ns'])}: {what}")
-
-    heard, others = list[Mark](), list[Mark]()
-    for stretch in sorted(stretches, key=lambda s: s["from_ns"] - s["to_ns"]):
-        what = ", ".join(filter(None, (stretch["state"], stretch["cause"])))
-        is_background = stretch["state"] is State.HEARD or stretch["usual"]
-        (heard if is_background else others).append(bar(stretch, style(stretch), what))
-    for row in losses:
-        top = 1.0
-        for state, share in (
-            (State.LOST, row["share_lost"]),
-            (State.POSSIBLY_LOST, row["share_possibly_lost"]),
-        ):
-            if share:
-                what = f"heard, with {share:.0%} of its messages {state}"
-                heard.append(bar(row, f"share {STYLES[state]}", what, top - share, top))
-                top -= share
-    bars = heard + others + [bar(gap, "gap", "no position", *GAP_ROW) for gap in position_gaps]
-    chart = time.chart()
-    chart.set_y_axis(drawing.NoAxis())
-    drawing.add_marks(chart, leather.Line(), bars)
-    return drawing.inline(drawing.layout(chart, WIDTH, TIMELINE_HEIGHT), "Timeline", "timeline")
+def _target(row: Row, at_ns: int) -> Row:
+    details, age_s = dict(row["details"]), max(at_ns - row["at_ns"], 0) // 10**9
+    return {
+        "key": f"{row['protocol']}/{row['target']}",
+        "id": row["target"],
+        "name": row["name"] or row["target"],
+        "kind": details.pop("kind", ""),
+        "place": (row["lat"], row["lon"]),
+        "age_s": age_s,
+        "old": age_s > OLD_S,
+        "facts": [(DETAIL_TITLES.get(name, name), text) for name, text in details.items()],
+    } | {
+        name: value
+        for name in ("altitude_ft", "speed_kt", "course_deg", "emergency")
+        if (value := row.get(name)) is not None
+    }
 
 
-def _legs(
-    track: Sequence[dict[str, Any]], points: Sequence[Point], stretches: list[dict[str, Any]]
-) -> Iterator[tuple[str, Point, Point]]:
+def fleet_map(seen: Row, nodes: Sequence[Brief], links: Links) -> Markup | None:
+    """Map each target once, and the stations. Return None if nothing has a place."""
+    placed = (node for node in nodes if None not in (node.digest.lat, node.digest.lon))
+    stations = [
+        {
+            "name": node.name,
+            "place": (node.digest.lat, node.digest.lon),
+            "tone": node.shown.tone,
+            "facts": [("condition", node.shown.word)],
+            "link": links.to("/nodes", node.name),
+        }
+        for node in itertools.islice(placed, MAX_STATIONS)
+    ]
+    targets = [_target(row, seen["at_ns"]) for row in seen["targets"]]
+    for target, row in zip(targets, seen["targets"], strict=True):
+        target["facts"].append(("heard by", listed(row["nodes"])))
+        target["link"] = links.to("/targets", row["target"], protocol=row["protocol"])
+    return _map(targets=targets, stations=stations) if targets or stations else None
+
+
+def _legs(track: Sequence[Row], stretches: list[Row]) -> Iterator[tuple[Row, Place, Place]]:
     """Yield the style and the ends of each straight piece of a track."""
-    for (before, after), ((x0, y0), (x1, y1)) in zip(
-        itertools.pairwise(track), itertools.pairwise(points), strict=True
-    ):
+    for before, after in itertools.pairwise(track):
+        from_ns, to_ns, since_last = before["at_ns"], after["at_ns"], after["since_last"]
+        north, east = after["lat"] - before["lat"], (after["lon"] - before["lon"] + 180) % 360 - 180
         # A gap in the track is divided among the timeline's stretches, in proportion to their time.
-        time = TimeAxis(before["at_ns"], after["at_ns"])
-        gap = during(stretches, *time) if after["since_last"] not in ("", "thinned") else []
+        gap = [] if since_last in LEG_COLOURS else during(stretches, from_ns, to_ns)
         if not gap:
-            yield after["since_last"] or "heard", (x0, y0), (x1, y1)
+            style = {"colour": LEG_COLOURS.get(since_last, "void"), "text": since_last}
+            style["dashed"] = since_last not in LEG_COLOURS
+            yield style, (before["lat"], before["lon"]), (after["lat"], after["lon"])
         for stretch in gap:
-            shares = max(time.share(stretch["from_ns"]), 0), min(time.share(stretch["to_ns"]), 1)
-            start, end = ((x0 + at * (x1 - x0), y0 + at * (y1 - y0)) for at in shares)
-            yield f"{style(stretch)} dashed", start, end
+            edges_ns = max(stretch["from_ns"], from_ns), min(stretch["to_ns"], to_ns)
+            start, end = (
+                (round(before["lat"] + share * north, 5), round(before["lon"] + share * east, 5))
+                for share in ((at_ns - from_ns) / (to_ns - from_ns) for at_ns in edges_ns)
+            )
+            text = f"no position from {clock(from_ns)} UTC: {stretch['state']}"
+            yield {"colour": timeline_colour(stretch), "dashed": True, "text": text}, start, end
 
 
-def _true_to_scale(xs: Sequence[float], ys: Sequence[float]) -> tuple[leather.Chart, float]:
-    """Return a chart around the points, and the height at which its axes have the same scale."""
-    height_km = MAP_MARGIN * max((max(xs) - min(xs)) / MAP_ASPECT, max(ys) - min(ys), STILL_KM)
-    across, up = (
-        leather.Linear((min(at) + max(at) - size) / 2, (min(at) + max(at) + size) / 2)
-        for at, size in ((xs, MAP_ASPECT * height_km), (ys, height_km))
-    )
-    chart, axis = leather.Chart(), drawing.number_axis()
-    chart.set_x_scale(across)
-    chart.set_y_scale(up)
-    chart.set_x_axis(axis)
-    chart.set_y_axis(axis)
-    across_km, up_km = (float(scale.ticks()[-1] - scale.ticks()[0]) for scale in (across, up))
-    plot_width = WIDTH - axis.estimate_label_margin(up, "left")
-    return chart, plot_width * up_km / across_km + axis.estimate_label_margin(across, "bottom")
-
-
-def track_map(track: Sequence[dict[str, Any]], stretches: list[dict[str, Any]]) -> Map:
-    """Draw a track in km east and north of its start, in an equirectangular projection."""
-    first, cos_latitude = track[0], math.cos(math.radians(track[len(track) // 2]["lat"]))
-    east = [
-        ((p["lon"] - first["lon"] + 180) % 360 - 180) * cos_latitude * KM_PER_DEGREE for p in track
-    ]
-    north = [(p["lat"] - first["lat"]) * KM_PER_DEGREE for p in track]
-    points, lines = list(zip(east, north, strict=True)), []
-    for name, run in itertools.groupby(_legs(track, points, stretches), key=lambda leg: leg[0]):
+def track_map(found: Row, now_ns: int) -> Markup | None:
+    """Map a target's track, with its gaps dashed, and the target at its end."""
+    if not (track := found["track"]):
+        return None
+    lines = []
+    for style, run in itertools.groupby(_legs(track, found["timeline"]), key=lambda leg: leg[0]):
         _, starts, ends = zip(*run, strict=True)
-        lines.append(Mark(f"leg {name}", [starts[0], *ends]))
-    dots = [
-        Mark(
-            "plain",
-            [point],
-            f"{clock(p['at_ns'])}: {p['lat']}, {p['lon']}, {p['altitude_ft'] or '?'} ft",
+        lines.append(style | {"points": [starts[0], *ends]})
+    last = _target(found | track[-1], now_ns) | {"old": False}
+    if len(track) > 1 and (north := track[-1]["lat"] - track[-2]["lat"]) is not None:
+        east = ((track[-1]["lon"] - track[-2]["lon"] + 180) % 360 - 180) * math.cos(
+            math.radians(track[-1]["lat"])
         )
-        for p, point in zip(track, points, strict=True)
-    ]
-    chart, height = _true_to_scale(east, north)
-    drawing.add_marks(chart, leather.Line(), lines)
-    drawing.add_marks(chart, leather.Dots(radius=1.5), dots[:-1])
-    drawing.add_marks(chart, leather.Dots(radius=6), dots[-1:])
-    extent_km = math.hypot(max(east) - min(east), max(north) - min(north))
-    return Map(
-        drawing.inline(drawing.layout(chart, WIDTH, height), "Track", "track"),
-        thinned=any(point["since_last"] == "thinned" for point in track[1:]),
-        still_m=round(1000 * extent_km) if extent_km < STILL_KM else None,
+        last |= (
+            {"course_deg": round(math.degrees(math.atan2(east, north)) % 360)}
+            if north or east
+            else {}
+        )
+    return _map(targets=[last], lines=lines)
+
+
+def _destination(lat: float, lon: float, bearing_deg: float, range_nm: float) -> Place:
+    """Return the place at a range along a great circle."""
+    lat0, bearing, arc = math.radians(lat), math.radians(bearing_deg), range_nm / NM_PER_RADIAN
+    sine = math.sin(lat0) * math.cos(arc) + math.cos(lat0) * math.sin(arc) * math.cos(bearing)
+    across = math.sin(bearing) * math.sin(arc) * math.cos(lat0)
+    east = math.atan2(across, math.cos(arc) - math.sin(lat0) * sine)
+    return round(math.degrees(math.asin(max(min(sine, 1), -1))), 4), round(
+        lon + math.degrees(east), 4
     )
+
+
+def coverage_map(nodes: Sequence[Row], colours: dict[str, str], links: Links) -> Markup | None:
+    """Map each station, with an outline through its farthest position in each sector."""
+    stations, lines = [], []
+    for row in reversed([row for row in nodes if row["lat"] is not None]):
+        name, ranges_nm = row["node"], row["range_by_bearing_nm"]
+        facts = [("targets", f"{row['targets']:,}"), ("only here", f"{row['only_here']:,}")]
+        place, link = (row["lat"], row["lon"]), links.to("/nodes", name)
+        stations.append({"name": name, "place": place, "tone": "dim", "facts": facts, "link": link})
+        points = [
+            _destination(*place, 360 * (n + 0.5) / len(ranges_nm), range_nm or 0)
+            for n, range_nm in enumerate(ranges_nm)
+        ]
+        if any(ranges_nm):
+            colour = colours.get(name, "hush")
+            lines.append({"points": points, "colour": colour, "closed": True, "text": name})
+    return _map(stations=stations, lines=lines) if stations else None

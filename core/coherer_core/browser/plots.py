@@ -10,6 +10,12 @@ from typing import Literal
 import msgspec
 
 
+def element(tag: str, attribute: str, content: object) -> str:
+    """Return the HTML of an element that has some content as JSON in one attribute."""
+    text = html.escape(msgspec.json.encode(content).decode(), quote=False).replace("'", "&#39;")
+    return f"<{tag} {attribute}='{text}'></{tag}>"
+
+
 class Series(msgspec.Struct, omit_defaults=True):
     """One value for each x. None leaves a hole."""
 
@@ -52,5 +58,4 @@ class Plot(msgspec.Struct, omit_defaults=True):
 
     def __html__(self) -> str:
         """Return the chart's element. A template engine calls this in place of escaping."""
-        description = html.escape(msgspec.json.encode(self).decode(), quote=False)
-        return f"<coherer-plot plot='{description.replace(chr(39), '&#39;')}'></coherer-plot>"
+        return element("coherer-plot", "plot", self)

@@ -4,7 +4,7 @@ import contextlib
 import functools
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl, quote, urlencode
+from urllib.parse import parse_qsl
 
 import jinja2
 import sqlalchemy as sa
@@ -15,23 +15,12 @@ from coherer_central import formatting
 from coherer_central.fleet import commanding
 from coherer_central.fleet.access import PERSON_ROLES, Holder, Role
 from coherer_central.history.account import NEGLIGIBLE_MESSAGES
-from coherer_central.web import charts, guards, ignored, maps
+from coherer_central.web import charts, command_forms, guards, ignored, static_files
+from coherer_central.web.pages import links, scope
+from coherer_central.web.pages.tables import Table
 from coherer_central.web.views import installed_views
-from coherer_core.buckets import ceiling
-
-FLEET_ROWS = 300  # in one table, to keep a large fleet's pages small; the API lists every row
-RANGES_S = {"10 min": 600, "hour": 3600, "day": 86_400, "week": 7 * 86_400, "30 days": 30 * 86_400}
-FORM_TIME = "%Y-%m-%dT%H:%M:%S"
-# The only script. It reloads a page that shows the present, unless a form is being edited. It marks
-# each field that is edited, by removing the field's earlier value. It also ignores the second click
-# of a double click, which could press a button of the next page.
-REFRESH_SCRIPT = (
-    "let edited = false; addEventListener('input', ({target}) => { edited = true; "
-    "target.form?.elements['was_' + target.name]?.remove(); }); "
-    "addEventListener('click', (e) => e.detail > 1 && e.target.matches('button') && "
-    "e.preventDefault()); setInterval(() => "
-    "edited || document.activeElement.matches('input, select') || location.reload(), 5000);"
-)
+from coherer_core.errors import in_words
+from coherer_core.records.reasons import POLICY_DESCRIPTIONS
 
 
 def page_router() -> APIRouter:
@@ -39,13 +28,8 @@ def page_router() -> APIRouter:
     return APIRouter(
         route_class=ignored.WarningRoute,
         include_in_schema=False,
-        dependencies=[Depends(guards.operator)],
+        dependencies=[Depends(guards.operator), Depends(links.accept_parameters)],
     )
-
-
-def _last_heard_query(seen_ns: int) -> str:
-    """Return the query string that selects the hour in which a target was last heard."""
-    return urlencode({"end": formatting.clock(ceiling(seen_ns, 60), FORM_TIME), "last": 3600})
 
 
 @functools.cache
@@ -59,6 +43,7 @@ def _templates() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        auto_reload=False,
     )
     templates.filters |= {
         "clock": formatting.clock,
@@ -68,20 +53,28 @@ def _templates() -> jinja2.Environment:
         "estimate": lambda value: (
             f"{value:,.0f}" if value >= NEGLIGIBLE_MESSAGES or not value else "under 1"
         ),
+        "in_words": in_words,
         "interval": formatting.interval,
-        "last_heard_query": _last_heard_query,
-        "snr_chart": charts.by_snr,
-        "style": maps.style,
+        "listed": formatting.listed,
         "number": lambda value: f"{value:,.0f}",
-        "segment": lambda text: quote(text, safe=""),
+        "sentence": formatting.sentence,
+        "share": formatting.share,
+        "snr_chart": charts.by_snr,
+        "sparkline": charts.sparkline,
+        "timeline_colour": charts.timeline_colour,
     }
     templates.globals |= {
-        "ranges": RANGES_S,
-        "form_time": FORM_TIME,
+        "Table": Table,
+        "during": links.during,
+        "ranges": scope.RANGES_S,
+        "form_time": links.FORM_TIME,
         "loss_causes": formatting.LOSS_CAUSES,
         "blind_causes": formatting.BLIND_CAUSES,
-        "refresh_script": REFRESH_SCRIPT,
-        "live": False,
+        "frame_classes": formatting.FRAME_CLASSES,
+        "detail_titles": formatting.DETAIL_TITLES,
+        "setting_titles": command_forms.TITLES,
+        "policy_descriptions": POLICY_DESCRIPTIONS,
+        "static": static_files.folder(),
         "negligible": NEGLIGIBLE_MESSAGES,
         "choices_for": commanding.choices,
         "protocol_links": {label: path for views in added for label, path in views.links.items()},
@@ -98,12 +91,21 @@ def _viewer(request: Request) -> Holder | None:
 
 
 def page(request: Request, template: str, status_code: int = 200, **values: Any) -> HTMLResponse:
-    """Render a template, with the viewer's name and rights, and the request's warnings."""
-    values["viewer"] = viewer = _viewer(request)
-    values["may_command"] = viewer is not None and viewer.role is Role.OPERATOR
-    values["offers_token"] = guards.offers_token(request)
-    values["has_cookie"] = guards.COOKIE in request.cookies
-    values["warnings"] = ignored.warnings(request)
+    """Render a template, with the viewer's name and rights, and the request's warnings.
+
+    A page with a `scope` shows the bar for its range and filters, and is `live` if that range
+    reaches the present. `errors` has a sentence for each field that was given a wrong value.
+    """
+    viewer, own_scope = _viewer(request), values.get("scope")
+    values = {"scope": None, "live": bool(own_scope and own_scope.is_live), "errors": {}} | values
+    values |= {
+        "viewer": viewer,
+        "may_command": viewer is not None and viewer.role is Role.OPERATOR,
+        "offers_token": guards.offers_token(request),
+        "has_cookie": guards.COOKIE in request.cookies,
+        "warnings": ignored.warnings(request),
+        "links": links.Links(request),
+    }
     return HTMLResponse(_templates().get_template(f"{template}.html").render(values), status_code)
 
 

@@ -1,61 +1,72 @@
 """The pages that list targets, and the page of one target."""
 
 from dataclasses import replace
-from urllib.parse import urlencode
 
 from fastapi import HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 
-from coherer_central.history import target_list, targets
+from coherer_central.history import target_list, targets, tracking
 from coherer_central.history.target_report import describe
-from coherer_central.web import ignored, maps
-from coherer_central.web.guards import Db, Names
-from coherer_central.web.pages.ranges import Range, range_values
-from coherer_central.web.pages.rendering import FLEET_ROWS, page, page_router
+from coherer_central.storage.tiers import HOUR_NS, MINUTE_S
+from coherer_central.web import charts, maps
+from coherer_central.web.guards import Db
+from coherer_central.web.pages.links import Links, during
+from coherer_central.web.pages.rendering import page, page_router
+from coherer_central.web.pages.scope import MinutesScope
+from coherer_central.web.pages.tables import MAX_PAGES, PAGE_ROWS, Table
+from coherer_core.buckets import Span, ceiling
+
+SORT_KEYS = "target", "name", "messages", "frames_dropped_at_least", "messages_lost", "share"
 
 router = page_router()
 
 
+def _hour_to(seen_ns: int) -> dict[str, str]:
+    """Return the parameters of the hour in which a target was last reported."""
+    end_ns = ceiling(seen_ns, MINUTE_S)
+    return during(end_ns - HOUR_NS, end_ns)
+
+
 @router.get("/targets")
-def targets_page(
-    request: Request, database: Db, chosen: Range, names: Names, q: str = "", thorough: bool = False
-) -> Response:
-    q, count = q.strip(), None
+def targets_page(request: Request, database: Db, scope: MinutesScope, q: str = "") -> Response:
+    chosen, table = scope.chosen, Table.asked(Links(request), "targets", SORT_KEYS)
     with database.reading() as db:
-        if q:
-            ranging = "start", "end", "last", "node", "mission", "thorough"
-            ignored.unused(request, ranging, "q searches all targets of any time")
-            found, why_empty = targets.search(db, q), "No such target has been reported lately."
-        else:
-            found, count = target_list.page(db, chosen, FLEET_ROWS, thorough)
-            why_empty = "" if found else target_list.why_empty(db, chosen)
-    shown = range_values(chosen, names) | ({"live": False} if q or thorough else {})
-    return page(request, "targets", q=q, found=found, count=count, why_empty=why_empty, **shown)
+        if q := q.strip():
+            rows = [row | {"last_hour": _hour_to(row["seen_ns"])} for row in targets.search(db, q)]
+            return page(request, "search", q=q, found=rows)
+        is_ranked = bool(table.key or table.number > 1)
+        length = MAX_PAGES * PAGE_ROWS if table.key else table.part.stop
+        found, count = target_list.page(db, chosen, length, is_ranked)
+        if table.key == "share":
+            tracking.of_targets(db, chosen, found)
+        table = replace(table.of(found), count=count or len(found))
+        tracking.of_targets(db, chosen, list(table.rows))
+        why_empty = "" if found else target_list.why_empty(db, chosen)
+    return page(request, "targets", scope=scope, found=table, count=count, why_empty=why_empty)
 
 
 @router.get("/targets/{target:path}")
 def target_page(
-    request: Request, target: str, database: Db, chosen: Range, names: Names, protocol: str = ""
+    request: Request, target: str, database: Db, scope: MinutesScope, protocol: str = ""
 ) -> Response:
     with database.reading() as db:
-        matches = targets.find(db, target, protocol)
-        if not matches:
+        if not (matches := targets.find(db, target, protocol)):
             raise HTTPException(
                 404, f"No node has reported a target with the address, number or name {target!r}."
             )
         if len(matches) > 1:
-            return RedirectResponse(f"/targets?{urlencode({'q': target})}", 303)
-        chosen = replace(chosen, protocol=matches[0]["protocol"])
+            return RedirectResponse(Links(request).to("/targets", q=target), 303)
+        chosen = replace(scope.chosen, protocol=matches[0]["protocol"])
         kept, name = request.app.state.retention, matches[0]["target"]
         found = describe(db, name, chosen, kept.position_days, kept.position_spacing_s)
-    stretches = found["timeline"]
-    return page(
-        request,
-        "target",
-        position_spacing_s=kept.position_spacing_s,
-        map=maps.track_map(found["track"], stretches) if found["track"] else None,
-        bars=maps.timeline(stretches, found["losses"], found["position_gaps"])
-        if stretches
-        else None,
-        **found | range_values(chosen, names),
+    parts, gaps = (
+        [part for hole in found["holes"] for part in hole["parts"]],
+        found["position_gaps"],
     )
+    for row in (*parts, *gaps):
+        row["length_s"] = Span(row["from_ns"], row["to_ns"]).seconds
+    return page(
+        request, "target", scope=scope, position_spacing_s=kept.position_spacing_s,
+        hole_parts=parts, chart=charts.timeline(found), map=maps.track_map(found, chosen.now_ns),
+        last_hour=_hour_to(found["seen_ns"]), **found,
+    )  # fmt: skip
