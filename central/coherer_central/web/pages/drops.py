@@ -1,6 +1,8 @@
 """The page of the drop report."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from fastapi import Request, Response
 
@@ -12,29 +14,54 @@ from coherer_central.web.pages.rendering import page, page_router
 from coherer_central.web.pages.scope import MinutesScope
 from coherer_central.web.pages.tables import Table
 
-SORT_KEYS = (
+NODE_KEYS = (
     "node", "coverage", "resolution_s", "messages", "estimated_messages_lost", "position_share",
     "estimated_messages_forgone", "dropped", "unknown", "blind_seconds",
 )  # fmt: skip
+HOLE_KEYS = "target", "share", "holes", "hole_s", "cause"
+HOLE_ROWS = 8  # in one page; each costs a few timelines
+SORTED_HOLE_ROWS = 100  # the worst targets, among which another order is found
+
+Json = dict[str, Any]
 
 router = page_router()
 
 
+def _one_page(table: Table, read: Callable[[slice], Json], count: str) -> tuple[Table, Json]:
+    """Read a report for a table's page alone, or for the last page if the list has shrunk."""
+    report = read(table.part)
+    counted = table.within(report[count])
+    return counted, report if counted.number == table.number else read(counted.part)
+
+
 @router.get("/drops")
 def drops_page(request: Request, database: Db, scope: MinutesScope) -> Response:
-    chosen, table = scope.chosen, Table.asked(Links(request), "by-node", SORT_KEYS)
+    chosen, links = scope.chosen, Links(request)
+    nodes = Table.asked(links, "by-node", NODE_KEYS)
+    holes = Table.asked(links, "unfilled", HOLE_KEYS, HOLE_ROWS)
     with database.reading() as db:
-        # In its own order, a large fleet's table needs the sums of only one page's nodes.
-        report = drops.drop_report(db, chosen, None if table.key else table.part)
-        if table.number > (table := table.within(report["node_count"])).number and not table.key:
-            report = drops.drop_report(db, chosen, table.part)
-        positions = tracking.report(db, chosen)
+
+        def worst_targets(ranks: slice) -> Json:
+            return tracking.report(db, chosen, ranks.stop - ranks.start, ranks.start)
+
+        if holes.key:
+            positions = worst_targets(slice(0, SORTED_HOLE_ROWS))
+            holes = holes.of(positions["holes"])
+        else:
+            holes, positions = _one_page(holes, worst_targets, "targets_with_holes")
+            holes = replace(holes, rows=positions["holes"])
+        if nodes.key:
+            report = drops.drop_report(db, chosen)
+        else:
+            nodes, report = _one_page(
+                nodes, lambda ranks: drops.drop_report(db, chosen, ranks), "node_count"
+            )
         for row in report["nodes"]:
             row["position_share"] = positions["nodes"].get(row["node"], {}).get("share")
         series = drops.series(db, chosen, charts.STEPS)
         return page(
-            request, "drops", scope=scope, report=report, positions=positions,
-            nodes=table.of(report["nodes"]) if table.key else replace(table, rows=report["nodes"]),
+            request, "drops", scope=scope, report=report, positions=positions, holes=holes,
+            nodes=nodes.of(report["nodes"]) if nodes.key else replace(nodes, rows=report["nodes"]),
             chart=charts.losses(series, chosen.now_ns, marks.during(db, chosen)),
             advice=advice.on_losses(db, report, chosen.now_ns),
             missions=drops.missions(db, replace(chosen, mission=None)),
