@@ -210,5 +210,5 @@ def range_by_bearing(nodes: Sequence[Row], colours: dict[str, str]) -> Plot | No
     edges = [360 * n / len(lines[0].values) for n in range(len(lines[0].values) + 1)]
     return Plot(
         "Range by bearing, in NM", edges[:-1], lines, edges[1:], x_range=(0, 360),
-        x_unit="degrees from north", unit="NM", height_px=220,
+        x_unit="degrees from north", unit="NM", height_px=330,
     )  # fmt: skip

@@ -9,6 +9,7 @@ from markupsafe import Markup
 
 from coherer_central.fleet.overview import Brief
 from coherer_central.formatting import DETAIL_TITLES, clock, listed
+from coherer_central.geodesy import distance_and_bearing
 from coherer_central.history.timeline import during
 from coherer_central.web.charts import timeline_colour
 from coherer_central.web.pages.links import Links
@@ -96,15 +97,10 @@ def track_map(found: Row, now_ns: int) -> Markup | None:
         _, starts, ends = zip(*run, strict=True)
         lines.append(style | {"points": [starts[0], *ends]})
     last = _target(found | track[-1], now_ns) | {"old": False}
-    if len(track) > 1 and (north := track[-1]["lat"] - track[-2]["lat"]) is not None:
-        east = ((track[-1]["lon"] - track[-2]["lon"] + 180) % 360 - 180) * math.cos(
-            math.radians(track[-1]["lat"])
-        )
-        last |= (
-            {"course_deg": round(math.degrees(math.atan2(east, north)) % 360)}
-            if north or east
-            else {}
-        )
+    if len(track) > 1:
+        places = ([point[key]] for point in track[-2:] for key in ("lat", "lon"))
+        (moved_nm,), (course_deg,) = distance_and_bearing(*places)
+        last |= {"course_deg": round(float(course_deg))} if moved_nm else {}
     return _map(targets=[last], lines=lines)
 
 

@@ -2,7 +2,7 @@
 
 from coherer_core.records.reasons import DOWN, EFFORT, OVERRUN, RETUNE, Reason
 
-_SLOW_DECODER = "Give the node more CPU, or raise any --max-frames-per-s."
+_SLOW_DECODER = "Give the node more CPU, or raise any limit on its frames a second."
 
 REMEDIES: dict[str, str] = {
     Reason.SNR: _SLOW_DECODER,

@@ -9,6 +9,7 @@ const LEAST_SHADE_PX = 2; // so that a brief stretch can be seen
 const LEAST_DRAG_PX = 8; // A shorter drag is a click.
 const KEY_STEPS = 60; // the presses of an arrow key that cross the chart
 const STEP_SHARE = 0.999; // A step's last point lies here, since no two points may share an x.
+const MARK_OPACITY = 0.35; // of the line under a mark, so that many marks do not hide the data
 const FONT = "12px system-ui, sans-serif";
 const DAY_S = 86400;
 
@@ -214,7 +215,9 @@ class PlotElement extends HTMLElement {
       if (!colours.has(colour)) colours.set(colour, this.#colour(colour)());
       ctx.fillStyle = colours.get(colour);
       const width = start === end ? ratio : Math.max(right - left, LEAST_SHADE_PX * ratio);
+      ctx.globalAlpha = start === end ? MARK_OPACITY : 1;
       ctx.fillRect(left, bbox.top + (1 - high) * bbox.height, width, (high - low) * bbox.height);
+      ctx.globalAlpha = 1;
       if (start === end) ctx.fill(new Path2D(`M${left} ${bbox.top}l${-4 * ratio} ${-7 * ratio}h${9 * ratio}z`));
     }
     ctx.restore();

@@ -59,7 +59,7 @@ const WORDS = [
   ["UTC", "Coordinated Universal Time is the same all over the world. It is not your local time."],
 ];
 const ANY_WORD = new RegExp(`\\b(?:${WORDS.map(([pattern]) => `(${pattern})`).join("|")})\\b`, "gi");
-const UNTOUCHED = "abbr, bdi, button, code, option, summary, h1, h2, coherer-plot, coherer-map, script, noscript";
+const UNTOUCHED = ".tag, span.time, abbr, bdi, button, code, option, summary, h1, h2, coherer-plot, coherer-map, script, noscript";
 const HEADINGS = "th, dt"; // These explain a word again, even if the page already has.
 const EVERYDAY = /^(nodes?|targets?|UTC|messages)$/i; // These are explained only once on a page.
 
