@@ -84,7 +84,7 @@ def test_the_demo_overloads_one_of_three_nodes_and_its_link_logs_in_to_central(s
     assert demo.returncode == 0
     assert len(re.findall(r"^[0-9a-f]{6} .* 4\d\.\d{3} ", shown, re.M)) > 20
     assert "the ledger balances" in shown
-    assert re.search(r"dropped +[\d,]+  snr", shown)
+    assert re.search(r"dropped +[\d,]+ .*throttle", shown)
 
 
 @pytest.mark.long

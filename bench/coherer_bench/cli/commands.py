@@ -59,13 +59,11 @@ def _checked_rate(protocol: str, rate_hz: float | None) -> float:
     "--seconds",
     type=NumberRange(1, 300),
     metavar="SECONDS",
-    default=24,
-    show_default=True,
-    help="The length of the demo, in seconds.",
+    help="The length of the demo, in seconds. Unset: under a minute, as suits the protocol.",
 )
 @click.option("--map", "map_folder", metavar="FOLDER", help="Also write tar1090's files here.")
 @_protocol_option([name for name in PROTOCOLS if name in SHOWS])
-def demo(seconds: float, map_folder: str | None, protocol: str) -> int:
+def demo(seconds: float | None, map_folder: str | None, protocol: str) -> int:
     """Run nodes and central on simulated signals.
 
     The demo needs no radio. It overloads one node on purpose, lists the targets that the node
@@ -76,7 +74,8 @@ def demo(seconds: float, map_folder: str | None, protocol: str) -> int:
 
     if map_folder and not PROTOCOLS[protocol].has_map:
         raise InputError(f"{PROTOCOLS[protocol].title} has no map; leave --map out")
-    return run_demo(SHOWS[protocol].load()(), seconds, map_folder)
+    show = SHOWS[protocol].load()()
+    return run_demo(show, seconds or show.seconds, map_folder)
 
 
 @click.command(cls=GroupedCommand, examples=["coherer doctor --config node.toml"])

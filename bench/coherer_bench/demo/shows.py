@@ -16,6 +16,7 @@ class Station(NamedTuple):
 class Show(Protocol):
     """A protocol's part of the demo: the recordings to play, and the table of targets to print."""
 
+    seconds: float  # the length of the demo, unless the user gives another
     title: str  # the table's title, with {} for the number of targets
     # The format of each column, by name. The first column identifies the target, and the dashboard
     # fills the column `heard` with the target's number of messages.

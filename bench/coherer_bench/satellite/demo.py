@@ -20,6 +20,7 @@ MAX_QUEUE_FRAMES = 16  # So small a queue overflows into the spill within second
 class Satellites:
     """The `Show` for satellites, which lists them with their modes and frequencies."""
 
+    seconds = 24.0
     title = "A simulated band: {} satellites heard"
     columns = {
         "satellite": "{:s}", "mode": "{:s}", "frequency_hz": "{:,.0f}", "offset_hz": "{:+,.0f}",
