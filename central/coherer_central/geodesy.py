@@ -1,5 +1,6 @@
 """Measure distances and bearings along great circles."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -21,3 +22,13 @@ def distance_and_bearing(
     up = np.sin(here) * np.sin(there) + np.cos(here) * np.cos(there) * np.cos(across)
     angle = np.arctan2(np.hypot(east, north), up)
     return EARTH_RADIUS_NM * angle, np.degrees(np.arctan2(east, north)) % 360
+
+
+def destination(lat: float, lon: float, bearing_deg: float, range_nm: float) -> tuple[float, float]:
+    """Return the place at a bearing and a distance. Its longitude may pass 180 degrees."""
+    here, bearing, arc = math.radians(lat), math.radians(bearing_deg), range_nm / EARTH_RADIUS_NM
+    sine = math.sin(here) * math.cos(arc) + math.cos(here) * math.sin(arc) * math.cos(bearing)
+    across = math.sin(bearing) * math.sin(arc) * math.cos(here)
+    east = math.atan2(across, math.cos(arc) - math.sin(here) * sine)
+    north_deg = math.degrees(math.asin(max(min(sine, 1), -1)))
+    return round(north_deg, 4), round(lon + math.degrees(east), 4)

@@ -1,7 +1,6 @@
 """Describe the maps of central's pages, which the browser draws."""
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ from markupsafe import Markup
 
 from coherer_central.fleet.overview import Brief
 from coherer_central.formatting import DETAIL_TITLES, clock, listed
-from coherer_central.geodesy import distance_and_bearing
+from coherer_central.geodesy import destination, distance_and_bearing
 from coherer_central.history.timeline import during
 from coherer_central.web.charts import timeline_colour
 from coherer_central.web.pages.links import Links
@@ -20,7 +19,6 @@ Place = tuple[float, float]
 
 MAX_STATIONS = 300  # on the fleet's map, the worst first
 OLD_S = 60  # A target whose position is older than this is drawn faint.
-NM_PER_RADIAN = 3440.065
 # The colour of a leg of a track that lies in no stretch of the timeline, by its `since_last`.
 LEG_COLOURS = {"": "good", "thinned": "warn"}
 
@@ -104,17 +102,6 @@ def track_map(found: Row, now_ns: int) -> Markup | None:
     return _map(targets=[last], lines=lines)
 
 
-def _destination(lat: float, lon: float, bearing_deg: float, range_nm: float) -> Place:
-    """Return the place at a range along a great circle."""
-    lat0, bearing, arc = math.radians(lat), math.radians(bearing_deg), range_nm / NM_PER_RADIAN
-    sine = math.sin(lat0) * math.cos(arc) + math.cos(lat0) * math.sin(arc) * math.cos(bearing)
-    across = math.sin(bearing) * math.sin(arc) * math.cos(lat0)
-    east = math.atan2(across, math.cos(arc) - math.sin(lat0) * sine)
-    return round(math.degrees(math.asin(max(min(sine, 1), -1))), 4), round(
-        lon + math.degrees(east), 4
-    )
-
-
 def coverage_map(nodes: Sequence[Row], colours: dict[str, str], links: Links) -> Markup | None:
     """Map each station, with an outline through its farthest position in each sector."""
     stations, lines = [], []
@@ -124,7 +111,7 @@ def coverage_map(nodes: Sequence[Row], colours: dict[str, str], links: Links) ->
         place, link = (row["lat"], row["lon"]), links.to("/nodes", name)
         stations.append({"name": name, "place": place, "tone": "dim", "facts": facts, "link": link})
         points = [
-            _destination(*place, 360 * (n + 0.5) / len(ranges_nm), range_nm or 0)
+            destination(*place, 360 * (n + 0.5) / len(ranges_nm), range_nm or 0)
             for n, range_nm in enumerate(ranges_nm)
         ]
         if any(ranges_nm):

@@ -82,6 +82,8 @@ def _reader(default_s: int) -> Callable[..., Scope]:
         to_ns = to_ns or ceiling(now_ns)
         from_ns = from_ns or max(to_ns - last * SECOND_NS, guards.EARLIEST_NS)
         chosen = guards.select(database, from_ns, to_ns, names, mission or None, now_ns, group)
+        if not (start or end):  # Nobody chose the edges of a moving range, so widening is no news.
+            chosen = replace(chosen, asked=chosen.span)
         with database.reading() as db:
             every = drops.missions(db, replace(chosen, nodes=(), mission=None))
             first = sa.select(nodes.c.name).where(nodes.c.retired_ns.is_(None))

@@ -137,15 +137,18 @@ class PlotElement extends HTMLElement {
   #drawCaption() {
     const { title, series = [], shades = [] } = this.#plot;
     const shaded = new Map(shades.filter((shade) => shade.label).map((shade) => [shade.label, shade]));
-    this.#whole.hidden = !this.#zoom;
-    this.#caption.replaceChildren(
+    const parts = [
       part("b", "", title),
       ...series.map(({ label, colour, kind = "line", note }) =>
         swatch(colour, kind, note ? `${label}: ${note}` : label),
       ),
       ...[...shaded].map(([label, { colour, start, end }]) => swatch(colour, start === end ? "mark" : "area", label)),
       this.#whole,
-    );
+    ];
+    this.#whole.hidden = !this.#zoom;
+    if (parts.map((each) => each.textContent).join("") === this.#caption.textContent) return;
+    this.#caption.replaceChildren(...parts);
+    this.#caption.dispatchEvent(new Event("new-words", { bubbles: true })); // words.js listens
     this.#area.ariaLabel = `${title}. The arrow keys read its values.`;
   }
 
@@ -191,7 +194,7 @@ class PlotElement extends HTMLElement {
       scales: { x: { time: Boolean(time), range: xRange }, y: { range: yRange } },
       axes: [
         { ...axis, size: 24, space: 72, values: xValues, label: x_unit, labelSize: 16 },
-        { ...axis, show: drawn.length > 0, size: 48, space: 28, values: (_, splits) => splits.map(tick) },
+        { ...axis, show: drawn.length > 0, size: 54, space: 28, values: (_, splits) => splits.map(tick) },
       ],
       series: [{}, ...(drawn.length ? drawn.map(style) : [{}])],
       bands,

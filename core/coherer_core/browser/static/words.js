@@ -53,13 +53,15 @@ const WORDS = [
   ["offset", "The offset is how far from its listed frequency a packet was received, mostly through the Doppler shift."],
   ["kt", "A knot is a nautical mile an hour, or 1.852 km/h."],
   ["lock(?:ed)?", "A station has a lock on a satellite from its first packet until its packets stop."],
+  ["modes|Mode S", "Mode S is the protocol of aircraft's transponders, on 1090 MHz. It carries ADS-B."],
+  ["AIS", "AIS is the protocol by which ships report their positions."],
   ["MMSI", "An MMSI is the nine-digit number of a ship's radio."],
   ["squawk", "A squawk is the four-digit code that a pilot sets. 7500, 7600 and 7700 are emergencies."],
   ["NM", "A nautical mile is 1.852 km."],
   ["UTC", "Coordinated Universal Time is the same all over the world. It is not your local time."],
 ];
 const ANY_WORD = new RegExp(`\\b(?:${WORDS.map(([pattern]) => `(${pattern})`).join("|")})\\b`, "gi");
-const UNTOUCHED = ".tag, span.time, abbr, bdi, button, code, option, summary, h1, h2, coherer-plot, coherer-map, script, noscript";
+const UNTOUCHED = ".tag, span.time, abbr, bdi, button, code, option, summary, h1, h2, .plot-area, .plot-tip, coherer-map, script, noscript";
 const HEADINGS = "th, dt"; // These explain a word again, even if the page already has.
 const EVERYDAY = /^(nodes?|targets?|UTC|messages)$/i; // These are explained only once on a page.
 
@@ -74,7 +76,7 @@ function term(text, word, meaning) {
 // its text, and gets a question mark after it.
 export function explain(root) {
   const walker = root.ownerDocument.createTreeWalker(root, NodeFilter.SHOW_TEXT), texts = [];
-  const seen = new Set([...root.querySelectorAll(".term")].map((each) => each.ariaDescription));
+  const seen = new Set([...root.ownerDocument.querySelectorAll(".term")].map((each) => each.ariaDescription));
   while (walker.nextNode()) texts.push(walker.currentNode);
   for (let text of texts) {
     const parent = text.parentElement, isHeading = parent.closest(HEADINGS), link = parent.closest("a, label > span");
@@ -109,6 +111,7 @@ function show({ target }) {
   tip.style.top = `${fitsBelow ? bottom + 4 : top - tip.offsetHeight - 4}px`;
 }
 
+addEventListener("new-words", ({ target }) => explain(target));
 for (const name of ["pointerover", "focusin"]) addEventListener(name, show);
 addEventListener("scroll", () => tip.hidden || show({ target: document.activeElement }), true);
 addEventListener("keydown", ({ key }) => key === "Escape" && (tip.hidden = true));
