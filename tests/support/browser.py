@@ -17,3 +17,9 @@ def browser():
             executable_path=program("chromium"), args=QUIET_BROWSER
         )
         yield chromium.new_page()
+
+
+def described(page, selector):
+    """Return the description of the first chart or map under a selector, once it is drawn."""
+    drawing = page.locator(f"{selector} :is(coherer-plot, coherer-map):has(canvas)").first
+    return drawing.evaluate("(element) => element.plot ?? element.picture")

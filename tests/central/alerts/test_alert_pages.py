@@ -1,7 +1,5 @@
 """The fleet page and the alerts page, in a browser."""
 
-import re
-
 import pytest
 from playwright.sync_api import expect
 
@@ -53,26 +51,26 @@ def test_every_node_and_alert_of_a_large_fleet_is_reached_by_paging_or_by_search
     fleet.run(40)
     with ThreadedCentral(url, lambda: fleet.now_ns) as central, browser() as page:
         page.goto(f"{central.url}/login?token={central.operator}")
-        expect(page.locator(".lead")).to_have_text(
-            "650 nodes: 310 unreachable, 1 losing messages, 339 healthy."
-        )
-        worst_first, shown = names[340:] + names[339:340] + names[:339], page.locator("#nodes a")
-        following = page.get_by_role("link", name="Next").first
-        for first in (0, 300):
-            expect(shown).to_have_text(worst_first[first : first + 300])
+        counts = page.locator("#count dd")
+        expect(counts).to_have_text(["650", "310 unreachable, 1 losing messages, 339 healthy"])
+        worst_first = names[340:] + names[339:340] + names[:339]
+        shown, following = page.locator("#nodes td a"), page.get_by_role("link", name="Next")
+        for first in range(0, 600, 50):
+            expect(shown).to_have_text(worst_first[first : first + 50])
             following.click()
         expect(shown).to_have_text(worst_first[600:])
         expect(following).to_have_count(0)
 
-        page.get_by_role("searchbox").fill("STRASSE healthy")
+        page.get_by_label("Name, condition").fill("STRASSE healthy")
         page.get_by_role("button", name="Find").click()
-        expect(page.locator(".lead")).to_contain_text("339 of 650 nodes")
-        following.click()
+        expect(counts.first).to_have_text("339 of 650")
+        page.get_by_role("link", name="Last").click()
         expect(shown).to_have_text(names[300:339])
 
-        page.get_by_role("link", name="Alerts").click()
+        page.get_by_role("link", name="Alerts", exact=True).click()
         expect(page.locator(".lead")).to_contain_text("310 alerts in this period, of which 310 are")
-        following.click()
+        page.get_by_role("link", name="Last").click()
         expect(page.locator("#alerts b")).to_have_text(["silence"] * 10)
-        page.goto(f"{central.url}/alerts?page=9")
-        expect(page.locator(".pages").first).to_have_text(re.compile("Alerts 301 to 310"))
+        page.goto(f"{central.url}/alerts?page=alerts.99&sort=alerts.-node")
+        expect(page.locator(".pages")).to_contain_text("Rows 301 to 310")
+        expect(page.locator("#alerts td.name")).to_have_text(names[349:339:-1])

@@ -69,16 +69,16 @@ def test_an_undo_reaches_an_offline_node_in_spite_of_a_bad_watch_entry(central, 
     page.goto(f"{central.url}/commands/{policy}")
     press(page, "Undo")
     page.goto(f"{central.url}/nodes/north")
-    expect(setting(page, "policy")).to_have_text(["policy", "its own", "spill", "pending"])
+    expect(setting(page, "policy")).to_have_text(["Policy", "its own", "spill", "pending"])
     expect(page.get_by_label("Policy")).to_have_value("")
 
     station.report(central)
     page.reload()
     expect(page.get_by_label("Policy")).to_have_value("snr")
     expect(setting(page, "policy")).to_have_count(0)
-    expect(setting(page, "mission")).to_have_text(["mission", "night", "night", "applied"])
+    expect(setting(page, "mission")).to_have_text(["Mission", "night", "night", "applied"])
     expect(setting(page, "watch")).to_contain_text(["4840d6", "4840d6", "refused: cannot watch"])
-    expect(page.locator("#sent")).to_contain_text("; mission applied")
+    expect(page.locator("#sent")).to_contain_text("; Mission applied")
     expect(page.locator("#evil")).to_have_count(0)
 
 
@@ -127,7 +127,7 @@ def test_a_correction_that_is_sent_before_the_node_has_confirmed_wins(central, p
         page.get_by_label("Policy").select_option(policy)
         press(page, "Send")
         expect(page.get_by_label("Policy")).to_have_value(policy)
-        expect(setting(page, "policy")).to_have_text(["policy", policy, "snr", "pending"])
+        expect(setting(page, "policy")).to_have_text(["Policy", policy, "snr", "pending"])
 
     # The page is out of date. A field that is touched is sent, and no other.
     page.get_by_label("Mission").fill("night")
@@ -157,7 +157,7 @@ def test_a_reset_asks_first_and_names_the_nodes_and_what_they_lose(central, page
         expect(page.get_by_role("button", name=button)).to_be_visible()
         assert len(logged(central)) == 2
     expect(page.locator("#losses td")).to_have_text(
-        [f"{MARKUP}, west", "policy: spill", "north", "policy: spill; watch: 4840d6"]
+        [f"{MARKUP}, west", "policy: spill", "north", "policy: spill; watch list: 4840d6"]
     )
     page.get_by_role("link", name="Cancel").click()
     expect(page.locator("#batches tr")).to_have_count(3)
@@ -182,14 +182,14 @@ def test_a_blank_field_changes_nothing_and_emptying_is_an_act_of_its_own(central
             page.locator("[name=to]").select_option("all")
         press(page, "Send")
         assert logged(central) == [first]
-    expect(page.locator("main")).to_contain_text("the command changes nothing")
+    expect(page.locator("main")).to_contain_text("The command changes nothing")
 
     page.goto(f"{central.url}/nodes/north")
     page.get_by_label("Watch nothing").check()
     page.get_by_label("Remove the label").check()
     press(page, "Send")
     assert logged(central) == [first, {"watch": [], "mission": ""}]
-    expect(setting(page, "watch")).to_contain_text(["watch", "(empty)"])
+    expect(setting(page, "watch")).to_contain_text(["Watch list", "(empty)"])
 
 
 def test_a_watched_name_with_a_space_stays_whole_when_the_list_is_edited(central, page, north):
@@ -222,7 +222,7 @@ def test_a_node_s_form_shows_its_settings_and_offers_only_what_it_takes(central,
     page.fill("[name=watch]", "KLM1023")
     page.get_by_role("button", name="Send").click()
     expect(page.locator("#sent")).to_contain_text(
-        "policy: decimate; effort: fast; max_cpu: none; watch: KLM1023"
+        "policy: decimate; effort: fast; CPU limit: none; watch list: KLM1023"
     )
     for text, status in (("0,5 cores", 303), ("0", 400), ("nan", 400), ("half", 400)):
         form = {"to": "all", "max_cpu": text}
@@ -250,22 +250,26 @@ def test_an_operator_logs_in_finds_a_group_commands_it_and_undoes_that(central, 
     expect(tab.locator("#sentence")).to_contain_text("5 messages were heard")
     expect(tab.locator("#others")).to_contain_text("south, west")
     tab.get_by_role("link", name="hour").click()
-    expect(tab.get_by_label("Mission")).to_have_value("Night Watch")
+    expect(tab.locator("#filters [name=mission]")).to_have_value("Night Watch")
     assert fits()
 
     tab.get_by_role("link", name="Fleet").click()
-    expect(tab.locator("#nodes")).to_contain_text("0 of 47*")
     assert fits()
-    tab.get_by_label("Name").fill("ORT")
+    tab.get_by_text("Filter", exact=True).click()
     tab.get_by_label("Group").select_option(MARKUP)
+    assert fits()
+    tab.get_by_role("button", name="Apply").click()
+    tab.get_by_label("Name, condition").fill("ORT")
     tab.get_by_role("button", name="Find").click()
-    expect(tab.locator("#nodes a")).to_have_text(["north"])
+    tab.locator("#nodes td a").click()
+    expect(tab.locator("#queue")).to_contain_text("0 of 47 frames, which is below its setting")
+    tab.go_back()
     tab.get_by_role("link", name="Send this group a command").click()
     tab.get_by_label("Policy").select_option("spill")
     tab.get_by_label("Gain").fill("38,6 dB")
     assert fits()
     tab.get_by_role("button", name="Send").click()
-    expect(tab.locator("#sentence")).to_contain_text("policy: spill; gain_db: 38.6.")
+    expect(tab.locator("#sentence")).to_contain_text("policy: spill; gain: 38.6.")
     expect(tab.locator("#states")).to_contain_text("2 pending")
     tab.get_by_role("button", name="Undo").click()
     expect(tab.locator("#sentence")).to_contain_text("undo command 1")

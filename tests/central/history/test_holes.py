@@ -15,7 +15,7 @@ from coherer_central.ingest.uploads import Arrival, store
 from coherer_central.storage.database import Database
 from coherer_core.buckets import Span, floor
 from coherer_core.records.kinds import Point, Positions, Targets
-from tests.support.browser import browser
+from tests.support.browser import browser, described
 from tests.support.servers import SECOND, Central, gap, report, upload
 
 HOUR, DAY = 3600 * SECOND, 86_400 * SECOND
@@ -108,10 +108,11 @@ def test_the_page_shows_silence_the_share_lost_and_gaps_in_position(page, last_s
     about_480 = re.compile("about 480" if last_s == 600 else "about 4(6[4-9]|7.|80)")
     expect(page.locator("#holes tr", has_text=about_480)).to_contain_text("lost")
     expect(page.locator("#sentence")).to_contain_text("It lost about 696 of its messages (15% of")
-    expect(page.locator("#timeline path.share.lost").first).to_be_attached()
+    shades = described(page, "#timeline")["shades"]
+    assert any(shade["text"].endswith("% of its messages lost") for shade in shades)
     expect(page.locator("#position-gaps")).to_contain_text("heard, but central has no position")
     expect(page.locator("#position-gaps")).to_contain_text("For 35 s, it was silent.")
-    expect(page.locator("svg.track path.heard.dashed").first).to_be_attached()
+    assert ("good", True) in [(n["colour"], n["dashed"]) for n in described(page, "#map")["lines"]]
 
 
 def test_the_page_says_possibly_lost_where_a_frame_could_have_gone_unnoticed(page):
@@ -119,7 +120,7 @@ def test_the_page_says_possibly_lost_where_a_frame_could_have_gone_unnoticed(pag
     central.upload(central.add_node("north"), *flight(page.from_ns, identifiable=False))
     page.goto(f"{central.url}/targets/abcdef")
     expect(page.locator("#holes tr", has_text="possibly lost")).to_contain_text("0 to about 420")
-    expect(page.locator("#timeline path.possibly_lost").first).to_be_visible()
+    assert "possibly lost" in [shade["label"] for shade in described(page, "#timeline")["shades"]]
 
 
 def test_another_mission_is_not_taken_for_a_node_that_was_off(page):
@@ -127,6 +128,7 @@ def test_another_mission_is_not_taken_for_a_node_that_was_off(page):
     central.upload(central.add_node("north"), *flight(page.from_ns, mission="survey"))
     page.goto(f"{central.url}/drops?mission=night")
     expect(page.locator("#sentence")).to_have_text(
+        "At all nodes, on the mission night: "
         "Nodes reported in this period, but none of them was on the mission night."
     )
     page.goto(f"{central.url}/targets/abcdef?mission=night")

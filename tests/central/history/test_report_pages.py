@@ -5,6 +5,7 @@ from playwright.sync_api import expect
 
 from coherer_central.history import drops, target_list
 from coherer_central.storage import tables
+from coherer_central.web.pages import tables as paging
 from coherer_core.records.kinds import Targets
 from tests.central.history.test_rollups import NOW_NS
 from tests.harness.fleet_sim.central import Central
@@ -69,14 +70,14 @@ def test_a_filter_that_matches_nothing_is_named_as_the_cause(central, page):
         assert page.goto(f"{central.client.base_url}/{path}?node=east").status == 404
         expect(page.locator("main")).to_contain_text("there is no node called 'east'")
         visit(page, central, f"/{path}?group=coast")
-        expect(page.locator("body")).to_contain_text("parameter 'group' was ignored")
+        expect(page.locator("main")).to_contain_text("there is no group called 'coast'")
     answer = central.client.get("/api/v1/targets?protocol=ais").json()
     assert answer["sentence"].endswith("but none of the protocol ais.")
 
 
 def test_a_large_fleet_is_shown_in_pages_with_the_worst_first(central, page, monkeypatch):
     monkeypatch.setattr(drops, "MAX_SUMMED_NODES", 4)
-    monkeypatch.setattr(drops, "PAGE_NODES", 3)
+    monkeypatch.setattr(paging, "PAGE_ROWS", 3)
     for name, lost, buckets in (
         ("a", 0, 12), ("b", 10, 12), ("c", 30, 12), ("d", 0, 6), ("e", 0, 0), ("f", 20, 12),
     ):  # fmt: skip
@@ -88,9 +89,10 @@ def test_a_large_fleet_is_shown_in_pages_with_the_worst_first(central, page, mon
     expect(listed).to_have_text(["c", "f", "b", "All"])
     page.get_by_role("link", name="Next").click()
     expect(listed).to_have_text(["e", "d", "a", "All"])
-    expect(page.locator("#pages")).to_contain_text("nodes 4 to 6 of 6")
+    expect(page.locator("#by-node-pages")).to_contain_text("Rows 4 to 6 of 6")
     expect(page.locator("#by-node tr").last).to_contain_text("540")
-    page.get_by_role("link", name="Rank by coverage too").click()
+    page.get_by_role("link", name="Period covered").click()
+    expect(listed).to_have_text(["c", "f", "b", "All"])
     expect(sentence).to_contain_text("1 node covered only part of the period. 1 node covered none")
 
 

@@ -13,7 +13,7 @@ from coherer_central.satellite import packets as stored_packets
 from coherer_core.buckets import Span, floor
 from coherer_core.records.kinds import Event, RawMessages, Reception, Targets
 from tests.node.satellite.test_satellite import read_kiss
-from tests.support.browser import MARKUP, browser
+from tests.support.browser import MARKUP, browser, described
 from tests.support.servers import SECOND, gap, report, upload
 
 NAME = f"={MARKUP}/1"
@@ -135,8 +135,9 @@ def test_an_operator_goes_from_the_passes_to_one_and_sees_its_charts(stations):
         page.get_by_role("link", name="Passes").click()
         expect(page.locator("#silent")).to_contain_text("MUTE")
         page.get_by_role("link", name=NAME).last.click()
-        expect(page.locator("#sentence")).to_contain_text("5 frames")
-        expect(page.locator("figure circle")).to_have_count(12)
+        expect(page.locator("#sentence")).to_contain_text("5 packets")
+        charts = [described(page, f"figure:nth-child({n})") for n in (1, 2)]
+        assert [len(own["x"]) for chart in charts for own in chart["series"]] == [3] * 4
         expect(page.locator("#frames")).to_contain_text("north, south")
         expect(page.locator("#lock")).to_contain_text("lock acquired in 0.2 s")
         assert page.locator("#evil").count() == 0

@@ -200,7 +200,7 @@ def open_pass(tab):
 
 def cell(tab, node, label):
     row = tab.locator("#stations tr", has=tab.get_by_role("link", name=node, exact=True))
-    return row.locator(f'[data-label="{label}"]')
+    return row.locator("td").nth({"lost": 2, "time": 3}[label])
 
 
 def test_the_page_gives_each_station_s_loss_or_says_that_it_cannot_tell(tab, shown):
@@ -226,11 +226,11 @@ def test_an_open_page_and_its_links_follow_the_pass_as_it_grows_at_both_ends(tab
     tab.clock.install()
     tab.get_by_role("link", name="Passes").click()
     tab.get_by_role("link", name="SAT", exact=True).first.click()
-    expect(tab.locator("#sentence")).to_contain_text("2 frames")
+    expect(tab.locator("#sentence")).to_contain_text("2 packets")
     link = tab.get_by_role("link", name="CSV").get_attribute("href")
     shown.upload("north", *shown.heard([200, 400, -300]))
     tab.clock.fast_forward(5000)
-    expect(tab.locator("#sentence")).to_contain_text("5 frames")
+    expect(tab.locator("#sentence")).to_contain_text("5 packets")
     assert len(shown.exported(link)) == 5
 
 
@@ -239,7 +239,7 @@ def test_the_pages_show_one_pass_for_stations_with_other_names_and_clocks(tab, s
     tab.get_by_role("link", name="Passes").click()
     expect(tab.locator("#sentence")).to_contain_text("1 pass in")
     open_pass(tab)
-    expect(tab.locator("#sentence")).to_contain_text("18 frames")
+    expect(tab.locator("#sentence")).to_contain_text("18 packets")
     expect(tab.locator("#sentence")).to_contain_text("also call the satellite sat, 25544")
     expect(tab.locator("#frames")).to_contain_text("east, north, south, west")
     assert len(shown.exported(tab.get_by_role("link", name="CSV").get_attribute("href"))) == 18

@@ -53,6 +53,7 @@ def test_nothing_is_read_without_an_operator_s_token_and_a_node_writes_only_as_i
         "/passes",
         "/passes/SAT",
         "/drops",
+        "/coverage",
         "/targets",
         "/targets/abc",
         "/nodes/north",

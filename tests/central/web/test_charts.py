@@ -1,81 +1,96 @@
-import math
-import xml.etree.ElementTree as ET
+"""The descriptions of central's charts and maps."""
+
+import html
+import json
+import re
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from coherer_central.geodesy import destination, distance_and_bearing
 from coherer_central.history.timeline import State
+from coherer_central.history.trends import Sums, Trend
 from coherer_central.web import charts, maps
-from coherer_core.records.gaps import MAX_AMOUNT
+from coherer_core.browser.plots import Plot
+from tests.support.browser import MARKUP
 from tests.support.servers import SECOND
 
-# leather warns of a point that lies outside its scale.
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+def content_of(element):
+    return json.loads(html.unescape(re.fullmatch(r"<[\w-]+ \w+='([^'<]*)'></[\w-]+>", element)[1]))
 
 
-def corners(path):
-    numbers = [float(word) for word in path.get("d").split() if word not in "ML"]
-    return list(zip(numbers[::2], numbers[1::2], strict=True))
+def bucket(at_s, low=0, high=0, **lost):
+    times = {"at_ns": at_s * SECOND, "to_ns": (at_s + 10) * SECOND}
+    return times | {"lost_by_reason": lost, "estimated_messages_lost_interval": [low, high]}
 
 
-def steps(values_by_second):
-    buckets = [{"at_ns": s * SECOND, "to_ns": (s + 1) * SECOND} for s in values_by_second]
-    series = {"from_ns": 0, "to_ns": 8 * SECOND, "buckets": buckets}
-    line = charts.Line("", "good", list(values_by_second.values()))
-    return ET.fromstring(charts.step_chart("", series, line).svg)
-
-
-def test_a_line_breaks_where_a_bucket_or_its_value_is_missing():
-    paths = [corners(path) for path in steps({0: 4, 1: 4, 2: 0, 3: None, 4: 2, 7: 2}).iter("path")]
-    width, height = paths[-1][-1][0], paths[0][-1][1]
-    assert [
-        [(round(8 * x / width), round(4 - 4 * y / height)) for x, y in path] for path in paths
-    ] == [[(0, 4), (2, 4), (2, 0), (3, 0)], [(4, 2), (5, 2)], [(7, 2), (8, 2)]]
-
-
-def test_a_chart_of_nothing_has_its_axes_and_the_range_that_was_asked_for():
-    drawn = steps({})
-    assert drawn.find(".//path") is None
-    # style.css finds the labels by this order.
-    labels = [text.text for text in drawn.iterfind(".//g[@class='axis bottom']//text")]
-    assert labels == ["00:00:02", "00:00:04", "00:00:06", "00:00:08 UTC", "00:00:00"]
-
-
-@settings(deadline=None)
-@given(st.floats(0, MAX_AMOUNT))
-def test_any_amount_fits_in_its_chart(value):
-    (path,) = steps({0: value}).iter("path")
-    assert all(0 <= y <= charts.HEIGHT for _, y in corners(path))
+def test_losses_are_stacked_by_cause_as_rates_with_the_interval_of_their_sum():
+    buckets = [bucket(0, 100, 160, snr=30, effort=100), bucket(10), bucket(30, 40, 60, snr=50)]
+    series = {"from_ns": 0, "to_ns": 40 * SECOND, "buckets": buckets}
+    plot = charts.losses(series, 35 * SECOND, [])  # Only half of the last bucket has passed.
+    assert (plot.x, plot.x_ends, plot.x_range) == ([0, 10, 30], [10, 20, 40], (0, 40))
+    assert [(s.label, s.kind, s.values, s.highs, s.note) for s in plot.series] == [
+        ("effort", "stacked", [10, 0, 0], (), "100"),
+        ("snr", "stacked", [3, 0, 10], (), "80"),
+        ("95% interval", "band", [10, 0, 8], [16, 0, 12], ""),
+    ]
 
 
 def test_each_band_of_snr_has_its_count():
-    drawn = ET.fromstring(charts.by_snr([0, 1200, 600]))
-    texts = [(text.get("x"), text.text) for text in drawn.iter("text")]
-    assert [text for _, text in texts] == ["under 3", "3\N{EN DASH}6", "6+", "0", "1,200", "600"]
-    assert [x for x, _ in texts[:3]] == [x for x, _ in texts[3:]]
+    plot = charts.by_snr([0, 1200, 600])
+    assert (plot.x, plot.x_ends, plot.series[0].values) == ([0, 3, 6], [3, 6, 9], [0, 1200, 600])
 
 
-def test_a_brief_stretch_is_seen_and_its_cause_stays_text():
-    markup = '</title><img src=x>"&'
-    stretches = [
-        {"from_ns": 0, "to_ns": 10**6 * SECOND, "state": State.HEARD, "cause": ""},
-        {"from_ns": 10**6 * SECOND, "to_ns": 10**15 + SECOND, "state": State.LOST, "cause": markup},
+@given(st.text())
+def test_any_text_stays_inside_its_attribute(text):
+    assert content_of(Plot(text).__html__()) == {"title": text}
+
+
+def test_a_sparkline_puts_the_loss_on_top_and_leaves_out_time_with_no_listening():
+    steps = {0: Sums(10, 100, 0), 0.25: Sums(5, 25, 75), 0.5: Sums(0, 0, 0)}
+    assert re.findall(r'class="(\w+)" d="(.*?)"', charts.sparkline(Trend(0.25, steps))) == [
+        ("lost", "M0.0 100V50h25.0V100zM25.0 100V0h25.0V100z"),
+        ("heard", "M0.0 100V50h25.0V100zM25.0 100V75h25.0V100z"),
     ]
-    drawn = ET.fromstring(maps.timeline([stretch | {"usual": False} for stretch in stretches]))
-    _, lost = drawn.iter("path")
-    assert lost.findtext("title").endswith(f"lost, {markup}")
-    assert [x for x, _ in corners(lost)] == pytest.approx([898.5, 898.5, 900, 900])
+
+
+def stretch(from_s, to_s, state, cause=""):
+    times = {"from_ns": from_s * SECOND, "to_ns": to_s * SECOND}
+    return times | {"state": state, "cause": cause, "usual": False}
+
+
+def test_a_brief_stretch_is_drawn_over_a_long_one():
+    stretches = [stretch(0, 5, State.LOST, MARKUP), stretch(5, 900, State.SILENT)]
+    stretches.append(stretch(900, 905, State.HEARD))
+    plot = charts.timeline({"timeline": stretches, "losses": [], "position_gaps": []})
+    assert [shade.label for shade in plot.shades] == ["heard", "silent", "lost"]
+    assert plot.shades[-1].text == f"lost for 5 s: {MARKUP}"
+
+
+def test_a_gap_in_a_track_is_divided_among_its_states_and_crosses_the_date_line():
+    track = [
+        {"at_ns": at_s * SECOND, "lat": lat, "lon": lon, "altitude_ft": None, "since_last": since}
+        for at_s, lat, lon, since in ((0, 0, 178, ""), (10, 1, 179, ""), (50, 5, -177, "lost"))
+    ]
+    timeline = [
+        stretch(0, 10, State.HEARD),
+        stretch(10, 20, State.LOST),
+        stretch(20, 50, State.BLIND),
+    ]
+    found = {"target": "t", "protocol": "p", "name": "", "details": {}}
+    picture = content_of(maps.track_map(found | {"track": track, "timeline": timeline}, 0))
+    assert [(line["colour"], line["dashed"], line["points"]) for line in picture["lines"]] == [
+        ("good", False, [[0, 178], [1, 179]]),
+        ("bad", True, [[1, 179], [2, 180]]),
+        ("blind", True, [[2, 180], [5, 183]]),
+    ]
+    assert picture["targets"][0]["course_deg"] == 45
 
 
 @settings(deadline=None)
-@given(st.floats(0.002, 40), st.floats(0.002, 80), st.floats(-180, 180))
-def test_a_track_is_true_to_scale_with_north_up(north_deg, east_deg, lon):
-    places = (-north_deg, lon), (0, lon), (0, (lon + east_deg + 180) % 360 - 180)
-    track = [
-        {"at_ns": n * SECOND, "lat": lat, "lon": lon, "altitude_ft": None, "since_last": ""}
-        for n, (lat, lon) in enumerate(places)
-    ]
-    (path,) = ET.fromstring(maps.track_map(track, []).svg).iter("path")
-    (x0, y0), _, (x1, y1) = corners(path)
-    assert math.atan2(y0 - y1, x1 - x0) == pytest.approx(math.atan2(north_deg, east_deg), abs=0.01)
+@given(st.floats(-80, 80), st.floats(-180, 180), st.floats(1, 359), st.floats(5, 400))
+def test_an_outline_s_point_lies_at_its_range_and_bearing(lat, lon, bearing_deg, range_nm):
+    measured = distance_and_bearing(lat, lon, *destination(lat, lon, bearing_deg, range_nm))
+    assert measured == pytest.approx((range_nm, bearing_deg), abs=0.1)

@@ -10,7 +10,7 @@ from coherer_core.records.kinds import Targets
 from tests.support.servers import SECOND, Central, gap, report
 
 PAGES = "/", "/alerts", "/drops", "/targets", "/targets/abcdef", "/nodes/north", "/login"
-PAGES += "/passes", "/passes/SAT", "/commands", "/commands/1"
+PAGES += "/coverage", "/passes", "/passes/SAT", "/commands", "/commands/1"
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +73,6 @@ def test_a_command_and_an_error_carry_the_warning_too(central):
         ("/api/v1/alerts/history?mission=trial", "mission"),
         ("/api/v1/nodes/north/series?node=north", "node"),
         ("/api/v1/targets?q=abc&from_ns=0", "from_ns"),
-        ("/targets?q=abc&last=60", "last"),
         ("/drops?start=2020-01-01T00:00:00&last=60", "last"),
         ("/drops?from_ns=0", "from_ns"),
     ],
@@ -84,7 +83,7 @@ def test_a_parameter_that_does_not_apply_is_named(central, address, name):
 
 
 def test_the_alerts_page_does_not_claim_the_mission_that_it_ignores(central):
-    assert "mission trial" not in central.client.get("/alerts?mission=trial").text
+    assert "on the mission" not in central.client.get("/alerts?mission=trial").text
 
 
 def test_every_file_and_the_alerts_history_give_their_range_as_widened(central):
@@ -100,7 +99,7 @@ def test_every_file_and_the_alerts_history_give_their_range_as_widened(central):
 def test_the_pages_own_links_give_no_warning(central):
     links = set()
     for path in (*PAGES, "/drops?node=north&node=north&mission=trial", "/targets?q=abc"):
-        for link in re.findall('<a href="([^"]+)"', central.client.get(path).text):
+        for link in re.findall('<a [^>]*href="([/?][^"]*)"', central.client.get(path).text):
             links.add(path.partition("?")[0] * link.startswith("?") + html.unescape(link))
     assert len(links) > 30
     assert [link for link in links if warned(central.client.get(link))] == []

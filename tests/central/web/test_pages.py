@@ -9,7 +9,7 @@ from coherer_core.uplink.status import Gauges, Health, Radio, Setup, Status
 from tests.harness.fleet_sim import scenes
 from tests.harness.fleet_sim.run import Simulation
 from tests.harness.fleet_sim.views import DROPPED
-from tests.support.browser import MARKUP, browser
+from tests.support.browser import MARKUP, browser, described
 from tests.support.servers import SECOND, gap, report
 
 
@@ -29,13 +29,13 @@ def test_an_operator_follows_an_alert_to_its_drop_report_and_on_to_a_target(tmp_
         fleet.play([itertools.chain(scenes.wait(100), scenes.blind(script, node))])
         since_ns, ended_ns = fleet.truth.extent(0, central.now_ns, node.name, DROPPED)
         true = fleet.truth.total(since_ns, ended_ns, [node.name])
-        page.get_by_role("link", name="Alerts").click()
+        page.get_by_role("link", name="Alerts", exact=True).click()
         alert = page.locator("#alerts tr", has_text=f"about {true[DROPPED]:,} messages")
         alert.get_by_role("link", name="drop report").click()
         expect(page.locator("#sentence")).to_contain_text(
             re.compile(f"About {true[DROPPED]:,} messages .* in {true['dropped']:,} frames")
         )
-        page.get_by_role("link", name="The targets of this period").click()
+        page.get_by_role("link", name="Targets", exact=True).click()
         page.get_by_role("link", name="400001").click()
         expect(page.locator("#sentence")).to_contain_text(
             f"{true['400001', 'messages']} of its messages were heard, "
@@ -43,8 +43,9 @@ def test_an_operator_follows_an_alert_to_its_drop_report_and_on_to_a_target(tmp_
         )
         expect(page.locator("#holes")).to_contain_text("the decoder fell behind")
         page.get_by_role("link", name="hour").click()
-        for state in ("heard", "silent", "lost", "blind", "uncovered"):
-            expect(page.locator(f"#timeline path.{state}").first).to_be_visible()
+        expect(page.locator("#scope")).to_contain_text("the last hour")
+        shown = {shade["label"] for shade in described(page, "#timeline")["shades"]}
+        assert shown >= {"heard", "silent", "lost", "blind", "not covered"}
         assert page.goto(f"{central.client.base_url}/targets/123456").status == 404
         expect(page.locator("main")).to_contain_text("No node has reported")
         node.stop()
@@ -96,18 +97,19 @@ def test_every_page_shows_markup_as_text_and_a_command_can_be_sent(central):
 
         page.locator("#nodes").get_by_role("link", name=MARKUP).click()
         shows_markup_as_text()
-        assert page.locator("svg path.good").first.evaluate("path => path.getTotalLength()") > 1
-        page.select_option("[name=policy]", "spill")
+        assert max(described(page, "#charts")["series"][0]["values"]) == 70 / 5
+        page.select_option("select[name=policy]", "spill")
         page.fill("[name=watch]", "abcdef, 123456")
         page.get_by_role("button", name="Send").click()
         expect(page.locator("#sent td")).to_contain_text(
-            ["policy: spill; watch: abcdef 123456", "pending"]
+            ["policy: spill; watch list: abcdef 123456", "pending"]
         )
 
-        page.get_by_role("link", name="Drop report").click()
-        page.select_option("[name=node]", [MARKUP, "fine"])
-        page.select_option("[name=mission]", MARKUP)
-        page.get_by_role("button", name="Show").click()
+        page.get_by_role("link", name="Drop report", exact=True).click()
+        page.get_by_text("Filter", exact=True).click()
+        page.select_option("select[name=node]", [MARKUP, "fine"])
+        page.select_option("select[name=mission]", MARKUP)
+        page.get_by_role("button", name="Apply").click()
         expect(page.locator("#sentence")).to_contain_text(
             "About 30 messages were lost (30.0% of all)"
         )
@@ -117,7 +119,7 @@ def test_every_page_shows_markup_as_text_and_a_command_can_be_sent(central):
         page.get_by_role("link", name="Targets", exact=True).click()
         page.get_by_role("link", name="abcdef").click()
         expect(page.locator("main")).to_contain_text("at least 4 of its frames were dropped")
-        expect(page.locator("svg.track path.possibly_lost")).to_have_count(1)
+        assert [line["colour"] for line in described(page, "#map")["lines"]].count("maybe") == 1
         shows_markup_as_text()
     assert [text for text in complaints if "401" not in text] == []
     assert all(url.startswith(central.url) for url in asked)

@@ -1,6 +1,8 @@
 """Ask central about a range or a target through every view, and compare with the truth."""
 
 import csv
+import html
+import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -44,6 +46,10 @@ def _sums(rows: Iterable[Mapping[str, Any]], terms: Iterable[str]) -> dict[str, 
 
 def _numbers(pattern: str, page: str) -> list[int]:
     return [int(text.replace(",", "")) for text in re.findall(pattern, page)]
+
+
+def _charts(page: str) -> list[dict[str, Any]]:
+    return [json.loads(html.unescape(text)) for text in re.findall(r" plot='([^']*)'", page)]
 
 
 @dataclass
@@ -103,7 +109,9 @@ class Question:
         yield from differences("the chart by SNR", {"dropped": sum(report["by_snr"])}, true)
         if ("No frame was dropped" in report["sentence"]) and true["dropped"]:
             yield f"the sentence is wrong: {report['sentence']}"
-        last_row = self._page("/drops").partition("<b>All</b>")[2].partition("</tr>")[0]
+        page = self._page("/drops")
+        yield from self._check_loss_chart(_charts(page)[0], true)
+        last_row = page.partition("<b>All</b>")[2].partition("</tr>")[0]
         shown = _numbers(r">([\d,]+)<", last_row)
         terms = "messages", LOST, "dropped", "unknown"
         yield from differences(
@@ -112,6 +120,15 @@ class Question:
         yield from self._check_files(true)
         yield from self._check_charts(self.nodes[0])
         yield from self._check_halves(report)
+
+    def _check_loss_chart(self, chart: Mapping[str, Any], true: Counts) -> Iterator[str]:
+        """Check that the area of the stacked causes is the loss, within the values' four digits."""
+        steps = zip(chart.get("x", ()), chart.get("x_ends", ()), strict=True)
+        past_s = [max(min(end, self.now_ns / SECOND) - start, 1) for start, end in steps]
+        stack = [line["values"] for line in chart["series"] if line.get("kind") == "stacked"]
+        area = sum(rate * s for rates in stack for rate, s in zip(rates, past_s, strict=True))
+        if abs(area - true[LOST]) > 1e-3 * (true[LOST] + 1):
+            yield f"the chart of losses has an area of {area}, and not {true[LOST]}"
 
     def _check_files(self, true: Counts) -> Iterator[str]:
         yield from differences("reports.csv", _sums(self._csv("reports"), TERMS), true)
@@ -140,9 +157,8 @@ class Question:
         for bucket in series["buckets"]:
             own = self._true({"from_ns": bucket["at_ns"], "to_ns": bucket["to_ns"]}, [node])
             yield from differences(f"the series at {bucket['at_ns']}", bucket, own)
-        keys = _numbers(
-            r'class="key \w+">([\d,]+) (?:heard|lost|prod|deco|drop)', self._page(f"/nodes/{node}")
-        )
+        rates = _charts(self._page(f"/nodes/{node}"))[:2]
+        keys = [_numbers(r"[\d,]+", line["note"])[0] for chart in rates for line in chart["series"]]
         terms = "messages", LOST, "produced", "decoded", "dropped"
         yield from differences(
             "the charts", dict(zip(terms, keys, strict=True)), _as_on_a_page(true)
