@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from coherer_central import maintenance
 from coherer_central.fleet import node_state
 from coherer_central.fleet.access import issue_token, token_hash_of
-from coherer_central.history.drops import drop_report, missions, overview
+from coherer_central.history.drops import drop_report, missions
 from coherer_central.history.selection import Selection
 from coherer_central.ingest.rows import Retention
 from coherer_central.ingest.uploads import Arrival, store
@@ -284,7 +284,9 @@ def test_a_node_is_found_while_its_first_stream_reports(db_url):
     ("typed", "mission", "lost", "others"),
     [(None, None, 7, []), ("NIGHT ", "Night", 3, ["east", "west"]), ("x", "x", 0, None)],
 )
-def test_the_drop_page_s_single_query_agrees_with_the_api(db_url, typed, mission, lost, others):
+def test_a_typed_mission_finds_its_loss_and_the_nodes_not_on_it(
+    db_url, typed, mission, lost, others
+):
     # Each gap lies in one bucket, so that its estimate is not shared out and summed with rounding.
     database, now_ns = Database(db_url), time.time_ns() // (5 * SECOND) * 5 * SECOND
     flown = {"north": {"Night": 1, "day": 4}, "south": {"Night": 2}, "west": {"": 0}, "east": {}}
@@ -295,8 +297,8 @@ def test_the_drop_page_s_single_query_agrees_with_the_api(db_url, typed, mission
         store(database, [arrival], Retention(), now_ns)
     span = Span(now_ns - 600 * SECOND, now_ns)
     with database.reading() as db:
-        found = overview(db, Selection(span, now_ns, mission=typed))
-        assert found.report == drop_report(db, Selection(span, now_ns, mission=mission))
-        assert found.missions == missions(db, Selection(span, now_ns))
-    assert found.report["total"]["estimated_messages_lost"] == lost
-    assert found.others == (sorted(flown) if others is None else others)
+        known = [row["mission"] for row in missions(db, Selection(span, now_ns))]
+        chosen = Selection(span, now_ns, mission=typed).spelt_as_in(known)
+        found = drop_report(db, chosen)
+    assert (chosen.mission, found["total"]["estimated_messages_lost"]) == (mission, lost)
+    assert found["other_nodes"] == (sorted(flown) if others is None else others)

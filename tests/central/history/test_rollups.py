@@ -67,7 +67,7 @@ def test_every_way_to_sum_a_range_gives_the_total_of_its_records(db_url, later_d
                 by_node[node] += n
                 by_target[target] += n + 1
         with database.reading() as db:
-            every, worst = drops.drop_report(db, chosen), drops.drop_report(db, chosen, worst=2)
+            every, worst = drops.drop_report(db, chosen), drops.drop_report(db, chosen, slice(2))
             listed = target_list.in_range(db, chosen)
         for key in ("messages", "dropped"):
             assert Counter({row["node"]: row[key] for row in every["nodes"]}) == by_node
