@@ -18,18 +18,18 @@ from coherer_bench.sim.truth import write_scene
 
 log = logging.getLogger(__name__)
 
-# The neighbours reach most of the first station's sky, but not its far north and south.
-PLACES = {"zurich": sky.RECEIVER, "geneva": (46.2, 6.1), "munich": (48.2, 11.6)}
+# The neighbours reach most of the first station's sky, but not all of it.
+PLACES = {"zurich": sky.RECEIVER, "geneva": (46.2, 6.1), "salzburg": (47.8, 13.0)}
 RESIDENTS = 20  # aircraft around each station, which send throughout
 VISITORS = 35  # aircraft near the first station, which overload it
 VISITORS_NM = 50  # They are within this range, so their frames are stronger than distant ones.
 CALM_S = 4  # The visitors are silent for this long at each end, or for a third of a short demo.
 HORIZON_SNR_DB, MAX_SNR_DB = 12, 26  # Between these, a signal falls with the square of its range.
 MODE_AC_PER_S = 100
-MAX_FRAMES_PER_S = 700  # This cap lets the first station keep up with the residents alone.
-# This policy gives up the weakest aircraft altogether, which leaves holes in their tracks. The
-# default policy would keep nearly every position.
-POLICY = "throttle"
+# These flags overload the first station so that its tracks have holes. The visitors alone fill the
+# cap. `throttle` gives up the weakest aircraft, whose positions the default policy would keep. A
+# small queue limits the frames that are decoded to measure the loss, which would fill the holes.
+OVERLOAD = ["--max-frames-per-s", "500", "--policy", "throttle", "--max-frames", "24"]
 SEED = 1
 EXTENDED_SQUITTER = 17  # the downlink format
 
@@ -74,8 +74,9 @@ class Aircraft:
         stations = []
         for name, (lat, lon) in PLACES.items():
             flags = ["--rate", f"{Scene.rate_hz:.0f}", "--lat", str(lat), "--lon", str(lon)]
-            cap = ["--max-frames-per-s", str(MAX_FRAMES_PER_S), "--policy", POLICY]
-            stations.append(Station(name, folder / f"{name}.cu8", flags + cap * (not stations)))
+            stations.append(
+                Station(name, folder / f"{name}.cu8", flags + OVERLOAD * (not stations))
+            )
         return stations
 
     def simulate(self, stations: list[Station], seconds: float) -> None:
