@@ -15,6 +15,7 @@ from coherer_central.history.members import Member
 from coherer_central.history.selection import Selection
 from coherer_central.history.trends import step_for
 from coherer_central.storage import tiers
+from coherer_central.storage.rollups import OVER_NODES
 from coherer_central.storage.tables import BANDS, alerts, nodes
 from coherer_core.records.kinds import PEAKS
 
@@ -179,6 +180,20 @@ def drop_report(db: sa.Connection, chosen: Selection, ranks: slice | None = None
         return _report(db, chosen, fleet, _some_nodes(db, chosen, fleet, ranks))
     found = _every_node(db, chosen, fleet)
     return _report(db, chosen, fleet, found._replace(rows=found.rows[ranks or slice(None)]))
+
+
+def mission_names(db: sa.Connection, chosen: Selection) -> set[str]:
+    """Return the missions that any node had in a selection's range."""
+    of_all, runs = (
+        Selection(chosen.span, chosen.now_ns),
+        tiers.runs(chosen.span, chosen.now_ns, tiers.DAY_S),
+    )
+    parts = (
+        sa.select(table.c.mission).where(*of_all.bucket_filters(table, run), table.c.mission != "")
+        for table in OVER_NODES.values()
+        for run in runs
+    )
+    return set(db.scalars(sa.union(*parts)))
 
 
 def missions(db: sa.Connection, chosen: Selection) -> list[dict[str, Any]]:

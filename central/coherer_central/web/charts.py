@@ -91,7 +91,7 @@ def node_charts(series: Row, water_marks: tuple[float, float], marks: list[Shade
         return _over_time(title, series, marks, *lines)
 
     limits = whole["estimated_messages_lost_interval"]
-    forgone = rate("forgone", "plain", "estimated_messages_forgone")
+    forgone = rate("forgone by auto", "plain", "estimated_messages_forgone")
     blind_s = [bucket["blind_seconds"] for bucket in buckets]
     return [
         chart(

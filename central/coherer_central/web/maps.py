@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from coherer_central.fleet.overview import Brief
 from coherer_central.formatting import DETAIL_TITLES, clock, listed
-from coherer_central.geodesy import destination, distance_and_bearing
+from coherer_central.geodesy import METRES_PER_NM, destination, distance_and_bearing
 from coherer_central.history.timeline import during
 from coherer_central.web.charts import timeline_colour
 from coherer_central.web.pages.links import Links
@@ -18,6 +18,7 @@ Row = dict[str, Any]
 Place = tuple[float, float]
 
 MAX_STATIONS = 300  # on the fleet's map, the worst first
+STILL_M = 300  # A ship at anchor swings within this.
 OLD_S = 60  # A target whose position is older than this is drawn faint.
 # The colour of a leg of a track that lies in no stretch of the timeline, by its `since_last`.
 LEG_COLOURS = {"": "good", "thinned": "warn"}
@@ -84,6 +85,16 @@ def _legs(track: Sequence[Row], stretches: list[Row]) -> Iterator[tuple[Row, Pla
             )
             text = f"no position from {clock(from_ns)} UTC: {stretch['state']}"
             yield {"colour": timeline_colour(stretch), "dashed": True, "text": text}, start, end
+
+
+def still_within_m(track: Sequence[Row]) -> int | None:
+    """Return the farthest that a moored or parked target strayed, or None if the target moved."""
+    if not track:
+        return None
+    places = ([point[key] for point in track] for key in ("lat", "lon"))
+    distances_nm, _ = distance_and_bearing(track[0]["lat"], track[0]["lon"], *places)
+    farthest_m = round(METRES_PER_NM * float(distances_nm.max()))
+    return farthest_m if farthest_m < STILL_M else None
 
 
 def track_map(found: Row, now_ns: int) -> Markup | None:

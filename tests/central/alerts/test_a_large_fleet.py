@@ -53,11 +53,11 @@ def test_a_paced_node_is_healthy_between_uploads_and_is_missed_after_three(tmp_p
             fleet.run(65)
             seen.add(central.get("nodes")["nodes"][0]["condition"])
         assert 'nodes{condition="healthy"} 1.0' in central.client.get("/metrics").text
-        assert "1 node: 1 healthy." in central.client.get("/").text
+        assert ">1 healthy<" in central.client.get("/").text
         fleet.run(115)
         assert (seen, fleet.alerts()) == ({"healthy"}, [])
         fleet.run(5)
-        assert "1 node: 1 unreachable." in central.client.get("/").text
+        assert ">1 unreachable<" in central.client.get("/").text
     assert fleet.spans("silence") == [(130, None)]
 
 

@@ -248,7 +248,7 @@ def test_an_operator_logs_in_finds_a_group_commands_it_and_undoes_that(central, 
     tab.get_by_label("token").fill(central.operator)
     tab.get_by_role("button", name="Log in").click()
     expect(tab.locator("#sentence")).to_contain_text("5 messages were heard")
-    expect(tab.locator("#others")).to_contain_text("south, west")
+    expect(tab.locator("#others")).to_contain_text("south and west")
     tab.get_by_role("link", name="hour").click()
     expect(tab.locator("#filters [name=mission]")).to_have_value("Night Watch")
     assert fits()

@@ -48,7 +48,7 @@ def test_a_stream_that_first_reports_during_its_node_s_mute_is_muted_too(db_url)
         now_ns + 60 * SECOND,
     )
     with database.writing() as db:
-        roster.mute(db, "north", until_ns)
+        roster.mute(db, "north", 60, now_ns)
     arrival = Arrival(token, msgspec.structs.replace(upload(), stream="air"))
     store(database, [arrival], Retention(), now_ns)
     with database.reading() as db:

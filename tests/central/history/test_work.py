@@ -132,7 +132,7 @@ def test_totals_over_all_nodes_read_no_node_s_rows(histories):
         (f"/api/v1/nodes/node0/series?from_ns=0&to_ns={2**62}", 200, "bucket_s"),
         (f"/api/v1/drops?from_ns=0&to_ns={2**62}", 200, "were lost"),
         (f"/api/v1/targets?from_ns=0&to_ns={2**62}&node=node0", 200, "000002"),
-        ("/drops?last=1000000000&skip=1000000000", 200, "were lost"),
+        ("/drops?last=1000000000&page=by-node.999999999", 200, "were lost"),
         ("/api/v1/nodes/node0/gaps?limit=1000000", 400, "1000"),
         ("/api/v1/drops?worst=1000000", 400, "300"),
     ],

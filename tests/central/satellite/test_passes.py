@@ -137,7 +137,7 @@ def test_an_operator_goes_from_the_passes_to_one_and_sees_its_charts(stations):
         page.get_by_role("link", name=NAME).last.click()
         expect(page.locator("#sentence")).to_contain_text("5 packets")
         charts = [described(page, f"figure:nth-child({n})") for n in (1, 2)]
-        assert [len(own["x"]) for chart in charts for own in chart["series"]] == [3] * 4
+        assert [len(own["x"]) for chart in charts for own in chart["series"]] == [4, 2, 4, 2]
         expect(page.locator("#frames")).to_contain_text("north, south")
         expect(page.locator("#lock")).to_contain_text("lock acquired in 0.2 s")
         assert page.locator("#evil").count() == 0

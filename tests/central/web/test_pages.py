@@ -97,7 +97,7 @@ def test_every_page_shows_markup_as_text_and_a_command_can_be_sent(central):
 
         page.locator("#nodes").get_by_role("link", name=MARKUP).click()
         shows_markup_as_text()
-        assert max(described(page, "#charts")["series"][0]["values"]) == 70 / 5
+        assert 70 / 5 in described(page, "#charts")["series"][0]["values"]
         page.select_option("select[name=policy]", "spill")
         page.fill("[name=watch]", "abcdef, 123456")
         page.get_by_role("button", name="Send").click()

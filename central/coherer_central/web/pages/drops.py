@@ -59,10 +59,11 @@ def drops_page(request: Request, database: Db, scope: MinutesScope) -> Response:
         for row in report["nodes"]:
             row["position_share"] = positions["nodes"].get(row["node"], {}).get("share")
         series = drops.series(db, chosen, charts.STEPS)
+        of_any_mission = replace(chosen, mission=None)
         return page(
             request, "drops", scope=scope, report=report, positions=positions, holes=holes,
             nodes=nodes.of(report["nodes"]) if nodes.key else replace(nodes, rows=report["nodes"]),
             chart=charts.losses(series, chosen.now_ns, marks.during(db, chosen)),
             advice=advice.on_losses(db, report, chosen.now_ns),
-            missions=drops.missions(db, replace(chosen, mission=None)),
+            missions=drops.missions(db, of_any_mission) if scope.mission_choices else [],
         )  # fmt: skip

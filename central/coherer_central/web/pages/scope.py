@@ -85,11 +85,11 @@ def _reader(default_s: int) -> Callable[..., Scope]:
         if not (start or end):  # Nobody chose the edges of a moving range, so widening is no news.
             chosen = replace(chosen, asked=chosen.span)
         with database.reading() as db:
-            every = drops.missions(db, replace(chosen, nodes=(), mission=None))
+            missions = drops.mission_names(db, chosen)
             first = sa.select(nodes.c.name).where(nodes.c.retired_ns.is_(None))
             node_choices = db.scalars(first.order_by(nodes.c.name).limit(MAX_CHOICES)).all()
             groups = db.scalars(sa.select(memberships.c.name).distinct()).all()
-        chosen = chosen.spelt_as_in(missions := [row["mission"] for row in every])
+        chosen = chosen.spelt_as_in(missions)
         return Scope(
             chosen, list(dict.fromkeys(names)), group, None if start or end else last,
             sorted({*node_choices, *names}), sorted(groups),

@@ -68,5 +68,5 @@ def target_page(
     return page(
         request, "target", scope=scope, position_spacing_s=kept.position_spacing_s,
         hole_parts=parts, chart=charts.timeline(found), map=maps.track_map(found, chosen.now_ns),
-        last_hour=_hour_to(found["seen_ns"]), **found,
+        last_hour=_hour_to(found["seen_ns"]), still_m=maps.still_within_m(found["track"]), **found,
     )  # fmt: skip
