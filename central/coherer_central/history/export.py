@@ -26,7 +26,7 @@ INTERVAL_COLUMNS = "estimated_messages_lost_low", "estimated_messages_lost_high"
 # A gap's `count` is in one of these units. The export repeats it in that unit's column.
 UNIT_COLUMNS = "frames", "samples", "outbox_records", "outbox_positions", "outbox_messages"
 _OUTBOX_UNITS = {"positions": "outbox_positions", "raw": "outbox_messages"}  # by partition
-_UNREAD = "missing", "damaged"  # The items of records lost for these reasons were never counted.
+_UNREAD = "missing", "damaged"  # For these reasons a gap counts whole records.
 # A script may read a column by its position, so a new column goes last.
 COLUMNS = {
     "reports": [

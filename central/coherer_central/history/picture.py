@@ -28,14 +28,14 @@ Target = tuple[str, str]  # an id and its protocol
 # emergency, stays for LONGEST_USUAL_S, and none stays longer.
 STREAMING_KEPT_S = 90
 STILL_KT = 0.5  # A slower target has no speed or course, since its positions wander as much.
-LEAST_BASELINE_NS = 4 * SECOND_NS  # between the two positions that give a speed
+LEAST_LEG_NS = 4 * SECOND_NS  # between the two positions that give a speed
 MAX_EVENTS = 5000  # the latest, which are searched for emergencies
 
 
 class _Sighting(NamedTuple):
     """The nodes that had a target's position lately, and the end of its last slot in buckets."""
 
-    nodes: list[int]  # the node with the newest position is first
+    nodes: list[int]
     end: int
     is_streaming: bool
 
@@ -64,7 +64,7 @@ def _sightings(found: Presence, span: Span, kept: set[Target]) -> dict[Target, _
         )
     }
     sightings: dict[Target, _Sighting] = {}
-    newest_first = placed.where(np.lexsort([placed.nodes, placed.firsts, -placed.ends]))
+    newest_first = placed.where(np.argsort(-placed.ends))
     for number, node, _, end in zip(*(column.tolist() for column in newest_first), strict=True):
         target, is_streaming = found.targets[number], streaming[number]
         kept_s = STREAMING_KEPT_S if is_streaming and target not in kept else LONGEST_USUAL_S
@@ -75,29 +75,40 @@ def _sightings(found: Presence, span: Span, kept: set[Target]) -> dict[Target, _
     return sightings
 
 
-def _last_points(
+def _last_leg(points: list[Row]) -> tuple[Row, Row]:
+    """Return the position before the newest, or the newest again if there is none, and the newest.
+
+    The earlier one is from the same node if that has one, since two nodes' clocks may differ.
+    """
+    last = max(points, key=itemgetter("at_ns", "node"))
+    earlier = (point for point in points if last["at_ns"] - point["at_ns"] >= LEAST_LEG_NS)
+    return max(earlier, key=lambda p: (p["node"] == last["node"], p["at_ns"]), default=last), last
+
+
+def _last_legs(
     db: sa.Connection, chosen: Selection, span: Span, sightings: dict[Target, _Sighting]
-) -> dict[Target, list[Row]]:
-    """Return each target's last few positions, all from the node that had its newest."""
-    points = dict[Target, list[Row]]()
+) -> dict[Target, tuple[Row, Row]]:
+    legs = dict[Target, tuple[Row, Row]]()
 
     def read(targets: list[Target], part: Span) -> None:
         for some in chunks(targets):
-            only = {(target[0], sightings[target].nodes[0]) for target in some}
             found = defaultdict(list)
-            for point in positions.read(db, chosen, part, [name for name, _ in some], only):
+            for point in positions.read(db, chosen, part, [name for name, _ in some]):
                 found[point["target"], point["protocol"]].append(point)
-            points.update({each: sorted(found[each], key=itemgetter("at_ns")) for each in some})
+            legs.update({target: _last_leg(found[target]) for target in some if target in found})
 
+    # Most targets have two positions in their last two slots, so little needs to be read of them.
     by_end = defaultdict(list)
     for target, sighting in sightings.items():
         if sighting.is_streaming:
-            by_end[sighting.end].append(target)
+            by_end[sighting.end + -sighting.end % SLOT].append(target)
     for end, targets in by_end.items():
-        read(targets, Span((end - 3 * SLOT) * BUCKET_NS, min(end * BUCKET_NS, span.to_ns)))
-    seldom = [target for target in sightings if len(points.get(target, ())) < 2]
-    read(seldom, Span(span.from_ns - REACH_NS, span.to_ns))
-    return points
+        first = end - (2 if end * BUCKET_NS <= span.to_ns else 3) * SLOT
+        read(targets, Span(first * BUCKET_NS, min(end * BUCKET_NS, span.to_ns)))
+    for back_ns in (STREAMING_KEPT_S * SECOND_NS, 2 * REACH_NS):
+        short = [t for t in sightings if t not in legs or legs[t][0] is legs[t][1]]
+        read(short, Span(span.to_ns - back_ns, span.to_ns))
+    return legs
 
 
 def _add_motion(rows: list[Row], earlier: list[Row]) -> None:
@@ -122,13 +133,11 @@ def targets_at_end(
     sightings = _sightings(presence.read(db, chosen, span, [Kind.PLACED]), span, set(emergencies))
     order = sorted(sightings, key=lambda t: (t not in emergencies, -sightings[t].end, t))
     shown = order[: max(most, len(emergencies.keys() & sightings))]
-    points = _last_points(db, chosen, span, {target: sightings[target] for target in shown})
+    legs = _last_legs(db, chosen, span, {target: sightings[target] for target in shown})
     names = presence.node_names(db, {node for target in shown for node in sightings[target].nodes})
     rows, earlier = [], []
-    for target in filter(points.get, shown):
-        last = points[target][-1]
-        far_enough = (p for p in points[target] if last["at_ns"] - p["at_ns"] >= LEAST_BASELINE_NS)
-        before = max(far_enough, key=itemgetter("at_ns"), default=last)
+    for target in filter(legs.get, shown):
+        before, last = legs[target]
         usual_ns = USUAL_INTERVALS * (last["at_ns"] - before["at_ns"])
         is_overdue = at_ns - last["at_ns"] > max(usual_ns, STREAMING_KEPT_S * SECOND_NS)
         if usual_ns and is_overdue and target not in emergencies:

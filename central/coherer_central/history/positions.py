@@ -1,7 +1,7 @@
 """Read positions, whether they are still rows or have been packed into tracks."""
 
 from collections import Counter
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from operator import itemgetter
 from typing import Any
 
@@ -33,22 +33,16 @@ def _near(table: sa.Table, span: Span) -> Scan:
 
 
 def read(
-    db: sa.Connection, chosen: Selection, span: Span, targets: list[str],
-    only: Container[tuple[str, int]] | None = None,
-) -> list[dict[str, Any]]:  # fmt: skip
-    """Return some targets' positions, from all chosen nodes or for `only` some (target, node).
-
-    One statement reads both tables, so packing hides none.
-    """
+    db: sa.Connection, chosen: Selection, span: Span, targets: list[str]
+) -> list[dict[str, Any]]:
+    """Return some targets' positions. One statement reads both tables, so packing hides none."""
 
     def near(table: sa.Table) -> list[sa.ColumnElement[bool]]:
         own = table.c.target.in_(targets)
         return [own, *_near(table, span).conditions(), *scans.sifting(table, chosen)]
 
-    unpacked = sa.select(
-        *positions.c[OWNER], sa.cast(sa.null(), sa.LargeBinary), *positions.c[POINT]
-    )
-    packed = sa.select(*tracks.c[OWNER], tracks.c.points, *(sa.null() for _ in POINT))
+    unpacked = sa.select(*positions.c[*OWNER, *POINT], sa.cast(sa.null(), sa.LargeBinary))
+    packed = sa.select(*tracks.c[OWNER], *(sa.null() for _ in POINT), tracks.c.points)
     from_ns, to_ns = span
     in_range = positions.c.at_ns >= from_ns, positions.c.at_ns < to_ns
     query = sa.union_all(
@@ -56,15 +50,20 @@ def read(
         packed.where(*near(tracks)),
     )
     found: dict[tuple[Any, ...], dict[str, Any]] = {}
-    for target, node, mission, protocol, data, *point in db.execute(query).all():
-        if only is not None and (target, node) not in only:
-            continue
-        owner = {"target": target, "node": node, "mission": mission, "protocol": protocol}
-        for each in packing.unpack(data, span) if data else [dict(zip(POINT, point, strict=True))]:
-            # A late record may have filled a packed slot again.
-            slot = target, each["start_ns"], node
-            if slot not in found or each["at_ns"] < found[slot]["at_ns"]:
-                found[slot] = each | owner
+
+    def take(point: dict[str, Any]) -> None:
+        # A late record may have filled a packed slot again.
+        slot = point["target"], point["start_ns"], point["node"]
+        if found.setdefault(slot, point)["at_ns"] > point["at_ns"]:
+            found[slot] = point
+
+    keys = *OWNER, *POINT
+    for *values, data in db.execute(query).all():
+        row = dict(zip(keys, values, strict=True))
+        if data is None:
+            take(row)
+        for point in packing.unpack(data, span) if data else ():
+            take(row | point)
     return list(found.values())
 
 

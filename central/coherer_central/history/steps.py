@@ -193,13 +193,15 @@ class Judgement(NamedTuple):
 
 def judge(
     db: sa.Connection, target: str, chosen: Selection, kept: Span,
-    points: Sequence[dict[str, Any]] = (),
+    points: Sequence[dict[str, Any]] = (), cuts_every_pause: bool = False,
 ) -> Judgement:  # fmt: skip
     """Judge a selection, which must name its nodes and lie within `kept`.
 
-    The time on each side of the range is read too, since it shows the target's habits.
+    The time on each side of the range is read too, since it shows the target's habits. With
+    `cuts_every_pause`, the steps are long, and none that is heard includes a usual pause.
     """
     span, step_s = chosen.span, step_length_s(chosen, len(chosen.nodes))
+    step_s = max(step_s, tiers.MINUTE_S) if cuts_every_pause else step_s
     # The sides are read in the same steps, so they cannot reach back past their tier's horizon.
     kept = kept._replace(from_ns=max(kept.from_ns, tiers.horizon(step_s, chosen.now_ns)))
     sides = Span(span.from_ns - REACH_NS, span.from_ns), Span(span.to_ns, span.to_ns + REACH_NS)
@@ -208,6 +210,6 @@ def judge(
     placed = (point for point in points if span.from_ns <= point["at_ns"] < span.to_ns)
     heard = target_hearings.read(db, target, periods, step_s, placed)
     rhythm = Rhythm.of(noticed_ns(heard))
-    found = _read(db, periods, step_s, heard, rhythm)
+    found = _read(db, periods, step_s, heard, Rhythm() if cuts_every_pause else rhythm)
     within = [step for step in found if span.overlap(step.span)]
     return Judgement(Timeline(found, set(chosen.nodes), rhythm), within, rhythm, step_s)

@@ -12,11 +12,15 @@ from coherer_central.history.scans import chunks, unindexed
 from coherer_central.history.selection import Selection
 from coherer_central.storage import tiers
 from coherer_central.storage.tables import TALLY_SUMS, details, events, names, nodes, tallies
+from coherer_core.buckets import SECOND_NS
 
 MAX_LISTED = 200  # targets that a search finds
 MAX_EVENTS = 20
 LONGEST_NAME = 64  # characters, in a target's id or name
 IDENTIFYING = "callsign", "imo", "squawk"  # the details by which `find` knows a target
+# A node repeats all of a target's details each minute in which it hears the target. A detail that
+# is older than the newest by more than this has been withdrawn, and is kept only for searches.
+WITHDRAWN_NS = 600 * SECOND_NS
 
 # Walking the index by age would be slower than reading the table, when few names match.
 _LATEST_FIRST = unindexed(names.c.seen_ns).desc()
@@ -77,9 +81,11 @@ def identify(db: sa.Connection, rows: list[dict[str, Any]]) -> list[dict[str, An
         query = sa.select(*names.c["target", "protocol", "name"]).where(names.c.target.in_(wanted))
         known = {(target, protocol): name for target, protocol, name in db.execute(query).all()}
         values = sa.select(details).where(details.c.target.in_(wanted))
-        oldest_first = values.order_by(unindexed(details.c.seen_ns), details.c.key)
-        for target, protocol, key, value, _ in db.execute(oldest_first).all():
-            said[target, protocol][key] = value
+        newest_ns: dict[Any, int] = {}
+        newest_first = values.order_by(unindexed(details.c.seen_ns).desc(), details.c.key)
+        for target, protocol, key, value, seen_ns in db.execute(newest_first).all():
+            if newest_ns.setdefault((target, protocol), seen_ns) - seen_ns <= WITHDRAWN_NS:
+                said[target, protocol].setdefault(key, value)
         for row in some:
             which = row["target"], row["protocol"]
             row["name"], row["details"] = known.get(which, ""), said.get(which, {})

@@ -99,9 +99,12 @@ def _causes(
         is_cut = hole.from_ns <= chosen.span.from_ns or hole.to_ns >= chosen.span.to_ns
         around = (spells.overlapping(wide if is_cut else near).nodes for spells in noticed)
         hearers = sorted({found.nodes[node] for own in around for node in own.tolist()})
-        own = replace(chosen, asked=hole, nodes=hearers, protocol=protocol)
-        kept = Span(tiers.ALL_TIME.from_ns, ceiling(chosen.now_ns))
-        seconds.update(steps.judge(db, name, own, kept).timeline.seconds_by_verdict(hole))
+        own = replace(
+            chosen, asked=hole.whole_buckets(tiers.MINUTE_S), nodes=hearers, protocol=protocol
+        )
+        kept = Span(tiers.ALL_TIME.from_ns, ceiling(chosen.now_ns, tiers.MINUTE_S))
+        timeline = steps.judge(db, name, own, kept, cuts_every_pause=True).timeline
+        seconds.update(timeline.seconds_by_verdict(hole))
     return seconds
 
 

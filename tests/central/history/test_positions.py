@@ -80,11 +80,8 @@ def test_parquet_has_the_rows_that_csv_has(central):
                 if isinstance(value, float):
                     assert value == float(theirs[column])
                 elif column.endswith("_utc"):
-                    written, exact_ns = (
-                        datetime.fromisoformat(theirs[column]),
-                        ours[column[:-3] + "ns"],
-                    )
-                    assert value == written == datetime.fromtimestamp(exact_ns / 1e9, UTC)
+                    true = datetime.fromtimestamp(ours[column[:-3] + "ns"] / 1e9, UTC)
+                    assert value == datetime.fromisoformat(theirs[column]) == true
                 elif not isinstance(value, list):
                     assert ("" if value is None else str(value)) == theirs[column]
     empty = central.client.get("/api/v1/export/gaps.parquet", params={"mission": "none"})

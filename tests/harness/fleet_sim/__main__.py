@@ -46,6 +46,7 @@ def main(days: int, minutes: int, nodes: int, questions: int, seed: int) -> None
     for name, count in sorted(simulation.played.items()):
         click.echo(f"{count:>6} {name.replace('_', ' ')}")
     click.echo(f"Holes of strong targets: {dict(simulation.answers)}")
+    click.echo(f"Compared for the fleet as one receiver: {dict(simulation.compared)}")
     if findings:
         raise click.ClickException("\n".join(findings[:MOST_FINDINGS]))
     click.echo(f"{questions} ranges, {questions} targets and {len(alerts)} alerts were right.")

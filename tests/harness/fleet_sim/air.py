@@ -17,7 +17,10 @@ from tests.harness.fleet_sim.truth import BUCKET
 SIGNAL = Signal("modes", SampleFormat.CU8, 2.4e6)
 MESSAGE = message_type(14)
 MISSIONS = ("", "survey", "night watch")
-SHARED = 0xABC000  # This target is in range of every node. Each other target is in range of one.
+SHARED = 0xABC000  # This target is in range of every node.
+BETWEEN = 0xABD000  # The target that is numbered n past this is in range of nodes n and n + 1.
+MOORED = 0xABE000  # This target lies still, in range of every second node, and sends seldom.
+MOORED_EVERY_NS = 8 * BUCKET
 NOISE = 1 << 24  # the target of a frame that holds no message
 MOST_NOISE_FRAMES = 5  # in a step
 FLOOD = 70  # extra messages in each step of an overload, which is more than a queue holds
@@ -56,10 +59,18 @@ def callsign(target: int) -> str:
     return f"SIM{target % 9973}"
 
 
-def _position(target: int, at_ns: int) -> tuple[float, float, int]:
-    """Return a target's latitude, longitude and altitude. Each target flies a circle in an hour."""
-    angle = at_ns / 1e9 * 2 * np.pi / 3600 + target
-    return 47 + float(np.sin(angle)) / 2, 8 + float(np.cos(angle)), 30_000
+def place_of(node_number: int) -> tuple[float, float] | None:
+    """Return a node's place. The fleet lies across the date line, and every fourth has no place."""
+    if node_number % 4 == 3:
+        return None
+    return -17 + node_number / 50, (179.6, -179.7, 179.9)[node_number % 4]
+
+
+def position(target: int, at_ns: int) -> tuple[float, float, int]:
+    """Return a target's latitude, longitude and altitude. A moving one flies a circle in an hour."""
+    angle = (target != MOORED) * at_ns / 1e9 * 2 * np.pi / 3600 + target
+    lon = (float(np.cos(angle)) + 360) % 360 - 180
+    return round(-17 + float(np.sin(angle)) / 2, 5), round(lon, 5), 30_000
 
 
 def _sent(target: int, habit: Habit, step_ns: int) -> list[Burst]:
@@ -98,12 +109,15 @@ class Air:
     step_ns, longest_opening_steps = BUCKET, 0
 
     def __init__(self, node_number: int) -> None:
-        self._targets = targets_of(node_number)
+        self._number, self._targets = node_number, targets_of(node_number)
 
     def capture(self, node: Node, span: Span, first_seq: int) -> Batch:
         chance, now_ns = node.chance, node.central.now_ns
         senders = [*zip(self._targets, HABITS, strict=True), (SHARED, HABITS[1])]
+        senders += [(BETWEEN + n, HABITS[2]) for n in (self._number - 1, self._number) if n >= 0]
         bursts = [burst for target, habit in senders for burst in _sent(target, habit, now_ns)]
+        if self._number % 2 == 0 and now_ns % MOORED_EVERY_NS == 0:
+            bursts.append((BUCKET // 2, MOORED, True))
         extra = [NOISE] * chance.randint(0, MOST_NOISE_FRAMES)
         extra += [FLOODER] * FLOOD * node.overloaded
         bursts += [(chance.randrange(BUCKET), target, True) for target in extra]
@@ -118,7 +132,7 @@ class Air:
             messages[field] = batch.frames[source][real]
         latest = dict(messages[["target", "captured_ns"]].tolist())
         observations = [
-            Observation(f"{target:06x}", at_ns, _position(target, at_ns), callsign(target), "")
+            Observation(f"{target:06x}", at_ns, position(target, at_ns), callsign(target), "")
             for target, at_ns in latest.items()
         ]
         return JobResult(messages, None, observations, cpu_s=0.0)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tests.harness.fleet_sim import air, alerts, scenes, stepping, timelines
+from tests.harness.fleet_sim import air, alerts, one_receiver, scenes, stepping, timelines
 from tests.harness.fleet_sim.central import Central
 from tests.harness.fleet_sim.node import Node
 from tests.harness.fleet_sim.scenes import Script, Steps
@@ -15,6 +15,7 @@ from tests.harness.fleet_sim.views import HOUR, Question
 
 FIRST_NS = 1_800_003_000 * SECOND
 DAY_NS = 86_400 * SECOND
+QUESTIONS_PER_FLEET_QUESTION = 2  # whose truth takes longer to work out
 
 Card = TypeVar("Card")
 
@@ -44,6 +45,7 @@ class Simulation:
         )
         self._at_central = deck(scenes.CENTRAL_SCENES, chance)
         self.answers = Counter[str]()  # how the holes of strong targets were judged
+        self.compared = Counter[str]()  # what the questions about the fleet came across
         self._days: list[tuple[int, int]] = []  # the times between which the fleet ran
 
     def play(self, playing: list[Steps]) -> None:
@@ -113,6 +115,13 @@ class Simulation:
                 for t in asked.about_a_target(target, spelling, self.answers)
             )
 
+    def ask_about_the_fleet(self, count: int) -> Iterator[str]:
+        """Ask `count` questions about the picture, the tracks and the coverage of some nodes."""
+        for _ in range(count):
+            some = self.chance.sample(self.nodes, self.chance.randint(1, len(self.nodes)))
+            asked = self._question(self.chance.choice([some, self.nodes]))
+            yield from (f"{asked}: {text}" for text in one_receiver.check(asked, self.compared))
+
     def ask_about_the_last_day(self) -> Iterator[str]:
         """Ask for each node's own targets over the last 24 hours, as the range "day" does."""
         now_ns, ever = self.central.now_ns, self.truth.total(0, 2**62, self.central.contacts)
@@ -149,7 +158,8 @@ class Simulation:
             self.run_a_day(minutes)
             yield from self.check_ledgers()
             yield from self.ask_about_the_last_day()
-            yield from self.ask(questions * (day + 1) // days - questions * day // days)
+            yield from self.ask(count := questions * (day + 1) // days - questions * day // days)
+            yield from self.ask_about_the_fleet(-(-count // QUESTIONS_PER_FLEET_QUESTION))
         yield from self.script.findings
         yield from timelines.check_answers(self.answers)
         yield from alerts.check(self.alerts(), self.script.expected, self.central, self.truth)

@@ -17,7 +17,7 @@ from coherer_queues.queue.jobs import Job, JobKind
 from tests.harness.fleet_sim import air
 from tests.harness.fleet_sim.central import Central
 from tests.harness.fleet_sim.node import Node
-from tests.harness.fleet_sim.truth import BUCKET, SECOND, Truth
+from tests.harness.fleet_sim.truth import BUCKET, SECOND, Fix, Truth
 from tests.harness.fleet_sim.witness import Witness
 
 POLICIES = ("snr", "spill", "drop-oldest", "drop-newest")  # Nodes take these in turn.
@@ -44,6 +44,17 @@ class TruthWitness(Witness):
             label = air.MISSIONS[mission]
             self.truth.frame(self.node.name, label, at_ns, address, fate, guess == target)
 
+    def forget_unsaved_fixes(self) -> None:
+        """Take out the positions that are still only in the decoder's memory, as a crash does."""
+        assert self.node.decoder
+        unsaved = {
+            (point.at_ms * 10**6, self.node.name, mission, target)
+            for mission, tracks in self.node.decoder.checkpointer.recorder._tracks.items()
+            for target, track in tracks.items()
+            for point in track
+        }
+        self.truth.fixes = [fix for fix in self.truth.fixes if fix[:4] not in unsaved]
+
     def launched(self) -> None:
         node = self.node
         if self.killed_ns:
@@ -57,6 +68,12 @@ class TruthWitness(Witness):
 
     def tried(self, job: Job) -> None:
         self.note(job.batch.frames, "decoded")
+        columns = job.batch.frames[["offset_hz", "captured_ns", "channel"]].tolist()
+        latest = {int(target): rest for target, *rest in columns if target != air.NOISE}
+        for target, (at_ns, mission) in latest.items():  # A job gives a target's last position.
+            owner = self.node.name, air.MISSIONS[mission], f"{target:06x}"
+            lat, lon, _ = air.position(target, at_ns)
+            self.truth.fixes.append(Fix(at_ns // 10**6 * 10**6, *owner, lat, lon))
         if job.kind is JobKind.LATE:
             self.last_late_job_ns = self.node.wall_ns()
 
@@ -71,7 +88,9 @@ def make_node(
 ) -> Node:
     queue = QUEUE | {"policy": POLICIES[number % len(POLICIES)]}
     # The lowest effort has no work to shed, whose loss the truth could not count.
-    settings = msgspec.convert({"queue": queue, "decoder": {"effort": "fast"}}, Settings)
+    truth.places[f"node{number}"] = place = air.place_of(number)
+    decoder = {"effort": "fast"} | dict(zip(("lat", "lon"), place or (), strict=False))
+    settings = msgspec.convert({"queue": queue, "decoder": decoder}, Settings)
     recording = Recording("", air.SIGNAL.sample_format, air.SIGNAL.rate_hz)
     plan = Plan(settings=settings, recording=recording, signal=air.SIGNAL)
     # Most clocks are a little off, so that their batches lie across the edges of buckets.
@@ -142,4 +161,5 @@ def crash_in_step(node: Node) -> None:
     bursts = [(at_ns - 1, air.NOISE, False)] * node.chance.randrange(4)
     node.put(air.batch_of(bursts, node.sender.produced, node.mission), Span(at_ns - 1, at_ns))
     witness.note(witness.last_frames, "unknown")
+    witness.forget_unsaved_fixes()
     node.kill()

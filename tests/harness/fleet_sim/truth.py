@@ -3,6 +3,7 @@
 import bisect
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 SECOND = 10**9
 BUCKET = 5 * SECOND
@@ -13,10 +14,23 @@ Term = str | tuple[str, str]
 Counts = Counter[Term]
 
 
+class Fix(NamedTuple):
+    """One position that a node decoded."""
+
+    at_ns: int
+    node: str
+    mission: str
+    target: str
+    lat: float
+    lon: float
+
+
 class Truth:
     """Counts for each bucket, node and mission. Times are by the node's own clock."""
 
     def __init__(self) -> None:
+        self.fixes: list[Fix] = []
+        self.places: dict[str, tuple[float, float] | None] = {}  # by node
         self._starts: list[int] = []
         self._buckets: dict[int, dict[tuple[str, str], Counts]] = {}
 
