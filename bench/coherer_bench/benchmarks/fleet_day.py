@@ -96,7 +96,9 @@ class Recorder:
             columns = times_ns[placed] // 10**6, *place(at[placed].real, at[placed].imag)
             rows = zip(*(column.tolist() for column in columns), strict=True)
             if len(placed):
-                tracks[target.id] = [records.Point(*row, target.altitude_ft) for row in rows]
+                tracks[target.id] = [
+                    records.Point(ms, lat, lon, target.altitude_ft) for ms, lat, lon in rows
+                ]
         for first in range(0, len(times_ns), step):
             from_ns = int(times_ns[first])
             span = Span(from_ns, from_ns + step * BUCKET_NS)

@@ -11,7 +11,7 @@ from coherer_central.history.selection import Selection
 from coherer_central.storage import tiers
 from coherer_central.storage.rollups import OVER_NODES
 from coherer_central.storage.tables import FRACTIONAL, LOSS_SUMS, REPORT_SUMS, losses, reports
-from coherer_core.buckets import BUCKET_NS, BUCKET_S, SECOND_NS, Span, ceiling
+from coherer_core.buckets import BUCKET_S, SECOND_NS, Span, ceiling
 from coherer_core.records.interval import loss_interval
 from coherer_core.records.kinds import PEAKS
 from coherer_core.records.reasons import EFFORT
@@ -53,6 +53,7 @@ class Cell:
     figures: dict[str, Any] = field(default_factory=ZEROS.copy)  # REPORT_SUMS and PEAKS
     losses: dict[Cause, dict[str, Any]] = field(default_factory=dict)  # LOSS_SUMS, resolution_s
     approximate: bool = False
+    is_calm: bool = False  # It stands for any node that listened throughout, and has no counts.
 
     def lost(self, amount: str, kind: str, *policies: str) -> Any:
         """Sum one amount over the losses of a kind, for the given reasons or for all of them."""
@@ -179,8 +180,9 @@ def _rows(
     coarsest_s = max(size for size in tiers.SIZES_S if (step_s or size) % size == 0)
     runs = tiers.runs(whole, chosen.now_ns, coarsest_s)
     if buckets_ns:
-        whole = Span(min(buckets_ns), max(buckets_ns) + BUCKET_NS)
-        runs, query = [tiers.Run(BUCKET_S, *whole)], query.where(table.c.start_ns.in_(buckets_ns))
+        tier_s = step_s or BUCKET_S
+        whole = Span(min(buckets_ns), max(buckets_ns) + tier_s * SECOND_NS)
+        runs, query = [tiers.Run(tier_s, *whole)], query.where(table.c.start_ns.in_(buckets_ns))
     queries = [(run.tier_s, query.where(*chosen.bucket_filters(table, run))) for run in runs]
     for tier_s, each in queries if source is table else [(0, query)]:
         length_ns = max(step_s or 0, tier_s) * SECOND_NS
@@ -213,7 +215,7 @@ def account(
 
     The cells are in order, and empty ones are left out. A step lasts `step_s`, or longer where only
     coarser buckets are kept. With no `step_s`, each cell covers the whole selection. With
-    `buckets_ns`, only the 5 s buckets that start at those times are read, whatever their age.
+    `buckets_ns`, only the buckets of `step_s` that start at those times are read, at any age.
     """
     cells: dict[tuple[Any, ...], Cell] = {}
 

@@ -40,7 +40,8 @@ COLUMNS = {
         "blind_seconds", "resolution_s", "approximate", "loss_variance", *UNIT_COLUMNS,
     ],
     "tallies": [
-        "target", "start_ns", "mission", "messages", "dropped", "protocol", "messages_lost", "tier_s",
+        "target", "start_ns", "mission", "messages", "dropped", "protocol", "messages_lost",
+        "tier_s",
     ],
 }  # fmt: skip
 

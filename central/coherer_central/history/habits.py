@@ -107,7 +107,9 @@ class Habits:
             if not ((tally := step.tallies.get(node)) and (tally.messages or tally.dropped)):
                 continue
             cell = step.cells.get(node)
-            lost, heard = (cell.messages_lost, cell.figures["messages"]) if cell else (0.0, 0)
+            lost, heard = 0.0, 0
+            if cell and cell.losses:
+                lost, heard = cell.messages_lost, cell.figures["messages"]
             # An overloaded node loses unidentifiable frames with no trace. So each one that it
             # kept stands for several, in proportion to the node's whole loss.
             kept_share = max(heard / (heard + lost), LEAST_KEPT_SHARE) if lost else 1.0

@@ -7,8 +7,7 @@ any range.
 
 import bisect
 import itertools
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,9 +15,10 @@ import numpy as np
 import sqlalchemy as sa
 
 from coherer_central.history import hearings as target_hearings
-from coherer_central.history.account import Cell, account
+from coherer_central.history.account import Cell
 from coherer_central.history.habits import REACH_NS, Rhythm, Step, Tally
 from coherer_central.history.hearings import Array, noticed_ns
+from coherer_central.history.node_records import NodeRecords
 from coherer_central.history.selection import Selection
 from coherer_central.history.timeline import LISTENING_SLACK_S, Timeline, is_untroubled
 from coherer_central.storage import tiers
@@ -72,26 +72,6 @@ def _with_tallies(spans: Sequence[Span], hearings: Array) -> list[Step]:
         step, node = divmod(key, len(node_ids))
         steps[step].tallies[int(node_ids[node])] = Tally(*amounts)
     return steps
-
-
-class _Records:
-    """The nodes' cells by their start, apart for the chosen mission and for the other missions."""
-
-    def __init__(self, cells: Iterable[Cell], mission: str | None) -> None:
-        self.own: dict[int, dict[int, Cell]] = defaultdict(dict)
-        self.elsewhere: dict[int, set[int]] = defaultdict(set)
-        for cell in cells:
-            if mission in (None, cell.mission):
-                self.own[cell.span.from_ns][cell.node] = cell
-            elif cell.figures["seconds"]:
-                self.elsewhere[cell.span.from_ns].add(cell.node)
-
-
-def _cells(
-    db: sa.Connection, chosen: Selection, step_s: int, buckets_ns: Sequence[int] | None = None
-) -> list[Cell]:
-    by = ["node"] if chosen.mission is None else ["node", "mission"]
-    return account(db, replace(chosen, mission=None), by, step_s, buckets_ns)
 
 
 def _overlaps(cell: Cell) -> bool:
@@ -155,7 +135,9 @@ def _read(
     chosen = periods[0]
     grid_ns = [part.from_ns for period in periods for part in period.span.cut(step_s)]
     grid_ns.append(periods[-1].span.to_ns)
-    coarse = _Records((c for period in periods for c in _cells(db, period, step_s)), chosen.mission)
+    coarse = NodeRecords(chosen, step_s)
+    for period in periods:
+        coarse.read_span(db, period.span)
 
     def steps_of(spans: Sequence[Span]) -> list[Step]:
         steps = _with_tallies(spans, hearings)
@@ -167,10 +149,8 @@ def _read(
     steps = steps_of(_cut_at_holes(grid_ns, hearings, rhythm))
     if step_s == BUCKET_S or not (buckets_ns := _buckets_to_refine(steps, hearings)):
         return steps
-    fine, refined = (
-        _Records(_cells(db, chosen, BUCKET_S, buckets_ns), chosen.mission),
-        {*buckets_ns},
-    )
+    fine, refined = NodeRecords(chosen, BUCKET_S), {*buckets_ns}
+    fine.read_buckets(db, buckets_ns)
     edges_ns = {*(at_ns for step in steps for at_ns in step.span), *refined}
     edges_ns |= {at_ns + BUCKET_NS for at_ns in refined}
     steps = steps_of([Span(*pair) for pair in itertools.pairwise(sorted(edges_ns))])
@@ -207,6 +187,8 @@ def judge(
     sides = Span(span.from_ns - REACH_NS, span.from_ns), Span(span.to_ns, span.to_ns + REACH_NS)
     parts = sides[0].overlap(kept), span, sides[1].overlap(kept)
     periods = [replace(chosen, asked=part) for part in parts if part]
+    if span == span.whole_buckets(step_s):  # No step is cut, so one query serves for all three.
+        periods = [replace(chosen, asked=Span(periods[0].span.from_ns, periods[-1].span.to_ns))]
     placed = (point for point in points if span.from_ns <= point["at_ns"] < span.to_ns)
     heard = target_hearings.read(db, target, periods, step_s, placed)
     rhythm = Rhythm.of(noticed_ns(heard))

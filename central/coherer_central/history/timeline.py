@@ -77,8 +77,9 @@ def _unlistened_s(cell: Cell) -> float:
 
 def is_untroubled(cell: Cell) -> bool:
     """Return whether a node listened throughout a cell, once, and decoded all that it could."""
-    return abs(_unlistened_s(cell)) <= _slack_s(cell) and not (
-        cell.losses or cell.undecided or cell.figures["unknown"]
+    return cell.is_calm or (
+        abs(_unlistened_s(cell)) <= _slack_s(cell)
+        and not (cell.losses or cell.undecided or cell.figures["unknown"])
     )
 
 
@@ -103,6 +104,8 @@ def _verdict(step: Step, node: int) -> Verdict | None:
     Return None if the node listened throughout and lost messages, which may have been any target's.
     """
     cell, absence = step.cells.get(node), ANOTHER_MISSION if node in step.elsewhere else NO_RECORD
+    if cell and cell.is_calm and node not in step.tallies:
+        return QUIET
     if cell and cell.lacks_tallies:
         return Verdict(State.UNCOVERED, "the node's records of targets were lost", node)
     if step.tallies.get(node, Tally()).is_dropped:
@@ -264,7 +267,9 @@ class Timeline:
         shortfall = 0.0
         for node in [verdict.node] if verdict.state is State.POSSIBLY_LOST else step.tallies:
             cell, tally = step.cells.get(node), step.tallies.get(node, Tally())
-            if not (cell and (node_lost := cell.messages_lost + cell.figures["unknown"])):
+            if cell is None or cell.is_calm:
+                continue
+            if not (node_lost := cell.messages_lost + cell.figures["unknown"]):
                 continue
             habit = (habits := self._habits_of(node)).at(step.span.from_ns)
             usual = habit.messages_per_s * habits.seconds_near_hearings(step.span)

@@ -59,7 +59,7 @@ def build(
         {name: p[name] for name in shown} | {"since_last": ""} for p in firsts.values()
     ]
     break_s, gaps, ends = USUAL_INTERVALS * max(spacing_s, LEAST_SPACING_S), [], list[int]()
-    steps = [s for s in steps if any(_thinning_s(cell) for cell in s.cells.values())]
+    steps = [s for s in steps if any(c.losses and _thinning_s(c) for c in s.cells.values())]
     for n, (before, point) in enumerate(itertools.pairwise(track)):
         from_ns, to_ns = before["at_ns"], point["at_ns"]
         apart_s = (to_ns - from_ns) / SECOND_NS

@@ -74,8 +74,9 @@ _OPEN_ROWS = sa.select(spells).where(
     ~spells.c.is_full,
 )
 _REPLACED = spells.delete().where(spells.c.id.in_(sa.bindparam("ids", expanding=True)))
-# A transaction adds to the stored rows of only its latest hours, which bounds what it reads.
-HOURS_JOINED = 3
+# These bound what a transaction reads: it looks for open rows only in its latest hours, and among
+# only so many for each node. If it finds none, it starts a new row.
+HOURS_JOINED, MOST_OPEN_ROWS = 3, 16
 
 
 class NewSpells:
@@ -104,7 +105,8 @@ class NewSpells:
         for age, hour in enumerate(sorted(self._by_hour, reverse=True)):
             by_owner, start_ns = self._by_hour[hour], hour * HOUR * BUCKET_NS
             which = {"start_ns": start_ns, "nodes": list({owner.node for owner in by_owner})}
-            stored = db.execute(_OPEN_ROWS, which).all() if age < HOURS_JOINED else []
+            query = _OPEN_ROWS.limit(MOST_OPEN_ROWS * len(by_owner))
+            stored = db.execute(query, which).all() if age < HOURS_JOINED else []
             open_rows = {Owner(row.node, row.mission, row.protocol): row for row in stored}
             for owner, new in by_owner.items():
                 if old := open_rows.get(owner):

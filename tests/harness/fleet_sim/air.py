@@ -67,7 +67,7 @@ def place_of(node_number: int) -> tuple[float, float] | None:
 
 
 def position(target: int, at_ns: int) -> tuple[float, float, int]:
-    """Return a target's latitude, longitude and altitude. A moving one flies a circle in an hour."""
+    """Return a target's latitude, longitude and altitude. Most fly a circle in an hour."""
     angle = (target != MOORED) * at_ns / 1e9 * 2 * np.pi / 3600 + target
     lon = (float(np.cos(angle)) + 360) % 360 - 180
     return round(-17 + float(np.sin(angle)) / 2, 5), round(lon, 5), 30_000
