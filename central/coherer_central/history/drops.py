@@ -63,13 +63,13 @@ def notes(db: sa.Connection, chosen: Selection, approximate: bool) -> list[str]:
     found, (from_ns, to_ns) = [], chosen.span
     if chosen.span != chosen.asked:
         found.append(
-            "The range is widened to the times at which central's records begin and end: "
+            "The range is widened to the edges of the buckets that are kept: "
             f"{clock(from_ns)} to {clock(to_ns)} UTC."
         )
     if approximate:
         found.append(
-            "The figures are approximate: some records reach past the edges of the range, and are "
-            "shared out by time. They come from an older node, or were merged during an outage."
+            "The figures are approximate: some records span the edges of buckets, and are shared "
+            "out by time. They come from an older node, or were merged during an outage."
         )
     query = sa.select(nodes.c.name, alerts.c.since_ns, alerts.c.text)
     query = query.join(nodes, nodes.c.id == alerts.c.node).where(

@@ -208,7 +208,7 @@ class Simulation:
                     yield from _check_station(station, satellite, span, rows[node])
                 else:
                     yield f"The pass of {name} has no row for {node}."
-        if f"has {len(heard):,} frames" not in self._get(page).text:
+        if f"has {len(heard):,} packets" not in self._get(page).text:
             yield f"The page of {name} that was opened early lacks some of {len(heard)} packets."
         about = f"The export of {name}"
         yield from _check_export(self._get(export).text, heard, f"{about} that was linked early")

@@ -16,6 +16,7 @@ const WORDS = [
   ["tall(?:y|ies)", "A tally is one node's count, for one target and a few seconds, of the messages heard and the frames dropped."],
   ["covered", "Covered time is time for which central has the node's records. Nothing is known of the rest: the node was off, or its records have not come yet."],
   ["resolution", "The resolution is the shortest stretch of time that these figures can tell apart. Older records are kept in longer stretches."],
+  ["buckets?", "Central adds its records up in buckets of time: 5 seconds for the last hours, then minutes, then hours."],
   ["blind", "A node is blind while it runs but searches no samples, as when its radio is unplugged."],
   ["overruns?", "In an overrun, the node throws samples away because it cannot search them as fast as they come."],
   ["efforts?", "The effort is how hard a node searches for weak signals: fast, balanced or max. With auto it does as much as its CPU allows."],
