@@ -4,9 +4,11 @@ Hill stations hear fast targets that cross the whole area. Harbour stations hear
 which lie still and report every three minutes. The area is flat, and measured in nautical miles.
 """
 
+import json
 import math
 import random
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +31,8 @@ LAST_WORDS = "STAR", "PEARL", "SPIRIT", "TRADER", "MARIA", "WAVE", "EXPRESS", "D
 PORTS = "PIRAEUS", "HERAKLION", "VOLOS", "IZMIR", "RHODES"
 OVERLOADS = "snr", "drop-oldest", "effort", "age", "decimate"
 BLINDNESSES = "radio", "overrun", "down"
+# For each way of moving: the usual `kind` of target, and the kinds of which there is one each.
+KINDS = json.loads(Path(__file__).with_name("day_kinds.json").read_text())
 EMERGENCY_S = 600  # before the end of the day
 
 
@@ -151,7 +155,7 @@ def targets(at_once: int, fleet: list[Station], day: Span, chance: random.Random
             near, chance.uniform(250, 600), chance.uniform(300, 500), middle_ns, chance
         )
         name = f"{OPERATORS[n % len(OPERATORS)]}{332 + n // len(OPERATORS)}"
-        details = {"squawk": f"{chance.randrange(0o1000, 0o7000):o}"}
+        details = {"kind": KINDS["fast"]["usual"], "squawk": f"{chance.randrange(512, 3584):o}"}
         altitude_ft = 1000 * chance.randint(4, 41)
         found.append(
             Target(f"{0x468000 + n:06x}", DEFAULT, name, details, *track, altitude_ft, 1, 30)
@@ -163,6 +167,14 @@ def targets(at_once: int, fleet: list[Station], day: Span, chance: random.Random
         details["destination"] = chance.choice(PORTS)
         track = _crossing(somewhere(harbours), 80, chance.uniform(9, 20), sometime(3), chance)
         track = (day, somewhere(harbours), 0j) if is_still else track
+        kinds, rank = (KINDS["still"], n) if is_still else (KINDS["moving"], n - slow // 2)
+        details["kind"] = kinds["usual"]
+        if 1 <= rank <= len(kinds["rare"]):
+            details = {"kind": kinds["rare"][rank - 1]}
+            name = details["kind"].upper()
+            track = (
+                track if is_still else _crossing(somewhere(harbours), 80, 110, day.to_ns, chance)
+            )
         every = (180 if is_still else 10) // BUCKET_S
         found.append(Target(str(237_000_000 + n), SLOW, name, details, *track, None, every, 1))
     return found

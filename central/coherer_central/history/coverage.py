@@ -69,7 +69,7 @@ def _stations(db: sa.Connection, chosen: Selection, hearers: list[int]) -> dict[
     query = sa.select(*nodes.c["id", "name", "parent"], starts.c.status)
     query = query.outerjoin(starts, PRESENT_PROCESS)
     idle = query.where(nodes.c.retired_ns.is_(None), reports_for_itself(), nodes.c.start != "")
-    idle = idle.where(nodes.c.id.in_(chosen.nodes)) if chosen.nodes else idle
+    idle = idle.where(chosen.has_node(nodes.c.id)) if chosen.nodes else idle
     queries = [query.where(nodes.c.id.in_(part)) for part in in_parts(hearers)]
     queries.append(idle.order_by(nodes.c.id).limit(MAX_IDLE_NODES))
     return {row.id: row for each in queries for row in db.execute(each).all()}
@@ -100,11 +100,11 @@ def compare(db: sa.Connection, chosen: Selection) -> Row:
     is_alone = ~is_shared[targets]
     for target, node in zip(targets[is_alone].tolist(), hearers[is_alone].tolist(), strict=True):
         alone.setdefault(node, []).append(listed[target])
-    reaches, rows = _reach(db, chosen), list[Row]()
+    reaches, wanted, rows = _reach(db, chosen), set(chosen.nodes), list[Row]()
     for node, station in stations.items():
         setup = _read_status(station.status or "{}").setup
         is_other_protocol = chosen.protocol not in (None, "", setup.protocol)
-        if (chosen.nodes and node not in chosen.nodes) or (is_other_protocol and not counts[node]):
+        if (wanted and node not in wanted) or (is_other_protocol and not counts[node]):
             continue
         messages, *metres = reaches.get(node, [0] * (1 + len(SECTORS)))
         ranges_nm = [round(each / METRES_PER_NM, 2) if each else None for each in metres]

@@ -99,7 +99,7 @@ def by_node(table: sa.Table, chosen: Selection) -> list[list[Condition]]:
 
 def sifting(table: sa.Table, chosen: Selection) -> list[Condition]:
     """Return a selection's filters, for rows that an index on something else has found."""
-    of_nodes = [unindexed(table.c.node).in_(chosen.nodes)] if chosen.nodes else []
+    of_nodes = [chosen.has_node(unindexed(table.c.node))] if chosen.nodes else []
     return [*of_nodes, *replace(chosen, nodes=()).filters(table)]
 
 

@@ -9,6 +9,10 @@ import sqlalchemy as sa
 from coherer_central.storage import tiers
 from coherer_core.buckets import Span
 
+# More ids than this are written into a statement's text. A statement may repeat the list several
+# times, and a database takes only so many parameters.
+MAX_NODE_PARAMETERS = 100
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -47,11 +51,18 @@ class Selection:
         alike = {each for each in missions if each.casefold().split() == words}
         return replace(self, mission=alike.pop()) if self.mission and len(alike) == 1 else self
 
+    def has_node(self, node: sa.ColumnElement[int]) -> sa.ColumnElement[bool]:
+        """Return the SQL condition that a node is among those that the selection names."""
+        is_long = len(self.nodes) > MAX_NODE_PARAMETERS
+        return node.in_(
+            sa.bindparam(None, list(self.nodes), sa.BigInteger, literal_execute=is_long)
+        )
+
     def filters(self, table: sa.Table) -> list[sa.ColumnElement[bool]]:
         """Return the SQL conditions for the selection's nodes, protocol and mission."""
         conditions: list[sa.ColumnElement[bool]] = []
         if self.nodes:
-            conditions.append(table.c.node.in_(self.nodes))
+            conditions.append(self.has_node(table.c.node))
         if self.protocol and "protocol" in table.c:
             conditions.append(table.c.protocol == self.protocol)
         return conditions + ([] if self.mission is None else [table.c.mission == self.mission])

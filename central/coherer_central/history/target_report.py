@@ -26,6 +26,8 @@ from coherer_core.buckets import Span, ceiling
 
 Row = dict[str, Any]
 
+MAX_STRANGERS = 100  # the chosen nodes that give a timeline although none ever heard the target
+
 
 class _Tallies(NamedTuple):
     by_node: dict[int, Row]  # under the chosen mission
@@ -67,7 +69,9 @@ def describe(
     """Return a target's tallies, timeline, track and events. `chosen` must name its protocol."""
     counts, points = _tallies(db, target, chosen), positions.of_target(db, target, chosen)
     hearers = set(counts.by_node) | {point["node"] for point in points}
-    hearers = hearers or _usual_nodes(db, target, chosen) or set(chosen.nodes)
+    hearers = hearers or _usual_nodes(db, target, chosen)
+    if not hearers and len(chosen.nodes) <= MAX_STRANGERS:
+        hearers = set(chosen.nodes)
     of_hearers = replace(chosen, nodes=sorted(hearers))
 
     # A timeline ends now, and says nothing of the time whose tallies are no longer kept.

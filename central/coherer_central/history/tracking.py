@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import sqlalchemy as sa
@@ -18,6 +18,7 @@ from coherer_central.storage.spells import BREAK, Array, Kind
 from coherer_core.buckets import BUCKET_NS, BUCKET_S, SECOND_NS, Span, ceiling
 
 Row = dict[str, Any]
+Order = Literal["hole_s", "holes", "share", "target"]  # the keys by which holes can be sorted
 
 # The time on each side of a range that decides whether a pause at its edge is a hole.
 CONTEXT_NS = (pauses.LONGEST_HOLE_S + 60) * SECOND_NS
@@ -124,8 +125,24 @@ def _explained(seconds: Counter[Verdict], hole_s: float, names: dict[int, str]) 
     }
 
 
-def report(db: sa.Connection, chosen: Selection, most: int = 100, skip: int = 0) -> Row:
-    """Return the share of time with a position, and the `most` targets with the most time in holes.
+def _ranked(found: Presence, times: _Times, order: Order, descending: bool) -> list[int]:
+    """Return the places in `times` of the targets that have holes, in order, and then by id."""
+    targets = [found.targets[group] for group in times.groups.tolist()]
+    by_id = sorted(np.flatnonzero(times.hole_s).tolist(), key=targets.__getitem__)
+    values: dict[Order, Any] = {
+        "hole_s": times.hole_s,
+        "holes": np.bincount(np.searchsorted(times.groups, times.holes[0])),
+        "share": 1 - times.hole_s / times.tracked_s,
+        "target": targets,
+    }
+    return sorted(by_id, key=values[order].__getitem__, reverse=descending)
+
+
+def report(
+    db: sa.Connection, chosen: Selection, most: int = 100, skip: int = 0, order: Order = "hole_s",
+    descending: bool = True,
+) -> Row:  # fmt: skip
+    """Return the share of time with a position, and `most` of the targets that have holes.
 
     The sums are cheap. Each listed target costs a timeline for each of its longest holes.
     """
@@ -133,9 +150,8 @@ def report(db: sa.Connection, chosen: Selection, most: int = 100, skip: int = 0)
     names = presence.node_names(db, found.nodes)
     times = _times(found, found.axis, chosen)
     targets, hole_s = times.groups.tolist(), times.hole_s.tolist()
-    holed = np.flatnonzero(times.hole_s).tolist()
-    rows = []
-    for n in sorted(holed, key=lambda n: (-hole_s[n], found.targets[targets[n]]))[skip:][:most]:
+    holed, rows = _ranked(found, times, order, descending), []
+    for n in holed[skip : skip + most]:
         own = slice(*np.searchsorted(times.holes[0], [targets[n], targets[n] + 1]))
         edges_ns = ((edges[own] * BUCKET_NS).tolist() for edges in times.holes[1:])
         holes = sorted(map(Span, *edges_ns), key=lambda hole: -hole.seconds)

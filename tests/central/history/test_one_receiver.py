@@ -11,6 +11,7 @@ from coherer_bench.benchmarks import fleet_day
 from coherer_central import maintenance
 from coherer_central.fleet.access import issue_token, token_hash_of
 from coherer_central.history import coverage, node_records, picture, target_list, targets, tracking
+from coherer_central.history.account import account
 from coherer_central.history.selection import Selection
 from coherer_central.history.target_report import describe
 from coherer_central.ingest.rows import Retention
@@ -292,3 +293,31 @@ def test_the_simulated_day_has_troubles_and_calm_cells_change_no_timeline(tmp_pa
             answers.append([describe(db, *each, 7, 10) for each in own])
         assert answers[0] == answers[1]
         assert min(row["share"] for row in tracking.report(db, chosen)["nodes"].values()) < 1
+
+
+def test_the_targets_with_holes_are_sorted_before_they_are_paged(tmp_path):
+    (fleet := Fleet(tmp_path / "central.db")).send(
+        "north",
+        placed("a", *every(5, 3000, 600), *every(5, 300)),
+        placed("b", *every(5, 900, 800), *every(5, 700, 600), *every(5, 500)),
+        placed("c", *every(5, 200, 150), *every(5, 50)),
+        placed("whole", *every(5, 100)),
+    )
+    for order, first_to_last in {"hole_s": "abc", "holes": "bac", "target": "cba"}.items():
+        rows = fleet.ask(tracking.report, 9, 0, order)["holes"]
+        assert "".join(row["target"] for row in rows) == first_to_last
+    rows = fleet.ask(tracking.report, 2, 1, "share", False)["holes"]
+    assert [row["target"] for row in rows] == ["b", "a"]
+
+
+@pytest.mark.long
+def test_a_group_of_more_nodes_than_a_statement_takes_parameters_can_be_chosen(fleet):
+    fleet.send("north", placed("a", *every(5, 300, 200), 10), tallied("a", 60), report(60, NOW_NS))
+
+    def of_target(db, chosen):
+        return describe(db, "a", replace(chosen, protocol="modes"), 7, 10)
+
+    views = picture.targets_at_end, tracking.report, coverage.compare, target_list.in_range
+    for view in (*views, of_target, account):
+        chosen = {"from_ago_s": 9005, "to_ago_s": 5}
+        assert fleet.ask(view, **chosen, nodes=range(1, 66_000)) == fleet.ask(view, **chosen)
