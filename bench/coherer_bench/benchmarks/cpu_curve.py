@@ -15,6 +15,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import leather
 import numpy as np
 
 from coherer_bench.benchmarks.peers import Result
@@ -30,7 +31,7 @@ LOWEST_TIMES_FAST, HIGHEST_TIMES_MAX = 0.7, 1.5
 NODE_SETTINGS = "[queue]\nmax_age_s = 1.0\n[spill]\nmax_age_s = 1.0\n"
 POLICY_COLOURS = ("#d55e00", "#9a7b00", "#0072b2", "#56b4e9", "#00875f", "#b0569a")
 PEER_COLOURS = ("#000000", "#777777", "#444444", "#aaaaaa")
-SIZE_INCHES = 8.5, 5
+SIZE_PX = 820, 480
 
 
 class Unloaded(NamedTuple):
@@ -126,25 +127,19 @@ def table(curves: Curves) -> str:
 
 def draw(curves: Curves, title: str, path: Path) -> None:
     """Write the curves as an SVG chart, with CPU on a logarithmic axis."""
-    import matplotlib  # It is not a dependency of coherer, so the command checks for it first.
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=SIZE_INCHES, layout="constrained")
-    axes, xs = figure.subplots(), 100 * np.array(curves.cores)
+    xs = np.log2(100 * np.array(curves.cores)).tolist()
+    chart = leather.Chart(f"{title}: messages heard on time, against CPU (simulated traffic)")
+    chart.add_x_scale(xs[0], xs[-1])
+    chart.add_y_scale(0, 100)
+    chart.add_x_axis(
+        xs, lambda x, *_: f"{2 ** float(x):.2g}", "% of a core, for the traffic in real time"
+    )
+    chart.add_y_axis(list(range(0, 101, 20)), name="% of the messages sent")
     for (policy, shares), colour in zip(curves.policies.items(), POLICY_COLOURS, strict=False):
-        axes.plot(xs, 100 * np.array(shares), color=colour, label=policy)
-    fine_xs = np.geomspace(xs[0], xs[-1], 100)
+        points = [(x, 100 * share) for x, share in zip(xs, shares, strict=True)]
+        chart.add_line(points, name=policy, stroke_color=colour)
+    fine_xs = np.linspace(xs[0], xs[-1], 100).tolist()
     for (name, peer), colour in zip(curves.peers.items(), PEER_COLOURS, strict=False):
-        ys = [100 * peer.modelled_share(x / 100) for x in fine_xs]
-        axes.plot(fine_xs, ys, "--", color=colour, label=name)
-    axes.set(
-        title=f"{title}: messages heard on time, against CPU (simulated traffic)", xscale="log",
-        xlabel="% of a core, for the traffic in real time", xlim=(xs[0], xs[-1]),
-        ylabel="% of the messages sent", ylim=(0, 100),
-    )  # fmt: skip
-    axes.set_xticks(xs, [f"{x:.3g}" for x in xs])
-    axes.minorticks_off()
-    axes.grid(alpha=0.3)
-    axes.legend()
-    with matplotlib.rc_context({"svg.fonttype": "none"}):  # Text stays text, and the file small.
-        figure.savefig(path, format="svg", metadata={"Date": None})
+        points = [(x, 100 * peer.modelled_share(2**x / 100)) for x in fine_xs]
+        chart.add_line(points, name=name, stroke_color=colour, stroke_dasharray="5 3")
+    path.write_text(chart.to_svg(None, *SIZE_PX), encoding="utf-8")

@@ -1,6 +1,5 @@
 """The commands `coherer demo`, `doctor`, `synth` and `bench`."""
 
-import importlib.util
 import math
 import sys
 import tempfile
@@ -282,8 +281,6 @@ def bench(
     if curve:
         if efforts:
             raise InputError("the curve needs every effort; leave --effort out")
-        if not importlib.util.find_spec("matplotlib"):
-            raise InputError("the curve is drawn by matplotlib; run 'pip install matplotlib'")
         try:
             curve.open("a").close()
         except OSError as error:

@@ -71,7 +71,7 @@ class Aircraft:
     }  # fmt: skip
 
     def stations(self, folder: Path) -> list[Station]:
-        stations = []
+        stations: list[Station] = []
         for name, (lat, lon) in PLACES.items():
             flags = ["--rate", f"{Scene.rate_hz:.0f}", "--lat", str(lat), "--lon", str(lon)]
             stations.append(

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from coherer_core.records.gaps import to_sentence
 from coherer_core.records.reasons import EFFORT, OVERRUN, Reason
 from coherer_core.uplink.condition import duration
+from coherer_core.uplink.remedies import REMEDIES
 from coherer_core.uplink.status import Cause
 from coherer_node.link.intake import BLIND_WAYS, DRIVER, RADIO
 
@@ -32,21 +33,15 @@ WAY_TEXTS: dict[str, str] = {
     EFFORT: "weak messages, since effort was shed",
 }
 # These ways have only one cause.
-CAUSE_BY_WAY: dict[str, Cause] = {
-    DRIVER: Cause("samples that the radio's driver lost", "Check the USB cable and the power."),
-    RADIO: Cause("a break in the input's samples", "Check the radio, or the sending program."),
-    Reason.LINK: Cause("a broken or slow link to the DSP stage", "Check the network."),
-    Reason.MEMORY: Cause(
-        "the limit on the memory of the DSP stage's channels",
-        "Raise the protocol's max_channel_bytes, or receive fewer channels.",
-    ),
-    Reason.TOO_LARGE: Cause("a queue too small for a single frame", "Raise queue.max_bytes."),
-    Reason.SHUTDOWN: Cause("a stop with frames still waiting", "Raise node.drain_s."),
-    Reason.SPILL_EXPIRED: Cause(
-        "a decoder that did not reach the spill in time",
-        "Raise spill.max_age_s, or give the node more CPU.",
-    ),
-    Reason.SPILL_DAMAGED: Cause("a damaged file in the spill", "Check the disk."),
+CAUSE_BY_WAY: dict[str, str] = {
+    DRIVER: "samples that the radio's driver lost",
+    RADIO: "a break in the input's samples",
+    Reason.LINK: "a broken or slow link to the DSP stage",
+    Reason.MEMORY: "the limit on the memory of the DSP stage's channels",
+    Reason.TOO_LARGE: "a queue too small for a single frame",
+    Reason.SHUTDOWN: "a stop with frames still waiting",
+    Reason.SPILL_EXPIRED: "a decoder that did not reach the spill in time",
+    Reason.SPILL_DAMAGED: "a damaged file in the spill",
 }
 STALL_ADVICE = "Look for a program that took the CPU or the memory, or a pause of the machine."
 CRASH_ADVICE = "The node's log says why the stage died."
@@ -137,7 +132,7 @@ def find_cause(way: str, signs: Signs) -> tuple[str, Cause]:
     if event := _event(way, signs):
         return event
     if way in CAUSE_BY_WAY:
-        return way, CAUSE_BY_WAY[way]
+        return way, Cause(CAUSE_BY_WAY[way], REMEDIES[way])
     kind, text, advice = _shortage(way, signs)
     if signs.frames_per_s > SURGE * signs.usual_frames_per_s > 0:
         times = signs.frames_per_s / signs.usual_frames_per_s

@@ -23,7 +23,7 @@ from coherer_core.records.kinds import (
 )
 from coherer_core.uplink.status import GainChange, Radio, Setup
 from coherer_decoder.messages import Observation, buffer_weight, payloads
-from coherer_node.health.changes import EffortChanges
+from coherer_node.outbox.changes import EffortChanges
 from coherer_queues.ledger.journal import Journal
 
 # The wait after a bucket's end, by which the queue has decided its frames.

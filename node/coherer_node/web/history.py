@@ -7,7 +7,7 @@ from typing import Any
 from coherer_core.records.totals import Totals
 from coherer_core.uplink.condition import NO_SAMPLES_S
 from coherer_core.uplink.status import GainChange, Status
-from coherer_node.health.changes import EffortChanges, commanded_settings
+from coherer_node.outbox.changes import EffortChanges, commanded_settings
 
 BIN_S = 10
 BINS = 360  # one hour

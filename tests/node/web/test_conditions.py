@@ -77,7 +77,7 @@ def test_an_overload_shows_its_cause_its_backlog_and_a_full_spill(light_sky, tmp
         text = coherer("status", "--state", node.state).stdout
         assert re.search(f"condition  losing messages: .*{cause}.*advice     Raise", text, re.S)
         node.finish(signal.SIGTERM)
-        says(page, r"^unreachableMode S, replaying a.cu8: The node was stopped\. That was at")
+        says(page, r"^stoppedMode S, replaying a.cu8: The node was stopped\. That was at")
 
 
 def test_a_stall_is_soon_in_the_past_and_the_end_of_a_replay_is_named(light_sky, tmp_path):
@@ -92,7 +92,7 @@ def test_a_stall_is_soon_in_the_past_and_the_end_of_a_replay_is_named(light_sky,
         says(page, r"The last loss: .*[\d.]+ s of samples overrun", "p.loss")
         os.truncate(played, 0)  # This ends the replay.
         node.finish()
-        says(page, r"^unreachableMode S, replaying a.cu8: The replay ended\. That was at")
+        says(page, r"^stoppedMode S, replaying a.cu8: The replay ended\. That was at")
 
 
 def test_an_ended_input_a_silent_one_and_dead_stages_are_told_apart(light_sky, tmp_path):

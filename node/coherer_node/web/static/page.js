@@ -40,7 +40,8 @@ function conditionOf({ title, verdict }) {
   const { condition, cause, input, replay, stopped_ms } = verdict;
   const from = input ? `, ${replay ? "replaying" : "from"} ${input}` : "";
   const when = stopped_ms ? ` That was at ${new Date(stopped_ms).toLocaleString()}.` : "";
-  return [condition, `${title}${from}: ${cause}${when}`];
+  const onPurpose = stopped_ms && condition === "unreachable"; // A stream that failed is "deaf".
+  return [onPurpose ? "stopped" : condition, `${title}${from}: ${cause}${when}`];
 }
 
 // The supervisor keeps the port open while a decoder is away, so only then do requests time out.
