@@ -44,7 +44,7 @@ MISHAPS = {
 FRAME_CLASSES = {
     "watched": "from a target on the watch list",
     "event": "an emergency, an advisory or a safety message",
-    "position": "a position",
+    "position": "a report of where its target was",
     "other": "neither a position nor an emergency, as far as could be told",
 }
 DETAIL_TITLES = {"callsign": "call sign", "imo": "IMO number"}  # Other keys are their own titles.

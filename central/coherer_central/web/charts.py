@@ -66,7 +66,8 @@ def losses(series: Row, now_ns: int, marks: Sequence[Shade]) -> Plot:
 def by_snr(counts: Sequence[int]) -> Plot:
     """Draw a step for each band of SNR. The last band has all the stronger frames too."""
     edges_db = [SNR_BAND_DB * n for n in range(len(counts) + 1)]
-    dropped = Series("frames dropped", "bad", counts, "area")
+    note = f"the last step is {edges_db[-2]} dB and over"
+    dropped = Series("frames dropped", "bad", counts, "area", note=note)
     return Plot("By signal strength", edges_db[:-1], [dropped], edges_db[1:], x_unit="dB of SNR")
 
 

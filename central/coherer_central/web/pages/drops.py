@@ -18,9 +18,8 @@ NODE_KEYS = (
     "node", "coverage", "resolution_s", "messages", "estimated_messages_lost", "position_share",
     "estimated_messages_forgone", "dropped", "unknown", "blind_seconds",
 )  # fmt: skip
-HOLE_KEYS = "target", "share", "holes", "hole_s", "cause"
+HOLE_KEYS = "target", "share", "holes", "hole_s"
 HOLE_ROWS = 8  # in one page; each costs a few timelines
-SORTED_HOLE_ROWS = 100  # the worst targets, among which another order is found
 
 Json = dict[str, Any]
 
@@ -41,15 +40,14 @@ def drops_page(request: Request, database: Db, scope: MinutesScope) -> Response:
     holes = Table.asked(links, "unfilled", HOLE_KEYS, HOLE_ROWS)
     with database.reading() as db:
 
-        def worst_targets(ranks: slice) -> Json:
-            return tracking.report(db, chosen, ranks.stop - ranks.start, ranks.start)
+        def with_holes(ranks: slice) -> Json:
+            order: tuple[Any, bool] = (
+                (holes.key, holes.is_descending) if holes.key else ("hole_s", True)
+            )
+            return tracking.report(db, chosen, ranks.stop - ranks.start, ranks.start, *order)
 
-        if holes.key:
-            positions = worst_targets(slice(0, SORTED_HOLE_ROWS))
-            holes = holes.of(positions["holes"])
-        else:
-            holes, positions = _one_page(holes, worst_targets, "targets_with_holes")
-            holes = replace(holes, rows=positions["holes"])
+        holes, positions = _one_page(holes, with_holes, "targets_with_holes")
+        holes = replace(holes, rows=positions["holes"])
         if nodes.key:
             report = drops.drop_report(db, chosen)
         else:

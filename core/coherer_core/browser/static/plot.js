@@ -27,8 +27,9 @@ function swatch(colour, kind, ...children) {
 
 const number = (value) =>
   value.toLocaleString("en", Math.abs(value) >= 100 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 3 });
-const tick = (value) =>
-  (value + 0).toLocaleString("en", { maximumSignificantDigits: 7, notation: Math.abs(value) >= 1e5 ? "compact" : "standard" });
+// An axis with a large value has all its labels in short form, such as 50K.
+const tick = (value, _, all = [value]) =>
+  (value + 0).toLocaleString("en", { maximumSignificantDigits: 7, notation: all.at(-1) >= 1e5 ? "compact" : "standard" });
 const withUnit = (text, unit) => (unit ? `${text} ${unit}` : text);
 
 function clock(seconds, zone, parts) {

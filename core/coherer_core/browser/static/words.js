@@ -34,7 +34,7 @@ const WORDS = [
   ["95% interval", "A node measures its loss by sampling, so the figure is an estimate. The true loss lies in this interval 19 times in 20."],
   ["possibly lost", "The node was overloaded or had crashed, and central cannot tell whether the target was silent or its messages were lost."],
   ["holes?", "A hole is a time in which a target was not heard, or had no position, for longer than is usual for it."],
-  ["with a position", "This is the share of the time, between a target's first and last position of a visit, that lay in no hole."],
+  ["with a position", "This is the share of the time from a target's first position to its last that lay in no hole. A pause of over 30 minutes is left out, since the target may have gone away."],
   ["only here", "No other node heard these in the period."],
   ["watch list", "The frames of the targets on a node's watch list are dropped last."],
   ["replay", "A replay plays a recording through a node, in place of a radio."],
