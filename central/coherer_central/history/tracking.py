@@ -56,7 +56,7 @@ def _times(found: Presence, axis: Axis, chosen: Selection) -> _Times:
     visits, holes = map(
         in_range, pauses.visits_and_holes(*(axis.joined(found.of[k]) for k in kinds))
     )
-    groups = np.unique(visits[0])
+    groups = visits[0][np.diff(visits[0], prepend=-1) > 0]
     tracked_s, hole_s = (
         BUCKET_S * np.bincount(np.searchsorted(groups, own), ends - firsts, len(groups))
         for own, firsts, ends in (visits, holes)
