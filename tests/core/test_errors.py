@@ -10,6 +10,7 @@ import pytest
 
 from coherer_bench.inspection import free_port
 from coherer_core.errors import InputError, in_words
+from coherer_node.config import loading
 from tests.support.running import refusal
 
 
@@ -48,6 +49,19 @@ def test_wrong_texts_and_files_are_named(tmp_path):
     assert words_for(open, tmp_path / "a") == f"No such file or directory: {tmp_path / 'a'}"
     assert in_words(socket.gaierror(socket.EAI_NONAME, "")) == "the host's name cannot be found"
     assert in_words(InputError("the label empty.csv is wrong")) == "the label empty.csv is wrong"
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "words"),
+    [
+        ("central.token", "", "must not be empty"),
+        ("node.mission", "x" * 65, "at most 64 characters"),
+        ("decoder.watch", ["a"] * 1001, "at most 1000 entries"),
+        ("mqtt.topic", "a#", "a character that is not allowed"),
+    ],
+)
+def test_a_setting_past_its_limit_is_explained(name, value, words):
+    assert words in words_for(loading.load, None, {name: value})
 
 
 def test_a_command_says_in_words_that_central_is_not_there():

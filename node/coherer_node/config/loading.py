@@ -21,6 +21,12 @@ Tables = dict[str, Any]
 Streams = dict[str | None, Settings]
 
 UNQUOTED_QUANTITY = re.compile(r"^[^#\"'\n]*=[ \t]*([\d.]{1,20} ?[kKMGT][\w/]{0,8})", re.MULTILINE)
+LIMITS_IN_WORDS = (
+    (r"Expected `\w+` of length >= 1$", "must not be empty"),
+    (r"Expected `str` of length <= (\d+)", r"may have at most \1 characters"),
+    (r"Expected `array` of length <= (\d+)", r"may have at most \1 entries"),
+    (r"Expected `str` matching", "is empty, is too long, or has a character that is not allowed"),
+)
 MSGSPEC_ERROR = re.compile(
     r"(?P<cause>.*?)(?: - at `\$\.(?P<name>[\w.]+)(?:\[\d+\])?`)?", re.DOTALL
 )
@@ -78,6 +84,9 @@ def _explain(error: msgspec.ValidationError) -> str:
             return f"{subject} must be {setting.allowed}" + ", without quotes" * quoted
         if cause.startswith("Expected `str") and ", got" in cause:
             return f"`{name}` must be text, in quotes"
+        for pattern, words in LIMITS_IN_WORDS:
+            if limit := re.match(pattern, cause):
+                return f"`{name}` {limit.expand(words)}"
     return f"in `{name}`, {cause[:1].lower()}{cause[1:]}" if name else cause
 
 
