@@ -269,7 +269,7 @@ class Decoding(Section, frozen=True):
         Annotated[
             float,
             about(
-                "The receiver's latitude, in degrees north. Central and MQTT are told the place.",
+                "The receiver's latitude, in degrees north. Central is told the place.",
                 title="DEGREES",
                 ge=-90,
                 le=90,

@@ -5,11 +5,12 @@ import time
 from urllib.parse import unquote, urlsplit
 
 import msgspec
+from msgspec.structs import replace
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
 from coherer_core.errors import in_words
-from coherer_core.uplink.exchange import Ack, Upload
+from coherer_core.uplink.exchange import Ack, StatusSnapshot, Upload
 from coherer_node.config.settings import Mqtt
 from coherer_node.outbox.uploader import UndeliveredError
 
@@ -20,6 +21,12 @@ log = logging.getLogger(__name__)
 
 class _Tagged(msgspec.Struct):
     type: str
+
+
+def _without_place(snapshot: StatusSnapshot) -> StatusSnapshot:
+    """Leave out where the node is. That is often a home, and others may read a broker."""
+    setup = replace(snapshot.status.setup, lat=None, lon=None)
+    return replace(snapshot, status=replace(snapshot.status, setup=setup))
 
 
 class ToMqtt:
@@ -42,7 +49,7 @@ class ToMqtt:
         return client
 
     def __call__(self, upload: Upload[msgspec.Raw]) -> Ack:
-        snapshot, cursor = upload.snapshot, upload.after
+        snapshot, cursor = _without_place(upload.snapshot), upload.after
         prefix = f"{self._topic}/{upload.stream}" if upload.stream else self._topic
         origin = {"version": 1, "life": snapshot.ledger_id, "start": upload.writer}
         # A client that fails is discarded with its unsent messages, since the outbox retries them.

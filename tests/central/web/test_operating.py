@@ -202,6 +202,8 @@ def test_a_chart_gives_its_values_and_marks_and_a_drag_sets_the_range(page):
     expect(page.locator("#scope")).to_contain_text("from 2027-01-15 08:05:05 to 08:06:45 UTC")
     expect(page.locator("#sentence")).to_contain_text("About 150 messages were lost")
     expect(page.locator("#freshness")).to_contain_text("A past period")
+    page.locator("#losses .plot-area").press("Enter")
+    expect(page.locator("#scope")).to_contain_text("from 2027-01-15 08:05:40 to 08:06:10 UTC")
 
 
 def test_a_loss_s_button_sends_its_command_to_the_nodes_that_it_would_help(central, page):

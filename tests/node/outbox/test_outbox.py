@@ -189,7 +189,7 @@ def test_mosquitto_gets_every_record_also_those_from_while_it_was_down(sky, sile
     (tmp_path / "node.toml").write_text(
         f"[mqtt]\nurl = 'mqtt://127.0.0.1:{port}'\n[outbox]\nraw = 'drop-oldest'"
     )
-    flags = "--config", tmp_path / "node.toml", "--max-frames-per-s", 800
+    flags = "--config", tmp_path / "node.toml", "--max-frames-per-s", 800, "--lat", 47, "--lon", 8
     with Node(tmp_path, "replay", sky, *flags) as node:
         summary = node.finish()
     assert "cannot deliver to mqtt" in node.log
@@ -223,3 +223,5 @@ def test_mosquitto_gets_every_record_also_those_from_while_it_was_down(sky, sile
     )
     assert sum(len(r["messages"]) for r in records if r["type"] == "raw") == summary["messages"]
     assert node.snapshot().outbox.nbytes == 0
+    setups = [message["status"]["setup"] for message in map(json.loads, lines) if "status" in message]
+    assert ({setup["lat"] for setup in setups}, node.snapshot().setup.lat) == ({None}, 47)

@@ -8,6 +8,7 @@ const NEAR_PX = 6; // A mark or a dot this near the pointer is described.
 const LEAST_SHADE_PX = 2; // so that a brief stretch can be seen
 const LEAST_DRAG_PX = 8; // A shorter drag is a click.
 const KEY_STEPS = 60; // the presses of an arrow key that cross the chart
+const KEY_ZOOM = 0.25; // the share of the range that Enter zooms to
 const STEP_SHARE = 0.999; // A step's last point lies here, since no two points may share an x.
 const MARK_OPACITY = 0.35; // of the line under a mark, so that many marks do not hide the data
 const FONT = "12px system-ui, sans-serif";
@@ -101,7 +102,7 @@ class PlotElement extends HTMLElement {
     this.#whole.type = "button";
     this.#whole.addEventListener("click", () => this.#zoomTo(undefined));
     this.#area.addEventListener("dblclick", () => this.#zoomTo(undefined));
-    this.#area.addEventListener("keydown", (event) => this.#moveCursor(event));
+    this.#area.addEventListener("keydown", (event) => this.#press(event));
     this.#area.addEventListener("blur", () => this.#chart?.setCursor({ left: -10, top: -10 }));
   }
 
@@ -150,7 +151,7 @@ class PlotElement extends HTMLElement {
     if (parts.map((each) => each.textContent).join("") === this.#caption.textContent) return;
     this.#caption.replaceChildren(...parts);
     this.#caption.dispatchEvent(new Event("new-words", { bubbles: true })); // words.js listens
-    this.#area.ariaLabel = `${title}. The arrow keys read its values.`;
+    this.#area.ariaLabel = `${title}. The arrow keys read its values, and Enter zooms in.`;
   }
 
   #draw() {
@@ -253,12 +254,14 @@ class PlotElement extends HTMLElement {
     this.#tip.style.top = `${this.#area.offsetTop + 8}px`;
   }
 
-  #moveCursor(event) {
-    const direction = { ArrowLeft: -1, ArrowRight: 1 }[event.key], chart = this.#chart;
-    if (!(direction && chart)) return;
+  #press(event) {
+    const direction = { ArrowLeft: -1, ArrowRight: 1, Enter: 0 }[event.key], chart = this.#chart;
+    if (direction === undefined || !chart) return;
     event.preventDefault();
-    const width = chart.over.clientWidth, from = chart.cursor.left < 0 ? (direction < 0) * width : chart.cursor.left;
-    chart.setCursor({ left: Math.min(Math.max(from + (direction * width) / KEY_STEPS, 0), width - 1), top: 0 });
+    const width = chart.over.clientWidth, within = (px, most) => Math.min(Math.max(px, 0), most);
+    const from = chart.cursor.left < 0 ? ((1 - direction) * width) / 2 : chart.cursor.left, part = KEY_ZOOM * width;
+    if (direction) chart.setCursor({ left: within(from + (direction * width) / KEY_STEPS, width - 1), top: 0 });
+    else chart.setSelect({ left: within(from - part / 2, width - part), width: part });
   }
 
   #select(chart) {
