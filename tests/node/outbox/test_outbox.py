@@ -223,5 +223,7 @@ def test_mosquitto_gets_every_record_also_those_from_while_it_was_down(sky, sile
     )
     assert sum(len(r["messages"]) for r in records if r["type"] == "raw") == summary["messages"]
     assert node.snapshot().outbox.nbytes == 0
-    setups = [message["status"]["setup"] for message in map(json.loads, lines) if "status" in message]
+    setups = [
+        message["status"]["setup"] for message in map(json.loads, lines) if "status" in message
+    ]
     assert ({setup["lat"] for setup in setups}, node.snapshot().setup.lat) == ({None}, 47)
