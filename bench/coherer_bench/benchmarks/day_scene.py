@@ -14,14 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coherer_central.storage.tiers import HOUR_S, MINUTE_S
-from coherer_central.web.views import installed_views
+from coherer_central.web.views import routine_protocols
 from coherer_core.buckets import BUCKET_S, SECOND_NS, Span, floor
 from coherer_node.protocols.registry import DEFAULT, PROTOCOLS
 
 CENTRE = 38.5, 23.5
 HARBOUR_SPACING = 5  # Every fifth station is a harbour's.
 # The protocol of the slow targets is the first one besides the default that has no special pages.
-SLOW = next((name for name in PROTOCOLS if name not in (DEFAULT, *installed_views())), DEFAULT)
+SLOW = next((name for name in PROTOCOLS if name not in (DEFAULT, *routine_protocols())), DEFAULT)
 HILLS_APART_NM, HARBOURS_APART_NM = 110, 22
 RANGE_IN_SPACINGS = 0.85, 1.3  # so that about three stations hear a target
 SLOW_SHARE = 0.4  # of the targets at any time

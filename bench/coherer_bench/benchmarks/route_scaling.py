@@ -35,7 +35,7 @@ from coherer_central.ingest.uploads import Arrival, store
 from coherer_central.storage.database import Database
 from coherer_central.web import ignored
 from coherer_central.web.app import make_app
-from coherer_central.web.views import installed_views
+from coherer_central.web.views import routine_protocols
 from coherer_core.buckets import BUCKET_NS, SECOND_NS
 from coherer_core.records import kinds as records
 from coherer_core.records.gaps import Gap
@@ -86,7 +86,7 @@ def _bucket_records(node: int, at_ns: int) -> Iterator[records.AnyRecord]:
     yield records.Targets(**span, protocol=DEFAULT, tallies=dict.fromkeys(heard, (20, 0)))
     yield records.Positions(**span, protocol=DEFAULT, tracks={name: [point] for name in heard})
     yield records.Event(**span, protocol=DEFAULT, target=heard[0], text="squawk 7000")
-    for protocol in installed_views() if at_s % PASS_EVERY_S >= PASS_EVERY_S - PASS_S else ():
+    for protocol in routine_protocols() if at_s % PASS_EVERY_S >= PASS_EVERY_S - PASS_S else ():
         name = f"orbiter{node // 2}"
         reception = records.Reception(name, 12.0, 0.0, 437e6, False)
         packets = [(at_ns, f"{node // 2:04x}{at_s:08x}")]

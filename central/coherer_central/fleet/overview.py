@@ -39,10 +39,7 @@ class Brief(msgspec.Struct, gc=False):
     alert_count: int
     is_muted: bool
     is_odd: bool  # it cannot write, its clock is wrong, or it has sent a status and no report
-
-    @property
-    def shown(self) -> Shown:
-        return shown_as(self.condition, self.digest.stopped)
+    shown: Shown
 
 
 _FLEET = (
@@ -79,8 +76,11 @@ def everyone(db: sa.Connection, now_ns: int) -> list[Brief]:
             condition = Condition.ALERTED
         is_muted, is_odd = (muted_ns or 0) > now_ns, bool(trouble or has_odd_time)
         found.append(
-            Brief(node, name, parent, condition, facts, heard_ns, every_s, count, is_muted, is_odd)
-        )
+            Brief(
+                node, name, parent, condition, facts, heard_ns, every_s, count, is_muted, is_odd,
+                shown_as(condition, facts.stopped),
+            )
+        )  # fmt: skip
     return found
 
 

@@ -1,7 +1,7 @@
 """List the targets of the fleet's map at one time, each once, with its newest position."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -29,6 +29,9 @@ Target = tuple[str, str]  # an id and its protocol
 STREAMING_KEPT_S = 90
 STILL_KT = 0.5  # A slower target has no speed or course, since its positions wander as much.
 LEAST_LEG_NS = 4 * SECOND_NS  # between the two positions that give a speed
+# A node repeats a lasting event every 30 s. So an emergency is over once the target has sent
+# positions for this long without it. That of a target that falls silent stays.
+EMERGENCY_OVER_NS = 100 * SECOND_NS
 MAX_EVENTS = 5000  # the latest, which are searched for emergencies
 
 
@@ -41,14 +44,19 @@ class _Sighting(NamedTuple):
 
 
 def _emergencies(
-    db: sa.Connection, chosen: Selection, span: Span, routine_protocols: Sequence[str]
-) -> dict[Target, str]:
-    query = sa.select(*events.c["target", "protocol", "text"]).where(
+    db: sa.Connection, chosen: Selection, span: Span, is_emergency: Callable[[str, str], bool]
+) -> dict[Target, tuple[int, str]]:
+    """Return the time and the text of each target's latest emergency in a span."""
+    query = sa.select(*events.c["target", "protocol", "start_ns", "text"]).where(
         events.c.start_ns >= span.from_ns, events.c.start_ns < span.to_ns, *chosen.filters(events),
-        events.c.target != "", events.c.protocol.not_in(routine_protocols),
+        events.c.target != "",
     )  # fmt: skip
     rows = db.execute(query.order_by(events.c.start_ns.desc()).limit(MAX_EVENTS)).all()
-    return {(target, protocol): text for target, protocol, text in reversed(rows)}
+    return {
+        (target, protocol): (at_ns, text)
+        for target, protocol, at_ns, text in reversed(rows)
+        if is_emergency(protocol, text)
+    }
 
 
 def _sightings(found: Presence, span: Span, kept: set[Target]) -> dict[Target, _Sighting]:
@@ -124,12 +132,13 @@ def _add_motion(rows: list[Row], earlier: list[Row]) -> None:
 
 
 def targets_at_end(
-    db: sa.Connection, chosen: Selection, most: int = 2000, routine_protocols: Sequence[str] = ()
-) -> Row:
+    db: sa.Connection, chosen: Selection, most: int = 2000,
+    is_emergency: Callable[[str, str], bool] = lambda protocol, text: True,
+) -> Row:  # fmt: skip
     """Return the targets as of the range's end or now: all emergencies, then the newest others."""
     at_ns = min(chosen.span.to_ns, chosen.now_ns)
     span = Span(at_ns - REACH_NS, at_ns)
-    emergencies = _emergencies(db, chosen, span, routine_protocols)
+    emergencies = _emergencies(db, chosen, span, is_emergency)
     sightings = _sightings(presence.read(db, chosen, span, [Kind.PLACED]), span, set(emergencies))
     order = sorted(sightings, key=lambda t: (t not in emergencies, -sightings[t].end, t))
     shown = order[: max(most, len(emergencies.keys() & sightings))]
@@ -143,10 +152,11 @@ def targets_at_end(
         if usual_ns and is_overdue and target not in emergencies:
             continue
         earlier.append(before)
+        raised_ns, text = emergencies.get(target, (0, ""))
         rows.append(
             {key: last[key] for key in ("target", "protocol", "lat", "lon", "altitude_ft", "at_ns")}
             | {"nodes": sorted(names[node] for node in sightings[target].nodes)}
-            | {"emergency": emergencies.get(target, "")}
+            | {"emergency": text if last["at_ns"] - raised_ns < EMERGENCY_OVER_NS else ""}
         )
     _add_motion(rows, earlier)
     return {"at_ns": at_ns, "targets": identify(db, rows), "more": len(order) - len(shown)}

@@ -8,7 +8,7 @@ from coherer_central.history import coverage, picture, tracking
 from coherer_central.web import guards, ignored
 from coherer_central.web.api import Json, large_json
 from coherer_central.web.guards import Chosen, Db
-from coherer_central.web.views import installed_views
+from coherer_central.web.views import is_emergency
 
 router = APIRouter(dependencies=[Depends(guards.operator)], route_class=ignored.WarningRoute)
 
@@ -18,9 +18,8 @@ def fleet_picture(
     database: Db, chosen: Chosen, most: Annotated[int, Query(ge=0, le=10_000)] = 2000
 ) -> Response:
     """List each target once, with its newest position at the end of the range."""
-    routine = [name for name, views in installed_views().items() if views.routine_events]
     with database.reading() as db:
-        return large_json(picture.targets_at_end(db, chosen, most, routine))
+        return large_json(picture.targets_at_end(db, chosen, most, is_emergency))
 
 
 @router.get("/api/v1/tracking", response_model=Json)

@@ -6,7 +6,7 @@ A protocol that needs such views registers a `Views` under its own name in the e
 
 import functools
 import importlib.metadata
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -25,6 +25,7 @@ class Views:
     # Whether the protocol's events are routine. The fleet page leaves routine events out, since
     # they would crowd out emergencies.
     routine_events: bool = False
+    is_emergency: Callable[[str], bool] = bool  # given an event's text; by default, every event is
 
 
 @functools.cache
@@ -32,3 +33,12 @@ def installed_views() -> dict[str, Views]:
     """Return the views of each protocol that has some, by the protocol's name."""
     entries = sorted(importlib.metadata.entry_points(group=GROUP), key=lambda entry: entry.name)
     return {entry.name: entry.load() for entry in entries}
+
+
+def routine_protocols() -> list[str]:
+    return [name for name, views in installed_views().items() if views.routine_events]
+
+
+def is_emergency(protocol: str, text: str) -> bool:
+    views = installed_views().get(protocol) or Views()
+    return not views.routine_events and views.is_emergency(text)

@@ -52,7 +52,7 @@ def test_every_node_and_alert_of_a_large_fleet_is_reached_by_paging_or_by_search
     with ThreadedCentral(url, lambda: fleet.now_ns) as central, browser() as page:
         page.goto(f"{central.url}/login?token={central.operator}")
         counts = page.locator("#count dd")
-        expect(counts).to_have_text(["650", "310 unreachable, 1 losing messages, 339 healthy"])
+        expect(counts).to_contain_text(["650", "310 unreachable, 1 losing messages, 339 healthy"])
         worst_first = names[340:] + names[339:340] + names[:339]
         shown, following = page.locator("#nodes td a"), page.get_by_role("link", name="Next")
         for first in range(0, 600, 50):

@@ -18,6 +18,7 @@ from coherer_central.ingest.rows import Retention
 from coherer_central.ingest.uploads import Arrival, store
 from coherer_central.storage import spells, tables
 from coherer_central.storage.database import Database
+from coherer_central.web.views import is_emergency
 from coherer_core.buckets import Span
 from coherer_core.records.kinds import Event, Point, Positions, Targets
 from coherer_core.uplink.status import Setup, Status
@@ -126,13 +127,36 @@ def test_an_emergency_is_never_cut_from_the_picture_and_a_routine_event_is_none(
     span = {"from_ns": at(200), "to_ns": at(200)}
     fleet.send(
         "north", placed("calm", 20, 10), placed("mayday", *every(5, 300, 200)),
-        placed("locked", 10, protocol="other"),
+        placed("locked", 10, protocol="satellite"),
         Event(**span, protocol="modes", target="mayday", text="7700"),
-        Event(**span, protocol="other", target="locked", text="lock"),
+        Event(**span, protocol="satellite", target="locked", text="lock"),
     )  # fmt: skip
-    found = fleet.ask(picture.targets_at_end, 0, ["other"])
+    found = fleet.ask(picture.targets_at_end, 0, is_emergency)
     assert [(row["target"], row["emergency"]) for row in found["targets"]] == [("mayday", "7700")]
     assert found["more"] == 2
+
+
+@pytest.mark.parametrize(
+    ("protocol", "text", "ago_s", "is_shown"),
+    [
+        ("modes", "squawk 7700", 30, True),
+        ("modes", "squawk 7700", 200, False),  # It has flown on since, with another squawk.
+        ("ais", "AIS-SART active", 30, True),
+        ("ais", "AIS-SART: SART ACTIVE", 30, True),
+        ("ais", "safety message: MAYDAY RELAY", 30, True),
+        ("ais", "AIS-SART under test", 30, False),
+        ("ais", "AIS-SART: SART TEST", 30, False),
+        ("ais", "safety message: BUOY 7 UNLIT", 30, False),
+    ],
+)
+def test_a_test_a_notice_or_an_alarm_that_is_over_is_no_emergency(
+    tmp_path, protocol, text, ago_s, is_shown
+):
+    fleet = Fleet(f"sqlite:///{tmp_path}/central.db")
+    event = Event(from_ns=at(ago_s), to_ns=at(ago_s), protocol=protocol, target="t", text=text)
+    fleet.send("north", placed("t", *every(5, 300), protocol=protocol), event)
+    (row,) = fleet.ask(picture.targets_at_end, 1, is_emergency)["targets"]
+    assert row["emergency"] == text * is_shown
 
 
 def test_a_hole_is_time_that_no_node_filled_and_says_why(fleet):

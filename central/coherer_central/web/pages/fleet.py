@@ -22,7 +22,7 @@ from coherer_central.web.pages.links import Links
 from coherer_central.web.pages.rendering import page, page_router
 from coherer_central.web.pages.scope import MinutesScope
 from coherer_central.web.pages.tables import PAGE_ROWS, Table
-from coherer_central.web.views import installed_views
+from coherer_central.web.views import is_emergency, routine_protocols
 from coherer_core.buckets import Span
 
 FLEET_ALERTS = 5  # on the fleet page, so that they do not push the nodes out of sight
@@ -75,20 +75,19 @@ def _alerts(db: sa.Connection, nodes: list[Brief], now_ns: int) -> dict[str, Any
 @router.get("/")
 def fleet_page(request: Request, database: Db, scope: MinutesScope, q: str = "") -> Response:
     chosen, links, q = scope.chosen, Links(request), q.strip()
-    routine = [name for name, views in installed_views().items() if views.routine_events]
     lately = Span(chosen.now_ns - HOUR_NS, guards.LATEST_NS)
     with database.reading() as db:
         everyone, among = overview.everyone(db, chosen.now_ns), set(chosen.nodes)
         found = [node for node in everyone if node.id in among] if among else everyone
         found = overview.worst_first(_search(db, found, q) if q else found)
         table = _node_table(db, chosen, Table.asked(links, "nodes", SORT_KEYS), found)
-        seen = picture.targets_at_end(db, chosen, MAX_MAPPED_TARGETS, routine)
+        seen = picture.targets_at_end(db, chosen, MAX_MAPPED_TARGETS, is_emergency)
         of_events = chosen if links.has_range else replace(chosen, asked=lately)
         return page(
             request, "fleet", scope=scope, live=True, q=q, nodes=table, total=len(everyone),
             counts=Counter([node.shown for node in found]),
             whole=summed(account(db, chosen), chosen.span).sums(),
-            seen=seen, map=maps.fleet_map(seen, found, links),
-            events=targets.recent_events(db, of_events, without_protocols=routine),
+            seen=seen, most_stations=maps.MAX_STATIONS, map=maps.fleet_map(seen, found, links),
+            events=targets.recent_events(db, of_events, without_protocols=routine_protocols()),
             disk_warning=disk.usage(database).warning, **_alerts(db, found, chosen.now_ns),
         )  # fmt: skip

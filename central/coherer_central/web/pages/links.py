@@ -33,6 +33,7 @@ class Links:
         parts = request.scope["raw_path"], request.scope["query_string"]
         self.address: str = b"?".join(filter(None, parts)).decode("latin-1")  # as it was asked for
         self._pairs = [pair for pair in request.query_params.multi_items() if pair[1]]
+        self._queries: dict[object, str] = {}  # A map has the same one in a thousand links.
 
     @property
     def has_range(self) -> bool:
@@ -59,7 +60,9 @@ class Links:
     def to(self, path: str, name: object = None, **changes: Any) -> str:
         """Return a link to another page, or to the page of one `name` under that path."""
         path += "" if name is None else "/" + quote(str(name), safe="")
-        return f"{path}?{self._query(self.carried(), changes)}".removesuffix("?")
+        if (key := tuple(changes.items())) not in self._queries:
+            self._queries[key] = self._query(self.carried(), changes)
+        return f"{path}?{self._queries[key]}".removesuffix("?")
 
     def here(self, **changes: Any) -> str:
         """Return a link to this page, which also keeps its search and its order."""

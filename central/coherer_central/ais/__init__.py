@@ -1,0 +1,1 @@
+"""What central knows of AIS alone."""
