@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -139,7 +140,7 @@ def read_list(text: str, has_header: bool | None = None) -> NodeList:
 
     Raise InputError if the first row could be either a header or a node.
     """
-    rows, unread_titles = _rows(text), list[str]()
+    rows, unread_titles = _rows(unicodedata.normalize("NFC", text)), list[str]()
     at = None if has_header is False else _header_index(rows)
     if rows and (at is not None or has_header):
         header, *rows = rows[at or 0 :]

@@ -40,6 +40,10 @@ def test_a_header_a_caption_or_a_comment_is_not_taken_for_a_node(text):
     assert read_list(text).rows == ROWS
 
 
+def test_an_accent_is_one_letter_however_it_was_typed():
+    assert read_list("a,c\xf4te\nb,co\u0302te").rows == [["a", "c\xf4te"], ["b", "c\xf4te"]]
+
+
 def test_the_columns_that_are_not_read_are_named():
     assert read_list("Station,Site\na,x\nb,y") == ([["a"], ["b"]], ["Site"])
 
