@@ -35,10 +35,10 @@ if "serve" in sys.orig_argv:  # central acknowledges a report, and does not stor
     from coherer_central.ingest.rows import Rows
     add, skipped = Rows.add, []
 
-    def skip_a_report(self, node, record):
+    def skip_a_report(self, node, record, *more):
         if getattr(record, "produced", 0) and not skipped:
             return skipped.append(record)
-        add(self, node, record)
+        add(self, node, record, *more)
 
     Rows.add = skip_a_report
 """

@@ -37,7 +37,8 @@ def test_a_change_of_gain_is_an_event_and_its_blind_time_is_counted_but_is_no_fa
     assert alerts == []
 
     event = "gain changed from 49.6 to 32.8 dB: the noise was high"
-    assert node.log.count(event) == page.count(event) == 1
+    assert node.log.count(event) == page.partition('id="events"')[2].count(event) == 1
+    assert event in page.partition("</coherer-plot>")[0]  # as a mark on the first chart
     assert "The gain is 32.8 dB, and automatic." in page
     assert "no samples" not in node.log
     assert "lower the gain" not in node.log
