@@ -37,7 +37,11 @@ def _main_reason(causes: list[dict[str, Any]], amount: str) -> str:
     for row in causes:
         by_reason[row["policy"]] += row[amount]
     reason = max(by_reason, key=by_reason.__getitem__)
-    return f"{'mostly ' * (len(by_reason) > 1)}because {LOSS_CAUSES.get(reason, f'of {reason}')}"
+    is_most = by_reason[reason] > sum(by_reason.values()) / 2
+    extent = (
+        "" if len(by_reason) == 1 else "mostly " if is_most else "for several reasons, chiefly "
+    )
+    return f"{extent}because {LOSS_CAUSES.get(reason, f'of {reason}')}"
 
 
 def _loss_sentences(whole: Cell, causes: list[dict[str, Any]]) -> Iterator[str]:

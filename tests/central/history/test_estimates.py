@@ -249,3 +249,17 @@ def test_a_target_and_its_pass_lose_messages_and_not_frames(central):
     assert station["node_messages_missed"] == 5
     for path in ("/targets", "/targets/SAT", "/passes", "/passes/SAT"):
         assert re.search("(>|about )263<", central.client.get(path).text), path
+
+
+@pytest.mark.parametrize(
+    ("lost", "words"),
+    [((6, 2, 2), ", mostly because"), ((4, 3, 3), "several reasons, chiefly because")],
+)
+def test_a_cause_is_called_most_of_the_loss_only_if_it_is_over_half(tmp_path, lost, words):
+    gaps = [
+        gap(60, NOW_NS, policy=policy, estimated_messages_lost=messages)
+        for policy, messages in zip(("snr", "age", "link"), lost, strict=True)
+    ]
+    with holding(f"sqlite:///{tmp_path}/central.db", *gaps).reading() as db:
+        sentence = drop_report(db, Selection(Span(0, NOW_NS), NOW_NS))["sentence"]
+    assert f"{words} the decoder fell behind" in sentence
