@@ -41,13 +41,14 @@ def _summary(kind: str, whole: Figures) -> str:
 
 
 def _unalerted(buckets: list[Figures], ended: list[Alert], kind: str) -> list[Figures]:
-    """Return the buckets that no ended alert of a kind covers.
+    """Return the buckets that no ended alert of a kind overlaps.
 
     The spill can drop frames from before such an alert, and that loss needs an alert of its own.
     """
     for alert in ended:
         if alert["kind"] == kind:
-            buckets = [b for b in buckets if not alert["since_ns"] < b.to_ns <= alert["ended_ns"]]
+            since_ns, ended_ns = alert["since_ns"], alert["ended_ns"]
+            buckets = [b for b in buckets if b.to_ns <= since_ns or b.from_ns >= ended_ns]
     return buckets
 
 
@@ -183,8 +184,12 @@ class NodeAlerts:
                 self._review_kind(kind, changed, own, last_ns, present_ns)
 
     def _add_late_records(self, alert: Alert) -> None:
-        """Update an ended alert's totals, as when frames of its time come back from the spill."""
-        if alert["messages"] is not None:
+        """Update an ended alert's totals, as when frames of its time come back from the spill.
+
+        Once only coarser buckets are kept of its time, their sums would include other time.
+        """
+        span = Span(alert["since_ns"], alert["ended_ns"])
+        if alert["messages"] is not None and tiers.snap(span, self._now_ns) == span:
             totals = self._totals(alert["kind"], alert["since_ns"], alert["ended_ns"])
             if "text" in totals and alert["text"].endswith(STOPPED):
                 totals["text"] += STOPPED

@@ -149,7 +149,9 @@ def targets_at_end(
         before, last = legs[target]
         usual_ns = USUAL_INTERVALS * (last["at_ns"] - before["at_ns"])
         is_overdue = at_ns - last["at_ns"] > max(usual_ns, STREAMING_KEPT_S * SECOND_NS)
-        if usual_ns and is_overdue and target not in emergencies:
+        is_gone = usual_ns and is_overdue and target not in emergencies
+        # The slot in which the range ends may hold only a later position.
+        if is_gone or at_ns - last["at_ns"] > REACH_NS + SLOT * BUCKET_NS:
             continue
         earlier.append(before)
         raised_ns, text = emergencies.get(target, (0, ""))

@@ -98,7 +98,7 @@ def describe(
     known = db.execute(sa.select(names).where(*this_target)).first()
     by_node = [{"node": named[node]} | tally for node, tally in counts.by_node.items()]
     which = [{"target": target, "protocol": chosen.protocol}]
-    (own,) = tracking.of_targets(db, of_hearers, identify(db, which))
+    (own,) = tracking.of_targets(db, chosen, identify(db, which))
     return chosen.described() | {
         "target": target,
         "protocol": chosen.protocol,

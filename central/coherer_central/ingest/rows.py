@@ -126,6 +126,8 @@ class Rows:
 
     def _mark_for_alerts(self, node: int, span: Span, troubled: bool) -> None:
         """Widen the span of a node's history that the alerts must evaluate again."""
+        if span.to_ns <= tiers.horizon(tiers.MINUTE_S, self._now_ns):
+            return  # Alerts ignore so old a time, such as that of a clock that began in 1970.
         row = self._unjudged.setdefault(
             node, {"node": node, "troubled": 0, "changes": 1} | span._asdict()
         )

@@ -5,7 +5,7 @@ import pytest
 from coherer_central.storage.database import Database
 from coherer_core.uplink.status import Gauges, Health, Radio
 from tests.central.alerts.reporting import Fleet
-from tests.support.servers import gap, report
+from tests.support.servers import SECOND, gap, report
 
 
 @pytest.fixture
@@ -118,3 +118,17 @@ def test_a_symptom_that_has_gone_is_given_with_its_time(tmp_path):
     assert fleet.nodes()[0].reason.startswith("Until 2027-01-15 08:00:05 UTC: The radio's samples")
     fleet.run(60, fleet.bucket)
     assert fleet.nodes()[0].condition == "healthy"
+
+
+@pytest.mark.parametrize("from_1970", [True, False])
+def test_a_record_under_a_wrong_clock_changes_no_alert_of_yesterday(losing, from_1970):
+    """Yesterday is kept only by the minute, so its alerts cannot be judged as exactly again."""
+    losing.run(900, losing.bucket)
+    losing.run(10 * from_1970, lambda: losing.bucket(lost=50))  # too brief for an alert
+    losing.run(120, losing.bucket)
+    (before,) = losing.alerts("loss")
+    losing.now_ns += 86_400 * SECOND
+    stray = report(0, 20 * SECOND if from_1970 else before["since_ns"] - 3600 * SECOND, messages=1)
+    losing.send([stray, *losing.bucket(lost=50)])
+    losing.run(10, losing.bucket)
+    assert losing.alerts("loss") == [before]
