@@ -33,16 +33,21 @@ def listed(db: sa.Connection, chosen: Selection) -> list[Member]:
     from_ns, to_ns = chosen.span
     in_service = sa.func.coalesce(nodes.c.retired_ns, to_ns) > from_ns
     paced = starts.c["upload_every_s", "seen_ns", "newest_ns"]
-    query = sa.select(nodes.c.id, nodes.c.name, reports_for_itself() & in_service, *paced)
+    # Only a node that has streams can be stood in for, and few have.
+    parent = nodes.alias().c.parent
+    has_streams = nodes.c.id.in_(sa.select(parent).where(parent.is_not(None)))
+    stood_in_for = set(db.scalars(sa.select(nodes.c.id).where(has_streams, ~reports_for_itself())))
+    query = sa.select(nodes.c.id, nodes.c.name, in_service, *paced)
     query = query.outerjoin(
         starts, (starts.c.node == nodes.c.id) & (starts.c.start == nodes.c.start)
     )
     query = query.where(nodes.c.id.in_(chosen.nodes) if chosen.nodes else sa.true())
     found, now_ns, end_ns = [], chosen.now_ns, min(to_ns, chosen.now_ns)
-    for node, name, is_expected, every_s, seen_ns, newest_ns in db.execute(query).all():
+    for node, name, serves, every_s, seen_ns, newest_ns in db.execute(query).all():
         unreported_ns = 0
         if every_s and now_ns - seen_ns <= unreachable_after_s(every_s) * SECOND_NS:
             unreported_ns = max(end_ns - max(from_ns, newest_ns or 0, seen_ns - REPORT_LAG_NS), 0)
+        is_expected = serves and node not in stood_in_for
         found.append(Member(node, name, is_expected, unreported_ns / SECOND_NS))
     return found
 

@@ -1,7 +1,8 @@
 """List the targets of the fleet's map at one time, each once, with its newest position."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -39,6 +40,7 @@ class _Sighting(NamedTuple):
     """The nodes that had a target's position lately, and the end of its last slot in buckets."""
 
     nodes: list[int]
+    last_nodes: set[int]  # those that had it in that slot
     end: int
     is_streaming: bool
 
@@ -77,9 +79,11 @@ def _sightings(found: Presence, span: Span, kept: set[Target]) -> dict[Target, _
         target, is_streaming = found.targets[number], streaming[number]
         kept_s = STREAMING_KEPT_S if is_streaming and target not in kept else LONGEST_USUAL_S
         if (now - end) * BUCKET_S < kept_s:
-            hearers = sightings.setdefault(target, _Sighting([], end, is_streaming)).nodes
-            if found.nodes[node] not in hearers:
-                hearers.append(found.nodes[node])
+            sighting = sightings.setdefault(target, _Sighting([], set(), end, is_streaming))
+            if found.nodes[node] not in sighting.nodes:
+                sighting.nodes.append(found.nodes[node])
+            if end == sighting.end:
+                sighting.last_nodes.add(found.nodes[node])
     return sightings
 
 
@@ -93,15 +97,24 @@ def _last_leg(points: list[Row]) -> tuple[Row, Row]:
     return max(earlier, key=lambda p: (p["node"] == last["node"], p["at_ns"]), default=last), last
 
 
+def _enough_nodes(sightings: Iterable[_Sighting]) -> list[int]:
+    """Return a few nodes that between them had each of some targets in its last slot."""
+    enough = set[int]()
+    for sighting in sightings:
+        if enough.isdisjoint(sighting.last_nodes):
+            enough.add(max(sighting.last_nodes))
+    return sorted(enough)
+
+
 def _last_legs(
     db: sa.Connection, chosen: Selection, span: Span, sightings: dict[Target, _Sighting]
 ) -> dict[Target, tuple[Row, Row]]:
     legs = dict[Target, tuple[Row, Row]]()
 
-    def read(targets: list[Target], part: Span) -> None:
+    def read(targets: list[Target], part: Span, among: Selection, whole_slots: bool) -> None:
         for some in chunks(targets):
             found = defaultdict(list)
-            for point in positions.read(db, chosen, part, [name for name, _ in some]):
+            for point in positions.read(db, among, part, [name for name, _ in some], whole_slots):
                 found[point["target"], point["protocol"]].append(point)
             legs.update({target: _last_leg(found[target]) for target in some if target in found})
 
@@ -111,11 +124,14 @@ def _last_legs(
         if sighting.is_streaming:
             by_end[sighting.end + -sighting.end % SLOT].append(target)
     for end, targets in by_end.items():
-        first = end - (2 if end * BUCKET_NS <= span.to_ns else 3) * SLOT
-        read(targets, Span(first * BUCKET_NS, min(end * BUCKET_NS, span.to_ns)))
+        if end * BUCKET_NS <= span.to_ns:
+            some = replace(chosen, nodes=_enough_nodes(map(sightings.__getitem__, targets)))
+            read(targets, Span((end - 2 * SLOT) * BUCKET_NS, end * BUCKET_NS), some, True)
+        else:  # The range ends within the last slot, so any node's position there may be too late.
+            read(targets, Span((end - 3 * SLOT) * BUCKET_NS, span.to_ns), chosen, True)
     for back_ns in (STREAMING_KEPT_S * SECOND_NS, 2 * REACH_NS):
         short = [t for t in sightings if t not in legs or legs[t][0] is legs[t][1]]
-        read(short, Span(span.to_ns - back_ns, span.to_ns))
+        read(short, Span(span.to_ns - back_ns, span.to_ns), chosen, False)
     return legs
 
 

@@ -33,9 +33,12 @@ def _near(table: sa.Table, span: Span) -> Scan:
 
 
 def read(
-    db: sa.Connection, chosen: Selection, span: Span, targets: list[str]
+    db: sa.Connection, chosen: Selection, span: Span, targets: list[str], whole_slots: bool = False
 ) -> list[dict[str, Any]]:
-    """Return some targets' positions. One statement reads both tables, so packing hides none."""
+    """Return some targets' positions. One statement reads both tables, so packing hides none.
+
+    `whole_slots` may leave out a position whose slot began before the span, and reads far less.
+    """
 
     def near(table: sa.Table) -> list[sa.ColumnElement[bool]]:
         own = table.c.target.in_(targets)
@@ -44,7 +47,10 @@ def read(
     unpacked = sa.select(*positions.c[*OWNER, *POINT], sa.cast(sa.null(), sa.LargeBinary))
     packed = sa.select(*tracks.c[OWNER], *(sa.null() for _ in POINT), tracks.c.points)
     from_ns, to_ns = span
-    in_range = positions.c.at_ns >= from_ns, positions.c.at_ns < to_ns
+    in_range = (
+        positions.c["start_ns" if whole_slots else "at_ns"] >= from_ns,
+        positions.c.at_ns < to_ns,
+    )
     query = sa.union_all(
         unpacked.where(*near(positions), *in_range),
         packed.where(*near(tracks)),
