@@ -60,6 +60,7 @@ LIVE = {
     **{f"{name}-port": f"output.{each.ports_setting}" for name, each in MERGER_INPUTS.items()},
     **{name: f"output.{each.urls_setting}" for name, each in MERGER_INPUTS.items()},
     "record": "record.folder",
+    "clip-seconds": "clips.seconds",
     "state": "node.state",
     "metrics-port": "node.metrics_port",
     "mission": "node.mission",
@@ -76,7 +77,7 @@ HEADINGS = {
     "Signal": ("input",),
     "Decoding": ("decoder",),
     "Overload": ("queue", "decoder.max_frames_per_s", "decoder.max_cpu", "decoder.watch"),
-    "Output": ("output", "record"),
+    "Output": ("output", "record", "clips"),
     "State and reports": ("node", "central"),
 }
 

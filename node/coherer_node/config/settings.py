@@ -181,6 +181,44 @@ class Record(Section, frozen=True):
     ] = 1_000_000_000
 
 
+class Clips(Section, frozen=True):
+    """The clips of samples that a node saves around an emergency, an overload or a request."""
+
+    seconds: Annotated[
+        float,
+        about(
+            "Keep this many seconds of samples in memory, and save them as a clip at an emergency, "
+            "at the start of an overload, or on request. 0 turns clips off.",
+            title="SECONDS",
+            ge=0,
+            le=900,
+        ),
+    ] = 0.0
+    after_s: Annotated[
+        float, about("A clip goes on for this many seconds after its reason.", ge=0, le=900)
+    ] = 3.0
+    folder: Annotated[
+        Text | None,
+        about(
+            "Save clips in this folder. Unset: `clips` in the state folder, or in the working "
+            "folder for a replay that keeps no state.",
+            title="FOLDER",
+        ),
+    ] = None
+    max_bytes: Annotated[
+        int,
+        about("The clips take at most this many bytes. Those of overloads go first.", ge=100_000),
+    ] = 2_000_000_000
+    max_per_day: Annotated[
+        int,
+        about(
+            "Save at most this many clips in any 24 hours, and at most half of them for overloads.",
+            ge=1,
+            le=1000,
+        ),
+    ] = 24
+
+
 class Link(Section, frozen=True):
     """The link between the two stages, when they run on different machines."""
 
@@ -457,6 +495,7 @@ class _Settings(Section, frozen=True):
     input: Input = Input()
     radio: RadioControls = RadioControls()
     record: Record = Record()
+    clips: Clips = Clips()
     link: Link = Link()
     decoder: Decoding = Decoding()
     queue: QueueRules = QueueRules()
