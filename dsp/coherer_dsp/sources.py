@@ -68,9 +68,13 @@ class OfflineSource:
         self._start_segment(0)
 
     def _start_segment(self, n: int) -> None:
-        last = n + 1 == len(self._segments)
+        """Begin the samples from segment `n` up to the next break."""
+        segments, samples = self._segments, self._segments[n].samples
+        while n + 1 < len(segments) and segments[n + 1].seamless:
+            n += 1
+            samples += segments[n].samples
         self._segment = n
-        self._bytes_left = math.inf if last else self._segments[n].samples * self._sample_bytes
+        self._bytes_left = math.inf if n + 1 == len(segments) else samples * self._sample_bytes
 
     def readinto(self, buffer: memoryview, /) -> int:
         wanted = int(min(len(buffer), self._bytes_left))
@@ -81,8 +85,9 @@ class OfflineSource:
     def resume(self) -> Discontinuity | None:
         if self._bytes_left:
             return None
-        self._start_segment(self._segment + 1)
-        return Discontinuity(self._segments[self._segment].pause_samples, "radio")
+        following = self._segment + 1
+        self._start_segment(following)
+        return Discontinuity(self._segments[following].pause_samples, "radio")
 
     def clock(self, sample: int) -> tuple[int, float]:
         n = bisect.bisect(self._first_samples, sample) - 1

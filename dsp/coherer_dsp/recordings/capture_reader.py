@@ -1,10 +1,11 @@
-"""Join a dataset's captures into one stream.
+"""Join a recording's captures, from one file or several, into one stream.
 
 file     [header][─ capture 0 ─][header][─ capture 1 ─][trailer]
 stream           [─ capture 0 ─][─ capture 1 ─]
 """
 
 import bisect
+import contextlib
 import io
 import itertools
 import os
@@ -13,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from coherer_core.errors import InputError
 from coherer_core.frames.samples import complex_samples, quantise
 from coherer_core.frames.signal import SampleFormat
 from coherer_core.kernels import Array
@@ -20,6 +22,8 @@ from coherer_dsp.recordings.captures import Capture
 from coherer_dsp.recordings.file_view import FileView
 
 CHUNK_SAMPLES = 1 << 16  # converting more at once would need more memory
+# This many files are opened at once, so that a node that is still recording cannot delete them.
+MAX_OPEN_FILES = 32
 
 
 def _converted(values: Array, sample_format: SampleFormat) -> Array:
@@ -41,7 +45,30 @@ class CaptureReader(FileView):
         self._captures, self._dtype, self._format = captures, np.dtype(dtype), sample_format
         self._first_samples = list(itertools.accumulate((c.samples for c in captures), initial=0))
         self._sample = 0
+        self._open_files: dict[str, io.FileIO] = {}
         super().__init__(io.FileIO(path))
+        for capture in captures[:MAX_OPEN_FILES]:
+            if capture.path:
+                with contextlib.suppress(OSError):  # `_read` reports the error
+                    self._open_files[capture.path] = io.FileIO(capture.path)
+
+    def close(self) -> None:
+        for file in self._open_files.values():
+            file.close()
+        super().close()
+
+    def _read(self, path: str, data: Array, offset: int) -> int:
+        """Read from a capture's file, whose path is empty if it is the recording's only file."""
+        if file := self._open_files.get(path) if path else self._file:
+            return os.preadv(file.fileno(), [data.data], offset)
+        try:
+            with io.FileIO(path) as file:
+                return os.preadv(file.fileno(), [data.data], offset)
+        except OSError as error:
+            raise InputError(
+                f"cannot read {path}: {error.strerror}; "
+                "if a node is still recording there, copy the folder first"
+            ) from None
 
     def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
         size = self._format.sample_bytes
@@ -58,8 +85,9 @@ class CaptureReader(FileView):
             len(buffer) // self._format.sample_bytes, capture.samples - first, CHUNK_SAMPLES
         )
         data = np.empty(count * stored_bytes, np.uint8)
-        count = os.preadv(self._file.fileno(), [data.data], capture.offset + first * stored_bytes)
-        count //= stored_bytes
+        count = (
+            self._read(capture.path, data, capture.offset + first * stored_bytes) // stored_bytes
+        )
         raw = _converted(data[: count * stored_bytes].view(self._dtype), self._format).view(
             np.uint8
         )

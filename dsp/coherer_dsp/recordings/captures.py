@@ -1,4 +1,4 @@
-"""A SigMF capture: a run of samples with its own place in the file, centre and start time."""
+"""A capture: a run of samples with its own place in a file, centre and start time."""
 
 from dataclasses import dataclass
 
@@ -11,3 +11,5 @@ class Capture:
     start_ns: int | None = None
     lost: int | None = None  # samples lost since the previous capture, if the recorder counted them
     shift_cycles: float = 0.0  # the frequency shift to the stream's centre, in cycles a sample
+    path: str = ""  # the file that holds the samples, if the recording has several files
+    seamless: bool = False  # No sample is missing before this capture, whatever its time says.

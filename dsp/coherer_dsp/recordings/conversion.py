@@ -14,6 +14,17 @@ from coherer_dsp.recordings.file_view import FileView
 log = logging.getLogger(__name__)
 
 
+LOSSY_CONTAINERS = ("OGG", "MP3")  # their decoders give other values after a seek
+SKIP_FRAMES = 1 << 16  # a seek in a lossy file decodes and discards this many frames at a time
+
+
+class SequentialSound(soundfile.SoundFile):  # type: ignore[misc]
+    """A sound file that does not seek after each read, as soundfile otherwise does."""
+
+    def seekable(self) -> bool:
+        return False
+
+
 class ConvertingReader(FileView):
     """Reads a sound file as cs16 or cf32. A single channel becomes I, and Q is then zero."""
 
@@ -26,16 +37,23 @@ class ConvertingReader(FileView):
         channels: int,
     ) -> None:
         super().__init__(file)
-        self._format = sample_format
+        self._format, self._is_lossy = sample_format, container in LOSSY_CONTAINERS
         raw = {"samplerate": 1, "channels": channels, "subtype": subtype}
         options = raw | {"format": "RAW", "endian": "LITTLE"} if container == "RAW" else {}
-        self._sound = soundfile.SoundFile(file, **options)
+        self._sound, self._frame = SequentialSound(file, **options), 0
 
     def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
         size = self._format.sample_bytes
-        if whence == io.SEEK_SET and offset // size == self._sound.tell():
-            return offset  # a replay seeks before each read, and a seek in Ogg searches the file
-        return self._sound.seek(offset // size, whence) * size
+        frame = offset // size + (0, self._frame, self._sound.frames)[whence]
+        if frame != self._frame and not self._is_lossy:
+            self._frame = self._sound.seek(frame)
+        if frame < self._frame:
+            self._sound.close()
+            self._file.seek(0)
+            self._sound, self._frame = SequentialSound(self._file), 0
+        while frame > self._frame and self.read(min(frame - self._frame, SKIP_FRAMES) * size):
+            pass
+        return self._frame * size
 
     def readinto(self, buffer: Any, /) -> int:
         pairs = np.frombuffer(buffer, self._format.dtype).reshape(-1, 2)
@@ -48,6 +66,7 @@ class ConvertingReader(FileView):
             return 0
         pairs[: len(part)] = 0
         pairs[: len(part), : part.shape[1]] = part
+        self._frame += len(part)
         return len(part) * self._format.sample_bytes
 
     def close(self) -> None:

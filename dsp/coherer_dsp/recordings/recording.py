@@ -1,10 +1,9 @@
 """Describe a recording: where its samples lie, their format, and how to open them."""
 
 import io
-import os
 import stat
 import sys
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,29 +11,11 @@ from typing import Any, NamedTuple
 from coherer_core.errors import InputError
 from coherer_core.frames.signal import SampleFormat
 from coherer_dsp.recordings.captures import Capture
-from coherer_dsp.recordings.file_view import FileView
+from coherer_dsp.recordings.file_view import Slice
 from coherer_dsp.recordings.mono import MonoPipe
 
 STANDARD_INPUT = "-"
 FORMATS = {sample_format.name.lower(): sample_format for sample_format in SampleFormat}
-
-
-class FileSlice(FileView):
-    """Reads the range of a file's bytes that holds the samples."""
-
-    def __init__(self, path: str, offset: int, size: int) -> None:
-        self._offset, self._size, self._at = offset, size, 0
-        super().__init__(io.FileIO(path))
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
-        self._at = offset + (0, self._at, self._size)[whence]
-        return self._at
-
-    def readinto(self, buffer: Any, /) -> int:
-        wanted = memoryview(buffer)[: max(self._size - self._at, 0)]
-        got = os.preadv(self._file.fileno(), [wanted], self._offset + self._at)
-        self._at += got
-        return got
 
 
 @dataclass(frozen=True)
@@ -52,6 +33,7 @@ class Segment(NamedTuple):
     samples: int
     pause_samples: int  # the length of the break before this segment, in samples
     start_ns: int
+    seamless: bool = False  # Only the clock has stepped, and no sample is missing before this one.
 
 
 @dataclass(frozen=True)
@@ -71,6 +53,15 @@ class Recording:
     captures: tuple[Capture, ...] = ()  # empty if the file is one plain run of samples
     stored_dtype: str = ""  # the NumPy type of the captures' I and Q in the file
     segments: tuple[Segment, ...] = ()  # the timing of the samples, which `timeline` fills in
+    global_index: int | None = None  # the first sample's number in the recorder's own count
+    part_offset: int | None = None  # for a part, the bytes of the whole that come before it
+    # The settings that the recorder stored, as tables by name.
+    settings: dict[str, dict[str, Any]] = field(default_factory=dict, hash=False)
+
+    @property
+    def files(self) -> list[str]:
+        """Return the paths of all the files that hold the samples."""
+        return list(dict.fromkeys([self.path, *(c.path for c in self.captures if c.path)]))
 
     def _as_iq(self, pipe: io.RawIOBase) -> io.RawIOBase:
         return MonoPipe(pipe) if self.channels == 1 else pipe
@@ -85,13 +76,19 @@ class Recording:
         return replace(mono, size=self.size // 2 * 4, coding=Coding("RAW", "PCM_16", 1))
 
     def open(self) -> io.RawIOBase:
+        whole = self._open_whole()
+        return whole if self.part_offset is None else Slice(whole, self.part_offset, self.size or 0)
+
+    def _open_whole(self) -> io.RawIOBase:
         if self.path == STANDARD_INPUT:
             return self._as_iq(io.FileIO(sys.stdin.fileno(), closefd=False))
         if self.captures:
             from coherer_dsp.recordings.capture_reader import CaptureReader  # it loads Numba
 
             return CaptureReader(self.path, self.captures, self.stored_dtype, self.sample_format)
-        file = FileSlice(self.path, *self.byte_range) if self.byte_range else io.FileIO(self.path)
+        file: io.RawIOBase = io.FileIO(self.path)
+        if self.byte_range:
+            file = Slice(file, *self.byte_range)
         if self.coding is None:
             return self._as_iq(file)
         from coherer_dsp.recordings.conversion import ConvertingReader  # soundfile is slow to load

@@ -1,5 +1,7 @@
 """Find a SigMF recording's dataset, beside its metadata or in an archive, and its captures."""
 
+import contextlib
+import json
 import logging
 import tarfile
 from collections.abc import Iterator
@@ -18,6 +20,32 @@ log = logging.getLogger(__name__)
 META, DATA, ARCHIVE, COLLECTION = ".sigmf-meta", ".sigmf-data", ".sigmf", ".sigmf-collection"
 COMPRESSED = (".sigmf.gz", ".sigmf.xz", ".sigmf.zip")
 MAX_MEMBERS = 1000  # no more of an archive's members are read, which limits time and memory
+
+
+def beside(path: Path, ending: str) -> Path:
+    """Return the path of a pair's file with the given ending, in whichever letter case it has."""
+    if path.suffix.lower() == ending:
+        return path
+    usual = path.with_suffix(ending.upper() if path.suffix.isupper() else ending)
+    with contextlib.suppress(OSError):
+        if not usual.exists():
+            others = sorted(
+                p for p in path.parent.iterdir() if p.name.lower() == usual.name.lower()
+            )
+            return next((p for p in others if p.stem == path.stem), others[0] if others else usual)
+    return usual
+
+
+def dataset_of(path: Path) -> Path | None:
+    """Return the file that holds a metadata file's samples, or None for any other kind of file."""
+    if path.suffix.lower() != META:
+        return None
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+        if path.is_file() and path.stat().st_size <= sigmf_metadata.MAX_BYTES:
+            stated = path.with_name(json.loads(path.read_bytes())["global"]["core:dataset"])
+            if stated.exists():
+                return stated
+    return beside(path, DATA)
 
 
 def _sorted_captures(metadata: Metadata) -> list[tuple[int, CaptureFields]]:
@@ -77,8 +105,9 @@ def _describe(
     (_, first), *later = _sorted_captures(metadata)
     start_ns = unix_ns(first.start_time) if first.start_time else 0
     recording = Recording(
-        str(data), sample_format, global_fields.sample_rate, first.frequency or None, start_ns, size
-    )
+        str(data), sample_format, global_fields.sample_rate, first.frequency or None, start_ns,
+        size, global_index=first.global_index, settings=global_fields.settings,
+    )  # fmt: skip
     has_padding = first.header_bytes or global_fields.trailing_bytes
     import numpy as np  # imported here, since a node with a radio plans its run without NumPy
 
@@ -122,11 +151,11 @@ def _dataset_name(name: str, metadata: Metadata, usual: str, present: set[str]) 
 
 def read_pair(path: Path, given: SampleFormat | None) -> Recording:
     """Describe the recording whose metadata file or data file is at `path`."""
-    meta = path.with_suffix(META)
+    meta = beside(path, META)
     size_of(meta)  # raises InputError if the file cannot be read
     with meta.open("rb") as file:
         metadata = sigmf_metadata.read(str(meta), file)
-    usual = path.with_suffix(DATA).name
+    usual = beside(path, DATA).name
     present = (
         {other.name for other in meta.parent.iterdir()} if metadata.global_fields.dataset else set()
     )
@@ -146,7 +175,7 @@ def read_archive(path: Path, given: SampleFormat | None) -> Recording:
                 # macOS adds a "._" file for each real file.
                 if member.isfile() and not Path(member.name).name.startswith("._")
             }
-            meta_paths = [member for member in members if member.suffix == META]
+            meta_paths = [member for member in members if member.suffix.lower() == META]
             if len(meta_paths) != 1:
                 raise InputError(
                     f"{path} holds {len(meta_paths)} recordings; "
@@ -157,7 +186,7 @@ def read_archive(path: Path, given: SampleFormat | None) -> Recording:
             metadata = sigmf_metadata.read(name, file)
     except (tarfile.TarError, OverflowError, RecursionError) as error:
         raise InputError(f"{path} is not a whole, plain tar archive ({error}); unpack it") from None
-    data_paths = [member for member in members if member.suffix == DATA]
+    data_paths = [member for member in members if member.suffix.lower() == DATA]
     usual = data_paths[0] if len(data_paths) == 1 else meta_paths[0].with_suffix(DATA)
     files = {
         p.name: m for p, m in members.items() if p.parent == meta_paths[0].parent or p == usual
@@ -170,7 +199,7 @@ def read_archive(path: Path, given: SampleFormat | None) -> Recording:
 
 def refuse_unreadable(path: Path) -> None:
     """Raise InputError for the kinds of SigMF file that cannot be read directly."""
-    if path.suffix == COLLECTION:
+    if path.suffix.lower() == COLLECTION:
         raise InputError(f"{path} is a SigMF collection; name the {META} file of one recording")
-    if path.name.endswith(COMPRESSED):
+    if path.name.lower().endswith(COMPRESSED):
         raise InputError(f"{path} is a compressed SigMF archive; unpack it")

@@ -1,10 +1,11 @@
-"""Read and write the fields of SigMF's core namespace that affect how samples are read."""
+"""Read and write the fields of SigMF metadata that affect how samples are read."""
 
 import json
 import logging
 import re
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import IO, Annotated
+from typing import IO, Annotated, Any, NamedTuple
 
 import msgspec
 
@@ -25,6 +26,9 @@ READ_AS = {
     "u16": SampleFormat.CS16,
     "i16": SampleFormat.CS16,
 }
+# This project's extension adds one global field, which holds tables as in the settings file.
+EXTENSION = {"name": "coherer", "version": "1.0.0", "optional": True}
+SETTINGS = "coherer:settings"
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
 
@@ -44,6 +48,7 @@ class Global(msgspec.Struct, omit_defaults=True, rename=lambda name: f"core:{nam
     offset: Count = 0
     trailing_bytes: Count = 0
     extensions: list[Extension | str] | dict[str, object] | None = None  # a dict before SigMF 1.0
+    settings: dict[str, dict[str, Any]] = msgspec.field(name=SETTINGS, default_factory=dict)
 
 
 class CaptureFields(msgspec.Struct, omit_defaults=True, rename=lambda name: f"core:{name}"):
@@ -63,14 +68,36 @@ class Metadata(msgspec.Struct, rename={"global_fields": "global"}):
     captures: list[CaptureFields] = []
 
 
-def write(sample_format: SampleFormat, rate_hz: float, centre_hz: float, start_ns: int) -> bytes:
-    """Return the metadata file of a recording with one capture."""
-    start_time = datetime.fromtimestamp(0, UTC) + timedelta(microseconds=start_ns // 1000)
+class CaptureStart(NamedTuple):
+    """Where a capture that is to be written begins."""
+
+    sample_start: int  # in the dataset
+    start_ns: int
+    global_index: int | None = None  # in the stream that was recorded
+
+
+def write(
+    sample_format: SampleFormat, rate_hz: float, centre_hz: float, start_ns: int, *,
+    settings: Mapping[str, Mapping[str, Any]] | None = None, description: str = "",
+    annotations: Sequence[Mapping[str, Any]] = (), captures: Sequence[CaptureStart] = (),
+) -> bytes:  # fmt: skip
+    """Return a recording's metadata file. Without `captures`, it has one from `start_ns`."""
+    epoch = datetime.fromtimestamp(0, UTC)
+    written = [
+        CaptureFields(
+            start, centre_hz, 0, global_index, epoch + timedelta(microseconds=time_ns // 1000)
+        )
+        for start, time_ns, global_index in captures or [CaptureStart(0, start_ns)]
+    ]
     global_fields = Global(WRITTEN_DATATYPES[sample_format], rate_hz, "1.2.0")
-    fields = msgspec.to_builtins(
-        Metadata(global_fields, [CaptureFields(0, centre_hz, start_time=start_time)])
-    )
-    return json.dumps(fields | {"annotations": []}, indent=2).encode()
+    fields = msgspec.to_builtins(Metadata(global_fields, written))
+    if description:
+        fields["global"]["core:description"] = description
+    if settings or any(key.startswith("coherer:") for each in annotations for key in each):
+        fields["global"] |= {"core:extensions": [EXTENSION], SETTINGS: settings or {}}
+    # SigMF requires annotations in the order of their first samples.
+    fields["annotations"] = sorted(annotations, key=lambda each: each["core:sample_start"])
+    return json.dumps(fields, indent=None if annotations else 2).encode()
 
 
 def read(name: str, file: IO[bytes]) -> Metadata:

@@ -35,9 +35,10 @@ def _capture_segments(
         step_ns = 0 if capture.start_ns is None else capture.start_ns - origin_ns - since_ns
         if abs(step_ns) > ROUNDING_NS or pause:
             origin_ns += step_ns
-        if abs(step_ns) > (ROUNDING_NS if capture.lost is None else JITTER_NS):
+        limit_ns = ROUNDING_NS if capture.lost is None else JITTER_NS
+        if abs(step_ns) > limit_ns and not capture.seamless:
             pause = abs(pause + round(step_ns * 1e-9 * rate_hz))  # the sample clock never goes back
-        yield Segment(capture.samples, pause, origin_ns + since_ns)
+        yield Segment(capture.samples, pause, origin_ns + since_ns, capture.seamless)
 
 
 def _continues(segments: list[Segment], new: Segment, rate_hz: float) -> bool:

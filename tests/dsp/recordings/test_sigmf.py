@@ -10,6 +10,7 @@ import pytest
 from coherer_core.errors import InputError
 from coherer_core.frames.samples import complex_samples
 from coherer_dsp.recordings.identification import identify_recording
+from coherer_dsp.recordings.recording import Segment
 from coherer_dsp.recordings.timeline import arrange_captures
 
 DATA = bytes(range(200))
@@ -97,7 +98,8 @@ def test_each_capture_has_its_own_time(tmp_path, captures, whole, segments):
     found = identify_recording(write(tmp_path, captures, **whole))
     arranged = arrange_captures(found, 100, lambda centre_hz: None if centre_hz == 9 else 0)
     assert arranged.segments == tuple(
-        (samples, pause, START_NS + round(start_s * 1e9)) for samples, pause, start_s in segments
+        Segment(samples, pause, START_NS + round(start_s * 1e9))
+        for samples, pause, start_s in segments
     )
 
 
