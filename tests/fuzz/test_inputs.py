@@ -18,7 +18,9 @@ from coherer_dsp.radios.tuning import RadioControls, RadioError, Tuning
 from coherer_node.config.plan import make_plan
 from coherer_node.config.settings import Input, Settings
 from coherer_node.modes.beast import LONGEST_FRAME, read_long_messages
-from tests.fuzz.mutation import chances, damage_bytes, damage_json
+from tests.dsp.recordings.test_recorders import console_auxi, sdriq, ziq
+from tests.dsp.recordings.test_recordings import wav
+from tests.fuzz.mutation import chances, damage_bytes, damage_json, damage_text
 
 META = {
     "global": {"core:datatype": "cu8", "core:sample_rate": 288e3, "core:num_channels": 1},
@@ -43,7 +45,7 @@ def sound(container, subtype):
         file, np.random.default_rng(0).random((200, 2)), 288_000, subtype, format=container
     )
     auxi = b"auxi" + struct.pack("<I8H16xI", 36, 2026, 1, 5, 2, 3, 4, 5, 6, 162_000_000)
-    return file.getvalue().replace(b"data", auxi + b"data", container != "FLAC")
+    return file.getvalue().replace(b"data", auxi + b"data", container in ("WAV", "WAVEX", "RF64"))
 
 
 def archive():
@@ -68,8 +70,28 @@ def archive():
         ("a.wav", sound("RF64", "FLOAT"), 180),
         ("a.flac", sound("FLAC", "PCM_16"), 140),
         ("a.sigmf", archive(), 4000),
+        ("a.au", sound("AU", "PCM_16"), 30),
+        ("a.aiff", sound("AIFF", "PCM_24"), 60),
+        ("a.caf", sound("CAF", "FLOAT"), 100),
+        ("a.w64", sound("W64", "PCM_16"), 110),
+        ("a.wav", wav(console_auxi()), 500),
+        ("a.sdriq", sdriq(24), 32),
+        ("a.ziq", ziq(bytes(99)), 24),
     ],
-    ids=["wav", "wavex", "rf64", "flac", "sigmf"],
+    ids=[
+        "wav",
+        "wavex",
+        "rf64",
+        "flac",
+        "sigmf",
+        "au",
+        "aiff",
+        "caf",
+        "w64",
+        "xml",
+        "sdriq",
+        "ziq",
+    ],
 )
 def test_a_damaged_container_is_read_or_refused(tmp_path, name, data, header_bytes):
     outcomes = set()
@@ -86,6 +108,18 @@ def test_damaged_sigmf_metadata_is_read_or_refused(tmp_path):
         text = json.dumps(damage_json(META, chance)).encode()
         (tmp_path / "a.sigmf-meta").write_bytes(chance.choice([text, damage_bytes(text, chance)]))
         outcomes.add(is_read(tmp_path / "a.sigmf-meta"))
+    assert outcomes == {True, False}
+
+
+def test_a_damaged_side_file_or_name_is_read_or_refused(tmp_path):
+    names = "a-20260102_030405-162MHz-2_400MSps", "02-Jan-2026 030405.678 162.0MHz"
+    outcomes = set()
+    for chance in chances(300):
+        name = damage_text(chance.choice(names), chance).replace("/", "").replace("\0", "")[:60]
+        (path := tmp_path / f"a{name}.C16").write_bytes(bytes(800))
+        text = damage_text("sample_rate=500000\ncenter_frequency=162000000\n", chance)
+        path.with_suffix(".TXT").write_text(text)
+        outcomes.add(is_read(path))
     assert outcomes == {True, False}
 
 

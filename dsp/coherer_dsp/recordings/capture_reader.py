@@ -91,9 +91,9 @@ class CaptureReader(FileView):
         raw = _converted(data[: count * stored_bytes].view(self._dtype), self._format).view(
             np.uint8
         )
-        if capture.shift_cycles:
+        if capture.shift_cycles or capture.gain != 1:
             turns = capture.shift_cycles * (first + np.arange(count)) % 1
-            mixed = complex_samples(raw, self._format) * np.exp(2j * np.pi * turns)
+            mixed = complex_samples(raw, self._format) * capture.gain * np.exp(2j * np.pi * turns)
             raw = quantise(mixed.astype(np.complex64), self._format).view(np.uint8)
         memoryview(buffer)[: len(raw)] = raw.data
         self._sample += count

@@ -11,5 +11,6 @@ class Capture:
     start_ns: int | None = None
     lost: int | None = None  # samples lost since the previous capture, if the recorder counted them
     shift_cycles: float = 0.0  # the frequency shift to the stream's centre, in cycles a sample
+    gain: float = 1.0  # brings values that do not fill their type to full scale
     path: str = ""  # the file that holds the samples, if the recording has several files
     seamless: bool = False  # No sample is missing before this capture, whatever its time says.

@@ -5,12 +5,18 @@ import mimetypes
 from pathlib import Path
 
 from coherer_dsp.recordings import sigmf
-from coherer_dsp.recordings.recording import FORMATS
+from coherer_dsp.recordings.file_names import RAW_ENDINGS
 
-SOUND_ENDINGS = (".wav", ".rf64", ".flac", ".ogg", ".oga", ".opus")
+# libsndfile cannot read the last row, but its error tells the user to convert the file.
+SOUND_ENDINGS = (
+    ".wav", ".wave", ".bwf", ".rf64", ".w64", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".mp2",
+    ".au", ".snd", ".aif", ".aiff", ".aifc", ".caf", ".voc", ".sph", ".nist", ".sf", ".ircam",
+    ".avr", ".htk", ".iff", ".svx", ".8svx", ".mat", ".paf", ".pvf", ".sds", ".wve", ".xi",
+    ".m4a", ".aac", ".wma",
+)  # fmt: skip
 RECORDING_ENDINGS = {
-    *(f".{name}" for name in FORMATS), *SOUND_ENDINGS, sigmf.META, sigmf.DATA, sigmf.ARCHIVE,
-    ".raw", ".bin", ".iq", ".dat",
+    *RAW_ENDINGS, *SOUND_ENDINGS, sigmf.META, sigmf.DATA, sigmf.ARCHIVE, ".sdriq", ".ziq", ".raw",
+    ".bin", ".iq", ".dat",
 }  # fmt: skip
 # A packed recording cannot be read, but the user is told so.
 PACKED_ENDINGS = (".gz", ".xz", ".bz2", ".zst", ".zip")

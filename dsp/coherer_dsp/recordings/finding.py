@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from coherer_core.errors import InputError
-from coherer_dsp.recordings import runs, sigmf
+from coherer_dsp.recordings import runs, sigmf, split_wavs
 from coherer_dsp.recordings.file_kinds import may_be_recording
 from coherer_dsp.recordings.recording import FORMATS, STANDARD_INPUT, Recording
 from coherer_dsp.recordings.single_file import identify_file
@@ -20,6 +20,7 @@ class Found:
     name: str  # a relative path that no other recording of the same search has
     path: str  # the recording's file, or the first of its files
     pieces: tuple[runs.Piece, ...] = ()  # empty unless the recording is a run of several files
+    later_paths: tuple[str, ...] = ()  # the other files of a WAV that its recorder split
     failure: str = ""  # why the folder at `path` could not be searched
 
     def identify(self, format_name: str | None = None, audio: bool = False) -> Recording:
@@ -28,7 +29,8 @@ class Found:
             raise InputError(self.failure)
         if self.pieces:
             return runs.join(self.pieces, None if format_name is None else FORMATS[format_name])
-        return identify_file(self.path, format_name, audio)
+        files = [identify_file(path, format_name, audio) for path in (self.path, *self.later_paths)]
+        return split_wavs.join(files) if self.later_paths else files[0]
 
 
 def _walk(folder: Path, root: Path, searched: set[str]) -> Iterator[Found]:
@@ -80,6 +82,22 @@ def _with_runs_joined(files: Sequence[Found]) -> Iterator[Found]:
                 yield replace(by_path[first], pieces=tuple(run) if len(run) > 1 else ())
 
 
+def _with_wavs_joined(files: Sequence[Found]) -> Iterator[Found]:
+    """Yield the recordings, with each split WAV in the place of its first file."""
+    folders = collections.defaultdict(list)
+    for found in files:
+        folders[Path(found.path).parent].append(Path(found.path))
+    chains = {
+        first: later
+        for paths in folders.values()
+        for first, *later in split_wavs.find_chains(paths)
+    }
+    joined = {path for later in chains.values() for path in later}
+    for found in files:
+        if (path := Path(found.path)) not in joined:
+            yield replace(found, later_paths=tuple(map(str, chains.get(path, ()))))
+
+
 def _with_unique_names(recordings: list[Found]) -> list[Found]:
     """Put the names of their folders before any names that are equal, until they differ."""
     while True:
@@ -106,4 +124,6 @@ def find_recordings(paths: Iterable[str | os.PathLike[str]]) -> list[Found]:
             files += _walk(Path(given), Path(given), searched)
         else:
             files.append(Found(Path(given).name, given))
-    return _with_unique_names(list(_with_runs_joined(list(_each_once(files)))))
+    for step in (_each_once, _with_runs_joined, _with_wavs_joined):
+        files = list(step(files))
+    return _with_unique_names(files)

@@ -1,9 +1,12 @@
-"""Convert a receiver's raw audio, which is one channel of 16-bit samples, to cs16."""
+"""Present one channel of a receiver's audio as I, with a Q of zero."""
 
 import io
 from typing import Any
 
-SAMPLE_BYTES = 2
+from coherer_core.frames.signal import SampleFormat
+from coherer_dsp.recordings.file_view import FileView
+
+SAMPLE_BYTES = 2  # of raw audio
 
 
 class MonoToIq:
@@ -18,6 +21,27 @@ class MonoToIq:
         self._rest, pairs = data[whole:], bytearray(2 * whole)
         pairs[0::4], pairs[1::4] = data[0:whole:2], data[1:whole:2]
         return pairs
+
+
+class OneChannel(FileView):
+    """Reads one channel of a stereo file. `channel` is 0 for the left, and 1 for the right."""
+
+    def __init__(self, file: io.RawIOBase, sample_format: SampleFormat, channel: int) -> None:
+        self._format, self._channel = sample_format, channel
+        super().__init__(file)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        return self._file.seek(offset, whence)
+
+    def readinto(self, buffer: Any, /) -> int:
+        import numpy as np  # imported here, since a node with a radio plans its run without NumPy
+
+        size = self._format.sample_bytes
+        got = self._file.readinto(memoryview(buffer)[: len(buffer) // size * size]) or 0
+        pairs = np.frombuffer(buffer, self._format.dtype, got // size * 2).reshape(-1, 2)
+        pairs[:, 0] = pairs[:, self._channel]
+        pairs[:, 1] = self._format.silent_byte
+        return got
 
 
 class MonoPipe(io.RawIOBase):

@@ -74,5 +74,6 @@ def part(recording: Recording, rate_hz: float, first: int, stop: int | None = No
         start_ns=start_ns,
         size=(stop - first) * size,
         segments=tuple(segments) if recording.segments else (),
+        whole_size=recording.whole_size or recording.size,
         part_offset=(recording.part_offset or 0) + first * size,
     )

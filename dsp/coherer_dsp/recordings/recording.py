@@ -12,7 +12,7 @@ from coherer_core.errors import InputError
 from coherer_core.frames.signal import SampleFormat
 from coherer_dsp.recordings.captures import Capture
 from coherer_dsp.recordings.file_view import Slice
-from coherer_dsp.recordings.mono import MonoPipe
+from coherer_dsp.recordings.mono import MonoPipe, OneChannel
 
 STANDARD_INPUT = "-"
 FORMATS = {sample_format.name.lower(): sample_format for sample_format in SampleFormat}
@@ -22,9 +22,10 @@ FORMATS = {sample_format.name.lower(): sample_format for sample_format in Sample
 class Coding:
     """The encoding of samples that need conversion, as soundfile names it."""
 
-    container: str  # RAW, FLAC or OGG
+    container: str  # RAW if the samples have been found, and are not compressed
     subtype: str
     channels: int
+    endian: str = "LITTLE"
 
 
 class Segment(NamedTuple):
@@ -53,8 +54,13 @@ class Recording:
     captures: tuple[Capture, ...] = ()  # empty if the file is one plain run of samples
     stored_dtype: str = ""  # the NumPy type of the captures' I and Q in the file
     segments: tuple[Segment, ...] = ()  # the timing of the samples, which `timeline` fills in
+    is_zstd: bool = False  # The byte range is compressed with Zstandard.
+    audio_channel: int | None = (
+        None  # the only channel of a stereo file that is read, if only one is
+    )
     global_index: int | None = None  # the first sample's number in the recorder's own count
     part_offset: int | None = None  # for a part, the bytes of the whole that come before it
+    whole_size: int | None = None  # for a part, the size of the whole
     # The settings that the recorder stored, as tables by name.
     settings: dict[str, dict[str, Any]] = field(default_factory=dict, hash=False)
 
@@ -77,6 +83,8 @@ class Recording:
 
     def open(self) -> io.RawIOBase:
         whole = self._open_whole()
+        if self.audio_channel is not None:
+            whole = OneChannel(whole, self.sample_format, self.audio_channel)
         return whole if self.part_offset is None else Slice(whole, self.part_offset, self.size or 0)
 
     def _open_whole(self) -> io.RawIOBase:
@@ -89,11 +97,16 @@ class Recording:
         file: io.RawIOBase = io.FileIO(self.path)
         if self.byte_range:
             file = Slice(file, *self.byte_range)
+        size = self.whole_size or self.size or 0
+        if self.is_zstd:
+            from coherer_dsp.recordings.zstd import ZstdReader
+
+            return ZstdReader(file, size)
         if self.coding is None:
             return self._as_iq(file)
         from coherer_dsp.recordings.conversion import ConvertingReader  # soundfile is slow to load
 
-        return ConvertingReader(file, self.sample_format, **asdict(self.coding))
+        return ConvertingReader(file, self.sample_format, size, **asdict(self.coding))
 
 
 def size_of(path: Path) -> int | None:

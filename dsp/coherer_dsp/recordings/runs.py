@@ -13,7 +13,7 @@ from coherer_core.errors import InputError
 from coherer_core.frames.signal import SampleFormat
 from coherer_dsp.recordings import sigmf
 from coherer_dsp.recordings.captures import Capture
-from coherer_dsp.recordings.file_names import parse_file_name
+from coherer_dsp.recordings.file_names import beside, parse_file_name
 from coherer_dsp.recordings.recording import Recording, size_of
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ def _read_piece(path: Path, before: Piece | None) -> Piece | None:
     try:
         recording = sigmf.read_pair(path, None)
     except InputError:
-        data, meta = sigmf.beside(path, sigmf.DATA), sigmf.beside(path, sigmf.META)
+        data, meta = beside(path, sigmf.DATA), beside(path, sigmf.META)
         with contextlib.suppress(InputError, OSError):
             is_torn = not meta.exists() or not meta.read_bytes().rstrip().endswith(b"}")
             if is_torn and before and before.number + 1 == number:

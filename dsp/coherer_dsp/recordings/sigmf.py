@@ -1,6 +1,7 @@
 """Find a SigMF recording's dataset, beside its metadata or in an archive, and its captures."""
 
 import contextlib
+import itertools
 import json
 import logging
 import tarfile
@@ -12,6 +13,7 @@ from coherer_core.errors import InputError
 from coherer_core.frames.signal import SampleFormat
 from coherer_dsp.recordings import sigmf_metadata
 from coherer_dsp.recordings.captures import Capture
+from coherer_dsp.recordings.file_names import beside
 from coherer_dsp.recordings.recording import Recording, size_of, unix_ns
 from coherer_dsp.recordings.sigmf_metadata import CaptureFields, Metadata
 
@@ -20,20 +22,6 @@ log = logging.getLogger(__name__)
 META, DATA, ARCHIVE, COLLECTION = ".sigmf-meta", ".sigmf-data", ".sigmf", ".sigmf-collection"
 COMPRESSED = (".sigmf.gz", ".sigmf.xz", ".sigmf.zip")
 MAX_MEMBERS = 1000  # no more of an archive's members are read, which limits time and memory
-
-
-def beside(path: Path, ending: str) -> Path:
-    """Return the path of a pair's file with the given ending, in whichever letter case it has."""
-    if path.suffix.lower() == ending:
-        return path
-    usual = path.with_suffix(ending.upper() if path.suffix.isupper() else ending)
-    with contextlib.suppress(OSError):
-        if not usual.exists():
-            others = sorted(
-                p for p in path.parent.iterdir() if p.name.lower() == usual.name.lower()
-            )
-            return next((p for p in others if p.stem == path.stem), others[0] if others else usual)
-    return usual
 
 
 def dataset_of(path: Path) -> Path | None:
@@ -164,19 +152,25 @@ def read_pair(path: Path, given: SampleFormat | None) -> Recording:
     return _describe(str(meta), metadata, given, data, 0, size_of(data))
 
 
+def _members(archive: tarfile.TarFile) -> Iterator[tuple[PurePosixPath, tarfile.TarInfo]]:
+    """Yield an archive's files by path, up to any cut."""
+    with contextlib.suppress(tarfile.ReadError):
+        for member in itertools.islice(archive, MAX_MEMBERS):
+            # macOS adds a "._" file for each real file.
+            if member.isfile() and not Path(member.name).name.startswith("._"):
+                yield PurePosixPath(member.name), member
+
+
 def read_archive(path: Path, given: SampleFormat | None) -> Recording:
     """Describe the recording in a SigMF archive, whose samples are read without unpacking."""
     name = f"the metadata in {path}"
     try:
         with tarfile.open(path, "r:") as archive:
-            members = {
-                PurePosixPath(member.name): member
-                for member, _ in zip(archive, range(MAX_MEMBERS), strict=False)
-                # macOS adds a "._" file for each real file.
-                if member.isfile() and not Path(member.name).name.startswith("._")
-            }
+            members = dict(_members(archive))
             meta_paths = [member for member in members if member.suffix.lower() == META]
-            if len(meta_paths) != 1:
+            if not meta_paths:
+                raise InputError(f"{path} holds no {META} file; check that it was copied whole")
+            if len(meta_paths) > 1:
                 raise InputError(
                     f"{path} holds {len(meta_paths)} recordings; "
                     f"unpack it, and name one {META} file"
@@ -194,7 +188,9 @@ def read_archive(path: Path, given: SampleFormat | None) -> Recording:
     data = files.get(_dataset_name(name, metadata, usual.name, set(files)))
     if data is None or data.issparse():
         raise InputError(f"{path} holds no plain {DATA} file for its metadata; unpack it")
-    return _describe(name, metadata, given, path, data.offset_data, data.size)
+    if (size := min(data.size, path.stat().st_size - data.offset_data)) < data.size:
+        log.warning("%s was cut short, so the %d bytes of samples in it are read", path, size)
+    return _describe(name, metadata, given, path, data.offset_data, size)
 
 
 def refuse_unreadable(path: Path) -> None:

@@ -1,135 +1,148 @@
-"""Read the headers of WAV, FLAC and Ogg files, and find the samples even if a size is wrong."""
+"""Read the header of a sound file, and find all its samples even if the file was cut short."""
 
-import contextlib
+import bisect
+import io
 import logging
-import os
-import struct
-from dataclasses import replace
-from datetime import datetime
+import re
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import IO
+from typing import NamedTuple
 
 import soundfile
 
 from coherer_core.errors import InputError
 from coherer_core.frames.signal import SampleFormat
-from coherer_dsp.recordings.recording import Coding, Recording, unix_ns
+from coherer_dsp.recordings import mp3, wav
+from coherer_dsp.recordings.conversion import ConvertingReader, SequentialSound
+from coherer_dsp.recordings.file_view import Slice
+from coherer_dsp.recordings.recording import Coding, Recording
 
 log = logging.getLogger(__name__)
 
-CHUNK_HEADER = struct.Struct("<4sI")
-AUXI = struct.Struct("<8H16xI")  # Windows times of the start and the stop, then the centre
-MAX_CHUNKS = 100  # ends the search through a damaged file
-UNKNOWN_FRAMES = 2**63 - 1  # the length that libsndfile gives a stream with no end
-# In stereo these encodings are already I and Q, and need no conversion.
+MAX_FRAMES = 2**36  # FLAC can state no more, and libsndfile gives more for an unknown length
+# libsndfile refuses a CAF that is shorter than its header says, so it is told of this many bytes.
+PRETENDED_BYTES = 2**48
+# In stereo and little-endian, these encodings are already I and Q, and need no conversion.
 IQ_FORMATS = {"PCM_U8": SampleFormat.CU8, "PCM_16": SampleFormat.CS16, "FLOAT": SampleFormat.CF32}
 VALUE_BYTES = {
-    "PCM_U8": 1,
-    "PCM_S8": 1,
-    "PCM_16": 2,
-    "PCM_24": 3,
-    "PCM_32": 4,
-    "FLOAT": 4,
-    "DOUBLE": 8,
-}
+    "PCM_U8": 1, "PCM_S8": 1, "ULAW": 1, "ALAW": 1, "PCM_16": 2, "PCM_24": 3, "PCM_32": 4,
+    "FLOAT": 4, "DOUBLE": 8,
+}  # fmt: skip
+WAVS = ("WAV", "WAVEX", "RF64")
+# The usual byte order of the containers whose samples may run on past the size in their header.
+BYTE_ORDERS = dict.fromkeys(WAVS, "LITTLE") | dict.fromkeys(("AU", "AIFF", "CAF"), "BIG")
+# The lines of libsndfile's log that tell of a file that was cut short or never closed.
+CUT_SHORT = re.compile(
+    r"(data|SSND|Data Size|riff) *: \d+ \(should be|truncated"
+    r"|lacks an end-of-stream|closed properly"
+)
 
 
-def _chunk_at(file: IO[bytes], at: int) -> tuple[bytes, int]:
-    """Return the name and the size of the RIFF chunk at an offset."""
-    file.seek(at)
-    name, size = CHUNK_HEADER.unpack(file.read(CHUNK_HEADER.size).ljust(CHUNK_HEADER.size, b"\0"))
-    return name, size
+class Header(NamedTuple):
+    """What libsndfile reads from a header."""
+
+    coding: Coding
+    rate_hz: int
+    frames: int
+    offset: int  # the first sample's position in the file, if the samples are not compressed
+    is_cut_short: bool
 
 
-def _data_size(file: IO[bytes], at: int, stated: int, end: int) -> int:
-    """Return the true size of a WAV's data chunk.
-
-    The stated size may have wrapped at 4 GB, or may be out of date because the recorder died.
-    """
-    size = stated + (end - at - stated) // 2**32 * 2**32
-    following = at + size + size % 2
-    if size >= 0:
-        name, length = _chunk_at(file, following)
-        if following >= end or (name.strip().isalnum() and following + length < end):
-            return size
-    log.warning("the WAV header has the wrong size, so all %d bytes after it are read", end - at)
-    return end - at
+def _read_header(path: Path, size: int) -> Header:
+    """Read the header of a file that is taken to be `size` bytes long."""
+    with Slice(io.FileIO(path), 0, size) as file, SequentialSound(file) as info:
+        endian = BYTE_ORDERS.get(info.format, "FILE") if info.endian == "FILE" else info.endian
+        coding = Coding(info.format, info.subtype, info.channels, endian)
+        is_cut_short = bool(CUT_SHORT.search(info.extra_info))
+        return Header(coding, info.samplerate, info.frames, file.tell(), is_cut_short)
 
 
-def _with_auxi(recording: Recording, body: bytes) -> Recording:
-    """Add the start time and the centre from an `auxi` chunk, if the chunk is valid.
+def _with_plain_samples(recording: Recording, header: Header, end: int) -> Recording:
+    """Add the place and the size of samples that are not compressed, whatever the header says."""
+    coding, path = header.coding, Path(recording.path)
+    frame_bytes = VALUE_BYTES[coding.subtype] * coding.channels
+    if coding.container in WAVS and coding.endian == "LITTLE":
+        chunks = wav.read_chunks(path, end)
+        if chunks.byte_range is None:
+            raise InputError(f"{path} has no chunk of samples; check that it was copied whole")
+        recording = replace(recording, start_ns=chunks.start_ns, centre_hz=chunks.centre_hz)
+        (at, size), is_wrong = chunks.byte_range, chunks.has_wrong_size
+    else:
+        at, size = min(header.offset, end), header.frames * frame_bytes
+        with path.open("rb") as file:
+            file.seek(min(at + size, end))
+            following = file.read(5)  # nothing, or a chunk's name after any byte of padding
+        is_chunk = following.removeprefix(b"\0")[:4].strip(b" (").isalnum()
+        is_wrong = header.is_cut_short or at + size > end or (len(following) > 1 and not is_chunk)
+        size = end - at if is_wrong else size
+    if is_wrong:
+        log.warning(
+            "the header of %s has the wrong size, as if the file was cut short or never closed, "
+            "so all %d bytes after it are read", path, size,
+        )  # fmt: skip
+    recording = replace(recording, byte_range=(at, size))
+    if coding.channels == 2 and coding.subtype in IQ_FORMATS and coding.endian == "LITTLE":
+        return replace(recording, sample_format=IQ_FORMATS[coding.subtype], size=size, coding=None)
+    size = size // frame_bytes * recording.sample_format.sample_bytes
+    return replace(recording, size=size, coding=replace(coding, container="RAW"))
 
-    SDR Console writes XML in this chunk, which is not a valid date and so is ignored.
-    """
-    with contextlib.suppress(ValueError, struct.error):
-        year, month, _, day, hour, minute, second, ms, centre_hz = AUXI.unpack(body)
-        start_ns = unix_ns(datetime(year, month, day, hour, minute, second, 1000 * ms))
-        return replace(recording, start_ns=start_ns, centre_hz=centre_hz or None)
-    return recording
+
+def _count_frames(recording: Recording, header: Header) -> int:
+    """Return how many frames a compressed file holds, which may be fewer than it states."""
+    stated, container = min(header.frames, MAX_FRAMES), header.coding.container
+    assert recording.byte_range
+    file, form = Slice(io.FileIO(recording.path), *recording.byte_range), recording.sample_format
+    with ConvertingReader(file, form, stated * form.sample_bytes, **asdict(header.coding)) as sound:
+        if container == "FLAC":
+            if sound.has_frame(stated - 1):
+                return stated
+            first = sound.count_frames()
+            return bisect.bisect_left(
+                range(stated), True, first, key=lambda n: not sound.has_frame(n)
+            )
+        return stated if container == "OGG" and stated < MAX_FRAMES else sound.count_frames()
 
 
-def _with_wav_chunks(recording: Recording, end: int) -> Recording:
-    """Add the position of a WAV's samples, and any start time and centre, from its chunks."""
-    at, long_size = 12, None
-    with Path(recording.path).open("rb") as file:
-        for _ in range(MAX_CHUNKS):
-            name, size = _chunk_at(file, at)
-            at += CHUNK_HEADER.size
-            if name == b"ds64":  # RF64: the sizes of the file, then of the data
-                long_size = int.from_bytes(file.read(16)[8:], "little")
-            elif name == b"auxi":
-                recording = _with_auxi(recording, file.read(min(size, AUXI.size)))
-            elif name == b"data" and recording.byte_range is None:
-                size = _data_size(file, at, size if long_size is None else long_size, end)
-                recording = replace(recording, byte_range=(at, size))
-            if (at := at + size + size % 2) >= end:
-                break
-    return recording
+def _with_coded_samples(recording: Recording, header: Header, size: int) -> Recording:
+    """Add the size of samples that libsndfile must decode from `size` bytes of their container."""
+    with io.FileIO(recording.path) as file:
+        is_estimate = header.coding.container == "MP3" and not mp3.states_length(file)
+    header = header._replace(frames=MAX_FRAMES) if is_estimate else header
+    recording = replace(recording, byte_range=(0, size))
+    frames = _count_frames(recording, header)
+    if header.is_cut_short or (frames < header.frames and not is_estimate):
+        log.warning(
+            "%s was cut short or never closed, so all that it holds is read", recording.path
+        )
+    return replace(recording, size=frames * recording.sample_format.sample_bytes)
 
 
-def _describe_ogg(path: Path, info: soundfile.SoundFile) -> Recording:
-    """Describe an Ogg file, which is always decoded to cf32."""
-    coding = Coding("OGG", info.subtype, info.channels)
-    recording = Recording(
-        str(path), SampleFormat.CF32, info.samplerate, coding=coding, channels=info.channels
-    )
-    if info.frames < UNKNOWN_FRAMES:
-        return replace(recording, size=info.frames * SampleFormat.CF32.sample_bytes)
-    with recording.open() as file:  # the recorder died, so only reading gives the length
-        return replace(recording, size=sum(iter(lambda: len(file.read(1 << 20) or b""), 0)))
+def _sizes_to_try(path: Path, end: int) -> list[int]:
+    """Return the sizes with which libsndfile may accept a file, the true size first."""
+    with path.open("rb") as file:
+        return [end, PRETENDED_BYTES] if file.read(4) == b"caff" else [end]
 
 
 def read_sound(path: Path, end: int) -> Recording:
-    """Describe a WAV, FLAC or Ogg file that is `end` bytes long."""
-    try:
-        # Pass a descriptor, since a bad seek through a Python file would print a traceback.
-        with path.open("rb") as file, soundfile.SoundFile(os.dup(file.fileno())) as info:
-            pass
-    except soundfile.LibsndfileError as error:
+    """Describe a sound file that is `end` bytes long, in any container that libsndfile reads."""
+    for size in _sizes_to_try(path, end):
+        try:
+            header = _read_header(path, size)
+            break
+        except soundfile.LibsndfileError as error:
+            cause = error.error_string.rstrip(".")
+    else:
         raise InputError(
-            f"cannot read {path}: {error.error_string.rstrip('.')}; "
-            "convert it to WAV, or give --format if it is raw"
-        ) from None
-    if info.format == "OGG" and info.channels <= 2:
-        return _describe_ogg(path, info)
-    known = info.format in ("WAV", "WAVEX", "RF64", "FLAC") and info.endian != "BIG"
-    if not known or info.channels > 2 or info.subtype not in VALUE_BYTES:
-        raise InputError(
-            f"{path} is {info.format} {info.subtype} with {info.channels} channels; "
-            "convert it to a PCM WAV with one or two channels"
+            f"cannot read {path}: {cause}; convert it to WAV, or give --format if it is raw"
         )
-    width, flac = VALUE_BYTES[info.subtype], info.format == "FLAC"
-    converted = SampleFormat.CS16 if width <= 2 else SampleFormat.CF32
-    coding = Coding("FLAC" if flac else "RAW", info.subtype, info.channels)
+    coding = header.coding
+    if coding.channels > 2:
+        raise InputError(f"{path} has {coding.channels} channels; export one or two of them")
+    is_narrow = VALUE_BYTES.get(coding.subtype, 4) <= 2
     recording = Recording(
-        str(path), converted, info.samplerate, coding=coding, channels=info.channels
-    )
-    if flac:
-        return replace(recording, size=info.frames * converted.sample_bytes)
-    recording = _with_wav_chunks(recording, end)
-    if recording.byte_range is None:
-        raise InputError(f"{path} has no chunk of samples; check that it was copied whole")
-    size = recording.byte_range[1]
-    if info.channels == 2 and info.subtype in IQ_FORMATS:
-        return replace(recording, sample_format=IQ_FORMATS[info.subtype], size=size, coding=None)
-    return replace(recording, size=size // (width * info.channels) * converted.sample_bytes)
+        str(path), SampleFormat.CS16 if is_narrow else SampleFormat.CF32, header.rate_hz,
+        coding=coding, channels=coding.channels,
+    )  # fmt: skip
+    if coding.container in BYTE_ORDERS and coding.subtype in VALUE_BYTES:
+        return _with_plain_samples(recording, header, end)
+    return _with_coded_samples(recording, header, size)

@@ -69,6 +69,32 @@ def _audio_signal(settings: Settings, recording: Recording, rate_hz: float | Non
     return Signal(given.protocol, recording.sample_format, rate_hz, audio=True)
 
 
+def _check_stereo(
+    given: Input, recording: Recording, rate_hz: float, audio: bool
+) -> tuple[bool, Recording]:
+    """Return whether a stereo file is audio, and the file with any copy of its signal left out.
+
+    `audio` says that the file is audio in any case. A flag that describes I and Q rules audio out.
+    """
+    protocol = PROTOCOLS[given.protocol]
+    low, high = protocol.audio_rates_hz or (0, 0)
+    if not low <= rate_hz <= high or (not audio and (given.format or given.swap_iq)):
+        return audio, recording
+    from coherer_dsp.recordings.stereo import find_one_signal  # it loads NumPy
+
+    if not (found := find_one_signal(recording)):
+        return audio, recording
+    # For a protocol with a fixed frequency, each side stands for one of its radio channels.
+    if found.other_is_silent and protocol.frequency_hz:
+        return True, recording
+    log.info(
+        "%s holds one signal, so only its %s channel is read",
+        recording.path,
+        ("left", "right")[found.channel],
+    )
+    return True, replace(recording, audio_channel=found.channel)
+
+
 def _checked_rate(protocol: Protocol, rate_hz: float | None, centre_hz: float | None) -> float:
     """Return the sample rate to use. The error for a wrong rate names protocols that accept it."""
 
@@ -149,9 +175,13 @@ def describe_samples(settings: Settings, recording: Recording, radio: bool = Fal
         if given.format not in (None, "cs16") or recording.captures or recording.byte_range:
             raise InputError("--audio reads sound files, or 16-bit samples with no header")
         recording = recording.as_audio()
-    if given.audio or (
-        recording.channels and rate_hz and (recording.channels == 1 or is_audio_rate)
-    ):
+    is_audio = bool(
+        given.audio
+        or (recording.channels and rate_hz and (recording.channels == 1 or is_audio_rate))
+    )
+    if recording.channels == 2 and rate_hz:
+        is_audio, recording = _check_stereo(given, recording, rate_hz, is_audio)
+    if is_audio:
         signal = _audio_signal(settings, recording, rate_hz)
         coverage = Coverage(signal.rate_hz, audio=True)
         return Samples(signal, recording, _resolve(settings, recording, coverage))

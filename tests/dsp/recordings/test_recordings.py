@@ -77,7 +77,7 @@ LIST = b"LIST" + struct.pack("<I", 4) + b"INFO"
 
 def samples_of(recording):
     with recording.open() as stream:
-        data = io.BufferedReader(stream).read(1 << 20)
+        data = io.BufferedReader(stream).read(1 << 22)
     assert len(data) == recording.size
     return data
 
@@ -98,6 +98,15 @@ def wav(before=b"", stated=PAIRS.nbytes, after=b""):
         ("g001_1090M_2400k.cu8", (0, 2.4e6, 1090e6, 0)),
         ("sky_2.4M.CS8", (1, None, 2.4e6, 0)),
         ("sky_1.09GHz_8Msps_20261399_030405Z.cs16", (2, 8e6, 1090e6, 0)),
+        ("2026-01-02_03-04-05_48000SPS_437500000Hz.s16", (2, 48e3, 437.5e6, START_NS)),
+        ("2026-01-02_03-04-05-007_48000SPS_5Hz.ziq", (None, 48e3, 5, START_NS + 7 * 10**6)),
+        ("sigdigger_20260102_030405Z_48000_162000000_float32_iq.raw", (3, 48e3, 162e6, START_NS)),
+        ("gqrx_20260102_030405_145800000.wav", (None, None, 145.8e6, START_NS)),
+        ("SDRconnect_IQ_20260102_040405_162000000HZ.wav", (None, None, 162e6, START_NS)),
+        ("02-Jan-2026 040405.000 162.550MHz 000.wav", (None, None, 162.55e6, START_NS)),
+        ("rec0_2026-01-02T03_04_05_000.sdriq", (None, None, None, START_NS)),
+        ("ISS_2026-01-02_04-04-05.wav", (None, None, None, START_NS)),
+        ("HackRF-20260102_040405-1_090GHz-2_400MSps-2MHz.complex16s", (1, 2.4e6, 1090e6, START_NS)),
         ("r820k_take 2.cu8", (0, None, None, 0)),
     ],
 )

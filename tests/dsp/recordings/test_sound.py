@@ -1,0 +1,95 @@
+"""Every container of sound, whole, cut short and damaged."""
+
+import io
+
+import numpy as np
+import pytest
+import soundfile
+
+from coherer_core.frames.samples import complex_samples
+from coherer_dsp.recordings.identification import identify_recording
+from tests.dsp.recordings.test_parts import check_parts
+from tests.dsp.recordings.test_recordings import samples_of
+
+RATE_HZ, FRAMES = 48_000, 120_000
+SOUND = np.random.default_rng(0).integers(-100, 100, (FRAMES, 2)) / 128
+EXACT = [
+    "wav WAV PCM_16 BIG", "w64 W64 PCM_16", "au AU PCM_16", "au AU FLOAT LITTLE", "au AU PCM_S8",
+    "aif AIFF PCM_24", "aifc AIFF PCM_16 LITTLE", "aifc AIFF FLOAT", "caf CAF PCM_16",
+    "caf CAF DOUBLE LITTLE", "flac FLAC PCM_16", "flac FLAC PCM_24", "voc VOC PCM_16",
+]  # fmt: skip
+LOSSY = ["mp3 MP3 MPEG_LAYER_III", "ogg OGG VORBIS", "opus OGG OPUS", "wav WAV IMA_ADPCM"]
+
+
+def kinds(names):
+    return [name for name in names if soundfile.check_format(*name.split()[1:])]
+
+
+def encoded(kind, closed=True):
+    _, container, subtype, *endian = kind.split()
+    file = io.BytesIO()
+    with soundfile.SoundFile(file, "w", RATE_HZ, 2, subtype, *endian, format=container) as sound:
+        sound.write(SOUND)
+        unclosed = file.getvalue()
+    return file.getvalue() if closed else unclosed
+
+
+def read(folder, kind, data):
+    (path := folder / f"A.{kind.split()[0].upper()}").write_bytes(data)
+    recording = identify_recording(str(path))
+    assert recording.rate_hz == RATE_HZ
+    check_parts(recording)
+    raw = np.frombuffer(samples_of(recording), np.uint8).copy()
+    return complex_samples(raw, recording.sample_format).view("f4").reshape(-1, 2)
+
+
+@pytest.mark.parametrize("kind", kinds([*EXACT, *LOSSY]))
+def test_a_cut_file_gives_the_start_of_the_whole_file_and_a_warning(tmp_path, caplog, kind):
+    whole = read(tmp_path, kind, data := encoded(kind))
+    assert np.array_equal(whole, SOUND) if kind in EXACT else len(whole) >= FRAMES
+    assert not caplog.text
+    cut = read(tmp_path, kind, data[: len(data) * 9 // 10])
+    # Ogg loses the page that is cut, which lasts up to a second, and FLAC loses a block.
+    lost = RATE_HZ if "OGG" in kind else 4096 if "FLAC" in kind or kind in LOSSY else 1000
+    assert 0.9 * FRAMES - lost < len(cut) < FRAMES
+    kept = len(cut) - (2048 if "ADPCM" in kind else 0)  # its last block is filled up
+    assert np.array_equal(cut[:kept], whole[:kept])
+    assert "cut short" in caplog.text
+
+
+@pytest.mark.parametrize("kind", [kind for kind in EXACT if "VOC" not in kind])
+def test_a_file_whose_recorder_died_gives_all_that_was_written(tmp_path, caplog, kind):
+    found = read(tmp_path, kind, encoded(kind, closed=False))
+    assert len(found) == (FRAMES // 4096 * 4096 if "FLAC" in kind else FRAMES)
+    assert np.array_equal(found, SOUND[: len(found)])
+    assert "never closed" in caplog.text
+
+
+@pytest.mark.parametrize("place", [0.01, 0.3, 0.5, 0.8])
+def test_damage_in_a_flac_is_silence_and_the_rest_keeps_its_time(tmp_path, caplog, place):
+    data = bytearray(encoded(kind := "flac FLAC PCM_16"))
+    at = int(place * len(data))
+    data[at : at + 500] = bytes(500)
+    found = read(tmp_path, kind, data)
+    wrong = (found != SOUND).any(axis=1)
+    assert 0 < wrong.sum() <= 2 * 4096
+    assert not found[wrong].any()
+    assert "damaged" in caplog.text
+
+
+def test_damage_in_an_ogg_loses_only_its_page_and_says_so(tmp_path, caplog):
+    whole = read(tmp_path, kind := "ogg OGG VORBIS", data := encoded(kind))
+    at = len(data) // 2
+    found = read(tmp_path, kind, data[:at] + bytes(100) + data[at + 100 :])
+    heard = np.flatnonzero(found[:, 0])[-1] + 1
+    assert np.array_equal(found[heard - 20_000 : heard], whole[-20_000:])
+    assert f"{FRAMES - heard} samples are missing" in caplog.text
+
+
+@pytest.mark.parametrize("kind", kinds(LOSSY[:1]))
+def test_an_mp3_with_no_stated_length_is_read_to_its_end(tmp_path, caplog, kind):
+    file = io.BytesIO()
+    soundfile.write(file, SOUND * (np.arange(FRAMES) < 9000)[:, None], RATE_HZ, format="MP3")
+    data = file.getvalue()
+    assert len(read(tmp_path, kind, data[data.index(b"\xff\xfb", 4) :])) >= FRAMES
+    assert not caplog.text
