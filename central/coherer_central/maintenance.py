@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from coherer_central.fleet import clips
 from coherer_central.history.gaps import stored
 from coherer_central.history.positions import OWNER
 from coherer_central.ingest.rows import Retention, gap_row
@@ -23,7 +24,7 @@ from coherer_central.storage.tiers import DAY_S, FOLDED_S, HOUR_NS, HOUR_S, MINU
 from coherer_core.buckets import BUCKET_S, SECOND_NS, floor
 from coherer_core.records.gaps import Gap, merge_into
 
-ROWS_AT_ONCE = 2000  # in one statement
+ROWS_AT_ONCE, PIECES_AT_ONCE = 2000, 16  # in one statement; a piece of a clip is a large row
 # A job's transaction takes no further rows after this time. A shorter turn makes uploads wait less,
 # and a longer one removes more rows a second.
 TURN_S = 0.1
@@ -46,25 +47,31 @@ class Due(NamedTuple):
 Step = Callable[[sa.Connection, Due], bool]
 
 
-def _deletion(db: sa.Connection, due: Due) -> sa.Delete:
-    """Return a statement that deletes the oldest ROWS_AT_ONCE rows that are due."""
+def _deletion(db: sa.Connection, due: Due, most: int) -> sa.Delete:
+    """Return a statement that deletes the oldest rows that are due."""
     table = due.age.table
     if db.dialect.name == "sqlite":
-        keys = due.oldest(*table.primary_key).limit(ROWS_AT_ONCE)
+        keys = due.oldest(*table.primary_key).limit(most)
         return table.delete().where(sa.tuple_(*table.primary_key).in_(keys))
     # Given the rows' keys in place of their addresses, PostgreSQL may read the whole table.
     address: sa.ColumnElement[Any] = sa.literal_column("ctid")
-    some = due.oldest(address).limit(ROWS_AT_ONCE).with_for_update(skip_locked=True).correlate(None)
+    some = due.oldest(address).limit(most).with_for_update(skip_locked=True).correlate(None)
     return table.delete().where(address == sa.any_(sa.func.array(some.scalar_subquery())))
 
 
 def _delete(db: sa.Connection, due: Due) -> bool:
-    return db.execute(_deletion(db, due)).rowcount == ROWS_AT_ONCE
+    most = PIECES_AT_ONCE if due.age.table is tables.clip_pieces else ROWS_AT_ONCE
+    return db.execute(_deletion(db, due, most)).rowcount == most
+
+
+def _forget_copies(db: sa.Connection, due: Due) -> bool:
+    clips.forget_copies(db, sa.and_(*due.where))
+    return False
 
 
 def _claim(db: sa.Connection, due: Due) -> list[dict[str, Any]]:
     """Delete and return some of the rows that are due."""
-    rows = db.execute(_deletion(db, due).returning(due.age.table))
+    rows = db.execute(_deletion(db, due, ROWS_AT_ONCE).returning(due.age.table))
     names = list(rows.keys())
     return [dict(zip(names, row, strict=True)) for row in rows.all()]
 
@@ -147,6 +154,9 @@ def _jobs(database: Database, retention: Retention, now_ns: int) -> Iterator[tup
         return before(table.c.start_ns, before_ns, table.c.tier_s == tier_s)
 
     yield _delete, before(tables.tokens.c.expires_ns, now_ns)
+    yield _forget_copies, before(tables.clips.c.wanted_ns, now_ns - clips.COPY_KEPT_NS)
+    copy = tables.clip_pieces.c["copy"]
+    yield _delete, Due(copy, [~sa.exists().where(tables.clips.c["copy"] == copy)])
     tracks_s = retention.position_days * DAY_S
     for age, kept_s in (
         (positions.c.start_ns, tracks_s),

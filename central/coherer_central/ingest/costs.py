@@ -115,4 +115,6 @@ def upload_rows(upload: Upload[AnyRecord], spacing_s: int, now_ns: int) -> int:
             f"the limit for one record is {MAX_RECORD_ROWS:,}"
         )
     taken = min(sum(costs), max(largest, BUDGET_ROWS))
-    return UPLOAD_ROWS + PROCESS_ROWS * len(upload.decoder_history) + taken
+    return (
+        UPLOAD_ROWS + PROCESS_ROWS * len(upload.decoder_history) + len(upload.clips or ()) + taken
+    )

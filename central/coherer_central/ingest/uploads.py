@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from coherer_central.fleet import digest, names
+from coherer_central.fleet import clips, digest, names
 from coherer_central.fleet.access import is_live
 from coherer_central.fleet.courier import Courier, pass_on
 from coherer_central.fleet.node_state import CLOCK_TOLERANCE_S, NOTICE_NS
@@ -22,6 +22,7 @@ from coherer_central.storage.tables import nodes, notices, tokens
 from coherer_central.storage.upserts import upsert
 from coherer_core.buckets import SECOND_NS
 from coherer_core.records.kinds import AnyRecord, Report, TargetRecord
+from coherer_core.uplink.clips import WantedClip
 from coherer_core.uplink.condition import UPLOAD_EVERY_S, unreachable_after_s
 from coherer_core.uplink.exchange import MAX_STREAMS, Ack, Upload
 from coherer_core.uplink.status import Status
@@ -90,6 +91,27 @@ def _lock_senders(db: sa.Connection, arrivals: Sequence[Arrival], now_ns: int) -
             node = known or _stream_id(db, node, upload.stream, now_ns)
         senders.append(node)
     return senders
+
+
+def store_piece(
+    database: Database, token_hash: str, stream: str, piece: WantedClip, data: bytes, now_ns: int
+) -> WantedClip | None:
+    """Store a piece of a clip, and return the piece that is wanted next from the same stream.
+
+    Raise PermissionError if the token is not valid.
+    """
+    with database.writing() as db:
+        owner = db.execute(_LOCK_NODES, {"hashes": [token_hash], "now_ns": now_ns}).one_or_none()
+        if owner is None:
+            raise PermissionError
+        node = owner.id
+        if stream:
+            known = {name: number for _, name, number in db.execute(_STREAMS, {"ids": [node]})}
+            node = known.get(names.stream_name(db, owner.name, stream, known))
+        if node is None:
+            return None
+        clips.take_piece(db, node, piece.name, piece.offset, data)
+        return clips.wanted_of(db, [node]).get(node)
 
 
 def _is_in_contact(row: Row, now_ns: int) -> bool:
@@ -215,6 +237,18 @@ class _Transaction:
         self._taken_over.add(node)
 
 
+def _exchange_clips(
+    db: sa.Connection, taken: Sequence[tuple[int, Upload[AnyRecord], Ack]], now_ns: int
+) -> None:
+    """Store the uploads' lists of clips, and add operators' wishes to the acknowledgements."""
+    if listings := {node: upload.clips for node, upload, _ in taken if upload.clips is not None}:
+        clips.take_listings(db, listings)
+    if ids := {node for node, upload, _ in taken if upload.snapshot.status.setup.clip_seconds}:
+        wanted, requests = clips.wanted_of(db, ids), clips.requests_of(db, ids, now_ns)
+        for node, _, ack in taken:
+            ack.wanted_clip, ack.clip_request = wanted.get(node), requests.get(node, "")
+
+
 def store(
     database: Database, arrivals: Sequence[Arrival], retention: Retention, now_ns: int,
     pace_s: float | None = None,
@@ -233,4 +267,8 @@ def store(
             for node, (_, upload, at_ns) in zip(senders, arrivals, strict=True)
         ]
         transaction.write()
+        taken = zip(senders, arrivals, acks, strict=True)
+        _exchange_clips(
+            db, [(node, each.upload, ack) for node, each, ack in taken if node and ack], now_ns
+        )
     return acks

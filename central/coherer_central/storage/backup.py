@@ -14,7 +14,7 @@ from coherer_central.storage.database import Database
 from coherer_core.errors import InputError
 from coherer_core.private_files import FILE_MODE, make_private
 
-ROWS_AT_ONCE = 5000  # held in memory while a table is copied
+ROWS_AT_ONCE, PIECES_AT_ONCE = 5000, 50  # held in memory while a table is copied
 SQLITE_MAGIC = b"SQLite format 3\0"
 
 
@@ -22,8 +22,9 @@ def _copy(source: sa.Connection, target: sa.Connection) -> None:
     """Copy every table, and move PostgreSQL's sequences past the ids that were copied."""
     target.execute(tables.homes.delete())  # The migrations made a row for a new fleet.
     for table in tables.metadata.sorted_tables:
-        rows = source.execute(sa.select(table), execution_options={"yield_per": ROWS_AT_ONCE})
-        for part in rows.mappings().partitions(ROWS_AT_ONCE):
+        at_once = PIECES_AT_ONCE if table is tables.clip_pieces else ROWS_AT_ONCE
+        rows = source.execute(sa.select(table), execution_options={"yield_per": at_once})
+        for part in rows.mappings().partitions(at_once):
             target.execute(table.insert(), list(map(dict, part)))
         if (
             target.dialect.name == "postgresql"

@@ -15,12 +15,23 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from coherer_central.ingest.rows import Retention
 from coherer_central.storage.database import Database
-from coherer_central.web import api, commands, errors, figures_api, logins, metrics, static_files
+from coherer_central.web import (
+    api,
+    clips,
+    commands,
+    errors,
+    figures_api,
+    logins,
+    metrics,
+    static_files,
+)
 from coherer_central.web.pages import alerts, coverage, drops, fleet, node, targets
+from coherer_central.web.pages import clips as clip_pages
 from coherer_central.web.pages import commands as command_pages
 from coherer_central.web.uplink import Uplink
 from coherer_central.web.views import installed_views
 from coherer_core.errors import InputError
+from coherer_core.uplink.clips import PIECES_PATH
 from coherer_core.uplink.exchange import PATH
 
 SECURITY_HEADERS = [
@@ -61,18 +72,23 @@ def _with_security(app: ASGIApp) -> ASGIApp:
 def make_app(
     database: Database, retention: Retention, clock: Callable[[], int] = time.time_ns
 ) -> ASGIApp:
+    uplink = Uplink(database, retention, clock)
     app = FastAPI(
         title="coherer central",
         version=importlib.metadata.version("coherer"),
         description=f"Times are Unix nanoseconds of capture. Nodes post to `{PATH}`.",
         openapi_url=None,  # api.py serves it, to operators only
-        routes=[Route(PATH, Uplink(database, retention, clock).receive, methods=["POST"])],
+        routes=[
+            Route(PATH, uplink.receive, methods=["POST"]),
+            Route(PIECES_PATH, uplink.receive_piece, methods=["PUT"]),
+        ],
     )
     app.state.database, app.state.retention, app.state.clock = database, retention, clock
     added = [router for views in installed_views().values() for router in views.routers]
-    modules = static_files, logins, fleet, alerts, command_pages, node, drops, coverage, targets
-    pages = [module.router for module in modules]
-    for router in (api.router, figures_api.router, metrics.router, commands.router, *added, *pages):
+    apis = api, figures_api, metrics, commands, clips
+    modules = logins, fleet, alerts, command_pages, clip_pages, node, drops, coverage, targets
+    pages = [module.router for module in (static_files, *modules)]
+    for router in (*(module.router for module in apis), *added, *pages):
         app.include_router(router)
     for kind in (HTTPException, RequestValidationError, InputError, sa.exc.OperationalError):
         app.add_exception_handler(kind, errors.respond)

@@ -1,9 +1,10 @@
-"""Find the alerts, commands and changes of effort or gain that a chart marks."""
+"""Find the alerts, commands, clips and changes of effort or gain that a chart marks."""
 
 import sqlalchemy as sa
 
 from coherer_central.alerts import log
 from coherer_central.fleet.desired_state import read_change
+from coherer_central.history import clip_list
 from coherer_central.history.selection import Selection
 from coherer_central.storage.tables import batches, commands, events, nodes
 from coherer_central.web.command_forms import TITLES, as_text
@@ -49,5 +50,10 @@ def during(db: sa.Connection, chosen: Selection) -> list[Shade]:
             for at_ns, text, name in db.execute(
                 changes.order_by(events.c.start_ns.desc()).limit(MAX_MARKS)
             )
+        ),
+        *(
+            _mark(clip["at_ns"], "good", "clip", f"{clip['node']} saved a clip. {clip['text']}")
+            for clip in clip_list.listed(db, chosen, MAX_MARKS)
+            if clip["url"] and from_ns <= clip["at_ns"] < to_ns
         ),
     ]

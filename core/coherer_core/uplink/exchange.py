@@ -9,6 +9,7 @@ from coherer_core.efforts import EffortChoice
 from coherer_core.records.gaps import Amount, Count, Nanoseconds, Sentence, Word, to_sentence
 from coherer_core.records.reasons import Policy
 from coherer_core.records.totals import Totals
+from coherer_core.uplink.clips import MAX_LISTED, Clip, WantedClip
 from coherer_core.uplink.status import Status
 
 VERSION: Final = 2
@@ -167,6 +168,8 @@ class Upload(msgspec.Struct, Generic[Body], rename=WIRE_NAMES):
     ] = []
     # The longest `Ack.upload_every_s` that the node obeys. None if it ignores that field.
     longest_pace_s: Amount | None = None
+    # All the clips of the stream. They are listed when they change, and when central may lack them.
+    clips: Annotated[tuple[Clip, ...], msgspec.Meta(max_length=MAX_LISTED)] | None = None
 
 
 class Ack(msgspec.Struct, rename=WIRE_NAMES):
@@ -182,3 +185,5 @@ class Ack(msgspec.Struct, rename=WIRE_NAMES):
     notice: Sentence = ""  # for the node's operator
     # A busy central asks for fewer and larger uploads, with this long between two of them.
     upload_every_s: Amount | None = None
+    wanted_clip: WantedClip | None = None
+    clip_request: Word = ""  # the id of an operator's request for a clip of the present

@@ -144,6 +144,7 @@ class Setup(msgspec.Struct, kw_only=True):
     takes_gain: bool = False  # whether a command may set the gain
     sheds_work: bool = False  # whether it takes `max_cpu`, the effort `auto`, the policy `decimate`
     max_cpu: Amount | None = None  # in cores
+    clip_seconds: Amount = 0.0  # the samples that it keeps in memory for clips
     version: Word = ""  # of coherer
     lat: Annotated[float, msgspec.Meta(ge=-90, le=90)] | None = None  # of the antenna
     lon: Annotated[float, msgspec.Meta(ge=-180, le=180)] | None = None

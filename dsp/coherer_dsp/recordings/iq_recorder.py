@@ -4,9 +4,10 @@ import logging
 import queue
 import threading
 import time
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -23,11 +24,25 @@ CLOSE_TIMEOUT_S = 2.0  # how long a stop waits for the last blocks to be written
 PREFIX = "coherer-"
 
 
-class IqRecorder:
-    """Writes samples on its own thread. Any missing samples start a new recording."""
+def with_i_first(data: bytes, signal: Signal) -> bytes:
+    """Return the signal's samples with I before Q, as SigMF has them."""
+    if not signal.mirrored:
+        return data
+    part_bytes = signal.sample_format.sample_bytes // 2
+    return np.frombuffer(data, f"u{part_bytes}").reshape(-1, 2)[:, ::-1].tobytes()
 
-    def __init__(self, folder: Path, max_bytes: int, signal: Signal, centre_hz: float) -> None:
-        self._folder, self._max_bytes = folder, max_bytes
+
+class IqRecorder:
+    """Writes samples on its own thread. Any missing samples start a new recording.
+
+    `settings` are tables for each recording's metadata.
+    """
+
+    def __init__(
+        self, folder: Path, max_bytes: int, signal: Signal, centre_hz: float,
+        settings: Mapping[str, Mapping[str, Any]] | None = None,
+    ) -> None:  # fmt: skip
+        self._folder, self._max_bytes, self._settings = folder, max_bytes, settings
         self._signal, self._centre_hz = signal, centre_hz
         size = signal.sample_format.sample_bytes
         self._part_bytes = (max_bytes // PARTS - META_BYTES) // size * size
@@ -70,8 +85,7 @@ class IqRecorder:
 
     def _write(self, sample: int, start_ns: int, data: bytes) -> None:
         size = self._signal.sample_format.sample_bytes
-        if self._signal.mirrored:  # SigMF has I before Q
-            data = np.frombuffer(data, f"u{size // 2}").reshape(-1, 2)[:, ::-1].tobytes()
+        data = with_i_first(data, self._signal)
         while data:
             if not self._file or sample != self._next_sample or self._free_bytes(self._file) <= 0:
                 self._file = self._start_recording(start_ns)
@@ -104,6 +118,12 @@ class IqRecorder:
         path = self._folder / f"{PREFIX}{number:08d}-{when:%Y%m%d_%H%M%S}Z{sigmf.DATA}"
         file, signal = path.open("wb", buffering=0), self._signal
         path.with_suffix(sigmf.META).write_bytes(
-            sigmf_metadata.write(signal.sample_format, signal.rate_hz, self._centre_hz, start_ns)
+            sigmf_metadata.write(
+                signal.sample_format,
+                signal.rate_hz,
+                self._centre_hz,
+                start_ns,
+                settings=self._settings,
+            )
         )
         return file

@@ -59,6 +59,7 @@ def replay(
     them. FILE is any recording that `coherer decode` reads.
     """
     from coherer_dsp.recordings.timeline import MAX_REPLAYED_PAUSE_S
+    from coherer_node.config.clipping import check_clips
     from coherer_node.config.plan import make_plan, with_auto_effort
     from coherer_node.supervision.streams import run_streams
 
@@ -77,6 +78,7 @@ def replay(
         plan, replay=True, speed=speed, loops=loop, state=node.state,
         metrics_port=node.metrics_port or 0,
     )  # fmt: skip
+    check_clips(plan)
     longest_s = (
         max((s.pause_samples for s in plan.recording.segments), default=0) / plan.signal.rate_hz
     )
@@ -116,12 +118,14 @@ def run(config: Path | None, summary: Path | None, **given: Any) -> int:
     of JSON. Ctrl-C stops it. Rates, frequencies and sizes take a prefix, as in 2.4M, 436.5MHz and
     100MB. docs/settings.md lists further settings, which only a --config file can give.
     """
+    from coherer_node.config.clipping import check_clips
     from coherer_node.config.plan import plan_streams
     from coherer_node.supervision.streams import run_streams
 
     streams = flags.load_streams(config, given)
     _protect_token(config, streams.values())
-    plans = plan_streams(streams)
+    for plan in (plans := plan_streams(streams)):
+        check_clips(plan)
     return run_streams(plans, flags.summary_writer(summary, *(p.recording.path for p in plans)))
 
 

@@ -27,6 +27,10 @@ if TYPE_CHECKING:
 LEDGER = "ledger.db"
 Folders = dict[str | None, Path]  # by the stream's name, which is None for a node's only stream
 
+state_folder = click.option(
+    "--state", metavar="FOLDER", help="The node's state folder, if it is not the default one."
+)
+
 
 def _lacks_ledger(folder: Path) -> bool:
     """Return whether the ledger is surely absent, as opposed to present or unreadable."""
@@ -37,7 +41,7 @@ def _lacks_ledger(folder: Path) -> bool:
     return False
 
 
-def _stream_folders(config: Path | None, state: str | None) -> Folders:
+def stream_folders(config: Path | None, state: str | None) -> Folders:
     """Return the folders of the streams in the settings, or else of those in the state folder."""
     streams = flags.load_streams(config, {"node__state": state})
     folders = {name: stream_folder(settings.node.state, name) for name, settings in streams.items()}
@@ -60,7 +64,7 @@ def _read_ledger(folder: Path) -> "tuple[Checkpoint, list[Gap]]":
         ) from None
 
 
-def _read_stream(folder: Path) -> "tuple[Liveness, Checkpoint, list[Gap], float]":
+def read_stream(folder: Path) -> "tuple[Liveness, Checkpoint, list[Gap], float]":
     """Return a stream's state, its last checkpoint and gaps, and that checkpoint's age."""
     from coherer_node.state import liveness
     from coherer_node.system.clocks import Clocks
@@ -99,9 +103,7 @@ def _never_ran(folders: Folders, config: Path | None, state: str | None) -> str:
     cls=GroupedCommand,
     examples=["coherer status", "coherer status --state /var/lib/coherer --json"],
 )
-@click.option(
-    "--state", metavar="FOLDER", help="The node's state folder, if it is not the default one."
-)
+@state_folder
 @flags.config_file
 @click.option(
     "--json", "as_json", is_flag=True, help="Print the summary, gauges and gap records as JSON."
@@ -116,14 +118,14 @@ def status(state: str | None, config: Path | None, as_json: bool) -> None:
     from coherer_node.health.status_text import describe
     from coherer_node.state.liveness import State
 
-    folders = _stream_folders(config, state)
+    folders = stream_folders(config, state)
     unused = {name: folder for name, folder in folders.items() if _lacks_ledger(folder)}
     reports: dict[str | None, dict[str, Any]] = {}
     totals = []
     for name, folder in folders.items():
         if name in unused:
             continue
-        live, last, gaps, age_s = _read_stream(folder)
+        live, last, gaps, age_s = read_stream(folder)
         latest = last.status
         details = {
             "running": live.state != State.STOPPED, **live._asdict(),

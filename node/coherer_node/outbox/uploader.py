@@ -6,12 +6,14 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Sequence
+from typing import Protocol
 
 import msgspec
 
 from coherer_core.backoff import Backoff
 from coherer_core.errors import in_words
 from coherer_core.records.gaps import to_sentence
+from coherer_core.uplink.clips import Clip
 from coherer_core.uplink.condition import diagnose
 from coherer_core.uplink.exchange import (
     MAX_RECORDS,
@@ -29,6 +31,8 @@ from coherer_node.system.clocks import Clocks
 
 log = logging.getLogger(__name__)
 
+RELIST_UPLOADS = 120  # The clips are listed again after this many uploads, even if unchanged.
+
 
 class UndeliveredError(Exception):
     """The reader did not acknowledge the upload."""
@@ -39,6 +43,15 @@ class RefusedError(UndeliveredError):
 
 
 Transport = Callable[[Upload[msgspec.Raw]], Ack]
+
+
+class Clips(Protocol):
+    """Gives the uploader the list of clips, and takes the reader's answers."""
+
+    @property
+    def listing(self) -> tuple[Clip, ...]: ...
+
+    def take(self, ack: Ack) -> None: ...
 
 
 def _has_changed_condition(before: StatusSnapshot, after: StatusSnapshot) -> bool:
@@ -61,6 +74,10 @@ class Uploader:
         self.uplink = Uplink(name)
         self.decoder_history: Sequence[DecoderStart] = ()
         self.commands: queue.SimpleQueue[Command] = queue.SimpleQueue()
+        self.clips: Clips | None = None
+        self.quiet = threading.Event()  # set while the reader answers and no upload is under way
+        self._listed: tuple[Clip, ...] | None = None  # the clips, as the reader last got them
+        self._uploads_since_listing = 0
         self._name, self._transport, self._stream, self._clocks = name, transport, stream, clocks
         self._snapshot: StatusSnapshot | None = None
         self._batch = RecordBatch("", 0, [])
@@ -160,7 +177,9 @@ class Uploader:
             if (began_s := clock_s()) < self._due_s:
                 return
             self._due_s = math.inf  # `post` clears this if something urgent comes meanwhile
-        more = self.deliver()
+        self.quiet.clear()
+        if not (more := self.deliver()) and not self.failing:
+            self.quiet.set()
         with self._changed:
             if self._hurried or not self.failing:
                 self._backoff.reset()
@@ -195,7 +214,7 @@ class Uploader:
             VERSION, snapshot, [] if sending_history else batch.records[: self._max_records],
             to_sentence(self.trouble), self._stream, batch.writer, batch.after,
             self._clocks.wall_ns(), list(self.decoder_history) if sending_history else [],
-            longest_pace_s=LONGEST_PACE_S,
+            longest_pace_s=LONGEST_PACE_S, clips=self._clips_to_list(),
         )  # fmt: skip
         try:
             ack = self._transport(upload)
@@ -214,6 +233,7 @@ class Uploader:
         if ack.ledger_id != snapshot.ledger_id or stuck:
             raise UndeliveredError("the answer does not acknowledge what was sent")
         self._history_sent = not ack.wants_decoder_history
+        self._note_clips(upload, ack)
         # A reader that stores only the start of a large upload would get the rest many times over.
         taken = sum(seq <= ack.cursor for seq, _ in upload.records)
         if 0 < taken < len(upload.records):
@@ -221,6 +241,21 @@ class Uploader:
         else:
             self._max_records = min(2 * self._max_records, MAX_RECORDS)
         return ack.wants_decoder_history or self._acknowledged(snapshot, batch, ack)
+
+    def _clips_to_list(self) -> tuple[Clip, ...] | None:
+        """Return the list of clips if the reader may lack it. Without clips, the list is empty."""
+        listing = self.clips.listing if self.clips else ()
+        is_due = bool(listing) and self._uploads_since_listing >= RELIST_UPLOADS
+        return listing if is_due or listing != self._listed else None
+
+    def _note_clips(self, upload: Upload[msgspec.Raw], ack: Ack) -> None:
+        self._uploads_since_listing += 1
+        if ack.wants_decoder_history or ack.cursor < upload.after:  # The reader has lost its data.
+            self._listed = None
+        elif upload.clips is not None:
+            self._listed, self._uploads_since_listing = upload.clips, 0
+        if self.clips:
+            self.clips.take(ack)
 
     def _set_aside(self, upload: Upload[msgspec.Raw], cause: str) -> Ack:
         """Send a gap record in place of the upload's only record, which the reader refused.

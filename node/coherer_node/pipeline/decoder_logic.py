@@ -25,6 +25,7 @@ from coherer_node.health.loss_warnings import LossWarnings
 from coherer_node.health.monitor import HealthMonitor
 from coherer_node.link.intake import Intake
 from coherer_node.outbox.uploader import Uploader
+from coherer_node.pipeline.clips.keeper import ClipKeeper
 from coherer_node.pipeline.dispatching import JobOutput, set_work_limits
 from coherer_node.pipeline.watch_list import WatchList
 from coherer_node.state.checkpointer import CHECKPOINT_NS, Checkpointer
@@ -47,6 +48,7 @@ class Wait(Enum):
 
     DISK = auto()  # The commit in progress ends.
     OUTPUTS = auto()  # Standard output and the feeds have written their last messages.
+    CLIPS = auto()  # The open clips are saved.
     UPLINKS = auto()  # The uploaders have sent the records that they hold.
 
 
@@ -72,6 +74,7 @@ class DecoderLogic:
         self._plan, self._clocks, self._hooks = plan, clocks, hooks
         self._uploaders = list(uploaders.values())
         self.follower: Follower | None = None
+        self.clips: ClipKeeper | None = None
         self.draining = False  # the DSP stage has ended, so no more frames will come
         self._stopped = False
         self._watch_list = WatchList(plan.protocol, dispatcher.ranker)
@@ -132,13 +135,14 @@ class DecoderLogic:
             replay=plan.replay,
             warn_share=settings.node.warn_share,
             takes_gain=plan.sets_gain,
+            clip_seconds=settings.clips.seconds,
             version=VERSION,
             lat=settings.decoder.lat,
             lon=settings.decoder.lon,
         )
 
     def record(self, output: JobOutput) -> None:
-        """Give a finished job's messages to the outbox, the follower and the watch list."""
+        """Give a finished job's messages to the outbox, the follower, the watch list and clips."""
         if self._uploaders or self._plan.settings.outbox.raw != "off":
             recorder = self.checkpointer.recorder
             recorder.add_messages(
@@ -147,7 +151,13 @@ class DecoderLogic:
         if self.follower:
             self._record_events(self.follower.hear(output.frames, output.messages, output.late))
         if not output.late:
-            self._watch_list.read_messages(output.messages, self._clocks.monotonic_ns())
+            alarms = self._watch_list.read_messages(output.messages, self._clocks.monotonic_ns())
+            if self.clips:
+                self.clips.note_job(output.frames, output.messages, alarms, self._now_s)
+
+    @property
+    def _now_s(self) -> float:
+        return self._clocks.monotonic_ns() * 1e-9
 
     def _record_events(self, events: list[Observation]) -> None:
         for event in () if self._stopped else events:
@@ -205,6 +215,8 @@ class DecoderLogic:
             waiting_ns = int(status.gauges.oldest_age_s * 1e9)
             self._record_events(self.follower.tick(checkpointer.covered_ns - waiting_ns))
         self._warnings.update(status, now_ns)
+        if self.clips:
+            self.clips.note_status(status, self._now_s)
         if (refusal := dispatcher.spill.refusal_reason) not in self._logged_spill_refusals:
             self._logged_spill_refusals.add(refusal)
             log.warning(
@@ -258,6 +270,8 @@ class DecoderLogic:
         yield from self._await_disk()
         self._publish_gaps()  # These are for any segments that the disk has just refused.
         yield Wait.OUTPUTS
+        if self.clips:
+            yield Wait.CLIPS
         self._stopped = True
         if self.follower:
             self._record_events(self.follower.close(self.checkpointer.covered_ns))

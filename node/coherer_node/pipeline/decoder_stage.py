@@ -1,6 +1,7 @@
 """The decoder stage of a live node: the sockets, threads and outputs around `DecoderLogic`."""
 
 import time
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -12,7 +13,9 @@ from coherer_core.uplink.status import Source, Status
 from coherer_node.config.plan import Plan
 from coherer_node.link.keys import read_keys
 from coherer_node.link.sockets import ReceivingEnd
+from coherer_node.outbox.clip_sender import ClipSender
 from coherer_node.outbox.uploader import Uploader
+from coherer_node.pipeline.clips.keeper import ClipKeeper
 from coherer_node.pipeline.decoder_logic import DecoderLogic, Hooks, Wait
 from coherer_node.pipeline.decoding import DecodingLoop, live_dispatcher
 from coherer_node.pipeline.delivery import Delivery
@@ -29,7 +32,7 @@ from coherer_node.system.cpu_limit import CpuLimit
 STUCK_JOB_HANGS = 4
 # The longest waits of a shutdown. Longer waits save more from a slow disk or reader, and delay the
 # stop when one is stuck.
-LAST_COMMIT_S, LAST_FEEDS_S, LAST_OUTPUT_S = 2.0, 0.5, 1.0
+LAST_COMMIT_S, LAST_FEEDS_S, LAST_OUTPUT_S, LAST_CLIPS_S = 2.0, 0.5, 1.0, 5.0
 SHUTDOWN_POLL_S = 0.02
 
 
@@ -84,10 +87,25 @@ class DecoderStage:
         self._logic = DecoderLogic(plan, link, dispatcher, checkpointer, uploaders, clocks, hooks)
         self._delivery: Delivery = Delivery(config, link, self._logic.first_status)
         self._logic.follower = self._delivery.follower
+        if plan.settings.clips.seconds:
+            self._start_clips()
         self._reader_left = False  # standard output was closed before any request to stop
         for uploader in uploaders.values():
             uploader.start()
         supervision.on_message = self._loop.wake
+
+    def _start_clips(self) -> None:
+        config, plan = self._config, self._config.plan
+        scratch, state = Path(config.scratch), Path(config.state)
+        keeper = ClipKeeper(plan, scratch, state, self._logic.first_status)
+        self._logic.clips, self._dispatcher.on_untried = keeper, keeper.fates.add
+        keeper.start()
+        if uploader := self._uploaders.get("central"):
+            from coherer_node.outbox.to_central import ToCentral
+
+            put_piece = partial(ToCentral(plan.settings.central).put_piece, plan.stream)
+            uploader.clips = sender = ClipSender(keeper, put_piece, uploader.quiet)
+            sender.start()
 
     def run(self) -> None:
         logic, supervision = self._logic, self._supervision
@@ -177,6 +195,11 @@ class DecoderStage:
             self._supervision.heartbeat()
             output.wait(LAST_OUTPUT_S)
             self._dispatcher.ledger.totals.unwritten_messages += output.take_lost(giving_up=True)
+        elif event is Wait.CLIPS and (clips := self._logic.clips):
+            clips.close()
+            until_s = time.monotonic() + LAST_CLIPS_S
+            while not clips.wait(SHUTDOWN_POLL_S) and time.monotonic() < until_s:
+                self._supervision.heartbeat()
         else:
             for uploader in self._uploaders.values():
                 uploader.wait(SHUTDOWN_POLL_S)

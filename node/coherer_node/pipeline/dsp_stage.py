@@ -6,6 +6,7 @@ import logging
 import os
 import secrets
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -22,9 +23,12 @@ from coherer_dsp.radios.streams import Pipe, open_nonblocking
 from coherer_dsp.recordings.iq_recorder import IqRecorder
 from coherer_dsp.schedule import Schedule, Step
 from coherer_dsp.sources import ReplaySource, StreamStart, shorten_pauses
+from coherer_node.config.clipping import ring_samples
+from coherer_node.config.recorded import settings_to_record
 from coherer_node.link.keys import read_keys
 from coherer_node.link.sockets import SendingEnd
 from coherer_node.pipeline.block_planning import BlockPlanner, max_batch_frames
+from coherer_node.pipeline.clips.ring import Ring
 from coherer_node.pipeline.warm_up import warm_dsp
 from coherer_node.state.folder import Tally, dead_stages, remove_tally
 from coherer_node.supervision.stage import HEARTBEAT_S, Supervision
@@ -41,6 +45,8 @@ CREDIT_POLL_S = 0.005  # between checks for a grant, while batches wait for cred
 # By this time, a remote decoder has committed the counts of dead stages that the hello gave it.
 DEAD_STAGES_COMMITTED_S = 3.0
 NO_ANSWER_WARNING_S = 5.0  # before the stage warns that a remote decoder does not answer
+
+RecordIq = Callable[[int, int, bytes], None]  # takes a block's first sample, capture time and bytes
 
 
 class DspStage:
@@ -146,13 +152,25 @@ class DspStage:
     def _batch_frames(self) -> int:
         return min(BATCH_FRAMES, max_batch_frames(self._planner.capacity))
 
-    def _open_iq_recorder(self, resources: contextlib.ExitStack) -> IqRecorder | None:
-        plan, record = self._plan, self._plan.settings.record
-        if record.folder is None:
-            return None
-        centre_hz = plan.frequency_hz - plan.signal.offset_hz
-        iq_recorder = IqRecorder(Path(record.folder), record.max_bytes, plan.signal, centre_hz)
-        return resources.enter_context(contextlib.closing(iq_recorder))
+    def _open_recorders(self, resources: contextlib.ExitStack) -> RecordIq | None:
+        """Return a function that gives a block to the clips' ring and the recording, if any."""
+        plan, record, recorders = self._plan, self._plan.settings.record, list[RecordIq]()
+        if plan.settings.clips.seconds:
+            scratch = Path(self._config.scratch)
+            recorders.append(Ring.create(scratch, plan.signal, ring_samples(plan)).put)
+        if record.folder is not None:
+            iq_recorder = IqRecorder(
+                Path(record.folder), record.max_bytes, plan.signal,
+                plan.frequency_hz - plan.signal.offset_hz,
+                settings_to_record(plan.settings, plan.signal),
+            )  # fmt: skip
+            recorders.append(resources.enter_context(contextlib.closing(iq_recorder)).put)
+
+        def record_iq(first_sample: int, start_ns: int, data: bytes) -> None:
+            for put in recorders:
+                put(first_sample, start_ns, data)
+
+        return record_iq if recorders else None
 
     def _begin_block(self, raw: Array) -> None:
         """Note the lag of a block that has arrived, and measure its spectrum if one is wanted."""
@@ -177,16 +195,12 @@ class DspStage:
         start = StreamStart(*POSITION.unpack(saved)) if saved else StreamStart.now()
         settled_at, gain = time.monotonic() + DEAD_STAGES_COMMITTED_S, self._gain
         with contextlib.ExitStack() as resources:
-            source, iq_recorder = (
-                self._open_source(start, resources),
-                self._open_iq_recorder(resources),
-            )
+            record_iq, source = self._open_recorders(resources), self._open_source(start, resources)
             self._source, self._live = source, source if isinstance(source, LiveSource) else None
             self._supervision.ready(plan.settings.node.hang_s)
             for framed in detect_frames(
                 source, self._demodulator, plan.signal, self._plan_block, self._batch_frames,
-                start.next_sample, iq_recorder.put if iq_recorder else None,
-                inspect=self._begin_block,
+                start.next_sample, record_iq, inspect=self._begin_block,
             ):  # fmt: skip
                 self._tally.note(sender.produced + len(framed.batch))
                 self._planner.count_frames(len(framed.batch))

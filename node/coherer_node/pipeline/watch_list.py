@@ -46,14 +46,22 @@ class WatchList:
         self._ranker.seeks_callsigns = bool(self._callsigns)
         self._publish()
 
-    def read_messages(self, messages: Array, now_ns: int) -> None:
-        """Read callsigns and alarms from live messages. A late message could undo newer news."""
-        if self._read_notices:
-            found = [
-                n for _, n in self._read_notices(messages, self._alarms, bool(self._callsigns))
-            ]
-            if found or self._heard_ns:
-                self.apply_notices(found, messages["target"].tolist(), now_ns)
+    def read_messages(self, messages: Array, now_ns: int) -> list[tuple[int, Alarm]]:
+        """Read callsigns and alarms from live messages. A late message could undo newer news.
+
+        Return the alarms of the targets whose emergency is new, each with its message's index.
+        """
+        if not self._read_notices:
+            return []
+        found = list(self._read_notices(messages, self._alarms, bool(self._callsigns)))
+        begun = [
+            (n, notice)
+            for n, notice in found
+            if isinstance(notice, Alarm) and notice.on and notice.target not in self._alarms
+        ]
+        if found or self._heard_ns:
+            self.apply_notices([notice for _, notice in found], messages["target"].tolist(), now_ns)
+        return begun
 
     def apply_notices(self, notices: list[Notice], targets: Iterable[int], now_ns: int) -> None:
         """Apply notices. `targets` has the target of every message, with or without a notice."""

@@ -11,10 +11,11 @@ from coherer_node.config.plan import Plan
 from coherer_node.protocols.registry import PROTOCOLS
 
 # The patterns of what a node keeps in a state folder. See folder.py.
-OWN_FOLDERS = "spill", "runs", STREAMS, f"{STREAMS}/*"
+OWN_FOLDERS = "spill", "runs", "clips", STREAMS, f"{STREAMS}/*"
 OWN_FILES = (
     "ledger.db*", "damaged-ledger.db*", "draft.db*", "interim", "opened", "ballast",
-    "supervisor", "spill/*.segment", "runs/*.tally", "runs/draft",
+    "supervisor", "spill/*.segment", "runs/*.tally", "runs/draft", "clip-request", "clips/clip-*",
+    "clips/.clip*",
 )  # fmt: skip
 
 

@@ -9,7 +9,7 @@ The time is passed in and no I/O is done here, so tests run hours of overload in
 
 import math
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import msgspec
@@ -110,6 +110,8 @@ class Dispatcher:
         )  # the sizes of the queued batches, if lossless
         self.governor = governor or Governor("balanced")
         self.losses = Losses(self.ledger, self._missions, self.governor.ceiling, self.governor.auto)
+        # Called with the headers of frames that leave memory untried, and the words for their fate.
+        self.on_untried: Callable[[Array, str], None] | None = None
         self._dsp_id = ""  # of the DSP process whose frames are in memory
         self._policies = classes.policies(rules.policy)
         self._overheard = deque[Array](maxlen=MAX_OVERHEARD)
@@ -197,6 +199,9 @@ class Dispatcher:
         if len(given_up):
             headers = frames.take(given_up)
             self.losses.lose(gaps, headers, given_up_chance)
+            if self.on_untried:
+                reasons = dict.fromkeys(gap.policy for gap in gaps if gap.kind == "frames")
+                self.on_untried(headers, f"dropped: {' or '.join(reasons)}")
             self.ranker.note_evicted(replace(batch, frames=headers))
             self._note_untried(headers, np.arange(len(headers)))
             kept = frames["flags"] & GIVEN_UP == 0
@@ -334,6 +339,10 @@ class Dispatcher:
                 why = REASON_BY_CAUSE.get(cause) or reason or Reason.of(self._policies[frame_class])
                 members = frames.compress(dropped & (groups == group))
                 gaps += gaps_for_frames(members, why, self._dsp_id, self._missions)
+                if self.on_untried:
+                    self.on_untried(members, f"dropped: {why}")
+            if self.on_untried and not dropped.all():
+                self.on_untried(frames.compress(~dropped), "spilled")
             self.losses.lose(gaps, frames.compress(dropped))
             if self._journal:
                 self._journal.count_left_memory(frames)

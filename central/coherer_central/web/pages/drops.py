@@ -9,6 +9,7 @@ from fastapi import Request, Response
 from coherer_central.history import drops, tracking
 from coherer_central.web import advice, charts, marks
 from coherer_central.web.guards import Db
+from coherer_central.web.pages.clips import shown_clips
 from coherer_central.web.pages.links import Links
 from coherer_central.web.pages.rendering import page, page_router
 from coherer_central.web.pages.scope import MinutesScope
@@ -62,6 +63,7 @@ def drops_page(request: Request, database: Db, scope: MinutesScope) -> Response:
             request, "drops", scope=scope, report=report, positions=positions, holes=holes,
             nodes=nodes.of(report["nodes"]) if nodes.key else replace(nodes, rows=report["nodes"]),
             chart=charts.losses(series, chosen.now_ns, marks.during(db, chosen)),
+            clips=shown_clips(db, chosen),
             advice=advice.on_losses(db, report, chosen.now_ns),
             missions=drops.missions(db, of_any_mission) if scope.mission_choices else [],
         )  # fmt: skip

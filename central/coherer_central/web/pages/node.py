@@ -7,11 +7,13 @@ from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
 
 from coherer_central.alerts import log
-from coherer_central.fleet import command_log, node_state
+from coherer_central.fleet import clips, command_log, node_state
 from coherer_central.history import drops, targets
 from coherer_central.web import advice, charts, command_forms, commands, marks
+from coherer_central.web.clips import is_in_contact, keeps_samples
 from coherer_central.web.guards import Db, NamedNode, Now, Operator, SmallBody
 from coherer_central.web.pages.alerts import with_mutes
+from coherer_central.web.pages.clips import shown_clips
 from coherer_central.web.pages.commands import ask_before_reset
 from coherer_central.web.pages.links import Links
 from coherer_central.web.pages.rendering import form_of, page, page_router
@@ -41,6 +43,10 @@ def _render(
             advice=advice.on_losses(db, report, now_ns),
             alerts=with_mutes(db, log.listed(db, chosen.span, chosen.nodes), now_ns),
             events=targets.recent_events(db, chosen, ""),
+            clips=shown_clips(db, chosen, any_time=True),
+            clipping=list(filter(keeps_samples, streams or [node])),
+            is_reporting=any(map(is_in_contact, streams or [node])),
+            clip_asked=bool(clips.requests_of(db, chosen.nodes, now_ns)),
             ledger=node_state.ledger(db, node.id, now_ns),
             commands=command_log.recent(db, node.id, now_ns),
             settings=settings, field_texts=command_forms.field_texts(settings), **form,

@@ -10,6 +10,7 @@ from coherer_central.history.target_report import describe
 from coherer_central.storage.tiers import HOUR_NS, MINUTE_S
 from coherer_central.web import charts, maps
 from coherer_central.web.guards import Db
+from coherer_central.web.pages.clips import shown_clips
 from coherer_central.web.pages.links import Links, during
 from coherer_central.web.pages.rendering import page, page_router
 from coherer_central.web.pages.scope import MinutesScope
@@ -59,6 +60,7 @@ def target_page(
         chosen = replace(scope.chosen, protocol=matches[0]["protocol"])
         kept, name = request.app.state.retention, matches[0]["target"]
         found = describe(db, name, chosen, kept.position_days, kept.position_spacing_s)
+        found["clips"] = shown_clips(db, chosen, name)
     parts, gaps = (
         [part for hole in found["holes"] for part in hole["parts"]],
         found["position_gaps"],

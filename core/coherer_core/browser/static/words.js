@@ -12,6 +12,7 @@ const WORDS = [
   ["throttled?", "The policy throttle holds back weak frames before they reach the decoder, which spares a narrow link."],
   ["polic(?:y|ies)", "The policy chooses the frames that a node drops when its decoder falls behind."],
   ["spill", "The spill is a store on the node's disk. Under the policy spill, surplus frames wait there and are decoded late, in place of being dropped."],
+  ["clips?", "A clip is a recording of the radio's samples for a few seconds around an emergency, the start of an overload, or a request. It is a SigMF file, with each frame's fate marked."],
   ["outbox", "The outbox holds a node's reports on its disk until central has them, so that a broken connection loses none."],
   ["tall(?:y|ies)", "A tally is one node's count, for one target and a few seconds, of the messages heard and the frames dropped."],
   ["covered", "Covered time is time for which central has the node's records. Nothing is known of the rest: the node was off, or its records have not come yet."],
