@@ -103,7 +103,7 @@ class ClipKeeper:
         """Save a clip of the present, once for each id. Any one thread may call this method."""
         if request_id not in self._requests:
             self._requests.append(request_id)
-            text = "An operator asked for this clip."
+            text = "An operator asked for it."
             self._waiting.put(Trigger(ClipReason.REQUEST, None, text, request=request_id))
 
     def _run(self) -> None:
@@ -115,7 +115,7 @@ class ClipKeeper:
                 closing, triggers = trigger is None, [trigger] if trigger else []
             with contextlib.suppress(OSError):
                 self._request_file.unlink()
-                triggers.append(Trigger(ClipReason.REQUEST, None, "A user ran 'coherer clip'."))
+                triggers.append(Trigger(ClipReason.REQUEST, None, "A user of the node asked for it."))
             if (now_s := time.monotonic()) > look_s:
                 look_s = now_s + LOOK_S
                 self.folder.look()
