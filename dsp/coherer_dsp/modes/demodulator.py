@@ -9,9 +9,10 @@ import numpy as np
 from coherer_core.frames.batch import Batch
 from coherer_core.frames.header import CLEAN, FRAME
 from coherer_core.frames.samples import unpack_samples
-from coherer_core.frames.signal import Signal
+from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_core.kernels import Array, boxed, kernel
 from coherer_dsp.blocks import Block, Geometry
+from coherer_dsp.frontend.decimation import Decimator
 from coherer_dsp.frontend.frequency_shift import FrequencyShifter
 from coherer_dsp.modes import coherent_detector, magnitude_detector, preamble, slicer
 from coherer_dsp.modes.formats import LONG_BITS
@@ -25,6 +26,9 @@ from coherer_dsp.modes.waveform import LONG_CHIPS, SHORT_CHIPS, waveform
 SPAN_LEAD_CHIPS = 4  # A frame keeps this much on each side of its burst, for the decoder's filter.
 # A smaller tuning offset is not removed, since transponders are further off frequency themselves.
 NEGLIGIBLE_OFFSET_HZ = 100e3
+# A stream above the first rate is decimated, to the second rate or a little more. That rate holds a
+# transponder's whole band, and gives the most messages.
+MAX_FRAME_RATE_HZ, DECIMATED_RATE_HZ = 20e6, 8e6
 # Correlation peaks lie at least 4 samples apart, and inserting a frame needs two spare places.
 MAX_CHUNK_FRAMES = CHUNK // 4 + coherent_detector.MAX_BURSTS + 2
 
@@ -95,20 +99,28 @@ class Demodulator:
 
     @staticmethod
     def frame_signal(signal: Signal) -> Signal:
+        if signal.rate_hz > MAX_FRAME_RATE_HZ:
+            factor = signal.rate_hz // DECIMATED_RATE_HZ
+            return Signal(signal.protocol, SampleFormat.CF32, signal.rate_hz / factor)
         return Signal(signal.protocol, signal.sample_format, signal.rate_hz)
 
     def __init__(self, signal: Signal, effort: str, settings: Any = None) -> None:
         self.signal = self.frame_signal(signal)
+        factor = round(signal.rate_hz / self.signal.rate_hz)
         off_centre = abs(signal.offset_hz) > NEGLIGIBLE_OFFSET_HZ
-        self._shifter = FrequencyShifter(signal) if off_centre else None
+        self._shifter = FrequencyShifter(signal) if off_centre and factor == 1 else None
         self.effort = effort
-        wave = waveform(signal.rate_hz)
+        wave = waveform(self.signal.rate_hz)
         self._input_chip_samples = wave.chip_samples * wave.decimation
         burst_samples = math.ceil((LONG_CHIPS + SPAN_LEAD_CHIPS) * wave.chip_samples)
         magnitude_samples = CHUNK + 2 * MARGIN + burst_samples
         input_samples = magnitude_samples * wave.decimation + wave.summed
         stride, before = CHUNK * int(wave.decimation), (MARGIN + EARLY) * int(wave.decimation)
         self.geometry = Geometry(stride, before, after=input_samples - stride - before)
+        self._before = before
+        self._decimator = Decimator(signal, factor, self.geometry) if factor > 1 else None
+        if self._decimator:
+            self.geometry = self._decimator.geometry
         self._state = boxed(
             wave=wave,
             detector=coherent_detector.new_detector(wave),
@@ -131,8 +143,9 @@ class Demodulator:
         )
 
     def demodulate(self, block: Block) -> Iterator[Batch]:
+        block = self._decimator.decimate(block) if self._decimator else block
         raw = self._shifter.shift(block) if self._shifter else block.raw
-        sample_format, first = int(self.signal.sample_format), self.geometry.before
+        sample_format, first = int(self.signal.sample_format), self._before
         end, offset = first + block.count, block.first_sample - first
         if self._replies:
             self._replies.search(raw, sample_format, first, end, offset)

@@ -207,6 +207,7 @@ class Protocol:
     routine: bytes = rb"\s"  # matches the bytes that consumers may send back without a warning
     audio_rates_hz: tuple[float, float] | None = None  # None if audio cannot be decoded
     frame_rate_hz: float | None = None  # the rate of the frames' samples, if it is not the radio's
+    max_frame_rate_hz: float | None = None  # the demodulator decimates any faster samples
     frame_format: str | None = None  # the format of the frames' samples, if it is not the radio's
     defaults: Mapping[str, Any] = field(default_factory=dict)  # settings' defaults, by dotted name
     follower: str | None = None  # a class with the members of `messages.Follower`
@@ -289,7 +290,7 @@ class Protocol:
         low, high = (self.frame_rate_hz,) * 2 if self.frame_rate_hz else self.rates_hz
         return (
             signal.protocol == self.name
-            and low <= signal.rate_hz <= high
+            and low <= signal.rate_hz <= (self.max_frame_rate_hz or high)
             and self.frame_format in (None, signal.sample_format.name.lower())
             and (self.audio_rates_hz is not None or not signal.audio)
         )
