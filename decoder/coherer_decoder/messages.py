@@ -9,6 +9,7 @@ from coherer_core.frames.batch import Batch
 from coherer_core.kernels import Array
 from coherer_core.records.gaps import to_word
 from coherer_core.records.targets import target_key
+from coherer_decoder.columns import COMMON_KINDS, Column
 
 CLOCK_HZ = 12e6  # the rate of every message's `clock`, which is that of the Beast format
 MAX_MESSAGE_BYTES = 1 << 16
@@ -120,7 +121,14 @@ class Observation(NamedTuple):
 
 
 class Decoder(Protocol):
-    """The interface of a protocol's decoder, which turns a batch of frames into messages."""
+    """The interface of a protocol's decoder, which turns a batch of frames into messages.
+
+    A decoder may also have `begin(batch, executor)`, which takes the place of `decode` when samples
+    can be read ahead. It gives the executor the work that needs no earlier batch's result, and
+    returns a function that gives the `Decoded`. One thread begins the batches in order, and another
+    finishes them in order. If the decoder's `holds_gil` is true, the executor may run processes, so
+    its tasks must be ones that `pickle` can send.
+    """
 
     effort: str  # may change between batches
 
@@ -137,6 +145,9 @@ class FieldParser(Protocol):
     earlier messages. It returns messages that are already annotated unchanged. Annotated messages
     may be joined, sliced and passed between threads, and any such parser's `parse` and
     `observations` take them in any order.
+
+    A parser may also have `columns(messages)`, which returns the fields of `parse` as a `Column`
+    for each key, without making a dict for each message.
     """
 
     def parse(self, messages: Array) -> list[dict[str, Any]]: ...
@@ -163,17 +174,30 @@ class Follower(Protocol):
         """Return the protocol's own keys of band.json. The HTTP server's thread calls this."""
 
 
-def common_fields(messages: Array) -> Iterator[tuple[bytes, dict[str, Any]]]:
-    """Yield each message's bytes, and the fields that messages of every protocol have."""
-    columns = (
+def _common_numbers(messages: Array) -> tuple[Array, ...]:
+    return (
         messages["captured_ns"],
         messages["clock"],
         messages["snr_db"].astype(np.float64).round(1),
         (20 * np.log10(messages["level"].astype(np.float64) + 1e-12)).round(1),
-        messages["corrected"],
+        messages["corrected"].astype(np.int64),
     )
-    rows = zip(payloads(messages), *(column.tolist() for column in columns), strict=True)
-    for data, captured_ns, clock, snr_db, level_dbfs, corrected in rows:
+
+
+def common_columns(messages: Array) -> dict[str, Column]:
+    """Return the fields of `common_fields` as columns."""
+    hexes = np.fromiter(map(bytes.hex, payloads(messages)), object, len(messages))
+    captured_ns, clock, *measured = _common_numbers(messages)
+    arrays, rows = (captured_ns, clock, hexes, *measured), np.arange(len(messages))
+    return {key: Column(rows, array) for key, array in zip(COMMON_KINDS, arrays, strict=True)}
+
+
+def common_fields(messages: Array) -> Iterator[tuple[bytes, dict[str, Any]]]:
+    """Yield each message's bytes, and the fields that messages of every protocol have."""
+    numbers = (array.tolist() for array in _common_numbers(messages))
+    for data, captured_ns, clock, snr_db, level_dbfs, corrected in zip(
+        payloads(messages), *numbers, strict=True
+    ):
         yield (
             data,
             {

@@ -42,57 +42,69 @@ class Geometry:
 class Block:
     """Consecutive samples of a stream, with the overlap that their `Geometry` asks for."""
 
-    raw: Array  # bytes in the radio's own format, valid until the next block is read
+    raw: Array  # bytes in the radio's own format, which the next block may overwrite
     first_sample: int
     count: int
     padding: int = 0  # samples of silence at the end of `raw`, after the stream has ended
 
 
-def read_blocks(
-    stream: Readable,
-    sample_format: SampleFormat,
-    geometry: Geometry,
-    block_samples: int | Callable[[int], int],
-    first_sample: int = 0,
-) -> Iterator[Block]:
-    """Yield blocks of `block_samples`, rounded to the stride, whatever size the reads have.
+class BlockReader(Iterator[Block]):
+    """Gives blocks of `block_samples`, rounded to the stride, whatever size the reads have.
 
     If `block_samples` is a function, it gives the size of the block that starts at a given sample.
     A live stream has a `gather` method, and each of its blocks also takes any further samples that
-    have already arrived.
+    have already arrived. Each block overwrites the last, unless `keeps_blocks` is set.
     """
-    sample_bytes, buffer = sample_format.sample_bytes, np.zeros(0, np.uint8)
-    gather = getattr(stream, "gather", None)
-    start = filled = geometry.before * sample_bytes
-    ended, finite = False, True
-    while True:
-        wanted = block_samples(first_sample) if callable(block_samples) else block_samples
+
+    def __init__(
+        self,
+        stream: Readable,
+        sample_format: SampleFormat,
+        geometry: Geometry,
+        block_samples: int | Callable[[int], int],
+        first_sample: int = 0,
+    ) -> None:
+        self._stream, self._format, self._geometry = stream, sample_format, geometry
+        self._block_samples, self._first_sample = block_samples, first_sample
+        self._start = geometry.before * sample_format.sample_bytes
+        # These bytes have been read, and begin the next block.
+        self._overlap = np.full(self._start, sample_format.silent_byte, np.uint8)
+        self.keeps_blocks, self._buffer = False, np.zeros(0, np.uint8)
+        self._ended, self._finite = False, True
+
+    def _next_count(self) -> int:
+        """Return the number of samples that the next block will have, unless the stream ends."""
+        geometry, size, wanted = self._geometry, self._format.sample_bytes, self._block_samples
+        wanted = wanted(self._first_sample) if callable(wanted) else wanted
         count = max(round(wanted / geometry.stride), 1) * geometry.stride
-        if gather and not ended:
-            missing = start + (count + geometry.after) * sample_bytes - filled
-            extra = min(max(gather(missing) - missing, 0) // sample_bytes, MAX_EXTRA_SAMPLES)
+        if not self._ended and (gather := getattr(self._stream, "gather", None)):
+            missing = self._start + (count + geometry.after) * size - len(self._overlap)
+            extra = min(max(gather(missing) - missing, 0) // size, MAX_EXTRA_SAMPLES)
             count += extra // geometry.stride * geometry.stride
-        if len(buffer) < (length := start + (count + geometry.after) * sample_bytes):
-            kept, buffer = buffer[:filled], np.full(length, sample_format.silent_byte, np.uint8)
-            buffer[: len(kept)] = kept
-        raw = buffer[:length]
-        while not ended and filled < len(raw):
-            got = stream.readinto(raw[filled:].data)
+        return count
+
+    def __next__(self) -> Block:
+        count, size, filled = self._next_count(), self._format.sample_bytes, len(self._overlap)
+        length = self._start + (count + self._geometry.after) * size
+        buffer = self._buffer if len(self._buffer) >= length else np.empty(length, np.uint8)
+        raw, self._buffer = buffer[:length], np.zeros(0, np.uint8) if self.keeps_blocks else buffer
+        raw[:filled] = self._overlap
+        while not self._ended and filled < len(raw):
+            got = self._stream.readinto(raw[filled:].data)
             filled += got
-            ended = got == 0
-        if ended:
-            if filled % sample_bytes:
-                log.warning("the input ends in the middle of a sample, which is left out")
-                filled -= filled % sample_bytes
-            raw[filled:] = sample_format.silent_byte
-        if filled <= start:
-            break
-        if finite and sample_format is SampleFormat.CF32:
-            finite = bool(np.isfinite(raw.view(np.float32)).all())
-            if not finite:
+            self._ended = got == 0
+        if filled % size:
+            log.warning("the input ends in the middle of a sample, which is left out")
+            filled -= filled % size
+        self._overlap = raw[count * size : filled].copy()
+        if filled <= self._start:
+            raise StopIteration
+        raw[filled:] = self._format.silent_byte
+        if self._finite and self._format is SampleFormat.CF32:
+            self._finite = bool(np.isfinite(raw.view(np.float32)).all())
+            if not self._finite:
                 log.warning("the input holds NaN or infinite values, which are read as 0")
-        available = min(count, (filled - start) // sample_bytes)
-        yield Block(raw, first_sample, available, (len(raw) - filled) // sample_bytes)
-        first_sample += available
-        raw[: -count * sample_bytes] = raw[count * sample_bytes :]
-        filled = max(filled - count * sample_bytes, 0)
+        available = min(count, (filled - self._start) // size)
+        block = Block(raw, self._first_sample, available, (len(raw) - filled) // size)
+        self._first_sample += available
+        return block

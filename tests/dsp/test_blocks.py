@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from coherer_core.frames.signal import SampleFormat
-from coherer_dsp.blocks import Geometry, read_blocks
+from coherer_dsp.blocks import BlockReader, Geometry
 
 
 class Trickle(io.BytesIO):
@@ -33,7 +33,7 @@ def test_blocks_cover_the_stream_once_and_show_their_neighbours(
     samples = np.arange(1, count + 1, dtype="<i4")
     padded = np.concatenate([np.zeros(before), samples, np.zeros(300)])
     stream, covered = kind(samples.tobytes() + b"\xff" * extra), 0
-    for block in read_blocks(stream, SampleFormat.CS16, Geometry(8, before, after), about):
+    for block in BlockReader(stream, SampleFormat.CS16, Geometry(8, before, after), about):
         seen = block.raw.view("<i4")
         assert block.first_sample == covered
         assert np.array_equal(seen, padded[covered : covered + len(seen)])

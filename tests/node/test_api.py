@@ -65,3 +65,32 @@ def test_stopping_early_leaves_no_thread_and_a_ledger_that_balances(sky):
 def test_bad_arguments_are_refused_at_once(source, options, cause):
     with pytest.raises(coherer.InputError, match=cause):
         coherer.decode(source, **options)
+
+
+def test_batches_have_fixed_columns_and_continue_where_iteration_stopped(sky):
+    whole = coherer.decode(sky, effort="fast").columns()
+    with coherer.decode(sky, effort="fast") as messages:
+        first, batches = next(messages), list(messages.batches(300))
+    assert max(len(batch["hex"]) for batch in batches) == 300
+    assert len({tuple((key, c.dtype) for key, c in batch.items()) for batch in batches}) == 1
+    assert (first.data.hex(), whole.keys() < batches[0].keys()) == (whole["hex"][0], True)
+    for key, column in whole.items():
+        np.testing.assert_array_equal(np.concatenate([b[key] for b in batches]), column[1:], key)
+    with pytest.raises(coherer.InputError, match="`rows` must be"):
+        coherer.decode(sky).batches(0)
+
+
+def test_the_columns_are_the_fields_of_the_messages(sky):
+    columns, messages = coherer.decode(sky).columns(), list(coherer.decode(sky))
+    for n, message in enumerate(messages):
+        row = {key: c[n] for key, c in columns.items() if c[n] is not None and c[n] == c[n]}
+        assert row == {**message.fields, "target": message.target}
+
+
+@pytest.mark.parametrize("function", [coherer.decode, coherer.frames])
+def test_progress_counts_the_samples_up_to_their_total_even_in_silence(function):
+    silence, calls = np.full(10_000_000, 127, np.uint8), []
+    for source, total in ((silence, 5_000_000), (iter([silence]), None)):
+        results = function(source, rate_hz=2.4e6, progress=lambda *call: calls.append(call))
+        assert list(results.batches()) == []
+        assert calls[-3:] == [(1 << 21, total), (1 << 22, total), (5_000_000, total)]

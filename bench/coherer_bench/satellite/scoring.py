@@ -12,7 +12,7 @@ from coherer_bench.sim.counting import count
 from coherer_bench.sim.truth import DecoderSetup
 from coherer_core.frames.signal import Signal
 from coherer_core.kernels import Array
-from coherer_dsp.blocks import Geometry, read_blocks
+from coherer_dsp.blocks import BlockReader, Geometry
 from coherer_dsp.channeliser.overlap_save import Channeliser
 from coherer_dsp.satellite.downlink import RATE_HZ, Mode
 from coherer_dsp.satellite.mode_names import mode_name, read_mode
@@ -71,7 +71,7 @@ def write_fm_audio(signal: Signal, bandwidth_hz: float, recording: Path, target:
             audio = fm_audio(held, bandwidth_hz)[context:-context]
             sound.writeframes(np.rint(audio * 32767).astype("<i2").tobytes())
 
-        for block in read_blocks(source, signal.sample_format, Geometry(1, 0, 0), BLOCK_SAMPLES):
+        for block in BlockReader(source, signal.sample_format, Geometry(1, 0, 0), BLOCK_SAMPLES):
             write(channeliser.push(block)[0])
         write(np.pad(channeliser.flush()[0], (0, context)))
 

@@ -33,7 +33,7 @@ def _water_level(name: str) -> Field:
         size, above = divmod(code, 2)
         return {name: size if above else -size} if size else {}
 
-    return Field(14, read)
+    return Field(14, read, {name: int})
 
 
 def _warning_value(name: str) -> Field:
@@ -43,7 +43,7 @@ def _warning_value(name: str) -> Field:
         negative, size = divmod(code, 256)
         return {name: -size if negative else size} if size < 255 else {}
 
-    return Field(9, read)
+    return Field(9, read, {name: int})
 
 
 def _tenths(name: str) -> Field:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Callable
 from concurrent.futures import Executor
 
 import numpy as np
@@ -33,8 +34,9 @@ class Decoder:
     ) -> None:
         self.effort, self._executor = effort, executor
         self._kernel = audio.decode_audio if signal.audio else receiver.decode_iq
-        new_workspace = audio.new_workspace if signal.audio else receiver.new_workspace
-        self._workspaces = [boxed(workspace=new_workspace()) for _ in range(threads)]
+        self._new_workspace = audio.new_workspace if signal.audio else receiver.new_workspace
+        self._workspaces = [boxed(workspace=self._new_workspace()) for _ in range(threads)]
+        self._spare_workspaces: list[Array] = []
         self._offsets_hz: list[float] = []
         self._logged_ppm = 0.0
 
@@ -49,6 +51,23 @@ class Decoder:
             decode_chunk, len(batch), self._workspaces, self._executor,
             min_per_thread=MIN_FRAMES_PER_THREAD, min_chunk=MIN_FRAMES_PER_THREAD,
         )  # fmt: skip
+        return self._decoded(batch, bursts)
+
+    def begin(self, batch: Batch, executor: Executor) -> Callable[[], Decoded]:
+        """Decode a batch on another thread, and return the function that gives its messages."""
+        bursts, spares = np.zeros((len(batch), MAX_BURSTS), BURST), self._spare_workspaces
+        workspace = spares.pop() if spares else boxed(workspace=self._new_workspace())
+        arguments = batch.frames, batch.raw, EFFORTS[self.effort], workspace, bursts
+        decoding = executor.submit(self._kernel, *arguments)
+
+        def finish() -> Decoded:
+            decoding.result()
+            spares.append(workspace)
+            return self._decoded(batch, bursts)
+
+        return finish
+
+    def _decoded(self, batch: Batch, bursts: Array) -> Decoded:
         messages = self._messages(batch.frames, bursts)
         self._log_tuning_error(messages)
         return Decoded(messages)

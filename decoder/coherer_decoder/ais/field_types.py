@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from coherer_decoder.ais import MAX_BYTES
+from coherer_decoder.columns import Kinds, merged
 
 Fields = dict[str, Any]
 
@@ -17,6 +18,7 @@ class Field(NamedTuple):
     bits: int
     # Takes the code and its width, and returns no keys if the value is "not available".
     read: Callable[[int, int], Fields]
+    kinds: Kinds  # every key that `read` can give
     variable: bool = False  # whether the message may end inside it
 
 
@@ -26,7 +28,7 @@ Layout = tuple[Field, ...]
 def read_layout(layout: Layout, message: int, left: int) -> Fields:
     """Read the lowest `left` bits of `message`, stopping at the first field that is cut off."""
     fields: Fields = {}
-    for bits, read, variable in layout:
+    for bits, read, _, variable in layout:
         if bits > left:
             if not (variable and left):
                 break
@@ -42,20 +44,20 @@ def signed(code: int, bits: int) -> int:
 
 
 def spare(bits: int) -> Field:
-    return Field(bits, lambda code, _: {})
+    return Field(bits, lambda code, _: {}, {})
 
 
 def codes(**widths: int) -> Layout:
     """Make fields that keep their codes as sent: identifiers, counters and enumerations."""
 
     def field(name: str) -> Field:
-        return Field(widths[name], lambda code, _: {name: code})
+        return Field(widths[name], lambda code, _: {name: code}, {name: int})
 
     return tuple(map(field, widths))
 
 
 def flag(name: str) -> Field:
-    return Field(1, lambda code, _: {name: bool(code)})
+    return Field(1, lambda code, _: {name: bool(code)}, {name: bool})
 
 
 def number(name: str, bits: int, low: int, high: int, divisor: int = 0, offset: int = 0) -> Field:
@@ -70,7 +72,7 @@ def number(name: str, bits: int, low: int, high: int, divisor: int = 0, offset: 
             return {}
         return {name: (code + offset) / divisor if divisor else code + offset}
 
-    return Field(bits, read)
+    return Field(bits, read, {name: float if divisor else int})
 
 
 def position(per_degree: int, prefix: str = "", lat_first: bool = False) -> Field:
@@ -91,13 +93,17 @@ def position(per_degree: int, prefix: str = "", lat_first: bool = False) -> Fiel
             return {}
         return {lon_name: round(east, 6), lat_name: round(north, 6)}
 
-    return Field(lon_bits + lat_bits, read)
+    return Field(lon_bits + lat_bits, read, {lon_name: float, lat_name: float})
 
 
 def group(*layout: Field, unused: int = 0) -> Field:
     """Join fields that are left out together, if they are cut off or their code is `unused`."""
     width = sum(field.bits for field in layout)
-    return Field(width, lambda code, _: {} if code == unused else read_layout(layout, code, width))
+
+    def read(code: int, _: int) -> Fields:
+        return {} if code == unused else read_layout(layout, code, width)
+
+    return Field(width, read, merged(*(field.kinds for field in layout)))
 
 
 def six_bit_text(code: int, bits: int, end: str = "@") -> str:
@@ -108,13 +114,18 @@ def six_bit_text(code: int, bits: int, end: str = "@") -> str:
 
 def text(name: str, length: int) -> Field:
     """Make a name. A name ends at its first @, since stations leave stale characters after that."""
-    return Field(6 * length, lambda code, bits: {name: six_bit_text(code, bits)}, variable=True)
+    return Field(
+        6 * length, lambda code, bits: {name: six_bit_text(code, bits)}, {name: str}, variable=True
+    )
 
 
 def free_text(name: str) -> Field:
     """Make a free text, which ends at @@, since a single @ may be part of a sentence."""
     return Field(
-        REST_BITS, lambda code, bits: {name: six_bit_text(code, bits, "@@")}, variable=True
+        REST_BITS,
+        lambda code, bits: {name: six_bit_text(code, bits, "@@")},
+        {name: str},
+        variable=True,
     )
 
 
@@ -124,7 +135,7 @@ def binary(name: str, max_bits: int = REST_BITS) -> Field:
     def read(code: int, bits: int) -> Fields:
         return {name: (code << -bits % 8).to_bytes((bits + 7) // 8).hex()}
 
-    return Field(max_bits, read, variable=True)
+    return Field(max_bits, read, {name: str}, variable=True)
 
 
 def date(prefix: str = "") -> Layout:

@@ -6,6 +6,7 @@ from coherer_decoder.ais.applications import APPLICATIONS, SHIP_WEATHER, UNKNOWN
 from coherer_decoder.ais.details import details_of
 from coherer_decoder.ais.field_types import Fields, Layout, read_layout, six_bit_text
 from coherer_decoder.ais.nmea import CHANNELS, sentences
+from coherer_decoder.columns import merged
 from coherer_decoder.messages import Observation, common_fields, payloads
 from coherer_dsp.ais.message_types import (
     BEACON_ACTIVE,
@@ -22,6 +23,19 @@ STATE_BITS, STATE_SPARE_BITS = 20, 4  # the communication state at the end of ty
 # Type 21's name and its extension: the first bit and the greatest width of each.
 NAME_AT, NAME_BITS, EXTENSION_AT, EXTENSION_BITS = 43, 120, 272, 84
 METRES_PER_FOOT = 0.3048
+ALL_LAYOUTS = (
+    layouts.HEADER,
+    *layouts.LAYOUTS.values(),
+    *map(layouts.channel_management, (False, True)),
+    *(layouts.static_data(part, auxiliary) for part in (0, 1) for auxiliary in (False, True)),
+    layouts.binary_message(addressed=True, structured=True),
+    *APPLICATIONS.values(),
+)
+KINDS = merged(
+    {"channel": str, "offset_hz": int, "nmea": list},
+    *(field.kinds for layout in ALL_LAYOUTS for field in layout),
+    {"full_name": str},
+)
 
 
 def _bits(data: bytes, at: int, count: int) -> int:

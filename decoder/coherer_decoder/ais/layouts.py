@@ -44,7 +44,8 @@ def _time_stamp(code: int, _: int) -> Fields:
 
 # fmt: off
 HEADER = codes(msg_type=6, repeat=2, mmsi=30)
-TIME_STAMP = Field(6, _time_stamp)
+TIME_STAMP = Field(6, _time_stamp, {"second": int, "positioning": str})
+TURN = Field(8, _turn, {"turn": float, "turning": str})
 FIX = flag("accuracy"), position(FINE)
 COURSE = number("course", 12, 0, 3599, 10)
 MOTION = number("speed", 10, 0, 1022, 10), *FIX, COURSE, bearing("heading"), TIME_STAMP
@@ -55,7 +56,7 @@ PERSONS = number("persons", 13, 1, 8191)
 AREA = position(COARSE, "ne_"), position(COARSE, "sw_")
 
 CLASS_A_POSITION = (
-    *codes(status=4), Field(8, _turn), *MOTION, *codes(maneuver=2), spare(3), flag("raim"),
+    *codes(status=4), TURN, *MOTION, *codes(maneuver=2), spare(3), flag("raim"),
     *codes(radio=19),
 )
 TIME_AND_POSITION = (

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from coherer_core.kernels import Array
-from coherer_decoder.messages import Observation, common_fields
+from coherer_decoder.columns import Column
+from coherer_decoder.messages import Observation, common_columns, common_fields
 from coherer_decoder.modes import annotation, comm_b, tracker
 from coherer_decoder.modes.codes import EMERGENCY_SQUAWKS, Fields
 from coherer_decoder.modes.cpr import point_of
@@ -14,6 +15,7 @@ from coherer_decoder.modes.field_numbers import SCHEMA
 from coherer_decoder.modes.notable import LAST_SQUAWK, SQUAWK_SLOTS
 from coherer_dsp.modes.formats import LONG_BYTES
 
+KINDS = SCHEMA.kinds
 AIRCRAFT = {"kind": "aircraft"}
 CATEGORIES = {
     "A1": "light", "A2": "small", "A3": "large", "A4": "large, with a strong wake", "A5": "heavy",
@@ -82,6 +84,9 @@ class FieldParser:
         for fields, items in zip(parsed, SCHEMA.items(self.annotate(messages)), strict=True):
             fields.update(items)
         return parsed
+
+    def columns(self, messages: Array) -> dict[str, Column]:
+        return common_columns(messages) | SCHEMA.columns(self.annotate(messages))
 
     def observations(self, messages: Array) -> list[Observation]:
         """Return the positions, callsigns, events and new squawks in the messages."""

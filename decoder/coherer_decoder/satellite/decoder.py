@@ -1,7 +1,9 @@
 """Decode batches of satellites' frames, on as many threads as are free."""
 
 import math
-from concurrent.futures import Executor
+import zlib
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
 from typing import NamedTuple
 
 import msgspec
@@ -80,11 +82,20 @@ def _job(batch: Batch, index: int) -> Job | None:
     return Job(index, int(frame["channel"]), downlink, lead, count - TAIL_SAMPLES)
 
 
+def _jobs(batch: Batch) -> list[Job]:
+    return [job for index in range(len(batch)) if (job := _job(batch, index))]
+
+
 def _span(batch: Batch, index: int) -> Span:
     samples, offset_hz = batch.samples(index), float(batch.frames[index]["offset_hz"])
     if batch.signal.audio:
         return Span(np.ascontiguousarray(samples.real), 0.0)
     return Span(samples, offset_hz if abs(offset_hz) < RATE_HZ / 2 else 0.0)
+
+
+def _receive(span: Span, job: Job, modes: tuple[Mode, ...], effort: str) -> list[Reception]:
+    """Return a frame's packets. If its downlink lists no mode, the search tries `modes` first."""
+    return (receiver.receive if job.downlink.modes else search)(span, modes, effort)
 
 
 def _clamp_time(time: float) -> int:
@@ -97,6 +108,8 @@ class Decoder:
     `executor` runs all but one of the `threads`.
     """
 
+    holds_gil = True
+
     def __init__(
         self,
         signal: Signal,
@@ -106,7 +119,7 @@ class Decoder:
         settings: object = None,
     ) -> None:
         self.effort, self._executor, self._threads = effort, executor, threads
-        # Keyed by the hash of the packet's bytes, with the most recent key last.
+        # Keyed by the CRC of the packet's bytes, with the most recent key last.
         self._deliveries: dict[int, list[Delivery]] = {}
         self._memory = ModeMemory()
         self._is_warm = False
@@ -119,10 +132,42 @@ class Decoder:
         if not self._is_warm and not batch.frames["span_count"].all():
             self._is_warm = True
             receiver.warm_up(batch.signal.audio)
-        jobs = [job for index in range(len(batch)) if (job := _job(batch, index))]
+        jobs = _jobs(batch)
+        return self._decoded(batch, jobs, self._receive_all(batch, jobs))
+
+    def begin(self, batch: Batch, executor: Executor) -> Callable[[], Decoded]:
+        """Hand each frame to the executor, and return the function that gives the messages.
+
+        The frames are received with the modes known so far. If an earlier frame then adds a mode,
+        they are received again, so the messages are always those of `decode`.
+        """
+
+        def submit(job: Job) -> tuple[tuple[Mode, ...], Future[list[Reception]]]:
+            modes = self._modes(job)
+            return modes, executor.submit(
+                _receive, _span(batch, job.frame), job, modes, self.effort
+            )
+
+        def finish() -> Decoded:
+            found: list[list[Reception]] = []
+            for n, job in enumerate(jobs):
+                if begun[n][0] != self._modes(job):
+                    stale = [m for m in range(n, len(jobs)) if begun[m][0] != self._modes(jobs[m])]
+                    for m in stale:
+                        begun[m][1].cancel()
+                        begun[m] = submit(jobs[m])
+                found.append(begun[n][1].result())
+                self._remember_modes(job, found[-1])
+            return self._decoded(batch, jobs, found)
+
+        jobs = _jobs(batch)
+        begun = [submit(job) for job in jobs]
+        return finish
+
+    def _decoded(self, batch: Batch, jobs: list[Job], found: list[list[Reception]]) -> Decoded:
         rows = [
             self._message_fields(batch.frames[job.frame], job, reception)
-            for job, receptions in zip(jobs, self._receive(batch, jobs), strict=True)
+            for job, receptions in zip(jobs, found, strict=True)
             for reception in receptions
             if self._deliver(batch.frames[job.frame], job, reception)
         ]
@@ -133,7 +178,7 @@ class Decoder:
         messages = messages[np.argsort(messages["captured_ns"], kind="stable")]
         return Decoded(messages)
 
-    def _receive(self, batch: Batch, jobs: list[Job]) -> list[list[Reception]]:
+    def _receive_all(self, batch: Batch, jobs: list[Job]) -> list[list[Reception]]:
         """Return each frame's packets, exactly as if the frames were decoded one after another.
 
         Threads work ahead with the modes known so far. In the rare case that a frame adds a mode,
@@ -148,10 +193,13 @@ class Decoder:
                 if used != self._modes(job):
                     break
                 found.append(receptions)
-                if not job.downlink.modes:
-                    name = None if job.downlink.name == UNKNOWN.name else to_word(job.downlink.name)
-                    self._memory.add(job.channel, name, (r.packet.mode for r in receptions))
+                self._remember_modes(job, receptions)
         return found
+
+    def _remember_modes(self, job: Job, receptions: list[Reception]) -> None:
+        if not job.downlink.modes:
+            name = None if job.downlink.name == UNKNOWN.name else to_word(job.downlink.name)
+            self._memory.add(job.channel, name, (r.packet.mode for r in receptions))
 
     def _modes(self, job: Job) -> tuple[Mode, ...]:
         return job.downlink.modes or self._memory.known(job.channel)
@@ -164,8 +212,7 @@ class Decoder:
 
         def receive_chunk(chunk: slice, _: None) -> None:
             for n in range(len(jobs))[chunk]:
-                receive = receiver.receive if jobs[n].downlink.modes else search
-                found[n] = receive(_span(batch, jobs[n].frame), modes[n], effort)
+                found[n] = _receive(_span(batch, jobs[n].frame), jobs[n], modes[n], effort)
 
         parallel_for(
             receive_chunk, len(jobs), [None] * self._threads, self._executor,
@@ -184,7 +231,7 @@ class Decoder:
         sample, after = int(frame["sample"]), end - job.lead
         end_s = int(frame["captured_ns"]) / 1e9 + after / RATE_HZ
         delivery = Delivery((job.channel, sample, float(frame["offset_hz"])), sample + after, end_s)
-        key = hash(reception.packet.data)
+        key = zlib.crc32(reception.packet.data)
         if any(delivery.duplicates(other, margin) for other in self._deliveries.get(key, ())):
             return False
         self._deliveries[key] = [*self._deliveries.pop(key, ()), delivery][-REMEMBERED_REPEATS:]

@@ -6,13 +6,18 @@ from typing import Any
 
 from coherer_core.kernels import Array
 from coherer_decoder.messages import Observation, common_fields
-from coherer_decoder.satellite.headers import ax25_header, csp_header
+from coherer_decoder.satellite.headers import CSP_FIELDS, ax25_header, csp_header
 from coherer_dsp.satellite.downlink import Mode
 from coherer_dsp.satellite.mode_names import mode_name
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # An earlier time is not Unix time, but counts from the start of a recording.
 EARLIEST_NS = 365 * 86_400 * 10**9
+KINDS = {
+    "time": str, "satellite": str, "mode": str, "frequency_hz": float, "offset_hz": float,
+    "ax25_destination": str, "ax25_source": str, "ax25_path": list, "ax25_control": int,
+    "ax25_pid": int, **{f"csp_{name}": int for name in CSP_FIELDS}, "csp_flags": list,
+}  # fmt: skip
 
 
 def _rounded(value: float) -> float | None:

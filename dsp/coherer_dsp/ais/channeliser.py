@@ -95,7 +95,7 @@ class Channeliser:
         taps = self._bank.shape[2]
         self.geometry = Geometry(1, taps // 2 - 1, taps // 2 + 2)
         self._chunk_outputs = max(int(CHUNK_SAMPLES / self._step), 32)
-        self._iq = np.zeros((2, math.ceil(self._chunk_outputs * self._step) + taps + 2), np.float32)
+        self._chunk_inputs = math.ceil(self._chunk_outputs * self._step) + taps + 2
         count = 0 if signal.audio else OSCILLATOR_PERIOD + self._chunk_outputs
         oscillator = np.exp(2j * np.pi * CHANNEL_HZ / RATE_HZ * np.arange(count))
         self._oscillator = oscillator.astype(np.complex64)
@@ -104,17 +104,20 @@ class Channeliser:
         """Return the index of the first output at or after an input sample."""
         return math.ceil(sample / self._step)
 
-    def fill(self, block: Block, out: Array) -> None:
-        """Filter the block into `out`, which has a row of outputs for each channel."""
+    def filter(self, block: Block) -> Array:
+        """Return a row of the block's outputs for each channel. Any thread may call this method."""
         raw = self._shifter.shift(block) if self._shifter else block.raw
         sample_format, first = self._signal.sample_format, self.index(block.first_sample)
+        out = np.empty((2, self.index(block.first_sample + block.count) - first), np.complex64)
+        iq = np.empty((2, self._chunk_inputs), np.float32)
         available = len(raw) // sample_format.sample_bytes
         for done in range(0, out.shape[1], self._chunk_outputs):
             start = max((first + done) * self._step - block.first_sample, 0)
-            i, q = self._iq[:, : available - int(start)]
+            i, q = iq[:, : available - int(start)]
             unpack_samples(raw, int(sample_format), int(start), i, q)
             if self._signal.mirrored:
                 i, q = q, i
             a, b = out[:, done : done + self._chunk_outputs]
             oscillator = self._oscillator[(first + done) % OSCILLATOR_PERIOD :]
             channelise(i, q, start % 1.0, self._step, self._bank, oscillator, a, b)
+        return out

@@ -1,7 +1,8 @@
 """Turn blocks of samples into AIS frames."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from typing import NamedTuple
 
 import numpy as np
@@ -152,9 +153,15 @@ class Demodulator:
         self._leakage = leakage_state()
 
     def demodulate(self, block: Block) -> Iterator[Batch]:
-        first, end = map(
-            self._channeliser.index, (block.first_sample, block.first_sample + block.count)
-        )
+        return self._detect(block, self._channeliser.filter(block))
+
+    def begin(self, block: Block, executor: Executor) -> Callable[[], Iterator[Batch]]:
+        """Channelise a block on another thread, and return the function that yields its frames."""
+        filtering = executor.submit(self._channeliser.filter, block)
+        return lambda: self._detect(block, filtering.result())
+
+    def _detect(self, block: Block, channels: Array) -> Iterator[Batch]:
+        first = self._channeliser.index(block.first_sample)
         if self._history is None:
             self._history_start = (
                 first // CELL_SAMPLES - CELLS_BEFORE - CELLS_AFTER
@@ -162,23 +169,15 @@ class Demodulator:
             self._history = np.zeros((2, first - self._history_start), np.complex64)
             self._carrier_free, self._image_free = first, first // SEGMENT_SAMPLES * SEGMENT_SAMPLES
             self._carriers.resume()
-        samples = self._extended(self._history, end - first)
-        self._channeliser.fill(block, samples[:, first - self._history_start :])
+        samples = np.concatenate([self._history, channels], axis=1)
         yield self._frames_in(samples, self._clean(samples, samples.shape[1], False))
 
     def flush(self) -> Iterator[Batch]:
         if self._history is not None:
-            samples = self._extended(self._history, CELLS_AFTER * CELL_SAMPLES)
+            samples = np.pad(self._history, ((0, 0), (0, CELLS_AFTER * CELL_SAMPLES)))
             self._clean(samples, self._history.shape[1], True)  # only padding is left undone
             yield self._frames_in(samples, samples.shape[1])
             self._history = None
-
-    @staticmethod
-    def _extended(history: Array, count: int) -> Array:
-        """Return a copy of the history, followed by `count` zeros."""
-        samples = np.zeros((2, history.shape[1] + count), np.complex64)
-        samples[:, : history.shape[1]] = history
-        return samples
 
     def _clean(self, samples: Array, end: int, is_last: bool) -> int:
         """Remove carriers and images up to `end`, and return how many of `samples` are ready."""

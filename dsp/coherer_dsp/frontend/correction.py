@@ -10,8 +10,8 @@ stream is cut into blocks.
 """
 
 import functools
-import itertools
 import math
+from collections import deque
 from collections.abc import Callable
 
 import numpy as np
@@ -166,17 +166,13 @@ class Corrector:
         self._state = state = record(
             position="i8", floor="f8", min_power="f8", longest_tone="f8", corrects="?", dithers="?"
         )
-        state.min_power = min_power = (MIN_STEPS * QUANTISATION_STEP[sample_format]) ** 2
+        self._min_power = state.min_power = (MIN_STEPS * QUANTISATION_STEP[sample_format]) ** 2
         state.longest_tone = longest_tone_s * rate_hz / segment
         self._removes_carriers = longest_tone_s < math.inf
-        self._search_for_length = functools.cache(
-            lambda size: CarrierSearch(size, sample_format, min_power)
-        )
+        self._searches: dict[int, CarrierSearch] = {}  # by the length of their snapshots
         self._search = self._search_for_length(length)
         self._snapshot_samples = length
-        self._fine_lengths = itertools.cycle(
-            min(n * segment, MAX_SNAPSHOT_SAMPLES) for n in FINE_SEGMENTS
-        )
+        self._fine_lengths = deque(min(n * segment, MAX_SNAPSHOT_SAMPLES) for n in FINE_SEGMENTS)
         self._trial_failed = False
         self._imbalance = ImbalanceEstimator()
         self._tracks = np.zeros(0, TRACK)
@@ -229,6 +225,11 @@ class Corrector:
             self._iq, self._balanced_iq, self._cosines, self._sines, _dither(self.segment_samples),
         )  # fmt: skip
 
+    def _search_for_length(self, length: int) -> CarrierSearch:
+        if length not in self._searches:
+            self._searches[length] = CarrierSearch(length, self._format, self._min_power)
+        return self._searches[length]
+
     def _search_now(self) -> None:
         """Take a snapshot at once, and restart the pauses between searches from their shortest."""
         self._snapshot_at, self._pause = self._position, float(self._snapshot_samples)
@@ -249,7 +250,10 @@ class Corrector:
                 self._start_track(tone)
             self._snapshot_at += int(self._pause) // self.segment_samples * self.segment_samples
             self._pause = min(self._pause * PAUSE_GROWTH, self._longest_pause)
-            length = next(self._fine_lengths) if self._trial_failed else self._snapshot_samples
+            length = self._snapshot_samples
+            if self._trial_failed:
+                length = self._fine_lengths[0]
+                self._fine_lengths.rotate(-1)
             self._search, self._trial_failed = self._search_for_length(length), False
         if tones or bool(leakage) != bool(self._imbalance.leakage):
             self._configure()

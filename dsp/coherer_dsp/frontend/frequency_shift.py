@@ -37,13 +37,14 @@ class FrequencyShifter:
     def __init__(self, signal: Signal) -> None:
         self._format = signal.sample_format
         self._cycles_per_sample = signal.offset_hz / signal.rate_hz * (1 if signal.mirrored else -1)
-        self._i, self._q, self._cosine, self._sine = np.zeros((4, CHUNK_SAMPLES), np.float32)
         self._round_to_nearest = np.full(2 * CHUNK_SAMPLES, 0.5, np.float32)
 
     def shift(self, block: Block) -> Array:
+        """Return the block's shifted bytes. Several threads may call this method at once."""
+        i, q, cosine, sine = np.zeros((4, CHUNK_SAMPLES), np.float32)
         out, count = np.empty_like(block.raw), len(block.raw) // self._format.sample_bytes
         shift_samples(
             block.raw, int(self._format), count, block.first_sample, self._cycles_per_sample,
-            self._i, self._q, self._cosine, self._sine, self._round_to_nearest, out,
+            i, q, cosine, sine, self._round_to_nearest, out,
         )  # fmt: skip
         return out

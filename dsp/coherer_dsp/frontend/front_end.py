@@ -2,10 +2,10 @@
 
 import logging
 import math
-from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from coherer_core.frames.signal import Signal
+from coherer_core.kernels import Array
 from coherer_dsp.blocks import Block, Geometry
 from coherer_dsp.frontend.correction import Corrector
 
@@ -49,30 +49,33 @@ class FrontEnd:
         # Only whole segments are corrected, so a block must reach the end of its last segment.
         self._extra = 0 if self._is_bypassed else self._corrector.segment_samples
         self.geometry = replace(geometry, after=geometry.after + self._extra)
+        # The corrector saw this many of the next block's first samples in the previous block.
+        self._seen = geometry.before
+        self._overlap: Array | None = None  # those samples' corrected bytes, if any were changed
 
-    def correct(self, blocks: Iterable[Block]) -> Iterator[tuple[Block, Block]]:
-        """Yield each block with its corrected version. The blocks must have no discontinuity."""
-        if self._is_bypassed:
-            yield from ((block, block) for block in blocks)
-            return
-        size, before = self._signal.sample_format.sample_bytes, self.geometry.before
-        seen = before  # the block's first samples, which the corrector saw in the previous block
-        overlap = None  # the corrected bytes of those samples, if any were changed
+    def resume(self) -> None:
+        """Prepare for the stream's first block, or for the first block after a discontinuity."""
+        self._seen, self._overlap = self.geometry.before, None
         self._corrector.resume()
-        for block in blocks:
-            end = len(block.raw) // size - block.padding
-            if not block.padding:
-                end -= (end - seen) % self._corrector.segment_samples
-            raw = block.raw if overlap is None else block.raw.copy()
-            if overlap is not None:
-                raw[: len(overlap)] = overlap
-            raw = self._corrector.correct(raw, seen, end, in_place=overlap is not None)
-            overlap, shared = None, slice(block.count * size, end * size)
-            if raw is not block.raw and raw[shared].tobytes() != block.raw[shared].tobytes():
-                overlap = raw[shared].copy()
-            seen = end - block.count
-            padding = max(block.padding - self._extra, 0)
-            yield block, Block(raw[: -self._extra * size], block.first_sample, block.count, padding)
+
+    def correct(self, block: Block) -> Block:
+        """Return the corrected version of the stream's next block."""
+        if self._is_bypassed:
+            return block
+        size, seen, overlap = self._signal.sample_format.sample_bytes, self._seen, self._overlap
+        end = len(block.raw) // size - block.padding
+        if not block.padding:
+            end -= (end - seen) % self._corrector.segment_samples
+        raw = block.raw if overlap is None else block.raw.copy()
+        if overlap is not None:
+            raw[: len(overlap)] = overlap
+        raw = self._corrector.correct(raw, seen, end, in_place=overlap is not None)
+        self._overlap, shared = None, slice(block.count * size, end * size)
+        if raw is not block.raw and raw[shared].tobytes() != block.raw[shared].tobytes():
+            self._overlap = raw[shared].copy()
+        self._seen = end - block.count
+        padding = max(block.padding - self._extra, 0)
+        return Block(raw[: -self._extra * size], block.first_sample, block.count, padding)
 
     def _on_carrier(self, frequency_hz: float) -> None:
         khz = frequency_hz / (-1e3 if self._signal.mirrored else 1e3)

@@ -1,8 +1,10 @@
 """Turn a block of samples into Mode S frames."""
 
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +18,7 @@ from coherer_dsp.frontend.decimation import Decimator
 from coherer_dsp.frontend.frequency_shift import FrequencyShifter
 from coherer_dsp.modes import coherent_detector, magnitude_detector, preamble, slicer
 from coherer_dsp.modes.formats import LONG_BITS
-from coherer_dsp.modes.mode_ac_search import ReplySearch
+from coherer_dsp.modes.mode_ac_search import HeldReplies, ReplySearch
 from coherer_dsp.modes.overlaps import join_overlapping
 from coherer_dsp.modes.preamble import CHUNK, EARLY, MARGIN, Workspace
 from coherer_dsp.modes.slicer import SHORT_MESSAGE_LLR
@@ -31,6 +33,9 @@ NEGLIGIBLE_OFFSET_HZ = 100e3
 MAX_FRAME_RATE_HZ, DECIMATED_RATE_HZ = 20e6, 8e6
 # Correlation peaks lie at least 4 samples apart, and inserting a frame needs two spare places.
 MAX_CHUNK_FRAMES = CHUNK // 4 + coherent_detector.MAX_BURSTS + 2
+# A scanner that starts in mid-stream first scans this many chunks of the previous block. The last
+# chunk leaves its subtractions, and a short last chunk takes the noise floor of the one before.
+RUN_IN_CHUNKS = 2
 
 
 @kernel
@@ -92,6 +97,80 @@ def scan(
     return found, first
 
 
+class Scan(NamedTuple):
+    """The bursts in one block."""
+
+    replies: tuple[Array, Array] | None  # the frames and soft bits of Mode A/C, if it is decoded
+    batches: Iterable[tuple[Batch, int]]  # of Mode S, each with the sample that the search reached
+
+
+class Scanner:
+    """Scans consecutive blocks on one thread, with its own workspaces."""
+
+    def __init__(self, signal: Signal, mode_ac: bool) -> None:
+        self._signal = Demodulator.frame_signal(signal)
+        factor = round(signal.rate_hz / self._signal.rate_hz)
+        off_centre = abs(signal.offset_hz) > NEGLIGIBLE_OFFSET_HZ
+        self._shifter = FrequencyShifter(signal) if off_centre and factor == 1 else None
+        self.wave = wave = waveform(self._signal.rate_hz)
+        burst_samples = math.ceil((LONG_CHIPS + SPAN_LEAD_CHIPS) * wave.chip_samples)
+        magnitude_samples = CHUNK + 2 * MARGIN + burst_samples
+        input_samples = magnitude_samples * wave.decimation + wave.summed
+        stride, before = CHUNK * int(wave.decimation), (MARGIN + EARLY) * int(wave.decimation)
+        geometry, self._before = Geometry(stride, before, input_samples - stride - before), before
+        self._decimator = Decimator(signal, factor, geometry) if factor > 1 else None
+        self.geometry = self._decimator.geometry if self._decimator else geometry
+        self._state = boxed(
+            wave=wave,
+            detector=coherent_detector.new_detector(wave),
+            efforts=threshold_table(decimated=wave.decimation > 1),
+        )
+        self._work = preamble.new_workspace(input_samples, magnitude_samples)
+        self._chips = slicer.new_workspace()
+        self._frames = np.zeros(CHUNK, FRAME)
+        self._soft = np.zeros((CHUNK, LONG_BITS), np.int8)
+        self._replies = ReplySearch(wave, self._work) if mode_ac else None
+
+    def carry(self) -> bytes:
+        """Return all that the next block's frames depend on, besides that block's samples."""
+        detector = self._state["detector"]
+        residuals = (detector[name][0, CHUNK:] for name in ("residual_i", "residual_q"))
+        parts = self._work.last_noise, detector["next_chunk"], *residuals
+        return b"".join(part.tobytes() for part in parts)
+
+    def scan(self, block: Block, effort: str) -> Scan:
+        """Search a block. Its Mode S search proceeds as the result's batches are read."""
+        block = self._decimator.decimate(block) if self._decimator else block
+        raw = self._shifter.shift(block) if self._shifter else block.raw
+        sample_format, start = int(self._signal.sample_format), self._before
+        end, offset = start + block.count, block.first_sample - start
+
+        def batches(first: int) -> Iterator[tuple[Batch, int]]:
+            while first < end:
+                found, first = scan(
+                    raw, sample_format, first, end, offset, self._state,
+                    list(EFFORTS).index(effort), self._work, self._chips, self._frames, self._soft,
+                )  # fmt: skip
+                frames = self._frames[:found]
+                soft = self._soft.reshape(-1)[: frames["soft_at"].max(initial=0) + LONG_BITS]
+                yield Batch(self._signal, frames, soft, raw), first + offset
+
+        if self._replies is None:
+            return Scan(None, batches(start))
+        return Scan(self._replies.search(raw, sample_format, start, end, offset), batches(start))
+
+    def scan_after(self, run_in: Block | None, block: Block, effort: str) -> tuple[bytes, Scan]:
+        """Search a block in mid-stream. Return the carry that the run-in gave, and the bursts."""
+        if run_in:
+            list(self.scan(run_in, effort).batches)
+        carry, (replies, batches) = self.carry(), self.scan(block, effort)
+        copies = [
+            (replace(batch, frames=batch.frames.copy(), soft=batch.soft.copy()), reached)
+            for batch, reached in batches
+        ]
+        return carry, Scan(replies, copies)
+
+
 class Demodulator:
     """The DSP stage for Mode S. It finds the same frames wherever a stream's blocks are cut."""
 
@@ -105,32 +184,14 @@ class Demodulator:
         return Signal(signal.protocol, signal.sample_format, signal.rate_hz)
 
     def __init__(self, signal: Signal, effort: str, settings: Any = None) -> None:
-        self.signal = self.frame_signal(signal)
-        factor = round(signal.rate_hz / self.signal.rate_hz)
-        off_centre = abs(signal.offset_hz) > NEGLIGIBLE_OFFSET_HZ
-        self._shifter = FrequencyShifter(signal) if off_centre and factor == 1 else None
-        self.effort = effort
-        wave = waveform(self.signal.rate_hz)
+        self.signal, self.effort, self._input = self.frame_signal(signal), effort, signal
+        mode_ac = bool(settings and settings.mode_ac)
+        self._scanner = Scanner(signal, mode_ac)  # It has scanned the latest finished block.
+        self._spare_scanners: list[Scanner] = []
+        self._run_in: Block | None = None  # the end of the latest block that was begun
+        wave, self.geometry = self._scanner.wave, self._scanner.geometry
         self._input_chip_samples = wave.chip_samples * wave.decimation
-        burst_samples = math.ceil((LONG_CHIPS + SPAN_LEAD_CHIPS) * wave.chip_samples)
-        magnitude_samples = CHUNK + 2 * MARGIN + burst_samples
-        input_samples = magnitude_samples * wave.decimation + wave.summed
-        stride, before = CHUNK * int(wave.decimation), (MARGIN + EARLY) * int(wave.decimation)
-        self.geometry = Geometry(stride, before, after=input_samples - stride - before)
-        self._before = before
-        self._decimator = Decimator(signal, factor, self.geometry) if factor > 1 else None
-        if self._decimator:
-            self.geometry = self._decimator.geometry
-        self._state = boxed(
-            wave=wave,
-            detector=coherent_detector.new_detector(wave),
-            efforts=threshold_table(decimated=wave.decimation > 1),
-        )
-        self._work = preamble.new_workspace(input_samples, magnitude_samples)
-        self._chips = slicer.new_workspace()
-        self._frames = np.zeros(CHUNK, FRAME)
-        self._soft = np.zeros((CHUNK, LONG_BITS), np.int8)
-        self._replies = ReplySearch(wave, self._work) if settings and settings.mode_ac else None
+        self._replies = HeldReplies(wave) if mode_ac else None
         self.unsent: dict[int, Array] | None = None
 
     def _keep_unsent(self, batch: Batch, unsent: dict[int, Array]) -> None:
@@ -143,24 +204,43 @@ class Demodulator:
         )
 
     def demodulate(self, block: Block) -> Iterator[Batch]:
-        block = self._decimator.decimate(block) if self._decimator else block
-        raw = self._shifter.shift(block) if self._shifter else block.raw
-        sample_format, first = int(self.signal.sample_format), self._before
-        end, offset = first + block.count, block.first_sample - first
-        if self._replies:
-            self._replies.search(raw, sample_format, first, end, offset)
-        while first < end:
-            found, first = scan(
-                raw, sample_format, first, end, offset, self._state,
-                list(EFFORTS).index(self.effort), self._work, self._chips, self._frames, self._soft,
-            )  # fmt: skip
-            frames = self._frames[:found]
-            soft = self._soft.reshape(-1)[: frames["soft_at"].max(initial=0) + LONG_BITS]
-            batch = Batch(self.signal, frames, soft, raw)
+        return self._merged(self._scanner.scan(block, self.effort))
+
+    def begin(self, block: Block, executor: Executor) -> Callable[[], Iterator[Batch]]:
+        """Scan a block on another thread, and return the function that yields its frames.
+
+        The scan starts from a carry that a short run-in gives. If the true carry turns out to
+        differ, the block is scanned again, so the frames are always those of `demodulate`.
+        """
+        spares, mode_ac = self._spare_scanners, self._replies is not None
+        scanner = spares.pop() if spares else Scanner(self._input, mode_ac)
+        scanning = executor.submit(scanner.scan_after, self._run_in, block, self.effort)
+        stride, size = self.geometry.stride, self._input.sample_format.sample_bytes
+        skipped = max(math.ceil(block.count / stride) - RUN_IN_CHUNKS, 0) * stride
+        count = block.count - skipped
+        end = (self.geometry.before + skipped + RUN_IN_CHUNKS * stride + self.geometry.after) * size
+        self._run_in = Block(block.raw[skipped * size : end], block.first_sample + skipped, count)
+
+        def finish() -> Iterator[Batch]:
+            (carry, found), spare = scanning.result(), scanner
+            if carry == self._scanner.carry():
+                self._scanner, spare = scanner, self._scanner
+                yield from self._merged(found)
+            else:
+                yield from self.demodulate(block)
+            spares.append(spare)
+
+        return finish
+
+    def _merged(self, found: Scan) -> Iterator[Batch]:
+        """Yield a block's batches, with the Mode A/C replies in order among their frames."""
+        if self._replies and found.replies:
+            self._replies.add(*found.replies)
+        for batch, reached in found.batches:
             if self.unsent is not None:
                 self._keep_unsent(batch, self.unsent)
             if self._replies:
-                batch = self._replies.merge(batch, first + offset)
+                batch = self._replies.merge(batch, reached)
             join_overlapping(batch.frames, batch.soft, self._input_chip_samples)
             yield batch
 

@@ -76,21 +76,18 @@ def scan(
 
 
 class ReplySearch:
-    """The search for Mode A/C replies, which runs a little ahead of the Mode S search.
-
-    A reply is held until the Mode S search has passed it, so that frames stay in order across the
-    edge of a block.
-    """
+    """The search for Mode A/C replies, which runs a little ahead of the Mode S search."""
 
     def __init__(self, wave: Waveform, work: Workspace) -> None:
         self._wave, self._work, self._reply = wave, work, mode_ac.new_reply(wave)
         self._found = new_frames(0)
-        self._held, self._held_soft = new_frames(0), np.zeros((0, MODE_AC_BITS), np.int8)
 
-    def search(self, raw: Array, sample_format: int, first: int, end: int, offset: int) -> None:
-        """Find and hold the replies from sample `first` of `raw` to `end`.
+    def search(
+        self, raw: Array, sample_format: int, first: int, end: int, offset: int
+    ) -> tuple[Array, Array]:
+        """Return the frames and soft bits of the replies from sample `first` of `raw` to `end`.
 
-        Sample n of `raw` is sample n + `offset` of the stream.
+        Sample n of `raw` is sample n + `offset` of the stream. The next call reuses the frames.
         """
         chunks = -((first - end) // (CHUNK * int(self._wave.decimation)))
         if len(self._found) < (room := chunks * CHUNK // MIN_SPACING):
@@ -102,8 +99,22 @@ class ReplySearch:
             raw, sample_format, first, end, self._wave, self._work, self._reply, frames, soft
         )
         frames["sample"][:found] += offset
-        self._held = _concatenate(self._held, frames[:found])
-        self._held_soft = np.concatenate([self._held_soft, soft[:found]])
+        return frames[:found], soft[:found]
+
+
+class HeldReplies:
+    """Holds each reply until the Mode S search has passed it.
+
+    Frames thus stay in order across the edge of a block.
+    """
+
+    def __init__(self, wave: Waveform) -> None:
+        self._wave = wave
+        self._held, self._held_soft = new_frames(0), np.zeros((0, MODE_AC_BITS), np.int8)
+
+    def add(self, frames: Array, soft: Array) -> None:
+        self._held = _concatenate(self._held, frames)
+        self._held_soft = np.concatenate([self._held_soft, soft])
 
     def merge(self, batch: Batch, reached: float) -> Batch:
         """Return the batch with the replies that the Mode S search, at `reached`, has passed."""

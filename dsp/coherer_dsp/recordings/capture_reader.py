@@ -32,7 +32,7 @@ def _converted(values: Array, sample_format: SampleFormat) -> Array:
         values = values.astype(np.int64) - 2 ** (8 * values.itemsize - 1)
     if values.dtype.kind == "i" and sample_format is SampleFormat.CF32:
         values = values / 2**31
-    with np.errstate(over="ignore", invalid="ignore"):  # `read_blocks` warns of NaN and infinity
+    with np.errstate(over="ignore", invalid="ignore"):  # `BlockReader` warns of NaN and infinity
         return values.astype(sample_format.dtype, copy=False)
 
 

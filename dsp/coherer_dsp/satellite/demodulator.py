@@ -49,7 +49,10 @@ EDGE_SAMPLES = 128
 
 @functools.cache
 def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count(), "dsp")
+    return ThreadPoolExecutor(os.cpu_count(), "coherer-dsp")
+
+
+os.register_at_fork(after_in_child=_threads.cache_clear)  # A forked process has no such threads.
 
 
 def _centre_hz(signal: Signal, band: Band, downlink: Downlink) -> float:

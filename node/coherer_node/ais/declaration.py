@@ -25,6 +25,8 @@ PROTOCOL = Protocol(
     demodulator="coherer_dsp.ais.demodulator:Demodulator",
     decoder="coherer_decoder.ais.decoder:Decoder",
     parser="coherer_decoder.ais.fields:FieldParser",
+    columns="coherer_decoder.ais.fields:KINDS",
+    resumable=True,
     targets=Numbers("[0-9]{7,9}", 10, "09d", "244660123"),
     notices="coherer_decoder.ais.notices:notices",
     # No country's callsign prefix is two digits, so a mistyped MMSI is not taken for a callsign.

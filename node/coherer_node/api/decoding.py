@@ -1,23 +1,30 @@
 """The function `coherer.decode`, and the types that it returns."""
 
 import contextlib
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import Any
 
+import numpy as np
+
 from coherer_core.efforts import EffortChoice
+from coherer_core.errors import InputError
 from coherer_core.kernels import Array
 from coherer_core.records.totals import Totals
-from coherer_decoder.messages import FieldParser, payloads, target_names
-from coherer_node.api.columns import as_columns
-from coherer_node.api.results import Results
-from coherer_node.api.sources import Source, open_source, plan_source
-from coherer_node.config.plan import Plan
+from coherer_decoder.messages import FieldParser, joined, payloads, target_names
+from coherer_node.api.columns import as_columns, as_declared
+from coherer_node.api.results import Progress, Results, checked_rows, progress_reporter
+from coherer_node.api.sources import Source, as_time, open_source, plan_source
 from coherer_node.config.settings import FormatName, ProtocolName
+from coherer_node.outputs.tables import Table, Tabulator
+from coherer_node.pipeline.excerpt import Excerpt, Trimmer, check_order, choose_excerpt
 from coherer_node.pipeline.offline import Pipeline
 from coherer_node.protocols.registry import DEFAULT
 
 COLUMNS = {"captured_ns": int, "target": int, "snr_db": float, "hex": object}
+BATCH_ROWS = 1 << 14  # More rows cost fewer calls, and take more memory.
 
 
 @dataclass(frozen=True)
@@ -59,22 +66,61 @@ class Decoding(Results[Message]):
     call `close`, or use the iterator in a `with` statement.
     """
 
-    def __init__(self, plan: Plan, samples: Array | Iterable[Array] | None) -> None:
+    def __init__(
+        self, excerpt: Excerpt, samples: Iterable[Array] | None, on_progress: Callable[[int], None]
+    ) -> None:
         self._pipeline: Pipeline | None = None
-        super().__init__(self._run(plan, samples))
+        self._tabulator = Tabulator(excerpt.plan)
+        self._arrays = self._run(excerpt, samples, on_progress)
+        self._parsed: deque[Message] = deque()  # These come next.
+        self._unparsed: deque[Array] = deque()  # These come after them, and before `_arrays`.
 
     def _run(
-        self, plan: Plan, samples: Array | Iterable[Array] | None
-    ) -> Generator[Message, None, None]:
-        parser = plan.part("parser")(plan.settings.decoder.receiver)
-        stream = open_source(plan, samples)
-        segments = plan.recording.segments
+        self, excerpt: Excerpt, samples: Iterable[Array] | None, on_progress: Callable[[int], None]
+    ) -> Generator[Array, None, None]:
+        plan, window, missed = excerpt
+        if missed:
+            return
+        trimmer, segments = Trimmer(excerpt, with_fields=True), plan.recording.segments
         with (
-            contextlib.closing(stream),
-            Pipeline(plan, stream, segments, with_fields=True) as self._pipeline,
+            contextlib.closing(open_source(plan, samples)) as stream,
+            Pipeline(plan, stream, segments, True, on_progress, window) as self._pipeline,
         ):
-            for messages in self._pipeline:
-                yield from to_messages(messages, parser)
+            yield from filter(len, map(trimmer.trim, self._pipeline))
+
+    def _next_array(self) -> Array | None:
+        return self._unparsed.popleft() if self._unparsed else next(self._arrays, None)
+
+    def __next__(self) -> Message:
+        if not self._parsed:
+            if (messages := self._next_array()) is None:
+                raise StopIteration
+            self._parsed.extend(to_messages(messages, self._tabulator.parser))
+        return self._parsed.popleft()
+
+    def close(self) -> None:
+        """Stop decoding, and close the recording. The iterator then gives nothing more."""
+        self._arrays.close()
+        self._parsed.clear()
+        self._unparsed.clear()
+
+    def _tables(self, rows: int, as_parsed: bool) -> Iterator[Table]:
+        """Yield the messages that have not been read, in tables of up to `rows` rows."""
+        while True:
+            if self._parsed:
+                taken = [self._parsed.popleft() for _ in range(min(rows, len(self._parsed)))]
+                fields, targets = [m.fields for m in taken], np.array([m.target for m in taken])
+                yield self._tabulator.table_of_fields(fields, targets, as_parsed)
+                continue
+            arrays, room = [], rows
+            while room > 0 and (messages := self._next_array()) is not None:
+                if len(messages) > room:
+                    self._unparsed.appendleft(messages[room:])
+                arrays.append(messages[:room])
+                room -= len(messages)
+            if not arrays:
+                return
+            yield self._tabulator.table(joined(arrays), as_parsed)
 
     def summary(self) -> dict[str, Any]:
         """Return the counts of frames and messages so far, as `--summary` writes them.
@@ -89,7 +135,17 @@ class Decoding(Results[Message]):
         Messages that have already been read are left out. A missing number is NaN, and any other
         missing value is None. `pandas.DataFrame` accepts the result.
         """
-        return as_columns(({**m.fields, "target": m.target} for m in self), COLUMNS)
+        return as_columns(self._tables(BATCH_ROWS, as_parsed=True), COLUMNS)
+
+    def batches(self, rows: int = BATCH_ROWS) -> Iterator[dict[str, Array]]:
+        """Yield the columns of up to `rows` messages at a time, in constant memory.
+
+        Every batch of a protocol has the columns of `coherer decode --output csv`, with the same
+        types. A whole number that some messages lack is a float. A missing number is NaN, and any
+        other missing value is None. Messages that have already been read are left out.
+        """
+        tables = self._tables(checked_rows(rows), as_parsed=False)
+        return (as_declared(table, self._tabulator.kinds) for table in tables)
 
 
 def decode(
@@ -103,6 +159,9 @@ def decode(
     centre_hz: float | None = None,
     swap_iq: bool = False,
     settings: Mapping[str, Any] | None = None,
+    start: float | str | timedelta | datetime | None = None,
+    end: float | str | timedelta | datetime | None = None,
+    progress: Progress | None = None,
 ) -> Decoding:
     """Decode the messages in a recording or in arrays of samples, as `coherer decode` does.
 
@@ -126,6 +185,12 @@ def decode(
             recording's metadata or name, or else the samples are taken to be centred on the signal.
         swap_iq: Whether Q comes before I in the samples.
         settings: The protocol's own settings, with the keys of its table in a settings file.
+        start: The time from which a recording's messages are given. A number of seconds or a
+            timedelta counts from the recording's start. A datetime with no zone is in UTC. A text
+            is read as `--start` is.
+        end: The time before which a recording's messages are given, in the same forms.
+        progress: A function that is called after each block of samples, on the thread that reads
+            the result. It gets the number of samples decoded, and their total or None.
 
     Returns:
         An iterator of `Message`, which decodes the source as it is read.
@@ -138,4 +203,10 @@ def decode(
         "protocol": protocol, "rate_hz": rate_hz, "format": format, "effort": effort,
         "receiver": receiver, "centre_hz": centre_hz, "swap_iq": swap_iq, "settings": settings,
     }  # fmt: skip
-    return Decoding(*plan_source(source, options))
+    times = as_time("start", start), as_time("end", end)
+    check_order(*times)
+    plan, samples = plan_source(source, options)
+    if samples is not None and times != (None, None):
+        raise InputError("`start` and `end` need a path; slice the arrays instead")
+    excerpt = choose_excerpt(plan, *times)
+    return Decoding(excerpt, samples, progress_reporter(progress, excerpt.plan, source))

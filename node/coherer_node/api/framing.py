@@ -1,8 +1,9 @@
 """The function `coherer.frames`, and the types that it returns."""
 
 import contextlib
+import itertools
 from collections import defaultdict
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, Unpack
 
@@ -10,11 +11,13 @@ import numpy as np
 
 from coherer_core.frames.header import SOFT_PER_NAT
 from coherer_core.kernels import Array
+from coherer_decoder.columns import columns_of
 from coherer_node.api.columns import as_columns
-from coherer_node.api.decoding import Message, to_messages
-from coherer_node.api.results import Results
+from coherer_node.api.decoding import BATCH_ROWS, Message, to_messages
+from coherer_node.api.results import Progress, Results, checked_rows, progress_reporter
 from coherer_node.api.sources import Options, Source, open_source, plan_source
 from coherer_node.config.plan import Plan
+from coherer_node.outputs.tables import Table
 from coherer_node.pipeline.direct import decode_directly
 
 HEADER = {
@@ -68,17 +71,28 @@ class Framing(Results[Frame]):
     call `close`, or use the iterator in a `with` statement.
     """
 
-    def __init__(self, plan: Plan, samples: Iterable[Array] | None) -> None:
-        super().__init__(self._run(plan, samples))
+    def __init__(
+        self, plan: Plan, samples: Iterable[Array] | None, on_progress: Callable[[int], None]
+    ) -> None:
+        self._frames = self._run(plan, samples, on_progress)
+
+    def __next__(self) -> Frame:
+        return next(self._frames)
+
+    def close(self) -> None:
+        """Stop decoding, and close the recording. The iterator then gives nothing more."""
+        self._frames.close()
 
     @staticmethod
-    def _run(plan: Plan, samples: Iterable[Array] | None) -> Generator[Frame, None, None]:
+    def _run(
+        plan: Plan, samples: Iterable[Array] | None, on_progress: Callable[[int], None]
+    ) -> Generator[Frame, None, None]:
         parser = plan.part("parser")(plan.settings.decoder.receiver)
         # A demodulator sends no samples with a frame whose soft bits are all that the decoder
         # needs. It leaves them here instead, under the number of the burst's first sample.
         unsent: dict[int, Array] = {}
         with contextlib.closing(open_source(plan, samples)) as stream:
-            for batch, messages, _ in decode_directly(plan, stream, unsent, with_fields=True):
+            for batch, messages, _ in decode_directly(plan, stream, unsent, True, on_progress):
                 by_frame, frames = defaultdict(list), batch.frames
                 for n, message in zip(
                     messages["frame"].tolist(), to_messages(messages, parser), strict=True
@@ -103,18 +117,30 @@ class Framing(Results[Frame]):
         number of messages, and there is no column for `rate_hz` or `lead`. `pandas.DataFrame`
         accepts the result.
         """
-        rows = ({n: getattr(f, n) for n in COLUMNS} | {"messages": len(f.messages)} for f in self)
-        return as_columns(rows, COLUMNS | {"messages": int})
+        return _columns(self)
+
+    def batches(self, rows: int = BATCH_ROWS) -> Iterator[dict[str, Array]]:
+        """Yield the `columns` of up to `rows` frames at a time, in constant memory."""
+        rows = checked_rows(rows)
+        return map(_columns, iter(lambda: list(itertools.islice(self, rows)), []))
 
 
-def frames(source: Source, **options: Unpack[Options]) -> Framing:
+def _columns(frames: Iterable[Frame]) -> dict[str, Array]:
+    rows = [{n: getattr(f, n) for n in COLUMNS} | {"messages": len(f.messages)} for f in frames]
+    return as_columns([Table(len(rows), columns_of(rows))], COLUMNS | {"messages": int})
+
+
+def frames(
+    source: Source, *, progress: Progress | None = None, **options: Unpack[Options]
+) -> Framing:
     """Decode a source as `decode` does, and give every frame, whether or not it held a message.
 
     Use this function to study the detector, or to try a decoder of your own on the same bursts.
 
     Args:
         source: The path of a recording, a NumPy array, or an iterable of arrays, as for `decode`.
-        **options: Any keyword arguments of `decode`.
+        progress: A function of the samples decoded and their total, as for `decode`.
+        **options: Any keyword arguments of `decode`, except `start` and `end`.
 
     Returns:
         An iterator of `Frame`, which decodes the source as it is read.
@@ -122,4 +148,5 @@ def frames(source: Source, **options: Unpack[Options]) -> Framing:
     Raises:
         InputError: The source or an argument cannot be used.
     """
-    return Framing(*plan_source(source, options))
+    plan, samples = plan_source(source, options)
+    return Framing(plan, samples, progress_reporter(progress, plan, source))

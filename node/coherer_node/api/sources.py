@@ -5,6 +5,7 @@ import io
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime, timedelta
 from typing import Any, TypedDict
 
 import numpy as np
@@ -16,6 +17,7 @@ from coherer_dsp.recordings.recording import FORMATS, Recording
 from coherer_node.config import loading
 from coherer_node.config.plan import Plan, make_plan
 from coherer_node.config.settings import FormatName, ProtocolName
+from coherer_node.config.times import Time, checked_time, parse_time
 from coherer_node.protocols.registry import DEFAULT
 
 Source = str | os.PathLike[str] | Array | Iterable[Array]
@@ -28,7 +30,7 @@ ARRAY_CHUNK = 1 << 16  # elements that are converted at a time
 
 
 class Options(TypedDict, total=False):
-    """The keyword arguments of `decode`, which `frames` and `simulate` also take."""
+    """The keyword arguments of `decode` that `frames` and `simulate` also take."""
 
     protocol: ProtocolName
     rate_hz: float | None
@@ -52,6 +54,15 @@ def argument(name: str, kind: str) -> Iterator[None]:
 def as_float(name: str, value: Any) -> float | None:
     with argument(name, "a number"):
         return None if value is None else float(value)
+
+
+def as_time(name: str, value: Any) -> Time | None:
+    """Convert an argument to an offset from a recording's start, or to a time with a zone."""
+    with argument(name, "seconds from the start, a timedelta, a datetime, or a text like '1:30'"):
+        if value is None or isinstance(value, str):
+            return None if value is None else parse_time(value)
+        is_time = isinstance(value, datetime | timedelta)
+        return checked_time(value if is_time else timedelta(seconds=float(value)))
 
 
 def _format_of(samples: object, expected: str | None) -> str:

@@ -1,35 +1,171 @@
-"""The command `coherer decode`, which decodes a recording offline."""
+"""The command `coherer decode`, which decodes recordings offline."""
 
 import contextlib
+import errno
 import logging
 import sys
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+import msgspec
 
+from coherer_core.errors import InputError
 from coherer_node.cli import flags
 from coherer_node.cli.help_pages import GroupedCommand
+from coherer_node.config.settings import FORMATS, Settings
+from coherer_node.config.times import Time, parse_time
+from coherer_node.protocols.declaration import TABLE_FORMATS
+from coherer_node.protocols.registry import PROTOCOLS
+
+if TYPE_CHECKING:  # They load Numba, which `--help` cannot wait for.
+    from coherer_dsp.recordings.finding import Found
+    from coherer_node.bulk.jobs import Request
+    from coherer_node.bulk.many import Decodes
 
 log = logging.getLogger(__name__)
 
+OUTPUTS = tuple(dict.fromkeys(["jsonl", *TABLE_FORMATS, *FORMATS, "none"]))
+REDRAW_S = 0.25
+SummaryWriter = Callable[[dict[str, Any]], object]
+
+
+class TimeInRecording(click.ParamType[Time]):
+    name = "time"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Time:
+        try:
+            return parse_time(value)
+        except ValueError as error:
+            self.fail(f"{error}.", param, ctx)
+
 
 @contextlib.contextmanager
-def _progress_bar(total_bytes: int | None) -> Iterator[Callable[[int], object]]:
-    """Yield a function that shows how many bytes have been decoded.
+def _progress_bar(recordings: int, to_terminal: bool) -> Iterator[Callable[..., None]]:
+    """Yield a function that shows the share that is done, and how many recordings are finished.
 
-    No bar is drawn while messages go to the terminal, since they would break it up.
+    No bar is drawn while messages go to the terminal, since they would break it up. The bar has no
+    thread of its own, since a process with threads cannot safely be forked.
     """
-    if not sys.stderr.isatty() or sys.stdout.isatty():
-        yield lambda _: None
+    if to_terminal or not sys.stderr.isatty():
+        yield lambda *_: None
         return
     from rich.console import Console
     from rich.progress import Progress
 
-    with Progress(console=Console(stderr=True), redirect_stdout=False, refresh_per_second=4) as bar:
-        task = bar.add_task("decoding", total=total_bytes)
-        yield lambda done: bar.update(task, completed=done)
+    drawn_s = 0.0
+
+    def show(share: float, finished: int = 0) -> None:
+        nonlocal drawn_s
+        text = f"{finished} of {recordings} recordings" if recordings > 1 else "decoding"
+        bar.update(task, description=text, completed=share, total=1 if share else None)
+        if time.monotonic() - drawn_s >= REDRAW_S:
+            drawn_s = time.monotonic()
+            bar.refresh()
+
+    with Progress(console=Console(stderr=True), redirect_stdout=False, auto_refresh=False) as bar:
+        task = bar.add_task("decoding", total=None)
+        yield show
+
+
+def _decode_one(request: "Request", found: "Found", write_summary: SummaryWriter) -> None:
+    """Decode a single recording to standard output."""
+    from coherer_node.bulk.jobs import Job
+    from coherer_node.outputs.standard_output import WaitingOutput
+    from coherer_node.outputs.writers import Writer
+    from coherer_node.pipeline.silence import explain_silence, read_head
+
+    job = Job(request, found, lambda share: show(share))
+    plan, _, missed = job.excerpt
+    if missed:
+        raise InputError(f"no sample lies between --start and --end: {missed}")
+    try:
+        with (
+            _progress_bar(1, sys.stdout.isatty()) as show,
+            contextlib.suppress(BrokenPipeError),
+            contextlib.closing(Writer(WaitingOutput(), request.format, prompt=True)) as writer,
+        ):
+            job.to_writer(writer)
+    finally:
+        write_summary(job.totals.summary())
+    if not job.totals.messages and request.start is request.end is None:
+        explain_silence(plan, read_head(plan) if job.head is None else bytes(job.head))
+
+
+def _closing_count(decodes: "Decodes", recordings: int) -> str:
+    counts, messages = decodes.counts, decodes.totals.messages
+    done = counts["decoded"] + counts["done before"]
+    remarks = {
+        "done before": counts["done before"],
+        "with no message": len(decodes.silent),
+        "failed": counts["failed"],
+    }
+    return (
+        f"decoded {done:,} of {recordings:,} recording{'s' * (recordings != 1)}: "
+        f"{messages:,} message{'s' * (messages != 1)}"
+        + "".join(f"; {count:,} {words}" for words, count in remarks.items() if count)
+    )
+
+
+def _decode_many(
+    request: "Request",
+    recordings: Sequence["Found"],
+    out: Path | None,
+    write_summary: SummaryWriter,
+) -> None:
+    """Decode to a folder or to standard output, and end with the count and the exit status."""
+    from coherer_node.bulk.many import Decodes
+    from coherer_node.bulk.out_folder import open_out_folder
+    from coherer_node.outputs.standard_output import WaitingOutput
+    from coherer_node.outputs.writers import Writer
+    from coherer_node.pipeline.silence import explain_silence, read_head
+    from coherer_node.system.logs import diverted_log
+
+    decodes = Decodes(request, recordings, lambda *progress: show(*progress))
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(open_out_folder(out)) if out else None
+        advice = "; run it again with --resume to go on" if out else ""
+        try:
+            with _progress_bar(len(recordings), not out and sys.stdout.isatty()) as show:
+                if folder:
+                    decodes.to_folder(folder)
+                else:
+                    with contextlib.closing(
+                        Writer(WaitingOutput(), request.format, True)
+                    ) as writer:
+                        decodes.to_writer(writer)
+        except BrokenPipeError:
+            return
+        except (KeyboardInterrupt, OSError) as error:
+            log.info("%s; stopped%s", _closing_count(decodes, len(recordings)), advice)
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise click.ClickException(
+                    f"cannot write to {out or 'standard output'}: {error.strerror}; make room"
+                ) from None
+            raise
+        finally:
+            write_summary(decodes.totals.summary())
+    if decodes.silent and not decodes.totals.messages and request.start is request.end is None:
+        with contextlib.suppress(InputError, OSError):
+            with diverted_log(lambda *_: None):
+                plan = request.excerpt(decodes.silent[0]).plan
+            if plan.recording.size:
+                explain_silence(plan, read_head(plan))
+    log.info("%s", _closing_count(decodes, len(recordings)))
+    if failed := decodes.counts["failed"]:
+        sys.exit(2 if failed == len(recordings) else 1)
+
+
+def _check_several(settings: Settings) -> None:
+    """Refuse a protocol's setting that several recordings cannot share."""
+    protocol = PROTOCOLS[settings.input.protocol]
+    for field in msgspec.structs.fields(protocol.settings) if protocol.settings else ():
+        value = getattr(getattr(settings, protocol.name), field.name)
+        if field.name in protocol.single_settings and value != field.default:
+            flag = field.encode_name.replace("_", "-")
+            raise InputError(f"--{flag} serves one recording; leave it out, or name one")
 
 
 @click.command(
@@ -37,45 +173,68 @@ def _progress_bar(total_bytes: int | None) -> Iterator[Callable[[int], object]]:
     examples=[
         "coherer decode recording.cu8 --rate 2.4M > messages.jsonl",
         "coherer decode recording.sigmf-meta --effort max --summary summary.json",
+        "coherer decode recording.cu8 --start 10m --end 12m30s --output csv > part.csv",
+        "coherer decode recordings/ --out tables/ --output parquet --resume",
     ],
 )
-@click.argument("file")
-@flags.flags(flags.DECODING)
+@click.argument("paths", metavar="FILE|FOLDER...", nargs=-1, required=True)
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="FOLDER",
+    help="Write a file for each recording to this folder, in place of standard output.",
+)
+@click.option(
+    "--output",
+    type=click.Choice(OUTPUTS),
+    default="jsonl",
+    metavar="FORMAT",
+    help=f"The format of the messages. One of {', '.join(OUTPUTS)}.  [default: jsonl]",
+)
+@click.option("--resume", is_flag=True, help="Go on where an earlier decode into --out stopped.")
+@click.option(
+    "--start",
+    type=TimeInRecording(),
+    help="Give only the messages from this time on: an offset such as 90, 1:30 or 1m30s, or a "
+    "time in UTC such as 2026-03-01T12:00:00.",
+)
+@click.option("--end", type=TimeInRecording(), help="Give only the messages before this time.")
+@flags.flags({flag: name for flag, name in flags.DECODING.items() if flag != "output"})
 @flags.summary
-def decode(file: str, summary: Path | None, **given: Any) -> None:
-    """Decode a recording as fast as possible, dropping nothing.
+def decode(
+    paths: tuple[str, ...], out: Path | None, output: str, resume: bool, start: Time | None,
+    end: Time | None, summary: Path | None, **given: Any,
+) -> None:  # fmt: skip
+    """Decode recordings as fast as possible, dropping nothing.
 
-    FILE holds raw samples (.cu8, .cs8, .cs16 or .cf32), SigMF, WAV, FLAC or Ogg. Give - to read
-    standard input. The messages go to standard output.
+    A FILE holds raw samples (.cu8, .cs8, .cs16 or .cf32), SigMF or sound such as WAV. Give - to
+    read standard input. A FOLDER is searched with its subfolders, and the pieces of one run of
+    --record are one recording. The messages go to standard output, or to files in --out.
     """
-    from coherer_node.config.plan import make_plan
-    from coherer_node.outputs.formats import Formatter
-    from coherer_node.outputs.standard_output import write_all
-    from coherer_node.pipeline.offline import Pipeline
-    from coherer_node.pipeline.silence import HeadKeepingStream, explain_silence, read_head
+    from coherer_dsp.recordings.finding import find_recordings
+    from coherer_node.bulk.jobs import Request, stored_files
+    from coherer_node.outputs.writers import check_format
+    from coherer_node.pipeline.excerpt import check_order
 
-    plan = make_plan(flags.load(None, given), file)
-    write_summary = flags.summary_writer(summary, plan.recording.path, file)
-    formatter, output_format = Formatter(plan), plan.settings.output.format
-    sample_bytes = plan.signal.sample_format.sample_bytes
-    with plan.recording.open() as stream:
-        head = HeadKeepingStream(stream) if plan.recording.size is None else None
-        pipeline = Pipeline(
-            plan, head or stream, plan.recording.segments, plan.protocol.has_fields(output_format)
-        )
-        try:
-            with (
-                _progress_bar(plan.recording.size) as show,
-                contextlib.suppress(BrokenPipeError),
-                pipeline,
-            ):
-                for messages in pipeline:
-                    write_all(sys.stdout.fileno(), formatter.messages(output_format, messages))
-                    show(pipeline.samples_read * sample_bytes)
-                show(pipeline.samples_read * sample_bytes)
-        finally:
-            write_summary(pipeline.summary())
-    if pipeline.clipped:
-        log.warning("strong signals are clipped; record with less gain")
-    if not pipeline.summary()["messages"]:
-        explain_silence(plan, bytes(head.data) if head else read_head(plan))
+    feed_format = None if output in TABLE_FORMATS else output
+    settings = flags.load(None, given | {"output__format": feed_format})
+    check_format(PROTOCOLS[settings.input.protocol], output)
+    check_order(start, end)
+    if resume and not out:
+        raise InputError("--resume needs the folder of the earlier decode; give --out")
+    if out and (output == "none" or "-" in paths):
+        cause = "--output none writes no file" if output == "none" else "standard input has no name"
+        raise InputError(f"{cause}; leave --out out")
+    if output == "parquet" and not out and sys.stdout.isatty():
+        raise InputError("Parquet cannot be read on a terminal; give --out, or add > FILE")
+    if not (recordings := find_recordings(paths)):
+        raise InputError(f"{paths[0]} is a folder that holds no recording; check the path")
+    if len(recordings) > 1:
+        _check_several(settings)
+    files = (str(path) for found in recordings for path in stored_files(found))
+    write_summary = flags.summary_writer(summary, *files)
+    request = Request(settings, output, start, end, resume)
+    if out or len(recordings) > 1:
+        _decode_many(request, recordings, out, write_summary)
+    else:
+        _decode_one(request, recordings[0], write_summary)

@@ -71,6 +71,8 @@ PROTOCOL = Protocol(
     demodulator="coherer_dsp.modes.demodulator:Demodulator",
     decoder="coherer_decoder.modes.decoder:Decoder",
     parser="coherer_decoder.modes.fields:FieldParser",
+    columns="coherer_decoder.modes.fields:KINDS",
+    resumable=True,
     targets=Numbers("(~|0[xX])?[0-9a-fA-F]{6}", 16, "06x", "4840d6", marked=1 << 24),
     notices="coherer_decoder.modes.notices:notices",
     # A callsign must have a letter, so that an MMSI is never taken for a flight.

@@ -36,11 +36,12 @@ class Formatter:
     Messages must come in capture order, since a message's fields can depend on earlier messages.
     """
 
-    def __init__(self, plan: Plan, late: bool = False) -> None:
+    def __init__(self, plan: Plan, late: bool = False, recording: str | None = None) -> None:
         self._protocol, self._receiver = plan.protocol, plan.settings.decoder.receiver
         self._plan = plan
         self._stream = {"stream": plan.stream} if plan.stream else {}
         self._extra_keys = {"type": "message", **self._stream, **({"late": True} if late else {})}
+        self._extra_keys |= {} if recording is None else {"recording": recording}
         self._parser: Any = None
         self._last_parsed: tuple[Array | None, list[dict[str, Any]]] = None, []
         self._reducers: dict[str, Any] = {}  # by class path, so that formats can share a reducer

@@ -1,5 +1,6 @@
 """Write messages to standard output, without ever making the node wait for a slow reader."""
 
+import io
 import logging
 import os
 import select
@@ -8,6 +9,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Iterator
+from typing import Any
 
 from coherer_core.kernels import Array
 from coherer_core.records.gaps import Gap
@@ -44,9 +46,19 @@ def _write_in_parts(descriptor: int, data: bytes) -> Iterator[int]:
             yield written
 
 
-def write_all(descriptor: int, data: bytes) -> None:
-    for _ in _write_in_parts(descriptor, data):
-        pass
+class WaitingOutput(io.RawIOBase):
+    """Standard output as a binary file, for a writer that may wait for the reader."""
+
+    def __init__(self) -> None:
+        self._descriptor = sys.stdout.fileno()
+        self._is_file = stat.S_ISREG(os.fstat(self._descriptor).st_mode)
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any, /) -> int:
+        written = os.write(self._descriptor, data) if self._is_file else 0
+        return written + sum(_write_in_parts(self._descriptor, bytes(data[written:])))
 
 
 def _message_count(item: Array | list[Gap]) -> int:

@@ -1,7 +1,7 @@
 """Run both stages on the caller's thread, with no link or queue between them."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from coherer_core.frames.batch import Batch
@@ -21,13 +21,20 @@ class DecodedBatch(NamedTuple):
 
 
 def decode_directly(
-    plan: Plan, stream: Readable, unsent: dict[int, Array] | None = None, with_fields: bool = False
+    plan: Plan,
+    stream: Readable,
+    unsent: dict[int, Array] | None = None,
+    with_fields: bool = False,
+    on_progress: Callable[[int], object] = lambda _: None,
 ) -> Iterator[DecodedBatch]:
     """Decode a stream batch by batch. The messages are the same as those of `Pipeline`."""
     warm_both_stages(plan, with_fields)
     decoder = plan.part("decoder")(plan.frame_signal, plan.settings.decoder.effort, None, 1)
+    paused = 0
     for framed in frames_of(plan, stream, plan.recording.segments, unsent):
         if len(framed.batch):
             began_s = time.thread_time()
             messages = decoder.decode(framed.batch).messages
             yield DecodedBatch(framed.batch, messages, time.thread_time() - began_s)
+        paused += sum(gap.count for gap in framed.blind)
+        on_progress(framed.next_sample - paused)

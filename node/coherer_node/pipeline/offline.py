@@ -1,39 +1,86 @@
-"""The pipeline for an input that can wait. It runs the two stages as threads, over inproc://."""
+"""The pipeline for an input that can wait. It uses every core, and needs no queue.
 
-import secrets
-import threading
-import time
-from collections.abc import Iterator, Sequence
-from typing import Any
+    read, front end ─► frames in order ─► messages in order ─► fields, ledger   one thread each
+           └─► search blocks ─┘  └─► decode frames ─┘                           on all cores
 
-import zmq
+A stage begins the work that needs no earlier result on a pool, and finishes it in order. So the
+messages are the same for any number of cores.
+"""
 
+import functools
+import itertools
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
+
+from coherer_core import wire
 from coherer_core.frames.batch import Batch
+from coherer_core.frames.signal import Signal
 from coherer_core.kernels import Array
-from coherer_core.records.reasons import Policy
+from coherer_core.records.totals import Totals
+from coherer_decoder.messages import Decoded, Decoder, Follower
 from coherer_dsp.blocks import Readable
-from coherer_dsp.framer import FramerOutput, detect_frames
+from coherer_dsp.framer import BegunBlock, Framer, FramerOutput
 from coherer_dsp.frontend.levels import CLIPPED
 from coherer_dsp.recordings.recording import Segment
 from coherer_dsp.sources import OfflineSource
 from coherer_node.config.plan import Plan
-from coherer_node.link.sockets import ReceivingEnd, SendingEnd
-from coherer_node.pipeline.decoding import DecodingLoop
 from coherer_node.pipeline.warm_up import warm_both_stages
-from coherer_node.pipeline.worker import Worker
-from coherer_queues.link.credit import WINDOW, Sender
-from coherer_queues.queue.dispatcher import Dispatcher
-from coherer_queues.queue.governor import Governor
-from coherer_queues.queue.rules import Classes, QueueRules
+from coherer_node.system.cores import usable_cores
+from coherer_node.system.forking import OWN_THREADS, can_fork, forked_pool
+from coherer_node.system.read_ahead import ReadAhead
+from coherer_queues.ledger.ledger import Ledger
+from coherer_queues.queue.ranking import Ranker
+from coherer_queues.queue.rules import Classes
 
-ADDRESS = "inproc://frames"
+log = logging.getLogger(__name__)
+
+Item = TypeVar("Item")
+
 # A block holds one second of samples, within these limits. Larger blocks lower Python's share of
 # the CPU, but take more memory.
 MIN_BLOCK_SAMPLES, MAX_BLOCK_SAMPLES = 1 << 19, 1 << 21
 BATCH_FRAMES = 4096  # the most frames in a batch
-JOIN_S = 1.0  # the longest wait for the DSP stage's thread at the end
-POLL_S = 0.02  # how often a DSP stage that waits for room checks for a stop
-RULES = QueueRules(policy=Policy.THROTTLE, max_frames=WINDOW * BATCH_FRAMES)
+MAX_AHEAD = 16  # A stage holds one block or batch for each core and one more, up to this many.
+EMPTY_WEIGHT = 1 / 64  # An empty batch counts as this much, so that sparse frames fill the cores.
+MIN_FORKED_S = 10.0  # A shorter recording would not repay the start of processes.
+JOIN_S = 1.0  # the longest wait at the end for a thread, which may be reading a silent pipe
+
+
+class Window(NamedTuple):
+    """A range of capture times in nanoseconds, without its end."""
+
+    from_ns: int = -(1 << 63)
+    to_ns: int = (1 << 63) - 1
+
+    def holds(self, records: Array) -> Array:
+        return (self.from_ns <= records["captured_ns"]) & (records["captured_ns"] < self.to_ns)
+
+
+WHOLE = Window()
+
+
+def block_samples(rate_hz: float) -> int:
+    return min(max(int(rate_hz), MIN_BLOCK_SAMPLES), MAX_BLOCK_SAMPLES)
+
+
+def _first_sample(segments: Sequence[Segment]) -> int:
+    """Return the sample clock's start. A pause before the first segment is not blind time."""
+    return segments[0].pause_samples if segments else 0
+
+
+def _framer(
+    plan: Plan, stream: Readable, segments: Sequence[Segment], unsent: dict[int, Array] | None
+) -> Framer:
+    signal = plan.signal
+    demodulator = plan.part("demodulator")(signal, plan.settings.decoder.effort)
+    if hasattr(demodulator, "unsent"):
+        demodulator.unsent = unsent
+    size, block = signal.sample_format.sample_bytes, block_samples(signal.rate_hz)
+    source = OfflineSource(stream, signal.rate_hz, plan.recording.start_ns, segments, size)
+    return Framer(source, demodulator, signal, block, BATCH_FRAMES, _first_sample(segments))
 
 
 def frames_of(
@@ -43,19 +90,82 @@ def frames_of(
     unsent: dict[int, Array] | None = None,
 ) -> Iterator[FramerOutput]:
     """Run the DSP stage over a stream of samples, and yield its output block by block."""
-    demodulator = plan.part("demodulator")(plan.signal, plan.settings.decoder.effort)
-    if hasattr(demodulator, "unsent"):
-        demodulator.unsent = unsent
-    size = plan.signal.sample_format.sample_bytes
-    source = OfflineSource(stream, plan.signal.rate_hz, plan.recording.start_ns, segments, size)
-    block = min(max(int(plan.signal.rate_hz), MIN_BLOCK_SAMPLES), MAX_BLOCK_SAMPLES)
-    return detect_frames(source, demodulator, plan.signal, block, BATCH_FRAMES)
+    return iter(_framer(plan, stream, segments, unsent))
+
+
+def _is_valid(batch: Batch) -> bool:
+    """Return whether a decoder's kernels can safely read a batch, and warn if they cannot."""
+    frames, size = batch.frames, batch.signal.sample_format.sample_bytes
+    end_seq = int(frames["seq"][-1]) + 1
+    fault = wire.first_fault(frames, 0, end_seq, len(batch.soft), len(batch.raw) // size, size)
+    if fault != wire.NO_FAULT:
+        log.warning("leaving out a batch of frames: %s", wire.FAULT_TEXTS[fault])
+    return fault == wire.NO_FAULT
+
+
+class Tally:
+    """Counts the samples that have been decoded, and the frames and messages within a window."""
+
+    def __init__(self, signal: Signal, first_sample: int, window: Window) -> None:
+        self.samples, self.clipped, self.ledger = 0, False, Ledger()
+        self._rate_hz, self._paused, self._window = signal.rate_hz, first_sample, window
+        self._ranker = Ranker(Classes().weights, ())  # It corrects the frames' guessed classes.
+
+    def count(self, framed: FramerOutput, messages: Array | None) -> None:
+        """Count the DSP stage's output. `messages` is None if its batch was not decoded."""
+        totals, window, frames = self.ledger.totals, self._window, framed.batch.frames
+        for gap in framed.blind:
+            self._paused += gap.count
+            if window.from_ns <= gap.from_ns < window.to_ns:
+                totals.blind_seconds += gap.blind_seconds
+        self.samples = framed.next_sample - self._paused
+        self.clipped |= framed.radio is not None and framed.radio.advice == CLIPPED
+        totals.queue_peak_frames = max(totals.queue_peak_frames, len(frames))
+        if messages is None:
+            totals.refused_batches += len(frames) > 0
+            totals.produced += len(frames)
+            totals.unknown += len(frames)
+            return
+        now_ns = round(framed.next_sample / self._rate_hz * 1e9)
+        self._ranker.rank(framed.batch, now_ns)
+        self._ranker.note_heard(messages["target"], now_ns)
+        indices, targets = messages["frame"], messages["target"]
+        if window != WHOLE:
+            counted, shown = window.holds(frames), window.holds(messages)
+            counted[indices[shown]] = True
+            frames, targets = frames[counted], targets[shown]
+            indices = counted.cumsum()[indices[shown]] - 1
+        totals.produced += len(frames)
+        self.ledger.count_tried(frames, indices, targets)
+
+
+class Stages(NamedTuple):
+    """Everything that a decode remembers from one block to the next."""
+
+    framer: Framer
+    decoder: Decoder
+    follower: Follower | None
+    tally: Tally
+
+
+class BegunBatch(NamedTuple):
+    """The DSP stage's output, with the function that gives its messages."""
+
+    framed: FramerOutput
+    finish: Callable[[], Decoded] | None  # None if the batch is empty or invalid
+
+    def decode(self) -> tuple[FramerOutput, Array | None]:
+        """Return the output without the frames' bodies, which are large, and its messages."""
+        batch, messages = self.framed.batch, self.finish().messages if self.finish else None
+        headers = replace(Batch.empty(batch.signal), frames=batch.frames)
+        return self.framed._replace(batch=headers), messages
 
 
 class Pipeline:
     """A context manager that decodes a stream without loss. Iterate it for arrays of messages.
 
-    The caller's thread runs the decoder stage, and another thread runs the DSP stage.
+    `with_fields` loads the parser's kernels too. `on_progress` is called on the iterating thread,
+    with `samples_read`. The summary leaves out the frames and messages outside `window`.
     """
 
     def __init__(
@@ -64,72 +174,98 @@ class Pipeline:
         stream: Readable,
         segments: Sequence[Segment] = (),
         with_fields: bool = False,
+        on_progress: Callable[[int], object] = lambda _: None,
+        window: Window = WHOLE,
     ) -> None:
         warm_both_stages(plan, with_fields)
-        self.samples_read = 0
-        self.clipped = False
-        self._plan, self._stream, self._segments = plan, stream, segments
-        self._dispatcher = Dispatcher(
-            RULES, Classes(), governor=Governor(plan.settings.decoder.effort), lossless=True
+        self._plan, self._on_progress, settings = plan, on_progress, plan.settings.decoder
+        self._threads = threads = settings.threads or usable_cores()
+        # The decoder shares one batch among its helpers, so they must not wait behind other work.
+        self._pool, self.helpers = (
+            ThreadPoolExecutor(count, OWN_THREADS) if threads > 1 else None
+            for count in (threads, threads - 1)
         )
-        self._stop = threading.Event()
-        self._failure: Exception | None = None
-
-    def __enter__(self) -> "Pipeline":
-        self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context(io_threads=0)
-        link = ReceivingEnd(
-            self._context, ADDRESS, self._plan.protocol.can_decode, self._dispatcher
+        self._decoding_pool: Executor | None = self._pool
+        self._readers: list[ReadAhead[Any]] = []
+        self.stages = Stages(
+            _framer(plan, stream, segments, None),
+            plan.part("decoder")(plan.frame_signal, settings.effort, self.helpers, threads),
+            plan.part("follower")() if plan.protocol.follower else None,
+            Tally(plan.signal, _first_sample(segments), window),
         )
-        self._loop = DecodingLoop(link, self._dispatcher, Worker(self._plan))
-        sender = Sender(self._plan.frame_signal, secrets.token_hex(8), lossless=True)
-        sending = SendingEnd(self._context, ADDRESS, sender)
-        self._dsp = threading.Thread(target=self._run_dsp, args=(sending,), name="dsp", daemon=True)
-        self._dsp.start()
-        return self
 
-    def __iter__(self) -> Iterator[Array]:
-        follower = self._plan.part("follower")() if self._plan.protocol.follower else None
-        while not (self._loop.link.ended and self._loop.idle):
-            if output := self._loop.step():
-                if follower:
-                    follower.hear(output.frames, output.messages, False)
-                yield output.messages
-        if follower:
-            follower.close(0)
-        if self._failure:
-            raise self._failure
+    @property
+    def samples_read(self) -> int:
+        return self.stages.tally.samples
 
-    def __exit__(self, *_: object) -> None:
-        self._stop.set()
-        self._loop.close()
-        self._dispatcher.shut_down(0)
-        self._dsp.join(JOIN_S)  # The thread may be blocked on a pipe that has no data.
-        if not self._dsp.is_alive():
-            self._context.term()
+    @property
+    def totals(self) -> Totals:
+        return self.stages.tally.ledger.totals
 
     def summary(self) -> dict[str, Any]:
-        return self._dispatcher.totals().summary()
+        return self.totals.summary()
 
-    def _run_dsp(self, link: SendingEnd) -> None:
-        plan = self._plan
-        try:
-            paused = 0
-            for framed in frames_of(plan, self._stream, self._segments):
-                paused += sum(gap.count for gap in framed.blind)
-                self.samples_read = framed.next_sample - paused
-                self.clipped |= framed.radio is not None and framed.radio.advice == CLIPPED
-                if not self._send(link, framed.batch, last=False):
-                    break
-        except Exception as error:  # `__iter__` raises it, after yielding the earlier messages.
-            self._failure = error
-        finally:
-            self._send(link, Batch.empty(plan.frame_signal), last=True)
-            link.close()
+    def __enter__(self) -> "Pipeline":
+        if self._pool and getattr(self.stages.decoder, "holds_gil", False):
+            signal, size = self._plan.signal, self._plan.recording.size
+            shortest = MIN_FORKED_S * signal.rate_hz * signal.sample_format.sample_bytes
+            if (size is None or size >= shortest) and can_fork():
+                self._decoding_pool = forked_pool(self._threads)
+        return self
 
-    def _send(self, link: SendingEnd, batch: Batch, last: bool) -> bool:
-        """Send a batch, and wait until the decoder has room. Return False if stopped meanwhile."""
-        link.sender.put(batch, [], time.monotonic_ns(), last)
-        link.pump()
-        while (link.sender.backlog if last else link.sender.unsent) and not self._stop.is_set():
-            link.pump(POLL_S)
-        return not self._stop.is_set()
+    def __exit__(self, *_: object) -> None:
+        for reader in self._readers:
+            reader.stop()
+        for reader in self._readers:
+            reader.thread.join(JOIN_S)
+        for pool in filter(None, (self._pool, self.helpers, self._decoding_pool)):
+            pool.shutdown(cancel_futures=True)
+
+    def __iter__(self) -> Iterator[Array]:
+        return self.until(lambda: False)
+
+    def until(self, should_pause: Callable[[], bool]) -> Iterator[Array]:
+        """Yield messages up to the stream's end, or to a block after which `should_pause` is true.
+
+        No work is under way during a pause, so `stages` may be saved. Another call continues.
+        """
+        framer, _, follower, tally = self.stages
+
+        def read() -> Iterator[BegunBlock]:
+            for block in framer.begin(self._pool):
+                yield block
+                if block.listened and should_pause():
+                    return
+
+        self._readers, ahead = [], min(self._threads + 1, MAX_AHEAD)
+        batches = self._begin_batches(self._read_ahead(read(), ahead))
+        batches = self._read_ahead(batches, ahead, lambda each: 1 if each.finish else EMPTY_WEIGHT)
+        for framed, messages in self._read_ahead(map(BegunBatch.decode, batches), MAX_AHEAD):
+            tally.count(framed, messages)
+            if messages is not None:
+                if follower:
+                    follower.hear(framed.batch.frames, messages, False)
+                yield messages
+            self._on_progress(tally.samples)
+        if follower and framer.ended:
+            follower.close(0)
+
+    def _read_ahead(
+        self, items: Iterator[Item], limit: int, weight: Callable[[Item], float] = lambda _: 1
+    ) -> Iterator[Item]:
+        """Give a stage a thread of its own, unless there is only one core."""
+        if self._threads == 1:
+            return items
+        self._readers.append(ReadAhead(items, f"{OWN_THREADS}-stage", limit, weight))
+        return self._readers[-1]
+
+    def _begin_batches(self, blocks: Iterable[BegunBlock]) -> Iterator[BegunBatch]:
+        framer, decoder, pool = self.stages.framer, self.stages.decoder, self._decoding_pool
+        begin = getattr(decoder, "begin", None) if pool else None
+        for framed in itertools.chain.from_iterable(map(framer.finish, blocks)):
+            if not (len(batch := framed.batch) and _is_valid(batch)):
+                yield BegunBatch(framed, None)
+            elif begin:
+                yield BegunBatch(framed, begin(batch, pool))
+            else:
+                yield BegunBatch(framed, functools.partial(decoder.decode, batch))

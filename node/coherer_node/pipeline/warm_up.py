@@ -5,6 +5,7 @@ import io
 import pickle
 import subprocess
 import sys
+from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -27,6 +28,8 @@ from coherer_queues.queue.rules import Classes, QueueRules
 from coherer_queues.queue.throttle import Allowance, Throttle
 
 SECOND_COMPILER_BYTES = 1 << 30  # the free memory needed, as each compiler takes up to 400 MB
+
+_warmed = deque[str](maxlen=16)  # the latest kinds of plan whose kernels this process has loaded
 
 
 def warm_dsp(plan: Plan) -> None:
@@ -88,6 +91,9 @@ def warm_both_stages(plan: Plan, with_fields: bool = False) -> None:
     If the decoder's kernels must be compiled, a second process compiles the others meanwhile. That
     process only fills the cache, so if it fails, this process compiles whatever is missing.
     """
+    own_settings = getattr(plan.settings, plan.signal.protocol, None)
+    if (key := repr((plan.signal, plan.resolution, own_settings, with_fields))) in _warmed:
+        return
     with contextlib.ExitStack() as stack:
 
         def start_second_compiler() -> None:
@@ -107,6 +113,7 @@ def warm_both_stages(plan: Plan, with_fields: bool = False) -> None:
         if with_fields:
             warm_fields(plan)
         warm_dsp(plan)
+    _warmed.append(key)
 
 
 if __name__ == "__main__":

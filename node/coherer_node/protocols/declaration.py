@@ -22,6 +22,7 @@ if TYPE_CHECKING:  # It loads Numba, which `--help` cannot wait for.
 log = logging.getLogger(__name__)
 
 HTTP = "http"  # the name of the page's port, among those of the formats and the inputs
+TABLE_FORMATS = ("csv", "parquet")  # `coherer decode` writes these for every protocol.
 
 
 def format_rate(rate_hz: float) -> str:
@@ -191,6 +192,11 @@ class Protocol:
     demodulator: str  # the class that turns samples into frames
     decoder: str  # the class that turns frames into messages
     parser: str  # the class that turns messages into fields
+    columns: str | None = None  # a dict of the type of each of the parser's own fields, for tables
+    resumable: bool = (
+        False  # `pickle` can copy the demodulator, decoder and follower in mid-stream.
+    )
+    single_settings: tuple[str, ...] = ()  # its settings that cannot serve several recordings
     targets: Numbers | None = None  # None if targets are names
     notices: str | None = None  # a function that reads callsigns and emergencies from messages
     callsigns: Callsigns | None = None  # the callsigns from `notices` that a user can watch

@@ -105,6 +105,8 @@ PROTOCOL = Protocol(
     demodulator="coherer_dsp.satellite.demodulator:Demodulator",
     decoder="coherer_decoder.satellite.decoder:Decoder",
     parser="coherer_decoder.satellite.fields:FieldParser",
+    columns="coherer_decoder.satellite.fields:KINDS",
+    resumable=True,
     formats={
         "hex": Format("coherer_node.satellite.formats:hex_lines"),
         "kiss": Format(
@@ -115,6 +117,7 @@ PROTOCOL = Protocol(
         ),
     },
     settings=Settings,
+    single_settings=("found",),
     resolver=Resolver("coherer_node.satellite.downlinks:resolve", Band),
     scene="coherer_bench.satellite.scene:BUSY",
     scene_flags=SceneFlags,

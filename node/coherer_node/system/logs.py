@@ -6,12 +6,13 @@ import math
 import queue
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from logging.handlers import QueueHandler, QueueListener
 
 BUFFERED_LINES = 1000  # While standard error is blocked, lines beyond this many are discarded.
 REPEAT_S = 60.0  # A shorter interval shows a lasting fault more often, but floods the log.
 FLUSH_S = 0.5  # A process that is ending waits this long for its buffered lines to be written.
+UNDIVERTED = {"undiverted": True}
 
 
 class RateLimitedLog:
@@ -79,3 +80,26 @@ def log_in_background(stream: str | None) -> Iterator[None]:
     finally:
         with records.all_tasks_done:
             records.all_tasks_done.wait_for(lambda: not records.unfinished_tasks, FLUSH_S)
+
+
+@contextlib.contextmanager
+def diverted_log(take: Callable[[int, str], object]) -> Iterator[None]:
+    """Pass each line's level and text to `take`, in place of writing the line.
+
+    A line that is logged with `extra=UNDIVERTED` is still written.
+    """
+
+    def divert(record: logging.LogRecord) -> bool:
+        if hasattr(record, "undiverted"):
+            return True
+        take(record.levelno, record.getMessage())
+        return False
+
+    handlers = logging.getLogger().handlers[:1]
+    for handler in handlers:
+        handler.addFilter(divert)
+    try:
+        yield
+    finally:
+        for handler in handlers:
+            handler.removeFilter(divert)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from coherer_core.frames.signal import SampleFormat, Signal
-from coherer_dsp.blocks import Geometry, read_blocks
+from coherer_dsp.blocks import BlockReader, Geometry
 from coherer_dsp.channeliser.overlap_save import Channeliser
 
 RATE = 48_000
@@ -14,7 +14,7 @@ RATE = 48_000
 def channelised(samples, rate_hz, centres_hz, block=1 << 16, first=0, **signal):
     channeliser = Channeliser(Signal("", SampleFormat.CF32, rate_hz, **signal), centres_hz, RATE)
     stream = io.BytesIO(samples.astype(np.complex64).tobytes())
-    blocks = read_blocks(stream, SampleFormat.CF32, Geometry(1, 0, 0), block, first)
+    blocks = BlockReader(stream, SampleFormat.CF32, Geometry(1, 0, 0), block, first)
     return np.hstack([*map(channeliser.push, blocks), channeliser.flush()])
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from coherer_core.frames.signal import SampleFormat, Signal
-from coherer_dsp.blocks import Geometry, read_blocks
+from coherer_dsp.blocks import BlockReader, Geometry
 from coherer_dsp.frontend.decimation import Decimator
 
 RATE_HZ, OFFSET_HZ, WANTED = 56e6, -17.3e6, Geometry(100, 7, 30)
@@ -13,7 +13,7 @@ RATE_HZ, OFFSET_HZ, WANTED = 56e6, -17.3e6, Geometry(100, 7, 30)
 def decimated(samples, block_samples=5000, first_sample=0, mirrored=False):
     signal = Signal("", SampleFormat.CF32, RATE_HZ, OFFSET_HZ, mirrored)
     decimator, stream = Decimator(signal, 7, WANTED), io.BytesIO(samples.astype("c8").tobytes())
-    blocks = read_blocks(stream, SampleFormat.CF32, decimator.geometry, block_samples, first_sample)
+    blocks = BlockReader(stream, SampleFormat.CF32, decimator.geometry, block_samples, first_sample)
     return np.concatenate(
         [
             new.raw.view("c8")[WANTED.before :][: new.count]

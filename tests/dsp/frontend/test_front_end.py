@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from coherer_bench.modes.scene import NOISE, Scene
 from coherer_core.frames.samples import complex_samples, quantise
 from coherer_core.frames.signal import SampleFormat, Signal
-from coherer_dsp.blocks import Geometry, read_blocks
+from coherer_dsp.blocks import BlockReader, Geometry
 from coherer_dsp.framer import detect_frames
 from coherer_dsp.frontend.front_end import FrontEnd
 from coherer_dsp.modes.demodulator import Demodulator
@@ -38,8 +38,9 @@ def corrected(*stretches, sample_format=SampleFormat.CF32, longest_tone_s=0.02, 
     front_end, parts = FrontEnd(signal, Geometry(1, 0, 0), longest_tone_s), []
     for air in stretches:
         stream = io.BytesIO(as_bytes(air, sample_format))
-        blocks = read_blocks(stream, sample_format, front_end.geometry, 30_000)
-        for _, block in front_end.correct(blocks):
+        blocks = BlockReader(stream, sample_format, front_end.geometry, 30_000)
+        front_end.resume()
+        for block in map(front_end.correct, blocks):
             parts.append(complex_samples(block.raw, sample_format)[: block.count])
     return np.concatenate(parts)
 
@@ -167,10 +168,10 @@ def test_every_block_shows_the_same_corrected_stream(before, after, block_sample
     air = (HISS + tone(10, 9e3) * (TIME < 0.06))[:20_001]
     expected = np.concatenate([np.zeros(before), corrected(air), np.zeros(7000)])
     front_end = FrontEnd(Signal("any", SampleFormat.CF32, RATE), Geometry(1, before, after), 0.02)
-    blocks = read_blocks(
+    blocks = BlockReader(
         io.BytesIO(as_bytes(air)), SampleFormat.CF32, front_end.geometry, block_samples
     )
-    for _, block in front_end.correct(blocks):
+    for block in map(front_end.correct, blocks):
         shown = expected[block.first_sample :][: before + block_samples + after]
         assert np.array_equal(block.raw.view(np.complex64), shown)
 

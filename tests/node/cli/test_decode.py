@@ -65,7 +65,9 @@ def test_the_same_samples_in_another_format_give_the_same_messages(
     ("arguments", "cause"),
     [
         (["{}/absent.cu8"], "No such file"),
-        (["{}"], "is a folder"),
+        (["{}/empty"], "is a folder that holds no recording"),
+        (["{}/a.cu8", "--resume"], "give --out"),
+        (["{}", "--protocol", "satellite", "--found-downlinks", "{}/f.csv"], "one recording"),
         (["{}/a.bin"], "--format"),
         (["{}/a.cu8", "--format", "wav"], "cs16"),
         (["{}/a.cu8", "--rate", "2.4"], "from 2 Msps to 125 Msps"),
@@ -84,6 +86,7 @@ def test_the_same_samples_in_another_format_give_the_same_messages(
 def test_bad_input_exits_2_with_one_line(tmp_path, arguments, cause):
     for name in ("a.bin", "a.cu8", "a.sigmf-meta"):
         (tmp_path / name).write_text("{")
+    (tmp_path / "empty").mkdir()
     assert cause in refusal("decode", *(argument.format(tmp_path) for argument in arguments))
 
 

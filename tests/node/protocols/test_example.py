@@ -1,6 +1,7 @@
 """The plug-in in examples/plugin, installed with pip as any third party's package would be."""
 
 import ast
+import io
 import json
 import os
 import re
@@ -8,6 +9,7 @@ import subprocess
 import sys
 from collections import Counter
 
+import pyarrow.parquet as pq
 import pytest
 
 from tests.support.nodes import Node
@@ -67,7 +69,13 @@ def test_it_is_listed_and_decodes_with_its_own_setting_and_format(garden):
     assert [float(line.split(",")[2]) for line in lines] == [m["temperature"] for m in messages]
     in_fahrenheit = [round(32 + 1.8 * message["temperature"], 1) for message in messages]
     assert [message["temperature"] for message in decoded(path, "--fahrenheit")] == in_fahrenheit
-    assert "use jsonl, csv" in refusal("decode", path, *WH2, "--output", "beast")
+    table = pq.read_table(
+        io.BytesIO(coherer("decode", path, *WH2, "--output", "parquet", text=False).stdout)
+    )
+    assert table.column_names[-2:] == ["target", "fields"]
+    sensors = [json.loads(fields)["sensor"] for fields in table["fields"].to_pylist()]
+    assert sensors == [line.split(",")[1] for line in lines]
+    assert "use jsonl, csv, parquet" in refusal("decode", path, *WH2, "--output", "beast")
 
 
 def test_rtl_433_reads_the_same_from_its_recording(garden):
