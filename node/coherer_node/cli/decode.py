@@ -218,7 +218,8 @@ def decode(
 
     feed_format = None if output in TABLE_FORMATS else output
     settings = flags.load(None, given | {"output__format": feed_format})
-    check_format(PROTOCOLS[settings.input.protocol], output)
+    if given["input__protocol"] or output in TABLE_FORMATS:  # A recording may name its protocol.
+        check_format(PROTOCOLS[settings.input.protocol], output)
     check_order(start, end)
     if resume and not out:
         raise InputError("--resume needs the folder of the earlier decode; give --out")

@@ -103,6 +103,7 @@ class Writer:
     def __init__(self, file: File, name: str, prompt: bool = False) -> None:
         self._file, self._name = file, name
         self._group_rows = 1 if prompt and name == "csv" else GROUP_ROWS
+        self._protocol: Protocol | None = None  # of the first recording
         self._tables: Any = None  # a `CsvFile` or a `ParquetFile`
         self._held: list[Array] = []
         self._held_rows = 0
@@ -111,6 +112,11 @@ class Writer:
     def begin(self, plan: Plan, recording: str | None = None) -> None:
         """Start a recording. If it is named, JSON lines and tables have the field `recording`."""
         self._flush()
+        protocol = self._protocol = self._protocol or plan.protocol
+        if protocol is not plan.protocol and self._name != "jsonl":
+            raise InputError(
+                f"{plan.protocol.title} cannot follow {protocol.title} in one file; give --out"
+            )
         if not is_table(plan.protocol, self._name):
             formatter, self._group_rows = Formatter(plan, recording=recording), 1
             self._write = lambda messages: self._file.write(
