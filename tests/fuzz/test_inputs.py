@@ -15,11 +15,12 @@ import soundfile
 from coherer_core.errors import InputError
 from coherer_dsp.radios.rtl import GREETING, RtlTcp
 from coherer_dsp.radios.tuning import RadioControls, RadioError, Tuning
+from coherer_dsp.recordings.identification import identify_recording
 from coherer_node.config.plan import make_plan
 from coherer_node.config.settings import Input, Settings
 from coherer_node.modes.beast import LONGEST_FRAME, read_long_messages
 from tests.dsp.recordings.test_recorders import console_auxi, sdriq, ziq
-from tests.dsp.recordings.test_recordings import wav
+from tests.dsp.recordings.test_recordings import samples_of, wav
 from tests.fuzz.mutation import chances, damage_bytes, damage_json, damage_text
 
 META = {
@@ -150,3 +151,25 @@ def test_the_beast_input_keeps_little_and_gives_only_whole_messages():
         )
         assert len(rest) <= LONGEST_FRAME
         assert all(len(message) == 14 for _, message in found)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", ["OGG VORBIS", "MP3 MPEG_LAYER_III", "CAF ALAC_16", "ZIQ ZSTD"])
+def test_damaged_compressed_samples_are_read_to_their_size_or_refused(tmp_path, kind):
+    container, subtype = kind.split()
+    path, noise = tmp_path / f"a.{container}", np.random.default_rng(0).random((3000, 2))
+    if container == "ZIQ":
+        path.write_bytes(ziq(pytest.importorskip("zstandard").compress(noise.tobytes()), True))
+    elif soundfile.check_format(container, subtype):
+        soundfile.write(path, noise, 48_000, subtype)
+    else:
+        pytest.skip("this libsndfile lacks the codec")
+    data, outcomes = path.read_bytes(), set()
+    for chance in chances(60):
+        path.write_bytes(damage_bytes(data, chance, chance.choice([30, None])))
+        try:
+            recording = identify_recording(str(path))
+            outcomes.add(len(samples_of(recording)) == recording.size)
+        except InputError:
+            outcomes.add("refused")
+    assert outcomes == {True, "refused"}

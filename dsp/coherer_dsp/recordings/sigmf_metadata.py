@@ -106,7 +106,8 @@ def read(name: str, file: IO[bytes]) -> Metadata:
     if len(text) > MAX_BYTES:
         raise InputError(f"{name} is over {MAX_BYTES >> 20} MB; remove its annotations")
     try:
-        metadata = msgspec.convert(json.loads(text), Metadata)
+        # Some programs write a count as 1000.0, or a number as text.
+        metadata = msgspec.convert(json.loads(text), Metadata, strict=False)
     except UnicodeError:
         raise InputError(f"{name} is not UTF-8 text; save it as UTF-8") from None
     except (ValueError, RecursionError) as error:

@@ -136,6 +136,11 @@ def test_ignored_metadata_gets_a_warning(tmp_path, caplog, given, warning):
     assert warning in caplog.text
 
 
+def test_numbers_may_be_written_with_a_point_or_as_text(tmp_path):
+    found = identify_recording(write(tmp_path, [at(0.0), at("40")], sample_rate="2400000"))
+    assert (found.rate_hz, [capture.samples for capture in found.captures]) == (2.4e6, [40, 60])
+
+
 def test_several_recordings_or_a_compressed_archive_are_refused(tmp_path):
     with tarfile.open(tmp_path / "two.sigmf", "w") as archive:
         for name in "ab":
