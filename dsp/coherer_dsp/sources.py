@@ -7,6 +7,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from coherer_dsp.blocks import Readable
 from coherer_dsp.framer import Discontinuity
@@ -17,9 +18,19 @@ from coherer_dsp.schedule import Schedule
 BUFFER_S = 0.8  # the DSP stage may fall this far behind, as with an RTL-SDR's driver
 CLOCK_STEP_NS = 10**9  # a replay's capture times follow any larger step of the wall clock
 BLIND_REPORT_NS = 10**9  # a replay reports a pause's blind time this often
+TAP_BYTES = 1 << 20  # read at a time for a tap, from the samples that a replay skips
 
 # A function that sleeps for up to the given seconds, and returns False once the source should end.
 Wait = Callable[[float], bool]
+
+
+class Tap(Protocol):
+    """Keeps a live source's latest samples, including those that an overrun discards."""
+
+    capacity: int  # in samples
+
+    def put(self, first_sample: int, start_ns: int, data: memoryview, /) -> None:
+        """Copy some samples, without waiting."""
 
 
 @dataclass(frozen=True)
@@ -104,10 +115,10 @@ class ReplaySource:
 
     def __init__(
         self, file: io.RawIOBase, sample_bytes: int, length: int, schedule: Schedule,
-        start: StreamStart, wait: Wait, segments: Sequence[Segment] = (),
+        start: StreamStart, wait: Wait, segments: Sequence[Segment] = (), tap: Tap | None = None,
     ) -> None:  # fmt: skip
         self._file, self._sample_bytes, self._length = file, sample_bytes, length
-        self._schedule, self._start, self._wait = schedule, start, wait
+        self._schedule, self._start, self._wait, self._tap = schedule, start, wait, tap
         self._segments = segments or [Segment(length, 0, 0)]
         self._first_samples = _first_samples(self._segments)
         self._first_samples_in_file = list(
@@ -126,17 +137,39 @@ class ReplaySource:
         """Return for how long the next sample has been due."""
         return (self._elapsed_ns() - self._schedule.due(self._sample)[0]) * 1e-9
 
+    def _locate(self, sample: int) -> tuple[int | None, int]:
+        """Return a sample's index in the file, or None in a pause, and how many more follow it."""
+        offset = sample % self._length
+        n = bisect.bisect(self._first_samples, offset) - 1
+        inside = offset - self._first_samples[n]
+        if (left := self._segments[n].samples - inside) <= 0:
+            return None, self._first_samples[n + 1] - offset
+        return self._first_samples_in_file[n] + inside, left
+
+    def _read(self, sample: int, in_file: int, buffer: memoryview) -> int:
+        self._file.seek(in_file * self._sample_bytes)
+        got = self._file.readinto(buffer) or 0
+        if self._tap and got >= self._sample_bytes:
+            whole = buffer[: got - got % self._sample_bytes]
+            self._tap.put(sample, self.clock(sample)[0], whole)
+        return got
+
+    def _tap_skipped(self, sample: int, end: int) -> None:
+        buffer = memoryview(bytearray(TAP_BYTES))
+        while sample < end:
+            in_file, count = self._locate(sample)
+            if in_file is not None:
+                count = min(count, end - sample, TAP_BYTES // self._sample_bytes)
+                self._read(sample, in_file, buffer[: count * self._sample_bytes])
+            sample += count
+
     def readinto(self, buffer: memoryview, /) -> int:
         if self._sample >= self._end:
             self._ended = True
             return 0
-        offset = self._sample % self._length
-        n = bisect.bisect(self._first_samples, offset) - 1
-        inside = offset - self._first_samples[n]
-        left = self._segments[n].samples - inside
-        if paused := left <= 0:
-            max_count = math.ceil(BLIND_REPORT_NS / self._schedule.due(self._sample)[1])
-            count = min(self._first_samples[n + 1] - offset, max_count)
+        in_file, left = self._locate(self._sample)
+        if paused := in_file is None:
+            count = min(left, math.ceil(BLIND_REPORT_NS / self._schedule.due(self._sample)[1]))
         else:
             count = min(len(buffer) // self._sample_bytes, left, self._end - self._sample)
         due_ns = self._schedule.due(self._sample + count)[0]
@@ -149,11 +182,10 @@ class ReplaySource:
                 return 0
             if early_s <= 0:
                 break
-        if paused:
+        if in_file is None:
             self._paused = count
             return 0
-        self._file.seek((self._first_samples_in_file[n] + inside) * self._sample_bytes)
-        got = self._file.readinto(buffer[: count * self._sample_bytes]) or 0
+        got = self._read(self._sample, in_file, buffer[: count * self._sample_bytes])
         self._ended = got == 0  # the file has shrunk
         self._sample += got // self._sample_bytes
         return got
@@ -167,6 +199,8 @@ class ReplaySource:
             return Discontinuity(lost, "radio")
         lost = min(self._schedule.samples_due(self._elapsed_ns()), self._end) - self._sample
         self._sample += lost
+        if self._tap:
+            self._tap_skipped(self._sample - min(lost, self._tap.capacity), self._sample)
         return Discontinuity(lost, "overrun")
 
     def clock(self, sample: int) -> tuple[int, float]:

@@ -4,6 +4,7 @@ import time
 import numpy as np
 import pytest
 
+from coherer_dsp.recordings.recording import Segment
 from coherer_dsp.schedule import Schedule, Step
 from coherer_dsp.sources import ReplaySource, StreamStart
 from tests.support.frames import SIGNAL
@@ -68,3 +69,18 @@ def test_a_replay_follows_a_step_of_the_wall_clock_but_not_a_small_one(monkeypat
         moved_s.append((source.clock(0)[0] - start.wall_ns) * 1e-9)
     assert moved_s == pytest.approx([0, 0, 3600, 3600, -2], abs=0.1)
     assert moved_s[:2] == [0, 0]
+
+
+def test_a_tap_gets_the_latest_samples_that_a_replay_skips_but_no_pause():
+    class Tap:
+        capacity, found = 9, {}
+
+        def put(self, first, _, data):
+            self.found |= dict(enumerate(np.frombuffer(data, "<u2").tolist(), first))
+
+    file = io.BytesIO(np.arange(5, dtype="<u2").tobytes())
+    start, segments = StreamStart(0, time.monotonic_ns() - 9 * 10**9), [(3, 0, 0), (2, 2, 0)]
+    schedule, segments = Schedule([Step(21, 1)], 10), [Segment(*each) for each in segments]
+    source = ReplaySource(file, 2, 7, schedule, start, wait, segments, Tap())
+    assert (read(source, 2), source.resume()[:2]) == ([], (21, "overrun"))
+    assert Tap.found == {12: 3, 13: 4, 14: 0, 15: 1, 16: 2, 19: 3, 20: 4}

@@ -25,7 +25,7 @@ from coherer_core.records.reasons import RETUNE
 from coherer_dsp.framer import Discontinuity
 from coherer_dsp.radios.sample_loss import SampleLossEstimator
 from coherer_dsp.radios.tuning import Device, RadioError, Tuner
-from coherer_dsp.sources import BLIND_REPORT_NS, BUFFER_S, StreamStart, Wait
+from coherer_dsp.sources import BLIND_REPORT_NS, BUFFER_S, StreamStart, Tap, Wait
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ class LiveSource:
 
     def __init__(
         self, opener: Callable[[], Device], reopen: bool, signal: Signal, start: StreamStart,
-        wait: Wait, retune: Callable[[], Tuner | None] = lambda: None,
+        wait: Wait, retune: Callable[[], Tuner | None] = lambda: None, tap: Tap | None = None,
     ) -> None:  # fmt: skip
         self._opener, self._reopen, self._wait, self._retune = opener, reopen, wait, retune
         self._sample_bytes, self._rate_hz = signal.sample_format.sample_bytes, signal.rate_hz
@@ -73,6 +73,7 @@ class LiveSource:
         self._ended = False  # the radio's thread has finished
         self._abandoned = False  # `wait` has asked the source to end
         self._sample = self._anchor_sample = start.next_sample
+        self._tap, self._arriving = tap, start.next_sample  # the number of the next sample to come
         origin_ns = start.monotonic_ns - time.monotonic_ns() + _raw_ns()
         self._anchor_ns = origin_ns + start.next_sample * self._sample_ns
         self._lag_ns = self._ahead_ns = 0.0  # how late, or how early, the latest samples arrived
@@ -125,7 +126,7 @@ class LiveSource:
         """Queue any blind time up to `until_ns`, if there is more than `min_ns` of it."""
         if self._blind_cause and until_ns - self._covered_ns > min_ns:
             lost = int((until_ns - self._covered_ns) / self._sample_ns)
-            self._covered_ns = until_ns
+            self._covered_ns, self._arriving = until_ns, self._arriving + lost
             with self._lock:
                 self._add_discontinuity(Discontinuity(lost, self._blind_cause, self._fault))
 
@@ -184,6 +185,11 @@ class LiveSource:
 
     def _add_samples(self, now_ns: int, samples: memoryview, lost: int, cause: str) -> None:
         """Queue samples after `lost` missing samples. Discard the queue if it is too old."""
+        count = len(samples) // self._sample_bytes
+        if self._tap:
+            start_ns = now_ns - int(count * self._sample_ns) + time.time_ns() - _raw_ns()
+            self._tap.put(self._arriving + lost, start_ns, samples)
+        self._arriving += lost + count
         with self._lock:
             if lost:
                 self._add_discontinuity(Discontinuity(lost, cause))

@@ -15,7 +15,7 @@ from coherer_dsp.recordings.recording import unix_ns
 
 log = logging.getLogger(__name__)
 
-MAX_BYTES = 16 << 20  # limits the memory that parsing takes
+MAX_BYTES = 40 << 20  # limits the memory that parsing takes, and admits the largest clip's
 WRITTEN_DATATYPES = ("cu8", "ci8", "ci16_le", "cf32_le")  # by sample format
 # The byte order is optional: some recorders state it even for single bytes, and some never do.
 DATATYPE = re.compile(r"([cr])(f32|f64|i32|i16|u32|u16|i8|u8)(?:_([lb])e)?")

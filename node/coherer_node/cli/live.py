@@ -84,7 +84,7 @@ def replay(
     )
     if longest_s > MAX_REPLAYED_PAUSE_S:
         log.info("pauses between captures are cut to %g s of the recording", MAX_REPLAYED_PAUSE_S)
-    write_summary = flags.summary_writer(summary, plan.recording.path, file)
+    write_summary = flags.summary_writer(summary, *plan.recording.files, file)
 
     total_samples = (plan.recording.size or 0) // plan.signal.sample_format.sample_bytes
 
@@ -126,7 +126,8 @@ def run(config: Path | None, summary: Path | None, **given: Any) -> int:
     _protect_token(config, streams.values())
     for plan in (plans := plan_streams(streams)):
         check_clips(plan)
-    return run_streams(plans, flags.summary_writer(summary, *(p.recording.path for p in plans)))
+    files = [file for plan in plans for file in plan.recording.files]
+    return run_streams(plans, flags.summary_writer(summary, *files))
 
 
 @click.command(cls=GroupedCommand, examples=["coherer keygen dsp"])

@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -24,11 +25,18 @@ def clip_folder(plan: Plan) -> Path:
     return Path(plan.state or "", FOLDER)
 
 
-def ring_samples(plan: Plan) -> int:
-    """Return the number of samples that the stream keeps in memory."""
+class RingShape(NamedTuple):
+    capacity: int  # in samples
+    sample_bytes: int
+    sample_ns: float  # the capture time between two samples, which a fast replay shortens
+
+
+def ring_shape(plan: Plan) -> RingShape:
+    """Describe the ring in which the stream keeps its latest samples."""
     rate_hz, size = plan.signal.rate_hz, plan.signal.sample_format.sample_bytes
     slack = min(SLACK_S * max(plan.speed, 1) * rate_hz, MAX_SLACK_BYTES // size)
-    return round(plan.settings.clips.seconds * rate_hz + slack)
+    capacity = round(plan.settings.clips.seconds * rate_hz + slack)
+    return RingShape(capacity, size, 1e9 / (rate_hz * plan.speed))
 
 
 def check_clips(plan: Plan) -> None:
@@ -39,7 +47,7 @@ def check_clips(plan: Plan) -> None:
     if plan.settings.link.address or sys.platform != "linux":
         raise InputError("clips need both stages on one Linux machine; leave --clip-seconds out")
     size = signal.sample_format.sample_bytes
-    ring_bytes, memory_bytes = ring_samples(plan) * size, psutil.virtual_memory().total
+    ring_bytes, memory_bytes = ring_shape(plan).capacity * size, psutil.virtual_memory().total
     if ring_bytes > MEMORY_SHARE * memory_bytes:
         raise InputError(
             f"--clip-seconds {clips.seconds:g} needs {ring_bytes / 1e6:,.0f} MB of this machine's "

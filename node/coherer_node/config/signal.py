@@ -56,8 +56,6 @@ def _audio_signal(settings: Settings, recording: Recording, rate_hz: float | Non
             f"{recording.path} is audio, and {protocol.title} needs I and Q; "
             f"give --protocol {others} if it holds that"
         )
-    if settings.record.folder:
-        raise InputError("audio cannot be recorded as SigMF; leave --record out")
     if given.centre_hz is not None or given.swap_iq:
         log.warning("--centre and --swap-iq are ignored, since audio has no I and Q")
     log.info("reading %s as a receiver's audio", recording.path)
@@ -171,12 +169,14 @@ def describe_samples(settings: Settings, recording: Recording, radio: bool = Fal
     given, protocol = settings.input, PROTOCOLS[settings.input.protocol]
     rate_hz = recording.rate_hz if given.rate_hz is None else given.rate_hz
     is_audio_rate = rate_hz and rate_hz < min(MIN_IQ_RATE_HZ, protocol.rates_hz[0])
-    if given.audio and not recording.channels:
+    is_stored_audio = recording.settings.get("input", {}).get("audio") is True
+    if given.audio and not (recording.channels or is_stored_audio):
         if given.format not in (None, "cs16") or recording.captures or recording.byte_range:
             raise InputError("--audio reads sound files, or 16-bit samples with no header")
         recording = recording.as_audio()
     is_audio = bool(
         given.audio
+        or is_stored_audio
         or (recording.channels and rate_hz and (recording.channels == 1 or is_audio_rate))
     )
     if recording.channels == 2 and rate_hz:
@@ -184,6 +184,8 @@ def describe_samples(settings: Settings, recording: Recording, radio: bool = Fal
     if is_audio:
         signal = _audio_signal(settings, recording, rate_hz)
         coverage = Coverage(signal.rate_hz, audio=True)
+        if is_stored_audio and recording.captures:
+            recording = arrange_captures(recording, signal.rate_hz, lambda _: 0.0)
         return Samples(signal, recording, _resolve(settings, recording, coverage))
     used_hz = _checked_rate(protocol, rate_hz, given.centre_hz or recording.centre_hz)
     resolution = None

@@ -19,6 +19,7 @@ from coherer_core.records.gaps import Gap
 from coherer_core.records.reasons import Reason
 from coherer_core.records.targets import target_key
 from coherer_core.uplink.status import Setup, Status
+from coherer_core.wire import Header
 from coherer_decoder.messages import Follower, Observation
 from coherer_node.config.plan import Plan
 from coherer_node.health.loss_warnings import LossWarnings
@@ -78,7 +79,7 @@ class DecoderLogic:
         self.draining = False  # the DSP stage has ended, so no more frames will come
         self._stopped = False
         self._watch_list = WatchList(plan.protocol, dispatcher.ranker)
-        link.on_batch = checkpointer.note_batch
+        link.on_batch = self._note_batch
         checkpointer.remote = checkpointer.remote.rechecked(plan.protocol, plan.node_protocols)
         self._apply_commands()
         node, now_ns = plan.settings.node, clocks.monotonic_ns()
@@ -90,6 +91,11 @@ class DecoderLogic:
         # The shell sends a heartbeat with each status, so a short `hang_s` shortens this period.
         self._checkpoint_ns = min(CHECKPOINT_NS, int(node.hang_s * 1e9 / HEARTBEATS_PER_HANG))
         self._logged_spill_refusals = {""}
+
+    def _note_batch(self, header: Header) -> None:
+        self.checkpointer.note_batch(header)
+        if self.clips:
+            self.clips.note_gaps(header.gaps)
 
     def take_commands(self) -> None:
         """Apply the commands that have arrived from central. The next commit stores them."""

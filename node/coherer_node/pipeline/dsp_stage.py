@@ -6,7 +6,6 @@ import logging
 import os
 import secrets
 import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -23,7 +22,7 @@ from coherer_dsp.radios.streams import Pipe, open_nonblocking
 from coherer_dsp.recordings.iq_recorder import IqRecorder
 from coherer_dsp.schedule import Schedule, Step
 from coherer_dsp.sources import ReplaySource, StreamStart, shorten_pauses
-from coherer_node.config.clipping import ring_samples
+from coherer_node.config.clipping import ring_shape
 from coherer_node.config.recorded import settings_to_record
 from coherer_node.link.keys import read_keys
 from coherer_node.link.sockets import SendingEnd
@@ -45,8 +44,6 @@ CREDIT_POLL_S = 0.005  # between checks for a grant, while batches wait for cred
 # By this time, a remote decoder has committed the counts of dead stages that the hello gave it.
 DEAD_STAGES_COMMITTED_S = 3.0
 NO_ANSWER_WARNING_S = 5.0  # before the stage warns that a remote decoder does not answer
-
-RecordIq = Callable[[int, int, bytes], None]  # takes a block's first sample, capture time and bytes
 
 
 class DspStage:
@@ -98,9 +95,11 @@ class DspStage:
     def _open_source(
         self, start: StreamStart, resources: contextlib.ExitStack
     ) -> LiveSource | ReplaySource:
-        plan = self._plan
+        plan, tap = self._plan, None
+        if plan.settings.clips.seconds:
+            tap = Ring.create(Path(self._config.scratch), ring_shape(plan))
         if gain := self._gain:
-            live = LiveSource(gain.open, True, plan.signal, start, self._wait, gain.apply)
+            live = LiveSource(gain.open, True, plan.signal, start, self._wait, gain.apply, tap)
             return resources.enter_context(contextlib.closing(live))
         file = open_nonblocking(plan.recording)
         if file.seekable():  # A file stands in for a radio, even under `coherer run`.
@@ -112,8 +111,10 @@ class DspStage:
             length += sum(segment.pause_samples for segment in segments)
             steps = plan.load.steps if plan.load else [Step(length * plan.loops, plan.speed)]
             self._schedule = Schedule(steps, plan.signal.rate_hz)
-            return ReplaySource(file, size, length, self._schedule, start, self._wait, segments)
-        return LiveSource(partial(Pipe, file), False, plan.signal, start, self._wait)
+            return ReplaySource(
+                file, size, length, self._schedule, start, self._wait, segments, tap
+            )
+        return LiveSource(partial(Pipe, file), False, plan.signal, start, self._wait, tap=tap)
 
     @property
     def _lag_s(self) -> float:
@@ -152,25 +153,16 @@ class DspStage:
     def _batch_frames(self) -> int:
         return min(BATCH_FRAMES, max_batch_frames(self._planner.capacity))
 
-    def _open_recorders(self, resources: contextlib.ExitStack) -> RecordIq | None:
-        """Return a function that gives a block to the clips' ring and the recording, if any."""
-        plan, record, recorders = self._plan, self._plan.settings.record, list[RecordIq]()
-        if plan.settings.clips.seconds:
-            scratch = Path(self._config.scratch)
-            recorders.append(Ring.create(scratch, plan.signal, ring_samples(plan)).put)
-        if record.folder is not None:
-            iq_recorder = IqRecorder(
-                Path(record.folder), record.max_bytes, plan.signal,
-                plan.frequency_hz - plan.signal.offset_hz,
-                settings_to_record(plan.settings, plan.signal),
-            )  # fmt: skip
-            recorders.append(resources.enter_context(contextlib.closing(iq_recorder)).put)
-
-        def record_iq(first_sample: int, start_ns: int, data: bytes) -> None:
-            for put in recorders:
-                put(first_sample, start_ns, data)
-
-        return record_iq if recorders else None
+    def _open_iq_recorder(self, resources: contextlib.ExitStack) -> IqRecorder | None:
+        plan, record = self._plan, self._plan.settings.record
+        if record.folder is None:
+            return None
+        iq_recorder = IqRecorder(
+            Path(record.folder), record.max_bytes, plan.signal,
+            plan.frequency_hz - plan.signal.offset_hz,
+            settings_to_record(plan.settings, plan.signal),
+        )  # fmt: skip
+        return resources.enter_context(contextlib.closing(iq_recorder))
 
     def _begin_block(self, raw: Array) -> None:
         """Note the lag of a block that has arrived, and measure its spectrum if one is wanted."""
@@ -195,12 +187,14 @@ class DspStage:
         start = StreamStart(*POSITION.unpack(saved)) if saved else StreamStart.now()
         settled_at, gain = time.monotonic() + DEAD_STAGES_COMMITTED_S, self._gain
         with contextlib.ExitStack() as resources:
-            record_iq, source = self._open_recorders(resources), self._open_source(start, resources)
+            source = self._open_source(start, resources)
+            iq_recorder = self._open_iq_recorder(resources)
             self._source, self._live = source, source if isinstance(source, LiveSource) else None
             self._supervision.ready(plan.settings.node.hang_s)
             for framed in detect_frames(
                 source, self._demodulator, plan.signal, self._plan_block, self._batch_frames,
-                start.next_sample, record_iq, inspect=self._begin_block,
+                start.next_sample, iq_recorder.put if iq_recorder else None,
+                inspect=self._begin_block,
             ):  # fmt: skip
                 self._tally.note(sender.produced + len(framed.batch))
                 self._planner.count_frames(len(framed.batch))

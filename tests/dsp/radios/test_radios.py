@@ -256,6 +256,24 @@ def test_a_pipe_is_always_drained_and_what_is_discarded_is_counted_exactly(monke
     assert kept <= 300_000
 
 
+def test_a_tap_gets_the_samples_that_an_overrun_discards_under_their_own_numbers(monkeypatch):
+    class Tap:
+        capacity, found = 10**6, bytearray()
+
+        def put(self, first, _, data):
+            assert 2 * first == len(self.found)
+            self.found += data
+
+    monkeypatch.setattr(live, "BUFFER_BYTES", 100_000)
+    reader, writer = os.pipe()
+    opener, tap = partial(Pipe, io.FileIO(reader)), Tap()
+    source = LiveSource(opener, False, SIGNAL, StreamStart.now(), wait, tap=tap)
+    with os.fdopen(writer, "wb") as pipe:
+        pipe.write(NOISE)
+    until(lambda: source._ended)
+    assert (source.resume().cause, tap.found) == ("overrun", NOISE)
+
+
 @pytest.mark.parametrize(
     ("noise", "advice"), [(0.004, "raise"), (0.03, ""), (0.2, "lower"), (0.6, "clipped")]
 )

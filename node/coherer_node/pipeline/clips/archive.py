@@ -10,6 +10,7 @@ from typing import Any
 
 from coherer_core.buckets import SECOND_NS
 from coherer_core.private_files import private_opener
+from coherer_core.records.reasons import OVERRUN
 from coherer_dsp.recordings import sigmf, sigmf_metadata
 from coherer_dsp.recordings.iq_recorder import with_i_first
 from coherer_dsp.recordings.sigmf_metadata import CaptureStart
@@ -34,6 +35,7 @@ class Archive:
         self._runs: list[CaptureStart] = []  # one for each stretch of samples with no break
         self._samples = 0  # written so far
         self.from_ns = self.to_ns = 0  # capture times
+        self.overruns: list[tuple[int, int]] = []  # the first sample and the count of each
         self._file = open(draft, "wb", opener=private_opener)  # noqa: SIM115
         self._file.write(self._header(sigmf.DATA, 0))
 
@@ -70,7 +72,7 @@ class Archive:
                     self._runs.append(CaptureStart(self._samples, start_ns, run.first))
                 self._file.write(with_i_first(data, signal))
                 self._samples += end - run.first
-                self.to_ns = run.start_ns + round((end - run.first) * 1e9 / signal.rate_hz)
+                self.to_ns = run.start_ns + round((end - run.first) * ring.sample_ns)
                 self._next = end
             elif end <= run.first:
                 self._next = self.end
@@ -97,9 +99,10 @@ class Archive:
         return [
             *(placed(t.sample or 0, 1, t.reason, **{"core:comment": t.text}) for t in triggers),
             *(
-                placed(first, 1, "blind", **{"core:comment": f"{lost_s:.3f} s are missing here."})
+                placed(first, 1, "break", **{"core:comment": f"{lost_s:.3f} s are missing here."})
                 for first, lost_s in breaks_s
             ),
+            *(placed(first, count, f"blind: {OVERRUN}") for first, count in self.overruns),
             *(placed(f.first, f.samples, f.label, **{"coherer:snr_db": f.snr_db}) for f in fates),
         ]
 

@@ -6,6 +6,7 @@ import queue
 import threading
 import time
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,11 +14,12 @@ import msgspec
 
 from coherer_core.errors import in_words
 from coherer_core.kernels import Array
-from coherer_core.records.gaps import to_sentence
+from coherer_core.records.gaps import Gap, to_sentence
+from coherer_core.records.reasons import OVERRUN
 from coherer_core.uplink.clips import MAX_TARGETS, Clip, ClipReason
 from coherer_core.uplink.status import Status
 from coherer_decoder.notices import Alarm
-from coherer_node.config.clipping import REQUEST_FILE, clip_folder, ring_samples
+from coherer_node.config.clipping import REQUEST_FILE, clip_folder, ring_shape
 from coherer_node.config.plan import Plan
 from coherer_node.pipeline.clips.archive import Archive
 from coherer_node.pipeline.clips.fates import FateLog
@@ -32,6 +34,7 @@ LOOK_S = 60.0  # between looks at the folder, from which a user may have moved c
 NO_SAMPLES_S = 5.0  # A clip ends early if the ring gets no samples for this long.
 LONGEST_FATES_S = 30.0  # the longest wait for the queue to decide a clip's last frames
 LINK_S = 0.5  # allowed for a block's frames to reach the queue, beyond the lag that a status shows
+KEPT_OVERRUNS = 2000  # Each lasts nearly a second, so these outlast the longest clip.
 KEPT_REQUESTS = 100  # Central repeats a request until it sees the clip.
 
 
@@ -56,6 +59,7 @@ class ClipKeeper:
         self._waiting: queue.SimpleQueue[Trigger | None] = queue.SimpleQueue()  # None ends the run
         self._requests = deque([clip.request for clip in self.listing], KEPT_REQUESTS)
         self._ring: Ring | None = None
+        self._overruns = deque[tuple[int, int]](maxlen=KEPT_OVERRUNS)
         self._open: list[_OpenClip] = []
         # The frames of the samples that the ring had at this time are decoded, dropped or spilled.
         self._decided_s = 0.0
@@ -77,8 +81,7 @@ class ClipKeeper:
         return self.folder.file(name)
 
     def _attach(self) -> Ring | None:
-        plan = self._plan
-        self._ring = Ring.attach(self._scratch, plan.signal, ring_samples(plan), self._ring)
+        self._ring = Ring.attach(self._scratch, ring_shape(self._plan), self._ring)
         return self._ring
 
     def note_status(self, status: Status, now_s: float) -> None:
@@ -87,6 +90,12 @@ class ClipKeeper:
         ring = self._attach()
         if trigger := self._triggers.overload(status, ring.end if ring else 0, now_s):
             self._waiting.put(trigger)
+
+    def note_gaps(self, gaps: Sequence[Gap]) -> None:
+        """Note the gaps that came with a batch."""
+        for gap in gaps:
+            if gap.policy == OVERRUN and (ring := self._attach()):
+                self._overruns.append((ring.sample_at(gap.from_ns), gap.count))
 
     def note_job(
         self, frames: Array, messages: Array, alarms: list[tuple[int, Alarm]], now_s: float
@@ -115,7 +124,7 @@ class ClipKeeper:
                 closing, triggers = trigger is None, [trigger] if trigger else []
             with contextlib.suppress(OSError):
                 self._request_file.unlink()
-                triggers.append(Trigger(ClipReason.REQUEST, None, "A user of the node asked for it."))
+                triggers.append(Trigger(ClipReason.REQUEST, None, "A local user asked for it."))
             if (now_s := time.monotonic()) > look_s:
                 look_s = now_s + LOOK_S
                 self.folder.look()
@@ -178,6 +187,11 @@ class ClipKeeper:
         if archive.is_empty:
             self._give_up(clip, "the node has no samples")
             return
+        archive.overruns = [
+            (start, first + count - start)
+            for first, count in self._overruns.copy()
+            if (start := max(first, archive.first)) < min(first + count, archive.end)
+        ]
         metadata = archive.metadata(each.triggers, self.fates.between(archive.first, archive.end))
         try:
             self.folder.make_room(clip.name, clip.reason, archive.size_with(metadata))

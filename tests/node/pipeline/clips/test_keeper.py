@@ -10,13 +10,14 @@ import pytest
 
 from coherer_core.errors import InputError
 from coherer_core.frames.header import new_frames
+from coherer_core.records.gaps import Gap
 from coherer_core.records.totals import Totals
 from coherer_core.uplink.clips import ClipReason
 from coherer_core.uplink.status import Cause, Gauges, Health, Loss, Status
 from coherer_dsp.recordings.identification import identify_recording
 from coherer_dsp.recordings.recording import FORMATS, Recording
 from coherer_node.config import loading
-from coherer_node.config.clipping import check_clips, ring_samples
+from coherer_node.config.clipping import check_clips, ring_shape
 from coherer_node.config.plan import make_plan
 from coherer_node.pipeline.clips import folder as folders
 from coherer_node.pipeline.clips.keeper import ClipKeeper
@@ -41,7 +42,7 @@ class Bench:
 
     def __init__(self, state, **settings):
         self.state, self.plan, self.sample = state, plan_of(state, **settings), 0
-        self.ring = Ring.create(state, self.plan.signal, ring_samples(self.plan))
+        self.ring = Ring.create(state, ring_shape(self.plan))
         self.restart()
 
     def restart(self):
@@ -139,9 +140,21 @@ def test_missing_samples_are_a_break_between_two_captures(tmp_path):
     bench.play(2)
     numbers, metadata = contents(bench.files[0])
     assert numbers == [*range(2 * RATE, 3 * RATE), *range(7 * RATE // 2, 5 * RATE)]
-    assert labels(metadata) == [(RATE, "blind"), (3 * RATE // 2, "overload")]
+    assert labels(metadata) == [(RATE, "break"), (3 * RATE // 2, "overload")]
     plan = make_plan(bench.plan.settings, str(bench.files[0]))
     assert [segment.pause_samples for segment in plan.recording.segments] == [0, RATE // 2]
+
+
+def test_samples_that_an_overrun_discarded_are_kept_and_marked(tmp_path):
+    bench = Bench(tmp_path)
+    bench.play(4)
+    times = {"from_ns": EPOCH_NS + 15 * 10**8, "to_ns": EPOCH_NS + 25 * 10**8}
+    bench.keeper.note_gaps([Gap(kind="blind", count=RATE, policy="overrun", **times)])
+    bench.step(Trigger(OVERLOAD, None, "Why."))
+    bench.play(2)
+    numbers, metadata = contents(bench.files[0])
+    assert numbers == list(range(2 * RATE, 5 * RATE))
+    assert list(metadata["annotations"][0].values()) == [0, RATE // 2, "blind: overrun"]
 
 
 def test_a_stalled_disk_costs_the_clip_some_samples_and_corrupts_none(tmp_path):

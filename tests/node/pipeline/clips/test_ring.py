@@ -2,11 +2,11 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coherer_core.frames.signal import SampleFormat, Signal
+from coherer_node.config.clipping import RingShape
 from coherer_node.pipeline.clips.ring import MAX_RUNS, Ring
 
-SIGNAL = Signal("modes", SampleFormat.CS16, 100.0)
 CAPACITY = 250
+SHAPE = RingShape(CAPACITY, 4, 1e7)
 
 
 def numbered(first, count):
@@ -27,8 +27,8 @@ def held(ring):
 @given(st.lists(st.tuples(st.sampled_from([0, 0, 0, 7, 400]), st.integers(1, 300)), max_size=20))
 def test_the_reader_gets_exactly_the_latest_samples(tmp_path_factory, blocks):
     scratch = tmp_path_factory.mktemp("ring")
-    writer = Ring.create(scratch, SIGNAL, CAPACITY)
-    reader, end, written = Ring.attach(scratch, SIGNAL, CAPACITY), 0, []
+    writer = Ring.create(scratch, SHAPE)
+    reader, end, written = Ring.attach(scratch, SHAPE, None), 0, []
     for lost, count in blocks:
         first, end = end + lost, end + lost + count
         writer.put(first, first * 10**7, numbered(first, count))
@@ -38,7 +38,7 @@ def test_the_reader_gets_exactly_the_latest_samples(tmp_path_factory, blocks):
 
 
 def test_samples_that_were_overwritten_are_refused(tmp_path):
-    ring = Ring.create(tmp_path, SIGNAL, CAPACITY)
+    ring = Ring.create(tmp_path, SHAPE)
     ring.put(0, 0, numbered(0, 200))
     run = ring.run_from(0)
     ring.put(200, 0, numbered(200, 51))
@@ -46,16 +46,16 @@ def test_samples_that_were_overwritten_are_refused(tmp_path):
 
 
 def test_more_breaks_than_the_ring_can_list_cost_only_the_oldest_samples(tmp_path):
-    ring = Ring.create(tmp_path, SIGNAL, 4 * MAX_RUNS)
+    ring = Ring.create(tmp_path, SHAPE._replace(capacity=4 * MAX_RUNS))
     for n in range(0, 3 * MAX_RUNS, 2):
         ring.put(n, n * 10**7, numbered(n, 1))
     assert ring.run_from(0).first == MAX_RUNS + 2
 
 
 def test_a_reader_keeps_its_ring_until_a_new_stage_makes_another(tmp_path):
-    assert Ring.attach(tmp_path, SIGNAL, CAPACITY) is None
-    Ring.create(tmp_path, SIGNAL, CAPACITY).put(0, 0, numbered(0, 5))
-    first = Ring.attach(tmp_path, SIGNAL, CAPACITY)
-    assert Ring.attach(tmp_path, SIGNAL, CAPACITY, first) is first
-    Ring.create(tmp_path, SIGNAL, CAPACITY).put(90, 0, numbered(90, 5))
-    assert (Ring.attach(tmp_path, SIGNAL, CAPACITY, first).end, first.end) == (95, 5)
+    assert Ring.attach(tmp_path, SHAPE, None) is None
+    Ring.create(tmp_path, SHAPE).put(0, 0, numbered(0, 5))
+    first = Ring.attach(tmp_path, SHAPE, None)
+    assert Ring.attach(tmp_path, SHAPE, first) is first
+    Ring.create(tmp_path, SHAPE).put(90, 0, numbered(90, 5))
+    assert (Ring.attach(tmp_path, SHAPE, first).end, first.end) == (95, 5)
