@@ -12,6 +12,7 @@ from coherer_core.frames.header import CLEAN, FrameClass, new_frames
 from coherer_core.frames.samples import complex_samples
 from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_core.records.targets import target_key
+from coherer_decoder.columns import Column
 from coherer_decoder.messages import Decoded, Observation, common_fields, new_messages
 from coherer_dsp.blocks import Block, Geometry
 from coherer_node.protocols.truth import Score, Truth
@@ -20,6 +21,7 @@ __all__ = [
     "CLEAN",
     "Batch",
     "Block",
+    "Column",
     "Decoded",
     "FrameClass",
     "Geometry",

@@ -153,6 +153,7 @@ def test_a_wrong_argument_of_a_simulation_is_an_input_error(wrong):
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
+        ("batches", "{} messages"),
         ("chunks", f"coherer {importlib.metadata.version('coherer')} heard {{}} messages"),
         ("columns", "altitude_ft"),
         ("frames", "rejected: a median"),

@@ -4,8 +4,9 @@ With x the samples, h the low-pass filter and w the channels' distance from the 
 
     C = sum of x h cos(w t),  S = sum of x h sin(w t),  A = (C + jS) e^jwt,  B = (C - jS) e^-jwt
 
-so the two channels share their sums, and nothing is mixed at the radio's rate. scipy designs the
-filter. A kernel applies it, since scipy's resamplers need a rational ratio and share no sums.
+so the two channels share their sums, and nothing is mixed at the radio's rate. A kernel applies
+the filter, since scipy's resamplers need a rational ratio and share no sums. The filter is a
+windowed sinc from NumPy, since scipy.signal takes a second to load.
 """
 
 import math
@@ -34,20 +35,14 @@ def filter_bank(rate_hz: float, shift_hz: float) -> Array:
 
     Each phase's taps are centred that fraction of a sample after the middle sample.
     """
-    from scipy.signal import firwin  # takes a second to load, and only the DSP stage needs it
-
     count = 32 * math.ceil(FILTER_S * rate_hz / 32)  # whole iterations of the vector loop
     phases = 2 ** max(math.ceil(math.log2(PHASES_PER_SAMPLE * RATE_HZ / rate_hz)), 0)
-    prototype = firwin(
-        count * phases + 1,
-        cutoff=min(RATE_HZ, rate_hz) / 2,
-        window=("kaiser", KAISER_BETA),
-        fs=rate_hz * phases,
-    )
+    inputs_from_centre = np.arange(count * phases + 1) / phases - count // 2
+    prototype = np.sinc(min(RATE_HZ, rate_hz) / rate_hz * inputs_from_centre)
+    prototype *= np.kaiser(len(prototype), KAISER_BETA)
     index = (np.arange(count) + 1) * phases - np.arange(phases + 1)[:, None]
     taps = prototype[index] / prototype[index].sum(axis=1, keepdims=True)
-    at = index / phases - count // 2  # input samples from the centre
-    angle = 2 * np.pi * shift_hz / rate_hz * at
+    angle = 2 * np.pi * shift_hz / rate_hz * inputs_from_centre[index]
     return np.stack([taps * np.cos(angle), taps * np.sin(angle)], axis=1).astype(np.float32)
 
 

@@ -1,7 +1,9 @@
 """The command `coherer decode`, which decodes recordings offline."""
 
+import atexit
 import contextlib
 import errno
+import gc
 import logging
 import sys
 import time
@@ -29,6 +31,10 @@ log = logging.getLogger(__name__)
 
 OUTPUTS = tuple(dict.fromkeys(["jsonl", *TABLE_FORMATS, *FORMATS, "none"]))
 REDRAW_S = 0.25
+# A thread waits this long for the GIL between two kernels, while another formats messages. Python's
+# own 5 ms would leave cores idle, and much less would cost more switches.
+SWITCH_S = 0.0005
+GC_THRESHOLD = 10_000  # Python's own 700 slows the start by a tenth. More would hold more garbage.
 SummaryWriter = Callable[[dict[str, Any]], object]
 
 
@@ -158,6 +164,13 @@ def _decode_many(
         sys.exit(2 if failed == len(recordings) else 1)
 
 
+def _tune_interpreter() -> None:
+    """Shorten the start, the end and the waits for the GIL, in which only one core can work."""
+    sys.setswitchinterval(SWITCH_S)
+    gc.set_threshold(GC_THRESHOLD)
+    atexit.register(gc.freeze)  # Collecting Numba's objects at the end would take 0.3 s.
+
+
 def _check_several(settings: Settings) -> None:
     """Refuse a protocol's setting that several recordings cannot share."""
     protocol = PROTOCOLS[settings.input.protocol]
@@ -211,6 +224,7 @@ def decode(
     read standard input. A FOLDER is searched with its subfolders, and the pieces of one run of
     --record are one recording. The messages go to standard output, or to files in --out.
     """
+    _tune_interpreter()
     from coherer_dsp.recordings.finding import find_recordings
     from coherer_node.bulk.jobs import Request, stored_files
     from coherer_node.outputs.writers import check_format
