@@ -3,25 +3,27 @@
 import contextlib
 import io
 import logging
+import statistics
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import get_args
 
 import msgspec
 import numpy as np
 
 from coherer_bench.sim.scenes import busy_scene
 from coherer_bench.sim.stations import without_output_files
-from coherer_core.efforts import EffortName
+from coherer_core.efforts import EFFORTS
 from coherer_core.errors import InputError
 from coherer_core.frames.samples import quantise
+from coherer_node.config import loading
 from coherer_node.config.paths import stream_folder
-from coherer_node.config.plan import Plan, plan_stream, plan_without_input
+from coherer_node.config.plan import Plan, plan_stream, plan_without_input, with_settings
 from coherer_node.config.settings import METRICS_PORT, Settings
 from coherer_node.health import checks
 from coherer_node.health.checks import Finding
 from coherer_node.pipeline.offline import Pipeline
+from coherer_node.protocols.registry import PROTOCOLS
 from coherer_node.system.cores import usable_cores
 
 # Both limits apply to the simulated traffic. More of it gives a steadier figure, and takes longer.
@@ -30,6 +32,8 @@ MAX_SCENE_S = 4.0
 # An effort fits if decoding a file needs at most this share of the cores. A live node spends the
 # rest on its smaller batches and on its outputs.
 MAX_CORE_SHARE = 0.6
+FACTOR_SAMPLES = 2_400_000  # Changing this would make factors from two versions incomparable.
+FACTOR_ROUNDS = 2  # The quicker round counts, since other programs can only slow one down.
 
 
 @contextlib.contextmanager
@@ -46,9 +50,7 @@ def _decoder_log_muted() -> Iterator[None]:
 
 def _cores_needed(plan: Plan, samples: bytes, effort: str) -> float:
     """Decode the samples, and return the CPU seconds used for each second of samples."""
-    decoder = msgspec.structs.replace(plan.settings.decoder, effort=effort)
-    settings = msgspec.structs.replace(plan.settings, decoder=decoder)
-    pipeline = Pipeline(msgspec.structs.replace(plan, settings=settings), io.BytesIO(samples))
+    pipeline = Pipeline(with_settings(plan, "decoder", effort=effort), io.BytesIO(samples))
     began_s = time.process_time()
     with _decoder_log_muted(), pipeline:
         for _ in pipeline:
@@ -56,19 +58,40 @@ def _cores_needed(plan: Plan, samples: bytes, effort: str) -> float:
     return (time.process_time() - began_s) * plan.signal.rate_hz / pipeline.samples_read
 
 
-def _check_effort(plan: Plan) -> Finding:
-    """Find the highest effort at which this machine keeps up with busy simulated traffic."""
-    signal, chosen = plan.signal, plan.settings.decoder.effort
-    if plan.protocol.scene is None:
-        return Finding("note", "effort", f"not measured, as {plan.protocol.title} has no simulator")
-    seconds = min(MAX_SCENE_S, MAX_SCENE_SAMPLES / signal.rate_hz)
+def _needs_by_effort(plan: Plan, max_samples: int, rounds: int = 1) -> dict[str, float]:
+    """Return the cores that each effort needs for busy simulated traffic, at best of `rounds`."""
+    signal = plan.signal
+    seconds = min(MAX_SCENE_S, max_samples / signal.rate_hz)
     scene = busy_scene(signal.protocol, seconds=seconds, rate_hz=signal.rate_hz)
     air = np.concatenate([part for part, _ in scene.render()])
     # Give the signal the radio's tuning offset, since removing that offset takes CPU too.
     air *= np.exp(2j * np.pi * signal.offset_hz / signal.rate_hz * np.arange(len(air)))
     samples = quantise(air, signal.sample_format).tobytes()
     plan = msgspec.structs.replace(plan, signal=msgspec.structs.replace(signal, mirrored=False))
-    needs = {effort: _cores_needed(plan, samples, effort) for effort in get_args(EffortName)}
+    return {e: min(_cores_needed(plan, samples, e) for _ in range(rounds)) for e in EFFORTS}
+
+
+def _check_factor(protocol: str) -> Finding:
+    """Time one fixed piece of work, which no setting changes, so that machines can be compared."""
+    plan = plan_without_input(
+        loading.load(None, {"input.protocol": protocol, "decoder.threads": 1})
+    )
+    needs = _needs_by_effort(plan, FACTOR_SAMPLES, FACTOR_ROUNDS)
+    factor = 1000 * statistics.geometric_mean(needs.values())  # in ms for each second
+    return Finding(
+        "note",
+        "factor",
+        f"{factor:.3g} for {plan.protocol.title}, and a slower machine's is higher. To forecast "
+        f"this machine on a faster one, divide {factor:.3g} by that one's factor and run there: "
+        f"coherer loadtest FILE --slower QUOTIENT --cores {usable_cores()}",
+    )
+
+
+def _check_effort(plan: Plan) -> Finding:
+    """Find the highest effort at which this machine keeps up with busy simulated traffic."""
+    if plan.protocol.scene is None:
+        return Finding("note", "effort", f"not measured, as {plan.protocol.title} has no simulator")
+    needs, chosen = _needs_by_effort(plan, MAX_SCENE_SAMPLES), plan.settings.decoder.effort
     fitting = [effort for effort, need in needs.items() if need <= MAX_CORE_SHARE * usable_cores()]
     costs = ", ".join(f"{effort} {need:.2f}" for effort, need in needs.items())
     text = f"cores needed for busy simulated traffic: {costs} ({usable_cores()} available)"
@@ -107,3 +130,6 @@ def examine(streams: dict[str | None, Settings]) -> Iterator[Finding]:
     for number, (name, settings) in enumerate(streams.items()):
         for finding in _check_stream(without_output_files(settings), name, number):
             yield finding._replace(text=f"{name}: {finding.text}") if name else finding
+    for protocol in dict.fromkeys(settings.input.protocol for settings in streams.values()):
+        if PROTOCOLS[protocol].scene:
+            yield _check_factor(protocol)

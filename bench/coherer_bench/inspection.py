@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import sys
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -43,6 +44,14 @@ def memory_bytes(family: Iterable[psutil.Process]) -> int:
     if sys.platform == "linux":
         return sum(process.memory_full_info().pss for process in family)
     return sum(process.memory_info().rss for process in family)
+
+
+def cpu_s(process: psutil.Process) -> float:
+    """Return the CPU time that a process has used. On Linux it is exact, and not in clock ticks."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            return time.clock_gettime(~process.pid << 3 | 2)  # as from clock_getcpuclockid(3)
+    return float(sum(process.cpu_times()[:2]))
 
 
 def folder_bytes(folder: Path) -> int:

@@ -100,6 +100,7 @@ def test_doctor_neither_logs_nor_saves_the_downlinks_in_its_own_simulation(silen
     flags = "--protocol", "satellite", "--input", silence, "--found-downlinks", found
     done = coherer("doctor", *flags, "--rate", 48e3, "--kiss-port", 0, "--metrics-port", 0)
     assert "this machine sustains" in done.stdout
+    assert re.search(r"factor +[\d.]+ for satellite telemetry.* --slower", done.stdout)
     assert ("found" in done.stderr, found.read_text()) == (False, "the node's own list")
 
 

@@ -62,6 +62,18 @@ def _run_for_summary(
     return json.loads(path.read_text())
 
 
+def unloaded_messages(scene: Path, flags: Sequence[object], folder: Path) -> Callable[[int], int]:
+    """Return a function that gives the messages of an unloaded decode of a number of loops.
+
+    A decoder gets more messages from later loops, since it already knows their targets.
+    """
+    one_loop, two_loops = (
+        int(_run_for_summary(["decode", "-", *flags], folder, n * scene.read_bytes())["messages"])
+        for n in (1, 2)
+    )
+    return lambda loops: max(one_loop + (loops - 1) * (two_loops - one_loop), 1)
+
+
 def measure(
     scene: Path, signal: Signal, flags: Sequence[str], results: Sequence[Result], sent: int,
     policies: Sequence[Policy], seconds: float, progress: Callable[[str], object],
@@ -90,12 +102,7 @@ def measure(
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (config := folder / "node.toml").write_text(NODE_SETTINGS)
-        # A decoder gets more messages from later loops, since it already knows their targets.
-        # Each replay is therefore compared with an unloaded decode of as many loops.
-        decode = ["decode", "-", *node_flags]
-        one_loop, two_loops = (
-            _run_for_summary(decode, folder, n * scene.read_bytes())["messages"] for n in (1, 2)
-        )
+        possible = unloaded_messages(scene, node_flags, folder)
         for policy, curve in shares.items():
             progress(f"replaying under {policy}")
             replay = ["replay", scene, *node_flags, "--policy", policy, "--config", config]
@@ -104,8 +111,7 @@ def measure(
                 load = "--speed", speed, "--loop", loops, "--max-cpu", LIMIT_CORES
                 summary = _run_for_summary([*replay, *load], folder)
                 on_time = summary["messages"] - summary["late_messages"]
-                possible = max(one_loop + (loops - 1) * (two_loops - one_loop), 1)
-                curve.append(at_max.share * on_time / possible)
+                curve.append(at_max.share * on_time / possible(loops))
     peers = {name: each for name, each in unloaded.items() if not name.startswith("coherer")}
     return Curves(cores, shares, peers)
 

@@ -26,7 +26,7 @@ import click
 import psutil
 
 from coherer_bench.inspection import COHERER, free_port, memory_bytes
-from coherer_bench.sim.stations import station_module
+from coherer_bench.sim.stations import protocol_module
 from coherer_core.efforts import EFFORTS
 from coherer_node.protocols.registry import DEFAULT
 
@@ -76,7 +76,7 @@ class Cost:
 
 def has_station(protocol: str, format_name: str, rate_hz: float) -> bool:
     """Return whether the protocol describes a live station that reads such samples."""
-    station_rate_hz = getattr(station_module(protocol), "RATE_HZ", None)
+    station_rate_hz = getattr(protocol_module(protocol), "RATE_HZ", None)
     return (format_name, rate_hz) == (FORMAT, station_rate_hz)
 
 
@@ -192,7 +192,7 @@ def _measure(
 
 def compare(protocol: str, recording: Path, efforts: Sequence[str], seconds: float) -> str:
     """Run each peer, and coherer at each effort, for `seconds`. Return a table of their costs."""
-    station: Station = station_module(protocol)
+    station: Station = protocol_module(protocol)
     costs = [
         _measure(station, name, command, recording, seconds)
         for name, command in _command_lines(protocol, station, efforts).items()

@@ -84,8 +84,9 @@ def doctor(config: Path | None, **given: typing.Any) -> int:
     """Check that `run` would work on this machine.
 
     Give the settings that you would give to `run`. The doctor checks the radio, the ports, the
-    disk, the clock and central, and measures how many cores each effort needs. Stop the node first,
-    since the doctor opens the same radio and ports. The exit status is 1 if a check fails.
+    disk, the clock and central, and measures how many cores each effort needs. It also gives the
+    machine's factor for `loadtest --slower`, even with no radio. Stop the node first, since the
+    doctor opens the same radio and ports. The exit status is 1 if a check fails.
     """
     from coherer_bench.doctor import examine
 

@@ -8,15 +8,18 @@ import click
 from coherer_bench.cli.commands import NumberRange
 from coherer_bench.loadtest.shapes import SHAPES
 from coherer_bench.sim.stations import output_file_settings
+from coherer_core.errors import InputError
 from coherer_core.records.reasons import Policy
 from coherer_node.cli import flags
 from coherer_node.cli.help_pages import GroupedCommand
 from coherer_node.protocols.registry import PROTOCOLS
+from coherer_queues.queue.rules import QueueRules
 
 NODE_FLAGS = (
     "protocol", "rate", "format", "centre", "swap-iq", "audio", "effort", "threads", "max-frames",
-    "max-bytes", "max-age", "max-frames-per-s", "watch", "output",
+    "max-bytes", "max-age", "max-frames-per-s", "max-cpu", "watch", "lat", "lon", "output",
 )  # fmt: skip
+OVERWRITTEN = "recommended", "denser"  # the names in --out that a test could be given to read
 
 
 def _protocol_flags() -> dict[str, str]:
@@ -26,7 +29,11 @@ def _protocol_flags() -> dict[str, str]:
 
 
 @click.command(
-    cls=GroupedCommand, examples=["coherer loadtest recording.cu8 --policy snr --min-load 3"]
+    cls=GroupedCommand,
+    examples=[
+        "coherer loadtest recording.cu8 --slower 6 --denser 3",
+        "coherer loadtest recording.cu8 --policy snr --min-load 3",
+    ],
 )
 @click.argument("file", required=False)
 @click.option(
@@ -35,7 +42,28 @@ def _protocol_flags() -> dict[str, str]:
     metavar="FOLDER",
     default="loadtest",
     show_default=True,
-    help="The folder for report.html and report.json.",
+    help="The folder for report.html, report.json and recommended.toml.",
+)
+@click.option(
+    "--slower",
+    type=NumberRange(1, 1000),
+    metavar="TIMES",
+    default=1,
+    help="Forecast a machine whose cores are each this many times slower. To find the number, "
+    "divide that machine's factor from `coherer doctor` by this machine's.",
+)
+@click.option(
+    "--cores",
+    type=click.IntRange(1),
+    metavar="COUNT",
+    help="Forecast a machine with only this many cores.  [default: as many as this machine has]",
+)
+@click.option(
+    "--denser",
+    type=NumberRange(1, 10),
+    metavar="TIMES",
+    default=1,
+    help="Make the recording's traffic this many times as busy, with the collisions that follow.",
 )
 @click.option(
     "--shape",
@@ -48,9 +76,9 @@ def _protocol_flags() -> dict[str, str]:
     "--seconds",
     type=NumberRange(1, 86_400),
     metavar="SECONDS",
-    default=10,
+    default=5,
     show_default=True,
-    help="How long each policy is tested, in seconds.",
+    help="How long the messages of each run are counted, in seconds.",
 )
 @click.option(
     "--peak",
@@ -75,35 +103,40 @@ def _protocol_flags() -> dict[str, str]:
 @click.option(
     "--simulated",
     is_flag=True,
-    help="Only compare the policies, on a simulated clock. This is quick, and starts no node.",
+    help="Run the node on a simulated clock. This is quicker, and tries more settings.",
 )
 @flags.config_file
 @flags.flags({name: flags.LIVE[name] for name in NODE_FLAGS} | _protocol_flags())
 def loadtest(
-    file: str | None, out: Path, shape: str, seconds: float, peak: float | None,
-    policies: tuple[str, ...], min_load: float | None, simulated: bool, config: Path | None,
-    **given: Any,
+    file: str | None, out: Path, slower: float, cores: int | None, denser: float, shape: str,
+    seconds: float, peak: float | None, policies: tuple[str, ...], min_load: float | None,
+    simulated: bool, config: Path | None, **given: Any,
 ) -> int:  # fmt: skip
-    """Find how much traffic this machine can decode.
+    """Forecast what a node would keep, and recommend its settings.
 
-    The recording FILE is played through a node faster and faster, until the node loses something.
-    The node is then overloaded under each policy, and the report recommends settings. A load is a
-    multiple of real time. Without FILE, busy traffic is simulated.
+    The recording FILE is played through a node at each effort, and then faster and faster until
+    the node loses something. The node is then overloaded under each policy and with other sizes of
+    queue. A load is a multiple of real time. Without FILE, busy traffic is simulated.
     """
-    from coherer_bench.loadtest.advice import headline
-    from coherer_bench.loadtest.running import Request, run_load_test
-    from coherer_bench.loadtest.simulated import compare, table
+    from coherer_bench.loadtest import advice
+    from coherer_bench.loadtest.running import RECOMMENDED, Request, run_load_test
 
+    settings, recommended = flags.load(config, given), out / RECOMMENDED
+    for source in (Path(name) for name in (config, file) if name):
+        if source.resolve().parent == out.resolve() and source.stem in OVERWRITTEN:
+            raise InputError(f"the test could overwrite {source}; give another --out")
     chosen = list(dict.fromkeys(map(Policy, policies))) or list(Policy)
-    request = Request(file, flags.load(config, given), out, shape, seconds, peak, chosen)
-    if simulated:
-        click.echo(table(comparison := compare(request)))
-        load = comparison.lossless_load
-    else:
-        load = (report := run_load_test(request)).capacity.load
-        click.echo("\n".join([headline(report), *report.advice, "", report.settings]))
-        click.echo(f"The report is {out / 'report.html'}")
-    if min_load is not None and load < min_load:
+    max_frames = settings.queue.max_frames
+    sets_queue = bool(given["queue__max_frames"]) or max_frames != QueueRules().max_frames
+    request = Request(
+        file, settings, out, shape, seconds, peak, chosen, slower, denser, cores, simulated,
+        sets_queue,
+    )  # fmt: skip
+    report = run_load_test(request)
+    words = [advice.machine(report), advice.headline(report), *report.advice]
+    click.echo("\n\n".join([advice.table(report), "\n".join(words), report.settings]))
+    click.echo(f"These settings are in {recommended}, and the report is {request.page}")
+    if min_load is not None and report.capacity.load < min_load:
         raise click.ClickException(
             f"the highest load with no loss is under --min-load {min_load:g}"
         )

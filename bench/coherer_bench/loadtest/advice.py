@@ -1,152 +1,181 @@
-"""Turn a load test's results into recommended settings, and into sentences that explain them."""
+"""Put a load test's results into words. Every figure is that of a trial which ran."""
 
-import math
 from collections.abc import Iterator
-from typing import Any
 
-import msgspec
-import tomlkit
+from coherer_bench.loadtest.campaign import MARGIN
+from coherer_bench.loadtest.results import Outcome, PolicyRun, Report
 
-from coherer_bench.loadtest.results import Capacity, PolicyRun, Report
-from coherer_node.config.plan import Plan
-from coherer_queues.queue.rules import QueueRules, SpillRules
-
-# The queue should hold this many times the greatest depth read, as it peaks between readings.
-QUEUE_MARGIN = 3
-MIN_QUEUE_S = 0.25  # The queue should also hold this long's frames, to bridge a short stall.
 MIN_HEADROOM = 2.0  # A node should be able to take this many times its usual traffic.
-# Another policy must keep this much more of the messages to be recommended over the default.
-DEFAULT_POLICY_BONUS = 0.02
 SPILL_S = 60  # The spill is sized for this long at the peak load.
-MIN_SPILL_BYTES = 10**8
 SPILL_RATE_READINGS = 5  # The spill's growth is measured over this many readings, about a second.
 
 
-def _round_up(value: float) -> int:
-    """Round up to two significant digits."""
-    unit = 10 ** max(int(math.log10(max(value, 1))) - 1, 0)
-    return math.ceil(value / unit) * unit
+def percent(share: float) -> str:
+    """Write a share, and never round a loss up to 100%."""
+    return "100%" if share >= 1 else f"{min(share, 0.999):.1%}"
 
 
-def recommended_queue_frames(capacity: Capacity, frames_per_s: float) -> int:
-    """Return a queue size for the highest lossless load. `frames_per_s` is at a load of 1."""
-    needed = max(
-        QUEUE_MARGIN * capacity.queue_peak_frames, MIN_QUEUE_S * capacity.load * frames_per_s
-    )
-    return max(_round_up(needed), QueueRules().max_frames)
-
-
-def _spill_bytes_per_s(run: PolicyRun) -> float:
-    """Return the fastest rate at which the node's state folder grew."""
-    spans = zip(run.moments, run.moments[SPILL_RATE_READINGS:], strict=False)
-    return max([0.0, *((b.disk_bytes - a.disk_bytes) / (b.at_s - a.at_s) for a, b in spans)])
-
-
-def best_live_policy(report: Report) -> PolicyRun | None:
-    """Return the run that kept the most messages on time at the peak.
-
-    `spill` is left out, since its messages on time are the same as those of `snr`.
-    """
-    return max(
-        (run for run in report.runs if run.policy != "spill"),
-        key=lambda run: run.kept[-1].live_share + DEFAULT_POLICY_BONUS * (run.policy == "snr"),
-        default=None,
-    )
-
-
-def _real_time_advice(report: Report) -> Iterator[str]:
-    last = report.checks[-1]
-    if not last.held:
-        tried = " or ".join(check.effort for check in report.checks)
-        yield (
-            f"The node fell behind at real time with the effort {tried}. It will always lose "
-            "messages, and a policy only chooses which. "
-            "Try a faster machine or a lower sample rate."
-        )
-    elif last.effort != report.effort:
-        yield f"Choose the effort {last.effort}, which lost nothing at real time."
-    else:
-        yield "The settings below lost nothing at real time."
-        if report.capacity.load < MIN_HEADROOM:
-            lighter = "a lower effort" if report.effort != "fast" else "a lower sample rate"
-            yield f"That leaves little room for a busier hour. Try {lighter}, or a faster machine."
-
-
-def _spill_advice(report: Report, run: PolicyRun) -> tuple[str, int | None]:
-    """Return advice on the policy `spill`, and a size in bytes if the spill would ever drain."""
-    lossless, peak = report.capacity.load, run.kept[-1]
-    if lossless <= 1 or report.shape == "steady":
-        return (
-            f"Do not choose spill for a load that stays over {lossless:g} times real time: the "
-            "spill would never drain, and would fill the disk."
-        ), None
-    bytes_per_s = _spill_bytes_per_s(run)
-    drain_s = SPILL_S * max(peak.load - lossless, 0) / (lossless - 1)
+def _figures(outcome: Outcome) -> str:
+    of_max = " that the effort max could give" * (outcome.effort == "auto")
     return (
-        f"If overloads are temporary and late messages are useful, choose spill: it kept "
-        f"{peak.share:.0%} of the messages, and wrote up to {bytes_per_s / 1e6:.2g} MB a second. "
-        f"The backlog from {SPILL_S} s at the peak would take about {drain_s:,.0f} s of ordinary "
-        "traffic to drain."
-    ), max(_round_up(bytes_per_s * SPILL_S), MIN_SPILL_BYTES)
+        f"kept {percent(outcome.messages_on_time)} of the messages{of_max} and "
+        f"{percent(outcome.tracks_kept)} of the tracks, and lost {outcome.targets_lost:,} of "
+        f"{outcome.targets:,} target{'s' * (outcome.targets != 1)}"
+    )
 
 
-def _input_tables(plan: Plan) -> dict[str, Any]:
-    """Return the TOML tables for the input, and for the protocol's settings that were changed."""
-    name, tables = plan.protocol.name, dict[str, Any]()
-    tables["input"] = {"protocol": name, "rate_hz": plan.signal.rate_hz}
-    if plan.protocol.settings:
-        tested = msgspec.to_builtins(getattr(plan.settings, name))
-        defaults = msgspec.to_builtins(plan.protocol.settings())
-        if changed := {key: value for key, value in tested.items() if value != defaults[key]}:
-            tables[name] = changed
-    return tables
-
-
-def advise(report: Report, plan: Plan) -> tuple[list[str], str]:
-    """Return the advice as sentences, and the recommended settings as the text of a TOML file."""
-    sentences = list(_real_time_advice(report))
-    best, tables = best_live_policy(report), _input_tables(plan)
-    if best:
-        sentences.append(
-            f"For live feeds, choose {best.policy}: at {best.kept[-1].load:g} times real time "
-            f"it kept {best.kept[-1].live_share:.0%} of the messages on time."
+def _verdict(outcome: Outcome) -> str:
+    if outcome.held:
+        return f"kept up: it {_figures(outcome)}"
+    if outcome.backlog:
+        return (
+            "fell behind, and its backlog did not clear. A longer run will lose more than this "
+            f"one, in which it {_figures(outcome)}"
         )
-    watch = plan.settings.decoder.watch
-    tables["decoder"] = {"effort": report.checks[-1].effort} | ({"watch": watch} if watch else {})
-    tables["queue"] = {"policy": best.policy if best else "snr", "max_frames": report.max_frames}
-    text = tomlkit.dumps(tables)
-    for run in report.runs:
-        if run.policy == "spill" and run.kept[-1].late:
-            sentence, spill_bytes = _spill_advice(report, run)
-            sentences.append(sentence)
-            if spill_bytes:
-                per_day = max(spill_bytes, SpillRules().max_bytes_per_day)
-                text += f'\n# With policy = "spill": room for {SPILL_S} s at the peak load.\n'
-                text += tomlkit.dumps(
-                    {"spill": {"max_bytes": spill_bytes, "max_bytes_per_day": per_day}}
-                )
-    if any(run.moments and run.moments[-1].blind_s for run in report.runs):
-        sentences.append(
-            "At the highest loads the DSP stage missed samples. No policy can help that."
-        )
-    return sentences, text
+    return f"fell behind: it {_figures(outcome)}"
+
+
+def machine(report: Report) -> str:
+    """Say which machine and traffic the results are for."""
+    cores = f"{report.cores} core{'s' * (report.cores > 1)}"
+    if report.slower == 1:
+        text = f"The forecast is for this machine, with {cores}"
+    else:
+        each = "each " * (report.cores > 1)
+        text = f"The forecast is for a machine with {cores}, {each}{report.slower:g} times slower "
+        text += "than this machine's"
+    if report.denser != 1:
+        text += f", and for {report.denser:g} times the recording's traffic"
+    return text + (". The node ran on a simulated clock." if report.simulated_clock else ".")
+
+
+def _other_cores(report: Report) -> float:
+    """Return the most cores that other programs took during a trial in which the node lost."""
+    losing = [each.other_cores for each in report.sweep if each.load == 1 and not each.held]
+    return max([report.capacity.other_cores, *losing])
 
 
 def headline(report: Report) -> str:
-    """State the machine's capacity, and the part of the node that limits it."""
-    capacity = report.capacity
+    """State what the given effort did at real time, and the highest load with no loss."""
+    capacity, given = report.capacity, report.checks[0]
+    text = f"At real time and the effort {given.effort}, the node {_verdict(given)}. "
     if not capacity.load:
         return (
-            f"The {capacity.set_by} fell behind even at {capacity.failing_load:g} times real time."
+            f"{text}The {capacity.set_by} fell behind even at a load of {capacity.failing_load:g}."
         )
-    if capacity.load < 1 and capacity.failing_load:
+    text += f"The highest load with no loss is {capacity.load:g} times real time. "
+    if not capacity.failing_load:
+        return f"{text}No higher load was tried."
+    return f"{text}At {capacity.failing_load:g} times, the {capacity.set_by} falls behind."
+
+
+def _effort_advice(report: Report) -> Iterator[str]:
+    advised, given, other_cores = report.forecast, report.checks[0], _other_cores(report)
+    if other_cores:
+        yield (
+            f"Other programs used {other_cores:.1f} of this machine's cores during the test, so "
+            "the node may do better than these figures. Stop those programs, "
+            + "remove costs.json, " * report.simulated_clock
+            + "and test again."
+        )
+    if not advised.held:
+        yield (
+            "No effort that was tried kept up at real time. With the settings below, which did "
+            f"best, the node {_verdict(advised)}."
+        )
+    elif advised != given:
+        yield (
+            f"Choose the settings below, with the effort {advised.effort}. With them, the node "
+            f"{_verdict(advised)}."
+        )
+    else:
+        yield f"The settings below are those of the run at the effort {advised.effort}."
+    if other_cores:
+        return
+    if not advised.held and report.limits:
+        yield f"Raise {' and '.join(report.limits)}, or try a lower sample rate."
+    elif not advised.held:
+        yield "Try a lower sample rate or a faster machine."
+    elif given.held and report.capacity.load < MIN_HEADROOM:
+        yield "That leaves little room for a busier hour."
+    rivals = [o for o in report.sweep if o.load == 1 and o.held and o.effort != advised.effort]
+    rival = max(rivals, key=lambda outcome: outcome.messages_per_s, default=advised)
+    if advised.held and rival.messages_per_s > (1 + MARGIN) * advised.messages_per_s > 0:
+        gain = rival.messages_per_s / advised.messages_per_s - 1
+        yield f"The effort {rival.effort} also kept up, and heard {gain:.0%} more messages."
+
+
+def _policy_advice(report: Report) -> Iterator[str]:
+    advised, load = report.forecast, report.runs[0].kept[-1].load
+    peers = [
+        each for each in report.sweep
+        if (each.load, each.effort, each.max_frames) == (load, advised.effort, advised.max_frames)
+    ]  # fmt: skip
+    if (own := next((each for each in peers if each.policy == advised.policy), None)) is None:
+        return
+    if load != 1:
+        yield f"At {load:g} times real time, these settings {_figures(own)}."
+    if len(report.runs) > 1 and not any(each.dropped_frames for each in peers):
+        yield (
+            "No policy had to drop a frame at that load, so the test does not tell them apart. "
+            "To compare them, give a higher --peak, or --effort auto."
+        )
+    elif (rival := max(peers, key=lambda o: o.tracks_kept)).tracks_kept > own.tracks_kept + MARGIN:
+        yield (
+            f"If tracks matter more than messages, test again with --policy {rival.policy}: it "
+            f"{_figures(rival)}."
+        )
+
+
+def _spill_advice(report: Report, run: PolicyRun) -> str:
+    if not report.forecast.held or report.shape == "steady":
         return (
-            f"This machine cannot keep up at the effort {report.effort}: the {capacity.set_by} "
-            f"falls behind above {capacity.load:g} times real time."
+            "Do not choose spill for an overload that never ends: the spill would never drain, "
+            "and would fill the disk."
         )
-    limit = f"At {capacity.failing_load:g} times, the {capacity.set_by} falls behind."
+    spans = zip(run.moments, run.moments[SPILL_RATE_READINGS:], strict=False)
+    bytes_per_s = max([0.0, *((b.disk_bytes - a.disk_bytes) / (b.at_s - a.at_s) for a, b in spans)])
     return (
-        f"This machine takes {capacity.load:g} times the recording's traffic with no loss: "
-        f"{capacity.load * report.messages_per_s:,.0f} messages a second. "
-        + (limit if capacity.failing_load else "No higher load was tried.")
+        f"If overloads are brief and late messages are useful, test again with --policy spill: it "
+        f"kept {percent(run.kept[-1].share)} of the messages, and drained in {run.recovery_s:g} s. "
+        f"{SPILL_S} s at that load would take {bytes_per_s * SPILL_S / 1e6:,.0f} MB of disk."
     )
+
+
+def notes(report: Report) -> list[str]:
+    """Return the sentences that a file of the recommended settings starts with."""
+    return [f"At real time, the node {_verdict(report.forecast)}.", *_policy_advice(report)][:2]
+
+
+def advise(report: Report) -> list[str]:
+    """Return the sentences that explain the recommended settings."""
+    sentences = [*_effort_advice(report), *_policy_advice(report)]
+    for run in report.runs:
+        if run.policy == "spill" and run.kept[-1].late and len(report.runs) > 1:
+            sentences.append(_spill_advice(report, run))
+    if any(run.ledger["blind_seconds"] for run in report.runs):
+        sentences.append("At the peak the DSP stage missed samples. No policy can help that.")
+    return sentences
+
+
+HEADINGS = (
+    "load", "effort", "policy", "queue", "messages/s", "on time", "kept", "tracks kept",
+    "targets lost", "kept up",
+)  # fmt: skip
+
+
+def row(outcome: Outcome) -> tuple[str, ...]:
+    """Return an outcome's cells under HEADINGS."""
+    shares = outcome.messages_on_time, outcome.messages_kept, outcome.tracks_kept
+    return (
+        f"{outcome.load:g}", outcome.effort, outcome.policy, f"{outcome.max_frames:,}",
+        f"{outcome.messages_per_s:,.{int(outcome.messages_per_s < 100)}f}", *map(percent, shares),
+        f"{outcome.targets_lost:,} of {outcome.targets:,}", "yes" if outcome.held else "no",
+    )  # fmt: skip
+
+
+def table(report: Report) -> str:
+    """Return the sweep as text."""
+    rows = [HEADINGS, *map(row, report.sweep)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.rjust, each, widths)) for each in rows)

@@ -1,120 +1,43 @@
-"""The phases of a load test: find the capacity, overload each policy, and check the advice."""
+"""The phases of a load test: each effort at real time, the capacity, the policies and the queue."""
 
 import itertools
 import math
-import statistics
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
-import msgspec
-
-from coherer_bench.loadtest.reference import Reference
-from coherer_bench.loadtest.results import Bottleneck, Capacity, Check, PolicyRun, Reading
+from coherer_bench.loadtest import shapes
+from coherer_bench.loadtest.capacity import bottleneck, find_capacity
+from coherer_bench.loadtest.results import Bottleneck, Capacity, Outcome, PolicyRun, Reading
+from coherer_bench.loadtest.settings_file import as_toml
 from coherer_bench.loadtest.shapes import Shape
-from coherer_bench.loadtest.trial import Trial, latency_percentiles_ms
+from coherer_bench.loadtest.testbed import Trial, latency_percentiles_ms
 from coherer_core.efforts import EFFORTS
 from coherer_core.records.reasons import Policy
-from coherer_node.config.plan import Plan
+from coherer_node.config.plan import changed
+from coherer_node.config.settings import Settings
 
-# The search for the capacity raises the load in steps.
-STEP_S = 1.6  # This is long enough for a load 10% too high to show in the latency.
-STEP_FACTOR = 1.12  # Smaller steps would find the capacity more exactly, and take longer.
-MAX_STEPS = 40
-FIRST_LOAD_SHARE = 0.45  # The search starts at this share of the unloaded decoder's speed.
-RETRY_FACTOR = 0.3  # If the first step already loses, the search starts again this much lower.
-MIN_LOAD = 0.01
-
-# The node is falling behind if its median latency has grown by this much from its lowest.
-MAX_LATENCY_GROWTH_MS = 150.0
-# A slow frame's latency depends on its length, so such protocols go by the queue's depth instead.
-# Their node is behind if the queue holds this many frames more than arrive in this time.
-MAX_WAITING_FRAMES, MAX_WAITING_S = 8, 0.25
-BEHIND_READINGS = 2  # The node must be behind in this many readings in a row, as one may be noise.
-
-BOTTLENECK_READINGS = 3  # the last readings, from which the bottleneck is judged
-BUSY_DSP_CORES = 0.8  # A DSP stage that uses this much of its one core is the bottleneck.
-CHECK_S = 5.0  # the length of the check at real time
+# The search for the capacity uses this large a queue, so that the queue's size is never the limit.
+SEARCH_QUEUE_FRAMES = 200_000
+QUEUE_FACTOR = 4  # The sweep tries queues this many times smaller and larger.
+# A node that kept this share of the messages kept up. Jobs of other sizes move the count slightly.
+HELD_SHARE = 0.995
+# Another policy or queue must keep this much more to be chosen, since runs vary by about as much.
+MARGIN = 0.03
+DISTURBED_MARGIN = 0.1  # the same, while other programs take the CPU
+# A trial at real time is this many times longer if the node goes blind, which it does for a second
+# at a time, or if its frames can wait for this long, so that an overload is slow to show.
+LONGER, LONG_WAIT_S = 2.5, 2.0
 
 # A function that is given the current activity in words, and the share of it that is done.
 Progress = Callable[[str, float], None]
 
 
-def with_queue_rules(plan: Plan, **rules: object) -> Plan:
-    queue = msgspec.structs.replace(plan.settings.queue, **rules)
-    return msgspec.structs.replace(
-        plan, settings=msgspec.structs.replace(plan.settings, queue=queue)
-    )
+class Played(NamedTuple):
+    """A finished trial. Its outcome is that of its highest load."""
 
-
-def _bottleneck(readings: list[Reading]) -> Bottleneck:
-    """Name the part of the node that fell behind, from the readings up to the first loss."""
-    last = readings[-1]
-    if last.unwritten_messages and not (last.blind_s or last.dropped_frames):
-        return "output"
-    dsp_cores = statistics.mean(each.dsp_cores for each in readings[-BOTTLENECK_READINGS:])
-    if last.blind_s or (dsp_cores > BUSY_DSP_CORES and not last.dropped_frames):
-        return "DSP stage"
-    return "decoder"
-
-
-def _play_until_loss(trial: Trial, folder: Path, progress: Progress) -> Capacity:
-    """Play the trial until the node drops a frame, sheds work, misses a sample or falls behind."""
-    loads, readings = [step.speed for step in trial.steps], []
-    lowest_latency_ms, behind = math.inf, 0
-    capacity = Capacity(load=loads[-1], failing_load=0, set_by="nothing tried", queue_peak_frames=0)
-    for reading in trial.play(folder):
-        readings.append(reading)
-        progress(f"raising the load: {reading.load:g} times real time", 0)
-        if trial.plan.protocol.slow_frames:
-            frames_per_s = trial.reference.frames_per_s * reading.load
-            max_depth = MAX_WAITING_FRAMES + MAX_WAITING_S * frames_per_s
-            behind = behind + 1 if reading.depth_frames > max_depth else 0
-        elif reading.latency_ms:
-            median_ms = reading.latency_ms[0]
-            lowest_latency_ms = min(lowest_latency_ms, median_ms)
-            behind = behind + 1 if median_ms > lowest_latency_ms + MAX_LATENCY_GROWTH_MS else 0
-        lost = reading.dropped_frames or reading.blind_s or reading.messages_lost >= 1
-        if lost or reading.unwritten_messages or behind >= BEHIND_READINGS:
-            # A loss takes a while to show, so blame the load of half a step earlier.
-            step = trial.schedule.step_at((reading.at_s - STEP_S / 2) * 1e9)
-            capacity.load, capacity.failing_load = loads[step - 1] if step else 0, loads[step]
-            capacity.set_by = _bottleneck(readings)
-            trial.stop()
-    capacity.queue_peak_frames = max(
-        (each.depth_frames for each in readings if each.load <= capacity.load), default=0
-    )
-    return capacity
-
-
-def find_capacity(plan: Plan, reference: Reference, folder: Path, progress: Progress) -> Capacity:
-    """Raise the load step by step, and return the highest load at which the node loses nothing."""
-    max_frames_per_s = plan.settings.decoder.max_frames_per_s or math.inf
-    first_load = FIRST_LOAD_SHARE * min(reference.speed, max_frames_per_s / reference.frames_per_s)
-    while True:
-        steps = [(STEP_S, float(f"{first_load * STEP_FACTOR**n:.3g}")) for n in range(MAX_STEPS)]
-        trial = Trial(with_queue_rules(plan, policy=Policy.SNR), reference, steps)
-        capacity = _play_until_loss(trial, folder, progress)
-        first_load *= RETRY_FACTOR
-        if capacity.load or first_load < MIN_LOAD:
-            return capacity
-
-
-def check_at_real_time(
-    plan: Plan, reference: Reference, folder: Path, progress: Progress
-) -> list[Check]:
-    """Run the plan at real time, and again at each lower effort until the node keeps up."""
-    checks, decoder = [], plan.settings.decoder
-    for effort in EFFORTS[EFFORTS.index(decoder.effort) :: -1]:
-        settings = msgspec.structs.replace(
-            plan.settings, decoder=msgspec.structs.replace(decoder, effort=effort)
-        )
-        trial = Trial(msgspec.structs.replace(plan, settings=settings), reference, [(CHECK_S, 1.0)])
-        progress(f"checking the advice at real time, with the effort {effort}", 0)
-        capacity = _play_until_loss(trial, folder, lambda *_: None)
-        checks.append(Check(effort=effort, held=not capacity.failing_load))
-        if checks[-1].held:
-            break
-    return checks
+    settings: Settings
+    outcome: Outcome
+    run: PolicyRun
 
 
 def _recovery_s(readings: list[Reading], overload_end_s: float) -> float:
@@ -130,21 +53,154 @@ def _recovery_s(readings: list[Reading], overload_end_s: float) -> float:
     return round(max([overload_end_s, *overloaded_s]) - overload_end_s, 1)
 
 
-def run_policy(
-    plan: Plan, reference: Reference, shape: Shape, folder: Path, progress: Progress
-) -> PolicyRun:
-    """Play the shape through a new node, under the plan's policy."""
-    trial, readings, policy = Trial(plan, reference, shape), [], plan.settings.queue.policy.value
+def _has_backlog(trial: Trial, readings: list[Reading]) -> bool:
+    """Return whether frames that may wait for long were waiting all through the second half."""
     length_s = trial.schedule.length_ns * 1e-9
-    for reading in trial.play(folder):
-        readings.append(reading)
-        progress(f"overloading under {policy}", min(reading.at_s / length_s, 1))
-    rest_s, _ = shape[-1]
-    return PolicyRun(
-        policy=policy,
-        kept=trial.kept(),
-        latency_ms=latency_percentiles_ms(trial.latencies),
-        recovery_s=_recovery_s(readings, length_s - rest_s),
-        moments=readings,
-        ledger=trial.summary,
+    half = [each for each in readings if length_s / 2 < each.at_s and each.load]
+    waits_long = trial.settings.queue.max_age_s > LONG_WAIT_S
+    return bool(half) and all(r.spill_frames or (waits_long and r.depth_frames) for r in half)
+
+
+def judge(trial: Trial, readings: list[Reading]) -> Played:
+    """Return the results of a trial that has ended."""
+    settings, summary, kept = trial.settings, trial.summary, trial.tally.kept()
+    effort, queue, peak = settings.decoder.effort, settings.queue, kept[-1]
+    dropped, backlog = sum(summary["frames"]["dropped"].values()), _has_backlog(trial, readings)
+    lost = dropped or summary["blind_seconds"] or summary["estimated_messages_lost"]
+    unwritten = any(each.unwritten_messages for each in readings)
+    outcome = Outcome(
+        load=peak.load,
+        effort=effort,
+        policy=queue.policy.value,
+        max_frames=queue.max_frames,
+        messages_per_s=round(peak.live / peak.seconds, 2),
+        messages_kept=round(peak.share, 4),
+        messages_on_time=round(peak.live_share, 4),
+        tracks_kept=round(peak.track_share, 4),
+        targets=len(peak.by_target),
+        targets_lost=peak.targets_lost,
+        dropped_frames=dropped,
+        blind_s=summary["blind_seconds"],
+        backlog=backlog,
+        held=(peak.live_share >= HELD_SHARE or not (lost or peak.late))
+        and not (backlog or unwritten),
+        other_cores=trial.other_cores,
+        settings=as_toml(settings),
     )
+    run = PolicyRun(
+        policy=outcome.policy,
+        effort=effort,
+        kept=kept,
+        latency_ms=latency_percentiles_ms(trial.latencies),
+        recovery_s=_recovery_s(readings, sum(part.seconds for part in trial.shape[:-1])),
+        moments=readings,
+        ledger=summary,
+    )
+    return Played(settings, outcome, run)
+
+
+def best(trials: list[Played], usual: Played) -> Played:
+    """Return the trial that kept the most on time, if that is clearly more than `usual` kept."""
+    most = max(trials, key=lambda each: each.outcome.messages_on_time)
+    margin = DISTURBED_MARGIN if usual.outcome.other_cores else MARGIN
+    is_better = most.outcome.messages_on_time > usual.outcome.messages_on_time + margin
+    return most if is_better else usual
+
+
+def choose_effort(checks: list[Played]) -> Played:
+    """Return the first trial that kept up. If none did, return the one that heard the most.
+
+    The trials are in order of falling effort, and a higher effort must hear clearly more.
+    """
+    most = max(each.outcome.messages_per_s for each in checks)
+    nearly = [each for each in checks if each.outcome.messages_per_s >= (1 - MARGIN) * most]
+    return next((each for each in checks if each.outcome.held), nearly[-1])
+
+
+class Campaign:
+    """Runs trials, each at most once, and keeps all their results in `played`."""
+
+    def __init__(
+        self, make_trial: Callable[[Settings, Shape], Trial], seconds: float, progress: Progress
+    ) -> None:
+        self._make_trial, self._progress = make_trial, progress
+        self._seconds = self._real_time_s = seconds
+        self.played: dict[tuple[Settings, tuple[shapes.Part, ...]], Played] = {}
+
+    def _readings(self, trial: Trial, activity: str) -> Iterator[Reading]:
+        for reading in trial.play():
+            self._progress(activity, min(reading.at_s * 1e9 / trial.schedule.length_ns, 1))
+            yield reading
+
+    def play(self, settings: Settings, shape: Shape) -> Played:
+        if (key := (settings, tuple(shape))) not in self.played:
+            queue, peak = settings.queue, max(part.load for part in shape)
+            activity = (
+                f"load {peak:g}: effort {settings.decoder.effort}, policy {queue.policy.value}, "
+                f"queue {queue.max_frames:,}"
+            )
+            trial = self._make_trial(settings, shape)
+            self.played[key] = judge(trial, list(self._readings(trial, activity)))
+        return self.played[key]
+
+    def at_real_time(self, settings: Settings) -> Played:
+        return self.play(settings, shapes.held_at(1, self._real_time_s))
+
+    def sweep_efforts(self, settings: Settings) -> list[Played]:
+        """Run each effort at real time, lowest first. `auto`, if it is set, replaces `max`."""
+        efforts = [*EFFORTS[:-1], "auto" if settings.decoder.effort == "auto" else EFFORTS[-1]]
+        each = [changed(settings, "decoder", effort=effort) for effort in efforts]
+        if settings.queue.max_age_s > LONG_WAIT_S or self.at_real_time(each[0]).outcome.blind_s:
+            self.played.clear()
+            self._real_time_s = LONGER * self._seconds
+        trials = [self.at_real_time(candidate) for candidate in each]
+        if (last := trials[-1].outcome).effort == "auto" and trials[0].outcome.held:
+            # Its queue grows only until enough work is shed, since the lowest effort keeps up.
+            last.held |= last.backlog and not (last.dropped_frames or last.blind_s)
+        return trials
+
+    def capacity(self, real_time: Played, estimate: float, keeps_queue: bool) -> Capacity:
+        """Find the highest lossless load for the settings of a trial at real time.
+
+        `auto` loses nothing until the lowest effort does, so it is measured at that effort.
+        """
+        settings = changed(real_time.settings, "queue", policy=Policy.SNR)
+        if not keeps_queue:
+            settings = changed(settings, "queue", max_frames=SEARCH_QUEUE_FRAMES)
+        if settings.decoder.effort == "auto":
+            settings = changed(settings, "decoder", effort=EFFORTS[0])
+
+        def start(shape: Shape) -> tuple[Trial, Iterator[Reading]]:
+            trial = self._make_trial(settings, shape)
+            return trial, self._readings(trial, f"raising the load from {shape[0].load:g}")
+
+        under_load = [each for each in real_time.run.moments if each.load]
+        behind: Bottleneck | None = None if real_time.outcome.held else bottleneck(under_load)
+        return find_capacity(start, estimate, behind)
+
+    def outcomes(self) -> list[Outcome]:
+        """Return an outcome for each load and settings, in order. A constant load is preferred."""
+        efforts, policies = [*EFFORTS, "auto"], list[str](Policy)
+        by_place: dict[tuple[float, int, int, int], Outcome] = {}
+        for (_, shape), (_, each, _) in self.played.items():
+            effort, policy = efforts.index(each.effort), policies.index(each.policy)
+            place = each.load, effort, policy, each.max_frames
+            if place not in by_place or len({part.load for part in shape}) == 1:
+                by_place[place] = each
+        return [by_place[place] for place in sorted(by_place)]
+
+    def sweep_policies(
+        self, settings: Settings, policies: list[Policy], shape: Shape
+    ) -> list[Played]:
+        return [self.play(changed(settings, "queue", policy=each), shape) for each in policies]
+
+    def sweep_queues(self, settings: Settings, shape: Shape) -> list[Played]:
+        shape = shapes.overload_of(shape, self._seconds + shapes.SETTLE_S)
+        return [self.play(each, shape) for each in other_queues(settings)]
+
+
+def other_queues(settings: Settings) -> list[Settings]:
+    """Return the settings with a smaller queue, and with a larger one."""
+    frames = settings.queue.max_frames
+    sizes = math.ceil(frames / QUEUE_FACTOR), frames * QUEUE_FACTOR
+    return [changed(settings, "queue", max_frames=size) for size in sizes]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import jinja2
 
-from coherer_bench.loadtest.advice import headline
+from coherer_bench.loadtest import advice
 from coherer_bench.loadtest.results import KeptMessages, Reading, Report
 from coherer_core.browser.files import shared_files
 from coherer_core.browser.plots import Plot, Series
@@ -67,10 +67,7 @@ def render(report: Report) -> str:
     kept = [
         by_load("Messages kept, in %", lambda k: k.share),
         by_load("Messages kept on time, in %", lambda k: k.live_share),
-        by_load(
-            "Targets that keep half their messages, in %",
-            lambda k: sum(s >= 0.5 for s in _target_shares(k)) / max(len(k.by_target), 1),
-        ),
+        by_load("Tracks kept, in %", lambda k: k.track_share),
         chart("Each target's messages kept at the peak, in %", "targets, best first", ranked),
     ]
     over_time = [
@@ -78,11 +75,14 @@ def render(report: Report) -> str:
         by_time("Queue depth, in frames", lambda m: m.depth_frames),
         latency(0),
         latency(-1),
-        by_time("Memory (PSS), in MB", lambda m: m.memory_bytes / 1e6),
         by_time("Disk, in MB", lambda m: m.disk_bytes / 1e6),
-        by_time("Open files", lambda m: m.open_files),
         by_time("Recording missed by the DSP stage, in s", lambda m: m.blind_s),
     ]
+    if not report.simulated_clock:
+        over_time += [
+            by_time("Memory (PSS), in MB", lambda m: m.memory_bytes / 1e6),
+            by_time("Open files", lambda m: m.open_files),
+        ]
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -91,7 +91,7 @@ def render(report: Report) -> str:
     )
     return templates.get_template("report.html").render(
         report=report,
-        headline=headline(report),
+        advice=advice,
         kept=kept,
         over_time=over_time,
         colours=COLOURS,

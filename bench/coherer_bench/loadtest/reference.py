@@ -1,77 +1,121 @@
 """Decode a recording with no time limit, to learn which messages a loaded node could get."""
 
 import io
-import time
-from collections import Counter
+import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from coherer_core.errors import InputError
 from coherer_core.kernels import Array
-from coherer_core.records.targets import TargetNames
-from coherer_decoder.messages import CLOCK_HZ, target_names
+from coherer_decoder.messages import CLOCK_HZ
 from coherer_node.config.plan import Plan
-from coherer_node.pipeline.offline import Pipeline
+from coherer_node.pipeline.trace import Trace, nearest
+from coherer_node.pipeline.warm_up import warm_fields
 
 MAX_RECORDING_S = 30.0  # Only this much of a recording is used, which keeps the test short.
+# A track is judged in stretches, in each of which the usual target sends this many positions.
+POSITIONS_PER_STRETCH = 4
+# A node's message is the reference's if their targets agree, and their times within this.
+SAME_MESSAGE_S = 1e-3
 
 
-def clocks_to_samples(plan: Plan, clocks: Array) -> Array:
-    """Convert messages' clocks to sample numbers."""
-    return clocks * (plan.signal.rate_hz / CLOCK_HZ)
+def loop_samples(plan: Plan) -> int:
+    """Return the length of the recording's start that a test plays in a loop."""
+    with plan.recording.open() as file:
+        samples = file.seek(0, io.SEEK_END) // plan.signal.sample_format.sample_bytes
+    return min(samples, int(MAX_RECORDING_S * plan.signal.rate_hz))
 
 
-class _ReadTwice:
-    """A stream that gives the first `size` bytes of a file twice over."""
+class Looped:
+    """A stream that gives the first `size` bytes of a file over and over, up to `total` bytes."""
 
-    def __init__(self, file: io.RawIOBase, size: int) -> None:
-        self._file, self._size, self._done = file, size, 0
+    def __init__(self, file: io.RawIOBase, size: int, total: int) -> None:
+        self._file, self._size, self._total, self._done = file, size, total, 0
 
     def readinto(self, buffer: memoryview, /) -> int:
-        if self._done == 2 * self._size:
+        if self._done == self._total:
             return 0
         at = self._done % self._size
         self._file.seek(at)
-        got = self._file.readinto(buffer[: self._size - at]) or 0
+        wanted = min(self._size - at, self._total - self._done)
+        got = self._file.readinto(buffer[:wanted]) or 0
         self._done += got
         return got
 
 
 class Reference:
-    """The messages that an unloaded decoder gets from one loop of the recording.
+    """The messages that an unloaded node gets from the looped recording, at the plan's effort.
 
-    The recording is decoded twice, and the second pass counts. The decoder then already knows the
-    targets, as it does in all but the first loop of a test.
+    A decoder gets fewer messages while it learns the targets, so the first loop differs from the
+    later ones. Up to `loops` are decoded, and the last of them stands for all that follow.
     """
 
-    def __init__(self, plan: Plan) -> None:
-        size, rate_hz = plan.signal.sample_format.sample_bytes, plan.signal.rate_hz
-        self.names, parts = TargetNames(plan.protocol.name, plan.protocol.target_form), []
+    def __init__(self, plan: Plan, loops: float, times_successes: bool = False) -> None:
+        size, self.rate_hz = plan.signal.sample_format.sample_bytes, plan.signal.rate_hz
+        self.loops, self.samples = loops, loop_samples(plan)
         with plan.recording.open() as file:
-            self.samples = min(file.seek(0, io.SEEK_END) // size, int(MAX_RECORDING_S * rate_hz))
-            self.seconds = self.samples / rate_hz
-            with Pipeline(plan, _ReadTwice(file, self.samples * size)) as pipeline:
-                began_s = time.perf_counter()
-                for messages in pipeline:
-                    parts.append(messages[["clock", "target"]])
-                    self.names.learn(target_names(messages))
-        self.speed = 2 * self.seconds / (time.perf_counter() - began_s)  # a multiple of real time
-        if not any(map(len, parts)):
+            stream = Looped(file, self.samples * size, math.ceil(loops * self.samples) * size)
+            self.trace = trace = Trace.of(plan, stream, times_successes)
+        self._starts, self._targets = (
+            self.to_samples(trace.messages["clock"]),
+            trace.messages["target"],
+        )
+        self._last_loop = math.ceil(loops) - 1
+        self.seconds, decoded_s = self.samples / self.rate_hz, max(trace.samples, 1) / self.rate_hz
+        self.frames_per_s = len(trace.frames) / decoded_s
+        self.cores = (trace.cpu.dsp_s + trace.cpu.decoder_s) / decoded_s  # needed at real time
+        is_fix = self._find_positions(plan)
+        self._fixes = np.sort(self._keys(self._starts[is_fix], self._targets[is_fix]))
+        counts = np.unique(self._targets[is_fix], return_counts=True)[1]
+        usual_count = np.median(counts) if len(counts) else 1
+        self.stretch_samples = math.ceil(
+            POSITIONS_PER_STRETCH * max(trace.samples, 1) / usual_count
+        )
+
+    def require_messages(self, plan: Plan) -> None:
+        if len(self._starts) == 0:
             raise InputError(
                 f"{plan.recording.path} gives no {plan.protocol.title} messages in its first "
                 f"{MAX_RECORDING_S:g} s; check --protocol and --rate with 'coherer decode'"
             )
-        self.frames_per_s = pipeline.summary()["frames"]["produced"] / (2 * self.seconds)
-        messages = np.concatenate(parts)
-        starts = clocks_to_samples(plan, messages["clock"]) - self.samples
-        second_pass = starts >= 0
-        self._starts, self._targets = starts[second_pass], messages["target"][second_pass]
-        self.messages_per_s = len(self._starts) / self.seconds
 
-    def offered(self, first: int, end: int) -> Counter[int]:
-        """Count each target's messages from sample `first` up to `end` of the looped recording."""
-        before_end = np.ceil((end - self._starts) / self.samples)
-        before_first = np.ceil((first - self._starts) / self.samples)
-        targets, indices = np.unique(self._targets, return_inverse=True)
-        counts = np.bincount(indices, before_end - before_first)
-        return Counter({t: int(n) for t, n in zip(targets.tolist(), counts, strict=True) if n > 0})
+    @property
+    def messages_per_s(self) -> float:
+        """The rate of messages in the last loop."""
+        return float((self._starts >= self._last_loop * self.samples).sum() / self.seconds)
+
+    def _find_positions(self, plan: Plan) -> Array:
+        """Return a mask of the messages with a position, or of all if none has a position."""
+        warm_fields(plan)
+        messages, times_ns = self.trace.messages, list[int]()
+        for loop in range(self._last_loop + 1):  # A parser would refuse the jump at a loop's end.
+            if len(own := messages[self._starts // self.samples == loop]):
+                seen = plan.part("parser")(plan.settings.decoder.receiver).observations(own)
+                times_ns += (each.captured_ns for each in seen if each.position)
+        return np.isin(messages["captured_ns"], times_ns) | (not times_ns)
+
+    def to_samples(self, clocks: Array) -> Array:
+        return np.rint(clocks * (self.rate_hz / CLOCK_HZ)).astype(np.int64).clip(min=0)
+
+    def _keys(self, starts: Array, targets: Array) -> Array:
+        """Return numbers that order messages by target, and then by their place in the trace."""
+        loops, places = np.divmod(starts, max(self.samples, 1))
+        places += np.minimum(loops, self._last_loop) * self.samples
+        return targets.astype(np.int64) << 31 | places
+
+    def are_fixes(self, starts: Array, targets: Array) -> Array:
+        """Return a mask of the messages that extend a track."""
+        if len(self._fixes) == 0:
+            return np.zeros(len(starts), bool)
+        keys = self._keys(starts, targets)
+        apart = np.abs(self._fixes[nearest(self._fixes, keys)] - keys)
+        return np.asarray(apart <= SAME_MESSAGE_S * self.rate_hz)
+
+    def offered(self, first: int, end: int) -> Iterator[tuple[Array, Array]]:
+        """Yield the starts and the targets of the messages from sample `first` up to `end`."""
+        loops, places = np.divmod(self._starts, self.samples)
+        for loop in range(first // self.samples, -(-end // self.samples)):
+            starts = places + loop * self.samples
+            inside = (loops == min(loop, self._last_loop)) & (first <= starts) & (starts < end)
+            yield starts[inside], self._targets[inside]

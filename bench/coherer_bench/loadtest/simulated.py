@@ -1,88 +1,101 @@
-"""Compare the policies on a simulated clock, for `coherer loadtest --simulated`."""
+"""Run a trial on a simulated clock, for `coherer loadtest --simulated`."""
 
 import contextlib
 import hashlib
-import io
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
-from coherer_bench.loadtest import shapes
-from coherer_bench.loadtest.reference import MAX_RECORDING_S
-from coherer_bench.loadtest.running import Request, make_test_plan, scratch_folder
-from coherer_core.errors import InputError
-from coherer_node.config.plan import Plan
-from coherer_node.pipeline.simulation import Outcome, Trace, simulate_policy
+from coherer_bench.loadtest.costs import Costs, make_machine, measure_costs
+from coherer_bench.loadtest.results import Reading
+from coherer_bench.loadtest.shapes import Shape
+from coherer_bench.loadtest.testbed import READING_INTERVAL_S, Testbed, Trial
+from coherer_core.efforts import EFFORTS
+from coherer_node.config.settings import Settings
+from coherer_node.pipeline.decoding import live_dispatcher
+from coherer_node.pipeline.dispatching import JobOutput
+from coherer_node.pipeline.simulation import Machine, SimulatedNode
+from coherer_node.pipeline.trace import FrameResults
 
 log = logging.getLogger(__name__)
 
-COSTS, RESULT = "costs.json", "simulated.json"
+COSTS = "costs.json"
 
 
-class Comparison(msgspec.Struct, kw_only=True):
-    """The whole of simulated.json."""
+class Simulation:
+    """The traces and the machine that a test's simulated trials share.
 
-    version: int = 1
-    frames_per_s: float  # the decoder's speed
-    lossless_load: float  # the highest load with which that decoder keeps up
-    shape: shapes.Shape
-    outcomes: dict[str, Outcome]  # by policy
+    The costs are measured once and saved in `out`, so that later tests give the same result.
+    """
 
+    def __init__(self, testbed: Testbed, out: Path) -> None:
+        traces = {n: testbed.reference(e, timed=True).trace for n, e in enumerate(EFFORTS)}
+        self._testbed, self._results = testbed, FrameResults(traces)
+        self.costs = self._saved_costs(out / COSTS)
+        self._machine = make_machine(self.costs, self._results, testbed)
 
-def _cached_frames_per_s(path: Path, plan: Plan, trace: Trace) -> float:
-    """Return the decoder's speed on one core. Save it in `path`, so that later runs agree."""
-    key = hashlib.sha256(trace.frames["sample"].tobytes()).hexdigest()[:16]
-    key, costs = f"{plan.protocol.name} {plan.settings.decoder.effort} {key}", dict[str, float]()
-    with contextlib.suppress(OSError, msgspec.DecodeError):
-        costs = msgspec.json.decode(path.read_bytes(), type=dict[str, float])
-    if not 0.01 <= costs.get(key, 0) <= 1e9:
-        costs[key] = float(f"{len(trace.frames) / max(trace.cpu_s, 1e-6):.3g}")
-        path.write_bytes(msgspec.json.encode(costs))
-        log.info("measured the decoder's speed; remove %s to measure it again", path)
-    return costs[key]
+    def _saved_costs(self, path: Path) -> Costs:
+        plan, saved = self._testbed.plan, dict[str, Costs]()
+        digest = hashlib.sha256(self._results.frames["sample"].tobytes())
+        digest.update(msgspec.json.encode([plan.signal, plan.settings.output]))
+        key = f"{plan.protocol.name} {digest.hexdigest()[:16]}"
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            saved = msgspec.json.decode(path.read_bytes(), type=dict[str, Costs])
+        if key not in saved:
+            log.info("measuring the costs of the node's work on this machine")
+            saved[key] = measure_costs(self._testbed, self._results)
+            path.write_bytes(msgspec.json.encode(saved))
+            log.info("saved the costs; remove %s to measure them again", path)
+        return saved[key]
 
-
-def compare(request: Request) -> Comparison:
-    """Simulate each policy, and write the results to simulated.json."""
-    with scratch_folder(request.out) as folder:
-        plan = make_test_plan(request, folder)
-        max_bytes = (
-            int(MAX_RECORDING_S * plan.signal.rate_hz) * plan.signal.sample_format.sample_bytes
-        )
-        with plan.recording.open() as file:
-            trace = Trace.of(plan, io.BytesIO(io.BufferedReader(file).read(max_bytes)))
-    if not any(trace.targets):
-        raise InputError(f"the recording gives no {plan.protocol.title} messages; check --protocol")
-    frames_per_s = plan.settings.decoder.max_frames_per_s or _cached_frames_per_s(
-        request.out / COSTS, plan, trace
-    )
-    lossless = frames_per_s * trace.seconds / len(trace.frames)
-    # The simulation drains its own queue, so it needs no final rest.
-    shape = shapes.make_shape(request.shape, request.seconds, lossless, request.peak)[:-1]
-    outcomes = {
-        p.value: simulate_policy(plan, trace, p, frames_per_s, shape) for p in request.policies
-    }
-    comparison = Comparison(
-        frames_per_s=frames_per_s, lossless_load=lossless, shape=shape, outcomes=outcomes
-    )
-    (request.out / RESULT).write_bytes(msgspec.json.encode(comparison))
-    return comparison
+    def trial(self, settings: Settings, shape: Shape) -> Trial:
+        trial = _SimulatedTrial(self._testbed, settings, shape, self._results, self._machine)
+        trial.other_cores = self.costs.other_cores
+        return trial
 
 
-def table(comparison: Comparison) -> str:
-    peak = max(load for _, load in comparison.shape)
-    lines = [
-        f"Simulated: a decoder that tries {comparison.frames_per_s:,g} frames a second keeps up "
-        f"with {comparison.lossless_load:.3g} times real time. The peak load is {peak:g}.",
-        "policy        on time    late    lost  longest wait, s  drained after, s",
-    ]
-    for policy, outcome in comparison.outcomes.items():
-        on_time, late, lost = (
-            n / max(outcome.offered, 1) for n in (outcome.on_time, outcome.late, outcome.lost)
-        )
-        lines.append(
-            f"{policy:<12}{on_time:>9.1%}{late:>8.1%}{lost:>8.1%}"
-            f"{outcome.longest_wait_s:>17.2f}{outcome.drained_s:>18.1f}"
-        )
-    return "\n".join(lines)
+class _SimulatedTrial(Trial):
+    def __init__(
+        self, testbed: Testbed, settings: Settings, shape: Shape, results: FrameResults,
+        machine: Machine,
+    ) -> None:  # fmt: skip
+        super().__init__(testbed, settings, shape, timed=True)
+        self.interval_s = READING_INTERVAL_S
+        threads = settings.decoder.threads or machine.cores
+        self._node = SimulatedNode(
+            self.plan, results, machine._replace(threads=threads),
+            live_dispatcher(self.plan, threads), self._deliver,
+        )  # fmt: skip
+
+    def _deliver(self, output: JobOutput) -> None:
+        messages = output.messages
+        latencies_ns = self._node.now_ns - messages["captured_ns"]
+        self.count(messages["clock"], messages["target"], latencies_ns, output.late)
+
+    def play(self) -> Iterator[Reading]:
+        node, read_ns, read_cpu_s = self._node, 0, np.zeros(2)
+        dispatcher = node.dispatcher
+        for _ in node.play(self.schedule):
+            if (elapsed_s := (node.now_ns - read_ns) * 1e-9) < self.interval_s:
+                continue
+            totals, cpu_s = dispatcher.ledger.totals, np.array([*node.cpu_s.values()])
+            dsp_cores, decoder_cores = ((cpu_s - read_cpu_s) / elapsed_s).round(4).tolist()
+            read_ns, read_cpu_s = node.now_ns, cpu_s
+            yield self.reading(
+                node.now_ns,
+                depth_frames=dispatcher.depth,
+                pressure=dispatcher.pressure.on,
+                spill_frames=dispatcher.spill.frames,
+                dropped_frames=sum(totals.dropped.values()),
+                blind_s=totals.blind_seconds,
+                messages_lost=round(totals.estimated_messages_lost, 2),
+                disk_bytes=dispatcher.spill.nbytes,
+                dsp_cores=dsp_cores,
+                decoder_cores=decoder_cores,
+            )
+            if self.stopping:
+                break
+        self.summary = dispatcher.totals().summary()

@@ -12,17 +12,17 @@ import msgspec
 from coherer_node.config.settings import Settings
 
 
-def station_module(protocol: str) -> Any:
-    """Return the protocol's `station` module, or None if it has none."""
+def protocol_module(protocol: str, name: str = "station") -> Any:
+    """Return a module of the protocol's folder in the bench, or None if it has no such module."""
     try:
-        return importlib.import_module(f"coherer_bench.{protocol}.station")
+        return importlib.import_module(f"coherer_bench.{protocol}.{name}")
     except ModuleNotFoundError:
         return None
 
 
 def output_file_settings(protocol: str) -> tuple[str, ...]:
     """Return the keys in the protocol's table of settings that name a file for a node to write."""
-    return getattr(station_module(protocol), "OUTPUT_FILE_SETTINGS", ())
+    return getattr(protocol_module(protocol), "OUTPUT_FILE_SETTINGS", ())
 
 
 def without_output_files(settings: Settings) -> Settings:

@@ -7,7 +7,6 @@ from typing import Any
 
 import msgspec
 
-from coherer_core.efforts import EffortName
 from coherer_core.errors import InputError
 from coherer_core.frames.signal import Signal
 from coherer_dsp.radios import drivers
@@ -39,6 +38,7 @@ class LoadSchedule(msgspec.Struct, frozen=True):
 
     steps: tuple[Step, ...]
     loop_samples: int  # the length of the part that is looped, from the recording's start
+    slower: float = 1.0  # The node runs as on a machine whose cores are this many times slower.
 
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
@@ -134,9 +134,15 @@ def _warn_ignored(section: str, values: msgspec.Struct, used: Collection[str], w
         log.warning("ignoring %s: %s", ", ".join(ignored), why)
 
 
-def _with_effort(settings: Settings, effort: EffortName) -> Settings:
-    decoder = msgspec.structs.replace(settings.decoder, effort=effort)
-    return msgspec.structs.replace(settings, decoder=decoder)
+def changed(settings: Settings, table: str, **changes: object) -> Settings:
+    """Return the settings with changes to one of their tables."""
+    section = msgspec.structs.replace(getattr(settings, table), **changes)
+    return msgspec.structs.replace(settings, **{table: section})
+
+
+def with_settings(plan: Plan, table: str, **changes: object) -> Plan:
+    """Return the plan with changes to one table of its settings, which are not checked."""
+    return msgspec.structs.replace(plan, settings=changed(plan.settings, table, **changes))
 
 
 def with_auto_effort(plan: Plan, given: Settings) -> Plan:
@@ -152,7 +158,7 @@ def make_plan(settings: Settings, source: str | Recording, radio: bool = False) 
     """
     _check_outputs(settings)
     if settings.decoder.effort == "auto":
-        settings = _with_effort(settings, "max")
+        settings = changed(settings, "decoder", effort="max")
     if isinstance(source, str):
         if source.startswith("udp://"):
             raise InputError(f"{source} is not a recording; use 'coherer run --input {source}'")

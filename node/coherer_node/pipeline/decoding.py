@@ -48,6 +48,7 @@ class DecodingLoop:
     ) -> None:  # fmt: skip
         self.link, self.dispatcher, self.worker, self._limit = link, dispatcher, worker, limit
         self._running_job: Future[JobResult] | None = None
+        self._slowed_until_ns: int | None = None  # when a slower machine would end the finished job
         self._wake_sender, self._wake_receiver = socket.socketpair()
         self._wake_sender.setblocking(False)
         self._poller = zmq.Poller()
@@ -67,13 +68,25 @@ class DecodingLoop:
         dispatcher, now_ns = self.dispatcher, time.monotonic_ns()
         if dispatcher.governor.holds_batches:
             idle_s = min(idle_s, dispatcher.governor.hold_left_s)
+        if self._slowed_until_ns is not None:
+            return min(max(self._slowed_until_ns - now_ns, 0) * 1e-9, idle_s)
         if self._running_job or not (dispatcher.depth or dispatcher.spill.frames):
             return idle_s
         resting_s = (dispatcher.service_rate.resting_until_ns - now_ns) * 1e-9
         return min(resting_s if resting_s > 0 else RATE_CAP_POLL_S, idle_s)
 
+    def _job_has_ended(self) -> bool:
+        """Return whether the job has ended. On a slowed machine, its result is held until then."""
+        now_ns, is_done = time.monotonic_ns(), self._running_job and self._running_job.done()
+        slowed_ns = self._limit.slowed_ns(now_ns) if self._limit else 0
+        if is_done and self._slowed_until_ns is None:
+            self._slowed_until_ns = now_ns + slowed_ns
+        return self._slowed_until_ns is not None and now_ns >= self._slowed_until_ns
+
     def _finish_job(self, result: JobResult) -> JobOutput:
+        self._slowed_until_ns = None
         if self._limit:
+            result = result._replace(cpu_s=result.cpu_s * self._limit.slower)
             self._limit.cores = self.link.receiver.max_cpu
         return finish_job(self.dispatcher, result, time.monotonic_ns(), self._limit)
 
@@ -86,7 +99,7 @@ class DecodingLoop:
         ready = dict(self._poller.poll(math.ceil(1000 * self._sleep_s(idle_s))))
         if self._wake_receiver.fileno() in ready:
             self._wake_receiver.recv(4096)
-        if self._running_job and self._running_job.done():
+        if self._job_has_ended() and self._running_job:
             output, self._running_job = self._finish_job(self._running_job.result()), None
         if self.link.socket in ready:
             self.link.receive()

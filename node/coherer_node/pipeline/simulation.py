@@ -1,105 +1,47 @@
-"""Play a recording's frames through the real queue, throttle and spill, on a simulated clock.
+"""Play a recording's traces through a node on a simulated clock and simulated cores.
 
-The recording is decoded once. In the simulation each frame gives the messages that it gave then,
-and every frame costs the decoder the same time. The DSP stage and the disk are assumed to keep up.
+The planning of blocks, the link, the queue, the shedding of work and the spill are the node's own.
+The traces stand in for the demodulator and the decoder, and `Machine` for the time that they take.
+A frame gives the messages that it gave at first, and the disk is assumed to keep up.
 """
 
 import math
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from array import array
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from coherer_core.buckets import SECOND_NS
+from coherer_core.buckets import SECOND_NS, Span
+from coherer_core.efforts import EFFORTS
 from coherer_core.frames.batch import Batch
-from coherer_core.frames.header import FRAME
 from coherer_core.kernels import Array
-from coherer_core.records.reasons import Policy
-from coherer_core.records.targets import TargetNames, target_key
-from coherer_core.wire import Header
-from coherer_decoder.messages import target_names
-from coherer_decoder.notices import Notice
-from coherer_dsp.blocks import Readable
+from coherer_core.records.gaps import Gap
+from coherer_core.records.reasons import OVERRUN
+from coherer_core.records.targets import target_key
+from coherer_decoder.messages import CLOCK_HZ
+from coherer_dsp.schedule import Schedule
+from coherer_dsp.sources import BUFFER_S
 from coherer_node.config.plan import Plan
-from coherer_node.pipeline.block_planning import BLOCK_S, max_batch_frames
-from coherer_node.pipeline.direct import decode_directly
-from coherer_node.pipeline.watch_list import WatchList, all_notices
+from coherer_node.link.intake import Intake
+from coherer_node.pipeline.block_planning import BlockPlanner, max_batch_frames
+from coherer_node.pipeline.decoding import RATE_CAP_POLL_S
+from coherer_node.pipeline.dispatching import JobOutput, finish_job, set_work_limits
+from coherer_node.pipeline.dsp_stage import BATCH_FRAMES, MAX_BLOCK_SAMPLES
+from coherer_node.pipeline.trace import FrameResults
+from coherer_node.pipeline.watch_list import WatchList
+from coherer_node.pipeline.worker import JobResult
 from coherer_node.state.checkpointer import CHECKPOINT_NS
+from coherer_node.system.clocks import Clocks
+from coherer_queues.link.credit import Sender
 from coherer_queues.queue.dispatcher import Dispatcher
-from coherer_queues.queue.governor import Governor
-from coherer_queues.queue.jobs import JobKind
-from coherer_queues.queue.ranking import TOP_RANK, Ranker
-from coherer_queues.queue.service_rate import MAX_JOB_FRAMES
-from coherer_queues.queue.spill import Spill
-from coherer_queues.queue.throttle import Throttle
+from coherer_queues.queue.jobs import Comparison, Job
+from coherer_queues.queue.shedding import DECODER_SHARE
 
-DSP_ID = "simulated"
-# The dispatcher is told of a job of this length, so that it knows the service rate from the start.
-PRIMING_S = 100
-# A backlog is drained in steps of this share of its length. Smaller steps time the end more
-# exactly, but take longer to simulate.
-DRAIN_STEP_SHARE = 1 / 8
-
-
-class _CountingReader:
-    """Counts the bytes that are read from a stream."""
-
-    def __init__(self, stream: Readable) -> None:
-        self._stream, self.nbytes = stream, 0
-
-    def readinto(self, buffer: memoryview, /) -> int:
-        self.nbytes += (count := self._stream.readinto(buffer))
-        return count
-
-
-@dataclass(frozen=True)
-class Trace:
-    """The frames of a recording, with the result of decoding each."""
-
-    frames: Array  # the headers alone
-    due_s: Array  # the time in the recording at which each frame was complete
-    targets: list[list[int]]  # for each frame, the target of each of its messages
-    names: TargetNames
-    seconds: float
-    cpu_s: float  # the CPU time that the decoder took
-    notices: dict[int, list[Notice]] = field(default_factory=dict)  # by the index of the frame
-
-    @classmethod
-    def of(cls, plan: Plan, stream: Readable) -> "Trace":
-        """Decode a whole recording, and return its trace."""
-        parts, targets = [np.zeros(0, FRAME)], list[list[int]]()
-        cpu_s, counted = 0.0, _CountingReader(stream)
-        names = TargetNames(plan.protocol.name, plan.protocol.target_form)
-        notices: dict[int, list[Notice]] = {}
-        for batch, messages, cost_s in decode_directly(plan, counted):
-            for frame, notice in all_notices(plan.protocol, messages):
-                notices.setdefault(len(targets) + frame, []).append(notice)
-            own: list[list[int]] = [[] for _ in range(len(batch))]
-            for frame, target in messages[["frame", "target"]].tolist():
-                own[frame].append(target)
-            parts.append(batch.frames.copy())
-            targets += own
-            cpu_s += cost_s
-            names.learn(target_names(messages))
-        frames = np.concatenate(parts)
-        frames["soft_at"] = frames["span_at"] = 0
-        ends = frames["sample"] + frames["span_count"].astype(np.int64) - frames["span_lead"]
-        due_s = np.maximum.accumulate(ends / plan.frame_signal.rate_hz)
-        read_s = counted.nbytes / plan.signal.sample_format.sample_bytes / plan.signal.rate_hz
-        seconds = (
-            read_s
-            + sum(each.pause_samples for each in plan.recording.segments) / plan.signal.rate_hz
-        )
-        due_s = np.minimum(due_s, seconds * (1 - 1e-9))
-        return cls(frames, due_s, targets, names, seconds, cpu_s, notices)
-
-    def count_by(self, played_s: float) -> int:
-        """Return how many frames have arrived after `played_s` of the looped recording."""
-        loops, rest_s = divmod(played_s, self.seconds) if len(self.frames) else (0, 0)
-        return int(loops) * len(self.frames) + int(np.searchsorted(self.due_s, rest_s, "right"))
+HELD_POLL_NS = 10_000_000  # between the checks of a DSP stage whose batches are held back
+NEXT_BATCH_SHARE = 0.25  # of a batch's cost, if it directly follows another and the caches are warm
 
 
 class Outcome(msgspec.Struct, frozen=True, kw_only=True):
@@ -129,143 +71,209 @@ class Outcome(msgspec.Struct, frozen=True, kw_only=True):
         return self.offered - self.on_time - self.late
 
 
-class _GivenValueRanker(Ranker):
-    """Ranks frames by the caller's values. Classes, and so reservations, work as usual."""
+class Machine(NamedTuple):
+    """The simulated cores, and the seconds of CPU that work takes on one of them."""
 
-    def __init__(self, plan: Plan, values: Array) -> None:
-        super().__init__(plan.settings.classes.weights, ())
-        distinct, places = np.unique(values, return_inverse=True)
-        self._ranks = (places * TOP_RANK // max(len(distinct) - 1, 1)).astype(np.int16)
+    frame_s: Mapping[int, Array]  # to decode a frame, by the effort and the frame's row
+    sample_s: Mapping[int, float]  # to search a sample, by the effort
+    block_s: float = 0.0  # more, in the DSP stage, for each block
+    batch_s: float = 0.0  # for each batch that the decoder stage receives
+    queued_s: float = 0.0  # for each frame of such a batch
+    job_s: float = 0.0
+    message_s: float = 0.0  # to deliver a message
+    idle_cores: float = 0.0  # the decoder stage's housekeeping
+    cores: int = 1
+    threads: int = 1
+    thread_s: float = math.inf  # the least work for which the decoder uses one more thread
 
-    def rank(self, batch: Batch, now_ns: int, policies: Sequence[Policy] = ()) -> Array:
-        super().rank(batch, now_ns)
-        return self._ranks.take(batch.frames["seq"], mode="wrap")
 
-
-class _SimulatedNode:
-    """A real dispatcher, between a simulated DSP stage, decoder and disk."""
+class SimulatedNode:
+    """Iterate over `play` to run the node. `deliver` is called with the output of each job."""
 
     def __init__(
-        self, plan: Plan, trace: Trace, policy: Policy, frames_per_s: float, values: Array | None
-    ) -> None:
-        settings, frames = plan.settings, trace.frames
-        self._trace, self._signal, self._rate = trace, plan.frame_signal, frames_per_s
-        self.dispatcher = dispatcher = Dispatcher(
-            msgspec.structs.replace(settings.queue, policy=policy), settings.classes,
-            governor=Governor(settings.decoder.effort),
-            job_frames=1 if plan.protocol.slow_frames else MAX_JOB_FRAMES,
-            spill=Spill(settings.spill),
+        self, plan: Plan, results: FrameResults, machine: Machine, dispatcher: Dispatcher,
+        deliver: Callable[[JobOutput], object],
+    ) -> None:  # fmt: skip
+        self._plan, self._results, self._machine, self._deliver = plan, results, machine, deliver
+        self.dispatcher, decoding = dispatcher, plan.settings.decoder
+        self.now_ns = self._committed_ns = self._received_ns = 0
+        self.cpu_s = {"dsp": 0.0, "decoder": 0.0}
+        self._sender = Sender(plan.frame_signal, "simulated")
+        self._planner = BlockPlanner(decoding.effort, dispatcher.rules.max_frames, decoding.block_s)
+        self._intake = Intake(
+            lambda _: True, dispatcher, "simulated", Clocks(self._clock, self._clock, boot_id=""),
+            lambda _, grant: self._sender.receive(grant, self.now_ns),
         )  # fmt: skip
-        dispatcher.service_rate.note_served(
-            dispatcher.governor.ceiling, round(PRIMING_S * frames_per_s), PRIMING_S * SECOND_NS, 0
-        )
-        if values is not None:
-            dispatcher.ranker = _GivenValueRanker(plan, values)
+        effort = "auto" if plan.auto_effort else decoding.effort
+        set_work_limits(dispatcher, self._intake.receiver, effort, None)
         self._watch_list = WatchList(plan.protocol, dispatcher.ranker)
-        self._watch_list.replace(settings.decoder.watch)
+        self._watch_list.replace(decoding.watch)
         weights = plan.resolution.weights if plan.resolution else {}
-        dispatcher.ranker.fair_share.weights = {
-            target_key(n): weight for n, weight in weights.items()
-        }
+        dispatcher.ranker.fair_share.weights = {target_key(n): w for n, w in weights.items()}
+        frames, size = results.frames, plan.frame_signal.sample_format.sample_bytes
         self._soft = np.zeros(frames["soft_count"].max(initial=0), np.int8)
-        longest = int(frames["span_count"].max(initial=0)) * self._signal.sample_format.sample_bytes
-        self._raw, self._throttle = np.zeros(longest, np.uint8), Throttle(DSP_ID)
+        self._raw = np.zeros(int(frames["span_count"].max(initial=0)) * size, np.uint8)
+        self._rows, self._loops = array("i"), array("i")  # of each frame, by its `seq`
+        self._link: deque[bytes] = deque()  # sent, and not yet taken by the decoder stage
         self._disk: dict[int, Batch] = {}
-        self.now_ns = self._committed_ns = self.produced = self.longest_wait_ns = 0
-        self.heard = {JobKind.LIVE: Counter[int](), JobKind.LATE: Counter[int]()}
+        self._result: JobResult | None = None  # of the job in progress
+        self._job_left_s = self._chores_s = 0.0  # The next job pays for the stage's other work.
+        self._job_threads = 1.0
 
-    def arrive(self, produced: int) -> None:
-        """Send the dispatcher the next frames, until `produced` have been sent in all."""
-        dispatcher = self.dispatcher
-        while (first := self.produced) < produced:
-            allowance, most = dispatcher.allowance(), max_batch_frames(dispatcher.rules.max_frames)
-            if probes := allowance and dispatcher.losses.sampler.request:
-                allowance, most = None, probes.frames
-            seq = np.arange(first, end := min(first + most, produced))
-            frames = self._trace.frames.take(seq, mode="wrap")
-            frames["seq"], frames["captured_ns"] = seq, self.now_ns
-            batch = Batch(self._signal, frames, self._soft, self._raw)
-            batch, gaps = self._throttle.apply(batch, allowance, self.now_ns)
-            header = Header(
-                signal=self._signal, dsp_id=DSP_ID, first_seq=first, produced=end, gaps=gaps,
-                is_sample=bool(probes),
+    def _clock(self) -> int:
+        return self.now_ns
+
+    def play(self, schedule: Schedule) -> Iterator[None]:
+        """Run the DSP stage, and then drain the queue and the spill. Yield after each step."""
+        sample, sender, dispatcher = 0, self._sender, self.dispatcher
+        self._attend()
+        while sample < schedule.samples:
+            sample = self._search_block(schedule, sample)
+            while sender.is_held(1, self._lag_s(schedule, sample), self.now_ns):
+                self._advance(self.now_ns + HELD_POLL_NS)
+            yield
+        while sender.backlog or dispatcher.in_memory or dispatcher.spill.frames:
+            self._advance(math.inf if dispatcher.job else self.now_ns + CHECKPOINT_NS)
+            yield
+        dispatcher.shut_down(self.now_ns)
+
+    def _lag_s(self, schedule: Schedule, sample: int) -> float:
+        return max(self.now_ns - schedule.due(sample)[0], 0) * 1e-9
+
+    def _search_block(self, schedule: Schedule, first: int) -> int:
+        """Send the frames of the next block, or go blind if it is too late. Return its end."""
+        sender, machine = self._sender, self._machine
+        block, (from_ns, sample_ns) = self._planner.plan(sender.grant), schedule.due(first)
+        count = min(max(int(block.seconds * 1e9 / sample_ns), 1), MAX_BLOCK_SAMPLES)
+        if is_late := self._lag_s(schedule, first + count) > BUFFER_S:
+            count = schedule.samples_due(self.now_ns) - first
+        end = min(first + count, schedule.samples)
+        span = Span(round(from_ns), max(round(schedule.due(end)[0]), round(from_ns) + 1))
+        if is_late:
+            blind = Gap(
+                kind="blind", count=end - first, from_ns=span.from_ns, to_ns=span.to_ns,
+                policy=OVERRUN, blind_seconds=(end - first) / self._plan.signal.rate_hz,
             )  # fmt: skip
-            dispatcher.receive(header, batch, self.now_ns)
-            self.produced = end
+            sender.put(Batch.empty(self._plan.frame_signal), [blind], self.now_ns)
+            return end
+        while self.now_ns < span.to_ns:
+            self._advance(span.to_ns)
+        sender.effort, sender.is_sample = block.effort, block.is_sample
+        sender.lag_s = round(self._lag_s(schedule, end), 3)
+        self._planner.begin(span.seconds, sender.lag_s, self.now_ns)
+        effort = EFFORTS.index(block.effort)
+        found = self._frames(effort, first, end, span)
+        self._planner.count_frames(len(found))
+        batches = [*found.split(min(BATCH_FRAMES, max_batch_frames(self._planner.capacity)))]
+        work_s = machine.block_s + (end - first) * machine.sample_s[effort]
+        while work_s > 0:
+            work_s = self._advance(math.inf, work_s)
+        for number, batch in enumerate(batches):
+            while not sender.has_room(batch, self.now_ns) and sender.decoder_is_up(self.now_ns):
+                self._advance(self.now_ns + HELD_POLL_NS)
+            sender.put(batch, [], self.now_ns, listened=None if number else span)
+            self._attend()
+        return end
 
-    def work(self, until_ns: int) -> None:
-        """Run jobs, and advance the clock to `until_ns`."""
-        dispatcher, targets = self.dispatcher, self._trace.targets
+    def _frames(self, effort: int, first: int, end: int, span: Span) -> Batch:
+        """Return the frames that an effort completes in some samples, numbered and timed."""
+        trace = self._results.traces[effort]
+        numbers = np.arange(trace.count_before(first), trace.count_before(end))
+        loops, indices = np.divmod(numbers, max(len(trace.frames), 1))
+        frames = trace.frames.take(indices)
+        frames["seq"] = len(self._rows) + np.arange(len(frames))
+        ends = trace.ends[indices] + loops * trace.samples
+        frames["captured_ns"] = np.interp(ends, (first, end), span)
+        self._rows.frombytes((self._results.first_rows[effort] + indices).astype("i").tobytes())
+        self._loops.frombytes(loops.astype("i").tobytes())
+        return Batch(self._plan.frame_signal, frames, self._soft, self._raw)
+
+    def _speeds(self, dsp_is_busy: bool) -> tuple[float, float]:
+        """Return the cores that the DSP stage and the decoder get while they are busy."""
+        limit, cores = self._plan.settings.decoder.max_cpu or math.inf, float(self._machine.cores)
+        cores, dsp_share = (limit, 1 - DECODER_SHARE) if limit < cores else (cores, 0.5)
+        dsp = min(cores * (dsp_share if self._result else 1), 1)
+        return dsp, min(cores - dsp * dsp_is_busy, self._job_threads)
+
+    def _advance(self, until_ns: float, dsp_left_s: float = 0.0) -> float:
+        """Go on to the next event or to `until_ns`. Return the DSP stage's CPU left to spend."""
+        dispatcher, (dsp, decoder) = self.dispatcher, self._speeds(dsp_left_s > 0)
+        steps_s = [(until_ns - self.now_ns) * 1e-9, dsp_left_s / dsp or math.inf]
+        if self._result:
+            steps_s.append(self._job_left_s / decoder)
+        elif dispatcher.depth or dispatcher.spill.frames:
+            resting_ns = dispatcher.service_rate.resting_until_ns - self.now_ns
+            steps_s.append(resting_ns * 1e-9 if resting_ns > 0 else RATE_CAP_POLL_S)
+        step_ns = max(math.ceil(min(steps_s) * SECOND_NS), 1)
+        self.now_ns, step_s = self.now_ns + step_ns, step_ns * 1e-9
+        self._job_left_s -= step_s * decoder
+        self._chores_s += step_s * self._machine.idle_cores
+        self.cpu_s["dsp"] += min(step_s * dsp, dsp_left_s)
+        self.cpu_s["decoder"] += step_s * decoder * bool(self._result)
+        self._attend()
+        return dsp_left_s - step_s * dsp
+
+    def _attend(self) -> None:
+        """Let the decoder stage act on all that has happened."""
+        dispatcher = self.dispatcher
+        if self._result and self._job_left_s <= 0:
+            output, self._result = finish_job(dispatcher, self._result, self.now_ns), None
+            if not output.late:
+                self._watch_list.read_messages(output.messages, self.now_ns)
+            self._deliver(output)
+        dispatcher.tick(self.now_ns)
+        self._receive()
+        self._commit()
+        if job := dispatcher.next_job(self.now_ns):
+            self._start(job)
+        self._receive()
+
+    def _receive(self) -> None:
+        """Exchange grants and batches, until there are no more or the queue holds them back."""
+        dispatcher, machine = self.dispatcher, self._machine
         while True:
-            dispatcher.tick(self.now_ns)
-            self._watch_list.tick(self.now_ns)
-            self._commit()
-            if (job := dispatcher.job or dispatcher.next_job(self.now_ns)) is None:
-                break
-            done_ns = job.started_ns + math.ceil(len(job.batch) / self._rate * SECOND_NS)
-            if done_ns > until_ns:
-                break
-            self.now_ns, frames = done_ns, job.batch.frames
-            own = [targets[seq % len(targets)] for seq in frames["seq"].tolist()]
-            message_frames = np.repeat(np.arange(len(own)), list(map(len, own)))
-            heard = [target for each in own for target in each]
-            dispatcher.finish_job(message_frames, np.array(heard, np.uint32), done_ns)
-            self.heard[job.kind].update(heard)
-            if job.kind is JobKind.LIVE:
-                notices = (self._trace.notices.get(n, ()) for n in frames["seq"] % len(targets))
-                self._watch_list.apply_notices(
-                    [n for each in notices for n in each], heard, done_ns
-                )
-                waited_ns = done_ns - int(frames["captured_ns"].min())
-                self.longest_wait_ns = max(self.longest_wait_ns, waited_ns)
-        self.now_ns = until_ns
+            self._intake.grant()
+            self._link += self._sender.outgoing(self.now_ns)
+            if not self._link or dispatcher.governor.holds_batches:
+                return
+            produced = dispatcher.ledger.totals.produced
+            self._intake.take(b"", self._link.popleft())
+            if frames := dispatcher.ledger.totals.produced - produced:
+                share = NEXT_BATCH_SHARE if self._received_ns == self.now_ns else 1
+                self._chores_s += share * machine.batch_s + frames * machine.queued_s
+                self._received_ns = self.now_ns
+
+    def _start(self, job: Job) -> None:
+        """Look up a job's messages, and the CPU that it needs. Its probes are tried twice."""
+        machine, results, frames = self._machine, self._results, job.batch.frames
+        rows = np.asarray(self._rows)[frames["seq"]]
+        messages, comparison = results.messages(rows, job.effort), None
+        decoding_s = float(machine.frame_s[job.effort][rows].sum())
+        if job.effort != job.ceiling and len(job.probes):
+            probing_s = float(machine.frame_s[job.ceiling][rows[job.probes]].sum())
+            decoding_s += probing_s
+            comparison = Comparison(messages["frame"], probing_s / (decoding_s + machine.job_s))
+            probed = results.messages(rows[job.probes], job.ceiling)
+            probed["frame"] = job.probes[probed["frame"]]
+            messages = np.concatenate([messages[~np.isin(messages["frame"], job.probes)], probed])
+        loop_clocks = results.traces[job.effort].samples * CLOCK_HZ / self._plan.signal.rate_hz
+        loops = np.asarray(self._loops)[frames["seq"][messages["frame"]]]
+        messages["clock"] += np.rint(loops * loop_clocks).astype(np.int64)
+        messages["captured_ns"] = frames["captured_ns"][messages["frame"]]
+        threads = max(min(decoding_s // machine.thread_s, len(rows), machine.threads), 1)
+        serial_s = machine.job_s + self._chores_s + len(messages) * machine.message_s
+        self._job_left_s, self._chores_s = serial_s + decoding_s, 0.0
+        self._job_threads = (serial_s + decoding_s) / (serial_s + decoding_s / threads or 1) or 1
+        self._result = JobResult(messages, comparison, [], machine.job_s + decoding_s)
 
     def _commit(self) -> None:
         """Write and read the spill's segments, as a real node does at each checkpoint."""
         spill = self.dispatcher.spill
         if spill.worth_sealing or self.now_ns - self._committed_ns >= CHECKPOINT_NS:
             self._committed_ns = self.now_ns
+            self._watch_list.tick(self.now_ns)
             self.dispatcher.expire_spill(self.now_ns)
             self.dispatcher.ledger.cut_gaps()
             self._disk |= {segment.number: batch for segment, batch in spill.seal(self.now_ns)}
         if wanted := spill.segment_to_load():
             spill.load(wanted.number, self._disk.pop(wanted.number))
-
-
-def _blocks(steps: Sequence[tuple[float, float]], longest_s: float) -> Iterator[tuple[int, float]]:
-    """Yield the time at which each block ends, and the seconds of recording played by then."""
-    start_s = played_s = 0.0
-    for seconds, load in steps:
-        for at_s in np.linspace(0, seconds, math.ceil(seconds / longest_s) + 1)[1:].tolist():
-            yield round((start_s + at_s) * SECOND_NS), (played_s + at_s * load) * (1 - 1e-12)
-        start_s, played_s = start_s + seconds, played_s + seconds * load
-
-
-def simulate_policy(
-    plan: Plan, trace: Trace, policy: Policy, frames_per_s: float,
-    steps: Sequence[tuple[float, float]], values: Array | None = None,
-) -> Outcome:  # fmt: skip
-    """Play a trace to a decoder that tries `frames_per_s`, and return the outcome.
-
-    Each step is a duration in seconds and a load, as a multiple of real time. `values`, if given,
-    holds a number for each frame, by which the frames are ranked.
-    """
-    node = _SimulatedNode(plan, trace, policy, frames_per_s, values)
-    for at_ns, played_s in _blocks(steps, plan.settings.decoder.block_s or BLOCK_S):
-        node.work(at_ns)
-        node.arrive(trace.count_by(played_s))
-    ended_ns, dispatcher = node.now_ns, node.dispatcher
-    while pending := dispatcher.in_memory + dispatcher.spill.frames:
-        step_s = max(BLOCK_S, pending / frames_per_s * DRAIN_STEP_SHARE)
-        node.work(node.now_ns + round(step_s * SECOND_NS))
-    offered = Counter(t for n in range(node.produced) for t in trace.targets[n % len(trace.frames)])
-    live, late = node.heard.values()
-    return Outcome(
-        offered=offered.total(),
-        on_time=live.total(),
-        late=late.total(),
-        by_target={trace.names[t]: (n, live[t] + late[t]) for t, n in offered.most_common()},
-        longest_wait_s=node.longest_wait_ns / SECOND_NS,
-        drained_s=(node.now_ns - ended_ns) / SECOND_NS,
-        summary=dispatcher.totals().summary(),
-    )

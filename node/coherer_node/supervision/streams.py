@@ -94,7 +94,7 @@ def run_streams(
     protect_state(plans)
     parent = None if len(os.fsencode(tempfile.gettempdir())) <= MAX_TEMP_PATH_BYTES else "/tmp"
     with tempfile.TemporaryDirectory(prefix="coherer-", dir=parent) as scratch:
-        create_cpu_clocks(Path(scratch))
+        create_cpu_clocks(Path(scratch), plans[0].load.slower if plans[0].load else 1.0)
         supervisors, served, lines = [], set(), []
         pages: list[tuple[str, socket.socket]] = []  # Later streams share the page's port.
         for number, plan in enumerate(plans):

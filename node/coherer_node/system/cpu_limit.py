@@ -6,6 +6,9 @@ time. The CPU for listening, which is used by a DSP stage and by the thread that
 frames, also advances the second clock. A DSP stage need not rest while the second clock shows that
 listening is within its share. So a decoder's long job does not make the radio blind, and listening
 does not starve the decoder.
+
+In a load test the stages may also rest as a `Slowdown` says, and the limit is then in cores of the
+slower machine.
 """
 
 import mmap
@@ -13,6 +16,8 @@ import struct
 import time
 from pathlib import Path
 
+from coherer_node.system.cores import usable_cores
+from coherer_node.system.slowdown import Slowdown
 from coherer_queues.queue.shedding import DECODER_SHARE
 
 # The CPU of this much idle time may be used later. It must exceed the length of a block, and more
@@ -20,6 +25,8 @@ from coherer_queues.queue.shedding import DECODER_SHARE
 SAVED_NS = 250_000_000
 FILE = "cpu"  # the clocks' file, in the folder that all of a node's streams share
 CLOCKS = struct.Struct("2q")
+# These follow the clocks in the file: how many times slower the machine is, and its own clock.
+SLOWDOWN = struct.Struct("dq")
 
 
 class CpuLimit:
@@ -32,14 +39,25 @@ class CpuLimit:
     def __init__(self, folder: Path, is_dsp: bool) -> None:
         self.cores: float | None = None
         with (folder / FILE).open("r+b") as file:
-            self._clocks = mmap.mmap(file.fileno(), CLOCKS.size)
+            self._clocks = mmap.mmap(file.fileno(), CLOCKS.size + SLOWDOWN.size)
+        self.slower: float = SLOWDOWN.unpack_from(self._clocks, CLOCKS.size)[0]
+        self._slowdown = Slowdown(self.slower, usable_cores())
         self._is_dsp = is_dsp
         self._charged_ns: tuple[int, int] | None = None  # the CPU so far: in all, and for listening
 
     def is_reached(self) -> bool:
         """Return whether the stages have used up most of the CPU that idle time had saved."""
-        whole_at_ns: int = CLOCKS.unpack(self._clocks)[0]
+        whole_at_ns: int = CLOCKS.unpack_from(self._clocks)[0]
         return bool(self.cores) and whole_at_ns > time.monotonic_ns() - SAVED_NS / 2
+
+    def slowed_ns(self, now_ns: int) -> int:
+        """Return how much longer the stage's work so far would take on the slower machine."""
+        if self.slower == 1:
+            return 0
+        machine_ns = SLOWDOWN.unpack_from(self._clocks, CLOCKS.size)[1]
+        until_ns, machine_ns = self._slowdown.stretch(now_ns, time.process_time_ns(), machine_ns)
+        SLOWDOWN.pack_into(self._clocks, CLOCKS.size, self.slower, machine_ns)
+        return max(until_ns - now_ns, 0)
 
     def charge(self, now_ns: int) -> tuple[int, int]:
         """Charge the CPU used since the last call. A decoder must call from its receiving thread.
@@ -47,15 +65,18 @@ class CpuLimit:
         Return the time to rest, and the real time that the limit allots to the CPU that was not
         used for listening.
         """
+        slowed_ns = self.slowed_ns(now_ns)
         if not self.cores:
             self._charged_ns = None
-            return 0, 0
+            return slowed_ns, 0
         used_ns = time.process_time_ns()
         charged_ns = used_ns, used_ns if self._is_dsp else time.thread_time_ns()
         before_ns, self._charged_ns = self._charged_ns or charged_ns, charged_ns
-        cost_ns, listening_ns = ((charged_ns[n] - before_ns[n]) / self.cores for n in (0, 1))
+        cost_ns, listening_ns = (
+            (charged_ns[n] - before_ns[n]) * self.slower / self.cores for n in (0, 1)
+        )
         whole_at_ns, listening_at_ns = (
-            max(at, now_ns - SAVED_NS) for at in CLOCKS.unpack(self._clocks)
+            max(at, now_ns - SAVED_NS) for at in CLOCKS.unpack_from(self._clocks)
         )
         whole_at_ns += round(cost_ns)
         listening_at_ns = min(
@@ -63,9 +84,9 @@ class CpuLimit:
         )
         CLOCKS.pack_into(self._clocks, 0, whole_at_ns, listening_at_ns)
         until_ns = listening_at_ns if self._is_dsp else whole_at_ns
-        return max(until_ns - now_ns, 0), round(cost_ns - listening_ns)
+        return max(until_ns - now_ns, slowed_ns), round(cost_ns - listening_ns)
 
 
-def create_cpu_clocks(folder: Path) -> None:
+def create_cpu_clocks(folder: Path, slower: float = 1.0) -> None:
     """Create the file of shared clocks, before any stage starts."""
-    (folder / FILE).write_bytes(bytes(CLOCKS.size))
+    (folder / FILE).write_bytes(bytes(CLOCKS.size) + SLOWDOWN.pack(slower, 0))
