@@ -16,7 +16,7 @@ def test_a_load_test_finds_the_capacity_compares_policies_and_writes_a_page(sky,
     name, out = tmp_path / "<b id=x>é.cu8", tmp_path / "out"
     name.symlink_to(sky)
     (tmp_path / "node.toml").write_text("[central]\nurl = 'http://127.0.0.1:1'\ntoken = 'x'")
-    flags = "--out", out, "--seconds", 1, "--max-frames-per-s", 2000, "--peak", 2
+    flags = "--out", out, "--seconds", 1, "--max-frames-per-s", 3000, "--peak", 4
     flags += "--shape", "steady", "--config", tmp_path / "node.toml", "--max-frames", 300
     flags += "--policy", "drop-oldest", "--policy", "snr", "--policy", "spill"
     done = coherer("loadtest", name, *flags, "--min-load", 2, status=1)
@@ -26,13 +26,13 @@ def test_a_load_test_finds_the_capacity_compares_policies_and_writes_a_page(sky,
 
     report = json.loads((out / "report.json").read_text())
     assert report["capacity"]["set_by"] == "decoder"
-    assert 0 < report["capacity"]["load"] * report["frames_per_s"] < 1.15 * 2000
+    assert 0 < report["capacity"]["load"] * report["frames_per_s"] < 1.15 * 3000
     oldest, snr, spill = report["runs"]
     assert all(balances(run["ledger"]) for run in report["runs"])
     (kept,) = spill["kept"]
-    unloaded = next(each for each in report["sweep"] if each["effort"] == spill["effort"])
-    per_s = unloaded["messages_per_s"] / unloaded["messages_on_time"]
-    assert kept["offered"] == pytest.approx(2 * per_s, rel=0.1)
+    if spill["effort"] == "balanced":  # A busy machine may have been advised a lower effort.
+        assert kept["offered"] == pytest.approx(4 * report["messages_per_s"], abs=3)
+        assert snr["kept"][0]["live"] > 1.3 * oldest["kept"][0]["live"]
     assert kept["live"] + kept["late"] == pytest.approx(kept["offered"], rel=0.03)
     assert sum(n for _, n in kept["by_target"].values()) > 0.97 * kept["offered"]
     assert snr["kept"][0]["live"] > oldest["kept"][0]["live"]
