@@ -126,7 +126,11 @@ def _last_legs(
     for end, targets in by_end.items():
         if end * BUCKET_NS <= span.to_ns:
             some = replace(chosen, nodes=_enough_nodes(map(sightings.__getitem__, targets)))
-            read(targets, Span((end - 2 * SLOT) * BUCKET_NS, end * BUCKET_NS), some, True)
+            read(targets, slots := Span((end - 2 * SLOT) * BUCKET_NS, end * BUCKET_NS), some, True)
+            # A spell runs on over one empty slot, so those nodes may lack a position in the last.
+            last_ns = (end - SLOT) * BUCKET_NS
+            stale = [t for t in targets if t not in legs or legs[t][1]["at_ns"] < last_ns]
+            read(stale, slots, chosen, True)
         else:  # The range ends within the last slot, so any node's position there may be too late.
             read(targets, Span((end - 3 * SLOT) * BUCKET_NS, span.to_ns), chosen, True)
     for back_ns in (STREAMING_KEPT_S * SECOND_NS, 2 * REACH_NS):

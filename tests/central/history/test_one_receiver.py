@@ -123,6 +123,15 @@ def test_the_picture_has_each_present_target_once_with_its_motion(fleet):
     assert {row["target"]: row["at_ns"] for row in earlier} == {"gone": at(310), "moored": at(370)}
 
 
+def test_the_picture_has_the_newest_position_though_some_nodes_skipped_that_slot(fleet):
+    fleet.send("steady", placed("shared", *every(10, 200)))
+    for name, first_s in (("north", 200), ("south", 195)):
+        times_s = [s for s in every(10, first_s) if not 100 < s <= 110]
+        fleet.send(name, placed("shared", *times_s), placed(name, *every(10, 200)))
+    rows = fleet.ask(picture.targets_at_end, to_ago_s=100)["targets"]
+    assert [row["at_ns"] for row in rows] == [at(110)] * 3
+
+
 def test_an_emergency_is_never_cut_from_the_picture_and_a_routine_event_is_none(fleet):
     span = {"from_ns": at(200), "to_ns": at(200)}
     fleet.send(
