@@ -55,7 +55,7 @@ log = logging.getLogger(__name__)
 SIMULATED_S = 10.0  # the length of the scene, if no recording is given
 QUEUE_S = 0.25  # The queue holds this long's frames at the estimated capacity, to bridge a stall.
 LONGEST_SWEEP_S = 60.0  # The efforts and the queues get at most this much of a soak test's time.
-TESTED_TABLES = "input", "decoder", "queue", "classes", "spill"  # and the protocol's own
+TESTED_TABLES = "input", "decoder", "queue", "classes", "spill"  # and the protocols' own
 LIMITS = "max_cpu", "max_frames_per_s"
 RECOMMENDED = "recommended.toml"
 
@@ -88,7 +88,7 @@ def make_test_plan(request: Request, folder: Path) -> tuple[Settings, Plan]:
     """
     given = without_output_files(request.settings)
     name = given.input.protocol
-    left_out = set(given.__struct_fields__) - {*TESTED_TABLES, name}
+    left_out = set(given.__struct_fields__) - {*TESTED_TABLES, *PROTOCOLS}
     defaults = loading.load(None, {"input.protocol": name, "output.format": given.output.format})
     settings = msgspec.structs.replace(given, **{n: getattr(defaults, n) for n in left_out})
     if request.file is not None:
@@ -96,6 +96,8 @@ def make_test_plan(request: Request, folder: Path) -> tuple[Settings, Plan]:
         if plan.recording.size is None:
             raise InputError("a load test needs a file, not a pipe; record the samples first")
         plan = msgspec.structs.replace(plan, recording=replace(plan.recording, segments=()))
+        # A recording may bring settings of its own, such as its protocol.
+        settings = changed(plan.settings, "decoder", effort=given.decoder.effort)
     else:
         rate_hz = PROTOCOLS[name].checked_rate(given.input.rate_hz or PROTOCOLS[name].usual_rate_hz)
         path, sample_format = folder / "simulated", FORMATS[given.input.format or "cu8"]

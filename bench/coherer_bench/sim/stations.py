@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from coherer_node.config.settings import Settings
+from coherer_node.protocols.registry import PROTOCOLS
 
 
 def protocol_module(protocol: str, name: str = "station") -> Any:
@@ -26,10 +27,11 @@ def output_file_settings(protocol: str) -> tuple[str, ...]:
 
 
 def without_output_files(settings: Settings) -> Settings:
-    """Unset the protocol's output files, so that test traffic cannot overwrite the real node's."""
-    protocol = settings.input.protocol
-    if not (keys := output_file_settings(protocol)):
-        return settings
-    table = getattr(settings, protocol)
-    unset = {f.name: None for f in msgspec.structs.fields(table) if f.encode_name in keys}
-    return msgspec.structs.replace(settings, **{protocol: msgspec.structs.replace(table, **unset)})
+    """Unset the protocols' output files, so that test traffic cannot overwrite the real node's."""
+    for protocol in PROTOCOLS:
+        if keys := output_file_settings(protocol):
+            table = getattr(settings, protocol)
+            unset = {f.name: None for f in msgspec.structs.fields(table) if f.encode_name in keys}
+            table = msgspec.structs.replace(table, **unset)
+            settings = msgspec.structs.replace(settings, **{protocol: table})
+    return settings
