@@ -85,8 +85,8 @@ def _effort_advice(report: Report) -> Iterator[str]:
         )
     elif advised != given:
         yield (
-            f"Choose the settings below, with the effort {advised.effort}. With them, the node "
-            f"{_verdict(advised)}."
+            f"Choose the effort {advised.effort}, the policy {advised.policy} and a queue of "
+            f"{advised.max_frames:,}. With the settings below, the node {_verdict(advised)}."
         )
     else:
         yield f"The settings below are those of the run at the effort {advised.effort}."
@@ -98,11 +98,27 @@ def _effort_advice(report: Report) -> Iterator[str]:
         yield "Try a lower sample rate or a faster machine."
     elif given.held and report.capacity.load < MIN_HEADROOM:
         yield "That leaves little room for a busier hour."
-    rivals = [o for o in report.sweep if o.load == 1 and o.held and o.effort != advised.effort]
+
+
+def _higher_effort_advice(report: Report) -> Iterator[str]:
+    """Point to an effort that heard clearly more than the advised one, and dropped no frame."""
+    advised = report.forecast
+    rivals = [
+        each for each in report.sweep
+        if (each.load, each.policy, each.max_frames) == (1, advised.policy, advised.max_frames)
+        and not (each.dropped_frames or each.blind_s or each.backlog)
+    ]  # fmt: skip
     rival = max(rivals, key=lambda outcome: outcome.messages_per_s, default=advised)
-    if advised.held and rival.messages_per_s > (1 + MARGIN) * advised.messages_per_s > 0:
-        gain = rival.messages_per_s / advised.messages_per_s - 1
-        yield f"The effort {rival.effort} also kept up, and heard {gain:.0%} more messages."
+    if not (advised.held and rival.messages_per_s > (1 + MARGIN) * advised.messages_per_s > 0):
+        return
+    gain = f"heard {rival.messages_per_s / advised.messages_per_s - 1:.0%} more messages"
+    if rival.held:
+        yield f"The effort {rival.effort} also kept up, and {gain}."
+    else:
+        yield (
+            f"The effort {rival.effort} had to shed work, but {gain}. To use the spare CPU with "
+            "no warnings of loss, test again with --effort auto."
+        )
 
 
 def _policy_advice(report: Report) -> Iterator[str]:
@@ -149,7 +165,7 @@ def notes(report: Report) -> list[str]:
 
 def advise(report: Report) -> list[str]:
     """Return the sentences that explain the recommended settings."""
-    sentences = [*_effort_advice(report), *_policy_advice(report)]
+    sentences = [*_effort_advice(report), *_higher_effort_advice(report), *_policy_advice(report)]
     for run in report.runs:
         if run.policy == "spill" and run.kept[-1].late and len(report.runs) > 1:
             sentences.append(_spill_advice(report, run))

@@ -2,14 +2,17 @@
 
 import itertools
 import math
+import statistics
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from coherer_bench.loadtest import shapes
 from coherer_bench.loadtest.capacity import bottleneck, find_capacity
+from coherer_bench.loadtest.reference import Reference
 from coherer_bench.loadtest.results import Bottleneck, Capacity, Outcome, PolicyRun, Reading
 from coherer_bench.loadtest.settings_file import as_toml
 from coherer_bench.loadtest.shapes import Shape
+from coherer_bench.loadtest.tally import Tally
 from coherer_bench.loadtest.testbed import Trial, latency_percentiles_ms
 from coherer_core.efforts import EFFORTS
 from coherer_core.records.reasons import Policy
@@ -27,6 +30,7 @@ DISTURBED_MARGIN = 0.1  # the same, while other programs take the CPU
 # A trial at real time is this many times longer if the node goes blind, which it does for a second
 # at a time, or if its frames can wait for this long, so that an overload is slow to show.
 LONGER, LONG_WAIT_S = 2.5, 2.0
+LEAST_MESSAGES = 5  # With fewer in its usual length, such a trial plays the whole recording.
 
 # A function that is given the current activity in words, and the share of it that is done.
 Progress = Callable[[str, float], None]
@@ -66,7 +70,9 @@ def judge(trial: Trial, readings: list[Reading]) -> Played:
     settings, summary, kept = trial.settings, trial.summary, trial.tally.kept()
     effort, queue, peak = settings.decoder.effort, settings.queue, kept[-1]
     dropped, backlog = sum(summary["frames"]["dropped"].values()), _has_backlog(trial, readings)
-    lost = dropped or summary["blind_seconds"] or summary["estimated_messages_lost"]
+    warm_up = [(r.dropped_frames, r.blind_s) for r in readings if r.at_s < trial.shape[0].seconds]
+    lost = (dropped, summary["blind_seconds"]) != max(warm_up, default=(0, 0))
+    lost |= effort != "auto" and summary["estimated_messages_lost"] > 0
     unwritten = any(each.unwritten_messages for each in readings)
     outcome = Outcome(
         load=peak.load,
@@ -102,7 +108,9 @@ def judge(trial: Trial, readings: list[Reading]) -> Played:
 def best(trials: list[Played], usual: Played) -> Played:
     """Return the trial that kept the most on time, if that is clearly more than `usual` kept."""
     most = max(trials, key=lambda each: each.outcome.messages_on_time)
-    margin = DISTURBED_MARGIN if usual.outcome.other_cores else MARGIN
+    # A share of this many messages has at most half this standard error.
+    by_chance = 1 / math.sqrt(max(usual.run.kept[-1].offered, 1))
+    margin = max(DISTURBED_MARGIN if usual.outcome.other_cores else MARGIN, by_chance)
     is_better = most.outcome.messages_on_time > usual.outcome.messages_on_time + margin
     return most if is_better else usual
 
@@ -115,6 +123,15 @@ def choose_effort(checks: list[Played]) -> Played:
     most = max(each.outcome.messages_per_s for each in checks)
     nearly = [each for each in checks if each.outcome.messages_per_s >= (1 - MARGIN) * most]
     return next((each for each in checks if each.outcome.held), nearly[-1])
+
+
+def headroom(real_time: Played, cores: int) -> float:
+    """Estimate the highest lossless load from the CPU that a trial which kept up used."""
+    used = [
+        max(each.dsp_cores, (each.dsp_cores + each.decoder_cores) / cores)
+        for each in real_time.run.moments[1:]
+    ]
+    return max(1 / max(statistics.mean(used or [1]), 1e-3), 1)
 
 
 class Campaign:
@@ -146,13 +163,16 @@ class Campaign:
     def at_real_time(self, settings: Settings) -> Played:
         return self.play(settings, shapes.held_at(1, self._real_time_s))
 
-    def sweep_efforts(self, settings: Settings) -> list[Played]:
+    def sweep_efforts(self, settings: Settings, reference: Reference) -> list[Played]:
         """Run each effort at real time, lowest first. `auto`, if it is set, replaces `max`."""
+        (offered,) = Tally(reference, shapes.held_at(1, self._seconds)).kept()
+        if offered.offered < LEAST_MESSAGES:
+            self._real_time_s = max(self._seconds, reference.seconds)
         efforts = [*EFFORTS[:-1], "auto" if settings.decoder.effort == "auto" else EFFORTS[-1]]
         each = [changed(settings, "decoder", effort=effort) for effort in efforts]
         if settings.queue.max_age_s > LONG_WAIT_S or self.at_real_time(each[0]).outcome.blind_s:
             self.played.clear()
-            self._real_time_s = LONGER * self._seconds
+            self._real_time_s = max(LONGER * self._seconds, self._real_time_s)
         trials = [self.at_real_time(candidate) for candidate in each]
         if (last := trials[-1].outcome).effort == "auto" and trials[0].outcome.held:
             # Its queue grows only until enough work is shed, since the lowest effort keeps up.

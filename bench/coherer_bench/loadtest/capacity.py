@@ -61,6 +61,8 @@ def _play_until_loss(trial: Trial, readings: Iterator[Reading]) -> Capacity:
             step = trial.schedule.step_at((reading.at_s - SHOWS_AFTER_S - trial.interval_s) * 1e9)
             capacity.load, capacity.failing_load = loads[step - 1] if step else 0, loads[step]
             capacity.set_by, trial.stopping = bottleneck(seen), True
+    if not seen and trial.summary["blind_seconds"]:  # The node was too slow to give any message.
+        capacity.load, capacity.failing_load, capacity.set_by = 0, loads[0], bottleneck(seen)
     capacity.queue_peak_frames = max(
         (each.depth_frames for each in seen if each.load <= capacity.load), default=0
     )

@@ -27,6 +27,7 @@ from coherer_bench.loadtest.campaign import (
     Progress,
     best,
     choose_effort,
+    headroom,
     other_queues,
 )
 from coherer_bench.loadtest.denser import make_denser
@@ -195,17 +196,20 @@ def _measure(request: Request, settings: Settings, testbed: Testbed) -> Report:
         frames = _queue_frames(estimate * lightest.frames_per_s)
         settings = changed(settings, "queue", max_frames=frames)
     if settings.queue.policy not in request.policies:
-        settings = changed(settings, "queue", policy=request.policies[0])
+        policy = QueueRules().policy if QueueRules().policy in request.policies else None
+        settings = changed(settings, "queue", policy=policy or request.policies[0])
     with _progress(logs=not simulated) as progress:
         make_trial = simulation.trial if simulation else partial(RealTrial, testbed)
         seconds = request.seconds if simulated else min(request.seconds, LONGEST_SWEEP_S)
         campaign = Campaign(make_trial, max(seconds, simulated * reference.seconds), progress)
-        efforts = campaign.sweep_efforts(settings)
+        efforts = campaign.sweep_efforts(settings, reference)
         checks = efforts[[each.settings for each in efforts].index(settings) :: -1]
         capacity = campaign.capacity(checks[0], estimate, request.sets_queue)
-        lossless = capacity.load or capacity.failing_load
+        chosen, lossless = choose_effort(checks), capacity.load or capacity.failing_load
+        if chosen.outcome.held and lossless < 1:  # A lower effort needs a higher load to overload.
+            lossless = headroom(chosen, testbed.cores)
         shape = shapes.make_shape(request.shape, request.seconds, lossless, request.peak)
-        runs, advised = _recommend(campaign, request, choose_effort(checks), shape)
+        runs, advised = _recommend(campaign, request, chosen, shape)
         if simulated:
             _sweep_all(campaign, efforts, request)
     held = [each.outcome.held for each in checks]

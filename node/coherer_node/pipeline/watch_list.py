@@ -3,7 +3,7 @@
 The time is passed in, and nothing here does I/O.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from coherer_core.buckets import SECOND_NS
 from coherer_core.kernels import Array
@@ -16,13 +16,6 @@ CALLSIGN_SILENCE_NS = 3600 * SECOND_NS  # after which a flight has landed or lef
 MAX_EMERGENCIES = 32  # so that false alarms cannot crowd out the listed targets
 MAX_CALLSIGN_MATCHES = 1000  # bounds the memory that false decodes of a callsign can take
 NEVER_NS = 1 << 62  # the expiry of an alarm that is sent once, and lasts until it is cancelled
-
-
-def all_notices(protocol: Protocol, messages: Array) -> Iterator[tuple[int, Notice]]:
-    """Yield every callsign and alarm in the messages, each with the index of its frame."""
-    if protocol.notices:
-        for n, notice in protocol.load("notices")(messages, set(messages["target"].tolist()), True):
-            yield int(messages["frame"][n]), notice
 
 
 class WatchList:
