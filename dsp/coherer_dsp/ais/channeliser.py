@@ -80,6 +80,26 @@ def channelise(
             a[m], b[m] = ic, qc
 
 
+@kernel
+def channelise_chunks(
+    raw: Array, sample_format: int, samples: int, mirrored: bool, starts: Array, first: int,
+    chunk_outputs: int, step: float, bank: Array, oscillator: Array, iq: Array, out: Array,
+) -> None:  # fmt: skip
+    """Fill `out` from output `first` on, with a chunk for each input position in `starts`.
+
+    `raw` holds this many `samples`, and `iq` is scratch for a chunk.
+    """
+    for n in range(len(starts)):
+        at, done = int(starts[n]), n * chunk_outputs
+        i, q = iq[0, : samples - at], iq[1, : samples - at]
+        unpack_samples(raw, sample_format, at, i, q)
+        if mirrored:
+            i, q = q, i
+        a, b = out[0, done : done + chunk_outputs], out[1, done : done + chunk_outputs]
+        phases = oscillator[(first + done) % OSCILLATOR_PERIOD :]
+        channelise(i, q, starts[n] - at, step, bank, phases, a, b)
+
+
 class Channeliser:
     """Extracts both channels. Output m lies at m / RATE_HZ seconds, wherever blocks are cut."""
 
@@ -104,15 +124,11 @@ class Channeliser:
         raw = self._shifter.shift(block) if self._shifter else block.raw
         sample_format, first = self._signal.sample_format, self.index(block.first_sample)
         out = np.empty((2, self.index(block.first_sample + block.count) - first), np.complex64)
-        iq = np.empty((2, self._chunk_inputs), np.float32)
-        available = len(raw) // sample_format.sample_bytes
-        for done in range(0, out.shape[1], self._chunk_outputs):
-            start = max((first + done) * self._step - block.first_sample, 0)
-            i, q = iq[:, : available - int(start)]
-            unpack_samples(raw, int(sample_format), int(start), i, q)
-            if self._signal.mirrored:
-                i, q = q, i
-            a, b = out[:, done : done + self._chunk_outputs]
-            oscillator = self._oscillator[(first + done) % OSCILLATOR_PERIOD :]
-            channelise(i, q, start % 1.0, self._step, self._bank, oscillator, a, b)
+        outputs = np.arange(first, first + out.shape[1], self._chunk_outputs)
+        starts = np.maximum(outputs * self._step - block.first_sample, 0)
+        channelise_chunks(
+            raw, int(sample_format), len(raw) // sample_format.sample_bytes,
+            self._signal.mirrored, starts, first, self._chunk_outputs, self._step, self._bank,
+            self._oscillator, np.empty((2, self._chunk_inputs), np.float32), out,
+        )  # fmt: skip
         return out

@@ -43,7 +43,9 @@ Item = TypeVar("Item")
 # the CPU, but take more memory.
 MIN_BLOCK_SAMPLES, MAX_BLOCK_SAMPLES = 1 << 19, 1 << 21
 BATCH_FRAMES = 4096  # the most frames in a batch
-MAX_AHEAD = 16  # A stage holds one block or batch for each core and one more, up to this many.
+# A stage works this many batches ahead, so that the cores stay busy while a later stage is slow.
+AHEAD_PER_CORE, MAX_AHEAD = 4, 16
+AHEAD_BYTES = 32 << 20  # Blocks are read only this far ahead, once each core has one.
 EMPTY_WEIGHT = 1 / 64  # An empty batch counts as this much, so that sparse frames fill the cores.
 MIN_FORKED_S = 10.0  # A shorter recording would not repay the start of processes.
 JOIN_S = 1.0  # the longest wait at the end for a thread, which may be reading a silent pipe
@@ -237,8 +239,11 @@ class Pipeline:
                 if block.listened and should_pause():
                     return
 
-        self._readers, ahead = [], min(self._threads + 1, MAX_AHEAD)
-        batches = self._begin_batches(self._read_ahead(read(), ahead))
+        self._readers, signal = [], self._plan.signal
+        ahead = min(AHEAD_PER_CORE * self._threads, MAX_AHEAD)
+        fitting = AHEAD_BYTES // (block_samples(signal.rate_hz) * signal.sample_format.sample_bytes)
+        blocks = self._read_ahead(read(), min(max(fitting, self._threads + 1), ahead))
+        batches = self._begin_batches(blocks)
         batches = self._read_ahead(batches, ahead, lambda each: 1 if each.finish else EMPTY_WEIGHT)
         for framed, messages in self._read_ahead(map(BegunBatch.decode, batches), MAX_AHEAD):
             tally.count(framed, messages)
