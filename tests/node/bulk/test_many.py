@@ -59,6 +59,7 @@ def outputs(folder):
     return {str(p): (folder / p).read_bytes() for p in paths if not str(p).startswith(".")}
 
 
+@pytest.mark.long
 def test_200_files_with_a_stop_and_a_kill_give_the_rows_of_one_at_a_time(sky, tmp_path):
     names = [f"day{n // 50}/{n % 50}.cu8" for n in range(200)]
     cut(sky, tmp_path, names)
