@@ -48,11 +48,15 @@ def _time(unix_s: Any) -> Any:
 
 class Orbit:
     def __init__(self, elements: Elements, place: tuple[float, float]) -> None:
-        self._name, self._warned = elements.name, False
+        self._name, self._warned, self._arguments = elements.name, False, (elements, place)
         self._satellite = EarthSatellite(elements.first, elements.second, ts=_timescale())
         self._station = wgs84.latlon(*place)
         self._table = functools.lru_cache(2)(self._tabulate)
         self.epoch_s: float = self._satellite.epoch.utc_datetime().timestamp()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the orbit as its elements, since SGP4's own model cannot be pickled."""
+        return Orbit, self._arguments, {"_warned": self._warned}
 
     def warn_if_stale(self, at_s: float) -> None:
         if not self._warned and (days := abs(at_s - self.epoch_s) / DAY_S) > STALE_DAYS:

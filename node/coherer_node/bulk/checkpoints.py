@@ -12,6 +12,7 @@ import functools
 import hashlib
 import hmac
 import io
+import logging
 import os
 import pickle
 import secrets
@@ -29,6 +30,9 @@ from coherer_core.private_files import private_opener
 from coherer_node.bulk.out_folder import Output, write_whole
 from coherer_node.pipeline.offline import Pipeline
 from coherer_node.system.forking import OWN_THREADS
+from coherer_node.system.logs import RateLimitedLog
+
+_rarely = RateLimitedLog(logging.getLogger(__name__))
 
 VERSION = 1
 KEY_BYTES = SIGNATURE_BYTES = 32
@@ -78,7 +82,7 @@ class _Pickler(pickle.Pickler):
         return "stream" if value is self._stream else None
 
     def reducer_override(self, value: Any) -> Any:
-        """Keep a record writable, and an array's layout, so that kernels take them as before."""
+        """Keep a record writable, since kernels change it in place."""
         if isinstance(value, np.void) and value.dtype.names:
             return _record, (value.tobytes(), value.dtype, isinstance(value, np.record))
         return NotImplemented
@@ -134,9 +138,12 @@ class Journal(contextlib.AbstractContextManager["Journal"]):
 
     def save(self) -> None:
         """Write a checkpoint. The pipeline must be paused."""
-        _Pickler(stages := io.BytesIO(), self._stream, self._pipeline.helpers).dump(
-            self._pipeline.stages
-        )
+        stages, pipeline = io.BytesIO(), self._pipeline
+        try:
+            _Pickler(stages, self._stream, pipeline.helpers).dump(pipeline.stages)
+        except (pickle.PicklingError, TypeError, AttributeError) as error:
+            _rarely.warning("cannot save a checkpoint (%s), so --resume would start again", error)
+            return
         position, length = self._stream.seek(0, io.SEEK_CUR), self._path.stat().st_size
         data = pickle.dumps(Checkpoint(stages.getvalue(), position, length, self._digest.digest()))
         write_whole(self._checkpoint, self._signature(data) + data)

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -29,3 +31,9 @@ def test_stale_elements_get_one_warning(caplog):
         orbit.warn_if_stale(EPOCH_S + days * 86_400)
     [warning] = caplog.messages
     assert "of A are stale, being 20 days from 2026-02-09" in warning
+
+
+def test_an_orbit_can_be_saved_in_a_checkpoint():
+    orbit = Orbit(orbits.elements("A"), PLACE)
+    seen = orbit.at(EPOCH_S + 100)
+    assert pickle.loads(pickle.dumps(orbit)).at(EPOCH_S + 100) == seen
