@@ -22,7 +22,7 @@ RECORDING_ENDINGS = {
 PACKED_ENDINGS = (".gz", ".xz", ".bz2", ".zst", ".zip")
 # These are binary files that receivers and desktops leave, and that have no registered media type.
 OTHER_ENDINGS = (
-    ".truth", ".parquet", ".beast", ".kiss", ".kss", ".db", ".sqlite", ".sqlite3", ".npz", ".pyc",
+    ".truth", ".parquet", ".kiss", ".kss", ".db", ".sqlite", ".sqlite3", ".npz", ".pyc",
     ".docx", ".xlsx", ".odt", ".ods", ".webp", ".lnk", ".part", ".tmp", sigmf.COLLECTION,
 )  # fmt: skip
 TEXT_BYTES = 4096  # a file is judged to be text by this many of its first bytes

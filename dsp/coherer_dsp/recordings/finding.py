@@ -2,7 +2,7 @@
 
 import collections
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -33,7 +33,9 @@ class Found:
         return split_wavs.join(files) if self.later_paths else files[0]
 
 
-def _walk(folder: Path, root: Path, searched: set[str]) -> Iterator[Found]:
+def _walk(
+    folder: Path, root: Path, searched: set[str], is_output: Callable[[Path], bool]
+) -> Iterator[Found]:
     """Yield the files under a folder that may be recordings. Each folder is searched once."""
     if (real := os.path.realpath(folder)) in searched:
         return
@@ -48,8 +50,8 @@ def _walk(folder: Path, root: Path, searched: set[str]) -> Iterator[Found]:
         return
     for path in paths:
         if path in folders:
-            yield from _walk(path, root, searched)
-        elif may_be_recording(path):
+            yield from _walk(path, root, searched, is_output)
+        elif may_be_recording(path) and not is_output(path):
             yield Found(str(path.relative_to(root)), str(path))
 
 
@@ -112,16 +114,19 @@ def _with_unique_names(recordings: list[Found]) -> list[Found]:
         recordings = longer
 
 
-def find_recordings(paths: Iterable[str | os.PathLike[str]]) -> list[Found]:
+def find_recordings(
+    paths: Iterable[str | os.PathLike[str]], is_output: Callable[[Path], bool] = lambda _: False
+) -> list[Found]:
     """Return the recordings in files and folders, in the order given, and by name within a folder.
 
     A file that is named is always returned, even if it is missing, and `identify` gives its error.
+    A file in a folder is left out if `is_output` says that it holds messages.
     """
     files: list[Found] = []
     searched: set[str] = set()
     for given in [os.fspath(path) for path in paths]:
         if given != STANDARD_INPUT and os.path.isdir(given):  # noqa: PTH112, it never raises
-            files += _walk(Path(given), Path(given), searched)
+            files += _walk(Path(given), Path(given), searched, is_output)
         else:
             files.append(Found(Path(given).name, given))
     for step in (_each_once, _with_runs_joined, _with_wavs_joined):

@@ -20,6 +20,8 @@ import msgspec
 
 from coherer_core.errors import InputError
 from coherer_core.records.totals import Totals
+from coherer_dsp.recordings.file_kinds import RECORDING_ENDINGS
+from coherer_node.config.settings import FORMATS
 
 log = logging.getLogger(__name__)
 
@@ -129,6 +131,14 @@ class OutFolder:
             ):
                 earlier.remove()
                 log.warning("%s takes the place of %s", output.path, earlier.path)
+
+
+def is_output(folder: Path | None, path: Path) -> bool:
+    """Return whether a file holds messages, by its ending or by a record in the output folder."""
+    if path.suffix.removeprefix(".") in FORMATS and path.suffix not in RECORDING_ENDINGS:
+        return True
+    name = os.path.relpath(os.path.realpath(path), os.path.realpath(folder)) if folder else ""
+    return folder is not None and os.path.lexists(Output(folder, name).work_file("json"))
 
 
 def _lock(descriptor: int, folder: Path) -> None:

@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import errno
+import functools
 import gc
 import logging
 import sys
@@ -227,6 +228,7 @@ def decode(
     _tune_interpreter()
     from coherer_dsp.recordings.finding import find_recordings
     from coherer_node.bulk.jobs import Request, stored_files
+    from coherer_node.bulk.out_folder import is_output
     from coherer_node.outputs.writers import check_format
     from coherer_node.pipeline.excerpt import check_order
 
@@ -242,7 +244,7 @@ def decode(
         raise InputError(f"{cause}; leave --out out")
     if output == "parquet" and not out and sys.stdout.isatty():
         raise InputError("Parquet cannot be read on a terminal; give --out, or add > FILE")
-    if not (recordings := find_recordings(paths)):
+    if not (recordings := find_recordings(paths, functools.partial(is_output, out))):
         raise InputError(f"{paths[0]} is a folder that holds no recording; check the path")
     if len(recordings) > 1:
         _check_several(settings)

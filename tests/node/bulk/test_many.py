@@ -1,6 +1,7 @@
 """`coherer decode` with several recordings, a folder for its output, and `--resume`."""
 
 import csv
+import functools
 import io
 import json
 import os
@@ -175,6 +176,14 @@ def test_a_full_disk_stops_the_decode_and_leaves_no_part_of_a_file(sky, tmp_path
     assert outputs(out).keys() == {f"a.cu8.{name}"}
     resumed = decode_into(out, tmp_path / "in", name=name, resume=True)
     assert resumed.counts == {"decoded": 2, "done before": 1}
+
+
+def test_no_file_of_messages_is_taken_for_a_recording(sky, tmp_path):
+    cut(sky, tmp_path, ["a.cu8", "b.raw"])
+    (tmp_path / "log.beast").write_bytes(alone(tmp_path / "a.cu8", "beast"))
+    decode_into(tmp_path, tmp_path / "a.cu8", name="raw")
+    found = find_recordings([tmp_path], functools.partial(out_folder.is_output, tmp_path))
+    assert ([each.name for each in found], len(outputs(tmp_path))) == (["a.cu8", "b.raw"], 4)
 
 
 def test_a_second_decode_into_the_same_folder_is_refused(tmp_path, monkeypatch):
