@@ -186,3 +186,13 @@ def test_the_lightest_load_keeps_everything_while_the_decoder_learns_the_targets
     for kept in first, later:
         assert kept.live == pytest.approx(kept.offered, rel=0.003)
         assert (kept.track_share, kept.targets_lost) == (1, 0)
+
+
+def test_the_spill_is_suggested_only_if_it_saves_messages(forecast):
+    policies, flags = (Policy.SNR, Policy.SPILL), {"decoder.effort": "fast"}
+    request = {"policies": policies, "shape": "ramp", "seconds": 1, "peak": 3}
+    capped = forecast(flags | {"decoder.max_frames_per_s": 2000}, **request)
+    assert ("--policy spill" in words(capped), "spill" in words(forecast(flags, **request))) == (
+        True,
+        False,
+    )

@@ -166,8 +166,9 @@ def notes(report: Report) -> list[str]:
 def advise(report: Report) -> list[str]:
     """Return the sentences that explain the recommended settings."""
     sentences = [*_effort_advice(report), *_higher_effort_advice(report), *_policy_advice(report)]
+    others = [run.kept[-1].share for run in report.runs if run.policy != "spill"]
     for run in report.runs:
-        if run.policy == "spill" and run.kept[-1].late and len(report.runs) > 1:
+        if run.policy == "spill" and run.kept[-1].share > max(others, default=1) + MARGIN:
             sentences.append(_spill_advice(report, run))
     if any(run.ledger["blind_seconds"] for run in report.runs):
         sentences.append("At the peak the DSP stage missed samples. No policy can help that.")

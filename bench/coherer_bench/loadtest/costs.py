@@ -30,7 +30,7 @@ LOW_LOAD_SHARE = 0.2
 # The runs cannot tell these parts from the rest, so their shares were measured once, by thread.
 BATCH_SHARE = 0.5  # of the decoder stage's cost for a block, that is its batch's and not its job's
 QUEUE_SHARE = 0.35  # of that stage's cost for a frame, that comes before the frame is decoded
-THREAD_S = 0.002  # The decoders wake another thread for about this much work.
+THREAD_S = 0.01  # At a high effort, the decoders wake another thread for about this much work.
 
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
 ByEffort = Annotated[list[Seconds], msgspec.Meta(min_length=len(EFFORTS), max_length=len(EFFORTS))]
