@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import soundfile
+import zstandard
 
 from coherer_core.errors import InputError
 from coherer_dsp.radios.rtl import GREETING, RtlTcp
@@ -159,7 +160,7 @@ def test_damaged_compressed_samples_are_read_to_their_size_or_refused(tmp_path, 
     container, subtype = kind.split()
     path, noise = tmp_path / f"a.{container}", np.random.default_rng(0).random((3000, 2))
     if container == "ZIQ":
-        path.write_bytes(ziq(pytest.importorskip("zstandard").compress(noise.tobytes()), True))
+        path.write_bytes(ziq(zstandard.compress(noise.tobytes()), True))
     elif soundfile.check_format(container, subtype):
         soundfile.write(path, noise, 48_000, subtype)
     else:

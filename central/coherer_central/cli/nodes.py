@@ -11,6 +11,7 @@ from coherer_central.cli import opening
 from coherer_central.cli.opening import db, logged_change, name, open_database, print_table
 from coherer_central.fleet.node_lists import MAX_LIST_BYTES, read_list
 from coherer_central.formatting import clock, counted
+from coherer_core.spreadsheets import escape_formula
 from coherer_core.text_files import read_text_file
 
 groups = click.option(
@@ -59,7 +60,6 @@ def add_nodes(file: Path, groups: tuple[str, ...], header: bool | None, db: str 
     listed = read_list(read_text_file(file, MAX_LIST_BYTES), header)
     with logged_change(db) as change:
         from coherer_central.fleet import roster
-        from coherer_central.history.export import escape_formula
 
         issued = roster.enrol(change.db, [[*row, *groups] for row in listed.rows], change.now_ns)
         change.description = f"added {counted(len(issued), 'node')} from {file.name!a}"

@@ -19,6 +19,7 @@ from coherer_central.storage.database import Database
 from coherer_central.storage.rollups import OVER_NODES
 from coherer_core.buckets import SECOND_NS, Span
 from coherer_core.records.kinds import PEAKS
+from coherer_core.spreadsheets import escape_formula
 
 Export = Literal["reports", "gaps", "positions", "tallies", "events", "raw"]
 Page = Iterable[Mapping[Any, Any]]
@@ -44,15 +45,6 @@ COLUMNS = {
         "tier_s",
     ],
 }  # fmt: skip
-
-
-def escape_formula(value: Any) -> Any:
-    """Put a quote before text that a spreadsheet would otherwise run as a formula."""
-    return (
-        f"'{value}"
-        if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-        else value
-    )
 
 
 def utc_text(at_ns: int) -> str:

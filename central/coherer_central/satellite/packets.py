@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from coherer_central.history.account import stepped
-from coherer_central.history.export import escape_formula, utc_text
+from coherer_central.history.export import utc_text
 from coherer_central.history.scans import PAGE_ROWS, Scan, chunks, sifting, unindexed
 from coherer_central.history.selection import Selection
 from coherer_central.satellite import naming, tallied
@@ -27,6 +27,7 @@ from coherer_central.storage.database import Database
 from coherer_central.storage.tables import packets
 from coherer_core.buckets import Span
 from coherer_core.records.kiss import timed_packet
+from coherer_core.spreadsheets import escape_formula
 
 CSV_COLUMNS = "time", "at_ns", "satellite", "hex", "heard_by", "snr_db", "offset_hz", "frequency_hz"
 _MEASUREMENTS = "start_ns", "snr_db", "offset_hz", "frequency_hz", "late", "target"

@@ -1,5 +1,6 @@
-"""Read call signs and the state of distress beacons from AIS messages."""
+"""Read call signs, the state of distress beacons and calls of Mayday from AIS messages."""
 
+import re
 from collections.abc import Collection, Iterator
 
 import numpy as np
@@ -15,14 +16,16 @@ from coherer_dsp.ais.message_types import (
     STATUS_TYPES,
 )
 
+ENDING_WORDS = "TEST", "CANCEL", "CANCELLED", "FEENEE"  # "SEELONCE FEENEE" ends distress traffic.
+
 
 def notices(
     messages: Array, in_emergency: Collection[int], callsigns: bool
 ) -> Iterator[tuple[int, Notice]]:
-    """Yield each call sign and each change of a beacon's alarm, with its message's index.
+    """Yield each call sign and each change of an alarm, with its message's index.
 
     A beacon sends texts such as "SART ACTIVE" and "MOB TEST". A safety text from any other station
-    raises no alarm.
+    raises an alarm only if it is a call of Mayday, and neither a test nor the end of one.
     """
     payload = messages["payload"]
     rows = zip(messages["target"].tolist(), payload[:, :6].tobytes()[::6], strict=True)
@@ -33,14 +36,14 @@ def notices(
             active = statuses[n] >> (4 if message_type == 27 else 6) & 15 == BEACON_ACTIVE
             if active or target in in_emergency:
                 yield n, Alarm(target, "beacon", active)
-        elif (message_type in STATIC_TYPES and callsigns) or (
-            message_type in SAFETY_TYPES and target // 10**6 in BEACONS
-        ):
+        elif (message_type in STATIC_TYPES and callsigns) or message_type in SAFETY_TYPES:
             fields = read_fields(payload[n, : messages["length"][n]].tobytes())
-            words = fields.get("text", "").split()
+            words = set(re.findall("[A-Z]+", fields.get("text", "")))
+            is_over = not words.isdisjoint(ENDING_WORDS)
             if callsign := fields.get("callsign", "").strip():
                 yield n, Callsign(target, callsign)
-            elif {"TEST", "CANCEL", "CANCELLED", "OFF"}.intersection(words):
-                yield n, Alarm(target, "beacon", False)
-            elif "ACTIVE" in words:
-                yield n, Alarm(target, "beacon", True)
+            elif target // 10**6 in BEACONS:
+                if is_over or "OFF" in words or "ACTIVE" in words:
+                    yield n, Alarm(target, "beacon", not (is_over or "OFF" in words))
+            elif "MAYDAY" in words:
+                yield n, Alarm(target, "Mayday call", not is_over, repeated=True)

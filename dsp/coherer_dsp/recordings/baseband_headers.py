@@ -71,10 +71,8 @@ def read_ziq(path: Path, end: int) -> Recording:
     )
     if not is_compressed:
         return recording
-    try:
-        from coherer_dsp.recordings.zstd import ZstdReader
-    except ImportError:
-        raise InputError(f"{path} is compressed; run 'pip install zstandard' to read it") from None
+    from coherer_dsp.recordings.zstd import ZstdReader  # Few users need the library loaded.
+
     with ZstdReader(Slice(io.FileIO(path), at, end - at), 0) as file:
         return replace(recording, size=file.count_bytes(), is_zstd=True)
 

@@ -3,7 +3,7 @@
 import io
 import logging
 
-import zstandard  # type: ignore[import-not-found, unused-ignore]
+import zstandard
 
 from coherer_dsp.recordings.decoding_reader import DecodingReader
 

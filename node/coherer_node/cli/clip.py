@@ -19,7 +19,7 @@ POLL_S = 0.05
 @state_folder
 @flags.config_file
 def clip(state: str | None, config: Path | None) -> None:
-    """Ask a running node to save the samples that it has in memory.
+    """Ask a running node to save its latest samples.
 
     The node must run with --clip-seconds. Its log names the clip, a few seconds later.
     """

@@ -149,7 +149,6 @@ class Intake:
         """Send the DSP stage a grant, if the grant would tell it anything new."""
         self.receiver.spectrum = self._clocks.monotonic_ns() < self._watched_until_ns
         dispatcher = self.dispatcher
-        room = credit.WINDOW - len(dispatcher.queued_batch_sizes)
         shed, sample = dispatcher.governor.shed_share, dispatcher.losses.sampler.request
-        if grant := self.receiver.grant(room, dispatcher.allowance(), shed, sample):
+        if grant := self.receiver.grant(credit.WINDOW, dispatcher.allowance(), shed, sample):
             self._reply(self._peer, grant)

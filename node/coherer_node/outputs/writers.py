@@ -37,7 +37,7 @@ def check_format(protocol: Protocol, name: str) -> None:
         raise InputError(f"{protocol.title} has no output {name!r}; use {', '.join(names)}")
     if name == "parquet" and is_table(protocol, name) and not importlib.util.find_spec("pyarrow"):
         raise InputError(
-            "Parquet needs pyarrow; install it with pip install 'coherer[parquet]', or use csv"
+            "Parquet needs pyarrow; install it with pip install '.[parquet]', or use csv"
         )
 
 

@@ -75,11 +75,7 @@ REASON_BY_CAUSE = {slots.EXPIRED: Reason.AGE, slots.TOO_LARGE: Reason.TOO_LARGE}
 
 
 class Dispatcher:
-    """Takes in batches of frames, and hands the decoder one job at a time.
-
-    `lossless` is for a source that can wait. Each job is then one whole batch, so the messages do
-    not depend on timing, and the link must let in no more batches than the queue can hold.
-    """
+    """Takes in batches of frames, and hands the decoder one job at a time."""
 
     def __init__(
         self,
@@ -90,11 +86,10 @@ class Dispatcher:
         watched: Iterable[int] = (),
         max_frames_per_s: float | None = None,
         job_frames: int = MAX_JOB_FRAMES,
-        lossless: bool = False,
         ledger: Ledger | None = None,
         spill: Spill | None = None,
     ) -> None:
-        self.rules, self.classes, self.lossless = rules, classes, lossless
+        self.rules, self.classes = rules, classes
         self.ledger, self.spill = ledger or Ledger(), spill or Spill(SpillRules())
         self._journal = self.ledger.journal
         self._missions = self._journal.missions if self._journal else Missions()
@@ -102,12 +97,7 @@ class Dispatcher:
         self.service_rate, self.pressure = ServiceRate(max_frames_per_s, job_frames), Backpressure()
         self.queue: FrameQueue | None = None  # made for the signal of the first batch
         self.job: Job | None = None
-        self.stop_deadline_ns: float = (
-            math.inf
-        )  # the deadline of a stop, set once no more frames can come
-        self.queued_batch_sizes: deque[int] = (
-            deque()
-        )  # the sizes of the queued batches, if lossless
+        self.stop_deadline_ns = math.inf  # set at a stop, once no more frames can come
         self.governor = governor or Governor("balanced")
         self.losses = Losses(self.ledger, self._missions, self.governor.ceiling, self.governor.auto)
         # Called with the headers of frames that leave memory untried, and the words for their fate.
@@ -177,8 +167,6 @@ class Dispatcher:
             self.pressure.note_throttling(now_ns)
         self.learn_names(header.names)
         batch, ranks = self._take_in(header, batch, now_ns)
-        if self.lossless and len(batch):
-            self.queued_batch_sizes.append(len(batch))
         self._spill_or_drop(queue.admit(batch, ranks, now_ns - header.waited_ns), now_ns)
         totals = self.ledger.totals
         totals.queue_peak_frames = max(totals.queue_peak_frames, len(queue))
@@ -234,9 +222,7 @@ class Dispatcher:
 
     def _fit_capacity(self, queue: FrameQueue, left_s: float = math.inf) -> None:
         """Limit the queue to the frames that can be served within the age limit and `left_s`."""
-        if not self.lossless:
-            seconds = min(self._max_age_s * AGE_SHARE, left_s)
-            queue.set_capacity(int(self.frames_per_s * seconds))
+        queue.set_capacity(int(self.frames_per_s * min(self._max_age_s * AGE_SHARE, left_s)))
 
     def _spills_everything(self, now_ns: int) -> bool:
         """Return whether every frame that is evicted would go to disk."""
@@ -271,7 +257,7 @@ class Dispatcher:
         Before a stop the capacity shrinks, so that the policy chooses which frames are served.
         """
         self.losses.tick(now_ns)
-        if (queue := self.queue) is None or self.lossless:
+        if (queue := self.queue) is None:
             return
         self.service_rate.longest_job_s = JOB_AGE_SHARE * self._max_age_s
         self._fit_capacity(queue)
@@ -307,7 +293,7 @@ class Dispatcher:
             self._journal.tally_dropped(self.ranker.identify(headers, np.arange(len(headers))))
 
     def _throttled_classes(self) -> tuple[FrameClass, ...]:
-        if self.lossless or not self.pressure.on:
+        if not self.pressure.on:
             return ()
         throttled = (c for c in FrameClass if self._policies[c] is Policy.THROTTLE)
         return tuple(c for c in throttled if c not in UNTHROTTLED_CLASSES)
@@ -381,7 +367,7 @@ class Dispatcher:
             kind = JobKind.LIVE
             if self.pressure.on:
                 allowed = min(allowed, math.ceil(JOB_QUEUE_SHARE * self.rules.max_frames))
-            batch = self.queue.take(self.queued_batch_sizes.popleft() if self.lossless else allowed)
+            batch = self.queue.take(allowed)
             governor.note_job(effort, len(batch), self.queue.fill)
         elif (late := self.spill.peek(allowed)) is not None:
             kind, batch = JobKind.LATE, late

@@ -6,6 +6,7 @@ import zlib
 
 import numpy as np
 import pytest
+import zstandard
 
 from coherer_core.errors import InputError
 from coherer_core.frames.samples import complex_samples
@@ -93,7 +94,6 @@ def test_a_plain_ziq_is_read_without_its_header(tmp_path):
 
 
 def test_a_compressed_ziq_is_read_from_any_place_though_its_frame_is_never_ended(tmp_path):
-    zstandard = pytest.importorskip("zstandard")
     data, packer = PAIRS.tobytes() * 200, zstandard.ZstdCompressor().compressobj()
     body = packer.compress(data) + packer.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
     found = identify(tmp_path / "a.ziq", ziq(body, compressed=True))

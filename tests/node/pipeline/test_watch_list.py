@@ -101,6 +101,15 @@ def test_a_beacon_is_watched_while_it_is_active():
     assert node.after(4, safety_text(BEACON, "MOB TEST")) == []
 
 
+def test_a_ship_that_calls_mayday_is_watched_until_it_cancels_or_stops():
+    node, mmsi = Node("ais"), ships.SHIP.mmsi
+    assert node.after(0, safety_text(mmsi, "MAYDAY TEST")) == []
+    assert node.after(1, safety_text(mmsi, "MAYDAY, SINKING OFF DOVER")) == [mmsi]
+    assert node.after(2, safety_text(mmsi, "CANCEL MAYDAY")) == []
+    assert node.after(3, safety_text(mmsi, "MAYDAY")) == [mmsi]
+    assert node.after(310, ships.SHIP.position(0, 0)) == []
+
+
 def test_a_flight_is_watched_from_its_identification_until_it_takes_another_callsign():
     node = Node("modes", "klm123")
     assert node.after(0, ALL_CALL, identity("KLM12")) == []
