@@ -10,7 +10,9 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+import psutil
 
+from coherer_bench.inspection import CpuUse, competing_cores
 from coherer_bench.sim.scenes import busy_scene
 from coherer_bench.sim.stations import without_output_files
 from coherer_core.efforts import EFFORTS
@@ -76,14 +78,18 @@ def _check_factor(protocol: str) -> Finding:
     plan = plan_without_input(
         loading.load(None, {"input.protocol": protocol, "decoder.threads": 1})
     )
+    before = CpuUse.now([psutil.Process()])
     needs = _needs_by_effort(plan, FACTOR_SAMPLES, FACTOR_ROUNDS)
+    disturbed = competing_cores(before, CpuUse.now([psutil.Process()]))
     factor = 1000 * statistics.geometric_mean(needs.values())  # in ms for each second
     return Finding(
         "note",
         "factor",
         f"{factor:.3g} for {plan.protocol.title}, and a slower machine's is higher. To forecast "
         f"this machine on a faster one, divide {factor:.3g} by that one's factor and run there: "
-        f"coherer loadtest FILE --slower QUOTIENT --cores {usable_cores()}",
+        f"coherer loadtest FILE --slower QUOTIENT --cores {usable_cores()}"
+        + ". Other programs were busy, which raises the factor; stop them and measure again"
+        * bool(disturbed),
     )
 
 

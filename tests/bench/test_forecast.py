@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from coherer_bench.inspection import CpuUse, competing_cores
 from coherer_bench.loadtest import advice, running, shapes, simulated, testbed
 from coherer_bench.loadtest.costs import Costs
-from coherer_bench.loadtest.other_programs import CpuUse, competing_cores
 from coherer_bench.loadtest.reference import Reference
 from coherer_bench.loadtest.settings_file import as_toml
 from coherer_bench.loadtest.tally import Tally

@@ -174,7 +174,9 @@ def _recommend(
     rivals = [run for run in runs if run.outcome.policy != Policy.SPILL]
     winner = best([usual, *rivals], usual) if usual.outcome.dropped_frames else usual
     if not request.sets_queue:
-        winner = best(campaign.sweep_queues(winner.settings, shape), winner)
+        resized = campaign.sweep_queues(winner.settings, shape)
+        if winner.outcome.dropped_frames or not winner.outcome.other_cores:
+            winner = best(resized, winner)
     advised = campaign.at_real_time(winner.settings)
     is_worse = chosen.outcome.held > advised.outcome.held or best([chosen], advised) is chosen
     return runs, chosen if is_worse else advised

@@ -17,9 +17,16 @@ import numpy as np
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from coherer_bench.inspection import cpu_s, folder_bytes, free_port, memory_bytes, node_processes
+from coherer_bench.inspection import (
+    CpuUse,
+    competing_cores,
+    cpu_s,
+    folder_bytes,
+    free_port,
+    memory_bytes,
+    node_processes,
+)
 from coherer_bench.loadtest import node, sinks
-from coherer_bench.loadtest.other_programs import CpuUse, competing_cores
 from coherer_bench.loadtest.results import Reading
 from coherer_bench.loadtest.shapes import steps_of
 from coherer_bench.loadtest.testbed import READING_INTERVAL_S, Trial
