@@ -78,8 +78,9 @@ class DecodingLoop:
     def _job_has_ended(self) -> bool:
         """Return whether the job has ended. On a slowed machine, its result is held until then."""
         now_ns, is_done = time.monotonic_ns(), self._running_job and self._running_job.done()
-        slowed_ns = self._limit.slowed_ns(now_ns) if self._limit else 0
-        if is_done and self._slowed_until_ns is None:
+        is_held = self._slowed_until_ns is not None
+        slowed_ns = self._limit.slowed_ns(now_ns, aside=is_held) if self._limit else 0
+        if is_done and not is_held:
             self._slowed_until_ns = now_ns + slowed_ns
         return self._slowed_until_ns is not None and now_ns >= self._slowed_until_ns
 

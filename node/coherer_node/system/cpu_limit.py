@@ -50,12 +50,13 @@ class CpuLimit:
         whole_at_ns: int = CLOCKS.unpack_from(self._clocks)[0]
         return bool(self.cores) and whole_at_ns > time.monotonic_ns() - SAVED_NS / 2
 
-    def slowed_ns(self, now_ns: int) -> int:
+    def slowed_ns(self, now_ns: int, aside: bool = False) -> int:
         """Return how much longer the stage's work so far would take on the slower machine."""
         if self.slower == 1:
             return 0
         machine_ns = SLOWDOWN.unpack_from(self._clocks, CLOCKS.size)[1]
-        until_ns, machine_ns = self._slowdown.stretch(now_ns, time.process_time_ns(), machine_ns)
+        cpu_ns = time.process_time_ns()
+        until_ns, machine_ns = self._slowdown.stretch(now_ns, cpu_ns, machine_ns, aside)
         SLOWDOWN.pack_into(self._clocks, CLOCKS.size, self.slower, machine_ns)
         return max(until_ns - now_ns, 0)
 

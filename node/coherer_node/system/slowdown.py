@@ -20,11 +20,14 @@ class Slowdown:
         # When the work so far would end on cores of its own, and on an equal share of the cores.
         self._alone_ns = self._sharing_ns = 0
 
-    def stretch(self, now_ns: int, cpu_ns: int, machine_ns: int) -> tuple[int, int]:
+    def stretch(
+        self, now_ns: int, cpu_ns: int, machine_ns: int, aside: bool = False
+    ) -> tuple[int, int]:
         """Account for the stage's work since the last call. `cpu_ns` is its CPU time so far.
 
         `machine_ns` is when all the cores together would end the work of both stages. Return when
-        this stage's work would end, and the new value of `machine_ns`.
+        this stage's work would end, and the new value of `machine_ns`. Work that is `aside` was
+        done by other threads while a job would still have been running, so it can use another core.
         """
         (last_ns, last_cpu_ns), self._last = self._last or (now_ns, cpu_ns), (now_ns, cpu_ns)
         used_ns = cpu_ns - last_cpu_ns
@@ -34,7 +37,7 @@ class Slowdown:
             return max(at_ns, now_ns - busy_ns - SLACK_NS) + round(self._times * work_ns)
 
         machine_ns = advanced(machine_ns, used_ns / self._cores)
-        self._alone_ns = advanced(self._alone_ns, busy_ns)
+        self._alone_ns = advanced(self._alone_ns, 0 if aside else busy_ns)
         sharing_ns = advanced(self._sharing_ns, STAGES * used_ns / self._cores)
         self._sharing_ns = min(sharing_ns, machine_ns)
         return max(self._alone_ns, self._sharing_ns), machine_ns

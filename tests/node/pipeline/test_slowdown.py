@@ -41,3 +41,12 @@ def test_both_stages_read_the_slowdown_from_the_shared_file(tmp_path, monkeypatc
     limit.charge(10_000 * MS)
     clock.process_time_ns = lambda: 100 * MS
     assert limit.charge(20_000 * MS)[0] == pytest.approx(500 * MS, abs=20 * MS)
+
+
+@pytest.mark.parametrize(("cores", "ends_ms"), [(1, 1200), (4, 600)])
+def test_work_beside_a_job_delays_the_stage_only_if_no_core_is_free(cores, ends_ms):
+    stage = Slowdown(6, cores)
+    _, machine_ns = stage.stretch(0, 0, 0)
+    _, machine_ns = stage.stretch(100 * MS, 100 * MS, machine_ns)
+    until_ns, _ = stage.stretch(200 * MS, 200 * MS, machine_ns, aside=True)
+    assert until_ns == pytest.approx(ends_ms * MS, abs=20 * MS)
