@@ -30,12 +30,10 @@ def test_a_load_test_finds_the_capacity_compares_policies_and_writes_a_page(sky,
     oldest, snr, spill = report["runs"]
     assert all(balances(run["ledger"]) for run in report["runs"])
     (kept,) = spill["kept"]
-    if spill["effort"] == "balanced":  # A busy machine may have been advised a lower effort.
-        assert kept["offered"] == pytest.approx(4 * report["messages_per_s"], abs=3)
-        assert snr["kept"][0]["live"] > 1.3 * oldest["kept"][0]["live"]
+    assert kept["offered"] == pytest.approx(4 * report["messages_per_s"], abs=3)
     assert kept["live"] + kept["late"] == pytest.approx(kept["offered"], rel=0.03)
     assert sum(n for _, n in kept["by_target"].values()) > 0.97 * kept["offered"]
-    assert snr["kept"][0]["live"] > oldest["kept"][0]["live"]
+    assert snr["kept"][0]["live"] > 1.3 * oldest["kept"][0]["live"]
     assert spill["recovery_s"] > snr["recovery_s"]
     assert max(moment["depth_frames"] for moment in snr["moments"]) <= 300
     assert report["settings"] in done.stdout

@@ -112,7 +112,7 @@ def loadtest(
     seconds: float, peak: float | None, policies: tuple[str, ...], min_load: float | None,
     simulated: bool, config: Path | None, **given: Any,
 ) -> int:  # fmt: skip
-    """Forecast what a node would keep, and recommend its settings.
+    """Forecast what a node would keep, and advise settings.
 
     The recording FILE is played through a node at each effort, and then faster and faster until
     the node loses something. The node is then overloaded under each policy and with other sizes of

@@ -70,7 +70,7 @@ LIVE = {
 # These flags belong to the commands themselves, so a protocol's setting cannot have their names.
 RESERVED = (
     "config", "summary", "speed", "loop", "out", "shape", "seconds", "peak", "min-load", "help",
-    "resume", "start", "end",
+    "resume", "start", "end", "slower", "denser", "cores", "simulated",
 )  # fmt: skip
 # A setting is listed under the heading that names it, or else under the one that names its table.
 HEADINGS = {

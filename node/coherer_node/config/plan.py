@@ -16,6 +16,7 @@ from coherer_dsp.recordings.recording import FORMATS, Recording
 from coherer_dsp.schedule import Step
 from coherer_node.config.feeding import check_inputs, check_uuid, requested_formats
 from coherer_node.config.paths import stream_folder
+from coherer_node.config.recorded import with_recorded
 from coherer_node.config.settings import METRICS_PORT, Settings
 from coherer_node.config.signal import describe_samples
 from coherer_node.protocols.declaration import Protocol, Resolution
@@ -154,9 +155,8 @@ def make_plan(settings: Settings, source: str | Recording, radio: bool = False) 
     """Return the plan for a path, or for a `Recording` that describes a radio's samples.
 
     `radio` says that the node can tune the source. The effort `auto` becomes `max`, which suits
-    samples that can wait. For a live source, pass the plan to `for_live`.
+    samples that can wait. For a live source, pass the plan to `with_auto_effort`.
     """
-    _check_outputs(settings)
     if settings.decoder.effort == "auto":
         settings = changed(settings, "decoder", effort="max")
     if isinstance(source, str):
@@ -166,6 +166,7 @@ def make_plan(settings: Settings, source: str | Recording, radio: bool = False) 
             log.warning("ignoring input.path: %s is read instead", source)
         _warn_ignored("radio", settings.radio, (), "a file or a pipe has no radio to set")
         source = identify_recording(source, settings.input.format, settings.input.audio)
+    _check_outputs(settings := with_recorded(settings, source))
     signal, recording, resolution = describe_samples(settings, source, radio)
     if resolution:
         resolution = resolution._replace(settings=msgspec.to_builtins(resolution.settings))

@@ -18,7 +18,8 @@ from coherer_node.protocols.registry import PROTOCOLS
 Tables = dict[str, dict[str, Any]]
 
 PROTOCOL = "input.protocol"
-COMMON = PROTOCOL, "input.audio", "decoder.lat", "decoder.lon"
+AUDIO = "input.audio"  # It describes the samples, so `describe_samples` reads it.
+COMMON = PROTOCOL, AUDIO, "decoder.lat", "decoder.lon"
 RECORDED = (
     *COMMON,
     *(
@@ -46,7 +47,7 @@ def _is_default(tables: Tables, name: str) -> bool:
 def settings_to_record(settings: Settings, signal: Signal) -> Tables:
     """Return the protocol, and those of the recorded settings that differ from their defaults."""
     own, recorded = msgspec.to_builtins(settings), Tables()
-    _set(own, "input.audio", signal.audio)
+    _set(own, AUDIO, signal.audio)
     for name in RECORDED:
         is_used = name in COMMON or name.startswith(f"{settings.input.protocol}.")
         if name == PROTOCOL or (is_used and not _is_default(own, name)):
@@ -56,7 +57,9 @@ def settings_to_record(settings: Settings, signal: Signal) -> Tables:
 
 def with_recorded(settings: Settings, recording: Recording) -> Settings:
     """Return the settings with the recording's own values in place of any that are defaults."""
-    stated = {name: _value(recording.settings, name) for name in RECORDED}
+    if not recording.settings:
+        return settings
+    stated = {name: _value(recording.settings, name) for name in RECORDED if name != AUDIO}
     own = msgspec.to_builtins(settings)
     if not _is_default(own, PROTOCOL) and settings.input.protocol != stated[PROTOCOL]:
         return settings
