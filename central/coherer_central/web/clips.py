@@ -72,7 +72,10 @@ def fetch_clip(database: Database, clip: Any, operator: str, now_ns: int) -> Non
 
 @router.get(PATH, response_model=Json)
 def list_clips(request: Request, database: Db, chosen: Chosen) -> Response:
-    """List the latest 1,000 clips that overlap the range, which here is all time by default."""
+    """List the latest 1,000 clips that overlap the range, which here is all time by default.
+
+    A clip's `url` gives its SigMF archive, and has it fetched from its node if need be.
+    """
     any_time = not request.query_params.keys() & {"from_ns", "to_ns"}
     with database.reading() as db:
         found = clip_list.listed(db, chosen, any_time=any_time)
@@ -118,7 +121,7 @@ async def _pieces(database: Database, copy: int, first: int, end: int) -> AsyncI
             await asyncio.sleep(POLL_S)
 
 
-@router.get(PATH + "/{number}/{name}.sigmf", response_class=Response)
+@router.get(PATH + "/{number}/{name}.sigmf", include_in_schema=False)  # The list gives each URL.
 def download_clip(
     request: Request, number: Number, name: str, database: Db, operator: Operator, now_ns: Now,
     asked_range: Annotated[str, Header(alias="range")] = "",

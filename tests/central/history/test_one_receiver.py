@@ -286,7 +286,8 @@ def test_an_upgraded_database_gives_the_same_figures(db_url, spacing_s):
         pass
     before = figures(fleet)
     with fleet.database.writing() as db:
-        for table in (tables.spells, tables.reach, tables.details):
+        of_clips = tables.clips, tables.clip_pieces, tables.clip_requests
+        for table in (tables.spells, tables.reach, tables.details, *of_clips):
             table.drop(db)
         db.exec_driver_sql("UPDATE alembic_version SET version_num = '0010'")
     fleet.database = Database(db_url)

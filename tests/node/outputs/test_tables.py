@@ -122,5 +122,5 @@ def test_any_text_comes_back_from_csv_as_one_cell_that_is_no_formula(texts):
 def test_without_pyarrow_parquet_is_refused_with_the_command_that_installs_it(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     check_format(PROTOCOLS["modes"], "csv")
-    with pytest.raises(InputError, match=r"pip install 'coherer\[parquet\]'"):
+    with pytest.raises(InputError, match=r"pip install '\.\[parquet\]'"):
         check_format(PROTOCOLS["modes"], "parquet")
