@@ -65,21 +65,14 @@ def test_200_files_with_a_stop_and_a_kill_give_the_rows_of_one_at_a_time(sky, tm
     names = [f"day{n // 50}/{n % 50}.cu8" for n in range(200)]
     cut(sky, tmp_path, names)
     out = tmp_path / "tables"  # It lies inside the folder that is decoded.
-    arguments = (
-        "decode",
-        tmp_path,
-        "--out",
-        out,
-        "--output",
-        "parquet",
-        "--resume",
-        "--threads",
-        "2",
-    )
+    arguments = "decode", tmp_path, "--out", out, "--output", "parquet", "--resume"
+    arguments += "--threads", "2"
     for stop, after in ((signal.SIGINT, 10), (signal.SIGKILL, 100)):
         with subprocess.Popen(
-            [COHERER, *arguments], stderr=subprocess.PIPE, text=True, start_new_session=True
-        ) as process:
+            [COHERER, *arguments], stderr=subprocess.PIPE, text=True, start_new_session=True,
+            # A test run in a shell's background would pass on its own deafness to Ctrl-C.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        ) as process:  # fmt: skip
             until(lambda: len(list(out.glob("day*/*.parquet"))) >= after, 120)  # noqa: B023
             workers = psutil.Process(process.pid).children()
             (os.killpg if stop == signal.SIGINT else os.kill)(process.pid, stop)
