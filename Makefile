@@ -14,15 +14,18 @@ test: .venv/installed-dev
 	$(BIN)/pytest $(PARALLEL) -m 'not long and not alone' --ignore=tests/fuzz
 
 # The fuzzing and the kernels' own tests run with bounds checking, which compiles the kernels anew.
-CHECKED := tests/core tests/queues tests/dsp tests/decoder tests/fuzz tests/node/test_api.py
+CHECKED := tests/core/frames tests/core/test_wire.py tests/queues tests/decoder tests/fuzz \
+	tests/node/test_api.py $(filter-out tests/dsp/radios,$(wildcard tests/dsp/[a-z]*))
 test-long: .venv/installed-dev
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest $(PARALLEL) -n 2 $(CHECKED)
-	$(BIN)/pytest $(PARALLEL) -n 2 -m 'long and not alone' $(addprefix --ignore=,$(CHECKED))
+	$(BIN)/pytest $(PARALLEL) -m 'long and not alone' $(addprefix --ignore=,$(CHECKED))
 	$(BIN)/pytest -q -m alone
 
 # Between them, these tests compile every protocol's kernels and call every dependency.
-OLDEST := tests/core tests/test_yield.py tests/released tests/central/web tests/dsp/recordings \
-	tests/dsp/satellite/test_orbits.py $(addprefix tests/node/,cli config link outbox web)
+OLDEST := tests/core tests/test_yield.py tests/released tests/dsp/recordings \
+	tests/dsp/satellite/test_orbits.py tests/central/web/test_access.py \
+	tests/central/web/test_ignored.py $(addprefix tests/node/,cli/test_decode.py cli/test_help.py \
+	config link outbox outputs/test_tables.py web/test_parts.py)
 test-oldest: .venv/installed-oldest
 	.venv/oldest/bin/pytest $(PARALLEL) -n 2 -m 'not long and not alone' $(OLDEST)
 
