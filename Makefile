@@ -10,15 +10,17 @@ demo: .venv/installed
 
 PARALLEL := -q -n 3 --dist worksteal
 
-test: .venv/installed-dev
-	$(BIN)/pytest $(PARALLEL) -m 'not long and not alone' --ignore=tests/fuzz
-
 # The fuzzing and the kernels' own tests run with bounds checking, which compiles the kernels anew.
 CHECKED := tests/core/frames tests/core/test_wire.py tests/queues tests/decoder tests/fuzz \
 	tests/node/test_api.py $(filter-out tests/dsp/radios,$(wildcard tests/dsp/[a-z]*))
+
+# CI goes on to test-long, so it need not run those tests twice.
+test: .venv/installed-dev
+	$(BIN)/pytest $(PARALLEL) -m 'not long and not alone' $(addprefix --ignore=,$(if $(CI),$(CHECKED),tests/fuzz))
+
 test-long: .venv/installed-dev
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest $(PARALLEL) -n 2 $(CHECKED)
-	$(BIN)/pytest $(PARALLEL) -m 'long and not alone' $(addprefix --ignore=,$(CHECKED))
+	$(BIN)/pytest $(PARALLEL) -n 2 -m 'long and not alone' $(addprefix --ignore=,$(CHECKED))
 	$(BIN)/pytest -q -m alone
 
 # Between them, these tests compile every protocol's kernels and call every dependency.
