@@ -86,7 +86,9 @@ def test_a_killed_node_decodes_its_spill_and_delivers_its_outbox(
     before, wanted = answers["status"]["killed"], answers["status"]["reopened"]
     spilled = before["gauges"]["spill_frames"]
     assert before["frames"]["pending"] > spilled > 0
-    summary, _ = run_on(data / "killed", central, answers["tokens"]["killed"], "replay", silence)
+    # At this rate each job is one frame. A few weak messages depend on where timing cuts the jobs.
+    replay = "replay", silence, "--max-frames-per-s", 19
+    summary, _ = run_on(data / "killed", central, answers["tokens"]["killed"], *replay)
     for term in ("produced", "dropped", "unknown", "pending"):
         assert summary["frames"][term] == wanted["frames"][term]
     tried, wanted_tried = (
