@@ -13,13 +13,14 @@ import sqlalchemy as sa
 
 from coherer_central.storage.database import lock_until_commit
 from coherer_central.storage.tables import clip_pieces, clip_requests, clips
+from coherer_central.storage.tiers import DAY_S
 from coherer_central.storage.upserts import upsert
 from coherer_core.buckets import SECOND_NS
 from coherer_core.errors import InputError
 from coherer_core.uplink.clips import Clip, WantedClip
 
 MAX_COPIES_BYTES = 4_000_000_000  # Beyond this, the copies that were wanted longest ago go.
-COPY_KEPT_NS = 30 * 86_400 * SECOND_NS
+COPY_KEPT_NS = 30 * DAY_S * SECOND_NS
 # A request lapses after this time, since the samples that it meant have then left the node's ring.
 REQUEST_NS = 120 * SECOND_NS
 STORED = (
@@ -57,11 +58,10 @@ def take_listings(db: sa.Connection, listings: Mapping[int, Sequence[Clip]]) -> 
     ]
     if new:
         db.execute(clips.insert(), new)
-    if answered := {clip.request for clip in listed.values()} - {""}:
-        own = clip_requests.c.node.in_(listings)
-        for node, request in db.execute(sa.select(*clip_requests.c["node", "id"]).where(own)).all():
-            if request in answered and any(clip.request == request for clip in listings[node]):
-                db.execute(clip_requests.delete().where(clip_requests.c.node == node))
+    if answered := {(node, clip.request) for (node, _), clip in listed.items() if clip.request}:
+        asked = sa.select(*clip_requests.c["node", "id"]).where(clip_requests.c.node.in_(listings))
+        for node, _ in answered.intersection(map(tuple, db.execute(asked))):
+            db.execute(clip_requests.delete().where(clip_requests.c.node == node))
 
 
 def request(db: sa.Connection, node_ids: Collection[int], now_ns: int) -> None:
