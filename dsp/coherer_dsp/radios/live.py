@@ -133,7 +133,7 @@ class LiveSource:
     def _read_radio(self, radio: Device) -> None:
         """Read an open radio until the source is closed, or the radio restarts for a new gain."""
         size, estimator = self._sample_bytes, SampleLossEstimator(self._rate_hz)
-        rest, overruns = b"", 0
+        rest, overruns, dropped = b"", 0, 0
         deadline_ns, retuned_ns = _raw_ns() + STARTUP_TIMEOUT_S * 1e9, -RETUNE_NS
         listens = getattr(radio, "listens", False)
         reopens_on_stall, fault = self._reopen and not listens, NO_SAMPLES
@@ -144,6 +144,8 @@ class LiveSource:
             overdue = _raw_ns() > deadline_ns
             data, now_ns = rest + radio.read(READ_TIMEOUT_S), _raw_ns()
             count = len(data) // size
+            # Samples that are lost during blind time are counted with that time.
+            dropped = 0 if self._blind_cause else dropped + getattr(radio, "lost_samples", 0)
             samples, rest = memoryview(data)[: count * size], data[count * size :]
             if reopens_on_stall and count >= CONSTANT_SAMPLES and data.startswith(samples[size:]):
                 count, fault = 0, CONSTANT
@@ -166,7 +168,8 @@ class LiveSource:
                 overruns = radio.overruns
                 estimator.note_overrun()
             cause = RETUNE if now_ns - retuned_ns < RETUNE_NS else "driver"
-            self._add_samples(now_ns, samples, estimator.add_arrival(count, now_ns), cause)
+            lost, dropped = dropped + estimator.add_arrival(dropped + count, now_ns), 0
+            self._add_samples(now_ns, samples, lost, cause)
             self._covered_ns = now_ns - estimator.overdue_ns
             if tuner := self._retune():
                 retuned_ns = now_ns

@@ -3,11 +3,13 @@
 import io
 import os
 import select
+import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import zmq
 
+from coherer_dsp.radios.alignment import SampleAligner
 from coherer_dsp.radios.programs import PIPE_BYTES, enlarge_pipe
 from coherer_dsp.radios.tuning import RadioError, Tuning
 from coherer_dsp.recordings.recording import STANDARD_INPUT, Recording
@@ -54,6 +56,7 @@ class ZmqStream:
     def __init__(self, tuning: Tuning) -> None:
         url = urlsplit(tuning.address)
         scheme, host_port = url.scheme, url.netloc.rpartition("@")[2]
+        self._aligner = SampleAligner(tuning.sample_format.sample_bytes)
         context: zmq.Context[zmq.Socket[bytes]] = zmq.Context.instance()
         self._socket = context.socket(zmq.SUB if scheme == "zmq" else zmq.PULL)
         self._socket.linger, self._socket.rcvhwm = 0, QUEUED_MESSAGES
@@ -67,9 +70,10 @@ class ZmqStream:
             raise RadioError(f"cannot connect ({error}); check the input's host and port") from None
 
     def read(self, timeout_s: float) -> bytes:
-        if not self._socket.poll(round(1000 * timeout_s)):
-            return b""
-        return self._socket.recv_multipart()[-1]  # any earlier part is the sink's key
+        has_come = self._socket.poll(round(1000 * timeout_s))
+        # Any part before a message's last is the sink's key.
+        message = self._socket.recv_multipart()[-1] if has_come else b""
+        return self._aligner.add(message, time.monotonic())
 
     def close(self) -> None:
         self._socket.close()

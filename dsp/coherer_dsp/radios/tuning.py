@@ -5,6 +5,7 @@ from typing import Annotated, Final, Literal, Protocol, runtime_checkable
 
 import msgspec
 
+from coherer_core.frames.signal import SampleFormat
 from coherer_core.sections import Section, about
 
 AUTO: Final = "auto"
@@ -77,6 +78,7 @@ class Tuning:
     controls: RadioControls
     bandwidth_hz: float = 0.0  # the width around the centre that the signal needs
     audio: bool = False  # whether the stream is one channel of 16-bit audio, and not IQ
+    sample_format: SampleFormat = SampleFormat.CS16  # of a stream whose sender sets the format
 
 
 class RadioError(Exception):
@@ -87,7 +89,8 @@ class Device(Protocol):
     """An open radio.
 
     A device that waits for a sender has a true attribute `listens`. Such a device stays open while
-    no samples come.
+    no samples come. A device that can count its losses has an attribute `lost_samples`: the samples
+    that are missing just before the bytes of the latest `read`.
     """
 
     overruns: int  # how many overruns the radio has reported so far

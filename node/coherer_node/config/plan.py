@@ -213,6 +213,7 @@ def _plan_radio(settings: Settings, address: str, driver: drivers.Driver) -> Pla
     tuning = Tuning(
         address, plan.frequency_hz - offset_hz, used_hz, settings.radio,
         bandwidth_hz=used_hz if plan.resolution else needed_hz, audio=plan.signal.audio,
+        sample_format=sample_format,
     )  # fmt: skip
     drivers.check_tuning(driver, tuning)
     _warn_ignored("radio", settings.radio, driver.controls, f"{address} has no such control")
