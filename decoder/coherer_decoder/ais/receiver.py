@@ -101,7 +101,9 @@ def demodulate(
         burst.amplitude, burst.data_start = abs(gain), framing.find_data(symbols)
         if framing.deframe(symbols, burst):
             return True
-        if count == available or framing.likely_end(burst, available) < count:
+        # With no closing flag in sight, the message may be longer than its type's usual length.
+        ended = max(framing.likely_end(burst, available), burst.data_end + FLAG_BITS) < count
+        if count == available or ended:
             break
     return refine_and_correct(effort, work, burst)
 

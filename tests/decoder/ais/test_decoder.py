@@ -192,3 +192,10 @@ def test_beacons_and_safety_messages_are_events():
         ("972000001", (53.5, 8.5, None), "", "man overboard active"),
         ("211234560", None, "", "safety message: FIRE"),
     ]
+
+
+@pytest.mark.parametrize("effort", ["fast", "max"])
+def test_a_strong_message_is_given_whole_though_it_overruns_its_type_s_slot(effort):
+    extras = (np.random.default_rng(count).bytes(count) for count in (*range(1, 10), 30, 90))
+    sent = [SHIP.position(0, 0) + extra for extra in extras]
+    assert decoded(air_of(*((0.1 + 0.2 * n, m, 28) for n, m in enumerate(sent))), effort) == sent
