@@ -23,10 +23,14 @@ MIN_SPEED, MAX_SPEED = 1e-3, 1e6
 MAX_LOOPS = 10**6
 
 
-def _protect_token(config: Path | None, streams: Iterable[Settings]) -> None:
-    """Make the settings file private if it holds a token for central."""
-    tokens = [settings.central.token for settings in streams if settings.central.token]
-    if config and config.is_file() and any(token in read_text_file(config) for token in tokens):
+def _protect_secrets(config: Path | None, streams: Iterable[Settings]) -> None:
+    """Make the settings file private if it holds a token for central, or a feeder's UUID."""
+    secrets: list[str | None] = []
+    for settings in streams:
+        secrets += settings.central.token, settings.output.uuid
+        secrets += (url for url in settings.output.connect if "uuid=" in url)
+    text = read_text_file(config) if config and config.is_file() and any(secrets) else ""
+    if config and any(secret in text for secret in secrets if secret):
         make_secret_private(config)
 
 
@@ -68,7 +72,7 @@ def replay(
     if not 1 <= loop <= MAX_LOOPS:
         raise InputError(f"--loop must be from 1 to {MAX_LOOPS}, not {loop}")
     settings = flags.load(config, given)
-    _protect_token(config, [settings])
+    _protect_secrets(config, [settings])
     plan, node = with_auto_effort(make_plan(settings, file), settings), settings.node
     if plan.recording.size is None:
         raise InputError(f"replay needs a file, not a pipe; use 'coherer run --input {file}'")
@@ -123,7 +127,7 @@ def run(config: Path | None, summary: Path | None, **given: Any) -> int:
     from coherer_node.supervision.streams import run_streams
 
     streams = flags.load_streams(config, given)
-    _protect_token(config, streams.values())
+    _protect_secrets(config, streams.values())
     for plan in (plans := plan_streams(streams)):
         check_clips(plan)
     files = [file for plan in plans for file in plan.recording.files]

@@ -70,12 +70,8 @@ def check_uuid(protocol: Protocol, output: Output) -> None:
             return
     except OSError as error:
         cause = f"output.uuid_file cannot be read ({error.strerror})"
-    asked = requested_formats(output)
     for name in (name for name, form in protocol.formats.items() if form.dialogue):
-        with_own_uuid = sum(
-            url_format(url) == name and bool(url_uuid(url)) for url in output.connect
-        )
-        if asked.count(name) > with_own_uuid:
+        if any(url_format(url) == name and not url_uuid(url) for url in output.connect):
             log.warning(
                 "%s goes without a UUID, as %s, so an aggregator cannot tell whose it is; "
                 "give output.uuid or output.uuid_file", name, cause,

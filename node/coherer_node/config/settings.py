@@ -345,6 +345,10 @@ class _Output(Section, frozen=True):
         Text | None, about("The UUID by which aggregators know this station.", title="UUID")
     ] = None
     uuid_file: Annotated[Text | None, about("A file that holds the station's UUID.")] = None
+    exact_place: Annotated[
+        bool,
+        about("Show the station's exact place on the map and the page. False rounds it to 0.01°."),
+    ] = True
     reduce_interval_s: Annotated[
         float,
         about("A reduced feed repeats a value at most once in this many seconds.", ge=0, le=15),

@@ -20,8 +20,7 @@ class Dialogue:
     """The feeder's side of one connection. Times are seconds on any steady clock."""
 
     def __init__(self, uuid: str | None) -> None:
-        self.identity = b"\x1a\xe4" + uuid.encode() if uuid else b""
-        self.greeting = self.identity + b"\x1aWO"
+        self.greeting = (b"\x1a\xe4" + uuid.encode() if uuid else b"") + b"\x1aWO"
         self._unread = b""
         self._server_ahead_ms: float | None = None
 

@@ -176,7 +176,7 @@ class Feeds:
             if not waiting or time.monotonic() > self._deadline:
                 return
 
-    def _consumer_settings(self, name: str, uuid: str | None = None) -> ConsumerSettings:
+    def _consumer_settings(self, name: str, server: Destination | None = None) -> ConsumerSettings:
         protocol = self._plan.protocol
         return ConsumerSettings(
             name,
@@ -184,7 +184,7 @@ class Feeds:
             self._budget,
             protocol.formats[name].heartbeat if name in protocol.formats else b"",
             re.compile(b"(?:%b)*+" % protocol.routine, re.DOTALL),
-            self._formatter.dialogue(name, uuid),
+            self._formatter.dialogue(name, server.uuid) if server else None,
             self._formatter.slow_down,
             self._schedule_check,
         )
@@ -227,7 +227,7 @@ class Feeds:
         they are counted as lost. `ResendingConsumer` is the one exception.
         """
         for destination in map(Destination.of, self._output.connect):
-            settings = self._consumer_settings(destination.format, destination.uuid)
+            settings = self._consumer_settings(destination.format, destination)
             # A heartbeat finds a close at once, and a dialogue cannot move to another connection.
             tcp = TcpConsumer if settings.heartbeat or settings.dialogue else ResendingConsumer
             consumer = (UdpConsumer if destination.udp else tcp)(destination.name, settings)

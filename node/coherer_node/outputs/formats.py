@@ -46,7 +46,6 @@ class Formatter:
         self._last_parsed: tuple[Array | None, list[dict[str, Any]]] = None, []
         self._reducers: dict[str, Any] = {}  # by class path, so that formats can share a reducer
         self._reduced: dict[str, tuple[Array, Array]] = {}  # each reducer's last input and output
-        self._identified = late  # Late messages join a stream that already has its identity.
         # Load the reducers' kernels before any message.
         for name in requested_formats(plan.settings.output):
             if (form := self._protocol.formats.get(name)) and form.reducer:
@@ -60,13 +59,8 @@ class Formatter:
         return self._last_parsed[1]
 
     def messages(self, name: str, messages: Array) -> bytes:
-        """Format messages for standard output. The first call adds the station's identity."""
-        data = self._write(name, self._select(name, messages))
-        if not self._identified:
-            self._identified = True
-            if dialogue := self.dialogue(name):
-                return dialogue().identity + data
-        return data
+        """Format messages for standard output."""
+        return self._write(name, self._select(name, messages))
 
     def chunks(self, name: str, messages: Array, singly: bool, remote: bool = False) -> list[Chunk]:
         """Format messages for a feed, as one chunk or, with `singly`, a chunk for each message."""
@@ -82,7 +76,8 @@ class Formatter:
     def dialogue(self, name: str, uuid: str | None = None) -> Callable[[], Any] | None:
         """Return a function that makes the format's dialogue, or None if the format has none.
 
-        The dialogue uses the given UUID, or else the station's.
+        The dialogue uses the given UUID, or else the station's. Whoever has a UUID can feed in the
+        station's name, so a dialogue is only for a server that the settings name.
         """
         form = self._protocol.formats.get(name)
         if not (form and form.dialogue):

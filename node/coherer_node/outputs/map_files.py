@@ -17,6 +17,7 @@ from coherer_core.private_files import create_private
 from coherer_core.uplink.status import Status
 from coherer_decoder.messages import joined
 from coherer_node.config.plan import Plan
+from coherer_node.config.settings import Settings
 from coherer_node.outputs.map_input import MapReader
 from coherer_node.outputs.statistics import Statistics
 from coherer_node.protocols.declaration import Map
@@ -29,12 +30,24 @@ REFRESH_S = 1.0
 SAVE_INTERVAL_S = 600.0  # the interval between saves of the tracker's state, which a crash can lose
 FIRST_FRESH_S = 15.0  # For this long after the start, the slow files change at each refresh.
 CLOSE_WAIT_S = 0.5  # for the last write. A longer wait would let a hung disk delay the stop.
+ROUGH_DECIMALS = 2  # of a degree, or about a kilometre, as in readsb
 STATS = "stats.json"
 
 
 def file_names(declared: Map | None) -> tuple[str, ...]:
     """Return the names of a map's files, or none if the protocol has no map."""
     return (f"{declared.targets}.json", *declared.other_files, STATS) if declared else ()
+
+
+def shown_place(settings: Settings) -> tuple[float, float] | None:
+    """Return the station's place as a map may show it.
+
+    Ranges and bearings are taken from this place too, since they would give the exact one away.
+    """
+    place = settings.decoder.receiver
+    if place is None or settings.output.exact_place:
+        return place
+    return round(place[0], ROUGH_DECIMALS), round(place[1], ROUGH_DECIMALS)
 
 
 class MapFiles:
@@ -46,7 +59,7 @@ class MapFiles:
     def __init__(
         self, plan: Plan, state: Path | None = None, dsp_cpu_ns: Callable[[], int] = lambda: 0
     ) -> None:
-        folder, receiver = plan.settings.output.map, plan.settings.decoder.receiver
+        folder, receiver = plan.settings.output.map, shown_place(plan.settings)
         now_s = time.monotonic()
         self.status: Status | None = None  # The decoder's thread sets this without the lock.
         self._folder = Path(folder) if folder else None

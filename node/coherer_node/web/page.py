@@ -37,7 +37,7 @@ from coherer_core.uplink.status import Health, Status
 from coherer_decoder.messages import Follower
 from coherer_node.config.plan import Plan
 from coherer_node.link.intake import Intake
-from coherer_node.outputs.map_files import MapFiles, file_names
+from coherer_node.outputs.map_files import MapFiles, file_names, shown_place
 from coherer_node.protocols.declaration import Protocol
 from coherer_node.protocols.registry import PROTOCOLS
 from coherer_node.web.history import History
@@ -169,7 +169,7 @@ class Page:
             "replay": plan.replay,
             "frequency_hz": plan.frequency_hz,
             "audio": plan.signal.audio,
-            "receiver": plan.settings.decoder.receiver,
+            "receiver": shown_place(plan.settings),
             "effort": status.setup.effort,
             "auto_effort": status.setup.auto_effort,
             "health": status.health,

@@ -47,12 +47,14 @@ def test_each_connection_starts_with_the_uuid_which_no_log_or_status_shows(
 
 
 def test_a_ping_is_answered_before_the_next_messages_and_a_request_slows_the_feeds(silence, caplog):
-    plus, plain = free_port(), free_port()
-    ports = {"beast_reduce_plus_port": plus, "beast_reduce_port": plain}
+    listener, port = socket.create_server(("127.0.0.1", 0)), free_port()
+    url = f"beast-reduce-plus://127.0.0.1:{listener.getsockname()[1]}"
+    settings = {"connect": (url,), "beast_reduce_plus_port": port}
     with (
-        feeding(silence, uuid=UUID, reduce_interval_s=1, **ports) as outputs,
-        connect(plus) as server,
-        connect(plain) as other,
+        listener,
+        feeding(silence, uuid=UUID, reduce_interval_s=1, **settings) as outputs,
+        listener.accept()[0] as server,
+        connect(port) as other,
     ):
         until(lambda: sum(feed.consumers for feed in outputs.report()) == 2)
         assert take(server, 41) == greeting(UUID)
@@ -63,7 +65,7 @@ def test_a_ping_is_answered_before_the_next_messages_and_a_request_slows_the_fee
         outputs.close(5)
         answered, expected = server.makefile("rb").read(), beast(sent[[0, 1, 3]])
         assert (answered[:3], answered.endswith(expected)) == (b"\x1aP\x40", True)
-        assert other.makefile("rb").read() == expected
+        assert other.makefile("rb").read() == expected  # A port's client gets no UUID.
     assert caplog.messages == []
 
 
@@ -76,14 +78,11 @@ def test_an_answer_is_the_ping_plus_the_time_since_however_it_was_cut():
     assert dialogue.answer(5.256) == b"\x1aP\x00\x00\x1a\x1a"
 
 
-def test_standard_output_has_the_uuid_once_and_counts_only_what_it_carries(silence):
+def test_standard_output_has_no_uuid_and_counts_only_what_it_carries(silence):
     name = "beast-reduce-plus"
     formatter = Formatter(make_plan(Settings(output=Output(format=name, uuid=UUID)), str(silence)))
     data = formatter.messages(name, REPEATED)
-    assert (data, count_messages(name, data, len(REPEATED))) == (
-        greeting(UUID)[:-3] + beast(PAIR),
-        2,
-    )
+    assert (data, count_messages(name, data, len(REPEATED))) == (beast(PAIR), 2)
     assert formatter.messages(name, REPEATED.copy()) == b""
 
 

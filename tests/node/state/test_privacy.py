@@ -48,3 +48,16 @@ def test_a_secret_key_that_was_copied_openly_is_made_private(tmp_path):
     secret.chmod(0o644)
     read_keys(Link(connect="tcp://127.0.0.1:1", key_file=str(secret), peer_key_file=str(public)))
     assert open_to_others(tmp_path) - {"."} == {"dsp.key"}
+
+
+def test_a_uuid_and_a_place_that_is_to_be_rough_reach_no_output(sky, tmp_path):
+    uuid = "0f8fad5b-d9cb-469f-a165-70867728950e"
+    (config := tmp_path / "node.toml").write_text(f"[output]\nuuid = '{uuid}'\nexact_place = false")
+    coherer(
+        "replay", sky, "--state", tmp_path / "state", "--config", config, "--output", "none",
+        "--map", tmp_path / "map", "--lat", 47.123456, "--lon", 8.654321,
+    )  # fmt: skip
+    shown = "".join(path.read_text() for path in (tmp_path / "map").glob("*.json"))
+    assert '"lat":47.12,"lon":8.65' in shown
+    assert (uuid in shown, "47.123456" in shown) == (False, False)
+    assert "node.toml" not in open_to_others(tmp_path)
