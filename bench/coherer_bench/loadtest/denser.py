@@ -56,6 +56,8 @@ def _traffic(plan: Plan, copier: Copier, raw: bytes, random: np.random.Generator
     if not any(map(len, heard)):
         return np.zeros(0, [("target", "u4")])
     messages, frames = np.concatenate(heard), np.concatenate(failed)
+    if "amplitude" in (messages.dtype.names or ()):  # Pulses are sent above their RMS level.
+        messages["level"] = messages["amplitude"]
     frames = frames[random.random(len(frames)) < frames["chance"]]
     messages, parts = messages[np.argsort(messages["level"])], [messages]
     for channel in np.unique(messages["channel"]):

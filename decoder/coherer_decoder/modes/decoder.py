@@ -9,7 +9,7 @@ import numpy as np
 from coherer_core.frames.batch import Batch
 from coherer_core.frames.header import LEAST_EFFORT_SHIFT
 from coherer_core.frames.signal import Signal
-from coherer_core.kernels import Array, boxed, kernel
+from coherer_core.kernels import Array, Record, boxed, kernel
 from coherer_decoder.messages import CLOCK_HZ, Decoded, message_type
 from coherer_decoder.modes import receiver
 from coherer_decoder.modes.address_cache import new_cache
@@ -22,7 +22,13 @@ from coherer_decoder.parallel import parallel_for
 from coherer_dsp.modes.formats import LONG_BITS, LONG_BYTES, MODE_AC_BITS
 from coherer_dsp.modes.matched_filter import pulse_shape
 
-MESSAGE = message_type(LONG_BYTES, ("hidden", "u1"))
+# `level` is the RMS amplitude over the message, as readsb measures it. `amplitude` is the pulses'.
+MESSAGE = message_type(LONG_BYTES, ("hidden", "u1"), ("amplitude", "f4"))
+# A message's mean power over its pulses' power is PULSE_SHARE + NOISE_SHARE / SNR, as fitted to
+# readsb's levels. A pulse fills half of each bit, less what the radio's filter takes. A fit to
+# magnitudes leaves more of the power in its floor than a coherent fit does.
+PULSE_SHARE, NOISE_SHARE_BY_MAGNITUDE, NOISE_SHARE_COHERENT = 0.43, 3.0, 0.3
+MIN_LEVEL_SNR_DB = 13.5  # Below this SNR, the measured share of the noise rises no further.
 # Ticks of the 12 MHz clock from a burst's start to its timestamp. Multilateration expects the end
 # of bit 56 in a message of any length, and the start of F2 in a Mode A/C reply.
 CLOCK_OFFSET, MODE_AC_CLOCK_OFFSET = 64 * 12, 20.3 * 12
@@ -47,6 +53,14 @@ EFFORTS = {
 
 
 @kernel
+def rms_level(amplitude: float, frame: Record) -> float:
+    """Return the RMS amplitude of a message whose pulses have the given amplitude."""
+    noise_share = NOISE_SHARE_COHERENT if frame.offset_hz else NOISE_SHARE_BY_MAGNITUDE
+    snr = 10 ** (max(frame.snr_db, MIN_LEVEL_SNR_DB) / 10)
+    return amplitude * math.sqrt(PULSE_SHARE + noise_share / snr)
+
+
+@kernel
 def build_messages(frames: Array, results: Array, ticks_per_sample: float, messages: Array) -> int:
     """Fill `messages` from the exact results, and return their number.
 
@@ -66,8 +80,8 @@ def build_messages(frames: Array, results: Array, ticks_per_sample: float, messa
         offset = MODE_AC_CLOCK_OFFSET if result.length == MODE_AC_BITS else CLOCK_OFFSET
         message.frame, message.clock = n, np.rint(start * ticks_per_sample + offset)
         message.captured_ns, message.snr_db = frame.captured_ns, frame.snr_db
-        message.level, message.target = result.level, result.target
-        message.corrected = result.corrected
+        message.level, message.amplitude = rms_level(result.level, frame), result.level
+        message.target, message.corrected = result.target, result.corrected
         message.length = result.length // 8
         for byte in range(message.length):
             message.payload[byte] = read_field(result.bits, 8 * byte, 8)

@@ -83,14 +83,15 @@ class AircraftMap(Tracker):
         return rest
 
     def _in_range(self, now_s: float) -> Array:
-        """Forget the aircraft that have been silent too long, and return the rows of the others."""
+        """Forget the aircraft that have been silent too long, and return the rows to be shown."""
         self._apply_waiting()
         rows, aircraft = self._aircraft.in_use(), self._aircraft.rows
         gone = now_s - aircraft["received_s"][rows] >= STALE_S
+        is_confirmed = aircraft["messages"][rows] >= aircraft_table.MIN_MESSAGES
         if gone.any():
-            self._totals["single_message_tracks"] += np.sum(aircraft["messages"][rows[gone]] == 1)
+            self._totals["single_message_tracks"] += np.sum(gone & ~is_confirmed)
             self._aircraft.remove(rows[gone])
-        return rows[~gone]
+        return rows[~gone & is_confirmed]
 
     def files(self, now_s: float, wall_s: float) -> dict[str, Any]:
         rows = self._in_range(now_s)

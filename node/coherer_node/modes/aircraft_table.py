@@ -26,6 +26,8 @@ BY_MLAT, BY_REPLY, BY_ALL_CALL, BY_TISB, BY_ADSR, BY_ADSB = range(6)
 STALE_S = 60.0  # A value, or an aircraft, is shown for this long after it was received.
 PREFER_S = 15.0  # For this long, a value is not replaced from a less trusted source.
 PREFER_LONGER_S = {"lat": 30.0, "lon": 30.0, "flight": STALE_S, "type": STALE_S}
+MIN_MESSAGES = 2  # One message may have a wrong address, so it does not put an aircraft on the map.
+LEVEL_MESSAGES = 8  # As in readsb, an aircraft's level is the mean power of this many messages.
 NO_INTEGRITY = (18, 22)  # the type codes of positions whose integrity is unknown
 
 TAR1090_KEYS = {
@@ -106,6 +108,7 @@ def blank_aircraft() -> Array:
     slots = {"value": "f8", "at_s": "f8", "source": "i1", "field": "i1"}
     columns: list[Any] = [(name, kind, SLOT_COUNT) for name, kind in slots.items()]
     columns += [("target", "i8"), ("received_s", "f8"), ("messages", "i8")]
+    columns += [("powers", "f8", LEVEL_MESSAGES), ("power_count", "i8")]
     aircraft = np.zeros(1, np.dtype(columns, align=True))
     aircraft["value"], aircraft["at_s"] = math.nan, -math.inf
     return aircraft
@@ -126,6 +129,23 @@ def _update_slot(
     if source >= aircraft.source[slot] or now_s - aircraft.at_s[slot] >= PREFERRED_S[slot]:
         aircraft.value[slot], aircraft.field[slot] = value, field
         aircraft.at_s[slot], aircraft.source[slot] = now_s, source
+
+
+@kernel
+def _update_level(aircraft: Record, level: float, now_s: float, origin: int) -> None:
+    """Add a message to the mean power. This node's messages are preferred to other receivers'."""
+    source = BY_ALL_CALL if origin == OWN else BY_REPLY
+    is_recent = now_s - aircraft.at_s[RSSI] < PREFER_S
+    if is_recent and source < aircraft.source[RSSI]:
+        return
+    if not is_recent or source != aircraft.source[RSSI]:
+        aircraft.power_count = 0
+    aircraft.powers[aircraft.power_count % LEVEL_MESSAGES] = level * level
+    aircraft.power_count += 1
+    count, total = min(aircraft.power_count, LEVEL_MESSAGES), 1e-24
+    for n in range(count):
+        total += aircraft.powers[n]
+    _update_slot(aircraft, RSSI, LEVEL, rounded(10 * math.log10(total / count), 10), now_s, source)
 
 
 @kernel
@@ -161,11 +181,8 @@ def apply_messages(
         aircraft.target, aircraft.received_s = target, now_s
         aircraft.messages += 1
         _update_slot(aircraft, TYPE, TYPE_FIELD, address_type, now_s, source)
-        if origin != MLAT:  # This node's level is given a better source than another receiver's.
-            dbfs = rounded(20 * math.log10(message.level + 1e-12), 10)
-            _update_slot(
-                aircraft, RSSI, LEVEL, dbfs, now_s, BY_ALL_CALL if origin == OWN else BY_REPLY
-            )
+        if origin != MLAT and message.level > 0:
+            _update_level(aircraft, message.level, now_s, origin)
 
         on_ground, type_code = get(message, f.ON_GROUND), get(message, f.TYPE_CODE)
         if not math.isnan(on_ground):

@@ -1,7 +1,7 @@
 """The Beast format: 0x1A, a type, 6 bytes of clock, a level, and the message.
 
 The types "1", "2" and "3" have messages of 2 (Mode A/C), 7 and 14 bytes. Each 0x1A after the
-first is doubled.
+first is doubled. The level is 255 times the RMS amplitude, and 0 means that it is not known.
 """
 
 import re
@@ -26,7 +26,7 @@ def beast(messages: Array) -> bytes:
     rows = np.empty((len(messages), 2 + HEAD_BYTES + 14), np.uint8)
     rows[:, :8] = messages["clock"].astype(">u8").view(np.uint8).reshape(-1, 8)
     rows[:, 0], rows[:, 1] = ESCAPE, FIRST_TYPE + messages["length"] // 7
-    rows[:, 8] = np.clip(np.rint(255 * messages["level"]), 1, 255)
+    rows[:, 8] = np.clip(np.rint(255 * messages["level"]), messages["level"] > 0, 255)
     rows[:, 9:] = messages["payload"]
     used = np.arange(rows.shape[1]) < 2 + HEAD_BYTES + messages["length"][:, None]
     repeats = used * (1 + (rows == ESCAPE))

@@ -34,7 +34,6 @@ MAP = Map(
     other_files=("outline.json", "receiver.json"),
     read_by="tar1090 and graphs1090",
     state_file="outline",
-    duty_cycle=0.5,  # A pulse is on for half of each bit, and readsb gives the mean power.
     min_counted_bytes=MODE_AC_BYTES + 1,  # Mode A/C replies have a count of their own.
     input=MapInput(
         name="mlat",

@@ -64,7 +64,7 @@ class Statistics:
         for bits, count in enumerate(corrected.tolist()):
             sums[f"{origin} {bits}"] += count
         if not remote and len(messages):
-            powers = self._declared.duty_cycle * np.square(messages["level"], dtype=np.float64)
+            powers = np.square(messages["level"], dtype=np.float64)
             sums["signal"] += float(powers.sum())
             sums["strong"] += int(np.count_nonzero(powers > STRONG_POWER))
             self._peak_power = max(self._peak_power, float(powers.max()))

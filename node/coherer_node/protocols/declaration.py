@@ -52,8 +52,8 @@ class Format:
     A `reducer` is a class, made with `output.reduce_interval_s`. Its `select(messages)` returns the
     messages to write, and its `slow_down()` is called when a consumer asks for fewer.
 
-    A `dialogue` is a class, made with the station's UUID or None. A file starts with its
-    `identity`, and a TCP connection with its `greeting`. Its `hear(data, now_s)` returns whether
+    A `dialogue` is a class, made with the station's UUID or None. An outgoing connection starts
+    with its `greeting`, and a port's client gets none. Its `hear(data, now_s)` returns whether
     the consumer asks for fewer messages. The result of its `answer(now_s)` precedes each write.
     """
 
@@ -93,7 +93,6 @@ class Map:
     other_files: tuple[str, ...] = ()  # the tracker's other files
     read_by: str = ""  # the programs that read the files. Without any, `output.map` is refused.
     state_file: str | None = None  # the file in the state folder that holds `Tracker.kept()`
-    duty_cycle: float = 1.0  # a message's mean power over its peak power, for stats.json
     min_counted_bytes: int = 0  # stats.json leaves out shorter messages
     input: MapInput | None = None
 

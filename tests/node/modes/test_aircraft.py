@@ -51,7 +51,7 @@ def test_the_gnss_altitude_follows_the_pressure_altitude_while_its_difference_is
 
 @pytest.mark.parametrize(("barometric", "name"), [(0, "geom_rate"), (1, "baro_rate")])
 def test_a_rate_is_named_for_its_source(sky, barometric, name):
-    shown = sky.shows(climbing(barometric, 0))
+    shown = sky.shows(*[climbing(barometric, 0)] * 2)
     assert {key: shown[key] for key in shown if key.endswith("_rate")} == {name: 640}
 
 
@@ -72,6 +72,7 @@ def test_positions_decide_between_air_and_ground(sky, df, status):
 
 def test_modes_and_headings_have_tar1090_s_names(sky):
     bits = (7, 1, 1), (47, 1, 1), (48, 1, 1), (50, 1, 1), (53, 1, 1)
+    sky.hear(encoding.all_call(0x4B1234))
     assert sky.shows(squitter(block(29, *bits)))["nav_modes"] == ["autopilot", "althold", "tcas"]
     shown = sky.shows(
         squitter(block(31, (6, 3, 1), (41, 3, 2), (53, 1, 1))), squitter(surface_block(*HOME, 0))
@@ -92,7 +93,7 @@ def test_a_reply_overrules_a_squitter_only_once_that_is_old(sky):
 
 
 def test_tisb_is_marked_and_gives_way_to_the_aircraft_s_own_squitters(sky):
-    shown = sky.shows(flying(5000, df=18, status=2))
+    shown = sky.shows(*[flying(5000, df=18, status=2)] * 2)
     assert shown["type"] == "tisb_icao"
     assert {"lat", "lon", "alt_baro"} <= set(shown["tisb"])
     shown = sky.shows(flying(5200), flying(5000, df=18, status=2))
@@ -111,7 +112,7 @@ def test_tisb_is_marked_and_gives_way_to_the_aircraft_s_own_squitters(sky):
 )  # fmt: skip
 def test_each_control_field_has_its_address_and_type(sky, control, imf, expected):
     bits = block(11, (1 if control == 3 else 8, 1, imf))
-    shown = sky.hear(squitter(bits, df=18, status=control))
+    shown = sky.hear(*[squitter(bits, df=18, status=control)] * 2)
     assert {address: entry["type"] for address, entry in shown.items()} == expected
 
 
@@ -207,8 +208,8 @@ def test_aircraft_tracks_positions_and_messages_are_counted():
         "mode_ac": 0, "remote_mode_ac": 1,
     }  # fmt: skip
     assert picture.counts(30) == totals | {
-        "with_position": 3, "without_position": 1, "single_message_tracks": 0,
-        "by_type": {"adsb_icao": 2, "mode_s": 1, "mlat": 1},
+        "with_position": 3, "without_position": 0, "single_message_tracks": 0,
+        "by_type": {"adsb_icao": 2, "mlat": 1},
     }  # fmt: skip
     assert picture.counts(70) == totals | {
         "with_position": 1, "without_position": 1, "single_message_tracks": 1,
@@ -231,23 +232,40 @@ def test_the_statistics_have_readsb_s_keys_and_count_mode_ac_apart():
     for period, steps in ((stats["last1min"], 6), (stats["total"], 12)):
         assert (period["local"]["modeac"], period["remote"]["modeac"]) == (steps, 0)
         assert (period["messages"], period["position_count_total"]) == (4 * steps, 4 * steps)
-        assert (period["tracks"]["all"], period["local"]["signal"]) == (steps, -3)
+        assert (period["tracks"]["all"], period["local"]["signal"]) == (steps, 0)
         assert period["cpr"] == {"global_ok": 0, "local_ok": 0}
     assert stats["aircraft_count_by_type"] == {"adsb_icao": stats["aircraft_with_pos"]}
 
 
 def test_our_own_level_is_shown_before_another_receiver_s(sky):
-    sky.map.update(heard(flying(9000), level=1), 0, remote=True)
+    sky.map.update(heard(flying(9000), flying(9000), level=1), 0, remote=True)
     assert sky.shows()["rssi"] == 0
     sky.hear(flying(9000))
     sky.map.update(heard(flying(9000), level=1), 1, remote=True)
     assert sky.shows()["rssi"] == -20
 
 
+def test_the_level_is_the_mean_power_of_the_last_eight_messages_that_have_one(sky):
+    sky.map.update(heard(flying(9000), flying(9000), level=0), 0, remote=True)
+    assert "rssi" not in sky.shows()
+    messages = heard(*[flying(9000)] * 10)
+    messages["level"] = 1, *[0.1] * 7, 0.3, 0
+    sky.map.update(messages, 1, remote=True)
+    assert sky.shows()["rssi"] == -17
+
+
+@pytest.mark.parametrize(
+    "message", [flying(9000), flying(9000, df=18, status=2), encoding.all_call(0x4B1234)]
+)
+def test_an_aircraft_is_shown_from_its_second_message(sky, message):
+    assert (sky.hear(message), sky.map.counts(1)["by_type"]) == ({}, {})
+    assert sky.shows(message)["messages"] == 2
+
+
 def test_a_full_map_forgets_the_aircraft_heard_longest_ago(monkeypatch):
     monkeypatch.setattr(aircraft, "MAX_AIRCRAFT", 2)
     sky = Sky()
-    shown = sky.hear(*track(48, 8, address=1), *map(encoding.all_call, (2, 3)))
+    shown = sky.hear(*track(48, 8, address=1), *map(encoding.all_call, (2, 2, 3, 3)))
     assert [(address, "lat" in entry) for address, entry in shown.items()] == [
         ("000002", False),
         ("000003", False),
