@@ -1,4 +1,3 @@
-import os
 import re
 import signal
 import subprocess
@@ -6,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import radios
+from tests.support.emulated import with_dongle
 from tests.support.running import COHERER, ROOT, until
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("adr/*.md")]
@@ -18,7 +17,7 @@ def test_the_readme_s_commands_work(sky, tmp_path):
     """CI itself runs the ones that start with make."""
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
     lines = [line.partition(" #")[0].strip() for block in blocks for line in block.splitlines()]
-    env = os.environ | radios.install(tmp_path / "bin", sky.read_bytes())
+    _, env = with_dongle(tmp_path / "air", sky)
     env["PATH"] = f"{Path(COHERER).parent}:{env['PATH']}"
     options = {"shell": True, "cwd": tmp_path, "env": env, "stdout": subprocess.PIPE}
     assert len(lines) > 4

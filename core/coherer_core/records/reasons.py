@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 # These are causes of gaps that hold no frames.
-RETUNE = "retune"  # blind time, while the radio's gain was being changed
+RETUNE = "retune"  # blind time in older nodes' records, while the gain was being changed
 OVERRUN = "overrun"  # blind time, because the DSP stage was too slow
 DOWN = "down"  # blind time, because the node was not running after a crash
 EFFORT = "effort"  # shed work: frames were searched for or decoded at a lower effort

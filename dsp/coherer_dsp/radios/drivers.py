@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from coherer_core.errors import InputError
 from coherer_core.frames.signal import SampleFormat
-from coherer_dsp.radios import hackrf, rtl
+from coherer_dsp.radios import dongles, hackrf, rtl
 from coherer_dsp.radios.programs import not_installed
 from coherer_dsp.radios.streams import ZmqStream
 from coherer_dsp.radios.tuning import Device, RadioError, Tuning
@@ -51,7 +51,7 @@ class Driver:
 
 DRIVERS = {
     "rtlsdr": Driver(
-        rtl.RtlSdr, SampleFormat.CU8, RTL_RATES_HZ, (*TUNER_CONTROLS, "device", "serial"), "rtl_sdr"
+        rtl.RtlSdr, SampleFormat.CU8, RTL_RATES_HZ, (*TUNER_CONTROLS, "device", "serial"), "rtl_tcp"
     ),
     "rtl_tcp://": Driver(rtl.RtlTcp, SampleFormat.CU8, RTL_RATES_HZ, TUNER_CONTROLS),
     "hackrf": Driver(
@@ -112,7 +112,7 @@ def open_radio(tuning: Tuning) -> Device:
 def find_radio() -> str:
     """Return the address of the first kind of radio that is plugged in."""
     causes = []
-    for name, present in (("rtlsdr", rtl.dongles), ("hackrf", hackrf.present)):
+    for name, present in (("rtlsdr", dongles.plugged_in), ("hackrf", hackrf.present)):
         try:
             if present():
                 return name

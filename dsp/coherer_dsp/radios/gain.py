@@ -22,7 +22,11 @@ log = logging.getLogger(__name__)
 
 
 class GainControl:
-    """Controls one radio's gain. The file `saved` keeps the latest change across a restart."""
+    """Opens one radio, and controls its gain.
+
+    Across a restart of the stage, the file `saved` keeps the latest change of gain, and a file
+    beside it keeps the radio's identity.
+    """
 
     def __init__(self, tuning: Tuning, saved: Path) -> None:
         self._tuning, self._saved, self._rule = tuning, saved, GainRule()
@@ -35,25 +39,30 @@ class GainControl:
         self._change: GainChange | None = None
         with contextlib.suppress(OSError, msgspec.DecodeError):
             self._change = msgspec.json.decode(saved.read_bytes(), type=GainChange)
-        self._applied = self._change
+        self._applied, self._saved_identity = self._change, saved.with_name("radio")
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            identity = msgspec.json.decode(self._saved_identity.read_bytes(), type=str)
+            self._tuning = dataclasses.replace(tuning, identity=identity)
 
     def open(self) -> Device:
-        """Open the radio, at the gain of the latest change if there has been any."""
+        """Open the same radio as before, at the gain of the latest change if there has been any."""
         tuning, self._applied = self._tuning, self._change
         if self._applied:
             controls = msgspec.structs.replace(tuning.controls, gain_db=self._applied.to_db)
             tuning = dataclasses.replace(tuning, controls=controls)
         radio = open_radio(tuning)
+        if (identity := getattr(radio, "identity", "")) != tuning.identity:
+            self._tuning = dataclasses.replace(self._tuning, identity=identity)
+            with contextlib.suppress(OSError):
+                self._saved_identity.write_bytes(msgspec.json.encode(identity))
         self._tuner = radio if isinstance(radio, Tuner) else None
         return radio
 
-    def apply(self) -> Tuner | None:
-        """Send any new gain to the radio. Return the radio if its gain was changed."""
-        if (change := self._change) is self._applied or not (change and self._tuner):
-            return None
-        self._tuner.set_gain(change.to_db)
-        self._applied = change
-        return self._tuner
+    def apply(self) -> None:
+        """Send any new gain to the radio."""
+        if (change := self._change) is not self._applied and change and self._tuner:
+            self._tuner.set_gain(change.to_db)
+            self._applied = change
 
     def _request_change(self, from_db: float, to_db: float, reason: str) -> None:
         """Log and save a change of gain, which the radio's thread will apply."""

@@ -1,11 +1,10 @@
 """The source of a live radio's samples. A thread always reads the radio, so it never waits.
 
-Samples that are missing become blind time, with one of four causes.
+Samples that are missing become blind time, with one of three causes.
 
     overrun  The DSP stage was too slow, so this source discarded samples. Their count is exact.
     driver   The samples never arrived. Their count is an estimate.
     radio    The radio was absent or had failed.
-    retune   The radio's gain was being changed.
 
 Times are on the raw monotonic clock. NTP slews the ordinary clock, which would look like a loss.
 """
@@ -21,10 +20,9 @@ from collections.abc import Callable
 from coherer_core.backoff import Backoff
 from coherer_core.errors import in_words
 from coherer_core.frames.signal import Signal
-from coherer_core.records.reasons import RETUNE
 from coherer_dsp.framer import Discontinuity
 from coherer_dsp.radios.sample_loss import SampleLossEstimator
-from coherer_dsp.radios.tuning import Device, RadioError, Tuner
+from coherer_dsp.radios.tuning import Device, RadioError
 from coherer_dsp.sources import BLIND_REPORT_NS, BUFFER_S, StreamStart, Tap, Wait
 
 log = logging.getLogger(__name__)
@@ -37,7 +35,6 @@ STARTUP_TIMEOUT_S = 5.0  # a radio has failed if its first samples take longer
 STALL_TIMEOUT_S = 2.0  # a radio has failed if it gives no samples, or a constant, for this long
 CLOSE_TIMEOUT_S = 3.0  # long enough for a radio's program to be ended, and then killed
 CONSTANT_SAMPLES = 256  # no working radio gives this many equal samples in a row
-RETUNE_NS = 4 * 10**9  # a loss that is found this soon after a change of gain is due to the change
 MAX_FAULT_CHARACTERS = 300  # a fault's text may quote any output of the radio's program
 
 NO_SAMPLES = "nothing arrives from the radio; check its cable and power"
@@ -54,15 +51,14 @@ class LiveSource:
     """A source that buffers a radio's samples, and accounts for every sample that is missing.
 
     With `reopen`, a radio that fails is opened again. Without it, the stream ends with the radio.
-    `start` and `origin_ns` are on the ordinary monotonic clock. `retune` is called between reads,
-    and returns the radio if it has changed the radio's gain.
+    `start` and `origin_ns` are on the ordinary monotonic clock. `set_gain` is called between reads.
     """
 
     def __init__(
         self, opener: Callable[[], Device], reopen: bool, signal: Signal, start: StreamStart,
-        wait: Wait, retune: Callable[[], Tuner | None] = lambda: None, tap: Tap | None = None,
+        wait: Wait, set_gain: Callable[[], None] = lambda: None, tap: Tap | None = None,
     ) -> None:  # fmt: skip
-        self._opener, self._reopen, self._wait, self._retune = opener, reopen, wait, retune
+        self._opener, self._reopen, self._wait, self._set_gain = opener, reopen, wait, set_gain
         self._sample_bytes, self._rate_hz = signal.sample_format.sample_bytes, signal.rate_hz
         self._sample_ns = 1e9 / signal.rate_hz
         self.max_wait_s = READ_TIMEOUT_S  # the time between calls of `wait`, while no samples come
@@ -96,8 +92,7 @@ class LiveSource:
             began = time.monotonic()
             try:
                 with contextlib.closing(self._opener()) as radio:
-                    while not self._stop.is_set():
-                        self._read_radio(radio)
+                    self._read_radio(radio)
             except EOFError:
                 self._report_blind(_raw_ns())
                 break
@@ -131,10 +126,10 @@ class LiveSource:
                 self._add_discontinuity(Discontinuity(lost, self._blind_cause, self._fault))
 
     def _read_radio(self, radio: Device) -> None:
-        """Read an open radio until the source is closed, or the radio restarts for a new gain."""
+        """Read an open radio until the source is closed."""
         size, estimator = self._sample_bytes, SampleLossEstimator(self._rate_hz)
         rest, overruns, dropped = b"", 0, 0
-        deadline_ns, retuned_ns = _raw_ns() + STARTUP_TIMEOUT_S * 1e9, -RETUNE_NS
+        deadline_ns = _raw_ns() + STARTUP_TIMEOUT_S * 1e9
         listens = getattr(radio, "listens", False)
         reopens_on_stall, fault = self._reopen and not listens, NO_SAMPLES
         if not reopens_on_stall:
@@ -167,15 +162,10 @@ class LiveSource:
             if radio.overruns != overruns:
                 overruns = radio.overruns
                 estimator.note_overrun()
-            cause = RETUNE if now_ns - retuned_ns < RETUNE_NS else "driver"
             lost, dropped = dropped + estimator.add_arrival(dropped + count, now_ns), 0
-            self._add_samples(now_ns, samples, lost, cause)
+            self._add_samples(now_ns, samples, lost)
             self._covered_ns = now_ns - estimator.overdue_ns
-            if tuner := self._retune():
-                retuned_ns = now_ns
-                if tuner.restarts:
-                    self._blind_cause = RETUNE
-                    return
+            self._set_gain()
 
     def _add_discontinuity(self, new: Discontinuity) -> None:
         """Queue a discontinuity, merged with the last item if that has the same cause."""
@@ -186,7 +176,7 @@ class LiveSource:
             self._items.append(new)
         self._lock.notify()
 
-    def _add_samples(self, now_ns: int, samples: memoryview, lost: int, cause: str) -> None:
+    def _add_samples(self, now_ns: int, samples: memoryview, lost: int) -> None:
         """Queue samples after `lost` missing samples. Discard the queue if it is too old."""
         count = len(samples) // self._sample_bytes
         if self._tap:
@@ -195,7 +185,7 @@ class LiveSource:
         self._arriving += lost + count
         with self._lock:
             if lost:
-                self._add_discontinuity(Discontinuity(lost, cause))
+                self._add_discontinuity(Discontinuity(lost, "driver"))
             self._items.append((now_ns, samples))
             self._held_bytes += len(samples)
             oldest_ns = next(item[0] for item in self._items if not isinstance(item, Discontinuity))

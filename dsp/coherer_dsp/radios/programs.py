@@ -23,7 +23,7 @@ KEPT_STDERR_LINES, MAX_LINE_CHARACTERS = 40, 1000  # these limit the memory for 
 PR_SET_PDEATHSIG = 1  # the prctl option that signals a process when its parent dies
 PACKAGES = {"rtl": "rtl-sdr", "hackrf": "hackrf"}  # Debian's packages, by a program's prefix
 RTL_DENIED, HACKRF_DENIED = "usb_open error -3", "Access denied"
-HACKRF_ABSENT = "HackRF not found"
+RTL_ABSENT, HACKRF_ABSENT = "No supported devices found", "HackRF not found"
 IN_USE = "another program is using the radio; stop that program"
 # The programs' error texts, each with the cause and the fix that the operator is given.
 ADVICE = {
@@ -44,9 +44,9 @@ ADVICE = {
     ),
     "usb_claim_interface error -6": IN_USE,
     "Resource busy": IN_USE,
-    "No supported devices found": "no RTL-SDR is plugged in; plug one in, or check its cable",
+    RTL_ABSENT: "no RTL-SDR is plugged in; plug one in, or check its cable",
     HACKRF_ABSENT: "no such HackRF is plugged in; check its cable, and radio.serial if that is set",
-    "No matching devices found": "no such RTL-SDR is plugged in; check radio.device",
+    "cb transfer status": "the RTL-SDR is unplugged or has stopped; check its USB cable and power",
     "No supported tuner found": (
         "the RTL-SDR's tuner does not answer; plug the radio in again, or update rtl-sdr"
     ),
@@ -97,7 +97,7 @@ class Program:
     On Linux the program dies with the thread that started it, and so releases the radio.
     """
 
-    restarts = True
+    stop_signal = signal.SIGTERM
 
     def __init__(self, *command: str) -> None:
         self._start(*command)
@@ -171,7 +171,7 @@ class Program:
         if self._process.stdout and self._process.stdout.closed:  # a restart has failed
             return
         with self._process as process:
-            process.terminate()
+            process.send_signal(self.stop_signal)
             try:
                 process.communicate(timeout=EXIT_TIMEOUT_S)
             except subprocess.TimeoutExpired:

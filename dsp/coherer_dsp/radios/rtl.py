@@ -1,29 +1,44 @@
-"""Read an RTL-SDR through `rtl_sdr` or an `rtl_tcp` server."""
+"""Read an RTL-SDR through `rtl_tcp`, which changes the gain without interrupting the samples."""
 
-import logging
-import os
+import contextlib
 import re
 import select
+import signal
 import socket
 import struct
-from typing import NamedTuple
+import time
 from urllib.parse import urlsplit
 
+from coherer_dsp.radios import dongles
 from coherer_dsp.radios.gain_rule import nearest
-from coherer_dsp.radios.programs import ADVICE, RTL_DENIED, Program, advice_for, run_tool
-from coherer_dsp.radios.tuning import RadioControls, RadioError, Tuning
-
-log = logging.getLogger(__name__)
+from coherer_dsp.radios.programs import EXIT_TIMEOUT_S, Program, run_tool
+from coherer_dsp.radios.tuning import RadioError, Tuning
 
 FULL_GAIN_DB = 49.6
-# The longest USB transfer. The driver keeps 15 transfers, so longer ones ride out a longer stall,
-# and delay every sample more.
-TRANSFER_S = 0.055
-TRANSFER_UNIT_BYTES = 16384  # librtlsdr wants transfers that are a multiple of this
-MIN_MANUAL_GAIN_DB = 0.1  # rtl_sdr takes a gain of 0 to mean the tuner's AGC
-DEVICE_LINE = re.compile(r"^ +(\d+): +(.*), SN: (.*)$", re.MULTILINE)
-DEVICE_COUNT = re.compile(r"Found (\d{1,3}) device")
-PRINTABLE_NAMES = re.compile(r"[ -~]{2,}, [ -~]{2,}, [ -~]{2,}")  # maker, product and serial
+MIN_MANUAL_GAIN_DB = 0.1  # rtl_tcp's flag takes a gain of 0 to mean the tuner's AGC
+TRANSFER_BYTES = 1 << 18  # the length of rtl_tcp's USB transfers, which has no flag
+# rtl_tcp discards transfers beyond this many unread ones. These last 3.5 s at 2.4 Msps, and its
+# own limit of 500 would take 131 MB.
+KEPT_TRANSFERS = 64
+LOOPBACK = "127.0.0.1"
+LISTEN_TIMEOUT_S = 10.0  # rtl_tcp has hung if it takes longer to open a dongle
+LISTEN_POLL_S = 0.01  # rtl_tcp serves only its first client, so the node connects at once
+# An older tuner may refuse the first gain, and is then sent its own step. The other line gives the
+# ppm, and would be taken for the cause of a failure.
+HARMLESS = re.compile("Failed to set tuner gain|Tuner error set")
+# The dongles that are deaf with a driver that does not know them. Each has the words that the
+# right driver prints, and the advice if those words are missing.
+SPECIAL_DRIVERS = {
+    "Blog V4": (
+        "Blog V4 Detected",
+        "this driver is too old for an RTL-SDR Blog V4; install rtl-sdr 2.0 or later",
+    ),
+    "Blog V4L": (
+        "Blog V4 Lite Detected",
+        "this driver does not know the RTL-SDR Blog V4 Lite; "
+        "install the latest driver from github.com/rtlsdrblog/rtl-sdr-blog",
+    ),
+}
 TCP_PORT = 1234
 TCP_TIMEOUT_S = 5.0
 GREETING = struct.Struct(">4sII")  # magic, tuner, count of gains
@@ -43,150 +58,46 @@ OLDER_TUNERS_DB = {
     ),
     "2580": (0.0,),
 }  # fmt: skip
-TUNER_FOUND = re.compile(r"Found .* (\S+) tuner")
-
-
-class Dongle(NamedTuple):
-    number: int
-    product: str
-    serial: str
-
-
-def dongles() -> list[Dongle]:
-    """List the RTL-SDRs that are plugged in.
-
-    When rtl_sdr is asked for a device that cannot exist, it lists those that do, and opens none.
-    """
-    output = run_tool("rtl_sdr", "-d", "no such device, only a listing", "-")
-    listed = {int(n): (product, serial) for n, product, serial in DEVICE_LINE.findall(output)}
-    count = int(found[1]) if (found := DEVICE_COUNT.search(output)) else 0
-    return [Dongle(n, *listed.get(n, ("", ""))) for n in range(count)]
-
-
-def _any_denied(found: list[Dongle]) -> bool:
-    """Return whether any dongle cannot be opened for lack of permission.
-
-    Such a dongle is listed with junk, or with the previous dongle's strings. Only dongles that are
-    listed so are opened to find out, since another stream may be about to open any other.
-    """
-    names = [f"{dongle.product}, {dongle.serial}" for dongle in found]
-    return any(
-        RTL_DENIED in run_tool("rtl_sdr", "-d", str(n), "-n", "1", os.devnull)
-        for n, name in enumerate(names)
-        if not PRINTABLE_NAMES.fullmatch(name) or name in names[:n]
-    )
-
-
-def _index(controls: RadioControls) -> int:
-    """Return the chosen dongle's index. rtl_sdr would take a serial like 00000001 for an index."""
-    if controls.serial is None:
-        return controls.device or 0
-    found = dongles()
-    if numbers := [dongle.number for dongle in found if dongle.serial == controls.serial]:
-        if len(numbers) > 1:
-            log.warning(
-                "%d RTL-SDRs list the serial %s, and the first is used; "
-                "give each its own with rtl_eeprom -s",
-                len(numbers), controls.serial,
-            )  # fmt: skip
-        return numbers[0]
-    if _any_denied(found):
-        raise RadioError(ADVICE[RTL_DENIED])
-    others = ", ".join(dongle.serial for dongle in found) or "none"
-    raise RadioError(
-        f"no RTL-SDR has the serial {controls.serial}; "
-        f"set radio.serial to one that is plugged in: {others}"
-    )
-
-
-class RtlSdr(Program):
-    """A local RTL-SDR, read through `rtl_sdr`."""
-
-    def __init__(self, tuning: Tuning) -> None:
-        controls, self._index = tuning.controls, _index(tuning.controls)
-        self._needs_v4_driver = False
-        # Debian's rtl_sdr has no flag for the bias tee, but leaves it as rtl_biast set it.
-        if controls.bias_tee and (fix := advice_for(self._bias_tee(True))):
-            raise RadioError(fix)
-        self._bias_tee_is_on = controls.bias_tee
-        self._tuning, self._gain_refused = tuning, False
-        self.steps_db: tuple[float, ...] = R82XX_DB
-        super().__init__(*self._command(controls.first_gain_db(FULL_GAIN_DB)))
-
-    @property
-    def gain_db(self) -> float | None:
-        return None if self._gain_refused else nearest(self.steps_db, self._requested_db)
-
-    def set_gain(self, gain_db: float) -> None:
-        self.restart(*self._command(gain_db))
-
-    def _command(self, gain_db: float) -> tuple[str, ...]:
-        tuning, controls = self._tuning, self._tuning.controls
-        self._requested_db = gain_db if abs(gain_db) >= MIN_MANUAL_GAIN_DB else MIN_MANUAL_GAIN_DB
-        units = max(int(2 * tuning.rate_hz * TRANSFER_S / TRANSFER_UNIT_BYTES), 1)
-        transfer_bytes = units * TRANSFER_UNIT_BYTES
-        return (
-            "rtl_sdr", "-d", str(self._index), "-f", f"{tuning.centre_hz:.0f}",
-            "-s", f"{tuning.rate_hz:.0f}", "-p", str(controls.ppm or 0), "-b", str(transfer_bytes),
-            "-g", f"{self._requested_db:g}", "-",
-        )  # fmt: skip
-
-    def _bias_tee(self, on: bool) -> str:
-        return run_tool("rtl_biast", "-d", str(self._index), "-b", str(int(on)))
-
-    def on_stderr_line(self, line: str) -> None:
-        super().on_stderr_line(line)
-        if (listed := DEVICE_LINE.match(line)) and int(listed[1]) == self._index:
-            self._needs_v4_driver = "Blog V4" in listed[2]
-        elif tuner := TUNER_FOUND.match(line):
-            self.steps_db = OLDER_TUNERS_DB.get(tuner[1], R82XX_DB)
-        elif "Failed to set tuner gain" in line:
-            self._gain_refused = True
-        elif "V4 Detected" in line:
-            self._needs_v4_driver = False
-        elif line.startswith("Reading samples") and self._needs_v4_driver:
-            raise RadioError(
-                "this driver is too old for an RTL-SDR Blog V4; install rtl-sdr 2.0 or later"
-            )
-
-    def close(self) -> None:
-        super().close()
-        if self._bias_tee_is_on:
-            self._bias_tee(False)
 
 
 class RtlTcp:
     """A connection to an `rtl_tcp` server."""
 
-    overruns, restarts = 0, False
+    overruns = 0
 
     def __init__(self, tuning: Tuning) -> None:
         url, controls = urlsplit(tuning.address.replace("_", "-", 1)), tuning.controls
         self._socket = socket.create_connection((url.hostname, url.port or TCP_PORT), TCP_TIMEOUT_S)
         try:
-            greeting = b""
-            while len(greeting) < GREETING.size:
-                greeting += self._receive(GREETING.size - len(greeting))
-            magic, tuner, _ = GREETING.unpack(greeting)
-            if magic != b"RTL0":
-                raise RadioError("the server is not rtl_tcp; check the port")
-            self.steps_db = dict(enumerate(OLDER_TUNERS_DB.values(), 1)).get(tuner, R82XX_DB)
+            self._read_greeting()
             self._requested_db = controls.first_gain_db(self.steps_db[-1])
             if self.steps_db is not R82XX_DB:  # older tuners refuse or misread a gain between steps
                 self._requested_db = nearest(self.steps_db, self._requested_db)
-            commands = {  # the server keeps its own value for any that is None
+            self._send({
                 RATE: round(tuning.rate_hz),
                 PPM: controls.ppm,
                 FREQUENCY: round(tuning.centre_hz),
                 MANUAL_GAIN: 1,
                 GAIN: round(10 * self._requested_db),
                 BIAS_TEE: controls.bias_tee,
-            }
-            asked = (command for command in commands.items() if command[1] is not None)
-            self._socket.sendall(b"".join(COMMAND.pack(*command) for command in asked))
+            })  # fmt: skip
         except BaseException:
             self.close()
             raise
+
+    def _read_greeting(self) -> None:
+        greeting = b""
+        while len(greeting) < GREETING.size:
+            greeting += self._receive(GREETING.size - len(greeting))
+        magic, tuner, _ = GREETING.unpack(greeting)
+        if magic != b"RTL0":
+            raise RadioError("the server is not rtl_tcp; check the port")
+        self.steps_db = dict(enumerate(OLDER_TUNERS_DB.values(), 1)).get(tuner, R82XX_DB)
+
+    def _send(self, commands: dict[int, int | None]) -> None:
+        """Send commands. The server keeps its own value for any that is None."""
+        asked = (command for command in commands.items() if command[1] is not None)
+        self._socket.sendall(b"".join(COMMAND.pack(*command) for command in asked))
 
     @property
     def gain_db(self) -> float:
@@ -194,7 +105,7 @@ class RtlTcp:
         return next((db for db in self.steps_db if db >= self._requested_db), self.steps_db[-1])
 
     def set_gain(self, gain_db: float) -> None:
-        self._socket.sendall(COMMAND.pack(GAIN, round(10 * gain_db)))
+        self._send({GAIN: round(10 * gain_db)})
         self._requested_db = gain_db
 
     def _receive(self, max_bytes: int) -> bytes:
@@ -202,10 +113,105 @@ class RtlTcp:
             return data
         raise RadioError("rtl_tcp closed the connection; check that the server is running")
 
-    def read(self, timeout_s: float) -> bytes:
-        return (
-            self._receive(1 << 20) if select.select([self._socket], [], [], timeout_s)[0] else b""
-        )
+    def read(self, timeout_s: float, max_bytes: int = 1 << 20) -> bytes:
+        ready = select.select([self._socket], [], [], timeout_s)[0]
+        return self._receive(max_bytes) if ready else b""
 
     def close(self) -> None:
         self._socket.close()
+
+
+class LocalServer(Program):
+    """The node's own `rtl_tcp`. Its `read` returns only text, and raises RadioError for a fault."""
+
+    stop_signal = signal.SIGKILL  # on SIGTERM, rtl_tcp drops its client and waits for another
+
+    def __init__(self, *arguments: str) -> None:
+        self.start_up_text, self._connected = "", False
+        super().__init__("rtl_tcp", "-a", LOOPBACK, "-n", str(KEPT_TRANSFERS), *arguments)
+
+    def on_stderr_line(self, line: str) -> None:
+        if not self._connected:
+            self.start_up_text += line + "\n"
+        elif "i2c wr failed" in line:  # the only sign that a change of gain has failed
+            raise RadioError("the RTL-SDR's tuner did not take a command; check its USB power")
+        if not HARMLESS.search(line):
+            super().on_stderr_line(line)
+
+    def connect(self, port: int) -> socket.socket:
+        """Wait until the server has opened its dongle, and return a connection to the server."""
+        deadline = time.monotonic() + LISTEN_TIMEOUT_S
+        while time.monotonic() < deadline:
+            self.read(LISTEN_POLL_S)
+            # rtl_tcp ends this error with no newline, and goes on to listen on every address.
+            if "bind error" in self._partial_line:
+                raise RadioError("rtl_tcp could not listen on its port of the loopback address")
+            with contextlib.suppress(ConnectionRefusedError):
+                return socket.create_connection((LOOPBACK, port), TCP_TIMEOUT_S)
+        raise RadioError("rtl_tcp hangs; unplug the radio and plug it in again")
+
+    def check_dongle(self, dongle: dongles.Dongle) -> None:
+        """Raise RadioError unless the server has opened this dongle, with its right driver."""
+        self.read(0)
+        self._connected, text = True, self.start_up_text
+        if (
+            dongle not in dongles.parse_listing(text)
+            or f"Using device {dongle.number}:" not in text
+        ):
+            raise RadioError("an RTL-SDR was plugged in or unplugged while one was being opened")
+        words, advice = SPECIAL_DRIVERS.get(dongle.product.rpartition(", ")[2], ("", ""))
+        if words not in text:
+            raise RadioError(advice)
+
+
+class RtlSdr(RtlTcp):
+    """A local RTL-SDR, read through an `rtl_tcp` that the node starts."""
+
+    def __init__(self, tuning: Tuning) -> None:
+        self._controls = controls = tuning.controls
+        found = dongles.plugged_in()
+        dongle = dongles.choose(found, controls, tuning.identity)
+        self.identity, self._transfer = dongles.identity_of(dongle, found), b""
+        gain_db = controls.first_gain_db(FULL_GAIN_DB)
+        with contextlib.ExitStack() as opened, socket.socket() as reserved:
+            # While this socket is bound, the system gives its port to no other program.
+            reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            reserved.bind((LOOPBACK, 0))
+            port = reserved.getsockname()[1]
+            # The tuning goes in flags, since rtl_tcp does not report a command that fails.
+            self._server = LocalServer(
+                "-p", str(port), "-d", str(dongle.number), "-f", f"{tuning.centre_hz:.0f}",
+                "-s", f"{tuning.rate_hz:.0f}", "-P", str(controls.ppm or 0),
+                "-g", f"{max(nearest(R82XX_DB, gain_db), MIN_MANUAL_GAIN_DB):g}",
+            )  # fmt: skip
+            opened.callback(self._server.close)
+            self._socket = opened.enter_context(self._server.connect(port))
+            self._read_greeting()
+            self._server.check_dongle(dongle)
+            self.set_gain(nearest(self.steps_db, gain_db))
+            # The power goes on only now that the dongle is known to be the right one.
+            self._send({BIAS_TEE: bool(controls.bias_tee)})
+            self._opened = opened.pop_all()
+
+    def _receive(self, max_bytes: int) -> bytes:
+        try:
+            return super()._receive(max_bytes)
+        except (RadioError, OSError):
+            self._server.read(EXIT_TIMEOUT_S)  # the server's own words give a better cause
+            raise
+
+    def read(self, timeout_s: float, max_bytes: int = TRANSFER_BYTES) -> bytes:
+        """Return a whole transfer or nothing, so that the last sample is as new as its arrival."""
+        self._server.read(0)  # rtl_tcp keeps the connection open after its dongle is unplugged
+        self._transfer += super().read(timeout_s, max_bytes - len(self._transfer))
+        if len(self._transfer) < max_bytes:
+            return b""
+        whole, self._transfer = self._transfer, b""
+        return whole
+
+    def close(self) -> None:
+        self._opened.close()
+        if self._controls.bias_tee:  # a dongle keeps the power on after its program has ended
+            with contextlib.suppress(RadioError):
+                dongle = dongles.choose(dongles.plugged_in(), self._controls, self.identity)
+                run_tool("rtl_biast", "-d", str(dongle.number), "-b", "0")

@@ -79,6 +79,7 @@ class Tuning:
     bandwidth_hz: float = 0.0  # the width around the centre that the signal needs
     audio: bool = False  # whether the stream is one channel of 16-bit audio, and not IQ
     sample_format: SampleFormat = SampleFormat.CS16  # of a stream whose sender sets the format
+    identity: str = ""  # that of the device that was opened before, which must be opened again
 
 
 class RadioError(Exception):
@@ -91,6 +92,9 @@ class Device(Protocol):
     A device that waits for a sender has a true attribute `listens`. Such a device stays open while
     no samples come. A device that can count its losses has an attribute `lost_samples`: the samples
     that are missing just before the bytes of the latest `read`.
+
+    A device that could be mistaken for another has an attribute `identity`, a text that the next
+    opening gets in its `Tuning`.
     """
 
     overruns: int  # how many overruns the radio has reported so far
@@ -103,9 +107,7 @@ class Device(Protocol):
 
 @runtime_checkable
 class Tuner(Protocol):
-    """An open radio whose gain can be set."""
-
-    restarts: bool  # whether a change of gain interrupts the samples
+    """An open radio whose gain can be set without interrupting its samples."""
 
     @property
     def steps_db(self) -> tuple[float, ...]:

@@ -9,6 +9,7 @@ from coherer_core.buckets import SECOND_NS
 from coherer_core.frames.signal import Signal
 from coherer_core.records.reasons import OVERRUN
 from coherer_core.uplink.status import Radio
+from coherer_node.link.clock_jumps import ClockJumps
 from coherer_node.system.clocks import Clocks
 from coherer_queues.link import credit
 from coherer_queues.queue.dispatcher import Dispatcher
@@ -49,6 +50,7 @@ class Intake:
         self.on_batch: Callable[[wire.Header], None] = lambda _: None
         self.ended = False  # the DSP stage has sent its last batch
         self.radio: Radio | None = None
+        self.clock_jumps = ClockJumps()
         self.last_batch_ns = clocks.monotonic_ns()  # the arrival of the latest batch
         # These are the signs from which the health monitor finds the cause of a loss.
         self.lag_s = 0.0  # the time for which the latest batch's samples and frames had waited
@@ -120,6 +122,7 @@ class Intake:
             self._last_cpu_report = header.dsp_id, header.cpu_ns
         if not self._takes(header.signal):
             raise wire.BadBatchError(f"this stream cannot decode {header.signal}")
+        self.clock_jumps.note(header, batch.frames)
         self.dispatcher.receive(header, batch, now_ns)
         for gap in header.gaps:
             if gap.policy in BLIND_WAYS:

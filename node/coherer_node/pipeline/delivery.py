@@ -13,6 +13,7 @@ from coherer_node.link.intake import Intake
 from coherer_node.outputs.feeds import Feeds
 from coherer_node.outputs.map_files import MapFiles
 from coherer_node.outputs.standard_output import BufferedOutput
+from coherer_node.outputs.writers import needs_fields
 from coherer_node.protocols.declaration import HTTP
 from coherer_node.supervision.stage_config import StageConfig
 from coherer_node.web.metrics import Metrics
@@ -24,6 +25,7 @@ class Delivery:
 
     def __init__(self, config: StageConfig, link: Intake, first_status: Status) -> None:
         self._plan = plan = config.plan
+        self._clock_jumps = link.clock_jumps
         self.output = BufferedOutput(plan, sys.stdout.fileno())
         listeners = [(name, socket.socket(fileno=n)) for name, n in config.listeners]
         self._map = None
@@ -49,9 +51,13 @@ class Delivery:
 
     def put_messages(self, messages: Array, late: bool) -> None:
         """Deliver decoded messages. They are `late` if their frames waited in the spill."""
-        self.output.put(messages, late)
-        if not late or self._plan.protocol.feeds_late:
-            self.feeds.put(messages, late)
+        plan = self._plan
+        for_feeds = messages if plan.replay else self._clock_jumps.applied_to(messages)
+        # Standard output is a record of the stream, unless it has one of the feeds' raw formats.
+        is_record = needs_fields(plan.protocol, plan.settings.output.format)
+        self.output.put(messages if is_record else for_feeds, late)
+        if not late or plan.protocol.feeds_late:
+            self.feeds.put(for_feeds, late)
         if not late:
             self._metrics.observe((time.time_ns() - messages["captured_ns"]) * 1e-9)
 

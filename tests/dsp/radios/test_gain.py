@@ -12,15 +12,13 @@ from coherer_core.uplink.status import Radio
 from coherer_dsp.frontend import levels
 from coherer_dsp.radios.gain import GainControl
 from coherer_dsp.radios.tuning import RadioControls, Tuning
-from tests.support import radios
+from tests.support.emulated import Air
 from tests.support.frames import SIGNAL
 from tests.support.running import until
 
 
 @pytest.fixture
-def control(tmp_path, monkeypatch):
-    for name, value in radios.install(tmp_path / "bin", bytes(range(256)) * 256).items():
-        monkeypatch.setenv(name, value)
+def control(tmp_path):
     return lambda address, **controls: GainControl(
         Tuning(address, 1090e6, SIGNAL.rate_hz, RadioControls(**controls)), tmp_path / "gain"
     )
@@ -49,33 +47,27 @@ def rtl_tcp(control, tuner, **controls):
                 yield gain, next_gain
 
 
-@pytest.mark.parametrize(
-    ("address", "before", "after", "words"),
-    [("rtlsdr", 49.6, 29.7, "-g 29.7"), ("hackrf", 72, 52, "-l 24 -g 28")],
-)
-def test_a_new_gain_restarts_the_radio_s_program_and_survives_a_restart_of_the_stage(
-    control, tmp_path, address, before, after, words
+def test_a_new_gain_is_sent_to_the_open_radio_and_survives_a_restart_of_the_stage(
+    control, tmp_path, monkeypatch
 ):
-    gain = control(address, gain_db="auto", bias_tee=True)
-    with contextlib.closing(gain.open()) as radio:
-        until(lambda: radio.read(0.1))
+    dongle = Air(tmp_path / "air").install(monkeypatch).plug_in()
+    gain = control("rtlsdr", gain_db="auto")
+    with contextlib.closing(gain.open()):
         report = report_after(gain, -10, levels.NOISY)
-        assert (report.gain_db, report.gain_change.to_db, report.advice) == (before, after, "")
-        assert (gain.apply(), gain.apply()) == (radio, None)
-        until(lambda: radio.read(0.1))
-        calls = (tmp_path / "bin/calls").read_text()
-        assert words in calls.splitlines()[-1]
-        assert "rtl_biast -d 0 -b 0" not in calls
-    again = control(address, gain_db="auto")
+        assert (report.gain_db, report.gain_change.to_db, report.advice) == (49.6, 29.7, "")
+        gain.apply()
+        until(lambda: dongle.told("gain")[-1] == "29.7")
+        assert len(dongle.told("open")) == 1
+    again = control("rtlsdr", gain_db="auto")
     with contextlib.closing(again.open()):
-        assert report_after(again, -30).gain_db == after
+        assert (report_after(again, -30).gain_db, dongle.told("gain")[-1]) == (29.7, "29.7")
 
 
 @pytest.mark.parametrize(("tuner", "sent"), [(5, [496, 297]), (1, [420, 215])])
 def test_rtl_tcp_is_sent_its_own_tuner_s_steps(control, tuner, sent):
     with rtl_tcp(control, tuner, gain_db="auto") as (gain, next_gain):
         report_after(gain, -10)
-        assert not gain.apply().restarts
+        gain.apply()
         assert [next_gain(), next_gain()] == sent
 
 
@@ -83,7 +75,7 @@ def test_a_fixed_gain_is_reported_as_the_tuner_has_it_and_never_changed(control)
     with rtl_tcp(control, 5, gain_db=41) as (gain, next_gain):
         report = report_after(gain, -10, levels.NOISY)
         assert (next_gain(), report.gain_db, report.advice) == (410, 42.1, levels.NOISY)
-        assert gain.apply() is None
+        assert report.gain_change is None
 
 
 def test_advice_is_given_only_at_a_limit_of_the_gain(control):

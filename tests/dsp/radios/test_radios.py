@@ -19,12 +19,13 @@ from coherer_core.errors import InputError
 from coherer_core.frames.samples import quantise
 from coherer_core.frames.signal import SampleFormat
 from coherer_dsp.frontend.levels import measure_levels
-from coherer_dsp.radios import drivers, live, programs, rtl
+from coherer_dsp.radios import dongles, drivers, live, programs
 from coherer_dsp.radios.live import LiveSource
 from coherer_dsp.radios.streams import Pipe
 from coherer_dsp.radios.tuning import RadioControls, RadioError, Tuning
 from coherer_dsp.sources import StreamStart
 from tests.support import radios
+from tests.support.emulated import Air
 from tests.support.frames import SIGNAL
 from tests.support.running import alive, program, until
 
@@ -75,40 +76,9 @@ def stand_in(tmp_path, monkeypatch):
     return install
 
 
-def test_an_rtl_sdr_is_chosen_by_a_serial_that_looks_like_an_index_and_its_bias_tee_is_switched(
-    stand_in,
-):
-    calls = stand_in()
-    assert NOISE.startswith(
-        first_samples(radio("rtlsdr", serial="00000001", gain_db=0, ppm=-7, bias_tee=True))
-    )
-    assert [call for _, call in calls()][1:] == [
-        "rtl_biast -d 0 -b 1",
-        "rtl_sdr -d 0 -f 1090000000 -s 2400000 -p -7 -b 262144 -g 0.1 -",
-        "rtl_biast -d 0 -b 0",
-    ]
-
-
-@pytest.mark.parametrize(
-    ("step", "cause"),
-    [("absent", "no RTL-SDR"), ("denied", "udev"), ("wrong rate", "--rate"), ("v4", "Blog V4")],
-)
-def test_an_rtl_sdr_that_cannot_work_says_how_to_fix_it(stand_in, step, cause):
-    stand_in(step)
-    with pytest.raises(RadioError, match=cause):
-        first_samples(radio("rtlsdr"))
-
-
 @pytest.mark.parametrize(
     ("address", "serial", "step", "cause"),
     [
-        ("rtlsdr", "00000001", "denied", "no permission"),
-        (
-            "rtlsdr",
-            "7",
-            "play",
-            "the serial 7; set radio.serial to one that is plugged in: 00000001, 00000000",
-        ),
         ("hackrf", None, "denied", "no permission"),
         ("hackrf", "a06", "denied", "no permission"),
         ("hackrf", None, "absent", "no such HackRF"),
@@ -118,18 +88,17 @@ def test_an_rtl_sdr_that_cannot_work_says_how_to_fix_it(stand_in, step, cause):
 def test_a_lack_of_permission_is_distinguished_from_a_missing_radio(
     stand_in, address, serial, step, cause
 ):
-    calls = stand_in(step)
+    stand_in(step)
     with pytest.raises(RadioError, match=cause):
         first_samples(radio(address, serial=serial))
-    assert step == "denied" or len(calls()) <= 2  # no working dongle was opened to find out
 
 
 def test_the_texts_that_we_match_are_in_the_real_programs():
-    paths = [program(name) for name in ("rtl_sdr", "hackrf_transfer", "hackrf_info")]
+    paths = [program(name) for name in ("rtl_tcp", "hackrf_transfer", "hackrf_info")]
     linked = subprocess.check_output(["ldd", *paths], text=True)
     paths += re.findall(r"=> (\S+(?:rtlsdr|hackrf|usb)\S+)", linked)
     code = b"".join(Path(path).read_bytes() for path in set(paths))
-    texts = [*programs.ADVICE, "Found HackRF", "overruns", "Reading samples", "Found %d device"]
+    texts = [*programs.ADVICE, "Found HackRF", "overruns", "bind error", "Found %d device"]
     missing = {text for text in texts if re.sub(r"-\d$", "%d", text).encode() not in code}
     assert len(missing) == 1  # a build has one of the two
     assert missing < {"Kernel driver is active", "Detaching kernel driver failed"}
@@ -157,28 +126,23 @@ def test_samples_in_another_format_get_no_advice_on_the_gain():
     )
 
 
-def test_a_blog_v4_works_with_a_driver_that_knows_it(stand_in):
-    stand_in("v4 known")
-    assert first_samples(radio("rtlsdr"))
-
-
-@pytest.mark.parametrize(
-    ("fault", "cause"),
-    [("unplug", "Library error"), ("wedge", "nothing"), ("constant", "constant")],
-)
+@pytest.mark.parametrize(("fault", "cause"), [("wedged", "nothing"), ("constant", "constant")])
 def test_a_radio_that_fails_is_reported_and_reopened_and_its_absence_is_blind_time(
-    stand_in, fault, cause
+    tmp_path, monkeypatch, fault, cause
 ):
-    calls, began = stand_in(fault, "play"), time.monotonic()
-    samples, discontinuities = listen(radio("rtlsdr"), lambda samples, _: len(samples) > 5_000_000)
+    def fails_and_returns(samples, discontinuities):
+        if samples:
+            dongle.fail("" if discontinuities else fault)
+        return len(samples) > 5_000_000 and discontinuities and not discontinuities[-1].trouble
+
+    air = Air(tmp_path / "air").install(monkeypatch)
+    dongle, began = air.plug_in(), time.monotonic()
+    samples, discontinuities = listen(radio("rtlsdr"), fails_and_returns)
     assert cause in discontinuities[0].trouble
-    assert ({lost.cause for lost in discontinuities}, discontinuities[-1].trouble) == (
-        {"radio"},
-        "",
-    )
+    assert {lost.cause for lost in discontinuities} == {"radio"}
     counted_s = (len(samples) / 2 + sum(lost.samples for lost in discontinuities)) / SIGNAL.rate_hz
     assert counted_s == pytest.approx(time.monotonic() - began, abs=0.7)
-    assert [alive(pid) for pid, _ in calls()] == [False, False]
+    assert [alive(pid) for pid in dongle.told("open")] == [False, False]
 
 
 def test_a_hackrf_gets_its_flags_and_its_overrun_is_estimated(stand_in):
@@ -193,7 +157,7 @@ def test_a_hackrf_gets_its_flags_and_its_overrun_is_estimated(stand_in):
 
 def test_the_real_programs_take_our_flags_and_find_no_radio():
     program("rtl_sdr"), program("hackrf_transfer")
-    if rtl.dongles() or drivers.hackrf.present():
+    if dongles.plugged_in() or drivers.hackrf.present():
         pytest.skip("needs a machine with no radio")
     for opener in (
         radio("rtlsdr", ppm=-3),

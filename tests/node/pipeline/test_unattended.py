@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from coherer_bench.inspection import free_port
-from tests.support import radios
+from tests.support.emulated import with_dongle
 from tests.support.nodes import Node
 from tests.support.running import ROOT, alive, coherer, program, refusal, until
 from tests.support.servers import Central
@@ -22,27 +22,26 @@ NO_PORTS = "--beast-port", 0, "--avr-port", 0, "--sbs-port", 0, "--metrics-port"
 
 
 def test_run_finds_a_radio_outlasts_its_unplugging_records_it_and_pets_the_watchdog(sky, tmp_path):
-    env = os.environ | radios.install(
-        tmp_path / "bin", sky.read_bytes(), "unplug", *["absent"] * 2, "play"
-    )
+    dongle, env = with_dongle(tmp_path / "air", sky)
     flags = *NO_PORTS, "--record", tmp_path / "recorded"
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         systemd.bind(f"\0coherer-{os.getpid()}")
         env["NOTIFY_SOCKET"] = f"@coherer-{os.getpid()}"
         with Node(tmp_path, "run", *flags, rate=(), env=env) as node:
             assert [systemd.recv(99) for _ in range(2)] == [b"READY=1", b"WATCHDOG=1"]
+            node.decodes_more()
+            dongle.unplug()
             until(lambda: (radio := node.snapshot().health.radio) and "plugged in" in radio.trouble)
             assert "no RTL-SDR" in coherer("status", "--state", node.state).stdout
+            dongle.plug_in()
             until(lambda: "samples again" in node.log)
             node.decodes_more(), node.decodes_more()
             os.kill(node.stages()["dsp"], signal.SIGKILL)
             until(lambda: "restarting" in node.log)
-            until(lambda: (tmp_path / "bin/calls").read_text().count("\n") == 6)
+            until(lambda: len(dongle.told("start")) == 3)
             node.decodes_more()
             summary = node.finish(signal.SIGTERM)
-    assert not any(
-        alive(line.split()[0]) for line in (tmp_path / "bin/calls").read_text().splitlines()
-    )
+    assert not any(map(alive, dongle.told("open")))
     blind = [gap for gap in node.records("gap") if gap["kind"] == "blind"]
     assert sum(gap["blind_seconds"] for gap in blind) == pytest.approx(summary["blind_seconds"])
     assert summary["blind_seconds"] > 2
@@ -140,10 +139,11 @@ def test_the_documented_outside_program_has_its_frames_decoded(tmp_path):
 
 
 def test_doctor_passes_what_works_and_says_how_to_mend_the_rest(sky, tmp_path):
-    env = os.environ | radios.install(tmp_path / "bin", sky.read_bytes(), "play", "denied")
+    dongle, env = with_dongle(tmp_path / "air", sky)
     with Central(f"sqlite:///{tmp_path}/c.db") as central:
         flags = *NO_PORTS, "--central", central.url, "--token"
         good = coherer("doctor", *flags, central.add_node("north"), env=env).stdout
+        dongle.fail("denied")
         flags += "wrong", "--sbs-port", central.port, "--state", sky / "state"
         bad = coherer("doctor", *flags, env=env, status=1).stdout
     assert all(words in good for words in ("ok   radio", "ok   central", "sustains --effort"))

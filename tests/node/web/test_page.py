@@ -1,7 +1,6 @@
 """Test the page in a real browser, on a node with a stream of aircraft and a stream of ships."""
 
 import dataclasses
-import os
 import re
 import signal
 
@@ -15,8 +14,9 @@ from coherer_bench.modes.scene import Scene
 from coherer_bench.modes.sky import RECEIVER, make_aircraft
 from coherer_core.frames.samples import quantise
 from coherer_core.frames.signal import SampleFormat
-from tests.support import radios, ships
+from tests.support import ships
 from tests.support.browser import browser
+from tests.support.emulated import with_dongle
 from tests.support.nodes import Node
 from tests.support.running import until
 
@@ -77,8 +77,8 @@ def test_aircraft_and_ships_move_and_an_unplugged_radio_is_named(tmp_path):
     SCENE.write(tmp_path / "sky.cu8")
     harbour(tmp_path / "sea.cu8")
     fleet = make_aircraft(SCENE.aircraft, SCENE.snr_db, np.random.default_rng(SCENE.seed))
-    radio, config, port = tmp_path / "radio", tmp_path / "node.toml", free_port()
-    env = os.environ | radios.install(radio, (tmp_path / "sky.cu8").read_bytes())
+    config, port = tmp_path / "node.toml", free_port()
+    dongle, env = with_dongle(tmp_path / "air", tmp_path / "sky.cu8")
     config.write_text(
         f"[output]\nhttp_port = {port}\nformat = 'none'\n"
         + "".join(f"{name}_port = 0\n" for name in ("beast", "avr", "sbs", "nmea"))
@@ -88,7 +88,7 @@ def test_aircraft_and_ships_move_and_an_unplugged_radio_is_named(tmp_path):
     flags = "--config", config, "--effort", "fast", "--lat", RECEIVER[0], "--lon", RECEIVER[1]
     url, asked, errors = f"http://127.0.0.1:{port}/", [], []
     with Node(tmp_path, "run", *flags, rate=(), env=env) as node, browser() as page:
-        until(lambda: (radio / "calls").exists() or node.process.poll() is not None, 200)
+        until(lambda: dongle.told("open") or node.process.poll() is not None, 200)
         page.set_default_timeout(WAIT_MS)
         page.on("request", lambda request: asked.append(request.url))
         page.on("pageerror", errors.append)
@@ -113,8 +113,7 @@ def test_aircraft_and_ships_move_and_an_unplugged_radio_is_named(tmp_path):
         ).to_have_count(len(fleet), timeout=WAIT_MS)
         check_the_table_and_the_words(page)
 
-        (radio / "plan").write_text("absent")
-        os.kill(int((radio / "calls").read_text().splitlines()[-1].split()[0]), signal.SIGKILL)
+        dongle.unplug()
         named = re.compile("deaf.*air .*rtlsdr: The radio gives no samples")
         expect(page.locator("#conditions p").first).to_have_text(named, timeout=WAIT_MS)
         expect(page.locator('[data-name="air"] .spectrum .absent')).to_have_text("No samples")

@@ -65,21 +65,41 @@ class EmulatedRadio:
         return [line.removeprefix(prefix) for line in lines.splitlines() if line.startswith(prefix)]
 
 
+def from_cu8(path):
+    """Return a recording's samples as a signal for the air."""
+    return ((np.fromfile(path, np.uint8) - np.float32(127.5)) / 127.5).view(np.complex64)
+
+
+def with_dongle(folder, recording):
+    """Return a dongle that hears a cu8 recording of Mode S, and the environment that finds it."""
+    air = Air(folder, from_cu8(recording), noise_dbfs=-60, keeps_time=False)
+    return air.plug_in(), os.environ | air.env
+
+
 class Air:
     """A complex signal that is sent in a loop. A process with `env` finds the radios that hear it.
 
-    The signal's level and `noise_dbfs` apply at a radio's usual gain.
+    The signal's level and `noise_dbfs` apply at a radio's usual gain. Unless the air `keeps_time`,
+    each radio hears the loop from its start, so that a recording's samples are not interpolated.
     """
 
-    def __init__(self, folder, signal=(), rate_hz=2.4e6, centre_hz=1090e6, noise_dbfs=-30):
+    def __init__(
+        self, folder, signal=(), rate_hz=2.4e6, centre_hz=1090e6, noise_dbfs=-30, keeps_time=True
+    ):
         self.folder = folder
         folder.mkdir()
         np.asarray(signal, np.complex64).tofile(folder / "air.cf32")
-        (folder / "air").write_text(f"{centre_hz} {rate_hz} {noise_dbfs}")
+        (folder / "air").write_text(f"{centre_hz} {rate_hz} {noise_dbfs} {keeps_time:d}")
         (folder / "log").touch()
         library = build("libusb-1.0.so.0", *sorted(SOURCES.glob("usb*.c")))
         paths = filter(None, [str(library), os.environ.get("LD_LIBRARY_PATH")])
         self.env = {"EMULATED_RADIOS": str(folder), "LD_LIBRARY_PATH": ":".join(paths)}
+
+    def install(self, monkeypatch):
+        """Let the test's own process find the radios too."""
+        for name, value in self.env.items():
+            monkeypatch.setenv(name, value)
+        return self
 
     def plug_in(self, model="rtlsdr", **properties):
         usual = dict(

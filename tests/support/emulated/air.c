@@ -17,7 +17,7 @@
 
 static const float complex *loop;
 static int64_t loop_samples;
-static double loop_centre_hz, loop_rate_hz, noise_dbfs;
+static double loop_centre_hz, loop_rate_hz, noise_dbfs, keeps_time;
 static float complex noise[NOISE_SAMPLES];
 
 double air_now_s(void) {
@@ -72,7 +72,7 @@ void air_log(int socket, const char *format, ...) {
 static void load(void) {
     char text[AIR_TEXT];
     air_property(FOLDER, "air", text);
-    sscanf(text, "%lf %lf %lf", &loop_centre_hz, &loop_rate_hz, &noise_dbfs);
+    sscanf(text, "%lf %lf %lf %lf", &loop_centre_hz, &loop_rate_hz, &noise_dbfs, &keeps_time);
     int file = open_file(FOLDER, "air.cf32", O_RDONLY);
     loop_samples = lseek(file, 0, SEEK_END) / sizeof *loop;
     loop = mmap(NULL, loop_samples * sizeof *loop, PROT_READ, MAP_SHARED, file, 0);
@@ -108,7 +108,8 @@ void air_receive(struct receiver *receiver, float *iq, int count) {
     double rate_hz = receiver->rate_hz, offset_hz = loop_centre_hz - receiver->centre_hz;
     double elapsed_s = receiver->sample / rate_hz, step = loop_rate_hz / rate_hz;
     bool in_band = loop_samples && fabs(offset_hz) < rate_hz / 2;
-    double at = in_band ? fmod((receiver->began_s + elapsed_s) * loop_rate_hz, loop_samples) : 0;
+    double played_s = keeps_time * receiver->began_s + elapsed_s;
+    double at = in_band ? fmod(played_s * loop_rate_hz, loop_samples) : 0;
     double complex carrier = cexp(2 * M_PI * I * fmod(offset_hz * elapsed_s, 1));
     double complex turn = cexp(2 * M_PI * I * offset_hz / rate_hz);
     float gain = air_has_fault(receiver->socket, "constant") ? 0 : pow(10, receiver->gain_db / 20);
@@ -122,7 +123,7 @@ void air_receive(struct receiver *receiver, float *iq, int count) {
             float share = at - before;
             value += (loop[before] + share * (loop[after] - loop[before])) * (float complex)carrier;
             carrier *= turn;
-            if ((at += step) >= loop_samples) at -= loop_samples;
+            for (at += step; at >= loop_samples;) at -= loop_samples;
         }
         iq[2 * n] = clip(gain * crealf(value));
         iq[2 * n + 1] = clip(gain * cimagf(value));

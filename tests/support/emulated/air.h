@@ -3,7 +3,8 @@
  * The environment variable EMULATED_RADIOS names the folder:
  *
  *   air.cf32   A signal that is sent in a loop, in step with the raw monotonic clock.
- *   air        The signal's centre and sample rate in Hz, and the noise's level in dBFS.
+ *   air        The signal's centre and sample rate in Hz, the noise's level in dBFS, and
+ *              1, or 0 if the loop is to start with each radio instead.
  *   log        A line "SERIAL EVENT" for each thing that a radio was told.
  *   0/, 1/...  A socket for each time that a radio was plugged in, with a file for each property:
  *              model, maker, product, serial, plugged, fault, and overrun (in seconds).
