@@ -20,7 +20,7 @@ from coherer_dsp.radios.udp import UdpStream
 log = logging.getLogger(__name__)
 
 RTL_RATES_HZ = ((225_001, 300_000), (900_001, 3_200_000))
-RTL_MAX_GAIN_DB = 50  # people give 50 for the full 49.6, which deserves no warning
+RTL_MAX_GAIN_DB = 60  # people give 60 for the highest step, which deserves no warning
 TUNER_CONTROLS = ("gain_db", "ppm", "bias_tee")
 
 
@@ -98,7 +98,7 @@ def check_tuning(driver: Driver, tuning: Tuning) -> None:
         driver.sample_format is SampleFormat.CU8
         and tuning.controls.first_gain_db(0) > RTL_MAX_GAIN_DB
     ):
-        log.warning("an RTL-SDR's gain range ends at %g dB, so that gain is used", rtl.FULL_GAIN_DB)
+        log.warning("an RTL-SDR's gain range ends at %g dB, so that gain is used", rtl.AGC_GAIN_DB)
     if re.search(r"[@?#]|/.", tuning.address.partition("://")[2]):
         log.warning("only the host and the port of the input's address are used")
 

@@ -15,6 +15,9 @@ from coherer_dsp.radios.programs import EXIT_TIMEOUT_S, Program, run_tool
 from coherer_dsp.radios.tuning import RadioError, Tuning
 
 FULL_GAIN_DB = 49.6
+# An R820T's own AGC also raises its last amplifier, which the manual gains leave fixed. With no
+# strong steady signal the AGC stays at about this gain, so it serves as one more step.
+AGC_GAIN_DB = 58.6
 MIN_MANUAL_GAIN_DB = 0.1  # rtl_tcp's flag takes a gain of 0 to mean the tuner's AGC
 TRANSFER_BYTES = 1 << 18  # the length of rtl_tcp's USB transfers, which has no flag
 # rtl_tcp discards transfers beyond this many unread ones. These last 3.5 s at 2.4 Msps, and its
@@ -46,7 +49,7 @@ COMMAND = struct.Struct(">Bi")
 FREQUENCY, RATE, MANUAL_GAIN, GAIN, PPM, BIAS_TEE = 1, 2, 3, 4, 5, 14  # rtl_tcp's commands
 R82XX_DB = (
     0.0, 0.9, 1.4, 2.7, 3.7, 7.7, 8.7, 12.5, 14.4, 15.7, 16.6, 19.7, 20.7, 22.9, 25.4, 28.0, 29.7,
-    32.8, 33.8, 36.4, 37.2, 38.6, 40.2, 42.1, 43.4, 43.9, 44.5, 48.0, FULL_GAIN_DB,
+    32.8, 33.8, 36.4, 37.2, 38.6, 40.2, 42.1, 43.4, 43.9, 44.5, 48.0, FULL_GAIN_DB, AGC_GAIN_DB,
 )  # fmt: skip
 # The gains of the older tuners, by librtlsdr's names, in the order of rtl_tcp's numbers from 1.
 OLDER_TUNERS_DB = {
@@ -70,15 +73,16 @@ class RtlTcp:
         self._socket = socket.create_connection((url.hostname, url.port or TCP_PORT), TCP_TIMEOUT_S)
         try:
             self._read_greeting()
-            self._requested_db = controls.first_gain_db(self.steps_db[-1])
-            if self.steps_db is not R82XX_DB:  # older tuners refuse or misread a gain between steps
+            self._requested_db = controls.first_gain_db(FULL_GAIN_DB)
+            # Older tuners refuse or misread a gain between steps.
+            if self.steps_db is not R82XX_DB or self._requested_db > FULL_GAIN_DB:
                 self._requested_db = nearest(self.steps_db, self._requested_db)
             self._send({
                 RATE: round(tuning.rate_hz),
                 PPM: controls.ppm,
                 FREQUENCY: round(tuning.centre_hz),
-                MANUAL_GAIN: 1,
-                GAIN: round(10 * self._requested_db),
+                MANUAL_GAIN: (manual := self._requested_db != AGC_GAIN_DB),
+                GAIN: round(10 * self._requested_db) if manual else None,
                 BIAS_TEE: controls.bias_tee,
             })  # fmt: skip
         except BaseException:
@@ -105,7 +109,10 @@ class RtlTcp:
         return next((db for db in self.steps_db if db >= self._requested_db), self.steps_db[-1])
 
     def set_gain(self, gain_db: float) -> None:
-        self._send({GAIN: round(10 * gain_db)})
+        if gain_db == AGC_GAIN_DB:
+            self._send({MANUAL_GAIN: 0})
+        else:  # An R820T leaves its AGC when it is given a gain.
+            self._send({GAIN: round(10 * gain_db)})
         self._requested_db = gain_db
 
     def _receive(self, max_bytes: int) -> bytes:

@@ -80,6 +80,8 @@ def test_a_fixed_gain_is_reported_as_the_tuner_has_it_and_never_changed(control)
 
 def test_advice_is_given_only_at_a_limit_of_the_gain(control):
     with rtl_tcp(control, 5, gain_db="auto") as (gain, _):
+        assert report_after(gain, -45, levels.FAINT).advice == ""
+        gain.apply()
         assert "at the highest gain" in report_after(gain, -45, levels.FAINT).advice
     assert levels.advice_under_auto_gain(levels.FAINT, 0, (0, 9)) == ""
     assert "attenuator" in levels.advice_under_auto_gain(levels.CLIPPED, 0, (0, 9))

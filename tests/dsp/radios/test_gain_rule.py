@@ -7,9 +7,9 @@ from itertools import pairwise
 import pytest
 
 from coherer_core.uplink.status import Radio
-from coherer_dsp.radios.gain_rule import GainRule
+from coherer_dsp.radios.gain_rule import GainRule, nearest
 from coherer_dsp.radios.hackrf import HackRf
-from coherer_dsp.radios.rtl import OLDER_TUNERS_DB, R82XX_DB
+from coherer_dsp.radios.rtl import FULL_GAIN_DB, OLDER_TUNERS_DB, R82XX_DB
 
 HOUR_S = 3600
 CONVERTER_DBFS = -47
@@ -20,7 +20,8 @@ def follow(noise, hours=3, loud=lambda _: -99, steps=R82XX_DB, gain=None, error=
 
     At each second, `noise` and `loud` give the levels at 50 dB of the noise and of 3% of samples.
     """
-    rule, rng, changes, gain = GainRule(), random.Random(1), [], gain or steps[-1]
+    rule, rng, changes = GainRule(), random.Random(1), []
+    gain = gain or nearest(steps, FULL_GAIN_DB)
     for now_s in range(int(hours * HOUR_S)):
         true_db = gain + error(gain) - 50
         power = 10 ** ((noise(now_s) + true_db) / 10) + 10 ** (CONVERTER_DBFS / 10)
@@ -50,9 +51,13 @@ def test_a_hackrf_that_starts_too_low_is_raised():
     assert -34 < floor < -25
 
 
-@pytest.mark.parametrize("noise_dbfs", [-60, -33, -27])
+@pytest.mark.parametrize("noise_dbfs", [-33, -27])
 def test_full_gain_is_kept_where_it_does_no_harm(noise_dbfs):
     assert follow(lambda _: noise_dbfs, hours=1)[0] == []
+
+
+def test_a_quiet_station_gets_the_tuner_s_extra_step():
+    assert [gain for _, gain in follow(lambda _: -60, hours=1)[0]] == [58.6]
 
 
 @pytest.mark.parametrize("steps", [R82XX_DB, *OLDER_TUNERS_DB.values()])

@@ -42,7 +42,9 @@ def test_the_dongle_gets_its_frequency_rate_and_ppm(air, opened, rate_hz, ppm):
     assert tone_hz == pytest.approx(TONE_HZ - 1090e6 * (1 - ppm * 1e-6), abs=2000)
 
 
-@pytest.mark.parametrize(("asked_db", "gain_db"), [(None, 49.6), (0, 0), (41, 40.2), (50, 49.6)])
+@pytest.mark.parametrize(
+    ("asked_db", "gain_db"), [(None, 49.6), (0, 0), (41, 40.2), (50, 49.6), (60, 58.6)]
+)
 def test_the_gain_is_the_nearest_step_and_is_reported_as_the_tuner_has_it(
     air, opened, asked_db, gain_db
 ):
@@ -50,6 +52,15 @@ def test_the_gain_is_the_nearest_step_and_is_reported_as_the_tuner_has_it(
     with opened(gain_db=asked_db) as radio:
         assert radio.gain_db == gain_db
         until(lambda: float(dongle.told("gain")[-1]) == gain_db)
+
+
+def test_the_gain_goes_to_the_tuner_s_extra_step_and_back(air, opened):
+    dongle = air.plug_in()
+    with opened() as radio:
+        for gain_db in (radio.steps_db[-1], 40.2):
+            radio.set_gain(gain_db)
+            until(lambda: float(dongle.told("gain")[-1]) == radio.gain_db)
+    assert dongle.told("gain")[-2:] == ["58.6", "40.2"]
 
 
 def test_the_bias_tee_is_on_only_while_it_is_wanted(air, opened):

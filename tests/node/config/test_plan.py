@@ -89,7 +89,7 @@ def test_a_hackrf_s_recorded_samples_have_its_true_centre_and_decode_again(tmp_p
         ("rtl_tcp://127.0.0.1", {"radio.serial": "1"}, "radio.serial"),
         ("rtl_tcp://127.0.0.1:1234?gain=3", {}, "only the host and the port"),
         ("rtlsdr", {"radio.amp": True}, "radio.amp"),
-        ("rtlsdr", {"radio.gain_db": 60.0}, "ends at 49.6"),
+        ("rtlsdr", {"radio.gain_db": 70.0}, "ends at 58.6"),
         ("hackrf", {"input.swap_iq": True}, "input.swap_iq"),
         ("hackrf", {"link.listen": "tcp://127.0.0.1:5590"}, "input.path"),
         (None, {"link.listen": "tcp://127.0.0.1:5590", "record.folder": "r"}, "record.folder"),
