@@ -14,7 +14,7 @@ from coherer_node.system.logs import log_to_stderr
 ENTRY_POINT_GROUP = "coherer.commands"
 # The help lists commands in this order. It lists all others last, such as a protocol's own.
 HEADINGS = {
-    "Running a node": ("demo", "doctor", "run", "status", "clip"),
+    "Running a node": ("demo", "doctor", "run", "install-service", "status", "clip"),
     "Recordings": ("decode", "replay", "synth"),
     "Several machines": ("central", "join", "keygen"),
     "Measuring": ("loadtest", "bench"),

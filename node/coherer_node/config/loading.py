@@ -32,7 +32,8 @@ MSGSPEC_ERROR = re.compile(
 )
 
 
-def _read_toml(path: Path) -> Tables:
+def read_toml(path: Path) -> Tables:
+    """Return the tables of a settings file, unchecked."""
     text = read_text_file(path)
     try:
         return tomllib.loads(text)
@@ -131,13 +132,12 @@ def _named_streams(shared: Tables, streams: Tables, flags: Mapping[str, Any]) ->
     return {stream.name: stream.settings for stream in found}
 
 
-def load_streams(path: Path | None, flags: Mapping[str, Any]) -> Streams:
+def streams_in(tables: Tables, flags: Mapping[str, Any]) -> Streams:
     """Return each stream's settings, by the stream's name.
 
     A stream's own tables override the file's shared tables, and `flags`, by dotted name, override
     both. A file with no `streams` describes one stream, whose name is None.
     """
-    tables = _read_toml(path) if path else {}
     try:
         streams = msgspec.convert(tables.pop("streams", {}), dict[StreamName, Tables])
     except msgspec.ValidationError:
@@ -150,6 +150,11 @@ def load_streams(path: Path | None, flags: Mapping[str, Any]) -> Streams:
     if not streams:
         return {None: _convert(tables, flags)}
     return _named_streams(tables, streams, flags)
+
+
+def load_streams(path: Path | None, flags: Mapping[str, Any]) -> Streams:
+    """Return the settings of each stream in a file, by the stream's name."""
+    return streams_in(read_toml(path) if path else {}, flags)
 
 
 def load(path: Path | None, flags: Mapping[str, Any]) -> Settings:

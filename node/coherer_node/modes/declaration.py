@@ -98,5 +98,6 @@ PROTOCOL = Protocol(
     merger_input=MergerInput(name="beast-in", format_title="Beast"),
     # Consumers send heartbeats, a Beast receiver's settings, and readsb's requests and pings.
     routine=rb"\x1a1\x00{9}|\x1a[1W].|%b|\*0000;|\s" % PING,
+    predecessors="coherer_node.modes.importing.stations:predecessors",
     is_default=True,
 )

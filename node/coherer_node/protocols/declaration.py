@@ -120,6 +120,18 @@ class MergerInput:
         return "tcp", self.name.removesuffix("-in")
 
 
+@dataclass(frozen=True, kw_only=True)
+class Predecessor:
+    """Another decoder that is set up on a machine, and whose place a node can take."""
+
+    service: str  # the name of its systemd service
+    settings: str = ""  # its settings, as the text of a node's settings file
+    warnings: tuple[str, ...] = ()  # what those settings lose or change
+    error: str = ""  # why its settings cannot be read
+    is_on: bool = True  # False if its own settings keep it from starting
+    has_radio: bool = True  # False if it has no radio, or one that a node cannot use
+
+
 @dataclass(frozen=True)
 class Numbers:
     """The notation of a protocol's targets, if they are numbers of up to 32 bits."""
@@ -219,6 +231,7 @@ class Protocol:
     has_soft_bits: bool = True  # False if a frame's `soft` holds other bytes
     slow_frames: bool = False  # A frame can take a second, so a job holds one for each thread.
     feeds_late: bool = False  # whether messages from the spill go to ports and connections too
+    predecessors: str | None = None  # a function that yields each `Predecessor` in a `service.Tree`
     is_default: bool = False  # The first protocol that sets this is used without --protocol.
     name: str = ""  # the entry point's name, which the registry fills in
 

@@ -43,6 +43,19 @@ def test_nodes_join_with_one_token_but_cannot_take_a_name_or_read(central):
     assert httpx.get(f"{central.url}/login", params={"token": token}).status_code == 401
 
 
+def test_join_puts_the_token_in_the_settings_and_closes_them(central, tmp_path):
+    join = "join", central.url, "--token", run(central.db, "add-join-token"), "--config"
+    (settings := tmp_path / "node.toml").write_text("[central\n")
+    assert "not valid TOML" in refusal(*join, settings)  # before the name is taken
+    settings.write_text('# mine\n[central]\ntoken = "old"\n[radio]\nppm = 3\n')
+    settings.chmod(0o644)
+    assert coherer(*join, settings).stdout == ""
+    tables = tomllib.loads(text := settings.read_text())
+    assert status_of(central, tables["central"]["token"]) == 200
+    assert (tables["radio"], text[:6]) == ({"ppm": 3}, "# mine")
+    assert settings.stat().st_mode & 0o777 == 0o600
+
+
 def test_tokens_are_listed_rotated_and_revoked_one_kind_at_a_time(central):
     first, person = central.add_node("north"), run(central.db, "add-operator", "north")
     with pytest.raises(InputError, match="both a node and an operator"):

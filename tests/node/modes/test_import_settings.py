@@ -55,7 +55,7 @@ def imported(tmp_path, caplog):
 def test_a_feeder_keeps_its_radio_ports_and_feeds_and_is_told_the_rest(imported, text):
     settings, left = imported(text)
     radio, output = settings.radio, settings.output
-    assert (settings.input.path, radio.serial, radio.gain_db) == ("rtlsdr", "00001090", "auto")
+    assert (settings.input.path, radio.serial, radio.gain_db) == ("rtlsdr", "00001090", 58.6)
     assert (radio.ppm, settings.decoder.receiver) == (2, (-33.9, 151.2))
     assert (output.format, output.map, output.host) == ("none", "/run/readsb", "0.0.0.0")
     assert (output.raw_port, output.avr_port, output.sbs_port) == (30002, 0, 0)
@@ -76,9 +76,11 @@ def test_a_feeder_keeps_its_radio_ports_and_feeds_and_is_told_the_rest(imported,
 def test_dump1090_fa_s_variables_mean_what_its_start_script_makes_of_them(imported):
     settings, left = imported(FA, "old")
     output = settings.output
-    assert (settings.radio.device, settings.radio.gain_db, output.host) == (1, 49.6, "127.0.0.1")
+    assert (settings.radio.device, settings.radio.gain_db, output.host) == (1, 58.6, "127.0.0.1")
     assert (output.raw_port, output.sbs_port, output.beast_port) == (30002, 0, 31005)
     assert (output.map, left) == ("/run/dump1090-fa", ["ADAPTIVE_MAX_GAIN=40"])
+    assert not output.exact_place
+    assert imported(FA + "JSON_LOCATION_ACCURACY=2")[0].output.exact_place
     assert imported(FA + "ADAPTIVE_DYNAMIC_RANGE=yes")[0].radio.gain_db == "auto"
     settings, left = imported(FA + "OVERRIDE_OPTIONS='--gain 20'")
     assert (settings.radio.gain_db, settings.output.beast_port) == (20, 0)
@@ -97,6 +99,52 @@ def test_dump1090_mutability_s_file_is_read(imported):
     settings, left = imported('GAIN="max"\nLAT="1"\nLON="2"\nJSON_DIR="/run/x"\nLOGFILE=/x', "old")
     assert (settings.radio.gain_db, settings.decoder.receiver) == (49.6, (1, 2))
     assert (settings.output.map, left[-1]) == ("/run/x", "LOGFILE=/x")
+
+
+@pytest.mark.parametrize(
+    ("text", "gain_db"),
+    [
+        ("RECEIVER_GAIN=60", 58.6), ('RECEIVER_GAIN="-10"', 58.6), ("RECEIVER_GAIN=max", 58.6),
+        ("RECEIVER_GAIN=55", 58.6), ("RECEIVER_GAIN=53", 49.6), ("GAIN=agc", 58.6),
+        ("GAIN=60", 49.6), ('RECEIVER_OPTIONS="--gain 52"', 58.6),
+        ('RECEIVER_OPTIONS="--gain 51"', 49.6),
+    ],
+)  # fmt: skip
+def test_the_tuner_s_extra_step_is_kept_wherever_the_old_program_took_it(imported, text, gain_db):
+    assert imported(text)[0].radio.gain_db == gain_db
+
+
+PLACE = 'PIAWARE_LAT="47.1"\nPIAWARE_LON="-8.5"\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "place", "position", "words"),
+    [
+        (FA, PLACE, (47.1, -8.5), "is PiAware's"),
+        (FA + "RECEIVER_LAT=1", "\ufeff" + PLACE.replace("\n", "\r\n"), (47.1, -8.5), "PiAware's"),
+        (FA + "RECEIVER_LAT=1\nRECEIVER_LON=2", PLACE, (1, 2), ""),
+        ('DECODER_OPTIONS="--lat 0 --lon 0"', PLACE, (47.1, -8.5), "is PiAware's"),
+        (FA, 'PIAWARE_LAT="97"\nPIAWARE_LON="1"', None, "has no valid PIAWARE_LAT"),
+        (FA, None, None, "no position was found"),
+    ],
+)
+def test_piaware_s_place_serves_a_file_with_none(
+    imported, tmp_path, caplog, text, place, position, words
+):
+    (tmp_path / "etc/default").mkdir(parents=True)
+    (tmp_path / "var/cache/piaware").mkdir(parents=True)
+    if place:
+        (tmp_path / "var/cache/piaware/location.env").write_text(place)
+    assert imported(text, "etc/default/dump1090-fa")[0].decoder.receiver == position
+    assert words in caplog.text
+
+
+def test_a_file_that_receives_the_settings_is_closed_to_other_users(tmp_path):
+    (tmp_path / "readsb").write_text(READSB)
+    with (tmp_path / "node.toml").open("w") as output:
+        (tmp_path / "node.toml").chmod(0o644)
+        coherer("import-settings", tmp_path / "readsb", capture_output=False, stdout=output)
+    assert (tmp_path / "node.toml").stat().st_mode & 0o777 == 0o600
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import pytest
 from coherer_bench.inspection import free_port
 from tests.support.emulated import with_dongle
 from tests.support.nodes import Node
-from tests.support.running import ROOT, alive, coherer, program, refusal, until
+from tests.support.running import ROOT, alive, coherer, refusal, until
 from tests.support.servers import Central
 
 pytestmark = pytest.mark.long
@@ -152,11 +152,3 @@ def test_doctor_passes_what_works_and_says_how_to_mend_the_rest(sky, tmp_path):
     assert {subject: fixes[subject] in line for subject, line in failures.items()} == dict.fromkeys(
         fixes, True
     )
-
-
-def test_systemd_accepts_the_unit(tmp_path):
-    unit = (ROOT / "deploy" / "coherer.service").read_text()
-    (tmp_path / "coherer.service").write_text(unit.replace("/opt/coherer", sys.prefix))
-    verify = [program("systemd-analyze"), "verify", tmp_path / "coherer.service"]
-    done = subprocess.run(verify, capture_output=True, text=True, check=True)
-    assert "coherer" not in done.stdout + done.stderr

@@ -43,6 +43,7 @@ FLAGS = {
 SYNONYMS = {
     "device-index": "device", "enable-antenna-power": "enable-biastee",
     "hackrf-enable-ampgain": "enable-amp", "hackrf-vgagain": "vga-gain",
+    "soapy-device": "device",
 }  # fmt: skip
 
 
@@ -69,7 +70,10 @@ def program_of(file_name: str, text: str, values: dict[str, str]) -> str:
         if any(counts.values()):
             return max(counts, key=counts.__getitem__)
         if not values.keys() & set(LIST_VARIABLES):
-            raise ValueError("it has none of the variables of readsb or dump1090")
+            raise ValueError(
+                "it has none of the variables of readsb or dump1090; give the file in "
+                "/etc/default, which for PiAware is dump1090-fa"
+            )
     if "CONFIG_STYLE" in values:
         return FA
     if named := re.search("readsb|dump1090", f"{file_name} {text}"):

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import os
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -10,14 +9,16 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from coherer_dsp.radios.rtl import FULL_GAIN_DB
+from coherer_dsp.radios.rtl import AGC_GAIN_DB, FULL_GAIN_DB
 from coherer_dsp.radios.tuning import AUTO
 from coherer_node.config.settings import Settings
-from coherer_node.modes.importing.command_line import READSB, Option
+from coherer_node.modes.importing.command_line import FA, MUTABILITY, READSB, Option
+from coherer_node.service.sandbox import STATE
+from coherer_node.service.tree import Tree
 
-# deploy/coherer.service lets the node write to these folders.
-SERVICE_MAP, SERVICE_STATE = "/run/readsb", "/var/lib/coherer"
 AGC_GAIN = -10  # the value of --gain that turns on the tuner's own AGC
+# Each program turns that AGC on from this gain too. dump1090-fa takes the nearest step.
+AGC_FROM_DB = {READSB: 52.0, FA: (FULL_GAIN_DB + AGC_GAIN_DB) / 2, MUTABILITY: math.inf}
 HACKRF_MAX_LNA_DB, HACKRF_MAX_VGA_DB = 40, 62
 # Each program's option for a HackRF's LNA gain, and its default LNA and VGA gains in dB.
 READSB_HACKRF, DUMP1090_HACKRF = ("gain", 40.0, 48.0), ("lna-gain", 32.0, 50.0)
@@ -44,7 +45,7 @@ SWITCH_SETTINGS = {"modeac": "modes.mode_ac", "enable-biastee": "radio.bias_tee"
 # These options, with these values, ask for behaviour that a node always has.
 BUILT_IN = {
     ("net", ""), ("quiet", ""), ("fix", ""), ("dcfilter", ""), ("freq", "1090000000"),
-    ("write-json-every", "1"), ("json-location-accuracy", "2"), ("range-outline-hours", "24"),
+    ("write-json-every", "1"), ("range-outline-hours", "24"),
 }  # fmt: skip
 NO_SETTING = "coherer has no such setting"
 NEEDS_A_RADIO = "a node needs a radio, and takes the first RTL-SDR or HackRF; see input.path"
@@ -56,7 +57,6 @@ REASONS = {
     "net-json-port": "output.jsonl_port serves JSON, but with other keys",
     "no-fix": "errors are always corrected, and decoder.effort sets how hard the node tries",
     "write-json-every": "the map is written once a second",
-    "json-location-accuracy": "the map shows decoder.lat and decoder.lon as they are given",
 }
 
 
@@ -78,10 +78,12 @@ def _ports(text: str) -> list[int]:
 class Translation:
     """The settings that correspond to a program's options. The constructor does all the work."""
 
-    def __init__(self, program: str, options: list[Option]) -> None:
+    def __init__(self, program: str, options: list[Option], tree: Tree) -> None:
         self.tables: dict[str, dict[str, Any]] = {"input": {}, "radio": {}, "decoder": {}}
         self.omitted: list[str] = []  # the options that were left out, each with the reason
         self.remarks: list[str] = []  # notes on the options that were carried over
+        self.changes: list[str] = []  # the options that work differently in a node
+        self._tree = tree
         self._program, self._options = program, dict[str, Option]()
         connectors = []
         for option in options:
@@ -102,7 +104,7 @@ class Translation:
         for option in connectors:
             with self._omit_on_error(option):
                 self._translate_connector(option)
-        self._set("node.state", SERVICE_STATE)
+        self._set("node.state", STATE)
         self._report_remaining()
 
     def _omit(self, option: Option, reason: str) -> None:
@@ -131,21 +133,33 @@ class Translation:
         self.tables[section] = table
 
     def _translate_radio(self) -> None:
+        self.has_radio = "net-only" not in self._options
         for option in self._take("device-type"):
             if option.value.lower() in ("rtlsdr", "hackrf"):
                 self._set("input.path", option.value.lower())
+            elif option.value.lower() in ("soapy", "soapysdr"):
+                devices = "".join(device.value for device in self._take("device"))
+                self._set("input.path", f"soapy:{devices}")
             else:
                 self._omit(option, NEEDS_A_RADIO)
-        if self.tables["input"].get("path") == "hackrf":
+                self.has_radio = False
+        if (path := self.tables["input"].get("path", "")) == "hackrf":
             self._translate_hackrf()
+        elif path.startswith("soapy:"):
+            for option in self._take("gain"):
+                with self._omit_on_error(option):
+                    automatic = option.value.startswith("auto") or _number(option.value) == AGC_GAIN
+                    self._set("radio.gain_db", AUTO if automatic else _number(option.value))
         else:
             self._translate_rtl_device()
             self._translate_rtl_gain()
         for option in self._take("adaptive-range", "adaptive-burst"):
+            if (first_db := self.tables["radio"].get("gain_db")) != AUTO:
+                fixed = f"; for a fixed gain, set radio.gain_db = {first_db}" * (
+                    first_db is not None
+                )
+                self.changes.append(f"{option.written} became the automatic gain{fixed}")
             self._set("radio.gain_db", AUTO)
-            self.remarks.append(
-                f"{option.written} became the automatic gain, in place of any other"
-            )
         for option in self._take("ppm"):
             with self._omit_on_error(option):
                 self._set("radio.ppm", int(_number(option.value)))
@@ -158,26 +172,32 @@ class Translation:
         for option in self._take("device"):
             with self._omit_on_error(option):
                 if option.value == "none":
+                    self.has_radio = False
                     raise ValueError(NEEDS_A_RADIO)
                 if re.fullmatch("[0-9]", option.value):
                     self._set("radio.device", int(option.value))
                 else:
                     self._set("radio.serial", option.value)
-                    self.remarks.append("radio.serial must be the whole serial, and not a part")
+                    self.changes.append(f"{option.written} must now be the dongle's whole serial")
 
     def _translate_rtl_gain(self) -> None:
+        """Translate --gain. The tuner's own AGC acts as one more step above the highest gain.
+
+        `max` is that step in PiAware's settings, and the highest ordinary one in mutability's.
+        """
+        highest_db = FULL_GAIN_DB if self._program == MUTABILITY else AGC_GAIN_DB
         for option in self._take("gain"):
             with self._omit_on_error(option):
                 mode, _, limits = option.value.partition(",")
-                gain = {"max": str(FULL_GAIN_DB), "agc": str(AGC_GAIN)}.get(mode, option.value)
+                gain = {"max": str(highest_db), "agc": str(AGC_GAIN)}.get(mode, option.value)
                 if mode in ("auto", "auto-verbose"):
                     self._set("radio.gain_db", AUTO)
                     if limits:
                         self._omit(option, "the gain is automatic, but within coherer's own limits")
-                elif _number(gain) == AGC_GAIN:
-                    self._set("radio.gain_db", AUTO)
+                elif _number(gain) == AGC_GAIN or _number(gain) >= AGC_FROM_DB[self._program]:
+                    self._set("radio.gain_db", AGC_GAIN_DB)
                     self.remarks.append(
-                        f"{option.written} was the tuner's own AGC, and became the automatic gain"
+                        f"{option.written} is the tuner's extra step, of about {AGC_GAIN_DB} dB"
                     )
                 else:
                     self._set("radio.gain_db", min(max(_number(gain), 0.0), FULL_GAIN_DB))
@@ -202,10 +222,22 @@ class Translation:
     def _translate_position(self) -> None:
         options = self._take("lat", "lon")
         try:
-            self._update("decoder", {option.name: _number(option.value) for option in options})
+            self.set_position({option.name: option.value for option in options})
         except ValueError:
             for option in options:
                 self._omit(option, "the position needs a latitude and a longitude, in degrees")
+        if self._program != READSB:  # The dump1090s show the exact place only if asked to.
+            self._set("output.exact_place", False)
+        for option in self._take("json-location-accuracy"):
+            self._set("output.exact_place", option.value in ("2", "exact"))
+            if option.value not in ("1", "approximate", "2", "exact"):
+                self._omit(option, "the map shows the position, rounded to 0.01 degrees")
+
+    def set_position(self, texts: dict[str, str]) -> None:
+        """Set `lat` and `lon`, or raise ValueError. The old programs take 0, 0 for no position."""
+        degrees = {name: _number(text) for name, text in texts.items()}
+        if any(degrees.values()):
+            self._update("decoder", degrees)
 
     def _translate_outputs(self) -> None:
         networked = bool(self._options.keys() & {"net", "net-only"})
@@ -213,7 +245,7 @@ class Translation:
         if opens_usual_ports and "net-ri-port" not in self._options:
             self.omitted.append(f"--net-ri-port 30001, which --net opens: {REASONS['net-ri-port']}")
         if self._program == READSB and not networked:
-            self.remarks.append("readsb had no --net, so any ports and feeds here were not in use")
+            self.changes.append("readsb had no --net, so any ports and feeds here were not in use")
         # The old programs listen on every address, and only on the ports that were asked for.
         output = {"format": "none", "map": f"/run/{self._program}", "host": "0.0.0.0"}
         self._update("output", output | {"avr_port": 0, "mlat_port": 0})
@@ -264,10 +296,10 @@ class Translation:
         if uuids and scheme == "beast-reduce-plus":
             url += "?" + urlencode({"uuid": uuids.pop()})
         elif scheme == "beast-reduce-plus" and "uuid_file" not in self.tables["output"]:
-            if found := next(filter(os.path.isfile, UUID_FILES), None):
+            if found := next((f for f in UUID_FILES if self._tree.path(f).is_file()), None):
                 self._set("output.uuid_file", found)
             else:
-                self.remarks.append(f"{url} has no UUID; give output.uuid")
+                self.changes.append(f"{url} has no UUID; give output.uuid")
         key = "beast_in" if protocol == "beast_in" else "connect"
         self._set(f"output.{key}", list(dict.fromkeys([*self.tables["output"].get(key, []), url])))
         if fallback:

@@ -1,0 +1,1 @@
+"""Set a node up as a systemd service, for `coherer install-service`."""
