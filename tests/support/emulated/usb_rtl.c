@@ -24,15 +24,19 @@ static double vco_hz(const uint8_t *tuner) {
     return 2 * CRYSTAL_HZ * (whole + (tuner[0x16] << 8 | tuner[0x15]) / 65536.0);
 }
 
-static void follow_registers(struct receiver *receiver, const struct registers *chip) {
+static void follow_tuning(struct receiver *receiver, const struct registers *chip) {
     const uint8_t *page = chip->demodulator[1], *tuner = chip->tuner;
     uint32_t ratio = page[0x9f] << 24 | page[0xa0] << 16 | page[0xa1] << 8 | page[0xa2];
     uint32_t shift = -(page[0x19] << 16 | page[0x1a] << 8 | page[0x1b]) & 0x3fffff;
-    bool manual = tuner[0x05] & 0x10;
-    double gain_db = manual ? GAINS_DB[(tuner[0x05] & 15) + (tuner[0x07] & 15)] : AGC_GAIN_DB;
     receiver->rate_hz = CRYSTAL_HZ * (1 << 22) / (ratio | (ratio & 1 << 27) << 1);
     receiver->centre_hz =
         vco_hz(tuner) / (2 << (tuner[0x10] >> 5)) - shift * CRYSTAL_HZ / (1 << 22);
+}
+
+static void follow_gain(struct receiver *receiver, const uint8_t *tuner) {
+    bool manual = tuner[0x05] & 0x10;
+    double gain_db = manual ? GAINS_DB[(tuner[0x05] & 15) + (tuner[0x07] & 15)] : AGC_GAIN_DB;
+    if (receiver->gain_db != gain_db - USUAL_GAIN_DB) air_log(receiver->socket, "gain %g", gain_db);
     receiver->gain_db = gain_db - USUAL_GAIN_DB;
 }
 
@@ -46,6 +50,7 @@ static int control(struct receiver *receiver, void *state, bool to_host, uint8_t
         const uint8_t status[5] = {0x69, 0, 0x02, 0, 0x14};
         if (to_host) memcpy(data, status, length < sizeof status ? length : sizeof status);
         else memcpy(chip->tuner + data[0], data + 1, length - 1);
+        follow_tuning(receiver, chip);
     } else if (block == I2C_BLOCK && address == EEPROM_ADDRESS) {
         if (to_host) memset(data, 0xff, length);
     } else if (block == I2C_BLOCK) {
@@ -57,13 +62,9 @@ static int control(struct receiver *receiver, void *state, bool to_host, uint8_t
         if (air_has_fault(receiver->socket, "wrong rate") && address >> 8 == 0x9f)
             return LIBUSB_ERROR_PIPE;
         bool closes_i2c = (index & 15) == 1 && address >> 8 == 1 && !(data[0] & 8);
-        double before_db = receiver->gain_db;
         memcpy(chip->demodulator[index & 15] + (address >> 8), data, length);
-        if (closes_i2c) { /* The driver has finished with the tuner. */
-            follow_registers(receiver, chip);
-            if (receiver->gain_db != before_db)
-                air_log(receiver->socket, "gain %g", receiver->gain_db + USUAL_GAIN_DB);
-        }
+        follow_tuning(receiver, chip);
+        if (closes_i2c) follow_gain(receiver, chip->tuner); /* Both stages have now been set. */
     }
     return length;
 }
