@@ -153,6 +153,7 @@ def test_a_file_that_receives_the_settings_is_closed_to_other_users(tmp_path):
         ("--device 0", "device", 0),
         ("--device 1090", "serial", "1090"),
         ("--gain auto-verbose", "gain_db", "auto"),
+        ("--gain\N{NO-BREAK SPACE}MAX", "gain_db", 58.6),
         ("--gain 0", "gain_db", 0),
         ("--gain 10 --gain=43.9", "gain_db", 43.9),
         ("--device-type hackrf --gain 32 --hackrf-vgagain 20", "gain_db", 52),

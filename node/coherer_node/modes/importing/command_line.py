@@ -83,7 +83,7 @@ def program_of(file_name: str, text: str, values: dict[str, str]) -> str:
 
 def _options_in_list(variable: str, text: str) -> Iterator[Option]:
     """Yield the options in a variable that holds part of a command line."""
-    lexer = shlex.shlex(text, posix=True)
+    lexer = shlex.shlex(text.replace("\N{NO-BREAK SPACE}", " "), posix=True)
     lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""
     try:
         words = list(lexer)[::-1]

@@ -188,7 +188,7 @@ class Translation:
         highest_db = FULL_GAIN_DB if self._program == MUTABILITY else AGC_GAIN_DB
         for option in self._take("gain"):
             with self._omit_on_error(option):
-                mode, _, limits = option.value.partition(",")
+                mode, _, limits = option.value.lower().partition(",")
                 gain = {"max": str(highest_db), "agc": str(AGC_GAIN)}.get(mode, option.value)
                 if mode in ("auto", "auto-verbose"):
                     self._set("radio.gain_db", AUTO)
