@@ -1,6 +1,7 @@
 """The command `coherer install-service`, which sets a node up as a systemd service."""
 
 import os
+import shlex
 import signal
 import sys
 from pathlib import Path
@@ -86,7 +87,7 @@ def install_service(root: str | None, dry_run: bool, yes: bool) -> int:
     elif installation.failed_checks:
         click.echo("The service is installed. Put right what the doctor found, and run this again.")
     elif installation.station.under_systemd:
-        click.echo(f"The node is running. See: sudo {' '.join(program())} status --state {STATE}")
+        click.echo(f"The node is running. See: sudo {shlex.join(program())} status --state {STATE}")
     else:
         click.echo("Nothing was started. The node starts when systemd boots this system.")
     return int(bool(installation.failed_checks))

@@ -130,7 +130,7 @@ class Installation:
 
     def _user_steps(self) -> Iterator[Step]:
         station, groups = self.station, [SERVICE] * (self._user != SERVICE) + ["plugdev"]
-        users = f'g plugdev -\nu {SERVICE} - "coherer node" {sandbox.STATE}\n'
+        users = f'u {SERVICE} - "coherer node" {sandbox.STATE}\n'
         users += "".join(f"m {self._user} {group}\n" for group in groups)
         yield from self._file(USERS, users, f"which describes the user {SERVICE}")
         members = {row.split(":")[0]: row for row in self._tree.read("/etc/group").splitlines()}
@@ -207,8 +207,8 @@ class Installation:
             steps.append(Step("check the node with the doctor", self._examine))
             steps.append(Step(f"start {SERVICE}", self._start))
         elif self._is_live and not station.under_systemd:
-            steps.append(Step(f"compile any missing kernels into {sandbox.CACHE}", self._compile))
-            steps.append(Step("check the node with the doctor", self._examine))
+            text = f"compile any missing kernels into {sandbox.CACHE}, and run the doctor"
+            steps.append(Step(text, self._try_without_systemd))
         for decoder in station.replaced:
             purpose = f"which keeps {decoder.service} from starting while {SERVICE} is enabled"
             steps += self._file(standby_name(decoder), STANDBY, purpose, "systemctl daemon-reload")
@@ -217,18 +217,27 @@ class Installation:
         return steps
 
     def _compile(self) -> None:
-        if not self.station.under_systemd:
-            for folder in (sandbox.STATE, sandbox.CACHE):
-                machine.make_folder(Path(folder), self._user, FOLDER_MODE)
         # The decoder that still runs would lose its folders in /run to this command.
         lines = [line for line in self._unit_lines if line.key != "RuntimeDirectory"]
         module = f"{__package__}.compiling"
         command = [sys.executable, "-P", "-m", module, self.station.settings_name]
         status, _ = machine.run_as_service(lines, command, self._say)
-        if status and self.station.under_systemd:
+        if status:
             raise StepError(f"the compiler ended with status {status}")
-        if status:  # With no sandbox, the user may be unable to reach a folder under a home.
-            self._say("    The service will compile them at its first start.")
+
+    def _try_without_systemd(self) -> None:
+        """Compile the kernels and run the doctor in a chroot, where the unit cannot run."""
+        for folder in (sandbox.STATE, sandbox.CACHE):
+            machine.make_folder(Path(folder), self._user, FOLDER_MODE)
+        for runtime in (path for path in self.station.folders if path.parent == Path("/run")):
+            machine.make_folder(runtime, self._user, 0o755)
+        if closed := next(
+            filter(None, map(sandbox.closed_parent, sandbox.program_folders())), None
+        ):
+            self._say(f"    Skipped, since without systemd the service cannot enter {closed}.")
+        else:
+            self._compile()
+            self._examine()
 
     def _stop(self, services: list[str]) -> None:
         self._has_stopped = True

@@ -64,7 +64,7 @@ def why_unreadable() -> str:
     return ""
 
 
-def _closed_parent(path: Path) -> Path | None:
+def closed_parent(path: Path) -> Path | None:
     """Return the outermost folder above the path that other users cannot enter."""
     parents = (parent for parent in reversed(path.parents) if parent.is_dir())
     return next((parent for parent in parents if not parent.stat().st_mode & stat.S_IXOTH), None)
@@ -78,7 +78,7 @@ def _line(key: str, paths: Iterable[object], form: str = "{}") -> Iterator[Line]
 def sandbox_lines(settings: Path, written: Iterable[Path]) -> Iterator[Line]:
     """Yield the unit's lines that let the service run, read its settings and write its folders."""
     folders = program_folders()
-    closed = {f: p for f in folders if not _within(f, HIDDEN) and (p := _closed_parent(f))}
+    closed = {f: p for f in folders if not _within(f, HIDDEN) and (p := closed_parent(f))}
     hidden = [*map(Path, HIDDEN), *closed.values()]
     read = _outermost(path for path in (*folders, settings) if _within(path, hidden))
     written = _outermost(path for path in written if not _within(path, (STATE, CACHE)))
