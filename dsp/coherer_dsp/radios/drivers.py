@@ -5,13 +5,21 @@ import logging
 import math
 import re
 import shutil
-from collections.abc import Callable
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
 from urllib.parse import urlsplit
 
+from coherer_core.backoff import Backoff
 from coherer_core.errors import InputError
 from coherer_core.frames.signal import SampleFormat
-from coherer_dsp.radios import dongles, hackrf, rtl
+from coherer_dsp.radios import dongles, rtl
+from coherer_dsp.radios.libraries import exchange
+from coherer_dsp.radios.libraries.exchange import Ranges, covers, list_ranges
+from coherer_dsp.radios.libraries.radio import LibraryRadio, ask
+from coherer_dsp.radios.libraries.soapy_address import SHORT_FORMS, SOAPY, arguments_of, is_soapy
 from coherer_dsp.radios.programs import not_installed
 from coherer_dsp.radios.streams import ZmqStream
 from coherer_dsp.radios.tuning import Device, RadioError, Tuning
@@ -22,6 +30,13 @@ log = logging.getLogger(__name__)
 RTL_RATES_HZ = ((225_001, 300_000), (900_001, 3_200_000))
 RTL_MAX_GAIN_DB = 60  # people give 60 for the highest step, which deserves no warning
 TUNER_CONTROLS = ("gain_db", "ppm", "bias_tee")
+HACKRF = "hackrf"
+Found = TypeVar("Found")
+# A SoapySDR radio's default rate is at least this, as an RTL-SDR's is. A lower rate would leave no
+# room to tune beside the signal, and radios filter poorly there.
+SOAPY_MIN_DEFAULT_RATE_HZ = 240e3
+# SoapySDR's drivers for sound cards and for other machines' radios, which are used only if named.
+NOT_SEARCHED = ("audio", "remote", "netsdr", "redpitaya", "rfspace", "rtltcp", "spyserver")
 
 
 @dataclass(frozen=True)
@@ -31,22 +46,33 @@ class Driver:
     open: Callable[[Tuning], Device]
     sample_format: SampleFormat
     # The ranges of sample rates. There are none if the sender sets the rate and the format.
-    rates_hz: tuple[tuple[float, float], ...] = ()
+    rates_hz: Ranges = ()
     controls: tuple[str, ...] = ()  # the fields of `RadioControls` that the radio obeys
     program: str | None = None  # the program that must be installed
     min_default_rate_hz: float = 0.0
     offset_hz: float = 0.0  # how far from the signal to tune, to avoid a spike at the centre
     carries_audio: bool = False  # whether the sender may give a receiver's audio in place of IQ
+    frequencies_hz: Ranges = ()  # the ranges to which the radio tunes, where they are known
+
+    @property
+    def is_local(self) -> bool:
+        """Return whether the node opens the radio itself, rather than taking another's samples."""
+        return "serial" in self.controls
 
     def default_rate_hz(self, usual_hz: float) -> float | None:
-        """Return a protocol's usual rate, or its first multiple that is high enough.
+        """Return a protocol's usual rate, or else the radio's next rate above it, or its highest.
 
-        Return None if the sender sets the rate.
+        Within a range of rates, a multiple of the usual rate is preferred. Return None if the
+        sender sets the rate.
         """
         if not self.rates_hz:
             return None
         rate_hz = max(usual_hz, self.min_default_rate_hz)
-        return rate_hz * math.ceil(self.rates_hz[0][0] / rate_hz)
+        for low, high in self.rates_hz:
+            if high >= rate_hz:
+                multiple_hz = rate_hz * max(math.ceil(low / rate_hz), 1)
+                return multiple_hz if multiple_hz <= high else low
+        return self.rates_hz[-1][1]
 
 
 DRIVERS = {
@@ -54,12 +80,11 @@ DRIVERS = {
         rtl.RtlSdr, SampleFormat.CU8, RTL_RATES_HZ, (*TUNER_CONTROLS, "device", "serial"), "rtl_tcp"
     ),
     "rtl_tcp://": Driver(rtl.RtlTcp, SampleFormat.CU8, RTL_RATES_HZ, TUNER_CONTROLS),
-    "hackrf": Driver(
-        hackrf.HackRf,
+    HACKRF: Driver(
+        LibraryRadio,
         SampleFormat.CS8,
         ((2e6, 20e6),),
         (*TUNER_CONTROLS, "serial", "amp"),
-        "hackrf_transfer",
         min_default_rate_hz=8e6,  # the filters and the converter are not specified below this
         offset_hz=2e6,
     ),
@@ -67,10 +92,21 @@ DRIVERS = {
     "zmq-pull://": Driver(ZmqStream, SampleFormat.CF32),
     "udp://": Driver(UdpStream, SampleFormat.CS16, carries_audio=True),
 }
+# These abilities are assumed of a SoapySDR radio until `as_plugged_in` has asked the radio.
+ANY_SOAPY_RADIO = Driver(
+    LibraryRadio,
+    SampleFormat.CS16,
+    exchange.ANY,
+    (*TUNER_CONTROLS, "serial"),
+    min_default_rate_hz=SOAPY_MIN_DEFAULT_RATE_HZ,
+)
 
 
 def driver_for(address: str) -> Driver | None:
     """Return the driver for an input's address, or None if the address is a path."""
+    if is_soapy(address):
+        is_hackrf = arguments_of(address).get("driver") == HACKRF
+        return DRIVERS[HACKRF] if is_hackrf else ANY_SOAPY_RADIO
     scheme, separator, host_port = address.partition("://")
     driver = DRIVERS.get(scheme + separator)
     if separator:
@@ -79,21 +115,66 @@ def driver_for(address: str) -> Driver | None:
             if driver and url.hostname and (url.port or driver.rates_hz):
                 return driver
         known = ", ".join(name + "HOST:PORT" * name.endswith("/") for name in DRIVERS)
+        known += f", {', '.join(SHORT_FORMS)}, {SOAPY}:KEY=VALUE,..."
         raise InputError(f"cannot read from {address!r}; give a path, - or one of {known}")
     return driver
+
+
+def as_plugged_in(driver: Driver, address: str, serial: str | None, wait: bool) -> Driver:
+    """Return the driver with a SoapySDR radio's own abilities, and refuse a missing library.
+
+    If the radio cannot be opened, wait for it if `wait` is true, or else return `driver`.
+    """
+    if serial and is_soapy(address) and arguments_of(address).get("serial", serial) != serial:
+        raise InputError("the input and radio.serial give different serials; leave one out")
+    backoff, fault = Backoff(), ""
+    while driver.open is LibraryRadio:
+        try:
+            if not is_soapy(address):
+                serials(address)
+                break
+            offer = ask(exchange.Describe(address, serial), exchange.Offer)
+            return replace(
+                DRIVERS[HACKRF] if offer.driver == HACKRF else driver,
+                sample_format=offer.sample_format, rates_hz=offer.rates_hz,
+                frequencies_hz=offer.frequencies_hz,
+            )  # fmt: skip
+        except exchange.NotInstalledError as error:
+            raise InputError(str(error)) from None
+        except RadioError as error:
+            if not (wait and is_soapy(address)):
+                break
+            if fault != (fault := str(error)):
+                log.warning("waiting for %s, to learn its sample rates: %s", address, fault)
+            time.sleep(backoff.next_wait_s())
+    return driver
+
+
+def check_rate(rates_hz: Ranges, address: str, rate_hz: float) -> None:
+    if rates_hz and not covers(rates_hz, rate_hz):
+        raise InputError(
+            f"{address} cannot sample at {rate_hz:.0f} Hz; give a --rate of {list_ranges(rates_hz)}"
+        )
 
 
 def check_tuning(driver: Driver, tuning: Tuning) -> None:
     """Refuse settings that can never work, and warn of settings that will be ignored."""
     if driver.program and not shutil.which(driver.program):
         raise InputError(str(not_installed(driver.program)))
-    if driver.rates_hz and not any(low <= tuning.rate_hz <= high for low, high in driver.rates_hz):
-        ranges = " or ".join(f"{low:.0f} to {high:.0f}" for low, high in driver.rates_hz)
+    check_rate(driver.rates_hz, tuning.address, tuning.rate_hz)
+    if driver.frequencies_hz and not covers(driver.frequencies_hz, tuning.centre_hz):
         raise InputError(
-            f"{tuning.address} cannot sample at {tuning.rate_hz:.0f} Hz; give a --rate of {ranges}"
+            f"{tuning.address} cannot tune to {tuning.centre_hz:.0f} Hz; "
+            f"it covers {list_ranges(driver.frequencies_hz)} Hz"
         )
-    if tuning.address == "hackrf" and tuning.controls.device is not None:
+    if tuning.address == HACKRF and tuning.controls.device is not None:
         raise InputError("a HackRF has no index; give radio.serial, which hackrf_info prints")
+    if is_soapy(tuning.address):
+        if tuning.controls.device is not None:
+            raise InputError(
+                "a SoapySDR radio has no index; give radio.serial, which SoapySDRUtil --find prints"
+            )
+        return
     if (
         driver.sample_format is SampleFormat.CU8
         and tuning.controls.first_gain_db(0) > RTL_MAX_GAIN_DB
@@ -109,13 +190,34 @@ def open_radio(tuning: Tuning) -> Device:
     return driver.open(tuning)
 
 
+def soapy_drivers() -> list[str]:
+    """Return the names of SoapySDR's usable drivers. Raise RadioError if it has none."""
+    return ask(exchange.ListModules(), exchange.Names).names
+
+
+def serials(address: str) -> list[str]:
+    """Return the serials of the HackRFs or the SoapySDR radios that match an address."""
+    return ask(exchange.Find(address), exchange.Names).names
+
+
 def find_radio() -> str:
     """Return the address of the first kind of radio that is plugged in."""
     causes = []
-    for name, present in (("rtlsdr", dongles.plugged_in), ("hackrf", hackrf.present)):
+
+    def attempt(search: Callable[[], Sequence[Found]]) -> Sequence[Found]:
         try:
-            if present():
-                return name
+            return search()
         except RadioError as error:
             causes.append(f" ({error})")
-    raise InputError(f"found no RTL-SDR or HackRF{''.join(causes)}; plug one in, or give --input")
+            return ()
+
+    if attempt(dongles.plugged_in):
+        return "rtlsdr"
+    if attempt(partial(serials, HACKRF)):
+        return HACKRF
+    # Each module is asked in a child of its own, so that a broken one hides no other's radio.
+    for name in attempt(soapy_drivers):
+        address = name if name in SHORT_FORMS else f"{SOAPY}:driver={name}"
+        if name not in NOT_SEARCHED and attempt(partial(serials, address)):
+            return address
+    raise InputError(f"found no RTL-SDR, HackRF or SoapySDR radio{''.join(causes)}; plug one in, or give --input")

@@ -1,5 +1,6 @@
 """Make a stream's plan: all that its two stages need to know, checked before either starts."""
 
+import dataclasses
 import functools
 import logging
 from collections.abc import Collection
@@ -10,6 +11,8 @@ import msgspec
 from coherer_core.errors import InputError
 from coherer_core.frames.signal import Signal
 from coherer_dsp.radios import drivers
+from coherer_dsp.radios.libraries.exchange import list_ranges
+from coherer_dsp.radios.libraries.soapy_address import is_soapy
 from coherer_dsp.radios.tuning import Tuning
 from coherer_dsp.recordings.identification import identify_recording
 from coherer_dsp.recordings.recording import FORMATS, Recording
@@ -17,9 +20,9 @@ from coherer_dsp.schedule import Step
 from coherer_node.config.feeding import check_inputs, check_uuid, requested_formats
 from coherer_node.config.paths import stream_folder
 from coherer_node.config.recorded import with_recorded
-from coherer_node.config.settings import METRICS_PORT, Settings
+from coherer_node.config.settings import METRICS_PORT, Input, Settings
 from coherer_node.config.signal import describe_samples
-from coherer_node.protocols.declaration import Protocol, Resolution
+from coherer_node.protocols.declaration import Protocol, Resolution, format_rate
 from coherer_node.protocols.registry import PROTOCOLS
 
 log = logging.getLogger(__name__)
@@ -192,13 +195,33 @@ def _avoid_dc_spike(plan: Plan, address: str, usual_offset_hz: float) -> Plan:
     return msgspec.structs.replace(plan, signal=signal)
 
 
+def _with_usable_rates(driver: drivers.Driver, address: str, given: Input) -> drivers.Driver:
+    """Return a SoapySDR radio's driver with only the rates that suit the protocol.
+
+    A wrong rate is refused here, since the protocol would suggest a rate that the radio may lack.
+    """
+    protocol = PROTOCOLS[given.protocol]
+    lowest, highest = protocol.rates_hz
+    clipped = ((max(low, lowest), min(high, highest)) for low, high in driver.rates_hz)
+    if not (rates_hz := tuple((low, high) for low, high in clipped if low <= high)):
+        raise InputError(
+            f"{address} cannot receive {protocol.title}, which needs at least "
+            f"{format_rate(lowest)}; its sample rates are {list_ranges(driver.rates_hz)}"
+        )
+    if given.rate_hz is not None:
+        drivers.check_rate(rates_hz, address, given.rate_hz)
+    return dataclasses.replace(driver, rates_hz=rates_hz)
+
+
 def _plan_radio(settings: Settings, address: str, driver: drivers.Driver) -> Plan:
     """Return the plan for an input that has a driver, with the tuning that opens it."""
     given, protocol = settings.input, PROTOCOLS[settings.input.protocol]
+    if is_soapy(address):
+        driver = _with_usable_rates(driver, address, given)
     sample_format = FORMATS[given.format] if given.format else driver.sample_format
     if driver.rates_hz and sample_format is not driver.sample_format:
         raise InputError(f"{address} gives {driver.sample_format.name.lower()}; leave --format out")
-    if driver.program and given.swap_iq:
+    if driver.is_local and given.swap_iq:
         log.warning("ignoring input.swap_iq: %s gives I before Q", address)
         given = msgspec.structs.replace(given, swap_iq=False)
         settings = msgspec.structs.replace(settings, input=given)
@@ -231,7 +254,7 @@ def plan_without_input(settings: Settings) -> Plan:
     return make_plan(settings, Recording("", FORMATS["cu8"], protocol.usual_rate_hz))
 
 
-def _plan_input(settings: Settings) -> Plan:
+def _plan_input(settings: Settings, wait: bool) -> Plan:
     """Return the plan for the source that `input.path` names, or else for the first radio."""
     given, protocol = settings.input, PROTOCOLS[settings.input.protocol]
     if settings.link.listen:  # Each batch that arrives describes its own samples.
@@ -242,19 +265,23 @@ def _plan_input(settings: Settings) -> Plan:
             _warn_ignored(protocol.name, getattr(settings, protocol.name), (), why)
         return plan_without_input(settings)
     address = given.path or drivers.find_radio()
-    driver = drivers.driver_for(address)
-    return _plan_radio(settings, address, driver) if driver else make_plan(settings, address)
+    if not (driver := drivers.driver_for(address)):
+        return make_plan(settings, address)
+    wait = wait and given.rate_hz is None
+    driver = drivers.as_plugged_in(driver, address, settings.radio.serial, wait)
+    return _plan_radio(settings, address, driver)
 
 
-def plan_stream(settings: Settings, stream: str | None, number: int = 0) -> Plan:
+def plan_stream(settings: Settings, stream: str | None, number: int = 0, wait: bool = False) -> Plan:
     """Return the plan for one stream of `coherer run`.
 
     A named stream has its own state folder. The stream's `number` is added to the metrics port.
+    With `wait`, an absent radio whose sample rates must be known is waited for.
     """
     node = settings.node
     port = METRICS_PORT if node.metrics_port is None else node.metrics_port
     return msgspec.structs.replace(
-        with_auto_effort(_plan_input(settings), settings),
+        with_auto_effort(_plan_input(settings, wait), settings),
         stream=stream,
         state=str(stream_folder(node.state, stream)),
         metrics_port=port and min(port + number, 65535),
@@ -267,7 +294,8 @@ def plan_streams(streams: dict[str | None, Settings]) -> list[Plan]:
     sources: dict[object, str | None] = {}
     for number, (name, settings) in enumerate(streams.items()):
         try:
-            plans.append(plan := plan_stream(settings, name, number))
+            # One absent radio must not hold up the other streams.
+            plans.append(plan := plan_stream(settings, name, number, wait=len(streams) == 1))
         except InputError as error:
             raise InputError(f"stream {name}: {error}" if name else str(error)) from None
         radio = settings.radio

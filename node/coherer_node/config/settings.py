@@ -134,7 +134,8 @@ class Input(Section, frozen=True):
     path: Annotated[
         Text | None,
         about(
-            "The source of the samples for `run`: rtlsdr, hackrf, rtl_tcp://HOST:PORT, "
+            "The source of the samples for `run`: rtlsdr, hackrf, airspy, sdrplay, "
+            "soapy:KEY=VALUE,... for any radio of SoapySDR, rtl_tcp://HOST:PORT, "
             "zmq://HOST:PORT, zmq-pull://HOST:PORT, udp://HOST:PORT, a named pipe, or - for "
             "standard input. Unset: the first radio found.",
             title="SOURCE",

@@ -19,7 +19,7 @@ import numpy as np
 from coherer_core.errors import InputError, in_words
 from coherer_core.uplink.exchange import PATH
 from coherer_dsp.frontend.levels import advice_under_auto_gain, measure_levels
-from coherer_dsp.radios.drivers import open_radio
+from coherer_dsp.radios.drivers import HACKRF, open_radio, serials, soapy_drivers
 from coherer_dsp.radios.live import STARTUP_TIMEOUT_S
 from coherer_dsp.radios.programs import run_tool
 from coherer_dsp.radios.tuning import AUTO, RadioError, Tuner
@@ -51,12 +51,19 @@ def python() -> Finding:
 
 
 def tools() -> Iterator[Finding]:
-    """Check that the programs that drive the radios are installed."""
-    for program, package in (("rtl_sdr", "rtl-sdr"), ("hackrf_transfer", "hackrf")):
-        if path := shutil.which(program):
-            yield Finding("ok", "tools", path)
-        else:
-            yield Finding("note", "tools", f"no {program}; for that radio, install {package}")
+    """Check that the programs and libraries that drive the radios are installed."""
+    if path := shutil.which("rtl_tcp"):
+        yield Finding("ok", "tools", path)
+    else:
+        yield Finding("note", "tools", "no rtl_tcp; for an RTL-SDR, install rtl-sdr")
+    try:
+        yield Finding("ok", "tools", f"libhackrf, which finds {len(serials(HACKRF))} plugged in")
+    except RadioError as error:
+        yield Finding("note", "tools", f"for a HackRF: {error}")
+    try:
+        yield Finding("ok", "tools", f"SoapySDR, with modules for {', '.join(soapy_drivers())}")
+    except RadioError as error:
+        yield Finding("note", "tools", f"for other radios: {error}")
 
 
 def radio(plan: Plan) -> Finding:
