@@ -5,10 +5,10 @@ import logging
 import math
 import re
 import shutil
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from time import sleep
 from typing import TypeVar
 from urllib.parse import urlsplit
 
@@ -146,7 +146,7 @@ def as_plugged_in(driver: Driver, address: str, serial: str | None, wait: bool) 
                 break
             if fault != (fault := str(error)):
                 log.warning("waiting for %s, to learn its sample rates: %s", address, fault)
-            time.sleep(backoff.next_wait_s())
+            sleep(backoff.next_wait_s())
     return driver
 
 
@@ -220,4 +220,6 @@ def find_radio() -> str:
         address = name if name in SHORT_FORMS else f"{SOAPY}:driver={name}"
         if name not in NOT_SEARCHED and attempt(partial(serials, address)):
             return address
-    raise InputError(f"found no RTL-SDR, HackRF or SoapySDR radio{''.join(causes)}; plug one in, or give --input")
+    raise InputError(
+        f"found no RTL-SDR, HackRF or SoapySDR radio{''.join(causes)}; plug one in, or give --input"
+    )

@@ -21,18 +21,13 @@ TOOL_TIMEOUT_S = 10.0  # a tool that lists radios has hung if it takes longer
 EXIT_TIMEOUT_S = 1.0  # how long a program has to exit before it is killed
 KEPT_STDERR_LINES, MAX_LINE_CHARACTERS = 40, 1000  # these limit the memory for a program's errors
 PR_SET_PDEATHSIG = 1  # the prctl option that signals a process when its parent dies
-PACKAGES = {"rtl": "rtl-sdr", "hackrf": "hackrf"}  # Debian's packages, by a program's prefix
-RTL_DENIED, HACKRF_DENIED = "usb_open error -3", "Access denied"
-RTL_ABSENT, HACKRF_ABSENT = "No supported devices found", "HackRF not found"
+RTL_DENIED, RTL_ABSENT = "usb_open error -3", "No supported devices found"
 IN_USE = "another program is using the radio; stop that program"
 # The programs' error texts, each with the cause and the fix that the operator is given.
 ADVICE = {
     RTL_DENIED: (
         "no permission to open the RTL-SDR; install rtl-sdr's udev rules, "
         "and join the group plugdev"
-    ),
-    HACKRF_DENIED: (
-        "no permission to open the HackRF; install hackrf's udev rules, and join the group plugdev"
     ),
     # librtlsdr prints the second of these two if it is built to detach the TV driver.
     "Kernel driver is active": (
@@ -43,9 +38,7 @@ ADVICE = {
         "Linux's TV driver is using the RTL-SDR; blacklist the module dvb_usb_rtl28xxu"
     ),
     "usb_claim_interface error -6": IN_USE,
-    "Resource busy": IN_USE,
     RTL_ABSENT: "no RTL-SDR is plugged in; plug one in, or check its cable",
-    HACKRF_ABSENT: "no such HackRF is plugged in; check its cable, and radio.serial if that is set",
     "cb transfer status": "the RTL-SDR is unplugged or has stopped; check its USB cable and power",
     "No supported tuner found": (
         "the RTL-SDR's tuner does not answer; plug the radio in again, or update rtl-sdr"
@@ -57,14 +50,12 @@ ADVICE = {
     "Failed to set center freq": (
         "the radio could not tune to the frequency; check that its tuner covers the frequency"
     ),
-    "Couldn't transfer any bytes": "the radio has stopped sending; check its USB cable and power",
 }
 FAILURE = re.compile("error|failed|invalid option", re.IGNORECASE)
 
 
 def not_installed(program: str) -> RadioError:
-    package = PACKAGES[program.partition("_")[0]]
-    return RadioError(f"{program} is not on PATH; install the package {package}")
+    return RadioError(f"{program} is not on PATH; install the package rtl-sdr")
 
 
 def advice_for(output: str) -> str | None:
@@ -119,7 +110,7 @@ class Program:
 
         try:
             self._process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE,
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE,
                 start_new_session=True, preexec_fn=set_signals,
             )  # fmt: skip
         except FileNotFoundError:
@@ -160,7 +151,7 @@ class Program:
             and select.select([self._stderr], [], [], EXIT_TIMEOUT_S)[0]
         ):
             self._read_stderr()
-        # Prefer a line that names a failure, since hackrf_transfer ends by describing its shutdown.
+        # Prefer a line that names a failure, since a program may end by describing its shutdown.
         lines = [line for line in self._stderr_lines if FAILURE.search(line)] or self._stderr_lines
         raise RadioError(f"{self._name} ended: {lines[-1] if lines else 'it printed no reason'}")
 

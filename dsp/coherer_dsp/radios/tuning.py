@@ -6,12 +6,13 @@ from typing import Annotated, Final, Literal, Protocol, runtime_checkable
 import msgspec
 
 from coherer_core.frames.signal import SampleFormat
+from coherer_core.frames.signal import SampleFormat
 from coherer_core.sections import Section, about
 
 AUTO: Final = "auto"
 GAIN_MEANING = (
     "The gain in dB, or `auto` to set it from the noise floor and clipping. "
-    "Unset: 49.6 for an RTL-SDR, 72 for a HackRF's LNA and VGA."
+    "Unset: 49.6 for an RTL-SDR, 72 for a HackRF's LNA and VGA, and a usual gain for any other."
 )
 
 
@@ -29,7 +30,7 @@ class RadioControls(Section, frozen=True):
         Annotated[
             str,
             about(
-                "The serial number of the RTL-SDR or HackRF to use.",
+                "The serial number of the radio to use.",
                 title="SERIAL",
                 pattern=r"^[ -~]+\Z",
             ),
@@ -80,6 +81,7 @@ class Tuning:
     audio: bool = False  # whether the stream is one channel of 16-bit audio, and not IQ
     sample_format: SampleFormat = SampleFormat.CS16  # of a stream whose sender sets the format
     identity: str = ""  # that of the device that was opened before, which must be opened again
+    sample_format: SampleFormat | None = None  # the format wanted from a radio that has several
 
 
 class RadioError(Exception):

@@ -272,7 +272,9 @@ def _plan_input(settings: Settings, wait: bool) -> Plan:
     return _plan_radio(settings, address, driver)
 
 
-def plan_stream(settings: Settings, stream: str | None, number: int = 0, wait: bool = False) -> Plan:
+def plan_stream(
+    settings: Settings, stream: str | None, number: int = 0, wait: bool = False
+) -> Plan:
     """Return the plan for one stream of `coherer run`.
 
     A named stream has its own state folder. The stream's `number` is added to the metrics port.

@@ -18,6 +18,7 @@ STRINGS = {
     "rtlsdr": ("Realtek", "RTL2838UHIDIR", "00000001"),
     "hackrf": ("Great Scott Gadgets", "HackRF One", "0000000000000000a06063c8234e925f"),
 }
+SOAPY_MODELS = ("airspy", "sdrplay", "airspyhf", "plutosdr")  # the others are USB devices
 
 
 @functools.cache
@@ -94,6 +95,14 @@ class Air:
         library = build("libusb-1.0.so.0", *sorted(SOURCES.glob("usb*.c")))
         paths = filter(None, [str(library), os.environ.get("LD_LIBRARY_PATH")])
         self.env = {"EMULATED_RADIOS": str(folder), "LD_LIBRARY_PATH": ":".join(paths)}
+        # SoapySDR sees none of the system's modules, and ours only once its radios are wanted.
+        self.env |= {"SOAPY_SDR_ROOT": str(folder), "SOAPY_SDR_PLUGIN_PATH": str(folder)}
+
+    def install_soapy_module(self):
+        if not (link := self.folder / "soapy.so").exists():
+            program("g++")
+            sources = SOURCES / "soapy_module.cpp", "-lSoapySDR", "-lstdc++"
+            link.symlink_to(build("soapy.so", *sources) / "soapy.so")
 
     def install(self, monkeypatch):
         """Let the test's own process find the radios too."""
@@ -102,6 +111,8 @@ class Air:
         return self
 
     def plug_in(self, model="rtlsdr", **properties):
+        if model in SOAPY_MODELS:
+            self.install_soapy_module()
         usual = dict(
             zip(("maker", "product", "serial"), STRINGS.get(model, (model,) * 3), strict=True)
         )

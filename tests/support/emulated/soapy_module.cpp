@@ -153,11 +153,11 @@ public:
     }
 };
 
-/* Like some real modules, this one lists every radio, whatever serial is asked for. */
-template <int N> static SoapySDR::KwargsList find(const Kwargs &) {
+template <int N> static SoapySDR::KwargsList find(const Kwargs &arguments) {
     SoapySDR::KwargsList found;
     for (int socket = 0; socket < AIR_SOCKETS; socket++)
-        if (air_plugged(socket) && property(socket, "model") == MODELS[N].driver)
+        if (air_plugged(socket) && property(socket, "model") == MODELS[N].driver &&
+            (!arguments.count("serial") || arguments.at("serial") == property(socket, "serial")))
             found.push_back({{"serial", property(socket, "serial")}, {"label", "Test, emulated"}});
     return found;
 }

@@ -94,8 +94,6 @@ def ask(request: Request, kind: type[Answer]) -> Answer:
 class LibraryRadio(Reader):
     """An open HackRF or SoapySDR radio, whose gain changes while its samples go on."""
 
-    restarts = False
-
     def __init__(self, tuning: Tuning) -> None:
         super().__init__(Receive(tuning))
         try:

@@ -75,10 +75,7 @@ def _plain_serial(serial: str) -> str:
 
 
 def _choose(found: list[dict[str, str]], serial: str | None) -> dict[str, str]:
-    """Return the arguments that open the wanted radio.
-
-    Serials are compared here, since some modules ignore a serial and would open another radio.
-    """
+    """Return the arguments that open the wanted radio."""
     serials = [each["serial"] for each in found if "serial" in each]
     if serial is None:
         return found[0] if found else {}
@@ -119,6 +116,10 @@ class SoapyRadio:
         self._arguments = self._given | _choose(found, serial)
         if "driver" not in self._arguments:
             raise RadioError("SoapySDR finds no radio; plug one in, or check its cable")
+        # SoapySDR opens the first radio that the module lists for these arguments.
+        first = api.find(self._arguments)[:1] if len(found) > 1 else []
+        if first and first[0].get("serial") != self._arguments.get("serial"):
+            raise RadioError("the module cannot choose a radio by its serial; unplug the others")
         try:  # Some modules can open a radio that they cannot find, such as one on a network.
             self._channel = Channel(api, self._arguments)
         except RadioError as error:
