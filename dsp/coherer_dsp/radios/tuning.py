@@ -6,7 +6,6 @@ from typing import Annotated, Final, Literal, Protocol, runtime_checkable
 import msgspec
 
 from coherer_core.frames.signal import SampleFormat
-from coherer_core.frames.signal import SampleFormat
 from coherer_core.sections import Section, about
 
 AUTO: Final = "auto"
@@ -79,9 +78,8 @@ class Tuning:
     controls: RadioControls
     bandwidth_hz: float = 0.0  # the width around the centre that the signal needs
     audio: bool = False  # whether the stream is one channel of 16-bit audio, and not IQ
-    sample_format: SampleFormat = SampleFormat.CS16  # of a stream whose sender sets the format
+    sample_format: SampleFormat = SampleFormat.CS16  # where the kind of radio does not fix it
     identity: str = ""  # that of the device that was opened before, which must be opened again
-    sample_format: SampleFormat | None = None  # the format wanted from a radio that has several
 
 
 class RadioError(Exception):

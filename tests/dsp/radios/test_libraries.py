@@ -163,7 +163,7 @@ def test_an_sdrplay_s_reductions_fall_as_its_gain_rises(states):
         ("hackrf", "925f", "denied", "no permission"),
         ("hackrf", "77", "", "no such HackRF"),
         ("hackrf", None, "broken", r"hackrf_set_sample_rate\(\) failed: Pipe error"),
-        ("airspy", None, "denied", r"join the group plugdev \(Unable to open the device\)"),
+        ("airspy", None, "denied", r"in the group plugdev \(Unable to open the device\)"),
         ("airspy", "77", "", "serial 77; .* one that is plugged in: airspy"),
         ("airspy:antenna=C", None, "", "no antenna C; give one of: A, B"),
     ],

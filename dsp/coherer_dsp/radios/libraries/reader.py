@@ -120,7 +120,7 @@ def _find(address: str) -> list[str]:
     if not is_soapy(address):
         return hackrf.Library().serials
     arguments = arguments_of(address)
-    found = soapy.load(arguments.get("driver"), warn).find(arguments)
+    found = soapy.load(arguments.get("driver")).find(arguments)
     return [each.get("serial", "") for each in found]
 
 
@@ -134,7 +134,7 @@ def main() -> None:
         if isinstance(request, Find):
             report(Names(_find(request.address)))
         elif isinstance(request, ListModules):
-            drivers = soapy.load(None, warn).drivers()
+            drivers = soapy.load(None).drivers()
             report(Names(sorted(name for name, fault in drivers.items() if not fault)))
         elif isinstance(request, Describe):
             radio = soapy.SoapyRadio(request.address, request.serial, warn)

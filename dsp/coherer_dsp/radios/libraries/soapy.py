@@ -53,9 +53,9 @@ def _how_to_install(driver: str | None) -> str:
     return f"run: sudo apt install soapysdr-module-{PACKAGES.get(driver or '', 'all')}"
 
 
-def load(driver: str | None, warn: Warn) -> Api:
+def load(driver: str | None) -> Api:
     """Load SoapySDR and its modules. Refuse if `driver`, or for None every driver, is missing."""
-    api = Api(_how_to_install(driver), warn)
+    api = Api(_how_to_install(driver))
     drivers = api.drivers()
     if reason := drivers.get(driver or ""):
         raise NotInstalledError(f"SoapySDR cannot use its {driver} module: {reason}")
@@ -63,7 +63,7 @@ def load(driver: str | None, warn: Warn) -> Api:
         return api
     named = f" for the driver {driver}" * bool(driver)
     others = f" (it has {', '.join(sorted(drivers))})" * bool(drivers)
-    logged = f" ({api.logged_error})" * bool(api.logged_error)
+    logged = f" ({' '.join(api.logged_error.split())})" * bool(api.logged_error)
     raise NotInstalledError(
         f"SoapySDR has no module{named}{others}; {_how_to_install(driver)}{logged}"
     )
@@ -108,7 +108,8 @@ class SoapyRadio:
         self._given, self._warn = arguments_of(address), warn
         self._stream: c_void_p | None = None
         self._powered: list[str] = []  # the keys of the bias tees that were turned on
-        self._api = api = load(self._given.get("driver"), warn)
+        self._api = api = load(self._given.get("driver"))
+        api.warn = warn  # Warnings from the loading would be about other radios' modules.
         serial = self._given.pop("serial", serial)
         api.logged_error, found = "", api.find(self._given)
         if "driver" not in self._given:  # a sound card is no radio, unless it is asked for
@@ -124,12 +125,15 @@ class SoapyRadio:
             self._channel = Channel(api, self._arguments)
         except RadioError as error:
             fix = (
-                "the radio cannot be opened; stop any other program that uses it"
+                "the radio cannot be opened; check"
                 if found
-                else "no such radio is found; check its cable, and stop any program that uses it"
+                else "no such radio is found; check its cable,"
             )
             cause = api.logged_error or str(error).partition(": ")[2]
-            raise RadioError(f"{fix}, and join the group plugdev ({cause})") from None
+            raise RadioError(
+                f"{fix} that no other program uses it, and that you are in the group plugdev "
+                f"({cause})"
+            ) from None
 
     def _module_format(self) -> tuple[SampleFormat, float]:
         """Return the format to ask of the module, and the factor that gives it a full scale.
@@ -236,7 +240,7 @@ class SoapyRadio:
         self._write_settings(tuning.controls.bias_tee)
         gain_db = self._set_first_gain(tuning.controls)
         self._format, self._scale = self._module_format()
-        self._wanted_format = self._format if tuning.sample_format is None else tuning.sample_format
+        self._wanted_format = tuning.sample_format
         self._stream = c_void_p(
             channel.call_device(
                 "setupStream", c_void_p, RECEIVE, self._format.name, byref(CHANNEL), c_size_t(1),

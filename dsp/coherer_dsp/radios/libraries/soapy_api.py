@@ -46,9 +46,10 @@ def _text(value: bytes | None) -> str:
 
 
 class Api:
-    """The loaded library. `fix` says how to install it, and `warn` gets its modules' warnings."""
+    """The loaded library. `fix` says how to install it, and `warn` gets the modules' warnings."""
 
-    def __init__(self, fix: str, warn: Warn) -> None:
+    def __init__(self, fix: str) -> None:
+        self.warn: Warn = lambda _: None
         self._functions, self.logged_error = load_library("SoapySDR", "0.8", fix), ""
         version = self.call("_getAPIVersion", c_char_p)
         if tuple(map(int, re.findall(r"\d+", version))) < OLDEST_VERSION:
@@ -58,7 +59,7 @@ class Api:
             if level <= LOG_ERROR:
                 self.logged_error = _text(text)
             if level <= LOG_WARNING:
-                warn(_text(text))
+                self.warn(_text(text))
 
         self._log = ctypes.CFUNCTYPE(None, c_int, c_char_p)(log)
         self.call("_registerLogHandler", None, self._log)
