@@ -21,6 +21,8 @@ from tests.support.running import until
 # Each radio's input, its emulated model, and two of its gains, of which the first is the usual one.
 RADIOS = [
     ("rtlsdr", "rtlsdr", (49.6, 40.2)),
+    ("hackrf", "hackrf", (72, 62)),
+    ("airspy", "airspy", (72, 60)),
 ]
 OVERRUN_S = 0.33
 

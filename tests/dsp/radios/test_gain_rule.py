@@ -8,7 +8,7 @@ import pytest
 
 from coherer_core.uplink.status import Radio
 from coherer_dsp.radios.gain_rule import GainRule, nearest
-from coherer_dsp.radios.hackrf import HackRf
+from coherer_dsp.radios.libraries import hackrf
 from coherer_dsp.radios.rtl import FULL_GAIN_DB, OLDER_TUNERS_DB, R82XX_DB
 
 HOUR_S = 3600
@@ -46,7 +46,7 @@ def test_a_usable_gain_is_found_within_seconds_and_then_kept(noise_dbfs):
 
 
 def test_a_hackrf_that_starts_too_low_is_raised():
-    changes, floor = follow(lambda _: -68, hours=1, steps=HackRf.steps_db, gain=72)
+    changes, floor = follow(lambda _: -68, hours=1, steps=hackrf.STEPS_DB, gain=72)
     assert changes[-1][0] < 15
     assert -34 < floor < -25
 

@@ -31,10 +31,7 @@ PLUTO, HF = "soapy:driver=plutosdr", "soapy:driver=airspyhf"
 @pytest.fixture
 def air(tmp_path, monkeypatch):
     program("hackrf_info")
-    air = Air(tmp_path / "air", [TONE] * 100, centre_hz=TONE_HZ)
-    for name, value in air.env.items():
-        monkeypatch.setenv(name, value)
-    return air
+    return Air(tmp_path / "air", [TONE] * 100, centre_hz=TONE_HZ).install(monkeypatch)
 
 
 def model_of(address):

@@ -15,16 +15,15 @@ import numpy as np
 import pytest
 import zmq
 
-from coherer_core.errors import InputError
 from coherer_core.frames.samples import quantise
 from coherer_core.frames.signal import SampleFormat
 from coherer_dsp.frontend.levels import measure_levels
 from coherer_dsp.radios import dongles, drivers, live, programs
+from coherer_dsp.radios.libraries import hackrf
 from coherer_dsp.radios.live import LiveSource
 from coherer_dsp.radios.streams import Pipe
 from coherer_dsp.radios.tuning import RadioControls, RadioError, Tuning
 from coherer_dsp.sources import StreamStart
-from tests.support import radios
 from tests.support.emulated import Air
 from tests.support.frames import SIGNAL
 from tests.support.running import alive, program, until
@@ -64,41 +63,12 @@ def first_samples(opener):
         return until(lambda: opened.read(0.1))
 
 
-@pytest.fixture
-def stand_in(tmp_path, monkeypatch):
-    def install(*plan):
-        for name, value in radios.install(tmp_path / "bin", NOISE, *plan).items():
-            monkeypatch.setenv(name, value)
-        return lambda: [
-            line.split(" ", 1) for line in (tmp_path / "bin/calls").read_text().splitlines()
-        ]
-
-    return install
-
-
-@pytest.mark.parametrize(
-    ("address", "serial", "step", "cause"),
-    [
-        ("hackrf", None, "denied", "no permission"),
-        ("hackrf", "a06", "denied", "no permission"),
-        ("hackrf", None, "absent", "no such HackRF"),
-        ("hackrf", None, "broken", r"hackrf_set_freq\(\) failed"),
-    ],
-)
-def test_a_lack_of_permission_is_distinguished_from_a_missing_radio(
-    stand_in, address, serial, step, cause
-):
-    stand_in(step)
-    with pytest.raises(RadioError, match=cause):
-        first_samples(radio(address, serial=serial))
-
-
 def test_the_texts_that_we_match_are_in_the_real_programs():
-    paths = [program(name) for name in ("rtl_tcp", "hackrf_transfer", "hackrf_info")]
+    paths = [program(name) for name in ("rtl_tcp", "hackrf_info")]
     linked = subprocess.check_output(["ldd", *paths], text=True)
     paths += re.findall(r"=> (\S+(?:rtlsdr|hackrf|usb)\S+)", linked)
     code = b"".join(Path(path).read_bytes() for path in set(paths))
-    texts = [*programs.ADVICE, "Found HackRF", "overruns", "bind error", "Found %d device"]
+    texts = [*programs.ADVICE, *hackrf.ADVICE, "bind error", "Found %d device"]
     missing = {text for text in texts if re.sub(r"-\d$", "%d", text).encode() not in code}
     assert len(missing) == 1  # a build has one of the two
     assert missing < {"Kernel driver is active", "Detaching kernel driver failed"}
@@ -145,19 +115,9 @@ def test_a_radio_that_fails_is_reported_and_reopened_and_its_absence_is_blind_ti
     assert [alive(pid) for pid in dongle.told("open")] == [False, False]
 
 
-def test_a_hackrf_gets_its_flags_and_its_overrun_is_estimated(stand_in):
-    calls = stand_in("overrun")
-    opener = radio("hackrf", serial="a06", gain_db=61, ppm=-10, bias_tee=True)
-    (lost,) = listen(opener, lambda _, discontinuities: discontinuities)[1]
-    assert (lost.cause, lost.samples / SIGNAL.rate_hz) == ("driver", pytest.approx(0.3, abs=0.03))
-    assert calls()[0][1] == (
-        "hackrf_transfer -r - -B -d a06 -f 1090010900 -s 2400000 -b 1750000 -l 24 -g 36 -a 0 -p 1"
-    )
-
-
 def test_the_real_programs_take_our_flags_and_find_no_radio():
-    program("rtl_sdr"), program("hackrf_transfer")
-    if dongles.plugged_in() or drivers.hackrf.present():
+    program("rtl_sdr"), program("hackrf_info")
+    if dongles.plugged_in() or drivers.serials("hackrf"):
         pytest.skip("needs a machine with no radio")
     for opener in (
         radio("rtlsdr", ppm=-3),
@@ -166,8 +126,6 @@ def test_the_real_programs_take_our_flags_and_find_no_radio():
     ):
         with pytest.raises(RadioError, match="is plugged in"):
             first_samples(opener)
-    with pytest.raises(InputError, match="found no RTL-SDR or HackRF; plug one in"):
-        drivers.find_radio()
 
 
 def test_rtl_tcp_is_tuned_and_reconnected_after_the_server_closes():

@@ -11,18 +11,17 @@ import coherer as api
 from coherer_bench.modes.scene import Scene
 from coherer_core.frames.samples import quantise
 from coherer_core.frames.signal import SampleFormat
-from coherer_dsp.radios.hackrf import filter_hz
+from coherer_dsp.radios.libraries.hackrf import filter_hz
 from coherer_node.config import loading
 from coherer_node.config.plan import plan_stream
-from tests.support import radios
-from tests.support.running import COHERER
+from tests.support.emulated.beacon import beacon
+from tests.support.running import COHERER, program
 
 
 @pytest.fixture
-def plan(tmp_path, monkeypatch, silence):
+def plan(monkeypatch, silence):
     """Return a function that plans a stream, without opening a radio."""
-    for name, value in radios.install(tmp_path / "bin", b"").items():
-        monkeypatch.setenv(name, value)
+    program("hackrf_info"), program("rtl_tcp")
     monkeypatch.chdir(silence.parent)
     return lambda path, given: plan_stream(loading.load(None, {"input.path": path} | given), None)
 
@@ -61,14 +60,13 @@ def test_a_hackrf_s_dc_spike_costs_no_messages_wherever_it_is_tuned(plan):
 
 
 def test_a_hackrf_s_recorded_samples_have_its_true_centre_and_decode_again(tmp_path):
-    air = np.concatenate([part for part, _ in Scene(seconds=0.1, rate_hz=8e6).render()])
-    air *= np.exp(0.5j * np.pi * np.arange(len(air)))
-    found = radios.install(tmp_path / "bin", quantise(air, SampleFormat.CS8).tobytes())
+    program("hackrf_info")
+    radio = (air := beacon(tmp_path / "air")).plug_in("hackrf")
     ports = [
         word for name in ("beast", "avr", "sbs", "metrics") for word in (f"--{name}-port", "0")
     ]
     command = [COHERER, "run", "--input", "hackrf", "--record", tmp_path / "iq", *ports]
-    with subprocess.Popen(command, env=os.environ | found, stdout=subprocess.PIPE) as node:
+    with subprocess.Popen(command, env=os.environ | air.env, stdout=subprocess.PIPE) as node:
         try:
             live = next(line for line in map(json.loads, node.stdout) if "hex" in line)
         finally:
@@ -76,7 +74,7 @@ def test_a_hackrf_s_recorded_samples_have_its_true_centre_and_decode_again(tmp_p
             node.communicate()
     meta = min((tmp_path / "iq").glob("*-meta"))
     assert json.loads(meta.read_text())["captures"][0]["core:frequency"] == 1088e6
-    assert " -f 1088000000 -s 8000000 -b 7000000 " in (tmp_path / "bin/calls").read_text()
+    assert (radio.told("start"), radio.told("filter")[-1]) == (["1088000000 8000000"], "7000000")
     again = {m.data.hex() for path in meta.parent.glob("*-meta") for m in api.decode(path)}
     assert live["hex"] in again
 
