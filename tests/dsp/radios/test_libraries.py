@@ -15,7 +15,7 @@ from coherer_dsp.radios.gain import GainControl
 from coherer_dsp.radios.libraries import exchange, radio, soapy_gains
 from coherer_dsp.radios.libraries.soapy_address import arguments_of
 from coherer_dsp.radios.libraries.soapy_gains import Span
-from coherer_dsp.radios.tuning import RadioError
+from coherer_dsp.radios.tuning import RadioControls, RadioError, Tuning
 from coherer_node.config import loading
 from coherer_node.config.plan import plan_stream, plan_streams
 from coherer_node.health import checks
@@ -141,6 +141,14 @@ def test_a_radio_that_corrects_its_own_crystal_is_told_the_ppm(air):
     with opened(plan("sdrplay", ppm=-3)):
         told = [emulated.told(event) for event in ("start", "ppm", "bias_tee")]
     assert told == [["162000000 384000"], ["-3"], ["0"]]
+
+
+@pytest.mark.parametrize(("asked_db", "gain_db"), [(-12.0, 0), (116.0, 73)])
+def test_a_radio_reopens_at_an_automatic_gain_that_no_setting_could_give(air, asked_db, gain_db):
+    air.plug_in("plutosdr")
+    tuning = Tuning(PLUTO, 1090e6, 2.4e6, RadioControls(gain_db=asked_db))
+    with contextlib.closing(drivers.open_radio(tuning)) as device:
+        assert device.gain_db == gain_db
 
 
 @pytest.mark.parametrize("states", [3, 8, 9, 27])

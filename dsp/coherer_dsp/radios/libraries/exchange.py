@@ -45,6 +45,8 @@ class Receive(msgspec.Struct, tag=True):
     """Ask for samples. The first answer is `Opened`."""
 
     tuning: Tuning
+    # The first gain travels apart, since the automatic gain may be beyond the setting's limits.
+    gain_db: float | None
 
 
 class Names(msgspec.Struct, tag=True):
@@ -98,8 +100,8 @@ class Sink(Protocol):
 class Receiver(Protocol):
     """A radio that the child has opened."""
 
-    def start(self, tuning: Tuning, sink: Sink) -> Opened:
-        """Tune the radio, and start its samples."""
+    def start(self, tuning: Tuning, gain_db: float | None, sink: Sink) -> Opened:
+        """Tune the radio, set its gain or else its usual gain, and start its samples."""
 
     def run(self, sink: Sink) -> None:
         """Pass on samples until the sink says to stop. Raise RadioError if the radio fails."""

@@ -101,7 +101,7 @@ class HackRf:
     def _call(self, name: str, *arguments: object) -> None:
         self._library.call(name, self._device, *arguments)
 
-    def start(self, tuning: Tuning, sink: Sink) -> Opened:
+    def start(self, tuning: Tuning, gain_db: float | None, sink: Sink) -> Opened:
         def take(transfer: "ctypes._Pointer[Transfer]") -> int:
             sink.add_samples(ctypes.string_at(transfer[0].buffer, transfer[0].filled))
             return 0
@@ -114,7 +114,7 @@ class HackRf:
         self._call("set_freq", c_uint64(round(corrected_centre_hz(tuning))))
         self._call("set_amp_enable", controls.amp)
         self._call("set_antenna_enable", bool(controls.bias_tee))
-        self.set_gain(gain_db := nearest(STEPS_DB, controls.first_gain_db(USUAL_GAIN_DB)))
+        self.set_gain(gain_db := nearest(STEPS_DB, USUAL_GAIN_DB if gain_db is None else gain_db))
         self._callback = ctypes.CFUNCTYPE(c_int, POINTER(Transfer))(take)
         self._call("start_rx", self._callback, None)
         return Opened(self._serial, STEPS_DB, gain_db)

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from typing import TypeVar
 
 import msgspec
@@ -95,7 +96,9 @@ class LibraryRadio(Reader):
     """An open HackRF or SoapySDR radio, whose gain changes while its samples go on."""
 
     def __init__(self, tuning: Tuning) -> None:
-        super().__init__(Receive(tuning))
+        gain_db = tuning.controls.gain_db
+        rest = replace(tuning, controls=msgspec.structs.replace(tuning.controls, gain_db=None))
+        super().__init__(Receive(rest, None if isinstance(gain_db, str) else gain_db))
         try:
             opened = self.answer(Opened)
         except BaseException:

@@ -98,7 +98,7 @@ def _follow_gains(radio: Receiver, backlog: Backlog, in_use: threading.Lock) -> 
     backlog.stop.set()
 
 
-def _receive(tuning: Tuning, pipe: int) -> None:
+def _receive(tuning: Tuning, gain_db: float | None, pipe: int) -> None:
     backlog, in_use = Backlog(pipe), threading.Lock()
     serial = tuning.identity or tuning.controls.serial
     radio: Receiver = (
@@ -107,7 +107,7 @@ def _receive(tuning: Tuning, pipe: int) -> None:
         else hackrf.HackRf(serial)
     )
     try:
-        report(radio.start(tuning, backlog))
+        report(radio.start(tuning, gain_db, backlog))
         threading.Thread(target=_follow_gains, args=(radio, backlog, in_use), daemon=True).start()
         radio.run(backlog)
     except RadioError as error:  # It is reported before the closing, which may hang.
@@ -142,7 +142,7 @@ def main() -> None:
                 offer = radio.offer()
             report(offer)
         else:
-            _receive(request.tuning, pipe)
+            _receive(request.tuning, request.gain_db, pipe)
     except (RadioError, OSError) as error:
         report(Fault(in_words(error), isinstance(error, NotInstalledError)))
     # C's own exit runs the modules' destructors while Python can still take their log messages.

@@ -23,7 +23,7 @@ from coherer_dsp.radios.libraries.exchange import (
 from coherer_dsp.radios.libraries.soapy_address import arguments_of
 from coherer_dsp.radios.libraries.soapy_api import CHANNEL, RECEIVE, Api, Channel, Kwargs, Range
 from coherer_dsp.radios.libraries.soapy_gains import OVERALL, Span, gains_of
-from coherer_dsp.radios.tuning import RadioControls, RadioError, Tuning
+from coherer_dsp.radios.tuning import RadioError, Tuning
 
 # The endings of Debian's packages soapysdr-module-*, by driver.
 PACKAGES = {
@@ -208,19 +208,17 @@ class SoapyRadio:
         for key, value in values.items():
             self._channel.call_device("writeSetting", c_int, key, value)
 
-    def _set_first_gain(self, controls: RadioControls) -> float:
+    def _set_first_gain(self, wanted_db: float | None, amp: bool) -> float:
         def span(name: str, *stage: str) -> Span:
             stated = channel.get(name, Range, *stage)
             return Span(stated.low, stated.high, stated.step)
 
         channel = self._channel
         stages = {n: span("getGainElementRange", n) for n in channel.items("listGains", c_char_p)}
-        self._gains = gains_of(
-            self._arguments["driver"], span("getGainRange"), stages, controls.amp
-        )
+        self._gains = gains_of(self._arguments["driver"], span("getGainRange"), stages, amp)
         if channel.get("hasGainMode", c_bool):  # The radio's own AGC would spoil the levels.
             channel.set("setGainMode", False)
-        wanted_db = controls.first_gain_db(self._gains.usual_db)
+        wanted_db = self._gains.usual_db if wanted_db is None else wanted_db
         self.set_gain(gain_db := nearest(self._gains.steps_db, wanted_db))
         if wanted_db > gain_db + 1 and gain_db == self._gains.steps_db[-1]:
             self._warn(f"the radio's gain range ends at {gain_db:g} dB, so that gain is used")
@@ -233,12 +231,12 @@ class SoapyRadio:
             else:
                 self._channel.set("setGainElement", stage, value)
 
-    def start(self, tuning: Tuning, sink: Sink) -> Opened:
+    def start(self, tuning: Tuning, gain_db: float | None, sink: Sink) -> Opened:
         channel = self._channel
         self._set_rate(tuning)
         self._tune(tuning)
         self._write_settings(tuning.controls.bias_tee)
-        gain_db = self._set_first_gain(tuning.controls)
+        gain_db = self._set_first_gain(gain_db, tuning.controls.amp)
         self._format, self._scale = self._module_format()
         self._wanted_format = tuning.sample_format
         self._stream = c_void_p(
