@@ -91,13 +91,6 @@ class Program:
     stop_signal = signal.SIGTERM
 
     def __init__(self, *command: str) -> None:
-        self._start(*command)
-
-    def restart(self, *command: str) -> None:
-        self._terminate()
-        self._start(*command)
-
-    def _start(self, *command: str) -> None:
         self.overruns = 0
         self._name, self._partial_line = command[0], ""
         self._stderr_lines: deque[str] = deque(maxlen=KEPT_STDERR_LINES)
@@ -156,11 +149,6 @@ class Program:
         raise RadioError(f"{self._name} ended: {lines[-1] if lines else 'it printed no reason'}")
 
     def close(self) -> None:
-        self._terminate()
-
-    def _terminate(self) -> None:
-        if self._process.stdout and self._process.stdout.closed:  # a restart has failed
-            return
         with self._process as process:
             process.send_signal(self.stop_signal)
             try:
