@@ -4,6 +4,7 @@ import contextlib
 import functools
 import logging
 import os
+import shutil
 import signal
 import socket
 import tempfile
@@ -30,6 +31,7 @@ log = logging.getLogger(__name__)
 # The longest path allowed for the temporary folder. The sockets' paths within it may have only 107
 # bytes.
 MAX_TEMP_PATH_BYTES = 70
+MIN_TEMP_FREE_BYTES = 8 << 20  # room for a ledger that the state folder cannot take
 WATCHDOG_INTERVAL_S = 2.0  # the interval between notifications to systemd's watchdog
 STUCK_S = 5.0  # The notifications stop if a supervisor's loop has not run for this long.
 
@@ -39,6 +41,18 @@ def _notify_systemd(state: str) -> None:
         with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sock:
             sock.setblocking(False)
             sock.sendto(state.encode(), "\0" + address[1:] if address[0] == "@" else address)
+
+
+def scratch_parent() -> str:
+    """Return a folder for temporary files, in memory only if the disk is full or read-only."""
+    for folder in (str(Path(os.environ.get("TMPDIR") or "/tmp").absolute()), "/tmp", "/dev/shm"):
+        if (
+            len(os.fsencode(folder)) <= MAX_TEMP_PATH_BYTES
+            and os.access(folder, os.W_OK)
+            and shutil.disk_usage(folder).free >= MIN_TEMP_FREE_BYTES
+        ):
+            return folder
+    raise InputError("there is no room for temporary files; free some space in /tmp, or set TMPDIR")
 
 
 def _check_link(plan: Plan) -> None:
@@ -92,8 +106,7 @@ def run_streams(
     If the run succeeded but gave no message, `on_silence` is called with the number of samples.
     """
     protect_state(plans)
-    parent = None if len(os.fsencode(tempfile.gettempdir())) <= MAX_TEMP_PATH_BYTES else "/tmp"
-    with tempfile.TemporaryDirectory(prefix="coherer-", dir=parent) as scratch:
+    with tempfile.TemporaryDirectory(prefix="coherer-", dir=scratch_parent()) as scratch:
         create_cpu_clocks(Path(scratch), plans[0].load.slower if plans[0].load else 1.0)
         supervisors, served, lines = [], set(), []
         pages: list[tuple[str, socket.socket]] = []  # Later streams share the page's port.
