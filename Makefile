@@ -38,7 +38,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 .venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("coherer needs Python 3.11+: make PYTHON=python3.11")'
+	$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 16) or sys.exit("coherer needs Python 3.11 to 3.15: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(INSTALL) --editable '.[central]'
 	touch $@
