@@ -20,18 +20,20 @@ import logging
 import pickle
 import sys
 from collections.abc import Callable
+from contextvars import ContextVar
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import caching, codegen, compiler, event, serialize, types
+from numba.core import caching, codegen, compiler, serialize, types
 from numba.core.types.containers import BaseTuple
 from numba.core.types.misc import unliteral
 from numba.cpython.unsafe.numbers import trailing_zeros as trailing_zeros
 
 from coherer_core import kernel_cache
+from coherer_core.compiler_processes import CompilerProcesses, has_ample_memory
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +49,9 @@ COMPILING_GC_THRESHOLD = 100_000
 FAST_MATH = {"reassoc", "contract", "arcp", "nsz", "afn"}
 
 # What has happened in this process so far.
-_history = SimpleNamespace(compiled=False, cache_failed=False)
+_history = SimpleNamespace(announced=False, compiled=False, cache_failed=False, streaming=False)
+# During a warm-up, this holds the function that is called for each kernel that the cache lacks.
+_on_missing = ContextVar[Callable[[str], bytes | None] | None]("on_missing", default=None)
 
 
 class _CalleeLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
@@ -125,7 +129,14 @@ class _Cache(caching.NullCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, context: Any) -> object:
         file_name = self._file_name(signature, context)
-        if not (stored := kernel_cache.read(file_name)):
+        if _history.streaming:
+            log.warning(
+                "the kernel %s was not loaded at the start, and delays the stream", self.name
+            )
+        stored = kernel_cache.read(file_name)
+        if not stored and (on_missing := _on_missing.get()):
+            stored = on_missing(file_name)
+        if not stored:
             self.lock.enter_context(kernel_cache.locked(self.name))
             stored = kernel_cache.read(file_name)  # Another process may just have compiled it.
         return stored and compiler.CompileResult._rebuild(context, *pickle.loads(stored))
@@ -136,6 +147,7 @@ class _Cache(caching.NullCache):  # type: ignore[misc]
         # The last part names the modules that the kernel took code from. No kernel reads their
         # globals, and importing them would slow every start.
         *parts, _ = result._reduce()
+        _history.compiled = True
         name = self._file_name(signature, result.target_context)
         try:
             kernel_cache.write(name, serialize.dumps((*parts, ())))
@@ -200,30 +212,14 @@ def boxed(**parts: Any) -> Array:
     return np.array([tuple(parts.values())], np.dtype(fields, align=True))
 
 
-class _CompileListener(event.Listener):  # type: ignore[misc]
-    """Tells the user why the start is slow, as the first kernel begins to compile."""
-
-    def __init__(self, on_compile: Callable[[], object]) -> None:
-        self._on_compile, self._started = on_compile, False
-
-    def on_start(self, _: event.Event) -> None:
-        if self._started:
-            return
-        self._started = True
-        if kernel_cache.is_writable():
-            self._on_compile()
-        gc.set_threshold(COMPILING_GC_THRESHOLD)
-        if not _history.compiled:
-            _history.compiled = True
-            log.info("compiling kernels; this happens once, and takes about half a minute")
-
-    def on_end(self, _: event.Event) -> None:
-        pass
-
-
 def cached_anew() -> bool:
     """Return whether this process has compiled kernels, and has stored them all in the cache."""
     return _history.compiled and not _history.cache_failed
+
+
+def begin_streaming() -> None:
+    """Warn of any kernel that is first used from now on, since compiling it could take minutes."""
+    _history.streaming = True
 
 
 def warm_up(
@@ -231,11 +227,31 @@ def warm_up(
 ) -> None:
     """Run `exercise`, so that the kernels that it calls are ready before the first sample.
 
-    `on_compile` is called once, if a kernel is about to be compiled and the cache can take it.
+    `on_compile` is called once, if a kernel is about to be compiled, the cache can take it, and
+    there is memory for a second compiler.
     """
-    thresholds = gc.get_threshold()
+    thresholds, processes, missing = gc.get_threshold(), CompilerProcesses(), []
+
+    def on_missing(file_name: str) -> bytes | None:
+        """Prepare to compile a kernel, and return the kernel if another process has compiled it."""
+        if not _history.announced:
+            _history.announced = True
+            log.info("compiling kernels; this happens once, and takes about half a minute")
+        if not missing and has_ample_memory():
+            gc.set_threshold(COMPILING_GC_THRESHOLD)
+            if kernel_cache.is_writable():
+                on_compile()
+        missing.append(file_name)
+        if _history.cache_failed:
+            processes.end()
+        elif processes.delegate():
+            return kernel_cache.read(file_name)
+        return None
+
+    outer = _on_missing.set(on_missing)
     try:
-        with event.install_listener("numba:compile", _CompileListener(on_compile)):
-            exercise()
+        exercise()
     finally:
+        processes.end()
+        _on_missing.reset(outer)
         gc.set_threshold(*thresholds)

@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from coherer_core import kernel_cache
+from coherer_core import compiler_processes, kernel_cache
 from coherer_core.kernels import boxed, kernel, record
+from tests.support.running import LATE_KERNEL
 
 KERNELS = """
 import numpy
@@ -182,6 +183,41 @@ def test_the_least_recently_used_kernels_are_deleted_past_the_limit(tmp_path, mo
 def test_kernels_run_with_nowhere_to_cache_them(run):
     done = run(COHERER_CACHE_DIR="/dev/null/cache")
     assert (done.stdout, "COHERER_CACHE_DIR" in done.stderr) == ("1\n", True)
+
+
+SMALL = """
+from coherer_core import compiler_processes
+compiler_processes.free_bytes = lambda: 300 << 20
+"""
+
+
+def test_a_small_machine_compiles_in_a_copy_of_the_process(run):
+    done = run(main=SMALL + MAIN + ANEW)
+    assert (done.stdout.split()[-2:], done.stderr.count("compiling")) == (["1", "False"], 1)
+    assert run().stderr == ""
+
+
+def test_a_small_machine_with_nowhere_to_cache_kernels_compiles_them_itself(run):
+    done = run(main=SMALL + MAIN, COHERER_CACHE_DIR="/dev/null/cache")
+    assert (done.returncode, done.stdout.split()[-1]) == (0, "1")
+
+
+@pytest.mark.parametrize("limit", ["memory.max", "memory/memory.limit_in_bytes"])
+def test_a_container_s_limit_counts_as_the_machine_s_memory(tmp_path, monkeypatch, limit):
+    monkeypatch.setattr(compiler_processes, "CGROUPS", tmp_path)
+    monkeypatch.setattr(compiler_processes, "MEMBERSHIP", tmp_path / "groups")
+    (tmp_path / "groups").write_text("4:memory:/box/node\n0::/box/node\n")
+    (tmp_path / "memory").mkdir()
+    (tmp_path / limit).write_text("max\n")
+    assert compiler_processes.free_bytes() > 12345
+    (tmp_path / limit).write_text("12345\n")
+    assert compiler_processes.free_bytes() == 12345
+
+
+def test_a_kernel_that_is_first_used_in_mid_stream_is_named(run):
+    late = "from coherer_core.kernels import begin_streaming; begin_streaming()\n"
+    late += "outer(numpy.zeros(2, int), 0)\nouter(numpy.zeros(2), 0)"
+    assert run(main=MAIN + late).stderr.count(f"tiny.kernels.outer {LATE_KERNEL}") == 1
 
 
 def test_boxed_records_of_any_size_are_aligned():

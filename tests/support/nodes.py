@@ -8,7 +8,7 @@ import subprocess
 from coherer_bench.inspection import node_processes
 from coherer_core.uplink.status import Status
 from coherer_node.state.store import Store
-from tests.support.running import COHERER, balances, until
+from tests.support.running import COHERER, LATE_KERNEL, balances, until
 
 
 class Node:
@@ -61,6 +61,7 @@ class Node:
             self.process.send_signal(stop)
         assert self.process.wait(90) == 0, self.log
         assert "Traceback" not in self.log, self.log
+        assert LATE_KERNEL not in self.log, self.log
         summary = json.loads((self.folder / "summary.json").read_text())
         assert balances(summary)
         return summary

@@ -12,12 +12,14 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 COHERER = str(Path(sys.executable).with_name("coherer"))
+LATE_KERNEL = "was not loaded at the start"  # No node in any test may log this.
 
 
 def coherer(*arguments, status=0, **options):
     options = {"capture_output": True, "text": True, **options}
     done = subprocess.run([COHERER, *map(str, arguments)], check=False, **options)
     assert done.returncode == status, done.stderr
+    assert LATE_KERNEL not in str(done.stderr), done.stderr
     return done
 
 

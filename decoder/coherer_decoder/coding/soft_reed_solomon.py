@@ -116,3 +116,4 @@ def decode(llr: Array, dual_basis: bool, effort: str, events: Events | None = No
 def warm_up() -> None:
     llr = np.sign(np.sin(np.arange(400, dtype=np.float32) ** 2))
     decode(llr, False, "balanced")
+    reed_solomon.errors_by_length(np.zeros(len(llr) // 8, np.uint8), np.array([len(llr) // 8]))

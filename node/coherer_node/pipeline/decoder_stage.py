@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 import zmq
 
-from coherer_core.kernels import cached_anew
+from coherer_core.kernels import begin_streaming, cached_anew
 from coherer_core.uplink.condition import NO_SAMPLES_S
 from coherer_core.uplink.status import Source, Status
 from coherer_node.config.plan import Plan
@@ -217,5 +217,6 @@ def run(supervision: Supervision) -> None:
     if cached_anew():
         supervision.compiled()
     stage = DecoderStage(config, supervision)
+    begin_streaming()
     supervision.ready(plan.settings.node.hang_s)
     stage.run()

@@ -13,7 +13,7 @@ import msgspec
 import zmq
 
 from coherer_core.frames.batch import Batch
-from coherer_core.kernels import Array, cached_anew
+from coherer_core.kernels import Array, begin_streaming, cached_anew
 from coherer_dsp.framer import detect_frames
 from coherer_dsp.frontend.spectrum import BINS, FINE_BINS, measure_spectrum
 from coherer_dsp.radios.gain import GainControl
@@ -230,4 +230,5 @@ def run(supervision: Supervision) -> None:
     warm_dsp(config.plan)
     if cached_anew():
         supervision.compiled()
+    begin_streaming()
     DspStage(config, supervision).run()

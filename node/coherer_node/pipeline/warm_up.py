@@ -10,7 +10,6 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-import psutil
 
 from coherer_core import wire
 from coherer_core.frames.batch import Batch
@@ -27,9 +26,15 @@ from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.queue.rules import Classes, QueueRules
 from coherer_queues.queue.throttle import Allowance, Throttle
 
-SECOND_COMPILER_BYTES = 1 << 30  # the free memory needed, as each compiler takes up to 400 MB
-
 _warmed = deque[str](maxlen=16)  # the latest kinds of plan whose kernels this process has loaded
+
+
+def _dispatcher() -> Dispatcher:
+    return Dispatcher(QueueRules(policy=Policy.DECIMATE, max_frames=1), Classes())
+
+
+def _blank_frame(plan: Plan) -> Batch:
+    return replace(Batch.empty(plan.frame_signal), frames=np.zeros(1, FRAME))
 
 
 def warm_dsp(plan: Plan) -> None:
@@ -38,8 +43,10 @@ def warm_dsp(plan: Plan) -> None:
     def exercise() -> None:
         demodulator = plan.part("demodulator")(plan.signal, plan.settings.decoder.effort)
         silence = OfflineSource(io.BytesIO(bytes(1024)), plan.signal.rate_hz, 0)
-        for framed in detect_frames(silence, demodulator, plan.signal, 1, 1):
-            Throttle("warm-up").apply(framed.batch, Allowance(0, ()), 0)
+        deque(detect_frames(silence, demodulator, plan.signal, 1, 1), maxlen=0)
+        blank = _blank_frame(plan).select(slice(None))
+        blank.samples(0)
+        Throttle("warm-up").apply(blank, Allowance(0, ()), 0)
 
     warm_up(exercise)
 
@@ -49,10 +56,9 @@ def warm_decoder(plan: Plan, on_compile: Callable[[], object] = lambda: None) ->
 
     def exercise() -> None:
         header = wire.Header(signal=plan.frame_signal, dsp_id="warm-up", produced=1)
-        blank = Batch(
-            plan.frame_signal, np.zeros(1, FRAME), np.zeros(0, np.int8), np.zeros(0, np.uint8)
-        )
-        dispatcher = Dispatcher(QueueRules(policy=Policy.DECIMATE, max_frames=1), Classes())
+        blank = _blank_frame(plan)
+        blank.samples(0)
+        dispatcher = _dispatcher()
         dispatcher.receive(*wire.decode(wire.encode(header, blank.select(slice(None)))), 0)
         dispatcher.tick(0)
         job = dispatcher.next_job(0)
@@ -76,7 +82,10 @@ def warm_fields(plan: Plan, with_map: bool = False) -> None:
         receiver = plan.settings.decoder.receiver
         decoder = plan.part("decoder")(plan.frame_signal, plan.settings.decoder.effort, None, 1)
         messages, _ = decoder.decode(Batch.empty(plan.frame_signal))
-        plan.part("parser")(receiver).parse(messages)
+        parser = plan.part("parser")(receiver)
+        parser.parse(messages)
+        if annotate := getattr(parser, "annotate", None):  # Annotated messages have another type.
+            WatchList(plan.protocol, _dispatcher().ranker).read_messages(annotate(messages), 0)
         if with_map and plan.protocol.map:
             tracker = plan.protocol.load("map.tracker")(receiver, 1.0)
             tracker.update(messages, 0.0)
@@ -97,7 +106,7 @@ def warm_both_stages(plan: Plan, with_fields: bool = False) -> None:
     with contextlib.ExitStack() as stack:
 
         def start_second_compiler() -> None:
-            if usable_cores() > 1 and psutil.virtual_memory().available > SECOND_COMPILER_BYTES:
+            if usable_cores() > 1:
                 command, quiet = [sys.executable, "-P", "-m", __name__], subprocess.DEVNULL
                 with contextlib.suppress(OSError):
                     compiler = stack.enter_context(

@@ -146,3 +146,4 @@ def warm_up() -> None:
     events = Events(np.ones(1), np.zeros(1, int), np.ones(1, int))
     bits, delays = np.zeros(MIN_BITS, np.uint8), np.array(DELAYS["ax25"])
     list_search.search(bits, events, delays, 0, 1, LIMITS["fast"])
+    list_search.toggle(bits, 0, 0, delays)

@@ -77,7 +77,7 @@ def unstuff(bits: Array, data: Array) -> tuple[int, int]:
 
 
 @kernel
-def _toggle(bits: Array, last: int, mask: int, delays: Array) -> None:
+def toggle(bits: Array, last: int, mask: int, delays: Array) -> None:
     """Flip the data bits that an error event's symbols reach."""
     while mask:
         for delay in delays:
@@ -96,7 +96,7 @@ def _parse_all(
     for n in range(len(sets)):
         for e in range(len(events.costs)):
             if (sets[n] ^ undone) >> e & 1:
-                _toggle(bits, events.lasts[e], events.masks[e], delays)
+                toggle(bits, events.lasts[e], events.masks[e], delays)
         undone = sets[n]
         verdicts[n], _ = unstuff(bits, data)
         for i in range(ADDRESS_BYTES):
@@ -167,7 +167,7 @@ def search(
     corrected, flipped = bits.copy(), set[int]()
     for e in np.flatnonzero(sets[tries[passed[0]]] >> np.arange(len(events.costs)) & 1):
         last, mask = int(events.lasts[e]), int(events.masks[e])
-        _toggle(corrected, last, mask, delays)
+        toggle(corrected, last, mask, delays)
         flipped ^= {last - j for j in range(mask.bit_length()) if mask >> j & 1}
     _, count = unstuff(corrected, data)
     packet = data[: count - hdlc.FCS_BYTES].tobytes()
