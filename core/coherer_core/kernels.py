@@ -230,7 +230,7 @@ def warm_up(
     `on_compile` is called once, if a kernel is about to be compiled, the cache can take it, and
     there is memory for a second compiler.
     """
-    thresholds, processes, missing = gc.get_threshold(), CompilerProcesses(), []
+    thresholds, processes, missing = gc.get_threshold(), CompilerProcesses(), list[str]()
 
     def on_missing(file_name: str) -> bytes | None:
         """Prepare to compile a kernel, and return the kernel if another process has compiled it."""
