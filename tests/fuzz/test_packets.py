@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 
 from coherer_bench.modes import encoding as modes
-from coherer_bench.satellite.scene import AX25_HEADER
+from coherer_bench.satellite.encoding import AX25_HEADER
 from coherer_core.records.kiss import timed_packet
-from coherer_decoder.satellite.framings.deframing import deframe
-from coherer_decoder.satellite.framings.recognition import recognise
+from coherer_decoder.satellite.framings.deframing import deframe, recognise
 from coherer_decoder.satellite.headers import ax25_header, csp_header
 from coherer_node.modes.aircraft import MLAT_CLOCK, AircraftMap
 from coherer_node.modes.beast import LONGEST_FRAME, beast

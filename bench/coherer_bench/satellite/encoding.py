@@ -4,6 +4,9 @@ This module shares no code with the decoder, so that a mistake in either shows i
 """
 
 import functools
+import pkgutil
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +14,9 @@ from coherer_core.kernels import Array
 from coherer_dsp.satellite.downlink import Mode
 
 TAIL_BITS = 48
+PAYLOAD_BYTES = 24, 72  # the range of a simulated payload's length, where a framing has room
+# An AX.25 UI frame's header, from N0CALL to CQ.
+AX25_HEADER = bytes(2 * c for c in b"CQ    0N0CALL") + b"\x61\x03\xf0"
 FLAG = [0, 1, 1, 1, 1, 1, 1, 0]
 AX100_SYNC, U482C_SYNC, CCSDS_SYNC = map(bytes.fromhex, ["930b51de", "c3aa6655", "1acffc1d"])
 U482C_CONVOLUTIONAL, U482C_RANDOMISED, U482C_REED_SOLOMON = 0x100, 0x200, 0x400
@@ -24,12 +30,40 @@ CONVENTIONS = {
 }
 
 
+def random_payload(mode: Mode, rng: np.random.Generator) -> bytes:
+    return rng.bytes(int(rng.integers(*PAYLOAD_BYTES)))
+
+
+def random_frame(mode: Mode, rng: np.random.Generator) -> bytes:
+    return rng.bytes(mode.frame_size)
+
+
+def random_ax25(mode: Mode, rng: np.random.Generator) -> bytes:
+    return AX25_HEADER + random_payload(mode, rng)
+
+
+Encode = Callable[[bytes, Mode, int, np.random.Generator], Array]
+
+
+class Encoder(NamedTuple):
+    """A framing's simulator."""
+
+    encode: Encode  # It does the work of this module's `encode`.
+    # It returns a random packet that the framing can carry, as the decoder gives it.
+    example: Callable[[Mode, np.random.Generator], bytes] = random_payload
+
+
 def _bits(data: bytes) -> Array:
     return np.unpackbits(np.frombuffer(data, np.uint8))
 
 
 def _alternating(count: int) -> Array:
     return np.arange(count, 0, -1) % 2 ^ 1
+
+
+def with_preamble(bits: Array, lead_bits: int) -> Array:
+    """Return a packet's bits with alternating bits before and after them."""
+    return np.concatenate([_alternating(lead_bits), bits, _alternating(TAIL_BITS)])
 
 
 def hdlc(frames: list[bytes], lead_flags: int, tail_flags: int) -> Array:
@@ -145,28 +179,51 @@ def u482c(data: bytes, flags: int = U482C_RANDOMISED | U482C_REED_SOLOMON) -> by
     return U482C_SYNC + golay(flags | len(body)) + body
 
 
-def ccsds(frames: list[bytes], mode: Mode, lead_bits: int, rng: np.random.Generator) -> Array:
-    """Return the bits of frames with no gap between them, and random bits before and after."""
-    concatenated = mode.framing == "ccsds-concatenated"
-    parts = [rng.integers(2, size=lead_bits // (1 + concatenated))]
-    for frame in frames:
-        if len(frame) != mode.frame_size:
-            raise ValueError(f"a frame has {len(frame)} bytes, and its mode {mode.frame_size}")
-        block = reed_solomon(frame, mode.dual_basis, mode.interleaving)
-        parts.append(_bits(CCSDS_SYNC + (randomise(block) if mode.randomised else block)))
-    bits = np.concatenate([*parts, rng.integers(2, size=TAIL_BITS)])
-    if mode.differential:
-        bits = np.cumsum(bits) % 2
-    return convolve(bits, mode.convolutional) if concatenated else bits
+def _ccsds(data: bytes, mode: Mode, lead_bits: int, rng: np.random.Generator) -> Array:
+    """Return the bits of a frame, with random bits before and after."""
+    if len(data) != mode.frame_size:
+        raise ValueError(f"a frame has {len(data)} bytes, and its mode {mode.frame_size}")
+    block = reed_solomon(data, mode.dual_basis, mode.interleaving)
+    frame = _bits(CCSDS_SYNC + (randomise(block) if mode.randomised else block))
+    bits = np.concatenate([rng.integers(2, size=lead_bits), frame, rng.integers(2, size=TAIL_BITS)])
+    return np.cumsum(bits) % 2 if mode.differential else bits
 
 
-def _gomspace(data: bytes, mode: Mode) -> bytes:
-    if mode.framing == "u482c":
-        return u482c(data)
+def _concatenated(data: bytes, mode: Mode, lead_bits: int, rng: np.random.Generator) -> Array:
+    return convolve(_ccsds(data, mode, lead_bits // 2, rng), mode.convolutional)
+
+
+def _ax25(data: bytes, mode: Mode, lead_bits: int, rng: np.random.Generator) -> Array:
+    return hdlc([data], max(lead_bits // 8, 1), TAIL_BITS // 8)
+
+
+def _ax100_rs(data: bytes, mode: Mode, lead_bits: int, rng: np.random.Generator) -> Array:
     block = reed_solomon(data)
-    if mode.framing == "ax100-rs":
-        return AX100_SYNC + bytes([len(block) + 1]) + block
-    return AX100_SYNC + golay(len(block)) + (randomise(block) if mode.randomised else block)
+    return with_preamble(_bits(AX100_SYNC + bytes([len(block) + 1]) + block), lead_bits)
+
+
+def _ax100_golay(data: bytes, mode: Mode, lead_bits: int, rng: np.random.Generator) -> Array:
+    block = reed_solomon(data)
+    packet = AX100_SYNC + golay(len(block)) + (randomise(block) if mode.randomised else block)
+    return with_preamble(_bits(packet), lead_bits)
+
+
+def _u482c(data: bytes, mode: Mode, lead_bits: int, rng: np.random.Generator) -> Array:
+    return with_preamble(_bits(u482c(data)), lead_bits)
+
+
+def _scrambled(inner: Encode) -> Encode:
+    return lambda data, mode, lead_bits, rng: g3ruh(inner(data, mode, lead_bits, rng), rng)
+
+
+AX25, AX25_G3RUH = Encoder(_ax25, random_ax25), Encoder(_scrambled(_ax25), random_ax25)
+AX100_RS, AX100_GOLAY, U482C = map(Encoder, (_scrambled(_ax100_rs), _ax100_golay, _u482c))
+CCSDS_RS, CCSDS_CONCATENATED = Encoder(_ccsds, random_frame), Encoder(_concatenated, random_frame)
+
+
+def encoder_of(mode: Mode) -> Encoder:
+    encoder: Encoder = pkgutil.resolve_name(mode.declaration.encoder)
+    return encoder
 
 
 def encode(data: bytes, mode: Mode, lead_bits: int, rng: np.random.Generator) -> Array:
@@ -174,13 +231,4 @@ def encode(data: bytes, mode: Mode, lead_bits: int, rng: np.random.Generator) ->
 
     Raise ValueError if the data does not fit the framing.
     """
-    if mode.framing.startswith("ax25"):
-        bits = hdlc([data], max(lead_bits // 8, 1), TAIL_BITS // 8)
-    elif mode.framing.startswith("ccsds"):
-        bits = ccsds([data], mode, lead_bits, rng)
-    else:
-        packet = _bits(_gomspace(data, mode))
-        bits = np.concatenate([_alternating(lead_bits), packet, _alternating(TAIL_BITS)])
-    if mode.framing in ("ax25-g3ruh", "ax100-rs"):
-        bits = g3ruh(bits, rng)
-    return bits.astype(np.uint8)
+    return encoder_of(mode).encode(data, mode, lead_bits, rng).astype(np.uint8)

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from coherer_bench.satellite import band
-from coherer_bench.satellite.encoding import encode
+from coherer_bench.satellite.encoding import encode, encoder_of
 from coherer_bench.satellite.modulation import Transmitter, white_noise
 from coherer_core.kernels import Array
-from coherer_dsp.satellite.downlink import RATE_HZ, Mode
+from coherer_dsp.satellite.downlink import RATE_HZ
 from coherer_dsp.satellite.mode_names import read_mode
 from coherer_node.protocols.truth import Truth
 
@@ -22,10 +22,7 @@ MAX_BURST_RATE_HZ = 8 * RATE_HZ  # For a higher rate, a burst is made at this on
 # Each pair is a range, from which every burst draws its own value.
 PAUSE_S = 0.25, 0.5
 PREAMBLE_S, PREAMBLE_BITS = (0.03, 0.1), 64
-PAYLOAD_BYTES = 24, 72  # Every framing has room for these.
 DOPPLER_PERIOD_S = 440.0  # A shift of 10 kHz then changes by up to 143 Hz/s, as on a high pass.
-# An AX.25 UI frame's header, from N0CALL to CQ.
-AX25_HEADER = bytes(2 * c for c in b"CQ    0N0CALL") + b"\x61\x03\xf0"
 
 
 class Burst(NamedTuple):
@@ -36,13 +33,6 @@ class Burst(NamedTuple):
     @property
     def end_s(self) -> float:
         return self.truth.start_s + len(self.samples) / self.rate_hz
-
-
-def _message(mode: Mode, random: np.random.Generator) -> bytes:
-    if mode.framing.startswith("ccsds"):
-        return random.bytes(mode.frame_size)
-    header = AX25_HEADER if mode.framing.startswith("ax25") else b""
-    return header + random.bytes(int(random.integers(*PAYLOAD_BYTES)))
 
 
 def _transmitter(random: np.random.Generator) -> Transmitter:
@@ -131,7 +121,9 @@ class Scene:
         rate_hz = min(self.rate_hz, MAX_BURST_RATE_HZ)
         while True:
             start_s = end_s + random.uniform(*PAUSE_S)
-            truth = Truth(start_s, _message(mode, random), random.uniform(*self.snr_db))
+            truth = Truth(
+                start_s, encoder_of(mode).example(mode, random), random.uniform(*self.snr_db)
+            )
             lead_bits = PREAMBLE_BITS + round(random.uniform(*PREAMBLE_S) * mode.baud)
             bits = encode(truth.message, mode, lead_bits, random)
             end_s = start_s + len(bits) / mode.baud

@@ -64,3 +64,18 @@ class Reception(NamedTuple):
     def of(cls, packet: Packet, symbols: Symbols) -> "Reception":
         first, last = symbols.positions[[packet.first, min(packet.end, len(symbols.llr)) - 1]]
         return cls(packet, float(first), float(last), symbols.measure(packet.first, packet.end))
+
+
+Deframe = Callable[[Symbols, Mode, str], list[Packet]]
+
+
+class Deframer(NamedTuple):
+    """A framing's code. Its functions take symbols with bounded LLRs, a mode and the effort."""
+
+    deframe: Deframe  # It returns the mode's packets, in the order in which they were sent.
+    # With no mode given, this is called on every attempt, noise included, so it must be cheap. Its
+    # mode has the framing's default options, and each packet's mode has the options found.
+    recognise: Deframe
+    # A bound on the chance that the decoding at one sync word or flag gives a false packet.
+    false_packet_chance: float
+    warm_up: Callable[[], None] = lambda: None  # It loads the kernels that noise may never reach.

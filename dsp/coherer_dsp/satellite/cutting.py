@@ -17,7 +17,6 @@ from coherer_dsp.satellite.burst_detector import MAX_RISE_CELLS, QUIET
 from coherer_dsp.satellite.downlink import (
     MAX_SPAN_SAMPLES,
     RATE_HZ,
-    RS_PARITY_BYTES,
     TAIL_SAMPLES,
     Mode,
 )
@@ -26,7 +25,6 @@ TAIL_CELLS = math.ceil(TAIL_SAMPLES / CELL_SAMPLES)
 # A burst's frame has a margin on each side, which also bridges a fade. The least margin covers the
 # partial cells at the stream's ends.
 MIN_MARGIN_CELLS = 2
-AX25_MARGIN_SYMBOLS = 64  # AX.25 survives no fade, so its margin only has to cover some flags.
 UNSETTLED_CELLS = 12  # For this long after a start, the noise floor may hide a weak downlink.
 SETTLING_SYMBOLS = 128  # A descrambler, a trellis and the estimates need these before a packet.
 SLOW_CLOCK_FACTOR = 1.05  # A slow transmitter's packet lasts up to this much longer than nominal.
@@ -42,10 +40,7 @@ def _cells(seconds: float) -> int:
 
 def _longest_fade_s(mode: Mode) -> float:
     """Return the longest fade through which the mode's code could still recover a packet."""
-    if mode.framing.startswith("ax25"):
-        return AX25_MARGIN_SYMBOLS / mode.baud
-    symbols_per_bit = 2 if mode.framing == "ccsds-concatenated" else 1
-    return 8 * RS_PARITY_BYTES * mode.interleaving * symbols_per_bit / mode.baud
+    return mode.declaration.fade_symbols * mode.interleaving / mode.baud
 
 
 class Cut(NamedTuple):

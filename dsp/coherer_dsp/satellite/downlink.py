@@ -16,6 +16,8 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from coherer_dsp.satellite.framings import Framing, framings
+
 RATE_HZ = 48_000.0
 # This is 100 symbols at 1,200 baud, enough to close a packet and flush a trellis.
 TAIL_SAMPLES = 4096
@@ -32,13 +34,8 @@ DRIFT_HZ_PER_S = 150.0  # the Doppler rate of a low orbit, overhead, at 437 MHz
 # they share a channel.
 SAME_CHANNEL_HZ = 10e3
 MAX_NAME_CHARACTERS = 64
-MAX_AX25_BYTES = 400
-SYNC_BITS, RS_BYTES, RS_PARITY_BYTES = 32, 255, 32
 
 Modulation = Literal["fsk", "afsk", "bpsk"]
-Framing = Literal[
-    "ax25", "ax25-g3ruh", "ax100-golay", "ax100-rs", "u482c", "ccsds-rs", "ccsds-concatenated"
-]
 Convolutional = Literal["CCSDS", "NASA-DSN", "CCSDS uninverted", "NASA-DSN uninverted"]
 
 
@@ -47,7 +44,7 @@ class Mode(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
 
     modulation: Modulation
     baud: Annotated[float, msgspec.Meta(ge=MIN_BAUD, le=MAX_BAUD)]
-    framing: Framing
+    framing: str  # a name in the table of framings
     # For FSK this is only a hint. For AFSK it is the distance of each tone from `af_carrier_hz`.
     deviation_hz: Annotated[float, msgspec.Meta(ge=-RATE_HZ / 2, le=RATE_HZ / 2)] | None = None
     af_carrier_hz: Annotated[float, msgspec.Meta(ge=300, le=RATE_HZ / 4)] = 1700.0
@@ -59,6 +56,15 @@ class Mode(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     differential: bool = False
     convolutional: Convolutional = "CCSDS"
 
+    def __post_init__(self) -> None:
+        if self.framing not in framings():
+            raise ValueError(f"there is no framing {self.framing[:MAX_NAME_CHARACTERS]!r}")
+
+    @property
+    def declaration(self) -> Framing:
+        """The framing's line in the table."""
+        return framings()[self.framing]
+
     @property
     def waveform(self) -> "Mode":
         """The same signal with plain AX.25 framing. A demodulator needs no more than this."""
@@ -66,14 +72,8 @@ class Mode(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
 
     @property
     def longest_packet_s(self) -> float:
-        coded_bytes = self.frame_size + self.interleaving * RS_PARITY_BYTES
-        symbols = {
-            "ax25": 8.5 * MAX_AX25_BYTES,  # with stuffed bits
-            "ax25-g3ruh": 8.5 * MAX_AX25_BYTES,
-            "ccsds-rs": SYNC_BITS + 8 * coded_bytes,
-            "ccsds-concatenated": 2 * (SYNC_BITS + 8 * coded_bytes),
-        }
-        return symbols.get(self.framing, SYNC_BITS + 8 * (3 + RS_BYTES)) / self.baud
+        symbols = self.declaration.longest_symbols
+        return (symbols(self) if callable(symbols) else symbols) / self.baud
 
 
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_NAME_CHARACTERS)]

@@ -10,21 +10,13 @@ from typing import Any
 import msgspec
 
 from coherer_core.errors import InputError
-from coherer_dsp.satellite.downlink import MAX_BAUD, MIN_BAUD, Framing, Mode
+from coherer_dsp.satellite.downlink import MAX_BAUD, MIN_BAUD, Mode
+from coherer_dsp.satellite.framings import Framing, framings
 
 BELL_202_HZ = 1200.0, 2200.0
 BELL_202_DEVIATION_HZ = (BELL_202_HZ[1] - BELL_202_HZ[0]) / 2
-FRAMINGS: dict[str, Framing] = {
-    "ax25-plain": "ax25",
-    "ax25-g3ruh": "ax25-g3ruh",
-    "ax100-rs": "ax100-rs",
-    "ax100": "ax100-golay",
-    "u482c": "u482c",
-    "ccsds-rs": "ccsds-rs",
-    "ccsds": "ccsds-concatenated",
-}
 # The framing that "ax25" alone means, for each modulation.
-USUAL_AX25: dict[str, Framing] = {"fsk": "ax25-g3ruh", "afsk": "ax25", "bpsk": "ax25-g3ruh"}
+USUAL_AX25 = {"fsk": "ax25-g3ruh", "afsk": "ax25", "bpsk": "ax25-g3ruh"}
 # Each option's word, with the field of `Mode` that it sets and the value.
 SWITCHES: dict[str, tuple[str, Any]] = {
     "dual": ("dual_basis", True),
@@ -33,12 +25,24 @@ SWITCHES: dict[str, tuple[str, Any]] = {
 }
 COUNTS = {"size": "frame_size", "depth": "interleaving"}
 NUMBER = r"[0-9]{1,6}(?:\.[0-9]{1,20})?"
-NAME = re.compile(rf"(fsk|afsk|bpsk)({NUMBER})-({'|'.join(FRAMINGS)}|ax25)((?:-[^-]+)*)")
+NAME = re.compile(rf"(fsk|afsk|bpsk)({NUMBER})-(.+)")
 DEFAULTS = Mode("fsk", 9600, "ax25")
 
 
 def _number(value: float) -> str:
     return repr(float(value)).removesuffix(".0")
+
+
+def _word(framing: Framing) -> str:
+    return framing.word or framing.name
+
+
+def _split_framing(modulation: str, text: str) -> tuple[Framing, list[str]] | None:
+    """Return the framing whose word starts the text, and the options that follow it."""
+    by_word = {"ax25": framings()[USUAL_AX25[modulation]]}
+    by_word |= {_word(framing): framing for framing in framings().values()}
+    word = max((w for w in by_word if f"{text}-".startswith(f"{w}-")), key=len, default="")
+    return (by_word[word], text[len(word) :].split("-")[1:]) if word else None
 
 
 def _tones_hz(mode: Mode) -> tuple[float, float]:
@@ -47,13 +51,13 @@ def _tones_hz(mode: Mode) -> tuple[float, float]:
 
 
 def mode_name(mode: Mode) -> str:
-    spelt = {framing: word for word, framing in FRAMINGS.items()}
+    framing = mode.declaration
     words = [
         mode.modulation + _number(mode.baud),
-        "ax25" if mode.framing == USUAL_AX25[mode.modulation] else spelt[mode.framing],
+        "ax25" if mode.framing == USUAL_AX25[mode.modulation] else _word(framing),
     ]
     for word, field in COUNTS.items():
-        if getattr(mode, field) != getattr(DEFAULTS, field):
+        if getattr(mode, field) != framing.defaults.get(field, getattr(DEFAULTS, field)):
             words.append(f"{word}{getattr(mode, field)}")
     words += [word for word, (field, value) in SWITCHES.items() if getattr(mode, field) == value]
     words += [word for word in ("dsn", "uninverted") if word in mode.convolutional.lower()]
@@ -85,16 +89,16 @@ def _options(modulation: str, words: list[str]) -> dict[str, Any]:
 
 def read_mode(name: str) -> Mode:
     try:
-        if not (match := NAME.fullmatch(name.strip().lower())):
+        match = NAME.fullmatch(name.strip().lower())
+        if not (match and (split := _split_framing(match[1], match[3]))):
             raise ValueError(
                 "a mode's name has fsk, afsk or bpsk, the baud rate, and one of "
-                + ", ".join(["ax25", *FRAMINGS])
+                + ", ".join(["ax25", *map(_word, framings().values())])
             )
-        modulation, baud, framing, options = match.groups()
+        modulation, baud, (framing, options) = match[1], match[2], split
         if not MIN_BAUD <= float(baud) <= MAX_BAUD:
             raise ValueError(f"the baud rate must be from {MIN_BAUD:g} to {MAX_BAUD:g}")
-        fields = _options(modulation, options.split("-")[1:])
-        fields["framing"] = FRAMINGS.get(framing, USUAL_AX25[modulation])
+        fields = {**framing.defaults, **_options(modulation, options), "framing": framing.name}
         return msgspec.convert(fields | {"modulation": modulation, "baud": float(baud)}, Mode)
     except (ValueError, msgspec.ValidationError) as error:
         cause = str(error).replace("`$.", "`")

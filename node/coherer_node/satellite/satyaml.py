@@ -1,7 +1,7 @@
 """Read SatYAML, the format in which gr-satellites describes a satellite."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +10,8 @@ import yaml
 
 from coherer_core.errors import InputError
 from coherer_core.records.gaps import to_word
-from coherer_dsp.satellite.downlink import MAX_BAUD, MIN_BAUD, RS_BYTES, RS_PARITY_BYTES, Mode
+from coherer_dsp.satellite.downlink import MAX_BAUD, MIN_BAUD, Mode
+from coherer_dsp.satellite.framings import RS_BYTES, RS_PARITY_BYTES, Framing, framings
 
 MAX_FILE_BYTES = 1 << 16  # This is twenty times the largest known file.
 MAX_DEPTH = 16
@@ -19,15 +20,6 @@ MAX_FILES = 2000
 SUFFIXES = ".yml", ".yaml"
 MODULATIONS = {"FSK": "fsk", "GFSK": "fsk", "MSK": "fsk", "GMSK": "fsk"}
 MODULATIONS |= {"AFSK": "afsk", "BPSK": "bpsk"}
-FRAMINGS = {
-    "AX.25": "ax25",
-    "AX.25 G3RUH": "ax25-g3ruh",
-    "AX100 ASM+Golay": "ax100-golay",
-    "AX100 Reed Solomon": "ax100-rs",
-    "U482C": "u482c",
-    "CCSDS Reed-Solomon": "ccsds-rs",
-    "CCSDS Concatenated": "ccsds-concatenated",
-}
 CONVOLUTIONAL = "CCSDS", "NASA-DSN", "CCSDS uninverted", "NASA-DSN uninverted"
 KEYS = {  # the SatYAML key of each field of `Mode`, for errors
     "deviation_hz": "deviation",
@@ -121,35 +113,42 @@ def _choice(
     raise ValueError(f"coherer does not support the {key} {to_word(text)!r}")
 
 
-def _ccsds_options(table: dict[Any, Any]) -> dict[str, Any]:
-    size, depth = _number(table, "frame size", "223"), _number(table, "RS interleaving", "1")
+def _is(table: dict[Any, Any], key: str, yes: str, no: str, default: str) -> bool:
+    return _choice(table, key, (yes, no), default) == yes
+
+
+# For each field of `Mode` that may be a framing's option: its reader, which is given the default.
+OPTIONS: dict[str, Callable[[dict[Any, Any], Any], Any]] = {
+    "frame_size": lambda table, default: _number(table, "frame size", str(default or 223)),
+    "interleaving": lambda table, _: _number(table, "RS interleaving", "1"),
+    "dual_basis": lambda table, _: _is(table, "RS basis", "dual", "conventional", "dual"),
+    "differential": lambda table, _: _is(table, "precoding", "differential", "none", "none"),
+    "convolutional": lambda table, _: _choice(table, "convolutional", CONVOLUTIONAL, "CCSDS"),
+    "randomised": lambda table, _: _is(table, "scrambler", "CCSDS", "none", "CCSDS"),
+}
+
+
+def _options(table: dict[Any, Any], framing: Framing) -> dict[str, Any]:
+    fields = {name: OPTIONS[name](table, framing.defaults.get(name)) for name in framing.options}
+    size, depth = fields.get("frame_size", 0), fields.get("interleaving", 0)
     if depth >= 1 and (size % depth or size / depth > RS_BYTES - RS_PARITY_BYTES):
         raise ValueError(f"a `frame size` of {size:g} does not fit `RS interleaving` {depth:g}")
-    return {
-        "frame_size": size,
-        "interleaving": depth,
-        "dual_basis": _choice(table, "RS basis", ("conventional", "dual"), "dual") == "dual",
-        "differential": _choice(table, "precoding", ("differential", "none"), "none") != "none",
-        "convolutional": _choice(table, "convolutional", CONVOLUTIONAL, "CCSDS"),
-    }
+    return {**framing.defaults, **fields, "framing": framing.name}
 
 
 def _mode(table: dict[Any, Any]) -> Mode:
-    framing = FRAMINGS[_choice(table, "framing", FRAMINGS)]
+    by_name = {name: framing for framing in framings().values() for name in framing.satyaml}
+    framing = by_name[_choice(table, "framing", by_name)]
     modulation = MODULATIONS[_choice(table, "modulation", MODULATIONS)]
     if not MIN_BAUD <= (baud := _number(table, "baudrate")) <= MAX_BAUD:
         raise ValueError(
             f"coherer does not support the baud rate {baud:g}, only {MIN_BAUD:g} to {MAX_BAUD:g}"
         )
-    fields: dict[str, Any] = {"modulation": modulation, "baud": baud, "framing": framing}
+    fields = _options(table, framing) | {"modulation": modulation, "baud": baud}
     if modulation != "bpsk":
         fields["deviation_hz"] = _number(table, "deviation", "0") or None
     if modulation == "afsk":
         fields["af_carrier_hz"] = _number(table, "af_carrier", "1700")
-    if framing.startswith("ccsds"):
-        fields |= _ccsds_options(table)
-    if framing.startswith("ccsds") or framing == "ax100-golay":
-        fields["randomised"] = _choice(table, "scrambler", ("CCSDS", "none"), "CCSDS") == "CCSDS"
     try:
         return msgspec.convert(fields, Mode, strict=False)
     except msgspec.ValidationError as error:

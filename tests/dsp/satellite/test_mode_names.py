@@ -4,7 +4,8 @@ from itertools import product
 import pytest
 
 from coherer_core.errors import InputError
-from coherer_dsp.satellite.downlink import Convolutional, Framing, Mode
+from coherer_dsp.satellite.downlink import Convolutional, Mode
+from coherer_dsp.satellite.framings import framings
 from coherer_dsp.satellite.mode_names import mode_name, read_mode
 
 
@@ -25,9 +26,9 @@ def test_a_name_means_its_mode(name, mode):
 
 
 def test_every_framing_and_option_reads_back():
-    both, framings = (False, True), typing.get_args(Framing)
+    both = False, True
     for modulation, framing, randomised, (size, depth), dual, differential, code in product(
-        ("fsk", "afsk", "bpsk"), framings, both, ((223, 1), (1115, 5)), both, both,
+        ("fsk", "afsk", "bpsk"), framings(), both, ((223, 1), (1115, 5)), both, both,
         typing.get_args(Convolutional),
     ):  # fmt: skip
         deviation_hz = 500 if modulation == "afsk" else None
@@ -39,7 +40,7 @@ def test_every_framing_and_option_reads_back():
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
-        ("fsk9600-usp", "one of ax25"),
+        ("fsk9600-morse", "one of ax25"),
         ("fsk300-ax25", "baud rate must be"),
         ("fsk9600-ccsds-twice", "'twice' is not a known option"),
         ("fsk9600-ccsds-depth9", "interleaving"),

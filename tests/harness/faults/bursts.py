@@ -7,9 +7,8 @@ import numpy as np
 
 from coherer_bench.ais import radio as ais
 from coherer_bench.modes import encoding as modes
-from coherer_bench.satellite.encoding import encode
+from coherer_bench.satellite.encoding import AX25_HEADER, encode
 from coherer_bench.satellite.modulation import Transmitter
-from coherer_bench.satellite.scene import AX25_HEADER
 from coherer_core.kernels import Array
 from coherer_dsp.satellite.mode_names import read_mode
 

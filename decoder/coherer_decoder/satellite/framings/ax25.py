@@ -13,9 +13,10 @@ from coherer_core.kernels import Array
 from coherer_decoder.coding import scramblers
 from coherer_decoder.satellite.framings import flags, list_search
 from coherer_decoder.satellite.framings.list_search import Events, Limits
-from coherer_decoder.satellite.symbols import Packet, Symbols
+from coherer_decoder.satellite.symbols import Deframer, Packet, Symbols
 from coherer_dsp.hdlc import FCS_BYTES, FLAG_BITS
-from coherer_dsp.satellite.downlink import MAX_AX25_BYTES, Mode
+from coherer_dsp.satellite.downlink import Mode
+from coherer_dsp.satellite.framings import MAX_AX25_BYTES
 
 # For each framing, the delays of the symbols whose sum is the complement of a data bit.
 DELAYS = {"ax25": (0, 1), "ax25-g3ruh": (0, 1, 12, 13, 17, 18)}
@@ -147,3 +148,12 @@ def warm_up() -> None:
     bits, delays = np.zeros(MIN_BITS, np.uint8), np.array(DELAYS["ax25"])
     list_search.search(bits, events, delays, 0, 1, LIMITS["fast"])
     list_search.toggle(bits, 0, 0, delays)
+
+
+def deframe(symbols: Symbols, mode: Mode, effort: str) -> list[Packet]:
+    return deframe_with_risk(symbols, mode, effort)[0]
+
+
+DEFRAMER = Deframer(
+    deframe, deframe, LIMITS["max"].max_tries * list_search.FALSE_PASS_CHANCE, warm_up
+)

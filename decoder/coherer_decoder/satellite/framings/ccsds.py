@@ -3,20 +3,29 @@
     [1acffc1d][randomised: data, parity of `interleaving` codewords, byte by byte]
 
 The whole of that may then be coded differentially, and after that by the convolutional code.
+
+With no mode given, the sync word's form on the air gives the convolutional convention and the
+precoding. The Reed-Solomon code gives the other options, since only the right layout is near a
+codeword.
 """
 
 import functools
+import itertools
+from collections.abc import Iterator
+from typing import get_args
 
 import numpy as np
+from msgspec.structs import replace
 
 from coherer_core.kernels import Array
-from coherer_decoder.coding import convolutional, scramblers, soft_reed_solomon
+from coherer_decoder.coding import convolutional, reed_solomon, scramblers, soft_reed_solomon
 from coherer_decoder.coding.convolutional import KNOWN, MEMORY
 from coherer_decoder.coding.reed_solomon import FROM_DUAL, LENGTH, PARITY
 from coherer_decoder.satellite.framings import codeblocks, slips, sync_words
-from coherer_decoder.satellite.framings.sync_words import SURE_SCORE, Sync, bits_of
-from coherer_decoder.satellite.symbols import Packet
-from coherer_dsp.satellite.downlink import SYNC_BITS, Mode
+from coherer_decoder.satellite.framings.sync_words import SURE_SCORE, SYNC_MARGIN, Sync, bits_of
+from coherer_decoder.satellite.symbols import Deframer, Packet, Symbols
+from coherer_dsp.satellite.downlink import Convolutional, Mode
+from coherer_dsp.satellite.framings import SYNC_BITS
 
 SYNC = bits_of(bytes.fromhex("1acffc1d"))
 # Decoding these bits beyond a packet makes its last bits as reliable as the rest.
@@ -28,6 +37,14 @@ MIN_CODED_SCORE = 4.0
 MAX_SLIP = {"fast": 0, "balanced": 0, "max": 1}
 # In counting corrections, the polarity is taken as steady over this many symbols.
 _POLARITY_SYMBOLS = 64
+
+DEPTHS = (1, 5, 4, 2, 3, 8)  # the interleaving depths that CCSDS allows, the commonest first
+# The sync words that are tried for each form of CCSDS. Each costs a search of all the layouts.
+MAX_SYNCS = {"fast": 1, "balanced": 2, "max": 4}
+# The most errors in a codeword of unknown length. A wrong length shows so few once in 2^32 times.
+MAX_ERRORS = 14
+# Lengths are first tried this far apart. Each byte too many or too few counts as an error.
+LENGTH_STEP = {"fast": 8, "balanced": 4, "max": 2}
 
 
 def symbols_per_bit(mode: Mode) -> int:
@@ -174,9 +191,81 @@ def _read(llr: Array, mode: Mode, effort: str, sync: Sync) -> Packet | None:
     return _read_without_slip(repaired, sync, mode, effort)
 
 
-def deframe(llr: Array, mode: Mode, effort: str) -> list[Packet]:
+def deframe(symbols: Symbols, mode: Mode, effort: str) -> list[Packet]:
+    llr = symbols.llr
     data_bytes, left_over = divmod(mode.frame_size, mode.interleaving)
     if left_over or data_bytes > LENGTH - PARITY:
         return []
     reader = functools.partial(_read, llr, mode, effort)
     return sync_words.read_each(find_syncs(llr, mode), len(llr), reader)
+
+
+def _codeword_length(stream: Array, effort: str) -> int | None:
+    """Return the length of the codeword that starts the stream, or None if that is in doubt."""
+    step = LENGTH_STEP[effort]
+    # A run of any one byte is near a codeword, so it is no evidence.
+    changes = np.cumsum(np.diff(stream, prepend=0) != 0)
+    lengths = np.arange(len(stream), PARITY, -step)
+    lengths = lengths[changes[lengths - 1] > 2 * MAX_ERRORS + 1]
+    if (
+        len(lengths) == 0
+        or (errors := reed_solomon.errors_by_length(stream, lengths)).min() > MAX_ERRORS
+    ):
+        return None
+    word = np.pad(stream[: lengths[errors.argmin()]], (0, LENGTH - lengths[errors.argmin()]))
+    found = reed_solomon.error_patterns(reed_solomon.syndromes(word), np.arange(LENGTH), range(1))
+    length = max((len(np.trim_zeros(word ^ pattern, "b")) for pattern, *_ in found), default=0)
+    # A zero after the codeword may be its last parity byte. A run of zeros is taken for idle fill.
+    after = stream[length : length + 2].tolist()
+    if after[:1] == [0] and after != [0, 0]:
+        return LENGTH if length == LENGTH - 1 else None
+    return length if length > PARITY else None
+
+
+def _layouts(sent: Array, mode: Mode, effort: str) -> Iterator[Mode]:
+    """Yield the CCSDS modes in which the bytes after a sync word start with a codeword."""
+    plain = codeblocks.randomise(sent, True)
+    for depth, randomised, dual_basis in itertools.product(DEPTHS, (True, False), (True, False)):
+        stream = (plain if randomised else sent)[::depth][:LENGTH]
+        if length := _codeword_length(FROM_DUAL[stream] if dual_basis else stream, effort):
+            size = depth * (length - PARITY)
+            if length == LENGTH and randomised and codeblocks.seems_unrandomised(plain[:size]):
+                continue
+            layout = replace(mode, frame_size=size, interleaving=depth, dual_basis=dual_basis)
+            yield replace(layout, randomised=randomised)
+
+
+def _recognise_layout(symbols: Symbols, mode: Mode, effort: str) -> list[Packet]:
+    llr = symbols.llr
+    for sync in find_syncs(llr, mode, SYNC_MARGIN)[: MAX_SYNCS[effort]]:
+        bits_left = (len(llr) - sync.first) // symbols_per_bit(mode) - SYNC_BITS
+        count = min(bits_left // 8, max(DEPTHS) * LENGTH)
+        sent = np.packbits(soft_bits(sync.sign * llr[sync.first :], mode, np.zeros(8 * count)) > 0)
+        for layout in _layouts(sent, mode, effort):
+            if packets := deframe(symbols, layout, effort):
+                return packets
+    return []
+
+
+def _recognise(
+    conventions: tuple[str, ...], symbols: Symbols, mode: Mode, effort: str
+) -> list[Packet]:
+    """Return the packets in each form that the sync word can have on the air."""
+    forms = (
+        replace(mode, differential=differential, convolutional=convention)
+        for differential, convention in itertools.product((False, True), conventions)
+    )
+    return [packet for form in forms for packet in _recognise_layout(symbols, form, effort)]
+
+
+def _warm_up() -> None:
+    convolutional.decode(np.zeros(2), np.zeros(1), "CCSDS")
+    soft_reed_solomon.warm_up()
+
+
+REED_SOLOMON = Deframer(
+    deframe, functools.partial(_recognise, ("CCSDS",)), codeblocks.FALSE_PACKET_CHANCE, _warm_up
+)
+CONCATENATED = REED_SOLOMON._replace(
+    recognise=functools.partial(_recognise, get_args(Convolutional))
+)

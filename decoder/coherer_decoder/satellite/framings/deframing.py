@@ -1,11 +1,14 @@
-"""Find the packets of a known framing in channel symbols."""
+"""Find packets in channel symbols, with the deframers that the table of framings names."""
+
+import functools
+import pkgutil
 
 import numpy as np
+from msgspec.structs import replace
 
-from coherer_decoder.coding import convolutional, soft_reed_solomon
-from coherer_decoder.satellite.framings import ax25, ccsds, gomspace
-from coherer_decoder.satellite.symbols import Packet, Symbols
+from coherer_decoder.satellite.symbols import Deframer, Packet, Symbols
 from coherer_dsp.satellite.downlink import Mode
+from coherer_dsp.satellite.framings import framings
 
 # With a larger LLR, one symbol could outweigh a known bit, or a sum could overflow.
 MAX_LLR = 60.0
@@ -22,18 +25,28 @@ def bounded(symbols: Symbols) -> Symbols:
     return symbols._replace(llr=llr, error_costs=costs)
 
 
+@functools.cache
+def load_deframer(reference: str) -> Deframer:
+    deframer: Deframer = pkgutil.resolve_name(reference)
+    return deframer
+
+
 def deframe(symbols: Symbols, mode: Mode, effort: str) -> list[Packet]:
     """Return the packets in the symbols, in the order in which they were sent."""
-    symbols = bounded(symbols)
-    if mode.framing.startswith("ax25"):
-        return ax25.deframe_with_risk(symbols, mode, effort)[0]
-    if mode.framing.startswith("ccsds"):
-        return ccsds.deframe(symbols.llr, mode, effort)
-    return gomspace.deframe(symbols, mode, effort)
+    return load_deframer(mode.declaration.deframer).deframe(bounded(symbols), mode, effort)
+
+
+def recognise(symbols: Symbols, waveform: Mode, effort: str) -> list[Packet]:
+    """Return the packets of any framing, each with its mode. The waveform's framing is ignored."""
+    symbols, packets = bounded(symbols), []
+    for framing in framings().values():
+        if not framing.modulations or waveform.modulation in framing.modulations:
+            mode = replace(waveform.waveform, framing=framing.name, **framing.defaults)
+            packets += load_deframer(framing.deframer).recognise(symbols, mode, effort)
+    return sorted(packets, key=lambda packet: packet.first)
 
 
 def warm_up() -> None:
-    """Compile the kernels, which noise alone may never reach."""
-    ax25.warm_up()
-    convolutional.decode(np.zeros(2), np.zeros(1), "CCSDS")
-    soft_reed_solomon.warm_up()
+    """Load every deframer, with the kernels that noise alone may never reach."""
+    for load in dict.fromkeys(load_deframer(f.deframer).warm_up for f in framings().values()):
+        load()

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from coherer_core.kernels import Array
 from coherer_decoder.coding import convolutional, golay, scramblers, soft_reed_solomon
@@ -19,9 +20,10 @@ from coherer_decoder.coding.convolutional import KNOWN, MEMORY
 from coherer_decoder.coding.reed_solomon import LENGTH, PARITY
 from coherer_decoder.coding.soft_reed_solomon import Events
 from coherer_decoder.satellite.framings import codeblocks, slips, sync_words
-from coherer_decoder.satellite.framings.sync_words import Sync, bits_of
-from coherer_decoder.satellite.symbols import Packet, Symbols
-from coherer_dsp.satellite.downlink import SYNC_BITS, Mode
+from coherer_decoder.satellite.framings.sync_words import SYNC_MARGIN, Sync, bits_of
+from coherer_decoder.satellite.symbols import Deframer, Packet, Symbols
+from coherer_dsp.satellite.downlink import Mode
+from coherer_dsp.satellite.framings import SYNC_BITS
 
 AX100_SYNC, U482C_SYNC = bits_of(bytes.fromhex("930b51de")), bits_of(bytes.fromhex("c3aa6655"))
 CONVOLUTIONAL, RANDOMISED, REED_SOLOMON = 0x100, 0x200, 0x400  # U482C's flags
@@ -190,3 +192,28 @@ def deframe(symbols: Symbols, mode: Mode, effort: str, margin: float = 0.0) -> l
     return sync_words.read_each(
         syncs, len(llr), lambda sync: _read(llr, events, mode, effort, sync)
     )
+
+
+def _recognise(symbols: Symbols, mode: Mode, effort: str) -> list[Packet]:
+    return deframe(symbols, mode, effort, SYNC_MARGIN)
+
+
+def _recognise_randomiser(symbols: Symbols, mode: Mode, effort: str) -> list[Packet]:
+    packets = []
+    for packet in _recognise(symbols, mode, effort):
+        data = np.frombuffer(packet.data, np.uint8)
+        if len(data) < LENGTH - PARITY or not codeblocks.seems_unrandomised(data):
+            packets.append(packet)
+    return packets or _recognise(symbols, replace(mode, randomised=False), effort)
+
+
+def _warm_up() -> None:
+    _undo_convolution(np.zeros(32, np.float32), 1)
+    soft_reed_solomon.warm_up()
+
+
+AX100_RS = Deframer(
+    deframe, _recognise, MAX_HEADERS["max"] * codeblocks.FALSE_PACKET_CHANCE, _warm_up
+)
+AX100_GOLAY = AX100_RS._replace(recognise=_recognise_randomiser)
+U482C = AX100_RS._replace(false_packet_chance=MAX_UNCHECKED_ERRORS)

@@ -13,6 +13,8 @@ from coherer_decoder.satellite.symbols import Packet
 MIN_SCORE = 3.8
 SEARCH_SCORE = 4.3  # This earns a costly search. Noise passes it 30 times less often.
 SURE_SCORE = 4.9  # Noise passes this in under one place of 10 million.
+# With no mode given, this is added to a threshold. Noise then passes in one place of 10 million.
+SYNC_MARGIN = 0.7
 MAX_HARD_ERRORS = 0.3  # With a larger share of its symbols wrong, a sync word is not worth scoring.
 # A span may have this many failed decodings, plus one for each so many symbols. This limits CPU.
 SPARE_FAILURES, SYMBOLS_PER_FAILURE = 3, 1000

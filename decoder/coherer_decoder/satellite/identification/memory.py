@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable
 
-from coherer_dsp.satellite.downlink import Framing, Mode
+from coherer_dsp.satellite.downlink import Mode
 from coherer_dsp.satellite.mode_names import mode_name
 
 log = logging.getLogger(__name__)
@@ -11,15 +11,6 @@ log = logging.getLogger(__name__)
 # Each mode is tried on every frame, which costs CPU. A new mode replaces the oldest.
 MODES_PER_CHANNEL = 4
 MAX_LOGGED = 1024
-FRAMING_TITLES: dict[Framing, str] = {
-    "ax25": "AX.25",
-    "ax25-g3ruh": "AX.25 G3RUH",
-    "ax100-golay": "AX100 ASM+Golay",
-    "ax100-rs": "AX100 Reed-Solomon",
-    "u482c": "U482C",
-    "ccsds-rs": "CCSDS Reed-Solomon",
-    "ccsds-concatenated": "CCSDS concatenated",
-}
 
 
 class ModeMemory:
@@ -38,6 +29,6 @@ class ModeMemory:
                 self._logged.add((channel, mode))
                 log.info(
                     "found %s at %s baud with %s framing%s: next time you can give --mode %s",
-                    mode.modulation.upper(), f"{mode.baud:,.0f}", FRAMING_TITLES[mode.framing],
+                    mode.modulation.upper(), f"{mode.baud:,.0f}", mode.declaration.title,
                     f" from {satellite}" if satellite else "", mode_name(mode),
                 )  # fmt: skip

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from coherer_decoder.satellite.framings.recognition import recognise
+from coherer_decoder.satellite.framings.deframing import recognise
 from coherer_decoder.satellite.identification.ranking import (
     USUAL_TOLERANCE,
     Candidate,

@@ -3,8 +3,7 @@ import pytest
 
 from coherer_bench.satellite import encoding
 from coherer_decoder.satellite.framings import ax25, list_search
-from coherer_decoder.satellite.framings.deframing import bounded, deframe
-from coherer_decoder.satellite.framings.recognition import recognise
+from coherer_decoder.satellite.framings.deframing import bounded, deframe, recognise
 from coherer_decoder.satellite.symbols import Symbols
 from coherer_dsp.satellite.mode_names import mode_name, read_mode
 from tests.decoder.satellite.batches import beacon
