@@ -1,6 +1,6 @@
 """Receive a span in known modes."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import get_args
 
 import numpy as np
@@ -8,9 +8,8 @@ import numpy as np
 from coherer_decoder.satellite.demodulators import afsk, bpsk, fsk, fsk_audio
 from coherer_decoder.satellite.framings import deframing
 from coherer_decoder.satellite.symbols import Reception, Span, Symbols
+from coherer_decoder.satellite.time_scaling import Demodulate, at_any_baud
 from coherer_dsp.satellite.downlink import Mode, Modulation
-
-Demodulate = Callable[[Span, Mode, str], Iterator[Symbols]]
 
 WARM_UP_SAMPLES = 16_384
 
@@ -26,8 +25,12 @@ DEMODULATORS: dict[tuple[str, bool], Demodulate] = {
 }
 
 
-def demodulate(span: Span, mode: Mode, effort: str) -> Iterator[Symbols]:
+def _demodulate(span: Span, mode: Mode, effort: str) -> Iterator[Symbols]:
     return DEMODULATORS[mode.modulation, span.audio](span, mode, effort)
+
+
+def demodulate(span: Span, mode: Mode, effort: str) -> Iterator[Symbols]:
+    return at_any_baud(_demodulate, span, mode, effort)
 
 
 def _overlap(a: Reception, b: Reception) -> bool:

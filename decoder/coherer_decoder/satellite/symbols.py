@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from coherer_core.kernels import Array
-from coherer_dsp.satellite.downlink import Mode
+from coherer_dsp.satellite.downlink import RATE_HZ, Mode
 
 MIN_SYMBOLS = 64  # A span with fewer symbols holds no packet.
 
@@ -12,8 +12,13 @@ MIN_SYMBOLS = 64  # A span with fewer symbols holds no packet.
 class Span(NamedTuple):
     """A frame's samples. They may hold noise, silence and any number of bursts."""
 
-    samples: Array  # at RATE_HZ: complex64, or float32 if they are a receiver's audio
+    samples: Array  # complex64, or float32 if they are a receiver's audio
     offset_hz: float  # the signal's offset, as the DSP stage estimated it; 0 for audio
+    rate_hz: float = RATE_HZ  # A demodulator is only ever given RATE_HZ.
+
+    @property
+    def duration_s(self) -> float:
+        return len(self.samples) / self.rate_hz
 
     @property
     def audio(self) -> bool:

@@ -21,8 +21,10 @@ from coherer_dsp.satellite.framings import Framing, framings
 RATE_HZ = 48_000.0
 # This is 100 symbols at 1,200 baud, enough to close a packet and flush a trellis.
 TAIL_SAMPLES = 4096
-MAX_SPAN_SAMPLES = 24 * int(RATE_HZ)  # The decoder skips a longer frame.
-MIN_BAUD, MAX_BAUD = 1_000.0, 21_000.0
+# The decoder skips a longer frame. A frame's body may have 16 MB, which is 43.7 s.
+MAX_SPAN_SAMPLES = 43 * int(RATE_HZ)
+MIN_BAUD, MAX_BAUD = 200.0, 21_000.0
+SLOW_BAUD = 1_000.0  # Under this rate, Doppler drift within a packet rivals the baud rate.
 MAX_MODES = 16
 MAX_DOWNLINKS = 256  # A frame's `channel` is one byte.
 # The default limit on all the channels' samples. A continuous downlink takes up to 3.8 MB if its
@@ -69,6 +71,11 @@ class Mode(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     def waveform(self) -> "Mode":
         """The same signal with plain AX.25 framing. A demodulator needs no more than this."""
         return Mode(self.modulation, self.baud, "ax25", self.deviation_hz, self.af_carrier_hz)
+
+    def slowed(self, factor: float) -> "Mode":
+        """Return the mode as it would look if time ran `factor` times more slowly."""
+        deviation_hz = self.deviation_hz and self.deviation_hz / factor
+        return msgspec.structs.replace(self, baud=self.baud / factor, deviation_hz=deviation_hz)
 
     @property
     def longest_packet_s(self) -> float:

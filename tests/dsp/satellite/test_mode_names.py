@@ -41,7 +41,7 @@ def test_every_framing_and_option_reads_back():
     ("name", "cause"),
     [
         ("fsk9600-morse", "one of ax25"),
-        ("fsk300-ax25", "baud rate must be"),
+        ("fsk150-ax25", "baud rate must be"),
         ("fsk9600-ccsds-twice", "'twice' is not a known option"),
         ("fsk9600-ccsds-depth9", "interleaving"),
     ],

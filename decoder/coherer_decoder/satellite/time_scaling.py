@@ -1,0 +1,134 @@
+"""Run a demodulator at any baud rate, by scaling time.
+
+The demodulators are tuned for 1,000 to 21,000 baud at RATE_HZ. Samples at k times that rate, of a
+signal at k times such a baud rate, look the same to them. A wide channel's span is therefore only
+relabelled. A slow signal is freed of its drift, mixed down to 0 Hz and decimated.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from coherer_core.kernels import Array
+from coherer_decoder.satellite import drift
+from coherer_decoder.satellite.demodulators import baseband as bb
+from coherer_decoder.satellite.demodulators.carrier import likely_centres_hz
+from coherer_decoder.satellite.symbols import MIN_SYMBOLS, Quality, Span, Symbols
+from coherer_dsp.satellite.downlink import DRIFT_HZ_PER_S, RATE_HZ, SLOW_BAUD, Mode
+from coherer_dsp.satellite.occupancy import Occupancy
+
+Demodulate = Callable[[Span, Mode, str], Iterator[Symbols]]
+
+SCALED_BAUD = 1200.0  # A slow signal is made to look like this rate,
+SCALED_REACH_HZ = 6500.0  # or like a lower one if its tones would then lie further out than this.
+OFFSET_ERROR_HZ = 600.0  # The DSP stage may take one of FSK's tones for the centre.
+DRIFT_REACH_HZ_PER_S = 1.2 * DRIFT_HZ_PER_S
+# The spectra that show a signal's shape are this many symbols long, and are smoothed over this
+# share of the baud rate. Longer ones are smeared by the drift.
+SHAPE_SYMBOLS, SHAPE_SMOOTHING_BAUDS = 16, 0.3
+# The lines in a signal's square then show what is left of the drift, up to this share.
+LINE_SYMBOLS, LINE_DRIFT_SHARE = 48, 0.2
+EDGE_SHARE, SLOPE_SHARE = 0.47, 0.06  # Each filter falls to 0 at half of its sample rate.
+
+
+class Steady(NamedTuple):
+    """A slow signal at 0 Hz, and the frequencies in the span that it was mixed down from."""
+
+    band: bb.Baseband
+    mixed_hz: Array  # at each of the band's samples
+
+    def shifted(self, hz: Array) -> "Steady":
+        samples = self.band.samples * bb.phasors(-np.cumsum(hz) / self.band.rate_hz)
+        return Steady(self.band._replace(samples=samples), self.mixed_hz + hz)
+
+    def straightened(self, heights: drift.Heights, reach_hz_per_s: float, power: int) -> "Steady":
+        """Remove the drift that shows in the heights of the signal, or of a power of it."""
+        track_hz = drift.track_hz(heights, power * reach_hz_per_s) / power
+        rows = np.arange(len(self.mixed_hz)) / (self.band.rate_hz * heights.row_s)
+        return self.shifted(np.interp(rows, np.arange(len(track_hz)), track_hz))
+
+
+def _decimated(band: bb.Baseband, rate_hz: float, centre_hz: float = 0.0) -> bb.Baseband:
+    """Return the part of a band around `centre_hz`, at `rate_hz` or a little more."""
+    scale = RATE_HZ / band.rate_hz
+    scaled_hz = scale * rate_hz
+    part = bb.resampled(
+        band.samples,
+        scaled_hz,
+        lambda hz: bb.low_pass(hz, EDGE_SHARE * scaled_hz, SLOPE_SHARE * scaled_hz),
+        scale * centre_hz,
+    )
+    return bb.Baseband(part.samples, part.rate_hz / scale, part.centre_hz / scale)
+
+
+def _steady(span: Span, mode: Mode) -> tuple[Steady, float]:
+    """Return a span's slow signal without its drift, and the signal's half-width."""
+    occupancy, centre_hz = Occupancy.of(mode), span.offset_hz
+    whole = bb.Baseband(bb.normalised(span.samples), RATE_HZ, 0.0)
+    if span.audio:
+        centre_hz = likely_centres_hz(whole.samples, occupancy.core_hz, 1)[0]
+    stray_hz = OFFSET_ERROR_HZ + DRIFT_HZ_PER_S * span.duration_s
+    band = _decimated(whole, min(2 * (occupancy.widest_hz + stray_hz), RATE_HZ), centre_hz)
+    steady = Steady(band, np.full(len(band.samples), band.centre_hz))
+
+    def shape() -> drift.Heights:
+        smoothing_hz = SHAPE_SMOOTHING_BAUDS * mode.baud
+        return drift.Heights.of(steady.band, SHAPE_SYMBOLS / mode.baud, smoothing_hz)
+
+    steady = steady.straightened(shape(), DRIFT_REACH_HZ_PER_S, 1)
+    centre_hz, reach_hz = drift.centre_and_reach_hz(shape())
+    steady = steady.shifted(np.full(len(band.samples), centre_hz))
+    reach_hz = max(reach_hz, 0.6 * occupancy.core_hz)
+    passed = bb.filtered(
+        steady.band.samples, band.rate_hz, lambda hz: bb.low_pass(hz, reach_hz, mode.baud / 4)
+    )
+    squared = _decimated(band._replace(samples=passed**2), min(6 * reach_hz, band.rate_hz))
+    lines = drift.Heights.of(squared, LINE_SYMBOLS / mode.baud, 0)
+    return steady.straightened(lines, LINE_DRIFT_SHARE * DRIFT_REACH_HZ_PER_S, 2), reach_hz
+
+
+def _at_rate(
+    demodulate: Demodulate, band: bb.Baseband, offset_hz: float, mode: Mode, effort: str
+) -> Iterator[Symbols]:
+    """Demodulate samples at any rate. The symbols' positions are in those samples."""
+    scale = band.rate_hz / RATE_HZ
+    for symbols in demodulate(Span(band.samples, offset_hz / scale), mode.slowed(scale), effort):
+
+        def measure(first: int, end: int, symbols: Symbols = symbols) -> Quality:
+            quality = symbols.measure(first, end)
+            return quality._replace(offset_hz=quality.offset_hz * scale)
+
+        yield symbols._replace(measure=measure)
+
+
+def _slow(demodulate: Demodulate, span: Span, mode: Mode, effort: str) -> Iterator[Symbols]:
+    rate_hz = RATE_HZ * mode.baud / SCALED_BAUD
+    if span.audio and mode.modulation == "fsk":
+        band = _decimated(bb.Baseband(bb.normalised(span.samples), RATE_HZ, 0.0), rate_hz)
+        mixed_hz = np.zeros(1)
+    else:
+        steady, reach_hz = _steady(span, mode)
+        rate_hz = max(rate_hz, RATE_HZ * reach_hz / SCALED_REACH_HZ)
+        band, mixed_hz = _decimated(steady.band, rate_hz), steady.mixed_hz
+    for symbols in _at_rate(demodulate, band, 0.0, mode, effort):
+
+        def measure(first: int, end: int, symbols: Symbols = symbols) -> Quality:
+            quality, places = symbols.measure(first, end), symbols.positions[first:end]
+            at = (places * (len(mixed_hz) / len(band.samples))).astype(int)
+            mixed = mixed_hz.take(at, mode="clip").mean() if len(at) else np.nan
+            return quality._replace(offset_hz=quality.offset_hz + float(mixed))
+
+        positions = symbols.positions * (RATE_HZ / band.rate_hz)
+        yield symbols._replace(positions=positions, measure=measure)
+
+
+def at_any_baud(demodulate: Demodulate, span: Span, mode: Mode, effort: str) -> Iterator[Symbols]:
+    """Yield a demodulator's attempts, with their positions and offsets in the span's own terms."""
+    if span.rate_hz != RATE_HZ:
+        band = bb.Baseband(span.samples, span.rate_hz, 0.0)
+        yield from _at_rate(demodulate, band, span.offset_hz, mode, effort)
+    elif mode.baud >= SLOW_BAUD or mode.modulation == "afsk":  # AFSK's tones do not drift.
+        yield from demodulate(span, mode, effort)
+    elif span.duration_s * mode.baud >= MIN_SYMBOLS:
+        yield from _slow(demodulate, span, mode, effort)
