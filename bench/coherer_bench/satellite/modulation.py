@@ -38,6 +38,14 @@ def _integral(steps: Array, symbols: Array) -> Array:
     return np.asarray(np.interp(symbols * STEPS, np.arange(len(running)), running))
 
 
+def _line_coded(levels: Array, mode: Mode) -> Array:
+    """Return BPSK's chips. A FUNcube changes its phase for a 0, and AO-40 did so for a 1."""
+    is_manchester = mode.modulation.endswith("manchester")
+    if mode.modulation.startswith("dbpsk"):
+        levels = np.cumprod(-levels if is_manchester else levels)
+    return np.kron(levels, [1, -1]) if is_manchester else levels
+
+
 @dataclass(frozen=True)
 class Transmitter:
     offset_hz: float = 0.0  # at the first symbol
@@ -67,10 +75,12 @@ class Transmitter:
             audio *= np.where(held > 0, self.twist, 1) / max(self.twist, 1)
             turns += self.fm_deviation_hz / baud * _integral(audio, symbols)
         else:
-            impulses = np.zeros(len(held))
-            impulses[STEPS // 2 :: STEPS] = levels
+            chips = _line_coded(levels, mode)
+            impulses = np.zeros(STEPS * len(chips))
+            impulses[STEPS // 2 :: STEPS] = chips
             shaped = _centred(impulses, root_raised_cosine(self.roll_off))
-            envelope *= np.interp(symbols * STEPS, np.arange(len(shaped)), shaped)
+            steps = symbols * STEPS * mode.chips_per_symbol
+            envelope *= np.interp(steps, np.arange(len(shaped)), shaped)
         return np.asarray(envelope * np.exp(2j * np.pi * turns), np.complex64)
 
     def _smoothed(self, held: Array) -> Array:

@@ -73,11 +73,12 @@ def _margins(
 ) -> None:
     """Run backwards, and set `bits[j, k]` to the best whole path whose bits k - 1 and k spell j.
 
-    The two rows of `onward` take turns to hold each state's best path to the end.
+    The rows of `onward` take turns to hold each state's best path to the end.
     """
     signs = boxed_signs[0]
     for k in range(len(priors) - 1, -1, -1):
-        before, after, reached = onward[k & 1], onward[~k & 1], metrics[k + 1]
+        before, after = onward[k % len(onward)], onward[(k + 1) % len(onward)]
+        reached = metrics[k + 1]
         first, second, prior, level = llr[2 * k], llr[2 * k + 1], priors[k], after[0]
         for j in range(_HALF):
             branch = signs.first[j] * first + signs.second[j] * second
@@ -92,18 +93,41 @@ def _margins(
             bits[j, k] = best
 
 
-def decode(llr: Array, priors: Array, convention: str, differential: bool = False) -> Array:
-    """Return each data bit's LLR, from the LLRs of its two symbols and from its prior LLR.
-
-    If `differential` is true, a data bit is the sum of two successive bits at the encoder's input.
-    """
-    count, signs = len(priors), _signs(convention, differential)
+def _both_ways(llr: Array, priors: Array, signs: Array, onward: Array) -> tuple[Array, Array]:
+    """Return the `metrics` of `_best_paths` and the `bits` of `_margins`, and fill `onward`."""
+    count = len(priors)
     if len(llr) != 2 * count:
         raise ValueError("there must be two symbols for each prior")
     llr, priors = np.array(llr, np.float32), np.array(priors, np.float32)
     metrics, best = np.empty((count + 1, STATES), np.float32), np.empty((4, count), np.float32)
     metrics[0] = 0
     _best_paths(llr, priors, signs, metrics)
-    _margins(llr, priors, signs, metrics, np.zeros((2, STATES), np.float32), best)
+    _margins(llr, priors, signs, metrics, onward, best)
+    return metrics, best
+
+
+def decode(llr: Array, priors: Array, convention: str, differential: bool = False) -> Array:
+    """Return each data bit's LLR, from the LLRs of its two symbols and from its prior LLR.
+
+    If `differential` is true, a data bit is the sum of two successive bits at the encoder's input.
+    """
+    onward = np.zeros((2, STATES), np.float32)
+    _, best = _both_ways(llr, priors, _signs(convention, differential), onward)
     one, zero = (2, 3) if differential else (3, 2)
     return np.asarray(np.maximum(best[1], best[one]) - np.maximum(best[0], best[zero]))
+
+
+def extrinsic(llr: Array, priors: Array, convention: str) -> Array:
+    """Return each symbol's LLR, from the priors and from the LLRs of all the other symbols."""
+    onward = np.zeros((len(priors) + 1, STATES), np.float32)
+    metrics, _ = _both_ways(llr, priors, _signs(convention, False), onward)
+    # Row n is the best path through the branch whose register holds n, without its two symbols.
+    registers = np.arange(2 * STATES)
+    paths = metrics[:-1].T[registers >> 1] + onward[1:].T[registers % STATES]
+    paths[1::2] += np.asarray(priors, np.float32)
+    pairs = _outputs(convention) @ (2, 1)
+    p00, p01, p10, p11 = (paths[pairs == pair].max(axis=0) for pair in range(4))
+    first, second = llr[::2], llr[1::2]
+    firsts = np.maximum(p10, p11 + second) - np.maximum(p00, p01 + second)
+    seconds = np.maximum(p01, p11 + first) - np.maximum(p00, p10 + first)
+    return np.column_stack([firsts, seconds]).ravel()

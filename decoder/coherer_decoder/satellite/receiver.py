@@ -1,15 +1,14 @@
 """Receive a span in known modes."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import get_args
 
 import numpy as np
 
-from coherer_decoder.satellite.demodulators import afsk, bpsk, fsk, fsk_audio
+from coherer_decoder.satellite.demodulators import afsk, bpsk, fsk, fsk_audio, line_codes
 from coherer_decoder.satellite.framings import deframing
 from coherer_decoder.satellite.symbols import Reception, Span, Symbols
 from coherer_decoder.satellite.time_scaling import Demodulate, at_any_baud
-from coherer_dsp.satellite.downlink import Mode, Modulation
+from coherer_dsp.satellite.downlink import Mode
 
 WARM_UP_SAMPLES = 16_384
 
@@ -30,7 +29,8 @@ def _demodulate(span: Span, mode: Mode, effort: str) -> Iterator[Symbols]:
 
 
 def demodulate(span: Span, mode: Mode, effort: str) -> Iterator[Symbols]:
-    return at_any_baud(_demodulate, span, mode, effort)
+    attempts = at_any_baud(_demodulate, span, mode.chip_waveform, effort)
+    return (line_codes.decoded(chips, mode) for chips in attempts)
 
 
 def _overlap(a: Reception, b: Reception) -> bool:
@@ -74,6 +74,6 @@ def warm_up(audio: bool) -> None:
     deframing.warm_up()
     noise = np.random.default_rng(0).standard_normal(2 * WARM_UP_SAMPLES, np.float32)
     span = Span(noise[:WARM_UP_SAMPLES] if audio else noise.view(np.complex64), 0.0)
-    for modulation in get_args(Modulation):
+    for modulation in ("fsk", "afsk", "bpsk"):
         baud = 1200 if modulation == "afsk" else 9600
         receive(span, [Mode(modulation, baud, "ax25")], "max")

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from coherer_core.kernels import Array
 from coherer_dsp.satellite.downlink import RATE_HZ, Mode
 
@@ -47,6 +49,8 @@ class Symbols(NamedTuple):
     positions: Array  # float64: where in the span each symbol starts, in samples
     # It measures the symbols from `first` up to `end`.
     measure: Callable[[int, int], Quality]
+    # For DBPSK, the LLRs of the phases. Symbol k is 1 if phase k differs from phase k - 1.
+    phase_llr: Array | None = None
 
 
 class Packet(NamedTuple):
@@ -67,8 +71,13 @@ class Reception(NamedTuple):
 
     @classmethod
     def of(cls, packet: Packet, symbols: Symbols) -> "Reception":
-        first, last = symbols.positions[[packet.first, min(packet.end, len(symbols.llr)) - 1]]
-        return cls(packet, float(first), float(last), symbols.measure(packet.first, packet.end))
+        """Place a packet. A strong code recovers one that reaches beyond the symbols' ends."""
+        ends = np.array([packet.first, packet.end - 1])
+        inside = ends.clip(0, len(symbols.llr) - 1)
+        places = symbols.positions[inside]
+        first, last = places + (ends - inside) * np.diff(places) / np.maximum(np.diff(inside), 1)
+        quality = symbols.measure(max(packet.first, 0), packet.end)
+        return cls(packet, float(first), float(last), quality)
 
 
 Deframe = Callable[[Symbols, Mode, str], list[Packet]]

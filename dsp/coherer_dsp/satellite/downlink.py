@@ -37,7 +37,9 @@ DRIFT_HZ_PER_S = 150.0  # the Doppler rate of a low orbit, overhead, at 437 MHz
 SAME_CHANNEL_HZ = 10e3
 MAX_NAME_CHARACTERS = 64
 
-Modulation = Literal["fsk", "afsk", "bpsk"]
+Modulation = Literal["fsk", "afsk", "bpsk", "dbpsk", "bpsk-manchester", "dbpsk-manchester"]
+# These are BPSK with a line code, so BPSK's demodulator serves them.
+LINE_CODED: tuple[Modulation, ...] = "dbpsk", "bpsk-manchester", "dbpsk-manchester"
 Convolutional = Literal["CCSDS", "NASA-DSN", "CCSDS uninverted", "NASA-DSN uninverted"]
 
 
@@ -76,6 +78,17 @@ class Mode(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
         """Return the mode as it would look if time ran `factor` times more slowly."""
         deviation_hz = self.deviation_hz and self.deviation_hz / factor
         return msgspec.structs.replace(self, baud=self.baud / factor, deviation_hz=deviation_hz)
+
+    @property
+    def chips_per_symbol(self) -> int:
+        return 2 if self.modulation.endswith("manchester") else 1
+
+    @property
+    def chip_waveform(self) -> "Mode":
+        """The waveform without its line code. A spectrum shows no more than this."""
+        if self.modulation not in LINE_CODED:
+            return self.waveform
+        return Mode("bpsk", self.baud * self.chips_per_symbol, "ax25")
 
     @property
     def longest_packet_s(self) -> float:

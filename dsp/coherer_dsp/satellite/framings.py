@@ -29,8 +29,8 @@ class Framing(NamedTuple):
     # The longest fade that its code recovers from, for each interleaved codeword. A burst's frame
     # has so much margin. With no code, the margin only has to cover some of the preamble.
     fade_symbols: float = 64
-    # With no mode given, the framing is sought only in these modulations, or in all if none.
-    modulations: tuple[str, ...] = ()
+    # With no mode given, the framing is sought only in these modulations.
+    modulations: tuple[str, ...] = ("fsk", "afsk", "bpsk")
     options: tuple[str, ...] = ()  # the fields of `Mode` that SatYAML sets
     defaults: Mapping[str, Any] = {}  # the fields of `Mode` whose default differs for this framing
     word: str = ""  # its word in a mode's name, if that is not `name`
@@ -46,6 +46,11 @@ _AX25_SYMBOLS = 8.5 * MAX_AX25_BYTES  # with stuffed bits
 _GOMSPACE_SYMBOLS = SYNC_BITS + 8 * (3 + RS_BYTES)
 _RS_FADE = 8 * RS_PARITY_BYTES
 _CCSDS = "frame_size", "interleaving", "dual_basis", "differential", "convolutional", "randomised"
+
+# AO-40 FEC recovers from a fade over two fifths of a packet.
+_AO40_LONG: tuple[int, Check, int] = 5200, "code", 2080
+_AO40_SHORT: tuple[int, Check, int] = 2652, "code", 1060
+_AO40_IN = "fsk", "bpsk", "dbpsk", "bpsk-manchester", "dbpsk-manchester"
 
 # fmt: off
 BUILT_IN = (
@@ -65,6 +70,14 @@ BUILT_IN = (
     Framing("ccsds-concatenated", "CCSDS concatenated", ("CCSDS Concatenated",),
             _IN + "ccsds:CONCATENATED", _OUT + "encoding:CCSDS_CONCATENATED",
             lambda mode: 2 * _ccsds_bits(mode), "code", 2 * _RS_FADE, options=_CCSDS, word="ccsds"),
+    Framing("ao40", "AO-40 FEC", ("AO-40 FEC",), _IN + "ao40:LONG", _OUT + "ao40:LONG",
+            *_AO40_LONG, _AO40_IN),
+    Framing("ao40-short", "AO-40 FEC short", ("AO-40 FEC short",), _IN + "ao40:SHORT",
+            _OUT + "ao40:SHORT", *_AO40_SHORT, _AO40_IN),
+    Framing("ao40-crc", "AO-40 FEC with a CRC", ("AO-40 FEC CRC-16-ARC",),
+            _IN + "ao40:LONG_WITH_CRC", _OUT + "ao40:LONG_WITH_CRC", *_AO40_LONG, ()),
+    Framing("ao40-crc-short", "AO-40 FEC short with a CRC", ("AO-40 FEC CRC-16-ARC short",),
+            _IN + "ao40:SHORT_WITH_CRC", _OUT + "ao40:SHORT_WITH_CRC", *_AO40_SHORT, ()),
 )
 # fmt: on
 

@@ -5,18 +5,18 @@ FSK's deviation is only a hint, and is left out.
 """
 
 import re
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
 from coherer_core.errors import InputError
-from coherer_dsp.satellite.downlink import MAX_BAUD, MIN_BAUD, Mode
+from coherer_dsp.satellite.downlink import MAX_BAUD, MIN_BAUD, Mode, Modulation
 from coherer_dsp.satellite.framings import Framing, framings
 
 BELL_202_HZ = 1200.0, 2200.0
 BELL_202_DEVIATION_HZ = (BELL_202_HZ[1] - BELL_202_HZ[0]) / 2
 # The framing that "ax25" alone means, for each modulation.
-USUAL_AX25 = {"fsk": "ax25-g3ruh", "afsk": "ax25", "bpsk": "ax25-g3ruh"}
+USUAL_AX25 = dict.fromkeys(get_args(Modulation), "ax25-g3ruh") | {"afsk": "ax25"}
 # Each option's word, with the field of `Mode` that it sets and the value.
 SWITCHES: dict[str, tuple[str, Any]] = {
     "dual": ("dual_basis", True),
@@ -25,7 +25,7 @@ SWITCHES: dict[str, tuple[str, Any]] = {
 }
 COUNTS = {"size": "frame_size", "depth": "interleaving"}
 NUMBER = r"[0-9]{1,6}(?:\.[0-9]{1,20})?"
-NAME = re.compile(rf"(fsk|afsk|bpsk)({NUMBER})-(.+)")
+NAME = re.compile(rf"({'|'.join(get_args(Modulation))})({NUMBER})-(.+)")
 DEFAULTS = Mode("fsk", 9600, "ax25")
 
 
@@ -92,8 +92,8 @@ def read_mode(name: str) -> Mode:
         match = NAME.fullmatch(name.strip().lower())
         if not (match and (split := _split_framing(match[1], match[3]))):
             raise ValueError(
-                "a mode's name has fsk, afsk or bpsk, the baud rate, and one of "
-                + ", ".join(["ax25", *map(_word, framings().values())])
+                f"a mode's name has one of {', '.join(get_args(Modulation))}, "
+                "the baud rate, and one of " + ", ".join(["ax25", *map(_word, framings().values())])
             )
         modulation, baud, (framing, options) = match[1], match[2], split
         if not MIN_BAUD <= float(baud) <= MAX_BAUD:

@@ -13,6 +13,7 @@ USUAL_BAUDS = 1200, 2400, 4800, 9600, 19200
 # The Es/N0 that is estimated for a frame when half of all packets are decoded, by framing, and the
 # extra that each modulation needs. FSK reads low, since some power lies outside the measured band.
 NEEDED_DB = {"ax25": 5.3, "ax25-g3ruh": 5.3, "ccsds-concatenated": -2.0}
+NEEDED_DB |= dict.fromkeys(("ao40", "ao40-short", "ao40-crc", "ao40-crc-short"), -1.0)
 REED_SOLOMON_DB = 3.1
 PENALTY_DB = {"bpsk": 0.0, "fsk": -0.7, "afsk": 6.3}
 
@@ -26,7 +27,8 @@ class Occupancy(NamedTuple):
 
     @classmethod
     def of(cls, mode: Mode) -> "Occupancy":
-        core_hz, whole_hz = mode.baud, SKIRT_BAUDS * mode.baud
+        chips = mode.chip_waveform
+        core_hz, whole_hz = chips.baud, SKIRT_BAUDS * chips.baud
         widest_hz = whole_hz
         if mode.modulation == "fsk":
             whole_hz = max(whole_hz, mode.baud + 2 * abs(mode.deviation_hz or 0))
@@ -35,7 +37,7 @@ class Occupancy(NamedTuple):
             sidebands_hz = mode.baud + 2 * mode.af_carrier_hz
             core_hz = max(sidebands_hz, FM_CORE_HZ)
             whole_hz = widest_hz = sidebands_hz + 2 * MAX_FM_DEVIATION_HZ  # Carson's rule
-        needed_db = NEEDED_DB.get(mode.framing, REED_SOLOMON_DB) + PENALTY_DB[mode.modulation]
+        needed_db = NEEDED_DB.get(mode.framing, REED_SOLOMON_DB) + PENALTY_DB[chips.modulation]
         return cls(mode.baud, core_hz, max(whole_hz, MIN_WHOLE_HZ), widest_hz, needed_db)
 
 

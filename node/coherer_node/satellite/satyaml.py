@@ -19,7 +19,8 @@ MAX_VALUES = 20_000  # An alias counts as all the values that it stands for.
 MAX_FILES = 2000
 SUFFIXES = ".yml", ".yaml"
 MODULATIONS = {"FSK": "fsk", "GFSK": "fsk", "MSK": "fsk", "GMSK": "fsk"}
-MODULATIONS |= {"AFSK": "afsk", "BPSK": "bpsk"}
+MODULATIONS |= {"AFSK": "afsk", "BPSK": "bpsk", "DBPSK": "dbpsk"}
+MODULATIONS |= {"BPSK Manchester": "bpsk-manchester", "DBPSK Manchester": "dbpsk-manchester"}
 CONVOLUTIONAL = "CCSDS", "NASA-DSN", "CCSDS uninverted", "NASA-DSN uninverted"
 KEYS = {  # the SatYAML key of each field of `Mode`, for errors
     "deviation_hz": "deviation",
@@ -145,7 +146,7 @@ def _mode(table: dict[Any, Any]) -> Mode:
             f"coherer does not support the baud rate {baud:g}, only {MIN_BAUD:g} to {MAX_BAUD:g}"
         )
     fields = _options(table, framing) | {"modulation": modulation, "baud": baud}
-    if modulation != "bpsk":
+    if modulation in ("fsk", "afsk"):
         fields["deviation_hz"] = _number(table, "deviation", "0") or None
     if modulation == "afsk":
         fields["af_carrier_hz"] = _number(table, "af_carrier", "1700")

@@ -68,7 +68,7 @@ def test_ccsds_has_the_dual_basis_unless_the_file_says_otherwise(tmp_path):
     ("change", "cause"),
     [
         ({"framing": "USP"}, "does not support the framing 'USP'"),
-        ({"modulation": "BPSK Manchester"}, "does not support the modulation 'BPSK Manchester'"),
+        ({"modulation": "FSK subaudio"}, "does not support the modulation 'FSK subaudio'"),
         ({"baudrate": 38400}, "does not support the baud rate 38400"),
         ({"baudrate": "nan"}, "does not support the baud rate nan"),
         ({"baudrate": "9k6"}, "`baudrate` must be a number, not '9k6'"),

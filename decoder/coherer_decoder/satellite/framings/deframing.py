@@ -40,7 +40,7 @@ def recognise(symbols: Symbols, waveform: Mode, effort: str) -> list[Packet]:
     """Return the packets of any framing, each with its mode. The waveform's framing is ignored."""
     symbols, packets = bounded(symbols), []
     for framing in framings().values():
-        if not framing.modulations or waveform.modulation in framing.modulations:
+        if waveform.modulation in framing.modulations:
             mode = replace(waveform.waveform, framing=framing.name, **framing.defaults)
             packets += load_deframer(framing.deframer).recognise(symbols, mode, effort)
     return sorted(packets, key=lambda packet: packet.first)

@@ -48,7 +48,11 @@ def find(llr: Array, pattern: Array, min_score: float = MIN_SCORE, skipped: int 
     received = llr[places[:, None] + np.arange(width)]
     # Square roots keep a few large LLRs from deciding the score.
     sums = np.copysign(np.sqrt(np.abs(received)), received) @ (2.0 * pattern - 1)
-    scores = sums / np.sqrt(np.abs(received).sum(axis=1) + 1e-20)
+    return ranked(places, sums / np.sqrt(np.abs(received).sum(axis=1) + 1e-20), min_score)
+
+
+def ranked(places: Array, scores: Array, min_score: float) -> list[Sync]:
+    """Return the places whose signed scores are large enough, the best first."""
     good = np.flatnonzero(np.abs(scores) > min_score)
     syncs = [Sync(int(places[n]), int(np.sign(scores[n])), abs(float(scores[n]))) for n in good]
     return sorted(syncs, key=lambda sync: -sync.score)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from coherer_decoder.satellite.demodulators import line_codes
 from coherer_decoder.satellite.framings.deframing import recognise
 from coherer_decoder.satellite.identification.ranking import (
     USUAL_TOLERANCE,
@@ -39,6 +40,7 @@ EFFORTS = {
 
 
 def _same_waveform(a: Mode, b: Mode) -> bool:
+    a, b = a.chip_waveform, b.chip_waveform
     return a.modulation == b.modulation and abs(a.baud / b.baud - 1) <= USUAL_TOLERANCE
 
 
@@ -68,11 +70,12 @@ def _try_waveform(
     span: Span, waveform: Mode, known: Sequence[Mode], effort: str
 ) -> list[Reception]:
     """Find packets of any framing in a waveform, and then receive the span in their modes."""
-    for symbols in islice(demodulate(span, waveform, effort), EFFORTS[effort].attempts):
+    for chips in islice(demodulate(span, waveform, effort), EFFORTS[effort].attempts):
         found: list[Reception] = []
-        for packet in recognise(symbols, waveform, effort):
-            modes = [*(r.packet.mode for r in found), *known]
-            found.append(_with_measured_baud(Reception.of(packet, symbols), modes))
+        for form, symbols in line_codes.readings(chips, waveform):
+            for packet in recognise(symbols, form, effort):
+                modes = [*(r.packet.mode for r in found), *known]
+                found.append(_with_measured_baud(Reception.of(packet, symbols), modes))
         if found:
             new = dict.fromkeys(r.packet.mode for r in found if r.packet.mode not in known)
             return receive(span, list(new), effort) + found
