@@ -16,7 +16,8 @@ EARLIEST_NS = 365 * 86_400 * 10**9
 KINDS = {
     "time": str, "satellite": str, "mode": str, "frequency_hz": float, "offset_hz": float,
     "ax25_destination": str, "ax25_source": str, "ax25_path": list, "ax25_control": int,
-    "ax25_pid": int, **{f"csp_{name}": int for name in CSP_FIELDS}, "csp_flags": list,
+    "ax25_pid": int, "ax25_repeated_by": list,
+    **{f"csp_{name}": int for name in CSP_FIELDS}, "csp_flags": list,
 }  # fmt: skip
 
 

@@ -1,7 +1,8 @@
 """Deframe AX.25, which is HDLC in NRZI, with or without G3RUH's scrambler.
 
 The CRC alone passes about one false packet in 16 hours of noise at 9,600 baud. A packet therefore
-also needs a plausible address, or more flags around it than the two that delimit it.
+also needs evidence from the signal: clean symbols, and a transmitter that idles, starts or stops
+beside it. A packet too weak for that needs a plausible address, or more flags than its own two.
 """
 
 from collections.abc import Iterator
@@ -14,14 +15,25 @@ from coherer_decoder.coding import scramblers
 from coherer_decoder.satellite.framings import flags, list_search
 from coherer_decoder.satellite.framings.list_search import Events, Limits
 from coherer_decoder.satellite.symbols import Deframer, Packet, Symbols
-from coherer_dsp.hdlc import FCS_BYTES, FLAG_BITS
+from coherer_dsp.hdlc import FCS_BYTES, FLAG, FLAG_BITS
 from coherer_dsp.satellite.downlink import Mode
-from coherer_dsp.satellite.framings import MAX_AX25_BYTES
 
 # For each framing, the delays of the symbols whose sum is the complement of a data bit.
 DELAYS = {"ax25": (0, 1), "ax25-g3ruh": (0, 1, 12, 13, 17, 18)}
-# The shortest packet has 10 bytes, and the longest has room for stuffed bits.
-MIN_BITS, MAX_BITS = 8 * (10 + FCS_BYTES), 9 * MAX_AX25_BYTES
+# Dire Wolf's longest packet has 2,048 bytes of information, 10 addresses and 3 more bytes.
+MAX_BYTES = 2200
+# The shortest and the longest packet that is corrected. Stuffing adds at most a bit to every five.
+MIN_BITS, MAX_BITS = 8 * (10 + FCS_BYTES), 8 * MAX_BYTES * 6 // 5
+MIN_CLEAN_BITS = 8 * (1 + FCS_BYTES)
+
+# A symbol's *doubt* is -ln of the probability that it is right, and is about 0.5 in noise. A clean
+# packet's mean is under the first limit. Errors in a preamble make many packets that are shorter
+# than MIN_BITS, so those have the second limit, and need a boundary on both sides.
+MAX_DOUBT, MAX_SHORT_DOUBT = 0.03, 0.002
+# A transmitter idles if it repeats a byte through this many bits, as random bits do once in 65,536.
+IDLE_BITS = 24
+# A burst starts or stops within this many bits of a flag, if their doubts add up to this much.
+EDGE_BITS, MIN_EDGE_SURPRISAL = 96, 2.0
 
 # Halving the odds gains about 0.1 dB, and doubles the false packets.
 LIMITS = {
@@ -34,8 +46,8 @@ SYMBOLS_PER_SEARCH, SPARE_SEARCHES = 500, 4
 
 # Random bytes have an address with so few unexpected bytes once in 40 million times.
 MAX_UNEXPECTED_BYTES = 3
-# A packet with no plausible address needs this many more flags within 4 bytes of its own two. If it
-# is to be corrected, it needs this much evidence of flags.
+# A weak packet with no plausible address needs this many more flags within 4 bytes of its own two.
+# If it is to be corrected, it needs this much evidence of flags.
 MIN_EXTRA_FLAGS, MIN_FLAG_EVIDENCE = 2, 28.0
 # A packet with few flags is not searched if its uncorrected address has more unexpected bytes.
 MAX_UNCORRECTED_UNEXPECTED_BYTES = 7
@@ -58,33 +70,53 @@ def _packet(data: bytes, start: int, end: int, corrected_bits: int, mode: Mode) 
     return Packet(data, start - FLAG_BITS, end, corrected_bits, mode)
 
 
-def _uncorrected(bits: Array, is_flag: Array, mode: Mode) -> list[Packet]:
-    """Return the plausible packets whose hard decisions pass the CRC."""
+def _is_boundary(bits: Array, doubts: Array) -> bool:
+    """Return whether a transmitter idles or stops beyond a flag. The arrays run away from it."""
+    idle = bits[:IDLE_BITS]
+    is_idle = len(idle) == IDLE_BITS and np.array_equal(idle[FLAG_BITS:], idle[:-FLAG_BITS])
+    is_flag = np.packbits(bits[:FLAG_BITS]).tolist() == [FLAG]
+    return bool(is_idle or is_flag or len(doubts) < EDGE_BITS or doubts.sum() > MIN_EDGE_SURPRISAL)
+
+
+def _uncorrected(bits: Array, is_flag: Array, doubts: Array, mode: Mode) -> list[Packet]:
+    """Return the packets whose hard decisions pass the CRC, and that other evidence supports.
+
+    `doubts` has -ln of the probability that each symbol is right.
+    """
     places, passed = np.flatnonzero(is_flag), []
-    for n in np.flatnonzero(np.diff(places) >= FLAG_BITS + MIN_BITS):
+    for n in np.flatnonzero(np.diff(places) >= FLAG_BITS + MIN_CLEAN_BITS):
         start, end = int(places[n]) + FLAG_BITS, int(places[n + 1])
         data = list_search.buffer_for(bits[start:end])
         verdict, count = list_search.unstuff(bits[start:end], data)
         if verdict == list_search.PASSED:
             passed.append((_packet(data[: count - FCS_BYTES].tobytes(), start, end, 0, mode), data))
 
-    def is_plausible(packet: Packet, data: Array) -> bool:
+    def is_supported(packet: Packet, data: Array) -> bool:
+        first, after = packet.first, packet.end + FLAG_BITS
+        sides = slice(max(first - EDGE_BITS, 0), first), slice(after, after + EDGE_BITS)
+        boundaries = int(_is_boundary(bits[sides[0]][::-1], doubts[sides[0]]))
+        boundaries += _is_boundary(bits[sides[1]], doubts[sides[1]])
+        mean_doubt = doubts[first : packet.end].mean()
+        if packet.end - first - FLAG_BITS < MIN_BITS:
+            return bool(boundaries == 2 and mean_doubt < MAX_SHORT_DOUBT)
         steps = FLAG_BITS * np.arange(1, 5)
-        extra_flags = np.isin([packet.first - steps, packet.end + steps], places).sum()
-        adjoins_another = any(packet.first == p.end or packet.end == p.first for p, _ in passed)
-        is_addressed = list_search.unexpected_bytes(data) <= MAX_UNEXPECTED_BYTES
-        return bool(is_addressed or extra_flags >= MIN_EXTRA_FLAGS or adjoins_another)
+        return bool(
+            (boundaries and mean_doubt < MAX_DOUBT)
+            or list_search.unexpected_bytes(data) <= MAX_UNEXPECTED_BYTES
+            or np.isin([first - steps, packet.end + steps], places).sum() >= MIN_EXTRA_FLAGS
+            or any(first == p.end or packet.end == p.first for p, _ in passed)
+        )
 
-    return [packet for packet, data in passed if is_plausible(packet, data)]
+    return [packet for packet, data in passed if is_supported(packet, data)]
 
 
-def _extents(llr: Array, is_flag: Array, costs: Array, limits: Limits) -> Iterator[_Extent]:
+def _extents(llr: Array, is_flag: Array, doubts: Array, limits: Limits) -> Iterator[_Extent]:
     """Yield the extents that have few enough likely errors to be worth a search."""
     starts, ends = flags.boundaries(llr)
     stops = np.append(flags.certain_flags(llr, is_flag), len(llr))
     reach = np.minimum(stops[np.searchsorted(stops, starts.places)], starts.places + MAX_BITS)
     nearest = np.searchsorted(ends.places, starts.places + MIN_BITS)
-    surprisals = np.append(0, np.cumsum(np.log1p(np.exp(-costs)), dtype=float))
+    surprisals = np.append(0, np.cumsum(doubts, dtype=float))
     max_surprisals = surprisals[starts.places] + list_search.budget(0, 1, limits)
     reach = np.minimum(reach, np.searchsorted(surprisals, max_surprisals) - 1)
     furthest = np.searchsorted(ends.places, reach, "right")
@@ -119,10 +151,10 @@ def deframe_with_risk(symbols: Symbols, mode: Mode, effort: str) -> tuple[list[P
     delays, limits, costs = DELAYS[mode.framing], LIMITS[effort], symbols.error_costs
     llr = -scramblers.descramble(symbols.llr, delays)
     bits = (llr > 0).astype(np.uint8)
-    is_flag = flags.hard_flags(bits)
-    packets, tries = _uncorrected(bits, is_flag, mode), 0
+    is_flag, doubts = flags.hard_flags(bits), np.log1p(np.exp(-costs))
+    packets, tries = _uncorrected(bits, is_flag, doubts, mode), 0
     searches_left = SPARE_SEARCHES + len(bits) // SYMBOLS_PER_SEARCH
-    for extent in sorted(_extents(llr, is_flag, costs, limits), reverse=True):
+    for extent in sorted(_extents(llr, is_flag, doubts, limits), reverse=True):
         evidence, start, end, prior, surprisal = extent
         has_flags = evidence >= MIN_FLAG_EVIDENCE
         if (
