@@ -17,9 +17,10 @@ from coherer_core.records.targets import target_key
 from coherer_decoder.messages import CLOCK_HZ, Decoded, message_type
 from coherer_decoder.parallel import parallel_for
 from coherer_decoder.satellite import receiver
+from coherer_decoder.satellite.framings.long_packets import Joiner, Piece, find_pieces
 from coherer_decoder.satellite.identification.memory import ModeMemory
 from coherer_decoder.satellite.identification.search import search
-from coherer_decoder.satellite.symbols import Reception, Span
+from coherer_decoder.satellite.symbols import Reception, Span, Symbols
 from coherer_dsp.satellite.downlink import (
     MAX_SPAN_SAMPLES,
     RATE_HZ,
@@ -51,6 +52,13 @@ class Job(NamedTuple):
     downlink: Downlink
     lead: int  # the sample of the span at which the owned part starts
     end: int  # the sample at which the owned part ends
+
+
+class Heard(NamedTuple):
+    """A frame's whole packets, and its pieces of longer ones."""
+
+    receptions: list[Reception]
+    pieces: list[Piece]
 
 
 class Delivery(NamedTuple):
@@ -93,9 +101,17 @@ def _span(batch: Batch, index: int) -> Span:
     return Span(samples, offset_hz if abs(offset_hz) < RATE_HZ / 2 else 0.0)
 
 
-def _receive(span: Span, job: Job, modes: tuple[Mode, ...], effort: str) -> list[Reception]:
-    """Return a frame's packets. If its downlink lists no mode, the search tries `modes` first."""
-    return (receiver.receive if job.downlink.modes else search)(span, modes, effort)
+def _receive(span: Span, job: Job, modes: tuple[Mode, ...], effort: str) -> Heard:
+    """Receive a frame. If its downlink lists no mode, the search tries `modes` first."""
+    pieces: list[Piece] = []
+    framings = {mode.framing for mode in job.downlink.modes}
+
+    def keep_pieces(symbols: Symbols, waveform: Mode) -> None:
+        found = find_pieces(symbols, waveform)
+        pieces.extend(p for p in found if not framings or p.mode.framing in framings)
+
+    receive = receiver.receive if job.downlink.modes else search
+    return Heard(receive(span._replace(on_symbols=keep_pieces), modes, effort), pieces)
 
 
 def _clamp_time(time: float) -> int:
@@ -121,7 +137,7 @@ class Decoder:
         self.effort, self._executor, self._threads = effort, executor, threads
         # Keyed by the CRC of the packet's bytes, with the most recent key last.
         self._deliveries: dict[int, list[Delivery]] = {}
-        self._memory = ModeMemory()
+        self._memory, self._joiner = ModeMemory(), Joiner()
         self._is_warm = False
 
     def decode(self, batch: Batch) -> Decoded:
@@ -142,7 +158,7 @@ class Decoder:
         they are received again, so the messages are always those of `decode`.
         """
 
-        def submit(job: Job) -> tuple[tuple[Mode, ...], Future[list[Reception]]]:
+        def submit(job: Job) -> tuple[tuple[Mode, ...], Future[Heard]]:
             modes = self._modes(job)
             return modes, executor.submit(
                 _receive, _span(batch, job.frame), job, modes, self.effort
@@ -156,8 +172,7 @@ class Decoder:
                     for m in stale:
                         begun[m][1].cancel()
                         begun[m] = submit(jobs[m])
-                found.append(begun[n][1].result())
-                self._remember_modes(job, found[-1])
+                found.append(self._conclude(batch, job, begun[n][1].result()))
             return self._decoded(batch, jobs, found)
 
         jobs = _jobs(batch)
@@ -189,26 +204,30 @@ class Decoder:
             ahead = jobs[len(found) :][: 1 + FRAMES_AHEAD * (self._threads - 1)]
             modes = [self._modes(job) for job in ahead]
             results = self._receive_together(batch, ahead, modes)
-            for job, used, receptions in zip(ahead, modes, results, strict=True):
+            for job, used, heard in zip(ahead, modes, results, strict=True):
                 if used != self._modes(job):
                     break
-                found.append(receptions)
-                self._remember_modes(job, receptions)
+                found.append(self._conclude(batch, job, heard))
         return found
 
-    def _remember_modes(self, job: Job, receptions: list[Reception]) -> None:
+    def _conclude(self, batch: Batch, job: Job, heard: Heard) -> list[Reception]:
+        """Return a frame's packets with those that it completes, and remember their modes."""
+        first_sample = int(batch.frames[job.frame]["sample"]) - job.lead
+        joined = self._joiner.add(job.channel, first_sample, heard.pieces, self.effort)
+        receptions = receiver.distinct(joined + heard.receptions) if joined else heard.receptions
         if not job.downlink.modes:
             name = None if job.downlink.name == UNKNOWN.name else to_word(job.downlink.name)
             self._memory.add(job.channel, name, (r.packet.mode for r in receptions))
+        return receptions
 
     def _modes(self, job: Job) -> tuple[Mode, ...]:
         return job.downlink.modes or self._memory.known(job.channel)
 
     def _receive_together(
         self, batch: Batch, jobs: list[Job], modes: list[tuple[Mode, ...]]
-    ) -> list[list[Reception]]:
+    ) -> list[Heard]:
         effort = self.effort
-        found: list[list[Reception]] = [[] for _ in jobs]
+        found = [Heard([], []) for _ in jobs]
 
         def receive_chunk(chunk: slice, _: None) -> None:
             for n in range(len(jobs))[chunk]:
@@ -226,7 +245,7 @@ class Decoder:
         A packet that lies in two frames is delivered by the frame that is decoded first.
         """
         end, margin = reception.end_sample, CUT_SYMBOLS * RATE_HZ / reception.packet.mode.baud
-        if not job.lead - margin <= end < job.end + margin:
+        if not (reception.is_joined or job.lead - margin <= end < job.end + margin):
             return False
         sample, after = int(frame["sample"]), end - job.lead
         end_s = int(frame["captured_ns"]) / 1e9 + after / RATE_HZ

@@ -29,8 +29,10 @@ def _demodulate(span: Span, mode: Mode, effort: str) -> Iterator[Symbols]:
 
 
 def demodulate(span: Span, mode: Mode, effort: str) -> Iterator[Symbols]:
-    attempts = at_any_baud(_demodulate, span, mode.chip_waveform, effort)
-    return (line_codes.decoded(chips, mode) for chips in attempts)
+    for chips in at_any_baud(_demodulate, span, mode.chip_waveform, effort):
+        symbols = line_codes.decoded(chips, mode)
+        span.on_symbols(symbols, mode)
+        yield symbols
 
 
 def _overlap(a: Reception, b: Reception) -> bool:

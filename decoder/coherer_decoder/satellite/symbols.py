@@ -17,6 +17,8 @@ class Span(NamedTuple):
     samples: Array  # complex64, or float32 if they are a receiver's audio
     offset_hz: float  # the signal's offset, as the DSP stage estimated it; 0 for audio
     rate_hz: float = RATE_HZ  # A demodulator is only ever given RATE_HZ.
+    # It is given every attempt at the span, with the attempt's waveform.
+    on_symbols: "Callable[[Symbols, Mode], None]" = lambda *_: None
 
     @property
     def duration_s(self) -> float:
@@ -68,6 +70,7 @@ class Reception(NamedTuple):
     first_sample: float
     end_sample: float
     quality: Quality
+    is_joined: bool = False  # whether the packet was joined from the pieces in several frames
 
     @classmethod
     def of(cls, packet: Packet, symbols: Symbols) -> "Reception":

@@ -59,4 +59,4 @@ def record(case, audio, folder):
 def heard(path, mode, effort):
     settings = {"mode": [mode]} if mode else {}
     with coherer.decode(path, protocol="satellite", effort=effort, settings=settings) as messages:
-        return [bytes.fromhex(message["hex"]) for message in messages]
+        return [message.data for message in messages]
