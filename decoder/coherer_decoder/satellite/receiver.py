@@ -31,7 +31,8 @@ def _demodulate(span: Span, mode: Mode, effort: str) -> Iterator[Symbols]:
 def demodulate(span: Span, mode: Mode, effort: str) -> Iterator[Symbols]:
     for chips in at_any_baud(_demodulate, span, mode.chip_waveform, effort):
         symbols = line_codes.decoded(chips, mode)
-        span.on_symbols(symbols, mode)
+        if span.on_symbols:
+            span.on_symbols(symbols, mode)
         yield symbols
 
 

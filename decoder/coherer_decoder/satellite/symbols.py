@@ -18,7 +18,7 @@ class Span(NamedTuple):
     offset_hz: float  # the signal's offset, as the DSP stage estimated it; 0 for audio
     rate_hz: float = RATE_HZ  # A demodulator is only ever given RATE_HZ.
     # It is given every attempt at the span, with the attempt's waveform.
-    on_symbols: "Callable[[Symbols, Mode], None]" = lambda *_: None
+    on_symbols: "Callable[[Symbols, Mode], None] | None" = None
 
     @property
     def duration_s(self) -> float:

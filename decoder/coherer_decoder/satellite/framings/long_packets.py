@@ -87,7 +87,8 @@ def find_pieces(symbols: Symbols, waveform: Mode) -> Iterator[Piece]:
                 whole = Piece(
                     replace(waveform.waveform, framing=framing), *bounded(symbols)[:4], quality
                 )
-                yield Piece(whole.mode, *map(np.copy, whole.arrays(part)), quality)
+                llr, costs, masks, positions = map(np.copy, whole.arrays(part))
+                yield Piece(whole.mode, llr, costs, masks, positions, quality)
 
 
 def _joined(early: Piece, late: Piece) -> Piece | None:
