@@ -37,6 +37,8 @@ class Demodulator(Protocol):
         longest_tone_s  How long the protocol's own signals can look like a carrier. With
                         `math.inf`, the front end removes no carrier and no DC.
         rejects_images  If true, the front end leaves IQ imbalance to the demodulator.
+        buffer_bytes    The size of the largest array that a block makes. A live node keeps freed
+                        memory of that size for the next block, which saves page faults.
         unsent          For a demodulator that leaves the samples out of some frames. If the caller
                         sets it to a dict, the demodulator puts those samples there, by `sample`.
         begin           A method `begin(block, executor)`, which takes the place of `demodulate`

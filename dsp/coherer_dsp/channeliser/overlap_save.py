@@ -20,6 +20,7 @@ from coherer_core.frames.signal import Signal
 from coherer_core.kernels import Array
 from coherer_dsp.blocks import Block
 from coherer_dsp.channeliser.chirp_z import ChirpZ
+from coherer_dsp.channeliser.four_step import FourStepFft
 
 # The filter's transition band is this share of the lower of the two rates. A narrower transition
 # keeps more of the channel, and needs longer FFTs.
@@ -74,7 +75,7 @@ class Channeliser:
             bins = math.floor(self._fft_size / step)
             self._hop = bins - 2 * margin - math.ceil(1 / step)
             self._chirp_z = ChirpZ(bins, self._hop, float(step / self._fft_size))
-        self._margin, self._width_hz = margin, width_hz
+        self._margin, self._width_hz, self._fft = margin, width_hz, FourStepFft(self._fft_size)
         self._bin_offsets = np.arange(bins) - bins // 2
         if self._chirp_z is None:
             self._bin_offsets = fft.ifftshift(self._bin_offsets)
@@ -88,7 +89,7 @@ class Channeliser:
         self._channels = len(centres_hz)
         self._centre_bins = np.rint(centres / bin_hz)
         chosen = self._centre_bins + self._bin_offsets
-        self._bins = (chosen % self._fft_size).astype(np.intp)
+        self._bins = self._fft.places((chosen % self._fft_size).astype(np.intp))
         gains = _taper((bins // 2 - abs(self._bin_offsets)) * bin_hz, width_hz) / self._fft_size
         gains = gains * _taper(signal.rate_hz / 2 - abs(chosen) * bin_hz, width_hz)
         self._gains = gains.astype(np.float32)
@@ -174,7 +175,7 @@ class Channeliser:
         windows = np.empty((len(starts), self._fft_size), np.complex64)
         for window, start in zip(windows, starts, strict=True):
             window.real, window.imag = self._iq[:, start : start + self._fft_size]
-        spectra = fft.fft(windows, overwrite_x=True).take(self._bins, axis=1)
+        spectra = self._fft(windows).take(self._bins, axis=1)
         # A phase that grows with frequency is a shift in time, which moves each hop's start to 0.
         shares = np.array(delays)[:, None, None] / self._fft_size
         distinct, which = np.unique(shares, return_inverse=True)

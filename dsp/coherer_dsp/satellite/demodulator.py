@@ -42,6 +42,7 @@ GROUP_CELLS = 32
 # The most samples that are channelised at once, in the band or in all the channels together.
 # Several copies of them are held, so larger pieces take more memory, and make fewer calls.
 PIECE_SAMPLES = 1 << 20
+PIECE_BYTES = 16 * PIECE_SAMPLES  # a piece as complex floats, with room for the samples held over
 # The detector skips these samples at a stream's ends, where a carrier's sudden start or stop would
 # look like a wide signal.
 EDGE_SAMPLES = 128
@@ -93,6 +94,7 @@ class Demodulator:
         self.rejects_images = signal.rate_hz < MIN_RADIO_RATE_HZ
         is_threaded = signal.rate_hz + RATE_HZ * len(band.downlinks) >= THREADED_RATE_HZ
         self._executor = _threads() if is_threaded else None
+        self.buffer_bytes = PIECE_BYTES if signal.rate_hz >= MIN_RADIO_RATE_HZ else 0
         centres_hz = [_centre_hz(signal, band, downlink) for downlink in band.downlinks]
         self._channeliser = Channeliser(signal, centres_hz, RATE_HZ, self._executor)
         self._detector = BurstDetector(FLAT_SHARE * min(signal.rate_hz, RATE_HZ))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft, ndimage
 
-from coherer_core.frames.samples import complex_samples
+from coherer_core.frames.samples import unpack_samples
 from coherer_core.frames.signal import Signal
 from coherer_core.kernels import Array
 from coherer_dsp.blocks import Block
@@ -79,11 +79,16 @@ class Survey:
             yield Period(self._held.popleft(), offsets_hz)
 
     def _spectrum(self, block: Block) -> Array:
-        form, size = self._signal.sample_format, self._size
+        form, mirrored, size = self._signal.sample_format, self._signal.mirrored, self._size
         starts = np.linspace(0, block.count - size, SEGMENTS).astype(int) * form.sample_bytes
-        raw = np.concatenate([block.raw[at : at + size * form.sample_bytes] for at in starts])
-        rows = complex_samples(raw, form).reshape(SEGMENTS, size) * self._window
-        parts = fft.fft(rows.conj() if self._signal.mirrored else rows).view(np.float32)
+        rows, (i, q) = np.empty((SEGMENTS, size), np.complex64), np.empty((2, size), np.float32)
+        for row, at in zip(rows, starts, strict=True):
+            unpack_samples(block.raw[at:], int(form), 0, i, q)
+            for part, values in zip(
+                (row.real, row.imag), (q, i) if mirrored else (i, q), strict=True
+            ):
+                np.multiply(values, self._window, out=part)
+        parts = fft.fft(rows, overwrite_x=True).view(np.float32)
         squares = np.einsum("ij,ij->j", parts, parts)
         powers = fft.fftshift(squares[::2] + squares[1::2])
         return np.asarray(ndimage.median_filter(np.nan_to_num(powers), CARRIER_BINS), float)

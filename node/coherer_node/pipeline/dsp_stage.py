@@ -190,7 +190,8 @@ class DspStage:
             source = self._open_source(start, resources)
             iq_recorder = self._open_iq_recorder(resources)
             self._source, self._live = source, source if isinstance(source, LiveSource) else None
-            self._supervision.ready(plan.settings.node.hang_s)
+            buffer_bytes = getattr(self._demodulator, "buffer_bytes", 0)
+            self._supervision.ready(plan.settings.node.hang_s, buffer_bytes)
             for framed in detect_frames(
                 source, self._demodulator, plan.signal, self._plan_block, self._batch_frames,
                 start.next_sample, iq_recorder.put if iq_recorder else None,

@@ -61,12 +61,12 @@ class Supervision:
         self.channel.send("compiled")
         self._proceed.wait()
 
-    def ready(self, hang_s: float) -> None:
+    def ready(self, hang_s: float, buffer_bytes: int = 0) -> None:
         """Report that the stage has started. From then on, it must call `heartbeat` itself."""
         self._ready.set()
         self._starting.join()
         self._heartbeat_s = hang_s / HEARTBEATS_PER_HANG
-        settle_memory()
+        settle_memory(buffer_bytes)
         self.channel.send("ready")
 
     def heartbeat(self) -> None:

@@ -10,13 +10,16 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # These are the options' numbers in
 KEPT_BYTES = 2 << 20
 
 
-def settle_memory() -> None:
-    """Return the start's garbage to the system. Call this once everything is loaded."""
+def settle_memory(buffer_bytes: int = 0) -> None:
+    """Return the start's garbage to the system. Call this once everything is loaded.
+
+    `buffer_bytes` is the size of a block's largest buffer, if that may be over KEPT_BYTES.
+    """
     gc.collect()
     gc.freeze()  # Later collections then skip Numba's many objects.
     libc = ctypes.CDLL(None)
     if sys.platform != "linux" or not hasattr(libc, "malloc_trim"):  # Only glibc has it.
         return
     libc.malloc_trim(0)
-    libc.mallopt(M_MMAP_THRESHOLD, KEPT_BYTES)
-    libc.mallopt(M_TRIM_THRESHOLD, 2 * KEPT_BYTES)
+    libc.mallopt(M_MMAP_THRESHOLD, kept_bytes := max(buffer_bytes, KEPT_BYTES))
+    libc.mallopt(M_TRIM_THRESHOLD, 2 * kept_bytes)
