@@ -1,6 +1,5 @@
 """Files that a user writes. Each is read, or else refused with a cause."""
 
-import math
 import tomllib
 
 import msgspec
@@ -17,7 +16,7 @@ from coherer_dsp.satellite.orbits import Orbit
 from coherer_node.config.loading import load, load_streams
 from coherer_node.config.plan import make_plan
 from coherer_node.modes.import_command import import_settings
-from coherer_node.satellite.tle import read_elements
+from coherer_node.satellite.elements.files import read_elements
 from tests.fuzz.mutation import chances, damage_bytes, damage_text
 from tests.support.orbits import EPOCH_S, PLACE, elements
 
@@ -126,14 +125,16 @@ def test_damaged_elements_are_refused_or_predict_even_if_their_checksums_fit(tmp
         text = "\n".join([sound.name, *(fix_checksum("".join(line)) for line in lines)])
         path.write_text(damage_text(text, chance) if chance.random() < 0.2 else text)
         try:
-            orbits = [Orbit(own, PLACE) for own in read_elements(path).values()]
+            orbits = [Orbit(own, PLACE) for own in read_elements(path).satellites]
         except InputError:
             continue
         for orbit in orbits:
             read += 1
             orbit.warn_if_stale(EPOCH_S)
             orbit.at(EPOCH_S)
-            assert all(math.isfinite(sum(p)) for p in orbit.passes(EPOCH_S, EPOCH_S + 600))
+            assert all(
+                p.rise_s <= p.peak_s <= p.set_s for p in orbit.passes(EPOCH_S, EPOCH_S + 600)
+            )
     assert read > 5
 
 

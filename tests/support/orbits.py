@@ -1,26 +1,40 @@
-"""Made-up orbits, and what PyEphem, which shares no code with skyfield, predicts of them."""
+"""Made-up orbits, and what PyEphem, which shares no code with sgp4, predicts of them."""
 
 import math
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 import ephem
 from sgp4.api import WGS72, Satrec
 from sgp4.exporter import export_tle
 
-from coherer_dsp.satellite.downlink import Elements
+from coherer_node.satellite.elements.tle import from_lines
 
 PLACE = 47.4, 8.5
 EPOCH = datetime(2026, 3, 1, tzinfo=UTC)
 EPOCH_S = EPOCH.timestamp()
 
 
-def elements(name, norad=90001, anomaly_deg=0.0, orbits_a_day=15.1, inclination_deg=97.5):
-    days = (EPOCH - datetime(1949, 12, 31, tzinfo=UTC)).days
-    angles = map(math.radians, (40, inclination_deg, anomaly_deg))
+class Tle(NamedTuple):
+    name: str
+    first: str
+    second: str
+
+    def read(self):
+        return from_lines(*self)
+
+
+def elements(
+    name, norad=90001, anomaly_deg=0.0, orbits_a_day=15.1, inclination_deg=97.5,
+    eccentricity=0.002, perigee_deg=40, drag=2e-4, later_days=0,
+):  # fmt: skip
+    days = (EPOCH - datetime(1949, 12, 31, tzinfo=UTC)).days + later_days
+    angles = map(math.radians, (perigee_deg, inclination_deg, anomaly_deg))
+    rate = orbits_a_day * math.tau / 1440
     (orbit := Satrec()).sgp4init(
-        WGS72, "i", norad, days, 2e-4, 0, 0, 0.002, *angles, orbits_a_day * math.tau / 1440, 1.0
+        WGS72, "i", norad, days, drag, 0, 0, eccentricity, *angles, rate, 1.0
     )
-    return Elements(name, *export_tle(orbit))
+    return Tle(name, *export_tle(orbit))
 
 
 def write_tle(path, *sets):

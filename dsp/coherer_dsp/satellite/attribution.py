@@ -2,15 +2,19 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from coherer_dsp.satellite.burst_estimate import BurstEstimate
-from coherer_dsp.satellite.downlink import MAX_OFFSET_HZ, Band, Downlink, merged_downlink
-
-if TYPE_CHECKING:
-    from coherer_dsp.satellite.orbits import Orbit
+from coherer_dsp.satellite.downlink import (
+    MAX_OFFSET_HZ,
+    Band,
+    Downlink,
+    ElementSets,
+    merged_downlink,
+)
+from coherer_dsp.satellite.orbits import Orbit, Sighting
 
 HORIZON_DEG = -3.0  # Refraction, or a station on a hill, allows reception a little below 0.
 # The error of a transmitter's crystal plus the radio's. A larger value finds worse crystals, and
@@ -25,13 +29,6 @@ OVERLAP_HZ = 500.0
 
 # Estimates the strongest signal between two offsets.
 Estimator = Callable[[float, float], BurstEstimate]
-
-
-class _Source(NamedTuple):
-    """A listed downlink, with its satellite's orbit if that is known."""
-
-    downlink: Downlink
-    orbit: "Orbit | None"
 
 
 class Attribution(NamedTuple):
@@ -59,32 +56,39 @@ def search_range_hz(channel: Downlink, channels: Sequence[Downlink]) -> tuple[fl
 
 class Attributor:
     def __init__(self, band: Band) -> None:
-        self._sources = [_Source(source.downlink, None) for source in band.candidates]
-        if band.station and any(source.elements for source in band.candidates):
-            # It takes 15 MB to import skyfield.
-            from coherer_dsp.satellite.orbits import Orbit
+        self._downlinks = [each.downlink for each in band.candidates]
+        self._station = band.station
+        self._nearby: dict[Downlink, list[Downlink]] = {}
+        self._orbits: dict[str, Orbit] = {}  # by the satellite's name
+        self.update({each.downlink.name: each.elements for each in band.candidates})
 
-            self._sources = [
-                _Source(
-                    each.downlink, Orbit(each.elements, band.station) if each.elements else None
-                )
-                for each in band.candidates
-            ]
-        self._nearby: dict[Downlink, list[_Source]] = {}
+    def update(self, elements: dict[str, ElementSets]) -> None:
+        """Replace the orbits of some satellites, by name. Another thread may call this."""
+        if station := self._station:
+            new = {name: Orbit(sets, station) for name, sets in elements.items() if sets}
+            self._orbits = self._orbits | new
 
-    def _near(self, channel: Downlink) -> list[_Source]:
+    def _near(self, channel: Downlink) -> list[Downlink]:
         """Return the downlinks that Doppler can shift into the channel, with the shared modes."""
         if channel not in self._nearby:
             self._nearby[channel] = near = []
-            for downlink, orbit in self._sources:
+            for downlink in self._downlinks:
                 modes = tuple(mode for mode in downlink.modes if mode in channel.modes)
                 can_decode = bool(modes) if channel.modes else True
                 if (
                     can_decode
                     and abs(downlink.frequency_hz - channel.centre_hz) < 2 * MAX_OFFSET_HZ
                 ):
-                    near.append(_Source(replace(downlink, modes=modes), orbit))
+                    near.append(replace(downlink, modes=modes))
         return self._nearby[channel]
+
+    def _sighting(self, name: str, at_s: float) -> Sighting | None:
+        """Return where a satellite is, or None if it has no orbit or its orbit has decayed."""
+        if not (orbit := self._orbits.get(name)):
+            return None
+        orbit.warn_if_stale(at_s)
+        seen = orbit.at(at_s)
+        return None if math.isnan(seen.elevation_deg) else seen
 
     def attribute(
         self, channel: Downlink, estimate: Estimator, range_hz: tuple[float, float], at_s: float
@@ -93,12 +97,13 @@ class Attributor:
 
         If there is no such signal, attribute the strongest one by its frequency alone.
         """
-        near = self._near(channel) if self._sources and channel.frequency_hz else []
+        near = self._near(channel) if self._downlinks and channel.frequency_hz else []
         found: list[tuple[BurstEstimate, list[Downlink]]] = []
-        for downlink, orbit in near:
-            if orbit and (
-                signal := self._predicted_signal(downlink, orbit, channel, estimate, at_s)
-            ):
+        without_orbit = []
+        for downlink in near:
+            if not (seen := self._sighting(downlink.name, at_s)):
+                without_orbit.append(downlink)
+            elif signal := self._predicted_signal(downlink, seen, channel, estimate):
                 if not range_hz[0] <= signal.offset_hz <= range_hz[1]:
                     continue
                 same = [
@@ -108,7 +113,6 @@ class Attributor:
                     same[0].append(downlink)
                 else:
                     found.append((signal, [downlink]))
-        without_orbit = [source.downlink for source in near if not source.orbit]
         if found:
             return [
                 self._attribution(channel, signal, predicted, without_orbit)
@@ -118,15 +122,14 @@ class Attributor:
         offset_hz = (signal := estimate(low_hz, high_hz)).offset_hz
         if -MAX_OFFSET_HZ < low_hz > offset_hz or offset_hz > high_hz < MAX_OFFSET_HZ:
             return []  # The signal belongs to the neighbouring channel.
-        return [self._attribution(channel, signal, [], [source.downlink for source in near])]
+        return [self._attribution(channel, signal, [], near)]
 
     @staticmethod
     def _predicted_signal(
-        downlink: Downlink, orbit: "Orbit", channel: Downlink, estimate: Estimator, at_s: float
+        downlink: Downlink, seen: Sighting, channel: Downlink, estimate: Estimator
     ) -> BurstEstimate | None:
         """Return the signal at the satellite's predicted frequency, or None if there is none."""
-        orbit.warn_if_stale(at_s)
-        elevation_deg, _, doppler_share = orbit.at(at_s)
+        elevation_deg, _, doppler_share = seen
         offset_hz = downlink.frequency_hz * (1 + doppler_share) - channel.centre_hz
         if not (elevation_deg > HORIZON_DEG and abs(offset_hz) < MAX_OFFSET_HZ + TUNING_ERROR_HZ):
             return None

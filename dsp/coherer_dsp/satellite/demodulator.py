@@ -98,7 +98,7 @@ class Demodulator:
         centres_hz = [_centre_hz(signal, band, downlink) for downlink in band.downlinks]
         self._channeliser = Channeliser(signal, centres_hz, RATE_HZ, self._executor)
         self._detector = BurstDetector(FLAT_SHARE * min(signal.rate_hz, RATE_HZ))
-        self._attributor = Attributor(band)
+        self.attributor = Attributor(band)
         self._survey = Survey(signal) if band.survey else None
         self._tracker = Tracker(band.downlinks[0])
         self._channels: list[Channel] = []
@@ -282,4 +282,4 @@ class Demodulator:
                 at_s = time.time() - ((self._end or 0) - middle) / RATE_HZ
             else:
                 at_s = self._band.start_ns / 1e9 + middle / RATE_HZ
-            self._batcher.add(channel.frames(cut, self._attributor, at_s))
+            self._batcher.add(channel.frames(cut, self.attributor, at_s))

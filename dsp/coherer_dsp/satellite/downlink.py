@@ -141,18 +141,36 @@ def merged_downlink(downlinks: Sequence[Downlink]) -> Downlink:
 
 
 class Elements(msgspec.Struct, frozen=True):
-    """A two-line element set (TLE)."""
+    """One set of a satellite's mean orbital elements, as a TLE or an OMM gives them for SGP4."""
 
     name: str
-    first: str
-    second: str
+    numbers: tuple[int, ...]  # the catalogue number, if any, and then any other that it goes by
+    epoch_s: float  # in Unix seconds
+    orbits_a_day: float
+    eccentricity: float
+    inclination_deg: float
+    node_deg: float  # the right ascension of the ascending node
+    perigee_deg: float  # the argument of perigee
+    anomaly_deg: float  # the mean anomaly
+    drag: float  # B*, in inverse Earth radii
+
+
+ElementSets = tuple[Elements, ...]  # of one satellite, for different epochs
+
+
+class OrbitFile(msgspec.Struct, frozen=True):
+    """The file that the orbital elements came from, for a running node to read again."""
+
+    path: str
+    checksum: int  # of the file as it was read
+    wanted: dict[str, int | None]  # each satellite's listed catalogue number, by name
 
 
 class Candidate(msgspec.Struct, frozen=True):
     """A downlink that a burst may be attributed to, with its satellite's orbital elements."""
 
     downlink: Downlink
-    elements: Elements | None = None
+    elements: ElementSets = ()
 
 
 class Band(msgspec.Struct, frozen=True):
@@ -167,6 +185,8 @@ class Band(msgspec.Struct, frozen=True):
     # The station's latitude and longitude, for orbits.
     station: tuple[float, float] | None = msgspec.field(name="place", default=None)
     start_ns: int | None = None  # a recording's start, for orbits; None if the samples are live
+    orbit_file: OrbitFile | None = None
+    norad_numbers: dict[str, int] = {}  # the listed satellites' catalogue numbers, by name
     survey: bool = False  # whether to open more channels wherever signals appear
     found_path: str | None = None  # the CSV file in which to list the downlinks received
     max_bytes: int = DEFAULT_CHANNEL_BYTES  # Past this, channels are shed by priority.

@@ -4,7 +4,9 @@ import contextlib
 import itertools
 import logging
 import os
+import pkgutil
 import secrets
+import threading
 import time
 from functools import partial
 from pathlib import Path
@@ -181,8 +183,20 @@ class DspStage:
                 remove_tally(self._state, dsp_id)
         self._sender.dead_stages = {}
 
+    def _start_watcher(self) -> None:
+        """Start the protocol's watcher of the files that its settings name, if it has one."""
+        resolver, resolution = self._plan.protocol.resolver, self._plan.resolution
+        if resolver and resolver.watcher and resolution:
+            given: tuple[object, object] = (
+                msgspec.convert(resolution.settings, resolver.result),
+                self._demodulator,
+            )
+            watcher = pkgutil.resolve_name(resolver.watcher)
+            threading.Thread(target=watcher, args=given, name="watcher", daemon=True).start()
+
     def run(self) -> None:
         plan, sender, saved = self._plan, self._sender, os.read(self._position, POSITION.size)
+        self._start_watcher()
         self._await_decoder()
         start = StreamStart(*POSITION.unpack(saved)) if saved else StreamStart.now()
         settled_at, gain = time.monotonic() + DEAD_STAGES_COMMITTED_S, self._gain

@@ -185,10 +185,14 @@ class Resolver:
     `function(settings, coverage)` returns a `Resolution`, or raises InputError. It is called once,
     before the stages start. The resolution's settings have the type `result`, which msgspec must be
     able to encode.
+
+    `watcher(settings, demodulator)` is given those settings on a thread of a running node's DSP
+    stage. It can pass later changes in the files on to the demodulator.
     """
 
     function: str
     result: type
+    watcher: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

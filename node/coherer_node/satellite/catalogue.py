@@ -4,8 +4,10 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from coherer_core.errors import InputError
-from coherer_dsp.satellite.downlink import Downlink, Elements
+from coherer_dsp.satellite.downlink import Downlink, ElementSets
 from coherer_node.satellite.declaration import Settings
 from coherer_node.satellite.downlink_list import ListEntry, read_downlinks, read_weight
 from coherer_node.satellite.satyaml import read_satellites
@@ -52,20 +54,51 @@ def weights(settings: Settings, wanted: Sequence[ListEntry]) -> dict[str, float]
     return found
 
 
-def orbital_elements(path: str, wanted: Sequence[ListEntry]) -> dict[str, Elements]:
-    """Return the elements that a TLE file has for the wanted satellites, by name."""
-    # This import loads NumPy.
-    from coherer_node.satellite.tle import elements_of, read_elements
+def listed_numbers(wanted: Sequence[ListEntry]) -> dict[str, int | None]:
+    """Return the catalogue number that is listed for each satellite, by name."""
+    return {each.downlink.name: each.norad for each in sorted(wanted, key=lambda e: e.norad or 0)}
 
-    by_number, found = read_elements(Path(path)), {}
-    numbers = {
-        each.downlink.name: each.norad for each in sorted(wanted, key=lambda e: e.norad or 0)
+
+def norad_numbers(wanted: Sequence[ListEntry], orbits: dict[str, ElementSets]) -> dict[str, int]:
+    """Return each satellite's catalogue number by name: as listed, or else from its elements."""
+    found = {name: sets[-1].numbers[0] for name, sets in orbits.items() if sets[-1].numbers}
+    numbers = listed_numbers(wanted).items()
+    return {name: norad for name, listed in numbers if (norad := listed or found.get(name))}
+
+
+def read_orbits(
+    path: str, wanted: dict[str, int | None] | None
+) -> tuple[dict[str, ElementSets], list[str]]:
+    """Return the wanted satellites' element sets by name, and the warnings about the file.
+
+    `wanted` has each satellite's listed catalogue number. If it is None, every satellite is
+    returned, under a key of no meaning, since a catalogue has many satellites of one name.
+    """
+    # This import loads NumPy.
+    from coherer_node.satellite.elements.files import Index, read_elements
+
+    satellites, bad_sets = file = read_elements(Path(path))
+    warnings = []
+    if bad_sets:
+        warnings.append(f"{path} has bad elements for {short_list(list(map(str, bad_sets)))}")
+    if wanted is None:
+        return {str(n): sets for n, sets in enumerate(satellites)}, warnings
+    index = Index(file)
+    found = {
+        name: tuple(replace(each, name=name) for each in sets)
+        for name, norad in wanted.items()
+        if (sets := index.sets_of(name, norad))
     }
-    for name, norad in numbers.items():
-        if elements := elements_of(name, norad, by_number):
-            found[name] = Elements(name, elements.first, elements.second)
-    if missing := sorted(numbers.keys() - found.keys()):
-        log.warning(
-            "%s has no elements that match the number or name of %s", path, short_list(missing)
+    if missing := sorted(wanted.keys() - found.keys()):
+        warnings.append(
+            f"{path} has no elements that match the number or name of {short_list(missing)}"
         )
+    return found, warnings
+
+
+def orbital_elements(path: str, wanted: dict[str, int | None] | None) -> dict[str, ElementSets]:
+    """Return the sets that `read_orbits` finds, and log its warnings."""
+    found, warnings = read_orbits(path, wanted)
+    for warning in warnings:
+        log.warning("%s", warning)
     return found

@@ -29,8 +29,8 @@ class Settings(Section, frozen=True):
     tle: Annotated[
         Text | None,
         about(
-            "Predict passes and Doppler shifts from this file of two-line elements. "
-            "It needs --lat and --lon.",
+            "Predict passes and Doppler shifts from this file of TLEs or OMM, which a running "
+            "node reads again when it changes. It needs --lat and --lon.",
             title="FILE",
         ),
     ] = None
@@ -118,7 +118,11 @@ PROTOCOL = Protocol(
     },
     settings=Settings,
     single_settings=("found",),
-    resolver=Resolver("coherer_node.satellite.downlinks:resolve", Band),
+    resolver=Resolver(
+        "coherer_node.satellite.downlinks:resolve",
+        Band,
+        watcher="coherer_node.satellite.elements.watching:watch",
+    ),
     scene="coherer_bench.satellite.scene:BUSY",
     scene_flags=SceneFlags,
     scoring="coherer_bench.satellite.scoring",

@@ -3,6 +3,7 @@
 import itertools
 import logging
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -18,6 +19,7 @@ from coherer_dsp.satellite.downlink import (
     Band,
     Candidate,
     Downlink,
+    OrbitFile,
     merged_downlink,
 )
 from coherer_dsp.satellite.mode_names import read_mode
@@ -164,15 +166,24 @@ def _with_orbits(
 ) -> Band:
     if coverage.receiver is None:
         raise InputError("--tle needs the station's place; give --lat and --lon")
-    elements = catalogue.orbital_elements(
-        path, [each for each in wanted if each.downlink in choice.listed]
+    from coherer_node.satellite.elements.files import checksum  # This import loads NumPy.
+
+    heard = [each for each in wanted if each.downlink in choice.listed or not choice.listed]
+    numbers = catalogue.listed_numbers(
+        [each for each in heard if each.downlink.name != UNKNOWN.name]
     )
+    # A pipe can be read only once. The checksum comes first, so that no change goes unnoticed.
+    file = Path(path).absolute()
+    orbit_file = OrbitFile(str(file), checksum(file), numbers) if file.is_file() else None
+    elements = catalogue.orbital_elements(path, numbers)
+    band = replace(band, norad_numbers=catalogue.norad_numbers(wanted, elements))
     if not choice.listed or coverage.start_ns == 0:
         needed = "a start time" if choice.listed else "a list of downlinks, and a centre"
         log.warning("ignoring --tle, which needs samples with %s", needed)
         return band
-    known = tuple(Candidate(downlink, elements.get(downlink.name)) for downlink in choice.listed)
-    return replace(band, candidates=known, station=coverage.receiver, start_ns=coverage.start_ns)
+    known = tuple(Candidate(each, elements.get(each.name, ())) for each in choice.listed)
+    band = replace(band, candidates=known, orbit_file=orbit_file)
+    return replace(band, station=coverage.receiver, start_ns=coverage.start_ns)
 
 
 def _warn_if_ambiguous(overlapping: list[Downlink]) -> None:
@@ -214,6 +225,7 @@ def resolve(settings: Settings, coverage: Coverage) -> Resolution:
         listed=tuple(covered) if len(covered) > len(downlinks) else (),
         survey=not (is_listed or settings.frequency_hz or coverage.audio)
         and coverage.rate_hz >= SURVEY_RATE_HZ,
+        norad_numbers=catalogue.norad_numbers(wanted, {}),
         found_path=settings.found,
         max_bytes=settings.max_channel_bytes,
     )

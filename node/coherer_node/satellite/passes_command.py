@@ -3,12 +3,15 @@
 import math
 import time
 from datetime import UTC, datetime
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from coherer_core.errors import InputError
 from coherer_node.cli.help_pages import GroupedCommand
+
+if TYPE_CHECKING:
+    from coherer_dsp.satellite.orbits import Orbit, Pass
 
 MAX_SATELLITES = 2000  # Predicting more would take too long.
 HEADER = "rises (UTC)          sets      minutes  highest  from    to  Doppler, kHz  satellite"
@@ -19,10 +22,31 @@ def _format_time(unix_s: float, form: str) -> str:
     return datetime.fromtimestamp(round(unix_s), UTC).strftime(form)
 
 
+def _row(orbit: "Orbit", times: "Pass", frequency_hz: float) -> str:
+    """Return a pass's columns up to the name. Those of an unknown rise or set are left empty."""
+    rise_s, peak_s, set_s = times
+    rises, sets = "up all the time", ""
+    if math.isfinite(rise_s) or math.isfinite(set_s):
+        rises = _format_time(rise_s, "%Y-%m-%d %H:%M:%S") if math.isfinite(rise_s) else "up until"
+        sets = _format_time(set_s, "%H:%M:%S") if math.isfinite(set_s) else "stays up"
+    if math.isfinite(set_s) and not math.isfinite(rise_s):
+        rises += _format_time(set_s, " %Y-%m-%d")
+    minutes = f"{(set_s - rise_s) / 60:.1f}" if math.isfinite(set_s - rise_s) else ""
+    ends = [orbit.at(at_s) if math.isfinite(at_s) else None for at_s in (rise_s, set_s)]
+    azimuths = [f"{round(end.azimuth_deg) % 360}" if end else "" for end in ends]
+    shifts = [f"{frequency_hz / 1e3 * end.doppler_share:+.1f}" if end else "" for end in ends]
+    return (
+        f"{rises:<21}{sets:<8}{minutes:>9}{orbit.at(peak_s).elevation_deg:9.1f}"
+        f"{azimuths[0]:>6}{azimuths[1]:>6}{shifts[0]:>8} {shifts[1]:>5}"
+    )
+
+
 @click.command(
     cls=GroupedCommand, examples=["coherer passes --tle amateur.txt --lat 47.45 --lon 8.56"]
 )
-@click.option("--tle", required=True, metavar="FILE", help="A file of two-line elements.")
+@click.option(
+    "--tle", required=True, metavar="FILE", help="A file of orbital elements: TLEs or OMM."
+)
 @click.option(
     "--lat", type=click.FloatRange(-90, 90), metavar="DEGREES", required=True,
     help="The station's latitude, in degrees north.",
@@ -62,32 +86,21 @@ def passes(
     from coherer_dsp.satellite.orbits import Orbit
     from coherer_node.satellite import catalogue
     from coherer_node.satellite.declaration import Settings
-    from coherer_node.satellite.tle import read_elements
 
     if math.isnan(lat + lon + hours + min_elevation):
         raise InputError("nan is not a number; check --lat, --lon, --hours and --min-elevation")
     wanted = catalogue.listed_downlinks(Settings(satellite=satellite, downlinks=downlinks))
     frequencies_hz = {each.downlink.name: each.downlink.frequency_hz for each in reversed(wanted)}
-    chosen = catalogue.orbital_elements(tle, wanted) if wanted else read_elements(Path(tle))
+    chosen = catalogue.orbital_elements(tle, catalogue.listed_numbers(wanted) or None)
     if len(chosen) > MAX_SATELLITES:
         raise InputError(f"{tle} has over {MAX_SATELLITES} satellites; give --downlinks too")
     from_s, lines = start.replace(tzinfo=UTC).timestamp() if start else time.time(), []
-    for elements in chosen.values():
-        orbit = Orbit(elements, (lat, lon))
+    for sets in chosen.values():
+        orbit, name = Orbit(sets, (lat, lon)), sets[-1].name
         orbit.warn_if_stale(from_s)
-        khz = (frequencies_hz.get(elements.name) or USUAL_FREQUENCY_HZ) / 1e3
-        times = list(orbit.passes(from_s, from_s + 3600 * hours))
-        if not times and orbit.at(from_s).elevation_deg > min_elevation:
-            lines.append(f"{'up all the time':<72}{elements.name}")
-        for each in times:
-            rise, peak, end = map(orbit.at, each)
-            if peak.elevation_deg >= min_elevation:
-                lines.append(
-                    f"{_format_time(each.rise_s, '%Y-%m-%d %H:%M:%S')}  "
-                    f"{_format_time(each.set_s, '%H:%M:%S')}"
-                    f"{(each.set_s - each.rise_s) / 60:9.1f}{peak.elevation_deg:9.1f}"
-                    f"{rise.azimuth_deg:6.0f}{end.azimuth_deg:6.0f}"
-                    f"{khz * rise.doppler_share:+8.1f}{khz * end.doppler_share:+6.1f}"
-                    f"  {elements.name}"
-                )
+        lines += [
+            f"{_row(orbit, each, frequencies_hz.get(name) or USUAL_FREQUENCY_HZ)}  {name}"
+            for each in orbit.passes(from_s, from_s + 3600 * hours)
+            if orbit.at(each.peak_s).elevation_deg >= min_elevation
+        ]
     click.echo("\n".join([HEADER, *sorted(lines)]) if lines else f"No pass in {hours:g} hours.")

@@ -3,6 +3,8 @@
 import io
 import re
 import signal
+import subprocess
+import time
 from collections import Counter
 from datetime import UTC, datetime
 
@@ -19,6 +21,7 @@ from coherer_dsp.framer import detect_frames
 from coherer_dsp.satellite.demodulator import Demodulator
 from coherer_dsp.satellite.downlink import Band
 from coherer_dsp.satellite.mode_names import read_mode
+from coherer_dsp.satellite.orbits import Orbit
 from coherer_dsp.sources import OfflineSource
 from coherer_node.satellite.downlink_list import read_downlinks
 from tests.decoder.satellite.batches import beacon
@@ -146,6 +149,42 @@ def test_orbits_tell_apart_satellites_on_one_frequency_even_if_they_send_at_once
     assert "--lat" in refusal(
         "decode", path, *FLAGS, "--downlinks", listed, "--tle", tmp_path / "tle"
     )
+
+
+def test_a_running_node_names_packets_by_the_latest_good_file_of_elements(tmp_path):
+    def write(*anomalies_deg):
+        """Write geostationary orbits, so that one satellite is always up and the other never."""
+        days = (time.time() - orbits.EPOCH_S) / 86_400
+        sets = [
+            orbits.elements(name, 90001 + n, anomaly_deg, 1.0027, 0, later_days=days)
+            for n, (name, anomaly_deg) in enumerate(zip("AB", anomalies_deg, strict=True))
+        ]
+        orbits.write_tle(tmp_path / "new", *sets).replace(tle)
+        return sets
+
+    def sender(number):
+        air = air_of(2, (0.5, number, "fsk4800-ax25", 18, 0))
+        node.process.stdin.write((0.02 * air).astype("c8").tobytes())
+        node.process.stdin.flush()
+        until(lambda: len(node.records("message")) > number)
+        return node.records("message")[number]["satellite"]
+
+    tle, listed = tmp_path / "tle", tmp_path / "list.csv"
+    listed.write_text(HEAD + "".join(f"{name},436.5e6,fsk4800-ax25\n" for name in "AB"))
+    first = write(0, 180)[0]
+    lon = max(range(-180, 180, 30), key=lambda lon: Orbit([first.read()], (0, lon)).at(time.time()))
+    flags = "--input", "-", "--format", "cf32", "--downlinks", listed, "--tle", tle
+    flags += "--protocol", "satellite", "--centre", CENTRE_HZ, "--lat", 0, "--lon", lon
+    with Node(tmp_path, "run", *flags, rate=("--rate", 48e3), stdin=subprocess.PIPE) as node:
+        assert sender(0) == "A"
+        write(180, 0)
+        until(lambda: "with elements for 2 of 2 satellites" in node.log)
+        assert sender(1) == "B"
+        tle.write_text("")
+        until(lambda: "keeping the orbital elements" in node.log)
+        assert sender(2) == "B"
+        node.process.stdin.close()
+        node.finish()
 
 
 def test_passes_are_listed_as_a_second_library_predicts_them(tmp_path):

@@ -4,8 +4,6 @@ from coherer_core.errors import InputError
 from coherer_dsp.satellite.downlink import Downlink
 from coherer_dsp.satellite.mode_names import read_mode
 from coherer_node.satellite.downlink_list import ListEntry, read_downlinks
-from coherer_node.satellite.tle import elements_of, read_elements
-from tests.support import orbits
 
 HEAD = "name,frequency_hz,mode\n"
 LISTED = [
@@ -55,29 +53,3 @@ def test_a_list_as_a_spreadsheet_saves_it_gives_the_same_downlinks(tmp_path, tex
 def test_a_wrong_list_is_refused_with_its_cause(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):
         read(tmp_path, text)
-
-
-def test_elements_are_found_by_number_or_name_in_each_usual_layout(tmp_path):
-    a, b, c = (orbits.elements("", norad) for norad in (7, 90002, 90003))
-    lines = ["0 FUNCUBE-1 (AO-73)  ", a.first, a.second, "", b.first, b.second + " ", "1 KUNS"]
-    (path := tmp_path / "tle").write_text("\r\n".join([*lines, c.first, c.second]), "utf-8-sig")
-    catalogue = read_elements(path)
-    asked = ("ao 73", None), ("Funcube-1", 99999), ("x", 90002), ("1KUNS", None), ("AO", None)
-    found = [elements_of(*each, catalogue) for each in asked]
-    assert [each and each.first for each in found] == [a.first, a.first, b.first, c.first, None]
-
-
-@pytest.mark.parametrize(
-    ("damage", "cause"),
-    [
-        (lambda text: text.replace("97.5", "97.6"), "line 3 .* checksum"),
-        (lambda text: text.replace("  ", " "), "69 characters"),
-        (lambda text: text.rpartition("\n2 ")[0], "line 2 of a set is missing"),
-        (lambda text: "<html>", "no two-line elements"),
-    ],
-)
-def test_damaged_elements_are_refused_with_their_cause(tmp_path, damage, cause):
-    path = orbits.write_tle(tmp_path / "tle", orbits.elements("A"))
-    path.write_text(damage(path.read_text()))
-    with pytest.raises(InputError, match=cause):
-        read_elements(path)
