@@ -1,9 +1,6 @@
 """Decode a Reed-Solomon word from soft bits, with a bound on the probability of a wrong answer.
 
-Let q be any distribution over error patterns that is chosen without regard to the syndrome. A
-random word has each syndrome with a probability of 2^-256. The probability that it has a pattern
-with q > 2^-256 / ε is therefore under ε, however the pattern was searched for. The LLRs give such a
-q at any scale, right or wrong. So does counting the errors outside the erasures.
+The bound is that of `surprisal`. Counting the errors outside the erasures gives such a bound too.
 """
 
 import functools
@@ -14,14 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from coherer_core.kernels import Array
-from coherer_decoder.coding import ordered_statistics, reed_solomon
+from coherer_decoder.coding import ordered_statistics, reed_solomon, surprisal
 from coherer_decoder.coding.reed_solomon import FROM_DUAL, LENGTH, PARITY, TO_DUAL
 
 # The ε for each q, of which under 20 are tried on a word. Each tenfold cut costs about 0.02 dB.
 MAX_FALSE_CHANCE = 1e-9
-_MAX_SURPRISAL = 8 * PARITY * math.log(2) + math.log(MAX_FALSE_CHANCE)
+_MAX_SURPRISAL = surprisal.limit(8 * PARITY, MAX_FALSE_CHANCE)
 # The LLRs are scaled to each of these mean sizes, which span those at which a word can be decoded.
-_MEAN_SIZES = np.array([[4.0], [6.0], [9.0], [13.0], [20.0]], np.float32)
+_MEAN_SIZES = 4.0, 6.0, 9.0, 13.0, 20.0
 _ERASURE_COUNTS = range(0, 25, 2)  # Each two erasures cost the correction of one error.
 # The reach and the rounds of ordered-statistics decoding, which is tried if erasures fail.
 SEARCHES = {"balanced": (100, 1), "max": (400, 3)}
@@ -50,10 +47,7 @@ def _few_enough(length: int, erasures: int, errors: int) -> bool:
 
 def _likely_enough(sizes: Array, pattern_bits: Array) -> bool:
     """Return whether a random word would seldom have an error pattern that the LLRs fit so well."""
-    scaled = _MEAN_SIZES * (sizes / max(sizes.mean(), 1e-20))
-    surprisal = np.log1p(np.exp(-np.minimum(scaled, 30))).sum(axis=1)
-    surprisal += scaled @ pattern_bits
-    return bool(surprisal.min() < _MAX_SURPRISAL)
+    return surprisal.least(sizes, pattern_bits, _MEAN_SIZES) < _MAX_SURPRISAL
 
 
 @functools.cache

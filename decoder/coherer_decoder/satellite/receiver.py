@@ -67,7 +67,7 @@ def receive(span: Span, modes: Sequence[Mode], effort: str) -> list[Reception]:
                 packet for mode in group for packet in deframing.deframe(symbols, mode, effort)
             ]
             found += [Reception.of(packet, symbols) for packet in packets]
-            if packets and effort != "max":
+            if packets and all(packet.is_whole for packet in packets) and effort != "max":
                 break
     return distinct(found)
 

@@ -61,6 +61,7 @@ class Packet(NamedTuple):
     end: int  # the symbol after its check sequence or parity
     corrected_bits: int  # the number of channel symbols that differ from their hard decisions
     mode: Mode
+    is_whole: bool = True  # False if its bytes mark a part that failed its check
 
 
 class Reception(NamedTuple):

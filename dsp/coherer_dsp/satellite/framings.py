@@ -5,7 +5,7 @@ simulator and the search for a mode all read the table.
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, Final, Literal, NamedTuple
 
 MAX_AX25_BYTES = 400
 SYNC_BITS, RS_BYTES, RS_PARITY_BYTES = 32, 255, 32
@@ -46,6 +46,8 @@ _AX25_SYMBOLS = 8.5 * MAX_AX25_BYTES  # with stuffed bits
 _GOMSPACE_SYMBOLS = SYNC_BITS + 8 * (3 + RS_BYTES)
 _RS_FADE = 8 * RS_PARITY_BYTES
 _CCSDS = "frame_size", "interleaving", "dual_basis", "differential", "convolutional", "randomised"
+_MOBITEX: Final = _OUT + "mobitex:MOBITEX", 104 + 32 * 240, "crc16", 2 * 240, ("fsk",)
+_SNET: Final = _IN + "snet:DEFRAMER", _OUT + "snet:SNET", SYNC_BITS + 4096, "crc16", 64, ("afsk",)
 
 # AO-40 FEC recovers from a fade over two fifths of a packet.
 _AO40_LONG: tuple[int, Check, int] = 5200, "code", 2080
@@ -78,6 +80,14 @@ BUILT_IN = (
             _IN + "ao40:LONG_WITH_CRC", _OUT + "ao40:LONG_WITH_CRC", *_AO40_LONG, ()),
     Framing("ao40-crc-short", "AO-40 FEC short with a CRC", ("AO-40 FEC CRC-16-ARC short",),
             _IN + "ao40:SHORT_WITH_CRC", _OUT + "ao40:SHORT_WITH_CRC", *_AO40_SHORT, ()),
+    Framing("usp", "USP", ("USP",), _IN + "usp:DEFRAMER", _OUT + "usp:USP",
+            128 + 16 * RS_BYTES, "code", 2 * _RS_FADE, ("fsk",)),
+    Framing("mobitex", "Mobitex", ("Mobitex",), _IN + "mobitex:DEFRAMER", *_MOBITEX),
+    Framing("mobitex-nx", "Mobitex-NX", ("Mobitex-NX",), _IN + "mobitex:NX_DEFRAMER", *_MOBITEX),
+    Framing("beesat-1", "BEESAT-1", ("BEESAT-1",), _IN + "mobitex:DEFRAMER", *_MOBITEX),
+    Framing("beesat-9", "BEESAT-9", ("BEESAT-9",), _IN + "mobitex:BEESAT_9_DEFRAMER", *_MOBITEX),
+    Framing("snet", "S-NET", ("S-NET",), *_SNET),
+    Framing("salsat", "SALSAT", ("SALSAT",), *_SNET),
 )
 # fmt: on
 

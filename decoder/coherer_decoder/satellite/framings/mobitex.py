@@ -1,0 +1,181 @@
+"""Deframe Mobitex and Mobitex-NX, as the CMX909 and CMX990 modems send them.
+
+    on the air: [sync word: 16 bits][header][1 to 32 blocks of 240 bits, scrambled]
+    a packet:   [control: 2 bytes][callsign, CRC][18 bytes a block][aa][failed blocks: 4 bytes][bb]
+
+A block has 18 bytes and their CRC. Each byte is a word of a (12, 8) code, and the 20 words are
+interleaved bit by bit. Not every layout has the callsign.
+
+A frame with one good block gives a packet. A block that fails its CRC stays in the packet, and has
+its bit set in the little-endian mask near the end. All of its symbols count as corrected.
+"""
+
+import binascii
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from coherer_core.kernels import Array
+from coherer_decoder.coding import short_codes, surprisal
+from coherer_decoder.satellite.framings import mobitex_header as header
+from coherer_decoder.satellite.framings import sync_words
+from coherer_decoder.satellite.framings.mobitex_header import (
+    CALLSIGN_BITS,
+    CODEWORDS,
+    CONTROL_BITS,
+    SoftBits,
+)
+from coherer_decoder.satellite.framings.sync_words import Sync, bits_of
+from coherer_decoder.satellite.symbols import Deframer, Packet, Symbols
+from coherer_dsp.satellite.downlink import Mode
+
+SYNC_BITS, WORDS, WORD_BITS, DATA_BYTES, CRC_BITS, MAX_BLOCKS = 16, 20, 12, 18, 16, 32
+BLOCK_BITS = WORDS * WORD_BITS
+
+# The sync word is so short that noise reaches the first score in 1 place of 100. With no mode
+# given the second applies, which noise reaches in 1 place of 1,500.
+MIN_SCORE, MIN_SCORE_TO_RECOGNISE = 2.5, 3.2
+# A sync word is followed up only if the parity checks of one of its first blocks score this, in
+# standard deviations of noise. A clean block scores 8.9.
+MIN_BLOCK_SCORE, SCORED_BLOCKS = 4.0, 4
+# A frame needs one block that random bits would imitate with under this chance, at each of these
+# mean sizes of the LLRs.
+FALSE_BLOCK_CHANCE, MEAN_SIZES = 1e-10, (3.0, 5.0, 8.0, 14.0)
+_MAX_SURPRISAL = surprisal.limit(BLOCK_BITS - 8 * DATA_BYTES, FALSE_BLOCK_CHANCE)
+FALSE_PACKET_CHANCE = FALSE_BLOCK_CHANCE * len(MEAN_SIZES) * MAX_BLOCKS
+
+
+def _scrambler_signs() -> Array:
+    bits = [1] * 9
+    while len(bits) < MAX_BLOCKS * BLOCK_BITS:
+        bits.append(bits[-9] ^ bits[-5])  # x^9 + x^5 + 1
+    return 1 - 2 * np.array(bits, np.float32)
+
+
+_SIGNS = _scrambler_signs()
+# The six bits of a word that each parity check sums.
+_CHECKED_BITS = np.hstack([header.CHECKS, np.eye(4)]).nonzero()[1].reshape(4, -1)
+_REVERSED = np.packbits(header.BYTE_BITS, bitorder="little").tobytes()
+
+
+class Layout(NamedTuple):
+    has_callsign: bool
+    blocks: Callable[[bytes], int]  # It takes the control bytes.
+
+    @property
+    def header_bits(self) -> int:
+        return SYNC_BITS + CONTROL_BITS + CALLSIGN_BITS * self.has_callsign
+
+
+CLASSIC = Layout(False, lambda control: control[1])
+NX = Layout(True, lambda control: control[0] % MAX_BLOCKS + 1)
+CLASSIC_SYNC, NX_SYNC = bits_of(b"\x57\x65"), bits_of(b"\x0e\xf0")
+# Each framing's sync word and layouts.
+FRAMINGS = {
+    "mobitex": (CLASSIC_SYNC, (CLASSIC, NX)),
+    "mobitex-nx": (NX_SYNC, (NX,)),
+    "beesat-1": (NX_SYNC, (NX._replace(has_callsign=False),)),
+    "beesat-9": (NX_SYNC, (NX._replace(blocks=lambda _: MAX_BLOCKS),)),
+}
+
+
+def _words(llr: Array) -> Array:
+    """Descramble whole blocks along the last axis, and index them by block, word and bit."""
+    plain = llr * _SIGNS[: llr.shape[-1]]
+    return np.asarray(plain.reshape(*llr.shape[:-1], -1, WORD_BITS, WORDS).swapaxes(-1, -2))
+
+
+def _with_blocks(llr: Array, syncs: list[Sync], layout: Layout) -> list[Sync]:
+    """Return the sync words that a block seems to follow, with its score, the best first."""
+    if not syncs:
+        return []
+    starts = np.array([sync.first + layout.header_bits for sync in syncs])
+    places = starts[:, None] + np.arange(SCORED_BLOCKS * BLOCK_BITS)
+    soft = np.tanh(llr.take(places, mode="clip") / 2) * (places < len(llr))
+    checks = _words(soft)[..., _CHECKED_BITS].prod(axis=-1)
+    sums, powers = checks.sum(axis=(2, 3)), np.square(checks).sum(axis=(2, 3))
+    scores = (sums / np.sqrt(powers + 1e-20)).max(axis=1)
+    best = np.argsort(-scores)[: np.count_nonzero(scores > MIN_BLOCK_SCORE)]
+    return [syncs[n]._replace(score=float(scores[n])) for n in best]
+
+
+def _passes(block: list[int]) -> bool:
+    """Check a block's CRC, which is that of HDLC with its high byte first."""
+    turned = bytes(block).translate(_REVERSED)
+    crc = binascii.crc_hqx(turned[:DATA_BYTES], 0xFFFF) ^ 0xFFFF
+    return crc == int.from_bytes(turned[DATA_BYTES:], "little")
+
+
+def _read_blocks(llr: Array, effort: str) -> tuple[bytes, int, int] | None:
+    """Return the blocks' data, the mask of those that failed, and the number of corrections."""
+    words = _words(llr)
+    data, failed, corrected, is_sure = b"", 0, 0, False
+    for n, costs in enumerate(short_codes.word_costs(words, CODEWORDS)):
+        if (block := short_codes.search(costs, _passes, CRC_BITS, effort)) is None:
+            block, failed = costs.argmin(axis=1).tolist(), failed | 1 << n
+            corrected += BLOCK_BITS
+        else:
+            wrong, sizes = (CODEWORDS[block] != (words[n] > 0)).ravel(), np.abs(words[n]).ravel()
+            is_sure = is_sure or surprisal.least(sizes, wrong, MEAN_SIZES) < _MAX_SURPRISAL
+            corrected += int(wrong.sum())
+        data += bytes(block[:DATA_BYTES])
+    return (data, failed, corrected) if is_sure else None
+
+
+def _read(symbols: Symbols, layout: Layout, mode: Mode, effort: str, sync: Sync) -> Packet | None:
+    first, start = sync.first + SYNC_BITS, sync.first + layout.header_bits
+    control = header.read_control(SoftBits.of(symbols, first, CONTROL_BITS, sync.sign))
+    if control is None:
+        return None
+    blocks = layout.blocks(control[0])
+    end = start + blocks * BLOCK_BITS
+    if not 0 < blocks <= MAX_BLOCKS or end > len(symbols.llr):
+        return None
+    callsign: bytes | None = b""
+    if layout.has_callsign:
+        bits = SoftBits.of(symbols, first + CONTROL_BITS, CALLSIGN_BITS, sync.sign)
+        callsign = header.read_callsign(bits)
+    if callsign is None or not (body := _read_blocks(sync.sign * symbols.llr[start:end], effort)):
+        return None
+    data, failed, corrected = body
+    sent = np.concatenate([FRAMINGS[mode.framing][0], control[1], bits_of(callsign)])
+    corrected += int(np.count_nonzero(sent != (sync.sign * symbols.llr[sync.first : start] > 0)))
+    data = control[0] + callsign + data + b"\xaa" + failed.to_bytes(4, "little") + b"\xbb"
+    return Packet(data, sync.first, end, corrected, mode, is_whole=not failed)
+
+
+def deframe(
+    symbols: Symbols, mode: Mode, effort: str, min_score: float = MIN_SCORE
+) -> list[Packet]:
+    llr, (word, layouts) = symbols.llr, FRAMINGS[mode.framing]
+    syncs, packets = sync_words.find(llr, word, min_score), []
+    for layout in layouts:
+        reader = functools.partial(_read, symbols, layout, mode, effort)
+        packets += sync_words.read_each(_with_blocks(llr, syncs, layout), len(llr), reader)
+    return sorted(packets, key=lambda packet: packet.first)
+
+
+def _recognise(symbols: Symbols, mode: Mode, effort: str) -> list[Packet]:
+    return deframe(symbols, mode, effort, MIN_SCORE_TO_RECOGNISE)
+
+
+def _recognise_nx(symbols: Symbols, mode: Mode, effort: str) -> list[Packet]:
+    """Return Mobitex-NX's packets, or BEESAT-9's if good blocks follow those that are counted."""
+    packets = _recognise(symbols, mode, effort)
+    longer = _recognise(symbols, replace(mode, framing="beesat-9"), effort) if packets else []
+    ends = {packet.first: packet.end for packet in packets}
+    for packet in longer:
+        uncounted = (packet.end - ends.get(packet.first, packet.end)) // BLOCK_BITS
+        failed = int.from_bytes(packet.data[-5:-1], "little")
+        if (failed >> MAX_BLOCKS - uncounted).bit_count() < uncounted - uncounted // 2:
+            return longer
+    return packets
+
+
+DEFRAMER = Deframer(deframe, _recognise, FALSE_PACKET_CHANCE)
+NX_DEFRAMER = DEFRAMER._replace(recognise=_recognise_nx)
+# With no mode given, `NX_DEFRAMER` finds this framing.
+BEESAT_9_DEFRAMER = DEFRAMER._replace(recognise=lambda *_: [])
