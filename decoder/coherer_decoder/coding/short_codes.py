@@ -34,7 +34,7 @@ def normalised(costs: Array) -> Array:
 
 def word_costs(llr: Array, codewords: Array) -> Array:
     """Return every codeword's cost for each word. Both arguments have a word's bits in a row."""
-    return normalised(-limited(llr) @ codewords.T.astype(np.float32))
+    return normalised(-llr @ codewords.T.astype(np.float32))
 
 
 def search(

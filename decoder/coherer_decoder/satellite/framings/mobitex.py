@@ -113,7 +113,7 @@ def _read_blocks(llr: Array, effort: str) -> tuple[bytes, int, int] | None:
     """Return the blocks' data, the mask of those that failed, and the number of corrections."""
     words = _words(llr)
     data, failed, corrected, is_sure = b"", 0, 0, False
-    for n, costs in enumerate(short_codes.word_costs(words, CODEWORDS)):
+    for n, costs in enumerate(short_codes.word_costs(short_codes.limited(words), CODEWORDS)):
         if (block := short_codes.search(costs, _passes, CRC_BITS, effort)) is None:
             block, failed = costs.argmin(axis=1).tolist(), failed | 1 << n
             corrected += BLOCK_BITS

@@ -7,7 +7,6 @@ little doubt. A sequence detector often flips two neighbours together, and the c
 """
 
 import binascii
-import functools
 import string
 from typing import NamedTuple
 
@@ -27,8 +26,9 @@ _CONTROL_PLACES = np.r_[0:8, 16:20], np.r_[8:16, 20:24]
 # The greatest chance that the control bytes are wrong, and the same for the callsign. Each tenfold
 # cut costs about 0.5 dB.
 MAX_DOUBT = 1e-3
-# The likeliest values of each character that are combined. CPU grows as the sixth power of this.
-VALUES_PER_CHARACTER = 5
+# The search for a callsign takes CPU in proportion to both of these. They leave room for any two
+# wrong bits.
+VALUES_PER_CHARACTER, MAX_CALLSIGNS = 24, 2048
 # A character that no callsign should have costs this much more. Beyond ASCII there is none.
 ODD_CHARACTER_COST = 8.0
 _CHARACTER_COSTS = np.where(np.arange(256) < 128, ODD_CHARACTER_COST, np.inf)
@@ -70,17 +70,28 @@ def read_control(bits: SoftBits) -> tuple[bytes, Array] | None:
     return bytes(control.tolist()), np.append(words[:, :8], words[:, 8:])
 
 
+def _likeliest_callsigns(costs: Array) -> tuple[Array, Array, Array]:
+    """Return the cheapest runs of characters as numbers, with their CRCs and their costs."""
+    callsigns, crcs, totals = np.zeros(1, np.int64), np.zeros(1, np.int64), np.zeros(1)
+    for place, values in enumerate(np.argsort(costs)[:, :VALUES_PER_CHARACTER]):
+        totals = np.add.outer(totals, costs[place, values]).ravel()
+        kept = np.argpartition(totals, min(MAX_CALLSIGNS, len(totals) - 1))[:MAX_CALLSIGNS]
+        earlier, value = kept // len(values), values[kept % len(values)]
+        callsigns, crcs = callsigns[earlier] << 8 | value, crcs[earlier] ^ _CRC_SHARES[place, value]
+        totals = totals[kept]
+    return callsigns, crcs, totals
+
+
 def read_callsign(bits: SoftBits) -> bytes | None:
     """Return the likeliest callsign followed by its CRC, or None if it is in doubt."""
     costs = np.array([bits.costs(places, BYTE_BITS) for places in np.arange(64).reshape(8, 8)])
     costs[:CHARACTERS] += _CHARACTER_COSTS
     costs = short_codes.normalised(costs)
-    values = np.argsort(costs[:CHARACTERS])[:, :VALUES_PER_CHARACTER]
-    crcs = functools.reduce(np.bitwise_xor.outer, np.take_along_axis(_CRC_SHARES, values, axis=1))
-    chances = np.exp(-functools.reduce(np.add.outer, np.take_along_axis(costs[:-2], values, 1)))
+    callsigns, crcs, totals = _likeliest_callsigns(costs[:CHARACTERS])
+    chances = np.exp(-totals)
     unlisted = max(1 - chances.sum(), 0) * 2.0**-16
     chances *= np.exp(-costs[-2, crcs >> 8] - costs[-1, crcs & 0xFF])
-    best = np.unravel_index(chances.argmax(), chances.shape)
-    if chances[best] < (1 - MAX_DOUBT) * (chances.sum() + unlisted):
+    best = chances.argmax()
+    if chances[best] <= (1 - MAX_DOUBT) * (chances.sum() + unlisted):
         return None
-    return bytes(values[np.arange(CHARACTERS), best].tolist()) + int(crcs[best]).to_bytes(2, "big")
+    return (int(callsigns[best]) << 16 | int(crcs[best])).to_bytes(CALLSIGN_BITS // 8, "big")

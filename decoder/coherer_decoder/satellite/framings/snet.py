@@ -17,7 +17,7 @@ import numpy as np
 
 from coherer_core.kernels import Array
 from coherer_decoder.coding import short_codes, surprisal
-from coherer_decoder.satellite.framings import sync_words
+from coherer_decoder.satellite.framings import codeblocks, sync_words
 from coherer_decoder.satellite.framings.sync_words import Sync, bits_of
 from coherer_decoder.satellite.symbols import Deframer, Packet, Symbols
 from coherer_dsp.satellite.downlink import Mode
@@ -35,9 +35,7 @@ HEADER_CRC_FILL = (1, 0, 1, 1, 0, 1, 1)  # This stands in the place of the heade
 MAX_DOUBT = 2e-3
 # Random bits would imitate a header with under this chance, at each of these mean sizes of LLRs.
 FALSE_HEADER_CHANCE, MEAN_SIZES = 1e-10, (2.0, 4.0, 8.0)
-_MAX_SURPRISAL = surprisal.limit(
-    HEADER_WORDS * (WORD_BITS - HEADER_DATA_BITS), FALSE_HEADER_CHANCE
-)
+_MAX_SURPRISAL = surprisal.limit(HEADER_WORDS * (WORD_BITS - HEADER_DATA_BITS), FALSE_HEADER_CHANCE)
 
 
 @functools.cache
@@ -67,7 +65,7 @@ def _crc(bits: Iterable[int], width: int, generator: int, forgetful: bool = Fals
 def _read_header(llr: Array, is_snet: bool) -> tuple[Array, int] | None:
     """Return the header's bits and the number of corrections, or None if it fails its checks."""
     words, codewords = llr.reshape(WORD_BITS, -1).T, _codewords(HEADER_DATA_BITS)
-    sent = codewords[short_codes.word_costs(words, codewords).argmin(axis=1)]
+    sent = codewords[short_codes.word_costs(short_codes.limited(words), codewords).argmin(axis=1)]
     bits, wrong = sent[:, : -HEADER_DATA_BITS - 1 : -1].ravel(), (sent != (words > 0)).ravel()
     checked = np.append(bits[: HEADER_CRC.start], HEADER_CRC_FILL).reshape(-1, 8)
     if is_snet:
@@ -109,14 +107,16 @@ def _read(llr: Array, mode: Mode, effort: str, sync: Sync) -> Packet | None:
         data = data_of(run)[:: -1 if is_snet else 1]
         return _crc(bits_of(data).tolist(), 13, 0x1CF5, is_snet) == _number(bits[BODY_CRC])
 
-    # The words after these are fill.
-    costs = short_codes.word_costs(words[: -(-8 * length // data_bits)], codewords)
+    filled = words[: -(-8 * length // data_bits)]
+    # Limited LLRs would leave even the strongest plain bytes in doubt.
+    is_coded = data_bits in GENERATORS
+    costs = short_codes.word_costs(short_codes.limited(filled) if is_coded else filled, codewords)
     if is_snet:
         best = costs.argmin(axis=1).tolist()
         run = best if costs.min(axis=1).sum() < MAX_DOUBT and passes(best) else None
     else:
         run = short_codes.search(costs, passes, 13, effort)
-    if run is None:
+    if run is None or (len(run) > BLOCK_WORDS and codeblocks.is_idle(np.array(run))):
         return None
     corrected += np.count_nonzero(codewords[run] != (words[: len(run)] > 0))
     corrected += np.count_nonzero(SYNC != (received[: len(SYNC)] > 0))

@@ -74,7 +74,9 @@ def _read(llr: Array, mode: Mode, effort: str, sync: Sync) -> Packet | None:
     for size, header in HEADERS.items():
         length = HEADER_SYMBOLS + 16 * (size + PARITY)
         received = sync.sign * llr[sync.first :][: length + 1]
-        size_words = _find(received[len(SYNC) : HEADER_SYMBOLS], header[len(SYNC) :], MIN_SIZE_SCORE)
+        size_words = _find(
+            received[len(SYNC) : HEADER_SYMBOLS], header[len(SYNC) :], MIN_SIZE_SCORE
+        )
         if len(received) < length or not any(word.sign > 0 for word in size_words):
             continue
         packet = _decode(received, size, sync, mode)
