@@ -63,7 +63,7 @@ def test_a_frequency_that_could_be_either_of_two_is_unknown(tmp_path, iq):
 
 def test_each_frequency_in_the_band_is_a_downlink_and_the_rest_are_named(tmp_path, iq, caplog):
     satyaml(tmp_path, "A", {}, {"frequency": 436.501e6, "baudrate": 4800}, {"frequency": 145.9e6})
-    satyaml(tmp_path, "B", {"frequency": 436.1e6}, {"framing": "USP"})
+    satyaml(tmp_path, "B", {"frequency": 436.1e6}, {"framing": "Morse"})
     satyaml(tmp_path, "C", {"frequency": 436.1e6})
     plan = make_plan(settings(tmp_path, centre_hz=436.4e6, rate_hz=1e6), iq)
     wanted = Downlink("B or C", 436.1e6, (FSK,)), Downlink("A", 436.5e6, (FSK, SLOW))
@@ -71,7 +71,7 @@ def test_each_frequency_in_the_band_is_a_downlink_and_the_rest_are_named(tmp_pat
     assert band(plan).frequency_hz - plan.signal.offset_hz == 436.4e6
     for words in (
         "A on 145.9 MHz",
-        "B's 'link 1': coherer does not support the framing 'USP'",
+        "B's 'link 1': coherer does not support the framing 'Morse'",
         "told apart",
     ):
         assert words in caplog.text
@@ -88,9 +88,9 @@ def test_a_centre_in_a_file_s_name_counts_only_if_it_holds_the_downlink(tmp_path
     ("transmitters", "given", "cause"),
     [
         (
-            [{"framing": "USP"}],
+            [{"framing": "Morse"}],
             {},
-            "cannot receive S0's 'link 0': coherer does not support the framing 'USP'",
+            "cannot receive S0's 'link 0': coherer does not support the framing 'Morse'",
         ),
         ([{}], {"centre_hz": 145e6}, "leaves out S0 on 436.5 MHz"),
         ([{}, {}], {}, "give --centre"),

@@ -68,13 +68,13 @@ def test_satnogs_s_audio_gives_frames_with_their_times_in_one_command(tmp_path):
     rng, path = np.random.default_rng(2), tmp_path / "satnogs_1_2026-01-02T03-04-05.ogg"
     air = downlink("A", rng)[: 3 * 36_000]
     soundfile.write(path, fm_audio(air + 0.05 * white_noise(len(air), rng)), RATE_HZ)
-    file = satyaml(tmp_path, "A", {"framing": "USP"}, {})
+    file = satyaml(tmp_path, "A", {"framing": "Morse"}, {})
     done = coherer("decode", path, *SATELLITE, "--satellite", file, "--output", "kiss", text=False)
     times_ms, heard = zip(*read_kiss(done.stdout), strict=True)
     assert list(heard) == packets("A")[:3]
     starts_ms = 1_767_323_045_000 + 750 * np.arange(3) + 20_000 / 48 + 400 / 9.6
     assert np.abs(times_ms - starts_ms).max() < 10
-    assert b"does not support the framing 'USP'" in done.stderr
+    assert b"does not support the framing 'Morse'" in done.stderr
 
 
 def test_a_satellite_that_cannot_be_received_is_refused_in_one_line(tmp_path, silence):

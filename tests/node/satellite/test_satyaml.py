@@ -67,7 +67,7 @@ def test_ccsds_has_the_dual_basis_unless_the_file_says_otherwise(tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"framing": "USP"}, "does not support the framing 'USP'"),
+        ({"framing": "Morse"}, "does not support the framing 'Morse'"),
         ({"modulation": "FSK subaudio"}, "does not support the modulation 'FSK subaudio'"),
         ({"baudrate": 38400}, "does not support the baud rate 38400"),
         ({"baudrate": "nan"}, "does not support the baud rate nan"),

@@ -112,16 +112,17 @@ def _read(llr: Array, mode: Mode, effort: str, sync: Sync) -> Packet | None:
     is_coded = data_bits in GENERATORS
     costs = short_codes.word_costs(short_codes.limited(filled) if is_coded else filled, codewords)
     if is_snet:
-        best = costs.argmin(axis=1).tolist()
-        run = best if costs.min(axis=1).sum() < MAX_DOUBT and passes(best) else None
+        best = costs.argmin(axis=1)
+        is_sure = costs.min(axis=1).sum() < MAX_DOUBT and not codeblocks.is_idle(best)
+        run = best.tolist() if is_sure and passes(best.tolist()) else None
     else:
         run = short_codes.search(costs, passes, 13, effort)
-    if run is None or (len(run) > BLOCK_WORDS and codeblocks.is_idle(np.array(run))):
+    if run is None:
         return None
-    corrected += np.count_nonzero(codewords[run] != (words[: len(run)] > 0))
-    corrected += np.count_nonzero(SYNC != (received[: len(SYNC)] > 0))
+    corrected += int(np.count_nonzero(codewords[run] != (words[: len(run)] > 0)))
+    corrected += int(np.count_nonzero((received[: len(SYNC)] > 0) != SYNC))
     end = sync.first + BODY_START + words.size
-    return Packet(data_of(run), sync.first, end, int(corrected), mode)
+    return Packet(data_of(run), sync.first, end, corrected, mode)
 
 
 def deframe(symbols: Symbols, mode: Mode, effort: str, margin: float = 0.0) -> list[Packet]:
