@@ -40,9 +40,14 @@ def pack_bodies(
             frame.span_at = 0
             continue
         begin = frame.sample - np.int64(frame.span_lead)
-        if not (first <= begin <= end and frame.channel == channel):
+        at, count = np.int64(frame.span_at), np.int64(frame.span_count)
+        differences = 0 if first <= begin <= end and frame.channel == channel else 1
+        # A channel may give spans at several rates, which then only seem to overlap.
+        for k in range(0 if differences else min(end - begin, count) * size):
+            differences |= raw[at * size + k] ^ new_raw[(used - end + begin) * size + k]
+        if differences:
             first, end, channel = begin, begin, int(frame.channel)
-        at, shared, count = np.int64(frame.span_at), end - begin, np.int64(frame.span_count)
+        shared = end - begin
         frame.span_at = used - shared
         if count > shared:
             copy_bytes(raw[(at + shared) * size : (at + count) * size], new_raw[used * size :])

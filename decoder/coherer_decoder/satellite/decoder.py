@@ -50,8 +50,8 @@ class Job(NamedTuple):
     frame: int  # its index in the batch
     channel: int
     downlink: Downlink
-    lead: int  # the sample of the span at which the owned part starts
-    end: int  # the sample at which the owned part ends
+    lead: int  # where in the span the owned part starts, in samples at RATE_HZ
+    end: int  # where it ends
 
 
 class Heard(NamedTuple):
@@ -87,18 +87,20 @@ def _job(batch: Batch, index: int) -> Job | None:
         downlink = msgspec.json.decode(text, type=Downlink)
     except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError):
         return None
-    return Job(index, int(frame["channel"]), downlink, lead, count - TAIL_SAMPLES)
+    lead, end = lead // downlink.oversampling, (count - TAIL_SAMPLES) // downlink.oversampling
+    return Job(index, int(frame["channel"]), downlink, lead, end)
 
 
 def _jobs(batch: Batch) -> list[Job]:
     return [job for index in range(len(batch)) if (job := _job(batch, index))]
 
 
-def _span(batch: Batch, index: int) -> Span:
-    samples, offset_hz = batch.samples(index), float(batch.frames[index]["offset_hz"])
+def _span(batch: Batch, job: Job) -> Span:
+    samples, offset_hz = batch.samples(job.frame), float(batch.frames[job.frame]["offset_hz"])
+    rate_hz = RATE_HZ * job.downlink.oversampling
     if batch.signal.audio:
-        return Span(np.ascontiguousarray(samples.real), 0.0)
-    return Span(samples, offset_hz if abs(offset_hz) < RATE_HZ / 2 else 0.0)
+        return Span(np.ascontiguousarray(samples.real), 0.0, rate_hz)
+    return Span(samples, offset_hz if abs(offset_hz) < RATE_HZ / 2 else 0.0, rate_hz)
 
 
 def _receive(span: Span, job: Job, modes: tuple[Mode, ...], effort: str) -> Heard:
@@ -160,9 +162,7 @@ class Decoder:
 
         def submit(job: Job) -> tuple[tuple[Mode, ...], Future[Heard]]:
             modes = self._modes(job)
-            return modes, executor.submit(
-                _receive, _span(batch, job.frame), job, modes, self.effort
-            )
+            return modes, executor.submit(_receive, _span(batch, job), job, modes, self.effort)
 
         def finish() -> Decoded:
             found: list[list[Reception]] = []
@@ -231,7 +231,7 @@ class Decoder:
 
         def receive_chunk(chunk: slice, _: None) -> None:
             for n in range(len(jobs))[chunk]:
-                found[n] = _receive(_span(batch, jobs[n].frame), jobs[n], modes[n], effort)
+                found[n] = _receive(_span(batch, jobs[n]), jobs[n], modes[n], effort)
 
         parallel_for(
             receive_chunk, len(jobs), [None] * self._threads, self._executor,

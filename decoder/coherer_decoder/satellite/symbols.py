@@ -48,7 +48,7 @@ class Symbols(NamedTuple):
     llr: Array  # float32: ln(P(1) / P(0)), and near 0 where there is no signal
     error_costs: Array  # float32
     error_masks: Array  # uint32
-    positions: Array  # float64: where in the span each symbol starts, in samples
+    positions: Array  # float64: where in the span each symbol starts, in samples at RATE_HZ
     # It measures the symbols from `first` up to `end`.
     measure: Callable[[int, int], Quality]
     # For DBPSK, the LLRs of the phases. Symbol k is 1 if phase k differs from phase k - 1.

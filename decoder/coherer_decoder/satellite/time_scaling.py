@@ -91,7 +91,7 @@ def _steady(span: Span, mode: Mode) -> tuple[Steady, float]:
 def _at_rate(
     demodulate: Demodulate, band: bb.Baseband, offset_hz: float, mode: Mode, effort: str
 ) -> Iterator[Symbols]:
-    """Demodulate samples at any rate. The symbols' positions are in those samples."""
+    """Demodulate samples at any rate."""
     scale = band.rate_hz / RATE_HZ
     for symbols in demodulate(Span(band.samples, offset_hz / scale), mode.slowed(scale), effort):
 
@@ -99,7 +99,7 @@ def _at_rate(
             quality = symbols.measure(first, end)
             return quality._replace(offset_hz=quality.offset_hz * scale)
 
-        yield symbols._replace(measure=measure)
+        yield symbols._replace(positions=symbols.positions / scale, measure=measure)
 
 
 def _slow(demodulate: Demodulate, span: Span, mode: Mode, effort: str) -> Iterator[Symbols]:
@@ -115,16 +115,15 @@ def _slow(demodulate: Demodulate, span: Span, mode: Mode, effort: str) -> Iterat
 
         def measure(first: int, end: int, symbols: Symbols = symbols) -> Quality:
             quality, places = symbols.measure(first, end), symbols.positions[first:end]
-            at = (places * (len(mixed_hz) / len(band.samples))).astype(int)
+            at = (places * (len(mixed_hz) / len(span.samples))).astype(int)
             mixed = mixed_hz.take(at, mode="clip").mean() if len(at) else np.nan
             return quality._replace(offset_hz=quality.offset_hz + float(mixed))
 
-        positions = symbols.positions * (RATE_HZ / band.rate_hz)
-        yield symbols._replace(positions=positions, measure=measure)
+        yield symbols._replace(measure=measure)
 
 
 def at_any_baud(demodulate: Demodulate, span: Span, mode: Mode, effort: str) -> Iterator[Symbols]:
-    """Yield a demodulator's attempts, with their positions and offsets in the span's own terms."""
+    """Yield a demodulator's attempts, with true times and frequencies."""
     if span.rate_hz != RATE_HZ:
         band = bb.Baseband(span.samples, span.rate_hz, 0.0)
         yield from _at_rate(demodulate, band, span.offset_hz, mode, effort)

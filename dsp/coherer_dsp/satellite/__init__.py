@@ -3,7 +3,8 @@
     survey ─► channeliser ─► spectrogram ─► noise floor ─► burst detector ─► cutting
                                       ─► burst estimate ─► attribution ─► notch ─► batching
 
-`demodulator` runs these steps. `envelope` tells a modulated carrier from a hump of noise, for the
+`demodulator` opens the channels, and `bank` runs their steps.
+ `envelope` tells a modulated carrier from a hump of noise, for the
 burst estimate and for shedding. Time is counted in *cells* of 21 ms, on a grid that starts with
 the stream.
 """

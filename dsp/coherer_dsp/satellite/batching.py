@@ -33,9 +33,7 @@ class Batcher:
 
     def drain(self) -> Iterator[Batch]:
         """Yield the frames in order of completion, and release each one's samples afterwards."""
-        waiting = deque(
-            sorted(self._pending, key=lambda each: (each.cut.completed_at, each.channel))
-        )
+        waiting = deque(sorted(self._pending, key=lambda each: (each.completed_at, each.channel)))
         self._pending = []
         while waiting:
             pending = [waiting.popleft()]
@@ -51,8 +49,8 @@ class Batcher:
         for frame, each in zip(frames, pending, strict=True):
             cut, (estimate, downlink, names) = each.cut, each.attribution
             target = target_key(downlink.name)
-            frame["sample"], frame["channel"] = cut.start * CELL_SAMPLES, each.channel
-            frame["target"] = target
+            frame["sample"] = cut.start * CELL_SAMPLES // each.oversampling
+            frame["channel"], frame["target"] = each.channel, target
             # Each name is recorded, so that `--watch` on any of the satellites protects the frame.
             for n, name in enumerate(names[:ERROR_MASKS]):
                 frame["error_masks"][n] = target ^ target_key(name)
@@ -62,7 +60,9 @@ class Batcher:
                 frame["flags"] = ASSIGNED | GIVEN_UP
                 frame["span_lead"] = (cut.end - cut.start) * CELL_SAMPLES
                 continue
-            text = msgspec.json.encode(downlink)
+            text = msgspec.json.encode(
+                msgspec.structs.replace(downlink, oversampling=each.oversampling)
+            )
             frame["flags"], frame["span_lead"] = ASSIGNED, (cut.start - cut.first) * CELL_SAMPLES
             frame["span_at"], frame["span_count"] = span_at, each.span_count
             frame["soft_at"], frame["soft_count"] = len(soft), len(text)

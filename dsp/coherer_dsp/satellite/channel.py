@@ -1,6 +1,5 @@
 """Keep one channel's recent samples and readings, and make frames of them."""
 
-import functools
 import math
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from coherer_dsp.satellite.attribution import Attribution, Attributor
 from coherer_dsp.satellite.burst_detector import READING
 from coherer_dsp.satellite.burst_estimate import (
     NOISE_NATS,
+    BurstEstimate,
     audio_decimation,
     estimate_from_audio,
     estimate_from_spectra,
@@ -19,7 +19,7 @@ from coherer_dsp.satellite.burst_estimate import (
 )
 from coherer_dsp.satellite.burst_sums import BurstSums
 from coherer_dsp.satellite.cutting import TAIL_CELLS, Cut, Cutter
-from coherer_dsp.satellite.downlink import MAX_OFFSET_HZ, TAIL_SAMPLES, Downlink
+from coherer_dsp.satellite.downlink import FAST_BAUD, MAX_OFFSET_HZ, TAIL_SAMPLES, Downlink
 from coherer_dsp.satellite.history import History
 from coherer_dsp.satellite.notch import notch
 from coherer_dsp.satellite.occupancy import occupancies
@@ -39,6 +39,12 @@ class PendingFrame(NamedTuple):
     attribution: Attribution
     samples: History | None  # It is None if the channel was shed.
     readings: Array  # The last cell's reading lists the carriers to notch. Audio has none.
+    oversampling: int
+
+    @property
+    def completed_at(self) -> float:
+        """The time at which the frame was complete, in the cells of an ordinary channel."""
+        return self.cut.completed_at / self.oversampling
 
     @property
     def span_count(self) -> int:
@@ -53,15 +59,26 @@ class PendingFrame(NamedTuple):
 
 
 class Channel:
-    def __init__(self, number: int, downlink: Downlink, audio: bool) -> None:
-        self.downlink, self._number, self._audio = downlink, number, audio
-        self.modes, self.cutter = occupancies(downlink), Cutter(downlink.modes)
+    """`downlink` has those of `whole_downlink`'s modes that suit the channel's width."""
+
+    def __init__(self, number: int, downlink: Downlink, audio: bool, oversampling: int = 1) -> None:
+        self._number, self._audio, self._oversampling = number, audio, oversampling
+        self.tune(downlink)
+        self.is_used = bool(self.downlink.modes) or not downlink.modes
+        self._slowed_modes = tuple(mode.slowed(oversampling) for mode in self.downlink.modes)
+        self.modes = occupancies(Downlink(downlink.name, modes=self._slowed_modes))
+        if oversampling > 1:
+            self.modes = [each for each in self.modes if each.baud * oversampling > FAST_BAUD]
+        self.cutter = Cutter(self._slowed_modes)
         self.search_range_hz = -MAX_OFFSET_HZ, MAX_OFFSET_HZ
         self.samples, self.readings = History(np.complex64), History(READING)
         # The sums of the open frame, and those of the frame before it.
         self._sums, self._last_sums = BurstSums(), BurstSums()
         self._summed_to = self._needed_from = 0
         self._kept_from = -math.inf  # No sample has been shed since this cell.
+
+    def tune(self, downlink: Downlink) -> None:
+        self.whole_downlink, self.downlink = downlink, downlink.with_width(self._oversampling > 1)
 
     def resume(self, cell: int) -> None:
         """Continue from within `cell`, after a break in the samples or a change of frequency."""
@@ -119,11 +136,16 @@ class Channel:
             self._sums.add(readings)
         self._summed_to = max(self._summed_to, end)
 
+    def _estimate(self, low_hz: float, high_hz: float) -> BurstEstimate:
+        scale = self._oversampling
+        found = estimate_from_spectra(self._last_sums, self.modes, low_hz / scale, high_hz / scale)
+        return found._replace(offset_hz=scale * found.offset_hz)
+
     def frames(self, cut: Cut, attributor: Attributor, at_s: float) -> list[PendingFrame]:
         """Return a frame for each signal in a cut. `at_s` is the cut's Unix time."""
         if self._audio:
             owned = self.samples.read(cut.start * CELL_SAMPLES, cut.end * CELL_SAMPLES).real
-            estimate = estimate_from_audio(owned, audio_decimation(self.downlink.modes))
+            estimate = estimate_from_audio(owned, audio_decimation(self._slowed_modes))
             attributions = [Attribution(estimate, self.downlink, self.downlink.mode_satellites)]
             last_reading = np.zeros(0, READING)
         else:
@@ -131,12 +153,11 @@ class Channel:
             self._sum_readings(cut.start, end)
             self._last_sums, self._sums = self._sums, BurstSums()
             last_reading = self.readings.read(end - (end > cut.start), end)
-            estimator = functools.partial(estimate_from_spectra, self._last_sums, self.modes)
             attributions = attributor.attribute(
-                self.downlink, estimator, self.search_range_hz, at_s
+                self.downlink, self._estimate, self.search_range_hz, at_s
             )
         samples = self.samples.copy() if cut.first >= self._kept_from else None
         return [
-            PendingFrame(cut, self._number, attribution, samples, last_reading)
+            PendingFrame(cut, self._number, attribution, samples, last_reading, self._oversampling)
             for attribution in attributions
         ]

@@ -7,6 +7,9 @@ A frame carries its channel's samples, and gives the packets that end in the par
 Its soft bytes hold its `Downlink` as JSON, so a spilled frame can be decoded after the settings
 have changed. The JSON names of the fields of `Downlink` and `Mode` are therefore a stored format.
 
+A wide channel's span has its downlink's `oversampling` times RATE_HZ. The span's lead and tail are
+counted in its own samples, and the frame's `sample` at RATE_HZ.
+
 A channel that was shed for lack of memory gives frames with the flag GIVEN_UP. Such a frame has no
 body, and its `span_lead` is the number of samples that it would have owned.
 """
@@ -23,8 +26,10 @@ RATE_HZ = 48_000.0
 TAIL_SAMPLES = 4096
 # The decoder skips a longer frame. A frame's body may have 16 MB, which is 43.7 s.
 MAX_SPAN_SAMPLES = 43 * int(RATE_HZ)
-MIN_BAUD, MAX_BAUD = 200.0, 21_000.0
+MIN_BAUD, MAX_BAUD = 200.0, 60_000.0
 SLOW_BAUD = 1_000.0  # Under this rate, Doppler drift within a packet rivals the baud rate.
+# A mode over this rate needs a wide channel, which has WIDE times RATE_HZ.
+FAST_BAUD, WIDE = 21_000.0, 4
 MAX_MODES = 16
 MAX_DOWNLINKS = 256  # A frame's `channel` is one byte.
 # The default limit on all the channels' samples. A continuous downlink takes up to 3.8 MB if its
@@ -74,6 +79,10 @@ class Mode(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
         """The same signal with plain AX.25 framing. A demodulator needs no more than this."""
         return Mode(self.modulation, self.baud, "ax25", self.deviation_hz, self.af_carrier_hz)
 
+    @property
+    def is_wide(self) -> bool:
+        return self.baud > FAST_BAUD
+
     def slowed(self, factor: float) -> "Mode":
         """Return the mode as it would look if time ran `factor` times more slowly."""
         deviation_hz = self.deviation_hz and self.deviation_hz / factor
@@ -112,6 +121,18 @@ class Downlink(msgspec.Struct, frozen=True, omit_defaults=True):
     mode_satellites: Annotated[tuple[Name, ...], msgspec.Meta(max_length=MAX_MODES)] = (
         msgspec.field(name="senders", default=())
     )
+    oversampling: Literal[1, 4] = 1  # In a frame from a wide channel, this is WIDE.
+
+    @property
+    def has_wide_mode(self) -> bool:
+        return any(mode.is_wide for mode in self.modes)
+
+    def with_width(self, is_wide: bool) -> "Downlink":
+        """Return the downlink with only the modes for a wide channel, or only the others."""
+        kept = [n for n, mode in enumerate(self.modes) if mode.is_wide == is_wide]
+        names = tuple(self.mode_satellites[n] for n in kept if self.mode_satellites)
+        modes = tuple(self.modes[n] for n in kept)
+        return msgspec.structs.replace(self, modes=modes, mode_satellites=names)
 
     @property
     def centre_hz(self) -> float:

@@ -6,7 +6,7 @@ grid that starts with the stream, so nothing depends on where blocks are cut.
 """
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from coherer_core.frames.samples import unpack_samples
 from coherer_core.frames.signal import Signal
 from coherer_core.kernels import Array
 from coherer_dsp.blocks import Block
+from coherer_dsp.satellite.wide_signals import wide_signals_hz
 
 # A longer delay gives a new channel more noise to settle on, and takes more memory and latency.
 PERIOD_S, DELAY_PERIODS = 0.25, 3
@@ -36,11 +37,13 @@ FLAT_SHARE = 0.92  # Beyond this share of the rate, signals from outside the ban
 
 class Period(NamedTuple):
     block: Block  # delayed samples
-    offsets_hz: list[float]  # of the newly found signals, from the samples' centre
+    offsets_hz: Sequence[float] = ()  # of the newly found signals, from the samples' centre
+    wide_hz: Sequence[float] = ()  # the same, for signals that need a wide channel
 
 
 class Survey:
-    def __init__(self, signal: Signal) -> None:
+    def __init__(self, signal: Signal, seeks_narrow: bool = True, seeks_wide: bool = False) -> None:
+        self._seeks_narrow, self._seeks_wide = seeks_narrow, seeks_wide
         self._signal, self._period = signal, round(PERIOD_S * signal.rate_hz)
         self._size = GROUP_BINS * fft.next_fast_len(round(signal.rate_hz / BIN_HZ / GROUP_BINS))
         self._window = np.blackman(self._size).astype(np.float32)
@@ -49,6 +52,7 @@ class Survey:
         self._first = self._end = 0  # The range of the samples in `_raw`.
         self._held: deque[Block] = deque()
         self._offsets_hz: list[float] = []
+        self._wide_hz: list[float] = []
 
     def push(self, block: Block) -> Iterator[Period]:
         """Take a block, and yield the periods whose delay it completes."""
@@ -73,10 +77,15 @@ class Survey:
             block, self._first = Block(raw, self._first, count, 0), self._end
             self._held.append(block)
             if block.count > self._period // 2:
-                self._offsets_hz += self._signals(self._spectrum(block))
+                powers = self._spectrum(block)
+                if self._seeks_narrow:
+                    self._offsets_hz += self._signals(powers)
+                if self._seeks_wide:
+                    self._wide_hz += wide_signals_hz(powers, self._signal.rate_hz)
         while len(self._held) > kept:
             offsets_hz, self._offsets_hz = self._offsets_hz, []
-            yield Period(self._held.popleft(), offsets_hz)
+            wide_hz, self._wide_hz = self._wide_hz, []
+            yield Period(self._held.popleft(), offsets_hz, wide_hz)
 
     def _spectrum(self, block: Block) -> Array:
         form, mirrored, size = self._signal.sample_format, self._signal.mirrored, self._size

@@ -13,7 +13,7 @@ from coherer_core.frames.header import ASSIGNED, GIVEN_UP
 from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_core.records.targets import target_key
 from coherer_dsp.framer import detect_frames
-from coherer_dsp.satellite import demodulator, tracking
+from coherer_dsp.satellite import bank, demodulator, tracking
 from coherer_dsp.satellite.attribution import Attributor
 from coherer_dsp.satellite.burst_detector import READING
 from coherer_dsp.satellite.channel import Channel
@@ -211,6 +211,6 @@ def test_a_fading_downlink_keeps_its_chance(name, snr_db, transmitter, carrier_g
     noise_gain = (RATE / mode.baud / 10 ** (snr_db / 10)) ** 0.5
     air += noise_gain * white_noise(len(air), np.random.default_rng(1))
     chances = frames_of(air, mode)["chance"]
-    monkeypatch.setattr(demodulator, "modulation_nats", lambda cells, _: np.zeros(len(cells)))
+    monkeypatch.setattr(bank, "modulation_nats", lambda cells, _: np.zeros(len(cells)))
     assert chances.tolist() == frames_of(air, mode)["chance"].tolist()
     assert chances.max() > 0.3

@@ -69,7 +69,7 @@ def test_ccsds_has_the_dual_basis_unless_the_file_says_otherwise(tmp_path):
     [
         ({"framing": "Morse"}, "does not support the framing 'Morse'"),
         ({"modulation": "FSK subaudio"}, "does not support the modulation 'FSK subaudio'"),
-        ({"baudrate": 38400}, "does not support the baud rate 38400"),
+        ({"baudrate": 75000}, "does not support the baud rate 75000"),
         ({"baudrate": "nan"}, "does not support the baud rate nan"),
         ({"baudrate": "9k6"}, "`baudrate` must be a number, not '9k6'"),
         ({"baudrate": [9600]}, "`baudrate` must be one value"),
