@@ -10,8 +10,10 @@ import pytest
 from coherer_bench.modes import encoding as modes
 from coherer_bench.satellite.encoding import AX25_HEADER
 from coherer_core.records.kiss import timed_packet
+from coherer_decoder.satellite.csp import csp_header
 from coherer_decoder.satellite.framings.deframing import deframe, recognise
-from coherer_decoder.satellite.headers import ax25_header, csp_header
+from coherer_decoder.satellite.headers import ax25_header
+from coherer_dsp.satellite.contents import CspLayout
 from coherer_node.modes.aircraft import MLAT_CLOCK, AircraftMap
 from coherer_node.modes.beast import LONGEST_FRAME, beast
 from coherer_node.modes.merging import Merger
@@ -45,7 +47,7 @@ def test_any_packet_has_headers_that_json_takes_and_comes_through_kiss_whole():
     for chance in chances(500):
         data = damage_bytes(AX25_HEADER + b"\xc0\xdb\xdc\xdd", chance)
         read += ax25_header(data) is not None
-        json.dumps([ax25_header(data), csp_header(data)])
+        json.dumps([ax25_header(data), csp_header(data, CspLayout())])
         _, body = filter(None, timed_packet(data, chance.randrange(-(2**62), 2**62)).split(b"\xc0"))
         assert body[1:].replace(b"\xdb\xdc", b"\xc0").replace(b"\xdb\xdd", b"\xdb") == data
     assert read > 20

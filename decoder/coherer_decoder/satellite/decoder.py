@@ -21,18 +21,23 @@ from coherer_decoder.satellite.framings.long_packets import Joiner, Piece, find_
 from coherer_decoder.satellite.identification.memory import ModeMemory
 from coherer_decoder.satellite.identification.search import search
 from coherer_decoder.satellite.symbols import Reception, Span, Symbols
+from coherer_decoder.satellite.transports import Unpacker
 from coherer_dsp.satellite.downlink import (
     MAX_SPAN_SAMPLES,
     RATE_HZ,
     TAIL_SAMPLES,
     UNKNOWN,
+    Band,
     Downlink,
     Mode,
 )
 
 MESSAGE = message_type(
-    None, ("offset_hz", "f4"), ("name", "O"), ("mode", "O"), ("frequency_hz", "f8")
-)
+    None, ("offset_hz", "f4"), ("name", "O"), ("mode", "O"), ("frequency_hz", "f8"),
+    ("symbols", "f4"),  # the length on the air
+    ("csp", "O"),  # the `CspLayout` that SatYAML states, if any
+    ("link_frames", "O"),  # the `LinkFrame`s that carried the packet, if it came from a transport
+)  # fmt: skip
 # A packet that ends within this many symbols of a cut is accepted from the frame on either side,
 # since the two may disagree on its end. The second copy is then dropped as a duplicate.
 CUT_SYMBOLS = 8
@@ -121,9 +126,9 @@ def _clamp_time(time: float) -> int:
 
 
 class Decoder:
-    """Decodes satellites' frames. It ignores `settings`, since each frame carries its downlink.
+    """Decodes satellites' frames. Each frame carries its downlink.
 
-    `executor` runs all but one of the `threads`.
+    `settings` gives the satellites' transports. `executor` runs all but one of the `threads`.
     """
 
     holds_gil = True
@@ -134,12 +139,13 @@ class Decoder:
         effort: str,
         executor: Executor | None = None,
         threads: int = 1,
-        settings: object = None,
+        settings: Band | None = None,
     ) -> None:
         self.effort, self._executor, self._threads = effort, executor, threads
         # Keyed by the CRC of the packet's bytes, with the most recent key last.
         self._deliveries: dict[int, list[Delivery]] = {}
         self._memory, self._joiner = ModeMemory(), Joiner()
+        self._unpacker = Unpacker(settings.satellites if settings else {})
         self._is_warm = False
 
     def decode(self, batch: Batch) -> Decoded:
@@ -191,7 +197,7 @@ class Decoder:
             for name, value in row.items():
                 message[name] = value
         messages = messages[np.argsort(messages["captured_ns"], kind="stable")]
-        return Decoded(messages)
+        return Decoded(self._unpacker.unpack(messages))
 
     def _receive_all(self, batch: Batch, jobs: list[Job]) -> list[list[Reception]]:
         """Return each frame's packets, exactly as if the frames were decoded one after another.
@@ -278,4 +284,5 @@ class Decoder:
             "name": to_word(name),
             "mode": packet.mode,
             "frequency_hz": job.downlink.frequency_hz,
+            "symbols": (reception.end_sample - reception.first_sample) * packet.mode.baud / RATE_HZ,
         }

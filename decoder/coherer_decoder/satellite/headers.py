@@ -1,4 +1,4 @@
-"""Parse the header at the start of a packet: AX.25's, or that of the CubeSat Space Protocol."""
+"""Parse the AX.25 header at the start of a packet."""
 
 import re
 from typing import Any
@@ -7,17 +7,6 @@ ADDRESS_BYTES, MAX_ADDRESSES = 7, 10
 CALLSIGN = re.compile(rb"[A-Z0-9]{1,6} *")
 UI, POLL = 0x03, 0x10
 REPEATED = 0x80  # A repeater sets this bit of its SSID byte when it passes a packet on.
-CSP_BYTES = 4
-# Each field's lowest bit and width, in version 1's big-endian word.
-CSP_FIELDS = {
-    "priority": (30, 2),
-    "source": (25, 5),
-    "destination": (20, 5),
-    "destination_port": (14, 6),
-    "source_port": (8, 6),
-}
-CSP_FLAGS = {"fragment": 0x10, "hmac": 0x08, "xtea": 0x04, "rdp": 0x02, "crc": 0x01}
-CSP_RESERVED = 0xE0
 
 
 def _address(field: bytes) -> str | None:
@@ -50,12 +39,3 @@ def ax25_header(data: bytes) -> dict[str, Any] | None:
                 "pid": data[end + 1] if has_pid else None,
             } | ({"repeated_by": repeated_by} if repeated_by else {})
     return None
-
-
-def csp_header(data: bytes) -> dict[str, Any] | None:
-    """Return the header's fields, or None if a reserved bit is set. There is no other check."""
-    word = int.from_bytes(data[:CSP_BYTES])
-    if len(data) < CSP_BYTES or word & CSP_RESERVED:
-        return None
-    fields = {name: word >> low & (1 << bits) - 1 for name, (low, bits) in CSP_FIELDS.items()}
-    return fields | {"flags": [name for name, bit in CSP_FLAGS.items() if word & bit]}

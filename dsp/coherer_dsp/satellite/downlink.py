@@ -19,6 +19,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from coherer_dsp.satellite.contents import Contents
 from coherer_dsp.satellite.framings import Framing, framings
 
 RATE_HZ = 48_000.0
@@ -194,6 +195,18 @@ class Candidate(msgspec.Struct, frozen=True):
     elements: ElementSets = ()
 
 
+class ListedSatellite(msgspec.Struct, frozen=True):
+    """The facts about a listed satellite that are needed once its frames are decoded."""
+
+    norad: int | None = None  # its catalogue number
+    transmitters: tuple[tuple[float, Mode, Contents], ...] = ()  # each with its frequency
+
+    def sending(self, mode: Mode, frequency_hz: float) -> tuple[float, Contents] | None:
+        """Return the frequency and the contents of the nearest transmitter with this mode."""
+        found = [(hz, contents) for hz, sent, contents in self.transmitters if sent == mode]
+        return min(found, key=lambda each: abs(each[0] - frequency_hz), default=None)
+
+
 class Band(msgspec.Struct, frozen=True):
     """The channels to receive, in the order of their frames' `channel`."""
 
@@ -212,3 +225,4 @@ class Band(msgspec.Struct, frozen=True):
     found_path: str | None = None  # the CSV file in which to list the downlinks received
     max_bytes: int = DEFAULT_CHANNEL_BYTES  # Past this, channels are shed by priority.
     weights: dict[str, float] = {}  # factors on the channels' priorities, by name, where not 1
+    satellites: dict[str, ListedSatellite] = {}  # by name

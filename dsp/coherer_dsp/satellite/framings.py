@@ -34,7 +34,6 @@ class Framing(NamedTuple):
     options: tuple[str, ...] = ()  # the fields of `Mode` that SatYAML sets
     defaults: Mapping[str, Any] = {}  # the fields of `Mode` whose default differs for this framing
     word: str = ""  # its word in a mode's name, if that is not `name`
-    carries_csp: bool = False  # whether its packets usually start with a CSP header
 
 
 def _ccsds_bits(mode: Any) -> float:
@@ -61,12 +60,12 @@ BUILT_IN = (
     Framing("ax25-g3ruh", "AX.25 G3RUH", ("AX.25 G3RUH",), _IN + "ax25:DEFRAMER",
             _OUT + "encoding:AX25_G3RUH", _AX25_SYMBOLS, "crc16"),
     Framing("ax100-rs", "AX100 Reed-Solomon", ("AX100 Reed Solomon",), _IN + "gomspace:AX100_RS",
-            _OUT + "encoding:AX100_RS", _GOMSPACE_SYMBOLS, "code", _RS_FADE, carries_csp=True),
+            _OUT + "encoding:AX100_RS", _GOMSPACE_SYMBOLS, "code", _RS_FADE),
     Framing("ax100-golay", "AX100 ASM+Golay", ("AX100 ASM+Golay",), _IN + "gomspace:AX100_GOLAY",
             _OUT + "encoding:AX100_GOLAY", _GOMSPACE_SYMBOLS, "code", _RS_FADE,
-            options=("randomised",), word="ax100", carries_csp=True),
+            options=("randomised",), word="ax100"),
     Framing("u482c", "U482C", ("U482C",), _IN + "gomspace:U482C", _OUT + "encoding:U482C",
-            _GOMSPACE_SYMBOLS, "code", _RS_FADE, carries_csp=True),
+            _GOMSPACE_SYMBOLS, "code", _RS_FADE),
     Framing("ccsds-rs", "CCSDS Reed-Solomon", ("CCSDS Reed-Solomon",), _IN + "ccsds:REED_SOLOMON",
             _OUT + "encoding:CCSDS_RS", _ccsds_bits, "code", _RS_FADE, options=_CCSDS),
     Framing("ccsds-concatenated", "CCSDS concatenated", ("CCSDS Concatenated",),

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from coherer_core.errors import InputError
-from coherer_dsp.satellite.downlink import Downlink, ElementSets
+from coherer_dsp.satellite.downlink import Downlink, ElementSets, ListedSatellite
 from coherer_node.satellite.declaration import Settings
 from coherer_node.satellite.downlink_list import ListEntry, read_downlinks, read_weight
 from coherer_node.satellite.satyaml import read_satellites
@@ -29,7 +29,10 @@ def listed_downlinks(settings: Settings) -> list[ListEntry]:
     unsupported = [f"{s.name}'s {cause}" for s in satellites for cause in s.unsupported]
     found = read_downlinks(Path(settings.downlinks)) if settings.downlinks else []
     for s in satellites:
-        found += [ListEntry(Downlink(s.name, hz, (mode,)), s.norad) for hz, mode in s.transmitters]
+        found += [
+            ListEntry(Downlink(s.name, hz, (mode,)), s.norad, contents=contents)
+            for hz, mode, contents in s.transmitters
+        ]
     if unsupported and not found:
         raise InputError(
             f"cannot receive {short_list(unsupported)}; docs/satellites.md lists the modes"
@@ -37,6 +40,23 @@ def listed_downlinks(settings: Settings) -> list[ListEntry]:
     if unsupported:
         log.warning("leaving out %s", short_list(unsupported))
     return list(dict.fromkeys(found))
+
+
+def listed_satellites(wanted: Sequence[ListEntry]) -> dict[str, ListedSatellite]:
+    """Return the satellites by name. A name that has several catalogue numbers gets none."""
+    entries: dict[str, list[ListEntry]] = {}
+    for each in wanted:
+        entries.setdefault(each.downlink.name, []).append(each)
+    found = {}
+    for name, own in entries.items():
+        numbers = {each.norad for each in own if each.norad}
+        transmitters = tuple(
+            (each.downlink.frequency_hz, each.downlink.modes[0], each.contents)
+            for each in own
+            if each.contents
+        )
+        found[name] = ListedSatellite(numbers.pop() if len(numbers) == 1 else None, transmitters)
+    return found
 
 
 def weights(settings: Settings, wanted: Sequence[ListEntry]) -> dict[str, float]:

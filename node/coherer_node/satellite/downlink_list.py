@@ -11,6 +11,7 @@ from typing import NamedTuple
 from coherer_core.errors import InputError
 from coherer_core.records.gaps import to_word
 from coherer_core.text_files import read_text_file
+from coherer_dsp.satellite.contents import Contents
 from coherer_dsp.satellite.downlink import Downlink
 from coherer_dsp.satellite.mode_names import read_mode
 from coherer_node.satellite.satyaml import MAX_FREQUENCY_HZ, MIN_FREQUENCY_HZ
@@ -29,6 +30,7 @@ class ListEntry(NamedTuple):
     downlink: Downlink
     norad: int | None = None
     weight: float = 1.0
+    contents: Contents | None = None  # of the frames, if SatYAML describes the downlink
 
 
 def _number(column: str, text: str) -> float:

@@ -228,6 +228,7 @@ def resolve(settings: Settings, coverage: Coverage) -> Resolution:
         norad_numbers=catalogue.norad_numbers(wanted, {}),
         found_path=settings.found,
         max_bytes=settings.max_channel_bytes,
+        satellites=catalogue.listed_satellites(wanted if is_listed else []),
     )
     if settings.tle:
         band = _with_orbits(band, settings.tle, wanted, choice, coverage)

@@ -10,8 +10,10 @@ import yaml
 
 from coherer_core.errors import InputError
 from coherer_core.records.gaps import to_word
+from coherer_dsp.satellite.contents import Contents
 from coherer_dsp.satellite.downlink import MAX_BAUD, MIN_BAUD, Mode
 from coherer_dsp.satellite.framings import RS_BYTES, RS_PARITY_BYTES, Framing, framings
+from coherer_node.satellite.satyaml_contents import read_contents
 
 MAX_FILE_BYTES = 1 << 16  # This is twenty times the largest known file.
 MAX_DEPTH = 16
@@ -34,6 +36,7 @@ MIN_FREQUENCY_HZ, MAX_FREQUENCY_HZ = 1e6, 1e11
 class Transmitter(NamedTuple):
     frequency_hz: float  # 0 if the file does not give it
     mode: Mode
+    contents: Contents = Contents()
 
 
 class Satellite(NamedTuple):
@@ -182,7 +185,8 @@ def read_satellite(path: Path) -> Satellite:
         raise InputError(f"{path} is not SatYAML: {error}; see docs/satellites.md") from None
     for name, table in tables.items():
         try:
-            satellite.transmitters.append(_transmitter(table))
+            found, contents = _transmitter(table), read_contents(document, table, satellite.name)
+            satellite.transmitters.append(found._replace(contents=contents))
         except ValueError as error:
             satellite.unsupported.append(f"{to_word(str(name))!r}: {error}")
     return satellite

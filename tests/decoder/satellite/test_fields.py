@@ -59,16 +59,6 @@ def test_an_address_field_that_is_not_valid_gives_no_header(data):
     assert ax25_header(data) is None
 
 
-def test_only_gomspace_framings_have_a_csp_header():
-    data = bytes.fromhex("82a22c01") + b"beacon"
-    assert line(data, mode="fsk4800-ax100")["csp"] == {
-        "priority": 2, "source": 1, "destination": 10, "destination_port": 8, "source_port": 44,
-        "flags": ["crc"],
-    }  # fmt: skip
-    assert "csp" not in line(data)
-    assert "csp" not in line(b"\x82\xa2\x2c\x81", mode="fsk4800-ax100")
-
-
 def test_kiss_escapes_both_the_time_and_the_packet_and_hex_is_the_bytes_alone():
     two = messages(b"\xc0\xdb\xdc", b"\x00\n", captured_ns=0xC000 * 10**6)
     time = bytes.fromhex("c0 09 000000000000 dbdc 00 c0")

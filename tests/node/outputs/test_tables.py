@@ -19,6 +19,7 @@ from coherer_decoder.ais.decoder import MESSAGE as AIS_MESSAGE
 from coherer_decoder.columns import columns_of
 from coherer_decoder.modes.fields import messages_of
 from coherer_decoder.satellite.decoder import MESSAGE as PACKET
+from coherer_dsp.satellite.contents import CspLayout
 from coherer_node.api.sources import plan_source
 from coherer_node.outputs.tables import Table
 from coherer_node.outputs.writers import CsvFile, Writer, check_format
@@ -53,6 +54,7 @@ def packets():
     messages = np.zeros(2, PACKET)
     messages["payload"], messages["name"] = [ax25, b"\x82\x92\x08\x01"], ["=1+1", 'a,"b"']
     messages["mode"], messages["snr_db"] = ["fsk9600-ax25", "fsk9600-ax100-rs"], [np.nan, 7]
+    messages["csp"][1] = CspLayout()
     return messages
 
 

@@ -3,6 +3,7 @@ import time
 import pytest
 
 from coherer_core.errors import InputError
+from coherer_dsp.satellite.contents import Contents
 from coherer_dsp.satellite.downlink import Mode
 from coherer_node.satellite.satyaml import read_satellite, read_satellites
 from tests.support.satyaml import satyaml
@@ -43,8 +44,8 @@ def test_numbers_anchors_and_several_transmitters_are_read(tmp_path, encoding):
     assert read_satellite(path) == (
         "0123",
         [
-            (436.5e6, Mode("fsk", 9600, "ax100-golay", -2400, randomised=False)),
-            (145.825e6, Mode("afsk", 1200, "ax25", 600, 1800)),
+            (436.5e6, Mode("fsk", 9600, "ax100-golay", -2400, randomised=False), Contents()),
+            (145.825e6, Mode("afsk", 1200, "ax25", 600, 1800), Contents()),
         ],
         [],
         99999,
