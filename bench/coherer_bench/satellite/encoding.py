@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coherer_core.errors import InputError
 from coherer_core.kernels import Array
 from coherer_dsp.satellite.downlink import Mode
 
@@ -202,9 +203,11 @@ def _ax100_rs(data: bytes, mode: Mode, lead_bits: int, rng: np.random.Generator)
     return with_preamble(_bits(AX100_SYNC + bytes([len(block) + 1]) + block), lead_bits)
 
 
-def _ax100_golay(data: bytes, mode: Mode, lead_bits: int, rng: np.random.Generator) -> Array:
+def _ax100_golay(
+    data: bytes, mode: Mode, lead_bits: int, rng: np.random.Generator, sync: bytes = AX100_SYNC
+) -> Array:
     block = reed_solomon(data)
-    packet = AX100_SYNC + golay(len(block)) + (randomise(block) if mode.randomised else block)
+    packet = sync + golay(len(block)) + (randomise(block) if mode.randomised else block)
     return with_preamble(_bits(packet), lead_bits)
 
 
@@ -218,10 +221,13 @@ def _scrambled(inner: Encode) -> Encode:
 
 AX25, AX25_G3RUH = Encoder(_ax25, random_ax25), Encoder(_scrambled(_ax25), random_ax25)
 AX100_RS, AX100_GOLAY, U482C = map(Encoder, (_scrambled(_ax100_rs), _ax100_golay, _u482c))
+FORESAIL = Encoder(functools.partial(_ax100_golay, sync=CCSDS_SYNC))
 CCSDS_RS, CCSDS_CONCATENATED = Encoder(_ccsds, random_frame), Encoder(_concatenated, random_frame)
 
 
 def encoder_of(mode: Mode) -> Encoder:
+    if not mode.declaration.encoder:
+        raise InputError(f"{mode.declaration.title} has no simulator; use a recording")
     encoder: Encoder = pkgutil.resolve_name(mode.declaration.encoder)
     return encoder
 

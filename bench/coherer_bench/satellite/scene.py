@@ -12,9 +12,10 @@ from coherer_bench.satellite import band
 from coherer_bench.satellite.encoding import encode, encoder_of
 from coherer_bench.satellite.modulation import Transmitter, white_noise
 from coherer_core.kernels import Array
-from coherer_dsp.satellite.downlink import RATE_HZ
+from coherer_dsp.satellite.downlink import RATE_HZ, Mode
 from coherer_dsp.satellite.mode_names import read_mode
 from coherer_node.protocols.truth import Truth
+from coherer_node.satellite.framings_file import read_layouts
 
 NOISE_RMS = 0.04  # at any sample rate, where full scale is 1
 PART_S, MAX_PART_SAMPLES = 0.25, 1 << 18  # A scene is rendered in parts, which bounds the memory.
@@ -63,11 +64,15 @@ class Scene:
     doppler_hz: float = 0.0  # the largest Doppler shift that is left uncorrected
     # More than 1 makes a band, in which each downlink has its own mode and shift.
     downlinks: int = 1
+    framings: str | None = None  # the file that describes the mode's framing, if the user did
 
     def __post_init__(self) -> None:
-        read_mode(self.mode)  # This refuses a wrong name before any file is made.
+        self._read_mode()  # This refuses a wrong name before any file is made.
         if self.downlinks > 1:
             band.plan_downlinks(self.downlinks, self.rate_hz)
+
+    def _read_mode(self) -> Mode:
+        return read_mode(self.mode, read_layouts(self.framings))
 
     def write_companion_files(self, recording: Path) -> None:
         """Write a band's list of downlinks beside its recording."""
@@ -117,7 +122,7 @@ class Scene:
             yield air, truth
 
     def _bursts(self) -> Iterator[Burst]:
-        random, mode, end_s = np.random.default_rng(self.seed), read_mode(self.mode), 0.0
+        random, mode, end_s = np.random.default_rng(self.seed), self._read_mode(), 0.0
         rate_hz = min(self.rate_hz, MAX_BURST_RATE_HZ)
         while True:
             start_s = end_s + random.uniform(*PAUSE_S)

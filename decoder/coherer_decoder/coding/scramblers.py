@@ -25,6 +25,14 @@ def ccsds_sequence(bits: int) -> Array:
     return np.tile(CCSDS_SEQUENCE, bits // 255 + 1)[:bits]
 
 
+def pn9_sequence(bits: int, seed: int) -> Array:
+    """Return the sequence of x^9 + x^5 + 1, which starts with the seed's bits from the lowest."""
+    sequence = [seed >> n & 1 for n in range(9)]
+    while len(sequence) < 511:
+        sequence.append(sequence[-9] ^ sequence[-4])
+    return np.resize(np.array(sequence, np.uint8), bits)
+
+
 def derandomise(llr: Array) -> Array:
     return np.where(ccsds_sequence(len(llr)), -llr, llr)
 

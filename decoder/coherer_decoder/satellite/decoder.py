@@ -118,7 +118,8 @@ def _receive(span: Span, job: Job, modes: tuple[Mode, ...], effort: str) -> Hear
         pieces.extend(p for p in found if not framings or p.mode.framing in framings)
 
     receive = receiver.receive if job.downlink.modes else search
-    return Heard(receive(span._replace(on_symbols=keep_pieces), modes, effort), pieces)
+    span = span._replace(on_symbols=keep_pieces, layouts=job.downlink.layouts)
+    return Heard(receive(span, modes, effort), pieces)
 
 
 def _clamp_time(time: float) -> int:

@@ -7,6 +7,7 @@ import numpy as np
 
 from coherer_core.kernels import Array
 from coherer_dsp.satellite.downlink import RATE_HZ, Mode
+from coherer_dsp.satellite.layouts import Layout
 
 MIN_SYMBOLS = 64  # A span with fewer symbols holds no packet.
 
@@ -19,6 +20,7 @@ class Span(NamedTuple):
     rate_hz: float = RATE_HZ  # A demodulator is only ever given RATE_HZ.
     # It is given every attempt at the span, with the attempt's waveform.
     on_symbols: "Callable[[Symbols, Mode], None] | None" = None
+    layouts: tuple[Layout, ...] = ()  # the user's framings, which a search for the mode also tries
 
     @property
     def duration_s(self) -> float:

@@ -13,6 +13,7 @@ from coherer_core.records.targets import target_key
 from coherer_core.wire import MAX_NAMES
 from coherer_dsp.satellite import CELL_SAMPLES
 from coherer_dsp.satellite.channel import PendingFrame
+from coherer_dsp.satellite.layouts import Layout
 
 # The most samples in a batch of several frames. Continuous downlinks are all cut at the same
 # moment, and one batch of all their frames would double the memory that they take.
@@ -20,8 +21,8 @@ BATCH_SAMPLES = 1 << 19
 
 
 class Batcher:
-    def __init__(self, signal: Signal) -> None:
-        self._signal = signal
+    def __init__(self, signal: Signal, layouts: tuple[Layout, ...] = ()) -> None:
+        self._signal, self._layouts = signal, layouts
         self._pending: list[PendingFrame] = []
 
     def add(self, pending: Sequence[PendingFrame]) -> None:
@@ -60,8 +61,9 @@ class Batcher:
                 frame["flags"] = ASSIGNED | GIVEN_UP
                 frame["span_lead"] = (cut.end - cut.start) * CELL_SAMPLES
                 continue
+            layouts = () if downlink.modes else self._layouts
             text = msgspec.json.encode(
-                msgspec.structs.replace(downlink, oversampling=each.oversampling)
+                msgspec.structs.replace(downlink, oversampling=each.oversampling, layouts=layouts)
             )
             frame["flags"], frame["span_lead"] = ASSIGNED, (cut.start - cut.first) * CELL_SAMPLES
             frame["span_at"], frame["span_count"] = span_at, each.span_count

@@ -51,7 +51,7 @@ class Demodulator:
         self.rejects_images = signal.rate_hz < MIN_RADIO_RATE_HZ
         self.buffer_bytes = PIECE_BYTES if signal.rate_hz >= MIN_RADIO_RATE_HZ else 0
         self._input, self.attributor = signal, Attributor(band)
-        self._batcher, self._has_shed = Batcher(self.signal), False
+        self._batcher, self._has_shed = Batcher(self.signal, band.layouts), False
         self._tracker = Tracker(band.downlinks[0])
         # Each downlink has an ordinary channel. If it needs a wide one too, that has its number.
         self._bank, self._wide_bank = self._new_bank(1), self._new_bank(WIDE)

@@ -20,7 +20,9 @@ from typing import Annotated, Literal
 import msgspec
 
 from coherer_dsp.satellite.contents import Contents
-from coherer_dsp.satellite.framings import Framing, framings
+from coherer_dsp.satellite.framings import Framing, described_framing, find_framing
+from coherer_dsp.satellite.framings import Modulation as Modulation
+from coherer_dsp.satellite.layouts import MAX_BLOCK_BYTES, MAX_LAYOUTS, Layout
 
 RATE_HZ = 48_000.0
 # This is 100 symbols at 1,200 baud, enough to close a packet and flush a trellis.
@@ -43,7 +45,6 @@ DRIFT_HZ_PER_S = 150.0  # the Doppler rate of a low orbit, overhead, at 437 MHz
 SAME_CHANNEL_HZ = 10e3
 MAX_NAME_CHARACTERS = 64
 
-Modulation = Literal["fsk", "afsk", "bpsk", "dbpsk", "bpsk-manchester", "dbpsk-manchester"]
 # These are BPSK with a line code, so BPSK's demodulator serves them.
 LINE_CODED: tuple[Modulation, ...] = "dbpsk", "bpsk-manchester", "dbpsk-manchester"
 Convolutional = Literal["CCSDS", "NASA-DSN", "CCSDS uninverted", "NASA-DSN uninverted"]
@@ -65,15 +66,33 @@ class Mode(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     interleaving: Annotated[int, msgspec.Meta(ge=1, le=8)] = 1
     differential: bool = False
     convolutional: Convolutional = "CCSDS"
+    # The framing's parts, if the user described it. A frame then needs no settings to be decoded.
+    described: Layout | None = None
 
     def __post_init__(self) -> None:
-        if self.framing not in framings():
-            raise ValueError(f"there is no framing {self.framing[:MAX_NAME_CHARACTERS]!r}")
+        line = self.declaration
+        if line.layout and "frame_size" in line.options:
+            least = line.layout.crc_bytes + 1
+            if not least <= self.frame_size <= MAX_BLOCK_BYTES:
+                raise ValueError(f"`frame_size` must be from {least} to {MAX_BLOCK_BYTES}")
 
     @property
     def declaration(self) -> Framing:
         """The framing's line in the table."""
-        return framings()[self.framing]
+        line = described_framing(self.described) if self.described else find_framing(self.framing)
+        if line is None:
+            raise ValueError(f"there is no framing {self.framing[:MAX_NAME_CHARACTERS]!r}")
+        return line
+
+    @property
+    def layout(self) -> Layout | None:
+        """The parts of a simple framing. If its size is an option, that size includes the CRC."""
+        line = self.declaration
+        if line.layout and "frame_size" in line.options:
+            return msgspec.structs.replace(
+                line.layout, length=self.frame_size - line.layout.crc_bytes
+            )
+        return line.layout
 
     @property
     def waveform(self) -> "Mode":
@@ -122,6 +141,8 @@ class Downlink(msgspec.Struct, frozen=True, omit_defaults=True):
     mode_satellites: Annotated[tuple[Name, ...], msgspec.Meta(max_length=MAX_MODES)] = (
         msgspec.field(name="senders", default=())
     )
+    # The framings that the user described. A frame with no modes carries them for the search.
+    layouts: Annotated[tuple[Layout, ...], msgspec.Meta(max_length=MAX_LAYOUTS)] = ()
     oversampling: Literal[1, 4] = 1  # In a frame from a wide channel, this is WIDE.
 
     @property
@@ -223,6 +244,7 @@ class Band(msgspec.Struct, frozen=True):
     norad_numbers: dict[str, int] = {}  # the listed satellites' catalogue numbers, by name
     survey: bool = False  # whether to open more channels wherever signals appear
     found_path: str | None = None  # the CSV file in which to list the downlinks received
+    layouts: tuple[Layout, ...] = ()  # the framings that the user described
     max_bytes: int = DEFAULT_CHANNEL_BYTES  # Past this, channels are shed by priority.
     weights: dict[str, float] = {}  # factors on the channels' priorities, by name, where not 1
     satellites: dict[str, ListedSatellite] = {}  # by name

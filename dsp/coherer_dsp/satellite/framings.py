@@ -1,15 +1,43 @@
 """The table of framings. This module loads no NumPy.
 
 A framing is a line of this table, and a file that holds its `Deframer`. Mode names, SatYAML, the
-simulator and the search for a mode all read the table.
+simulator and the search for a mode all read the table. A framing that a `Layout` describes needs
+no file. A plug-in adds a `Framing` or a `Layout` through an entry point.
 """
 
-from collections.abc import Callable, Mapping
-from typing import Any, Final, Literal, NamedTuple
+import functools
+import importlib.metadata
+import logging
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Final, Literal, NamedTuple, get_args
 
+import msgspec
+
+from coherer_dsp.satellite.layouts import (
+    CRCS,
+    MAX_LAYOUTS,
+    NAME_PATTERN,
+    RS_BYTES,
+    RS_PARITY_BYTES,
+    Layout,
+)
+
+log = logging.getLogger(__name__)
+
+PLUG_IN_GROUP = "coherer.framings"
 MAX_AX25_BYTES = 400
-SYNC_BITS, RS_BYTES, RS_PARITY_BYTES = 32, 255, 32
+SYNC_BITS = 32
+# The bytes of each type of packet, with its CRC.
+HADES_SIZES = {
+    "hades-r": {
+        1: 31, 2: 17, 3: 29, 4: 35, 5: 27, 6: 135, 7: 101, 8: 31, 9: 123, 10: 17, 11: 9, 12: 64,
+        14: 38, 15: 41,
+    },
+    "hades-d": {1: 26, 2: 13, 3: 26, 4: 54, 5: 33, 6: 135, 7: 67, 8: 28, 9: 123, 12: 64},
+}  # fmt: skip
 
+Modulation = Literal["fsk", "afsk", "bpsk", "dbpsk", "bpsk-manchester", "dbpsk-manchester"]
 # "crc16" is a check of at most 16 bits, and "crc32" a longer one. "code" is an error-correcting
 # code with so much parity that a wrong correction is rarer than a wrong pass of a 24-bit CRC.
 Check = Literal["crc16", "crc32", "code"]
@@ -22,7 +50,7 @@ class Framing(NamedTuple):
     title: str
     satyaml: tuple[str, ...]  # its names in SatYAML
     deframer: str  # "module:name" of its `Deframer`
-    encoder: str  # "module:name" of its simulator's `Encoder`
+    encoder: str  # "module:name" of its simulator's `Encoder`, or empty if it has none
     # The longest packet with its sync word, or a function of the `Mode` that gives it.
     longest_symbols: float | Callable[[Any], float]
     check: Check  # the check that a repaired packet has passed
@@ -34,6 +62,9 @@ class Framing(NamedTuple):
     options: tuple[str, ...] = ()  # the fields of `Mode` that SatYAML sets
     defaults: Mapping[str, Any] = {}  # the fields of `Mode` whose default differs for this framing
     word: str = ""  # its word in a mode's name, if that is not `name`
+    layout: Layout | None = None  # its parts, if the shared deframer reads it
+    # With no mode given, a packet that two framings both accept goes to the one with its baud rate.
+    usual_baud: float = 0
 
 
 def _ccsds_bits(mode: Any) -> float:
@@ -52,6 +83,23 @@ _SNET: Final = _IN + "snet:DEFRAMER", _OUT + "snet:SNET", SYNC_BITS + 4096, "crc
 _AO40_LONG: tuple[int, Check, int] = 5200, "code", 2080
 _AO40_SHORT: tuple[int, Check, int] = 2652, "code", 1060
 _AO40_IN = "fsk", "bpsk", "dbpsk", "bpsk-manchester", "dbpsk-manchester"
+
+
+def simple_framing(layout: Layout, *satyaml: str, **changes: Any) -> Framing:
+    """Return the line of a framing that a layout describes. Its first SatYAML name is its title."""
+    names = satyaml or (layout.name,)
+    check: Check = "code" if layout.parity_bytes else "crc32" if layout.crc_bytes > 2 else "crc16"
+    fade_symbols = _RS_FADE if layout.parity_bytes else Framing._field_defaults["fade_symbols"]
+    line = Framing(
+        layout.name, names[0], names, _IN + "simple:DEFRAMER", _OUT + "simple:ENCODER",
+        layout.longest_symbols, check, fade_symbols, layout=layout,
+    )  # fmt: skip
+    return line._replace(**changes)
+
+
+_fsk = functools.partial(simple_framing, modulations=("fsk",))
+_CC11XX = CRCS["cc11xx"]
+_HADES = _IN + "hades:DEFRAMER", _OUT + "simple:HADES", 16 + 8 * 135
 
 # fmt: off
 BUILT_IN = (
@@ -87,12 +135,80 @@ BUILT_IN = (
     Framing("beesat-9", "BEESAT-9", ("BEESAT-9",), _IN + "mobitex:BEESAT_9_DEFRAMER", *_MOBITEX),
     Framing("snet", "S-NET", ("S-NET",), *_SNET),
     Framing("salsat", "SALSAT", ("SALSAT",), *_SNET),
+    Framing("foresail", "FORESAIL-1", ("FORESAIL-1",), _IN + "gomspace:FORESAIL",
+            _OUT + "encoding:FORESAIL", _GOMSPACE_SYMBOLS, "code", _RS_FADE, ("fsk",)),
+    _fsk(Layout("geoscan", "930b51de", 64, _CC11XX, "pn9"), "GEOSCAN", usual_baud=9600,
+         deframer=_IN + "geoscan:DEFRAMER", options=("frame_size",), defaults={"frame_size": 66},
+         longest_symbols=lambda mode: SYNC_BITS + 8 * mode.frame_size),
+    _fsk(Layout("light1", "930b51de", "byte", _CC11XX, "pn9"), "Light-1", usual_baud=2400),
+    _fsk(Layout("reaktor", "352e352e", "byte", _CC11XX, "pn9"), "Reaktor Hello World"),
+    _fsk(Layout("aalto1", "352e352e", "byte", CRCS["x25"], "pn9"), "AALTO-1"),
+    _fsk(Layout("binar2", "d391d391", "byte", _CC11XX), "BINAR-2"),
+    _fsk(Layout("endurosat", "aa7e", "byte", CRCS["ccitt-false"], keep_header=True), "Endurosat",
+         "BINAR-1"),
+    _fsk(Layout("fossasat", "55551212", "byte", CRCS["sx126x"], "pn9-serial"), "FOSSASAT"),
+    _fsk(Layout("grizu", "0123456789abcdef", "byte", _CC11XX, "pn9-serial", 0x100), "Grizu-263A"),
+    _fsk(Layout("lucky7", "2dd4", 35, _CC11XX, "pn9-serial", 0x1E1), "Lucky-7"),
+    _fsk(Layout("diy1", "2dd4", "byte", CRCS["xmodem"], header=4, keep_header=True), "DIY-1"),
+    Framing("hades-r", "HADES-R", ("HADES-R",), *_HADES, "crc16", modulations=("fsk",)),
+    Framing("hades-d", "HADES-D", ("HADES-D",), *_HADES, "crc16", modulations=("fsk",)),
 )
 # fmt: on
 
 _BY_NAME = {framing.name: framing for framing in BUILT_IN}
 
 
-def framings() -> Mapping[str, Framing]:
-    """Return every framing by its name."""
-    return _BY_NAME
+def _names(lines: Iterable[Framing]) -> set[str]:
+    return {
+        name.lower() for line in lines for name in (line.name, line.word, *line.satyaml) if name
+    }
+
+
+def _load_plug_in(entry: importlib.metadata.EntryPoint, others: Iterable[Framing]) -> Framing:
+    line = entry.load()
+    if isinstance(line, Layout):
+        line = simple_framing(msgspec.convert(msgspec.to_builtins(line), Layout))
+    if not isinstance(line, Framing):
+        raise TypeError(f"{entry.value} is neither a Framing nor a Layout")
+    if not all(re.match(NAME_PATTERN, name) for name in (line.name, line.word or line.name)):
+        raise ValueError("its name must be small letters, digits and hyphens")
+    if taken := _names([line]) & _names(others):
+        raise ValueError(f"the name {min(taken)} is taken")
+    return line
+
+
+@functools.cache
+def _installed() -> dict[str, Framing]:
+    """Return the table. A plug-in that cannot be loaded is left out with a warning."""
+    found = dict(_BY_NAME)
+    for entry in sorted(importlib.metadata.entry_points(group=PLUG_IN_GROUP), key=lambda e: e.name):
+        try:
+            line = _load_plug_in(entry, found.values())
+            found[line.name] = line
+        except Exception as error:
+            log.warning(
+                "leaving out the framing %s: %s: %s", entry.name, type(error).__name__, error
+            )
+    return found
+
+
+@functools.lru_cache(4 * MAX_LAYOUTS)
+def described_framing(layout: Layout) -> Framing:
+    """Return the line of a framing that the user described, which is sought in any modulation."""
+    fields = {"described": layout}
+    return simple_framing(layout, defaults=fields, modulations=get_args(Modulation))
+
+
+def framings(described: Iterable[Layout] = ()) -> Mapping[str, Framing]:
+    """Return every framing by its name, with those that the user described."""
+    return _installed() | {layout.name: described_framing(layout) for layout in described}
+
+
+def find_framing(name: str) -> Framing | None:
+    """Return an installed framing. A built-in name loads no plug-in, which may itself use modes."""
+    return _BY_NAME.get(name) or _installed().get(name)
+
+
+def taken_names() -> set[str]:
+    """Return the names that a user's framing cannot have."""
+    return _names(_installed().values())

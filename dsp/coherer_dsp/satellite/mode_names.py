@@ -5,6 +5,7 @@ FSK's deviation is only a hint, and is left out.
 """
 
 import re
+from collections.abc import Iterable, Mapping
 from typing import Any, get_args
 
 import msgspec
@@ -12,6 +13,7 @@ import msgspec
 from coherer_core.errors import InputError
 from coherer_dsp.satellite.downlink import MAX_BAUD, MIN_BAUD, Mode, Modulation
 from coherer_dsp.satellite.framings import Framing, framings
+from coherer_dsp.satellite.layouts import Layout
 
 BELL_202_HZ = 1200.0, 2200.0
 BELL_202_DEVIATION_HZ = (BELL_202_HZ[1] - BELL_202_HZ[0]) / 2
@@ -37,10 +39,12 @@ def _word(framing: Framing) -> str:
     return framing.word or framing.name
 
 
-def _split_framing(modulation: str, text: str) -> tuple[Framing, list[str]] | None:
+def _split_framing(
+    modulation: str, text: str, table: Mapping[str, Framing]
+) -> tuple[Framing, list[str]] | None:
     """Return the framing whose word starts the text, and the options that follow it."""
-    by_word = {"ax25": framings()[USUAL_AX25[modulation]]}
-    by_word |= {_word(framing): framing for framing in framings().values()}
+    by_word = {"ax25": table[USUAL_AX25[modulation]]}
+    by_word |= {_word(framing): framing for framing in table.values()}
     word = max((w for w in by_word if f"{text}-".startswith(f"{w}-")), key=len, default="")
     return (by_word[word], text[len(word) :].split("-")[1:]) if word else None
 
@@ -87,13 +91,15 @@ def _options(modulation: str, words: list[str]) -> dict[str, Any]:
     return fields
 
 
-def read_mode(name: str) -> Mode:
+def read_mode(name: str, described: Iterable[Layout] = ()) -> Mode:
+    """Return the mode with a name. `described` has the framings that the user described."""
+    table = framings(described)
     try:
         match = NAME.fullmatch(name.strip().lower())
-        if not (match and (split := _split_framing(match[1], match[3]))):
+        if not (match and (split := _split_framing(match[1], match[3], table))):
             raise ValueError(
                 f"a mode's name has one of {', '.join(get_args(Modulation))}, "
-                "the baud rate, and one of " + ", ".join(["ax25", *map(_word, framings().values())])
+                "the baud rate, and one of " + ", ".join(["ax25", *map(_word, table.values())])
             )
         modulation, baud, (framing, options) = match[1], match[2], split
         if not MIN_BAUD <= float(baud) <= MAX_BAUD:

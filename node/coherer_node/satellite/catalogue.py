@@ -10,6 +10,7 @@ from coherer_core.errors import InputError
 from coherer_dsp.satellite.downlink import Downlink, ElementSets, ListedSatellite
 from coherer_node.satellite.declaration import Settings
 from coherer_node.satellite.downlink_list import ListEntry, read_downlinks, read_weight
+from coherer_node.satellite.framings_file import read_layouts
 from coherer_node.satellite.satyaml import read_satellites
 
 log = logging.getLogger(__name__)
@@ -25,9 +26,10 @@ def short_list(items: Sequence[str]) -> str:
 
 def listed_downlinks(settings: Settings) -> list[ListEntry]:
     """Return an entry for each supported transmitter in the CSV list and the SatYAML files."""
-    satellites = list(read_satellites(settings.satellite))
+    described = read_layouts(settings.framings)
+    satellites = list(read_satellites(settings.satellite, described))
     unsupported = [f"{s.name}'s {cause}" for s in satellites for cause in s.unsupported]
-    found = read_downlinks(Path(settings.downlinks)) if settings.downlinks else []
+    found = read_downlinks(Path(settings.downlinks), described) if settings.downlinks else []
     for s in satellites:
         found += [
             ListEntry(Downlink(s.name, hz, (mode,)), s.norad, contents=contents)

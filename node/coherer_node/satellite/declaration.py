@@ -8,6 +8,10 @@ from coherer_core.sections import Section, Text, about
 from coherer_dsp.satellite.downlink import DEFAULT_CHANNEL_BYTES, RATE_HZ, Band
 from coherer_node.protocols.declaration import Format, Protocol, Resolver
 
+FramingsFile = Annotated[
+    Text | None, about("Also use the framings that this TOML file describes.", title="FILE")
+]
+
 
 class Settings(Section, frozen=True):
     """The table `[satellite]` of the settings file."""
@@ -55,6 +59,7 @@ class Settings(Section, frozen=True):
             max_length=16,
         ),
     ] = ()
+    framings: FramingsFile = None
     frequency_hz: (
         Annotated[
             float,
@@ -83,6 +88,7 @@ class SceneFlags(Section, frozen=True):
     mode: Annotated[
         Text, about("The mode that the satellite sends, such as afsk1200-ax25.", title="MODE")
     ] = "fsk9600-ax25"
+    framings: FramingsFile = None
     doppler_hz: Annotated[
         float, about("The largest Doppler shift that is left in the samples.", ge=0, le=12e3)
     ] = 0

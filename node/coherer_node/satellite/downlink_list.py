@@ -5,6 +5,7 @@ import csv
 import io
 import itertools
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from coherer_core.records.gaps import to_word
 from coherer_core.text_files import read_text_file
 from coherer_dsp.satellite.contents import Contents
 from coherer_dsp.satellite.downlink import Downlink
+from coherer_dsp.satellite.layouts import Layout
 from coherer_dsp.satellite.mode_names import read_mode
 from coherer_node.satellite.satyaml import MAX_FREQUENCY_HZ, MIN_FREQUENCY_HZ
 
@@ -52,7 +54,7 @@ def read_weight(text: str) -> float:
     return weight
 
 
-def _entry(cells: dict[str, str]) -> ListEntry:
+def _entry(cells: dict[str, str], described: Sequence[Layout]) -> ListEntry:
     name, frequency, mode = (cells.get(column, "") for column in COLUMNS)
     if not to_word(name):
         raise ValueError("the row has no `name`")
@@ -64,7 +66,7 @@ def _entry(cells: dict[str, str]) -> ListEntry:
         )
     if (norad := cells.get("norad", "")) and not re.fullmatch("[0-9]{1,9}", norad):
         raise ValueError(f"`norad` must be a whole number, not {to_word(norad)!r}")
-    downlink = Downlink(to_word(name), hz, (read_mode(mode),) if mode else ())
+    downlink = Downlink(to_word(name), hz, (read_mode(mode, described),) if mode else ())
     return ListEntry(
         downlink, int(norad) if norad else None, read_weight(cells.get("weight") or "1")
     )
@@ -94,7 +96,7 @@ def _table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
     raise InputError(f"{path} is not a list of downlinks: {cause}")
 
 
-def read_downlinks(path: Path) -> list[ListEntry]:
+def read_downlinks(path: Path, described: Sequence[Layout] = ()) -> list[ListEntry]:
     header, rows = _table(path)
     if twice := [name for name in COLUMNS + OPTIONAL_COLUMNS if header.count(name) > 1]:
         raise InputError(f"{path} has two columns called {twice[0]}; leave one out")
@@ -105,7 +107,7 @@ def read_downlinks(path: Path) -> list[ListEntry]:
         try:
             if any(cells[len(header) :]):
                 raise ValueError("the row has more cells than the header; quote any with a comma")
-            entries.append(_entry(dict(zip(header, cells, strict=False))))
+            entries.append(_entry(dict(zip(header, cells, strict=False)), described))
         except ValueError as error:
             raise InputError(f"line {line} of {path}: {error}") from None
     return entries

@@ -27,6 +27,7 @@ from coherer_node.protocols.declaration import Coverage, Resolution, format_freq
 from coherer_node.satellite import catalogue
 from coherer_node.satellite.declaration import Settings
 from coherer_node.satellite.downlink_list import ListEntry
+from coherer_node.satellite.framings_file import read_layouts
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +58,8 @@ def _describe(downlinks: Sequence[Downlink]) -> str:
 
 def _wanted(settings: Settings) -> list[ListEntry]:
     if not (settings.satellite or settings.downlinks):
-        modes = tuple(dict.fromkeys(map(read_mode, settings.mode)))
+        described = read_layouts(settings.framings)
+        modes = tuple(dict.fromkeys(read_mode(name, described) for name in settings.mode))
         return [ListEntry(Downlink(UNKNOWN.name, settings.frequency_hz or 0.0, modes))]
     if settings.mode or settings.frequency_hz:
         flag = "--satellite" if settings.satellite else "--downlinks"
@@ -227,6 +229,7 @@ def resolve(settings: Settings, coverage: Coverage) -> Resolution:
         and coverage.rate_hz >= SURVEY_RATE_HZ,
         norad_numbers=catalogue.norad_numbers(wanted, {}),
         found_path=settings.found,
+        layouts=read_layouts(settings.framings),
         max_bytes=settings.max_channel_bytes,
         satellites=catalogue.listed_satellites(wanted if is_listed else []),
     )

@@ -1,7 +1,7 @@
 """Read SatYAML, the format in which gr-satellites describes a satellite."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +12,8 @@ from coherer_core.errors import InputError
 from coherer_core.records.gaps import to_word
 from coherer_dsp.satellite.contents import Contents
 from coherer_dsp.satellite.downlink import MAX_BAUD, MIN_BAUD, Mode
-from coherer_dsp.satellite.framings import RS_BYTES, RS_PARITY_BYTES, Framing, framings
+from coherer_dsp.satellite.framings import Framing, framings
+from coherer_dsp.satellite.layouts import RS_BYTES, RS_PARITY_BYTES, Layout
 from coherer_node.satellite.satyaml_contents import read_contents
 
 MAX_FILE_BYTES = 1 << 16  # This is twenty times the largest known file.
@@ -140,8 +141,10 @@ def _options(table: dict[Any, Any], framing: Framing) -> dict[str, Any]:
     return {**framing.defaults, **fields, "framing": framing.name}
 
 
-def _mode(table: dict[Any, Any]) -> Mode:
-    by_name = {name: framing for framing in framings().values() for name in framing.satyaml}
+def _mode(table: dict[Any, Any], described: Sequence[Layout]) -> Mode:
+    by_name = {
+        name: framing for framing in framings(described).values() for name in framing.satyaml
+    }
     framing = by_name[_choice(table, "framing", by_name)]
     modulation = MODULATIONS[_choice(table, "modulation", MODULATIONS)]
     if not MIN_BAUD <= (baud := _number(table, "baudrate")) <= MAX_BAUD:
@@ -160,16 +163,16 @@ def _mode(table: dict[Any, Any]) -> Mode:
         raise ValueError(f"coherer does not support the {KEYS[field]} {fields[field]:g}") from None
 
 
-def _transmitter(table: Any) -> Transmitter:
+def _transmitter(table: Any, described: Sequence[Layout]) -> Transmitter:
     if not isinstance(table, dict):
         raise ValueError("a transmitter must have keys such as `framing`")
-    mode, frequency_hz = _mode(table), _number(table, "frequency", "0")
+    mode, frequency_hz = _mode(table, described), _number(table, "frequency", "0")
     if frequency_hz and not MIN_FREQUENCY_HZ <= frequency_hz <= MAX_FREQUENCY_HZ:
         raise ValueError(f"`frequency` must be in Hz, such as 436.5e+6, not {frequency_hz:g}")
     return Transmitter(frequency_hz, mode)
 
 
-def read_satellite(path: Path) -> Satellite:
+def read_satellite(path: Path, described: Sequence[Layout] = ()) -> Satellite:
     """Read one file. An unsupported transmitter is listed in `unsupported`, and is no error."""
     try:
         document = _load(path)
@@ -185,7 +188,8 @@ def read_satellite(path: Path) -> Satellite:
         raise InputError(f"{path} is not SatYAML: {error}; see docs/satellites.md") from None
     for name, table in tables.items():
         try:
-            found, contents = _transmitter(table), read_contents(document, table, satellite.name)
+            found = _transmitter(table, described)
+            contents = read_contents(document, table, satellite.name)
             satellite.transmitters.append(found._replace(contents=contents))
         except ValueError as error:
             satellite.unsupported.append(f"{to_word(str(name))!r}: {error}")
@@ -205,7 +209,7 @@ def _files(path: Path) -> list[Path]:
     return files
 
 
-def read_satellites(paths: Iterable[str]) -> Iterator[Satellite]:
+def read_satellites(paths: Iterable[str], described: Sequence[Layout] = ()) -> Iterator[Satellite]:
     """Read the satellites in some files and folders. A file that is named twice is read once."""
     files = {file.absolute(): file for path in paths for file in _files(Path(path))}
-    return map(read_satellite, files.values())
+    return (read_satellite(file, described) for file in files.values())

@@ -28,7 +28,7 @@ def test_a_name_means_its_mode(name, mode):
 def test_every_framing_and_option_reads_back():
     both = False, True
     for modulation, framing, randomised, (size, depth), dual, differential, code in product(
-        ("fsk", "afsk", "bpsk"), framings(), both, ((223, 1), (1115, 5)), both, both,
+        ("fsk", "afsk", "bpsk"), framings(), both, ((223, 1), (1000, 5)), both, both,
         typing.get_args(Convolutional),
     ):  # fmt: skip
         deviation_hz = 500 if modulation == "afsk" else None

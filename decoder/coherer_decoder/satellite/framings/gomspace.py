@@ -2,13 +2,15 @@
 
     AX100 ASM+Golay     [930b51de][Golay: length][randomised: data, parity]
     AX100 Reed-Solomon  [930b51de][length + 1][data, parity], all scrambled by G3RUH
+    FORESAIL-1          the same as AX100 ASM+Golay, with the sync word 1acffc1d
     U482C               [c3aa6655][Golay: flags, length][data, coded as the flags say]
 
 The Reed-Solomon code does not cover the header. The few likeliest headers are therefore tried, and
 the right one is the header with which the code decodes.
 """
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +27,9 @@ from coherer_decoder.satellite.symbols import Deframer, Packet, Symbols
 from coherer_dsp.satellite.downlink import Mode
 from coherer_dsp.satellite.framings import SYNC_BITS
 
-AX100_SYNC, U482C_SYNC = bits_of(bytes.fromhex("930b51de")), bits_of(bytes.fromhex("c3aa6655"))
+AX100_SYNC, U482C_SYNC, FORESAIL_SYNC = (
+    bits_of(bytes.fromhex(word)) for word in ("930b51de", "c3aa6655", "1acffc1d")
+)
 CONVOLUTIONAL, RANDOMISED, REED_SOLOMON = 0x100, 0x200, 0x400  # U482C's flags
 U482C_CONVENTION = "NASA-DSN uninverted"
 
@@ -52,6 +56,16 @@ class _Layout(NamedTuple):
     costs: Array  # the cost of each of those headers
 
 
+class _Variant(NamedTuple):
+    """What sets one of these framings apart from the others."""
+
+    sync: Array
+    header_bits: int
+    # It takes the sync word's and the header's LLRs, the bytes left, the mode and the effort.
+    layouts: Callable[[Array, Array, int, Mode, str], Iterator[_Layout]]
+    is_scrambled: bool = False  # by G3RUH's scrambler
+
+
 def _likeliest(costs: Array, allowed: Array, header: Array, effort: str) -> list[int]:
     """Return the few allowed headers that have the lowest costs, the likeliest first."""
     limit = costs.min() + MAX_HEADER_COST * np.abs(header).mean()
@@ -59,23 +73,38 @@ def _likeliest(costs: Array, allowed: Array, header: Array, effort: str) -> list
     return [int(n) for n in near[np.argsort(costs[near], kind="stable")][: MAX_HEADERS[effort]]]
 
 
-def _ax100_layouts(header: Array, max_bytes: int, mode: Mode, effort: str) -> Iterator[_Layout]:
-    if mode.framing == "ax100-rs":
-        headers, costs, flags = _LENGTH_BYTES, -_LENGTH_BYTES @ header, REED_SOLOMON
-    else:
-        by_flags = golay.costs(header).reshape(16, 256)  # An AX100's flags mean nothing.
-        headers = golay.codewords()[256 * by_flags.argmin(axis=0) + _WORDS[:256]]
-        costs, flags = by_flags.min(axis=0), REED_SOLOMON | RANDOMISED * mode.randomised
+def _byte_layouts(
+    marker: Array, header: Array, max_bytes: int, mode: Mode, effort: str
+) -> Iterator[_Layout]:
+    return _by_length(
+        header, max_bytes, effort, REED_SOLOMON, _LENGTH_BYTES, -_LENGTH_BYTES @ header
+    )
+
+
+def _golay_layouts(
+    marker: Array, header: Array, max_bytes: int, mode: Mode, effort: str
+) -> Iterator[_Layout]:
+    by_flags = golay.costs(header).reshape(16, 256)  # An AX100's flags mean nothing.
+    headers = golay.codewords()[256 * by_flags.argmin(axis=0) + _WORDS[:256]]
+    flags = REED_SOLOMON | RANDOMISED * mode.randomised
+    return _by_length(header, max_bytes, effort, flags, headers, by_flags.min(axis=0))
+
+
+def _by_length(
+    header: Array, max_bytes: int, effort: str, flags: int, headers: Array, costs: Array
+) -> Iterator[_Layout]:
     lengths = _WORDS[: len(costs)]
     for length in _likeliest(costs, (lengths > PARITY) & (lengths <= max_bytes), header, effort):
         yield _Layout(length, flags, headers, costs)
 
 
-def _u482c_layouts(header: Array, max_bytes: int, is_clean: bool, effort: str) -> Iterator[_Layout]:
+def _u482c_layouts(
+    marker: Array, header: Array, max_bytes: int, mode: Mode, effort: str
+) -> Iterator[_Layout]:
     costs, on_air = golay.costs(header), _WORDS & 0xFF
     # The convolutional code adds a byte of tail.
     lengths = np.where(_WORDS & CONVOLUTIONAL, on_air // 2 - 1, on_air)
-    is_certain = is_clean & (costs < MAX_UNCHECKED_HEADER_COST)
+    is_certain = np.array_equal(marker > 0, U482C_SYNC) & (costs < MAX_UNCHECKED_HEADER_COST)
     allowed = np.where(_WORDS & REED_SOLOMON, lengths > PARITY, is_certain)
     for word in _likeliest(costs, allowed & (lengths > 0) & (on_air <= max_bytes), header, effort):
         flags = word & ~0xFF
@@ -129,26 +158,24 @@ def _repair_slip(body: Array, layout: _Layout, effort: str) -> Array | None:
     )
 
 
-def _corrected_bits(wrong: Array, mode: Mode) -> int:
-    if mode.framing != "ax100-rs":
+def _corrected_bits(wrong: Array, variant: _Variant) -> int:
+    if not variant.is_scrambled:
         return int(wrong.sum())
     # The descrambler turns each error into three.
     padded = np.append(wrong, np.ones(17, bool))
     return int(max((wrong & padded[12:-5] & padded[17:]).sum(), wrong.any()))
 
 
-def _read(llr: Array, events: Events, mode: Mode, effort: str, sync: Sync) -> Packet | None:
+def _read(
+    variant: _Variant, llr: Array, events: Events, mode: Mode, effort: str, sync: Sync
+) -> Packet | None:
     """Return the packet at a sync word, or None if no likely header decodes."""
-    body_at = SYNC_BITS + (8 if mode.framing == "ax100-rs" else golay.BITS)
+    body_at = SYNC_BITS + variant.header_bits
     end, effort = sync.first + body_at + 8 * LENGTH, sync.effort_for(effort)
     marker, header, body = np.split(sync.sign * llr[sync.first : end], [SYNC_BITS, body_at])
     if len(body) == 0:
         return None
-    if mode.framing == "u482c":
-        is_clean = np.array_equal(marker > 0, U482C_SYNC)
-        layouts = _u482c_layouts(header, len(body) // 8, is_clean, effort)
-    else:
-        layouts = _ax100_layouts(header, len(body) // 8, mode, effort)
+    layouts = variant.layouts(marker, header, len(body) // 8, mode, effort)
     for rank, layout in enumerate(layouts):
         received, word = (
             body,
@@ -165,15 +192,13 @@ def _read(llr: Array, events: Events, mode: Mode, effort: str, sync: Sync) -> Pa
         bits = bits_of(sent)
         if layout.flags & CONVOLUTIONAL:
             bits = convolutional.encode(np.pad(bits, (MEMORY, 8)), U482C_CONVENTION)
-        bits = np.concatenate([_sync_word(mode), layout.headers[len(word)], bits])
+        bits = np.concatenate([variant.sync, layout.headers[len(word)], bits])
         wrong = bits != (np.concatenate([marker, header, received])[: len(bits)] > 0)
         data = (word[:-PARITY] if layout.flags & REED_SOLOMON else word).tobytes()
-        return Packet(data, sync.first, sync.first + len(bits), _corrected_bits(wrong, mode), mode)
+        return Packet(
+            data, sync.first, sync.first + len(bits), _corrected_bits(wrong, variant), mode
+        )
     return None
-
-
-def _sync_word(mode: Mode) -> Array:
-    return U482C_SYNC if mode.framing == "u482c" else AX100_SYNC
 
 
 def _descrambled(events: Events) -> Events:
@@ -183,28 +208,26 @@ def _descrambled(events: Events) -> Events:
     return Events(np.pad(events.costs, (reach, 0)), np.pad(spread, (reach, 0)))
 
 
-def deframe(symbols: Symbols, mode: Mode, effort: str, margin: float = 0.0) -> list[Packet]:
+def _deframe(
+    variant: _Variant, symbols: Symbols, mode: Mode, effort: str, margin: float = 0.0
+) -> list[Packet]:
     """Return the packets whose sync words score `margin` more than the usual threshold."""
     llr, events = symbols.llr, Events(symbols.error_costs, symbols.error_masks)
-    if mode.framing == "ax100-rs":
+    if variant.is_scrambled:
         llr, events = scramblers.descramble(llr, scramblers.G3RUH), _descrambled(events)
-    syncs = sync_words.find(llr, _sync_word(mode), sync_words.MIN_SCORE + margin)
+    syncs = sync_words.find(llr, variant.sync, sync_words.MIN_SCORE + margin)
     return sync_words.read_each(
-        syncs, len(llr), lambda sync: _read(llr, events, mode, effort, sync)
+        syncs, len(llr), lambda sync: _read(variant, llr, events, mode, effort, sync)
     )
 
 
-def _recognise(symbols: Symbols, mode: Mode, effort: str) -> list[Packet]:
-    return deframe(symbols, mode, effort, SYNC_MARGIN)
-
-
 def _recognise_randomiser(symbols: Symbols, mode: Mode, effort: str) -> list[Packet]:
-    packets = []
-    for packet in _recognise(symbols, mode, effort):
+    packets, recognise = [], _deframer(_AX100_GOLAY).recognise
+    for packet in recognise(symbols, mode, effort):
         data = np.frombuffer(packet.data, np.uint8)
         if len(data) < LENGTH - PARITY or not codeblocks.seems_unrandomised(data):
             packets.append(packet)
-    return packets or _recognise(symbols, replace(mode, randomised=False), effort)
+    return packets or recognise(symbols, replace(mode, randomised=False), effort)
 
 
 def _warm_up() -> None:
@@ -212,8 +235,16 @@ def _warm_up() -> None:
     soft_reed_solomon.warm_up()
 
 
-AX100_RS = Deframer(
-    deframe, _recognise, MAX_HEADERS["max"] * codeblocks.FALSE_PACKET_CHANCE, _warm_up
+def _deframer(variant: _Variant) -> Deframer:
+    deframe = functools.partial(_deframe, variant)
+    chance = MAX_HEADERS["max"] * codeblocks.FALSE_PACKET_CHANCE
+    return Deframer(deframe, functools.partial(deframe, margin=SYNC_MARGIN), chance, _warm_up)
+
+
+_AX100_GOLAY = _Variant(AX100_SYNC, golay.BITS, _golay_layouts)
+AX100_GOLAY = _deframer(_AX100_GOLAY)._replace(recognise=_recognise_randomiser)
+AX100_RS = _deframer(_Variant(AX100_SYNC, 8, _byte_layouts, is_scrambled=True))
+FORESAIL = _deframer(_AX100_GOLAY._replace(sync=FORESAIL_SYNC))
+U482C = _deframer(_Variant(U482C_SYNC, golay.BITS, _u482c_layouts))._replace(
+    false_packet_chance=MAX_UNCHECKED_ERRORS
 )
-AX100_GOLAY = AX100_RS._replace(recognise=_recognise_randomiser)
-U482C = AX100_RS._replace(false_packet_chance=MAX_UNCHECKED_ERRORS)

@@ -1,11 +1,12 @@
 """Find sync words in soft symbols, whatever their scale and polarity."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from coherer_core.kernels import Array
+from coherer_core.kernels import Array, kernel
 from coherer_decoder.satellite.symbols import Packet
 
 # A score is in standard deviations of the correlation with noise, and a sync word of n clean
@@ -16,6 +17,7 @@ SURE_SCORE = 4.9  # Noise passes this in under one place of 10 million.
 # With no mode given, this is added to a threshold. Noise then passes in one place of 10 million.
 SYNC_MARGIN = 0.7
 MAX_HARD_ERRORS = 0.3  # With a larger share of its symbols wrong, a sync word is not worth scoring.
+_MAX_HARD_BITS = 62  # Only so many of them fit a signed word.
 # A span may have this many failed decodings, plus one for each so many symbols. This limits CPU.
 SPARE_FAILURES, SYMBOLS_PER_FAILURE = 3, 1000
 # One packet may overlap the next by this many symbols, which covers a convolutional code's memory.
@@ -36,19 +38,52 @@ def bits_of(data: bytes | Array) -> Array:
     return np.unpackbits(np.frombuffer(data, np.uint8))
 
 
+@kernel
+def _count_ones(word: int) -> int:
+    """Return the number of ones in a word. The compiler makes one instruction of this loop."""
+    count = 0
+    while word:
+        word &= word - 1
+        count += 1
+    return count
+
+
+@kernel
+def _score_places(
+    llr: Array, pattern: Array, min_score: float, places: Array, scores: Array
+) -> int:
+    """List the places whose signed score is large enough, and return their number.
+
+    Hard decisions on the pattern's last bits rule out most places, at a few instructions each.
+    """
+    width, word, window, count = len(pattern), 0, 0, 0
+    compared = min(width, _MAX_HARD_BITS)
+    mask, max_errors = (1 << compared) - 1, int(MAX_HARD_ERRORS * compared)
+    for bit in pattern:
+        word = (word << 1 | bit) & mask
+    for last in range(len(llr)):
+        window = (window << 1 | (llr[last] > 0)) & mask
+        errors, first = _count_ones(window ^ word), last + 1 - width
+        if max_errors < errors < compared - max_errors or first < 0:
+            continue
+        correlation, power = 0.0, 1e-20
+        for n in range(width):
+            # Square roots keep a few large LLRs from deciding the score.
+            value = llr[first + n]
+            correlation += math.copysign(math.sqrt(abs(value)), value) * (2 * pattern[n] - 1)
+            power += abs(value)
+        if abs(correlation) > min_score * math.sqrt(power):
+            places[count], scores[count] = first, correlation / math.sqrt(power)
+            count += 1
+    return count
+
+
 def find(llr: Array, pattern: Array, min_score: float = MIN_SCORE, skipped: int = 0) -> list[Sync]:
     """Return a sync word's places, the best first. `pattern` lacks its first `skipped` bits."""
-    llr, width = llr[skipped:], len(pattern)
-    if len(llr) < width:
-        return []
-    word = np.packbits(np.pad(pattern, (64 - width, 0))).view(">u8")
-    errors = np.bitwise_count(_windows(llr > 0, width) ^ word)
-    max_errors = int(MAX_HARD_ERRORS * width)
-    places = np.flatnonzero((errors <= max_errors) | (errors >= width - max_errors))
-    received = llr[places[:, None] + np.arange(width)]
-    # Square roots keep a few large LLRs from deciding the score.
-    sums = np.copysign(np.sqrt(np.abs(received)), received) @ (2.0 * pattern - 1)
-    return ranked(places, sums / np.sqrt(np.abs(received).sum(axis=1) + 1e-20), min_score)
+    llr = np.require(llr[skipped:], np.float32, ["C", "W"])
+    places, scores = np.empty(len(llr), np.int64), np.empty(len(llr))
+    count = _score_places(llr, np.array(pattern, np.int64), min_score, places, scores)
+    return ranked(places[:count], scores[:count], min_score) if count else []
 
 
 def ranked(places: Array, scores: Array, min_score: float) -> list[Sync]:
@@ -56,14 +91,6 @@ def ranked(places: Array, scores: Array, min_score: float) -> list[Sync]:
     good = np.flatnonzero(np.abs(scores) > min_score)
     syncs = [Sync(int(places[n]), int(np.sign(scores[n])), abs(float(scores[n]))) for n in good]
     return sorted(syncs, key=lambda sync: -sync.score)
-
-
-def _windows(bits: Array, width: int) -> Array:
-    """Return each run of `width` bits as a number. The width may be up to 56."""
-    packed = np.packbits(bits).tobytes()
-    words = np.ndarray(len(packed), ">u8", packed + bytes(8), strides=1).astype(np.uint64)
-    windows = words[:, None] << np.arange(8, dtype=np.uint64) >> np.uint64(64 - width)
-    return windows.ravel()[: len(bits) - width + 1]
 
 
 def read_each(

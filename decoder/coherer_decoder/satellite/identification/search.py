@@ -73,7 +73,7 @@ def _try_waveform(
     for chips in islice(demodulate(span, waveform, effort), EFFORTS[effort].attempts):
         found: list[Reception] = []
         for form, symbols in line_codes.readings(chips, waveform):
-            for packet in recognise(symbols, form, effort):
+            for packet in recognise(symbols, form, effort, span.layouts):
                 modes = [*(r.packet.mode for r in found), *known]
                 found.append(_with_measured_baud(Reception.of(packet, symbols), modes))
         if found:
