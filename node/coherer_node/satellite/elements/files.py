@@ -13,6 +13,7 @@ from coherer_node.satellite.elements import omm_formats
 from coherer_node.satellite.elements.sets import MAX_FILE_BYTES, MAX_LINES, MAX_SETS, BadSet
 from coherer_node.satellite.elements.tle import read_tle
 
+SNIFFED_CHARACTERS = 2000  # JSON or a web page starts within these, after any comments.
 MAX_RECORD_MARKS = 2 * MAX_SETS  # A record of JSON may be wrapped, and one of XML has two tags.
 MAX_KVN_LINES = 4 * MAX_LINES  # KVN has a line for each keyword.
 
@@ -29,7 +30,7 @@ def _limit(path: Path, count: int, most: int, things: str) -> None:
 
 def _sets(path: Path, text: str) -> omm_formats.Sets:
     """Read the text in the format that its content shows, whatever the file is called."""
-    if re.match(r'\s*+(\[\s*+)*+\{\s*+["}]', text):
+    if re.search(r'(?m)^[ \t\[]*+\{\s*+["}]', text[:SNIFFED_CHARACTERS]):
         _limit(path, text.count("{"), MAX_RECORD_MARKS, "JSON objects")
         return omm_formats.read_json(text)
     if re.match(r"\s*+<", text) and omm_formats.XML_SEGMENT.search(text):
@@ -61,7 +62,7 @@ def read_elements(path: Path) -> ElementFile:
     if bad_sets and not by_epoch:
         raise InputError(f"{path} has no elements that can be used; the first is {bad_sets[0]}")
     if not by_epoch:
-        is_page = re.search(r"(?i)<(!doctype )?html", text[:1000])
+        is_page = re.search(r"(?i)<(!doctype )?html", text[:SNIFFED_CHARACTERS])
         cause = "is a web page, so its download may have failed" if is_page else "has no elements"
         raise InputError(f"{path} {cause}; give TLEs, or OMM as CSV, JSON, XML or KVN")
     return ElementFile(

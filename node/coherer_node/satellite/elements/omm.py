@@ -33,9 +33,18 @@ CONVENTIONS = {
 # The keywords of a TLE's lines, as SatNOGS DB and Space-Track give them.
 TLE_LINES = ("TLE1", "TLE2"), ("TLE_LINE1", "TLE_LINE2")
 # The spellings of a date besides ISO 8601's. The first is CCSDS's day of the year.
-DATE_FORMS = "%Y-%j", "%Y/%m/%d", "%d.%m.%Y", "%d-%b-%Y"
+DATE_FORMS = (
+    "%Y-%j",
+    "%Y/%m/%d",
+    "%d.%m.%Y",
+    "%d-%b-%Y",
+    "%d %b %Y",
+    "%d %B %Y",
+    "%b %d, %Y",
+    "%B %d, %Y",
+)
 # An epoch needs its seconds, since a spreadsheet that hides them also drops them when it saves.
-EPOCH = re.compile(r"(\S+?)[T ]+(\d\d?)(:\d\d:\d\d(?:[.,]\d+)?) ?(?:UTC|(Z|[+-][\d:]+))?")
+EPOCH = re.compile(r"(.+?)[T, ]+(\d\d?)(:\d\d:\d\d(?:[.,]\d+)?) ?(?:UTC|(Z|[+-][\d:]+))?")
 FIRST_YEAR, LAST_YEAR = 1957, 2200
 
 

@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 
 from coherer_dsp.satellite.downlink import Elements
 from coherer_node.satellite.downlink_list import DELIMITERS, MAX_TITLE_ROWS
-from coherer_node.satellite.elements.omm import Keywords, from_keywords, has_elements
+from coherer_node.satellite.elements.omm import NUMBERS, Keywords, from_keywords, has_elements
 from coherer_node.satellite.elements.sets import BadSet
 
 Sets = Iterator[Elements | BadSet]
@@ -126,7 +126,9 @@ def read_csv(text: str, header_number: int, delimiter: str, header: list[str]) -
             header = _header(line, delimiter)
             continue
         damage = ""
-        if len(cells) < len(header):
+        if twice := [key for key in ("EPOCH", *NUMBERS) if header.count(key) > 1]:
+            damage = f"two columns are called {twice[0]}"
+        elif len(cells) < len(header):
             damage = "the row is cut short"
         elif "".join(cells[len(header) :]).strip():
             damage = "the row has more cells than the header; quote any with a comma"

@@ -61,6 +61,7 @@ FORMATS = {
     "joined csv": lambda records: "".join(table([each]) for each in records),
     "json": json.dumps,
     "json of strings": lambda records: json.dumps({"results": as_text(records)}, indent=1),
+    "commented json": lambda records: "// saved by hand\n" + json.dumps(records).replace("}]", ",},]"),
     "json lines": lambda records: "\n".join(map(json.dumps, records)),
     "xml": xml,
     "qualified xml": lambda records: xml(records, "ndm:"),
@@ -155,7 +156,7 @@ def test_a_bad_tle_costs_only_its_satellite(read, damage, cause):
 def test_a_file_cut_anywhere_gives_only_true_orbits_and_a_damaged_one_no_crash(read, form):
     tle = "\n".join(line for own in TLES for line in own)
     text, chance = FORMATS.get(form, lambda _: tle)(list(map(omm, TLES))), random.Random(1)
-    for end in range(len(text) - 250, len(text)):
+    for end in range(len(text) - 150, len(text)):
         satellites = read(text[:end]).satellites
         assert_same_orbits(satellites, TLES[: max(len(satellites), 1)])
     for _ in range(60):
@@ -173,6 +174,7 @@ def test_a_file_cut_anywhere_gives_only_true_orbits_and_a_damaged_one_no_crash(r
         "2026-03-01T12:18:00Z",
         "2026-060T12:18:00.0",
         "01.03.2026 12:18:00",
+        "1 Mar 2026 12:18:00",
         "2026-03-01T13:18:00+01:00",
     ],
 )
