@@ -241,7 +241,6 @@ class Band(msgspec.Struct, frozen=True):
     station: tuple[float, float] | None = msgspec.field(name="place", default=None)
     start_ns: int | None = None  # a recording's start, for orbits; None if the samples are live
     orbit_file: OrbitFile | None = None
-    norad_numbers: dict[str, int] = {}  # the listed satellites' catalogue numbers, by name
     survey: bool = False  # whether to open more channels wherever signals appear
     found_path: str | None = None  # the CSV file in which to list the downlinks received
     layouts: tuple[Layout, ...] = ()  # the framings that the user described

@@ -44,14 +44,21 @@ def listed_downlinks(settings: Settings) -> list[ListEntry]:
     return list(dict.fromkeys(found))
 
 
-def listed_satellites(wanted: Sequence[ListEntry]) -> dict[str, ListedSatellite]:
-    """Return the satellites by name. A name that has several catalogue numbers gets none."""
+def listed_satellites(
+    wanted: Sequence[ListEntry], orbits: dict[str, ElementSets] | None = None
+) -> dict[str, ListedSatellite]:
+    """Return the satellites by name, each with its listed catalogue number or that of its orbit.
+
+    A name that is listed with several catalogue numbers gets none.
+    """
     entries: dict[str, list[ListEntry]] = {}
     for each in wanted:
         entries.setdefault(each.downlink.name, []).append(each)
     found = {}
     for name, own in entries.items():
         numbers = {each.norad for each in own if each.norad}
+        if not numbers and orbits and name in orbits:
+            numbers = set(orbits[name][-1].numbers[:1])
         transmitters = tuple(
             (each.downlink.frequency_hz, each.downlink.modes[0], each.contents)
             for each in own
@@ -79,13 +86,6 @@ def weights(settings: Settings, wanted: Sequence[ListEntry]) -> dict[str, float]
 def listed_numbers(wanted: Sequence[ListEntry]) -> dict[str, int | None]:
     """Return the catalogue number that is listed for each satellite, by name."""
     return {each.downlink.name: each.norad for each in sorted(wanted, key=lambda e: e.norad or 0)}
-
-
-def norad_numbers(wanted: Sequence[ListEntry], orbits: dict[str, ElementSets]) -> dict[str, int]:
-    """Return each satellite's catalogue number by name: as listed, or else from its elements."""
-    found = {name: sets[-1].numbers[0] for name, sets in orbits.items() if sets[-1].numbers}
-    numbers = listed_numbers(wanted).items()
-    return {name: norad for name, listed in numbers if (norad := listed or found.get(name))}
 
 
 def read_orbits(

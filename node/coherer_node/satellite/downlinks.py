@@ -178,10 +178,11 @@ def _with_orbits(
     file = Path(path).absolute()
     orbit_file = OrbitFile(str(file), checksum(file), numbers) if file.is_file() else None
     elements = catalogue.orbital_elements(path, numbers)
-    band = replace(band, norad_numbers=catalogue.norad_numbers(wanted, elements))
+    if elements:
+        band = replace(band, satellites=catalogue.listed_satellites(wanted, elements))
     if not choice.listed or coverage.start_ns == 0:
         needed = "a start time" if choice.listed else "a list of downlinks, and a centre"
-        log.warning("ignoring --tle, which needs samples with %s", needed)
+        log.warning("ignoring --tle's orbits, which need samples with %s", needed)
         return band
     known = tuple(Candidate(each, elements.get(each.name, ())) for each in choice.listed)
     band = replace(band, candidates=known, orbit_file=orbit_file)
@@ -227,7 +228,6 @@ def resolve(settings: Settings, coverage: Coverage) -> Resolution:
         listed=tuple(covered) if len(covered) > len(downlinks) else (),
         survey=not (is_listed or settings.frequency_hz or coverage.audio)
         and coverage.rate_hz >= SURVEY_RATE_HZ,
-        norad_numbers=catalogue.norad_numbers(wanted, {}),
         found_path=settings.found,
         layouts=read_layouts(settings.framings),
         max_bytes=settings.max_channel_bytes,

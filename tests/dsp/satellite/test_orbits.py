@@ -85,6 +85,15 @@ def test_passes_hold_just_the_times_at_which_sampled_elevations_are_positive(kin
         assert set(shares_up) == {0, 1}
 
 
+def test_a_short_dip_below_the_horizon_divides_the_passes_of_an_elliptical_orbit():
+    own = orbits.elements("A", 90001, 180, *KINDS["elliptical, as AO-10"], drag=1e-5)
+    times_s = EPOCH_S + 86_400 + np.arange(4 * 3600, 17 * 3600, 20)
+    crossings_s = times_s[1:][np.diff(elevations_deg(own, PLACE, times_s) > 0)]
+    found = np.array(list(Orbit([own.read()], PLACE).passes(times_s[0], times_s[-1])))
+    assert len(found) == 2
+    assert found[:, ::2].ravel() == pytest.approx(crossings_s, abs=25)
+
+
 def test_a_grazing_pass_of_a_few_seconds_is_found():
     sets = [orbits.elements("A", inclination_deg=51.6).read()]
     seen_deg, unseen_deg, shortest_s = 60.0, 85.0, math.inf

@@ -146,6 +146,9 @@ def test_orbits_tell_apart_satellites_on_one_frequency_even_if_they_send_at_once
         zip(map(beacon, range(4)), "ABAB", strict=True)
     )
     assert {m.target_name for m in decode(path, **options)} == {"A or B or C"}
+    sets[0] = orbits.elements("A", 90001, 0, 16.3, drag=3e-2, later_days=-20)  # It has decayed.
+    heard = decode(path, tle=str(orbits.write_tle(tmp_path / "tle", *sets)), **options)
+    assert "A" in next(m.target_name for m in heard if m.data == beacon(0))
     assert "--lat" in refusal(
         "decode", path, *FLAGS, "--downlinks", listed, "--tle", tmp_path / "tle"
     )

@@ -1,5 +1,7 @@
 """Test how a satellite stream's settings become its plan."""
 
+from unittest.mock import ANY
+
 import msgspec
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from coherer_dsp.satellite.mode_names import read_mode
 from coherer_node.config import loading
 from coherer_node.config.plan import Plan, make_plan, plan_stream
 from coherer_node.outputs.announcement import announcement
+from tests.support import orbits
 from tests.support.satyaml import satyaml
 
 FSK, SLOW = read_mode("fsk9600-ax25"), read_mode("fsk4800-ax25")
@@ -52,13 +55,16 @@ def test_one_satellite_is_at_the_centre_with_all_its_modes_and_its_file_is_read_
     file = satyaml(tmp_path, "A", {}, {"baudrate": 4800})
     plan = make_plan(settings(file), iq)
     file.unlink()
-    assert band(plan) == Band(436.5e6, (Downlink("A", 436.5e6, (FSK, SLOW)),))
+    assert band(plan) == Band(
+        436.5e6, (Downlink("A", 436.5e6, (FSK, SLOW)),), satellites={"A": ANY}
+    )
     assert (plan.frequency_hz, plan.signal.offset_hz) == (436.5e6, 0)
 
 
 def test_a_frequency_that_could_be_either_of_two_is_unknown(tmp_path, iq):
     file = satyaml(tmp_path, "A", {}, {"baudrate": 4800, "frequency": 145.9e6})
-    assert band(make_plan(settings(file), iq)) == Band(0, (Downlink("A", 0, (FSK, SLOW)),))
+    expected = Band(0, (Downlink("A", 0, (FSK, SLOW)),), satellites={"A": ANY})
+    assert band(make_plan(settings(file), iq)) == expected
 
 
 def test_each_frequency_in_the_band_is_a_downlink_and_the_rest_are_named(tmp_path, iq, caplog):
@@ -154,3 +160,11 @@ def test_the_dsp_stage_is_given_the_memory_limit_and_each_channel_s_weight(tmp_p
     given = band(make_plan(settings(own=own, centre_hz=436.6e6, rate_hz=1e6), iq))
     assert given.max_bytes == 20_000_000
     assert [given.weights.get(channel.name, 1) for channel in given.downlinks] == [3, 0.5, 1]
+
+
+def test_elements_give_a_listed_satellite_its_number_even_if_no_orbit_can_be_used(tmp_path, iq):
+    (listed := tmp_path / "list.csv").write_text("name,frequency_hz,mode\nA,436.5e6,\n")
+    tle = orbits.write_tle(tmp_path / "tle", orbits.elements("A", 100_123))
+    flags = {"input.protocol": "satellite", "decoder.lat": 47, "decoder.lon": 8}
+    flags |= {"satellite.downlinks": str(listed), "satellite.tle": str(tle)}
+    assert band(make_plan(loading.load(None, flags), iq)).satellites["A"].norad == 100_123

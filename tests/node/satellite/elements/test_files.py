@@ -61,7 +61,7 @@ FORMATS = {
     "joined csv": lambda records: "".join(table([each]) for each in records),
     "json": json.dumps,
     "json of strings": lambda records: json.dumps({"results": as_text(records)}, indent=1),
-    "commented json": lambda records: "// saved by hand\n" + json.dumps(records).replace("}]", ",},]"),
+    "commented json": lambda records: "// saved\n" + json.dumps(records).replace("}]", ",},]"),
     "json lines": lambda records: "\n".join(map(json.dumps, records)),
     "xml": xml,
     "qualified xml": lambda records: xml(records, "ndm:"),
@@ -222,4 +222,5 @@ def test_satnogs_records_are_found_by_either_number_and_give_the_database_s(tmp_
     found, [warning] = catalogue.read_orbits(str(path), listed)
     assert warning.endswith("name of R")
     wanted = [ListEntry(Downlink(name), norad) for name, norad in listed.items()]
-    assert catalogue.norad_numbers(wanted, found) == {"P": 98765, "Q": 90001, "NEW": 98765}
+    numbers = [each.norad for each in catalogue.listed_satellites(wanted, found).values()]
+    assert numbers == [98765, 90001, 98765, None]
