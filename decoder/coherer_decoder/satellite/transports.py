@@ -63,7 +63,7 @@ class Stream:
 
     def __init__(self, transport: Transport, mode: Mode) -> None:
         self._transport, self._ticks_per_symbol = transport, CLOCK_HZ / mode.baud
-        self._has_fixed_size = mode.framing.startswith("ccsds")
+        self._has_fixed_size = "frame_size" in mode.declaration.options
         self._pieces: list[Piece] = []
 
     def _insert(self, piece: Piece) -> int:

@@ -78,8 +78,8 @@ def test_satnogs_s_audio_gives_frames_with_their_times_in_one_command(tmp_path):
 
 
 def test_a_satellite_that_cannot_be_received_is_refused_in_one_line(tmp_path, silence):
-    file = satyaml(tmp_path, "A", {"framing": "GEOSCAN"})
-    assert "'GEOSCAN'" in refusal("decode", silence, *SATELLITE, "--satellite", file)
+    file = satyaml(tmp_path, "A", {"framing": "Morse"})
+    assert "'Morse'" in refusal("decode", silence, *SATELLITE, "--satellite", file)
 
 
 def dire_wolf_s_audio(folder, baud):
