@@ -6,8 +6,10 @@ import msgspec
 
 from coherer_core.sections import Section, Text, about
 from coherer_dsp.satellite.downlink import DEFAULT_CHANNEL_BYTES, RATE_HZ, Band
+from coherer_dsp.satellite.framings import BUILT_IN
 from coherer_node.protocols.declaration import Format, Protocol, Resolver
 
+FRAMING_WORDS = ", ".join(["ax25", *(framing.word or framing.name for framing in BUILT_IN)])
 FramingsFile = Annotated[
     Text | None, about("Also use the framings that this TOML file describes.", title="FILE")
 ]
@@ -54,6 +56,7 @@ class Settings(Section, frozen=True):
         tuple[Text, ...],
         about(
             "The downlink's mode, such as fsk9600-ax25, if no file lists the downlinks. "
+            f"Its framing is one of {FRAMING_WORDS}, or one that you added. "
             "Unset: the node searches for the mode.",
             title="MODE",
             max_length=16,
