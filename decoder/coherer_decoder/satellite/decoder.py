@@ -20,6 +20,7 @@ from coherer_decoder.satellite import receiver
 from coherer_decoder.satellite.framings.long_packets import Joiner, Piece, find_pieces
 from coherer_decoder.satellite.identification.memory import ModeMemory
 from coherer_decoder.satellite.identification.search import search
+from coherer_decoder.satellite.second_look import second_look
 from coherer_decoder.satellite.symbols import Reception, Span, Symbols
 from coherer_decoder.satellite.transports import Unpacker
 from coherer_dsp.satellite.downlink import (
@@ -117,9 +118,10 @@ def _receive(span: Span, job: Job, modes: tuple[Mode, ...], effort: str) -> Hear
         found = find_pieces(symbols, waveform)
         pieces.extend(p for p in found if not framings or p.mode.framing in framings)
 
-    receive = receiver.receive if job.downlink.modes else search
     span = span._replace(on_symbols=keep_pieces, layouts=job.downlink.layouts)
-    return Heard(receive(span, modes, effort), pieces)
+    may_search = not job.downlink.modes
+    found = (search if may_search else receiver.receive)(span, modes, effort)
+    return Heard(second_look(span, found, modes, may_search, effort), pieces)
 
 
 def _clamp_time(time: float) -> int:
@@ -228,7 +230,10 @@ class Decoder:
         return receptions
 
     def _modes(self, job: Job) -> tuple[Mode, ...]:
-        return job.downlink.modes or self._memory.known(job.channel)
+        if job.downlink.modes:
+            return job.downlink.modes
+        # The middle of a long packet may show no baud rate.
+        return self._memory.known(job.channel) or self._joiner.open_modes(job.channel)
 
     def _receive_together(
         self, batch: Batch, jobs: list[Job], modes: list[tuple[Mode, ...]]

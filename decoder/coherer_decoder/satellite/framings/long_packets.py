@@ -124,6 +124,11 @@ class Joiner:
     def __init__(self) -> None:
         # Each has its channel, and positions from the stream's start. The newest is last.
         self._kept: list[tuple[int, Piece]] = []
+        self._open_modes: dict[int, tuple[Mode, ...]] = {}
+
+    def open_modes(self, channel: int) -> tuple[Mode, ...]:
+        """Return the modes of the packets that a channel's latest frame left unfinished."""
+        return self._open_modes.get(channel, ())
 
     def add(
         self, channel: int, first_sample: int, pieces: Iterable[Piece], effort: str
@@ -133,6 +138,7 @@ class Joiner:
         The packets' places count from the span's start, and may lie outside the span.
         """
         found: list[Reception] = []
+        self._open_modes[channel] = ()
         for piece in _best(pieces):
             whole = self._extend(channel, piece._replace(positions=piece.positions + first_sample))
             if len(whole.llr) > len(piece.llr):
@@ -141,6 +147,9 @@ class Joiner:
                 if receptions or len(whole.llr) > ax25.MAX_BITS + 2 * MARGIN_SYMBOLS:
                     continue
             self._kept.append((channel, whole))
+            self._open_modes[channel] = tuple(
+                dict.fromkeys([*self.open_modes(channel), whole.mode])
+            )
         while sum(len(piece.llr) for _, piece in self._kept) > MAX_KEPT_SYMBOLS:
             del self._kept[0]
         return found

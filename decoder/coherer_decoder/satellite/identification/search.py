@@ -66,9 +66,7 @@ def _with_measured_baud(reception: Reception, known: Sequence[Mode]) -> Receptio
     return reception._replace(packet=packet._replace(mode=mode))
 
 
-def _try_waveform(
-    span: Span, waveform: Mode, known: Sequence[Mode], effort: str
-) -> list[Reception]:
+def try_waveform(span: Span, waveform: Mode, known: Sequence[Mode], effort: str) -> list[Reception]:
     """Find packets of any framing in a waveform, and then receive the span in their modes."""
     for chips in islice(demodulate(span, waveform, effort), EFFORTS[effort].attempts):
         found: list[Reception] = []
@@ -92,13 +90,13 @@ def search(span: Span, known: Sequence[Mode], effort: str) -> list[Reception]:
         if _is_explained(candidate, found):
             continue
         if not any(_same_waveform(candidate.waveform, mode) for mode in known):
-            found += _try_waveform(span, candidate.waveform, known, effort)
+            found += try_waveform(span, candidate.waveform, known, effort)
             continue
         # The burst is too weak for a known mode, unless it has another framing.
-        found += _try_waveform(span, candidate.waveform, known, "fast")
+        found += try_waveform(span, candidate.waveform, known, "fast")
         if place == 0:
             break
     if not (candidates or known):
         for waveform in limits.fallback:
-            found += _try_waveform(span, waveform, known, "balanced")
+            found += try_waveform(span, waveform, known, "balanced")
     return distinct(found)

@@ -1,0 +1,118 @@
+"""Look again at the strong bursts in which a span's first reception found no packet.
+
+Estimates over a whole span miss three kinds of strong burst: a short one in an FM receiver's loud
+noise, one whose data repeats a byte and so shows no baud rate, and AFSK on unusual tones.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from coherer_decoder.satellite.audio_bursts import find_bursts, isolated
+from coherer_decoder.satellite.demodulators.tones import measured_waveform
+from coherer_decoder.satellite.identification.search import search, try_waveform
+from coherer_decoder.satellite.receiver import distinct, receive
+from coherer_decoder.satellite.symbols import Reception, Span, Symbols
+from coherer_dsp.satellite.downlink import RATE_HZ, Mode
+from coherer_dsp.satellite.mode_names import BELL_202_DEVIATION_HZ
+
+# These waveforms are tried on a burst that shows no baud rate. Only the first few are ever sent
+# unscrambled, and a long scrambled burst always shows its rate.
+UNSCRAMBLED = (
+    Mode("afsk", 1200.0, "ax25", BELL_202_DEVIATION_HZ),
+    Mode("fsk", 1200.0, "ax25"),
+    Mode("bpsk", 1200.0, "ax25"),
+)
+SCRAMBLED = tuple(Mode("fsk", baud, "ax25") for baud in (9600.0, 4800.0, 2400.0, 19_200.0))
+# A burst is short with fewer symbols than the first, and too short for a packet under the second.
+SHORT_SYMBOLS, MIN_SYMBOLS = 1500, 60
+SHORT_S = SHORT_SYMBOLS / 1200
+# These limit the CPU that speech or Morse code takes: the most bursts that are received again in a
+# span, and the most that are searched in vain.
+MAX_BURSTS, MAX_FAILURES = 24, 2
+SAME_TONE_BAUDS = 0.06  # The detector itself finds tones that are this near.
+
+
+def _same_tones(a: Mode, b: Mode) -> bool:
+    deviations_hz = [abs(mode.deviation_hz or BELL_202_DEVIATION_HZ) for mode in (a, b)]
+    errors_hz = abs(a.af_carrier_hz - b.af_carrier_hz), abs(deviations_hz[0] - deviations_hz[1])
+    return a.modulation == b.modulation and max(errors_hz) <= SAME_TONE_BAUDS * a.baud
+
+
+def _fitting(modes: Sequence[Mode], burst: Span, most_symbols: float) -> list[Mode]:
+    return [mode for mode in modes if MIN_SYMBOLS < mode.baud * burst.duration_s < most_symbols]
+
+
+def _at_measured_tones(burst: Span, modes: Sequence[Mode], effort: str) -> list[Reception]:
+    """Receive a burst in the AFSK modes, with its own tones in place of theirs."""
+    modes = [mode for mode in modes if mode.modulation == "afsk"]
+    if not (modes and (tones := measured_waveform(burst))):
+        return []
+    given = {
+        replace(mode, af_carrier_hz=tones.af_carrier_hz, deviation_hz=tones.deviation_hz): mode
+        for mode in modes
+        if not _same_tones(mode, tones)
+    }
+    return [
+        r._replace(packet=r.packet._replace(mode=given.get(r.packet.mode, r.packet.mode)))
+        for r in receive(burst, list(given), effort)
+    ]
+
+
+def _identified(burst: Span, known: Sequence[Mode], effort: str) -> list[Reception]:
+    """Return the packets of a burst in any mode."""
+    waveforms: list[Mode] = []
+    if burst.audio:
+        if burst.duration_s < SHORT_S and (found := search(burst, (), "fast")):
+            return found
+        if not known:
+            waveforms += _fitting(SCRAMBLED, burst, SHORT_SYMBOLS)
+            waveforms += _fitting(UNSCRAMBLED, burst, float("inf"))
+    if tones := measured_waveform(burst):
+        usual = UNSCRAMBLED[0]
+        tones = usual if tones.baud == usual.baud and _same_tones(tones, usual) else tones
+        waveforms = [tones, *(waveform for waveform in waveforms if waveform != tones)]
+    for waveform in waveforms:
+        if waveform not in known and (found := try_waveform(burst, waveform, (), effort)):
+            return found
+    return []
+
+
+def _shifted(
+    on_symbols: Callable[[Symbols, Mode], None], shift: float
+) -> Callable[[Symbols, Mode], None]:
+    return lambda s, mode: on_symbols(s._replace(positions=s.positions + shift), mode)
+
+
+def _unexplained(span: Span, found: Sequence[Reception]) -> Iterator[tuple[Span, float]]:
+    """Yield each burst that holds no packet, with its place. The DSP stage has isolated IQ's."""
+    if not span.audio:
+        yield from [] if found else [(span, 0.0)]
+        return
+    scale = RATE_HZ / span.rate_hz
+    for burst in find_bursts(span.samples)[:MAX_BURSTS]:
+        first, end = scale * burst.start, scale * burst.stop
+        if not any(r.first_sample < end and first < r.end_sample for r in found):
+            samples, start = isolated(span.samples, burst)
+            on_symbols = span.on_symbols and _shifted(span.on_symbols, scale * start)
+            yield span._replace(samples=samples, on_symbols=on_symbols), scale * start
+
+
+def second_look(
+    span: Span, found: list[Reception], modes: Sequence[Mode], may_search: bool, effort: str
+) -> list[Reception]:
+    """Return the packets `found` in a span, with those of its other strong bursts."""
+    more: list[Reception] = []
+    failures, effort = 0, "fast" if effort == "fast" else "balanced"
+    for burst, shift in _unexplained(span, found):
+        known = list(dict.fromkeys([*modes, *(r.packet.mode for r in found + more)]))
+        retried = _fitting(known, burst, SHORT_SYMBOLS) if span.audio else []
+        heard = receive(burst, retried, effort) or _at_measured_tones(burst, known, effort)
+        if not heard and may_search and failures < MAX_FAILURES:
+            heard = _identified(burst, known, effort)
+            failures += not heard
+        more += [
+            r._replace(first_sample=r.first_sample + shift, end_sample=r.end_sample + shift)
+            for r in heard
+        ]
+    return distinct(found + more) if more else found
