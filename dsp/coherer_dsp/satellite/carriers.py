@@ -22,7 +22,10 @@ SIDE_NOISE_RATIO = 1.3  # With no signal, the higher side often reaches this rat
 # If the two sides' mean is over this many times the lower side, the higher side has a carrier too.
 MAX_SIDE_RATIO = 2.0
 ABSENT_RATIO = 1.4  # A bin under this ratio to the floor holds no line.
-STEADY_CELLS = 140  # This is 3 s, the length of the longest AX.25 packet at 1,200 baud.
+STEADY_CELLS = 140  # This is 3 s, the length of a usual AX.25 packet at 1,200 baud.
+# A run of equal bytes makes a comb of at least this many lines. Those age so many times more slowly
+# in the second half of STEADY_CELLS, and so outlast the longest packet, of 18 s.
+COMB_LINES, COMB_SLOWING = 3, 12
 HOLD_CELLS = 24  # A carrier may fade for this long, and is still recognised when it returns.
 MAX_CARRIERS = 4  # A reading lists this many carriers. Notching each costs an FFT for each frame.
 
@@ -93,13 +96,17 @@ def blank_carriers(ratios: Array, is_busy: bool, lines: Record, carriers: Array)
     lines.quiet_cells = 0 if is_busy else lines.quiet_cells + 1
     for k in range(BINS if lines.quiet_cells >= RECENT_CELLS else 0):
         lines.quiet_mean[k] = mean[k]
+    maturing = 0
+    for k in range(BINS if is_busy else 0):
+        maturing += STEADY_CELLS // 2 <= ages[k] < STEADY_CELLS
+    ageing = int(maturing < COMB_LINES or lines.cells % COMB_SLOWING == 0)
     for k in range(EDGE_BINS, BINS - EDGE_BINS):
         if lines.cells <= RECENT_CELLS:
             ages[k] = oldest if is_line(mean, k) else 0
         elif mean[k] < ABSENT_RATIO:
             ages[k] = 0
         elif is_line(mean, k):
-            ages[k] = min(max(ages[k - 1], ages[k], ages[k + 1]) + 1, oldest)
+            ages[k] = min(max(ages[k - 1], ages[k], ages[k + 1]) + ageing, oldest)
             ages[k - 1] = ages[k + 1] = 0
         elif ages[k] > 0 and not is_busy:
             ages[k] -= 1

@@ -15,7 +15,7 @@ from coherer_decoder.coding import scramblers
 from coherer_decoder.satellite.framings import flags, list_search
 from coherer_decoder.satellite.framings.list_search import Events, Limits
 from coherer_decoder.satellite.symbols import Deframer, Packet, Symbols
-from coherer_dsp.hdlc import FCS_BYTES, FLAG, FLAG_BITS
+from coherer_dsp.hdlc import FCS_BYTES, FLAG, FLAG_BITS, FLAG_SEQUENCE
 from coherer_dsp.satellite.downlink import Mode
 
 # For each framing, the delays of the symbols whose sum is the complement of a data bit.
@@ -27,9 +27,11 @@ MIN_BITS, MAX_BITS = 8 * (10 + FCS_BYTES), 8 * MAX_BYTES * 6 // 5
 MIN_CLEAN_BITS = 8 * (1 + FCS_BYTES)
 
 # A symbol's *doubt* is -ln of the probability that it is right, and is about 0.5 in noise. A clean
-# packet's mean is under the first limit. Errors in a preamble make many packets that are shorter
-# than MIN_BITS, so those have the second limit, and need a boundary on both sides.
-MAX_DOUBT, MAX_SHORT_DOUBT = 0.03, 0.002
+# packet's mean is under this limit, which allows for the modest LLRs of a very short burst.
+MAX_DOUBT = 0.15
+# Errors in a preamble make many packets that are shorter than MIN_BITS. So short a packet needs a
+# boundary on both sides, and this share of its bits must differ from a run of flags.
+MIN_UNLIKE_FLAGS = 0.25
 # A transmitter idles if it repeats a byte through this many bits, as random bits do once in 65,536.
 IDLE_BITS = 24
 # A burst starts or stops within this many bits of a flag, if their doubts add up to this much.
@@ -96,14 +98,17 @@ def _uncorrected(bits: Array, is_flag: Array, doubts: Array, mode: Mode) -> list
         sides = slice(max(first - EDGE_BITS, 0), first), slice(after, after + EDGE_BITS)
         boundaries = int(_is_boundary(bits[sides[0]][::-1], doubts[sides[0]]))
         boundaries += _is_boundary(bits[sides[1]], doubts[sides[1]])
-        mean_doubt = doubts[first : packet.end].mean()
-        if packet.end - first - FLAG_BITS < MIN_BITS:
-            return bool(boundaries == 2 and mean_doubt < MAX_SHORT_DOUBT)
-        steps = FLAG_BITS * np.arange(1, 5)
+        is_clean = doubts[first : packet.end].mean() < MAX_DOUBT
+        steps, body = FLAG_BITS * np.arange(1, 5), bits[first + FLAG_BITS : packet.end]
+        extra_flags = np.isin([first - steps, packet.end + steps], places).sum()
+        if len(body) < MIN_BITS:
+            unlike_flags = np.mean(body != np.resize(FLAG_SEQUENCE, len(body)))
+            is_sure = is_clean or extra_flags >= 2 * MIN_EXTRA_FLAGS
+            return bool(boundaries == 2 and is_sure and unlike_flags > MIN_UNLIKE_FLAGS)
         return bool(
-            (boundaries and mean_doubt < MAX_DOUBT)
+            (boundaries and is_clean)
             or list_search.unexpected_bytes(data) <= MAX_UNEXPECTED_BYTES
-            or np.isin([first - steps, packet.end + steps], places).sum() >= MIN_EXTRA_FLAGS
+            or extra_flags >= MIN_EXTRA_FLAGS
             or any(first == p.end or packet.end == p.first for p, _ in passed)
         )
 
