@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from coherer_decoder.satellite import receiver
 from coherer_decoder.satellite.framings.long_packets import Joiner, Piece, find_pieces
 from coherer_decoder.satellite.identification.memory import ModeMemory
 from coherer_decoder.satellite.identification.search import search
+from coherer_decoder.satellite.identification.stitching import Patch, Stitcher, keep_best
 from coherer_decoder.satellite.second_look import second_look
 from coherer_decoder.satellite.symbols import Reception, Span, Symbols
 from coherer_decoder.satellite.transports import Unpacker
@@ -65,6 +66,7 @@ class Heard(NamedTuple):
 
     receptions: list[Reception]
     pieces: list[Piece]
+    patches: Sequence[Patch] = ()
 
 
 class Delivery(NamedTuple):
@@ -112,16 +114,21 @@ def _span(batch: Batch, job: Job) -> Span:
 def _receive(span: Span, job: Job, modes: tuple[Mode, ...], effort: str) -> Heard:
     """Receive a frame. If its downlink lists no mode, the search tries `modes` first."""
     pieces: list[Piece] = []
+    patches: list[Patch] = []
     framings = {mode.framing for mode in job.downlink.modes}
 
     def keep_pieces(symbols: Symbols, waveform: Mode) -> None:
         found = find_pieces(symbols, waveform)
         pieces.extend(p for p in found if not framings or p.mode.framing in framings)
+        if not framings:
+            keep_best(patches, symbols, waveform)
 
     span = span._replace(on_symbols=keep_pieces, layouts=job.downlink.layouts)
     may_search = not job.downlink.modes
     found = (search if may_search else receiver.receive)(span, modes, effort)
-    return Heard(second_look(span, found, modes, may_search, effort), pieces)
+    receptions = second_look(span, found, modes, may_search, effort)
+    is_explained = any(not r.packet.mode.declaration.stitched for r in receptions)
+    return Heard(receptions, pieces, () if is_explained else patches)
 
 
 def _clamp_time(time: float) -> int:
@@ -147,7 +154,7 @@ class Decoder:
         self.effort, self._executor, self._threads = effort, executor, threads
         # Keyed by the CRC of the packet's bytes, with the most recent key last.
         self._deliveries: dict[int, list[Delivery]] = {}
-        self._memory, self._joiner = ModeMemory(), Joiner()
+        self._memory, self._joiner, self._stitcher = ModeMemory(), Joiner(), Stitcher()
         self._unpacker = Unpacker(settings.satellites if settings else {})
         self._is_warm = False
 
@@ -225,6 +232,9 @@ class Decoder:
         joined = self._joiner.add(job.channel, first_sample, heard.pieces, self.effort)
         receptions = receiver.distinct(joined + heard.receptions) if joined else heard.receptions
         if not job.downlink.modes:
+            receptions = self._stitcher.add(
+                job.channel, first_sample, heard.patches, receptions, self._modes(job), self.effort
+            )
             name = None if job.downlink.name == UNKNOWN.name else to_word(job.downlink.name)
             self._memory.add(job.channel, name, (r.packet.mode for r in receptions))
         return receptions

@@ -30,13 +30,12 @@ def _demodulate(span: Span, mode: Mode, effort: str) -> Iterator[Symbols]:
 
 def demodulate(span: Span, mode: Mode, effort: str) -> Iterator[Symbols]:
     for chips in at_any_baud(_demodulate, span, mode.chip_waveform, effort):
-        symbols = line_codes.decoded(chips, mode)
         if span.on_symbols:
-            span.on_symbols(symbols, mode)
-        yield symbols
+            span.on_symbols(chips, mode.chip_waveform)
+        yield line_codes.decoded(chips, mode)
 
 
-def _overlap(a: Reception, b: Reception) -> bool:
+def overlap(a: Reception, b: Reception) -> bool:
     shared = min(a.end_sample, b.end_sample) - max(a.first_sample, b.first_sample)
     return shared > min(a.end_sample - a.first_sample, b.end_sample - b.first_sample) / 2
 
@@ -45,7 +44,7 @@ def distinct(receptions: Iterable[Reception]) -> list[Reception]:
     """Return one reception for each packet on the air, in order: the least corrected one."""
     kept: list[Reception] = []
     for reception in sorted(receptions, key=lambda r: r.packet.corrected_bits):
-        if not any(_overlap(reception, other) for other in kept):
+        if not any(overlap(reception, other) for other in kept):
             kept.append(reception)
     return sorted(kept, key=lambda r: r.first_sample)
 

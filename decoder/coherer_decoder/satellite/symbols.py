@@ -18,7 +18,7 @@ class Span(NamedTuple):
     samples: Array  # complex64, or float32 if they are a receiver's audio
     offset_hz: float  # the signal's offset, as the DSP stage estimated it; 0 for audio
     rate_hz: float = RATE_HZ  # A demodulator is only ever given RATE_HZ.
-    # It is given every attempt at the span, with the attempt's waveform.
+    # It is given every attempt at the span, with its waveform, before any line code is undone.
     on_symbols: "Callable[[Symbols, Mode], None] | None" = None
     layouts: tuple[Layout, ...] = ()  # the user's framings, which a search for the mode also tries
 

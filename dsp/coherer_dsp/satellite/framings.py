@@ -65,6 +65,8 @@ class Framing(NamedTuple):
     layout: Layout | None = None  # its parts, if the shared deframer reads it
     # With no mode given, a packet that two framings both accept goes to the one with its baud rate.
     usual_baud: float = 0
+    # With no mode given, whether it is also sought in the joined symbols of neighbouring frames.
+    stitched: bool = False
 
 
 def _ccsds_bits(mode: Any) -> float:
@@ -79,9 +81,9 @@ _CCSDS = "frame_size", "interleaving", "dual_basis", "differential", "convolutio
 _MOBITEX: Final = _OUT + "mobitex:MOBITEX", 104 + 32 * 240, "crc16", 2 * 240, ("fsk",)
 _SNET: Final = _IN + "snet:DEFRAMER", _OUT + "snet:SNET", SYNC_BITS + 4096, "crc16", 64, ("afsk",)
 
-# AO-40 FEC recovers from a fade over two fifths of a packet.
-_AO40_LONG: tuple[int, Check, int] = 5200, "code", 2080
-_AO40_SHORT: tuple[int, Check, int] = 2652, "code", 1060
+# AO-40 FEC recovers from a fade of 14 lines of its interleaver.
+_AO40_LONG: tuple[int, Check, int] = 5200, "code", 14 * 80
+_AO40_SHORT: tuple[int, Check, int] = 2652, "code", 14 * 51
 _AO40_IN = "fsk", "bpsk", "dbpsk", "bpsk-manchester", "dbpsk-manchester"
 
 
@@ -120,13 +122,15 @@ BUILT_IN = (
             _IN + "ccsds:CONCATENATED", _OUT + "encoding:CCSDS_CONCATENATED",
             lambda mode: 2 * _ccsds_bits(mode), "code", 2 * _RS_FADE, options=_CCSDS, word="ccsds"),
     Framing("ao40", "AO-40 FEC", ("AO-40 FEC",), _IN + "ao40:LONG", _OUT + "ao40:LONG",
-            *_AO40_LONG, _AO40_IN),
+            *_AO40_LONG, _AO40_IN, stitched=True),
     Framing("ao40-short", "AO-40 FEC short", ("AO-40 FEC short",), _IN + "ao40:SHORT",
-            _OUT + "ao40:SHORT", *_AO40_SHORT, _AO40_IN),
+            _OUT + "ao40:SHORT", *_AO40_SHORT, _AO40_IN, stitched=True),
     Framing("ao40-crc", "AO-40 FEC with a CRC", ("AO-40 FEC CRC-16-ARC",),
             _IN + "ao40:LONG_WITH_CRC", _OUT + "ao40:LONG_WITH_CRC", *_AO40_LONG, ()),
     Framing("ao40-crc-short", "AO-40 FEC short with a CRC", ("AO-40 FEC CRC-16-ARC short",),
             _IN + "ao40:SHORT_WITH_CRC", _OUT + "ao40:SHORT_WITH_CRC", *_AO40_SHORT, ()),
+    simple_framing(Layout("ao40-uncoded", "3915ed30", 512, CRCS["ccitt-false"]), "AO-40 uncoded",
+                   modulations=("dbpsk-manchester",), stitched=True),
     Framing("usp", "USP", ("USP",), _IN + "usp:DEFRAMER", _OUT + "usp:USP",
             128 + 16 * RS_BYTES, "code", 2 * _RS_FADE, ("fsk",)),
     Framing("mobitex", "Mobitex", ("Mobitex",), _IN + "mobitex:DEFRAMER", *_MOBITEX),

@@ -24,3 +24,13 @@ def test_the_llrs_match_an_exhaustive_search(convention, differential):
     expected = margins_by_trying_every_sequence(llr, priors, convention, differential)
     found = convolutional.decode(llr, priors, convention, differential)
     assert found == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_extrinsic_llrs_match_an_exhaustive_search():
+    rng = np.random.default_rng(0)
+    llr, priors = rng.normal(0, 3, 14), rng.normal(0, 1, 7)
+    inputs = np.array(list(itertools.product((0, 1), repeat=MEMORY + len(priors))))
+    symbols = np.array([convolve(row, "CCSDS")[2 * MEMORY :] for row in inputs])
+    totals = symbols @ llr + inputs[:, MEMORY:] @ priors
+    margins = [totals[symbol == 1].max() - totals[symbol == 0].max() for symbol in symbols.T]
+    assert convolutional.extrinsic(llr, priors, "CCSDS") == pytest.approx(margins - llr, abs=1e-4)

@@ -69,12 +69,13 @@ def _likeliest(packets: list[Packet]) -> list[Packet]:
 
 
 def recognise(
-    symbols: Symbols, waveform: Mode, effort: str, described: Sequence[Layout] = ()
-) -> list[Packet]:
+    symbols: Symbols, waveform: Mode, effort: str, described: Sequence[Layout] = (),
+    only_stitched: bool = False,
+) -> list[Packet]:  # fmt: skip
     """Return the packets of any framing, each with its mode. The waveform's framing is ignored."""
     symbols, packets = bounded(symbols), []
     for framing in framings(described).values():
-        if waveform.modulation in framing.modulations:
+        if waveform.modulation in framing.modulations and (framing.stitched or not only_stitched):
             mode = replace(waveform.waveform, framing=framing.name, **framing.defaults)
             packets += load_deframer(framing.deframer).recognise(symbols, mode, effort)
     return sorted(_likeliest(packets), key=lambda packet: packet.first)

@@ -15,12 +15,15 @@ from coherer_decoder.satellite.identification.ranking import (
     rank,
 )
 from coherer_decoder.satellite.receiver import demodulate, distinct, receive
-from coherer_decoder.satellite.symbols import Reception, Span
+from coherer_decoder.satellite.symbols import Reception, Span, Symbols
 from coherer_dsp.satellite.downlink import MAX_BAUD, MIN_BAUD, RATE_HZ, Mode
+from coherer_dsp.satellite.layouts import Layout
 from coherer_dsp.satellite.mode_names import BELL_202_DEVIATION_HZ
 
 # A line this near a packet is taken to come from its burst. More would hide another transmitter.
 BURST_MARGIN_SAMPLES = 0.5 * RATE_HZ
+# A packet's rate that is this near a multiple of 250, such as 5,000, is taken to be that multiple.
+ROUND_BAUD, ROUND_TOLERANCE = 250.0, 0.001
 COMMONEST = Mode("fsk", 9600.0, "ax25"), Mode("afsk", 1200.0, "ax25", BELL_202_DEVIATION_HZ)
 
 
@@ -58,6 +61,8 @@ def _with_measured_baud(reception: Reception, known: Sequence[Mode]) -> Receptio
     """Give a packet's mode the baud rate of its symbols, or make it a nearly equal known mode."""
     packet, samples = reception.packet, reception.end_sample - reception.first_sample
     baud = nominal_baud((packet.end - 1 - packet.first) * RATE_HZ / max(samples, 1))
+    if abs((round_baud := ROUND_BAUD * round(baud / ROUND_BAUD)) - baud) <= ROUND_TOLERANCE * baud:
+        baud = round_baud
     mode = replace(packet.mode, baud=min(max(baud, MIN_BAUD), MAX_BAUD))
     for other in known:
         waveform = {n: getattr(other, n) for n in ("baud", "deviation_hz", "af_carrier_hz")}
@@ -66,15 +71,23 @@ def _with_measured_baud(reception: Reception, known: Sequence[Mode]) -> Receptio
     return reception._replace(packet=packet._replace(mode=mode))
 
 
+def recognised(
+    chips: Symbols, waveform: Mode, known: Sequence[Mode], effort: str,
+    described: Sequence[Layout] = (), only_stitched: bool = False,
+) -> list[Reception]:  # fmt: skip
+    """Return the packets of any line code and framing in one attempt's symbols."""
+    found: list[Reception] = []
+    for form, symbols in line_codes.readings(chips, waveform):
+        for packet in recognise(symbols, form, effort, described, only_stitched):
+            modes = [*(r.packet.mode for r in found), *known]
+            found.append(_with_measured_baud(Reception.of(packet, symbols), modes))
+    return found
+
+
 def try_waveform(span: Span, waveform: Mode, known: Sequence[Mode], effort: str) -> list[Reception]:
     """Find packets of any framing in a waveform, and then receive the span in their modes."""
     for chips in islice(demodulate(span, waveform, effort), EFFORTS[effort].attempts):
-        found: list[Reception] = []
-        for form, symbols in line_codes.readings(chips, waveform):
-            for packet in recognise(symbols, form, effort, span.layouts):
-                modes = [*(r.packet.mode for r in found), *known]
-                found.append(_with_measured_baud(Reception.of(packet, symbols), modes))
-        if found:
+        if found := recognised(chips, waveform, known, effort, span.layouts):
             new = dict.fromkeys(r.packet.mode for r in found if r.packet.mode not in known)
             return receive(span, list(new), effort) + found
     return []

@@ -74,7 +74,8 @@ def test_a_packet_comes_out_in_either_polarity_with_its_count_of_corrections(fra
 def test_a_framing_is_recognised_with_no_mode(framing):
     mode, data, bits, rng = sent(framing)
     described = DESCRIBED if mode.described else ()
-    [packet] = recognise(symbols_of(noisy_llrs(bits, 12, rng)), WAVEFORM, "max", described)
+    mode = replace(mode, modulation=mode.declaration.modulations[0])
+    [packet] = recognise(symbols_of(noisy_llrs(bits, 12, rng)), mode.waveform, "max", described)
     assert (packet.data, packet.mode) == (data, mode)
 
 
