@@ -35,6 +35,7 @@ MIN_CARRIER_STRENGTH = 16.0  # Noise reaches 12.
 CARRIER_BONUS = 6.0
 # Audio that is strongest below this share of the baud rate holds a baseband signal.
 MIN_PASSBAND_CENTRE = 0.6
+MIN_BPSK_CENTRE = 0.47  # BPSK may be tuned down to 0.5. Baseband signals reach 0.43.
 
 # A candidate's score is the logarithm of its line's strength, plus each of these that applies.
 USUAL_RATE_SCORE = 0.7
@@ -88,7 +89,7 @@ def _on_audio(spectra: Spectrogram) -> Iterator[Candidate]:
     baseband = spectra.line(at(0))
     yield _candidate("fsk", baseband, CONTRADICTED_SCORE * (centre(baseband) > MIN_PASSBAND_CENTRE))
     band = spectra.line(centres)
-    if centre(band) > MIN_PASSBAND_CENTRE:
+    if centre(band) > MIN_BPSK_CENTRE:
         yield _bpsk(spectra, centres, band, 0)
     if spectra.baud <= HIGHEST_AFSK_BAUD:
         tones = spectra.line(at(MSK_CENTRE_BAUDS * spectra.baud))

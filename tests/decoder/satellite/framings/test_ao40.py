@@ -11,6 +11,7 @@ from coherer_decoder.satellite.decoder import Decoder
 from coherer_decoder.satellite.demodulators import line_codes
 from coherer_decoder.satellite.framings import ao40
 from coherer_decoder.satellite.framings.deframing import deframe
+from coherer_decoder.satellite.identification.search import search
 from coherer_decoder.satellite.receiver import receive
 from coherer_decoder.satellite.symbols import Quality, Span, Symbols
 from coherer_dsp.satellite.downlink import RATE_HZ
@@ -159,3 +160,8 @@ def test_a_real_recording_gives_the_packets_that_its_peers_give(recording, given
     assert {m.data.hex() for m in messages} >= set(
         path.with_suffix(".wav.peers.txt").read_text().split()
     )
+
+
+def test_a_carrier_tuned_to_half_of_the_baud_rate_is_found_in_audio():
+    audio = ssb_audio(burst(DATA, read_mode(FUNCUBE), 12), 600)
+    assert [r.packet.data for r in search(Span(audio, 0.0), [], "balanced")] == [DATA]
