@@ -158,7 +158,8 @@ class FieldParser(Protocol):
 class Follower(Protocol):
     """Watches a stream's frames and messages over time, and reports events such as a lost lock.
 
-    The methods return the events that they find, for the log and central. Times are capture times.
+    The methods return the events that they find, for the log, central and a live node's JSON lines.
+    An event's `details` are further fields of its line. Times are capture times.
     """
 
     def hear(self, frames: Array, messages: Array, late: bool) -> list[Observation]:

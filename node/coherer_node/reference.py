@@ -2,13 +2,13 @@
 
 import msgspec
 
-from coherer_node.cli.flags import LIVE, RADIO
+from coherer_node.cli.flags import LIVE, RADIO, SUBMIT
 from coherer_node.config.settings import DECLARED
 
 
 def reference() -> str:
     """Return a Markdown table of every setting. The four classes of frames share their rows."""
-    flags = {name: f"`--{flag}`" for flag, name in (RADIO | LIVE).items()}
+    flags = {name: f"`--{flag}`" for flag, name in (RADIO | LIVE | SUBMIT).items()}
     rows = ["| setting | flag | default | meaning |", "| --- | --- | --- | --- |"]
     for name, setting in DECLARED.items():
         if name.startswith("classes.") and not name.startswith("classes.other."):

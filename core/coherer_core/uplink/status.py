@@ -160,6 +160,22 @@ class Uplink(msgspec.Struct, frozen=True):
     set_aside: Count = 0  # the records that the reader has refused since the decoder started
 
 
+class Submissions(msgspec.Struct, kw_only=True):
+    """The fate of every message that was to be submitted to a public database."""
+
+    server: Word = ""  # empty while the node is not set to submit
+    trouble: Sentence = ""  # why delivery fails
+    sent: Count = 0
+    waiting: Count = 0
+    withheld: dict[Word, Count] = {}  # by cause
+    refused: Count = 0
+    last_refusal: Sentence = ""
+    given_up: Count = 0  # because the outbox was full or damaged
+    waiting_bytes: Count = 0
+    last_seq: Count = 0  # the number of the newest row
+    live_since_ns: int = 0  # All frames since this time are from live samples. It is 0 if none is.
+
+
 class Status(msgspec.Struct, kw_only=True):
     """Everything that a node reports about itself at one moment."""
 
@@ -173,3 +189,4 @@ class Status(msgspec.Struct, kw_only=True):
     stopped: bool = False
     ended_by: Sentence = ""  # why the node stopped, unless it was told to
     uplinks: Annotated[list[Uplink], msgspec.Meta(max_length=8)] = []
+    submissions: Submissions | None = None  # None if the node has never been set to submit

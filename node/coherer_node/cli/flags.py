@@ -67,6 +67,7 @@ LIVE = {
     "central": "central.url",
     "token": "central.token",
 }
+SUBMIT = {"submit": "submit.url", "callsign": "submit.callsign"}
 # These flags belong to the commands themselves, so a protocol's setting cannot have their names.
 RESERVED = (
     "config", "summary", "speed", "loop", "out", "shape", "seconds", "peak", "min-load", "help",
@@ -79,7 +80,7 @@ HEADINGS = {
     "Decoding": ("decoder",),
     "Overload": ("queue", "decoder.max_frames_per_s", "decoder.max_cpu", "decoder.watch"),
     "Output": ("output", "record", "clips"),
-    "State and reports": ("node", "central"),
+    "State and reports": ("node", "central", "submit"),
 }
 
 
@@ -89,7 +90,7 @@ def _protocols_flags() -> dict[str, str]:
     for name in settings.DECLARED:
         section, _, flag = name.replace("_", "-").partition(".")
         if section in PROTOCOLS:
-            taken = flag in (*LIVE, *RADIO, *RESERVED, *found)
+            taken = flag in (*LIVE, *RADIO, *SUBMIT, *RESERVED, *found)
             found[f"{section}-{flag}" if taken else flag] = name
     return found
 

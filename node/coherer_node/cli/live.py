@@ -24,10 +24,10 @@ MAX_LOOPS = 10**6
 
 
 def _protect_secrets(config: Path | None, streams: Iterable[Settings]) -> None:
-    """Make the settings file private if it holds a token for central, or a feeder's UUID."""
+    """Make the settings file private if it holds a token, or a feeder's UUID."""
     secrets: list[str | None] = []
     for settings in streams:
-        secrets += settings.central.token, settings.output.uuid
+        secrets += settings.central.token, settings.submit.token, settings.output.uuid
         secrets += (url for url in settings.output.connect if "uuid=" in url)
     text = read_text_file(config) if config and config.is_file() and any(secrets) else ""
     if config and any(secret in text for secret in secrets if secret):
@@ -78,6 +78,8 @@ def replay(
         raise InputError(f"replay needs a file, not a pipe; use 'coherer run --input {file}'")
     if settings.link.listen:
         raise InputError("a node with link.listen reads no samples; use 'coherer run'")
+    if settings.submit.url:
+        log.warning("ignoring submit.url: a replay submits nothing")
     plan = msgspec.structs.replace(
         plan, replay=True, speed=speed, loops=loop, state=node.state,
         metrics_port=node.metrics_port or 0,
@@ -113,7 +115,7 @@ def replay(
     ],
 )
 @flags.config_file
-@flags.flags(flags.RADIO | flags.LIVE)
+@flags.flags(flags.RADIO | flags.LIVE | flags.SUBMIT)
 @flags.summary
 def run(config: Path | None, summary: Path | None, **given: Any) -> int:
     """Run a node on a radio.

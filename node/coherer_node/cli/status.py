@@ -131,7 +131,7 @@ def status(state: str | None, config: Path | None, as_json: bool) -> None:
             "running": live.state != State.STOPPED, **live._asdict(),
             "at_ns": latest.at_ns, "gauges": latest.gauges, "gaps": gaps,
             "health": latest.health, "feeds": latest.feeds, "setup": latest.setup,
-            "outbox": latest.outbox, "uplinks": latest.uplinks,
+            "outbox": latest.outbox, "uplinks": latest.uplinks, "submissions": latest.submissions,
         }  # fmt: skip
         reports[name] = latest.totals.summary() | msgspec.to_builtins(details)
         totals.append(latest.totals)

@@ -67,6 +67,7 @@ CAN_USE: dict[str, Callable[[Protocol, str], bool]] = {
     "output.format": lambda protocol, name: name == "none" or protocol.writes(name),
     "output.connect": lambda protocol, url: protocol.writes(url_format(url)),
     "decoder.watch": Protocol.can_watch,
+    "submit.url": lambda protocol, _: protocol.submitter is not None,
     MAP: lambda protocol, _: protocol.has_map,
 }
 

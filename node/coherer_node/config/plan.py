@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import logging
+import pkgutil
 from collections.abc import Collection
 from typing import Any
 
@@ -22,6 +23,7 @@ from coherer_node.config.paths import stream_folder
 from coherer_node.config.recorded import with_recorded
 from coherer_node.config.settings import METRICS_PORT, Input, Settings
 from coherer_node.config.signal import describe_samples
+from coherer_node.config.submitting import check_submit
 from coherer_node.protocols.declaration import Protocol, Resolution, format_rate
 from coherer_node.protocols.registry import PROTOCOLS
 
@@ -80,6 +82,11 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
         return bool(driver and "gain_db" in driver.controls)
 
     @property
+    def submits(self) -> bool:
+        """Return whether the stream submits its messages to a public database."""
+        return self.settings.submit.url is not None and not self.replay
+
+    @property
     def has_page(self) -> bool:
         return bool(self.settings.output.http_port or self.page_streams)
 
@@ -95,7 +102,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
         return getattr(self.settings.output, source.urls_setting) if source else ()
 
     def part(self, name: str) -> Any:
-        """Return a factory for the protocol's "demodulator", "decoder", "parser" or "follower".
+        """Return a factory for one of the protocol's classes, such as "decoder" or "follower".
 
         The factory passes on the protocol's own settings, or those that its resolver returned.
         """
@@ -261,9 +268,15 @@ def _plan_input(settings: Settings, wait: bool) -> Plan:
         for section in ("input", "radio", "record"):
             why = "with link.listen, the samples are read at the other end"
             _warn_ignored(section, getattr(settings, section), ("protocol",), why)
-        if protocol.resolver and protocol.settings:
-            _warn_ignored(protocol.name, getattr(settings, protocol.name), (), why)
-        return plan_without_input(settings)
+        plan = plan_without_input(settings)
+        if (resolver := protocol.resolver) and protocol.settings:
+            own = getattr(settings, protocol.name)
+            _warn_ignored(protocol.name, own, resolver.decoder_fields, why)
+            if resolver.for_decoder and plan.resolution:
+                found = msgspec.to_builtins(pkgutil.resolve_name(resolver.for_decoder)(own))
+                resolution = plan.resolution._replace(settings=found)
+                return msgspec.structs.replace(plan, resolution=resolution)
+        return plan
     address = given.path or drivers.find_radio()
     if not (driver := drivers.driver_for(address)):
         return make_plan(settings, address)
@@ -280,6 +293,7 @@ def plan_stream(
     A named stream has its own state folder. The stream's `number` is added to the metrics port.
     With `wait`, an absent radio whose sample rates must be known is waited for.
     """
+    check_submit(settings)
     node = settings.node
     port = METRICS_PORT if node.metrics_port is None else node.metrics_port
     return msgspec.structs.replace(

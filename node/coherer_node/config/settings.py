@@ -61,6 +61,11 @@ def _check_url(url: str, schemes: tuple[str, ...], name: str = "url", port: bool
         raise ValueError(f"`{name}` must be {forms}")
 
 
+def _check_token(token: str | None) -> None:
+    if token is not None and not re.fullmatch(r"[!-~]+", token):
+        raise ValueError("`token` has a space or a character that no token has; copy it again")
+
+
 def _resolve_alias(url: str) -> str:
     """Return the URL with coherer's name for its format, in place of another program's."""
     scheme, mark, rest = url.partition("://")
@@ -448,8 +453,7 @@ class Central(Section, frozen=True):
             raise ValueError("give both `url` (--central) and `token`, or neither")
         if self.url is not None:
             _check_url(self.url, ("http", "https"))
-        if self.token is not None and not re.fullmatch(r"[!-~]+", self.token):
-            raise ValueError("`token` has a space or a character that no token has; copy it again")
+        _check_token(self.token)
         if self.ca_file is not None:
             import ssl  # It takes 3 MB, which most nodes can save.
 
@@ -477,8 +481,34 @@ class Mqtt(Section, frozen=True):
                 raise ValueError("`url` needs the mqtt extra: pip install '.[mqtt]'")
 
 
+class Submit(Section, frozen=True):
+    """The public database to which `run` submits messages, if their protocol has one."""
+
+    url: Annotated[
+        Text | None,
+        about(
+            "Submit messages to the database at this URL. It needs --callsign, --lat and --lon.",
+            title="URL",
+        ),
+    ] = None
+    callsign: Annotated[
+        Text | None, about("The name by which the database knows this station.", title="CALL")
+    ] = None
+    token: Annotated[
+        Text | None, about("The station's API token, if the database needs one.", title="TOKEN")
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.url is not None:
+            _check_url(self.url, ("http", "https"))
+        call = self.callsign
+        if call is not None and not (call.strip() and call.isprintable() and len(call) <= 45):
+            raise ValueError("`callsign` must be 1 to 45 printable characters")
+        _check_token(self.token)
+
+
 class Outbox(Section, frozen=True):
-    """The limits of the outbox, where records wait for central and the MQTT broker."""
+    """The limits of the outbox, where records wait for central, MQTT and a database."""
 
     max_bytes: Annotated[int, about("The outbox keeps at most this many bytes.", ge=1_000_000)] = (
         512_000_000
@@ -510,6 +540,7 @@ class _Settings(Section, frozen=True):
     node: Node = Node()
     central: Central = Central()
     mqtt: Mqtt = Mqtt()
+    submit: Submit = Submit()
     outbox: Outbox = Outbox()
 
 

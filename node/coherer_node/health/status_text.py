@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from coherer_core.records.totals import Totals
 from coherer_core.uplink.condition import Condition, describe_past_loss, duration, loss_advice
-from coherer_core.uplink.status import Feed, Status, Uplink
+from coherer_core.uplink.status import Feed, Status, Submissions, Uplink
 from coherer_node.state.liveness import Liveness
 
 CLOCK_NOTE_S = 2  # A smaller clock error may be only the network's delay, so it is not shown.
@@ -22,6 +22,18 @@ def _uplink_text(uplink: Uplink, reports: bool) -> str:
             f"the node's clock is {abs(uplink.clock_error_s):,.0f} s {direction} central's"
         )
     return "; ".join([*parts, *filter(None, [uplink.notice])])
+
+
+def _submissions_text(counts: Submissions) -> str:
+    parts = [f"{counts.sent:,} sent", f"{counts.waiting:,} waiting"]
+    parts += [f"{count:,} withheld for {cause}" for cause, count in counts.withheld.items()] or [
+        "0 withheld"
+    ]
+    parts.append(f"{counts.refused:,} refused" + f" ({counts.last_refusal})" * bool(counts.refused))
+    if counts.given_up:
+        parts.append(f"{counts.given_up:,} given up by a full or damaged outbox")
+    failing = f"; failing: {counts.trouble}" * bool(counts.trouble)
+    return f"{counts.server or 'off'}: {', '.join(parts)}{failing}"
 
 
 def _feed_text(feed: Feed) -> str:
@@ -59,6 +71,8 @@ def _text_rows(status: Status, reports: bool) -> Iterator[tuple[str, str]]:
         yield "watch list", " ".join(setup.watch) or "empty"
         yield "mission", setup.mission or "none"
     yield from ((uplink.name, _uplink_text(uplink, reports)) for uplink in status.uplinks)
+    if status.submissions:
+        yield "submit", _submissions_text(status.submissions)
 
 
 def _loss_text(totals: Totals) -> str:

@@ -42,6 +42,7 @@ SHARES = {
     "positions": 0.55,
     "raw": 0.15,
 }
+SUBMISSIONS_SHARE = 0.45  # A node that submits messages takes this from the share of positions.
 PAGE_USE = 0.7  # the share of SQLite's pages that rows fill once some have been thinned
 # The share of a partition's limit above which positions are thinned and new raw messages may be
 # dropped, and down to which a full partition is merged. The rest is room for new records meanwhile.
@@ -71,7 +72,11 @@ class OutboxTable:
     """The rules of the outbox. Its state is in the database, so a rollback undoes a whole cycle."""
 
     def __init__(
-        self, rules: Outbox, readers: tuple[str, ...], decoder_history: Sequence[DecoderStart]
+        self,
+        rules: Outbox,
+        readers: tuple[str, ...],
+        decoder_history: Sequence[DecoderStart],
+        submits: bool = False,
     ) -> None:
         self._rules, self._readers, self._decoder_history = rules, readers, decoder_history
         # For each decoder process, the sequence number after which its rows begin.
@@ -82,6 +87,7 @@ class OutboxTable:
             [*self._writer_starts, *(s.after_seq + s.recovery_records for s in decoder_history)]
         )
         shares = dict(SHARES)
+        shares["positions"] -= SUBMISSIONS_SHARE * submits
         if rules.raw == "off":
             shares["positions"] += shares["raw"]
         self._limits = {

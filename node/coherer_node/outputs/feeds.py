@@ -13,14 +13,14 @@ import socket
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from coherer_core.kernels import Array
 from coherer_core.records.gaps import Gap
 from coherer_core.uplink.status import Feed
-from coherer_decoder.messages import joined
+from coherer_decoder.messages import Observation, joined
 from coherer_node.config.plan import Plan
 from coherer_node.outputs.backlog import Budget, Chunk
 from coherer_node.outputs.clients import Client, Resolver
@@ -34,7 +34,7 @@ from coherer_node.outputs.consumers import (
     enforce_budget,
 )
 from coherer_node.outputs.destinations import Destination, fetched_receivers
-from coherer_node.outputs.formats import Formatter, buffer_places
+from coherer_node.outputs.formats import Formatter, Notes, buffer_places
 from coherer_node.outputs.map_files import MapFiles
 from coherer_node.outputs.map_input import MapSender
 from coherer_node.outputs.outlets import Outlet
@@ -53,9 +53,9 @@ MAX_REPORTED_FEEDS = 100  # the most feeds that a status snapshot holds
 
 
 class Item(NamedTuple):
-    """Messages or gap records on their way from the decoder's thread to the feeds' thread."""
+    """Messages or notes on their way from the decoder's thread to the feeds' thread."""
 
-    content: Array | list[Gap]
+    content: Array | Notes
     places: int  # the places that the content takes in the buffer
     late: bool
 
@@ -96,8 +96,8 @@ class Feeds:
             self._loop = asyncio.new_event_loop()
             self._thread.start()
 
-    def put(self, item: Array | list[Gap], late: bool = False) -> None:
-        """Hand messages or gap records to the feeds' thread. Overflow is counted as lost."""
+    def put(self, item: Array | Notes, late: bool = False) -> None:
+        """Hand messages or notes to the feeds' thread. Overflow is counted as lost."""
         if len(item) == 0 or not (self._always_wanted or self._consumers()):
             return
         if self._put - self._taken < BUFFER_MESSAGES:
@@ -270,7 +270,7 @@ class Feeds:
         self._taken += sum(item.places for item in taken)
         refused, self._refused_counted = (now := self._refused) - self._refused_counted, now
         arrays = [item for item, _, late in taken if not (late or isinstance(item, list))]
-        gaps = [gap for item, _, _ in taken if isinstance(item, list) for gap in item]
+        notes = [note for item, _, _ in taken if isinstance(item, list) for note in item]
         messages = None
         try:
             messages = joined(arrays) if arrays else None
@@ -283,7 +283,7 @@ class Feeds:
             self._map_lost += refused if self._map else 0
             for consumer in self._consumers():
                 consumer.lost += refused
-        self._send(messages, gaps)
+        self._send(messages, notes)
         if messages is not None:
             self._update_map(messages)
         for item, _, late in taken:
@@ -304,13 +304,17 @@ class Feeds:
             self._map_lost += 0 if messages is None else len(messages)
 
     def _send(
-        self, messages: Array | None, gaps: list[Gap], remote: bool = False, late: bool = False
+        self,
+        messages: Array | None,
+        notes: Sequence[Gap | Observation],
+        remote: bool = False,
+        late: bool = False,
     ) -> None:
-        """Send messages and gap records to every consumer, formatting them once for each format."""
+        """Send messages and notes to every consumer, formatting them once for each format."""
         formatted: dict[tuple[str, bool], tuple[list[Chunk], int]] = {}
         for outlet in (outlet for outlet in self._outlets if outlet.consumers):
             if (kind := (outlet.format, outlet.datagrams)) not in formatted:
-                formatted[kind] = self._format(outlet, messages, gaps, remote, late)
+                formatted[kind] = self._format(outlet, messages, notes, remote, late)
             chunks, lost = formatted[kind]
             for consumer in list(outlet.consumers):  # A failed write removes its consumer.
                 consumer.lost += lost
@@ -323,7 +327,12 @@ class Feeds:
         self._schedule_check()
 
     def _format(
-        self, outlet: Outlet, messages: Array | None, gaps: list[Gap], remote: bool, late: bool
+        self,
+        outlet: Outlet,
+        messages: Array | None,
+        notes: Sequence[Gap | Observation],
+        remote: bool,
+        late: bool,
     ) -> tuple[list[Chunk], int]:
         """Return an outlet's chunks, and the number of messages that could not be formatted."""
         chunks, lost, formatter = [], 0, self._late_formatter if late else self._formatter
@@ -335,7 +344,7 @@ class Feeds:
             lost = 0 if messages is None else len(messages)
         try:
             if outlet.format == "jsonl":
-                chunks += [Chunk(self._formatter.gaps([gap]), 0) for gap in gaps]
+                chunks += [Chunk(self._formatter.notes([note]), 0) for note in notes]
         except Exception as error:
-            self._log.warning("cannot format gap records for %s", outlet.name, error=error)
+            self._log.warning("cannot format notes for %s", outlet.name, error=error)
         return chunks, lost

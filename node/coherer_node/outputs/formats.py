@@ -1,4 +1,4 @@
-"""Format messages and gap records as bytes, in any of the output formats."""
+"""Format messages, gap records and events as bytes, in any of the output formats."""
 
 import contextlib
 import pkgutil
@@ -11,7 +11,7 @@ import msgspec
 from coherer_core.errors import InputError
 from coherer_core.kernels import Array
 from coherer_core.records.gaps import Gap
-from coherer_decoder.messages import buffer_weight
+from coherer_decoder.messages import Observation, buffer_weight
 from coherer_node.config.feeding import requested_formats, station_uuid
 from coherer_node.config.plan import Plan
 from coherer_node.outputs.backlog import Chunk
@@ -21,11 +21,13 @@ from coherer_node.outputs.boundaries import count_messages
 # times, clocks and targets.
 ARRIVALS = "arrivals"
 
+Notes = list[Gap] | list[Observation]  # gap records or events, which only JSON lines have
+
 _json_lines = msgspec.json.Encoder().encode_lines
 _resolve = cache(pkgutil.resolve_name)
 
 
-def buffer_places(item: Array | list[Gap]) -> int:
+def buffer_places(item: Array | Notes) -> int:
     """Return the places that messages or gap records take in a buffer that counts messages."""
     return len(item) if isinstance(item, list) else buffer_weight(item)
 
@@ -121,7 +123,11 @@ class Formatter:
         write = _resolve(form.writer)
         return write(self.fields(messages)[part] if form.fields else messages[part])
 
-    def gaps(self, gaps: Iterable[Gap]) -> bytes:
-        return _json_lines(
-            [{"type": "gap", **self._stream, **msgspec.to_builtins(g)} for g in gaps]
-        )
+    def notes(self, notes: Iterable[Gap | Observation]) -> bytes:
+        return _json_lines(list(map(self._note_fields, notes)))
+
+    def _note_fields(self, note: Gap | Observation) -> dict[str, Any]:
+        if isinstance(note, Gap):
+            return {"type": "gap", **self._stream, **msgspec.to_builtins(note)}
+        fields = {"captured_ns": note.captured_ns, "target": note.target, "text": note.event}
+        return {"type": "event", **self._stream, **fields, **(note.details or {})}

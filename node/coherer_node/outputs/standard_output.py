@@ -12,11 +12,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from coherer_core.kernels import Array
-from coherer_core.records.gaps import Gap
 from coherer_node.config.plan import Plan
 from coherer_node.outputs.backlog import Backlog, Budget, Chunk
 from coherer_node.outputs.boundaries import count_messages
-from coherer_node.outputs.formats import ARRIVALS, Formatter, buffer_places
+from coherer_node.outputs.formats import ARRIVALS, Formatter, Notes, buffer_places
 from coherer_node.outputs.sockets import unread_bytes
 from coherer_node.system.logs import RateLimitedLog
 
@@ -61,7 +60,7 @@ class WaitingOutput(io.RawIOBase):
         return written + sum(_write_in_parts(self._descriptor, bytes(data[written:])))
 
 
-def _message_count(item: Array | list[Gap]) -> int:
+def _message_count(item: Array | Notes) -> int:
     return 0 if isinstance(item, list) else len(item)
 
 
@@ -74,7 +73,7 @@ class BufferedOutput:
         self._descriptor = descriptor
         # Late messages get a tracker of their own, so that they cannot drag live tracks back.
         self._formatters = Formatter(plan), Formatter(plan, late=True)
-        self._items: deque[tuple[Array | list[Gap], bool]] = deque()
+        self._items: deque[tuple[Array | Notes, bool]] = deque()
         self._changed = threading.Condition()
         self._buffered = self._lost = 0
         self._backlog = Backlog(Budget(sys.maxsize), self._name)  # the formatted data
@@ -93,7 +92,7 @@ class BufferedOutput:
     def idle(self) -> bool:
         return not self._items
 
-    def put(self, item: Array | list[Gap], late: bool = False) -> None:
+    def put(self, item: Array | Notes, late: bool = False) -> None:
         wanted = self._name == "jsonl" if isinstance(item, list) else self._name != "none"
         if len(item) == 0 or not wanted:
             return
@@ -166,10 +165,10 @@ class BufferedOutput:
                     self._confirm()
                 self._changed.notify()
 
-    def _write_item(self, item: Array | list[Gap], formatter: Formatter) -> None:
+    def _write_item(self, item: Array | Notes, formatter: Formatter) -> None:
         try:
             data = (
-                formatter.gaps(item)
+                formatter.notes(item)
                 if isinstance(item, list)
                 else formatter.messages(self._name, item)
             )

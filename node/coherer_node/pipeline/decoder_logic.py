@@ -10,6 +10,7 @@ import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -34,6 +35,9 @@ from coherer_node.supervision.stage import HEARTBEATS_PER_HANG
 from coherer_node.system.clocks import Clocks
 from coherer_queues.queue.dispatcher import Dispatcher
 
+if TYPE_CHECKING:
+    from coherer_node.outbox.submitter import Submitter
+
 log = logging.getLogger(__name__)
 
 VERSION = importlib.metadata.version("coherer")
@@ -41,6 +45,8 @@ DRAINING_STATUS_NS = 100_000_000  # between statuses after the DSP stage has end
 # The share of its period by which a status may be late. A batch then usually wakes the stage first,
 # which saves a wake-up, but a crash leaves that much more time uncommitted.
 STATUS_SLACK = 1 / 3
+# A message to submit is committed within this time. Less syncs the disk more often in a pass.
+SUBMISSION_COMMIT_NS = 100_000_000
 LAST_UPLINK_NS = 4 * SECOND_NS  # for which a shutdown waits for the outbox to be delivered
 
 
@@ -58,7 +64,7 @@ class Hooks:
     """The calls that the logic makes to its shell. The defaults suit a node with no outputs."""
 
     wake: Callable[..., None] = lambda *_: None  # called on the disk's thread when its work ends
-    put_gaps: Callable[[list[Gap]], None] = lambda _: None
+    put_notes: Callable[[list[Gap] | list[Observation]], None] = lambda _: None  # for JSON lines
     complete_status: Callable[[Status], None] = lambda _: None  # adds what only the shell knows
     take_unwritten: Callable[[], int] = lambda: 0  # messages that the output has newly lost
     dsp_starting: Callable[[], bool] = lambda: False
@@ -74,6 +80,7 @@ class DecoderLogic:
         self.link, self.dispatcher, self.checkpointer = link, dispatcher, checkpointer
         self._plan, self._clocks, self._hooks = plan, clocks, hooks
         self._uploaders = list(uploaders.values())
+        self._submitter = checkpointer.submitter
         self.follower: Follower | None = None
         self.clips: ClipKeeper | None = None
         self.draining = False  # the DSP stage has ended, so no more frames will come
@@ -91,6 +98,11 @@ class DecoderLogic:
         # The shell sends a heartbeat with each status, so a short `hang_s` shortens this period.
         self._checkpoint_ns = min(CHECKPOINT_NS, int(node.hang_s * 1e9 / HEARTBEATS_PER_HANG))
         self._logged_spill_refusals = {""}
+
+    @property
+    def senders(self) -> "list[Uploader | Submitter]":
+        """Everything that delivers from the outbox."""
+        return [*self._uploaders, *([self._submitter] if self._submitter else [])]
 
     def _note_batch(self, header: Header) -> None:
         self.checkpointer.note_batch(header)
@@ -154,6 +166,8 @@ class DecoderLogic:
             recorder.add_messages(
                 output.messages, output.observations, output.missions, output.late
             )
+        if self._submitter:
+            self._submitter.add(output.messages, output.late)
         if self.follower:
             self._record_events(self.follower.hear(output.frames, output.messages, output.late))
         if not output.late:
@@ -165,10 +179,12 @@ class DecoderLogic:
     def _now_s(self) -> float:
         return self._clocks.monotonic_ns() * 1e-9
 
-    def _record_events(self, events: list[Observation]) -> None:
-        for event in () if self._stopped else events:
+    def _record_events(self, events: list[Observation], logs: bool = True) -> None:
+        self._hooks.put_notes(events)
+        for event in events if logs else ():
             log.info("%s: %s", event.target, event.event)
         if self._uploaders:
+            events = [event._replace(details=None) for event in events]  # They are no target's.
             self.checkpointer.recorder.add_observations(events, self.checkpointer.missions.current)
 
     @property
@@ -176,9 +192,17 @@ class DecoderLogic:
         return DRAINING_STATUS_NS if self.draining else self._checkpoint_ns
 
     @property
+    def _has_submissions(self) -> bool:
+        """Whether a commit that can start now would save a message from being lost or repeated."""
+        can_commit = not (self.checkpointer.busy or self.checkpointer.error)
+        return can_commit and self._submitter is not None and self._submitter.is_urgent
+
+    @property
     def next_tick_s(self) -> float:
         """The longest time for which the shell may sleep before it calls `tick` again."""
         due_ns = self._reported_ns + (1 + STATUS_SLACK) * self._status_period_ns
+        if self._has_submissions:
+            due_ns = min(due_ns, self._committed_ns + SUBMISSION_COMMIT_NS)
         return max(due_ns - self._clocks.monotonic_ns(), 0) * 1e-9
 
     def tick(self) -> Status | None:
@@ -194,7 +218,8 @@ class DecoderLogic:
         if now_ns - self._reported_ns >= self._status_period_ns / (2 if dispatcher.depth else 1):
             self._reported_ns, status = now_ns, self._report(now_ns)
         due = status and now_ns - self._committed_ns >= self._checkpoint_ns
-        if (due or dispatcher.spill.worth_sealing) and not checkpointer.busy:
+        is_urgent = now_ns - self._committed_ns >= SUBMISSION_COMMIT_NS and self._has_submissions
+        if (due or is_urgent or dispatcher.spill.worth_sealing) and not checkpointer.busy:
             self._committed_ns = now_ns
             self.commit(status, lazily=True)
         return status
@@ -241,12 +266,15 @@ class DecoderLogic:
             in_use = EFFORTS[round(governor.level)]
             status.setup = msgspec.structs.replace(self.setup, effort=in_use)
         status.uplinks = [uploader.uplink for uploader in self._uploaders]
+        if self._submitter:
+            self._submitter.times.note_uplinks(status.uplinks)
+        status.submissions = self.checkpointer.submissions
         self._hooks.complete_status(status)
         return status
 
     def _publish_gaps(self) -> None:
         gaps = self.dispatcher.ledger.cut_gaps()
-        self._hooks.put_gaps(gaps)
+        self._hooks.put_notes(gaps)
         self.checkpointer.note_gaps(gaps)
 
     def commit(self, status: Status | None = None, lazily: bool = False) -> None:
@@ -275,12 +303,12 @@ class DecoderLogic:
         self.commit()
         yield from self._await_disk()
         self._publish_gaps()  # These are for any segments that the disk has just refused.
+        if self.follower:
+            self._record_events(self.follower.close(self.checkpointer.covered_ns), logs=False)
         yield Wait.OUTPUTS
         if self.clips:
             yield Wait.CLIPS
         self._stopped = True
-        if self.follower:
-            self._record_events(self.follower.close(self.checkpointer.covered_ns))
         yield from self._deliver_outbox()
 
     def _await_disk(self) -> Iterator[Wait]:
@@ -289,7 +317,8 @@ class DecoderLogic:
 
     def _deliver_outbox(self) -> Iterator[Wait]:
         """Commit until the outbox is empty or the time is up. Each commit hands over a batch."""
-        deadline_ns, uploaders = self._clocks.monotonic_ns() + LAST_UPLINK_NS, self._uploaders
+        deadline_ns = self._clocks.monotonic_ns() + LAST_UPLINK_NS
+        uploaders = self.senders
         for attempt in itertools.count():
             if attempt == 0 or any(uploader.wants_batch for uploader in uploaders):
                 self.commit()

@@ -79,7 +79,7 @@ class DecoderStage:
         self._loop = DecodingLoop(link, dispatcher, worker, limit)
         hooks = Hooks(
             wake=self._loop.wake,
-            put_gaps=lambda gaps: self._delivery.put_gaps(gaps),
+            put_notes=lambda notes: self._delivery.put_notes(notes),
             complete_status=self._complete_status,
             take_unwritten=lambda: self._delivery.output.take_lost(),
             dsp_starting=lambda: supervision.dsp_starting,
@@ -90,8 +90,10 @@ class DecoderStage:
         if plan.settings.clips.seconds:
             self._start_clips()
         self._reader_left = False  # standard output was closed before any request to stop
-        for uploader in uploaders.values():
-            uploader.start()
+        if checkpointer.submitter:
+            checkpointer.submitter.wake = self._loop.wake
+        for sender in self._logic.senders:
+            sender.start()
         supervision.on_message = self._loop.wake
 
     def _start_clips(self) -> None:
@@ -201,8 +203,8 @@ class DecoderStage:
             while not clips.wait(SHUTDOWN_POLL_S) and time.monotonic() < until_s:
                 self._supervision.heartbeat()
         else:
-            for uploader in self._uploaders.values():
-                uploader.wait(SHUTDOWN_POLL_S)
+            for sender in self._logic.senders:
+                sender.wait(SHUTDOWN_POLL_S)
         self._supervision.heartbeat()
 
 

@@ -6,11 +6,11 @@ import time
 from pathlib import Path
 
 from coherer_core.kernels import Array
-from coherer_core.records.gaps import Gap
 from coherer_core.uplink.status import Status
 from coherer_decoder.messages import Follower
 from coherer_node.link.intake import Intake
 from coherer_node.outputs.feeds import Feeds
+from coherer_node.outputs.formats import Notes
 from coherer_node.outputs.map_files import MapFiles
 from coherer_node.outputs.standard_output import BufferedOutput
 from coherer_node.outputs.writers import needs_fields
@@ -61,9 +61,9 @@ class Delivery:
         if not late:
             self._metrics.observe((time.time_ns() - messages["captured_ns"]) * 1e-9)
 
-    def put_gaps(self, gaps: list[Gap]) -> None:
-        self.output.put(gaps)
-        self.feeds.put(gaps)
+    def put_notes(self, notes: Notes) -> None:
+        self.output.put(notes)
+        self.feeds.put(notes)
 
     def put_status(self, status: Status) -> None:
         self._metrics.status = status

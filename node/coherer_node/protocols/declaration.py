@@ -157,6 +157,15 @@ class Callsigns(NamedTuple):
     example: str
 
 
+class Offer(NamedTuple):
+    """Bytes that a protocol offers to a public database, with their message's times."""
+
+    captured_ns: int
+    clock: int
+    form: Callable[[int], dict[str, str]]  # takes the true Unix time in nanoseconds
+    withheld_for: str = ""  # a noun phrase for the cause, if the bytes must not be sent
+
+
 class Coverage(NamedTuple):
     """The facts about a stream's samples that a resolver is given."""
 
@@ -186,12 +195,17 @@ class Resolver:
     before the stages start. The resolution's settings have the type `result`, which msgspec must be
     able to encode.
 
+    A decoder whose DSP stage is on another machine knows nothing of the samples. Its settings are
+    `for_decoder(settings)`, which reads the fields in `decoder_fields`, or else the defaults.
+
     `watcher(settings, demodulator)` is given those settings on a thread of a running node's DSP
     stage. It can pass later changes in the files on to the demodulator.
     """
 
     function: str
     result: type
+    for_decoder: str | None = None
+    decoder_fields: tuple[str, ...] = ()
     watcher: str | None = None
 
 
@@ -232,6 +246,8 @@ class Protocol:
     frame_format: str | None = None  # the format of the frames' samples, if it is not the radio's
     defaults: Mapping[str, Any] = field(default_factory=dict)  # settings' defaults, by dotted name
     follower: str | None = None  # a class with the members of `messages.Follower`
+    # A class, made with the station's callsign and place. Its `offers(messages)` yields `Offer`s.
+    submitter: str | None = None
     has_soft_bits: bool = True  # False if a frame's `soft` holds other bytes
     slow_frames: bool = False  # A frame can take a second, so a job holds one for each thread.
     feeds_late: bool = False  # whether messages from the spill go to ports and connections too

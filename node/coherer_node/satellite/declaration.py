@@ -130,6 +130,8 @@ PROTOCOL = Protocol(
     resolver=Resolver(
         "coherer_node.satellite.downlinks:resolve",
         Band,
+        for_decoder="coherer_node.satellite.downlinks:resolve_for_decoder",
+        decoder_fields=("satellite", "framings"),
         watcher="coherer_node.satellite.elements.watching:watch",
     ),
     scene="coherer_bench.satellite.scene:BUSY",
@@ -149,6 +151,7 @@ PROTOCOL = Protocol(
         "outbox.raw": "drop-oldest",
     },
     follower="coherer_node.satellite.follower:Follower",
+    submitter="coherer_node.satellite.sids:Forms",
     page="coherer_node.satellite",
     has_soft_bits=False,
     slow_frames=True,

@@ -215,6 +215,11 @@ def _channel_weights(channels: Sequence[Downlink], weights: dict[str, float]) ->
     return {name: weight for name, weight in (shared | weights).items() if weight != 1}
 
 
+def resolve_for_decoder(settings: Settings) -> Band:
+    """Return what a decoder needs of the settings, when the DSP stage is on another machine."""
+    return Band(satellites=catalogue.listed_satellites(catalogue.listed_downlinks(settings)))
+
+
 def resolve(settings: Settings, coverage: Coverage) -> Resolution:
     """Return the band that the DSP stage is to receive, given the settings and the coverage."""
     wanted = _wanted(settings)

@@ -26,8 +26,9 @@ class Satellite:
     lock: Lock = field(default_factory=Lock)
 
 
-def _event(satellite: Satellite, at_ns: int, text: str) -> Observation:
-    return Observation(satellite.name, at_ns, None, "", text)
+def _event(satellite: Satellite, at_ns: int, change: str, how: str) -> Observation:
+    details = {"satellite": satellite.name, "lock": change}
+    return Observation(satellite.name, at_ns, None, "", f"lock {change}{how}", details)
 
 
 class Follower:
@@ -59,7 +60,7 @@ class Follower:
                 signal_hz = float(message["frequency_hz"]) + float(message["offset_hz"])
                 self._found.add(satellite.name, mode_name(message["mode"]), downlink_hz, signal_hz)
             if not late and (acquisition_s := satellite.lock.note_packet(at_ns)) is not None:
-                events.append(_event(satellite, at_ns, f"lock acquired in {acquisition_s:.1f} s"))
+                events.append(_event(satellite, at_ns, "acquired", f" in {acquisition_s:.1f} s"))
         return events
 
     def tick(self, decoded_ns: int) -> list[Observation]:
@@ -69,7 +70,7 @@ class Follower:
             self._found.write()
         self._view.expire_locks(decoded_ns)
         return [
-            _event(each, decoded_ns, f"lock lost after {each.lock.timeout_s:.0f} s with no packet")
+            _event(each, decoded_ns, "lost", f" after {each.lock.timeout_s:.0f} s with no packet")
             for each in self._satellites.values()
             if each.lock.expire(decoded_ns)
         ]
@@ -78,7 +79,7 @@ class Follower:
         """Write the list of found downlinks, and return the loss of every lock that is held."""
         self._found.write()
         held = (each for each in self._satellites.values() if each.lock.held)
-        return [_event(each, at_ns, "lock lost, as the node stopped listening") for each in held]
+        return [_event(each, at_ns, "lost", ", as the node stopped listening") for each in held]
 
     def shown(self, since_ns: int) -> dict[str, Any]:
         """Return the downlinks and the recent packets for the page. Any thread may call this."""

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -21,7 +22,7 @@ from coherer_core.records.kinds import Report
 from coherer_core.records.reasons import Reason
 from coherer_core.records.targets import TargetNames
 from coherer_core.uplink.exchange import MAX_DECODER_HISTORY, DecoderStart, StatusSnapshot
-from coherer_core.uplink.status import Backlog, Status
+from coherer_core.uplink.status import Backlog, Status, Submissions
 from coherer_core.wire import BadBatchError, Header
 from coherer_node.config.plan import Plan
 from coherer_node.outbox.recorder import Recorder
@@ -40,6 +41,9 @@ from coherer_queues.ledger.ledger import Ledger
 from coherer_queues.queue import spill as spill_format
 from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.queue.segments import Segment
+
+if TYPE_CHECKING:  # It loads an HTTP client, which most nodes can do without.
+    from coherer_node.outbox.submitter import Submitter
 
 log = logging.getLogger(__name__)
 
@@ -112,7 +116,14 @@ class Checkpointer:
         self._open_gaps: dict[tuple[object, ...], tuple[int, Gap]] = {}  # each with its row id
         self.backlog = last.status.outbox
         self._uploaders = uploaders
-        self._outbox = OutboxTable(settings.outbox, tuple(uploaders), history)
+        self._outbox = OutboxTable(settings.outbox, tuple(uploaders), history, plan.submits)
+        self._stored_submissions = stored = last.status.submissions
+        self.submitter: Submitter | None = None
+        if plan.submits:
+            from coherer_node.outbox import submitter, to_database
+
+            post = to_database.ToDatabase(settings.submit)
+            self.submitter = submitter.Submitter(plan, post, clocks, launched_ns, stored)
         self._written_ns = self._committed_ns = now_ns
         self._committed_number, self._committed_remote = last.number, last.remote
         self._sync_all_until_ns = 0
@@ -182,6 +193,14 @@ class Checkpointer:
         return self._journal.covered_ns
 
     @property
+    def submissions(self) -> Submissions | None:
+        """The counts of submitted messages. Waiting ones stay while the node submits none."""
+        if self.submitter:
+            return self.submitter.status
+        stored = self._stored_submissions
+        return stored and msgspec.structs.replace(stored, server="", trouble="", live_since_ns=0)
+
+    @property
     def busy(self) -> bool:
         """Whether a checkpoint has been started, and `poll` has not yet seen it end."""
         return self._writing is not None
@@ -232,6 +251,7 @@ class Checkpointer:
                 changes.decoder_starts
                 or self._settled_stages
                 or behind
+                or (self.submitter and self.submitter.wants_batch)
                 or (uploaders and changes.records)
             )
             or self.remote != self._committed_remote
@@ -412,6 +432,8 @@ class Checkpointer:
             if not is_damage(error):
                 raise
         self._store.salvage()
+        if self.submitter:
+            self.submitter.recounts = True
         return self._commit(checkpoint, changes)
 
     def _commit(self, checkpoint: Checkpoint, changes: Changes) -> Backlog:
@@ -419,6 +441,7 @@ class Checkpointer:
         now_ns, status = self._clocks.monotonic_ns(), checkpoint.status
         receipts = {name: r for name, box in self._uploaders.items() if (r := box.receipt())}
         batches: dict[str, RecordBatch] = {}
+        after_commit: list[Callable[[], None]] = []
 
         def cycle(db: sqlite3.Connection) -> None:
             elapsed_s = (now_ns - self._written_ns) * 1e-9
@@ -426,8 +449,13 @@ class Checkpointer:
                 db, changes.records, receipts, elapsed_s, status.at_ns
             )
             batches.update(handed)
+            if self.submitter:
+                status.submissions, committed = self.submitter.cycle(db)
+                after_commit.append(committed)
 
         self._store.commit(checkpoint, changes, cycle)
+        for committed in after_commit:
+            committed()
         self._written_ns = now_ns
         snapshot = StatusSnapshot(
             self._ledger_id, checkpoint.number, status, checkpoint.remote.results, self.decoder_id,

@@ -62,8 +62,10 @@ def copy_readable(old: sqlite3.Connection, new: sqlite3.Connection, now_ns: int)
     """
     for table in WHOLE_TABLES:
         new.executemany(f"INSERT INTO {table} VALUES (?, ?)", old.execute(f"SELECT * FROM {table}"))
-    with contextlib.suppress(sqlite3.DatabaseError):
-        new.executemany("INSERT INTO gaps VALUES (?, ?)", old.execute("SELECT * FROM gaps"))
+    for table, order in ("gaps", "ASC"), ("submissions", "ASC"), ("submissions", "DESC"):
+        with contextlib.suppress(sqlite3.DatabaseError):  # A scan ends at a damaged page.
+            rows = old.execute(f"SELECT * FROM {table} ORDER BY 1 {order}")
+            new.executemany(f"INSERT OR IGNORE INTO {table} VALUES (?, ?)", rows)
     state = OutboxState(
         forgot={}
     )  # If this stays, all is sent again, and central ignores the repeats.

@@ -22,6 +22,7 @@ from coherer_core.records.totals import Totals
 from coherer_core.uplink.exchange import MAX_DECODER_HISTORY, DecoderStart
 from coherer_core.uplink.status import Status
 from coherer_node.outbox import rows as outbox
+from coherer_node.outbox import submissions
 from coherer_node.outbox.remote import RemoteCommands
 from coherer_node.outbox.table import last_seq
 from coherer_node.state import interim
@@ -39,6 +40,7 @@ MIGRATIONS = (
     {outbox.SCHEMA}
     """,
     "CREATE TABLE starts (id INTEGER PRIMARY KEY, record TEXT NOT NULL);",
+    submissions.SCHEMA,
 )
 VERSION = len(MIGRATIONS)
 BALLAST_BYTES = 1 << 20  # kept in reserve, so that commits go on when the disk fills
