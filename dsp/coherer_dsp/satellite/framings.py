@@ -131,6 +131,8 @@ BUILT_IN = (
             _IN + "ao40:SHORT_WITH_CRC", _OUT + "ao40:SHORT_WITH_CRC", *_AO40_SHORT, ()),
     simple_framing(Layout("ao40-uncoded", "3915ed30", 512, CRCS["ccitt-false"]), "AO-40 uncoded",
                    modulations=("dbpsk-manchester",), stitched=True),
+    Framing("lilacsat1", "LilacSat-1", ("LilacSat-1",), _IN + "lilacsat:DEFRAMER",
+            _OUT + "lilacsat:ENCODER", 16 * 124, "crc16", modulations=("bpsk",)),
     Framing("usp", "USP", ("USP",), _IN + "usp:DEFRAMER", _OUT + "usp:USP",
             128 + 16 * RS_BYTES, "code", 2 * _RS_FADE, ("fsk",)),
     Framing("mobitex", "Mobitex", ("Mobitex",), _IN + "mobitex:DEFRAMER", *_MOBITEX),

@@ -59,7 +59,7 @@ def _frame_symbols(mode: Mode) -> int:
     return (SYNC_BITS + 8 * _block_bytes(mode)) * symbols_per_bit(mode)
 
 
-def _channel_bits(bits: Array, mode: Mode) -> Array:
+def channel_bits(bits: Array, mode: Mode) -> Array:
     """Encode bits for the channel.
 
     The convolutional code's first 12 symbols are left out, since they depend on earlier bits.
@@ -71,7 +71,7 @@ def _channel_bits(bits: Array, mode: Mode) -> Array:
 
 def find_syncs(llr: Array, mode: Mode, margin: float = 0.0) -> list[Sync]:
     """Return the sync words that score `margin` more than the usual threshold."""
-    pattern = _channel_bits(SYNC, mode)
+    pattern = channel_bits(SYNC, mode)
     if symbols_per_bit(mode) == 1:
         return sync_words.find(llr, pattern, sync_words.MIN_SCORE + margin)
     return sync_words.find(llr, pattern, MIN_CODED_SCORE + margin, 2 * MEMORY)
@@ -154,7 +154,7 @@ def _is_misread(errors: Array, after: Array, sync: Sync, mode: Mode) -> bool:
 
 
 def _corrected_bits(received: Array, sent: Array, mode: Mode) -> int:
-    bits = _channel_bits(np.concatenate([SYNC, bits_of(sent)]), mode)
+    bits = channel_bits(np.concatenate([SYNC, bits_of(sent)]), mode)
     wrong = bits != (received[: _frame_symbols(mode)][-len(bits) :] > 0)
     blocks = np.arange(0, len(wrong) - _POLARITY_SYMBOLS // 2, _POLARITY_SYMBOLS)
     counts, sizes = np.add.reduceat(wrong, blocks, dtype=int), np.diff(blocks, append=len(wrong))
