@@ -29,9 +29,10 @@ STALE_DAYS = 7.0  # After this long, drag may have moved a low pass by tens of s
 # steps apart, and in the lowest orbits they are over half an hour apart.
 STEP_S = 120.0
 ZOOMS, ZOOM_POINTS = 4, 21  # Each zoom makes a time at least ten times as exact.
+MAX_AGE_S = 36_525 * DAY_S  # SGP4 steps all the way from a high orbit's epoch, so age costs time.
 # Long after a decay, SGP4 gives positions again with no error. So an orbit is tested at these
-# distances from its epoch, each a twentieth more than the last, from a minute to two centuries.
-DECAY_TESTS_S = np.geomspace(60, 73_000 * DAY_S, 380)
+# distances from its epoch, each a twentieth more than the last.
+DECAY_TESTS_S = np.geomspace(60, MAX_AGE_S, 365)
 
 
 class Sighting(NamedTuple):
@@ -79,6 +80,8 @@ def _propagate(model: Any, times_s: Array) -> tuple[Array, Array, Array]:
 def _states(elements: Elements, times_s: Array) -> Array:
     """Return a position and a velocity for each time, or NaN beyond a failure of the orbit."""
     model, ages_s = sgp4_model(elements), times_s - elements.epoch_s
+    if abs(ages_s).max() > MAX_AGE_S:
+        return np.full((len(times_s), 2, 3), math.nan)
     errors, *states = _propagate(model, times_s)
     has_failed = errors != 0
     for sign in (-1, 1):

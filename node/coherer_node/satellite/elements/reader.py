@@ -12,7 +12,7 @@ from coherer_core.errors import InputError
 from coherer_dsp.satellite.downlink import OrbitFile
 from coherer_node.satellite.catalogue import read_orbits
 
-NICENESS = 10  # The node's stages have the CPU first.
+NICENESS = 3  # More would leave a busy node's stages more CPU, and make the reading much slower.
 
 
 def main() -> None:

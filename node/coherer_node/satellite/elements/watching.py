@@ -47,7 +47,7 @@ class Watcher:
 
     def __init__(self, file: OrbitFile, update: Update) -> None:
         self._file, self._path, self._update = file, Path(file.path), update
-        self._checksum = file.checksum
+        self._checksum: int | None = file.checksum
         # The file's state at the last poll, and when it was last read.
         self._seen: tuple[int, ...] | None = None
         self._read: tuple[int, ...] | None = None
@@ -69,12 +69,10 @@ class Watcher:
         try:
             found, warnings = _read_in_process(self._file)
         except (InputError, OSError, subprocess.SubprocessError) as error:
-            self._checksum = crc
             log.warning("keeping the orbital elements that the node has: %s", error)
             return
-        if self._state() != self._read:
-            return  # The file changed as it was read, so a later poll reads it again.
-        self._checksum = crc
+        finally:  # If the file changed meanwhile, nothing shows which version was read.
+            self._checksum = crc if self._state() == self._read else None
         self._update(found)
         for warning in warnings:
             log.warning("%s; the node keeps any elements that it has for them", warning)
