@@ -71,9 +71,7 @@ class Layout(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
     def __post_init__(self) -> None:
         if self.crc is None and self.code == "none":
             raise ValueError("it needs a `crc` or a `code`, or noise would give packets")
-        if len(set(f"{int(self.sync, 16):0{4 * len(self.sync)}b}"[::2])) == 1 and (
-            len(set(bytes.fromhex(self.sync))) == 1
-        ):
+        if self.sync in (digit * len(self.sync) for digit in "05af"):
             raise ValueError("`sync` is only a preamble; give the word that follows the preamble")
         if self.length != "byte" and (self.header or self.length_offset):
             raise ValueError('`header` and `length_offset` need `length = "byte"`')

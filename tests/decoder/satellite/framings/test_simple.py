@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from msgspec.structs import astuple, replace
 
+import coherer
 from coherer_bench.satellite import encoding
 from coherer_bench.satellite.simple import crc_of
 from coherer_decoder.coding.crc import Checker
@@ -13,6 +14,7 @@ from coherer_dsp.satellite.framings import BUILT_IN
 from coherer_dsp.satellite.layouts import CRCS, Crc, Layout
 from coherer_dsp.satellite.mode_names import mode_name, read_mode
 from tests.decoder.satellite.framings.test_deframing import noisy_llrs, symbols_of
+from tests.support.running import shared
 
 DESCRIBED = (
     Layout("a", "1234", "byte", CRCS["kermit"], "g3ruh", precoding="nrzi", lsb_first=True),
@@ -138,3 +140,12 @@ def test_the_list_search_gains_packets_within_its_bound_on_false_ones(monkeypatc
     assert right > 1.3 * clean
     assert max(tries) * chance <= load_deframer(mode.declaration.deframer).false_packet_chance
     assert 0 < sum(tries) * chance < right / 1000
+
+
+@pytest.mark.parametrize("modes", [[], ["fsk9600-geoscan"]])
+def test_a_real_geoscan_recording_gives_what_the_peers_get(modes):
+    path = shared("recordings/satellites_more/geoscan.wav")
+    messages = coherer.decode(path, protocol="satellite", settings={"mode": modes})
+    assert [m.data.hex() for m in messages] == path.with_suffix(
+        ".wav.peers.txt"
+    ).read_text().split()
