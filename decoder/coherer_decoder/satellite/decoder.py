@@ -27,6 +27,7 @@ from coherer_decoder.satellite.transports import Unpacker
 from coherer_dsp.satellite.downlink import (
     MAX_SPAN_SAMPLES,
     RATE_HZ,
+    SLOW_BAUD,
     TAIL_SAMPLES,
     UNKNOWN,
     Band,
@@ -127,7 +128,10 @@ def _receive(span: Span, job: Job, modes: tuple[Mode, ...], effort: str) -> Hear
     may_search = not job.downlink.modes
     found = (search if may_search else receiver.receive)(span, modes, effort)
     receptions = second_look(span, found, modes, may_search, effort)
-    is_explained = any(not r.packet.mode.declaration.stitched for r in receptions)
+    is_explained = any(
+        r.packet.mode.baud > SLOW_BAUD and not r.packet.mode.declaration.stitched
+        for r in receptions
+    )
     return Heard(receptions, pieces, () if is_explained else patches)
 
 

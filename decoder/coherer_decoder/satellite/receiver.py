@@ -28,8 +28,11 @@ def _demodulate(span: Span, mode: Mode, effort: str) -> Iterator[Symbols]:
     return DEMODULATORS[mode.modulation, span.audio](span, mode, effort)
 
 
-def demodulate(span: Span, mode: Mode, effort: str) -> Iterator[Symbols]:
-    for chips in at_any_baud(_demodulate, span, mode.chip_waveform, effort):
+def demodulate(
+    span: Span, mode: Mode, effort: str, made: Iterator[Symbols] | None = None
+) -> Iterator[Symbols]:
+    """Yield the attempts at a mode. `made` may hold those at its `chip_waveform`."""
+    for chips in made or at_any_baud(_demodulate, span, mode.chip_waveform, effort):
         if span.on_symbols:
             span.on_symbols(chips, mode.chip_waveform)
         yield line_codes.decoded(chips, mode)
@@ -57,11 +60,20 @@ def _by_waveform(modes: Sequence[Mode]) -> Iterable[list[Mode]]:
     return groups.values()
 
 
-def receive(span: Span, modes: Sequence[Mode], effort: str) -> list[Reception]:
-    """Return a span's packets. Below `max`, a waveform's attempts stop at the first success."""
+def receive(
+    span: Span,
+    modes: Sequence[Mode],
+    effort: str,
+    made: dict[Mode, Iterator[Symbols]] | None = None,
+) -> list[Reception]:
+    """Return a span's packets. Below `max`, a waveform's attempts stop at the first success.
+
+    Attempts are taken out of `made`, by their waveform, in place of making them again.
+    """
     found: list[Reception] = []
     for group in _by_waveform(modes):
-        for symbols in demodulate(span, group[0], effort):
+        attempts = (made or {}).pop(group[0].chip_waveform, None)
+        for symbols in demodulate(span, group[0], effort, attempts):
             packets = [
                 packet for mode in group for packet in deframing.deframe(symbols, mode, effort)
             ]

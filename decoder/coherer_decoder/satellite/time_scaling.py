@@ -27,8 +27,10 @@ DRIFT_REACH_HZ_PER_S = 1.2 * DRIFT_HZ_PER_S
 # The spectra that show a signal's shape are this many symbols long, and are smoothed over this
 # share of the baud rate. Longer ones are smeared by the drift.
 SHAPE_SYMBOLS, SHAPE_SMOOTHING_BAUDS = 16, 0.3
+MIN_REACH_BAUDS = 0.6  # A signal reaches at least this far to each side of its centre.
 # The lines in a signal's square then show what is left of the drift, up to this share.
 LINE_SYMBOLS, LINE_DRIFT_SHARE = 48, 0.2
+MAX_PITCH_HZ = 3500.0  # An SSB receiver's audio ends here.
 EDGE_SHARE, SLOPE_SHARE = 0.47, 0.06  # Each filter falls to 0 at half of its sample rate.
 
 
@@ -49,7 +51,7 @@ class Steady(NamedTuple):
         return self.shifted(np.interp(rows, np.arange(len(track_hz)), track_hz))
 
 
-def _decimated(band: bb.Baseband, rate_hz: float, centre_hz: float = 0.0) -> bb.Baseband:
+def decimated(band: bb.Baseband, rate_hz: float, centre_hz: float = 0.0) -> bb.Baseband:
     """Return the part of a band around `centre_hz`, at `rate_hz` or a little more."""
     scale = RATE_HZ / band.rate_hz
     scaled_hz = scale * rate_hz
@@ -62,14 +64,12 @@ def _decimated(band: bb.Baseband, rate_hz: float, centre_hz: float = 0.0) -> bb.
     return bb.Baseband(part.samples, part.rate_hz / scale, part.centre_hz / scale)
 
 
-def _steady(span: Span, mode: Mode) -> tuple[Steady, float]:
-    """Return a span's slow signal without its drift, and the signal's half-width."""
-    occupancy, centre_hz = Occupancy.of(mode), span.offset_hz
-    whole = bb.Baseband(bb.normalised(span.samples), RATE_HZ, 0.0)
-    if span.audio:
-        centre_hz = likely_centres_hz(whole.samples, occupancy.core_hz, 1)[0]
-    stray_hz = OFFSET_ERROR_HZ + DRIFT_HZ_PER_S * span.duration_s
-    band = _decimated(whole, min(2 * (occupancy.widest_hz + stray_hz), RATE_HZ), centre_hz)
+def steadied(samples: Array, centre_hz: float, mode: Mode) -> tuple[Steady, float]:
+    """Return the slow signal near a frequency without most of its drift, and its half-width."""
+    occupancy = Occupancy.of(mode)
+    stray_hz = OFFSET_ERROR_HZ + DRIFT_HZ_PER_S * len(samples) / RATE_HZ
+    rate_hz = min(2 * (occupancy.widest_hz + stray_hz), RATE_HZ)
+    band = decimated(bb.Baseband(samples, RATE_HZ, 0.0), rate_hz, centre_hz)
     steady = Steady(band, np.full(len(band.samples), band.centre_hz))
 
     def shape() -> drift.Heights:
@@ -78,14 +78,19 @@ def _steady(span: Span, mode: Mode) -> tuple[Steady, float]:
 
     steady = steady.straightened(shape(), DRIFT_REACH_HZ_PER_S, 1)
     centre_hz, reach_hz = drift.centre_and_reach_hz(shape())
-    steady = steady.shifted(np.full(len(band.samples), centre_hz))
-    reach_hz = max(reach_hz, 0.6 * occupancy.core_hz)
+    reach_hz = max(reach_hz, MIN_REACH_BAUDS * mode.baud)
+    return steady.shifted(np.full(len(band.samples), centre_hz)), reach_hz
+
+
+def _refined(steady: Steady, reach_hz: float, mode: Mode) -> Steady:
+    """Remove the rest of the drift, if the signal's square has lines."""
+    band = steady.band
     passed = bb.filtered(
         steady.band.samples, band.rate_hz, lambda hz: bb.low_pass(hz, reach_hz, mode.baud / 4)
     )
-    squared = _decimated(band._replace(samples=passed**2), min(6 * reach_hz, band.rate_hz))
+    squared = decimated(band._replace(samples=passed**2), min(6 * reach_hz, band.rate_hz))
     lines = drift.Heights.of(squared, LINE_SYMBOLS / mode.baud, 0)
-    return steady.straightened(lines, LINE_DRIFT_SHARE * DRIFT_REACH_HZ_PER_S, 2), reach_hz
+    return steady.straightened(lines, LINE_DRIFT_SHARE * DRIFT_REACH_HZ_PER_S, 2)
 
 
 def _at_rate(
@@ -102,24 +107,34 @@ def _at_rate(
         yield symbols._replace(positions=symbols.positions / scale, measure=measure)
 
 
-def _slow(demodulate: Demodulate, span: Span, mode: Mode, effort: str) -> Iterator[Symbols]:
-    rate_hz = RATE_HZ * mode.baud / SCALED_BAUD
-    if span.audio and mode.modulation == "fsk":
-        band = _decimated(bb.Baseband(bb.normalised(span.samples), RATE_HZ, 0.0), rate_hz)
-        mixed_hz = np.zeros(1)
-    else:
-        steady, reach_hz = _steady(span, mode)
-        rate_hz = max(rate_hz, RATE_HZ * reach_hz / SCALED_REACH_HZ)
-        band, mixed_hz = _decimated(steady.band, rate_hz), steady.mixed_hz
-    for symbols in _at_rate(demodulate, band, 0.0, mode, effort):
+def _mixed_down(
+    demodulate: Demodulate, samples: Array, centre_hz: float, mode: Mode, effort: str
+) -> Iterator[Symbols]:
+    steady, reach_hz = steadied(samples, centre_hz, mode)
+    band, mixed_hz = _refined(steady, reach_hz, mode)
+    rate_hz = RATE_HZ * max(mode.baud / SCALED_BAUD, reach_hz / SCALED_REACH_HZ)
+    for symbols in _at_rate(demodulate, decimated(band, rate_hz), 0.0, mode, effort):
 
         def measure(first: int, end: int, symbols: Symbols = symbols) -> Quality:
             quality, places = symbols.measure(first, end), symbols.positions[first:end]
-            at = (places * (len(mixed_hz) / len(span.samples))).astype(int)
+            at = (places * (band.rate_hz / RATE_HZ)).astype(int)
             mixed = mixed_hz.take(at, mode="clip").mean() if len(at) else np.nan
             return quality._replace(offset_hz=quality.offset_hz + float(mixed))
 
         yield symbols._replace(measure=measure)
+
+
+def _slow(demodulate: Demodulate, span: Span, mode: Mode, effort: str) -> Iterator[Symbols]:
+    """Yield the attempts at a slow mode. FSK in audio is an FM receiver's, or else SSB's tones."""
+    samples, centre_hz = bb.normalised(span.samples), span.offset_hz
+    if span.audio and mode.modulation == "fsk":
+        band = decimated(bb.Baseband(samples, RATE_HZ, 0.0), RATE_HZ * mode.baud / SCALED_BAUD)
+        yield from _at_rate(demodulate, band, 0.0, mode, effort)
+    if span.audio:
+        centre_hz = likely_centres_hz(samples, mode.baud, 1)[0]
+        if mode.modulation == "fsk" and not mode.baud < centre_hz < MAX_PITCH_HZ:
+            return
+    yield from _mixed_down(demodulate, samples, centre_hz, mode, effort)
 
 
 def at_any_baud(demodulate: Demodulate, span: Span, mode: Mode, effort: str) -> Iterator[Symbols]:

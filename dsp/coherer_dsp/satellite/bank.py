@@ -22,11 +22,14 @@ from coherer_dsp.satellite import CELL_SAMPLES
 from coherer_dsp.satellite.attribution import Attributor, search_range_hz
 from coherer_dsp.satellite.batching import Batcher
 from coherer_dsp.satellite.burst_detector import QUIET, READING, BurstDetector
+from coherer_dsp.satellite.burst_estimate import FREQUENCIES_HZ
 from coherer_dsp.satellite.burst_sums import BurstSums
+from coherer_dsp.satellite.carriers import STEADY_CELLS
 from coherer_dsp.satellite.channel import Channel
 from coherer_dsp.satellite.cutting import Cut
 from coherer_dsp.satellite.downlink import RATE_HZ, Band, Downlink
 from coherer_dsp.satellite.envelope import TEST_INTERVAL_CELLS, modulation_nats
+from coherer_dsp.satellite.keyed_lines import keyed_lines
 from coherer_dsp.satellite.noise_floor import GROUPS
 from coherer_dsp.satellite.spectrogram import OVERHANG_SAMPLES, cell_spectra
 
@@ -43,6 +46,7 @@ PIECE_BYTES = 16 * PIECE_SAMPLES  # a piece as complex floats, with room for the
 # The detector skips these samples at a stream's ends, where a carrier's sudden start or stop would
 # look like a wide signal.
 EDGE_SAMPLES = 128
+LINE_TESTS = 3  # A line is tested for slow data in this many groups before it counts as a carrier.
 
 
 @functools.cache
@@ -185,12 +189,22 @@ class Bank:
         while cells := max(unread.shape[1] - 2 * OVERHANG_SAMPLES - spare, 0) // CELL_SAMPLES:
             if self.cell % GROUP_CELLS == 0:
                 self._share_memory(self)
+                self._spare_slow_signals()
             cells = min(cells, GROUP_CELLS - self.cell % GROUP_CELLS)
             self._read(unread[:, : cells * CELL_SAMPLES + 2 * OVERHANG_SAMPLES])
             unread = unread[:, cells * CELL_SAMPLES :]
             if self._batcher.is_full:
                 yield from self._batcher.drain()
         self._unread = unread.copy()
+
+    def _spare_slow_signals(self) -> None:
+        """Keep the lines that are slow data from growing old enough to be blanked as carriers."""
+        ages, channels = self._detector.line_ages(), list(self.channels.values())
+        is_old = ages >= STEADY_CELLS - LINE_TESTS * GROUP_CELLS
+        for row in np.flatnonzero(is_old.any(axis=1)):
+            if (samples := channels[row].slow_samples(self.cell)) is not None:
+                bins = np.flatnonzero(is_old[row])
+                ages[row, bins[keyed_lines(samples, FREQUENCIES_HZ[bins])]] = 0
 
     def _read(self, samples: Array) -> None:
         """Detect bursts and cut frames in whole cells, which come with their overhangs."""

@@ -179,6 +179,10 @@ class BurstDetector:
         """Restart the tests after a break in the samples. The floor is kept."""
         self._tests["sum"] = self._tests["rise"] = 0
 
+    def line_ages(self) -> Array:
+        """Return the age of the line in each channel's bins. Setting one to 0 restarts it."""
+        return self._lines["ages"]
+
     def rise_cells(self) -> list[int]:
         """Return, for each channel, how many cells ago a burst not yet detected can have begun."""
         ages = np.where(self._tests["rise"] > 0, self._tests["rise_cells"], 0)

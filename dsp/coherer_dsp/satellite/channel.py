@@ -19,8 +19,15 @@ from coherer_dsp.satellite.burst_estimate import (
 )
 from coherer_dsp.satellite.burst_sums import BurstSums
 from coherer_dsp.satellite.cutting import TAIL_CELLS, Cut, Cutter
-from coherer_dsp.satellite.downlink import FAST_BAUD, MAX_OFFSET_HZ, TAIL_SAMPLES, Downlink
+from coherer_dsp.satellite.downlink import (
+    FAST_BAUD,
+    MAX_OFFSET_HZ,
+    SLOW_BAUD,
+    TAIL_SAMPLES,
+    Downlink,
+)
 from coherer_dsp.satellite.history import History
+from coherer_dsp.satellite.keyed_lines import SIDEBAND_CELLS
 from coherer_dsp.satellite.notch import notch
 from coherer_dsp.satellite.occupancy import occupancies
 from coherer_dsp.satellite.shedding import HYSTERESIS, burst_priority
@@ -93,6 +100,14 @@ class Channel:
         if self.cutter.is_open:
             self._sum_readings(self.cutter.owned_to, cell - TAIL_CELLS)
         self.readings.forget(cell - TAIL_CELLS)
+
+    def slow_samples(self, cell: int) -> Array | None:
+        """Return the samples just before a cell, if they are held and may be of a slow mode."""
+        first, modes = cell - SIDEBAND_CELLS, self.downlink.modes
+        is_fast = self._oversampling > 1 or (modes and min(m.baud for m in modes) >= SLOW_BAUD)
+        if is_fast or first < max(self._needed_from, self._kept_from):
+            return None
+        return self.samples.read(first * CELL_SAMPLES, cell * CELL_SAMPLES)
 
     def clear(self) -> None:
         self.samples.forget(math.inf)

@@ -77,17 +77,17 @@ class Survey:
             block, self._first = Block(raw, self._first, count, 0), self._end
             self._held.append(block)
             if block.count > self._period // 2:
-                powers = self._spectrum(block)
+                spectra = self._spectra(block)
                 if self._seeks_narrow:
-                    self._offsets_hz += self._signals(powers)
+                    self._offsets_hz += self._signals(self._powers(spectra))
                 if self._seeks_wide:
-                    self._wide_hz += wide_signals_hz(powers, self._signal.rate_hz)
+                    self._wide_hz += wide_signals_hz(spectra, self._signal.rate_hz)
         while len(self._held) > kept:
             offsets_hz, self._offsets_hz = self._offsets_hz, []
             wide_hz, self._wide_hz = self._wide_hz, []
             yield Period(self._held.popleft(), offsets_hz, wide_hz)
 
-    def _spectrum(self, block: Block) -> Array:
+    def _spectra(self, block: Block) -> Array:
         form, mirrored, size = self._signal.sample_format, self._signal.mirrored, self._size
         starts = np.linspace(0, block.count - size, SEGMENTS).astype(int) * form.sample_bytes
         rows, (i, q) = np.empty((SEGMENTS, size), np.complex64), np.empty((2, size), np.float32)
@@ -97,7 +97,11 @@ class Survey:
                 (row.real, row.imag), (q, i) if mirrored else (i, q), strict=True
             ):
                 np.multiply(values, self._window, out=part)
-        parts = fft.fft(rows, overwrite_x=True).view(np.float32)
+        return np.asarray(fft.fft(rows, overwrite_x=True))
+
+    @staticmethod
+    def _powers(spectra: Array) -> Array:
+        parts = spectra.view(np.float32)
         squares = np.einsum("ij,ij->j", parts, parts)
         powers = fft.fftshift(squares[::2] + squares[1::2])
         return np.asarray(ndimage.median_filter(np.nan_to_num(powers), CARRIER_BINS), float)

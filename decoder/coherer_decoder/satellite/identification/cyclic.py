@@ -15,6 +15,7 @@ tone or a periodic preamble counts for no more than the few bins that it fills.
 Each octave of rates has its own length of window, so that all have the same sizes in bins.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,8 @@ from coherer_decoder.satellite.demodulators import baseband as bb
 from coherer_dsp.satellite.downlink import RATE_HZ
 
 OCTAVES_BAUD = (1200, 2400, 4800, 9600, 19200)  # the rate in the middle of each octave
+SLOW_OCTAVES_BAUD, WIDE_OCTAVES_BAUD = (200, 400, 800), (38_400, 76_800)
+BETWEEN_OCTAVES_BAUD = 300, 500, 600, 57_600  # the usual rates that lie at no octave's middle
 # A window's length at that rate, which is also the rate in bins. The length suits a short packet.
 WINDOW_SYMBOLS = 819.2
 # The share of a window that is tapered at each end. More lowers a strong tone's leakage, and wastes
@@ -40,6 +43,12 @@ GROUP_BINS = 32  # The search for the signal's centre uses groups of this many b
 SMOOTHING_GROUPS = 7.0  # That search matches the spectrum with a Gaussian of this deviation.
 CARRIER_BINS = 1024  # This many bins around the centre are squared to show a carrier.
 CARRIER_REACH_BINS = 120  # A carrier must be this near the centre. MSK's lines, at 205, are not.
+
+HUMP_WINDOWS = 3  # A slow signal is sought in the mean of this many windows.
+HUMP_SMOOTHING_HZ = 230.0  # This is about the width of the slowest mode.
+HUMP_HZ = 1800.0  # A slow signal, smeared by its drift, is narrower than this.
+MIN_HUMP_RATIO = 1.6  # The hump's power over that beside it. Less lets noise through.
+STOPBAND_SHARE = 1e-3  # Under this share of the peak, a spectrum holds only leakage.
 
 
 class Line(NamedTuple):
@@ -60,20 +69,30 @@ def _taper(size: int) -> Array:
     return ramp**2 * (3 - 2 * ramp)
 
 
+def _narrow_humps(powers: Array, bin_hz: float) -> Array:
+    """Return, for each bin of some spectra, its ratio to the spectrum beside it if that is high."""
+    smooth = ndimage.uniform_filter1d(powers, round(HUMP_SMOOTHING_HZ / bin_hz) | 1, mode="mirror")
+    width = round(HUMP_HZ / bin_hz) | 1
+    eroded = ndimage.minimum_filter1d(smooth, width, mode="mirror")
+    beside = ndimage.maximum_filter1d(eroded, width, mode="mirror")
+    ratios = smooth / np.maximum(beside, STOPBAND_SHARE * smooth.max(initial=1e-30))
+    return np.asarray(ratios * (ratios > MIN_HUMP_RATIO))
+
+
 class Spectrogram:
     """The spectra of half-overlapping windows, for the rates within half an octave of `baud`."""
 
-    def __init__(self, windows: Array, baud: int) -> None:
-        self.baud, self.bin_hz = baud, baud / WINDOW_SYMBOLS
+    def __init__(self, windows: Array, baud: int, bin_hz: float) -> None:
+        self.baud, self.bin_hz = baud, bin_hz
         self._real = windows.dtype.kind == "f"
         windows = windows * _taper(windows.shape[1])
         self._spectra: Array = fft.rfft(windows) if self._real else fft.fft(windows)
 
     @classmethod
-    def of(cls, samples: Array, baud: int) -> "Spectrogram":
-        size = round(WINDOW_SYMBOLS * RATE_HZ / baud)
+    def of(cls, samples: Array, baud: int, rate_hz: float) -> "Spectrogram":
+        size = 1 << round(math.log2(WINDOW_SYMBOLS * rate_hz / baud))
         padded = np.pad(samples, (size // 4, max(size * 3 // 4 - len(samples), size // 2)))
-        return cls(sliding_window_view(padded, size)[:: size // 2], baud)
+        return cls(sliding_window_view(padded, size)[:: size // 2], baud, rate_hz / size)
 
     def _bins(self, first: Array, count: int) -> Array:
         """Return `count` bins of each window, starting at that window's entry in `first`."""
@@ -90,6 +109,17 @@ class Spectrogram:
 
     def fixed_centres(self, centre_hz: float) -> Array:
         return np.full(len(self._spectra), round(centre_hz / self.bin_hz))
+
+    def hump_hz(self) -> float | None:
+        """Return the frequency of the clearest hump that may be a slow signal, if there is one."""
+        groups = self._spectra.shape[1] // GROUP_BINS
+        parts = self._spectra[:, : groups * GROUP_BINS].view(np.float32)
+        parts = parts.reshape(-1, groups, 2 * GROUP_BINS)
+        powers = ndimage.uniform_filter1d(np.einsum("wgb,wgb->wg", parts, parts), HUMP_WINDOWS, 0)
+        powers = powers if self._real else fft.fftshift(powers, axes=1)
+        humps = _narrow_humps(powers, GROUP_BINS * self.bin_hz).sum(axis=0)
+        best = int(humps.argmax()) - (0 if self._real else groups // 2)
+        return (best + 0.5) * GROUP_BINS * self.bin_hz if humps.any() else None
 
     def strongest_centres(self) -> Array:
         """Return, for each window, the centre bin of the strongest band as wide as the rate."""
@@ -112,7 +142,7 @@ class Spectrogram:
         samples = fft.ifft(band, size)
         turns = samples * np.roll(samples, 1, axis=1).conj()
         turns *= np.complex64(np.exp(-2j * np.pi * (count // 2) / size))
-        return Spectrogram(turns.imag, self.baud)
+        return Spectrogram(turns.imag, self.baud, self.bin_hz)
 
     def _edge_product(self, centres: Array) -> Array:
         """Return the transform of the correlation between each window's two band edges."""
@@ -136,7 +166,8 @@ class Spectrogram:
         # The mean of n independent values exceeds m with a chance near exp(-n (m - 1 - ln m)).
         run = np.maximum(ndimage.uniform_filter1d(power, RUN_WINDOWS, 0, mode="constant"), 1)
         strength = np.maximum(power, RUN_WINDOWS * (run - 1 - np.log(run)))
-        strength[:, np.abs(LAGS - WINDOW_SYMBOLS) < USUAL_RATE_BINS] += USUAL_RATE_STRENGTH
+        usual = np.array([[self.baud, *BETWEEN_OCTAVES_BAUD]]).T / self.bin_hz
+        strength[:, (np.abs(LAGS - usual) < USUAL_RATE_BINS).any(axis=0)] += USUAL_RATE_STRENGTH
         window, lag = divmod(int(strength.argmax()), len(LAGS))
         near = slice(max(lag - 1, 0), lag + 2)
         rate_bins = np.average(LAGS[near], weights=run[window, near])

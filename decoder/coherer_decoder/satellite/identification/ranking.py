@@ -12,20 +12,32 @@ One signal also makes lines that look like another's, so the ranking only orders
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from coherer_core.kernels import Array
-from coherer_decoder.satellite.identification.cyclic import OCTAVES_BAUD, Line, Spectrogram
+from coherer_decoder.satellite.demodulators import baseband as bb
+from coherer_decoder.satellite.identification.cyclic import (
+    BETWEEN_OCTAVES_BAUD,
+    OCTAVES_BAUD,
+    SLOW_OCTAVES_BAUD,
+    WIDE_OCTAVES_BAUD,
+    Line,
+    Spectrogram,
+)
 from coherer_decoder.satellite.symbols import Span
-from coherer_dsp.satellite.downlink import MAX_BAUD, Mode, Modulation
+from coherer_decoder.satellite.time_scaling import decimated, steadied
+from coherer_dsp.satellite.downlink import MAX_BAUD, MIN_BAUD, RATE_HZ, Mode, Modulation
 from coherer_dsp.satellite.mode_names import BELL_202_DEVIATION_HZ, BELL_202_HZ
 
-USUAL_BAUDS = (*OCTAVES_BAUD, 20_000)
+USUAL_BAUDS = (*SLOW_OCTAVES_BAUD, *OCTAVES_BAUD, *BETWEEN_OCTAVES_BAUD, 20_000, 38_400)
 USUAL_TOLERANCE = 0.01  # This covers a clock's error, but not 9,766, which is 1.7% from 9,600.
-LOWEST_BAUD = 1100.0
+LOWEST_BAUD = 1100.0  # of the ordinary octaves; the slow ones reach a little higher
+# A slow signal is steadied as if it had this mode, and is then ranked at this sample rate.
+SLOW_MODE, SLOW_RATE_HZ = Mode("fsk", 400, "ax25"), 8000.0
+MIN_SLOW_S = 0.4  # A shorter span holds no slow packet.
 BELL_202_BAUD, HIGHEST_AFSK_BAUD = 1200, 4800  # Each is one of OCTAVES_BAUD.
 MSK_CENTRE_BAUDS = 0.75  # The tones are at half of the baud rate, and at the baud rate.
 FSK_WIDTH_BAUDS = 1.4  # A wider filter before the discriminator suits a higher modulation index.
@@ -91,7 +103,7 @@ def _on_audio(spectra: Spectrogram) -> Iterator[Candidate]:
     band = spectra.line(centres)
     if centre(band) > MIN_BPSK_CENTRE:
         yield _bpsk(spectra, centres, band, 0)
-    if spectra.baud <= HIGHEST_AFSK_BAUD:
+    if BELL_202_BAUD <= spectra.baud <= HIGHEST_AFSK_BAUD:
         tones = spectra.line(at(MSK_CENTRE_BAUDS * spectra.baud))
         if spectra.baud == BELL_202_BAUD:
             tones = _stronger(tones, spectra.line(*map(at, BELL_202_HZ)))
@@ -107,7 +119,7 @@ def _on_iq(spectra: Spectrogram, offset_hz: float) -> Iterator[Candidate]:
     if spectra.baud == BELL_202_BAUD:
         sidebands_hz = 0, *BELL_202_HZ, *(-hz for hz in BELL_202_HZ)
         yield _candidate("afsk", spectra.line(*(at(offset_hz + hz) for hz in sidebands_hz)))
-    elif spectra.baud <= HIGHEST_AFSK_BAUD:
+    elif BELL_202_BAUD < spectra.baud <= HIGHEST_AFSK_BAUD:
         audio = spectra.discriminated(at(offset_hz), AFSK_WIDTH_HZ)
         yield _candidate("afsk", audio.line(at(MSK_CENTRE_BAUDS * spectra.baud)))
 
@@ -118,20 +130,11 @@ def _is_harmonic(line: Line, of: Line) -> bool:
     return whole and of.strength * HARMONIC_RATIO > line.strength
 
 
-def rank(span: Span, min_strength: float) -> list[Candidate]:
-    """Return the candidates whose lines are at least this strong, the likeliest first."""
-    peak = float(np.abs(span.samples).max(initial=0))
-    if not 1e-30 < peak < 1e30:
-        return []
-    samples = span.samples * np.float32(1 / peak)
-    found: list[Candidate] = []
-    for baud in OCTAVES_BAUD:
-        spectra = Spectrogram.of(samples, baud)
-        found += _on_audio(spectra) if span.audio else _on_iq(spectra, span.offset_hz)
+def _ranked(found: list[Candidate], min_strength: float, lowest_baud: float) -> list[Candidate]:
     found = [
         c
         for c in found
-        if c.line.strength >= min_strength and LOWEST_BAUD <= c.line.baud <= MAX_BAUD
+        if c.line.strength >= min_strength and lowest_baud <= c.waveform.baud <= MAX_BAUD
     ]
     lines = [candidate.line for candidate in found]
     found = [
@@ -139,3 +142,39 @@ def rank(span: Span, min_strength: float) -> list[Candidate]:
         for c in found
     ]
     return sorted(found, key=lambda candidate: -candidate.score)
+
+
+def _candidates(band: bb.Baseband, offset_hz: float, octaves: Sequence[int]) -> Iterator[Candidate]:
+    for baud in octaves:
+        spectra = Spectrogram.of(band.samples, baud, band.rate_hz)
+        is_audio = band.samples.dtype.kind == "f"
+        yield from _on_audio(spectra) if is_audio else _on_iq(spectra, offset_hz)
+
+
+def rank(span: Span, min_strength: float) -> list[Candidate]:
+    """Return the candidates whose lines are at least this strong, the likeliest first.
+
+    Slow waveforms are left to `rank_slow`.
+    """
+    peak = float(np.abs(span.samples).max(initial=0))
+    if not 1e-30 < peak < 1e30:
+        return []
+    band = bb.Baseband(span.samples * np.float32(1 / peak), span.rate_hz, 0.0)
+    octaves = OCTAVES_BAUD if span.rate_hz == RATE_HZ else WIDE_OCTAVES_BAUD
+    return _ranked(list(_candidates(band, span.offset_hz, octaves)), min_strength, LOWEST_BAUD)
+
+
+def rank_slow(span: Span, min_strength: float) -> list[Candidate]:
+    """Return the slow candidates. They are sought only if the spectrum has a narrow hump."""
+    if span.rate_hz != RATE_HZ or span.duration_s < MIN_SLOW_S:
+        return []
+    samples = bb.normalised(span.samples)
+    hump_hz = Spectrogram.of(samples, OCTAVES_BAUD[0], RATE_HZ).hump_hz()
+    if hump_hz is None:
+        return []
+    if span.audio and hump_hz < SLOW_MODE.baud:
+        band = bb.Baseband(samples, RATE_HZ, 0.0)
+    else:
+        band = steadied(samples, hump_hz, SLOW_MODE)[0].band
+    found = _candidates(decimated(band, SLOW_RATE_HZ), 0.0, SLOW_OCTAVES_BAUD)
+    return _ranked(list(found), min_strength, MIN_BAUD * (1 - NEAR_TOLERANCE))

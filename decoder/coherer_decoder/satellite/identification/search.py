@@ -1,7 +1,7 @@
 """Receive a span with no mode given. Try the modes found earlier, and then the likeliest others."""
 
 from collections.abc import Sequence
-from itertools import islice
+from itertools import islice, tee
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -13,6 +13,7 @@ from coherer_decoder.satellite.identification.ranking import (
     Candidate,
     nominal_baud,
     rank,
+    rank_slow,
 )
 from coherer_decoder.satellite.receiver import demodulate, distinct, receive
 from coherer_decoder.satellite.symbols import Reception, Span, Symbols
@@ -24,6 +25,7 @@ from coherer_dsp.satellite.mode_names import BELL_202_DEVIATION_HZ
 BURST_MARGIN_SAMPLES = 0.5 * RATE_HZ
 # A packet's rate that is this near a multiple of 250, such as 5,000, is taken to be that multiple.
 ROUND_BAUD, ROUND_TOLERANCE = 250.0, 0.001
+MAX_BAUD_SHARE = 0.6  # of an ordinary channel's sample rate, at the top of its highest octave
 COMMONEST = Mode("fsk", 9600.0, "ax25"), Mode("afsk", 1200.0, "ax25", BELL_202_DEVIATION_HZ)
 
 
@@ -86,15 +88,32 @@ def recognised(
 
 def try_waveform(span: Span, waveform: Mode, known: Sequence[Mode], effort: str) -> list[Reception]:
     """Find packets of any framing in a waveform, and then receive the span in their modes."""
-    for chips in islice(demodulate(span, waveform, effort), EFFORTS[effort].attempts):
+    attempts, again = tee(demodulate(span, waveform, effort))
+    for chips in islice(attempts, EFFORTS[effort].attempts):
         if found := recognised(chips, waveform, known, effort, span.layouts):
             new = dict.fromkeys(r.packet.mode for r in found if r.packet.mode not in known)
-            return receive(span, list(new), effort) + found
+            return receive(span, list(new), effort, {waveform: again}) + found
+    return []
+
+
+def _suits(span: Span, mode: Mode) -> bool:
+    """Return whether the search in a channel of the span's width can have found a mode."""
+    return mode.baud < RATE_HZ * MAX_BAUD_SHARE if span.rate_hz == RATE_HZ else mode.is_wide
+
+
+def _search_slow(span: Span, known: Sequence[Mode], effort: str) -> list[Reception]:
+    limits = EFFORTS[effort]
+    for candidate in rank_slow(span, limits.min_strength)[: limits.waveforms]:
+        if found := try_waveform(span, candidate.waveform, known, effort):
+            return found
+        if any(_same_waveform(candidate.waveform, mode) for mode in known):
+            break
     return []
 
 
 def search(span: Span, known: Sequence[Mode], effort: str) -> list[Reception]:
     """Return a span's packets. `known` holds the modes found earlier on the span's channel."""
+    known = [mode for mode in known if _suits(span, mode)]
     limits, found = EFFORTS[effort], receive(span, known, effort)
     if found and not limits.exhaustive:
         return found
@@ -109,7 +128,9 @@ def search(span: Span, known: Sequence[Mode], effort: str) -> list[Reception]:
         found += try_waveform(span, candidate.waveform, known, "fast")
         if place == 0:
             break
-    if not (candidates or known):
+    else:
+        found = found or _search_slow(span, known, effort)
+    if not (candidates or known or found) and span.rate_hz == RATE_HZ:
         for waveform in limits.fallback:
             found += try_waveform(span, waveform, known, "balanced")
     return distinct(found)

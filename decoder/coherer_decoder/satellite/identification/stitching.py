@@ -7,6 +7,7 @@
 With no mode given, frames are cut for the usual packets, and a fade ends a burst. The packets of a
 `stitched` framing are longer, and survive fades. The symbols of recent frames are therefore kept,
 and joined by their times, with unknown symbols in each gap. Frames may come in any order.
+At a slow baud rate, the packets of every framing are that long.
 """
 
 import functools
@@ -21,7 +22,7 @@ from coherer_decoder.satellite.framings.deframing import bounded
 from coherer_decoder.satellite.identification.search import recognised
 from coherer_decoder.satellite.receiver import overlap
 from coherer_decoder.satellite.symbols import MIN_SYMBOLS, Quality, Reception, Symbols
-from coherer_dsp.satellite.downlink import RATE_HZ, Mode
+from coherer_dsp.satellite.downlink import RATE_HZ, SLOW_BAUD, Mode
 from coherer_dsp.satellite.framings import framings
 
 # A packet reaches at most this many chips from a frame. AO-40 FEC with Manchester coding does.
@@ -60,7 +61,7 @@ class Patch(NamedTuple):
 
 def keep_best(patches: list[Patch], chips: Symbols, waveform: Mode) -> None:
     """Add an attempt to a frame's patches, which hold the best attempt at each waveform."""
-    is_sought = any(
+    is_sought = waveform.baud <= SLOW_BAUD or any(
         f.stitched and waveform.modulation in f.modulations for f in framings().values()
     )
     if not is_sought or np.count_nonzero(np.abs(chips.llr) > SURE_LLR) < MIN_SYMBOLS:
@@ -75,6 +76,9 @@ def _joined(early: Patch, late: Patch) -> Patch:
     if late.positions[-1] <= early.positions[-1]:
         return early
     period = RATE_HZ / early.waveform.baud
+    # Each frame of BPSK has a polarity of its own.
+    if np.interp(late.positions, early.positions, early.llr, 0, 0) @ late.llr < 0:
+        late = late._replace(llr=-late.llr)
     early = early.between(-np.inf, (early.positions[-1] + late.positions[0] + period) / 2)
     late = late.between(early.positions[-1] + period / 2, np.inf)
     if len(late.llr) == 0:
@@ -131,4 +135,5 @@ class Stitcher:
         llr, positions = whole.llr, whole.positions - first_sample
         masks = np.ones(len(llr), np.uint32)
         chips = Symbols(llr, np.abs(llr), masks, positions, lambda *_: whole.quality)
-        return recognised(chips, patch.waveform, known, effort, only_stitched=True)
+        is_fast = patch.waveform.baud > SLOW_BAUD
+        return recognised(chips, patch.waveform, known, effort, only_stitched=is_fast)
