@@ -26,7 +26,6 @@ from coherer_decoder.satellite.framings.mobitex_header import (
     CALLSIGN_BITS,
     CODEWORDS,
     CONTROL_BITS,
-    SoftBits,
 )
 from coherer_decoder.satellite.framings.sync_words import Sync, bits_of
 from coherer_decoder.satellite.symbols import Deframer, Packet, Symbols
@@ -127,23 +126,22 @@ def _read_blocks(llr: Array, effort: str) -> tuple[bytes, int, int] | None:
 
 def _read(symbols: Symbols, layout: Layout, mode: Mode, effort: str, sync: Sync) -> Packet | None:
     first, start = sync.first + SYNC_BITS, sync.first + layout.header_bits
-    control = header.read_control(SoftBits.of(symbols, first, CONTROL_BITS, sync.sign))
+    control = header.read_control(symbols, first, sync.sign)
     if control is None:
         return None
-    blocks = layout.blocks(control[0])
+    blocks = layout.blocks(control)
     end = start + blocks * BLOCK_BITS
     if not 0 < blocks <= MAX_BLOCKS or end > len(symbols.llr):
         return None
     callsign: bytes | None = b""
     if layout.has_callsign:
-        bits = SoftBits.of(symbols, first + CONTROL_BITS, CALLSIGN_BITS, sync.sign)
-        callsign = header.read_callsign(bits)
+        callsign = header.read_callsign(symbols, first + CONTROL_BITS, sync.sign)
     if callsign is None or not (body := _read_blocks(sync.sign * symbols.llr[start:end], effort)):
         return None
     data, failed, corrected = body
-    sent = np.concatenate([FRAMINGS[mode.framing][0], control[1], bits_of(callsign)])
+    sent = np.append(FRAMINGS[mode.framing][0], bits_of(control + callsign))
     corrected += int(np.count_nonzero(sent != (sync.sign * symbols.llr[sync.first : start] > 0)))
-    data = control[0] + callsign + data + b"\xaa" + failed.to_bytes(4, "little") + b"\xbb"
+    data = control[:2] + callsign + data + b"\xaa" + failed.to_bytes(4, "little") + b"\xbb"
     return Packet(data, sync.first, end, corrected, mode, is_whole=not failed)
 
 

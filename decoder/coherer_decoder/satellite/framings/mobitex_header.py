@@ -8,12 +8,12 @@ little doubt. A sequence detector often flips two neighbours together, and the c
 
 import binascii
 import string
-from typing import NamedTuple
 
 import numpy as np
 
 from coherer_core.kernels import Array
 from coherer_decoder.coding import short_codes
+from coherer_decoder.satellite.framings import list_search
 from coherer_decoder.satellite.symbols import Symbols
 
 CONTROL_BITS, CALLSIGN_BITS, CHARACTERS = 24, 64, 6
@@ -21,11 +21,15 @@ BYTE_BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)
 # The data bits that each parity bit of the (12, 8) code sums.
 CHECKS = BYTE_BITS[[0xEC, 0xD3, 0xBA, 0x75]]
 CODEWORDS = np.hstack([BYTE_BITS, BYTE_BITS @ CHECKS.T % 2])
-_CONTROL_PLACES = np.r_[0:8, 16:20], np.r_[8:16, 20:24]
+_PARITY = CODEWORDS[:, 8:] @ np.array([8, 4, 2, 1])
 
 # The greatest chance that the control bytes are wrong, and the same for the callsign. Each tenfold
 # cut costs about 0.5 dB.
-MAX_DOUBT = 1e-3
+MAX_DOUBT = 2e-3
+# The search for the control bytes lists so many sets of error events, up to this cost. That leaves
+# room for a wrong bit in each byte, and for its rivals.
+MAX_EVENT_SETS, MAX_CONTROL_COST = 4096, 3.2 * short_codes.MAX_LLR
+_EVENT_REACH = 8  # Events that end further beyond the control bits seldom reach back to them.
 # The search for a callsign takes CPU in proportion to both of these. They leave room for any two
 # wrong bits.
 VALUES_PER_CHARACTER, MAX_CALLSIGNS = 24, 2048
@@ -39,35 +43,51 @@ _CRC_SHARES = np.array(
 )[::-1]
 
 
-class SoftBits(NamedTuple):
-    llr: Array
-    savings: Array  # how much less it costs to flip a bit with the one before than the two apart
-
-    @classmethod
-    def of(cls, symbols: Symbols, first: int, count: int, sign: int) -> "SoftBits":
-        part = slice(first, first + count)
-        llr = short_codes.limited(sign * symbols.llr[part])
-        apart = np.abs(llr) + np.abs(np.roll(llr, 1))
-        is_pair = symbols.error_masks[part] == 0b11
-        return cls(llr, np.maximum(apart - symbols.error_costs[part], 0) * is_pair)
-
-    def costs(self, places: Array, candidates: Array) -> Array:
-        """Return the cost of each row of `candidates`, as the value of the bits at `places`."""
-        wrong = candidates != (self.llr[places] > 0)
-        savings = self.savings[places[1:]] * (np.diff(places) == 1)
-        return np.asarray(
-            wrong @ np.abs(self.llr[places]) - (wrong[:, 1:] & wrong[:, :-1]) @ savings
-        )
+def _number(bits: Array) -> Array:
+    return np.asarray(bits @ (1 << np.arange(bits.shape[-1]))[::-1])
 
 
-def read_control(bits: SoftBits) -> tuple[bytes, Array] | None:
-    """Return the control bytes and their bits on the air, or None if they are in doubt."""
-    costs = short_codes.normalised(np.array([bits.costs(p, CODEWORDS) for p in _CONTROL_PLACES]))
-    if costs.min(axis=1).sum() > MAX_DOUBT:
+def _error_events(symbols: Symbols, first: int) -> tuple[Array, Array]:
+    """Return the events that reach the control bits: their costs in order, and their flips.
+
+    Any bit may also be wrong by itself, whatever the demodulator says.
+    """
+    part = slice(first, first + CONTROL_BITS + _EVENT_REACH)
+    masks = symbols.error_masks[part].astype(np.int64)
+    flips = masks << CONTROL_BITS >> np.arange(1, len(masks) + 1) & (1 << CONTROL_BITS) - 1
+    costs = np.append(symbols.error_costs[part][flips > 0], [short_codes.MAX_LLR] * CONTROL_BITS)
+    order = np.argsort(costs)
+    return costs[order], np.append(flips[flips > 0], 1 << np.arange(CONTROL_BITS))[order]
+
+
+def read_control(symbols: Symbols, first: int, sign: int) -> bytes | None:
+    """Return the control bytes followed by their parity, or None if they are in doubt."""
+    costs, flips = _error_events(symbols, first)
+    sets, totals = list_search.cheapest_sets(costs, MAX_CONTROL_COST, MAX_EVENT_SETS)
+    words = np.full(len(sets), _number(sign * symbols.llr[first:][:CONTROL_BITS] > 0))
+    for event, flipped in enumerate(flips):
+        words ^= (sets >> event & 1) * flipped
+    chances = np.exp(-totals - np.log1p(np.exp(-costs.astype(float))).sum())
+    is_valid = words & 0xFF == _PARITY[words >> 16] << 4 | _PARITY[words >> 8 & 0xFF]
+    if not is_valid.any():
         return None
-    control = costs.argmin(axis=1)
-    words = CODEWORDS[control]
-    return bytes(control.tolist()), np.append(words[:, :8], words[:, 8:])
+    best = words[is_valid][0]
+    rivals = chances[is_valid & (words != best)].sum() + max(1 - chances.sum(), 0) * 2.0**-8
+    return (
+        int(best).to_bytes(3, "big") if rivals < MAX_DOUBT * chances[words == best].sum() else None
+    )
+
+
+def _byte_costs(symbols: Symbols, part: slice, sign: int) -> Array:
+    """Return the cost of each value of each byte. Neighbours that err together cost one event."""
+    llr = short_codes.limited(sign * symbols.llr[part]).reshape(-1, 8)
+    sizes, wrong = np.abs(llr), BYTE_BITS != (llr[:, None] > 0)
+    pair_costs = np.where(symbols.error_masks[part] == 0b11, symbols.error_costs[part], np.inf)
+    savings = np.maximum(sizes[:, 1:] + sizes[:, :-1] - pair_costs.reshape(-1, 8)[:, 1:], 0)
+    pairs = wrong[..., 1:] & wrong[..., :-1]
+    return np.asarray(
+        np.einsum("bvk,bk->bv", wrong, sizes) - np.einsum("bvk,bk->bv", pairs, savings)
+    )
 
 
 def _likeliest_callsigns(costs: Array) -> tuple[Array, Array, Array]:
@@ -82,9 +102,9 @@ def _likeliest_callsigns(costs: Array) -> tuple[Array, Array, Array]:
     return callsigns, crcs, totals
 
 
-def read_callsign(bits: SoftBits) -> bytes | None:
+def read_callsign(symbols: Symbols, first: int, sign: int) -> bytes | None:
     """Return the likeliest callsign followed by its CRC, or None if it is in doubt."""
-    costs = np.array([bits.costs(places, BYTE_BITS) for places in np.arange(64).reshape(8, 8)])
+    costs = _byte_costs(symbols, slice(first, first + CALLSIGN_BITS), sign).astype(float)
     costs[:CHARACTERS] += _CHARACTER_COSTS
     costs = short_codes.normalised(costs)
     callsigns, crcs, totals = _likeliest_callsigns(costs[:CHARACTERS])
