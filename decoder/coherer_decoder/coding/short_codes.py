@@ -20,10 +20,21 @@ MAX_TRIES = {"fast": 8, "balanced": 31, "max": 31}
 # A candidate is tried only if, should it pass, it is this many times as likely to be right as
 # wrong. Halving this gains about 0.1 dB, and doubles the wrong packets.
 MIN_ODDS = 1000.0
+_FACTORS = np.geomspace(1, 0.03, 20, dtype=np.float32)
 
 
 def limited(llr: Array) -> Array:
     return np.clip(llr, -MAX_LLR, MAX_LLR)
+
+
+def calibration(llr: Array, codewords: Array) -> float:
+    """Return the factor, up to 1, that makes the LLRs fit the errors that the code corrects.
+
+    Some demodulators overstate their LLRs several times, as when FM audio is modulated again.
+    """
+    signs = 2 * codewords.astype(np.float32) - 1
+    margins = llr * signs[(limited(llr) @ signs.T).argmax(axis=-1)]
+    return float(_FACTORS[np.logaddexp(0, -np.outer(_FACTORS, margins)).sum(axis=1).argmin()])
 
 
 def normalised(costs: Array) -> Array:

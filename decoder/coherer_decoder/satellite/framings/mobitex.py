@@ -10,7 +10,6 @@ A frame with one good block gives a packet. A block that fails its CRC stays in 
 its bit set in the little-endian mask near the end. All of its symbols count as corrected.
 """
 
-import binascii
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -19,7 +18,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from coherer_core.kernels import Array
-from coherer_decoder.coding import short_codes, surprisal
+from coherer_decoder.coding import crc, short_codes, surprisal
 from coherer_decoder.satellite.framings import mobitex_header as header
 from coherer_decoder.satellite.framings import sync_words
 from coherer_decoder.satellite.framings.mobitex_header import (
@@ -57,7 +56,14 @@ def _scrambler_signs() -> Array:
 _SIGNS = _scrambler_signs()
 # The six bits of a word that each parity check sums.
 _CHECKED_BITS = np.hstack([header.CHECKS, np.eye(4)]).nonzero()[1].reshape(4, -1)
-_REVERSED = np.packbits(header.BYTE_BITS, bitorder="little").tobytes()
+_CRC = crc.Checker(CRC_BITS, 0x1021, 0xFFFF, 0xFFFF, reflected=True)  # that of HDLC
+
+
+class Blocks(NamedTuple):
+    data: bytes
+    failed: int  # Bit n is set if block n failed its CRC.
+    corrected_bits: int
+    llr_factor: float  # This makes the LLRs fit the errors in the blocks.
 
 
 class Layout(NamedTuple):
@@ -102,47 +108,53 @@ def _with_blocks(llr: Array, syncs: list[Sync], layout: Layout) -> list[Sync]:
 
 
 def _passes(block: list[int]) -> bool:
-    """Check a block's CRC, which is that of HDLC with its high byte first."""
-    turned = bytes(block).translate(_REVERSED)
-    crc = binascii.crc_hqx(turned[:DATA_BYTES], 0xFFFF) ^ 0xFFFF
-    return crc == int.from_bytes(turned[DATA_BYTES:], "little")
+    return _CRC.compute(bytes(block[:DATA_BYTES])) == block[-2] << 8 | block[-1]
 
 
-def _read_blocks(llr: Array, effort: str) -> tuple[bytes, int, int] | None:
-    """Return the blocks' data, the mask of those that failed, and the number of corrections."""
-    words = _words(llr)
-    data, failed, corrected, is_sure = b"", 0, 0, False
-    for n, costs in enumerate(short_codes.word_costs(short_codes.limited(words), CODEWORDS)):
-        if (block := short_codes.search(costs, _passes, CRC_BITS, effort)) is None:
-            block, failed = costs.argmin(axis=1).tolist(), failed | 1 << n
-            corrected += BLOCK_BITS
-        else:
-            wrong, sizes = (CODEWORDS[block] != (words[n] > 0)).ravel(), np.abs(words[n]).ravel()
-            is_sure = is_sure or surprisal.least(sizes, wrong, MEAN_SIZES) < _MAX_SURPRISAL
-            corrected += int(wrong.sum())
-        data += bytes(block[:DATA_BYTES])
-    return (data, failed, corrected) if is_sure else None
+def _read_blocks(llr: Array, effort: str) -> Blocks | None:
+    """Decode whole blocks. Return None unless one of them is beyond what noise could give."""
+    words, blocks, failed = _words(llr), [], []
+    factor = short_codes.calibration(words, CODEWORDS)
+    for costs in short_codes.word_costs(short_codes.limited(factor * words), CODEWORDS):
+        block = short_codes.search(costs, _passes, CRC_BITS, effort)
+        blocks.append(block or costs.argmin(axis=1))
+        failed.append(block is None)
+    good = np.logical_not(failed)
+    wrong = (CODEWORDS[np.array(blocks)] != (words > 0))[good].reshape(-1, BLOCK_BITS)
+    sizes = np.abs(words[good]).reshape(-1, BLOCK_BITS)
+    if not any(
+        surprisal.least(*block, MEAN_SIZES) < _MAX_SURPRISAL
+        for block in zip(sizes, wrong, strict=True)
+    ):
+        return None
+    return Blocks(
+        np.array(blocks, np.uint8)[:, :DATA_BYTES].tobytes(),
+        sum(bit << n for n, bit in enumerate(failed)),
+        int(wrong.sum()) + BLOCK_BITS * sum(failed),
+        factor,
+    )
 
 
 def _read(symbols: Symbols, layout: Layout, mode: Mode, effort: str, sync: Sync) -> Packet | None:
     first, start = sync.first + SYNC_BITS, sync.first + layout.header_bits
-    control = header.read_control(symbols, first, sync.sign)
-    if control is None:
+    if (control := header.read_control(header.Received.of(symbols, first, sync.sign))) is None:
         return None
-    blocks = layout.blocks(control)
-    end = start + blocks * BLOCK_BITS
-    if not 0 < blocks <= MAX_BLOCKS or end > len(symbols.llr):
+    count = layout.blocks(control)
+    end = start + count * BLOCK_BITS
+    if not 0 < count <= MAX_BLOCKS or end > len(symbols.llr):
         return None
-    callsign: bytes | None = b""
-    if layout.has_callsign:
-        callsign = header.read_callsign(symbols, first + CONTROL_BITS, sync.sign)
-    if callsign is None or not (body := _read_blocks(sync.sign * symbols.llr[start:end], effort)):
+    if (blocks := _read_blocks(sync.sign * symbols.llr[start:end], effort)) is None:
         return None
-    data, failed, corrected = body
+    # The blocks' errors show how far the LLRs can be trusted, so the control bytes are read again.
+    received = header.Received.of(symbols, first, sync.sign, blocks.llr_factor)
+    callsign = header.read_callsign(received) if layout.has_callsign else b""
+    if callsign is None or header.read_control(received) != control:
+        return None
     sent = np.append(FRAMINGS[mode.framing][0], bits_of(control + callsign))
-    corrected += int(np.count_nonzero(sent != (sync.sign * symbols.llr[sync.first : start] > 0)))
-    data = control[:2] + callsign + data + b"\xaa" + failed.to_bytes(4, "little") + b"\xbb"
-    return Packet(data, sync.first, end, corrected, mode, is_whole=not failed)
+    corrected = int(np.count_nonzero(sent != (sync.sign * symbols.llr[sync.first : start] > 0)))
+    trailer = b"\xaa" + blocks.failed.to_bytes(4, "little") + b"\xbb"
+    data = control[:2] + callsign + blocks.data + trailer
+    return Packet(data, sync.first, end, corrected + blocks.corrected_bits, mode, not blocks.failed)
 
 
 def deframe(

@@ -8,6 +8,7 @@ little doubt. A sequence detector often flips two neighbours together, and the c
 
 import binascii
 import string
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,10 +26,12 @@ _PARITY = CODEWORDS[:, 8:] @ np.array([8, 4, 2, 1])
 
 # The greatest chance that the control bytes are wrong, and the same for the callsign. Each tenfold
 # cut costs about 0.5 dB.
-MAX_DOUBT = 2e-3
+MAX_DOUBT = 1 / 120
 # The search for the control bytes lists so many sets of error events, up to this cost. That leaves
 # room for a wrong bit in each byte, and for its rivals.
 MAX_EVENT_SETS, MAX_CONTROL_COST = 4096, 3.2 * short_codes.MAX_LLR
+# A bit that is wrong by itself, outside the events, costs this much more than its LLR.
+LONE_ERROR_COST = 3.0
 _EVENT_REACH = 8  # Events that end further beyond the control bits seldom reach back to them.
 # The search for a callsign takes CPU in proportion to both of these. They leave room for any two
 # wrong bits.
@@ -43,28 +46,43 @@ _CRC_SHARES = np.array(
 )[::-1]
 
 
+class Received(NamedTuple):
+    """The soft symbols from a header's first bit on, with their error events."""
+
+    llr: Array
+    costs: Array
+    masks: Array
+
+    @classmethod
+    def of(cls, symbols: Symbols, first: int, sign: int, factor: float = 1.0) -> "Received":
+        part = slice(first, first + CONTROL_BITS + CALLSIGN_BITS)
+        llr, costs = factor * sign * symbols.llr[part], factor * symbols.error_costs[part]
+        return cls(llr, costs, symbols.error_masks[part])
+
+
 def _number(bits: Array) -> Array:
     return np.asarray(bits @ (1 << np.arange(bits.shape[-1]))[::-1])
 
 
-def _error_events(symbols: Symbols, first: int) -> tuple[Array, Array]:
+def _error_events(received: Received) -> tuple[Array, Array]:
     """Return the events that reach the control bits: their costs in order, and their flips.
 
     Any bit may also be wrong by itself, whatever the demodulator says.
     """
-    part = slice(first, first + CONTROL_BITS + _EVENT_REACH)
-    masks = symbols.error_masks[part].astype(np.int64)
+    part = slice(CONTROL_BITS + _EVENT_REACH)
+    masks = received.masks[part].astype(np.int64)
     flips = masks << CONTROL_BITS >> np.arange(1, len(masks) + 1) & (1 << CONTROL_BITS) - 1
-    costs = np.append(symbols.error_costs[part][flips > 0], [short_codes.MAX_LLR] * CONTROL_BITS)
+    lone = short_codes.limited(np.abs(received.llr[:CONTROL_BITS]) + LONE_ERROR_COST)
+    costs = np.append(received.costs[part][flips > 0], lone[::-1])
     order = np.argsort(costs)
     return costs[order], np.append(flips[flips > 0], 1 << np.arange(CONTROL_BITS))[order]
 
 
-def read_control(symbols: Symbols, first: int, sign: int) -> bytes | None:
+def read_control(received: Received) -> bytes | None:
     """Return the control bytes followed by their parity, or None if they are in doubt."""
-    costs, flips = _error_events(symbols, first)
+    costs, flips = _error_events(received)
     sets, totals = list_search.cheapest_sets(costs, MAX_CONTROL_COST, MAX_EVENT_SETS)
-    words = np.full(len(sets), _number(sign * symbols.llr[first:][:CONTROL_BITS] > 0))
+    words = np.full(len(sets), _number(received.llr[:CONTROL_BITS] > 0))
     for event, flipped in enumerate(flips):
         words ^= (sets >> event & 1) * flipped
     chances = np.exp(-totals - np.log1p(np.exp(-costs.astype(float))).sum())
@@ -78,11 +96,11 @@ def read_control(symbols: Symbols, first: int, sign: int) -> bytes | None:
     )
 
 
-def _byte_costs(symbols: Symbols, part: slice, sign: int) -> Array:
+def _byte_costs(llr: Array, costs: Array, masks: Array) -> Array:
     """Return the cost of each value of each byte. Neighbours that err together cost one event."""
-    llr = short_codes.limited(sign * symbols.llr[part]).reshape(-1, 8)
+    llr = short_codes.limited(llr).reshape(-1, 8)
     sizes, wrong = np.abs(llr), BYTE_BITS != (llr[:, None] > 0)
-    pair_costs = np.where(symbols.error_masks[part] == 0b11, symbols.error_costs[part], np.inf)
+    pair_costs = np.where(masks == 0b11, costs, np.inf)
     savings = np.maximum(sizes[:, 1:] + sizes[:, :-1] - pair_costs.reshape(-1, 8)[:, 1:], 0)
     pairs = wrong[..., 1:] & wrong[..., :-1]
     return np.asarray(
@@ -102,9 +120,9 @@ def _likeliest_callsigns(costs: Array) -> tuple[Array, Array, Array]:
     return callsigns, crcs, totals
 
 
-def read_callsign(symbols: Symbols, first: int, sign: int) -> bytes | None:
+def read_callsign(received: Received) -> bytes | None:
     """Return the likeliest callsign followed by its CRC, or None if it is in doubt."""
-    costs = _byte_costs(symbols, slice(first, first + CALLSIGN_BITS), sign).astype(float)
+    costs = _byte_costs(*(values[CONTROL_BITS:] for values in received)).astype(float)
     costs[:CHARACTERS] += _CHARACTER_COSTS
     costs = short_codes.normalised(costs)
     callsigns, crcs, totals = _likeliest_callsigns(costs[:CHARACTERS])

@@ -110,6 +110,7 @@ def _read(llr: Array, mode: Mode, effort: str, sync: Sync) -> Packet | None:
     filled = words[: -(-8 * length // data_bits)]
     # Limited LLRs would leave even the strongest plain bytes in doubt.
     is_coded = data_bits in GENERATORS
+    filled = filled * short_codes.calibration(filled, codewords)
     costs = short_codes.word_costs(short_codes.limited(filled) if is_coded else filled, codewords)
     if is_snet:
         best = costs.argmin(axis=1)

@@ -94,11 +94,22 @@ def test_a_pair_of_errors_that_the_detector_reports_as_one_event_casts_doubt_on_
     """Flipping these three symbols gives other control bytes, and the first two go together."""
     data, llr = received(NX)
     places = START + 16 + np.array([21, 22, 14])
-    llr[places] = np.sign(llr[places]) * 3
+    llr[places] = np.sign(llr[places]) * 2
     symbols = symbols_of(llr)
     assert [p.data for p in deframe(symbols, read_mode(NX), "max")] == [data]
     symbols.error_masks[places[1]] = 0b11
     assert deframe(symbols, read_mode(NX), "max") == []
+
+
+def test_overstated_llrs_give_no_wrong_header():
+    """Taken at their word, these LLRs give several wrong headers."""
+    right = 0
+    for seed in range(80):
+        data, llr = received(MOBITEX, seed, 0.7)
+        headers = [packet[:2] for packet in heard(7 * llr, MOBITEX)]
+        assert headers in ([], [data[:2]])
+        right += len(headers)
+    assert right > 5
 
 
 def test_a_damaged_callsign_is_restored():
