@@ -99,7 +99,7 @@ def read_control(received: Received) -> bytes | None:
 def _byte_costs(llr: Array, costs: Array, masks: Array) -> Array:
     """Return the cost of each value of each byte. Neighbours that err together cost one event."""
     llr = short_codes.limited(llr).reshape(-1, 8)
-    sizes, wrong = np.abs(llr), BYTE_BITS != (llr[:, None] > 0)
+    sizes, wrong = np.abs(llr), (llr[:, None] > 0) != BYTE_BITS
     pair_costs = np.where(masks == 0b11, costs, np.inf)
     savings = np.maximum(sizes[:, 1:] + sizes[:, :-1] - pair_costs.reshape(-1, 8)[:, 1:], 0)
     pairs = wrong[..., 1:] & wrong[..., :-1]
