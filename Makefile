@@ -3,6 +3,9 @@ BIN := .venv/bin
 PIP_FLAGS := --quiet --disable-pip-version-check
 INSTALL := $(BIN)/pip install $(PIP_FLAGS) --constraint constraints.txt
 
+# The idle threads of NumPy would spin in every test.
+export OPENBLAS_NUM_THREADS ?= 1
+
 .PHONY: demo test test-long test-oldest lint
 
 demo: .venv/installed

@@ -1,5 +1,6 @@
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -9,6 +10,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from coherer_core import kernel_cache
 from tests.support.running import ROOT
 
 
@@ -55,6 +57,9 @@ def test_the_wheel_has_every_file_of_its_packages_and_runs_outside_the_checkout(
 def test_the_wheel_decodes_outside_the_checkout_and_writes_nothing_beside_itself(
     sky, sky_avr, site
 ):
+    """One kernel is left to compile, which is enough to show where compiled kernels go."""
+    others = shutil.ignore_patterns("*.build_messages-*", "*.draft")
+    shutil.copytree(kernel_cache.folder(), site.parent / "cache", ignore=others)
     files = set(site.rglob("*"))
     done = run_from(site, "decode", sky, "--output", "avr")
     assert (done.stdout, done.stderr.count("compiling")) == (sky_avr, 1)

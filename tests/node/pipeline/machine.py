@@ -88,12 +88,11 @@ class Machine:
     def attend(self):
         """Let the decoder stage act on all that has happened."""
         self.stage, spill = "decoder", self.loop.dispatcher.spill
-        for _ in range(2):
-            if self.job and not self.left_s["decoder"]:
-                self.job, (future, work) = None, self.job
-                future.set_result(work)
-            if output := self.loop.step(0):
-                self.heard.append(output.messages)
+        if self.job and not self.left_s["decoder"]:
+            self.job, (future, work) = None, self.job
+            future.set_result(work)
+        while output := self.loop.step(0):
+            self.heard.append(output.messages)
         if spill.worth_sealing or self.now_s - self.committed_s > COMMIT_S:
             self.committed_s = self.now_s
             self.disk |= {segment.number: batch for segment, batch in spill.seal(0)}

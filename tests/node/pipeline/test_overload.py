@@ -1,5 +1,6 @@
 """The overload curve and the estimate of loss, against unloaded runs, on a simulated clock."""
 
+import zlib
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import pytest
 from coherer_bench.sim.scenes import busy_scene
 from coherer_bench.sim.truth import write_scene
 from coherer_core.records.reasons import Policy
+from coherer_decoder.satellite import decoder as satellite_decoder
 from tests.node.pipeline.machine import replay
 
 pytestmark = pytest.mark.long
@@ -34,6 +36,22 @@ class Sky(NamedTuple):
         """Play on one core that is so slow that the unloaded run `of` would need `cores`."""
         settings = {"decoder.effort": effort, "queue.policy": policy}
         return self.play(settings, slowness=cores / getattr(self, of).cores)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _remembered_receptions():
+    """A satellite's samples give the same packets in every run, so each is worked on only once."""
+    receive, found = satellite_decoder._receive, {}
+
+    def remembered(span, job, modes, effort):
+        key = zlib.crc32(span.samples), len(span.samples), span.offset_hz, modes, effort
+        if key not in found:
+            found[key] = receive(span, job, modes, effort)
+        return found[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(satellite_decoder, "_receive", remembered)
+        yield
 
 
 def sky_of(protocol, scene, folder, speed, loops=1):
