@@ -1,7 +1,7 @@
 """The DSP stage for satellites makes a channel for each downlink, and a frame for each burst.
 
     survey ─► channeliser ─► spectrogram ─► noise floor ─► burst detector ─► cutting
-                                      ─► burst estimate ─► attribution ─► notch ─► batching
+                ─► interference ─► burst estimate ─► attribution ─► batching
 
 `demodulator` opens the channels, and `bank` runs their steps.
  `envelope` tells a modulated carrier from a hump of noise, for the

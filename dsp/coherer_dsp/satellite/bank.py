@@ -10,6 +10,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from coherer_core.frames.signal import Signal
 from coherer_core.kernels import Array
 from coherer_dsp.blocks import Block
 from coherer_dsp.channeliser.overlap_save import Channeliser
-from coherer_dsp.satellite import CELL_SAMPLES
+from coherer_dsp.satellite import BINS, CELL_SAMPLES
 from coherer_dsp.satellite.attribution import Attributor, search_range_hz
 from coherer_dsp.satellite.batching import Batcher
 from coherer_dsp.satellite.burst_detector import QUIET, READING, BurstDetector
@@ -47,6 +48,9 @@ PIECE_BYTES = 16 * PIECE_SAMPLES  # a piece as complex floats, with room for the
 # look like a wide signal.
 EDGE_SAMPLES = 128
 LINE_TESTS = 3  # A line is tested for slow data in this many groups before it counts as a carrier.
+# A channel that is retuned by more than this share of its rate starts again, since its samples do
+# not hold the signal.
+MAX_SHIFT_SHARE = 0.375
 
 
 @functools.cache
@@ -107,7 +111,16 @@ class Bank:
         BurstSums().add(np.zeros(1, READING))
 
     def tune(self, number: int, downlink: Downlink, centre_hz: float) -> None:
-        """Open a channel, or retune one that is open."""
+        """Open a channel, or retune one that is open. A small step does not interrupt it."""
+        self._is_tuned = False
+        step_hz, self.centres_hz[number] = (
+            centre_hz - self.centres_hz.get(number, math.inf),
+            centre_hz,
+        )
+        if abs(step_hz) <= MAX_SHIFT_SHARE * self._rate_hz:
+            self.channels[number].tune(downlink)
+            self._shift(number, step_hz / self._rate_hz)
+            return
         if channel := self.channels.get(number):
             self._finish(channel)
             channel.tune(downlink)
@@ -118,7 +131,22 @@ class Bank:
             self._detector.add(channel.modes)
             self._unread = np.pad(self._unread, ((0, 1), (0, 0)))
         channel.resume(self.cell)
-        self.centres_hz[number], self._is_tuned = centre_hz, False
+
+    def _shift(self, number: int, turns: float) -> None:
+        """Mix a channel's samples down by `turns` a sample, as if it had always been tuned there.
+
+        The channeliser's phases count from the stream's start, so its next samples join these.
+        """
+
+        def mixed(first: int, samples: Array) -> Array:
+            start = float(first * Fraction(turns).limit_denominator(int(self._rate_hz)) % 1)
+            phasors = np.exp(-2j * np.pi * (start + turns * np.arange(len(samples))))
+            return np.asarray(samples * phasors, np.complex64)
+
+        row, bins = list(self.channels).index(number), round(turns * BINS)
+        self._unread[row] = mixed((self._end or 0) - self._unread.shape[1], self._unread[row])
+        self.channels[number].shift(mixed, bins)
+        self._detector.shift(row, bins)
 
     def push(self, block: Block) -> Iterator[Batch]:
         if not self.channels:
@@ -147,7 +175,7 @@ class Bank:
             used = [channel for channel in self.channels.values() if channel.is_used]
             downlinks = [channel.downlink for channel in used]
             for channel in used:
-                channel.search_range_hz = search_range_hz(channel.downlink, downlinks)
+                channel.set_search_range(search_range_hz(channel.downlink, downlinks), self.cell)
         self._is_tuned = True
         return self._channeliser
 

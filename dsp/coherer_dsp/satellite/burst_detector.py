@@ -23,6 +23,7 @@ from coherer_dsp.satellite.noise_floor import (
     update_mean,
 )
 from coherer_dsp.satellite.occupancy import Occupancy
+from coherer_dsp.satellite.spectrogram import shift_down
 
 THRESHOLD_NATS = 18.0  # One nat less gives e times as many frames of noise.
 # A band's test is tuned for this ratio of signal to noise power, and detects down to about half of
@@ -37,6 +38,8 @@ MAX_RISE_CELLS = 48  # A burst's start is traced this far back, so these cells' 
 # bin. The floor is held above both shares, so that leakage is not detected as a burst.
 NEAR_GROUPS, NEAR_LEAKAGE, FAR_LEAKAGE = 2, 2e-5, 3e-9
 TINY = 1e-30  # A cell with no more power than this is digital silence.
+# The bins that are blanked for one carrier, or for two, can cover a signal narrower than this.
+CARRIER_HIDES_HZ, PAIR_HIDES_HZ = 900.0, 1800.0
 OPENING_CELLS = 4  # A settled floor is recomputed only this often, which saves CPU.
 
 QUIET = 0  # The `burst_cells` of a cell in which no burst is detected.
@@ -68,6 +71,7 @@ CHANNEL = np.dtype(
         ("first_test", "i8"),
         ("end_test", "i8"),
         ("opening", "i8"),  # the width of the floor's morphological opening, in groups
+        ("hiding", "i8"),  # the number of carriers in a cluster that could hide a signal
         ("burst_cells", "i8"),  # from the latest cell's reading
     ],
     align=True,
@@ -119,12 +123,23 @@ def read_cells(
             whiten(spectra[c, n], peaks[c, n], floor, reading)
             if peaks[c, n] > TINY:
                 blank_carriers(
-                    reading.ratios, channel.burst_cells != QUIET, lines[c], reading.carriers
+                    reading.ratios,
+                    channel.burst_cells != QUIET,
+                    channel.hiding,
+                    lines[c],
+                    reading.carriers,
                 )
             channel_tests = tests[channel.first_test : channel.end_test]
             reading.burst_cells = channel.burst_cells = run_tests(
                 reading.ratios, channel_tests, cumulative
             )
+
+
+def shifted_readings(readings: Array, bins: int) -> Array:
+    """Return the readings as they would be if the channel had been tuned `bins` higher."""
+    shift_down((readings := readings.copy())["ratios"], bins, 1)
+    readings["carriers"]["bin"] -= bins
+    return readings
 
 
 def _tests(width_hz: float) -> Array:
@@ -162,7 +177,9 @@ class BurstDetector:
         self._tests = np.concatenate([self._tests, *map(_tests, widths_hz)])
         widest_hz = min(max(mode.whole_hz for mode in modes), self._passband_hz)
         opening = min(math.ceil(widest_hz / BIN_HZ / GROUP_BINS) + 1, GROUPS)
-        channel = np.array([(first, len(self._tests), opening, QUIET)], CHANNEL)
+        hiding = 2 if widths_hz[0] < PAIR_HIDES_HZ else BINS
+        hiding = 1 if widths_hz[-1] < CARRIER_HIDES_HZ else hiding
+        channel = np.array([(first, len(self._tests), opening, hiding, QUIET)], CHANNEL)
         self._channels = np.append(self._channels, channel)
         self._floors = np.append(self._floors, np.zeros(1, FLOOR))
         self._lines = np.append(self._lines, np.zeros(1, LINES))
@@ -174,6 +191,12 @@ class BurstDetector:
             self._channels["first_test"][number] : self._channels["end_test"][number]
         ]
         channel_tests["sum"] = channel_tests["rise"] = 0
+
+    def shift(self, number: int, bins: int) -> None:
+        """Follow a channel that has been tuned up by a few bins. Its floor keeps its shape."""
+        lines = self._lines[number]
+        for name, fill in ("recent", 1), ("mean", 1), ("quiet_mean", 1), ("ages", 0):
+            shift_down(lines[name], bins, fill)
 
     def resume(self) -> None:
         """Restart the tests after a break in the samples. The floor is kept."""

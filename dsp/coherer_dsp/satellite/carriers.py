@@ -27,7 +27,8 @@ STEADY_CELLS = 140  # This is 3 s, the length of a usual AX.25 packet at 1,200 b
 # in the second half of STEADY_CELLS, and so outlast the longest packet, of 18 s.
 COMB_LINES, COMB_SLOWING = 3, 12
 HOLD_CELLS = 24  # A carrier may fade for this long, and is still recognised when it returns.
-MAX_CARRIERS = 4  # A reading lists this many carriers. Notching each costs an FFT for each frame.
+MAX_CARRIERS = 4  # A reading lists this many carriers.
+CLUSTER_BINS = 12  # Two carriers that are this close can together cover a signal of 1,200 baud.
 
 # `ratio` is the carrier's power over the floor between bursts. It is 0 in an unused entry.
 CARRIER = np.dtype([("bin", "i4"), ("ratio", "f4")])
@@ -84,10 +85,14 @@ def _list_carrier(k: int, ratio: float, carriers: Array) -> None:
 
 
 @kernel
-def blank_carriers(ratios: Array, is_busy: bool, lines: Record, carriers: Array) -> None:
+def blank_carriers(
+    ratios: Array, is_busy: bool, hiding: int, lines: Record, carriers: Array
+) -> None:
     """Replace each carrier's bins by the level beside them, and list the strongest carriers.
 
-    A carrier keeps its age while a burst hides it.
+    A carrier keeps its age while a burst hides it. A cluster of `hiding` carriers is not blanked,
+    since a whole signal could be blanked with it. The channel then stays busy, and its frames are
+    searched after the carriers have been notched.
     """
     update_mean(ratios, lines)
     mean, ages, oldest = lines.mean, lines.ages, STEADY_CELLS + HOLD_CELLS
@@ -112,6 +117,11 @@ def blank_carriers(ratios: Array, is_busy: bool, lines: Record, carriers: Array)
             ages[k] -= 1
         if ages[k] >= STEADY_CELLS:
             _list_carrier(k, lines.quiet_mean[k], carriers)
+            cluster = 0
+            for near in range(max(k - CLUSTER_BINS, 0), min(k + CLUSTER_BINS + 1, BINS)):
+                cluster += ages[near] >= STEADY_CELLS
+            if cluster >= hiding:
+                continue
             lobe, below, above = (
                 LOBE_BINS + (mean[k] > STRONG_RATIO) + (mean[k] > STRONG_RATIO**2),
                 0.0,

@@ -1,14 +1,16 @@
 """Keep one channel's recent samples and readings, and make frames of them."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from coherer_core.kernels import Array
 from coherer_dsp.satellite import CELL_SAMPLES
-from coherer_dsp.satellite.attribution import Attribution, Attributor
-from coherer_dsp.satellite.burst_detector import READING
+from coherer_dsp.satellite.attribution import SAME_BURST_HZ, Attribution, Attributor
+from coherer_dsp.satellite.burst_detector import READING, shifted_readings
 from coherer_dsp.satellite.burst_estimate import (
     NOISE_NATS,
     BurstEstimate,
@@ -18,17 +20,18 @@ from coherer_dsp.satellite.burst_estimate import (
     snr_margin,
 )
 from coherer_dsp.satellite.burst_sums import BurstSums
-from coherer_dsp.satellite.cutting import TAIL_CELLS, Cut, Cutter
+from coherer_dsp.satellite.cutting import MIN_CUT_S, TAIL_CELLS, Cut, Cutter
 from coherer_dsp.satellite.downlink import (
     FAST_BAUD,
     MAX_OFFSET_HZ,
+    RATE_HZ,
     SLOW_BAUD,
     TAIL_SAMPLES,
     Downlink,
 )
 from coherer_dsp.satellite.history import History
+from coherer_dsp.satellite.interference import Cleaning, Found, find_signals
 from coherer_dsp.satellite.keyed_lines import SIDEBAND_CELLS
-from coherer_dsp.satellite.notch import notch
 from coherer_dsp.satellite.occupancy import occupancies
 from coherer_dsp.satellite.shedding import HYSTERESIS, burst_priority
 
@@ -36,6 +39,15 @@ CELL_BYTES = CELL_SAMPLES * np.dtype(np.complex64).itemsize
 # With less evidence of modulation than this, a channel may be given to another signal. That loses
 # more than a low chance does, so it needs twice the evidence of noise.
 ONLY_NOISE_NATS = 2 * NOISE_NATS
+# A signal beside another gets a frame above this chance. A lower value makes more frames of noise.
+MIN_SEPARATE_CHANCE = 0.005
+SAME_LEVEL_SHARE = 0.9  # With less of the whole cut's amplitude, a part may be half of a signal.
+
+
+def _holds(part: BurstEstimate, other: BurstEstimate) -> bool:
+    """Return whether a separated signal has the place and the power of another estimate."""
+    is_near = abs(part.offset_hz - other.offset_hz) < SAME_BURST_HZ
+    return is_near and part.level >= SAME_LEVEL_SHARE * other.level
 
 
 class PendingFrame(NamedTuple):
@@ -45,7 +57,7 @@ class PendingFrame(NamedTuple):
     channel: int
     attribution: Attribution
     samples: History | None  # It is None if the channel was shed.
-    readings: Array  # The last cell's reading lists the carriers to notch. Audio has none.
+    cleaning: Cleaning
     oversampling: int
 
     @property
@@ -58,11 +70,10 @@ class PendingFrame(NamedTuple):
         return (self.cut.end - self.cut.first) * CELL_SAMPLES + TAIL_SAMPLES if self.samples else 0
 
     def write_span(self, zeros: Array) -> None:
-        """Copy the frame's samples into an array of zeros, and notch the carriers out."""
+        """Copy the frame's samples into an array of zeros, without their interference."""
         if self.samples:
             self.samples.read_into(self.cut.first * CELL_SAMPLES, zeros)
-            for reading in self.readings:
-                notch(zeros, reading)
+            self.cleaning.apply(zeros)
 
 
 class Channel:
@@ -77,11 +88,13 @@ class Channel:
         if oversampling > 1:
             self.modes = [each for each in self.modes if each.baud * oversampling > FAST_BAUD]
         self.cutter = Cutter(self._slowed_modes)
-        self.search_range_hz = -MAX_OFFSET_HZ, MAX_OFFSET_HZ
+        self._search_range_hz = -MAX_OFFSET_HZ, MAX_OFFSET_HZ
+        # Each earlier search range, as the cell until which it held and its two frequencies.
+        self._earlier_ranges: list[tuple[int, float, float]] = []
         self.samples, self.readings = History(np.complex64), History(READING)
         # The sums of the open frame, and those of the frame before it.
         self._sums, self._last_sums = BurstSums(), BurstSums()
-        self._summed_to = self._needed_from = 0
+        self._summed_to = self._needed_from = self._resumed = 0
         self._kept_from = -math.inf  # No sample has been shed since this cell.
 
     def tune(self, downlink: Downlink) -> None:
@@ -90,8 +103,31 @@ class Channel:
     def resume(self, cell: int) -> None:
         """Continue from within `cell`, after a break in the samples or a change of frequency."""
         self.cutter.resume(cell)
-        self._last_sums = BurstSums()
+        self._last_sums, self._resumed, self._earlier_ranges = BurstSums(), cell, []
         self._needed_from = self.cutter.needed_from(cell, 0)
+
+    def shift(self, mixed: Callable[[int, Array], Array], bins: int) -> None:
+        """Follow a retuning by a few bins. `mixed` moves the samples held to the new centre."""
+        self.samples.replace(mixed)
+        self.readings.replace(lambda _, readings: shifted_readings(readings, bins))
+        self._sums.shift(bins)
+        self._last_sums.shift(bins)
+
+    def set_search_range(self, range_hz: tuple[float, float], cell: int) -> None:
+        """Search between other offsets from `cell` on."""
+        if range_hz != self._search_range_hz and cell > self._resumed:
+            needed = [each for each in self._earlier_ranges if each[0] >= self._needed_from]
+            self._earlier_ranges = [*needed, (cell, *self._search_range_hz)]
+        self._search_range_hz = range_hz
+
+    def _cut_range_hz(self, cut: Cut) -> tuple[float, float]:
+        """Return all the offsets that were searched during a cut.
+
+        A neighbour that has just been opened lacks the earlier samples of the signal that it takes.
+        """
+        earlier = [(low, high) for until, low, high in self._earlier_ranges if until >= cut.first]
+        lows, highs = zip(self._search_range_hz, *earlier, strict=True)
+        return min(lows), max(highs)
 
     def forget(self, cell: int, rise_cells: int) -> None:
         """Drop the samples and readings that no frame can need. `cell` is the next to be read."""
@@ -151,28 +187,50 @@ class Channel:
             self._sums.add(readings)
         self._summed_to = max(self._summed_to, end)
 
-    def _estimate(self, low_hz: float, high_hz: float) -> BurstEstimate:
+    def _estimate(self, sums: BurstSums, low_hz: float, high_hz: float) -> BurstEstimate:
         scale = self._oversampling
-        found = estimate_from_spectra(self._last_sums, self.modes, low_hz / scale, high_hz / scale)
+        found = estimate_from_spectra(sums, self.modes, low_hz / scale, high_hz / scale)
         return found._replace(offset_hz=scale * found.offset_hz)
+
+    def _signals(self, cut: Cut, samples: History | None) -> list[Found]:
+        """Close a cut's sums, and return the signals in it."""
+        end = min(cut.end, cut.completed_at)
+        self._sum_readings(cut.start, end)
+        self._last_sums, self._sums = self._sums, BurstSums()
+        if samples is None or not self._last_sums.cells:
+            return [Found(self._last_sums)]
+        first, last = cut.first * CELL_SAMPLES, cut.end * CELL_SAMPLES + TAIL_SAMPLES
+        is_long = (cut.end - cut.start) * CELL_SAMPLES >= MIN_CUT_S * RATE_HZ
+        return find_signals(
+            lambda: samples.read(first, last), self._last_sums, self.readings.read(end - 1, end)[0],
+            self.modes, cut.start - cut.first,
+            is_unbroken=is_long or cut.first < cut.start or cut.first <= self._resumed,
+        )  # fmt: skip
 
     def frames(self, cut: Cut, attributor: Attributor, at_s: float) -> list[PendingFrame]:
         """Return a frame for each signal in a cut. `at_s` is the cut's Unix time."""
+        samples = self.samples.copy() if cut.first >= self._kept_from else None
+
+        def frame(attribution: Attribution, cleaning: Cleaning) -> PendingFrame:
+            return PendingFrame(
+                cut, self._number, attribution, samples, cleaning, self._oversampling
+            )
+
         if self._audio:
             owned = self.samples.read(cut.start * CELL_SAMPLES, cut.end * CELL_SAMPLES).real
             estimate = estimate_from_audio(owned, audio_decimation(self._slowed_modes))
-            attributions = [Attribution(estimate, self.downlink, self.downlink.mode_satellites)]
-            last_reading = np.zeros(0, READING)
-        else:
-            end = min(cut.end, cut.completed_at)
-            self._sum_readings(cut.start, end)
-            self._last_sums, self._sums = self._sums, BurstSums()
-            last_reading = self.readings.read(end - (end > cut.start), end)
-            attributions = attributor.attribute(
-                self.downlink, self._estimate, self.search_range_hz, at_s
-            )
-        samples = self.samples.copy() if cut.first >= self._kept_from else None
-        return [
-            PendingFrame(cut, self._number, attribution, samples, last_reading, self._oversampling)
-            for attribution in attributions
-        ]
+            names = self.downlink.mode_satellites
+            return [frame(Attribution(estimate, self.downlink, names), Cleaning())]
+        frames: list[PendingFrame] = []
+        for sums, cleaning in self._signals(cut, samples):
+            estimator = functools.partial(self._estimate, sums)
+            taken = [each.attribution.estimate for each in frames]
+            frames += [
+                frame(each, cleaning)
+                for each in attributor.attribute(
+                    self.downlink, estimator, self._cut_range_hz(cut), at_s
+                )
+                if (cleaning.gains is None or each.estimate.chance > MIN_SEPARATE_CHANCE)
+                and not any(_holds(part, each.estimate) for part in taken)
+            ]
+        return frames

@@ -1,7 +1,7 @@
 """Hold the recent part of an endless array."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -28,6 +28,10 @@ class History:
         other = History(self._dtype)
         other._parts = self._parts.copy()
         return other
+
+    def replace(self, changed: Callable[[int, Array], Array]) -> None:
+        """Replace each array by `changed(first, values)`. A copy keeps the old arrays."""
+        self._parts = deque((at, changed(at, values)) for at, values in self._parts)
 
     def parts(self, first: int, end: int) -> Iterator[Array]:
         """Yield views of the values that are held between two indices."""

@@ -31,3 +31,9 @@ def cell_spectra(samples: Array) -> Array:
     parts = fft.fft((windows * _WINDOW).view(np.complex64), overwrite_x=True).view(np.float32)
     squares = np.square(parts, out=parts).sum(axis=2)
     return np.asarray(squares[..., ::2] + squares[..., 1::2])
+
+
+def shift_down(spectra: Array, bins: int, fill: float) -> None:
+    """Move spectra down by some bins in place, or up if `bins` is negative."""
+    spectra[:] = np.roll(spectra, -bins, axis=-1)
+    spectra[..., slice(BINS - bins, None) if bins >= 0 else slice(-bins)] = fill

@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 ERROR_HZ = 4e3  # Two of the survey's measurements of one signal may differ by this much.
 # A signal further than the first offset from its channel's centre is recentred between bursts.
-# Beyond the second it is recentred at once, which may cost a packet.
+# Beyond the second it is recentred at once.
 RETUNE_IDLE_HZ, RETUNE_BUSY_HZ = 8e3, MAX_OFFSET_HZ - 1e3
 EXPIRY_S = 900.0  # After this much silence a pass is over, and its channel is free.
 # A hump of noise that has lost its channel waits this long before it may take another hump's.

@@ -53,7 +53,7 @@ def test_a_carrier_is_replaced_by_the_mean_of_its_sides():
     expected = cells[-1].copy()
     expected[98:103] = expected[[95, 96, 97, 103, 104, 105]].mean()
     for ratios in cells:
-        carriers.blank_carriers(ratios, False, lines, named)
+        carriers.blank_carriers(ratios, False, 2, lines, named)
     assert cells[-1] == pytest.approx(expected)
     assert max(named.tolist(), key=lambda each: each[1]) == (100, pytest.approx(31, abs=1))
 
