@@ -101,7 +101,15 @@ def simple_framing(layout: Layout, *satyaml: str, **changes: Any) -> Framing:
 
 _fsk = functools.partial(simple_framing, modulations=("fsk",))
 _CC11XX = CRCS["cc11xx"]
-_HADES = _IN + "hades:DEFRAMER", _OUT + "simple:HADES", 16 + 8 * 135
+# HADES is so slow that the usual margin would join bursts, whose frequencies may differ.
+_HADES: tuple[str, str, int, Check, int, tuple[str]] = (
+    _IN + "hades:DEFRAMER",
+    _OUT + "simple:HADES",
+    16 + 8 * 135,
+    "crc16",
+    8,
+    ("fsk",),
+)
 
 # fmt: off
 BUILT_IN = (
@@ -156,8 +164,8 @@ BUILT_IN = (
     _fsk(Layout("grizu", "0123456789abcdef", "byte", _CC11XX, "pn9-serial", 0x100), "Grizu-263A"),
     _fsk(Layout("lucky7", "2dd4", 35, _CC11XX, "pn9-serial", 0x1E1), "Lucky-7"),
     _fsk(Layout("diy1", "2dd4", "byte", CRCS["xmodem"], header=4, keep_header=True), "DIY-1"),
-    Framing("hades-r", "HADES-R", ("HADES-R",), *_HADES, "crc16", modulations=("fsk",)),
-    Framing("hades-d", "HADES-D", ("HADES-D",), *_HADES, "crc16", modulations=("fsk",)),
+    Framing("hades-r", "HADES-R", ("HADES-R",), *_HADES),
+    Framing("hades-d", "HADES-D", ("HADES-D",), *_HADES),
 )
 # fmt: on
 
