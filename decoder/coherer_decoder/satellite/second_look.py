@@ -1,9 +1,11 @@
 """Look again at the strong bursts in which a span's first reception found no packet.
 
-Estimates over a whole span miss three kinds of strong burst: a short one in an FM receiver's loud
-noise, one whose data repeats a byte and so shows no baud rate, and AFSK on unusual tones.
+Estimates over a whole span miss three kinds of strong burst: one with little preamble or tail in an
+FM receiver's loud noise, one whose data repeats a byte and so shows no baud rate, and AFSK on
+unusual tones.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
@@ -39,7 +41,7 @@ def _same_tones(a: Mode, b: Mode) -> bool:
     return a.modulation == b.modulation and max(errors_hz) <= SAME_TONE_BAUDS * a.baud
 
 
-def _fitting(modes: Sequence[Mode], burst: Span, most_symbols: float) -> list[Mode]:
+def _fitting(modes: Sequence[Mode], burst: Span, most_symbols: float = math.inf) -> list[Mode]:
     return [mode for mode in modes if MIN_SYMBOLS < mode.baud * burst.duration_s < most_symbols]
 
 
@@ -67,7 +69,7 @@ def _identified(burst: Span, known: Sequence[Mode], effort: str) -> list[Recepti
             return found
         if not known:
             waveforms += _fitting(SCRAMBLED, burst, SHORT_SYMBOLS)
-            waveforms += _fitting(UNSCRAMBLED, burst, float("inf"))
+            waveforms += _fitting(UNSCRAMBLED, burst)
     if tones := measured_waveform(burst):
         usual = UNSCRAMBLED[0]
         tones = usual if tones.baud == usual.baud and _same_tones(tones, usual) else tones
@@ -106,8 +108,8 @@ def second_look(
     failures, effort = 0, "fast" if effort == "fast" else "balanced"
     for burst, shift in _unexplained(span, found):
         known = list(dict.fromkeys([*modes, *(r.packet.mode for r in found + more)]))
-        retried = _fitting(known, burst, SHORT_SYMBOLS) if span.audio else []
-        heard = receive(burst, retried, effort) or _at_measured_tones(burst, known, effort)
+        retried = _fitting(known, burst) if len(burst.samples) < len(span.samples) else []
+        heard = receive(burst, retried, "fast") or _at_measured_tones(burst, known, effort)
         if not heard and may_search and failures < MAX_FAILURES:
             heard = _identified(burst, known, effort)
             failures += not heard

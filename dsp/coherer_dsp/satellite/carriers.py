@@ -100,7 +100,7 @@ def blank_carriers(
         carriers[n].ratio = 0
     lines.quiet_cells = 0 if is_busy else lines.quiet_cells + 1
     for k in range(BINS if lines.quiet_cells >= RECENT_CELLS else 0):
-        lines.quiet_mean[k] = mean[k]
+        lines.quiet_mean[k] = mean[k] if mean[k] >= ABSENT_RATIO else 0
     maturing = 0
     for k in range(BINS if is_busy else 0):
         maturing += STEADY_CELLS // 2 <= ages[k] < STEADY_CELLS
