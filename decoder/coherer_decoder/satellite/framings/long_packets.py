@@ -34,6 +34,7 @@ MIN_AGREEMENT = 0.9
 MEASURED_SYMBOLS = 1024  # A piece's quality is measured on this many symbols.
 MAX_KEPT_SYMBOLS = 400_000  # This takes 8 MB, and holds a dozen of the longest packets.
 SAME_BAUD_TOLERANCE = 0.05
+DOUBT_WEIGHT = 8  # At this weight, a symbol of noise loses what three clean symbols gain.
 
 
 class Piece(NamedTuple):
@@ -57,9 +58,9 @@ class Piece(NamedTuple):
             and other.positions[0] < self.positions[-1]
         )
 
-    def information(self) -> float:
-        """Return the information in the symbols, in nats. Long and clean pieces have the most."""
-        return float((np.log(2) - np.log1p(np.exp(-self.error_costs))).sum())
+    def merit(self) -> float:
+        """Return a score by which long and clean pieces are the best."""
+        return float((1 - DOUBT_WEIGHT * np.log1p(np.exp(-self.error_costs))).sum())
 
 
 def _runs(levels: Array, delays: tuple[int, ...]) -> Array:
@@ -112,7 +113,7 @@ def _joined(early: Piece, late: Piece) -> Piece | None:
 def _best(pieces: Iterable[Piece]) -> list[Piece]:
     """Return the best of the attempts at each piece."""
     kept: list[Piece] = []
-    for piece in sorted(pieces, key=Piece.information, reverse=True):
+    for piece in sorted(pieces, key=Piece.merit, reverse=True):
         if not any(piece.overlaps(other) for other in kept):
             kept.append(piece)
     return kept
