@@ -28,10 +28,11 @@ UNSCRAMBLED = (
 SCRAMBLED = tuple(Mode("fsk", baud, "ax25") for baud in (9600.0, 4800.0, 2400.0, 19_200.0))
 # A burst is short with fewer symbols than the first, and too short for a packet under the second.
 SHORT_SYMBOLS, MIN_SYMBOLS = 1500, 60
-SHORT_S = SHORT_SYMBOLS / 1200
+RANKED_S = 1.0  # The baud rate of a shorter burst may have been hidden by the noise around it.
 # These limit the CPU that speech or Morse code takes: the most bursts that are received again in a
 # span, and the most that are searched in vain.
 MAX_BURSTS, MAX_FAILURES = 24, 2
+NEAR_SAMPLES = 0.2 * RATE_HZ  # Once a mode is known, no other is sought this near to a packet.
 SAME_TONE_BAUDS = 0.06  # The detector itself finds tones that are this near.
 
 
@@ -65,7 +66,7 @@ def _identified(burst: Span, known: Sequence[Mode], effort: str) -> list[Recepti
     """Return the packets of a burst in any mode."""
     waveforms: list[Mode] = []
     if burst.audio:
-        if burst.duration_s < SHORT_S and (found := search(burst, (), "fast")):
+        if burst.duration_s < RANKED_S and (found := search(burst, (), "fast")):
             return found
         if not known:
             waveforms += _fitting(SCRAMBLED, burst, SHORT_SYMBOLS)
@@ -100,6 +101,13 @@ def _unexplained(span: Span, found: Sequence[Reception]) -> Iterator[tuple[Span,
             yield span._replace(samples=samples, on_symbols=on_symbols), scale * start
 
 
+def _is_stray(burst: Span, shift: float, span: Span, found: Sequence[Reception]) -> bool:
+    """Return whether a burst is cut off by the span, or so near a packet as to be its preamble."""
+    first, end = shift - NEAR_SAMPLES, shift + burst.duration_s * RATE_HZ + NEAR_SAMPLES
+    is_near = any(r.first_sample < end and first < r.end_sample for r in found)
+    return is_near or shift == 0 or end > span.duration_s * RATE_HZ + NEAR_SAMPLES / 2
+
+
 def second_look(
     span: Span, found: list[Reception], modes: Sequence[Mode], may_search: bool, effort: str
 ) -> list[Reception]:
@@ -110,7 +118,8 @@ def second_look(
         known = list(dict.fromkeys([*modes, *(r.packet.mode for r in found + more)]))
         retried = _fitting(known, burst) if len(burst.samples) < len(span.samples) else []
         heard = receive(burst, retried, "fast") or _at_measured_tones(burst, known, effort)
-        if not heard and may_search and failures < MAX_FAILURES:
+        is_stray = bool(known) and span.audio and _is_stray(burst, shift, span, found + more)
+        if may_search and not (heard or is_stray) and failures < MAX_FAILURES:
             heard = _identified(burst, known, effort)
             failures += not heard
         more += [

@@ -94,13 +94,13 @@ def blank_carriers(
     since a whole signal could be blanked with it. The channel then stays busy, and its frames are
     searched after the carriers have been notched.
     """
-    update_mean(ratios, lines)
     mean, ages, oldest = lines.mean, lines.ages, STEADY_CELLS + HOLD_CELLS
     for n in range(MAX_CARRIERS):
         carriers[n].ratio = 0
     lines.quiet_cells = 0 if is_busy else lines.quiet_cells + 1
     for k in range(BINS if lines.quiet_cells >= RECENT_CELLS else 0):
         lines.quiet_mean[k] = mean[k] if mean[k] >= ABSENT_RATIO else 0
+    update_mean(ratios, lines)  # This cell may be a burst's first, so it comes after the copy.
     maturing = 0
     for k in range(BINS if is_busy else 0):
         maturing += STEADY_CELLS // 2 <= ages[k] < STEADY_CELLS
