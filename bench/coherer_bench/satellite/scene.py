@@ -16,6 +16,7 @@ from coherer_dsp.satellite.downlink import RATE_HZ, Mode
 from coherer_dsp.satellite.mode_names import read_mode
 from coherer_node.protocols.truth import Truth
 from coherer_node.satellite.framings_file import read_layouts
+from coherer_node.satellite.sample_rates import shortfall, too_slow
 
 NOISE_RMS = 0.04  # at any sample rate, where full scale is 1
 PART_S, MAX_PART_SAMPLES = 0.25, 1 << 18  # A scene is rendered in parts, which bounds the memory.
@@ -67,7 +68,9 @@ class Scene:
     framings: str | None = None  # the file that describes the mode's framing, if the user did
 
     def __post_init__(self) -> None:
-        self._read_mode()  # This refuses a wrong name before any file is made.
+        mode = self._read_mode()  # This refuses a wrong name before any file is made.
+        if self.downlinks == 1 and (cause := shortfall(mode, self.rate_hz, audio=False)):
+            raise too_slow(self.rate_hz, False, cause)
         if self.downlinks > 1:
             band.plan_downlinks(self.downlinks, self.rate_hz)
 

@@ -64,6 +64,8 @@ def _at_measured_tones(burst: Span, modes: Sequence[Mode], effort: str) -> list[
 
 def _identified(burst: Span, known: Sequence[Mode], effort: str) -> list[Reception]:
     """Return the packets of a burst in any mode."""
+    if burst.rate_hz != RATE_HZ:  # The downlink's ordinary channel tries the slower waveforms.
+        return search(burst, (), "fast")
     waveforms: list[Mode] = []
     if burst.audio:
         if burst.duration_s < RANKED_S and (found := search(burst, (), "fast")):
@@ -90,7 +92,7 @@ def _shifted(
 def _unexplained(span: Span, found: Sequence[Reception]) -> Iterator[tuple[Span, float]]:
     """Yield each burst that holds no packet, with its place. The DSP stage has isolated IQ's."""
     if not span.audio:
-        yield from [] if found else [(span, 0.0)]
+        yield from [] if found or span.rate_hz != RATE_HZ else [(span, 0.0)]
         return
     scale = RATE_HZ / span.rate_hz
     for burst in find_bursts(span.samples)[:MAX_BURSTS]:

@@ -98,7 +98,8 @@ class Channel:
         self._kept_from = -math.inf  # No sample has been shed since this cell.
 
     def tune(self, downlink: Downlink) -> None:
-        self.whole_downlink, self.downlink = downlink, downlink.with_width(self._oversampling > 1)
+        self.whole_downlink, is_wide = downlink, self._oversampling > 1
+        self.downlink = downlink.with_modes(lambda mode: mode.is_wide == is_wide)
 
     def resume(self, cell: int) -> None:
         """Continue from within `cell`, after a break in the samples or a change of frequency."""

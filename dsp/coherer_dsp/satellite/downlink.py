@@ -14,7 +14,7 @@ A channel that was shed for lack of memory gives frames with the flag GIVEN_UP. 
 body, and its `span_lead` is the number of samples that it would have owned.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Literal
 
 import msgspec
@@ -70,6 +70,8 @@ class Mode(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     described: Layout | None = None
 
     def __post_init__(self) -> None:
+        if self.modulation == "afsk" and self.is_wide:
+            raise ValueError(f"AFSK's baud rate must be at most {FAST_BAUD:g}")
         line = self.declaration
         if line.layout and "frame_size" in line.options:
             least = line.layout.crc_bytes + 1
@@ -101,7 +103,12 @@ class Mode(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
 
     @property
     def is_wide(self) -> bool:
-        return self.baud > FAST_BAUD
+        return self.baud * self.chips_per_symbol > FAST_BAUD
+
+    def nyquist_rate_hz(self, audio: bool) -> float:
+        """Return the sample rate that must be exceeded for samples to carry the mode."""
+        is_passband = audio and self.modulation not in ("fsk", "afsk")
+        return self.baud * self.chips_per_symbol * (2 if is_passband else 1)
 
     def slowed(self, factor: float) -> "Mode":
         """Return the mode as it would look if time ran `factor` times more slowly."""
@@ -149,9 +156,9 @@ class Downlink(msgspec.Struct, frozen=True, omit_defaults=True):
     def has_wide_mode(self) -> bool:
         return any(mode.is_wide for mode in self.modes)
 
-    def with_width(self, is_wide: bool) -> "Downlink":
-        """Return the downlink with only the modes for a wide channel, or only the others."""
-        kept = [n for n, mode in enumerate(self.modes) if mode.is_wide == is_wide]
+    def with_modes(self, is_kept: Callable[[Mode], bool]) -> "Downlink":
+        """Return the downlink with only some of its modes."""
+        kept = [n for n, mode in enumerate(self.modes) if is_kept(mode)]
         names = tuple(self.mode_satellites[n] for n in kept if self.mode_satellites)
         modes = tuple(self.modes[n] for n in kept)
         return msgspec.structs.replace(self, modes=modes, mode_satellites=names)

@@ -28,6 +28,7 @@ from coherer_node.satellite import catalogue
 from coherer_node.satellite.declaration import Settings
 from coherer_node.satellite.downlink_list import ListEntry
 from coherer_node.satellite.framings_file import read_layouts
+from coherer_node.satellite.sample_rates import carried
 
 log = logging.getLogger(__name__)
 
@@ -222,7 +223,7 @@ def resolve_for_decoder(settings: Settings) -> Band:
 
 def resolve(settings: Settings, coverage: Coverage) -> Resolution:
     """Return the band that the DSP stage is to receive, given the settings and the coverage."""
-    wanted = _wanted(settings)
+    wanted = carried(_wanted(settings), coverage.rate_hz, coverage.audio)
     choice = _choose([each.downlink for each in wanted], coverage)
     downlinks, centre_hz, covered = choice
     is_listed = bool(settings.satellite or settings.downlinks)
