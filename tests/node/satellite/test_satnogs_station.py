@@ -26,13 +26,13 @@ TLE = json.dumps({"tle0": "A", "tle1": "1 07530U 74089B", "tle2": "2 07530 101.9
 DATAGRAM_SAMPLES = 184
 
 
-def client(home, hook, baud="9600.0", script="satnogs_fsk.py", **env):
+def client(home, hook, baud="9600.0", script="satnogs_fsk.py", tle=TLE, **env):
     """Run one of the client's two hooks. Programs in `home` come first on the PATH."""
     (program := home / "satnogs-coherer").write_text(
         re.search("```bash\n(.*?)```", MANUAL, re.S)[1]
     )
     program.chmod(0o755)
-    values = {"{{TLE}}": TLE, "{{BAUD}}": baud, "{{SCRIPT_NAME}}": script, "{{FREQ}}": "436500000"}
+    values = {"{{TLE}}": tle, "{{BAUD}}": baud, "{{SCRIPT_NAME}}": script, "{{FREQ}}": "436500000"}
     words = shlex.split(re.search(f"SATNOGS_{hook}_OBSERVATION_SCRIPT=(.*)", MANUAL)[1])
     path = f"{home}:{Path(COHERER).parent}:{os.environ['PATH']}"
     cache = os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache"))
@@ -55,11 +55,14 @@ def text_of(path):
 def test_the_rate_is_that_of_the_station_s_flowgraph(tmp_path, baud, script, rate_hz):
     (echo := tmp_path / "coherer-echo").mkdir()
     (echo / "coherer").symlink_to("/bin/echo")
-    client(tmp_path, "PRE", baud, f"satnogs_{script}.py", PATH=f"{tmp_path}:{echo}:/usr/bin:/bin")
+    tle = TLE.replace("07530", "B0123")
+    client(
+        tmp_path, "PRE", baud, f"satnogs_{script}.py", tle, PATH=f"{tmp_path}:{echo}:/usr/bin:/bin"
+    )
     command = until(lambda: text_of(tmp_path / "coherer" / "packets.jsonl"))
     assert f"udp://127.0.0.1:57356 --format cf32 --rate {rate_hz}\n" in command
     (listed,) = read_downlinks(tmp_path / "coherer" / "one.csv")
-    assert (listed.norad, "--downlinks one.csv" in command) == (7530, True)
+    assert (listed.norad, "--downlinks one.csv" in command) == (110_123, True)
 
 
 @pytest.mark.long
