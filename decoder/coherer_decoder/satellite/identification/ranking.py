@@ -7,6 +7,7 @@ A *waveform* is a `Mode` whose framing is ignored. Each is sought where its line
     BPSK            the strongest band, with a carrier  the same
     Bell 202 AFSK   the carrier and each tone's pair    each tone
     MSK as AFSK     a discriminator's output, at 3R/4   at 3R/4
+    FFSK, 1,200 Bd  a discriminator's output, at 5R/4   at 5R/4
 
 One signal also makes lines that look like another's, so the ranking only orders the attempts.
 """
@@ -40,6 +41,10 @@ SLOW_MODE, SLOW_RATE_HZ = Mode("fsk", 400, "ax25"), 8000.0
 MIN_SLOW_S = 0.4  # A shorter span holds no slow packet.
 BELL_202_BAUD, HIGHEST_AFSK_BAUD = 1200, 4800  # Each is one of OCTAVES_BAUD.
 MSK_CENTRE_BAUDS = 0.75  # The tones are at half of the baud rate, and at the baud rate.
+# FFSK has tones of 1,200 and 1,800 Hz. It is sought only beside a line of this strength at its rate,
+# which saves CPU. It takes Bell 202's place if its line is this many times stronger.
+FFSK = Mode("afsk", BELL_202_BAUD, "ax25", 300.0, 1500.0)
+FFSK_HINT_STRENGTH, FFSK_RATIO, FFSK_WIDTH_HZ = 12.0, 1.5, 8000.0
 FSK_WIDTH_BAUDS = 1.4  # A wider filter before the discriminator suits a higher modulation index.
 AFSK_WIDTH_HZ = 16_000.0  # the filter of a voice radio
 MIN_CARRIER_STRENGTH = 16.0  # Noise reaches 12.
@@ -92,6 +97,21 @@ def _stronger(*lines: Line) -> Line:
     return max(lines, key=lambda line: line.strength)
 
 
+def _hints_at_ffsk(*lines: Line) -> bool:
+    return any(
+        line.strength > FFSK_HINT_STRENGTH and nominal_baud(line.baud) == FFSK.baud
+        for line in lines
+    )
+
+
+def _ffsk(audio: Spectrogram, bell_202: Line) -> Candidate | None:
+    """Return FFSK's candidate if it is the likelier. BPSK in SSB audio has the same line."""
+    line = audio.line(audio.fixed_centres(FFSK.af_carrier_hz))
+    if line.strength < FFSK_RATIO * bell_202.strength or not _hints_at_ffsk(line):
+        return None
+    return _candidate("afsk", line, CONTRADICTED_SCORE / 2)._replace(waveform=FFSK)
+
+
 def _on_audio(spectra: Spectrogram) -> Iterator[Candidate]:
     centres, at = spectra.strongest_centres(), spectra.fixed_centres
 
@@ -106,7 +126,11 @@ def _on_audio(spectra: Spectrogram) -> Iterator[Candidate]:
     if BELL_202_BAUD <= spectra.baud <= HIGHEST_AFSK_BAUD:
         tones = spectra.line(at(MSK_CENTRE_BAUDS * spectra.baud))
         if spectra.baud == BELL_202_BAUD:
-            tones = _stronger(tones, spectra.line(*map(at, BELL_202_HZ)))
+            bell_202 = spectra.line(*map(at, BELL_202_HZ))
+            if _hints_at_ffsk(band, tones) and (ffsk := _ffsk(spectra, bell_202)):
+                yield ffsk
+                return
+            tones = _stronger(tones, bell_202)
         yield _candidate("afsk", tones, CONTRADICTED_SCORE * (centre(tones) < MIN_PASSBAND_CENTRE))
 
 
@@ -115,10 +139,14 @@ def _on_iq(spectra: Spectrogram, offset_hz: float) -> Iterator[Candidate]:
     band = spectra.line(centres)
     yield _bpsk(spectra, centres, band, SUPPORTED_SCORE)
     audio = spectra.discriminated(centres, FSK_WIDTH_BAUDS * spectra.baud)
-    yield _candidate("fsk", _stronger(band, audio.line(at(0))))
+    fsk = _stronger(band, audio.line(at(0)))
+    yield _candidate("fsk", fsk)
     if spectra.baud == BELL_202_BAUD:
         sidebands_hz = 0, *BELL_202_HZ, *(-hz for hz in BELL_202_HZ)
-        yield _candidate("afsk", spectra.line(*(at(offset_hz + hz) for hz in sidebands_hz)))
+        bell_202, ffsk = spectra.line(*(at(offset_hz + hz) for hz in sidebands_hz)), None
+        if _hints_at_ffsk(fsk, bell_202):
+            ffsk = _ffsk(spectra.discriminated(at(offset_hz), FFSK_WIDTH_HZ), bell_202)
+        yield ffsk or _candidate("afsk", bell_202)
     elif BELL_202_BAUD < spectra.baud <= HIGHEST_AFSK_BAUD:
         audio = spectra.discriminated(at(offset_hz), AFSK_WIDTH_HZ)
         yield _candidate("afsk", audio.line(at(MSK_CENTRE_BAUDS * spectra.baud)))
