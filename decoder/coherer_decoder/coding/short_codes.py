@@ -18,7 +18,7 @@ MAX_LLR = 10.0
 # The most candidates that are put to a CRC after the likeliest. Each can pass by chance.
 MAX_TRIES = {"fast": 8, "balanced": 31, "max": 31}
 # A candidate is tried only if, should it pass, it is this many times as likely to be right as
-# wrong. Halving this gains about 0.1 dB, and doubles the wrong packets.
+# wrong. Lower odds repair more words, and let more wrong ones through.
 MIN_ODDS = 1000.0
 _FACTORS = np.geomspace(1, 0.03, 20, dtype=np.float32)
 

@@ -67,6 +67,8 @@ class Framing(NamedTuple):
     usual_baud: float = 0
     # With no mode given, whether it is also sought in the joined symbols of neighbouring frames.
     stitched: bool = False
+    # AFSK's tones, if the framing has its own. They overrule SatYAML, whose files can be wrong.
+    tones_hz: tuple[float, float] | None = None
 
 
 def _ccsds_bits(mode: Any) -> float:
@@ -147,8 +149,8 @@ BUILT_IN = (
     Framing("mobitex-nx", "Mobitex-NX", ("Mobitex-NX",), _IN + "mobitex:NX_DEFRAMER", *_MOBITEX),
     Framing("beesat-1", "BEESAT-1", ("BEESAT-1",), _IN + "mobitex:DEFRAMER", *_MOBITEX),
     Framing("beesat-9", "BEESAT-9", ("BEESAT-9",), _IN + "mobitex:BEESAT_9_DEFRAMER", *_MOBITEX),
-    Framing("snet", "S-NET", ("S-NET",), *_SNET),
-    Framing("salsat", "SALSAT", ("SALSAT",), *_SNET),
+    Framing("snet", "S-NET", ("S-NET",), *_SNET, tones_hz=(1200, 1800)),
+    Framing("salsat", "SALSAT", ("SALSAT",), *_SNET, tones_hz=(1200, 1800)),
     Framing("foresail", "FORESAIL-1", ("FORESAIL-1",), _IN + "gomspace:FORESAIL",
             _OUT + "encoding:FORESAIL", _GOMSPACE_SYMBOLS, "code", _RS_FADE, ("fsk",)),
     _fsk(Layout("geoscan", "930b51de", 64, _CC11XX, "pn9"), "GEOSCAN", usual_baud=9600,

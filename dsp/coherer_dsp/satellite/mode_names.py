@@ -65,16 +65,21 @@ def mode_name(mode: Mode) -> str:
             words.append(f"{word}{getattr(mode, field)}")
     words += [word for word, (field, value) in SWITCHES.items() if getattr(mode, field) == value]
     words += [word for word in ("dsn", "uninverted") if word in mode.convolutional.lower()]
-    if mode.modulation == "afsk" and _tones_hz(mode) != BELL_202_HZ:
+    if mode.modulation == "afsk" and _tones_hz(mode) != (framing.tones_hz or BELL_202_HZ):
         words.append("tones" + "+".join(map(_number, _tones_hz(mode))))
     return "-".join(words)
 
 
-def _options(modulation: str, words: list[str]) -> dict[str, Any]:
+def tone_fields(low_hz: float, high_hz: float) -> dict[str, float]:
+    """Return the fields of `Mode` that give AFSK these tones."""
+    return {"af_carrier_hz": (low_hz + high_hz) / 2, "deviation_hz": (high_hz - low_hz) / 2}
+
+
+def _options(modulation: str, framing: Framing, words: list[str]) -> dict[str, Any]:
     """Return the fields of `Mode` that the options in a name set."""
     code = ("NASA-DSN" if "dsn" in words else "CCSDS") + " uninverted" * ("uninverted" in words)
     fields: dict[str, Any] = {"convolutional": code}
-    low_hz, high_hz = BELL_202_HZ
+    low_hz, high_hz = framing.tones_hz or BELL_202_HZ
     for word in words:
         if word in SWITCHES:
             fields.update([SWITCHES[word]])
@@ -87,7 +92,7 @@ def _options(modulation: str, words: list[str]) -> dict[str, Any]:
         elif word not in ("dsn", "uninverted"):
             raise ValueError(f"{word!r} is not a known option")
     if modulation == "afsk":
-        fields |= {"af_carrier_hz": (low_hz + high_hz) / 2, "deviation_hz": (high_hz - low_hz) / 2}
+        fields |= tone_fields(low_hz, high_hz)
     return fields
 
 
@@ -104,7 +109,8 @@ def read_mode(name: str, described: Iterable[Layout] = ()) -> Mode:
         modulation, baud, (framing, options) = match[1], match[2], split
         if not MIN_BAUD <= float(baud) <= MAX_BAUD:
             raise ValueError(f"the baud rate must be from {MIN_BAUD:g} to {MAX_BAUD:g}")
-        fields = {**framing.defaults, **_options(modulation, options), "framing": framing.name}
+        fields = {**framing.defaults, **_options(modulation, framing, options)}
+        fields["framing"] = framing.name
         return msgspec.convert(fields | {"modulation": modulation, "baud": float(baud)}, Mode)
     except (ValueError, msgspec.ValidationError) as error:
         cause = str(error).replace("`$.", "`")

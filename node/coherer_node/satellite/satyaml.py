@@ -14,6 +14,7 @@ from coherer_dsp.satellite.contents import Contents
 from coherer_dsp.satellite.downlink import MAX_BAUD, MIN_BAUD, Mode
 from coherer_dsp.satellite.framings import Framing, framings
 from coherer_dsp.satellite.layouts import RS_BYTES, RS_PARITY_BYTES, Layout
+from coherer_dsp.satellite.mode_names import tone_fields
 from coherer_node.satellite.satyaml_contents import read_contents
 
 MAX_FILE_BYTES = 1 << 16  # This is twenty times the largest known file.
@@ -156,6 +157,7 @@ def _mode(table: dict[Any, Any], described: Sequence[Layout]) -> Mode:
         fields["deviation_hz"] = _number(table, "deviation", "0") or None
     if modulation == "afsk":
         fields["af_carrier_hz"] = _number(table, "af_carrier", "1700")
+        fields |= tone_fields(*framing.tones_hz) if framing.tones_hz else {}
     try:
         return msgspec.convert(fields, Mode, strict=False)
     except msgspec.ValidationError as error:

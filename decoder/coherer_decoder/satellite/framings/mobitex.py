@@ -43,7 +43,8 @@ MIN_BLOCK_SCORE, SCORED_BLOCKS = 4.0, 4
 # mean sizes of the LLRs.
 FALSE_BLOCK_CHANCE, MEAN_SIZES = 1e-10, (3.0, 5.0, 8.0, 14.0)
 _MAX_SURPRISAL = surprisal.limit(BLOCK_BITS - 8 * DATA_BYTES, FALSE_BLOCK_CHANCE)
-FALSE_PACKET_CHANCE = FALSE_BLOCK_CHANCE * len(MEAN_SIZES) * MAX_BLOCKS
+# That leaves the errors in a true frame, of which wrong control bytes are the likeliest.
+FALSE_PACKET_CHANCE = header.MAX_DOUBT
 
 
 def _scrambler_signs() -> Array:

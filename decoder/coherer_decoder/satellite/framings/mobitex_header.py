@@ -24,8 +24,8 @@ CHECKS = BYTE_BITS[[0xEC, 0xD3, 0xBA, 0x75]]
 CODEWORDS = np.hstack([BYTE_BITS, BYTE_BITS @ CHECKS.T % 2])
 _PARITY = CODEWORDS[:, 8:] @ np.array([8, 4, 2, 1])
 
-# The greatest chance that the control bytes are wrong, and the same for the callsign. Each tenfold
-# cut costs about 0.5 dB.
+# The greatest chance that the control bytes are wrong, and the same for the callsign. A quarter of
+# this would lose one frame in nine at an Es/N0 of 4 dB.
 MAX_DOUBT = 1 / 120
 # The search for the control bytes lists so many sets of error events, up to this cost. That leaves
 # room for a wrong bit in each byte, and for its rivals.

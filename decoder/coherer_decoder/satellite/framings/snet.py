@@ -31,7 +31,7 @@ BODY_DATA_BITS = {0: 8, 1: 11, 2: 7, 3: 5}  # for each value of the header's fie
 CODE, LENGTH, BODY_CRC, HEADER_CRC = slice(26, 30), slice(42, 52), slice(52, 65), slice(65, 70)
 HEADER_CRC_FILL = (1, 0, 1, 1, 0, 1, 1)  # This stands in the place of the header's CRC.
 
-# The greatest chance that an S-NET body is wrong. Each tenfold cut costs about 0.5 dB.
+# The greatest chance that an S-NET body is wrong. A lower limit loses more weak packets.
 MAX_DOUBT = 2e-3
 # Random bits would imitate a header with under this chance, at each of these mean sizes of LLRs.
 FALSE_HEADER_CHANCE, MEAN_SIZES = 1e-10, (2.0, 4.0, 8.0)
@@ -135,5 +135,6 @@ def deframe(symbols: Symbols, mode: Mode, effort: str, margin: float = 0.0) -> l
 DEFRAMER = Deframer(
     deframe,
     functools.partial(deframe, margin=sync_words.SYNC_MARGIN),
-    FALSE_HEADER_CHANCE * len(MEAN_SIZES),
+    # Noise almost never passes for a header, so this is the risk in a true frame's body.
+    max(MAX_DOUBT, (max(short_codes.MAX_TRIES.values()) + 1) * 2.0**-12),
 )

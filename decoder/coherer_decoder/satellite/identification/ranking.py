@@ -41,8 +41,8 @@ SLOW_MODE, SLOW_RATE_HZ = Mode("fsk", 400, "ax25"), 8000.0
 MIN_SLOW_S = 0.4  # A shorter span holds no slow packet.
 BELL_202_BAUD, HIGHEST_AFSK_BAUD = 1200, 4800  # Each is one of OCTAVES_BAUD.
 MSK_CENTRE_BAUDS = 0.75  # The tones are at half of the baud rate, and at the baud rate.
-# FFSK has tones of 1,200 and 1,800 Hz. It is sought only beside a line of this strength at its rate,
-# which saves CPU. It takes Bell 202's place if its line is this many times stronger.
+# FFSK has tones of 1,200 and 1,800 Hz. It is sought only beside a line of this strength at its
+# rate, which saves CPU. It takes Bell 202's place if its line is this many times stronger.
 FFSK = Mode("afsk", BELL_202_BAUD, "ax25", 300.0, 1500.0)
 FFSK_HINT_STRENGTH, FFSK_RATIO, FFSK_WIDTH_HZ = 12.0, 1.5, 8000.0
 FSK_WIDTH_BAUDS = 1.4  # A wider filter before the discriminator suits a higher modulation index.

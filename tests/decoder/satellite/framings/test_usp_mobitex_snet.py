@@ -5,6 +5,7 @@ from coherer_bench.satellite import mobitex, snet
 from coherer_decoder.satellite.framings.deframing import deframe, recognise
 from coherer_dsp.satellite.mode_names import mode_name, read_mode
 from coherer_node import api
+from coherer_node.satellite.satyaml import read_satellite
 from tests.decoder.satellite.framings.simulating import START, heard, packets, received
 from tests.decoder.satellite.framings.test_deframing import noisy_llrs, symbols_of
 from tests.support.running import shared
@@ -166,3 +167,10 @@ def test_a_real_recording_gives_all_its_packets_whole(recording, given):
         assert {m.data.hex() for m in messages} == set(peers)
     else:
         assert all(m.data.endswith(mobitex.TRAILER) for m in messages)
+
+
+def test_snets_own_tones_overrule_those_in_satyaml(tmp_path):
+    keys = "modulation: AFSK, baudrate: 1200, af_carrier: 1500, deviation: -600, framing: S-NET"
+    (path := tmp_path / "a.yml").write_text(f"name: A\ntransmitters: {{link: {{{keys}}}}}")
+    [transmitter] = read_satellite(path).transmitters
+    assert transmitter.mode == read_mode(SNET) == read_mode(f"{SNET}-tones1200+1800")

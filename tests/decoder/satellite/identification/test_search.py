@@ -17,6 +17,7 @@ NAMES = [
     "fsk9766-ccsds-size100-dual-dsn",
     "fsk7000-ax25",
     "afsk1240-ax25",
+    "afsk1200-snet",
     "afsk4800-u482c-tones2400+4800",
     "bpsk1200-ax25",
     "bpsk9600-ccsds-size100-differential",
