@@ -121,6 +121,9 @@ def read_cells(
                 if floor.cells <= MEMORY_CELLS or floor.cells % OPENING_CELLS == 0:
                     update_level(channel.opening, floor)
             whiten(spectra[c, n], peaks[c, n], floor, reading)
+            if floor.cells == 1:  # A first cell may be mostly silence, with a spectrum in humps.
+                for k in range(BINS):
+                    reading.ratios[k] = min(reading.ratios[k], 1)
             if peaks[c, n] > TINY:
                 blank_carriers(
                     reading.ratios,

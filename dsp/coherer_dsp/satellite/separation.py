@@ -145,7 +145,9 @@ def separate(ratios: Array, cells: int, span: Callable[[], Array]) -> list[Part]
     if len(_without_side_lobes(ratios, humps)) < 2:
         return []
     related = _related(span(), cores := [_core(ratios, hump) for hump in humps])
-    for pair in _sidebands(ratios, cores):
+    # Humps whose cores touch are ripples on one signal.
+    touching = [(n - 1, n) for n in range(1, len(cores)) if cores[n - 1][1] == cores[n][0]]
+    for pair in *touching, *_sidebands(ratios, cores):
         related[pair] = True
     parts = []
     for low, high, _ in _without_side_lobes(ratios, _joined(humps, related)):

@@ -11,7 +11,7 @@ PLATEAU_HZ = 21e3
 # The plateau must have this share of the peak's power, which a narrow signal's skirts do not,
 PEAK_SHARE = 0.2
 MIN_EXCESS = 0.35  # and this share of the noise's power. Less opens channels for noise.
-MIN_SEGMENT_EXCESS = 1.0  # One segment is noisier than the mean, and needs this much.
+MIN_SEGMENT_EXCESS = 1.5  # One segment is noisier than the mean, and needs this much.
 WIDEST_HZ = 72e3  # 57,600 baud with its skirts
 FLOOR_HZ = 150e3  # A wider hump is taken for the shape of the passband.
 FLAT_SHARE = 0.9  # Beyond this share of the band, the radio's filter hides the floor.
