@@ -85,7 +85,7 @@ class Channel:
         self.is_used = bool(self.downlink.modes) or not downlink.modes
         self._slowed_modes = tuple(mode.slowed(oversampling) for mode in self.downlink.modes)
         self.modes = occupancies(Downlink(downlink.name, modes=self._slowed_modes))
-        if oversampling > 1:
+        if oversampling > 1 and not self._slowed_modes:
             self.modes = [each for each in self.modes if each.baud * oversampling > FAST_BAUD]
         self.cutter = Cutter(self._slowed_modes)
         self._search_range_hz = -MAX_OFFSET_HZ, MAX_OFFSET_HZ

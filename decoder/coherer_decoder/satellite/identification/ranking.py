@@ -137,7 +137,11 @@ def _on_audio(spectra: Spectrogram) -> Iterator[Candidate]:
 def _on_iq(spectra: Spectrogram, offset_hz: float) -> Iterator[Candidate]:
     centres, at = spectra.strongest_centres(), spectra.fixed_centres
     band = spectra.line(centres)
-    yield _bpsk(spectra, centres, band, SUPPORTED_SCORE)
+    bpsk = [_bpsk(spectra, centres, band, SUPPORTED_SCORE)]
+    # A slow signal has been centred. Manchester's strongest band is only one of its two lobes.
+    if spectra.baud in SLOW_OCTAVES_BAUD:
+        bpsk.append(_bpsk(spectra, at(0), spectra.line(at(0)), SUPPORTED_SCORE))
+    yield max(bpsk, key=lambda candidate: candidate.score)
     audio = spectra.discriminated(centres, FSK_WIDTH_BAUDS * spectra.baud)
     fsk = _stronger(band, audio.line(at(0)))
     yield _candidate("fsk", fsk)

@@ -162,6 +162,15 @@ def test_a_real_recording_gives_the_packets_that_its_peers_give(recording, given
     )
 
 
+def test_qo_100s_beacon_is_found_though_no_frame_holds_a_whole_packet():
+    air = burst(DATA, read_mode(QO_100), 6, offset_hz=3000)
+    batches = batches_of(air, band_of())
+    assert max(batch.frames["span_count"].max(initial=0) for batch in batches) < 13 * RATE_HZ
+    decoder = Decoder(batches[0].signal, "balanced")
+    [message] = np.concatenate([decoder.decode(batch).messages for batch in batches])
+    assert (message["payload"], mode_name(message["mode"])) == (DATA, QO_100)
+
+
 def test_a_carrier_tuned_to_half_of_the_baud_rate_is_found_in_audio():
     audio = ssb_audio(burst(DATA, read_mode(FUNCUBE), 12), 600)
     assert [r.packet.data for r in search(Span(audio, 0.0), [], "balanced")] == [DATA]
