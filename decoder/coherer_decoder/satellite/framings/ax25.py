@@ -30,9 +30,13 @@ MIN_CLEAN_BITS = 8 * (1 + FCS_BYTES)
 # packet's mean is under this limit, which allows for the modest LLRs of a very short burst.
 MAX_DOUBT = 0.15
 # Errors in a preamble make many packets that are shorter than MIN_BITS. So short a packet needs a
-# boundary on both sides, and this share of its bits must differ from a run of flags.
+# sign on both sides, and this share of its bits must differ from a run of flags.
 MIN_UNLIKE_FLAGS = 0.25
-# A transmitter idles if it repeats a byte through this many bits, as random bits do once in 65,536.
+# Another framing's clean data passes the CRC as often as noise does. A packet needs this many of
+# the signs that such data seldom shows: another flag, a burst's edge, or more bits than LONG_BITS.
+MIN_SIGNS, LONG_BITS = 2, 600
+# A transmitter idles if it repeats a byte through this many bits. Random bits do so once in 65,536,
+# so idling is enough alone.
 IDLE_BITS = 24
 # A burst starts or stops within this many bits of a flag, if their doubts add up to this much.
 EDGE_BITS, MIN_EDGE_SURPRISAL = 96, 2.0
@@ -72,12 +76,13 @@ def _packet(data: bytes, start: int, end: int, corrected_bits: int, mode: Mode) 
     return Packet(data, start - FLAG_BITS, end, corrected_bits, mode)
 
 
-def _is_boundary(bits: Array, doubts: Array) -> bool:
-    """Return whether a transmitter idles or stops beyond a flag. The arrays run away from it."""
+def _signs(bits: Array, doubts: Array) -> int:
+    """Count the signs that a transmitter idles or stops beyond a flag. Arrays run away from it."""
     idle = bits[:IDLE_BITS]
     is_idle = len(idle) == IDLE_BITS and np.array_equal(idle[FLAG_BITS:], idle[:-FLAG_BITS])
     is_flag = np.packbits(bits[:FLAG_BITS]).tolist() == [FLAG]
-    return bool(is_idle or is_flag or len(doubts) < EDGE_BITS or doubts.sum() > MIN_EDGE_SURPRISAL)
+    is_edge = len(doubts) < EDGE_BITS or bool(doubts.sum() > MIN_EDGE_SURPRISAL)
+    return MIN_SIGNS * is_idle + is_flag + is_edge
 
 
 def _uncorrected(bits: Array, is_flag: Array, doubts: Array, mode: Mode) -> list[Packet]:
@@ -96,17 +101,17 @@ def _uncorrected(bits: Array, is_flag: Array, doubts: Array, mode: Mode) -> list
     def is_supported(packet: Packet, data: Array) -> bool:
         first, after = packet.first, packet.end + FLAG_BITS
         sides = slice(max(first - EDGE_BITS, 0), first), slice(after, after + EDGE_BITS)
-        boundaries = int(_is_boundary(bits[sides[0]][::-1], doubts[sides[0]]))
-        boundaries += _is_boundary(bits[sides[1]], doubts[sides[1]])
+        opening = _signs(bits[sides[0]][::-1], doubts[sides[0]])
+        closing = _signs(bits[sides[1]], doubts[sides[1]])
         is_clean = doubts[first : packet.end].mean() < MAX_DOUBT
         steps, body = FLAG_BITS * np.arange(1, 5), bits[first + FLAG_BITS : packet.end]
         extra_flags = np.isin([first - steps, packet.end + steps], places).sum()
         if len(body) < MIN_BITS:
             unlike_flags = np.mean(body != np.resize(FLAG_SEQUENCE, len(body)))
             is_sure = is_clean or extra_flags >= 2 * MIN_EXTRA_FLAGS
-            return bool(boundaries == 2 and is_sure and unlike_flags > MIN_UNLIKE_FLAGS)
+            return bool(opening and closing and is_sure and unlike_flags > MIN_UNLIKE_FLAGS)
         return bool(
-            (boundaries and is_clean)
+            (is_clean and opening + closing + (len(body) > LONG_BITS) >= MIN_SIGNS)
             or list_search.unexpected_bytes(data) <= MAX_UNEXPECTED_BYTES
             or extra_flags >= MIN_EXTRA_FLAGS
             or any(first == p.end or packet.end == p.first for p, _ in passed)
