@@ -15,6 +15,7 @@ tone or a periodic preamble counts for no more than the few bins that it fills.
 Each octave of rates has its own length of window, so that all have the same sizes in bins.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -63,6 +64,7 @@ def _unit(bins: Array) -> Array:
     return bins * (1 / (np.abs(bins) + np.float32(1e-20)))
 
 
+@functools.lru_cache(maxsize=64)
 def _taper(size: int) -> Array:
     ramp = np.minimum(np.arange(size), np.arange(size)[::-1]) / (TAPER_SHARE * size)
     ramp = np.minimum(ramp.astype(np.float32), 1)
@@ -86,7 +88,7 @@ class Spectrogram:
         self.baud, self.bin_hz = baud, bin_hz
         self._real = windows.dtype.kind == "f"
         windows = windows * _taper(windows.shape[1])
-        self._spectra: Array = fft.rfft(windows) if self._real else fft.fft(windows)
+        self._spectra: Array = (fft.rfft if self._real else fft.fft)(windows, overwrite_x=True)
 
     @classmethod
     def of(cls, samples: Array, baud: int, rate_hz: float) -> "Spectrogram":
@@ -97,6 +99,9 @@ class Spectrogram:
     def _bins(self, first: Array, count: int) -> Array:
         """Return `count` bins of each window, starting at that window's entry in `first`."""
         size, low, high = self._spectra.shape[1], int(first.min()), int(first.max()) + count
+        if not self._real and high - low > 2 * count:  # Most of so wide a band would go unused.
+            places = (first[:, None] + np.arange(count)) & (size - 1)  # The size is a power of 2.
+            return self._spectra.take(places + size * np.arange(len(first))[:, None])
         bins = np.arange(low, high)
         if self._real:
             band = self._spectra.take(np.abs(bins), axis=1, mode="clip")
@@ -104,6 +109,8 @@ class Spectrogram:
             band[:, max(size - low, 0) :] = 0
         else:
             band = self._spectra.take(bins, axis=1, mode="wrap")
+        if high - low == count:
+            return band
         rows: Array = sliding_window_view(band, count, axis=1)[np.arange(len(band)), first - low]
         return rows
 
@@ -146,20 +153,28 @@ class Spectrogram:
 
     def _edge_product(self, centres: Array) -> Array:
         """Return the transform of the correlation between each window's two band edges."""
-        upper = _unit(self._bins(centres + EDGE_FIRST, EDGE_BINS))
-        lower = _unit(self._bins(centres - EDGE_FIRST - EDGE_BINS + 1, EDGE_BINS))
-        product: Array = fft.fft(upper, 2 * EDGE_BINS) * fft.fft(lower, 2 * EDGE_BINS).conj()
+        edges = np.zeros((2, len(centres), 2 * EDGE_BINS), np.complex64)
+        upper_bins = _unit(self._bins(centres + EDGE_FIRST, EDGE_BINS))
+        edges[0, :, :EDGE_BINS] = upper_bins
+        if self._real and not centres.any():  # The edges of real samples mirror each other.
+            edges[1, :, :EDGE_BINS] = upper_bins[:, ::-1].conj()
+        else:
+            edges[1, :, :EDGE_BINS] = _unit(
+                self._bins(centres - EDGE_FIRST - EDGE_BINS + 1, EDGE_BINS)
+            )
+        upper, lower = fft.fft(edges, overwrite_x=True)
+        product: Array = upper * lower.conj()
         return product
 
     def line(self, *centres: Array) -> Line:
         """Return a signal's strongest line. Tones that are keyed in turn each have a centre."""
-        product = np.sum([self._edge_product(centre) for centre in centres], axis=0)
+        product = functools.reduce(np.add, map(self._edge_product, centres))
         return self._strongest_line(product * np.float32(len(centres) ** -0.5))
 
     def _strongest_line(self, product: Array) -> Line:
         shifts = LAGS - (2 * EDGE_FIRST + EDGE_BINS - 1)
         pairs = (EDGE_BINS - np.abs(shifts)).astype(np.float32)
-        power = bb.power(fft.ifft(product)[:, shifts]) / pairs
+        power = bb.power(fft.ifft(product, overwrite_x=True).take(shifts, axis=1)) / pairs
         # A burst's edge or a click raises all lags alike. Noise's median is ln 2 of its mean.
         half = len(LAGS) // 2
         power /= np.maximum(np.partition(power, half)[:, half, None] / np.float32(np.log(2)), 1)
@@ -178,6 +193,6 @@ class Spectrogram:
         """Return the strength of the line in BPSK's square, in a window and its two neighbours."""
         phases = self._bins(centres - CARRIER_BINS // 2, CARRIER_BINS)
         phases = _unit(phases[max(window - 1, 0) : window + 2])
-        square = bb.power(fft.ifft(fft.fft(phases, 2 * CARRIER_BINS) ** 2))
+        square = bb.power(fft.ifft(np.square(fft.fft(phases, 2 * CARRIER_BINS))))
         near = square[:, CARRIER_BINS - 2 * CARRIER_REACH_BINS :][:, : 4 * CARRIER_REACH_BINS]
         return float((near.max(axis=1) / np.maximum(np.median(near, axis=1) / np.log(2), 1)).max())
