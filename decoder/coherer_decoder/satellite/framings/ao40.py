@@ -90,6 +90,8 @@ class Reading(NamedTuple):
 def _readings(symbols: Symbols, shape: Shape) -> Iterator[Reading]:
     """Yield the symbols as they came, and then with any slips of the clock undone."""
     yield Reading.of(symbols, np.arange(len(symbols.llr)), shape)
+    if not steady_clock.has_fade(symbols.llr):
+        return
     numbers = steady_clock.numbers(symbols.llr, symbols.positions)
     if (np.diff(numbers) != 1).any():
         yield Reading.of(symbols, numbers, shape)

@@ -14,11 +14,22 @@ BLOCK_SYMBOLS = 32  # The clock's phase is summed over these. More narrow the ra
 PADDING = 8  # The spectrum that gives the rate has this many bins for each block.
 # The phase is smoothed over this many symbols. More bridge a longer fade, and follow less wander.
 PHASE_SYMBOLS = 2400
+# A block is faded if its LLRs, limited to SURE_LLR, are under this share of the best block's.
+FADED_SHARE, SURE_LLR = 0.4, 4.0
+
+
+def has_fade(llr: Array) -> bool:
+    """Return whether some symbols are faded, between reliable ones that could bridge them."""
+    levels = bb.block_sums(np.minimum(np.abs(llr), SURE_LLR), 2 * BLOCK_SYMBOLS)
+    steps = np.diff(np.flatnonzero(levels > FADED_SHARE * levels.max()))
+    return bool(((steps > 1) & (steps * 2 * BLOCK_SYMBOLS < PHASE_SYMBOLS)).any())
 
 
 def numbers(llr: Array, positions: Array) -> Array:
     """Return each symbol's number on a steady clock, from 0. Numbers may repeat or be skipped."""
-    weights = bb.local_mean(np.tanh(llr / 4) ** 2, 4 * BLOCK_SYMBOLS) ** 2 + np.float32(bb.TINY)
+    weights = bb.local_mean(np.tanh(llr / SURE_LLR) ** 2, 4 * BLOCK_SYMBOLS) ** 2 + np.float32(
+        bb.TINY
+    )
     count = positions / np.average(np.diff(positions), weights=weights[1:])
     blocks = bb.block_sums(weights * bb.phasors(count), BLOCK_SYMBOLS)
     size = scipy.fft.next_fast_len(PADDING * len(blocks))
