@@ -136,6 +136,14 @@ def _read_blocks(llr: Array, effort: str) -> Blocks | None:
     )
 
 
+def _is_followed(llr: Array, count: int) -> bool:
+    """Return whether a good block follows the first `count` blocks of the symbols."""
+    if count == MAX_BLOCKS or len(llr) < (count + 1) * BLOCK_BITS:
+        return False
+    costs = short_codes.word_costs(_words(llr[: (count + 1) * BLOCK_BITS])[-1], CODEWORDS)
+    return short_codes.search(costs, _passes, CRC_BITS, "fast") is not None
+
+
 def _read(symbols: Symbols, layout: Layout, mode: Mode, effort: str, sync: Sync) -> Packet | None:
     first, start = sync.first + SYNC_BITS, sync.first + layout.header_bits
     if (control := header.read_control(header.Received.of(symbols, first, sync.sign))) is None:
@@ -151,6 +159,9 @@ def _read(symbols: Symbols, layout: Layout, mode: Mode, effort: str, sync: Sync)
     callsign = header.read_callsign(received) if layout.has_callsign else b""
     if callsign is None or header.read_control(received) != control:
         return None
+    was_repaired = (bits_of(control) != (received.llr[:CONTROL_BITS] > 0)).any()
+    if was_repaired and _is_followed(sync.sign * symbols.llr[start:], count):
+        return None  # The repair cut the number of blocks.
     sent = np.append(FRAMINGS[mode.framing][0], bits_of(control + callsign))
     corrected = int(np.count_nonzero(sent != (sync.sign * symbols.llr[sync.first : start] > 0)))
     trailer = b"\xaa" + blocks.failed.to_bytes(4, "little") + b"\xbb"

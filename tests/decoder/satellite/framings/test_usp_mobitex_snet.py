@@ -102,6 +102,14 @@ def test_a_pair_of_errors_that_the_detector_reports_as_one_event_casts_doubt_on_
     assert deframe(symbols, read_mode(NX), "max") == []
 
 
+def test_a_repair_of_the_control_bytes_that_would_cut_the_frame_short_gives_no_packet():
+    data, llr = received(NX)
+    assert data[0] & 2
+    # With two of this codeword's three bits wrong, the nearest control byte counts 2 blocks fewer.
+    llr[START + 16 + np.array([17, 18])] *= -1
+    assert heard(llr, NX) == []
+
+
 def test_overstated_llrs_give_no_wrong_header():
     """Taken at their word, these LLRs give several wrong headers."""
     right = 0
