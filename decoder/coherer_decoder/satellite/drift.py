@@ -23,6 +23,11 @@ NOISE_HEIGHT, NOISE_DEVIATION = 0.6, 0.42
 SIGNAL_SIGMAS = 4.0
 EDGE_SHARE = 0.3  # A signal reaches as far as its spectrum has this share of its greatest height.
 
+# Pauses are sought in heights that are smoothed over this many rows, and times their own smoothing.
+PAUSE_ROWS, PAUSE_SMOOTHINGS = 4, 3
+LONGEST_PAUSE_S = WINDOW_S
+MIN_PAUSE_DEPTH = 0.45  # A pause lowers the height by this much, and by half. Noise does not.
+
 
 class Heights(NamedTuple):
     """A spectrogram that is 0 on average where there is only noise. 0 Hz is in the middle."""
@@ -31,6 +36,7 @@ class Heights(NamedTuple):
     row_s: float  # the time from one row to the next
     bin_hz: float
     deviation: float  # of noise, in one row
+    smoothing_bins: float
 
     @classmethod
     def of(cls, band: bb.Baseband, window_s: float, smoothing_hz: float) -> "Heights":
@@ -42,12 +48,22 @@ class Heights(NamedTuple):
         rows = np.log1p(powers / np.float32(noise)) - np.float32(NOISE_HEIGHT)
         # Neighbouring bins share half of their noise, and so do neighbouring rows.
         deviation = NOISE_DEVIATION * 2 / np.sqrt(max(smoothing_hz / bin_hz, 2))
-        return cls(
-            bb.moving_mean(rows, smoothing_hz / bin_hz),
-            window / 2 / band.rate_hz,
-            bin_hz,
-            deviation,
+        bins, row_s = smoothing_hz / bin_hz, window / 2 / band.rate_hz
+        return cls(bb.moving_mean(rows, bins), row_s, bin_hz, deviation, bins)
+
+    def pauses(self) -> Array:
+        """Return the row in the middle of each clear pause, after which the frequency may jump."""
+        rows = ndimage.uniform_filter1d(self.rows, PAUSE_ROWS, axis=0)
+        level = bb.moving_mean(rows, PAUSE_SMOOTHINGS * self.smoothing_bins).max(axis=1)
+        beside = ndimage.grey_closing(
+            level, round(LONGEST_PAUSE_S / self.row_s) | 1, mode="constant"
         )
+        is_pause = beside - level > np.maximum(MIN_PAUSE_DEPTH, beside / 2)
+        edges = np.flatnonzero(np.diff(is_pause, prepend=False, append=False))
+        return np.asarray(edges.reshape(-1, 2).sum(axis=1) // 2)
+
+    def split(self, pauses: Array) -> list["Heights"]:
+        return [self._replace(rows=rows) for rows in np.split(self.rows, pauses) if len(rows)]
 
     def excess(self, sums: Array, rows: int) -> Array:
         """Return the part of some sums of `rows` rows that noise does not explain."""

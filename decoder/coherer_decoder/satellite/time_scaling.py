@@ -39,16 +39,20 @@ class Steady(NamedTuple):
 
     band: bb.Baseband
     mixed_hz: Array  # at each of the band's samples
+    pauses_s: Array  # The bursts between these times are each steadied alone.
 
-    def shifted(self, hz: Array) -> "Steady":
+    def shifted(self, rows_hz: Array, row_s: float) -> "Steady":
+        """Return the signal mixed down by more frequencies, of which there is one each `row_s`."""
+        rows = np.arange(len(self.mixed_hz)) / (self.band.rate_hz * row_s)
+        hz = np.interp(rows, np.arange(len(rows_hz)), rows_hz)
         samples = self.band.samples * bb.phasors(-np.cumsum(hz) / self.band.rate_hz)
-        return Steady(self.band._replace(samples=samples), self.mixed_hz + hz)
+        return self._replace(band=self.band._replace(samples=samples), mixed_hz=self.mixed_hz + hz)
 
     def straightened(self, heights: drift.Heights, reach_hz_per_s: float, power: int) -> "Steady":
         """Remove the drift that shows in the heights of the signal, or of a power of it."""
-        track_hz = drift.track_hz(heights, power * reach_hz_per_s) / power
-        rows = np.arange(len(self.mixed_hz)) / (self.band.rate_hz * heights.row_s)
-        return self.shifted(np.interp(rows, np.arange(len(track_hz)), track_hz))
+        bursts = heights.split(np.rint(self.pauses_s / heights.row_s).astype(int))
+        tracks_hz = [drift.track_hz(burst, power * reach_hz_per_s) for burst in bursts]
+        return self.shifted(np.concatenate(tracks_hz) / power, heights.row_s)
 
 
 def decimated(band: bb.Baseband, rate_hz: float, centre_hz: float = 0.0) -> bb.Baseband:
@@ -70,16 +74,15 @@ def steadied(samples: Array, centre_hz: float, mode: Mode) -> tuple[Steady, floa
     stray_hz = OFFSET_ERROR_HZ + DRIFT_HZ_PER_S * len(samples) / RATE_HZ
     rate_hz = min(2 * (occupancy.widest_hz + stray_hz), RATE_HZ)
     band = decimated(bb.Baseband(samples, RATE_HZ, 0.0), rate_hz, centre_hz)
-    steady = Steady(band, np.full(len(band.samples), band.centre_hz))
-
-    def shape() -> drift.Heights:
-        smoothing_hz = SHAPE_SMOOTHING_BAUDS * mode.baud
-        return drift.Heights.of(steady.band, SHAPE_SYMBOLS / mode.baud, smoothing_hz)
-
-    steady = steady.straightened(shape(), DRIFT_REACH_HZ_PER_S, 1)
-    centre_hz, reach_hz = drift.centre_and_reach_hz(shape())
-    reach_hz = max(reach_hz, MIN_REACH_BAUDS * mode.baud)
-    return steady.shifted(np.full(len(band.samples), centre_hz)), reach_hz
+    shape = SHAPE_SYMBOLS / mode.baud, SHAPE_SMOOTHING_BAUDS * mode.baud
+    heights = drift.Heights.of(band, *shape)
+    pauses = heights.pauses()
+    steady = Steady(band, np.full(len(band.samples), band.centre_hz), pauses * heights.row_s)
+    steady = steady.straightened(heights, DRIFT_REACH_HZ_PER_S, 1)
+    bursts = drift.Heights.of(steady.band, *shape).split(pauses)
+    centres_hz, reaches_hz = zip(*map(drift.centre_and_reach_hz, bursts), strict=True)
+    rows_hz = np.repeat(centres_hz, [len(burst.rows) for burst in bursts])
+    return steady.shifted(rows_hz, heights.row_s), max(*reaches_hz, MIN_REACH_BAUDS * mode.baud)
 
 
 def _refined(steady: Steady, reach_hz: float, mode: Mode) -> Steady:
@@ -111,7 +114,7 @@ def _mixed_down(
     demodulate: Demodulate, samples: Array, centre_hz: float, mode: Mode, effort: str
 ) -> Iterator[Symbols]:
     steady, reach_hz = steadied(samples, centre_hz, mode)
-    band, mixed_hz = _refined(steady, reach_hz, mode)
+    band, mixed_hz, _ = _refined(steady, reach_hz, mode)
     rate_hz = RATE_HZ * max(mode.baud / SCALED_BAUD, reach_hz / SCALED_REACH_HZ)
     for symbols in _at_rate(demodulate, decimated(band, rate_hz), 0.0, mode, effort):
 

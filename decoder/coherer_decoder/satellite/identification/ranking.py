@@ -38,6 +38,7 @@ USUAL_TOLERANCE = 0.01  # This covers a clock's error, but not 9,766, which is 1
 LOWEST_BAUD = 1100.0  # of the ordinary octaves; the slow ones reach a little higher
 # A slow signal is steadied as if it had this mode, and is then ranked at this sample rate.
 SLOW_MODE, SLOW_RATE_HZ = Mode("fsk", 400, "ax25"), 8000.0
+LEVEL_SAMPLES = 4800  # Audio is levelled over this many, which is 20 of the slowest symbols.
 MIN_SLOW_S = 0.4  # A shorter span holds no slow packet.
 BELL_202_BAUD, HIGHEST_AFSK_BAUD = 1200, 4800  # Each is one of OCTAVES_BAUD.
 MSK_CENTRE_BAUDS = 0.75  # The tones are at half of the baud rate, and at the baud rate.
@@ -201,12 +202,15 @@ def rank_slow(span: Span, min_strength: float) -> list[Candidate]:
     if span.rate_hz != RATE_HZ or span.duration_s < MIN_SLOW_S:
         return []
     samples = bb.normalised(span.samples)
+    if span.audio:  # An FM receiver's noise is far louder than a slow signal's small deviation.
+        samples = bb.levelled(samples - samples.mean(), LEVEL_SAMPLES)
     hump_hz = Spectrogram.of(samples, OCTAVES_BAUD[0], RATE_HZ).hump_hz()
     if hump_hz is None:
         return []
-    if span.audio and hump_hz < SLOW_MODE.baud:
-        band = bb.Baseband(samples, RATE_HZ, 0.0)
-    else:
-        band = steadied(samples, hump_hz, SLOW_MODE)[0].band
-    found = _candidates(decimated(band, SLOW_RATE_HZ), 0.0, SLOW_OCTAVES_BAUD)
+    bands = [bb.Baseband(samples, RATE_HZ, 0.0)] if span.audio else []
+    if not span.audio or hump_hz > SLOW_MODE.baud:
+        bands.append(steadied(samples, hump_hz, SLOW_MODE)[0].band)
+    found = (
+        c for b in bands for c in _candidates(decimated(b, SLOW_RATE_HZ), 0, SLOW_OCTAVES_BAUD)
+    )
     return _ranked(list(found), min_strength, MIN_BAUD * (1 - NEAR_TOLERANCE))
