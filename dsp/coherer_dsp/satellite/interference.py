@@ -10,12 +10,15 @@ from coherer_core.kernels import Array, Record
 from coherer_dsp.satellite import CELL_SAMPLES
 from coherer_dsp.satellite.burst_detector import BurstDetector
 from coherer_dsp.satellite.burst_sums import BurstSums
+from coherer_dsp.satellite.carriers import COMB_LINES
 from coherer_dsp.satellite.cutting import TAIL_CELLS
 from coherer_dsp.satellite.downlink import RATE_HZ
 from coherer_dsp.satellite.notch import notch, remove_carriers
 from coherer_dsp.satellite.occupancy import Occupancy
 from coherer_dsp.satellite.separation import apply_gains, separate
 from coherer_dsp.satellite.spectrogram import OVERHANG_SAMPLES, cell_spectra
+
+MAX_ENVELOPE_SPREAD = 0.3  # as a share of the mean; noise, or several equal carriers, give 0.5
 
 
 class Cleaning(NamedTuple):
@@ -48,6 +51,19 @@ def _detect_again(span: Array, modes: Sequence[Occupancy]) -> Array:
     return np.concatenate([np.zeros(first, readings.dtype), readings])
 
 
+def _is_repeated_data(
+    read_span: Callable[[], Array], carriers: Sequence[float], reading: Record
+) -> bool:
+    """Return whether a span's lines are those of FSK or AFSK that repeats a byte.
+
+    Such lines are absent between bursts, and their sum has a steady envelope. Carriers beat.
+    """
+    if len(carriers) < COMB_LINES or (reading["carriers"]["ratio"] > 1).any():
+        return False
+    envelope = np.abs(read_span())
+    return bool(envelope.std() < MAX_ENVELOPE_SPREAD * envelope.mean())
+
+
 def find_signals(
     read_span: Callable[[], Array], sums: BurstSums, reading: Record, modes: Sequence[Occupancy],
     lead_cells: int, is_unbroken: bool,
@@ -63,9 +79,10 @@ def find_signals(
     if is_unbroken or (reading["carriers"]["ratio"] > 1).any():
         carriers = remove_carriers(span(), reading)
     if is_unbroken and carriers:
+        whole = sums
         sums = sums.replaced(_detect_again(span(), modes)[max(lead_cells - TAIL_CELLS, 0) :])
         if not sums.cells:
-            return []
+            return [Found(whole)] if _is_repeated_data(read_span, carriers, reading) else []
     parts = [
         Found(sums.only(part.bins), Cleaning(carriers, part.gains))
         for part in separate(sums.highest(), sums.averaged_cells, span)

@@ -28,7 +28,7 @@ CASES = {
     "longest fsk": Case(FSK, text(LONGEST), start_s=1.7),
     "longest bpsk": Case(BPSK, text(LONGEST), start_s=1.7),
     "long run of ones": Case(AFSK, HEADER + b"\xff" * 700),
-    "long run of zeros": Case("fsk1200-ax25-plain", HEADER + bytes(900)),
+    "long run of zeros": Case("fsk1200-ax25-plain", HEADER + bytes(2048)),
     "no address": Case(FSK, TEXT, lead_flags=1, tail_flags=1),
     "twisted": Case(AFSK, twist=0.3),
     "shifted tones": Case(f"{AFSK}-tones1400+2400"),
