@@ -10,6 +10,7 @@ MAX_REPEATED_SHARE = 0.9  # if more of the bytes repeat, the samples are nearly 
 FLOAT_RANGE = 1e-12, 1e9  # small integers that are read as floats lie far outside this range
 MIN_FLOAT_SHARE = 0.99  # this share of cf32 values must be 0 or lie in that range
 LOW_BYTE_RATIO = 2  # in 16-bit samples, the low bytes vary at least this much more than the high
+MAX_IQ_RATIO = 1.4  # in 8-bit samples, I and Q vary alike
 SMALL_VALUE = 32  # a byte that is this near a format's zero is a small value in that format
 MIN_ODDS = 8  # noise has this many small values for each large value; a full-scale carrier has 1/3
 MIN_UNCLIPPED_SHARE = 0.02  # if fewer of the bytes are off the rails, they show no format
@@ -29,6 +30,8 @@ def detect_format(raw: Array) -> SampleFormat | None:
     high_byte_step, low_byte_step = sorted(steps.reshape(-1, 2).mean(axis=0))
     if low_byte_step > LOW_BYTE_RATIO * high_byte_step:
         return SampleFormat.CS16
+    if low_byte_step > MAX_IQ_RATIO * high_byte_step:  # as for 8-bit samples widened to 16
+        return None
     # The rails of cu8 are the zero of cs8, and the reverse. So clipping would look like silence.
     counts = np.bincount(raw, minlength=256)
     counts[[0, 127, 128, 255]] = 0
