@@ -5,6 +5,7 @@ radio. A sample's place in the ring is its number modulo the capacity. The reade
 copy that the writer has not come round meanwhile.
 """
 
+import ctypes
 import mmap
 import os
 from pathlib import Path
@@ -15,6 +16,7 @@ import numpy as np
 from coherer_core.kernels import Array
 from coherer_node.config.clipping import RingShape
 
+MFD_CLOEXEC = 1  # Child processes do not inherit the ring.
 LINK = "samples"  # in the scratch folder: a symbolic link to the DSP stage's ring
 MAX_RUNS = 4096  # Beyond this many runs in the ring, the samples of the oldest are out of reach.
 RUN_NS = 1e9  # A new run begins this often, which keeps capture times true to the node's clock.
@@ -54,7 +56,8 @@ class Ring:
     @classmethod
     def create(cls, scratch: Path, shape: RingShape) -> "Ring":
         """Make a ring that has no file on any disk, and that ends with its last user."""
-        descriptor = os.memfd_create("coherer-samples")
+        # Some builds of Python, such as conda's, lack `os.memfd_create`.
+        descriptor = ctypes.CDLL(None).memfd_create(b"coherer-samples", MFD_CLOEXEC)
         os.ftruncate(descriptor, _size(shape))
         (scratch / LINK).unlink(missing_ok=True)
         (scratch / LINK).symlink_to(f"/proc/{os.getpid()}/fd/{descriptor}")
