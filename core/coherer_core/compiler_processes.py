@@ -10,6 +10,7 @@ import gc
 import os
 import threading
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 
 import psutil
@@ -54,7 +55,7 @@ class CompilerProcesses:
         self._is_copy = False
         self._max_heap_bytes = 0
 
-    def delegate(self) -> bool:
+    def delegate(self, announce: Callable[[], None]) -> bool:
         """Let a copy compile the kernel, and return True once that copy has exited.
 
         Return False if the caller is to compile the kernel. That is so in the copy itself, which
@@ -66,6 +67,7 @@ class CompilerProcesses:
             return False
         if has_ample_memory():
             return False
+        announce()
         with kernel_cache.locked("compiler"), warnings.catch_warnings(action="ignore"):
             gc.freeze()  # A collection in the copy would otherwise copy every object's page.
             lifeline, kept_open = os.pipe()

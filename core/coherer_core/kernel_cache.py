@@ -85,8 +85,6 @@ def folder() -> Path:
 
 
 def is_writable() -> bool:
-    with contextlib.suppress(OSError):
-        folder().mkdir(parents=True, exist_ok=True)
     return os.access(folder(), os.W_OK)
 
 

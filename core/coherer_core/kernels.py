@@ -50,8 +50,7 @@ FAST_MATH = {"reassoc", "contract", "arcp", "nsz", "afn"}
 
 # What has happened in this process so far.
 _history = SimpleNamespace(announced=False, compiled=False, cache_failed=False, streaming=False)
-# During a warm-up, this holds the function that is called for each kernel that the cache lacks.
-_on_missing = ContextVar[Callable[[str], bytes | None] | None]("on_missing", default=None)
+_warming_up = ContextVar["_WarmUp | None"]("warming_up", default=None)
 
 
 class _CalleeLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
@@ -133,12 +132,14 @@ class _Cache(caching.NullCache):  # type: ignore[misc]
             log.warning(
                 "the kernel %s was not loaded at the start, and delays the stream", self.name
             )
-        stored = kernel_cache.read(file_name)
-        if not stored and (on_missing := _on_missing.get()):
-            stored = on_missing(file_name)
+        stored, warming_up = kernel_cache.read(file_name), _warming_up.get()
+        if not stored and warming_up and warming_up.delegate():
+            stored = kernel_cache.read(file_name)
         if not stored:
             self.lock.enter_context(kernel_cache.locked(self.name))
             stored = kernel_cache.read(file_name)  # Another process may just have compiled it.
+        if not stored and warming_up:
+            warming_up.begin_compiling()
         return stored and compiler.CompileResult._rebuild(context, *pickle.loads(stored))
 
     def save_overload(self, signature: Any, result: Any) -> None:
@@ -212,6 +213,35 @@ def boxed(**parts: Any) -> Array:
     return np.array([tuple(parts.values())], np.dtype(fields, align=True))
 
 
+class _WarmUp:
+    """Arranges for the kernels that one warm-up finds missing to be compiled."""
+
+    def __init__(self, on_compile: Callable[[], object]) -> None:
+        self.processes = CompilerProcesses()
+        self._on_compile, self._has_compiled = on_compile, False
+
+    def delegate(self) -> bool:
+        """Return whether another process has tried to compile the kernel, to spare memory."""
+        if _history.cache_failed:
+            self.processes.end()
+            return False
+        return self.processes.delegate(self._announce)
+
+    def begin_compiling(self) -> None:
+        self._announce()
+        if not self._has_compiled and has_ample_memory():
+            gc.set_threshold(COMPILING_GC_THRESHOLD)
+            if kernel_cache.is_writable():
+                self._on_compile()
+        self._has_compiled = True
+
+    @staticmethod
+    def _announce() -> None:
+        if not _history.announced:
+            _history.announced = True
+            log.info("compiling kernels; this happens once, and takes about half a minute")
+
+
 def cached_anew() -> bool:
     """Return whether this process has compiled kernels, and has stored them all in the cache."""
     return _history.compiled and not _history.cache_failed
@@ -230,28 +260,11 @@ def warm_up(
     `on_compile` is called once, if a kernel is about to be compiled, the cache can take it, and
     there is memory for a second compiler.
     """
-    thresholds, processes, missing = gc.get_threshold(), CompilerProcesses(), list[str]()
-
-    def on_missing(file_name: str) -> bytes | None:
-        """Prepare to compile a kernel, and return the kernel if another process has compiled it."""
-        if not _history.announced:
-            _history.announced = True
-            log.info("compiling kernels; this happens once, and takes about half a minute")
-        if not missing and has_ample_memory():
-            gc.set_threshold(COMPILING_GC_THRESHOLD)
-            if kernel_cache.is_writable():
-                on_compile()
-        missing.append(file_name)
-        if _history.cache_failed:
-            processes.end()
-        elif processes.delegate():
-            return kernel_cache.read(file_name)
-        return None
-
-    outer = _on_missing.set(on_missing)
+    thresholds, warming_up = gc.get_threshold(), _WarmUp(on_compile)
+    outer = _warming_up.set(warming_up)
     try:
         exercise()
     finally:
-        processes.end()
-        _on_missing.reset(outer)
+        warming_up.processes.end()
+        _warming_up.reset(outer)
         gc.set_threshold(*thresholds)
