@@ -130,13 +130,16 @@ def _extents(llr: Array, is_flag: Array, doubts: Array, limits: Limits) -> Itera
     max_surprisals = surprisals[starts.places] + list_search.budget(0, 1, limits)
     reach = np.minimum(reach, np.searchsorted(surprisals, max_surprisals) - 1)
     furthest = np.searchsorted(ends.places, reach, "right")
-    for s in np.flatnonzero(furthest > nearest):
-        for e in range(nearest[s], furthest[s]):
-            start, end = int(starts.places[s]), int(ends.places[e])
-            evidence = starts.evidence[s], ends.evidence[e]
-            prior = np.exp(-starts.shortfall[s] - ends.shortfall[e])
-            prior *= LONE_FLAG_PRIOR ** sum(side < RUN_EVIDENCE for side in evidence)
-            yield _Extent(sum(evidence), start, end, prior, surprisals[end] - surprisals[start])
+    # Each start `s` is paired with every end `e` from its nearest to its furthest.
+    counts = np.maximum(furthest - nearest, 0)
+    s = np.repeat(np.arange(len(counts)), counts)
+    e = np.arange(len(s)) + (nearest + counts - np.cumsum(counts))[s]
+    start, end = starts.places[s], ends.places[e]
+    evidence = np.array([starts.evidence[s], ends.evidence[e]])
+    prior = np.exp(-starts.shortfall[s] - ends.shortfall[e])
+    prior *= LONE_FLAG_PRIOR ** (evidence < RUN_EVIDENCE).sum(axis=0)
+    columns = evidence.sum(axis=0), start, end, prior, surprisals[end] - surprisals[start]
+    yield from map(_Extent, *(column.tolist() for column in columns))
 
 
 def _events(costs: Array, masks: Array, extent: _Extent, reach: int) -> Events:
