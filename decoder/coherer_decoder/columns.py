@@ -14,6 +14,15 @@ COMMON_KINDS: Kinds = {
     "captured_ns": int, "clock": int, "hex": str, "snr_db": float, "level_dbfs": float,
     "corrected_bits": int,
 }  # fmt: skip
+COMMON_MEANINGS = {
+    "captured_ns": "The burst's start in Unix nanoseconds, or since the first sample if the "
+    "recording's start is not known.",
+    "clock": "The time in ticks of a 12 MHz clock, which is 0 at the first sample.",
+    "hex": "The message's bytes.",
+    "snr_db": "The signal-to-noise ratio inside the burst.",
+    "level_dbfs": "The burst's power, relative to the samples' full scale.",
+    "corrected_bits": "The number of bits that error correction changed.",
+}
 
 
 class Column(NamedTuple):

@@ -32,8 +32,17 @@ PROTOCOL = Protocol(
     # No country's callsign prefix is two digits, so a mistyped MMSI is not taken for a callsign.
     callsigns=Callsigns("(?![0-9]{2})[A-Z0-9]{3,7}", "PD2345"),
     formats={
-        "nmea": Format("coherer_node.ais.formats:nmea", usual_port=10110, ending=LAST_SENTENCE),
-        "nmea-tagged": Format("coherer_node.ais.formats:nmea_tagged", ending=LAST_SENTENCE),
+        "nmea": Format(
+            "coherer_node.ais.formats:nmea",
+            usual_port=10110,
+            ending=LAST_SENTENCE,
+            description="`!AIVDM` sentences of at most 82 characters, several for a long message.",
+        ),
+        "nmea-tagged": Format(
+            "coherer_node.ais.formats:nmea_tagged",
+            ending=LAST_SENTENCE,
+            description="The same, each after a tag block with its capture time in Unix seconds.",
+        ),
     },
     scene="coherer_bench.ais.scene:BUSY",
     scene_flags=SceneFlags,

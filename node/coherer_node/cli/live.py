@@ -122,7 +122,7 @@ def run(config: Path | None, summary: Path | None, **given: Any) -> int:
 
     With no flags, the node opens the first radio that it finds, and prints each message as a line
     of JSON. Ctrl-C stops it. Rates, frequencies and sizes take a prefix, as in 2.4M, 436.5MHz and
-    100MB. docs/settings.md lists further settings, which only a --config file can give.
+    100MB. docs/reference/settings.md lists further settings, which only a --config file can give.
     """
     from coherer_node.config.clipping import check_clips
     from coherer_node.config.plan import plan_streams

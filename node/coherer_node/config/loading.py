@@ -106,7 +106,9 @@ def _convert(tables: Tables, flags: Mapping[str, Any], where: str = "") -> Setti
             tables.setdefault(section, {}).setdefault(key, value)
         return msgspec.convert(tables, Settings)
     except msgspec.ValidationError as error:
-        raise InputError(f"wrong setting{where}: {_explain(error)}; see docs/settings.md") from None
+        raise InputError(
+            f"wrong setting{where}: {_explain(error)}; see docs/reference/settings.md"
+        ) from None
     except ValueError as error:
         raise InputError(f"wrong setting{where}: {error}") from None
 

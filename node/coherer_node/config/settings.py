@@ -1,4 +1,4 @@
-"""Each setting, declared once. The TOML file, the flags and docs/settings.md come from here.
+"""Each setting, declared once. The TOML file, the flags and the reference come from here.
 
 The `title` in an `about` is the placeholder for the value in the help. A number whose name ends in
 its unit needs no title.

@@ -25,8 +25,13 @@ BEAST = Format(
     heartbeat=b"\x1a1" + bytes(9),
     ending=rb"(?:%b)?\x1a[123]%b+" % (PING, BEAST_BYTE),
     binary=True,
+    description="The Beast binary format, with each message's clock and level.",
 )
-REDUCED = replace(BEAST, reducer="coherer_node.modes.reduction:Reducer")
+REDUCED = replace(
+    BEAST,
+    reducer="coherer_node.modes.reduction:Reducer",
+    description="Beast with repeated values left out, at readsb's rates, for an aggregator.",
+)
 MODE_AC_BYTES = 2
 MAP = Map(
     tracker="coherer_node.modes.aircraft:AircraftMap",
@@ -78,14 +83,35 @@ PROTOCOL = Protocol(
     callsigns=Callsigns("(?=.*[A-Z])[A-Z0-9]{2,8}", "KLM123"),
     formats={
         "beast": replace(BEAST, usual_port=30005, aliases=("beast_out",)),
-        "avr": Format(f"{TEXT}:avr", False, 30002, TEXT_HEARTBEAT),
-        "sbs": Format(f"{TEXT}:sbs", True, 30003, b"\r\n", skips=True, aliases=("sbs_out",)),
-        "raw": Format(f"{TEXT}:raw", heartbeat=TEXT_HEARTBEAT, aliases=("raw_out",)),
+        "avr": Format(
+            f"{TEXT}:avr",
+            False,
+            30002,
+            TEXT_HEARTBEAT,
+            description="Lines of `@`, 12 hex digits of the clock, the message in hex and `;`.",
+        ),
+        "sbs": Format(
+            f"{TEXT}:sbs",
+            True,
+            30003,
+            b"\r\n",
+            skips=True,
+            aliases=("sbs_out",),
+            description="BaseStation's lines, with times in UTC. Mode A/C replies, some kinds of "
+            "squitter and addresses that are not ICAO's have no line.",
+        ),
+        "raw": Format(
+            f"{TEXT}:raw",
+            heartbeat=TEXT_HEARTBEAT,
+            aliases=("raw_out",),
+            description="Lines of `*`, the message in hex and `;`, as dump1090 writes them.",
+        ),
         "beast-reduce": replace(REDUCED, aliases=("beast_reduce_out",)),
         "beast-reduce-plus": replace(
             REDUCED,
             aliases=("beast_reduce_plus_out",),
             dialogue="coherer_node.modes.aggregator:Dialogue",
+            description="The same, but an outgoing connection starts with the station's UUID.",
         ),
     },
     settings=Settings,

@@ -21,6 +21,16 @@ from coherer_node.outputs.boundaries import count_messages
 # times, clocks and targets.
 ARRIVALS = "arrivals"
 
+# The keys that a JSON line can have besides the parser's fields.
+LINE_MEANINGS = {
+    "type": "`message`. A running node also writes lines of the types `gap`, which records a loss, "
+    "and `event`, which has a `target` and a `text`.",
+    "stream": "The stream's name, if the node has named streams.",
+    "late": "True if the message's frame waited on disk during an overload.",
+    "remote": "True if another receiver sent the message.",
+    "recording": "The recording's name, if several recordings share one output.",
+}
+
 Notes = list[Gap] | list[Observation]  # gap records or events, which only JSON lines have
 
 _json_lines = msgspec.json.Encoder().encode_lines

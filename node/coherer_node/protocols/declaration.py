@@ -67,6 +67,7 @@ class Format:
     aliases: tuple[str, ...] = ()  # other programs' names for the format, for `output.connect`
     reducer: str | None = None
     dialogue: str | None = None
+    description: str = ""  # for the reference
 
 
 @dataclass(frozen=True, kw_only=True)

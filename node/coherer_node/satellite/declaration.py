@@ -117,12 +117,16 @@ PROTOCOL = Protocol(
     columns="coherer_decoder.satellite.fields:KINDS",
     resumable=True,
     formats={
-        "hex": Format("coherer_node.satellite.formats:hex_lines"),
+        "hex": Format(
+            "coherer_node.satellite.formats:hex_lines", description="A line of hex for each packet."
+        ),
         "kiss": Format(
             "coherer_node.satellite.formats:kiss",
             usual_port=8100,
             ending=rb"\xc0\x00[^\xc0]*\xc0",
             binary=True,
+            description="A KISS data frame for each packet, after a frame of kind 9 with the Unix "
+            "time in milliseconds, as gr-satellites' tools read it.",
         ),
     },
     settings=Settings,

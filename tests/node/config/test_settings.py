@@ -5,7 +5,6 @@ import pytest
 from coherer_core.errors import InputError
 from coherer_node.config import loading
 from coherer_node.config.plan import plan_streams
-from coherer_node.reference import reference
 from tests.support.running import ROOT, refusal
 
 TEXT = '# Zürich\n[queue]\npolicy = "spill"\nmax_frames = 50\n[classes.event]\nweight = 3\n'
@@ -180,8 +179,3 @@ def test_a_stream_s_own_wrong_setting_and_one_that_no_stream_can_use_are_refused
 ):
     with pytest.raises(InputError, match=cause):
         planned(tmp_path, text)
-
-
-def test_the_reference_page_is_the_declaration():
-    page = (ROOT / "docs" / "settings.md").read_text()
-    assert reference() in page, "run `python -m coherer_node.reference`, and paste its table"
