@@ -39,9 +39,9 @@ BLOCK = re.compile(r"^(<!-- only parsed: [^\n]+ -->\n+)?```(\w*)\n(.*?)^```", re
 COMMAND = re.compile(r"^[^\n]*<<-? ?'?(\w+)'?.*?^\1$|^[^#\n][^\n]*", re.S | re.M)
 COMMENT = re.compile(r"\s+# [^\n]*$")
 ONLY_PARSED = re.compile(
-    # These change the machine, or need its hardware.
+    # These change the machine, or need its hardware or its system's files.
     r"\b(sudo|apt|pipx?|systemctl|journalctl|ssh|scp|rtl_eeprom|install-service)\s|^(alias|\.) "
-    r"|install-service$|--input (?!rtlsdr)"
+    r"|install-service$|--input (?!rtlsdr)|[ =]/(etc|var|opt|run|usr)/"
     # These take long, and CI runs them elsewhere.
     r"|^make |\bcoherer (demo|doctor|loadtest|bench)\b|-m tests\.harness"
 )
