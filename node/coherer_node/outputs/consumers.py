@@ -1,4 +1,8 @@
-"""The consumers of messages on the network. Each has a bounded backlog and a count of losses."""
+"""The consumers of messages on the network. Each has a bounded backlog and a count of losses.
+
+The count cannot include messages that a consumer's system acknowledged but its program never read,
+or datagrams that vanish with no refusal, as a broadcast's do.
+"""
 
 import errno
 import logging

@@ -1,4 +1,16 @@
-"""A stream's statistics over several periods, which the map writes as stats.json."""
+"""A stream's statistics over several periods, which the map writes as stats.json.
+
+The file has readsb's form. Each period has these keys, and the tracker adds its own.
+
+    local.accepted, remote.accepted   the messages with 0, 1, and 2 or more bits corrected
+    local.signal, local.peak_signal   the messages' mean and greatest power, in dBFS
+    local.strong_signals              the count of messages over -3 dBFS
+    local.noise                       the noise floor between bursts, in dBFS
+    local.estimated_messages_lost     the ledger's estimate, which readsb lacks
+    local.blind_seconds               the ledger's blind time, which readsb lacks
+    cpu.background, cpu.demod         milliseconds for the feeds and the map, and for all the rest
+    max_distance                      the greatest range, in metres
+"""
 
 import math
 from collections import Counter, defaultdict, deque

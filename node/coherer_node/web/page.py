@@ -6,6 +6,9 @@
     /data/FILE                a file of the first stream that has it
     /data/STREAM/FILE         a file of the stream with that name
 
+A FILE is one of the map's files, or else condition.json, history.json, spectrum.json or band.json,
+which hold the data of the page's figures and charts.
+
 Each stream has a decoder process of its own. If there are several streams, each process also
 answers on a Unix socket, so that the process that accepts a request can forward it to another.
 A stream that has ended leaves its last condition in a file beside that socket.

@@ -1,4 +1,13 @@
-"""Write one clip as a SigMF archive: a tar file of the samples, and then their metadata."""
+"""Write one clip as a SigMF archive: a tar file of the samples, and then their metadata.
+
+The metadata has the protocol and the node's position under `coherer:settings`, which the commands
+that read the clip take as their defaults. Each annotation has one of these values of `core:label`.
+
+    emergency, overload, request                  the reason, which `core:comment` describes
+    decoded, rejected, spilled, dropped: REASON   a frame and its fate, with `coherer:snr_db`
+    blind: overrun                                samples that the node did not search
+    break                                         the place of missing samples, and a new capture
+"""
 
 import bisect
 import os
