@@ -1,6 +1,16 @@
 """Tell the holes in targets' tracks from their usual pauses and their absences.
 
-docs/drop-reports.md states the rule. Times are buckets along an `Axis`. This module does no I/O.
+A visit runs from a target's first position to its last, with no pause over LONGEST_HOLE_S. A pause
+within a visit is a hole unless it is usual, as a moored ship's is. A usual pause meets these rules:
+
+- The reports on its two sides are at most LONGEST_USUAL_S apart.
+- Of the NEIGHBOURS pauses on each side, at least LEAST_ALIKE are no shorter than its length divided
+  by USUAL_INTERVALS. Such a pause counts only if it too is within LONGEST_USUAL_S, and only lone
+  reports lie between the two.
+- No frame known to be the target's was dropped in it.
+- Its middle lies in no stretch over TALKATIVE_S in which the target was heard without a break.
+
+Times are buckets along an `Axis`. This module does no I/O.
 """
 
 import numpy as np

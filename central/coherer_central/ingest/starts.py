@@ -5,6 +5,10 @@
 
 A process's own work is its totals less its `base`, so the sum over all processes counts each frame
 once. The table `starts` has a row for each process.
+
+Two copies can still be counted wrongly in two cases. One is that each has merged their shared
+backlog in its own way. The other is that a copy of a running node reports before the original's
+next upload, which costs up to two buckets and gives a false `down` time.
 """
 
 import itertools

@@ -64,7 +64,11 @@ def _node_json(node: node_state.Node) -> Json:
 
 @router.get("/api/v1/nodes", response_model=Json)
 def list_nodes(database: Db, now_ns: Now) -> Response:
-    """List every node's condition and latest status, the worst first."""
+    """List every node's condition and latest status, the worst first.
+
+    A node that was stopped on purpose has the condition `unreachable`, and its `status` says that
+    it stopped. Each named stream is listed as a node of its own, `NODE:STREAM`.
+    """
     with database.reading() as db:
         return large_json({"nodes": [_node_json(node) for node in node_state.latest(db, now_ns)]})
 
@@ -89,7 +93,12 @@ def node_gaps(
     limit: Annotated[int, Query(ge=1, le=GAPS_PAGE)] = GAPS_PAGE,
     mission: str | None = None,
 ) -> Json:
-    """List one page of gap records, cut at the range's edges. `next` is the next page's path."""
+    """List one page of gap records, cut at the range's edges. `next` is the next page's path.
+
+    The range is all time by default. A gap of the kind `frames` counts dropped frames, one of the
+    kind `blind` counts samples, and one of the kind `outbox` counts items that central will not
+    get.
+    """
     chosen = guards.select(database, from_ns, to_ns, [node.name], mission, now_ns)
     with database.reading() as db:
         rows = gaps.page(db, chosen, kind, after, limit + 1)
@@ -103,7 +112,10 @@ def node_gaps(
 
 @router.get(NODE + "/series")
 def node_series(request: Request, node: NamedNode, database: Db, chosen: Chosen) -> Json:
-    """Return the node's reports in buckets, for a chart. Gauges keep their peaks."""
+    """Return the node's reports in buckets, for a chart. Gauges keep their peaks.
+
+    There are at most 400 buckets. They and their `total` have the drop report's keys for the loss.
+    """
     ignored.unused(request, ["node", "group"], "the path names the node")
     _warn_if_protocol_given(request)
     with database.reading() as db:
@@ -112,7 +124,17 @@ def node_series(request: Request, node: NamedNode, database: Db, chosen: Chosen)
 
 @router.get("/api/v1/drops", operation_id="drops_api_v1_drops_get", response_model=Json)
 def drop_report(request: Request, database: Db, chosen: Chosen, worst: Worst = None) -> Response:
-    """Report the losses and their causes, and how much of the period each node covered."""
+    """Report the losses and their causes, and how much of the period each node covered.
+
+    `estimated_messages_lost` is all that overload cost, and `estimated_messages_lost_interval` is
+    its 95% interval as `[low, high]`. Intervals do not add, so ask for the whole range.
+    `estimated_messages_forgone` is what the effort `auto` gave up, and is no part of the loss.
+
+    The `causes` add up to the `total`, and a node's `lost_by_reason` has the same division. A
+    cause's `count` is of dropped frames, so it is 0 for `effort` and `overrun`. Under `blind`,
+    `estimated_blind_s` is the blind time whose messages are in the estimate. `approximate` is true
+    if some records span several buckets, and were shared among them by time.
+    """
     _warn_if_protocol_given(request)
     with database.reading() as db:
         return large_json(drops.drop_report(db, chosen, None if worst is None else slice(worst)))
@@ -144,6 +166,13 @@ def target(request: Request, target: str, database: Db, chosen: Chosen) -> Json:
 
     `known` is false if central has no such target. `matches` lists every target with that name. The
     answer describes the match that was heard last, within `protocol` if that is given.
+
+    `messages_lost` estimates the messages in the target's own dropped frames, or all that a
+    satellite's channel lost. `messages_possibly_lost` is an upper figure, which assumes that the
+    target went on sending as usual. `node_messages_missed` is what its nodes lost, of any target,
+    to `effort` and `overrun`. `losses` gives the shares lost while the target was heard. Each of
+    the `position_gaps` has its `seconds` in each state of the timeline. `other_missions` lists the
+    missions, other than the chosen one, on which the target was heard.
     """
     with database.reading() as db:
         matches = targets.find(db, target, chosen.protocol)
@@ -157,7 +186,13 @@ def target(request: Request, target: str, database: Db, chosen: Chosen) -> Json:
 
 @router.get("/api/v1/alerts", response_model=Json)
 def list_alerts(database: Db) -> Response:
-    """List the alerts that are firing."""
+    """List the alerts that are firing.
+
+    `undelivered` counts the changes that wait for the webhook. The webhook gets `{"version": 1,
+    "alerts": [...]}`, in order and at least once. Each of those alerts also has a `state`, which is
+    `firing` or `resolved`. There `since_ns` is when that state began, and `started_ns` is when the
+    trouble began.
+    """
     with database.reading() as db:
         return large_json({"alerts": log.listed(db), "undelivered": log.undelivered(db)})
 
@@ -189,7 +224,16 @@ def _check_protocol(request: Request, table: export.Export) -> None:
 def export_csv(
     request: Request, table: export.Export, database: Db, chosen: Chosen
 ) -> StreamingResponse:
-    """Export a range's rows as CSV. The headers X-From-Ns and X-To-Ns give the widened range."""
+    """Export a range's rows as CSV. The headers X-From-Ns and X-To-Ns give the widened range.
+
+    Each time in nanoseconds, such as `start_ns`, is repeated as text in a last column, such as
+    `start_utc`. A row of `reports` or `tallies` covers `tier_s` seconds. Text that starts like a
+    spreadsheet's formula gets a leading `'`.
+
+    A gap's `count` has the unit of its kind, so it cannot be summed. Sum the columns `frames`,
+    `samples`, `outbox_positions`, `outbox_messages` and `outbox_records`, of which each row fills
+    one.
+    """
     _check_protocol(request, table)
     parts = export.csv_parts(database, table, chosen)
     return download(f"{table}.csv", chosen, parts, "text/csv")

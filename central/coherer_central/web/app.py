@@ -34,6 +34,15 @@ from coherer_core.errors import InputError
 from coherer_core.uplink.clips import PIECES_PATH
 from coherer_core.uplink.exchange import PATH
 
+DESCRIPTION = f"""\
+Send an operator's token as `Authorization: Bearer TOKEN`. Nodes post to `{PATH}`.
+
+Times are Unix nanoseconds of capture. A range runs from `from_ns` to `to_ns`, and is the last hour
+unless the route says otherwise. It is widened to the edges of the buckets that central still keeps,
+and the answer gives the widened range. A node's name selects all of its streams.
+
+A parameter that has no effect does not fail the request. It gets a warning in an `X-Warning`
+header, and a JSON answer also lists it under `warnings`."""
 SECURITY_HEADERS = [
     (
         b"content-security-policy",
@@ -76,7 +85,7 @@ def make_app(
     app = FastAPI(
         title="coherer central",
         version=importlib.metadata.version("coherer"),
-        description=f"Times are Unix nanoseconds of capture. Nodes post to `{PATH}`.",
+        description=DESCRIPTION,
         openapi_url=None,  # api.py serves it, to operators only
         routes=[
             Route(PATH, uplink.receive, methods=["POST"]),

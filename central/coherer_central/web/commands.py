@@ -84,7 +84,10 @@ def node_commands(node: NamedNode, database: Db, now_ns: Now) -> Json:
 
 @router.get(NODE + "/settings")
 def node_settings(node: NamedNode, database: Db, now_ns: Now) -> Json:
-    """List each setting's desired and reported value, and its state."""
+    """List each setting's desired and reported value, and its state.
+
+    A setting that no command sets has no desired value and no state.
+    """
     with database.reading() as db:
         return {"settings": log.settings(db, node.id, now_ns)}
 
@@ -93,7 +96,16 @@ def node_settings(node: NamedNode, database: Db, now_ns: Now) -> Json:
 def send_command(
     node: NamedNode, database: Db, operator: Operator, body: SmallBody, now_ns: Now
 ) -> Json:
-    """Change a node's policy, capacity, effort, CPU limit, watch list, mission or gain."""
+    """Change a node's policy, capacity, effort, CPU limit, watch list, mission or gain.
+
+    The body has any of `policy`, `max_frames`, `effort`, `max_cpu` (cores, or `"none"`), `watch`
+    (up to 1,000 targets, or `[]`), `mission` (`""` removes it) and `gain_db` (a gain, or `"auto"`).
+    With `"reset": true`, the node first goes back to its own settings.
+
+    The node applies what it can, and a refused setting keeps its earlier value. The same change
+    sent again is the same command, unless the first has been undone or overridden, or was refused
+    or expired and is over a minute old.
+    """
     change = _from_json(body)
     with database.writing() as db:
         batch = commanding.send(db, [node.id], node.name, operator, change, now_ns)
@@ -121,7 +133,10 @@ def send_to_many(
     database: Db, operator: Operator, body: SmallBody, now_ns: Now, group: str | None = None,
     everyone: Annotated[bool, Query(alias="all")] = False,
 ) -> Json:  # fmt: skip
-    """Send a command to a `group`, or to `all` nodes."""
+    """Send a command to a `group`, or to `all` nodes.
+
+    The body is that of a command to one node. The answer's `batch` is the number of the command.
+    """
     if everyone == (group is not None):
         raise HTTPException(400, "give either group=NAME or all=true")
     to = "all" if everyone else f"group:{group}"

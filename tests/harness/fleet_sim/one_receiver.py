@@ -1,6 +1,6 @@
 """Check the fleet's picture, tracking and coverage against the positions that the nodes decoded.
 
-The rules are those of docs/drop-reports.md, worked out one target and one pause at a time. None of
+The rules are those of history/pauses.py, worked out one target and one pause at a time. None of
 the product's code is used.
 """
 
