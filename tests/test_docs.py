@@ -15,7 +15,7 @@ from tests.support.running import COHERER, ROOT
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("adr/*.md")]
 PAGES.append(ROOT / "tests/harness/README.md")
 # These pages are not yet written so that their commands run.
-OLD = "ais band central commands decoding framings load-testing many-recordings"
+OLD = "ais band decoding framings many-recordings"
 OLD += " measurements protocols python settings"
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 MANUAL = [
