@@ -91,7 +91,7 @@ def node_gaps(
     to_ns: Time = guards.LATEST_NS,
     after: Annotated[int, Query(ge=0, le=2**62)] = 0,
     limit: Annotated[int, Query(ge=1, le=GAPS_PAGE)] = GAPS_PAGE,
-    mission: str | None = None,
+    mission: guards.Mission = None,
 ) -> Json:
     """List one page of gap records, cut at the range's edges. `next` is the next page's path.
 

@@ -35,7 +35,7 @@ from coherer_core.uplink.clips import PIECES_PATH
 from coherer_core.uplink.exchange import PATH
 
 DESCRIPTION = f"""\
-Send an operator's token as `Authorization: Bearer TOKEN`. Nodes post to `{PATH}`.
+Nodes post their records to `{PATH}`.
 
 Times are Unix nanoseconds of capture. A range runs from `from_ns` to `to_ns`, and is the last hour
 unless the route says otherwise. It is widened to the edges of the buckets that central still keeps,

@@ -17,6 +17,15 @@ from coherer_central.web.guards import Db, NamedNode, Now, Operator, SmallBody
 from coherer_core.uplink.exchange import Change
 
 Number = Annotated[int, Path(ge=1, le=2**62)]
+CHANGE_MEANINGS = {
+    "reset": "If true, the node first goes back to its own settings.",
+    "max_frames": "The queue holds at most this many frames.",
+    "effort": "How hard the node works for weak and overlapping signals.",
+    "max_cpu": "The node uses at most this many cores. `none` lifts the limit.",
+    "watch": "The frames of these targets or callsigns are dropped last. `[]` watches nothing.",
+    "mission": "A label for the node's reports. An empty text removes the label.",
+    "gain_db": "The radio's gain in dB.",
+}
 
 router = APIRouter(dependencies=[Depends(guards.operator)], route_class=ignored.WarningRoute)
 
@@ -25,6 +34,8 @@ def _change_schema() -> Json:
     """Return the OpenAPI description of a command's body, which msgspec parses and not FastAPI."""
     parts = msgspec.json.schema_components([Change])[1]
     parts["Change"]["properties"]["policy"] = parts["Policy"]
+    for name, meaning in CHANGE_MEANINGS.items():
+        parts["Change"]["properties"][name]["description"] = meaning
     content = {"application/json": {"schema": parts["Change"]}}
     return {"requestBody": {"required": True, "content": content}}
 
@@ -97,10 +108,6 @@ def send_command(
     node: NamedNode, database: Db, operator: Operator, body: SmallBody, now_ns: Now
 ) -> Json:
     """Change a node's policy, capacity, effort, CPU limit, watch list, mission or gain.
-
-    The body has any of `policy`, `max_frames`, `effort`, `max_cpu` (cores, or `"none"`), `watch`
-    (up to 1,000 targets, or `[]`), `mission` (`""` removes it) and `gain_db` (a gain, or `"auto"`).
-    With `"reset": true`, the node first goes back to its own settings.
 
     The node applies what it can, and a refused setting keeps its earlier value. The same change
     sent again is the same command, unless the first has been undone or overridden, or was refused

@@ -159,6 +159,7 @@ Names = Annotated[
     Query(alias="node", default_factory=list, description="A node; repeatable. Default: all."),
 ]
 Time = Annotated[int | None, Query(description="Unix nanoseconds of capture.")]
+Mission = Annotated[str | None, Query(description="Only the records with this mission's label.")]
 
 
 def _selection(
@@ -167,7 +168,7 @@ def _selection(
     names: Names,
     from_ns: Time = None,
     to_ns: Time = None,
-    mission: str | None = None,
+    mission: Mission = None,
     protocol: Annotated[str | None, Query(description="Only this protocol's targets.")] = None,
     group: Annotated[str, Query(description="This group's nodes, beside any `node`.")] = "",
 ) -> Selection:
