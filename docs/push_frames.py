@@ -2,7 +2,7 @@
 
 Usage: python push_frames.py tcp://127.0.0.1:5590 HEX...
 
-formats.md describes the batch and the link.
+reference/formats.md describes the batch and the link.
 """
 
 import json

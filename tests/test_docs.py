@@ -10,13 +10,12 @@ import pytest
 
 from tests.support.emulated import Air, from_cu8
 from tests.support.manual import commands_in, names_another_host, parse
-from tests.support.running import COHERER, ROOT
+from tests.support.running import COHERER, ROOT, install_examples
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("adr/*.md")]
 PAGES.append(ROOT / "tests/harness/README.md")
 # These pages are not yet written so that their commands run.
-OLD = "ais band decoding framings many-recordings"
-OLD += " measurements protocols python settings"
+OLD = "band decoding framings many-recordings measurements python"
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 MANUAL = [
     page for page in MANUAL
@@ -34,8 +33,11 @@ def test_a_page_s_commands_work(page, sky, tmp_path):
     for serial in ("00001090", "00000162"):
         air.plug_in(serial=serial)
     env = os.environ | air.env | {"PATH": f"{Path(COHERER).parent}:{os.environ['PATH']}"}
-    env["PYTHONPATH"] = str(ROOT)
+    env["PYTHONPATH"] = f"{ROOT}:{tmp_path / 'site'}"
+    if examples := re.findall(r"^pip install \./examples/(\w+)", page.read_text(), re.M):
+        install_examples(tmp_path / "site", *examples)
     (folder := tmp_path / "reader").mkdir()
+    (folder / "docs").symlink_to(ROOT / "docs")
     command = [sys.executable, "-m", "tests.support.manual", page]
     if subprocess.run([*OWN_NETWORK, "true"], check=False).returncode == 0:
         command = [*OWN_NETWORK, *command, "--own-network"]

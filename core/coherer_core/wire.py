@@ -1,4 +1,4 @@
-"""Encode and check batches as bytes, for the link and the spill. See docs/formats.md."""
+"""Encode and check batches as bytes, for the link and the spill. See docs/reference/formats.md."""
 
 import struct
 from typing import Annotated

@@ -117,11 +117,18 @@ class Observation(NamedTuple):
     name: str
     event: str
     # Short texts by name, such as `kind` or `callsign`. An empty text withdraws an earlier one.
+    # A node keeps the first 8 names for each target, with the newest text of each.
     details: Mapping[str, str] | None = None
 
 
 class Decoder(Protocol):
     """The interface of a protocol's decoder, which turns a batch of frames into messages.
+
+    The class is called with `(signal, effort, executor, threads)`. The caller's thread is among the
+    `threads`, and the executor, which may be None, runs the others.
+
+    A decoder may have `overhear(frames)`, which is given the headers of the CLEAN frames that were
+    dropped or spilled.
 
     A decoder may also have `begin(batch, executor)`, which takes the place of `decode` when samples
     can be read ahead. It gives the executor the work that needs no earlier batch's result, and

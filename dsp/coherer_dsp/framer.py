@@ -29,7 +29,9 @@ MAX_SLEW_NS = 50_000_000  # a smaller jump of the clock between two blocks is sl
 class Demodulator(Protocol):
     """Detects bursts, and yields their frames in order, in arrays that it may reuse.
 
-    A frame's `sample` counts from the stream's start, at the rate of `signal`.
+    A frame's `sample` counts from the stream's start, at the rate of `signal`. If a lower effort
+    would miss a frame, its flags give the least effort that detects it. A node that sheds work
+    estimates the bursts that it did not detect from those marks.
 
     The front end removes DC, steady carriers and IQ imbalance from the demodulator's blocks.
     A demodulator may also have these attributes:

@@ -64,3 +64,10 @@ def balances(summary):
     frames = summary["frames"]
     settled = frames["decoded"] + frames["rejected"] + sum(frames["dropped"].values())
     return frames["produced"] == settled + frames["unknown"] + frames["pending"]
+
+
+def install_examples(folder, *names):
+    """Install packages of examples/ into a folder with pip, as any third party's would be."""
+    offline = "--no-deps", "--no-index", "--no-build-isolation"
+    pip = sys.executable, "-m", "pip", "install", "--quiet", *offline, "--target", folder
+    subprocess.run([*pip, *(ROOT / "examples" / name for name in names)], check=True)

@@ -1,4 +1,4 @@
-"""The upload that a node sends, and central's acknowledgement. See docs/formats.md."""
+"""The upload that a node sends, and central's acknowledgement. See docs/reference/formats.md."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, Final, Generic, Literal, TypeVar

@@ -7,6 +7,17 @@ training sequence and the start flag.
 
     level k  =  symbol k * symbol k-1          the frequency: +1 is 2,400 Hz above the carrier
     bit k    =  1 if symbol k == symbol k-2    after NRZI
+
+`receiver.py` runs these steps, within the limits in `efforts.py`. Audio has no phase, so `audio.py`
+takes their place for a discriminator's output.
+
+    synchronisation.py  Search time and carrier offset for the preamble, up to 50 ppm off.
+    viterbi.py          Detect the symbols coherently.
+    framing.py          Undo NRZI and bit stuffing, and check the CRC.
+    refinement.py       If that fails, estimate the timing again, and make soft symbols.
+    chase.py            Flip the least reliable symbols until the CRC passes.
+    cancellation.py     If a second burst lies under this one, subtract this one and start again.
+    joint_detection.py  If two bursts are within about 4 dB, detect both in one trellis.
 """
 
 from coherer_dsp.ais import BIT_SAMPLES, SLOT_SAMPLES

@@ -1,4 +1,4 @@
-"""The types with which a protocol declares itself. docs/protocols.md is the guide to them.
+"""The types with which a protocol declares itself. docs/extending.md is the guide to them.
 
 A declaration names each of its parts as "MODULE:NAME", so that the part loads only when it is used.
 """
@@ -87,7 +87,12 @@ class MapInput:
 
 @dataclass(frozen=True, kw_only=True)
 class Map:
-    """The map of a protocol's targets, which the node keeps as JSON files."""
+    """The map of a protocol's targets, which the node keeps as JSON files.
+
+    The page shows the list under the key TARGETS in the tracker's file TARGETS.json. Each entry has
+    an `id`, and may have `name`, `lat`, `lon`, `speed` in knots, `course`, and the ages in seconds
+    `seen` and `seen_pos`. The node adds stats.json.
+    """
 
     tracker: str  # a subclass of `Tracker`
     targets: str  # a plural noun, such as "ships". The file TARGETS.json lists them.
@@ -212,7 +217,24 @@ class Resolver:
 
 @dataclass(frozen=True, kw_only=True)
 class Protocol:
-    """A protocol's declaration, which is all that the node knows of the protocol."""
+    """A protocol's declaration, which is all that the node knows of the protocol.
+
+    `settings` becomes a table with the protocol's name, and flags. The demodulator, the decoder,
+    the parser and the follower are each given it as `settings`. The end of a numeric field's name
+    gives its unit: `_hz`, `_bytes`, `_per_s`, `_s`, `_db` or `_port`. The first three take
+    prefixes. For any other field, `about("...", title="FILE")` names the value in the help.
+
+    `columns` names a dict whose values are int, float, bool, str, or list for a list of words. The
+    key `b` of a nested dict `a` is `a_b`. Without it, a table has one column of JSON, `fields`. A
+    format of the protocol's own called `csv` takes the table's place.
+
+    A `resumable` protocol's parts must have no two arrays that share memory.
+
+    The `scoring` module has `OUTPUT` (a format), `peers(signal)` (other decoders' command lines, by
+    name), `read_message(words)` (from a line of truth) and `score(truth, output)`.
+
+    The top of web/static/stream.js lists the exports of a `page`'s script.
+    """
 
     title: str  # the name in help and errors
     frequency_hz: float  # 0 if the resolver gives the frequency

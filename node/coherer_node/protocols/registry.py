@@ -15,7 +15,7 @@ GROUP = "coherer.protocols"
 # A protocol's name also names its table of settings, so it cannot be one of the node's tables.
 RESERVED_NAMES = (
     "version", "input", "radio", "record", "link", "decoder", "queue", "classes", "spill", "output",
-    "node", "central", "mqtt", "outbox", "streams",
+    "node", "central", "mqtt", "outbox", "streams", "clips", "submit",
 )  # fmt: skip
 # The node uses these names for its own formats and ports.
 RESERVED_PORT_NAMES = ("jsonl", "none", HTTP, "metrics", "arrivals")

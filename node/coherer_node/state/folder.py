@@ -8,6 +8,7 @@ outline       the map's range outline
 spill/        segments of frames
 opened        the number of the last segment read, whose frames a crash leaves in doubt
 runs/         a tally for each process of the DSP stage that the ledger has not settled
+clips/        SigMF archives of the samples around incidents, and their index
 supervisor    the id of the supervisor that last held the folder
 ballast       deleted when the disk is full, so that the ledger can still be written
 streams/      a folder like this one for each named stream

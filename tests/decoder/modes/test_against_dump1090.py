@@ -1,4 +1,8 @@
-"""Compare our fields with those that Debian's dump1090-mutability prints for the same messages."""
+"""Compare our fields with those that Debian's dump1090-mutability prints for the same messages.
+
+The bit layouts were checked against readsb, dump1090 and lib1090. The clause numbers given for the
+differences have not been checked against the standards' own text.
+"""
 
 import collections
 import contextlib

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.support.nodes import Node
-from tests.support.running import ROOT, coherer, program, refusal
+from tests.support.running import ROOT, coherer, install_examples, program, refusal
 
 EXAMPLE = ROOT / "examples" / "plugin"
 WH2 = "--protocol", "wh2"
@@ -22,9 +22,7 @@ WH2 = "--protocol", "wh2"
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("site")
-    offline = "--no-deps", "--no-index", "--no-build-isolation"
-    pip = sys.executable, "-m", "pip", "install", "--quiet", *offline
-    subprocess.run([*pip, "--target", folder, EXAMPLE], check=True)
+    install_examples(folder, "plugin")
     return folder
 
 
@@ -44,7 +42,7 @@ def decoded(*arguments):
 
 
 def test_it_imports_only_names_that_its_page_documents():
-    page = (ROOT / "docs" / "protocols.md").read_text()
+    page = (ROOT / "docs" / "extending.md").read_text()
     documented = set(re.findall(r"`(\w+)", page))
     imports = [
         (node.module, alias.name)

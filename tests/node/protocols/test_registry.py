@@ -34,6 +34,8 @@ def test_each_broken_declaration_is_left_out_with_its_cause(declare):
         "wrong": ("stub:NoDefault", "is not a coherer.plugin.Protocol"),
         "modes": ("stub:GOOD", "its name is taken"),
         "queue": ("stub:GOOD", "its name is taken"),
+        "clips": ("stub:GOOD", "its name is taken"),
+        "submit": ("stub:GOOD", "its name is taken"),
         "Big_Name": ("stub:GOOD", "small letters and digits"),
         "formats": ("stub:BAD_FORMAT", "cannot be called 'jsonl'"),
         "clash": ("stub:INPUT_S_NAME", "a format cannot be called 'mlat'"),

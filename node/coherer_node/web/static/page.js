@@ -1,5 +1,5 @@
 // Fetch the node's files while the page is in view, and show them.
-// A protocol adds its own parts with a script, whose exports docs/protocols.md lists.
+// A protocol adds its own parts with a script, whose exports stream.js lists.
 
 import { duration, element } from "./elements.js";
 import { Stream, say } from "./stream.js";

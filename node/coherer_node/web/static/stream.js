@@ -1,4 +1,20 @@
 // One stream's files, and its section of the page.
+//
+// A protocol's page.js is a module with any of these exports:
+//
+//   target(entry)   Returns the id, name, speed and course of an entry, and any of the keys below.
+//   slowFiles       More of the map's files to fetch every 10 s, named without ".json".
+//   outline(files)  Returns the last day's range outline, as pairs of latitude and longitude.
+//   Panel           A class, made with an empty element. Its show(files) is called each second.
+//
+//   kind         A word for the map's key, and the class of the target's row.
+//   symbol       An SVG path in a square of 20 units, pointing north.
+//   colour       The name of a CSS variable without its dashes, from page.css or theme.css.
+//   altitude_ft  A number, which colours the symbol. `altitude` is a text with its unit.
+//   facts        Pairs of a label and a text, which the panel shows and the search finds.
+//   emergency    A text that marks the target as being in an emergency.
+//   oldS         The age in seconds at which a position is drawn faint.
+//   decimals     The decimal places of the speed and the range.
 
 import { backlogFigures, lossNotes } from "./backlog.js";
 import { duration, element, formatNumber, update } from "./elements.js";
