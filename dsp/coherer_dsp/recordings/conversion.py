@@ -9,7 +9,7 @@ import soundfile
 
 from coherer_core.frames.signal import SampleFormat
 from coherer_core.kernels import Array
-from coherer_dsp.recordings import mp3
+from coherer_dsp.recordings import mp3, ogg
 from coherer_dsp.recordings.decoding_reader import DecodingReader
 
 log = logging.getLogger(__name__)
@@ -19,6 +19,7 @@ CHUNK_FRAMES = 1 << 16
 EXACTLY_SEEKABLE = ("RAW", "FLAC")
 # A run of this many frames is taken to be lost if both its ends are. It is FLAC's usual block.
 LOST_FRAMES = 4096
+READ_AS_SILENCE = "the recording has damaged parts, which are read as silence"
 
 
 class SequentialSound(soundfile.SoundFile):  # type: ignore[misc]
@@ -28,10 +29,20 @@ class SequentialSound(soundfile.SoundFile):  # type: ignore[misc]
         return False
 
 
+def _measure(data: bytes) -> tuple[int, int]:
+    """Return the number of frames that a short sound file gives, and their rate."""
+    frames = rate_hz = 0
+    with contextlib.suppress(soundfile.SoundFileError), SequentialSound(io.BytesIO(data)) as sound:
+        rate_hz = sound.samplerate
+        while count := len(sound.read(LOST_FRAMES, "float32")):
+            frames += count
+    return frames, rate_hz
+
+
 class ConvertingReader(DecodingReader):
     """Reads a sound file as cs16 or cf32. A single channel becomes I, and Q is then zero.
 
-    Frames that are damaged are read as silence.
+    Frames that are damaged are read as silence, except in MP3, which does not show their number.
     """
 
     def __init__(
@@ -48,12 +59,15 @@ class ConvertingReader(DecodingReader):
         self._sound: SequentialSound | None = None
         self._frame = 0  # the frame that `_sound` gives next
         self._has_warned = False
+        self.gaps = ogg.find_gaps(file, subtype, _measure) if container == "OGG" else []
+        self._silent = 0  # the frames of `gaps` that lie before `_frame`
+        file.seek(0)
 
     def _rewind(self) -> None:
         if self._sound is not None:
             self._sound.close()
         self._file.seek(0)
-        self._sound, self._frame = None, 0
+        self._sound, self._frame, self._silent = None, 0, 0
 
     def _fill(self, pairs: Array, first: int) -> int:
         """Read frames from `first` into `pairs`. Return how many there were, or 0 for an error."""
@@ -90,7 +104,7 @@ class ConvertingReader(DecodingReader):
         """Fill `pairs` with every frame that can be decoded, by halving around the damage."""
         if self._fill(pairs, first) == len(pairs):
             return
-        self._warn("the recording has damaged parts, which are read as silence")
+        self._warn(READ_AS_SILENCE)
         ends = first, first + len(pairs) - 1
         if len(pairs) > LOST_FRAMES or (len(pairs) > 1 and any(map(self.has_frame, ends))):
             half = len(pairs) // 2
@@ -104,9 +118,17 @@ class ConvertingReader(DecodingReader):
 
     def _decode_next(self) -> bytes:
         pairs = np.zeros((CHUNK_FRAMES, 2), self._format.dtype)
-        if self._fill(pairs, self._frame) < CHUNK_FRAMES and self._frame < self._frames:
+        first, done = self._frame + self._silent, 0
+        for gap in self.gaps:
+            start, stop = max(gap.start - first, done), min(gap.stop - first, CHUNK_FRAMES)
+            if start < stop:
+                self._warn(READ_AS_SILENCE)
+                self._fill(pairs[done:start], self._frame)
+                self._silent, done = self._silent + stop - start, stop
+        done += self._fill(pairs[done:], self._frame)
+        if done < CHUNK_FRAMES and (missing := self._frames - self._frame - self._silent) > 0:
             self._warn(
-                f"the recording is damaged, and {self._frames - self._frame} samples are missing; "
+                f"the recording is damaged, and {missing} samples are missing; "
                 "times after the damage are early by that much"
             )
         return pairs.tobytes()

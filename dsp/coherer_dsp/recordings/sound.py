@@ -100,7 +100,11 @@ def _count_frames(recording: Recording, header: Header) -> int:
             return bisect.bisect_left(
                 range(stated), True, first, key=lambda n: not sound.has_frame(n)
             )
-        return stated if container == "OGG" and stated < MAX_FRAMES else sound.count_frames()
+        if container == "OGG" and stated < MAX_FRAMES:  # That counts from the first intact page.
+            frames = stated + sum(gap.stop for gap in sound.gaps if gap.start == 0)
+        else:
+            frames = sound.count_frames() + sum(gap.stop - gap.start for gap in sound.gaps)
+        return min(frames, MAX_FRAMES)
 
 
 def _with_coded_samples(recording: Recording, header: Header, size: int) -> Recording:

@@ -1,6 +1,7 @@
 """Every container of sound, whole, cut short and damaged."""
 
 import io
+import re
 
 import numpy as np
 import pytest
@@ -77,13 +78,30 @@ def test_damage_in_a_flac_is_silence_and_the_rest_keeps_its_time(tmp_path, caplo
     assert "damaged" in caplog.text
 
 
-def test_damage_in_an_ogg_loses_only_its_page_and_says_so(tmp_path, caplog):
-    whole = read(tmp_path, kind := "ogg OGG VORBIS", data := encoded(kind))
-    at = len(data) // 2
-    found = read(tmp_path, kind, data[:at] + bytes(100) + data[at + 100 :])
-    heard = np.flatnonzero(found[:, 0])[-1] + 1
-    assert np.array_equal(found[heard - 20_000 : heard], whole[-20_000:])
-    assert f"{FRAMES - heard} samples are missing" in caplog.text
+@pytest.mark.parametrize("places", [[0.3, 0.6, 0.7], []])
+@pytest.mark.parametrize("kind", kinds(LOSSY[1:3]))
+def test_damage_in_an_ogg_is_silence_and_the_rest_keeps_its_time(tmp_path, caplog, kind, places):
+    """With no place given, the first page of samples is damaged."""
+    file = io.BytesIO()
+    soundfile.write(file, np.tile(SOUND, (3, 1)), RATE_HZ, kind.split()[2], format="OGG")
+    whole = read(tmp_path, kind, data := bytearray(file.getvalue()))
+    starts = [page.start() for page in re.finditer(b"OggS", data)]
+    for at in [int(place * len(data)) for place in places] or [starts[2] + 500]:
+        data[at : at + 100] = bytes(100)
+    found = read(tmp_path, kind, data)
+    assert len(found) == len(whole)
+    assert 0 < (~found.any(axis=1)).sum() <= 1.05 * RATE_HZ * max(len(places), 1)
+    # If Opus's first page is lost, libsndfile takes its pre-skip of 6.5 ms from the end instead.
+    late = 312 if "OPUS" in kind and not places else 0
+    assert np.allclose(found[-20_000:], whole[-20_000 - late : len(whole) - late], atol=1e-3)
+    assert "read as silence" in caplog.text
+
+
+def test_an_ogg_that_joined_a_broadcast_gets_no_silence(tmp_path, caplog):
+    data = encoded(kind := "ogg OGG VORBIS")
+    starts = [page.start() for page in re.finditer(b"OggS", data)]
+    assert read(tmp_path, kind, data[: starts[2]] + data[starts[4] :]).any(axis=1).all()
+    assert not caplog.text
 
 
 @pytest.mark.parametrize("kind", kinds(LOSSY[:1]))
