@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -58,6 +59,9 @@ def _describe(downlinks: Sequence[Downlink]) -> str:
 
 
 def _wanted(settings: Settings) -> list[ListEntry]:
+    listed, found = settings.downlinks, settings.found
+    if listed and found and os.path.realpath(listed) == os.path.realpath(found):
+        raise InputError(f"--found-downlinks would overwrite the list {listed}; name another file")
     if not (settings.satellite or settings.downlinks):
         described = read_layouts(settings.framings)
         modes = tuple(dict.fromkeys(read_mode(name, described) for name in settings.mode))

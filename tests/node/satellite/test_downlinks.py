@@ -44,6 +44,13 @@ def test_with_nothing_given_the_decoder_finds_the_mode_at_the_centre(iq):
     assert (band(plan), plan.signal.offset_hz) == (Band(437e6, (Downlink("unknown", 437e6),)), 0)
 
 
+def test_the_found_downlinks_may_not_overwrite_the_list(tmp_path, iq):
+    (listed := tmp_path / "ours.csv").write_text("name,frequency_hz,mode\nA,436500000,\n")
+    (link := tmp_path / "link.csv").symlink_to(listed)
+    with pytest.raises(InputError, match="would overwrite the list"):
+        make_plan(settings(own={"downlinks": str(listed), "found_downlinks": str(link)}), iq)
+
+
 def test_a_mode_and_a_frequency_can_replace_a_satyaml_file(iq):
     own = {"mode": ["fsk9600-ax25"], "frequency": 437.1e6}
     plan = make_plan(settings(own=own, centre_hz=437e6, rate_hz=1e6), iq)
