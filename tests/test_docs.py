@@ -15,7 +15,7 @@ from tests.support.running import COHERER, ROOT, install_examples
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("adr/*.md")]
 PAGES.append(ROOT / "tests/harness/README.md")
 # These pages are not yet written so that their commands run.
-OLD = "band decoding framings many-recordings measurements python"
+OLD = "measurements"
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 MANUAL = [
     page for page in MANUAL

@@ -264,7 +264,7 @@ def bench(
 
     SCENE is a recording with a SCENE.truth beside it, as `synth` writes them. Without SCENE, busy
     traffic is simulated. Every known decoder of the protocol that is on PATH takes part:
-    docs/decoding.md lists them.
+    docs/recordings.md lists them.
 
     On Linux each decoder then runs as a live station, which also measures its memory and disk
     writes. That part needs cu8 samples at the protocol's usual rate, and not every protocol has it.

@@ -51,7 +51,24 @@ def _last_pass(database: Database, chosen: Selection, satellite: str) -> Json:
 def list_passes(
     request: Request, database: Db, chosen: Chosen, satellite: str | None = None
 ) -> Json:
-    """List the packets heard, lost and recovered, for each satellite, pass and station."""
+    """List the packets heard, lost and recovered, for each satellite, pass and station.
+
+    A pass's `frames` counts each transmission once, and `names` has the stations' names for the
+    satellite. `more_stations` counts the stations that are left out, which have no record of it.
+    Each station has these figures:
+
+    - `heard` counts its packets, of which `recovered` came from its spill and `not_at_central`
+      have not reached central. `only_here` were heard by no other station, and `only_elsewhere`
+      only by others. `listed` says whether the station has any record of the satellite.
+    - `estimated_messages_lost` estimates the packets that overload cost it, with an interval at
+      95%. The estimate or the interval's upper end is null if it is unknown, and `cannot_tell`
+      says why. `messages_lost` is the part that was lost on the satellite's own channel.
+    - `frames_dropped_at_least` counts the dropped frames whose chance of a packet was at least a
+      half. `node_messages_missed` and `node_frames_undecided` are for all its satellites.
+    - `listening_s`, `blind_seconds`, `off_seconds`, `unreported_seconds` and
+      `other_mission_seconds` add up to the time from `accounted_from_ns` to `accounted_to_ns`.
+      That time is the pass, or its whole hours once the pass is 3 days old.
+    """
     _warn_if_protocol_given(request)
     return passes.report(database, chosen, satellite)
 

@@ -1,4 +1,7 @@
-"""Read and write the fields of SigMF metadata that affect how samples are read."""
+"""Read and write the fields of SigMF metadata that affect how samples are read.
+
+Other fields, such as `core:sha512`, `core:geolocation` and the annotations, are not read.
+"""
 
 import json
 import logging

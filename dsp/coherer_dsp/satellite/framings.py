@@ -2,7 +2,12 @@
 
 A framing is a line of this table, and a file that holds its `Deframer`. Mode names, SatYAML, the
 simulator and the search for a mode all read the table. A framing that a `Layout` describes needs
-no file. A plug-in adds a `Framing` or a `Layout` through an entry point.
+no file.
+
+A plug-in names a `Framing` or a `Layout` in an entry point of the group `coherer.framings`, as
+examples/framing shows. It imports those types from `coherer.satellite`, and writes its deframer
+with `coherer.satellite.deframing`. It must be installed wherever a stage runs. A plug-in that
+cannot be loaded is left out with a warning.
 """
 
 import functools
@@ -69,6 +74,7 @@ class Framing(NamedTuple):
     stitched: bool = False
     # AFSK's tones, if the framing has its own. They overrule SatYAML, whose files can be wrong.
     tones_hz: tuple[float, float] | None = None
+    note: str = ""  # sentences for the reference, if its packets or its check are unusual
 
 
 def _ccsds_bits(mode: Any) -> float:
@@ -113,19 +119,32 @@ _HADES: tuple[str, str, int, Check, int, tuple[str]] = (
     ("fsk",),
 )
 
+_AX25_NOTE = (
+    "A packet may have 2,200 bytes. One of over about 400 is joined from several frames, so it is "
+    "lost if any of them is dropped."
+)
+_CRC_NOTE = "The CRC is checked, and stays in the packet."
+_LILACSAT_NOTE = "A packet leaves out the Codec2 voice. It has no check, so it must arrive clean."
+_MOBITEX_NOTE = (
+    "A packet ends with `aa`, four bytes and `bb`, as in gr-satellites. Bit n of those bytes, read "
+    "as a little-endian number, is set if block n failed its CRC. That block's 18 bytes are then "
+    "unreliable, and it adds 240 to `corrected_bits`."
+)
+
 # fmt: off
 BUILT_IN = (
     Framing("ax25", "AX.25", ("AX.25",), _IN + "ax25:DEFRAMER", _OUT + "encoding:AX25",
-            _AX25_SYMBOLS, "crc16", word="ax25-plain"),
+            _AX25_SYMBOLS, "crc16", word="ax25-plain", note=_AX25_NOTE),
     Framing("ax25-g3ruh", "AX.25 G3RUH", ("AX.25 G3RUH",), _IN + "ax25:DEFRAMER",
-            _OUT + "encoding:AX25_G3RUH", _AX25_SYMBOLS, "crc16"),
+            _OUT + "encoding:AX25_G3RUH", _AX25_SYMBOLS, "crc16", note=_AX25_NOTE),
     Framing("ax100-rs", "AX100 Reed-Solomon", ("AX100 Reed Solomon",), _IN + "gomspace:AX100_RS",
             _OUT + "encoding:AX100_RS", _GOMSPACE_SYMBOLS, "code", _RS_FADE),
     Framing("ax100-golay", "AX100 ASM+Golay", ("AX100 ASM+Golay",), _IN + "gomspace:AX100_GOLAY",
             _OUT + "encoding:AX100_GOLAY", _GOMSPACE_SYMBOLS, "code", _RS_FADE,
             options=("randomised",), word="ax100"),
     Framing("u482c", "U482C", ("U482C",), _IN + "gomspace:U482C", _OUT + "encoding:U482C",
-            _GOMSPACE_SYMBOLS, "code", _RS_FADE),
+            _GOMSPACE_SYMBOLS, "code", _RS_FADE,
+            note="A packet that was sent with no parity must arrive clean."),
     Framing("ccsds-rs", "CCSDS Reed-Solomon", ("CCSDS Reed-Solomon",), _IN + "ccsds:REED_SOLOMON",
             _OUT + "encoding:CCSDS_RS", _ccsds_bits, "code", _RS_FADE, options=_CCSDS),
     Framing("ccsds-concatenated", "CCSDS concatenated", ("CCSDS Concatenated",),
@@ -136,19 +155,27 @@ BUILT_IN = (
     Framing("ao40-short", "AO-40 FEC short", ("AO-40 FEC short",), _IN + "ao40:SHORT",
             _OUT + "ao40:SHORT", *_AO40_SHORT, _AO40_IN, stitched=True),
     Framing("ao40-crc", "AO-40 FEC with a CRC", ("AO-40 FEC CRC-16-ARC",),
-            _IN + "ao40:LONG_WITH_CRC", _OUT + "ao40:LONG_WITH_CRC", *_AO40_LONG, ()),
+            _IN + "ao40:LONG_WITH_CRC", _OUT + "ao40:LONG_WITH_CRC", *_AO40_LONG, (),
+            note=_CRC_NOTE),
     Framing("ao40-crc-short", "AO-40 FEC short with a CRC", ("AO-40 FEC CRC-16-ARC short",),
-            _IN + "ao40:SHORT_WITH_CRC", _OUT + "ao40:SHORT_WITH_CRC", *_AO40_SHORT, ()),
+            _IN + "ao40:SHORT_WITH_CRC", _OUT + "ao40:SHORT_WITH_CRC", *_AO40_SHORT, (),
+            note=_CRC_NOTE),
     simple_framing(Layout("ao40-uncoded", "3915ed30", 512, CRCS["ccitt-false"]), "AO-40 uncoded",
                    modulations=("dbpsk-manchester",), stitched=True),
     Framing("lilacsat1", "LilacSat-1", ("LilacSat-1",), _IN + "lilacsat:DEFRAMER",
-            _OUT + "lilacsat:ENCODER", 16 * 124, "crc16", modulations=("bpsk",)),
+            _OUT + "lilacsat:ENCODER", 16 * 124, "crc16", modulations=("bpsk",),
+            note=_LILACSAT_NOTE),
     Framing("usp", "USP", ("USP",), _IN + "usp:DEFRAMER", _OUT + "usp:USP",
-            128 + 16 * RS_BYTES, "code", 2 * _RS_FADE, ("fsk",)),
-    Framing("mobitex", "Mobitex", ("Mobitex",), _IN + "mobitex:DEFRAMER", *_MOBITEX),
-    Framing("mobitex-nx", "Mobitex-NX", ("Mobitex-NX",), _IN + "mobitex:NX_DEFRAMER", *_MOBITEX),
-    Framing("beesat-1", "BEESAT-1", ("BEESAT-1",), _IN + "mobitex:DEFRAMER", *_MOBITEX),
-    Framing("beesat-9", "BEESAT-9", ("BEESAT-9",), _IN + "mobitex:BEESAT_9_DEFRAMER", *_MOBITEX),
+            128 + 16 * RS_BYTES, "code", 2 * _RS_FADE, ("fsk",),
+            note="A packet leaves out the type and the fill."),
+    Framing("mobitex", "Mobitex", ("Mobitex",), _IN + "mobitex:DEFRAMER", *_MOBITEX,
+            note=_MOBITEX_NOTE),
+    Framing("mobitex-nx", "Mobitex-NX", ("Mobitex-NX",), _IN + "mobitex:NX_DEFRAMER", *_MOBITEX,
+            note=_MOBITEX_NOTE),
+    Framing("beesat-1", "BEESAT-1", ("BEESAT-1",), _IN + "mobitex:DEFRAMER", *_MOBITEX,
+            note=_MOBITEX_NOTE),
+    Framing("beesat-9", "BEESAT-9", ("BEESAT-9",), _IN + "mobitex:BEESAT_9_DEFRAMER", *_MOBITEX,
+            note=_MOBITEX_NOTE),
     Framing("snet", "S-NET", ("S-NET",), *_SNET, tones_hz=(1200, 1800)),
     Framing("salsat", "SALSAT", ("SALSAT",), *_SNET, tones_hz=(1200, 1800)),
     Framing("foresail", "FORESAIL-1", ("FORESAIL-1",), _IN + "gomspace:FORESAIL",

@@ -11,6 +11,8 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from coherer_core.sections import about
+
 MAX_BLOCK_BYTES = 1024
 RS_BYTES, RS_PARITY_BYTES = 255, 32
 MAX_LAYOUTS = 16  # A user may describe this many. Each one adds to the cost of a search for a mode.
@@ -52,21 +54,70 @@ class Layout(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
     """A framing that is built from the shared parts alone."""
 
     name: Annotated[str, msgspec.Meta(pattern=NAME_PATTERN, max_length=32)]
-    sync: Annotated[str, msgspec.Meta(pattern=r"^([0-9a-f]{2}){2,8}\Z")]  # in hex, as on the air
-    # The bytes before the CRC, or "byte" if a length byte counts the data that follows it.
-    length: Annotated[int, msgspec.Meta(ge=1, le=MAX_BLOCK_BYTES)] | Literal["byte"]
-    crc: Crc | None = None
-    scrambler: Literal["none", "pn9", "pn9-serial", "ccsds", "g3ruh"] = "none"
-    pn9_seed: Annotated[int, msgspec.Meta(ge=1, le=0x1FF)] = 0x1FF
-    precoding: Literal["none", "differential", "nrzi"] = "none"
-    code: Literal["none", "reed-solomon"] = "none"
-    lsb_first: bool = False  # the order of the bits in each byte of the block
-    header: Count = 0  # the bytes before the length byte
-    # The data has this many bytes more than the length byte says.
-    length_offset: Annotated[int, msgspec.Meta(ge=-64, le=64)] = 0
-    keep_header: bool = False  # whether a packet includes the header and the length byte
-    crc_skip: Count = 0  # the bytes at the block's start that the CRC does not cover
-    crc_order: Literal["big", "little"] | None = None  # By default, a reflected CRC is little.
+    sync: Annotated[
+        str,
+        about(
+            "The sync word has 2 to 8 bytes in hex, in the order of the bits on the air. A word of "
+            "under 4 bytes must follow a preamble of alternating bits.",
+            pattern=r"^([0-9a-f]{2}){2,8}\Z",
+        ),
+    ]
+    length: Annotated[
+        Annotated[int, msgspec.Meta(ge=1, le=MAX_BLOCK_BYTES)] | Literal["byte"],
+        about(
+            'The number of bytes before the CRC, or `"byte"` if a length byte counts the data that '
+            f"follows it. At most {MAX_BLOCK_BYTES:,} bytes may follow the sync word."
+        ),
+    ]
+    crc: Annotated[
+        Crc | None,
+        about(
+            f"One of {', '.join(f'`{name}`' for name in CRCS)}, or a table such as `{{width = 16, "
+            "poly = 0x1021, init = 0xffff, xor_out = 0, reflected = false}`. The width is 16, 24 "
+            "or 32. A framing needs a `crc` or a `code`."
+        ),
+    ] = None
+    scrambler: Annotated[
+        Literal["none", "pn9", "pn9-serial", "ccsds", "g3ruh"],
+        about(
+            "`pn9` (TI's radios), `pn9-serial` (Semtech's and Silicon Labs') and `ccsds` start "
+            "after the sync word. `g3ruh` covers everything."
+        ),
+    ] = "none"
+    pn9_seed: Annotated[
+        int, about("The first nine bits of PN9, from the lowest.", ge=1, le=0x1FF)
+    ] = 0x1FF
+    precoding: Annotated[
+        Literal["none", "differential", "nrzi"],
+        about("`differential` or `nrzi`, which covers everything."),
+    ] = "none"
+    code: Annotated[
+        Literal["none", "reed-solomon"],
+        about("`reed-solomon` is CCSDS's (255, 223) code, shortened, in the conventional basis."),
+    ] = "none"
+    lsb_first: Annotated[
+        bool, about("Whether each byte after the sync word is sent with its low bit first.")
+    ] = False
+    header: Annotated[Count, about("The number of bytes before the length byte.")] = 0
+    length_offset: Annotated[
+        int,
+        about(
+            "The data has this many bytes more than the length byte says. Give -3 if that byte "
+            "also counts itself and a CRC of 16 bits.",
+            ge=-64,
+            le=64,
+        ),
+    ] = 0
+    keep_header: Annotated[
+        bool, about("Whether a packet includes the header and the length byte.")
+    ] = False
+    crc_skip: Annotated[
+        Count, about("The number of bytes after the sync word that the CRC does not cover.")
+    ] = 0
+    crc_order: Annotated[
+        Literal["big", "little"] | None,
+        about("The CRC's byte order, `big` or `little`. Unset: `little` if the CRC is reflected."),
+    ] = None
 
     def __post_init__(self) -> None:
         if self.crc is None and self.code == "none":

@@ -37,7 +37,7 @@ def listed_downlinks(settings: Settings) -> list[ListEntry]:
         ]
     if unsupported and not found:
         raise InputError(
-            f"cannot receive {short_list(unsupported)}; docs/satellites.md lists the modes"
+            f"cannot receive {short_list(unsupported)}; docs/reference/framings.md lists the modes"
         )
     if unsupported:
         log.warning("leaving out %s", short_list(unsupported))

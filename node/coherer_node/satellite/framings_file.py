@@ -79,6 +79,7 @@ def read_layouts(path: str | None) -> tuple[Layout, ...]:
             layouts[name.lower()] = _layout(name, table)
         except ValueError as error:
             raise InputError(
-                f"wrong framing {to_word(name)!r} in {path}: {error}; see docs/framings.md"
+                f"wrong framing {to_word(name)!r} in {path}: {error}; "
+                "see docs/reference/framings.md"
             ) from None
     return tuple(layouts.values())

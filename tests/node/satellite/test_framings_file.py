@@ -1,7 +1,8 @@
-"""Framings that a user adds, by the examples in docs/framings.md."""
+"""Framings that a user adds, by the examples in docs/satellites.md and examples/framing."""
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import msgspec
@@ -22,8 +23,8 @@ from tests.support.running import ROOT, coherer
 from tests.support.satyaml import satyaml
 
 SATELLITE = "--protocol", "satellite"
-PAGE = (ROOT / "docs" / "framings.md").read_text()
-MINE = re.findall(r"```toml\n(.*?)```", PAGE, re.S)[0]
+PAGE = (ROOT / "docs" / "satellites.md").read_text()
+MINE = re.findall(r"```toml\n# mine.toml\n(.*?)```", PAGE, re.S)[0]
 LAYOUT = Layout("mysat", "d391d391", "byte", CRCS["cc11xx"], "pn9")
 
 
@@ -134,8 +135,7 @@ def test_a_damaged_file_is_refused_or_gives_a_layout_that_a_frame_can_carry(tmp_
 
 @pytest.mark.long
 def test_a_plug_in_s_framing_is_simulated_and_found_beside_broken_plug_ins(tmp_path, monkeypatch):
-    for code in re.findall(r"```python\n(.*?)```", PAGE, re.S):
-        (tmp_path / re.match(r"# (\w+\.py)", code)[1]).write_text(code)
+    shutil.copytree(ROOT / "examples" / "framing", tmp_path, dirs_exist_ok=True)
     (tmp_path / "others.py").write_text(
         "from coherer.satellite import *\n"
         "SIMPLE = Layout('simple', 'c0ffee11', 20, CRCS['x25'])\n"
