@@ -1,6 +1,7 @@
 """Keep a folder of clips within its limits, and list the clips in it."""
 
 import contextlib
+import logging
 import re
 import secrets
 import shutil
@@ -15,11 +16,14 @@ from coherer_core.private_files import FOLDER_MODE, private_opener
 from coherer_core.uplink.clips import MAX_LISTED, Clip, ClipReason
 from coherer_node.config.settings import Clips
 
+log = logging.getLogger(__name__)
+
 ENDING, DRAFT, INDEX = ".sigmf", ".draft", ".clips.json"
 NAME_TIME = "%Y%m%d_%H%M%S"
 OWN_NAME = re.compile(rf"clip-(\d{{8}}_\d{{6}})Z-({'|'.join(ClipReason)})-[0-9a-f]{{8}}")
 DAY_NS = 86_400 * SECOND_NS
 MAX_UNSAVED = 20  # The list has this many of the latest clips that could not be saved.
+INTERRUPTED = "the node crashed or lost power while it wrote the clip"
 # Clips leave this much of the disk free, since the ledger and the spill may be on it too.
 SPARE_BYTES = 200_000_000
 
@@ -42,12 +46,15 @@ def new_name(reason: ClipReason, at_ns: int) -> str:
     return f"clip-{when:{NAME_TIME}}Z-{reason}-{secrets.token_hex(4)}"
 
 
-def _from_name(path: Path, when: str, reason: str) -> Clip:
-    """Describe a clip that the index lacks."""
+def _from_name(name: str, nbytes: int = 0, trouble: str = "") -> Clip:
+    """Describe a clip that the index lacks. Raise ValueError if the name is not a clip's."""
+    if not (match := OWN_NAME.fullmatch(name)):
+        raise ValueError(f"{name} is not a clip's name")
+    when, reason = match.groups()
     at_ns = int(datetime.strptime(f"{when}Z", f"{NAME_TIME}%z").timestamp()) * SECOND_NS
     return Clip(
-        name=path.stem, reason=reason, at_ns=at_ns, from_ns=at_ns, to_ns=at_ns,
-        nbytes=path.stat().st_size,
+        name=name, reason=reason, at_ns=at_ns, from_ns=at_ns, to_ns=at_ns, nbytes=nbytes,
+        trouble=trouble,
     )  # fmt: skip
 
 
@@ -64,8 +71,11 @@ class ClipFolder:
         with contextlib.suppress(OSError, ValueError):
             self._index = msgspec.json.decode((path / INDEX).read_bytes(), type=Index)
         with contextlib.suppress(OSError):
-            for draft in path.glob(f".clip-*{DRAFT}"):
+            for draft in sorted(path.glob(f".clip-*{DRAFT}")):
                 draft.unlink()
+                with contextlib.suppress(ValueError):  # The index has a draft too.
+                    self.add_unsaved(clip := _from_name(draft.stem[1:], trouble=INTERRUPTED))
+                    log.warning("the clip %s was not saved, because %s", clip.name, INTERRUPTED)
         self.look()
 
     @property
@@ -85,8 +95,7 @@ class ClipFolder:
             kept = [clip for clip in self._index.clips if found.pop(clip.name, None)]
             for name, path in sorted(found.items(), reverse=True):
                 with contextlib.suppress(ValueError):
-                    if match := OWN_NAME.fullmatch(name):
-                        kept.insert(0, _from_name(path, *match.groups()))
+                    kept.insert(0, _from_name(name, path.stat().st_size))
             self._index.clips = kept
 
     def reserve(self, name: str, reason: ClipReason, nbytes: int, now_ns: int) -> None:

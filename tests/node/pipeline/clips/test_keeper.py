@@ -230,16 +230,16 @@ def test_a_folder_that_cannot_be_written_is_named_and_tried_again(tmp_path):
 
 
 @pytest.mark.parametrize("index", [b"", b"{", b'{"version": 2}', b"\xff"])
-def test_clips_outlive_a_damaged_index_and_a_crash_leaves_no_draft(tmp_path, index):
+def test_clips_outlive_a_damaged_index_and_a_crash_s_draft_is_listed_as_not_saved(tmp_path, index):
     bench = Bench(tmp_path)
     saved = bench.save(EMERGENCY)
     bench.step(Trigger(REQUEST, None, "Why."))
     assert list(tmp_path.glob("clips/*.draft"))
     (tmp_path / "clips" / folders.INDEX).write_bytes(index)
     bench.restart()
-    assert [(c.name, c.reason, c.nbytes) for c in bench.keeper.listing] == [
-        (saved.name, EMERGENCY, saved.nbytes)
-    ]
+    kept, lost = bench.keeper.listing
+    assert (kept.name, kept.reason, kept.nbytes) == (saved.name, EMERGENCY, saved.nbytes)
+    assert (lost.reason, lost.trouble) == (REQUEST, folders.INTERRUPTED)
     assert list(tmp_path.glob("clips/*.draft")) == []
 
 
