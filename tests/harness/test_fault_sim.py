@@ -4,6 +4,9 @@ import pytest
 
 from coherer_central.ingest.rows import Rows
 from coherer_core.records.reasons import Policy
+from coherer_node.outbox import submissions
+from coherer_node.outbox.submitter import Submitter
+from coherer_node.pipeline.clips.folder import ClipFolder
 from coherer_node.state.downtime import Downtime
 from coherer_node.state.opened_segments import RecoveredSpill
 from coherer_queues.ledger.ledger import Ledger
@@ -19,6 +22,7 @@ from tests.harness.fault_sim.run import (
     with_policy,
 )
 from tests.harness.fault_sim.traffic import SCENES, RecordedTraffic
+from tests.harness.fleet_sim.clips import NOT_SAVED, SAVED, STEPS_PER_REQUEST
 from tests.harness.fleet_sim.node import Node
 
 DECODING = [Node.age_queue, Node.decode]
@@ -26,8 +30,13 @@ COMMITTING = [Node.tick, Node.write]
 
 
 @pytest.fixture(scope="module")
-def traffic():
-    return list(map(RecordedTraffic, SCENES))
+def satellites():
+    return RecordedTraffic("satellite")
+
+
+@pytest.fixture(scope="module")
+def traffic(satellites):
+    return [RecordedTraffic("modes"), RecordedTraffic("ais"), satellites]
 
 
 def findings(folder, traffic, faults, outcome=None):
@@ -41,6 +50,8 @@ def test_every_count_is_exact_through_each_kind_of_fault_with_each_protocol(tmp_
     assert outcome.at_once[1] < outcome.kinds.total() / 2 == 250
     assert outcome.frames.keys() == SCENES.keys()
     assert all(min(counts["dropped"], counts["unknown"]) for counts in outcome.frames.values())
+    assert min(outcome.submissions["sent"], outcome.submissions["refused"]) > 0
+    assert min(outcome.clips[SAVED], outcome.clips[NOT_SAVED]) > 0
 
 
 def forget_the_frames_that_a_dead_stage_kept(patch):
@@ -87,6 +98,49 @@ def test_the_simulation_fails_only_if_a_bug_is_put_into_the_product(
 ):
     fault(monkeypatch)
     found = findings(tmp_path, [RecordedTraffic("modes")], 40)
+    assert any(finding in text for text in found) if finding else found == []
+
+
+def forget_the_packets_that_wait_at_a_start(patch):
+    recount = submissions._Cycle.recount
+
+    def recount_none(self):
+        self._db.execute("DELETE FROM submissions")
+        self.counts.waiting = 0
+        recount(self)
+
+    patch.setattr(submissions._Cycle, "recount", recount_none)
+
+
+def commit_frames_before_their_packets(patch):
+    patch.setattr(Submitter, "wants_batch", False)
+
+
+def forget_the_clips_that_were_not_saved(patch):
+    patch.setattr(ClipFolder, "add_unsaved", lambda *_: None)
+
+
+@pytest.mark.parametrize(
+    ("fault", "finding"),
+    [
+        (lambda patch: None, None),
+        (forget_the_packets_that_wait_at_a_start, "were stored to submit"),
+        (commit_frames_before_their_packets, "their packets were never stored"),
+        (forget_the_clips_that_were_not_saved, "a clip is gone"),
+    ],
+)
+def test_a_crash_loses_no_packet_to_submit_and_no_clip_unreported(
+    tmp_path, monkeypatch, satellites, fault, finding
+):
+    fault(monkeypatch)
+    simulation = FaultSimulation(tmp_path, [satellites], 1, 0, Outcome())
+    (node,) = simulation.nodes
+    for _ in range(3):
+        steps(simulation, STEPS_PER_REQUEST)
+        node.kill()
+        steps(simulation, STEPS_PER_REQUEST + 2)
+        node.cut_power()
+    found = list(simulation.run(0))
     assert any(finding in text for text in found) if finding else found == []
 
 

@@ -23,6 +23,7 @@ def _print(outcome: Outcome) -> None:
         "Faults in force as each began: " + ", ".join(f"{n} for {count}" for n, count in at_once)
     )
     tables: dict[str, Counter[Any]] = {**outcome.frames, "Dropped": outcome.reasons}
+    tables |= {"Packets to submit": outcome.submissions, "Clips": outcome.clips}
     for label, counts in tables.items():
         click.echo(f"{label}: " + ", ".join(f"{count} {term}" for term, count in counts.items()))
     click.echo(f"Down: {outcome.down_s:.0f} s")

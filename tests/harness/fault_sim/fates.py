@@ -132,6 +132,9 @@ class Fates:
                     else:
                         yield number, "dropped"
 
+    def decoded(self) -> list[int]:
+        return [number for number, term in self._final_fates() if term == "decoded"]
+
     def check(self) -> Iterator[str]:
         ends = Counter(entry.number for entry in self.log if entry.kind in ("tried", "held"))
         yield from (f"frame {number} has {n} fates" for number, n in ends.items() if n > 1)

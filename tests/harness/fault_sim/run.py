@@ -5,6 +5,7 @@ import itertools
 import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,9 @@ from typing import Any
 import msgspec
 
 from coherer_core.records.reasons import Policy
+from coherer_core.uplink.status import Submissions
 from coherer_node.config.plan import Plan
+from coherer_node.state.store import Store
 from coherer_queues.queue.rules import QueueRules, SpillRules
 from tests.harness.fault_sim.fates import Fates
 from tests.harness.fault_sim.kinds import CENTRAL_FAULTS, EVENTS, NODE_FAULTS, OUTAGES
@@ -49,6 +52,8 @@ class Outcome:
     at_once: Counter[int] = field(default_factory=Counter)  # faults in force as each fault began
     frames: dict[str, Counts] = field(default_factory=lambda: defaultdict(Counter))  # by protocol
     reasons: Counter[str] = field(default_factory=Counter)  # for which frames were dropped
+    submissions: Counter[str] = field(default_factory=Counter)  # by fate
+    clips: Counter[str] = field(default_factory=Counter)  # by fate
     down_s: float = 0.0
 
 
@@ -175,6 +180,19 @@ class FaultSimulation:
         counts.update({term: true[term] for term in FRAMES} | {"erased": len(fates.erased)})
         self.outcome.reasons.update(ledger["frames"]["dropped"])
 
+    def _check_kept(self, node: Node, witness: FateWitness) -> Iterator[str]:
+        """Yield each fault in a stopped node's submissions and clips."""
+        if node.plan.submits:
+            with closing(Store(node.folder, read_only=True)) as store:
+                counts = store.synced().status.submissions or Submissions()
+            yield from witness.submitted.check(counts, witness.fates.decoded())
+            self.outcome.submissions.update(
+                counts.withheld, sent=counts.sent, refused=counts.refused
+            )
+        if node.clips:
+            yield from node.clips.findings
+            self.outcome.clips.update(node.clips.fates.values())
+
     def run(self, faults: int) -> Iterator[str]:
         """Inject this many faults, and yield a sentence for each thing that is then wrong."""
         self._faults_left = faults
@@ -189,6 +207,7 @@ class FaultSimulation:
                     assert isinstance(witness, FateWitness)
                     fates = witness.fates
                     stuck = [] if node.uploader.all_delivered else ["its outbox was not delivered"]
+                    stuck += self._check_kept(node, witness)
                     wrong = stuck, witness.findings, fates.check(), self._compare(node, fates)
                     yield from (f"{node.name}: {text}" for text in itertools.chain(*wrong))
         finally:

@@ -2,7 +2,9 @@
 
 import dataclasses
 import io
+import tempfile
 import zlib
+from pathlib import Path
 
 import numpy as np
 
@@ -17,13 +19,20 @@ from coherer_node.config.loading import load
 from coherer_node.config.plan import make_plan
 from coherer_node.pipeline.direct import decode_directly
 from coherer_node.pipeline.worker import JobResult
+from tests.harness.fleet_sim.database import NUMBER_BYTES
 from tests.harness.fleet_sim.node import Node
+from tests.support.satyaml import satyaml
 
+# The satellites' node also submits its packets and keeps clips. Its samples are few.
+SATELLITE: dict[str, object] = {
+    "submit.url": "http://127.0.0.1/simulated", "submit.callsign": "N0CALL", "decoder.lat": 47.4,
+    "decoder.lon": 8.5, "clips.seconds": 1.0, "clips.after_s": 1.0, "clips.max_bytes": 2_000_000,
+}  # fmt: skip
 # For each protocol: the length of its scene in seconds, and the settings that it needs.
 SCENES: dict[str, tuple[float, dict[str, object]]] = {
     "modes": (0.1, {}),
     "ais": (4.0, {}),
-    "satellite": (8.0, {"satellite.mode": ["fsk9600-ax25"]}),
+    "satellite": (8.0, SATELLITE),
 }
 USUAL_FRAMES, FLOOD_FRAMES = 8, 24  # the most in a step, without and with overload
 # A frame's `sample` field holds its serial number and its place in the pool, above these bits. So
@@ -59,8 +68,12 @@ class RecordedTraffic:
     def __init__(self, protocol: str) -> None:
         seconds, flags = SCENES[protocol]
         scene = busy_scene(protocol, seconds=seconds)
-        settings = load(None, {"input.protocol": protocol, **flags})
-        self.plan = make_plan(settings, Recording("", SampleFormat.CU8, scene.rate_hz))
+        with tempfile.TemporaryDirectory() as folder:
+            if flags is SATELLITE:  # Only a satellite with a catalogue number is submitted.
+                listed = satyaml(Path(folder), "SAT-1", norad=90_001)
+                flags = flags | {"satellite.satellite": [str(listed)]}
+            settings = load(None, {"input.protocol": protocol, **flags})
+            self.plan = make_plan(settings, Recording("", SampleFormat.CU8, scene.rate_hz))
         air = quantise(np.concatenate([part for part, _ in scene.render()]), SampleFormat.CU8)
         batches, names, self._messages = list[Batch](), set[str](), list[Array]()
         for batch, messages, _ in decode_directly(self.plan, io.BytesIO(air.data)):
@@ -98,4 +111,10 @@ class RecordedTraffic:
         messages = np.concatenate([self._messages[place] for place in places_of(frames)])
         messages["frame"] = np.repeat(np.arange(len(frames)), self.message_counts(frames))
         messages["captured_ns"] = frames["captured_ns"][messages["frame"]]
+        if self.plan.submits:  # The database can then tell the packets apart.
+            numbers = numbers_of(frames[messages["frame"]])
+            for message, number in zip(messages, numbers, strict=True):
+                message["payload"] = message["payload"][:-NUMBER_BYTES] + number.to_bytes(
+                    NUMBER_BYTES
+                )
         return JobResult(messages, None, [], cpu_s=0.0)

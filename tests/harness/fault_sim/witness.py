@@ -8,6 +8,7 @@ from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.queue.jobs import Job, JobKind
 from tests.harness.fault_sim.downtime import Event, EventKind
 from tests.harness.fault_sim.fates import BatchContents, Fates, Frame, LogEntry, LogPosition
+from tests.harness.fault_sim.submitted import Submitted
 from tests.harness.fault_sim.traffic import RecordedTraffic, numbers_of
 from tests.harness.fleet_sim.node import Node
 from tests.harness.fleet_sim.witness import Witness
@@ -31,6 +32,7 @@ class FateWitness(Witness):
         super().__init__(node)
         assert isinstance(node.traffic, RecordedTraffic)
         self.traffic, self.fates = node.traffic, Fates()
+        self.submitted = Submitted(node.database)
         self.findings: list[str] = []
         self._decoder_id = ""
         self._being_written = LogPosition()
@@ -78,7 +80,8 @@ class FateWitness(Witness):
     def tried(self, job: Job) -> None:
         if not self.traffic.bodies_are_intact(job.batch):
             self.findings.append(f"a frame of a {job.kind.value} job has another body")
-        self.fates.try_frames(numbers_of(job.batch.frames))
+        self.fates.try_frames(numbers := numbers_of(job.batch.frames))
+        self.submitted.note_decoded({n: self.fates.frames[n].messages for n in numbers})
 
     def committing(self, stopped: bool) -> None:
         decoder = self.node.decoder
@@ -91,6 +94,8 @@ class FateWitness(Witness):
 
     def checkpoint_written(self, synced: bool) -> None:
         self.fates.checkpoint_written(self._being_written, synced)
+        if synced:
+            self.submitted.note_commit()
 
     def writing_segment(self, number: int, batch: Batch) -> None:
         self.fates.segments[number] = numbers_of(batch.frames)
@@ -103,6 +108,7 @@ class FateWitness(Witness):
 
     def decoder_ended(self) -> None:
         self.fates.roll_back()
+        self.submitted.note_crash()
 
     def interim_lost(self) -> None:
         self.fates.lose_interim()

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
+from unittest import mock
 
 import msgspec
 
@@ -20,6 +21,7 @@ from coherer_core.uplink.exchange import Ack, Change, Command, Upload
 from coherer_core.uplink.status import Radio
 from coherer_node.config.plan import Plan
 from coherer_node.link.intake import Intake
+from coherer_node.outbox import to_database
 from coherer_node.outbox.uploader import RefusedError, UndeliveredError, Uploader
 from coherer_node.pipeline.decoder_logic import DecoderLogic, Hooks, Wait
 from coherer_node.pipeline.decoding import live_dispatcher
@@ -30,6 +32,8 @@ from coherer_node.state.folder import Tally
 from coherer_node.state.store import prepare_ledger
 from coherer_node.system.clocks import Clocks
 from coherer_queues.link.credit import Sender
+from tests.harness.fleet_sim.clips import Clips
+from tests.harness.fleet_sim.database import Database
 from tests.harness.fleet_sim.disk import CheckpointerOnDisk, Disk
 from tests.harness.fleet_sim.witness import Witness
 
@@ -37,6 +41,7 @@ DECODER_THREADS = 4  # and so the frames in a job, for a protocol whose frames a
 LINK_FAULT_SHARE = 0.4  # of the link's messages that a fault of the link affects
 REPEATED_UPLOAD_SHARE = 0.01  # of uploads that arrive twice, even with no fault
 MAX_SHUTDOWN_WAITS = 1000  # The clock stands still during a stop, so this bounds it.
+POSTS_PER_STEP = 3  # to a public database, which is so few that messages often wait
 NOISE_DBFS = -30.0
 
 _ids = (f"{number:09d}" for number in itertools.count())  # unique, and sorted by age
@@ -92,6 +97,8 @@ class Node:
         self.decoder: DecoderLogic | None = None  # None while the decoder stage is down
         self._opening_steps = 0
         self._grants: list[bytes] = []  # on their way to the DSP stage
+        self.database = Database(self.has_fault, lambda: central.now_ns)
+        self.clips = Clips(folder, plan) if plan.settings.clips.seconds else None
         self.witness = make_witness(self)
 
     def twin(self, folder: Path) -> "Node":
@@ -138,6 +145,8 @@ class Node:
             self.sender = Sender(self.plan.frame_signal, self.dsp_id)
             self._tally = Tally(self.folder, self.dsp_id)
             self._opening_steps = self.chance.randint(0, self.traffic.longest_opening_steps)
+            if self.clips:
+                self.clips.start_ring()
 
     def _start_decoder(self) -> None:
         central, plan, booted_ns = self.central, self.plan, self.booted_ns
@@ -147,10 +156,11 @@ class Node:
         )  # fmt: skip
         self.uploader = Uploader("central", self._upload, plan.stream or None, clocks)
         self._disk, uploaders = Disk(self.has_fault, self.witness), {"central": self.uploader}
-        checkpointer = CheckpointerOnDisk(
-            self._disk, self.folder, plan, self.supervisor_id, uploaders, clocks,
-            self.launched_ns - booted_ns,
-        )  # fmt: skip
+        with mock.patch.object(to_database, "ToDatabase", return_value=self.database.post):
+            checkpointer = CheckpointerOnDisk(
+                self._disk, self.folder, plan, self.supervisor_id, uploaders, clocks,
+                self.launched_ns - booted_ns,
+            )  # fmt: skip
         dispatcher = live_dispatcher(plan, DECODER_THREADS, checkpointer.ledger, checkpointer.spill)
         link = Intake(
             plan.protocol.can_decode, dispatcher, checkpointer.decoder_id, clocks,
@@ -160,6 +170,8 @@ class Node:
         self.decoder = DecoderLogic(
             plan, link, dispatcher, checkpointer, uploaders, clocks, Hooks()
         )
+        if self.clips:
+            self.clips.start_keeper(self.decoder)
         usual = Change(mission=self.mission or None)
         if not self.obeys_central and checkpointer.remote.change != usual:
             self.command(msgspec.structs.replace(usual, reset=True))
@@ -179,6 +191,8 @@ class Node:
         for event in itertools.islice(events, MAX_SHUTDOWN_WAITS):
             if event is Wait.DISK:
                 self._disk.work()
+            elif event is Wait.CLIPS:
+                self._write_clips(closing=True)
             elif event is Wait.UPLINKS:
                 self.deliver(even_if_idle=True)
                 if self.uploader.failing or self.has_fault("disk full", "disk broken", "disk hung"):
@@ -188,11 +202,15 @@ class Node:
     def kill_dsp(self) -> None:
         if self.sender:
             self._tally.close()
+            if self.clips:
+                self.clips.end_ring()
         self.sender = None
 
     def kill_decoder(self) -> None:
         if self.decoder:
             self.decoder.checkpointer.close()
+            if self.clips:
+                self.clips.end_keeper()
         self.decoder = None
         self.witness.decoder_ended()
 
@@ -208,12 +226,14 @@ class Node:
         (self.folder / interim.NAME).write_bytes(self.chance.randbytes(self.chance.randrange(99)))
 
     def cut_power(self) -> None:
-        """Lose the interim checkpoint and the tallies, which are never synced, and reboot."""
+        """Lose the files that are never synced, and reboot."""
         self.tear_checkpoint()
         self.kill()
         for path in sorted(self.folder.glob("runs/*.tally")):
             self.witness.tally_lost(path.stem)
             path.unlink()
+        if self.clips:
+            self.clips.lose_index()
         self.reboot()
 
     def reboot(self) -> None:
@@ -229,6 +249,8 @@ class Node:
             self._opening_steps -= 1
             return
         span, signal = Span(self.wall_ns() - self.traffic.step_ns, self.wall_ns()), self.plan.signal
+        if self.clips:
+            self.clips.capture(span, is_blind=bool(self.blind_cause))
         if not (cause := self.blind_cause):
             self.put(self.traffic.capture(self, span, self.sender.produced), span)
             return
@@ -319,6 +341,12 @@ class Node:
             for _ in range(2):
                 self._disk.work()
                 decoder.poll_disk()
+            self._write_clips()
+
+    def _write_clips(self, closing: bool = False) -> None:
+        if self.clips and not self.has_fault("disk hung"):
+            fails = self.has_fault("disk full", "disk broken")
+            self.clips.step(self.central.now_ns, self.wall_ns(), closing, fails)
 
     def commit(self) -> None:
         """Write a checkpoint now, whether or not one is due."""
@@ -340,7 +368,10 @@ class Node:
 
     def deliver(self, even_if_idle: bool = False) -> None:
         """Upload the records in hand. With `even_if_idle`, upload at least the status."""
-        if self._responsive_decoder and self._disk.has_synced:
+        if (decoder := self._responsive_decoder) and self._disk.has_synced:
+            if submitter := decoder.checkpointer.submitter:
+                for _ in range(POSTS_PER_STEP):
+                    submitter.send()
             idle = self.uploader.wants_batch or self.uploader.all_delivered
             while (even_if_idle or not idle) and self.uploader.deliver():
                 pass
