@@ -1,4 +1,4 @@
-"""Recordings' headers, an rtl_tcp server's bytes and the Beast input."""
+"""Recordings, radios' addresses, the bytes that radios send, and the Beast input."""
 
 import contextlib
 import io
@@ -14,6 +14,8 @@ import soundfile
 import zstandard
 
 from coherer_core.errors import InputError
+from coherer_dsp.radios.alignment import SampleAligner
+from coherer_dsp.radios.drivers import driver_for
 from coherer_dsp.radios.rtl import GREETING, RtlTcp
 from coherer_dsp.radios.tuning import RadioControls, RadioError, Tuning
 from coherer_dsp.recordings.identification import identify_recording
@@ -174,3 +176,35 @@ def test_damaged_compressed_samples_are_read_to_their_size_or_refused(tmp_path, 
         except InputError:
             outcomes.add("refused")
     assert outcomes == {True, "refused"}
+
+
+@pytest.mark.parametrize("size", [2, 4, 8])
+def test_packets_of_any_lengths_give_whole_samples_and_only_odd_ones_are_left_out(size):
+    for chance in chances(30):
+        aligner, usual = SampleAligner(size), chance.choice((size, 96, 97, 960))
+        now_s, odd_share, given, sent, odd = 0.0, chance.choice((0, 0.02, 0.5)), [], b"", 0
+        for _ in range(100):
+            length = chance.randrange(200) if chance.random() < odd_share else usual
+            now_s += chance.choice((0, 0.001, 0.001, 1))
+            sent, odd = sent + chance.randbytes(length), odd + length * bool(length % size)
+            given.append(aligner.add(sent[len(sent) - length :], now_s))
+        given.append(aligner.flush())
+        assert all(len(samples) % size == 0 for samples in given)
+        assert len(sent) - odd <= len(b"".join(given)) <= len(sent)
+        assert odd or b"".join(given) == sent
+        assert aligner.skip(chance.choice((0, 1, 97, 1e12))) >= 0
+
+
+def test_a_damaged_address_is_refused_or_names_a_radio_or_a_path():
+    addresses = (
+        "soapy:driver=lime,antenna=LNAW", "airspy:serial=0a1b, bitpack=true", "sdrplay",
+        "soapy:driver=remote,remote=tcp://[::1]:5", "udp://[::1]:7355", "rtl_tcp://localhost:1234",
+    )  # fmt: skip
+    outcomes = set()
+    for chance in chances(1000):
+        address = damage_text(chance.choice(addresses), chance)
+        try:
+            outcomes.add(driver_for(address) is None)  # This opens nothing.
+        except InputError:
+            outcomes.add("refused")
+    assert outcomes == {True, False, "refused"}

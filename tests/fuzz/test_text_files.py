@@ -17,12 +17,17 @@ from coherer_node.config.loading import load, load_streams
 from coherer_node.config.plan import make_plan
 from coherer_node.modes.import_command import import_settings
 from coherer_node.satellite.elements.files import read_elements
-from tests.fuzz.mutation import chances, damage_bytes, damage_text
+from coherer_node.satellite.framings_file import read_layouts
+from tests.fuzz.mutation import WORDS, chances, damage_bytes, damage_text
+from tests.node.satellite.elements.test_files import FORMATS, TLES, omm
 from tests.support.orbits import EPOCH_S, PLACE, elements
 
 SATYAML = """name: SAT-1
 norad: 90001
-data: &data {tlm: unknown}
+data: &data {tlm: unknown, csp: {telemetry: csp}}
+transports:
+  plain: {protocol: KISS KS-1Q, data: [csp]}
+  tm: {protocol: TM KISS, virtual_channels: [0, 2], data: [tlm, csp]}
 transmitters:
   a: &a {frequency: 436.5e+6, modulation: FSK, baudrate: 9600, deviation: 2400, framing: AX.25}
   b: {<<: *a, modulation: AFSK, baudrate: 1200, af_carrier: 1700, deviation: 500, data: [*data]}
@@ -34,6 +39,8 @@ transmitters:
     frame size: 446
     RS interleaving: 2
     precoding: differential
+    transports: [plain, tm]
+  d: {<<: *a, framing: GEOSCAN, frame size: 74, transports: [plain], data: [csp]}
 """
 DOWNLINKS = """name,frequency_hz,mode,weight,norad
 SAT-1,436500000,fsk9600-ax25,2,90001
@@ -59,7 +66,36 @@ ERROR_CORRECTION=yes
 NET_BEAST_OUTPUT_PORTS=30005,30006
 EXTRA_OPTIONS="--ppm=2 --freq 1090000000 --net-bind-address 127.0.0.1"
 """,
+    "dump1090-mutability": """START_DUMP1090="yes"
+DEVICE="0"
+GAIN="max"
+PPM="-3"
+FIX_CRC="yes"
+LAT="47.4"
+LON="8.5"
+MAX_RANGE="300"
+RAW_OUTPUT_PORT="30002"
+BEAST_INPUT_PORT="30004,30104"
+NET_BIND_ADDRESS="127.0.0.1"
+JSON_DIR="/run/dump1090-mutability"
+JSON_LOCATION_ACCURACY="approximate"
+EXTRA_ARGS="--modeac --net-sbs-port 30003"
+""",
 }
+LAYOUTS = """[one]
+sync = "0xD391 D391"
+length = "byte"
+crc = {width = 16, poly = 0x8005, init = 65535, reflected = true}
+scrambler = "pn9"
+pn9_seed = 511
+header = 2
+length_offset = -2
+[two]
+sync = "2dd4"
+length = 200
+crc = "x25"
+code = "reed-solomon"
+"""
 SETTINGS = """queue = {policy = "spill", max_frames = 100}
 output = {jsonl_port = 30100, map = "map"}
 [streams.air]
@@ -99,7 +135,7 @@ def test_damaged_satellites_are_refused_or_give_a_plan_for_the_stages(
         sent = msgspec.json.decode(msgspec.json.encode(made), type=type(made))
         assert sent.part("demodulator").keywords["settings"].downlinks
 
-    check(tmp_path / name, text, plan, 60)
+    check(tmp_path / name, text, plan, 100)
 
 
 def test_a_damaged_mode_s_name_is_refused_or_names_one_mode():
@@ -116,6 +152,31 @@ def test_a_damaged_mode_s_name_is_refused_or_names_one_mode():
     assert read > 20
 
 
+def predicts(orbit):
+    orbit.warn_if_stale(EPOCH_S)
+    orbit.at(EPOCH_S)
+    return all(p.rise_s <= p.peak_s <= p.set_s for p in orbit.passes(EPOCH_S, EPOCH_S + 600))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("form", FORMATS)
+def test_damaged_elements_of_each_format_are_refused_or_predict(tmp_path, form):
+    path, sound, outcomes = tmp_path / "orbits", omm(TLES[0]), set()
+    for chance in chances(20):
+        value = chance.choice(
+            [*WORDS, "0.9999999", "1e-9", "0001-01-01T00:00", "9999-365T23:59:60"]
+        )
+        text = FORMATS[form]([sound | {chance.choice(list(sound)): value}])
+        path.write_text(damage_text(text, chance) if chance.random() < 0.5 else text)
+        try:
+            orbits = [Orbit(own, PLACE) for own in read_elements(path).satellites]
+        except InputError:
+            outcomes.add("refused")
+        else:
+            outcomes.update(map(predicts, orbits))
+    assert outcomes == {True, "refused"}
+
+
 def test_damaged_elements_are_refused_or_predict_even_if_their_checksums_fit(tmp_path):
     path, sound, read = tmp_path / "a.tle", elements("SAT-1"), 0
     for chance in chances(20):
@@ -128,13 +189,8 @@ def test_damaged_elements_are_refused_or_predict_even_if_their_checksums_fit(tmp
             orbits = [Orbit(own, PLACE) for own in read_elements(path).satellites]
         except InputError:
             continue
-        for orbit in orbits:
-            read += 1
-            orbit.warn_if_stale(EPOCH_S)
-            orbit.at(EPOCH_S)
-            assert all(
-                p.rise_s <= p.peak_s <= p.set_s for p in orbit.passes(EPOCH_S, EPOCH_S + 600)
-            )
+        assert all(map(predicts, orbits))
+        read += len(orbits)
     assert read > 5
 
 
@@ -162,3 +218,11 @@ def test_a_damaged_list_of_nodes_is_refused_or_gives_each_row_a_name(tmp_path):
         assert all(read_list(path.read_text(errors="replace")).rows)
 
     check(tmp_path / "a.csv", 'site,name,group\n"a, b",north,alps\nc,south,\n', read, 300)
+
+
+def test_damaged_framings_are_refused_or_each_have_a_mode(tmp_path):
+    def read(path):
+        for layout in (layouts := read_layouts(str(path))):
+            assert read_mode(f"fsk9600-{layout.name}", layouts).described == layout
+
+    check(tmp_path / "a.toml", LAYOUTS, read, 150)
