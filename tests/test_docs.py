@@ -14,14 +14,8 @@ from tests.support.running import COHERER, ROOT, install_examples
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("adr/*.md")]
 PAGES.append(ROOT / "tests/harness/README.md")
-# These pages are not yet written so that their commands run.
-OLD = "measurements"
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-MANUAL = [
-    page for page in MANUAL
-    if re.search("```(sh|toml|python)", page.read_text())
-    and not (page.parent.name == "docs" and page.stem in OLD.split())
-]  # fmt: skip
+MANUAL = [page for page in MANUAL if re.search("```(sh|toml|python)", page.read_text())]
 OWN_NETWORK = ["unshare", "--map-root-user", "--net"]
 
 
