@@ -6,6 +6,7 @@ import json
 import socket
 import struct
 import tarfile
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -176,6 +177,55 @@ def test_damaged_compressed_samples_are_read_to_their_size_or_refused(tmp_path, 
         except InputError:
             outcomes.add("refused")
     assert outcomes == {True, "refused"}
+
+
+def with_checksum(page):
+    """Ogg's CRC is zlib's with the bits in the other order, and with no inversions."""
+    mirror = bytes(int(f"{n:08b}"[::-1], 2) for n in range(256))
+    crc = ~zlib.crc32((page[:22] + bytes(4) + page[26:]).translate(mirror), 2**32 - 1) % 2**32
+    return page[:22] + crc.to_bytes(4).translate(mirror) + page[26:]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("subtype", soundfile.available_subtypes("OGG"))
+def test_an_ogg_with_wrong_pages_is_read_or_refused_even_if_their_checksums_fit(tmp_path, subtype):
+    path, outcomes = tmp_path / "a.ogg", set()
+    soundfile.write(path, np.random.default_rng(0).random(20_000) - 0.5, 8000, subtype)
+    sound = [b"OggS" + page for page in path.read_bytes().split(b"OggS")[1:]]
+    assert list(map(with_checksum, sound)) == sound
+    sound = [with_checksum(page[:14] + bytes(4) + page[18:]) for page in sound]  # a fixed serial
+    for chance in chances(60):
+        pages, at = sound.copy(), chance.randrange(len(sound))
+        if chance.random() < 0.2:  # Pages are lost, repeated or out of order.
+            pages[at : at + 1] = chance.choices(sound, k=chance.randrange(3))
+        elif chance.random() < 0.3:  # A page misstates its time, and may follow a lost one.
+            granule = (1 << chance.randrange(64)).to_bytes(8, "little")
+            page = with_checksum(pages[at][:6] + granule + pages[at][14:])
+            pages[max(at - chance.randrange(2), 0) : at + 1] = [page]
+        else:
+            pages[at] = with_checksum(
+                damage_bytes(pages[at], chance, chance.choice([14, 60, None]))
+            )
+        path.write_bytes(b"".join(pages))
+        try:
+            recording = identify_recording(str(path))
+            frames = recording.size // recording.sample_format.sample_bytes
+            assert frames <= 100 * path.stat().st_size  # It may not make up hours of silence.
+            with recording.open() as file:
+                outcomes.add(len(io.BufferedReader(file).read()) == recording.size)
+        except InputError:
+            outcomes.add("refused")
+    assert outcomes == {True, "refused"}
+
+
+@pytest.mark.skipif("OPUS" not in soundfile.available_subtypes("OGG"), reason="it needs Opus")
+def test_an_opus_whose_times_go_back_by_hours_is_refused_before_libsndfile_decodes_it(tmp_path):
+    soundfile.write(path := tmp_path / "a.ogg", np.zeros(20_000), 8000, "OPUS")
+    *pages, early, last = (b"OggS" + page for page in path.read_bytes().split(b"OggS")[1:])
+    early = with_checksum(early[:6] + (1 << 40).to_bytes(8, "little") + early[14:])
+    path.write_bytes(b"".join([*pages, early, last]))
+    with pytest.raises(InputError, match="go back by hours"):
+        identify_recording(str(path))
 
 
 @pytest.mark.parametrize("size", [2, 4, 8])

@@ -10,6 +10,8 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from coherer_core.errors import InputError
+
 CAPTURE = b"OggS"
 HEADER = struct.Struct("<4sBBqIIIB")
 CRC_AT = slice(22, 26)
@@ -19,6 +21,11 @@ OPUS_RATE_HZ = 48_000  # Opus counts granules at this rate, whatever the rate of
 PRE_SKIP_AT = slice(38, 40)  # In Opus's first page, this counts the granules that give no samples.
 MAX_GAPS = 1000  # No more are measured, since each one costs the decoding of a few pages.
 MAX_HELD_BYTES = 16 << 20  # for the headers, which may hold a picture, and a few pages
+# Granules are believed up to this many frames for each byte of the file. Noise has about 8. A
+# higher limit lets a wrong granule add more silence, and a lower one decodes more files twice.
+MAX_FRAMES_PER_BYTE = 50
+# libsndfile reads outside its buffer if Opus's granules go back by a few times this, or six hours.
+MAX_OPUS_STEP_BACK = 1 << 30
 _MIRRORED = bytes(int(f"{n:08b}"[::-1], 2) for n in range(256))
 
 
@@ -66,12 +73,17 @@ class _Run(NamedTuple):
     is_after_gap: bool
 
 
-def _runs(file: io.RawIOBase) -> Iterator[_Run]:
+def _runs(file: io.RawIOBase, is_opus: bool) -> Iterator[_Run]:
     """Yield the first stream's runs. The first run includes the codec's headers."""
     held, is_after_gap, last, is_first = bytearray(), False, None, True
+    highest = 0
     for page in _pages(file):
         if last and page.serial != last.serial:
             continue
+        if is_opus and page.granule != -1:
+            highest = max(highest, granule := page.granule % 2**64)
+            if highest - granule > MAX_OPUS_STEP_BACK:
+                raise InputError("the times in the Opus file go back by hours; convert it to WAV")
         if last and (lost := page.number - last.number - 1):
             # A recording that joined a broadcast skips numbers after its headers, but no bytes.
             skipped_bytes = page.at - last.at - len(last.data)
@@ -93,7 +105,7 @@ def find_gaps(
     `measure` decodes an Ogg file's bytes, and returns the frames that it gives and their rate. The
     granules do not show how much of the page after a gap a decoder can use, so that is measured.
     """
-    runs, gaps = _runs(file), list[range]()
+    runs, gaps = _runs(file, subtype == "OPUS"), list[range]()
     if not (first := next(runs, None)):
         return gaps
     first_frames, rate_hz = measure(first.data)
@@ -108,4 +120,9 @@ def find_gaps(
             usable = max(measure(first.data + run.data)[0] - first_frames, 0)
             gaps.append(range(before, end - usable))
         before = max(before, end)
-    return list(filter(None, gaps))
+    believed, spare = [], MAX_FRAMES_PER_BYTE * file.seek(0, io.SEEK_END)
+    for gap in gaps:
+        if 0 < gap.stop - gap.start <= spare:
+            believed.append(gap)
+            spare -= len(gap)
+    return believed

@@ -12,7 +12,7 @@ import soundfile
 
 from coherer_core.errors import InputError
 from coherer_core.frames.signal import SampleFormat
-from coherer_dsp.recordings import mp3, wav
+from coherer_dsp.recordings import mp3, ogg, wav
 from coherer_dsp.recordings.conversion import ConvertingReader, SequentialSound
 from coherer_dsp.recordings.file_view import Slice
 from coherer_dsp.recordings.recording import Coding, Recording
@@ -100,7 +100,8 @@ def _count_frames(recording: Recording, header: Header) -> int:
             return bisect.bisect_left(
                 range(stated), True, first, key=lambda n: not sound.has_frame(n)
             )
-        if container == "OGG" and stated < MAX_FRAMES:  # That counts from the first intact page.
+        is_believed = stated < min(MAX_FRAMES, ogg.MAX_FRAMES_PER_BYTE * recording.byte_range[1])
+        if container == "OGG" and is_believed:  # `stated` counts from the first intact page.
             frames = stated + sum(gap.stop for gap in sound.gaps if gap.start == 0)
         else:
             frames = sound.count_frames() + sum(gap.stop - gap.start for gap in sound.gaps)

@@ -97,6 +97,14 @@ def test_damage_in_an_ogg_is_silence_and_the_rest_keeps_its_time(tmp_path, caplo
     assert "read as silence" in caplog.text
 
 
+@pytest.mark.parametrize("subtype", soundfile.available_subtypes("OGG"))
+def test_an_ogg_of_silence_is_read_whole_though_it_has_few_bytes(tmp_path, caplog, subtype):
+    file = io.BytesIO()
+    soundfile.write(file, np.zeros(300_001), RATE_HZ, subtype, format="OGG")
+    assert len(read(tmp_path, f"ogg OGG {subtype}", file.getvalue())) == 300_001
+    assert not caplog.text
+
+
 def test_an_ogg_that_joined_a_broadcast_gets_no_silence(tmp_path, caplog):
     data = encoded(kind := "ogg OGG VORBIS")
     starts = [page.start() for page in re.finditer(b"OggS", data)]
