@@ -115,6 +115,7 @@ def test_the_scorer_counts_two_close_transmissions_of_a_message_separately():
     [
         "benchmarks.failover", "benchmarks.fleet_load", "benchmarks.link_speed",
         "benchmarks.overload", "benchmarks.storage", "modes.robustness", "modes.sensitivity",
+        "benchmarks.interfaces",
     ],
 )  # fmt: skip
 def test_each_benchmark_imports_and_has_a_main_function(name):
