@@ -41,6 +41,15 @@ class Column(NamedTuple):
 NO_VALUES = Column(np.zeros(0, np.intp), np.zeros(0, object))
 
 
+class FieldLists(NamedTuple):
+    """Some messages' fields, one message's after another's."""
+
+    keys: tuple[str, ...]  # by a field's number
+    counts: Array  # of each message's fields
+    numbers: Array
+    values: Array  # Python's own objects
+
+
 def concatenated(columns: Sequence[Column]) -> Column:
     """Return one column with all the values of some columns, whose rows must differ."""
     if not columns:

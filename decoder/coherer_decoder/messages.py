@@ -154,7 +154,8 @@ class FieldParser(Protocol):
     `observations` take them in any order.
 
     A parser may also have `columns(messages)`, which returns the fields of `parse` as a `Column`
-    for each key, without making a dict for each message.
+    for each key, without making a dict for each message. Likewise `field_lists(messages)` returns
+    the fields that follow the common ones as `FieldLists`, from which JSON lines are written.
     """
 
     def parse(self, messages: Array) -> list[dict[str, Any]]: ...
@@ -200,20 +201,24 @@ def common_columns(messages: Array) -> dict[str, Column]:
     return {key: Column(rows, array) for key, array in zip(COMMON_KINDS, arrays, strict=True)}
 
 
+def common_dicts(messages: Array) -> list[dict[str, Any]]:
+    """Return, for each message, the fields that messages of every protocol have."""
+    numbers = (array.tolist() for array in _common_numbers(messages))
+    return [
+        {
+            "captured_ns": captured_ns,
+            "clock": clock,
+            "hex": data.hex(),
+            "snr_db": snr_db,
+            "level_dbfs": level_dbfs,
+            "corrected_bits": corrected,
+        }
+        for data, captured_ns, clock, snr_db, level_dbfs, corrected in zip(
+            payloads(messages), *numbers, strict=True
+        )
+    ]
+
+
 def common_fields(messages: Array) -> Iterator[tuple[bytes, dict[str, Any]]]:
     """Yield each message's bytes, and the fields that messages of every protocol have."""
-    numbers = (array.tolist() for array in _common_numbers(messages))
-    for data, captured_ns, clock, snr_db, level_dbfs, corrected in zip(
-        payloads(messages), *numbers, strict=True
-    ):
-        yield (
-            data,
-            {
-                "captured_ns": captured_ns,
-                "clock": clock,
-                "hex": data.hex(),
-                "snr_db": snr_db,
-                "level_dbfs": level_dbfs,
-                "corrected_bits": corrected,
-            },
-        )
+    return zip(payloads(messages), common_dicts(messages), strict=True)

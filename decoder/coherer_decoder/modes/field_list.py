@@ -7,16 +7,19 @@ value as a float64. Text is held as its code, and a set of words as flags.
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from coherer_core.kernels import Array, Record, kernel
-from coherer_decoder.columns import Column, Kinds, concatenated, merged
+from coherer_decoder.columns import Column, FieldLists, Kinds, concatenated, merged
+from coherer_decoder.modes.codes import Fields
 
 Converter = Callable[[float], Any]  # from a value in a list to its value in JSON
+NUMBER_TYPES = int, float, bool  # the converters whose work NumPy can do
+MANY_VALUES = 400  # Fewer values would not repay the cost of NumPy's calls.
 DECIMALS = 6  # No field has more decimal places.
 
 
@@ -79,15 +82,32 @@ class Schema:
         return merged(*({key: kind} for key, kind in zip(self.keys, self._kinds, strict=True)))
 
     @functools.cached_property
-    def _arrays(self) -> tuple[Array, Array]:
-        return np.array(self.keys, object), np.array(self.converters, object)
+    def _arrays(self) -> tuple[Array, Array, Array]:
+        """Return each field's key, its converter, and that converter's place in NUMBER_TYPES."""
+        places = np.array([(*NUMBER_TYPES, each).index(each) for each in self.converters], np.int8)
+        return np.array(self.keys, object), np.array(self.converters, object), places
 
-    def items(self, records: Array) -> Iterator[Iterator[tuple[str, Any]]]:
-        """Yield an iterator of each record's keys and values. Exhaust each before the next."""
-        fields, values = _flattened(records)
-        keys, converters = (array.take(fields).tolist() for array in self._arrays)
-        pairs = zip(keys, map(operator.call, converters, values.tolist()), strict=True)
-        return (islice(pairs, count) for count in records["field_count"].tolist())
+    def lists(self, records: Array) -> FieldLists:
+        """Convert all the records' values. If they are many, NumPy converts the plain numbers."""
+        (_, converters, places), (fields, values) = self._arrays, _flattened(records)
+        converted, rest = np.empty(len(fields), object), np.arange(len(fields))
+        if len(fields) >= MANY_VALUES:
+            places = places.take(fields)
+            *plain, rest = ((places == n).nonzero()[0] for n in range(len(NUMBER_TYPES) + 1))
+            for chosen, number_type in zip(plain, NUMBER_TYPES, strict=True):
+                converted[chosen] = values.take(chosen).astype(number_type)
+        calls = converters.take(fields.take(rest)).tolist(), values.take(rest).tolist()
+        converted[rest] = np.fromiter(map(operator.call, *calls), object, len(rest))
+        return FieldLists(tuple(self.keys), records["field_count"], fields, converted)
+
+    def dicts(self, records: Array, first: list[Fields] | None = None) -> list[Fields]:
+        """Return a dict of each record's fields. If `first` is given, its dicts are extended."""
+        dicts = [{} for _ in range(len(records))] if first is None else first
+        _, counts, fields, values = self.lists(records)
+        owners, keys = np.fromiter(dicts, object, len(dicts)).repeat(counts), self._arrays[0]
+        # A deque of no length runs the loop in C.
+        deque(map(operator.setitem, owners.flat, keys.take(fields).flat, values.flat), 0)
+        return dicts
 
     def columns(self, records: Array) -> dict[str, Column]:
         """Return a column for each key that any record has."""
@@ -104,11 +124,22 @@ class Schema:
     def _convert(self, field: int, values: Array) -> Array:
         """Convert one field's values. A code that recurs is converted once."""
         kind, convert = self.kinds[self.keys[field]], self.converters[field]
-        if kind in (int, float, bool):
+        if kind in NUMBER_TYPES:
             return values.astype(kind)
         codes, which = np.unique(values, return_inverse=True)
         converted = np.fromiter(map(convert, codes.tolist()), object, len(codes))[which]
         return np.fromiter(map(list, converted), object, len(which)) if kind is list else converted
+
+
+def by_field(records: Array, places: Array) -> Array:
+    """Return a matrix of values with a column for each record, and NaN where it lacks the field.
+
+    `places` gives the matrix's row for each field's number.
+    """
+    fields, values = _flattened(records)
+    matrix = np.full((places.max() + 1, len(records)), np.nan)
+    matrix[places.take(fields), np.arange(len(records)).repeat(records["field_count"])] = values
+    return matrix
 
 
 def _flattened(records: Array) -> tuple[Array, Array]:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from coherer_core.kernels import Array
-from coherer_decoder.columns import Column
-from coherer_decoder.messages import Observation, common_columns, common_fields
+from coherer_decoder.columns import Column, FieldLists
+from coherer_decoder.messages import Observation, common_columns, common_dicts
 from coherer_decoder.modes import annotation, comm_b, tracker
 from coherer_decoder.modes.codes import EMERGENCY_SQUAWKS, Fields
 from coherer_decoder.modes.cpr import point_of
@@ -80,19 +80,19 @@ class FieldParser:
         return annotated
 
     def parse(self, messages: Array) -> list[Fields]:
-        parsed = [common for _, common in common_fields(messages)]
-        for fields, items in zip(parsed, SCHEMA.items(self.annotate(messages)), strict=True):
-            fields.update(items)
-        return parsed
+        return SCHEMA.dicts(self.annotate(messages), common_dicts(messages))
 
     def columns(self, messages: Array) -> dict[str, Column]:
         return common_columns(messages) | SCHEMA.columns(self.annotate(messages))
+
+    def field_lists(self, messages: Array) -> FieldLists:
+        return SCHEMA.lists(self.annotate(messages))
 
     def observations(self, messages: Array) -> list[Observation]:
         """Return the positions, callsigns, events and new squawks in the messages."""
         messages = self.annotate(messages)
         messages, found = messages.compress(messages["notable"]), []
-        rows = zip(map(dict, SCHEMA.items(messages)), messages["captured_ns"].tolist(), strict=True)
+        rows = zip(SCHEMA.dicts(messages), messages["captured_ns"].tolist(), strict=True)
         for fields, captured_ns in rows:
             position = None
             if "lat" in fields:
@@ -105,4 +105,4 @@ class FieldParser:
     def fields(self, data: bytes, target: int, now_s: float) -> Fields:
         """Return one message's fields, without the fields that all protocols have."""
         message = messages_of([(data, target)], now_s)
-        return dict(next(SCHEMA.items(self.annotate(message))))
+        return SCHEMA.dicts(self.annotate(message))[0]

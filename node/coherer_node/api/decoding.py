@@ -1,6 +1,8 @@
 """The function `coherer.decode`, and the types that it returns."""
 
 import contextlib
+import itertools
+import operator
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -27,7 +29,7 @@ COLUMNS = {"captured_ns": int, "target": int, "snr_db": float, "hex": object}
 BATCH_ROWS = 1 << 14  # More rows cost fewer calls, and take more memory.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Message:
     """One decoded message.
 
@@ -50,13 +52,20 @@ class Message:
     fields: Mapping[str, Any]
     target_name: str = ""
 
+    def __init__(
+        self, data: bytes, target: int, captured_ns: int, snr_db: float,
+        fields: Mapping[str, Any], target_name: str = "",
+    ) -> None:  # fmt: skip
+        own = self.__dict__  # A frozen dataclass's usual `__init__` takes twice as long.
+        own["data"], own["target"], own["captured_ns"] = data, target, captured_ns
+        own["snr_db"], own["fields"], own["target_name"] = snr_db, fields, target_name
+
 
 def to_messages(messages: Array, parser: FieldParser) -> Iterator[Message]:
     """Parse the decoder's array of messages into `Message` objects."""
-    names = target_names(messages) or [""] * len(messages)
-    rows = payloads(messages), messages["target"].tolist(), parser.parse(messages), names
-    for data, target, fields, name in zip(*rows, strict=True):
-        yield Message(data, target, fields["captured_ns"], fields["snr_db"], fields, name)
+    fields, names = parser.parse(messages), target_names(messages) or itertools.repeat("")
+    times, snrs = (map(operator.itemgetter(key), fields) for key in ("captured_ns", "snr_db"))
+    return map(Message, payloads(messages), messages["target"].tolist(), times, snrs, fields, names)
 
 
 class Decoding(Results[Message]):
@@ -72,7 +81,7 @@ class Decoding(Results[Message]):
         self._pipeline: Pipeline | None = None
         self._tabulator = Tabulator(excerpt.plan)
         self._arrays = self._run(excerpt, samples, on_progress)
-        self._parsed: deque[Message] = deque()  # These come next.
+        self._parsed: Iterator[Message] = iter(())  # These come next.
         self._unparsed: deque[Array] = deque()  # These come after them, and before `_arrays`.
 
     def _run(
@@ -92,23 +101,22 @@ class Decoding(Results[Message]):
         return self._unparsed.popleft() if self._unparsed else next(self._arrays, None)
 
     def __next__(self) -> Message:
-        if not self._parsed:
+        while (message := next(self._parsed, None)) is None:
             if (messages := self._next_array()) is None:
                 raise StopIteration
-            self._parsed.extend(to_messages(messages, self._tabulator.parser))
-        return self._parsed.popleft()
+            self._parsed = to_messages(messages, self._tabulator.parser)
+        return message
 
     def close(self) -> None:
         """Stop decoding, and close the recording. The iterator then gives nothing more."""
         self._arrays.close()
-        self._parsed.clear()
+        self._parsed = iter(())
         self._unparsed.clear()
 
     def _tables(self, rows: int, as_parsed: bool) -> Iterator[Table]:
         """Yield the messages that have not been read, in tables of up to `rows` rows."""
         while True:
-            if self._parsed:
-                taken = [self._parsed.popleft() for _ in range(min(rows, len(self._parsed)))]
+            if taken := list(itertools.islice(self._parsed, rows)):
                 fields, targets = [m.fields for m in taken], np.array([m.target for m in taken])
                 yield self._tabulator.table_of_fields(fields, targets, as_parsed)
                 continue

@@ -104,7 +104,7 @@ class AircraftMap(Tracker):
             "aircraft.json": {
                 "now": round(wall_s, 3),
                 "messages": int(self._totals["by_df"][[OWN, REMOTE]].sum()),
-                "aircraft": list(map(dict, aircraft_table.ENTRY_SCHEMA.items(entries))),
+                "aircraft": aircraft_table.ENTRY_SCHEMA.dicts(entries),
             },
             "outline.json": self._outline.content(now_s, wall_s),
         }

@@ -92,10 +92,11 @@ PROTOCOL = Protocol(
         ),
         "sbs": Format(
             f"{TEXT}:sbs",
-            True,
+            False,
             30003,
             b"\r\n",
             skips=True,
+            annotated=True,
             aliases=("sbs_out",),
             description="BaseStation's lines, with times in UTC. Mode A/C replies, some kinds of "
             "squitter and addresses that are not ICAO's have no line.",

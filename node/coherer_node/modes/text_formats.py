@@ -8,26 +8,43 @@ from typing import Any
 import numpy as np
 
 from coherer_core.kernels import Array
-from coherer_decoder.modes.codes import EMERGENCY_SQUAWKS, Fields
+from coherer_decoder.modes.codes import EMERGENCY_SQUAWKS
+from coherer_decoder.modes.field_list import by_field
+from coherer_decoder.modes.field_numbers import SCHEMA
 
 DIGITS = np.frombuffer(b"0123456789ABCDEF", np.uint8)
 
-# The SBS transmission type of a reply, and of a squitter.
-SBS_BY_DF = {4: 5, 20: 5, 5: 6, 21: 6, 0: 7, 16: 7, 11: 8}
-SBS_BY_TYPE_CODE = {
-    **dict.fromkeys(range(1, 5), 1),
-    **dict.fromkeys(range(5, 9), 2),
-    **dict.fromkeys(range(9, 19), 3),
-    19: 4,
-}
-SBS_VALUES: dict[str, Callable[[Any], str]] = {
-    "callsign": "{:8}".format, "altitude_ft": str, "ground_speed_kt": "{:.0f}".format,
-    "track_deg": lambda degrees: str(round(degrees) % 360), "lat": "{:.5f}".format,
-    "lon": "{:.5f}".format, "vertical_rate_fpm": "{:.0f}".format, "squawk": str,
-}  # fmt: skip
-SBS_FLAGS = {None: "", False: "0", True: "-1"}
+# The SBS transmission type of a reply, and of a squitter. The type 0 has no line.
+SBS_BY_DF, SBS_BY_TYPE_CODE = np.zeros((2, 32), np.intp)
+SBS_BY_DF[[4, 20, 5, 21, 0, 16, 11]] = 5, 5, 6, 6, 7, 7, 8
+SBS_BY_TYPE_CODE[1:5], SBS_BY_TYPE_CODE[5:9], SBS_BY_TYPE_CODE[9:19] = 1, 2, 3
+SBS_BY_TYPE_CODE[19] = 4
+SBS_HEADS = np.array([f"MSG,{kind},1,1" for kind in range(9)], object)
+SBS_MILLISECONDS = np.array([f".{ms:03d}" for ms in range(1000)], object)
+SBS_FLAGS = {False: "0", True: "-1"}
+# The key and the writer of each of a line's values. All but the address come after the times.
+SBS_VALUES: list[tuple[str, Callable[[Any], str]]] = [
+    ("address", lambda address: f"{address.upper()},1"),
+    ("callsign", "{:8}".format),
+    ("altitude_ft", str),
+    ("ground_speed_kt", "{:.0f}".format),
+    ("track_deg", lambda degrees: str(round(degrees) % 360)),
+    ("lat", "{:.5f}".format),
+    ("lon", "{:.5f}".format),
+    ("vertical_rate_fpm", str),
+    ("squawk", str),
+    ("alert", SBS_FLAGS.__getitem__),
+    ("squawk", lambda squawk: SBS_FLAGS[squawk in EMERGENCY_SQUAWKS]),
+    ("ident", SBS_FLAGS.__getitem__),
+    ("on_ground", SBS_FLAGS.__getitem__),
+]
+SBS_KEYS = ["df", "type_code", "anonymous", "register", *dict(SBS_VALUES)]
+# Each field's place among those keys. All other fields share one more place.
+SBS_PLACES = np.array([[*SBS_KEYS, key].index(key) for key in SCHEMA.keys])
 # A Comm-B register is only inferred, and SBS cannot say so.
 COMM_B_MOTION = ("ground_speed_kt", "track_deg", "vertical_rate_fpm")  # SBS leaves these out.
+UNREPEATED = "lat", "lon"  # A cache of these values' texts would not pay.
+CACHED_TEXTS = 1024  # for each other value; a busy sky has fewer aircraft
 
 
 def _hex_lines(mark: bytes, head: Array, messages: Array) -> bytes:
@@ -54,31 +71,48 @@ def raw(messages: Array) -> bytes:
 
 @functools.lru_cache(1)
 def _sbs_second(seconds: int) -> str:
-    return time.strftime("%Y/%m/%d,%H:%M:%S", time.gmtime(seconds))
+    return time.strftime(",%Y/%m/%d,%H:%M:%S", time.gmtime(seconds))
 
 
-def _sbs_time(at_ns: int) -> str:
-    seconds, ms = divmod(at_ns // 10**6, 1000)
-    return f"{_sbs_second(seconds)}.{ms:03d}"
+def _sbs_writer(key: str, write: Callable[[Any], str]) -> Callable[[float], str]:
+    """Return a function from a value in a list of fields to a comma and the value's text."""
+    convert = SCHEMA.converters[SCHEMA.keys.index(key)]
+
+    def text(value: float) -> str:
+        return "," + write(convert(value))
+
+    return text if key in UNREPEATED else functools.lru_cache(CACHED_TEXTS)(text)
 
 
-def sbs(messages: list[Fields]) -> bytes:
-    """Return a line of BaseStation's 22 fields for each message, with times in UTC.
+_SBS_WRITERS = [(key, _sbs_writer(key, write)) for key, write in SBS_VALUES]
+
+
+def _texts(write: Callable[[Any], str], values: Array) -> Array:
+    return np.fromiter(map(write, values.tolist()), object, len(values))
+
+
+def sbs(messages: Array) -> bytes:
+    """Return a line of BaseStation's 22 fields for each annotated message, with times in UTC.
 
     The format has no line for some kinds of message, nor for any non-ICAO address.
     """
-    lines = []
-    for message in messages:
-        df, type_code = message.get("df", -1), message.get("type_code", 0)
-        kind = SBS_BY_DF.get(df) or SBS_BY_TYPE_CODE.get(type_code)
-        if kind is None or message.get("anonymous"):
-            continue
-        shown = message.keys() - COMM_B_MOTION if "register" in message else message
-        values = [write(message[n]) if n in shown else "" for n, write in SBS_VALUES.items()]
-        emergency = message["squawk"] in EMERGENCY_SQUAWKS if "squawk" in message else None
-        flags = message.get("alert"), emergency, message.get("ident"), message.get("on_ground")
-        # The capture time stands in for the logging time too, so that `decode` is repeatable.
-        when = _sbs_time(max(message["captured_ns"], 0))
-        head = f"MSG,{kind},1,1,{message['address'].upper()},1,{when},{when}"
-        lines.append(",".join([head, *values, *(SBS_FLAGS[flag] for flag in flags)]) + "\r\n")
-    return "".join(lines).encode()
+    matrix = by_field(messages, SBS_PLACES)
+    df, type_code, anonymous = np.fmax(matrix[:3], 0).astype(np.intp)
+    kinds = SBS_BY_DF[df] + SBS_BY_TYPE_CODE[type_code]
+    (shown,) = ((kinds > 0) & (anonymous == 0) & ~np.isnan(matrix[0])).nonzero()
+    matrix = matrix.take(shown, 1)
+    values = dict(zip(SBS_KEYS, matrix, strict=False))
+    present = dict(zip(SBS_KEYS, ~np.isnan(matrix), strict=False))
+    for key in COMM_B_MOTION:
+        present[key] &= ~present["register"]
+    cells = np.empty((len(_SBS_WRITERS), len(shown)), object)
+    cells.fill(",")
+    for row, (key, write) in zip(cells, _SBS_WRITERS, strict=True):
+        if len(chosen := present[key].nonzero()[0]):
+            row[chosen] = _texts(write, values[key].take(chosen))
+    seconds, ms = np.divmod(np.maximum(messages["captured_ns"].take(shown), 0) // 10**6, 1000)
+    # The capture time stands in for the logging time too, so that `decode` is repeatable.
+    when = _texts(_sbs_second, seconds), SBS_MILLISECONDS.take(ms)
+    parts = SBS_HEADS.take(kinds.take(shown)), cells[0], *when, *when, *cells[1:]
+    lines = map("".join, zip(*(part.tolist() for part in parts), strict=True))
+    return "\r\n".join([*lines, ""]).encode()

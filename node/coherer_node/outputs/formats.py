@@ -16,6 +16,7 @@ from coherer_node.config.feeding import requested_formats, station_uuid
 from coherer_node.config.plan import Plan
 from coherer_node.outputs.backlog import Chunk
 from coherer_node.outputs.boundaries import count_messages
+from coherer_node.outputs.json_lines import MANY_MESSAGES, encode_lines, json_lines
 
 # The load test's format. Each JSON line has whether a batch is late, and its messages' capture
 # times, clocks and targets.
@@ -33,7 +34,6 @@ LINE_MEANINGS = {
 
 Notes = list[Gap] | list[Observation]  # gap records or events, which only JSON lines have
 
-_json_lines = msgspec.json.Encoder().encode_lines
 _resolve = cache(pkgutil.resolve_name)
 
 
@@ -55,6 +55,7 @@ class Formatter:
         self._extra_keys = {"type": "message", **self._stream, **({"late": True} if late else {})}
         self._extra_keys |= {} if recording is None else {"recording": recording}
         self._parser: Any = None
+        self._last_annotated: tuple[Array, Array] | None = None  # the last input and output
         self._last_parsed: tuple[Array | None, list[dict[str, Any]]] = None, []
         self._reducers: dict[str, Any] = {}  # by class path, so that formats can share a reducer
         self._reduced: dict[str, tuple[Array, Array]] = {}  # each reducer's last input and output
@@ -63,11 +64,19 @@ class Formatter:
             if (form := self._protocol.formats.get(name)) and form.reducer:
                 self._reducer(form.reducer)
 
+    def annotated(self, messages: Array) -> Array:
+        """Return the messages with the parser's annotations, which are cached for other formats."""
+        if not self._last_annotated or self._last_annotated[0] is not messages:
+            self._parser = self._parser or self._plan.part("parser")(self._receiver)
+            annotate = getattr(self._parser, "annotate", None)
+            self._last_annotated = messages, annotate(messages) if annotate else messages
+        return self._last_annotated[1]
+
     def fields(self, messages: Array) -> list[dict[str, Any]]:
         """Return the messages' parsed fields, which are cached for other formats to use."""
         if self._last_parsed[0] is not messages:
-            self._parser = self._parser or self._plan.part("parser")(self._receiver)
-            self._last_parsed = messages, self._parser.parse(messages)
+            annotated = self.annotated(messages)
+            self._last_parsed = messages, self._parser.parse(annotated)
         return self._last_parsed[1]
 
     def messages(self, name: str, messages: Array) -> bytes:
@@ -82,6 +91,8 @@ class Formatter:
             return [
                 Chunk(data, count_messages(name, data, count) if form and form.skips else count)
             ]
+        if name == "jsonl" or (form and form.annotated):
+            return [Chunk(line, 1) for line in self._write(name, messages, remote).splitlines(True)]
         each = (self._write(name, messages, remote, slice(n, n + 1)) for n in range(len(messages)))
         return [Chunk(data, 1) for data in each if data]
 
@@ -125,16 +136,21 @@ class Formatter:
             return b""
         if name == ARRIVALS:
             columns = (messages[column].tolist() for column in ("captured_ns", "clock", "target"))
-            return _json_lines([["late" in self._extra_keys, *columns]])
+            return encode_lines([["late" in self._extra_keys, *columns]])
         if name == "jsonl":
             extra_keys = self._extra_keys | ({"remote": True} if remote else {})
-            return _json_lines([extra_keys | fields for fields in self.fields(messages)[part]])
+            annotated = self.annotated(messages)
+            if len(messages) >= MANY_MESSAGES and hasattr(self._parser, "field_lists"):
+                return json_lines(extra_keys, messages, self._parser.field_lists(annotated))
+            return encode_lines([extra_keys | fields for fields in self.fields(messages)])
         form = self._protocol.formats[name]
         write = _resolve(form.writer)
+        if form.annotated:
+            return write(self.annotated(messages))
         return write(self.fields(messages)[part] if form.fields else messages[part])
 
     def notes(self, notes: Iterable[Gap | Observation]) -> bytes:
-        return _json_lines(list(map(self._note_fields, notes)))
+        return encode_lines(list(map(self._note_fields, notes)))
 
     def _note_fields(self, note: Gap | Observation) -> dict[str, Any]:
         if isinstance(note, Gap):

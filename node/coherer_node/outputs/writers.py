@@ -58,8 +58,8 @@ def _csv_cells(values: Array, kind: type) -> Array:
         distinct, which = np.unique(values.astype(kind), return_inverse=True)
         return np.array(list(map(str, distinct.tolist())), object)[which]
     texts = list(map(" ".join, values)) if kind is list else values.tolist()
-    if "".join(texts).isalnum() and all(texts):
-        return np.array(texts, object)
+    if "".join(texts).encode(errors="replace").isalnum() and all(texts):
+        return np.fromiter(texts, object, len(texts))
     cells = {text: _csv_text(text) for text in set(texts)}
     return np.array([cells[text] for text in texts], object)
 
@@ -73,21 +73,18 @@ class CsvFile:
 
     def write(self, table: Table) -> None:
         """Write the table. Most of its cells are empty, so only the others are handled."""
-        width, places, cells = len(self._kinds), [], []
-        for n, (key, kind) in enumerate(self._kinds.items()):
-            rows, values = table.column(key)
+        columns = [table.column(key) for key in self._kinds]
+        # A row's parts are its values, each after its commas, and then its last commas and its end.
+        sizes = 2 * np.bincount(np.concatenate([rows for rows, _ in columns])) + 1
+        parts, places = np.empty(sizes.sum(), object), sizes.cumsum() - sizes
+        commas = np.array(["," * n for n in range(len(columns))], object)
+        last_columns = np.zeros(table.length, np.intp)
+        for n, ((rows, values), kind) in enumerate(zip(columns, self._kinds.values(), strict=True)):
             if len(rows):
-                places.append(rows * width + n)
-                cells.append(_csv_cells(values, kind))
-        order = np.argsort(place := np.concatenate(places), kind="stable")
-        row, column = np.divmod(np.append(place[order], table.length * width), width)
-        # Every row has a target, so at most one row ends between one value and the next.
-        ends_row, before = np.diff(row, prepend=0) > 0, np.append(0, column[:-1])
-        commas = np.array(["," * n for n in range(width)], object)
-        gaps = commas[np.where(ends_row, width - 1, column) - before]
-        gaps[ends_row] += "\r\n" + commas[column[ends_row]]
-        parts = np.empty(2 * len(order) + 1, object)
-        parts[::2], parts[1::2] = gaps, np.concatenate(cells)[order]
+                at = places[rows]
+                parts[at], parts[at + 1] = commas[n - last_columns[rows]], _csv_cells(values, kind)
+                places[rows], last_columns[rows] = at + 2, n
+        parts[places] = (commas[::-1] + "\r\n")[last_columns]
         self._file.write("".join(parts.tolist()).encode(errors="replace"))
 
     def close(self) -> None:

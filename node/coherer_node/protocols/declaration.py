@@ -68,6 +68,9 @@ class Format:
     reducer: str | None = None
     dialogue: str | None = None
     description: str = ""  # for the reference
+    # Whether the writer takes the result of the parser's `annotate`. It then writes lines of text,
+    # and at most one for each message.
+    annotated: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -312,7 +315,8 @@ class Protocol:
 
     def has_fields(self, name: str) -> bool:
         """Return whether the named format is written from parsed messages."""
-        return name == "jsonl" or (name in self.formats and self.formats[name].fields)
+        form = self.formats.get(name)
+        return name == "jsonl" or bool(form and (form.fields or form.annotated))
 
     def load(self, part: str) -> Any:
         """Import the part that a field names. A dot reaches a nested field: "map.tracker"."""

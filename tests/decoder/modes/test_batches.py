@@ -80,7 +80,7 @@ def test_a_mode_ac_reply_has_a_squawk_and_may_have_an_altitude(digits, expected)
 def test_a_mode_ac_reply_is_written_as_avr_but_gives_no_sbs_observation_or_aircraft():
     messages, picture = heard(b"\x77\x00", b"\x20\x00"), AircraftMap(None, 1)
     assert avr(messages) == b"@0000000000007700;\n@0000000000002000;\n"
-    assert sbs(FieldParser().parse(messages)) == b""
+    assert sbs(FieldParser().annotate(messages)) == b""
     assert FieldParser().observations(messages) == []
     picture.update(messages, 0)
     assert picture.files(0, 0)["aircraft.json"] == {"now": 0, "messages": 0, "aircraft": []}

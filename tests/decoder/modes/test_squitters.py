@@ -13,7 +13,7 @@ from coherer_decoder.modes.fields import FieldParser
 from coherer_dsp.modes.address import NON_ICAO, announced_target
 from coherer_node.modes.text_formats import sbs
 from coherer_node.protocols.registry import PROTOCOLS
-from tests.support.aircraft import ADDRESS, block, fields, reply, squitter, surface_block
+from tests.support.aircraft import ADDRESS, block, fields, heard, reply, squitter, surface_block
 
 ALTITUDE = encoding.altitude_code(1500)
 
@@ -33,7 +33,8 @@ def has_fields(found, **expected):
 
 
 def sbs_columns(*messages):
-    return sbs([read(*messages) | {"captured_ns": 0}]).decode().rstrip("\r\n").split(",")[10:]
+    last = FieldParser().annotate(heard(*messages))[-1:]
+    return sbs(last).decode().rstrip("\r\n").split(",")[10:]
 
 
 def test_a_surface_angle_is_a_track_until_the_aircraft_says_that_it_is_a_heading():
@@ -143,7 +144,7 @@ def test_the_kernel_and_the_parser_agree_on_which_addresses_are_icao():
         assert target == ADDRESS + NON_ICAO * found.get("anonymous", False)
         if target != ADDRESS:
             apart += 1
-            assert sbs([found | {"captured_ns": 0}]) == b""
+            assert sbs(FieldParser().annotate(heard(message))) == b""
     assert apart > 4 * 32 * 6
 
 

@@ -231,9 +231,9 @@ def test_a_port_that_was_asked_for_and_is_taken_stops_the_start(sky):
 @pytest.fixture
 def poison(monkeypatch):
     """Return messages whose parsing raises an exception."""
-    fields = Formatter.fields
+    real = Formatter.annotated
     monkeypatch.setattr(
-        Formatter, "fields", lambda self, m: 1 / 0 if 0xBAD in m["target"] else fields(self, m)
+        Formatter, "annotated", lambda self, m: 1 / 0 if 0xBAD in m["target"] else real(self, m)
     )
     return messages_of(*positions(0xBAD, 47))
 
