@@ -58,6 +58,9 @@ MAX_GROUP_FRAMES = 16
 # This value in place of the last error mask marks a frame that seems to hold its target's callsign.
 # Targets have fewer than 32 bits, so a reader that takes it for a mask matches no target with it.
 IDENTIFIES = 1 << 31
+# This value in the same place marks a frame whose span has OVERSAMPLING times the signal's rate.
+# Its `span_count` and `span_lead` count its own samples, and its `sample` counts the signal's.
+OVERSAMPLED, OVERSAMPLING = IDENTIFIES + 1, 4
 
 SOFT_PER_NAT = 4  # A soft bit is an int8 that holds 4 ln(P(1) / P(0)).
 
@@ -80,6 +83,19 @@ def new_frames(count: int) -> Array:
     frames = np.zeros(count, FRAME)
     frames["frame_class"] = FrameClass.OTHER
     return frames
+
+
+def oversampling(frames: Array) -> Array:
+    """Return the sample rate of each frame's span, as a multiple of the signal's rate."""
+    return np.where(frames["error_masks"][:, -1] == OVERSAMPLED, OVERSAMPLING, 1)
+
+
+def burst_samples(frames: Array) -> Array:
+    """Return each span's length after its frame's `sample`, in the signal's samples.
+
+    A GIVEN_UP frame has no span, and has that length in its `span_lead`.
+    """
+    return abs(frames["span_count"].astype(np.int64) - frames["span_lead"]) // oversampling(frames)
 
 
 def are_assigned(frames: Array) -> bool:

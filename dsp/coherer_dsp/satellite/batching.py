@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from coherer_core.frames.batch import Batch
-from coherer_core.frames.header import ASSIGNED, ERROR_MASKS, GIVEN_UP, new_frames
+from coherer_core.frames.header import ASSIGNED, ERROR_MASKS, GIVEN_UP, OVERSAMPLED, new_frames
 from coherer_core.frames.signal import Signal
 from coherer_core.records.targets import target_key
 from coherer_core.wire import MAX_NAMES
@@ -55,6 +55,8 @@ class Batcher:
             # Each name is recorded, so that `--watch` on any of the satellites protects the frame.
             for n, name in enumerate(names[:ERROR_MASKS]):
                 frame["error_masks"][n] = target ^ target_key(name)
+            if each.oversampling > 1:
+                frame["error_masks"][-1] = OVERSAMPLED
             for name, value in estimate._asdict().items():
                 frame[name] = value
             if each.samples is None:

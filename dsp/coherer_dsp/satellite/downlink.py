@@ -8,7 +8,7 @@ Its soft bytes hold its `Downlink` as JSON, so a spilled frame can be decoded af
 have changed. The JSON names of the fields of `Downlink` and `Mode` are therefore a stored format.
 
 A wide channel's span has its downlink's `oversampling` times RATE_HZ. The span's lead and tail are
-counted in its own samples, and the frame's `sample` at RATE_HZ.
+counted in its own samples, and the frame's `sample` at RATE_HZ. Its header is marked OVERSAMPLED.
 
 A channel that was shed for lack of memory gives frames with the flag GIVEN_UP. Such a frame has no
 body, and its `span_lead` is the number of samples that it would have owned.

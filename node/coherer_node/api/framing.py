@@ -9,7 +9,7 @@ from typing import Literal, Unpack
 
 import numpy as np
 
-from coherer_core.frames.header import SOFT_PER_NAT
+from coherer_core.frames.header import SOFT_PER_NAT, oversampling
 from coherer_core.kernels import Array
 from coherer_decoder.columns import columns_of
 from coherer_node.api.columns import as_columns
@@ -44,7 +44,7 @@ class Frame:
         soft_bits: The log-likelihood ratio ln(P(1) / P(0)) of each bit. The array is empty if the
             protocol's bits are demodulated by the decoder and not by the DSP stage.
         samples: The complex samples around the burst, with DC and carriers removed.
-        rate_hz: The sample rate of `samples`, which may be lower than the recording's.
+        rate_hz: The sample rate of `samples`, which may differ from the recording's.
         lead: The index in `samples` at which the burst starts.
         messages: The messages that were decoded from the frame.
     """
@@ -99,6 +99,7 @@ class Framing(Results[Frame]):
                 ):
                     by_frame[n].append(message)
                 bodies = frames[["soft_at", "soft_count", "span_lead", "sample"]].tolist()
+                rates_hz = (batch.signal.rate_hz * oversampling(frames)).tolist()
                 for n, header in enumerate(frames[list(HEADER)].tolist()):
                     at, count, lead, sample = bodies[n]
                     span = unsent.pop(sample) if sample in unsent else batch.samples(n).copy()
@@ -107,7 +108,7 @@ class Framing(Results[Frame]):
                         **dict(zip(HEADER, header, strict=True)),
                         fate="decoded" if by_frame[n] else "rejected",
                         soft_bits=soft / np.float32(SOFT_PER_NAT), samples=span,
-                        rate_hz=batch.signal.rate_hz, lead=lead, messages=tuple(by_frame[n]),
+                        rate_hz=rates_hz[n], lead=lead, messages=tuple(by_frame[n]),
                     )  # fmt: skip
 
     def columns(self) -> dict[str, Array]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coherer_core.frames.batch import Batch
-from coherer_core.frames.header import FRAME
+from coherer_core.frames.header import FRAME, burst_samples, oversampling
 from coherer_core.kernels import Array
 from coherer_core.records.targets import TargetNames
 from coherer_decoder.messages import ANY_MESSAGE, target_names
@@ -80,7 +80,7 @@ class Trace:
         names.learn(target_names(messages))
         samples = counted.nbytes // plan.signal.sample_format.sample_bytes
         samples += sum(each.pause_samples for each in plan.recording.segments)
-        ends = frames["sample"] + frames["span_count"].astype(np.int64) - frames["span_lead"]
+        ends = frames["sample"] + burst_samples(frames)
         ends = np.maximum.accumulate(ends * (plan.signal.rate_hz / plan.frame_signal.rate_hz))
         cpu = CpuTimes(dsp_s, decoder_s, min(successes_s, decoder_s))
         return cls(frames, np.minimum(ends, samples - 1), messages, names, samples, cpu)
@@ -104,7 +104,8 @@ class Trace:
         )
         order = np.argsort(own, kind="stable")
         index = order[nearest(own[order], other)]
-        allowed = SAME_BURST_SPAN_SHARE * np.median(self.frames["span_count"]) + 1
+        spans = self.frames["span_count"] / oversampling(self.frames)
+        allowed = SAME_BURST_SPAN_SHARE * np.median(spans) + 1
         return np.where(np.abs(own[index] - other) <= allowed, index, -1)
 
 

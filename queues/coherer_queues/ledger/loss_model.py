@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coherer_core.efforts import EFFORTS
-from coherer_core.frames.header import LEAST_EFFORT_SHIFT, FrameClass
+from coherer_core.frames.header import LEAST_EFFORT_SHIFT, FrameClass, burst_samples
 from coherer_core.kernels import Array
 from coherer_core.records.gaps import Gap
 from coherer_queues.ledger.faint_targets import FaintTargets
@@ -151,11 +151,9 @@ class LossModel:
         chances = frames["chance"]
         least = np.minimum(frames["flags"] >> LEAST_EFFORT_SHIFT, self.ceiling).astype(np.intp)
         if self.by_channel:
-            # A frame without its samples has a span of 0, and their number in `span_lead`.
-            samples = abs(frames["span_count"].astype(np.int64) - frames["span_lead"])
             cells = frames["channel"].astype(np.intp) * (len(CHANNEL_CHANCE_EDGES) + 1)
             cells += CHANNEL_CHANCE_EDGES.searchsorted(chances)
-            return Strata(cells, chances * (samples / self.rate_hz), least)
+            return Strata(cells, chances * (burst_samples(frames) / self.rate_hz), least)
         groups = least * (len(CHANCE_EDGES) + 1) + CHANCE_EDGES.searchsorted(chances)
         bands = groups * (len(SNR_EDGES_DB) + 1) + SNR_EDGES_DB.searchsorted(frames["snr_db"])
         cells = 2 * bands + (frames["frame_class"] == FrameClass.POSITION)

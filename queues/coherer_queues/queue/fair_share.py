@@ -10,7 +10,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from coherer_core.frames.batch import Batch
-from coherer_core.frames.header import GIVEN_UP, FrameClass
+from coherer_core.frames.header import GIVEN_UP, FrameClass, oversampling
 from coherer_core.kernels import Array
 
 # The time constant with which used air time is forgotten. A longer one is fair over a longer time,
@@ -20,6 +20,11 @@ MEMORY_S = 20.0
 # fairness for less.
 HALVING_AIR_TIME_S = 1.0
 MAX_TARGETS = 4096  # Beyond this many, the target that was charged longest ago is forgotten.
+
+
+def _air_times_s(batch: Batch) -> list[float]:
+    rates_hz = batch.signal.rate_hz * oversampling(batch.frames)
+    return list(map(float, batch.frames["span_count"] / rates_hz))
 
 
 class FairShare:
@@ -35,13 +40,13 @@ class FairShare:
 
         A watched target is not held to its share.
         """
-        factors, rate_hz = np.ones(len(batch)), batch.signal.rate_hz
-        rows = batch.frames[["target", "span_count", "frame_class", "flags"]].tolist()
-        for n, (target, samples, frame_class, flags) in enumerate(rows):
+        factors, times_s = np.ones(len(batch)), _air_times_s(batch)
+        rows = batch.frames[["target", "frame_class", "flags"]].tolist()
+        for n, (target, frame_class, flags) in enumerate(rows):
             if flags & GIVEN_UP:  # Such a frame never enters the queue.
                 continue
             used_s, at_ns = self._used.pop(target, (0.0, now_ns))
-            used_s = used_s * math.exp(min(at_ns - now_ns, 0) * 1e-9 / MEMORY_S) + samples / rate_hz
+            used_s = used_s * math.exp(min(at_ns - now_ns, 0) * 1e-9 / MEMORY_S) + times_s[n]
             self._used[target] = used_s, now_ns
             watched = frame_class == FrameClass.WATCHED
             share = 1 if watched else HALVING_AIR_TIME_S / (HALVING_AIR_TIME_S + used_s)
@@ -52,7 +57,8 @@ class FairShare:
 
     def refund(self, batch: Batch) -> None:
         """Give back the air time of frames that left the queue without being tried."""
-        for target, samples, flags in batch.frames[["target", "span_count", "flags"]].tolist():
+        rows = batch.frames[["target", "flags"]].tolist()
+        for (target, flags), time_s in zip(rows, _air_times_s(batch), strict=True):
             if (used := self._used.get(target)) and not flags & GIVEN_UP:
                 used_s, at_ns = used
-                self._used[target] = max(used_s - samples / batch.signal.rate_hz, 0), at_ns
+                self._used[target] = max(used_s - time_s, 0), at_ns

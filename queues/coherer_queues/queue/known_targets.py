@@ -7,7 +7,7 @@ mask. The guess is tried with every subset of those masks, which gives 64 addres
 
 import numpy as np
 
-from coherer_core.frames.header import CLEAN, ERROR_MASKS, IDENTIFIES
+from coherer_core.frames.header import CLEAN, ERROR_MASKS, IDENTIFIES, OVERSAMPLED
 from coherer_core.hashing import hash_index
 from coherer_core.kernels import Array, Record, kernel, trailing_zeros
 
@@ -92,7 +92,7 @@ def rebuild_bloom(tables: Array, now_ns: int) -> None:
 def count_guesses(frame: Record) -> int:
     """Return the number of steps in which `next_guess` visits every subset of the frame's masks."""
     masks = 0 if frame.flags & CLEAN else ERROR_MASKS
-    while masks and frame.error_masks[masks - 1] in (0, IDENTIFIES):
+    while masks and frame.error_masks[masks - 1] in (0, IDENTIFIES, OVERSAMPLED):
         masks -= 1
     return 1 << masks
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coherer_core.frames.header import burst_samples
 from coherer_core.kernels import Array
 
 # This many frames are two minutes of a busy sky. They take 7 MB here, and 30 MB as annotations.
@@ -43,8 +44,7 @@ class FateLog:
         """Note the same fate for all these frames."""
         rows = np.empty(len(frames := frames[-MAX_FRAMES:]), ROW)
         rows["first"], rows["snr_db"] = self.first_samples(frames), frames["snr_db"]
-        burst_samples = frames["span_count"] - frames["span_lead"].astype(np.int64)
-        rows["count"] = burst_samples * self._decimation
+        rows["count"] = burst_samples(frames) * self._decimation
         with self._lock:
             rows["fate"] = self._numbers.setdefault(label, len(self._numbers))
             self._rows[np.arange(self._count, self._count + len(rows)) % MAX_FRAMES] = rows
@@ -59,7 +59,7 @@ class FateLog:
     def between(self, first: int, end: int) -> list[Fate]:
         """Return the fates of the frames that start in a range of samples.
 
-        A frame that carries no samples is given the usual length of those that do.
+        A frame whose length is not known is given the usual length of the others.
         """
         with self._lock:
             rows, labels = self._rows[: self._count], list(self._numbers)
