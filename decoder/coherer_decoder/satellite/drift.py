@@ -27,6 +27,7 @@ EDGE_SHARE = 0.3  # A signal reaches as far as its spectrum has this share of it
 PAUSE_ROWS, PAUSE_SMOOTHINGS = 4, 3
 LONGEST_PAUSE_S = WINDOW_S
 MIN_PAUSE_DEPTH = 0.45  # A pause lowers the height by this much, and by half. Noise does not.
+MAX_PAUSE_HEIGHT = 0.6  # Over this lies a weak burst between two strong ones.
 
 
 class Heights(NamedTuple):
@@ -55,10 +56,11 @@ class Heights(NamedTuple):
         """Return the row in the middle of each clear pause, after which the frequency may jump."""
         rows = ndimage.uniform_filter1d(self.rows, PAUSE_ROWS, axis=0)
         level = bb.moving_mean(rows, PAUSE_SMOOTHINGS * self.smoothing_bins).max(axis=1)
-        beside = ndimage.grey_closing(
-            level, round(LONGEST_PAUSE_S / self.row_s) | 1, mode="constant"
-        )
+        width = round(LONGEST_PAUSE_S / self.row_s) | 1
+        # Without the padding, no pause would be found within half of that width of an end.
+        beside = ndimage.grey_closing(np.pad(level, width), width)[width:-width]
         is_pause = beside - level > np.maximum(MIN_PAUSE_DEPTH, beside / 2)
+        is_pause &= level < MAX_PAUSE_HEIGHT
         edges = np.flatnonzero(np.diff(is_pause, prepend=False, append=False))
         return np.asarray(edges.reshape(-1, 2).sum(axis=1) // 2)
 

@@ -1,8 +1,8 @@
 """Look again at the strong bursts in which a span's first reception found no packet.
 
-Estimates over a whole span miss three kinds of strong burst: one with little preamble or tail in an
-FM receiver's loud noise, one whose data repeats a byte and so shows no baud rate, and AFSK on
-unusual tones.
+Estimates over a whole span miss four kinds of strong burst: one with little preamble or tail in an
+FM receiver's loud noise, one whose data repeats a byte and so shows no baud rate, AFSK on unusual
+tones, and one that shares its frame with a burst on another frequency.
 """
 
 import math
@@ -15,6 +15,8 @@ from coherer_decoder.satellite.demodulators.tones import measured_waveform
 from coherer_decoder.satellite.identification.search import search, try_waveform
 from coherer_decoder.satellite.receiver import distinct, receive
 from coherer_decoder.satellite.symbols import Reception, Span, Symbols
+from coherer_decoder.satellite.time_scaling import bursts_between_pauses
+from coherer_dsp.satellite.cutting import joins_bursts
 from coherer_dsp.satellite.downlink import RATE_HZ, Mode
 from coherer_dsp.satellite.mode_names import BELL_202_DEVIATION_HZ
 
@@ -89,6 +91,33 @@ def _shifted(
     return lambda s, mode: on_symbols(s._replace(positions=s.positions + shift), mode)
 
 
+def _holds_packet(first: float, end: float, found: Sequence[Reception]) -> bool:
+    return any(r.first_sample < end and first < r.end_sample for r in found)
+
+
+def _moved(heard: Sequence[Reception], shift: float) -> list[Reception]:
+    return [
+        r._replace(first_sample=r.first_sample + shift, end_sample=r.end_sample + shift)
+        for r in heard
+    ]
+
+
+def _each_alone(
+    span: Span, found: Sequence[Reception], modes: Sequence[Mode], effort: str
+) -> Iterator[Reception]:
+    """Yield the packets of the bursts in IQ that share a frame, as their pauses may be fades."""
+    joining = [mode for mode in modes if joins_bursts(mode)]
+    if span.audio or span.rate_hz != RATE_HZ or not joining:
+        return
+    slowest = min(joining, key=lambda mode: mode.baud)
+    if not _fitting([slowest], span):
+        return
+    for part, offset_hz in bursts_between_pauses(span, slowest)[:MAX_BURSTS]:
+        if not _holds_packet(part.start, part.stop, found):
+            burst = Span(span.samples[part], offset_hz)
+            yield from _moved(receive(burst, _fitting(modes, burst), effort), part.start)
+
+
 def _unexplained(span: Span, found: Sequence[Reception]) -> Iterator[tuple[Span, float]]:
     """Yield each burst that holds no packet, with its place. The DSP stage has isolated IQ's."""
     if not span.audio:
@@ -96,8 +125,7 @@ def _unexplained(span: Span, found: Sequence[Reception]) -> Iterator[tuple[Span,
         return
     scale = RATE_HZ / span.rate_hz
     for burst in find_bursts(span.samples)[:MAX_BURSTS]:
-        first, end = scale * burst.start, scale * burst.stop
-        if not any(r.first_sample < end and first < r.end_sample for r in found):
+        if not _holds_packet(scale * burst.start, scale * burst.stop, found):
             samples, start = isolated(span.samples, burst)
             on_symbols = span.on_symbols and _shifted(span.on_symbols, scale * start)
             yield span._replace(samples=samples, on_symbols=on_symbols), scale * start
@@ -106,7 +134,7 @@ def _unexplained(span: Span, found: Sequence[Reception]) -> Iterator[tuple[Span,
 def _is_stray(burst: Span, shift: float, span: Span, found: Sequence[Reception]) -> bool:
     """Return whether a burst is cut off by the span, or so near a packet as to be its preamble."""
     first, end = shift - NEAR_SAMPLES, shift + burst.duration_s * RATE_HZ + NEAR_SAMPLES
-    is_near = any(r.first_sample < end and first < r.end_sample for r in found)
+    is_near = _holds_packet(first, end, found)
     return is_near or shift == 0 or end > span.duration_s * RATE_HZ + NEAR_SAMPLES / 2
 
 
@@ -114,7 +142,7 @@ def second_look(
     span: Span, found: list[Reception], modes: Sequence[Mode], may_search: bool, effort: str
 ) -> list[Reception]:
     """Return the packets `found` in a span, with those of its other strong bursts."""
-    more: list[Reception] = []
+    more = [] if may_search else list(_each_alone(span, found, modes, effort))
     failures, effort = 0, "fast" if effort == "fast" else "balanced"
     for burst, shift in _unexplained(span, found):
         known = list(dict.fromkeys([*modes, *(r.packet.mode for r in found + more)]))
@@ -124,8 +152,5 @@ def second_look(
         if may_search and not (heard or is_stray) and failures < MAX_FAILURES:
             heard = _identified(burst, known, effort)
             failures += not heard
-        more += [
-            r._replace(first_sample=r.first_sample + shift, end_sample=r.end_sample + shift)
-            for r in heard
-        ]
+        more += _moved(heard, shift)
     return distinct(found + more) if more else found

@@ -6,6 +6,7 @@ relabelled. A slow signal is freed of its drift, mixed down to 0 Hz and decimate
 """
 
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,8 @@ Demodulate = Callable[[Span, Mode, str], Iterator[Symbols]]
 SCALED_BAUD = 1200.0  # A slow signal is made to look like this rate,
 SCALED_REACH_HZ = 6500.0  # or like a lower one if its tones would then lie further out than this.
 OFFSET_ERROR_HZ = 600.0  # The DSP stage may take one of FSK's tones for the centre.
+# A burst is sought this far from its frame's offset. More could reach another downlink.
+BURST_REACH_HZ = 4000.0
 DRIFT_REACH_HZ_PER_S = 1.2 * DRIFT_HZ_PER_S
 # The spectra that show a signal's shape are this many symbols long, and are smoothed over this
 # share of the baud rate. Longer ones are smeared by the drift.
@@ -83,6 +86,22 @@ def steadied(samples: Array, centre_hz: float, mode: Mode) -> tuple[Steady, floa
     centres_hz, reaches_hz = zip(*map(drift.centre_and_reach_hz, bursts), strict=True)
     rows_hz = np.repeat(centres_hz, [len(burst.rows) for burst in bursts])
     return steady.shifted(rows_hz, heights.row_s), max(*reaches_hz, MIN_REACH_BAUDS * mode.baud)
+
+
+def bursts_between_pauses(span: Span, mode: Mode) -> list[tuple[slice, float]]:
+    """Return the samples and the offset of each burst in a span's IQ, if there are several."""
+    rate_hz = min(2 * (Occupancy.of(mode).whole_hz + BURST_REACH_HZ), RATE_HZ)
+    whole = bb.Baseband(bb.normalised(span.samples), RATE_HZ, 0.0)
+    band = decimated(whole, rate_hz, span.offset_hz)
+    heights = drift.Heights.of(band, SHAPE_SYMBOLS / mode.baud, SHAPE_SMOOTHING_BAUDS * mode.baud)
+    if not len(pauses := heights.pauses()):
+        return []
+    edges = [0, *np.rint(pauses * heights.row_s * RATE_HZ).astype(int).tolist(), len(span.samples)]
+    bursts = [
+        (slice(first, end), band.centre_hz + drift.centre_and_reach_hz(burst)[0])
+        for (first, end), burst in zip(pairwise(edges), heights.split(pauses), strict=False)
+    ]
+    return [(part, hz) for part, hz in bursts if abs(hz - span.offset_hz) < BURST_REACH_HZ]
 
 
 def _refined(steady: Steady, reach_hz: float, mode: Mode) -> Steady:

@@ -20,7 +20,7 @@ from coherer_dsp.satellite.burst_estimate import (
     snr_margin,
 )
 from coherer_dsp.satellite.burst_sums import BurstSums
-from coherer_dsp.satellite.cutting import MIN_CUT_S, TAIL_CELLS, Cut, Cutter
+from coherer_dsp.satellite.cutting import MIN_CUT_S, TAIL_CELLS, Cut, Cutter, joins_bursts
 from coherer_dsp.satellite.downlink import (
     FAST_BAUD,
     MAX_OFFSET_HZ,
@@ -225,7 +225,9 @@ class Channel:
         frames: list[PendingFrame] = []
         for sums, cleaning in self._signals(cut, samples):
             estimator = functools.partial(self._estimate, sums)
-            taken = [each.attribution.estimate for each in frames]
+            # Filters can spoil bursts that follow each other, which the decoder parts by time.
+            is_needed = cleaning.gains is None and any(map(joins_bursts, self._slowed_modes))
+            taken = [] if is_needed else [each.attribution.estimate for each in frames]
             frames += [
                 frame(each, cleaning)
                 for each in attributor.attribute(

@@ -25,6 +25,9 @@ TAIL_CELLS = math.ceil(TAIL_SAMPLES / CELL_SAMPLES)
 # A burst's frame has a margin on each side, which also bridges a fade. The least margin covers the
 # partial cells at the stream's ends.
 MIN_MARGIN_CELLS = 2
+# With no code, the margin only has to cover this much preamble. A margin that is longer than it is
+# with no mode given would join slow bursts, whose frequencies may differ.
+PREAMBLE_SYMBOLS = 64
 UNSETTLED_CELLS = 12  # For this long after a start, the noise floor may hide a weak downlink.
 SETTLING_SYMBOLS = 128  # A descrambler, a trellis and the estimates need these before a packet.
 SLOW_CLOCK_FACTOR = 1.05  # A slow transmitter's packet lasts up to this much longer than nominal.
@@ -38,9 +41,15 @@ def _cells(seconds: float) -> int:
     return math.ceil(seconds * RATE_HZ / CELL_SAMPLES)
 
 
-def _longest_fade_s(mode: Mode) -> float:
-    """Return the longest fade through which the mode's code could still recover a packet."""
-    return mode.declaration.fade_symbols * mode.interleaving / mode.baud
+def margin_s(mode: Mode) -> float:
+    """Return a burst's margin, which covers any fade through which the code recovers a packet."""
+    fade_s = mode.declaration.fade_symbols * mode.interleaving / mode.baud
+    return max(fade_s, PREAMBLE_SYMBOLS / max(mode.baud, ASSUMED_MODE.baud))
+
+
+def joins_bursts(mode: Mode) -> bool:
+    """Return whether the mode's frames may hold bursts that would be apart with no mode given."""
+    return margin_s(mode) > margin_s(ASSUMED_MODE)
 
 
 class Cut(NamedTuple):
@@ -60,7 +69,7 @@ class Cutter:
         overlap_s = max(
             SLOW_CLOCK_FACTOR * m.longest_packet_s + SETTLING_SYMBOLS / m.baud for m in modes
         )
-        self._margin = max(_cells(max(map(_longest_fade_s, modes))), MIN_MARGIN_CELLS)
+        self._margin = max(_cells(max(map(margin_s, modes))), MIN_MARGIN_CELLS)
         self._length = _cells(min(max(CUT_OVERLAPS * overlap_s, MIN_CUT_S), MAX_CUT_S))
         longest = self._length + 2 * self._margin + MAX_RISE_CELLS + 2 * TAIL_CELLS
         self._overlap = min(_cells(overlap_s), MAX_SPAN_SAMPLES // CELL_SAMPLES - longest)

@@ -60,8 +60,8 @@ class Framing(NamedTuple):
     longest_symbols: float | Callable[[Any], float]
     check: Check  # the check that a repaired packet has passed
     # The longest fade that its code recovers from, for each interleaved codeword. A burst's frame
-    # has so much margin. With no code, the margin only has to cover some of the preamble.
-    fade_symbols: float = 64
+    # has at least so much margin.
+    fade_symbols: float = 0
     # With no mode given, the framing is sought only in these modulations.
     modulations: tuple[str, ...] = ("fsk", "afsk", "bpsk")
     options: tuple[str, ...] = ()  # the fields of `Mode` that SatYAML sets
@@ -87,7 +87,7 @@ _GOMSPACE_SYMBOLS = SYNC_BITS + 8 * (3 + RS_BYTES)
 _RS_FADE = 8 * RS_PARITY_BYTES
 _CCSDS = "frame_size", "interleaving", "dual_basis", "differential", "convolutional", "randomised"
 _MOBITEX: Final = _OUT + "mobitex:MOBITEX", 104 + 32 * 240, "crc16", 2 * 240, ("fsk",)
-_SNET: Final = _IN + "snet:DEFRAMER", _OUT + "snet:SNET", SYNC_BITS + 4096, "crc16", 64, ("afsk",)
+_SNET: Final = _IN + "snet:DEFRAMER", _OUT + "snet:SNET", SYNC_BITS + 4096, "crc16", 0, ("afsk",)
 
 # AO-40 FEC recovers from a fade of 14 lines of its interleaver.
 _AO40_LONG: tuple[int, Check, int] = 5200, "code", 14 * 80
@@ -99,7 +99,7 @@ def simple_framing(layout: Layout, *satyaml: str, **changes: Any) -> Framing:
     """Return the line of a framing that a layout describes. Its first SatYAML name is its title."""
     names = satyaml or (layout.name,)
     check: Check = "code" if layout.parity_bytes else "crc32" if layout.crc_bytes > 2 else "crc16"
-    fade_symbols = _RS_FADE if layout.parity_bytes else Framing._field_defaults["fade_symbols"]
+    fade_symbols = _RS_FADE if layout.parity_bytes else 0
     line = Framing(
         layout.name, names[0], names, _IN + "simple:DEFRAMER", _OUT + "simple:ENCODER",
         layout.longest_symbols, check, fade_symbols, layout=layout,
@@ -109,15 +109,7 @@ def simple_framing(layout: Layout, *satyaml: str, **changes: Any) -> Framing:
 
 _fsk = functools.partial(simple_framing, modulations=("fsk",))
 _CC11XX = CRCS["cc11xx"]
-# HADES is so slow that the usual margin would join bursts, whose frequencies may differ.
-_HADES: tuple[str, str, int, Check, int, tuple[str]] = (
-    _IN + "hades:DEFRAMER",
-    _OUT + "simple:HADES",
-    16 + 8 * 135,
-    "crc16",
-    8,
-    ("fsk",),
-)
+_HADES: Final = _IN + "hades:DEFRAMER", _OUT + "simple:HADES", 16 + 8 * 135, "crc16", 0, ("fsk",)
 
 _AX25_NOTE = (
     "A packet may have 2,200 bytes. One of over about 400 is joined from several frames, so it is "
