@@ -20,7 +20,7 @@ from coherer_decoder.satellite import receiver
 from coherer_decoder.satellite.framings.long_packets import Joiner, Piece, find_pieces
 from coherer_decoder.satellite.identification.memory import ModeMemory
 from coherer_decoder.satellite.identification.search import search
-from coherer_decoder.satellite.identification.stitching import Patch, Stitcher, keep_best
+from coherer_decoder.satellite.identification.stitching import Patch, Stitcher, best_patches
 from coherer_decoder.satellite.second_look import second_look
 from coherer_decoder.satellite.symbols import Reception, Span, Symbols
 from coherer_decoder.satellite.transports import Unpacker
@@ -115,14 +115,14 @@ def _span(batch: Batch, job: Job) -> Span:
 def _receive(span: Span, job: Job, modes: tuple[Mode, ...], effort: str) -> Heard:
     """Receive a frame. If its downlink lists no mode, the search tries `modes` first."""
     pieces: list[Piece] = []
-    patches: list[Patch] = []
+    attempts: list[tuple[Symbols, Mode]] = []
     framings = {mode.framing for mode in job.downlink.modes}
 
     def keep_pieces(symbols: Symbols, waveform: Mode) -> None:
         found = find_pieces(symbols, waveform)
         pieces.extend(p for p in found if not framings or p.mode.framing in framings)
         if not framings:
-            keep_best(patches, symbols, waveform)
+            attempts.append((symbols, waveform))
 
     span = span._replace(on_symbols=keep_pieces, layouts=job.downlink.layouts)
     may_search = not job.downlink.modes
@@ -132,7 +132,7 @@ def _receive(span: Span, job: Job, modes: tuple[Mode, ...], effort: str) -> Hear
         r.packet.mode.baud > SLOW_BAUD and not r.packet.mode.declaration.stitched
         for r in receptions
     )
-    return Heard(receptions, pieces, () if is_explained else patches)
+    return Heard(receptions, pieces, () if is_explained else best_patches(attempts))
 
 
 def _clamp_time(time: float) -> int:

@@ -5,6 +5,7 @@ FM receiver's loud noise, one whose data repeats a byte and so shows no baud rat
 tones, and one that shares its frame with a burst on another frequency.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
@@ -37,6 +38,8 @@ MAX_BURSTS, MAX_FAILURES = 24, 2
 NEAR_SAMPLES = 0.2 * RATE_HZ  # Once a mode is known, no other is sought this near to a packet.
 SAME_TONE_BAUDS = 0.06  # The detector itself finds tones that are this near.
 
+MeasureTones = Callable[[], Mode | None]
+
 
 def _same_tones(a: Mode, b: Mode) -> bool:
     deviations_hz = [abs(mode.deviation_hz or BELL_202_DEVIATION_HZ) for mode in (a, b)]
@@ -48,10 +51,12 @@ def _fitting(modes: Sequence[Mode], burst: Span, most_symbols: float = math.inf)
     return [mode for mode in modes if MIN_SYMBOLS < mode.baud * burst.duration_s < most_symbols]
 
 
-def _at_measured_tones(burst: Span, modes: Sequence[Mode], effort: str) -> list[Reception]:
+def _at_measured_tones(
+    burst: Span, measure: MeasureTones, modes: Sequence[Mode], effort: str
+) -> list[Reception]:
     """Receive a burst in the AFSK modes, with its own tones in place of theirs."""
     modes = [mode for mode in modes if mode.modulation == "afsk"]
-    if not (modes and (tones := measured_waveform(burst))):
+    if not (modes and (tones := measure())):
         return []
     given = {
         replace(mode, af_carrier_hz=tones.af_carrier_hz, deviation_hz=tones.deviation_hz): mode
@@ -64,7 +69,9 @@ def _at_measured_tones(burst: Span, modes: Sequence[Mode], effort: str) -> list[
     ]
 
 
-def _identified(burst: Span, known: Sequence[Mode], effort: str) -> list[Reception]:
+def _identified(
+    burst: Span, measure: MeasureTones, known: Sequence[Mode], effort: str
+) -> list[Reception]:
     """Return the packets of a burst in any mode."""
     if burst.rate_hz != RATE_HZ:  # The downlink's ordinary channel tries the slower waveforms.
         return search(burst, (), "fast")
@@ -75,7 +82,7 @@ def _identified(burst: Span, known: Sequence[Mode], effort: str) -> list[Recepti
         if not known:
             waveforms += _fitting(SCRAMBLED, burst, SHORT_SYMBOLS)
             waveforms += _fitting(UNSCRAMBLED, burst)
-    if tones := measured_waveform(burst):
+    if tones := measure():
         usual = UNSCRAMBLED[0]
         tones = usual if tones.baud == usual.baud and _same_tones(tones, usual) else tones
         waveforms = [tones, *(waveform for waveform in waveforms if waveform != tones)]
@@ -147,10 +154,11 @@ def second_look(
     for burst, shift in _unexplained(span, found):
         known = list(dict.fromkeys([*modes, *(r.packet.mode for r in found + more)]))
         retried = _fitting(known, burst) if len(burst.samples) < len(span.samples) else []
-        heard = receive(burst, retried, "fast") or _at_measured_tones(burst, known, effort)
+        tones = functools.cache(functools.partial(measured_waveform, burst))
+        heard = receive(burst, retried, "fast") or _at_measured_tones(burst, tones, known, effort)
         is_stray = bool(known) and span.audio and _is_stray(burst, shift, span, found + more)
         if may_search and not (heard or is_stray) and failures < MAX_FAILURES:
-            heard = _identified(burst, known, effort)
+            heard = _identified(burst, tones, known, effort)
             failures += not heard
         more += _moved(heard, shift)
     return distinct(found + more) if more else found

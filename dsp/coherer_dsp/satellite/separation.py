@@ -27,6 +27,8 @@ MIN_CORRELATION, MIN_SIGMAS = 0.2, 3.0
 # AFSK's sidebands can be unrelated. They are known as a run of humps with gaps under the first
 # width, that spans the second width, and of whose power under the last share is not symmetric.
 SIDEBAND_GAP_BINS, SIDEBANDS_BINS, ASYMMETRIC_SHARE = 15, 52, 0.25
+# A preamble's carrier and its two clock lines are such a run, with gaps of up to this width.
+CLOCK_GAP_BINS = 52
 # A hump is a side lobe if it has under the first share of a signal's peak, and if at least the
 # second share of its own power lies opposite it, on that signal's other side.
 SIDE_LOBE_SHARE, MIRROR_SHARE = 0.2, 0.3
@@ -102,12 +104,18 @@ def _related(span: Array, cores: list[tuple[int, int]]) -> Array:
 def _sidebands(ratios: Array, cores: list[tuple[int, int]]) -> Iterator[tuple[int, int]]:
     """Yield the first and the last hump of each run that looks like one FM signal's sidebands."""
     for first, (low, _) in enumerate(cores):
+        gap = 0
         for last in range(first + 1, len(cores)):
-            if cores[last][0] - cores[last - 1][1] >= SIDEBAND_GAP_BINS:
+            gap = max(gap, cores[last][0] - cores[last - 1][1])
+            if gap >= CLOCK_GAP_BINS:
                 break
+            if gap >= SIDEBAND_GAP_BINS and last - first != 2:
+                continue
+            if cores[last][1] - low < SIDEBANDS_BINS:
+                continue
             excess = ndimage.uniform_filter1d(ratios[low : cores[last][1]] - 1, SMOOTHING_BINS)
             asymmetric = abs(excess - excess[::-1]).sum() / 2
-            if len(excess) >= SIDEBANDS_BINS and asymmetric < ASYMMETRIC_SHARE * excess.sum():
+            if asymmetric < ASYMMETRIC_SHARE * excess.sum():
                 yield first, last
 
 
@@ -144,11 +152,13 @@ def separate(ratios: Array, cells: int, span: Callable[[], Array]) -> list[Part]
     humps = _humps(ratios, max(HUMP_RATIO, math.exp(ROUGHNESS / math.sqrt(cells))))
     if len(_without_side_lobes(ratios, humps)) < 2:
         return []
-    related = _related(span(), cores := [_core(ratios, hump) for hump in humps])
+    cores, related = [_core(ratios, hump) for hump in humps], np.zeros((len(humps),) * 2, bool)
     # Humps whose cores touch are ripples on one signal.
     touching = [(n - 1, n) for n in range(1, len(cores)) if cores[n - 1][1] == cores[n][0]]
     for pair in *touching, *_sidebands(ratios, cores):
         related[pair] = True
+    if len(_joined(humps, related)) > 1:  # Comparing the envelopes takes most of the CPU.
+        related |= _related(span(), cores)
     parts = []
     for low, high, _ in _without_side_lobes(ratios, _joined(humps, related)):
         # This takes the others well under the floor, since their power varies through the frame.

@@ -101,10 +101,13 @@ def _find_syncs(llr: Array, shape: Shape, min_score: float) -> list[Sync]:
     """Return the sync word's places, the best first, with the scores of `sync_words.find`."""
     count, sizes = len(llr) - shape.symbols + 1, np.abs(llr)
     roots = np.copysign(np.sqrt(sizes), llr)
-    sums, totals = np.zeros(count, np.float32), np.full(count, 1e-20, np.float32)
+    sums = np.zeros(count, np.float32)
     for bit, at in zip(SYNC, range(0, shape.symbols, shape.line_symbols), strict=False):
         (np.add if bit else np.subtract)(sums, roots[at : at + count], out=sums)
-        totals += sizes[at : at + count]
+    # A running sum down each column gives the sizes' total at every place.
+    step = shape.line_symbols
+    running = np.pad(sizes, (step, -len(sizes) % step)).reshape(-1, step).cumsum(0, float).ravel()
+    totals = running[shape.symbols :][:count] - running[:count] + 1e-20
     return sync_words.ranked(np.arange(count), sums / np.sqrt(totals), min_score)
 
 

@@ -71,6 +71,12 @@ def _taper(size: int) -> Array:
     return ramp**2 * (3 - 2 * ramp)
 
 
+@functools.lru_cache(maxsize=64)
+def _usual_lags(baud: int, bin_hz: float) -> Array:
+    usual = np.array([[baud, *BETWEEN_OCTAVES_BAUD]]).T / bin_hz
+    return np.flatnonzero((np.abs(LAGS - usual) < USUAL_RATE_BINS).any(axis=0))
+
+
 def _narrow_humps(powers: Array, bin_hz: float) -> Array:
     """Return, for each bin of some spectra, its ratio to the spectrum beside it if that is high."""
     smooth = ndimage.uniform_filter1d(powers, round(HUMP_SMOOTHING_HZ / bin_hz) | 1, mode="mirror")
@@ -181,8 +187,7 @@ class Spectrogram:
         # The mean of n independent values exceeds m with a chance near exp(-n (m - 1 - ln m)).
         run = np.maximum(ndimage.uniform_filter1d(power, RUN_WINDOWS, 0, mode="constant"), 1)
         strength = np.maximum(power, RUN_WINDOWS * (run - 1 - np.log(run)))
-        usual = np.array([[self.baud, *BETWEEN_OCTAVES_BAUD]]).T / self.bin_hz
-        strength[:, (np.abs(LAGS - usual) < USUAL_RATE_BINS).any(axis=0)] += USUAL_RATE_STRENGTH
+        strength[:, _usual_lags(self.baud, self.bin_hz)] += USUAL_RATE_STRENGTH
         window, lag = divmod(int(strength.argmax()), len(LAGS))
         near = slice(max(lag - 1, 0), lag + 2)
         rate_bins = np.average(LAGS[near], weights=run[window, near])

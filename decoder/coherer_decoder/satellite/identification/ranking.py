@@ -88,8 +88,11 @@ def _candidate(modulation: Modulation, line: Line, evidence: float = 0.0) -> Can
     return Candidate(waveform, line, math.log(max(line.strength, 1)) + prior + evidence)
 
 
-def _bpsk(spectra: Spectrogram, centres: Array, line: Line, support: float) -> Candidate:
-    if spectra.carrier_strength(centres, line.window) < MIN_CARRIER_STRENGTH:
+def _bpsk(
+    spectra: Spectrogram, centres: Array, line: Line, support: float, min_strength: float
+) -> Candidate:
+    is_hopeless = line.strength + CARRIER_BONUS < min_strength
+    if is_hopeless or spectra.carrier_strength(centres, line.window) < MIN_CARRIER_STRENGTH:
         return _candidate("bpsk", line, CONTRADICTED_SCORE)
     return _candidate("bpsk", line._replace(strength=line.strength + CARRIER_BONUS), support)
 
@@ -113,7 +116,7 @@ def _ffsk(audio: Spectrogram, bell_202: Line) -> Candidate | None:
     return _candidate("afsk", line, CONTRADICTED_SCORE / 2)._replace(waveform=FFSK)
 
 
-def _on_audio(spectra: Spectrogram) -> Iterator[Candidate]:
+def _on_audio(spectra: Spectrogram, min_strength: float) -> Iterator[Candidate]:
     centres, at = spectra.strongest_centres(), spectra.fixed_centres
 
     def centre(line: Line) -> float:
@@ -123,7 +126,7 @@ def _on_audio(spectra: Spectrogram) -> Iterator[Candidate]:
     yield _candidate("fsk", baseband, CONTRADICTED_SCORE * (centre(baseband) > MIN_PASSBAND_CENTRE))
     band = spectra.line(centres)
     if centre(band) > MIN_BPSK_CENTRE:
-        yield _bpsk(spectra, centres, band, 0)
+        yield _bpsk(spectra, centres, band, 0, min_strength)
     if BELL_202_BAUD <= spectra.baud <= HIGHEST_AFSK_BAUD:
         tones = spectra.line(at(MSK_CENTRE_BAUDS * spectra.baud))
         if spectra.baud == BELL_202_BAUD:
@@ -135,13 +138,13 @@ def _on_audio(spectra: Spectrogram) -> Iterator[Candidate]:
         yield _candidate("afsk", tones, CONTRADICTED_SCORE * (centre(tones) < MIN_PASSBAND_CENTRE))
 
 
-def _on_iq(spectra: Spectrogram, offset_hz: float) -> Iterator[Candidate]:
+def _on_iq(spectra: Spectrogram, offset_hz: float, min_strength: float) -> Iterator[Candidate]:
     centres, at = spectra.strongest_centres(), spectra.fixed_centres
     band = spectra.line(centres)
-    bpsk = [_bpsk(spectra, centres, band, SUPPORTED_SCORE)]
+    bpsk = [_bpsk(spectra, centres, band, SUPPORTED_SCORE, min_strength)]
     # A slow signal has been centred. Manchester's strongest band is only one of its two lobes.
     if spectra.baud in SLOW_OCTAVES_BAUD:
-        bpsk.append(_bpsk(spectra, at(0), spectra.line(at(0)), SUPPORTED_SCORE))
+        bpsk.append(_bpsk(spectra, at(0), spectra.line(at(0)), SUPPORTED_SCORE, min_strength))
     yield max(bpsk, key=lambda candidate: candidate.score)
     audio = spectra.discriminated(centres, FSK_WIDTH_BAUDS * spectra.baud)
     fsk = _stronger(band, audio.line(at(0)))
@@ -177,11 +180,13 @@ def _ranked(found: list[Candidate], min_strength: float, lowest_baud: float) -> 
     return sorted(found, key=lambda candidate: -candidate.score)
 
 
-def _candidates(band: bb.Baseband, offset_hz: float, octaves: Sequence[int]) -> Iterator[Candidate]:
+def _candidates(band: bb.Baseband, offset_hz: float, octaves: Sequence[int], min_strength: float) -> Iterator[Candidate]:
     for baud in octaves:
         spectra = Spectrogram.of(band.samples, baud, band.rate_hz)
-        is_audio = band.samples.dtype.kind == "f"
-        yield from _on_audio(spectra) if is_audio else _on_iq(spectra, offset_hz)
+        if band.samples.dtype.kind == "f":
+            yield from _on_audio(spectra, min_strength)
+        else:
+            yield from _on_iq(spectra, offset_hz, min_strength)
 
 
 def rank(span: Span, min_strength: float) -> list[Candidate]:
@@ -194,7 +199,8 @@ def rank(span: Span, min_strength: float) -> list[Candidate]:
         return []
     band = bb.Baseband(span.samples * np.float32(1 / peak), span.rate_hz, 0.0)
     octaves = OCTAVES_BAUD if span.rate_hz == RATE_HZ else WIDE_OCTAVES_BAUD
-    return _ranked(list(_candidates(band, span.offset_hz, octaves)), min_strength, LOWEST_BAUD)
+    found = _candidates(band, span.offset_hz, octaves, min_strength)
+    return _ranked(list(found), min_strength, LOWEST_BAUD)
 
 
 def rank_slow(span: Span, min_strength: float) -> list[Candidate]:
@@ -211,6 +217,6 @@ def rank_slow(span: Span, min_strength: float) -> list[Candidate]:
     if not span.audio or hump_hz > SLOW_MODE.baud:
         bands.append(steadied(samples, hump_hz, SLOW_MODE)[0].band)
     found = (
-        c for b in bands for c in _candidates(decimated(b, SLOW_RATE_HZ), 0, SLOW_OCTAVES_BAUD)
+        c for b in bands for c in _candidates(decimated(b, SLOW_RATE_HZ), 0, SLOW_OCTAVES_BAUD, min_strength)
     )
     return _ranked(list(found), min_strength, MIN_BAUD * (1 - NEAR_TOLERANCE))

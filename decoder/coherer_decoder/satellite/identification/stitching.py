@@ -11,7 +11,7 @@ At a slow baud rate, the packets of every framing are that long.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +33,14 @@ SURE_LLR = 2.0  # An attempt with few larger LLRs holds only noise, and is not k
 MEASURED_CHIPS = 1024  # A patch's quality is measured on its best run of this many chips.
 
 
+def _sureness(llr: Array) -> Array:
+    return np.asarray(np.tanh(np.nan_to_num(llr) / 2) ** 2)
+
+
+def _same_waveform(a: Mode, b: Mode) -> bool:
+    return a.modulation == b.modulation and abs(a.baud / b.baud - 1) < BAUD_TOLERANCE
+
+
 class Patch(NamedTuple):
     """One attempt's symbols, before any line code is undone."""
 
@@ -45,30 +53,28 @@ class Patch(NamedTuple):
     @classmethod
     def of(cls, chips: Symbols, waveform: Mode) -> "Patch":
         llr = bounded(chips).llr
-        sure = np.tanh(llr / 2) ** 2
+        sure = _sureness(llr)
         first = max(int(bb.moving_mean(sure, MEASURED_CHIPS).argmax()) - MEASURED_CHIPS // 2, 0)
         quality = chips.measure(first, min(first + MEASURED_CHIPS, len(llr)))
         return cls(waveform, llr, chips.positions, quality, float(sure.sum()))
-
-    def has_waveform(self, other: Mode) -> bool:
-        is_near = abs(self.waveform.baud / other.baud - 1) < BAUD_TOLERANCE
-        return is_near and self.waveform.modulation == other.modulation
 
     def between(self, first_sample: float, end_sample: float) -> "Patch":
         part = slice(*np.searchsorted(self.positions, [first_sample, end_sample]))
         return self._replace(llr=self.llr[part], positions=self.positions[part])
 
 
-def keep_best(patches: list[Patch], chips: Symbols, waveform: Mode) -> None:
-    """Add an attempt to a frame's patches, which hold the best attempt at each waveform."""
-    is_sought = waveform.baud <= SLOW_BAUD or any(
-        f.stitched and waveform.modulation in f.modulations for f in framings().values()
-    )
-    if not is_sought or np.count_nonzero(np.abs(chips.llr) > SURE_LLR) < MIN_SYMBOLS:
-        return
-    rivals = [Patch.of(chips, waveform), *(p for p in patches if p.has_waveform(waveform))]
-    patches[:] = [p for p in patches if not p.has_waveform(waveform)]
-    patches.append(max(rivals, key=lambda patch: patch.certainty))
+def best_patches(attempts: Iterable[tuple[Symbols, Mode]]) -> list[Patch]:
+    """Return a frame's best attempt at each waveform in which packets may need stitching."""
+    stitched = {name for f in framings().values() if f.stitched for name in f.modulations}
+    best: list[tuple[float, Symbols, Mode]] = []
+    for chips, waveform in attempts:
+        is_sought = waveform.baud <= SLOW_BAUD or waveform.modulation in stitched
+        if is_sought and np.count_nonzero(np.abs(chips.llr) > SURE_LLR) >= MIN_SYMBOLS:
+            rivals = [each for each in best if _same_waveform(each[2], waveform)]
+            best = [each for each in best if not _same_waveform(each[2], waveform)]
+            new = float(_sureness(chips.llr).sum()), chips, waveform
+            best.append(max(new, *rivals, key=lambda each: each[0]) if rivals else new)
+    return [Patch.of(chips, waveform) for _, chips, waveform in best]
 
 
 def _joined(early: Patch, late: Patch) -> Patch:
@@ -123,7 +129,7 @@ class Stitcher:
         near = [
             other.between(patch.positions[0] - reach, patch.positions[-1] + reach)
             for other_channel, other in self._kept
-            if other_channel == channel and other.has_waveform(patch.waveform)
+            if other_channel == channel and _same_waveform(other.waveform, patch.waveform)
         ]
         near = sorted((p for p in [patch, *near] if len(p.llr)), key=lambda p: p.positions[0])
         self._kept.append((channel, patch))
