@@ -68,4 +68,18 @@ def _example(mode: Mode, rng: np.random.Generator) -> bytes:
     return control + CALLSIGN * _has_callsign(mode) + body + TRAILER
 
 
+def is_marked_copy(packet: bytes, sent: bytes) -> bool:
+    """Return whether a packet differs from one that was sent only in the blocks that it marks."""
+    if len(packet) != len(sent) or not sent.endswith(TRAILER):
+        return False
+    blocks, start = divmod(len(sent) - len(TRAILER), 18)
+    failed, mended = int.from_bytes(packet[-5:-1], "little"), bytearray(packet)
+    for n in range(blocks):
+        if failed >> n & 1:
+            block = slice(start + 18 * n, start + 18 * (n + 1))
+            mended[block] = sent[block]
+    mended[-5:-1] = bytes(4)
+    return failed < (1 << blocks) - 1 and mended == sent
+
+
 MOBITEX = encoding.Encoder(_encode, _example)

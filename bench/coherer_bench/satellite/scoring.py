@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from coherer_bench.satellite.mobitex import is_marked_copy
 from coherer_bench.satellite.modulation import FILTER_REACH, fm_audio
 from coherer_bench.sim.counting import count
 from coherer_bench.sim.truth import DecoderSetup
@@ -94,4 +95,11 @@ def read_output(text: str) -> list[bytes]:
 
 
 def score(truth: list[Truth], output: str) -> Score:
-    return count(truth, read_output(output))
+    """Score the packets. A Mobitex packet that marks its wrong blocks is missed, and not false."""
+    result = count(truth, read_output(output))
+    result.false = [
+        packet
+        for packet in result.false
+        if not any(is_marked_copy(packet, sent.message) for sent in truth)
+    ]
+    return result

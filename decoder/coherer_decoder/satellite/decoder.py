@@ -24,10 +24,10 @@ from coherer_decoder.satellite.identification.stitching import Patch, Stitcher, 
 from coherer_decoder.satellite.second_look import second_look
 from coherer_decoder.satellite.symbols import Reception, Span, Symbols
 from coherer_decoder.satellite.transports import Unpacker
+from coherer_dsp.satellite.cutting import needs_stitching
 from coherer_dsp.satellite.downlink import (
     MAX_SPAN_SAMPLES,
     RATE_HZ,
-    SLOW_BAUD,
     TAIL_SAMPLES,
     UNKNOWN,
     Band,
@@ -73,7 +73,7 @@ class Heard(NamedTuple):
 class Delivery(NamedTuple):
     """A packet that was delivered. The frame across a cut, or a nearby channel's, may repeat it."""
 
-    frame: tuple[int, int, float]  # the frame's channel, first sample and offset
+    frame: tuple[int, int, float, int]  # the frame's channel, first sample, offset and number
     end_sample: float  # in the stream
     end_s: float  # Sample numbers restart with the DSP stage, and the capture time does not.
 
@@ -128,10 +128,7 @@ def _receive(span: Span, job: Job, modes: tuple[Mode, ...], effort: str) -> Hear
     may_search = not job.downlink.modes
     found = (search if may_search else receiver.receive)(span, modes, effort)
     receptions = second_look(span, found, modes, may_search, effort)
-    is_explained = any(
-        r.packet.mode.baud > SLOW_BAUD and not r.packet.mode.declaration.stitched
-        for r in receptions
-    )
+    is_explained = any(not needs_stitching(r.packet.mode) for r in receptions)
     return Heard(receptions, pieces, () if is_explained else best_patches(attempts))
 
 
@@ -275,7 +272,8 @@ class Decoder:
             return False
         sample, after = int(frame["sample"]), end - job.lead
         end_s = int(frame["captured_ns"]) / 1e9 + after / RATE_HZ
-        delivery = Delivery((job.channel, sample, float(frame["offset_hz"])), sample + after, end_s)
+        identity = job.channel, sample, float(frame["offset_hz"]), int(frame["seq"])
+        delivery = Delivery(identity, sample + after, end_s)
         key = zlib.crc32(reception.packet.data)
         if any(delivery.duplicates(other, margin) for other in self._deliveries.get(key, ())):
             return False

@@ -17,6 +17,7 @@ from coherer_dsp.satellite.burst_detector import MAX_RISE_CELLS, QUIET
 from coherer_dsp.satellite.downlink import (
     MAX_SPAN_SAMPLES,
     RATE_HZ,
+    SLOW_BAUD,
     TAIL_SAMPLES,
     Mode,
 )
@@ -50,6 +51,12 @@ def margin_s(mode: Mode) -> float:
 def joins_bursts(mode: Mode) -> bool:
     """Return whether the mode's frames may hold bursts that would be apart with no mode given."""
     return margin_s(mode) > margin_s(ASSUMED_MODE)
+
+
+def needs_stitching(mode: Mode) -> bool:
+    """Return whether a packet may lie in no one frame, if its mode was not given."""
+    is_long = mode.longest_packet_s > ASSUMED_MODE.longest_packet_s
+    return is_long or mode.baud <= SLOW_BAUD or mode.declaration.stitched
 
 
 class Cut(NamedTuple):

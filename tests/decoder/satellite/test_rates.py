@@ -4,16 +4,20 @@ import numpy as np
 import pytest
 
 import coherer
-from coherer_bench.satellite.encoding import encode
+from coherer_bench.satellite.encoding import encode, encoder_of
+from coherer_bench.satellite.mobitex import TRAILER
 from coherer_bench.satellite.modulation import Transmitter, fm_audio, ssb_audio, white_noise
 from coherer_bench.satellite.scene import Scene
-from coherer_core.frames.header import GIVEN_UP
+from coherer_core.frames.header import GIVEN_UP, burst_samples
 from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_decoder.satellite.decoder import Decoder
 from coherer_dsp.blocks import Block
 from coherer_dsp.satellite.demodulator import Demodulator
 from coherer_dsp.satellite.downlink import RATE_HZ, Band, Downlink
 from coherer_dsp.satellite.mode_names import read_mode
+from coherer_node.pipeline.clips.fates import FateLog
+from coherer_queues.ledger.loss_model import LossModel
+from coherer_queues.queue.fair_share import FairShare
 from tests.decoder.satellite.batches import beacon
 
 LEAD_BITS, START_S, CENTRE_HZ = 256, 1.0, 436.5e6
@@ -90,6 +94,31 @@ def test_slow_bursts_in_one_frame_may_each_have_their_own_frequency():
     assert [m.data for m in heard(np.concatenate(parts), RATE_HZ, [name])] == expected
 
 
+@pytest.mark.parametrize(
+    ("name", "step_hz"),
+    [("fsk200-light1", 1500), ("fsk1200-ax100", 500), ("fsk1200-ax100", 1500),
+     ("fsk1200-mobitex", 500), ("bpsk1200-ccsds", 1500)],
+)  # fmt: skip
+def test_a_given_mode_hears_close_bursts_on_different_frequencies(name, step_hz):
+    mode, rng = read_mode(name), np.random.default_rng(step_hz)
+    packets = [encoder_of(mode).example(mode, rng) for _ in range(4)]
+    bursts = [
+        sent(name, [data], RATE_HZ, snr_db, 0.25, offset_hz=steps * step_hz)[int(RATE_HZ) :]
+        for data, snr_db, steps in zip(packets, (18, 12, 18, 12), (1, -1, 0, 1.5), strict=True)
+    ]
+    air = noisy(np.pad(np.concatenate(bursts), (int(RATE_HZ), 0)))
+    assert [message.data for message in heard(air, RATE_HZ, [name])] == packets
+
+
+@pytest.mark.parametrize("is_given", [True, False])
+@pytest.mark.parametrize("name", ["fsk1200-mobitex", "fsk4800-mobitex"])
+def test_the_longest_packets_are_heard_across_the_cuts_of_an_unbroken_downlink(name, is_given):
+    rng = np.random.default_rng(3)
+    packets = [bytes([n, 32]) + rng.bytes(18 * 32) + TRAILER for n in range(3)]
+    air = noisy(np.pad(sent(name, packets, RATE_HZ, 20, pause_s=0), (0, 10_000)))
+    assert [message.data for message in heard(air, RATE_HZ, [name] * is_given)] == packets
+
+
 @pytest.mark.parametrize("is_given", [True, False])
 @pytest.mark.parametrize(
     ("name", "rate_hz", "receiver"),
@@ -150,6 +179,23 @@ def test_wide_channels_are_shed_under_the_same_limit():
     frames = np.concatenate([batch.frames for batch in batches(air, rate_hz, band)])
     assert (frames["flags"] & GIVEN_UP).any()
     assert 8 * frames["span_count"].max() <= band.max_bytes
+    given_up = frames[frames["flags"] & GIVEN_UP > 0]
+    assert (given_up["sample"] + burst_samples(given_up)).max() / RATE_HZ < len(air) / rate_hz + 0.1
+
+
+def test_a_wide_frame_lasts_as_long_as_its_burst_wherever_it_is_counted():
+    name, rate_hz = "fsk38400-ax25", 153_600
+    signal = sent(name, [beacon(n, 200) for n in range(8)], rate_hz, pause_s=0)
+    air, burst_s = noisy(np.pad(signal, (0, rate_hz))), len(signal) / rate_hz - START_S
+    (batch,) = batches(air, rate_hz, Band(downlinks=(Downlink("SAT", modes=(read_mode(name),)),)))
+    fates = FateLog(rate_hz / RATE_HZ)
+    fates.add(batch.frames, "decoded")
+    (fate,) = fates.between(0, len(air))
+    (frame,) = coherer.frames(air, protocol="satellite", rate_hz=rate_hz, settings={"mode": [name]})
+    (exposure,) = LossModel(0, True, RATE_HZ).strata(batch.frames).weights / batch.frames["chance"]
+    (share,) = FairShare().charge(batch, 0)
+    times_s = fate.samples / rate_hz, len(frame.samples) / frame.rate_hz, exposure, 1 / share - 1
+    assert times_s == pytest.approx([burst_s] * 4, abs=0.1)
 
 
 def test_a_mode_that_is_too_fast_for_the_samples_is_refused_or_left_out(caplog):

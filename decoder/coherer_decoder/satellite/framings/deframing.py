@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from coherer_decoder.satellite.framings import sync_words
 from coherer_decoder.satellite.symbols import Deframer, Packet, Symbols
+from coherer_dsp.satellite.cutting import needs_stitching
 from coherer_dsp.satellite.downlink import Mode
 from coherer_dsp.satellite.framings import BUILT_IN, framings
 from coherer_dsp.satellite.layouts import Layout
@@ -68,16 +69,25 @@ def _likeliest(packets: list[Packet]) -> list[Packet]:
     return kept
 
 
+def sought_modes(waveform: Mode, described: Sequence[Layout] = ()) -> list[Mode]:
+    """Return the waveform with each framing that is sought in it when no mode is given."""
+    plain = waveform.waveform
+    return [
+        replace(plain, framing=framing.name, **framing.defaults)
+        for framing in framings(described).values()
+        if waveform.modulation in framing.modulations
+    ]
+
+
 def recognise(
     symbols: Symbols, waveform: Mode, effort: str, described: Sequence[Layout] = (),
     only_stitched: bool = False,
 ) -> list[Packet]:  # fmt: skip
     """Return the packets of any framing, each with its mode. The waveform's framing is ignored."""
     symbols, packets = bounded(symbols), []
-    for framing in framings(described).values():
-        if waveform.modulation in framing.modulations and (framing.stitched or not only_stitched):
-            mode = replace(waveform.waveform, framing=framing.name, **framing.defaults)
-            packets += load_deframer(framing.deframer).recognise(symbols, mode, effort)
+    for mode in sought_modes(waveform, described):
+        if not only_stitched or needs_stitching(mode):
+            packets += load_deframer(mode.declaration.deframer).recognise(symbols, mode, effort)
     return sorted(_likeliest(packets), key=lambda packet: packet.first)
 
 

@@ -180,7 +180,9 @@ def _ranked(found: list[Candidate], min_strength: float, lowest_baud: float) -> 
     return sorted(found, key=lambda candidate: -candidate.score)
 
 
-def _candidates(band: bb.Baseband, offset_hz: float, octaves: Sequence[int], min_strength: float) -> Iterator[Candidate]:
+def _candidates(
+    band: bb.Baseband, offset_hz: float, octaves: Sequence[int], min_strength: float
+) -> Iterator[Candidate]:
     for baud in octaves:
         spectra = Spectrogram.of(band.samples, baud, band.rate_hz)
         if band.samples.dtype.kind == "f":
@@ -217,6 +219,8 @@ def rank_slow(span: Span, min_strength: float) -> list[Candidate]:
     if not span.audio or hump_hz > SLOW_MODE.baud:
         bands.append(steadied(samples, hump_hz, SLOW_MODE)[0].band)
     found = (
-        c for b in bands for c in _candidates(decimated(b, SLOW_RATE_HZ), 0, SLOW_OCTAVES_BAUD, min_strength)
+        c
+        for b in bands
+        for c in _candidates(decimated(b, SLOW_RATE_HZ), 0, SLOW_OCTAVES_BAUD, min_strength)
     )
     return _ranked(list(found), min_strength, MIN_BAUD * (1 - NEAR_TOLERANCE))

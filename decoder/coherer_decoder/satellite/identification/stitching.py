@@ -7,7 +7,7 @@
 With no mode given, frames are cut for the usual packets, and a fade ends a burst. The packets of a
 `stitched` framing are longer, and survive fades. The symbols of recent frames are therefore kept,
 and joined by their times, with unknown symbols in each gap. Frames may come in any order.
-At a slow baud rate, the packets of every framing are that long.
+At a low enough baud rate, the packets of any framing are that long.
 """
 
 import functools
@@ -18,12 +18,12 @@ import numpy as np
 
 from coherer_core.kernels import Array
 from coherer_decoder.satellite.demodulators import baseband as bb
-from coherer_decoder.satellite.framings.deframing import bounded
+from coherer_decoder.satellite.framings.deframing import bounded, sought_modes
 from coherer_decoder.satellite.identification.search import recognised
 from coherer_decoder.satellite.receiver import overlap
 from coherer_decoder.satellite.symbols import MIN_SYMBOLS, Quality, Reception, Symbols
-from coherer_dsp.satellite.downlink import RATE_HZ, SLOW_BAUD, Mode
-from coherer_dsp.satellite.framings import framings
+from coherer_dsp.satellite.cutting import ASSUMED_MODE, needs_stitching
+from coherer_dsp.satellite.downlink import RATE_HZ, Mode
 
 # A packet reaches at most this many chips from a frame. AO-40 FEC with Manchester coding does.
 REACH_CHIPS = 10_400
@@ -65,10 +65,9 @@ class Patch(NamedTuple):
 
 def best_patches(attempts: Iterable[tuple[Symbols, Mode]]) -> list[Patch]:
     """Return a frame's best attempt at each waveform in which packets may need stitching."""
-    stitched = {name for f in framings().values() if f.stitched for name in f.modulations}
     best: list[tuple[float, Symbols, Mode]] = []
     for chips, waveform in attempts:
-        is_sought = waveform.baud <= SLOW_BAUD or waveform.modulation in stitched
+        is_sought = any(map(needs_stitching, sought_modes(waveform)))
         if is_sought and np.count_nonzero(np.abs(chips.llr) > SURE_LLR) >= MIN_SYMBOLS:
             rivals = [each for each in best if _same_waveform(each[2], waveform)]
             best = [each for each in best if not _same_waveform(each[2], waveform)]
@@ -96,6 +95,12 @@ def _joined(early: Patch, late: Patch) -> Patch:
     )
 
 
+def _is_unowned(reception: Reception) -> bool:
+    """Return whether the frame in which a packet ends, if there is one, may not give it."""
+    seconds = (reception.end_sample - reception.first_sample) / RATE_HZ
+    return reception.packet.mode.declaration.stitched or seconds > ASSUMED_MODE.longest_packet_s
+
+
 class Stitcher:
     """Keeps the recent patches of all channels."""
 
@@ -116,9 +121,7 @@ class Stitcher:
         for patch in patches:
             more = self._add(channel, first_sample, patch, known, effort)
             found = found + [r for r in more if not any(overlap(r, other) for other in found)]
-        return [
-            r._replace(is_joined=True) if r.packet.mode.declaration.stitched else r for r in found
-        ]
+        return [r._replace(is_joined=True) if _is_unowned(r) else r for r in found]
 
     def _add(
         self, channel: int, first_sample: int, patch: Patch, known: Sequence[Mode], effort: str
@@ -141,5 +144,4 @@ class Stitcher:
         llr, positions = whole.llr, whole.positions - first_sample
         masks = np.ones(len(llr), np.uint32)
         chips = Symbols(llr, np.abs(llr), masks, positions, lambda *_: whole.quality)
-        is_fast = patch.waveform.baud > SLOW_BAUD
-        return recognised(chips, patch.waveform, known, effort, only_stitched=is_fast)
+        return recognised(chips, patch.waveform, known, effort, only_stitched=True)
