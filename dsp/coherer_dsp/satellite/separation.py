@@ -27,8 +27,8 @@ MIN_CORRELATION, MIN_SIGMAS = 0.2, 3.0
 # AFSK's sidebands can be unrelated. They are known as a run of humps with gaps under the first
 # width, that spans the second width, and of whose power under the last share is not symmetric.
 SIDEBAND_GAP_BINS, SIDEBANDS_BINS, ASYMMETRIC_SHARE = 15, 52, 0.25
-# A preamble's carrier and its two clock lines are such a run, with gaps of up to this width.
-CLOCK_GAP_BINS = 52
+# A preamble's two lines are at most this wide, and are centred on its carrier to within this.
+LINE_BINS, CENTRE_ERROR_BINS = 11, 2
 # A hump is a side lobe if it has under the first share of a signal's peak, and if at least the
 # second share of its own power lies opposite it, on that signal's other side.
 SIDE_LOBE_SHARE, MIRROR_SHARE = 0.2, 0.3
@@ -101,22 +101,29 @@ def _related(span: Array, cores: list[tuple[int, int]]) -> Array:
     )
 
 
+def _is_symmetric(ratios: Array) -> bool:
+    excess = ndimage.uniform_filter1d(ratios - 1, SMOOTHING_BINS)
+    return bool(abs(excess - excess[::-1]).sum() / 2 < ASYMMETRIC_SHARE * excess.sum())
+
+
 def _sidebands(ratios: Array, cores: list[tuple[int, int]]) -> Iterator[tuple[int, int]]:
     """Yield the first and the last hump of each run that looks like one FM signal's sidebands."""
     for first, (low, _) in enumerate(cores):
-        gap = 0
         for last in range(first + 1, len(cores)):
-            gap = max(gap, cores[last][0] - cores[last - 1][1])
-            if gap >= CLOCK_GAP_BINS:
+            if cores[last][0] - cores[last - 1][1] >= SIDEBAND_GAP_BINS:
                 break
-            if gap >= SIDEBAND_GAP_BINS and last - first != 2:
-                continue
-            if cores[last][1] - low < SIDEBANDS_BINS:
-                continue
-            excess = ndimage.uniform_filter1d(ratios[low : cores[last][1]] - 1, SMOOTHING_BINS)
-            asymmetric = abs(excess - excess[::-1]).sum() / 2
-            if asymmetric < ASYMMETRIC_SHARE * excess.sum():
+            run = ratios[low : cores[last][1]]
+            if len(run) >= SIDEBANDS_BINS and _is_symmetric(run):
                 yield first, last
+
+
+def _clock_lines(ratios: Array, cores: list[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+    """Yield the outer two of any three humps that look like a preamble's carrier and its lines."""
+    for first, (below, middle, above) in enumerate(zip(cores, cores[1:], cores[2:], strict=False)):
+        is_narrow = max(high - low for low, high in (below, above)) <= LINE_BINS
+        is_centred = abs(sum(below) + sum(above) - 2 * sum(middle)) / 4 <= CENTRE_ERROR_BINS
+        if is_narrow and is_centred and _is_symmetric(ratios[below[0] : above[1]]):
+            yield first, first + 2
 
 
 def _joined(humps: list[Hump], related: Array) -> list[Hump]:
@@ -155,7 +162,7 @@ def separate(ratios: Array, cells: int, span: Callable[[], Array]) -> list[Part]
     cores, related = [_core(ratios, hump) for hump in humps], np.zeros((len(humps),) * 2, bool)
     # Humps whose cores touch are ripples on one signal.
     touching = [(n - 1, n) for n in range(1, len(cores)) if cores[n - 1][1] == cores[n][0]]
-    for pair in *touching, *_sidebands(ratios, cores):
+    for pair in *touching, *_sidebands(ratios, cores), *_clock_lines(ratios, cores):
         related[pair] = True
     if len(_joined(humps, related)) > 1:  # Comparing the envelopes takes most of the CPU.
         related |= _related(span(), cores)

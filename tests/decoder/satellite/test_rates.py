@@ -107,7 +107,8 @@ def test_a_given_mode_hears_close_bursts_on_different_frequencies(name, step_hz)
         for data, snr_db, steps in zip(packets, (18, 12, 18, 12), (1, -1, 0, 1.5), strict=True)
     ]
     air = noisy(np.pad(np.concatenate(bursts), (int(RATE_HZ), 0)))
-    assert [message.data for message in heard(air, RATE_HZ, [name])] == packets
+    messages = sorted(heard(air, RATE_HZ, [name]), key=lambda message: message.captured_ns)
+    assert [message.data for message in messages] == packets
 
 
 @pytest.mark.parametrize("is_given", [True, False])
