@@ -22,7 +22,7 @@ from tests.support.servers import SECOND, gap, report
 NOW_NS = 1_800_000_000 * SECOND
 SPAN = {"from_ns": NOW_NS - 60 * SECOND, "to_ns": NOW_NS - 55 * SECOND}
 PAGES = "/", "/alerts", "/drops", "/targets", "/targets/{target}", "/nodes/{name}", "/login"
-PAGES += "/passes", "/passes/{satellite}", "/commands", "/commands/{batch}"
+PAGES += "/passes", "/passes/{satellite}", "/commands", "/commands/{batch}", "/coverage"
 VALUES = {
     "name": "north", "node": "north", "target": "abcdef", "satellite": "SAT", "table": "raw",
     "kind": "kiss", "batch": "1", "start": "2027-01-15T07:00:00", "end": "2027-01-15T08:00+00:00",

@@ -116,6 +116,24 @@ def test_damaged_sigmf_metadata_is_read_or_refused(tmp_path):
     assert outcomes == {True, False}
 
 
+def test_the_damaged_settings_of_a_node_s_own_recording_are_used_or_refused(tmp_path):
+    (tmp_path / "a.sigmf-data").write_bytes(bytes(800))
+    path, outcomes = tmp_path / "a.sigmf-meta", set()
+    for chance in chances(150):
+        settings = {
+            "input": {"protocol": chance.choice(("satellite", "ais")), "audio": False},
+            "decoder": {"lat": 47.4, "lon": 8.5},
+            "satellite": {"frequency": [162.05e6], "max_channel_bytes": 10**8},
+        }
+        own = META["global"] | {"coherer:settings": damage_json(settings, chance)}
+        path.write_text(json.dumps(META | {"global": own}))
+        try:
+            outcomes.add(make_plan(Settings(), str(path)).protocol.name)
+        except InputError:
+            outcomes.add("refused")
+    assert {"satellite", "ais", "refused"} <= outcomes
+
+
 def test_a_damaged_side_file_or_name_is_read_or_refused(tmp_path):
     names = "a-20260102_030405-162MHz-2_400MSps", "02-Jan-2026 030405.678 162.0MHz"
     outcomes = set()

@@ -1,5 +1,6 @@
 """Files that a user writes. Each is read, or else refused with a cause."""
 
+import json
 import tomllib
 
 import msgspec
@@ -10,15 +11,20 @@ from sgp4.io import fix_checksum
 from coherer_central.fleet.node_lists import read_list
 from coherer_core.errors import InputError
 from coherer_core.frames.signal import SampleFormat
+from coherer_core.uplink.clips import Clip, ClipReason
 from coherer_dsp.recordings.recording import Recording
 from coherer_dsp.satellite.mode_names import mode_name, read_mode
 from coherer_dsp.satellite.orbits import Orbit
 from coherer_node.config.loading import load, load_streams
 from coherer_node.config.plan import make_plan
+from coherer_node.config.quantities import SIZE, parse_quantity
+from coherer_node.config.settings import Clips
+from coherer_node.config.times import parse_time
 from coherer_node.modes.import_command import import_settings
+from coherer_node.pipeline.clips.folder import INDEX, ClipFolder, Index, new_name
 from coherer_node.satellite.elements.files import read_elements
 from coherer_node.satellite.framings_file import read_layouts
-from tests.fuzz.mutation import WORDS, chances, damage_bytes, damage_text
+from tests.fuzz.mutation import WORDS, chances, damage_bytes, damage_json, damage_text
 from tests.node.satellite.elements.test_files import FORMATS, TLES, omm
 from tests.support.orbits import EPOCH_S, PLACE, elements
 
@@ -226,3 +232,36 @@ def test_damaged_framings_are_refused_or_each_have_a_mode(tmp_path):
             assert read_mode(f"fsk9600-{layout.name}", layouts).described == layout
 
     check(tmp_path / "a.toml", LAYOUTS, read, 150)
+
+
+@pytest.mark.parametrize(
+    ("parse", "texts"),
+    [
+        (parse_time, ("1h 2m 3.5s", "1:02:03.5", "2026-03-01T12:00:00+01:00")),
+        (lambda text: parse_quantity(text, SIZE, whole=True), ("1.5 GiB", "1_000e3", "100MB")),
+    ],
+    ids=["time", "quantity"],
+)
+def test_a_damaged_time_or_quantity_is_read_or_refused_with_an_example(parse, texts):
+    causes = []
+    for chance in chances(1000):
+        try:
+            parse(damage_text(chance.choice(texts), chance))
+        except ValueError as error:
+            causes.append(str(error))
+    assert causes
+    assert all(" like " in cause or "recording" in cause for cause in causes)
+
+
+def test_a_damaged_index_of_clips_loses_no_clip_and_gives_a_list_that_central_takes(tmp_path):
+    name, reason = new_name(ClipReason.REQUEST, at_ns := 10**18), ClipReason.REQUEST
+    clip = Clip(name=name, reason=reason, at_ns=at_ns, from_ns=at_ns, to_ns=at_ns, nbytes=4)
+    index = json.loads(msgspec.json.encode(Index(clips=[clip], begun=[(at_ns, reason)])))
+    (tmp_path / f"{name}.sigmf").write_bytes(b"clip")
+    for chance in chances(200):
+        data = json.dumps(damage_json(index, chance)).encode()
+        (tmp_path / INDEX).write_bytes(chance.choice([data, damage_bytes(data, chance)]))
+        folder = ClipFolder(tmp_path, Clips())
+        folder.reserve(new_name(reason, at_ns), reason, 1, at_ns)
+        listed = msgspec.json.decode(msgspec.json.encode(folder.listing), type=list[Clip])
+        assert [(each.name, each.nbytes) for each in listed] == [(name, 4)]

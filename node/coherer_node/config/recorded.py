@@ -78,5 +78,5 @@ def with_recorded(settings: Settings, recording: Recording) -> Settings:
         _set(own, name, value)
     try:
         return msgspec.convert(own, Settings) if changes else settings
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeError) as error:
         raise InputError(f"{recording.path} has wrong coherer:settings: {error}") from None

@@ -92,7 +92,11 @@ class ClipFolder:
         """Bring the list up to date with the files, which a user may have moved."""
         with contextlib.suppress(OSError):
             found = {path.stem: path for path in self.path.glob(f"clip-*{ENDING}")}
-            kept = [clip for clip in self._index.clips if found.pop(clip.name, None)]
+            kept = [
+                msgspec.structs.replace(clip, nbytes=file.stat().st_size)
+                for clip in self._index.clips
+                if (file := found.pop(clip.name, None))
+            ]
             for name, path in sorted(found.items(), reverse=True):
                 with contextlib.suppress(ValueError):
                     kept.insert(0, _from_name(name, path.stat().st_size))
