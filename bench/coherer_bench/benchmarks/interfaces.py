@@ -3,8 +3,9 @@
 Usage: python -m coherer_bench.benchmarks.interfaces RECORDING [PROTOCOL [MESSAGES [ROUNDS]]]
 
 The recording is a file of raw samples at the protocol's usual rate. It is repeated until it holds
-about MESSAGES messages. Each interface decodes that at `fast` in a process of its own, so a time
-includes the start. The interfaces take turns in each round, and the least time is printed.
+about MESSAGES messages. Each interface decodes that at `fast` in a process of its own. The
+interfaces take turns in each round, and the least time is printed. The last column leaves out the
+process's start and end, which are timed on a short file.
 """
 
 import importlib.util
@@ -14,12 +15,15 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
 from coherer_bench.inspection import COHERER
 from coherer_bench.sim.scenes import scoring
 from coherer_node.api import decode
 from coherer_node.protocols.registry import DEFAULT, PROTOCOLS
 
 MAX_BYTES = 1 << 30  # The repeated recording holds fewer messages if it would be larger.
+SHORT_BYTES = 1 << 20  # A file this short has a few messages, and takes next to no time.
 OPENING = (
     "import sys, coherer; found = coherer.decode(sys.argv[1], protocol=sys.argv[2], effort='fast')"
 )
@@ -61,15 +65,19 @@ def main(
         sys.exit(f"{recording} holds no messages")
     repeats = max(min(round(int(messages) / found), MAX_BYTES // len(samples)), 1)
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, Path(recording).name)
-        with path.open("wb") as file:
+        long, short = (Path(folder, name + Path(recording).suffix) for name in ("long", "short"))
+        with long.open("wb") as file:
             file.writelines([samples] * repeats)
-        commands = _commands(path, protocol)
-        times = [[*map(_cpu_s, commands.values())] for _ in range(int(rounds))]
-    least_s, first = [*map(min, zip(*times, strict=True))], next(iter(commands))
-    print(f"about {found * repeats:,} messages\n{'interface':<22}{'CPU s':>8}{'over ' + first:>12}")
-    for name, cpu_s in zip(commands, least_s, strict=True):
-        print(f"{name:<22}{cpu_s:>8.2f}{cpu_s - least_s[0]:>12.2f}")
+        short.write_bytes(samples[:SHORT_BYTES])
+        commands = _commands(long, protocol)
+        both = [*commands.values(), *_commands(short, protocol).values()]
+        times = [[*map(_cpu_s, both)] for _ in range(int(rounds))]
+    whole_s, start_s = np.min(times, axis=0).reshape(2, -1)
+    over_s, first = whole_s - whole_s[0], next(iter(commands))
+    print(f"about {found * repeats:,} messages")
+    print(f"{'interface':<22}{'CPU s':>8}{'over ' + first:>12}{'less start and end':>20}")
+    for row in zip(commands, whole_s, over_s, over_s - (start_s - start_s[0]), strict=True):
+        print("{:<22}{:>8.2f}{:>12.2f}{:>20.2f}".format(*row))
 
 
 if __name__ == "__main__":
