@@ -60,6 +60,7 @@ MAX_UNCORRECTED_UNEXPECTED_BYTES = 7
 # A boundary with less evidence is a lone flag. Errors within a packet often make one, so it has a
 # lower prior probability.
 RUN_EVIDENCE, LONE_FLAG_PRIOR = 8.0, 0.25
+_ADDRESS_BITS = 9 * list_search.ADDRESS_BYTES  # with stuffed bits
 
 
 class _Extent(NamedTuple):
@@ -153,7 +154,7 @@ def _events(costs: Array, masks: Array, extent: _Extent, reach: int) -> Events:
 
 def _may_be_addressed(bits: Array) -> bool:
     data = list_search.buffer_for(bits)
-    list_search.unstuff(bits[: 9 * list_search.ADDRESS_BYTES], data)
+    list_search.unstuff(bits[:_ADDRESS_BITS], data)
     return bool(list_search.unexpected_bytes(data) <= MAX_UNCORRECTED_UNEXPECTED_BYTES)
 
 
@@ -167,13 +168,20 @@ def deframe_with_risk(symbols: Symbols, mode: Mode, effort: str) -> tuple[list[P
     is_flag, doubts = flags.hard_flags(bits), np.log1p(np.exp(-costs))
     packets, tries = _uncorrected(bits, is_flag, doubts, mode), 0
     searches_left = SPARE_SEARCHES + len(bits) // SYMBOLS_PER_SEARCH
+    addressed: dict[tuple[int, int], bool] = {}  # Many extents share their first bits.
+
+    def may_be_addressed(start: int, end: int) -> bool:
+        if (key := (start, min(end - start, _ADDRESS_BITS))) not in addressed:
+            addressed[key] = _may_be_addressed(bits[start:end])
+        return addressed[key]
+
     for extent in sorted(_extents(llr, is_flag, doubts, limits), reverse=True):
         evidence, start, end, prior, surprisal = extent
         has_flags = evidence >= MIN_FLAG_EVIDENCE
         if (
             any(start < packet.end and packet.first + FLAG_BITS < end for packet in packets)
             or list_search.budget(surprisal, prior, limits) <= 0
-            or not (has_flags or _may_be_addressed(bits[start:end]))
+            or not (has_flags or may_be_addressed(start, end))
         ):
             continue
         events = _events(costs, symbols.error_masks, extent, max(delays))
