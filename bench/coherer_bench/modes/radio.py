@@ -53,6 +53,7 @@ TRIALS = {
     "iq": Faults(iq_imbalance=0.2),
     "carrier": Faults(carrier_db=6),
     "carriers": Faults(carrier_db=3, carriers_hz=(-700e3, 20e3), carrier_drift_hz_per_s=500),
+    "beating": Faults(carrier_db=6, carriers_hz=(300e3, 300.2e3)),
 }
 
 

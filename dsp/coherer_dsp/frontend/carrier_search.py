@@ -20,6 +20,9 @@ NEAR_BINS, FAR_BINS = 3, 10
 # makes more false peaks, and each costs further spectra.
 PEAK_RATIO = 10.0
 MAX_RIVALS = 4  # bins that may fail that test, so that two close carriers do not hide each other
+# Three or more close carriers do hide each other. So a peak may instead exceed the bins that lie
+# CLUSTER_BINS further out, by a ratio that noise never reaches.
+CLUSTER_BINS, CLUSTER_RATIO = 10, 40.0
 
 
 class Tone(NamedTuple):
@@ -37,17 +40,28 @@ def apply_window(raw: Array, sample_format: int, window: Array, iq: Array, out: 
 
 
 @kernel
-def is_peak(power: Array, at: int) -> bool:
-    """Return whether bin `at` is a local maximum that stands far above the bins around it."""
+def stands_out(power: Array, at: int, ratio: float, further: int) -> bool:
+    """Return whether bin `at` exceeds nearly all the bins that it is compared with by `ratio`."""
     index_mask = len(power) - 1  # the length is a power of two
-    limit, rivals = power[at] / PEAK_RATIO, 0
-    for distance in range(NEAR_BINS, FAR_BINS + 1):
+    limit, rivals = power[at] / ratio, 0
+    for distance in range(NEAR_BINS + further, FAR_BINS + further + 1):
         rivals += (power[(at - distance) & index_mask] > limit) + (
             power[(at + distance) & index_mask] > limit
         )
         if rivals > MAX_RIVALS:
             return False
-    return bool(power[(at - 1) & index_mask] < power[at] >= power[(at + 1) & index_mask])
+    return True
+
+
+@kernel
+def is_peak(power: Array, at: int) -> bool:
+    """Return whether bin `at` is a local maximum that stands far above the bins around it."""
+    index_mask = len(power) - 1
+    if not power[(at - 1) & index_mask] < power[at] >= power[(at + 1) & index_mask]:
+        return False
+    return stands_out(power, at, PEAK_RATIO, 0) or stands_out(
+        power, at, CLUSTER_RATIO, CLUSTER_BINS
+    )
 
 
 @kernel

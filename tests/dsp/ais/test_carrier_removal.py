@@ -27,6 +27,14 @@ def test_weak_and_strong_bursts_are_heard_under_a_carrier(caplog, carrier_hz):
     assert notices(caplog) == ["removing a carrier from channel A"]
 
 
+@pytest.mark.parametrize("spacings_hz", [(0, 5), (0, 20, -30)])
+def test_weak_bursts_are_heard_under_close_carriers(spacings_hz):
+    sent = [SHIP.position(n, n) for n in range(10)]
+    air = air_of(*((1.2 + n / 20, sent[n], 14) for n in range(10)), seconds=1.8)
+    turns = np.outer(np.add(spacings_hz, -24.3e3), np.arange(len(air)) / RATE)
+    assert heard(air + 3 * air[:9999].std() * np.exp(2j * np.pi * turns).sum(axis=0)) == sent
+
+
 def test_long_bursts_of_equal_bits_are_not_taken_for_a_carrier(caplog):
     caplog.set_level(logging.INFO, "coherer_dsp")
     sent = [pack_fields((8, 6), (0, 2), (SHIP.mmsi + n, 30), (0, 2), (0, 960)) for n in range(8)]

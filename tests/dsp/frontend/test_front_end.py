@@ -21,6 +21,7 @@ RATE = 250e3
 TIME = np.arange(round(RATE)) / RATE
 HISS = np.random.default_rng(0).standard_normal(2 * len(TIME)).view(complex) * NOISE / 2**0.5
 LATE = TIME > 0.8
+HUM = np.sin(2 * np.pi * 100 * TIME)
 
 
 def tone(level_db, frequency_hz, drift_hz_per_s=0.0, at_s=TIME):
@@ -57,6 +58,14 @@ FAULTS = {
     "wandering": tone(15, 5e3) * np.exp(3j * np.sin(2 * np.pi * 3 * TIME)),
     "several": tone(3, 0) + tone(20, 3e3) + tone(0, -60e3) + tone(10, 124.9e3),
     "two that beat": tone(10, 20e3) + tone(8, 20.2e3),
+    **{f"two {hz} Hz apart": tone(6, 9e3) + tone(6, 9e3 + hz) for hz in (4, 30, 200, 700, 3000)},
+    "a weak one beside a strong one": tone(28, -40e3) + tone(5, -40.15e3),
+    "three that drift": tone(6, 7e3, 300) + tone(12, 7.2e3, 300) + tone(3, 6.87e3, 300),
+    "three in a row": tone(6, 50e3) + tone(6, 51e3) + tone(6, 52e3),
+    "two that cross": tone(10, 20e3, 150) + tone(10, 20.1e3, -150),
+    "a neighbour appears": tone(10, 20e3) + tone(8, 20.06e3) * (TIME > 0.4),
+    "a neighbour goes": tone(10, 20e3) + tone(8, 20.06e3) * (TIME < 0.5),
+    "hum": tone(15, 20e3) * (1 + HUM / 2) * np.exp(0.5j * HUM),
     "appears": tone(10, 20e3) * (TIME > 0.5),
     "goes": tone(10, 20e3) * (TIME < 0.79),
     "gain change": (tone(0, 0) + tone(6, 20e3)) * np.where(TIME < 0.6, 1, 4),
@@ -83,6 +92,12 @@ def test_a_carrier_is_removed_straight_after_a_discontinuity():
     assert level_db(samples[100_501:110_001] - 1j * HISS[150_500:160_000]) < -14
 
 
+def test_close_carriers_are_removed_straight_after_a_discontinuity():
+    air = HISS + tone(12, 20e3) + tone(12, 20.2e3) + tone(9, 19.9e3)
+    samples = corrected(air[:150_001], 1j * air[200_400:], longest_tone_s=0.2)
+    assert level_db(samples[152_001:160_001] - 1j * HISS[202_400:210_400]) < -14
+
+
 def test_iq_imbalance_is_estimated_blindly_and_corrected():
     air = HISS + tone(20, 40e3)
     samples = corrected(air + (0.08 - 0.06j) * air.conj(), longest_tone_s=math.inf)
@@ -100,6 +115,17 @@ def keyed(baud, values):
         pytest.param(0 * TIME, {}, id="noise"),
         pytest.param(tone(20, 700) * keyed(1000, [0, 1]), {}, id="OOK"),
         pytest.param(tone(20, 700) * keyed(1200, [-1, 1]), {}, id="BPSK"),
+        pytest.param(tone(20, 700) * keyed(25, [-1, 1]), {"longest_tone_s": 0.5}, id="slow BPSK"),
+        pytest.param(
+            np.where(keyed(45, [0, 1]), tone(20, 700), tone(20, 870)),
+            {"longest_tone_s": 0.5},
+            id="slow FSK",
+        ),
+        pytest.param(
+            (tone(10, 9e3) + tone(10, 9.2e3)) * (TIME % 0.5 < 0.4),
+            {"longest_tone_s": 0.5},
+            id="long pairs of tones",
+        ),
         pytest.param(tone(20, 9e3) * (TIME % 0.5 < 0.4), {"longest_tone_s": 0.5}, id="long tones"),
         pytest.param(tone(20, 9e3), {"longest_tone_s": math.inf}, id="declined"),
         pytest.param(tone(20, 0) + HISS.conj() / 5, {"audio": True}, id="audio"),
@@ -127,6 +153,7 @@ def faulty_sky(sample_format):
     ((air, _),) = Scene(seconds=0.1, aircraft=150).render()
     at_s = np.arange(len(air)) / 2.4e6
     air = air + tone(10, 310e3, 900, at_s) * (abs(at_s - 0.04) < 0.03) + NOISE * (at_s > 0.02)
+    air += tone(6, -200e3, at_s=at_s) + tone(6, -200.2e3, at_s=at_s)
     return as_bytes(air + 0.15j * air.conj(), sample_format)
 
 

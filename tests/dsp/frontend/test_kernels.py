@@ -78,15 +78,27 @@ def test_the_search_finds_the_tones_that_are_in_every_spectrum():
     assert [tone.step_rad for tone in answers[2]] == pytest.approx([0.5, 4], abs=search.bin_rad / 5)
 
 
-def test_a_track_s_step_matches_the_kalman_filter_s_matrices():
-    (track,) = carrier_tracking.new_track(4.0, 0.0, 0.5).view(np.recarray)
-    track.bandwidth, track.covariance, track.error = 0.5, 0.3, 2.0
-    covariance, move = np.array([[16, 0.3], [0.3, 1]]), np.array([[1, 1], [0, 1]])
-    gain = covariance[0] / (16 + 3)
-    covariance = move @ (covariance - np.outer(gain, covariance[0])) @ move.T
-    covariance += np.diag([0.5**2, 0.5**4 / 4]) * 2
-    carrier_tracking.update(track, 3.0)
-    carrier_tracking.predict(track, 2.0, 64)
-    assert [track.amplitude, track.slope] == pytest.approx(move @ gain * 2)
-    variances = [track.amplitude_variance, track.covariance, track.slope_variance]
-    assert variances == pytest.approx(covariance[np.triu_indices(2)])
+def test_the_tracks_step_matches_the_kalman_filter_s_matrices():
+    tracks, steps_rad, errors = carrier_tracking.Tracks(), np.array([0.0, 0.02]), [2.0, 1 - 1j]
+    for step_rad, error in zip(steps_rad, errors, strict=True):
+        tracks.add(0, 0, step_rad=step_rad, error=error, bandwidth=0.5)
+    root, states = noise(16).reshape(4, 4).astype(complex), np.ix_([0, 1, 3, 4], [0, 1, 3, 4])
+    tracks.covariance[states] = covariance = 9 * root @ root.conj().T
+    oscillators = np.exp(1j * np.outer(steps_rad, np.arange(64) - 31.5))
+    coupling, share = oscillators.conj() @ oscillators.T / 64, carrier_tracking.INDEPENDENT_SHARE
+    measure = np.kron(coupling, [1, 0])
+    innovations = measure @ covariance @ measure.conj().T
+    innovations += 3 * ((1 - share) * coupling + share * np.eye(2))
+    gain = covariance @ measure.conj().T @ np.linalg.inv(innovations)
+    move = np.kron(np.diag(np.exp(64j * steps_rad)), [[1, 1], [0, 1]])
+    covariance = move @ (covariance - gain @ measure @ covariance) @ move.conj().T
+    covariance += np.diag([0.5**2, 0.5**4 / 4] * 2) * 2
+    carrier_tracking.couple(tracks.records, 64)
+    carrier_tracking.expect_errors(tracks.records, tracks.covariance, 3.0)
+    for k in range(2):
+        carrier_tracking.update(tracks.records, tracks.covariance, k)
+    for k, track in enumerate(tracks.records.view(np.recarray)):
+        carrier_tracking.predict(track, tracks.covariance, k, 2.0, 64)
+    state = np.column_stack([tracks.records["amplitude"], tracks.records["slope"]]).ravel()
+    np.testing.assert_allclose(state, move @ gain @ errors, atol=1e-6)
+    np.testing.assert_allclose(tracks.covariance[states], covariance, atol=1e-6)

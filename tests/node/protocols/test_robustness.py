@@ -31,7 +31,7 @@ def test_no_fault_of_real_radios_puts_us_behind_the_baseline(tmp_path, trial):
 def test_a_dc_offset_or_carriers_cost_under_three_messages_in_a_hundred():
     ((air, _),) = Scene(seconds=1, seed=5).render()
     heard = {}
-    for trial in ("none", "dc", "carrier", "carriers"):
+    for trial in ("none", "dc", "carrier", "carriers", "beating"):
         samples = quantise(receive(air, 0, 2.4e6, NOISE, TRIALS[trial]), SampleFormat.CU8)
         heard[trial] = len(list(coherer.decode(samples, rate_hz=2.4e6, effort="fast")))
     assert min(heard.values()) > 0.97 * heard["none"] > 500
