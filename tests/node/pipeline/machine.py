@@ -179,7 +179,7 @@ class Machine:
         poll = loop._poller.poll
         loop._poller.poll = lambda _: poll(0)
         config = SimpleNamespace(plan=plan, state=scratch, scratch=scratch, address=ADDRESS)
-        supervision = SimpleNamespace(heartbeat=lambda: None, ready=lambda _: None, stopping=False)
+        supervision = SimpleNamespace(heartbeat=lambda: None, ready=lambda *_: None, stopping=False)
         dsp = dsp_stage.DspStage(config, supervision)
         with (
             contextlib.closing(loop),

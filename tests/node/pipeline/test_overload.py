@@ -44,7 +44,7 @@ def _remembered_receptions():
     receive, found = satellite_decoder._receive, {}
 
     def remembered(span, job, modes, effort):
-        key = zlib.crc32(span.samples), len(span.samples), span.offset_hz, modes, effort
+        key = zlib.crc32(span.samples), span.offset_hz, job.downlink, modes, effort
         if key not in found:
             found[key] = receive(span, job, modes, effort)
         return found[key]
