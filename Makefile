@@ -23,7 +23,7 @@ test: .venv/installed-dev
 
 test-long: .venv/installed-dev
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest $(PARALLEL) -n 2 $(CHECKED)
-	$(BIN)/pytest $(PARALLEL) -n 2 -m 'long and not alone' $(addprefix --ignore=,$(CHECKED))
+	$(BIN)/pytest $(PARALLEL) -m 'long and not alone' $(addprefix --ignore=,$(CHECKED))
 	$(BIN)/pytest -q -m alone
 
 # Between them, these tests compile every protocol's kernels and call every dependency.
