@@ -28,6 +28,8 @@ def test_a_page_s_commands_work(page, sky, tmp_path):
         air.plug_in(serial=serial)
     env = os.environ | air.env | {"PATH": f"{Path(COHERER).parent}:{os.environ['PATH']}"}
     env["PYTHONPATH"] = f"{ROOT}:{tmp_path / 'site'}"
+    env["XDG_DATA_HOME"] = str(tmp_path / "user-data")  # central's database is the page's own
+    env.pop("COHERER_DB", None)
     if examples := re.findall(r"^pip install \./examples/(\w+)", page.read_text(), re.M):
         install_examples(tmp_path / "site", *examples)
     (folder := tmp_path / "reader").mkdir()
