@@ -109,9 +109,13 @@ class BegunBlock(NamedTuple):
 
 
 class Framer:
-    """Runs a demodulator over a source in two steps, `begin` and `finish`.
+    """Runs a demodulator over a source, and numbers and timestamps its frames.
 
-    The two steps may be on two threads. `detect_frames` describes the arguments.
+    Iterate it, or call its two steps `begin` and `finish`, which may be on two threads. Each block
+    yields at least one output, so that a quiet channel is not mistaken for a hang.
+
+    `record_iq` is called with each block's first sample, capture time and uncorrected bytes.
+    `inspect` is called with the same bytes, and must not keep them.
     """
 
     def __init__(
@@ -219,24 +223,3 @@ class Framer:
         joined_ns = int(last_ns) if abs(from_ns - last_ns) < MAX_SLEW_NS else from_ns
         self._last_span_end_ns = to_ns = max(from_ns + round(length_ns), joined_ns + 1)
         return Span(joined_ns, to_ns)
-
-
-def detect_frames(
-    source: Source,
-    demodulator: Demodulator,
-    signal: Signal,
-    block_samples: int | Callable[[int], int],
-    batch_frames: int | Callable[[], int],
-    first_sample: int = 0,
-    record_iq: Callable[[int, int, bytes], None] | None = None,
-    inspect: Callable[[Array], None] | None = None,
-) -> Iterator[FramerOutput]:
-    """Run the demodulator over the source, and number and timestamp its frames.
-
-    Each block yields at least one output, so that a quiet channel is not mistaken for a hang.
-    `record_iq` is called with each block's first sample, capture time and uncorrected bytes.
-    `inspect` is called with the same bytes, and must not keep them.
-    """
-    yield from Framer(
-        source, demodulator, signal, block_samples, batch_frames, first_sample, record_iq, inspect
-    )

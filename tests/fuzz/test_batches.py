@@ -17,7 +17,7 @@ from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_core.records.gaps import Gap
 from coherer_core.records.reasons import Policy
 from coherer_core.uplink.status import Radio, Status
-from coherer_dsp.framer import detect_frames
+from coherer_dsp.framer import Framer
 from coherer_dsp.recordings.recording import Recording
 from coherer_dsp.sources import OfflineSource
 from coherer_node.config.plan import make_plan
@@ -41,7 +41,7 @@ def real(request):
         scene = busy_scene(request.param, seconds=samples / rate_hz)
         air = quantise(np.concatenate([part for part, _ in scene.render()]), SampleFormat.CU8)
         demodulator, source = plan.part("demodulator")(plan.signal, "max"), io.BytesIO(air)
-        for framed in detect_frames(
+        for framed in Framer(
             OfflineSource(source, rate_hz, 0), demodulator, plan.signal, samples, 12
         ):
             if len(framed.batch) == 12:

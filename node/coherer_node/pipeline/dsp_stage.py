@@ -16,7 +16,7 @@ import zmq
 
 from coherer_core.frames.batch import Batch
 from coherer_core.kernels import Array, begin_streaming, cached_anew
-from coherer_dsp.framer import detect_frames
+from coherer_dsp.framer import Framer
 from coherer_dsp.frontend.spectrum import BINS, FINE_BINS, measure_spectrum
 from coherer_dsp.radios.gain import GainControl
 from coherer_dsp.radios.live import LiveSource
@@ -206,7 +206,7 @@ class DspStage:
             self._source, self._live = source, source if isinstance(source, LiveSource) else None
             buffer_bytes = getattr(self._demodulator, "buffer_bytes", 0)
             self._supervision.ready(plan.settings.node.hang_s, buffer_bytes)
-            for framed in detect_frames(
+            for framed in Framer(
                 source, self._demodulator, plan.signal, self._plan_block, self._batch_frames,
                 start.next_sample, iq_recorder.put if iq_recorder else None,
                 inspect=self._begin_block,

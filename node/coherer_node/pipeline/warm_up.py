@@ -16,7 +16,7 @@ from coherer_core.frames.batch import Batch
 from coherer_core.frames.header import FRAME
 from coherer_core.kernels import warm_up
 from coherer_core.records.reasons import Policy
-from coherer_dsp.framer import detect_frames
+from coherer_dsp.framer import Framer
 from coherer_dsp.sources import OfflineSource
 from coherer_node.config.plan import Plan
 from coherer_node.pipeline.watch_list import WatchList
@@ -43,7 +43,7 @@ def warm_dsp(plan: Plan) -> None:
     def exercise() -> None:
         demodulator = plan.part("demodulator")(plan.signal, plan.settings.decoder.effort)
         silence = OfflineSource(io.BytesIO(bytes(1024)), plan.signal.rate_hz, 0)
-        deque(detect_frames(silence, demodulator, plan.signal, 1, 1), maxlen=0)
+        deque(Framer(silence, demodulator, plan.signal, 1, 1), maxlen=0)
         blank = _blank_frame(plan).select(slice(None))
         blank.samples(0)
         Throttle("warm-up").apply(blank, Allowance(0, ()), 0)

@@ -11,7 +11,7 @@ from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_dsp.ais import RATE_HZ
 from coherer_dsp.ais.channeliser import CHANNEL_HZ, channelise, filter_bank
 from coherer_dsp.ais.demodulator import Demodulator
-from coherer_dsp.framer import detect_frames
+from coherer_dsp.framer import Framer
 from coherer_dsp.sources import OfflineSource
 from tests.support.ships import RATE, SHIP, air_of, beacon
 
@@ -19,7 +19,7 @@ from tests.support.ships import RATE, SHIP, air_of, beacon
 def frames_of(air, block_samples=1 << 16):
     signal = Signal("ais", SampleFormat.CF32, RATE)
     source = OfflineSource(io.BytesIO(air.astype(np.complex64).tobytes()), RATE, 0)
-    outputs = detect_frames(source, Demodulator(signal, "balanced"), signal, block_samples, 256)
+    outputs = Framer(source, Demodulator(signal, "balanced"), signal, block_samples, 256)
     return np.concatenate([framed.batch.frames for framed in outputs])
 
 

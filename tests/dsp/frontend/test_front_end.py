@@ -12,7 +12,7 @@ from coherer_bench.modes.scene import NOISE, Scene
 from coherer_core.frames.samples import complex_samples, quantise
 from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_dsp.blocks import BlockReader, Geometry
-from coherer_dsp.framer import detect_frames
+from coherer_dsp.framer import Framer
 from coherer_dsp.frontend.front_end import FrontEnd
 from coherer_dsp.modes.demodulator import Demodulator
 from coherer_dsp.sources import OfflineSource
@@ -167,7 +167,7 @@ class Sips(io.BytesIO):
 def frames_of(sample_format, block_sizes, read_bytes, record_iq=None):
     signal, stream = Signal("modes", sample_format, 2.4e6), Sips(faulty_sky(sample_format))
     stream.most = read_bytes
-    outputs = detect_frames(
+    outputs = Framer(
         OfflineSource(stream, 2.4e6, 0), Demodulator(signal, "fast"), signal,
         lambda first: block_sizes[first // 4096 % len(block_sizes)], 256, record_iq=record_iq,
     )  # fmt: skip

@@ -8,7 +8,7 @@ from coherer_bench.modes import encoding
 from coherer_core.frames.batch import join
 from coherer_core.frames.header import CLEAN, FrameClass
 from coherer_core.frames.signal import SampleFormat, Signal
-from coherer_dsp.framer import detect_frames
+from coherer_dsp.framer import Framer
 from coherer_dsp.modes import preamble, slicer
 from coherer_dsp.modes.address import NON_ICAO
 from coherer_dsp.modes.demodulator import CHUNK, Demodulator
@@ -26,10 +26,7 @@ def frames_of(samples, rate_hz=2.4e6, effort="fast", block=10**6):
     signal = Signal("modes", SampleFormat.CF32, rate_hz)
     source = OfflineSource(io.BytesIO(samples.tobytes()), rate_hz, 0)
     return join(
-        [
-            framed.batch
-            for framed in detect_frames(source, Demodulator(signal, effort), signal, block, 50)
-        ]
+        [framed.batch for framed in Framer(source, Demodulator(signal, effort), signal, block, 50)]
     )
 
 

@@ -10,7 +10,7 @@ from coherer_core.frames.batch import join
 from coherer_core.frames.header import LEAST_EFFORT_SHIFT
 from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_decoder.modes.decoder import Decoder
-from coherer_dsp.framer import detect_frames
+from coherer_dsp.framer import Framer
 from coherer_dsp.modes.demodulator import CHUNK, Demodulator
 from coherer_dsp.modes.thresholds import DECIMATED_EFFORTS, EFFORTS
 from coherer_dsp.sources import OfflineSource
@@ -26,7 +26,7 @@ def detected(path, *efforts, block=8 * CHUNK):
     def next_effort(_):
         demodulator.effort = next(turns)
 
-    outputs = detect_frames(source, demodulator, SIGNAL, block, 4096, inspect=next_effort)
+    outputs = Framer(source, demodulator, SIGNAL, block, 4096, inspect=next_effort)
     return join([output.batch for output in outputs])
 
 

@@ -10,7 +10,7 @@ from coherer_core.frames.batch import join
 from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_decoder.messages import payloads
 from coherer_decoder.modes.decoder import Decoder
-from coherer_dsp.framer import detect_frames
+from coherer_dsp.framer import Framer
 from coherer_dsp.modes.demodulator import Demodulator
 from coherer_dsp.sources import OfflineSource
 from coherer_node.modes.declaration import Settings
@@ -24,7 +24,7 @@ def frames_of(samples, rate_hz=2.4e6, settings=ON, block=10**6):
     signal = Signal("modes", SampleFormat.CF32, rate_hz)
     source = OfflineSource(io.BytesIO(samples.tobytes()), rate_hz, 0)
     demodulator = Demodulator(signal, "fast", settings)
-    return join([out.batch for out in detect_frames(source, demodulator, signal, block, 50)])
+    return join([out.batch for out in Framer(source, demodulator, signal, block, 50)])
 
 
 def messages_of(batch, settings=ON):

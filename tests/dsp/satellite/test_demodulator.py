@@ -14,7 +14,7 @@ from coherer_bench.satellite.modulation import (
 from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_core.records.targets import target_key
 from coherer_dsp.blocks import Block
-from coherer_dsp.framer import detect_frames
+from coherer_dsp.framer import Framer
 from coherer_dsp.satellite.demodulator import Demodulator
 from coherer_dsp.satellite.downlink import (
     MAX_SPAN_SAMPLES,
@@ -38,7 +38,7 @@ def band_of(*modes):
 def batches_of(air, band, block=1 << 17, rate_hz=RATE, **fields):
     signal = Signal("satellite", SampleFormat.CF32, rate_hz, **fields)
     source = OfflineSource(io.BytesIO(air.astype(np.complex64).tobytes()), rate_hz, 0)
-    outputs = detect_frames(source, Demodulator(signal, "balanced", band), signal, block, 256)
+    outputs = Framer(source, Demodulator(signal, "balanced", band), signal, block, 256)
     return [output.batch for output in outputs]
 
 

@@ -12,7 +12,7 @@ from coherer_bench.satellite.modulation import Transmitter, white_noise
 from coherer_core.frames.header import ASSIGNED, GIVEN_UP
 from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_core.records.targets import target_key
-from coherer_dsp.framer import detect_frames
+from coherer_dsp.framer import Framer
 from coherer_dsp.satellite import bank, demodulator, tracking
 from coherer_dsp.satellite.attribution import Attributor
 from coherer_dsp.satellite.burst_detector import READING
@@ -61,7 +61,7 @@ def listed(count, **fields):
 def batches_of(air, band, block=96_000):
     signal = Signal("satellite", SampleFormat.CF32, BAND_HZ)
     source = OfflineSource(io.BytesIO(air), BAND_HZ, 0)
-    for output in detect_frames(source, Demodulator(signal, "fast", band), signal, block, 256):
+    for output in Framer(source, Demodulator(signal, "fast", band), signal, block, 256):
         yield output.batch
 
 

@@ -17,7 +17,7 @@ from coherer_bench.inspection import free_port
 from coherer_bench.satellite.encoding import encode
 from coherer_bench.satellite.modulation import modulate, white_noise
 from coherer_core.frames.signal import SampleFormat, Signal
-from coherer_dsp.framer import detect_frames
+from coherer_dsp.framer import Framer
 from coherer_dsp.satellite.demodulator import Demodulator
 from coherer_dsp.satellite.downlink import Band
 from coherer_dsp.satellite.mode_names import read_mode
@@ -71,7 +71,7 @@ def test_a_survey_s_frames_do_not_depend_on_where_blocks_are_cut(band):
         signal = Signal("satellite", SampleFormat.CS8, RATE_HZ)
         demodulator = Demodulator(signal, "fast", Band(survey=True))
         source = OfflineSource(io.BytesIO(band[0].read_bytes()), RATE_HZ, 0)
-        outputs = detect_frames(source, demodulator, signal, block_samples, 256)
+        outputs = Framer(source, demodulator, signal, block_samples, 256)
         names = ["sample", "span_count", "target", "offset_hz", "snr_db"]
         return [row for output in outputs for row in output.batch.frames[names].tolist()]
 
