@@ -10,7 +10,6 @@ import numpy as np
 
 from coherer_core.frames.batch import Batch
 from coherer_core.frames.header import CLEAN, FRAME
-from coherer_core.frames.samples import unpack_samples
 from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_core.kernels import Array, boxed, kernel
 from coherer_dsp.blocks import Block, Geometry
@@ -55,10 +54,8 @@ def scan(
     while first < end and rows_used + MAX_CHUNK_FRAMES <= len(frames):
         # 1. Take the chunk's magnitudes and its noise floor.
         origin = first - (MARGIN + EARLY) * step
-        unpack_samples(raw, sample_format, origin, work.i, work.q)
-        preamble.magnitudes(work.i, work.q, wave, magnitude)
         count = min(CHUNK, (end - first + step - 1) // step)
-        noise = preamble.noise_floor(magnitude[MARGIN : MARGIN + count])
+        noise = preamble.load_chunk(raw, sample_format, origin, count, wave, work)
         if count < CHUNK:  # The stream's last chunk is short, and one burst may fill it.
             noise = min(noise, work.last_noise[0])
         work.last_noise[0] = noise

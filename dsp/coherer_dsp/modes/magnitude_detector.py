@@ -9,7 +9,7 @@ from coherer_core.kernels import Array, Record, kernel
 from coherer_dsp.modes import preamble, slicer
 from coherer_dsp.modes.classifier import fill_header
 from coherer_dsp.modes.formats import SHORT_BITS
-from coherer_dsp.modes.preamble import MARGIN, SPACING_CHIPS, Workspace
+from coherer_dsp.modes.preamble import MARGIN, SEGMENT, SPACING_CHIPS, Workspace
 from coherer_dsp.modes.waveform import LONG_CHIPS, PREAMBLE_CHIPS, SHORT_CHIPS, Waveform
 
 # The data of a burst this strong sets off many false alarms. So a burst that starts inside it is
@@ -18,6 +18,11 @@ STRONG_SNR_DB = 7.0
 # Pulses fill half of the data's time, so a true burst's mean level there is about half of its
 # preamble's score. A higher bound would reject weak bursts whose score noise has raised.
 MIN_DATA_TO_SCORE = 0.3
+# Preambles are searched for only in a segment whose next few segments could be a burst's data. Each
+# of those must reach this share of the data's least mean level, which allows for its noise.
+MIN_SEGMENT_SHARE = 0.85
+# A search covers this many more samples on each side, in which a higher peak may lie.
+REACH = 8
 
 
 @kernel
@@ -46,6 +51,35 @@ def least_effort(
 
 
 @kernel
+def precedes_data(levels: Array, segment: int, data_segments: int, min_level: float) -> bool:
+    """Return whether the segments after `segment` are all strong enough to be a burst's data."""
+    total, least = np.float32(0), np.float32(np.inf)
+    for n in range(segment + 1, segment + 1 + data_segments):
+        level = levels[np.uint64(n)]
+        total, least = total + level, least if least < level else level
+    return bool((total >= min_level * data_segments) & (least >= MIN_SEGMENT_SHARE * min_level))
+
+
+@kernel
+def find_preambles(
+    magnitude: Array, count: int, noise: float, wave: Waveform, thresholds: Record, work: Workspace
+) -> int:
+    """List the preambles that start in the `count` samples from REACH. Return their number."""
+    searched = (count + SEGMENT - 1) // SEGMENT * SEGMENT + 2 * REACH
+    on_sample, between = work.pulses_on_sample[:searched], work.pulses_between[:searched]
+    quiet, score = work.quiet[:searched], work.score[:searched]
+    preamble.pulse_level(magnitude, wave.pulse_at[0], wave.pulse_weights[0], on_sample)
+    preamble.pulse_level(magnitude, wave.pulse_at[1], wave.pulse_weights[1], between)
+    preamble.quiet_level(magnitude, wave.quiet_at, quiet)
+    min_level = thresholds.pulse_to_noise * noise
+    preamble.score_preambles(
+        on_sample, between, quiet, min_level, thresholds.pulse_to_quiet, score, work.candidates
+    )
+    radius = math.ceil(SPACING_CHIPS * wave.chip_samples)
+    return preamble.list_peaks(work, REACH, REACH + count, radius)
+
+
+@kernel
 def detect(
     count: int, noise: float, wave: Waveform, efforts: Array, work: Workspace,
     chips: slicer.Workspace, frames: Array, soft: Array,
@@ -55,32 +89,27 @@ def detect(
     `efforts` has the thresholds of each effort, up to the one in use. A frame's `fraction` is left
     as its start among the chunk's magnitudes, and its `soft_at` as its row of `soft`.
     """
-    thresholds, magnitude, searched = efforts[-1], work.magnitude, count + 2 * MARGIN
-    on_sample, between = work.pulses_on_sample[:searched], work.pulses_between[:searched]
-    quiet, score = work.quiet[:searched], work.score[:searched]
-    preamble.pulse_level(magnitude, wave.pulse_at[0], wave.pulse_weights[0], on_sample)
-    preamble.pulse_level(magnitude, wave.pulse_at[1], wave.pulse_weights[1], between)
-    preamble.quiet_level(magnitude, wave.quiet_at, quiet)
-    min_level = thresholds.pulse_to_noise * noise
-    preamble.threshold_preambles(
-        on_sample, between, quiet, min_level, thresholds.pulse_to_quiet, score, work.candidates
-    )
-
-    found, radius = 0, math.ceil(SPACING_CHIPS * wave.chip_samples)
+    thresholds, magnitude, levels = efforts[-1], work.magnitude, work.levels
     data_from = int(PREAMBLE_CHIPS * wave.chip_samples)
     data_count = int(2 * SHORT_BITS * wave.chip_samples)
-    strong_until = 0
-    words = work.candidates.view(np.uint64)  # Few samples are marked, so test eight at a time.
-    for word in range(MARGIN // 8, (MARGIN + count + 7) // 8):
-        if words[word] == 0:
+    data_segments = int(SHORT_CHIPS * wave.chip_samples) // SEGMENT - 1
+    min_data = thresholds.data_to_noise * noise
+    found = strong_until = end = 0
+    while end * SEGMENT < count:
+        first = end
+        while end * SEGMENT < count and precedes_data(levels, end, data_segments, min_data):
+            end += 1
+        starts, origin = min(end * SEGMENT, count) - first * SEGMENT, MARGIN + first * SEGMENT - REACH
+        end += 1
+        if starts == 0:
             continue
-        for at in range(8 * word, min(8 * word + 8, MARGIN + count)):
-            if not (work.candidates[at] and preamble.is_peak(score, at, radius)):
-                continue
+        peaks = find_preambles(magnitude[origin:], starts, noise, wave, thresholds, work)
+        for peak in work.peaks[:peaks]:
+            at, on_sample, between = origin + peak, work.pulses_on_sample[peak], work.pulses_between[peak]
             data = preamble.mean(magnitude[at + data_from : at + data_from + data_count])
-            if data < thresholds.data_to_noise * noise or data < MIN_DATA_TO_SCORE * score[at]:
+            if data < min_data or data < MIN_DATA_TO_SCORE * work.score[peak]:
                 continue
-            start = at + (0.5 if between[at] > on_sample[at] else 0.0)
+            start = at + (0.5 if between > on_sample else 0.0)
             head_db = slicer.head_snr_db(magnitude, start, wave, chips)
             if head_db < thresholds.head_snr_db or (head_db < STRONG_SNR_DB and at < strong_until):
                 continue
@@ -89,8 +118,8 @@ def detect(
             if amplitude > 0 and passes_snr(thresholds, head_db, snr_db):
                 frame = frames[found]
                 fill_header(start, 0.0, amplitude, snr_db, soft[found], chips.reliabilities, frame)
-                pulses = max(on_sample[at], between[at])
-                effort = least_effort(efforts, pulses, quiet[at], data, noise, head_db, snr_db)
+                pulses, quiet = max(on_sample, between), work.quiet[peak]
+                effort = least_effort(efforts, pulses, quiet, data, noise, head_db, snr_db)
                 frame.flags |= effort << LEAST_EFFORT_SHIFT
                 if snr_db >= STRONG_SNR_DB:
                     length_chips = LONG_CHIPS if soft[found, 0] > 0 else SHORT_CHIPS

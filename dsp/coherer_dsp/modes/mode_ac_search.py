@@ -4,7 +4,6 @@ import numpy as np
 
 from coherer_core.frames.batch import Batch
 from coherer_core.frames.header import ANONYMOUS, new_frames
-from coherer_core.frames.samples import unpack_samples
 from coherer_core.kernels import Array, kernel
 from coherer_dsp.modes import mode_ac, preamble
 from coherer_dsp.modes.formats import MODE_AC_BITS
@@ -20,8 +19,9 @@ MIN_SPACING = 32  # A reply and its empty slots take more than this, at any rate
 
 @kernel
 def scan_chunk(
-    count: int, wave: Waveform, work: Workspace, reply: Reply, frames: Array, soft: Array
-) -> int:
+    count: int, noise: float, wave: Waveform, work: Workspace, reply: Reply, frames: Array,
+    soft: Array,
+) -> int:  # fmt: skip
     """Make a frame of each reply whose F1 is among `count` samples. Return their number.
 
     A frame's `fraction` is left as its start among the chunk's magnitudes.
@@ -29,7 +29,6 @@ def scan_chunk(
     magnitude, searched = work.magnitude, count + 2 * PEAK_RADIUS
     quiet, score = work.quiet[:searched], work.score[:searched]
     first = FIRST_SEARCHED - PEAK_RADIUS
-    noise = mode_ac.FLOOR_BIAS * preamble.noise_floor(magnitude[MARGIN : MARGIN + count])
     preamble.quiet_level(
         magnitude[first - int(SLOTS_BEFORE * reply.slot_samples) :], reply.quiet_at, quiet
     )
@@ -37,22 +36,16 @@ def scan_chunk(
     mode_ac.threshold_brackets(f1, f2, quiet, noise, score, work.candidates)
 
     found = 0
-    words = work.candidates.view(np.uint64)  # Few samples are marked, so test eight at a time.
-    for word in range((PEAK_RADIUS + count + 7) // 8):
-        if words[word] == 0:
-            continue
-        for at in range(max(8 * word, PEAK_RADIUS), min(8 * word + 8, PEAK_RADIUS + count)):
-            if not (work.candidates[at] and preamble.is_peak(score, at, PEAK_RADIUS)):
-                continue
-            if found < len(frames) and mode_ac.read_reply(
-                magnitude, first + at + 0.5, noise, wave, reply
-            ):
-                frame = frames[found]
-                frame.fraction = reply.centre - PULSE_CHIPS / 2 * wave.chip_samples
-                frame.level, frame.snr_db = reply.amplitude, reply.snr_db
-                frame.chance = 1 - reply.error_probability
-                mode_ac.soft_code(reply, soft[found])
-                found += 1
+    for at in work.peaks[: preamble.list_peaks(work, PEAK_RADIUS, PEAK_RADIUS + count, PEAK_RADIUS)]:
+        if found < len(frames) and mode_ac.read_reply(
+            magnitude, first + at + 0.5, noise, wave, reply
+        ):
+            frame = frames[found]
+            frame.fraction = reply.centre - PULSE_CHIPS / 2 * wave.chip_samples
+            frame.level, frame.snr_db = reply.amplitude, reply.snr_db
+            frame.chance = 1 - reply.error_probability
+            mode_ac.soft_code(reply, soft[found])
+            found += 1
     return found
 
 
@@ -65,11 +58,12 @@ def scan(
     found, step = 0, wave.decimation
     for chunk in range(first, end, CHUNK * step):
         origin = chunk - (MARGIN + EARLY) * step
-        unpack_samples(raw, sample_format, origin, work.i, work.q)
-        preamble.magnitudes(work.i, work.q, wave, work.magnitude)
         count = min(CHUNK, (end - chunk + step - 1) // step)
+        noise = mode_ac.FLOOR_BIAS * preamble.load_chunk(
+            raw, sample_format, origin, count, wave, work
+        )
         room = frames[found : found + CHUNK // MIN_SPACING]
-        for _ in range(scan_chunk(count, wave, work, reply, room, soft[found:])):
+        for _ in range(scan_chunk(count, noise, wave, work, reply, room, soft[found:])):
             preamble.locate_frame(frames[found], origin, wave)
             found += 1
     return found

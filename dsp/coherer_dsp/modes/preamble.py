@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coherer_core.kernels import Array, Number, Record, kernel
+from coherer_core.frames.samples import unpack_samples
+from coherer_core.kernels import Array, Number, Record, kernel, trailing_zeros
 from coherer_dsp.modes.waveform import Waveform
 
 CHUNK = 4096  # samples that share one estimate of the noise floor
 MARGIN = 16  # samples on each side of a chunk that are searched for a higher correlation peak
 EARLY = 2  # Chunks begin this early, since a burst at the stream's sample 0 may peak before it.
-NOISE_SEGMENT = 64  # samples averaged for the noise floor: few enough to fit between bursts
+SEGMENT = 32  # samples that share a mean level. Two segments are few enough to fit between bursts.
 # Frames lie further apart than this, and the decoder moves a frame by much less than half of it.
 # So no two frames can give the same message, even if one is decoded an hour after the other.
 SPACING_CHIPS = 2.4
@@ -27,20 +28,26 @@ class Workspace(NamedTuple):
     i: Array
     q: Array
     magnitude: Array
+    levels: Array  # the mean magnitude of each segment, from sample MARGIN
     # The next five describe a preamble that would start at each sample.
     pulses_on_sample: Array  # the mean level of its pulses
     pulses_between: Array  # the same, if it starts half a sample later
     quiet: Array  # the mean level between its pulses
     score: Array
     candidates: Array  # 1 where it passes the thresholds
+    peaks: Array  # the candidates whose score is the highest nearby
     last_noise: Array  # one number: the previous chunk's noise floor
 
 
 def new_workspace(input_samples: int, magnitude_samples: int) -> Workspace:
     i, q = np.zeros(input_samples, np.float32), np.zeros(input_samples, np.float32)
     magnitude, on_sample, between, quiet, score = np.zeros((5, magnitude_samples), np.float32)
+    levels = np.zeros((magnitude_samples - MARGIN) // SEGMENT, np.float32)
     candidates, last_noise = np.zeros(CHUNK + 2 * MARGIN, np.uint8), np.zeros(1, np.float32)
-    return Workspace(i, q, magnitude, on_sample, between, quiet, score, candidates, last_noise)
+    peaks = np.zeros(CHUNK, np.int32)
+    return Workspace(
+        i, q, magnitude, levels, on_sample, between, quiet, score, candidates, peaks, last_noise
+    )
 
 
 @kernel
@@ -68,12 +75,33 @@ def mean(values: Array) -> Number:
 
 
 @kernel
-def noise_floor(magnitude: Array) -> float:
-    """Return the mean magnitude of the quietest segment."""
-    noise = mean(magnitude[:NOISE_SEGMENT])
-    for first in range(NOISE_SEGMENT, len(magnitude) - NOISE_SEGMENT + 1, NOISE_SEGMENT):
-        noise = min(noise, mean(magnitude[first : first + NOISE_SEGMENT]))
-    return noise
+def segment_levels(magnitude: Array, levels: Array) -> None:
+    """Fill `levels` with the mean magnitudes of consecutive segments."""
+    for segment in range(len(levels)):
+        first, total = np.uint64(segment * SEGMENT), np.float32(0)
+        for n in range(SEGMENT):
+            total += magnitude[first + np.uint64(n)]
+        levels[segment] = total * np.float32(1 / SEGMENT)
+
+
+@kernel
+def noise_floor(levels: Array, count: int) -> float:
+    """Return the mean magnitude of the quietest pair of segments, among `count` samples."""
+    least = levels[0] + levels[1]
+    for pair in range(1, count // (2 * SEGMENT)):
+        least = min(least, levels[2 * pair] + levels[2 * pair + 1])
+    return float(least / 2)
+
+
+@kernel
+def load_chunk(
+    raw: Array, sample_format: int, origin: int, count: int, wave: Waveform, work: Workspace
+) -> float:
+    """Load the samples from `origin` of `raw`. Return the noise floor of the `count` to search."""
+    unpack_samples(raw, sample_format, origin, work.i, work.q)
+    magnitudes(work.i, work.q, wave, work.magnitude)
+    segment_levels(work.magnitude[MARGIN:], work.levels)
+    return noise_floor(work.levels, count)
 
 
 @kernel
@@ -97,7 +125,7 @@ def quiet_level(magnitude: Array, at: Array, out: Array) -> None:
 
 
 @kernel
-def threshold_preambles(
+def score_preambles(
     on_sample: Array, between: Array, quiet: Array, min_level: Number, ratio: Number,
     score: Array, candidates: Array,
 ) -> None:  # fmt: skip
@@ -112,10 +140,27 @@ def threshold_preambles(
 @kernel
 def is_peak(score: Array, at: int, radius: int) -> bool:
     """Return whether `score[at]` is the highest within `radius`. Of equals, the first wins."""
+    before = after = np.float32(-np.inf)
     for step in range(1, radius + 1):
-        if score[at - step] >= score[at] or score[at + step] > score[at]:
-            return False
-    return True
+        early, late = score[np.uint64(at - step)], score[np.uint64(at + step)]
+        before, after = before if before > early else early, after if after > late else late
+    return bool((score[at] > before) & (score[at] >= after))
+
+
+@kernel
+def list_peaks(work: Workspace, first: int, end: int, radius: int) -> int:
+    """List in `peaks` the candidates from `first` to `end` that are peaks. Return their number.
+
+    Few samples are candidates, so eight are tested at a time.
+    """
+    words, count = work.candidates.view(np.uint64), 0
+    for index in range(first // 8, (end + 7) // 8):
+        word = words[index]
+        while word:
+            at = 8 * index + np.int64(trailing_zeros(word)) // 8
+            work.peaks[count], word = at, word & (word - np.uint64(1))
+            count += (first <= at) & (at < end) and is_peak(work.score, at, radius)
+    return count
 
 
 @kernel
