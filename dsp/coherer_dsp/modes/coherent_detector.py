@@ -209,8 +209,7 @@ def search_tile(
     # 3. Track the carrier's phase through the burst, and slice the bits in phase with it.
     carrier.track_phase(real, imag, detector.segment_sums, oscillator_i, oscillator_q)
     carrier.derotate(real, imag, oscillator_i, oscillator_q, in_phase, quadrature)
-    start = slicer.refine_start(in_phase, start, wave, chips)
-    amplitude, snr_db = slicer.slice_burst(in_phase, start, wave, chips, soft)
+    start, amplitude, snr_db = slicer.slice_burst(in_phase, start, wave, chips, soft)
     snr_db -= COHERENT_GAIN_DB
     if not snr_db >= thresholds.coherent_snr_db:
         return False

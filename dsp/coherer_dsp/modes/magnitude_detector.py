@@ -99,22 +99,30 @@ def detect(
         first = end
         while end * SEGMENT < count and precedes_data(levels, end, data_segments, min_data):
             end += 1
-        starts, origin = min(end * SEGMENT, count) - first * SEGMENT, MARGIN + first * SEGMENT - REACH
+        starts, origin = (
+            min(end * SEGMENT, count) - first * SEGMENT,
+            MARGIN + first * SEGMENT - REACH,
+        )
         end += 1
         if starts == 0:
             continue
         peaks = find_preambles(magnitude[origin:], starts, noise, wave, thresholds, work)
         for peak in work.peaks[:peaks]:
-            at, on_sample, between = origin + peak, work.pulses_on_sample[peak], work.pulses_between[peak]
+            at, on_sample, between = (
+                origin + peak,
+                work.pulses_on_sample[peak],
+                work.pulses_between[peak],
+            )
             data = preamble.mean(magnitude[at + data_from : at + data_from + data_count])
             if data < min_data or data < MIN_DATA_TO_SCORE * work.score[peak]:
                 continue
             start = at + (0.5 if between > on_sample else 0.0)
-            head_db = slicer.head_snr_db(magnitude, start, wave, chips)
+            start, head_db = slicer.slice_head(magnitude, start, wave, chips)
             if head_db < thresholds.head_snr_db or (head_db < STRONG_SNR_DB and at < strong_until):
                 continue
-            start = slicer.refine_start(magnitude, start, wave, chips)
-            amplitude, snr_db = slicer.slice_burst(magnitude, start, wave, chips, soft[found])
+            start, amplitude, snr_db = slicer.slice_burst(
+                magnitude, start, wave, chips, soft[found]
+            )
             if amplitude > 0 and passes_snr(thresholds, head_db, snr_db):
                 frame = frames[found]
                 fill_header(start, 0.0, amplitude, snr_db, soft[found], chips.reliabilities, frame)

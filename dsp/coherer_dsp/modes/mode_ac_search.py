@@ -36,7 +36,9 @@ def scan_chunk(
     mode_ac.threshold_brackets(f1, f2, quiet, noise, score, work.candidates)
 
     found = 0
-    for at in work.peaks[: preamble.list_peaks(work, PEAK_RADIUS, PEAK_RADIUS + count, PEAK_RADIUS)]:
+    for at in work.peaks[
+        : preamble.list_peaks(work, PEAK_RADIUS, PEAK_RADIUS + count, PEAK_RADIUS)
+    ]:
         if found < len(frames) and mode_ac.read_reply(
             magnitude, first + at + 0.5, noise, wave, reply
         ):

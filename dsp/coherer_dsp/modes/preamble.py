@@ -157,7 +157,7 @@ def list_peaks(work: Workspace, first: int, end: int, radius: int) -> int:
     for index in range(first // 8, (end + 7) // 8):
         word = words[index]
         while word:
-            at = 8 * index + np.int64(trailing_zeros(word)) // 8
+            at = 8 * index + int(np.int64(trailing_zeros(word))) // 8
             work.peaks[count], word = at, word & (word - np.uint64(1))
             count += (first <= at) & (at < end) and is_peak(work.score, at, radius)
     return count

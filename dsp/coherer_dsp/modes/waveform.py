@@ -22,6 +22,7 @@ FIXED_POINT_ONE = 1 << 20  # Positions are fixed-point, so that a step of one ch
 MAGNITUDE_RATE_HZ = 2.4e6  # Faster streams are decimated, to no less than this rate.
 # From this rate up a pulse spans nearly two samples, which are summed to filter out noise.
 MIN_SUMMING_RATE_HZ = 3.2e6
+SLOPE_CHIPS = 0.1  # The ISI's slope is taken over a typical timing error.
 
 # The matched filter for a pulse at one phase, and its response to pulses of amplitude 1.
 CHIP_FILTER = np.dtype(
@@ -64,6 +65,7 @@ def waveform(rate_hz: float) -> Waveform:
         summed="i8",  # input samples that are added up before a magnitude is taken
         chip_samples="f8",  # the length of a chip
         filters=(CHIP_FILTER, PHASES),
+        isi_slope="f4",  # how much the mean `isi_gain` grows as the pulse comes one chip nearer
         # For a preamble that starts on a sample or half a sample later, and for each of its
         # pulses: the first of the two samples under the pulse, and the weights of both.
         pulse_at=("i8", (2, 4)),
@@ -74,6 +76,8 @@ def waveform(rate_hz: float) -> Waveform:
     wave.filters["taps"] = taps
     wave.filters["own_gain"] = (taps * pulse(offsets)).sum(axis=1)
     wave.filters["isi_gain"] = (taps * pulse(offsets - 1)).sum(axis=1)
+    nearer, further = pulse(offsets - 1 + SLOPE_CHIPS), pulse(offsets - 1 - SLOPE_CHIPS)
+    wave.isi_slope = (taps * (nearer - further)).sum(axis=1).mean() / (2 * SLOPE_CHIPS)
     wave.pulse_at, wave.pulse_weights = pulse_at, weights
     wave.quiet_at = np.round(quiet_chips * chip_samples + 0.25)
     return wave

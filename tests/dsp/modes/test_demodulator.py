@@ -123,27 +123,28 @@ def test_preamble_levels_match_their_twins():
     np.testing.assert_allclose(out, (pairs * wave.pulse_weights[1]).sum(axis=(1, 2)), rtol=1e-5)
     preamble.quiet_level(magnitude, wave.quiet_at, out)
     np.testing.assert_allclose(out, windows[:, wave.quiet_at].mean(axis=1), rtol=1e-5)
-    assert preamble.noise_floor(magnitude) == pytest.approx(
+    preamble.segment_levels(magnitude, out[:18])
+    assert preamble.noise_floor(out, 600) == pytest.approx(
         magnitude[:576].reshape(-1, 64).mean(axis=1).min()
     )
 
 
 def test_chip_levels_and_their_fit_match_their_twins():
-    wave, (level, own_gain, isi_gain) = waveform(2.4e6), np.zeros((3, 100), np.float32)
-    slicer.filter_chips(RANDOM[0], 7.313, wave, level, own_gain, isi_gain)
+    wave, work = waveform(2.4e6), slicer.new_workspace()
+    slicer.filter_chips(RANDOM[0], 7.313, 0, 40, wave, work)
+    slicer.filter_chips(RANDOM[0], 7.313, 40, 100, wave, work)
     at = 7.313 + wave.chip_samples * (np.arange(100) + 0.5) - 0.5
-    taps = wave.filters["taps"][(at % 1 * PHASES).astype(int)]
+    taps, level = wave.filters["taps"][(at % 1 * PHASES).astype(int)], work.level[:100]
     np.testing.assert_allclose(
         level, (taps * RANDOM[0][at.astype(int)[:, None] + [0, 1, 2]]).sum(1), rtol=1e-5
     )
 
-    pulses = RANDOM[1, :100].round()
-    model = (
-        isi_gain[:-2] * pulses[:-2] + own_gain[1:-1] * pulses[1:-1] + isi_gain[1:-1] * pulses[2:]
-    )
-    slope, floor = np.polyfit(model, level[1:-1], 1)
-    expected = slope, np.var(slope * model), np.var(level[1:-1] - floor - slope * model)
-    assert slicer.fit_pulses(level, own_gain, isi_gain, pulses) == pytest.approx(expected, abs=1e-4)
+    work.pulses[1:102] = pulses = RANDOM[1, :101].round()
+    isi, own = work.isi_gain[1:101], work.own_gain[1:100]
+    model = isi[:-1] * pulses[:-2] + own * pulses[1:-1] + isi[1:] * pulses[2:]
+    slope, floor = np.polyfit(model, level[1:], 1)
+    expected = slope, np.var(level[1:] - floor - slope * model)
+    assert slicer.fit_pulses(100, wave, work)[:2] == pytest.approx(expected, abs=1e-4)
 
 
 def test_decoding_mode_s_loads_none_of_scipy_s_large_packages(silence):
