@@ -27,6 +27,7 @@ PROTOCOL = Protocol(
     parser="coherer_decoder.ais.fields:FieldParser",
     columns="coherer_decoder.ais.fields:KINDS",
     resumable=True,
+    least_job_frames=50,
     targets=Numbers("[0-9]{7,9}", 10, "09d", "244660123"),
     notices="coherer_decoder.ais.notices:notices",
     # No country's callsign prefix is two digits, so a mistyped MMSI is not taken for a callsign.

@@ -77,6 +77,7 @@ PROTOCOL = Protocol(
     parser="coherer_decoder.modes.fields:FieldParser",
     columns="coherer_decoder.modes.fields:KINDS",
     resumable=True,
+    least_job_frames=500,
     targets=Numbers("(~|0[xX])?[0-9a-fA-F]{6}", 16, "06x", "4840d6", marked=1 << 24),
     notices="coherer_decoder.modes.notices:notices",
     # A callsign must have a letter, so that an MMSI is never taken for a flight.

@@ -34,6 +34,7 @@ def live_dispatcher(
         governor=Governor(settings.decoder.effort, sheds=True, shares_cpu=not settings.link.listen),
         max_frames_per_s=settings.decoder.max_frames_per_s,
         job_frames=threads if plan.protocol.slow_frames else MAX_JOB_FRAMES,
+        least_job_frames=plan.protocol.least_job_frames,
         ledger=ledger,
         spill=spill or Spill(settings.spill),
     )

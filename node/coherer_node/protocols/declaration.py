@@ -276,6 +276,9 @@ class Protocol:
     submitter: str | None = None
     has_soft_bits: bool = True  # False if a frame's `soft` holds other bytes
     slow_frames: bool = False  # A frame can take a second, so a job holds one for each thread.
+    # The frames that cost about as much at `fast` as a job's fixed cost, on any machine. A starved
+    # node takes jobs of this size. More keeps more messages there, and delays them.
+    least_job_frames: int = 1
     feeds_late: bool = False  # whether messages from the spill go to ports and connections too
     predecessors: str | None = None  # a function that yields each `Predecessor` in a `service.Tree`
     is_default: bool = False  # The first protocol that sets this is used without --protocol.

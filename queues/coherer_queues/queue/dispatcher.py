@@ -43,7 +43,7 @@ from coherer_queues.queue.known_targets import NEVER
 from coherer_queues.queue.losses import Losses, concatenate_frames
 from coherer_queues.queue.ranking import Ranker
 from coherer_queues.queue.rules import Classes, QueueRules, SpillRules
-from coherer_queues.queue.service_rate import MAX_JOB_FRAMES, ServiceRate
+from coherer_queues.queue.service_rate import EFFORT_COST_RATIO, MAX_JOB_FRAMES, ServiceRate
 from coherer_queues.queue.spill import Spill
 from coherer_queues.queue.throttle import MIN_WINDOW_FRAMES, Allowance
 
@@ -86,6 +86,7 @@ class Dispatcher:
         watched: Iterable[int] = (),
         max_frames_per_s: float | None = None,
         job_frames: int = MAX_JOB_FRAMES,
+        least_job_frames: int = 1,
         ledger: Ledger | None = None,
         spill: Spill | None = None,
     ) -> None:
@@ -95,6 +96,7 @@ class Dispatcher:
         self._missions = self._journal.missions if self._journal else Missions()
         self.ranker = Ranker(classes.weights, watched)
         self.service_rate, self.pressure = ServiceRate(max_frames_per_s, job_frames), Backpressure()
+        self._least_job_frames = 1 if max_frames_per_s else least_job_frames
         self.queue: FrameQueue | None = None  # made for the signal of the first batch
         self.job: Job | None = None
         self.stop_deadline_ns = math.inf  # set at a stop, once no more frames can come
@@ -112,11 +114,23 @@ class Dispatcher:
         self.losses.set_ceiling(self.governor.ceiling, self.governor.auto)
 
     @property
+    def _lowest_effort(self) -> int:
+        return 0 if self.governor.lowers_effort else self.governor.ceiling
+
+    @property
     def frames_per_s(self) -> float:
         """The decoder's service rate at the lowest effort that the governor would choose."""
-        return self.service_rate.frames_per_s(
-            0 if self.governor.lowers_effort else self.governor.ceiling
-        )
+        return self.service_rate.frames_per_s(self._lowest_effort)
+
+    def _least_frames(self, effort: int) -> int:
+        """Return the size below which a slow CPU shrinks neither a full job nor the queue.
+
+        A job's fixed cost lowers the measured rate, and a lower rate would make the next job
+        smaller still. That matters only when no lower effort is left.
+        """
+        if effort != self._lowest_effort:
+            return 1
+        return math.ceil(self._least_job_frames / EFFORT_COST_RATIO**effort)
 
     @property
     def depth(self) -> int:
@@ -222,7 +236,8 @@ class Dispatcher:
 
     def _fit_capacity(self, queue: FrameQueue, left_s: float = math.inf) -> None:
         """Limit the queue to the frames that can be served within the age limit and `left_s`."""
-        queue.set_capacity(int(self.frames_per_s * min(self._max_age_s * AGE_SHARE, left_s)))
+        rate, least = self.frames_per_s, self._least_frames(self._lowest_effort)
+        queue.set_capacity(int(min(max(rate * self._max_age_s * AGE_SHARE, least), rate * left_s)))
 
     def _spills_everything(self, now_ns: int) -> bool:
         """Return whether every frame that is evicted would go to disk."""
@@ -361,12 +376,14 @@ class Dispatcher:
             return None
         governor = self.governor
         effort = governor.next_effort() if self.depth else governor.ceiling
-        if (allowed := self.service_rate.allowed_frames(effort, now_ns)) <= 0:
+        least = self._least_frames(effort)
+        if (allowed := self.service_rate.allowed_frames(effort, now_ns, least)) <= 0:
             return None
         if self.queue is not None and self.depth:
             kind = JobKind.LIVE
             if self.pressure.on:
-                allowed = min(allowed, math.ceil(JOB_QUEUE_SHARE * self.rules.max_frames))
+                share = math.ceil(JOB_QUEUE_SHARE * self.rules.max_frames)
+                allowed = min(allowed, max(share, least))
             batch = self.queue.take(allowed)
             governor.note_job(effort, len(batch), self.queue.fill)
         elif (late := self.spill.peek(allowed)) is not None:

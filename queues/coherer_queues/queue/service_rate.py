@@ -65,9 +65,10 @@ class ServiceRate:
         shared = min(rate * self.longest_job_s, SHARED_JOB_FRAMES)
         return min(int(max(rate * JOB_S[effort], shared, 1)), self._job_frames)
 
-    def allowed_frames(self, effort: int, now_ns: int) -> int:
+    def allowed_frames(self, effort: int, now_ns: int, least_frames: int = 1) -> int:
         """Return how many frames the next job may hold, which is none during a rest."""
-        most, cap = self.job_frames(effort) * (now_ns >= self.resting_until_ns), self._cap_per_s
+        most = max(self.job_frames(effort), least_frames) * (now_ns >= self.resting_until_ns)
+        cap = self._cap_per_s
         if cap == math.inf:
             return most
         earned = (now_ns - self._filled_ns) * 1e-9 * cap

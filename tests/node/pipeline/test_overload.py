@@ -10,6 +10,7 @@ from coherer_bench.sim.scenes import busy_scene
 from coherer_bench.sim.truth import write_scene
 from coherer_core.records.reasons import Policy
 from coherer_decoder.satellite import decoder as satellite_decoder
+from tests.node.pipeline import machine
 from tests.node.pipeline.machine import replay
 
 pytestmark = pytest.mark.long
@@ -60,8 +61,8 @@ def sky_of(protocol, scene, folder, speed, loops=1):
     if protocol == "satellite":
         given |= {"satellite.mode": (scene.mode,), "queue.max_age_s": 4}
 
-    def play(settings, **machine):
-        return replay(path, given | settings, speed=speed, loops=loops, **machine)
+    def play(settings, **cpu):
+        return replay(path, given | settings, speed=speed, loops=loops, **cpu)
 
     return Sky(play, *(play({"decoder.effort": effort}) for effort in ("fast", "max")))
 
@@ -107,6 +108,19 @@ def test_where_fast_needs_one_and_a_half_cores_neither_stage_starves(sky):
     outcome = sky.needing(1.5, of="fast")
     assert outcome.summary["messages"] > 0.5 * sky.fast.summary["messages"]
     assert is_covered(sky, outcome)
+
+
+@pytest.mark.parametrize("limit", [None, 0.15])
+def test_a_starved_node_does_not_spend_its_cpu_on_the_fixed_cost_of_small_jobs(
+    tmp_path, monkeypatch, limit
+):
+    monkeypatch.setattr(machine, "JOB_S", 1e-3)
+    sky = sky_of("modes", busy_scene("modes", seconds=2), tmp_path, speed=1, loops=8)
+    slowness = 2.5 * (limit or 1) / sky.fast.cores
+    settings = {"decoder.effort": "max"} | ({"decoder.max_cpu": limit} if limit else {})
+    outcome = sky.play(settings, slowness=slowness)
+    assert outcome.summary["messages"] > 0.25 * sky.fast.summary["messages"]
+    assert outcome.summary["estimated_messages_lost"] == pytest.approx(sky.lost(outcome), rel=0.15)
 
 
 def test_auto_hears_what_max_does_and_counts_the_rest_as_forgone(sky):
