@@ -23,6 +23,10 @@ MIN_DATA_TO_SCORE = 0.3
 MIN_SEGMENT_SHARE = 0.85
 # A search covers this many more samples on each side, in which a higher peak may lie.
 REACH = 8
+MAX_RUN_SEGMENTS = 2  # searched together. A burst that is found in them can spare the next ones.
+# A burst with this SNR is surely no false alarm. Another that starts inside it can be sliced only
+# if it is stronger, so its data must exceed the first burst's by this ratio.
+SURE_SNR_DB, MIN_LEVEL_RISE = 10.0, 1.2
 
 
 @kernel
@@ -93,19 +97,18 @@ def detect(
     data_from = int(PREAMBLE_CHIPS * wave.chip_samples)
     data_count = int(2 * SHORT_BITS * wave.chip_samples)
     data_segments = int(SHORT_CHIPS * wave.chip_samples) // SEGMENT - 1
-    min_data = thresholds.data_to_noise * noise
-    found = strong_until = end = 0
-    while end * SEGMENT < count:
-        first = end
-        while end * SEGMENT < count and precedes_data(levels, end, data_segments, min_data):
-            end += 1
-        starts, origin = (
-            min(end * SEGMENT, count) - first * SEGMENT,
-            MARGIN + first * SEGMENT - REACH,
-        )
-        end += 1
-        if starts == 0:
+    found = strong_until = sure_until = end = 0
+    sure_data = 0.0
+    while end < count:
+        first, is_covered = end, end + SEGMENT <= sure_until
+        min_data = MIN_LEVEL_RISE * sure_data if is_covered else thresholds.data_to_noise * noise
+        last = min(first + (1 if is_covered else MAX_RUN_SEGMENTS) * SEGMENT, count)
+        while end < last and precedes_data(levels, end // SEGMENT, data_segments, min_data):
+            end += SEGMENT
+        if end == first:
+            end += SEGMENT
             continue
+        starts, origin = min(end, count) - first, MARGIN + first - REACH
         peaks = find_preambles(magnitude[origin:], starts, noise, wave, thresholds, work)
         for peak in work.peaks[:peaks]:
             at, on_sample, between = (
@@ -114,7 +117,8 @@ def detect(
                 work.pulses_between[peak],
             )
             data = preamble.mean(magnitude[at + data_from : at + data_from + data_count])
-            if data < min_data or data < MIN_DATA_TO_SCORE * work.score[peak]:
+            floor = MIN_LEVEL_RISE * sure_data if at - MARGIN < sure_until else 0.0
+            if data < max(min_data, floor, MIN_DATA_TO_SCORE * work.score[peak]):
                 continue
             start = at + (0.5 if between > on_sample else 0.0)
             start, head_db = slicer.slice_head(magnitude, start, wave, chips)
@@ -132,5 +136,7 @@ def detect(
                 if snr_db >= STRONG_SNR_DB:
                     length_chips = LONG_CHIPS if soft[found, 0] > 0 else SHORT_CHIPS
                     strong_until = at + int(length_chips * wave.chip_samples)
+                    if snr_db >= SURE_SNR_DB:
+                        sure_until, sure_data = strong_until - MARGIN - data_from, data
                 frame.soft_at, found = found, found + 1
     return found

@@ -75,13 +75,22 @@ def mean(values: Array) -> Number:
 
 
 @kernel
-def segment_levels(magnitude: Array, levels: Array) -> None:
-    """Fill `levels` with the mean magnitudes of consecutive segments."""
-    for segment in range(len(levels)):
-        first, total = np.uint64(segment * SEGMENT), np.float32(0)
-        for n in range(SEGMENT):
-            total += magnitude[first + np.uint64(n)]
-        levels[segment] = total * np.float32(1 / SEGMENT)
+def average_pairs(values: Array, means: Array) -> None:
+    for n in range(len(means)):
+        means[n] = (values[2 * n] + values[2 * n + 1]) * np.float32(0.5)
+
+
+@kernel
+def segment_levels(magnitude: Array, even: Array, odd: Array, levels: Array) -> None:
+    """Fill `levels` with the mean magnitudes of consecutive segments. The rest is scratch.
+
+    Five passes over pairs vectorise better than a short sum for each segment.
+    """
+    average_pairs(magnitude, even[: len(levels) * SEGMENT // 2])
+    average_pairs(even, odd[: len(levels) * SEGMENT // 4])
+    average_pairs(odd, even[: len(levels) * SEGMENT // 8])
+    average_pairs(even, odd[: len(levels) * SEGMENT // 16])
+    average_pairs(odd, levels)
 
 
 @kernel
@@ -100,7 +109,7 @@ def load_chunk(
     """Load the samples from `origin` of `raw`. Return the noise floor of the `count` to search."""
     unpack_samples(raw, sample_format, origin, work.i, work.q)
     magnitudes(work.i, work.q, wave, work.magnitude)
-    segment_levels(work.magnitude[MARGIN:], work.levels)
+    segment_levels(work.magnitude[MARGIN:], work.quiet, work.score, work.levels)
     return noise_floor(work.levels, count)
 
 

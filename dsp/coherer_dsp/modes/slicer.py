@@ -18,7 +18,9 @@ from coherer_dsp.modes.waveform import (
 )
 
 MAX_SHIFT_CHIPS = 0.3  # A preamble is timed better than this, so a larger correction is noise.
-MAX_TIMING_ERROR_CHIPS = 0.04  # A burst that was sliced further from its start is sliced again.
+# A burst is sliced again if it was sliced further than this from its start. Above STRONG_POWER
+# times the residual's variance, its bits are right in spite of a larger error.
+MAX_TIMING_ERROR_CHIPS, MAX_STRONG_ERROR_CHIPS, STRONG_POWER = 0.04, 0.1, 50.0
 NO_SIGNAL_DB = -40.0  # the SNR given to a burst whose fitted amplitude is not positive
 HEAD_CHIPS = PREAMBLE_CHIPS + 16  # A burst's head is its preamble and its first 8 bits.
 SHORT_MESSAGE_LLR = -8 * SOFT_PER_NAT  # A first soft bit below this surely means a short message.
@@ -93,12 +95,13 @@ def fit_pulses(chips: int, wave: Waveform, work: Workspace) -> Fit:
     leaves a positive residual after each pulse, and a negative one before it.
     """
     level, own_gain, isi_gain, pulses = work.level, work.own_gain, work.isi_gain, work.pulses
-    y_sum = m_sum = yy = ym = mm = ys = ms = ss = ZERO
+    y, model = level[0], own_gain[0]  # Cancelling the first chip keeps the loop in whole vectors.
+    y_sum, m_sum, yy, ym, mm = -y, -model, -y * y, -y * model, -model * model
+    ys = ms = ss = ZERO
     for k in range(chips):
         y, before, after = level[k], pulses[k], pulses[k + 2]
         model = isi_gain[k] * before + own_gain[k] * pulses[k + 1] + isi_gain[k + 1] * after
-        y, model, side = y if k else ZERO, model if k else ZERO, before - after
-        y_sum, m_sum = y_sum + y, m_sum + model
+        y_sum, m_sum, side = y_sum + y, m_sum + model, before - after
         yy, ym, mm = yy + y * y, ym + y * model, mm + model * model
         ys, ms, ss = ys + y * side, ms + model * side, ss + side * side
     share = np.float32(1 / (chips - 1))
@@ -191,7 +194,8 @@ def slice_burst(
     whichever is worse. So a false detection inside a strong message gets a low SNR.
     """
     fit = slice_chips(magnitude, start, 0, SHORT_CHIPS, wave, work)
-    if abs(fit.shift_chips) > MAX_TIMING_ERROR_CHIPS:
+    is_strong = fit.amplitude * fit.amplitude > STRONG_POWER * fit.variance
+    if abs(fit.shift_chips) > (MAX_STRONG_ERROR_CHIPS if is_strong else MAX_TIMING_ERROR_CHIPS):
         start += fit.shift_chips * wave.chip_samples
         fit = slice_chips(magnitude, start, 0, SHORT_CHIPS, wave, work)
     soften(fit, work.metric, soft[:1])
