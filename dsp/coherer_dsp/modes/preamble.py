@@ -53,7 +53,11 @@ def new_workspace(input_samples: int, magnitude_samples: int) -> Workspace:
 @kernel
 def magnitudes(i: Array, q: Array, wave: Waveform, out: Array) -> None:
     """Filter and decimate `i` and `q` in place, and fill `out` with their magnitudes."""
-    if wave.summed > 1:  # A stream that is not filtered is not decimated either.
+    if wave.summed == 2 and wave.decimation == 1:  # This case of the next loop vectorises.
+        for values in (i, q):
+            for n in range(len(out)):
+                values[n] = (values[n] + values[n + 1]) * np.float32(0.5)
+    elif wave.summed > 1:  # A stream that is not filtered is not decimated either.
         scale = np.float32(1 / wave.summed)
         for n in range(len(out)):
             first = np.uint64(n * wave.decimation)

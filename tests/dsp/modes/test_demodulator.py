@@ -107,7 +107,7 @@ def test_false_starts_inside_a_strong_burst_rank_below_a_weak_burst():
     assert frames["snr_db"][~is_burst].max(initial=0) < frames["snr_db"][is_burst].min()
 
 
-@pytest.mark.parametrize("rate_hz", [2.4e6, 10e6])
+@pytest.mark.parametrize("rate_hz", [2.4e6, 3.2e6, 4.7e6, 5e6, 10e6])
 def test_magnitudes_match_their_twin(rate_hz):
     wave, out = waveform(rate_hz), np.zeros(100, np.float32)
     summed = np.convolve(RANDOM[0] + 1j * RANDOM[1], np.ones(wave.summed) / wave.summed, "valid")
@@ -139,7 +139,7 @@ def test_chip_levels_and_their_fit_match_their_twins():
         level, (taps * RANDOM[0][at.astype(int)[:, None] + [0, 1, 2]]).sum(1), rtol=1e-5
     )
 
-    work.pulses[1:102] = pulses = RANDOM[1, :101].round()
+    work.pulses[1:102] = pulses = np.r_[1, 0, RANDOM[1, :99].round()]
     isi, own = work.isi_gain[1:101], work.own_gain[1:100]
     model = isi[:-1] * pulses[:-2] + own * pulses[1:-1] + isi[1:] * pulses[2:]
     slope, floor = np.polyfit(model, level[1:], 1)
