@@ -109,6 +109,18 @@ def _type_description(argument: Any) -> object:
     return str(argument)
 
 
+def _parts_to_store(result: Any) -> tuple[object, ...]:
+    """Return the parts of a compiled kernel that a later process needs in order to call it.
+
+    Numba also keeps the kernel's LLVM code, a listing of its types, and the modules that it took
+    code from. Loading those would take 30 MB of a live node's memory, and slow every start. Of the
+    LLVM code, Numba needs only the entry point's name, so a stub with that name stands for it.
+    """
+    (name, kind, (machine_code, _)), description, *calling, _, on_load, _ = result._reduce()
+    stub = codegen.ll.parse_assembly(f'@"{description.llvm_cpython_wrapper_name}" = global i8 0')
+    return (name, kind, (machine_code, stub.as_bitcode())), description, *calling, "", on_load, ()
+
+
 class _Cache(caching.NullCache):  # type: ignore[misc]
     """Numba asks this for a kernel before compiling it, and hands it the result afterwards."""
 
@@ -145,13 +157,10 @@ class _Cache(caching.NullCache):  # type: ignore[misc]
     def save_overload(self, signature: Any, result: Any) -> None:
         if result.library.has_dynamic_globals:
             raise TypeError(f"{self.name} reads a global array over 1 MB; make it an argument")
-        # The last part names the modules that the kernel took code from. No kernel reads their
-        # globals, and importing them would slow every start.
-        *parts, _ = result._reduce()
         _history.compiled = True
         name = self._file_name(signature, result.target_context)
         try:
-            kernel_cache.write(name, serialize.dumps((*parts, ())))
+            kernel_cache.write(name, serialize.dumps(_parts_to_store(result)))
         except OSError as error:
             if not _history.cache_failed:
                 log.warning(
@@ -195,9 +204,16 @@ def _widened(argument: types.Type) -> types.Type:
     return types.float64 if isinstance(argument, types.Float) else argument
 
 
+@functools.cache
+def _shared(dtype: np.dtype[Any], _scalar: type) -> np.dtype[Any]:
+    """Return one object for all equal types. Numba would compare two of them at every call."""
+    return dtype
+
+
 def record(**fields: str | tuple[Any, ...]) -> Record:
     """Make a zeroed record of named numbers and arrays, which kernels pass as one pointer."""
-    return np.zeros(1, np.dtype(list(fields.items()), align=True)).view(np.recarray)[0]
+    dtype = np.dtype((np.record, np.dtype(list(fields.items()), align=True)))
+    return np.zeros(1, _shared(dtype, np.record)).view(np.recarray)[0]
 
 
 def _aligned(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -210,7 +226,7 @@ def _aligned(dtype: np.dtype[Any]) -> np.dtype[Any]:
 def boxed(**parts: Any) -> Array:
     """Copy the `parts` into an array of one record. Numba takes that faster than a bare record."""
     fields = [(name, _aligned(part.dtype), part.shape) for name, part in parts.items()]
-    return np.array([tuple(parts.values())], np.dtype(fields, align=True))
+    return np.array([tuple(parts.values())], _shared(np.dtype(fields, align=True), np.void))
 
 
 class _WarmUp:

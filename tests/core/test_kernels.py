@@ -228,6 +228,12 @@ def test_boxed_records_of_any_size_are_aligned():
         assert kernel(lambda box: box[0].wide.x[2])(box) == 7
 
 
+def test_records_of_one_layout_share_one_type_which_numba_need_not_compare():
+    first, second = (record(x=("f8", 3)) for _ in "ab")
+    assert first.dtype is second.dtype
+    assert boxed(part=first).dtype is boxed(part=second).dtype
+
+
 # Each of these fails if Numba changes one of the internals that kernels.py relies on.
 
 
@@ -264,6 +270,13 @@ def test_trailing_zeros_gives_the_lowest_set_bit(run):
 def test_a_cached_kernel_loads_without_importing_the_compiler_s_implementations(run):
     main = f"{MAIN}print('numba.np.arrayobj' in sys.modules)\n{ANEW}"
     assert [run(main=main).stdout for _ in "ab"] == ["1\nTrue\nTrue\n", "1\nFalse\nFalse\n"]
+
+
+def test_a_cached_kernel_holds_none_of_its_llvm_code(run):
+    run()
+    shown = "print(list(outer.overloads.values())[0].library._shared_module)"
+    module = run(main=MAIN + shown).stdout
+    assert ("tiny" in module, "define" in module) == (True, False)
 
 
 def test_a_new_kernel_can_call_one_that_was_loaded_and_is_cached_whole(run):
