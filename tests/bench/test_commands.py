@@ -174,5 +174,5 @@ def test_bench_refuses_a_curve_that_it_cannot_make(tmp_path):
 def test_the_live_benchmark_runs_by_itself(sky):
     command = [sys.executable, "-m", "coherer_bench.benchmarks.live_cost", sky, "--seconds", "1"]
     row = subprocess.check_output(command, text=True).splitlines()[-1].split()
-    assert row[:2] == ["coherer", "fast"]
+    assert row[:2] == ["coherer", "balanced"]
     assert float(row[2]) > 0  # messages a second

@@ -27,7 +27,7 @@ import psutil
 
 from coherer_bench.inspection import COHERER, free_port, memory_bytes
 from coherer_bench.sim.stations import protocol_module
-from coherer_core.efforts import EFFORTS
+from coherer_core.efforts import DEFAULT_EFFORT, EFFORTS
 from coherer_node.protocols.registry import DEFAULT
 
 FORMAT, SAMPLE_BYTES = "cu8", 2  # an RTL-SDR's samples
@@ -214,7 +214,9 @@ def compare(protocol: str, recording: Path, efforts: Sequence[str], seconds: flo
 @click.command()
 @click.argument("recording", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--seconds", type=click.FloatRange(0.1), default=20, show_default=True)
-@click.option("--effort", "efforts", type=click.Choice(EFFORTS), multiple=True, default=EFFORTS[:1])
+@click.option(
+    "--effort", "efforts", type=click.Choice(EFFORTS), multiple=True, default=[DEFAULT_EFFORT]
+)
 def main(recording: Path, seconds: float, efforts: tuple[str, ...]) -> None:
     """Measure live stations of the default protocol on RECORDING, cu8 at the usual rate."""
     click.echo(compare(DEFAULT, recording, efforts, seconds))

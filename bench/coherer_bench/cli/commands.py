@@ -10,7 +10,7 @@ import click
 import msgspec
 
 from coherer_bench.demo.shows import SHOWS
-from coherer_core.efforts import EFFORTS
+from coherer_core.efforts import DEFAULT_EFFORT, EFFORTS
 from coherer_core.errors import InputError
 from coherer_core.records.reasons import Policy
 from coherer_node.cli import flags
@@ -216,7 +216,7 @@ def synth(
     type=click.Choice(EFFORTS),
     multiple=True,
     help="Run coherer only at this effort. Repeat the flag for several.  "
-    f"[default: all, and {EFFORTS[0]} for the live station]",
+    f"[default: all, and {DEFAULT_EFFORT} for the live station]",
 )
 @click.option(
     "--rounds",
@@ -309,5 +309,5 @@ def bench(
             click.echo(f"\n{cpu_curve.table(curves)}")
         has_station = live_cost.has_station(protocol, signal.sample_format.name.lower(), rate_hz)
         if live_seconds and has_station and sys.platform == "linux":
-            costs = live_cost.compare(protocol, scene, efforts or EFFORTS[:1], live_seconds)
+            costs = live_cost.compare(protocol, scene, efforts or [DEFAULT_EFFORT], live_seconds)
             click.echo(f"\n{costs}")

@@ -14,7 +14,7 @@ from urllib.parse import parse_qs, urlsplit
 import msgspec
 from msgspec import inspect
 
-from coherer_core.efforts import EffortChoice
+from coherer_core.efforts import DEFAULT_EFFORT, EffortChoice
 from coherer_core.errors import in_words
 from coherer_core.records.gaps import Word
 from coherer_core.sections import Section, Text, about
@@ -266,7 +266,7 @@ class Decoding(Section, frozen=True):
             "How hard to work for weak and overlapping signals. Work that does not fit in the CPU "
             "counts as a loss, except under `auto`, which does as much of `max` as fits."
         ),
-    ] = "balanced"
+    ] = DEFAULT_EFFORT
     threads: Annotated[
         int, about("The number of decoding threads. 0 means one for each core.", ge=0, le=256)
     ] = 0
@@ -276,7 +276,7 @@ class Decoding(Section, frozen=True):
             about(
                 "A live node gathers samples for this many seconds before it searches them. A "
                 "longer block costs less CPU, and delays messages. Unset: 0.2 at the effort `fast` "
-                "or while the node sheds work, and otherwise 0.05.",
+                "or while the node sheds work, and otherwise 0.07.",
                 ge=0.005,
                 le=0.5,
             ),

@@ -17,7 +17,9 @@ from coherer_queues.queue.shedding import (
 from coherer_queues.queue.throttle import Allowance
 
 # Block lengths, in wall-clock time.
-BLOCK_S = 0.05
+# With this, 99% of a replay's messages are out within 0.1 s. An RTL-SDR's samples come in transfers
+# of 55 ms, of which a block then takes two.
+BLOCK_S = 0.07
 THRIFTY_BLOCK_S = 0.2  # for the effort `fast`, and for a node that is shedding work
 SHORTEST_S = 0.02  # Below this, the fixed cost of a block would dominate.
 LONGEST_S = 1.0

@@ -33,7 +33,7 @@ def planned_blocks(effort, frames_per_s, count, given_s=None, **granted):
     ("given_s", "effort", "frames_per_s", "allowed_per_s", "settled_s"),
     [
         (None, "fast", 1700, None, 0.2),
-        (None, "balanced", 3300, None, 0.05),
+        (None, "balanced", 3300, None, 0.07),
         (0.4, "max", 10, None, 0.4),
         (0.01, "fast", 10, None, 0.01),
         (None, "fast", 5000, None, 0.1),
