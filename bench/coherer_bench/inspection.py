@@ -32,7 +32,7 @@ def node_processes(supervisor: int, stream: str | None = None) -> dict[str, psut
         found["supervisor"] = psutil.Process(supervisor)
         for child in found["supervisor"].children():
             with contextlib.suppress(psutil.Error):
-                arguments = child.cmdline()
+                arguments = " ".join(child.cmdline()).split()  # such as "coherer dsp STREAM"
                 if stream is None or stream in arguments:
                     found |= {name: child for name in ("dsp", "decoder") if name in arguments}
     return found

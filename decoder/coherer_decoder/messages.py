@@ -163,6 +163,12 @@ class FieldParser(Protocol):
     def observations(self, messages: Array) -> list[Observation]: ...
 
 
+def annotated(parser: FieldParser, messages: Array) -> Array:
+    """Return the messages with the parser's annotations, if the parser makes any."""
+    annotate = getattr(parser, "annotate", None)
+    return annotate(messages) if annotate else messages
+
+
 class Follower(Protocol):
     """Watches a stream's frames and messages over time, and reports events such as a lost lock.
 

@@ -18,7 +18,7 @@ from tests.support.running import program, until
 # The ledger still balances, so only the independent count can find these bugs.
 FORGETFUL = """
 import sys
-if "decoder" in sys.orig_argv:
+if "run" in sys.orig_argv:
     from coherer_queues.queue.dispatcher import Dispatcher
     finish = Dispatcher.finish_job
 

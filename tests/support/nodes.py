@@ -11,6 +11,17 @@ from coherer_node.state.store import Store
 from tests.support.running import COHERER, LATE_KERNEL, balances, until
 
 
+def in_stages(code):
+    """Return a sitecustomize.py that runs `code` as each stage starts, with `name` and `stream`."""
+    return f"""
+from coherer_node.supervision import stage
+def main(name, config, channel, main=stage.main):
+    exec({code!r}, {{"name": name, "stream": config.plan.stream}})
+    main(name, config, channel)
+stage.main = main
+"""
+
+
 class Node:
     def __init__(self, folder, *arguments, rate=("--rate", 2_400_000), **options):
         self.folder, self.state = folder, folder / "state"

@@ -99,7 +99,7 @@ def replay(
         if played_samples >= total_samples and not settings.link.connect:
             for kind in (signal.SIGINT, signal.SIGTERM):  # No stage is left to stop first.
                 signal.signal(kind, signal.SIG_DFL)
-            from coherer_node.pipeline.silence import explain_silence, read_head  # loads NumPy
+            from coherer_node.pipeline.silence import explain_silence, read_head
 
             explain_silence(plan, read_head(plan))
 

@@ -22,6 +22,7 @@ LONGEST_TCP_RECONNECT_MS = 1000  # the end of the backoff, which spares a networ
 DEAD_TCP_S = 10  # of unanswered packets, after which the connection is made anew
 # These are plain integers, since arithmetic on ZeroMQ's enums is slow.
 EVENTS, POLLIN, POLLOUT = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.POLLOUT)
+NOBLOCK, SNDMORE = int(zmq.NOBLOCK), int(zmq.SNDMORE)
 
 
 def _socket(
@@ -43,8 +44,8 @@ def _socket(
     return socket
 
 
-def _readable(socket: zmq.Socket[bytes]) -> bool:
-    return bool(cast(int, socket.get(EVENTS)) & POLLIN)
+def _events(socket: zmq.Socket[bytes]) -> int:
+    return cast(int, socket.get(EVENTS))
 
 
 class SendingEnd:
@@ -74,13 +75,12 @@ class SendingEnd:
     def _exchange(self) -> bool:
         """Read the waiting grants, and send what they allow. Return whether a grant arrived."""
         granted = False
-        while _readable(self._socket):
+        while (events := _events(self._socket)) & POLLIN:
             self.sender.receive(self._socket.recv(), time.monotonic_ns())
             granted = True
-        connected = cast(int, self._socket.get(EVENTS)) & POLLOUT
-        for message in self.sender.outgoing(time.monotonic_ns()) if connected else ():
+        for message in self.sender.outgoing(time.monotonic_ns()) if events & POLLOUT else ():
             with contextlib.suppress(zmq.Again):  # The next hello makes the stage send it again.
-                self._socket.send(message, zmq.NOBLOCK)
+                self._socket.send(message, NOBLOCK)
         return granted
 
     def close(self) -> None:
@@ -115,10 +115,11 @@ class ReceivingEnd(Intake):
     def receive(self) -> None:
         """Take the waiting messages, up to half a window, so that the sender always has credit."""
         for taken in range(credit.WINDOW // 2):
-            if taken and (self.dispatcher.governor.holds_batches or not _readable(self.socket)):
+            is_held = self.dispatcher.governor.holds_batches
+            if taken and (is_held or not _events(self.socket) & POLLIN):
                 return
             try:
-                peer, *parts = self.socket.recv_multipart(zmq.NOBLOCK, copy=False)
+                peer, *parts = self.socket.recv_multipart(NOBLOCK, copy=False)
             except zmq.Again:
                 return
             if len(parts) == 1:
@@ -128,7 +129,8 @@ class ReceivingEnd(Intake):
 
     def _send(self, peer: bytes, grant: bytes) -> None:
         with contextlib.suppress(zmq.ZMQError):  # A stage that misses a grant sends a hello.
-            self.socket.send_multipart([peer, grant], zmq.NOBLOCK)
+            self.socket.send(peer, NOBLOCK | SNDMORE)
+            self.socket.send(grant, NOBLOCK)
 
     def close(self) -> None:
         self.socket.close()

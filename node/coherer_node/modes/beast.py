@@ -16,6 +16,9 @@ MESSAGE_BYTES = 2, 7, 14  # by type
 FIRST_TYPE = ord("1")
 SHORTEST_FRAME = 2 + HEAD_BYTES + 2
 LONGEST_FRAME = 2 + 2 * (HEAD_BYTES + 14)
+ROW_BYTES = 2 + HEAD_BYTES + 14  # of a long frame, before any byte is doubled
+# For each length of message, a 1 for each byte of a row that its frame has.
+USED_BY_LENGTH = np.tri(15, ROW_BYTES, 1 + HEAD_BYTES, np.uint8)
 # This matches a long message, or else a doubled escape byte, which must be skipped as a pair.
 LONG_FRAME = re.compile(rb"\x1a3((?:[^\x1a]|\x1a\x1a){21})|\x1a\x1a")
 
@@ -23,15 +26,16 @@ LONG_FRAME = re.compile(rb"\x1a3((?:[^\x1a]|\x1a\x1a){21})|\x1a\x1a")
 def beast(messages: Array) -> bytes:
     """Encode messages in the Beast format."""
     # The escape and the type overwrite the top two of the clock's eight bytes.
-    rows = np.empty((len(messages), 2 + HEAD_BYTES + 14), np.uint8)
+    rows, length = np.empty((len(messages), ROW_BYTES), np.uint8), messages["length"]
     rows[:, :8] = messages["clock"].astype(">u8").view(np.uint8).reshape(-1, 8)
-    rows[:, 0], rows[:, 1] = ESCAPE, FIRST_TYPE + messages["length"] // 7
-    rows[:, 8] = np.clip(np.rint(255 * messages["level"]), messages["level"] > 0, 255)
+    rows[:, 0], rows[:, 1] = ESCAPE, FIRST_TYPE + length // 7
+    rows[:, 8] = np.minimum(
+        np.maximum(np.rint(255 * messages["level"]), messages["level"] > 0), 255
+    )
     rows[:, 9:] = messages["payload"]
-    used = np.arange(rows.shape[1]) < 2 + HEAD_BYTES + messages["length"][:, None]
-    repeats = used * (1 + (rows == ESCAPE))
+    repeats = USED_BY_LENGTH.take(length, 0) << (rows == ESCAPE)
     repeats[:, 0] = 1
-    return np.repeat(rows.ravel(), repeats.ravel()).tobytes()
+    return rows.ravel().repeat(repeats.ravel()).tobytes()
 
 
 @kernel

@@ -11,7 +11,7 @@ import msgspec
 from coherer_core.errors import InputError
 from coherer_core.kernels import Array
 from coherer_core.records.gaps import Gap
-from coherer_decoder.messages import Observation, buffer_weight
+from coherer_decoder.messages import Observation, annotated, buffer_weight
 from coherer_node.config.feeding import requested_formats, station_uuid
 from coherer_node.config.plan import Plan
 from coherer_node.outputs.backlog import Chunk
@@ -68,15 +68,14 @@ class Formatter:
         """Return the messages with the parser's annotations, which are cached for other formats."""
         if not self._last_annotated or self._last_annotated[0] is not messages:
             self._parser = self._parser or self._plan.part("parser")(self._receiver)
-            annotate = getattr(self._parser, "annotate", None)
-            self._last_annotated = messages, annotate(messages) if annotate else messages
+            self._last_annotated = messages, annotated(self._parser, messages)
         return self._last_annotated[1]
 
     def fields(self, messages: Array) -> list[dict[str, Any]]:
         """Return the messages' parsed fields, which are cached for other formats to use."""
         if self._last_parsed[0] is not messages:
-            annotated = self.annotated(messages)
-            self._last_parsed = messages, self._parser.parse(annotated)
+            with_annotations = self.annotated(messages)  # This makes the parser.
+            self._last_parsed = messages, self._parser.parse(with_annotations)
         return self._last_parsed[1]
 
     def messages(self, name: str, messages: Array) -> bytes:
@@ -139,9 +138,9 @@ class Formatter:
             return encode_lines([["late" in self._extra_keys, *columns]])
         if name == "jsonl":
             extra_keys = self._extra_keys | ({"remote": True} if remote else {})
-            annotated = self.annotated(messages)
+            with_annotations = self.annotated(messages)
             if len(messages) >= MANY_MESSAGES and hasattr(self._parser, "field_lists"):
-                return json_lines(extra_keys, messages, self._parser.field_lists(annotated))
+                return json_lines(extra_keys, messages, self._parser.field_lists(with_annotations))
             return encode_lines([extra_keys | fields for fields in self.fields(messages)])
         form = self._protocol.formats[name]
         write = _resolve(form.writer)

@@ -4,7 +4,6 @@ import time
 from functools import partial
 from pathlib import Path
 
-import msgspec
 import zmq
 
 from coherer_core.kernels import begin_streaming, cached_anew
@@ -19,9 +18,8 @@ from coherer_node.pipeline.clips.keeper import ClipKeeper
 from coherer_node.pipeline.decoder_logic import DecoderLogic, Hooks, Wait
 from coherer_node.pipeline.decoding import DecodingLoop, live_dispatcher
 from coherer_node.pipeline.delivery import Delivery
-from coherer_node.pipeline.warm_up import warm_decoder, warm_fields
-from coherer_node.pipeline.worker import Worker
-from coherer_node.protocols.declaration import url_format
+from coherer_node.pipeline.warm_up import warm_decoder_stage
+from coherer_node.pipeline.worker import Worker, parses_fields
 from coherer_node.state.checkpointer import Checkpointer
 from coherer_node.supervision.stage import Supervision
 from coherer_node.supervision.stage_config import StageConfig
@@ -50,12 +48,6 @@ def _make_uploaders(plan: Plan, clocks: Clocks) -> dict[str, Uploader]:
     return uploaders
 
 
-def _worker_parses_fields(plan: Plan) -> bool:
-    """Return whether the worker parses fields. A feed that is alone in needing them parses them."""
-    on_output = not plan.load and plan.protocol.has_fields(plan.settings.output.format)
-    return on_output or plan.keeps_map or bool(plan.settings.central.url or plan.settings.mqtt.url)
-
-
 class DecoderStage:
     """Runs the decoding loop until the DSP stage has ended, and then shuts down."""
 
@@ -66,7 +58,7 @@ class DecoderStage:
         checkpointer = Checkpointer(
             Path(config.state), plan, config.supervisor_id, uploaders, clocks, config.launched_ns
         )
-        worker = Worker(plan, annotating=_worker_parses_fields(plan), observing=bool(uploaders))
+        worker = Worker(plan, annotating=parses_fields(plan), observing=bool(uploaders))
         self._dispatcher = dispatcher = live_dispatcher(
             plan, worker.threads, checkpointer.ledger, checkpointer.spill
         )
@@ -76,7 +68,7 @@ class DecoderStage:
         )  # fmt: skip
         limit = CpuLimit(Path(config.scratch).parent, is_dsp=False)
         link.at_cpu_limit = limit.is_reached
-        self._loop = DecodingLoop(link, dispatcher, worker, limit)
+        self._loop = DecodingLoop(link, dispatcher, worker, limit, not plan.protocol.slow_frames)
         hooks = Hooks(
             wake=self._loop.wake,
             put_notes=lambda notes: self._delivery.put_notes(notes),
@@ -208,14 +200,9 @@ class DecoderStage:
         self._supervision.heartbeat()
 
 
-def run(supervision: Supervision) -> None:
+def run(config: StageConfig, supervision: Supervision) -> None:
     """Load the kernels, and run the decoder stage. This is the entry point of its process."""
-    config = msgspec.convert(supervision.config(), StageConfig)
-    warm_decoder(plan := config.plan)
-    feed_formats = [name for name, _ in config.listeners]
-    feed_formats += map(url_format, plan.settings.output.connect)
-    if _worker_parses_fields(plan) or any(map(plan.protocol.has_fields, feed_formats)):
-        warm_fields(plan, with_map=plan.keeps_map)
+    warm_decoder_stage(plan := config.plan, [name for name, _ in config.listeners])
     if cached_anew():
         supervision.compiled()
     stage = DecoderStage(config, supervision)

@@ -9,18 +9,22 @@ from concurrent.futures import Future
 import zmq
 
 from coherer_node.config.plan import Plan
-from coherer_node.link.sockets import ReceivingEnd
+from coherer_node.link.sockets import POLLIN, ReceivingEnd
 from coherer_node.pipeline.dispatching import JobOutput, finish_job
 from coherer_node.pipeline.worker import JobResult, Worker
 from coherer_node.system.cpu_limit import CpuLimit
 from coherer_queues.ledger.ledger import Ledger
 from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.queue.governor import Governor
+from coherer_queues.queue.jobs import Job
 from coherer_queues.queue.service_rate import MAX_JOB_FRAMES
 from coherer_queues.queue.spill import Spill
 
 IDLE_S = 0.05  # the longest sleep, unless the caller gives one
 RATE_CAP_POLL_S = 0.01  # between attempts to start a job, while frames wait for a rate cap
+# A job that should take less than this may run on the loop's own thread, which saves waking another
+# thread and being woken by it. The link and the status wait meanwhile.
+BRIEF_JOB_S = 0.015
 
 
 def live_dispatcher(
@@ -41,19 +45,23 @@ def live_dispatcher(
 
 
 class DecodingLoop:
-    """Runs on the thread that receives batches. The worker decodes on threads of its own."""
+    """Runs on the thread that receives batches. The worker decodes on threads of its own.
+
+    With `runs_brief_jobs`, an idle node decodes each batch on this thread as it arrives.
+    """
 
     def __init__(
         self, link: ReceivingEnd, dispatcher: Dispatcher, worker: Worker,
-        limit: CpuLimit | None = None,
+        limit: CpuLimit | None = None, runs_brief_jobs: bool = False,
     ) -> None:  # fmt: skip
+        self._runs_brief_jobs, self._has_finished_a_job = runs_brief_jobs, False
         self.link, self.dispatcher, self.worker, self._limit = link, dispatcher, worker, limit
         self._running_job: Future[JobResult] | None = None
         self._slowed_until_ns: int | None = None  # when a slower machine would end the finished job
         self._wake_sender, self._wake_receiver = socket.socketpair()
         self._wake_sender.setblocking(False)
         self._poller = zmq.Poller()
-        self._poller.register(self._wake_receiver.fileno(), zmq.POLLIN)
+        self._poller.register(self._wake_receiver.fileno(), POLLIN)
 
     @property
     def idle(self) -> bool:
@@ -86,18 +94,25 @@ class DecodingLoop:
         return self._slowed_until_ns is not None and now_ns >= self._slowed_until_ns
 
     def _finish_job(self, result: JobResult) -> JobOutput:
-        self._slowed_until_ns = None
+        self._slowed_until_ns, self._has_finished_a_job = None, True
         if self._limit:
             result = result._replace(cpu_s=result.cpu_s * self._limit.slower)
             self._limit.cores = self.link.receiver.max_cpu
         return finish_job(self.dispatcher, result, time.monotonic_ns(), self._limit)
 
+    def _is_brief(self, job: Job) -> bool:
+        """Return whether a job is short, and no frame, hold or CPU limit needs this thread."""
+        dispatcher, limit = self.dispatcher, self._limit
+        if not (self._runs_brief_jobs and self._has_finished_a_job) or dispatcher.depth:
+            return False
+        if dispatcher.governor.shed_share or (limit and (limit.cores or limit.slower != 1)):
+            return False
+        return len(job.batch) < BRIEF_JOB_S * dispatcher.service_rate.frames_per_s(job.effort)
+
     def step(self, idle_s: float = IDLE_S) -> JobOutput | None:
         """Wait for a batch or a job's end, and act on it. Return the output of a job that ended."""
         dispatcher, output = self.dispatcher, None
-        self._poller.register(
-            self.link.socket, 0 if dispatcher.governor.holds_batches else zmq.POLLIN
-        )
+        self._poller.register(self.link.socket, 0 if dispatcher.governor.holds_batches else POLLIN)
         ready = dict(self._poller.poll(math.ceil(1000 * self._sleep_s(idle_s))))
         if self._wake_receiver.fileno() in ready:
             self._wake_receiver.recv(4096)
@@ -107,7 +122,10 @@ class DecodingLoop:
             self.link.receive()
         now_ns = time.monotonic_ns()
         dispatcher.tick(now_ns)
-        if job := dispatcher.next_job(now_ns):
+        job = dispatcher.next_job(now_ns)
+        if job and output is None and self._is_brief(job):
+            output = self._finish_job(self.worker.run(job))
+        elif job:
             self._running_job = self.worker.start(job)
             self._running_job.add_done_callback(self.wake)
         self.link.grant()

@@ -59,14 +59,14 @@ class Delivery:
         if not late or plan.protocol.feeds_late:
             self.feeds.put(for_feeds, late)
         if not late:
-            self._metrics.observe((time.time_ns() - messages["captured_ns"]) * 1e-9)
+            self._metrics.observe(time.time_ns() - messages["captured_ns"])
 
     def put_notes(self, notes: Notes) -> None:
         self.output.put(notes)
         self.feeds.put(notes)
 
     def put_status(self, status: Status) -> None:
-        self._metrics.status = status
+        self._metrics.put_status(status)
         if self._map:
             self._map.status = status
         if self._page:

@@ -239,9 +239,8 @@ class DspStage:
             self._wait(HEARTBEAT_S)
 
 
-def run(supervision: Supervision) -> None:
+def run(config: StageConfig, supervision: Supervision) -> None:
     """Load the kernels, and run the DSP stage. This is the entry point of its process."""
-    config = msgspec.convert(supervision.config(), StageConfig)
     warm_dsp(config.plan)
     if cached_anew():
         supervision.compiled()

@@ -14,6 +14,7 @@ import msgspec
 
 from coherer_core.errors import InputError
 from coherer_core.kernels import Array
+from coherer_decoder.messages import annotated
 from coherer_dsp.recordings import parts
 from coherer_dsp.recordings.recording import Segment, unix_ns
 from coherer_node.config.plan import Plan
@@ -99,10 +100,10 @@ class Trimmer:
     def __init__(self, excerpt: Excerpt, with_fields: bool) -> None:
         plan, self._window = excerpt.plan, excerpt.window
         learns = with_fields and self._window != WHOLE
-        parser = plan.part("parser")(plan.settings.decoder.receiver) if learns else None
-        self._annotate = getattr(parser, "annotate", lambda messages: messages)
+        self._parser = plan.part("parser")(plan.settings.decoder.receiver) if learns else None
 
     def trim(self, messages: Array) -> Array:
         if self._window == WHOLE:
             return messages
-        return self._annotate(messages).compress(self._window.holds(messages))
+        learned = annotated(self._parser, messages) if self._parser else messages
+        return learned.compress(self._window.holds(messages))

@@ -3,10 +3,11 @@
 import contextlib
 import io
 import pickle
+import pkgutil
 import subprocess
 import sys
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import numpy as np
@@ -16,11 +17,13 @@ from coherer_core.frames.batch import Batch
 from coherer_core.frames.header import FRAME
 from coherer_core.kernels import warm_up
 from coherer_core.records.reasons import Policy
+from coherer_decoder.messages import annotated
 from coherer_dsp.framer import Framer
 from coherer_dsp.sources import OfflineSource
 from coherer_node.config.plan import Plan
 from coherer_node.pipeline.watch_list import WatchList
-from coherer_node.pipeline.worker import decode_job
+from coherer_node.pipeline.worker import decode_job, parses_fields
+from coherer_node.protocols.declaration import url_format
 from coherer_node.system.cores import usable_cores
 from coherer_queues.queue.dispatcher import Dispatcher
 from coherer_queues.queue.rules import Classes, QueueRules
@@ -84,14 +87,29 @@ def warm_fields(plan: Plan, with_map: bool = False) -> None:
         messages, _ = decoder.decode(Batch.empty(plan.frame_signal))
         parser = plan.part("parser")(receiver)
         parser.parse(messages)
-        if annotate := getattr(parser, "annotate", None):  # Annotated messages have another type.
-            WatchList(plan.protocol, _dispatcher().ranker).read_messages(annotate(messages), 0)
+        # Annotated messages have another type.
+        WatchList(plan.protocol, _dispatcher().ranker).read_messages(annotated(parser, messages), 0)
         if with_map and plan.protocol.map:
             tracker = plan.protocol.load("map.tracker")(receiver, 1.0)
             tracker.update(messages, 0.0)
             tracker.files(0.0, 0.0)
 
     warm_up(exercise)
+
+
+def warm_decoder_stage(plan: Plan, ports: Collection[str]) -> None:
+    """Load or compile every kernel of a live decoder stage. `ports` are the names of its ports."""
+    protocol, output = plan.protocol, plan.settings.output
+    warm_decoder(plan)
+    feeds = {*ports, *map(url_format, output.connect)}
+    if parses_fields(plan) or any(map(protocol.has_fields, feeds)):
+        warm_fields(plan, with_map=plan.keeps_map)
+    # These parts load their kernels as they are made.
+    if protocol.merger_input and (plan.fetched_urls or protocol.merger_input.name in ports):
+        protocol.load("merger")()
+    forms = (form for name, form in protocol.formats.items() if name in {output.format, *feeds})
+    for reducer in filter(None, {form.reducer for form in forms}):
+        pkgutil.resolve_name(reducer)(output.reduce_interval_s)
 
 
 def warm_both_stages(plan: Plan, with_fields: bool = False) -> None:

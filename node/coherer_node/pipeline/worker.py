@@ -10,7 +10,7 @@ import numpy as np
 from coherer_core.efforts import EFFORTS
 from coherer_core.frames.signal import Signal
 from coherer_core.kernels import Array
-from coherer_decoder.messages import Decoder, FieldParser, Observation
+from coherer_decoder.messages import Decoder, FieldParser, Observation, annotated
 from coherer_node.config.plan import Plan
 from coherer_node.system.cores import usable_cores
 from coherer_queues.queue.jobs import Comparison, Job, JobKind
@@ -52,6 +52,12 @@ def decode_job(decoder: Decoder, job: Job) -> tuple[Array, Comparison | None]:
     return both.take(np.argsort(both["captured_ns"], kind="stable")), comparison
 
 
+def parses_fields(plan: Plan) -> bool:
+    """Return whether the worker parses fields. A feed that is alone in needing them parses them."""
+    on_output = not plan.load and plan.protocol.has_fields(plan.settings.output.format)
+    return on_output or plan.keeps_map or bool(plan.settings.central.url or plan.settings.mqtt.url)
+
+
 class Worker:
     """Runs one job at a time on a lead thread, which shares the frames with a pool of threads.
 
@@ -69,15 +75,15 @@ class Worker:
         self._parsers: dict[JobKind, FieldParser] = {}
 
     def start(self, job: Job) -> Future[JobResult]:
-        return self._lead.submit(self._work, job)
+        return self._lead.submit(self.run, job)
 
-    def _work(self, job: Job) -> JobResult:
+    def run(self, job: Job) -> JobResult:
+        """Do a job with the calling thread as the lead."""
         began_s, observations = time.process_time(), []
         messages, comparison = decode_job(self._decoder(job.batch.signal), job)
         if self._annotating:
             parser = self._parser(job.kind)
-            if annotate := getattr(parser, "annotate", None):
-                messages = annotate(messages)
+            messages = annotated(parser, messages)
             if self._observing:
                 observations = parser.observations(messages)
         return JobResult(messages, comparison, observations, time.process_time() - began_s)

@@ -17,7 +17,6 @@ Kind = Literal[
     "closed",  # The reader of standard output has left.
     "done",  # The value is the ledger's totals.
     # From the supervisor to a stage:
-    "plan",  # The value is the `StageConfig`.
     "proceed",  # Go on after "compiled", with no restart.
     "stop",  # The value is the seconds within which the stage must stop.
     "finish",  # The DSP stage has ended. The value is whether it ended by failing too often.

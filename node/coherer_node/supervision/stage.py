@@ -1,10 +1,9 @@
-"""A stage's process: `python -m coherer_node.supervision.stage dsp|decoder DESCRIPTOR STREAM`."""
+"""A stage's process: its connection to the supervisor, and its start and end."""
 
 import contextlib
 import math
 import os
 import pkgutil
-import queue
 import signal
 import socket
 import sys
@@ -12,9 +11,10 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from coherer_node.supervision.channel import Channel
+from coherer_node.supervision.stage_config import StageConfig
 from coherer_node.system.logs import log_in_background
 from coherer_node.system.memory import settle_memory
 
@@ -41,7 +41,6 @@ class Supervision:
         self.on_message: Callable[[], object] = lambda: None
         self._proceed = threading.Event()
         self._heartbeat_s = HEARTBEAT_S
-        self._config: queue.Queue[Any] = queue.Queue()
         self._ready = threading.Event()
         self._starting = threading.Thread(target=self._heartbeat_while_starting, daemon=True)
         self._last_heartbeat_s = 0.0
@@ -51,10 +50,6 @@ class Supervision:
     @property
     def stopping(self) -> bool:
         return self.deadline < math.inf
-
-    def config(self) -> Any:
-        """Wait for the stage's `StageConfig`, and return it as decoded JSON."""
-        return self._config.get()
 
     def compiled(self) -> None:
         """Report that kernels were compiled, and wait to be restarted or told to proceed."""
@@ -81,9 +76,7 @@ class Supervision:
     def _listen(self) -> None:
         while (messages := self.channel.receive()) is not None:
             for kind, value in messages:
-                if kind == "plan":
-                    self._config.put(value)
-                elif kind == "proceed":
+                if kind == "proceed":
                     self._proceed.set()
                 elif kind == "stop":
                     self.deadline = min(self.deadline, time.monotonic() + value)
@@ -111,22 +104,19 @@ def _fail(error: BaseException | None, thread: threading.Thread | None) -> NoRet
         os._exit(1)
 
 
-def main(name: str, descriptor: str, stream: str) -> None:
+def main(name: str, config: StageConfig, channel: socket.socket) -> NoReturn:
+    """Run the stage that is named `dsp` or `decoder`, and end the process."""
     # A terminal and systemd signal the whole process group, but the supervisor must stop the stages
     # in order.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     sys.setswitchinterval(GIL_SWITCH_S)
     threading.excepthook = lambda failure: _fail(failure.exc_value, failure.thread)
-    supervision = Supervision(Channel(socket.socket(fileno=int(descriptor))))
+    supervision = Supervision(Channel(channel))
     try:
-        with log_in_background(stream or None):
-            pkgutil.resolve_name(f"coherer_node.pipeline.{name}_stage:run")(supervision)
+        with log_in_background(config.plan.stream):
+            pkgutil.resolve_name(f"coherer_node.pipeline.{name}_stage:run")(config, supervision)
     except Exception as error:
         _fail(error, threading.current_thread())
     _exiting.acquire()
     os._exit(0)  # Do not wait for a thread that is stuck on a disk or a pipe.
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

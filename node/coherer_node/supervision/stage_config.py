@@ -1,4 +1,4 @@
-"""The configuration that the supervisor sends to a stage at its start."""
+"""The configuration that the supervisor gives to a stage at its start."""
 
 import struct
 from pathlib import Path

@@ -18,10 +18,12 @@ from typing import Any
 from coherer_core.errors import InputError, in_words
 from coherer_core.records.totals import Totals
 from coherer_node.config.plan import Plan
+from coherer_node.link.keys import read_keys
 from coherer_node.outputs import ports
 from coherer_node.outputs.announcement import announcement
 from coherer_node.protocols.declaration import HTTP
 from coherer_node.state.privacy import protect_state
+from coherer_node.supervision.process import load_shared_modules
 from coherer_node.supervision.supervisor import Supervisor
 from coherer_node.system.cpu_limit import create_cpu_clocks
 from coherer_node.system.memory import settle_memory
@@ -59,8 +61,6 @@ def _check_link(plan: Plan) -> None:
     """Raise InputError if the link's keys cannot be read, or its address cannot be bound."""
     link = plan.settings.link
     if link.key_file:
-        from coherer_node.link.keys import read_keys  # This import loads ZeroMQ.
-
         read_keys(link)
     if link.listen:
         host, _, port = link.listen.removeprefix("tcp://").rpartition(":")
@@ -129,6 +129,7 @@ def run_streams(
 
         for kind in (signal.SIGINT, signal.SIGTERM):
             signal.signal(kind, stop)
+        load_shared_modules()
         settle_memory()
         _notify_systemd("READY=1")
         with ThreadPoolExecutor(len(supervisors), "supervisor") as threads:

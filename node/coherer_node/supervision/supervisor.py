@@ -8,8 +8,6 @@ import select
 import socket
 import sqlite3
 import struct
-import subprocess
-import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -22,6 +20,7 @@ from coherer_core.records.totals import Totals
 from coherer_node.config.plan import Plan
 from coherer_node.state import folder, liveness, store
 from coherer_node.supervision.channel import Channel, Kind
+from coherer_node.supervision.process import StageProcess, no_copying
 from coherer_node.supervision.restarts import Restarts
 from coherer_node.supervision.stage_config import POSITION, POSITION_FILE, StageConfig
 from coherer_node.system.clocks import Clocks
@@ -31,8 +30,6 @@ log = logging.getLogger(__name__)
 TICK_S = 0.05  # the longest sleep while a stage starts or stops
 STEADY_TICK_S = 2.0  # the longest sleep while both stages are running
 STARTING_HANG_S = 30.0  # On a small machine, a stage's imports can delay heartbeats this long.
-# malloc's extra arenas and NumPy's huge pages would each hold megabytes that are seldom used.
-STAGE_ENVIRONMENT = {"MALLOC_ARENA_MAX": "1", "NUMPY_MADVISE_HUGEPAGE": "0"}
 STOP_GRACE_S = 15.0  # the time allowed after the drain, for the last writes and the uplink
 
 
@@ -41,7 +38,7 @@ class Stage:
 
     def __init__(self, name: str, title: str) -> None:
         self.name, self.title = name, title
-        self.process: subprocess.Popen[bytes] | None = None
+        self.process: StageProcess | None = None
         self.channel: Channel | None = None
         self.ready = self.ended = self.spoke = False
         self.silent_s = self.started_s = self.ready_at_s = 0.0
@@ -57,29 +54,10 @@ class Stage:
         """Start the stage's process, which inherits the lock on the state folder."""
         ours, theirs = socket.socketpair()
         with theirs:
-            self.process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "coherer_node.supervision.stage",
-                    self.name,
-                    str(theirs.fileno()),
-                    config.plan.stream or "",
-                ],
-                stdin=None if self.name == "dsp" else subprocess.DEVNULL,
-                stdout=None if self.name == "decoder" else subprocess.DEVNULL,
-                env=STAGE_ENVIRONMENT | os.environ,
-                pass_fds=(
-                    theirs.fileno(),
-                    *lock_descriptors,
-                    *(number for _, number in config.listeners),
-                ),
-            )
+            self.process = StageProcess(self.name, config, theirs, lock_descriptors)
         ours.settimeout(STARTING_HANG_S)
         self.channel = Channel(ours)
         self.ready, self.silent_s, self.started_s = False, 0.0, time.monotonic()
-        self.send("plan", config)
 
     def send(self, kind: Kind, value: Any = None) -> None:
         if self.channel:
@@ -89,8 +67,7 @@ class Stage:
         """Kill the process, and return its exit status. A process that had exited keeps its own."""
         status = 0
         if self.process and self.channel:
-            self.process.kill()
-            status = self.process.wait()
+            status = self.process.kill()
             self.channel.socket.close()
         self.process = self.channel = None
         return status
@@ -199,7 +176,7 @@ class Supervisor:
         with contextlib.suppress(OSError, struct.error):
             *_, self.samples = POSITION.unpack((self._scratch / POSITION_FILE).read_bytes())
         if self.totals is None:
-            with contextlib.closing(store.Store(self._state)) as ledger_store:
+            with no_copying, contextlib.closing(store.Store(self._state)) as ledger_store:
                 self.totals = ledger_store.checkpoint().status.totals
         return int(any(stage.restarts.failed for stage in stages) or not self._final_stage.ended)
 
@@ -217,7 +194,8 @@ class Supervisor:
     def _start(self, stage: Stage) -> None:
         if stage.started_s and stage is self._decoder:
             before = self._state
-            self._prepare_state()
+            with no_copying:
+                self._prepare_state()
             if self._state != before:  # The DSP stage's counts are in the previous ledger.
                 self._dsp.kill()
         ports = [(name, sock.fileno()) for name, sock in self._listeners if stage is self._decoder]

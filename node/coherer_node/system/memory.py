@@ -4,7 +4,7 @@ import ctypes
 import gc
 import sys
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # These are the options' numbers in glibc's malloc.h.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
 # The allocator keeps freed buffers of up to this size. A block's buffers are smaller, and their
 # pages would otherwise be faulted in again for every block.
 KEPT_BYTES = 2 << 20
@@ -21,5 +21,6 @@ def settle_memory(buffer_bytes: int = 0) -> None:
     if sys.platform != "linux" or not hasattr(libc, "malloc_trim"):  # Only glibc has it.
         return
     libc.malloc_trim(0)
+    libc.mallopt(M_ARENA_MAX, 1)  # A thread's own arena would hold megabytes that are seldom used.
     libc.mallopt(M_MMAP_THRESHOLD, kept_bytes := max(buffer_bytes, KEPT_BYTES))
     libc.mallopt(M_TRIM_THRESHOLD, 2 * kept_bytes)

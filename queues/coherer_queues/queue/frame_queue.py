@@ -47,17 +47,19 @@ class FrameQueue:
         lists.class_eviction_order = [EVICTION_ORDERS.get(p, slots.LEAST_VALUE) for p in policies]
         lists.spills = [policy is Policy.SPILL for policy in policies]
         self._slots = np.empty(rules.max_frames + SPARE_SLOTS, slots.SLOT)
+        self._arrivals_ns = self._slots["ticket"]["arrived_ns"]
         self._pages = np.empty(FIRST_PAGES, slots.PAGE)
-        self._counters = lists.base.view(np.ndarray)  # This view is faster to read from Python.
+        fields = lists.base.view(np.ndarray)  # Views of these are faster to read from Python.
+        self._counters = {name: fields[name] for name in fields.dtype.names}
         self.capacity = 0
         self.set_capacity(rules.max_frames)
 
     def __len__(self) -> int:
-        return int(self._counters["frames"][0])
+        return self._counters["frames"].item()
 
     @property
     def nbytes(self) -> int:
-        return int(self._counters["pages"][0]) * slots.PAGE_BYTES
+        return self._counters["pages"].item() * slots.PAGE_BYTES
 
     @property
     def fill(self) -> float:
@@ -65,8 +67,7 @@ class FrameQueue:
         return max(len(self) / self.capacity, self.nbytes / self.rules.max_bytes)
 
     def oldest_age_ns(self, now_ns: int) -> int:
-        arrived_ns = self._slots["ticket"]["arrived_ns"]
-        return now_ns - int(arrived_ns[self._lists.oldest]) if len(self) else 0
+        return now_ns - self._arrivals_ns.item(self._counters["oldest"].item()) if len(self) else 0
 
     def change_rules(self, rules: QueueRules, classes: Classes) -> list[Removed]:
         """Admit the waiting frames again under new rules, and return the frames evicted.
@@ -112,6 +113,8 @@ class FrameQueue:
 
     def trim(self, now_ns: int) -> list[Removed]:
         """Remove and return the frames that are too old or beyond the capacity."""
+        if not len(self):
+            return []
         slots.evict(self._lists, self._slots)
         slots.expire(self._lists, self._slots, now_ns - int(self.rules.max_age_s * 1e9))
         return self._collect_removed()
@@ -122,12 +125,12 @@ class FrameQueue:
         return self._collect()[0].batch
 
     def _collect_removed(self) -> list[Removed]:
-        return [self._collect()[0]] if self._counters["leaving"][0] else []
+        return [self._collect()[0]] if self._counters["leaving"].item() else []
 
     def _collect(self) -> tuple[Removed, Array]:
         """Copy out and free the frames that are leaving, and return them with their tickets."""
-        count = int(self._counters["leaving"][0])
-        room = int(self._counters["leaving_pages"][0]) * slots.PAGE_BYTES
+        count = self._counters["leaving"].item()
+        room = self._counters["leaving_pages"].item() * slots.PAGE_BYTES
         frames, causes = np.empty(count, FRAME), np.empty(count, np.uint8)
         tickets = np.empty(count, slots.TICKET)
         soft, raw = np.empty(room, np.uint8), np.empty(room, np.uint8)

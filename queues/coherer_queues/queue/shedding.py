@@ -53,6 +53,8 @@ class SheddingController:
 
 def _level(ceiling: int, share: float, first_rung: int) -> float:
     """Return the mean effort of the stage that steps up at every second rung from `first_rung`."""
+    if not share:
+        return ceiling
     rung = 2 * ceiling * (1 - share / LOWEST_RUNG)
     return sum(min(max(rung - 2 * step - first_rung, 0), 1) for step in range(ceiling))
 

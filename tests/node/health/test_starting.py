@@ -4,16 +4,11 @@ import os
 import signal
 
 from tests.node.health.streams import Stream
-from tests.support.nodes import Node
+from tests.support.nodes import Node, in_stages
 from tests.support.running import until
 
 SECOND = 10**9
-# Loaded by each of the node's processes.
-SLOW_DSP = """
-import sys, time
-if sys.orig_argv[-3:-2] == ["dsp"]:
-    time.sleep(60)
-"""
+SLOW_DSP = in_stages("import time; time.sleep(60 * (name == 'dsp'))")
 
 
 def conditions(*moments):

@@ -95,9 +95,11 @@ def test_a_running_node_is_lean_and_has_metrics_and_its_folder_to_itself(sky, tm
         until(lambda: node.snapshot().totals.dropped)
         text = urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics").read().decode()
         supervisor = psutil.Process(node.process.pid)
-        assert not [part for part in supervisor.memory_maps() if "numpy" in part.path]
+        titles = sorted(" ".join(stage.cmdline()).strip() for stage in supervisor.children())
+        assert titles == ["coherer decoder", "coherer dsp"]
         for stage in supervisor.children():
             assert stage.memory_info().vms < 500e6
+            assert sum(part.shared_dirty for part in stage.memory_maps()) > 20e6
             niceness = {os.getpriority(os.PRIO_PROCESS, thread.id) for thread in stage.threads()}
             assert niceness == {supervisor.nice()}
         assert "another node" in refusal("replay", sky, "--state", node.state)

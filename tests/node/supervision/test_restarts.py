@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from coherer_node.supervision.restarts import CRASHES, Restarts
-from tests.support.nodes import Node
+from tests.support.nodes import Node, in_stages
 from tests.support.running import until
 
 
@@ -49,13 +49,14 @@ def test_a_minute_of_work_resets_the_counts_even_after_a_failure():
 
 
 STAGE = """
-import sys, threading, time, types
+import socket, sys, threading, time, types
 from coherer_node.supervision import stage
-def run(supervision):
+def run(config, supervision):
     threading.Thread(target=lambda: {}, name="doomed").start()
     time.sleep(60)
 sys.modules["coherer_node.pipeline.test_stage"] = types.SimpleNamespace(run=run)
-stage.main("test", sys.argv[1], "")
+config = types.SimpleNamespace(plan=types.SimpleNamespace(stream=None))
+stage.main("test", config, socket.socket(fileno=int(sys.argv[1])))
 """
 
 
@@ -75,18 +76,14 @@ def test_a_thread_s_death_ends_its_stage_even_if_no_one_reads_the_traceback(deat
     assert b"doomed failed\nTraceback" in said if read else b"ImportError" not in said
 
 
-# Loaded by each of the node's processes. A stage crashes while there is a file named for it.
-SABOTAGE = """
-import os, resource, signal, sys
-if "coherer_node.supervision.stage" in sys.orig_argv:
-    name, _, stream = sys.orig_argv[-3:]
-    if os.path.exists(os.path.join(os.path.dirname(__file__), f"{stream}-{name}")):
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        os.kill(os.getpid(), signal.SIGSEGV)
-else:
-    from coherer_core import backoff
-    backoff.LONGEST_BACKOFF_S = 0.3
+# A stage crashes while there is a file named for it.
+CRASH = """
+import os, resource, signal, sitecustomize
+if os.path.exists(os.path.join(os.path.dirname(sitecustomize.__file__), f"{stream}-{name}")):
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    os.kill(os.getpid(), signal.SIGSEGV)
 """
+SABOTAGE = in_stages(CRASH) + "from coherer_core import backoff; backoff.LONGEST_BACKOFF_S = 0.3"
 
 
 def sabotaged(folder, path, *crashing):

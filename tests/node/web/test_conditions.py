@@ -12,7 +12,7 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
-from coherer_bench.inspection import free_port
+from coherer_bench.inspection import free_port, node_processes
 from coherer_bench.modes.scene import Scene
 from tests.support.browser import browser
 from tests.support.nodes import Node
@@ -55,9 +55,7 @@ def says(page, pattern, selector="#conditions"):
 
 
 def stage(node, name, stream=""):
-    children = psutil.Process(node.process.pid).children()
-    (pid,) = (child.pid for child in children if child.cmdline()[-3::2] == [name, stream])
-    return pid
+    return node_processes(node.process.pid, stream or None)[name].pid
 
 
 def test_an_overload_shows_its_cause_its_backlog_and_a_full_spill(light_sky, tmp_path):

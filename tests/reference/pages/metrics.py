@@ -1,5 +1,6 @@
 """The Prometheus metrics of a node and of central."""
 
+import math
 from collections.abc import Iterable
 
 from prometheus_client.core import Metric
@@ -7,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from coherer_central.web.metrics import TERMS
 from coherer_core.uplink.status import Feed, Health, Radio, Setup, Status
-from coherer_node.web.metrics import Metrics
+from coherer_node.web.metric_families import MetricFamilies
 from tests.reference import listed, table
 from tests.reference.central import descriptions
 
@@ -38,7 +39,7 @@ The [glossary](../glossary.md) explains the words.
 `coherer run` serves these in Prometheus's format at `http://127.0.0.1:9109/metrics`, on loopback
 only. `--metrics-port` changes the port.
 
-{_table(Metrics(FULL_STATUS).collect())}
+{_table(MetricFamilies(FULL_STATUS, {math.inf: 0}, 0).collect())}
 
 ## Central
 

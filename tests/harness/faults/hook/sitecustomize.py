@@ -2,8 +2,9 @@
 
 import ctypes
 import signal
-import sys
 import threading
+
+from coherer_node.supervision import stage
 
 THREADS = ("feeds", "output", "central")  # from SIGRTMIN on
 
@@ -15,6 +16,10 @@ def _end_thread(number: int, _: object) -> None:
     ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(ident), ctypes.py_object(SystemExit))
 
 
-if "decoder" in sys.orig_argv:
-    for n in range(len(THREADS)):
+def _main(name: str, *arguments: object, main=stage.main) -> None:
+    for n in range(len(THREADS) * (name == "decoder")):
         signal.signal(signal.SIGRTMIN + n, _end_thread)
+    main(name, *arguments)
+
+
+stage.main = _main

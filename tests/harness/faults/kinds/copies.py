@@ -19,7 +19,8 @@ def _copy(node: Node) -> tuple[Path, Counter[str]]:
     node.history.copied = True
     node.round.delays += 1
     image = Path(tempfile.mkdtemp(prefix="image-", dir=node.machine.folder))
-    writers = [p for p in node.processes()["supervisor"].children() if "decoder" in p.cmdline()]
+    stages = node.processes()["supervisor"].children()
+    writers = [stage for stage in stages if "decoder" in " ".join(stage.cmdline())]
     for process in writers:
         process.suspend()
     shutil.copytree(node.machine.synced, image, dirs_exist_ok=True)
