@@ -6,6 +6,7 @@ import itertools
 import numpy as np
 import pytest
 
+from coherer_bench.modes.scene import Scene
 from coherer_core.frames.batch import join
 from coherer_core.frames.header import LEAST_EFFORT_SHIFT
 from coherer_core.frames.signal import SampleFormat, Signal
@@ -16,6 +17,14 @@ from coherer_dsp.modes.thresholds import DECIMATED_EFFORTS, EFFORTS
 from coherer_dsp.sources import OfflineSource
 
 SIGNAL = Signal("modes", SampleFormat.CU8, 2.4e6)
+
+
+@pytest.fixture(scope="module")
+def far_sky(tmp_path_factory):
+    """A busy sky whose furthest aircraft are weak enough that `max` alone detects some."""
+    path = tmp_path_factory.mktemp("far") / "far.cu8"
+    Scene(seconds=2, aircraft=150, snr_db=(1.0, 28.0), mode_ac_per_s=1500).write(path)
+    return path
 
 
 def detected(path, *efforts, block=8 * CHUNK):
@@ -42,8 +51,12 @@ def test_no_threshold_rises_with_the_effort(efforts):
     assert (thresholds[1:] <= thresholds[:-1]).all()
 
 
-@pytest.mark.parametrize(("lower", "ceiling"), list(itertools.combinations(EFFORTS, 2)))
-def test_least_efforts_predict_the_yield_of_detection_at_a_lower_effort(sky, lower, ceiling):
+@pytest.mark.parametrize(
+    ("scene", "lower", "ceiling"),
+    [("sky", "fast", "balanced"), ("sky", "fast", "max"), ("far_sky", "balanced", "max")],
+)
+def test_least_efforts_predict_the_yield_at_a_lower_effort(request, scene, lower, ceiling):
+    sky = request.getfixturevalue(scene)
     marks, hidden = marks_of_messages(detected(sky, ceiling), ceiling)
     actual = len(marks_of_messages(detected(sky, lower), ceiling)[0])
     predicted = np.count_nonzero(marks <= list(EFFORTS).index(lower)) - hidden * (lower == "fast")
