@@ -43,6 +43,15 @@ def autocorrelation(real: Array, imag: Array, lag: int) -> tuple[Number, Number]
 
 
 @kernel
+def angle(x: Number, y: Number) -> Number:
+    """Return the angle of x + jy to within 0.002 radians, several times faster than `atan2`."""
+    ratio = min(abs(x), abs(y)) / (max(abs(x), abs(y)) + 1e-30)
+    octant = ratio * (math.pi / 4 + (1 - ratio) * (0.2447 + 0.0663 * ratio))
+    quadrant = math.pi / 4 - math.copysign(math.pi / 4 - octant, abs(x) - abs(y))
+    return math.copysign(math.pi / 2 - math.copysign(math.pi / 2 - quadrant, x), y)
+
+
+@kernel
 def frequency(real: Array, imag: Array) -> float:
     """Return the carrier's offset, in radians from one of the pulses' phasors to the next.
 
@@ -51,12 +60,13 @@ def frequency(real: Array, imag: Array) -> float:
     step_rad, lag = 0.0, 2
     while 2 * lag < len(real):
         x, y = autocorrelation(real, imag, lag)
-        error = math.atan2(y, x) - step_rad * lag
+        error = angle(x, y) - step_rad * lag
         step_rad += (error - 2 * math.pi * np.rint(error / (2 * math.pi))) / lag
         lag *= LAG_STEP
     # Even lags leave an ambiguity of pi radians a step. An odd lag resolves it.
     x, y = autocorrelation(real, imag, 3)
-    if x * math.cos(3 * step_rad) + y * math.sin(3 * step_rad) < 0:
+    turns = (angle(x, y) - 3 * step_rad) / (2 * math.pi)
+    if abs(turns - np.rint(turns)) > 1 / 4:
         step_rad -= math.copysign(math.pi, step_rad)
     return step_rad
 

@@ -16,11 +16,9 @@ from coherer_dsp.modes.waveform import (
 PASSBAND = 0.45  # of the sample rate, on each side: the receiver's filter just avoids aliasing
 MAX_BANDWIDTH_HZ = 4e6  # A transponder's edges are no sharper than this, at any sample rate.
 MAX_TAPS = 12  # enough for 20 Msps
-DERIVATIVE_STEP_CHIPS = 0.3  # the step of the finite differences
+MAX_PULSE_SAMPLES = 16  # of a pulse with its tails: enough for 20 Msps
 HALF = np.float32(0.5)
 
-# The first and second derivatives in time of one phase's taps.
-DERIVATIVES = np.dtype([("slope", "f4", MAX_TAPS), ("curvature", "f4", MAX_TAPS)])
 # The filter's response to a pulse in its own chip, in the next chip and in the chip after that,
 # and to a steady level. The middle two are the intersymbol interference (ISI).
 GAIN_NAMES = ("own", "next", "after_next", "steady")
@@ -38,23 +36,23 @@ def pulse_shape(rate_hz: float) -> PulseShape:
     cutoff_hz = min(PASSBAND * rate_hz, MAX_BANDWIDTH_HZ)
     response = np.sinc(cutoff_hz * 1e-6 * fine) * np.hanning(len(fine))
     pulse = np.convolve(abs(fine) < 0.5, response / response.sum(), "same")
-    count = 4 * math.ceil((chip_samples + 2) / 4)
-    tap_samples = np.arange(count) - (count / 2 - 1) - (np.arange(PHASES)[:, None] + 0.5) / PHASES
-    tap_chips = tap_samples / chip_samples
-    taps, early, late = (
-        np.interp(tap_chips + side * DERIVATIVE_STEP_CHIPS, fine, pulse) / chip_samples
-        for side in (0, 1, -1)
+    count, width = 4 * math.ceil((chip_samples + 2) / 4), 8 * math.ceil((chip_samples + 4) / 8)
+    phases = (np.arange(PHASES)[:, None] + 0.5) / PHASES
+    tap_chips, pulse_chips = (
+        (np.arange(samples) - (samples / 2 - 1) - phases) / chip_samples
+        for samples in (count, width)
     )
+    taps = np.interp(tap_chips, fine, pulse) / chip_samples
     shape = record(
         chip_samples="f8",  # the length of a chip
         tap_count="i8",  # a multiple of four
         taps=("f4", (PHASES, MAX_TAPS)),
-        derivatives=(DERIVATIVES, PHASES),
+        pulse_samples="i8",  # a multiple of eight
+        pulse=("f4", (PHASES, MAX_PULSE_SAMPLES)),  # with the tails that the taps leave out
         gains=([(name, "f4") for name in GAIN_NAMES], PHASES),
     )
     shape.chip_samples, shape.tap_count, shape.taps[:, :count] = chip_samples, count, taps
-    shape.derivatives["slope"][:, :count] = late - early
-    shape.derivatives["curvature"][:, :count] = late + early - 2 * taps
+    shape.pulse_samples, shape.pulse[:, :width] = width, np.interp(pulse_chips, fine, pulse)
     for later, name in enumerate(("own", "next", "after_next")):
         shape.gains[name] = (taps * np.interp(tap_chips - later, fine, pulse)).sum(axis=1)
     shape.gains["steady"] = taps.sum(axis=1)

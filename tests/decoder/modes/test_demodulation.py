@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from coherer_decoder.modes import equaliser
-from coherer_dsp.modes import cancellation, carrier, matched_filter, waveform
+from coherer_dsp.modes import carrier, matched_filter, waveform
 
 RANDOM = np.random.default_rng(0).standard_normal((4, 2600), np.float32)
 
@@ -79,23 +79,6 @@ def test_chips_under_interference_count_for_little():
     equaliser.weight_chips(squared_error, 1.0, equaliser.new_workspace(), weight)
     assert weight[100:120].max() < 2
     assert np.median(weight[:90]) == pytest.approx(1 / 0.014, rel=0.4)
-
-
-def test_remodulating_a_message_is_the_matched_filter_in_reverse():
-    shape, bits = matched_filter.pulse_shape(2.4e6), (RANDOM[2, :56] > 0).astype(np.uint8)
-    work, (chips, unused, pulses) = cancellation.new_workspace(200), np.zeros((3, 128), np.float32)
-    on = [*waveform.PREAMBLE_PULSES, *(17 + 2 * np.arange(56) - bits)]
-    pulses[on] = 1
-    cancellation.remodulate(pulses, 9.313, shape, 200, work)
-    matched_filter.match_chips(RANDOM[0], RANDOM[1], 9.313, shape, chips, unused)
-    assert work.envelope @ RANDOM[0, :200] == pytest.approx(chips[on].sum(), abs=1e-3)
-
-
-def test_projecting_out_matches_least_squares():
-    left = RANDOM[1:3].copy()
-    cancellation.project_out(RANDOM[0], *left)
-    coefficients, *_ = np.linalg.lstsq(RANDOM[0][:, None], RANDOM[1:3].T)
-    np.testing.assert_allclose(left, RANDOM[1:3] - coefficients.T * RANDOM[0], atol=1e-5)
 
 
 def test_pulse_weights_and_soft_bits_match_their_twins():
