@@ -1,52 +1,74 @@
 """Detect the bursts that magnitudes miss: weak bursts, and bursts that begin under another.
 
-The bursts already found are subtracted. The residual is searched in tiles of 28 µs:
+The bursts already found are subtracted. The residual is searched in tiles of 27 µs:
 
-    tile       ├─ 28 µs ─┤                  where a burst may start
-    window           ├────── 54 µs ──────┤  which any such burst nearly fills
+    tile       ├─ 27 µs ─┤                   where a burst may start
+    window             ├────── 54 µs ──────┤ which any such burst nearly fills
 
-The window's spectrum gives the burst's carrier. In phase with that carrier the noise is half as
-strong, and another burst averages out, so the preamble can be found there.
+Most windows hold only noise, which their power shows. Otherwise the window's spectrum gives the
+burst's carrier. In phase with that carrier the noise is half as strong, and another burst averages
+out, so the preamble can be found there. A strong window with no carrier is searched by magnitude,
+since a transponder need not be coherent.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from coherer_core.frames.header import LEAST_EFFORT_SHIFT, SOFT_PER_NAT
 from coherer_core.kernels import Array, Number, Record, kernel, record
 from coherer_dsp.modes import cancellation, carrier, preamble, slicer
+from coherer_dsp.modes.cancellation import VECTOR
 from coherer_dsp.modes.classifier import fill_header
 from coherer_dsp.modes.formats import LONG_BITS, SHORT_BITS
 from coherer_dsp.modes.matched_filter import expected_pulses, pulse_shape
 from coherer_dsp.modes.preamble import CHUNK, MARGIN, SPACING_CHIPS
-from coherer_dsp.modes.spectral_line import new_transform, strongest_line
+from coherer_dsp.modes.spectral_line import highest, new_transform, strongest_line
 from coherer_dsp.modes.waveform import LONG_CHIPS, PREAMBLE_CHIPS, SHORT_CHIPS, Waveform
 
-TILE_CHIPS, WINDOW_AT_CHIPS, WINDOW_CHIPS = 56, 36, 108
-# This much is searched on each side of a tile. A better start there is left to its own tile.
-REACH_CHIPS = 20
-HISTORY_SAMPLES = 64  # kept from before the chunk: enough for REACH_CHIPS at any rate
+TILE_CHIPS, WINDOW_AT_CHIPS = 54, 44  # A window is two tiles long.
+SLACK_CHIPS = 25  # A start this far outside the tile is taken too, since its own tile may miss it.
+REACH_CHIPS = SLACK_CHIPS + 20  # Starts are tried this far out, in case one there is better still.
+HISTORY_SAMPLES = 112  # kept from before the chunk: enough for REACH_CHIPS at any rate
 MAX_SAMPLES = 1024  # enough for a tile, its reach and a long burst, at any rate
-TILES_BACK = 3  # searched again once a burst is subtracted, for a weaker burst that began earlier
+TILES_BACK = 2  # searched again once a burst is subtracted, for a weaker burst that began earlier
+# Each half of a window must hold this share of their mean power over the noise. A Mode A/C reply
+# does not fill both, and neither does a burst that belongs to another tile.
+MIN_HALF_SHARE = 0.5
+# A window with no carrier is searched by magnitude if it has this much of the noise's power, and
+# then a burst needs this SNR. A weaker burst with no carrier is seldom decoded.
+MIN_INCOHERENT_POWER, MIN_INCOHERENT_SNR_DB = 1.8, 6.5
 MIN_CANCELLED_SNR_DB = 8.0  # A weaker frame may be a false alarm, and is not subtracted.
 # An echo's soft bits disagree with the direct burst's in under this share of their weight. Two
 # aircraft's messages differ by more, because of their parity.
 ECHO_DISAGREEMENT = 0.05
+# An echo may show no carrier, since subtracting the direct burst takes half of it. That fills the
+# echo's gaps, so that its pulses are under this multiple of its mean magnitude.
+MIN_PULSE_TO_MEAN = 1.15
 MAX_BURSTS = 128  # found in one chunk. This bounds the work.
 FLOOR_TO_POWER = 1.76  # the noise's power over the square of its floor, the lowest mean magnitude
 # The same weak burst shows this much more SNR here than by magnitude. It is taken off, so that the
 # queue ranks both kinds of frame on one scale.
 COHERENT_GAIN_DB = 1.6
+MAGNITUDES_BETTER_DB = 2.0  # If magnitudes give this much more SNR, the carrier is not steady.
 CLIP = np.float32(3)  # times the expected power, so that a few strong pulses count for little
-CLIP_ITERATIONS = 4  # Each brings the clipped mean nearer to the power without such pulses.
-# The weight of data that a later start would skip, against the preamble's own fit. With none, a run
-# of data that looks like a preamble could win. With more, noise would move the start.
-SKIPPED_DATA_WEIGHT = 0.1
+# The weight of each chip of data that a start explains, against the preamble's own fit. With none,
+# a run of data that looks like a preamble could win. With more, noise would move the start.
+DATA_WEIGHT = 0.075
 ZERO = np.float32(0)
 HUGE = 1e30  # This passes any finite threshold.
 
 Detector = Record
+
+
+class Candidate(NamedTuple):
+    """What the search of one tile has measured of a burst."""
+
+    start: float  # in samples from the first that the search read
+    step_rad: float  # the carrier's offset for each sample, or 0 if the burst has no carrier
+    line_to_power: float
+    mean_level: float  # of the window
 
 
 def new_detector(wave: Waveform) -> Detector:
@@ -55,11 +77,13 @@ def new_detector(wave: Waveform) -> Detector:
     Its arrays have the same sizes at every rate, since each new size would be compiled anew.
     """
     shape = pulse_shape(2e6 * wave.chip_samples)
-    transform = new_transform(int(WINDOW_CHIPS * wave.chip_samples))
+    tile_samples = 8 * round(TILE_CHIPS * wave.chip_samples / 8)  # Its loops then vectorise whole.
+    transform = new_transform(2 * tile_samples)
     residual, samples = ("f4", HISTORY_SAMPLES + CHUNK + 2 * MAX_SAMPLES), ("f4", MAX_SAMPLES)
     detector = record(
         shape=shape.dtype,
         transform=transform.dtype,
+        tile_samples="i8",
         next_chunk="i8",  # the stream's sample at which a chunk would continue the residual
         residual_i=residual,  # the chunk's samples, less the bursts that have been subtracted
         residual_q=residual,
@@ -67,13 +91,14 @@ def new_detector(wave: Waveform) -> Detector:
         cancellation=cancellation.new_workspace(MAX_SAMPLES).dtype,
         clipped_i=samples,  # a tile's samples, with the strongest attenuated
         clipped_q=samples,
-        in_phase=samples,  # their parts in phase and in quadrature with the carrier
+        level=samples,  # their parts in phase with the carrier, or else their magnitudes
         quadrature=samples,
         llr=("f4", LONG_BITS),  # of the burst that is being subtracted
         pulses=("f4", LONG_CHIPS),
         segment_sums=(carrier.PHASOR, MAX_SAMPLES // carrier.SEGMENT_LENGTH),
     )
     detector.shape, detector.transform, detector.next_chunk = shape, transform, -1
+    detector.tile_samples = tile_samples
     return detector
 
 
@@ -127,24 +152,32 @@ def attenuate(i: Array, q: Array, expected: Number, out_i: Array, out_q: Array) 
 
 @kernel
 def likeliest_start(
-    in_phase: Array, mean_level: float, wave: Waveform, on_sample: Array, between: Array
+    level: Array, midway: float, wave: Waveform, on_sample: Array, between: Array, score: Array
 ) -> float:
-    """Return the start at which a preamble fits best, with data after it and none before it.
+    """Return the start at which a preamble fits best, with just a short or long message after it.
 
-    `mean_level` is that of the burst's data. `on_sample` and `between` are overwritten with the
-    preamble's level, and their length is the number of starts to try.
+    `midway` lies between the mean levels of noise and of data. The last three arrays are
+    workspace, and their length is the number of starts to try.
     """
-    data = in_phase[int(PREAMBLE_CHIPS * wave.chip_samples) :]
-    preamble.pulse_level(in_phase, wave.pulse_at[0], wave.pulse_weights[0], on_sample)
-    preamble.pulse_level(in_phase, wave.pulse_at[1], wave.pulse_weights[1], between)
-    best, best_at, skipped = np.float32(-np.inf), 0, ZERO
-    weight = np.float32(SKIPPED_DATA_WEIGHT / wave.chip_samples)
-    midway = np.float32(mean_level / 2)
-    for n in range(len(on_sample)):
-        score = (on_sample[n] if on_sample[n] > between[n] else between[n]) - skipped
-        if score > best:
-            best, best_at = score, n
-        skipped += weight * (data[n] - midway)  # A later start leaves this sample unexplained.
+    preamble.pulse_level(level, wave.pulse_at[0], wave.pulse_weights[0], on_sample)
+    preamble.pulse_level(level, wave.pulse_at[1], wave.pulse_weights[1], between)
+    data = level[int(PREAMBLE_CHIPS * wave.chip_samples) :]
+    short_at, long_at = int(SHORT_CHIPS * wave.chip_samples), int(LONG_CHIPS * wave.chip_samples)
+    after_short, after_long = level[short_at:], level[long_at:]
+    # These are the sums of the data's levels over `midway`, less that of a short message at 0.
+    as_short = ZERO
+    as_long = np.float32((preamble.mean(level[short_at:long_at]) - midway) * (long_at - short_at))
+    for n in range(len(score)):
+        score[n] = as_short if as_short > as_long else as_long
+        as_short, as_long = (
+            as_short + (after_short[n] - data[n]),
+            as_long + (after_long[n] - data[n]),
+        )
+    weight = np.float32(DATA_WEIGHT / wave.chip_samples)
+    for n in range(len(score)):
+        total = (on_sample[n] if on_sample[n] > between[n] else between[n]) + weight * score[n]
+        score[n] = total if total > ZERO else ZERO
+    best_at = highest(score)
     return best_at + (0.5 if between[best_at] > on_sample[best_at] else 0.0)
 
 
@@ -163,67 +196,92 @@ def least_effort(efforts: Array, power_to_noise: float, line_to_power: float, sn
 
 
 @kernel
-def search_tile(
-    tile_at: int, noise_power: float, wave: Waveform, efforts: Array, detector: Detector,
-    chips: slicer.Workspace, frame: Record, soft: Array,
-) -> bool:  # fmt: skip
-    """Return whether a burst starts in the tile at sample `tile_at`. If so, fill in its frame."""
-    reach, width = int(REACH_CHIPS * wave.chip_samples), int(TILE_CHIPS * wave.chip_samples)
-    low = reach + int(WINDOW_AT_CHIPS * wave.chip_samples)  # The window is from `low` to `high`.
-    high = low + int(WINDOW_CHIPS * wave.chip_samples)
-    first = HISTORY_SAMPLES + tile_at - reach
-    i, q = detector.residual_i[first:], detector.residual_q[first:]
-    thresholds, window_power = efforts[-1], clipped_power(i[low:high], q[low:high], noise_power)
-    if not window_power > thresholds.power_to_noise * noise_power:
-        return False
+def next_strong_window(
+    i: Array, q: Array, tile: int, tiles: int, width: int, noise_power: float, min_power: float
+) -> tuple[int, float]:
+    """Return the first tile from `tile` whose window may hold a burst, and that window's power.
 
-    # 1. Find the carrier as the window's strongest spectral line.
-    power = np.float32(np.inf)
-    for _ in range(CLIP_ITERATIONS):  # This is a winsorised mean.
-        power = clipped_power(i[low:high], q[low:high], power)
-    x, y = detector.clipped_i[:], detector.clipped_q[:]
-    attenuate(i, q, power, x[:high], y)
-    step_rad, line_to_power = strongest_line(x[low:high], y[low:high], detector.transform)
-    if not line_to_power > thresholds.line_to_power:
-        return False
-
-    # 2. Find the start in the part of the samples that is in phase with the carrier.
-    segment, work = carrier.SEGMENT_LENGTH, detector.cancellation
-    needed = reach + width + int((LONG_CHIPS + 4) * wave.chip_samples)
-    count = needed // segment * segment + segment  # The phase is tracked in whole segments.
-    real, imag = work.derotated_i[:count], work.derotated_q[:count]
-    oscillator_i, oscillator_q = work.oscillator_i[:count], work.oscillator_q[:count]
-    in_phase, quadrature = detector.in_phase[:count], detector.quadrature[:count]
-    attenuate(i[high:], q[high:], power, x[high:count], y[high:])
-    carrier.oscillator(step_rad, oscillator_i, oscillator_q)
-    carrier.derotate(x[:count], y, oscillator_i, oscillator_q, real, imag)
-    mean_i, mean_q = preamble.mean(real[low:high]), preamble.mean(imag[low:high])
-    mean_level = np.sqrt(mean_i * mean_i + mean_q * mean_q)
-    for n in range(high):
-        in_phase[n] = (real[n] * mean_i + imag[n] * mean_q) / mean_level
-    starts = width + 2 * reach  # The clipped samples are done with, so their space is reused.
-    start = likeliest_start(in_phase, mean_level, wave, x[:starts], y[:starts])
-    if not reach - 1 <= start < reach + width + 1:
-        return False
-
-    # 3. Track the carrier's phase through the burst, and slice the bits in phase with it.
-    carrier.track_phase(real, imag, detector.segment_sums, oscillator_i, oscillator_q)
-    carrier.derotate(real, imag, oscillator_i, oscillator_q, in_phase, quadrature)
-    start, amplitude, snr_db = slicer.slice_burst(in_phase, start, wave, chips, soft)
-    snr_db -= COHERENT_GAIN_DB
-    if not snr_db >= thresholds.coherent_snr_db:
-        return False
-    carrier_hz = step_rad * wave.chip_samples * 1e6 / math.pi
-    start = tile_at - reach + start
-    fill_header(start, carrier_hz, amplitude, snr_db, soft, chips.reliabilities, frame)
-    effort = least_effort(efforts, window_power / noise_power, line_to_power, snr_db)
-    frame.flags |= effort << LEAST_EFFORT_SHIFT
-    return True
+    The first tile's window begins at sample 0. The powers are clipped, and are over the noise's.
+    """
+    earlier = clipped_power(i[tile * width : (tile + 1) * width], q[tile * width :], noise_power)
+    for each in range(tile, tiles):
+        at = (each + 1) * width
+        later = clipped_power(i[at : at + width], q[at:], noise_power)
+        if earlier + later > np.float32(2 * min_power * noise_power):
+            excess = (earlier + later) / 2 - noise_power
+            if min(earlier, later) - noise_power > MIN_HALF_SHARE * excess:
+                return each, 1 + excess / noise_power
+        earlier = later
+    return tiles, 0.0
 
 
 @kernel
-def is_echo(frames: Array, count: int, chip_samples: float, soft: Array) -> bool:
-    """Return whether `frames[count]` repeats the bits of a stronger frame that it overlaps."""
+def search_tile(
+    i: Array, q: Array, noise_power: float, power_to_noise: float, wave: Waveform,
+    thresholds: Record, detector: Detector,
+) -> Candidate:  # fmt: skip
+    """Find the burst of the tile that is REACH_CHIPS into `i` and `q`. With none, start is -1."""
+    reach, width = int(REACH_CHIPS * wave.chip_samples), detector.tile_samples
+    low = (reach + int(WINDOW_AT_CHIPS * wave.chip_samples)) // 8 * 8
+    high = low + 2 * width  # The window is from `low` to `high`.
+
+    # 1. Find the carrier as the window's strongest spectral line.
+    power = np.float64(clipped_power(i[low:high], q[low:high], np.inf))
+    x, y, level = detector.clipped_i[:], detector.clipped_q[:], detector.level[:]
+    attenuate(i[low:], q[low:], power, x[: high - low], y)
+    step_rad, line_to_power = strongest_line(x[: high - low], y, detector.transform)
+    if not line_to_power > thresholds.line_to_power:
+        if not power_to_noise > MIN_INCOHERENT_POWER:
+            return Candidate(-1.0, 0.0, 0.0, 0.0)
+        step_rad, line_to_power = 0.0, HUGE
+
+    # 2. Find the start in the part of the samples that is in phase with the carrier.
+    starts, work = (width + 2 * reach) // 8 * 8, detector.cancellation
+    count = (starts + int((LONG_CHIPS + 4) * wave.chip_samples)) // VECTOR * VECTOR + VECTOR
+    attenuate(i, q, power, x[:count], y)
+    if step_rad:
+        cos, sin = work.oscillator_i[:count], work.oscillator_q[:count]
+        real, imag = work.derotated_i[:], work.derotated_q[:]
+        carrier.oscillator(step_rad, cos, sin)
+        carrier.derotate(x[:count], y, cos, sin, real, imag)
+        mean_i, mean_q = preamble.mean(real[low:high]), preamble.mean(imag[low:high])
+        mean_level = np.sqrt(mean_i * mean_i + mean_q * mean_q)
+        for n in range(count):
+            level[n] = real[n] * (mean_i / mean_level) + imag[n] * (mean_q / mean_level)
+        midway = mean_level / 2
+    else:
+        for n in range(count):
+            level[n] = np.sqrt(x[n] * x[n] + y[n] * y[n])
+        mean_level = preamble.mean(level[low:high])
+        midway = (mean_level + math.sqrt(noise_power)) / 2
+    start = likeliest_start(
+        level, midway, wave, x[:starts], y[:starts], detector.quadrature[:starts]
+    )
+    inside = abs(start - reach - width / 2) < width / 2 + SLACK_CHIPS * wave.chip_samples
+    return Candidate(start if inside else -1.0, step_rad, line_to_power, np.float64(mean_level))
+
+
+@kernel
+def slice_candidate(
+    burst: Candidate, wave: Waveform, detector: Detector, chips: slicer.Workspace, soft: Array
+) -> tuple[float, float, float]:
+    """Slice the burst that `search_tile` has just found. Return its start, amplitude and SNR."""
+    first, segment = int(burst.start - wave.chip_samples), carrier.SEGMENT_LENGTH
+    level, work = detector.level[first:], detector.cancellation
+    if burst.step_rad:  # The carrier's phase is tracked through the burst, in whole segments.
+        count = int((LONG_CHIPS + 5) * wave.chip_samples) // segment * segment + segment
+        real, imag = work.derotated_i[first : first + count], work.derotated_q[first:]
+        cos, sin = work.oscillator_i[:], work.oscillator_q[:]
+        carrier.track_phase(real, imag, detector.segment_sums, cos, sin)
+        carrier.derotate(real, imag, cos, sin, level, detector.quadrature[:])
+    start, amplitude, snr_db = slicer.slice_burst(level, burst.start - first, wave, chips, soft)
+    return first + start, amplitude, snr_db - COHERENT_GAIN_DB * (burst.step_rad != 0)
+
+
+@kernel
+def is_echo(frames: Array, count: int, burst: Candidate, chip_samples: float, soft: Array) -> bool:
+    """Return whether `frames[count]` is an echo of a stronger frame that it overlaps."""
+    filled = not burst.step_rad and frames[count].level < MIN_PULSE_TO_MEAN * burst.mean_level
     own = soft[frames[count].soft_at]
     for other in frames[:count]:
         if abs(other.fraction - frames[count].fraction) < SHORT_CHIPS * chip_samples:
@@ -231,7 +289,8 @@ def is_echo(frames: Array, count: int, chip_samples: float, soft: Array) -> bool
             for b in range(SHORT_BITS):
                 total += abs(own[b])
                 disagreeing += abs(own[b]) * ((own[b] > 0) != (theirs[b] > 0))
-            if other.level > frames[count].level and disagreeing < ECHO_DISAGREEMENT * total:
+            repeats = disagreeing < ECHO_DISAGREEMENT * total
+            if other.level > frames[count].level and (repeats or filled):
                 return True
     return False
 
@@ -244,16 +303,30 @@ def lower_least_effort(frame: Record, effort: int) -> None:
 
 
 @kernel
-def insert_in_order(frames: Array, count: int, spacing: float) -> int:
-    """Move `frames[count]` to its place among the frames before it. Return their new number.
+def is_subtracted(frame: Record, first_row: int) -> bool:
+    """Return whether a frame's burst is subtracted. Rows from `first_row` were found here."""
+    return bool(frame.soft_at >= first_row or frame.snr_db >= MIN_CANCELLED_SNR_DB)
 
-    If another frame lies within `spacing`, the new frame replaces it only if that frame is weaker
-    and has not been subtracted. Otherwise the new frame is discarded, and the result is -1.
-    """
-    start, place = frames[count].fraction, 0
+
+@kernel
+def place_of(start: float, frames: Array, count: int, spacing: float) -> tuple[int, bool]:
+    """Return where a start belongs among the frames, and whether the frame there is too near it."""
+    place = 0
     while place < count and frames[place].fraction <= start - spacing:
         place += 1
-    if place == count or frames[place].fraction >= start + spacing:
+    return place, place < count and frames[place].fraction < start + spacing
+
+
+@kernel
+def insert_in_order(frames: Array, count: int, spacing: float, first_row: int) -> int:
+    """Move `frames[count]` to its place among the frames before it. Return their new number.
+
+    If another frame lies within `spacing`, the new frame replaces it only if that frame has not
+    been subtracted. Otherwise the new frame is discarded, and the result is -1.
+    """
+    start = frames[count].fraction
+    place, taken = place_of(start, frames, count, spacing)
+    if not taken:
         for n in range(count + 1, place, -1):
             frames[n] = frames[n - 1]
         frames[place] = frames[count + 1]
@@ -261,13 +334,33 @@ def insert_in_order(frames: Array, count: int, spacing: float) -> int:
     near = frames[place]
     lower_least_effort(near, frames[count].flags >> LEAST_EFFORT_SHIFT)
     lower_least_effort(frames[count], near.flags >> LEAST_EFFORT_SHIFT)
-    # A frame with a carrier offset was found here, and so has been subtracted.
-    if near.offset_hz or near.snr_db >= min(frames[count].snr_db, MIN_CANCELLED_SNR_DB):
+    if is_subtracted(near, first_row):
         return -1
+    if near.snr_db > frames[count].snr_db + MAGNITUDES_BETTER_DB:
+        frames[count].offset_hz = 0  # The decoder then tries the magnitudes too.
     if place + 1 < count and frames[place + 1].fraction < start + spacing:
         return -1
     frames[place] = frames[count]
     return count
+
+
+@kernel
+def drop_false_starts(frames: Array, soft: Array, chip_samples: float, first_row: int) -> int:
+    """Drop each weak frame that starts in a subtracted burst's data. Return the number of the rest.
+
+    Such a frame is nearly always that burst's data, or else the residual would have shown it.
+    """
+    kept, data_from, busy_until = 0, 0.0, 0.0
+    for frame in frames:
+        if is_subtracted(frame, first_row):
+            chips = LONG_CHIPS if soft[frame.soft_at, 0] > 0 else SHORT_CHIPS
+            data_from = frame.fraction + PREAMBLE_CHIPS * chip_samples
+            busy_until = max(busy_until, frame.fraction + chips * chip_samples)
+        elif data_from < frame.fraction < busy_until:
+            continue
+        frames[kept] = frame
+        kept += 1
+    return kept
 
 
 @kernel
@@ -281,21 +374,46 @@ def detect(
     rows are used.
     """
     for n in range(found):
-        if frames[n].snr_db >= MIN_CANCELLED_SNR_DB:
+        if is_subtracted(frames[n], found):
             cancel(frames[n].fraction, soft[n], detector)
             # An effort that left so strong a burst in the samples would find its carrier.
             lower_least_effort(frames[n], least_effort(efforts, HUGE, HUGE, frames[n].snr_db))
-    spacing, width = SPACING_CHIPS * wave.chip_samples, int(TILE_CHIPS * wave.chip_samples)
+    chip, width, thresholds = wave.chip_samples, detector.tile_samples, efforts[-1]
+    spacing, tiles = SPACING_CHIPS * chip, (count + width - 1) // width
     first, end = MARGIN + spacing + 1, MARGIN + count - spacing - 1  # clear of other chunks' frames
-    noise_power, row, last_row, tile = FLOOR_TO_POWER * noise * noise, found, found + MAX_BURSTS, 0
-    while tile * width < count and row < last_row:
-        frame, at, tile = frames[found], MARGIN + tile * width, tile + 1
-        if not search_tile(at, noise_power, wave, efforts, detector, chips, frame, soft[row]):
+    i, q = detector.residual_i[:], detector.residual_q[:]
+    window_at = (HISTORY_SAMPLES + MARGIN + int(WINDOW_AT_CHIPS * chip)) // 8 * 8
+    noise_power, first_row, row, tile = FLOOR_TO_POWER * noise * noise, found, found, -1
+    while row < first_row + MAX_BURSTS:
+        # 1. Find the next burst that has no frame yet.
+        tile, power_to_noise = next_strong_window(
+            i[window_at:], q[window_at:], tile + 1, tiles, width, noise_power,
+            thresholds.power_to_noise,
+        )  # fmt: skip
+        if tile == tiles:
+            break
+        origin = MARGIN + tile * width - int(REACH_CHIPS * chip)
+        x, y = i[HISTORY_SAMPLES + origin :], q[HISTORY_SAMPLES + origin :]
+        burst = search_tile(x, y, noise_power, power_to_noise, wave, thresholds, detector)
+        if burst.start < 0 or not first < origin + burst.start < end:
             continue
-        start, frame.soft_at = frame.fraction, row
-        if first < start < end and not is_echo(frames, found, wave.chip_samples, soft):
-            total = insert_in_order(frames, found, spacing)
+        place, taken = place_of(origin + burst.start, frames, found, spacing)
+        if taken and is_subtracted(frames[place], first_row):
+            continue
+
+        # 2. Slice the burst, give it a frame and subtract it.
+        start, level, snr_db = slice_candidate(burst, wave, detector, chips, soft[row])
+        start, frame = origin + start, frames[found]
+        min_snr_db = thresholds.coherent_snr_db if burst.step_rad else MIN_INCOHERENT_SNR_DB
+        if not (snr_db >= min_snr_db and first < start < end):
+            continue
+        carrier_hz = burst.step_rad * chip * 1e6 / math.pi
+        fill_header(start, carrier_hz, level, snr_db, soft[row], chips.reliabilities, frame)
+        effort = least_effort(efforts, power_to_noise, burst.line_to_power, snr_db)
+        frame.flags, frame.soft_at = frame.flags | effort << LEAST_EFFORT_SHIFT, row
+        if not is_echo(frames, found, burst, chip, soft):
+            total = insert_in_order(frames, found, spacing, first_row)
             if total >= 0:
                 cancel(start, soft[row], detector)
-                found, row, tile = total, row + 1, max(tile - TILES_BACK, 0)
-    return found
+                found, row, tile = total, row + 1, max(tile - TILES_BACK - 1, -1)
+    return drop_false_starts(frames[:found], soft, chip, first_row)

@@ -83,7 +83,7 @@ def first_position(start: float, shape: PulseShape) -> int:
 
 
 @kernel
-def phase_of(position: int) -> np.uint64:
+def phase_of(position: int | np.uint64) -> np.uint64:
     """Return the index of the taps for the fraction of a sample in a fixed-point position."""
     return np.uint64(position) // np.uint64(FIXED_POINT_ONE // PHASES) % np.uint64(PHASES)
 

@@ -49,6 +49,18 @@ def butterflies(source: Record, twiddles: Record, half: int, target: Record) -> 
 
 
 @kernel
+def highest(values: Array) -> int:
+    """Return the index of the highest of up to MAX_POINTS `values`, none of which is negative.
+
+    Such floats sort as their bits do. With the index in the low bits, one maximum vectorises.
+    """
+    bits, best = values.view(np.int32), np.int32(0)
+    for n in range(len(values)):
+        best = max(best, np.int32(bits[n] & -MAX_POINTS | n))
+    return int(best & MAX_POINTS - 1)
+
+
+@kernel
 def strongest_line(i: Array, q: Array, transform: Transform) -> tuple[float, float]:
     """Return the strongest line's frequency in radians a sample, and its power over the mean."""
     buffers, points = transform.buffers, transform.points
@@ -63,13 +75,9 @@ def strongest_line(i: Array, q: Array, transform: Transform) -> tuple[float, flo
     real, imag, power = buffers[last].i, buffers[last].q, buffers[1 - last].i[:points]
     for n in range(points):
         power[n] = real[n] * real[n] + imag[n] * imag[n]
-    # Positive floats sort as their bits do. With the index in the low bits, one maximum vectorises.
-    bits, best = power.view(np.int32), np.int32(0)
-    for n in range(points):
-        best = max(best, np.int32(bits[n] & -MAX_POINTS | n))
     # Interpolate a parabola through the peak's magnitude and its neighbours'.
     order = transform.bit_reversed
-    peak = order[best & MAX_POINTS - 1]
+    peak = order[highest(power)]
     here = math.sqrt(power[order[peak]])
     before = math.sqrt(power[order[(peak - 1) % points]])
     after = math.sqrt(power[order[(peak + 1) % points]])

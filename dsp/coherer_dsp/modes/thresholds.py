@@ -27,8 +27,8 @@ class Thresholds(NamedTuple):
 # The least effort comes first. No threshold rises from one effort to the next.
 EFFORTS = {
     "fast": Thresholds(2.3, 1.9, 1.6, 8.0, 8.0, math.inf, math.inf, math.inf, math.inf),
-    "balanced": Thresholds(2.0, 1.6, 1.4, 6.0, 6.0, 9.0, 1.4, 16.0, 2.0),
-    "max": Thresholds(1.9, 1.6, 1.4, 5.5, 5.0, 8.5, 1.2, 11.0, 2.0),
+    "balanced": Thresholds(2.3, 1.6, 1.6, 6.0, 6.5, 10.0, 1.4, 18.0, 2.0),
+    "max": Thresholds(2.0, 1.6, 1.4, 6.0, 6.0, 10.0, 1.2, 13.0, 2.0),
 }
 # In a decimated stream the filter takes most of the CPU, so `fast` can afford weaker frames.
 DECIMATED_EFFORTS = EFFORTS | {"fast": EFFORTS["fast"]._replace(head_snr_db=7.0, snr_db=7.0)}

@@ -44,7 +44,7 @@ def test_a_burst_at_any_distance_from_a_block_edge_is_found_once(rate_hz):
 
 
 def test_frames_and_bodies_do_not_depend_on_the_block_size(sky):
-    samples = ((np.fromfile(sky, np.uint8, 10**6) - 127.5) / 128).astype(np.float32)
+    samples = ((np.fromfile(sky, np.uint8, 12 * 10**5) - 127.5) / 128).astype(np.float32)
     small, large = (frames_of(samples, effort="max", block=block) for block in (1, 10**6))
     assert len(small) > 500
     for name in ("seq", "sample", "fraction", "snr_db", "target"):
