@@ -10,12 +10,13 @@ import numpy as np
 
 from coherer_core.frames.batch import Batch
 from coherer_core.frames.header import CLEAN, FRAME
+from coherer_core.frames.samples import unpack_samples
 from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_core.kernels import Array, boxed, kernel
 from coherer_dsp.blocks import Block, Geometry
 from coherer_dsp.frontend.decimation import Decimator
 from coherer_dsp.frontend.frequency_shift import FrequencyShifter
-from coherer_dsp.modes import coherent_detector, magnitude_detector, preamble, slicer
+from coherer_dsp.modes import coherent_detector, magnitude_detector, preamble, segments, slicer
 from coherer_dsp.modes.formats import LONG_BITS
 from coherer_dsp.modes.mode_ac_search import HeldReplies, ReplySearch
 from coherer_dsp.modes.overlaps import join_overlapping
@@ -52,18 +53,21 @@ def scan(
     found, rows_used, step = 0, 0, wave.decimation
     lead = math.ceil(SPAN_LEAD_CHIPS * wave.chip_samples * step)
     while first < end and rows_used + MAX_CHUNK_FRAMES <= len(frames):
-        # 1. Take the chunk's magnitudes and its noise floor.
+        # 1. Measure the chunk's levels and its noise floor.
         origin = first - (MARGIN + EARLY) * step
         count = min(CHUNK, (end - first + step - 1) // step)
-        noise = preamble.load_chunk(raw, sample_format, origin, count, wave, work)
+        chunk = preamble.open_chunk(raw, sample_format, origin, count, wave, work)
+        noise = segments.noise_floor(work.levels, count)
         if count < CHUNK:  # The stream's last chunk is short, and one burst may fill it.
             noise = min(noise, work.last_noise[0])
         work.last_noise[0] = noise
 
         # 2. Detect bursts by magnitude, and then coherently if the effort allows.
         new, rows = frames[found:], soft[rows_used:]
-        bursts = magnitude_detector.detect(count, noise, wave, efforts, work, chips, new, rows)
+        bursts = magnitude_detector.detect(chunk, noise, wave, efforts, work, chips, new, rows)
         if efforts[-1].power_to_noise < math.inf:
+            if not chunk.loaded:
+                unpack_samples(raw, sample_format, origin, work.i, work.q)
             follows = detector.next_chunk == first + offset
             coherent_detector.load_residual(work.i[: len(magnitude)], follows, detector.residual_i)
             coherent_detector.load_residual(work.q[: len(magnitude)], follows, detector.residual_q)
@@ -92,6 +96,11 @@ def scan(
             rows_used = max(rows_used, row + 1)
         found, first = found + bursts, first + CHUNK * step
     return found, first
+
+
+def _copy(frames: Array) -> Array:
+    """Copy frames as bytes, since NumPy copies records field by field, slowly."""
+    return frames.view(np.uint8).copy().view(FRAME)
 
 
 class Scan(NamedTuple):
@@ -162,7 +171,7 @@ class Scanner:
             list(self.scan(run_in, effort).batches)
         carry, (replies, batches) = self.carry(), self.scan(block, effort)
         copies = [
-            (replace(batch, frames=batch.frames.copy(), soft=batch.soft.copy()), reached)
+            (replace(batch, frames=_copy(batch.frames), soft=batch.soft.copy()), reached)
             for batch, reached in batches
         ]
         return carry, Scan(replies, copies)

@@ -9,7 +9,8 @@ from coherer_core.kernels import Array, Record, kernel
 from coherer_dsp.modes import preamble, slicer
 from coherer_dsp.modes.classifier import fill_header
 from coherer_dsp.modes.formats import SHORT_BITS
-from coherer_dsp.modes.preamble import MARGIN, SEGMENT, SPACING_CHIPS, Workspace
+from coherer_dsp.modes.preamble import MARGIN, SPACING_CHIPS, Chunk, Workspace
+from coherer_dsp.modes.segments import SEGMENT
 from coherer_dsp.modes.waveform import LONG_CHIPS, PREAMBLE_CHIPS, SHORT_CHIPS, Waveform
 
 # The data of a burst this strong sets off many false alarms. So a burst that starts inside it is
@@ -85,10 +86,10 @@ def find_preambles(
 
 @kernel
 def detect(
-    count: int, noise: float, wave: Waveform, efforts: Array, work: Workspace,
+    chunk: Chunk, noise: float, wave: Waveform, efforts: Array, work: Workspace,
     chips: slicer.Workspace, frames: Array, soft: Array,
 ) -> int:  # fmt: skip
-    """Make a frame of each burst that starts in the chunk's `count` samples. Return their number.
+    """Make a frame of each burst that starts in the chunk. Return their number.
 
     `efforts` has the thresholds of each effort, up to the one in use. A frame's `fraction` is left
     as its start among the chunk's magnitudes, and its `soft_at` as its row of `soft`.
@@ -98,7 +99,8 @@ def detect(
     data_count = int(2 * SHORT_BITS * wave.chip_samples)
     data_segments = int(SHORT_CHIPS * wave.chip_samples) // SEGMENT - 1
     found = strong_until = sure_until = end = 0
-    sure_data = 0.0
+    sure_data, count, loaded = 0.0, chunk.count, chunk.loaded
+    needed = 2 * REACH + math.ceil(LONG_CHIPS * wave.chip_samples)
     while end < count:
         first, is_covered = end, end + SEGMENT <= sure_until
         min_data = MIN_LEVEL_RISE * sure_data if is_covered else thresholds.data_to_noise * noise
@@ -109,6 +111,9 @@ def detect(
             end += SEGMENT
             continue
         starts, origin = min(end, count) - first, MARGIN + first - REACH
+        loaded = preamble.load_samples(
+            chunk, max(loaded, origin), origin + end - first + needed, wave, work
+        )
         peaks = find_preambles(magnitude[origin:], starts, noise, wave, thresholds, work)
         for peak in work.peaks[:peaks]:
             at, on_sample, between = (

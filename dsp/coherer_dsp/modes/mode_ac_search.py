@@ -5,7 +5,7 @@ import numpy as np
 from coherer_core.frames.batch import Batch
 from coherer_core.frames.header import ANONYMOUS, new_frames
 from coherer_core.kernels import Array, kernel
-from coherer_dsp.modes import mode_ac, preamble
+from coherer_dsp.modes import mode_ac, preamble, segments
 from coherer_dsp.modes.formats import MODE_AC_BITS
 from coherer_dsp.modes.mode_ac import F2, PULSE_CHIPS, SLOTS_BEFORE, Reply
 from coherer_dsp.modes.preamble import CHUNK, EARLY, MARGIN, Workspace
@@ -61,9 +61,9 @@ def scan(
     for chunk in range(first, end, CHUNK * step):
         origin = chunk - (MARGIN + EARLY) * step
         count = min(CHUNK, (end - chunk + step - 1) // step)
-        noise = mode_ac.FLOOR_BIAS * preamble.load_chunk(
-            raw, sample_format, origin, count, wave, work
-        )
+        opened = preamble.open_chunk(raw, sample_format, origin, count, wave, work)
+        preamble.load_samples(opened, opened.loaded, len(work.magnitude), wave, work)
+        noise = mode_ac.FLOOR_BIAS * segments.noise_floor(work.levels, count)
         room = frames[found : found + CHUNK // MIN_SPACING]
         for _ in range(scan_chunk(count, noise, wave, work, reply, room, soft[found:])):
             preamble.locate_frame(frames[found], origin, wave)

@@ -9,13 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from coherer_core.frames.samples import unpack_samples
+from coherer_core.frames.signal import SampleFormat
 from coherer_core.kernels import Array, Number, Record, kernel, trailing_zeros
+from coherer_dsp.modes import segments
+from coherer_dsp.modes.segments import SEGMENT
 from coherer_dsp.modes.waveform import Waveform
 
 CHUNK = 4096  # samples that share one estimate of the noise floor
 MARGIN = 16  # samples on each side of a chunk that are searched for a higher correlation peak
 EARLY = 2  # Chunks begin this early, since a burst at the stream's sample 0 may peak before it.
-SEGMENT = 32  # samples that share a mean level. Two segments are few enough to fit between bursts.
+LOAD_STEP = 64  # Magnitudes are taken in multiples of this many, which fill a vector loop.
 # Frames lie further apart than this, and the decoder moves a frame by much less than half of it.
 # So no two frames can give the same message, even if one is decoded an hour after the other.
 SPACING_CHIPS = 2.4
@@ -37,6 +40,16 @@ class Workspace(NamedTuple):
     candidates: Array  # 1 where it passes the thresholds
     peaks: Array  # the candidates whose score is the highest nearby
     last_noise: Array  # one number: the previous chunk's noise floor
+
+
+class Chunk(NamedTuple):
+    """A chunk whose segments have been measured."""
+
+    raw: Array
+    sample_format: int
+    origin: int  # the sample of `raw` that is the chunk's first
+    count: int  # the starts to search, from sample MARGIN
+    loaded: int  # The workspace has the I, Q and magnitude of this many samples: all, or none.
 
 
 def new_workspace(input_samples: int, magnitude_samples: int) -> Workspace:
@@ -79,42 +92,34 @@ def mean(values: Array) -> Number:
 
 
 @kernel
-def average_pairs(values: Array, means: Array) -> None:
-    for n in range(len(means)):
-        means[n] = (values[2 * n] + values[2 * n + 1]) * np.float32(0.5)
+def load_samples(chunk: Chunk, first: int, end: int, wave: Waveform, work: Workspace) -> int:
+    """Load at least the samples from `first` to `end`, and return the sample after those loaded.
 
-
-@kernel
-def segment_levels(magnitude: Array, even: Array, odd: Array, levels: Array) -> None:
-    """Fill `levels` with the mean magnitudes of consecutive segments. The rest is scratch.
-
-    Five passes over pairs vectorise better than a short sum for each segment.
+    A stream that is filtered must be loaded whole.
     """
-    average_pairs(magnitude, even[: len(levels) * SEGMENT // 2])
-    average_pairs(even, odd[: len(levels) * SEGMENT // 4])
-    average_pairs(odd, even[: len(levels) * SEGMENT // 8])
-    average_pairs(even, odd[: len(levels) * SEGMENT // 16])
-    average_pairs(odd, levels)
+    if first >= end:
+        return first
+    count = (end - first + LOAD_STEP - 1) // LOAD_STEP * LOAD_STEP
+    inputs = count if wave.summed == 1 else len(work.i)
+    i, q = work.i[first : first + inputs], work.q[first : first + inputs]
+    unpack_samples(chunk.raw, chunk.sample_format, chunk.origin + first, i, q)
+    magnitudes(i, q, wave, work.magnitude[first : first + count])
+    return first + count
 
 
 @kernel
-def noise_floor(levels: Array, count: int) -> float:
-    """Return the mean magnitude of the quietest pair of segments, among `count` samples."""
-    least = levels[0] + levels[1]
-    for pair in range(1, count // (2 * SEGMENT)):
-        least = min(least, levels[2 * pair] + levels[2 * pair + 1])
-    return float(least / 2)
-
-
-@kernel
-def load_chunk(
+def open_chunk(
     raw: Array, sample_format: int, origin: int, count: int, wave: Waveform, work: Workspace
-) -> float:
-    """Load the samples from `origin` of `raw`. Return the noise floor of the `count` to search."""
-    unpack_samples(raw, sample_format, origin, work.i, work.q)
-    magnitudes(work.i, work.q, wave, work.magnitude)
-    segment_levels(work.magnitude[MARGIN:], work.quiet, work.score, work.levels)
-    return noise_floor(work.levels, count)
+) -> Chunk:
+    """Measure the chunk at sample `origin` of `raw`, and load its samples only if that needs it."""
+    chunk, levels, loaded = Chunk(raw, sample_format, origin, count, 0), work.levels, 0
+    if wave.summed == 1 and sample_format <= SampleFormat.CS8:
+        searched = raw[2 * (origin + MARGIN) :]
+        segments.levels_of_bytes(searched, sample_format, work.quiet, work.score, levels)
+    else:
+        loaded = load_samples(chunk, 0, len(work.magnitude), wave, work)
+        segments.levels_of_magnitudes(work.magnitude[MARGIN:], work.quiet, work.score, levels)
+    return Chunk(raw, sample_format, origin, count, loaded)
 
 
 @kernel

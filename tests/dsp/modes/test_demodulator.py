@@ -123,10 +123,6 @@ def test_preamble_levels_match_their_twins():
     np.testing.assert_allclose(out, (pairs * wave.pulse_weights[1]).sum(axis=(1, 2)), rtol=1e-5)
     preamble.quiet_level(magnitude, wave.quiet_at, out)
     np.testing.assert_allclose(out, windows[:, wave.quiet_at].mean(axis=1), rtol=1e-5)
-    preamble.segment_levels(magnitude, *np.zeros((2, 300), np.float32), out[:18])
-    assert preamble.noise_floor(out, 600) == pytest.approx(
-        magnitude[:576].reshape(-1, 64).mean(axis=1).min()
-    )
 
 
 def test_chip_levels_and_their_fit_match_their_twins():
