@@ -87,6 +87,11 @@ def set_error_masks(soft: Array, bit_masks: Array, reliabilities: Array, frame: 
 
     A bit's mask is the change that flipping it makes to the address. `reliabilities` is workspace.
     """
+    unreliable = np.int8(0)
+    for b in range(len(soft)):  # This vectorises, and spares most strong frames the sort.
+        unreliable = np.int8(unreliable | (-RELIABLE_BIT < soft[b]) & (soft[b] < RELIABLE_BIT))
+    if not unreliable:
+        return
     reliabilities[:ERROR_MASKS] = RELIABLE_BIT
     for b in range(len(soft)):
         reliability, n = abs(soft[b]), ERROR_MASKS - 1

@@ -6,7 +6,7 @@ import numpy as np
 
 from coherer_core.frames.header import LEAST_EFFORT_SHIFT
 from coherer_core.kernels import Array, Record, kernel
-from coherer_dsp.modes import preamble, slicer
+from coherer_dsp.modes import preamble, segments, slicer
 from coherer_dsp.modes.classifier import fill_header
 from coherer_dsp.modes.formats import SHORT_BITS
 from coherer_dsp.modes.preamble import MARGIN, SPACING_CHIPS, Chunk, Workspace
@@ -19,12 +19,8 @@ STRONG_SNR_DB = 7.0
 # Pulses fill half of the data's time, so a true burst's mean level there is about half of its
 # preamble's score. A higher bound would reject weak bursts whose score noise has raised.
 MIN_DATA_TO_SCORE = 0.3
-# Preambles are searched for only in a segment whose next few segments could be a burst's data. Each
-# of those must reach this share of the data's least mean level, which allows for its noise.
-MIN_SEGMENT_SHARE = 0.85
 # A search covers this many more samples on each side, in which a higher peak may lie.
 REACH = 8
-MAX_RUN_SEGMENTS = 2  # searched together. A burst that is found in them can spare the next ones.
 # A burst with this SNR is surely no false alarm. Another that starts inside it can be sliced only
 # if it is stronger, so its data must exceed the first burst's by this ratio.
 SURE_SNR_DB, MIN_LEVEL_RISE = 10.0, 1.2
@@ -56,13 +52,20 @@ def least_effort(
 
 
 @kernel
-def precedes_data(levels: Array, segment: int, data_segments: int, min_level: float) -> bool:
-    """Return whether the segments after `segment` are all strong enough to be a burst's data."""
-    total, least = np.float32(0), np.float32(np.inf)
-    for n in range(segment + 1, segment + 1 + data_segments):
-        level = levels[np.uint64(n)]
-        total, least = total + level, least if least < level else level
-    return bool((total >= min_level * data_segments) & (least >= MIN_SEGMENT_SHARE * min_level))
+def next_run(
+    ahead: Array, first: int, count: int, min_data: float, sure_until: int, min_stronger: float
+) -> int:
+    """Return the first sample of the next segment in which a burst may start, or at least `count`.
+
+    `ahead` holds the level after each segment. Until `sure_until` it must reach `min_stronger`.
+    """
+    segment, covered, last = first // SEGMENT, sure_until // SEGMENT, (count - 1) // SEGMENT
+    while segment < covered and segment <= last and ahead[segment] < min_stronger:
+        segment += 1
+    least = np.float32(min_data)
+    while segment <= last and ahead[np.uint64(segment)] < least:
+        segment += 1
+    return segment * SEGMENT
 
 
 @kernel
@@ -94,22 +97,21 @@ def detect(
     `efforts` has the thresholds of each effort, up to the one in use. A frame's `fraction` is left
     as its start among the chunk's magnitudes, and its `soft_at` as its row of `soft`.
     """
-    thresholds, magnitude, levels = efforts[-1], work.magnitude, work.levels
+    thresholds, magnitude, ahead = efforts[-1], work.magnitude, work.data_levels
+    segments.data_levels(work.levels, ahead)
     data_from = int(PREAMBLE_CHIPS * wave.chip_samples)
     data_count = int(2 * SHORT_BITS * wave.chip_samples)
-    data_segments = int(SHORT_CHIPS * wave.chip_samples) // SEGMENT - 1
     found = strong_until = sure_until = end = 0
     sure_data, count, loaded = 0.0, chunk.count, chunk.loaded
     needed = 2 * REACH + math.ceil(LONG_CHIPS * wave.chip_samples)
-    while end < count:
-        first, is_covered = end, end + SEGMENT <= sure_until
-        min_data = MIN_LEVEL_RISE * sure_data if is_covered else thresholds.data_to_noise * noise
-        last = min(first + (1 if is_covered else MAX_RUN_SEGMENTS) * SEGMENT, count)
-        while end < last and precedes_data(levels, end // SEGMENT, data_segments, min_data):
+    min_data = thresholds.data_to_noise * noise
+    while True:
+        first = next_run(ahead, end, count, min_data, sure_until, MIN_LEVEL_RISE * sure_data)
+        if first >= count:
+            return found
+        end = first + SEGMENT  # A second segment is searched with the first, which costs less.
+        if end < count and end > sure_until and ahead[end // SEGMENT] >= min_data:
             end += SEGMENT
-        if end == first:
-            end += SEGMENT
-            continue
         starts, origin = min(end, count) - first, MARGIN + first - REACH
         loaded = preamble.load_samples(
             chunk, max(loaded, origin), origin + end - first + needed, wave, work
@@ -144,4 +146,3 @@ def detect(
                     if snr_db >= SURE_SNR_DB:
                         sure_until, sure_data = strong_until - MARGIN - data_from, data
                 frame.soft_at, found = found, found + 1
-    return found

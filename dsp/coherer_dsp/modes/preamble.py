@@ -32,6 +32,7 @@ class Workspace(NamedTuple):
     q: Array
     magnitude: Array
     levels: Array  # the mean magnitude of each segment, from sample MARGIN
+    data_levels: Array  # the level of the data of a burst that would start in each segment
     # The next five describe a preamble that would start at each sample.
     pulses_on_sample: Array  # the mean level of its pulses
     pulses_between: Array  # the same, if it starts half a sample later
@@ -56,10 +57,22 @@ def new_workspace(input_samples: int, magnitude_samples: int) -> Workspace:
     i, q = np.zeros(input_samples, np.float32), np.zeros(input_samples, np.float32)
     magnitude, on_sample, between, quiet, score = np.zeros((5, magnitude_samples), np.float32)
     levels = np.zeros((magnitude_samples - MARGIN) // SEGMENT, np.float32)
+    data_levels = np.zeros(CHUNK // SEGMENT, np.float32)
     candidates, last_noise = np.zeros(CHUNK + 2 * MARGIN, np.uint8), np.zeros(1, np.float32)
     peaks = np.zeros(CHUNK, np.int32)
     return Workspace(
-        i, q, magnitude, levels, on_sample, between, quiet, score, candidates, peaks, last_noise
+        i,
+        q,
+        magnitude,
+        levels,
+        data_levels,
+        on_sample,
+        between,
+        quiet,
+        score,
+        candidates,
+        peaks,
+        last_noise,
     )
 
 

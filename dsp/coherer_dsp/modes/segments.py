@@ -13,6 +13,8 @@ from coherer_core.kernels import Array, kernel
 SEGMENT = 32  # samples that share a level. Two segments are few enough to fit between bursts.
 # Over all phases, a sample's magnitude is this share of |I| + |Q| on average.
 MAGNITUDE_SHARE = math.pi / 4
+# Each segment of a burst's data reaches this share of the data's mean level, in spite of noise.
+MIN_SEGMENT_SHARE = 0.85
 EVEN_BYTES = np.uint64(0x00FF_00FF_00FF_00FF)
 
 
@@ -57,6 +59,20 @@ def levels_of_bytes(
         half = np.uint32(total + (total >> np.uint64(32)))
         quarters[n] = np.float32(np.int32((half + (half >> 16)) & 0xFFFF)) * scale
     average_fours(quarters, scratch, levels)
+
+
+@kernel
+def data_levels(levels: Array, out: Array) -> None:
+    """Fill `out` with the level that the data of a burst could have, if it starts in each segment.
+
+    Even a short burst fills the next three segments. A Mode A/C reply and a burst's tail do not.
+    """
+    for n in range(len(out)):
+        a, b, c = levels[n + 1], levels[n + 2], levels[n + 3]
+        least = a if a < b else b
+        least = (least if least < c else c) * np.float32(1 / MIN_SEGMENT_SHARE)
+        mean = (a + b + c) * np.float32(1 / 3)
+        out[n] = mean if mean < least else least
 
 
 @kernel
