@@ -19,6 +19,7 @@ CHUNK = 4096  # samples that share one estimate of the noise floor
 MARGIN = 16  # samples on each side of a chunk that are searched for a higher correlation peak
 EARLY = 2  # Chunks begin this early, since a burst at the stream's sample 0 may peak before it.
 LOAD_STEP = 64  # Magnitudes are taken in multiples of this many, which fill a vector loop.
+MAX_SUMMED = 10  # samples in a chip at 20 Msps. A faster stream is decimated first.
 # Frames lie further apart than this, and the decoder moves a frame by much less than half of it.
 # So no two frames can give the same message, even if one is decoded an hour after the other.
 SPACING_CHIPS = 2.4
@@ -84,13 +85,14 @@ def magnitudes(i: Array, q: Array, wave: Waveform, out: Array) -> None:
             for n in range(len(out)):
                 values[n] = (values[n] + values[n + 1]) * np.float32(0.5)
     elif wave.summed > 1:  # A stream that is not filtered is not decimated either.
-        scale = np.float32(1 / wave.summed)
+        summed, step, scale = wave.summed, wave.decimation, np.float32(1 / wave.summed)
         for n in range(len(out)):
-            first = np.uint64(n * wave.decimation)
-            real = imag = np.float32(0)
-            for k in range(np.uint64(wave.summed)):
-                real += i[first + k]
-                imag += q[first + k]
+            first, real, imag = np.uint64(n * step), np.float32(0), np.float32(0)
+            for k in range(MAX_SUMMED):  # A constant bound lets the compiler unroll the loop.
+                if k >= summed:
+                    break
+                real += i[first + np.uint64(k)]
+                imag += q[first + np.uint64(k)]
             i[n], q[n] = real * scale, imag * scale
     for n in range(len(out)):
         out[n] = np.sqrt(i[n] * i[n] + q[n] * q[n])
