@@ -9,7 +9,8 @@ or none. Each bit has its pulse in its first chip (1) or its second (0).
 
 `demodulator.py` runs the steps. The thresholds are low, since the queue can drop false alarms.
 
-    magnitude_detector.py  Every effort detects by magnitude, in these three steps.
+    magnitude_detector.py  Every effort detects by magnitude, in these four steps.
+      segments.py          Find the noise floor, and the few stretches that could hold a burst.
       preamble.py          Compare the preamble's pulses with its quiet chips and the noise floor.
       slicer.py            Reject most false alarms by their first 8 bits, and slice the rest. The
                            noise is the residual of the pulse fit, so a false detection inside a

@@ -89,7 +89,7 @@ def set_error_masks(soft: Array, bit_masks: Array, reliabilities: Array, frame: 
     """
     unreliable = np.int8(0)
     for b in range(len(soft)):  # This vectorises, and spares most strong frames the sort.
-        unreliable = np.int8(unreliable | (-RELIABLE_BIT < soft[b]) & (soft[b] < RELIABLE_BIT))
+        unreliable = np.int8(unreliable | (soft[b] > -RELIABLE_BIT) & (soft[b] < RELIABLE_BIT))
     if not unreliable:
         return
     reliabilities[:ERROR_MASKS] = RELIABLE_BIT

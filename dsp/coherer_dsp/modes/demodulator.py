@@ -42,11 +42,11 @@ RUN_IN_CHUNKS = 2
 def scan(
     raw: Array, sample_format: int, first: int, end: int, offset: int, boxed_state: Array,
     effort: int, work: Workspace, chips: slicer.Workspace, frames: Array, soft: Array,
-) -> tuple[int, int]:  # fmt: skip
+) -> tuple[int, int, int]:  # fmt: skip
     """Scan chunks from sample `first` of `raw` towards `end`, while there is room for their frames.
 
-    Sample n of `raw` is sample n + `offset` of the stream. Return the number of frames, and the
-    sample at which to resume.
+    Sample n of `raw` is sample n + `offset` of the stream. Return the number of frames, the rows
+    of `soft` that were used, and the sample at which to resume.
     """
     state, magnitude = boxed_state[0], work.magnitude
     wave, detector, efforts = state.wave, state.detector, state.efforts[: effort + 1]
@@ -95,7 +95,7 @@ def scan(
                 frame.sample = frame.fraction = 0
             rows_used = max(rows_used, row + 1)
         found, first = found + bursts, first + CHUNK * step
-    return found, first
+    return found, rows_used, first
 
 
 def _copy(frames: Array) -> Array:
@@ -153,12 +153,11 @@ class Scanner:
 
         def batches(first: int) -> Iterator[tuple[Batch, int]]:
             while first < end:
-                found, first = scan(
+                found, rows, first = scan(
                     raw, sample_format, first, end, offset, self._state,
                     list(EFFORTS).index(effort), self._work, self._chips, self._frames, self._soft,
                 )  # fmt: skip
-                frames = self._frames[:found]
-                soft = self._soft.reshape(-1)[: frames["soft_at"].max(initial=0) + LONG_BITS]
+                frames, soft = self._frames[:found], self._soft[:rows].reshape(-1)
                 yield Batch(self._signal, frames, soft, raw), first + offset
 
         if self._replies is None:

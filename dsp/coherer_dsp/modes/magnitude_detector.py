@@ -102,7 +102,7 @@ def detect(
     data_from = int(PREAMBLE_CHIPS * wave.chip_samples)
     data_count = int(2 * SHORT_BITS * wave.chip_samples)
     found = strong_until = sure_until = end = 0
-    sure_data, count, loaded = 0.0, chunk.count, chunk.loaded
+    sure_data, count, loaded = 0.0, chunk.starts, chunk.loaded
     needed = 2 * REACH + math.ceil(LONG_CHIPS * wave.chip_samples)
     min_data = thresholds.data_to_noise * noise
     while True:

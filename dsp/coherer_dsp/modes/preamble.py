@@ -1,4 +1,4 @@
-"""Preamble correlation and thresholding. These loops see every sample, so each one vectorises.
+"""Preamble correlation and thresholding. These loops see many samples, so each one vectorises.
 
 The stream is searched in chunks, whose arrays stay in the processor's cache. Lengths here count
 samples of the magnitude, after any decimation.
@@ -50,7 +50,7 @@ class Chunk(NamedTuple):
     raw: Array
     sample_format: int
     origin: int  # the sample of `raw` that is the chunk's first
-    count: int  # the starts to search, from sample MARGIN
+    starts: int  # how many are searched, from sample MARGIN
     loaded: int  # The workspace has the I, Q and magnitude of this many samples: all, or none.
 
 
