@@ -11,9 +11,11 @@ training sequence and the start flag.
 `receiver.py` runs these steps, within the limits in `efforts.py`. Audio has no phase, so `audio.py`
 takes their place for a discriminator's output.
 
-    synchronisation.py  Search time and carrier offset for the preamble, up to 50 ppm off.
+    single_detection.py Decode a slot's strongest burst, by the next five steps.
+    synchronisation.py  Search time and carrier offset for the preamble, up to 50 ppm off. If that
+                        fails, `collisions.py` finds the carrier in the whole slot.
     viterbi.py          Detect the symbols coherently.
-    framing.py          Undo NRZI and bit stuffing, and check the CRC.
+    framing.py          Undo NRZI and bit stuffing, and check the CRC and the flags.
     refinement.py       If that fails, estimate the timing again, and make soft symbols.
     chase.py            Flip the least reliable symbols until the CRC passes.
     cancellation.py     If a second burst lies under this one, subtract this one and start again.

@@ -18,7 +18,8 @@ from coherer_decoder.ais import (
 )
 from coherer_decoder.ais.efforts import Effort
 from coherer_decoder.ais.gmsk import parabolic_peak
-from coherer_decoder.ais.receiver import MIN_SYMBOLS, load_samples
+from coherer_decoder.ais.receiver import load_samples
+from coherer_decoder.ais.single_detection import MIN_SYMBOLS
 from coherer_decoder.ais.viterbi import STATES, trace_back
 from coherer_dsp.ais import BIT_SAMPLES
 

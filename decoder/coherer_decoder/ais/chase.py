@@ -7,7 +7,6 @@ from coherer_decoder.ais import framing
 
 # How many of the least reliable symbols may be flipped. Each one more doubles the patterns.
 TEST_POSITIONS = 10
-SURE_NATS = 10.0  # a symbol this reliable has too small a chance of error to be worth counting
 BITS_PER_FLIP = 2  # one wrong symbol makes two wrong bits
 
 TEST_POSITION = np.dtype([("symbol", "i8"), ("abs_llr", "f8")], align=True)
@@ -22,6 +21,16 @@ def flip(symbols: Array, least_reliable: Array, pattern: int) -> None:
 
 
 @kernel
+def surprisal(abs_llr: Array) -> float:
+    """Return -ln of the probability that all these symbols are right."""
+    nats = 0.0
+    for size in abs_llr:
+        if size < framing.SURE_NATS:
+            nats += np.log1p(np.exp(-size))
+    return nats
+
+
+@kernel
 def search(
     symbols: Array, abs_llr: Array, min_probability: float, least_reliable: Array, burst: Record
 ) -> bool:
@@ -32,18 +41,16 @@ def search(
     message as a false one, and no pattern is tried on noise.
     """
     # A pattern's probability is P(no error) * exp(-sum of the flipped symbols' |LLR|).
-    max_cost = -np.log(min_probability)
-    for k in range(burst.data_start, len(abs_llr)):
-        if abs_llr[k] < SURE_NATS:
-            max_cost -= np.log1p(np.exp(-abs_llr[k]))
+    data = abs_llr[burst.data_start : framing.likely_end(burst, len(abs_llr))]
+    max_cost = -np.log(min_probability) - surprisal(data)
     if not max_cost > 0:
         return False
-    data = abs_llr[burst.data_start - 2 :]
-    for n in range(TEST_POSITIONS):
-        k = burst.data_start - 2 + np.argmin(data)
-        least_reliable[n].symbol, least_reliable[n].abs_llr = k, abs_llr[k]
-        abs_llr[k] = np.inf
-    for pattern in range(1, 1 << TEST_POSITIONS):
+    for position in least_reliable:
+        k = burst.data_start + np.argmin(data)
+        position.symbol, position.abs_llr, abs_llr[k] = k, abs_llr[k], np.inf
+    for position in least_reliable:
+        abs_llr[position.symbol] = position.abs_llr
+    for pattern in range(1 << TEST_POSITIONS):
         cost, flips = 0.0, 0
         rest = pattern
         while rest and cost <= max_cost:
@@ -51,7 +58,11 @@ def search(
             flips, rest = flips + 1, rest & rest - 1
         if cost <= max_cost:
             flip(symbols, least_reliable, pattern)
-            if framing.deframe(symbols, burst) and framing.is_standard(burst):
+            if (
+                framing.deframe(symbols, burst)
+                and framing.is_standard(burst)
+                and framing.has_closing_flag(symbols, abs_llr, burst)
+            ):
                 burst.corrected_bits = BITS_PER_FLIP * flips
                 return True
             flip(symbols, least_reliable, pattern)

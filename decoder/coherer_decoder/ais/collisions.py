@@ -1,4 +1,4 @@
-"""Detect that a slot holds two bursts, and estimate both without using their preambles.
+"""Estimate the powers and the carriers of a slot's bursts without using their preambles.
 
 Two preambles in one slot are alike, so each hides the other. Two other properties of GMSK serve
 instead. Its envelope is constant, so any variation in a slot's power reveals a second burst. And a
@@ -9,8 +9,9 @@ offset. The phases of those lines give the burst's timing and carrier phase.
 import numpy as np
 
 from coherer_core.kernels import Array, Record, kernel, record
-from coherer_decoder.ais.gmsk import parabolic_peak
-from coherer_dsp.ais import BIT_SAMPLES, RATE_HZ
+from coherer_decoder.ais.gmsk import derotate, parabolic_peak
+from coherer_decoder.ais.synchronisation import coarse_carrier_offset
+from coherer_dsp.ais import BIT_SAMPLES, RATE_HZ, SLOT_SAMPLES
 
 # Between these samples after a frame's start, all the slot's bursts are at full power.
 SHARED_FROM, SHARED_TO = 12 * BIT_SAMPLES, 220 * BIT_SAMPLES
@@ -22,6 +23,10 @@ _ROTATIONS = np.exp(-2j * np.outer(CARRIER_OFFSETS, BLOCK * np.arange(1, BLOCKS 
 ROTATIONS = np.stack([_ROTATIONS.real, _ROTATIONS.imag], axis=1).astype(np.float32)
 # Shifts the upper line to 0 Hz, under a triangular window that suppresses aliases.
 WINDOW = np.bartlett(2 * BLOCK + 1)[:-1] * np.exp(-2j * np.pi * np.arange(2 * BLOCK) / BLOCK)
+# A lower threshold for the square's spectral lines spends more time on noise.
+MIN_LINE_TO_MEAN = 3.4
+MIN_POWER_TO_NOISE = 0.5  # a burst under this, an Eb/N0 of 3 dB, is not worth a search
+CARRIERS = 4  # how many of the strongest are estimated
 
 CARRIER = np.dtype(
     [
@@ -34,9 +39,14 @@ CARRIER = np.dtype(
 )
 
 
-def new_spectrum() -> Record:
-    """Make the arrays for the spectrum of a slot's squared samples."""
+def new_slot() -> Record:
+    """Make the record for the estimates of one slot, and for the spectrum of its square."""
     return record(
+        stronger="f8",  # the two bursts' powers
+        weaker="f8",
+        coarse_offset="f8",  # radians a sample
+        samples=("c8", SLOT_SAMPLES + 3 * BIT_SAMPLES - SHARED_FROM),  # without that offset
+        carriers=(CARRIER, CARRIERS),  # in those samples, with the strongest first
         decimated_real=("f4", BLOCKS),  # the square, with one line shifted to 0 Hz
         decimated_imag=("f4", BLOCKS),
         upper=("c8", len(CARRIER_OFFSETS)),  # the upper line, at each carrier offset
@@ -103,3 +113,18 @@ def strongest_carriers(spectrum: Record, carriers: Array) -> float:
         squared = upper * np.exp(1j * lag) + lower * np.exp(-1j * lag)
         carrier.phase = np.angle(squared) / 2 - fine_offset * BLOCK * (BLOCKS + 1) / 2
     return highest / mean
+
+
+@kernel
+def find_carriers(samples: Array, at: int, noise: float, slot: Record) -> bool:
+    """Fill in the `slot` that starts at sample `at`, and return whether it holds a carrier."""
+    rest, shared = samples[at + SHARED_FROM :], samples[at + SHARED_FROM : at + SHARED_TO]
+    if len(rest) < len(slot.samples):
+        return False
+    slot.stronger, slot.weaker = burst_powers(shared, noise)
+    if not slot.stronger > MIN_POWER_TO_NOISE * noise:
+        return False
+    slot.coarse_offset = coarse_carrier_offset(shared)
+    derotate(rest[: len(slot.samples)], slot.coarse_offset, slot.samples)
+    measure_lines(slot.samples, slot)
+    return strongest_carriers(slot, slot.carriers) > MIN_LINE_TO_MEAN

@@ -13,6 +13,7 @@ from coherer_core.kernels import Array, boxed
 from coherer_decoder.ais import MAX_BYTES, audio, receiver
 from coherer_decoder.ais.bursts import BURST
 from coherer_decoder.ais.efforts import EFFORTS, MAX_BURSTS
+from coherer_decoder.ais.workspace import new_workspace
 from coherer_decoder.messages import CLOCK_HZ, Decoded, message_type
 from coherer_decoder.parallel import parallel_for
 from coherer_dsp.ais import RATE_HZ
@@ -34,7 +35,7 @@ class Decoder:
     ) -> None:
         self.effort, self._executor = effort, executor
         self._kernel = audio.decode_audio if signal.audio else receiver.decode_iq
-        self._new_workspace = audio.new_workspace if signal.audio else receiver.new_workspace
+        self._new_workspace = audio.new_workspace if signal.audio else new_workspace
         self._workspaces = [boxed(workspace=self._new_workspace()) for _ in range(threads)]
         self._spare_workspaces: list[Array] = []
         self._offsets_hz: list[float] = []

@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-from coherer_decoder.ais.joint_detection import PAIRS
-
 MAX_BURSTS = 3  # the most messages that one frame can give
 
 
@@ -13,7 +11,7 @@ class Effort(NamedTuple):
     skipped_offsets: int  # outer carrier offsets that the preamble search skips on each side
     sync_peaks: int  # how many peaks of the preamble's correlation are tried
     deviations: int  # how many frequency deviations are tried at each peak
-    min_probability: float  # the least probability of a test pattern in the Chase search
+    blind_tries: int  # how often a burst is tried without its preamble
     max_bursts: int  # the most bursts that are decoded from one frame
     adjacent_slots: bool  # whether to cancel bursts that start one slot earlier or later
     joint_tries: int  # how many pairs of carriers joint detection tries
@@ -26,7 +24,7 @@ EFFORTS = {
         skipped_offsets=3,
         sync_peaks=1,
         deviations=1,
-        min_probability=0.01,
+        blind_tries=0,
         max_bursts=2,
         adjacent_slots=False,
         joint_tries=0,
@@ -37,7 +35,7 @@ EFFORTS = {
         skipped_offsets=0,
         sync_peaks=1,
         deviations=1,
-        min_probability=0.01,
+        blind_tries=0,
         max_bursts=2,
         adjacent_slots=False,
         joint_tries=1,
@@ -46,12 +44,12 @@ EFFORTS = {
     ),
     "max": Effort(
         skipped_offsets=0,
-        sync_peaks=3,
+        sync_peaks=2,
         deviations=3,
-        min_probability=0.004,
+        blind_tries=4,
         max_bursts=MAX_BURSTS,
         adjacent_slots=True,
-        joint_tries=len(PAIRS),
+        joint_tries=4,
         min_weaker_to_noise=0.3,
         audio_models=8,
     ),

@@ -15,6 +15,13 @@ CHECKED_TRAINING_BITS = 8  # before a candidate flag. Each counts half as much a
 LAST_TYPE = 28
 BITS_PER_STUFFED_BIT = 40  # a rough allowance for bit stuffing
 MIN_DATA_BITS = 88  # the shortest message of fixed length (type 10) and its CRC
+# The symbols of the last training bits and the start flag, for training that ends with a 1 and
+# with a 0. The even symbols may all be negated, and so may the odd ones.
+_KNOWN_BITS = np.array([training * 8 + hdlc.FLAG_SEQUENCE for training in ([0, 1], [1, 0])])
+KNOWN_SYMBOLS = np.cumprod(np.cumprod(2 * _KNOWN_BITS - 1, axis=1), axis=1)
+SURE_NATS = 10.0  # a symbol this reliable has too small a chance of error to be worth counting
+MAX_FLAG_NATS = 8.0  # a flag or a preamble whose wrong symbols sum to this |LLR| is only data
+FLAG_ENDS = (PREAMBLE_BITS - FLAG_SEARCH_BITS // 2, PREAMBLE_BITS + FLAG_SEARCH_BITS)
 
 # Bytes in a message of each type, or 0 where that varies.
 BYTES_BY_TYPE = np.zeros(64, np.int64)
@@ -40,7 +47,7 @@ def is_flag(symbols: Array, at: int) -> bool:
 def find_data(symbols: Array) -> int:
     """Return the index of the first symbol after the start flag, which may have wrong bits."""
     best, best_at = -1, PREAMBLE_BITS
-    for at in range(PREAMBLE_BITS - FLAG_SEARCH_BITS // 2, PREAMBLE_BITS + FLAG_SEARCH_BITS):
+    for at in range(*FLAG_ENDS):
         score = 0
         for k in range(FLAG_BITS):
             score += 2 * (bit(symbols, at - FLAG_BITS + k) == FLAG >> k & 1)
@@ -52,6 +59,30 @@ def find_data(symbols: Array) -> int:
 
 
 @kernel
+def restore_preamble(symbols: Array, abs_llr: Array, burst: Record) -> bool:
+    """Set `data_start` by the preamble's likeliest place, and correct the preamble's symbols.
+
+    Return whether noise explains those corrections.
+    """
+    count, least, best, signs = KNOWN_SYMBOLS.shape[1], np.inf, 0, (1, 1)
+    for at in range(*FLAG_ENDS):
+        for variant in range(len(KNOWN_SYMBOLS)):
+            total = even = odd = 0.0
+            for n in range(count):
+                size = min(abs_llr[at - count + n], SURE_NATS)
+                agreement = size * symbols[at - count + n] * KNOWN_SYMBOLS[variant, n]
+                total, even, odd = total + size, odd, even + agreement
+            cost = (total - abs(even) - abs(odd)) / 2
+            if cost < least:
+                least, burst.data_start, best = cost, at, variant
+                signs = 1 if even > 0 else -1, 1 if odd > 0 else -1
+    for n in range(count):
+        k = burst.data_start - count + n
+        symbols[k], abs_llr[k] = KNOWN_SYMBOLS[best, n] * signs[n % 2], SURE_NATS
+    return least < MAX_FLAG_NATS
+
+
+@kernel
 def deframe(symbols: Array, burst: Record) -> bool:
     """Read from `burst.data_start` to the closing flag, and return whether the CRC passes.
 
@@ -60,7 +91,7 @@ def deframe(symbols: Array, burst: Record) -> bool:
     wrong symbols pass at most once in 65,536 times.
     """
     state, payload = hdlc.START, burst.payload
-    burst.data_end = len(symbols)
+    burst.data_end, payload[0] = len(symbols), 0
     for k in range(burst.data_start, len(symbols)):
         before = state.bits
         state = hdlc.receive(state, bit(symbols, k))
@@ -78,6 +109,26 @@ def deframe(symbols: Array, burst: Record) -> bool:
                 burst.data_end, burst.payload_bytes = k + 1, length
                 return True
     return False
+
+
+@kernel
+def closing_flag_at(symbols: Array, burst: Record) -> int:
+    """Return the index of the closing flag's first symbol, which follows any stuffed bit."""
+    ones = 0
+    for k in range(burst.data_end - 5, burst.data_end):
+        ones += bit(symbols, k)
+    return int(burst.data_end + (ones == 5))
+
+
+@kernel
+def has_closing_flag(symbols: Array, abs_llr: Array, burst: Record) -> bool:
+    """Return whether noise explains any errors in the closing flag."""
+    at, nats = closing_flag_at(symbols, burst), 0.0
+    earlier, last = int(symbols[at - 2]), int(symbols[min(at, len(symbols)) - 1])
+    for k in range(at, min(at + FLAG_BITS, len(abs_llr))):
+        earlier, last = last, earlier if FLAG >> k - at & 1 else -earlier
+        nats += abs_llr[k] * (symbols[k] != last)
+    return nats < MAX_FLAG_NATS
 
 
 @kernel

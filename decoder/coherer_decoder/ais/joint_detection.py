@@ -3,22 +3,19 @@
 import numpy as np
 
 from coherer_core.kernels import Array, Record, kernel, record
-from coherer_decoder.ais import collisions, framing, joint_viterbi
-from coherer_decoder.ais.bursts import BURST
-from coherer_decoder.ais.collisions import SHARED_FROM, SHARED_TO
-from coherer_decoder.ais.gmsk import derotate
-from coherer_decoder.ais.synchronisation import coarse_carrier_offset
+from coherer_decoder.ais import chase, collisions, forward_backward, framing, joint_viterbi
+from coherer_decoder.ais.collisions import MIN_POWER_TO_NOISE, SHARED_FROM, SHARED_TO
 from coherer_dsp.ais import BIT_SAMPLES, SLOT_BITS
 from coherer_dsp.hdlc import FLAG_BITS
 
 # If the weaker burst has less of the stronger one's power than this, the stronger decodes alone.
 MIN_WEAKER_SHARE = 0.03
-MIN_WEAKER_TO_NOISE = 0.5  # an Eb/N0 of 3 dB
-# A lower threshold for the square's spectral lines spends more time on noise.
-MIN_LINE_TO_MEAN = 3.4
 # Pairs of carriers to try, by rank of strength, with the likeliest pair first.
 PAIRS = np.array([(0, 1), (0, 2), (0, 0), (0, 3)])
-MAX_PASSES = 5  # more passes of detection rescue a few more pairs, and make each failure dearer
+# The first passes track the carriers, and the later ones give reliabilities. More of either rescue
+# a few more pairs, and make each failure dearer.
+TRACKING_PASSES, SOFT_PASSES = 2, 2
+MIN_PROBABILITY = 0.05  # of a test pattern in the Chase search. A lower one is left to a hint.
 REFINEMENTS = 2  # times that each burst's estimates are refined between two passes
 # The gains of the per-survivor loops. Larger gains correct a poor estimate faster, and add noise.
 # The first pass starts from rough estimates, so only it tracks the amplitude.
@@ -28,22 +25,27 @@ STRONGER_BIAS, WEAKER_BIAS = 1.05, 0.95
 SKIPPED_SYMBOLS = SHARED_FROM // BIT_SAMPLES  # training symbols before the first that is detected
 DETECTED_SYMBOLS = SLOT_BITS - SKIPPED_SYMBOLS
 SHARED_SYMBOLS = (SHARED_TO - SHARED_FROM) // BIT_SAMPLES
+# A hint is a burst that is too uncertain to be a message, but is worth cancelling to see whether
+# the other burst then decodes. A wrong hint costs only time.
+HINT = -1
+MIN_HINT_PROBABILITY = 1e-4  # of a test pattern that passes the CRC
+MAX_PARTNER_NATS = 2.5  # the surprisal of a longer burst's symbols, if the hint has no CRC
 
 Pair = Record
 
 
 def new_pair() -> Pair:
-    """Make the record that holds the results and the scratch arrays of `decode_pair`."""
+    """Make the scratch arrays of `decode_pair`."""
     return record(
-        bursts=(BURST, 2),
-        symbols=("i1", (2, SLOT_BITS)),
-        samples=(
-            "c8",
-            (DETECTED_SYMBOLS + 3) * BIT_SAMPLES,
-        ),  # with the coarse carrier offset removed
-        spectrum=collisions.new_spectrum().dtype,
-        carriers=(collisions.CARRIER, PAIRS.max() + 1),
         trellis=joint_viterbi.new_trellis().dtype,
+        metrics=forward_backward.new_metrics().dtype,
+        llrs=("f4", (2, SLOT_BITS + 2)),  # as the trellis's symbols are indexed
+        abs_llr=("f8", SLOT_BITS),  # one burst's, as its replica's symbols are indexed
+        start="i8",  # the sample at which the bit of the replicas' first symbol begins
+        nats=("f8", 2),  # each burst's surprisal
+        has_flag=("i1", 2),  # whether its start flag is in this slot
+        is_longer=("i1", 2),  # whether it seems to reach into another slot
+        least_reliable=(chase.TEST_POSITION, chase.TEST_POSITIONS),
     )
 
 
@@ -58,6 +60,7 @@ def start_trellis(stronger: Record, weaker: Record, trellis: Record) -> int:
         trellis.carrier_offset[u] = carrier.carrier_offset
         trellis.timing[u] = carrier.timing + BIT_SAMPLES * symbols_later - first
         phase = carrier.phase + carrier.carrier_offset * first + np.pi / 2 * symbols_later
+        trellis.symbols[u, 0] = 0
         trellis.gains[u, :] = carrier.amplitude * np.exp(1j * phase)
         rotation, step = 1 + 0j, np.exp(1j * (BIT_SAMPLES * carrier.carrier_offset + np.pi / 2))
         for k in range(DETECTED_SYMBOLS):
@@ -66,71 +69,89 @@ def start_trellis(stronger: Record, weaker: Record, trellis: Record) -> int:
 
 
 @kernel
-def read_burst(u: int, origin: int, coarse_offset: float, pair: Pair) -> bool:
-    """Deframe burst `u` of the trellis, and return whether it is a message.
-
-    The trellis's first bit begins at sample `origin` of the frame.
-    """
-    burst, symbols, trellis = pair.bursts[u], pair.symbols[u], pair.trellis
-    if burst.payload_bytes:
-        return True
-    symbols[:SKIPPED_SYMBOLS] = 1
-    for k in range(DETECTED_SYMBOLS):
-        symbols[SKIPPED_SYMBOLS + k] = trellis.symbols[u, k + 1]
-    burst.data_start = framing.find_data(symbols)
-    # Many detections are tried, so noise could pass the CRC. Both flags must be intact too.
-    if not (
-        framing.is_flag(symbols, burst.data_start - FLAG_BITS)
-        and framing.deframe(symbols, burst)
-        and framing.is_standard(burst)
-        and (
-            framing.is_flag(symbols, burst.data_end) or framing.is_flag(symbols, burst.data_end + 1)
-        )
-    ):
-        burst.payload_bytes = 0
-        return False
-    burst.start, burst.symbol_count = origin + trellis.timing[u] - SHARED_FROM, SLOT_BITS
-    burst.carrier_offset = coarse_offset + trellis.carrier_offset[u]
-    burst.amplitude = abs(trellis.gains[u, SHARED_SYMBOLS // 2])
-    burst.deviation_error = burst.corrected_bits = 0
-    return True
+def detect(samples: Array, noise: float, passes_done: int, pair: Pair) -> None:
+    """Run one pass of detection, after refining the estimates by the previous pass's symbols."""
+    trellis, is_first, scatter = pair.trellis, passes_done == 0, 0.0
+    for u in range(0 if is_first else 2 * REFINEMENTS):
+        scatter = joint_viterbi.refine_estimates(samples, SHARED_SYMBOLS, u % 2, trellis)
+    if passes_done < TRACKING_PASSES:
+        joint_viterbi.detect(
+            samples, FIRST_PHASE_GAIN if is_first else PHASE_GAIN, AMPLITUDE_GAIN * is_first,
+            joint_viterbi.FIRST_SPREAD * is_first, trellis,
+        )  # fmt: skip
+    else:
+        forward_backward.detect(samples, max(noise, scatter), trellis, pair.metrics, pair.llrs[:])
 
 
 @kernel
-def decode_pair(samples: Array, at: int, noise: float, tries: int, pair: Pair) -> bool:
-    """Fill `pair.bursts` from the slot at sample `at`. Return whether either is a message."""
-    pair.bursts[0].payload_bytes = pair.bursts[1].payload_bytes = 0
-    slot, shared = samples[at + SHARED_FROM :], samples[at + SHARED_FROM : at + SHARED_TO]
-    if len(slot) < len(pair.samples):
-        return False
-    stronger, weaker = collisions.burst_powers(shared, noise)
-    if not weaker > max(MIN_WEAKER_SHARE * stronger, MIN_WEAKER_TO_NOISE * noise):
-        return False
-    coarse_offset, carriers, trellis = coarse_carrier_offset(shared), pair.carriers, pair.trellis
-    derotate(slot[: len(pair.samples)], coarse_offset, pair.samples)
-    collisions.measure_lines(pair.samples, pair.spectrum)
-    if not collisions.strongest_carriers(pair.spectrum, carriers) > MIN_LINE_TO_MEAN:
-        return False
+def read_burst(u: int, slot: Record, min_probability: float, pair: Pair, replica: Record) -> bool:
+    """Copy burst `u` of the trellis into the replica, and return whether it passes its CRC."""
+    burst, symbols, trellis = replica.burst, replica.symbols[:SLOT_BITS], pair.trellis
+    symbols[:SKIPPED_SYMBOLS], pair.abs_llr[:SKIPPED_SYMBOLS] = 1, 0
+    for k in range(DETECTED_SYMBOLS):
+        symbols[SKIPPED_SYMBOLS + k] = 1 if pair.llrs[u, k + 1] > 0 else -1
+        pair.abs_llr[SKIPPED_SYMBOLS + k] = abs(pair.llrs[u, k + 1])
+    burst.start, burst.symbol_count = pair.start + trellis.timing[u], SLOT_BITS
+    burst.carrier_offset = slot.coarse_offset + trellis.carrier_offset[u]
+    burst.amplitude = abs(trellis.gains[u, SHARED_SYMBOLS // 2])
+    burst.deviation_error = 0
+    pair.has_flag[u] = framing.restore_preamble(symbols, pair.abs_llr, burst)
+    framing.deframe(symbols, burst)
+    end = framing.likely_end(burst, SLOT_BITS)
+    pair.nats[u] = chase.surprisal(pair.abs_llr[burst.data_start : SHARED_TO // BIT_SAMPLES])
+    pair.is_longer[u] = end == SLOT_BITS or not pair.has_flag[u]
+    if not pair.is_longer[u] and chase.search(
+        symbols, pair.abs_llr, min_probability, pair.least_reliable, burst
+    ):
+        return True
+    burst.data_end = min(end, SLOT_BITS - FLAG_BITS)
+    return False
 
-    for n in range(tries):
-        a, b = carriers[PAIRS[n, 0]], carriers[PAIRS[n, 1]]
-        a.amplitude, b.amplitude = STRONGER_BIAS * np.sqrt(stronger), WEAKER_BIAS * np.sqrt(weaker)
-        first = start_trellis(a, b, trellis)
-        derotated = pair.samples[first : first + DETECTED_SYMBOLS * BIT_SAMPLES]
-        for passes_done in range(MAX_PASSES):
-            if passes_done:
-                for u in range(2 * REFINEMENTS):
-                    joint_viterbi.refine_estimates(derotated, SHARED_SYMBOLS, u % 2, trellis)
-            is_first = passes_done == 0
-            joint_viterbi.detect(
-                derotated, FIRST_PHASE_GAIN if is_first else PHASE_GAIN, AMPLITUDE_GAIN * is_first,
-                joint_viterbi.FIRST_SPREAD * is_first, trellis,
-            )  # fmt: skip
-            messages = 0
-            for u in range(2):
-                messages += read_burst(u, at + SHARED_FROM + first, coarse_offset, pair)
-            if messages == 2:
-                break
-        if messages:
+
+@kernel
+def find_hint(slot: Record, pair: Pair, replica: Record) -> bool:
+    """Fill the replica with a hint, and return whether there is one.
+
+    A burst that is longer than the slot has no CRC in the trellis. If its symbols are reliable,
+    the other burst is a hint, whether or not that passes its own CRC.
+    """
+    for u in range(2):
+        if read_burst(u, slot, MIN_HINT_PROBABILITY, pair, replica):
+            return True
+        if pair.has_flag[u] and pair.is_longer[1 - u] and pair.nats[1 - u] < MAX_PARTNER_NATS:
             return True
     return False
+
+
+@kernel
+def decode_pair(
+    samples: Array, at: int, noise: float, tries: int, slot: Record, pair: Pair, replicas: Array
+) -> int:
+    """Decode the slot at sample `at` into the first `replicas`, and return how many.
+
+    If the result is HINT, the first replica holds a hint.
+    """
+    stronger, weaker = collisions.burst_powers(samples[at + SHARED_FROM : at + SHARED_TO], noise)
+    if not (
+        tries
+        and weaker > max(MIN_WEAKER_SHARE * stronger, MIN_POWER_TO_NOISE * noise)
+        and collisions.find_carriers(samples, at, noise, slot)
+    ):
+        return 0
+    trellis = pair.trellis
+    for n in range(tries):
+        a, b = slot.carriers[PAIRS[n, 0]], slot.carriers[PAIRS[n, 1]]
+        a.amplitude, b.amplitude = STRONGER_BIAS * np.sqrt(stronger), WEAKER_BIAS * np.sqrt(weaker)
+        first = start_trellis(a, b, trellis)
+        derotated = slot.samples[first : first + DETECTED_SYMBOLS * BIT_SAMPLES]
+        pair.start = at + first
+        for passes_done in range(TRACKING_PASSES + SOFT_PASSES):
+            detect(derotated, noise, passes_done, pair)
+            messages = 0
+            for u in range(0 if passes_done < TRACKING_PASSES else 2):
+                messages += read_burst(u, slot, MIN_PROBABILITY, pair, replicas[messages])
+            if messages:
+                return messages
+        if find_hint(slot, pair, replicas[0]):
+            return HINT
+    return 0

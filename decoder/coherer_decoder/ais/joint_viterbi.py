@@ -12,6 +12,7 @@ from coherer_decoder.ais.gmsk import LAURENT_PULSE, OVERSAMPLING, moving_average
 from coherer_dsp.ais import BIT_SAMPLES, SLOT_BITS
 
 PATTERNS, STATES = 8, 16
+PATTERN_SYMBOLS = np.float32(2 * (np.arange(PATTERNS)[:, None] >> [2, 1, 0] & 1) - 1).ravel()
 # In the first pass the states start from different phases, this many radians apart, so that some
 # survivor starts near the true phases.
 FIRST_SPREAD = 0.25
@@ -31,9 +32,10 @@ def new_trellis() -> Trellis:
         timing=("f8", 2),  # the sample within each bit at which the middle pulse peaks
         gains=("c8", (2, SLOT_BITS)),  # the complex gain at each symbol, without `rotations`
         rotations=("c8", (2, SLOT_BITS)),  # from the carrier offset, and 90° for each symbol
-        symbols=("i1", (2, SLOT_BITS + 2)),  # starting with the symbol before the first
+        symbols=("f4", (2, SLOT_BITS + 2)),  # expected values, from the one before the first
         waves=("c8", (2, PATTERNS, BIT_SAMPLES)),  # each pattern's samples in one bit
-        delayed_waves=("c8", (PATTERNS, BIT_SAMPLES)),  # one burst's waves, TIMING_STEP later
+        # The three pulses in one bit: of each burst, and then of one burst TIMING_STEP later.
+        pulses=("c8", (3, 3, BIT_SAMPLES)),
         overlaps=("c8", (PATTERNS, PATTERNS)),  # the correlation of the two bursts' waves
         energies=("f4", (2, PATTERNS)),  # each wave's energy
         matches=("c8", (2, PATTERNS)),  # each wave's correlation with this bit's samples
@@ -46,17 +48,25 @@ def new_trellis() -> Trellis:
 
 
 @kernel
-def make_waves(timing: float, carrier_offset: float, waves: Array) -> None:
-    """Fill `waves` with one bit's samples for each pattern."""
-    waves[:] = 0
+def make_pulses(timing: float, carrier_offset: float, pulses: Array) -> None:
+    """Fill `pulses` with one bit's samples of each of the three pulses that overlap it."""
     for n in range(BIT_SAMPLES):
         rotation = np.exp(1j * carrier_offset * n) * -1j
         for symbol in range(3):
             at = ((n - timing) / BIT_SAMPLES + 3 - symbol) * OVERSAMPLING
-            pulse = LAURENT_PULSE[min(max(int(at + 0.5), 0), len(LAURENT_PULSE) - 1)] * rotation
-            for pattern in range(PATTERNS):
-                waves[pattern, n] += pulse if pattern >> 2 - symbol & 1 else -pulse
+            pulse = LAURENT_PULSE[min(max(int(at + 0.5), 0), len(LAURENT_PULSE) - 1)]
+            pulses[symbol, n] = pulse * rotation
             rotation *= 1j
+
+
+@kernel
+def wave_at(pulses: Array, n: int, symbols: Array, k: int) -> np.complex64:
+    """Return sample `n` of a bit that the three `symbols` from index `k` overlap."""
+    a, b, c = pulses[0, n], pulses[1, n], pulses[2, n]
+    x, y, z = symbols[k], symbols[k + 1], symbols[k + 2]
+    return np.complex64(
+        complex(a.real * x + b.real * y + c.real * z, a.imag * x + b.imag * y + c.imag * z)
+    )
 
 
 @kernel
@@ -68,29 +78,45 @@ def correlation(wave: Array, samples: Array) -> np.complex64:
 
 
 @kernel
+def make_waves(trellis: Trellis) -> None:
+    """Fill in each pattern's wave, with the waves' energies and overlaps."""
+    waves = trellis.waves
+    for u in range(2):
+        make_pulses(trellis.timing[u], trellis.carrier_offset[u], trellis.pulses[u])
+        for p in range(PATTERNS):
+            for n in range(BIT_SAMPLES):
+                waves[u, p, n] = wave_at(trellis.pulses[u], n, PATTERN_SYMBOLS, 3 * p)
+            trellis.energies[u, p] = correlation(waves[u, p], waves[u, p]).real
+    for p in range(PATTERNS):
+        for q in range(PATTERNS):
+            trellis.overlaps[p, q] = correlation(waves[0, p], waves[1, q])
+
+
+@kernel
+def match_waves(samples: Array, trellis: Trellis) -> None:
+    """Correlate each wave with the first bit of `samples`."""
+    for u in range(2):
+        for pattern in range(PATTERNS // 2):  # the other patterns are the negatives of these
+            match = correlation(trellis.waves[u, pattern], samples)
+            trellis.matches[u, pattern], trellis.matches[u, PATTERNS - 1 - pattern] = match, -match
+
+
+@kernel
 def detect(
     samples: Array, phase_gain: float, amplitude_gain: float, spread: float, trellis: Trellis
 ) -> None:
     """Fill the trellis's `symbols` with the best path, and correct its `gains` along that path."""
-    count, waves, overlaps = len(samples) // BIT_SAMPLES, trellis.waves, trellis.overlaps
+    count, overlaps = len(samples) // BIT_SAMPLES, trellis.overlaps
     energies, matches, corrections = trellis.energies, trellis.matches, trellis.corrections
+    make_waves(trellis)
     for u in range(2):
-        make_waves(trellis.timing[u], trellis.carrier_offset[u], waves[u])
-        for pattern in range(PATTERNS):
-            energies[u, pattern] = correlation(waves[u, pattern], waves[u, pattern]).real
         for state in range(STATES):
             corrections[0, state, u] = np.exp(1j * spread * ((state >> 2 * u & 3) - 1.5))
-    for p in range(PATTERNS):
-        for q in range(PATTERNS):
-            overlaps[p, q] = correlation(waves[0, p], waves[1, q])
     trellis.metrics[:] = 0
 
     for k in range(count):
         old, new = trellis.metrics[k & 1], trellis.metrics[~k & 1]
-        for u in range(2):
-            for pattern in range(PATTERNS // 2):  # the other patterns are the negatives of these
-                match = correlation(waves[u, pattern], samples[k * BIT_SAMPLES :])
-                matches[u, pattern], matches[u, PATTERNS - 1 - pattern] = match, -match
+        match_waves(samples[k * BIT_SAMPLES :], trellis)
         first = trellis.gains[0, k] * trellis.rotations[0, k]
         second = trellis.gains[1, k] * trellis.rotations[1, k]
         # Add, compare and select. A branch's metric is its squared distance from the samples.
@@ -149,36 +175,42 @@ def detect(
 
 
 @kernel
-def pattern_at(symbols: Array, k: int) -> int:
-    """Return the pattern of the three symbols from index `k`."""
-    return 4 * (symbols[k] > 0) + 2 * (symbols[k + 1] > 0) + (symbols[k + 2] > 0)
-
-
-@kernel
-def refine_estimates(samples: Array, shared: int, u: int, trellis: Trellis) -> None:
+def refine_estimates(samples: Array, shared: int, u: int, trellis: Trellis) -> float:
     """Estimate burst `u`'s gains and timing again, with the other burst subtracted.
 
     The amplitude and the timing come from the first `shared` symbols, in which both bursts are at
-    full power.
+    full power. Return the power of white noise that would scatter the gains as much as they are.
     """
-    count, waves, gains = len(samples) // BIT_SAMPLES, trellis.waves, trellis.gains
-    make_waves(trellis.timing[u] + TIMING_STEP, trellis.carrier_offset[u], trellis.delayed_waves[:])
+    count, pulses, gains = len(samples) // BIT_SAMPLES, trellis.pulses, trellis.gains
+    for row in range(3):
+        v = u if row == 2 else row
+        timing = trellis.timing[v] + TIMING_STEP * (row == 2)
+        make_pulses(timing, trellis.carrier_offset[v], pulses[row])
     measured, smoothed = trellis.measured_gains[:count], trellis.smoothed_gains[:count]
-    projection, energy = 0.0, 1e-30
+    symbols, others = trellis.symbols[u], trellis.symbols[1 - u]
+    projection, energy, scatter = 0.0, 1e-30, 0.0
     for k in range(count):
-        p, q = pattern_at(trellis.symbols[u], k), pattern_at(trellis.symbols[1 - u], k)
-        own = gains[u, k] * trellis.rotations[u, k]
+        unrotate, own = trellis.rotations[u, k].conjugate(), gains[u, k]
         other = gains[1 - u, k] * trellis.rotations[1 - u, k]
-        measured[k] = 0
+        match = error = np.complex64(0)
+        along = steepness = np.float32(0)
         for n in range(BIT_SAMPLES):
-            alone = samples[k * BIT_SAMPLES + n] - other * waves[1 - u, q, n]
-            measured[k] += alone * (trellis.rotations[u, k] * waves[u, p, n]).conjugate()
-            if k < shared:
-                slope = own * (trellis.delayed_waves[p, n] - waves[u, p, n])
-                projection += ((alone - own * waves[u, p, n]) * slope.conjugate()).real
-                energy += power(slope)
-    trellis.timing[u] += min(
-        max(TIMING_STEP * projection / energy, -MAX_TIMING_CHANGE), MAX_TIMING_CHANGE
+            alone = samples[k * BIT_SAMPLES + n] - other * wave_at(pulses[1 - u], n, others, k)
+            wave = wave_at(pulses[u], n, symbols, k)
+            slope = own * (wave_at(pulses[2], n, symbols, k) - wave)
+            residual = alone * unrotate - own * wave
+            match, error = match + alone * wave.conjugate(), error + residual
+            along, steepness = along + (residual * slope.conjugate()).real, steepness + power(slope)
+        measured[k] = match * unrotate
+        if k < shared:
+            projection, energy, scatter = (
+                projection + float(along),
+                energy + float(steepness),
+                scatter + power(error),
+            )
+    change = TIMING_STEP * projection / energy
+    trellis.timing[u] += (
+        change if abs(change) < MAX_TIMING_CHANGE else np.copysign(MAX_TIMING_CHANGE, change)
     )
     moving_average(measured, GAIN_HALF_WINDOW, smoothed)
     moving_average(smoothed, GAIN_HALF_WINDOW, measured)
@@ -187,3 +219,4 @@ def refine_estimates(samples: Array, shared: int, u: int, trellis: Trellis) -> N
         amplitude += np.sqrt(power(measured[k])) / (BIT_SAMPLES * shared)
     for k in range(count):
         gains[u, k] = measured[k] * (amplitude / np.sqrt(power(measured[k]) + 1e-30))
+    return scatter / (shared * BIT_SAMPLES)

@@ -59,12 +59,16 @@ def correct_deviation(values: Array, symbols: Array, deviation_error: float, out
 def coherence(
     matched: Array, start: float, deviation_error: float, symbols: Array, values: Array
 ) -> float:
-    """Return the burst's correlation with these symbols, at this timing and deviation."""
+    """Return the burst's correlation with these symbols, at this timing and deviation.
+
+    The symbols' interference is part of the reference. Without it, the correlation would peak at a
+    deviation that is about 6% too low.
+    """
     sample_symbols(matched, start, values)
     correct_deviation(values, symbols, deviation_error, values)
     total, block = 0.0, 0j
     for k in range(len(values)):
-        block += values[k] * symbols[k]
+        block += values[k] * ideal_output(symbols, k).conjugate()
         if k % COHERENT_SYMBOLS == COHERENT_SYMBOLS - 1:
             total, block = total + abs(block), 0j
     return total

@@ -29,6 +29,11 @@ CELLS_AFTER = MAX_SLOTS * SLOT_CELLS + MIN_SPACING_CELLS
 FLOOR_CELLS = 2400  # the noise floor comes from the minimum power in the last one to two seconds
 FLOOR_BIAS = 1.3  # the noise's mean power is this many times that minimum
 BUSY_RATIO = 1.4  # a channel is busy above this many times the noise floor, an Eb/N0 of 2 dB
+# Two bursts beat, which makes false rises in power. So where a burst runs on into the next slot,
+# that slot's start keeps the earlier frame's score, up to this limit. A far stronger burst can
+# still make a frame off the slots' grid.
+MAX_INHERITED_SCORE = 2.5
+GUARD_FROM, GUARD_CELLS = -5, 3  # the cells before a slot that only a longer burst fills
 TONE = np.exp(-2j * np.pi * np.arange(CELL_SAMPLES) / CELL_SAMPLES).astype(np.complex64)
 
 
@@ -46,6 +51,7 @@ def channel_state() -> Record:
         minimum="f4",  # the least power in this period of FLOOR_CELLS, or 0 if there is none yet
         previous_minimum="f4",
         frame_cells=("i8", SLOT_CELLS),  # the latest cell that began a frame, by place in a slot
+        frame_scores=("f4", SLOT_CELLS),  # those frames' scores
         last_frame_cell="i8",
     )
     state.last_frame_cell = state.frame_cells = -2 * SLOT_SAMPLES  # long before the first cell
@@ -115,6 +121,18 @@ def detection_statistic(
 
 
 @kernel
+def inherited_score(power: Array, c: int, cell: int, noise: float, state: Record) -> float:
+    """Return the score that cell `c` has from a frame one slot earlier, or 0 if it has none."""
+    if state.frame_cells[cell % SLOT_CELLS] != cell - SLOT_CELLS:
+        return 0.0
+    if not mean_power(power, c + 1, POWER_CELLS) > BUSY_RATIO * noise:
+        return 0.0
+    if mean_power(power, c + GUARD_FROM, GUARD_CELLS) > BUSY_RATIO * noise:
+        return min(float(state.frame_scores[cell % SLOT_CELLS]), MAX_INHERITED_SCORE)
+    return 1.0
+
+
+@kernel
 def starts_frame(
     power: Array,
     tones: Array,
@@ -128,16 +146,16 @@ def starts_frame(
     if cell < state.last_frame_cell + MIN_SPACING_CELLS:
         return False
     score = detection_statistic(power, tones, c, noise, thresholds)
-    is_slot_after_frame = (
-        len(tones) == 0 and state.frame_cells[cell % SLOT_CELLS] == cell - SLOT_CELLS
-    )
-    if score < 1 and not (
-        is_slot_after_frame and mean_power(power, c + 1, POWER_CELLS) > BUSY_RATIO * noise
-    ):
+    if len(tones) == 0:
+        score = max(score, inherited_score(power, c, cell, noise, state))
+    if score < 1:
         return False
-    for later in range(c + 1, c + MIN_SPACING_CELLS):
-        if detection_statistic(power, tones, later, noise, thresholds) > max(score, 1):
+    for n in range(1, MIN_SPACING_CELLS):
+        if detection_statistic(power, tones, c + n, noise, thresholds) > score:
             return False
+        if len(tones) == 0 and inherited_score(power, c + n, cell + n, noise, state) > score:
+            return False
+    state.frame_scores[cell % SLOT_CELLS] = score
     state.last_frame_cell = state.frame_cells[cell % SLOT_CELLS] = cell
     return True
 

@@ -1,3 +1,5 @@
+import dataclasses
+import io
 import itertools
 import subprocess
 
@@ -9,17 +11,29 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import coherer
-from coherer_bench.ais.radio import line_bits
+from coherer_bench.ais.radio import RAMP_BITS, Transmitter, line_bits
+from coherer_bench.ais.scene import Scene
 from coherer_bench.ais.scoring import read_output
 from coherer_core.frames.batch import Batch
 from coherer_core.frames.header import FRAME
 from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_core.records.kinds import Event, Point
-from coherer_decoder.ais import MAX_BYTES, PREAMBLE_BITS, collisions, framing, gmsk, viterbi
+from coherer_decoder.ais import (
+    MAX_BYTES,
+    PREAMBLE_BITS,
+    collisions,
+    framing,
+    gmsk,
+    refinement,
+    viterbi,
+)
 from coherer_decoder.ais.bursts import BURST
 from coherer_decoder.ais.decoder import Decoder
 from coherer_decoder.ais.fields import FieldParser
-from coherer_dsp.ais import BIT_SAMPLES, RATE_HZ
+from coherer_dsp.ais import BIT_SAMPLES, RATE_HZ, SLOT_SAMPLES
+from coherer_dsp.ais.demodulator import Demodulator
+from coherer_dsp.framer import Framer
+from coherer_dsp.sources import OfflineSource
 from coherer_node.ais.formats import nmea, nmea_tagged
 from tests.support.running import program
 from tests.support.ships import OTHER, RATE, SHIP, air_of, beacon, messages_of
@@ -107,6 +121,81 @@ def test_two_bursts_of_similar_strength_are_detected_jointly(apart_db):
     assert len(decoded(air, "fast")) < 15
 
 
+def share_received(effort, wanted_db, other_db, wanted_long, other_long=False, slots_later=0):
+    """Collide 20 pairs of bursts, and return the share of each pair's first that is received."""
+    wanted, others = (
+        [ship.binary(bytes([n, 85]) * 20) if long else ship.position(n, n) for n in range(20)]
+        for ship, long in ((SHIP, wanted_long), (OTHER, other_long))
+    )
+    bursts = []
+    for n in range(20):
+        start_s = 0.1 + n * 0.16
+        other_s = start_s + slots_later * SLOT_SAMPLES / RATE_HZ + (n - 10) * 7e-5
+        bursts += [(other_s, others[n], other_db), (start_s, wanted[n], wanted_db)]
+    received = decoded(air_of(*bursts), effort)
+    assert len(set(received)) == len(received)
+    assert set(received) <= {*wanted, *others}
+    return len(set(received) & set(wanted)) / 20
+
+
+@pytest.mark.parametrize(
+    ("wanted_db", "other_db", "wanted_long", "other_long", "slots_later", "least"),
+    [
+        pytest.param(7, 32, False, False, 0, 0.85, id="weak under strong"),
+        pytest.param(12, 34, True, False, 0, 0.9, id="long under a strong burst's tail"),
+        pytest.param(22, 28, False, True, -1, 0.95, id="in a long burst's second slot"),
+        pytest.param(20, 20, True, True, 1, 0.5, id="two long bursts that share a slot"),
+        pytest.param(7, 11, False, False, 0, 0.65, id="two weak bursts"),
+    ],
+)
+def test_max_effort_recovers_a_collided_burst(
+    wanted_db, other_db, wanted_long, other_long, slots_later, least
+):
+    assert share_received("max", wanted_db, other_db, wanted_long, other_long, slots_later) >= least
+
+
+@pytest.mark.parametrize("index", [0.48, 0.5, 0.52])
+def test_refinement_finds_a_transmitter_s_deviation(index):
+    message, burst = SHIP.identity(), np.zeros(1, BURST)[0]
+    samples = Transmitter(index=index).burst(message, RATE_HZ, 0)
+    derotated, matched = np.zeros((2, len(samples) + 20), np.complex64)
+    gmsk.matched_filter(samples, 0.0, derotated, matched)
+    symbols, burst["start"] = symbols_of(message)[:450], (RAMP_BITS + 1) * BIT_SAMPLES
+    for _ in range(2):
+        refinement.refine(matched, symbols, np.zeros(450, np.complex64), burst)
+    assert burst["deviation_error"] == pytest.approx(np.pi * (index - 0.5), abs=0.015)
+
+
+@given(st.binary(min_size=5, max_size=30), st.integers(10, PREAMBLE_BITS - 1))
+def test_a_wrong_symbol_in_the_preamble_is_corrected_and_data_is_no_preamble(message, wrong):
+    sent, burst = symbols_of(message), np.zeros(1, BURST)[0]
+    symbols, abs_llr = sent.copy(), np.full(len(sent), 9.0)
+    symbols[wrong], abs_llr[wrong] = -sent[wrong], 3
+    assert framing.restore_preamble(symbols, abs_llr, burst)
+    assert (burst["data_start"], symbols.tolist()) == (PREAMBLE_BITS, sent.tolist())
+    assert framing.deframe(symbols, burst)
+    assert framing.has_closing_flag(symbols, abs_llr, burst)
+    symbols[burst["data_end"] + 4] *= -1
+    assert not framing.has_closing_flag(symbols, abs_llr, burst)
+    assert not framing.restore_preamble(symbols[PREAMBLE_BITS:], abs_llr[PREAMBLE_BITS:], burst)
+
+
+def test_a_frame_s_messages_do_not_depend_on_the_frames_before_it():
+    air = np.concatenate([part for part, _ in Scene(seconds=3, ships=600).render()])
+    signal = Signal("ais", SampleFormat.CF32, RATE)
+    source = OfflineSource(io.BytesIO(air.astype(np.complex64).tobytes()), RATE, 0)
+    outputs = Framer(source, Demodulator(signal, "max"), signal, len(air), 4096)
+    batch = max((framed.batch for framed in outputs), key=len)
+    decoder = Decoder(batch.signal, "max")
+    forwards = decoder.decode(batch).messages
+    backwards = decoder.decode(
+        dataclasses.replace(batch, frames=batch.frames[::-1].copy())
+    ).messages
+    assert len(forwards) > 50
+    for name in ("payload", "offset_hz", "corrected"):
+        assert sorted(forwards[name].tolist()) == sorted(backwards[name].tolist())
+
+
 def test_the_envelope_gives_the_powers_of_two_bursts():
     random = np.random.default_rng(0)
     a, b = np.exp(2j * np.pi * random.random((2, 20_000)))
@@ -129,7 +218,7 @@ def test_refinement_and_chase_search_decode_weak_bursts_and_nothing_false():
     air = air_of(*((0.1 + n / 16, message, 6) for n, message in enumerate(sent)))
     fast, most = decoded(air, "fast"), decoded(air, "max")
     assert set(most) <= set(sent)
-    assert len(most) > 1.3 * len(fast) > 0
+    assert 180 <= len(most) > len(fast) >= 165
 
 
 @pytest.mark.parametrize("audio", [False, True])
