@@ -130,6 +130,13 @@ def changes(streams: list[Stream]) -> Iterator[Change]:
         yield from _assign_folders(streams, setting)
 
 
+def is_unusable(stream: Stream, setting: str) -> bool:
+    """Return whether the setting is a map or a port that the stream has no use for."""
+    if setting == MAP:
+        return not stream.protocol.has_map
+    return setting in PORTS and not stream.can_serve(setting)
+
+
 def check_folders(streams: list[Stream]) -> None:
     """Refuse streams that would write their maps or recordings to the same folder."""
     for setting in (MAP, RECORD):

@@ -2,9 +2,11 @@
 
 import copy
 import difflib
+import logging
 import re
 import tomllib
 from collections.abc import Mapping
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +19,12 @@ from coherer_node.config import inheritance
 from coherer_node.config.settings import DECLARED, Settings
 from coherer_node.protocols.registry import PROTOCOLS
 
+log = logging.getLogger(__name__)
+
 Tables = dict[str, Any]
 Streams = dict[str | None, Settings]
 
+EXAMPLE = files("coherer_node").joinpath("service/coherer.toml").read_text()
 UNQUOTED_QUANTITY = re.compile(r"^[^#\"'\n]*=[ \t]*([\d.]{1,20} ?[kKMGT][\w/]{0,8})", re.MULTILINE)
 LIMITS_IN_WORDS = (
     (r"Expected `\w+` of length >= 1$", "must not be empty"),
@@ -134,6 +139,29 @@ def _named_streams(shared: Tables, streams: Tables, flags: Mapping[str, Any]) ->
     return {stream.name: stream.settings for stream in found}
 
 
+def _lone_stream(tables: Tables, flags: Mapping[str, Any]) -> Settings:
+    """Return the settings of a file without `streams`.
+
+    The service's example should still work once its protocol is changed. So an output that the
+    protocol cannot use is ignored if it is as the example has it. Planning refuses any other.
+    """
+    stream = inheritance.Stream("", _convert(tables, flags), frozenset())
+    output = tables.get("output", {})
+    ignored = [
+        key
+        for key, value in tomllib.loads(EXAMPLE)["output"].items()
+        if output.get(key) == value
+        and flags.get(f"output.{key}") is None
+        and inheritance.is_unusable(stream, f"output.{key}")
+    ]
+    if not ignored:
+        return stream.settings
+    names = ", ".join(f"output.{key}" for key in ignored)
+    log.warning("ignoring %s, which %s does not use", names, stream.protocol.title)
+    kept = {key: value for key, value in output.items() if key not in ignored}
+    return _convert({**tables, "output": kept}, flags)
+
+
 def streams_in(tables: Tables, flags: Mapping[str, Any]) -> Streams:
     """Return each stream's settings, by the stream's name.
 
@@ -150,7 +178,7 @@ def streams_in(tables: Tables, flags: Mapping[str, Any]) -> Streams:
     if len(streams) > MAX_STREAMS:
         raise InputError(f"wrong setting: a node can have at most {MAX_STREAMS} `streams`")
     if not streams:
-        return {None: _convert(tables, flags)}
+        return {None: _lone_stream(tables, flags)}
     return _named_streams(tables, streams, flags)
 
 

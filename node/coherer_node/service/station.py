@@ -3,12 +3,11 @@
 import os
 import re
 import tomllib
-from importlib.resources import files
 from pathlib import Path
 
 from coherer_core.errors import InputError
 from coherer_core.private_files import SERVICE, SERVICE_SETTINGS
-from coherer_node.config.loading import Tables, read_toml, streams_in
+from coherer_node.config.loading import EXAMPLE, Tables, read_toml, streams_in
 from coherer_node.config.settings import Settings
 from coherer_node.protocols.declaration import Predecessor, port_setting
 from coherer_node.protocols.registry import PROTOCOLS
@@ -19,7 +18,6 @@ UNITS = "/etc/systemd/system"
 UNIT = f"{UNITS}/{SERVICE}.service"
 ENABLING_LINK = f"{UNITS}/multi-user.target.wants/{SERVICE}.service"
 BOOT_TARGETS = ("default", "multi-user")
-EXAMPLE = files(__package__).joinpath("coherer.toml").read_text()
 
 
 def _ports(streams: list[Settings]) -> set[int]:

@@ -98,6 +98,16 @@ def test_a_stream_s_tables_override_the_shared_ones_and_flags_override_both(tmp_
     assert a.decoder.effort == b.decoder.effort == "fast"
 
 
+def test_the_example_receives_ships_once_its_protocol_is_changed(tmp_path, caplog):
+    text = loading.EXAMPLE.replace("[input]\n", '[input]\nprotocol = "ais"\n', 1).encode()
+    output = load(tmp_path, text).output
+    assert not any((output.map, output.raw_port, output.beast_in_ports))
+    assert output.http_port == 8090
+    assert "ignoring output.map, output.raw_port, output.beast_in_ports" in caplog.text
+    assert load(tmp_path, text, **{"output.raw_port": 30002}).output.raw_port == 30002
+    assert load(tmp_path, loading.EXAMPLE.encode()).output.raw_port == 30002
+
+
 def test_the_example_is_valid_as_it_is_and_with_every_line_in_use(tmp_path):
     text = (ROOT / "deploy" / "coherer.toml").read_text()
     assert load(tmp_path, text.encode()).output.format == "none"
