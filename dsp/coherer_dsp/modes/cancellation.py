@@ -18,6 +18,7 @@ TAIL_CHIPS = 2  # A burst's pulses reach this far beyond its ends.
 FILTER_TAPS = 5
 CHIP_SAMPLES_PER_TAP = 4  # Taps closer than a quarter of a chip would add nothing to the fit.
 RIDGE = np.float32(1e-3)  # This share of the energy steadies the fit where the envelope has none.
+INTERLEAVE = 4  # Pulses this far apart are added in turn, so that none waits for the last one's sum.
 VECTOR = 16  # A loop over a multiple of this many samples leaves no scalar remainder.
 PAD = 2 * MAX_PULSE_SAMPLES  # zeros on each side of the envelope, for pulses and taps to reach into
 ZERO, TINY = np.float32(0), np.float32(1e-9)
@@ -56,15 +57,15 @@ def remodulate(pulses: Array, start: float, shape: PulseShape, count: int, work:
     ):  # A branch here would be mispredicted.
         chips[listed] = k
         listed += np.uint64(pulses[k] > MIN_PULSE_PROBABILITY)
-    origin = PAD + start + shape.chip_samples / 2 - (shape.pulse_samples // 2 - 1)
-    step = int(shape.chip_samples * FIXED_POINT_ONE)
-    for group in range(0, shape.pulse_samples, 8):
-        group_position = int((origin + group) * FIXED_POINT_ONE)
-        for k in chips[:listed]:
-            position, pulse = np.uint64(group_position + np.int64(k) * step), pulses[k]
+    lead = PAD + start + shape.chip_samples / 2 - (shape.pulse_samples // 2 - 1)
+    origin, step = int(lead * FIXED_POINT_ONE), int(shape.chip_samples * FIXED_POINT_ONE)
+    for turn in range(INTERLEAVE):
+        for index in range(turn, int(listed), INTERLEAVE):
+            k = chips[np.uint64(index)]
+            position, pulse = np.uint64(origin + np.int64(k) * step), pulses[k]
             at, phase = position // np.uint64(FIXED_POINT_ONE), phase_of(position)
-            for n in range(np.uint64(8)):
-                envelope[at + n] += pulse * shape.pulse[phase, np.uint64(group) + n]
+            for n in range(np.uint64(shape.pulse_samples)):
+                envelope[at + n] += pulse * shape.pulse[phase, n]
     envelope[:PAD], envelope[PAD + count :] = 0, 0
 
 

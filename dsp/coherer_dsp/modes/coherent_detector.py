@@ -159,8 +159,6 @@ def likeliest_start(
     `midway` lies between the mean levels of noise and of data. The last three arrays are
     workspace, and their length is the number of starts to try.
     """
-    preamble.pulse_level(level, wave.pulse_at[0], wave.pulse_weights[0], on_sample)
-    preamble.pulse_level(level, wave.pulse_at[1], wave.pulse_weights[1], between)
     data = level[int(PREAMBLE_CHIPS * wave.chip_samples) :]
     short_at, long_at = int(SHORT_CHIPS * wave.chip_samples), int(LONG_CHIPS * wave.chip_samples)
     after_short, after_long = level[short_at:], level[long_at:]
@@ -168,11 +166,12 @@ def likeliest_start(
     as_short = ZERO
     as_long = np.float32((preamble.mean(level[short_at:long_at]) - midway) * (long_at - short_at))
     for n in range(len(score)):
+        on_sample[n], between[n] = after_short[n] - data[n], after_long[n] - data[n]
+    for n in range(len(score)):
         score[n] = as_short if as_short > as_long else as_long
-        as_short, as_long = (
-            as_short + (after_short[n] - data[n]),
-            as_long + (after_long[n] - data[n]),
-        )
+        as_short, as_long = as_short + on_sample[n], as_long + between[n]
+    preamble.pulse_level(level, wave.pulse_at[0], wave.pulse_weights[0], on_sample)
+    preamble.pulse_level(level, wave.pulse_at[1], wave.pulse_weights[1], between)
     weight = np.float32(DATA_WEIGHT / wave.chip_samples)
     for n in range(len(score)):
         total = (on_sample[n] if on_sample[n] > between[n] else between[n]) + weight * score[n]
