@@ -18,7 +18,9 @@ TAIL_CHIPS = 2  # A burst's pulses reach this far beyond its ends.
 FILTER_TAPS = 5
 CHIP_SAMPLES_PER_TAP = 4  # Taps closer than a quarter of a chip would add nothing to the fit.
 RIDGE = np.float32(1e-3)  # This share of the energy steadies the fit where the envelope has none.
-INTERLEAVE = 4  # Pulses this far apart are added in turn, so that none waits for the last one's sum.
+INTERLEAVE = (
+    4  # Pulses this far apart are added in turn, so that none waits for the last one's sum.
+)
 VECTOR = 16  # A loop over a multiple of this many samples leaves no scalar remainder.
 PAD = 2 * MAX_PULSE_SAMPLES  # zeros on each side of the envelope, for pulses and taps to reach into
 ZERO, TINY = np.float32(0), np.float32(1e-9)

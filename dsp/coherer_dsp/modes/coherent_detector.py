@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coherer_core.frames.header import LEAST_EFFORT_SHIFT, SOFT_PER_NAT
+from coherer_core.frames.samples import unpack_samples
 from coherer_core.kernels import Array, Number, Record, kernel, record
 from coherer_dsp.modes import cancellation, carrier, preamble, slicer
 from coherer_dsp.modes.cancellation import VECTOR
@@ -24,7 +25,7 @@ from coherer_dsp.modes.classifier import fill_header
 from coherer_dsp.modes.formats import LONG_BITS, SHORT_BITS
 from coherer_dsp.modes.matched_filter import expected_pulses, pulse_shape
 from coherer_dsp.modes.preamble import CHUNK, MARGIN, SPACING_CHIPS
-from coherer_dsp.modes.spectral_line import highest, new_transform, strongest_line
+from coherer_dsp.modes.spectral_line import Spare, highest, new_transform, strongest_line
 from coherer_dsp.modes.waveform import LONG_CHIPS, PREAMBLE_CHIPS, SHORT_CHIPS, Waveform
 
 TILE_CHIPS, WINDOW_AT_CHIPS = 54, 44  # A window is two tiles long.
@@ -103,17 +104,36 @@ def new_detector(wave: Waveform) -> Detector:
 
 
 @kernel
-def load_residual(samples: Array, follows: bool, residual: Array) -> None:
-    """Copy a chunk's I or Q into the residual.
+def carry_over(length: int, follows: bool, detector: Detector) -> int:
+    """Begin the residual of a chunk of `length` samples, and return how many of them it holds.
 
     If the chunk `follows` the last, their common samples keep the subtractions already made.
     """
-    common = len(samples) - CHUNK if follows else 0
-    earlier, new, rest = residual[CHUNK:], samples[common:], residual[HISTORY_SAMPLES + common :]
-    for n in range(HISTORY_SAMPLES + common):
-        residual[n] = earlier[n] if follows else ZERO
-    for n in range(len(new)):
-        rest[n] = new[n]
+    common = length - CHUNK if follows else 0
+    for residual in (detector.residual_i[:], detector.residual_q[:]):
+        if follows:
+            for n in range(HISTORY_SAMPLES + common):
+                residual[n] = residual[CHUNK + n]
+        else:
+            residual[:HISTORY_SAMPLES] = 0
+    return common
+
+
+@kernel
+def load_residual(
+    chunk: preamble.Chunk, follows: bool, work: preamble.Workspace, detector: Detector
+) -> None:
+    """Fill the residual with a chunk's samples."""
+    length = len(work.magnitude)
+    first = carry_over(length, follows, detector)
+    i = detector.residual_i[HISTORY_SAMPLES + first : HISTORY_SAMPLES + length]
+    q = detector.residual_q[HISTORY_SAMPLES + first : HISTORY_SAMPLES + length]
+    if chunk.loaded:
+        for loaded, residual in ((work.i[first:], i), (work.q[first:], q)):
+            for n in range(len(residual)):
+                residual[n] = loaded[n]
+    else:
+        unpack_samples(chunk.raw, chunk.sample_format, chunk.origin + first, i, q)
 
 
 @kernel
@@ -217,7 +237,7 @@ def next_strong_window(
 @kernel
 def search_tile(
     i: Array, q: Array, noise_power: float, power_to_noise: float, wave: Waveform,
-    thresholds: Record, detector: Detector,
+    thresholds: Record, detector: Detector, spare: Spare,
 ) -> Candidate:  # fmt: skip
     """Find the burst of the tile that is REACH_CHIPS into `i` and `q`. With none, start is -1."""
     reach, width = int(REACH_CHIPS * wave.chip_samples), detector.tile_samples
@@ -228,7 +248,7 @@ def search_tile(
     power = np.float64(clipped_power(i[low:high], q[low:high], np.inf))
     x, y, level = detector.clipped_i[:], detector.clipped_q[:], detector.level[:]
     attenuate(i[low:], q[low:], power, x[: high - low], y)
-    step_rad, line_to_power = strongest_line(x[: high - low], y, detector.transform)
+    step_rad, line_to_power = strongest_line(x[: high - low], y, detector.transform, spare)
     if not line_to_power > thresholds.line_to_power:
         if not power_to_noise > MIN_INCOHERENT_POWER:
             return Candidate(-1.0, 0.0, 0.0, 0.0)
@@ -365,7 +385,7 @@ def drop_false_starts(frames: Array, soft: Array, chip_samples: float, first_row
 @kernel
 def detect(
     count: int, noise: float, wave: Waveform, efforts: Array, chips: slicer.Workspace,
-    detector: Detector, frames: Array, soft: Array, found: int,
+    work: preamble.Workspace, detector: Detector, frames: Array, soft: Array, found: int,
 ) -> int:  # fmt: skip
     """Add frames to the `found` that the chunk's magnitudes gave. Return the number of all frames.
 
@@ -383,6 +403,7 @@ def detect(
     i, q = detector.residual_i[:], detector.residual_q[:]
     window_at = (HISTORY_SAMPLES + MARGIN + int(WINDOW_AT_CHIPS * chip)) // 8 * 8
     noise_power, first_row, row, tile = FLOOR_TO_POWER * noise * noise, found, found, -1
+    spare = work.pulses_on_sample, work.pulses_between, work.quiet, work.score  # now done with
     while row < first_row + MAX_BURSTS:
         # 1. Find the next burst that has no frame yet.
         tile, power_to_noise = next_strong_window(
@@ -393,7 +414,7 @@ def detect(
             break
         origin = MARGIN + tile * width - int(REACH_CHIPS * chip)
         x, y = i[HISTORY_SAMPLES + origin :], q[HISTORY_SAMPLES + origin :]
-        burst = search_tile(x, y, noise_power, power_to_noise, wave, thresholds, detector)
+        burst = search_tile(x, y, noise_power, power_to_noise, wave, thresholds, detector, spare)
         if burst.start < 0 or not first < origin + burst.start < end:
             continue
         place, taken = place_of(origin + burst.start, frames, found, spacing)

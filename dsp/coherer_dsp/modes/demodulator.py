@@ -10,7 +10,6 @@ import numpy as np
 
 from coherer_core.frames.batch import Batch
 from coherer_core.frames.header import CLEAN, FRAME
-from coherer_core.frames.samples import unpack_samples
 from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_core.kernels import Array, boxed, kernel
 from coherer_dsp.blocks import Block, Geometry
@@ -48,7 +47,7 @@ def scan(
     Sample n of `raw` is sample n + `offset` of the stream. Return the number of frames, the rows
     of `soft` that were used, and the sample at which to resume.
     """
-    state, magnitude = boxed_state[0], work.magnitude
+    state = boxed_state[0]
     wave, detector, efforts = state.wave, state.detector, state.efforts[: effort + 1]
     found, rows_used, step = 0, 0, wave.decimation
     lead = math.ceil(SPAN_LEAD_CHIPS * wave.chip_samples * step)
@@ -66,14 +65,11 @@ def scan(
         new, rows = frames[found:], soft[rows_used:]
         bursts = magnitude_detector.detect(chunk, noise, wave, efforts, work, chips, new, rows)
         if efforts[-1].power_to_noise < math.inf:
-            if not chunk.loaded:
-                unpack_samples(raw, sample_format, origin, work.i, work.q)
             follows = detector.next_chunk == first + offset
-            coherent_detector.load_residual(work.i[: len(magnitude)], follows, detector.residual_i)
-            coherent_detector.load_residual(work.q[: len(magnitude)], follows, detector.residual_q)
+            coherent_detector.load_residual(chunk, follows, work, detector)
             detector.next_chunk = first + offset + CHUNK * step
             bursts = coherent_detector.detect(
-                count, noise, wave, efforts, chips, detector, new, rows, bursts
+                count, noise, wave, efforts, chips, work, detector, new, rows, bursts
             )
 
         # 3. Give each frame its place in the stream, its soft bits and its span of samples.

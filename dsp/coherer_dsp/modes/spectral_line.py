@@ -8,11 +8,14 @@ from coherer_core.kernels import Array, Record, kernel, record
 
 MAX_POINTS = 512
 MAX_STAGES = 9
+TINY = np.float32(1e-30)
 
 TWIDDLES = np.dtype([("cos", "f4", MAX_POINTS // 2), ("sin", "f4", MAX_POINTS // 2)])
-BUFFER = np.dtype([("i", "f4", MAX_POINTS), ("q", "f4", MAX_POINTS)])
 
 Transform = Record
+# The workspace, of at least MAX_POINTS values each. These are separate arrays, since the compiler
+# does not vectorise a stage that reads and writes the fields of one record.
+Spare = tuple[Array, Array, Array, Array]
 
 
 def new_transform(samples: int) -> Transform:
@@ -24,7 +27,6 @@ def new_transform(samples: int) -> Transform:
         stages="i8",
         twiddles=(TWIDDLES, MAX_STAGES),
         bit_reversed=("i8", MAX_POINTS),
-        buffers=(BUFFER, 2),  # Each stage reads one buffer, and writes the other.
     )
     transform.points, transform.stages = points, stages
     for stage in range(stages):
@@ -36,16 +38,13 @@ def new_transform(samples: int) -> Transform:
 
 
 @kernel
-def butterflies(source: Record, twiddles: Record, half: int, target: Record) -> None:
+def butterflies(i: Array, q: Array, twiddles: Record, half: int, real: Array, imag: Array) -> None:
     """Run one stage of Pease's transform, whose stages have one shape and so all vectorise."""
-    a, b, c, d = source.i, source.q, source.i[half:], source.q[half:]
-    cos, sin, real, imag = twiddles.cos, twiddles.sin, target.i, target.q
+    later_i, later_q = i[half:], q[half:]
     for k in range(half):
-        x, y = a[k] - c[k], b[k] - d[k]
-        real[2 * k], real[2 * k + 1] = a[k] + c[k], x * cos[k] - y * sin[k]
-    for k in range(half):
-        x, y = a[k] - c[k], b[k] - d[k]
-        imag[2 * k], imag[2 * k + 1] = b[k] + d[k], x * sin[k] + y * cos[k]
+        a, b, c, d, cos, sin = i[k], q[k], later_i[k], later_q[k], twiddles.cos[k], twiddles.sin[k]
+        real[2 * k], real[2 * k + 1] = a + c, (a - c) * cos - (b - d) * sin
+        imag[2 * k], imag[2 * k + 1] = b + d, (a - c) * sin + (b - d) * cos
 
 
 @kernel
@@ -61,18 +60,23 @@ def highest(values: Array) -> int:
 
 
 @kernel
-def strongest_line(i: Array, q: Array, transform: Transform) -> tuple[float, float]:
+def strongest_line(i: Array, q: Array, transform: Transform, spare: Spare) -> tuple[float, float]:
     """Return the strongest line's frequency in radians a sample, and its power over the mean."""
-    buffers, points = transform.buffers, transform.points
-    real, imag, energy = buffers[0].i, buffers[0].q, np.float32(1e-30)
+    real, imag, other_real, other_imag = spare
+    points, energy = transform.points, TINY
     real[len(i) : points], imag[len(i) : points] = 0, 0
     for n in range(len(i)):
         real[n], imag[n], energy = i[n], q[n], energy + i[n] * i[n] + q[n] * q[n]
     for stage in range(transform.stages):
-        butterflies(buffers[stage & 1], transform.twiddles[stage], points // 2, buffers[~stage & 1])
+        twiddles = transform.twiddles[stage]
+        if stage % 2:
+            butterflies(other_real, other_imag, twiddles, points // 2, real, imag)
+        else:
+            butterflies(real, imag, twiddles, points // 2, other_real, other_imag)
 
-    last = transform.stages & 1
-    real, imag, power = buffers[last].i, buffers[last].q, buffers[1 - last].i[:points]
+    power = other_real[:points]
+    if transform.stages % 2:
+        real, imag, power = other_real, other_imag, real[:points]
     for n in range(points):
         power[n] = real[n] * real[n] + imag[n] * imag[n]
     # Interpolate a parabola through the peak's magnitude and its neighbours'.

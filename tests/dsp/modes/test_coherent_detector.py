@@ -11,6 +11,7 @@ from tests.dsp.modes.test_demodulator import IDENTITY, frames_of
 from tests.support.signals import PERFECT, on_air
 
 OTHER = encoding.all_call(0x3C6589, 0)
+INCOHERENT = replace(PERFECT, incoherent_share=1)
 
 
 def starts_s(frames, rate_hz):
@@ -29,7 +30,8 @@ def test_the_strongest_line_matches_the_peak_of_numpy_s_fft(count, step_rad):
     values = np.exp(1j * step_rad * np.arange(count)) + 0.5 * noise
     transform = spectral_line.new_transform(count)
     parts = (part.astype(np.float32) for part in (values.real, values.imag))
-    found_rad, strength = spectral_line.strongest_line(*parts, transform)
+    spare = tuple(np.zeros((4, spectral_line.MAX_POINTS), np.float32))
+    found_rad, strength = spectral_line.strongest_line(*parts, transform, spare)
     fine = 2 * np.pi * np.fft.fftfreq(1 << 16)[abs(np.fft.fft(values, 1 << 16)).argmax()]
     peak = abs(np.fft.fft(values, transform.points)).max()
     assert found_rad == pytest.approx(fine, abs=0.2 / count)
@@ -46,6 +48,22 @@ def test_a_burst_that_begins_under_a_stronger_one_gets_a_frame(rate_hz):
     samples = on_air(bursts, 22 * chunk_s, rate_hz, replace(PERFECT, offset_hz=150e3))
     assert share_found(weak_s, samples, rate_hz, "fast") <= 0.1
     assert share_found(weak_s, samples, rate_hz, "balanced") >= 0.9
+
+
+def test_an_incoherent_burst_that_begins_under_a_stronger_one_gets_a_frame():
+    strong_s = 4e-4 * np.arange(1, 41)
+    weak_s = strong_s + np.linspace(14e-6, 50e-6, 40)
+    samples = on_air([(s, IDENTITY, 28) for s in strong_s], 0.017)
+    samples += on_air([(s, OTHER, 16) for s in weak_s], 0.017, 2.4e6, INCOHERENT, noise=0)
+    assert share_found(weak_s, samples, 2.4e6, "fast") <= 0.1
+    assert share_found(weak_s, samples, 2.4e6, "balanced") >= 0.7
+
+
+def test_a_weak_burst_s_data_seldom_gets_a_frame_of_its_own():
+    wanted_s = 3.1e-4 * np.arange(1, 201)
+    samples = on_air([(s, IDENTITY, 8) for s in wanted_s], 0.063)
+    assert share_found(wanted_s, samples, 2.4e6, "max") > 0.95
+    assert len(frames_of(samples, effort="max")) < 1.1 * len(wanted_s)
 
 
 def test_bursts_too_weak_to_detect_by_magnitude_get_frames():
