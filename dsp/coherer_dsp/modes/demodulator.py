@@ -125,7 +125,7 @@ class Scanner:
         self._state = boxed(
             wave=wave,
             detector=coherent_detector.new_detector(wave),
-            efforts=threshold_table(decimated=wave.decimation > 1),
+            efforts=threshold_table(filtered=wave.summed > 1),
         )
         self._work = preamble.new_workspace(input_samples, magnitude_samples)
         self._chips = slicer.new_workspace()

@@ -52,7 +52,7 @@ def least_effort(
 
 
 @kernel
-def next_run(
+def next_segment(
     ahead: Array, first: int, count: int, min_data: float, sure_until: int, min_stronger: float
 ) -> int:
     """Return the first sample of the next segment in which a burst may start, or at least `count`.
@@ -103,26 +103,24 @@ def detect(
     data_count = int(2 * SHORT_BITS * wave.chip_samples)
     found = strong_until = sure_until = end = 0
     sure_data, count, loaded = 0.0, chunk.starts, chunk.loaded
-    needed = 2 * REACH + math.ceil(LONG_CHIPS * wave.chip_samples)
+    run_out = 2 * REACH + math.ceil(LONG_CHIPS * wave.chip_samples)
     min_data = thresholds.data_to_noise * noise
     while True:
-        first = next_run(ahead, end, count, min_data, sure_until, MIN_LEVEL_RISE * sure_data)
+        # 1. Search the next segment that precedes data for preambles.
+        first = next_segment(ahead, end, count, min_data, sure_until, MIN_LEVEL_RISE * sure_data)
         if first >= count:
             return found
         end = first + SEGMENT  # A second segment is searched with the first, which costs less.
         if end < count and end > sure_until and ahead[end // SEGMENT] >= min_data:
             end += SEGMENT
         starts, origin = min(end, count) - first, MARGIN + first - REACH
-        loaded = preamble.load_samples(
-            chunk, max(loaded, origin), origin + end - first + needed, wave, work
-        )
+        needed = origin + end - first + run_out
+        loaded = preamble.load_samples(chunk, max(loaded, origin), needed, wave, work)
         peaks = find_preambles(magnitude[origin:], starts, noise, wave, thresholds, work)
         for peak in work.peaks[:peaks]:
-            at, on_sample, between = (
-                origin + peak,
-                work.pulses_on_sample[peak],
-                work.pulses_between[peak],
-            )
+            # 2. Reject most false alarms by the data's level, and then by the burst's head.
+            on_sample, between = work.pulses_on_sample[peak], work.pulses_between[peak]
+            at = origin + peak
             data = preamble.mean(magnitude[at + data_from : at + data_from + data_count])
             floor = MIN_LEVEL_RISE * sure_data if at - MARGIN < sure_until else 0.0
             if data < max(min_data, floor, MIN_DATA_TO_SCORE * work.score[peak]):
@@ -131,6 +129,8 @@ def detect(
             start, head_db = slicer.slice_head(magnitude, start, wave, chips)
             if head_db < thresholds.head_snr_db or (head_db < STRONG_SNR_DB and at < strong_until):
                 continue
+
+            # 3. Slice the burst, and make its frame.
             start, amplitude, snr_db = slicer.slice_burst(
                 magnitude, start, wave, chips, soft[found]
             )

@@ -45,7 +45,7 @@ def levels_of_bytes(
 ) -> None:
     """Estimate `levels` from samples of 8 bits, as |I| + |Q|. `quarters` is scratch too.
 
-    This takes a sixth of the time of converting the samples and taking their magnitudes.
+    This takes a fraction of the time of converting the samples and taking their magnitudes.
     """
     flip = np.uint8(0x80 if sample_format == SampleFormat.CU8 else 0)
     sizes = scratch.view(np.uint8)[: 2 * SEGMENT * len(levels)]
@@ -63,7 +63,7 @@ def levels_of_bytes(
 
 @kernel
 def data_levels(levels: Array, out: Array) -> None:
-    """Fill `out` with the level that the data of a burst could have, if it starts in each segment.
+    """Fill `out` with the level of the data of a burst that would start in each segment.
 
     Even a short burst fills the next three segments. A Mode A/C reply and a burst's tail do not.
     """

@@ -26,19 +26,21 @@ class Thresholds(NamedTuple):
 
 # The least effort comes first. No threshold rises from one effort to the next.
 EFFORTS = {
-    "fast": Thresholds(2.3, 1.9, 1.6, 8.0, 8.0, math.inf, math.inf, math.inf, math.inf),
+    "fast": Thresholds(2.3, 1.8, 1.75, 7.0, 8.0, math.inf, math.inf, math.inf, math.inf),
     "balanced": Thresholds(2.3, 1.6, 1.6, 6.0, 6.5, 10.0, 1.4, 18.0, 2.0),
     "max": Thresholds(2.0, 1.6, 1.4, 6.0, 6.0, 10.0, 1.2, 13.0, 2.0),
 }
-# In a decimated stream the filter takes most of the CPU, so `fast` can afford weaker frames.
-DECIMATED_EFFORTS = EFFORTS | {"fast": EFFORTS["fast"]._replace(head_snr_db=7.0, snr_db=7.0)}
+# A fast stream is filtered, which takes most of the CPU, so `fast` can afford weaker frames there.
+FILTERED_EFFORTS = EFFORTS | {
+    "fast": EFFORTS["fast"]._replace(data_to_noise=1.6, head_snr_db=6.5, snr_db=7.0)
+}
 
 
-def threshold_table(decimated: bool) -> Array:
+def threshold_table(filtered: bool) -> Array:
     """Return each effort's thresholds as a record for the kernels, with the least effort first.
 
     A detector is given the records up to its own effort. It detects by the last record, and marks
     each frame with the first effort whose thresholds the burst also passes.
     """
-    efforts = list((DECIMATED_EFFORTS if decimated else EFFORTS).values())
+    efforts = list((FILTERED_EFFORTS if filtered else EFFORTS).values())
     return np.array(efforts, [(name, "f8") for name in Thresholds._fields])

@@ -7,6 +7,7 @@ import pytest
 from coherer_bench.modes import encoding
 from coherer_core.frames.batch import join
 from coherer_core.frames.header import CLEAN, FrameClass
+from coherer_core.frames.samples import complex_samples, quantise
 from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_dsp.framer import Framer
 from coherer_dsp.modes import preamble, slicer
@@ -22,8 +23,8 @@ IDENTITY = encoding.squitter(ADDRESS, encoding.identity_data("TEST1"))
 RANDOM = np.random.default_rng(0).random((4, 600), np.float32)
 
 
-def frames_of(samples, rate_hz=2.4e6, effort="fast", block=10**6):
-    signal = Signal("modes", SampleFormat.CF32, rate_hz)
+def frames_of(samples, rate_hz=2.4e6, effort="fast", block=10**6, sample_format=SampleFormat.CF32):
+    signal = Signal("modes", sample_format, rate_hz)
     source = OfflineSource(io.BytesIO(samples.tobytes()), rate_hz, 0)
     return join(
         [framed.batch for framed in Framer(source, Demodulator(signal, effort), signal, block, 50)]
@@ -105,6 +106,29 @@ def test_false_starts_inside_a_strong_burst_rank_below_a_weak_burst():
     is_burst = np.array([min(abs(f["sample"] - b[0] * 2.4e6) for b in bursts) < 2 for f in frames])
     assert is_burst.sum() == len(bursts)
     assert frames["snr_db"][~is_burst].max(initial=0) < frames["snr_db"][is_burst].min()
+
+
+@pytest.mark.parametrize("lag_us", [40, 57, 64])
+def test_a_stronger_burst_is_found_inside_a_sure_one_and_any_burst_straight_after_it(lag_us):
+    reply, later_db = encoding.all_call(ADDRESS + 1, 0), 36 if lag_us < 64 else 16
+    samples = on_air([(1e-3, reply, 20), (1e-3 + lag_us * 1e-6, IDENTITY, later_db)], 2e-3)
+    frames = frames_of(samples).frames
+    assert ADDRESS in frames["target"][frames["flags"] & CLEAN > 0]
+
+
+@pytest.mark.parametrize("sample_format", [SampleFormat.CU8, SampleFormat.CS8])
+def test_bytes_give_the_frames_of_the_same_samples_as_floats(sky, sample_format):
+    """Bytes are converted only near bursts, and floats everywhere."""
+    samples = complex_samples(np.fromfile(sky, np.uint8, 10**6), SampleFormat.CU8)
+    raw = quantise(samples, sample_format).view(np.uint8)
+    of_bytes = frames_of(raw, sample_format=sample_format).frames
+    of_floats = frames_of(complex_samples(raw, sample_format)).frames
+    strong = [
+        frames[frames["snr_db"] > 14][["sample", "fraction", "snr_db", "target"]].tolist()
+        for frames in (of_bytes, of_floats)
+    ]
+    assert len(strong[0]) > 100
+    assert strong[0] == strong[1]
 
 
 @pytest.mark.parametrize("rate_hz", [2.4e6, 3.2e6, 4.7e6, 5e6, 10e6])

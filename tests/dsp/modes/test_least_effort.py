@@ -13,7 +13,7 @@ from coherer_core.frames.signal import SampleFormat, Signal
 from coherer_decoder.modes.decoder import Decoder
 from coherer_dsp.framer import Framer
 from coherer_dsp.modes.demodulator import CHUNK, Demodulator
-from coherer_dsp.modes.thresholds import DECIMATED_EFFORTS, EFFORTS
+from coherer_dsp.modes.thresholds import EFFORTS, FILTERED_EFFORTS
 from coherer_dsp.sources import OfflineSource
 
 SIGNAL = Signal("modes", SampleFormat.CU8, 2.4e6)
@@ -45,7 +45,7 @@ def marks_of_messages(batch, effort):
     return batch.frames["flags"][messages["frame"]] >> LEAST_EFFORT_SHIFT, messages["hidden"].sum()
 
 
-@pytest.mark.parametrize("efforts", [EFFORTS, DECIMATED_EFFORTS])
+@pytest.mark.parametrize("efforts", [EFFORTS, FILTERED_EFFORTS])
 def test_no_threshold_rises_with_the_effort(efforts):
     thresholds = np.array(list(efforts.values()))
     assert (thresholds[1:] <= thresholds[:-1]).all()
