@@ -59,12 +59,15 @@ def _report(outcome: "Outcome") -> Iterator[str]:
         lost = " and ".join(outcome.unreadable) or "the old database"
         yield (
             f"The record of {lost} cannot be read, so later revocations are not known. "
-            "If it is elsewhere, restore again with --old-db. Otherwise the nodes' tokens work as "
-            "at the backup: `coherer central revoke NODE` ends one that was revoked since."
+            "If it is elsewhere, restore again with --old-db."
         )
     if outcome.held:
         yield f"Held, and refused until reinstated: {_listed(outcome.held)}."
-        yield "For each operator who should have access, run `coherer central reinstate NAME`."
+        yield (
+            "Revoke again any that was revoked since the backup. Then run `coherer central "
+            "reinstate --all-nodes NAME...`, with the operators who should have access. "
+            "The nodes keep their records until then."
+        )
 
 
 @click.command()
@@ -79,7 +82,7 @@ def restore(file: Path, db: str | None, old_db: str | None) -> None:
     """Restore the backup FILE. The database, SQLite or PostgreSQL, must be empty.
 
     The tokens are brought up to date from the old database, or from the log beside it. If neither
-    can be read, operators' tokens are held until `reinstate`, since they may have been revoked.
+    can be read, all tokens are held until `reinstate`, since they may have been revoked.
     """
     database = open_database(db)
     import sqlalchemy as sa

@@ -140,18 +140,24 @@ def login_link(name: str, url: str, db: str | None) -> None:
 
 
 @click.command()
-@click.argument("names", nargs=-1, required=True)
+@click.argument("names", nargs=-1)
+@kind
+@click.option("--all-nodes", is_flag=True, help="Reinstate every node that still has a token.")
 @db
-def reinstate(names: tuple[str, ...], db: str | None) -> None:
-    """Let the tokens that a restore holds work again, for the operators NAMES.
+def reinstate(names: tuple[str, ...], kind: str | None, all_nodes: bool, db: str | None) -> None:
+    """Let the tokens that a restore holds work again, for the nodes or operators NAMES.
 
     First revoke any of their tokens that was revoked or replaced after the backup was made.
     """
+    if not (names or all_nodes):
+        raise InputError("give a name, or --all-nodes")
     with logged_change(db) as change:
         from coherer_central.fleet.tokens import reinstate
 
-        count = sum(reinstate(change.db, each, change.now_ns) for each in names)
-        change.description = f"reinstated {counted(count, 'held token')} of {', '.join(names)}"
+        chosen = [*names, *[None] * all_nodes]
+        count = sum(reinstate(change.db, each, kind, change.now_ns) for each in chosen)
+        whose = ", ".join(each or "all nodes" for each in chosen)
+        change.description = f"reinstated {counted(count, 'held token')} of {whose}"
 
 
 @click.command()

@@ -62,8 +62,8 @@ def update_tokens(
     """Give a database that was just filled from a backup the tokens that the fleet has today.
 
     They are read from `old_db`, or else from where the backup was made. A backup that does not say
-    where that was is tried against `guesses`. Unless the record is whole, every token but the
-    nodes' is held. A node's token can only write, and holding it would cut off the whole fleet.
+    where that was is tried against `guesses`. Unless the record is whole, every token is held,
+    since any of them may have been revoked. The nodes keep their records meanwhile.
     """
     backed_up = token_log.in_tables(db)
     latest, consulted, unreadable = _gather(db, backed_up, old_db, guesses)
@@ -77,9 +77,8 @@ def update_tokens(
     for key, token in (backed_up.tokens | latest.tokens).items():
         ends = [at for at in (token.expires_ns, latest.endings.get(key)) if at is not None]
         if all(at_ns > now_ns for at_ns in ends):
-            held = token.held or not (is_whole or token.role == Role.NODE)
             valid[key] = msgspec.structs.replace(
-                token, expires_ns=min(ends, default=None), held=held
+                token, expires_ns=min(ends, default=None), held=token.held or not is_whole
             )
 
     def holders(*roles: Role) -> set[str]:

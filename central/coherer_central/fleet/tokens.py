@@ -89,9 +89,11 @@ def rotate(db: sa.Connection, name: str, kind: str | None, grace_s: float, now_n
     return new_token(db, Role(own[-1].role), name, now_ns, node=own[-1].node)
 
 
-def reinstate(db: sa.Connection, name: str, now_ns: int) -> int:
-    """Let an operator's held tokens work again, and return their count."""
-    chosen = tokens.c.hash.in_([row.hash for row in _tokens_of(db, name, "operator", now_ns)[1]])
+def reinstate(db: sa.Connection, name: str | None, kind: str | None, now_ns: int) -> int:
+    """Let a name's held tokens work again, or with no name every node's. Return their count."""
+    chosen = (tokens.c.role == Role.NODE) & is_unexpired(now_ns)
+    if name is not None:
+        chosen = tokens.c.hash.in_([row.hash for row in _tokens_of(db, name, kind, now_ns)[1]])
     change = tokens.update().where(chosen, tokens.c.held).values(held=None)
     freed = {
         row.hash: token_log.Token(row.name, row.role, row.issued_ns, row.expires_ns)

@@ -17,7 +17,6 @@ from tests.support.running import ROOT
 from tests.support.servers import SECOND
 from tests.support.threaded import ThreadedCentral
 
-NODES_AT_THE_BACKUP = {"north", "stolen", "retired", "rotated", "in grace"}
 STILL_VALID = {"ops", "north", "join", "rotated anew", "late", "in grace", "grace anew"}
 
 
@@ -84,7 +83,7 @@ def test_the_log_of_tokens_outlives_the_database(db_url, tmp_path, fate):
         assert [status_of(central, made[label]) for label in labels] == [200, 200, 200, 401]
 
 
-def test_with_no_record_the_nodes_go_on_and_every_other_token_is_held(db_url, tmp_path):
+def test_with_no_record_every_token_is_held_until_it_is_reinstated(db_url, tmp_path):
     if db_url.startswith("sqlite"):
         made = history(place(tmp_path, "old"), tmp_path / "backup")
         shutil.rmtree(tmp_path / "old")
@@ -95,16 +94,19 @@ def test_with_no_record_the_nodes_go_on_and_every_other_token_is_held(db_url, tm
             made = history(db_url.rpartition("/")[0] + "/dropped", tmp_path / "backup")
             db.exec_driver_sql("DROP DATABASE dropped WITH (FORCE)")
     said = run(db_url, "restore", tmp_path / "backup")
-    assert "refused until reinstated: 5 tokens" in said
-    assert working(db_url, made) == NODES_AT_THE_BACKUP
-    assert run(db_url, "tokens").count("held since a restore") == 5
+    assert "refused until reinstated: 10 tokens" in said
+    assert working(db_url, made) == set()
+    assert run(db_url, "tokens").count("held since a restore") == 10
     with ThreadedCentral(db_url) as central:
-        assert status_of(central, made["north"]) == 200
+        assert [status_of(central, made[name]) for name in ("north", "stolen")] == [401, 401]
         assert central.client.get("/login", params={"token": made["gone"]}).status_code == 401
-        for name in ("stolen", "retired", "rotated", "grace"):
+        for name in ("stolen", "retired", "rotated"):
             run(db_url, "revoke", name)
+        assert run(db_url, "reinstate", "grace") == "reinstated 1 held token of grace"
+        assert run(db_url, "reinstate", "--all-nodes") == "reinstated 1 held token of all nodes"
+        assert [status_of(central, made[name]) for name in ("north", "stolen")] == [200, 401]
     assert run(db_url, "reinstate", "ops") == "reinstated 1 held token of ops"
-    assert working(db_url, made) == {"north", "ops"}
+    assert working(db_url, made) == {"north", "in grace", "ops"}
 
 
 def test_a_damaged_log_is_not_believed_and_a_moved_database_can_be_named(tmp_path):
@@ -116,7 +118,7 @@ def test_a_damaged_log_is_not_believed_and_a_moved_database_can_be_named(tmp_pat
     for path in (tmp_path / "old").glob("central.db*"):
         path.unlink()
     run(held := place(tmp_path, "held"), "restore", backup)
-    assert working(held, made) == NODES_AT_THE_BACKUP
+    assert working(held, made) == set()
 
     run(other := place(tmp_path, "other"), "add-node", "north")
     with pytest.raises(InputError, match="another fleet's"):
