@@ -8,6 +8,9 @@ interleaved bit by bit. Not every layout has the callsign.
 
 A frame with one good block gives a packet. A block that fails its CRC stays in the packet, and has
 its bit set in the little-endian mask near the end. All of its symbols count as corrected.
+
+BEESAT-9 has Mobitex-NX's header, but sends 32 blocks whatever that header counts. Each frame of
+either framing is read as the one that its blocks show, since the other would give wrong bytes.
 """
 
 import functools
@@ -78,13 +81,14 @@ class Layout(NamedTuple):
 
 CLASSIC = Layout(False, lambda control: control[1])
 NX = Layout(True, lambda control: control[0] % MAX_BLOCKS + 1)
+BEESAT_9, BEESAT_9_CALLSIGN = NX._replace(blocks=lambda _: MAX_BLOCKS), b"DP0BEM"
 CLASSIC_SYNC, NX_SYNC = bits_of(b"\x57\x65"), bits_of(b"\x0e\xf0")
 # Each framing's sync word and layouts.
 FRAMINGS = {
     "mobitex": (CLASSIC_SYNC, (CLASSIC, NX)),
     "mobitex-nx": (NX_SYNC, (NX,)),
     "beesat-1": (NX_SYNC, (NX._replace(has_callsign=False),)),
-    "beesat-9": (NX_SYNC, (NX._replace(blocks=lambda _: MAX_BLOCKS),)),
+    "beesat-9": (NX_SYNC, (BEESAT_9,)),
 }
 
 
@@ -94,6 +98,13 @@ def _words(llr: Array) -> Array:
     return np.asarray(plain.reshape(*llr.shape[:-1], -1, WORD_BITS, WORDS).swapaxes(-1, -2))
 
 
+def _block_scores(soft: Array) -> Array:
+    """Score each whole block's parity checks, from the tanh of half of each LLR."""
+    checks = _words(soft)[..., _CHECKED_BITS].prod(axis=-1)
+    sums, powers = checks.sum(axis=(-2, -1)), np.square(checks).sum(axis=(-2, -1))
+    return np.asarray(sums / np.sqrt(powers + 1e-20))
+
+
 def _with_blocks(llr: Array, syncs: list[Sync], layout: Layout) -> list[Sync]:
     """Return the sync words that a block seems to follow, with its score, the best first."""
     if not syncs:
@@ -101,9 +112,7 @@ def _with_blocks(llr: Array, syncs: list[Sync], layout: Layout) -> list[Sync]:
     starts = np.array([sync.first + layout.header_bits for sync in syncs])
     places = starts[:, None] + np.arange(SCORED_BLOCKS * BLOCK_BITS)
     soft = np.tanh(llr.take(places, mode="clip") / 2) * (places < len(llr))
-    checks = _words(soft)[..., _CHECKED_BITS].prod(axis=-1)
-    sums, powers = checks.sum(axis=(2, 3)), np.square(checks).sum(axis=(2, 3))
-    scores = (sums / np.sqrt(powers + 1e-20)).max(axis=1)
+    scores = _block_scores(soft).max(axis=1)
     best = np.argsort(-scores)[: np.count_nonzero(scores > MIN_BLOCK_SCORE)]
     return [syncs[n]._replace(score=float(scores[n])) for n in best]
 
@@ -137,11 +146,16 @@ def _read_blocks(llr: Array, effort: str) -> Blocks | None:
 
 
 def _is_followed(llr: Array, count: int) -> bool:
-    """Return whether a good block follows the first `count` blocks of the symbols."""
-    if count == MAX_BLOCKS or len(llr) < (count + 1) * BLOCK_BITS:
+    """Return whether any good block of the same frame follows the first `count` blocks."""
+    llr = llr[: min(len(llr) // BLOCK_BITS, MAX_BLOCKS) * BLOCK_BITS]
+    if len(llr) <= count * BLOCK_BITS:
         return False
-    costs = short_codes.word_costs(_words(llr[: (count + 1) * BLOCK_BITS])[-1], CODEWORDS)
-    return short_codes.search(costs, _passes, CRC_BITS, "fast") is not None
+    is_tried = _block_scores(np.tanh(llr / 2))[count:] > MIN_BLOCK_SCORE
+    is_tried[0] = True
+    return any(
+        short_codes.search(costs, _passes, CRC_BITS, "fast") is not None
+        for costs in short_codes.word_costs(_words(llr)[count:][is_tried], CODEWORDS)
+    )
 
 
 def _read(symbols: Symbols, layout: Layout, mode: Mode, effort: str, sync: Sync) -> Packet | None:
@@ -169,13 +183,32 @@ def _read(symbols: Symbols, layout: Layout, mode: Mode, effort: str, sync: Sync)
     return Packet(data, sync.first, end, corrected + blocks.corrected_bits, mode, not blocks.failed)
 
 
+def _read_nx(symbols: Symbols, _: Layout, mode: Mode, effort: str, sync: Sync) -> Packet | None:
+    """Read a frame as Mobitex-NX or as BEESAT-9. Where nothing shows which, `mode` decides."""
+    nx, beesat_9 = (replace(mode, framing=name) for name in ("mobitex-nx", "beesat-9"))
+    counted = _read(symbols, NX, nx, effort, sync)
+    if counted is None:
+        is_asked = mode == beesat_9
+        return _read(symbols, BEESAT_9, mode, effort, sync) if is_asked else None
+    if (count := NX.blocks(counted.data)) == MAX_BLOCKS:
+        return counted._replace(mode=mode)
+    if (
+        counted.data[2:8] == BEESAT_9_CALLSIGN
+        or (mode == beesat_9 and not counted.is_whole)
+        or _is_followed(sync.sign * symbols.llr[sync.first + NX.header_bits :], count)
+    ):
+        return _read(symbols, BEESAT_9, beesat_9, effort, sync)
+    return counted
+
+
 def deframe(
     symbols: Symbols, mode: Mode, effort: str, min_score: float = MIN_SCORE
 ) -> list[Packet]:
     llr, (word, layouts) = symbols.llr, FRAMINGS[mode.framing]
     syncs, packets = sync_words.find(llr, word, min_score), []
+    read = _read_nx if mode.framing in ("mobitex-nx", "beesat-9") else _read
     for layout in layouts:
-        reader = functools.partial(_read, symbols, layout, mode, effort)
+        reader = functools.partial(read, symbols, layout, mode, effort)
         packets += sync_words.read_each(_with_blocks(llr, syncs, layout), len(llr), reader)
     return sorted(packets, key=lambda packet: packet.first)
 
@@ -185,16 +218,12 @@ def _recognise(symbols: Symbols, mode: Mode, effort: str) -> list[Packet]:
 
 
 def _recognise_nx(symbols: Symbols, mode: Mode, effort: str) -> list[Packet]:
-    """Return Mobitex-NX's packets, or BEESAT-9's if good blocks follow those that are counted."""
-    packets = _recognise(symbols, mode, effort)
-    longer = _recognise(symbols, replace(mode, framing="beesat-9"), effort) if packets else []
-    ends = {packet.first: packet.end for packet in packets}
-    for packet in longer:
-        uncounted = (packet.end - ends.get(packet.first, packet.end)) // BLOCK_BITS
-        failed = int.from_bytes(packet.data[-5:-1], "little")
-        if (failed >> MAX_BLOCKS - uncounted).bit_count() < uncounted - uncounted // 2:
-            return longer
-    return packets
+    """Return the packets. If a header counts 32 blocks, only its callsign shows the framing."""
+    beesat_9 = replace(mode, framing="beesat-9")
+    return [
+        packet._replace(mode=beesat_9) if packet.data[2:8] == BEESAT_9_CALLSIGN else packet
+        for packet in _recognise(symbols, mode, effort)
+    ]
 
 
 DEFRAMER = Deframer(deframe, _recognise, FALSE_PACKET_CHANCE)

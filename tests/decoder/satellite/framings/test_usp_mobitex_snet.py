@@ -11,11 +11,11 @@ from tests.decoder.satellite.framings.test_deframing import noisy_llrs, symbols_
 from tests.support.running import shared
 
 USP, MOBITEX, NX = "fsk9600-usp", "fsk4800-mobitex", "fsk4800-mobitex-nx"
+BEESAT_9 = "fsk4800-beesat-9"
 SNET, SALSAT = "afsk1200-snet", "afsk1200-salsat"
 # Each mode, with the symbols from its sync word to the end of its header.
 HEADERS = {
-    USP: 128, MOBITEX: 40, NX: 104, "fsk4800-beesat-1": 40, "fsk4800-beesat-9": 104, SNET: 242,
-    SALSAT: 242,
+    USP: 128, MOBITEX: 40, NX: 104, "fsk4800-beesat-1": 40, BEESAT_9: 104, SNET: 242, SALSAT: 242,
 }  # fmt: skip
 
 
@@ -68,14 +68,33 @@ def test_a_lost_symbol_in_a_usp_frame_is_repaired():
 
 
 def test_mobitex_blocks_that_fail_are_marked_and_the_others_are_right():
-    data, llr = received("fsk4800-beesat-9")
+    data, llr = received(BEESAT_9)
     for block in (0, 9):
         llr[START + 104 + 240 * block :][:240] = np.random.default_rng(block).normal(0, 8, 240)
-    [packet] = packets(llr, "fsk4800-beesat-9")
+    [packet] = packets(llr, BEESAT_9)
     assert packet.data[-6:] == bytes.fromhex("aa01020000bb")
     assert (packet.is_whole, packet.corrected_bits) == (False, 480)
     for good in (slice(10), slice(28, 172), slice(190, -6)):
         assert packet.data[good] == data[good]
+
+
+@pytest.mark.parametrize("asked", [NX, BEESAT_9])
+@pytest.mark.parametrize("sent", [NX, BEESAT_9])
+def test_a_frame_is_read_in_its_own_framing_whichever_was_heard_before(sent, asked):
+    data, llr = received(sent)
+    llr = np.append(llr, np.random.default_rng(0).normal(0, 3, 8000))
+    assert [(p.data, mode_name(p.mode)) for p in packets(llr, asked)] == [(data, sent)]
+
+
+def test_the_start_of_beesat_9s_frame_is_no_packet():
+    _, llr = received(BEESAT_9)
+    assert recognise(symbols_of(llr[:6000]), read_mode(NX).waveform, "max") == []
+
+
+def test_beesat_9_is_named_by_its_callsign_if_its_header_counts_every_block():
+    data = b"\x3f\x02DP0BEM\x4d\xf7" + bytes(range(192)) * 3 + mobitex.TRAILER
+    [found] = recognise(symbols_of(received(NX, data=data)[1]), read_mode(NX).waveform, "fast")
+    assert (found.data, mode_name(found.mode)) == (data, BEESAT_9)
 
 
 def test_the_search_under_a_mobitex_blocks_crc_finds_a_word_that_is_not_the_likeliest():
