@@ -42,15 +42,15 @@ def _measure(data: bytes) -> tuple[int, int]:
 class ConvertingReader(DecodingReader):
     """Reads a sound file as cs16 or cf32. A single channel becomes I, and Q is then zero.
 
-    Frames that are damaged are read as silence, except in MP3, which does not show their number.
+    Frames that are damaged are read as silence.
     """
 
     def __init__(
         self, file: io.RawIOBase, sample_format: SampleFormat, size: int, container: str,
         subtype: str, channels: int, endian: str,
     ) -> None:  # fmt: skip
-        if container == "MP3" and not mp3.states_length(file):
-            file = mp3.Overstated(file)
+        if container == "MP3":
+            file = mp3.Mended(file)
         super().__init__(file, size, CHUNK_FRAMES * sample_format.sample_bytes)
         self._format, self._frames = sample_format, size // sample_format.sample_bytes
         raw = {"samplerate": 1, "channels": channels, "subtype": subtype, "endian": endian}
@@ -117,6 +117,8 @@ class ConvertingReader(DecodingReader):
             log.warning(text)
 
     def _decode_next(self) -> bytes:
+        if isinstance(self._file, mp3.Mended) and self._file.is_damaged:
+            self._warn(READ_AS_SILENCE)
         pairs = np.zeros((CHUNK_FRAMES, 2), self._format.dtype)
         first, done = self._frame + self._silent, 0
         for gap in self.gaps:

@@ -111,7 +111,7 @@ def _count_frames(recording: Recording, header: Header) -> int:
 def _with_coded_samples(recording: Recording, header: Header, size: int) -> Recording:
     """Add the size of samples that libsndfile must decode from `size` bytes of their container."""
     with io.FileIO(recording.path) as file:
-        is_estimate = header.coding.container == "MP3" and not mp3.states_length(file)
+        is_estimate = header.coding.container == "MP3" and mp3.stated_frames(file) is None
     header = header._replace(frames=MAX_FRAMES) if is_estimate else header
     recording = replace(recording, byte_range=(0, size))
     frames = _count_frames(recording, header)

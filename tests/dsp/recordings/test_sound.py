@@ -119,3 +119,50 @@ def test_an_mp3_with_no_stated_length_is_read_to_its_end(tmp_path, caplog, kind)
     data = file.getvalue()
     assert len(read(tmp_path, kind, data[data.index(b"\xff\xfb", 4) :])) >= FRAMES
     assert not caplog.text
+
+
+def mp3_of(rate_hz, mode, has_count=True):
+    file = io.BytesIO()
+    options = {"format": "MP3", "bitrate_mode": mode, "compression_level": 0.5}
+    soundfile.write(file, SOUND, rate_hz, **options)
+    data = file.getvalue()
+    return data if has_count else data[data.index(data[:2], 4) :]
+
+
+def mp3_samples(folder, data):
+    (path := folder / "a.mp3").write_bytes(data)
+    recording = identify_recording(str(path))
+    raw = np.frombuffer(samples_of(recording), np.uint8).copy()
+    return complex_samples(raw, recording.sample_format)
+
+
+@pytest.mark.skipif(not kinds(LOSSY[:1]), reason="this libsndfile has no MP3")
+@pytest.mark.parametrize("rate_hz", [48_000, 44_100, 22_050])
+@pytest.mark.parametrize(
+    ("mode", "has_count", "places", "is_removed"),
+    [
+        ("CONSTANT", True, 3, False), ("CONSTANT", False, 3, False), ("CONSTANT", True, 1, True),
+        ("VARIABLE", True, 1, False), ("VARIABLE", True, 1, True),
+    ],
+)  # fmt: skip
+def test_samples_after_damage_in_an_mp3_keep_their_times(
+    tmp_path, caplog, rate_hz, mode, has_count, places, is_removed
+):
+    data, rng = bytearray(mp3_of(rate_hz, mode, has_count)), np.random.default_rng(rate_hz)
+    clean = mp3_samples(tmp_path, data)
+    assert not caplog.text
+    for place in range(places):
+        at, size = len(data) * (place + 1) // 5, int(rng.integers(900, 3000))
+        data[at : at + size] = b"" if is_removed else rng.bytes(size)
+    mended = mp3_samples(tmp_path, data)
+    assert len(mended) == len(clean)
+    assert np.mean(abs(mended - clean) < 1e-3) > 0.65
+    assert abs(mended - clean)[-15_000:].max() < 1e-3
+    assert caplog.messages == ["the recording has damaged parts, which are read as silence"]
+
+
+@pytest.mark.parametrize("kind", kinds(LOSSY[:1]))
+def test_tags_between_joined_mp3s_are_no_damage(tmp_path, caplog, kind):
+    data, tag = mp3_of(RATE_HZ, "CONSTANT", has_count=False), b"TAG".ljust(128)
+    assert len(read(tmp_path, kind, 2 * (data + tag))) == 2 * len(mp3_samples(tmp_path, data))
+    assert not caplog.text
