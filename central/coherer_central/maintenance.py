@@ -162,6 +162,7 @@ def _jobs(database: Database, retention: Retention, now_ns: int) -> Iterator[tup
         (positions.c.start_ns, tracks_s),
         (tables.tracks.c.start_ns, tracks_s + HOUR_S),
         (tables.audit.c.at_ns, EVENTS_KEPT_S),
+        (tables.provisional.c.at_ns, tracks_s),
         (tables.names.c.seen_ns, tracks_s),
         (tables.details.c.seen_ns, tracks_s),
         (tables.events.c.start_ns, EVENTS_KEPT_S),

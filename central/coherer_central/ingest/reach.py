@@ -37,6 +37,9 @@ class NewReach:
             if count and start_ns >= self._horizons_ns[size_s]:
                 self._messages[size_s, floor(start_ns, size_s), *owner] += count
 
+    def subtract_messages(self, other: "NewReach") -> None:
+        self._messages.subtract(other._messages)
+
     def add_positions(self, node: int, record: Positions, antenna: Place) -> None:
         points = self._points[Owner(node, record.mission, record.protocol), antenna]
         for track in record.tracks.values():

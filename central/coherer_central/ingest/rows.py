@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import msgspec
@@ -29,6 +29,10 @@ LONGEST_DOWN_NS = 30 * DAY_NS
 # The reason in the gap record that central adds for tallies that it keeps in their last bucket.
 COLLAPSED = "collapsed"
 
+ROUNDING = 1e-6  # A sum of losses that is smaller is only the rounding left by a subtraction.
+
+_AMOUNTS = "count", "estimated_messages_lost", "blind_seconds"
+_amounts_of = itemgetter(*_AMOUNTS)
 _sums_of, _peaks_of = attrgetter(*REPORT_SUMS), attrgetter(*PEAKS)
 
 # How two rows with the same key are merged, as the arguments of `upsert`.
@@ -103,6 +107,7 @@ class Rows:
         self._details: list[dict[str, Any]] = []
         self._spells, self._reach = NewSpells(), NewReach(now_ns)
         self._unjudged: dict[int, dict[str, Any]] = {}
+        self._taken_back_gaps: list[dict[str, Any]] = []
         self._parts: dict[Span, list[tuple[int, int, Span]]] = {}  # many nodes report each span
 
     def notice(self, node: int, kind: str, text: str) -> None:
@@ -167,6 +172,34 @@ class Rows:
                 ):
                     columns = {"start_ns": at_ns, "hex": text, "protocol": record.protocol}
                     rows[tables.packets].append(owner | columns | msgspec.structs.asdict(reception))
+
+    def take_back(self, node: int, record: AnyRecord) -> None:
+        """Subtract the sums of a record that was added earlier, and delete its gap record."""
+        added = Rows(self._retention, self._now_ns)
+        added.add(node, record)
+        for table in (tables.reports, tables.losses, tables.tallies):
+            self.by_table[table] += [
+                row | {name: -row[name] for name in MERGES[table]["add"]}
+                for row in added.by_table[table]
+            ]
+        self._reach.subtract_messages(added._reach)
+        self._taken_back_gaps += added.by_table[tables.gaps]
+        self._mark_for_alerts(node, record.span, True)
+
+    def _delete_taken_back_gaps(self, db: sa.Connection) -> None:
+        """Delete the gap records that were taken back, and the rows of losses that are now empty."""
+        gaps = tables.gaps.c
+        for row in self._taken_back_gaps:
+            same = (gaps[name] == row[name] for name in ("node", "merged_s", "from_ns", "record"))
+            first = sa.select(sa.func.min(gaps.id)).where(*same).scalar_subquery()
+            db.execute(tables.gaps.delete().where(gaps.id == first))
+        taken_back = [row for row in self.by_table[tables.losses] if min(_amounts_of(row)) < 0]
+        days = [rollups.in_day(row) for row in taken_back if row["tier_s"] == tiers.HOUR_S]
+        for table in (tables.losses, tables.fleet_losses) if taken_back else ():
+            same_key = (column == sa.bindparam(column.name) for column in table.primary_key)
+            is_empty = (sa.func.abs(table.c[name]) < ROUNDING for name in _AMOUNTS)
+            keys = [{c.name: row[c.name] for c in table.primary_key} for row in taken_back + days]
+            db.execute(table.delete().where(*same_key, *is_empty), keys)
 
     def _add_report(self, owner: dict[str, Any], report: records.Report) -> None:
         whole = clamped_span(report, self._now_ns)
@@ -286,3 +319,5 @@ class Rows:
         upsert(db, tables.names, list(self._names.values()), peak=("seen_ns",), fill=("name",))
         upsert(db, tables.details, self._details, peak=("seen_ns",))
         rollups.add(db, written)
+        if self._taken_back_gaps:
+            self._delete_taken_back_gaps(db)

@@ -6,9 +6,9 @@
 A process's own work is its totals less its `base`, so the sum over all processes counts each frame
 once. The table `starts` has a row for each process.
 
-Two copies can still be counted wrongly in two cases. One is that each has merged their shared
-backlog in its own way. The other is that a copy of a running node reports before the original's
-next upload, which costs up to two buckets and gives a false `down` time.
+Two copies may merge their shared backlog in different ways, so only one of them sends the records
+of each process. That one is the process's `carrier`. A copy that reports before its original is
+counted provisionally, as `provisional.py` says.
 """
 
 import itertools
@@ -19,6 +19,7 @@ import msgspec
 import sqlalchemy as sa
 
 from coherer_central.formatting import clock, counted
+from coherer_central.ingest.provisional import ProvisionalRecords
 from coherer_central.ingest.rows import Rows
 from coherer_central.storage.tables import nodes, starts
 from coherer_central.storage.upserts import upsert
@@ -52,9 +53,13 @@ def _totals(stored: str) -> Totals:
 class DecoderProcesses:
     """The rows of `starts` that one transaction reads and changes. Their nodes must be locked."""
 
-    def __init__(self, db: sa.Connection, rows: Rows, node_ids: set[int], named: set[str]) -> None:
+    def __init__(
+        self, db: sa.Connection, rows: Rows, provisional: ProvisionalRecords, node_ids: set[int],
+        named: set[str],
+    ) -> None:  # fmt: skip
         """Read each node's present process. `named` has the ids in the uploads' histories."""
-        self._db, self._rows = db, rows
+        self._db, self._rows, self._provisional = db, rows, provisional
+        self.newly_held: dict[str, int] = {}  # by decoder id, except for borrowed processes
         self._known: dict[tuple[int, str], Row] = {}
         self._changed: set[tuple[int, str]] = set()
         found = self._remember(db.execute(_PRESENT, {"nodes": list(node_ids)}))
@@ -104,7 +109,7 @@ class DecoderProcesses:
         row: Row = dict.fromkeys(_CHANGING) | {"node": node, "start": start.id, "life": ledger_id}
         row |= dict.fromkeys(("parent", "status", "trouble"), "")
         row |= dict.fromkeys(("seen_ns", "contact_ns", "shared"), 0)
-        row |= dict.fromkeys(("cursor", "held"), start.after_seq)
+        row |= dict.fromkeys(("cursor", "held", "after_seq"), start.after_seq)
         row |= {
             "number": number,
             "base": to_json(start.totals_found),
@@ -124,8 +129,53 @@ class DecoderProcesses:
         if row["ended"] is not None and number > row["ended"] and not row["borrowed"]:
             successor = starts.c.parent == row["start"], starts.c.is_copy == sa.false()
             for child in self._latest_where(starts.c.node == row["node"], *successor):
+                self._take_back_recovery(child)
                 self._mark_as_copy(child)
         self.change(row, number=number, totals=to_json(totals), ended=None)
+
+    def carrier_of(self, writer: Row) -> Row | None:
+        """Return the process that is sending a writer's records, unless that one has ended."""
+        self.load(writer["node"], filter(None, [writer["carrier"]]))
+        carrier = self.get(writer["node"], writer["carrier"])
+        return carrier if carrier and carrier["ended"] is None else None
+
+    def counted_to(self, writer: Row) -> int:
+        """Return the number up to which a writer's records are counted, or must not be."""
+        numbers = [writer["held"], writer["skipped"] or 0]
+        if writer["borrowed"]:
+            held = sa.select(starts.c.held).where(starts.c.start == writer["start"])
+            numbers += [*self._db.scalars(held), self.newly_held.get(writer["start"], 0)]
+        return int(max(numbers))
+
+    def _hold_to(self, writer: Row, seq: int, carrier: str | None) -> None:
+        self.change(writer, held=max(writer["held"], seq), carrier=carrier)
+        if not writer["borrowed"]:
+            self.newly_held[writer["start"]] = writer["held"]
+
+    def hold(self, sender: Row, writer: Row, seq: int) -> None:
+        """Note that central has a writer's records up to `seq`."""
+        if writer["held"] == writer["after_seq"]:
+            self._complete_earlier(sender, writer)
+        self._hold_to(writer, seq, sender["start"])
+
+    def _complete_earlier(self, sender: Row, writer: Row) -> None:
+        """Note that a sender has sent all that was written before `writer`, if it was the carrier.
+
+        A merged record has the number of its first part, so the last numbers may never come.
+        """
+        ends, child = [], writer
+        while child["parent"] and child["after_seq"] is not None:
+            self.load(child["node"], [child["parent"]])
+            if (parent := self.get(child["node"], child["parent"])) is None:
+                break
+            ends.append((parent, child["after_seq"]))
+            if parent["held"] != parent["after_seq"]:
+                if self.carrier_of(parent) not in (None, sender):
+                    return
+                break
+            child = parent
+        for row, end in ends:
+            self._hold_to(row, end, None)
 
     def _count_shared_frames(self, row: Row) -> int:
         """Count the frames that were pending at a copy as produced by the copy too.
@@ -137,6 +187,12 @@ class DecoderProcesses:
         at_ns = row["forked_ns"]
         self._rows.add(row["node"], Report(from_ns=at_ns, to_ns=at_ns, produced=shared))
         return shared
+
+    def _take_back_recovery(self, row: Row) -> None:
+        """Leave out a copy's account of what its parent left open, since the original gives that."""
+        if row["recovery_end"] is not None:
+            self.change(row, base=row["recovered"] or row["base"], skipped=row["recovery_end"])
+            self._provisional.take_back_recovery(row)
 
     def _mark_as_copy(self, row: Row) -> None:
         """Mark a process as running in a copied state folder, and notify the operator."""
@@ -188,10 +244,13 @@ class DecoderProcesses:
             totals=to_json(start.totals_recovered),
             forked_ns=start.at_ns,
         )
+        recovery_end = start.after_seq + start.recovery_records
         if parent["number"] == start.number and parent["ended"] is None:
             self.change(parent, ended=start.number)
+            recovered = row["totals"] if row["totals"] != row["base"] else None
+            self.change(row, recovered=recovered, recovery_end=recovery_end)
         else:  # the original accounts for what the parent left open, so the copy must not
-            self.change(row, base=row["totals"], skipped=start.after_seq + start.recovery_records)
+            self.change(row, base=row["totals"], skipped=recovery_end)
             if not parent["borrowed"]:
                 self._mark_as_copy(row)
         if parent["borrowed"]:

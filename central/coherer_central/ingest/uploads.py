@@ -14,6 +14,7 @@ from coherer_central.fleet.access import is_live
 from coherer_central.fleet.courier import Courier, pass_on
 from coherer_central.fleet.node_state import CLOCK_TOLERANCE_S, NOTICE_NS
 from coherer_central.ingest.costs import BUDGET_ROWS, record_rows
+from coherer_central.ingest.provisional import ProvisionalRecords
 from coherer_central.ingest.reach import place_of
 from coherer_central.ingest.rows import Retention, Rows
 from coherer_central.ingest.starts import DecoderProcesses, Row, to_json
@@ -133,7 +134,8 @@ class _Transaction:
     ) -> None:  # fmt: skip
         self._db, self._retention, self._now_ns, self._pace_s = db, retention, now_ns, pace_s
         self.rows = Rows(retention, now_ns)
-        self.starts = DecoderProcesses(db, self.rows, ids, named)
+        self._provisional = ProvisionalRecords(db, self.rows, now_ns)
+        self.starts = DecoderProcesses(db, self.rows, self._provisional, ids, named)
         self._taken_over: set[int] = set()  # the nodes whose present process has changed
         lately = {"ids": list(ids), "since_ns": now_ns - NOTICE_NS}
         self._clones = dict(db.execute(_CLONES, lately).all())
@@ -166,7 +168,15 @@ class _Transaction:
             changes = [{"node": n, "present": present[n]["start"]} for n in self._taken_over]
             self._db.execute(_SET_PRESENT, changes)
         self._courier.write()
+        self._provisional.finish(self.starts.newly_held)
         self.rows.write(self._db)
+
+    def _must_wait(self, sender: Row, writer: Row, upload: Upload[AnyRecord]) -> bool:
+        """Return whether another copy is sending a writer's records, and may have them merged."""
+        carrier = self.starts.carrier_of(writer)
+        if carrier is None or carrier is sender or not _is_in_contact(carrier, self._now_ns):
+            return False
+        return any(each and each.outbox.lost for each in (upload.snapshot.status, _status(carrier)))
 
     def _take_records(
         self, sender: Row, writer: Row, upload: Upload[AnyRecord], at_ns: int
@@ -175,12 +185,15 @@ class _Transaction:
 
         The first new record is always taken, so that the node gets on.
         """
-        spent_rows = 0
+        spent_rows, counted_to = 0, self.starts.counted_to(writer)
+        must_wait = bool(upload.records) and self._must_wait(sender, writer, upload)
         # A backlog was heard where its writer was, which matters if the node has moved since.
         earlier = None if writer is sender else _status(writer)
         antenna = (earlier and place_of(earlier)) or place_of(upload.snapshot.status)
         for seq, record in upload.records:
-            if seq > max(writer["held"], writer["skipped"] or 0):
+            if seq > max(writer["held"], counted_to):
+                if must_wait:
+                    return
                 rows = record_rows(record, self._retention.position_spacing_s, at_ns)
                 if spent_rows and spent_rows + rows > BUDGET_ROWS:
                     return
@@ -188,8 +201,9 @@ class _Transaction:
                 if isinstance(record, TargetRecord):  # the field is optional on the wire
                     record.protocol = record.protocol or upload.snapshot.status.setup.protocol
                 self.rows.add(sender["node"], record, antenna)
+                self._provisional.keep(writer, seq, record)
             if seq > writer["held"]:
-                self.starts.change(writer, held=seq)
+                self.starts.hold(sender, writer, seq)
                 if isinstance(record, Report):
                     for row in (writer, sender):
                         row["newest_ns"] = record.to_ns

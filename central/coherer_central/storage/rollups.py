@@ -38,6 +38,11 @@ def merge(db: sa.Connection, table: sa.Table, rows: Sequence[Row]) -> None:
     upsert(db, table, list(map(dict, rows)), **MERGES[table])
 
 
+def in_day(row: Row) -> Row:
+    """Return an hour's row as a part of its day."""
+    return {**row, "tier_s": DAY_S, "start_ns": floor(row["start_ns"], DAY_S)}
+
+
 def add(db: sa.Connection, written: Mapping[sa.Table, Sequence[Row]]) -> None:
     """Add the rows that a transaction has written. Call this last, since all nodes share sums."""
     hours = [
@@ -47,11 +52,7 @@ def add(db: sa.Connection, written: Mapping[sa.Table, Sequence[Row]]) -> None:
     ]
     merge(db, tables.target_hours, hours)
     days = {
-        table: [
-            {**row, "tier_s": DAY_S, "start_ns": floor(row["start_ns"], DAY_S)}
-            for row in written.get(table, ())
-            if row["tier_s"] == HOUR_S
-        ]
+        table: [in_day(row) for row in written.get(table, ()) if row["tier_s"] == HOUR_S]
         for table in OVER_NODES
     }
     for table in OVER_NODES:

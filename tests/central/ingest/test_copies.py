@@ -71,6 +71,72 @@ def test_frames_that_wait_in_a_copied_spill_count_for_each_copy_and_it_says_so(f
     assert f"The {waiting} frames pending then count for each" in alerts(fleet, "clone")[0]
 
 
+def assert_counted_once(fleet):
+    true, report = true_total(fleet, "node0", "node1"), get(fleet, "drops")["total"]
+    for term in ("produced", "decoded", "rejected", "messages"):
+        assert report[term] == true[term]
+
+
+def copy_of(node, machine=None):
+    machine = machine or node.twin(node.folder.with_suffix(".twin"))
+    shutil.copytree(node.folder, machine.folder)
+    return machine
+
+
+def test_a_copy_of_a_running_node_that_reports_first_leaves_no_crash_behind(fleet):
+    node = fleet.nodes[0]
+    node.start()
+    run_for(fleet, 30)
+    node.cut_off = True
+    run_for(fleet, 30)
+    twin = copy_of(node)
+    run_for(fleet, 60)
+    twin.start()
+    fleet.script.running.append(twin)
+    run_for(fleet, 30)
+    assert get(fleet, "drops")["total"]["blind_seconds"] >= 60
+    node.cut_off = False
+    run_for(fleet, 30)
+    for machine in (node, twin):
+        machine.stop()
+    assert_counted_once(fleet)
+    assert get(fleet, "drops")["total"]["blind_seconds"] == 0
+    assert get(fleet, "nodes/node0/ledger")["blind_seconds"] == 0
+    assert get(fleet, "nodes/node0/gaps")["gaps"] == []
+    assert list(fleet.check_ledgers()) == []
+
+
+@pytest.mark.parametrize("order", ["copy first", pytest.param("together", marks=pytest.mark.long)])
+@pytest.mark.parametrize("has_own_token", [False, True])
+def test_a_backlog_that_two_copies_share_is_counted_once(fleet, monkeypatch, order, has_own_token):
+    node = fleet.nodes[0]
+    node.start()
+    run_for(fleet, 20)
+    node.cut_off = True
+    run_for(fleet, 120)
+    node.stop()
+    twin = copy_of(node, fleet.nodes[1] if has_own_token else None)
+    twin.cut_off, fleet.script.running = True, [node, twin]
+    node.start()
+    with monkeypatch.context() as patch:
+        if not has_own_token:
+            patch.setitem(table.SHARES, "reports", 3e-5)  # Only the copy must merge its reports.
+        twin.start()
+    run_for(fleet, 30)
+    if order == "together":
+        monkeypatch.setattr(table, "MAX_RECORDS", 7)
+    for machine in (twin, node) if order == "copy first" else (node, twin):
+        machine.cut_off = False
+        run_for(fleet, 0 if order == "together" else 30)
+    run_for(fleet, 300 if order == "together" else 0)
+    for machine in (node, twin):
+        machine.stop()
+    assert_counted_once(fleet)
+    if has_own_token:
+        own = get(fleet, "drops", node="node1")["total"]["produced"]
+        assert own == true_total(fleet, "node1")["produced"]
+
+
 def test_what_a_node_cannot_send_again_to_a_restored_central_is_reported(fleet, monkeypatch):
     monkeypatch.setitem(table.SHARES, "reports", 3e-5)  # room for about 25
     node, central = fleet.nodes[0], fleet.central

@@ -29,6 +29,10 @@ starts = table(  # one row for each decoder process: see ingest/starts.py
     required(sa.BigInteger, "shared"),  # pending frames that another process inherited too
     required(sa.BigInteger, "held"),  # the last of its own records that central has
     optional(sa.BigInteger, "skipped"),  # its records up to this number are not counted
+    optional(sa.BigInteger, "after_seq"),  # its records follow this number
+    optional(sa.BigInteger, "recovery_end"),  # those up to here account for the previous process
+    optional(sa.Text, "recovered"),  # its totals after that accounting, if they differ from `base`
+    optional(sa.Text, "carrier"),  # the process that is part of the way through sending its records
     # The rest describes the process as a sender of uploads.
     required(sa.BigInteger, "cursor"),  # central has its outbox up to here, whoever wrote it
     optional(sa.BigInteger, "newest_ns"),  # the end of the last report
@@ -39,6 +43,15 @@ starts = table(  # one row for each decoder process: see ingest/starts.py
     optional(sa.Double, "upload_every_s"),  # the longer time between uploads that central asked for
     optional(sa.Text, "digest"),  # of `status`: see fleet/digest.py
     sa.Index("starts_by_id", "start"),
+)
+provisional = table(  # records that may have to be taken back: see ingest/provisional.py
+    "provisional",
+    keys(sa.Text, "start"),  # the writer's decoder id
+    keys(sa.BigInteger, "node", "seq"),
+    required(sa.BigInteger, "at_ns"),
+    required(sa.Boolean, "borrowed"),
+    required(sa.Text, "record"),
+    sa.Index("provisional_by_age", "at_ns"),
 )
 alerts = table(
     "alerts",
