@@ -8,11 +8,9 @@ import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from time import sleep
 from typing import TypeVar
 from urllib.parse import urlsplit
 
-from coherer_core.backoff import Backoff
 from coherer_core.errors import InputError
 from coherer_core.frames.signal import SampleFormat
 from coherer_dsp.radios import dongles, rtl
@@ -53,6 +51,7 @@ class Driver:
     offset_hz: float = 0.0  # how far from the signal to tune, to avoid a spike at the centre
     carries_audio: bool = False  # whether the sender may give a receiver's audio in place of IQ
     frequencies_hz: Ranges = ()  # the ranges to which the radio tunes, where they are known
+    absence: str = ""  # why a SoapySDR radio could not be asked for its abilities
 
     @property
     def is_local(self) -> bool:
@@ -120,34 +119,26 @@ def driver_for(address: str) -> Driver | None:
     return driver
 
 
-def as_plugged_in(driver: Driver, address: str, serial: str | None, wait: bool) -> Driver:
-    """Return the driver with a SoapySDR radio's own abilities, and refuse a missing library.
-
-    If the radio cannot be opened, wait for it if `wait` is true, or else return `driver`.
-    """
+def as_plugged_in(driver: Driver, address: str, serial: str | None) -> Driver:
+    """Return the driver with a SoapySDR radio's own abilities, and refuse a missing library."""
     if serial and is_soapy(address) and arguments_of(address).get("serial", serial) != serial:
         raise InputError("the input and radio.serial give different serials; leave one out")
-    backoff, fault = Backoff(), ""
-    while driver.open is LibraryRadio:
-        try:
-            if not is_soapy(address):
-                serials(address)
-                break
-            offer = ask(exchange.Describe(address, serial), exchange.Offer)
-            return replace(
-                DRIVERS[HACKRF] if offer.driver == HACKRF else driver,
-                sample_format=offer.sample_format, rates_hz=offer.rates_hz,
-                frequencies_hz=offer.frequencies_hz,
-            )  # fmt: skip
-        except exchange.NotInstalledError as error:
-            raise InputError(str(error)) from None
-        except RadioError as error:
-            if not (wait and is_soapy(address)):
-                break
-            if fault != (fault := str(error)):
-                log.warning("waiting for %s, to learn its sample rates: %s", address, fault)
-            sleep(backoff.next_wait_s())
-    return driver
+    if driver.open is not LibraryRadio:
+        return driver
+    try:
+        if not is_soapy(address):
+            serials(address)
+            return driver
+        offer = ask(exchange.Describe(address, serial), exchange.Offer)
+    except exchange.NotInstalledError as error:
+        raise InputError(str(error)) from None
+    except RadioError as error:
+        return replace(driver, absence=str(error)) if driver is ANY_SOAPY_RADIO else driver
+    return replace(
+        DRIVERS[HACKRF] if offer.driver == HACKRF else driver,
+        sample_format=offer.sample_format, rates_hz=offer.rates_hz,
+        frequencies_hz=offer.frequencies_hz,
+    )  # fmt: skip
 
 
 def check_rate(rates_hz: Ranges, address: str, rate_hz: float) -> None:
@@ -185,6 +176,8 @@ def check_tuning(driver: Driver, tuning: Tuning) -> None:
 
 
 def open_radio(tuning: Tuning) -> Device:
+    if tuning.absence:
+        raise RadioError(tuning.absence)
     driver = driver_for(tuning.address)
     assert driver
     return driver.open(tuning)

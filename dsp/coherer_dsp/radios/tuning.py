@@ -80,6 +80,9 @@ class Tuning:
     audio: bool = False  # whether the stream is one channel of 16-bit audio, and not IQ
     sample_format: SampleFormat = SampleFormat.CS16  # where the kind of radio does not fix it
     identity: str = ""  # that of the device that was opened before, which must be opened again
+    # Why the radio could not be asked for its sample rates. `rate_hz` is then only a guess, and the
+    # radio is not opened with this tuning.
+    absence: str = ""
 
 
 class RadioError(Exception):

@@ -243,7 +243,7 @@ def _plan_radio(settings: Settings, address: str, driver: drivers.Driver) -> Pla
     tuning = Tuning(
         address, plan.frequency_hz - offset_hz, used_hz, settings.radio,
         bandwidth_hz=used_hz if plan.resolution else needed_hz, audio=plan.signal.audio,
-        sample_format=sample_format,
+        sample_format=sample_format, absence=driver.absence if given.rate_hz is None else "",
     )  # fmt: skip
     drivers.check_tuning(driver, tuning)
     _warn_ignored("radio", settings.radio, driver.controls, f"{address} has no such control")
@@ -261,7 +261,7 @@ def plan_without_input(settings: Settings) -> Plan:
     return make_plan(settings, Recording("", FORMATS["cu8"], protocol.usual_rate_hz))
 
 
-def _plan_input(settings: Settings, wait: bool) -> Plan:
+def _plan_input(settings: Settings) -> Plan:
     """Return the plan for the source that `input.path` names, or else for the first radio."""
     given, protocol = settings.input, PROTOCOLS[settings.input.protocol]
     if settings.link.listen:  # Each batch that arrives describes its own samples.
@@ -280,24 +280,31 @@ def _plan_input(settings: Settings, wait: bool) -> Plan:
     address = given.path or drivers.find_radio()
     if not (driver := drivers.driver_for(address)):
         return make_plan(settings, address)
-    wait = wait and given.rate_hz is None
-    driver = drivers.as_plugged_in(driver, address, settings.radio.serial, wait)
+    driver = drivers.as_plugged_in(driver, address, settings.radio.serial)
     return _plan_radio(settings, address, driver)
 
 
-def plan_stream(
-    settings: Settings, stream: str | None, number: int = 0, wait: bool = False
-) -> Plan:
+def with_found_radio(plan: Plan) -> Plan | None:
+    """Return the plan for a SoapySDR radio that was absent, or None if it is still absent."""
+    address, settings = plan.recording.path, plan.settings
+    driver = drivers.as_plugged_in(drivers.ANY_SOAPY_RADIO, address, settings.radio.serial)
+    if driver.absence:
+        return None
+    found = _plan_radio(settings, address, driver)
+    names = "recording", "signal", "resolution", "tuning"
+    return msgspec.structs.replace(plan, **{name: getattr(found, name) for name in names})
+
+
+def plan_stream(settings: Settings, stream: str | None, number: int = 0) -> Plan:
     """Return the plan for one stream of `coherer run`.
 
     A named stream has its own state folder. The stream's `number` is added to the metrics port.
-    With `wait`, an absent radio whose sample rates must be known is waited for.
     """
     check_submit(settings)
     node = settings.node
     port = METRICS_PORT if node.metrics_port is None else node.metrics_port
     return msgspec.structs.replace(
-        with_auto_effort(_plan_input(settings, wait), settings),
+        with_auto_effort(_plan_input(settings), settings),
         stream=stream,
         state=str(stream_folder(node.state, stream)),
         metrics_port=port and min(port + number, 65535),
@@ -310,8 +317,7 @@ def plan_streams(streams: dict[str | None, Settings]) -> list[Plan]:
     sources: dict[object, str | None] = {}
     for number, (name, settings) in enumerate(streams.items()):
         try:
-            # One absent radio must not hold up the other streams.
-            plans.append(plan := plan_stream(settings, name, number, wait=len(streams) == 1))
+            plans.append(plan := plan_stream(settings, name, number))
         except InputError as error:
             raise InputError(f"stream {name}: {error}" if name else str(error)) from None
         radio = settings.radio

@@ -8,6 +8,7 @@ import shutil
 import signal
 import socket
 import tempfile
+import threading
 import time
 import traceback
 from collections.abc import Callable
@@ -23,6 +24,7 @@ from coherer_node.outputs import ports
 from coherer_node.outputs.announcement import announcement
 from coherer_node.protocols.declaration import HTTP
 from coherer_node.state.privacy import protect_state
+from coherer_node.supervision.late_radio import await_radio
 from coherer_node.supervision.process import load_shared_modules
 from coherer_node.supervision.supervisor import Supervisor
 from coherer_node.system.cpu_limit import create_cpu_clocks
@@ -85,14 +87,28 @@ def _summary(plans: list[Plan], supervisors: list[Supervisor]) -> dict[str, Any]
     )
 
 
-def _supervise(stream: str | None, supervisor: Supervisor, supervisors: list[Supervisor]) -> int:
+def _supervise(
+    plan: Plan, number: int, supervisors: list[Supervisor], stopping: threading.Event
+) -> int:
     """Run one stream, and return its exit status. Its exceptions do not end other streams."""
+
+    def node_runs() -> bool:
+        return any(other.running for other in supervisors)
+
     try:
-        return supervisor.run(lambda: any(other.running for other in supervisors))
+        found = await_radio(plan, supervisors[number], stopping)
+        status = supervisors[number].run(node_runs)
+        if found.done() and not stopping.is_set():
+            log.info("found %s, so the stream starts again", plan.recording.path)
+            supervisors[number] = supervisors[number].successor(found.result())
+            if stopping.is_set():
+                supervisors[number].ask_to_stop()
+            status = supervisors[number].run(node_runs)
+        return status
     except Exception:
         if len(supervisors) == 1:
             raise
-        log.error("the stream %s has failed\n%s", stream, traceback.format_exc().rstrip())
+        log.error("the stream %s has failed\n%s", plan.stream, traceback.format_exc().rstrip())
         return 1
 
 
@@ -122,7 +138,10 @@ def run_streams(
         for line in filter(None, lines):
             log.info("%s", line)
 
+        stopping = threading.Event()
+
         def stop(*_: object) -> None:
+            stopping.set()
             _notify_systemd("STOPPING=1")
             for supervisor in supervisors:
                 supervisor.ask_to_stop()
@@ -134,8 +153,8 @@ def run_streams(
         _notify_systemd("READY=1")
         with ThreadPoolExecutor(len(supervisors), "supervisor") as threads:
             runs = [
-                threads.submit(_supervise, plan.stream, supervisor, supervisors)
-                for plan, supervisor in zip(plans, supervisors, strict=True)
+                threads.submit(_supervise, plan, number, supervisors, stopping)
+                for number, plan in enumerate(plans)
             ]
             while running := wait(runs, WATCHDOG_INTERVAL_S).not_done:
                 pairs = list(zip(runs, supervisors, strict=True))

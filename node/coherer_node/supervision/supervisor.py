@@ -125,6 +125,10 @@ class Supervisor:
             self._go_on_without_state(error)
             store.prepare_ledger(self._state)
 
+    def successor(self, plan: Plan) -> "Supervisor":
+        """Return a supervisor that takes over this one's ports, once this one has ended."""
+        return Supervisor(plan, self._scratch.with_suffix(".next"), self._listeners)
+
     def ask_to_stop(self, *_: object) -> None:
         """Request a stop. This is safe to call from a signal handler or another thread."""
         self._stops_asked += 1

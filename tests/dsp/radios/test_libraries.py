@@ -1,7 +1,9 @@
 """The HackRF through Debian's libhackrf, and other radios through the real SoapySDR."""
 
 import contextlib
+import os
 import random
+import signal
 import subprocess
 import sys
 import time
@@ -10,6 +12,7 @@ import numpy as np
 import pytest
 
 from coherer_core.errors import InputError
+from coherer_core.uplink.condition import diagnose
 from coherer_dsp.radios import drivers
 from coherer_dsp.radios.gain import GainControl
 from coherer_dsp.radios.libraries import exchange, radio, soapy_gains
@@ -17,9 +20,11 @@ from coherer_dsp.radios.libraries.soapy_address import arguments_of
 from coherer_dsp.radios.libraries.soapy_gains import Span
 from coherer_dsp.radios.tuning import RadioControls, RadioError, Tuning
 from coherer_node.config import loading
-from coherer_node.config.plan import plan_stream, plan_streams
+from coherer_node.config.plan import plan_stream
 from coherer_node.health import checks
 from tests.support.emulated import Air
+from tests.support.emulated.beacon import beacon
+from tests.support.nodes import Node
 from tests.support.running import alive, program, until
 
 TONE_HZ, TONE = 162.05e6, 0.3
@@ -219,11 +224,19 @@ def test_samples_wait_in_the_child_while_the_node_is_busy(air):
     assert (device.overruns, abs(steady.mean())) == (0, pytest.approx(TONE, rel=0.01))
 
 
-def test_a_lone_stream_waits_for_its_radio_and_takes_its_rate(air, monkeypatch, caplog):
+@pytest.mark.long
+def test_a_node_is_deaf_until_its_radio_comes_and_then_takes_that_radio_s_rate(tmp_path):
+    air = beacon(tmp_path / "air")
     air.install_soapy_module()
-    monkeypatch.setattr(drivers, "sleep", lambda _: air.plug_in("airspy"))
-    (made,) = plan_streams({None: loading.load(None, {"input.path": "airspy"})})
-    assert (made.signal.rate_hz, "waiting for airspy" in caplog.text) == (2.5e6, True)
+    flags = "--input", "airspy", "--effort", "fast", "--metrics-port", 0
+    flags += "--beast-port", 0, "--avr-port", 0, "--sbs-port", 0
+    with Node(tmp_path, "run", *flags, rate=(), env=os.environ | air.env) as node:
+        until(lambda: diagnose(node.snapshot(), 0)[0] == "deaf", 200)
+        assert "no such radio is found" in node.snapshot().health.radio.trouble
+        radio = air.plug_in("airspy")
+        until(lambda: node.snapshot().totals.decoded, 200)
+        assert node.finish(signal.SIGTERM)["blind_seconds"] > 0
+    assert len(radio.told("start")) == 1
 
 
 def test_a_radio_that_comes_after_the_plan_gives_the_planned_format(air):
