@@ -3,8 +3,10 @@
     decoder's thread: add ─► changes ─► disk's thread: commit ─► rows ─► own thread: send
                                 ▲───────────────── outcomes ────────────────────┘
 
-A message is sent only after its row is committed. A crash between the server's answer and the next
-commit therefore repeats the message, and cannot lose it.
+A message's row is committed at once, together with the count of its frame. It is sent only after
+that, and after the previous message's success is committed. So a crash loses no message that counts
+as decoded, and repeats only the one that was being sent. No sender can avoid that repeat, since a
+database cannot be asked whether a post arrived.
 """
 
 import logging
@@ -142,11 +144,16 @@ class Submitter:
         with self._changed:
             self._changed.wait_for(lambda: self._changes, seconds)
 
+    @property
+    def _may_send(self) -> bool:
+        is_unsettled = any(isinstance(c, Outcome) and c.kind == "sent" for c in self._changes)
+        return bool(self._rows) and not is_unsettled
+
     def _run(self) -> None:
         while True:
             with self._changed:
-                while not self._rows or time.monotonic() < self._due_s:
-                    self._changed.wait(self._due_s - time.monotonic() if self._rows else None)
+                while not (may_send := self._may_send) or time.monotonic() < self._due_s:
+                    self._changed.wait(self._due_s - time.monotonic() if may_send else None)
             if answer := self.send():
                 with self._changed:
                     self._allowed_s = time.monotonic() + answer.retry_s
@@ -164,7 +171,7 @@ class Submitter:
         straight after the server has accepted a later message.
         """
         with self._changed:
-            rows = list(self._rows.items())
+            rows = list(self._rows.items()) if self._may_send else []
         if not rows:
             return None
         is_server_well = False

@@ -45,8 +45,6 @@ DRAINING_STATUS_NS = 100_000_000  # between statuses after the DSP stage has end
 # The share of its period by which a status may be late. A batch then usually wakes the stage first,
 # which saves a wake-up, but a crash leaves that much more time uncommitted.
 STATUS_SLACK = 1 / 3
-# A message to submit is committed within this time. Less syncs the disk more often in a pass.
-SUBMISSION_COMMIT_NS = 100_000_000
 LAST_UPLINK_NS = 4 * SECOND_NS  # for which a shutdown waits for the outbox to be delivered
 
 
@@ -202,7 +200,7 @@ class DecoderLogic:
         """The longest time for which the shell may sleep before it calls `tick` again."""
         due_ns = self._reported_ns + (1 + STATUS_SLACK) * self._status_period_ns
         if self._has_submissions:
-            due_ns = min(due_ns, self._committed_ns + SUBMISSION_COMMIT_NS)
+            return 0.0
         return max(due_ns - self._clocks.monotonic_ns(), 0) * 1e-9
 
     def tick(self) -> Status | None:
@@ -218,7 +216,7 @@ class DecoderLogic:
         if now_ns - self._reported_ns >= self._status_period_ns / (2 if dispatcher.depth else 1):
             self._reported_ns, status = now_ns, self._report(now_ns)
         due = status and now_ns - self._committed_ns >= self._checkpoint_ns
-        is_urgent = now_ns - self._committed_ns >= SUBMISSION_COMMIT_NS and self._has_submissions
+        is_urgent = self._has_submissions
         if (due or is_urgent or dispatcher.spill.worth_sealing) and not checkpointer.busy:
             self._committed_ns = now_ns
             self.commit(status, lazily=True)

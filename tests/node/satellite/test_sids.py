@@ -72,7 +72,8 @@ class Station:
     def send(self, attempts=10):
         for _ in range(attempts):
             self.submitter.send()
-        return self.commit()
+            counts = self.commit()
+        return counts
 
 
 def test_a_form_has_the_fields_that_satnogs_db_reads(tmp_path, database):
@@ -111,6 +112,15 @@ def test_an_outage_a_crash_and_a_run_without_the_flag_lose_nothing(tmp_path, dat
     database.answer = accept
     counts = Station(tmp_path, database.url).send()
     assert (database.frames, counts.sent, counts.waiting) == ([b"a", b"b", b"c"], 3, 0)
+
+
+def test_a_crash_repeats_only_the_packet_that_was_being_sent(tmp_path, database):
+    (station := Station(tmp_path, database.url)).hear(b"a", b"b", b"c", b"d")
+    station.send(1)
+    for _ in range(3):
+        station.submitter.send()
+    assert Station(tmp_path, database.url).send().sent == 4
+    assert database.frames == [b"a", b"b", b"b", b"c", b"d"]
 
 
 @pytest.mark.parametrize("status", [400, 500])
