@@ -10,6 +10,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from coherer_core.errors import InputError
+from coherer_core.records.gaps import to_word
+from coherer_core.records.targets import target_key
 from coherer_dsp.satellite.downlink import (
     MAX_DOWNLINKS,
     MAX_MODES,
@@ -220,6 +222,17 @@ def _channel_weights(channels: Sequence[Downlink], weights: dict[str, float]) ->
     return {name: weight for name, weight in (shared | weights).items() if weight != 1}
 
 
+def _check_keys(downlinks: Sequence[Downlink]) -> None:
+    """Refuse two names that have the same key, since the queue would count them as one target."""
+    names: dict[int, str] = {}
+    for name in (to_word(downlink.name) for downlink in (UNKNOWN, *downlinks)):
+        if (other := names.setdefault(target_key(name), name)) != name:
+            raise InputError(
+                f"the names {other!r} and {name!r} have the same CRC-32, by which a node knows a "
+                "satellite; change one of them"
+            )
+
+
 def resolve_for_decoder(settings: Settings) -> Band:
     """Return what a decoder needs of the settings, when the DSP stage is on another machine."""
     return Band(satellites=catalogue.listed_satellites(catalogue.listed_downlinks(settings)))
@@ -230,6 +243,7 @@ def resolve(settings: Settings, coverage: Coverage) -> Resolution:
     wanted = carried(_wanted(settings), coverage.rate_hz, coverage.audio)
     choice = _choose([each.downlink for each in wanted], coverage)
     downlinks, centre_hz, covered = choice
+    _check_keys([*downlinks, *covered])
     is_listed = bool(settings.satellite or settings.downlinks)
     band = Band(
         downlinks[0].frequency_hz if len(downlinks) == 1 else centre_hz,

@@ -51,6 +51,13 @@ def test_the_found_downlinks_may_not_overwrite_the_list(tmp_path, iq):
         make_plan(settings(own={"downlinks": str(listed), "found_downlinks": str(link)}), iq)
 
 
+def test_no_two_satellites_are_counted_as_one_target(tmp_path, iq):
+    rows = "name,frequency_hz,mode\nplumless,436500000,\nbuckeroo,436600000,\n"
+    (listed := tmp_path / "ours.csv").write_text(rows)
+    with pytest.raises(InputError, match="'plumless' and 'buckeroo' have the same CRC-32"):
+        make_plan(settings(own={"downlinks": str(listed)}, centre_hz=436.5e6, rate_hz=1e6), iq)
+
+
 def test_a_mode_and_a_frequency_can_replace_a_satyaml_file(iq):
     own = {"mode": ["fsk9600-ax25"], "frequency": 437.1e6}
     plan = make_plan(settings(own=own, centre_hz=437e6, rate_hz=1e6), iq)
