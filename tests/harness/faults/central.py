@@ -35,13 +35,17 @@ class Central:
     def ask(self, path: str, command: object = None, **query: Any) -> Any:
         return self.request(path, command, **query).json()
 
-    def request(self, path: str, command: object = None, **query: Any) -> httpx.Response:
+    def request(
+        self, path: str, command: object = None, headers: Any = None, **query: Any
+    ) -> httpx.Response:
         """Repeat a request until it succeeds, since central may have a fault of its own."""
         method, answers = "GET" if command is None else "POST", []
 
         def answered() -> bool:
             with contextlib.suppress(httpx.HTTPError):
-                response = self._client.request(method, path, params=query or None, json=command)
+                response = self._client.request(
+                    method, path, params=query or None, json=command, headers=headers
+                )
                 answers.append(response.raise_for_status())
             return bool(answers)
 

@@ -50,6 +50,8 @@ node = {{metrics_port = 0, hang_s = {hang_s}}}
 central = {{url = "{url}", token = "{token}"}}
 """
 INPUT = 'input = {{path = "rtl_tcp://127.0.0.1:{}", protocol = "{}", rate_hz = {}}}\n'
+CLIPS = 'clips = {{seconds = 0.1, after_s = 0, folder = "{}", max_per_day = 1000, \
+max_bytes = 20_000_000}}\n'
 SIDE_INPUT = 'streams.{} = {{input = {{protocol = "ais"}}, link = {{listen = "{}"}}}}\n'
 
 
@@ -90,6 +92,7 @@ class Node:
             age_s=MAX_AGE_S, url=self.uplink.url, token=token,
         )  # fmt: skip
         own = INPUT.format(self.radio.port, bursts.protocol, bursts.rate_hz), bursts.settings
+        own += (CLIPS.format(folder / "clips"),)
         settings += "".join(f"streams.{MAIN}." * with_side + line for line in own if line)
         (folder / "node.toml").write_text(settings + SIDE_INPUT.format(SIDE, self.link) * with_side)
         threading.Thread(target=self.fed.follow, args=(self.port,), daemon=True).start()

@@ -39,7 +39,7 @@ class Proxy:
             def do_POST(self) -> None:
                 with contextlib.suppress(OSError, HTTPException, EOFError, ValueError):
                     body = self.rfile.read(int(self.headers["Content-Length"] or 0))
-                    status, data = answer(body, dict(self.headers))
+                    status, data = answer(self.path, body, dict(self.headers))
                     self.send_response_only(status)
                     self.send_header("Content-Length", str(len(data)))
                     self.end_headers()
@@ -69,7 +69,15 @@ class Proxy:
                 self.seen[key].refused_with, self.refuse_with = self.refuse_with, 0
         return self.seen[key].refused_with * isinstance(record, Report)
 
-    def _answer(self, body: bytes, headers: dict[str, str]) -> tuple[int, bytes]:
+    def _pass_on(self, path: str, body: bytes, headers: dict[str, str]) -> tuple[int, bytes]:
+        with contextlib.closing(HTTPConnection("127.0.0.1", self._central_port)) as central:
+            central.request("POST", path, body, headers)
+            response = central.getresponse()
+            return response.status, response.read()
+
+    def _answer(self, path: str, body: bytes, headers: dict[str, str]) -> tuple[int, bytes]:
+        if path != PATH:  # a piece of a clip
+            return self._pass_on(path, body, headers)
         upload = msgspec.json.decode(gzip.decompress(body), type=Upload[AnyRecord])
         now, watched = time.monotonic(), upload.stream == self._stream
         records = upload.records if watched else []
@@ -77,14 +85,11 @@ class Proxy:
             (self._refusal((upload.writer, n), r, now) for n, r in records), default=0
         ):
             return status, b"refused"
-        with contextlib.closing(HTTPConnection("127.0.0.1", self._central_port)) as central:
-            central.request("POST", PATH, body, headers)
-            response = central.getresponse()
-            data = response.read()
-        if watched and response.status == 200:
+        status, data = self._pass_on(path, body, headers)
+        if watched and status == 200:
             ack = msgspec.json.decode(data, type=Ack)
             for seq in (seq for seq, _ in records if seq <= ack.cursor):
                 self.seen[upload.writer, seq].stored_at = now
             if not ack.wants_decoder_history:
                 self.present, self.cursor = upload.snapshot, ack.cursor
-        return response.status, data
+        return status, data
