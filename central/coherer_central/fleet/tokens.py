@@ -91,7 +91,7 @@ def rotate(db: sa.Connection, name: str, kind: str | None, grace_s: float, now_n
 
 def reinstate(db: sa.Connection, name: str | None, kind: str | None, now_ns: int) -> int:
     """Let a name's held tokens work again, or with no name every node's. Return their count."""
-    chosen = (tokens.c.role == Role.NODE) & is_unexpired(now_ns)
+    chosen: sa.ColumnElement[bool] = (tokens.c.role == Role.NODE) & is_unexpired(now_ns)
     if name is not None:
         chosen = tokens.c.hash.in_([row.hash for row in _tokens_of(db, name, kind, now_ns)[1]])
     change = tokens.update().where(chosen, tokens.c.held).values(held=None)

@@ -187,7 +187,7 @@ class Rows:
         self._mark_for_alerts(node, record.span, True)
 
     def _delete_taken_back_gaps(self, db: sa.Connection) -> None:
-        """Delete the gap records that were taken back, and the rows of losses that are now empty."""
+        """Delete the gap records that were taken back, and the rows of losses left empty."""
         gaps = tables.gaps.c
         for row in self._taken_back_gaps:
             same = (gaps[name] == row[name] for name in ("node", "merged_s", "from_ns", "record"))

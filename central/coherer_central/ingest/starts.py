@@ -189,7 +189,7 @@ class DecoderProcesses:
         return shared
 
     def _take_back_recovery(self, row: Row) -> None:
-        """Leave out a copy's account of what its parent left open, since the original gives that."""
+        """Leave out a copy's account of what its parent left open. The original gives that."""
         if row["recovery_end"] is not None:
             self.change(row, base=row["recovered"] or row["base"], skipped=row["recovery_end"])
             self._provisional.take_back_recovery(row)
