@@ -29,7 +29,8 @@ static const char *disk, *synced;
 
 __attribute__((constructor)) static void start(void) {
     int file = open(getenv("SHIM_CONTROL"), O_RDONLY);
-    disk = getenv("SHIM_DISK"), synced = getenv("SHIM_SYNCED");
+    /* These are copied, since a stage overwrites its first environment when it sets its title. */
+    disk = strdup(getenv("SHIM_DISK")), synced = strdup(getenv("SHIM_SYNCED"));
     control = mmap(NULL, sizeof *control, PROT_READ, MAP_SHARED, file, 0);
     close(file);
 }
