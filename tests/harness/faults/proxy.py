@@ -45,6 +45,9 @@ class Proxy:
                     self.end_headers()
                     self.wfile.write(data)
 
+            def do_PUT(self) -> None:
+                self.do_POST()
+
             def handle(self) -> None:
                 with contextlib.suppress(OSError):  # The uplink was cut.
                     super().handle()
@@ -71,7 +74,7 @@ class Proxy:
 
     def _pass_on(self, path: str, body: bytes, headers: dict[str, str]) -> tuple[int, bytes]:
         with contextlib.closing(HTTPConnection("127.0.0.1", self._central_port)) as central:
-            central.request("POST", path, body, headers)
+            central.request("POST" if path == PATH else "PUT", path, body, headers)
             response = central.getresponse()
             return response.status, response.read()
 

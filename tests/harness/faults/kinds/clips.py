@@ -9,18 +9,17 @@ from tests.harness.faults.node import Node
 def _fetch_through_a_cut(node: Node, size: float) -> Phases:
     """Have a clip saved and fetched, and cut the uplink meanwhile. Central must get it whole."""
 
-    def requested() -> list[dict[str, str]]:
+    def requested() -> set[str]:
         clips = node.central.ask("/clips", node=node.central_name)["clips"]
-        return [clip for clip in clips if clip["reason"] == "request" and clip not in earlier]
+        return {clip["url"] for clip in clips if clip["reason"] == "request"}
 
-    earlier: list[dict[str, str]] = []
     node.await_central()
     earlier = requested()
     node.central.ask("/clips", {}, node=node.central_name)
     yield 1
     yield 0
-    node.until("the clip at central", requested)
-    path = requested()[0]["url"].removeprefix("/api/v1")
+    node.until("the clip at central", lambda: requested() - earlier)
+    path = min(requested() - earlier).removeprefix("/api/v1")
     node.central.request(path, headers={"Range": "bytes=0-0"})
     node.uplink.cut = True
     time.sleep(1 + size)
