@@ -47,12 +47,16 @@ def test_the_three_short_recordings_joined_give_messages_that_fit_their_aircraft
     parts = [np.fromfile(shared(f"recordings/modes_{n}_2400k.cs16"), "<i2") for n in (1, 2, 3)]
     messages = list(api.decode(np.concatenate(parts), effort="max"))
     assert len(messages) >= 22
-    altitudes = collections.defaultdict(list)
+    altitudes = collections.defaultdict(list)  # by recording, since they lie up to 12 minutes apart
     for message in messages:
         assert message.target >> 20 == 0xA  # they were recorded in the United States
         if "altitude_ft" in message.fields:
-            altitudes[message.target].append(message.fields["altitude_ft"])
+            part = int(message.captured_ns * 2.4e-3) // (len(parts[0]) // 2)
+            altitudes[part, message.target].append(message.fields["altitude_ft"])
     assert max(max(feet) - min(feet) for feet in altitudes.values()) <= 100
+    first_feet = {}
+    for (_, target), feet in altitudes.items():  # One aircraft climbs at 2,400 ft a minute.
+        assert 0 <= feet[0] - first_feet.setdefault(target, feet[0] - 100) <= 12 * 2400
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,12 @@ Live frames and frames from the spill may be decoded in turn, minutes apart in c
 value that changes in flight is kept twice, and a frame is judged by the copy nearer its own time.
 """
 
+import math
+
 import numpy as np
 
 from coherer_core.kernels import Array, Record, kernel, record, trailing_zeros
+from coherer_decoder.modes import priors
 from coherer_decoder.modes.bits import read_field
 from coherer_dsp.modes.formats import EMERGENCY_STATUS, IDENTIFICATION_REGISTER
 
@@ -31,6 +34,7 @@ SQUAWK_NS = 30 * 10**9  # For this long, a squawk is evidence against a reply wi
 NEIGHBOUR_BITS, NEIGHBOUR_COST = 3, 20.0
 # A reply that contradicts its own aircraft may be a neighbour's within this many bits, at any cost.
 CLOSE_NEIGHBOUR_BITS = 2
+SAME_CARRIER_HZ = np.float32(5e3)  # Two measurements of a weak carrier seldom differ by more.
 NONE = -1
 
 # How well a burst proves that its address is an aircraft's. Two weak proofs count as a sure one.
@@ -59,6 +63,7 @@ AIRCRAFT = np.dtype(
         ("squitter_altitude", HISTORY),  # the same, from DF17 only, which has a full CRC
         ("squawk", HISTORY),  # the 13 bits as they were sent
         ("capability", "i4"),  # as its last DF11 or DF17 had it, or NONE
+        ("kinds", "u4"),  # a mask of the kinds of message that it has added to the priors
         ("confirmed", "?"),
     ],
     align=True,
@@ -71,9 +76,13 @@ def new_cache() -> AddressCache:
     cache = record(
         count="i8",
         addresses=("i4", CAPACITY),  # apart from the rest, so that a search of them vectorises
+        carriers_hz=("f4", CAPACITY),  # each aircraft's last measured offset, or NaN
+        news="i8",  # counts the times that an aircraft became known, or sent a new kind of message
+        last_news=("i8", CAPACITY),  # that count, just after each aircraft last raised it
         aircraft=(AIRCRAFT, CAPACITY),
         bloom=("u1", BLOOM_SIZE),  # a counting Bloom filter, whose hash is the low bits
         interrogator_counts=("f4", 128),  # how often each code was received cleanly
+        priors=(priors.PRIOR, priors.KINDS),
     )
     cache.interrogator_counts[0] = FIRST_SQUITTER_COUNT
     return cache
@@ -156,7 +165,8 @@ def insert(cache: AddressCache, address: int, now_ns: int) -> int:
             if cache.aircraft[n].last_ns < cache.aircraft[entry].last_ns:
                 entry = n
         cache.bloom[cache.addresses[entry] & BLOOM_SIZE - 1] -= 1
-    cache.addresses[entry] = address
+    cache.addresses[entry], cache.carriers_hz[entry] = address, np.nan
+    cache.last_news[entry] = 0
     cache.bloom[address & BLOOM_SIZE - 1] += 1
     aircraft = cache.aircraft[entry]
     aircraft.first_ns = aircraft.last_ns = now_ns
@@ -168,7 +178,7 @@ def insert(cache: AddressCache, address: int, now_ns: int) -> int:
     clear(aircraft.altitude, now_ns)
     clear(aircraft.squitter_altitude, now_ns)
     clear(aircraft.squawk, now_ns)
-    aircraft.confirmed = False
+    aircraft.confirmed, aircraft.kinds = False, 0
     return int(entry)
 
 
@@ -285,6 +295,22 @@ def store_message(aircraft: Record, bits: Array, now_ns: int) -> None:
 
 
 @kernel
+def note_news(cache: AddressCache, entry: int) -> None:
+    cache.news += 1
+    cache.last_news[entry] = cache.news
+
+
+@kernel
+def has_news(cache: AddressCache, since: int, address: int, carrier_hz: float) -> bool:
+    """Return whether an aircraft with this address or this carrier has raised `news` `since`."""
+    wanted, heard_hz, found = np.int32(address), np.float32(carrier_hz), False
+    for n in range(cache.count if cache.news > since else 0):
+        same_carrier = abs(cache.carriers_hz[n] - heard_hz) < SAME_CARRIER_HZ
+        found |= (cache.last_news[n] > since) & ((cache.addresses[n] == wanted) | same_carrier)
+    return found
+
+
+@kernel
 def note_address(cache: AddressCache, address: int, proof: int, now_ns: int) -> int:
     """Note that a burst gave WEAK_PROOF or SURE_PROOF of an address. Return the address's entry."""
     entry = entry_of(cache, address)
@@ -296,6 +322,8 @@ def note_address(cache: AddressCache, address: int, proof: int, now_ns: int) -> 
             return entry  # A burst from the spill must not undo a confirmation made since.
         again = SAME_BURST_NS < abs(now_ns - aircraft.last_ns) < CONFIRM_NS
         aircraft.confirmed = proof == SURE_PROOF or again
+        if aircraft.confirmed:
+            note_news(cache, entry)
     aircraft.first_ns = min(aircraft.first_ns, now_ns)
     aircraft.last_ns = max(aircraft.last_ns, now_ns)
     return entry
@@ -309,4 +337,29 @@ def add(cache: AddressCache, address: int, bits: Array, proof: int, now_ns: int)
     else:
         entry = note_address(cache, address, proof, now_ns)
     if entry != NONE:
-        store_message(cache.aircraft[entry], bits, now_ns)
+        aircraft, kind = cache.aircraft[entry], priors.kind_of(bits)
+        store_message(aircraft, bits, now_ns)
+        # Each aircraft counts once, so that a few strong aircraft do not decide the priors.
+        if kind != 11 and not aircraft.kinds >> kind & 1:
+            aircraft.kinds |= 1 << kind
+            priors.learn(cache.priors[kind], bits)
+            note_news(cache, entry)
+
+
+@kernel
+def note_carrier(cache: AddressCache, address: int, carrier_hz: float) -> None:
+    entry = entry_of(cache, address)
+    if entry != NONE:
+        cache.carriers_hz[entry] = carrier_hz
+
+
+@kernel
+def carrier_evidence(cache: AddressCache, entry: int, carrier_hz: float) -> float:
+    """Return the nats by which a burst's carrier singles out an aircraft, or 0 if it is another."""
+    carriers_hz, heard_hz, alike, measured = cache.carriers_hz, np.float32(carrier_hz), 0, 0
+    if not abs(carriers_hz[entry] - heard_hz) < SAME_CARRIER_HZ:
+        return 0.0
+    for n in range(cache.count):
+        alike += abs(carriers_hz[n] - heard_hz) < SAME_CARRIER_HZ
+        measured += not math.isnan(carriers_hz[n])
+    return math.log(measured / alike)

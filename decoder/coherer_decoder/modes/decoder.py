@@ -16,8 +16,9 @@ from coherer_decoder.modes.address_cache import new_cache
 from coherer_decoder.modes.bits import read_field
 from coherer_decoder.modes.correction import new_search
 from coherer_decoder.modes.demodulation import new_workspace
+from coherer_decoder.modes.hypotheses import Effort
 from coherer_decoder.modes.prediction import new_prediction
-from coherer_decoder.modes.receiver import RESULT, Effort
+from coherer_decoder.modes.results import RESULT, is_exact
 from coherer_decoder.parallel import parallel_for
 from coherer_dsp.modes.formats import LONG_BITS, LONG_BYTES, MODE_AC_BITS
 from coherer_dsp.modes.matched_filter import pulse_shape
@@ -38,16 +39,16 @@ ECHO_S = 56e-6  # One aircraft's messages cannot start this close together, as e
 
 EFFORTS = {
     "fast": Effort(
-        max_candidates=100, iterations=1, both_lengths_below=0.0, cancellations=0,
-        prediction=False, early_exit_snr_db=receiver.HARD_DECISION_SNR_DB,
+        max_candidates=500, iterations=3, timed_chips=0.08, early_cost=0.1,
+        both_lengths_below=0.0, cancellations=0, retries=1, extra_nats=0.0,
     ),
     "balanced": Effort(
-        max_candidates=2000, iterations=1, both_lengths_below=4.0, cancellations=1,
-        prediction=False, early_exit_snr_db=receiver.HARD_DECISION_SNR_DB,
+        max_candidates=2000, iterations=3, timed_chips=0.04, early_cost=0.05,
+        both_lengths_below=2.0, cancellations=2, retries=1, extra_nats=0.0,
     ),
     "max": Effort(
-        max_candidates=20_000, iterations=2, both_lengths_below=8.0, cancellations=2,
-        prediction=True, early_exit_snr_db=-math.inf,
+        max_candidates=20_000, iterations=4, timed_chips=0.02, early_cost=1.0,
+        both_lengths_below=8.0, cancellations=3, retries=2, extra_nats=1.5,
     ),
 }  # fmt: skip
 
@@ -70,7 +71,7 @@ def build_messages(frames: Array, results: Array, ticks_per_sample: float, messa
     count = uncovered = 0
     for n in range(len(frames)):
         frame, result = frames[n], results[n]
-        if not receiver.is_exact(result):
+        if not is_exact(result):
             continue
         message, count, least_effort = messages[count], count + 1, frame.flags >> LEAST_EFFORT_SHIFT
         uncovered += result.least_effort > least_effort == 0
@@ -100,7 +101,9 @@ class Decoder:
     ) -> None:  # fmt: skip
         self._signal, self.effort, self._executor = signal, effort, executor
         self._mode_ac = bool(settings and settings.mode_ac)
-        self._shared = boxed(shape=pulse_shape(signal.rate_hz), cache=new_cache())
+        self._shared = boxed(
+            shape=pulse_shape(signal.rate_hz), cache=new_cache(), log_known=np.float64(0)
+        )
         self._workspaces = [
             boxed(
                 search=new_search(),
@@ -129,22 +132,13 @@ class Decoder:
         frames, shared, pending = batch.frames, self._shared, np.empty(len(batch), np.int64)
         effort, local = EFFORTS[self.effort], self._workspaces[0]
         receiver.hard_decision_check(frames, batch.soft, shared, local, results)
-        count = receiver.list_undecoded(frames, results, pending)
-        for _ in range(2):  # The second pass retries replies whose address the first pass cached.
-            self._decode_from_samples(pending[:count], results[:0], batch, results)
-            count = receiver.cache_messages(frames, shared, results, pending)
+        interferers = np.zeros(len(batch), RESULT)
+        count = receiver.plan_round(frames, effort, shared, results, interferers, pending)
+        while True:  # The first round runs even if it is empty, so that a warm-up loads its kernel.
+            self._decode_from_samples(pending[:count], interferers, batch, results)
+            count = receiver.plan_round(frames, effort, shared, results, interferers, pending)
             if not count:
                 break
-        subtracted = 0
-        for _ in range(effort.cancellations):
-            decoded = int(np.count_nonzero(results["length"]))
-            if decoded == subtracted:
-                break  # With no new messages to subtract, another round would find nothing.
-            subtracted = decoded
-            count = receiver.list_undecoded(frames, results, pending)
-            earlier = results.view(np.uint8).copy().view(RESULT)  # No thread changes this copy.
-            self._decode_from_samples(pending[:count], earlier, batch, results)
-            receiver.cache_messages(frames, shared, results, pending)
         receiver.correct_isolated(frames, batch.soft, effort.max_candidates, shared, local, results)
         receiver.drop_echoes(frames, results, ECHO_S * self._signal.rate_hz)
 

@@ -1,8 +1,11 @@
 """Demodulate one burst from its samples, coherently or by magnitude.
 
 The estimates improve each other in turn. The soft bits say where the pulses are, the pulses give
-the carrier and the timing, and those give better soft bits.
+the carrier and the timing, and those give better soft bits. The matched filter takes the most CPU,
+so it is applied again only if the timing or the carrier has moved far.
 """
+
+import math
 
 import numpy as np
 
@@ -18,11 +21,14 @@ from coherer_dsp.modes.matched_filter import (
     match_chips,
     new_chip_gains,
 )
-from coherer_dsp.modes.waveform import LONG_CHIPS, PREAMBLE_CHIPS, PREAMBLE_PULSES
+from coherer_dsp.modes.waveform import CHIP_S, LONG_CHIPS, PREAMBLE_CHIPS, PREAMBLE_PULSES
 
-TIMING_STEP_CHIPS = 0.25  # This is also the furthest that one step moves a burst.
+RAD_PER_HZ = 2 * math.pi * CHIP_S  # the turn of a carrier's phase in a chip
+UNTUNED_HZ = 150e3  # Up to this offset the filter need not be tuned, since it loses under 0.2 dB.
+MAX_SHIFT_CHIPS = 0.25  # the furthest that one iteration moves a burst
+CHIPS_PER_LEAKAGE = 1.5  # A burst this late would leak a whole pulse more into the next chip.
 ROUGH_NATS = 6.0  # the first LLR given to a bit whose chips differ by a whole pulse
-MIN_R_SQUARED = 0.1  # If the pulses explain less of the levels, no more CPU is spent on the burst.
+MIN_R_SQUARED = 0.2  # If the pulses explain less of the levels, no more CPU is spent on the burst.
 MARGIN_CHIPS = 4  # on each side of a burst: room for the filter, and for the timing to move
 MAX_SAMPLES = 2560  # enough for a long burst and its margins at 20 Msps
 
@@ -38,6 +44,9 @@ def new_workspace() -> Workspace:
         cancellation=cancellation.new_workspace(MAX_SAMPLES).dtype,
         i=by_sample,  # as received, less any bursts that have been subtracted
         q=by_sample,
+        filtered_at="f8",  # the start that `chip_i` and `chip_q` are for, or NaN
+        filtered_chips="i8",
+        filtered_rad="f8",  # the carrier that was removed before that filter, in radians a chip
         derotated_i=by_sample,  # with the carrier's offset removed
         derotated_q=by_sample,
         oscillator_i=by_sample,
@@ -46,6 +55,8 @@ def new_workspace() -> Workspace:
         chip_q=by_chip,
         pulse_i=by_chip,  # that output, weighted by the probability of a pulse
         pulse_q=by_chip,
+        turned_i=by_chip,  # either of those, with the carrier's offset removed
+        turned_q=by_chip,
         phase_i=by_chip,  # unit phasors that follow the carrier's phase
         phase_q=by_chip,
         level=by_chip,  # the part in phase with the carrier, or else the magnitude
@@ -76,50 +87,83 @@ def load_span(
     unpack_samples(
         raw, sample_format, np.int64(frame.span_at) + first - shift, i[first:end], q[first:end]
     )
+    work.filtered_at = math.nan
     return float(lead + np.float64(frame.fraction))
 
 
 @kernel
-def remove_carrier(
-    start: float, amplitude: float, chips: int, shape: PulseShape, work: Workspace
+def filter_chips(
+    start: float, chips: int, carrier_rad: float, shape: PulseShape, work: Workspace
 ) -> None:
-    """Estimate the carrier's offset from the expected pulses, and derotate the samples by it."""
-    real, imag = work.chip_i[:chips], work.chip_q[:chips]
-    x, y = work.pulse_i[:chips], work.pulse_q[:chips]
-    match_chips(work.i, work.q, start, shape, real, imag)
-    carrier.pulse_phasors(real, imag, work.pulses, amplitude, x, y)
-    step_rad = carrier.frequency(x, y) / shape.chip_samples
-    count = min(int(start + (chips + MARGIN_CHIPS) * shape.chip_samples), work.sample_count)
-    by_i, by_q = work.oscillator_i[:count], work.oscillator_q[:count]
-    carrier.oscillator(step_rad, by_i, by_q)
-    carrier.derotate(
-        work.i[:count], work.q[:], by_i, by_q, work.derotated_i[:], work.derotated_q[:]
-    )
+    """Apply the matched filter, tuned to `carrier_rad` a chip, unless that is already done."""
+    if (
+        start == work.filtered_at
+        and carrier_rad == work.filtered_rad
+        and chips <= work.filtered_chips
+    ):
+        return
+    i, q = work.i[:], work.q[:]
+    if carrier_rad:
+        count = min(int(start + (chips + MARGIN_CHIPS) * shape.chip_samples), work.sample_count)
+        by_i, by_q = work.oscillator_i[:count], work.oscillator_q[:count]
+        carrier.oscillator(carrier_rad / shape.chip_samples, by_i, by_q)
+        i, q = work.derotated_i[:], work.derotated_q[:]
+        carrier.derotate(work.i[:count], work.q[:], by_i, by_q, i, q)
+    match_chips(i, q, start, shape, work.chip_i[:chips], work.chip_q[:chips])
+    if start != work.filtered_at or chips > work.filtered_chips:
+        chip_gains(start, shape, chips, work.gains)
+    work.filtered_at, work.filtered_rad, work.filtered_chips = start, carrier_rad, chips
 
 
 @kernel
-def measure_levels(
-    start: float, amplitude: float, chips: int, coherent: bool, shape: PulseShape, work: Workspace
-) -> tuple[float, float, float]:
-    """Measure each chip's level at one timing, and fit the expected pulses to the levels.
+def filter_tuning(carrier_rad: float) -> float:
+    """Return the offset that the filter must be tuned to, for a carrier in radians a chip."""
+    return carrier_rad if abs(carrier_rad) > UNTUNED_HZ * RAD_PER_HZ else 0.0
 
-    Return the fit's floor, amplitude and R².
-    """
-    real, imag, level = work.chip_i[:chips], work.chip_q[:chips], work.level[:chips]
-    i, q = (work.derotated_i, work.derotated_q) if coherent else (work.i, work.q)
-    match_chips(i, q, start, shape, real, imag)
-    if coherent:
-        x, y = work.pulse_i[:chips], work.pulse_q[:chips]
-        phase_i, phase_q = work.phase_i[:], work.phase_q[:]
-        carrier.pulse_phasors(real, imag, work.pulses, amplitude, x, y)
-        carrier.track_phase(x, y, work.segment_sums, phase_i, phase_q)
-        carrier.derotate(real, imag, phase_i, phase_q, level, work.quadrature[:])
-    else:
-        for k in range(chips):
-            level[k] = np.sqrt(real[k] * real[k] + imag[k] * imag[k])
-    chip_gains(start, shape, chips, work.gains)
-    expected_levels(work.pulses, work.gains, work.model[:chips])
-    return fit_levels(level, work.model, work.weight)
+
+@kernel
+def measure_magnitudes(chips: int, work: Workspace) -> None:
+    """Take each filtered chip's magnitude as its level."""
+    real, imag, level = work.chip_i, work.chip_q, work.level
+    for k in range(chips):
+        level[k] = np.sqrt(real[k] * real[k] + imag[k] * imag[k])
+
+
+@kernel
+def measure_in_phase(amplitude: float, chips: int, carrier_rad: float, work: Workspace) -> None:
+    """Track the carrier's phase, and take the part of each chip in that phase as its level."""
+    real, imag = work.chip_i[:chips], work.chip_q[:chips]
+    if carrier_rad != work.filtered_rad:
+        by_i, by_q = work.oscillator_i[:chips], work.oscillator_q[:chips]
+        carrier.oscillator(carrier_rad - work.filtered_rad, by_i, by_q)
+        carrier.derotate(real, imag, by_i, by_q, work.turned_i[:], work.turned_q[:])
+        real, imag = work.turned_i[:chips], work.turned_q[:chips]
+    x, y = work.pulse_i[:chips], work.pulse_q[:chips]
+    phase_i, phase_q = work.phase_i[:], work.phase_q[:]
+    carrier.pulse_phasors(real, imag, work.pulses, amplitude, x, y)
+    carrier.track_phase(x, y, work.segment_sums, phase_i, phase_q)
+    carrier.derotate(real, imag, phase_i, phase_q, work.level[:chips], work.quadrature[:])
+
+
+@kernel
+def find_carrier(amplitude: float, chips: int, work: Workspace) -> float:
+    """Return the carrier's offset in radians a chip, from the expected pulses."""
+    x, y = work.pulse_i[:chips], work.pulse_q[:chips]
+    carrier.pulse_phasors(work.chip_i[:chips], work.chip_q[:chips], work.pulses, amplitude, x, y)
+    return work.filtered_rad + carrier.frequency(x, y)
+
+
+@kernel
+def coherence(amplitude: float, chips: int, work: Workspace) -> float:
+    """Return the mean cosine of the pulses' phase about the carrier's, after `measure_in_phase`."""
+    level, quadrature, pulses = work.level, work.quadrature, work.pulses
+    limit = np.float32(carrier.MAX_PULSE_POWER * amplitude * amplitude)
+    in_phase = total = np.float32(1e-30)
+    for k in range(chips):
+        power = level[k] * level[k] + quadrature[k] * quadrature[k]
+        weight = pulses[k] * limit / (power if power > limit else limit)
+        in_phase, total = in_phase + weight * level[k], total + weight * np.sqrt(power)
+    return float(in_phase / total)
 
 
 @kernel
@@ -146,14 +190,10 @@ def update_soft_bits(
 
 
 @kernel
-def rough_soft_bits(start: float, shape: PulseShape, work: Workspace, llr: Array) -> float:
-    """Fill `llr` with rough soft bits from magnitudes alone. Return the preamble's amplitude."""
-    chips = PREAMBLE_CHIPS + 2 * len(llr)
-    real, imag, level = work.chip_i[:chips], work.chip_q[:chips], work.level
-    match_chips(work.i, work.q, start, shape, real, imag)
-    for k in range(chips):
-        level[k] = np.sqrt(real[k] * real[k] + imag[k] * imag[k])
-    amplitude = 1e-20
+def rough_soft_bits(shape: PulseShape, work: Workspace, llr: Array) -> float:
+    """Fill `llr` with rough soft bits from the filtered chips. Return the preamble's amplitude."""
+    measure_magnitudes(PREAMBLE_CHIPS + 2 * len(llr), work)
+    level, amplitude = work.level, 1e-20
     for k in PREAMBLE_PULSES:
         amplitude += level[k] / len(PREAMBLE_PULSES)
     data, scale = level[PREAMBLE_CHIPS:], np.float32(ROUGH_NATS / amplitude)
@@ -170,14 +210,11 @@ def set_first_estimate(amplitude: float, work: Workspace, llr: Array) -> None:
 
 
 @kernel
-def demodulate(
-    start: float, amplitude: float, coherent: bool, shape: PulseShape, work: Workspace, llr: Array
-) -> float:
-    """Improve the soft bits at this timing. Return the amplitude, or 0 if there is no burst."""
+def demodulate(coherent: bool, work: Workspace, llr: Array) -> float:
+    """Improve the soft bits from the levels. Return the amplitude, or 0 if there is no burst."""
     chips = PREAMBLE_CHIPS + 2 * len(llr)
-    if coherent:
-        remove_carrier(start, amplitude, chips, shape, work)
-    floor, amplitude, r_squared = measure_levels(start, amplitude, chips, coherent, shape, work)
+    expected_levels(work.pulses, work.gains, work.model[:chips])
+    floor, amplitude, r_squared = fit_levels(work.level[:chips], work.model, work.weight)
     if not (amplitude > 0 and r_squared > MIN_R_SQUARED):
         return 0.0
     update_soft_bits(floor, amplitude, coherent, work, llr)
@@ -185,30 +222,20 @@ def demodulate(
 
 
 @kernel
-def refine_timing(
-    start: float, amplitude: float, coherent: bool, shape: PulseShape, work: Workspace, llr: Array
-) -> tuple[float, float]:
-    """Improve the timing and then the soft bits, after `demodulate`.
+def timing_error(amplitude: float, chips: int, work: Workspace) -> float:
+    """Return how many chips later than the filter's start the burst begins.
 
-    Return the new start and the amplitude, which is 0 if there is no burst.
+    This is Mueller and Müller's detector: a late pulse leaks more into the next chip than into the
+    chip before.
     """
-    # 1. Interpolate a parabola through the fit's R² at three timings.
-    chips, step = PREAMBLE_CHIPS + 2 * len(llr), TIMING_STEP_CHIPS * shape.chip_samples
-    expected_levels(work.pulses, work.gains, work.model[:chips])
-    _, _, centre = fit_levels(work.level[:chips], work.model, work.weight)
-    _, _, early = measure_levels(start - step, amplitude, chips, coherent, shape, work)
-    _, _, late = measure_levels(start + step, amplitude, chips, coherent, shape, work)
-    shift = (late - early) / max(2 * (2 * centre - early - late), 1e-6)
-    start += step * (shift if abs(shift) < 1 else 1.0 if late > early else -1.0)
-
-    # 2. Fit the levels and update the soft bits, twice.
-    floor, amplitude, _ = measure_levels(start, amplitude, chips, coherent, shape, work)
-    if not amplitude > 0:
-        return start, 0.0
-    update_soft_bits(floor, amplitude, coherent, work, llr)
-    expected_levels(work.pulses, work.gains, work.model[:chips])
-    floor, amplitude, _ = fit_levels(work.level[:chips], work.model, work.weight)
-    if not amplitude > 0:
-        return start, 0.0
-    update_soft_bits(floor, amplitude, coherent, work, llr)
-    return start, amplitude
+    level, pulses, weight = work.level, work.pulses, work.weight
+    first, own = work.gains.next, work.gains.own
+    along = total = np.float32(1e-30)
+    height = np.float32(amplitude)
+    for k in range(chips - 2):
+        side = pulses[k] - pulses[k + 2]
+        model = first[k] * pulses[k] + first[k + 1] * pulses[k + 2]
+        along += weight[k + 1] * side * (level[k + 1] - height * model)
+        total += weight[k + 1] * side * side * own[k + 1]
+    shift = CHIPS_PER_LEAKAGE * float(along) / (float(total) * amplitude)
+    return min(max(shift, -MAX_SHIFT_CHIPS), MAX_SHIFT_CHIPS)

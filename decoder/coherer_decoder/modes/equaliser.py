@@ -1,11 +1,11 @@
-"""A max-log-MAP equaliser: soft bits from chip levels, with intersymbol interference (ISI).
+"""A MAP equaliser: soft bits from chip levels, with intersymbol interference (ISI).
 
 With amplitude A, noise variance v and bits a = ±1, the log-likelihood of a message is
 
     sum(metric[b] * a[b]) + sum(coupling[b] * a[b] * a[b + 1])
 
 where a bit's metric is A / 2v times the difference of its two chips, and the coupling comes from
-the overlap of adjacent pulses. The forward-backward algorithm solves that chain exactly.
+the overlap of adjacent pulses. The forward-backward algorithm solves that chain.
 """
 
 import numpy as np
@@ -14,6 +14,7 @@ from coherer_core.kernels import Array, Number, Record, kernel, record
 from coherer_dsp.modes.waveform import LONG_CHIPS, PREAMBLE_CHIPS
 
 ZERO, UNIT = np.float32(0), np.float32(1)
+SILENCE = np.float32(1e3)  # the belief in a bit that is certain, which exceeds any coupling
 MAX_CHIPS = LONG_CHIPS + 16  # a long burst, and room for the window's padding
 # The noise's variance is a winsorised mean: errors are capped at NOISE_CAP times the last estimate,
 # so that interference counts for little. The cap lowers the mean, and CAPPED_SHARE makes up for it.
@@ -24,7 +25,9 @@ HALF_WINDOW = 6
 # One chip adds no more error to a window than these multiples of A² and of the noise's variance.
 WINDOW_CAP_SIGNAL, WINDOW_CAP_NOISE = 4, 6
 WINDOW_DISCOUNT = 0.75  # A window's mean is scaled by this, so noise alone seldom lowers a weight.
-OWN_ERROR_SHARE = np.float32(0.12)  # of a chip's variance. It discounts a lone interfering pulse.
+# A chip's variance has these shares of the window's error, of its own and of each neighbour's. The
+# last two discount a lone interfering pulse.
+WINDOW_SHARE, OWN_SHARE, BESIDE_SHARE = np.float32(0.84), np.float32(0.08), np.float32(0.06)
 MODEL_ERROR = 0.004  # the variance over A² that remains even in a strong burst
 
 Workspace = Record
@@ -37,7 +40,8 @@ def new_workspace() -> Workspace:
         evidence=values,  # by chip: half of the LLR of a pulse
         metric=values,  # The rest are by bit.
         coupling=values,
-        forward_metric=values,
+        before=values,  # the belief in the bit before, from the bits up to that one
+        after=values,
     )
 
 
@@ -99,25 +103,43 @@ def weight_chips(squared_error: Array, amplitude: float, work: Workspace, weight
             nearby += padded[k + other]
         nearby *= np.float32(WINDOW_DISCOUNT / (2 * HALF_WINDOW + 1))
         around = nearby if nearby > noise_variance else noise_variance
-        weight[k] = UNIT / ((UNIT - OWN_ERROR_SHARE) * around + OWN_ERROR_SHARE * squared_error[k])
+        beside = padded[k + HALF_WINDOW - 1] + padded[k + HALF_WINDOW + 1]
+        weight[k] = UNIT / (
+            WINDOW_SHARE * around + OWN_SHARE * squared_error[k] + BESIDE_SHARE * beside
+        )
 
 
 @kernel
-def forward_backward(metric: Array, coupling: Array, forward_metric: Array, llr: Array) -> None:
-    """Fill `llr` with the chain's max-log marginals. `coupling[b]` joins bit b - 1 to bit b."""
-    count = len(llr)
-    forward, backward = coupling[0], -coupling[count]  # Silence lies on both sides of the data.
-    for b in range(count):
-        back = np.uint64(count - 1 - b)
-        forward_metric[b], llr[back] = forward, backward
-        limit, back_limit = coupling[b + 1], coupling[back]
-        forward, backward = forward + metric[b], backward + metric[back]
+def pass_on(belief: Number, coupling: Number) -> Number:
+    """Return the part of a bit's belief that reaches the next bit, which the coupling limits.
+
+    This is atanh(tanh(belief) * tanh(coupling)), with ln(2 cosh(x)) taken as sqrt(x² + 1/2).
+    """
+    more, less, half = np.float32(belief + coupling), np.float32(belief - coupling), np.float32(0.5)
+    return half * (np.sqrt(more * more + half) - np.sqrt(less * less + half))
+
+
+@kernel
+def forward_backward(metric: Array, coupling: Array, work: Workspace, llr: Array) -> None:
+    """Fill `llr` with the chain's marginals. `coupling[b]` joins bit b - 1 to bit b.
+
+    The recursions are max-log, which is quick. Only the last step to each bit is smooth.
+    """
+    count, before, after = len(llr), work.before, work.after
+    before[0], after[count - 1] = SILENCE, -SILENCE  # Silence lies on both sides of the data.
+    forward, backward = coupling[0], -coupling[count]
+    for b in range(count - 1):
+        back = np.uint64(count - 2 - b)
+        limit, back_limit = coupling[b + 1], coupling[back + np.uint64(1)]
+        forward, backward = forward + metric[b], backward + metric[back + np.uint64(1)]
+        before[b + 1], after[back] = forward, backward
         forward = forward if forward < limit else limit
         forward = forward if forward > -limit else -limit
         backward = backward if backward < back_limit else back_limit
         backward = backward if backward > -back_limit else -back_limit
     for b in range(count):
-        llr[b] = np.float32(2) * (metric[b] + forward_metric[b] + llr[b])
+        beside = pass_on(before[b], coupling[b]) + pass_on(after[b], coupling[b + 1])
+        llr[b] = np.float32(2) * (metric[b] + beside)
 
 
 @kernel
@@ -145,4 +167,4 @@ def soft_bits(
         a, c = weights[2 * b + 1], weights[2 * b + 2]
         coupling[b] = half * half * abs(overlap) * (a if a < c else c)
     coupling[len(llr)] = coupling[len(llr) - 1]
-    forward_backward(metric, coupling, work.forward_metric, llr)
+    forward_backward(metric, coupling, work, llr)

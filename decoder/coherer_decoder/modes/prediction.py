@@ -22,7 +22,7 @@ from coherer_decoder.modes.address_cache import (
     is_known,
     recall,
 )
-from coherer_decoder.modes.bits import read_field, write_field
+from coherer_decoder.modes.bits import read_field, weigh_differences, write_field
 from coherer_decoder.modes.correction import (
     INFINITE_COST,
     KNOWN_ADDRESS,
@@ -38,25 +38,29 @@ from coherer_decoder.modes.correction import (
 from coherer_dsp.modes.crc import CRC24_BIT_SYNDROMES, crc24_syndrome
 from coherer_dsp.modes.formats import LONG_BITS, PARITY_BITS, SHORT_BITS
 
+REPLY_FORMATS = (0, 4, 5)  # by kind
 MAX_AGE_NS = 30 * 10**9  # An older message is too likely to be out of date to propose anything.
 # Budgets, in nats, as in correction.py.
 REPLY_HEAD = 9.0  # for the 19 bits before the altitude or squawk, which most aircraft share
 REPLY_REST = 17.0  # for the other 37 bits, less ln(known aircraft)
-SQUITTER_PROPOSED = 0.4  # for each proposed bit. Unrelated bits cost at least ln 2.
+SQUITTER_PROPOSED = 0.45  # for each proposed bit. Unrelated bits cost at least ln 2.
 SQUITTER_REST = 8.0  # for the parity and the bits that are not proposed
+MAX_RIVALS = 2048  # A field that leaves this many in doubt is too noisy to confirm.
+RELIABLE_NATS = 4.0  # A reply that contradicts four bits this sure is not considered.
 CERTAIN = np.float32(100)  # the LLR of a proposed bit, which no search can afford to flip
 
 
-def _mask(*spans: tuple[int, int]) -> int:
-    """Return a mask over a squitter's data field, from the first bit and width of each span."""
-    return sum(((1 << width) - 1) << 56 - first - width for first, width in spans)
+def _bits(*spans: tuple[int, int]) -> list[int]:
+    """Return a squitter's bits in the spans, each a first bit of its data field and a width."""
+    return [32 + first + b for first, width in spans for b in range(width)]
 
 
-# The bits that keep changing, and so are not proposed, in each kind of squitter. They are the low
-# bits of the altitude and the position, or of the speeds, the vertical rate and the GNSS height.
-CHANGING = np.zeros(SQUITTER_KINDS, np.int64)
-CHANGING[[EVEN_POSITION, ODD_POSITION]] = _mask((18, 2), (29, 10), (46, 10))
-CHANGING[VELOCITY] = _mask((22, 2), (33, 2), (43, 3), (54, 2))
+# The bits that are not proposed in each kind of squitter. They are the parity, and the low bits of
+# the altitude and the position, or of the speeds, the vertical rate and the GNSS height.
+FREE = np.zeros((SQUITTER_KINDS, LONG_BITS), np.uint8)
+FREE[:, -PARITY_BITS:] = 1
+FREE[[[EVEN_POSITION], [ODD_POSITION]], _bits((18, 2), (29, 10), (46, 10))] = 1
+FREE[VELOCITY, _bits((22, 2), (33, 2), (43, 3), (54, 2))] = 1
 # The boundaries of the fields whose other values are tried as rivals.
 REPLY_FIELDS = np.array([5, 13, 19, 32])
 SQUITTER_FIELDS = np.array([32, 40, 52, 64, 76, 88])
@@ -69,42 +73,40 @@ def new_prediction() -> Prediction:
     return record(
         search=new_search().dtype,  # over the bits that are not proposed
         llr=("f4", LONG_BITS),
-        flip_costs=("f4", LONG_BITS),
-        parity_costs=("f4", (3, 256)),  # by byte of the parity and by mask of its flipped bits
+        flip_costs=("f4", LONG_BITS),  # of each bit of the proposed word
+        # By rival: the parity bits that it flips, and the cost of the flips in its field.
+        rival_parities=("i4", MAX_RIVALS + 1),
+        rival_costs=("f4", MAX_RIVALS + 1),
     )
-
-
-@kernel
-def tabulate_flip_costs(word: Array, llr: Array, prediction: Prediction) -> None:
-    """Tabulate the cost of flipping each bit of `word`, and each set of its parity bits."""
-    costs, tables = prediction.flip_costs, prediction.parity_costs
-    for b in range(len(word)):
-        costs[b] = llr[b] if word[b] else -llr[b]
-    for byte in range(3):
-        for flips in range(1, 256):
-            lowest = costs[len(word) - 1 - 8 * byte - trailing_zeros(flips)]
-            tables[byte, flips] = tables[byte, flips & flips - 1] + lowest
-
-
-@kernel
-def parity_cost(flips: int, prediction: Prediction) -> float:
-    tables = prediction.parity_costs
-    return tables[0, flips & 255] + tables[1, flips >> 8 & 255] + tables[2, flips >> 16 & 255]
 
 
 @kernel
 def beats_rivals(word: Array, fields: Array, llr: Array, prediction: Prediction) -> bool:
     """Return whether the soft bits favour `word` over each valid word that differs in one field."""
-    tabulate_flip_costs(word, llr, prediction)
-    syndromes = CRC24_BIT_SYNDROMES[LONG_BITS - len(word) :]
+    flip_costs, parity_costs = prediction.flip_costs, prediction.search.costs
+    parities, costs = prediction.rival_parities, prediction.rival_costs
+    for b in range(len(word)):
+        flip_costs[b] = llr[b] if word[b] else -llr[b]
+    syndromes, parity_at = CRC24_BIT_SYNDROMES[LONG_BITS - len(word) :], len(word) - PARITY_BITS
+    limit = MIN_LEAD  # A field that costs this much loses, even if its parity fits perfectly.
+    for b in range(parity_at, len(word)):
+        limit -= min(flip_costs[b], 0)
     for n in range(len(fields) - 1):
-        parity, cost = 0, 0.0
-        for step in range(1, 1 << fields[n + 1] - fields[n]):  # A Gray code flips one bit a step.
-            place = trailing_zeros(step)
-            bit, is_flipped = fields[n] + place, (step ^ step >> 1) >> place & 1
-            parity ^= syndromes[bit]
-            cost += prediction.flip_costs[bit] * (2 * is_flipped - 1)
-            if cost + parity_cost(parity, prediction) < MIN_LEAD:
+        # Begin with the field's hard decisions, and add each bit's flip to the rivals so far.
+        parities[0], costs[0], count = 0, 0, 1
+        for b in range(fields[n], fields[n + 1]):
+            if flip_costs[b] < 0:
+                parities[0], costs[0] = parities[0] ^ syndromes[b], costs[0] + flip_costs[b]
+        for b in range(fields[n], fields[n + 1]):
+            for rival in range(count):
+                parities[count] = parities[rival] ^ syndromes[b]
+                costs[count] = costs[rival] + abs(flip_costs[b])
+                count += costs[count] < limit
+                if count == MAX_RIVALS:
+                    return False
+        weigh_differences(parities[:count], 0, flip_costs[parity_at:], parity_costs)
+        for rival in range(count):
+            if parities[rival] and costs[rival] + parity_costs[rival] < MIN_LEAD:
                 return False
     return True
 
@@ -117,14 +119,22 @@ def predict_reply(
     """Return whether the soft bits repeat a known aircraft's last DF0, DF4 or DF5."""
     word, received = search.bits[:SHORT_BITS], read_field(search.hard, 0, SHORT_BITS)
     best, best_cost, second_cost = 0, INFINITE_COST, INFINITE_COST
-    budget = REPLY_HEAD + REPLY_REST - log_known
-    for entry in range(cache.count):
-        aircraft = cache.aircraft[entry]
-        for kind in range(REPLY_KINDS):
+    rest_budget = REPLY_REST + search.extra_nats - log_known
+    budget = REPLY_HEAD + rest_budget
+    reliable = 0
+    for b in range(SHORT_BITS):
+        reliable |= (search.abs_llr[b] > RELIABLE_NATS) << SHORT_BITS - 1 - b
+    for kind in range(REPLY_KINDS):
+        write_field(word, 0, 5, REPLY_FORMATS[kind])
+        for entry in range(cache.count if cost_of(word, search, 0, 5) < REPLY_HEAD else 0):
+            aircraft = cache.aircraft[entry]
             last, age_ns = recall(aircraft.replies[kind], now_ns)
-            if age_ns > MAX_AGE_NS:
-                continue
             errors, cost = last ^ received, 0.0
+            sure_errors = errors & reliable
+            for _ in range(3):
+                sure_errors &= sure_errors - 1
+            if sure_errors or age_ns > MAX_AGE_NS:
+                continue
             while errors and cost < budget:
                 cost += search.abs_llr[SHORT_BITS - 1 - trailing_zeros(errors)]
                 errors &= errors - 1
@@ -137,13 +147,14 @@ def predict_reply(
     write_field(word, 0, SHORT_BITS, best)
     if (
         cost_of(word, search, 0, 19) > REPLY_HEAD
-        or cost_of(word, search, 19, SHORT_BITS) > REPLY_REST - log_known
+        or cost_of(word, search, 19, SHORT_BITS) > rest_budget
         or not beats_rivals(word, REPLY_FIELDS, llr, prediction)
     ):
         return False
-    address = crc24_syndrome(word)
-    for other in cache.addresses[: cache.count]:  # Others may have the same altitude or squawk.
-        if other != address and parity_cost(other ^ address, prediction) < MIN_LEAD:
+    address, addresses = crc24_syndrome(word), cache.addresses[: cache.count]
+    weigh_differences(addresses, address, prediction.flip_costs[32:], search.costs)
+    for entry in range(cache.count):  # Others may have the same altitude or squawk.
+        if search.costs[entry] < MIN_LEAD and addresses[entry] != address:
             return False
     return True
 
@@ -153,32 +164,37 @@ def predict_squitter(
     llr: Array, cache: AddressCache, now_ns: int, max_candidates: int, search: Search,
     prediction: Prediction,
 ) -> bool:  # fmt: skip
-    """Return whether the soft bits repeat an aircraft's last DF17, but for its CHANGING bits."""
-    entry, word = nearest_address(cache, search, now_ns), search.bits
+    """Return whether the soft bits repeat an aircraft's last DF17, but for its FREE bits."""
+    word = search.bits
+    write_field(word, 0, 5, 17)
+    if cost_of(word, search, 0, 5) >= KNOWN_ADDRESS:
+        return False
+    entry = nearest_address(cache, search, now_ns)
     if entry == NONE:
         return False
     aircraft, rest = cache.aircraft[entry], prediction.search
+    rest_budget = SQUITTER_REST + search.extra_nats
     for kind in range(SQUITTER_KINDS):
         last, age_ns = recall(aircraft.squitters[kind], now_ns)
         if age_ns > MAX_AGE_NS:
             continue
-        changing = CHANGING[kind]
         write_field(word, 0, 32, 17 << 27 | aircraft.capability << 24 | cache.addresses[entry])
         write_field(word, 32, 56, last)
         proposed = 0
         for b in range(LONG_BITS):
-            if b >= LONG_BITS - PARITY_BITS or changing >> min(87 - b, 63) & 1:
-                word[b], prediction.llr[b] = search.hard[b], llr[b]
-            else:
-                prediction.llr[b], proposed = CERTAIN if word[b] else -CERTAIN, proposed + (b >= 32)
+            free = FREE[kind, b]
+            word[b] = search.hard[b] if free else word[b]
+            prediction.llr[b] = llr[b] if free else CERTAIN if word[b] else -CERTAIN
+            proposed += not free
         hard_decisions(prediction.llr, rest)
         base_cost = cost_of(word, rest, 0, LONG_BITS)
         if (
             cost_of(word, search, 0, 32) < KNOWN_ADDRESS
-            and cost_of(word, search, 32, LONG_BITS) - base_cost < SQUITTER_PROPOSED * proposed
-            and base_cost < SQUITTER_REST
+            and cost_of(word, search, 32, LONG_BITS) - base_cost
+            < SQUITTER_PROPOSED * (proposed - 32)
+            and base_cost < rest_budget
             and chase_search(
-                word, 32, SQUITTER_REST - base_cost, cache.bloom[:0], max_candidates, rest
+                word, 32, rest_budget - base_cost, cache.bloom[:0], max_candidates, rest
             )
             == 1
         ):
@@ -196,6 +212,7 @@ def predict(
 
     Call this after `correct` has failed on the same soft bits, since it uses their hard decisions.
     """
+    search.is_hint = False
     if len(llr) == SHORT_BITS:
         return predict_reply(llr, cache, now_ns, log_known, search, prediction)
     return predict_squitter(llr, cache, now_ns, max_candidates, search, prediction)

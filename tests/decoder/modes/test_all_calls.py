@@ -16,10 +16,11 @@ from coherer_node.protocols.truth import Truth
 ADDRESS = 0x4840D6
 SIGNAL = Signal("modes", SampleFormat.CU8, 2.4e6)
 ALL_CALL = encoding.all_call(ADDRESS, 5)
+IDENTITY = encoding.squitter(ADDRESS, encoding.identity_data("TEST1"))
 ALTITUDE = encoding.reply(4, ADDRESS, encoding.altitude_code(30_000))
 
 
-def sliced(*sent, weak_bits=()):
+def sliced(*sent, weak_bits=(), wrong_bits=()):
     """Return a batch of frames with soft bits and no samples, from (seconds, message) pairs."""
     frames, soft = new_frames(len(sent)), np.zeros((len(sent), 112), np.int8)
     for n, (at_s, message) in enumerate(sent):
@@ -27,6 +28,7 @@ def sliced(*sent, weak_bits=()):
         soft[n, : len(bits)] = 120 * bits - 60
         frames["captured_ns"][n], frames["sample"][n] = at_s * 1e9, at_s * SIGNAL.rate_hz
     soft[:, list(weak_bits)] //= 30
+    soft[:, list(wrong_bits)] //= -6
     frames["soft_at"], frames["soft_count"] = 112 * np.arange(len(sent)), 112
     return Batch(SIGNAL, frames, soft.reshape(-1), np.zeros(0, np.uint8))
 
@@ -37,6 +39,14 @@ def test_unsure_all_calls_give_no_message_but_make_their_aircraft_known():
     unsure = decoder.decode(sliced((1, ALL_CALL), (2, ALL_CALL), weak_bits=[54]))
     assert len(unsure.messages) == 0
     assert len(decoder.decode(sliced((3, ALTITUDE), (4, ALL_CALL))).messages) == 2
+
+
+@pytest.mark.parametrize("message", [ALL_CALL, IDENTITY], ids=bytes.hex)
+def test_much_corrected_words_of_a_new_aircraft_give_no_message_but_two_make_it_known(message):
+    decoder = Decoder(SIGNAL, "balanced")
+    for at_s, known in ((1, False), (2, True)):
+        assert len(decoder.decode(sliced((at_s, message), wrong_bits=[11, 25, 44])).messages) == 0
+        assert len(decoder.decode(sliced((at_s + 0.1, ALTITUDE))).messages) == known
 
 
 def test_one_all_call_decoded_twice_does_not_make_its_aircraft_known():

@@ -40,8 +40,9 @@ def corrected(message, cache, wrong=(), abs_llr=1.5, now_ns=0, log_known=5.0):
     llr = (bits_of(message) * 24.0 - 12).astype(np.float32)
     llr[list(wrong)] *= -abs_llr / 12
     search = correction.new_search()
+    correction.hard_decisions(llr, search)
     found = correction.correct(llr, cache, now_ns, log_known, 2000, search)
-    return np.packbits(search.bits[: len(llr)]).tobytes() if found else None
+    return np.packbits(search.bits[: len(llr)]).tobytes() if found and not search.is_hint else None
 
 
 @given(st.binary(min_size=7, max_size=7) | st.binary(min_size=14, max_size=14))
@@ -129,9 +130,11 @@ def test_noise_gives_no_message_even_in_a_crowded_sky():
     for address in random.integers(1 << 24, size=500).tolist():
         address_cache.add(cache, address, bits_of(IDENTITY), SURE_PROOF, 0)
     noise = (4 * random.standard_normal((20_000, 56))).astype(np.float32)
-    assert not any(
-        correction.correct(llr, cache, 0, math.log(500), 20_000, search) for llr in noise
-    )
+    for llr in noise:
+        correction.hard_decisions(llr, search)
+        assert (
+            not correction.correct(llr, cache, 0, math.log(500), 20_000, search) or search.is_hint
+        )
 
 
 def fleet(own, neighbours, apart=1):
@@ -196,6 +199,7 @@ def test_an_all_call_reply_goes_to_the_neighbour_that_fits_its_parity():
     llr, search = (bits_of(message) * 24.0 - 12).astype(np.float32), correction.new_search()
     llr[differing[differing < 49]] /= 4
     llr[30] *= -0.3
+    correction.hard_decisions(llr, search)
     assert correction.correct(llr, cache, 0, 5.0, 2000, search)
     assert np.packbits(search.bits[:56]).tobytes() == message
 
@@ -222,3 +226,31 @@ def test_a_late_all_call_does_not_make_a_known_aircraft_unknown():
         cache, ADDRESS, bits_of(encoding.all_call(ADDRESS, 5)), WEAK_PROOF, -100 * SECOND
     )
     assert address_cache.count_known(cache, SECOND) == 1
+
+
+def test_a_bit_that_all_aircraft_share_is_cheaper_to_correct_but_a_sure_bit_overrules_its_prior():
+    cache, wrong = cache_with(IDENTITY), [6, 9, 12, 15, 17]
+    assert corrected(ALTITUDE, cache, wrong) is None
+    for other in range(40):
+        reply = encoding.reply(4, other << 12, encoding.altitude_code(1000 + 925 * other))
+        address_cache.add(cache, other << 12, bits_of(reply), SURE_PROOF, 0)
+    assert corrected(ALTITUDE, cache, wrong) == ALTITUDE
+    alert = bits_of(ALTITUDE)
+    alert[6] = 1
+    alert[32:] ^= bits_of((crc24_syndrome(alert) ^ ADDRESS).to_bytes(3))
+    assert corrected(np.packbits(alert).tobytes(), cache) == np.packbits(alert).tobytes()
+
+
+def test_one_aircraft_counts_once_in_the_priors():
+    assert cache_with(*[ALTITUDE] * 50).priors["count"].sum() == 1
+
+
+def test_a_carrier_is_evidence_only_for_an_aircraft_that_few_others_resemble():
+    cache = cache_with()
+    for address in range(20):
+        address_cache.add(cache, address, bits_of(IDENTITY), SURE_PROOF, 0)
+        address_cache.note_carrier(cache, address, 0 if address else 80e3)
+    assert address_cache.carrier_evidence(cache, 0, 81e3) == pytest.approx(math.log(20))
+    assert address_cache.carrier_evidence(cache, 0, 60e3) == 0
+    assert address_cache.carrier_evidence(cache, 0, math.nan) == 0
+    assert address_cache.carrier_evidence(cache, 1, 1e3) < 0.1

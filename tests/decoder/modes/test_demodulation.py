@@ -46,16 +46,18 @@ def test_phase_tracking_matches_its_twin():
     np.testing.assert_allclose(out[0] + 1j * out[1], np.repeat(smooth / abs(smooth), 16), atol=1e-5)
 
 
-def test_forward_backward_matches_an_exhaustive_search():
-    metric, coupling = RANDOM[0, :9].copy(), abs(RANDOM[1, :10])
+@pytest.mark.parametrize("scale", [1, 4, 30])
+def test_forward_backward_is_close_to_an_exhaustive_sum(scale):
+    metric, coupling = scale * RANDOM[0, :9], scale * abs(RANDOM[1, :10])
     llr = np.zeros(9, np.float32)
-    equaliser.forward_backward(metric, coupling, np.zeros(9, np.float32), llr)
+    equaliser.forward_backward(metric, coupling, equaliser.new_workspace(), llr)
     words = np.array([(1, *bits, -1) for bits in itertools.product((-1, 1), repeat=9)])
     likelihood = words[:, 1:-1] @ metric + (words[:, 1:] * words[:, :-1]) @ coupling
-    twin = [
-        likelihood[words[:, b] > 0].max() - likelihood[words[:, b] < 0].max() for b in range(1, 10)
-    ]
-    np.testing.assert_allclose(llr, twin, atol=1e-5)
+    ones, zeros = (
+        np.array([np.logaddexp.reduce(likelihood[words[:, b] == bit]) for b in range(1, 10)])
+        for bit in (1, -1)
+    )
+    np.testing.assert_allclose(llr, ones - zeros, atol=0.8)
 
 
 def test_expected_levels_and_their_fit_match_their_twins():

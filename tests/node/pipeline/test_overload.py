@@ -83,17 +83,20 @@ def test_an_unloaded_node_sheds_nothing_and_takes_no_probes(sky):
         assert (summary["estimated_messages_lost_interval"], summary["probes"]) == ([0, 0], 0)
 
 
-def test_in_a_busy_sky_max_keeps_most_of_its_messages_on_a_half_or_a_quarter_of_the_cpu(tmp_path):
+def test_in_a_busy_sky_max_keeps_most_of_its_messages_on_a_few_times_the_cpu_of_fast(tmp_path):
     sky = sky_of("modes", busy_scene("modes", seconds=8), tmp_path, speed=2, loops=4)
-    for cores, least in ((2, 0.92), (4, 0.85)):
-        summary = sky.needing(cores).summary
+    for times, least in ((5.5, 0.92), (2.75, 0.85)):
+        summary = sky.needing(1 / times, of="fast").summary
         assert summary["blind_seconds"] == 0
         assert summary["messages"] >= least * sky.most.summary["messages"]
 
 
-def test_on_half_of_its_cpu_max_keeps_over_half_of_what_it_adds_to_fast(sky):
+def test_on_part_of_its_cpu_max_keeps_over_half_of_what_it_adds_to_fast(request, sky):
     fast, most = (each.summary["messages"] for each in (sky.fast, sky.most))
-    assert sky.needing(2).summary["messages"] >= (fast + most) / 2
+    # Half of the CPU of Mode S's `max` is little more than that of `fast`.
+    is_mode_s = request.node.callspec.params["sky"] == "modes"
+    outcome = sky.needing(1 / 2.45, of="fast") if is_mode_s else sky.needing(2)
+    assert outcome.summary["messages"] >= (fast + most) / 2
 
 
 @pytest.mark.parametrize("policy", POLICIES)
