@@ -45,12 +45,12 @@ KNOWN_ADDRESS = 12.0  # for the format and address of that DF17
 NEW_ACQUISITION = 5.0  # for a DF11 with code 0 from an unknown aircraft, with no bit flipped
 NEW_ALL_CALL = 2.0  # for any other such DF11
 KNOWN_ALL_CALL = 22.0  # for a DF11 from a known aircraft, less ln(known aircraft)
-REPLY = 11.0  # for a reply whose address is in its parity, less ln(known aircraft)
+REPLY = 10.0  # for a reply whose address is in its parity, less ln(known aircraft)
 CONSISTENT_BONUS = 4.5  # added if the reply's altitude or squawk fits the aircraft's last
 MAX_CARRIER_BONUS = 3.0  # the most that is added otherwise, if its carrier singles out the aircraft
 INCONSISTENT_PENALTY = 3.0  # subtracted if its altitude or squawk contradicts the last
 NEW_CAPABILITY_PENALTY = 8.0  # subtracted for a corrected DF11 whose capability has changed
-REPLY_LIMIT = 11.0  # With few aircraft known, the risk is a wrong word with the right address.
+REPLY_LIMIT = 10.0  # With few aircraft known, the risk is a wrong word with the right address.
 # An unknown aircraft's word within these budgets is a hint: it gives no message, but two hints of
 # one address make that aircraft known. A wrong hint costs little, and is almost never repeated.
 SQUITTER_HINT, ALL_CALL_HINT = 10.0, 9.0
@@ -169,11 +169,12 @@ def chase_search(
     patterns in `search.passed`.
     """
     free = 0 if len(bloom) or len(word) == LONG_BITS else CODE_BITS
-    test_positions = 0
-    if max_candidates > 1:
+    syndrome, test_positions = crc24_syndrome(word), 0
+    # If the word itself has the one right syndrome, no other word is likelier.
+    if max_candidates > 1 and (len(bloom) or syndrome >> free):
         test_positions = least_reliable(search, first, len(word) - free, budget)
     table = CRC24_BIT_SYNDROMES[LONG_BITS - len(word) :]
-    syndrome, flips, cost, next_position = crc24_syndrome(word), 0, np.float32(0), 0
+    flips, cost, next_position = 0, np.float32(0), 0
     depth = passed = 0
     for _ in range(max_candidates):
         if bloom[syndrome & BLOOM_SIZE - 1] if len(bloom) else syndrome >> free == 0:

@@ -85,8 +85,11 @@ def hard_decision_check(
             frame.span_count and frame.snr_db < HARD_DECISION_SNR_DB
         ):
             continue
-        max_candidates = 1 if frame.span_count else CANDIDATES_WITHOUT_SAMPLES
-        if not correct_sliced(frame, soft, max_candidates, shared[0], local[0], result):
+        for max_candidates in (1, CANDIDATES_WITHOUT_SAMPLES):
+            found = correct_sliced(frame, soft, max_candidates, shared[0], local[0], result)
+            if frame.span_count or is_exact(result):
+                break
+        if not found:
             continue
         doubtful = result.corrected > 0 or result.certainty < HARD_DECISION_CERTAINTY
         if read_field(result.bits, 0, 5) == 11:
