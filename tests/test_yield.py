@@ -29,8 +29,8 @@ EFFORTS = "fast", "balanced", "max"
         ("modes_1_2400k.cs16", 2.4e6, (8, 8, 8)),
         ("modes_2_2400k.cs16", 2.4e6, (9, 10, 10)),
         ("modes_3_2400k.cs16", 2.4e6, (4, 4, 4)),
-        ("modes1_2000k.cu8", 2e6, (367, 373, 373)),
-        ("adsb_offair_2m.sigmf-meta", None, (66, 70, 70)),
+        ("modes1_2000k.cu8", 2e6, (368, 376, 376)),
+        ("adsb_offair_2m.sigmf-meta", None, (72, 85, 87)),
     ],
 )
 def test_real_recordings_give_what_the_peers_get(name, rate_hz, floors, effort):
@@ -46,7 +46,7 @@ def test_real_recordings_give_what_the_peers_get(name, rate_hz, floors, effort):
 def test_the_three_short_recordings_joined_give_messages_that_fit_their_aircraft():
     parts = [np.fromfile(shared(f"recordings/modes_{n}_2400k.cs16"), "<i2") for n in (1, 2, 3)]
     messages = list(api.decode(np.concatenate(parts), effort="max"))
-    assert len(messages) >= 22
+    assert len(messages) >= 25
     altitudes = collections.defaultdict(list)  # by recording, since they lie up to 12 minutes apart
     for message in messages:
         assert message.target >> 20 == 0xA  # they were recorded in the United States

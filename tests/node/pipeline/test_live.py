@@ -58,7 +58,11 @@ def test_overload_is_counted_warned_of_and_shown_in_the_stream(sky, sky_avr, tmp
     assert node.log.count("has ended") == 1
 
 
-def test_the_spill_keeps_every_frame_and_marks_the_late_ones(sky, sky_avr, tmp_path):
+def test_the_spill_keeps_every_frame_and_marks_the_late_ones(sky, tmp_path):
+    # `decode` would give more, since its long batches make a new aircraft known sooner.
+    (unloaded_folder := tmp_path / "unloaded").mkdir()
+    with Node(unloaded_folder, "replay", sky) as node:
+        unloaded = node.finish()["messages"]
     with Node(tmp_path, "replay", sky, "--policy", "spill", "--max-frames-per-s", 1200) as node:
         summary = node.finish()
     messages = node.records("message")
@@ -68,7 +72,7 @@ def test_the_spill_keeps_every_frame_and_marks_the_late_ones(sky, sky_avr, tmp_p
         0,
         0,
     )
-    assert len(result.right) > 0.96 * len(sky_avr.split())
+    assert len(result.right) > 0.97 * unloaded
     assert sum("late" in message for message in messages) == summary["late_messages"] > 0
     starts_ns = [m["captured_ns"] - m["clock"] * 1000 // 12 for m in messages]
     assert max(starts_ns) - min(starts_ns) < 1000
