@@ -2,8 +2,8 @@
 
 The bursts already found are subtracted. The residual is searched in tiles of 27 µs:
 
-    tile       ├─ 27 µs ─┤                   where a burst may start
-    window             ├────── 54 µs ──────┤ which any such burst nearly fills
+    tile       ├─ 27 µs ─┤                     where a burst may start
+    window               ├────── 54 µs ──────┤ which any such burst nearly fills
 
 Most windows hold only noise, which their power shows. Otherwise the window's spectrum gives the
 burst's carrier. In phase with that carrier the noise is half as strong, and another burst averages
@@ -26,9 +26,15 @@ from coherer_dsp.modes.formats import LONG_BITS, SHORT_BITS
 from coherer_dsp.modes.matched_filter import expected_pulses, pulse_shape
 from coherer_dsp.modes.preamble import CHUNK, MARGIN, SPACING_CHIPS
 from coherer_dsp.modes.spectral_line import Spare, highest, new_transform, strongest_line
-from coherer_dsp.modes.waveform import LONG_CHIPS, PREAMBLE_CHIPS, SHORT_CHIPS, Waveform
+from coherer_dsp.modes.waveform import (
+    LONG_CHIPS,
+    PREAMBLE_CHIPS,
+    PREAMBLE_PULSES,
+    SHORT_CHIPS,
+    Waveform,
+)
 
-TILE_CHIPS, WINDOW_AT_CHIPS = 54, 44  # A window is two tiles long.
+TILE_CHIPS, WINDOW_AT_CHIPS = 54, 52  # A window is two tiles long.
 SLACK_CHIPS = 25  # A start this far outside the tile is taken too, since its own tile may miss it.
 REACH_CHIPS = SLACK_CHIPS + 20  # Starts are tried this far out, in case one there is better still.
 HISTORY_SAMPLES = 112  # kept from before the chunk: enough for REACH_CHIPS at any rate
@@ -39,14 +45,16 @@ TILES_BACK = 2  # searched again once a burst is subtracted, for a weaker burst 
 MIN_HALF_SHARE = 0.5
 # A window with no carrier is searched by magnitude if it has this much of the noise's power, and
 # then a burst needs this SNR. A weaker burst with no carrier is seldom decoded.
-MIN_INCOHERENT_POWER, MIN_INCOHERENT_SNR_DB = 1.8, 6.5
-MIN_CANCELLED_SNR_DB = 8.0  # A weaker frame may be a false alarm, and is not subtracted.
+MIN_INCOHERENT_POWER, MIN_INCOHERENT_SNR_DB = 1.6, 5.0
+# A weaker frame may be a false alarm or have the wrong start, and is not subtracted. The first
+# limit is for frames that the chunk's magnitudes gave, and the second for the residual's.
+MIN_CANCELLED_SNR_DB, MIN_CANCELLED_RESIDUAL_SNR_DB = 8.0, 3.5
 # An echo's soft bits disagree with the direct burst's in under this share of their weight. Two
 # aircraft's messages differ by more, because of their parity.
 ECHO_DISAGREEMENT = 0.05
 # An echo may show no carrier, since subtracting the direct burst takes half of it. That fills the
 # echo's gaps, so that its pulses are under this multiple of its mean magnitude.
-MIN_PULSE_TO_MEAN = 1.15
+MIN_PULSE_TO_MEAN = 1.3
 MAX_BURSTS = 128  # found in one chunk. This bounds the work.
 FLOOR_TO_POWER = 1.76  # the noise's power over the square of its floor, the lowest mean magnitude
 # The same weak burst shows this much more SNR here than by magnitude. It is taken off, so that the
@@ -56,7 +64,10 @@ MAGNITUDES_BETTER_DB = 2.0  # If magnitudes give this much more SNR, the carrier
 CLIP = np.float32(3)  # times the expected power, so that a few strong pulses count for little
 # The weight of each chip of data that a start explains, against the preamble's own fit. With none,
 # a run of data that looks like a preamble could win. With more, noise would move the start.
-DATA_WEIGHT = 0.075
+DATA_WEIGHT = 0.085
+# A second start whose score is within this share of the mean level is sliced too, and the better
+# SNR decides. That is so for about a third of the bursts, and a wider margin gains nothing.
+RIVAL_MARGIN = 0.3
 ZERO = np.float32(0)
 HUGE = 1e30  # This passes any finite threshold.
 
@@ -67,6 +78,7 @@ class Candidate(NamedTuple):
     """What the search of one tile has measured of a burst."""
 
     start: float  # in samples from the first that the search read
+    rival_start: float  # a start that is nearly as likely, or -1
     step_rad: float  # the carrier's offset for each sample, or 0 if the burst has no carrier
     line_to_power: float
     mean_level: float  # of the window
@@ -171,13 +183,13 @@ def attenuate(i: Array, q: Array, expected: Number, out_i: Array, out_q: Array) 
 
 
 @kernel
-def likeliest_start(
+def score_starts(
     level: Array, midway: float, wave: Waveform, on_sample: Array, between: Array, score: Array
-) -> float:
-    """Return the start at which a preamble fits best, with just a short or long message after it.
+) -> None:
+    """Score each start by how well a preamble fits, with just a short or long message after it.
 
-    `midway` lies between the mean levels of noise and of data. The last three arrays are
-    workspace, and their length is the number of starts to try.
+    `midway` lies between the mean levels of noise and of data. `on_sample` and `between` are filled
+    with the preamble's level. The length of `score` is the number of starts to try.
     """
     data = level[int(PREAMBLE_CHIPS * wave.chip_samples) :]
     short_at, long_at = int(SHORT_CHIPS * wave.chip_samples), int(LONG_CHIPS * wave.chip_samples)
@@ -196,8 +208,15 @@ def likeliest_start(
     for n in range(len(score)):
         total = (on_sample[n] if on_sample[n] > between[n] else between[n]) + weight * score[n]
         score[n] = total if total > ZERO else ZERO
-    best_at = highest(score)
-    return best_at + (0.5 if between[best_at] > on_sample[best_at] else 0.0)
+
+
+@kernel
+def take_best_start(on_sample: Array, between: Array, score: Array) -> tuple[float, float]:
+    """Return the start with the best score, and that score. Clear its peak for the next call."""
+    at = highest(score)
+    best = float(score[at])
+    score[max(at - 1, 0) : at + 2] = 0
+    return at + (0.5 if between[at] > on_sample[at] else 0.0), best
 
 
 @kernel
@@ -251,7 +270,7 @@ def search_tile(
     step_rad, line_to_power = strongest_line(x[: high - low], y, detector.transform, spare)
     if not line_to_power > thresholds.line_to_power:
         if not power_to_noise > MIN_INCOHERENT_POWER:
-            return Candidate(-1.0, 0.0, 0.0, 0.0)
+            return Candidate(-1.0, -1.0, 0.0, 0.0, 0.0)
         step_rad, line_to_power = 0.0, HUGE
 
     # 2. Find the start in the part of the samples that is in phase with the carrier.
@@ -273,28 +292,51 @@ def search_tile(
             level[n] = np.sqrt(x[n] * x[n] + y[n] * y[n])
         mean_level = preamble.mean(level[low:high])
         midway = (mean_level + math.sqrt(noise_power)) / 2
-    start = likeliest_start(
-        level, midway, wave, x[:starts], y[:starts], detector.quadrature[:starts]
-    )
-    inside = abs(start - reach - width / 2) < width / 2 + SLACK_CHIPS * wave.chip_samples
-    return Candidate(start if inside else -1.0, step_rad, line_to_power, np.float64(mean_level))
+    score = detector.quadrature[:starts]
+    score_starts(level, midway, wave, x[:starts], y[:starts], score)
+    start, best = take_best_start(x, y, score)
+    rival, second = take_best_start(x, y, score)
+    middle, furthest = reach + width / 2, width / 2 + SLACK_CHIPS * wave.chip_samples
+    if not (
+        step_rad and abs(rival - middle) < furthest and best - second < RIVAL_MARGIN * mean_level
+    ):
+        rival = -1.0
+    start = start if abs(start - middle) < furthest else -1.0
+    return Candidate(start, rival, step_rad, line_to_power, np.float64(mean_level))
+
+
+@kernel
+def slice_at(
+    start: float, step_rad: float, wave: Waveform, detector: Detector, chips: slicer.Workspace,
+    soft: Array,
+) -> tuple[float, float, float]:  # fmt: skip
+    """Slice the burst that `search_tile` has just found. Return its start, amplitude and SNR."""
+    first, segment = int(start - wave.chip_samples), carrier.SEGMENT_LENGTH
+    level, work = detector.level[first:], detector.cancellation
+    if step_rad:  # The carrier's phase is tracked through the burst, in whole segments.
+        count = int((LONG_CHIPS + 5) * wave.chip_samples) // segment * segment + segment
+        real, imag = work.derotated_i[first : first + count], work.derotated_q[first:]
+        cos, sin = work.oscillator_i[:], work.oscillator_q[:]
+        carrier.track_phase(real, imag, detector.segment_sums, cos, sin)
+        carrier.derotate(real, imag, cos, sin, level, detector.quadrature[:])
+    start, amplitude, snr_db = slicer.slice_burst(level, start - first, wave, chips, soft)
+    return first + start, amplitude, snr_db - COHERENT_GAIN_DB * (step_rad != 0)
 
 
 @kernel
 def slice_candidate(
     burst: Candidate, wave: Waveform, detector: Detector, chips: slicer.Workspace, soft: Array
 ) -> tuple[float, float, float]:
-    """Slice the burst that `search_tile` has just found. Return its start, amplitude and SNR."""
-    first, segment = int(burst.start - wave.chip_samples), carrier.SEGMENT_LENGTH
-    level, work = detector.level[first:], detector.cancellation
-    if burst.step_rad:  # The carrier's phase is tracked through the burst, in whole segments.
-        count = int((LONG_CHIPS + 5) * wave.chip_samples) // segment * segment + segment
-        real, imag = work.derotated_i[first : first + count], work.derotated_q[first:]
-        cos, sin = work.oscillator_i[:], work.oscillator_q[:]
-        carrier.track_phase(real, imag, detector.segment_sums, cos, sin)
-        carrier.derotate(real, imag, cos, sin, level, detector.quadrature[:])
-    start, amplitude, snr_db = slicer.slice_burst(level, burst.start - first, wave, chips, soft)
-    return first + start, amplitude, snr_db - COHERENT_GAIN_DB * (burst.step_rad != 0)
+    """Slice a burst at the better of its starts, into the first of two rows of `soft`."""
+    best = 0.0, 0.0, -math.inf
+    for row in range(1 + (burst.rival_start >= 0)):
+        start = burst.rival_start if row else burst.start
+        sliced = slice_at(start, burst.step_rad, wave, detector, chips, soft[row])
+        if sliced[2] > best[2]:
+            best = sliced
+            for b in range(LONG_BITS * row):
+                soft[0, b] = soft[1, b]
+    return best
 
 
 @kernel
@@ -322,8 +364,8 @@ def lower_least_effort(frame: Record, effort: int) -> None:
 
 
 @kernel
-def is_subtracted(frame: Record, first_row: int) -> bool:
-    """Return whether a frame's burst is subtracted. Rows from `first_row` were found here."""
+def is_settled(frame: Record, first_row: int) -> bool:
+    """Return whether a frame is subtracted, or was found in the residual, from row `first_row`."""
     return bool(frame.soft_at >= first_row or frame.snr_db >= MIN_CANCELLED_SNR_DB)
 
 
@@ -340,8 +382,8 @@ def place_of(start: float, frames: Array, count: int, spacing: float) -> tuple[i
 def insert_in_order(frames: Array, count: int, spacing: float, first_row: int) -> int:
     """Move `frames[count]` to its place among the frames before it. Return their new number.
 
-    If another frame lies within `spacing`, the new frame replaces it only if that frame has not
-    been subtracted. Otherwise the new frame is discarded, and the result is -1.
+    If another frame lies within `spacing`, the new frame replaces it only if that frame is not
+    settled. Otherwise the new frame is discarded, and the result is -1.
     """
     start = frames[count].fraction
     place, taken = place_of(start, frames, count, spacing)
@@ -353,7 +395,7 @@ def insert_in_order(frames: Array, count: int, spacing: float, first_row: int) -
     near = frames[place]
     lower_least_effort(near, frames[count].flags >> LEAST_EFFORT_SHIFT)
     lower_least_effort(frames[count], near.flags >> LEAST_EFFORT_SHIFT)
-    if is_subtracted(near, first_row):
+    if is_settled(near, first_row):
         return -1
     if near.snr_db > frames[count].snr_db + MAGNITUDES_BETTER_DB:
         frames[count].offset_hz = 0  # The decoder then tries the magnitudes too.
@@ -365,17 +407,18 @@ def insert_in_order(frames: Array, count: int, spacing: float, first_row: int) -
 
 @kernel
 def drop_false_starts(frames: Array, soft: Array, chip_samples: float, first_row: int) -> int:
-    """Drop each weak frame that starts in a subtracted burst's data. Return the number of the rest.
+    """Drop each weak frame that starts in a settled burst, after its preamble's pulses.
 
     Such a frame is nearly always that burst's data, or else the residual would have shown it.
+    Return the number of frames that are kept.
     """
-    kept, data_from, busy_until = 0, 0.0, 0.0
+    kept, pulses_end, busy_until = 0, 0.0, 0.0
     for frame in frames:
-        if is_subtracted(frame, first_row):
+        if is_settled(frame, first_row):
             chips = LONG_CHIPS if soft[frame.soft_at, 0] > 0 else SHORT_CHIPS
-            data_from = frame.fraction + PREAMBLE_CHIPS * chip_samples
+            pulses_end = frame.fraction + PREAMBLE_PULSES[-1] * chip_samples
             busy_until = max(busy_until, frame.fraction + chips * chip_samples)
-        elif data_from < frame.fraction < busy_until:
+        elif pulses_end < frame.fraction < busy_until:
             continue
         frames[kept] = frame
         kept += 1
@@ -393,7 +436,7 @@ def detect(
     rows are used.
     """
     for n in range(found):
-        if is_subtracted(frames[n], found):
+        if is_settled(frames[n], found):
             cancel(frames[n].fraction, soft[n], detector)
             # An effort that left so strong a burst in the samples would find its carrier.
             lower_least_effort(frames[n], least_effort(efforts, HUGE, HUGE, frames[n].snr_db))
@@ -418,11 +461,11 @@ def detect(
         if burst.start < 0 or not first < origin + burst.start < end:
             continue
         place, taken = place_of(origin + burst.start, frames, found, spacing)
-        if taken and is_subtracted(frames[place], first_row):
+        if taken and is_settled(frames[place], first_row):
             continue
 
         # 2. Slice the burst, give it a frame and subtract it.
-        start, level, snr_db = slice_candidate(burst, wave, detector, chips, soft[row])
+        start, level, snr_db = slice_candidate(burst, wave, detector, chips, soft[row:])
         start, frame = origin + start, frames[found]
         min_snr_db = thresholds.coherent_snr_db if burst.step_rad else MIN_INCOHERENT_SNR_DB
         if not (snr_db >= min_snr_db and first < start < end):
@@ -434,6 +477,8 @@ def detect(
         if not is_echo(frames, found, burst, chip, soft):
             total = insert_in_order(frames, found, spacing, first_row)
             if total >= 0:
-                cancel(start, soft[row], detector)
-                found, row, tile = total, row + 1, max(tile - TILES_BACK - 1, -1)
+                if snr_db >= MIN_CANCELLED_RESIDUAL_SNR_DB:
+                    cancel(start, soft[row], detector)
+                    tile = max(tile - TILES_BACK - 1, -1)
+                found, row = total, row + 1
     return drop_false_starts(frames[:found], soft, chip, first_row)
