@@ -240,9 +240,9 @@ class Supervisor:
         self._decoder.restarts.due_s = 0.0  # The decoder's backoff could outlast the drain.
         if not self._dsp.ready:
             self._end_dsp()
-            self._decoder.ended |= (
-                not self._decoder.ready and not (self._scratch / POSITION_FILE).exists()
-            )
+            position = self._scratch / POSITION_FILE  # It is empty until samples have been read.
+            has_read = position.exists() and position.stat().st_size > 0
+            self._decoder.ended |= not (self._decoder.ready or has_read)
 
     def _end_dsp(self) -> None:
         self._dsp.kill()
