@@ -38,9 +38,7 @@ RESULT = np.dtype(
 MAX_HARD_COST = 100.0  # No hard decisions cost this much, since each costs at most ln 2.
 # No parity covers a DF11's interrogator code. A DF11 whose code is less probable than this makes
 # its aircraft known and is subtracted from other bursts, but is not output as a message.
-MIN_CERTAINTY = (
-    0.99  # About 1 message in 4,000 then has a wrong code, and 0.98 nearly doubles that.
-)
+MIN_CERTAINTY = 0.993  # About 1 message in 5,000 then has a wrong code, and 0.98 doubles that.
 # A DF11's code is counted only if its hard decisions cost under this many nats, so that wrong codes
 # do not raise their own prior.
 MAX_COUNTED_COST = 0.1
