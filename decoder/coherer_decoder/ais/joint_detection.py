@@ -11,7 +11,7 @@ from coherer_dsp.hdlc import FLAG_BITS
 # If the weaker burst has less of the stronger one's power than this, the stronger decodes alone.
 MIN_WEAKER_SHARE = 0.03
 # Pairs of carriers to try, by rank of strength, with the likeliest pair first.
-PAIRS = np.array([(0, 1), (0, 2), (0, 0), (0, 3)])
+PAIRS = np.array([(0, 1), (0, 2), (0, 0), (0, 3), (1, 2)])
 # The first passes track the carriers, and the later ones give reliabilities. More of either rescue
 # a few more pairs, and make each failure dearer.
 TRACKING_PASSES, SOFT_PASSES = 2, 2
@@ -28,8 +28,8 @@ SHARED_SYMBOLS = (SHARED_TO - SHARED_FROM) // BIT_SAMPLES
 # A hint is a burst that is too uncertain to be a message, but is worth cancelling to see whether
 # the other burst then decodes. A wrong hint costs only time.
 HINT = -1
-MIN_HINT_PROBABILITY = 1e-4  # of a test pattern that passes the CRC
-MAX_PARTNER_NATS = 2.5  # the surprisal of a longer burst's symbols, if the hint has no CRC
+MIN_HINT_PROBABILITY = 1e-5  # of a test pattern that passes the CRC
+MAX_PARTNER_NATS = 4.0  # the surprisal of a longer burst's symbols, if the hint has no CRC
 
 Pair = Record
 
@@ -124,34 +124,32 @@ def find_hint(slot: Record, pair: Pair, replica: Record) -> bool:
 
 
 @kernel
-def decode_pair(
-    samples: Array, at: int, noise: float, tries: int, slot: Record, pair: Pair, replicas: Array
-) -> int:
-    """Decode the slot at sample `at` into the first `replicas`, and return how many.
-
-    If the result is HINT, the first replica holds a hint.
-    """
+def has_pair(samples: Array, at: int, noise: float, slot: Record) -> bool:
+    """Fill in the `slot` at sample `at`, and return whether it is worth joint detection."""
     stronger, weaker = collisions.burst_powers(samples[at + SHARED_FROM : at + SHARED_TO], noise)
-    if not (
-        tries
-        and weaker > max(MIN_WEAKER_SHARE * stronger, MIN_POWER_TO_NOISE * noise)
-        and collisions.find_carriers(samples, at, noise, slot)
-    ):
-        return 0
-    trellis = pair.trellis
-    for n in range(tries):
-        a, b = slot.carriers[PAIRS[n, 0]], slot.carriers[PAIRS[n, 1]]
-        a.amplitude, b.amplitude = STRONGER_BIAS * np.sqrt(stronger), WEAKER_BIAS * np.sqrt(weaker)
-        first = start_trellis(a, b, trellis)
-        derotated = slot.samples[first : first + DETECTED_SYMBOLS * BIT_SAMPLES]
-        pair.start = at + first
-        for passes_done in range(TRACKING_PASSES + SOFT_PASSES):
-            detect(derotated, noise, passes_done, pair)
-            messages = 0
-            for u in range(0 if passes_done < TRACKING_PASSES else 2):
-                messages += read_burst(u, slot, MIN_PROBABILITY, pair, replicas[messages])
-            if messages:
-                return messages
-        if find_hint(slot, pair, replicas[0]):
-            return HINT
-    return 0
+    is_shared = weaker > max(MIN_WEAKER_SHARE * stronger, MIN_POWER_TO_NOISE * noise)
+    return is_shared and collisions.find_carriers(samples, at, noise, slot)
+
+
+@kernel
+def decode_pair(
+    at: int, noise: float, which: int, slot: Record, pair: Pair, replicas: Array
+) -> int:
+    """Decode the `slot` at sample `at` into the first `replicas`, and return how many.
+
+    `which` is an index of PAIRS. If the result is HINT, the first replica holds a hint.
+    """
+    a, b = slot.carriers[PAIRS[which, 0]], slot.carriers[PAIRS[which, 1]]
+    a.amplitude = STRONGER_BIAS * np.sqrt(slot.stronger)
+    b.amplitude = WEAKER_BIAS * np.sqrt(slot.weaker)
+    first = start_trellis(a, b, pair.trellis)
+    derotated = slot.samples[first : first + DETECTED_SYMBOLS * BIT_SAMPLES]
+    pair.start = at + first
+    for passes_done in range(TRACKING_PASSES + SOFT_PASSES):
+        detect(derotated, noise, passes_done, pair)
+        messages = 0
+        for u in range(0 if passes_done < TRACKING_PASSES else 2):
+            messages += read_burst(u, slot, MIN_PROBABILITY, pair, replicas[messages])
+        if messages:
+            return messages
+    return HINT if find_hint(slot, pair, replicas[0]) else 0

@@ -11,7 +11,7 @@ from coherer_decoder.ais import (
 from coherer_decoder.ais.collisions import SHARED_FROM, SHARED_TO, burst_powers
 from coherer_decoder.ais.efforts import Effort
 from coherer_decoder.ais.gmsk import power
-from coherer_decoder.ais.joint_detection import HINT, decode_pair
+from coherer_decoder.ais.joint_detection import HINT, decode_pair, has_pair
 from coherer_decoder.ais.single_detection import MIN_LEAD, decode_single
 from coherer_decoder.ais.workspace import MAX_REPLICAS, Workspace
 from coherer_dsp.ais import BAUD, BIT_SAMPLES, NOISE_BANDWIDTH_HZ, SLOT_SAMPLES
@@ -27,7 +27,7 @@ GUARD_FROM, GUARD_TO = 232 * BIT_SAMPLES, 246 * BIT_SAMPLES
 BUSY_TO_NOISE = 1.4  # samples with less power than this many times the noise's hold no burst
 # The searches of a frame, in their order. Each is a slot, counted from the frame's own, and
 # whether two bursts are detected jointly.
-SEARCHES = np.array([(-1, 0), (0, 0), (1, 0), (0, 1), (1, 1), (-1, 1)])
+SEARCHES = np.array([(-1, 0), (0, 0), (1, 0), (0, 1), (1, 1)])
 
 
 @kernel
@@ -104,11 +104,16 @@ def run_search(samples: Array, at: int, which: int, effort: Effort, work: Worksp
         return 0
     if not jointly:
         return int(decode_single(samples, start, effort, work))
-    spares = work.replicas[work.decoded :]
-    filled = decode_pair(
-        samples, start, work.noise, effort.joint_tries, work.slot, work.pair, spares
-    )
-    return int(decode_under_hint(samples, start, effort, work)) if filled == HINT else filled
+    for n in range(effort.joint_tries):
+        if not has_pair(samples, start, work.noise, work.slot):
+            break
+        spares = work.replicas[work.decoded :]
+        filled = decode_pair(start, work.noise, n, work.slot, work.pair, spares)
+        if filled == HINT:
+            filled = int(decode_under_hint(samples, start, effort, work))
+        if filled:
+            return filled
+    return 0
 
 
 @kernel
