@@ -28,7 +28,7 @@ class Thresholds(NamedTuple):
 EFFORTS = {
     "fast": Thresholds(2.3, 1.8, 1.75, 7.0, 8.0, math.inf, math.inf, math.inf, math.inf),
     "balanced": Thresholds(2.3, 1.6, 1.6, 6.0, 6.5, 10.0, 1.4, 18.0, 2.0),
-    "max": Thresholds(2.0, 1.6, 1.4, 6.0, 6.0, 10.0, 1.2, 13.0, 1.0),
+    "max": Thresholds(2.0, 1.6, 1.4, 6.0, 6.0, 10.0, 1.2, 16.0, 1.0),
 }
 # A fast stream is filtered, which takes most of the CPU, so `fast` can afford weaker frames there.
 FILTERED_EFFORTS = EFFORTS | {
