@@ -133,7 +133,7 @@ def open_chunk(
         segments.levels_of_bytes(searched, sample_format, work.quiet, work.score, levels)
     else:
         loaded = load_samples(chunk, 0, len(work.magnitude), wave, work)
-        segments.levels_of_magnitudes(work.magnitude[MARGIN:], work.quiet, work.score, levels)
+        segments.levels_of_samples(work.i[MARGIN:], work.q[MARGIN:], work.quiet, work.score, levels)
     return Chunk(raw, sample_format, origin, count, loaded)
 
 

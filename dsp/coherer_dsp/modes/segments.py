@@ -1,6 +1,7 @@
 """Measure the mean magnitude of each short segment of a chunk, and from those the noise floor.
 
-These levels show where bursts may lie, so that the rest of the chunk need not be searched.
+These levels show where bursts may lie, so that the rest of the chunk need not be searched. A
+magnitude is estimated from |I| + |Q|, whose sums are exact, so every format gives the same levels.
 """
 
 import math
@@ -12,7 +13,7 @@ from coherer_core.kernels import Array, kernel
 
 SEGMENT = 32  # samples that share a level. Two segments are few enough to fit between bursts.
 # Over all phases, a sample's magnitude is this share of |I| + |Q| on average.
-MAGNITUDE_SHARE = math.pi / 4
+MAGNITUDE_SHARE = np.float32(math.pi / 4)
 # Each segment of a burst's data reaches this share of the data's mean level, in spite of noise.
 MIN_SEGMENT_SHARE = 0.85
 EVEN_BYTES = np.uint64(0x00FF_00FF_00FF_00FF)
@@ -32,33 +33,45 @@ def average_fours(values: Array, scratch: Array, means: Array) -> None:
 
 
 @kernel
-def levels_of_magnitudes(magnitude: Array, scratch: Array, eighths: Array, levels: Array) -> None:
-    """Fill `levels` from the magnitudes. `eighths` is scratch too."""
-    average_fours(magnitude, scratch, eighths[: len(levels) * SEGMENT // 4])
-    average_pairs(eighths, scratch[: len(levels) * SEGMENT // 8])
-    average_fours(scratch, eighths, levels)
+def levels_of_quarters(quarters: Array, scratch: Array, levels: Array) -> None:
+    """Fill `levels` from the mean of |I| + |Q| in each quarter of a segment."""
+    average_fours(quarters, scratch, levels)
+    for n in range(len(levels)):
+        levels[n] *= MAGNITUDE_SHARE
+
+
+@kernel
+def levels_of_samples(i: Array, q: Array, scratch: Array, quarters: Array, levels: Array) -> None:
+    """Fill `levels` from converted samples. `quarters` is scratch too."""
+    sizes = quarters[: SEGMENT * len(levels)]
+    for n in range(len(sizes)):
+        sizes[n] = abs(i[n]) + abs(q[n])
+    average_pairs(sizes, scratch[: len(sizes) // 2])
+    average_pairs(scratch, quarters[: len(sizes) // 4])
+    average_pairs(quarters, scratch[: len(sizes) // 8])
+    levels_of_quarters(scratch, quarters, levels)
 
 
 @kernel
 def levels_of_bytes(
     raw: Array, sample_format: int, scratch: Array, quarters: Array, levels: Array
 ) -> None:
-    """Estimate `levels` from samples of 8 bits, as |I| + |Q|. `quarters` is scratch too.
-
-    This takes a fraction of the time of converting the samples and taking their magnitudes.
-    """
-    flip = np.uint8(0x80 if sample_format == SampleFormat.CU8 else 0)
+    """Fill `levels` from samples of 8 bits, in a fraction of the time of converting them."""
+    # An unsigned byte is centred on 127.5, so its size is half a step more than a whole number.
+    is_unsigned = sample_format == SampleFormat.CU8
+    flip, opposite = np.uint8(0x80 * is_unsigned), np.uint8(0xFF * is_unsigned)
     sizes = scratch.view(np.uint8)[: 2 * SEGMENT * len(levels)]
     for n in range(len(sizes)):
         value = np.uint8(raw[n] ^ flip)
-        sizes[n] = min(value, np.uint8(0 - value), np.uint8(127))
-    words, scale = sizes.view(np.uint64), np.float32(MAGNITUDE_SHARE / 128 / 8)
+        sizes[n] = min(value, np.uint8(opposite - value), np.uint8(127))
+    words, halves = sizes.view(np.uint64), np.float32(8 * is_unsigned)
     for n in range(len(words) // 2):  # Add up the bytes of two words, in ever wider lanes.
         total = words[2 * n] + words[2 * n + 1]
         total = (total & EVEN_BYTES) + (total >> np.uint64(8) & EVEN_BYTES)
         half = np.uint32(total + (total >> np.uint64(32)))
-        quarters[n] = np.float32(np.int32((half + (half >> 16)) & 0xFFFF)) * scale
-    average_fours(quarters, scratch, levels)
+        steps = np.float32(np.int32((half + (half >> 16)) & 0xFFFF)) + halves
+        quarters[n] = steps * np.float32(1 / 128 / 8)
+    levels_of_quarters(quarters, scratch, levels)
 
 
 @kernel

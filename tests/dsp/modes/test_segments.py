@@ -14,9 +14,10 @@ def scratch():
 
 
 def test_levels_and_the_noise_floor_match_their_twins():
-    magnitude = np.random.default_rng(0).random(COUNT * SEGMENT, np.float32)
+    i, q = np.random.default_rng(0).standard_normal((2, COUNT * SEGMENT), np.float32)
+    magnitude = (abs(i) + abs(q)) * np.pi / 4
     *spare, levels = scratch()
-    segments.levels_of_magnitudes(magnitude, *spare, levels)
+    segments.levels_of_samples(i, q, *spare, levels)
     np.testing.assert_allclose(levels, magnitude.reshape(-1, SEGMENT).mean(axis=1), rtol=1e-5)
     assert segments.noise_floor(levels, 600) == pytest.approx(
         magnitude[:576].reshape(-1, 2 * SEGMENT).mean(axis=1).min()
@@ -33,3 +34,14 @@ def test_levels_of_bytes_follow_the_magnitudes_from_faint_to_clipped(sample_form
     true = abs(complex_samples(raw, sample_format)).reshape(-1, SEGMENT).mean(axis=1)
     assert levels.mean() == pytest.approx(true.mean(), rel=0.12 if steps > 128 else 0.07)
     np.testing.assert_allclose(levels, true, rtol=0.3 if steps == 1 else 0.12)
+
+
+@pytest.mark.parametrize("sample_format", [SampleFormat.CU8, SampleFormat.CS8])
+def test_bytes_give_exactly_the_levels_of_their_converted_samples(sample_format):
+    raw = np.random.default_rng(0).integers(256, size=2 * COUNT * SEGMENT, dtype=np.uint8)
+    raw[raw == 0x80] = 0x81  # The size of -128 is taken as 127.
+    (*spare, levels), converted = scratch(), np.zeros(COUNT, np.float32)
+    samples = complex_samples(raw, sample_format)
+    segments.levels_of_bytes(raw, int(sample_format), *spare, levels)
+    segments.levels_of_samples(samples.real.copy(), samples.imag.copy(), *spare, converted)
+    assert levels.tolist() == converted.tolist()
