@@ -37,9 +37,9 @@ class Logistic(NamedTuple):
 # These curves were fitted to simulated traffic. The first two give the probability that a frame
 # holds a message, by how it was detected. The third gives the probability that a DF11's
 # interrogator code is sure enough for the decoder to output the message.
-MESSAGE_BY_MAGNITUDE = Logistic(0.07, 0.92, 8.6, 0.75)
-MESSAGE_BY_CARRIER = Logistic(0.1, 0.88, 7.6, 1.6)
-SURE_INTERROGATOR_CODE = Logistic(0.0, 1.0, 9.0, 1.7)
+MESSAGE_BY_MAGNITUDE = Logistic(0.2, 0.79, 7.6, 0.95)
+MESSAGE_BY_CARRIER = Logistic(0.12, 0.87, 6.2, 1.9)
+SURE_INTERROGATOR_CODE = Logistic(0.03, 0.97, 9.4, 1.8)
 
 
 def _prior_costs(nats: dict[int, int]) -> Array:
