@@ -26,7 +26,7 @@ class Thresholds(NamedTuple):
 
 # The least effort comes first. No threshold rises from one effort to the next.
 EFFORTS = {
-    "fast": Thresholds(2.3, 1.8, 1.75, 7.0, 8.0, math.inf, math.inf, math.inf, math.inf),
+    "fast": Thresholds(2.3, 1.8, 1.75, 7.0, 7.0, math.inf, math.inf, math.inf, math.inf),
     "balanced": Thresholds(2.3, 1.6, 1.6, 6.0, 6.5, 10.0, 1.4, 18.0, 2.0),
     "max": Thresholds(2.0, 1.6, 1.4, 6.0, 6.0, 10.0, 1.2, 16.0, 1.0),
 }
