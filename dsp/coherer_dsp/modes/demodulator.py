@@ -117,8 +117,9 @@ class Scanner:
         self.wave = wave = waveform(self._signal.rate_hz)
         burst_samples = math.ceil((LONG_CHIPS + SPAN_LEAD_CHIPS) * wave.chip_samples)
         magnitude_samples = CHUNK + 2 * MARGIN + burst_samples
-        input_samples = magnitude_samples * wave.decimation + wave.summed
-        stride, before = CHUNK * int(wave.decimation), (MARGIN + EARLY) * int(wave.decimation)
+        step = int(wave.decimation)  # A NumPy integer would slow all arithmetic on blocks.
+        input_samples = magnitude_samples * step + int(wave.summed)
+        stride, before = CHUNK * step, (MARGIN + EARLY) * step
         geometry, self._before = Geometry(stride, before, input_samples - stride - before), before
         self._decimator = Decimator(signal, factor, geometry) if factor > 1 else None
         self.geometry = self._decimator.geometry if self._decimator else geometry
@@ -191,7 +192,7 @@ class Demodulator:
         self._spare_scanners: list[Scanner] = []
         self._run_in: Block | None = None  # the end of the latest block that was begun
         wave, self.geometry = self._scanner.wave, self._scanner.geometry
-        self._input_chip_samples = wave.chip_samples * wave.decimation
+        self._input_chip_samples = float(wave.chip_samples * wave.decimation)
         self._replies = HeldReplies(wave) if mode_ac else None
         self.unsent: dict[int, Array] | None = None
 

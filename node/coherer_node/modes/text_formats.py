@@ -1,5 +1,6 @@
 """Write Mode S messages as lines of text: AVR, raw and SBS."""
 
+import base64
 import functools
 import time
 from collections.abc import Callable
@@ -11,8 +12,6 @@ from coherer_core.kernels import Array
 from coherer_decoder.modes.codes import EMERGENCY_SQUAWKS
 from coherer_decoder.modes.field_list import by_field
 from coherer_decoder.modes.field_numbers import SCHEMA
-
-DIGITS = np.frombuffer(b"0123456789ABCDEF", np.uint8)
 
 # The SBS transmission type of a reply, and of a squitter. The type 0 has no line.
 SBS_BY_DF, SBS_BY_TYPE_CODE = np.zeros((2, 32), np.intp)
@@ -52,7 +51,8 @@ def _hex_lines(mark: bytes, head: Array, messages: Array) -> bytes:
     data = np.hstack([head, messages["payload"]])
     text = np.empty((len(data), 2 * data.shape[1] + 3), np.uint8)
     text[:, 0], text[:, -2], text[:, -1] = mark + b";\n"
-    text[:, 1:-2:2], text[:, 2:-2:2] = DIGITS[data >> 4], DIGITS[data & 15]
+    digits = np.frombuffer(base64.b16encode(data.tobytes()), np.uint8)
+    text[:, 1:-2] = digits.reshape(text[:, 1:-2].shape)
     used = np.arange(text.shape[1]) <= 2 * (head.shape[1] + messages["length"][:, None])
     used[:, -2:] = True
     return text[used].tobytes()

@@ -49,8 +49,8 @@ class FrameQueue:
         self._slots = np.empty(rules.max_frames + SPARE_SLOTS, slots.SLOT)
         self._arrivals_ns = self._slots["ticket"]["arrived_ns"]
         self._pages = np.empty(FIRST_PAGES, slots.PAGE)
-        fields = lists.base.view(np.ndarray)  # Views of these are faster to read from Python.
-        self._counters = {name: fields[name] for name in fields.dtype.names}
+        self._box = box = lists.base.view(np.ndarray)
+        self._counters = {name: box[name] for name in box.dtype.names}  # faster to read from Python
         self.capacity = 0
         self.set_capacity(rules.max_frames)
 
@@ -75,7 +75,7 @@ class FrameQueue:
         Each frame keeps its arrival time and rank. The capacity is the new rules' limit until the
         next `set_capacity`.
         """
-        slots.serve(self._lists, self._slots, len(self))
+        slots.serve(self._box, self._slots, len(self))
         (waiting, _), tickets = self._collect()
         self._start_empty(rules, classes)
         return self._admit(waiting, tickets)
@@ -90,14 +90,14 @@ class FrameQueue:
     def admit(self, batch: Batch, ranks: Array, arrived_ns: int) -> list[Removed]:
         """Add frames with their ranks, and return the frames that were evicted to make room."""
         tickets = np.empty(len(batch), slots.TICKET)
-        slots.issue_tickets(self._lists, batch.frames, ranks, arrived_ns, tickets)
+        slots.issue_tickets(self._box, batch.frames, ranks, arrived_ns, tickets)
         return self._admit(batch, tickets)
 
     def _admit(self, batch: Batch, tickets: Array) -> list[Removed]:
         done, removed, soft = 0, [], batch.soft.view(np.uint8)
         while done < len(batch):
             done += slots.admit(
-                self._lists, self._slots, self._pages,
+                self._box, self._slots, self._pages,
                 batch.frames[done:], tickets[done:], soft, batch.raw,
             )  # fmt: skip
             if leaving := self._collect_removed():
@@ -115,13 +115,13 @@ class FrameQueue:
         """Remove and return the frames that are too old or beyond the capacity."""
         if not len(self):
             return []
-        slots.evict(self._lists, self._slots)
-        slots.expire(self._lists, self._slots, now_ns - int(self.rules.max_age_s * 1e9))
+        slots.evict(self._box, self._slots)
+        slots.expire(self._box, self._slots, now_ns - int(self.rules.max_age_s * 1e9))
         return self._collect_removed()
 
     def take(self, count: int) -> Batch:
         """Remove and return the `count` oldest frames, or more if that would cut a group."""
-        slots.serve(self._lists, self._slots, count)
+        slots.serve(self._box, self._slots, count)
         return self._collect()[0].batch
 
     def _collect_removed(self) -> list[Removed]:
@@ -135,7 +135,7 @@ class FrameQueue:
         tickets = np.empty(count, slots.TICKET)
         soft, raw = np.empty(room, np.uint8), np.empty(room, np.uint8)
         soft_used, raw_used = slots.collect(
-            self._lists, self._slots, self._pages, frames, tickets, causes, soft, raw
+            self._box, self._slots, self._pages, frames, tickets, causes, soft, raw
         )
         batch = Batch(self.signal, frames, soft[:soft_used].view(np.int8), raw[:raw_used])
         return Removed(batch, causes), tickets

@@ -51,7 +51,10 @@ _group_end = kernel(group_end)
 
 
 def empty_lists() -> Record:
-    """Return the record of an empty queue's limits, counters and list heads."""
+    """Return the record of an empty queue's limits, counters and list heads.
+
+    The kernels that Python calls take its `base` as `box`, since Numba takes an array faster.
+    """
     lists = record(
         sample_bytes="i8",
         max_frames="i8",
@@ -241,8 +244,9 @@ def choose_victim(lists: Record, slots: Array, spare_reserved: bool) -> int:
 
 
 @kernel
-def evict(lists: Record, slots: Array) -> None:
+def evict(box: Array, slots: Array) -> None:
     """Remove frames until the queue is within its limits, and reserved frames only if it must."""
+    lists = box[0]
     while lists.frames > lists.max_frames or lists.pages > lists.max_pages:
         index = choose_victim(lists, slots, True)
         index = index if index != NONE else choose_victim(lists, slots, False)
@@ -250,14 +254,13 @@ def evict(lists: Record, slots: Array) -> None:
 
 
 @kernel
-def issue_tickets(
-    lists: Record, frames: Array, ranks: Array, arrived_ns: int, tickets: Array
-) -> None:
+def issue_tickets(box: Array, frames: Array, ranks: Array, arrived_ns: int, tickets: Array) -> None:
     """Fill each frame's ticket. The frames of a group that would be spilled share one rank.
 
     The shared rank is the group's lowest, since a weak frame decodes best after its target's other
     weak frames, which are in the spill. But a watched frame, an event or a probe lifts its group.
     """
+    lists = box[0]
     first = 0
     while first < len(frames):
         end, lowest, urgent = _group_end(frames, first), RANKS - 1, 0
@@ -274,10 +277,11 @@ def issue_tickets(
 
 @kernel
 def admit(
-    lists: Record, slots: Array, pages: Array, frames: Array, tickets: Array, soft: Array,
+    box: Array, slots: Array, pages: Array, frames: Array, tickets: Array, soft: Array,
     raw: Array,
 ) -> int:  # fmt: skip
     """Admit frames, evicting others, until the free memory runs out. Return the number admitted."""
+    lists = box[0]
     size = lists.sample_bytes
     for n in range(len(frames)):
         frame = frames[n]
@@ -285,7 +289,7 @@ def admit(
         out_of_slots = lists.frames + lists.leaving == len(slots)
         if out_of_slots or lists.pages + lists.leaving_pages + needed > len(pages):
             if lists.leaving == 0:  # The spare memory cannot hold the rest of the group.
-                evict(lists, slots)
+                evict(box, slots)
             return n
         index = lists.free_slot
         if index == NONE:
@@ -301,16 +305,17 @@ def admit(
         if needed > lists.max_pages:
             remove(lists, slots, index, TOO_LARGE)
         if n + 1 == len(frames) or tickets[n + 1].group != tickets[n].group:
-            evict(lists, slots)
+            evict(box, slots)
     return len(frames)
 
 
 @kernel
-def expire(lists: Record, slots: Array, before_ns: int) -> None:
+def expire(box: Array, slots: Array, before_ns: int) -> None:
     """Remove the frames that arrived before `before_ns`, unless a reservation holds them.
 
     A group arrives at one time, so it expires whole.
     """
+    lists = box[0]
     index = lists.oldest
     while index != NONE and slots[index].ticket.arrived_ns < before_ns:
         following, frame_class = slots[index].newer, slots[index].frame.frame_class
@@ -320,8 +325,9 @@ def expire(lists: Record, slots: Array, before_ns: int) -> None:
 
 
 @kernel
-def serve(lists: Record, slots: Array, count: int) -> None:
+def serve(box: Array, slots: Array, count: int) -> None:
     """Remove the `count` oldest frames, and the rest of the last one's group."""
+    lists = box[0]
     served, group = 0, NONE
     while lists.frames and (
         served < count or (served and slots[lists.oldest].ticket.group == group)
@@ -332,10 +338,11 @@ def serve(lists: Record, slots: Array, count: int) -> None:
 
 @kernel
 def collect(
-    lists: Record, slots: Array, pages: Array, frames: Array, tickets: Array, causes: Array,
+    box: Array, slots: Array, pages: Array, frames: Array, tickets: Array, causes: Array,
     soft: Array, raw: Array,
 ) -> tuple[int, int]:  # fmt: skip
     """Copy out and free the frames that are leaving. Return the bytes used of `soft` and `raw`."""
+    lists = box[0]
     index, soft_used, raw_used = lists.first_leaving, 0, 0
     for n in range(lists.leaving):
         slot = slots[index]
