@@ -48,7 +48,7 @@ class Costs(NamedTuple):
 
 
 COSTS = {
-    "modes": Costs((2.6e-9, 8.2e-9, 10e-9), (2.5e-6, 2.8e-6, 3.2e-6), (10e-6, 15e-6, 27e-6)),
+    "modes": Costs((1.6e-9, 5.2e-9, 6.4e-9), (2.5e-6, 2.8e-6, 3.2e-6), (10e-6, 15e-6, 27e-6)),
     "ais": Costs((4.2e-9,) * 3, (28e-6, 90e-6, 380e-6)),
     "satellite": Costs((20e-9,) * 3, (0, 0, 0), span_sample_s=(90e-9, 100e-9, 350e-9)),
 }
