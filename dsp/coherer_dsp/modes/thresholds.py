@@ -31,9 +31,7 @@ EFFORTS = {
     "max": Thresholds(2.0, 1.6, 1.4, 6.0, 6.0, 10.0, 1.2, 16.0, 1.0),
 }
 # A fast stream is filtered, which takes most of the CPU, so `fast` can afford weaker frames there.
-FILTERED_EFFORTS = EFFORTS | {
-    "fast": EFFORTS["fast"]._replace(data_to_noise=1.6, head_snr_db=6.5, snr_db=7.0)
-}
+FILTERED_EFFORTS = EFFORTS | {"fast": EFFORTS["fast"]._replace(data_to_noise=1.6, head_snr_db=6.5)}
 
 
 def threshold_table(filtered: bool) -> Array:

@@ -4,6 +4,7 @@ NumPy, Numba and the modules that both stages use take 50 MB. The supervisor loa
 all its stages share those pages.
 """
 
+import contextlib
 import importlib
 import os
 import signal
@@ -29,7 +30,9 @@ SHARED_MODULES = "coherer_node.pipeline.warm_up", "coherer_node.link.sockets", "
 no_copying = threading.RLock()
 
 
-def load_shared_modules() -> None:
+def prepare_for_copies() -> None:
+    """Load the shared modules. Call this on the main thread, before any stage starts."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it is ignored, exit statuses are discarded.
     # Huge pages would hold megabytes that are seldom used.
     os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
     for name in SHARED_MODULES:
@@ -37,11 +40,15 @@ def load_shared_modules() -> None:
 
 
 def _keep_only(descriptors: Collection[int]) -> None:
-    """Let go of all other open files. Their numbers stay taken, since objects still hold them."""
-    inherited = {int(path.name) for path in Path("/dev/fd").iterdir()}
+    """Let go of the supervisor's other files. Their numbers stay taken, since objects hold them.
+
+    A file that the shell passed on stays open, since an input such as /dev/fd/63 may name it.
+    """
     null = os.open(os.devnull, os.O_RDWR)
-    for number in inherited - {null, *descriptors}:
-        os.dup2(null, number, inheritable=number <= 2)
+    for number in {int(path.name) for path in Path("/dev/fd").iterdir()} - {null, *descriptors}:
+        with contextlib.suppress(OSError):  # The listing's own descriptor has been closed.
+            if (is_standard := number <= 2) or not os.get_inheritable(number):
+                os.dup2(null, number, inheritable=is_standard)
 
 
 class StageProcess:

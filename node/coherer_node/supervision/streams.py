@@ -25,7 +25,7 @@ from coherer_node.outputs.announcement import announcement
 from coherer_node.protocols.declaration import HTTP
 from coherer_node.state.privacy import protect_state
 from coherer_node.supervision.late_radio import await_radio
-from coherer_node.supervision.process import load_shared_modules
+from coherer_node.supervision.process import prepare_for_copies
 from coherer_node.supervision.supervisor import Supervisor
 from coherer_node.system.cpu_limit import create_cpu_clocks
 from coherer_node.system.memory import settle_memory
@@ -148,7 +148,7 @@ def run_streams(
 
         for kind in (signal.SIGINT, signal.SIGTERM):
             signal.signal(kind, stop)
-        load_shared_modules()
+        prepare_for_copies()
         settle_memory()
         _notify_systemd("READY=1")
         with ThreadPoolExecutor(len(supervisors), "supervisor") as threads:

@@ -1,3 +1,4 @@
+import functools
 import json
 import os
 import signal
@@ -143,6 +144,18 @@ def test_run_decodes_a_pipe_until_it_ends(sky, sky_avr, tmp_path):
     result = scored(sky, node.records("message"))
     assert (len(result.right) > 0.15 * len(sky_avr.split()), result.false) == (True, [])
     assert summary["blind_seconds"] == 0
+
+
+def test_run_reads_a_descriptor_from_the_shell_even_if_the_shell_ignores_sigchld(sky, tmp_path):
+    reading, writing = os.pipe()
+    flags = "--input", f"/dev/fd/{reading}", "--format", "cu8", "--metrics-port", 0
+    ignore = functools.partial(signal.signal, signal.SIGCHLD, signal.SIG_IGN)
+    with Node(tmp_path, "run", *flags, pass_fds=[reading], preexec_fn=ignore) as node:
+        os.close(reading)
+        with os.fdopen(writing, "wb") as radio:
+            radio.write(sky.read_bytes()[:1_000_000])
+        assert node.finish()["messages"] > 100
+    assert "died" not in node.log
 
 
 def test_a_reader_that_stalls_does_not_stall_decoding_and_one_that_leaves_ends_it(sky, tmp_path):
