@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from coherer_bench.inspection import CpuUse, competing_cores
 from coherer_bench.loadtest import advice, running, shapes, simulated, testbed
 from coherer_bench.loadtest.costs import Costs
-from coherer_bench.loadtest.reference import Reference
+from coherer_bench.loadtest.reference import Reference, loops_to_settle
 from coherer_bench.loadtest.settings_file import as_toml
 from coherer_bench.loadtest.tally import Tally
 from coherer_core.records.reasons import Policy
@@ -173,11 +173,12 @@ def test_a_node_whose_queue_hides_an_overload_did_not_keep_up(forecast):
 
 
 def test_the_lightest_load_keeps_everything_while_the_decoder_learns_the_targets(sky, tmp_path):
-    """The node's messages here are those of a separate decode of three loops."""
-    (loops := tmp_path / "loops.cu8").write_bytes(3 * sky.read_bytes())
+    """The node's messages here are those of a separate decode of four loops."""
+    (loops := tmp_path / "loops.cu8").write_bytes(4 * sky.read_bytes())
     plan = make_plan(loading.load(None, {}), str(sky))
-    reference = Reference(plan, 2)
-    tally = Tally(reference, [shapes.Part(1, 0.1), shapes.Part(5.4, 1)])
+    reference = Reference(plan, loops_to_settle(2 * RATE_HZ, RATE_HZ))
+    assert reference.loops == 3
+    tally = Tally(reference, [shapes.Part(1, 0.1), shapes.Part(7.4, 1)])
     with replace(plan.recording, path=str(loops)).open() as stream:
         messages = Trace.of(plan, stream).messages
     tally.add(reference.to_samples(messages["clock"]), messages["target"], late=False)

@@ -87,9 +87,9 @@ def test_a_simulation_repeats_itself_and_accounts_for_every_message(sky, heard):
     assert first["drop-oldest"].on_time == pytest.approx(0.55 * len(heard), rel=0.15)
     tried = sum(first["snr"].summary["frames"][fate] for fate in ("decoded", "rejected"))
     chosen = tried - first["snr"].summary["probes"]  # The probes are kept at random.
-    assert first["snr"].on_time > max(
-        0.95 * chosen + 0.5 * (tried - chosen), 1.3 * first["drop-oldest"].on_time
-    )
+    assert first["snr"].on_time > 0.95 * chosen + 0.5 * (tried - chosen)
+    wasted = {policy: tried - first[policy].on_time for policy in ("snr", "drop-oldest")}
+    assert wasted["snr"] < 0.3 * wasted["drop-oldest"]
     easy = coherer.simulate(sky, frames_per_s=1e6, **RATE)
     assert {outcome.on_time for outcome in easy.values()} == {len(heard)}
 

@@ -14,6 +14,7 @@ from coherer_node.pipeline.trace import Trace, nearest
 from coherer_node.pipeline.warm_up import warm_fields
 
 MAX_RECORDING_S = 30.0  # Only this much of a recording is used, which keeps the test short.
+LEARNING_S = 4.0  # A decoder's yield rises for about this long, as it learns the targets.
 # A track is judged in stretches, in each of which the usual target sends this many positions.
 POSITIONS_PER_STRETCH = 4
 # A node's message is the reference's if their targets agree, and their times within this.
@@ -25,6 +26,11 @@ def loop_samples(plan: Plan) -> int:
     with plan.recording.open() as file:
         samples = file.seek(0, io.SEEK_END) // plan.signal.sample_format.sample_bytes
     return min(samples, int(MAX_RECORDING_S * plan.signal.rate_hz))
+
+
+def loops_to_settle(samples: int, rate_hz: float) -> int:
+    """Return how many loops of `samples` it takes until one follows the decoder's learning."""
+    return 1 + math.ceil(LEARNING_S * rate_hz / max(samples, 1))
 
 
 class Looped:

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from coherer_bench.loadtest.reference import Reference, loop_samples
+from coherer_bench.loadtest.reference import Reference, loop_samples, loops_to_settle
 from coherer_bench.loadtest.results import Reading
 from coherer_bench.loadtest.shapes import Shape, schedule_of
 from coherer_bench.loadtest.tally import Tally
@@ -56,7 +56,8 @@ class Testbed:
 
         A `timed` reference is for a simulation, in which every loop is the same as the first.
         """
-        effort, loops = ceiling(effort), min(samples / max(self.loop_samples, 1), 1 if timed else 2)
+        most = 1 if timed else loops_to_settle(self.loop_samples, self.plan.signal.rate_hz)
+        effort, loops = ceiling(effort), min(samples / max(self.loop_samples, 1), most)
         if effort not in self._references or self._references[effort].loops < loops:
             log.info("counting the recording's messages at the effort %s", effort)
             plan = with_settings(self.plan, "decoder", effort=effort)

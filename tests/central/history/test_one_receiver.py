@@ -287,8 +287,10 @@ def test_an_upgraded_database_gives_the_same_figures(db_url, spacing_s):
     before = figures(fleet)
     with fleet.database.writing() as db:
         of_clips = tables.clips, tables.clip_pieces, tables.clip_requests
-        for table in (tables.spells, tables.reach, tables.details, *of_clips):
+        for table in (tables.spells, tables.reach, tables.details, tables.provisional, *of_clips):
             table.drop(db)
+        for column in ("after_seq", "recovery_end", "recovered", "carrier"):
+            db.exec_driver_sql(f"ALTER TABLE starts DROP COLUMN {column}")
         db.exec_driver_sql("UPDATE alembic_version SET version_num = '0010'")
     fleet.database = Database(db_url)
     after = figures(fleet)
