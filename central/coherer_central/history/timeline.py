@@ -41,6 +41,7 @@ PART_OF_THE_TIME = "the node's records cover only part of the time around then"
 FRAMES_DROPPED = "its frames were dropped"
 CRASHED = "a crash took frames with it"
 ANOTHER_MISSION = "the node was on another mission"
+AT_ABOUT = " at about that time"  # follows the cause of blind time that lies somewhere in a cell
 
 
 class State(StrEnum):
@@ -117,7 +118,7 @@ def _verdict(step: Step, node: int) -> Verdict | None:
     if cell.blind_s > _slack_s(cell):
         cause = _main_cause(cell, "blind_seconds", BLIND_CAUSES, "blind")
         if is_inexact:  # the blind time may lie in the rest of the cell
-            return Verdict(State.POSSIBLY_LOST, f"{cause} at about that time", node)
+            return Verdict(State.POSSIBLY_LOST, cause + AT_ABOUT, node)
         return Verdict(State.BLIND, cause, node)
     if _unlistened_s(cell) > _slack_s(cell):
         return Verdict(State.UNCOVERED, PART_OF_THE_TIME if is_inexact else absence, node)
@@ -316,8 +317,15 @@ class Timeline:
                 if lost + possibly > MOSTLY_LOST_SHARE:
                     state = State.LOST if lost >= possibly else State.POSSIBLY_LOST
                     verdict = _mostly_lost(each.step, state)
-            seconds[verdict] += part.seconds
-        return dict(seconds)
+            sure_s = part.seconds
+            if verdict.state is State.BLIND and each.step.span.seconds > BUCKET_S:
+                # An old step lasts a minute or more, and may have been blind for only a part.
+                blind_s = BUCKET_S * math.ceil(each.step.cells[verdict.node].blind_s / BUCKET_S)
+                sure_s = max(part.seconds - max(each.step.span.seconds - blind_s, 0), 0)
+                nearby = Verdict(State.POSSIBLY_LOST, verdict.cause + AT_ABOUT, verdict.node)
+                seconds[nearby] += part.seconds - sure_s
+            seconds[verdict] += sure_s
+        return {verdict: own_s for verdict, own_s in seconds.items() if own_s}
 
     def seconds_by_state(self, span: Span) -> dict[State, float]:
         seconds = defaultdict[State, float](float)

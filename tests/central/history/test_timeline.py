@@ -93,6 +93,18 @@ def test_a_target_that_is_heard_shows_its_share_lost_over_time(letters, key):
     ]
 
 
+def test_a_minute_that_was_partly_blind_counts_as_blind_only_for_that_part():
+    steps = [Step(Span(60 * n * SECOND, 60 * (n + 1) * SECOND)) for n in range(3)]
+    for step, blind_s in zip(steps, (0, 8, 0), strict=True):
+        step.cells[1] = cell = Cell(step.span)
+        cell.figures |= {"listening_s": 60 - blind_s, "messages": 100, "blind_seconds": blind_s}
+        sums = {"count": 1, "estimated_messages_lost": 0, "blind_seconds": blind_s}
+        cell.losses |= {Cause("blind", "radio", ""): sums} if blind_s else {}
+        step.tallies = {} if blind_s else {1: TALLIES["h"]}
+    found = timeline.Timeline(steps, {1}, Rhythm.of([0, 120 * SECOND]))
+    assert found.seconds_by_state(steps[1].span) == {"blind": 10, "possibly lost": 50}
+
+
 def test_a_gap_in_position_is_divided_among_its_states():
     found, span = judged("hhh!!!!!dHHhh")
     assert found.seconds_by_state(span) == {"heard": 25, "silent": 25, "lost": 15}

@@ -223,9 +223,18 @@ def _check_picture(asked: Question, seen: Counter[str]) -> Iterator[str]:
         most = age_ns < (100 * SECOND if is_streaming else SLOWEST + SLOT)
         if not (age_ns < 80 * SECOND) <= shown[target] <= most:
             yield f"the picture has {target} {shown[target]} times, {age_ns} ns after its position"
+    # Of a slot in which the range ends, central may have kept a position from after that end.
+    later = _fixes(asked.truth, (at_ns, at_ns + -at_ns % SLOT), asked.nodes, None)
+    shared_slots = {(fix.target, fix.node, fix.at_ns // SLOT) for fix in later}
     for row in reported["targets"]:
         own, seen["targets on the map"] = fixes[row["target"]], seen["targets on the map"] + 1
-        newest = {fix[:1] + fix[4:] for fix in own if fix.at_ns // SLOT == own[-1].at_ns // SLOT}
+        surely_kept = [f for f in own if (f.target, f.node, f.at_ns // SLOT) not in shared_slots]
+        newest = {
+            fix[:1] + fix[4:]
+            for some in (own, surely_kept)
+            for fix in some
+            if fix.at_ns // SLOT == some[-1].at_ns // SLOT
+        }
         if (row["at_ns"], row["lat"], row["lon"]) not in newest:
             yield f"the picture has {row}, which is none of the newest positions {newest}"
         least, most_nodes = (
