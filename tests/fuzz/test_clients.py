@@ -82,7 +82,8 @@ def test_a_feed_s_client_gets_its_messages_whatever_it_sends(caplog, protocol, f
     wanted = b"".join(chunk.data for chunk in Formatter(plan).chunks(form, heard, False, False))
     listener = socket.create_server(("127.0.0.1", 0))
     feeds = Feeds(plan, [(form, listener)])
-    with socket.create_connection(listener.getsockname(), 30) as end, end.makefile("rb") as stream:
+    end = socket.create_connection(listener.getsockname(), 30)
+    with listener, end, end.makefile("rb") as stream:
         until(lambda: any(feed.consumers for feed in feeds.report()))
         for chance in chances(100):
             end.sendall(damage_bytes(SAID, chance) * chance.choice((1, 1, 1000)))

@@ -61,7 +61,9 @@ def test_weak_frames_are_matched_to_their_own_aircraft_with_a_true_chance(aircra
     weak = np.flatnonzero(frames["flags"] & CLEAN == 0)
     matched = ranker.identify(frames, weak)
     right = [truth[at] == t for at, t in matched[["captured_ns", "target"]].tolist() if at in truth]
-    assert len(right) > 0.8 * np.isin(frames["captured_ns"][weak], list(truth)).sum()
+    # The decoder also recovers frames whose soft bits are too poor to name their aircraft.
+    holds = np.isin(frames["captured_ns"], list(truth))
+    assert len(right) > max(3800, 0.75 * holds[weak].sum())
     assert np.mean(right) > 0.995
     assert matched["chance"].sum() == pytest.approx(len(right), rel=0.03)
 
