@@ -156,7 +156,8 @@ def test_the_sweep_shows_what_each_policy_and_queue_keeps(forecast):
     report = forecast(flags, policies, sets_queue=False)
     assert len({(each.effort, each.policy, each.max_frames) for each in report.sweep}) == 27
     rows = {o.policy: o for o in report.sweep if (o.effort, o.max_frames) == ("balanced", 1000)}
-    assert rows["snr"].messages_kept > 1.2 * rows["drop-oldest"].messages_kept
+    wasted = {policy: 300 - row.messages_per_s for policy, row in rows.items()}  # tries a second
+    assert wasted["snr"] < 0.5 * wasted["drop-oldest"]
     assert rows["decimate"].tracks_kept > rows["snr"].tracks_kept > rows["drop-oldest"].tracks_kept
     assert rows["decimate"].targets_lost < rows["snr"].targets_lost
 

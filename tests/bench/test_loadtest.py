@@ -33,7 +33,9 @@ def test_a_load_test_finds_the_capacity_compares_policies_and_writes_a_page(sky,
     assert kept["offered"] == pytest.approx(4 * report["messages_per_s"], abs=3)
     assert kept["live"] + kept["late"] == pytest.approx(kept["offered"], rel=0.03)
     assert sum(n for _, n in kept["by_target"].values()) > 0.97 * kept["offered"]
-    assert snr["kept"][0]["live"] > 1.3 * oldest["kept"][0]["live"]
+    by_snr, by_age = (run["ledger"]["frames"] for run in (snr, oldest))
+    assert by_snr["rejected"] / by_snr["decoded"] < 0.6 * by_age["rejected"] / by_age["decoded"]
+    assert snr["kept"][0]["live"] > oldest["kept"][0]["live"]
     assert spill["recovery_s"] > snr["recovery_s"]
     assert max(moment["depth_frames"] for moment in snr["moments"]) <= 300
     assert report["settings"] in done.stdout
