@@ -153,7 +153,7 @@ def test_other_programs_count_only_if_they_leave_no_core_to_spare(cores, idle, o
 def test_the_sweep_shows_what_each_policy_and_queue_keeps(forecast):
     policies = Policy.DROP_OLDEST, Policy.SNR, Policy.DECIMATE
     flags = {"decoder.max_frames_per_s": 300, "queue.policy": "drop-oldest"}
-    report = forecast(flags, policies, sets_queue=False)
+    report = forecast(flags, policies, sets_queue=False, seconds=6)  # past the cold start
     assert len({(each.effort, each.policy, each.max_frames) for each in report.sweep}) == 27
     rows = {o.policy: o for o in report.sweep if (o.effort, o.max_frames) == ("balanced", 1000)}
     wasted = {policy: 300 - row.messages_per_s for policy, row in rows.items()}  # tries a second
