@@ -119,11 +119,12 @@ class Supervisor:
         self._state = self._scratch / "state"
 
     def _prepare_state(self) -> None:
-        try:
-            store.prepare_ledger(self._state)
-        except (OSError, sqlite3.Error) as error:
-            self._go_on_without_state(error)
-            store.prepare_ledger(self._state)
+        with no_copying:
+            try:
+                store.prepare_ledger(self._state)
+            except (OSError, sqlite3.Error) as error:
+                self._go_on_without_state(error)
+                store.prepare_ledger(self._state)
 
     def successor(self, plan: Plan) -> "Supervisor":
         """Return a supervisor that takes over this one's ports, once this one has ended."""
@@ -198,8 +199,7 @@ class Supervisor:
     def _start(self, stage: Stage) -> None:
         if stage.started_s and stage is self._decoder:
             before = self._state
-            with no_copying:
-                self._prepare_state()
+            self._prepare_state()
             if self._state != before:  # The DSP stage's counts are in the previous ledger.
                 self._dsp.kill()
         ports = [(name, sock.fileno()) for name, sock in self._listeners if stage is self._decoder]
