@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from coherer_core.efforts import EffortChoice
+from coherer_core.efforts import DEFAULT_EFFORT, EffortChoice
 from coherer_core.errors import InputError
 from coherer_core.kernels import Array
 from coherer_core.records.totals import Totals
@@ -162,7 +162,7 @@ def decode(
     protocol: ProtocolName = DEFAULT,
     rate_hz: float | None = None,
     format: FormatName | None = None,
-    effort: EffortChoice = "balanced",
+    effort: EffortChoice = DEFAULT_EFFORT,
     receiver: tuple[float, float] | None = None,
     centre_hz: float | None = None,
     swap_iq: bool = False,
